@@ -1,0 +1,5 @@
+//! Frames: the totals and items of one cut, and their two encodings.
+
+mod model;
+
+pub use model::*;

@@ -1,0 +1,205 @@
+//! How a stream is read and merged.
+//!
+//! A policy travels as its TOML text: in files, control messages, the journal and the module
+//! interface. A module that meets a key it does not know refuses the policy.
+
+mod by_measure;
+mod tolerance;
+
+use serde::{Deserialize, Serialize};
+
+pub use by_measure::ByMeasure;
+pub use tolerance::Tolerance;
+
+use crate::decimal::Decimal;
+use crate::settings::{self, SettingsError};
+use crate::time::{DAY, MILLISECOND, MINUTE, SECOND};
+use crate::topic::{TopicPattern, check_name};
+use crate::units::Span;
+
+/// Columns that every table has, which no dimension may be named after.
+pub const RESERVED_COLUMNS: [&str; 2] = ["time", "gateway"];
+/// The payload field whose value, `sender:number`, lets a resent message be recognised.
+pub const MESSAGE_ID_FIELD: &str = "weir_id";
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Policy {
+    /// The stream's name, which is its SQL table.
+    pub name: String,
+    pub topic: TopicPattern,
+    #[serde(default = "default_period")]
+    pub period: Span,
+    grace: Option<Span>,
+    #[serde(default = "default_time_step")]
+    pub time_step: Span,
+    /// An item ends at a silence longer than this.
+    pub max_gap: Option<Span>,
+    /// How long the stream may stay silent while nothing leaves its tolerance.
+    pub heartbeat: Option<Span>,
+    #[serde(default)]
+    pub detail: Detail,
+    #[serde(default)]
+    pub encoding: Encoding,
+    #[serde(default)]
+    pub tolerance: ByMeasure<Tolerance>,
+    /// A power of ten, to which finer digits are rounded.
+    #[serde(default)]
+    pub resolution: ByMeasure<Decimal>,
+    /// Values that no item straddles.
+    #[serde(default)]
+    pub thresholds: ByMeasure<Vec<Decimal>>,
+    #[serde(default)]
+    pub counters: ByMeasure<CounterRule>,
+    #[serde(default)]
+    pub units: ByMeasure<String>,
+    #[serde(default = "default_max_series")]
+    pub max_series: u32,
+    /// The payload field that holds a message's id.
+    pub dedupe: Option<String>,
+    /// A row equal to one of the same device that arrived this recently is a duplicate.
+    pub repeat_window: Option<Span>,
+    /// Multiplies every tolerance, and leaves resolutions as they are.
+    pub coarseness: Option<Decimal>,
+    /// Catalogue ids of the only series to send. Frames are then revisions.
+    pub only_series: Option<Vec<u32>>,
+}
+
+/// From coarsest to finest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Detail {
+    /// Totals and no items: readings are known only to lie between their period's extremes.
+    Totals,
+    /// Items per series, each a band at most two tolerances wide.
+    #[default]
+    Bounded,
+    /// The paper's items: cut for all of a device's measures at once, with exact sum and extremes.
+    Exact,
+    /// One item for each reading.
+    Raw,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Encoding {
+    Plain,
+    #[default]
+    Packed,
+}
+
+/// Marks a measure as a counter.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CounterRule {
+    /// The value at which the counter wraps to zero.
+    pub rollover: Option<Decimal>,
+}
+
+fn default_period() -> Span {
+    Span::from_nanos(MINUTE)
+}
+
+fn default_time_step() -> Span {
+    Span::from_nanos(MILLISECOND)
+}
+
+fn default_max_series() -> u32 {
+    10_000
+}
+
+impl Policy {
+    pub const SHORTEST_PERIOD: Span = Span::from_nanos(100 * MILLISECOND);
+    pub const LONGEST_PERIOD: Span = Span::from_nanos(31 * DAY);
+    pub const MOST_SERIES: u32 = 200_000;
+    pub const MOST_THRESHOLDS: usize = 16;
+
+    /// Parses and checks a policy.
+    pub fn from_toml(text: &str) -> Result<Self, SettingsError> {
+        let policy: Self = settings::parse(text)?;
+        policy.check().map_err(SettingsError)?;
+        Ok(policy)
+    }
+
+    /// How long after a period's end its cut waits for readings that are under way.
+    pub fn grace(&self) -> Span {
+        self.grace.unwrap_or(Span::from_nanos((self.period.nanos() / 6).min(10 * SECOND)))
+    }
+
+    fn check(&self) -> Result<(), String> {
+        check_name("a stream's name", &self.name)?;
+        if let Some(name) =
+            self.topic.names().find(|name| RESERVED_COLUMNS.contains(&name.to_lowercase().as_str()))
+        {
+            return Err(format!(
+                "every table has a column \"{name}\" already; give the topic's level another name"
+            ));
+        }
+        self.check_times()?;
+        self.check_measures()
+    }
+
+    fn check_times(&self) -> Result<(), String> {
+        let (period, step) = (self.period, self.time_step);
+        if !(Self::SHORTEST_PERIOD..=Self::LONGEST_PERIOD).contains(&period)
+            || period.nanos() % MILLISECOND != 0
+        {
+            return Err(format!(
+                "period is {period}; it must be whole milliseconds from {} to {}",
+                Self::SHORTEST_PERIOD,
+                Self::LONGEST_PERIOD
+            ));
+        }
+        if step.nanos() == 0 || period.nanos() % step.nanos() != 0 {
+            return Err(format!("time_step is {step}; it must divide the period, {period}"));
+        }
+        if self.grace() >= period {
+            return Err(format!("grace is {}; it must be shorter than the period, {period}", self.grace()));
+        }
+        match self.heartbeat {
+            Some(heartbeat) if heartbeat < period => {
+                Err(format!("heartbeat is {heartbeat}; it must be at least the period, {period}"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_measures(&self) -> Result<(), String> {
+        if !(1..=Self::MOST_SERIES).contains(&self.max_series) {
+            return Err(format!("max_series must be from 1 to {}", Self::MOST_SERIES));
+        }
+        if self.coarseness.is_some_and(|factor| factor <= Decimal::ZERO) {
+            return Err("coarseness must be above 0".into());
+        }
+        for (measure, resolution) in self.resolution.iter() {
+            if resolution.mantissa() != 1 {
+                return Err(format!(
+                    "the resolution of \"{measure}\" is {resolution}; it must be a power of ten, such as 0.01"
+                ));
+            }
+        }
+        for measure in
+            self.resolution.iter().map(|entry| entry.0).chain(self.tolerance.iter().map(|entry| entry.0))
+        {
+            if let (Some(resolution), Some(tolerance)) =
+                (self.resolution.get(measure), self.tolerance.get(measure))
+                && !tolerance.absolute.is_zero()
+                && *resolution > tolerance.absolute
+            {
+                return Err(format!(
+                    "the resolution of \"{measure}\", {resolution}, is coarser than its tolerance, {tolerance}"
+                ));
+            }
+        }
+        if let Some((measure, _)) =
+            self.thresholds.iter().find(|(_, values)| values.len() > Self::MOST_THRESHOLDS)
+        {
+            return Err(format!("\"{measure}\" has more than {} thresholds", Self::MOST_THRESHOLDS));
+        }
+        match self.counters.iter().find(|(_, rule)| rule.rollover.is_some_and(|value| value <= Decimal::ZERO))
+        {
+            Some((measure, _)) => Err(format!("the rollover of \"{measure}\" must be above 0")),
+            None => Ok(()),
+        }
+    }
+}

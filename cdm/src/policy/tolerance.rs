@@ -1,0 +1,79 @@
+//! How far a merged value may lie from a reading.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::decimal::Decimal;
+use crate::settings::from_text_or_number;
+
+/// A deviation of at most `max(absolute, relative × abs(mean))`. The default is lossless.
+///
+/// Written `0.5`, `"2%"`, or `"2% or 0.5"` for a relative tolerance with a floor.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tolerance {
+    pub absolute: Decimal,
+    /// A fraction below 1.
+    pub relative: Decimal,
+}
+
+impl Tolerance {
+    pub fn is_lossless(&self) -> bool {
+        self.absolute.is_zero() && self.relative.is_zero()
+    }
+}
+
+impl FromStr for Tolerance {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let refusal = || {
+            format!(
+                "\"{text}\" is not a tolerance; write 0.5, \"2%\" or \"2% or 0.5\", with nothing negative and under 100%"
+            )
+        };
+        let mut tolerance = Self::default();
+        for part in text.to_lowercase().split(" or ") {
+            let part = part.trim().trim_start_matches('±');
+            let percentage = part.strip_suffix('%').or(part.strip_suffix("percent"));
+            let number: Decimal = percentage.unwrap_or(part).trim().parse().map_err(|_| refusal())?;
+            let (field, number) = match percentage {
+                Some(_) => (&mut tolerance.relative, Decimal::new(number.mantissa(), number.exponent() - 2)),
+                None => (&mut tolerance.absolute, number),
+            };
+            if number < Decimal::ZERO || !field.is_zero() {
+                return Err(refusal());
+            }
+            *field = number;
+        }
+        if tolerance.relative >= Decimal::ONE { Err(refusal()) } else { Ok(tolerance) }
+    }
+}
+
+impl fmt::Display for Tolerance {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let percentage = Decimal::new(self.relative.mantissa(), self.relative.exponent() + 2);
+        match (self.absolute.is_zero(), self.relative.is_zero()) {
+            (_, true) => write!(out, "{}", self.absolute),
+            (true, false) => write!(out, "{percentage}%"),
+            (false, false) => write!(out, "{percentage}% or {}", self.absolute),
+        }
+    }
+}
+
+impl Serialize for Tolerance {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Tolerance {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        from_text_or_number(
+            deserializer,
+            "a tolerance such as 0.5 or \"2%\" (a name with a dot needs quotes)",
+            str::parse,
+        )
+    }
+}

@@ -1,0 +1,174 @@
+//! Lengths of time and amounts of bytes, in the spellings that people use.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer};
+
+use crate::decimal::{Decimal, Rounding};
+use crate::settings::from_text_or_number;
+use crate::time::{DAY, HOUR, MICROSECOND, MILLISECOND, MINUTE, SECOND};
+
+/// A length of time from zero to 100 years: `"90s"`, `"1h 30m"`, `"5 minutes"`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Span(i64);
+
+const SPAN_UNITS: [(i64, &[&str]); 8] = [
+    (7 * DAY, &["w", "wk", "week", "weeks"]),
+    (DAY, &["d", "day", "days"]),
+    (HOUR, &["h", "hr", "hrs", "hour", "hours"]),
+    (MINUTE, &["m", "min", "mins", "minute", "minutes"]),
+    (SECOND, &["s", "sec", "secs", "second", "seconds"]),
+    (MILLISECOND, &["ms", "msec", "millisecond", "milliseconds"]),
+    (MICROSECOND, &["us", "µs", "microsecond", "microseconds"]),
+    (1, &["ns", "nanosecond", "nanoseconds"]),
+];
+
+impl Span {
+    const LONGEST: i64 = 36_525 * DAY;
+
+    pub const fn from_nanos(nanos: i64) -> Self {
+        assert!(0 <= nanos && nanos <= Self::LONGEST);
+        Self(nanos)
+    }
+
+    pub const fn nanos(self) -> i64 {
+        self.0
+    }
+
+    pub const fn duration(self) -> std::time::Duration {
+        std::time::Duration::from_nanos(self.0 as u64)
+    }
+}
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let refusal = || {
+            format!(
+                "\"{text}\" is not a length of time; write a number and a unit, as in \"500ms\", \"30s\", \"5m\", \"1h\" or \"7d\""
+            )
+        };
+        let lower = text.trim().to_lowercase();
+        if lower == "0" {
+            return Ok(Self(0));
+        }
+        let (mut rest, mut total) = (lower.as_str(), 0);
+        loop {
+            let (number, unit, after) = split_quantity(rest).ok_or_else(refusal)?;
+            let (size, _) = SPAN_UNITS.iter().find(|(_, names)| names.contains(&unit)).ok_or_else(refusal)?;
+            total += whole_product(number, *size).ok_or_else(refusal)?;
+            if total > Self::LONGEST.into() {
+                return Err(format!("\"{text}\" is longer than 100 years"));
+            }
+            if after.is_empty() {
+                return Ok(Self(total as i64));
+            }
+            rest = after;
+        }
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match SPAN_UNITS[1..].iter().find(|(size, _)| self.0 >= *size && self.0 % size == 0) {
+            Some((size, names)) => write!(out, "{}{}", self.0 / size, names[0]),
+            None => out.write_str("0s"),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        from_text_or_number(deserializer, "a length of time such as \"30s\"", str::parse)
+    }
+}
+
+/// An amount of bytes: `4096`, `"500kB"`, `"1.5 GiB"`. It prints to three digits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Size(pub u64);
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let refusal = || format!("\"{text}\" is not a size; write it as in \"500kB\", \"64MB\" or \"1GiB\"");
+        let lower = text.trim().to_lowercase();
+        let Some((number, unit, "")) = split_quantity(&lower) else { return Err(refusal()) };
+        let size: i64 = match unit {
+            "" | "b" | "byte" | "bytes" => 1,
+            "k" | "kb" => 1_000,
+            "m" | "mb" => 1_000_000,
+            "g" | "gb" => 1_000_000_000,
+            "t" | "tb" => 1_000_000_000_000,
+            "ki" | "kib" => 1 << 10,
+            "mi" | "mib" => 1 << 20,
+            "gi" | "gib" => 1 << 30,
+            "ti" | "tib" => 1 << 40,
+            _ => return Err(refusal()),
+        };
+        whole_product(number, size).map(|bytes| Self(bytes as u64)).ok_or_else(refusal)
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (mut amount, mut unit) = (self.0 as f64, "B");
+        for larger in ["kB", "MB", "GB", "TB"] {
+            if amount >= 999.5 {
+                (amount, unit) = (amount / 1000.0, larger);
+            }
+        }
+        let decimals =
+            if unit == "B" { 0 } else { usize::from(amount < 99.95) + usize::from(amount < 9.995) };
+        out.pad(&format!("{amount:.decimals$} {unit}"))
+    }
+}
+
+impl<'de> Deserialize<'de> for Size {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        from_text_or_number(deserializer, "a size such as \"64MB\"", str::parse)
+    }
+}
+
+/// Splits off a leading number and the word after it.
+fn split_quantity(text: &str) -> Option<(Decimal, &str, &str)> {
+    let (number, rest) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let rest = rest.trim_start();
+    let (unit, rest) = rest.split_at(rest.find(|c: char| !c.is_alphabetic()).unwrap_or(rest.len()));
+    Some((number.parse().ok()?, unit, rest.trim_start()))
+}
+
+/// `number × size` rounded to a whole number, if that fits 63 bits.
+fn whole_product(number: Decimal, size: i64) -> Option<i128> {
+    Decimal::new(number.mantissa().checked_mul(size.into())?, number.exponent())
+        .to_units(0, Rounding::Nearest)
+        .filter(|&product| product <= i64::MAX.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spans_take_the_usual_spellings() {
+        for text in ["90s", "1m30s", "1.5 min", " 1 Minute 30 seconds ", "90000ms"] {
+            assert_eq!(text.parse(), Ok(Span(90 * SECOND)), "{text}");
+        }
+        assert_eq!(Span(90 * SECOND).to_string(), "90s");
+        for text in ["", "60", "-1s", "1 month", "s", "1,5s", "99999999w"] {
+            assert!(text.parse::<Span>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn sizes_take_the_usual_spellings() {
+        assert_eq!("1.5 MB".parse(), Ok(Size(1_500_000)));
+        assert_eq!("2KiB".parse(), Ok(Size(2048)));
+        assert_eq!("512".parse(), Ok(Size(512)));
+        assert!("5 parsecs".parse::<Size>().is_err());
+        assert_eq!(Size(1_234_567).to_string(), "1.23 MB");
+    }
+}
