@@ -9,18 +9,18 @@ use crate::decimal::{Decimal, Rounding};
 use crate::settings::from_text_or_number;
 use crate::time::{DAY, HOUR, MICROSECOND, MILLISECOND, MINUTE, SECOND};
 
-/// A length of time from zero to 100 years: `"90s"`, `"1h 30m"`, `"5 minutes"`.
+/// A length of time from zero to 100 years: `"90s"`, `"1h 30m"`, `"5 minutes"`, `"PT5M"`, `"00:05:00"`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span(i64);
 
 const SPAN_UNITS: [(i64, &[&str]); 8] = [
-    (7 * DAY, &["w", "wk", "week", "weeks"]),
+    (7 * DAY, &["w", "wk", "wks", "week", "weeks"]),
     (DAY, &["d", "day", "days"]),
     (HOUR, &["h", "hr", "hrs", "hour", "hours"]),
     (MINUTE, &["m", "min", "mins", "minute", "minutes"]),
     (SECOND, &["s", "sec", "secs", "second", "seconds"]),
-    (MILLISECOND, &["ms", "msec", "millisecond", "milliseconds"]),
-    (MICROSECOND, &["us", "µs", "microsecond", "microseconds"]),
+    (MILLISECOND, &["ms", "msec", "millis", "millisecond", "milliseconds"]),
+    (MICROSECOND, &["us", "µs", "μs", "usec", "microsecond", "microseconds"]),
     (1, &["ns", "nanosecond", "nanoseconds"]),
 ];
 
@@ -50,7 +50,7 @@ impl FromStr for Span {
                 "\"{text}\" is not a length of time; write a number and a unit, as in \"500ms\", \"30s\", \"5m\", \"1h\" or \"7d\""
             )
         };
-        let lower = text.trim().to_lowercase();
+        let lower = with_unit_words(&text.trim().to_lowercase());
         if lower == "0" {
             return Ok(Self(0));
         }
@@ -65,7 +65,7 @@ impl FromStr for Span {
             if after.is_empty() {
                 return Ok(Self(total as i64));
             }
-            rest = after;
+            rest = after.trim_start_matches([',', ' ']).trim_start_matches("and ");
         }
     }
 }
@@ -94,18 +94,18 @@ impl FromStr for Size {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let refusal = || format!("\"{text}\" is not a size; write it as in \"500kB\", \"64MB\" or \"1GiB\"");
-        let lower = text.trim().to_lowercase();
+        let lower = text.trim().to_lowercase().replace("bytes", "byte").replace('_', "");
         let Some((number, unit, "")) = split_quantity(&lower) else { return Err(refusal()) };
         let size: i64 = match unit {
-            "" | "b" | "byte" | "bytes" => 1,
-            "k" | "kb" => 1_000,
-            "m" | "mb" => 1_000_000,
-            "g" | "gb" => 1_000_000_000,
-            "t" | "tb" => 1_000_000_000_000,
-            "ki" | "kib" => 1 << 10,
-            "mi" | "mib" => 1 << 20,
-            "gi" | "gib" => 1 << 30,
-            "ti" | "tib" => 1 << 40,
+            "" | "b" | "byte" => 1,
+            "k" | "kb" | "kbyte" | "kilobyte" => 1_000,
+            "m" | "mb" | "mbyte" | "megabyte" => 1_000_000,
+            "g" | "gb" | "gbyte" | "gigabyte" => 1_000_000_000,
+            "t" | "tb" | "tbyte" | "terabyte" => 1_000_000_000_000,
+            "ki" | "kib" | "kibibyte" => 1 << 10,
+            "mi" | "mib" | "mebibyte" => 1 << 20,
+            "gi" | "gib" | "gibibyte" => 1 << 30,
+            "ti" | "tib" | "tebibyte" => 1 << 40,
             _ => return Err(refusal()),
         };
         whole_product(number, size).map(|bytes| Self(bytes as u64)).ok_or_else(refusal)
@@ -132,6 +132,16 @@ impl<'de> Deserialize<'de> for Size {
     }
 }
 
+/// Respells `hh:mm:ss` and ISO 8601 durations. Months and years have no fixed length, and stay unreadable.
+fn with_unit_words(text: &str) -> String {
+    if let [hours, minutes, seconds] = text.split(':').collect::<Vec<_>>()[..] {
+        return format!("{hours}h {minutes}m {seconds}s");
+    }
+    let Some(iso) = text.strip_prefix('p') else { return text.into() };
+    let (days, clock) = iso.split_once('t').unwrap_or((iso, ""));
+    if days.contains('m') { text.into() } else { format!("{days}{clock}") }
+}
+
 /// Splits off a leading number and the word after it.
 fn split_quantity(text: &str) -> Option<(Decimal, &str, &str)> {
     let (number, rest) =
@@ -154,11 +164,20 @@ mod tests {
 
     #[test]
     fn spans_take_the_usual_spellings() {
-        for text in ["90s", "1m30s", "1.5 min", " 1 Minute 30 seconds ", "90000ms"] {
+        for text in [
+            "90s",
+            "1m30s",
+            "1.5 min",
+            " 1 Minute 30 seconds ",
+            "90000ms",
+            "PT1M30S",
+            "00:01:30",
+            "1 min and 30 s",
+        ] {
             assert_eq!(text.parse(), Ok(Span(90 * SECOND)), "{text}");
         }
         assert_eq!(Span(90 * SECOND).to_string(), "90s");
-        for text in ["", "60", "-1s", "1 month", "s", "1,5s", "99999999w"] {
+        for text in ["", "60", "-1s", "1 month", "P1M", "1:30", "s", "1,5s", "99999999w"] {
             assert!(text.parse::<Span>().is_err(), "{text}");
         }
     }
@@ -167,6 +186,7 @@ mod tests {
     fn sizes_take_the_usual_spellings() {
         assert_eq!("1.5 MB".parse(), Ok(Size(1_500_000)));
         assert_eq!("2KiB".parse(), Ok(Size(2048)));
+        assert_eq!("3 Megabytes".parse(), Ok(Size(3_000_000)));
         assert_eq!("512".parse(), Ok(Size(512)));
         assert!("5 parsecs".parse::<Size>().is_err());
         assert_eq!(Size(1_234_567).to_string(), "1.23 MB");

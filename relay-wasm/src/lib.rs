@@ -4,5 +4,8 @@
 //! merges them into a frame.
 
 mod decoded;
+pub mod files;
+pub mod payload;
+pub mod suggest;
 
 pub use decoded::{Decoded, Decoder, Event, Message, Rejection, Row, Value};

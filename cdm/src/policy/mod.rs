@@ -4,11 +4,17 @@
 //! interface. A module that meets a key it does not know refuses the policy.
 
 mod by_measure;
+mod csv;
+mod mapping;
+mod preset;
 mod tolerance;
 
 use serde::{Deserialize, Serialize};
 
 pub use by_measure::ByMeasure;
+pub use csv::{CsvOptions, DateOrder};
+pub use mapping::{DecimalMark, Format, Instant, Literal, NamedPaths, Texts, TimeSource, TimeUnit};
+pub use preset::Preset;
 pub use tolerance::Tolerance;
 
 use crate::decimal::Decimal;
@@ -63,6 +69,65 @@ pub struct Policy {
     pub coarseness: Option<Decimal>,
     /// Catalogue ids of the only series to send. Frames are then revisions.
     pub only_series: Option<Vec<u32>>,
+
+    /// Without it, Sparkplug's topics are Sparkplug and the rest are JSON or bare values.
+    pub format: Option<Format>,
+    /// Supplies the mapping keys that are not given.
+    pub preset: Option<Preset>,
+    /// Globs of topics whose messages hold no readings.
+    pub exclude_topics: Option<Texts>,
+    /// The path to an array of readings. A step `{name}` takes every key, as a dimension.
+    pub rows: Option<String>,
+    /// Paths to the object that holds the fields. The first that exists is used.
+    pub root: Option<Texts>,
+    /// Dimensions whose values are in the payload.
+    #[serde(default)]
+    pub dimensions: NamedPaths,
+    /// Fields from outside the root.
+    #[serde(default)]
+    pub extra_fields: NamedPaths,
+    /// A template such as `{device}.{field}`. The dimensions in it become part of the name instead.
+    pub measure_name: Option<String>,
+    /// Globs of the only fields to keep.
+    pub include: Option<Texts>,
+    /// Globs of fields to leave out.
+    pub exclude: Option<Texts>,
+    /// A `*` in the new name stands for what the `*` in the old one matched.
+    #[serde(default)]
+    pub rename: ByMeasure<String>,
+    /// Globs of measures that are text even where they look like numbers.
+    #[serde(default)]
+    pub states: Texts,
+    /// Values that mean "no reading".
+    #[serde(default)]
+    pub sentinels: ByMeasure<Vec<Literal>>,
+    /// The values of measures and dimensions whose keys are missing.
+    #[serde(default)]
+    pub defaults: ByMeasure<Literal>,
+    /// Applies to bare values and to numbers in quotes.
+    pub decimal_mark: Option<DecimalMark>,
+    #[serde(default)]
+    pub time_source: TimeSource,
+    /// Paths to the time, tried before `time`, `timestamp` and `ts`.
+    pub time_field: Option<Texts>,
+    /// Without it, an epoch's unit follows from its size.
+    pub time_unit: Option<TimeUnit>,
+    /// A `strftime` pattern, for times in an unusual spelling.
+    pub time_format: Option<String>,
+    /// The zone of times that name none: an IANA name or an offset.
+    pub time_zone: Option<String>,
+    /// An earlier time comes from a clock that was never set.
+    #[serde(default = "mapping::default_earliest_time")]
+    pub earliest_time: Instant,
+    /// A time further ahead of the arrival comes from a clock that is wrong.
+    #[serde(default = "mapping::default_max_time_ahead")]
+    pub max_time_ahead: Span,
+    /// A message with a time that its device has sent before is a duplicate.
+    pub dedupe_by_time: Option<bool>,
+    /// Asks a Sparkplug node with unknown aliases for a new birth, at most this often.
+    pub rebirth_interval: Option<Span>,
+    #[serde(default)]
+    pub csv: CsvOptions,
 }
 
 /// From coarsest to finest.
@@ -116,7 +181,10 @@ impl Policy {
 
     /// Parses and checks a policy.
     pub fn from_toml(text: &str) -> Result<Self, SettingsError> {
-        let policy: Self = settings::parse(text)?;
+        let mut policy: Self = settings::parse(text)?;
+        if let Some(preset) = policy.preset {
+            preset.fill(&mut policy);
+        }
         policy.check().map_err(SettingsError)?;
         Ok(policy)
     }
@@ -128,13 +196,7 @@ impl Policy {
 
     fn check(&self) -> Result<(), String> {
         check_name("a stream's name", &self.name)?;
-        if let Some(name) =
-            self.topic.names().find(|name| RESERVED_COLUMNS.contains(&name.to_lowercase().as_str()))
-        {
-            return Err(format!(
-                "every table has a column \"{name}\" already; give the topic's level another name"
-            ));
-        }
+        self.check_mapping()?;
         self.check_times()?;
         self.check_measures()
     }

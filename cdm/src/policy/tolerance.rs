@@ -35,9 +35,10 @@ impl FromStr for Tolerance {
         };
         let mut tolerance = Self::default();
         for part in text.to_lowercase().split(" or ") {
-            let part = part.trim().trim_start_matches('±');
-            let percentage = part.strip_suffix('%').or(part.strip_suffix("percent"));
-            let number: Decimal = percentage.unwrap_or(part).trim().parse().map_err(|_| refusal())?;
+            let part = part.trim().trim_start_matches('±').trim_start_matches("+/-").trim_start_matches("+-");
+            let percentage =
+                ["%", "％", "percent", "per cent", "pct"].iter().find_map(|sign| part.strip_suffix(sign));
+            let number = typed_number(percentage.unwrap_or(part).trim()).ok_or_else(refusal)?;
             let (field, number) = match percentage {
                 Some(_) => (&mut tolerance.relative, Decimal::new(number.mantissa(), number.exponent() - 2)),
                 None => (&mut tolerance.absolute, number),
@@ -48,6 +49,14 @@ impl FromStr for Tolerance {
             *field = number;
         }
         if tolerance.relative >= Decimal::ONE { Err(refusal()) } else { Ok(tolerance) }
+    }
+}
+
+/// Takes a decimal comma too, except where it might mark thousands.
+fn typed_number(text: &str) -> Option<Decimal> {
+    match text.split_once(',') {
+        Some((whole, fraction)) if whole == "0" || fraction.len() != 3 => text.replace(',', ".").parse().ok(),
+        _ => text.parse().ok(),
     }
 }
 
@@ -70,10 +79,6 @@ impl Serialize for Tolerance {
 
 impl<'de> Deserialize<'de> for Tolerance {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        from_text_or_number(
-            deserializer,
-            "a tolerance such as 0.5 or \"2%\" (a name with a dot needs quotes)",
-            str::parse,
-        )
+        from_text_or_number(deserializer, "a tolerance such as 0.5 or \"2%\"", str::parse)
     }
 }

@@ -1,0 +1,221 @@
+//! The values of the keys that say how payloads become readings, and the checks on them.
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+use toml::Value;
+
+use super::{ByMeasure, Policy, RESERVED_COLUMNS};
+use crate::decimal::Decimal;
+use crate::time::{MINUTE, SECOND, Time};
+use crate::units::Span;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    /// JSON, or a bare value.
+    Json,
+    Cbor,
+    /// RFC 8428, in JSON or CBOR.
+    Senml,
+    /// InfluxDB's line protocol.
+    Influx,
+    /// OPC UA PubSub, in JSON.
+    Opcua,
+    /// Sparkplug B.
+    Sparkplug,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum DecimalMark {
+    #[serde(rename = ".", alias = "point")]
+    Point,
+    #[serde(rename = ",", alias = "comma")]
+    Comma,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TimeSource {
+    /// The payload's time where it has a usable one.
+    #[default]
+    Payload,
+    Arrival,
+}
+
+/// What a time written as a number counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum TimeUnit {
+    #[serde(rename = "s", alias = "seconds")]
+    Seconds,
+    #[serde(rename = "ms", alias = "milliseconds")]
+    Milliseconds,
+    #[serde(rename = "us", alias = "microseconds")]
+    Microseconds,
+    #[serde(rename = "ns", alias = "nanoseconds")]
+    Nanoseconds,
+    /// Days since 1899-12-30 on the local calendar.
+    #[serde(rename = "spreadsheet")]
+    SpreadsheetDays,
+}
+
+/// One text, or a list of them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Texts(pub Vec<String>);
+
+impl<'de> Deserialize<'de> for Texts {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        texts(Value::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
+    }
+}
+
+fn texts(value: Value) -> Result<Vec<String>, String> {
+    match value {
+        Value::String(text) => Ok(vec![text]),
+        list => list.try_into().map_err(|_| "expected a text in quotes, or a list of them".into()),
+    }
+}
+
+/// Names, each with a path in the payload: a table, or a list of paths that are their own names.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NamedPaths(pub Vec<(String, String)>);
+
+impl<'de> Deserialize<'de> for NamedPaths {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let pairs = match Value::deserialize(deserializer)? {
+            Value::Table(table) => ByMeasure::<String>::from_table(table)
+                .map(|paths| paths.iter().map(|(name, path)| (name.into(), path.clone())).collect()),
+            list => texts(list).map(|paths| paths.into_iter().map(|path| (path.clone(), path)).collect()),
+        };
+        pairs.map(Self).map_err(D::Error::custom)
+    }
+}
+
+/// A field's value, as typed in a policy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Literal {
+    Number(Decimal),
+    Flag(bool),
+    Text(String),
+}
+
+impl<'de> Deserialize<'de> for Literal {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let literal = match Value::deserialize(deserializer)? {
+            Value::Integer(number) => Some(Self::Number(number.into())),
+            Value::Float(number) => Decimal::from_f64(number).map(Self::Number),
+            Value::Boolean(flag) => Some(Self::Flag(flag)),
+            Value::String(text) => Some(Self::Text(text)),
+            _ => None,
+        };
+        literal.ok_or_else(|| D::Error::custom("expected a number, true, false or a text in quotes"))
+    }
+}
+
+/// A date, meaning its start in UTC, or an RFC 3339 time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Instant(pub Time);
+
+impl<'de> Deserialize<'de> for Instant {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = match Value::deserialize(deserializer)? {
+            Value::String(text) => text,
+            other => other.to_string(),
+        };
+        let stamp = text.parse::<jiff::Timestamp>().or_else(|_| format!("{text}T00:00Z").parse());
+        let time = stamp.ok().and_then(|stamp| stamp.as_nanosecond().try_into().ok());
+        time.map(Self)
+            .ok_or_else(|| D::Error::custom("expected a date from 1678 to 2261, such as \"2000-01-01\""))
+    }
+}
+
+pub(super) fn default_earliest_time() -> Instant {
+    const START_OF_2000: Time = 946_684_800 * SECOND;
+    Instant(START_OF_2000)
+}
+
+pub(super) fn default_max_time_ahead() -> Span {
+    Span::from_nanos(10 * MINUTE)
+}
+
+impl Policy {
+    /// The steps of `rows`, each with the dimension that it names, if it does.
+    pub fn row_steps(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+        let steps = self.rows.iter().flat_map(|path| path.split('.')).filter(|step| !step.is_empty());
+        steps.map(|step| (step, step.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'))))
+    }
+
+    /// The dimensions that the policy names: in the topic, in `rows` and in `dimensions`.
+    pub fn dimension_names(&self) -> impl Iterator<Item = &str> {
+        let in_payload = self.dimensions.0.iter().map(|(name, _)| name.as_str());
+        self.topic.names().chain(self.row_steps().filter_map(|(_, name)| name)).chain(in_payload)
+    }
+
+    pub(super) fn check_mapping(&self) -> Result<(), String> {
+        self.check_dimensions()?;
+        self.check_format()?;
+        self.check_names()?;
+        if self.rebirth_interval.is_some_and(|interval| interval.nanos() < SECOND) {
+            return Err("rebirth_interval must be at least 1s".into());
+        }
+        match self.csv.delimiter {
+            Some(mark) if !mark.is_ascii() || matches!(mark, '"' | '\n' | '\r') => Err(format!(
+                "{mark:?} cannot be csv.delimiter; use an ASCII character such as \";\" or \"\\t\""
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_dimensions(&self) -> Result<(), String> {
+        let mut seen = Vec::new();
+        for name in self.dimension_names() {
+            let folded = name.to_lowercase();
+            if RESERVED_COLUMNS.contains(&folded.as_str()) {
+                return Err(format!(
+                    "every table has a column \"{name}\" already; give the dimension another name"
+                ));
+            }
+            if name.is_empty() || seen.contains(&folded) {
+                return Err(format!("each dimension needs a name of its own, unlike \"{name}\""));
+            }
+            seen.push(folded);
+        }
+        Ok(())
+    }
+
+    /// Formats with a fixed layout have no paths to choose, and would ignore these keys unnoticed.
+    fn check_format(&self) -> Result<(), String> {
+        let Some(format @ (Format::Senml | Format::Influx | Format::Opcua | Format::Sparkplug)) = self.format
+        else {
+            return Ok(());
+        };
+        let keys = [
+            ("preset", self.preset.is_some()),
+            ("rows", self.rows.is_some()),
+            ("root", self.root.is_some()),
+            ("time_field", self.time_field.is_some()),
+            ("extra_fields", !self.extra_fields.0.is_empty()),
+            ("dimensions", !self.dimensions.0.is_empty() && format != Format::Influx),
+        ];
+        match keys.iter().find(|(_, given)| *given) {
+            Some((key, _)) => {
+                Err(format!("{key} applies to the formats json and cbor; remove it or the format"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn check_names(&self) -> Result<(), String> {
+        for (old, new) in self.rename.iter() {
+            if new.is_empty() {
+                return Err(format!("\"{old}\" is renamed to nothing; to leave it out, list it in exclude"));
+            }
+            if new.contains('*') && old.matches('*').count() != 1 {
+                return Err(format!("to be renamed to \"{new}\", \"{old}\" needs exactly one *"));
+            }
+        }
+        match self.defaults.iter().find(|(name, _)| name.contains(['*', '?'])) {
+            Some((glob, _)) => Err(format!("a default needs a whole name, not the glob \"{glob}\"")),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! CSV as people and spreadsheets save it. Each row becomes one JSON message.
+//!
+//! A `Sample` of the first rows settles the delimiter and header, the time columns, and what each other
+//! column holds. Then the file is read from its start again.
+
+mod cells;
+mod guess;
+mod headers;
+mod message;
+mod sample;
+mod table;
+mod times;
+
+use std::io::Read;
+
+use weir_cdm::policy::{Format, Policy};
+
+pub use self::guess::guess_policy;
+use self::message::Messages;
+use self::sample::Sample;
+use self::table::{Row, Table};
+use self::times::Times;
+use super::notes::Notes;
+use super::source::Source;
+use super::{FileError, Record, shown};
+
+pub struct Rows<R> {
+    table: Table<R>,
+    header: Row,
+    times: Times,
+    messages: Messages,
+    row: Row,
+}
+
+impl<R: Read> Rows<R> {
+    pub fn open(source: Source<R>, policy: &Policy, notes: &mut Notes) -> Result<Self, FileError> {
+        if policy.format.is_some_and(|format| format != Format::Json) {
+            return Err(FileError::whole(
+                "the rows of a CSV file are sent as JSON, and the policy's format is another; remove format, or use a capture",
+            ));
+        }
+        let mut sample = Sample::take(source.head(), policy)?;
+        let times = Times::find(&mut sample, policy, notes)?;
+        let messages = Messages::plan(&sample, &times, policy, notes)?;
+        Ok(Self {
+            table: Table::new(source, sample.delimiter),
+            header: sample.header,
+            times,
+            messages,
+            row: Row::default(),
+        })
+    }
+
+    pub fn next(&mut self, notes: &mut Notes) -> Result<Option<Record>, FileError> {
+        let Self { table, header, times, messages, row } = self;
+        while table.read(row)? {
+            if row.is_legacy_text {
+                notes.assume("the file is not UTF-8 and was read as Windows-1252; if names look wrong, set encoding under [csv]");
+            }
+            if row.line <= header.line {
+                if row.line < header.line {
+                    notes.tally("lines skipped above the header", row.line);
+                }
+                continue;
+            }
+            if !times.is_data(row) || row.cells == header.cells {
+                notes.tally("rows skipped because they have no time", row.line);
+                continue;
+            }
+            if let Some(extra) = row.cells.iter().skip(header.cells.len()).find(|cell| !cell.is_empty()) {
+                return Err(FileError::at(
+                    row.line,
+                    format!(
+                        "{} is beyond the header's {} columns; put quotes around cells that hold the delimiter, or set delimiter or header_line under [csv]",
+                        shown(extra),
+                        header.cells.len()
+                    ),
+                ));
+            }
+            if row.cells.len() < header.filled_width() {
+                notes.tally("rows with fewer cells than the header, which may have been cut short", row.line);
+            }
+            let time = times.read(row, notes).map_err(|cause| FileError::at(row.line, cause))?;
+            return messages
+                .write(row, time, notes)
+                .map(Some)
+                .map_err(|cause| FileError::at(row.line, cause));
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,81 @@
+//! Rows of trimmed text cells, with the lines on which they begin.
+
+use std::borrow::Cow;
+use std::io::Read;
+
+use csv::{ByteRecord, ReaderBuilder, StringRecord};
+
+use crate::files::FileError;
+use crate::files::source::{self, Source};
+
+#[derive(Clone, Debug, Default)]
+pub struct Row {
+    pub line: u64,
+    pub cells: StringRecord,
+    /// A cell was not UTF-8.
+    pub is_legacy_text: bool,
+}
+
+impl Row {
+    /// Empty beyond the row's end.
+    pub fn cell(&self, column: usize) -> &str {
+        self.cells.get(column).unwrap_or_default()
+    }
+
+    pub fn filled(&self) -> impl Iterator<Item = &str> {
+        self.cells.iter().filter(|cell| !cell.is_empty())
+    }
+
+    /// The number of cells, not counting empty ones at the end.
+    pub fn filled_width(&self) -> usize {
+        self.cells.len() - self.cells.iter().rev().take_while(|cell| cell.is_empty()).count()
+    }
+}
+
+pub struct Table<R> {
+    reader: csv::Reader<Source<R>>,
+    record: ByteRecord,
+}
+
+impl<R: Read> Table<R> {
+    pub fn new(source: Source<R>, delimiter: u8) -> Self {
+        let reader =
+            ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(source);
+        Self { reader, record: ByteRecord::new() }
+    }
+
+    /// Reads the next row that has anything in it, if there is one.
+    pub fn read(&mut self, row: &mut Row) -> Result<bool, FileError> {
+        loop {
+            let start = self.reader.position().line();
+            self.reader.get_mut().begin_line();
+            if !self.reader.read_byte_record(&mut self.record).map_err(|error| FileError::at(start, error))? {
+                return Ok(false);
+            }
+            // Counted back from the end, because the reader passes over blank lines before a row.
+            let breaks = self.record.as_slice().iter().filter(|&&byte| byte == b'\n').count() as u64;
+            let after = self.reader.position().line().saturating_sub(breaks);
+            if self.reader.get_ref().has_ended() {
+                return Err(FileError::at(after, "a quote opens here and never closes"));
+            }
+            row.line = after.saturating_sub(1);
+            row.cells.clear();
+            row.is_legacy_text = false;
+            for bytes in &self.record {
+                let text = source::decode(bytes);
+                row.is_legacy_text |= matches!(text, Cow::Owned(_));
+                row.cells.push_field(trimmed(&text));
+            }
+            if !row.cells.as_slice().is_empty() {
+                return Ok(true);
+            }
+        }
+    }
+}
+
+fn trimmed(cell: &str) -> &str {
+    let text = cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\0' | '\u{1a}' | '\u{feff}'));
+    // After a space, the parser takes quotes for part of the cell.
+    let unquoted = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    unquoted.filter(|_| cell.starts_with(' ')).map_or(text, str::trim)
+}

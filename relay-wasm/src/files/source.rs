@@ -1,0 +1,124 @@
+//! A file's bytes as lines that each end in `\n`, with a look at the start before they are read.
+
+use std::borrow::Cow;
+use std::io::{self, Chain, Cursor, Read};
+
+use encoding_rs::{Encoding, WINDOWS_1252};
+use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
+use weir_cdm::settings::unmarked_utf16;
+
+use super::FileError;
+
+const HEAD_BYTES: u64 = 1 << 20;
+/// Room for the longest payload in hexadecimal. A quote that never closes would otherwise take the whole file.
+const MOST_LINE_BYTES: usize = 8 << 20;
+
+type Rewound<R> = Chain<Cursor<Vec<u8>>, R>;
+
+pub struct Source<R> {
+    text: Rewound<LineEnds<DecodeReaderBytes<Rewound<R>, Vec<u8>>>>,
+    line_bytes: usize,
+    ended: bool,
+}
+
+impl<R: Read> Source<R> {
+    /// Without a label or a byte order mark, the bytes pass through for [`decode`].
+    pub fn open(mut reader: R, label: Option<&str>) -> Result<Self, FileError> {
+        let start = read_up_to(&mut reader, 4)?;
+        match start[..] {
+            [b'P', b'K', 3, 4] | [0xd0, 0xcf, 0x11, 0xe0] => {
+                return Err(FileError::whole("this is a workbook or a zip archive; save the sheet as CSV"));
+            }
+            [0x1f, 0x8b, ..] => {
+                return Err(FileError::whole("this file is compressed with gzip; unpack it first"));
+            }
+            _ => {}
+        }
+        let named = label.map(|label| {
+            Encoding::for_label(label.as_bytes()).ok_or_else(|| {
+                FileError::whole(format!(
+                    "csv.encoding is \"{label}\"; use a label such as \"windows-1251\" or \"shift_jis\""
+                ))
+            })
+        });
+        let decoded = DecodeReaderBytesBuilder::new()
+            .encoding(named.transpose()?.or(unmarked_utf16(&start)))
+            .bom_override(true)
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(Cursor::new(start).chain(reader));
+        let mut lines = LineEnds { inner: decoded, last: b'\n' };
+        let head = read_up_to(&mut lines, HEAD_BYTES)?;
+        if head.trim_ascii().is_empty() {
+            return Err(FileError::whole("the file is empty"));
+        }
+        Ok(Self { text: Cursor::new(head).chain(lines), line_bytes: 0, ended: false })
+    }
+
+    /// The whole lines among the first bytes.
+    pub fn head(&self) -> &[u8] {
+        let head = self.text.get_ref().0.get_ref();
+        &head[..head.iter().rposition(|&byte| byte == b'\n').map_or(head.len(), |end| end + 1)]
+    }
+
+    pub fn begin_line(&mut self) {
+        self.line_bytes = 0;
+    }
+
+    /// Whether a read has met the end. No whole line needs one to, since the last also ends in `\n`.
+    pub fn has_ended(&self) -> bool {
+        self.ended
+    }
+}
+
+impl<R: Read> Read for Source<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.line_bytes > MOST_LINE_BYTES {
+            return Err(io::Error::other(format!(
+                "a line or a quoted cell runs on for more than {MOST_LINE_BYTES} bytes"
+            )));
+        }
+        let length = self.text.read(buffer)?;
+        self.line_bytes += length;
+        self.ended = length == 0;
+        Ok(length)
+    }
+}
+
+fn read_up_to(reader: &mut impl Read, limit: u64) -> Result<Vec<u8>, FileError> {
+    let mut bytes = Vec::new();
+    reader.take(limit).read_to_end(&mut bytes).map_err(FileError::whole)?;
+    Ok(bytes)
+}
+
+/// UTF-8 or, as an owned text, Windows-1252. A file may be ASCII for long before it shows which.
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(bytes).0, Cow::Borrowed)
+}
+
+/// Makes every line end `\n`, so that lines can be counted.
+struct LineEnds<R> {
+    inner: R,
+    last: u8,
+}
+
+impl<R: Read> Read for LineEnds<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut kept = 0;
+        while kept == 0 && !buffer.is_empty() {
+            let length = self.inner.read(buffer)?;
+            if length == 0 {
+                buffer[0] = b'\n';
+                return Ok(usize::from(!matches!(std::mem::replace(&mut self.last, b'\n'), b'\n' | b'\r')));
+            }
+            for index in 0..length {
+                let byte = buffer[index];
+                if (std::mem::replace(&mut self.last, byte), byte) != (b'\r', b'\n') {
+                    buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
+                    kept += 1;
+                }
+            }
+        }
+        Ok(kept)
+    }
+}

@@ -1,0 +1,192 @@
+//! Scans JSON, or a bare value, in one pass.
+//!
+//! It forgives only what has one meaning, such as an unquoted `nan`. A payload that is cut off or
+//! out of step is rejected whole, since any number in it might be wrong.
+
+use std::ops::Range;
+
+use weir_cdm::decimal::{Decimal, DecimalError};
+
+use super::document::{Document, Kind};
+use super::text::{self, Raw};
+use super::{MOST_DEPTH, too_deep};
+use crate::Rejection;
+
+/// Replaces the document's contents. `source` has no padding at either end.
+pub fn scan(source: &str, document: &mut Document) -> Result<(), Rejection> {
+    document.clear();
+    document.text.push_str(source);
+    if !source.starts_with(['{', '[', '"']) {
+        return bare(source, document);
+    }
+    let mut scanner = Scanner { source, at: 0, document };
+    scanner.value(0..0, 0)?;
+    match scanner.peek() {
+        None => Ok(()),
+        Some(_) => Err(scanner.expected("the end of the payload")),
+    }
+}
+
+fn bare(source: &str, document: &mut Document) -> Result<(), Rejection> {
+    if source.contains(|c: char| c.is_control() && !c.is_whitespace()) {
+        return Err(text::not_text());
+    }
+    // Home Assistant's word for an entity that has no state yet.
+    let kind = if source == "unknown" { Kind::Absent } else { Kind::Text };
+    document.push(0..0, kind, 0..source.len()).map(drop)
+}
+
+struct Scanner<'a> {
+    source: &'a str,
+    at: usize,
+    document: &'a mut Document,
+}
+
+impl Scanner<'_> {
+    /// The next byte that is not white space.
+    fn peek(&mut self) -> Option<u8> {
+        loop {
+            match *self.source.as_bytes().get(self.at)? {
+                b' ' | b'\t' | b'\n' | b'\r' => self.at += 1,
+                byte => return Some(byte),
+            }
+        }
+    }
+
+    fn take(&mut self, byte: u8) -> bool {
+        let found = self.peek() == Some(byte);
+        self.at += usize::from(found);
+        found
+    }
+
+    fn value(&mut self, key: Range<usize>, depth: usize) -> Result<(), Rejection> {
+        let (kind, spelling) = match self.peek() {
+            Some(b'{' | b'[') if depth == MOST_DEPTH => return Err(too_deep(MOST_DEPTH)),
+            Some(b'{') => return self.container(key, Kind::Object, depth + 1),
+            Some(b'[') => return self.container(key, Kind::Array, depth + 1),
+            Some(b'"') => (Kind::Text, self.string()?),
+            _ => self.token()?,
+        };
+        self.document.push(key, kind, spelling).map(drop)
+    }
+
+    fn container(&mut self, key: Range<usize>, kind: Kind, depth: usize) -> Result<(), Rejection> {
+        let keyed = matches!(kind, Kind::Object);
+        let (closer, either) = if keyed { (b'}', "a comma or }") } else { (b']', "a comma or ]") };
+        let index = self.document.push(key, kind, 0..0)?;
+        self.at += 1;
+        let mut closed = self.take(closer);
+        while !closed {
+            let key = if keyed { self.key()? } else { 0..0 };
+            self.value(key, depth)?;
+            closed = !self.take(b',');
+            if closed && !self.take(closer) {
+                return Err(self.expected(either));
+            }
+        }
+        self.document.close(index);
+        Ok(())
+    }
+
+    fn key(&mut self) -> Result<Range<usize>, Rejection> {
+        match self.peek() {
+            Some(b'"') => {}
+            Some(b'0'..=b'9') => return Err(self.expected("a key in quotes (is this a decimal comma?)")),
+            _ => return Err(self.expected("a key in quotes")),
+        }
+        let key = self.string()?;
+        if self.take(b':') { Ok(key) } else { Err(self.expected("a colon")) }
+    }
+
+    /// Moves to the next quote or backslash, and says whether it is a quote.
+    fn plain_run(&mut self) -> Result<bool, Rejection> {
+        let rest = &self.source.as_bytes()[self.at..];
+        let length = rest.iter().position(|&byte| byte == b'"' || byte == b'\\').ok_or_else(cut_off)?;
+        self.at += length;
+        Ok(rest[length] == b'"')
+    }
+
+    /// A string without escapes is used where it lies. Others are spelled out after the source.
+    fn string(&mut self) -> Result<Range<usize>, Rejection> {
+        self.at += 1;
+        let mut run = self.at;
+        if self.plain_run()? {
+            self.at += 1;
+            return Ok(run..self.at - 1);
+        }
+        let start = self.document.text.len();
+        loop {
+            let closed = self.plain_run()?;
+            self.document.text.push_str(&self.source[run..self.at]);
+            self.at += 1;
+            if closed {
+                return Ok(start..self.document.text.len());
+            }
+            let escaped = self.escape()?;
+            self.document.text.push(escaped);
+            run = self.at;
+        }
+    }
+
+    fn escape(&mut self) -> Result<char, Rejection> {
+        let escaped = match self.source.as_bytes().get(self.at) {
+            Some(&byte @ (b'"' | b'\\' | b'/')) => byte.into(),
+            Some(b'b') => '\u{8}',
+            Some(b'f') => '\u{c}',
+            Some(b'n') => '\n',
+            Some(b'r') => '\r',
+            Some(b't') => '\t',
+            Some(b'u') => return self.unicode_escape(),
+            _ => return Err(self.expected("an escape such as \\n or \\\\")),
+        };
+        self.at += 1;
+        Ok(escaped)
+    }
+
+    fn unicode_escape(&mut self) -> Result<char, Rejection> {
+        let source = self.source;
+        let unit_at = |at: usize| {
+            let digits = source.get(at..at + 4).filter(|digits| !digits.starts_with('+'))?;
+            u16::from_str_radix(digits, 16).ok()
+        };
+        let first = unit_at(self.at + 1).ok_or_else(|| self.expected("four hexadecimal digits"))?;
+        self.at += 5;
+        let second = source[self.at..].starts_with("\\u").then(|| unit_at(self.at + 2)).flatten();
+        let decoded = char::decode_utf16([first].into_iter().chain(second)).next().and_then(Result::ok);
+        let decoded = decoded.unwrap_or(char::REPLACEMENT_CHARACTER);
+        self.at += 6 * (decoded.len_utf16() - 1);
+        Ok(decoded)
+    }
+
+    /// A number, or a word without quotes.
+    fn token(&mut self) -> Result<(Kind, Range<usize>), Rejection> {
+        let rest = &self.source.as_bytes()[self.at..];
+        let ends = |byte: &u8| matches!(byte, b',' | b'}' | b']' | b' ' | b'\t' | b'\n' | b'\r');
+        let spelling = self.at..self.at + rest.iter().position(ends).ok_or_else(cut_off)?;
+        let token = &self.source[spelling.clone()];
+        let kind = match Decimal::parse(token.as_bytes()) {
+            Ok(number) => Kind::Number(number),
+            Err(DecimalError::OutOfRange) => Kind::Refused,
+            Err(DecimalError::NotANumber) => match text::keyword(token) {
+                Some(Raw::Flag(flag)) => Kind::Flag(flag),
+                Some(_) if !token.is_empty() => Kind::Absent,
+                _ => return Err(self.expected("a value")),
+            },
+        };
+        self.at = spelling.end;
+        Ok((kind, spelling))
+    }
+
+    #[cold]
+    fn expected(&self, what: &str) -> Rejection {
+        if self.at >= self.source.len() {
+            return cut_off();
+        }
+        Rejection(format!("invalid JSON at byte {}: expected {what}", self.at + 1))
+    }
+}
+
+#[cold]
+fn cut_off() -> Rejection {
+    Rejection("truncated JSON: the payload ends in the middle; is the sender's buffer too small?".into())
+}

@@ -1,0 +1,142 @@
+//! Which fields are kept, and what they are called.
+
+use std::collections::HashMap;
+
+use foldhash::fast::FixedState;
+use weir_cdm::policy::{ByMeasure, Format, Literal, Policy, Texts};
+use wildmatch::WildMatch;
+
+use super::dimensions::Dimensions;
+
+/// The name of a value that has none of its own.
+pub const BARE_FIELD: &str = "value";
+
+pub struct Globs(Vec<WildMatch>);
+
+impl Globs {
+    pub fn new(globs: Option<&Texts>) -> Self {
+        Self(globs.iter().flat_map(|globs| &globs.0).map(|glob| WildMatch::new(glob)).collect())
+    }
+
+    pub fn matches(&self, text: &str) -> bool {
+        self.0.iter().any(|glob| glob.matches(text))
+    }
+}
+
+/// How a field that is kept is treated.
+pub struct Rule {
+    pub name: String,
+    pub is_state: bool,
+    pub sentinels: Vec<Literal>,
+}
+
+/// The policy's keys that go by a field's name.
+pub struct Rules {
+    include: Option<Globs>,
+    exclude: Globs,
+    states: Globs,
+    rename: ByMeasure<String>,
+    sentinels: ByMeasure<Vec<Literal>>,
+    /// Globs are slow, and a stream has few names.
+    known: HashMap<String, usize, FixedState>,
+    rules: Vec<Option<Rule>>,
+}
+
+impl Rules {
+    const MOST_KNOWN: usize = 8_192;
+
+    /// Nothing, if the policy takes every field as it comes.
+    pub fn new(policy: &Policy) -> Option<Self> {
+        let selects = policy.include.is_some() || policy.exclude.is_some();
+        let changes =
+            !policy.rename.is_empty() || !policy.sentinels.is_empty() || !policy.states.0.is_empty();
+        (selects || changes).then(|| Self {
+            include: policy.include.as_ref().map(|globs| Globs::new(Some(globs))),
+            exclude: Globs::new(policy.exclude.as_ref()),
+            states: Globs::new(Some(&policy.states)),
+            rename: policy.rename.clone(),
+            sentinels: policy.sentinels.clone(),
+            known: HashMap::default(),
+            rules: Vec::new(),
+        })
+    }
+
+    /// Nothing, if the field is left out.
+    pub fn get(&mut self, field: &str) -> Option<&Rule> {
+        let index = self.known.get(field).copied().unwrap_or_else(|| {
+            if self.rules.len() == Self::MOST_KNOWN {
+                self.known.clear();
+                self.rules.clear();
+            }
+            self.known.insert(field.into(), self.rules.len());
+            self.rules.push(self.work_out(field));
+            self.rules.len() - 1
+        });
+        self.rules[index].as_ref()
+    }
+
+    fn work_out(&self, field: &str) -> Option<Rule> {
+        let name = self.rename.entry(field).map_or(field.into(), |(glob, new)| renamed(field, glob, new));
+        let either = |globs: &Globs| globs.matches(field) || globs.matches(&name);
+        if either(&self.exclude) || self.include.as_ref().is_some_and(|globs| !either(globs)) {
+            return None;
+        }
+        let sentinels = self.sentinels.get(&name).or(self.sentinels.get(field)).cloned().unwrap_or_default();
+        Some(Rule { is_state: either(&self.states), sentinels, name })
+    }
+}
+
+fn renamed(field: &str, glob: &str, new: &str) -> String {
+    let Some((before, after)) = glob.split_once('*') else { return new.into() };
+    let (before, after) = (before.chars().count(), after.chars().count());
+    let length = field.chars().count().saturating_sub(before + after);
+    new.replace('*', &field.chars().skip(before).take(length).collect::<String>())
+}
+
+/// `measure_name`: literal text at even places, and the names between braces at odd ones.
+pub struct Template(Vec<String>);
+
+impl Template {
+    const FIELD: &str = "field";
+
+    pub fn new(text: &str, policy: &Policy) -> Result<Self, String> {
+        let template = Self(text.split(['{', '}']).map(String::from).collect());
+        let braces = text.chars().filter(|c| matches!(c, '{' | '}'));
+        if !braces.eq("{}".repeat(template.0.len() / 2).chars()) {
+            return Err(format!("measure_name is \"{text}\"; each {{ needs a }} after it"));
+        }
+        // These formats bring dimensions that the policy does not list.
+        let open_ended = matches!(policy.format, Some(Format::Influx | Format::Opcua | Format::Sparkplug));
+        let known = |name: &str| {
+            [Self::FIELD, "topic"].contains(&name) || policy.dimension_names().any(|known| known == name)
+        };
+        if let Some(name) = template.names().find(|name| !open_ended && !known(name)) {
+            return Err(format!("measure_name has {{{name}}}, which is neither {{field}} nor a dimension"));
+        }
+        Ok(template)
+    }
+
+    fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().skip(1).step_by(2).map(String::as_str)
+    }
+
+    pub fn uses(&self, dimension: &str) -> bool {
+        self.names().any(|name| name == dimension)
+    }
+
+    /// Without `{field}`, the template names the bare value and is a prefix of any other.
+    pub fn write(&self, field: &str, dimensions: &Dimensions, out: &mut String) {
+        out.clear();
+        for (index, part) in self.0.iter().enumerate() {
+            out.push_str(match part.as_str() {
+                literal if index % 2 == 0 => literal,
+                Self::FIELD => field,
+                name => dimensions.get(name).unwrap_or_default(),
+            });
+        }
+        if field != BARE_FIELD && !self.uses(Self::FIELD) {
+            out.push('.');
+            out.push_str(field);
+        }
+    }
+}

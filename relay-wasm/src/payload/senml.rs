@@ -1,0 +1,112 @@
+//! SenML (RFC 8428), in JSON or CBOR.
+
+use weir_cdm::decimal::{Decimal, Rounding};
+use weir_cdm::time::{SECOND, Time};
+
+use super::MOST_NAME_BYTES;
+use super::batch::Batch;
+use super::clock::Stamp;
+use super::document::{Kind, Node};
+use super::sink::Sink;
+use super::text::Raw;
+use crate::Rejection;
+
+/// Smaller times count from now.
+const FIRST_ABSOLUTE_TIME: i128 = (1 << 28) * SECOND as i128;
+
+/// What a record leaves for those after it.
+#[derive(Default)]
+struct Base<'a> {
+    name: &'a str,
+    time: Option<Node<'a>>,
+    value: Option<Node<'a>>,
+    sum: Option<Node<'a>>,
+}
+
+#[derive(Default)]
+struct Record<'a> {
+    name: &'a str,
+    time: Option<Node<'a>>,
+    number: Option<Node<'a>>,
+    other: Option<Raw<'a>>,
+    sum: Option<Node<'a>>,
+}
+
+pub fn read(pack: Node<'_>, batch: &mut Batch, sink: &mut Sink<'_>) -> Result<(), Rejection> {
+    if !pack.is_array() || !pack.children().all(Node::is_object) {
+        return Err(Rejection("invalid SenML: a pack is an array of objects".into()));
+    }
+    let (mut base, mut name) = (Base::default(), String::new());
+    for node in pack.children() {
+        let record = record(node, &mut base)?;
+        if base.name.len() + record.name.len() > MOST_NAME_BYTES {
+            sink.count(Raw::Refused);
+            continue;
+        }
+        name.clear();
+        name.extend([base.name, record.name]);
+        let stamp = stamp(base.time, record.time, sink.message.arrival);
+        let value = record.number.map(|number| plus_base(number, base.value)).or(record.other);
+        match (value, record.sum) {
+            (Some(value), _) => batch.add(stamp, &name, value)?,
+            (None, None) if !record.name.is_empty() => sink.count(Raw::Absent),
+            (None, _) => {}
+        }
+        if let Some(sum) = record.sum {
+            name.push_str(".sum");
+            batch.add(stamp, &name, plus_base(sum, base.sum))?;
+        }
+    }
+    batch.flush(sink)
+}
+
+/// Each label is a word in JSON and a number in CBOR.
+fn record<'a>(node: Node<'a>, base: &mut Base<'a>) -> Result<Record<'a>, Rejection> {
+    let mut record = Record::default();
+    for member in node.children() {
+        match member.key() {
+            "bn" | "-2" => base.name = member.spelling().unwrap_or_default(),
+            "bt" | "-3" => base.time = Some(member),
+            "bv" | "-5" => base.value = Some(member),
+            "bs" | "-6" => base.sum = Some(member),
+            "n" | "0" => record.name = member.spelling().unwrap_or_default(),
+            "v" | "2" => record.number = Some(member),
+            "vs" | "3" | "vb" | "4" => record.other = Some(member.raw()),
+            "s" | "5" => record.sum = Some(member),
+            "t" | "6" => record.time = Some(member),
+            "vd" | "8" => record.other = Some(Raw::Refused),
+            label if label.ends_with('_') => {
+                return Err(Rejection(format!(
+                    "the SenML label {label:.40} must be understood, and is unknown"
+                )));
+            }
+            _ => {}
+        }
+    }
+    Ok(record)
+}
+
+fn plus_base<'a>(value: Node<'a>, base: Option<Node<'_>>) -> Raw<'a> {
+    let (Some(number), Some(base)) = (value.number(), base) else { return value.raw() };
+    base.number().and_then(|base| add(number, base)).map_or(Raw::Refused, Raw::Number)
+}
+
+fn add(a: Decimal, b: Decimal) -> Option<Decimal> {
+    let exponent = a.exponent().min(b.exponent());
+    let units = |number: Decimal| number.to_units(exponent, Rounding::Nearest);
+    // Read back from text, which holds it to the digits and the range that a reading may have.
+    Decimal::new(units(a)?.checked_add(units(b)?)?, exponent).to_string().parse().ok()
+}
+
+fn stamp(base: Option<Node<'_>>, own: Option<Node<'_>>, arrival: Time) -> Stamp {
+    let nanos = |node: Option<Node<'_>>| match node.filter(|node| node.kind() != Kind::Absent) {
+        Some(node) => node.number()?.to_units(-9, Rounding::Nearest),
+        None => Some(0),
+    };
+    match nanos(base).zip(nanos(own)).and_then(|(base, own)| base.checked_add(own)) {
+        None => Stamp::Unusable,
+        Some(0) => Stamp::Missing,
+        Some(time @ FIRST_ABSOLUTE_TIME..) => Time::try_from(time).ok().into(),
+        Some(lead) => Time::try_from(lead).ok().and_then(|lead| arrival.checked_add(lead)).into(),
+    }
+}
