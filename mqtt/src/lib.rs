@@ -1,1 +1,53 @@
+//! MQTT for Weir: an embedded [`broker`] and a client [`link`].
+//!
+//! rumqttd and rumqttc supply the packet codecs and the router. The sockets are ours, because
+//! both crates' own loops acknowledge too early or lose messages on reconnecting. A message is
+//! acknowledged only after its receiver has taken it.
 
+pub mod broker;
+mod endpoint;
+pub mod link;
+mod meter;
+mod secret;
+pub mod tls;
+mod wire;
+
+use bytes::Bytes;
+
+pub use endpoint::BrokerUrl;
+pub use meter::Meter;
+pub use secret::{Secret, SecretSource};
+
+/// A message from a client or a broker.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Publication {
+    pub topic: String,
+    pub payload: Bytes,
+    /// From a client: keep this for later subscribers. From a broker: this is such a replay.
+    pub retain: bool,
+    /// The packet's size, if it was over the limit. The payload is then left out.
+    pub oversize: Option<usize>,
+}
+
+impl Publication {
+    pub fn new(topic: impl Into<String>, payload: impl Into<Bytes>) -> Self {
+        Self { topic: topic.into(), payload: payload.into(), ..Self::default() }
+    }
+}
+
+/// A set-up that cannot work, with its remedy.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SetupError(String);
+
+/// Binds a listener. `key` is the setting that holds the address.
+pub async fn bind(address: std::net::SocketAddr, key: &str) -> Result<tokio::net::TcpListener, SetupError> {
+    tokio::net::TcpListener::bind(address).await.map_err(|error| {
+        SetupError(match error.kind() {
+            std::io::ErrorKind::AddrInUse => format!(
+                "cannot listen on {address}: the address is already in use; stop the program that has it, or give {key} another port"
+            ),
+            _ => format!("cannot listen on {address}: {error}; check {key}"),
+        })
+    })
+}

@@ -1,0 +1,137 @@
+//! What the engine needs of a store. All calls on one source see one snapshot.
+
+use std::ops::{ControlFlow, Range};
+
+use serde::{Deserialize, Serialize};
+use weir_cdm::decimal::Decimal;
+use weir_cdm::frame::{Item, Kind, Period, Presence, Stamp, Total};
+use weir_cdm::policy::Detail;
+use weir_cdm::time::Time;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SourceError(pub String);
+
+pub type Visitor<'a, T> = &'a mut dyn FnMut(T) -> ControlFlow<()>;
+
+/// The scans give what overlaps the window, by rising start of period and then by slice.
+/// Several slices may hold readings of one period, and periods may differ in length.
+pub trait Source {
+    fn tables(&self) -> Result<Vec<Table>, SourceError>;
+
+    fn devices(&self, table: &str) -> Result<Vec<Device>, SourceError>;
+
+    /// A series' totals, without the cost of reading items.
+    fn totals(
+        &self,
+        series: i64,
+        window: Range<Time>,
+        visit: Visitor<'_, Summary>,
+    ) -> Result<(), SourceError>;
+
+    /// A device's counts of rows, without the cost of reading times.
+    fn row_counts(
+        &self,
+        device: i64,
+        window: Range<Time>,
+        visit: Visitor<'_, (Period, u32)>,
+    ) -> Result<(), SourceError>;
+
+    /// A device's rows, each group with the blocks that it has of `series`.
+    fn groups(
+        &self,
+        device: i64,
+        series: &[i64],
+        window: Range<Time>,
+        visit: Visitor<'_, Group>,
+    ) -> Result<(), SourceError>;
+
+    /// What a table lacks within the window, from any gateway.
+    fn missing(&self, table: &str, window: Range<Time>) -> Result<Vec<Missing>, SourceError>;
+}
+
+/// A stream. Beside these columns it has `time` and `gateway`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Table {
+    pub name: String,
+    pub dimensions: Vec<String>,
+    /// One name may stand twice: once for its numbers and once for its text.
+    pub measures: Vec<Measure>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Measure {
+    pub name: String,
+    pub text: bool,
+    pub unit: Option<String>,
+}
+
+/// One set of dimension values at one gateway. A dimension that it lacks is NULL.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Device {
+    pub id: i64,
+    pub gateway: String,
+    pub dimensions: Vec<(String, String)>,
+    pub series: Vec<Series>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Series {
+    pub id: i64,
+    pub measure: String,
+    pub text: bool,
+}
+
+/// The total of one block. The fields are those of [`weir_cdm::frame::Block`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Summary {
+    pub period: Period,
+    pub exponent: i32,
+    pub rounded: bool,
+    pub total: Total,
+}
+
+/// A stored [`weir_cdm::frame::Group`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Group {
+    /// The store's id for the slice that it came in.
+    pub slice: i64,
+    pub period: Period,
+    pub rows: u32,
+    pub clock: Vec<Stamp>,
+    pub blocks: Vec<Block>,
+}
+
+/// A stored [`weir_cdm::frame::Block`], under the store's id for its series.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Block {
+    pub series: i64,
+    pub summary: Summary,
+    pub kind: Kind,
+    pub rows: Presence,
+    pub detail: Detail,
+    pub items: Vec<Item>,
+    pub item_sums: Vec<i128>,
+    pub thresholds: Vec<Decimal>,
+}
+
+/// Readings that a gateway has, or had, and the store has not.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Missing {
+    pub gateway: String,
+    pub stream: String,
+    pub state: MissingState,
+    /// RFC 3339. An open end is null.
+    pub from: Option<String>,
+    pub to: Option<String>,
+    pub cause: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MissingState {
+    /// They may yet arrive, so the answer is not complete.
+    Outstanding,
+    /// They never will.
+    Lost,
+}

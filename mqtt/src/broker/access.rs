@@ -1,0 +1,63 @@
+//! Who a client is and what it may do.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use crate::Secret;
+use crate::tls::Fingerprint;
+
+#[derive(Clone, Debug)]
+pub struct Peer {
+    pub address: SocketAddr,
+    pub client_id: String,
+    pub login: Option<(String, Secret)>,
+    pub certificate: Option<Fingerprint>,
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "client {:?} at {}", self.client_id, self.address)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Access {
+    Everything,
+    /// Only these topics and those below them. Client ids count only among clients of the same
+    /// `owner`, so that nobody can take over another's session.
+    Within {
+        owner: String,
+        publish: Vec<String>,
+        subscribe: Vec<String>,
+    },
+}
+
+impl Access {
+    pub(super) fn owner(&self) -> &str {
+        match self {
+            Self::Everything => "",
+            Self::Within { owner, .. } => owner,
+        }
+    }
+
+    pub(super) fn may_publish(&self, topic: &str) -> bool {
+        match self {
+            Self::Everything => true,
+            Self::Within { publish, .. } => is_within(topic, publish),
+        }
+    }
+
+    pub(super) fn may_subscribe(&self, filter: &str) -> bool {
+        match self {
+            Self::Everything => true,
+            Self::Within { subscribe, .. } => is_within(filter, subscribe),
+        }
+    }
+}
+
+fn is_within(topic: &str, roots: &[String]) -> bool {
+    roots
+        .iter()
+        .filter_map(|root| topic.strip_prefix(root))
+        .any(|rest| rest.is_empty() || rest.starts_with('/'))
+}

@@ -1,0 +1,337 @@
+//! A client's connection to a broker, over MQTT 3.1.1.
+//!
+//! A [`Link`] lives as long as its socket and resends nothing. Whoever needs delivery keeps each
+//! message until it is acknowledged, and sends it again on the next link.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use rumqttc::{
+    Connect, ConnectReturnCode, LastWill, Login, Packet, PubAck, Publish, QoS, Subscribe, SubscribeFilter,
+    SubscribeReasonCode, Unsubscribe,
+};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use crate::meter::Metered;
+use crate::tls::{Socket, TlsClient, TlsFiles};
+pub use crate::wire::Receipt;
+use crate::wire::{Inbound, Wire, malformed};
+use crate::{BrokerUrl, Meter, Publication, Secret, SetupError};
+
+/// Long enough for a handshake by satellite.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// How to reach a broker, and what to ask of it each time.
+#[derive(Clone)]
+pub struct Dialer {
+    pub url: BrokerUrl,
+    pub client_id: String,
+    pub login: Option<(String, Secret)>,
+    pub keep_alive: Duration,
+    /// Subscribes at QoS 1 in a session that outlasts the link, so that the broker queues
+    /// messages meanwhile. Otherwise at QoS 0.
+    pub durable: bool,
+    pub filters: Vec<String>,
+    /// Filters that the session may still have from earlier settings.
+    pub stale_filters: Vec<String>,
+    pub will: Option<Publication>,
+    pub max_packet: usize,
+    pub meter: Arc<Meter>,
+    tls: Option<TlsClient>,
+}
+
+impl Dialer {
+    /// Relative paths in `tls` start at `folder`.
+    pub fn new(
+        url: BrokerUrl,
+        client_id: String,
+        tls: Option<&TlsFiles>,
+        folder: &Path,
+    ) -> Result<Self, SetupError> {
+        let tls = match (url.tls, tls) {
+            (true, files) => Some(files.unwrap_or(&TlsFiles::default()).client(folder, &url.host)?),
+            (false, None) => None,
+            (false, Some(_)) => {
+                return Err(SetupError(format!(
+                    "TLS settings are given, but {url} does not use TLS; write mqtts://"
+                )));
+            }
+        };
+        Ok(Self {
+            url,
+            client_id,
+            login: None,
+            keep_alive: Duration::from_secs(60),
+            durable: false,
+            filters: Vec::new(),
+            stale_filters: Vec::new(),
+            will: None,
+            max_packet: 1 << 20,
+            meter: Arc::default(),
+            tls,
+        })
+    }
+
+    /// Connects and subscribes, once.
+    pub async fn connect(&self) -> io::Result<Link> {
+        let attempt = timeout(CONNECT_TIMEOUT, self.attempt())
+            .await
+            .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
+        attempt
+            .map_err(|error| io::Error::new(error.kind(), format!("cannot connect to {}: {error}", self.url)))
+    }
+
+    /// Tries until it succeeds, waiting before each attempt as long as `backoff` says.
+    pub async fn reconnect(&self, backoff: &mut Backoff) -> Link {
+        loop {
+            sleep(backoff.next_wait()).await;
+            match self.connect().await {
+                Ok(link) => return link,
+                Err(error) => tracing::warn!("{error}; trying again"),
+            }
+        }
+    }
+
+    async fn attempt(&self) -> io::Result<Link> {
+        self.meter.count_attempt();
+        let socket = TcpStream::connect((self.url.host.as_str(), self.url.port)).await?;
+        socket.set_nodelay(true)?;
+        let socket = Metered::new(socket, self.meter.clone());
+        let socket: Box<dyn Socket> = match &self.tls {
+            Some(tls) => {
+                let (socket, resumed) = tls.connect(socket).await?;
+                self.meter.resumed_sessions.fetch_add(resumed.into(), Relaxed);
+                socket
+            }
+            None => Box::new(socket),
+        };
+        let mut link = Link {
+            wire: Wire::new(socket, self.max_packet),
+            keep_alive: self.keep_alive,
+            pinged: None,
+            last_id: 0,
+            early: Vec::new(),
+        };
+        link.send(&Packet::Connect(self.greeting()));
+        match link.next_packet().await? {
+            Packet::ConnAck(ack) if ack.code == ConnectReturnCode::Success => {}
+            Packet::ConnAck(ack) => {
+                return Err(io::Error::new(
+                    io::ErrorKind::PermissionDenied,
+                    format!("the broker refused: {:?}", ack.code),
+                ));
+            }
+            _ => return Err(malformed("the answer is not an MQTT CONNACK")),
+        }
+        if !self.filters.is_empty() {
+            link.subscribe(&self.filters, if self.durable { QoS::AtLeastOnce } else { QoS::AtMostOnce })
+                .await?;
+        }
+        if !self.stale_filters.is_empty() {
+            let pkid = link.next_id();
+            link.send(&Packet::Unsubscribe(Unsubscribe { pkid, topics: self.stale_filters.clone() }));
+        }
+        Ok(link)
+    }
+
+    fn greeting(&self) -> Connect {
+        let mut connect = Connect::new(&self.client_id);
+        connect.keep_alive = self.keep_alive.as_secs().try_into().unwrap_or(u16::MAX);
+        connect.clean_session = !self.durable;
+        connect.login = self.login.as_ref().map(|(user, password)| Login::new(user, password.expose()));
+        connect.last_will = self
+            .will
+            .as_ref()
+            .map(|will| LastWill::new(&will.topic, will.payload.to_vec(), QoS::AtMostOnce, false));
+        connect
+    }
+}
+
+/// Waits that double up to a limit, with jitter so that a fleet does not return at once.
+#[derive(Clone, Debug)]
+pub struct Backoff {
+    next: Duration,
+    longest: Duration,
+}
+
+impl Backoff {
+    const SHORTEST: Duration = Duration::from_millis(100);
+
+    /// The first wait is none.
+    pub fn new(longest: Duration) -> Self {
+        Self { next: Duration::ZERO, longest }
+    }
+
+    /// For when a link has proved itself. A broker that accepts and hangs up has not.
+    pub fn reset(&mut self) {
+        self.next = Self::SHORTEST;
+    }
+
+    fn next_wait(&mut self) -> Duration {
+        let wait = self.next.mul_f64(0.5 + fastrand::f64() / 2.0);
+        self.next = (self.next * 2).max(Self::SHORTEST).min(self.longest);
+        wait
+    }
+}
+
+#[derive(Debug)]
+pub enum Received {
+    Message(Publication, Receipt),
+    /// The broker has the message that [`Link::publish_confirmed`] gave this id.
+    Confirmed(u16),
+}
+
+impl Received {
+    pub fn into_message(self) -> Option<(Publication, Receipt)> {
+        match self {
+            Self::Message(message, receipt) => Some((message, receipt)),
+            Self::Confirmed(_) => None,
+        }
+    }
+}
+
+pub struct Link {
+    wire: Wire,
+    keep_alive: Duration,
+    pinged: Option<Instant>,
+    last_id: u16,
+    /// A resumed session's messages may come before the subscription is confirmed.
+    early: Vec<Received>,
+}
+
+impl Link {
+    /// Queues a message at QoS 0. Queued packets are written during [`Link::receive`].
+    pub fn publish(&mut self, message: &Publication) {
+        self.send_publish(message, QoS::AtMostOnce, 0);
+    }
+
+    /// Queues a message at QoS 1, and gives its id. Keep fewer than 65,535 unconfirmed.
+    pub fn publish_confirmed(&mut self, message: &Publication) -> u16 {
+        let id = self.next_id();
+        self.send_publish(message, QoS::AtLeastOnce, id);
+        id
+    }
+
+    /// Tells the broker that a message from this link is safe.
+    pub fn acknowledge(&mut self, receipt: Receipt) {
+        if receipt.qos > 0 {
+            self.send(&Packet::PubAck(PubAck::new(receipt.id)));
+        }
+    }
+
+    /// Writes what is queued, keeps the link alive, and waits for news. Safe to cancel.
+    pub async fn receive(&mut self) -> io::Result<Vec<Received>> {
+        loop {
+            while let Some(inbound) = self.wire.splitter.next()? {
+                self.sort(inbound)?;
+            }
+            if !self.early.is_empty() {
+                return Ok(std::mem::take(&mut self.early));
+            }
+            let deadline = self.deadline();
+            tokio::select! {
+                biased;
+                read = self.wire.exchange(false) => {
+                    read?;
+                    self.pinged = None;
+                }
+                () = sleep_until(deadline) => self.check_alive()?,
+            }
+        }
+    }
+
+    pub async fn flush(&mut self) -> io::Result<()> {
+        self.wire.flush().await
+    }
+
+    /// Leaves in good order, so that the broker does not publish the will.
+    pub async fn close(mut self) {
+        self.send(&Packet::Disconnect);
+        self.wire.close().await;
+    }
+
+    fn deadline(&self) -> Instant {
+        let since = match self.pinged {
+            // On a slow link the ping may wait behind a large message.
+            Some(pinged) if !self.wire.outgoing.is_empty() => pinged.max(self.wire.last_written),
+            Some(pinged) => pinged,
+            None => self.wire.last_read.min(self.wire.last_written),
+        };
+        since + self.keep_alive
+    }
+
+    fn check_alive(&mut self) -> io::Result<()> {
+        if Instant::now() < self.deadline() {
+            return Ok(());
+        }
+        if self.pinged.replace(Instant::now()).is_some() {
+            return Err(io::Error::new(io::ErrorKind::TimedOut, "the broker stopped answering"));
+        }
+        self.send(&Packet::PingReq);
+        Ok(())
+    }
+
+    async fn subscribe(&mut self, filters: &[String], qos: QoS) -> io::Result<()> {
+        let mut request =
+            Subscribe::new_many(filters.iter().map(|filter| SubscribeFilter::new(filter.clone(), qos)));
+        request.pkid = self.next_id();
+        self.send(&Packet::Subscribe(request));
+        let Packet::SubAck(ack) = self.next_packet().await? else {
+            return Err(malformed("the answer is not an MQTT SUBACK"));
+        };
+        match filters.iter().zip(&ack.return_codes).find(|(_, code)| **code == SubscribeReasonCode::Failure) {
+            Some((filter, _)) => Err(io::Error::new(
+                io::ErrorKind::PermissionDenied,
+                format!("the broker refused a subscription to {filter}"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    async fn next_packet(&mut self) -> io::Result<Packet> {
+        loop {
+            let inbound = self.wire.next().await?;
+            if let Some(packet) = self.sort(inbound)? {
+                return Ok(packet);
+            }
+        }
+    }
+
+    /// Keeps what the caller of `receive` wants, and returns any other packet.
+    fn sort(&mut self, inbound: Inbound) -> io::Result<Option<Packet>> {
+        let received = match inbound {
+            Inbound::Oversize(message, receipt) => Received::Message(message, receipt),
+            Inbound::Packet(mut bytes) => match Packet::read(&mut bytes, usize::MAX).map_err(malformed)? {
+                Packet::Publish(Publish { topic, payload, retain, qos, pkid, .. }) => Received::Message(
+                    Publication { topic, payload, retain, oversize: None },
+                    Receipt { qos: qos as u8, id: pkid },
+                ),
+                Packet::PubAck(ack) => Received::Confirmed(ack.pkid),
+                other => return Ok(Some(other)),
+            },
+        };
+        self.early.push(received);
+        Ok(None)
+    }
+
+    fn next_id(&mut self) -> u16 {
+        self.last_id = self.last_id.checked_add(1).unwrap_or(1);
+        self.last_id
+    }
+
+    fn send_publish(&mut self, message: &Publication, qos: QoS, pkid: u16) {
+        let Publication { topic, payload, retain, .. } = message.clone();
+        self.send(&Packet::Publish(Publish { dup: false, qos, retain, topic, pkid, payload }));
+    }
+
+    fn send(&mut self, packet: &Packet) {
+        // rumqttc writes a CONNECT correctly only at the start of a buffer, which is where it goes.
+        if let Err(error) = packet.write(&mut self.wire.outgoing, usize::MAX) {
+            tracing::error!("cannot encode an MQTT packet: {error}");
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! A socket as a sequence of MQTT packets.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, BytesMut};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::Instant;
+
+use crate::Publication;
+use crate::tls::Socket;
+
+pub(crate) const PUBLISH: u8 = 3;
+/// Reading pauses while this much waits to be written, so a peer that never reads costs little.
+const MOST_UNWRITTEN: usize = 1 << 20;
+
+pub(crate) fn malformed(what: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, what.to_string())
+}
+
+pub(crate) enum Inbound {
+    Packet(BytesMut),
+    /// A PUBLISH over the limit. Skipping it, rather than hanging up, keeps its sender from
+    /// resending it for ever.
+    Oversize(Publication, Receipt),
+}
+
+/// How a PUBLISH is to be acknowledged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    pub(crate) qos: u8,
+    pub(crate) id: u16,
+}
+
+/// The sizes of a packet's fixed header and of the whole packet, once they can be told.
+pub(crate) fn sizes(bytes: &[u8]) -> io::Result<Option<(usize, usize)>> {
+    let mut body = 0;
+    for (index, byte) in bytes.iter().skip(1).take(4).enumerate() {
+        body |= usize::from(byte & 127) << (7 * index);
+        if byte & 128 == 0 {
+            return Ok(Some((index + 2, index + 2 + body)));
+        }
+    }
+    if bytes.len() > 4 { Err(malformed("a packet's length is malformed")) } else { Ok(None) }
+}
+
+/// The topic and receipt of the PUBLISH that `bytes` begin with, if they reach that far.
+pub(crate) fn publish_head(bytes: &[u8]) -> Option<(&[u8], Receipt)> {
+    let (header, _) = sizes(bytes).ok()??;
+    let (length, rest) = bytes[header..].split_first_chunk()?;
+    let (topic, rest) = rest.split_at_checked(u16::from_be_bytes(*length).into())?;
+    let qos = (bytes[0] >> 1) & 3;
+    let id = if qos == 0 { 0 } else { u16::from_be_bytes(*rest.first_chunk()?) };
+    Some((topic, Receipt { qos, id }))
+}
+
+/// Cuts received bytes into packets.
+#[derive(Default)]
+pub(crate) struct Splitter {
+    pub received: BytesMut,
+    pub max_packet: usize,
+    /// Reported only once it has all arrived, so that a sender cut off midway is counted once.
+    skipping: Option<(usize, Inbound)>,
+}
+
+impl Splitter {
+    pub fn next(&mut self) -> io::Result<Option<Inbound>> {
+        if let Some((left, _)) = &mut self.skipping {
+            let skipped = self.received.len().min(*left);
+            self.received.advance(skipped);
+            *left -= skipped;
+            return Ok(self.skipping.take_if(|(left, _)| *left == 0).map(|(_, inbound)| inbound));
+        }
+        let Some((_, size)) = sizes(&self.received)? else { return Ok(None) };
+        if size <= self.max_packet {
+            return Ok((self.received.len() >= size).then(|| Inbound::Packet(self.received.split_to(size))));
+        }
+        if self.received[0] >> 4 != PUBLISH {
+            return Err(malformed(format!(
+                "a packet of {size} bytes is over the limit of {}",
+                self.max_packet
+            )));
+        }
+        let Some((topic, receipt)) = publish_head(&self.received) else { return Ok(None) };
+        let topic = String::from_utf8_lossy(topic).into_owned();
+        let publication = Publication { topic, oversize: Some(size), ..Publication::default() };
+        self.skipping = Some((size, Inbound::Oversize(publication, receipt)));
+        self.next()
+    }
+}
+
+pub(crate) struct Wire {
+    socket: Box<dyn Socket>,
+    pub splitter: Splitter,
+    pub outgoing: BytesMut,
+    pub last_read: Instant,
+    pub last_written: Instant,
+    read_size: usize,
+}
+
+impl Wire {
+    pub fn new(socket: Box<dyn Socket>, max_packet: usize) -> Self {
+        let now = Instant::now();
+        let splitter = Splitter { max_packet, ..Splitter::default() };
+        Self {
+            socket,
+            splitter,
+            outgoing: BytesMut::new(),
+            last_read: now,
+            last_written: now,
+            read_size: 512,
+        }
+    }
+
+    pub fn is_backed_up(&self) -> bool {
+        self.outgoing.len() > MOST_UNWRITTEN
+    }
+
+    /// Writes what is waiting until more bytes have been read. Safe to cancel.
+    pub async fn exchange(&mut self, pause_when_backed_up: bool) -> io::Result<()> {
+        poll_fn(|context| {
+            if self.poll_flush(context)?.is_pending() && pause_when_backed_up && self.is_backed_up() {
+                return Poll::Pending;
+            }
+            self.splitter.received.reserve(self.read_size);
+            let read = ready!(pin!(self.socket.read_buf(&mut self.splitter.received)).poll(context))?;
+            // Quiet clients keep small buffers, and busy ones are read in large batches.
+            self.read_size = (read * 2).clamp(512, 64 << 10);
+            self.last_read = Instant::now();
+            Poll::Ready(if read == 0 {
+                Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the other side hung up"))
+            } else {
+                Ok(())
+            })
+        })
+        .await
+    }
+
+    pub async fn next(&mut self) -> io::Result<Inbound> {
+        loop {
+            if let Some(inbound) = self.splitter.next()? {
+                return Ok(inbound);
+            }
+            self.exchange(false).await?;
+        }
+    }
+
+    pub async fn flush(&mut self) -> io::Result<()> {
+        poll_fn(|context| self.poll_flush(context)).await
+    }
+
+    /// Writes what is waiting and hangs up, giving up on a peer that does not read.
+    pub async fn close(&mut self) {
+        let finish = async {
+            self.flush().await?;
+            self.socket.shutdown().await
+        };
+        let _ = tokio::time::timeout(std::time::Duration::from_secs(1), finish).await;
+    }
+
+    fn poll_flush(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.outgoing.is_empty() {
+            let written = ready!(Pin::new(&mut self.socket).poll_write(context, &self.outgoing))?;
+            if written == 0 {
+                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+            }
+            self.outgoing.advance(written);
+            self.last_written = Instant::now();
+        }
+        Pin::new(&mut self.socket).poll_flush(context)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_oversize_publish_is_skipped_however_it_arrives() {
+        let mut bytes = vec![0x32, 105, 0, 1, b't', 0, 7];
+        bytes.extend([0; 100]);
+        bytes.extend([0xc0, 0]);
+        for step in 1..bytes.len() {
+            let mut splitter = Splitter { max_packet: 50, ..Splitter::default() };
+            let mut seen = Vec::new();
+            for chunk in bytes.chunks(step) {
+                splitter.received.extend(chunk);
+                while let Some(inbound) = splitter.next().unwrap() {
+                    seen.push(match inbound {
+                        Inbound::Oversize(message, receipt) => {
+                            format!("{} {:?} {}", message.topic, message.oversize, receipt.id)
+                        }
+                        Inbound::Packet(packet) => format!("{:?}", &packet[..]),
+                    });
+                }
+            }
+            assert_eq!(seen, ["t Some(107) 7", "[192, 0]"]);
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! What Weir's programs share: how they start, log, stop and show themselves over HTTP.
+
+pub mod metrics;
+pub mod origin;
+
+use std::process::ExitCode;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+/// Nanoseconds since the Unix epoch. A clock that is wildly wrong still leaves room to compute.
+pub fn now() -> i64 {
+    let nanos = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos());
+    nanos.min(i64::MAX as u128 / 2) as i64
+}
+
+/// Runs a program, logging at `level` unless `WEIR_LOG` says otherwise, and prints its error.
+///
+/// A panic on any thread ends the process: a service with a dead part should be restarted.
+pub fn main(level: &str, program: impl FnOnce() -> anyhow::Result<()>) -> ExitCode {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(101);
+    }));
+    // rumqttd logs ordinary events as errors.
+    let wanted = std::env::var("WEIR_LOG").unwrap_or_else(|_| level.into());
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::new(format!("rumqttd=off,{wanted}")))
+        .with_ansi(false)
+        .with_target(false)
+        .with_writer(std::io::stderr)
+        .init();
+    match program() {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever reads the output, `head` perhaps, has had enough.
+        Err(error)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+pub fn block_on<T>(task: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let outcome = runtime.block_on(task);
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Ends at SIGTERM or SIGINT, which are caught from this call on.
+pub fn termination() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
