@@ -102,7 +102,11 @@ impl Decimal {
         }
         let factor = power_of_ten(self.exponent.abs_diff(exponent));
         if self.exponent > exponent {
-            return self.mantissa.checked_mul(factor?);
+            // A checked 128-bit product is slow, and that of two 64-bit numbers needs no check.
+            return match (i64::try_from(self.mantissa), i64::try_from(factor?)) {
+                (Ok(mantissa), Ok(factor)) => Some(i128::from(mantissa).wrapping_mul(factor.into())),
+                _ => self.mantissa.checked_mul(factor?),
+            };
         }
         let Some(divisor) = factor else {
             return Some(match rounding {
@@ -111,13 +115,38 @@ impl Decimal {
                 Rounding::Up => i128::from(self.mantissa > 0),
             });
         };
-        let rest = self.mantissa.rem_euclid(divisor);
+        let (whole, rest) = match (i64::try_from(self.mantissa), i64::try_from(divisor)) {
+            (Ok(small), Ok(divisor)) => (small.div_euclid(divisor).into(), small.rem_euclid(divisor).into()),
+            _ => (self.mantissa.div_euclid(divisor), self.mantissa.rem_euclid(divisor)),
+        };
         let up = match rounding {
             Rounding::Down => false,
             Rounding::Nearest => rest >= divisor / 2,
             Rounding::Up => rest > 0,
         };
-        Some(self.mantissa.div_euclid(divisor) + i128::from(up))
+        Some(whole + i128::from(up))
+    }
+
+    pub fn abs(self) -> Self {
+        Self { mantissa: self.mantissa.abs(), ..self }
+    }
+
+    /// The product, which is never too large in size: each factor is cut to 15 digits first.
+    pub fn times(self, other: Self) -> Self {
+        let cut = |number: Self| {
+            let excess =
+                number.magnitude().map_or(0, |size| (size - number.exponent - DIGITS as i32 / 2).max(0));
+            (number.mantissa / POWERS_OF_TEN[excess as usize], number.exponent + excess)
+        };
+        let (left, right) = (cut(self), cut(other));
+        Self::new(left.0 * right.0, left.1 + right.1)
+    }
+
+    /// Whether the number could have been parsed: in range, and of at most [`DIGITS`] digits.
+    pub fn is_valid(self) -> bool {
+        self.mantissa.unsigned_abs() < POWERS_OF_TEN[DIGITS as usize].unsigned_abs()
+            && self.exponent.unsigned_abs() <= 2 * MAX_MAGNITUDE.unsigned_abs()
+            && self.is_in_range()
     }
 
     /// The shortest decimal that reads back as `value`; nothing for NaN and infinity.

@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::hints::{Habit, Pace, Rule, Timing};
 use crate::decimal::Decimal;
 use crate::ledger::Ledger;
-use crate::policy::Detail;
+use crate::policy::{Detail, Tolerance};
 use crate::time::Time;
 
 /// A stretch of one run's journal. With the gateway and the stream it names a frame's content.
@@ -45,7 +46,7 @@ pub struct Header {
     pub slice: Slice,
     /// The catalogue that the frame's ids belong to. Usually equal to the slice's run.
     pub generation: u32,
-    /// What this frame adds to that catalogue.
+    /// What this frame adds to that catalogue. The frame uses no entry beyond these.
     pub additions: Additions,
     /// Every reading that had arrived by this time, and is timed before it, is in this slice or
     /// an earlier one. Whole milliseconds.
@@ -53,6 +54,8 @@ pub struct Header {
     /// The frame holds only some of the slice's series, and does not stand for the slice.
     pub revision: bool,
     pub ledger: Ledger,
+    /// The factor by which the configured tolerances were multiplied.
+    pub coarseness: Option<Decimal>,
 }
 
 /// The rows of one device that fall in one period, sorted stably by time and numbered from 0.
@@ -99,7 +102,15 @@ pub struct Block {
     /// With `Exact`, each item's sum. Otherwise empty.
     pub item_sums: Vec<i128>,
     /// In each item, all readings are on one side of each of these, or all are equal to it.
+    /// Rising. Unless the block is rounded, an item's bounds are on that side too.
     pub thresholds: Vec<Decimal>,
+    /// The tolerance in force, coarseness included.
+    pub tolerance: Tolerance,
+    /// Every value of the block is the total's minimum plus a multiple of this. It is 1 if all are equal.
+    pub lattice: i128,
+    /// Which [`Grid`](super::Grid) the items' bands were taken from. It only helps to pack them, and
+    /// is 0 unless there are several items with `Bounded`.
+    pub overlap: u8,
 }
 
 /// The rows of its group in which a series has a reading.
@@ -110,7 +121,8 @@ pub enum Presence {
     Rows(Vec<u32>),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Kind {
     Gauge,
     /// Booleans as 1 and 0. No item holds both, unless the detail is `Totals`.
@@ -121,11 +133,12 @@ pub enum Kind {
 }
 
 /// What a counter did over a block, in the block's units.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counter {
     pub first: i128,
     pub last: i128,
     /// The growth since the reading before the block, or since `first` if there was none.
+    /// A reading that comes after a later one was sent adds nothing: that one covered its growth.
     pub increase: i128,
     /// Falls taken as a new start from zero.
     pub resets: u32,
@@ -135,7 +148,7 @@ pub struct Counter {
     pub glitches: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Total {
     pub count: u32,
     pub sum: i128,
@@ -146,7 +159,7 @@ pub struct Total {
 /// `count` successive readings, each from `low` to `high`. Values are below 10^28 in size.
 ///
 /// With `Exact` and `Raw` both ends are reached. With `Bounded` they lie within the total's
-/// extremes, and their middle is within tolerance of every reading.
+/// extremes, and their middle, which may fall on half a unit, is within tolerance of every reading.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Item {
     pub count: u32,
@@ -192,4 +205,99 @@ pub enum Entry {
         device: u32,
         measure: u32,
     },
+    /// This and the following are hints. They make packed frames smaller and say nothing about readings.
+    Timing(Timing),
+    Rule(Rule),
+    Pace(Pace),
+    Habit(Habit),
+}
+
+impl Additions {
+    /// The catalogue's length once these are in it.
+    pub fn end(&self) -> u32 {
+        self.first.saturating_add(self.entries.len() as u32)
+    }
+}
+
+impl Presence {
+    /// The row of a block's reading.
+    pub fn row(&self, reading: u32) -> u32 {
+        match self {
+            Self::All => reading,
+            Self::Rows(rows) => rows[reading as usize],
+        }
+    }
+}
+
+impl Block {
+    /// Each item's first and last row.
+    pub fn item_rows(&self) -> impl Iterator<Item = (u32, u32)> {
+        self.items.iter().scan(0, |next, item| {
+            let first = std::mem::replace(next, *next + item.count);
+            Some((self.rows.row(first), self.rows.row(*next - 1)))
+        })
+    }
+
+    /// Keeps the total and any counter record, and gives up the items.
+    pub fn coarsen_to_totals(&mut self) {
+        let Total { count, min, max, .. } = self.total;
+        self.detail = Detail::Totals;
+        self.items = vec![Item { count, low: min, high: max }];
+        self.item_sums = Vec::new();
+        self.thresholds = Vec::new();
+        self.overlap = 0;
+    }
+
+    /// The least and greatest sum that the items allow, given that both extremes are reached.
+    pub(super) fn sum_bounds(&self) -> (i128, i128) {
+        let Total { min, max, .. } = self.total;
+        let (mut least, mut greatest, mut up_to_max, mut down_to_min) = (0, 0, max - min, max - min);
+        for item in &self.items {
+            least += item.low * i128::from(item.count);
+            greatest += item.high * i128::from(item.count);
+            if item.high == max {
+                up_to_max = up_to_max.min(max - item.low);
+            }
+            if item.low == min {
+                down_to_min = down_to_min.min(item.high - min);
+            }
+        }
+        (least + up_to_max, greatest - down_to_min)
+    }
+}
+
+impl Item {
+    /// The least and greatest sum of its readings, if both ends are reached.
+    pub(super) fn sum_bounds(&self) -> (i128, i128) {
+        let others = i128::from(self.count) - 1;
+        (self.high + others * self.low, self.low + others * self.high)
+    }
+}
+
+impl Group {
+    /// The time of a row, if the clock has it.
+    pub fn time(&self, row: u32) -> Option<Time> {
+        self.clock.binary_search_by_key(&row, |stamp| stamp.row).ok().map(|index| self.clock[index].time)
+    }
+
+    /// For each row, whether the clock has to hold its time.
+    pub fn required_stamps(&self) -> Vec<bool> {
+        let mut required = vec![false; self.rows as usize];
+        for (first, last) in self.blocks.iter().flat_map(Block::item_rows).chain([(0, self.rows - 1)]) {
+            required[first as usize] = true;
+            required[last as usize] = true;
+        }
+        required
+    }
+}
+
+impl Frame {
+    /// Gives up all items, and the times that only they needed.
+    pub fn coarsen_to_totals(&mut self) {
+        for group in &mut self.groups {
+            group.blocks.iter_mut().for_each(Block::coarsen_to_totals);
+            let required = group.required_stamps();
+            group.clock.retain(|stamp| required[stamp.row as usize]);
+        }
+    }
 }

@@ -53,7 +53,9 @@ impl Sparkplug {
             [_, group, kind @ ("NBIRTH" | "NDATA"), node] => (group, kind, node, None),
             [_, group, kind @ ("DBIRTH" | "DDATA"), node, device] => (group, kind, node, Some(device)),
             _ => {
-                return Err(Rejection("the topic is not spBv1.0/group/type/node, or that and /device".into()));
+                return Err(Rejection(
+                    "the topic is not spBv1.0/group/type/node, or that and /device".into(),
+                ));
             }
         };
         let payload = Payload::decode(sink.message.payload).map_err(invalid)?;

@@ -1,0 +1,127 @@
+//! A range coder (G. N. N. Martin, 1979) for binary decisions and uniform choices.
+
+use super::predictor::{Channel, ODDS_BITS};
+
+/// The coder looks at this many bytes at a time.
+const WINDOW: usize = 6;
+const TOP: u64 = 1 << (8 * WINDOW);
+const BOTTOM: u64 = TOP >> 8;
+
+pub(super) struct Encoder {
+    low: u64,
+    range: u64,
+    out: Vec<u8>,
+}
+
+impl Encoder {
+    pub fn new() -> Self {
+        Self { low: 0, range: TOP, out: Vec::new() }
+    }
+
+    #[inline]
+    fn narrow(&mut self, offset: u64, range: u64) {
+        (self.low, self.range) = (self.low + offset, range);
+        while self.range < BOTTOM {
+            self.shift();
+            self.range <<= 8;
+        }
+    }
+
+    fn shift(&mut self) {
+        if self.low >= TOP {
+            for byte in self.out.iter_mut().rev() {
+                *byte = byte.wrapping_add(1);
+                if *byte != 0 {
+                    break;
+                }
+            }
+        }
+        self.out.push((self.low / BOTTOM) as u8);
+        self.low = (self.low % BOTTOM) << 8;
+    }
+
+    /// Ends on the shortest number in the range, since the decoder reads zeros past the end.
+    pub fn finish(mut self) -> Vec<u8> {
+        let whole = self.low.next_multiple_of(TOP);
+        let needs_byte = whole >= self.low + self.range;
+        self.low = if needs_byte { self.low.next_multiple_of(BOTTOM) } else { whole };
+        self.shift();
+        self.out.truncate(self.out.len() - usize::from(!needs_byte));
+        self.out
+    }
+}
+
+impl Channel for Encoder {
+    #[inline]
+    fn decide(&mut self, odds: u32, yes: bool) -> bool {
+        let split = (self.range >> ODDS_BITS) * u64::from(odds);
+        let (offset, range) = if yes { (0, split) } else { (split, self.range - split) };
+        self.narrow(offset, range);
+        yes
+    }
+
+    fn choose(&mut self, choices: u32, choice: u32) -> u32 {
+        let share = self.range / u64::from(choices);
+        self.narrow(share * u64::from(choice), share);
+        choice
+    }
+}
+
+pub(super) struct Decoder<'a> {
+    /// The coded number, less the low end of the range.
+    code: u64,
+    range: u64,
+    input: &'a [u8],
+    position: usize,
+}
+
+impl<'a> Decoder<'a> {
+    pub fn new(input: &'a [u8]) -> Self {
+        let mut decoder = Self { code: 0, range: 1, input, position: 0 };
+        (0..WINDOW).for_each(|_| decoder.shift());
+        decoder
+    }
+
+    fn shift(&mut self) {
+        self.code = (self.code << 8) | u64::from(self.input.get(self.position).copied().unwrap_or(0));
+        self.range <<= 8;
+        self.position += 1;
+    }
+
+    #[inline]
+    fn narrow(&mut self, offset: u64, range: u64) {
+        (self.code, self.range) = (self.code - offset, range);
+        while self.range < BOTTOM {
+            self.shift();
+        }
+    }
+
+    /// Whether the input ends where an encoder would have ended it.
+    pub fn is_at_end(&self) -> bool {
+        (self.input.len() + WINDOW - 1..=self.input.len() + WINDOW).contains(&self.position)
+    }
+}
+
+impl Channel for Decoder<'_> {
+    #[inline]
+    fn decide(&mut self, odds: u32, _: bool) -> bool {
+        let split = (self.range >> ODDS_BITS) * u64::from(odds);
+        let yes = self.code < split;
+        let (offset, range) = if yes { (0, split) } else { (split, self.range - split) };
+        self.narrow(offset, range);
+        yes
+    }
+
+    fn choose(&mut self, choices: u32, _: u32) -> u32 {
+        let share = self.range / u64::from(choices);
+        // Only damaged input lies in the remainder that no choice has.
+        self.code = self.code.min(share * u64::from(choices) - 1);
+        let choice = self.code / share;
+        self.narrow(share * choice, share);
+        choice as u32
+    }
+
+    fn is_overrun(&self) -> bool {
+        self.position > self.input.len() + WINDOW
+    }
+}

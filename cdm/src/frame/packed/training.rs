@@ -1,0 +1,94 @@
+//! Fitting the predictor's trained weights to frames, and telling where their bits go.
+
+use std::collections::BTreeMap;
+
+use super::predictor::{Channel, Field, ODDS_BITS, PRIOR_BITS, PRIOR_STEP};
+use super::{VALID, begin};
+use crate::frame::catalogue::Catalogue;
+use crate::frame::model::Frame;
+
+/// Fits the weights by regularised logistic regression, one damped Newton step for each round of
+/// frames. The weights are part of the packed format, so new ones need a new version.
+pub struct Trainer {
+    weights: Vec<Weight>,
+    field: Field,
+    importance: f32,
+    bits: BTreeMap<Field, f64>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Weight {
+    value: f32,
+    velocity: f32,
+    gradient: f32,
+    curvature: f32,
+}
+
+impl Default for Trainer {
+    fn default() -> Self {
+        let weights = vec![Weight::default(); 1 << PRIOR_BITS];
+        Self { weights, field: Field::Identity, importance: 0.0, bits: BTreeMap::new() }
+    }
+}
+
+impl Trainer {
+    /// Codes a frame with the weights so far, and gives its bits by field. `importance` is how much
+    /// it counts toward the next step.
+    pub fn study(&mut self, frame: &Frame, catalogue: &Catalogue, importance: f32) -> Vec<(String, f64)> {
+        self.importance = importance;
+        let mut groups = begin(&mut *self, &frame.header, catalogue);
+        for group in frame.groups.iter().map(Some).chain([None]) {
+            groups.next(Some(group)).expect(VALID);
+        }
+        std::mem::take(&mut self.bits).into_iter().map(|(field, bits)| (format!("{field:?}"), bits)).collect()
+    }
+
+    /// Moves the weights by what was studied. `caution` pulls those with little evidence to zero.
+    pub fn step(&mut self, caution: f32) {
+        // Several weights move each decision, so a full step by each would overshoot.
+        const DAMPING: f32 = 0.2;
+        const MOMENTUM: f32 = 0.7;
+        for weight in &mut self.weights {
+            let step = (weight.gradient - caution * weight.value) / (weight.curvature + caution);
+            let velocity = MOMENTUM * weight.velocity + DAMPING * step.clamp(-2.0, 2.0);
+            let limit = f32::from(i8::MAX) * PRIOR_STEP;
+            *weight = Weight {
+                value: (weight.value + velocity).clamp(-limit, limit),
+                velocity,
+                ..Weight::default()
+            };
+        }
+    }
+
+    /// The content of `prior.bin`.
+    pub fn prior(&self) -> Vec<u8> {
+        self.weights.iter().map(|weight| (weight.value / PRIOR_STEP).round() as i8 as u8).collect()
+    }
+}
+
+impl Channel for &mut Trainer {
+    fn decide(&mut self, odds: u32, yes: bool) -> bool {
+        let share = if yes { odds } else { (1 << ODDS_BITS) - odds };
+        *self.bits.entry(self.field).or_default() += f64::from(ODDS_BITS) - f64::from(share).log2();
+        yes
+    }
+
+    fn choose(&mut self, choices: u32, choice: u32) -> u32 {
+        *self.bits.entry(self.field).or_default() += f64::from(choices).log2();
+        choice
+    }
+
+    fn weight(&self, slot: usize) -> f32 {
+        self.weights[slot].value
+    }
+
+    fn enter(&mut self, field: Field) {
+        self.field = field;
+    }
+
+    fn train(&mut self, slot: usize, gradient: f32, curvature: f32) {
+        let importance = self.importance;
+        self.weights[slot].gradient += importance * gradient;
+        self.weights[slot].curvature += importance * curvature;
+    }
+}

@@ -1,0 +1,312 @@
+//! The plain encoding: a CBOR map with text keys, for any CBOR library.
+//!
+//! The outer map and the array of groups are walked by hand, so that one group at a time is in memory.
+
+use std::collections::BTreeMap;
+
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+
+use super::catalogue::Catalogue;
+use super::error::*;
+use super::message::Envelope;
+use super::model::*;
+use super::{check, checksum};
+use crate::decimal::Decimal;
+use crate::policy::{Detail, Tolerance};
+use crate::time::Time;
+
+const OPEN_ARRAY: u8 = 0x9F;
+const BREAK: u8 = 0xFF;
+const ARRAY: u8 = 4;
+const MAP: u8 = 5;
+const TWO_BYTES: u8 = 0x42;
+const KEYS: [&str; 11] = [
+    "version",
+    "slice",
+    "generation",
+    "watermark",
+    "revision",
+    "coarseness",
+    "ledger",
+    "catalogue",
+    "groups",
+    "tombstone",
+    "checksum",
+];
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PlainGroup {
+    device: u32,
+    start: Time,
+    length: i64,
+    rows: u32,
+    /// The times of rows at which no item begins or ends.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    stamps: Vec<(u32, Time)>,
+    blocks: Vec<PlainBlock>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PlainBlock {
+    series: u32,
+    kind: Kind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    rows: Option<Vec<u32>>,
+    exponent: i32,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    rounded: bool,
+    tolerance: Tolerance,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    thresholds: Vec<Decimal>,
+    total: Total,
+    detail: Detail,
+    /// `[first time, last time, count, low, high, ? sum]`, or `[time, value]` for one known reading.
+    items: Vec<Vec<i128>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    grid: Option<(i128, u8)>,
+}
+
+fn put(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
+    ciborium::into_writer(value, out).expect("writing to memory does not fail");
+}
+
+fn put_field(out: &mut Vec<u8>, key: &str, value: &impl Serialize) {
+    put(out, key);
+    put(out, value);
+}
+
+/// Begins a map of that many fields between the version and the checksum.
+fn begin(fields: u8) -> Vec<u8> {
+    let mut out = vec![(MAP << 5) | (fields + 2)];
+    put_field(&mut out, "version", &VERSION);
+    out
+}
+
+fn end(mut out: Vec<u8>) -> Vec<u8> {
+    put(&mut out, "checksum");
+    out.push(TWO_BYTES);
+    checksum::seal(out)
+}
+
+pub(super) fn encode_tombstone(tombstone: &Tombstone) -> Vec<u8> {
+    let mut out = begin(1);
+    put_field(&mut out, "tombstone", tombstone);
+    end(out)
+}
+
+pub(super) struct Writer(Vec<u8>);
+
+impl Writer {
+    pub fn new(header: &Header) -> Self {
+        let mut out = begin(8);
+        put_field(&mut out, "slice", &header.slice);
+        put_field(&mut out, "generation", &header.generation);
+        put_field(&mut out, "watermark", &header.watermark);
+        put_field(&mut out, "revision", &header.revision);
+        put_field(&mut out, "coarseness", &header.coarseness);
+        put_field(&mut out, "ledger", &header.ledger);
+        put_field(&mut out, "catalogue", &header.additions);
+        put(&mut out, "groups");
+        out.push(OPEN_ARRAY);
+        Self(out)
+    }
+
+    pub fn group(&mut self, group: &Group) {
+        let mut implied = vec![false; group.rows as usize];
+        let mut time = |row: u32| {
+            implied[row as usize] = true;
+            i128::from(group.time(row).expect("the clock has the times of every item"))
+        };
+        let blocks = group.blocks.iter().map(|block| spell(block, &mut time)).collect();
+        let others = group.clock.iter().filter(|stamp| !implied[stamp.row as usize]);
+        let stamps = others.map(|stamp| (stamp.row, stamp.time)).collect();
+        let Period { start, length } = group.period;
+        put(
+            &mut self.0,
+            &PlainGroup { device: group.device, start, length, rows: group.rows, stamps, blocks },
+        );
+    }
+
+    pub fn finish(mut self) -> Vec<u8> {
+        self.0.push(BREAK);
+        end(self.0)
+    }
+}
+
+fn spell(block: &Block, time: &mut impl FnMut(u32) -> i128) -> PlainBlock {
+    let items =
+        block.items.iter().zip(block.item_rows()).enumerate().map(|(index, (item, (first, last)))| {
+            if item.count == 1 && item.low == item.high {
+                return vec![time(first), item.low];
+            }
+            let bounds = [time(first), time(last), item.count.into(), item.low, item.high];
+            bounds.into_iter().chain(block.item_sums.get(index).copied()).collect()
+        });
+    PlainBlock {
+        series: block.series,
+        kind: block.kind.clone(),
+        rows: if let Presence::Rows(rows) = &block.rows { Some(rows.clone()) } else { None },
+        exponent: block.exponent,
+        rounded: block.rounded,
+        tolerance: block.tolerance,
+        thresholds: block.thresholds.clone(),
+        total: block.total,
+        detail: block.detail,
+        items: items.collect(),
+        grid: Some((block.lattice, block.overlap)).filter(|&grid| grid != (1, 0)),
+    }
+}
+
+fn take<T: DeserializeOwned>(input: &mut &[u8]) -> Result<T, FrameError> {
+    ciborium::from_reader(input).map_err(|error| match error {
+        ciborium::de::Error::Semantic(_, cause) => FrameError::Damaged(cause),
+        ciborium::de::Error::Io(_) => damaged("it is cut short"),
+        _ => damaged("it is not valid CBOR"),
+    })
+}
+
+/// Calls `each` at every element of an array, or every key of a map, with or without a stated length.
+fn walk<'a>(
+    input: &mut &'a [u8],
+    major: u8,
+    mut each: impl FnMut(&mut &'a [u8]) -> Result<(), FrameError>,
+) -> Result<(), FrameError> {
+    let head = input.split_off_first().filter(|head| *head >> 5 == major);
+    let mut left = match head.ok_or_else(|| damaged("it does not have a frame's shape"))? & 31 {
+        small @ 0..24 => Some(u64::from(small)),
+        size @ 24..28 => {
+            let digits = input.split_off(..1 << (size - 24)).ok_or_else(|| damaged("it is cut short"))?;
+            Some(digits.iter().fold(0, |length, &digit| (length << 8) | u64::from(digit)))
+        }
+        31 => None,
+        _ => return Err(damaged("it is not valid CBOR")),
+    };
+    while left.map_or(input.first() != Some(&BREAK), |left| left > 0) {
+        each(input)?;
+        left = left.map(|left| left - 1);
+    }
+    *input = &input[usize::from(left.is_none())..];
+    Ok(())
+}
+
+/// Where the value of each key of the outer map begins.
+struct Fields<'a>(BTreeMap<String, &'a [u8]>);
+
+impl<'a> Fields<'a> {
+    fn read(bytes: &'a [u8]) -> Result<Self, FrameError> {
+        const MOST_KEYS: usize = 64;
+        let (mut fields, mut input) = (Self(BTreeMap::new()), bytes);
+        walk(&mut input, MAP, |input| {
+            let fresh = fields.0.insert(take(input)?, input).is_none();
+            ensure(fresh && fields.0.len() <= MOST_KEYS, "it repeats a key or has too many")?;
+            take::<IgnoredAny>(input).map(drop)
+        })?;
+        ensure(input.is_empty(), "other bytes follow it")?;
+        if fields.0.contains_key("checksum") {
+            checksum::verify(bytes)?;
+        }
+        check_version(fields.get("version")?)?;
+        ensure(fields.0.keys().all(|key| KEYS.contains(&key.as_str())), "it has an unknown key")?;
+        Ok(fields)
+    }
+
+    fn raw(&self, key: &str) -> Result<&'a [u8], FrameError> {
+        self.0.get(key).copied().ok_or_else(|| FrameError::Damaged(format!("it has no \"{key}\"")))
+    }
+
+    fn get<T: DeserializeOwned>(&self, key: &str) -> Result<T, FrameError> {
+        take(&mut self.raw(key)?)
+    }
+}
+
+pub(super) fn open(bytes: &[u8]) -> Result<Envelope, FrameError> {
+    let fields = Fields::read(bytes)?;
+    if fields.0.contains_key("tombstone") {
+        let tombstone: Tombstone = fields.get("tombstone")?;
+        ensure(tombstone.from <= tombstone.to, "its times are out of order")?;
+        return Ok(Envelope::Tombstone(tombstone));
+    }
+    Ok(Envelope::Frame { slice: fields.get("slice")?, generation: fields.get("generation")? })
+}
+
+pub(super) fn visit(
+    bytes: &[u8],
+    catalogue: &mut Catalogue,
+    visitor: &mut dyn FnMut(Group),
+) -> Result<Header, FrameError> {
+    let fields = Fields::read(bytes)?;
+    let header = Header {
+        slice: fields.get("slice")?,
+        generation: fields.get("generation")?,
+        additions: fields.get("catalogue")?,
+        watermark: fields.get("watermark")?,
+        revision: fields.get("revision")?,
+        ledger: fields.get("ledger")?,
+        coarseness: fields.get("coarseness")?,
+    };
+    check::header(&header)?;
+    catalogue.extend(&header.additions)?;
+    let mut checks = check::Groups::new(catalogue.as_of(header.additions.end()));
+    walk(&mut fields.raw("groups")?, ARRAY, |input| {
+        let group = read_group(take(input)?)?;
+        checks.check(&group)?;
+        visitor(group);
+        Ok(())
+    })?;
+    Ok(header)
+}
+
+fn read_group(group: PlainGroup) -> Result<Group, FrameError> {
+    let PlainGroup { device, start, length, rows, mut stamps, blocks } = group;
+    let blocks =
+        blocks.into_iter().map(|block| read_block(block, rows, &mut stamps)).collect::<Result<_, _>>()?;
+    // Items that disagree about a row's time leave it in twice, which the checks refuse.
+    stamps.sort_unstable();
+    stamps.dedup();
+    let clock = stamps.into_iter().map(|(row, time)| Stamp { row, time }).collect();
+    Ok(Group { device, period: Period { start, length }, rows, clock, blocks })
+}
+
+fn read_block(
+    plain: PlainBlock,
+    group_rows: u32,
+    stamps: &mut Vec<(u32, Time)>,
+) -> Result<Block, FrameError> {
+    let (lattice, overlap) = plain.grid.unwrap_or((1, 0));
+    let mut block = Block {
+        series: plain.series,
+        kind: plain.kind,
+        rows: plain.rows.map_or(Presence::All, Presence::Rows),
+        exponent: plain.exponent,
+        rounded: plain.rounded,
+        total: plain.total,
+        detail: plain.detail,
+        items: Vec::new(),
+        item_sums: Vec::new(),
+        thresholds: plain.thresholds,
+        tolerance: plain.tolerance,
+        lattice,
+        overlap,
+    };
+    let malformed = || damaged("an item is malformed");
+    let mut times = Vec::new();
+    for numbers in &plain.items {
+        let (first, last, count, low, high, sum) = match numbers[..] {
+            [time, value] => (time, time, 1, value, value, (block.detail == Detail::Exact).then_some(value)),
+            [first, last, count, low, high] => (first, last, count, low, high, None),
+            [first, last, count, low, high, sum] => (first, last, count, low, high, Some(sum)),
+            _ => return Err(malformed()),
+        };
+        block.items.push(Item { count: count.try_into().map_err(|_| malformed())?, low, high });
+        block.item_sums.extend(sum);
+        times.push(Time::try_from(first).ok().zip(Time::try_from(last).ok()).ok_or_else(malformed)?);
+    }
+    check::presence(&block, group_rows)?;
+    stamps.extend(
+        block.item_rows().zip(times).flat_map(|(rows, times)| [(rows.0, times.0), (rows.1, times.1)]),
+    );
+    Ok(block)
+}

@@ -1,0 +1,125 @@
+//! What a counter did: its growth, and what each of its falls was.
+//!
+//! A fall to zero is judged only at the next other value, which may come in a later block. Until
+//! then it adds nothing either way.
+
+use serde::{Deserialize, Serialize};
+use weir_cdm::decimal::{Decimal, Rounding};
+use weir_cdm::frame::{Counter, Kind, MAX_VALUE};
+use weir_cdm::policy::CounterRule;
+use weir_cdm::time::{MINUTE, Time};
+
+use super::{Draft, scale};
+
+/// Zeros that go on for longer than this are a new start.
+const LONGEST_GLITCH: i64 = 2 * MINUTE;
+
+/// Where a counter stood after its last block.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct CounterMemory {
+    /// The time of the last reading.
+    #[serde(rename = "t")]
+    time: Time,
+    /// The last value, or the one before a fall to zero that is yet to be judged.
+    #[serde(rename = "v")]
+    value: Decimal,
+    #[serde(rename = "z")]
+    zero_since: Option<Time>,
+}
+
+fn in_units(number: Decimal, exponent: i32) -> Option<i128> {
+    number.to_units(exponent, Rounding::Nearest).filter(|units| units.unsigned_abs() < MAX_VALUE as u128)
+}
+
+/// Makes the block a counter's.
+pub(super) fn record(
+    draft: &mut Draft,
+    times: &[Time],
+    rule: &CounterRule,
+    memory: &mut Option<Box<CounterMemory>>,
+) {
+    refine(draft, memory.iter().map(|memory| memory.value).chain(rule.rollover));
+    let Draft { block, points } = draft;
+    let (first, last) = (points[0].units, points[points.len() - 1].units);
+    let mut walk = Walk {
+        counter: Counter { first, last, increase: 0, resets: 0, rollovers: 0, glitches: 0 },
+        rollover: rule.rollover.and_then(|rollover| in_units(rollover, block.exponent)),
+        // A value too large for the block's units can only be followed by a fall.
+        level: memory.as_ref().map_or(first, |memory| {
+            in_units(memory.value, block.exponent).unwrap_or(if memory.value > Decimal::ZERO {
+                MAX_VALUE
+            } else {
+                first
+            })
+        }),
+        zero_since: memory.as_ref().and_then(|memory| memory.zero_since),
+    };
+    let (since, mut latest) = (memory.as_ref().map_or(Time::MIN, |memory| memory.time), None);
+    for (time, point) in
+        points.iter().map(|point| (times[point.row as usize], point)).filter(|(time, _)| *time >= since)
+    {
+        walk.step(time, point.units);
+        latest = Some(time);
+    }
+    if let Some(time) = latest {
+        let value = Decimal::new(walk.level, block.exponent);
+        *memory =
+            value.is_valid().then(|| Box::new(CounterMemory { time, value, zero_since: walk.zero_since }));
+    }
+    block.kind = Kind::Counter(walk.counter);
+}
+
+/// Gives the block the digits of the numbers that its increase is reckoned from, if they fit.
+fn refine(draft: &mut Draft, others: impl Iterator<Item = Decimal>) {
+    let Draft { block, points } = draft;
+    let finest = others.filter(|number| !number.is_zero()).map(Decimal::exponent).min();
+    let Some(exponent) = finest.filter(|&finest| finest < block.exponent && !block.rounded) else { return };
+    let refined = |units: i128| in_units(Decimal::new(units, block.exponent), exponent);
+    if refined(block.total.min).and(refined(block.total.max)).is_some() {
+        points
+            .iter_mut()
+            .for_each(|point| point.units = refined(point.units).expect("it is between the extremes"));
+        (block.exponent, block.total) = (exponent, scale::total(points));
+        block.lattice = scale::lattice(points, &block.total);
+    }
+}
+
+struct Walk {
+    counter: Counter,
+    rollover: Option<i128>,
+    level: i128,
+    zero_since: Option<Time>,
+}
+
+impl Walk {
+    fn step(&mut self, time: Time, value: i128) {
+        if value == 0 && self.level > 0 {
+            let since = *self.zero_since.get_or_insert(time);
+            if time.saturating_sub(since) <= LONGEST_GLITCH {
+                return;
+            }
+        }
+        if value >= self.level {
+            self.counter.increase += value - self.level;
+            self.counter.glitches += u32::from(self.zero_since.is_some());
+        } else {
+            self.fall(value);
+        }
+        (self.level, self.zero_since) = (value, None);
+    }
+
+    /// A fall is a wrap if that makes it a step of at most a quarter of the counter's range.
+    fn fall(&mut self, value: i128) {
+        let wrapped = self.rollover.map(|range| (range - self.level + value, range));
+        match wrapped.filter(|&(step, range)| self.level <= range && (0..=range / 4).contains(&step)) {
+            Some((step, _)) => {
+                self.counter.increase += step;
+                self.counter.rollovers += 1;
+            }
+            None => {
+                self.counter.increase += value.max(0);
+                self.counter.resets += 1;
+            }
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! The rows of a device that wait for a frame, in a few bytes a reading.
+//!
+//! A row is its time, less that of the row before, then its fields, then a zero. A field is its
+//! series and type, then its value. Numbers are LEB128, with the sign in the lowest bit.
+
+use weir_cdm::decimal::Decimal;
+use weir_cdm::frame::MAX_TEXT_BYTES;
+use weir_cdm::time::Time;
+
+use crate::decoded::Value;
+
+const END_OF_ROW: u8 = 0;
+const NUMBER: u64 = 0;
+const FALSE: u64 = 1;
+const TRUE: u64 = 2;
+const TEXT: u64 = 3;
+
+#[derive(Debug, Default)]
+pub(super) struct Log {
+    bytes: Vec<u8>,
+    last_time: Time,
+}
+
+impl Log {
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn take(&mut self) -> Vec<u8> {
+        std::mem::take(self).bytes
+    }
+
+    pub fn begin_row(&mut self, time: Time) {
+        self.put_signed(i128::from(time) - i128::from(self.last_time));
+        self.last_time = time;
+    }
+
+    pub fn field(&mut self, series: u32, value: Value<'_>) {
+        let head = (u64::from(series) + 1) << 2;
+        match value {
+            Value::Number(number) => {
+                self.put((head | NUMBER).into());
+                self.put_signed(number.exponent().into());
+                self.put_signed(number.mantissa());
+            }
+            Value::Flag(flag) => self.put((head | if flag { TRUE } else { FALSE }).into()),
+            Value::Text(text) => {
+                self.put((head | TEXT).into());
+                self.put(text.len() as u128);
+                self.bytes.extend_from_slice(text.as_bytes());
+            }
+        }
+    }
+
+    pub fn end_row(&mut self) {
+        self.bytes.push(END_OF_ROW);
+    }
+
+    fn put_signed(&mut self, number: i128) {
+        self.put(((number << 1) ^ (number >> 127)) as u128);
+    }
+
+    fn put(&mut self, mut number: u128) {
+        while number > 0x7F {
+            self.bytes.push(number as u8 | 0x80);
+            number >>= 7;
+        }
+        self.bytes.push(number as u8);
+    }
+}
+
+/// Reads a log. On bytes that no [`Log`] wrote it stops short, which [`Reader::is_done`] then shows.
+#[derive(Clone, Copy)]
+pub(super) struct Reader<'a> {
+    rest: &'a [u8],
+    time: Time,
+    failed: bool,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { rest: bytes, time: 0, failed: false }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.rest.is_empty() && !self.failed
+    }
+
+    /// Moves on to the next row, once all fields of this one have been read.
+    pub fn next_row(&mut self) -> Option<Time> {
+        if self.rest.is_empty() || self.failed {
+            return None;
+        }
+        let time = self.signed().and_then(|step| step.checked_add(self.time.into())?.try_into().ok());
+        self.failed = time.is_none();
+        self.time = time?;
+        time
+    }
+
+    /// The row's next series and its value.
+    #[inline]
+    pub fn next_field(&mut self) -> Option<(u32, Value<'a>)> {
+        if let [END_OF_ROW, rest @ ..] = self.rest {
+            self.rest = rest;
+            return None;
+        }
+        let field = self.field();
+        self.failed |= field.is_none();
+        field
+    }
+
+    #[inline]
+    fn field(&mut self) -> Option<(u32, Value<'a>)> {
+        let head = u64::try_from(self.number()?).ok()?;
+        let value = match head & 3 {
+            NUMBER => {
+                let exponent = i16::try_from(self.signed()?).ok()?;
+                Value::Number(Decimal::new(self.signed()?, exponent.into()))
+            }
+            TEXT => {
+                let length =
+                    usize::try_from(self.number()?).ok().filter(|&length| length <= MAX_TEXT_BYTES)?;
+                Value::Text(str::from_utf8(self.rest.split_off(..length)?).ok()?)
+            }
+            flag => Value::Flag(flag == TRUE),
+        };
+        Some((u32::try_from(head >> 2).ok()?.checked_sub(1)?, value))
+    }
+
+    #[inline]
+    fn signed(&mut self) -> Option<i128> {
+        self.number().map(|number| (number >> 1) as i128 ^ -((number & 1) as i128))
+    }
+
+    #[inline]
+    fn number(&mut self) -> Option<u128> {
+        // Nearly all numbers fit 63 bits, which are much the faster to shift.
+        let mut low = 0_u64;
+        for shift in (0..63).step_by(7) {
+            let byte = *self.rest.split_off_first()?;
+            low |= u64::from(byte & 0x7F) << shift;
+            if byte < 0x80 {
+                return Some(low.into());
+            }
+        }
+        let mut number = u128::from(low);
+        for shift in (63..126).step_by(7) {
+            let byte = *self.rest.split_off_first()?;
+            number |= u128::from(byte & 0x7F) << shift;
+            if byte < 0x80 {
+                return Some(number);
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,73 @@
+//! When a slice is full.
+//!
+//! Each reading is charged the most that it could take in a plain frame, whatever the policy's
+//! detail and encoding. So a slice that fitted once fits when it is run again for finer detail.
+
+use weir_cdm::frame::MAX_FRAME_BYTES;
+
+use crate::decoded::Value;
+use crate::merge::{Extent, Treatment};
+
+const CAPACITY: u32 = MAX_FRAME_BYTES as u32 - 4096;
+/// `[time, value]` with a bignum, and the row's number.
+const READING: u32 = 40;
+/// A block's keys and total, its group's, and the hints about both.
+const BLOCK: u32 = 512;
+const THRESHOLD: u32 = 160;
+/// A catalogue entry, its names aside.
+pub(super) const ENTRY: u32 = 48;
+
+#[derive(Debug, Default)]
+pub(super) struct Room {
+    used: u32,
+}
+
+/// What a series has been charged for in this slice.
+#[derive(Debug, Default)]
+pub(super) struct Tab {
+    period: Option<i64>,
+    extent: Extent,
+}
+
+impl Tab {
+    pub fn is_empty(&self) -> bool {
+        self.period.is_none()
+    }
+
+    /// The most that one more reading, in the period with this number, can add to a frame.
+    pub fn add(&mut self, period: i64, value: Value<'_>, treatment: &Treatment) -> u32 {
+        let mut blocks = u32::from(self.period.replace(period) != Some(period));
+        let mut cost = READING;
+        match value {
+            Value::Text(text) => cost += text.len() as u32 + 3,
+            // A value far from the others in size takes a block of its own out of the middle of theirs.
+            _ => match self.extent.with(value, treatment.finest_exponent()) {
+                wider if wider.fits() => self.extent = wider,
+                _ => blocks += 2,
+            },
+        }
+        cost + blocks * (BLOCK + THRESHOLD * treatment.thresholds.len() as u32)
+    }
+}
+
+impl Room {
+    /// Whether a message of this size is as good as sure to fit.
+    pub fn may_take(&self, payload_bytes: usize) -> bool {
+        let reserve = payload_bytes.min(16 << 10) as u32 * 256 + (64 << 10);
+        self.used + reserve <= CAPACITY
+    }
+
+    /// Holding more back would leave the next slice too little room.
+    pub fn may_hold_more(&self) -> bool {
+        self.used < CAPACITY / 2
+    }
+
+    /// Whether the costliest reading would still fit.
+    pub fn has_space(&self) -> bool {
+        self.used + (32 << 10) <= CAPACITY
+    }
+
+    pub fn charge(&mut self, bytes: u32) {
+        self.used = self.used.saturating_add(bytes).min(2 * CAPACITY);
+    }
+}

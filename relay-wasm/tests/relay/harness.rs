@@ -1,0 +1,130 @@
+//! A relay with the host's and central's bookkeeping around it, fed through a decoder of lines.
+
+use weir_cdm::decimal::Decimal;
+use weir_cdm::frame::{Catalogue, Frame};
+use weir_cdm::policy::Policy;
+use weir_cdm::time::{SECOND, Time};
+use weir_relay::{CutRequest, Decoded, Decoder, Event, Message, Rejection, Relay, Value};
+
+/// Reads lines of `NANOSECONDS name=value ...`. The topic is the device. `#id=` sets the message's
+/// id and `@name=` a dimension.
+pub struct Lines;
+
+impl Decoder for Lines {
+    fn open(_: &Policy, _: &[u8]) -> Result<Self, String> {
+        Ok(Self)
+    }
+
+    fn decode(&mut self, message: &Message<'_>, out: &mut Decoded) -> Result<(), Rejection> {
+        for line in str::from_utf8(message.payload).unwrap().lines() {
+            let mut words = line.split(' ');
+            out.row(words.next().unwrap().parse().map_err(|_| Rejection("no time".into()))?);
+            out.dimension("device", message.topic);
+            for (name, text) in words.filter_map(|word| word.split_once('=')) {
+                match name.strip_prefix('@') {
+                    _ if name == "#id" => out.set_id(text),
+                    Some(name) => out.dimension(name, text),
+                    None => out.field(name, value(text)),
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn value(text: &str) -> Value<'_> {
+    match (text.parse::<bool>(), text.parse::<Decimal>()) {
+        (Ok(flag), _) => Value::Flag(flag),
+        (_, Ok(number)) => Value::Number(number),
+        _ => Value::Text(text),
+    }
+}
+
+pub struct Rig {
+    pub relay: Relay<Lines>,
+    pub policy: String,
+    pub state: Vec<u8>,
+    pub generation: u32,
+    pub catalogue: Catalogue,
+    pub events: Vec<Event>,
+    /// Every frame so far, as it was sent.
+    pub sent: Vec<Vec<u8>>,
+    start: u64,
+    length: u64,
+}
+
+fn whole_policy(settings: &str) -> String {
+    format!("name = \"test\"\ntopic = \"{{device}}\"\n{settings}")
+}
+
+impl Rig {
+    pub fn new(settings: &str) -> Self {
+        let policy = whole_policy(settings);
+        Self {
+            relay: Relay::open(&policy, &[], 7).unwrap(),
+            policy,
+            state: Vec::new(),
+            generation: 7,
+            catalogue: Catalogue::default(),
+            events: Vec::new(),
+            sent: Vec::new(),
+            start: 0,
+            length: 0,
+        }
+    }
+
+    pub fn reopen(&mut self) {
+        self.relay = Relay::open(&self.policy, &self.state, self.generation).unwrap();
+    }
+
+    pub fn change_policy(&mut self, settings: &str) {
+        self.policy = whole_policy(settings);
+        self.reopen();
+    }
+
+    pub fn begin_generation(&mut self) {
+        (self.generation, self.catalogue) = (self.generation + 1, Catalogue::default());
+        self.reopen();
+    }
+
+    /// Says how many were taken.
+    pub fn push<'a>(&mut self, messages: impl IntoIterator<Item = Message<'a>>) -> u32 {
+        let progress = self.relay.push(messages);
+        self.events.extend(progress.events);
+        self.length += u64::from(progress.taken);
+        progress.taken
+    }
+
+    /// One row that arrives when it is timed.
+    pub fn send(&mut self, device: &str, second: i64, fields: &str) {
+        let payload = format!("{} {fields}", second * SECOND);
+        let message =
+            Message { topic: device, payload: payload.as_bytes(), arrival: second * SECOND, retain: false };
+        assert_eq!(self.push([message]), 1);
+    }
+
+    pub fn cut(&mut self, watermark: Time, periodic: bool) -> Option<Frame> {
+        self.length += 1;
+        let request = CutRequest {
+            run: 7,
+            start: self.start,
+            length: self.length,
+            watermark,
+            periodic,
+            ..CutRequest::default()
+        };
+        let result = self.relay.cut(&request)?;
+        (self.start, self.length) = (self.start + self.length, 0);
+        if let Some(state) = result.state {
+            self.state = state;
+        }
+        let frame = Frame::decode(&result.frame, &mut self.catalogue).unwrap();
+        self.sent.push(result.frame);
+        Some(frame)
+    }
+
+    /// A periodic cut that has to give a frame.
+    pub fn end_period(&mut self, second: i64) -> Frame {
+        self.cut(second * SECOND, true).unwrap()
+    }
+}

@@ -1,0 +1,9 @@
+//! The relay from outside: messages in, decoded frames out.
+
+mod carrying;
+mod generate;
+mod harness;
+mod ledger;
+mod merging;
+mod oracle;
+mod properties;
