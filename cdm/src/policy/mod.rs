@@ -122,7 +122,7 @@ pub struct Policy {
     /// A time further ahead of the arrival comes from a clock that is wrong.
     #[serde(default = "mapping::default_max_time_ahead")]
     pub max_time_ahead: Span,
-    /// A message with a time that its device has sent before is a duplicate.
+    /// A message with the same time as its device's last is a duplicate.
     pub dedupe_by_time: Option<bool>,
     /// Asks a Sparkplug node with unknown aliases for a new birth, at most this often.
     pub rebirth_interval: Option<Span>,

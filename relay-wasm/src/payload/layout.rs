@@ -150,6 +150,8 @@ impl Layout {
                 .or(lookup.shared.map(|index| row.at(index)))
         };
 
+        let inner = scopes.iter().filter(|scope| scope.index > 0);
+        self.consumed.extend(inner.filter_map(|scope| scope.get(MESSAGE_ID_FIELD)).map(|node| node.index));
         for dimension in &self.dimensions {
             let node = find(dimension).filter(|node| node.is_scalar());
             self.consumed.extend(node.map(|node| node.index));

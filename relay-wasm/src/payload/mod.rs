@@ -5,13 +5,15 @@
 //! applies what every format shares: dimensions, names, sentinels, defaults and the checks on clocks.
 
 mod batch;
-mod cbor;
+pub(crate) mod cbor;
 mod clock;
 mod dimensions;
 pub(crate) mod document;
 mod influx;
 pub(crate) mod json;
+mod last_times;
 mod layout;
+mod memory;
 pub(crate) mod names;
 mod opcua;
 mod senml;
@@ -23,8 +25,9 @@ pub(crate) mod timestamp;
 use weir_cdm::policy::{Format, MESSAGE_ID_FIELD, Policy};
 
 use self::batch::Batch;
-use self::document::Document;
+use self::document::{Document, Node};
 use self::layout::Layout;
+use self::memory::Memory;
 use self::names::Globs;
 use self::sink::{Mapping, Sink};
 use self::sparkplug::Sparkplug;
@@ -50,6 +53,7 @@ pub struct BuiltIn {
     mapping: Mapping,
     layout: Layout,
     sparkplug: Sparkplug,
+    memory: Memory,
     document: Document,
     batch: Batch,
 }
@@ -63,7 +67,8 @@ impl Decoder for BuiltIn {
             influx_tags: policy.dimensions.0.clone(),
             mapping: Mapping::new(policy)?,
             layout: Layout::new(policy),
-            sparkplug: Sparkplug::open(policy, state),
+            sparkplug: Sparkplug::new(policy),
+            memory: Memory::from_state(state),
             document: Document::default(),
             batch: Batch::default(),
         })
@@ -81,38 +86,48 @@ impl Decoder for BuiltIn {
         let format = self.format.unwrap_or_else(by_topic);
         let sink = &mut Sink::new(&mut self.mapping, message, out);
         self.batch.clear();
-        if format == Format::Sparkplug {
-            return self.sparkplug.read(&mut self.batch, sink);
+        if format != Format::Sparkplug {
+            sink.topic_dimensions();
         }
-        sink.topic_dimensions();
-        if format == Format::Influx {
-            return influx::read(&text::payload_text(message.payload)?, &self.influx_tags, sink);
-        }
-        // A CBOR array begins with a byte that no text does.
-        if format == Format::Cbor || (format == Format::Senml && matches!(message.payload[0], 0x80..=0xdb)) {
-            cbor::scan(message.payload, &mut self.document)?;
-        } else {
-            json::scan(&text::payload_text(message.payload)?, &mut self.document)?;
-        }
-        let top = self.document.top();
-        let own_id = self.id_field.as_deref().and_then(|path| top.find(path));
-        match (own_id.and_then(|id| id.spelling()), top.get(MESSAGE_ID_FIELD).and_then(|id| id.spelling())) {
-            (Some(id), _) | (None, Some(id)) => sink.set_id(id),
-            (None, None) => {}
-        }
+        let (payload, batch) = (message.payload, &mut self.batch);
         match format {
-            Format::Senml => senml::read(top, &mut self.batch, sink),
-            Format::Opcua => opcua::read(top, &mut self.batch, sink),
-            _ => self.layout.read(top, own_id, sink),
+            Format::Sparkplug => self.sparkplug.read(&mut self.memory.births, batch, sink)?,
+            Format::Influx => influx::read(&text::payload_text(payload)?, &self.influx_tags, sink)?,
+            Format::Json | Format::Cbor | Format::Senml | Format::Opcua => {
+                let top = scan(format, payload, &mut self.document)?;
+                let own_id = self.id_field.as_deref().and_then(|path| top.find(path));
+                if let Some(id) =
+                    own_id.and_then(Node::spelling).or_else(|| top.get(MESSAGE_ID_FIELD)?.spelling())
+                {
+                    sink.set_id(id);
+                }
+                match format {
+                    Format::Senml => senml::read(top, batch, sink)?,
+                    Format::Opcua => opcua::read(top, batch, sink)?,
+                    _ => self.layout.read(top, own_id, sink)?,
+                }
+            }
         }
+        sink.identify_by_time(&mut self.memory.last_times);
+        Ok(())
     }
 
     fn state(&self) -> Vec<u8> {
-        self.sparkplug.state()
+        self.memory.state()
     }
 }
 
-pub(crate) fn is_sparkplug(topic: &str) -> bool {
+fn scan<'a>(format: Format, payload: &[u8], document: &'a mut Document) -> Result<Node<'a>, Rejection> {
+    // CBOR's arrays and tags begin with bytes that no JSON does.
+    if format == Format::Cbor || (format == Format::Senml && matches!(payload, [0x80..=0xdb, ..])) {
+        cbor::scan(payload, document)?;
+    } else {
+        json::scan(&text::payload_text(payload)?, document)?;
+    }
+    Ok(document.top())
+}
+
+fn is_sparkplug(topic: &str) -> bool {
     topic.starts_with("spBv1.0/")
 }
 

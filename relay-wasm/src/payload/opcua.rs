@@ -25,6 +25,20 @@ const WRAPPER_KEYS: [&str; 11] = [
     "ServerPicoseconds",
 ];
 
+const HEADER_KEYS: [&str; 11] = [
+    "MessageId",
+    "MessageType",
+    "PublisherId",
+    "WriterGroupName",
+    "DataSetWriterId",
+    "DataSetWriterName",
+    "SequenceNumber",
+    "MetaDataVersion",
+    "MinorVersion",
+    "Timestamp",
+    "Status",
+];
+
 pub fn read(message: Node<'_>, batch: &mut Batch, sink: &mut Sink<'_>) -> Result<(), Rejection> {
     if message.is_array() {
         return message.children().try_for_each(|element| read(element, batch, sink));
@@ -43,8 +57,7 @@ pub fn read(message: Node<'_>, batch: &mut Batch, sink: &mut Sink<'_>) -> Result
     if let Some(publisher) = text("PublisherId") {
         sink.dimensions().push("publisher", publisher);
     }
-    let writer = text("DataSetWriterId").or(text("DataSetWriterName"));
-    if let Some(writer) = writer {
+    if let Some(writer) = text("DataSetWriterId").or(text("DataSetWriterName")) {
         sink.dimensions().push("writer", writer);
     }
     match (message.get("Messages"), message.get("Payload")) {
@@ -53,12 +66,18 @@ pub fn read(message: Node<'_>, batch: &mut Batch, sink: &mut Sink<'_>) -> Result
             let stamp = message.get("Timestamp").map_or(Stamp::Missing, |time| sink.stamp(time.raw()));
             data_set(payload, stamp, has_bad_status(message), batch, sink)?;
         }
-        // A header with no payload is how version 1.04 keeps alive.
-        (None, None) if writer.is_some() => {}
+        // A header with no payload keeps the connection alive.
+        (None, None) if is_header(message) => {}
         (None, None) => data_set(message, Stamp::Missing, false, batch, sink)?,
     }
     sink.dimensions().truncate(outer);
     Ok(())
+}
+
+/// A data set with no header may itself have a field `Status`.
+fn is_header(message: Node<'_>) -> bool {
+    let keys = || message.children().map(Node::key);
+    keys().all(|key| HEADER_KEYS.contains(&key)) && keys().any(|key| key != "Status")
 }
 
 fn data_set(

@@ -1,12 +1,12 @@
 //! Where every format writes its rows, and the policy is applied to them.
 
-use std::fmt::Write;
-
 use weir_cdm::policy::{DecimalMark, Literal, Policy};
+use weir_cdm::time::Time;
 use weir_cdm::topic::{Level, TopicPattern};
 
 use super::clock::{Clock, Stamp};
 use super::dimensions::Dimensions;
+use super::last_times::LastTimes;
 use super::names::{BARE_FIELD, Rule, Rules, Template};
 use super::text::{self, Raw};
 use super::{MOST_NAME_BYTES, MOST_VALUES, too_many_values};
@@ -30,7 +30,8 @@ pub struct Mapping {
     advice_given: Vec<&'static str>,
     dimensions: Dimensions,
     name: String,
-    id: String,
+    /// With `dedupe_by_time`, the topic and dimensions of the row that gave `Sink::own_time`.
+    device: String,
 }
 
 impl Mapping {
@@ -51,7 +52,7 @@ impl Mapping {
             advice_given: Vec::new(),
             dimensions: Dimensions::default(),
             name: String::new(),
-            id: String::new(),
+            device: String::new(),
         })
     }
 }
@@ -62,12 +63,13 @@ pub struct Sink<'a> {
     mapping: &'a mut Mapping,
     row: RowWriter<'a>,
     clock_watched: bool,
+    own_time: Option<Time>,
 }
 
 /// Begins a row at its first value, so that none is empty.
 struct RowWriter<'a> {
     out: &'a mut Decoded,
-    arrival: i64,
+    arrival: Time,
     stamp: Stamp,
     begun: bool,
     values: usize,
@@ -85,7 +87,7 @@ impl<'a> Sink<'a> {
             values: 0,
             bytes: 0,
         };
-        Self { message, mapping, row, clock_watched: false }
+        Self { message, mapping, row, clock_watched: false, own_time: None }
     }
 
     pub fn topic_dimensions(&mut self) {
@@ -131,14 +133,9 @@ impl<'a> Sink<'a> {
         let Mapping { rules, template, mark, defaults, dimensions, name: scratch, .. } = &mut *self.mapping;
         let mut name = if path.is_empty() { BARE_FIELD } else { path };
         if let Some(template) = template {
-            self.row.spend(
-                dimensions
-                    .iter()
-                    .map(|(_, value)| value.len())
-                    .sum::<usize>()
-                    .saturating_sub(MOST_NAME_BYTES),
-            )?;
             template.write(name, dimensions, scratch);
+            // A name that is refused took time to write all the same.
+            self.row.spend(scratch.len().saturating_sub(MOST_NAME_BYTES))?;
             name = scratch;
         }
         if name.len() > MOST_NAME_BYTES {
@@ -178,7 +175,7 @@ impl<'a> Sink<'a> {
 
     /// Ends the row. Defaults complete a row, and never make one out of nothing.
     pub fn end(&mut self) -> Result<(), Rejection> {
-        let Mapping { defaults, dimensions, template, dedupe_by_time, id, .. } = &mut *self.mapping;
+        let Mapping { defaults, dimensions, template, dedupe_by_time, device, .. } = &mut *self.mapping;
         if !self.row.begun {
             return Ok(());
         }
@@ -186,14 +183,21 @@ impl<'a> Sink<'a> {
             self.row.put(name, literal(value), dimensions, template.as_ref())?;
         }
         if let (true, Stamp::At(time)) = (*dedupe_by_time, self.row.stamp) {
-            id.clear();
-            id.push_str(self.message.topic);
-            dimensions.iter().for_each(|(_, value)| id.extend(["\0", value]));
-            write!(id, "@{time}").expect("a String takes any text");
-            self.row.spend(id.len())?;
-            self.row.out.set_id(id);
+            device.clear();
+            device.push_str(self.message.topic);
+            dimensions.iter().for_each(|(_, value)| device.extend(["\0", value]));
+            self.row.spend(device.len())?;
+            self.own_time = Some(time);
         }
         Ok(())
+    }
+
+    /// Ends the message. Of a batch, the last row's time stands for the whole.
+    pub fn identify_by_time(&mut self, last_times: &mut LastTimes) {
+        let Some(time) = self.own_time else { return };
+        if let Some(id) = last_times.id(&self.mapping.device, time, self.message.arrival, self.row.out.id()) {
+            self.row.out.set_id(id);
+        }
     }
 
     /// Accounts for a value that is part of no row.

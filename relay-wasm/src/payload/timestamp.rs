@@ -40,7 +40,17 @@ impl Calendar {
                 format!("time_zone is \"{name}\"; write a name such as \"Europe/Berlin\" or an offset such as \"+05:30\"")
             })?,
         };
-        Ok(Self { zone, unit: policy.time_unit, format: policy.time_format.clone() })
+        let calendar = Self { zone, unit: policy.time_unit, format: policy.time_format.clone() };
+        if let Some(format) = &calendar.format {
+            let example =
+                BrokenDownTime::from(&Timestamp::UNIX_EPOCH.to_zoned(TimeZone::UTC)).to_string(format);
+            if example.ok().and_then(|text| calendar.formatted(&text)).is_none() {
+                return Err(format!(
+                    "time_format is \"{format}\"; write a pattern that has a whole date, such as \"%d/%m/%Y %H:%M:%S\""
+                ));
+            }
+        }
+        Ok(calendar)
     }
 
     /// The text as the policy's `time_format` reads it.

@@ -1,9 +1,100 @@
 //! Suggests streams for the messages that a broker carries.
+//!
+//! Each message is recognised and decoded, and only figures about its topic and fields are kept.
+//! Topics that carry the same kind of thing are then grouped into patterns.
 
+mod observed;
+mod patterns;
+mod recognise;
+mod table;
+
+use std::collections::BTreeMap;
+
+use weir_cdm::policy::Policy;
+use weir_cdm::settings::quoted;
 use weir_cdm::time::{HOUR, MINUTE};
 use weir_cdm::units::Span;
 
-/// A period that holds some sixty readings, since a frame's overhead is paid once for each.
+use self::observed::Topic;
+use self::recognise::Recognised;
+use crate::payload::BuiltIn;
+use crate::{Decoded, Decoder, Message};
+
+/// What has been seen on a broker, in bounded memory.
+#[derive(Default)]
+pub struct Survey {
+    topics: BTreeMap<String, Topic>,
+    /// By the policy keys that they read with.
+    decoders: BTreeMap<&'static str, BuiltIn>,
+    decoded: Decoded,
+    fields: usize,
+    messages_passed_over: u64,
+}
+
+impl Survey {
+    const MOST_TOPICS: usize = 5_000;
+    const MOST_TOPIC_BYTES: usize = 512;
+    const MOST_FIELDS: usize = 50_000;
+    const MOST_STREAMS: usize = 50;
+
+    pub fn observe(&mut self, message: &Message<'_>) {
+        let Some(recognised) = recognise::recognise(message) else { return };
+        let is_full = self.topics.len() == Self::MOST_TOPICS && !self.topics.contains_key(message.topic);
+        if is_full || message.topic.len() > Self::MOST_TOPIC_BYTES {
+            self.messages_passed_over += 1;
+            return;
+        }
+        let topic = self.topics.entry(message.topic.into()).or_insert_with(|| Topic::new(recognised.clone()));
+        // A device's first message may be a plain word, as a last will is, or damaged.
+        if !topic.has_fields_by_name() && recognised.keys != Recognised::PLAIN {
+            topic.recognised = recognised;
+        }
+        let decoder = self.decoders.entry(topic.recognised.keys).or_insert_with_key(|keys| {
+            let policy = Policy::from_toml(&format!("name = 'survey'\ntopic = '#'\n{keys}"));
+            BuiltIn::open(&policy.expect("the keys are our own"), &[]).expect("the keys are our own")
+        });
+        self.decoded.clear();
+        match decoder.decode(message, &mut self.decoded) {
+            Ok(()) => self.fields += topic.observe(message, &self.decoded, Self::MOST_FIELDS - self.fields),
+            Err(cause) => topic.fault = Some(cause.0),
+        }
+    }
+
+    /// Commented `[[stream]]` tables, the busiest first, and comments on what they leave out.
+    pub fn streams_toml(&self) -> String {
+        let topics = self.topics.iter().map(|(name, topic)| (name.as_str(), topic));
+        // Sparkplug's data cannot be read before a birth, and its stream is wanted all the same.
+        let (usable, others): (Vec<_>, Vec<_>) =
+            topics.partition(|(_, topic)| topic.messages > 0 || topic.recognised.pattern.is_some());
+        let mut groups = patterns::group(usable);
+        groups.sort_by_key(|group| std::cmp::Reverse(group.messages()));
+
+        let mut names = Vec::new();
+        let mut parts: Vec<_> =
+            groups.iter().take(Self::MOST_STREAMS).map(|group| table::write(group, &mut names)).collect();
+        let quieter = groups
+            .iter()
+            .skip(Self::MOST_STREAMS)
+            .map(|group| format!("{}: too many streams", quoted(&group.pattern)));
+        let unread = others
+            .iter()
+            .filter_map(|(name, topic)| Some(format!("{}: {}", quoted(name), quoted(topic.fault.as_ref()?))));
+        let mut left_out: Vec<_> = quieter.chain(unread).collect();
+        if left_out.len() > Self::MOST_STREAMS {
+            let more = left_out.drain(Self::MOST_STREAMS..).count();
+            left_out.push(format!("{more} more"));
+        }
+        if self.messages_passed_over > 0 {
+            left_out.push(format!("{} messages on too many or too long topics", self.messages_passed_over));
+        }
+        if !left_out.is_empty() {
+            parts.push(left_out.iter().map(|line| format!("# Left out: {line}\n")).collect());
+        }
+        parts.join("\n")
+    }
+}
+
+/// A period that holds fifty readings, since a frame's overhead is paid once for each.
 pub(crate) fn period_for(interval: Option<u64>) -> Span {
     let wanted = interval.unwrap_or(0).saturating_mul(50);
     let period = [MINUTE, 5 * MINUTE, 15 * MINUTE].into_iter().find(|period| period.unsigned_abs() >= wanted);

@@ -9,6 +9,7 @@ use super::cells::{Column, Content};
 use super::headers::{plain, split_unit};
 use super::message::fits_topic_level;
 use super::sample::Sample;
+use super::table::Row;
 use super::times::{Times, is_time};
 use crate::files::FileError;
 use crate::files::notes::Notes;
@@ -132,8 +133,7 @@ fn is_whole(cell: &str) -> bool {
 /// The median time between two rows of one device.
 fn usual_interval(sample: &Sample, times: &mut Times, dimensions: &[usize]) -> Option<u64> {
     let notes = &mut Notes::default();
-    let device =
-        |row| dimensions.iter().map(|&index| super::table::Row::cell(row, index)).collect::<Vec<_>>();
+    let device = |row| dimensions.iter().map(|&index| Row::cell(row, index)).collect::<Vec<_>>();
     let rows: BTreeSet<_> =
         sample.rows.iter().filter_map(|row| Some((device(row), times.read(row, notes).ok()?))).collect();
     let pairs = rows.iter().zip(rows.iter().skip(1)).filter(|(earlier, later)| earlier.0 == later.0);

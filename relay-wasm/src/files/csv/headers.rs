@@ -7,7 +7,7 @@ use super::table::Row;
 use crate::files::{FileError, shown};
 
 /// Best first.
-const TIME_NAMES: [&str; 20] = [
+const TIME_NAMES: [&str; 19] = [
     "time",
     "timestamp",
     "ts",
@@ -27,7 +27,6 @@ const TIME_NAMES: [&str; 20] = [
     "date",
     "datum",
     "fecha",
-    "t",
 ];
 /// The rank of a name such as `created_at`. Plain names of a time rank before it, and all others after.
 pub const HINTS_AT_TIME: usize = TIME_NAMES.len() + 1;
@@ -71,7 +70,8 @@ pub fn time_rank(header: &str, policy: &Policy) -> usize {
     }
     let name = folded(split_unit(header).0);
     let hints = ["time", "date", "stamp", "epoch"].iter().any(|hint| name.contains(hint))
-        || plain(header).ends_with("_at");
+        || plain(header).ends_with("_at")
+        || name == "t";
     TIME_NAMES
         .iter()
         .position(|known| *known == name)

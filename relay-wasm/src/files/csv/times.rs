@@ -1,5 +1,6 @@
 //! Finds the columns that hold the time, and reads them.
 
+use weir_cdm::decimal::Decimal;
 use weir_cdm::policy::{DateOrder, DecimalMark, Policy};
 use weir_cdm::time::{SECOND, Time};
 
@@ -178,7 +179,7 @@ impl Times {
     /// What most of a column's cells are. Numbers count only under a name that suggests a time.
     fn shape(&self, sample: &Sample, column: usize, rank: usize) -> Option<Shape> {
         let shape = |cell: &str| {
-            let is_number = cell.parse::<weir_cdm::decimal::Decimal>().is_ok();
+            let is_number = cell.parse::<Decimal>().is_ok();
             if is_number && rank > HINTS_AT_TIME {
                 return None;
             }
@@ -240,6 +241,20 @@ fn choose(sample: &Sample, ranks: &[usize], shapes: &[Option<Shape>]) -> Result<
             ]
         }
     };
+    let is_unread =
+        |&other: &usize| is_named(other) && shapes[other].is_none() && sample.column(other).next().is_some();
+    if let [date] = columns[..]
+        && shapes[date] == Some(Shape::Date)
+        && let Some(other) = (0..ranks.len()).find(is_unread)
+    {
+        let [date, other] = [date, other].map(|column| shown(sample.header.cell(column)));
+        return Err(FileError::at(
+            sample.header.line,
+            format!(
+                "{date} has dates, but {other} has no times of day in a known spelling; set time_format, and list both in time_column under [csv]"
+            ),
+        ));
+    }
     for &column in &columns {
         let is_rival = |&other: &usize| {
             other != column && (ranks[other], shapes[other]) == (ranks[column], shapes[column])

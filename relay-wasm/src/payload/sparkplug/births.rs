@@ -1,12 +1,10 @@
-//! What births have said about each edge node's metrics. It is the decoder's carried state.
+//! What births have said about each edge node's metrics.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use weir_cdm::time::Time;
 
-/// Begins the state, so that another decoder's or version's is not taken for it.
-const SIGNATURE: &[u8] = b"weir-sparkplug-1";
 /// What the tables may take of the module's memory, counting `ENTRY_BYTES` beside each name.
 const MOST_BYTES: usize = 8 << 20;
 const ENTRY_BYTES: usize = 64;
@@ -14,11 +12,23 @@ const ENTRY_BYTES: usize = 64;
 const SOURCE_BYTES: usize = 16 * ENTRY_BYTES;
 
 #[derive(Default, Serialize, Deserialize)]
+#[serde(from = "Saved")]
 pub struct Births {
     /// By `group/node` or `group/node/device`.
     sources: BTreeMap<String, Source>,
     #[serde(skip)]
     bytes: usize,
+}
+
+#[derive(Deserialize)]
+struct Saved {
+    sources: BTreeMap<String, Source>,
+}
+
+impl From<Saved> for Births {
+    fn from(Saved { sources }: Saved) -> Self {
+        Self { bytes: sources.iter().map(|(key, source)| source.bytes(key)).sum(), sources }
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -37,20 +47,8 @@ impl Source {
 }
 
 impl Births {
-    pub fn from_state(state: &[u8]) -> Self {
-        let saved =
-            state.strip_prefix(SIGNATURE).and_then(|cbor| ciborium::from_reader::<Self, _>(cbor).ok());
-        let sources = saved.unwrap_or_default().sources;
-        Self { bytes: sources.iter().map(|(key, source)| source.bytes(key)).sum(), sources }
-    }
-
-    pub fn state(&self) -> Vec<u8> {
-        if self.sources.is_empty() {
-            return Vec::new();
-        }
-        let mut state = SIGNATURE.to_vec();
-        ciborium::into_writer(self, &mut state).expect("a Vec takes any bytes");
-        state
+    pub fn is_empty(&self) -> bool {
+        self.sources.is_empty()
     }
 
     pub fn get(&self, key: &str) -> Option<&Source> {

@@ -10,7 +10,8 @@ use weir_cdm::time::{MILLISECOND, Time};
 use weir_cdm::topic::{Level, TopicPattern};
 use weir_cdm::units::Span;
 
-use self::births::{Births, Source};
+pub use self::births::Births;
+use self::births::Source;
 use self::wire::{Content, Metric, Payload};
 use super::batch::Batch;
 use super::clock::Stamp;
@@ -26,23 +27,14 @@ const REBIRTH: &str = "Node Control/Rebirth";
 pub struct Sparkplug {
     pattern: TopicPattern,
     rebirth_interval: Option<Span>,
-    births: Births,
 }
 
 impl Sparkplug {
-    pub fn open(policy: &Policy, state: &[u8]) -> Self {
-        Self {
-            pattern: policy.topic.clone(),
-            rebirth_interval: policy.rebirth_interval,
-            births: Births::from_state(state),
-        }
+    pub fn new(policy: &Policy) -> Self {
+        Self { pattern: policy.topic.clone(), rebirth_interval: policy.rebirth_interval }
     }
 
-    pub fn state(&self) -> Vec<u8> {
-        self.births.state()
-    }
-
-    pub fn read(&mut self, batch: &mut Batch, sink: &mut Sink<'_>) -> Result<(), Rejection> {
+    pub fn read(&self, births: &mut Births, batch: &mut Batch, sink: &mut Sink<'_>) -> Result<(), Rejection> {
         let levels: Vec<&str> = sink.message.topic.split('/').collect();
         // A bridge may have put levels of its own in front.
         let start = levels.iter().position(|&level| level == "spBv1.0").unwrap_or(0);
@@ -58,31 +50,35 @@ impl Sparkplug {
                 ));
             }
         };
-        let payload = Payload::decode(sink.message.payload).map_err(invalid)?;
         self.dimensions(&levels, start, sink);
         let node_key = [&levels[..start], &[group, node]].concat().join("/");
         let key = device.map_or(node_key.clone(), |device| format!("{node_key}/{device}"));
 
         let is_birth = kind.ends_with("BIRTH");
-        let known = self.births.get(&key).filter(|_| !is_birth);
+        // Even a birth that cannot be read may have given the old aliases new meanings.
+        if is_birth {
+            births.record(&key, Source::default());
+            if device.is_none() {
+                births.forget_devices(&node_key);
+            }
+        }
+        let payload = Payload::decode(sink.message.payload).map_err(invalid)?;
+        let known = births.get(&key);
         let mut reader =
             Reader { known, born: is_birth.then(Source::default), batch, read: 0, unknown: 0, sink };
         reader.metrics(&payload.metrics, "", stamp(payload.timestamp), 0)?;
         let Reader { born, read, unknown, .. } = reader;
 
         if let Some(source) = born {
-            if device.is_none() {
-                self.births.forget_devices(&node_key);
-            }
-            if !self.births.record(&key, source) {
+            if !births.record(&key, source) {
                 sink.advise_once(
                     "there are too many Sparkplug aliases to remember; split the nodes over several streams",
                 );
             }
         } else if unknown > 0 {
-            let Self { births, rebirth_interval, .. } = self;
             let now = sink.message.arrival;
-            if rebirth_interval.is_some_and(|interval| births.may_ask(&node_key, now, interval.nanos())) {
+            if self.rebirth_interval.is_some_and(|interval| births.may_ask(&node_key, now, interval.nanos()))
+            {
                 let topic = [&levels[..=start], &[group, "NCMD", node]].concat().join("/");
                 sink.event(Event::Publish { topic, payload: rebirth_request(now) });
             }

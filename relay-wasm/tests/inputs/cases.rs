@@ -54,7 +54,7 @@ fn reading(row: Row<'_>) -> Reading {
 
 #[test]
 fn every_case_gives_what_is_expected() {
-    let lines = include_str!("cases/payloads.jsonl").lines();
+    let lines = include_str!("../cases/payloads.jsonl").lines();
     assert_eq!(lines.clone().count(), 45);
     let mut states = BTreeMap::<String, Vec<u8>>::new();
     for line in lines {

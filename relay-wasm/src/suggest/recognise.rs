@@ -1,0 +1,99 @@
+//! Tells a message's publisher from its topic, or else its format from its payload.
+
+use crate::Message;
+use crate::payload::document::{Document, Node};
+use crate::payload::{cbor, json, text};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Recognised {
+    /// Lines of a policy.
+    pub keys: &'static str,
+    /// The stream's name and topic, where the publisher's topics have a fixed shape.
+    pub pattern: Option<(&'static str, &'static str)>,
+}
+
+impl Recognised {
+    pub const PLAIN: &str = "";
+}
+
+/// Nothing, for a message that is known to hold no readings.
+pub fn recognise(message: &Message<'_>) -> Option<Recognised> {
+    const ZIGBEE: &str = "preset = \"zigbee2mqtt\"";
+    const TASMOTA: &str = "preset = \"tasmota\"";
+    const SHELLY: &str = "preset = \"shelly\"";
+    const THINGSBOARD: &str = "preset = \"thingsboard\"";
+    if message.payload.is_empty() || message.topic.is_empty() || message.topic.contains(['\0', '+', '#']) {
+        return None;
+    }
+    let (keys, name, pattern) = match message.topic.split('/').collect::<Vec<_>>()[..] {
+        [first, ..] if first.starts_with('$') => return None,
+        ["homeassistant", .., "config"]
+        | ["tasmota", "discovery", ..]
+        | ["cmnd", _, _]
+        | ["tele", _, "INFO1" | "INFO2" | "INFO3"]
+        | ["zigbee2mqtt", "bridge", ..]
+        | ["zigbee2mqtt", .., "set" | "get" | "availability"]
+        | ["v3", _, "devices", _, "join" | "down" | "location" | "service", ..]
+        | ["application", _, "device", _, "command", _] => return None,
+        ["spBv1.0", ..] => ("format = \"sparkplug\"", "sparkplug", "spBv1.0/#"),
+        ["zigbee2mqtt", _] => (ZIGBEE, "zigbee", "zigbee2mqtt/{device}"),
+        ["zigbee2mqtt", ..] => return Some(Recognised { keys: ZIGBEE, pattern: None }),
+        ["tele", _, "SENSOR"] => (TASMOTA, "tasmota", "tele/{device}/SENSOR"),
+        ["tele", _, "STATE"] => (TASMOTA, "tasmota_state", "tele/{device}/STATE"),
+        [_, "events", "rpc"] => (SHELLY, "shelly", "{device}/events/rpc"),
+        [_, "status", part] if part.contains(':') => return Some(Recognised { keys: SHELLY, pattern: None }),
+        ["v3", _, "devices", _, "up"] => {
+            ("preset = \"the-things-stack\"", "lorawan", "v3/{application}/devices/{device}/up")
+        }
+        ["application", _, "device", _, "event", "up"] => {
+            ("preset = \"chirpstack\"", "lorawan", "application/{application}/device/{device}/event/up")
+        }
+        ["application", _, "device", _, "event", _] => return None,
+        ["v1", "devices", "me", "telemetry"] => (THINGSBOARD, "telemetry", "v1/devices/me/telemetry"),
+        ["v1", "gateway", "telemetry"] => {
+            ("preset = \"thingsboard-gateway\"", "telemetry", "v1/gateway/telemetry")
+        }
+        _ => return Some(Recognised { keys: format_keys(message.payload), pattern: None }),
+    };
+    Some(Recognised { keys, pattern: Some((name, pattern)) })
+}
+
+fn format_keys(payload: &[u8]) -> &'static str {
+    const SENML: &str = "format = \"senml\"";
+    let mut document = Document::default();
+    let Ok(text) = text::payload_text(payload) else {
+        return match cbor::scan(payload, &mut document).map(|()| document.top()) {
+            Ok(top) if is_senml(top, ["0", "-2"], ["2", "3", "4", "5"]) => SENML,
+            Ok(top) if !top.is_scalar() => "format = \"cbor\"",
+            _ => Recognised::PLAIN,
+        };
+    };
+    match json::scan(&text, &mut document).map(|()| document.top()) {
+        Ok(top) if is_senml(top, ["n", "bn"], ["v", "vs", "vb", "s"]) => SENML,
+        Ok(top) if is_opcua(top) || top.children().any(is_opcua) => "format = \"opcua\"",
+        Ok(top) if top.is_scalar() && is_line_protocol(&text) => "format = \"influx\"",
+        _ => Recognised::PLAIN,
+    }
+}
+
+fn is_senml(pack: Node<'_>, names: [&str; 2], values: [&str; 4]) -> bool {
+    let has = |labels: &[&str]| {
+        pack.children().flat_map(Node::children).any(|member| labels.contains(&member.key()))
+    };
+    pack.is_array() && has(&names) && has(&values)
+}
+
+fn is_opcua(message: Node<'_>) -> bool {
+    message.get("MessageType").and_then(Node::spelling).is_some_and(|kind| kind.starts_with("ua-"))
+        || (message.get("DataSetWriterId").is_some() && message.get("Payload").is_some())
+}
+
+/// `name[,tags] key=value`, unlike `key=value key=value`.
+fn is_line_protocol(text: &str) -> bool {
+    let line = text.lines().find(|line| !line.starts_with('#')).unwrap_or_default().replace("\\ ", "_");
+    line.split_once(' ').is_some_and(|(series, fields)| {
+        let is_first_word_pair =
+            |text: &str, end: char| text.split(end).next().is_some_and(|word| word.contains('='));
+        !is_first_word_pair(series, ',') && is_first_word_pair(fields, ' ')
+    })
+}
