@@ -2,7 +2,7 @@
 
 use super::catalogue::Catalogue;
 use super::error::{FrameError, MAX_FRAME_BYTES};
-use super::model::{Additions, Frame, Group, Header, Slice, Tombstone};
+use super::model::{Additions, Entry, Frame, Group, Header, Slice, Tombstone};
 use super::{check, packed, plain};
 use crate::policy::Encoding;
 
@@ -55,9 +55,34 @@ fn encoding_of(bytes: &[u8]) -> Result<Encoding, FrameError> {
     })
 }
 
-/// A message that brings a catalogue up to date.
+/// A message that brings a catalogue up to date. Of more than 8 MiB of entries it holds the first
+/// 8 MiB, and whoever lacks the rest asks again.
 pub fn encode_catalogue(generation: u32, additions: &Additions) -> Vec<u8> {
-    packed::encode_catalogue(generation, additions)
+    let mut bytes = 0;
+    let fitting = additions.entries.iter().take_while(|entry| {
+        bytes += most_bytes(entry);
+        bytes <= MAX_FRAME_BYTES / 2
+    });
+    packed::encode_catalogue(
+        generation,
+        &Additions { first: additions.first, entries: fitting.cloned().collect() },
+    )
+}
+
+/// More than an entry takes when packed, on average over many.
+fn most_bytes(entry: &Entry) -> usize {
+    const NUMBERS: usize = 24;
+    let size = |text: &String| text.len() + 4;
+    NUMBERS
+        + match entry {
+            Entry::Stream { name } => size(name),
+            Entry::Device { dimensions } => {
+                dimensions.iter().map(|(name, value)| size(name) + size(value)).sum()
+            }
+            Entry::Measure { name, unit, .. } => size(name) + unit.as_ref().map_or(0, size),
+            Entry::Rule(rule) => NUMBERS * rule.thresholds.len() + rule.words.iter().map(size).sum::<usize>(),
+            _ => 0,
+        }
 }
 
 impl Tombstone {

@@ -10,6 +10,14 @@ use super::{Cadence, Draft, Point};
 
 /// The most bands considered for one reading.
 const CHOICES: usize = 6;
+// Rough costs in a packed frame. Halving or doubling one moves a frame's size by about 0.1%.
+const CUT_BITS: f32 = 0.4;
+/// For each doubling of the distance between two levels.
+const DISTANCE_BITS: f32 = 1.5;
+/// For each degree of overlap, once for the block and once for each change.
+const OVERLAP_BITS: f32 = 0.6;
+/// A later series may need the same time, so a cut is not charged all of it.
+const STAMP_SHARE: f32 = 0.6;
 
 /// How often the readings leave the widest band that holds those before.
 pub(super) fn count_moves(draft: &Draft, tolerance: &Tolerance) -> u32 {
@@ -79,10 +87,9 @@ impl Planner {
         }
         let busyness = moves as f32 / draft.points.len() as f32;
         let overlaps: &[u8] = match busyness {
-            _ if busyness > 0.5 => &[0],
+            _ if busyness > 0.3 => &[0],
             _ if busyness > 0.15 => &[0, 1],
-            _ if busyness > 0.0 => &[0, 1, 2],
-            _ => &[0, 1, 2, 3],
+            _ => &[0, 1, 2],
         };
         let (mut least, mut levels) = (self.search(draft, &grid, 0, busyness), grid.levels());
         std::mem::swap(&mut self.path, &mut self.best_path);
@@ -103,7 +110,7 @@ impl Planner {
     /// The bits of the times that a cut before this point would add.
     fn cut_bits(&self, points: &[Point], index: usize) -> f32 {
         let missing = |point: &Point| f32::from(u8::from(!self.stamped[point.row as usize]));
-        (missing(&points[index - 1]) + missing(&points[index])) * (self.stamp_bits * 0.8 + 0.4)
+        (missing(&points[index - 1]) + missing(&points[index])) * (self.stamp_bits * STAMP_SHARE + CUT_BITS)
     }
 
     /// Leaves the cheapest path in `path`, and gives an estimate of its bits.
@@ -132,8 +139,11 @@ impl Planner {
                     next[choice] = f32::MAX;
                     for (from, last_level) in (last_lowest..).take(choices).enumerate() {
                         let distance = level.abs_diff(last_level);
-                        let moving =
-                            if distance == 0 { 0.0 } else { cut + 1.5 * log2(distance as i64 as f32) };
+                        let moving = if distance == 0 {
+                            0.0
+                        } else {
+                            cut + DISTANCE_BITS * log2(distance as i64 as f32)
+                        };
                         if costs[from] + moving < next[choice] {
                             (next[choice], step.from[choice]) = (costs[from] + moving, from as u8);
                         }
@@ -157,11 +167,14 @@ impl Planner {
 
     /// Unlike the search, this knows how many changes there are, and so what each costs.
     fn estimate(&self, points: &[Point], overlap: u8) -> f32 {
-        let (mut changes, mut bits) = (0.0, 1.0 * f32::from(overlap));
+        let (mut changes, mut bits) = (0.0, OVERLAP_BITS * f32::from(overlap));
         for (index, pair) in self.path.windows(2).enumerate().filter(|(_, pair)| pair[0] != pair[1]) {
             let distance = bit_length(pair[0].abs_diff(pair[1]).into()) - 1;
             changes += 1.0;
-            bits += 0.7 + 0.3 * f32::from(overlap) + 1.3 * distance as f32 + self.cut_bits(points, index + 1);
+            bits += CUT_BITS
+                + OVERLAP_BITS * f32::from(overlap)
+                + DISTANCE_BITS * distance as f32
+                + self.cut_bits(points, index + 1);
         }
         let gaps = (points.len() - 1) as f32;
         let entropy = |count: f32| if count > 0.0 { count * log2(gaps / count) } else { 0.0 };

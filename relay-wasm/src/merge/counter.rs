@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use weir_cdm::decimal::{Decimal, Rounding};
 use weir_cdm::frame::{Counter, Kind, MAX_VALUE};
 use weir_cdm::policy::CounterRule;
-use weir_cdm::time::{MINUTE, Time};
+use weir_cdm::time::{DAY, MINUTE, Time};
 
 use super::{Draft, scale};
 
@@ -54,7 +54,11 @@ pub(super) fn record(
         }),
         zero_since: memory.as_ref().and_then(|memory| memory.zero_since),
     };
-    let (since, mut latest) = (memory.as_ref().map_or(Time::MIN, |memory| memory.time), None);
+    let (mut since, mut latest) = (memory.as_ref().map_or(Time::MIN, |memory| memory.time), None);
+    // A higher value that is much older is not late: the clock was ahead, and has been set right.
+    if first > walk.level && since.saturating_sub(times[0]) > DAY {
+        since = Time::MIN;
+    }
     for (time, point) in
         points.iter().map(|point| (times[point.row as usize], point)).filter(|(time, _)| *time >= since)
     {

@@ -6,12 +6,15 @@ use weir_cdm::policy::Policy;
 use weir_cdm::time::{self, Time};
 
 use super::habits::Lessons;
-use super::registry::Registry;
+use super::registry::{Measure, Registry};
+
+/// So many of the largest entries still fit one catalogue message.
+const ENTRIES_PER_MESSAGE: usize = 400;
 
 pub(super) struct Wire {
     pub generation: u32,
     pub catalogue: Catalogue,
-    /// The catalogue as the state keeps it: one message for each frame that added to it.
+    /// The catalogue as the state keeps it: in messages, of which each frame's additions began one.
     pub messages: Vec<ByteBuf>,
 }
 
@@ -63,6 +66,13 @@ impl Wire {
             })
     }
 
+    /// Whether the policy has changed a tolerance or threshold since central was last told of it.
+    pub fn has_stale_rule(&self, measure: &Measure) -> bool {
+        let (known, blank) = (self.catalogue.as_of(self.catalogue.len()), Rule::default());
+        let rule = measure.wire_id.and_then(|id| known.rule(id)).unwrap_or(&blank);
+        rule.tolerance != measure.treatment.configured || rule.thresholds != measure.treatment.thresholds
+    }
+
     /// Gives ids to the series that a frame is about to send, and adds the hints that are due.
     ///
     /// A revision gets the same ids, which come first, and no hints: those depend on the policy, and
@@ -82,8 +92,11 @@ impl Wire {
             self.catalogue.push(hint).ok();
         }
         let mut additions = self.catalogue.since(first);
-        if !additions.entries.is_empty() {
-            self.messages.push(frame::encode_catalogue(self.generation, &additions).into());
+        for (first, entries) in
+            (first..).step_by(ENTRIES_PER_MESSAGE).zip(additions.entries.chunks(ENTRIES_PER_MESSAGE))
+        {
+            let part = Additions { first, entries: entries.to_vec() };
+            self.messages.push(frame::encode_catalogue(self.generation, &part).into());
         }
         if policy.only_series.is_some() {
             additions.entries.truncate((named - first) as usize);

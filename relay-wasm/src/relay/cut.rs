@@ -1,12 +1,13 @@
 //! Making a slice's frame, one device and period at a time.
 
-use weir_cdm::frame::{Block, Group, Header, Kind, Period, Slice, Stamp, Writer};
+use weir_cdm::frame::{Block, Edition, Group, Header, Kind, Period, Slice, Stamp, Writer};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{self, MILLISECOND, Time};
 
 use super::CutRequest;
 use super::announce::Wire;
+use super::habits::{breaks_habit, breaks_pace};
 use super::heartbeat::LastSent;
 use super::log::Reader;
 use super::registry::Registry;
@@ -16,7 +17,8 @@ use crate::merge::{Cadence, Column, Merger, Reading};
 struct Outgoing {
     device: u32,
     log: Vec<u8>,
-    holds_back: bool,
+    /// How many of the next period's rows, from the first, wait.
+    held: u32,
 }
 
 pub(super) fn frame(
@@ -44,15 +46,23 @@ pub(super) fn frame(
     let mut wanted = policy.only_series.clone();
     wanted.iter_mut().for_each(|ids| ids.sort_unstable());
     let mut writer = Writer::new(&header, &wire.catalogue, policy.encoding);
-    let mut assembly =
-        Assembly { policy, merger: Merger::new(policy), wanted, columns: Vec::new(), times: Vec::new() };
+    let mut assembly = Assembly {
+        policy,
+        hints: wire.catalogue.as_of(wire.catalogue.len()),
+        merger: Merger::new(policy),
+        wanted,
+        columns: Vec::new(),
+        times: Vec::new(),
+    };
     outgoing.sort_unstable_by_key(|outgoing| registry.devices[outgoing.device as usize].wire_id);
     let mut rows = Vec::new();
-    for Outgoing { device, log, holds_back } in &outgoing {
-        let mut log = Reader::new(log);
+    for Outgoing { device, log, held } in &outgoing {
+        let (mut log, mut held) = (Reader::new(log), *held);
         rows.clear();
         while let Some(time) = log.next_row() {
-            if !(*holds_back && next_period.contains(&time)) {
+            if held > 0 && next_period.contains(&time) {
+                held -= 1;
+            } else {
                 rows.push((time, log));
             }
             while log.next_field().is_some() {}
@@ -82,15 +92,14 @@ fn sort_out(
     let (mut outgoing, mut sending) = (Vec::new(), Vec::new());
     let mut is_sent = vec![false; registry.series.len()];
     for (device, log) in (0..).zip(registry.take_logs()).filter(|(_, log)| !log.is_empty()) {
-        let (mut reader, mut holds_back) = (Reader::new(&log), false);
-        let may_hold = registry.room.may_hold_more();
+        let (mut reader, mut held) = (Reader::new(&log), 0);
         while let Some(time) = reader.next_row() {
-            if may_hold && waits(time) {
+            if waits(time) && registry.room.may_hold_more() {
                 let mut row = registry.open_row(policy, time);
                 while let Some((series, value)) = reader.next_field() {
                     registry.add_field(&mut row, series, value).expect("a logged row has no series twice");
                 }
-                holds_back |= registry.close_row(row);
+                held += u32::from(registry.close_row(row));
             } else {
                 while let Some((series, _)) = reader.next_field() {
                     is_sent[series as usize] = true;
@@ -100,7 +109,7 @@ fn sort_out(
         sending.extend(
             registry.devices[device as usize].series.iter().filter(|&&series| is_sent[series as usize]),
         );
-        outgoing.push(Outgoing { device, log, holds_back });
+        outgoing.push(Outgoing { device, log, held });
     }
     (outgoing, sending)
 }
@@ -108,6 +117,7 @@ fn sort_out(
 /// Turns rows into groups, with buffers that serve one group after another.
 struct Assembly<'a> {
     policy: &'a Policy,
+    hints: Edition<'a>,
     merger: Merger,
     /// The catalogue ids of a revision's series, sorted.
     wanted: Option<Vec<u32>>,
@@ -129,7 +139,8 @@ impl<'a> Assembly<'a> {
         let Registry { devices, measures, series, .. } = registry;
         let cadence = Cadence::new(&self.times, period.start);
         let device = &mut devices[device as usize];
-        device.lessons.learn(|study, seen| {
+        let pace = self.hints.pace(device.wire_id?);
+        device.lessons.learn(pace.is_some_and(|pace| breaks_pace(&cadence, pace)), |study, seen| {
             study.add(&cadence, rows.len() as u32, rows[0].0 - period.start, period.length, seen)
         });
 
@@ -154,10 +165,14 @@ impl<'a> Assembly<'a> {
                 (&mut measures[series.measure as usize], &mut self.columns[series.slot as usize]);
             let (block, moves) = &parts[parts.len() - 1];
             series.counter = counter;
-            series.lessons.learn(|study, seen| study.add(block, *moves, seen));
-            let last = readings[readings.len() - 1].value;
-            series.last_sent =
-                self.policy.heartbeat.map(|_| Box::new(LastSent::new(block, last, &measure.treatment)));
+            let missed = self.hints.habit(block.series).is_some_and(|habit| breaks_habit(block, habit));
+            series.lessons.learn(missed, |study, seen| study.add(block, *moves, seen));
+            let Reading { row, value } = readings[readings.len() - 1];
+            let time = self.times[row as usize];
+            // After late readings, what central takes for the latest is not known here.
+            let is_latest = series.last_sent.as_ref().is_none_or(|sent| sent.0 <= time);
+            series.last_sent = (is_latest && self.policy.heartbeat.is_some())
+                .then(|| Box::new((time, LastSent::new(block, value, &measure.treatment))));
             if let Kind::State(words) = &block.kind {
                 measure.learn_words(words);
             }

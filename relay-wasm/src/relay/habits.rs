@@ -1,7 +1,8 @@
 //! Learning the hints that make packed frames smaller.
 //!
 //! A device or series is studied over its first periods in a generation, and what was learned is
-//! announced a few times on the way. After that nothing here changes, so neither does the catalogue.
+//! announced a few times on the way. It is studied again only if the hint keeps missing, and ever
+//! more reluctantly, so the catalogue grows at most with the logarithm of time.
 //! Only the readings count, not their items, so a slice teaches the same at any detail.
 
 use serde::{Deserialize, Serialize};
@@ -12,19 +13,30 @@ use crate::merge::Cadence;
 
 /// After this many periods, hints are announced.
 const REVIEWS: [u32; 3] = [1, 8, 64];
+/// A hint that misses this often is studied again. The number doubles each time.
+const PATIENCE: u32 = 16;
+/// A difference this many bits beyond the usual one is a miss.
+const FAR_OFF_BITS: i64 = 4;
 /// Averages are kept in these fractions of one.
 const PARTS: i64 = 16;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Lessons<T>(Stage, Option<Box<T>>);
 
-/// How many periods were seen, and how many of the reviews are done.
-type Stage = (u32, u8);
+/// The periods seen in this study, its reviews done, the recent periods that the hint missed, and
+/// the studies before this one.
+type Stage = (u32, u8, u32, u8);
 
 impl<T: Default> Lessons<T> {
-    /// Passes on the study, while it lasts, and the number of periods with this one.
-    pub fn learn(&mut self, lesson: impl FnOnce(&mut T, u32)) {
-        let Self((seen, reviews), study) = self;
+    /// Passes on the study, while it lasts, and the number of periods with this one. `missed` says
+    /// that the present hint was far off for this period.
+    pub fn learn(&mut self, missed: bool, lesson: impl FnOnce(&mut T, u32)) {
+        let Self((seen, reviews, misses, studies), study) = self;
+        *misses = if missed { misses.saturating_add(1) } else { *misses - misses.div_ceil(4) };
+        if *reviews > 1 && *misses >> (*studies).min(24) >= PATIENCE {
+            // The old hint serves until the second review.
+            (*seen, *reviews, *misses, *studies, *study) = (0, 1, 0, studies.saturating_add(1), None);
+        }
         if usize::from(*reviews) < REVIEWS.len() {
             *seen = seen.saturating_add(1);
             lesson(study.get_or_insert_default(), *seen);
@@ -33,15 +45,30 @@ impl<T: Default> Lessons<T> {
 
     /// The hint to announce, if a review is due and finds one.
     pub fn review<H>(&mut self, conclude: impl FnOnce(&T, u32) -> Option<H>) -> Option<H> {
-        let Self((seen, reviews), study) = self;
+        let Self((seen, reviews, ..), study) = self;
         let due = REVIEWS.partition_point(|review| review <= seen);
-        if due <= usize::from(std::mem::replace(reviews, due as u8)) {
+        if due <= usize::from(*reviews) {
             return None;
         }
+        *reviews = due as u8;
         let hint = conclude(study.as_ref()?, *seen);
         study.take_if(|_| due == REVIEWS.len());
         hint
     }
+}
+
+/// Whether a block's minimum is some times further from the habit's than the habit expects.
+pub(super) fn breaks_habit(block: &Block, habit: &Habit) -> bool {
+    let base = habit.base.to_units(block.exponent, Rounding::Nearest);
+    let drift = base.and_then(|base| block.total.min.checked_sub(base));
+    let usual = i64::from(habit.drift_bits) + i64::from(digits_to_bits(habit.exponent));
+    drift.is_none_or(|drift| drift != 0 && size(drift, block.exponent) >= usual + FAR_OFF_BITS)
+}
+
+/// Whether a device's rows now come at under half or over twice the rate.
+pub(super) fn breaks_pace(cadence: &Cadence, pace: &Pace) -> bool {
+    let usual = (pace.spacing as i64).saturating_mul(TICKS[usize::from(pace.tick)]);
+    cadence.spacing > 0 && !(usual / 2..=usual.saturating_mul(2)).contains(&cadence.spacing)
 }
 
 /// The value that most observations had, if any did (Boyer and Moore's majority vote).

@@ -7,8 +7,9 @@ use weir_cdm::policy::Policy;
 use weir_cdm::time::Time;
 
 use super::CutRequest;
+use super::announce::Wire;
 use super::log::Reader;
-use super::registry::Registry;
+use super::registry::{Registry, Series};
 use crate::decoded::Value;
 use crate::merge::{Treatment, number_of};
 
@@ -65,6 +66,7 @@ impl LastSent {
 pub(super) fn may_wait(
     policy: &Policy,
     registry: &Registry,
+    wire: &Wire,
     last_sent: Option<Time>,
     request: &CutRequest,
 ) -> bool {
@@ -76,16 +78,18 @@ pub(super) fn may_wait(
     {
         return false;
     }
+    let is_stale: Vec<_> = registry.measures.iter().map(|measure| wire.has_stale_rule(measure)).collect();
     registry.earliest.is_none_or(|earliest| earliest >= last_sent)
         && registry.devices.iter().all(|device| {
             let mut log = Reader::new(device.log.bytes());
             while let Some(time) = log.next_row() {
                 let held = (request.watermark..next_cut).contains(&time);
                 while let Some((series, value)) = log.next_field() {
-                    let sent = registry.series[series as usize].last_sent.as_ref();
+                    let Series { measure, last_sent, .. } = &registry.series[series as usize];
+                    let sent = last_sent.as_ref().filter(|_| !is_stale[*measure as usize]);
                     if !held
                         && !sent
-                            .is_some_and(|sent| sent.covers(value, &registry.measure_of(series).treatment))
+                            .is_some_and(|sent| sent.1.covers(value, &registry.measure_of(series).treatment))
                     {
                         return false;
                     }

@@ -113,7 +113,7 @@ impl<D: Decoder> Relay<D> {
 
     /// Ends the slice. Only a periodic cut under a heartbeat may give nothing, and it then changes nothing.
     pub fn cut(&mut self, request: &CutRequest) -> Option<CutResult> {
-        if heartbeat::may_wait(&self.policy, &self.registry, self.last_sent, request) {
+        if heartbeat::may_wait(&self.policy, &self.registry, &self.wire, self.last_sent, request) {
             return None;
         }
         let ledger = std::mem::take(&mut self.ledger);

@@ -69,7 +69,7 @@ pub(super) struct Series {
     #[serde(rename = "c", default, skip_serializing_if = "Option::is_none")]
     pub counter: Option<Box<CounterMemory>>,
     #[serde(rename = "s", default, skip_serializing_if = "Option::is_none")]
-    pub last_sent: Option<Box<LastSent>>,
+    pub last_sent: Option<Box<(Time, LastSent)>>,
     /// Its place among its device's series.
     #[serde(skip)]
     pub slot: u32,
@@ -118,8 +118,23 @@ pub(super) enum Refusal {
 }
 
 /// Writes a device's dimensions as one key, whatever their order.
-pub(super) fn write_key<'a>(key: &mut Vec<u8>, dimensions: impl Iterator<Item = (&'a str, &'a str)>) {
-    let mut sorted = [("", ""); MAX_DIMENSIONS + 1];
+pub(super) fn write_key<'a>(
+    key: &mut Vec<u8>,
+    dimensions: impl ExactSizeIterator<Item = (&'a str, &'a str)>,
+) {
+    const FEW: usize = 4;
+    if dimensions.len() <= FEW {
+        write_sorted::<FEW>(key, dimensions);
+    } else {
+        write_sorted::<{ MAX_DIMENSIONS + 1 }>(key, dimensions);
+    }
+}
+
+fn write_sorted<'a, const MOST: usize>(
+    key: &mut Vec<u8>,
+    dimensions: impl Iterator<Item = (&'a str, &'a str)>,
+) {
+    let mut sorted = [("", ""); MOST];
     let count = sorted.iter_mut().zip(dimensions).map(|(place, pair)| *place = pair).count();
     sorted[..count].sort_unstable();
     key.clear();

@@ -106,3 +106,28 @@ fn a_heartbeat_keeps_silent_until_there_is_news() {
     assert_eq!(beats(&[(3, 5, "a=20")]), [1, 3, 8, 11]);
     assert_eq!(beats(&[(3, 181, "a=99")]), [1, 4, 9, 11]);
 }
+
+#[test]
+fn a_tighter_tolerance_ends_a_silence() {
+    let mut rig = Rig::new("heartbeat = \"1h\"\ntolerance.a = 5");
+    rig.send("pump", 1, "a=20");
+    rig.end_period(60);
+    rig.change_policy("heartbeat = \"1h\"\ntolerance.a = 1");
+    rig.send("pump", 61, "a=23");
+    assert!(rig.cut(120 * SECOND, true).is_some());
+}
+
+#[test]
+fn a_series_that_settles_elsewhere_is_studied_again() {
+    let mut rig = Rig::new("tolerance.a = 1");
+    for minute in 0..200 {
+        rig.send(
+            "pump",
+            60 * minute,
+            &format!("a={}", minute % 3 + if minute < 100 { 1 } else { 7_654_321 }),
+        );
+        rig.end_period(60 * minute + 60);
+    }
+    let bytes = |minutes: std::ops::Range<usize>| rig.sent[minutes].iter().map(Vec::len).sum::<usize>();
+    assert!(bytes(190..200) + 20 < bytes(100..110));
+}

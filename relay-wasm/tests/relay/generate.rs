@@ -63,7 +63,7 @@ struct Signal {
 impl Signal {
     fn new(random: &mut Rng) -> Self {
         Self {
-            style: random.u8(..15),
+            style: random.u8(..16),
             level: pick(random, &[0.0, 20.0, -4.0, 1e6]),
             presence: pick(random, &[1.0, 1.0, 0.9, 0.2]),
         }
@@ -88,6 +88,7 @@ impl Signal {
             12 => pick(random, &["0", "0", "0.3", "0.30000001", "0.300000010000001", "20", "-3.5", "1e-30"])
                 .into(),
             13 => format!("{:.3}", self.level + 40.0 * random.f64()),
+            14 => ((self.level * 3.0).round() / f64::from(random.u8(3..5))).to_string(),
             _ => format!("{:.0}", self.level.abs() * 9.0 % 64.0),
         }
     }
@@ -97,8 +98,8 @@ pub fn slices(random: &mut Rng) -> Vec<Slice> {
     let origin = pick(random, &[0, -3 * MINUTE, 29_000_000 * MINUTE]);
     let mut devices: Vec<_> = (0..random.u8(1..4))
         .map(|device| {
-            let spacing = pick(random, &[SECOND, 5 * SECOND, 25 * SECOND, 200 * SECOND]);
-            let jitter = pick(random, &[1, 1, 20 * MILLISECOND, 3 * SECOND, 90 * SECOND]);
+            let spacing = pick(random, &[SECOND, 900 * MILLISECOND, 5 * SECOND, 25 * SECOND, 200 * SECOND]);
+            let jitter = pick(random, &[1, 1, 2 * MILLISECOND, 20 * MILLISECOND, 3 * SECOND, 90 * SECOND]);
             (format!("unit-{device}"), origin, spacing, jitter, MEASURES.map(|_| Signal::new(random)))
         })
         .collect();
@@ -113,7 +114,12 @@ pub fn slices(random: &mut Rng) -> Vec<Slice> {
                         fields.push((measure, signal.next(random)));
                     }
                 }
-                rows.push(Row { device: device.clone(), time: *clock - random.i64(0..*jitter), fields });
+                let beats = if *jitter == 2 * MILLISECOND { 30 * MILLISECOND * random.i64(0..4) } else { 0 };
+                rows.push(Row {
+                    device: device.clone(),
+                    time: *clock + beats - random.i64(0..*jitter),
+                    fields,
+                });
                 *clock += *spacing * pick(random, &[1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0, 6]);
             }
         }

@@ -2,6 +2,7 @@
 
 mod carrying;
 mod generate;
+mod golden;
 mod harness;
 mod ledger;
 mod merging;

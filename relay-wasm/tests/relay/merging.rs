@@ -126,3 +126,17 @@ fn a_counter_tells_its_falls_apart() {
     assert_eq!(counted("{ rollover = 65536 }", 5, &[65535, 0, 2]), [3, 0, 1, 0]);
     assert_eq!(counted("{ rollover = 65536 }", 5, &[30000, 10]), [10, 1, 0, 0]);
 }
+
+#[test]
+fn a_late_counter_reading_adds_nothing_unless_the_clock_was_set_back() {
+    let mut rig = Rig::new("counters.n = {}");
+    let increases = [(900_000, 11), (900_060, 15), (900_030, 13), (900_120, 16), (60, 18), (120, 21)].map(
+        |(second, value)| {
+            rig.send("meter", second, &format!("n={value}"));
+            let frame = rig.cut(0, false).unwrap();
+            let Kind::Counter(counter) = blocks(&frame)[0].kind else { panic!("a counter") };
+            counter.increase
+        },
+    );
+    assert_eq!(increases, [0, 4, 0, 1, 2, 3]);
+}

@@ -18,12 +18,12 @@ fn seeds(usual: u64) -> impl Iterator<Item = Rng> {
     (0..count).inspect(|seed| println!("seed {seed}")).map(Rng::with_seed)
 }
 
-fn manner(random: &mut Rng) -> String {
+pub fn manner(random: &mut Rng) -> String {
     let coarseness = ["", "", "coarseness = 2.5\n"][random.usize(..3)];
     format!("detail = \"{}\"\n{coarseness}", DETAILS[random.usize(..DETAILS.len())])
 }
 
-fn feed(rig: &mut Rig, slice: &Slice, batch: usize) -> Frame {
+pub fn feed(rig: &mut Rig, slice: &Slice, batch: usize) -> Frame {
     let payloads: Vec<_> = slice.rows.iter().map(|row| (row, row.payload())).collect();
     for batch in payloads.chunks(batch) {
         let messages = batch.iter().map(|(row, payload)| Message {

@@ -3,6 +3,7 @@
 use super::group::Groups;
 use super::numbers::{bits, class, fit, out_of_range};
 use super::predictor::{Channel, Field, key};
+use super::total::Surprise;
 use crate::decimal::{Decimal, Rounding};
 use crate::frame::check;
 use crate::frame::error::FrameError;
@@ -17,6 +18,7 @@ const DETAILS: [Detail; 4] = [Detail::Totals, Detail::Bounded, Detail::Exact, De
 #[derive(Clone)]
 pub(super) struct Recent {
     habit: Habit,
+    surprise: Surprise,
     tolerance: Tolerance,
     thresholds: Vec<Decimal>,
 }
@@ -27,6 +29,8 @@ pub(super) struct Expected {
     pub measure: u32,
     pub habit: Habit,
     pub origin: Origin,
+    /// That of the measure's last block.
+    pub sibling: Surprise,
 }
 
 /// Where an expectation comes from, from the least to the most telling.
@@ -76,9 +80,9 @@ impl<C: Channel> Groups<'_, C> {
         };
         let kind = self.kind(&expected, series, source);
         self.form(&expected, kind, &mut block, source)?;
-        self.extremes(&expected, &mut block, source)?;
+        let twelfths = self.extremes(&expected, &mut block, source)?;
         self.items(&expected, &mut block, source)?;
-        self.sum(&expected, &mut block, source)?;
+        self.sum(&expected, &mut block, twelfths, source.map(|source| source.total.sum))?;
         block.kind = match (kind, source.map(|block| &block.kind)) {
             (0, _) => Kind::Gauge,
             (1, _) => Kind::Flag,
@@ -93,14 +97,15 @@ impl<C: Channel> Groups<'_, C> {
 
     fn expect(&self, series: u32) -> Expected {
         let measure = self.edition.catalogue.series_ids(series).1;
-        let (habit, origin) = match (self.recent.get(&measure), self.edition.habit(series)) {
+        let recent = self.recent.get(&measure);
+        let (habit, origin) = match (recent, self.edition.habit(series)) {
             (Some(recent), _) if recent.habit.series == series => (recent.habit, Origin::PeriodBefore),
             (_, Some(habit)) if habit.drift_bits == 0 => (*habit, Origin::YoungHabit),
             (_, Some(habit)) => (*habit, Origin::Habit),
             (Some(recent), None) => (recent.habit, Origin::OtherDevice),
             (None, None) => (Habit { lattice: 1, ..Habit::default() }, Origin::Nowhere),
         };
-        Expected { measure, habit, origin }
+        Expected { measure, habit, origin, sibling: recent.map(|recent| recent.surprise).unwrap_or_default() }
     }
 
     fn remember(&mut self, expected: &Expected, block: &Block) {
@@ -121,7 +126,12 @@ impl<C: Channel> Groups<'_, C> {
             },
             lattice: block.lattice.try_into().unwrap_or(1),
         };
-        let recent = Recent { habit, tolerance: block.tolerance, thresholds: block.thresholds.clone() };
+        let recent = Recent {
+            habit,
+            surprise: self.surprise,
+            tolerance: block.tolerance,
+            thresholds: block.thresholds.clone(),
+        };
         self.recent.insert(expected.measure, recent);
     }
 

@@ -1,20 +1,20 @@
-//! A packed group's times: the first, the last, and then those between as they differ from even spacing.
+//! A packed group's times: their tick, the first and the last. [`rhythm`](super::rhythm) has those between.
 
 use super::group::Groups;
-use super::numbers::{bits, class, fit, out_of_range};
+use super::numbers::{bits, class, out_of_range};
 use super::predictor::{Channel, Field, key};
 use crate::frame::error::{FrameError, ensure};
-use crate::frame::hints::{Pace, TICKS, coarsest_tick, gcd};
+use crate::frame::hints::{Pace, TICKS, coarsest_tick};
 use crate::frame::model::{Group, Stamp};
 
 /// A pace in the ticks of one group.
 #[derive(Clone, Copy)]
-struct Beat {
-    known: u32,
+pub(super) struct Beat {
+    pub known: u32,
     offset: i64,
     offset_bits: u32,
-    spacing: i64,
-    spacing_bits: u32,
+    pub spacing: i64,
+    pub spacing_bits: u32,
 }
 
 impl Beat {
@@ -149,176 +149,5 @@ impl<C: Channel> Groups<'_, C> {
         };
         ensure((first.into()..=end.into()).contains(&last), "a time is outside its period")?;
         Ok(last as i64)
-    }
-
-    /// Appends the times between the first, which `times` holds, and the last.
-    fn between(
-        &mut self,
-        beat: &Beat,
-        rows: &[u32],
-        last: i64,
-        times: &mut Vec<i64>,
-        source: Option<&[i64]>,
-    ) -> Result<(), FrameError> {
-        let (first, inner) = (times[0], &rows[1..rows.len() - 1]);
-        let (span, gaps) = (last - first, i64::from(rows[rows.len() - 1]));
-        if inner.is_empty() {
-            return Ok(());
-        }
-        let even = |row: u32| first + span / gaps * i64::from(row);
-        let is_even = source.map(|times| rows.iter().zip(times).all(|(&row, &time)| time == even(row)));
-        let question = Field::Rhythm.ask(
-            0,
-            [
-                key([(span / gaps == beat.spacing).into(), beat.spacing_bits.min(3)]),
-                bits(inner.len() as u64).min(5),
-            ],
-            [0],
-        );
-        if span == 0 || (span % gaps == 0 && self.coder.flag(question, is_even)) {
-            times.extend(inner.iter().map(|&row| even(row)));
-            return Ok(());
-        }
-        let stride = self.stride(beat, span, source)?;
-        let source: Option<Vec<i64>> =
-            source.map(|times| times.iter().map(|time| (time - first) / stride).collect());
-        let mut rhythm = Rhythm::new(span / stride, gaps, beat, stride);
-        let anchored = source.as_ref().map(|times| rhythm.is_anchored(rows, times));
-        rhythm.anchored = inner.len() > 2
-            && self.coder.flag(Field::Rhythm.ask(3, [beat.spacing_bits.min(4)], [0]), anchored);
-        for (index, &row) in inner.iter().enumerate() {
-            let time = self.time(&mut rhythm, row, source.as_ref().map(|times| times[index + 1]))?;
-            times.push(first + time * stride);
-        }
-        Ok(())
-    }
-
-    /// A number of ticks that divides every gap, as when rows of a regular clock are missing.
-    fn stride(&mut self, beat: &Beat, span: i64, source: Option<&[i64]>) -> Result<i64, FrameError> {
-        const CONVINCING_TIMES: usize = 8;
-        let common = source
-            .map(|times| times.iter().fold(0, |common, time| gcd((time - times[0]) as u64, common)) as i64);
-        let question = Field::Rhythm.ask(1, [beat.spacing_bits.min(4)], [0]);
-        if beat.spacing > 1
-            && span % beat.spacing == 0
-            && self.coder.flag(question, common.map(|common| common % beat.spacing == 0))
-        {
-            return Ok(beat.spacing);
-        }
-        let stride = source
-            .zip(common)
-            .map(|(times, common)| if times.len() < CONVINCING_TIMES { 0 } else { common as u128 - 1 });
-        let stride: i64 = fit(self.coder.number(Field::Rhythm.plain(2), 0, stride) + 1)?;
-        if span % stride == 0 { Ok(stride) } else { Err(out_of_range()) }
-    }
-
-    fn time(&mut self, rhythm: &mut Rhythm, row: u32, source: Option<i64>) -> Result<i64, FrameError> {
-        let rows = row - rhythm.row;
-        let (guess, fraction) = rhythm.guess(row);
-        let distance = if rhythm.anchored { 0 } else { bits(rows).min(7) };
-        let expected = bits((rhythm.miss * rhythm.growth(row)) as u64);
-        let shape = key([distance.min(3), expected.min(3)]);
-        let spacing = bits(rhythm.spacing as u64).min(5);
-        let contexts = [
-            key([shape, fraction, spacing.min(2)]),
-            key([shape, class(rhythm.misses[0], 2), class(rhythm.misses[1], 1), rhythm.was_adjacent.into()]),
-            key([distance, expected.min(8), rhythm.anchored.into()]),
-            key([shape, spacing, bits((rhythm.miss * 8.0) as u64).min(4)]),
-        ];
-        let learned = [
-            key([rhythm.id, distance.min(2), expected, fraction]),
-            key([rhythm.id, distance.min(2), class(rhythm.misses[0], 2), class(rhythm.misses[1], 2)]),
-        ];
-        let miss = self.coder.signed_to_depth(
-            Field::Time.ask(0, contexts, learned),
-            expected,
-            2,
-            source.map(|time| (time - guess).into()),
-        );
-        let time = i128::from(guess) + miss;
-        ensure(
-            (rhythm.time.into()..=rhythm.span.into()).contains(&time),
-            "a group's times are out of order",
-        )?;
-        rhythm.advance(row, time as i64, miss as i64);
-        Ok(time as i64)
-    }
-}
-
-/// Predicts the times between a group's first and last, in strides from the first.
-struct Rhythm {
-    id: u32,
-    span: i64,
-    gaps: i64,
-    spacing: f64,
-    /// Times scatter around a steady clock. Otherwise each gap scatters, and the errors add up.
-    anchored: bool,
-    row: u32,
-    time: i64,
-    seen: u32,
-    /// The usual distance of times from even spacing.
-    lag: f64,
-    /// The usual miss over one row.
-    miss: f64,
-    misses: [i64; 2],
-    was_adjacent: bool,
-}
-
-impl Rhythm {
-    fn new(span: i64, gaps: i64, beat: &Beat, stride: i64) -> Self {
-        let spacing = span as f64 / gaps as f64;
-        let usual_miss = (1_u64 << beat.spacing_bits) as f64 / 2.0 / stride as f64;
-        Self {
-            id: bits((spacing * 4.0) as u64),
-            span,
-            gaps,
-            spacing,
-            anchored: false,
-            row: 0,
-            time: 0,
-            seen: 0,
-            lag: 0.0,
-            miss: if beat.known == 1 { usual_miss.min(spacing) } else { spacing / 16.0 },
-            misses: [0; 2],
-            was_adjacent: false,
-        }
-    }
-
-    fn is_anchored(&self, rows: &[u32], times: &[i64]) -> bool {
-        let (mut mean, mut last, mut scatter, mut walk) = (0.0, 0.0, 0.0, 0.0);
-        for (seen, (&row, &time)) in (1..).zip(rows.iter().zip(times)) {
-            let lag = time as f64 - self.spacing * f64::from(row);
-            (scatter, walk) = (scatter + (lag - mean).abs(), walk + (lag - last).abs());
-            (mean, last) = (mean + (lag - mean) / f64::from(seen.min(16)), lag);
-        }
-        scatter < walk
-    }
-
-    /// The likeliest time of a row, and in which quarter of a stride the prediction fell.
-    fn guess(&self, row: u32) -> (i64, u32) {
-        let ahead = if self.anchored {
-            self.spacing * f64::from(row) + self.lag - self.time as f64
-        } else {
-            (self.span - self.time) as f64 * f64::from(row - self.row)
-                / (self.gaps - i64::from(self.row)) as f64
-        };
-        let whole = (ahead + 0.5) as i64;
-        let fraction = if ahead == whole as f64 { 4 } else { ((ahead + 0.5 - whole as f64) * 4.0) as u32 };
-        (self.time + whole.clamp(0, self.span - self.time), fraction)
-    }
-
-    /// How much larger than over one row the miss at this row is expected to be.
-    fn growth(&self, row: u32) -> f64 {
-        let (behind, ahead) = (f64::from(row - self.row), (self.gaps - i64::from(row)) as f64);
-        if self.anchored { 1.0 } else { (behind * ahead / (behind + ahead)).sqrt() }
-    }
-
-    fn advance(&mut self, row: u32, time: i64, miss: i64) {
-        self.seen += 1;
-        let rate = 1.0 / f64::from((self.seen + 1).min(16));
-        self.miss += (miss.abs() as f64 / self.growth(row) - self.miss) * rate;
-        self.lag += (time as f64 - self.spacing * f64::from(row) - self.lag) * rate;
-        self.was_adjacent = row - self.row == 1;
-        (self.row, self.time, self.misses) = (row, time, [miss, self.misses[0]]);
     }
 }

@@ -11,6 +11,8 @@ use crate::frame::model::{Additions, Entry};
 use crate::policy::{Policy, Tolerance};
 use crate::time::MILLISECOND;
 
+const YEAR_2030: i64 = 1_893_456_000_000 * MILLISECOND;
+
 /// The last entry of each kind.
 #[derive(Default)]
 struct Previous {
@@ -115,7 +117,7 @@ impl<C: Channel> Coder<C> {
                 (like.get(index).cloned().unwrap_or_default(), source.map(|pairs| &pairs[index]));
             let same_name = self.flag(Field::Entry.plain(4), source.map(|pair| pair.0 == like.0));
             // An empty name is charged too, since it takes memory all the same.
-            self.text.take(like.0.len() as u32 + 4)?;
+            self.text.take(4 + if same_name { like.0.len() as u32 } else { 0 })?;
             let name = if same_name { like.0 } else { self.text("", source.map(|pair| pair.0.as_str()))? };
             Ok((name, self.text(&like.1, source.map(|pair| pair.1.as_str()))?))
         });
@@ -137,7 +139,15 @@ impl<C: Channel> Coder<C> {
 
     fn timing(&mut self, source: Option<&Timing>) -> Result<Timing, FrameError> {
         let period = self.duration(source.map(|timing| timing.period))?;
-        Ok(Timing { origin: self.instant(0, period, 20, source.map(|timing| timing.origin))?, period })
+        Ok(Timing {
+            origin: self.instant(
+                0,
+                period,
+                (YEAR_2030 / period) as u64,
+                source.map(|timing| timing.origin),
+            )?,
+            period,
+        })
     }
 
     /// A positive length of time, which is usually a round one.
@@ -147,25 +157,31 @@ impl<C: Channel> Coder<C> {
         fit(nanos.ok_or_else(out_of_range)?)
     }
 
-    /// A time that is usually whole periods from `origin`, and else usually whole milliseconds.
+    /// A time that is usually about `guess` whole periods from `origin`, and else usually whole milliseconds.
     pub fn instant(
         &mut self,
         origin: i64,
         period: i64,
-        expected: u32,
+        guess: u64,
         source: Option<i64>,
     ) -> Result<i64, FrameError> {
         let since = source.map(|time| i128::from(time) - i128::from(origin));
         let divides = |step: i64| since.map(|since| since % i128::from(step) == 0);
-        let (step, expected) = if self.flag(Field::Watermark.plain(0), divides(period)) {
-            (period, expected)
+        let (step, guess, expected) = if self.flag(Field::Watermark.plain(0), divides(period)) {
+            (period, guess, bits(guess).saturating_sub(2))
         } else if self.flag(Field::Watermark.plain(1), divides(MILLISECOND)) {
-            (MILLISECOND, expected + bits((period / MILLISECOND).unsigned_abs()))
+            (MILLISECOND, 0, bits(guess) + bits((period / MILLISECOND).unsigned_abs()))
         } else {
-            (1, 60)
+            (1, 0, 60)
         };
-        let steps =
-            self.signed(Field::Watermark.plain(2), expected, since.map(|since| since / i128::from(step)));
+        let miss = since.map(|since| since / i128::from(step) - i128::from(guess));
+        let is_close = self.flag(Field::Watermark.plain(2), miss.map(|miss| miss.abs() <= 2));
+        let steps = i128::from(guess)
+            + if is_close {
+                self.signed(Field::Watermark.plain(3), 0, miss)
+            } else {
+                self.signed(Field::Watermark.plain(4), expected, miss)
+            };
         let since = steps.checked_mul(step.into()).and_then(|since| since.checked_add(origin.into()));
         fit(since.ok_or_else(out_of_range)?)
     }

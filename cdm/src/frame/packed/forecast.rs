@@ -35,7 +35,7 @@ impl Slope {
         }
         let strength = self.products * self.products;
         self.input * self.products * strength
-            / (self.squares * (strength + 1.5 * self.squared_products) + 1e-9)
+            / (self.squares * (strength + 2.0 * self.squared_products) + 1e-9)
     }
 
     fn learn(&mut self, output: f64) {
@@ -63,6 +63,8 @@ pub(super) struct Forecast {
     pub returned: bool,
     /// For the decision to leave a level, and for the choice of the next.
     pub trust: [[f32; 2]; 2],
+    /// How far the two series before this one have moved since it last did.
+    pub pulls: [f32; 2],
     levels: u64,
     left: u32,
     seen: u32,
@@ -113,6 +115,7 @@ impl Forecast {
             last_run: 0,
             returned: false,
             trust: [[0.0; 2]; 2],
+            pulls: [0.0; 2],
             levels,
             left: readings,
             seen: 0,
@@ -187,8 +190,20 @@ impl Forecast {
         !holds_unseen && self.levels > 16 && 2.5 * ((high.at - low.at) as i64 as f64) < self.scale + distance
     }
 
+    /// Takes in how the series before this one moved in the next row. Older moves fade.
+    pub fn pull(&mut self, moves: [f32; 2]) {
+        for (pull, moved) in self.pulls.iter_mut().zip(moves) {
+            *pull = moved + if pull.abs() > 0.2 { 0.85 * *pull } else { 0.0 };
+        }
+    }
+
+    /// The size of the nearer series' pull, as a context.
+    pub fn pull_size(&self) -> u32 {
+        bits((2.0 * self.pulls[0].abs()) as u32).min(5)
+    }
+
     /// Works out the forecast for the next reading, unless that is done.
-    pub fn aim(&mut self, moves: [f32; 2]) {
+    pub fn aim(&mut self) {
         if self.aimed.is_some() {
             return;
         }
@@ -200,7 +215,7 @@ impl Forecast {
             } else {
                 0.0
             };
-            let inputs = [self.mean - level, last, moves[0].into(), moves[1].into()];
+            let inputs = [self.mean - level, last, self.pulls[0].into(), self.pulls[1].into()];
             let mut centre = level + 0.5;
             for ((slope, prediction), input) in self.slopes.iter_mut().zip(&mut self.predictions).zip(inputs)
             {
@@ -218,7 +233,9 @@ impl Forecast {
             (f64::from(self.histogram[BINS + 1]) + EVEN_WEIGHT) / spare
         };
         let mut aim = Aim { sharpness: 1.0 / width, extreme_weight, marks: [Mark::default(); 4] };
-        aim.marks = [0, self.level, self.level + 1, self.levels].map(|at| self.mark_for(&aim, at));
+        for (index, at) in [0, self.level, self.level + 1, self.levels].into_iter().enumerate() {
+            aim.marks[index] = self.mark_for(&aim, at);
+        }
         self.aimed = Some(aim);
     }
 
@@ -265,7 +282,8 @@ impl Forecast {
         let weight = |(low, high): (&Mark, &Mark), account: usize| {
             (high.below[account] - low.below[account]).abs() + 1e-12
         };
-        [0, 1].map(|account| log(weight(yes, account) / weight(no, account)).clamp(-8.0, 8.0))
+        let odds = |account| log(weight(yes, account) / weight(no, account)).clamp(-8.0, 8.0);
+        [odds(0), odds(1)]
     }
 
     /// Each account's log odds of leaving the present level.
@@ -289,10 +307,10 @@ impl Forecast {
                     slope.learn(unexplained);
                     unexplained -= prediction;
                 }
-                let rate = (1.0 / f64::from(self.seen + 2)).max(0.15);
+                let rate = (1.0 / f64::from(self.seen + 2)).max(0.2);
                 self.scale += ((place + 0.5 - self.centre).abs() - self.scale) * rate;
             }
-            self.mean += (place - self.mean) * (1.0 / f64::from(self.seen + 1)).max(0.04);
+            self.mean += (place - self.mean) * (1.0 / f64::from(self.seen + 1)).max(0.1);
             let bin = (((place + 0.5) * self.bins_per_level) as i32).min(BINS as i32 - 1);
             for (index, below) in (0..).zip(&mut self.histogram) {
                 *below += if index > bin { 1.0 } else { 0.0 };
@@ -302,6 +320,7 @@ impl Forecast {
         self.changes = self.changes - self.changes.div_ceil(8) + 32 * u32::from(changed);
         if changed {
             self.directions = (self.directions << 2) | (1 + u32::from(level > self.level));
+            self.pulls = [0.0; 2];
             self.returned = level == self.before;
             (self.before, self.last_run, self.run) = (self.level, self.run, 0);
         }

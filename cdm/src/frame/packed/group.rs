@@ -6,6 +6,7 @@ use super::block::Recent;
 use super::items::RowNotes;
 use super::numbers::{bits, class, fit, out_of_range};
 use super::predictor::{Channel, Coder, Field, key};
+use super::total::Surprise;
 use crate::decimal::Decimal;
 use crate::frame::catalogue::Edition;
 use crate::frame::check;
@@ -28,6 +29,9 @@ pub(super) struct Groups<'a, C> {
     /// The last group's pace, for a device that has none of its own.
     pub last_pace: Pace,
     pub detail: Detail,
+    /// That of the group's last block.
+    pub surprise: Surprise,
+    pub had_twelfths: Option<bool>,
     /// By measure.
     pub recent: BTreeMap<u32, Recent>,
     /// One for each row of the present group.
@@ -49,6 +53,8 @@ impl<'a, C: Channel> Groups<'a, C> {
             lead: 1,
             last_pace: Pace::default(),
             detail: Detail::Bounded,
+            surprise: Surprise::default(),
+            had_twelfths: None,
             recent: BTreeMap::new(),
             notes: Vec::new(),
             rows: Quota::new("rows", MAX_READINGS),
@@ -67,6 +73,7 @@ impl<'a, C: Channel> Groups<'a, C> {
         let period = self.period(device, source.map(|group| group.period))?;
         self.previous = Some((device, period));
         let rows = self.row_count(device, source.map(|group| group.rows))?;
+        self.surprise = Surprise::default();
         self.notes.clear();
         self.notes.resize(rows as usize, RowNotes::default());
         let mut group = Group { device, period, rows, clock: Vec::new(), blocks: Vec::new() };

@@ -69,8 +69,7 @@ impl<C: Channel> Coder<C> {
     ) -> Result<(), FrameError> {
         let (origin, period) = edition.timing().map_or((0, SECOND), |timing| (timing.origin, timing.period));
         let slices = header.slice.start / header.slice.length.max(1);
-        header.watermark =
-            self.instant(origin, period, bits(slices), source.map(|header| header.watermark))?;
+        header.watermark = self.instant(origin, period, slices, source.map(|header| header.watermark))?;
         header.revision = self.flag(Field::Unusual.plain(3), source.map(|header| header.revision));
         if self.flag(Field::Unusual.plain(4), source.map(|header| header.coarseness.is_some())) {
             header.coarseness = Some(self.decimal(5, source.and_then(|header| header.coarseness))?);

@@ -3,15 +3,12 @@
 use super::block::Expected;
 use super::forecast::Forecast;
 use super::group::Groups;
-use super::numbers::{bits, class};
-use super::predictor::{Advice, Channel, Field, key};
+use super::numbers::bits;
+use super::predictor::{Channel, Field, key};
 use crate::frame::error::{FrameError, ensure};
 use crate::frame::grid::Grid;
 use crate::frame::model::{Block, Item};
 use crate::policy::Detail;
-
-/// After this many readings in one level, forecasts say little, and are left out for speed.
-const SETTLED: u32 = 6;
 
 /// What the group's earlier blocks did in a row, since a device's measures tend to move together.
 #[derive(Clone, Copy, Default)]
@@ -21,7 +18,7 @@ pub(super) struct RowNotes {
     /// An item begins or ends here, so the row's time is sent anyway.
     stamped: bool,
     /// Whether an item began here, for each block with several, the latest in the lowest bit.
-    cuts: u8,
+    pub cuts: u8,
     /// By how many levels the last two such blocks moved.
     moves: [f32; 2],
 }
@@ -123,12 +120,13 @@ impl<C: Channel> Groups<'_, C> {
             let row = block.rows.row(reading) as usize;
             let (level, begins) = readings.as_mut().and_then(Iterator::next).unzip();
             let notes = self.notes[row];
+            forecast.pull(notes.moves);
             let changed = reading == 0 || {
                 let stamps = u32::from(notes.stamped)
                     + u32::from(self.notes[block.rows.row(reading - 1) as usize].stamped);
-                grid.levels() > 1 && self.change(&mut forecast, notes, stamps, level)
+                grid.levels() > 1 && self.coder.change(&mut forecast, notes, stamps, level)
             };
-            let level = if changed { self.level(&mut forecast, notes, level) } else { forecast.level };
+            let level = if changed { self.coder.level(&mut forecast, level) } else { forecast.level };
             let begins = changed
                 || raw
                 || (repeats && self.coder.flag(Field::Cut.ask(0, [], [(notes.cuts & 3).into()]), begins));
@@ -142,123 +140,6 @@ impl<C: Channel> Groups<'_, C> {
                 }
             }
         }
-    }
-
-    /// Whether a reading leaves the level of the one before.
-    fn change(&mut self, forecast: &mut Forecast, notes: RowNotes, stamps: u32, source: Option<u64>) -> bool {
-        let run = if forecast.run < 4 { forecast.run } else { (bits(forecast.run) + 1).min(9) };
-        let neighbours = key([(notes.cuts & 1).into(), notes.cuts.count_ones().min(3), stamps]);
-        let contexts = [
-            key([run, bits(forecast.last_run).min(6), forecast.returned.into()]),
-            key([forecast.busyness(), run.min(4)]),
-            key([neighbours, forecast.size.min(3)]),
-            key([forecast.size, forecast.activity, run.min(2)]),
-            key([forecast.urgency(), run.min(3)]),
-            key([forecast.edge(), forecast.size.min(4), forecast.overlap, forecast.last_move()]),
-        ];
-        let here = key([forecast.id, forecast.level as u32]);
-        let question = Field::Change.ask(
-            0,
-            contexts,
-            [key([forecast.id, run.min(3)]), here, key([forecast.measure, (notes.cuts & 3).into()])],
-        );
-        let changed = source.map(|level| level != forecast.level);
-        if forecast.run > SETTLED {
-            return self.coder.decide(&question, 0, changed);
-        }
-        forecast.aim(notes.moves);
-        let advice = Advice {
-            logits: forecast.leaving(),
-            context: key([run.min(3), forecast.maturity()]),
-            trust: &mut forecast.trust[0],
-        };
-        self.coder.decide_with(&question, 1, advice, changed)
-    }
-
-    /// A level other than the last: which way, whether it is the next one, and then by halves.
-    fn level(&mut self, forecast: &mut Forecast, notes: RowNotes, source: Option<u64>) -> u64 {
-        forecast.aim(notes.moves);
-        let (from, started) = (forecast.level, forecast.run > 0);
-        let [mut low, mut high] = forecast.ends();
-        let (mut upward, mut step) = (true, if started { 0 } else { 8 });
-        if started {
-            let [below, above] = forecast.sides();
-            upward = from == 0
-                || (above.at < high.at && {
-                    let logits = Forecast::odds((&above, &high), (&low, &below));
-                    let lean = |moved: f32| class(moved as i32, 1);
-                    let contexts = [
-                        key([forecast.last_move(), bits(forecast.run).min(4)]),
-                        key([forecast.trend(), forecast.busyness() / 2]),
-                        key([forecast.unseen(), forecast.size.min(4)]),
-                    ];
-                    let learned = [
-                        key([forecast.id, forecast.last_move()]),
-                        key([forecast.measure, lean(notes.moves[0])]),
-                        key([forecast.measure, lean(notes.moves[1])]),
-                    ];
-                    let advice = Advice {
-                        logits,
-                        context: key([forecast.maturity(), forecast.run.min(3)]),
-                        trust: &mut forecast.trust[1],
-                    };
-                    self.coder.decide_with(
-                        &Field::Level.ask(0, contexts, learned),
-                        0,
-                        advice,
-                        source.map(|level| level > from),
-                    )
-                });
-            (low, high) = if upward { (above, high) } else { (low, below) };
-        }
-        let onward = key([forecast.last_move(), upward.into()]);
-        // Overlapping bands are left by several levels at once.
-        let singles = if started && forecast.is_narrow() { forecast.overlap + 2 } else { 0 };
-        while high.at - low.at > 1 && !forecast.is_flat(&low, &high) {
-            let split = match (step < singles, upward) {
-                (true, true) => low.at + 1,
-                (true, false) => high.at - 1,
-                (false, _) => low.at + (high.at - low.at) / 2,
-            };
-            let middle = forecast.mark(split);
-            let (lower, upper) = ((&low, &middle), (&middle, &high));
-            let (near, far) = if upward { (lower, upper) } else { (upper, lower) };
-            let holds = |level: u64| {
-                u32::from((near.0.at..near.1.at).contains(&level))
-                    + 2 * u32::from((far.0.at..far.1.at).contains(&level))
-            };
-            let node = if step < singles { step } else { 5 + u32::from(started) };
-            let contexts = [
-                key([holds(forecast.before), forecast.last_move().abs_diff(3), bits(forecast.run).min(3)]),
-                key([forecast.overlap, bits(high.at - low.at).min(4)]),
-                key([onward, forecast.overlap.min(1)]),
-                key([forecast.busyness() / 2, bits(forecast.run).min(4)]),
-            ];
-            let question = Field::Level.ask(
-                1,
-                contexts,
-                [
-                    key([forecast.measure, holds(forecast.before)]),
-                    key([forecast.id, split as u32, upward.into()]),
-                ],
-            );
-            let advice = Advice {
-                logits: Forecast::odds(far, near),
-                context: key([node, forecast.maturity()]),
-                trust: &mut forecast.trust[1],
-            };
-            let is_far = self.coder.decide_with(
-                &question,
-                node,
-                advice,
-                source.map(|level| (level >= split) == upward),
-            );
-            (low, high) = if is_far == upward { (middle, high) } else { (low, middle) };
-            step += 1;
-        }
-        low.at
-            + self.coder.uniform((high.at - low.at).into(), source.map(|level| (level - low.at).into()))
-                as u64
     }
 
     /// Items that are on no grid: where each ends, and its bounds in lattice steps.

@@ -11,9 +11,12 @@ mod forecast;
 mod group;
 mod header;
 mod items;
+mod ladder;
+mod levels;
 mod numbers;
 mod predictor;
 mod range;
+mod rhythm;
 mod total;
 mod training;
 
