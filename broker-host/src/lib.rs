@@ -1,1 +1,31 @@
+//! The gateway: raw messages in, frames out, and nothing lost between.
+//!
+//! The [`intake`] appends each message to its stream's [`journal`], with a mark wherever a cut is
+//! due. A [`stream`]'s worker feeds the journal to a relay module in the wasmtime [`host`], and
+//! commits each frame to the [`spool`] with the module's state and the journal position. The
+//! [`uplink`] sends frames until central acknowledges them.
+//!
+//! None of those has a thread, a socket or a clock. [`Gateway`] ties them together; [`service`]
+//! drives it in real time, and [`simulation`] by the times in a file.
 
+pub mod config;
+pub mod disk;
+mod gateway;
+pub mod host;
+pub mod intake;
+pub mod journal;
+pub mod modules;
+pub mod service;
+pub mod simulation;
+pub mod spool;
+pub mod stream;
+pub mod uplink;
+
+use std::sync::{Mutex, MutexGuard};
+
+pub use gateway::{Gateway, Parts, Settings};
+
+/// A panic ends the process, so a poisoned lock is never met.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("no holder of the lock panics")
+}

@@ -35,9 +35,22 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, SettingsError> {
             let start = text.get(..span.start)?.rfind('\n').map_or(0, |end| end + 1);
             text[start..].lines().next()
         });
+        // A secret that was typed in by mistake must not reach the log with its line.
+        if let Some(span) = error.span().filter(|_| line.is_some_and(may_hold_a_secret)) {
+            let number = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1;
+            return SettingsError(format!("at line {number}: {}", error.message()));
+        }
         let advice = line.and_then(typing_advice).map(|advice| format!("\n{advice}")).unwrap_or_default();
         SettingsError(format!("{}{advice}", error.to_string().trim_end()))
     })
+}
+
+fn may_hold_a_secret(line: &str) -> bool {
+    let key = line.split('=').next().unwrap_or_default().trim();
+    line.contains('@')
+        || line.contains("password")
+        || line.contains("token")
+        || ["read", "admin"].contains(&key)
 }
 
 /// Names the faults that are hard to see on the line itself.

@@ -29,6 +29,10 @@ pub fn fingerprint(certificate_der: &[u8]) -> Fingerprint {
         .expect("SHA-256 has 32 bytes")
 }
 
+pub fn fingerprint_of_file(path: &Path) -> Result<Fingerprint, SetupError> {
+    Ok(fingerprint(&certificates(path)?[0]))
+}
+
 /// A `tls` table of a config file.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -103,6 +107,7 @@ impl TlsFiles {
     }
 }
 
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, which would add 2 kB to each handshake")]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

@@ -7,6 +7,7 @@ mod by_measure;
 mod csv;
 mod mapping;
 mod preset;
+mod texts;
 mod tolerance;
 
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,7 @@ pub use by_measure::ByMeasure;
 pub use csv::{CsvOptions, DateOrder};
 pub use mapping::{DecimalMark, Format, Instant, Literal, NamedPaths, Texts, TimeSource, TimeUnit};
 pub use preset::Preset;
+pub use texts::{raw_policy, stream_texts};
 pub use tolerance::Tolerance;
 
 use crate::decimal::Decimal;

@@ -1,7 +1,10 @@
-//! A client's connection to a broker, over MQTT 3.1.1.
+//! A client's connection to a broker.
 //!
 //! A [`Link`] lives as long as its socket and resends nothing. Whoever needs delivery keeps each
 //! message until it is acknowledged, and sends it again on the next link.
+
+mod cover;
+mod dialect;
 
 use std::io;
 use std::path::Path;
@@ -9,13 +12,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use rumqttc::{
-    Connect, ConnectReturnCode, LastWill, Login, Packet, PubAck, Publish, QoS, Subscribe, SubscribeFilter,
-    SubscribeReasonCode, Unsubscribe,
-};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+pub use cover::disjoint_cover;
+
+use self::dialect::{Dialect, Heard, Say};
 use crate::meter::Metered;
 use crate::tls::{Socket, TlsClient, TlsFiles};
 pub use crate::wire::Receipt;
@@ -78,7 +80,7 @@ impl Dialer {
 
     /// Connects and subscribes, once.
     pub async fn connect(&self) -> io::Result<Link> {
-        let attempt = timeout(CONNECT_TIMEOUT, self.attempt())
+        let attempt = timeout(CONNECT_TIMEOUT, self.negotiate())
             .await
             .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
         attempt
@@ -96,7 +98,20 @@ impl Dialer {
         }
     }
 
-    async fn attempt(&self) -> io::Result<Link> {
+    async fn negotiate(&self) -> io::Result<Link> {
+        use io::ErrorKind::{InvalidData, PermissionDenied, UnexpectedEof};
+        match self.attempt(if self.durable { Dialect::V5 } else { Dialect::V311 }).await {
+            // Brokers that lack MQTT 5 turn it down in any of these ways.
+            Err(error)
+                if self.durable && matches!(error.kind(), InvalidData | PermissionDenied | UnexpectedEof) =>
+            {
+                self.attempt(Dialect::V311).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn attempt(&self, dialect: Dialect) -> io::Result<Link> {
         self.meter.count_attempt();
         let socket = TcpStream::connect((self.url.host.as_str(), self.url.port)).await?;
         socket.set_nodelay(true)?;
@@ -109,46 +124,31 @@ impl Dialer {
             }
             None => Box::new(socket),
         };
-        let mut link = Link {
-            wire: Wire::new(socket, self.max_packet),
-            keep_alive: self.keep_alive,
-            pinged: None,
-            last_id: 0,
-            early: Vec::new(),
-        };
-        link.send(&Packet::Connect(self.greeting()));
-        match link.next_packet().await? {
-            Packet::ConnAck(ack) if ack.code == ConnectReturnCode::Success => {}
-            Packet::ConnAck(ack) => {
-                return Err(io::Error::new(
-                    io::ErrorKind::PermissionDenied,
-                    format!("the broker refused: {:?}", ack.code),
-                ));
+        let wire = Wire::new(socket, self.max_packet);
+        let mut link =
+            Link { dialect, wire, keep_alive: self.keep_alive, pinged: None, last_id: 0, early: Vec::new() };
+        link.send(Say::Connect(self));
+        match link.next_answer().await? {
+            Heard::Welcome { keep_alive: Some(seconds @ 1..) } => {
+                link.keep_alive = Duration::from_secs(seconds.into())
             }
+            Heard::Welcome { .. } => {}
+            Heard::Refusal(code) => return Err(denied(format!("the broker refused: {code}"))),
             _ => return Err(malformed("the answer is not an MQTT CONNACK")),
         }
         if !self.filters.is_empty() {
-            link.subscribe(&self.filters, if self.durable { QoS::AtLeastOnce } else { QoS::AtMostOnce })
-                .await?;
+            link.subscribe(&self.filters, self.durable).await?;
         }
         if !self.stale_filters.is_empty() {
-            let pkid = link.next_id();
-            link.send(&Packet::Unsubscribe(Unsubscribe { pkid, topics: self.stale_filters.clone() }));
+            let id = link.next_id();
+            link.send(Say::Unsubscribe { id, filters: &self.stale_filters });
         }
         Ok(link)
     }
+}
 
-    fn greeting(&self) -> Connect {
-        let mut connect = Connect::new(&self.client_id);
-        connect.keep_alive = self.keep_alive.as_secs().try_into().unwrap_or(u16::MAX);
-        connect.clean_session = !self.durable;
-        connect.login = self.login.as_ref().map(|(user, password)| Login::new(user, password.expose()));
-        connect.last_will = self
-            .will
-            .as_ref()
-            .map(|will| LastWill::new(&will.topic, will.payload.to_vec(), QoS::AtMostOnce, false));
-        connect
-    }
+fn denied(cause: String) -> io::Error {
+    io::Error::new(io::ErrorKind::PermissionDenied, cause)
 }
 
 /// Waits that double up to a limit, with jitter so that a fleet does not return at once.
@@ -195,6 +195,7 @@ impl Received {
 }
 
 pub struct Link {
+    dialect: Dialect,
     wire: Wire,
     keep_alive: Duration,
     pinged: Option<Instant>,
@@ -206,20 +207,21 @@ pub struct Link {
 impl Link {
     /// Queues a message at QoS 0. Queued packets are written during [`Link::receive`].
     pub fn publish(&mut self, message: &Publication) {
-        self.send_publish(message, QoS::AtMostOnce, 0);
+        self.send(Say::Publish(message, None));
     }
 
     /// Queues a message at QoS 1, and gives its id. Keep fewer than 65,535 unconfirmed.
+    /// A durable link is for subscribing, and reports no confirmations.
     pub fn publish_confirmed(&mut self, message: &Publication) -> u16 {
         let id = self.next_id();
-        self.send_publish(message, QoS::AtLeastOnce, id);
+        self.send(Say::Publish(message, Some(id)));
         id
     }
 
     /// Tells the broker that a message from this link is safe.
     pub fn acknowledge(&mut self, receipt: Receipt) {
         if receipt.qos > 0 {
-            self.send(&Packet::PubAck(PubAck::new(receipt.id)));
+            self.send(Say::Acknowledge(receipt.id));
         }
     }
 
@@ -250,7 +252,7 @@ impl Link {
 
     /// Leaves in good order, so that the broker does not publish the will.
     pub async fn close(mut self) {
-        self.send(&Packet::Disconnect);
+        self.send(Say::Disconnect);
         self.wire.close().await;
     }
 
@@ -271,46 +273,38 @@ impl Link {
         if self.pinged.replace(Instant::now()).is_some() {
             return Err(io::Error::new(io::ErrorKind::TimedOut, "the broker stopped answering"));
         }
-        self.send(&Packet::PingReq);
+        self.send(Say::Ping);
         Ok(())
     }
 
-    async fn subscribe(&mut self, filters: &[String], qos: QoS) -> io::Result<()> {
-        let mut request =
-            Subscribe::new_many(filters.iter().map(|filter| SubscribeFilter::new(filter.clone(), qos)));
-        request.pkid = self.next_id();
-        self.send(&Packet::Subscribe(request));
-        let Packet::SubAck(ack) = self.next_packet().await? else {
+    async fn subscribe(&mut self, filters: &[String], durable: bool) -> io::Result<()> {
+        let id = self.next_id();
+        self.send(Say::Subscribe { id, filters, durable });
+        let Heard::Subscribed(granted) = self.next_answer().await? else {
             return Err(malformed("the answer is not an MQTT SUBACK"));
         };
-        match filters.iter().zip(&ack.return_codes).find(|(_, code)| **code == SubscribeReasonCode::Failure) {
-            Some((filter, _)) => Err(io::Error::new(
-                io::ErrorKind::PermissionDenied,
-                format!("the broker refused a subscription to {filter}"),
-            )),
+        match filters.iter().zip(granted).find(|(_, granted)| !granted) {
+            Some((filter, _)) => Err(denied(format!("the broker refused a subscription to {filter}"))),
             None => Ok(()),
         }
     }
 
-    async fn next_packet(&mut self) -> io::Result<Packet> {
+    async fn next_answer(&mut self) -> io::Result<Heard> {
         loop {
             let inbound = self.wire.next().await?;
-            if let Some(packet) = self.sort(inbound)? {
-                return Ok(packet);
+            if let Some(answer) = self.sort(inbound)? {
+                return Ok(answer);
             }
         }
     }
 
-    /// Keeps what the caller of `receive` wants, and returns any other packet.
-    fn sort(&mut self, inbound: Inbound) -> io::Result<Option<Packet>> {
+    /// Keeps what the caller of `receive` wants, and returns anything else.
+    fn sort(&mut self, inbound: Inbound) -> io::Result<Option<Heard>> {
         let received = match inbound {
             Inbound::Oversize(message, receipt) => Received::Message(message, receipt),
-            Inbound::Packet(mut bytes) => match Packet::read(&mut bytes, usize::MAX).map_err(malformed)? {
-                Packet::Publish(Publish { topic, payload, retain, qos, pkid, .. }) => Received::Message(
-                    Publication { topic, payload, retain, oversize: None },
-                    Receipt { qos: qos as u8, id: pkid },
-                ),
-                Packet::PubAck(ack) => Received::Confirmed(ack.pkid),
+            Inbound::Packet(bytes) => match self.dialect.read(bytes)? {
+                Heard::Message(message, receipt) => Received::Message(message, receipt),
+                Heard::Confirmed(id) => Received::Confirmed(id),
                 other => return Ok(Some(other)),
             },
         };
@@ -323,14 +317,8 @@ impl Link {
         self.last_id
     }
 
-    fn send_publish(&mut self, message: &Publication, qos: QoS, pkid: u16) {
-        let Publication { topic, payload, retain, .. } = message.clone();
-        self.send(&Packet::Publish(Publish { dup: false, qos, retain, topic, pkid, payload }));
-    }
-
-    fn send(&mut self, packet: &Packet) {
-        // rumqttc writes a CONNECT correctly only at the start of a buffer, which is where it goes.
-        if let Err(error) = packet.write(&mut self.wire.outgoing, usize::MAX) {
+    fn send(&mut self, say: Say<'_>) {
+        if let Err(error) = self.dialect.write(say, &mut self.wire.outgoing) {
             tracing::error!("cannot encode an MQTT packet: {error}");
         }
     }

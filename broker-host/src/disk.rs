@@ -1,0 +1,160 @@
+//! A folder of files, on disk or in memory.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use crate::lock;
+
+pub trait Disk: Send + Sync {
+    /// The name and length of each file whose name begins with `prefix`, sorted by name.
+    fn list(&self, prefix: &str) -> io::Result<Vec<(String, u64)>>;
+    /// An empty file, whose name survives a power cut.
+    fn create(&self, name: &str) -> io::Result<Arc<dyn File>>;
+    fn open(&self, name: &str) -> io::Result<Arc<dyn File>>;
+    fn remove(&self, name: &str) -> io::Result<()>;
+
+    fn read(&self, name: &str) -> io::Result<Vec<u8>> {
+        let file = self.open(name)?;
+        let mut bytes = vec![0; file.length()? as usize];
+        file.read_at(0, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        let file = self.create(name)?;
+        file.write_at(0, bytes)?;
+        file.sync()
+    }
+}
+
+pub trait File: Send + Sync {
+    fn length(&self) -> io::Result<u64>;
+    /// Fills the whole buffer.
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    fn truncate(&self, length: u64) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+}
+
+pub struct Folder(PathBuf);
+
+impl Folder {
+    pub fn create(path: PathBuf) -> io::Result<Self> {
+        fs::create_dir_all(&path)?;
+        Ok(Self(path))
+    }
+}
+
+impl Disk for Folder {
+    fn list(&self, prefix: &str) -> io::Result<Vec<(String, u64)>> {
+        let mut files = Vec::new();
+        for entry in fs::read_dir(&self.0)? {
+            let entry = entry?;
+            if let Some(name) = entry.file_name().to_str().filter(|name| name.starts_with(prefix)) {
+                files.push((name.to_owned(), entry.metadata()?.len()));
+            }
+        }
+        files.sort();
+        Ok(files)
+    }
+
+    fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        let file =
+            fs::File::options().read(true).write(true).create(true).truncate(true).open(self.0.join(name))?;
+        fs::File::open(&self.0)?.sync_all()?;
+        Ok(Arc::new(file))
+    }
+
+    fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        Ok(Arc::new(fs::File::options().read(true).write(true).open(self.0.join(name))?))
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.0.join(name))
+    }
+}
+
+impl File for fs::File {
+    fn length(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.read_exact_at(buffer, offset)
+    }
+
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.write_all_at(bytes, offset)
+    }
+
+    fn truncate(&self, length: u64) -> io::Result<()> {
+        self.set_len(length)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+}
+
+#[derive(Default)]
+pub struct Memory(Mutex<BTreeMap<String, Arc<Mutex<Vec<u8>>>>>);
+
+impl Disk for Memory {
+    fn list(&self, prefix: &str) -> io::Result<Vec<(String, u64)>> {
+        let files = lock(&self.0);
+        Ok(files
+            .iter()
+            .filter(|(name, _)| name.starts_with(prefix))
+            .map(|(name, file)| (name.clone(), lock(file).len() as u64))
+            .collect())
+    }
+
+    fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        let file = Arc::new(Mutex::new(Vec::new()));
+        lock(&self.0).insert(name.into(), file.clone());
+        Ok(file)
+    }
+
+    fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        Ok(lock(&self.0).get(name).ok_or(io::ErrorKind::NotFound)?.clone())
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        lock(&self.0).remove(name).map(drop).ok_or(io::ErrorKind::NotFound.into())
+    }
+}
+
+impl File for Mutex<Vec<u8>> {
+    fn length(&self) -> io::Result<u64> {
+        Ok(lock(self).len() as u64)
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        let start = offset as usize;
+        buffer.copy_from_slice(
+            lock(self).get(start..start + buffer.len()).ok_or(io::ErrorKind::UnexpectedEof)?,
+        );
+        Ok(())
+    }
+
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let (mut content, start) = (lock(self), offset as usize);
+        let length = content.len().max(start + bytes.len());
+        content.resize(length, 0);
+        content[start..start + bytes.len()].copy_from_slice(bytes);
+        Ok(())
+    }
+
+    fn truncate(&self, length: u64) -> io::Result<()> {
+        lock(self).truncate(length as usize);
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        Ok(())
+    }
+}

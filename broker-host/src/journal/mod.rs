@@ -1,0 +1,188 @@
+//! One stream's raw messages: checksummed, append-only and capped in size.
+//!
+//! Each start of the gateway begins a new run with its own segments, so old files are never
+//! written to again. Segments that have been merged stay until their room is needed.
+
+mod reader;
+mod record;
+mod writer;
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, bail};
+
+pub use reader::{Ahead, Reader};
+pub use record::Record;
+pub use writer::Writer;
+
+use crate::disk::{Disk, File};
+use crate::lock;
+
+/// The ending of a segment's name, with the format's version.
+const SEGMENT_ENDING: &str = "journal1";
+const DAMAGED_KEPT: usize = 4;
+
+pub struct Journal {
+    disk: Arc<dyn Disk>,
+    /// Begins the name of each of this stream's files.
+    prefix: String,
+    capacity: AtomicU64,
+    index: Mutex<Index>,
+    /// Held while syncing, so that a caller that finds nothing to do knows that it has been done.
+    syncing: Mutex<()>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Segment {
+    serial: u64,
+    run: u32,
+    /// The index of its first record.
+    first: u64,
+    length: u64,
+}
+
+#[derive(Default)]
+struct Index {
+    segments: VecDeque<Segment>,
+    next_serial: u64,
+    /// The run being written, and the index of its next record.
+    live: Option<(u32, u64)>,
+    /// Segments before this serial have been merged and committed.
+    needed_from: u64,
+    unsynced: Vec<Arc<dyn File>>,
+    bytes_written: u64,
+}
+
+impl Journal {
+    pub fn open(disk: Arc<dyn Disk>, stream: &str, capacity: u64) -> anyhow::Result<Arc<Self>> {
+        let spelled = |byte: u8| {
+            if byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-_".contains(&byte) {
+                char::from(byte).into()
+            } else {
+                format!("%{byte:02x}")
+            }
+        };
+        let prefix = stream.bytes().map(spelled).collect::<String>() + ".";
+        let mut index = Index::default();
+        for (name, length) in disk.list(&prefix).context("cannot list the journal")? {
+            match name[prefix.len()..].split('.').collect::<Vec<_>>()[..] {
+                [serial, run, first, SEGMENT_ENDING] => {
+                    let numbers = || {
+                        Some((
+                            serial.parse().ok()?,
+                            u32::from_str_radix(run, 16).ok()?,
+                            first.parse::<u64>().ok()?.min(1 << 61),
+                        ))
+                    };
+                    let (serial, run, first) = numbers()
+                        .with_context(|| format!("{name} is not a journal segment's name; move it away"))?;
+                    index.segments.push_back(Segment { serial, run, first, length });
+                    index.next_serial = serial + 1;
+                }
+                [_, _, _, ending] if ending.starts_with("journal") => {
+                    bail!("{name} was written by a newer gateway; upgrade this one")
+                }
+                _ => {}
+            }
+        }
+        Ok(Arc::new(Self {
+            disk,
+            prefix,
+            capacity: capacity.into(),
+            index: Mutex::new(index),
+            syncing: Mutex::default(),
+        }))
+    }
+
+    pub fn capacity(&self) -> u64 {
+        self.capacity.load(Relaxed)
+    }
+
+    pub fn set_capacity(&self, capacity: u64) {
+        self.capacity.store(capacity, Relaxed);
+    }
+
+    pub fn size(&self) -> u64 {
+        lock(&self.index).segments.iter().map(|segment| segment.length).sum()
+    }
+
+    pub fn bytes_written(&self) -> u64 {
+        lock(&self.index).bytes_written
+    }
+
+    /// The run being written, and the index of its next record.
+    pub fn live(&self) -> Option<(u32, u64)> {
+        lock(&self.index).live
+    }
+
+    /// The runs that have segments, oldest first.
+    pub fn runs(&self) -> Vec<u32> {
+        let mut runs: Vec<_> = lock(&self.index).segments.iter().map(|segment| segment.run).collect();
+        runs.dedup();
+        runs
+    }
+
+    /// Makes everything that was appended survive a power cut.
+    ///
+    /// # Panics
+    /// If the disk fails to. What it then holds cannot be known, so the gateway starts afresh.
+    pub fn sync(&self) {
+        let _syncing = lock(&self.syncing);
+        let files = std::mem::take(&mut lock(&self.index).unsynced);
+        for file in files {
+            file.sync().expect("the disk failed to sync the journal");
+        }
+    }
+
+    /// Lets go of what lies before a position, which has been committed.
+    pub fn release(&self, run: u32, position: u64) {
+        let mut index = lock(&self.index);
+        if let Some(segment) = index.holding(run, position) {
+            index.needed_from = segment.serial;
+        }
+    }
+
+    /// Removes the oldest segment if it has been released. Says whether it had.
+    pub fn evict(&self) -> bool {
+        let mut index = lock(&self.index);
+        let needed_from = index.needed_from;
+        let Some(oldest) = index.segments.pop_front_if(|segment| segment.serial < needed_from) else {
+            return false;
+        };
+        drop(index);
+        if let Err(error) = self.disk.remove(&self.name(&oldest)) {
+            tracing::warn!("cannot remove {}: {error}", self.name(&oldest));
+        }
+        true
+    }
+
+    fn name(&self, Segment { serial, run, first, .. }: &Segment) -> String {
+        format!("{}{serial:012}.{run:08x}.{first}.{SEGMENT_ENDING}", self.prefix)
+    }
+
+    /// Keeps a copy of a segment from where its damage begins, for whoever wants to look.
+    fn set_aside(&self, segment: &Segment, offset: u64) -> io::Result<String> {
+        let prefix = format!("{}damaged.", self.prefix);
+        for (old, _) in self.disk.list(&prefix)?.iter().rev().skip(DAMAGED_KEPT - 1) {
+            self.disk.remove(old)?;
+        }
+        let name = format!("{prefix}{:012}", segment.serial);
+        self.disk
+            .write(&name, self.disk.read(&self.name(segment))?.get(offset as usize..).unwrap_or_default())?;
+        Ok(name)
+    }
+}
+
+impl Index {
+    /// The segment in which to start looking for a record.
+    fn holding(&self, run: u32, position: u64) -> Option<Segment> {
+        let of_run = || self.segments.iter().filter(|segment| segment.run == run);
+        of_run().rfind(|segment| segment.first <= position).or_else(|| of_run().next()).copied()
+    }
+}
+
+#[cfg(test)]
+mod tests;

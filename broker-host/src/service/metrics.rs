@@ -1,0 +1,136 @@
+//! `/healthz` and `/metrics`.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use anyhow::Result;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::routing::get;
+use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
+use weir_cdm::ledger::Ledger;
+use weir_mqtt::Meter;
+use weir_service::metrics::{CONTENT_TYPE, Metrics};
+use weir_service::origin;
+
+use crate::Gateway;
+use crate::config::Config;
+
+#[derive(Clone)]
+struct Sources {
+    gateway: Arc<Gateway>,
+    meter: Arc<Meter>,
+    heard: Arc<AtomicBool>,
+    loopback: bool,
+}
+
+/// Serves until it is dropped.
+pub struct Http(JoinHandle<()>);
+
+impl Http {
+    pub async fn bind(config: &Config) -> Result<Option<TcpListener>> {
+        match config.http {
+            Some(address) => Ok(Some(weir_mqtt::bind(address, "http").await?)),
+            None => Ok(None),
+        }
+    }
+
+    pub fn start(
+        listener: TcpListener,
+        gateway: &Arc<Gateway>,
+        meter: &Arc<Meter>,
+        heard: &Arc<AtomicBool>,
+    ) -> Self {
+        let loopback = listener.local_addr().is_ok_and(|address| address.ip().is_loopback());
+        let sources =
+            Sources { gateway: gateway.clone(), meter: meter.clone(), heard: heard.clone(), loopback };
+        let routes = axum::Router::new()
+            .route("/healthz", get(health))
+            .route("/metrics", get(metrics))
+            .with_state(sources);
+        Self(tokio::spawn(async move { drop(axum::serve(listener, routes).await) }))
+    }
+}
+
+impl Drop for Http {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// An uplink that is down is no ill health: the gateway is made for that.
+async fn health(State(sources): State<Sources>) -> (StatusCode, String) {
+    match &sources.gateway.intake().refusal {
+        None => (StatusCode::OK, "ok\n".into()),
+        Some(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("devices are being held back: {cause}\n")),
+    }
+}
+
+async fn metrics(
+    State(sources): State<Sources>,
+    headers: HeaderMap,
+) -> Result<([(header::HeaderName, &'static str); 1], String), (StatusCode, String)> {
+    origin::check(&headers, sources.loopback).map_err(|cause| (StatusCode::FORBIDDEN, cause))?;
+    let text = tokio::task::block_in_place(|| gather(&sources))
+        .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}")))?;
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], text))
+}
+
+fn gather(Sources { gateway, meter, heard, .. }: &Sources) -> Result<String> {
+    let mut out = Metrics::new("weir_gateway");
+    let counts = gateway.intake().counts;
+    out.counter("messages_total", "Messages journalled.", &[], counts.messages);
+    out.counter("message_bytes_total", "Their size as MQTT packets.", &[], counts.bytes);
+    out.counter("unmatched_messages_total", "Messages on no stream's topic.", &[], counts.unmatched);
+    for (direction, bytes) in [("sent", &meter.sent), ("received", &meter.received)] {
+        out.counter(
+            "uplink_bytes_total",
+            "Bytes on the uplink, with TLS and TCP/IP.",
+            &[("direction", direction)],
+            bytes.load(Relaxed),
+        );
+    }
+    out.counter("uplink_connections_total", "Connections made.", &[], meter.connections.load(Relaxed));
+    out.counter("uplink_resumed_total", "TLS sessions resumed.", &[], meter.resumed_sessions.load(Relaxed));
+    out.gauge("uplink_up", "Whether central answers.", &[], heard.load(Relaxed).into());
+    out.gauge("spool_bytes", "What counts toward spool.max_size.", &[], gateway.spool.size()?);
+    out.gauge(
+        "module_failed",
+        "Whether the module last chosen is not running.",
+        &[],
+        gateway.modules.choice().error.is_some().into(),
+    );
+    for stream in gateway.streams() {
+        let labels = [("stream", stream.name.as_str())];
+        let backlog = gateway.spool.backlog(&stream.name)?;
+        out.gauge("backlog_frames", "Frames that central has not acknowledged.", &labels, backlog.frames);
+        out.gauge("backlog_bytes", "Their size.", &labels, backlog.bytes);
+        out.gauge("journal_bytes", "The journal's size.", &labels, stream.journal.size());
+        out.counter(
+            "journal_written_bytes_total",
+            "Bytes appended to the journal.",
+            &labels,
+            stream.journal.bytes_written(),
+        );
+        let written = stream.journal.live().map_or(0, |(_, next)| next);
+        let state = stream.state();
+        out.gauge(
+            "lag_messages",
+            "Journalled records that the module has not been given.",
+            &labels,
+            written.saturating_sub(state.read_to),
+        );
+        out.gauge("policy_version", "The version of the policy that runs.", &labels, state.running.version);
+        out.counter("frame_bytes_total", "The size of the frames made.", &labels, state.frame_bytes);
+        for (cause, count) in Ledger::NAMES.into_iter().zip(state.ledger.counts()) {
+            out.counter(
+                "ledger_total",
+                "What became of messages, rows and values.",
+                &[labels[0], ("cause", cause)],
+                count,
+            );
+        }
+    }
+    Ok(out.text())
+}

@@ -1,0 +1,153 @@
+//! The gateway in real time: threads, sockets and the clock around [`Gateway`].
+
+mod background;
+mod local;
+mod metrics;
+mod process;
+mod uplink;
+
+use std::fs::File;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use ring::rand::SecureRandom;
+
+use weir_mqtt::Meter;
+use weir_service::now;
+
+pub use process::run;
+
+use crate::config::{Config, Durability};
+use crate::disk::{Disk, Folder, Memory};
+use crate::host::{BUILT_IN, Host};
+use crate::modules::Compiler;
+use crate::spool::Spool;
+use crate::{Gateway, Parts};
+use background::Background;
+use local::Local;
+use metrics::Http;
+use uplink::UplinkTask;
+
+/// A running gateway.
+pub struct Service {
+    pub gateway: Arc<Gateway>,
+    pub meter: Arc<Meter>,
+    config: Config,
+    background: Background,
+    local: Local,
+    uplink: UplinkTask,
+    http: Option<Http>,
+    _lock: File,
+}
+
+impl Service {
+    /// Needs neither the uplink nor an existing local broker to be there yet. Without a
+    /// `compiler` it makes its own.
+    pub async fn start(config: Config, compiler: Option<Arc<Compiler>>) -> Result<Self> {
+        let meter = Arc::<Meter>::default();
+        let local = local::Plan::new(&config)?;
+        let dialer = uplink::dialer(&config, meter.clone())?;
+        let lock = lock_data_dir(&config)?;
+        let listener = local.bind().await?;
+        let http = Http::bind(&config).await?;
+        let (gateway, workers) = tokio::task::block_in_place(|| {
+            Gateway::open(parts(&config, compiler)?, &config.settings, now())
+        })?;
+        let background = Background::start(&gateway, workers, &config)?;
+        let local = local.start(listener, &gateway)?;
+        let uplink = UplinkTask::start(&gateway, dialer, &config.uplink, Arc::default());
+        let http = http.map(|listener| Http::start(listener, &gateway, &meter, &uplink.heard));
+        Ok(Self { gateway, meter, config, background, local, uplink, http, _lock: lock })
+    }
+
+    /// Where the embedded broker listens.
+    pub fn local_address(&self) -> Option<SocketAddr> {
+        self.local.address()
+    }
+
+    /// Everything that can fail is tried before anything changes. `credentials` reads secrets
+    /// and certificates again even where the settings are as they were.
+    pub async fn reload(&mut self, config: Config, credentials: bool) -> Result<()> {
+        let old = &self.config;
+        let in_memory = |config: &Config| config.journal.sync == Durability::Memory;
+        ensure!(
+            (&config.id, &config.data_dir, in_memory(&config)) == (&old.id, &old.data_dir, in_memory(old)),
+            "id, data_dir and a journal in memory change only with a restart"
+        );
+        let plan = local::Plan::new(&config)?;
+        let dialer = uplink::dialer(&config, self.meter.clone())?;
+        let listener = if config.local.listen == old.local.listen { None } else { plan.bind().await? };
+        let http = if config.http == old.http { None } else { Some(Http::bind(&config).await?) };
+
+        let workers = tokio::task::block_in_place(|| {
+            self.background.wait_for_closed_streams();
+            self.gateway.configure(&config.settings, now())
+        })?;
+        self.background.add(workers, &config)?;
+        self.local.change(plan, listener, &self.gateway).await?;
+        if config.uplink != old.uplink || (credentials && config.uplink.url.tls) {
+            self.uplink.abort();
+            self.uplink = UplinkTask::start(&self.gateway, dialer, &config.uplink, self.uplink.heard.clone());
+        }
+        if let Some(listener) = http {
+            self.http = listener
+                .map(|listener| Http::start(listener, &self.gateway, &self.meter, &self.uplink.heard));
+        }
+        self.config = config;
+        Ok(())
+    }
+
+    /// Takes no more messages, cuts every stream, and gives the uplink a moment to deliver.
+    pub async fn stop(self) {
+        self.local.stop().await;
+        self.gateway.close();
+        tokio::task::block_in_place(|| {
+            self.gateway.sync();
+            self.background.finish();
+        });
+        self.uplink.finish().await;
+    }
+}
+
+fn lock_data_dir(config: &Config) -> Result<File> {
+    let folder = config.folder.join(&config.data_dir);
+    let file = std::fs::create_dir_all(&folder).and_then(|()| File::create(folder.join("lock")));
+    let file = file.with_context(|| format!("cannot write to data_dir {}", folder.display()))?;
+    file.try_lock()
+        .map_err(|_| anyhow!("another gateway is using {}; give each its own data_dir", folder.display()))?;
+    Ok(file)
+}
+
+fn parts(config: &Config, compiler: Option<Arc<Compiler>>) -> Result<Parts> {
+    let folder = config.folder.join(&config.data_dir);
+    let volatile = config.journal.sync == Durability::Memory;
+    let spool = Spool::open(&folder.join("spool.db"), config.settings.spool_size)?;
+    for stream in spool.streams()?.iter().filter(|_| volatile) {
+        ensure!(
+            spool.runs(stream)?.iter().all(|run| run.closed || run.volatile),
+            "the journal on disk still has messages of {stream}; start and stop the gateway once before you set journal.sync = \"memory\""
+        );
+    }
+    let journals: Arc<dyn Disk> = if volatile {
+        Arc::new(Memory::default())
+    } else {
+        Arc::new(Folder::create(folder.join("journal"))?)
+    };
+    let mut seed = [0; 8];
+    ring::rand::SystemRandom::new()
+        .fill(&mut seed)
+        .map_err(|_| anyhow!("the system gives no random numbers"))?;
+    Ok(Parts {
+        id: config.id.clone(),
+        journals,
+        volatile,
+        module_files: Arc::new(Folder::create(folder.join("modules"))?),
+        spool: Arc::new(spool),
+        compiler: match compiler {
+            Some(compiler) => compiler,
+            None => Compiler::new(Host::new(Some(folder.join("compiled")))?, BUILT_IN)?,
+        },
+        random: fastrand::Rng::with_seed(u64::from_le_bytes(seed)),
+    })
+}

@@ -1,0 +1,179 @@
+//! Drives the [`Uplink`] over a real link.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
+use weir_cdm::control::{self, Status};
+use weir_mqtt::link::{Backoff, Dialer, Link, Received};
+use weir_mqtt::{Meter, Publication};
+
+use super::now;
+use crate::Gateway;
+use crate::config::{self, Config};
+use crate::uplink::Uplink;
+
+const POLL: Duration = Duration::from_millis(25);
+/// How long a shutdown waits for central. Frames that it does not get stay in the spool.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
+/// With `connect_every`: how long a settled link stays up for central's next word.
+const LINGER: Duration = Duration::from_secs(2);
+/// With `connect_every`: how long a link is kept up while central does not answer.
+const UNHEARD_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub fn dialer(whole: &Config, meter: Arc<Meter>) -> Result<Dialer> {
+    let config = &whole.uplink;
+    let client_id = config.client_id.clone().unwrap_or_else(|| format!("weir-{}", whole.id));
+    let mut dialer = Dialer::new(config.url.clone(), client_id, config.tls.as_ref(), &whole.folder)?;
+    if !config.url.tls && !config.url.is_loopback() {
+        tracing::warn!("the uplink to {} is not encrypted; use mqtts://", config.url);
+    }
+    dialer.login = config
+        .username
+        .clone()
+        .zip(config.password.as_ref().map(|source| source.read(&whole.folder)).transpose()?);
+    dialer.filters = vec![format!("{}/#", control::control_topic(&whole.id))];
+    dialer.will = Some(Publication::new(control::status_topic(&whole.id), control::encode(&Status::Offline)));
+    (dialer.keep_alive, dialer.meter) = (config.keep_alive.duration(), meter);
+    Ok(dialer)
+}
+
+pub struct UplinkTask {
+    /// Central has answered on the link that is up.
+    pub heard: Arc<AtomicBool>,
+    finishing: watch::Sender<bool>,
+    task: JoinHandle<()>,
+}
+
+impl UplinkTask {
+    pub fn start(
+        gateway: &Arc<Gateway>,
+        dialer: Dialer,
+        config: &config::Uplink,
+        heard: Arc<AtomicBool>,
+    ) -> Self {
+        let (finishing, watcher) = watch::channel(false);
+        let driver = Driver {
+            uplink: Uplink::new(gateway.clone()),
+            dialer,
+            backoff: Backoff::new(config.max_backoff.duration()),
+            connect_every: config.connect_every.map(|span| span.duration()),
+            heard: heard.clone(),
+            finishing: watcher,
+            origin: Instant::now(),
+        };
+        Self { heard, finishing, task: tokio::spawn(driver.run()) }
+    }
+
+    pub fn abort(&self) {
+        self.task.abort();
+    }
+
+    pub async fn finish(mut self) {
+        self.finishing.send_replace(true);
+        if !matches!(timeout(FLUSH_TIMEOUT, &mut self.task).await, Ok(Ok(()))) {
+            tracing::warn!(
+                "central has not acknowledged everything; the rest stays in the spool for the next start"
+            );
+            self.abort();
+        }
+    }
+}
+
+struct Driver {
+    uplink: Uplink,
+    dialer: Dialer,
+    backoff: Backoff,
+    connect_every: Option<Duration>,
+    heard: Arc<AtomicBool>,
+    finishing: watch::Receiver<bool>,
+    origin: Instant,
+}
+
+impl Driver {
+    async fn run(mut self) {
+        loop {
+            let mut link = tokio::select! {
+                link = self.dialer.reconnect(&mut self.backoff) => link,
+                Ok(()) = self.finishing.changed() => {
+                    self.backoff.reset();
+                    continue;
+                }
+            };
+            tracing::info!("the uplink to {} is up", self.dialer.url);
+            self.uplink.handle_connected();
+            let outcome = self.converse(&mut link).await;
+            self.heard.store(false, Relaxed);
+            match outcome {
+                Err(error) => tracing::warn!("the uplink is down: {error}"),
+                Ok(farewell) => {
+                    link.publish(&self.uplink.status(&farewell));
+                    link.close().await;
+                    if farewell == Status::Stopped {
+                        return;
+                    }
+                    tokio::select! {
+                        () = sleep(self.connect_every.unwrap_or_default()) => {}
+                        Ok(()) = self.finishing.changed() => {}
+                    }
+                }
+            }
+        }
+    }
+
+    /// Ends with what to say on leaving, or with the link's failure.
+    async fn converse(&mut self, link: &mut Link) -> std::io::Result<Status> {
+        let mut tick = interval(POLL);
+        tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (connected, mut last_news) = (Instant::now(), Instant::now());
+        loop {
+            let received = tokio::select! {
+                received = link.receive() => received?,
+                _ = tick.tick() => Vec::new(),
+            };
+            if !received.is_empty() {
+                last_news = Instant::now();
+            }
+            let finishing = *self.finishing.borrow();
+            let wants_to_leave = finishing || (self.connect_every.is_some() && last_news.elapsed() >= LINGER);
+            // The spool syncs to disk, which other tasks should not wait for.
+            let settled = if received.is_empty() {
+                self.step(link, received, wants_to_leave)
+            } else {
+                tokio::task::block_in_place(|| self.step(link, received, wants_to_leave))
+            };
+            match settled {
+                Ok(true) => return Ok(if finishing { Status::Stopped } else { Status::Offline }),
+                Ok(false) => {}
+                Err(error) => {
+                    tracing::error!("the uplink cannot use the spool: {error:#}");
+                    sleep(Duration::from_secs(1)).await;
+                }
+            }
+            if self.uplink.is_heard() {
+                self.backoff.reset();
+                self.heard.store(true, Relaxed);
+            } else if self.connect_every.is_some() && connected.elapsed() >= UNHEARD_TIMEOUT {
+                return Ok(Status::Offline);
+            }
+        }
+    }
+
+    /// Says whether the gateway wants to leave and may.
+    fn step(&mut self, link: &mut Link, received: Vec<Received>, wants_to_leave: bool) -> Result<bool> {
+        for (message, _) in received.into_iter().filter_map(Received::into_message) {
+            if let Err(error) = self.uplink.handle_control(&message.payload, now()) {
+                tracing::warn!("a message on {:?} was not acted on: {error:#}", message.topic);
+            }
+        }
+        self.uplink
+            .poll(self.origin.elapsed(), self.dialer.meter.total())?
+            .iter()
+            .for_each(|message| link.publish(message));
+        Ok(wants_to_leave && self.uplink.is_settled()?)
+    }
+}

@@ -1,0 +1,129 @@
+//! Keeps the spool within its size, giving up the least that will do.
+
+use anyhow::Result;
+use rusqlite::{Connection, OptionalExtension, params};
+use weir_cdm::frame::{self, Catalogue, Envelope, Frame, Slice, Tombstone};
+use weir_cdm::ledger::Ledger;
+use weir_cdm::policy::Encoding;
+use weir_cdm::time::rfc3339;
+
+use super::commit::catalogue;
+
+const AS_MADE: u8 = 0;
+const COARSENED: u8 = 1;
+const TOMBSTONE: u8 = 2;
+
+pub fn usage(database: &Connection) -> Result<u64> {
+    Ok(database.prepare_cached("SELECT bytes FROM usage")?.query_row([], |row| row.get(0))?)
+}
+
+pub fn make_room(database: &Connection, capacity: u64) -> Result<()> {
+    let mut catalogues = None;
+    while usage(database)? > capacity {
+        if !(forget_delivered(database)?
+            || coarsen_oldest(database, &mut catalogues)?
+            || drop_oldest(database)?)
+        {
+            break;
+        }
+    }
+    Ok(())
+}
+
+pub fn forget_recipe(database: &Connection, recipe: Option<i64>) -> Result<()> {
+    let unused = "DELETE FROM recipe WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM frame WHERE recipe = ?1) AND NOT EXISTS (SELECT 1 FROM stream WHERE recipe = ?1)";
+    database.prepare_cached(unused)?.execute([recipe])?;
+    Ok(())
+}
+
+pub fn forget_delivered(database: &Connection) -> Result<bool> {
+    let oldest =
+        "DELETE FROM frame WHERE id = (SELECT min(id) FROM frame WHERE delivered = 1) RETURNING recipe";
+    let removed = database.prepare_cached(oldest)?.query_row([], |row| row.get(0)).optional()?;
+    removed.map(|recipe| forget_recipe(database, recipe)).transpose().map(|done| done.is_some())
+}
+
+/// `known` spares reading the same catalogue for frame after frame.
+fn coarsen_oldest(database: &Connection, known: &mut Option<((String, u32), Catalogue)>) -> Result<bool> {
+    let mut oldest = database.prepare_cached("SELECT id, stream, generation, recipe, bytes FROM frame WHERE delivered = 0 AND form = ? ORDER BY id LIMIT 1")?;
+    let found = oldest
+        .query_row([AS_MADE], |row| <(i64, String, u32, Option<i64>, Vec<u8>)>::try_from(row))
+        .optional()?;
+    let Some((id, stream, generation, recipe, bytes)) = found else { return Ok(false) };
+    let key = (stream, generation);
+    let entries = match known.take() {
+        Some((known, entries)) if known == key => entries,
+        _ => catalogue(database, &key.0, generation)?,
+    };
+    let ((stream, _), entries) = known.insert((key, entries));
+    let coarse = Frame::decode(&bytes, entries).map(|mut frame| {
+        frame.coarsen_to_totals();
+        frame.encode(entries, Encoding::Packed)
+    });
+    let bytes = coarse.ok().filter(|coarse| coarse.len() < bytes.len()).unwrap_or(bytes);
+    database
+        .prepare_cached("UPDATE frame SET form = ?, recipe = NULL, bytes = ? WHERE id = ?")?
+        .execute(params![COARSENED, bytes, id])?;
+    forget_recipe(database, recipe)?;
+    tracing::warn!("the spool is full: the oldest frame of {stream} now holds totals only");
+    Ok(true)
+}
+
+fn drop_oldest(database: &Connection) -> Result<bool> {
+    let mut oldest = database.prepare_cached(
+        "DELETE FROM frame WHERE id = (SELECT min(id) FROM frame WHERE delivered = 0 AND form = ?)
+         RETURNING stream, run, start, length, last, earliest, latest, messages",
+    )?;
+    let Some((stream, run, start, length, last, from, to, dropped)) =
+        oldest.query_row([COARSENED], |row| <(String, _, _, _, _, _, _, _)>::try_from(row)).optional()?
+    else {
+        return Ok(false);
+    };
+    tracing::error!(
+        "the spool is full: {dropped} messages of {stream} from {} to {} are dropped",
+        rfc3339(from),
+        rfc3339(to)
+    );
+    let mut tombstone = Tombstone {
+        slice: Slice { run, start, length, last },
+        from,
+        to,
+        ledger: Ledger { dropped, ..Ledger::default() },
+    };
+    // One tombstone for a whole stretch, or they would fill the spool in their turn.
+    let mut before = database.prepare_cached(
+        "DELETE FROM frame WHERE stream = ? AND run = ? AND form = ? AND start + length = ? AND NOT last AND delivered = 0 RETURNING bytes",
+    )?;
+    if let Some(bytes) =
+        before.query_row(params![stream, run, TOMBSTONE, start], |row| row.get::<_, Vec<u8>>(0)).optional()?
+        && let Envelope::Tombstone(earlier) = frame::open(&bytes)?
+    {
+        tombstone.slice =
+            Slice { start: earlier.slice.start, length: earlier.slice.length + length, ..tombstone.slice };
+        (tombstone.from, tombstone.to) = (earlier.from.min(from), earlier.to.max(to));
+        tombstone.ledger += earlier.ledger;
+    }
+    insert_tombstone(database, &stream, &tombstone)?;
+    Ok(true)
+}
+
+pub fn insert_tombstone(database: &Connection, stream: &str, tombstone: &Tombstone) -> Result<()> {
+    let Tombstone { slice, from, to, ledger } = tombstone;
+    database
+        .prepare_cached(
+            "INSERT INTO frame VALUES (NULL, ?, ?, ?, ?, ?, 0, ?, ?, ?, ?, NULL, NULL, NULL, NULL, ?)",
+        )?
+        .execute(params![
+            stream,
+            slice.run,
+            slice.start,
+            slice.length,
+            slice.last,
+            TOMBSTONE,
+            from,
+            to,
+            ledger.messages(),
+            tombstone.encode()
+        ])?;
+    Ok(())
+}
