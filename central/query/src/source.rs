@@ -8,6 +8,8 @@ use weir_cdm::frame::{Item, Kind, Period, Presence, Stamp, Total};
 use weir_cdm::policy::Detail;
 use weir_cdm::time::Time;
 
+use crate::statics::StaticTable;
+
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct SourceError(pub String);
@@ -48,6 +50,16 @@ pub trait Source {
 
     /// What a table lacks within the window, from any gateway.
     fn missing(&self, table: &str, window: Range<Time>) -> Result<Vec<Missing>, SourceError>;
+
+    /// The names of the static tables.
+    fn static_tables(&self) -> Result<Vec<String>, SourceError> {
+        Ok(Vec::new())
+    }
+
+    /// One of those that [`Source::static_tables`] names.
+    fn static_table(&self, name: &str) -> Result<StaticTable, SourceError> {
+        Err(SourceError(format!("it holds no static table \"{name}\"")))
+    }
 }
 
 /// A stream. Beside these columns it has `time` and `gateway`.
@@ -109,6 +121,9 @@ pub struct Block {
     pub summary: Summary,
     pub kind: Kind,
     pub rows: Presence,
+    /// True as a gateway sent it. Retention may forget in which rows the readings are: `rows` then
+    /// means nothing, and the series may have several such blocks, in any order.
+    pub placed: bool,
     pub detail: Detail,
     pub items: Vec<Item>,
     pub item_sums: Vec<i128>,
@@ -116,7 +131,7 @@ pub struct Block {
 }
 
 /// Readings that a gateway has, or had, and the store has not.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Missing {
     pub gateway: String,
     pub stream: String,
@@ -127,7 +142,7 @@ pub struct Missing {
     pub cause: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum MissingState {
     /// They may yet arrive, so the answer is not complete.

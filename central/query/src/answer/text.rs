@@ -1,0 +1,128 @@
+//! An answer as CSV, and as a table for a terminal.
+
+use std::fmt::Display;
+
+use unicode_width::UnicodeWidthStr;
+
+use super::{Answer, Bounds, Cell};
+use crate::source::MissingState;
+
+impl Answer {
+    /// A column with intervals is followed by `_low` and `_high`. If some rows are only possible, a
+    /// last column `certain` tells which.
+    pub fn to_csv(&self) -> String {
+        let has_bounds: Vec<_> = (0..self.columns.len())
+            .map(|column| self.column(column).any(|cell| matches!(cell, Cell::Number(_) | Cell::Time(_))))
+            .collect();
+        let fields = |bounded: bool, all: [String; 3]| all.into_iter().take(if bounded { 3 } else { 1 });
+        let header = (self.columns.iter().zip(&has_bounds)).flat_map(|(name, bounded)| {
+            fields(*bounded, ["", "_low", "_high"].map(|end| defused(name) + end))
+        });
+        let marked = !self.possible.is_empty();
+        let mut writer = csv::WriterBuilder::new().flexible(true).from_writer(Vec::new());
+        let mut write = |record: Vec<String>| writer.write_record(record).expect("memory takes any record");
+        write(header.chain(marked.then(|| "certain".into())).collect());
+        for (index, row) in self.rows.iter().enumerate() {
+            let cells =
+                row.iter().zip(&has_bounds).flat_map(|(cell, bounded)| fields(*bounded, csv_fields(cell)));
+            write(cells.chain(marked.then(|| self.is_certain(index).to_string())).collect());
+        }
+        String::from_utf8(writer.into_inner().expect("memory takes any record")).expect("every field is text")
+    }
+
+    /// Exact cells are plain, and others are followed by their interval.
+    pub fn to_table(&self) -> String {
+        let header: Vec<_> = self.columns.iter().map(|name| escaped(name)).collect();
+        let body: Vec<Vec<_>> =
+            self.rows.iter().map(|row| row.iter().map(|cell| escaped(&shown(cell))).collect()).collect();
+        let layout: Vec<_> = (0..header.len())
+            .map(|column| {
+                let widths =
+                    body.iter().chain([&header]).filter_map(|row| row.get(column)).map(|text| text.width());
+                (widths.max().unwrap_or(0), self.column(column).any(|cell| matches!(cell, Cell::Number(_))))
+            })
+            .collect();
+        let line = |texts: &[String], note: &str| {
+            let cells = texts.iter().zip(&layout).map(|(text, (width, numeric))| {
+                let padding = " ".repeat(width - text.width());
+                if *numeric { padding + text } else { format!("{text}{padding}") }
+            });
+            format!("{}{note}", cells.collect::<Vec<_>>().join("  ")).trim_end().to_owned() + "\n"
+        };
+        let rule: Vec<_> = layout.iter().map(|(width, _)| "-".repeat(*width)).collect();
+        let mut table = line(&header, "") + &line(&rule, "");
+        for (index, row) in body.iter().enumerate() {
+            table += &line(row, if self.is_certain(index) { "" } else { "  (possible)" });
+        }
+        if body.is_empty() {
+            table += "(no rows)\n";
+        }
+        for missing in &self.missing {
+            let state = if missing.state == MissingState::Lost { "Lost" } else { "Outstanding" };
+            let ends = [("from", &missing.from), ("to", &missing.to)];
+            let times: String =
+                ends.iter().filter_map(|(word, time)| Some(format!(" {word} {}", time.as_ref()?))).collect();
+            table += &escaped(&format!(
+                "{state}: {} of gateway {}{times}: {}",
+                missing.stream, missing.gateway, missing.cause
+            ));
+            table.push('\n');
+        }
+        table
+    }
+
+    fn column(&self, column: usize) -> impl Iterator<Item = &Cell> {
+        self.rows.iter().filter_map(move |row| row.get(column))
+    }
+}
+
+fn csv_fields(cell: &Cell) -> [String; 3] {
+    fn ends(bounds: &Bounds<impl Display>) -> [String; 3] {
+        [Some(&bounds.value), bounds.low.as_ref(), bounds.high.as_ref()]
+            .map(|end| end.map(ToString::to_string).unwrap_or_default())
+    }
+    match cell {
+        Cell::Null => Default::default(),
+        Cell::Number(bounds) => ends(bounds),
+        Cell::Time(bounds) => ends(bounds).map(|time| defused(&time)),
+        other => std::array::from_fn(|_| defused(&shown(other))),
+    }
+}
+
+/// A leading apostrophe keeps a spreadsheet from running text as a formula.
+fn defused(text: &str) -> String {
+    let risky = text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
+    if risky { format!("'{text}") } else { text.into() }
+}
+
+fn shown(cell: &Cell) -> String {
+    fn with_interval(bounds: &Bounds<impl Display + PartialEq>) -> String {
+        if bounds.is_exact() {
+            return bounds.value.to_string();
+        }
+        let [low, high] = [(&bounds.low, "-inf"), (&bounds.high, "inf")]
+            .map(|(end, open)| end.as_ref().map_or_else(|| open.into(), ToString::to_string));
+        format!("{} [{low}, {high}]", bounds.value)
+    }
+    match cell {
+        Cell::Null => "NULL".into(),
+        Cell::Bool(holds) => holds.to_string(),
+        Cell::Text(text) => text.clone(),
+        Cell::Number(bounds) => with_interval(bounds),
+        Cell::Time(bounds) => with_interval(bounds),
+        Cell::OneOf(words) => format!("one of {}", words.join(" | ")),
+    }
+}
+
+/// Devices choose this text, and must not move the cursor or turn the line around.
+fn escaped(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            safe.extend(character.escape_default());
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
+}

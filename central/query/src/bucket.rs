@@ -1,0 +1,142 @@
+//! Cuts the time axis into buckets, by a fixed width or by the calendar, on any zone's clock.
+
+use std::ops::Range;
+
+use jiff::civil::Date;
+use jiff::tz::{Offset, TimeZone};
+use jiff::{SignedDuration, Timestamp};
+use weir_cdm::time::{DAY, SECOND, Time};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bucketing {
+    pub width: Width,
+    pub zone: Option<TimeZone>,
+}
+
+/// Counted from the start of 1970. No width is zero or over 100 years.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Width {
+    Nanoseconds(i64),
+    /// From Monday.
+    Week,
+    Months(i32),
+}
+
+impl Bucketing {
+    /// The longest stretch around `time` in which the zone's clock stays in one bucket.
+    pub fn around(&self, time: Time) -> Range<Time> {
+        let time = i128::from(time);
+        let stored = |time: i128| time.clamp(Time::MIN.into(), Time::MAX.into()) as Time;
+        let Some(zone) = &self.zone else {
+            let bucket = self.width.around(time);
+            return stored(bucket.start)..stored(bucket.end);
+        };
+        let offset = |time| i128::from(zone.to_offset(instant(time)).seconds()) * i128::from(SECOND);
+        let local = self.width.around(time + offset(time));
+        let inside = |time| local.contains(&(time + offset(time)));
+
+        let mut start = local.start - offset(time);
+        // Transitions fall on whole seconds, and the search is for those strictly before.
+        let next_second = time - time.rem_euclid(SECOND.into()) + i128::from(SECOND);
+        for change in zone.preceding(instant(next_second)).map(|change| change.timestamp().as_nanosecond()) {
+            if change < start {
+                break;
+            }
+            if !inside(change - 1) {
+                start = change;
+                break;
+            }
+            start = local.start - offset(change - 1);
+        }
+        let mut end = local.end - offset(time);
+        let this_second = instant(next_second - i128::from(SECOND));
+        for change in zone.following(this_second).map(|change| change.timestamp().as_nanosecond()) {
+            if change > end {
+                break;
+            }
+            if !inside(change) {
+                end = change;
+                break;
+            }
+            end = local.end - offset(change);
+        }
+        stored(start.min(time))..stored(end.max(time + 1))
+    }
+}
+
+impl Width {
+    fn around(self, local: i128) -> Range<i128> {
+        let fixed = |width: i64, origin: i64| {
+            let start = local - (local - i128::from(origin)).rem_euclid(width.into());
+            start..start + i128::from(width)
+        };
+        match self {
+            Self::Nanoseconds(width) => fixed(width, 0),
+            // 1970 began on a Thursday.
+            Self::Week => fixed(7 * DAY, 4 * DAY),
+            Self::Months(months) => {
+                let date = Offset::UTC.to_datetime(instant(fixed(DAY, 0).start));
+                let month = (i32::from(date.year()) - 1970) * 12 + i32::from(date.month()) - 1;
+                let first = month - month.rem_euclid(months);
+                month_start(first)..month_start(first + months)
+            }
+        }
+    }
+}
+
+fn month_start(month: i32) -> i128 {
+    let date = Date::new(1970 + month.div_euclid(12) as i16, month.rem_euclid(12) as i8 + 1, 1)
+        .expect("a century either side of a stored time is a date");
+    SignedDuration::as_nanos(&date.duration_since(Date::constant(1970, 1, 1)))
+}
+
+fn instant(time: i128) -> Timestamp {
+    Timestamp::from_nanosecond(time).expect("a century either side of a stored time is an instant")
+}
+
+#[cfg(test)]
+mod tests {
+    use weir_cdm::time::{HOUR, MINUTE, rfc3339};
+
+    use super::*;
+
+    fn at(text: &str) -> Time {
+        text.parse::<Timestamp>().unwrap().as_nanosecond() as Time
+    }
+
+    #[test]
+    fn days_and_months_follow_the_zone() {
+        let around = |width, time| {
+            let bucket = Bucketing { width, zone: TimeZone::get("Europe/Berlin").ok() }.around(at(time));
+            format!("{} {}", rfc3339(bucket.start), rfc3339(bucket.end))
+        };
+        assert_eq!(
+            around(Width::Nanoseconds(DAY), "2024-03-31T12:00Z"),
+            "2024-03-30T23:00:00Z 2024-03-31T22:00:00Z"
+        );
+        assert_eq!(
+            around(Width::Months(1), "2024-09-30T22:00Z"),
+            "2024-09-30T22:00:00Z 2024-10-31T23:00:00Z"
+        );
+        assert_eq!(around(Width::Week, "2024-07-07T12:00Z"), "2024-06-30T22:00:00Z 2024-07-07T22:00:00Z");
+    }
+
+    #[test]
+    fn buckets_tile_the_axis_through_clock_changes() {
+        for zone in ["Europe/Berlin", "Australia/Lord_Howe", "America/Sao_Paulo", "Pacific/Apia"] {
+            for width in [25 * MINUTE, HOUR, 2 * HOUR, DAY] {
+                let bucketing =
+                    Bucketing { width: Width::Nanoseconds(width), zone: TimeZone::get(zone).ok() };
+                let mut bucket = bucketing.around(at("2011-09-01T00:00Z"));
+                while bucket.end < at("2012-04-10T00:00Z") {
+                    assert_eq!(bucketing.around(bucket.end - 1), bucket, "{zone}");
+                    let next = bucketing.around(bucket.end);
+                    assert_eq!(next.start, bucket.end, "{zone}");
+                    bucket = next;
+                }
+                assert!(bucketing.around(Time::MIN).contains(&Time::MIN));
+                assert_eq!(bucketing.around(Time::MAX).end, Time::MAX);
+            }
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Puts a plan into words, for EXPLAIN.
+
+use std::ops::Range;
+
+use weir_cdm::decimal::Decimal;
+use weir_cdm::time::{Time, rfc3339};
+use weir_cdm::units::Span;
+
+use super::{ALL_TIME, Field, Plan, Side};
+use crate::bucket::Width;
+use crate::expr::{Expr, Op};
+use crate::value::{Known, Value};
+
+impl Plan {
+    /// Pairs of a step and its detail, in the order in which they are taken.
+    pub fn explain(&self) -> Vec<(&'static str, String)> {
+        let mut steps = Vec::new();
+        for side in &self.sides {
+            steps.extend(self.explain_side(side));
+        }
+        if let Some(join) = &self.join {
+            let equal =
+                join.equal.iter().map(|[left, right]| format!("{} = {}", self.show(left), self.show(right)));
+            steps.push(match equal.collect::<Vec<_>>().join(" AND ") {
+                none if none.is_empty() => ("nested-loop join", "every device with every device".into()),
+                equal => ("hash join", equal),
+            });
+            let [least, most] = [join.lag.start(), join.lag.end()].map(|lag| Decimal::new(*lag, -9));
+            steps.push((
+                "join window",
+                format!("the second reading from {least} s to {most} s after the first"),
+            ));
+            steps.push(("filter pairs", self.list(&join.pair_filter, " AND ")));
+        }
+        let aggregates = (0..self.aggregates.len()).map(|index| self.show_aggregate(index));
+        let order =
+            self.order.iter().map(|sort| self.show(&sort.expr) + if sort.descending { " DESC" } else { "" });
+        steps.extend([
+            ("group by", self.list(&self.keys, ", ")),
+            ("aggregate", aggregates.collect::<Vec<_>>().join(", ")),
+            ("having", self.list(&self.having, "")),
+            ("order by", order.collect::<Vec<_>>().join(", ")),
+            ("offset", if self.offset > 0 { self.offset.to_string() } else { String::new() }),
+            ("limit", self.limit.map(|limit| limit.to_string()).unwrap_or_default()),
+        ]);
+        steps.retain(|(_, detail)| !detail.is_empty());
+        steps
+    }
+
+    fn explain_side(&self, side: &Side) -> Vec<(&'static str, String)> {
+        let tables: Vec<_> = side.relations.iter().map(|relation| self.relations[*relation].name()).collect();
+        let mut steps =
+            vec![("tables", tables.join(", ")), ("filter devices", self.list(&side.device_filter, " AND "))];
+        if side.stream.is_some() {
+            let measures: Vec<_> = side.measures.iter().map(|slot| Expr::Slot(*slot)).collect();
+            let what = if measures.is_empty() { "rows".into() } else { self.list(&measures, ", ") };
+            let read = if self.totals_suffice() {
+                format!("totals of {what}, and items only in periods that the window or a bucket cuts")
+            } else {
+                format!("items of {what}")
+            };
+            steps.extend([("window", show_window(&side.window)), ("read", read)]);
+        }
+        steps.push(("filter items", self.list(&side.row_filter, " AND ")));
+        steps
+    }
+
+    fn list<'a>(&self, exprs: impl IntoIterator<Item = &'a Expr>, joint: &str) -> String {
+        exprs.into_iter().map(|expr| self.show(expr)).collect::<Vec<_>>().join(joint)
+    }
+
+    fn show_aggregate(&self, index: usize) -> String {
+        let aggregate = &self.aggregates[index];
+        format!("{}({})", aggregate.name, self.show(&aggregate.argument))
+    }
+
+    pub fn show(&self, expr: &Expr) -> String {
+        let (op, arguments) = match expr {
+            Expr::Constant(value) => return show_constant(value),
+            Expr::Slot(slot) => {
+                let slot = &self.slots[*slot];
+                return match slot.field {
+                    Field::Key(index) => self.show(&self.keys[index]),
+                    Field::Aggregate(index) => self.show_aggregate(index),
+                    _ if self.aliases.len() > 1 => format!("{}.{}", self.aliases[slot.relation], slot.name),
+                    _ => slot.name.clone(),
+                };
+            }
+            Expr::Call(op, arguments) => (op, arguments),
+        };
+        let infix = |symbol: &str| format!("({})", self.list(arguments, &format!(" {symbol} ")));
+        let all = || self.list(arguments, ", ");
+        match op {
+            Op::And => infix("AND"),
+            Op::Or => infix("OR"),
+            Op::Compare(comparison) => infix(comparison.symbol()),
+            Op::Add => infix("+"),
+            Op::Subtract => infix("-"),
+            Op::Multiply => infix("*"),
+            Op::Divide => infix("/"),
+            Op::Not => format!("NOT {}", all()),
+            Op::IsNull => format!("{} IS NULL", all()),
+            Op::Like(pattern) => format!("{} LIKE '{}'", all(), pattern.text),
+            Op::Abs => format!("abs({})", all()),
+            Op::Root => format!("sqrt({})", all()),
+            Op::Round(place) => format!("round({}, {})", all(), -place),
+            Op::Coalesce => format!("coalesce({})", all()),
+            Op::Case => format!("case({})", all()),
+            Op::Bucket(bucketing) => {
+                let width = match bucketing.width {
+                    Width::Nanoseconds(width) => Span::from_nanos(width).to_string(),
+                    Width::Week => "week".into(),
+                    Width::Months(months) => format!("{months} months"),
+                };
+                let zone = bucketing.zone.as_ref().and_then(|zone| zone.iana_name()).unwrap_or("UTC");
+                format!("time_bucket('{width}', {}, '{zone}')", all())
+            }
+        }
+    }
+}
+
+fn show_constant(value: &Value) -> String {
+    match &value.known {
+        Known::Number(interval) => interval.estimate.to_string(),
+        Known::Text(words) => format!("'{}'", words.join("' or '")),
+        Known::Truth { yes, .. } => yes.to_string(),
+        Known::Null | Known::Any => "NULL".into(),
+    }
+}
+
+fn show_window(window: &Range<Time>) -> String {
+    match (window.start == ALL_TIME.start, window.end == ALL_TIME.end) {
+        _ if window.is_empty() => "empty".into(),
+        (true, true) => "all time".into(),
+        (true, false) => format!("before {}", rfc3339(window.end)),
+        (false, true) => format!("from {}", rfc3339(window.start)),
+        (false, false) => format!("from {} and before {}", rfc3339(window.start), rfc3339(window.end)),
+    }
+}

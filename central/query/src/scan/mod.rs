@@ -1,0 +1,222 @@
+//! Runs a plan over a source.
+//!
+//! Each device's stored groups are laid out as a [`sheet`], whose rows the [`selector`] sorts into
+//! runs that certainly, possibly or do not count. Runs are then folded into aggregates ([`items`],
+//! [`over_time`]), or gathered into [`compound`]s to be listed or joined. Whole periods skip all
+//! that where their [`totals`] suffice.
+
+mod compound;
+mod counter;
+mod items;
+mod join;
+mod keys;
+mod members;
+mod over_time;
+mod selector;
+mod shares;
+mod sheet;
+mod totals;
+
+use std::ops::{ControlFlow, Range};
+
+use keys::Keys;
+use members::Member;
+use sheet::Sheet;
+use weir_cdm::time::Time;
+
+use crate::aggregate::portion::Volume;
+use crate::aggregate::{Existence, Folds, Reach};
+use crate::answer::{Answer, Wanted};
+use crate::error::Result;
+use crate::expr::all_hold;
+use crate::options::{Meter, Options};
+use crate::plan::{Field, Function, Plan, Side};
+use crate::rows::Rows;
+use crate::source::{Missing, Source, SourceError, Visitor};
+use crate::value::Value;
+
+/// What every step of one query works with.
+#[derive(Clone, Copy)]
+struct Context<'a> {
+    plan: &'a Plan,
+    source: &'a dyn Source,
+    options: &'a Options<'a>,
+    meter: &'a Meter<'a>,
+}
+
+/// What a query has gathered so far.
+struct Scan<'a> {
+    context: Context<'a>,
+    /// The current value of each slot.
+    slots: Vec<Value>,
+    keys: Keys,
+    folds: Folds<'a>,
+    rows: Rows<'a>,
+}
+
+pub fn execute(plan: &Plan, source: &dyn Source, options: &Options<'_>) -> Result<Answer> {
+    let meter = Meter::new(options);
+    let mut scan = Scan {
+        context: Context { plan, source, options, meter: &meter },
+        slots: vec![Value::ANY; plan.slots.len()],
+        keys: Keys::default(),
+        folds: Folds::new(plan, &meter),
+        rows: Rows::new(plan, options, &meter),
+    };
+    if plan.grouped && plan.keys.is_empty() {
+        let only = scan.keys.intern(Vec::new(), &meter)?;
+        scan.folds.note_rows(only, true);
+    }
+    match &plan.join {
+        Some(join) => scan.join(join)?,
+        None => scan.single(&plan.sides[0])?,
+    }
+    scan.finish_groups()?;
+    Ok(scan.rows.into_answer(scan.context.missing()?))
+}
+
+impl Scan<'_> {
+    fn single(&mut self, side: &Side) -> Result<()> {
+        let plan = self.context.plan;
+        for member in self.context.members(side)? {
+            if self.rows.is_full() {
+                break;
+            }
+            member.load(side, &mut self.slots);
+            if member.device.is_none() {
+                self.static_row(side, &member)?;
+            } else if !plan.grouped {
+                self.list(side, &member)?;
+            } else if plan.totals_suffice() {
+                self.fold_totals(side, &member)?;
+            } else {
+                self.fold_items(side, &member, side.window.clone(), |_| true)?;
+            }
+            for (index, aggregate) in plan.aggregates.iter().enumerate() {
+                if let Function::OverTime { measure, hold, .. } = aggregate.function {
+                    self.fold_over_time(side, &member, index, measure, hold)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn static_row(&mut self, side: &Side, member: &Member) -> Result<()> {
+        let Context { plan, meter, .. } = self.context;
+        let truth = all_hold(&side.row_filter, &self.slots);
+        let volume = Volume::exactly(1).doubted_if(!truth.is_certain());
+        if !truth.yes {
+            Ok(())
+        } else if plan.grouped {
+            let key =
+                plan.keys.iter().map(|key| keys::only_part(plan, key, &self.slots)).collect::<Result<_>>()?;
+            let group = self.keys.intern(key, meter)?;
+            self.fold_slots(group, volume, member.rank, &[])
+        } else {
+            self.rows.push(&self.slots, volume.sure > 0, |_| Vec::new())
+        }
+    }
+
+    /// Feeds every aggregate with rows that all have the slots' current values.
+    fn fold_slots(&mut self, group: usize, volume: Volume, rank: usize, blocks: &[Wanted]) -> Result<()> {
+        self.folds.note_rows(group, volume.sure > 0);
+        for (index, aggregate) in self.context.plan.aggregates.iter().enumerate() {
+            let position = (0, rank, 0, 0);
+            let reach = Reach {
+                value: aggregate.argument.eval(&self.slots).into_owned(),
+                earliest: position,
+                latest: position,
+            };
+            self.folds.feed(group, index, &reach, volume)?;
+            if items::is_doubtful(&aggregate.function, &reach.value, volume) {
+                self.folds.doubt(group, index, blocks, &reach)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn finish_groups(&mut self) -> Result<()> {
+        let plan = self.context.plan;
+        let mut blocks = vec![Vec::new(); plan.slots.len()];
+        for (key, group) in std::mem::take(&mut self.keys).into_sorted().filter(|_| plan.grouped) {
+            self.context.meter.step()?;
+            let existence = self.folds.existence(group);
+            if existence == Existence::None || self.rows.is_full() {
+                continue;
+            }
+            for (index, slot) in plan.slots.iter().enumerate() {
+                match slot.field {
+                    Field::Key(part) => self.slots[index] = (&key[part]).into(),
+                    Field::Aggregate(aggregate) => {
+                        (self.slots[index], blocks[index]) = self.folds.finish(group, aggregate)
+                    }
+                    _ => {}
+                }
+            }
+            self.rows.push(&self.slots, existence == Existence::Certain, |slot| blocks[slot].clone())?;
+        }
+        Ok(())
+    }
+}
+
+impl Context<'_> {
+    /// Runs one of the source's scans with a visitor that may fail, and that says whether to go on.
+    fn visit<T>(
+        &self,
+        scan: impl FnOnce(Visitor<'_, T>) -> Result<(), SourceError>,
+        mut each: impl FnMut(T) -> Result<bool>,
+    ) -> Result<()> {
+        let mut outcome = Ok(());
+        scan(&mut |found| match self.meter.step().and_then(|()| each(found)) {
+            Ok(true) => ControlFlow::Continue(()),
+            other => {
+                outcome = other.map(drop);
+                ControlFlow::Break(())
+            }
+        })?;
+        outcome
+    }
+
+    fn sheets(
+        &self,
+        side: &Side,
+        member: &Member,
+        window: Range<Time>,
+        mut each: impl FnMut(&Sheet<'_>) -> Result<bool>,
+    ) -> Result<()> {
+        let Some(device) = member.device.as_ref().filter(|_| !window.is_empty()) else { return Ok(()) };
+        let columns: Vec<_> =
+            side.measures.iter().map(|slot| member.series(&self.plan.slots[*slot])).collect();
+        // A drill-down may need any series, for the sake of its times.
+        let series: Vec<_> = match self.options.within {
+            Some(_) => device.series.iter().map(|series| series.id).collect(),
+            None => columns.iter().flatten().copied().collect(),
+        };
+        self.visit(
+            |visit| self.source.groups(device.id, &series, window, visit),
+            |group| each(&Sheet::new(&group, side, &columns, member.rank)),
+        )
+    }
+
+    /// What is missing from the query's tables, times and gateways.
+    fn missing(&self) -> Result<Vec<Missing>> {
+        let mut all = Vec::new();
+        for side in self.plan.sides.iter().filter(|side| !side.window.is_empty()) {
+            let Some(stream) = &side.stream else { continue };
+            let mut slots = vec![Value::ANY; self.plan.slots.len()];
+            for missing in self.source.missing(stream, side.window.clone())? {
+                for slot in side.slots.iter().filter(|slot| self.plan.slots[**slot].field == Field::Gateway) {
+                    slots[*slot] = Value::text(&missing.gateway);
+                }
+                if all_hold(side.device_filter.iter().chain(&side.row_filter), &slots).yes {
+                    all.push(missing);
+                }
+            }
+        }
+        if self.plan.join.is_some() {
+            let mut seen = std::collections::HashSet::new();
+            all.retain(|missing| seen.insert(missing.clone()));
+        }
+        Ok(all)
+    }
+}

@@ -1,0 +1,140 @@
+//! Parses SQL within bounds on stack and time, whatever the text.
+
+use std::cell::Cell;
+
+use sqlparser::ast::{Expr, ObjectName, Query};
+use sqlparser::dialect::Dialect;
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+
+use crate::error::{QueryError, Result, unsupported};
+use crate::options::Limits;
+
+pub enum Statement {
+    Select(Box<Query>),
+    Explain(Box<Query>),
+    ShowTables,
+    Describe(ObjectName),
+}
+
+/// The parser makes a chain of operators into a tree as deep as the chain is long, and drops and
+/// prints trees by recursion. Literals and commas add no depth, so long IN lists are free.
+const MOST_WORDS: usize = 1000;
+const STATEMENTS: &str = "write SELECT, EXPLAIN SELECT, SHOW TABLES or DESCRIBE and a table";
+
+/// PostgreSQL's spelling, with a budget: the parser tries some forms twice at each level of brackets.
+#[derive(Debug)]
+struct Budgeted {
+    attempts_left: Cell<usize>,
+}
+
+impl Dialect for Budgeted {
+    fn is_identifier_start(&self, character: char) -> bool {
+        character.is_alphabetic() || character == '_'
+    }
+
+    fn is_identifier_part(&self, character: char) -> bool {
+        character.is_alphanumeric() || character == '_' || character == '$'
+    }
+
+    fn supports_filter_during_aggregation(&self) -> bool {
+        true
+    }
+
+    fn parse_prefix(&self, _: &mut Parser<'_>) -> Option<Result<Expr, ParserError>> {
+        let left = self.attempts_left.replace(self.attempts_left.get().saturating_sub(1));
+        (left == 0).then_some(Err(ParserError::RecursionLimitExceeded))
+    }
+}
+
+pub fn parse(sql: &str, limits: &Limits) -> Result<Statement> {
+    if sql.len() > limits.sql_bytes {
+        return Err(QueryError::Limit {
+            limit: limits.sql_bytes,
+            unit: "bytes of SQL",
+            remedy: "shorten it",
+        });
+    }
+    let nesting = limits.nesting.min(Limits::default().nesting);
+    let dialect = Budgeted { attempts_left: Cell::new(1000 + 4 * sql.len()) };
+    let tokens = Tokenizer::new(&dialect, sql)
+        .tokenize_with_location()
+        .map_err(|error| QueryError::Syntax(error.to_string()))?;
+    check_size(&tokens, nesting)?;
+    // The query, its first expression and a comparison are levels too.
+    let mut parser =
+        Parser::new(&dialect).with_recursion_limit(nesting + 6).with_tokens_with_locations(tokens);
+    let explain = |error| match error {
+        ParserError::RecursionLimitExceeded => too_deep(nesting),
+        ParserError::ParserError(cause) | ParserError::TokenizerError(cause) => QueryError::Syntax(cause),
+    };
+    let Some(statement) = statement(&mut parser).map_err(explain)? else {
+        return match parser.peek_token().token {
+            Token::EOF => Err(QueryError::Syntax(format!("it is empty; {STATEMENTS}"))),
+            token => unsupported(format!("a statement that starts with {token}"), STATEMENTS),
+        };
+    };
+    let mut ended = false;
+    while parser.consume_token(&Token::SemiColon) {
+        ended = true;
+    }
+    match parser.peek_token() {
+        rest if rest.token == Token::EOF => Ok(statement),
+        _ if ended => unsupported("more than one statement", "send them one by one"),
+        rest => parser.expected("the end of the statement", rest).map_err(explain),
+    }
+}
+
+pub fn too_deep(limit: usize) -> QueryError {
+    QueryError::Limit {
+        limit,
+        unit: "levels of nesting",
+        remedy: "write it with fewer brackets and operators",
+    }
+}
+
+fn statement(parser: &mut Parser<'_>) -> Result<Option<Statement>, ParserError> {
+    if parser.parse_keywords(&[Keyword::SHOW, Keyword::TABLES]) {
+        return Ok(Some(Statement::ShowTables));
+    }
+    if parser.parse_one_of_keywords(&[Keyword::DESCRIBE, Keyword::DESC]).is_some() {
+        return Ok(Some(Statement::Describe(parser.parse_object_name(false)?)));
+    }
+    let explain = parser.parse_keyword(Keyword::EXPLAIN);
+    if !parser.peek_keyword(Keyword::SELECT) {
+        return Ok(None);
+    }
+    let query = parser.parse_query()?;
+    Ok(Some(if explain { Statement::Explain(query) } else { Statement::Select(query) }))
+}
+
+fn check_size(tokens: &[TokenWithSpan], nesting: usize) -> Result<()> {
+    let (mut depth, mut words, mut previous) = (0_usize, 0, Keyword::NoKeyword);
+    for TokenWithSpan { token, .. } in tokens {
+        let keyword = if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword };
+        match token {
+            Token::Whitespace(_) => continue,
+            Token::Comma | Token::Number(..) | Token::SingleQuotedString(_) => {}
+            Token::LParen | Token::LBracket | Token::LBrace => (depth, words) = (depth + 1, words + 1),
+            Token::RParen | Token::RBracket | Token::RBrace => depth = depth.saturating_sub(1),
+            _ => words += 1,
+        }
+        // The parser recurses on these two without counting.
+        match (previous, keyword, token) {
+            (Keyword::ARRAY, _, Token::Lt) => return unsupported("ARRAY", "use one column for each value"),
+            (Keyword::INTERVAL, Keyword::INTERVAL, _) => {
+                return Err(QueryError::Syntax("INTERVAL stands twice".into()));
+            }
+            _ => previous = keyword,
+        }
+        if depth > nesting {
+            return Err(too_deep(nesting));
+        }
+    }
+    if words > MOST_WORDS {
+        let remedy = "shorten it, for example with IN in place of many ORs";
+        return Err(QueryError::Limit { limit: MOST_WORDS, unit: "names, keywords and operators", remedy });
+    }
+    Ok(())
+}

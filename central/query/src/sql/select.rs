@@ -1,0 +1,249 @@
+//! Binds a whole SELECT, clause by clause.
+
+use sqlparser::ast::{
+    self, GroupByExpr, LimitClause, OrderByKind, SelectItem, SelectItemQualifiedWildcardKind,
+};
+use weir_cdm::decimal::Rounding;
+
+use super::bind::{Binder, SEE_THE_MANUAL, Typed};
+use super::clauses::{plain_select, plain_wildcard, refuse};
+use super::scope::Name;
+use crate::error::{QueryError, Result, invalid, unsupported};
+use crate::expr::Expr;
+use crate::options::Options;
+use crate::plan::{Field, Output, Plan, Slot, Sort};
+use crate::source::Source;
+use crate::value::Type;
+
+const MOST_COLUMNS: usize = 2000;
+
+pub fn plan(query: &ast::Query, source: &dyn Source, options: &Options<'_>) -> Result<Plan> {
+    let select = plain_select(query)?;
+    let mut binder = Binder::new(options.now);
+    binder.no_aggregates_in = Some("WHERE or ON");
+    let mut conditions = binder.tables(select, source)?;
+    conditions
+        .extend(select.selection.as_ref().map(|filter| binder.bind_as(filter, Type::Truth)).transpose()?);
+
+    binder.no_aggregates_in = None;
+    let columns = binder.select_list(&select.projection)?;
+    binder.no_aggregates_in = Some("GROUP BY");
+    let mut keys = binder.group_by(&select.group_by, &columns)?;
+    binder.no_aggregates_in = None;
+    binder.aliases = columns.clone();
+    let mut having = select.having.as_ref().map(|having| binder.bind_as(having, Type::Truth)).transpose()?;
+    let mut order = binder.order_by(query.order_by.as_ref(), &columns)?;
+    let (limit, offset) = binder.limit(query.limit_clause.as_ref())?;
+
+    let mut grouped = !keys.is_empty() || !binder.aggregates.is_empty() || having.is_some();
+    if select.distinct.is_some() {
+        refuse(&[(grouped, "SELECT DISTINCT together with aggregates or GROUP BY")])?;
+        (keys, grouped) = (columns.iter().map(|(_, typed)| typed.clone()).collect(), true);
+    }
+    let mut outputs: Vec<_> =
+        columns.into_iter().map(|(name, Typed { expr, kind })| Output { name, expr, kind }).collect();
+    if grouped {
+        let exprs = outputs.iter_mut().map(|output| &mut output.expr);
+        for expr in exprs.chain(&mut having).chain(order.iter_mut().map(|sort| &mut sort.expr)) {
+            binder.over_groups(expr, &keys)?;
+        }
+    }
+    let (aliases, relations) = binder.scope.relations.into_iter().unzip();
+    let mut plan = Plan {
+        aliases,
+        relations,
+        slots: binder.scope.slots,
+        sides: Vec::new(),
+        join: None,
+        grouped,
+        keys: keys.into_iter().map(|key| key.expr).collect(),
+        aggregates: binder.aggregates,
+        having,
+        outputs,
+        order,
+        limit,
+        offset,
+    };
+    plan.arrange(conditions, options.window.clone())?;
+    Ok(plan)
+}
+
+impl Binder {
+    fn select_list(&mut self, items: &[SelectItem]) -> Result<Vec<(String, Typed)>> {
+        let mut columns = Vec::new();
+        for item in items {
+            match item {
+                SelectItem::ExprWithAlias { expr, alias } => {
+                    columns.push((alias.value.clone(), self.bind(expr, None)?))
+                }
+                SelectItem::UnnamedExpr(expr) => {
+                    let typed = self.bind(expr, None)?;
+                    let name = match (expr, &typed.expr) {
+                        (ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_), Expr::Slot(slot)) => {
+                            self.scope.slots[*slot].name.clone()
+                        }
+                        _ => expr.to_string(),
+                    };
+                    columns.push((name, typed));
+                }
+                SelectItem::Wildcard(options) if !self.scope.relations.is_empty() => {
+                    plain_wildcard(options)?;
+                    for relation in 0..self.scope.relations.len() {
+                        self.expand(relation, &mut columns);
+                    }
+                }
+                SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options) => {
+                    plain_wildcard(options)?;
+                    let name = Name::of_object(name);
+                    let Some(relation) = self.scope.relation(&name)? else {
+                        let known = self.scope.relations.iter().map(|(alias, _)| alias.clone()).collect();
+                        return Err(QueryError::UnknownTable { name: name.text, known });
+                    };
+                    self.expand(relation, &mut columns);
+                }
+                _ => return invalid(format!("{item} needs a table; add FROM")),
+            }
+            if columns.len() > MOST_COLUMNS {
+                return Err(QueryError::Limit {
+                    limit: MOST_COLUMNS,
+                    unit: "columns",
+                    remedy: "name those you need",
+                });
+            }
+        }
+        Ok(columns)
+    }
+
+    fn expand(&mut self, relation: usize, columns: &mut Vec<(String, Typed)>) {
+        for slot in self.scope.columns(relation).into_iter().take(MOST_COLUMNS + 1) {
+            let name = match &self.scope.relations[..] {
+                [_] => slot.name.clone(),
+                several => format!("{}.{}", several[relation].0, slot.name),
+            };
+            columns.push((name, self.scope.slot(slot)));
+        }
+    }
+
+    fn group_by(&mut self, group_by: &GroupByExpr, columns: &[(String, Typed)]) -> Result<Vec<Typed>> {
+        let exprs = match group_by {
+            GroupByExpr::Expressions(exprs, modifiers) if modifiers.is_empty() => exprs,
+            _ => return unsupported(group_by.to_string(), "list the columns"),
+        };
+        let mut keys = Vec::new();
+        for expr in exprs {
+            let aggregated =
+                |typed: &Typed| typed.expr.reads(&mut |slot| self.scope.slots[slot].is_aggregate());
+            let key = match listed(expr, columns)? {
+                Some(column) if !aggregated(column) => column.clone(),
+                Some(_) if matches!(expr, ast::Expr::Value(_)) => {
+                    return invalid(format!(
+                        "GROUP BY {expr} names an aggregate; group by the other columns"
+                    ));
+                }
+                _ => self.bind(expr, None)?,
+            };
+            if !keys.contains(&key) {
+                keys.push(key);
+            }
+        }
+        Ok(keys)
+    }
+
+    fn order_by(
+        &mut self,
+        order_by: Option<&ast::OrderBy>,
+        columns: &[(String, Typed)],
+    ) -> Result<Vec<Sort>> {
+        let terms = match order_by {
+            None => return Ok(Vec::new()),
+            Some(ast::OrderBy { kind: OrderByKind::Expressions(terms), interpolate: None }) => terms,
+            Some(other) => return unsupported(other.to_string(), SEE_THE_MANUAL),
+        };
+        let mut order: Vec<Sort> = Vec::new();
+        for ast::OrderByExpr { expr, options, with_fill } in terms {
+            refuse(&[(with_fill.is_some(), "WITH FILL")])?;
+            let expr = match listed(expr, columns)? {
+                Some(column) => column.expr.clone(),
+                None => self.bind(expr, None)?.expr,
+            };
+            let descending = options.asc == Some(false);
+            if order.iter().all(|sort| sort.expr != expr) {
+                order.push(Sort { expr, descending, nulls_first: options.nulls_first.unwrap_or(descending) });
+            }
+        }
+        Ok(order)
+    }
+
+    fn limit(&mut self, clause: Option<&LimitClause>) -> Result<(Option<usize>, usize)> {
+        let (limit, offset) = match clause {
+            None => (None, None),
+            Some(LimitClause::LimitOffset { limit, offset, limit_by }) if limit_by.is_empty() => {
+                (limit.as_ref(), offset.as_ref().map(|offset| &offset.value))
+            }
+            Some(other) => return unsupported(other.to_string().trim(), "write LIMIT and OFFSET"),
+        };
+        let mut count = |expr: &ast::Expr| {
+            let number = self.constant(expr, Type::Number)?;
+            if number.sign().is_lt() || number != number.round(0, Rounding::Down) {
+                return invalid(format!("LIMIT and OFFSET take whole numbers from 0 up, not {number}"));
+            }
+            Ok(usize::try_from(number.to_integer(Rounding::Down)).unwrap_or(usize::MAX))
+        };
+        Ok((limit.map(&mut count).transpose()?, offset.map(&mut count).transpose()?.unwrap_or(0)))
+    }
+
+    /// Makes an expression read nothing but a group's keys and aggregates.
+    fn over_groups(&mut self, expr: &mut Expr, keys: &[Typed]) -> Result<()> {
+        if let Some(index) = keys.iter().position(|key| key.expr == *expr) {
+            let slot = Slot {
+                relation: 0,
+                name: format!("key {}", index + 1),
+                field: Field::Key(index),
+                kind: keys[index].kind,
+            };
+            *expr = self.scope.slot(slot).expr;
+            return Ok(());
+        }
+        match expr {
+            Expr::Slot(slot) if !self.scope.slots[*slot].is_aggregate() => invalid(format!(
+                "\"{0}\" has many values in a group; add it to GROUP BY, or aggregate it as in last({0})",
+                self.scope.slots[*slot].name
+            )),
+            Expr::Call(_, arguments) => {
+                arguments.iter_mut().try_for_each(|argument| self.over_groups(argument, keys))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The column of the select list that a position or a bare name stands for.
+fn listed<'a>(expr: &ast::Expr, columns: &'a [(String, Typed)]) -> Result<Option<&'a Typed>> {
+    match expr {
+        ast::Expr::Value(value) => {
+            match value
+                .to_string()
+                .parse::<usize>()
+                .ok()
+                .and_then(|position| columns.get(position.checked_sub(1)?))
+            {
+                Some((_, column)) => Ok(Some(column)),
+                None => invalid(format!(
+                    "{value} is not a position in the select list; write a column, or a number from 1 to {}",
+                    columns.len()
+                )),
+            }
+        }
+        ast::Expr::Identifier(name) => {
+            let found =
+                Name::new(std::slice::from_ref(name)).select(columns.iter().collect(), |column| &column.0)?;
+            if found.windows(2).any(|pair| pair[0].1 != pair[1].1) {
+                return invalid(format!(
+                    "two columns are named {name}; use a position, or give them aliases"
+                ));
+            }
+            Ok(found.first().map(|column| &column.1))
+        }
+        _ => Ok(None),
+    }
+}
