@@ -28,14 +28,21 @@ impl Default for Extent {
 }
 
 impl Extent {
-    /// With one more reading, whose digits below `floor` do not count. A flag counts as 1.
+    /// A flag counts as 1, and zero takes up no place.
     #[inline]
-    pub fn with(self, value: Value<'_>, floor: i32) -> Self {
-        let (number, floor) =
-            if let Value::Number(number) = value { (number, floor) } else { (Decimal::ONE, 0) };
-        let Some(size) = number.magnitude() else { return self };
-        let finest = number.exponent().max(size - READING_DIGITS).max(floor);
-        Self { finest: self.finest.min(finest), largest: self.largest.max(size) }
+    pub fn of(value: Value<'_>) -> Self {
+        let number = number_of(value);
+        let extent = |size: i32| Self { finest: number.exponent().max(size - READING_DIGITS), largest: size };
+        number.magnitude().map_or_else(Self::default, extent)
+    }
+
+    /// Without the places below an exponent.
+    pub fn down_to(self, exponent: i32) -> Self {
+        Self { finest: self.finest.max(exponent), ..self }
+    }
+
+    pub fn join(self, other: Self) -> Self {
+        Self { finest: self.finest.min(other.finest), largest: self.largest.max(other.largest) }
     }
 
     pub fn fits(self) -> bool {
@@ -55,7 +62,7 @@ struct Scale {
 impl Scale {
     #[inline]
     fn with(mut self, value: Value<'_>, treatment: &Treatment) -> Self {
-        self.extent = self.extent.with(value, -MAX_EXPONENT);
+        self.extent = self.extent.join(Extent::of(value));
         match value {
             Value::Number(number) if treatment.is_relative() && !number.is_zero() => {
                 if self.smallest.is_none_or(|smallest| number.abs() < smallest) {

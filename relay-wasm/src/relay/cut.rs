@@ -1,8 +1,8 @@
 //! Making a slice's frame, one device and period at a time.
 
-use weir_cdm::frame::{Block, Edition, Group, Header, Kind, Period, Slice, Stamp, Writer};
+use weir_cdm::frame::{Block, Edition, Group, Header, Kind, MAX_FRAME_BYTES, Period, Slice, Stamp, Writer};
 use weir_cdm::ledger::Ledger;
-use weir_cdm::policy::Policy;
+use weir_cdm::policy::{Encoding, Policy};
 use weir_cdm::time::{self, MILLISECOND, Time};
 
 use super::CutRequest;
@@ -45,7 +45,9 @@ pub(super) fn frame(
     };
     let mut wanted = policy.only_series.clone();
     wanted.iter_mut().for_each(|ids| ids.sort_unstable());
-    let mut writer = Writer::new(&header, &wire.catalogue, policy.encoding);
+    let mut packed = Writer::new(&header, &wire.catalogue, Encoding::Packed);
+    let mut plain =
+        (policy.encoding == Encoding::Plain).then(|| Writer::new(&header, &wire.catalogue, Encoding::Plain));
     let mut assembly = Assembly {
         policy,
         hints: wire.catalogue.as_of(wire.catalogue.len()),
@@ -74,12 +76,15 @@ pub(super) fn frame(
             let period = Period { start: time::floor(first, length), length };
             let (rows, later) = rest.split_at(rest.partition_point(|row| row.0 < period.start + length));
             if let Some(group) = assembly.group(registry, *device, period, rows) {
-                writer.group(&group);
+                plain.iter_mut().chain([&mut packed]).for_each(|writer| writer.group(&group));
             }
             rest = later;
         }
     }
-    writer.finish()
+    plain
+        .map(Writer::finish)
+        .filter(|frame| frame.len() <= MAX_FRAME_BYTES)
+        .unwrap_or_else(|| packed.finish())
 }
 
 /// Takes the logs out of the registry and puts back the rows that wait for the next frame.

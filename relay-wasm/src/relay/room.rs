@@ -1,7 +1,8 @@
 //! When a slice is full.
 //!
-//! Each reading is charged the most that it could take in a plain frame, whatever the policy's
-//! detail and encoding. So a slice that fitted once fits when it is run again for finer detail.
+//! Each reading is charged more than it can take in a packed frame, whatever the policy's detail and
+//! encoding. So a slice that fitted once fits when it is run again for finer detail. The charge is
+//! also about what a reading takes in a plain frame, and one that is too large all the same is sent packed.
 
 use weir_cdm::frame::MAX_FRAME_BYTES;
 
@@ -9,8 +10,8 @@ use crate::decoded::Value;
 use crate::merge::{Extent, Treatment};
 
 const CAPACITY: u32 = MAX_FRAME_BYTES as u32 - 4096;
-/// `[time, value]` with a bignum, and the row's number.
-const READING: u32 = 40;
+/// A value of 27 digits, a time to the nanosecond and a row's number take 21 bytes.
+const READING: u32 = 28;
 /// A block's keys and total, its group's, and the hints about both.
 const BLOCK: u32 = 512;
 const THRESHOLD: u32 = 160;
@@ -27,6 +28,9 @@ pub(super) struct Room {
 pub(super) struct Tab {
     period: Option<i64>,
     extent: Extent,
+    /// With no digit rounded away, as in a block that has a flag.
+    lossless_extent: Extent,
+    has_flag: bool,
 }
 
 impl Tab {
@@ -41,12 +45,21 @@ impl Tab {
         match value {
             Value::Text(text) => cost += text.len() as u32 + 3,
             // A value far from the others in size takes a block of its own out of the middle of theirs.
-            _ => match self.extent.with(value, treatment.finest_exponent()) {
-                wider if wider.fits() => self.extent = wider,
-                _ => blocks += 2,
-            },
+            _ if !self.joins_others(value, treatment) => blocks += 2,
+            _ => {}
         }
         cost + blocks * (BLOCK + THRESHOLD * treatment.thresholds.len() as u32)
+    }
+
+    fn joins_others(&mut self, value: Value<'_>, treatment: &Treatment) -> bool {
+        let own = Extent::of(value);
+        self.has_flag |= matches!(value, Value::Flag(_));
+        self.lossless_extent = self.lossless_extent.join(own);
+        let wider = self.extent.join(own.down_to(treatment.finest_exponent()));
+        if wider.fits() {
+            self.extent = wider;
+        }
+        wider.fits() && (!self.has_flag || self.lossless_extent.fits())
     }
 }
 

@@ -122,3 +122,10 @@ fn a_description_keeps_every_digit_and_counts_nothing() {
     assert_eq!(rig.relay.describe(&message("never")), r#"{"rejected":"no time"}"#);
     assert_eq!(rig.end_period(60).header.ledger, Ledger::default());
 }
+
+#[test]
+fn flags_that_split_blocks_fill_a_slice_sooner() {
+    let mut rig = Rig::new("tolerance.a = 1");
+    let taken = rig.push(["0 a=true", "0 a=1e-40"].map(message).into_iter().cycle());
+    assert_eq!(rig.cut(0, false).unwrap().groups[0].blocks.len(), taken as usize);
+}
