@@ -253,8 +253,9 @@ impl Block {
         let Total { min, max, .. } = self.total;
         let (mut least, mut greatest, mut up_to_max, mut down_to_min) = (0, 0, max - min, max - min);
         for item in &self.items {
-            least += item.low * i128::from(item.count);
-            greatest += item.high * i128::from(item.count);
+            // The limits on values and readings rule out overflow, and checking for it is slow.
+            least += item.low.wrapping_mul(item.count.into());
+            greatest += item.high.wrapping_mul(item.count.into());
             if item.high == max {
                 up_to_max = up_to_max.min(max - item.low);
             }

@@ -11,7 +11,7 @@ const ROUNDS: usize = 30;
 /// A round studies about this many readings of each set.
 const SAMPLE: u64 = 60_000;
 /// How much evidence it takes to move a weight from zero.
-const CAUTION: f32 = 4.0;
+const CAUTION: f32 = 16.0;
 /// Other ways of merging, studied a little so that they do not come as a surprise.
 const VARIANTS: [&str; 5] =
     ["detail = \"exact\"", "detail = \"raw\"", "detail = \"totals\"", "coarseness = 4", "max_gap = \"10s\""];
