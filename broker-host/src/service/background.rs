@@ -49,7 +49,7 @@ impl Background {
         })?;
         background.repeat("chores", gateway, move |gateway| {
             watcher.take_up(gateway, false);
-            while gateway.do_chore(now).unwrap_or_else(|error| pause_after(&error)) {}
+            while gateway.do_chore(now).inspect_err(pause_after).unwrap_or(false) {}
         })?;
         Ok(background)
     }
@@ -66,9 +66,7 @@ impl Background {
                         Ok(Step::Finished) => return,
                         // The journal has the messages, for the next start.
                         Err(error) if stopping.load(Relaxed) => return tracing::error!("{error:#}"),
-                        Err(error) => {
-                            drop(pause_after(&error.context(format!("stream {}", worker.stream().name))))
-                        }
+                        Err(error) => pause_after(&error.context(format!("stream {}", worker.stream().name))),
                     }
                 }
             };
@@ -109,11 +107,9 @@ impl Background {
     }
 }
 
-/// Always false: nothing was done.
-fn pause_after(error: &anyhow::Error) -> bool {
+fn pause_after(error: &anyhow::Error) {
     tracing::error!("{error:#}; trying again");
     thread::sleep(AFTER_ERROR);
-    false
 }
 
 fn watched_path(config: &Config) -> Option<PathBuf> {
@@ -152,7 +148,7 @@ impl Watcher {
             };
             match installed {
                 Ok(()) => self.taken = signature,
-                Err(error) => drop(pause_after(&error.context(format!("module.file {}", path.display())))),
+                Err(error) => pause_after(&error.context(format!("module.file {}", path.display()))),
             }
         }
     }

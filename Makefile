@@ -1,0 +1,37 @@
+# Everything builds the whole workspace in the release profile, so that wasmtime is compiled once.
+CARGO := cargo --locked
+ALL := --release --workspace
+BIN := $(or $(CARGO_TARGET_DIR),target)/release
+VENV := $(abspath $(or $(CARGO_TARGET_DIR),target))/venv
+WITH_PYTHON := PATH="$(VENV)/bin:$(PATH)"
+
+.PHONY: build demo test test-all lint bench wasm-target
+
+build: wasm-target
+	$(CARGO) build $(ALL) --bins --tests
+
+demo: wasm-target
+	$(CARGO) build $(ALL)
+	$(BIN)/weir demo
+
+test: build
+	$(CARGO) test $(ALL)
+
+# Also needs mosquitto, mosquitto-clients and Python 3.11 or later.
+test-all: test $(VENV)/installed
+	$(WITH_PYTHON) $(CARGO) test $(ALL) --test system
+
+lint: wasm-target $(VENV)/installed
+	cargo fmt --all --check
+	$(CARGO) clippy $(ALL) --all-targets --test system --test real_data -- -D warnings
+	$(CARGO) clippy --release --target wasm32-unknown-unknown -p weir-relay-component -p level-logger -p faulty-module -- -D warnings
+	$(WITH_PYTHON) ruff check
+	$(WITH_PYTHON) ruff format --check
+
+wasm-target:
+	@test -d "$$(rustc --print target-libdir --target wasm32-unknown-unknown)" || rustup target add wasm32-unknown-unknown
+
+$(VENV)/installed: requirements-dev.txt
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --requirement $<
+	touch $@

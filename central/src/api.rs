@@ -1,0 +1,114 @@
+//! The JSON of the HTTP API, apart from answers to queries. Times are RFC 3339.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use weir_query::source::Missing;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fleet {
+    pub gateways: Vec<GatewayStatus>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GatewayState {
+    Online,
+    Offline,
+    /// It shut down with everything delivered.
+    Stopped,
+    Revoked,
+    /// Its frames came from a file.
+    Imported,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GatewayStatus {
+    pub id: String,
+    pub state: GatewayState,
+    pub last_contact: Option<String>,
+    pub software: Option<String>,
+    /// Metered bytes from the gateway's start to its last report.
+    pub link_bytes: u64,
+    /// The last deployment that the gateway has dealt with, and the last that was ordered.
+    pub deployment: u64,
+    pub wanted_deployment: u64,
+    pub module_error: Option<String>,
+    pub streams: Vec<StreamStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StreamStatus {
+    pub name: String,
+    /// The gateway has it in its config file, or still has frames of it.
+    pub active: bool,
+    pub policy_version: u64,
+    pub wanted_policy_version: u64,
+    pub policy_error: Option<String>,
+    /// The SHA-256 of the module that runs, or null for the built-in one.
+    pub module: Option<String>,
+    /// As of the gateway's last report.
+    pub backlog_frames: u64,
+    pub backlog_bytes: u64,
+    pub frames: u64,
+    pub frame_bytes: u64,
+    pub ledger: BTreeMap<String, u64>,
+    pub missing: Vec<Missing>,
+    /// The latest rejections and warnings.
+    pub notices: Vec<Notice>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Notice {
+    pub time: String,
+    pub topic: String,
+    pub cause: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct QueryRequest {
+    pub sql: String,
+    #[serde(default)]
+    pub format: Format,
+    /// Fetch raw readings from the gateways until no interval is wider than this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub within: Option<weir_cdm::decimal::Decimal>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    #[default]
+    Json,
+    Csv,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DeployRequest {
+    /// The SHA-256 of an uploaded module and its signature, both in hexadecimal.
+    pub module: String,
+    pub signature: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Uploaded {
+    pub module: String,
+    /// What each gateway has to be sent.
+    pub transfer_bytes: u64,
+}
+
+/// The answer to an order. The gateway has carried it out when it reports this version.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ordered {
+    pub version: u64,
+    /// For a deployment: the module, or null for the built-in one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub module: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub error: String,
+}

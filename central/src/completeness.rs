@@ -1,0 +1,186 @@
+//! What the store lacks of one stream at one gateway, from its gaps and the gateway's last report.
+
+use std::ops::Range;
+
+use weir_cdm::control::{RunReport, StreamReport};
+use weir_cdm::time::{MINUTE, Time, rfc3339};
+use weir_query::source::{Missing, MissingState};
+
+use crate::api::GatewayState;
+use crate::store::{GatewayRow, Loss, Span};
+
+/// For this long after a clean shutdown a gateway is taken to be down. Later it may be collecting
+/// again with no uplink.
+const PRESUMED_DOWN: i64 = MINUTE;
+
+/// Readings timed from `from` to `to`. Nothing at either end means no bound.
+#[derive(Debug)]
+struct Hole {
+    state: MissingState,
+    from: Option<Time>,
+    to: Option<Time>,
+    cause: String,
+}
+
+/// An outstanding frame may hold readings of any later time, as devices' clocks run ahead.
+fn outstanding(from: Option<Time>, cause: impl Into<String>) -> Hole {
+    Hole { state: MissingState::Outstanding, from, to: None, cause: cause.into() }
+}
+
+/// At most one outstanding stretch, and every lost one, that touch the window.
+pub fn missing(
+    gateway: &GatewayRow,
+    stream: &str,
+    spans: &[Span],
+    losses: &[Loss],
+    window: &Range<Time>,
+    now: Time,
+) -> Vec<Missing> {
+    let (waiting, lost): (Vec<_>, Vec<_>) = holes(gateway, stream, spans, now)
+        .into_iter()
+        .partition(|hole| hole.state == MissingState::Outstanding);
+    let cause = waiting.first().map(|hole| hole.cause.clone());
+    let waiting = cause.map(|cause| outstanding(waiting.iter().map(|hole| hole.from).min().flatten(), cause));
+    let dropped = losses.iter().map(|&Loss { from, to, messages }| {
+        let cause = if messages == 0 {
+            "the journal's end did not survive, so messages may be lost".into()
+        } else {
+            format!("{messages} messages were dropped")
+        };
+        Hole { state: MissingState::Lost, from: Some(from), to: Some(to), cause }
+    });
+    let touches = |hole: &Hole| {
+        !window.is_empty()
+            && hole.from.is_none_or(|from| from < window.end)
+            && hole.to.is_none_or(|to| to >= window.start)
+    };
+    let named = |Hole { state, from, to, cause }| Missing {
+        gateway: gateway.id.clone(),
+        stream: stream.into(),
+        state,
+        from: from.map(rfc3339),
+        to: to.map(rfc3339),
+        cause,
+    };
+    waiting.into_iter().chain(lost).chain(dropped).filter(touches).map(named).collect()
+}
+
+/// The most telling cause comes first.
+fn holes(gateway: &GatewayRow, stream: &str, spans: &[Span], now: Time) -> Vec<Hole> {
+    let runs = || spans.chunk_by(|a, b| a.run == b.run);
+    let nothing = StreamReport::default();
+    let report = match (&gateway.report, gateway.state) {
+        (_, GatewayState::Revoked) => &nothing,
+        (Some(report), _) => report.streams.iter().find(|report| report.name == stream).unwrap_or(&nothing),
+        (None, _) => return runs().flat_map(unreported).collect(),
+    };
+    let mut holes = Vec::new();
+    let spans_of = |run| runs().find(|spans| spans[0].run == run).unwrap_or_default();
+    if !report.name.is_empty() {
+        let newest = report
+            .runs
+            .first()
+            .and_then(|&RunReport(run, end, _)| spans_of(run).last().filter(|span| span.positions.end > end));
+        let frontier = newest.map_or(report.watermark, |span| span.watermark).saturating_sub(report.lateness);
+        let since = gateway
+            .since
+            .map(|since| format!(" since {}", rfc3339(since - since % weir_cdm::time::SECOND)))
+            .unwrap_or_default();
+        match gateway.state {
+            GatewayState::Online => {}
+            GatewayState::Stopped
+                if gateway.since.is_some_and(|since| now.abs_diff(since) < PRESUMED_DOWN.unsigned_abs()) => {}
+            GatewayState::Stopped => {
+                holes.push(outstanding(gateway.since, format!("the gateway has been stopped{since}")))
+            }
+            _ => holes.push(outstanding(Some(frontier), format!("the gateway has been offline{since}"))),
+        }
+    }
+    for (index, listed) in report.runs.iter().enumerate() {
+        holes.extend(of_listed_run(
+            spans_of(listed.0),
+            *listed,
+            report,
+            index == 0 && gateway.state == GatewayState::Stopped,
+            index == 0,
+        ));
+    }
+    for spans in runs() {
+        match report.runs.iter().find(|listed| listed.0 == spans[0].run) {
+            Some(&RunReport(_, end, true)) => holes.extend(abandoned(spans, end)),
+            Some(_) => {}
+            None => holes.extend(abandoned(spans, 0)),
+        }
+    }
+    holes
+}
+
+/// Each stretch of positions before or between spans, with the spans on either side.
+fn gaps(spans: &[Span]) -> impl Iterator<Item = (Option<&Span>, &Span)> {
+    std::iter::once(None)
+        .chain(spans.iter().map(Some))
+        .zip(spans)
+        .filter(|(_, after)| after.positions.start > 0)
+}
+
+/// Frames from a file: whatever is absent may be in another.
+fn unreported(spans: &[Span]) -> Vec<Hole> {
+    let gap = gaps(spans).next().map(|_| outstanding(None, "frames are missing from the sequence"));
+    let tail = spans
+        .last()
+        .filter(|span| !span.closed)
+        .map(|span| outstanding(Some(span.watermark), "the run's last frame has not been stored"));
+    gap.into_iter().chain(tail).collect()
+}
+
+fn of_listed_run(
+    spans: &[Span],
+    RunReport(_, end, closed): RunReport,
+    report: &StreamReport,
+    stopped: bool,
+    live: bool,
+) -> Vec<Hole> {
+    let unbroken = spans.first().filter(|span| span.positions.start == 0);
+    let held = unbroken.map_or(0, |span| span.positions.end);
+    let after_held = unbroken.map(|span| span.watermark.saturating_sub(report.lateness));
+    let mut holes = Vec::new();
+    if held < end {
+        holes.push(outstanding(
+            report.backlog_from.map(|from| after_held.map_or(from, |other| other.min(from))),
+            "a backlog of frames is on its way",
+        ));
+    }
+    let ended = spans.last().is_some_and(|span| span.closed && span.positions.end > end);
+    let has_gap = spans.last().is_some_and(|span| span.positions.end > held.max(end));
+    let quiet = live && report.idle && held <= end;
+    if !closed && (has_gap || !(ended || quiet || stopped)) {
+        let from = if live && held <= end {
+            Some(report.watermark.saturating_sub(report.lateness))
+        } else {
+            after_held
+        };
+        holes.push(outstanding(
+            from,
+            if has_gap { "frames are on their way" } else { "readings wait for the gateway's next cut" },
+        ));
+    }
+    holes
+}
+
+/// What is absent from position `from` on, of a run that the gateway will send no more of.
+fn abandoned(spans: &[Span], from: u64) -> Vec<Hole> {
+    let lost = |from, to| Hole {
+        state: MissingState::Lost,
+        from,
+        to,
+        cause: "the gateway was re-imaged, restored or revoked before it had sent everything".into(),
+    };
+    let gaps = gaps(spans)
+        .filter(|(_, after)| after.positions.start > from)
+        .map(|(before, after)| lost(before.map(|span| span.watermark), Some(after.watermark)));
+    let tail = spans
+        .last()
+        .filter(|span| !span.closed && span.positions.end >= from)
+        .map(|span| lost(Some(span.watermark), span.succeeded));
+    gaps.chain(tail).collect()
+}

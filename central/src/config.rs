@@ -1,0 +1,147 @@
+//! `central.toml`.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use weir_cdm::settings;
+use weir_cdm::time::SECOND;
+use weir_cdm::units::Span;
+use weir_mqtt::tls::TlsFiles;
+use weir_mqtt::{BrokerUrl, SecretSource};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pub data_dir: PathBuf,
+    #[serde(default = "default_http")]
+    pub http: SocketAddr,
+    pub http_tls: Option<TlsFiles>,
+    pub broker: Broker,
+    #[serde(default)]
+    pub tokens: Tokens,
+    #[serde(default)]
+    pub query: QueryLimits,
+    /// Where relative paths start.
+    #[serde(skip)]
+    pub folder: PathBuf,
+}
+
+fn default_http() -> SocketAddr {
+    ([127, 0, 0, 1], 8080).into()
+}
+
+/// The gateways' broker: embedded with `listen`, or an existing one with `url`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Broker {
+    pub listen: Option<SocketAddr>,
+    pub url: Option<BrokerUrl>,
+    /// Use TLS with certificates from central's own authority, on both sides.
+    #[serde(default)]
+    pub certificates: bool,
+    /// Where gateways reach the broker, for the config that `weir gateway add` prints.
+    pub public_url: Option<BrokerUrl>,
+    #[serde(default = "default_max_connections")]
+    pub max_connections: usize,
+    pub username: Option<String>,
+    pub password: Option<SecretSource>,
+    pub client_id: Option<String>,
+    pub tls: Option<TlsFiles>,
+}
+
+fn default_max_connections() -> usize {
+    10_000
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tokens {
+    pub read: Option<SecretSource>,
+    pub admin: Option<SecretSource>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct QueryLimits {
+    pub max_time: Span,
+    /// Others wait their turn, for as long as `max_time`.
+    pub max_concurrent: usize,
+}
+
+impl Default for QueryLimits {
+    fn default() -> Self {
+        Self { max_time: Span::from_nanos(30 * SECOND), max_concurrent: 4 }
+    }
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self> {
+        let bytes =
+            std::fs::read(path).with_context(|| format!("cannot read the config file {}", path.display()))?;
+        let folder = path.parent().unwrap_or(Path::new(""));
+        settings::file_text(&bytes)
+            .map_err(anyhow::Error::from)
+            .and_then(|text| Self::parse(&text, folder))
+            .with_context(|| format!("in {}", path.display()))
+    }
+
+    pub fn parse(text: &str, folder: &Path) -> Result<Self> {
+        let config = Self { folder: folder.into(), ..settings::parse(text)? };
+        config.check()?;
+        Ok(config)
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.folder.join(&self.data_dir)
+    }
+
+    pub fn store_path(&self) -> PathBuf {
+        self.data_dir().join(crate::store::FILE_NAME)
+    }
+
+    fn check(&self) -> Result<()> {
+        let broker = &self.broker;
+        ensure!(
+            broker.listen.is_some() != broker.url.is_some(),
+            "[broker] needs either listen, for the embedded broker, or url, for an existing one"
+        );
+        if let Some(address) = broker.listen {
+            ensure!(
+                address.ip().is_loopback() || broker.certificates,
+                "the broker would listen on {address} with no credentials; set certificates = true in [broker], and issue them with `weir gateway add`"
+            );
+            ensure!(
+                broker.username.is_none() && broker.tls.is_none(),
+                "username, password and tls in [broker] are for an existing broker; the embedded one takes certificates = true"
+            );
+        }
+        ensure!(
+            broker.username.is_some() == broker.password.is_some(),
+            "in [broker], username and password go together"
+        );
+        ensure!(
+            !(broker.certificates && broker.tls.is_some()),
+            "in [broker], give either certificates = true or tls"
+        );
+        ensure!(
+            (1..=100_000).contains(&broker.max_connections),
+            "broker.max_connections must be from 1 to 100000"
+        );
+        ensure!(
+            self.http.ip().is_loopback() || self.tokens.admin.is_some(),
+            "HTTP would listen on {} with no credentials; set admin = {{ file = \"admin.token\" }} in [tokens]",
+            self.http
+        );
+        ensure!(
+            self.tokens.read.is_none() || self.tokens.admin.is_some(),
+            "a read token needs an admin token beside it in [tokens]"
+        );
+        ensure!(
+            self.query.max_concurrent > 0 && self.query.max_time.nanos() > 0,
+            "query.max_concurrent and query.max_time must be above 0"
+        );
+        Ok(())
+    }
+}

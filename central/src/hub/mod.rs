@@ -1,0 +1,282 @@
+//! Central's half of the conversation with gateways, as a state machine over the store.
+
+mod orders;
+mod reports;
+mod status;
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::{Context, Result, anyhow, bail};
+use weir_cdm::control::{self, Control, Fetch, MODULE_CHUNK_BYTES, Status};
+use weir_cdm::frame::Slice;
+use weir_cdm::time::{SECOND, Time};
+use weir_cdm::topic::check_name;
+use weir_mqtt::Publication;
+
+pub use status::fleet;
+
+use crate::api::GatewayState;
+use crate::ingest::{Ingest, Outcome};
+use crate::store::{Store, Tables};
+
+/// The same request is not sent to a gateway more often than this.
+const REQUEST_INTERVAL: i64 = 2 * SECOND;
+
+pub struct Hub {
+    store: Store,
+    state: State,
+}
+
+#[derive(Default)]
+struct State {
+    ingest: Ingest,
+    peers: HashMap<String, Peer>,
+    outbox: Vec<Publication>,
+    events: Vec<Event>,
+    counts: Counts,
+}
+
+/// What this process knows of a gateway. It may have started from a backup, so it trusts no more.
+#[derive(Default)]
+struct Peer {
+    /// The gateway has listed every run since central started.
+    compared: bool,
+    /// Of its latest report: the boot and the number.
+    latest: Option<(u32, u32)>,
+    earlier_boots: Vec<u32>,
+    /// While it does not run what is wanted: how often it has been asked why, and when to ask again.
+    reminder: Option<(u32, Time)>,
+    requests: Vec<(Control, Time)>,
+}
+
+/// Since central started.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    pub frames: u64,
+    pub duplicates: u64,
+    pub refused: u64,
+    pub items: u64,
+}
+
+/// How a gateway answered a fetch.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    Resent { gateway: String, stream: String, slice: Slice, bytes: usize },
+    Unavailable { gateway: String, fetch: Fetch, cause: String },
+}
+
+impl Hub {
+    pub fn new(store: Store, now: Time) -> Result<Self> {
+        store.set_all_offline(now)?;
+        Ok(Self { store, state: State::default() })
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn into_store(self) -> Store {
+        self.store
+    }
+
+    pub fn counts(&self) -> Counts {
+        Counts { items: self.state.ingest.items, ..self.state.counts }
+    }
+
+    /// What is to be sent to gateways. It only ever speaks of what has been committed.
+    pub fn poll_outgoing(&mut self) -> Vec<Publication> {
+        std::mem::take(&mut self.state.outbox)
+    }
+
+    pub fn poll_events(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.state.events)
+    }
+
+    /// Gateways may have been on an existing broker all along, so they are asked to report.
+    pub fn handle_connected(&mut self, now: Time) -> Result<()> {
+        for gateway in self
+            .store
+            .gateways()?
+            .iter()
+            .filter(|gateway| !matches!(gateway.state, GatewayState::Revoked | GatewayState::Imported))
+        {
+            self.state.hello(&gateway.id, now);
+        }
+        Ok(())
+    }
+
+    pub fn handle_disconnected(&mut self, now: Time) -> Result<()> {
+        self.store.set_all_offline(now)
+    }
+
+    /// One transaction for the lot. A bad message is logged and passed over; if the store fails,
+    /// nothing is acknowledged and the gateways send it all again.
+    pub fn handle_messages(&mut self, messages: &[Publication], now: Time) -> Result<()> {
+        self.transact(|tables, state| {
+            let mut acks = BTreeMap::new();
+            for message in messages {
+                match state.handle(tables, message, &mut acks, now) {
+                    Err(error) if Tables::is_to_blame(&error) => return Err(error),
+                    Err(error) => {
+                        state.counts.refused += 1;
+                        tracing::error!("refused a message on {:?}: {error:#}", message.topic);
+                    }
+                    Ok(()) => {}
+                }
+            }
+            acks.into_iter().for_each(|(gateway, ranges)| state.send(gateway, &Control::Ack(ranges)));
+            Ok(())
+        })
+    }
+
+    /// Asks after gateways that have not taken up an order, in case it was lost on the way.
+    pub fn handle_tick(&mut self, now: Time) {
+        let mut due = Vec::new();
+        for (gateway, peer) in &mut self.state.peers {
+            if let Some((attempts, when)) = peer.reminder.as_mut().filter(|(_, when)| *when <= now) {
+                *attempts += 1;
+                *when = now + reports::reminder_delay(*attempts);
+                due.push(gateway.clone());
+            }
+        }
+        due.sort();
+        due.iter().for_each(|gateway| self.state.hello(gateway, now));
+    }
+
+    fn transact<T>(&mut self, change: impl FnOnce(&Tables, &mut State) -> Result<T>) -> Result<T> {
+        let (outgoing, events) = (self.state.outbox.len(), self.state.events.len());
+        self.store.write(|tables| change(tables, &mut self.state)).inspect_err(|_| {
+            self.state.ingest.forget();
+            self.state.outbox.truncate(outgoing);
+            self.state.events.truncate(events);
+        })
+    }
+}
+
+type Acks<'a> = BTreeMap<&'a str, Vec<(String, u32, u64, u64)>>;
+
+impl State {
+    fn handle<'a>(
+        &mut self,
+        tables: &Tables,
+        message: &'a Publication,
+        acks: &mut Acks<'a>,
+        now: Time,
+    ) -> Result<()> {
+        let (gateway, stream) = match message.topic.split('/').collect::<Vec<_>>()[..] {
+            ["cdm", gateway, stream] => (gateway, Some(stream)),
+            ["status", gateway] => (gateway, None),
+            _ => return Ok(()),
+        };
+        check_name("a gateway's id", gateway)
+            .and_then(|()| stream.map_or(Ok(()), |stream| check_name("a stream's name", stream)))
+            .map_err(|error| anyhow!(error))?;
+        if let Some(size) = message.oversize {
+            bail!("it has {size} bytes, and a frame may have {}", weir_cdm::frame::MAX_FRAME_BYTES);
+        }
+        let Some(stream) = stream else {
+            let status = control::decode(&message.payload)?;
+            return tables.attempt(|| {
+                admit(tables, gateway, now).and_then(|_| self.handle_status(tables, gateway, status, now))
+            });
+        };
+        weir_cdm::frame::open(&message.payload)?;
+        if admit(tables, gateway, now)? != GatewayState::Online {
+            self.hello(gateway, now);
+        }
+        for outcome in self.ingest.accept(tables, gateway, stream, &message.payload, now)? {
+            let slice = match outcome {
+                Outcome::Stored(slice) | Outcome::Lost(slice) => {
+                    self.counts.frames += 1;
+                    slice
+                }
+                Outcome::Refined(slice) | Outcome::Known(slice) | Outcome::Overlaps(slice) => {
+                    self.counts.duplicates += u64::from(!matches!(outcome, Outcome::Refined(_)));
+                    self.events.push(Event::Resent {
+                        gateway: gateway.into(),
+                        stream: stream.into(),
+                        slice,
+                        bytes: message.payload.len(),
+                    });
+                    slice
+                }
+                Outcome::NeedsCatalogue(generation) => {
+                    self.request(gateway, Control::Catalogue(stream.into(), generation), now);
+                    continue;
+                }
+                Outcome::NeedsSlice => continue,
+            };
+            let (ranges, positions) = (acks.entry(gateway).or_default(), slice.positions());
+            match ranges
+                .last_mut()
+                .filter(|last| (last.0.as_str(), last.1, last.3) == (stream, slice.run, positions.start))
+            {
+                Some(last) => last.3 = positions.end,
+                None => ranges.push((stream.into(), slice.run, positions.start, positions.end)),
+            }
+        }
+        Ok(())
+    }
+
+    fn handle_status(&mut self, tables: &Tables, gateway: &str, status: Status, now: Time) -> Result<()> {
+        match status {
+            Status::Report(report) => self.handle_report(tables, gateway, report, now)?,
+            Status::Offline | Status::Stopped => {
+                tables.set_state(
+                    gateway,
+                    if status == Status::Stopped { GatewayState::Stopped } else { GatewayState::Offline },
+                    now,
+                )?;
+                // This may be the will of a connection that the gateway has since replaced.
+                let peer = self.peers.entry(gateway.into()).or_default();
+                peer.reminder = None;
+                peer.requests.clear();
+                self.hello(gateway, now);
+            }
+            Status::Policy { stream, text } => reports::learn_policy(tables, gateway, &stream, &text)?,
+            Status::Want { digest, offset } => {
+                let offered = tables
+                    .deployment(gateway, None)?
+                    .and_then(|deployment| deployment.module)
+                    .filter(|offer| offer.digest == digest && offset < offer.size);
+                if offered.is_some() {
+                    let bytes = tables
+                        .module_chunk(&digest, offset as u32)?
+                        .filter(|bytes| bytes.len() <= MODULE_CHUNK_BYTES)
+                        .context("the module is not in the store")?;
+                    self.send(gateway, &Control::Chunk { digest, offset, bytes: bytes.into() });
+                }
+            }
+            Status::Unavailable(fetch, cause) => {
+                self.events.push(Event::Unavailable { gateway: gateway.into(), fetch, cause })
+            }
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, gateway: &str, message: &Control) {
+        self.outbox.push(Publication::new(message.topic(gateway), control::encode(message)));
+    }
+
+    /// Sends a message unless the same was sent a moment ago.
+    fn request(&mut self, gateway: &str, message: Control, now: Time) {
+        let requests = &mut self.peers.entry(gateway.into()).or_default().requests;
+        requests.retain(|(_, sent)| now.abs_diff(*sent) < REQUEST_INTERVAL.unsigned_abs());
+        if requests.iter().all(|(earlier, _)| *earlier != message) {
+            requests.push((message.clone(), now));
+            self.send(gateway, &message);
+        }
+    }
+
+    fn hello(&mut self, gateway: &str, now: Time) {
+        let compared = self.peers.get(gateway).is_some_and(|peer| peer.compared);
+        self.request(gateway, Control::Hello(!compared), now);
+    }
+}
+
+fn admit(tables: &Tables, gateway: &str, now: Time) -> Result<GatewayState> {
+    match tables.touch_gateway(gateway, now)? {
+        GatewayState::Revoked => bail!("the gateway is revoked; `weir gateway add` lets it back in"),
+        state => Ok(state),
+    }
+}

@@ -1,0 +1,136 @@
+//! Answering a report: what central holds, and what the gateway should be running instead.
+
+use anyhow::{Result, anyhow, ensure};
+use weir_cdm::control::{Control, MAX_POLICY_BYTES, Report};
+use weir_cdm::policy::Policy;
+use weir_cdm::time::{SECOND, Time};
+use weir_cdm::topic::check_name;
+
+use super::State;
+use crate::api::GatewayState;
+use crate::store::Tables;
+
+const MOST_STREAMS: usize = 1_000;
+const MOST_RUNS: usize = 2_000;
+const MOST_NOTICES: usize = 3;
+const BOOTS_REMEMBERED: usize = 16;
+
+pub fn reminder_delay(attempts: u32) -> i64 {
+    (10 * SECOND) << attempts.min(8)
+}
+
+impl State {
+    pub(super) fn handle_report(
+        &mut self,
+        tables: &Tables,
+        gateway: &str,
+        mut report: Report,
+        now: Time,
+    ) -> Result<()> {
+        let sane = report.streams.len() <= MOST_STREAMS
+            && report
+                .streams
+                .iter()
+                .all(|stream| stream.runs.len() <= MOST_RUNS && stream.policy_version < 1 << 62);
+        ensure!(
+            sane && report.deployment < 1 << 62,
+            "a report may list {MOST_STREAMS} streams of {MOST_RUNS} runs, with versions below 2^62"
+        );
+        let peer = self.peers.entry(gateway.into()).or_default();
+        match peer.latest {
+            Some((boot, number)) if boot == report.boot && report.number < number => return Ok(()),
+            _ if peer.earlier_boots.contains(&report.boot) => return Ok(()),
+            Some((boot, _)) if boot != report.boot => {
+                peer.earlier_boots.truncate(BOOTS_REMEMBERED);
+                peer.earlier_boots.insert(0, boot);
+            }
+            _ => {}
+        }
+        peer.latest = Some((report.boot, report.number));
+        peer.compared |= report.full;
+        if !peer.compared {
+            self.send(gateway, &Control::Hello(true));
+            return Ok(());
+        }
+        let mut held = Vec::new();
+        for stream in &mut report.streams {
+            check_name("a stream's name", &stream.name).map_err(|error| anyhow!(error))?;
+            let source = tables.source_id(gateway, &stream.name)?;
+            for run in stream.runs.iter().rev() {
+                tables.note_run(source, run.0, now)?;
+                held.push((stream.name.clone(), run.0, tables.held(source, run.0)?));
+            }
+            stream
+                .notices
+                .drain(..)
+                .take(MOST_NOTICES)
+                .try_for_each(|notice| tables.add_notice(source, &notice, now))?;
+        }
+        held.retain(|(_, _, ranges)| ranges.end() > 0);
+        tables.set_report(gateway, &report)?;
+        tables.set_state(gateway, GatewayState::Online, now)?;
+        self.send(gateway, &Control::Holds(report.boot, report.number, held));
+        self.reconcile(tables, gateway, &report, now)
+    }
+
+    /// Sends whatever is wanted and is later than what the report shows.
+    pub(super) fn reconcile(
+        &mut self,
+        tables: &Tables,
+        gateway: &str,
+        report: &Report,
+        now: Time,
+    ) -> Result<()> {
+        let mut orders = Vec::new();
+        for source in tables.sources_of_gateway(gateway)? {
+            let Some(stream) = report.streams.iter().find(|stream| stream.name == source.stream) else {
+                continue;
+            };
+            let dealt_with =
+                stream.policy_error.as_ref().map_or(0, |(version, _)| *version).max(stream.policy_version);
+            let described = source
+                .running_policy
+                .as_ref()
+                .is_some_and(|text| crc32fast::hash(text.as_bytes()) == stream.policy_checksum);
+            if source.wanted_version > dealt_with {
+                orders.push(Control::Policy {
+                    stream: source.stream,
+                    version: source.wanted_version,
+                    text: source.wanted_policy,
+                });
+            } else if let Some(text) = source
+                .wanted_policy
+                .filter(|text| !described && crc32fast::hash(text.as_bytes()) == stream.policy_checksum)
+            {
+                learn_policy(tables, gateway, &source.stream, &text)?;
+            } else if !described {
+                orders.push(Control::Describe(source.stream));
+            }
+        }
+        if let Some(deployment) =
+            tables.deployment(gateway, None)?.filter(|deployment| deployment.version > report.deployment)
+        {
+            orders.push(Control::Deploy { version: deployment.version, module: deployment.module });
+        }
+        let peer = self.peers.entry(gateway.into()).or_default();
+        let pending = orders.iter().any(|order| !matches!(order, Control::Describe(_)));
+        peer.reminder = pending.then(|| peer.reminder.unwrap_or((0, now + reminder_delay(0))));
+        orders.into_iter().for_each(|order| self.request(gateway, order, now));
+        Ok(())
+    }
+}
+
+/// The columns that a policy names can be queried before the first frame.
+pub fn learn_policy(tables: &Tables, gateway: &str, stream: &str, text: &str) -> Result<()> {
+    ensure!(text.len() <= MAX_POLICY_BYTES, "a policy may have {MAX_POLICY_BYTES} bytes");
+    check_name("a stream's name", stream).map_err(|error| anyhow!(error))?;
+    tables.set_running_policy(tables.source_id(gateway, stream)?, text)?;
+    // A newer gateway may know keys that this central does not.
+    if let Ok(policy) = Policy::from_toml(text) {
+        policy.dimension_names().try_for_each(|name| tables.add_dimension(stream, name))?;
+        for (measure, _) in policy.tolerance.iter().filter(|(name, _)| !name.contains(['*', '?'])) {
+            tables.measure_id(stream, measure, false, None)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,168 @@
+//! The routes, and who may use each.
+
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::extract::{DefaultBodyLimit, Path, Query, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::from_fn_with_state;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post, put};
+use axum::{Json, Router};
+use serde::de::DeserializeOwned;
+use weir_cdm::control::MAX_MODULE_BYTES;
+use weir_service::now;
+
+use super::guard::{Guard, Role, admit};
+use super::{Problem, metrics};
+use crate::api::{DeployRequest, Fleet, Format, Ordered, QueryRequest, Uploaded};
+use crate::hub::{self, Hub};
+use crate::service::{Central, lock};
+
+type Shared = State<Arc<Central>>;
+type Reply<T> = Result<T, Problem>;
+
+pub(super) fn all(central: Arc<Central>, guard: Guard) -> Router {
+    let open = Router::new().route("/", get(index)).route("/healthz", get(health));
+    let reading = Router::new()
+        .route("/metrics", get(prometheus))
+        .route("/api/v1/query", get(query_by_url).post(query_by_body))
+        .route("/api/v1/status", get(status))
+        .route("/api/v1/gateways/{gateway}/policies/{stream}", get(policy));
+    let steering = Router::new()
+        .route("/api/v1/gateways/{gateway}/policies/{stream}", put(set_policy).delete(unset_policy))
+        .route("/api/v1/modules", post(upload).layer(DefaultBodyLimit::max(MAX_MODULE_BYTES)))
+        .route("/api/v1/gateways/{gateway}/deploy", post(deploy))
+        .route("/api/v1/gateways/{gateway}/rollback", post(roll_back));
+    let guarded = [(open, Role::Anyone), (reading, Role::Reader), (steering, Role::Admin)]
+        .map(|(routes, role)| routes.route_layer(from_fn_with_state((guard.clone(), role), admit)));
+    let unknown =
+        || async { Problem(StatusCode::NOT_FOUND, "there is no such route; see docs/http-api.md".into()) };
+    guarded.into_iter().fold(Router::new(), Router::merge).fallback(unknown).with_state(central)
+}
+
+fn bad_request(cause: impl Into<String>) -> Problem {
+    Problem(StatusCode::BAD_REQUEST, cause.into())
+}
+
+/// Whatever the content type says, so that `curl -d` works.
+fn json<T: DeserializeOwned>(body: &[u8]) -> Reply<T> {
+    serde_json::from_slice(body).map_err(|error| bad_request(format!("the request's JSON is wrong: {error}")))
+}
+
+async fn index() -> String {
+    format!(
+        "Weir central {}\n\nGET /healthz\nGET /metrics\nGET /api/v1/status\nGET /api/v1/query?sql=SHOW+TABLES\n",
+        env!("CARGO_PKG_VERSION")
+    )
+}
+
+async fn health(State(central): Shared) -> (StatusCode, String) {
+    match [&central.store_trouble, &central.broker_trouble]
+        .into_iter()
+        .find_map(|trouble| lock(trouble).clone())
+    {
+        None => (StatusCode::OK, "ok\n".into()),
+        Some(trouble) => (StatusCode::SERVICE_UNAVAILABLE, trouble + "\n"),
+    }
+}
+
+async fn prometheus(state: Shared) -> Reply<Response> {
+    let counts = state.with_hub(|hub| Ok(hub.counts())).await?;
+    Ok((
+        [(header::CONTENT_TYPE, weir_service::metrics::CONTENT_TYPE)],
+        metrics::text(counts, &status(state).await?.0),
+    )
+        .into_response())
+}
+
+async fn status(State(central): Shared) -> Reply<Json<Fleet>> {
+    Ok(Json(
+        central
+            .readers
+            .read(|store| store.snapshot(now()).and_then(|_snapshot| hub::fleet(store, now())))
+            .await?,
+    ))
+}
+
+async fn query_by_url(
+    State(central): Shared,
+    request: Result<Query<QueryRequest>, axum::extract::rejection::QueryRejection>,
+) -> Reply<Response> {
+    let Query(request) = request.map_err(|rejection| bad_request(rejection.body_text()))?;
+    if request.within.is_some() {
+        return Err(bad_request("`within` spends uplink bytes, so it needs a POST"));
+    }
+    query(&central, request).await
+}
+
+async fn query_by_body(
+    State(central): Shared,
+    axum::Extension(role): axum::Extension<Role>,
+    body: Bytes,
+) -> Reply<Response> {
+    let request: QueryRequest = json(&body)?;
+    role.require(if request.within.is_some() { Role::Admin } else { Role::Reader })?;
+    query(&central, request).await
+}
+
+async fn query(central: &Arc<Central>, request: QueryRequest) -> Reply<Response> {
+    let answer = central.readers.query(&request.sql, |_| {}).await?;
+    Ok(match request.format {
+        Format::Json => Json(answer).into_response(),
+        Format::Csv => (
+            [
+                ("content-type", "text/csv; charset=utf-8"),
+                ("weir-complete", if answer.complete { "true" } else { "false" }),
+            ],
+            answer.to_csv(),
+        )
+            .into_response(),
+    })
+}
+
+async fn policy(State(central): Shared, Path((gateway, stream)): Path<(String, String)>) -> Reply<String> {
+    let sources = central
+        .readers
+        .read(move |store| store.sources_of_gateway(&store.known_gateway(&gateway)?.id))
+        .await?;
+    let text =
+        sources.into_iter().find(|source| source.stream == stream).and_then(|source| source.running_policy);
+    text.ok_or_else(|| {
+        Problem(StatusCode::NOT_FOUND, format!("the gateway has not told its policy for a stream {stream:?}"))
+    })
+}
+
+async fn set_policy(
+    State(central): Shared,
+    Path((gateway, stream)): Path<(String, String)>,
+    body: Bytes,
+) -> Reply<Json<Ordered>> {
+    let text = weir_cdm::settings::file_text(&body).map_err(|error| bad_request(error.0))?;
+    Ok(Json(central.with_hub(move |hub| hub.set_policy(&gateway, &stream, Some(&text), now())).await?))
+}
+
+async fn unset_policy(
+    State(central): Shared,
+    Path((gateway, stream)): Path<(String, String)>,
+) -> Reply<Json<Ordered>> {
+    Ok(Json(central.with_hub(move |hub| hub.set_policy(&gateway, &stream, None, now())).await?))
+}
+
+async fn upload(State(central): Shared, body: Bytes) -> Reply<Json<Uploaded>> {
+    let module = tokio::task::block_in_place(|| Hub::prepare_module(&body))?;
+    Ok(Json(central.with_hub(move |hub| hub.add_module(module)).await?))
+}
+
+async fn deploy(State(central): Shared, Path(gateway): Path<String>, body: Bytes) -> Reply<Json<Ordered>> {
+    let request: DeployRequest = json(&body)?;
+    let digest = <[u8; 32] as hex::FromHex>::from_hex(&request.module)
+        .map_err(|_| bad_request("module must be 64 hexadecimal digits"))?;
+    let signature = <[u8; 64] as hex::FromHex>::from_hex(&request.signature)
+        .map_err(|_| bad_request("signature must be 128 hexadecimal digits"))?;
+    Ok(Json(central.with_hub(move |hub| hub.deploy(&gateway, digest.into(), signature.into(), now())).await?))
+}
+
+async fn roll_back(State(central): Shared, Path(gateway): Path<String>) -> Reply<Json<Ordered>> {
+    Ok(Json(central.with_hub(move |hub| hub.roll_back(&gateway, now())).await?))
+}

@@ -1,0 +1,133 @@
+//! Central in real time: MQTT, HTTP and the clock around the [`Hub`].
+
+mod http;
+mod mqtt;
+mod queries;
+
+use std::fs::File;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use tokio::sync::{broadcast, mpsc};
+use tokio::task::JoinSet;
+use weir_mqtt::Publication;
+use weir_service::now;
+
+use crate::config::Config;
+use crate::hub::{Event, Hub};
+use crate::store::Store;
+use mqtt::Inbox;
+use queries::Readers;
+
+const EVENTS_BUFFERED: usize = 4_096;
+
+/// A panic ends the process, so a poisoned lock is never met.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("no holder of the lock panics")
+}
+
+/// What the parts of a running central share.
+struct Central {
+    hub: Mutex<Hub>,
+    readers: Readers,
+    outgoing: mpsc::UnboundedSender<Publication>,
+    events: broadcast::Sender<Event>,
+    /// Why frames cannot be received, and why they cannot be stored, if they cannot.
+    broker_trouble: Mutex<Option<String>>,
+    store_trouble: Mutex<Option<String>>,
+}
+
+impl Central {
+    /// Runs something on the hub, off the async threads, and sends on what comes of it.
+    async fn with_hub<T: Send + 'static>(
+        self: &Arc<Self>,
+        action: impl FnOnce(&mut Hub) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let central = self.clone();
+        tokio::task::spawn_blocking(move || {
+            let mut hub = lock(&central.hub);
+            let outcome = action(&mut hub);
+            hub.poll_outgoing().into_iter().for_each(|message| drop(central.outgoing.send(message)));
+            hub.poll_events().into_iter().for_each(|event| drop(central.events.send(event)));
+            outcome
+        })
+        .await?
+    }
+
+    async fn ingest(self: Arc<Self>, inbox: Arc<Inbox>) {
+        loop {
+            let messages =
+                tokio::time::timeout(Duration::from_secs(1), inbox.take()).await.unwrap_or_default();
+            let idle = messages.is_empty();
+            let handled = self.with_hub(move |hub| {
+                hub.handle_tick(now());
+                if idle { Ok(()) } else { hub.handle_messages(&messages, now()) }
+            });
+            match handled.await {
+                Ok(()) if idle => {}
+                Ok(()) => *lock(&self.store_trouble) = None,
+                Err(error) => {
+                    tracing::error!("cannot store frames, so gateways keep them: {error:#}");
+                    *lock(&self.store_trouble) = Some(format!("cannot store frames: {error:#}"));
+                }
+            }
+        }
+    }
+}
+
+/// A running central. Dropping it stops it.
+pub struct Service {
+    pub http_address: SocketAddr,
+    /// Of the embedded broker.
+    pub broker_address: Option<SocketAddr>,
+    central: Arc<Central>,
+    tasks: JoinSet<()>,
+    _lock: File,
+}
+
+impl Service {
+    pub async fn start(config: &Config) -> Result<Self> {
+        let web = http::Plan::new(config).await?;
+        let listener = match config.broker.listen {
+            Some(address) => Some(weir_mqtt::bind(address, "broker.listen").await?),
+            None => None,
+        };
+        let folder = config.data_dir();
+        let file = std::fs::create_dir_all(&folder).and_then(|()| File::create(folder.join("lock")));
+        let file = file.with_context(|| format!("cannot write to data_dir {}", folder.display()))?;
+        file.try_lock().map_err(|_| {
+            anyhow!("another central is using {}; give each its own data_dir", folder.display())
+        })?;
+
+        let (outgoing, to_send) = mpsc::unbounded_channel();
+        let central = Arc::new(Central {
+            hub: Mutex::new(Hub::new(Store::open(&config.store_path())?, now())?),
+            readers: Readers::new(config.store_path(), &config.query),
+            outgoing,
+            events: broadcast::Sender::new(EVENTS_BUFFERED),
+            broker_trouble: Mutex::default(),
+            store_trouble: Mutex::default(),
+        });
+        let (mut tasks, inbox) = (JoinSet::new(), Arc::<Inbox>::default());
+        let broker_address = mqtt::start(config, listener, &central, &inbox, to_send, &mut tasks)?;
+        tasks.spawn(central.clone().ingest(inbox));
+        let http_address = web.start(&central, &mut tasks)?;
+        Ok(Self { http_address, broker_address, central, tasks, _lock: file })
+    }
+
+    /// Whatever is not committed by now is unacknowledged, and will be sent again.
+    pub async fn stop(mut self) -> Result<()> {
+        self.tasks.shutdown().await;
+        self.central.with_hub(|hub| hub.handle_disconnected(now())).await
+    }
+}
+
+/// Runs until SIGTERM or SIGINT.
+pub async fn run(config: &Config) -> Result<()> {
+    let termination = weir_service::termination()?;
+    let service = Service::start(config).await?;
+    termination.await;
+    service.stop().await
+}

@@ -1,0 +1,207 @@
+//! The gateways' side: the embedded broker, or a link to an existing one.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::net::TcpListener;
+use tokio::sync::Notify;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::task::JoinSet;
+use weir_cdm::frame::MAX_FRAME_BYTES;
+use weir_mqtt::Publication;
+use weir_mqtt::broker::{self, Access, Broker, Peer};
+use weir_mqtt::link::{Backoff, Dialer, Link, Received};
+use weir_mqtt::tls::Fingerprint;
+use weir_service::now;
+
+use super::{Central, lock};
+use crate::config::Config;
+use crate::credentials::{self, Authority, CENTRAL_NAME};
+use crate::store::Store;
+
+const MAX_PACKET: usize = MAX_FRAME_BYTES + 1_024;
+/// Past this, senders are not read until the store has caught up.
+const INBOX_BYTES: usize = 32 << 20;
+/// For one transaction.
+const BATCH_BYTES: usize = 1 << 20;
+
+/// Messages that wait for the hub.
+#[derive(Default)]
+pub struct Inbox {
+    queue: Mutex<(VecDeque<Publication>, usize)>,
+    filled: Notify,
+}
+
+fn weight(message: &Publication) -> usize {
+    256 + message.payload.len()
+}
+
+impl Inbox {
+    /// Takes all of the messages or none.
+    fn offer(&self, messages: &[Publication]) -> bool {
+        let (queue, bytes) = &mut *lock(&self.queue);
+        let has_room = *bytes < INBOX_BYTES;
+        if has_room {
+            *bytes += messages.iter().map(weight).sum::<usize>();
+            queue.extend(messages.iter().cloned());
+            self.filled.notify_one();
+        }
+        has_room
+    }
+
+    /// Safe to cancel.
+    pub async fn take(&self) -> Vec<Publication> {
+        loop {
+            let (mut batch, mut taken) = (Vec::new(), 0);
+            {
+                let (queue, bytes) = &mut *lock(&self.queue);
+                while let Some(message) = queue.pop_front_if(|_| taken < BATCH_BYTES) {
+                    taken += weight(&message);
+                    batch.push(message);
+                }
+                *bytes -= taken;
+            }
+            if !batch.is_empty() {
+                return batch;
+            }
+            self.filled.notified().await;
+        }
+    }
+}
+
+/// Gives the embedded broker's address, if there is one.
+pub(super) fn start(
+    config: &Config,
+    listener: Option<TcpListener>,
+    central: &Arc<Central>,
+    inbox: &Arc<Inbox>,
+    outgoing: UnboundedReceiver<Publication>,
+    tasks: &mut JoinSet<()>,
+) -> Result<Option<SocketAddr>> {
+    let settings = &config.broker;
+    let authority = settings.certificates.then(|| Authority::open(&config.data_dir())).transpose()?;
+    let tls = authority.as_ref().map(Authority::central_files).or(settings.tls.clone());
+    let Some(listener) = listener else {
+        let url = settings.url.clone().context("[broker] needs listen or url")?;
+        let mut dialer = Dialer::new(
+            url,
+            settings.client_id.clone().unwrap_or(CENTRAL_NAME.into()),
+            tls.as_ref(),
+            &config.folder,
+        )?;
+        dialer.login = settings
+            .username
+            .clone()
+            .zip(settings.password.as_ref().map(|source| source.read(&config.folder)).transpose()?);
+        (dialer.filters, dialer.max_packet) = (vec!["cdm/+/+".into(), "status/+".into()], MAX_PACKET);
+        *lock(&central.broker_trouble) = Some(format!("not yet connected to {}", dialer.url));
+        tasks.spawn(follow(dialer, central.clone(), inbox.clone(), outgoing));
+        return Ok(None);
+    };
+    let own = authority.as_ref().map(Authority::central_fingerprint).transpose()?;
+    let door =
+        Arc::new(Door { inbox: inbox.clone(), store: Mutex::new(Store::open(&config.store_path())?), own });
+    let tls = tls.map(|files| files.server(&config.folder)).transpose()?;
+    let broker = Broker::start(
+        listener,
+        broker::Settings { tls, max_connections: settings.max_connections, max_packet: MAX_PACKET },
+        door.clone(),
+    )?;
+    let address = broker.address();
+    tracing::info!("gateways can connect to {address}");
+    tasks.spawn(serve(broker, door, outgoing));
+    Ok(Some(address))
+}
+
+struct Door {
+    inbox: Arc<Inbox>,
+    store: Mutex<Store>,
+    /// Central's own certificate, if clients need one.
+    own: Option<Fingerprint>,
+}
+
+impl broker::Host for Door {
+    fn admit(&self, peer: &Peer) -> Result<Access, String> {
+        let Some(certificate) = peer.certificate.filter(|certificate| Some(*certificate) != self.own) else {
+            return if peer.certificate == self.own {
+                Ok(Access::Everything)
+            } else {
+                Err("it has no certificate".into())
+            };
+        };
+        let holder = lock(&self.store).holder(&certificate).map_err(|error| format!("{error:#}"))?;
+        holder
+            .map(|gateway| credentials::access(&gateway))
+            .ok_or_else(|| "its certificate is revoked or unknown".into())
+    }
+
+    fn deliver(&self, messages: &[Publication]) -> usize {
+        if self.inbox.offer(messages) { messages.len() } else { 0 }
+    }
+}
+
+async fn serve(broker: Broker, door: Arc<Door>, mut outgoing: UnboundedReceiver<Publication>) {
+    // `weir gateway revoke` writes to the store from another process.
+    let (mut tick, mut revocations) = (tokio::time::interval(Duration::from_millis(500)), None);
+    loop {
+        tokio::select! {
+            Some(message) = outgoing.recv() => broker.publish(&message),
+            _ = tick.tick() => {
+                let count = lock(&door.store).revocations().ok();
+                if std::mem::replace(&mut revocations, count) != count {
+                    broker.review_clients();
+                }
+            }
+        }
+    }
+}
+
+async fn follow(
+    dialer: Dialer,
+    central: Arc<Central>,
+    inbox: Arc<Inbox>,
+    mut outgoing: UnboundedReceiver<Publication>,
+) {
+    let mut backoff = Backoff::new(Duration::from_secs(5));
+    loop {
+        let mut link = dialer.reconnect(&mut backoff).await;
+        tracing::info!("connected to {}", dialer.url);
+        *lock(&central.broker_trouble) = None;
+        let greeted = central.with_hub(|hub| hub.handle_connected(now())).await;
+        let error = relay(&mut link, &inbox, &mut outgoing, &mut backoff).await;
+        tracing::warn!("lost the broker: {error}");
+        *lock(&central.broker_trouble) = Some(format!("lost {}: {error}", dialer.url));
+        if let Err(error) = greeted.and(central.with_hub(|hub| hub.handle_disconnected(now())).await) {
+            tracing::error!("{error:#}");
+        }
+    }
+}
+
+async fn relay(
+    link: &mut Link,
+    inbox: &Inbox,
+    outgoing: &mut UnboundedReceiver<Publication>,
+    backoff: &mut Backoff,
+) -> std::io::Error {
+    loop {
+        let received = tokio::select! {
+            Some(message) = outgoing.recv() => {
+                link.publish(&message);
+                continue;
+            }
+            received = link.receive() => match received {
+                Ok(received) => received,
+                Err(error) => return error,
+            },
+        };
+        backoff.reset();
+        let messages: Vec<_> =
+            received.into_iter().filter_map(Received::into_message).map(|(message, _)| message).collect();
+        while !inbox.offer(&messages) {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! Which stretches of each run are stored, and which are lost.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use rusqlite::params;
+use weir_cdm::frame::{Header, Slice, Tombstone};
+use weir_cdm::ledger::Ledger;
+use weir_cdm::ranges::Ranges;
+use weir_cdm::time::Time;
+
+use super::Tables;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoredSlice {
+    pub id: i64,
+    pub source: i64,
+    pub slice: Slice,
+    pub generation: u32,
+    /// Of its first and last reading.
+    pub times: Option<(Time, Time)>,
+    pub ledger: Ledger,
+}
+
+/// Successive positions of a run that need not be sent again.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Span {
+    pub run: u32,
+    pub positions: Range<u64>,
+    pub watermark: Time,
+    pub closed: bool,
+    /// When the next run of the stream was first heard of.
+    pub succeeded: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Loss {
+    pub from: Time,
+    pub to: Time,
+    pub messages: u64,
+}
+
+impl Tables {
+    fn slices(&self, condition: &str, values: impl rusqlite::Params) -> Result<Vec<StoredSlice>> {
+        type Row = (i64, i64, u32, u64, u64, bool, u32, Option<Time>, Option<Time>, String);
+        let rows = self.all::<Row>(&format!("SELECT * FROM slice WHERE {condition}"), values)?;
+        rows.into_iter()
+            .map(|(id, source, run, start, length, last, generation, earliest, latest, ledger)| {
+                Ok(StoredSlice {
+                    id,
+                    source,
+                    slice: Slice { run, start, length, last },
+                    generation,
+                    times: earliest.zip(latest),
+                    ledger: serde_json::from_str(&ledger)?,
+                })
+            })
+            .collect()
+    }
+
+    pub fn slice(&self, id: i64) -> Result<Option<StoredSlice>> {
+        Ok(self.slices("id = ?", [id])?.pop())
+    }
+
+    /// The stored slices that share a record with this one, or its start.
+    pub fn slices_touching(&self, source: i64, slice: Slice) -> Result<Vec<StoredSlice>> {
+        let values = params![source, slice.run, slice.start, slice.start + slice.length.max(1)];
+        let from =
+            "coalesce((SELECT max(start) FROM slice WHERE source = ?1 AND run = ?2 AND start <= ?3), 0)";
+        let near =
+            self.slices(&format!("source = ?1 AND run = ?2 AND start >= {from} AND start < ?4"), values)?;
+        Ok(near
+            .into_iter()
+            .filter(|other| {
+                other.slice.start >= slice.start || other.slice.start + other.slice.length > slice.start
+            })
+            .collect())
+    }
+
+    /// Records a slice, counts it, and gives its id.
+    pub fn add_slice(
+        &self,
+        source: i64,
+        header: &Header,
+        times: Option<(Time, Time)>,
+        bytes: usize,
+        now: Time,
+    ) -> Result<i64> {
+        let Header { slice, generation, ledger, .. } = header;
+        let values = params![
+            source,
+            slice.run,
+            slice.start,
+            slice.length,
+            slice.last,
+            generation,
+            times.map(|times| times.0),
+            times.map(|times| times.1),
+            serde_json::to_string(ledger)?
+        ];
+        let id = self
+            .0
+            .prepare_cached("INSERT INTO slice VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
+            .insert(values)?;
+        self.change_ledger(source, |total| *total += *ledger)?;
+        self.run(
+            "UPDATE source SET frames = frames + 1, frame_bytes = frame_bytes + ? WHERE id = ?",
+            params![bytes, source],
+        )?;
+        self.cover(source, *slice, header.watermark, now)?;
+        // What was given up for lost may turn up after all.
+        let values = params![source, slice.run, slice.start, slice.positions().end, ledger.messages()];
+        let overlapping = "source = ?1 AND run = ?2 AND start < ?4 AND end > ?3";
+        if self.run(&format!("UPDATE loss SET positions = positions - (min(end, ?4) - max(start, ?3)), messages = max(messages - ?5, 0) WHERE {overlapping}"), values)? > 0 {
+            self.run("DELETE FROM loss WHERE source = ? AND positions <= 0", [source])?;
+        }
+        Ok(id)
+    }
+
+    /// Takes out a slice and its readings, for a longer one to take its place.
+    pub fn remove_slice(&self, stored: &StoredSlice) -> Result<()> {
+        self.remove_readings(stored)?;
+        self.change_ledger(stored.source, |total| {
+            let (counts, removed) = (total.counts(), stored.ledger.counts());
+            *total = Ledger::from_counts(std::array::from_fn(|index| {
+                counts[index].saturating_sub(removed[index])
+            }));
+        })?;
+        // It may have been a run's last, and the longer one not.
+        self.run(
+            "UPDATE span SET closed = 0, end = end - 1 WHERE source = ? AND run = ? AND end = ? AND ?",
+            params![stored.source, stored.slice.run, stored.slice.positions().end, stored.slice.last],
+        )?;
+        self.run("DELETE FROM slice WHERE id = ?", [stored.id]).map(drop)
+    }
+
+    /// Records the part of a tombstone that is not stored.
+    pub fn add_loss(&self, source: i64, tombstone: &Tombstone, now: Time) -> Result<()> {
+        let (slice, range) = (tombstone.slice, tombstone.slice.positions());
+        if self.held(source, slice.run)?.covers(range.clone()) {
+            return Ok(());
+        }
+        let stored = self.slices_touching(source, slice)?;
+        let stored_positions = Ranges::from(
+            stored
+                .iter()
+                .map(|stored| (stored.slice.start, stored.slice.positions().end))
+                .collect::<Vec<_>>(),
+        );
+        let positions: u64 = stored_positions.gaps(range.clone()).iter().map(|gap| gap.end - gap.start).sum();
+        let messages = stored
+            .iter()
+            .fold(tombstone.ledger.messages(), |lost, stored| lost.saturating_sub(stored.ledger.messages()))
+            .min(positions);
+        self.run(
+            "DELETE FROM loss WHERE source = ? AND run = ? AND start >= ? AND end <= ?",
+            params![source, slice.run, range.start, range.end],
+        )?;
+        let values = params![
+            source,
+            slice.run,
+            range.start,
+            range.end,
+            tombstone.from,
+            tombstone.to,
+            positions,
+            messages
+        ];
+        self.run("INSERT OR REPLACE INTO loss VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)?;
+        self.cover(source, slice, tombstone.from, now)
+    }
+
+    fn cover(&self, source: i64, slice: Slice, watermark: Time, now: Time) -> Result<()> {
+        self.note_run(source, slice.run, now)?;
+        let range = slice.positions();
+        let touching = "DELETE FROM span WHERE source = ? AND run = ? AND end >= ? AND start <= ? RETURNING start, end, watermark, closed";
+        let mut spans: Vec<(u64, u64, Time, bool)> =
+            self.all(touching, params![source, slice.run, range.start, range.end])?;
+        spans.push((range.start, range.end, watermark, slice.last));
+        let start = spans.iter().map(|span| span.0).min();
+        let top = spans.iter().max_by_key(|span| span.1).expect("one was just added");
+        self.run(
+            "INSERT INTO span VALUES (?, ?, ?, ?, ?, ?)",
+            params![source, slice.run, start, top.1, top.2, top.3],
+        )
+        .map(drop)
+    }
+
+    pub fn note_run(&self, source: i64, run: u32, now: Time) -> Result<()> {
+        self.run("INSERT OR IGNORE INTO run VALUES (NULL, ?, ?, ?)", params![source, run, now]).map(drop)
+    }
+
+    pub fn held(&self, source: i64, run: u32) -> Result<Ranges> {
+        Ok(self
+            .all::<(u64, u64)>(
+                "SELECT start, end FROM span WHERE source = ? AND run = ?",
+                params![source, run],
+            )?
+            .into())
+    }
+
+    /// Sorted by run and position.
+    pub fn spans(&self, source: i64) -> Result<Vec<Span>> {
+        let sql = "WITH runs AS (SELECT run, lead(first_seen) OVER (ORDER BY id) AS succeeded FROM run WHERE source = ?1)
+                   SELECT run, start, end, watermark, closed, succeeded FROM span JOIN runs USING (run) WHERE source = ?1 ORDER BY run, start";
+        let rows = self.all::<(_, u64, u64, _, _, _)>(sql, [source])?;
+        Ok(rows
+            .into_iter()
+            .map(|(run, start, end, watermark, closed, succeeded)| Span {
+                run,
+                positions: start..end,
+                watermark,
+                closed,
+                succeeded,
+            })
+            .collect())
+    }
+
+    pub fn losses(&self, source: i64) -> Result<Vec<Loss>> {
+        let rows = self.all(
+            "SELECT earliest, latest, messages FROM loss WHERE source = ? ORDER BY earliest",
+            [source],
+        )?;
+        Ok(rows.into_iter().map(|(from, to, messages)| Loss { from, to, messages }).collect())
+    }
+
+    fn change_ledger(&self, source: i64, change: impl FnOnce(&mut Ledger)) -> Result<()> {
+        let (text,): (String,) =
+            self.first("SELECT ledger FROM source WHERE id = ?", [source])?.unwrap_or_default();
+        let mut ledger = serde_json::from_str(&text)?;
+        change(&mut ledger);
+        self.run(
+            "UPDATE source SET ledger = ? WHERE id = ?",
+            params![serde_json::to_string(&ledger)?, source],
+        )
+        .map(drop)
+    }
+}

@@ -1,0 +1,214 @@
+//! Gateways: who they are, and what they last said.
+
+use anyhow::Result;
+use rusqlite::params;
+use weir_cdm::control::{self, Notice, Report};
+use weir_cdm::ledger::Ledger;
+use weir_cdm::time::{Time, rfc3339};
+use weir_mqtt::tls::Fingerprint;
+
+use super::Tables;
+use crate::api::{self, GatewayState};
+use crate::refuse;
+
+const NOTICES_KEPT: u32 = 10;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct GatewayRow {
+    pub id: String,
+    pub state: GatewayState,
+    /// When it entered that state.
+    pub since: Option<Time>,
+    pub last_contact: Option<Time>,
+    pub report: Option<Report>,
+}
+
+/// One stream at one gateway.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SourceRow {
+    pub id: i64,
+    pub gateway: String,
+    pub stream: String,
+    pub frames: u64,
+    pub frame_bytes: u64,
+    /// Of the stored slices, so without what is lost.
+    pub ledger: Ledger,
+    pub running_policy: Option<String>,
+    pub wanted_policy: Option<String>,
+    pub wanted_version: u64,
+}
+
+fn word(state: GatewayState) -> String {
+    format!("{state:?}").to_lowercase()
+}
+
+impl Tables {
+    fn gateways_where(&self, condition: &str, values: impl rusqlite::Params) -> Result<Vec<GatewayRow>> {
+        let rows = self.all::<(_, String, _, _, Option<Vec<u8>>)>(
+            &format!("SELECT * FROM gateway WHERE {condition} ORDER BY id"),
+            values,
+        )?;
+        rows.into_iter()
+            .map(|(id, state, since, last_contact, report)| {
+                let report = report.map(|bytes| control::decode(&bytes)).transpose()?;
+                Ok(GatewayRow {
+                    id,
+                    state: serde_json::from_value(state.into())?,
+                    since,
+                    last_contact,
+                    report,
+                })
+            })
+            .collect()
+    }
+
+    pub fn gateways(&self) -> Result<Vec<GatewayRow>> {
+        self.gateways_where("true", [])
+    }
+
+    pub fn gateway(&self, id: &str) -> Result<Option<GatewayRow>> {
+        Ok(self.gateways_where("id = ?", [id])?.pop())
+    }
+
+    pub fn known_gateway(&self, id: &str) -> Result<GatewayRow> {
+        match self.gateway(id)? {
+            Some(gateway) => Ok(gateway),
+            None => refuse!("no gateway is called {id:?}; `weir status` lists them"),
+        }
+    }
+
+    pub fn add_gateway(&self, id: &str, state: GatewayState) -> Result<()> {
+        self.run("INSERT OR IGNORE INTO gateway (id, state) VALUES (?, ?)", params![id, word(state)])
+            .map(drop)
+    }
+
+    /// Notes that a gateway was heard from, unless it is revoked. Gives its state.
+    pub fn touch_gateway(&self, id: &str, now: Time) -> Result<GatewayState> {
+        let sql = "INSERT INTO gateway VALUES (?1, 'offline', ?2, ?2, NULL) ON CONFLICT DO UPDATE SET last_contact = ?2 WHERE state != 'revoked' RETURNING state";
+        match self.first::<(String,)>(sql, params![id, now])? {
+            Some((state,)) => Ok(serde_json::from_value(state.into())?),
+            None => Ok(GatewayState::Revoked),
+        }
+    }
+
+    pub fn set_state(&self, id: &str, state: GatewayState, now: Time) -> Result<()> {
+        self.run(
+            "UPDATE gateway SET state = ?2, since = ?3 WHERE id = ?1 AND state != ?2",
+            params![id, word(state), now],
+        )
+        .map(drop)
+    }
+
+    pub fn set_all_offline(&self, now: Time) -> Result<()> {
+        self.run("UPDATE gateway SET state = 'offline', since = ? WHERE state = 'online'", [now]).map(drop)
+    }
+
+    pub fn set_report(&self, id: &str, report: &Report) -> Result<()> {
+        self.run("UPDATE gateway SET report = ? WHERE id = ?", params![control::encode(report), id]).map(drop)
+    }
+
+    pub fn source_id(&self, gateway: &str, stream: &str) -> Result<i64> {
+        self.find_or_insert(
+            "SELECT id FROM source WHERE gateway = ? AND stream = ?",
+            "INSERT INTO source (gateway, stream) VALUES (?, ?)",
+            params![gateway, stream],
+        )
+    }
+
+    fn sources_where(&self, condition: &str, values: impl rusqlite::Params) -> Result<Vec<SourceRow>> {
+        let columns =
+            "id, gateway, stream, frames, frame_bytes, ledger, running_policy, wanted_policy, wanted_version";
+        let rows = self.all::<(_, _, _, _, _, String, _, _, _)>(
+            &format!("SELECT {columns} FROM source WHERE {condition} ORDER BY gateway, stream"),
+            values,
+        )?;
+        rows.into_iter()
+            .map(
+                |(
+                    id,
+                    gateway,
+                    stream,
+                    frames,
+                    frame_bytes,
+                    ledger,
+                    running_policy,
+                    wanted_policy,
+                    wanted_version,
+                )| {
+                    Ok(SourceRow {
+                        id,
+                        gateway,
+                        stream,
+                        frames,
+                        frame_bytes,
+                        ledger: serde_json::from_str(&ledger)?,
+                        running_policy,
+                        wanted_policy,
+                        wanted_version,
+                    })
+                },
+            )
+            .collect()
+    }
+
+    pub fn source(&self, id: i64) -> Result<Option<SourceRow>> {
+        Ok(self.sources_where("id = ?", [id])?.pop())
+    }
+
+    pub fn sources_of_stream(&self, stream: &str) -> Result<Vec<SourceRow>> {
+        self.sources_where("stream = ?", [stream])
+    }
+
+    pub fn sources_of_gateway(&self, gateway: &str) -> Result<Vec<SourceRow>> {
+        self.sources_where("gateway = ?", [gateway])
+    }
+
+    pub fn add_notice(&self, source: i64, notice: &Notice, now: Time) -> Result<()> {
+        self.run(
+            "DELETE FROM notice WHERE source = ? AND topic = ? AND cause = ?",
+            params![source, notice.topic, notice.cause],
+        )?;
+        self.run(
+            "INSERT INTO notice VALUES (NULL, ?, ?, ?, ?)",
+            params![source, now, notice.topic, notice.cause],
+        )?;
+        self.run("DELETE FROM notice WHERE id IN (SELECT id FROM notice WHERE source = ? ORDER BY id DESC LIMIT -1 OFFSET ?)", params![source, NOTICES_KEPT]).map(drop)
+    }
+
+    pub fn notices(&self, source: i64) -> Result<Vec<api::Notice>> {
+        let rows =
+            self.all("SELECT time, topic, cause FROM notice WHERE source = ? ORDER BY id DESC", [source])?;
+        Ok(rows
+            .into_iter()
+            .map(|(time, topic, cause)| api::Notice { time: rfc3339(time), topic, cause })
+            .collect())
+    }
+
+    /// A new credential lets a revoked gateway back in. Its old ones stay revoked.
+    pub fn add_credential(&self, gateway: &str, fingerprint: &Fingerprint) -> Result<()> {
+        self.add_gateway(gateway, GatewayState::Offline)?;
+        self.run("UPDATE gateway SET state = 'offline' WHERE id = ? AND state = 'revoked'", [gateway])?;
+        self.run("INSERT INTO credential VALUES (?, ?, 0)", params![fingerprint, gateway]).map(drop)
+    }
+
+    pub fn revoke(&self, gateway: &str, now: Time) -> Result<()> {
+        self.known_gateway(gateway)?;
+        self.set_state(gateway, GatewayState::Revoked, now)?;
+        self.run("UPDATE credential SET revoked = 1 WHERE gateway = ?", [gateway]).map(drop)
+    }
+
+    pub fn holder(&self, fingerprint: &Fingerprint) -> Result<Option<String>> {
+        Ok(self
+            .first("SELECT gateway FROM credential WHERE fingerprint = ? AND NOT revoked", [fingerprint])?
+            .map(|(gateway,)| gateway))
+    }
+
+    /// Each credential's gateway and fingerprint, and whether it is revoked.
+    pub fn credentials(&self) -> Result<Vec<(String, Fingerprint, bool)>> {
+        self.all("SELECT gateway, fingerprint, revoked FROM credential ORDER BY gateway", [])
+    }
+
+    pub fn revocations(&self) -> Result<u64> {
+        Ok(self.first("SELECT count(*) FROM credential WHERE revoked", [])?.map_or(0, |(count,)| count))
+    }
+}

@@ -1,0 +1,150 @@
+-- Times are nanoseconds since the Unix epoch, but for periods, which are in milliseconds.
+
+CREATE TABLE gateway (
+    id TEXT PRIMARY KEY,
+    state TEXT NOT NULL,            -- online, offline, stopped, revoked or imported
+    since INTEGER,
+    last_contact INTEGER,
+    report BLOB                     -- its latest, as it was sent
+);
+
+CREATE TABLE credential (
+    fingerprint BLOB PRIMARY KEY,   -- SHA-256 of the client certificate
+    gateway TEXT NOT NULL,
+    revoked INTEGER NOT NULL
+);
+
+-- One stream at one gateway.
+CREATE TABLE source (
+    id INTEGER PRIMARY KEY,
+    gateway TEXT NOT NULL,
+    stream TEXT NOT NULL,
+    longest_period INTEGER NOT NULL DEFAULT 0,
+    frames INTEGER NOT NULL DEFAULT 0,
+    frame_bytes INTEGER NOT NULL DEFAULT 0,
+    ledger TEXT NOT NULL DEFAULT '{}',
+    running_policy TEXT,
+    wanted_policy TEXT,             -- null: the gateway's config file
+    wanted_version INTEGER NOT NULL DEFAULT 0,
+    UNIQUE (stream, gateway)
+);
+CREATE INDEX source_by_gateway ON source (gateway);
+
+CREATE TABLE notice (id INTEGER PRIMARY KEY, source INTEGER NOT NULL, time INTEGER NOT NULL, topic TEXT NOT NULL, cause TEXT NOT NULL);
+CREATE INDEX notice_by_source ON notice (source);
+
+CREATE TABLE module (digest BLOB PRIMARY KEY, deflated BLOB NOT NULL);
+
+CREATE TABLE deployment (
+    gateway TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    module BLOB,                    -- null: the built-in one
+    signature BLOB,
+    previous INTEGER,               -- the version that a rollback returns to
+    PRIMARY KEY (gateway, version)
+);
+
+CREATE TABLE catalogue (
+    source INTEGER NOT NULL,
+    generation INTEGER NOT NULL,
+    first INTEGER NOT NULL,
+    additions BLOB NOT NULL,        -- a catalogue message
+    PRIMARY KEY (source, generation, first)
+);
+
+-- Frames that wait for their catalogue, and revisions that wait for their slice.
+CREATE TABLE parked (
+    source INTEGER NOT NULL,
+    generation INTEGER NOT NULL,
+    run INTEGER NOT NULL,
+    start INTEGER NOT NULL,
+    frame BLOB NOT NULL
+);
+CREATE INDEX parked_by_source ON parked (source, start);
+
+CREATE TABLE dimension (stream TEXT NOT NULL, name TEXT NOT NULL, UNIQUE (stream, name));
+
+CREATE TABLE measure (
+    id INTEGER PRIMARY KEY,
+    stream TEXT NOT NULL,
+    name TEXT NOT NULL,
+    text INTEGER NOT NULL,
+    unit TEXT,
+    UNIQUE (stream, name, text)
+);
+
+CREATE TABLE device (
+    id INTEGER PRIMARY KEY,
+    source INTEGER NOT NULL,
+    dimensions TEXT NOT NULL,       -- a JSON object, sorted by name
+    UNIQUE (source, dimensions)
+);
+
+CREATE TABLE series (id INTEGER PRIMARY KEY, device INTEGER NOT NULL, measure INTEGER NOT NULL, UNIQUE (device, measure));
+
+CREATE TABLE run (id INTEGER PRIMARY KEY, source INTEGER NOT NULL, run INTEGER NOT NULL, first_seen INTEGER NOT NULL, UNIQUE (source, run));
+
+CREATE TABLE slice (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    source INTEGER NOT NULL,
+    run INTEGER NOT NULL,
+    start INTEGER NOT NULL,
+    length INTEGER NOT NULL,
+    last INTEGER NOT NULL,
+    generation INTEGER NOT NULL,
+    earliest INTEGER,               -- its first and last reading
+    latest INTEGER,
+    ledger TEXT NOT NULL,
+    UNIQUE (source, run, start)
+);
+
+-- The positions of a run that are stored or known to be lost, merged.
+CREATE TABLE span (
+    source INTEGER NOT NULL,
+    run INTEGER NOT NULL,
+    start INTEGER NOT NULL,
+    end INTEGER NOT NULL,
+    watermark INTEGER NOT NULL,     -- of the slice at its end
+    closed INTEGER NOT NULL,
+    PRIMARY KEY (source, run, start)
+) WITHOUT ROWID;
+
+CREATE TABLE loss (
+    source INTEGER NOT NULL,
+    run INTEGER NOT NULL,
+    start INTEGER NOT NULL,
+    end INTEGER NOT NULL,
+    earliest INTEGER NOT NULL,
+    latest INTEGER NOT NULL,
+    positions INTEGER NOT NULL,     -- those, and the messages, that no stored slice has made good
+    messages INTEGER NOT NULL,
+    PRIMARY KEY (source, run, start)
+) WITHOUT ROWID;
+
+-- A device's rows in one period of one slice.
+CREATE TABLE sequence (
+    device INTEGER NOT NULL,
+    period INTEGER NOT NULL,
+    slice INTEGER NOT NULL,
+    length INTEGER NOT NULL,
+    rows INTEGER NOT NULL,
+    clock BLOB NOT NULL,
+    PRIMARY KEY (device, period, slice)
+) WITHOUT ROWID;
+
+-- Values count units of 10^exponent. Those beyond 64 bits are text.
+CREATE TABLE total (
+    series INTEGER NOT NULL,
+    period INTEGER NOT NULL,
+    slice INTEGER NOT NULL,
+    part INTEGER NOT NULL,          -- above 0 only where values cannot share an exponent
+    length INTEGER NOT NULL,
+    exponent INTEGER NOT NULL,
+    rounded INTEGER NOT NULL,
+    count INTEGER NOT NULL,
+    sum NOT NULL,
+    min NOT NULL,
+    max NOT NULL,
+    items BLOB NOT NULL,
+    PRIMARY KEY (series, period, slice, part)
+) WITHOUT ROWID;

@@ -1,0 +1,122 @@
+//! `weir gateway`. These work on central's data folder, whether or not central is running.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use weir_cdm::settings::quoted;
+use weir_central::config::Config;
+use weir_central::credentials::{Authority, CENTRAL_NAME, mosquitto_acl};
+use weir_central::store::Store;
+use weir_mqtt::BrokerUrl;
+
+use crate::output::print;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Issue a certificate, and print a gateway.toml that uses it
+    Add {
+        id: String,
+        /// The folder for the certificate and key [default: ID-credentials]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        #[command(flatten)]
+        central: Place,
+    },
+    /// Shut a gateway out for good. Its data stays, and is taken to be all that there is
+    Revoke {
+        id: String,
+        #[command(flatten)]
+        central: Place,
+    },
+    /// Print an ACL file that gives Mosquitto the embedded broker's rules
+    Acl(Place),
+}
+
+#[derive(clap::Args)]
+pub struct Place {
+    /// Central's config file
+    #[arg(long, value_name = "FILE", default_value = "central.toml")]
+    config: PathBuf,
+}
+
+impl Place {
+    fn open(&self) -> Result<(Config, Store)> {
+        let config = Config::load(&self.config)?;
+        std::fs::create_dir_all(config.data_dir())
+            .with_context(|| format!("cannot create {}", config.data_dir().display()))?;
+        let store = Store::open(&config.store_path())?;
+        Ok((config, store))
+    }
+}
+
+pub fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Add { id, out, central } => {
+            let (config, store) = central.open()?;
+            ensure!(
+                config.broker.certificates,
+                "central does not use certificates yet; set certificates = true under [broker] in {}",
+                central.config.display()
+            );
+            let (url, out) =
+                (public_url(&config)?, out.unwrap_or_else(|| format!("{id}-credentials").into()));
+            Authority::open(&config.data_dir())?.issue(&store, &id, &out)?;
+            eprintln!(
+                "The credential is in {}. Save what follows as gateway.toml, and take both to the gateway.\n",
+                out.display()
+            );
+            print(gateway_config(&id, &url, &out))
+        }
+        Command::Revoke { id, central } => {
+            let (config, store) = central.open()?;
+            store.write(|tables| tables.revoke(&id, weir_service::now()))?;
+            let more = if config.broker.url.is_some() {
+                " Central ignores it; to close the broker to it too, renew the ACL file."
+            } else {
+                ""
+            };
+            print(format!("{id} is revoked.{more}"))
+        }
+        Command::Acl(central) => print(mosquitto_acl(&central.open()?.1)?),
+    }
+}
+
+fn public_url(config: &Config) -> Result<BrokerUrl> {
+    let listening = config.broker.listen.filter(|address| !address.ip().is_unspecified());
+    let listening = listening.map(|address| BrokerUrl {
+        host: address.ip().to_string(),
+        port: address.port(),
+        tls: true,
+    });
+    let url = config.broker.public_url.clone().or(config.broker.url.clone()).or(listening);
+    url.context("central cannot tell where gateways will find it; set public_url = \"mqtts://HOST:PORT\" under [broker]")
+}
+
+fn gateway_config(id: &str, url: &BrokerUrl, folder: &Path) -> String {
+    let [ca, cert, key] =
+        ["ca.pem", "gateway.pem", "gateway.key"].map(|name| quoted(&folder.join(name).to_string_lossy()));
+    format!(
+        r#"id = {}
+data_dir = "gateway-data"
+
+[local]
+listen = "127.0.0.1:1883"
+
+[uplink]
+url = "{url}"
+
+[uplink.tls]
+ca = {ca}
+cert = {cert}
+key = {key}
+server_name = "{CENTRAL_NAME}"
+
+# Lossless until it has tolerances. `weir init` suggests streams for an existing broker.
+[[stream]]
+name = "readings"
+topic = "sdm/{{device}}"
+period = "1m"
+"#,
+        quoted(id)
+    )
+}

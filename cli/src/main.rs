@@ -1,0 +1,99 @@
+//! `weir`: every command but the gateway itself. The work is done in the other crates.
+
+mod client;
+mod credentials;
+mod decode;
+mod demo;
+mod deploy;
+mod frames;
+mod input;
+mod listen;
+mod output;
+mod policy;
+mod query;
+mod replay;
+mod simulate;
+mod sorted;
+mod status;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use weir_central::config::Config;
+use weir_service::block_on;
+
+/// Sends sensor data over metered links, and answers SQL with intervals that hold the truth.
+#[derive(Parser)]
+#[command(name = "weir", version)]
+enum Command {
+    /// Run central, two gateways and a simulated plant
+    Demo(demo::Options),
+    /// Run the central service
+    Central {
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+    },
+    /// Answer SQL from a store or a running central
+    Query(query::Options),
+    /// Show each gateway's contact, backlog, versions and ledger
+    Status(status::Options),
+    /// Run a CSV file or a capture through the relay, and show what it would cost
+    Simulate(simulate::Options),
+    /// Publish a CSV file or a capture to a broker
+    Replay(replay::Options),
+    /// Store a file of frames
+    Ingest(frames::IngestOptions),
+    /// Print a file of frames as JSON lines
+    Inspect(frames::InspectOptions),
+    /// Show how the messages in a capture are read
+    Decode(decode::Options),
+    /// Capture a broker's messages to a file
+    Record(listen::RecordOptions),
+    /// Listen to a broker and write a gateway.toml for what it carries
+    Init(listen::InitOptions),
+    /// Change or show the policy that a gateway runs
+    #[command(subcommand)]
+    Policy(policy::Command),
+    /// Issue and revoke gateways' credentials
+    #[command(subcommand)]
+    Gateway(credentials::Command),
+    /// Make a key for signing modules
+    Keygen(deploy::KeygenOptions),
+    /// Send a signed relay module to gateways
+    Deploy(deploy::Options),
+    /// Return gateways to the module before their last deployment
+    Rollback(deploy::RollbackOptions),
+    /// Prepare relay modules
+    #[command(subcommand)]
+    Module(deploy::ModuleCommand),
+}
+
+fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Demo(options) => block_on(demo::run(options)),
+        Command::Central { config } => block_on(weir_central::service::run(&Config::load(&config)?)),
+        Command::Query(options) => query::run(&options),
+        Command::Status(options) => status::run(&options),
+        Command::Simulate(options) => simulate::run(&options),
+        Command::Replay(options) => block_on(replay::run(options)),
+        Command::Ingest(options) => frames::ingest(&options),
+        Command::Inspect(options) => frames::inspect(&options),
+        Command::Decode(options) => decode::run(&options),
+        Command::Record(options) => block_on(listen::record(options)),
+        Command::Init(options) => block_on(listen::init(options)),
+        Command::Policy(command) => policy::run(command),
+        Command::Gateway(command) => credentials::run(command),
+        Command::Keygen(options) => deploy::keygen(&options),
+        Command::Deploy(options) => deploy::run(&options),
+        Command::Rollback(options) => deploy::roll_back(&options),
+        Command::Module(command) => deploy::module(command),
+    }
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    let level = if matches!(command, Command::Central { .. }) { "info" } else { "warn" };
+    weir_service::main(level, || run(command))
+}

@@ -1,0 +1,68 @@
+//! What goes to the terminal.
+
+use std::io::Write;
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressStyle};
+use unicode_width::UnicodeWidthStr;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Table,
+    Json,
+}
+
+/// Unlike `println!`, this does not panic when the reader has gone.
+pub fn print(text: impl AsRef<str>) -> Result<()> {
+    Ok(writeln!(std::io::stdout().lock(), "{}", text.as_ref().trim_end_matches('\n'))?)
+}
+
+/// A bar on standard error, drawn only on a terminal.
+pub fn progress(doing: &'static str, length: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} [{bar:32}] {percent}%, {eta} left")
+        .expect("the template is valid");
+    ProgressBar::new(length)
+        .with_style(style.progress_chars("=> "))
+        .with_message(doing)
+        .with_finish(indicatif::ProgressFinish::AndClear)
+}
+
+/// Text from a device, which must not be able to steer the terminal.
+pub fn tame(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+/// Aligns the first column to the left and the rest to the right.
+pub fn table(rows: &[Vec<String>]) -> String {
+    let rows: Vec<Vec<_>> = rows.iter().map(|row| row.iter().map(|cell| tame(cell)).collect()).collect();
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.width()).max().unwrap_or(0)
+    };
+    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, width))| {
+            let padding = " ".repeat(width - cell.width());
+            if column == 0 { format!("{cell}{padding}") } else { format!("{padding}{cell}") }
+        });
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+/// With commas between the thousands.
+pub fn count(number: u64) -> String {
+    let digits = number.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+/// The counts that are not zero, such as `1,200 counted, 3 rejected`.
+pub fn ledger(count_of: impl Fn(&str) -> u64) -> String {
+    let entries =
+        weir_cdm::ledger::Ledger::NAMES.into_iter().filter(|&name| name == "counted" || count_of(name) > 0);
+    entries
+        .map(|name| format!("{} {}", count(count_of(name)), name.replace('_', " ")))
+        .collect::<Vec<_>>()
+        .join(", ")
+}

@@ -1,0 +1,13 @@
+//! Weir as a whole: in virtual time, and as real processes. These need no other programs.
+
+mod chaos;
+mod field;
+mod files;
+mod live;
+mod modules;
+mod security;
+#[path = "../support/mod.rs"]
+mod support;
+mod virtual_time;
+mod wasmtime;
+mod world;

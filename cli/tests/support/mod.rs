@@ -1,0 +1,403 @@
+//! Real processes on loopback, in folders of their own.
+
+#![allow(dead_code, reason = "each test program uses a part")]
+
+pub mod proxy;
+pub mod readings;
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use weir_mqtt::Publication;
+use weir_mqtt::link::{Dialer, Received};
+
+pub const WEIR: &str = env!("CARGO_BIN_EXE_weir");
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Below the range that the system hands out, so that no client's socket takes it meanwhile.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let candidates = std::iter::repeat_with(|| {
+        12_000 + ((std::process::id() * 400 + NEXT.fetch_add(1, Relaxed)) % 20_000) as u16
+    });
+    candidates.take(20_000).find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+}
+
+#[track_caller]
+pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    while began.elapsed() < PATIENCE {
+        if let Some(outcome) = attempt() {
+            return outcome;
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    panic!("this never came about: {what}");
+}
+
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, || holds().then_some(()));
+}
+
+pub fn await_port(port: u16) {
+    until("a port opens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+}
+
+/// The status and the whole response to a request that is written out by hand.
+pub fn http(port: u16, request: &str, headers: &str, body: &str) -> (u16, String) {
+    let mut socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    let host = if headers.contains("Host:") { String::new() } else { format!("Host: 127.0.0.1:{port}\r\n") };
+    write!(
+        socket,
+        "{request} HTTP/1.1\r\n{host}{headers}Connection: close\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    )
+    .unwrap();
+    let mut response = String::new();
+    socket.read_to_string(&mut response).unwrap();
+    (response[9..12].parse().unwrap(), response)
+}
+
+pub fn metric(port: u16, name: &str) -> u64 {
+    let (_, text) = http(port, "GET /metrics", "", "");
+    text.lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+        .unwrap_or_else(|| panic!("no {name} in {text}"))
+}
+
+pub fn dialer(port: u16) -> Dialer {
+    Dialer::new(
+        format!("mqtt://127.0.0.1:{port}").parse().unwrap(),
+        format!("test-{}", fastrand::u64(..)),
+        None,
+        Path::new(""),
+    )
+    .unwrap()
+}
+
+pub fn block_on<T>(task: impl Future<Output = T>) -> T {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(async { tokio::time::timeout(PATIENCE, task).await.expect("in time") })
+}
+
+/// Returns when the broker has confirmed them all.
+pub fn publish(port: u16, messages: &[Publication]) {
+    block_on(async {
+        let mut link = dialer(port).connect().await.unwrap();
+        for message in messages {
+            link.publish_confirmed(message);
+        }
+        let mut confirmed = 0;
+        while confirmed < messages.len() {
+            confirmed += link
+                .receive()
+                .await
+                .unwrap()
+                .iter()
+                .filter(|news| matches!(news, Received::Confirmed(_)))
+                .count();
+        }
+        link.close().await;
+    });
+}
+
+/// The workspace's own modules, as `cargo build` makes them.
+pub fn module(name: &str) -> PathBuf {
+    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
+    let folder = FOLDER.get_or_init(|| {
+        let folder = Path::new(WEIR).with_file_name("modules");
+        let arguments = "build --quiet -p faulty-module -p level-logger --profile module --target wasm32-unknown-unknown --target-dir";
+        assert!(Command::new(env!("CARGO")).args(arguments.split(' ')).arg(&folder).status().unwrap().success());
+        folder
+    });
+    folder.join(format!("wasm32-unknown-unknown/module/{name}.wasm"))
+}
+
+/// Killed when it is dropped. Its output is shown if the test fails.
+pub struct Process {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap()).into_owned()
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&self, signal: &str) {
+        assert!(
+            Command::new("sh")
+                .args(["-c", &format!("kill -{signal} {}", self.child.id())])
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    #[track_caller]
+    pub fn finish(&mut self) {
+        assert!(eventually("a process ends", || self.child.try_wait().unwrap()).success());
+    }
+
+    #[track_caller]
+    pub fn stop(mut self) {
+        self.signal("TERM");
+        self.finish();
+    }
+
+    #[track_caller]
+    pub fn await_log(&self, text: &str) {
+        until(text, || self.log().contains(text));
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            let log = self.log();
+            eprintln!(
+                "---- {}\n{}",
+                self.log.display(),
+                &log[log.ceil_char_boundary(log.len().saturating_sub(4_000))..]
+            );
+        }
+    }
+}
+
+/// A folder with config files for one central and one gateway.
+pub struct Site {
+    folder: tempfile::TempDir,
+    pub http: u16,
+    pub broker: u16,
+    pub local: u16,
+    pub gateway_http: u16,
+}
+
+impl Site {
+    /// `policy` becomes the gateway's one stream, and the file `policy.toml`.
+    pub fn new(policy: &str) -> Self {
+        let site = Self {
+            folder: tempfile::tempdir().unwrap(),
+            http: free_port(),
+            broker: free_port(),
+            local: free_port(),
+            gateway_http: free_port(),
+        };
+        let Self { http, broker, local, gateway_http, .. } = &site;
+        site.write("policy.toml", policy);
+        site.write(
+            "central.toml",
+            format!(
+                "data_dir = 'central'\nhttp = '127.0.0.1:{http}'\n[broker]\nlisten = '127.0.0.1:{broker}'\n"
+            ),
+        );
+        site.write(
+            "gateway.toml",
+            format!(
+                "id = 'site-1'\ndata_dir = 'gateway'\nhttp = '127.0.0.1:{gateway_http}'\n[local]\nlisten = '127.0.0.1:{local}'\n\
+                 [uplink]\nurl = 'mqtt://127.0.0.1:{broker}'\nmax_backoff = '300ms'\n[[stream]]\n{}",
+                policy.replace("[tolerance]", "[stream.tolerance]")
+            ),
+        );
+        site
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    #[track_caller]
+    pub fn edit(&self, name: &str, from: &str, to: &str) {
+        assert!(self.read(name).contains(from), "{from}");
+        self.write(name, self.read(name).replacen(from, to, 1));
+    }
+
+    /// Sends the gateway's uplink through a proxy.
+    pub fn interpose(&self) -> proxy::Proxy {
+        let proxy = proxy::Proxy::start(self.broker);
+        self.edit("gateway.toml", &format!(":{}'", self.broker), &format!(":{}'", proxy.port));
+        proxy
+    }
+
+    pub fn command(&self, program: &str, arguments: &[&str]) -> Command {
+        let mut command = match program {
+            "weir" | "weir-gateway" => Command::new(Path::new(WEIR).with_file_name(program)),
+            _ => Command::new(program),
+        };
+        command.args(arguments).current_dir(self.folder.path()).stdin(Stdio::null());
+        command
+            .env("WEIR_URL", format!("http://127.0.0.1:{}", self.http))
+            .env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"))
+            .env_remove("WEIR_TOKEN");
+        command
+    }
+
+    pub fn spawn(&self, program: &str, arguments: &[&str]) -> Process {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        let log =
+            self.path(&format!("{}-{}.log", program.rsplit('/').next().unwrap(), NEXT.fetch_add(1, Relaxed)));
+        let file = File::create(&log).unwrap();
+        let child = self.command(program, arguments).stdout(file.try_clone().unwrap()).stderr(file).spawn();
+        Process {
+            child: child.unwrap_or_else(|error| {
+                panic!("{program} is needed for this test, and cannot be run: {error}")
+            }),
+            log,
+        }
+    }
+
+    pub fn central(&self) -> Process {
+        let process = self.spawn("weir", &["central", "--config", "central.toml"]);
+        process.await_log("serving http");
+        process
+    }
+
+    pub fn gateway(&self) -> Process {
+        // Compiling the module once for all tests saves seconds in each.
+        let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("weir/compiled");
+        if fs::create_dir_all(self.path("gateway")).is_ok() && fs::create_dir_all(&cache).is_ok() {
+            let _ = std::os::unix::fs::symlink(cache, self.path("gateway/compiled"));
+        }
+        let process = self.spawn("weir-gateway", &["--config", "gateway.toml"]);
+        until("the gateway starts", || {
+            ["devices can publish", "subscribed to"].iter().any(|line| process.log().contains(line))
+        });
+        process
+    }
+
+    /// What the program prints, or else its error.
+    pub fn attempt(&self, program: &str, arguments: &[&str]) -> Result<String, String> {
+        let output = self
+            .command(program, arguments)
+            .output()
+            .unwrap_or_else(|error| panic!("{program} is needed for this test, and cannot be run: {error}"));
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        assert!(!text(&output.stderr).contains("panicked"), "{}", text(&output.stderr));
+        if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+    }
+
+    /// Runs `weir` with the words of `line`.
+    #[track_caller]
+    pub fn weir(&self, line: &str) -> String {
+        self.attempt("weir", &line.split(' ').collect::<Vec<_>>()).unwrap()
+    }
+
+    /// The error of a `weir` command that has to fail.
+    #[track_caller]
+    pub fn refusal(&self, line: &str) -> String {
+        self.attempt("weir", &line.split(' ').collect::<Vec<_>>()).unwrap_err()
+    }
+
+    pub fn try_query(&self, sql: &str) -> Option<Value> {
+        self.attempt("weir", &["query", "--format", "json", sql])
+            .ok()
+            .map(|text| serde_json::from_str(&text).unwrap())
+    }
+
+    /// Waits for the first cell of an answer to be exactly this.
+    #[track_caller]
+    pub fn await_value(&self, sql: &str, expected: impl Into<f64>) -> Value {
+        let expected = Some(expected.into());
+        let mut last = None;
+        eventually(&format!("{sql} gives {expected:?}"), || {
+            let answer = self.try_query(sql);
+            if std::mem::replace(&mut last, answer.clone()) != answer {
+                eprintln!("{}", answer.as_ref().unwrap_or_default());
+            }
+            answer.filter(|answer| {
+                ["low", "high"].iter().all(|end| answer["rows"][0][0][end].as_f64() == expected)
+            })
+        })
+    }
+
+    #[track_caller]
+    pub fn await_complete(&self, table: &str) {
+        until("the answer is complete", || {
+            self.try_query(&format!("SELECT count(*) FROM {table}"))
+                .is_some_and(|answer| answer["complete"] == true)
+        });
+    }
+
+    /// The status of the first gateway.
+    pub fn status(&self) -> Value {
+        serde_json::from_str::<Value>(&self.weir("status --format json")).unwrap()["gateways"][0].take()
+    }
+
+    pub fn ledger(&self, cause: &str) -> u64 {
+        self.status()["streams"][0]["ledger"][cause].as_u64().unwrap_or(0)
+    }
+
+    #[track_caller]
+    pub fn await_online(&self) {
+        until("the gateway is online", || self.status()["state"] == "online");
+    }
+
+    pub fn replay(&self, file: &str, speed: &str) -> Process {
+        self.spawn(
+            "weir",
+            &[
+                "replay",
+                file,
+                "--policy",
+                "policy.toml",
+                "--speed",
+                speed,
+                "--to",
+                &format!("mqtt://127.0.0.1:{}", self.local),
+            ],
+        )
+    }
+
+    /// Starts Mosquitto with its defaults, but for `settings`.
+    pub fn mosquitto(&self, port: u16, settings: &str) -> Process {
+        let name = format!("mosquitto-{port}.conf");
+        self.write(
+            &name,
+            format!(
+                "user {}\nlistener {port} 127.0.0.1\n{settings}\n",
+                self.attempt("id", &["-un"]).unwrap().trim()
+            ),
+        );
+        let program = ["/usr/sbin/mosquitto", "/usr/local/sbin/mosquitto"]
+            .into_iter()
+            .find(|path| Path::new(path).exists());
+        let process = self.spawn(program.unwrap_or("mosquitto"), &["-c", &name]);
+        await_port(port);
+        process
+    }
+
+    /// Puts Mosquitto in the place of both embedded brokers.
+    pub fn use_mosquitto(&self) -> [Process; 2] {
+        for file in ["gateway.toml", "central.toml"] {
+            self.edit(file, "listen = '", "url = 'mqtt://");
+        }
+        [self.local, self.broker].map(|port| self.mosquitto(port, "allow_anonymous true"))
+    }
+}
