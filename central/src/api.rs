@@ -1,8 +1,11 @@
-//! The JSON of the HTTP API, apart from answers to queries. Times are RFC 3339.
+//! The JSON of the HTTP API. Times are RFC 3339.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use weir_cdm::decimal::Decimal;
+use weir_cdm::units::Span;
+use weir_query::Answer;
 use weir_query::source::Missing;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,7 +76,7 @@ pub struct QueryRequest {
     pub format: Format,
     /// Fetch raw readings from the gateways until no interval is wider than this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub within: Option<weir_cdm::decimal::Decimal>,
+    pub within: Option<Decimal>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,4 +114,92 @@ pub struct Ordered {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
     pub error: String,
+}
+
+#[derive(Serialize)]
+pub struct Answered<'a> {
+    #[serde(flatten)]
+    pub answer: &'a Answer,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drill_down: Option<DrillDown>,
+}
+
+/// What asking `within` a width came to.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct DrillDown {
+    /// No interval is wider than was asked for.
+    pub met: bool,
+    pub slices: u64,
+    /// The requests and the frames that answered them.
+    pub bytes: u64,
+    /// Why the answer is not narrower.
+    pub notes: Vec<String>,
+}
+
+impl DrillDown {
+    pub fn note(&mut self, note: String) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    pub fn conclude(&mut self, answer: &Answer, within: Decimal) {
+        self.met = answer.is_within(within);
+        if self.met {
+            self.notes.clear();
+        } else if self.notes.is_empty() {
+            self.note("raw readings would not narrow it: digits beyond a measure's resolution, and what retention has merged, are gone".into());
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ContinuousQuery {
+    pub sql: String,
+    pub window: Span,
+    /// How far apart windows end, if they are to overlap.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slide: Option<Span>,
+    /// How long after its end a window is answered even if it is not complete.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delay: Option<Span>,
+    /// The width that intervals should stay within.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub precision: Option<Decimal>,
+    /// Where results with rows go besides `results/<name>`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topic: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub webhook: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ContinuousStatus {
+    pub name: String,
+    pub definition: ContinuousQuery,
+    /// Why its last window could not be answered.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TableRequest {
+    pub columns: Vec<String>,
+    pub rows: Vec<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WebhookRequest {
+    pub url: String,
+}
+
+/// The URL is left out, as it may hold a secret.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WebhookStatus {
+    pub name: String,
+    /// Calls that have not succeeded yet.
+    pub waiting: u64,
+    pub error: Option<String>,
 }

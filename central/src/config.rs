@@ -23,6 +23,8 @@ pub struct Config {
     pub tokens: Tokens,
     #[serde(default)]
     pub query: QueryLimits,
+    #[serde(default)]
+    pub retention: Retention,
     /// Where relative paths start.
     #[serde(skip)]
     pub folder: PathBuf,
@@ -76,6 +78,18 @@ impl Default for QueryLimits {
     }
 }
 
+/// How long each level of detail is kept. Whatever is not set is kept for ever.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Retention {
+    /// After this, items give way to their period's totals.
+    pub items: Option<Span>,
+    /// After this, those are merged into hours.
+    pub totals: Option<Span>,
+    /// After this, hours are merged into days.
+    pub hourly: Option<Span>,
+}
+
 impl Config {
     pub fn load(path: &Path) -> Result<Self> {
         let bytes =
@@ -102,6 +116,15 @@ impl Config {
     }
 
     fn check(&self) -> Result<()> {
+        let Retention { items, totals, hourly } = self.retention;
+        ensure!(
+            hourly.is_none() || totals.is_some(),
+            "retention.hourly needs retention.totals, which makes the hours"
+        );
+        ensure!(
+            [items, totals, hourly].iter().flatten().is_sorted(),
+            "in [retention], items, totals and hourly must not get shorter in that order"
+        );
         let broker = &self.broker;
         ensure!(
             broker.listen.is_some() != broker.url.is_some(),

@@ -1,6 +1,6 @@
 //! Frames into the store, each reading once, in whatever order and however often they come.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use anyhow::{Result, ensure};
 use weir_cdm::frame::{self, Catalogue, Envelope, Frame, FrameError, Header, Slice, Tombstone};
@@ -24,8 +24,8 @@ pub enum Outcome {
     /// Its records are stored under other slices, cut in other places.
     Overlaps(Slice),
     Lost(Slice),
-    /// It waits for entries of this catalogue generation.
-    NeedsCatalogue(u32),
+    /// It waits for entries of this catalogue generation, from this one on.
+    NeedsCatalogue(u32, u32),
     /// It is a revision, and waits for its slice.
     NeedsSlice,
 }
@@ -133,6 +133,7 @@ impl Ingest {
         let Origin { tables, source, .. } = origin;
         let (slice, generation) = match frame::open(bytes)? {
             Envelope::Tombstone(tombstone) => {
+                tables.note_change(origin.stream, 0..0)?;
                 return tables
                     .add_loss(source, &tombstone, origin.now)
                     .map(|()| Some(Outcome::Lost(tombstone.slice)));
@@ -151,7 +152,7 @@ impl Ingest {
             Err(FrameError::MissingCatalogue { .. }) => {
                 return tables
                     .park(source, generation, slice, bytes)
-                    .map(|()| Some(Outcome::NeedsCatalogue(generation)));
+                    .map(|()| Some(Outcome::NeedsCatalogue(generation, before)));
             }
             decoded => decoded?,
         };
@@ -209,19 +210,22 @@ impl Known {
             .into_iter()
             .partition(|other| other.slice.start == slice.start);
         match same_start.first() {
-            Some(stored) if stored.slice.rank() == slice.rank() => {
+            Some(stored) if stored.slice.rank() == slice.rank() && !stored.aged => {
                 let mut refined = false;
                 for group in groups {
                     let (device, group) = self.translate(origin, stored.id, group)?;
-                    refined |= tables.refine_group(device, &group)?;
+                    if tables.refine_group(device, &group)? {
+                        refined = true;
+                        tables.note_change(origin.stream, span(group.period))?;
+                    }
                 }
                 return Ok(if refined { Outcome::Refined(slice) } else { Outcome::Known(slice) });
             }
-            Some(stored) if stored.slice.rank() > slice.rank() => return Ok(Outcome::Known(slice)),
+            Some(stored) if stored.slice.rank() >= slice.rank() => return Ok(Outcome::Known(slice)),
             _ if header.revision => {
                 return tables.park(source, header.generation, slice, bytes).map(|()| Outcome::NeedsSlice);
             }
-            _ if !others.is_empty() => {
+            _ if !others.is_empty() || same_start.iter().any(|stored| stored.aged) => {
                 return give_up_the_rest(origin, &header, times).map(|()| Outcome::Overlaps(slice));
             }
             Some(shorter) => tables.remove_slice(shorter)?,
@@ -229,6 +233,12 @@ impl Known {
         }
         let id = tables.add_slice(source, &header, times, bytes.len(), now)?;
         tables.note_period(source, groups.iter().map(|group| group.period.length).max().unwrap_or(0))?;
+        let periods: BTreeSet<_> = groups.iter().map(|group| group.period).collect();
+        periods
+            .into_iter()
+            .map(span)
+            .chain(std::iter::once(0..0))
+            .try_for_each(|times| tables.note_change(origin.stream, times))?;
         for group in groups {
             let (device, group) = self.translate(origin, id, group)?;
             tables.add_group(device, &group)?;
@@ -291,6 +301,10 @@ impl Known {
         )?;
         Ok(*self.series.entry(series).or_insert(id))
     }
+}
+
+fn span(period: frame::Period) -> std::ops::Range<Time> {
+    period.start..period.start.saturating_add(period.length)
 }
 
 /// A frame cannot be split, so taking it would count some readings twice. Whatever it covers that

@@ -7,6 +7,7 @@
 pub mod api;
 mod completeness;
 pub mod config;
+pub mod continuous;
 pub mod credentials;
 pub mod hub;
 pub mod ingest;

@@ -82,7 +82,7 @@ impl Importer<'_> {
                 Outcome::Stored(_) | Outcome::Refined(_) | Outcome::Lost(_) => self.tally.stored += 1,
                 Outcome::Known(_) => self.tally.known += 1,
                 Outcome::Overlaps(_) => bail!(TWICE),
-                Outcome::NeedsCatalogue(_) | Outcome::NeedsSlice => {}
+                Outcome::NeedsCatalogue(..) | Outcome::NeedsSlice => {}
             }
         }
         Ok(())

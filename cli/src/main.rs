@@ -14,6 +14,7 @@ mod query;
 mod replay;
 mod simulate;
 mod sorted;
+mod standing;
 mod status;
 
 use std::path::PathBuf;
@@ -37,6 +38,15 @@ enum Command {
     },
     /// Answer SQL from a store or a running central
     Query(query::Options),
+    /// Register queries that are answered for window after window
+    #[command(subcommand)]
+    Continuous(standing::Continuous),
+    /// Register URLs that continuous queries may call
+    #[command(subcommand)]
+    Webhook(standing::Webhook),
+    /// Import tables of facts to join to streams
+    #[command(subcommand)]
+    Table(standing::Table),
     /// Show each gateway's contact, backlog, versions and ledger
     Status(status::Options),
     /// Run a CSV file or a capture through the relay, and show what it would cost
@@ -75,6 +85,9 @@ fn run(command: Command) -> Result<()> {
         Command::Demo(options) => block_on(demo::run(options)),
         Command::Central { config } => block_on(weir_central::service::run(&Config::load(&config)?)),
         Command::Query(options) => query::run(&options),
+        Command::Continuous(command) => standing::continuous(command),
+        Command::Webhook(command) => standing::webhook(command),
+        Command::Table(command) => standing::table(command),
         Command::Status(options) => status::run(&options),
         Command::Simulate(options) => simulate::run(&options),
         Command::Replay(options) => block_on(replay::run(options)),

@@ -79,8 +79,9 @@ impl Uplink {
             Control::Hello(full) => self.reporter.ask(full),
             Control::Holds(boot, number, held) if boot == gateway.boot => self.handle_holds(number, &held)?,
             Control::Holds(..) => {}
-            Control::Catalogue(stream, generation) => {
-                let additions = gateway.spool.catalogue(&stream, generation)?.since(0);
+            Control::Catalogue(stream, generation, first) => {
+                let catalogue = gateway.spool.catalogue(&stream, generation)?;
+                let additions = catalogue.since(first.min(catalogue.len()));
                 if !additions.entries.is_empty() {
                     self.outbox.push(Publication::new(
                         control::frame_topic(&gateway.id, &stream),

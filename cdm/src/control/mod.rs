@@ -60,8 +60,8 @@ pub enum Control {
     Hello(bool),
     /// Answers the report with this boot and number: all that central has of each run listed in it.
     Holds(u32, u32, Vec<(String, u32, Ranges)>),
-    /// Asks for a stream's catalogue of a generation.
-    Catalogue(String, u32),
+    /// Asks for a stream's catalogue of a generation, from an entry on.
+    Catalogue(String, u32, u32),
     /// Asks for the text of a stream's policy.
     Describe(String),
     /// Without text, the stream goes back to the gateway's config file.

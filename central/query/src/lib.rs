@@ -44,7 +44,7 @@ pub fn run(sql: &str, source: &dyn Source, options: &Options<'_>) -> Result<Answ
 }
 
 /// The tables that a statement reads, as it spells them: an unquoted name may differ from the
-/// table's in case. Nothing is looked up.
+/// table's in case. A table joined to itself is there twice. Nothing is looked up.
 pub fn tables_of(sql: &str) -> Result<Vec<String>, QueryError> {
     sql::table_names(&sql::parse(sql, &Limits::default())?)
 }

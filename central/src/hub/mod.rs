@@ -13,6 +13,7 @@ use weir_cdm::time::{SECOND, Time};
 use weir_cdm::topic::check_name;
 use weir_mqtt::Publication;
 
+pub use orders::FetchPlan;
 pub use status::fleet;
 
 use crate::api::GatewayState;
@@ -200,8 +201,8 @@ impl State {
                     });
                     slice
                 }
-                Outcome::NeedsCatalogue(generation) => {
-                    self.request(gateway, Control::Catalogue(stream.into(), generation), now);
+                Outcome::NeedsCatalogue(generation, first) => {
+                    self.request(gateway, Control::Catalogue(stream.into(), generation, first), now);
                     continue;
                 }
                 Outcome::NeedsSlice => continue,

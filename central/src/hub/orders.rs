@@ -1,16 +1,25 @@
 //! What an admin asks of gateways. Orders are stored first, so an offline gateway gets them later.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
-use weir_cdm::control::{Control, Digest, Fetch, MAX_MODULE_BYTES, MAX_POLICY_BYTES, ModuleOffer, Report};
+use anyhow::{Context, Result};
+use weir_cdm::control::{Digest, Fetch, MAX_MODULE_BYTES, MAX_POLICY_BYTES, ModuleOffer, Report};
+use weir_cdm::frame::Slice;
 use weir_cdm::policy::Policy;
 use weir_cdm::time::Time;
 
 use super::{Hub, State};
 use crate::api::{GatewayState, Ordered, Uploaded};
-use crate::store::{Deployment, Tables};
+use crate::store::{Deployment, SourceRow, Tables};
 use crate::{Refusal, refuse};
+
+#[derive(Default)]
+pub struct FetchPlan {
+    /// Each with its gateway.
+    pub fetches: Vec<(String, Fetch)>,
+    /// Why the rest cannot be asked for.
+    pub obstacles: BTreeSet<String>,
+}
 
 impl Hub {
     /// Without text, the stream goes back to the gateway's config file.
@@ -96,39 +105,36 @@ impl Hub {
         })
     }
 
-    /// Turns stored slices and series into requests, each with its gateway and whether that is online.
-    pub fn plan_fetches(
-        &mut self,
-        wanted: impl IntoIterator<Item = (i64, i64)>,
-    ) -> Result<Vec<(String, bool, Fetch)>> {
+    /// Turns stored slices and series into requests to gateways, which answer with an [`Event`](super::Event).
+    pub fn plan_fetches(&mut self, wanted: Vec<(i64, i64)>) -> Result<FetchPlan> {
         let mut by_slice = BTreeMap::<i64, Vec<i64>>::new();
         wanted.into_iter().for_each(|(slice, series)| by_slice.entry(slice).or_default().push(series));
         self.transact(|tables, state| {
-            let mut fetches = Vec::new();
+            let mut plan = FetchPlan::default();
             for (id, series) in by_slice {
-                let Some(stored) = tables.slice(id)? else { continue };
-                let Some(source) = tables.source(stored.source)? else { continue };
-                let series = state.ingest.wire_ids(tables, &stored, &source.stream, &series)?;
-                let online = tables.known_gateway(&source.gateway)?.state == GatewayState::Online;
-                fetches.push((
-                    source.gateway,
-                    online,
-                    Fetch {
-                        stream: source.stream,
-                        run: stored.slice.run,
-                        start: stored.slice.start,
-                        generation: stored.generation,
-                        series,
-                    },
-                ));
+                let Some(stored) = tables.slice(id)?.filter(|stored| !stored.aged) else {
+                    plan.obstacles.insert("retention has turned some of these readings into totals".into());
+                    continue;
+                };
+                let SourceRow { gateway, stream, .. } =
+                    tables.source(stored.source)?.context("a slice has no source")?;
+                match tables.known_gateway(&gateway)?.state {
+                    GatewayState::Online => {
+                        let series = state.ingest.wire_ids(tables, &stored, &stream, &series)?;
+                        let Slice { run, start, .. } = stored.slice;
+                        plan.fetches.push((
+                            gateway,
+                            Fetch { stream, run, start, generation: stored.generation, series },
+                        ));
+                    }
+                    GatewayState::Imported => {
+                        plan.obstacles.extend([format!("the frames of {gateway} came from a file")])
+                    }
+                    _ => plan.obstacles.extend([format!("{gateway} is offline")]),
+                }
             }
-            Ok(fetches)
+            Ok(plan)
         })
-    }
-
-    /// The answer comes as an [`Event`](super::Event).
-    pub fn fetch(&mut self, gateway: &str, fetch: Fetch) {
-        self.state.send(gateway, &Control::Fetch(fetch));
     }
 
     fn order(

@@ -56,6 +56,7 @@ impl State {
         for stream in &mut report.streams {
             check_name("a stream's name", &stream.name).map_err(|error| anyhow!(error))?;
             let source = tables.source_id(gateway, &stream.name)?;
+            tables.note_change(&stream.name, 0..0)?;
             for run in stream.runs.iter().rev() {
                 tables.note_run(source, run.0, now)?;
                 held.push((stream.name.clone(), run.0, tables.held(source, run.0)?));

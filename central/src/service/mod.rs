@@ -1,8 +1,10 @@
 //! Central in real time: MQTT, HTTP and the clock around the [`Hub`].
 
+mod drill_down;
 mod http;
 mod mqtt;
 mod queries;
+mod standing;
 
 use std::fs::File;
 use std::net::SocketAddr;
@@ -10,12 +12,13 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use tokio::sync::{broadcast, mpsc};
+use tokio::sync::{broadcast, mpsc, watch};
 use tokio::task::JoinSet;
 use weir_mqtt::Publication;
 use weir_service::now;
 
-use crate::config::Config;
+use crate::config::{Config, Retention};
+use crate::continuous;
 use crate::hub::{Event, Hub};
 use crate::store::Store;
 use mqtt::Inbox;
@@ -29,11 +32,13 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// What the parts of a running central share.
-struct Central {
+pub(crate) struct Central {
     hub: Mutex<Hub>,
     readers: Readers,
     outgoing: mpsc::UnboundedSender<Publication>,
     events: broadcast::Sender<Event>,
+    /// Changes when a continuous query may have a new result.
+    results: watch::Sender<()>,
     /// Why frames cannot be received, and why they cannot be stored, if they cannot.
     broker_trouble: Mutex<Option<String>>,
     store_trouble: Mutex<Option<String>>,
@@ -107,12 +112,19 @@ impl Service {
             readers: Readers::new(config.store_path(), &config.query),
             outgoing,
             events: broadcast::Sender::new(EVENTS_BUFFERED),
+            results: watch::Sender::new(()),
             broker_trouble: Mutex::default(),
             store_trouble: Mutex::default(),
         });
         let (mut tasks, inbox) = (JoinSet::new(), Arc::<Inbox>::default());
         let broker_address = mqtt::start(config, listener, &central, &inbox, to_send, &mut tasks)?;
         tasks.spawn(central.clone().ingest(inbox));
+        central.write(continuous::drop_temporary).await?;
+        tasks.spawn(central.clone().run_continuous());
+        tasks.spawn(central.clone().run_webhooks());
+        if config.retention != Retention::default() {
+            tasks.spawn(central.clone().run_retention(config.retention));
+        }
         let http_address = web.start(&central, &mut tasks)?;
         Ok(Self { http_address, broker_address, central, tasks, _lock: file })
     }

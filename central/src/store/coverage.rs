@@ -20,6 +20,8 @@ pub struct StoredSlice {
     /// Of its first and last reading.
     pub times: Option<(Time, Time)>,
     pub ledger: Ledger,
+    /// Retention has taken its items, so it can be neither refined nor replaced.
+    pub aged: bool,
 }
 
 /// Successive positions of a run that need not be sent again.
@@ -41,11 +43,11 @@ pub struct Loss {
 }
 
 impl Tables {
-    fn slices(&self, condition: &str, values: impl rusqlite::Params) -> Result<Vec<StoredSlice>> {
-        type Row = (i64, i64, u32, u64, u64, bool, u32, Option<Time>, Option<Time>, String);
+    pub(super) fn slices(&self, condition: &str, values: impl rusqlite::Params) -> Result<Vec<StoredSlice>> {
+        type Row = (i64, i64, u32, u64, u64, bool, u32, Option<Time>, Option<Time>, String, u8);
         let rows = self.all::<Row>(&format!("SELECT * FROM slice WHERE {condition}"), values)?;
         rows.into_iter()
-            .map(|(id, source, run, start, length, last, generation, earliest, latest, ledger)| {
+            .map(|(id, source, run, start, length, last, generation, earliest, latest, ledger, aged)| {
                 Ok(StoredSlice {
                     id,
                     source,
@@ -53,6 +55,7 @@ impl Tables {
                     generation,
                     times: earliest.zip(latest),
                     ledger: serde_json::from_str(&ledger)?,
+                    aged: aged > 0,
                 })
             })
             .collect()
@@ -100,7 +103,7 @@ impl Tables {
         ];
         let id = self
             .0
-            .prepare_cached("INSERT INTO slice VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
+            .prepare_cached("INSERT INTO slice VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)")?
             .insert(values)?;
         self.change_ledger(source, |total| *total += *ledger)?;
         self.run(

@@ -1,5 +1,6 @@
 //! Everything that central keeps, in SQLite. No other module writes SQL.
 
+mod ageing;
 mod blob;
 mod catalogues;
 mod coverage;
@@ -7,6 +8,8 @@ mod fleet;
 mod orders;
 mod read;
 mod readings;
+mod standing;
+mod statics;
 
 use std::ops::Deref;
 use std::path::Path;
@@ -19,6 +22,7 @@ pub use coverage::{Loss, Span, StoredSlice};
 pub use fleet::{GatewayRow, SourceRow};
 pub use orders::Deployment;
 pub use read::Snapshot;
+pub use standing::{Call, Standing};
 
 /// Each entry takes the schema from the version before it to the next.
 const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];

@@ -114,7 +114,15 @@ impl Source for Snapshot<'_> {
         window: Range<Time>,
         visit: Visitor<'_, Group>,
     ) -> Result<(), SourceError> {
-        self.tables.scan_groups(device, series, self.longest_period, &window, visit).map_err(failure)
+        self.tables.scan_groups(device, series, None, self.longest_period, &window, visit).map_err(failure)
+    }
+
+    fn static_tables(&self) -> Result<Vec<String>, SourceError> {
+        self.tables.static_names().map_err(failure)
+    }
+
+    fn static_table(&self, name: &str) -> Result<weir_query::StaticTable, SourceError> {
+        self.tables.static_content(name).map_err(failure)
     }
 
     fn missing(&self, table: &str, window: Range<Time>) -> Result<Vec<Missing>, SourceError> {

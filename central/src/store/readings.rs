@@ -216,6 +216,7 @@ impl Tables {
         &self,
         device: i64,
         series: &[i64],
+        only_slice: Option<i64>,
         longest_period: i64,
         window: &Range<Time>,
         visit: Visitor<'_, Group>,
@@ -230,6 +231,9 @@ impl Tables {
             window,
             |row| {
                 let (period, slice) = (read_period(row)?, row.get(2)?);
+                if only_slice.is_some_and(|only| only != slice) {
+                    return Ok(ControlFlow::Continue(()));
+                }
                 let mut blocks = Vec::new();
                 for &series in series {
                     let mut found = find.query([series, period.start / MILLISECOND, slice])?;

@@ -95,8 +95,10 @@ CREATE TABLE slice (
     earliest INTEGER,               -- its first and last reading
     latest INTEGER,
     ledger TEXT NOT NULL,
+    aged INTEGER NOT NULL,          -- by retention: 1 to totals, 2 into longer periods
     UNIQUE (source, run, start)
 );
+CREATE INDEX slice_by_age ON slice (aged, latest);
 
 -- The positions of a run that are stored or known to be lost, merged.
 CREATE TABLE span (
@@ -121,7 +123,7 @@ CREATE TABLE loss (
     PRIMARY KEY (source, run, start)
 ) WITHOUT ROWID;
 
--- A device's rows in one period of one slice.
+-- A device's rows in one period of one slice. Retention's hours have the slice -1, and its days -2.
 CREATE TABLE sequence (
     device INTEGER NOT NULL,
     period INTEGER NOT NULL,
@@ -131,6 +133,7 @@ CREATE TABLE sequence (
     clock BLOB NOT NULL,
     PRIMARY KEY (device, period, slice)
 ) WITHOUT ROWID;
+CREATE INDEX sequence_hourly ON sequence (period) WHERE slice = -1;
 
 -- Values count units of 10^exponent. Those beyond 64 bits are text.
 CREATE TABLE total (
@@ -148,3 +151,38 @@ CREATE TABLE total (
     items BLOB NOT NULL,
     PRIMARY KEY (series, period, slice, part)
 ) WITHOUT ROWID;
+
+CREATE TABLE static_table (name TEXT PRIMARY KEY, content TEXT NOT NULL);
+
+CREATE TABLE continuous (name TEXT PRIMARY KEY, definition TEXT NOT NULL, next_end INTEGER NOT NULL, error TEXT);
+
+-- Times whose readings have changed since continuous queries last looked.
+CREATE TABLE change (stream TEXT NOT NULL, start INTEGER NOT NULL, end INTEGER NOT NULL, PRIMARY KEY (stream, start, end)) WITHOUT ROWID;
+
+-- Windows that are to be answered, or to be answered again.
+CREATE TABLE due (query TEXT NOT NULL, end INTEGER NOT NULL, not_before INTEGER NOT NULL, PRIMARY KEY (query, end)) WITHOUT ROWID;
+
+-- The latest revision for each window.
+CREATE TABLE result (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    query TEXT NOT NULL,
+    end INTEGER NOT NULL,
+    revision INTEGER NOT NULL,
+    gist BLOB NOT NULL,             -- a digest of the rows and of whether they are complete
+    has_rows INTEGER NOT NULL,
+    text TEXT NOT NULL,
+    UNIQUE (query, end)
+);
+CREATE INDEX result_by_query ON result (query);
+
+CREATE TABLE webhook (name TEXT PRIMARY KEY, url TEXT NOT NULL, error TEXT);
+
+CREATE TABLE call (
+    result INTEGER PRIMARY KEY,
+    webhook TEXT NOT NULL,
+    key TEXT NOT NULL,
+    body TEXT NOT NULL,
+    attempts INTEGER NOT NULL,
+    not_before INTEGER NOT NULL
+);
+CREATE INDEX call_by_webhook ON call (webhook);

@@ -5,7 +5,9 @@ mod field;
 mod files;
 mod live;
 mod modules;
+mod retention;
 mod security;
+mod standing;
 #[path = "../support/mod.rs"]
 mod support;
 mod virtual_time;

@@ -15,6 +15,7 @@ use weir_cdm::settings::quoted;
 use weir_cdm::time::Time;
 use weir_cdm::topic::check_name;
 
+pub use self::csv::read_table;
 use self::notes::Notes;
 use self::source::Source;
 use crate::payload::document::Document;

@@ -22,10 +22,7 @@ pub fn table_names(statement: &Statement) -> Result<Vec<String>> {
     };
     let mut names = Vec::new();
     for (factor, _) in factors(plain_select(query)?)? {
-        let name = Name::of_object(plain_table(factor)?.0).text;
-        if !names.contains(&name) {
-            names.push(name);
-        }
+        names.push(Name::of_object(plain_table(factor)?.0).text);
     }
     Ok(names)
 }

@@ -4,6 +4,7 @@ mod guard;
 mod listener;
 mod metrics;
 mod routes;
+mod standing;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -53,7 +54,7 @@ impl Plan {
 }
 
 /// Any failure, as JSON with a fitting status.
-struct Problem(StatusCode, String);
+pub(super) struct Problem(StatusCode, String);
 
 impl From<anyhow::Error> for Problem {
     fn from(error: anyhow::Error) -> Self {

@@ -14,47 +14,69 @@ use weir_cdm::control::MAX_MODULE_BYTES;
 use weir_service::now;
 
 use super::guard::{Guard, Role, admit};
-use super::{Problem, metrics};
-use crate::api::{DeployRequest, Fleet, Format, Ordered, QueryRequest, Uploaded};
+use super::{Problem, metrics, standing};
+use crate::api::{Answered, DeployRequest, Fleet, Format, Ordered, QueryRequest, Uploaded};
 use crate::hub::{self, Hub};
 use crate::service::{Central, lock};
 
-type Shared = State<Arc<Central>>;
-type Reply<T> = Result<T, Problem>;
+pub(super) type Shared = State<Arc<Central>>;
+pub(super) type Reply<T> = Result<T, Problem>;
+
+const LARGEST_TABLE: usize = 32 << 20;
 
 pub(super) fn all(central: Arc<Central>, guard: Guard) -> Router {
-    let open = Router::new().route("/", get(index)).route("/healthz", get(health));
+    let open = Router::new()
+        .route("/", get(index))
+        .route("/healthz", get(health))
+        .route("/api/v1/openapi.json", get(openapi));
     let reading = Router::new()
         .route("/metrics", get(prometheus))
         .route("/api/v1/query", get(query_by_url).post(query_by_body))
         .route("/api/v1/status", get(status))
+        .route("/api/v1/queries", get(standing::queries))
+        .route("/api/v1/queries/{name}/results", get(standing::results))
+        .route("/api/v1/follow", post(standing::follow))
         .route("/api/v1/gateways/{gateway}/policies/{stream}", get(policy));
     let steering = Router::new()
         .route("/api/v1/gateways/{gateway}/policies/{stream}", put(set_policy).delete(unset_policy))
+        .route("/api/v1/queries/{name}", put(standing::add_query).delete(standing::drop_query))
+        .route("/api/v1/webhooks", get(standing::webhooks))
+        .route("/api/v1/webhooks/{name}", put(standing::add_webhook).delete(standing::drop_webhook))
+        .route(
+            "/api/v1/tables/{name}",
+            put(standing::import_table)
+                .delete(standing::drop_table)
+                .layer(DefaultBodyLimit::max(LARGEST_TABLE)),
+        )
         .route("/api/v1/modules", post(upload).layer(DefaultBodyLimit::max(MAX_MODULE_BYTES)))
         .route("/api/v1/gateways/{gateway}/deploy", post(deploy))
         .route("/api/v1/gateways/{gateway}/rollback", post(roll_back));
     let guarded = [(open, Role::Anyone), (reading, Role::Reader), (steering, Role::Admin)]
         .map(|(routes, role)| routes.route_layer(from_fn_with_state((guard.clone(), role), admit)));
-    let unknown =
-        || async { Problem(StatusCode::NOT_FOUND, "there is no such route; see docs/http-api.md".into()) };
+    let unknown = || async {
+        Problem(StatusCode::NOT_FOUND, "there is no such route; /api/v1/openapi.json lists them".into())
+    };
     guarded.into_iter().fold(Router::new(), Router::merge).fallback(unknown).with_state(central)
 }
 
-fn bad_request(cause: impl Into<String>) -> Problem {
+pub(super) fn bad_request(cause: impl Into<String>) -> Problem {
     Problem(StatusCode::BAD_REQUEST, cause.into())
 }
 
 /// Whatever the content type says, so that `curl -d` works.
-fn json<T: DeserializeOwned>(body: &[u8]) -> Reply<T> {
+pub(super) fn json<T: DeserializeOwned>(body: &[u8]) -> Reply<T> {
     serde_json::from_slice(body).map_err(|error| bad_request(format!("the request's JSON is wrong: {error}")))
 }
 
 async fn index() -> String {
     format!(
-        "Weir central {}\n\nGET /healthz\nGET /metrics\nGET /api/v1/status\nGET /api/v1/query?sql=SHOW+TABLES\n",
+        "Weir central {}\n\nGET /healthz\nGET /metrics\nGET /api/v1/openapi.json\nGET /api/v1/status\nGET /api/v1/query?sql=SHOW+TABLES\n",
         env!("CARGO_PKG_VERSION")
     )
+}
+
+async fn openapi() -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, "application/json")], include_str!("../../../openapi.json"))
 }
 
 async fn health(State(central): Shared) -> (StatusCode, String) {
@@ -107,9 +129,14 @@ async fn query_by_body(
 }
 
 async fn query(central: &Arc<Central>, request: QueryRequest) -> Reply<Response> {
-    let answer = central.readers.query(&request.sql, |_| {}).await?;
+    let (answer, drill_down) = match request.within {
+        Some(within) => {
+            central.drill_down(&request.sql, within).await.map(|(answer, report)| (answer, Some(report)))?
+        }
+        None => (central.readers.query(&request.sql, |_| {}).await?, None),
+    };
     Ok(match request.format {
-        Format::Json => Json(answer).into_response(),
+        Format::Json => Json(Answered { answer: &answer, drill_down }).into_response(),
         Format::Csv => (
             [
                 ("content-type", "text/csv; charset=utf-8"),

@@ -101,7 +101,7 @@ impl Column {
 }
 
 /// The cell's value with a decimal point, and with a decimal comma.
-fn readings(cell: &str) -> (Option<Decimal>, Option<Decimal>) {
+pub fn readings(cell: &str) -> (Option<Decimal>, Option<Decimal>) {
     (local_number(cell, Point), local_number(cell, Comma))
 }
 

@@ -7,6 +7,7 @@ mod cells;
 mod guess;
 mod headers;
 mod message;
+mod plain;
 mod sample;
 mod table;
 mod times;
@@ -17,6 +18,7 @@ use weir_cdm::policy::{Format, Policy};
 
 pub use self::guess::guess_policy;
 use self::message::Messages;
+pub use self::plain::read_table;
 use self::sample::Sample;
 use self::table::{Row, Table};
 use self::times::Times;

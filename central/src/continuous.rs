@@ -1,0 +1,223 @@
+//! Continuous queries: which windows are due, and what comes of each answer.
+//!
+//! A window is answered as soon as it is complete, or when its tolerable delay has passed. Whenever
+//! its answer changes after that, it is answered again under the next revision.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use serde::Serialize;
+use weir_cdm::time::{self, SECOND, Time, rfc3339};
+use weir_cdm::topic::check_name;
+use weir_mqtt::Publication;
+use weir_query::Answer;
+
+use crate::api::ContinuousQuery;
+use crate::store::{Standing, Tables};
+use crate::{Refusal, refuse};
+
+/// Begins the name of a query that lasts only as long as one client follows it.
+pub const TEMPORARY: &str = "follow-";
+const MOST_QUERIES: usize = 1_000;
+/// How many windows may overlap.
+const MOST_OVERLAP: i64 = 1_000;
+/// How far back a query catches up after central was down, and how many windows one change may touch.
+const MOST_WINDOWS: i64 = 10_000;
+/// For each query in one round, so that none starves the others.
+const WINDOWS_PER_ROUND: usize = 32;
+const LARGEST_RESULT: usize = 1 << 20;
+
+/// A window to be answered.
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub query: Standing,
+    pub window: Range<Time>,
+}
+
+#[derive(Serialize)]
+struct Published<'a> {
+    query: &'a str,
+    /// Rises with every result of any query.
+    id: i64,
+    from: String,
+    to: String,
+    revision: u32,
+    /// Whether the intervals are as narrow as the query wants them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    precise: Option<bool>,
+    #[serde(flatten)]
+    answer: &'a Answer,
+}
+
+impl ContinuousQuery {
+    fn step(&self) -> i64 {
+        self.slide.unwrap_or(self.window).nanos()
+    }
+
+    fn patience(&self) -> i64 {
+        self.delay.map_or(self.window.nanos().max(120 * SECOND), |delay| delay.nanos())
+    }
+}
+
+/// Replaces any query of that name. Its first window is the one that is open now.
+pub fn register(tables: &Tables, name: &str, query: &ContinuousQuery, now: Time) -> Result<()> {
+    check_name("a continuous query's name", name).map_err(Refusal)?;
+    let (length, step) = (query.window.nanos(), query.step());
+    if step < SECOND || step > length || length / step > MOST_OVERLAP {
+        refuse!(
+            "the window must be at least 1s, and the slide from 1s and a thousandth of the window up to the window"
+        );
+    }
+    let own =
+        |topic: &&String| ["cdm", "control", "status"].contains(&topic.split('/').next().unwrap_or_default());
+    if let Some(topic) = query.topic.as_ref().filter(|topic| {
+        topic.is_empty() || topic.len() > 1_024 || topic.contains(['+', '#', '\0']) || own(topic)
+    }) {
+        refuse!(
+            "results cannot be published on {topic:?}; use no wildcard, and stay outside cdm/, control/ and status/"
+        );
+    }
+    if let Some(webhook) = &query.webhook
+        && tables.webhooks()?.iter().all(|known| known.0 != *webhook)
+    {
+        refuse!("there is no webhook {webhook:?}; an admin registers one with `weir webhook add`");
+    }
+    if tables.standing()?.iter().filter(|other| other.name != name).count() >= MOST_QUERIES {
+        refuse!("there are {MOST_QUERIES} continuous queries already; drop one");
+    }
+    tables.add_standing(name, query, time::floor(now, step) + step)
+}
+
+/// For a start of central, which no follower outlasts.
+pub fn drop_temporary(tables: &Tables) -> Result<()> {
+    tables
+        .standing()?
+        .iter()
+        .filter(|query| query.name.starts_with(TEMPORARY))
+        .try_for_each(|query| tables.remove_standing(&query.name).map(drop))
+}
+
+/// Finds the windows that have ended or whose readings have changed.
+pub fn plan(tables: &Tables, now: Time) -> Result<Vec<Job>> {
+    let (changes, statics, mut jobs) = (tables.take_changes()?, tables.static_names()?, Vec::new());
+    for mut query in tables.standing()? {
+        let (name, length, step) =
+            (query.name.clone(), query.definition.window.nanos(), query.definition.step());
+        let reads = if changes.is_empty() {
+            Vec::new()
+        } else {
+            weir_query::tables_of(&query.definition.sql).unwrap_or_default()
+        };
+        let is_static =
+            |table: &&String| statics.iter().any(|name| name.to_lowercase() == table.to_lowercase());
+        let is_join = reads.iter().filter(|table| !is_static(table)).count() > 1;
+        for (_, times) in changes
+            .iter()
+            .filter(|(stream, _)| reads.iter().any(|table| table.to_lowercase() == stream.to_lowercase()))
+        {
+            tables.wake_oldest(&name)?;
+            if times.is_empty() {
+                continue;
+            }
+            let ends = (time::floor(times.start, step) + step
+                ..times.end.saturating_add(length).min(query.next_end))
+                .step_by(step as usize);
+            ends.take(MOST_WINDOWS as usize).try_for_each(|end| tables.set_due(&name, end, Some(0)))?;
+            // A reading pairs with later ones, which belong to later windows.
+            if is_join {
+                tables.set_answered_due(&name, times.start)?;
+            }
+        }
+        if query.next_end <= now {
+            let first =
+                query.next_end.max(time::floor(now, step).saturating_sub(step.saturating_mul(MOST_WINDOWS)));
+            (first..=now).step_by(step as usize).try_for_each(|end| tables.set_due(&name, end, Some(0)))?;
+            query.next_end = time::floor(now, step) + step;
+            tables.set_next_end(&name, query.next_end)?;
+        }
+        jobs.extend(
+            tables
+                .due(&name, now, WINDOWS_PER_ROUND)?
+                .into_iter()
+                .map(|end| Job { query: query.clone(), window: end.saturating_sub(length)..end }),
+        );
+    }
+    Ok(jobs)
+}
+
+/// Records a window's answer, and gives what is to be published for it.
+pub fn conclude(
+    tables: &Tables,
+    Job { query, window }: &Job,
+    answer: Result<Answer, String>,
+    now: Time,
+) -> Result<Vec<Publication>> {
+    let Standing { name, definition, .. } = query;
+    if !tables.standing()?.iter().any(|current| (&current.name, &current.definition) == (name, definition)) {
+        return Ok(Vec::new());
+    }
+    let gist = |answer: &Answer| {
+        serde_json::to_vec(&(&answer.rows, &answer.possible, answer.complete)).unwrap_or_default()
+    };
+    let answer = answer.and_then(|answer| match gist(&answer) {
+        gist if gist.len() > LARGEST_RESULT => Err(format!(
+            "a result is over the limit of {LARGEST_RESULT} bytes; aggregate more, or add a LIMIT"
+        )),
+        gist => Ok((answer, ring::digest::digest(&ring::digest::SHA256, &gist))),
+    });
+    tables.set_standing_error(name, answer.as_ref().err().map(String::as_str))?;
+    let (last, deadline) =
+        (tables.last_result(name, window.end)?, window.end.saturating_add(definition.patience()));
+    let (answer, gist) = match answer {
+        Err(error) => {
+            tracing::warn!(
+                "continuous query {name} cannot answer its window to {}: {error}",
+                rfc3339(window.end)
+            );
+            return tables
+                .set_due(name, window.end, Some(now + definition.patience().max(60 * SECOND)))
+                .map(|()| Vec::new());
+        }
+        Ok((answer, _)) if !answer.complete && last.is_none() && now < deadline => {
+            return tables.set_due(name, window.end, Some(deadline)).map(|()| Vec::new());
+        }
+        Ok(answered) => answered,
+    };
+    if answer.complete {
+        tables.clear_due(name, window.end)?;
+        tables.wake_oldest(name)?;
+    } else {
+        tables.set_due(name, window.end, None)?;
+    }
+    if last.as_ref().is_some_and(|(_, before, _)| before == gist.as_ref()) {
+        return Ok(Vec::new());
+    }
+    let (revision, has_rows) = (last.as_ref().map_or(0, |last| last.0 + 1), !answer.rows.is_empty());
+    let (from, to) = (rfc3339(window.start), rfc3339(window.end));
+    let precise = definition.precision.map(|width| answer.is_within(width));
+    let text = |id| {
+        Ok(serde_json::to_string(&Published {
+            query: name,
+            id,
+            from,
+            to,
+            revision,
+            precise,
+            answer: &answer,
+        })?)
+    };
+    let (id, text) = tables.add_result(name, window.end, (revision, gist.as_ref(), has_rows), text)?;
+
+    // An action is taken for rows, and again if they are taken back.
+    let acts = has_rows || last.is_some_and(|(_, _, had_rows)| had_rows);
+    if let Some(webhook) = definition.webhook.as_ref().filter(|_| acts) {
+        let key = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
+        tables.add_call(id, webhook, &hex::encode(&key.as_ref()[..16]), &text)?;
+    }
+    let own = (!name.starts_with(TEMPORARY)).then(|| format!("results/{name}"));
+    Ok(own
+        .into_iter()
+        .chain(definition.topic.clone().filter(|_| acts))
+        .map(|topic| Publication::new(topic, text.clone()))
+        .collect())
+}

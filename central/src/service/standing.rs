@@ -1,0 +1,132 @@
+//! The work that goes on by itself: continuous queries, their webhook calls, and retention.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use weir_cdm::time::SECOND;
+use weir_service::now;
+
+use super::Central;
+use crate::config::Retention;
+use crate::continuous::{self, Job};
+use crate::store::{Call, Tables};
+
+const POLL: Duration = Duration::from_millis(100);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// With waits that double from 1 s to about an hour, a call is given up after about a day.
+const MOST_ATTEMPTS: u32 = 32;
+const AGEING_INTERVAL: Duration = Duration::from_secs(60);
+const AGEING_STEPS_PER_COMMIT: usize = 50;
+
+impl Central {
+    pub(super) async fn write<T: Send + 'static>(
+        self: &Arc<Self>,
+        change: impl FnOnce(&Tables) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.with_hub(|hub| hub.store().write(change)).await
+    }
+
+    pub(super) async fn run_continuous(self: Arc<Self>) {
+        loop {
+            match self.answer_due_windows().await {
+                Ok(0) => sleep(POLL).await,
+                Ok(_) => {}
+                Err(error) => {
+                    tracing::error!("continuous queries are held up: {error:#}");
+                    sleep(50 * POLL).await;
+                }
+            }
+        }
+    }
+
+    async fn answer_due_windows(self: &Arc<Self>) -> Result<usize> {
+        let jobs = self.write(|tables| continuous::plan(tables, now())).await?;
+        for job in &jobs {
+            let Job { query, window } = job.clone();
+            let answer = self
+                .readers
+                .query(&query.definition.sql, move |options| {
+                    (options.now, options.window) = (window.end, Some(window))
+                })
+                .await;
+            let (job, answer) = (job.clone(), answer.map_err(|error| format!("{error:#}")));
+            for message in self.write(move |tables| continuous::conclude(tables, &job, answer, now())).await?
+            {
+                let _ = self.outgoing.send(message);
+            }
+            self.results.send_replace(());
+        }
+        Ok(jobs.len())
+    }
+
+    /// One call at a time for each webhook, so that a slow one holds up no other.
+    pub(super) async fn run_webhooks(self: Arc<Self>) {
+        let config = ureq::Agent::config_builder()
+            .max_redirects(0)
+            .http_status_as_error(false)
+            .timeout_global(Some(CALL_TIMEOUT));
+        let (agent, mut calls, mut busy): (ureq::Agent, _, _) =
+            (config.proxy(None).build().into(), JoinSet::new(), HashSet::new());
+        loop {
+            for call in self.readers.read(|store| store.due_calls(now())).await.unwrap_or_default() {
+                let agent = agent.clone();
+                if busy.insert(call.webhook.clone()) {
+                    calls.spawn_blocking(move || (post(&agent, &call), call));
+                }
+            }
+            let (outcome, call) = tokio::select! {
+                Some(Ok(ended)) = calls.join_next() => ended,
+                () = sleep(POLL) => continue,
+            };
+            busy.remove(&call.webhook);
+            let retry = (outcome.is_err() && call.attempts + 1 < MOST_ATTEMPTS)
+                .then(|| now() + (SECOND << call.attempts.min(12)));
+            if let Err(error) = &outcome {
+                tracing::warn!(
+                    "webhook {} failed: {error}; {}",
+                    call.webhook,
+                    if retry.is_some() { "it will be called again" } else { "this call is given up" }
+                );
+            }
+            if let Err(error) =
+                self.write(move |tables| tables.settle_call(&call, outcome.err().as_deref(), retry)).await
+            {
+                tracing::error!("cannot record a webhook call: {error:#}");
+                sleep(50 * POLL).await;
+            }
+        }
+    }
+
+    /// In short transactions, between which frames are stored.
+    pub(super) async fn run_retention(self: Arc<Self>, retention: Retention) {
+        let some = move |tables: &Tables| {
+            (0..AGEING_STEPS_PER_COMMIT)
+                .try_fold(true, |more, _| Ok(more && tables.age_some(&retention, now())?))
+        };
+        loop {
+            let more = self
+                .write(some)
+                .await
+                .inspect_err(|error| tracing::error!("retention is held up: {error:#}"));
+            sleep(if more.unwrap_or(false) { POLL / 10 } else { AGEING_INTERVAL }).await;
+        }
+    }
+}
+
+/// The error leaves out the URL, which may hold a secret.
+fn post(agent: &ureq::Agent, call: &Call) -> Result<(), String> {
+    match agent
+        .post(&call.url)
+        .content_type("application/json")
+        .header("idempotency-key", &call.key)
+        .send(&call.body)
+    {
+        Ok(response) if response.status().is_success() => Ok(()),
+        Ok(response) => Err(format!("it answered {}", response.status())),
+        Err(error) => Err(error.to_string().replace(&call.url, "its URL")),
+    }
+}

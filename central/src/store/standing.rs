@@ -1,0 +1,213 @@
+//! Continuous queries: their definitions, the windows that are due, results and webhook calls.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use rusqlite::params;
+use weir_cdm::time::Time;
+
+use super::Tables;
+use crate::api::ContinuousQuery;
+
+const RESULTS_KEPT: u32 = 10_000;
+/// A window that has been answered, and waits only to become complete.
+const DORMANT: Time = Time::MAX;
+
+#[derive(Clone, Debug)]
+pub struct Standing {
+    pub name: String,
+    pub definition: ContinuousQuery,
+    /// The end of the first window that has not yet come due.
+    pub next_end: Time,
+    /// Why its last window could not be answered.
+    pub error: Option<String>,
+}
+
+/// A webhook call that has not succeeded yet.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub result: i64,
+    pub webhook: String,
+    pub url: String,
+    pub key: String,
+    pub body: String,
+    pub attempts: u32,
+}
+
+impl Tables {
+    pub fn standing(&self) -> Result<Vec<Standing>> {
+        let rows = self.all::<(_, String, _, _)>(
+            "SELECT name, definition, next_end, error FROM continuous ORDER BY name",
+            [],
+        )?;
+        rows.into_iter()
+            .map(|(name, definition, next_end, error)| {
+                Ok(Standing { name, definition: serde_json::from_str(&definition)?, next_end, error })
+            })
+            .collect()
+    }
+
+    pub fn add_standing(&self, name: &str, definition: &ContinuousQuery, next_end: Time) -> Result<()> {
+        self.remove_standing(name)?;
+        self.run(
+            "INSERT INTO continuous VALUES (?, ?, ?, NULL)",
+            params![name, serde_json::to_string(definition)?, next_end],
+        )
+        .map(drop)
+    }
+
+    /// Says whether there was such a query. Calls that it has caused are still made.
+    pub fn remove_standing(&self, name: &str) -> Result<bool> {
+        self.run("DELETE FROM due WHERE query = ?", [name])?;
+        self.run("DELETE FROM result WHERE query = ?", [name])?;
+        Ok(self.run("DELETE FROM continuous WHERE name = ?", [name])? > 0)
+    }
+
+    pub fn set_next_end(&self, name: &str, next_end: Time) -> Result<()> {
+        self.run("UPDATE continuous SET next_end = ? WHERE name = ?", params![next_end, name]).map(drop)
+    }
+
+    pub fn set_standing_error(&self, name: &str, error: Option<&str>) -> Result<()> {
+        self.run("UPDATE continuous SET error = ?1 WHERE name = ?2 AND error IS NOT ?1", params![error, name])
+            .map(drop)
+    }
+
+    /// Notes for continuous queries that readings have changed, or with an empty range that only
+    /// what is outstanding has.
+    pub fn note_change(&self, stream: &str, times: Range<Time>) -> Result<()> {
+        self.run(
+            "INSERT OR IGNORE INTO change SELECT ?, ?, ? WHERE EXISTS (SELECT 1 FROM continuous)",
+            params![stream, times.start, times.end],
+        )
+        .map(drop)
+    }
+
+    pub fn take_changes(&self) -> Result<Vec<(String, Range<Time>)>> {
+        let rows =
+            self.all::<(_, Time, Time)>("DELETE FROM change WHERE true RETURNING stream, start, end", [])?;
+        Ok(rows.into_iter().map(|(stream, start, end)| (stream, start..end)).collect())
+    }
+
+    /// Has a window looked at from this time on or, with none given, only when it is woken.
+    pub fn set_due(&self, name: &str, end: Time, from: Option<Time>) -> Result<()> {
+        self.run("INSERT OR REPLACE INTO due VALUES (?, ?, ?)", params![name, end, from.unwrap_or(DORMANT)])
+            .map(drop)
+    }
+
+    pub fn set_answered_due(&self, name: &str, ending_after: Time) -> Result<()> {
+        self.run(
+            "INSERT OR REPLACE INTO due SELECT query, end, 0 FROM result WHERE query = ? AND end > ?",
+            params![name, ending_after],
+        )
+        .map(drop)
+    }
+
+    /// Windows become complete in their order, so only the oldest that waits is worth a look.
+    pub fn wake_oldest(&self, name: &str) -> Result<()> {
+        self.run("UPDATE due SET not_before = 0 WHERE query = ?1 AND end = (SELECT min(end) FROM due WHERE query = ?1) AND not_before > 0", [name]).map(drop)
+    }
+
+    pub fn clear_due(&self, name: &str, end: Time) -> Result<()> {
+        self.run("DELETE FROM due WHERE query = ? AND end = ?", params![name, end]).map(drop)
+    }
+
+    pub fn due(&self, name: &str, now: Time, most: usize) -> Result<Vec<Time>> {
+        let ends = self.all(
+            "SELECT end FROM due WHERE query = ? AND not_before <= ? ORDER BY end LIMIT ?",
+            params![name, now, most],
+        )?;
+        Ok(ends.into_iter().map(|(end,)| end).collect())
+    }
+
+    /// The window's latest result: its revision, the gist that revisions differ in, and whether it had rows.
+    pub fn last_result(&self, name: &str, end: Time) -> Result<Option<(u32, Vec<u8>, bool)>> {
+        self.first(
+            "SELECT revision, gist, has_rows FROM result WHERE query = ? AND end = ?",
+            params![name, end],
+        )
+    }
+
+    /// Replaces the window's result, and gives its number and text. `text` is given that number.
+    pub fn add_result(
+        &self,
+        name: &str,
+        end: Time,
+        (revision, gist, has_rows): (u32, &[u8], bool),
+        text: impl FnOnce(i64) -> Result<String>,
+    ) -> Result<(i64, String)> {
+        let values = params![name, end, revision, gist, has_rows];
+        let id = self
+            .0
+            .prepare_cached("INSERT OR REPLACE INTO result VALUES (NULL, ?, ?, ?, ?, ?, '')")?
+            .insert(values)?;
+        let text = text(id)?;
+        self.run("UPDATE result SET text = ? WHERE id = ?", params![text, id])?;
+        self.run("DELETE FROM result WHERE id IN (SELECT id FROM result WHERE query = ? ORDER BY id DESC LIMIT -1 OFFSET ?)", params![name, RESULTS_KEPT])?;
+        Ok((id, text))
+    }
+
+    pub fn results_after(&self, name: &str, id: i64, most: usize) -> Result<Vec<(i64, String)>> {
+        self.all(
+            "SELECT id, text FROM result WHERE query = ? AND id > ? ORDER BY id LIMIT ?",
+            params![name, id, most],
+        )
+    }
+
+    /// The number just before the query's newest result.
+    pub fn before_newest_result(&self, name: &str) -> Result<i64> {
+        Ok(self
+            .first("SELECT coalesce(max(id) - 1, 0) FROM result WHERE query = ?", [name])?
+            .map_or(0, |(id,)| id))
+    }
+
+    /// Each with how many calls wait, and why the last one failed.
+    pub fn webhooks(&self) -> Result<Vec<(String, u64, Option<String>)>> {
+        self.all(
+            "SELECT name, (SELECT count(*) FROM call WHERE webhook = name), error FROM webhook ORDER BY name",
+            [],
+        )
+    }
+
+    pub fn add_webhook(&self, name: &str, url: &str) -> Result<()> {
+        self.run("INSERT OR REPLACE INTO webhook VALUES (?, ?, NULL)", [name, url]).map(drop)
+    }
+
+    pub fn remove_webhook(&self, name: &str) -> Result<bool> {
+        self.run("DELETE FROM call WHERE webhook = ?", [name])?;
+        Ok(self.run("DELETE FROM webhook WHERE name = ?", [name])? > 0)
+    }
+
+    pub fn add_call(&self, result: i64, webhook: &str, key: &str, body: &str) -> Result<()> {
+        self.run("INSERT INTO call VALUES (?, ?, ?, ?, 0, 0)", params![result, webhook, key, body]).map(drop)
+    }
+
+    /// Each webhook's oldest call, if it is due: calls are made in order.
+    pub fn due_calls(&self, now: Time) -> Result<Vec<Call>> {
+        let sql = "SELECT result, name, url, key, body, attempts FROM webhook JOIN call ON result = (SELECT min(result) FROM call WHERE webhook = name) WHERE not_before <= ?";
+        Ok(self
+            .all(sql, [now])?
+            .into_iter()
+            .map(|(result, webhook, url, key, body, attempts)| Call {
+                result,
+                webhook,
+                url,
+                key,
+                body,
+                attempts,
+            })
+            .collect())
+    }
+
+    /// Ends a call, unless it is to be made again at `retry`.
+    pub fn settle_call(&self, call: &Call, error: Option<&str>, retry: Option<Time>) -> Result<()> {
+        self.run("UPDATE webhook SET error = ? WHERE name = ?", params![error, call.webhook])?;
+        match retry {
+            Some(time) => self.run(
+                "UPDATE call SET attempts = attempts + 1, not_before = ? WHERE result = ?",
+                [time, call.result],
+            ),
+            None => self.run("DELETE FROM call WHERE result = ?", [call.result]),
+        }
+        .map(drop)
+    }
+}

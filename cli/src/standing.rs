@@ -1,0 +1,199 @@
+//! `weir continuous`, `weir webhook` and `weir table`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use ureq::http::Method;
+use weir_cdm::decimal::Decimal;
+use weir_cdm::policy::DecimalMark;
+use weir_cdm::units::Span;
+use weir_central::api::{ContinuousQuery, ContinuousStatus, TableRequest, WebhookRequest, WebhookStatus};
+use weir_central::store::Store;
+
+use crate::client::CentralOptions;
+use crate::input;
+use crate::output::{count, print, tame};
+
+#[derive(clap::Args)]
+pub struct Windows {
+    /// The length of each window
+    #[arg(long, default_value = "1m")]
+    window: Span,
+    /// How far apart windows end [default: the window, so that they do not overlap]
+    #[arg(long)]
+    slide: Option<Span>,
+    /// How long to wait for a window to be complete [default: the window, and at least 2m]
+    #[arg(long)]
+    delay: Option<Span>,
+    /// The width that intervals should stay within; each result says whether they do
+    #[arg(long, value_name = "WIDTH")]
+    precision: Option<Decimal>,
+}
+
+impl Windows {
+    pub fn of(&self, sql: &str) -> ContinuousQuery {
+        ContinuousQuery {
+            sql: sql.into(),
+            window: self.window,
+            slide: self.slide,
+            delay: self.delay,
+            precision: self.precision,
+            topic: None,
+            webhook: None,
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Named {
+    name: String,
+    #[command(flatten)]
+    central: CentralOptions,
+}
+
+impl Named {
+    fn put(&self, kind: &str, body: &impl serde::Serialize) -> Result<()> {
+        self.central.connect()?.text(Method::PUT, &[kind, &self.name], &serde_json::to_vec(body)?).map(drop)
+    }
+
+    fn delete(&self, kind: &str) -> Result<()> {
+        self.central.connect()?.text(Method::DELETE, &[kind, &self.name], &[])?;
+        print(format!("{} is dropped", self.name))
+    }
+}
+
+#[derive(clap::Subcommand)]
+pub enum Continuous {
+    /// Have central answer a query for window after window
+    Add {
+        #[command(flatten)]
+        named: Named,
+        sql: String,
+        #[command(flatten)]
+        windows: Windows,
+        /// Also publish results that have rows on this topic
+        #[arg(long)]
+        topic: Option<String>,
+        /// Call this registered webhook with results that have rows
+        #[arg(long, value_name = "NAME")]
+        webhook: Option<String>,
+    },
+    List(CentralOptions),
+    Drop(Named),
+}
+
+pub fn continuous(command: Continuous) -> Result<()> {
+    match command {
+        Continuous::Add { named, sql, windows, topic, webhook } => {
+            named.put("queries", &ContinuousQuery { topic, webhook, ..windows.of(&sql) })?;
+            print(format!("Results go to results/{0}, and `weir query --follow {0}` shows them.", named.name))
+        }
+        Continuous::List(central) => central
+            .connect()?
+            .json::<Vec<ContinuousStatus>>(Method::GET, &["queries"], &[])?
+            .iter()
+            .try_for_each(|query| {
+                let ContinuousQuery { sql, window, slide, .. } = &query.definition;
+                let failure = query
+                    .error
+                    .as_ref()
+                    .map(|error| format!("\n  failing: {}", tame(error)))
+                    .unwrap_or_default();
+                print(format!(
+                    "{}: {window} every {}: {}{failure}",
+                    query.name,
+                    slide.unwrap_or(*window),
+                    tame(sql)
+                ))
+            }),
+        Continuous::Drop(named) => named.delete("queries"),
+    }
+}
+
+#[derive(clap::Subcommand)]
+pub enum Webhook {
+    /// Register a URL that continuous queries may call
+    Add {
+        #[command(flatten)]
+        named: Named,
+        #[arg(value_name = "URL")]
+        target: String,
+    },
+    List(CentralOptions),
+    Drop(Named),
+}
+
+pub fn webhook(command: Webhook) -> Result<()> {
+    match command {
+        Webhook::Add { named, target } => named
+            .put("webhooks", &WebhookRequest { url: target })
+            .and_then(|()| print(format!("{} is registered", named.name))),
+        Webhook::List(central) => central
+            .connect()?
+            .json::<Vec<WebhookStatus>>(Method::GET, &["webhooks"], &[])?
+            .iter()
+            .try_for_each(|webhook| {
+                let failure = webhook
+                    .error
+                    .as_ref()
+                    .map(|error| format!("; the last one failed: {}", tame(error)))
+                    .unwrap_or_default();
+                print(format!("{}: {} calls wait{failure}", webhook.name, count(webhook.waiting)))
+            }),
+        Webhook::Drop(named) => named.delete("webhooks"),
+    }
+}
+
+#[derive(clap::Subcommand)]
+pub enum Table {
+    /// Make a CSV file a table that queries can join, replacing any of that name
+    Import {
+        file: PathBuf,
+        /// [default: the file's name without its ending]
+        #[arg(long)]
+        name: Option<String>,
+        /// For a file in which 1,234 could be either
+        #[arg(long, value_parser = [".", ","])]
+        decimal_mark: Option<String>,
+        /// Write to this store, not to a running central
+        #[arg(long, value_name = "FILE")]
+        db: Option<PathBuf>,
+        #[command(flatten)]
+        central: CentralOptions,
+    },
+    Drop {
+        #[command(flatten)]
+        named: Named,
+        /// Write to this store, not to a running central
+        #[arg(long, value_name = "FILE")]
+        db: Option<PathBuf>,
+    },
+}
+
+pub fn table(command: Table) -> Result<()> {
+    match command {
+        Table::Import { file, name, decimal_mark, db, central } => {
+            let mark =
+                decimal_mark.map(|mark| if mark == "," { DecimalMark::Comma } else { DecimalMark::Point });
+            let (columns, rows) = weir_relay::files::read_table(input::open(&file)?, mark)
+                .with_context(|| format!("in {}", file.display()))?;
+            let named = Named {
+                name: name.unwrap_or_else(|| file.file_stem().unwrap_or_default().to_string_lossy().into()),
+                central,
+            };
+            let content = TableRequest { columns, rows };
+            match db {
+                Some(path) => Store::open(&path)?.import_table(&named.name, &content).map(drop)?,
+                None => named.put("tables", &content)?,
+            }
+            print(format!(
+                "{} has {} rows of {}",
+                named.name,
+                count(content.rows.len() as u64),
+                tame(&content.columns.join(", "))
+            ))
+        }
+        Table::Drop { named, db: Some(path) } => Store::open_existing(&path)?.drop_table(&named.name),
+        Table::Drop { named, db: None } => named.delete("tables"),
+    }
+}
