@@ -27,6 +27,15 @@ lint: wasm-target $(VENV)/installed
 	$(CARGO) clippy --release --target wasm32-unknown-unknown -p weir-relay-component -p level-logger -p faulty-module -- -D warnings
 	$(WITH_PYTHON) ruff check
 	$(WITH_PYTHON) ruff format --check
+	$(WITH_PYTHON) mypy --strict bench
+
+# Also needs mosquitto, Node and a data set: make bench DATA=pump.csv [ONLY=throughput]
+DATA ?= ../shared/data/skab-pump.csv
+bench: wasm-target
+	$(CARGO) build $(ALL) --bins --examples
+	mkdir -p $(BIN)/../node-red && cp bench/node-red/package.json $(BIN)/../node-red
+	npm install --silent --no-audit --no-fund --prefix $(BIN)/../node-red
+	python3 bench/run.py --data $(DATA) $(ONLY)
 
 wasm-target:
 	@test -d "$$(rustc --print target-libdir --target wasm32-unknown-unknown)" || rustup target add wasm32-unknown-unknown

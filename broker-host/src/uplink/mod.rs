@@ -12,9 +12,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use weir_cdm::control::{self, Control, Digest, RunReport, Status};
+use weir_cdm::control::{self, Control, Digest, Holds, RunReport, Status};
 use weir_cdm::frame;
-use weir_cdm::ranges::Ranges;
 use weir_cdm::time::Time;
 use weir_mqtt::Publication;
 
@@ -76,9 +75,8 @@ impl Uplink {
                 let delivered = gateway.spool.acknowledge(&ranges)?;
                 self.courier.iter_mut().for_each(|courier| courier.handle_delivered(&delivered));
             }
-            Control::Hello(full) => self.reporter.ask(full),
-            Control::Holds(boot, number, held) if boot == gateway.boot => self.handle_holds(number, &held)?,
-            Control::Holds(..) => {}
+            Control::Hello => self.reporter.ask(false),
+            Control::Holds(holds) => self.handle_holds(holds)?,
             Control::Catalogue(stream, generation, first) => {
                 let catalogue = gateway.spool.catalogue(&stream, generation)?;
                 let additions = catalogue.since(first.min(catalogue.len()));
@@ -107,8 +105,8 @@ impl Uplink {
         Ok(())
     }
 
-    fn handle_holds(&mut self, number: u32, held: &[(String, u32, Ranges)]) -> Result<()> {
-        let Some((report, sent)) = self.reporter.awaited(number) else { return Ok(()) };
+    fn handle_holds(&mut self, Holds { boot, number, epoch, runs: held }: Holds) -> Result<()> {
+        let Some((report, sent)) = self.reporter.awaited(boot, number) else { return Ok(()) };
         let (mut delivered, mut revived) = (Vec::new(), false);
         for stream in &report.streams {
             for &RunReport(run, end, _) in &stream.runs {
@@ -122,7 +120,13 @@ impl Uplink {
                 revived |= outcome.1;
             }
         }
+        if report.full {
+            self.gateway.spool.set_setting(reporter::COMPARED_WITH, &epoch)?;
+        }
         self.reporter.handle_answered(revived);
+        if !report.full && report.compared_with != Some(epoch) {
+            self.reporter.ask(true);
+        }
         let courier = match &mut self.courier {
             Some(courier) => courier,
             None => self.courier.insert(Courier::new(&self.gateway.spool)?),

@@ -8,6 +8,8 @@ use weir_cdm::control::{Report, RunReport, StreamReport};
 use super::{Elapsed, patience};
 use crate::Gateway;
 
+/// The spool's setting that holds the epoch of the last central to answer a full report.
+pub const COMPARED_WITH: &str = "compared with";
 const MOST_RUNS_LISTED: usize = 1_000;
 /// Notices alone cause a report this often at most.
 const NOTICE_INTERVAL: Duration = Duration::from_secs(3_600);
@@ -40,8 +42,8 @@ impl Reporter {
         self.asked || self.awaited.is_some()
     }
 
-    pub fn awaited(&self, number: u32) -> Option<(Report, Elapsed)> {
-        self.awaited.clone().filter(|(report, _)| report.number == number)
+    pub fn awaited(&self, boot: u32, number: u32) -> Option<(Report, Elapsed)> {
+        self.awaited.clone().filter(|(report, _)| (report.boot, report.number) == (boot, number))
     }
 
     /// `backlog_grew` if the answer showed that central lacks frames which it once had.
@@ -68,17 +70,19 @@ impl Reporter {
             return Ok(None);
         }
         self.number = self.number.wrapping_add(1);
+        let compared_with = gateway.spool.setting(COMPARED_WITH)?;
         let mut report = Report {
             boot: gateway.boot,
             number: self.number,
-            full: self.full,
+            full: self.full || compared_with.is_none(),
             software: env!("CARGO_PKG_VERSION").into(),
             link_bytes,
+            compared_with,
             ..outline.clone()
         };
         let unanswered_streams = self.awaited.as_ref().map_or(&[][..], |(report, _)| &report.streams);
         for stream in &mut report.streams {
-            fill_in(stream, gateway, self.full)?;
+            fill_in(stream, gateway, report.full)?;
             if stream.notices.is_empty() {
                 stream.notices = unanswered_streams
                     .iter()

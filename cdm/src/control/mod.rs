@@ -56,22 +56,48 @@ pub enum Control {
     /// Stream, run, start and end of ranges that central has committed.
     #[serde(rename = "a")]
     Ack(Vec<(String, u32, u64, u64)>),
-    /// Asks for a report; if true, one that lists every run.
-    Hello(bool),
-    /// Answers the report with this boot and number: all that central has of each run listed in it.
-    Holds(u32, u32, Vec<(String, u32, Ranges)>),
+    /// Asks for a report.
+    Hello,
+    Holds(Holds),
     /// Asks for a stream's catalogue of a generation, from an entry on.
     Catalogue(String, u32, u32),
     /// Asks for the text of a stream's policy.
     Describe(String),
     /// Without text, the stream goes back to the gateway's config file.
-    Policy { stream: String, version: u64, text: Option<String> },
+    Policy {
+        stream: String,
+        version: u64,
+        text: Option<String>,
+    },
     /// Without a module, the gateway goes back to the built-in one.
-    Deploy { version: u64, module: Option<ModuleOffer> },
+    Deploy {
+        version: u64,
+        module: Option<ModuleOffer>,
+    },
     /// Part of a deflated module.
-    Chunk { digest: Digest, offset: u64, bytes: ByteBuf },
+    Chunk {
+        digest: Digest,
+        offset: u64,
+        bytes: ByteBuf,
+    },
     /// Asks for slices to be made again with nothing merged.
     Fetch(Fetch),
+}
+
+/// Central's answer to a report.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Holds {
+    /// Those of the report.
+    #[serde(rename = "b")]
+    pub boot: u32,
+    #[serde(rename = "n")]
+    pub number: u32,
+    /// Drawn at each start of central, whose store may then have come from a backup.
+    #[serde(rename = "e")]
+    pub epoch: u32,
+    /// All that central has of each run that the report lists, by stream and run.
+    #[serde(rename = "r")]
+    pub runs: Vec<(String, u32, Ranges)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -126,7 +152,7 @@ impl Control {
     pub fn topic(&self, gateway: &str) -> String {
         let root = control_topic(gateway);
         match self {
-            Self::Ack(..) | Self::Hello(..) | Self::Holds(..) | Self::Catalogue(..) => format!("{root}/ack"),
+            Self::Ack(..) | Self::Hello | Self::Holds(..) | Self::Catalogue(..) => format!("{root}/ack"),
             Self::Describe(stream) | Self::Policy { stream, .. } => format!("{root}/policy/{stream}"),
             Self::Deploy { .. } | Self::Chunk { .. } => format!("{root}/module"),
             Self::Fetch(..) => format!("{root}/fetch"),

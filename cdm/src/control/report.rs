@@ -22,6 +22,9 @@ pub struct Report {
     /// Every run that the gateway remembers is listed, not only those with something to deliver.
     #[serde(rename = "f", skip_serializing_if = "is_default")]
     pub full: bool,
+    /// Central's epoch when it last answered a full report.
+    #[serde(rename = "c", skip_serializing_if = "is_default")]
+    pub compared_with: Option<u32>,
     #[serde(rename = "v")]
     pub software: String,
     /// The version of the last deployment that was dealt with.

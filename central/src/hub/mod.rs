@@ -30,6 +30,7 @@ pub struct Hub {
 
 #[derive(Default)]
 struct State {
+    epoch: u32,
     ingest: Ingest,
     peers: HashMap<String, Peer>,
     outbox: Vec<Publication>,
@@ -37,15 +38,12 @@ struct State {
     counts: Counts,
 }
 
-/// What this process knows of a gateway. It may have started from a backup, so it trusts no more.
+/// What this process knows of a gateway.
 #[derive(Default)]
 struct Peer {
-    /// The gateway has listed every run since central started.
-    compared: bool,
     /// Of its latest report: the boot and the number.
     latest: Option<(u32, u32)>,
-    earlier_boots: Vec<u32>,
-    /// While it does not run what is wanted: how often it has been asked why, and when to ask again.
+    /// While a report is wanted: how often one has been asked for, and when to ask again.
     reminder: Option<(u32, Time)>,
     requests: Vec<(Control, Time)>,
 }
@@ -67,17 +65,14 @@ pub enum Event {
 }
 
 impl Hub {
-    pub fn new(store: Store, now: Time) -> Result<Self> {
+    /// `epoch` is a random number, by which gateways know to compare every run with this store.
+    pub fn new(store: Store, epoch: u32, now: Time) -> Result<Self> {
         store.set_all_offline(now)?;
-        Ok(Self { store, state: State::default() })
+        Ok(Self { store, state: State { epoch, ..State::default() } })
     }
 
     pub fn store(&self) -> &Store {
         &self.store
-    }
-
-    pub fn into_store(self) -> Store {
-        self.store
     }
 
     pub fn counts(&self) -> Counts {
@@ -130,7 +125,7 @@ impl Hub {
         })
     }
 
-    /// Asks after gateways that have not taken up an order, in case it was lost on the way.
+    /// Asks again for reports that have not come. Asking a gateway that is away costs it nothing.
     pub fn handle_tick(&mut self, now: Time) {
         let mut due = Vec::new();
         for (gateway, peer) in &mut self.state.peers {
@@ -229,9 +224,7 @@ impl State {
                     now,
                 )?;
                 // This may be the will of a connection that the gateway has since replaced.
-                let peer = self.peers.entry(gateway.into()).or_default();
-                peer.reminder = None;
-                peer.requests.clear();
+                self.peers.entry(gateway.into()).or_default().requests.clear();
                 self.hello(gateway, now);
             }
             Status::Policy { stream, text } => reports::learn_policy(tables, gateway, &stream, &text)?,
@@ -269,9 +262,16 @@ impl State {
         }
     }
 
+    /// Asks for a report, now and until one comes.
     fn hello(&mut self, gateway: &str, now: Time) {
-        let compared = self.peers.get(gateway).is_some_and(|peer| peer.compared);
-        self.request(gateway, Control::Hello(!compared), now);
+        self.peers.entry(gateway.into()).or_default().remind(now);
+        self.request(gateway, Control::Hello, now);
+    }
+}
+
+impl Peer {
+    fn remind(&mut self, now: Time) {
+        self.reminder.get_or_insert((0, now + reports::reminder_delay(0)));
     }
 }
 

@@ -1,7 +1,7 @@
 //! Answering a report: what central holds, and what the gateway should be running instead.
 
 use anyhow::{Result, anyhow, ensure};
-use weir_cdm::control::{Control, MAX_POLICY_BYTES, Report};
+use weir_cdm::control::{Control, Holds, MAX_POLICY_BYTES, Report};
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{SECOND, Time};
 use weir_cdm::topic::check_name;
@@ -13,7 +13,6 @@ use crate::store::Tables;
 const MOST_STREAMS: usize = 1_000;
 const MOST_RUNS: usize = 2_000;
 const MOST_NOTICES: usize = 3;
-const BOOTS_REMEMBERED: usize = 16;
 
 pub fn reminder_delay(attempts: u32) -> i64 {
     (10 * SECOND) << attempts.min(8)
@@ -37,21 +36,12 @@ impl State {
             "a report may list {MOST_STREAMS} streams of {MOST_RUNS} runs, with versions below 2^62"
         );
         let peer = self.peers.entry(gateway.into()).or_default();
-        match peer.latest {
-            Some((boot, number)) if boot == report.boot && report.number < number => return Ok(()),
-            _ if peer.earlier_boots.contains(&report.boot) => return Ok(()),
-            Some((boot, _)) if boot != report.boot => {
-                peer.earlier_boots.truncate(BOOTS_REMEMBERED);
-                peer.earlier_boots.insert(0, boot);
-            }
-            _ => {}
-        }
-        peer.latest = Some((report.boot, report.number));
-        peer.compared |= report.full;
-        if !peer.compared {
-            self.send(gateway, &Control::Hello(true));
+        if peer.latest.is_some_and(|(boot, number)| boot == report.boot && report.number < number) {
             return Ok(());
         }
+        // Nothing shows which of two boots is the later, but the next report will.
+        let doubtful =
+            peer.latest.replace((report.boot, report.number)).is_some_and(|(boot, _)| boot != report.boot);
         let mut held = Vec::new();
         for stream in &mut report.streams {
             check_name("a stream's name", &stream.name).map_err(|error| anyhow!(error))?;
@@ -68,10 +58,27 @@ impl State {
                 .try_for_each(|notice| tables.add_notice(source, &notice, now))?;
         }
         held.retain(|(_, _, ranges)| ranges.end() > 0);
-        tables.set_report(gateway, &report)?;
-        tables.set_state(gateway, GatewayState::Online, now)?;
-        self.send(gateway, &Control::Holds(report.boot, report.number, held));
-        self.reconcile(tables, gateway, &report, now)
+        self.send(
+            gateway,
+            &Control::Holds(Holds {
+                boot: report.boot,
+                number: report.number,
+                epoch: self.epoch,
+                runs: held,
+            }),
+        );
+        // Otherwise it leaves out runs that it thinks are delivered, and this store may lack.
+        // The answer makes it send a full report.
+        let trusted = report.full || report.compared_with == Some(self.epoch);
+        if trusted {
+            tables.set_report(gateway, &report)?;
+            tables.set_state(gateway, GatewayState::Online, now)?;
+            self.reconcile(tables, gateway, &report, now)?;
+        }
+        if doubtful || !trusted {
+            self.peers.entry(gateway.into()).or_default().remind(now);
+        }
+        Ok(())
     }
 
     /// Sends whatever is wanted and is later than what the report shows.

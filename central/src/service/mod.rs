@@ -9,7 +9,7 @@ mod standing;
 use std::fs::File;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use tokio::sync::{broadcast, mpsc, watch};
@@ -24,6 +24,7 @@ use crate::store::Store;
 use mqtt::Inbox;
 use queries::Readers;
 
+const TICK: Duration = Duration::from_secs(1);
 const EVENTS_BUFFERED: usize = 4_096;
 
 /// A panic ends the process, so a poisoned lock is never met.
@@ -62,12 +63,17 @@ impl Central {
     }
 
     async fn ingest(self: Arc<Self>, inbox: Arc<Inbox>) {
+        let mut ticked = Instant::now();
         loop {
-            let messages =
-                tokio::time::timeout(Duration::from_secs(1), inbox.take()).await.unwrap_or_default();
-            let idle = messages.is_empty();
+            let messages = tokio::time::timeout(TICK, inbox.take()).await.unwrap_or_default();
+            let (idle, tick) = (messages.is_empty(), ticked.elapsed() >= TICK);
+            if tick {
+                ticked = Instant::now();
+            }
             let handled = self.with_hub(move |hub| {
-                hub.handle_tick(now());
+                if tick {
+                    hub.handle_tick(now());
+                }
                 if idle { Ok(()) } else { hub.handle_messages(&messages, now()) }
             });
             match handled.await {
@@ -108,7 +114,7 @@ impl Service {
 
         let (outgoing, to_send) = mpsc::unbounded_channel();
         let central = Arc::new(Central {
-            hub: Mutex::new(Hub::new(Store::open(&config.store_path())?, now())?),
+            hub: Mutex::new(Hub::new(Store::open(&config.store_path())?, fastrand::u32(..), now())?),
             readers: Readers::new(config.store_path(), &config.query),
             outgoing,
             events: broadcast::Sender::new(EVENTS_BUFFERED),

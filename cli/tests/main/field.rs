@@ -71,7 +71,8 @@ fn an_outage_is_named_and_the_newest_frame_goes_before_the_backlog() {
     assert_eq!(world.query("SELECT count(v) FROM s")["complete"], false);
     world.settle();
     let starts = frame_starts(&world.sent);
-    assert!(starts[0] > starts[199] && starts[1..200].is_sorted(), "{starts:?}");
+    let backlog: Vec<_> = starts.iter().filter(|&&start| start < starts[0]).collect();
+    assert!(backlog.len() == 199 && backlog.is_sorted_by(|a, b| a < b), "{starts:?}");
     assert_eq!(world.totals(""), totals_of(values));
 }
 
@@ -271,7 +272,7 @@ fn garbage_on_the_wire_changes_nothing() {
         .collect();
     garbage.extend([
         Publication::new("status/g", "?"),
-        Publication::new("status/g", control::encode(&Control::Hello(true))),
+        Publication::new("status/g", control::encode(&Control::Hello)),
         Publication::new("status/", control::encode(&Status::Offline)),
     ]);
     world.hub.handle_messages(&garbage, world.now).unwrap();

@@ -110,14 +110,14 @@ fn bad_input_is_refused_with_its_cause_and_remedy() {
     site.write("flipped.cbor", frames.concat());
     site.write("typo.toml", POLICY.replace("period", "perid"));
     site.write("other.toml", POLICY.replace("flow = 1", "flow = 5").replace("1s", "2s"));
-    site.write("bad.csv", "time,device,flow\n2024-05-01T00:00:00Z,a,1\nyesterday,a,2\n");
+    site.write("bad.csv", "time,device,flow\n2024-05-01T00:00:00Z,a,1\n2024-13-45T00:00:00Z,a,2\n");
     for (line, words) in [
         ("ingest flipped.cbor --db new.db", ["frame 4", "damaged"]),
         ("ingest short.cbor --db new.db", ["cut short", "copy the file again"]),
         ("inspect data.csv", ["frame 1", "data.csv"]),
         ("ingest frames.cbor --db data.csv", ["data.csv", "not a database"]),
         ("simulate data.csv --policy typo.toml", ["perid", "period"]),
-        ("simulate bad.csv --policy policy.toml", ["line 3", "yesterday"]),
+        ("simulate bad.csv --policy policy.toml", ["line 3", "2024-13-45T00:00:00Z"]),
         ("simulate data.csv --policy other.toml --db direct.db", ["another policy", "--db"]),
         ("query --db none.db SELECT", ["no store", "weir ingest"]),
         ("status", ["cannot reach central", "--url"]),
@@ -228,4 +228,22 @@ fn the_example_module_reads_what_the_built_in_one_cannot() {
         .attempt("weir", &["decode", "capture.jsonl", "--module", module("level_logger").to_str().unwrap()])
         .unwrap();
     assert!(printed.contains("\"level\":1.42"), "{printed}");
+}
+
+#[test]
+fn the_config_files_in_the_docs_are_valid() {
+    let docs = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs")).unwrap();
+    let pages = docs.flatten().filter_map(|page| std::fs::read_to_string(page.path()).ok());
+    let (folder, mut checked) = (std::path::Path::new(""), 0);
+    for page in pages.chain([include_str!("../../../README.md").into()]) {
+        for (kind, text) in page.split("```").filter_map(|block| block.split_once('\n')) {
+            match kind {
+                "toml gateway" => drop(weir_gateway::config::Config::parse(text, folder).unwrap()),
+                "toml central" => drop(weir_central::config::Config::parse(text, folder).unwrap()),
+                _ => continue,
+            }
+            checked += 1;
+        }
+    }
+    assert!(checked >= 4);
 }

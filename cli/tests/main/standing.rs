@@ -137,7 +137,7 @@ fn sliding_windows_wait_to_be_complete_and_are_revised_by_late_data_and_after_ou
     assert_eq!(results_over(&mut world, 20), [(20, 0, true, 20), (30, 0, true, 20)]);
 
     world.publish(&[reading(0, START + 15 * SECOND, 1, "")]);
-    assert_eq!(results_over(&mut world, 10), [(20, 1, false, 21), (30, 1, false, 21), (40, 0, false, 20)]);
+    assert_eq!(results_over(&mut world, 10), [(20, 1, true, 21), (30, 1, false, 21), (40, 0, false, 20)]);
     results_over(&mut world, 100);
 
     world.restart_central(world.hub.store().copy().unwrap());

@@ -165,7 +165,7 @@ fn live_through(seed: u64) -> usize {
     world.settle();
     for device in 0..3 {
         let expected = totals_of(acknowledged.iter().filter(|row| row.0 == device).map(|row| row.2));
-        assert_eq!(world.totals(&format!(" WHERE device = 'd{device}'")), expected);
+        assert_eq!(world.totals(&format!(" WHERE device = 'd{device}'")), expected, "{:?}", world.status());
     }
     let ledger = world.status().ledger;
     assert_eq!(

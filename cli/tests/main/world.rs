@@ -173,7 +173,7 @@ impl World {
             volatile: false,
             storage: Storage::blank(),
             node: None,
-            hub: Hub::new(Store::in_memory().unwrap(), START).unwrap(),
+            hub: Hub::new(Store::in_memory().unwrap(), 0, START).unwrap(),
             faults: Faults::default(),
             stalled: false,
             connected: false,
@@ -212,7 +212,7 @@ impl World {
 
     /// Starts central on this store. Its broker is the link's, so the gateway does not notice.
     pub fn restart_central(&mut self, store: Store) {
-        self.hub = Hub::new(store, self.now).unwrap();
+        self.hub = Hub::new(store, self.random.u32(1..), self.now).unwrap();
         self.hub.handle_connected(self.now).unwrap();
     }
 

@@ -1,0 +1,120 @@
+"""The gateway's speed, memory and idle cost, beside Mosquitto and Node-RED."""
+
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from rig import GATEWAY, HERE, LOAD, TARGET, WEIR, Process, Rig, cpu_seconds, megabytes, until
+
+# The processes whose CPU counts, what waits for the last message to be dealt with, and a final check.
+Contender = tuple[list[Process], Callable[[], object], Callable[[], object]]
+MONTH = 30 * 86_400
+
+
+def weir(rig: Rig, messages: int) -> Contender:
+    rig.central()
+    gateway = rig.gateway()
+
+    def nothing_is_lost() -> None:
+        gateway.terminate()
+        gateway.wait()
+        rig.gateway()
+        until(lambda: rig.query("SELECT count(*) FROM load")[0][0]["low"] == messages)
+
+    return [gateway], lambda: until(lambda: rig.metric("lag_messages") == 0), nothing_is_lost
+
+
+def mosquitto(rig: Rig, messages: int) -> Contender:
+    broker = rig.mosquitto()
+    subscriber = rig.start("subscribed", LOAD, "subscribe", str(rig.local), "sdm/load/+", str(messages))
+    return [broker], lambda: subscriber.wait(300), lambda: None
+
+
+def node_red(rig: Rig, messages: int) -> Contender:
+    """The flow sends one message on for each thousand that it has merged."""
+    broker = rig.mosquitto()
+    shutil.copy(HERE / "node-red/flows.json", rig.folder)
+    program = str(TARGET / "node-red/node_modules/.bin/node-red")
+    options = [
+        "--userDir",
+        ".",
+        "-D",
+        "uiHost=127.0.0.1",
+        "--no-telemetry",
+        "--port",
+        str(rig.http),
+        "flows.json",
+    ]
+    flow = rig.start("Connected to broker", program, *options, env={"BROKER_PORT": str(rig.local)})
+    subscriber = rig.start("subscribed", LOAD, "subscribe", str(rig.local), "merged", str(messages // 1000))
+    time.sleep(1)
+    return [broker, flow], lambda: subscriber.wait(300), lambda: None
+
+
+def race(
+    new_rig: Callable[[], Rig], contender: Callable[[Rig, int], Contender], messages: int, *rate: str
+) -> tuple[float, float]:
+    """Messages a second, and microseconds of CPU for each."""
+    rig = new_rig()
+    processes, finish, check = contender(rig, messages)
+    cpu, began = sum(map(cpu_seconds, processes)), time.perf_counter()
+    rig.run(LOAD, "publish", str(rig.local), str(messages), *rate)
+    finish()
+    seconds = time.perf_counter() - began
+    if rate and contender is weir:  # the last cut is part of the cost
+        until(lambda: rig.metric('ledger_total{stream="load",cause="counted"') == messages)
+    cpu = sum(map(cpu_seconds, processes)) - cpu
+    check()
+    rig.close()
+    return messages / seconds, cpu * 1e6 / messages
+
+
+def throughput(new_rig: Callable[[], Rig]) -> None:
+    own = 0.0
+    for contender, messages in [(weir, 1_200_000), (mosquitto, 300_000), (node_red, 100_000)]:
+        speed, cpu = sorted(race(new_rig, contender, messages) for _ in range(3))[1]
+        own = own or speed
+        print(
+            f"{contender.__name__:10} {speed:9,.0f} messages a second ({own / speed:.1f}x), {cpu:.1f} us of CPU each"
+        )
+
+
+def single_writes(new_rig: Callable[[], Rig]) -> None:
+    for contender in (weir, mosquitto, node_red):
+        _, cpu = race(new_rig, contender, 40_000, "2000")
+        print(f"{contender.__name__:10} {cpu:.0f} us of CPU a message, at 2,000 a second in a write each")
+
+
+def module(new_rig: Callable[[], Rig]) -> None:
+    print(new_rig().run(LOAD, "module"), end="")
+    print(f"weir-gateway is {Path(GATEWAY).stat().st_size / 1e6:.1f} MB")
+
+
+def soak(new_rig: Callable[[], Rig]) -> None:
+    """5,000 series, each with a reading a second. The module is compiled in this same process."""
+    rig = new_rig()
+    rig.central()
+    gateway = rig.gateway()
+    rig.start("", LOAD, "publish", str(rig.local), "600000", "1000")
+    sizes = []
+    for _ in range(10):
+        time.sleep(60)
+        sizes.append(f"{megabytes(gateway, 'VmRSS'):.1f}")
+    print(f"MB resident after each minute: {', '.join(sizes)}; at most {megabytes(gateway, 'VmHWM'):.1f}")
+
+
+def idle(new_rig: Callable[[], Rig]) -> None:
+    """Over TLS with client certificates. Pings are sped up, and their cost is scaled to a month."""
+    rig, pings = new_rig(), 6
+    central = rig.central("certificates = true")
+    rig.run(WEIR, "gateway", "add", "site-1", "--out", ".")
+    tls = "tls = { ca = 'ca.pem', cert = 'gateway.pem', key = 'gateway.key' }"
+    rig.gateway(f"url = 'mqtts://127.0.0.1:{rig.broker}'\nkeep_alive = '5s'\n{tls}")
+    time.sleep(2.5)
+    connecting = rig.metric("uplink_bytes_total")
+    time.sleep(5 * pings)
+    ping = (rig.metric("uplink_bytes_total") - connecting) / pings
+    central.kill()
+    months = ", ".join(f"{ping * MONTH / (minutes * 60) / 1e6:.2f} MB at {minutes}m" for minutes in (2, 15))
+    print(f"connecting {connecting:.0f} bytes, each keep-alive {ping:.0f}; a month: {months}")

@@ -1,0 +1,124 @@
+"""Processes on loopback in a scratch folder, and what the kernel says of them."""
+
+import json
+import os
+import socket
+import subprocess
+import time
+import urllib.request
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).resolve().parent
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", HERE.parent / "target")).resolve()
+WEIR = str(TARGET / "release/weir")
+GATEWAY = str(TARGET / "release/weir-gateway")
+LOAD = str(TARGET / "release/examples/load")
+POLICY = (HERE / "load.toml").read_text()
+Process = subprocess.Popen[bytes]
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
+
+
+def until(holds: Callable[[], bool], patience: float = 300) -> None:
+    deadline = time.monotonic() + patience
+    while not holds():
+        if time.monotonic() > deadline:
+            raise TimeoutError("a benchmark waited in vain")
+        time.sleep(0.01)
+
+
+def cpu_seconds(process: Process) -> float:
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rsplit(")", 1)[1].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def megabytes(process: Process, field: str) -> float:
+    """VmRSS is the memory in use now, and VmHWM the most so far."""
+    lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
+
+
+def fetch(port: int, path: str, body: Any = None) -> str:
+    data = None if body is None else json.dumps(body).encode()
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(f"http://127.0.0.1:{port}{path}", data) as response:
+        return str(response.read().decode())
+
+
+class Rig:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.processes: list[Process] = []
+        self.http, self.broker, self.local, self.gateway_http = (free_port() for _ in range(4))
+
+    def close(self) -> None:
+        for process in self.processes:
+            process.kill()
+            process.wait()
+
+    def start(self, ready: str, *command: str, env: dict[str, str] | None = None) -> Process:
+        """Returns once the process has printed `ready`."""
+        log = self.folder / f"{len(self.processes)}.log"
+        with log.open("wb") as out:
+            process = subprocess.Popen(
+                command, cwd=self.folder, stdout=out, stderr=out, env=os.environ | (env or {})
+            )
+        self.processes.append(process)
+        until(lambda: ready in log.read_text() or process.poll() is not None)
+        if ready not in log.read_text():
+            raise RuntimeError(f"{command[0]} did not start: {log.read_text()}")
+        return process
+
+    def run(self, *command: str) -> str:
+        return subprocess.run(command, cwd=self.folder, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    def timed(self, *command: str) -> tuple[float, float]:
+        """A command's seconds, and its peak memory in MB."""
+        began = time.perf_counter()
+        process = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL)
+        peak = 0.0
+        while process.poll() is None:
+            try:
+                peak = megabytes(process, "VmHWM")
+            except StopIteration:
+                break
+            time.sleep(0.005)
+        if process.wait():
+            raise RuntimeError(f"{command} failed")
+        return time.perf_counter() - began, peak
+
+    def central(self, more: str = "") -> Process:
+        config = f"data_dir = 'central'\nhttp = '127.0.0.1:{self.http}'\n[broker]\nlisten = '127.0.0.1:{self.broker}'\n"
+        (self.folder / "central.toml").write_text(config + more)
+        return self.start("serving http", WEIR, "central", "--config", "central.toml")
+
+    def gateway(self, uplink: str = "") -> Process:
+        uplink = uplink or f"url = 'mqtt://127.0.0.1:{self.broker}'"
+        (self.folder / "gateway.toml").write_text(
+            f"id = 'site-1'\ndata_dir = 'gateway'\nhttp = '127.0.0.1:{self.gateway_http}'\n"
+            f"[local]\nlisten = '127.0.0.1:{self.local}'\n"
+            f"[uplink]\n{uplink}\n[[stream]]\n{POLICY}"
+        )
+        return self.start("is up", GATEWAY, "--config", "gateway.toml")
+
+    def mosquitto(self) -> Process:
+        """Its queue is unbounded, or it would drop messages at this pace."""
+        limits = "max_queued_messages 0\nmax_inflight_messages 0\nset_tcp_nodelay true"
+        config = f"listener {self.local} 127.0.0.1\nallow_anonymous true\n{limits}\n"
+        (self.folder / "mosquitto.conf").write_text(config)
+        return self.start(
+            "running", "mosquitto", "-c", "mosquitto.conf", env={"PATH": f"{os.environ['PATH']}:/usr/sbin"}
+        )
+
+    def metric(self, name: str) -> float:
+        """Summed over its labels."""
+        lines = fetch(self.gateway_http, "/metrics").splitlines()
+        return sum(float(line.split()[-1]) for line in lines if line.startswith(f"weir_gateway_{name}"))
+
+    def query(self, sql: str) -> Any:
+        return json.loads(fetch(self.http, "/api/v1/query", {"sql": sql}))["rows"]

@@ -1,0 +1,46 @@
+"""Runs the benchmarks named, or all of them, one after another. It needs Linux and an idle machine."""
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import gateway
+from rig import Rig
+
+import central
+
+
+def new_rig(stack: ExitStack) -> Rig:
+    rig = Rig(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+    stack.callback(rig.close)
+    return rig
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="a CSV file, with its policy beside it")
+    parser.add_argument("names", nargs="*")
+    options = parser.parse_args()
+    benchmarks: dict[str, Callable[[Callable[[], Rig]], None]] = {
+        "throughput": gateway.throughput,
+        "single-writes": gateway.single_writes,
+        "module": gateway.module,
+        "idle": gateway.idle,
+        "scaling": central.scaling,
+        "queries": partial(central.queries, csv=options.data.resolve()),
+        "soak": gateway.soak,
+    }
+    if unknown := set(options.names) - set(benchmarks):
+        sys.exit(f"there is no benchmark {unknown.pop()}; choose from {', '.join(benchmarks)}")
+    for name in options.names or benchmarks:
+        print(f"== {name}", flush=True)
+        with ExitStack() as stack:
+            benchmarks[name](partial(new_rig, stack))
+
+
+if __name__ == "__main__":
+    main()
