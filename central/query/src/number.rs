@@ -202,6 +202,15 @@ impl Number {
     }
 }
 
+/// A checked 128-bit product is slow, and that of two 64-bit numbers needs no check.
+#[inline]
+fn product(left: i128, right: i128) -> Option<i128> {
+    match (i64::try_from(left), i64::try_from(right)) {
+        (Ok(left), Ok(right)) => Some(i128::from(left).wrapping_mul(right.into())),
+        _ => left.checked_mul(right),
+    }
+}
+
 fn digits(mantissa: i128) -> Option<i32> {
     Some(mantissa.unsigned_abs().checked_ilog10()? as i32 + 1)
 }
@@ -229,6 +238,7 @@ fn divide_small(
 }
 
 /// Both mantissas in the finer unit, if they fit.
+#[inline]
 fn align(left: &Number, right: &Number) -> Option<(i128, i128, i32)> {
     let ((left, left_place), (right, right_place)) = (left.small()?, right.small()?);
     if left_place == right_place || right == 0 {
@@ -239,9 +249,9 @@ fn align(left: &Number, right: &Number) -> Option<(i128, i128, i32)> {
     }
     let factor = power_of_ten(left_place.abs_diff(right_place))?;
     if left_place > right_place {
-        Some((left.checked_mul(factor)?, right, right_place))
+        Some((product(left, factor)?, right, right_place))
     } else {
-        Some((left, right.checked_mul(factor)?, left_place))
+        Some((left, product(right, factor)?, left_place))
     }
 }
 
@@ -292,7 +302,7 @@ impl Mul for &Number {
 
     fn mul(self, other: Self) -> Number {
         if let Some(((left, left_place), (right, right_place))) = self.small().zip(other.small())
-            && let Some(product) = left.checked_mul(right)
+            && let Some(product) = product(left, right)
         {
             return if product == 0 { Number::ZERO } else { Number::new(product, left_place + right_place) };
         }

@@ -127,7 +127,6 @@ impl Scan<'_> {
             })
             .collect();
         if of_rows.is_empty() && side.bucket.is_none() {
-            selector.holds_whole(Period { start: side.window.start, length: 1 });
             let group = selector.group(&self.slots, &mut self.keys)?;
             if self.folds.existence(group) == Existence::Certain {
                 return Ok(());

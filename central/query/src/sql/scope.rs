@@ -152,7 +152,7 @@ impl Scope {
     /// Where a name has numbers and text, it means the numbers unless text is wanted.
     pub fn column(&mut self, parts: &[Ident], wanted: Option<Type>) -> Result<Typed> {
         let mut found = self.lookup(parts)?;
-        found.sort_by_key(|slot| (Some(slot.kind) != wanted, slot.kind == Type::Text));
+        found.sort_by_key(|slot| (Some(slot.kind) != wanted, slot.is_measure(), slot.kind == Type::Text));
         let mut slot = found.swap_remove(0);
         if matches!(slot.field, Field::Static(_)) && wanted == Some(Type::Text) {
             slot.kind = Type::Text;

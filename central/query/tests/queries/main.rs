@@ -1,0 +1,11 @@
+mod aggregates;
+mod differential;
+mod docs;
+mod fixture;
+mod formats;
+mod joins;
+mod language;
+mod live;
+mod refusals;
+#[path = "../support/mod.rs"]
+mod support;

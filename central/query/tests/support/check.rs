@@ -1,0 +1,242 @@
+//! Holds the engine's answers, over stores of every detail, against the oracle's.
+
+use std::collections::BTreeSet;
+
+use bigdecimal::{BigDecimal, Signed};
+use fastrand::Rng;
+use weir_cdm::decimal::Decimal;
+use weir_cdm::time::Time;
+use weir_query::{Answer, Cell, Number, Options};
+
+use super::memory::Memory;
+use super::oracle::{Groups, Oracle, Truth};
+use super::questions::{self, Function, Question, ROLLED_PERIODS};
+use super::stream::Stream;
+
+#[derive(Default)]
+pub struct Report {
+    pub queries: usize,
+    pub answers: usize,
+    pub cells: usize,
+    pub faults: Vec<String>,
+    /// Of the cells that are not exact, those that a tenth of the tolerance made narrower, and all.
+    pub narrowed: usize,
+    pub inexact: usize,
+    /// The sum of the fractions of their width that those cells kept, each taken as at most 1.
+    pub kept: f64,
+}
+
+impl Report {
+    /// Wide intervals would hold the truth too, but would not shrink.
+    pub fn widths_shrink(&self) -> bool {
+        self.narrowed * 4 >= self.inexact * 3 && self.kept <= 0.5 * self.inexact as f64
+    }
+
+    pub fn summary(&self) -> String {
+        format!(
+            "{} queries, {} answers, {} cells, {} faults; a tenth of the tolerance narrowed {} of {} intervals, to {:.0}% on average",
+            self.queries,
+            self.answers,
+            self.cells,
+            self.faults.len(),
+            self.narrowed,
+            self.inexact,
+            100.0 * self.kept / self.inexact as f64
+        )
+    }
+}
+
+pub fn check(stream: &Stream, queries: usize, random: &mut Rng, report: &mut Report) {
+    let (oracle, bounded, raw) = (Oracle::new(stream), stream.store(""), stream.store("detail = \"raw\""));
+    let (middle, long) = (stream.rows[stream.rows.len() / 2].time, ROLLED_PERIODS * stream.period);
+    let (lossless, fine) = (stream.lossless_store(), stream.store("coarseness = 0.1"));
+    let others = [
+        ("exact", stream.store("detail = \"exact\"")),
+        ("totals", stream.store("detail = \"totals\"")),
+        ("coarse", stream.store("coarseness = 10")),
+        ("aged", bounded.clone().aged(Time::MAX)),
+        ("half rolled up", bounded.clone().aged(middle).rolled_up(long / 2, middle)),
+        ("lossless rolled up", lossless.clone().rolled_up(long / 2, Time::MAX).rolled_up(long, Time::MAX)),
+    ];
+    for turn in 0..queries {
+        let question = questions::generate(stream, random);
+        let mut trial =
+            Trial { sql: question.sql(&stream.name), truth: oracle.answer(&question), question, report };
+        trial.report.queries += 1;
+        let answer = trial.ask("bounded", &bounded);
+        let finer = trial.ask("fine", &fine);
+        trial.note_narrowing(&answer, &finer);
+        let exact = trial.ask("lossless", &lossless);
+        // A late reading of a counter adds what the gateway says, which the items do not show.
+        let unknowable =
+            |function: &Function| *function == Function::Plain("increase") && stream.has_late_rows();
+        trial.expect_points("lossless", &exact, |aggregate| !unknowable(&aggregate.function));
+        for (name, store) in &others {
+            let answer = trial.ask(name, store);
+            if trial.question.whole && name.starts_with("lossless") {
+                trial.expect_points(name, &answer, |aggregate| aggregate.is_totalled());
+            }
+        }
+        if turn % (1 + stream.rows.len() / 2000) == 0 {
+            let drilled = trial.ask("drilled", &bounded.revised(&answer.too_wide, &raw));
+            let best = trial.ask("raw", &raw);
+            trial.expect_no_wider(&drilled, &best);
+        }
+    }
+}
+
+struct Trial<'a> {
+    question: Question,
+    sql: String,
+    truth: Groups<Vec<Truth>>,
+    report: &'a mut Report,
+}
+
+fn big(number: &Number) -> BigDecimal {
+    number.to_string().parse().unwrap()
+}
+
+fn key_of(row: &[Cell], keys: usize) -> Vec<String> {
+    let spell = |cell: &Cell| match cell {
+        Cell::Text(text) => text.clone(),
+        Cell::Bool(holds) => u8::from(*holds).to_string(),
+        Cell::Number(bounds) => bounds.value.to_string(),
+        _ => "NULL".into(),
+    };
+    row[..keys].iter().map(spell).collect()
+}
+
+/// `endless` lets an exact cell be a quotient or a root rounded to 17 digits.
+fn holds(cell: &Cell, truth: &Truth, endless: bool) -> bool {
+    match (cell, truth) {
+        // Where there may be no readings, an interval holds provided there are any.
+        (_, Truth::Null) => true,
+        (Cell::Text(text), Truth::Text(word)) => text == word,
+        (Cell::OneOf(words), Truth::Text(word)) => words.contains(word),
+        (Cell::Number(bounds), Truth::Number { top, bottom, root }) => {
+            let (Some(low), Some(high)) = (&bounds.low, &bounds.high) else { return false };
+            let slack = if endless && bounds.is_exact() {
+                big(low).abs() * BigDecimal::new(1.into(), 16)
+            } else {
+                0.into()
+            };
+            let scaled =
+                |end: BigDecimal| if *root { end.signum() * end.square() * bottom } else { end * bottom };
+            (low..=high).contains(&&bounds.value)
+                && (scaled(big(low) - &slack)..=scaled(big(high) + &slack)).contains(top)
+        }
+        _ => false,
+    }
+}
+
+impl Trial<'_> {
+    fn fault(&mut self, store: &str, what: String) {
+        let window = self.question.continuous.then_some(&self.question.window);
+        self.report.faults.push(format!("{store}: {what:.600}\n  {} {window:?}", self.sql));
+    }
+
+    fn rows<'b>(&self, answer: &'b Answer) -> Groups<&'b [Cell]> {
+        let keys = self.question.keys.len();
+        answer.rows.iter().map(|row| (key_of(row, keys), &row[keys..])).collect()
+    }
+
+    fn ask(&mut self, name: &str, store: &Memory) -> Answer {
+        let window = self.question.continuous.then(|| self.question.window.clone());
+        let options = Options {
+            window,
+            within: (name == "bounded").then_some(Decimal::ZERO),
+            ..Options::new(Time::MAX)
+        };
+        let answer = weir_query::run(&self.sql, store, &options)
+            .unwrap_or_else(|error| panic!("{name}: {error}: {}", self.sql));
+        let (keys, mut faults, mut seen) = (self.question.keys.len(), Vec::new(), BTreeSet::new());
+        for (index, row) in answer.rows.iter().enumerate() {
+            let key = key_of(row, keys);
+            let Some(truths) = self.truth.get(&key).filter(|_| seen.insert(key.clone())) else {
+                faults.extend(
+                    answer
+                        .is_certain(index)
+                        .then(|| format!("the certain row {key:?} is not in the true answer")),
+                );
+                continue;
+            };
+            for ((cell, truth), aggregate) in row[keys..].iter().zip(truths).zip(&self.question.aggregates) {
+                self.report.cells += 1;
+                let endless = match aggregate.function {
+                    Function::Plain(name) => {
+                        name == "avg" || name.starts_with("stddev") || name.starts_with("var")
+                    }
+                    ref other => matches!(other, Function::OverTime { state: None, .. }),
+                };
+                let invented = name == "lossless" && matches!(truth, Truth::Null) && *cell != Cell::Null;
+                if invented || !holds(cell, truth, endless) {
+                    faults
+                        .push(format!("{key:?}: {} misses {truth:?}", serde_json::to_string(cell).unwrap()));
+                }
+            }
+        }
+        faults.extend(
+            self.truth
+                .keys()
+                .filter(|key| !seen.contains(*key))
+                .map(|key| format!("the row {key:?} is missing")),
+        );
+        faults.into_iter().take(1).for_each(|fault| self.fault(name, fault));
+        self.report.answers += 1;
+        answer
+    }
+
+    fn expect_points(
+        &mut self,
+        name: &str,
+        answer: &Answer,
+        must_be: impl Fn(&questions::Aggregate) -> bool,
+    ) {
+        let mut cells =
+            self.rows(answer).into_values().flat_map(|cells| cells.iter().zip(&self.question.aggregates));
+        let wide = cells.find(|(cell, aggregate)| must_be(aggregate) && cell.width() != Some(Number::ZERO));
+        if let Some(cell) = wide.map(|(cell, _)| serde_json::to_string(cell).unwrap()) {
+            self.fault(name, format!("{cell} is not a point"));
+        } else if !answer.possible.is_empty() {
+            self.fault(name, "a row is only possible".into());
+        }
+    }
+
+    /// Pairs the widths of the cells of the true answer's groups.
+    fn widths(&self, one: &Answer, other: &Answer) -> Vec<[Option<Number>; 2]> {
+        let (one, other) = (self.rows(one), self.rows(other));
+        let rows = self.truth.keys().filter_map(|key| Some((*one.get(key)?, *other.get(key)?)));
+        rows.flat_map(|(one, other)| one.iter().zip(other))
+            .map(|(one, other)| [one.width(), other.width()])
+            .collect()
+    }
+
+    fn note_narrowing(&mut self, answer: &Answer, finer: &Answer) {
+        for widths in self.widths(answer, finer) {
+            let [Some(width), Some(finer)] = widths.map(|width| width.map(|width| width.to_f64())) else {
+                continue;
+            };
+            // Less than this comes from the resolution, which no tolerance changes.
+            if width > 1e-3 && width.is_finite() {
+                self.report.inexact += 1;
+                self.report.narrowed += usize::from(finer < width);
+                self.report.kept += (finer / width).min(1.0);
+            }
+        }
+    }
+
+    /// Fetching the blocks that an answer asks for must be about as good as fetching them all. What
+    /// is left then is rounding, whose bound may differ a little between items and totals.
+    fn expect_no_wider(&mut self, drilled: &Answer, best: &Answer) {
+        for [width, least] in self.widths(drilled, best) {
+            if least
+                .as_ref()
+                .is_some_and(|least| width.as_ref().is_none_or(|width| *width > least * &Number::new(2, 0)))
+            {
+                let [width, least] = [width, least].map(|width| width.map(|width| width.to_string()));
+                return self
+                    .fault("drilled", format!("a width is {width:?}, where raw detail gives {least:?}"));
+            }
+        }
+    }
+}

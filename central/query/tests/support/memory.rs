@@ -1,0 +1,237 @@
+//! A source in memory.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use weir_cdm::frame::{Catalogue, Frame, Period};
+use weir_cdm::time::{Time, floor};
+use weir_query::source::*;
+use weir_query::{StaticTable, Wanted};
+
+#[derive(Clone, Default)]
+pub struct Memory {
+    tables: Vec<Table>,
+    /// A device's id is its index.
+    pub devices: Vec<Stored>,
+    /// A series' id is its index, and this is its device's.
+    owners: Vec<usize>,
+    slices: i64,
+    pub statics: Vec<StaticTable>,
+    pub missing: Vec<Missing>,
+    /// How many groups have been handed out with their items.
+    pub groups_read: Cell<usize>,
+}
+
+#[derive(Clone)]
+pub struct Stored {
+    table: String,
+    device: Device,
+    /// By the start of the period, and then by slice.
+    pub groups: Vec<Group>,
+    longest_period: i64,
+}
+
+impl Memory {
+    pub fn add(&mut self, gateway: &str, catalogue: &Catalogue, frame: Frame) {
+        self.slices += 1;
+        for group in frame.groups {
+            let device =
+                self.device(catalogue.stream().unwrap(), gateway, catalogue.dimensions(group.device));
+            let period = group.period;
+            let blocks = group.blocks.into_iter().map(|block| Block {
+                series: self.series(device, catalogue, block.series),
+                summary: Summary {
+                    period,
+                    exponent: block.exponent,
+                    rounded: block.rounded,
+                    total: block.total,
+                },
+                kind: block.kind,
+                rows: block.rows,
+                placed: true,
+                detail: block.detail,
+                items: block.items,
+                item_sums: block.item_sums,
+                thresholds: block.thresholds,
+            });
+            let blocks = blocks.collect();
+            let stored = &mut self.devices[device];
+            let place = stored.groups.partition_point(|earlier| earlier.period.start <= period.start);
+            stored.groups.insert(
+                place,
+                Group { slice: self.slices, period, rows: group.rows, clock: group.clock, blocks },
+            );
+            stored.longest_period = stored.longest_period.max(period.length);
+        }
+    }
+
+    fn table(&mut self, name: &str) -> &mut Table {
+        if self.tables.iter().all(|table| table.name != name) {
+            self.tables.push(Table {
+                name: name.into(),
+                dimensions: vec!["device".into()],
+                measures: Vec::new(),
+            });
+        }
+        self.tables.iter_mut().find(|table| table.name == name).unwrap()
+    }
+
+    fn device(&mut self, table: &str, gateway: &str, dimensions: &[(String, String)]) -> usize {
+        let known = self.devices.iter().position(|stored| {
+            stored.table == table
+                && stored.device.gateway == gateway
+                && stored.device.dimensions == dimensions
+        });
+        known.unwrap_or_else(|| {
+            let id = self.devices.len();
+            let device = Device {
+                id: id as i64,
+                gateway: gateway.into(),
+                dimensions: dimensions.into(),
+                series: Vec::new(),
+            };
+            self.devices.push(Stored { table: table.into(), device, groups: Vec::new(), longest_period: 0 });
+            id
+        })
+    }
+
+    fn series(&mut self, device: usize, catalogue: &Catalogue, id: u32) -> i64 {
+        let (info, all) = (catalogue.series(id), &mut self.devices[device].device.series);
+        if let Some(series) =
+            all.iter().find(|series| series.measure == info.measure && series.text == info.text)
+        {
+            return series.id;
+        }
+        all.push(Series { id: self.owners.len() as i64, measure: info.measure.into(), text: info.text });
+        self.owners.push(device);
+        let measure = Measure { name: info.measure.into(), text: info.text, unit: info.unit.map(Into::into) };
+        let table = self.table(catalogue.stream().unwrap());
+        if !table.measures.contains(&measure) {
+            table.measures.push(measure);
+        }
+        self.owners.len() as i64 - 1
+    }
+
+    pub fn aged(mut self, before: Time) -> Self {
+        let groups = self.devices.iter_mut().flat_map(|stored| &mut stored.groups);
+        groups.filter(|group| group.period.start < before).for_each(weir_query::age);
+        self
+    }
+
+    /// Rolls up the periods of the given length that start before `before`.
+    pub fn rolled_up(mut self, length: i64, before: Time) -> Self {
+        for stored in &mut self.devices {
+            let start = |group: &Group| floor(group.period.start, length);
+            let chunks = stored.groups.chunk_by(|left, right| start(left) == start(right));
+            let merged = chunks.flat_map(|groups| match start(&groups[0]) {
+                start if start < before => {
+                    vec![weir_query::roll_up(groups, Period { start, length }).unwrap()]
+                }
+                _ => groups.to_vec(),
+            });
+            (stored.groups, stored.longest_period) = (merged.collect(), length);
+        }
+        self
+    }
+
+    /// As after a drill-down: the wanted blocks, and their times, come from a store of the same slices.
+    pub fn revised(&self, wanted: &[Wanted], raw: &Self) -> Self {
+        let mut revised = self.clone();
+        let finer = raw.devices.iter().flat_map(|stored| &stored.groups);
+        for (group, finer) in revised.devices.iter_mut().flat_map(|stored| &mut stored.groups).zip(finer) {
+            for series in
+                wanted.iter().filter(|wanted| wanted.slice == finer.slice).map(|wanted| wanted.series)
+            {
+                group.blocks.retain(|block| block.series != series);
+                for block in finer.blocks.iter().filter(|block| block.series == series) {
+                    let rows = (0..block.summary.total.count).map(|reading| block.rows.row(reading));
+                    group.clock.extend(rows.map(|row| finer.clock[row as usize]));
+                    group.blocks.push(block.clone());
+                }
+            }
+            group.clock.sort_by_key(|stamp| stamp.row);
+            group.clock.dedup();
+        }
+        revised
+    }
+
+    fn overlapping(&self, device: usize, window: Range<Time>) -> impl Iterator<Item = &Group> {
+        let Stored { groups, longest_period, .. } = &self.devices[device];
+        let first = groups.partition_point(|group| group.period.start + longest_period <= window.start);
+        let early_enough = groups[first..].iter().take_while(move |group| group.period.start < window.end);
+        early_enough.filter(move |group| group.period.start + group.period.length > window.start)
+    }
+}
+
+fn hand_out<T>(mut all: impl Iterator<Item = T>, visit: Visitor<'_, T>) -> Result<(), SourceError> {
+    let _stopped = all.try_for_each(visit);
+    Ok(())
+}
+
+impl Source for Memory {
+    fn tables(&self) -> Result<Vec<Table>, SourceError> {
+        Ok(self.tables.clone())
+    }
+
+    fn devices(&self, table: &str) -> Result<Vec<Device>, SourceError> {
+        Ok(self
+            .devices
+            .iter()
+            .filter(|stored| stored.table == table)
+            .map(|stored| stored.device.clone())
+            .collect())
+    }
+
+    fn totals(
+        &self,
+        series: i64,
+        window: Range<Time>,
+        visit: Visitor<'_, Summary>,
+    ) -> Result<(), SourceError> {
+        let blocks = self.overlapping(self.owners[series as usize], window).flat_map(|group| &group.blocks);
+        hand_out(blocks.filter(|block| block.series == series).map(|block| block.summary), visit)
+    }
+
+    fn row_counts(
+        &self,
+        device: i64,
+        window: Range<Time>,
+        visit: Visitor<'_, (Period, u32)>,
+    ) -> Result<(), SourceError> {
+        hand_out(self.overlapping(device as usize, window).map(|group| (group.period, group.rows)), visit)
+    }
+
+    fn groups(
+        &self,
+        device: i64,
+        series: &[i64],
+        window: Range<Time>,
+        visit: Visitor<'_, Group>,
+    ) -> Result<(), SourceError> {
+        let groups = self.overlapping(device as usize, window).map(|group| {
+            self.groups_read.set(self.groups_read.get() + 1);
+            let blocks =
+                group.blocks.iter().filter(|block| series.contains(&block.series)).cloned().collect();
+            Group { clock: group.clock.clone(), blocks, ..*group }
+        });
+        hand_out(groups, visit)
+    }
+
+    fn missing(&self, table: &str, window: Range<Time>) -> Result<Vec<Missing>, SourceError> {
+        let nanoseconds = |text: &String| text.parse::<jiff::Timestamp>().unwrap().as_nanosecond();
+        let matters = |missing: &&Missing| {
+            missing.stream == table
+                && missing.from.as_ref().is_none_or(|from| nanoseconds(from) < window.end.into())
+                && missing.to.as_ref().is_none_or(|to| nanoseconds(to) >= window.start.into())
+        };
+        Ok(self.missing.iter().filter(matters).cloned().collect())
+    }
+
+    fn static_tables(&self) -> Result<Vec<String>, SourceError> {
+        Ok(self.statics.iter().map(|table| table.name.clone()).collect())
+    }
+
+    fn static_table(&self, name: &str) -> Result<StaticTable, SourceError> {
+        Ok(self.statics.iter().find(|table| table.name == name).unwrap().clone())
+    }
+}

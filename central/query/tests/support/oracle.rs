@@ -1,0 +1,250 @@
+//! The true answers. SQLite filters, joins and groups the raw rows. Its doubles cannot add 1e300 and
+//! 1e-300, so it hands each group's readings back as text, to be reduced in exact decimals.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bigdecimal::BigDecimal;
+use rusqlite::types::Value;
+use rusqlite::{Connection, params_from_iter};
+use weir_cdm::time::{Time, floor, rfc3339};
+
+use super::questions::{Aggregate, Function, Question};
+use super::stream::{Kind, Stream};
+
+pub struct Oracle {
+    database: Connection,
+    period: i64,
+}
+
+#[derive(Debug)]
+pub enum Truth {
+    Null,
+    Text(String),
+    /// `top / bottom`, or with `root` its square root.
+    Number {
+        top: BigDecimal,
+        bottom: BigDecimal,
+        root: bool,
+    },
+}
+
+/// By each group's key, spelled as the engine's cells print.
+pub type Groups<T> = BTreeMap<Vec<String>, T>;
+
+fn quotient(top: BigDecimal, bottom: i64) -> Truth {
+    if bottom > 0 { Truth::Number { top, bottom: bottom.into(), root: false } } else { Truth::Null }
+}
+
+/// The name of a column that goes with `a."name"`.
+fn beside(column: &str, suffix: &str) -> String {
+    format!("{} {suffix}\"", column.strip_suffix('"').unwrap())
+}
+
+impl Oracle {
+    pub fn new(stream: &Stream) -> Self {
+        let database = Connection::open_in_memory().unwrap();
+        let columns: String = (stream.measures.iter())
+            .map(|measure| {
+                let kind = if measure.kind == Kind::State { "TEXT" } else { "NUMERIC" };
+                format!(
+                    ", \"{0}\" {kind}, \"{0} text\" TEXT, \"{0} next\" INTEGER, \"{0} growth\" TEXT",
+                    measure.name
+                )
+            })
+            .collect();
+        let table = format!("CREATE TABLE t (time INTEGER, gateway TEXT, device TEXT{columns})");
+        database.execute_batch(&format!("PRAGMA case_sensitive_like = true; {table}; BEGIN")).unwrap();
+        // The rowid then gives the order of readings.
+        let mut rows: Vec<_> = stream.rows.iter().collect();
+        rows.sort_by_key(|row| (row.time, &row.gateway, &row.device));
+        let sql =
+            format!("INSERT INTO t VALUES (?, ?, ?{})", ", ?, ?, NULL, NULL".repeat(stream.measures.len()));
+        let mut insert = database.prepare(&sql).unwrap();
+        for row in rows {
+            let cells = row.cells.iter().flat_map(|cell| [cell.clone().into(), cell.clone().into()]);
+            let fixed: [Value; 3] = [row.time.into(), row.gateway.clone().into(), row.device.clone().into()];
+            insert.execute(params_from_iter(fixed.into_iter().chain(cells))).unwrap();
+        }
+        drop(insert);
+        for name in stream.measures.iter().map(|measure| &measure.name) {
+            database
+                .execute_batch(&format!(
+                    "UPDATE t SET \"{name} next\" = next,
+                       \"{name} growth\" = CASE WHEN before IS NULL THEN 0 WHEN own >= before THEN own - before ELSE own END
+                     FROM (SELECT rowid AS id, \"{name}\" AS own, lead(time) OVER series AS next, lag(\"{name}\") OVER series AS before
+                           FROM t WHERE \"{name}\" IS NOT NULL WINDOW series AS (PARTITION BY gateway, device ORDER BY rowid))
+                     WHERE t.rowid = id"
+                ))
+                .unwrap();
+        }
+        database.execute_batch("CREATE INDEX by_time ON t (time); COMMIT").unwrap();
+        Self { database, period: stream.period }
+    }
+
+    /// The groups of the true answer, each with its aggregates.
+    pub fn answer(&self, question: &Question) -> Groups<Vec<Truth>> {
+        let having =
+            question.more_rows_than.map(|rows| format!("HAVING count(*) > {rows}")).unwrap_or_default();
+        let lists: Vec<_> = question.aggregates.iter().map(list).collect();
+        let groups = self.select(question, question.keys.len(), &lists, &within_window(question), &having);
+        let mut answer: Groups<Vec<_>> = groups.keys().map(|key| (key.clone(), Vec::new())).collect();
+        for (index, aggregate) in question.aggregates.iter().enumerate() {
+            let mut over_time = self.over_time(question, aggregate);
+            for (key, truths) in &mut answer {
+                truths.push(match &mut over_time {
+                    Some(by_group) => by_group.remove(key).unwrap_or(Truth::Null),
+                    None => reduce(aggregate, groups[key][index].split_terminator('|').collect()),
+                });
+            }
+        }
+        answer
+    }
+
+    fn select(
+        &self,
+        question: &Question,
+        keys: usize,
+        lists: &[String],
+        times: &str,
+        having: &str,
+    ) -> Groups<Vec<String>> {
+        let names: Vec<_> = question.keys[..keys].iter().map(|key| key.sqlite.as_str()).collect();
+        let lists = lists.iter().map(|list| format!("group_concat({list}, '|' ORDER BY a.rowid)"));
+        let columns: Vec<_> = names.iter().map(|name| name.to_string()).chain(lists).collect();
+        let join = question.join.as_ref().map(|join| {
+            let devices = if join.same_device { "AND a.device = b.device" } else { "" };
+            format!(
+                "CROSS JOIN t b INDEXED BY by_time ON b.time BETWEEN a.time + {} AND a.time + {} {devices}",
+                join.lag.0, join.lag.1
+            )
+        });
+        let filter = question.filter.as_ref().map_or("true", |filter| &filter.sqlite);
+        let grouping =
+            if names.is_empty() { String::new() } else { format!("GROUP BY {}", names.join(", ")) };
+        let (list, join) = (columns.join(", "), join.unwrap_or_default());
+        let sql = format!("SELECT {list} FROM t a {join} WHERE {times} AND {filter} {grouping} {having}");
+        let mut statement = self.database.prepare(&sql).unwrap();
+        let rows = statement.query_map([], |row| {
+            let key = (0..keys).map(|index| match row.get_unwrap(index) {
+                Value::Integer(time) if question.bucket.is_some() && index + 1 == question.keys.len() => {
+                    rfc3339(time)
+                }
+                Value::Integer(flag) => flag.to_string(),
+                Value::Text(text) => text,
+                _ => "NULL".into(),
+            });
+            let lists = (keys..columns.len())
+                .map(|index| row.get_unwrap::<_, Option<String>>(index).unwrap_or_default());
+            Ok((key.collect(), lists.collect()))
+        });
+        rows.unwrap().map(Result::unwrap).collect()
+    }
+
+    fn over_time(&self, question: &Question, aggregate: &Aggregate) -> Option<Groups<Truth>> {
+        let Function::OverTime { state, hold } = &aggregate.function else { return None };
+        let (column, hold, window) = (&aggregate.columns[0], hold.unwrap_or(self.period), &question.window);
+        let until = format!("min(coalesce({}, {}), a.time + {hold})", beside(column, "next"), Time::MAX);
+        let list = format!("a.time || ' ' || {until} || ' ' || {}", beside(column, "text"));
+        let times = format!("a.time BETWEEN {} AND {}", window.start - hold, window.end);
+        let keys = question.keys.len() - usize::from(question.bucket.is_some());
+        let mut sums: Groups<(BigDecimal, i64)> = Groups::new();
+        for (key, lists) in self.select(question, keys, &[list], &times, "") {
+            for entry in lists[0].split_terminator('|') {
+                let [from, until, value] = entry.split(' ').collect::<Vec<_>>()[..] else {
+                    panic!("{entry}")
+                };
+                let (mut from, until) =
+                    (window.start.max(from.parse().unwrap()), window.end.min(until.parse().unwrap()));
+                let value = state.as_ref().map_or_else(
+                    || value.parse().unwrap(),
+                    |state| BigDecimal::from(u8::from(state == value)),
+                );
+                while from < until {
+                    let bucket = question.bucket.map(|width| floor(from, width)..floor(from, width) + width);
+                    let to = bucket.as_ref().map_or(until, |bucket| bucket.end.min(until));
+                    let key = key.iter().cloned().chain(bucket.map(|bucket| rfc3339(bucket.start))).collect();
+                    let (sum, length) = sums.entry(key).or_default();
+                    *sum += &value * BigDecimal::from(to - from);
+                    (*length, from) = (*length + to - from, to);
+                }
+            }
+        }
+        let truth = |(sum, length)| quotient(sum, if state.is_some() { 1_000_000_000 } else { length });
+        Some(sums.into_iter().map(|(key, sums)| (key, truth(sums))).collect())
+    }
+}
+
+fn within_window(question: &Question) -> String {
+    let (start, last) = (question.window.start, question.window.end - 1);
+    match &question.join {
+        Some(join) if question.continuous => {
+            format!(
+                "a.time BETWEEN {} AND {last} AND max(a.time, b.time) BETWEEN {start} AND {last}",
+                start - join.lag.1.max(0)
+            )
+        }
+        _ => format!("a.time BETWEEN {start} AND {last}"),
+    }
+}
+
+/// What an aggregate needs of each row, which is NULL if any part is.
+fn list(aggregate: &Aggregate) -> String {
+    let suffix = if aggregate.function == Function::Plain("increase") { "growth" } else { "text" };
+    let columns: Vec<_> = aggregate.columns.iter().map(|column| beside(column, suffix)).collect();
+    if columns.is_empty() { "1".into() } else { columns.join(" || ' ' || ") }
+}
+
+fn reduce(aggregate: &Aggregate, entries: Vec<&str>) -> Truth {
+    let count = entries.len() as i64;
+    let number = |entry: &&str| {
+        let operands = entry.split(' ').map(|text| text.parse::<BigDecimal>().unwrap());
+        let apply = |left, right| match aggregate.operator {
+            '+' => left + right,
+            '-' => left - right,
+            _ => left * right,
+        };
+        operands.reduce(apply).unwrap()
+    };
+    let one = |entry: &&str| {
+        entry.parse().map_or_else(|_| Truth::Text(entry.to_string()), |number| quotient(number, 1))
+    };
+    let numbers = || entries.iter().map(number);
+    match &aggregate.function {
+        Function::Plain("count") => quotient(count.into(), 1),
+        Function::Distinct => quotient((entries.iter().collect::<BTreeSet<_>>().len() as i64).into(), 1),
+        _ if entries.is_empty() => Truth::Null,
+        Function::Plain("sum" | "increase") => quotient(numbers().sum(), 1),
+        Function::Plain("avg") => quotient(numbers().sum(), count),
+        Function::Plain("min") => quotient(numbers().min().unwrap(), 1),
+        Function::Plain("max") => quotient(numbers().max().unwrap(), 1),
+        Function::Plain("first") => one(&entries[0]),
+        Function::Plain("last") => one(&entries[entries.len() - 1]),
+        Function::Plain(spread) => {
+            let (sum, squares): (BigDecimal, BigDecimal) =
+                (numbers().sum(), numbers().map(|number| number.square()).sum());
+            match quotient(
+                squares * BigDecimal::from(count) - sum.square(),
+                count * (count - i64::from(!spread.ends_with("pop"))),
+            ) {
+                Truth::Number { top, bottom, .. } => {
+                    Truth::Number { top, bottom, root: spread.starts_with("stddev") }
+                }
+                null => null,
+            }
+        }
+        Function::Percentile { hundredths, between } => {
+            let (mut sorted, hundredths): (Vec<_>, _) = (numbers().collect(), usize::from(*hundredths));
+            sorted.sort();
+            if !between {
+                return quotient(sorted[(hundredths * sorted.len()).div_ceil(100).max(1) - 1].clone(), 1);
+            }
+            let place = hundredths * (sorted.len() - 1);
+            let (below, above) = (&sorted[place / 100], &sorted[place.div_ceil(100)]);
+            quotient(
+                below * BigDecimal::from(100) + (above - below) * BigDecimal::from(place as u64 % 100),
+                100,
+            )
+        }
+        Function::OverTime { .. } => unreachable!("it has a query of its own"),
+    }
+}

@@ -1,0 +1,150 @@
+//! Raw rows with their policy, and the gateways that merge them.
+
+use std::collections::BTreeSet;
+
+use weir_cdm::frame::{Catalogue, Frame};
+use weir_cdm::time::{MILLISECOND, Time, floor, rfc3339};
+use weir_relay::payload::BuiltIn;
+use weir_relay::{CutRequest, Message, Relay};
+
+use super::memory::Memory;
+
+pub struct Stream {
+    pub name: String,
+    pub period: i64,
+    pub measures: Vec<Measure>,
+    /// In the order of arrival.
+    pub rows: Vec<Row>,
+}
+
+#[derive(Clone, Default)]
+pub struct Measure {
+    pub name: String,
+    pub kind: Kind,
+    /// As a policy spells it.
+    pub tolerance: Option<String>,
+    pub threshold: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Kind {
+    #[default]
+    Gauge,
+    Counter,
+    Flag,
+    State,
+}
+
+#[derive(Clone)]
+pub struct Row {
+    pub gateway: String,
+    pub device: String,
+    pub time: Time,
+    pub arrival: Time,
+    /// The text of each measure's reading. Flags are 0 and 1.
+    pub cells: Vec<Option<String>>,
+}
+
+impl Measure {
+    pub fn new(name: &str, kind: Kind, tolerance: Option<&str>) -> Self {
+        Self { name: name.into(), kind, tolerance: tolerance.map(Into::into), threshold: None }
+    }
+}
+
+impl Stream {
+    pub fn has_late_rows(&self) -> bool {
+        self.rows.iter().any(|row| row.arrival != row.time)
+    }
+
+    /// `settings` are further lines of the policy.
+    pub fn store(&self, settings: &str) -> Memory {
+        let mut store = Memory::default();
+        self.send(&self.policy(settings, true), &mut store);
+        store
+    }
+
+    /// With no tolerance there is no resolution either, so that every digit arrives.
+    pub fn lossless_store(&self) -> Memory {
+        let mut store = Memory::default();
+        self.send(&self.policy("detail = \"raw\"", false), &mut store);
+        store
+    }
+
+    pub fn policy(&self, settings: &str, tolerant: bool) -> String {
+        let section = |line: &dyn Fn(&Measure) -> Option<String>| -> String {
+            let lines = self
+                .measures
+                .iter()
+                .filter_map(|measure| Some(format!("{:?} = {}\n", measure.name, line(measure)?)));
+            lines.collect()
+        };
+        format!(
+            "name = {:?}\ntopic = \"sdm/{{device}}\"\nperiod = \"{}ms\"\n{settings}\n[tolerance]\n{}[thresholds]\n{}[counters]\n{}",
+            self.name,
+            self.period / MILLISECOND,
+            section(&|measure| Some(format!("{:?}", measure.tolerance.as_ref().filter(|_| tolerant)?))),
+            section(&|measure| Some(format!("[{}]", measure.threshold.as_ref()?))),
+            section(&|measure| (measure.kind == Kind::Counter).then(|| "{}".into())),
+        )
+    }
+
+    pub fn send(&self, policy: &str, store: &mut Memory) {
+        let grace = floor(self.period / 6, MILLISECOND).min(10_000 * MILLISECOND);
+        for name in self.rows.iter().map(|row| &row.gateway).collect::<BTreeSet<_>>() {
+            let relay = Relay::open(policy, &[], 1).unwrap();
+            let mut gateway =
+                Gateway { name, relay, catalogue: Catalogue::default(), start: 0, length: 0, store };
+            let mut watermark = None;
+            for row in self.rows.iter().filter(|row| row.gateway == *name) {
+                let due = floor(row.arrival - grace, self.period);
+                if watermark.replace(due).is_some_and(|earlier| earlier < due) {
+                    gateway.cut(due, true, false);
+                }
+                let (topic, payload) = (format!("sdm/{}", row.device), self.payload(row));
+                let message = || Message {
+                    topic: &topic,
+                    payload: payload.as_bytes(),
+                    arrival: row.arrival,
+                    retain: false,
+                };
+                while gateway.relay.push([message()]).taken == 0 {
+                    gateway.cut(due, false, false);
+                }
+                gateway.length += 1;
+            }
+            gateway.cut(watermark.unwrap(), false, true);
+        }
+    }
+
+    fn payload(&self, row: &Row) -> String {
+        let fields = self.measures.iter().zip(&row.cells).filter_map(|(measure, cell)| {
+            let value = match (measure.kind, cell.as_ref()?) {
+                (Kind::State, word) => format!("{word:?}"),
+                (Kind::Flag, flag) => (flag == "1").to_string(),
+                (_, number) => number.clone(),
+            };
+            Some(format!(",{:?}:{value}", measure.name))
+        });
+        format!("{{\"time\":\"{}\"{}}}", rfc3339(row.time), fields.collect::<String>())
+    }
+}
+
+struct Gateway<'a> {
+    name: &'a str,
+    relay: Relay<BuiltIn>,
+    catalogue: Catalogue,
+    start: u64,
+    length: u64,
+    store: &'a mut Memory,
+}
+
+impl Gateway<'_> {
+    fn cut(&mut self, watermark: Time, periodic: bool, last: bool) {
+        let (start, length) = (self.start, self.length + 1);
+        let request =
+            CutRequest { run: 1, start, length, last, watermark, periodic, ..CutRequest::default() };
+        let frame = Frame::decode(&self.relay.cut(&request).unwrap().frame, &mut self.catalogue).unwrap();
+        (self.start, self.length) = (start + length, 0);
+        self.store.add(self.name, &self.catalogue, frame);
+    }
+}

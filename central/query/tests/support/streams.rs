@@ -1,0 +1,82 @@
+//! Generates awkward streams.
+
+use fastrand::Rng;
+use weir_cdm::time::{MILLISECOND, SECOND, Time};
+
+use super::stream::{Kind, Measure, Row, Stream};
+
+/// 2024-05-01T00:00:00Z.
+pub const START: Time = 1_714_521_600 * SECOND;
+const PERIOD: i64 = 10 * SECOND;
+const PERIODS: i64 = 8;
+const STATES: [&str; 4] = ["idle", "running", "run-down", "fault"];
+const EXTREMES: [&str; 8] = ["0", "1e300", "-1e300", "1e-300", "-2.5e-300", "7", "-0.125", "3e150"];
+
+pub fn generate(random: &mut Rng) -> Stream {
+    let with_threshold = |threshold: &str, measure| Measure { threshold: Some(threshold.into()), ..measure };
+    let measures = vec![
+        with_threshold("1", Measure::new("walk", Kind::Gauge, Some("0.5"))),
+        with_threshold("50", Measure::new("float", Kind::Gauge, Some("2"))),
+        Measure::new("sparse", Kind::Gauge, Some("5% or 0.2")),
+        Measure::new("wild", Kind::Gauge, [None, Some("1%"), Some("1")][random.usize(..3)]),
+        Measure::new("long", Kind::Gauge, Some("3")),
+        Measure::new("energy", Kind::Counter, Some("15")),
+        Measure::new("valve", Kind::Flag, None),
+        Measure::new("mode", Kind::State, None),
+    ];
+    let lateness = [0.0, 0.0, 0.1][random.usize(..3)];
+    let mut rows = Vec::new();
+    for (gateway, device) in [("north", "a"), ("north", "b"), ("south", "a")] {
+        rows.extend(device_rows(random, gateway, device, lateness));
+    }
+    rows.sort_by_key(|row| row.arrival);
+    Stream { name: "plant".into(), period: PERIOD, measures, rows }
+}
+
+fn device_rows(random: &mut Rng, gateway: &str, device: &str, lateness: f64) -> Vec<Row> {
+    let (tick, presence) = ([1, 250, 500][random.usize(..3)], [0.1, 0.5][random.usize(..2)]);
+    let (mut time, mut rows) = (START + random.i64(0..3) * SECOND, Vec::new());
+    let (mut walk, mut float, mut energy) = (random.i32(-150..150), 48.0 + 4.0 * random.f64(), 300);
+    let (mut valve, mut mode) = (false, STATES[0]);
+    while time < START + PERIODS * PERIOD {
+        let late = !rows.is_empty() && random.f64() < lateness;
+        walk += random.i32(-25..=25);
+        float += 2.0 * (random.f64() - 0.5);
+        valve ^= random.u8(..8) == 0;
+        if random.u8(..6) == 0 {
+            mode = STATES[random.usize(..STATES.len())];
+        }
+        if !late {
+            energy = if energy > 400 && random.u8(..25) == 0 {
+                random.i32(0..3)
+            } else {
+                energy + random.i32(0..12)
+            };
+        }
+        let often = |random: &mut Rng, chance: f64, text: String| {
+            (rows.is_empty() || random.f64() < chance).then_some(text)
+        };
+        let (sparse, long) = (random.i32(-3..40), i64::MAX - random.i64(0..8));
+        let wild = EXTREMES[random.usize(..EXTREMES.len())];
+        let cells = vec![
+            Some(format!("{walk}e-2")),
+            often(random, 0.97, float.to_string()),
+            often(random, presence, format!("{sparse}e-1")),
+            often(random, 0.4, wild.into()),
+            often(random, 0.9, long.to_string()),
+            // What a late reading of a counter adds depends on when the gateway cut.
+            often(random, 0.9, energy.to_string()).filter(|_| !late),
+            often(random, 0.9, u8::from(valve).to_string()),
+            often(random, 0.8, mode.into()),
+        ];
+        let delay = if late { random.i64(1..25_000) * MILLISECOND } else { 0 };
+        rows.push(Row { gateway: gateway.into(), device: device.into(), time, arrival: time + delay, cells });
+        let pause = match random.u8(..60) {
+            0 => random.i64(5_000..25_000),
+            1..8 => 0,
+            _ => random.i64(300..1_300),
+        };
+        time += pause / tick * tick * MILLISECOND;
+    }
+    rows
+}
