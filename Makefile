@@ -23,7 +23,8 @@ test-all: test $(VENV)/installed
 
 lint: wasm-target $(VENV)/installed
 	cargo fmt --all --check
-	$(CARGO) clippy $(ALL) --all-targets --test system --test real_data -- -D warnings
+	$(CARGO) clippy $(ALL) --all-targets -- -D warnings
+	$(CARGO) clippy $(ALL) --test system --test real_data -- -D warnings
 	$(CARGO) clippy --release --target wasm32-unknown-unknown -p weir-relay-component -p level-logger -p faulty-module -- -D warnings
 	$(WITH_PYTHON) ruff check
 	$(WITH_PYTHON) ruff format --check

@@ -75,9 +75,7 @@ def throughput(new_rig: Callable[[], Rig]) -> None:
     for contender, messages in [(weir, 1_200_000), (mosquitto, 300_000), (node_red, 100_000)]:
         speed, cpu = sorted(race(new_rig, contender, messages) for _ in range(3))[1]
         own = own or speed
-        print(
-            f"{contender.__name__:10} {speed:9,.0f} messages a second ({own / speed:.1f}x), {cpu:.1f} us of CPU each"
-        )
+        print(f"{contender.__name__:10} {speed:9,.0f} a second ({own / speed:.1f}x), {cpu:.1f} us CPU each")
 
 
 def single_writes(new_rig: Callable[[], Rig]) -> None:

@@ -93,7 +93,8 @@ class Rig:
         return time.perf_counter() - began, peak
 
     def central(self, more: str = "") -> Process:
-        config = f"data_dir = 'central'\nhttp = '127.0.0.1:{self.http}'\n[broker]\nlisten = '127.0.0.1:{self.broker}'\n"
+        config = f"data_dir = 'central'\nhttp = '127.0.0.1:{self.http}'\n"
+        config += f"[broker]\nlisten = '127.0.0.1:{self.broker}'\n"
         (self.folder / "central.toml").write_text(config + more)
         return self.start("serving http", WEIR, "central", "--config", "central.toml")
 

@@ -141,7 +141,12 @@ impl Ingest {
             Envelope::Catalogue { generation, additions } => {
                 let known = self.known(origin, generation)?;
                 let before = known.catalogue.len();
-                known.catalogue.extend(&additions)?;
+                match known.catalogue.extend(&additions) {
+                    Err(FrameError::MissingCatalogue { .. }) => {
+                        return Ok(Some(Outcome::NeedsCatalogue(generation, before)));
+                    }
+                    extended => extended?,
+                };
                 return known.save_growth(origin, generation, before, waiting).map(|()| None);
             }
             Envelope::Frame { slice, generation } => (slice, generation),

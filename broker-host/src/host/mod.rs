@@ -81,6 +81,7 @@ impl Host {
                         .map_err(plain)
                         .context("the file is not a whole WebAssembly component")?;
                     self.cache.iter().for_each(|folder| cache::store(&component, folder, &digest));
+                    return_freed_memory();
                     component
                 }
             };
@@ -149,6 +150,18 @@ impl Instance {
     ) -> Result<T, Fault> {
         self.store.set_epoch_deadline(epochs(self.limits));
         call(&self.relay, &mut self.store).map_err(|error| fault(&error, self.limits))
+    }
+}
+
+/// Compiling frees tens of megabytes in small pieces, which glibc would otherwise keep.
+fn return_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        #[expect(unsafe_code, reason = "malloc_trim takes no pointer, and may be called at any time")]
+        unsafe extern "C" {
+            safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
+        }
+        malloc_trim(0);
     }
 }
 

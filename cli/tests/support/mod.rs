@@ -347,7 +347,7 @@ impl Site {
 
     /// The status of the first gateway.
     pub fn status(&self) -> Value {
-        serde_json::from_str::<Value>(&self.weir("status --format json")).unwrap()["gateways"][0].take()
+        serde_json::from_str::<Value>(&self.weir("status --format json")).unwrap()["gateways"][0].clone()
     }
 
     pub fn ledger(&self, cause: &str) -> u64 {
