@@ -72,7 +72,8 @@ fn holes(gateway: &GatewayRow, stream: &str, spans: &[Span], now: Time) -> Vec<H
     let report = match (&gateway.report, gateway.state) {
         (_, GatewayState::Revoked) => &nothing,
         (Some(report), _) => report.streams.iter().find(|report| report.name == stream).unwrap_or(&nothing),
-        (None, _) => return runs().flat_map(unreported).collect(),
+        (None, GatewayState::Imported) => return runs().flat_map(unreported).collect(),
+        (None, _) => return vec![outstanding(None, "the gateway has not reported yet")],
     };
     let mut holes = Vec::new();
     let spans_of = |run| runs().find(|spans| spans[0].run == run).unwrap_or_default();
@@ -82,11 +83,16 @@ fn holes(gateway: &GatewayRow, stream: &str, spans: &[Span], now: Time) -> Vec<H
             .first()
             .and_then(|&RunReport(run, end, _)| spans_of(run).last().filter(|span| span.positions.end > end));
         let frontier = newest.map_or(report.watermark, |span| span.watermark).saturating_sub(report.lateness);
+        let has_moved_on =
+            report.runs.first().is_none_or(|run| run.2) || newest.is_some_and(|span| span.closed);
         let since = gateway
             .since
             .map(|since| format!(" since {}", rfc3339(since - since % weir_cdm::time::SECOND)))
             .unwrap_or_default();
         match gateway.state {
+            GatewayState::Online if has_moved_on => {
+                holes.push(outstanding(Some(frontier), "the gateway is stopping or has started again"))
+            }
             GatewayState::Online => {}
             GatewayState::Stopped
                 if gateway.since.is_some_and(|since| now.abs_diff(since) < PRESUMED_DOWN.unsigned_abs()) => {}

@@ -174,8 +174,11 @@ pub fn conclude(
                 "continuous query {name} cannot answer its window to {}: {error}",
                 rfc3339(window.end)
             );
+            // The wait grows with the window's age, so that lasting failures do not pile up work.
+            let retry = now.saturating_add(now.saturating_sub(window.end).max(60 * SECOND));
             return tables
-                .set_due(name, window.end, Some(now + definition.patience().max(60 * SECOND)))
+                .set_failed(name, window.end, retry)
+                .and_then(|()| tables.wake_oldest(name))
                 .map(|()| Vec::new());
         }
         Ok((answer, _)) if !answer.complete && last.is_none() && now < deadline => {

@@ -152,26 +152,17 @@ fn order(central: &Central, gateways: &[String], verb: &str, body: &[u8]) -> Res
 }
 
 fn verdict(gateway: &GatewayStatus, order: &Ordered) -> Option<Result<String, String>> {
-    let name = order
-        .module
-        .as_ref()
-        .map_or("the built-in module".into(), |digest| format!("module {}", &digest[..12]));
-    // A gateway does not name its built-in module, even if that was sent to it.
-    let built_in = order
-        .module
-        .as_ref()
-        .is_some_and(|digest| *digest == hex::encode(host::digest(host::BUILT_IN).as_slice()));
-    let runs_it = gateway
-        .streams
-        .iter()
-        .filter(|stream| stream.active)
-        .all(|stream| stream.module == order.module || (built_in && stream.module.is_none()));
+    let module =
+        gateway.streams.iter().find(|stream| stream.active).and_then(|stream| stream.module.as_ref());
+    let running = module.map_or("the built-in module".into(), |digest| {
+        format!("module {}", digest.get(..12).unwrap_or(digest))
+    });
     match &gateway.module_error {
         _ if gateway.deployment < order.version => None,
         _ if gateway.deployment > order.version => {
             Some(Err("a later deployment has taken this one's place".into()))
         }
-        Some(error) => Some(Err(format!("{name} was {error}"))),
-        None => runs_it.then(|| Ok(format!("runs {name}"))),
+        Some(error) => Some(Err(format!("the module was {error}"))),
+        None => Some(Ok(format!("runs {running}"))),
     }
 }

@@ -140,8 +140,9 @@ impl Journal {
     /// Lets go of what lies before a position, which has been committed.
     pub fn release(&self, run: u32, position: u64) {
         let mut index = lock(&self.index);
-        if let Some(segment) = index.holding(run, position) {
-            index.needed_from = segment.serial;
+        let unwritten = index.live.filter(|live| live.0 == run).map(|_| index.next_serial);
+        if let Some(serial) = index.holding(run, position).map(|segment| segment.serial).or(unwritten) {
+            index.needed_from = serial;
         }
     }
 

@@ -20,15 +20,17 @@ pub struct Writer {
     tail: Option<(Arc<dyn File>, u64)>,
     batch: Vec<u8>,
     batched: u64,
+    has_messages: bool,
 }
 
 impl Writer {
     pub fn begin(journal: Arc<Journal>, run: u32) -> Self {
         lock(&journal.index).live = Some((run, 0));
-        Self { journal, run, next: 0, tail: None, batch: Vec::new(), batched: 0 }
+        Self { journal, run, next: 0, tail: None, batch: Vec::new(), batched: 0, has_messages: false }
     }
 
     pub fn add(&mut self, record: &Record<'_>) {
+        self.has_messages = (self.has_messages && self.batched > 0) || !matches!(record, Record::Cut { .. });
         record.encode(self.run, self.next + self.batched, &mut self.batch);
         self.batched += 1;
     }
@@ -39,9 +41,16 @@ impl Writer {
             return Ok(());
         }
         while self.journal.size() + self.batch.len() as u64 > self.journal.capacity() {
-            if !self.journal.evict() {
-                return Err(io::Error::other("the journal is full of messages that are not merged yet"));
+            if self.journal.evict() {
+                continue;
             }
+            // A cut is what makes room, so its mark always fits.
+            if !self.has_messages {
+                break;
+            }
+            // The open segment cannot be evicted, and may date from a larger journal.
+            self.open_segment()?;
+            return Err(io::Error::other("the journal is full of messages that are not merged yet"));
         }
         loop {
             match self.write() {
@@ -75,9 +84,15 @@ impl Writer {
     }
 
     fn write(&mut self) -> io::Result<()> {
+        let (file, length) = self.open_segment()?;
+        file.write_at(length, &self.batch)
+    }
+
+    /// The segment to append to, which is a new one if the last is full, and its length.
+    fn open_segment(&mut self) -> io::Result<(Arc<dyn File>, u64)> {
         let segment_size = (self.journal.capacity() / SEGMENTS_PER_JOURNAL).min(LARGEST_SEGMENT);
-        if let Some((file, length)) = self.tail.as_ref().filter(|(_, length)| *length < segment_size) {
-            return file.write_at(*length, &self.batch);
+        if let Some(tail) = self.tail.clone().filter(|(_, length)| *length < segment_size) {
+            return Ok(tail);
         }
         let segment = Segment {
             serial: lock(&self.journal.index).next_serial,
@@ -89,8 +104,7 @@ impl Writer {
         let mut index = lock(&self.journal.index);
         index.next_serial += 1;
         index.segments.push_back(segment);
-        drop(index);
-        self.tail.insert((file, 0)).0.write_at(0, &self.batch)
+        Ok(self.tail.insert((file, 0)).clone())
     }
 }
 

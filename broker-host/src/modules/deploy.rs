@@ -135,7 +135,7 @@ impl Deployer {
             return Ok(false);
         };
         let outcome = match &order.offer {
-            None => Ok(self.modules.compiler.built_in.digest),
+            None => Ok(self.modules.choice().own.unwrap_or(self.modules.compiler.built_in.digest)),
             Some(offer) => self.assemble(offer).and_then(|module| self.try_out(&module, streams)),
         };
         self.settle(outcome, |choice| choice.deployment = order.version)?;
@@ -150,7 +150,8 @@ impl Deployer {
             return Ok(false);
         }
         let outcome = self.take_in(bytes).and_then(|module| self.try_out(&module, streams));
-        self.settle(outcome, |choice| choice.watched = Some(digest))?;
+        let passed = outcome.as_ref().ok().copied();
+        self.settle(outcome, |choice| (choice.watched, choice.own) = (Some(digest), passed.or(choice.own)))?;
         Ok(true)
     }
 

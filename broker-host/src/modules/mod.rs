@@ -30,6 +30,8 @@ pub struct Choice {
     pub error: Option<String>,
     /// The content of the watched file that was dealt with last.
     watched: Option<Digest>,
+    /// That content, if it passed its trial and has not failed since.
+    own: Option<Digest>,
 }
 
 /// The compiler, and the module that every other falls back to. Gateways may share one.
@@ -60,6 +62,16 @@ pub struct Modules {
 
 fn file_name(digest: &Digest) -> String {
     format!("{}.wasm", hex::encode(digest.as_slice()))
+}
+
+/// Stores the built-in module, so that an upgraded gateway can still run the slices that it made.
+pub fn keep_for_later_versions(files: &dyn Disk, built_in: &[u8]) {
+    let name = file_name(&host::digest(built_in));
+    if files.open(&name).and_then(|file| file.length()).ok() != Some(built_in.len() as u64)
+        && let Err(error) = files.write(&name, built_in)
+    {
+        tracing::warn!("cannot keep a copy of the built-in module: {error}");
+    }
 }
 
 impl Modules {
@@ -96,6 +108,15 @@ impl Modules {
         lock(&self.choice).good.last().copied().unwrap_or(self.compiler.built_in.digest)
     }
 
+    /// Forgets the watched file, once there is none.
+    pub fn unwatch(&self) -> Result<()> {
+        if self.choice().watched.is_none() {
+            Ok(())
+        } else {
+            self.change(|choice| (choice.watched, choice.own) = (None, None))
+        }
+    }
+
     pub fn unless_built_in(&self, digest: Digest) -> Option<Digest> {
         (digest != self.compiler.built_in.digest).then_some(digest)
     }
@@ -115,6 +136,7 @@ impl Modules {
         tracing::error!("going back to the last good module: {cause}");
         self.change(|choice| {
             choice.good.retain(|good| *good != digest);
+            choice.own.take_if(|own| *own == digest);
             choice.error = Some(format!("rolled back: {cause}"));
         })
     }
@@ -166,7 +188,9 @@ impl Modules {
             }
         })?;
         // Those just left behind stay, so that a rollback costs no transfer.
-        let wanted = [before, self.choice().good].concat();
+        let Choice { good, own, .. } = self.choice();
+        let wanted =
+            [before, good, own.into_iter().chain([self.compiler.built_in.digest]).collect()].concat();
         lock(&self.compiled).retain(|digest, _| wanted.contains(digest));
         let wanted: Vec<_> = wanted.iter().chain(&self.spool.modules_in_use()?).map(file_name).collect();
         for (name, _) in

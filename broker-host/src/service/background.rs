@@ -127,7 +127,10 @@ struct Watcher {
 impl Watcher {
     /// Unless told to act `at_once`, waits until the file has stopped changing.
     fn take_up(&mut self, gateway: &Gateway, at_once: bool) {
-        let Some(path) = lock(&self.path).clone() else { return };
+        let Some(path) = lock(&self.path).clone() else {
+            self.taken = None;
+            return gateway.modules.unwatch().unwrap_or_else(|error| pause_after(&error));
+        };
         let signature =
             std::fs::metadata(&path).and_then(|file| Ok((path.clone(), file.modified()?, file.len())));
         if let Some(error) = signature.as_ref().err().filter(|_| at_once) {

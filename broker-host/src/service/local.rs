@@ -143,9 +143,11 @@ impl Local {
         &mut self,
         plan: Plan,
         listener: Option<TcpListener>,
+        credentials: bool,
         gateway: &Arc<Gateway>,
     ) -> Result<()> {
-        let same_login = lock(&self.inlet.rules).login == plan.rules.login;
+        let may_be_renewed = credentials && plan.config.url.as_ref().is_some_and(|url| url.tls);
+        let same_login = lock(&self.inlet.rules).login == plan.rules.login && !may_be_renewed;
         *lock(&self.inlet.rules) = plan.rules.clone();
         match (&plan.kind, &self.broker) {
             (Kind::Embedded(_, settings), Some(broker)) if listener.is_none() => {

@@ -85,8 +85,10 @@ impl Service {
             self.gateway.configure(&config.settings, now())
         })?;
         self.background.add(workers, &config)?;
-        self.local.change(plan, listener, &self.gateway).await?;
-        if config.uplink != old.uplink || (credentials && config.uplink.url.tls) {
+        self.local.change(plan, listener, credentials, &self.gateway).await?;
+        if config.uplink != old.uplink
+            || (credentials && (config.uplink.url.tls || config.uplink.password.is_some()))
+        {
             self.uplink.abort();
             self.uplink = UplinkTask::start(&self.gateway, dialer, &config.uplink, self.uplink.heard.clone());
         }
@@ -134,6 +136,8 @@ fn parts(config: &Config, compiler: Option<Arc<Compiler>>) -> Result<Parts> {
     } else {
         Arc::new(Folder::create(folder.join("journal"))?)
     };
+    let module_files = Arc::new(Folder::create(folder.join("modules"))?);
+    crate::modules::keep_for_later_versions(&*module_files, BUILT_IN);
     let mut seed = [0; 8];
     ring::rand::SystemRandom::new()
         .fill(&mut seed)
@@ -142,7 +146,7 @@ fn parts(config: &Config, compiler: Option<Arc<Compiler>>) -> Result<Parts> {
         id: config.id.clone(),
         journals,
         volatile,
-        module_files: Arc::new(Folder::create(folder.join("modules"))?),
+        module_files,
         spool: Arc::new(spool),
         compiler: match compiler {
             Some(compiler) => compiler,

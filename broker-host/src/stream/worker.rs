@@ -68,7 +68,12 @@ impl Worker {
             .into_iter()
             .filter(|&run| run != live.run && known.iter().all(|other| other.run != run));
         let unknown: Vec<_> = unknown.map(|run| Run { run, began: 0, watermark: 0, ..live }).collect();
-        let runs = known.into_iter().filter(|run| !run.closed).chain(unknown).chain([live]).collect();
+        let runs: VecDeque<_> =
+            known.into_iter().filter(|run| !run.closed).chain(unknown).chain([live]).collect();
+        let mut shared = stream.state();
+        // What earlier runs have left in the journal is still to come.
+        shared.watermark = runs.iter().map(|run| run.watermark).fold(shared.watermark, Time::min);
+        drop(shared);
         let state = spool.recipe(&stream.name)?.map(|recipe| recipe.state).unwrap_or_default();
         let recipe = Recipe { policy: stream.state().running.text.clone(), state, ..Recipe::default() };
         Ok(Self {
@@ -149,8 +154,9 @@ impl Worker {
                 }
             }
             Pause::Full => self.cut(pass, so_far, false)?,
-            Pause::Batch if too_long => self.cut(pass, so_far, false)?,
-            Pause::Batch | Pause::Limit | Pause::NothingYet => {}
+            Pause::Batch | Pause::NothingYet if too_long => self.cut(pass, so_far, false)?,
+            Pause::NothingYet => self.stream.journal.release(run.run, run.position),
+            Pause::Batch | Pause::Limit => {}
             Pause::Gap(next) => {
                 if pass.position() > pass.start {
                     self.cut(pass, so_far, false)?;

@@ -122,13 +122,13 @@ fn outline(gateway: &Gateway) -> Report {
             ..StreamReport::default()
         }
     });
-    let choice = gateway.modules.choice();
-    Report {
-        deployment: choice.deployment,
-        module_error: choice.error,
-        streams: streams.collect(),
-        ..Report::default()
+    let (streams, mut choice): (Vec<_>, _) = (streams.collect(), gateway.modules.choice());
+    // A deployment is not dealt with until every stream has switched.
+    let chosen = gateway.modules.unless_built_in(gateway.modules.current());
+    if streams.iter().any(|stream: &StreamReport| !stream.runs.is_empty() && stream.module != chosen) {
+        choice.deployment = choice.deployment.saturating_sub(1);
     }
+    Report { deployment: choice.deployment, module_error: choice.error, streams, ..Report::default() }
 }
 
 fn fill_in(report: &mut StreamReport, gateway: &Gateway, full: bool) -> Result<()> {

@@ -69,7 +69,7 @@ pub enum Control {
         version: u64,
         text: Option<String>,
     },
-    /// Without a module, the gateway goes back to the built-in one.
+    /// Without a module, the gateway goes back to its watched file's or the built-in one.
     Deploy {
         version: u64,
         module: Option<ModuleOffer>,

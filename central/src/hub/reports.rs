@@ -47,6 +47,8 @@ impl State {
             check_name("a stream's name", &stream.name).map_err(|error| anyhow!(error))?;
             let source = tables.source_id(gateway, &stream.name)?;
             tables.note_change(&stream.name, 0..0)?;
+            // This store may lack more than the backlog, and the gateway does not know that yet.
+            stream.backlog_from.take_if(|_| report.full);
             for run in stream.runs.iter().rev() {
                 tables.note_run(source, run.0, now)?;
                 held.push((stream.name.clone(), run.0, tables.held(source, run.0)?));

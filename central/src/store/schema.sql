@@ -160,7 +160,7 @@ CREATE TABLE continuous (name TEXT PRIMARY KEY, definition TEXT NOT NULL, next_e
 CREATE TABLE change (stream TEXT NOT NULL, start INTEGER NOT NULL, end INTEGER NOT NULL, PRIMARY KEY (stream, start, end)) WITHOUT ROWID;
 
 -- Windows that are to be answered, or to be answered again.
-CREATE TABLE due (query TEXT NOT NULL, end INTEGER NOT NULL, not_before INTEGER NOT NULL, PRIMARY KEY (query, end)) WITHOUT ROWID;
+CREATE TABLE due (query TEXT NOT NULL, end INTEGER NOT NULL, not_before INTEGER NOT NULL, failed INTEGER NOT NULL, PRIMARY KEY (query, end)) WITHOUT ROWID;
 
 -- The latest revision for each window.
 CREATE TABLE result (

@@ -90,13 +90,21 @@ impl Tables {
 
     /// Has a window looked at from this time on or, with none given, only when it is woken.
     pub fn set_due(&self, name: &str, end: Time, from: Option<Time>) -> Result<()> {
-        self.run("INSERT OR REPLACE INTO due VALUES (?, ?, ?)", params![name, end, from.unwrap_or(DORMANT)])
-            .map(drop)
+        self.run(
+            "INSERT OR REPLACE INTO due VALUES (?, ?, ?, 0)",
+            params![name, end, from.unwrap_or(DORMANT)],
+        )
+        .map(drop)
+    }
+
+    /// Has a window that could not be answered tried again, without its holding up later ones.
+    pub fn set_failed(&self, name: &str, end: Time, retry: Time) -> Result<()> {
+        self.run("INSERT OR REPLACE INTO due VALUES (?, ?, ?, 1)", params![name, end, retry]).map(drop)
     }
 
     pub fn set_answered_due(&self, name: &str, ending_after: Time) -> Result<()> {
         self.run(
-            "INSERT OR REPLACE INTO due SELECT query, end, 0 FROM result WHERE query = ? AND end > ?",
+            "INSERT OR REPLACE INTO due SELECT query, end, 0, 0 FROM result WHERE query = ? AND end > ?",
             params![name, ending_after],
         )
         .map(drop)
@@ -104,7 +112,7 @@ impl Tables {
 
     /// Windows become complete in their order, so only the oldest that waits is worth a look.
     pub fn wake_oldest(&self, name: &str) -> Result<()> {
-        self.run("UPDATE due SET not_before = 0 WHERE query = ?1 AND end = (SELECT min(end) FROM due WHERE query = ?1) AND not_before > 0", [name]).map(drop)
+        self.run("UPDATE due SET not_before = 0 WHERE query = ?1 AND end = (SELECT min(end) FROM due WHERE query = ?1 AND NOT failed) AND not_before > 0", [name]).map(drop)
     }
 
     pub fn clear_due(&self, name: &str, end: Time) -> Result<()> {

@@ -134,6 +134,8 @@ fn a_failing_canary_keeps_the_module_from_the_rest_and_a_watched_file_is_taken_u
     assert_eq!(built_ins(), 2);
     site.weir("module pack level_logger.wasm --out watched.wasm");
     until("the watched file runs", || built_ins() == 1);
+    site.weir("deploy faulty_module.wasm --to site-2");
+    assert!(!site.weir("rollback --to site-2").contains("built-in"));
     flows(&site, 1);
     site.await_value("SELECT count(flow) FROM pump", 2);
 }

@@ -279,3 +279,27 @@ fn garbage_on_the_wire_changes_nothing() {
     assert_eq!((world.hub.counts().refused, world.hub.poll_outgoing()), (garbage.len() as u64, vec![]));
     assert_eq!(world.totals(""), totals_of(values));
 }
+
+#[test]
+fn a_full_journal_makes_room_after_a_restart_and_after_it_is_made_smaller() {
+    let (mut world, mut values) = (World::new(1), Vec::new());
+    world.settings.journal_size = 40_000;
+    world.restart();
+    values.extend(run_for(&mut world, 700));
+    world.restart();
+    world.advance(0);
+    values.extend(run_for(&mut world, 700));
+    world.settings.journal_size = 64_000_000;
+    world.restart();
+    for seconds in [700, 705] {
+        world.gateway().configure(&world.settings, world.now).unwrap();
+        values.extend(run_for(&mut world, seconds));
+        let smaller = weir_gateway::Settings { journal_size: 20_000, ..world.settings.clone() };
+        world.gateway().configure(&smaller, world.now).unwrap();
+        assert!(!world.publish(&[reading(0, world.now, 1, "")]));
+        (0..25).for_each(|_| world.advance(SECOND));
+        values.extend(run_for(&mut world, 30));
+    }
+    world.settle();
+    assert_eq!(world.totals(""), totals_of(values));
+}

@@ -138,11 +138,13 @@ fn an_outage_makes_answers_incomplete_until_it_is_over() {
 fn a_reload_keeps_devices_connected_and_a_bad_one_changes_nothing() {
     let site = Site::new(&POLICY.replace("1s", "1h"));
     site.edit("gateway.toml", "[[stream]]", "[journal]\nsync = 'always'\n[[stream]]");
+    site.edit("gateway.toml", "[uplink]", "max_payload = '2kB'\n[uplink]");
     let (_central, gateway) = (site.central(), site.gateway());
     block_on(async {
         let mut link = dialer(site.local).connect().await.unwrap();
-        let mut send = async |topic| {
-            link.publish_confirmed(&Publication::new(topic, r#"{"flow": 1}"#));
+        let mut send = async |topic: &str| {
+            let padding = " ".repeat(if topic == "fans/1" { 50_000 } else { 0 });
+            link.publish_confirmed(&Publication::new(topic, format!(r#"{{"flow": 1{padding}}}"#)));
             link.receive().await.unwrap();
         };
         send("sdm/pump/a").await;
@@ -150,6 +152,7 @@ fn a_reload_keeps_devices_connected_and_a_bad_one_changes_nothing() {
         gateway.signal("HUP");
         gateway.await_log("stay as they were");
         send("sdm/pump/a").await;
+        site.edit("gateway.toml", "2kB", "100kB");
         site.edit("gateway.toml", "1 fortnight", "1s");
         site.edit(
             "gateway.toml",

@@ -130,7 +130,9 @@ impl History {
             assert_eq!(
                 world.totals(&condition),
                 totals_of(self.acknowledged.iter().filter(|row| row.1 < end).map(|row| row.2)),
-                "complete{condition}"
+                "complete{condition}: {:?} {:?}",
+                world.hub.store().gateway("g"),
+                world.hub.store().spans(1)
             );
         }
         complete

@@ -107,9 +107,9 @@ fn nothing_that_kills_stock_rumqttd_harms_the_embedded_broker() {
 
     send("-q 1 -r -t kept -m 5").unwrap();
     subscriber(&site, site.local, "-t kept").await_log("kept 5");
-    drop(subscriber(&site, site.local, "-c -i away -q 1 -t queued"));
+    drop(subscriber(&site, site.local, "-V 5 -x 600 -i away -q 1 -t queued"));
     send("-q 1 -t queued -m 6").unwrap();
-    subscriber(&site, site.local, "-c -i away -q 1 -t queued").await_log("queued 6");
+    subscriber(&site, site.local, "-V 5 -c -i away -q 1 -t queued").await_log("queued 6");
     site.await_value("SELECT sum(value) FROM \"all\"", 1 + 2 + 6 * 3 + 4 + 5 + 6);
     until("the gateway lives", || !gateway.has_ended());
 }

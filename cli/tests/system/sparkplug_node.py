@@ -2,7 +2,9 @@
 
 import sys
 import threading
+from dataclasses import replace
 
+import paho.mqtt.client as mqtt
 import pysparkplug as psp
 
 
@@ -21,19 +23,17 @@ def device_metrics(step):
     return [metric("pressure", psp.DataType.FLOAT, step / 4)]
 
 
-def run(name, protocol):
-    port, topic = (
-        int(sys.argv[1]),
-        psp.Topic(group_id="works", message_type="+", edge_node_id=name, device_id="pump"),
-    )
+def as_edge_node(name, port):
     subscribed, seen = threading.Event(), threading.Semaphore(0)
-    watcher = psp.Client()
-    watcher._client.on_subscribe = lambda *_: subscribed.set()
-    watcher.subscribe(topic, psp.QoS.AT_MOST_ONCE, lambda *_: seen.release())
-    watcher.connect("127.0.0.1", port=port)
+    watcher = mqtt.Client()
+    watcher.on_subscribe = lambda *_: subscribed.set()
+    watcher.on_message = lambda *_: seen.release()
+    watcher.connect("127.0.0.1", port)
+    watcher.subscribe(f"spBv1.0/works/+/{name}/pump")
+    watcher.loop_start()
     assert subscribed.wait(60)
 
-    node = psp.EdgeNode("works", name, node_metrics(0), client=psp.Client(protocol=protocol))
+    node = psp.EdgeNode("works", name, node_metrics(0))
     node.register(psp.Device("pump", device_metrics(0)))
     node.connect("127.0.0.1", port=port)
     assert seen.acquire(timeout=60)
@@ -42,8 +42,24 @@ def run(name, protocol):
         node.update_device("pump", device_metrics(step))
         assert seen.acquire(timeout=60)
     node.disconnect()
-    watcher.disconnect()
 
 
-run("v311", psp.MQTTProtocol.MQTT_V311)
-run("v5", psp.MQTTProtocol.MQTT_V5)
+def by_alias_over_mqtt_5(name, port):
+    """pysparkplug's own client cannot open an MQTT 5 connection, so paho carries its payloads."""
+    client = mqtt.Client(protocol=mqtt.MQTTv5)
+    client.connect("127.0.0.1", port)
+    client.loop_start()
+    for step in range(11):
+        kinds = (psp.NData, psp.DData) if step else (psp.NBirth, psp.DBirth)
+        parts = zip(kinds, (name, f"{name}/pump"), (node_metrics, device_metrics), strict=True)
+        for index, (kind, place, metrics) in enumerate(parts):
+            numbered = enumerate(metrics(step), 10 * index + 1)
+            aliased = tuple(replace(m, alias=alias, name=None if step else m.name) for alias, m in numbered)
+            payload = kind(timestamp=psp.get_current_timestamp(), seq=2 * step + index, metrics=aliased)
+            topic = f"spBv1.0/works/{kind.__name__.upper()}/{place}"
+            client.publish(topic, payload.encode(include_dtypes=step == 0), 1).wait_for_publish(60)
+    client.disconnect()
+
+
+as_edge_node("v311", int(sys.argv[1]))
+by_alias_over_mqtt_5("v5", int(sys.argv[1]))

@@ -74,6 +74,7 @@ impl<'a> Client<'a> {
         let keep_alive = self.greeting.keep_alive;
         let patience = if keep_alive.is_zero() { FOR_EVER } else { keep_alive * 3 / 2 };
         loop {
+            self.wire.splitter.max_packet = self.shared.settings().max_packet;
             while let Some(inbound) = self.wire.splitter.next()? {
                 if let Flow::Stop = self.handle(inbound).await? {
                     return Ok(());

@@ -25,6 +25,8 @@ pub struct Greeting {
     pub access: Access,
     pub keep_alive: Duration,
     pub clean: bool,
+    /// The session is to outlast the connection.
+    pub lasting: bool,
     pub will: Option<Publication>,
 }
 
@@ -63,7 +65,7 @@ async fn read_connect(
         )
         .await);
     };
-    let Packet::Connect(connect, _, will, _, login) = version.read(packet)? else {
+    let Packet::Connect(connect, properties, will, _, login) = version.read(packet)? else {
         return Err(malformed("a malformed CONNECT"));
     };
     let login = login.map(|login| (login.username, Secret::new(login.password)));
@@ -80,9 +82,15 @@ async fn read_connect(
     });
     match admitted {
         Ok(access) => {
-            wire.splitter.max_packet = shared.settings().max_packet;
+            let lasting = match version {
+                Version::V311 => !connect.clean_session,
+                Version::V5 => properties.and_then(|asked| asked.session_expiry_interval) > Some(0),
+            };
             let keep_alive = Duration::from_secs(connect.keep_alive.into());
-            Ok((wire, Greeting { version, peer, access, keep_alive, clean: connect.clean_session, will }))
+            Ok((
+                wire,
+                Greeting { version, peer, access, keep_alive, clean: connect.clean_session, lasting, will },
+            ))
         }
         Err(reason) => {
             Err(refuse(&mut wire, version, ConnectReturnCode::NotAuthorized, &format!("{peer}: {reason}"))

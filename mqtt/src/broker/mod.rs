@@ -90,7 +90,7 @@ impl Broker {
         self.shared.router.publish(std::slice::from_ref(message));
     }
 
-    /// The settings hold for later connections. Clients that the host now refuses are closed.
+    /// TLS and the limit on connections hold for newcomers. Clients that the host now refuses are closed.
     pub fn reconfigure(&self, settings: Settings) {
         *self.shared.settings.lock().expect("no holder of the lock panics") = settings;
         self.review_clients();

@@ -58,11 +58,7 @@ impl Sessions {
                     Some((_, close)) => close.notify_one(),
                     None if table.shut || table.live.len() >= limit => return None,
                     None => {
-                        return Some(table.open(
-                            key,
-                            &greeting.peer,
-                            !greeting.clean && !client_id.is_empty(),
-                        ));
+                        return Some(table.open(key, greeting));
                     }
                 }
             }
@@ -99,11 +95,12 @@ impl Sessions {
 }
 
 impl Table {
-    fn open(&mut self, key: Key, peer: &Peer, kept: bool) -> Session {
+    fn open(&mut self, key: Key, Greeting { peer, clean, lasting, .. }: &Greeting) -> Session {
+        let kept = *lasting && !peer.client_id.is_empty();
         let close = Arc::new(Notify::new());
         self.live.insert(key.clone(), (peer.clone(), close.clone()));
         let router_name = match self.away.remove(&key) {
-            Some(earlier) if kept => return Session { resumed: true, close, ..earlier },
+            Some(earlier) if !clean => return Session { resumed: true, kept, close, ..earlier },
             Some(earlier) => earlier.router_name,
             None => self.free_names.pop().unwrap_or_else(|| {
                 self.names_made += 1;

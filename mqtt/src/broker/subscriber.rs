@@ -29,12 +29,13 @@ pub struct Subscriber {
 
 impl Subscriber {
     pub async fn connect(router: &Router, session: &mut Session) -> io::Result<Self> {
-        if session.kept && !session.subscribed {
+        let lasting = session.kept || session.resumed;
+        if lasting && !session.subscribed {
             // The name's last user may have left subscriptions, which a clean link discards.
             drop(Self::new(router.connect(&session.router_name, true).await?));
         }
         session.subscribed = true;
-        Ok(Self::new(router.connect(&session.router_name, !session.kept).await?))
+        Ok(Self::new(router.connect(&session.router_name, !lasting).await?))
     }
 
     fn new((sender, receiver): (LinkTx, LinkRx)) -> Self {
