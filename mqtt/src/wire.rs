@@ -83,7 +83,13 @@ impl Splitter {
                 self.max_packet
             )));
         }
-        let Some((topic, receipt)) = publish_head(&self.received) else { return Ok(None) };
+        let Some((topic, receipt)) = publish_head(&self.received[..size.min(self.received.len())]) else {
+            return if self.received.len() < size {
+                Ok(None)
+            } else {
+                Err(malformed("a topic is longer than its packet"))
+            };
+        };
         let topic = String::from_utf8_lossy(topic).into_owned();
         let publication = Publication { topic, oversize: Some(size), ..Publication::default() };
         self.skipping = Some((size, Inbound::Oversize(publication, receipt)));
@@ -176,6 +182,12 @@ impl Wire {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_oversize_publish_does_not_take_its_topic_from_later_packets() {
+        let received = BytesMut::from(&[0x34, 0, 0, 3, 0, 0, 0, 0, 0x9c][..]);
+        assert!(Splitter { received, ..Splitter::default() }.next().is_err());
+    }
 
     #[test]
     fn an_oversize_publish_is_skipped_however_it_arrives() {

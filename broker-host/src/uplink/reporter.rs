@@ -132,14 +132,19 @@ fn outline(gateway: &Gateway) -> Report {
 }
 
 fn fill_in(report: &mut StreamReport, gateway: &Gateway, full: bool) -> Result<()> {
+    let mut journalled = Vec::new();
     // In this order, so that a commit in between makes the report more cautious, not less.
     if let Some(stream) = gateway.stream(&report.name) {
+        journalled = stream.journal.runs();
         let mut state = stream.state();
         report.watermark = state.watermark;
         report.notices = state.notices.drain(..).collect();
     }
     let runs = gateway.spool.runs(&report.name)?;
     let backlog = gateway.spool.backlog(&report.name)?;
+    // Those that the worker has not yet entered in the spool are still to come.
+    journalled.retain(|run| report.runs.iter().all(|live| live.0 != *run));
+    report.runs.extend(journalled.into_iter().rev().map(|run| RunReport(run, 0, false)));
     report.runs.retain(|live| runs.iter().all(|run| run.run != live.0));
     let listed = runs
         .iter()

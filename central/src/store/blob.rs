@@ -201,7 +201,7 @@ pub fn decode_items(series: i64, summary: Summary, blob: &[u8]) -> Result<Block>
     let thresholds = if bits & 32 == 0 {
         Vec::new()
     } else {
-        blob.list(|blob| Ok(Decimal::new(blob.integer()?, blob.integer()?.try_into()?)))?
+        blob.list(|blob| Ok(Decimal::new(blob.integer()?, i16::try_from(blob.integer()?)?.into())))?
     };
     let (detail, total) = (DETAILS[bits >> 2 & 3], summary.total);
     let items = if detail == Detail::Totals {
@@ -278,6 +278,9 @@ mod tests {
                 },
                 thresholds: vec![Decimal::new(-15, -1); random.usize(..3)],
             };
+            assert!(
+                decode_items(5, block.summary, &[1, 0x20, 1, 0x14, 0xfe, 0xff, 0xff, 0xff, 0x0f]).is_err()
+            );
             let mut bytes = encode_items(&block);
             assert_eq!(decode_items(5, block.summary, &bytes).unwrap(), block);
             let position = random.usize(..bytes.len());
