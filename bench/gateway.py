@@ -90,7 +90,7 @@ def module(new_rig: Callable[[], Rig]) -> None:
 
 
 def soak(new_rig: Callable[[], Rig]) -> None:
-    """5,000 series, each with a reading a second. The module is compiled in this same process."""
+    """5,000 series, each with a reading a second."""
     rig = new_rig()
     rig.central()
     gateway = rig.gateway()
@@ -106,8 +106,8 @@ def idle(new_rig: Callable[[], Rig]) -> None:
     """Over TLS with client certificates. Pings are sped up, and their cost is scaled to a month."""
     rig, pings = new_rig(), 6
     central = rig.central("certificates = true")
-    rig.run(WEIR, "gateway", "add", "site-1", "--out", ".")
-    tls = "tls = { ca = 'ca.pem', cert = 'gateway.pem', key = 'gateway.key' }"
+    rig.run(WEIR, "gateway", "add", "site-1", "--out", "keys")
+    tls = "tls = { ca = 'keys/ca.pem', cert = 'keys/gateway.pem', key = 'keys/gateway.key' }"
     rig.gateway(f"url = 'mqtts://127.0.0.1:{rig.broker}'\nkeep_alive = '5s'\n{tls}")
     time.sleep(2.5)
     connecting = rig.metric("uplink_bytes_total")

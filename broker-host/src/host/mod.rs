@@ -2,7 +2,9 @@
 
 mod cache;
 
+use std::io::Write;
 use std::path::PathBuf;
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -52,6 +54,7 @@ impl Default for Limits {
 pub struct Host {
     engine: Engine,
     cache: Option<PathBuf>,
+    compiler: Option<PathBuf>,
 }
 
 impl Host {
@@ -65,7 +68,27 @@ impl Host {
                 std::thread::sleep(EPOCH);
             }
         })?;
-        Ok(Self { engine, cache })
+        Ok(Self { engine, cache, compiler: None })
+    }
+
+    /// Has `weir-gateway --compile` fill the cache. Compiling takes more memory than all else that a
+    /// gateway does, and only a process that ends gives it all back.
+    pub fn compiling_with(self, program: Option<PathBuf>) -> Self {
+        Self { compiler: program, ..self }
+    }
+
+    /// If this fails, compiling here shows why.
+    fn compile_apart(&self, bytes: &[u8]) -> Option<()> {
+        let mut command = Command::new(self.compiler.as_ref()?);
+        let mut child = command
+            .arg("--compile")
+            .arg(self.cache.as_ref()?)
+            .stdin(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .ok()?;
+        let _ = child.stdin.take()?.write_all(bytes);
+        child.wait().ok()?.success().then_some(())
     }
 
     pub fn compile(&self, bytes: &[u8]) -> anyhow::Result<Arc<Module>> {
@@ -73,18 +96,17 @@ impl Host {
             bail!("the file is a core WebAssembly module; make it a component with `weir module pack`");
         }
         let digest = digest(bytes);
-        let component =
-            match self.cache.as_ref().and_then(|folder| cache::load(&self.engine, folder, &digest)) {
-                Some(component) => component,
-                None => {
-                    let component = Component::from_binary(&self.engine, bytes)
-                        .map_err(plain)
-                        .context("the file is not a whole WebAssembly component")?;
-                    self.cache.iter().for_each(|folder| cache::store(&component, folder, &digest));
-                    return_freed_memory();
-                    component
-                }
-            };
+        let cached = || cache::load(&self.engine, self.cache.as_ref()?, &digest);
+        let component = match cached().or_else(|| self.compile_apart(bytes).and_then(|()| cached())) {
+            Some(component) => component,
+            None => {
+                let component = Component::from_binary(&self.engine, bytes)
+                    .map_err(plain)
+                    .context("the file is not a whole WebAssembly component")?;
+                self.cache.iter().for_each(|folder| cache::store(&component, folder, &digest));
+                component
+            }
+        };
         let linked = Linker::new(&self.engine).instantiate_pre(&component).and_then(bindings::RelayPre::new);
         let linked = linked
             .map_err(plain)
@@ -150,18 +172,6 @@ impl Instance {
     ) -> Result<T, Fault> {
         self.store.set_epoch_deadline(epochs(self.limits));
         call(&self.relay, &mut self.store).map_err(|error| fault(&error, self.limits))
-    }
-}
-
-/// Compiling frees tens of megabytes in small pieces, which glibc would otherwise keep.
-fn return_freed_memory() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    {
-        #[expect(unsafe_code, reason = "malloc_trim takes no pointer, and may be called at any time")]
-        unsafe extern "C" {
-            safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
-        }
-        malloc_trim(0);
     }
 }
 

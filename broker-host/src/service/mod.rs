@@ -8,6 +8,7 @@ mod uplink;
 
 use std::fs::File;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -20,7 +21,7 @@ pub use process::run;
 
 use crate::config::{Config, Durability};
 use crate::disk::{Disk, Folder, Memory};
-use crate::host::{BUILT_IN, Host};
+use crate::host::BUILT_IN;
 use crate::modules::Compiler;
 use crate::spool::Spool;
 use crate::{Gateway, Parts};
@@ -42,9 +43,12 @@ pub struct Service {
 }
 
 impl Service {
-    /// Needs neither the uplink nor an existing local broker to be there yet. Without a
-    /// `compiler` it makes its own.
-    pub async fn start(config: Config, compiler: Option<Arc<Compiler>>) -> Result<Self> {
+    /// Needs neither the uplink nor an existing local broker to be there yet. `compiler` is given
+    /// a folder that it may keep compiled modules in.
+    pub async fn start(
+        config: Config,
+        compiler: impl FnOnce(&Path) -> Result<Arc<Compiler>>,
+    ) -> Result<Self> {
         let meter = Arc::<Meter>::default();
         let local = local::Plan::new(&config)?;
         let dialer = uplink::dialer(&config, meter.clone())?;
@@ -121,7 +125,7 @@ fn lock_data_dir(config: &Config) -> Result<File> {
     Ok(file)
 }
 
-fn parts(config: &Config, compiler: Option<Arc<Compiler>>) -> Result<Parts> {
+fn parts(config: &Config, compiler: impl FnOnce(&Path) -> Result<Arc<Compiler>>) -> Result<Parts> {
     let folder = config.folder.join(&config.data_dir);
     let volatile = config.journal.sync == Durability::Memory;
     let spool = Spool::open(&folder.join("spool.db"), config.settings.spool_size)?;
@@ -148,10 +152,7 @@ fn parts(config: &Config, compiler: Option<Arc<Compiler>>) -> Result<Parts> {
         volatile,
         module_files,
         spool: Arc::new(spool),
-        compiler: match compiler {
-            Some(compiler) => compiler,
-            None => Compiler::new(Host::new(Some(folder.join("compiled")))?, BUILT_IN)?,
-        },
+        compiler: compiler(&folder.join("compiled"))?,
         random: fastrand::Rng::with_seed(u64::from_le_bytes(seed)),
     })
 }

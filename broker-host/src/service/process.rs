@@ -8,16 +8,21 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::Service;
 use crate::config::Config;
+use crate::host::{BUILT_IN, Host};
+use crate::modules::Compiler;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Runs until SIGTERM or SIGINT. SIGHUP or a change to the file loads it again.
+/// The life of `weir-gateway`, until SIGTERM or SIGINT. SIGHUP or a change to the file loads it again.
 pub async fn run(path: &Path) -> Result<()> {
     let mut hangup = signal(SignalKind::hangup())?;
     let mut termination = std::pin::pin!(weir_service::termination()?);
     let read = || std::fs::read(path).ok();
     let (mut loaded, mut seen) = (read(), read());
-    let mut service = Service::start(Config::load(path)?, None).await?;
+    let compiler = |cache: &Path| {
+        Compiler::new(Host::new(Some(cache.into()))?.compiling_with(std::env::current_exe().ok()), BUILT_IN)
+    };
+    let mut service = Service::start(Config::load(path)?, compiler).await?;
     loop {
         let asked = tokio::select! {
             () = &mut termination => break,

@@ -81,8 +81,10 @@ async fn start_gateway(id: &str, central: &Central, policy: &PolicyText, folder:
     )
     .parse()?;
     config.insert("stream".into(), vec![policy.text.parse::<toml::Table>()?].into());
-    let compiler = tokio::task::block_in_place(|| weir_gateway::simulation::compiler(None))?;
-    Gateway::start(weir_gateway::config::Config::parse(&config.to_string(), folder)?, Some(compiler)).await
+    Gateway::start(weir_gateway::config::Config::parse(&config.to_string(), folder)?, |_| {
+        weir_gateway::simulation::compiler(None)
+    })
+    .await
 }
 
 /// A data folder that has been used before has its history already, and is not sent it twice.

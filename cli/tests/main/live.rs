@@ -225,3 +225,19 @@ fn the_demo_has_history_at_once_and_its_query_works() {
     );
     demo.stop();
 }
+
+#[test]
+fn an_unknown_sparkplug_alias_asks_the_node_for_a_rebirth() {
+    let site = Site::new("name = 'plant'\ntopic = 'spBv1.0/#'\nrebirth_interval = '1m'\n");
+    let _gateway = site.gateway();
+    let request = block_on(async {
+        let mut node = dialer(site.local);
+        node.filters = vec!["spBv1.0/works/NCMD/+".into()];
+        let mut link = node.connect().await.unwrap();
+        let by_alias = hex::decode("08c0ac95b7cd33120e100118c0ac95b7cd3365000020401839").unwrap();
+        link.publish(&Publication::new("spBv1.0/works/NDATA/booster", by_alias));
+        link.receive().await.unwrap().remove(0).into_message().unwrap().0
+    });
+    assert_eq!(request.topic, "spBv1.0/works/NCMD/booster");
+    assert!(String::from_utf8_lossy(&request.payload).contains("Node Control/Rebirth"));
+}

@@ -117,7 +117,7 @@ fn typed_unit(cell: &str) -> Option<&str> {
 }
 
 /// What people and programs write where a number is missing.
-fn is_gap(cell: &str) -> bool {
+pub fn is_gap(cell: &str) -> bool {
     const GAPS: [&str; 11] = ["na", "n/a", "n.a.", "-", "--", "---", "–", "—", "?", "\\N", "missing"];
     GAPS.iter().any(|gap| gap.eq_ignore_ascii_case(cell))
         || is_spreadsheet_error(cell)

@@ -4,13 +4,14 @@ use std::io::Read;
 
 use weir_cdm::policy::{DecimalMark, Policy};
 
-use super::cells::readings;
+use super::cells::{is_gap, is_number, readings};
 use super::sample::Sample;
 use super::table::{Row, Table};
 use crate::files::source::Source;
 use crate::files::{FileError, shown};
 
-/// The header and the rows below it. Numbers with a decimal comma are given a point.
+/// The header and the rows below it. Numbers with a decimal comma are given a point, and
+/// `n/a` and its like among numbers become empty.
 pub fn read_table(
     reader: impl Read,
     mark: Option<DecimalMark>,
@@ -20,7 +21,7 @@ pub fn read_table(
     let delimiter = Sample::take(source.head(), &no_hints).map_or(b',', |sample| sample.delimiter);
     let (mut table, mut rows, mut row) = (Table::new(source, delimiter), Vec::new(), Row::default());
     while table.read(&mut row)? {
-        rows.push(row.clone());
+        rows.extend((!row.cell(0).starts_with("```")).then(|| row.clone()));
     }
     // A title above the header fills one cell.
     let titles = rows.iter().position(|row| row.filled().count() > 1).unwrap_or(0);
@@ -37,6 +38,11 @@ pub fn read_table(
     let cells = |row: &Row| (0..width).map(|column| row.cell(column).to_owned()).collect::<Vec<_>>();
     let mut texts: Vec<_> = rows.iter().map(cells).collect();
     for column in 0..width {
+        let others =
+            || rows.iter().map(|row| row.cell(column)).filter(|cell| !cell.is_empty() && !is_gap(cell));
+        if others().next().is_some() && others().all(is_number) {
+            texts.iter_mut().filter(|row| is_gap(&row[column])).for_each(|row| row[column].clear());
+        }
         let mark = match mark {
             Some(mark) => Some(mark),
             None => mark_of(rows, column, delimiter)?,
@@ -56,7 +62,9 @@ pub fn read_table(
 
 /// The decimal mark of a column of numbers, or nothing for a column of text.
 fn mark_of(rows: &[Row], column: usize, delimiter: u8) -> Result<Option<DecimalMark>, FileError> {
-    let filled = || rows.iter().map(|row| (row, row.cell(column))).filter(|(_, cell)| !cell.is_empty());
+    let filled = || {
+        rows.iter().map(|row| (row, row.cell(column))).filter(|(_, cell)| !cell.is_empty() && !is_gap(cell))
+    };
     let fits = (
         filled().all(|(_, cell)| readings(cell).0.is_some()),
         filled().all(|(_, cell)| readings(cell).1.is_some()),
@@ -83,6 +91,7 @@ mod tests {
         let clean = read("site,limit,note\n007,1.5,\"a, b\"\n008,12,\n").unwrap();
         assert_eq!(clean.1, [["007", "1.5", "a, b"], ["008", "12", ""]]);
         assert_eq!(read("\u{feff}Limits;;\r\n\r\nsite;limit;note\r\n007;1,5;a, b\r\n008;12\r\n"), Ok(clean));
+        assert_eq!(read("site,limit\nNone,n/a\nb,2\n").unwrap().1, [["None", ""], ["b", "2"]]);
         assert!(read("site;limit\na;1,234\n").unwrap_err().contains("--decimal-mark"));
         assert!(read("site,limit\na,1\nb,1\nc,1,5\n").unwrap_err().starts_with("line 4"));
     }
