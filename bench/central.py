@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from rig import HERE, WEIR, Rig
+from rig import HERE, TARGET, WEIR, Rig
 
 DEVICES = 40
 
@@ -34,6 +34,10 @@ def scaling(new_rig: Callable[[], Rig]) -> None:
             for name, cost in [("simulate", merging), ("ingest", storing)]
         )
         print(f"{devices * 5:5} series, {rows * 5:9,} readings: {figures}")
+
+
+def joins(new_rig: Callable[[], Rig]) -> None:
+    print(new_rig().run(str(TARGET / "release/examples/benchmark")), end="")
 
 
 def seconds(action: Callable[[], object]) -> float:

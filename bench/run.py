@@ -32,6 +32,7 @@ def main() -> None:
         "idle": gateway.idle,
         "scaling": central.scaling,
         "queries": partial(central.queries, csv=options.data.resolve()),
+        "joins": central.joins,
         "soak": gateway.soak,
     }
     if unknown := set(options.names) - set(benchmarks):
