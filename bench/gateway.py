@@ -62,8 +62,8 @@ def race(
     rig.run(LOAD, "publish", str(rig.local), str(messages), *rate)
     finish()
     seconds = time.perf_counter() - began
-    if rate and contender is weir:  # the last cut is part of the cost
-        until(lambda: rig.metric('ledger_total{stream="load",cause="counted"') == messages)
+    if rate and contender is weir:  # the last cut is part of the cost, and frequent scrapes are not
+        until(lambda: rig.metric('ledger_total{stream="load",cause="counted"') == messages, pause=2)
     cpu = sum(map(cpu_seconds, processes)) - cpu
     check()
     rig.close()

@@ -24,12 +24,12 @@ def free_port() -> int:
         return int(server.getsockname()[1])
 
 
-def until(holds: Callable[[], bool], patience: float = 300) -> None:
-    deadline = time.monotonic() + patience
+def until(holds: Callable[[], bool], pause: float = 0.01) -> None:
+    deadline = time.monotonic() + 300
     while not holds():
         if time.monotonic() > deadline:
             raise TimeoutError("a benchmark waited in vain")
-        time.sleep(0.01)
+        time.sleep(pause)
 
 
 def cpu_seconds(process: Process) -> float:
