@@ -1,0 +1,5 @@
+//! Builds the web apps.
+
+fn main() {
+    println!("cargo::rerun-if-changed=embed/build.rs");
+}
