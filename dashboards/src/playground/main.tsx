@@ -1,0 +1,5 @@
+import { render } from "preact";
+
+import { TopBar } from "../shared/ui";
+
+render(<TopBar />, document.body);

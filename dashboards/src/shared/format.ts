@@ -1,0 +1,59 @@
+/** Numbers and times for people. Times are milliseconds since 1970, shown in the browser's zone. */
+
+export const SECOND = 1000;
+export const MINUTE = 60 * SECOND;
+export const HOUR = 60 * MINUTE;
+export const DAY = 24 * HOUR;
+
+export function count(value: number): string {
+  return Math.round(value).toLocaleString("en-US");
+}
+
+export function plural(value: number, noun: string, nouns = `${noun}s`): string {
+  return `${count(value)} ${value === 1 ? noun : nouns}`;
+}
+
+/** Rounded to significant digits, but never within the whole part. */
+export function figure(value: number, digits = 4): string {
+  if (!Number.isFinite(value)) return Number.isNaN(value) ? "–" : value > 0 ? "∞" : "-∞";
+  if (value !== 0 && (Math.abs(value) < 1e-6 || Math.abs(value) >= 1e15))
+    return value.toExponential(digits - 1);
+  if (Math.abs(value) >= 10 ** (digits - 1)) return count(value);
+  return (value + 0).toLocaleString("en-US", { maximumSignificantDigits: digits });
+}
+
+/** In powers of 1000, as carriers bill. */
+export function bytes(value: number): string {
+  const units = ["B", "kB", "MB", "GB", "TB"];
+  let unit = 0;
+  for (; value >= 999.5 && unit < units.length - 1; unit++) value /= 1000;
+  return `${figure(value, 3)} ${units[unit] ?? ""}`;
+}
+
+export function duration(milliseconds: number): string {
+  if (milliseconds >= 2 * DAY) return `${figure(milliseconds / DAY, 2)} d`;
+  if (milliseconds >= HOUR) return `${figure(milliseconds / HOUR, 2)} h`;
+  if (milliseconds >= MINUTE) return `${figure(milliseconds / MINUTE, 2)} min`;
+  if (milliseconds >= SECOND) return `${figure(milliseconds / SECOND, 2)} s`;
+  return `${figure(milliseconds, 2)} ms`;
+}
+
+export function ago(time: number, now: number): string {
+  return now - time < SECOND ? "just now" : `${duration(Math.floor((now - time) / SECOND) * SECOND)} ago`;
+}
+
+/** `2026-03-10 08:00:17`, with milliseconds if there are any. */
+export function dateTime(time: number): string {
+  const shifted = new Date(time - new Date(time).getTimezoneOffset() * MINUTE);
+  return shifted
+    .toISOString()
+    .replace("T", " ")
+    .replace(/(\.000)?Z$/, "");
+}
+
+/** The end leaves out the date if it is that of the start. */
+export function timeSpan(from: number, to: number): string {
+  const [start, end] = [dateTime(from), dateTime(to)];
+  if (start === end) return start;
+  return `${start} – ${start.slice(0, 10) === end.slice(0, 10) ? end.slice(11) : end}`;
+}
