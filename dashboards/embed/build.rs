@@ -1,5 +1,81 @@
-//! Builds the web apps.
+//! Builds the web apps, and writes the list of their files for `lib.rs`.
+//!
+//! The sources are copied to a stage in the target folder, so nothing is written beside them and
+//! nothing that is written can make this script run again.
 
-fn main() {
+use std::path::Path;
+use std::process::Command;
+use std::{fs, io};
+
+use weir_relay_builder::{out_dir, shared_folder};
+
+/// What Vite reads.
+const SOURCES: [&str; 8] = [
+    "package.json",
+    "package-lock.json",
+    "vite.config.ts",
+    "tsconfig.json",
+    "index.html",
+    "playground.html",
+    "embed/pack.js",
+    "src",
+];
+
+fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=embed/build.rs");
+    // Lints need no files, and have an OUT_DIR of their own.
+    let files = if cfg!(clippy) { String::new() } else { build_apps()? };
+    fs::write(out_dir().join("files.rs"), format!("[{files}]"))
+}
+
+fn build_apps() -> io::Result<String> {
+    let stage = shared_folder("web");
+    for source in SOURCES {
+        println!("cargo::rerun-if-changed={source}");
+        replace(Path::new(source), &stage.join(source))?;
+    }
+    install_packages(&stage)?;
+    let built = out_dir().join("apps");
+    run(Command::new("node").arg("embed/pack.js").arg(&built).current_dir(&stage));
+    let entry = |path: &str| {
+        let (file, gzip) = (built.join(path), built.join(format!("{path}.gz")));
+        format!("({path:?}, include_bytes!({file:?}), include_bytes!({gzip:?})),\n")
+    };
+    Ok(fs::read_to_string(built.join("list"))?.lines().map(entry).collect())
+}
+
+fn replace(from: &Path, to: &Path) -> io::Result<()> {
+    if !from.is_dir() {
+        fs::create_dir_all(to.parent().unwrap_or(to))?;
+        return fs::copy(from, to).map(drop);
+    }
+    if to.exists() {
+        fs::remove_dir_all(to)?;
+    }
+    fs::read_dir(from)?.try_for_each(|entry| {
+        let name = entry?.file_name();
+        replace(&from.join(&name), &to.join(&name))
+    })
+}
+
+fn install_packages(stage: &Path) -> io::Result<()> {
+    let (wanted, installed) =
+        (fs::read("package-lock.json")?, stage.join("node_modules/installed-lock.json"));
+    if fs::read(&installed).is_ok_and(|installed| installed == wanted) {
+        return Ok(());
+    }
+    let options = ["--omit=dev", "--ignore-scripts", "--no-audit", "--no-fund", "--prefer-offline"];
+    run(Command::new("npm").arg("ci").args(options).current_dir(stage));
+    fs::write(installed, wanted)
+}
+
+fn run(command: &mut Command) {
+    const NEEDS: &str = "the web apps need Node.js 20.19 or later with npm, from https://nodejs.org or your package manager; \
+        `cargo build --release -p weir-gateway` needs neither";
+    let program = command.get_program().display().to_string();
+    // Cargo reads a build script's standard output as instructions.
+    match command.stdout(io::stderr()).status() {
+        Ok(status) => assert!(status.success(), "{program} failed, as shown above; {NEEDS}"),
+        Err(error) => panic!("cannot run {program}: {error}; {NEEDS}"),
+    }
 }
