@@ -9,12 +9,18 @@ use weir_cdm::settings;
 use weir_cdm::time::SECOND;
 use weir_cdm::units::Span;
 use weir_mqtt::tls::TlsFiles;
-use weir_mqtt::{BrokerUrl, SecretSource};
+use weir_mqtt::{BrokerUrl, Secret, SecretSource};
+
+use crate::store::{self, Location};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
     pub data_dir: PathBuf,
+    /// A PostgreSQL URL. Without one, the store is a file in `data_dir`.
+    #[serde(default, deserialize_with = "secret")]
+    pub store: Option<Secret>,
+    pub store_password: Option<SecretSource>,
     #[serde(default = "default_http")]
     pub http: SocketAddr,
     pub http_tls: Option<TlsFiles>,
@@ -28,6 +34,10 @@ pub struct Config {
     /// Where relative paths start.
     #[serde(skip)]
     pub folder: PathBuf,
+}
+
+fn secret<'de, D: serde::Deserializer<'de>>(source: D) -> Result<Option<Secret>, D::Error> {
+    String::deserialize(source).map(|text| Some(Secret::new(text)))
 }
 
 fn default_http() -> SocketAddr {
@@ -111,11 +121,20 @@ impl Config {
         self.folder.join(&self.data_dir)
     }
 
-    pub fn store_path(&self) -> PathBuf {
-        self.data_dir().join(crate::store::FILE_NAME)
+    pub fn store(&self) -> Result<Location> {
+        let Some(url) = self.store.clone() else {
+            return Ok(Location::File(self.data_dir().join(store::FILE_NAME)));
+        };
+        let password = self.store_password.as_ref().map(|source| source.read(&self.folder)).transpose()?;
+        Ok(Location::Postgres { url, password, folder: self.folder.clone() })
     }
 
     fn check(&self) -> Result<()> {
+        ensure!(
+            self.store.as_ref().is_none_or(|url| Location::is_url(url.expose())),
+            "store must begin with postgres://; leave it out for SQLite in data_dir"
+        );
+        ensure!(self.store.is_some() || self.store_password.is_none(), "store_password needs a store");
         let Retention { items, totals, hourly } = self.retention;
         ensure!(
             hourly.is_none() || totals.is_some(),

@@ -38,6 +38,7 @@ pub struct Ingest {
 }
 
 /// A catalogue, and the store's ids for what it names.
+#[derive(Default)]
 struct Known {
     catalogue: Catalogue,
     devices: HashMap<u32, i64>,
@@ -114,14 +115,12 @@ impl Ingest {
 
     fn known(&mut self, origin: Origin<'_>, generation: u32) -> Result<&mut Known> {
         let key = (origin.source, generation);
-        if !self.known.contains_key(&key) {
-            if self.known.len() >= MOST_CATALOGUES_CACHED {
-                self.forget();
-            }
-            let catalogue = origin.tables.catalogue(origin.source, generation)?;
-            self.known.insert(key, Known { catalogue, devices: HashMap::new(), series: HashMap::new() });
+        if self.known.len() >= MOST_CATALOGUES_CACHED && !self.known.contains_key(&key) {
+            self.forget();
         }
-        Ok(self.known.get_mut(&key).expect("it was just inserted"))
+        let known = self.known.entry(key).or_default();
+        origin.tables.update_catalogue(origin.source, generation, &mut known.catalogue)?;
+        Ok(known)
     }
 
     fn take(
@@ -219,7 +218,7 @@ impl Known {
                 let mut refined = false;
                 for group in groups {
                     let (device, group) = self.translate(origin, stored.id, group)?;
-                    if tables.refine_group(device, &group)? {
+                    if tables.refine_group(source, device, &group)? {
                         refined = true;
                         tables.note_change(origin.stream, span(group.period))?;
                     }
@@ -246,7 +245,7 @@ impl Known {
             .try_for_each(|times| tables.note_change(origin.stream, times))?;
         for group in groups {
             let (device, group) = self.translate(origin, id, group)?;
-            tables.add_group(device, &group)?;
+            tables.add_group(source, device, &group)?;
         }
         Ok(Outcome::Stored(slice))
     }

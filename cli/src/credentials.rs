@@ -44,7 +44,7 @@ impl Place {
         let config = Config::load(&self.config)?;
         std::fs::create_dir_all(config.data_dir())
             .with_context(|| format!("cannot create {}", config.data_dir().display()))?;
-        let store = Store::open(&config.store_path())?;
+        let store = Store::open(config.store()?)?;
         Ok((config, store))
     }
 }

@@ -10,7 +10,7 @@ use weir_cdm::frame::{self, Catalogue, Envelope, Frame, FrameError, MAX_FRAME_BY
 use weir_cdm::topic::check_name;
 use weir_central::api::GatewayState;
 use weir_central::ingest::{Ingest, Outcome};
-use weir_central::store::{Store, Tables};
+use weir_central::store::{Location, Store, Tables};
 
 use crate::input;
 use crate::output::{self, count, print};
@@ -23,8 +23,8 @@ pub struct IngestOptions {
     /// A CBOR sequence, as `weir simulate --frames` writes
     frames: PathBuf,
     /// The store, which is made if it is not there
-    #[arg(long, value_name = "FILE")]
-    db: PathBuf,
+    #[arg(long, value_name = "FILE|URL")]
+    db: Location,
     /// The gateway's id in the store
     #[arg(long, value_name = "ID", default_value = FILE_GATEWAY)]
     gateway: String,
@@ -60,7 +60,7 @@ impl Importer<'_> {
         import: impl FnOnce(&mut Importer<'_>) -> Result<T>,
     ) -> Result<(T, Tally)> {
         check_name("a gateway's id", gateway).map_err(|error| anyhow!(error))?;
-        store.write(|tables| {
+        store.write_for([gateway], |tables| {
             tables.add_gateway(gateway, GatewayState::Imported)?;
             let mut importer =
                 Importer { tables, gateway, ingest: Ingest::default(), tally: Tally::default() };

@@ -1,7 +1,6 @@
 //! `weir query`.
 
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use serde::Deserialize;
@@ -9,7 +8,7 @@ use ureq::http::Method;
 use weir_cdm::decimal::Decimal;
 use weir_cdm::units::Size;
 use weir_central::api::{Answered, DrillDown, QueryRequest};
-use weir_central::store::Store;
+use weir_central::store::{Location, Store};
 use weir_query::Answer;
 
 use crate::client::CentralOptions;
@@ -21,8 +20,8 @@ pub struct Options {
     /// The query or, with --follow, the name of a continuous one
     sql: String,
     /// Read this store, not a running central
-    #[arg(long, value_name = "FILE")]
-    db: Option<PathBuf>,
+    #[arg(long, value_name = "FILE|URL")]
+    db: Option<Location>,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
     /// Fetch raw readings from the gateways until no interval is wider than this; 0 is exact
@@ -58,8 +57,8 @@ struct Beside {
 pub fn run(options: &Options) -> Result<()> {
     let text = match &options.db {
         _ if options.follow => return follow(options),
-        Some(path) => {
-            let (store, now) = (Store::open_existing(path)?, weir_service::now());
+        Some(db) => {
+            let (store, now) = (Store::open_existing(db)?, weir_service::now());
             let answer =
                 weir_query::run(&options.sql, &store.snapshot(now)?, &weir_query::Options::new(now))?;
             let drill_down = options.within.map(|within| {

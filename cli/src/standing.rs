@@ -8,7 +8,7 @@ use weir_cdm::decimal::Decimal;
 use weir_cdm::policy::DecimalMark;
 use weir_cdm::units::Span;
 use weir_central::api::{ContinuousQuery, ContinuousStatus, TableRequest, WebhookRequest, WebhookStatus};
-use weir_central::store::Store;
+use weir_central::store::{Location, Store};
 
 use crate::client::CentralOptions;
 use crate::input;
@@ -156,8 +156,8 @@ pub enum Table {
         #[arg(long, value_parser = [".", ","])]
         decimal_mark: Option<String>,
         /// Write to this store, not to a running central
-        #[arg(long, value_name = "FILE")]
-        db: Option<PathBuf>,
+        #[arg(long, value_name = "FILE|URL")]
+        db: Option<Location>,
         #[command(flatten)]
         central: CentralOptions,
     },
@@ -165,8 +165,8 @@ pub enum Table {
         #[command(flatten)]
         named: Named,
         /// Write to this store, not to a running central
-        #[arg(long, value_name = "FILE")]
-        db: Option<PathBuf>,
+        #[arg(long, value_name = "FILE|URL")]
+        db: Option<Location>,
     },
 }
 
@@ -183,7 +183,7 @@ pub fn table(command: Table) -> Result<()> {
             };
             let content = TableRequest { columns, rows };
             match db {
-                Some(path) => Store::open(&path)?.import_table(&named.name, &content).map(drop)?,
+                Some(db) => Store::open(&db)?.import_table(&named.name, &content).map(drop)?,
                 None => named.put("tables", &content)?,
             }
             print(format!(
@@ -193,7 +193,7 @@ pub fn table(command: Table) -> Result<()> {
                 tame(&content.columns.join(", "))
             ))
         }
-        Table::Drop { named, db: Some(path) } => Store::open_existing(&path)?.drop_table(&named.name),
+        Table::Drop { named, db: Some(db) } => Store::open_existing(&db)?.drop_table(&named.name),
         Table::Drop { named, db: None } => named.delete("tables"),
     }
 }

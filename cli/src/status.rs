@@ -1,12 +1,11 @@
 //! `weir status`.
 
 use std::fmt::Write;
-use std::path::PathBuf;
 
 use anyhow::Result;
 use weir_cdm::units::Size;
 use weir_central::api::{GatewayStatus, StreamStatus};
-use weir_central::store::Store;
+use weir_central::store::{Location, Store};
 use weir_query::source::MissingState;
 
 use crate::client::CentralOptions;
@@ -15,8 +14,8 @@ use crate::output::{self, Format, count, print, tame};
 #[derive(clap::Args)]
 pub struct Options {
     /// Read this store, not a running central
-    #[arg(long, value_name = "FILE")]
-    db: Option<PathBuf>,
+    #[arg(long, value_name = "FILE|URL")]
+    db: Option<Location>,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
     #[command(flatten)]
@@ -25,7 +24,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let fleet = match &options.db {
-        Some(path) => weir_central::hub::fleet(&*Store::open_existing(path)?, weir_service::now())?,
+        Some(db) => weir_central::hub::fleet(&*Store::open_existing(db)?, weir_service::now())?,
         None => options.central.connect()?.fleet()?,
     };
     if options.format == Format::Json {

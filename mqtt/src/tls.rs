@@ -50,7 +50,7 @@ type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
 
 impl TlsFiles {
     /// Relative paths start at `folder`.
-    pub fn client(&self, folder: &Path, host: &str) -> Result<TlsClient, SetupError> {
+    pub fn client_config(&self, folder: &Path) -> Result<ClientConfig, SetupError> {
         let roots = match &self.ca {
             Some(ca) => roots(&folder.join(ca))?,
             None => system_roots()?,
@@ -59,10 +59,14 @@ impl TlsFiles {
             .with_safe_default_protocol_versions()
             .map_err(unusable)?
             .with_root_certificates(roots);
-        let config = match self.identity(folder)? {
-            Some((chain, key)) => builder.with_client_auth_cert(chain, key).map_err(mismatch)?,
-            None => builder.with_no_client_auth(),
-        };
+        match self.identity(folder)? {
+            Some((chain, key)) => builder.with_client_auth_cert(chain, key).map_err(mismatch),
+            None => Ok(builder.with_no_client_auth()),
+        }
+    }
+
+    pub fn client(&self, folder: &Path, host: &str) -> Result<TlsClient, SetupError> {
+        let config = self.client_config(folder)?;
         let name = self.server_name.as_deref().unwrap_or(host);
         let name = ServerName::try_from(name.to_owned())
             .map_err(|_| SetupError(format!("\"{name}\" cannot be a TLS server's name")))?;

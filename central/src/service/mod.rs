@@ -114,8 +114,8 @@ impl Service {
 
         let (outgoing, to_send) = mpsc::unbounded_channel();
         let central = Arc::new(Central {
-            hub: Mutex::new(Hub::new(Store::open(&config.store_path())?, fastrand::u32(..), now())?),
-            readers: Readers::new(config.store_path(), &config.query),
+            hub: Mutex::new(Hub::new(Store::open(config.store()?)?, fastrand::u32(..), now())?),
+            readers: Readers::new(config.store()?, &config.query),
             outgoing,
             events: broadcast::Sender::new(EVENTS_BUFFERED),
             results: watch::Sender::new(()),

@@ -102,8 +102,7 @@ pub(super) fn start(
         return Ok(None);
     };
     let own = authority.as_ref().map(Authority::central_fingerprint).transpose()?;
-    let door =
-        Arc::new(Door { inbox: inbox.clone(), store: Mutex::new(Store::open(&config.store_path())?), own });
+    let door = Arc::new(Door { inbox: inbox.clone(), store: Mutex::new(Store::open(config.store()?)?), own });
     let tls = tls.map(|files| files.server(&config.folder)).transpose()?;
     let broker = Broker::start(
         listener,

@@ -1,6 +1,5 @@
 //! Reading the store on connections of their own, a few at a time and for a limited time.
 
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -12,11 +11,11 @@ use weir_service::now;
 
 use super::lock;
 use crate::config::QueryLimits;
-use crate::store::Store;
+use crate::store::{Location, Store};
 use crate::{Refusal, refuse};
 
 pub struct Readers {
-    path: PathBuf,
+    location: Location,
     idle: Arc<Mutex<Vec<Store>>>,
     turns: Arc<Semaphore>,
     pub max_time: Duration,
@@ -32,9 +31,9 @@ impl Drop for Abandon {
 }
 
 impl Readers {
-    pub fn new(path: PathBuf, limits: &QueryLimits) -> Self {
+    pub fn new(location: Location, limits: &QueryLimits) -> Self {
         Self {
-            path,
+            location,
             idle: Arc::default(),
             turns: Arc::new(Semaphore::new(limits.max_concurrent)),
             max_time: limits.max_time.duration(),
@@ -47,10 +46,10 @@ impl Readers {
         read: impl FnOnce(&Store) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         const MOST_IDLE: usize = 8;
-        let (path, idle) = (self.path.clone(), self.idle.clone());
+        let (location, idle) = (self.location.clone(), self.idle.clone());
         tokio::task::spawn_blocking(move || {
             let kept = lock(&idle).pop();
-            let store = kept.map_or_else(|| Store::open_existing(&path), Ok)?;
+            let store = kept.map_or_else(|| Store::open_existing(&location), Ok)?;
             let outcome = read(&store);
             let mut idle = lock(&idle);
             idle.truncate(MOST_IDLE - 1);

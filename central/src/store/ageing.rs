@@ -3,11 +3,12 @@
 use std::ops::ControlFlow;
 
 use anyhow::Result;
-use rusqlite::params;
 use weir_cdm::frame::Period;
 use weir_cdm::time::{self, DAY, HOUR, MILLISECOND, Time};
 use weir_query::source::Group;
 
+use super::scans::Scan;
+use super::sql::{Lock, params};
 use super::{StoredSlice, Tables};
 use crate::config::Retention;
 
@@ -29,26 +30,34 @@ impl Tables {
                 if let Some(stored) =
                     self.slices("aged = ? AND latest < ? LIMIT 1", params![current, before])?.pop()
                 {
-                    return self.age_slice(&stored, level).map(|()| true);
+                    // Ingest may have replaced it before the lock was had.
+                    if self.try_lock_source(stored.source)? && self.slice(stored.id)?.is_some() {
+                        self.age_slice(&stored, level)?;
+                    }
+                    return Ok(true);
                 }
             }
         }
-        let due = "SELECT device, period, source FROM sequence JOIN device ON device.id = device WHERE slice = -1 AND period < ? LIMIT 1";
+        let due = "SELECT device, period, source FROM sequence WHERE slice = -1 AND period < ? LIMIT 1";
         let Some((device, hour, source)) = self
             .first::<(i64, i64, i64)>(due, [before(retention.hourly).saturating_sub(HOUR) / MILLISECOND])?
         else {
             return Ok(false);
         };
-        for group in self.groups_of(device, HOURLY, hour * MILLISECOND, hour * MILLISECOND)? {
+        for group in self.groups_of(source, device, HOURLY, hour * MILLISECOND, hour * MILLISECOND)? {
             self.merge_into(source, device, &group, &[(DAY, DAILY)])?;
         }
         Ok(true)
     }
 
+    fn try_lock_source(&self, source: i64) -> Result<bool> {
+        self.source(source)?.map_or(Ok(true), |source| self.try_lock(Lock::gateway(&source.gateway)))
+    }
+
     fn age_slice(&self, stored: &StoredSlice, level: u8) -> Result<()> {
         let (earliest, latest) = stored.times.unwrap_or_default();
         for (device,) in self.all("SELECT id FROM device WHERE source = ?", [stored.source])? {
-            for mut group in self.groups_of(device, stored.id, earliest, latest)? {
+            for mut group in self.groups_of(stored.source, device, stored.id, earliest, latest)? {
                 weir_query::age(&mut group);
                 self.merge_into(
                     stored.source,
@@ -64,47 +73,53 @@ impl Tables {
     /// Moves a group into the first of the longer periods that holds it whole. If none does, it
     /// stays a group of its own.
     fn merge_into(&self, source: i64, device: i64, group: &Group, targets: &[(i64, i64)]) -> Result<()> {
-        self.remove_group(device, group)?;
+        self.remove_group(source, device, group)?;
         for &(length, slice) in targets {
             let period = Period { start: time::floor(group.period.start, length), length };
-            let mut groups = self.groups_of(device, slice, period.start, period.start)?;
+            let mut groups = self.groups_of(source, device, slice, period.start, period.start)?;
             groups.push(group.clone());
             if let Some(merged) = weir_query::roll_up(&groups, period) {
                 let merged = Group { slice, ..merged };
-                self.remove_group(device, &merged)?;
+                self.remove_group(source, device, &merged)?;
                 self.note_period(source, length)?;
-                return self.add_group(device, &merged);
+                return self.add_group(source, device, &merged);
             }
         }
         // An hour that its day cannot take must not be found due again.
         let slice = if group.slice == HOURLY { DAILY - 1 } else { group.slice };
-        self.add_group(device, &Group { slice, ..group.clone() })
+        self.add_group(source, device, &Group { slice, ..group.clone() })
     }
 
     /// A slice's groups that hold any time from `earliest` to `latest`, with all their blocks.
-    fn groups_of(&self, device: i64, slice: i64, earliest: Time, latest: Time) -> Result<Vec<Group>> {
+    fn groups_of(
+        &self,
+        source: i64,
+        device: i64,
+        slice: i64,
+        earliest: Time,
+        latest: Time,
+    ) -> Result<Vec<Group>> {
         let series: Vec<i64> = self
             .all("SELECT id FROM series WHERE device = ? ORDER BY id", [device])?
             .into_iter()
             .map(|(id,)| id)
             .collect();
-        let longest = self
-            .first(
-                "SELECT longest_period FROM source JOIN device ON source = source.id WHERE device.id = ?",
-                [device],
-            )?
+        let longest_period = self
+            .first("SELECT longest_period FROM source WHERE id = ?", [source])?
             .map_or(0, |(length,)| length);
-        let mut groups = Vec::new();
-        self.scan_groups(device, &series, Some(slice), longest, &(earliest..latest + 1), &mut |group| {
+        let (scan, mut groups) =
+            (Scan { tables: self, source, longest_period, window: earliest..latest + 1 }, Vec::new());
+        scan.groups(device, &series, Some(slice), &mut |group| {
             groups.push(group);
             ControlFlow::Continue(())
         })?;
         Ok(groups)
     }
 
-    fn remove_group(&self, device: i64, group: &Group) -> Result<()> {
-        let key = params![device, group.period.start / MILLISECOND, group.slice];
-        self.run("DELETE FROM total WHERE series IN (SELECT id FROM series WHERE device = ?) AND period = ? AND slice = ?", key)?;
-        self.run("DELETE FROM sequence WHERE device = ? AND period = ? AND slice = ?", key).map(drop)
+    fn remove_group(&self, source: i64, device: i64, group: &Group) -> Result<()> {
+        let key = params![source, device, group.period.start / MILLISECOND, group.slice];
+        self.run("DELETE FROM total WHERE source = ? AND series IN (SELECT id FROM series WHERE device = ?) AND period = ? AND slice = ?", key)?;
+        self.run("DELETE FROM sequence WHERE source = ? AND device = ? AND period = ? AND slice = ?", key)
+            .map(drop)
     }
 }

@@ -3,27 +3,27 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
-use rusqlite::params;
 use weir_cdm::frame::{self, Additions, Catalogue, Envelope, Slice};
 
 use super::Tables;
+use super::sql::params;
 
 /// For each source. Beyond it a frame is not kept, and its gateway sends it again.
 const MOST_PARKED_BYTES: u64 = 64 << 20;
 
 impl Tables {
-    pub fn catalogue(&self, source: i64, generation: u32) -> Result<Catalogue> {
-        let mut catalogue = Catalogue::default();
+    /// Adds the stored entries that a catalogue lacks: another writer may have brought some.
+    pub fn update_catalogue(&self, source: i64, generation: u32, catalogue: &mut Catalogue) -> Result<()> {
         for (part,) in self.all::<(Vec<u8>,)>(
-            "SELECT additions FROM catalogue WHERE source = ? AND generation = ? ORDER BY first",
-            params![source, generation],
+            "SELECT additions FROM catalogue WHERE source = ? AND generation = ? AND first >= ? ORDER BY first",
+            params![source, generation, catalogue.len()],
         )? {
             let Envelope::Catalogue { additions, .. } = frame::open(&part)? else {
                 bail!("a stored catalogue holds something else")
             };
             catalogue.extend(&additions)?;
         }
-        Ok(catalogue)
+        Ok(())
     }
 
     pub fn extend_catalogue(&self, source: i64, generation: u32, additions: &Additions) -> Result<()> {
@@ -42,7 +42,7 @@ impl Tables {
     pub fn park(&self, source: i64, generation: u32, slice: Slice, frame: &[u8]) -> Result<()> {
         let sql = "INSERT INTO parked SELECT ?1, ?2, ?3, ?4, ?5
                    WHERE NOT EXISTS (SELECT 1 FROM parked WHERE source = ?1 AND start = ?4 AND frame = ?5)
-                   AND (SELECT total(length(frame)) FROM parked WHERE source = ?1) < ?6";
+                   AND (SELECT coalesce(sum(length(frame)), 0) FROM parked WHERE source = ?1) < ?6";
         self.run(sql, params![source, generation, slice.run, slice.start, frame, MOST_PARKED_BYTES]).map(drop)
     }
 
@@ -67,16 +67,17 @@ impl Tables {
     }
 
     pub fn add_dimension(&self, stream: &str, name: &str) -> Result<()> {
-        self.run("INSERT OR IGNORE INTO dimension VALUES (?, ?)", [stream, name]).map(drop)
+        self.run("INSERT INTO dimension (stream, name) VALUES (?, ?) ON CONFLICT DO NOTHING", [stream, name])
+            .map(drop)
     }
 
     pub fn device_id(&self, source: i64, stream: &str, dimensions: &[(String, String)]) -> Result<i64> {
         dimensions.iter().try_for_each(|(name, _)| self.add_dimension(stream, name))?;
         let json = serde_json::to_string(&dimensions.iter().cloned().collect::<BTreeMap<_, _>>())?;
         self.find_or_insert(
-            "SELECT id FROM device WHERE source = ? AND dimensions = ?",
-            "INSERT INTO device VALUES (NULL, ?, ?)",
-            params![source, json],
+            "SELECT id FROM device WHERE source = ? AND dimensions = ? AND checksum = ?",
+            "INSERT INTO device (source, dimensions, checksum) VALUES (?, ?, ?)",
+            params![source, json, crc32fast::hash(json.as_bytes())],
         )
     }
 
@@ -84,11 +85,11 @@ impl Tables {
         let find = "SELECT id FROM measure WHERE stream = ? AND name = ? AND text = ?";
         let id = self.find_or_insert(
             find,
-            "INSERT INTO measure VALUES (NULL, ?, ?, ?, NULL)",
+            "INSERT INTO measure (stream, name, text) VALUES (?, ?, ?)",
             params![stream, name, text],
         )?;
         self.run(
-            "UPDATE measure SET unit = ?2 WHERE id = ?1 AND ?2 NOT NULL AND unit IS NOT ?2",
+            "UPDATE measure SET unit = ?2 WHERE id = ?1 AND ?2 IS NOT NULL AND unit IS DISTINCT FROM ?2",
             params![id, unit],
         )?;
         Ok(id)
@@ -97,7 +98,7 @@ impl Tables {
     pub fn series_id(&self, device: i64, measure: i64) -> Result<i64> {
         self.find_or_insert(
             "SELECT id FROM series WHERE device = ? AND measure = ?",
-            "INSERT INTO series VALUES (NULL, ?, ?)",
+            "INSERT INTO series (device, measure) VALUES (?, ?)",
             params![device, measure],
         )
     }

@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use rusqlite::params;
 use weir_cdm::frame::{Header, Slice, Tombstone};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::ranges::Ranges;
 use weir_cdm::time::Time;
 
 use super::Tables;
+use super::sql::{Params, params};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct StoredSlice {
@@ -43,7 +43,7 @@ pub struct Loss {
 }
 
 impl Tables {
-    pub(super) fn slices(&self, condition: &str, values: impl rusqlite::Params) -> Result<Vec<StoredSlice>> {
+    pub(super) fn slices(&self, condition: &str, values: impl Params) -> Result<Vec<StoredSlice>> {
         type Row = (i64, i64, u32, u64, u64, bool, u32, Option<Time>, Option<Time>, String, u8);
         let rows = self.all::<Row>(&format!("SELECT * FROM slice WHERE {condition}"), values)?;
         rows.into_iter()
@@ -101,10 +101,11 @@ impl Tables {
             times.map(|times| times.1),
             serde_json::to_string(ledger)?
         ];
-        let id = self
-            .0
-            .prepare_cached("INSERT INTO slice VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)")?
-            .insert(values)?;
+        let columns = "source, run, start, length, last, generation, earliest, latest, ledger, aged";
+        let id = self.insert(
+            &format!("INSERT INTO slice ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0)"),
+            values,
+        )?;
         self.change_ledger(source, |total| *total += *ledger)?;
         self.run(
             "UPDATE source SET frames = frames + 1, frame_bytes = frame_bytes + ? WHERE id = ?",
@@ -113,8 +114,10 @@ impl Tables {
         self.cover(source, *slice, header.watermark, now)?;
         // What was given up for lost may turn up after all.
         let values = params![source, slice.run, slice.start, slice.positions().end, ledger.messages()];
-        let overlapping = "source = ?1 AND run = ?2 AND start < ?4 AND end > ?3";
-        if self.run(&format!("UPDATE loss SET positions = positions - (min(end, ?4) - max(start, ?3)), messages = max(messages - ?5, 0) WHERE {overlapping}"), values)? > 0 {
+        let made_good = "UPDATE loss SET messages = CASE WHEN messages > ?5 THEN messages - ?5 ELSE 0 END,
+                         positions = positions - (CASE WHEN stop < ?4 THEN stop ELSE ?4 END - CASE WHEN start > ?3 THEN start ELSE ?3 END)
+                         WHERE source = ?1 AND run = ?2 AND start < ?4 AND stop > ?3";
+        if self.run(made_good, values)? > 0 {
             self.run("DELETE FROM loss WHERE source = ? AND positions <= 0", [source])?;
         }
         Ok(id)
@@ -131,7 +134,7 @@ impl Tables {
         })?;
         // It may have been a run's last, and the longer one not.
         self.run(
-            "UPDATE span SET closed = 0, end = end - 1 WHERE source = ? AND run = ? AND end = ? AND ?",
+            "UPDATE span SET closed = 0, stop = stop - 1 WHERE source = ? AND run = ? AND stop = ? AND ? = 1",
             params![stored.source, stored.slice.run, stored.slice.positions().end, stored.slice.last],
         )?;
         self.run("DELETE FROM slice WHERE id = ?", [stored.id]).map(drop)
@@ -156,7 +159,7 @@ impl Tables {
             .fold(tombstone.ledger.messages(), |lost, stored| lost.saturating_sub(stored.ledger.messages()))
             .min(positions);
         self.run(
-            "DELETE FROM loss WHERE source = ? AND run = ? AND start >= ? AND end <= ?",
+            "DELETE FROM loss WHERE source = ?1 AND run = ?2 AND (start = ?3 OR start > ?3 AND stop <= ?4)",
             params![source, slice.run, range.start, range.end],
         )?;
         let values = params![
@@ -169,14 +172,14 @@ impl Tables {
             positions,
             messages
         ];
-        self.run("INSERT OR REPLACE INTO loss VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)?;
+        self.run("INSERT INTO loss VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)?;
         self.cover(source, slice, tombstone.from, now)
     }
 
     fn cover(&self, source: i64, slice: Slice, watermark: Time, now: Time) -> Result<()> {
         self.note_run(source, slice.run, now)?;
         let range = slice.positions();
-        let touching = "DELETE FROM span WHERE source = ? AND run = ? AND end >= ? AND start <= ? RETURNING start, end, watermark, closed";
+        let touching = "DELETE FROM span WHERE source = ? AND run = ? AND stop >= ? AND start <= ? RETURNING start, stop, watermark, closed";
         let mut spans: Vec<(u64, u64, Time, bool)> =
             self.all(touching, params![source, slice.run, range.start, range.end])?;
         spans.push((range.start, range.end, watermark, slice.last));
@@ -190,13 +193,17 @@ impl Tables {
     }
 
     pub fn note_run(&self, source: i64, run: u32, now: Time) -> Result<()> {
-        self.run("INSERT OR IGNORE INTO run VALUES (NULL, ?, ?, ?)", params![source, run, now]).map(drop)
+        self.run(
+            "INSERT INTO run (source, run, first_seen) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+            params![source, run, now],
+        )
+        .map(drop)
     }
 
     pub fn held(&self, source: i64, run: u32) -> Result<Ranges> {
         Ok(self
             .all::<(u64, u64)>(
-                "SELECT start, end FROM span WHERE source = ? AND run = ?",
+                "SELECT start, stop FROM span WHERE source = ? AND run = ? ORDER BY start",
                 params![source, run],
             )?
             .into())
@@ -205,7 +212,7 @@ impl Tables {
     /// Sorted by run and position.
     pub fn spans(&self, source: i64) -> Result<Vec<Span>> {
         let sql = "WITH runs AS (SELECT run, lead(first_seen) OVER (ORDER BY id) AS succeeded FROM run WHERE source = ?1)
-                   SELECT run, start, end, watermark, closed, succeeded FROM span JOIN runs USING (run) WHERE source = ?1 ORDER BY run, start";
+                   SELECT run, start, stop, watermark, closed, succeeded FROM span JOIN runs USING (run) WHERE source = ?1 ORDER BY run, start";
         let rows = self.all::<(_, u64, u64, _, _, _)>(sql, [source])?;
         Ok(rows
             .into_iter()

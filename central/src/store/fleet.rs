@@ -1,13 +1,13 @@
 //! Gateways: who they are, and what they last said.
 
 use anyhow::Result;
-use rusqlite::params;
 use weir_cdm::control::{self, Notice, Report};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::time::{Time, rfc3339};
 use weir_mqtt::tls::Fingerprint;
 
 use super::Tables;
+use super::sql::{Params, params};
 use crate::api::{self, GatewayState};
 use crate::refuse;
 
@@ -43,7 +43,7 @@ fn word(state: GatewayState) -> String {
 }
 
 impl Tables {
-    fn gateways_where(&self, condition: &str, values: impl rusqlite::Params) -> Result<Vec<GatewayRow>> {
+    fn gateways_where(&self, condition: &str, values: impl Params) -> Result<Vec<GatewayRow>> {
         let rows = self.all::<(_, String, _, _, Option<Vec<u8>>)>(
             &format!("SELECT * FROM gateway WHERE {condition} ORDER BY id"),
             values,
@@ -78,13 +78,16 @@ impl Tables {
     }
 
     pub fn add_gateway(&self, id: &str, state: GatewayState) -> Result<()> {
-        self.run("INSERT OR IGNORE INTO gateway (id, state) VALUES (?, ?)", params![id, word(state)])
-            .map(drop)
+        self.run(
+            "INSERT INTO gateway (id, state) VALUES (?, ?) ON CONFLICT DO NOTHING",
+            params![id, word(state)],
+        )
+        .map(drop)
     }
 
     /// Notes that a gateway was heard from, unless it is revoked. Gives its state.
     pub fn touch_gateway(&self, id: &str, now: Time) -> Result<GatewayState> {
-        let sql = "INSERT INTO gateway VALUES (?1, 'offline', ?2, ?2, NULL) ON CONFLICT DO UPDATE SET last_contact = ?2 WHERE state != 'revoked' RETURNING state";
+        let sql = "INSERT INTO gateway VALUES (?1, 'offline', ?2, ?2, NULL) ON CONFLICT (id) DO UPDATE SET last_contact = ?2 WHERE gateway.state != 'revoked' RETURNING state";
         match self.first::<(String,)>(sql, params![id, now])? {
             Some((state,)) => Ok(serde_json::from_value(state.into())?),
             None => Ok(GatewayState::Revoked),
@@ -115,7 +118,7 @@ impl Tables {
         )
     }
 
-    fn sources_where(&self, condition: &str, values: impl rusqlite::Params) -> Result<Vec<SourceRow>> {
+    fn sources_where(&self, condition: &str, values: impl Params) -> Result<Vec<SourceRow>> {
         let columns =
             "id, gateway, stream, frames, frame_bytes, ledger, running_policy, wanted_policy, wanted_version";
         let rows = self.all::<(_, _, _, _, _, String, _, _, _)>(
@@ -169,10 +172,10 @@ impl Tables {
             params![source, notice.topic, notice.cause],
         )?;
         self.run(
-            "INSERT INTO notice VALUES (NULL, ?, ?, ?, ?)",
+            "INSERT INTO notice (source, time, topic, cause) VALUES (?, ?, ?, ?)",
             params![source, now, notice.topic, notice.cause],
         )?;
-        self.run("DELETE FROM notice WHERE id IN (SELECT id FROM notice WHERE source = ? ORDER BY id DESC LIMIT -1 OFFSET ?)", params![source, NOTICES_KEPT]).map(drop)
+        self.run("DELETE FROM notice WHERE source = ?1 AND id <= (SELECT id FROM notice WHERE source = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)", params![source, NOTICES_KEPT]).map(drop)
     }
 
     pub fn notices(&self, source: i64) -> Result<Vec<api::Notice>> {
@@ -199,7 +202,7 @@ impl Tables {
 
     pub fn holder(&self, fingerprint: &Fingerprint) -> Result<Option<String>> {
         Ok(self
-            .first("SELECT gateway FROM credential WHERE fingerprint = ? AND NOT revoked", [fingerprint])?
+            .first("SELECT gateway FROM credential WHERE fingerprint = ? AND revoked = 0", [fingerprint])?
             .map(|(gateway,)| gateway))
     }
 
@@ -209,6 +212,6 @@ impl Tables {
     }
 
     pub fn revocations(&self) -> Result<u64> {
-        Ok(self.first("SELECT count(*) FROM credential WHERE revoked", [])?.map_or(0, |(count,)| count))
+        Ok(self.first("SELECT count(*) FROM credential WHERE revoked = 1", [])?.map_or(0, |(count,)| count))
     }
 }

@@ -1,33 +1,56 @@
-//! Everything that central keeps, in SQLite. No other module writes SQL.
+//! Everything that central keeps, in SQLite or PostgreSQL. No other module writes SQL.
+//!
+//! **To add a table**, put it in `schema.sql`, with the types INTEGER, REAL, TEXT, BLOB and WIDE
+//! (128 bits) in capitals. `id INTEGER PRIMARY KEY` numbers itself. A flag is an INTEGER. Both
+//! engines, backups and restores then have it. PostgreSQL cannot index text of over 2 kB, and
+//! reserves words such as `end`, `from`, `to`, `window`, `user`, `order` and `limit`.
+//!
+//! **To add a query**, write a method of [`Tables`] with `run`, `insert`, `all` or `first`, `?` or `?1`
+//! for parameters, and `super::sql::params!`. Keep to the SQL that both engines have:
+//!
+//! | Write | Not |
+//! |---|---|
+//! | `ON CONFLICT DO NOTHING` | `INSERT OR IGNORE` |
+//! | `ON CONFLICT (key) DO UPDATE SET a = t.a + excluded.a` | `INSERT OR REPLACE` |
+//! | `INSERT INTO t (a) VALUES (?)` | `NULL` for the id |
+//! | `flag = 1`, `a IS DISTINCT FROM b` | `flag`, `a IS NOT b` |
+//! | `CASE`, `coalesce(sum(a), 0)`, `ORDER BY id` | `min(a, b)`, `total(a)`, `rowid`, `LIMIT -1` |
+//! | Every selected column aggregated or grouped; an alias for each subquery in FROM | |
+//!
+//! **Writers.** [`Store::write`] runs one at a time among all centrals. On PostgreSQL, ingest goes on
+//! beside it under [`Store::write_for`], so leave to each the columns that the other changes.
 
 mod ageing;
 mod blob;
 mod catalogues;
 mod coverage;
 mod fleet;
+mod location;
 mod orders;
 mod read;
 mod readings;
+mod scans;
+mod schema;
+mod sql;
 mod standing;
 mod statics;
 
+use std::cell::RefCell;
 use std::ops::Deref;
-use std::path::Path;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rusqlite::{Connection, OpenFlags};
 
 pub use coverage::{Loss, Span, StoredSlice};
 pub use fleet::{GatewayRow, SourceRow};
+pub use location::Location;
 pub use orders::Deployment;
 pub use read::Snapshot;
 pub use standing::{Call, Standing};
 
-/// Each entry takes the schema from the version before it to the next.
-const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
-/// "Weir" in ASCII, which marks a database as ours.
-const APPLICATION_ID: i32 = 0x5765_6972;
+use location::Server;
+use sql::{Engine, Lock, Session};
+
 /// The store's name in central's data folder.
 pub const FILE_NAME: &str = "weir.db";
 
@@ -35,7 +58,7 @@ pub const FILE_NAME: &str = "weir.db";
 pub struct Store(Tables);
 
 /// The store's content, as seen inside or outside a transaction.
-pub struct Tables(Connection);
+pub struct Tables(Engine);
 
 impl Deref for Store {
     type Target = Tables;
@@ -47,119 +70,74 @@ impl Deref for Store {
 
 impl Store {
     /// Creates the store if there is none, and brings it up to this version.
-    pub fn open(path: &Path) -> Result<Self> {
-        let opened = Connection::open(path).map_err(anyhow::Error::from).and_then(Self::prepare);
-        opened.with_context(|| format!("cannot open the store {}", path.display()))
+    pub fn open(location: impl Into<Location>) -> Result<Self> {
+        Self::connect(&location.into(), true)
     }
 
     /// As [`Store::open`], for a store that has to be there.
-    pub fn open_existing(path: &Path) -> Result<Self> {
-        if !path.is_file() {
+    pub fn open_existing(location: impl Into<Location>) -> Result<Self> {
+        let location = location.into();
+        if matches!(&location, Location::File(path) if !path.is_file()) {
             bail!(
-                "there is no store at {}; `weir simulate --db` and `weir ingest` make one, and central keeps its own as {FILE_NAME} in its data_dir",
-                path.display()
+                "there is no store at {location}; `weir simulate --db` and `weir ingest` make one, and central keeps its own as {FILE_NAME} in its data_dir"
             );
         }
-        let flags = OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_CREATE);
-        let opened =
-            Connection::open_with_flags(path, flags).map_err(anyhow::Error::from).and_then(Self::prepare);
-        opened.with_context(|| format!("cannot open the store {}", path.display()))
+        Self::connect(&location, false)
     }
 
     pub fn in_memory() -> Result<Self> {
-        Self::prepare(Connection::open_in_memory()?)
+        Self::of_sqlite(Connection::open_in_memory()?)
     }
 
     /// A copy in memory, as of now.
     pub fn copy(&self) -> Result<Self> {
+        let Engine::Sqlite(database) = &self.0.0 else { bail!("only SQLite is copied to memory") };
         let mut copy = Connection::open_in_memory()?;
-        rusqlite::backup::Backup::new(&self.0.0, &mut copy)?.step(-1)?;
-        Self::prepare(copy)
+        rusqlite::backup::Backup::new(database, &mut copy)?.step(-1)?;
+        Self::of_sqlite(copy)
     }
 
-    fn prepare(database: Connection) -> Result<Self> {
-        database.busy_timeout(Duration::from_secs(30))?;
-        database.set_prepared_statement_cache_capacity(96);
-        let store = Self(Tables(database));
-        let up_to_date = store.version()? == MIGRATIONS.len();
-        // FULL, because a gateway may forget a frame once it is acknowledged.
-        store.0.0.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -32000;",
-        )?;
-        if !up_to_date {
-            store.write(|tables| {
-                MIGRATIONS[store.version()?..]
-                    .iter()
-                    .try_for_each(|migration| tables.0.execute_batch(migration))?;
-                tables.0.pragma_update(None, "application_id", APPLICATION_ID)?;
-                Ok(tables.0.pragma_update(None, "user_version", MIGRATIONS.len())?)
-            })?;
-        }
-        Ok(store)
-    }
-
-    fn version(&self) -> Result<usize> {
-        let facts = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version";
-        match self.0.0.query_row(facts, [], |row| <(i32, usize, u32)>::try_from(row))? {
-            (APPLICATION_ID, version, _) if version <= MIGRATIONS.len() => Ok(version),
-            (APPLICATION_ID, version, _) => {
-                bail!("it has version {version}, which a newer Weir wrote; upgrade this one")
+    fn connect(location: &Location, create: bool) -> Result<Self> {
+        let connect = || match location {
+            Location::File(path) => {
+                let mut flags = OpenFlags::default();
+                flags.set(OpenFlags::SQLITE_OPEN_CREATE, create);
+                Self::of_sqlite(Connection::open_with_flags(path, flags)?)
             }
-            (0, 0, 0) => Ok(0),
-            _ => bail!("it is another program's database; choose another file"),
-        }
+            Location::Postgres { url, password, folder } => {
+                let session = Session::open(Server::new(url, password.as_ref(), folder)?)?;
+                let tables = Tables(Engine::Postgres(Box::new(RefCell::new(session))));
+                ensure!(create || tables.version()? > 0, "Weir has stored nothing in this database");
+                tables.migrate().map(|()| Self(tables))
+            }
+        };
+        connect().with_context(|| format!("cannot open the store {location}"))
+    }
+
+    fn of_sqlite(database: Connection) -> Result<Self> {
+        sql::sqlite::tune(&database)?;
+        let tables = Tables(Engine::Sqlite(database));
+        tables.migrate().map(|()| Self(tables))
     }
 
     /// Makes all of the changes or none.
     pub fn write<T>(&self, change: impl FnOnce(&Tables) -> Result<T>) -> Result<T> {
-        let transaction =
-            rusqlite::Transaction::new_unchecked(&self.0.0, rusqlite::TransactionBehavior::Immediate)?;
+        self.write_holding(vec![Lock::Turn], change)
+    }
+
+    /// As [`Store::write`], for what these gateways have sent. Others' can be stored meanwhile.
+    pub fn write_for<'a, T>(
+        &self,
+        gateways: impl IntoIterator<Item = &'a str>,
+        change: impl FnOnce(&Tables) -> Result<T>,
+    ) -> Result<T> {
+        self.write_holding(gateways.into_iter().map(Lock::gateway).collect(), change)
+    }
+
+    fn write_holding<T>(&self, locks: Vec<Lock>, change: impl FnOnce(&Tables) -> Result<T>) -> Result<T> {
+        let transaction = self.begin_writing(locks)?;
         let outcome = change(&self.0)?;
         transaction.commit()?;
         Ok(outcome)
-    }
-}
-
-impl Tables {
-    /// Inside [`Store::write`]: undoes just this change if it fails.
-    pub fn attempt<T>(&self, change: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.run("SAVEPOINT attempt", [])?;
-        let outcome = change();
-        if outcome.is_err() {
-            self.run("ROLLBACK TO attempt", [])?;
-        }
-        self.run("RELEASE attempt", [])?;
-        outcome
-    }
-
-    /// Whether an error is the database's, so that the same input may succeed later.
-    pub fn is_to_blame(error: &anyhow::Error) -> bool {
-        matches!(error.downcast_ref(), Some(rusqlite::Error::SqliteFailure(..)))
-    }
-
-    fn run(&self, sql: &str, values: impl rusqlite::Params) -> Result<usize> {
-        Ok(self.0.prepare_cached(sql)?.execute(values)?)
-    }
-
-    fn all<T>(&self, sql: &str, values: impl rusqlite::Params) -> Result<Vec<T>>
-    where
-        T: for<'a> TryFrom<&'a rusqlite::Row<'a>, Error = rusqlite::Error>,
-    {
-        Ok(self.0.prepare_cached(sql)?.query_map(values, |row| row.try_into())?.collect::<Result<_, _>>()?)
-    }
-
-    fn first<T>(&self, sql: &str, values: impl rusqlite::Params) -> Result<Option<T>>
-    where
-        T: for<'a> TryFrom<&'a rusqlite::Row<'a>, Error = rusqlite::Error>,
-    {
-        Ok(self.all(sql, values)?.into_iter().next())
-    }
-
-    /// The id that `find` gives, after running `insert` if there is none.
-    fn find_or_insert(&self, find: &str, insert: &str, values: &[&dyn rusqlite::ToSql]) -> Result<i64> {
-        match self.first::<(i64,)>(find, values)? {
-            Some((id,)) => Ok(id),
-            None => Ok(self.0.prepare_cached(insert)?.insert(values)?),
-        }
     }
 }

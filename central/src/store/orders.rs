@@ -1,10 +1,10 @@
 //! The wanted state: policies and modules that gateways are to run.
 
 use anyhow::Result;
-use rusqlite::params;
 use weir_cdm::control::{Digest, MODULE_CHUNK_BYTES, ModuleOffer};
 
 use super::Tables;
+use super::sql::params;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Deployment {
@@ -29,7 +29,8 @@ impl Tables {
     }
 
     pub fn add_module(&self, digest: &Digest, deflated: &[u8]) -> Result<()> {
-        self.run("INSERT OR IGNORE INTO module VALUES (?, ?)", params![**digest, deflated]).map(drop)
+        self.run("INSERT INTO module VALUES (?, ?) ON CONFLICT DO NOTHING", params![**digest, deflated])
+            .map(drop)
     }
 
     pub fn module_size(&self, digest: &Digest) -> Result<Option<u64>> {
@@ -40,7 +41,7 @@ impl Tables {
 
     pub fn module_chunk(&self, digest: &Digest, offset: u32) -> Result<Option<Vec<u8>>> {
         let chunk = self.first(
-            "SELECT substr(deflated, ? + 1, ?) FROM module WHERE digest = ?",
+            "SELECT substr(deflated, CAST(? + 1 AS INT), CAST(? AS INT)) FROM module WHERE digest = ?",
             params![offset, MODULE_CHUNK_BYTES, **digest],
         )?;
         Ok(chunk.map(|(bytes,)| bytes))

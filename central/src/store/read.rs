@@ -1,15 +1,18 @@
 //! The store as the query engine sees it.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use weir_cdm::frame::Period;
 use weir_cdm::time::Time;
 use weir_query::source::{
     Device, Group, Measure, Missing, Series, Source, SourceError, Summary, Table, Visitor,
 };
 
+use super::scans::Scan;
+use super::sql::Transaction;
 use super::{Store, Tables};
 use crate::completeness;
 
@@ -19,16 +22,30 @@ pub struct Snapshot<'a> {
     now: Time,
     /// In milliseconds.
     longest_period: i64,
-    _transaction: rusqlite::Transaction<'a>,
+    /// Of the devices and series that the engine has been told of.
+    sources: RefCell<HashMap<Owned, i64>>,
+    _transaction: Transaction<'a>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Owned {
+    Device(i64),
+    Series(i64),
 }
 
 impl Store {
     pub fn snapshot(&self, now: Time) -> Result<Snapshot<'_>> {
-        let transaction = self.0.0.unchecked_transaction()?;
+        let transaction = self.begin_reading()?;
         let longest_period = self
             .first("SELECT coalesce(max(longest_period), 0) FROM source", [])?
             .map_or(0, |(length,)| length);
-        Ok(Snapshot { tables: self, now, longest_period, _transaction: transaction })
+        Ok(Snapshot {
+            tables: self,
+            now,
+            longest_period,
+            sources: RefCell::default(),
+            _transaction: transaction,
+        })
     }
 }
 
@@ -41,7 +58,7 @@ impl Tables {
         let mut tables = Vec::new();
         for (name,) in self.all::<(String,)>("SELECT DISTINCT stream FROM source ORDER BY stream", [])? {
             let dimensions = self
-                .all("SELECT name FROM dimension WHERE stream = ? ORDER BY rowid", [&name])?
+                .all("SELECT name FROM dimension WHERE stream = ? ORDER BY id", [&name])?
                 .into_iter()
                 .map(|(name,)| name)
                 .collect();
@@ -58,14 +75,22 @@ impl Tables {
         }
         Ok(tables)
     }
+}
 
-    pub(super) fn devices(&self, stream: &str) -> Result<Vec<Device>> {
-        let sql = "SELECT device.id, gateway, dimensions, series.id, name, text FROM source JOIN device ON source = source.id
+impl Snapshot<'_> {
+    fn scan(&self, of: Owned, window: Range<Time>) -> Result<Scan<'_>> {
+        let source = *self.sources.borrow().get(&of).context("no table has that device or series")?;
+        Ok(Scan { tables: self.tables, source, longest_period: self.longest_period, window })
+    }
+
+    fn read_devices(&self, stream: &str) -> Result<Vec<Device>> {
+        let sql = "SELECT source, device.id, gateway, dimensions, series.id, name, text FROM source JOIN device ON source = source.id
                    JOIN series ON device = device.id JOIN measure ON measure.id = measure WHERE source.stream = ? ORDER BY device.id, series.id";
         let mut devices = Vec::<Device>::new();
-        for (id, gateway, dimensions, series, measure, text) in
-            self.all::<(_, _, String, _, _, _)>(sql, [stream])?
+        for (source, id, gateway, dimensions, series, measure, text) in
+            self.tables.all::<(i64, _, _, String, _, _, _)>(sql, [stream])?
         {
+            self.sources.borrow_mut().extend([(Owned::Device(id), source), (Owned::Series(series), source)]);
             let series = Series { id: series, measure, text };
             match devices.last_mut().filter(|device| device.id == id) {
                 Some(device) => device.series.push(series),
@@ -86,7 +111,7 @@ impl Source for Snapshot<'_> {
     }
 
     fn devices(&self, table: &str) -> Result<Vec<Device>, SourceError> {
-        self.tables.devices(table).map_err(failure)
+        self.read_devices(table).map_err(failure)
     }
 
     fn totals(
@@ -95,7 +120,7 @@ impl Source for Snapshot<'_> {
         window: Range<Time>,
         visit: Visitor<'_, Summary>,
     ) -> Result<(), SourceError> {
-        self.tables.scan_totals(series, self.longest_period, &window, visit).map_err(failure)
+        self.scan(Owned::Series(series), window).and_then(|scan| scan.totals(series, visit)).map_err(failure)
     }
 
     fn row_counts(
@@ -104,7 +129,9 @@ impl Source for Snapshot<'_> {
         window: Range<Time>,
         visit: Visitor<'_, (Period, u32)>,
     ) -> Result<(), SourceError> {
-        self.tables.scan_row_counts(device, self.longest_period, &window, visit).map_err(failure)
+        self.scan(Owned::Device(device), window)
+            .and_then(|scan| scan.row_counts(device, visit))
+            .map_err(failure)
     }
 
     fn groups(
@@ -114,7 +141,9 @@ impl Source for Snapshot<'_> {
         window: Range<Time>,
         visit: Visitor<'_, Group>,
     ) -> Result<(), SourceError> {
-        self.tables.scan_groups(device, series, None, self.longest_period, &window, visit).map_err(failure)
+        self.scan(Owned::Device(device), window)
+            .and_then(|scan| scan.groups(device, series, None, visit))
+            .map_err(failure)
     }
 
     fn static_tables(&self) -> Result<Vec<String>, SourceError> {

@@ -1,4 +1,5 @@
 -- Times are nanoseconds since the Unix epoch, but for periods, which are in milliseconds.
+-- This is SQLite's dialect with two words more, WIDE and BY MONTH; sql/dialect.rs translates it.
 
 CREATE TABLE gateway (
     id TEXT PRIMARY KEY,
@@ -62,7 +63,7 @@ CREATE TABLE parked (
 );
 CREATE INDEX parked_by_source ON parked (source, start);
 
-CREATE TABLE dimension (stream TEXT NOT NULL, name TEXT NOT NULL, UNIQUE (stream, name));
+CREATE TABLE dimension (id INTEGER PRIMARY KEY, stream TEXT NOT NULL, name TEXT NOT NULL, UNIQUE (stream, name));
 
 CREATE TABLE measure (
     id INTEGER PRIMARY KEY,
@@ -77,8 +78,9 @@ CREATE TABLE device (
     id INTEGER PRIMARY KEY,
     source INTEGER NOT NULL,
     dimensions TEXT NOT NULL,       -- a JSON object, sorted by name
-    UNIQUE (source, dimensions)
+    checksum INTEGER NOT NULL       -- of those, which may be too long for an index
 );
+CREATE INDEX device_by_source ON device (source, checksum);
 
 CREATE TABLE series (id INTEGER PRIMARY KEY, device INTEGER NOT NULL, measure INTEGER NOT NULL, UNIQUE (device, measure));
 
@@ -105,7 +107,7 @@ CREATE TABLE span (
     source INTEGER NOT NULL,
     run INTEGER NOT NULL,
     start INTEGER NOT NULL,
-    end INTEGER NOT NULL,
+    stop INTEGER NOT NULL,
     watermark INTEGER NOT NULL,     -- of the slice at its end
     closed INTEGER NOT NULL,
     PRIMARY KEY (source, run, start)
@@ -115,7 +117,7 @@ CREATE TABLE loss (
     source INTEGER NOT NULL,
     run INTEGER NOT NULL,
     start INTEGER NOT NULL,
-    end INTEGER NOT NULL,
+    stop INTEGER NOT NULL,
     earliest INTEGER NOT NULL,
     latest INTEGER NOT NULL,
     positions INTEGER NOT NULL,     -- those, and the messages, that no stored slice has made good
@@ -125,18 +127,20 @@ CREATE TABLE loss (
 
 -- A device's rows in one period of one slice. Retention's hours have the slice -1, and its days -2.
 CREATE TABLE sequence (
+    source INTEGER NOT NULL,
     device INTEGER NOT NULL,
     period INTEGER NOT NULL,
     slice INTEGER NOT NULL,
     length INTEGER NOT NULL,
     rows INTEGER NOT NULL,
     clock BLOB NOT NULL,
-    PRIMARY KEY (device, period, slice)
-) WITHOUT ROWID;
+    PRIMARY KEY (source, device, period, slice)
+) BY MONTH;
 CREATE INDEX sequence_hourly ON sequence (period) WHERE slice = -1;
 
--- Values count units of 10^exponent. Those beyond 64 bits are text.
+-- Values count units of 10^exponent.
 CREATE TABLE total (
+    source INTEGER NOT NULL,
     series INTEGER NOT NULL,
     period INTEGER NOT NULL,
     slice INTEGER NOT NULL,
@@ -145,35 +149,41 @@ CREATE TABLE total (
     exponent INTEGER NOT NULL,
     rounded INTEGER NOT NULL,
     count INTEGER NOT NULL,
-    sum NOT NULL,
-    min NOT NULL,
-    max NOT NULL,
+    sum WIDE NOT NULL,
+    min WIDE NOT NULL,
+    max WIDE NOT NULL,
     items BLOB NOT NULL,
-    PRIMARY KEY (series, period, slice, part)
-) WITHOUT ROWID;
+    PRIMARY KEY (source, series, period, slice, part)
+) BY MONTH;
 
 CREATE TABLE static_table (name TEXT PRIMARY KEY, content TEXT NOT NULL);
 
 CREATE TABLE continuous (name TEXT PRIMARY KEY, definition TEXT NOT NULL, next_end INTEGER NOT NULL, error TEXT);
 
 -- Times whose readings have changed since continuous queries last looked.
-CREATE TABLE change (stream TEXT NOT NULL, start INTEGER NOT NULL, end INTEGER NOT NULL, PRIMARY KEY (stream, start, end)) WITHOUT ROWID;
+CREATE TABLE change (
+    stream TEXT NOT NULL,
+    start INTEGER NOT NULL,
+    stop INTEGER NOT NULL,
+    writer INTEGER NOT NULL,        -- the transaction, where several can be open at once
+    PRIMARY KEY (stream, start, stop, writer)
+) WITHOUT ROWID;
 
 -- Windows that are to be answered, or to be answered again.
-CREATE TABLE due (query TEXT NOT NULL, end INTEGER NOT NULL, not_before INTEGER NOT NULL, failed INTEGER NOT NULL, PRIMARY KEY (query, end)) WITHOUT ROWID;
+CREATE TABLE due (query TEXT NOT NULL, stop INTEGER NOT NULL, not_before INTEGER NOT NULL, failed INTEGER NOT NULL, PRIMARY KEY (query, stop)) WITHOUT ROWID;
 
 -- The latest revision for each window.
 CREATE TABLE result (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     query TEXT NOT NULL,
-    end INTEGER NOT NULL,
+    stop INTEGER NOT NULL,
     revision INTEGER NOT NULL,
     gist BLOB NOT NULL,             -- a digest of the rows and of whether they are complete
     has_rows INTEGER NOT NULL,
     text TEXT NOT NULL,
-    UNIQUE (query, end)
+    UNIQUE (query, stop)
 );
-CREATE INDEX result_by_query ON result (query);
+CREATE INDEX result_by_query ON result (query, id);
 
 CREATE TABLE webhook (name TEXT PRIMARY KEY, url TEXT NOT NULL, error TEXT);
 
@@ -185,4 +195,4 @@ CREATE TABLE call (
     attempts INTEGER NOT NULL,
     not_before INTEGER NOT NULL
 );
-CREATE INDEX call_by_webhook ON call (webhook);
+CREATE INDEX call_by_webhook ON call (webhook, result);

@@ -3,15 +3,17 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use rusqlite::params;
 use weir_cdm::time::Time;
 
 use super::Tables;
+use super::sql::params;
 use crate::api::ContinuousQuery;
 
 const RESULTS_KEPT: u32 = 10_000;
 /// A window that has been answered, and waits only to become complete.
 const DORMANT: Time = Time::MAX;
+const REPLACING_DUE: &str =
+    "ON CONFLICT (query, stop) DO UPDATE SET not_before = excluded.not_before, failed = excluded.failed";
 
 #[derive(Clone, Debug)]
 pub struct Standing {
@@ -68,30 +70,36 @@ impl Tables {
     }
 
     pub fn set_standing_error(&self, name: &str, error: Option<&str>) -> Result<()> {
-        self.run("UPDATE continuous SET error = ?1 WHERE name = ?2 AND error IS NOT ?1", params![error, name])
-            .map(drop)
+        self.run(
+            "UPDATE continuous SET error = ?1 WHERE name = ?2 AND error IS DISTINCT FROM ?1",
+            params![error, name],
+        )
+        .map(drop)
     }
 
     /// Notes for continuous queries that readings have changed, or with an empty range that only
     /// what is outstanding has.
     pub fn note_change(&self, stream: &str, times: Range<Time>) -> Result<()> {
-        self.run(
-            "INSERT OR IGNORE INTO change SELECT ?, ?, ? WHERE EXISTS (SELECT 1 FROM continuous)",
-            params![stream, times.start, times.end],
-        )
-        .map(drop)
+        // Were a row shared with a transaction that has committed, it could be taken before this one does.
+        let writer = if self.is_shared() { "txid_current()" } else { "0" };
+        let sql = format!(
+            "INSERT INTO change SELECT ?, ?, ?, {writer} WHERE EXISTS (SELECT 1 FROM continuous) ON CONFLICT DO NOTHING"
+        );
+        self.run(&sql, params![stream, times.start, times.end]).map(drop)
     }
 
     pub fn take_changes(&self) -> Result<Vec<(String, Range<Time>)>> {
-        let rows =
-            self.all::<(_, Time, Time)>("DELETE FROM change WHERE true RETURNING stream, start, end", [])?;
+        let mut rows =
+            self.all::<(_, Time, Time)>("DELETE FROM change WHERE true RETURNING stream, start, stop", [])?;
+        rows.sort();
+        rows.dedup();
         Ok(rows.into_iter().map(|(stream, start, end)| (stream, start..end)).collect())
     }
 
     /// Has a window looked at from this time on or, with none given, only when it is woken.
     pub fn set_due(&self, name: &str, end: Time, from: Option<Time>) -> Result<()> {
         self.run(
-            "INSERT OR REPLACE INTO due VALUES (?, ?, ?, 0)",
+            &format!("INSERT INTO due VALUES (?, ?, ?, 0) {REPLACING_DUE}"),
             params![name, end, from.unwrap_or(DORMANT)],
         )
         .map(drop)
@@ -99,12 +107,13 @@ impl Tables {
 
     /// Has a window that could not be answered tried again, without its holding up later ones.
     pub fn set_failed(&self, name: &str, end: Time, retry: Time) -> Result<()> {
-        self.run("INSERT OR REPLACE INTO due VALUES (?, ?, ?, 1)", params![name, end, retry]).map(drop)
+        self.run(&format!("INSERT INTO due VALUES (?, ?, ?, 1) {REPLACING_DUE}"), params![name, end, retry])
+            .map(drop)
     }
 
     pub fn set_answered_due(&self, name: &str, ending_after: Time) -> Result<()> {
         self.run(
-            "INSERT OR REPLACE INTO due SELECT query, end, 0, 0 FROM result WHERE query = ? AND end > ?",
+            &format!("INSERT INTO due SELECT query, stop, 0, 0 FROM result WHERE query = ? AND stop > ? {REPLACING_DUE}"),
             params![name, ending_after],
         )
         .map(drop)
@@ -112,16 +121,16 @@ impl Tables {
 
     /// Windows become complete in their order, so only the oldest that waits is worth a look.
     pub fn wake_oldest(&self, name: &str) -> Result<()> {
-        self.run("UPDATE due SET not_before = 0 WHERE query = ?1 AND end = (SELECT min(end) FROM due WHERE query = ?1 AND NOT failed) AND not_before > 0", [name]).map(drop)
+        self.run("UPDATE due SET not_before = 0 WHERE query = ?1 AND stop = (SELECT min(stop) FROM due WHERE query = ?1 AND failed = 0) AND not_before > 0", [name]).map(drop)
     }
 
     pub fn clear_due(&self, name: &str, end: Time) -> Result<()> {
-        self.run("DELETE FROM due WHERE query = ? AND end = ?", params![name, end]).map(drop)
+        self.run("DELETE FROM due WHERE query = ? AND stop = ?", params![name, end]).map(drop)
     }
 
     pub fn due(&self, name: &str, now: Time, most: usize) -> Result<Vec<Time>> {
         let ends = self.all(
-            "SELECT end FROM due WHERE query = ? AND not_before <= ? ORDER BY end LIMIT ?",
+            "SELECT stop FROM due WHERE query = ? AND not_before <= ? ORDER BY stop LIMIT ?",
             params![name, now, most],
         )?;
         Ok(ends.into_iter().map(|(end,)| end).collect())
@@ -130,7 +139,7 @@ impl Tables {
     /// The window's latest result: its revision, the gist that revisions differ in, and whether it had rows.
     pub fn last_result(&self, name: &str, end: Time) -> Result<Option<(u32, Vec<u8>, bool)>> {
         self.first(
-            "SELECT revision, gist, has_rows FROM result WHERE query = ? AND end = ?",
+            "SELECT revision, gist, has_rows FROM result WHERE query = ? AND stop = ?",
             params![name, end],
         )
     }
@@ -144,13 +153,13 @@ impl Tables {
         text: impl FnOnce(i64) -> Result<String>,
     ) -> Result<(i64, String)> {
         let values = params![name, end, revision, gist, has_rows];
-        let id = self
-            .0
-            .prepare_cached("INSERT OR REPLACE INTO result VALUES (NULL, ?, ?, ?, ?, ?, '')")?
-            .insert(values)?;
+        self.run("DELETE FROM result WHERE query = ? AND stop = ?", params![name, end])?;
+        let sql =
+            "INSERT INTO result (query, stop, revision, gist, has_rows, text) VALUES (?, ?, ?, ?, ?, '')";
+        let id = self.insert(sql, values)?;
         let text = text(id)?;
         self.run("UPDATE result SET text = ? WHERE id = ?", params![text, id])?;
-        self.run("DELETE FROM result WHERE id IN (SELECT id FROM result WHERE query = ? ORDER BY id DESC LIMIT -1 OFFSET ?)", params![name, RESULTS_KEPT])?;
+        self.run("DELETE FROM result WHERE query = ?1 AND id <= (SELECT id FROM result WHERE query = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)", params![name, RESULTS_KEPT])?;
         Ok((id, text))
     }
 
@@ -177,7 +186,7 @@ impl Tables {
     }
 
     pub fn add_webhook(&self, name: &str, url: &str) -> Result<()> {
-        self.run("INSERT OR REPLACE INTO webhook VALUES (?, ?, NULL)", [name, url]).map(drop)
+        self.run("INSERT INTO webhook VALUES (?1, ?2, NULL) ON CONFLICT (name) DO UPDATE SET url = ?2, error = NULL", [name, url]).map(drop)
     }
 
     pub fn remove_webhook(&self, name: &str) -> Result<bool> {

@@ -13,7 +13,10 @@ impl Tables {
     /// Replaces any table of that name, and gives the number of rows.
     pub fn import_table(&self, name: &str, content: &TableRequest) -> Result<usize> {
         weir_cdm::topic::check_name("a table's name", name).map_err(Refusal)?;
-        if self.first::<(i64,)>("SELECT id FROM source WHERE stream = ? COLLATE NOCASE", [name])?.is_some() {
+        if self
+            .first::<(i64,)>("SELECT id FROM source WHERE lower(stream) = ?", [name.to_ascii_lowercase()])?
+            .is_some()
+        {
             refuse!("a stream is called {name} already; give the table another name");
         }
         if content.columns.len().saturating_mul(content.rows.len()) > MOST_CELLS {
@@ -22,7 +25,7 @@ impl Tables {
         let table = StaticTable::from_text(name, &content.columns, &content.rows)
             .map_err(|error| Refusal(error.to_string()))?;
         self.run(
-            "INSERT OR REPLACE INTO static_table VALUES (?, ?)",
+            "INSERT INTO static_table VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET content = ?2",
             [name, &serde_json::to_string(&table)?],
         )?;
         Ok(table.rows.len())

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use weir_cdm::time::{self, Time};
 use weir_cdm::units::Span;
-use weir_central::store::Store;
+use weir_central::store::{Location, Store};
 use weir_gateway::simulation::{self, Cut, Simulation};
 use weir_mqtt::Publication;
 
@@ -29,8 +29,8 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
     /// Store the frames here, for `weir query --db`
-    #[arg(long, value_name = "FILE")]
-    db: Option<PathBuf>,
+    #[arg(long, value_name = "FILE|URL")]
+    db: Option<Location>,
     /// Write the frames here, as a CBOR sequence
     #[arg(long, value_name = "FILE")]
     frames: Option<PathBuf>,
@@ -81,8 +81,8 @@ pub fn run(options: &Options) -> Result<()> {
         Ok(simulation)
     };
     let simulation = match &options.db {
-        Some(path) => {
-            Importer::run(&Store::open(path)?, &options.gateway, |importer| simulate(Some(importer)))?.0
+        Some(db) => {
+            Importer::run(&Store::open(db)?, &options.gateway, |importer| simulate(Some(importer)))?.0
         }
         None => simulate(None)?,
     };

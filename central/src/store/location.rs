@@ -1,0 +1,176 @@
+//! Where a store is: a file, or a PostgreSQL server.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use postgres::config::{Host, SslMode};
+use tokio_postgres_rustls::MakeRustlsConnect;
+use weir_mqtt::Secret;
+use weir_mqtt::tls::TlsFiles;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Prints without its password.
+#[derive(Clone, Debug)]
+pub enum Location {
+    File(PathBuf),
+    Postgres {
+        url: Secret,
+        /// For a URL that has none. Without either, `PGPASSWORD` is used.
+        password: Option<Secret>,
+        /// Where the relative paths of certificates start.
+        folder: PathBuf,
+    },
+}
+
+impl Location {
+    pub fn is_url(text: &str) -> bool {
+        text.starts_with("postgres://") || text.starts_with("postgresql://")
+    }
+}
+
+/// This cannot fail, because a command line parser would print what it refuses.
+impl From<OsString> for Location {
+    fn from(text: OsString) -> Self {
+        match text.to_str().filter(|text| Self::is_url(text)) {
+            Some(url) => Self::Postgres { url: Secret::new(url), password: None, folder: PathBuf::new() },
+            None => Self::File(text.into()),
+        }
+    }
+}
+
+impl<T: AsRef<Path> + ?Sized> From<&T> for Location {
+    fn from(path: &T) -> Self {
+        Self::File(path.as_ref().into())
+    }
+}
+
+impl From<&Location> for Location {
+    fn from(location: &Location) -> Self {
+        location.clone()
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let url = match self {
+            Self::File(path) => return path.display().fmt(out),
+            Self::Postgres { url, .. } => url,
+        };
+        let Ok((config, _)) = parse(url.expose()) else { return out.write_str("postgres://...") };
+        let host = match config.get_hosts().first() {
+            Some(Host::Tcp(name)) => name.clone(),
+            _ => String::new(),
+        };
+        let port = config.get_ports().first().map(|port| format!(":{port}")).unwrap_or_default();
+        write!(out, "postgres://{host}{port}/{}", config.get_dbname().unwrap_or_default())
+    }
+}
+
+/// How to connect.
+pub struct Server {
+    config: postgres::Config,
+    tls: Option<MakeRustlsConnect>,
+}
+
+impl Server {
+    pub fn new(url: &Secret, password: Option<&Secret>, folder: &Path) -> Result<Self> {
+        let (mut config, files) = parse(url.expose())?;
+        ensure!(
+            config.get_password().is_none() || password.is_none(),
+            "its password is given twice; take it out of the URL"
+        );
+        let password = password.map(|secret| secret.expose().into()).or(std::env::var("PGPASSWORD").ok());
+        if let Some(password) = password.filter(|_| config.get_password().is_none()) {
+            config.password(password);
+        }
+        if config.get_application_name().is_none() {
+            config.application_name("weir");
+        }
+        config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(PATIENCE));
+        config.keepalives_idle(PATIENCE).keepalives_interval(PATIENCE).tcp_user_timeout(3 * PATIENCE);
+        let tls = files.map(|files| files.client_config(folder)).transpose()?;
+        Ok(Self { config, tls: tls.map(MakeRustlsConnect::new) })
+    }
+
+    pub fn connect(&self) -> Result<postgres::Client, postgres::Error> {
+        match &self.tls {
+            Some(tls) => self.config.connect(tls.clone()),
+            None => self.config.connect(postgres::NoTls),
+        }
+    }
+}
+
+/// Also gives the files for TLS, if it is to be used: the client library reads none of libpq's keys for that.
+fn parse(url: &str) -> Result<(postgres::Config, Option<TlsFiles>)> {
+    // Either mistake would leave a piece of the password where it gets printed.
+    const ENCODE: &str = "in a password, write @ as %40, / as %2F and ? as %3F";
+    let (base, query) = url.split_once('?').unwrap_or((url, ""));
+    ensure!(base.matches('@').count() <= 1 && !query.contains('@'), "its URL is malformed; {ENCODE}");
+    let (mut files, mut mode, mut others) = (TlsFiles::default(), None, Vec::new());
+    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+        let path = |text| PathBuf::from(&*percent_encoding::percent_decode_str(text).decode_utf8_lossy());
+        match pair.split_once('=') {
+            Some(("sslmode", text)) => mode = Some(text),
+            Some(("sslrootcert", "system")) => {}
+            Some(("sslrootcert", text)) => files.ca = Some(path(text)),
+            Some(("sslcert", text)) => files.cert = Some(path(text)),
+            Some(("sslkey", text)) => files.key = Some(path(text)),
+            _ => others.push(pair),
+        }
+    }
+    let mut config: postgres::Config = format!("{base}?{}", others.join("&"))
+        .parse()
+        .map_err(|error| anyhow!(error))
+        .context("its URL is malformed")?;
+    let is_near = |host: &Host| match host {
+        Host::Tcp(name) => {
+            name == "localhost" || name.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+        }
+        _ => true,
+    };
+    let is_near =
+        config.get_hosts().iter().all(is_near) && config.get_hostaddrs().iter().all(|ip| ip.is_loopback());
+    let secure = match mode {
+        None => !is_near || files != TlsFiles::default(),
+        Some("disable") => false,
+        Some("require" | "verify-ca" | "verify-full") => true,
+        Some(_) => bail!("sslmode must be verify-full or disable"),
+    };
+    config.ssl_mode(if secure { SslMode::Require } else { SslMode::Disable });
+    Ok((config, secure.then_some(files)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_never_prints() {
+        for url in [
+            "postgres://me:hunter2@db:5/weir",
+            "postgres://db/weir?password=hunter2",
+            "postgres://me:a@hunter2@db/weir",
+            "postgres://me:a?hunter2=1@db/weir",
+            "postgres://me:a/hunter2@db/weir",
+            "postgres://me:hunter2/weir",
+        ] {
+            let location = Location::from(OsString::from(url));
+            let printed = format!("{location} {location:?} {:?}", parse(url).err());
+            assert!(!printed.contains("hunter2"), "{printed}");
+        }
+    }
+
+    #[test]
+    fn tls_is_the_default_beyond_this_machine() {
+        let files = |url| parse(url).unwrap().1;
+        assert_eq!(files("postgres://me@localhost/weir"), None);
+        assert_eq!(files("postgres:///weir?host=/run/postgresql"), None);
+        assert_eq!(files("postgres://db/weir?sslmode=disable"), None);
+        assert_eq!(files("postgres://127.0.0.1,db/weir"), Some(TlsFiles::default()));
+        assert_eq!(files("postgres://[::1]/weir?sslrootcert=a%20b").unwrap().ca, Some("a b".into()));
+    }
+}

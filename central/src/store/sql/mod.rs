@@ -1,0 +1,210 @@
+//! One way to run SQL on either engine.
+
+pub mod dialect;
+mod months;
+mod session;
+pub mod sqlite;
+mod value;
+mod wire;
+
+use std::cell::RefCell;
+use std::ops::ControlFlow;
+
+use anyhow::{Context, Result};
+
+pub use session::Session;
+pub(crate) use value::params;
+pub use value::{Bind, FromRow, Params, Row, Value};
+
+use super::Tables;
+
+pub enum Engine {
+    Sqlite(rusqlite::Connection),
+    Postgres(Box<RefCell<Session>>),
+}
+
+/// PostgreSQL's advisory locks, which last until the transaction ends. SQLite has one writer anyway.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lock {
+    /// Every writer but ingest takes this first.
+    Turn,
+    /// Everything that is stored of the gateways with this hash.
+    Gateway(i32),
+    Schema,
+}
+
+impl Lock {
+    pub fn gateway(id: &str) -> Self {
+        Self::Gateway(crc32fast::hash(id.as_bytes()) as i32 & i32::MAX)
+    }
+
+    fn key(self) -> (i32, i32) {
+        const WEIR: i32 = super::schema::APPLICATION_ID;
+        match self {
+            Self::Turn => (WEIR, 0),
+            Self::Schema => (WEIR, 1),
+            Self::Gateway(hash) => (WEIR + 1, hash),
+        }
+    }
+
+    fn exclusive(self) -> String {
+        format!("SELECT pg_advisory_xact_lock{:?};", self.key())
+    }
+}
+
+/// Rolls back unless it is committed.
+pub struct Transaction<'a>(Option<&'a Engine>);
+
+impl Transaction<'_> {
+    pub fn commit(mut self) -> Result<()> {
+        match self.0.context("the transaction has ended")? {
+            Engine::Sqlite(database) => database.execute_batch("COMMIT")?,
+            Engine::Postgres(session) => session.borrow_mut().commit()?,
+        }
+        self.0 = None;
+        Ok(())
+    }
+}
+
+impl Drop for Transaction<'_> {
+    fn drop(&mut self) {
+        match self.0 {
+            // This fails where SQLite has rolled back by itself.
+            Some(Engine::Sqlite(database)) => drop(database.execute_batch("ROLLBACK")),
+            Some(Engine::Postgres(session)) => session.borrow_mut().roll_back(),
+            None => {}
+        }
+    }
+}
+
+impl Tables {
+    /// Whether other centrals may be writing too.
+    pub fn is_shared(&self) -> bool {
+        matches!(self.0, Engine::Postgres(_))
+    }
+
+    /// Inside [`Store::write`](super::Store::write): undoes just this change if it fails.
+    pub fn attempt<T>(&self, change: impl FnOnce() -> Result<T>) -> Result<T> {
+        const UNDO: &str = "ROLLBACK TO attempt; RELEASE attempt";
+        self.run("SAVEPOINT attempt", [])?;
+        let outcome = change().and_then(|outcome| self.run("RELEASE attempt", []).map(|_| outcome));
+        let Err(error) = outcome else { return outcome };
+        let undone = match &self.0 {
+            Engine::Sqlite(_) => self.batch(UNDO),
+            Engine::Postgres(session) => session.borrow_mut().undo(UNDO),
+        };
+        Err(if Self::is_to_blame(&error) { error } else { undone.err().unwrap_or(error) })
+    }
+
+    /// Whether an error is the database's, so that the same input may succeed later.
+    pub fn is_to_blame(error: &anyhow::Error) -> bool {
+        matches!(error.downcast_ref(), Some(rusqlite::Error::SqliteFailure(..)))
+            || session::is_to_blame(error)
+    }
+
+    /// Locks are always taken in their order, so that no two writers wait for each other.
+    pub(super) fn begin_writing(&self, mut locks: Vec<Lock>) -> Result<Transaction<'_>> {
+        locks.sort();
+        locks.dedup();
+        let locks: String = locks.into_iter().map(Lock::exclusive).collect();
+        self.begin("BEGIN IMMEDIATE", &format!("BEGIN ISOLATION LEVEL READ COMMITTED; {locks}"))
+    }
+
+    pub(super) fn begin_reading(&self) -> Result<Transaction<'_>> {
+        self.begin("BEGIN", "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+    }
+
+    fn begin(&self, in_sqlite: &str, in_postgres: &str) -> Result<Transaction<'_>> {
+        match &self.0 {
+            Engine::Sqlite(database) => database.execute_batch(in_sqlite)?,
+            Engine::Postgres(session) => session.borrow_mut().begin(in_postgres)?,
+        }
+        Ok(Transaction(Some(&self.0)))
+    }
+
+    /// Takes a lock out of its order, and so without waiting. Says whether that worked.
+    pub(super) fn try_lock(&self, lock: Lock) -> Result<bool> {
+        let sql = "SELECT pg_try_advisory_xact_lock(CAST(? AS INT), CAST(? AS INT))";
+        Ok(!self.is_shared() || self.first(sql, <[i32; 2]>::from(lock.key()))? == Some((true,)))
+    }
+
+    /// Statements without parameters.
+    pub(super) fn batch(&self, sql: &str) -> Result<()> {
+        match &self.0 {
+            Engine::Sqlite(database) => Ok(database.execute_batch(sql)?),
+            Engine::Postgres(session) => session.borrow_mut().batch(sql),
+        }
+    }
+
+    /// Gives the number of rows changed.
+    pub(super) fn run(&self, sql: &str, values: impl Params) -> Result<usize> {
+        match &self.0 {
+            Engine::Sqlite(database) => sqlite::run(database, sql, &values.values()?),
+            Engine::Postgres(session) => session.borrow_mut().run(sql, &values.values()?),
+        }
+    }
+
+    /// Runs an INSERT of one row, and gives the id that the row got.
+    pub(super) fn insert(&self, sql: &str, values: impl Params) -> Result<i64> {
+        match &self.0 {
+            Engine::Sqlite(database) => self.run(sql, values).map(|_| database.last_insert_rowid()),
+            Engine::Postgres(_) => {
+                let row = self.first::<(i64,)>(&format!("{sql} RETURNING id"), values)?;
+                Ok(row.context("nothing was inserted")?.0)
+            }
+        }
+    }
+
+    /// Inserts a whole row. This is the fast way for many, and the only one into a table `BY MONTH`.
+    pub(super) fn append(&self, table: &str, row: Vec<Value<'_>>) -> Result<()> {
+        match &self.0 {
+            Engine::Sqlite(database) => {
+                let sql = ["INSERT INTO ", table, " VALUES (?", &",?".repeat(row.len() - 1), ")"].concat();
+                sqlite::run(database, &sql, &row).map(drop)
+            }
+            Engine::Postgres(session) => session.borrow_mut().append(table, row),
+        }
+    }
+
+    /// `visit` may run other statements. PostgreSQL's rows are all in memory at once.
+    pub(super) fn each(
+        &self,
+        sql: &str,
+        values: impl Params,
+        mut visit: impl FnMut(&Row<'_>) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let rows = match &self.0 {
+            Engine::Sqlite(database) => return sqlite::each(database, sql, &values.values()?, visit),
+            Engine::Postgres(session) => session.borrow_mut().query(sql, &values.values()?)?,
+        };
+        for row in &rows {
+            if visit(&Row::Postgres(row))?.is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn all<T: FromRow>(&self, sql: &str, values: impl Params) -> Result<Vec<T>> {
+        let mut rows = Vec::new();
+        self.each(sql, values, |row| {
+            rows.push(T::from_row(row)?);
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(rows)
+    }
+
+    pub(super) fn first<T: FromRow>(&self, sql: &str, values: impl Params) -> Result<Option<T>> {
+        Ok(self.all(sql, values)?.into_iter().next())
+    }
+
+    /// The id that `find` gives, after running `insert` if there is none.
+    pub(super) fn find_or_insert(&self, find: &str, insert: &str, values: &[&dyn Bind]) -> Result<i64> {
+        if let Some((id,)) = self.first(find, values)? {
+            return Ok(id);
+        }
+        // Another central may have been quicker.
+        self.run(&format!("{insert} ON CONFLICT DO NOTHING"), values)?;
+        Ok(self.first::<(i64,)>(find, values)?.context("a new row cannot be found")?.0)
+    }
+}
