@@ -1,5 +1,6 @@
 //! `weir`: every command but the gateway itself. The work is done in the other crates.
 
+mod backup;
 mod client;
 mod credentials;
 mod decode;
@@ -55,6 +56,10 @@ enum Command {
     Replay(replay::Options),
     /// Store a file of frames
     Ingest(frames::IngestOptions),
+    /// Copy a store, even one in use, to a file
+    Backup(backup::BackupOptions),
+    /// Fill an empty store from a backup or from another store
+    Restore(backup::RestoreOptions),
     /// Print a file of frames as JSON lines
     Inspect(frames::InspectOptions),
     /// Show how the messages in a capture are read
@@ -92,6 +97,8 @@ fn run(command: Command) -> Result<()> {
         Command::Simulate(options) => simulate::run(&options),
         Command::Replay(options) => block_on(replay::run(options)),
         Command::Ingest(options) => frames::ingest(&options),
+        Command::Backup(options) => backup::backup(&options),
+        Command::Restore(options) => backup::restore(&options),
         Command::Inspect(options) => frames::inspect(&options),
         Command::Decode(options) => decode::run(&options),
         Command::Record(options) => block_on(listen::record(options)),

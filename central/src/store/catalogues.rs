@@ -74,10 +74,11 @@ impl Tables {
     pub fn device_id(&self, source: i64, stream: &str, dimensions: &[(String, String)]) -> Result<i64> {
         dimensions.iter().try_for_each(|(name, _)| self.add_dimension(stream, name))?;
         let json = serde_json::to_string(&dimensions.iter().cloned().collect::<BTreeMap<_, _>>())?;
+        let digest = ring::digest::digest(&ring::digest::SHA256, json.as_bytes());
         self.find_or_insert(
-            "SELECT id FROM device WHERE source = ? AND dimensions = ? AND checksum = ?",
-            "INSERT INTO device (source, dimensions, checksum) VALUES (?, ?, ?)",
-            params![source, json, crc32fast::hash(json.as_bytes())],
+            "SELECT id FROM device WHERE source = ? AND dimensions = ? AND digest = ?",
+            "INSERT INTO device (source, dimensions, digest) VALUES (?, ?, ?)",
+            params![source, json, &digest.as_ref()[..16]],
         )
     }
 

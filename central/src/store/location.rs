@@ -2,10 +2,11 @@
 
 use std::ffi::OsString;
 use std::fmt;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use postgres::config::{Host, SslMode};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use weir_mqtt::Secret;
@@ -122,14 +123,10 @@ fn parse(url: &str) -> Result<(postgres::Config, Option<TlsFiles>)> {
             _ => others.push(pair),
         }
     }
-    let mut config: postgres::Config = format!("{base}?{}", others.join("&"))
-        .parse()
-        .map_err(|error| anyhow!(error))
-        .context("its URL is malformed")?;
+    let url = format!("{base}?{}", others.join("&"));
+    let mut config = url.parse::<postgres::Config>().context("its URL is malformed")?;
     let is_near = |host: &Host| match host {
-        Host::Tcp(name) => {
-            name == "localhost" || name.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
-        }
+        Host::Tcp(name) => name == "localhost" || name.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback()),
         _ => true,
     };
     let is_near =

@@ -34,6 +34,7 @@ mod schema;
 mod sql;
 mod standing;
 mod statics;
+mod transfer;
 
 use std::cell::RefCell;
 use std::ops::Deref;
@@ -89,20 +90,16 @@ impl Store {
         Self::of_sqlite(Connection::open_in_memory()?)
     }
 
-    /// A copy in memory, as of now.
-    pub fn copy(&self) -> Result<Self> {
-        let Engine::Sqlite(database) = &self.0.0 else { bail!("only SQLite is copied to memory") };
-        let mut copy = Connection::open_in_memory()?;
-        rusqlite::backup::Backup::new(database, &mut copy)?.step(-1)?;
-        Self::of_sqlite(copy)
-    }
-
     fn connect(location: &Location, create: bool) -> Result<Self> {
         let connect = || match location {
             Location::File(path) => {
                 let mut flags = OpenFlags::default();
                 flags.set(OpenFlags::SQLITE_OPEN_CREATE, create);
-                Self::of_sqlite(Connection::open_with_flags(path, flags)?)
+                let store = Self::of_sqlite(Connection::open_with_flags(path, flags)?)?;
+                if create {
+                    store.batch("PRAGMA journal_mode = WAL")?;
+                }
+                Ok(store)
             }
             Location::Postgres { url, password, folder } => {
                 let session = Session::open(Server::new(url, password.as_ref(), folder)?)?;

@@ -14,12 +14,7 @@ pub const APPLICATION_ID: i32 = 0x5765_6972;
 impl Tables {
     pub(super) fn migrate(&self) -> Result<()> {
         let latest = MIGRATIONS.len();
-        let up_to_date = self.version()? == latest;
-        if !self.is_shared() {
-            // FULL, because a gateway may forget a frame once it is acknowledged.
-            self.batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -32000;")?;
-        }
-        if up_to_date {
+        if self.version()? == latest {
             return Ok(());
         }
         let transaction = self.begin_writing(vec![Lock::Schema])?;

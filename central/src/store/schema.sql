@@ -78,9 +78,9 @@ CREATE TABLE device (
     id INTEGER PRIMARY KEY,
     source INTEGER NOT NULL,
     dimensions TEXT NOT NULL,       -- a JSON object, sorted by name
-    checksum INTEGER NOT NULL       -- of those, which may be too long for an index
+    digest BLOB NOT NULL,           -- of those, which may be too long for an index
+    UNIQUE (source, digest)
 );
-CREATE INDEX device_by_source ON device (source, checksum);
 
 CREATE TABLE series (id INTEGER PRIMARY KEY, device INTEGER NOT NULL, measure INTEGER NOT NULL, UNIQUE (device, measure));
 

@@ -315,7 +315,7 @@ fn a_query_past_the_time_limit_is_refused_with_the_remedy() {
     let site = Site::new(POLICY);
     site.write("data.csv", csv(20_000));
     std::fs::create_dir(site.path("central")).unwrap();
-    site.weir("simulate data.csv --policy policy.toml --db central/weir.db");
+    site.weir(&format!("simulate data.csv --policy policy.toml --db {}", site.db));
     site.edit("central.toml", "[broker]", "[query]\nmax_time = '1ms'\n[broker]");
     let _central = site.central();
     assert!(

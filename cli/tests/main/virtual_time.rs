@@ -179,8 +179,10 @@ fn live_through(seed: u64) -> usize {
 
 #[test]
 fn every_reading_is_counted_once_whatever_happens() {
+    // On PostgreSQL each history makes several databases.
+    let count = if crate::support::postgres::is_chosen() { SEEDS / 50 } else { SEEDS };
     let half = |first: u64| {
-        let seeds = (first..SEEDS).step_by(2).map(|seed| seed ^ (seed >> 1 & 1));
+        let seeds = (first..count).step_by(2).map(|seed| seed ^ (seed >> 1 & 1));
         seeds
             .map(|seed| {
                 std::panic::catch_unwind(|| live_through(seed))
@@ -191,5 +193,5 @@ fn every_reading_is_counted_once_whatever_happens() {
     let complete_answers = std::thread::scope(|scope| {
         [0, 1].map(|first| scope.spawn(move || half(first))).map(|thread| thread.join().unwrap())
     });
-    assert!(complete_answers.iter().sum::<usize>() > 5_000, "{complete_answers:?}");
+    assert!(complete_answers.iter().sum::<usize>() > 5 * count as usize, "{complete_answers:?}");
 }

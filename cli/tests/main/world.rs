@@ -19,6 +19,8 @@ use weir_gateway::uplink::Uplink;
 use weir_gateway::{Gateway, Parts, Settings};
 use weir_mqtt::Publication;
 
+use crate::support::postgres;
+
 pub const POLICY: &str = "name = 's'\ntopic = 's/{device}'\nperiod = '10s'\ngrace = '2s'\ntolerance.v = 3\n";
 pub const START: Time = 1_780_000_000 * SECOND;
 
@@ -149,6 +151,8 @@ pub struct World {
     pub storage: Storage,
     pub node: Option<Node>,
     pub hub: Hub,
+    /// The URL of its store, if that is not in memory.
+    database: Option<String>,
     pub faults: Faults,
     /// The workers are starved of time.
     pub stalled: bool,
@@ -161,6 +165,7 @@ pub struct World {
 impl World {
     /// The gateway is not yet started.
     pub fn new(seed: u64) -> Self {
+        let database = postgres::is_chosen().then(|| postgres::Server::shared().database());
         Self {
             random: fastrand::Rng::with_seed(seed),
             now: START,
@@ -173,7 +178,13 @@ impl World {
             volatile: false,
             storage: Storage::blank(),
             node: None,
-            hub: Hub::new(Store::in_memory().unwrap(), 0, START).unwrap(),
+            hub: Hub::new(
+                database.as_deref().map_or_else(|| Store::in_memory().unwrap(), postgres::store),
+                0,
+                START,
+            )
+            .unwrap(),
+            database,
             faults: Faults::default(),
             stalled: false,
             connected: false,
@@ -211,7 +222,13 @@ impl World {
     }
 
     /// Starts central on this store. Its broker is the link's, so the gateway does not notice.
-    pub fn restart_central(&mut self, store: Store) {
+    pub fn restart_central(&mut self, mut store: Store) {
+        if let Some(url) = &self.database {
+            self.hub = Hub::new(Store::in_memory().unwrap(), 0, self.now).unwrap();
+            postgres::sql(url, "DROP SCHEMA weir CASCADE");
+            let backup = std::mem::replace(&mut store, postgres::store(url));
+            store.fill_from(&backup, self.now, || {}).unwrap();
+        }
         self.hub = Hub::new(store, self.random.u32(1..), self.now).unwrap();
         self.hub.handle_connected(self.now).unwrap();
     }

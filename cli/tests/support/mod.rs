@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each test program uses a part")]
 
+pub mod postgres;
 pub mod proxy;
 pub mod readings;
 
@@ -190,6 +191,8 @@ pub struct Site {
     pub broker: u16,
     pub local: u16,
     pub gateway_http: u16,
+    /// Central's store, as `--db` takes it.
+    pub db: String,
 }
 
 impl Site {
@@ -201,13 +204,19 @@ impl Site {
             broker: free_port(),
             local: free_port(),
             gateway_http: free_port(),
+            db: if postgres::is_chosen() {
+                postgres::Server::shared().database()
+            } else {
+                "central/weir.db".into()
+            },
         };
-        let Self { http, broker, local, gateway_http, .. } = &site;
+        let Self { http, broker, local, gateway_http, db, .. } = &site;
+        let store = if postgres::is_chosen() { format!("store = '{db}'\n") } else { String::new() };
         site.write("policy.toml", policy);
         site.write(
             "central.toml",
             format!(
-                "data_dir = 'central'\nhttp = '127.0.0.1:{http}'\n[broker]\nlisten = '127.0.0.1:{broker}'\n"
+                "{store}data_dir = 'central'\nhttp = '127.0.0.1:{http}'\n[broker]\nlisten = '127.0.0.1:{broker}'\n"
             ),
         );
         site.write(

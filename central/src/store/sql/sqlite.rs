@@ -38,7 +38,9 @@ pub fn read(value: ValueRef<'_>) -> Result<Value<'_>> {
 
 pub fn tune(database: &Connection) -> Result<()> {
     database.set_prepared_statement_cache_capacity(192);
-    Ok(database.busy_timeout(Duration::from_secs(30))?)
+    database.busy_timeout(Duration::from_secs(30))?;
+    // FULL, because a gateway may forget a frame once it is acknowledged.
+    Ok(database.execute_batch("PRAGMA synchronous = FULL; PRAGMA cache_size = -32000;")?)
 }
 
 pub fn run(database: &Connection, sql: &str, values: &[Value<'_>]) -> Result<usize> {
