@@ -4,6 +4,7 @@
 //! from text (`sql`) to a `plan`, which `scan` runs: it selects items, and feeds them to the
 //! `aggregate`s or joins them. Expressions (`expr`) work on sets of possible values (`value`), so a
 //! condition holds certainly, possibly or not at all. `rows` orders the result into an [`Answer`].
+//! [`sizing`] finds out how little of a stream a query needs.
 
 mod aggregate;
 mod answer;
@@ -19,6 +20,7 @@ mod plan;
 mod retention;
 mod rows;
 mod scan;
+pub mod sizing;
 pub mod source;
 mod sql;
 mod statics;

@@ -12,9 +12,14 @@ use crate::plan::{Plan, Sort};
 use crate::source::Missing;
 use crate::value::{Known, Part, Value};
 
+/// Takes each row as the values of the plan's slots.
+pub type Sink<'a> = &'a dyn Fn(&[Value]) -> Result<()>;
+
 pub struct Rows<'a> {
     plan: &'a Plan,
     meter: &'a Meter<'a>,
+    /// Takes the rows in place of the answer.
+    pub sink: Option<Sink<'a>>,
     within: Option<Number>,
     /// Whether each output's digits may never end.
     divides: Vec<bool>,
@@ -85,7 +90,16 @@ impl<'a> Rows<'a> {
     pub fn new(plan: &'a Plan, options: &Options<'_>, meter: &'a Meter<'a>) -> Self {
         let divides = plan.outputs.iter().map(|output| plan.divides(&output.expr)).collect();
         let within = options.within.map(Number::from);
-        Self { plan, meter, within, divides, rows: Vec::new(), rival: None, order_in_doubt: false }
+        Self {
+            plan,
+            meter,
+            sink: None,
+            within,
+            divides,
+            rows: Vec::new(),
+            rival: None,
+            order_in_doubt: false,
+        }
     }
 
     fn needed(&self) -> usize {
@@ -104,6 +118,9 @@ impl<'a> Rows<'a> {
         exists: bool,
         blocks_behind: impl Fn(usize) -> Vec<Wanted>,
     ) -> Result<()> {
+        if let Some(sink) = self.sink {
+            return sink(slots);
+        }
         let plan = self.plan;
         let having = all_hold(&plan.having, slots);
         if !having.yes {

@@ -76,6 +76,14 @@ impl Answer {
     }
 }
 
+impl Cell {
+    /// Its estimate alone, as a field of a CSV file.
+    pub(crate) fn csv_field(&self) -> String {
+        let [estimate, ..] = csv_fields(self);
+        estimate
+    }
+}
+
 fn csv_fields(cell: &Cell) -> [String; 3] {
     fn ends(bounds: &Bounds<impl Display>) -> [String; 3] {
         [Some(&bounds.value), bounds.low.as_ref(), bounds.high.as_ref()]

@@ -17,6 +17,7 @@ mod shares;
 mod sheet;
 mod totals;
 
+use std::cell::RefCell;
 use std::ops::{ControlFlow, Range};
 
 use keys::Keys;
@@ -31,7 +32,7 @@ use crate::error::Result;
 use crate::expr::all_hold;
 use crate::options::{Meter, Options};
 use crate::plan::{Field, Function, Plan, Side};
-use crate::rows::Rows;
+use crate::rows::{Rows, Sink};
 use crate::source::{Missing, Source, SourceError, Visitor};
 use crate::value::Value;
 
@@ -55,6 +56,21 @@ struct Scan<'a> {
 }
 
 pub fn execute(plan: &Plan, source: &dyn Source, options: &Options<'_>) -> Result<Answer> {
+    run(plan, source, options, None)
+}
+
+/// Hands over the rows or groups one by one, with no HAVING, ORDER BY or LIMIT, and keeps none.
+pub fn visit_rows(
+    plan: &Plan,
+    source: &dyn Source,
+    options: &Options<'_>,
+    each: impl FnMut(&[Value]) -> Result<()>,
+) -> Result<()> {
+    let each = RefCell::new(each);
+    run(plan, source, options, Some(&|slots| each.borrow_mut()(slots))).map(drop)
+}
+
+fn run(plan: &Plan, source: &dyn Source, options: &Options<'_>, sink: Option<Sink<'_>>) -> Result<Answer> {
     let meter = Meter::new(options);
     let mut scan = Scan {
         context: Context { plan, source, options, meter: &meter },
@@ -63,6 +79,7 @@ pub fn execute(plan: &Plan, source: &dyn Source, options: &Options<'_>) -> Resul
         folds: Folds::new(plan, &meter),
         rows: Rows::new(plan, options, &meter),
     };
+    scan.rows.sink = sink;
     if plan.grouped && plan.keys.is_empty() {
         let only = scan.keys.intern(Vec::new(), &meter)?;
         scan.folds.note_rows(only, true);

@@ -12,4 +12,4 @@ mod select;
 pub use from::table_names;
 pub use parse::{Statement, parse};
 pub use scope::find_relation;
-pub use select::plan;
+pub use select::{bind, plan};

@@ -67,29 +67,15 @@ pub fn find_relation(name: &ObjectName, source: &dyn Source) -> Result<Relation>
     }
 }
 
-impl Scope {
-    pub fn slot(&mut self, slot: Slot) -> Typed {
-        let kind = slot.kind;
-        let index = self.slots.iter().position(|known| *known == slot).unwrap_or_else(|| {
-            self.slots.push(slot);
-            self.slots.len() - 1
-        });
-        Typed { expr: Expr::Slot(index), kind }
-    }
-
-    pub fn relation(&self, name: &Name) -> Result<Option<usize>> {
-        let found = name.select(self.relations.iter().enumerate().collect(), |(_, (alias, _))| alias)?;
-        Ok(found.first().map(|(index, _)| *index))
-    }
-
-    /// The columns of a relation as `*` gives them. A measure may stand twice, as numbers and as text.
+impl Relation {
+    /// As `*` gives them, for the relation of this index. A measure may stand twice, as numbers and as text.
     pub fn columns(&self, relation: usize) -> Vec<Slot> {
         let slot = |name: &str, field, kind| Slot { relation, name: name.into(), field, kind };
-        match &self.relations[relation].1 {
-            Relation::Static(table) => (table.columns.iter().enumerate())
+        match self {
+            Self::Static(table) => (table.columns.iter().enumerate())
                 .map(|(index, column)| slot(&column.name, Field::Static(index), column.kind.sql_type()))
                 .collect(),
-            Relation::Stream(table) => {
+            Self::Stream(table) => {
                 let mut slots =
                     vec![slot("time", Field::Time, Type::Time), slot("gateway", Field::Gateway, Type::Text)];
                 slots.extend(table.dimensions.iter().map(|name| slot(name, Field::Dimension, Type::Text)));
@@ -108,6 +94,26 @@ impl Scope {
                 slots
             }
         }
+    }
+}
+
+impl Scope {
+    pub fn slot(&mut self, slot: Slot) -> Typed {
+        let kind = slot.kind;
+        let index = self.slots.iter().position(|known| *known == slot).unwrap_or_else(|| {
+            self.slots.push(slot);
+            self.slots.len() - 1
+        });
+        Typed { expr: Expr::Slot(index), kind }
+    }
+
+    pub fn relation(&self, name: &Name) -> Result<Option<usize>> {
+        let found = name.select(self.relations.iter().enumerate().collect(), |(_, (alias, _))| alias)?;
+        Ok(found.first().map(|(index, _)| *index))
+    }
+
+    pub fn columns(&self, relation: usize) -> Vec<Slot> {
+        self.relations[relation].1.columns(relation)
     }
 
     /// The columns of one relation that a name stands for. There is at least one.

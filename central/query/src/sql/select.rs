@@ -18,6 +18,13 @@ use crate::value::Type;
 const MOST_COLUMNS: usize = 2000;
 
 pub fn plan(query: &ast::Query, source: &dyn Source, options: &Options<'_>) -> Result<Plan> {
+    let (mut plan, conditions) = bind(query, source, options)?;
+    plan.arrange(conditions, options.window.clone())?;
+    Ok(plan)
+}
+
+/// A plan that can still be changed, and the conditions that [`Plan::arrange`] has yet to place in it.
+pub fn bind(query: &ast::Query, source: &dyn Source, options: &Options<'_>) -> Result<(Plan, Vec<Expr>)> {
     let select = plain_select(query)?;
     let mut binder = Binder::new(options.now);
     binder.no_aggregates_in = Some("WHERE or ON");
@@ -49,7 +56,7 @@ pub fn plan(query: &ast::Query, source: &dyn Source, options: &Options<'_>) -> R
         }
     }
     let (aliases, relations) = binder.scope.relations.into_iter().unzip();
-    let mut plan = Plan {
+    let plan = Plan {
         aliases,
         relations,
         slots: binder.scope.slots,
@@ -64,8 +71,7 @@ pub fn plan(query: &ast::Query, source: &dyn Source, options: &Options<'_>) -> R
         limit,
         offset,
     };
-    plan.arrange(conditions, options.window.clone())?;
-    Ok(plan)
+    Ok((plan, conditions))
 }
 
 impl Binder {

@@ -7,5 +7,6 @@ mod joins;
 mod language;
 mod live;
 mod refusals;
+mod sizing;
 #[path = "../support/mod.rs"]
 mod support;
