@@ -11,14 +11,14 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from rig import HERE, TARGET, WEIR, Rig
+from rig import POLICY_FILE, TARGET, WEIR, Rig
 
 DEVICES = 40
 
 
 def scaling(new_rig: Callable[[], Rig]) -> None:
     """Through `weir simulate`, which runs the gateway's own code, and then `weir ingest`."""
-    policy, chance = str(HERE / "load.toml"), random.Random(1)
+    policy, chance = str(POLICY_FILE), random.Random(1)
     for devices, rows in [(100, 60_000), (1_000, 60_000), (100, 600_000), (1_000, 600_000)]:
         rig, levels = new_rig(), [[50.0] * 5 for _ in range(devices)]
         with (rig.folder / "data.csv").open("w") as file:

@@ -15,7 +15,8 @@ TARGET = Path(os.environ.get("CARGO_TARGET_DIR", HERE.parent / "target")).resolv
 WEIR = str(TARGET / "release/weir")
 GATEWAY = str(TARGET / "release/weir-gateway")
 LOAD = str(TARGET / "release/examples/load")
-POLICY = (HERE / "load.toml").read_text()
+POLICY_FILE = HERE.parent / "cli/src/eval/load.toml"
+POLICY = POLICY_FILE.read_text()
 Process = subprocess.Popen[bytes]
 
 

@@ -5,22 +5,23 @@
 //! - `load subscribe PORT FILTER MESSAGES`: ends when that many have come.
 //! - `load module`: the relay in wasmtime beside the same code run natively.
 
+#[path = "../src/eval/fleet.rs"]
+mod fleet;
+
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use weir_cdm::time::{MILLISECOND, SECOND, Time};
+use fleet::{DEVICES, Fleet, POLICY};
+use weir_cdm::time::SECOND;
 use weir_gateway::host;
-use weir_mqtt::Publication;
 use weir_mqtt::link::{Dialer, Received};
 use weir_relay::payload::BuiltIn;
 use weir_relay::{CutRequest, Message, Relay};
 
-const DEVICES: usize = 1_000;
 const WINDOW: usize = 100;
-const POLICY: &str = include_str!("../../bench/load.toml");
 
 struct Counting;
 static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
@@ -40,31 +41,6 @@ unsafe impl GlobalAlloc for Counting {
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
-
-/// Five measures for each device, each a random walk of about its tolerance a step.
-struct Fleet {
-    random: fastrand::Rng,
-    levels: Vec<[i32; 5]>,
-    next: usize,
-}
-
-impl Fleet {
-    fn new() -> Self {
-        Self { random: fastrand::Rng::with_seed(1), levels: vec![[5_000; 5]; DEVICES], next: 0 }
-    }
-
-    fn message(&mut self, time: Time) -> Publication {
-        self.next = (self.next + 1) % DEVICES;
-        let levels = &mut self.levels[self.next];
-        *levels = levels.map(|level| (level + self.random.i32(-20..=20)).clamp(1_000, 9_999));
-        let [a, b, c, d, e] = levels.map(|level| format!("{}.{:02}", level / 100, level % 100));
-        let payload = format!(
-            r#"{{"ts":{},"temperature":{a},"humidity":{b},"pressure":{c},"volts":{d},"flow":{e}}}"#,
-            time / MILLISECOND
-        );
-        Publication::new(format!("sdm/load/device-{}", self.next), payload)
-    }
-}
 
 fn dialer(port: &str, id: &str) -> Result<Dialer> {
     Ok(Dialer::new(

@@ -1,0 +1,32 @@
+//! The load that `weir eval` and the benchmarks send.
+
+use weir_cdm::time::{MILLISECOND, Time};
+use weir_mqtt::Publication;
+
+pub const DEVICES: usize = 1_000;
+pub const POLICY: &str = include_str!("load.toml");
+
+/// Five measures for each device, each a random walk of about its tolerance a step.
+pub struct Fleet {
+    random: fastrand::Rng,
+    levels: Vec<[i32; 5]>,
+    next: usize,
+}
+
+impl Fleet {
+    pub fn new() -> Self {
+        Self { random: fastrand::Rng::with_seed(1), levels: vec![[5_000; 5]; DEVICES], next: 0 }
+    }
+
+    pub fn message(&mut self, time: Time) -> Publication {
+        self.next = (self.next + 1) % DEVICES;
+        let levels = &mut self.levels[self.next];
+        *levels = levels.map(|level| (level + self.random.i32(-20..=20)).clamp(1_000, 9_999));
+        let [a, b, c, d, e] = levels.map(|level| format!("{}.{:02}", level / 100, level % 100));
+        let payload = format!(
+            r#"{{"ts":{},"temperature":{a},"humidity":{b},"pressure":{c},"volts":{d},"flow":{e}}}"#,
+            time / MILLISECOND
+        );
+        Publication::new(format!("sdm/load/device-{}", self.next), payload)
+    }
+}
