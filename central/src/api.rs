@@ -157,7 +157,10 @@ impl DrillDown {
 #[serde(deny_unknown_fields)]
 pub struct ContinuousQuery {
     pub sql: String,
-    pub window: Span,
+    pub window: Window,
+    /// For an automatic window: the average distance from the whole history's answer is to be less.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_distance: Option<Decimal>,
     /// How far apart windows end, if they are to overlap.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slide: Option<Span>,
@@ -174,10 +177,63 @@ pub struct ContinuousQuery {
     pub webhook: Option<String>,
 }
 
+/// Written as a length of time, or `"auto"`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum Window {
+    Fixed(Span),
+    Auto,
+}
+
+impl std::str::FromStr for Window {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("auto") {
+            return Ok(Self::Auto);
+        }
+        text.parse().map(Self::Fixed).map_err(|error| format!("{error}, or \"auto\""))
+    }
+}
+
+impl TryFrom<String> for Window {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<Window> for String {
+    fn from(window: Window) -> Self {
+        match window {
+            Window::Fixed(length) => length.to_string(),
+            Window::Auto => "auto".into(),
+        }
+    }
+}
+
+/// What an automatic window was last set to.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sizing {
+    pub window: Span,
+    /// The average distance from the whole history's answer, in the worst group and column.
+    pub distance: Option<f64>,
+    /// If not, the window is as long as it may be.
+    pub met: bool,
+    /// The most rows that such a window held of late, and the rows of the whole history.
+    pub window_rows: u64,
+    pub history_rows: u64,
+    /// The share of the history's rows that the query can do without.
+    pub memory_saved: f64,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ContinuousStatus {
     pub name: String,
     pub definition: ContinuousQuery,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sizing: Option<Sizing>,
     /// Why its last window could not be answered.
     pub error: Option<String>,
 }

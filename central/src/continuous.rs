@@ -7,12 +7,13 @@ use std::ops::Range;
 
 use anyhow::Result;
 use serde::Serialize;
-use weir_cdm::time::{self, SECOND, Time, rfc3339};
+use weir_cdm::decimal::Decimal;
+use weir_cdm::time::{self, DAY, MINUTE, SECOND, Time, rfc3339};
 use weir_cdm::topic::check_name;
 use weir_mqtt::Publication;
 use weir_query::Answer;
 
-use crate::api::ContinuousQuery;
+use crate::api::{ContinuousQuery, Sizing, Window};
 use crate::store::{Standing, Tables};
 use crate::{Refusal, refuse};
 
@@ -20,7 +21,7 @@ use crate::{Refusal, refuse};
 pub const TEMPORARY: &str = "follow-";
 const MOST_QUERIES: usize = 1_000;
 /// How many windows may overlap.
-const MOST_OVERLAP: i64 = 1_000;
+pub(crate) const MOST_OVERLAP: i64 = 1_000;
 /// How far back a query catches up after central was down, and how many windows one change may touch.
 const MOST_WINDOWS: i64 = 10_000;
 /// For each query in one round, so that none starves the others.
@@ -45,29 +46,60 @@ struct Published<'a> {
     /// Whether the intervals are as narrow as the query wants them.
     #[serde(skip_serializing_if = "Option::is_none")]
     precise: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sizing: Option<Sizing>,
     #[serde(flatten)]
     answer: &'a Answer,
 }
 
 impl ContinuousQuery {
-    fn step(&self) -> i64 {
-        self.slide.unwrap_or(self.window).nanos()
+    /// How far apart windows end.
+    pub fn step(&self) -> i64 {
+        match (self.slide, self.window) {
+            (Some(step), _) | (None, Window::Fixed(step)) => step.nanos(),
+            (None, Window::Auto) => MINUTE,
+        }
+    }
+
+    /// The least that a window's length can be.
+    fn shortest(&self) -> i64 {
+        if let Window::Fixed(length) = self.window { length.nanos() } else { self.step() }
+    }
+
+    pub fn check_windows(&self) -> Result<()> {
+        let (length, step) = (self.shortest(), self.step());
+        if step < SECOND || step > length || length / step > MOST_OVERLAP {
+            refuse!(
+                "the window must be at least 1s, and the slide from 1s and a thousandth of the window up to the window"
+            );
+        }
+        match (self.window, self.max_distance) {
+            (Window::Fixed(_), None) => Ok(()),
+            (Window::Fixed(_), Some(_)) => refuse!("a max distance is for the window \"auto\""),
+            (Window::Auto, _) if step > 31 * DAY => refuse!("an automatic window may slide by 31d at most"),
+            (Window::Auto, Some(distance)) if distance > Decimal::ZERO => Ok(()),
+            (Window::Auto, _) => refuse!(
+                "an automatic window needs a max distance above 0: how far its answers may be from the whole history's, on average"
+            ),
+        }
     }
 
     fn patience(&self) -> i64 {
-        self.delay.map_or(self.window.nanos().max(120 * SECOND), |delay| delay.nanos())
+        self.delay.map_or(self.shortest().max(120 * SECOND), |delay| delay.nanos())
+    }
+}
+
+impl Standing {
+    /// False if the query has been replaced since.
+    pub fn is_same_query(&self, other: &Self) -> bool {
+        (&self.name, &self.definition) == (&other.name, &other.definition)
     }
 }
 
 /// Replaces any query of that name. Its first window is the one that is open now.
 pub fn register(tables: &Tables, name: &str, query: &ContinuousQuery, now: Time) -> Result<()> {
     check_name("a continuous query's name", name).map_err(Refusal)?;
-    let (length, step) = (query.window.nanos(), query.step());
-    if step < SECOND || step > length || length / step > MOST_OVERLAP {
-        refuse!(
-            "the window must be at least 1s, and the slide from 1s and a thousandth of the window up to the window"
-        );
-    }
+    query.check_windows()?;
     let own =
         |topic: &&String| ["cdm", "control", "status"].contains(&topic.split('/').next().unwrap_or_default());
     if let Some(topic) = query.topic.as_ref().filter(|topic| {
@@ -85,7 +117,7 @@ pub fn register(tables: &Tables, name: &str, query: &ContinuousQuery, now: Time)
     if tables.standing()?.iter().filter(|other| other.name != name).count() >= MOST_QUERIES {
         refuse!("there are {MOST_QUERIES} continuous queries already; drop one");
     }
-    tables.add_standing(name, query, time::floor(now, step) + step)
+    tables.add_standing(name, query, time::floor(now, query.step()) + query.step())
 }
 
 /// For a start of central, which no follower outlasts.
@@ -101,8 +133,7 @@ pub fn drop_temporary(tables: &Tables) -> Result<()> {
 pub fn plan(tables: &Tables, now: Time) -> Result<Vec<Job>> {
     let (changes, statics, mut jobs) = (tables.take_changes()?, tables.static_names()?, Vec::new());
     for mut query in tables.standing()? {
-        let (name, length, step) =
-            (query.name.clone(), query.definition.window.nanos(), query.definition.step());
+        let (name, length, step) = (query.name.clone(), query.longest(), query.definition.step());
         let reads = if changes.is_empty() {
             Vec::new()
         } else {
@@ -139,7 +170,7 @@ pub fn plan(tables: &Tables, now: Time) -> Result<Vec<Job>> {
             tables
                 .due(&name, now, WINDOWS_PER_ROUND)?
                 .into_iter()
-                .map(|end| Job { query: query.clone(), window: end.saturating_sub(length)..end }),
+                .map(|end| Job { query: query.clone(), window: end.saturating_sub(query.length(end))..end }),
         );
     }
     Ok(jobs)
@@ -153,7 +184,7 @@ pub fn conclude(
     now: Time,
 ) -> Result<Vec<Publication>> {
     let Standing { name, definition, .. } = query;
-    if !tables.standing()?.iter().any(|current| (&current.name, &current.definition) == (name, definition)) {
+    if !tables.standing()?.iter().any(|current| current.is_same_query(query)) {
         return Ok(Vec::new());
     }
     let gist = |answer: &Answer| {
@@ -198,6 +229,7 @@ pub fn conclude(
     let (revision, has_rows) = (last.as_ref().map_or(0, |last| last.0 + 1), !answer.rows.is_empty());
     let (from, to) = (rfc3339(window.start), rfc3339(window.end));
     let precise = definition.precision.map(|width| answer.is_within(width));
+    let sizing = query.sizes.latest.filter(|sizing| sizing.window.nanos() == window.end - window.start);
     let text = |id| {
         Ok(serde_json::to_string(&Published {
             query: name,
@@ -206,6 +238,7 @@ pub fn conclude(
             to,
             revision,
             precise,
+            sizing,
             answer: &answer,
         })?)
     };

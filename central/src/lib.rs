@@ -13,6 +13,7 @@ pub mod hub;
 pub mod ingest;
 pub mod service;
 pub mod store;
+pub mod window_sizes;
 
 /// The user's mistake, as opposed to a failure of ours.
 #[derive(Debug, thiserror::Error)]

@@ -10,13 +10,16 @@ mod frames;
 mod input;
 mod listen;
 mod output;
+mod plot;
 mod policy;
 mod query;
 mod replay;
+mod report;
 mod simulate;
 mod sorted;
 mod standing;
 mod status;
+mod tune;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -52,6 +55,9 @@ enum Command {
     Status(status::Options),
     /// Run a CSV file or a capture through the relay, and show what it would cost
     Simulate(simulate::Options),
+    /// Find a window, a sieve or tolerances by measuring a file
+    #[command(subcommand)]
+    Tune(tune::Command),
     /// Publish a CSV file or a capture to a broker
     Replay(replay::Options),
     /// Store a file of frames
@@ -95,6 +101,7 @@ fn run(command: Command) -> Result<()> {
         Command::Table(command) => standing::table(command),
         Command::Status(options) => status::run(&options),
         Command::Simulate(options) => simulate::run(&options),
+        Command::Tune(command) => tune::run(command),
         Command::Replay(options) => block_on(replay::run(options)),
         Command::Ingest(options) => frames::ingest(&options),
         Command::Backup(options) => backup::backup(&options),

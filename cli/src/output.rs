@@ -66,3 +66,13 @@ pub fn ledger(count_of: impl Fn(&str) -> u64) -> String {
         .collect::<Vec<_>>()
         .join(", ")
 }
+
+/// Three digits of a number, and all of its whole part.
+pub fn figure(number: f64) -> String {
+    if (999.5..1e15).contains(&number) {
+        return count(number.round() as u64);
+    }
+    format!("{number:.2e}")
+        .parse::<weir_cdm::decimal::Decimal>()
+        .map_or("-".into(), |rounded| rounded.to_string())
+}

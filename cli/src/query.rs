@@ -7,13 +7,13 @@ use serde::Deserialize;
 use ureq::http::Method;
 use weir_cdm::decimal::Decimal;
 use weir_cdm::units::Size;
-use weir_central::api::{Answered, DrillDown, QueryRequest};
+use weir_central::api::{Answered, DrillDown, QueryRequest, Sizing};
 use weir_central::store::{Location, Store};
 use weir_query::Answer;
 
 use crate::client::CentralOptions;
 use crate::output::{count, print, tame};
-use crate::standing::Windows;
+use crate::standing::{Windows, sized};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -52,6 +52,7 @@ struct Beside {
     from: String,
     to: String,
     revision: u32,
+    sizing: Option<Sizing>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -124,10 +125,11 @@ fn follow(options: &Options) -> Result<()> {
     for line in BufReader::new(response.into_body().into_reader()).lines().map_while(Result::ok) {
         let Some(text) = line.strip_prefix("data:").map(str::trim_start) else { continue };
         if options.format != Format::Json {
-            let Beside { from, to, revision, .. } = serde_json::from_str(text)?;
+            let Beside { from, to, revision, sizing, .. } = serde_json::from_str(text)?;
             print(format!(
-                "\n{from} to {to}{}",
-                if revision > 0 { format!(", revision {revision}") } else { String::new() }
+                "\n{from} to {to}{}{}",
+                if revision > 0 { format!(", revision {revision}") } else { String::new() },
+                sizing.map(|sizing| format!(", {}", sized(&sizing))).unwrap_or_default()
             ))?;
         }
         show(text, options.format)?;

@@ -36,6 +36,7 @@ pub struct Sorted {
 /// One sorted stretch of the scratch file.
 struct Chunk {
     file: Arc<File>,
+    start: u64,
     left: std::ops::Range<u64>,
 }
 
@@ -104,8 +105,20 @@ impl Sorted {
         let mut out = BufWriter::new(&**scratch);
         let start = out.stream_position()?;
         records.iter().try_for_each(|(_, encoded)| out.write_all(encoded))?;
-        self.chunks
-            .push(BufReader::new(Chunk { file: scratch.clone(), left: start..out.stream_position()? }));
+        self.begin(Chunk { file: scratch.clone(), start, left: start..out.stream_position()? })
+    }
+
+    /// The same messages from the first on, without reading the file again.
+    pub fn rewound(&self) -> io::Result<Self> {
+        let mut again = Self { chunks: Vec::new(), heads: Vec::new(), order: BinaryHeap::new(), ..*self };
+        for Chunk { file, start, left } in self.chunks.iter().map(BufReader::get_ref) {
+            again.begin(Chunk { file: file.clone(), start: *start, left: *start..left.end })?;
+        }
+        Ok(again)
+    }
+
+    fn begin(&mut self, chunk: Chunk) -> io::Result<()> {
+        self.chunks.push(BufReader::new(chunk));
         self.heads.push(None);
         self.refill(self.chunks.len() - 1)
     }

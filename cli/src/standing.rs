@@ -7,19 +7,24 @@ use ureq::http::Method;
 use weir_cdm::decimal::Decimal;
 use weir_cdm::policy::DecimalMark;
 use weir_cdm::units::Span;
-use weir_central::api::{ContinuousQuery, ContinuousStatus, TableRequest, WebhookRequest, WebhookStatus};
+use weir_central::api::{
+    ContinuousQuery, ContinuousStatus, Sizing, TableRequest, WebhookRequest, WebhookStatus, Window,
+};
 use weir_central::store::{Location, Store};
 
 use crate::client::CentralOptions;
 use crate::input;
-use crate::output::{count, print, tame};
+use crate::output::{count, figure, print, tame};
 
 #[derive(clap::Args)]
 pub struct Windows {
-    /// The length of each window
+    /// The length of each window, or auto for the smallest within --max-distance
     #[arg(long, default_value = "1m")]
-    window: Span,
-    /// How far apart windows end [default: the window, so that they do not overlap]
+    window: Window,
+    /// With --window auto: how far answers may be from the whole history's, on average
+    #[arg(long, visible_alias = "epsilon", value_name = "X")]
+    max_distance: Option<Decimal>,
+    /// How far apart windows end [default: the window, so that they do not overlap; 1m with auto]
     #[arg(long)]
     slide: Option<Span>,
     /// How long to wait for a window to be complete [default: the window, and at least 2m]
@@ -35,6 +40,7 @@ impl Windows {
         ContinuousQuery {
             sql: sql.into(),
             window: self.window,
+            max_distance: self.max_distance,
             slide: self.slide,
             delay: self.delay,
             precision: self.precision,
@@ -70,7 +76,7 @@ pub enum Continuous {
         named: Named,
         sql: String,
         #[command(flatten)]
-        windows: Windows,
+        windows: Box<Windows>,
         /// Also publish results that have rows on this topic
         #[arg(long)]
         topic: Option<String>,
@@ -80,6 +86,18 @@ pub enum Continuous {
     },
     List(CentralOptions),
     Drop(Named),
+}
+
+pub fn sized(sizing: &Sizing) -> String {
+    format!(
+        "sized to {}, at a distance of {}{}; {} of {} rows, which saves {:.1}% of the memory",
+        sizing.window,
+        figure(sizing.distance.unwrap_or(f64::INFINITY)),
+        if sizing.met { "" } else { ", which is too far (a longer slide allows a longer window)" },
+        count(sizing.window_rows),
+        count(sizing.history_rows),
+        100.0 * sizing.memory_saved
+    )
 }
 
 pub fn continuous(command: Continuous) -> Result<()> {
@@ -93,16 +111,18 @@ pub fn continuous(command: Continuous) -> Result<()> {
             .json::<Vec<ContinuousStatus>>(Method::GET, &["queries"], &[])?
             .iter()
             .try_for_each(|query| {
-                let ContinuousQuery { sql, window, slide, .. } = &query.definition;
+                let ContinuousQuery { sql, window, .. } = &query.definition;
+                let sizing = query.sizing.map(|sizing| format!("\n  {}", sized(&sizing))).unwrap_or_default();
                 let failure = query
                     .error
                     .as_ref()
                     .map(|error| format!("\n  failing: {}", tame(error)))
                     .unwrap_or_default();
                 print(format!(
-                    "{}: {window} every {}: {}{failure}",
+                    "{}: {} every {}: {}{sizing}{failure}",
                     query.name,
-                    slide.unwrap_or(*window),
+                    String::from(*window),
+                    Span::from_nanos(query.definition.step()),
                     tame(sql)
                 ))
             }),

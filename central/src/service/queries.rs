@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::sync::Semaphore;
-use weir_query::{Answer, Options};
+use weir_query::source::Source;
+use weir_query::{Answer, Options, QueryError};
 use weir_service::now;
 
 use super::lock;
@@ -65,18 +66,30 @@ impl Readers {
         sql: &str,
         adjust: impl FnOnce(&mut Options<'_>) + Send + 'static,
     ) -> Result<Answer> {
+        let sql = sql.to_owned();
+        let query = self.run(move |source, mut options| {
+            adjust(&mut options);
+            weir_query::run(&sql, source, &options)
+        });
+        query.await
+    }
+
+    /// Gives the engine a snapshot and a query's turn and time.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&dyn Source, Options<'_>) -> Result<T, QueryError> + Send + 'static,
+    ) -> Result<T> {
         let max_time = self.max_time;
         let Ok(turn) = tokio::time::timeout(max_time, self.turns.clone().acquire_owned()).await else {
             refuse!("central is busy with other queries; try again, or raise query.max_concurrent");
         };
         let abandon = Abandon(Arc::default());
-        let (sql, abandoned) = (sql.to_owned(), abandon.0.clone());
+        let abandoned = abandon.0.clone();
         self.read(move |store| {
             let (_turn, began) = (turn?, Instant::now());
             let cancelled = || abandoned.load(Relaxed) || began.elapsed() > max_time;
-            let mut options = Options { cancelled: &cancelled, ..Options::new(now()) };
-            adjust(&mut options);
-            weir_query::run(&sql, &store.snapshot(now())?, &options).map_err(|error| match error {
+            let options = Options { cancelled: &cancelled, ..Options::new(now()) };
+            work(&store.snapshot(now())?, options).map_err(|error| match error {
                 _ if cancelled() => Refusal(format!("the query ran past query.max_time, {max_time:?}; narrow its window or filter its dimensions")).into(),
                 error if error.is_users_fault() => Refusal(error.to_string()).into(),
                 error => error.into(),

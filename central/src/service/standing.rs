@@ -7,13 +7,15 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
-use weir_cdm::time::SECOND;
+use weir_cdm::time::{SECOND, Time};
+use weir_query::Options;
 use weir_service::now;
 
 use super::Central;
 use crate::config::Retention;
 use crate::continuous::{self, Job};
 use crate::store::{Call, Tables};
+use crate::window_sizes;
 
 const POLL: Duration = Duration::from_millis(100);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -43,8 +45,23 @@ impl Central {
         }
     }
 
+    async fn size_windows(self: &Arc<Self>, now: Time) -> Result<()> {
+        let queries = self.readers.read(|store| store.standing()).await?;
+        for query in queries.into_iter().filter(|query| query.needs_sizing(now)) {
+            let definition = query.definition.clone();
+            let measured = self.readers.run(move |source, options| {
+                window_sizes::measure(&definition, source, &Options { now, ..options })
+            });
+            let measured = measured.await.map_err(|error| format!("{error:#}"));
+            self.write(move |tables| window_sizes::record(tables, &query, measured, now)).await?;
+        }
+        Ok(())
+    }
+
     async fn answer_due_windows(self: &Arc<Self>) -> Result<usize> {
-        let jobs = self.write(|tables| continuous::plan(tables, now())).await?;
+        let began = now();
+        self.size_windows(began).await?;
+        let jobs = self.write(move |tables| continuous::plan(tables, began)).await?;
         for job in &jobs {
             let Job { query, window } = job.clone();
             let answer = self

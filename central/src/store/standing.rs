@@ -8,6 +8,7 @@ use weir_cdm::time::Time;
 use super::Tables;
 use super::sql::params;
 use crate::api::ContinuousQuery;
+use crate::window_sizes::Sizes;
 
 const RESULTS_KEPT: u32 = 10_000;
 /// A window that has been answered, and waits only to become complete.
@@ -23,6 +24,7 @@ pub struct Standing {
     pub next_end: Time,
     /// Why its last window could not be answered.
     pub error: Option<String>,
+    pub sizes: Sizes,
 }
 
 /// A webhook call that has not succeeded yet.
@@ -38,13 +40,14 @@ pub struct Call {
 
 impl Tables {
     pub fn standing(&self) -> Result<Vec<Standing>> {
-        let rows = self.all::<(_, String, _, _)>(
-            "SELECT name, definition, next_end, error FROM continuous ORDER BY name",
+        let rows = self.all::<(_, String, _, _, Option<String>)>(
+            "SELECT name, definition, next_end, error, sizes FROM continuous ORDER BY name",
             [],
         )?;
         rows.into_iter()
-            .map(|(name, definition, next_end, error)| {
-                Ok(Standing { name, definition: serde_json::from_str(&definition)?, next_end, error })
+            .map(|(name, definition, next_end, error, sizes)| {
+                let sizes = sizes.map(|text| serde_json::from_str(&text)).transpose()?.unwrap_or_default();
+                Ok(Standing { name, definition: serde_json::from_str(&definition)?, next_end, error, sizes })
             })
             .collect()
     }
@@ -52,7 +55,7 @@ impl Tables {
     pub fn add_standing(&self, name: &str, definition: &ContinuousQuery, next_end: Time) -> Result<()> {
         self.remove_standing(name)?;
         self.run(
-            "INSERT INTO continuous VALUES (?, ?, ?, NULL)",
+            "INSERT INTO continuous (name, definition, next_end) VALUES (?, ?, ?)",
             params![name, serde_json::to_string(definition)?, next_end],
         )
         .map(drop)
@@ -67,6 +70,14 @@ impl Tables {
 
     pub fn set_next_end(&self, name: &str, next_end: Time) -> Result<()> {
         self.run("UPDATE continuous SET next_end = ? WHERE name = ?", params![next_end, name]).map(drop)
+    }
+
+    pub fn set_sizes(&self, name: &str, sizes: &Sizes) -> Result<()> {
+        self.run(
+            "UPDATE continuous SET sizes = ? WHERE name = ?",
+            params![serde_json::to_string(sizes)?, name],
+        )
+        .map(drop)
     }
 
     pub fn set_standing_error(&self, name: &str, error: Option<&str>) -> Result<()> {

@@ -10,6 +10,8 @@ mod security;
 mod standing;
 #[path = "../support/mod.rs"]
 mod support;
+mod tuning;
 mod virtual_time;
 mod wasmtime;
+mod window_sizes;
 mod world;

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 
 use serde_json::{Value, json};
-use weir_cdm::time::{SECOND, rfc3339};
+use weir_cdm::time::{SECOND, Time, rfc3339};
 use weir_central::api::ContinuousQuery;
 use weir_central::continuous;
 use weir_gateway::stream::PolicyText;
@@ -83,13 +83,13 @@ fn within_zero_is_the_raw_answer_and_moves_only_the_edge_slices() {
     assert_eq!(best["rows"], site.try_query(&sql).unwrap()["rows"]);
 }
 
-fn register(world: &World, definition: Value) {
+pub fn register(world: &World, definition: Value) {
     let definition: ContinuousQuery = serde_json::from_value(definition).unwrap();
     world.hub.store().write(|tables| continuous::register(tables, "q", &definition, world.now)).unwrap();
 }
 
-/// Each new result as the seconds of its end, its revision, whether it is complete, and its first cell.
-fn results(world: &World) -> Vec<(i64, u64, bool, i64)> {
+/// Each new result, after its end.
+pub fn answer_due(world: &World) -> Vec<(Time, Value)> {
     let (store, now, mut results) = (world.hub.store(), world.now, Vec::new());
     while let jobs @ [_, ..] = &store.write(|tables| continuous::plan(tables, now)).unwrap()[..] {
         for job in jobs {
@@ -105,16 +105,21 @@ fn results(world: &World) -> Vec<(i64, u64, bool, i64)> {
                     (message.topic.as_str(), &result["to"]),
                     ("results/q", &json!(rfc3339(job.window.end)))
                 );
-                results.push((
-                    (job.window.end - START) / SECOND,
-                    result["revision"].as_u64().unwrap(),
-                    result["complete"] == true,
-                    result["rows"][0][0]["low"].as_i64().unwrap(),
-                ));
+                results.push((job.window.end, result));
             }
         }
     }
     results
+}
+
+/// Each new result as the seconds of its end, its revision, whether it is complete, and its first cell.
+fn results(world: &World) -> Vec<(i64, u64, bool, i64)> {
+    let gist = |(end, result): (Time, Value)| {
+        let (revision, first) =
+            (result["revision"].as_u64().unwrap(), result["rows"][0][0]["low"].as_i64().unwrap());
+        ((end - START) / SECOND, revision, result["complete"] == true, first)
+    };
+    answer_due(world).into_iter().map(gist).collect()
 }
 
 fn results_over(world: &mut World, seconds: usize) -> Vec<(i64, u64, bool, i64)> {

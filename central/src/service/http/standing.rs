@@ -12,10 +12,11 @@ use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 use tokio::sync::watch;
+use weir_query::sizing::History;
 use weir_service::now;
 
 use super::routes::{Reply, Shared, bad_request, json};
-use crate::api::{ContinuousQuery, ContinuousStatus, TableRequest, WebhookRequest, WebhookStatus};
+use crate::api::{ContinuousQuery, ContinuousStatus, TableRequest, WebhookRequest, WebhookStatus, Window};
 use crate::continuous::{self, TEMPORARY};
 use crate::service::Central;
 use crate::{Refusal, refuse};
@@ -84,7 +85,8 @@ pub(super) async fn queries(State(central): Shared) -> Reply<Json<Vec<Continuous
             .map(|query| ContinuousStatus {
                 name: query.name,
                 definition: query.definition,
-                error: query.error,
+                sizing: query.sizes.latest,
+                error: query.error.or(query.sizes.error),
             })
             .collect(),
     ))
@@ -93,6 +95,13 @@ pub(super) async fn queries(State(central): Shared) -> Reply<Json<Vec<Continuous
 /// The query is tried on an empty window first, so that a mistake is the caller's to see.
 async fn register(central: &Arc<Central>, name: String, query: ContinuousQuery) -> anyhow::Result<()> {
     central.readers.query(&query.sql, |options| options.window = Some(0..0)).await?;
+    if query.window == Window::Auto {
+        let sql = query.sql.clone();
+        let check = central.readers.run(move |source, options| {
+            History::extent(&sql, source, &weir_query::Options { window: Some(0..0), ..options })
+        });
+        check.await?;
+    }
     central.write(move |tables| continuous::register(tables, &name, &query, now())).await
 }
 
