@@ -23,11 +23,12 @@ use crate::report::{Report, ReportOptions};
 const USUAL_STEPS: i64 = 1_000;
 
 #[derive(clap::Args)]
-#[command(mut_arg("file", |file| file.help("A CSV file, a capture from `weir record`, or a store")))]
+#[command(mut_arg("file", |file| file.index(1).help("A CSV file, a capture from `weir record`, or a store")))]
 pub struct Options {
     #[command(flatten)]
     data: DataOptions,
     /// A SELECT with aggregates
+    #[arg(index = 2)]
     sql: String,
     /// The average distance from the whole history's answer must be less than this
     #[arg(long, visible_alias = "epsilon", value_name = "X")]
