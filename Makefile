@@ -17,9 +17,10 @@ demo: wasm-target
 test: build
 	$(CARGO) test $(ALL)
 
-# Also needs mosquitto, mosquitto-clients and Python 3.11 or later.
+# Also needs mosquitto, mosquitto-clients, nats-server, postgresql and Python 3.11 or later.
 test-all: test $(VENV)/installed
 	$(WITH_PYTHON) $(CARGO) test $(ALL) --test system
+	WEIR_TEST_STORE=postgres $(CARGO) test $(ALL) --test main
 
 lint: wasm-target $(VENV)/installed
 	cargo fmt --all --check
@@ -30,7 +31,7 @@ lint: wasm-target $(VENV)/installed
 	$(WITH_PYTHON) ruff format --check
 	$(WITH_PYTHON) mypy --strict bench
 
-# Also needs mosquitto, Node and a data set: make bench DATA=pump.csv [ONLY=throughput]
+# Also needs mosquitto, postgresql, Node and a data set: make bench DATA=pump.csv [ONLY=throughput]
 DATA ?= ../shared/data/skab-pump.csv
 bench: wasm-target
 	$(CARGO) build $(ALL) --bins --examples

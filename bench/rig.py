@@ -62,12 +62,14 @@ class Rig:
             process.kill()
             process.wait()
 
-    def start(self, ready: str, *command: str, env: dict[str, str] | None = None) -> Process:
+    def start(
+        self, ready: str, *command: str, env: dict[str, str] | None = None, user: int | None = None
+    ) -> Process:
         """Returns once the process has printed `ready`."""
         log = self.folder / f"{len(self.processes)}.log"
         with log.open("wb") as out:
             process = subprocess.Popen(
-                command, cwd=self.folder, stdout=out, stderr=out, env=os.environ | (env or {})
+                command, cwd=self.folder, stdout=out, stderr=out, env=os.environ | (env or {}), user=user
             )
         self.processes.append(process)
         until(lambda: ready in log.read_text() or process.poll() is not None)
@@ -108,10 +110,10 @@ class Rig:
         )
         return self.start("is up", GATEWAY, "--config", "gateway.toml")
 
-    def mosquitto(self) -> Process:
+    def mosquitto(self, port: int | None = None, more: str = "") -> Process:
         """Its queue is unbounded, or it would drop messages at this pace."""
         limits = "max_queued_messages 0\nmax_inflight_messages 0\nset_tcp_nodelay true"
-        config = f"listener {self.local} 127.0.0.1\nallow_anonymous true\n{limits}\n"
+        config = f"listener {port or self.local} 127.0.0.1\nallow_anonymous true\n{limits}\n{more}"
         (self.folder / "mosquitto.conf").write_text(config)
         return self.start(
             "running", "mosquitto", "-c", "mosquitto.conf", env={"PATH": f"{os.environ['PATH']}:/usr/sbin"}

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
+import fleet
 import gateway
 from rig import Rig
 
@@ -33,6 +34,7 @@ def main() -> None:
         "scaling": central.scaling,
         "queries": partial(central.queries, csv=options.data.resolve()),
         "joins": central.joins,
+        "fleet": fleet.fleet,
         "soak": gateway.soak,
     }
     if unknown := set(options.names) - set(benchmarks):

@@ -11,7 +11,7 @@ use weir_cdm::time::{HOUR, MILLISECOND, MINUTE, SECOND};
 use weir_cdm::topic::check_name;
 use weir_cdm::units::{Size, Span};
 use weir_mqtt::tls::TlsFiles;
-use weir_mqtt::{BrokerUrl, SecretSource};
+use weir_mqtt::{BrokerUrl, BrokerUrls, SecretSource};
 
 use crate::Settings;
 use crate::host::Limits;
@@ -65,7 +65,7 @@ pub struct Local {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Uplink {
-    pub url: BrokerUrl,
+    pub url: BrokerUrls,
     pub username: Option<String>,
     pub password: Option<SecretSource>,
     pub client_id: Option<String>,

@@ -9,7 +9,7 @@ use weir_cdm::settings;
 use weir_cdm::time::SECOND;
 use weir_cdm::units::Span;
 use weir_mqtt::tls::TlsFiles;
-use weir_mqtt::{BrokerUrl, Secret, SecretSource};
+use weir_mqtt::{BrokerUrls, Secret, SecretSource};
 
 use crate::store::{self, Location};
 
@@ -49,18 +49,25 @@ fn default_http() -> SocketAddr {
 #[serde(deny_unknown_fields)]
 pub struct Broker {
     pub listen: Option<SocketAddr>,
-    pub url: Option<BrokerUrl>,
+    pub url: Option<BrokerUrls>,
+    /// Whether centrals on one store have the broker deal out frames, where it can.
+    #[serde(default = "yes")]
+    pub shared_subscription: bool,
     /// Use TLS with certificates from central's own authority, on both sides.
     #[serde(default)]
     pub certificates: bool,
     /// Where gateways reach the broker, for the config that `weir gateway add` prints.
-    pub public_url: Option<BrokerUrl>,
+    pub public_url: Option<BrokerUrls>,
     #[serde(default = "default_max_connections")]
     pub max_connections: usize,
     pub username: Option<String>,
     pub password: Option<SecretSource>,
     pub client_id: Option<String>,
     pub tls: Option<TlsFiles>,
+}
+
+fn yes() -> bool {
+    true
 }
 
 fn default_max_connections() -> usize {

@@ -100,13 +100,14 @@ impl Standing {
 pub fn register(tables: &Tables, name: &str, query: &ContinuousQuery, now: Time) -> Result<()> {
     check_name("a continuous query's name", name).map_err(Refusal)?;
     query.check_windows()?;
-    let own =
-        |topic: &&String| ["cdm", "control", "status"].contains(&topic.split('/').next().unwrap_or_default());
+    let own = |topic: &&String| {
+        ["cdm", "control", "status", "centrals"].contains(&topic.split('/').next().unwrap_or_default())
+    };
     if let Some(topic) = query.topic.as_ref().filter(|topic| {
         topic.is_empty() || topic.len() > 1_024 || topic.contains(['+', '#', '\0']) || own(topic)
     }) {
         refuse!(
-            "results cannot be published on {topic:?}; use no wildcard, and stay outside cdm/, control/ and status/"
+            "results cannot be published on {topic:?}; use no wildcard, and stay outside cdm/, control/, status/ and centrals/"
         );
     }
     if let Some(webhook) = &query.webhook
@@ -120,13 +121,18 @@ pub fn register(tables: &Tables, name: &str, query: &ContinuousQuery, now: Time)
     tables.add_standing(name, query, time::floor(now, query.step()) + query.step())
 }
 
-/// For a start of central, which no follower outlasts.
-pub fn drop_temporary(tables: &Tables) -> Result<()> {
-    tables
-        .standing()?
-        .iter()
-        .filter(|query| query.name.starts_with(TEMPORARY))
-        .try_for_each(|query| tables.remove_standing(&query.name).map(drop))
+/// A name for a query that one client of this central follows.
+pub fn temporary_name(central: u32, random: u64) -> String {
+    format!("{TEMPORARY}{central:x}-{random:x}")
+}
+
+/// The temporary queries of other centrals than these.
+pub fn orphans(tables: &Tables, centrals: &[u32]) -> Result<Vec<String>> {
+    let is_orphan = |name: &String| {
+        name.strip_prefix(TEMPORARY)
+            .is_some_and(|rest| centrals.iter().all(|central| !rest.starts_with(&format!("{central:x}-"))))
+    };
+    Ok(tables.standing()?.into_iter().map(|query| query.name).filter(is_orphan).collect())
 }
 
 /// Finds the windows that have ended or whose readings have changed.

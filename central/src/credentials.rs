@@ -142,7 +142,7 @@ pub fn mosquitto_acl(store: &Store) -> Result<String> {
     let mut acl = format!(
         "# Written by `weir gateway acl`. Write it again after adding or revoking a gateway.\n\nuser {CENTRAL_NAME}\n"
     );
-    acl.push_str("topic read cdm/#\ntopic read status/#\ntopic write control/#\ntopic readwrite results/#\n");
+    acl.push_str("topic read cdm/#\ntopic read status/#\ntopic write control/#\ntopic readwrite results/#\ntopic readwrite centrals/#\n");
     let credentials = store.credentials()?;
     for own in credentials.chunk_by(|a, b| a.0 == b.0) {
         let gateway = &own[0].0;

@@ -7,7 +7,7 @@ use weir_cdm::settings::quoted;
 use weir_central::config::Config;
 use weir_central::credentials::{Authority, CENTRAL_NAME, mosquitto_acl};
 use weir_central::store::Store;
-use weir_mqtt::BrokerUrl;
+use weir_mqtt::{BrokerUrl, BrokerUrls};
 
 use crate::output::print;
 
@@ -81,18 +81,22 @@ pub fn run(command: Command) -> Result<()> {
     }
 }
 
-fn public_url(config: &Config) -> Result<BrokerUrl> {
+fn public_url(config: &Config) -> Result<BrokerUrls> {
     let listening = config.broker.listen.filter(|address| !address.ip().is_unspecified());
     let listening = listening.map(|address| BrokerUrl {
         host: address.ip().to_string(),
         port: address.port(),
         tls: true,
     });
-    let url = config.broker.public_url.clone().or(config.broker.url.clone()).or(listening);
+    let url = config.broker.public_url.clone().or(config.broker.url.clone()).or(listening.map(Into::into));
     url.context("central cannot tell where gateways will find it; set public_url = \"mqtts://HOST:PORT\" under [broker]")
 }
 
-fn gateway_config(id: &str, url: &BrokerUrl, folder: &Path) -> String {
+fn gateway_config(id: &str, urls: &BrokerUrls, folder: &Path) -> String {
+    let url = match &urls.iter().map(|url| quoted(&url.to_string())).collect::<Vec<_>>()[..] {
+        [only] => only.clone(),
+        several => format!("[{}]", several.join(", ")),
+    };
     let [ca, cert, key] =
         ["ca.pem", "gateway.pem", "gateway.key"].map(|name| quoted(&folder.join(name).to_string_lossy()));
     format!(
@@ -103,7 +107,7 @@ data_dir = "gateway-data"
 listen = "127.0.0.1:1883"
 
 [uplink]
-url = "{url}"
+url = {url}
 
 [uplink.tls]
 ca = {ca}

@@ -68,9 +68,69 @@ impl fmt::Display for BrokerUrl {
     }
 }
 
+/// One URL or, for the nodes of one broker, a list.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(try_from = "Written")]
+pub struct BrokerUrls {
+    pub first: BrokerUrl,
+    others: Vec<BrokerUrl>,
+}
+
+#[derive(serde::Deserialize)]
+#[serde(untagged, expecting = "write a broker's URL in quotes, or a list of them")]
+enum Written {
+    One(String),
+    Several(Vec<String>),
+}
+
+impl BrokerUrls {
+    pub fn iter(&self) -> impl Iterator<Item = &BrokerUrl> {
+        std::iter::once(&self.first).chain(&self.others)
+    }
+}
+
+impl From<BrokerUrl> for BrokerUrls {
+    fn from(first: BrokerUrl) -> Self {
+        Self { first, others: Vec::new() }
+    }
+}
+
+impl TryFrom<Written> for BrokerUrls {
+    type Error = String;
+
+    fn try_from(written: Written) -> Result<Self, String> {
+        const MOST: usize = 64;
+        let texts = match written {
+            Written::One(text) => vec![text],
+            Written::Several(texts) => texts,
+        };
+        match &texts.iter().map(|text| text.parse()).collect::<Result<Vec<BrokerUrl>, _>>()?[..] {
+            [first, others @ ..] if others.iter().any(|other| other.tls != first.tls) => {
+                Err("a broker's URLs must be all mqtts:// or all mqtt://".into())
+            }
+            [first, others @ ..] if others.len() < MOST => {
+                Ok(Self { first: first.clone(), others: others.into() })
+            }
+            _ => Err(format!("list from 1 to {MOST} URLs of the broker")),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_list_is_not_empty_and_never_falls_back_to_plain_text() {
+        let list = |texts: &[&str]| {
+            BrokerUrls::try_from(Written::Several(texts.iter().map(|&text| text.into()).collect()))
+        };
+        assert_eq!(
+            list(&["mqtt://a", "mqtt://b:2"]).unwrap().iter().map(|url| url.port).collect::<Vec<_>>(),
+            [1883, 2]
+        );
+        assert!(list(&[]).is_err() && list(&["mqtts://a", "mqtt://b"]).is_err());
+    }
 
     #[test]
     fn urls_take_default_ports_and_ipv6() {

@@ -14,7 +14,7 @@ mod wire;
 
 use bytes::Bytes;
 
-pub use endpoint::BrokerUrl;
+pub use endpoint::{BrokerUrl, BrokerUrls};
 pub use meter::Meter;
 pub use secret::{Secret, SecretSource};
 

@@ -91,7 +91,7 @@ impl Service {
         self.background.add(workers, &config)?;
         self.local.change(plan, listener, credentials, &self.gateway).await?;
         if config.uplink != old.uplink
-            || (credentials && (config.uplink.url.tls || config.uplink.password.is_some()))
+            || (credentials && (config.uplink.url.first.tls || config.uplink.password.is_some()))
         {
             self.uplink.abort();
             self.uplink = UplinkTask::start(&self.gateway, dialer, &config.uplink, self.uplink.heard.clone());

@@ -28,9 +28,9 @@ const UNHEARD_TIMEOUT: Duration = Duration::from_secs(60);
 pub fn dialer(whole: &Config, meter: Arc<Meter>) -> Result<Dialer> {
     let config = &whole.uplink;
     let client_id = config.client_id.clone().unwrap_or_else(|| format!("weir-{}", whole.id));
-    let mut dialer = Dialer::new(config.url.clone(), client_id, config.tls.as_ref(), &whole.folder)?;
-    if !config.url.tls && !config.url.is_loopback() {
-        tracing::warn!("the uplink to {} is not encrypted; use mqtts://", config.url);
+    let mut dialer = Dialer::to_any(&config.url, client_id, config.tls.as_ref(), &whole.folder)?;
+    for url in config.url.iter().filter(|url| !url.tls && !url.is_loopback()) {
+        tracing::warn!("the uplink to {url} is not encrypted; use mqtts://");
     }
     dialer.login = config
         .username
@@ -104,7 +104,7 @@ impl Driver {
                     continue;
                 }
             };
-            tracing::info!("the uplink to {} is up", self.dialer.url);
+            tracing::info!("the uplink to {} is up", link.url);
             self.uplink.handle_connected();
             let outcome = self.converse(&mut link).await;
             self.heard.store(false, Relaxed);

@@ -2,6 +2,7 @@
 
 mod orders;
 mod reports;
+mod seat;
 mod status;
 
 use std::collections::{BTreeMap, HashMap};
@@ -14,6 +15,7 @@ use weir_cdm::topic::check_name;
 use weir_mqtt::Publication;
 
 pub use orders::FetchPlan;
+pub use seat::Term;
 pub use status::fleet;
 
 use crate::api::GatewayState;
@@ -31,6 +33,7 @@ pub struct Hub {
 #[derive(Default)]
 struct State {
     epoch: u32,
+    seat: seat::Seat,
     ingest: Ingest,
     peers: HashMap<String, Peer>,
     outbox: Vec<Publication>,
@@ -58,19 +61,13 @@ pub struct Counts {
 }
 
 /// How a gateway answered a fetch.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Event {
     Resent { gateway: String, stream: String, slice: Slice, bytes: usize },
     Unavailable { gateway: String, fetch: Fetch, cause: String },
 }
 
 impl Hub {
-    /// `epoch` is a random number, by which gateways know to compare every run with this store.
-    pub fn new(store: Store, epoch: u32, now: Time) -> Result<Self> {
-        store.set_all_offline(now)?;
-        Ok(Self { store, state: State { epoch, ..State::default() } })
-    }
-
     pub fn store(&self) -> &Store {
         &self.store
     }
@@ -88,43 +85,6 @@ impl Hub {
         std::mem::take(&mut self.state.events)
     }
 
-    /// Gateways may have been on an existing broker all along, so they are asked to report.
-    pub fn handle_connected(&mut self, now: Time) -> Result<()> {
-        for gateway in self
-            .store
-            .gateways()?
-            .iter()
-            .filter(|gateway| !matches!(gateway.state, GatewayState::Revoked | GatewayState::Imported))
-        {
-            self.state.hello(&gateway.id, now);
-        }
-        Ok(())
-    }
-
-    pub fn handle_disconnected(&mut self, now: Time) -> Result<()> {
-        self.store.set_all_offline(now)
-    }
-
-    /// One transaction for the lot. A bad message is logged and passed over; if the store fails,
-    /// nothing is acknowledged and the gateways send it all again.
-    pub fn handle_messages(&mut self, messages: &[Publication], now: Time) -> Result<()> {
-        self.transact(|tables, state| {
-            let mut acks = BTreeMap::new();
-            for message in messages {
-                match state.handle(tables, message, &mut acks, now) {
-                    Err(error) if Tables::is_to_blame(&error) => return Err(error),
-                    Err(error) => {
-                        state.counts.refused += 1;
-                        tracing::error!("refused a message on {:?}: {error:#}", message.topic);
-                    }
-                    Ok(()) => {}
-                }
-            }
-            acks.into_iter().for_each(|(gateway, ranges)| state.send(gateway, &Control::Ack(ranges)));
-            Ok(())
-        })
-    }
-
     /// Asks again for reports that have not come. Asking a gateway that is away costs it nothing.
     pub fn handle_tick(&mut self, now: Time) {
         let mut due = Vec::new();
@@ -140,18 +100,41 @@ impl Hub {
     }
 
     fn transact<T>(&mut self, change: impl FnOnce(&Tables, &mut State) -> Result<T>) -> Result<T> {
-        let (outgoing, events) = (self.state.outbox.len(), self.state.events.len());
-        self.store.write(|tables| change(tables, &mut self.state)).inspect_err(|_| {
-            self.state.ingest.forget();
-            self.state.outbox.truncate(outgoing);
-            self.state.events.truncate(events);
-        })
+        self.state.undo_on_failure(|state| self.store.write(|tables| change(tables, state)))
     }
 }
 
 type Acks<'a> = BTreeMap<&'a str, Vec<(String, u32, u64, u64)>>;
 
 impl State {
+    fn undo_on_failure<T>(&mut self, transaction: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let (outgoing, events, counts, items) =
+            (self.outbox.len(), self.events.len(), self.counts, self.ingest.items);
+        transaction(self).inspect_err(|_| {
+            self.ingest.forget();
+            self.outbox.truncate(outgoing);
+            self.events.truncate(events);
+            self.peers.values_mut().for_each(|peer| peer.requests.clear());
+            (self.counts, self.ingest.items) = (counts, items);
+        })
+    }
+
+    fn handle_all(&mut self, tables: &Tables, messages: &[&Publication], now: Time) -> Result<()> {
+        let mut acks = BTreeMap::new();
+        for message in messages {
+            match self.handle(tables, message, &mut acks, now) {
+                Err(error) if Tables::is_to_blame(&error) => return Err(error),
+                Err(error) => {
+                    self.counts.refused += 1;
+                    tracing::error!("refused a message on {:?}: {error:#}", message.topic);
+                }
+                Ok(()) => {}
+            }
+        }
+        acks.into_iter().for_each(|(gateway, ranges)| self.send(gateway, &Control::Ack(ranges)));
+        Ok(())
+    }
+
     fn handle<'a>(
         &mut self,
         tables: &Tables,

@@ -144,6 +144,7 @@ impl Hub {
         record: impl FnOnce(&Tables, &Report) -> Result<Ordered>,
     ) -> Result<Ordered> {
         self.transact(|tables, state: &mut State| {
+            tables.lock_gateway(gateway)?;
             let known = tables.known_gateway(gateway)?;
             if matches!(known.state, GatewayState::Revoked | GatewayState::Imported) {
                 refuse!("gateway {gateway} takes no orders: it is revoked, or its frames came from a file");

@@ -1,5 +1,6 @@
 //! Central in real time: MQTT, HTTP and the clock around the [`Hub`].
 
+mod cluster;
 mod drill_down;
 mod http;
 mod mqtt;
@@ -14,12 +15,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use tokio::sync::{broadcast, mpsc, watch};
 use tokio::task::JoinSet;
+use weir_cdm::control;
 use weir_mqtt::Publication;
 use weir_service::now;
 
 use crate::config::{Config, Retention};
-use crate::continuous;
-use crate::hub::{Event, Hub};
+use crate::hub::{Event, Hub, Term};
 use crate::store::Store;
 use mqtt::Inbox;
 use queries::Readers;
@@ -35,6 +36,11 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// What the parts of a running central share.
 pub(crate) struct Central {
     hub: Mutex<Hub>,
+    name: u32,
+    /// Other centrals may be using the same store and broker.
+    is_one_of_several: bool,
+    /// There is one while this central leads.
+    term: watch::Sender<Option<Term>>,
     readers: Readers,
     outgoing: mpsc::UnboundedSender<Publication>,
     events: broadcast::Sender<Event>,
@@ -56,7 +62,22 @@ impl Central {
             let mut hub = lock(&central.hub);
             let outcome = action(&mut hub);
             hub.poll_outgoing().into_iter().for_each(|message| drop(central.outgoing.send(message)));
-            hub.poll_events().into_iter().for_each(|event| drop(central.events.send(event)));
+            for event in hub.poll_events() {
+                if central.is_one_of_several {
+                    let _ = central
+                        .outgoing
+                        .send(Publication::new(cluster::EVENTS_TOPIC, control::encode(&event)));
+                }
+                let _ = central.events.send(event);
+            }
+            if central.term.send_if_modified(|term| std::mem::replace(term, hub.term()) != *term)
+                && central.is_one_of_several
+            {
+                tracing::info!(
+                    "this central {}",
+                    if hub.term().is_some() { "leads now" } else { "leads no more" }
+                );
+            }
             outcome
         })
         .await?
@@ -70,15 +91,22 @@ impl Central {
             if tick {
                 ticked = Instant::now();
             }
+            let waiting = inbox.clone();
             let handled = self.with_hub(move |hub| {
+                let stored = if idle { Ok(()) } else { hub.handle_messages(&messages, now()) };
+                let seated = if tick { hub.keep_seat(now()) } else { Ok(()) };
                 if tick {
                     hub.handle_tick(now());
                 }
-                if idle { Ok(()) } else { hub.handle_messages(&messages, now()) }
+                if hub.poll_new_round() {
+                    waiting.keep_only_frames();
+                }
+                // SQLite does nothing on a tick, and so shows nothing by it.
+                stored.and(seated).map(|()| !idle || (tick && hub.store().is_shared()))
             });
             match handled.await {
-                Ok(()) if idle => {}
-                Ok(()) => *lock(&self.store_trouble) = None,
+                Ok(false) => {}
+                Ok(true) => *lock(&self.store_trouble) = None,
                 Err(error) => {
                     tracing::error!("cannot store frames, so gateways keep them: {error:#}");
                     *lock(&self.store_trouble) = Some(format!("cannot store frames: {error:#}"));
@@ -112,9 +140,19 @@ impl Service {
             anyhow!("another central is using {}; give each its own data_dir", folder.display())
         })?;
 
+        let (store, name) = (Store::open(config.store()?)?, fastrand::u32(..));
+        let (is_shared, inbox) = (store.is_shared(), Arc::new(Inbox::new(store.is_shared())));
+        let hub = if listener.is_some() {
+            Hub::new(store, name, now())?
+        } else {
+            Hub::beside_others(store, name, now())?
+        };
         let (outgoing, to_send) = mpsc::unbounded_channel();
         let central = Arc::new(Central {
-            hub: Mutex::new(Hub::new(Store::open(config.store()?)?, fastrand::u32(..), now())?),
+            term: watch::Sender::new(hub.term()),
+            hub: Mutex::new(hub),
+            name,
+            is_one_of_several: is_shared && listener.is_none(),
             readers: Readers::new(config.store()?, &config.query),
             outgoing,
             events: broadcast::Sender::new(EVENTS_BUFFERED),
@@ -122,10 +160,13 @@ impl Service {
             broker_trouble: Mutex::default(),
             store_trouble: Mutex::default(),
         });
-        let (mut tasks, inbox) = (JoinSet::new(), Arc::<Inbox>::default());
+        let mut tasks = JoinSet::new();
         let broker_address = mqtt::start(config, listener, &central, &inbox, to_send, &mut tasks)?;
         tasks.spawn(central.clone().ingest(inbox));
-        central.write(continuous::drop_temporary).await?;
+        if central.is_one_of_several {
+            tasks.spawn(central.clone().watch_results());
+        }
+        tasks.spawn(central.clone().drop_orphans());
         tasks.spawn(central.clone().run_continuous());
         tasks.spawn(central.clone().run_webhooks());
         if config.retention != Retention::default() {

@@ -10,6 +10,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
+use weir_cdm::control;
 use weir_cdm::frame::MAX_FRAME_BYTES;
 use weir_mqtt::Publication;
 use weir_mqtt::broker::{self, Access, Broker, Peer};
@@ -17,6 +18,7 @@ use weir_mqtt::link::{Backoff, Dialer, Link, Received};
 use weir_mqtt::tls::Fingerprint;
 use weir_service::now;
 
+use super::cluster::{EVENTS_TOPIC, Probes};
 use super::{Central, lock};
 use crate::config::Config;
 use crate::credentials::{self, Authority, CENTRAL_NAME};
@@ -27,10 +29,15 @@ const MAX_PACKET: usize = MAX_FRAME_BYTES + 1_024;
 const INBOX_BYTES: usize = 32 << 20;
 /// For one transaction.
 const BATCH_BYTES: usize = 1 << 20;
+/// Each takes a lock and a savepoint. Other centrals wait for the one, and PostgreSQL is slow past 64 of the other.
+const SHARED_BATCH_MESSAGES: usize = 60;
+/// Until the broker misses a central, its share of the frames goes nowhere.
+const SHARED_KEEP_ALIVE: Duration = Duration::from_secs(10);
+const FRAMES: &str = "cdm/+/+";
 
 /// Messages that wait for the hub.
-#[derive(Default)]
 pub struct Inbox {
+    batch_messages: usize,
     queue: Mutex<(VecDeque<Publication>, usize)>,
     filled: Notify,
 }
@@ -40,6 +47,17 @@ fn weight(message: &Publication) -> usize {
 }
 
 impl Inbox {
+    pub fn new(store_is_shared: bool) -> Self {
+        let batch_messages = if store_is_shared { SHARED_BATCH_MESSAGES } else { usize::MAX };
+        Self { batch_messages, queue: Mutex::default(), filled: Notify::new() }
+    }
+
+    pub fn keep_only_frames(&self) {
+        let (queue, bytes) = &mut *lock(&self.queue);
+        queue.retain(|message| message.topic.starts_with("cdm/"));
+        *bytes = queue.iter().map(weight).sum();
+    }
+
     /// Takes all of the messages or none.
     fn offer(&self, messages: &[Publication]) -> bool {
         let (queue, bytes) = &mut *lock(&self.queue);
@@ -58,7 +76,9 @@ impl Inbox {
             let (mut batch, mut taken) = (Vec::new(), 0);
             {
                 let (queue, bytes) = &mut *lock(&self.queue);
-                while let Some(message) = queue.pop_front_if(|_| taken < BATCH_BYTES) {
+                while let Some(message) =
+                    queue.pop_front_if(|_| taken < BATCH_BYTES && batch.len() < self.batch_messages)
+                {
                     taken += weight(&message);
                     batch.push(message);
                 }
@@ -85,10 +105,15 @@ pub(super) fn start(
     let authority = settings.certificates.then(|| Authority::open(&config.data_dir())).transpose()?;
     let tls = authority.as_ref().map(Authority::central_files).or(settings.tls.clone());
     let Some(listener) = listener else {
-        let url = settings.url.clone().context("[broker] needs listen or url")?;
-        let mut dialer = Dialer::new(
-            url,
-            settings.client_id.clone().unwrap_or(CENTRAL_NAME.into()),
+        let urls = settings.url.as_ref().context("[broker] needs listen or url")?;
+        let usual_id = if central.is_one_of_several {
+            format!("{CENTRAL_NAME}-{:x}", central.name)
+        } else {
+            CENTRAL_NAME.into()
+        };
+        let mut dialer = Dialer::to_any(
+            urls,
+            settings.client_id.clone().unwrap_or(usual_id),
             tls.as_ref(),
             &config.folder,
         )?;
@@ -96,7 +121,15 @@ pub(super) fn start(
             .username
             .clone()
             .zip(settings.password.as_ref().map(|source| source.read(&config.folder)).transpose()?);
-        (dialer.filters, dialer.max_packet) = (vec!["cdm/+/+".into(), "status/+".into()], MAX_PACKET);
+        if urls.iter().count() > 1 {
+            watch_nodes(&dialer, central, tasks);
+        }
+        (dialer.filters, dialer.max_packet) = (vec![FRAMES.into(), "status/+".into()], MAX_PACKET);
+        if central.is_one_of_several {
+            dialer.filters.push(EVENTS_TOPIC.into());
+            dialer.keep_alive = SHARED_KEEP_ALIVE;
+            dialer.share = settings.shared_subscription.then(|| (CENTRAL_NAME.into(), FRAMES.into()));
+        }
         *lock(&central.broker_trouble) = Some(format!("not yet connected to {}", dialer.url));
         tasks.spawn(follow(dialer, central.clone(), inbox.clone(), outgoing));
         return Ok(None);
@@ -113,6 +146,16 @@ pub(super) fn start(
     tracing::info!("gateways can connect to {address}");
     tasks.spawn(serve(broker, door, outgoing));
     Ok(Some(address))
+}
+
+fn watch_nodes(dialer: &Dialer, central: &Arc<Central>, tasks: &mut JoinSet<()>) {
+    let topic = format!("centrals/{:x}/probe", central.name);
+    let probes = Arc::new(Probes { central: central.clone(), topic: topic.clone(), heard: Mutex::default() });
+    for (mut dialer, node) in dialer.for_each_broker().zip(0..=u8::MAX) {
+        dialer.client_id += &format!("-{node}");
+        (dialer.filters, dialer.keep_alive) = (vec![topic.clone()], SHARED_KEEP_ALIVE);
+        tasks.spawn(probes.clone().watch(node, dialer));
+    }
 }
 
 struct Door {
@@ -167,12 +210,17 @@ async fn follow(
     let mut backoff = Backoff::new(Duration::from_secs(5));
     loop {
         let mut link = dialer.reconnect(&mut backoff).await;
-        tracing::info!("connected to {}", dialer.url);
+        let is_sharing = link.is_sharing;
+        let greeted = central.with_hub(move |hub| hub.handle_connected(is_sharing, now())).await;
+        tracing::info!(
+            "connected to {}{}",
+            link.url,
+            if is_sharing { ", with a shared subscription" } else { "" }
+        );
         *lock(&central.broker_trouble) = None;
-        let greeted = central.with_hub(|hub| hub.handle_connected(now())).await;
-        let error = relay(&mut link, &inbox, &mut outgoing, &mut backoff).await;
+        let error = relay(&central, &mut link, &inbox, &mut outgoing, &mut backoff).await;
         tracing::warn!("lost the broker: {error}");
-        *lock(&central.broker_trouble) = Some(format!("lost {}: {error}", dialer.url));
+        *lock(&central.broker_trouble) = Some(format!("lost {}: {error}", link.url));
         if let Err(error) = greeted.and(central.with_hub(|hub| hub.handle_disconnected(now())).await) {
             tracing::error!("{error:#}");
         }
@@ -180,6 +228,7 @@ async fn follow(
 }
 
 async fn relay(
+    central: &Central,
     link: &mut Link,
     inbox: &Inbox,
     outgoing: &mut UnboundedReceiver<Publication>,
@@ -197,8 +246,12 @@ async fn relay(
             },
         };
         backoff.reset();
-        let messages: Vec<_> =
-            received.into_iter().filter_map(Received::into_message).map(|(message, _)| message).collect();
+        let messages = received.into_iter().filter_map(Received::into_message).map(|(message, _)| message);
+        let (events, messages): (Vec<_>, Vec<_>) =
+            messages.partition(|message| message.topic == EVENTS_TOPIC);
+        for event in events.iter().filter_map(|message| control::decode(&message.payload).ok()) {
+            let _ = central.events.send(event);
+        }
         while !inbox.offer(&messages) {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }

@@ -14,6 +14,7 @@ use weir_service::now;
 use super::Central;
 use crate::config::Retention;
 use crate::continuous::{self, Job};
+use crate::hub::Term;
 use crate::store::{Call, Tables};
 use crate::window_sizes;
 
@@ -21,6 +22,7 @@ const POLL: Duration = Duration::from_millis(100);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// With waits that double from 1 s to about an hour, a call is given up after about a day.
 const MOST_ATTEMPTS: u32 = 32;
+const ORPHAN_INTERVAL: Duration = Duration::from_secs(60);
 const AGEING_INTERVAL: Duration = Duration::from_secs(60);
 const AGEING_STEPS_PER_COMMIT: usize = 50;
 
@@ -45,7 +47,7 @@ impl Central {
         }
     }
 
-    async fn size_windows(self: &Arc<Self>, now: Time) -> Result<()> {
+    async fn size_windows(self: &Arc<Self>, term: Term, now: Time) -> Result<()> {
         let queries = self.readers.read(|store| store.standing()).await?;
         for query in queries.into_iter().filter(|query| query.needs_sizing(now)) {
             let definition = query.definition.clone();
@@ -53,15 +55,15 @@ impl Central {
                 window_sizes::measure(&definition, source, &Options { now, ..options })
             });
             let measured = measured.await.map_err(|error| format!("{error:#}"));
-            self.write(move |tables| window_sizes::record(tables, &query, measured, now)).await?;
+            self.lead(term, move |tables| window_sizes::record(tables, &query, measured, now)).await?;
         }
         Ok(())
     }
 
     async fn answer_due_windows(self: &Arc<Self>) -> Result<usize> {
-        let began = now();
-        self.size_windows(began).await?;
-        let jobs = self.write(move |tables| continuous::plan(tables, began)).await?;
+        let (term, began) = (self.leading().await, now());
+        self.size_windows(term, began).await?;
+        let jobs = self.lead(term, move |tables| continuous::plan(tables, began)).await?;
         for job in &jobs {
             let Job { query, window } = job.clone();
             let answer = self
@@ -71,13 +73,33 @@ impl Central {
                 })
                 .await;
             let (job, answer) = (job.clone(), answer.map_err(|error| format!("{error:#}")));
-            for message in self.write(move |tables| continuous::conclude(tables, &job, answer, now())).await?
+            for message in
+                self.lead(term, move |tables| continuous::conclude(tables, &job, answer, now())).await?
             {
                 let _ = self.outgoing.send(message);
             }
             self.results.send_replace(());
         }
         Ok(jobs.len())
+    }
+
+    /// Drops the queries that were followed through a central that is gone. On a shared store it
+    /// has to be gone twice running, as it may only have lost the database for a moment.
+    pub(super) async fn drop_orphans(self: Arc<Self>) {
+        let (own, mut before) = (self.name, Vec::new());
+        loop {
+            let sweep = self.lead(self.leading().await, move |tables| {
+                let roll = if tables.is_shared() { tables.roll()?.centrals } else { vec![(0, own)] };
+                let orphans =
+                    continuous::orphans(tables, &roll.iter().map(|(_, name)| *name).collect::<Vec<_>>())?;
+                for name in orphans.iter().filter(|name| !tables.is_shared() || before.contains(*name)) {
+                    tables.remove_standing(name)?;
+                }
+                Ok(orphans)
+            });
+            before = sweep.await.unwrap_or_default();
+            sleep(ORPHAN_INTERVAL).await;
+        }
     }
 
     /// One call at a time for each webhook, so that a slow one holds up no other.
@@ -89,7 +111,10 @@ impl Central {
         let (agent, mut calls, mut busy): (ureq::Agent, _, _) =
             (config.proxy(None).build().into(), JoinSet::new(), HashSet::new());
         loop {
-            for call in self.readers.read(|store| store.due_calls(now())).await.unwrap_or_default() {
+            let leads = self.term.borrow().is_some();
+            let due =
+                self.readers.read(move |store| if leads { store.due_calls(now()) } else { Ok(Vec::new()) });
+            for call in due.await.unwrap_or_default() {
                 let agent = agent.clone();
                 if busy.insert(call.webhook.clone()) {
                     calls.spawn_blocking(move || (post(&agent, &call), call));
@@ -126,7 +151,7 @@ impl Central {
         };
         loop {
             let more = self
-                .write(some)
+                .lead(self.leading().await, some)
                 .await
                 .inspect_err(|error| tracing::error!("retention is held up: {error:#}"));
             sleep(if more.unwrap_or(false) { POLL / 10 } else { AGEING_INTERVAL }).await;

@@ -23,6 +23,7 @@
 mod ageing;
 mod blob;
 mod catalogues;
+mod centrals;
 mod coverage;
 mod fleet;
 mod location;
@@ -42,6 +43,7 @@ use std::ops::Deref;
 use anyhow::{Context, Result, bail, ensure};
 use rusqlite::{Connection, OpenFlags};
 
+pub use centrals::{Move, Roll};
 pub use coverage::{Loss, Span, StoredSlice};
 pub use fleet::{GatewayRow, SourceRow};
 pub use location::Location;

@@ -14,12 +14,14 @@ use weir_query::source::{
 use super::scans::Scan;
 use super::sql::Transaction;
 use super::{Store, Tables};
+use crate::api::GatewayState;
 use crate::completeness;
 
 /// The store at one instant. Ingest goes on meanwhile.
 pub struct Snapshot<'a> {
     tables: &'a Tables,
     now: Time,
+    attended: bool,
     /// In milliseconds.
     longest_period: i64,
     /// Of the devices and series that the engine has been told of.
@@ -42,6 +44,7 @@ impl Store {
         Ok(Snapshot {
             tables: self,
             now,
+            attended: self.is_attended()?,
             longest_period,
             sources: RefCell::default(),
             _transaction: transaction,
@@ -158,7 +161,10 @@ impl Source for Snapshot<'_> {
         let of_all = || -> Result<_> {
             let mut missing = Vec::new();
             for source in self.tables.sources_of_stream(table)? {
-                let gateway = self.tables.known_gateway(&source.gateway)?;
+                let mut gateway = self.tables.known_gateway(&source.gateway)?;
+                if gateway.state == GatewayState::Online && !self.attended {
+                    (gateway.state, gateway.since) = (GatewayState::Offline, None);
+                }
                 missing.extend(completeness::missing(
                     &gateway,
                     table,

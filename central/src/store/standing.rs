@@ -181,6 +181,10 @@ impl Tables {
         )
     }
 
+    pub fn newest_result(&self) -> Result<Option<i64>> {
+        Ok(self.first("SELECT max(id) FROM result", [])?.and_then(|(id,)| id))
+    }
+
     /// The number just before the query's newest result.
     pub fn before_newest_result(&self, name: &str) -> Result<i64> {
         Ok(self

@@ -93,7 +93,7 @@ impl Tables {
     /// The highest id that was ever given, as the ids of slices and results must not come again.
     fn last_id(&self, table: &str) -> Result<i64> {
         let counter = if self.is_shared() {
-            format!("SELECT last_value FROM {table}_id_seq WHERE is_called")
+            format!("SELECT last_value - CAST(NOT is_called AS INT) FROM {table}_id_seq")
         } else {
             format!("SELECT seq FROM sqlite_sequence WHERE name = '{table}'")
         };

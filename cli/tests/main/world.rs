@@ -230,7 +230,7 @@ impl World {
             store.fill_from(&backup, self.now, || {}).unwrap();
         }
         self.hub = Hub::new(store, self.random.u32(1..), self.now).unwrap();
-        self.hub.handle_connected(self.now).unwrap();
+        self.hub.handle_connected(false, self.now).unwrap();
     }
 
     pub fn set_link(&mut self, up: bool) {
@@ -277,6 +277,8 @@ impl World {
         if let Some(node) = self.node.as_mut().filter(|_| self.connected) {
             down.iter().for_each(|message| node.uplink.handle_control(&message.payload, wall).unwrap());
         }
+        self.hub.keep_seat(now).unwrap();
+        self.hub.poll_new_round();
         self.hub.handle_tick(now);
         if !up.is_empty() {
             self.hub.handle_messages(&up, now).unwrap();

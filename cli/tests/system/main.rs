@@ -1,7 +1,9 @@
-//! Weir with programs that we did not write: Mosquitto and Python's cbor2, paho-mqtt and pysparkplug.
-//! A test fails if its program is missing.
+//! Weir with programs that we did not write: Mosquitto, NATS, PostgreSQL, and Python's cbor2, paho-mqtt
+//! and pysparkplug. A test fails if its program is missing.
 
+mod centrals;
 mod clients;
 mod mosquitto;
+mod stores;
 #[path = "../support/mod.rs"]
 mod support;

@@ -20,6 +20,7 @@ pub enum Dialect {
 pub enum Heard {
     Welcome {
         keep_alive: Option<u16>,
+        can_share: bool,
     },
     Refusal(String),
     /// Whether each filter was granted.
@@ -55,7 +56,7 @@ impl Dialect {
         Ok(match self {
             Self::V311 => match v4::Packet::read(&mut bytes, usize::MAX).map_err(malformed)? {
                 v4::Packet::ConnAck(ack) if ack.code == v4::ConnectReturnCode::Success => {
-                    Heard::Welcome { keep_alive: None }
+                    Heard::Welcome { keep_alive: None, can_share: false }
                 }
                 v4::Packet::ConnAck(ack) => Heard::Refusal(format!("{:?}", ack.code)),
                 v4::Packet::SubAck(ack) => Heard::Subscribed(
@@ -69,6 +70,11 @@ impl Dialect {
             },
             Self::V5 => match v5::Packet::read(&mut bytes, None).map_err(malformed)? {
                 v5::Packet::ConnAck(ack) if ack.code == v5::ConnectReturnCode::Success => Heard::Welcome {
+                    can_share: ack
+                        .properties
+                        .as_ref()
+                        .and_then(|properties| properties.shared_subscription_available)
+                        != Some(0),
                     keep_alive: ack.properties.and_then(|properties| properties.server_keep_alive),
                 },
                 v5::Packet::ConnAck(ack) => Heard::Refusal(format!("{:?}", ack.code)),
@@ -144,7 +150,7 @@ fn packet_v4(say: Say<'_>) -> v4::Packet {
     }
 }
 
-/// Only durable subscribers speak MQTT 5. It lets them take any number of messages unacknowledged,
+/// Only those who share, and durable subscribers, speak MQTT 5. It lets these take any number of messages unacknowledged,
 /// where a 3.1.1 broker sends a few and drops what overflows its queue behind them.
 fn packet_v5(say: Say<'_>) -> v5::Packet {
     use rumqttc::v5::mqttbytes::QoS;
@@ -152,7 +158,7 @@ fn packet_v5(say: Say<'_>) -> v5::Packet {
     match say {
         Say::Connect(dialer) => {
             let properties = v5::ConnectProperties {
-                session_expiry_interval: Some(u32::MAX),
+                session_expiry_interval: dialer.durable.then_some(u32::MAX),
                 receive_maximum: Some(u16::MAX),
                 ..v5::ConnectProperties::new()
             };
@@ -160,7 +166,7 @@ fn packet_v5(say: Say<'_>) -> v5::Packet {
                 v5::Connect {
                     keep_alive: keep_alive(dialer),
                     client_id: dialer.client_id.clone(),
-                    clean_start: false,
+                    clean_start: !dialer.durable,
                     properties: Some(properties),
                 },
                 dialer.will.as_ref().map(|will| {

@@ -22,7 +22,7 @@ use crate::meter::Metered;
 use crate::tls::{Socket, TlsClient, TlsFiles};
 pub use crate::wire::Receipt;
 use crate::wire::{Inbound, Wire, malformed};
-use crate::{BrokerUrl, Meter, Publication, Secret, SetupError};
+use crate::{BrokerUrl, BrokerUrls, Meter, Publication, Secret, SetupError};
 
 /// Long enough for a handshake by satellite.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -38,12 +38,16 @@ pub struct Dialer {
     /// messages meanwhile. Otherwise at QoS 0.
     pub durable: bool,
     pub filters: Vec<String>,
+    /// A group, and one of `filters` whose messages it shares if the broker can do that.
+    pub share: Option<(String, String)>,
     /// Filters that the session may still have from earlier settings.
     pub stale_filters: Vec<String>,
     pub will: Option<Publication>,
     pub max_packet: usize,
     pub meter: Arc<Meter>,
     tls: Option<TlsClient>,
+    /// Tried in their order when `url` fails.
+    fallbacks: Vec<(BrokerUrl, Option<TlsClient>)>,
 }
 
 impl Dialer {
@@ -74,12 +78,42 @@ impl Dialer {
             will: None,
             max_packet: 1 << 20,
             meter: Arc::default(),
+            share: None,
             tls,
+            fallbacks: Vec::new(),
         })
     }
 
-    /// Connects and subscribes, once.
+    /// As [`Dialer::new`], for whichever of a broker's nodes answers.
+    pub fn to_any(
+        urls: &BrokerUrls,
+        client_id: String,
+        tls: Option<&TlsFiles>,
+        folder: &Path,
+    ) -> Result<Self, SetupError> {
+        let dialer = |url: &BrokerUrl| Self::new(url.clone(), client_id.clone(), tls, folder);
+        let fallbacks = urls.iter().skip(1).map(|url| dialer(url).map(|dialer| (dialer.url, dialer.tls)));
+        Ok(Self { fallbacks: fallbacks.collect::<Result<_, _>>()?, ..dialer(&urls.first)? })
+    }
+
+    /// A dialer for each URL alone.
+    pub fn for_each_broker(&self) -> impl Iterator<Item = Self> {
+        let brokers = std::iter::once((self.url.clone(), self.tls.clone())).chain(self.fallbacks.clone());
+        brokers.map(|(url, tls)| Self { url, tls, fallbacks: Vec::new(), ..self.clone() })
+    }
+
+    /// Connects and subscribes, trying each URL once.
     pub async fn connect(&self) -> io::Result<Link> {
+        let mut outcome = self.connect_to_first().await;
+        for fallback in self.for_each_broker().skip(1) {
+            let Err(error) = outcome else { break };
+            tracing::warn!("{error}; trying {}", fallback.url);
+            outcome = fallback.connect_to_first().await;
+        }
+        outcome
+    }
+
+    async fn connect_to_first(&self) -> io::Result<Link> {
         let attempt = timeout(CONNECT_TIMEOUT, self.negotiate())
             .await
             .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
@@ -99,11 +133,16 @@ impl Dialer {
     }
 
     async fn negotiate(&self) -> io::Result<Link> {
-        use io::ErrorKind::{InvalidData, PermissionDenied, UnexpectedEof};
-        match self.attempt(if self.durable { Dialect::V5 } else { Dialect::V311 }).await {
+        use io::ErrorKind::{ConnectionReset, InvalidData, PermissionDenied, UnexpectedEof};
+        let wants_v5 = self.durable || self.share.is_some();
+        match self.attempt(if wants_v5 { Dialect::V5 } else { Dialect::V311 }).await {
             // Brokers that lack MQTT 5 turn it down in any of these ways.
             Err(error)
-                if self.durable && matches!(error.kind(), InvalidData | PermissionDenied | UnexpectedEof) =>
+                if wants_v5
+                    && matches!(
+                        error.kind(),
+                        ConnectionReset | InvalidData | PermissionDenied | UnexpectedEof
+                    ) =>
             {
                 self.attempt(Dialect::V311).await
             }
@@ -125,19 +164,34 @@ impl Dialer {
             None => Box::new(socket),
         };
         let wire = Wire::new(socket, self.max_packet);
-        let mut link =
-            Link { dialect, wire, keep_alive: self.keep_alive, pinged: None, last_id: 0, early: Vec::new() };
+        let mut link = Link {
+            url: self.url.clone(),
+            is_sharing: false,
+            dialect,
+            wire,
+            keep_alive: self.keep_alive,
+            pinged: None,
+            last_id: 0,
+            early: Vec::new(),
+        };
         link.send(Say::Connect(self));
         match link.next_answer().await? {
-            Heard::Welcome { keep_alive: Some(seconds @ 1..) } => {
-                link.keep_alive = Duration::from_secs(seconds.into())
+            Heard::Welcome { keep_alive, can_share } => {
+                if let Some(seconds @ 1..) = keep_alive {
+                    link.keep_alive = Duration::from_secs(seconds.into());
+                }
+                link.is_sharing = can_share && self.share.is_some();
             }
-            Heard::Welcome { .. } => {}
             Heard::Refusal(code) => return Err(denied(format!("the broker refused: {code}"))),
             _ => return Err(malformed("the answer is not an MQTT CONNACK")),
         }
         if !self.filters.is_empty() {
-            link.subscribe(&self.filters, self.durable).await?;
+            let is_sharing = link.is_sharing;
+            let filters = self.filters.iter().map(|filter| match &self.share {
+                Some((group, shared)) if is_sharing && shared == filter => format!("$share/{group}/{filter}"),
+                _ => filter.clone(),
+            });
+            link.subscribe(&filters.collect::<Vec<_>>(), self.durable).await?;
         }
         if !self.stale_filters.is_empty() {
             let id = link.next_id();
@@ -195,6 +249,9 @@ impl Received {
 }
 
 pub struct Link {
+    pub url: BrokerUrl,
+    /// The broker has taken [`Dialer::share`].
+    pub is_sharing: bool,
     dialect: Dialect,
     wire: Wire,
     keep_alive: Duration,

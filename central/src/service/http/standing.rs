@@ -22,6 +22,8 @@ use crate::service::Central;
 use crate::{Refusal, refuse};
 
 const MOST_FOLLOWERS: usize = 100;
+/// How often a follower makes sure that its query is still there.
+const CHECK_INTERVAL: std::time::Duration = std::time::Duration::from_secs(30);
 const RESULTS_PER_READ: usize = 64;
 
 pub(super) async fn import_table(
@@ -155,7 +157,8 @@ pub(super) async fn follow(State(central): Shared, body: Bytes) -> Reply<Respons
     if query.topic.is_some() || query.webhook.is_some() {
         return Err(bad_request("a query with actions has to be registered under a name"));
     }
-    let mut follower = Follower::new(&central, format!("{TEMPORARY}{:x}", fastrand::u64(..)), 0)?;
+    let mut follower =
+        Follower::new(&central, continuous::temporary_name(central.name, fastrand::u64(..)), 0)?;
     follower.owns_query = true;
     register(&central, follower.name.clone(), query).await?;
     Ok(follower.into_response())
@@ -202,8 +205,11 @@ impl Follower {
                 .await
                 .ok()?
                 .into();
-            if self.ready.is_empty() {
-                self.news.changed().await.ok()?;
+            if self.ready.is_empty()
+                && tokio::time::timeout(CHECK_INTERVAL, self.news.changed()).await.is_err()
+            {
+                let queries = self.central.readers.read(|store| store.standing()).await.ok()?;
+                queries.iter().find(|query| query.name == self.name)?;
             }
         }
     }

@@ -17,6 +17,7 @@ pub(crate) use value::params;
 pub use value::{Bind, FromRow, Params, Row, Value};
 
 use super::Tables;
+use super::schema::APPLICATION_ID as WEIR;
 
 pub enum Engine {
     Sqlite(rusqlite::Connection),
@@ -28,27 +29,37 @@ pub enum Engine {
 pub enum Lock {
     /// Every writer but ingest takes this first.
     Turn,
+    /// For changing the roll of centrals, and as `InRound` for keeping it as it is.
+    Roll,
+    InRound,
     /// Everything that is stored of the gateways with this hash.
     Gateway(i32),
     Schema,
 }
 
 impl Lock {
+    /// The first half of the key of a term's lock, which a connection holds for life. The view `centrals` has it too.
+    pub const TERMS: i32 = WEIR + 2;
+
     pub fn gateway(id: &str) -> Self {
         Self::Gateway(crc32fast::hash(id.as_bytes()) as i32 & i32::MAX)
     }
 
     fn key(self) -> (i32, i32) {
-        const WEIR: i32 = super::schema::APPLICATION_ID;
         match self {
             Self::Turn => (WEIR, 0),
             Self::Schema => (WEIR, 1),
+            Self::Roll | Self::InRound => (WEIR, 2),
             Self::Gateway(hash) => (WEIR + 1, hash),
         }
     }
 
-    fn exclusive(self) -> String {
-        format!("SELECT pg_advisory_xact_lock{:?};", self.key())
+    fn statement(self) -> String {
+        format!(
+            "SELECT pg_advisory_xact_lock{}{:?};",
+            if self == Self::InRound { "_shared" } else { "" },
+            self.key()
+        )
     }
 }
 
@@ -83,6 +94,19 @@ impl Tables {
         matches!(self.0, Engine::Postgres(_))
     }
 
+    /// Rises each time that the connection has to be made again.
+    pub fn connection(&self) -> u64 {
+        match &self.0 {
+            Engine::Sqlite(_) => 0,
+            Engine::Postgres(session) => session.borrow().number,
+        }
+    }
+
+    /// Inside [`Store::write`](super::Store::write): keeps ingest from this gateway until the end.
+    pub fn lock_gateway(&self, id: &str) -> Result<()> {
+        if self.is_shared() { self.batch(&Lock::gateway(id).statement()) } else { Ok(()) }
+    }
+
     /// Inside [`Store::write`](super::Store::write): undoes just this change if it fails.
     pub fn attempt<T>(&self, change: impl FnOnce() -> Result<T>) -> Result<T> {
         const UNDO: &str = "ROLLBACK TO attempt; RELEASE attempt";
@@ -106,7 +130,7 @@ impl Tables {
     pub(super) fn begin_writing(&self, mut locks: Vec<Lock>) -> Result<Transaction<'_>> {
         locks.sort();
         locks.dedup();
-        let locks: String = locks.into_iter().map(Lock::exclusive).collect();
+        let locks: String = locks.into_iter().map(Lock::statement).collect();
         self.begin("BEGIN IMMEDIATE", &format!("BEGIN ISOLATION LEVEL READ COMMITTED; {locks}"))
     }
 

@@ -44,7 +44,7 @@ impl Partition {
         if client.query_one("SELECT to_regclass($1) IS NOT NULL", &[&name])?.get(0) {
             return Ok(());
         }
-        client.batch_execute(&Lock::Schema.exclusive())?;
+        client.batch_execute(&Lock::Schema.statement())?;
         let made = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = $1";
         if client.query_opt(made, &[&name])?.is_some() {
             return Ok(());
