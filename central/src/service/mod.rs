@@ -41,6 +41,7 @@ pub(crate) struct Central {
     is_one_of_several: bool,
     /// There is one while this central leads.
     term: watch::Sender<Option<Term>>,
+    inbox: Arc<Inbox>,
     readers: Readers,
     outgoing: mpsc::UnboundedSender<Publication>,
     events: broadcast::Sender<Event>,
@@ -61,6 +62,9 @@ impl Central {
         tokio::task::spawn_blocking(move || {
             let mut hub = lock(&central.hub);
             let outcome = action(&mut hub);
+            if hub.poll_new_round() {
+                central.inbox.keep_only_frames();
+            }
             hub.poll_outgoing().into_iter().for_each(|message| drop(central.outgoing.send(message)));
             for event in hub.poll_events() {
                 if central.is_one_of_several {
@@ -83,23 +87,19 @@ impl Central {
         .await?
     }
 
-    async fn ingest(self: Arc<Self>, inbox: Arc<Inbox>) {
+    async fn ingest(self: Arc<Self>) {
         let mut ticked = Instant::now();
         loop {
-            let messages = tokio::time::timeout(TICK, inbox.take()).await.unwrap_or_default();
+            let messages = tokio::time::timeout(TICK, self.inbox.take()).await.unwrap_or_default();
             let (idle, tick) = (messages.is_empty(), ticked.elapsed() >= TICK);
             if tick {
                 ticked = Instant::now();
             }
-            let waiting = inbox.clone();
             let handled = self.with_hub(move |hub| {
                 let stored = if idle { Ok(()) } else { hub.handle_messages(&messages, now()) };
                 let seated = if tick { hub.keep_seat(now()) } else { Ok(()) };
                 if tick {
                     hub.handle_tick(now());
-                }
-                if hub.poll_new_round() {
-                    waiting.keep_only_frames();
                 }
                 // SQLite does nothing on a tick, and so shows nothing by it.
                 stored.and(seated).map(|()| !idle || (tick && hub.store().is_shared()))
@@ -141,7 +141,7 @@ impl Service {
         })?;
 
         let (store, name) = (Store::open(config.store()?)?, fastrand::u32(..));
-        let (is_shared, inbox) = (store.is_shared(), Arc::new(Inbox::new(store.is_shared())));
+        let is_shared = store.is_shared();
         let hub = if listener.is_some() {
             Hub::new(store, name, now())?
         } else {
@@ -151,6 +151,7 @@ impl Service {
         let central = Arc::new(Central {
             term: watch::Sender::new(hub.term()),
             hub: Mutex::new(hub),
+            inbox: Arc::new(Inbox::new(is_shared)),
             name,
             is_one_of_several: is_shared && listener.is_none(),
             readers: Readers::new(config.store()?, &config.query),
@@ -161,8 +162,8 @@ impl Service {
             store_trouble: Mutex::default(),
         });
         let mut tasks = JoinSet::new();
-        let broker_address = mqtt::start(config, listener, &central, &inbox, to_send, &mut tasks)?;
-        tasks.spawn(central.clone().ingest(inbox));
+        let broker_address = mqtt::start(config, listener, &central, to_send, &mut tasks)?;
+        tasks.spawn(central.clone().ingest());
         if central.is_one_of_several {
             tasks.spawn(central.clone().watch_results());
         }

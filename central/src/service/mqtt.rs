@@ -97,7 +97,6 @@ pub(super) fn start(
     config: &Config,
     listener: Option<TcpListener>,
     central: &Arc<Central>,
-    inbox: &Arc<Inbox>,
     outgoing: UnboundedReceiver<Publication>,
     tasks: &mut JoinSet<()>,
 ) -> Result<Option<SocketAddr>> {
@@ -131,11 +130,11 @@ pub(super) fn start(
             dialer.share = settings.shared_subscription.then(|| (CENTRAL_NAME.into(), FRAMES.into()));
         }
         *lock(&central.broker_trouble) = Some(format!("not yet connected to {}", dialer.url));
-        tasks.spawn(follow(dialer, central.clone(), inbox.clone(), outgoing));
+        tasks.spawn(follow(dialer, central.clone(), outgoing));
         return Ok(None);
     };
     let own = authority.as_ref().map(Authority::central_fingerprint).transpose()?;
-    let door = Arc::new(Door { inbox: inbox.clone(), store: Mutex::new(Store::open(config.store()?)?), own });
+    let door = Arc::new(Door { inbox: central.inbox.clone(), store: Mutex::new(Store::open(config.store()?)?), own });
     let tls = tls.map(|files| files.server(&config.folder)).transpose()?;
     let broker = Broker::start(
         listener,
@@ -193,7 +192,7 @@ async fn serve(broker: Broker, door: Arc<Door>, mut outgoing: UnboundedReceiver<
             Some(message) = outgoing.recv() => broker.publish(&message),
             _ = tick.tick() => {
                 let count = lock(&door.store).revocations().ok();
-                if std::mem::replace(&mut revocations, count) != count {
+                if count.is_some() && std::mem::replace(&mut revocations, count) != count {
                     broker.review_clients();
                 }
             }
@@ -204,7 +203,6 @@ async fn serve(broker: Broker, door: Arc<Door>, mut outgoing: UnboundedReceiver<
 async fn follow(
     dialer: Dialer,
     central: Arc<Central>,
-    inbox: Arc<Inbox>,
     mut outgoing: UnboundedReceiver<Publication>,
 ) {
     let mut backoff = Backoff::new(Duration::from_secs(5));
@@ -218,7 +216,7 @@ async fn follow(
             if is_sharing { ", with a shared subscription" } else { "" }
         );
         *lock(&central.broker_trouble) = None;
-        let error = relay(&central, &mut link, &inbox, &mut outgoing, &mut backoff).await;
+        let error = relay(&central, &mut link, &mut outgoing, &mut backoff).await;
         tracing::warn!("lost the broker: {error}");
         *lock(&central.broker_trouble) = Some(format!("lost {}: {error}", link.url));
         if let Err(error) = greeted.and(central.with_hub(|hub| hub.handle_disconnected(now())).await) {
@@ -230,7 +228,6 @@ async fn follow(
 async fn relay(
     central: &Central,
     link: &mut Link,
-    inbox: &Inbox,
     outgoing: &mut UnboundedReceiver<Publication>,
     backoff: &mut Backoff,
 ) -> std::io::Error {
@@ -252,7 +249,7 @@ async fn relay(
         for event in events.iter().filter_map(|message| control::decode(&message.payload).ok()) {
             let _ = central.events.send(event);
         }
-        while !inbox.offer(&messages) {
+        while !central.inbox.offer(&messages) {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     }

@@ -21,7 +21,10 @@ SELECT term, to_hex(name) AS name, term = min(term) OVER () AS leads,
 FROM central;
 
 CREATE VIEW totals AS
-SELECT gateway, source.stream, dimensions::jsonb, measure.name AS measure, unit,
+SELECT gateway, source.stream,
+    -- jsonb cannot hold NUL, and one device's must not break the view.
+    replace(replace(dimensions, '\\', '\u005c'), '\u0000', '\ufffd')::jsonb AS dimensions,
+    measure.name AS measure, unit,
     timestamptz 'epoch' + period / 1000 * interval '1 second' + period % 1000 * interval '1 millisecond' AS time,
     length * interval '1 millisecond' AS length,
     count,

@@ -119,6 +119,8 @@ fn any_time_and_any_text_can_be_stored() {
         sql(&url, "SELECT tablename FROM pg_tables WHERE tablename LIKE 'total\\_%' ORDER BY 1"),
         ["total_2024_01", "total_2024_02", "total_early", "total_late"]
     );
+    let odd = r#"UPDATE weir.device SET dimensions = '{"a":"\u0000\\u0000"}'; SELECT DISTINCT dimensions->>'a' FROM weir.totals"#;
+    assert_eq!(sql(&url, odd), ["\u{fffd}\\u0000"]);
 }
 
 fn tables(database: &Connection) -> Vec<String> {
