@@ -9,14 +9,15 @@ use weir_cdm::policy::Policy;
 use weir_cdm::settings;
 use weir_cdm::time::{HOUR, MILLISECOND, MINUTE, SECOND};
 use weir_cdm::topic::check_name;
-use weir_cdm::units::{Size, Span};
+use weir_cdm::units::{Budget, Cores, Size, Span};
 use weir_mqtt::tls::TlsFiles;
 use weir_mqtt::{BrokerUrl, BrokerUrls, SecretSource};
 
-use crate::Settings;
 use crate::host::Limits;
 use crate::modules::TrustedKey;
+use crate::shedding::LoadLimits;
 use crate::stream::PolicyText;
+use crate::{Settings, Upkeep};
 
 const MOST_STREAMS: usize = 256;
 const LARGEST_PAYLOAD: Size = Size(16 << 20);
@@ -38,6 +39,8 @@ pub struct Config {
     pub spool: Spool,
     #[serde(default)]
     pub module: Module,
+    #[serde(default)]
+    limits: Load,
     /// Read as policies too, so that a mistake is shown with its line in this file.
     #[serde(default)]
     stream: Vec<Policy>,
@@ -76,6 +79,16 @@ pub struct Uplink {
     pub max_backoff: Span,
     /// Connects this often, sends what there is and hangs up, instead of staying connected.
     pub connect_every: Option<Span>,
+    pub budget: Option<Budget>,
+}
+
+/// Past these the gateway sheds load.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Load {
+    cpu: Option<Cores>,
+    memory: Option<Size>,
+    lag: Option<Span>,
 }
 
 fn default_keep_alive() -> Span {
@@ -163,6 +176,17 @@ impl Config {
                 time: self.module.max_time.map_or(usual.module_limits.time, Span::duration),
             },
             trusted_keys: self.module.trusted_keys.clone(),
+            budget: self.uplink.budget,
+            upkeep: Upkeep {
+                keep_alive: self.uplink.keep_alive.nanos(),
+                max_backoff: self.uplink.max_backoff.nanos(),
+                connect_every: self.uplink.connect_every.map(Span::nanos),
+            },
+            load_limits: LoadLimits {
+                cpu: self.limits.cpu.map(|cores| cores.0),
+                memory: self.limits.memory.map(|size| size.0),
+                lag: self.limits.lag.map_or(usual.load_limits.lag, Span::nanos),
+            },
         })
     }
 
@@ -215,6 +239,13 @@ impl Config {
             self.uplink.max_backoff.nanos() >= 100 * MILLISECOND,
             "uplink.max_backoff must be at least 100ms"
         );
+        self.uplink
+            .budget
+            .map_or(Ok(()), Budget::check_for_a_gateway)
+            .map_err(|error| anyhow!("uplink.budget: {error}"))?;
+        let LoadLimits { memory, lag, .. } = self.settings.load_limits;
+        ensure!(memory.is_none_or(|bytes| bytes >= 48_000_000), "limits.memory must be at least 48MB");
+        ensure!(lag >= 500 * MILLISECOND, "limits.lag must be at least 500ms");
         ensure!(module_limits.memory >= 32 << 20, "module.max_memory must be at least 32MiB");
         ensure!(module_limits.time.as_millis() >= 500, "module.max_time must be at least 500ms");
         Ok(())

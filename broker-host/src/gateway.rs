@@ -4,19 +4,24 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use weir_cdm::control::{Fetch, MAX_POLICY_BYTES};
-use weir_cdm::time::{self, MILLISECOND, Time};
+use anyhow::{Context, Result};
+use weir_cdm::control::{Fetch, Steer};
+use weir_cdm::time::{self, MILLISECOND, MINUTE, Time};
+use weir_cdm::units::Budget;
 use weir_mqtt::Publication;
 
+use crate::budget::Purse;
 use crate::disk::Disk;
 use crate::host::Limits;
 use crate::intake::Intake;
 use crate::journal::Journal;
 use crate::lock;
 use crate::modules::{Compiler, Deployer, Modules, TrustedKey};
+use crate::policies::STEER;
+use crate::resources::{ACCOUNTS, Upkeep};
+use crate::shedding::{LoadLimits, Shedder};
 use crate::spool::{Run, Spool};
-use crate::stream::{PolicyText, Stream, Worker, running_key};
+use crate::stream::{PolicyText, Stream, Worker};
 use crate::uplink::revision;
 
 const MOST_FETCHES_WAITING: usize = 1_000;
@@ -44,6 +49,9 @@ pub struct Settings {
     pub max_payload: usize,
     pub module_limits: Limits,
     pub trusted_keys: Vec<TrustedKey>,
+    pub budget: Option<Budget>,
+    pub upkeep: Upkeep,
+    pub load_limits: LoadLimits,
 }
 
 impl Default for Settings {
@@ -55,6 +63,9 @@ impl Default for Settings {
             max_payload: 256 << 10,
             module_limits: Limits::default(),
             trusted_keys: Vec::new(),
+            budget: None,
+            upkeep: Upkeep { keep_alive: 2 * MINUTE, max_backoff: MINUTE, connect_every: None },
+            load_limits: LoadLimits::default(),
         }
     }
 }
@@ -73,13 +84,13 @@ pub struct Gateway {
     fetches: Mutex<VecDeque<Fetch>>,
     /// Answers to fetches. Central asks again for any that is lost.
     pub(crate) revisions: Mutex<Vec<Publication>>,
-}
-
-/// What central last set for a stream: a version, and a text unless it went back to the config file.
-type RemotePolicy = (u64, Option<String>);
-
-fn remote_key(stream: &str) -> String {
-    format!("policy/{stream}")
+    /// Locked before the purse, where both are.
+    pub(crate) steer: Mutex<Steer>,
+    pub(crate) purse: Arc<Mutex<Purse>>,
+    /// The cost of the backlog, as of a count of the spool's changes.
+    pub(crate) owed: Mutex<Option<(u64, u64)>>,
+    pub(crate) limits: Mutex<(Upkeep, LoadLimits)>,
+    pub(crate) shedder: Mutex<Shedder>,
 }
 
 impl Gateway {
@@ -87,7 +98,15 @@ impl Gateway {
     pub fn open(mut parts: Parts, settings: &Settings, now: Time) -> Result<(Arc<Self>, Vec<Worker>)> {
         let modules =
             Modules::open(parts.compiler, parts.module_files, parts.spool.clone(), settings.module_limits)?;
+        let steer: Steer = parts.spool.setting(STEER)?.unwrap_or_default();
+        let mut purse = Purse::new(&parts.id, parts.spool.setting(ACCOUNTS)?.unwrap_or_default(), now);
+        purse.set_granted(steer.grant, now);
         let gateway = Self {
+            steer: Mutex::new(steer),
+            purse: Arc::new(Mutex::new(purse)),
+            owed: Mutex::default(),
+            limits: Mutex::new((settings.upkeep, settings.load_limits)),
+            shedder: Mutex::default(),
             id: parts.id,
             boot: parts.random.u32(..),
             spool: parts.spool,
@@ -121,6 +140,8 @@ impl Gateway {
         self.modules.set_limits(settings.module_limits);
         self.deployer.trust(settings.trusted_keys.clone());
         self.intake().max_payload = settings.max_payload;
+        *lock(&self.limits) = (settings.upkeep, settings.load_limits);
+        lock(&self.purse).set_own(settings.budget, now);
         let share = settings.journal_size / settings.streams.len().max(1) as u64;
         let mut workers = Vec::new();
         for configured in &settings.streams {
@@ -139,12 +160,12 @@ impl Gateway {
             stream.journal.set_capacity(share);
             if stream.state().configured.replace(configured.clone()).as_ref() != Some(configured) {
                 let policy = self.effective_policy(configured)?;
-                if policy.text != configured.text {
+                if policy.own_text() != configured.text {
                     tracing::warn!(
                         "stream {name} runs central's policy, not the config file's; `weir policy unset` undoes that"
                     );
                 }
-                self.intake().change_policy(name, policy, now);
+                self.intake().change_policy(name, policy, true, now);
             }
         }
         self.intake().close(|stream| {
@@ -170,52 +191,19 @@ impl Gateway {
             time::floor(now - policy.policy.grace().nanos(), policy.policy.period.nanos()),
         );
         let live = Run { run, began, volatile: self.volatile, position: 0, closed: false, watermark: began };
-        let worker = Worker::new(stream.clone(), self.spool.clone(), self.modules.clone(), live, random)?;
+        let worker = Worker::new(
+            stream.clone(),
+            self.spool.clone(),
+            self.modules.clone(),
+            self.purse.clone(),
+            live,
+            random,
+        )?;
         self.intake().add(stream.clone(), policy.policy.topic.clone(), run);
         let mut streams = lock(&self.streams);
         streams.retain(|other| other.name != name);
         streams.push(stream);
         Ok(worker)
-    }
-
-    /// What is left of earlier runs is merged under the policy that it arrived under.
-    fn last_policy(&self, stream: &str) -> Result<Option<Arc<PolicyText>>> {
-        let text = self.spool.setting::<String>(&running_key(stream))?;
-        Ok(text.and_then(|text| PolicyText::parse(&text, 0).ok()))
-    }
-
-    /// Central's policy if it has set one that fits the config file, or else the file's.
-    fn effective_policy(&self, configured: &PolicyText) -> Result<Arc<PolicyText>> {
-        let (version, text) =
-            self.spool.setting::<RemotePolicy>(&remote_key(&configured.policy.name))?.unwrap_or_default();
-        match text.map(|text| check_remote(configured, &text, version)) {
-            Some(Ok(remote)) => return Ok(remote),
-            Some(Err(error)) => {
-                tracing::warn!("central's policy for {} is set aside: {error}", configured.policy.name)
-            }
-            None => {}
-        }
-        Ok(PolicyText::parse(&configured.text, version)?)
-    }
-
-    /// Takes a policy from central. A refusal goes into the stream's state, to be reported.
-    pub fn set_policy(&self, name: &str, version: u64, text: Option<&str>, now: Time) -> Result<()> {
-        let Some(stream) = self.stream(name) else { return Ok(()) };
-        let Some(configured) = stream.state().configured.clone() else { return Ok(()) };
-        if version <= self.spool.setting::<RemotePolicy>(&remote_key(name))?.unwrap_or_default().0 {
-            return Ok(());
-        }
-        match check_remote(&configured, text.unwrap_or(&configured.text), version) {
-            Ok(policy) => {
-                self.spool.set_setting(&remote_key(name), &(version, text))?;
-                self.intake().change_policy(name, policy, now);
-            }
-            Err(error) => {
-                tracing::error!("refused policy {version} for {name}: {error}");
-                stream.state().policy_error = Some((version, error.to_string()));
-            }
-        }
-        Ok(())
     }
 
     pub fn intake(&self) -> MutexGuard<'_, Intake> {
@@ -252,6 +240,11 @@ impl Gateway {
         }
     }
 
+    /// A user waits for a drill-down or a deployment.
+    pub(crate) fn is_serving(&self) -> bool {
+        !lock(&self.fetches).is_empty() || !lock(&self.revisions).is_empty() || self.deployer.is_busy()
+    }
+
     /// Does one piece of slow work off the hot path: a fetch or a deployment. Says whether there was any.
     pub fn do_chore(&self, now: impl Fn() -> Time) -> Result<bool> {
         let fetch = lock(&self.fetches).pop_front();
@@ -278,25 +271,4 @@ impl Gateway {
     fn live_streams(&self) -> Vec<Arc<Stream>> {
         self.streams().into_iter().filter(|stream| stream.journal.live().is_some()).collect()
     }
-}
-
-/// The gateway's own limits outrank central: what it listens to, and how many series it keeps.
-fn check_remote(configured: &PolicyText, text: &str, version: u64) -> Result<Arc<PolicyText>> {
-    ensure!(text.len() <= MAX_POLICY_BYTES, "the policy is over the limit of {MAX_POLICY_BYTES} bytes");
-    let remote = PolicyText::parse(text, version).map_err(|error| anyhow!("{error}"))?;
-    let (ours, theirs) = (&configured.policy, &remote.policy);
-    if theirs.name != ours.name || theirs.topic.filter() != ours.topic.filter() {
-        bail!(
-            "a stream's name and topic filter are set in the gateway's config file, as {} on {}",
-            ours.name,
-            ours.topic.filter()
-        );
-    }
-    ensure!(
-        theirs.max_series <= ours.max_series,
-        "the gateway's config file limits max_series to {}",
-        ours.max_series
-    );
-    crate::config::check_live(theirs)?;
-    Ok(remote)
 }

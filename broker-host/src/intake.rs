@@ -3,11 +3,14 @@
 use std::io;
 use std::sync::Arc;
 
+use weir_cdm::billing::packet_size;
+use weir_cdm::policy::Priority;
 use weir_cdm::time::{self, Time};
 use weir_cdm::topic::TopicPattern;
 use weir_mqtt::Publication;
 
 use crate::journal::{Record, Writer};
+use crate::shedding::Sieve;
 use crate::stream::{PolicyText, Stream};
 
 #[derive(Default)]
@@ -34,6 +37,19 @@ struct Lane {
     pattern: TopicPattern,
     writer: Writer,
     progress: Progress,
+    priority: Priority,
+    sieve: Sieve,
+    /// Of the batch being written.
+    batch: Batch,
+}
+
+#[derive(Default)]
+struct Batch {
+    /// One message in this many is kept.
+    mesh: u16,
+    shed: u64,
+    messages: u64,
+    bytes: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -44,17 +60,19 @@ struct Progress {
     unmarked: bool,
 }
 
-/// The size of a message as an MQTT 3.1.1 PUBLISH at QoS 1.
-pub fn packet_size(topic: &str, payload: usize) -> u64 {
-    let body = (4 + topic.len() + payload) as u64;
-    2 + u64::from(body.ilog2() / 7) + body
-}
-
 impl Intake {
     /// Begins a run of the stream.
     pub fn add(&mut self, stream: Arc<Stream>, pattern: TopicPattern, run: u32) {
         let writer = Writer::begin(stream.journal.clone(), run);
-        self.lanes.push(Lane { stream, pattern, writer, progress: Progress::default() });
+        self.lanes.push(Lane {
+            stream,
+            pattern,
+            writer,
+            progress: Progress::default(),
+            priority: Priority::default(),
+            sieve: Sieve::default(),
+            batch: Batch::default(),
+        });
     }
 
     /// Ends the runs of these streams.
@@ -66,23 +84,41 @@ impl Intake {
     pub fn append(&mut self, messages: &[Publication], from_broker: bool, arrival: Time) -> io::Result<()> {
         let (mut counts, max_payload) = (self.counts, self.max_payload);
         let written = self.write(arrival, |lanes| {
+            let highest = lanes.iter().map(|lane| lane.priority).max().unwrap_or_default();
+            lanes.iter_mut().for_each(|lane| lane.begin_batch(highest));
             for Publication { topic, payload, retain, oversize } in messages {
                 let record = match oversize.or((payload.len() > max_payload).then_some(payload.len())) {
                     Some(size) => Record::Oversize { topic, size: size as u64, arrival },
                     None => Record::Message { topic, payload, arrival, retain: *retain && from_broker },
                 };
-                let mut matched = false;
+                let (mut matched, size) = (false, packet_size(topic, payload.len()));
                 for lane in lanes.iter_mut().filter(|lane| lane.pattern.matches(topic)) {
-                    lane.writer.add(&record);
+                    if lane.sieve.keeps(topic, lane.batch.mesh) {
+                        lane.writer.add(&record);
+                    } else {
+                        lane.batch.shed += 1;
+                    }
+                    (lane.batch.messages, lane.batch.bytes) =
+                        (lane.batch.messages + 1, lane.batch.bytes + size);
                     (lane.progress.unmarked, matched) = (true, true);
                 }
                 counts.messages += u64::from(matched);
                 counts.unmatched += u64::from(!matched);
-                counts.bytes += if matched { packet_size(topic, payload.len()) } else { 0 };
+                counts.bytes += if matched { size } else { 0 };
+            }
+            // In the same write as the rest, so that no crash can leave them uncounted.
+            for lane in lanes.iter_mut().filter(|lane| lane.batch.shed > 0) {
+                lane.writer.add(&Record::Shed { count: lane.batch.shed, arrival });
             }
         });
         self.refusal = written.as_ref().err().map(io::Error::to_string);
-        written.map(|()| self.counts = counts)
+        written?;
+        self.counts = counts;
+        for Lane { stream, batch, .. } in self.lanes.iter().filter(|lane| lane.batch.messages > 0) {
+            let received = &mut stream.state().received;
+            *received = (received.0 + batch.messages, received.1 + batch.bytes);
+        }
+        Ok(())
     }
 
     /// Marks the cuts that have come due. One that cannot be written is due again at the next call.
@@ -95,10 +131,13 @@ impl Intake {
         let _ = self.write(now, |lanes| lanes.iter_mut().for_each(|lane| lane.mark(false)));
     }
 
-    /// Has a stream take up a policy for the messages that arrive from now on.
-    pub fn change_policy(&mut self, name: &str, policy: Arc<PolicyText>, now: Time) {
+    /// Has a stream take up a policy for the messages that arrive from now on, or after its next cut.
+    pub fn change_policy(&mut self, name: &str, policy: Arc<PolicyText>, at_once: bool, now: Time) {
         let _ = self.write(now, |lanes| {
-            lanes.iter_mut().filter(|lane| lane.stream.name == name).for_each(|lane| lane.mark(false))
+            lanes
+                .iter_mut()
+                .filter(|lane| at_once && lane.stream.name == name)
+                .for_each(|lane| lane.mark(false))
         });
         if let Some(lane) = self.lanes.iter_mut().find(|lane| lane.stream.name == name) {
             lane.pattern = policy.policy.topic.clone();
@@ -125,9 +164,20 @@ impl Intake {
 }
 
 impl Lane {
+    /// A full journal holds up every device. That loses nothing, so a stream is thinned only if it is
+    /// low, or would hold up one of higher priority.
+    fn begin_batch(&mut self, highest: Priority) {
+        let gives_way = self.priority == Priority::Low || self.priority < highest;
+        self.batch = Batch {
+            mesh: if gives_way { Sieve::mesh(self.stream.journal.fill()) } else { 1 },
+            ..Batch::default()
+        };
+    }
+
     /// Any change of boundary is a cut, so a clock that steps either way cannot stall the stream.
     fn mark_if_due(&mut self, now: Time) {
         let policy = self.stream.state().running.clone();
+        self.priority = policy.policy.priority;
         let boundary = time::floor(now - policy.policy.grace().nanos(), policy.policy.period.nanos());
         if std::mem::replace(&mut self.progress.boundary, boundary) != boundary {
             self.mark(true);

@@ -3,11 +3,13 @@
 //! The [`intake`] appends each message to its stream's [`journal`], with a mark wherever a cut is
 //! due. A [`stream`]'s worker feeds the journal to a relay module in the wasmtime [`host`], and
 //! commits each frame to the [`spool`] with the module's state and the journal position. The
-//! [`uplink`] sends frames until central acknowledges them.
+//! [`uplink`] sends frames until central acknowledges them. The [`budget`] decides how fine a frame may
+//! be, and [`shedding`] which stream waits when the machine is short of time or memory.
 //!
 //! None of those has a thread, a socket or a clock. [`Gateway`] ties them together; [`service`]
 //! drives it in real time, and [`simulation`] by the times in a file.
 
+pub mod budget;
 pub mod config;
 pub mod disk;
 mod gateway;
@@ -15,7 +17,10 @@ pub mod host;
 pub mod intake;
 pub mod journal;
 pub mod modules;
+mod policies;
+mod resources;
 pub mod service;
+pub mod shedding;
 pub mod simulation;
 pub mod spool;
 pub mod stream;
@@ -24,6 +29,7 @@ pub mod uplink;
 use std::sync::{Mutex, MutexGuard};
 
 pub use gateway::{Gateway, Parts, Settings};
+pub use resources::Upkeep;
 
 /// A panic ends the process, so a poisoned lock is never met.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -4,19 +4,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use weir_cdm::control::Notice;
+use weir_cdm::control::{self, Notice, Status};
 use weir_cdm::frame::{self, Envelope, Frame};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::policy::raw_policy;
 use weir_cdm::time::Time;
 use weir_mqtt::Publication;
 
+use crate::budget::{Counting, Purse};
 use crate::disk::Memory;
 use crate::host::{BUILT_IN, Host};
 use crate::modules::Compiler;
 use crate::spool::Spool;
 use crate::stream::{PolicyText, Step, Worker, run_again};
-use crate::{Gateway, Parts, Settings};
+use crate::{Gateway, Parts, Settings, lock};
 
 /// Messages wait for the worker up to this many bytes, as they do in a real gateway's batches.
 const BATCH_BYTES: usize = 64 << 10;
@@ -41,6 +42,12 @@ pub struct Simulation {
     grace: i64,
     now: Time,
     unmerged_bytes: usize,
+    /// The budget's clock, which runs only in periods that have messages, and whether the open one has.
+    active: (Time, bool),
+    /// What frames and alarms have cost, as the budget counts.
+    pub spent: u64,
+    /// Raised and cleared.
+    pub alarms: u64,
 }
 
 impl Simulation {
@@ -61,12 +68,43 @@ impl Simulation {
         // Small segments, so that merged messages leave memory soon.
         let (gateway, mut workers) =
             Gateway::open(parts, &Settings { journal_size: 128 << 20, ..settings }, start)?;
-        Ok(Self { gateway, worker: workers.remove(0), period, grace, now: start, unmerged_bytes: 0 })
+        Ok(Self {
+            gateway,
+            worker: workers.remove(0),
+            period,
+            grace,
+            now: start,
+            unmerged_bytes: 0,
+            active: (0, false),
+            spent: 0,
+            alarms: 0,
+        })
+    }
+
+    /// Keeps to `bytes` in all, over this many periods that have messages. Call it before the first.
+    pub fn limit(&mut self, gateway: &str, bytes: u64, periods: u64, counting: Counting) {
+        let length = self.period.saturating_mul(periods.try_into().unwrap_or(i64::MAX));
+        *lock(&self.gateway.purse) = Purse::once(gateway, bytes, length, counting);
+        self.accrue();
+    }
+
+    /// Frames that the budget made coarser than the policy.
+    pub fn coarsened_frames(&self) -> u64 {
+        self.worker.stream().state().coarsened_frames
+    }
+
+    fn accrue(&mut self) {
+        self.active = (self.active.0 + self.period * i64::from(self.active.1), false);
+        let policy = self.worker.stream().state().running.clone();
+        let mut purse = lock(&self.gateway.purse);
+        purse.expect(0, 0);
+        purse.advance(self.active.0, self.spent, &[(&policy.policy.name, policy.policy.priority)]);
     }
 
     /// Gives the frames that were cut before the message arrived. Time never goes back.
     pub fn push(&mut self, message: Publication, arrival: Time) -> Result<Vec<Cut>> {
         let mut frames = self.advance(arrival)?;
+        self.active.1 = true;
         self.unmerged_bytes += message.payload.len() + message.topic.len();
         self.gateway.append(&[message], true, self.now)?;
         if self.unmerged_bytes >= BATCH_BYTES {
@@ -78,6 +116,7 @@ impl Simulation {
     /// Lets the last grace run out, and ends the run.
     pub fn finish(&mut self) -> Result<Vec<Cut>> {
         let mut frames = self.advance(self.now + self.grace)?;
+        self.accrue();
         self.gateway.close();
         frames.extend(self.merge()?);
         Ok(frames)
@@ -101,6 +140,7 @@ impl Simulation {
                 break;
             }
             self.now = next_cut;
+            self.accrue();
             self.gateway.intake().tick(self.now);
             frames.extend(self.merge()?);
             if !self.worker.stream().state().waiting {
@@ -116,8 +156,15 @@ impl Simulation {
         self.unmerged_bytes = 0;
         let (spool, mut frames) = (&self.gateway.spool, Vec::new());
         let mut after = 0;
+        for alarm in spool.alarms(i32::MAX as usize)? {
+            spool.remove_alarms(&[alarm.0])?;
+            let (stream, size) = (alarm.1.clone(), control::encode(&Status::Alarms(vec![alarm])).len());
+            self.spent += lock(&self.gateway.purse).cost(&stream, size);
+            self.alarms += 1;
+        }
         while let Some(frame) = spool.next_waiting(after)? {
             after = frame.id;
+            self.spent += lock(&self.gateway.purse).cost(&frame.stream, frame.bytes.len());
             frames.push(Cut { raw: self.unmerged(&frame.bytes)?, frame: frame.bytes });
         }
         if !frames.is_empty() {

@@ -4,6 +4,9 @@
 //! Central turns those into guaranteed bounds, and answers with [`control`] messages.
 //! Nothing here does I/O or reads a clock.
 
+pub mod alarm;
+pub mod billing;
+mod budget;
 pub mod control;
 pub mod decimal;
 pub mod frame;

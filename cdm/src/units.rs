@@ -1,10 +1,11 @@
-//! Lengths of time and amounts of bytes, in the spellings that people use.
+//! Lengths of time and amounts of bytes or CPU, in the spellings that people use.
 
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer};
 
+pub use crate::budget::{Budget, Renewal};
 use crate::decimal::{Decimal, Rounding};
 use crate::settings::from_text_or_number;
 use crate::time::{DAY, HOUR, MICROSECOND, MILLISECOND, MINUTE, SECOND};
@@ -135,6 +136,31 @@ impl fmt::Display for Size {
 impl<'de> Deserialize<'de> for Size {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         from_text_or_number(deserializer, "a size such as \"64MB\"", str::parse)
+    }
+}
+
+/// An amount of CPU: `0.5` or `"50%"` for half of one core.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Cores(pub f64);
+
+impl FromStr for Cores {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let lower = text.trim().to_lowercase();
+        let (number, scale) = lower.strip_suffix('%').map_or((lower.as_str(), 1.0), |number| (number, 0.01));
+        match number.trim_end_matches("cores").trim_end_matches("core").trim().parse::<f64>() {
+            Ok(number) if (0.01..=1_024.0).contains(&(number * scale)) => Ok(Self(number * scale)),
+            _ => Err(format!(
+                "\"{text}\" is not an amount of CPU; write \"50%\" or 0.5 for half of one core, and 1% at least"
+            )),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Cores {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        from_text_or_number(deserializer, "an amount of CPU such as \"50%\"", str::parse)
     }
 }
 

@@ -4,7 +4,7 @@
 //! it has published or stored anything.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::os::unix::fs::FileExt;
@@ -24,6 +24,8 @@ const HEADER: usize = 17;
 
 pub struct Sorted {
     pub messages: u64,
+    /// The policy's periods that have any.
+    pub periods: u64,
     /// The same for files that hold the same messages.
     pub fingerprint: u64,
     chunks: Vec<BufReader<Chunk>>,
@@ -61,13 +63,14 @@ impl Sorted {
         let scratch = Arc::new(tempfile::tempfile().context("cannot make a scratch file; check TMPDIR")?);
         let mut sorted = Self {
             messages: 0,
+            periods: 0,
             fingerprint: 0,
             chunks: Vec::new(),
             heads: Vec::new(),
             order: BinaryHeap::new(),
             by_time: !records.is_capture(),
         };
-        let (mut pending, mut bytes) = (Vec::new(), 0);
+        let (mut pending, mut bytes, mut periods) = (Vec::new(), 0, BTreeSet::new());
         for record in records.by_ref() {
             let record = record?;
             let mut encoded = Vec::with_capacity(HEADER + record.topic.len() + record.payload.len());
@@ -84,6 +87,7 @@ impl Sorted {
                 .fingerprint
                 .wrapping_add(fastrand::Rng::with_seed(crc32fast::hash(&encoded).into()).u64(..));
             sorted.messages += 1;
+            periods.insert(record.time.div_euclid(policy.period.nanos()));
             bytes += encoded.len() + 64;
             pending.push((record.time, encoded));
             if bytes >= CHUNK_BYTES {
@@ -92,6 +96,7 @@ impl Sorted {
             }
         }
         sorted.add_chunk(&scratch, pending)?;
+        sorted.periods = periods.len() as u64;
         bar.finish_and_clear();
         records.notes().iter().for_each(|note| eprintln!("note: {}", output::tame(note)));
         ensure!(sorted.messages > 0, "there are no rows or messages for the stream {}", policy.name);

@@ -145,7 +145,7 @@ fn control_seeds() -> impl Iterator<Item = Vec<u8>> {
     ];
     let report = StreamReport {
         runs: vec![RunReport(1, 2, true)],
-        notices: vec![Notice { topic: stream(), cause: stream() }],
+        notices: vec![Notice { topic: stream(), cause: stream(), sample: None }],
         ..StreamReport::default()
     };
     let statuses = [

@@ -27,14 +27,6 @@ impl Meter {
         self.sent.load(Relaxed) + self.received.load(Relaxed)
     }
 
-    /// What one packet of this size adds to the total over TLS 1.3.
-    pub fn estimate(packet: u64) -> u64 {
-        const RECORD_OVERHEAD: u64 = 22;
-        let meter = Self::default();
-        count((packet + packet.div_ceil(16_384) * RECORD_OVERHEAD) as usize, &meter.sent, &meter.received);
-        meter.total()
-    }
-
     /// A SYN and its answer, which cost as much when the answer is a refusal.
     pub(crate) fn count_attempt(&self) {
         self.sent.fetch_add(HEADERS + 8, Relaxed);

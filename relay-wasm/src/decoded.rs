@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use weir_cdm::alarm::Alarm;
 use weir_cdm::decimal::Decimal;
 use weir_cdm::policy::Policy;
 use weir_cdm::time::Time;
@@ -37,11 +38,13 @@ pub trait Decoder: Sized {
 pub struct Rejection(pub String);
 
 /// Something for the host to act on at once.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     Rejected {
         topic: String,
         cause: String,
+        /// The payload's first bytes.
+        sample: Vec<u8>,
     },
     Warning {
         topic: String,
@@ -52,6 +55,7 @@ pub enum Event {
         topic: String,
         payload: Vec<u8>,
     },
+    Alarm(Box<Alarm>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

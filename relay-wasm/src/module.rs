@@ -34,13 +34,16 @@ fn borrowed(message: &bindings::Message) -> Message<'_> {
     Message { topic, payload, arrival: *arrival, retain: *retain }
 }
 
-fn lowered(event: Event) -> bindings::Event {
-    let (kind, topic, body) = match event {
-        Event::Rejected { topic, cause } => ("rejected", topic, cause.into_bytes()),
-        Event::Warning { topic, advice } => ("warning", topic, advice.into_bytes()),
-        Event::Publish { topic, payload } => ("publish", topic, payload),
-    };
-    bindings::Event { kind: kind.into(), topic, body }
+fn lowered(event: Event) -> Vec<bindings::Event> {
+    let of = |kind: &str, topic, body| bindings::Event { kind: kind.into(), topic, body };
+    match event {
+        Event::Rejected { topic, cause, sample } => {
+            vec![of("sample", topic.clone(), sample), of("rejected", topic, cause.into_bytes())]
+        }
+        Event::Warning { topic, advice } => vec![of("warning", topic, advice.into_bytes())],
+        Event::Publish { topic, payload } => vec![of("publish", topic, payload)],
+        Event::Alarm(alarm) => vec![of("alarm", String::new(), weir_cdm::control::encode(&alarm))],
+    }
 }
 
 impl<H: Home> bindings::Guest for Exports<H> {
@@ -52,7 +55,7 @@ impl<H: Home> bindings::Guest for Exports<H> {
 
     fn push(messages: Vec<bindings::Message>) -> bindings::Progress {
         let progress = with_relay::<H, _>(|relay| relay.push(messages.iter().map(borrowed)));
-        let events = progress.events.into_iter().map(lowered).collect();
+        let events = progress.events.into_iter().flat_map(lowered).collect();
         bindings::Progress { taken: progress.taken, earliest: progress.earliest, events }
     }
 

@@ -3,9 +3,47 @@
 use std::collections::BTreeMap;
 
 use prometheus::TextEncoder;
-use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
+use prometheus::proto::{Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// In nanoseconds.
+const BOUNDS: [i64; 16] = {
+    const MS: i64 = 1_000_000;
+    [
+        MS,
+        2 * MS,
+        5 * MS,
+        10 * MS,
+        15 * MS,
+        20 * MS,
+        25 * MS,
+        50 * MS,
+        100 * MS,
+        250 * MS,
+        500 * MS,
+        1_000 * MS,
+        2_500 * MS,
+        10_000 * MS,
+        60_000 * MS,
+        600_000 * MS,
+    ]
+};
+
+/// Lengths of time, counted for a histogram.
+#[derive(Clone, Debug, Default)]
+pub struct Durations {
+    /// Up to each bound, and beyond the last.
+    counts: [u64; BOUNDS.len() + 1],
+    nanos: u128,
+}
+
+impl Durations {
+    pub fn observe(&mut self, nanos: i64) {
+        self.counts[BOUNDS.partition_point(|&bound| bound < nanos)] += 1;
+        self.nanos += nanos.max(0) as u128;
+    }
+}
 
 pub struct Metrics {
     prefix: &'static str,
@@ -18,15 +56,45 @@ impl Metrics {
     }
 
     pub fn counter(&mut self, name: &'static str, help: &str, labels: &[(&str, &str)], value: u64) {
-        let mut counter = Counter::default();
-        counter.set_value(value as f64);
-        self.add(name, help, MetricType::COUNTER, labels).set_counter(counter);
+        self.fractional_counter(name, help, labels, value as f64);
     }
 
     pub fn gauge(&mut self, name: &'static str, help: &str, labels: &[(&str, &str)], value: u64) {
         let mut gauge = Gauge::default();
         gauge.set_value(value as f64);
         self.add(name, help, MetricType::GAUGE, labels).set_gauge(gauge);
+    }
+
+    pub fn fractional_counter(
+        &mut self,
+        name: &'static str,
+        help: &str,
+        labels: &[(&str, &str)],
+        value: f64,
+    ) {
+        let mut counter = Counter::default();
+        counter.set_value(value);
+        self.add(name, help, MetricType::COUNTER, labels).set_counter(counter);
+    }
+
+    pub fn histogram(
+        &mut self,
+        name: &'static str,
+        help: &str,
+        labels: &[(&str, &str)],
+        durations: &Durations,
+    ) {
+        let buckets = BOUNDS.iter().enumerate().map(|(index, &bound)| {
+            let mut bucket = Bucket::default();
+            bucket.set_upper_bound(bound as f64 / 1e9);
+            bucket.set_cumulative_count(durations.counts[..=index].iter().sum());
+            bucket
+        });
+        let mut histogram = Histogram::default();
+        histogram.set_bucket(buckets.collect());
+        histogram.set_sample_count(durations.counts.iter().sum());
+        histogram.set_sample_sum(durations.nanos as f64 / 1e9);
+        self.add(name, help, MetricType::HISTOGRAM, labels).set_histogram(histogram);
     }
 
     pub fn text(self) -> String {

@@ -109,6 +109,13 @@ impl Journal {
         lock(&self.index).segments.iter().map(|segment| segment.length).sum()
     }
 
+    /// The part of its capacity that holds what is not merged yet.
+    pub fn fill(&self) -> f64 {
+        let index = lock(&self.index);
+        let needed = index.segments.iter().filter(|segment| segment.serial >= index.needed_from);
+        needed.map(|segment| segment.length).sum::<u64>() as f64 / self.capacity() as f64
+    }
+
     pub fn bytes_written(&self) -> u64 {
         lock(&self.index).bytes_written
     }

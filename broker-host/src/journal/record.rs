@@ -14,6 +14,7 @@ const RETAINED_MESSAGE: u8 = 2;
 const OVERSIZE: u8 = 3;
 const PERIODIC_CUT: u8 = 4;
 const CUT: u8 = 5;
+const SHED: u8 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Record<'a> {
@@ -27,6 +28,11 @@ pub enum Record<'a> {
     Oversize {
         topic: &'a str,
         size: u64,
+        arrival: Time,
+    },
+    /// Messages that were thinned out.
+    Shed {
+        count: u64,
         arrival: Time,
     },
     /// Asks for a cut. It is in the journal so that a slice ends in the same place however often it is run.
@@ -58,6 +64,10 @@ impl Record<'_> {
             Self::Oversize { topic, size: bytes, arrival } => {
                 size = bytes.to_le_bytes();
                 (OVERSIZE, arrival, topic, &size)
+            }
+            Self::Shed { count, arrival } => {
+                size = count.to_le_bytes();
+                (SHED, arrival, "", &size)
             }
             Self::Cut { watermark, periodic } => {
                 (if periodic { PERIODIC_CUT } else { CUT }, watermark, "", &[])
@@ -92,7 +102,7 @@ pub fn parse(bytes: &[u8], run: u32, plausible: std::ops::Range<u64>) -> Parsed<
     let word = |at: usize| u32::from_le_bytes(header[at..at + 4].try_into().expect("four bytes"));
     let long = |at: usize| u64::from_le_bytes(header[at..at + 8].try_into().expect("eight bytes"));
     let (size, index, kind) = (HEADER.saturating_add(word(4) as usize), long(8), header[16]);
-    if !plausible.contains(&index) || !(MESSAGE..=CUT).contains(&kind) {
+    if !plausible.contains(&index) || !(MESSAGE..=SHED).contains(&kind) {
         return Parsed::Invalid;
     }
     let Some(whole) = bytes.get(..size) else { return Parsed::Short(size) };
@@ -112,6 +122,7 @@ fn body(kind: u8, time: Time, body: &[u8]) -> Option<Record<'_>> {
         OVERSIZE => {
             Record::Oversize { topic, size: u64::from_le_bytes(rest.try_into().ok()?), arrival: time }
         }
+        SHED => Record::Shed { count: u64::from_le_bytes(rest.try_into().ok()?), arrival: time },
         _ => Record::Cut { watermark: time, periodic: kind == PERIODIC_CUT },
     })
 }

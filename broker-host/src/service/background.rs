@@ -1,4 +1,4 @@
-//! The threads: one for each stream's worker, one for the clock, and one for slow chores.
+//! The threads: one for each stream's worker, and one each for the clock, syncing, limits and slow chores.
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -8,7 +8,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use weir_cdm::control::MAX_MODULE_BYTES;
+use weir_mqtt::Meter;
 
+use super::load::{self, Probe};
 use super::now;
 use crate::config::Config;
 use crate::stream::{Step, Stream, Worker};
@@ -16,7 +18,11 @@ use crate::{Gateway, lock};
 
 /// Workers poll rather than being woken, so that messages reach the module in batches.
 const POLL: Duration = Duration::from_millis(20);
+/// A stream that is held to a duty works this long at a time.
+const STINT: Duration = Duration::from_millis(2);
 const SYNC_INTERVAL: Duration = Duration::from_secs(1);
+const LOAD_INTERVAL: Duration = Duration::from_millis(200);
+const CGROUP_INTERVAL: Duration = Duration::from_secs(10);
 const AFTER_ERROR: Duration = Duration::from_secs(1);
 
 pub struct Background {
@@ -27,7 +33,12 @@ pub struct Background {
 }
 
 impl Background {
-    pub fn start(gateway: &Arc<Gateway>, workers: Vec<Worker>, config: &Config) -> Result<Self> {
+    pub fn start(
+        gateway: &Arc<Gateway>,
+        workers: Vec<Worker>,
+        config: &Config,
+        meter: Arc<Meter>,
+    ) -> Result<Self> {
         let mut background = Self {
             workers: Vec::new(),
             others: Vec::new(),
@@ -38,16 +49,24 @@ impl Background {
         let mut watcher = Watcher { path: background.watched.clone(), seen: None, taken: None };
         // Before the first message, which the built-in module might not understand.
         watcher.take_up(gateway, true);
+        gateway.meter(now(), meter.total(), false).unwrap_or_else(|error| tracing::error!("{error:#}"));
         background.add(workers, config)?;
-        background.repeat("clock", gateway, |gateway| gateway.intake().tick(now()))?;
-        let mut synced = Instant::now();
-        background.repeat("sync", gateway, move |gateway| {
-            if synced.elapsed() >= SYNC_INTERVAL {
-                synced = Instant::now();
-                gateway.sync();
+        background.repeat("clock", 2 * POLL, gateway, |gateway| gateway.intake().tick(now()))?;
+        background.repeat("sync", SYNC_INTERVAL, gateway, move |gateway| {
+            gateway.sync();
+            if let Err(error) = gateway.meter(now(), meter.total(), false) {
+                tracing::error!("cannot keep the budget's accounts: {error:#}");
             }
         })?;
-        background.repeat("chores", gateway, move |gateway| {
+        let (mut probe, mut cgroup) = (Probe::new(), (load::cgroup_limits(), Instant::now()));
+        background.repeat("limits", LOAD_INTERVAL, gateway, move |gateway| {
+            if cgroup.1.elapsed() >= CGROUP_INTERVAL {
+                cgroup = (load::cgroup_limits(), Instant::now());
+            }
+            let ((cpu, memory), _) = cgroup;
+            gateway.shed(now(), gateway.load_limits().within(cpu, memory), probe.usage());
+        })?;
+        background.repeat("chores", 2 * POLL, gateway, move |gateway| {
             watcher.take_up(gateway, false);
             while gateway.do_chore(now).inspect_err(pause_after).unwrap_or(false) {}
         })?;
@@ -59,9 +78,16 @@ impl Background {
         for mut worker in workers {
             let (stream, stopping) = (worker.stream().clone(), self.stopping.clone());
             let work = move || {
+                let mut worked = Duration::ZERO;
                 loop {
+                    let began = Instant::now();
                     match worker.step(now()) {
-                        Ok(Step::Worked) => {}
+                        Ok(Step::Worked) => {
+                            worked += began.elapsed();
+                            if worked >= STINT {
+                                rest(std::mem::take(&mut worked), worker.stream(), &stopping);
+                            }
+                        }
                         Ok(Step::CaughtUp) => thread::sleep(POLL),
                         Ok(Step::Finished) => return,
                         // The journal has the messages, for the next start.
@@ -86,6 +112,7 @@ impl Background {
         self.stopping.store(true, Relaxed);
         self.wait_for_closed_streams();
         for thread in self.others {
+            thread.thread().unpark();
             let _ = thread.join();
         }
     }
@@ -93,6 +120,7 @@ impl Background {
     fn repeat(
         &mut self,
         name: &str,
+        interval: Duration,
         gateway: &Arc<Gateway>,
         mut job: impl FnMut(&Gateway) + Send + 'static,
     ) -> Result<()> {
@@ -100,10 +128,22 @@ impl Background {
         self.others.push(thread::Builder::new().name(name.into()).spawn(move || {
             while !stopping.load(Relaxed) {
                 job(&gateway);
-                thread::sleep(2 * POLL);
+                thread::park_timeout(interval);
             }
         })?);
         Ok(())
+    }
+}
+
+/// Waits until the work just done is no more than the stream's duty allows, which may rise meanwhile.
+fn rest(worked: Duration, stream: &Stream, stopping: &AtomicBool) {
+    let began = Instant::now();
+    while !stopping.load(Relaxed) {
+        let due = worked.mul_f64(1.0 / stream.state().pace.duty - 1.0).saturating_sub(began.elapsed());
+        if due.is_zero() {
+            return;
+        }
+        thread::sleep(due.min(LOAD_INTERVAL));
     }
 }
 

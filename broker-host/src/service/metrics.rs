@@ -14,8 +14,9 @@ use weir_mqtt::Meter;
 use weir_service::metrics::{CONTENT_TYPE, Metrics};
 use weir_service::origin;
 
-use crate::Gateway;
+use super::{load, now};
 use crate::config::Config;
+use crate::{Gateway, lock};
 
 #[derive(Clone)]
 struct Sources {
@@ -101,6 +102,31 @@ fn gather(Sources { gateway, meter, heard, .. }: &Sources) -> Result<String> {
         &[],
         gateway.modules.choice().error.is_some().into(),
     );
+    out.fractional_counter(
+        "cpu_seconds_total",
+        "CPU time used.",
+        &[],
+        load::cpu_seconds().unwrap_or_default(),
+    );
+    out.gauge("resident_bytes", "Memory in use.", &[], load::resident_bytes().unwrap_or_default());
+    let purse = lock(&gateway.purse);
+    for (source, spending) in [("config", purse.own().map(|own| own.1)), ("central", purse.granted())] {
+        if let Some(spending) = spending {
+            out.gauge(
+                "budget_bytes",
+                "What the budget allows in this window.",
+                &[("source", source)],
+                spending.limit,
+            );
+            out.gauge(
+                "budget_spent_bytes",
+                "What has been metered in it.",
+                &[("source", source)],
+                spending.spent,
+            );
+        }
+    }
+    drop(purse);
     for stream in gateway.streams() {
         let labels = [("stream", stream.name.as_str())];
         let backlog = gateway.spool.backlog(&stream.name)?;
@@ -114,7 +140,22 @@ fn gather(Sources { gateway, meter, heard, .. }: &Sources) -> Result<String> {
             stream.journal.bytes_written(),
         );
         let written = stream.journal.live().map_or(0, |(_, next)| next);
+        let lag = stream.lag(now()) / weir_cdm::time::SECOND;
+        out.gauge("lag_seconds", "How far the module is behind the journal.", &labels, lag as u64);
         let state = stream.state();
+        out.histogram("latency_seconds", "From a message's arrival to the module.", &labels, &state.latency);
+        out.gauge(
+            "duty_percent",
+            "The time that the stream may work.",
+            &labels,
+            (100.0 * state.pace.duty) as u64,
+        );
+        out.counter(
+            "coarsened_frames_total",
+            "Frames that a budget made coarser.",
+            &labels,
+            state.coarsened_frames,
+        );
         out.gauge(
             "lag_messages",
             "Journalled records that the module has not been given.",

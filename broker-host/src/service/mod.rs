@@ -1,6 +1,7 @@
 //! The gateway in real time: threads, sockets and the clock around [`Gateway`].
 
 mod background;
+mod load;
 mod local;
 mod metrics;
 mod process;
@@ -19,7 +20,7 @@ use weir_service::now;
 
 pub use process::run;
 
-use crate::config::{Config, Durability};
+use crate::config::{self, Config, Durability};
 use crate::disk::{Disk, Folder, Memory};
 use crate::host::BUILT_IN;
 use crate::modules::Compiler;
@@ -58,9 +59,9 @@ impl Service {
         let (gateway, workers) = tokio::task::block_in_place(|| {
             Gateway::open(parts(&config, compiler)?, &config.settings, now())
         })?;
-        let background = Background::start(&gateway, workers, &config)?;
+        let background = Background::start(&gateway, workers, &config, meter.clone())?;
         let local = local.start(listener, &gateway)?;
-        let uplink = UplinkTask::start(&gateway, dialer, &config.uplink, Arc::default());
+        let uplink = UplinkTask::start(&gateway, dialer, Arc::default());
         let http = http.map(|listener| Http::start(listener, &gateway, &meter, &uplink.heard));
         Ok(Self { gateway, meter, config, background, local, uplink, http, _lock: lock })
     }
@@ -90,11 +91,11 @@ impl Service {
         })?;
         self.background.add(workers, &config)?;
         self.local.change(plan, listener, credentials, &self.gateway).await?;
-        if config.uplink != old.uplink
+        if (config::Uplink { budget: old.uplink.budget, ..config.uplink.clone() }) != old.uplink
             || (credentials && (config.uplink.url.first.tls || config.uplink.password.is_some()))
         {
             self.uplink.abort();
-            self.uplink = UplinkTask::start(&self.gateway, dialer, &config.uplink, self.uplink.heard.clone());
+            self.uplink = UplinkTask::start(&self.gateway, dialer, self.uplink.heard.clone());
         }
         if let Some(listener) = http {
             self.http = listener
@@ -113,6 +114,9 @@ impl Service {
             self.background.finish();
         });
         self.uplink.finish().await;
+        if let Err(error) = self.gateway.meter(now(), self.meter.total(), true) {
+            tracing::error!("cannot keep the budget's accounts: {error:#}");
+        }
     }
 }
 

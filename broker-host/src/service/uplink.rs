@@ -8,16 +8,19 @@ use anyhow::Result;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
+use weir_cdm::billing::CONNECTION;
 use weir_cdm::control::{self, Status};
 use weir_mqtt::link::{Backoff, Dialer, Link, Received};
 use weir_mqtt::{Meter, Publication};
 
 use super::now;
 use crate::Gateway;
-use crate::config::{self, Config};
+use crate::config::Config;
 use crate::uplink::Uplink;
 
 const POLL: Duration = Duration::from_millis(25);
+/// How often a link that is down looks for a reason to come up.
+const WATCH: Duration = Duration::from_millis(100);
 /// How long a shutdown waits for central. Frames that it does not get stay in the spool.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 /// With `connect_every`: how long a settled link stays up for central's next word.
@@ -50,18 +53,14 @@ pub struct UplinkTask {
 }
 
 impl UplinkTask {
-    pub fn start(
-        gateway: &Arc<Gateway>,
-        dialer: Dialer,
-        config: &config::Uplink,
-        heard: Arc<AtomicBool>,
-    ) -> Self {
+    pub fn start(gateway: &Arc<Gateway>, dialer: Dialer, heard: Arc<AtomicBool>) -> Self {
         let (finishing, watcher) = watch::channel(false);
         let driver = Driver {
             uplink: Uplink::new(gateway.clone()),
             dialer,
-            backoff: Backoff::new(config.max_backoff.duration()),
-            connect_every: config.connect_every.map(|span| span.duration()),
+            gateway: gateway.clone(),
+            backoff: Backoff::new(Duration::ZERO),
+            connect_every: None,
             heard: heard.clone(),
             finishing: watcher,
             origin: Instant::now(),
@@ -85,6 +84,7 @@ impl UplinkTask {
 }
 
 struct Driver {
+    gateway: Arc<Gateway>,
     uplink: Uplink,
     dialer: Dialer,
     backoff: Backoff,
@@ -97,12 +97,25 @@ struct Driver {
 impl Driver {
     async fn run(mut self) {
         loop {
+            if !self.wait_for_budget().await {
+                return;
+            }
+            let upkeep = self.gateway.upkeep();
+            self.dialer.keep_alive = duration(upkeep.keep_alive);
+            self.connect_every = upkeep.connect_every.map(duration);
+            self.backoff.set_longest(duration(upkeep.max_backoff));
+            let (gateway, meter) = (self.gateway.clone(), self.dialer.meter.clone());
             let mut link = tokio::select! {
                 link = self.dialer.reconnect(&mut self.backoff) => link,
                 Ok(()) = self.finishing.changed() => {
                     self.backoff.reset();
                     continue;
                 }
+                () = new_alarm(&gateway) => {
+                    self.backoff.reset();
+                    continue;
+                }
+                () = budget_spent(&gateway, &meter) => continue,
             };
             tracing::info!("the uplink to {} is up", link.url);
             self.uplink.handle_connected();
@@ -118,11 +131,35 @@ impl Driver {
                     }
                     tokio::select! {
                         () = sleep(self.connect_every.unwrap_or_default()) => {}
+                        () = new_alarm(&gateway) => {}
                         Ok(()) = self.finishing.changed() => {}
                     }
                 }
             }
         }
+    }
+
+    /// Says whether to connect, which a gateway that is stopping does not wait for.
+    async fn wait_for_budget(&mut self) -> bool {
+        let (since, mut told) = (Instant::now(), false);
+        while !Uplink::may_connect(&self.gateway, since.elapsed()).unwrap_or(true) {
+            if *self.finishing.borrow() {
+                return false;
+            }
+            if !std::mem::replace(&mut told, true) {
+                tracing::warn!(
+                    "the budget is spent: frames wait in the spool, and only alarms bring the link up"
+                );
+            }
+            sleep(WATCH).await;
+        }
+        true
+    }
+
+    /// A broker takes a keep-alive only on connecting.
+    fn needs_other_keep_alive(&self) -> bool {
+        let ratio = duration(self.gateway.upkeep().keep_alive).div_duration_f64(self.dialer.keep_alive);
+        self.connect_every.is_none() && !(0.25..=1.5).contains(&ratio)
     }
 
     /// Ends with what to say on leaving, or with the link's failure.
@@ -139,7 +176,9 @@ impl Driver {
                 last_news = Instant::now();
             }
             let finishing = *self.finishing.borrow();
-            let wants_to_leave = finishing || (self.connect_every.is_some() && last_news.elapsed() >= LINGER);
+            let is_quiet = last_news.elapsed() >= LINGER;
+            let wants_to_leave =
+                finishing || (is_quiet && (self.connect_every.is_some() || self.needs_other_keep_alive()));
             // The spool syncs to disk, which other tasks should not wait for.
             let settled = if received.is_empty() {
                 self.step(link, received, wants_to_leave)
@@ -148,6 +187,7 @@ impl Driver {
             };
             match settled {
                 Ok(true) => return Ok(if finishing { Status::Stopped } else { Status::Offline }),
+                Ok(false) if is_quiet && self.uplink.should_hang_up() => return Ok(Status::Offline),
                 Ok(false) => {}
                 Err(error) => {
                     tracing::error!("the uplink cannot use the spool: {error:#}");
@@ -175,5 +215,27 @@ impl Driver {
             .iter()
             .for_each(|message| link.publish(message));
         Ok(wants_to_leave && self.uplink.is_settled()?)
+    }
+}
+
+fn duration(nanos: i64) -> Duration {
+    Duration::from_nanos(nanos.unsigned_abs())
+}
+
+async fn new_alarm(gateway: &Gateway) {
+    let newest = || gateway.spool.newest_alarm().unwrap_or_default();
+    let before = newest();
+    while newest() <= before {
+        sleep(WATCH).await;
+    }
+}
+
+/// Ends when attempts to connect have used up what there was.
+async fn budget_spent(gateway: &Gateway, meter: &Meter) {
+    let before = meter.total();
+    // A handshake that has begun is let finish: it was allowed for.
+    while meter.total() < before + CONNECTION || Uplink::may_connect(gateway, Duration::ZERO).unwrap_or(true)
+    {
+        sleep(10 * WATCH).await;
     }
 }

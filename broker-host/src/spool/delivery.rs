@@ -113,6 +113,22 @@ impl Spool {
         })
     }
 
+    /// Reduces the oldest frames that wait to totals, for a budget that cannot pay for their items.
+    pub fn coarsen_backlog(&self, at_most: usize) -> Result<()> {
+        if !room::has_items_waiting(&self.database())? {
+            return Ok(());
+        }
+        self.write(|database| {
+            let (mut catalogues, mut coarsened) = (None, 0);
+            while coarsened < at_most
+                && room::coarsen_oldest(database, &mut catalogues, "the budget is short")?
+            {
+                coarsened += 1;
+            }
+            Ok(())
+        })
+    }
+
     /// Frees the room of frames that were delivered. Says whether there were any.
     pub fn forget_delivered(&self, at_most: usize) -> Result<bool> {
         self.write(|database| {

@@ -3,6 +3,7 @@
 //! A commit is synced before its frame can be sent, so central never holds what a power cut could
 //! make the gateway forget.
 
+mod alarms;
 mod commit;
 mod delivery;
 mod room;

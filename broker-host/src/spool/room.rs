@@ -21,7 +21,7 @@ pub fn make_room(database: &Connection, capacity: u64) -> Result<()> {
     let mut catalogues = None;
     while usage(database)? > capacity {
         if !(forget_delivered(database)?
-            || coarsen_oldest(database, &mut catalogues)?
+            || coarsen_oldest(database, &mut catalogues, "the spool is full")?
             || drop_oldest(database)?)
         {
             break;
@@ -43,8 +43,16 @@ pub fn forget_delivered(database: &Connection) -> Result<bool> {
     removed.map(|recipe| forget_recipe(database, recipe)).transpose().map(|done| done.is_some())
 }
 
+pub fn has_items_waiting(database: &Connection) -> Result<bool> {
+    Ok(database.prepare_cached("SELECT 1 FROM frame WHERE delivered = 0 AND form = ?")?.exists([AS_MADE])?)
+}
+
 /// `known` spares reading the same catalogue for frame after frame.
-fn coarsen_oldest(database: &Connection, known: &mut Option<((String, u32), Catalogue)>) -> Result<bool> {
+pub fn coarsen_oldest(
+    database: &Connection,
+    known: &mut Option<((String, u32), Catalogue)>,
+    why: &str,
+) -> Result<bool> {
     let mut oldest = database.prepare_cached("SELECT id, stream, generation, recipe, bytes FROM frame WHERE delivered = 0 AND form = ? ORDER BY id LIMIT 1")?;
     let found = oldest
         .query_row([AS_MADE], |row| <(i64, String, u32, Option<i64>, Vec<u8>)>::try_from(row))
@@ -65,7 +73,7 @@ fn coarsen_oldest(database: &Connection, known: &mut Option<((String, u32), Cata
         .prepare_cached("UPDATE frame SET form = ?, recipe = NULL, bytes = ? WHERE id = ?")?
         .execute(params![COARSENED, bytes, id])?;
     forget_recipe(database, recipe)?;
-    tracing::warn!("the spool is full: the oldest frame of {stream} now holds totals only");
+    tracing::warn!("{why}: the oldest frame of {stream} now holds totals only");
     Ok(true)
 }
 

@@ -63,6 +63,14 @@ CREATE TABLE quarantine (
     cause TEXT NOT NULL
 );
 
+-- Until central has heard them.
+CREATE TABLE alarm (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    stream TEXT NOT NULL,
+    body BLOB NOT NULL,
+    UNIQUE (stream, body)
+);
+
 -- The bytes that count toward the spool's size, with 100 for each row's other columns.
 CREATE TABLE usage (bytes INTEGER NOT NULL);
 INSERT INTO usage VALUES (0);

@@ -48,6 +48,7 @@ pub struct Tally {
     pub messages: u64,
     pub oversize: u64,
     pub quarantined: u64,
+    pub shed: u64,
     pub bytes: u64,
 }
 
@@ -69,6 +70,8 @@ pub struct Pass {
     /// The earliest reading that waits for a frame.
     pub earliest: Option<Time>,
     pub events: Vec<Event>,
+    /// When the messages of the last batch arrived.
+    pub arrivals: Vec<Time>,
 }
 
 impl Pass {
@@ -94,6 +97,7 @@ impl Pass {
             last_arrival: None,
             earliest,
             events: Vec::new(),
+            arrivals: Vec::new(),
         })
     }
 
@@ -104,6 +108,7 @@ impl Pass {
     /// Feeds the module a batch of records from before `limit`, leaving out those in `quarantine`.
     pub fn advance(&mut self, limit: u64, quarantine: &BTreeSet<u64>) -> Result<Pause, Trouble> {
         let position = self.position();
+        self.arrivals.clear();
         if position >= limit {
             return Ok(Pause::Limit);
         }
@@ -141,6 +146,13 @@ impl Pass {
                 self.last_arrival = Some(arrival);
                 (1, size, Pause::Batch)
             }
+            Some((Record::Shed { count, arrival }, size)) => {
+                self.tally.shed += count;
+                // One of them is counted below, with the record.
+                self.tally.messages += count.saturating_sub(1);
+                self.last_arrival = Some(arrival);
+                (1, size, Pause::Batch)
+            }
             Some((Record::Message { arrival, .. }, size)) => {
                 self.tally.quarantined += 1;
                 self.last_arrival = Some(arrival);
@@ -155,8 +167,8 @@ impl Pass {
                         Fault(format!("the module took {taken} of {} messages", messages.len())).into()
                     );
                 }
-                self.last_arrival =
-                    messages[..taken].last().map(|message| message.arrival).or(self.last_arrival);
+                self.arrivals.extend(messages[..taken].iter().map(|message| message.arrival));
+                self.last_arrival = self.arrivals.last().copied().or(self.last_arrival);
                 self.earliest = progress.earliest;
                 self.events.extend(progress.events);
                 (
@@ -181,6 +193,20 @@ impl Pass {
         Ok(())
     }
 
+    /// As [`Pass::cut`], for a slice whose end is settled.
+    pub fn cut_surely(
+        &mut self,
+        watermark: Time,
+        periodic: bool,
+        last: bool,
+        catalogue: &mut Catalogue,
+    ) -> Result<Cut, Fault> {
+        match self.cut(watermark, periodic, last, catalogue)? {
+            Some(cut) => Ok(cut),
+            None => self.cut_surely(watermark, false, last, catalogue),
+        }
+    }
+
     /// Ends the slice here, unless the module puts that off, and checks the frame as central will.
     pub fn cut(
         &mut self,
@@ -190,7 +216,7 @@ impl Pass {
         catalogue: &mut Catalogue,
     ) -> Result<Option<Cut>, Fault> {
         let slice = Slice { run: self.run, start: self.start, length: self.position() - self.start, last };
-        let Tally { messages, oversize: rejected, quarantined, .. } = self.tally;
+        let Tally { messages, oversize: rejected, quarantined, shed, .. } = self.tally;
         let request = CutRequest {
             run: slice.run,
             start: slice.start,
@@ -200,7 +226,7 @@ impl Pass {
             periodic,
             rejected,
             quarantined,
-            shed: 0,
+            shed,
         };
         let Some(result) = self.instance.cut(request)? else {
             return if periodic {
@@ -257,8 +283,5 @@ pub fn run_again(
     if pass.position() != start + length {
         return Ok(None);
     }
-    match pass.cut(record.watermark, record.periodic, last, catalogue)? {
-        Some(cut) => Ok(Some(cut)),
-        None => Ok(pass.cut(record.watermark, false, last, catalogue)?),
-    }
+    Ok(Some(pass.cut_surely(record.watermark, record.periodic, last, catalogue)?))
 }

@@ -54,7 +54,7 @@ impl Worker {
             && let Some((Record::Message { topic, payload, arrival, .. }, _)) = reader.records().next()
         {
             tracing::error!("a message on {topic:?} is quarantined in the spool");
-            self.stream.notice(topic, &format!("quarantined: {fault}"));
+            self.stream.notice(topic, &format!("quarantined: {fault}"), Some(payload));
             self.spool.quarantine(&self.stream.name, arrival, topic, payload, &fault.0)?;
             self.quarantine.insert(position);
         }
@@ -87,7 +87,7 @@ impl Worker {
             "the carried state of stream {name} is unusable, and is {}",
             if rebuilt.is_some() { "rebuilt from the journal" } else { "begun anew" }
         );
-        self.stream.notice("", "the carried state was unusable and has been replaced");
+        self.stream.notice("", "the carried state was unusable and has been replaced", None);
         self.recipe.state = rebuilt.unwrap_or_default();
         self.generation = self.random.u32(..);
         Ok(())

@@ -1,16 +1,19 @@
 //! Follows a stream's journal, run after run, and commits a frame at each cut.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use weir_cdm::frame::{Catalogue, Slice, Tombstone};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::time::{self, MILLISECOND, Time, rfc3339};
 
+use super::economy::Ending;
 use super::lateness::Lateness;
 use super::pass::{Pass, Pause, Trouble};
 use super::{PolicyText, Stream, running_key};
+use crate::budget::{Purse, Thrift};
+use crate::lock;
 use crate::modules::Modules;
 use crate::spool::{Commit, Recipe, Run, Spool};
 
@@ -32,6 +35,8 @@ pub struct Worker {
     pub(super) stream: Arc<Stream>,
     pub(super) spool: Arc<Spool>,
     pub(super) modules: Arc<Modules>,
+    pub(super) purse: Arc<Mutex<Purse>>,
+    pub(super) thrift: Thrift,
     pub(super) random: fastrand::Rng,
     /// Those that are not closed, oldest first.
     pub(super) runs: VecDeque<Run>,
@@ -41,7 +46,7 @@ pub struct Worker {
     pub(super) recipe: Recipe,
     /// Each start has its own, so that a restored gateway cannot give an id a second meaning.
     pub(super) generation: u32,
-    catalogue: Catalogue,
+    pub(super) catalogue: Catalogue,
     /// Dropping it loses nothing: the slice is run again.
     pass: Option<Pass>,
     /// Positions in the open slice that the module is not given.
@@ -58,6 +63,7 @@ impl Worker {
         stream: Arc<Stream>,
         spool: Arc<Spool>,
         modules: Arc<Modules>,
+        purse: Arc<Mutex<Purse>>,
         live: Run,
         random: fastrand::Rng,
     ) -> Result<Self> {
@@ -80,6 +86,8 @@ impl Worker {
             stream,
             spool,
             modules,
+            purse,
+            thrift: Thrift::default(),
             random,
             runs,
             live_run: live.run,
@@ -138,11 +146,20 @@ impl Worker {
             }
         };
         let pause = pass.advance(u64::MAX, &self.quarantine)?;
-        pass.events.drain(..).for_each(|event| self.stream.act_on(event, &mut self.log_allowance));
-        let policy = self.stream.state().running.clone();
+        let alarms = self.stream.act_on(std::mem::take(&mut pass.events), &mut self.log_allowance);
+        if !alarms.is_empty() {
+            self.spool.add_alarms(&self.stream.name, &alarms)?;
+        }
+        let mut state = self.stream.state();
+        pass.arrivals.iter().for_each(|&arrival| state.latency.observe(now.saturating_sub(arrival)));
+        let (policy, pace) = (state.running.clone(), state.pace);
+        // A stream that lags frees its journal in smaller steps, to keep clear of the sieve.
+        let share = if state.lagging { 16 } else { 4 };
+        drop(state);
         let (period, grace) = (policy.policy.period.nanos(), policy.policy.grace().nanos());
         let so_far = pass.last_arrival.map_or(run.watermark, |arrival| time::floor(arrival - grace, period));
-        let too_long = pass.tally.bytes >= (self.stream.journal.capacity() / 4).min(LARGEST_SLICE);
+        let too_long = pass.tally.bytes
+            >= (self.stream.journal.capacity() / share).min(LARGEST_SLICE).min(pace.largest_slice);
         match pause {
             Pause::Mark { watermark, periodic } => {
                 let all_held = pass
@@ -177,11 +194,15 @@ impl Worker {
     }
 
     pub(super) fn begin(&self, run: Run) -> Result<Pass, Trouble> {
-        let module = self.modules.get(&self.recipe.module)?;
+        self.begin_with(&self.recipe, run)
+    }
+
+    pub(super) fn begin_with(&self, recipe: &Recipe, run: Run) -> Result<Pass, Trouble> {
+        let module = self.modules.get(&recipe.module)?;
         Ok(Pass::begin(
             &module,
             self.modules.limits(),
-            &self.recipe,
+            recipe,
             self.generation,
             &self.stream.journal,
             (run.run, run.position),
@@ -281,7 +302,10 @@ impl Worker {
         last: bool,
         tombstone: Option<Tombstone>,
     ) -> Result<(), Trouble> {
-        let Some(cut) = pass.cut(watermark, periodic, last, &mut self.catalogue)? else { return Ok(()) };
+        let Some((cut, coarser)) = self.cut_within_budget(pass, Ending { watermark, periodic, last })? else {
+            return Ok(());
+        };
+        let coarser = coarser.map(|policy| Recipe { policy, ..self.recipe.clone() });
         if cut.made.header.revision {
             return Err(
                 crate::host::Fault("the module made a revision where a whole frame was due".into()).into()
@@ -291,12 +315,15 @@ impl Worker {
         let run = Run { position: end, closed: last, watermark, ..self.runs[0] };
         self.stream.journal.sync();
         self.spool.commit(&Commit {
-            made: Some((&cut.made, &self.recipe)),
+            made: Some((&cut.made, coarser.as_ref().unwrap_or(&self.recipe))),
             tombstone,
             state: cut.state.as_deref(),
             ..self.bare_commit(run)
         })?;
         self.runs[0] = run;
+        let cost = self.cost(&cut);
+        lock(&self.purse).pay(&self.stream.name, cost);
+        self.thrift.handle_cut();
         if let Some(state) = cut.state {
             self.recipe.state = state;
         }
@@ -307,7 +334,15 @@ impl Worker {
         let mut state = self.stream.state();
         state.ledger += cut.made.header.ledger;
         state.frame_bytes += cut.made.bytes.len() as u64;
+        state.coarsened_frames += u64::from(coarser.is_some());
         state.watermark = watermark;
+        let renew = !last && (coarser.is_some() || state.pace.lean);
+        drop(state);
+        if renew {
+            let last_arrival = pass.last_arrival;
+            *pass = self.begin(run)?;
+            pass.last_arrival = last_arrival;
+        }
         Ok(())
     }
 
@@ -321,6 +356,7 @@ impl Worker {
         let mut state = self.stream.state();
         state.waiting = pass.tally.messages > 0 || pass.earliest.is_some();
         state.read_to = if self.runs[0].run == self.live_run { pass.position() } else { 0 };
+        state.read_until = caught_up.or(pass.last_arrival).unwrap_or(state.read_until);
         let quiet_now = caught_up.filter(|now| {
             pass.last_arrival.is_none_or(|arrival| now.abs_diff(arrival) >= period.unsigned_abs())
         });

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use weir_cdm::billing::billed;
 
 use super::{Elapsed, patience};
 use crate::spool::{Spool, Waiting};
@@ -27,12 +28,25 @@ pub struct Courier {
     fresh_to: i64,
     /// The spool's count of changes when nothing more could be sent.
     drained_at: Option<u64>,
+    /// The least cost of a frame that was then held back for the budget.
+    lacking: i64,
+}
+
+/// With room for any topic, and for the acknowledgement.
+fn cost(frame: usize) -> i64 {
+    (billed(frame as u64 + 140) + billed(200)) as i64
 }
 
 impl Courier {
     pub fn new(spool: &Spool) -> Result<Self> {
         let newest = spool.newest_waiting()?;
-        Ok(Self { in_flight: BTreeMap::new(), fresh_to: spool.last_frame_id()?, newest, drained_at: None })
+        Ok(Self {
+            in_flight: BTreeMap::new(),
+            fresh_to: spool.last_frame_id()?,
+            newest,
+            drained_at: None,
+            lacking: i64::MAX,
+        })
     }
 
     pub fn handle_delivered(&mut self, ids: &[i64]) {
@@ -49,22 +63,37 @@ impl Courier {
         self.in_flight.values().any(|frame| frame.due <= now && !frame.missed)
     }
 
-    pub fn poll(&mut self, spool: &Spool, now: Elapsed) -> Result<Vec<Waiting>> {
+    /// Sends frames for up to `room` metered bytes, of which those in flight may not yet have taken theirs.
+    pub fn poll(&mut self, spool: &Spool, now: Elapsed, room: i64) -> Result<Vec<Waiting>> {
         let changes = spool.changes();
         let mut frames = Vec::new();
-        if self.drained_at == Some(changes) {
+        let unmetered = self.in_flight.values().filter(|frame| !frame.missed).map(|frame| cost(frame.bytes));
+        let mut room = room.saturating_sub(unmetered.sum());
+        if self.drained_at == Some(changes) && (self.lacking == i64::MAX || room < self.lacking) {
             return Ok(frames);
         }
+        let mut lacking = i64::MAX;
+        let mut affords = |frame: &Waiting| {
+            let cost = cost(frame.bytes.len());
+            let fits = cost <= room;
+            if fits {
+                room -= cost;
+            } else {
+                lacking = lacking.min(cost);
+            }
+            fits
+        };
         let missed: Vec<_> =
             self.in_flight.iter().filter(|(_, frame)| frame.missed).map(|(&id, _)| id).collect();
         for id in std::mem::take(&mut self.newest).into_iter().chain(missed) {
             match spool.waiting(id)? {
-                Some(frame) => frames.push(self.send(frame, now)),
+                Some(frame) if affords(&frame) => frames.push(self.send(frame, now)),
+                Some(_) => {}
                 None => drop(self.in_flight.remove(&id)),
             }
         }
         while self.has_room(2)
-            && let Some(frame) = spool.next_waiting(self.fresh_to)?
+            && let Some(frame) = spool.next_waiting(self.fresh_to)?.filter(&mut affords)
         {
             self.fresh_to = frame.id;
             frames.push(self.send(frame, now));
@@ -74,11 +103,15 @@ impl Courier {
             && let Some(frame) = spool.next_waiting(after)?.filter(|frame| frame.id <= self.fresh_to)
         {
             after = frame.id;
-            if !self.in_flight.contains_key(&frame.id) {
-                frames.push(self.send(frame, now));
+            if self.in_flight.contains_key(&frame.id) {
+                continue;
             }
+            if !affords(&frame) {
+                break;
+            }
+            frames.push(self.send(frame, now));
         }
-        self.drained_at = Some(changes);
+        (self.drained_at, self.lacking) = (Some(changes), lacking);
         Ok(frames)
     }
 

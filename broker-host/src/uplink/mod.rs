@@ -5,6 +5,7 @@
 //! report, which is small, and resends only what the answer shows to be missing.
 
 mod courier;
+mod herald;
 mod reporter;
 pub(crate) mod revision;
 
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use weir_cdm::billing::CONNECTION;
 use weir_cdm::control::{self, Control, Digest, Holds, RunReport, Status};
 use weir_cdm::frame;
 use weir_cdm::time::Time;
@@ -19,6 +21,7 @@ use weir_mqtt::Publication;
 
 use crate::{Gateway, lock};
 use courier::Courier;
+use herald::Herald;
 use reporter::Reporter;
 
 /// Time on a clock that never steps, from any origin.
@@ -29,6 +32,11 @@ fn patience(attempts: u32) -> Duration {
     Duration::from_secs(5 << attempts.min(8))
 }
 
+/// However busy central says that it is.
+const LONGEST_PAUSE: Duration = Duration::from_secs(120);
+/// How often a gateway that is over its budget calls in, so that users' orders still reach it.
+const OVERDRAWN_INTERVAL: Duration = Duration::from_secs(86_400);
+
 pub struct Uplink {
     gateway: Arc<Gateway>,
     reporter: Reporter,
@@ -36,12 +44,25 @@ pub struct Uplink {
     courier: Option<Courier>,
     /// The chunk last asked for, how often, and when to ask again.
     wanted: Option<((Digest, u64), u32, Elapsed)>,
+    herald: Herald,
+    /// A pause that central has just asked for, and the end of the last one.
+    pause: Option<Duration>,
+    paused_until: Elapsed,
     outbox: Vec<Publication>,
 }
 
 impl Uplink {
     pub fn new(gateway: Arc<Gateway>) -> Self {
-        Self { gateway, reporter: Reporter::default(), courier: None, wanted: None, outbox: Vec::new() }
+        Self {
+            gateway,
+            reporter: Reporter::default(),
+            courier: None,
+            wanted: None,
+            herald: Herald::default(),
+            pause: None,
+            paused_until: Elapsed::ZERO,
+            outbox: Vec::new(),
+        }
     }
 
     pub fn status(&self, status: &Status) -> Publication {
@@ -51,7 +72,7 @@ impl Uplink {
     /// Whatever was under way on an earlier connection is taken to be lost.
     pub fn handle_connected(&mut self) {
         self.reporter.start_over();
-        (self.courier, self.wanted) = (None, None);
+        (self.courier, self.wanted, self.herald) = (None, None, Herald::default());
         self.outbox.clear();
     }
 
@@ -64,8 +85,24 @@ impl Uplink {
     pub fn is_settled(&self) -> Result<bool> {
         Ok(self.is_heard()
             && !self.reporter.is_waiting()
+            && !self.herald.is_waiting()
             && !self.gateway.deployer.is_busy()
             && self.gateway.spool.next_waiting(0)?.is_none())
+    }
+
+    /// Whether the budget allows a connection, after the link has been down this long.
+    pub fn may_connect(gateway: &Gateway, away: Duration) -> Result<bool> {
+        let purse = lock(&gateway.purse);
+        let affordable =
+            purse.room() >= CONNECTION as i64 || (purse.is_overdrawn() && away >= OVERDRAWN_INTERVAL);
+        drop(purse);
+        Ok(affordable || gateway.spool.newest_alarm()?.is_some())
+    }
+
+    /// Whether the budget is spent, and nothing that is never held back is under way.
+    pub fn should_hang_up(&self) -> bool {
+        let spent = lock(&self.gateway.purse).room() <= 0;
+        spent && !self.herald.is_waiting() && !self.gateway.is_serving()
     }
 
     pub fn handle_control(&mut self, payload: &[u8], now: Time) -> Result<()> {
@@ -88,7 +125,8 @@ impl Uplink {
                 }
             }
             Control::Describe(stream) => {
-                if let Some(text) = gateway.stream(&stream).map(|stream| stream.state().running.text.clone())
+                if let Some(text) =
+                    gateway.stream(&stream).map(|stream| stream.state().running.own_text().into())
                 {
                     self.outbox.push(self.status(&Status::Policy { stream, text }));
                 }
@@ -101,6 +139,14 @@ impl Uplink {
                 gateway.deployer.handle_chunk(digest, offset, &bytes)?
             }
             Control::Fetch(fetch) => gateway.queue_fetch(fetch),
+            Control::Steer(steer) => gateway.set_steering(steer, now)?,
+            Control::Heard(alarms) => gateway.spool.remove_alarms(&alarms)?,
+            Control::Pause(milliseconds) => {
+                // Gateways differ in how long they wait, so that they do not all return at once.
+                let part = 0.5 + f64::from(gateway.boot) / f64::from(u32::MAX) / 2.0;
+                self.pause =
+                    Some(Duration::from_millis(milliseconds.into()).min(LONGEST_PAUSE).mul_f64(part));
+            }
         }
         Ok(())
     }
@@ -138,15 +184,23 @@ impl Uplink {
 
     /// What to send now. Call it often while connected.
     pub fn poll(&mut self, now: Elapsed, link_bytes: u64) -> Result<Vec<Publication>> {
-        if self.courier.as_ref().is_some_and(|courier| courier.is_overdue(now)) && !self.reporter.is_waiting()
+        if let Some(alarms) = self.herald.poll(&self.gateway.spool, now)? {
+            self.outbox.push(self.status(&alarms));
+        }
+        self.paused_until = self.pause.take().map_or(self.paused_until, |pause| now + pause);
+        let paused = now < self.paused_until;
+        let room = lock(&self.gateway.purse).charge(link_bytes);
+        if self.courier.as_ref().is_some_and(|courier| courier.is_overdue(now))
+            && !self.reporter.is_waiting()
+            && !paused
         {
             self.reporter.ask(false);
         }
         if let Some(report) = self.reporter.poll(&self.gateway, now, link_bytes)? {
             self.outbox.push(self.status(&Status::Report(report)));
         }
-        if let Some(courier) = &mut self.courier {
-            for frame in courier.poll(&self.gateway.spool, now)? {
+        if let Some(courier) = self.courier.as_mut().filter(|_| !paused) {
+            for frame in courier.poll(&self.gateway.spool, now, room)? {
                 self.outbox.push(Publication::new(
                     control::frame_topic(&self.gateway.id, &frame.stream),
                     frame.bytes,

@@ -3,16 +3,19 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use weir_cdm::control::{Report, RunReport, StreamReport};
+use weir_cdm::control::{Report, RunReport, Spending, StreamReport};
 
 use super::{Elapsed, patience};
-use crate::Gateway;
+use crate::{Gateway, lock};
 
 /// The spool's setting that holds the epoch of the last central to answer a full report.
 pub const COMPARED_WITH: &str = "compared with";
 const MOST_RUNS_LISTED: usize = 1_000;
 /// Notices alone cause a report this often at most.
 const NOTICE_INTERVAL: Duration = Duration::from_secs(3_600);
+
+/// Spending alone causes a report at each twentieth of a budget, if that is this many bytes.
+const LEAST_SPENDING_TOLD: u64 = 30_000;
 
 #[derive(Default)]
 pub struct Reporter {
@@ -80,6 +83,7 @@ impl Reporter {
             compared_with,
             ..outline.clone()
         };
+        fill_in_spending(&mut report, gateway);
         let unanswered_streams = self.awaited.as_ref().map_or(&[][..], |(report, _)| &report.streams);
         for stream in &mut report.streams {
             fill_in(stream, gateway, report.full)?;
@@ -113,12 +117,14 @@ fn outline(gateway: &Gateway) -> Report {
         StreamReport {
             name: stream.name.clone(),
             policy_version: state.running.version,
-            policy_checksum: crc32fast::hash(state.running.text.as_bytes()),
+            policy_checksum: crc32fast::hash(state.running.own_text().as_bytes()),
             policy_error: state.policy_error.clone(),
             module: state.module,
             runs: live.iter().map(|&(run, _)| RunReport(run, 0, false)).collect(),
             idle: state.idle && live.is_some_and(|(_, next)| next == state.read_to),
             lateness: state.lateness,
+            lagging: state.lagging,
+            message_size: state.received.0.min(1),
             ..StreamReport::default()
         }
     });
@@ -128,7 +134,19 @@ fn outline(gateway: &Gateway) -> Report {
     if streams.iter().any(|stream: &StreamReport| !stream.runs.is_empty() && stream.module != chosen) {
         choice.deployment = choice.deployment.saturating_sub(1);
     }
-    Report { deployment: choice.deployment, module_error: choice.error, streams, ..Report::default() }
+    let mut report =
+        Report { deployment: choice.deployment, module_error: choice.error, streams, ..Report::default() };
+    fill_in_spending(&mut report, gateway);
+    let round = |spending: &mut Spending| spending.spent /= (spending.limit / 20).max(LEAST_SPENDING_TOLD);
+    report.own_budget.iter_mut().map(|own| &mut own.1).chain(&mut report.granted).for_each(round);
+    Report { upkeep: 0, ..report }
+}
+
+/// Central takes bytes back only once it has both the orders' version and what was spent under them.
+fn fill_in_spending(report: &mut Report, gateway: &Gateway) {
+    let (steer, purse) = (lock(&gateway.steer), lock(&gateway.purse));
+    (report.steering, report.own_budget) = (steer.version, purse.own());
+    (report.granted, report.upkeep) = (purse.granted(), purse.upkeep());
 }
 
 fn fill_in(report: &mut StreamReport, gateway: &Gateway, full: bool) -> Result<()> {
@@ -138,6 +156,7 @@ fn fill_in(report: &mut StreamReport, gateway: &Gateway, full: bool) -> Result<(
         journalled = stream.journal.runs();
         let mut state = stream.state();
         report.watermark = state.watermark;
+        report.message_size = state.received.1.checked_div(state.received.0).unwrap_or_default();
         report.notices = state.notices.drain(..).collect();
     }
     let runs = gateway.spool.runs(&report.name)?;

@@ -5,13 +5,16 @@
 //! Keys are short because they are paid for. Readers ignore keys that they do not know.
 
 mod report;
+mod steer;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_bytes::{ByteArray, ByteBuf};
 
 pub use report::{Notice, Report, RunReport, StreamReport};
+pub use steer::{Grant, Spending, Steer};
 
+use crate::alarm::Alarm;
 use crate::ranges::Ranges;
 
 pub const VERSION: u32 = 1;
@@ -22,6 +25,10 @@ pub const MAX_POLICY_BYTES: usize = 64 << 10;
 
 /// The SHA-256 of a module.
 pub type Digest = ByteArray<32>;
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
 
 pub fn frame_topic(gateway: &str, stream: &str) -> String {
     format!("cdm/{gateway}/{stream}")
@@ -82,6 +89,11 @@ pub enum Control {
     },
     /// Asks for slices to be made again with nothing merged.
     Fetch(Fetch),
+    Steer(Steer),
+    /// The numbers of alarms that central has committed.
+    Heard(Vec<u64>),
+    /// Central is busy, and wants no frames for up to this many milliseconds.
+    Pause(u32),
 }
 
 /// Central's answer to a report.
@@ -146,13 +158,21 @@ pub enum Status {
     },
     /// The slice cannot be made again, and why.
     Unavailable(Fetch, String),
+    /// Each with a number and its stream. They are sent until they are heard.
+    Alarms(Vec<(u64, String, Alarm)>),
 }
 
 impl Control {
     pub fn topic(&self, gateway: &str) -> String {
         let root = control_topic(gateway);
         match self {
-            Self::Ack(..) | Self::Hello | Self::Holds(..) | Self::Catalogue(..) => format!("{root}/ack"),
+            Self::Ack(..)
+            | Self::Hello
+            | Self::Holds(..)
+            | Self::Catalogue(..)
+            | Self::Heard(..)
+            | Self::Pause(..) => format!("{root}/ack"),
+            Self::Steer(..) => format!("{root}/policy"),
             Self::Describe(stream) | Self::Policy { stream, .. } => format!("{root}/policy/{stream}"),
             Self::Deploy { .. } | Self::Chunk { .. } => format!("{root}/module"),
             Self::Fetch(..) => format!("{root}/fetch"),

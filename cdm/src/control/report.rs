@@ -2,12 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Digest;
+use super::{Digest, Spending, is_default};
 use crate::time::Time;
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
+use crate::units::Budget;
 
 /// Sent on connecting, when asked, and when something in it changes that frames do not tell.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,6 +33,18 @@ pub struct Report {
     /// Metered bytes since the boot, in both directions.
     #[serde(rename = "m", skip_serializing_if = "is_default")]
     pub link_bytes: u64,
+    /// The version of the controller's orders that is in force.
+    #[serde(rename = "o", skip_serializing_if = "is_default")]
+    pub steering: u64,
+    /// The budget in the gateway's config file.
+    #[serde(rename = "u", skip_serializing_if = "is_default")]
+    pub own_budget: Option<(Budget, Spending)>,
+    /// The budget that central granted.
+    #[serde(rename = "g", skip_serializing_if = "is_default")]
+    pub granted: Option<Spending>,
+    /// Under a budget, the bytes a day that keeping the link up costs.
+    #[serde(rename = "k", skip_serializing_if = "is_default")]
+    pub upkeep: u64,
     #[serde(rename = "s")]
     pub streams: Vec<StreamReport>,
 }
@@ -68,6 +77,12 @@ pub struct StreamReport {
     /// In nanoseconds. It also holds for the watermarks of later frames, until the next report.
     #[serde(rename = "l", skip_serializing_if = "is_default")]
     pub lateness: i64,
+    /// It is further behind its journal than the gateway's limit.
+    #[serde(rename = "g", skip_serializing_if = "is_default")]
+    pub lagging: bool,
+    /// The mean size of its messages as MQTT packets, since the boot.
+    #[serde(rename = "z", skip_serializing_if = "is_default")]
+    pub message_size: u64,
     #[serde(rename = "f", skip_serializing_if = "is_default")]
     pub backlog_frames: u64,
     #[serde(rename = "b", skip_serializing_if = "is_default")]
@@ -90,4 +105,7 @@ pub struct Notice {
     pub topic: String,
     #[serde(rename = "c")]
     pub cause: String,
+    /// The start of a rejected payload: as text if it is text, or else in hexadecimal after `0x`.
+    #[serde(rename = "p", default, skip_serializing_if = "is_default")]
+    pub sample: Option<String>,
 }

@@ -7,6 +7,7 @@ mod by_measure;
 mod csv;
 mod mapping;
 mod preset;
+mod steering;
 mod texts;
 mod tolerance;
 
@@ -16,9 +17,11 @@ pub use by_measure::ByMeasure;
 pub use csv::{CsvOptions, DateOrder};
 pub use mapping::{DecimalMark, Format, Instant, Literal, NamedPaths, Texts, TimeSource, TimeUnit};
 pub use preset::Preset;
+pub use steering::Steering;
 pub use texts::{raw_policy, stream_texts};
 pub use tolerance::Tolerance;
 
+use crate::alarm::AlarmRule;
 use crate::decimal::Decimal;
 use crate::settings::{self, SettingsError};
 use crate::time::{DAY, MILLISECOND, MINUTE, SECOND};
@@ -51,12 +54,24 @@ pub struct Policy {
     pub encoding: Encoding,
     #[serde(default)]
     pub tolerance: ByMeasure<Tolerance>,
+    /// The finest tolerance that the controller may set for a query.
+    #[serde(default)]
+    pub tolerance_floor: ByMeasure<Tolerance>,
+    /// No tolerance in force is above this, whatever the coarseness.
+    #[serde(default)]
+    pub tolerance_ceiling: ByMeasure<Tolerance>,
     /// A power of ten, to which finer digits are rounded.
     #[serde(default)]
     pub resolution: ByMeasure<Decimal>,
     /// Values that no item straddles.
     #[serde(default)]
     pub thresholds: ByMeasure<Vec<Decimal>>,
+    #[serde(default, rename = "alarm")]
+    pub alarms: Vec<AlarmRule>,
+    #[serde(default = "default_max_alarms")]
+    pub max_alarms_per_hour: u32,
+    #[serde(default)]
+    pub priority: Priority,
     #[serde(default)]
     pub counters: ByMeasure<CounterRule>,
     #[serde(default)]
@@ -155,6 +170,16 @@ pub enum Encoding {
     Packed,
 }
 
+/// Which streams give way when a gateway is short of time, memory or bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Priority {
+    Low,
+    #[default]
+    Normal,
+    Critical,
+}
+
 /// Marks a measure as a counter.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -171,6 +196,10 @@ fn default_time_step() -> Span {
     Span::from_nanos(MILLISECOND)
 }
 
+fn default_max_alarms() -> u32 {
+    120
+}
+
 fn default_max_series() -> u32 {
     10_000
 }
@@ -180,6 +209,7 @@ impl Policy {
     pub const LONGEST_PERIOD: Span = Span::from_nanos(31 * DAY);
     pub const MOST_SERIES: u32 = 200_000;
     pub const MOST_THRESHOLDS: usize = 16;
+    pub const MOST_ALARMS: usize = 256;
 
     /// Parses and checks a policy.
     pub fn from_toml(text: &str) -> Result<Self, SettingsError> {
@@ -196,11 +226,38 @@ impl Policy {
         self.grace.unwrap_or(Span::from_nanos((self.period.nanos() / 6).min(10 * SECOND)))
     }
 
+    /// The grace that goes with a period that the controller or a budget sets.
+    pub fn grace_under(&self, period: Span) -> Span {
+        if period >= self.period {
+            self.grace()
+        } else {
+            self.grace().min(Span::from_nanos(period.nanos() / 6))
+        }
+    }
+
+    /// The values that no item of a measure straddles, rising: its thresholds and its alarms' limits.
+    pub fn thresholds_of(&self, measure: &str) -> Vec<Decimal> {
+        let limits =
+            self.alarms.iter().filter(|rule| rule.watches_measure(measure)).flat_map(AlarmRule::limits);
+        let mut values = self.thresholds.get(measure).cloned().unwrap_or_default();
+        values.extend(limits.map(|limit| limit.1));
+        values.sort_unstable();
+        values.dedup();
+        values
+    }
+
+    /// The tolerance that a measure's readings are merged within.
+    pub fn tolerance_in_force(&self, measure: &str) -> Tolerance {
+        let configured = self.tolerance.get(measure).copied().unwrap_or_default();
+        crate::frame::coarsened(configured, self.coarseness).under(self.tolerance_ceiling.get(measure))
+    }
+
     fn check(&self) -> Result<(), String> {
         check_name("a stream's name", &self.name)?;
         self.check_mapping()?;
         self.check_times()?;
-        self.check_measures()
+        self.check_measures()?;
+        self.check_alarms()
     }
 
     fn check_times(&self) -> Result<(), String> {
@@ -225,6 +282,25 @@ impl Policy {
                 Err(format!("heartbeat is {heartbeat}; it must be at least the period, {period}"))
             }
             _ => Ok(()),
+        }
+    }
+
+    fn check_alarms(&self) -> Result<(), String> {
+        if self.alarms.len() > Self::MOST_ALARMS || !(1..=3_600).contains(&self.max_alarms_per_hour) {
+            return Err(format!(
+                "a policy may have {} alarms, and max_alarms_per_hour from 1 to 3600",
+                Self::MOST_ALARMS
+            ));
+        }
+        self.alarms.iter().try_for_each(AlarmRule::check)?;
+        let mut measures =
+            self.thresholds.iter().map(|entry| entry.0).chain(self.alarms.iter().map(|rule| &*rule.measure));
+        match measures.find(|measure| self.thresholds_of(measure).len() > Self::MOST_THRESHOLDS) {
+            Some(measure) => Err(format!(
+                "\"{measure}\" has more than {} thresholds and alarm limits",
+                Self::MOST_THRESHOLDS
+            )),
+            None => Ok(()),
         }
     }
 
@@ -255,10 +331,17 @@ impl Policy {
                 ));
             }
         }
-        if let Some((measure, _)) =
-            self.thresholds.iter().find(|(_, values)| values.len() > Self::MOST_THRESHOLDS)
-        {
-            return Err(format!("\"{measure}\" has more than {} thresholds", Self::MOST_THRESHOLDS));
+        for (measure, ceiling) in self.tolerance_ceiling.iter() {
+            // It would make the measure lossless, which nobody means by a ceiling.
+            if let Some(tolerance) = self.tolerance.get(measure)
+                && !tolerance.is_lossless()
+                && !ceiling.is_lossless()
+                && tolerance.under(Some(ceiling)).is_lossless()
+            {
+                return Err(format!(
+                    "the tolerance of \"{measure}\" is {tolerance} and its ceiling {ceiling}; give both as numbers or both as percentages"
+                ));
+            }
         }
         match self.counters.iter().find(|(_, rule)| rule.rollover.is_some_and(|value| value <= Decimal::ZERO))
         {

@@ -22,6 +22,12 @@ impl Tolerance {
     pub fn is_lossless(&self) -> bool {
         self.absolute.is_zero() && self.relative.is_zero()
     }
+
+    /// With neither part above the ceiling's.
+    pub fn under(self, ceiling: Option<&Self>) -> Self {
+        let ceiling = ceiling.unwrap_or(&self);
+        Self { absolute: self.absolute.min(ceiling.absolute), relative: self.relative.min(ceiling.relative) }
+    }
 }
 
 impl FromStr for Tolerance {

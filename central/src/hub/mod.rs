@@ -224,6 +224,7 @@ impl State {
                     self.send(gateway, &Control::Chunk { digest, offset, bytes: bytes.into() });
                 }
             }
+            Status::Alarms(_) => {}
             Status::Unavailable(fetch, cause) => {
                 self.events.push(Event::Unavailable { gateway: gateway.into(), fetch, cause })
             }

@@ -12,6 +12,8 @@ use weir_gateway::simulation::Cut;
 pub struct Errors {
     catalogue: Catalogue,
     pub measures: BTreeMap<String, Seen>,
+    pub totals_only_frames: u64,
+    pub longest_period: i64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -25,6 +27,11 @@ impl Errors {
     pub fn add(&mut self, cut: &Cut) -> Result<()> {
         let frame = Frame::decode(&cut.frame, &mut self.catalogue)?;
         let raw = &cut.raw;
+        let mut blocks = frame.groups.iter().flat_map(|group| &group.blocks).peekable();
+        self.totals_only_frames +=
+            u64::from(blocks.peek().is_some() && blocks.all(|block| block.detail == Detail::Totals));
+        self.longest_period =
+            frame.groups.iter().map(|group| group.period.length).fold(self.longest_period, i64::max);
         let shape = |frame: &Frame| {
             frame.groups.iter().flat_map(|group| &group.blocks).map(|block| block.total).collect::<Vec<_>>()
         };

@@ -9,8 +9,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use weir_cdm::time::{self, Time};
-use weir_cdm::units::Span;
+use weir_cdm::units::{Budget, Size, Span};
 use weir_central::store::{Location, Store};
+use weir_gateway::budget::Counting;
 use weir_gateway::simulation::{self, Cut, Simulation};
 use weir_mqtt::Publication;
 
@@ -19,7 +20,7 @@ use crate::output::{self, Format};
 use crate::sorted::Sorted;
 use crate::{input, output::print};
 use errors::Errors;
-use report::{Bytes, Report};
+use report::{Bytes, Kept, Report};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -34,6 +35,12 @@ pub struct Options {
     /// Write the frames here, as a CBOR sequence
     #[arg(long, value_name = "FILE")]
     frames: Option<PathBuf>,
+    /// Keep to this, as in 500kB/day. It accrues over the periods that have readings
+    #[arg(long, value_name = "SIZE/TIME")]
+    budget: Option<Budget>,
+    /// Charge the budget with acknowledgements, TLS and TCP/IP too, as a gateway does
+    #[arg(long, requires = "budget")]
+    billed: bool,
     /// How long after its time each row arrives
     #[arg(long, default_value = "0s")]
     lag: Span,
@@ -58,6 +65,9 @@ pub fn run(options: &Options) -> Result<()> {
     let mut file = options.frames.as_ref().map(create).transpose()?;
     let (name, period) = (policy.policy.name.clone(), policy.policy.period.nanos());
     let (mut bytes, mut errors) = (Bytes::new(&options.gateway, &name), Errors::default());
+    let (periods, counting) =
+        (messages.periods, if options.billed { Counting::Billed } else { Counting::Packets });
+    let allowed = |budget: Budget| budget.over(period.saturating_mul(periods as i64));
 
     let simulate = |mut importer: Option<&mut Importer<'_>>| -> Result<Simulation> {
         let mut take = |cuts: Vec<Cut>, bytes: &mut Bytes| {
@@ -72,6 +82,9 @@ pub fn run(options: &Options) -> Result<()> {
         let mut messages = messages.peekable();
         let start = messages.peek().and_then(|first| first.as_ref().ok()).map_or(0, |(time, _)| *time);
         let mut simulation = Simulation::new(compiler, policy.clone(), seed, start)?;
+        if let Some(budget) = options.budget {
+            simulation.limit(&options.gateway, allowed(budget), periods, counting);
+        }
         for message in bar.wrap_iter(messages) {
             let (time, message): (Time, Publication) = message?;
             bytes.add_message(&message, time::floor(time, period));
@@ -95,6 +108,24 @@ pub fn run(options: &Options) -> Result<()> {
     if ledger.counted == 0 {
         bail!("none of the file's messages gave a reading; `weir decode` shows how a capture is read");
     }
-    let report = Report::new(&policy.policy, bytes, errors, ledger);
-    print(if options.format == Format::Json { serde_json::to_string(&report)? } else { report.to_text() })
+    let kept = options.budget.map(|budget| Kept {
+        budget,
+        allowed_bytes: allowed(budget),
+        used_bytes: simulation.spent,
+        counting,
+        coarsened_frames: simulation.coarsened_frames(),
+        totals_only_frames: errors.totals_only_frames,
+        longest_period: Span::from_nanos(errors.longest_period),
+    });
+    let mut report = Report::new(&policy.policy, bytes, errors, ledger);
+    (report.budget, report.alarms) = (kept, simulation.alarms);
+    print(if options.format == Format::Json { serde_json::to_string(&report)? } else { report.to_text() })?;
+    match report.budget {
+        Some(Kept { allowed_bytes, used_bytes, .. }) if used_bytes > allowed_bytes => bail!(
+            "the budget gives {} for this file, and its coarsest frames and its alarms come to {}; a gateway would hold frames back",
+            Size(allowed_bytes),
+            Size(used_bytes)
+        ),
+        _ => Ok(()),
+    }
 }

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use weir_cdm::control::{self, Control};
+use weir_cdm::billing::{Tariff, packet_size};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{DAY, Time};
-use weir_cdm::units::Size;
-use weir_gateway::intake::packet_size;
-use weir_mqtt::{Meter, Publication};
+use weir_cdm::units::{Budget, Size};
+use weir_gateway::budget::Counting;
+use weir_mqtt::Publication;
 
 use super::errors::Errors;
 use crate::output::{self, count};
@@ -20,8 +20,7 @@ const LARGEST_BATCH: usize = 1 << 20;
 /// Each way's bytes as MQTT packets.
 #[derive(Default)]
 pub struct Bytes {
-    topic: String,
-    ack: u64,
+    tariff: Tariff,
     raw: u64,
     batches: u64,
     weir: u64,
@@ -34,12 +33,7 @@ pub struct Bytes {
 
 impl Bytes {
     pub fn new(gateway: &str, stream: &str) -> Self {
-        let ack = Control::Ack(vec![(stream.into(), u32::MAX, 100_000, 100_100)]);
-        Self {
-            topic: control::frame_topic(gateway, stream),
-            ack: packet_size(&ack.topic(gateway), control::encode(&ack).len()),
-            ..Self::default()
-        }
+        Self { tariff: Tariff::new(gateway, stream), ..Self::default() }
     }
 
     pub fn add_message(&mut self, message: &Publication, period: Time) {
@@ -55,16 +49,14 @@ impl Bytes {
     }
 
     pub fn add_frame(&mut self, size: usize) {
-        let packet = packet_size(&self.topic, size);
         self.frames += 1;
-        self.weir += packet;
-        self.billed += Meter::estimate(packet) + Meter::estimate(self.ack);
+        self.weir += self.tariff.packet(size);
+        self.billed += self.tariff.billed(size);
     }
 
     fn end_batch(&mut self) {
         if !self.batch.is_empty() {
-            self.batches +=
-                packet_size(&self.topic, miniz_oxide::deflate::compress_to_vec(&self.batch, 6).len());
+            self.batches += self.tariff.packet(miniz_oxide::deflate::compress_to_vec(&self.batch, 6).len());
             self.batch.clear();
         }
     }
@@ -82,6 +74,45 @@ pub struct Report {
     megabytes_a_month: Ways<f64>,
     measures: BTreeMap<String, Measure>,
     ledger: BTreeMap<&'static str, u64>,
+    /// Raised and cleared.
+    pub alarms: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Kept>,
+}
+
+/// How a budget was kept.
+#[derive(Serialize)]
+pub struct Kept {
+    pub budget: Budget,
+    /// What accrued over the periods that have readings.
+    pub allowed_bytes: u64,
+    pub used_bytes: u64,
+    #[serde(skip)]
+    pub counting: Counting,
+    pub coarsened_frames: u64,
+    pub totals_only_frames: u64,
+    pub longest_period: weir_cdm::units::Span,
+}
+
+impl Kept {
+    fn to_text(&self) -> String {
+        let counted = match self.counting {
+            Counting::Packets => {
+                "That counts MQTT packets. A gateway also counts acknowledgements, TLS and TCP/IP, as --billed does."
+            }
+            Counting::Billed => "That counts acknowledgements, TLS and TCP/IP too.",
+        };
+        format!(
+            "\nbudget: {} used of the {} that {} gives ({:.0}%)\n{counted}\n{} frames were made coarser, {} of them down to totals. The longest period is {}.\n",
+            Size(self.used_bytes),
+            Size(self.allowed_bytes),
+            self.budget,
+            100.0 * self.used_bytes as f64 / self.allowed_bytes.max(1) as f64,
+            count(self.coarsened_frames),
+            count(self.totals_only_frames),
+            self.longest_period,
+        )
+    }
 }
 
 #[derive(Serialize)]
@@ -139,6 +170,8 @@ impl Report {
             },
             measures,
             ledger: Ledger::NAMES.into_iter().zip(ledger.counts()).collect(),
+            alarms: 0,
+            budget: None,
         }
     }
 
@@ -173,13 +206,19 @@ impl Report {
             ]);
         }
         format!(
-            "{}: {} readings in {} frames\nmessages: {}\n\n{}With acknowledgements, TLS and TCP/IP, Weir comes to about {:.2} MB a month.\n\n{}",
+            "{}: {} readings in {} frames\nmessages: {}\n\n{}With acknowledgements, TLS and TCP/IP, Weir comes to about {:.2} MB a month.\n{}{}\n{}",
             self.stream,
             count(self.readings),
             count(self.frames),
             output::ledger(|name| self.ledger[name]),
             output::table(&ways),
             monthly.weir_billed,
+            if self.alarms > 0 {
+                format!("Alarms were raised or cleared {} times.\n", count(self.alarms))
+            } else {
+                String::new()
+            },
+            self.budget.as_ref().map(Kept::to_text).unwrap_or_default(),
             output::table(&measures)
         )
     }

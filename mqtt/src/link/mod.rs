@@ -220,6 +220,10 @@ impl Backoff {
         Self { next: Duration::ZERO, longest }
     }
 
+    pub fn set_longest(&mut self, longest: Duration) {
+        self.longest = longest;
+    }
+
     /// For when a link has proved itself. A broker that accepts and hangs up has not.
     pub fn reset(&mut self) {
         self.next = Self::SHORTEST;

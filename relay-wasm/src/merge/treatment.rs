@@ -1,7 +1,7 @@
 //! What a policy says about one measure.
 
+use weir_cdm::alarm::AlarmRule;
 use weir_cdm::decimal::Decimal;
-use weir_cdm::frame::coarsened;
 use weir_cdm::policy::{CounterRule, Policy, Tolerance};
 
 use crate::relay::MAX_NAME_BYTES;
@@ -14,10 +14,13 @@ const UNLIMITED: i32 = i16::MIN as i32;
 #[derive(Default)]
 pub(crate) struct Treatment {
     pub configured: Tolerance,
-    /// With the coarseness.
+    /// The configured one, under its ceiling.
+    pub announced: Tolerance,
+    /// With the coarseness, under its ceiling.
     pub tolerance: Tolerance,
     /// Rising.
     pub thresholds: Vec<Decimal>,
+    pub alarms: Vec<AlarmRule>,
     pub counter: Option<CounterRule>,
     pub unit: Option<String>,
     /// The exponent of the resolution that the policy sets.
@@ -33,13 +36,15 @@ impl Treatment {
             return Self { unit, ..Self::default() };
         }
         let configured = policy.tolerance.get(measure).copied().unwrap_or_default();
-        let mut thresholds = policy.thresholds.get(measure).cloned().unwrap_or_default();
-        thresholds.sort_unstable();
-        thresholds.dedup();
+        let mut thresholds = policy.thresholds_of(measure);
+        // Globs that overlap can add up to more than a frame names.
+        thresholds.truncate(Policy::MOST_THRESHOLDS);
         let mut treatment = Self {
             configured,
-            tolerance: coarsened(configured, policy.coarseness),
+            announced: configured.under(policy.tolerance_ceiling.get(measure)),
+            tolerance: policy.tolerance_in_force(measure),
             thresholds,
+            alarms: policy.alarms.iter().filter(|rule| rule.watches_measure(measure)).cloned().collect(),
             counter: policy.counters.get(measure).cloned(),
             unit,
             resolution: policy.resolution.get(measure).map(|resolution| resolution.exponent()),

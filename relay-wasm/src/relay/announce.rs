@@ -70,7 +70,7 @@ impl Wire {
     pub fn has_stale_rule(&self, measure: &Measure) -> bool {
         let (known, blank) = (self.catalogue.as_of(self.catalogue.len()), Rule::default());
         let rule = measure.wire_id.and_then(|id| known.rule(id)).unwrap_or(&blank);
-        rule.tolerance != measure.treatment.configured || rule.thresholds != measure.treatment.thresholds
+        rule.tolerance != measure.treatment.announced || rule.thresholds != measure.treatment.thresholds
     }
 
     /// Gives ids to the series that a frame is about to send, and adds the hints that are due.
@@ -142,7 +142,8 @@ impl Wire {
     ) -> Vec<Entry> {
         let (known, period) = (self.catalogue.as_of(self.catalogue.len()), policy.period.nanos());
         let (mut rules, mut paces, mut habits) = (Vec::new(), Vec::new(), Vec::new());
-        if known.timing().is_none_or(|timing| timing.period != period) {
+        // A budget goes to and fro between multiples of a period, which must not grow the catalogue.
+        if known.timing().is_none_or(|timing| period % timing.period != 0) {
             rules.push(Entry::Timing(Timing { origin: time::floor(watermark, period), period }));
         }
         let mut ruled = vec![false; registry.measures.len()];
@@ -159,7 +160,7 @@ impl Wire {
                 let blank = Rule { measure: measure_id, ..Rule::default() };
                 let rule = Rule {
                     measure: measure_id,
-                    tolerance: measure.treatment.configured,
+                    tolerance: measure.treatment.announced,
                     thresholds: measure.treatment.thresholds.clone(),
                     words: measure.words.clone(),
                 };

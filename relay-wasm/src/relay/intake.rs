@@ -5,11 +5,14 @@ use weir_cdm::policy::Policy;
 use weir_cdm::time::{self, DAY, MINUTE, Time};
 
 use super::Relay;
+use super::alarms::Watch;
 use super::registry::{MAX_NAME_BYTES, Refusal, Registry, write_key};
 use crate::decoded::{Decoder, Event, Message, Row, Value};
+use crate::merge::number_of;
 
-/// The most events of each kind that one push gives.
+/// The most events of each kind that one push gives. Alarms have their own rate limit.
 pub const MAX_EVENTS: usize = 64;
+const SAMPLE_BYTES: usize = 120;
 /// By arrival time.
 const WARNING_INTERVAL: i64 = 10 * MINUTE;
 /// Any period that holds a time up to this size has both its ends in range.
@@ -27,6 +30,7 @@ impl Events {
             Event::Rejected { .. } => 0,
             Event::Warning { .. } => 1,
             Event::Publish { .. } => 2,
+            Event::Alarm(_) => return self.list.push(event),
         }];
         if *count < MAX_EVENTS {
             *count += 1;
@@ -60,15 +64,19 @@ impl<D: Decoder> Relay<D> {
             return;
         }
         let topic = || message.topic.to_owned();
+        let rejected = |cause| {
+            let sample = message.payload[..message.payload.len().min(SAMPLE_BYTES)].to_vec();
+            Event::Rejected { topic: topic(), cause, sample }
+        };
         if let Err(rejection) = outcome {
             self.ledger.rejected += 1;
-            return events.add(Event::Rejected { topic: topic(), cause: rejection.0 });
+            return events.add(rejected(rejection.0));
         }
         if self.repeats.is_resend(&self.policy, message, &self.decoded) {
             self.ledger.duplicate += 1;
             return;
         }
-        let tally = self.file_rows(message.arrival);
+        let tally = self.file_rows(message.arrival, events);
         let refused = tally.refused.saturating_add(self.decoded.refused_values);
         if tally.kept == 0 && tally.repeated > 0 {
             self.ledger.duplicate += 1;
@@ -80,7 +88,7 @@ impl<D: Decoder> Relay<D> {
         if tally.kept == 0 && refused > 0 {
             ledger.rejected += 1;
             let cause = tally.complaint.clone().unwrap_or_else(|| "none of its values could be used".into());
-            events.add(Event::Rejected { topic: topic(), cause });
+            events.add(rejected(cause));
         } else {
             *if tally.kept == 0 { &mut ledger.empty } else { &mut ledger.counted } += 1;
             ledger.retimed_rows = ledger.retimed_rows.saturating_add(self.decoded.retimed_rows);
@@ -94,17 +102,19 @@ impl<D: Decoder> Relay<D> {
         }
     }
 
-    fn file_rows(&mut self, arrival: Time) -> Tally {
+    fn file_rows(&mut self, arrival: Time, events: &mut Events) -> Tally {
+        let mut watch = Watch { throttle: &mut self.throttle, arrival, alarms: Vec::new() };
         let (mut tally, mut key) = (Tally::default(), std::mem::take(&mut self.key));
         for row in self.decoded.rows().filter(|row| row.fields().len() > 0) {
             write_key(&mut key, row.dimensions());
             if self.repeats.is_repeat(&self.policy, &key, row, arrival) {
                 tally.repeated += 1;
-            } else if file_row(&mut self.registry, &self.policy, &key, row, &mut tally) {
+            } else if file_row(&mut self.registry, &self.policy, &key, row, &mut tally, &mut watch) {
                 tally.kept += 1;
                 self.repeats.note_row(&self.policy, &key, row);
             }
         }
+        watch.alarms.into_iter().for_each(|alarm| events.add(Event::Alarm(alarm.into())));
         self.repeats.end_message(arrival);
         self.key = key;
         tally
@@ -121,7 +131,14 @@ pub(super) fn is_storable(time: Time, value: Value<'_>) -> Result<(), Refusal> {
 }
 
 /// Says whether any of the row's fields was kept.
-fn file_row(registry: &mut Registry, policy: &Policy, key: &[u8], row: Row<'_>, tally: &mut Tally) -> bool {
+fn file_row(
+    registry: &mut Registry,
+    policy: &Policy,
+    key: &[u8],
+    row: Row<'_>,
+    tally: &mut Tally,
+    watch: &mut Watch<'_>,
+) -> bool {
     let mut open = registry.open_row(policy, time::floor(row.time, policy.time_step.nanos()));
     let (mut device, mut slot) = (registry.device(key), 0);
     for (name, value) in row.fields() {
@@ -137,7 +154,11 @@ fn file_row(registry: &mut Registry, policy: &Policy, key: &[u8], row: Row<'_>, 
             };
             let series = &mut registry.series[id as usize];
             (device, slot, series.day) = (Some(series.device), series.slot + 1, registry.today);
-            registry.add_field(&mut open, id, value)
+            registry.add_field(&mut open, id, value)?;
+            if !policy.alarms.is_empty() {
+                watch.observe(policy, registry, id, row.time, number_of(value));
+            }
+            Ok(())
         };
         if let Err(refusal) = file() {
             tally.refused += 1;

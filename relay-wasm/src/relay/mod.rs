@@ -3,6 +3,7 @@
 //! [`intake`] files each row in its device's [`log`], under the ids of the [`registry`]. At a
 //! [`cut`] the logs are merged into groups, and what has to outlive the slice goes into the [`state`].
 
+mod alarms;
 mod announce;
 mod cut;
 mod describe;
@@ -20,6 +21,7 @@ use weir_cdm::policy::Policy;
 use weir_cdm::time::Time;
 
 use crate::decoded::{Decoded, Decoder, Event, Message};
+use alarms::Throttle;
 use announce::Wire;
 use intake::Events;
 pub use intake::MAX_EVENTS;
@@ -35,6 +37,7 @@ pub struct Relay<D> {
     registry: Registry,
     repeats: Repeats,
     wire: Wire,
+    throttle: Throttle,
     /// The watermark of the last frame, kept only under a heartbeat.
     last_sent: Option<Time>,
     /// The state as the host has it.
@@ -45,7 +48,7 @@ pub struct Relay<D> {
     key: Vec<u8>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Progress {
     /// If fewer than were given, the slice is full. At least one is taken after a cut.
     pub taken: u32,
@@ -91,6 +94,7 @@ impl<D: Decoder> Relay<D> {
             registry: carried.registry,
             repeats: carried.repeats,
             wire: carried.wire,
+            throttle: carried.throttle,
             last_sent: carried.last_sent,
             saved: state.to_vec(),
             ledger: Ledger::default(),
@@ -120,8 +124,14 @@ impl<D: Decoder> Relay<D> {
         let frame = cut::frame(&self.policy, &mut self.registry, &mut self.wire, request, ledger);
         self.last_sent = self.policy.heartbeat.map(|_| request.watermark);
         self.repeats.expire(&self.policy);
-        let state =
-            state::write(&self.registry, &self.repeats, &self.wire, self.last_sent, &self.decoder.state());
+        let state = state::write(
+            &self.registry,
+            &self.repeats,
+            &self.wire,
+            self.last_sent,
+            &self.decoder.state(),
+            &self.throttle,
+        );
         let changed = state != self.saved;
         self.saved = state;
         Some(CutResult {

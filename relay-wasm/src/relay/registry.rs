@@ -11,6 +11,7 @@ use weir_cdm::frame::{MAX_DIMENSIONS, Rule};
 use weir_cdm::policy::{Policy, RESERVED_COLUMNS};
 use weir_cdm::time::Time;
 
+use super::alarms::{self, Raised};
 use super::habits::{DeviceStudy, Lessons, SeriesStudy};
 use super::heartbeat::LastSent;
 use super::log::Log;
@@ -70,6 +71,8 @@ pub(super) struct Series {
     pub counter: Option<Box<CounterMemory>>,
     #[serde(rename = "s", default, skip_serializing_if = "Option::is_none")]
     pub last_sent: Option<Box<(Time, LastSent)>>,
+    #[serde(rename = "r", default, skip_serializing_if = "Vec::is_empty")]
+    pub raised: Vec<Raised>,
     /// Its place among its device's series.
     #[serde(skip)]
     pub slot: u32,
@@ -251,7 +254,8 @@ impl Registry {
         id
     }
 
-    pub fn add_series(&mut self, series: Series) -> u32 {
+    pub fn add_series(&mut self, mut series: Series) -> u32 {
+        alarms::keep_current(&mut series.raised, &self.measures[series.measure as usize].treatment.alarms);
         let id = self.series.len() as u32;
         let siblings = &mut self.devices[series.device as usize].series;
         self.series_ids.insert((series.device, series.measure), id);

@@ -6,6 +6,7 @@ use serde_bytes::{ByteBuf, Bytes};
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{self, Time};
 
+use super::alarms::Throttle;
 use super::announce::Wire;
 use super::intake::is_storable;
 use super::log::Reader;
@@ -32,6 +33,8 @@ struct Written<'a> {
     last_sent: Option<Time>,
     repeats: &'a Repeats,
     decoder: &'a Bytes,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    throttle: Option<&'a Throttle>,
 }
 
 #[derive(Default, Deserialize)]
@@ -46,6 +49,8 @@ struct Read {
     last_sent: Option<Time>,
     repeats: Repeats,
     decoder: ByteBuf,
+    #[serde(default)]
+    throttle: Throttle,
 }
 
 pub(super) struct Carried {
@@ -54,6 +59,7 @@ pub(super) struct Carried {
     pub wire: Wire,
     pub last_sent: Option<Time>,
     pub decoder: Vec<u8>,
+    pub throttle: Throttle,
 }
 
 pub(super) fn write(
@@ -62,6 +68,7 @@ pub(super) fn write(
     wire: &Wire,
     last_sent: Option<Time>,
     decoder: &[u8],
+    throttle: &Throttle,
 ) -> Vec<u8> {
     let logs = registry.devices.iter().map(|device| device.log.bytes());
     let state = Written {
@@ -76,6 +83,7 @@ pub(super) fn write(
         last_sent,
         repeats,
         decoder: Bytes::new(decoder),
+        throttle: Some(throttle).filter(|throttle| **throttle != Throttle::default()),
     };
     let mut bytes = Vec::new();
     ciborium::into_writer(&state, &mut bytes).expect("writing to memory does not fail");
@@ -122,8 +130,8 @@ pub(super) fn read(bytes: &[u8], policy: &Policy, generation: u32) -> Result<Car
     for log in &state.held {
         replay(&mut registry, policy, log, &ids).ok_or_else(|| unreadable("a held reading is malformed"))?;
     }
-    let Read { repeats, last_sent, decoder, .. } = state;
-    Ok(Carried { registry, repeats, wire, last_sent, decoder: decoder.into_vec() })
+    let Read { repeats, last_sent, decoder, throttle, .. } = state;
+    Ok(Carried { registry, repeats, wire, last_sent, decoder: decoder.into_vec(), throttle })
 }
 
 /// The registry, and each stored series' id in it.

@@ -1,0 +1,108 @@
+//! Changes that the controller or a budget lays over a policy, leaving the user's own text as it is.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use toml::{Table, Value};
+
+use super::{Detail, Policy, Tolerance};
+use crate::alarm::AlarmRule;
+use crate::control::is_default;
+use crate::decimal::Decimal;
+use crate::settings::{self, SettingsError};
+use crate::units::Span;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Steering {
+    /// Multiplies the policy's own.
+    #[serde(rename = "c", skip_serializing_if = "is_default")]
+    pub coarseness: Option<Decimal>,
+    #[serde(rename = "o", skip_serializing_if = "is_default")]
+    pub totals_only: bool,
+    #[serde(rename = "p", skip_serializing_if = "is_default")]
+    pub period: Option<Span>,
+    /// By measure. They replace the policy's own.
+    #[serde(rename = "l", skip_serializing_if = "is_default")]
+    pub ceilings: BTreeMap<String, Tolerance>,
+    /// By measure. These and the alarms are added to the policy's own.
+    #[serde(rename = "t", skip_serializing_if = "is_default")]
+    pub thresholds: BTreeMap<String, Vec<Decimal>>,
+    #[serde(rename = "a", skip_serializing_if = "is_default")]
+    pub alarms: Vec<AlarmRule>,
+}
+
+impl Steering {
+    /// The text of the policy that results.
+    pub fn apply(&self, text: &str) -> Result<String, SettingsError> {
+        if *self == Self::default() {
+            return Ok(text.into());
+        }
+        let (own, mut table) = (Policy::from_toml(text)?, settings::parse::<Table>(text)?);
+        let mut set = |key: &str, value: Result<Value, toml::ser::Error>| {
+            table.insert(key.into(), value.expect("settings are texts, tables and lists"));
+        };
+        if let Some(factor) = self.coarseness {
+            set("coarseness", Value::try_from(factor.times(own.coarseness.unwrap_or(Decimal::ONE))));
+        }
+        if self.totals_only {
+            set("detail", Value::try_from(Detail::Totals));
+        } else if own.detail == Detail::Raw && self.coarseness > Some(Decimal::ONE) {
+            set("detail", Value::try_from(Detail::Bounded));
+        }
+        if let Some(period) = self.period {
+            set("period", Value::try_from(period));
+            set("grace", Value::try_from(own.grace_under(period)));
+            own.heartbeat
+                .into_iter()
+                .for_each(|heartbeat| set("heartbeat", Value::try_from(heartbeat.max(period))));
+        }
+        if !self.ceilings.is_empty() {
+            let mut ceilings: BTreeMap<_, _> = own.tolerance_ceiling.iter().collect();
+            ceilings.extend(self.ceilings.iter().map(|(measure, ceiling)| (measure.as_str(), ceiling)));
+            set("tolerance_ceiling", Value::try_from(ceilings));
+        }
+        if !self.thresholds.is_empty() {
+            let mut all: BTreeMap<_, _> =
+                own.thresholds.iter().map(|(name, values)| (name, values.clone())).collect();
+            for (measure, added) in &self.thresholds {
+                let mut values = [own.thresholds.get(measure).map_or(&[][..], Vec::as_slice), added].concat();
+                values.sort_unstable();
+                values.dedup();
+                all.insert(measure, values);
+            }
+            set("thresholds", Value::try_from(all));
+        }
+        if !self.alarms.is_empty() {
+            set("alarm", Value::try_from([&own.alarms[..], &self.alarms].concat()));
+        }
+        Ok(table.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::alarm::{Comparison, Limit};
+
+    #[test]
+    fn steering_keeps_what_it_does_not_name() {
+        let text = "name = 's'\ntopic = 's'\nperiod = '1h'\ngrace = '5m'\ncoarseness = 2\n\
+                    thresholds.'a*' = [1]\ntolerance_ceiling.E.Power = 9\ntolerance.ab = 1";
+        let number = |text: &str| text.parse::<Decimal>().unwrap();
+        let steering = Steering {
+            coarseness: Some(number("1.5")),
+            period: Some("1m".parse().unwrap()),
+            ceilings: [("E.Power".into(), "0.1".parse().unwrap())].into(),
+            thresholds: [("ab".into(), vec![number("0.5")])].into(),
+            alarms: vec![AlarmRule::on("high", "ab", Limit(Comparison::AtLeast, number("7")))],
+            totals_only: false,
+        };
+        let policy = Policy::from_toml(&steering.apply(text).unwrap()).unwrap();
+        assert_eq!((policy.coarseness, policy.grace().to_string()), (Some(number("3")), "10s".into()));
+        assert_eq!(policy.tolerance_ceiling.get("E.Power").unwrap().to_string(), "0.1");
+        assert_eq!(policy.thresholds_of("ab"), ["0.5", "1", "7"].map(number));
+        assert_eq!(policy.thresholds_of("ac"), [number("1")]);
+        assert_eq!(Steering::default().apply(text).unwrap(), text);
+    }
+}
