@@ -6,6 +6,7 @@ mod credentials;
 mod decode;
 mod demo;
 mod deploy;
+mod eval;
 mod frames;
 mod input;
 mod listen;
@@ -58,6 +59,8 @@ enum Command {
     /// Find a window, a sieve or tolerances by measuring a file
     #[command(subcommand)]
     Tune(tune::Command),
+    /// Drive a gateway and central at rising rates, and measure latency, CPU, memory and shedding
+    Eval(eval::Options),
     /// Publish a CSV file or a capture to a broker
     Replay(replay::Options),
     /// Store a file of frames
@@ -102,6 +105,7 @@ fn run(command: Command) -> Result<()> {
         Command::Status(options) => status::run(&options),
         Command::Simulate(options) => simulate::run(&options),
         Command::Tune(command) => tune::run(command),
+        Command::Eval(options) => block_on(eval::run(options)),
         Command::Replay(options) => block_on(replay::run(options)),
         Command::Ingest(options) => frames::ingest(&options),
         Command::Backup(options) => backup::backup(&options),

@@ -70,7 +70,7 @@ pub struct Publisher {
     unconfirmed: VecDeque<(u16, Publication)>,
     sender: u64,
     sent: u64,
-    with_ids: bool,
+    pub with_ids: bool,
 }
 
 impl Publisher {

@@ -19,7 +19,7 @@ use crate::frames::{FILE_GATEWAY, Importer};
 use crate::output::{self, Format};
 use crate::sorted::Sorted;
 use crate::{input, output::print};
-use errors::Errors;
+pub use errors::Errors;
 use report::{Bytes, Kept, Report};
 
 #[derive(clap::Args)]

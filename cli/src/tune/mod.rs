@@ -2,6 +2,8 @@
 
 mod curves;
 mod sieve;
+mod tolerance;
+mod trial;
 mod window;
 
 use std::path::PathBuf;
@@ -25,12 +27,15 @@ pub enum Command {
     Window(window::Options),
     /// Find how few of a window's readings give nearly the same answers
     Sieve(sieve::Options),
+    /// Show bytes against error, and find the policy that fits a budget
+    Tolerance(tolerance::Options),
 }
 
 pub fn run(command: Command) -> Result<()> {
     match command {
         Command::Window(options) => window::run(&options),
         Command::Sieve(options) => sieve::run(&options),
+        Command::Tolerance(options) => tolerance::run(&options),
     }
 }
 

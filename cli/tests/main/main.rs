@@ -1,6 +1,7 @@
 //! Weir as a whole: in virtual time, and as real processes. These need no other programs.
 
 mod chaos;
+mod eval;
 mod field;
 mod files;
 mod live;

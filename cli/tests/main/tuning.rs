@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::Site;
+use crate::support::readings::{POLICY, csv};
 
 /// A reading a second for two minutes: 0, 0, 0, 8 over and over.
 fn pulses() -> Site {
@@ -73,4 +74,40 @@ fn the_largest_sieve_is_exported() {
     let start =
         format!("window,window_from,window_to,time,device,x\n{window}:20Z,'=<a>&,0\n{window}:23Z,'=<a>&,8\n");
     assert!(set.starts_with(&start) && set.lines().count() == 46, "{set}");
+}
+
+#[test]
+fn the_policy_for_a_budget_fits_it_when_it_is_simulated() {
+    let site = Site::new(POLICY);
+    site.write("data.csv", csv(1_000));
+    let billed = |policy: &str| {
+        let report = site.weir(&format!("simulate data.csv --policy {policy} --format json"));
+        serde_json::from_str::<Value>(&report).unwrap()["bytes"]["weir_billed"].as_u64().unwrap()
+    };
+    let own = billed("policy.toml");
+    // The file has ten seconds of readings.
+    let line =
+        |bytes: u64, more: &str| format!("tolerance --budget {}/day --out fit.toml{more}", bytes * 8_640);
+
+    let found = report(&site, &line(own * 95 / 100, " --plot t.svg"), "");
+    let (curve, fit) = (found["curve"].as_array().unwrap(), &found["budget"]["fitting"][0]);
+    assert_eq!(
+        (&found["budget"]["allowed_bytes"], &curve[2]["billed_bytes"]),
+        (&json!(own * 95 / 100), &json!(own))
+    );
+    for (trial, tolerance) in curve.iter().zip([0.25, 0.5, 1.0, 2.0]) {
+        assert!(
+            (tolerance / 2.0..=tolerance).contains(&trial["worst_errors"]["flow"].as_f64().unwrap()),
+            "{trial}"
+        );
+    }
+    assert_eq!((&fit["period"], &fit["billed_bytes"]), (&json!("1s"), &json!(billed("fit.toml"))));
+    assert!((own * 85 / 100..=own * 95 / 100).contains(&billed("fit.toml")));
+    assert!(site.read("t.svg").contains("budget"));
+
+    // No tolerance makes up for what each frame costs.
+    report(&site, &line(own / 2, ""), "");
+    assert!(billed("fit.toml") <= own / 2 && !site.read("fit.toml").contains("coarseness"));
+    let error = tune(&site, &line(own / 10, " --max-period 2s"), "").unwrap_err();
+    assert!(error.contains("nothing fits: even totals alone every 2s"), "{error}");
 }
