@@ -7,6 +7,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{fs, io};
 
+use wasm_bindgen_cli_support::Bindgen;
 use weir_relay_builder::{out_dir, shared_folder};
 
 /// What Vite reads.
@@ -35,8 +36,13 @@ fn build_apps() -> io::Result<String> {
         replace(Path::new(source), &stage.join(source))?;
     }
     install_packages(&stage)?;
+    generate_relay(&stage)?;
     let built = out_dir().join("apps");
-    run(Command::new("node").arg("embed/pack.js").arg(&built).current_dir(&stage));
+    run(Command::new("node")
+        .arg("embed/pack.js")
+        .arg(&built)
+        .arg(shared_folder("playground"))
+        .current_dir(&stage));
     let entry = |path: &str| {
         let (file, gzip) = (built.join(path), built.join(format!("{path}.gz")));
         format!("({path:?}, include_bytes!({file:?}), include_bytes!({gzip:?})),\n")
@@ -67,6 +73,22 @@ fn install_packages(stage: &Path) -> io::Result<()> {
     let options = ["--omit=dev", "--ignore-scripts", "--no-audit", "--no-fund", "--prefer-offline"];
     run(Command::new("npm").arg("ci").args(options).current_dir(stage));
     fs::write(installed, wanted)
+}
+
+/// The relay's module for browsers and its JavaScript, which the playground's worker imports.
+fn generate_relay(stage: &Path) -> io::Result<()> {
+    let sources = ["relay-wasm/browser", "central/query/src", "central/query/Cargo.toml"];
+    let module = weir_relay_builder::build("weir-relay-browser", &sources);
+    let (folder, source) = (stage.join("generated"), stage.join("generated/source.wasm"));
+    let bytes = fs::read(&module)?;
+    if fs::read(&source).is_ok_and(|before| before == bytes) {
+        return Ok(());
+    }
+    let generated = Bindgen::new().input_bytes("relay", bytes.clone()).web(true).and_then(|bindgen| {
+        bindgen.omit_default_module_path(false).remove_name_section(true).generate(&folder)
+    });
+    generated.map_err(io::Error::other)?;
+    fs::write(source, bytes)
 }
 
 fn run(command: &mut Command) {
