@@ -5,7 +5,7 @@ BIN := $(or $(CARGO_TARGET_DIR),target)/release
 VENV := $(abspath $(or $(CARGO_TARGET_DIR),target))/venv
 WITH_PYTHON := PATH="$(VENV)/bin:$(PATH)"
 
-.PHONY: build demo test test-all lint bench wasm-target
+.PHONY: build demo playground test test-all lint bench wasm-target
 
 build: wasm-target
 	$(CARGO) build $(ALL) --bins --tests
@@ -13,6 +13,11 @@ build: wasm-target
 demo: wasm-target
 	$(CARGO) build $(ALL)
 	$(BIN)/weir demo
+
+# A folder for any static file server. The build makes it.
+playground: wasm-target
+	$(CARGO) build $(ALL)
+	@echo "The playground is in $(BIN)/playground. Try: python3 -m http.server --bind 127.0.0.1 --directory $(BIN)/playground"
 
 test: build
 	$(CARGO) test $(ALL)
@@ -26,7 +31,7 @@ lint: wasm-target $(VENV)/installed
 	cargo fmt --all --check
 	$(CARGO) clippy $(ALL) --all-targets -- -D warnings
 	$(CARGO) clippy $(ALL) --test system --test real_data -- -D warnings
-	$(CARGO) clippy --release --target wasm32-unknown-unknown -p weir-relay-component -p level-logger -p faulty-module -- -D warnings
+	$(CARGO) clippy --release --target wasm32-unknown-unknown -p weir-relay-component -p weir-relay-browser -p level-logger -p faulty-module -- -D warnings
 	$(WITH_PYTHON) ruff check
 	$(WITH_PYTHON) ruff format --check
 	$(WITH_PYTHON) mypy --strict bench

@@ -14,6 +14,7 @@ export default defineConfig({
           expect: { poll: { timeout: 60_000, interval: 100 } },
         },
       },
+      { test: { name: "bench", include: ["tests/bench/*.test.ts"], testTimeout: 900_000 } },
     ],
   },
 });

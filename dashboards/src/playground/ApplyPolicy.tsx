@@ -1,0 +1,160 @@
+/** Has a gateway run the policy, after showing exactly what it will be sent. */
+
+import { useCallback, useEffect, useRef, useState } from "preact/hooks";
+
+import { ApiError, messageOf, setToken } from "../shared/api";
+import { Choice, Empty, Field, Notice, Select, type Tone } from "../shared/ui";
+import { type Target, blend, isRunning, order, targets } from "./central";
+import type { Outcome, Relay } from "./relay/client";
+import { useLatest } from "./useLatest";
+
+/** `make playground` marks its copy of the page, which has no API beside it. */
+export const HAS_CENTRAL = !("standalone" in document.documentElement.dataset);
+
+const POLL = 1000;
+
+export function ApplyPolicy({
+  relay,
+  outcome,
+  onClose,
+}: {
+  relay: Relay;
+  outcome: Outcome;
+  onClose: () => void;
+}) {
+  const dialog = useRef<HTMLDialogElement>(null);
+  useEffect(() => dialog.current?.showModal(), []);
+  const [needsToken, setNeedsToken] = useState(false);
+  const guarded = useCallback(
+    <T,>(call: Promise<T>) =>
+      call.catch((error: unknown) => {
+        if (error instanceof ApiError && [401, 403].includes(error.status)) setNeedsToken(true);
+        throw error;
+      }),
+    [],
+  );
+  const [listTargets, setListTargets] = useState(() => () => guarded(targets()));
+  const fleet = useLatest(listTargets);
+
+  const [chosen, setChosen] = useState<string>();
+  const [scope, setScope] = useState<"merging" | "whole">("merging");
+  const all = fleet.value ?? [];
+  const key = ({ gateway, stream }: Target) => `${gateway}/${stream}`;
+  const target =
+    all.find((other) => key(other) === chosen) ??
+    all.find(({ stream }) => stream === outcome.report.stream) ??
+    all[0];
+  const preview = useLatest(
+    useCallback(async () => {
+      if (scope === "whole") return { policy: outcome.policy, strangers: [] };
+      return target && guarded(blend(relay, outcome, target));
+    }, [relay, outcome, target, scope, guarded]),
+  );
+  const policy = preview.busy || preview.error ? undefined : preview.value?.policy;
+
+  const [verdict, setVerdict] = useState<{ tone: Tone; text: string }>();
+  const apply = async (to: Target, text: string) => {
+    setVerdict({ tone: "info", text: "Sending…" });
+    const version = await guarded(order(to, text));
+    const when = to.state === "online" ? "at its next cut" : "when it connects";
+    setVerdict({ tone: "info", text: `Ordered. ${to.gateway} takes it up ${when}; you may close this.` });
+    while (dialog.current?.open && !(await isRunning(to, version)))
+      await new Promise((go) => setTimeout(go, POLL));
+    setVerdict({ tone: "good", text: `${to.gateway} runs version ${version} of ${to.stream}.` });
+  };
+  const error = fleet.error ?? preview.error;
+
+  return (
+    <dialog ref={dialog} class="card" aria-label="Apply to a stream" onClose={onClose}>
+      <header>
+        <h2>Apply to a stream</h2>
+      </header>
+      <div class="stack">
+        {error && <Notice tone="bad">{error}</Notice>}
+        {fleet.value?.length === 0 && (
+          <Empty title="No streams yet">A stream appears once its gateway has connected.</Empty>
+        )}
+        {target && (
+          <div class="row fields">
+            <Select
+              label="Stream"
+              options={all.map(
+                (other) => [key(other), `${other.stream} at ${other.gateway} (${other.state})`] as const,
+              )}
+              value={key(target)}
+              onChange={setChosen}
+            />
+            <Choice
+              label="What to apply"
+              options={[
+                ["merging", "Only the merging"],
+                ["whole", "The whole policy"],
+              ]}
+              value={scope}
+              onChange={setScope}
+            />
+          </div>
+        )}
+        {target && policy && (
+          <>
+            <p class="muted small">
+              {scope === "merging"
+                ? "The stream keeps its own policy, with the playground's tolerances, period and detail:"
+                : "This replaces the stream's policy. Its name and topic must be the stream's own:"}
+            </p>
+            <pre class="preview">{policy}</pre>
+            {preview.value && preview.value.strangers.length > 0 && (
+              <Notice tone="warn">
+                The stream has sent no measure named {preview.value.strangers.join(", ")}.
+              </Notice>
+            )}
+          </>
+        )}
+        {verdict && <Notice tone={verdict.tone}>{verdict.text}</Notice>}
+        {needsToken && (
+          <TokenForm
+            onToken={(token) => {
+              setToken(token);
+              setNeedsToken(false);
+              setVerdict(undefined);
+              setListTargets(() => () => guarded(targets()));
+            }}
+          />
+        )}
+        <div class="row">
+          <button
+            class="primary"
+            disabled={!target || !policy || verdict?.tone === "info"}
+            onClick={() => {
+              if (!target || !policy) return;
+              apply(target, policy).catch((failure: unknown) =>
+                setVerdict({ tone: "bad", text: messageOf(failure) }),
+              );
+            }}
+          >
+            Apply
+          </button>
+          <button onClick={() => dialog.current?.close()}>Close</button>
+        </div>
+      </div>
+    </dialog>
+  );
+}
+
+function TokenForm({ onToken }: { onToken: (token: string) => void }) {
+  const [token, set] = useState("");
+  return (
+    <form
+      class="row fields"
+      onSubmit={(event) => {
+        event.preventDefault();
+        onToken(token.trim());
+      }}
+    >
+      <Field label="Admin token">
+        <input type="password" required value={token} onInput={(event) => set(event.currentTarget.value)} />
+      </Field>
+      <button>Sign in</button>
+    </form>
+  );
+}

@@ -1,0 +1,72 @@
+/** The headline: bytes, data and cost a month, and the worst error. */
+
+import { useState } from "preact/hooks";
+
+import { bytes, figure } from "../shared/format";
+import { Stat } from "../shared/ui";
+import type { Measure, Report, Ways } from "./relay/face";
+
+const money = (amount: number) => (amount >= 1000 ? figure(amount) : amount.toFixed(2));
+
+export function saving({ raw, weir }: Ways): string {
+  return raw >= weir ? `${figure(raw / weir, 3)}× smaller` : `${figure(weir / raw, 3)}× larger`;
+}
+
+export function withUnit(amount: string, { unit }: Measure): string {
+  return unit === null || amount.endsWith("%") ? amount : `${amount} ${unit}`;
+}
+
+export function Figures({
+  report: { bytes: sent, monthly },
+  measure,
+}: {
+  report: Report;
+  measure?: Measure;
+}) {
+  const [price, setPrice] = useState("0.10");
+  const perByte = Number(price) / 1e6;
+  const priced = price !== "" && perByte >= 0;
+  return (
+    <div class="stats">
+      <Stat
+        label="Against raw MQTT"
+        value={saving(sent)}
+        tone={sent.raw >= sent.weir ? "good" : "warn"}
+        note={`${bytes(sent.raw)} becomes ${bytes(sent.weir)}`}
+      />
+      <Stat
+        label="Data a month, as billed"
+        value={bytes(monthly.billed)}
+        note={`${bytes(monthly.weir)} before overheads; raw MQTT ${bytes(monthly.raw)}`}
+      />
+      <Stat
+        label="Cost a month"
+        value={priced ? `$${money(monthly.billed * perByte)}` : "–"}
+        note={
+          <label class="price">
+            {priced && `raw MQTT $${money(monthly.raw * perByte)}, `}
+            <span class="unbroken">
+              at $
+              <input
+                type="number"
+                min="0"
+                step="any"
+                aria-label="Price of a megabyte"
+                value={price}
+                onInput={(event) => setPrice(event.currentTarget.value)}
+              />{" "}
+              a MB
+            </span>
+          </label>
+        }
+      />
+      {measure && (
+        <Stat
+          label={`Worst error in ${measure.name}`}
+          value={withUnit(figure(measure.worstError, 3), measure)}
+          note="Totals of whole periods stay exact"
+        />
+      )}
+    </div>
+  );
+}

@@ -1,0 +1,91 @@
+/** The whole series in a strip, on which the window is dragged. */
+
+import { useCallback, useRef } from "preact/hooks";
+
+import { type Mark, type Range, extent } from "../shared/chart/model";
+import { dateTime } from "../shared/format";
+import { marksOf } from "./marks";
+import type { Relay } from "./relay/client";
+import type { Series } from "./relay/face";
+import { useLatest } from "./useLatest";
+import { wholeOf } from "./windows";
+
+const [WIDTH, HEIGHT] = [1000, 100];
+/** In pixels: how near counts as on the window, and how far a press moves before it is a drag. */
+const [REACH, SLACK] = [10, 4];
+
+/** A box for each mark, so that no line crosses a gap. */
+function outline(marks: Mark[], [first, last]: Range): string {
+  const [least, most] = extent([{ label: "", colour: "", style: "boxes", marks }], [first, last]) ?? [0, 1];
+  const x = (time: number) => (((time - first) / (last - first)) * WIDTH).toFixed(1);
+  const y = (value: number) => (((most - value) / (most - least)) * HEIGHT).toFixed(1);
+  return marks
+    .map(({ from, to, low, high }) => `M${x(from)} ${y(low)}H${x(to)}V${y(high)}H${x(from)}Z`)
+    .join("");
+}
+
+interface Props {
+  relay: Relay;
+  series: Series;
+  range: Range;
+  onChange: (range: Range) => void;
+}
+
+export function Overview({ relay, series, range: [from, to], onChange }: Props) {
+  const [first, last] = wholeOf(series);
+  const path = useLatest(
+    useCallback(async () => {
+      const whole = wholeOf(series);
+      return outline(marksOf(await relay.call("readings", series.id, whole, WIDTH)), whole);
+    }, [relay, series]),
+  );
+  /** `held` is the window, if the press was on it. */
+  const press = useRef<{ time: number; held?: Range; dragged?: boolean } | undefined>(undefined);
+  const locate = (event: PointerEvent) => {
+    const { left, width } = (event.currentTarget as Element).getBoundingClientRect();
+    const pixel = (last - first) / width;
+    return { pixel, time: Math.max(first, Math.min(last, first + (event.clientX - left) * pixel)) };
+  };
+  const share = (time: number) => `${Math.max(0, (100 * time) / (last - first))}%`;
+
+  return (
+    <div>
+      <div
+        class="overview"
+        role="img"
+        aria-label="The whole series, with the window marked"
+        onPointerDown={(event) => {
+          if (event.button !== 0) return;
+          event.currentTarget.setPointerCapture(event.pointerId);
+          const { time, pixel } = locate(event);
+          const isOnIt = from - REACH * pixel <= time && time <= to + REACH * pixel;
+          const canMove = to - from < (last - first) * 0.9;
+          press.current = { time, held: isOnIt && canMove ? [from, to] : undefined };
+        }}
+        onPointerMove={(event) => {
+          const [start, { time, pixel }] = [press.current, locate(event)];
+          if (!start) return;
+          start.dragged ||= Math.abs(time - start.time) > SLACK * pixel;
+          if (start.held) onChange([start.held[0] + time - start.time, start.held[1] + time - start.time]);
+          else if (start.dragged) onChange([Math.min(time, start.time), Math.max(time, start.time)]);
+        }}
+        onPointerUp={() => {
+          const [start, half] = [press.current, (to - from) / 2];
+          if (start && !start.held && !start.dragged) onChange([start.time - half, start.time + half]);
+          press.current = undefined;
+        }}
+        onPointerCancel={() => (press.current = undefined)}
+      >
+        <svg viewBox={`0 0 ${WIDTH} ${HEIGHT}`} preserveAspectRatio="none">
+          <path d={path.value} />
+        </svg>
+        <div class="window" style={{ left: share(from - first), right: share(last - to) }} />
+      </div>
+      <div class="row spread muted small">
+        <span>{dateTime(Math.floor(first / 1000) * 1000)}</span>
+        <span class="wide-only">Drag the window, or drag out a new one</span>
+        <span>{dateTime(Math.floor(last / 1000) * 1000)}</span>
+      </div>
+    </div>
+  );
+}

@@ -1,0 +1,120 @@
+/** How a pasted message is read, as `weir decode` shows it. */
+
+import { useCallback, useMemo, useState } from "preact/hooks";
+
+import { plural } from "../shared/format";
+import { Badge, Card, Choice, Field, Notice, Select } from "../shared/ui";
+import { type Draft, FORMATS, bytesOf, draftOf } from "./payloads";
+import type { Outcome, Relay } from "./relay/client";
+import type { Description, Reading } from "./relay/face";
+import { useLatest } from "./useLatest";
+
+type Reader = "policy" | keyof typeof FORMATS;
+
+const MOST_ROWS = 20;
+const READERS = [
+  ["policy", "This policy"] as const,
+  ...Object.entries(FORMATS).map(([format, { name }]) => [format as Reader, name] as const),
+];
+
+export function PayloadTester({ relay, outcome }: { relay: Relay; outcome: Outcome }) {
+  const [reader, setReader] = useState<Reader>("policy");
+  const [typed, setTyped] = useState<Draft>();
+  const first = outcome.report.example;
+  const draft = useMemo(
+    () => typed ?? (reader === "policy" ? draftOf(first.topic, first.payload) : FORMATS[reader].example),
+    [typed, reader, first],
+  );
+  const policy = reader === "policy" ? outcome.policy : `name = "any"\ntopic = "#"\nformat = "${reader}"\n`;
+  const { value, error, busy } = useLatest(
+    useCallback(
+      async () => relay.call("describe", policy, draft.topic, bytesOf(draft)),
+      [relay, policy, draft],
+    ),
+  );
+  const edit = (change: Partial<Draft>) => setTyped({ ...draft, ...change });
+
+  return (
+    <Card
+      title="Payload tester"
+      actions={
+        typed && (
+          <button class="quiet" onClick={() => setTyped(undefined)}>
+            Show the example
+          </button>
+        )
+      }
+    >
+      <div class="row fields">
+        <Select<Reader> label="Read with" options={READERS} value={reader} onChange={setReader} />
+        <Field label="Topic">
+          <input
+            value={draft.topic}
+            autocapitalize="off"
+            onInput={(event) => edit({ topic: event.currentTarget.value })}
+          />
+        </Field>
+        <Choice
+          label="The payload's spelling"
+          options={[
+            ["text", "Text"],
+            ["hex", "Hex"],
+          ]}
+          value={draft.spelling}
+          onChange={(spelling) => edit({ spelling })}
+        />
+      </div>
+      <textarea
+        aria-label="Payload"
+        rows={3}
+        spellcheck={false}
+        autocapitalize="off"
+        value={draft.payload}
+        onInput={(event) => edit({ payload: event.currentTarget.value })}
+      />
+      <div aria-busy={busy}>
+        {error ? <Read description={{ rejected: error }} /> : value && <Read description={value} />}
+      </div>
+    </Card>
+  );
+}
+
+function Read({ description }: { description: Description }) {
+  if ("rejected" in description) return <Notice tone="warn">Rejected: {description.rejected}</Notice>;
+  const { readings } = description;
+  if (readings.length === 0)
+    return <Notice tone="info">The message is understood, and holds no readings.</Notice>;
+  return (
+    <div class="scroll described">
+      {readings.slice(0, MOST_ROWS).map((reading, index) => (
+        <Row key={index} reading={reading} />
+      ))}
+      {readings.length > MOST_ROWS && (
+        <p class="muted">and {plural(readings.length - MOST_ROWS, "more row")}</p>
+      )}
+    </div>
+  );
+}
+
+function Row({ reading: { time, dimensions, values, states } }: { reading: Reading }) {
+  const roles = { time: { time }, dimension: dimensions, measure: values, state: states };
+  return (
+    <table>
+      <tbody>
+        {Object.entries(roles).flatMap(([role, fields]) =>
+          Object.entries(fields).map(([name, value]) => (
+            <tr key={`${role} ${name}`}>
+              <td>{name}</td>
+              <td>
+                <code>{value}</code>
+              </td>
+              <td class="number">
+                <Badge tone={role === "measure" || role === "state" ? "info" : undefined}>{role}</Badge>
+              </td>
+            </tr>
+          )),
+        )}
+      </tbody>
+    </table>
+  );
+}

@@ -1,0 +1,110 @@
+/** One open file: the policy that is wished for, and what the relay last made of it. */
+
+import { useCallback, useEffect, useState } from "preact/hooks";
+
+import { bytes, count, plural } from "../shared/format";
+import { Badge, Empty, Notice, Select } from "../shared/ui";
+import { PayloadTester } from "./PayloadTester";
+import { PolicyEditor } from "./PolicyEditor";
+import { Results } from "./Results";
+import { type Source, type Wish, firstWish, suggestions } from "./opening";
+import type { Changes, Report } from "./relay/face";
+import { useLatest } from "./useLatest";
+
+export function Workbench({ source, given }: { source: Source; given?: { policy: string } }) {
+  const { file, relay } = source;
+  const [streams, setStreams] = useState<string[]>([]);
+  const [stream, setStream] = useState("0");
+  const [wish, setWish] = useState<Wish>();
+
+  useEffect(() => {
+    let current = true;
+    const begin = async () => {
+      if (given) return { policy: given.policy, changes: {} };
+      const found = await suggestions(source);
+      setStreams(found);
+      return firstWish(relay, found[Number(stream)] ?? "");
+    };
+    void begin().then((first) => current && setWish(first));
+    return () => (current = false);
+  }, [source, relay, given, stream]);
+
+  const run = useLatest(
+    useCallback(async () => wish && relay.call("run", wish.policy, wish.changes), [relay, wish]),
+  );
+  const [outcome, busy] = [run.value, run.busy || !wish];
+  // A policy that fails stays in the editor, to be put right, until a slider goes on from the last that ran.
+  const typedAndFailed = run.error !== undefined && Object.keys(wish?.changes ?? {}).length === 0;
+  const change = (more: Changes) =>
+    setWish((before) => {
+      const { policy, changes } =
+        before && !typedAndFailed ? before : { policy: outcome?.policy ?? "", changes: {} };
+      return {
+        policy,
+        changes: { ...changes, ...more, tolerance: { ...changes.tolerance, ...more.tolerance } },
+      };
+    });
+
+  return (
+    <div class="stack workbench" aria-busy={busy}>
+      <div class="row">
+        <strong class="file-name">{file.name}</strong>
+        {source.isSample && <Badge>simulated sample</Badge>}
+        <span class="muted">{outcome ? contents(outcome.report) : bytes(file.size)}</span>
+        {streams.length > 1 && !given && (
+          <Select
+            label="Stream"
+            options={streams.map(
+              (policy, index) => [String(index), /^topic = (.*)$/m.exec(policy)?.[1] ?? ""] as const,
+            )}
+            value={stream}
+            onChange={setStream}
+          />
+        )}
+      </div>
+      {run.error && (
+        <div class="failure">
+          <Notice tone="bad">
+            {run.error}
+            {outcome && "\nThe figures are still those of the last policy that ran."}
+          </Notice>
+        </div>
+      )}
+      {outcome && <Remarks report={outcome.report} />}
+      {outcome && (
+        <Results relay={relay} report={outcome.report} changes={wish?.changes ?? {}} onChange={change} />
+      )}
+      {!outcome && !run.error && (
+        <div class="card opening">
+          <Empty title={`Reading ${file.name}…`} />
+        </div>
+      )}
+      {wish && (outcome ?? run.error) && (
+        <div class="halves">
+          <PolicyEditor
+            source={source}
+            text={outcome && !typedAndFailed ? outcome.policy : wish.policy}
+            outcome={run.error === undefined ? outcome : undefined}
+            busy={busy}
+            onEdit={(policy) => setWish({ policy, changes: {} })}
+          />
+          {outcome && <PayloadTester relay={relay} outcome={outcome} />}
+        </div>
+      )}
+    </div>
+  );
+}
+
+function contents({ measures, messages, devices }: Report): string {
+  const readings = measures.reduce((sum, measure) => sum + measure.readings, 0);
+  return `${plural(readings, "reading")} in ${plural(messages, "message")} from ${plural(devices.length, "device")}`;
+}
+
+/** What was assumed about the file, and whatever in it was not counted. */
+function Remarks({ report: { ledger, notes } }: { report: Report }) {
+  const uncounted = Object.entries(ledger)
+    .filter(([cause, amount]) => cause !== "counted" && amount > 0)
+    .map(([cause, amount]) => `${cause.replace("_", " ")}: ${count(amount)}`);
+  const lines = uncounted.length > 0 ? [...notes, `in the ledger, ${uncounted.join(", ")}`] : notes;
+  return lines.length > 0 && <Notice tone="warn">{lines.map((line) => `Note: ${line}`).join("\n")}</Notice>;
+}

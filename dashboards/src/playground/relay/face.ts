@@ -1,0 +1,96 @@
+/** The other side of relay-wasm/browser. Times are milliseconds since 1970, and errors are thrown as text. */
+
+export interface Face {
+  default: () => Promise<unknown>;
+  Playground: new (file: Uint8Array) => Playground;
+  adjust: (policy: string, changes: string) => string;
+  policyText: (file: Uint8Array) => string;
+  describe: (policy: string, topic: string, payload: Uint8Array, arrival: number) => string;
+}
+
+export interface Playground {
+  suggest(stream: string): string[];
+  run(policy: string): string;
+  frames(): Uint8Array<ArrayBuffer>;
+  items(series: number, from: number, to: number, columns: number): Float64Array;
+  readings(series: number, from: number, to: number, columns: number): Float64Array;
+  aggregates(series: number, from: number, to: number): string;
+}
+
+export type Detail = "totals" | "bounded" | "exact" | "raw";
+
+/** What the sliders change in a policy, spelt as in TOML. */
+export interface Changes {
+  period?: string;
+  detail?: Detail;
+  tolerance?: Record<string, string>;
+}
+
+export interface Report {
+  stream: string;
+  period: number;
+  detail: Detail;
+  frames: number;
+  bytes: Ways;
+  /** Bytes in 30 days of periods like those that have readings. */
+  monthly: Ways;
+  messages: number;
+  ledger: Record<string, number>;
+  measures: Measure[];
+  devices: [name: string, value: string][][];
+  /** Those that can be drawn. */
+  series: Series[];
+  notes: string[];
+  example: { topic: string; payload: number[] };
+}
+
+export interface Ways {
+  raw: number;
+  weir: number;
+  /** With acknowledgements, TLS and TCP/IP. */
+  billed: number;
+}
+
+export interface Measure {
+  name: string;
+  unit: string | null;
+  numeric: boolean;
+  tolerance: string;
+  worstError: number;
+  spread: number;
+  readings: number;
+  items: number;
+}
+
+export interface Series {
+  id: number;
+  device: number;
+  measure: string;
+  from: number;
+  to: number;
+  readings: number;
+}
+
+/** A number with all its digits. */
+export type Digits = `${number}`;
+
+export interface Aggregate {
+  name: string;
+  /** An unbounded end is null. */
+  answer: { value: Digits; low: Digits | null; high: Digits | null } | null;
+  truth: Digits | null;
+}
+
+export interface Aggregates {
+  sql: string;
+  rows: Aggregate[];
+}
+
+export interface Reading {
+  time: string;
+  dimensions: Record<string, string>;
+  values: Record<string, string>;
+  states: Record<string, string>;
+}
+
+export type Description = { readings: Reading[] } | { rejected: string };

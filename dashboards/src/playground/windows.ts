@@ -1,0 +1,32 @@
+/** The window of time that is drawn and asked about: whole milliseconds, with the end left out. */
+
+import type { Range } from "../shared/chart/model";
+import type { Series } from "./relay/face";
+
+const FIRST_READINGS = 220;
+
+export function wholeOf({ from, to }: Pick<Series, "from" | "to">): Range {
+  return [Math.floor(from), Math.floor(to) + 1];
+}
+
+/** Moves a window inside the bounds, and shortens it only if it must. */
+export function fitted([from, to]: Range, [first, last]: Range): Range {
+  const length = Math.max(1, Math.min(to - from, last - first));
+  // Whole seconds read better, where they are a small part of the window.
+  const step = length >= 30_000 ? 1000 : 1;
+  const start = Math.max(first, Math.min(from, last - length));
+  // At an end of the series, rounding must not leave its reading out.
+  const roundEnd = start + length >= last ? Math.ceil : Math.floor;
+  return [Math.floor(start / step) * step, roundEnd((start + length) / step) * step];
+}
+
+/** Few enough readings to tell apart, from the middle of the series. */
+export function firstWindow(series: Series): Range {
+  const [first, last] = wholeOf(series);
+  const [middle, half] = [(first + last) / 2, ((last - first) * FIRST_READINGS) / series.readings / 2];
+  return fitted([middle - half, middle + half], [first, last]);
+}
+
+export function wholePeriods([from, to]: Range, period: number): Range {
+  return [Math.floor(from / period) * period, Math.ceil(to / period) * period];
+}
