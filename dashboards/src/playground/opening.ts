@@ -53,7 +53,8 @@ export async function suggestions({ file, relay }: Source): Promise<string[]> {
 
 /** A lossless suggestion would show no bands, so it is given tolerances that suit the readings. */
 export async function firstWish(relay: Relay, policy: string): Promise<Wish> {
-  const measures = await relay.call("run", policy, {}).then(
+  // Only the spreads are wanted, and totals are the quickest to make.
+  const measures = await relay.call("run", policy, { detail: "totals" }).then(
     ({ report }) => report.measures,
     () => [],
   );

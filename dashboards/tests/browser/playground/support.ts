@@ -52,13 +52,18 @@ export async function settled(page: Page): Promise<Page> {
 
 export type Files = Record<string, string | Buffer>;
 
+/** A folder with these files, which lasts as long as the test. */
+function folderOf(files: Files): string {
+  const folder = mkdtempSync(path.join(tmpdir(), "weir-playground-"));
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  for (const [name, content] of Object.entries(files)) writeFileSync(path.join(folder, name), content);
+  return folder;
+}
+
 export async function pick(page: Page, files: Files): Promise<void> {
-  const chooser = page.waitForEvent("filechooser");
+  const [folder, chooser] = [folderOf(files), page.waitForEvent("filechooser")];
   await page.getByRole("button", { name: "Open a file" }).click();
-  const named = Object.entries(files);
-  await (
-    await chooser
-  ).setFiles(named.map(([name, text]) => ({ name, mimeType: "", buffer: Buffer.from(text) })));
+  await (await chooser).setFiles(Object.keys(files).map((name) => path.join(folder, name)));
 }
 
 /** The first of the files is the data, under another name than the file that is open. */
@@ -116,10 +121,7 @@ interface SimulateReport {
 
 /** `weir simulate`, which runs the relay in wasmtime. */
 export async function simulate(data: string | Buffer, policy: string | Buffer) {
-  const cwd = mkdtempSync(path.join(tmpdir(), "weir-playground-"));
-  onTestFinished(() => rmSync(cwd, { recursive: true }));
-  writeFileSync(path.join(cwd, "data"), data);
-  writeFileSync(path.join(cwd, "policy.toml"), policy);
+  const cwd = folderOf({ data, "policy.toml": policy });
   const weir = async (...args: string[]): Promise<unknown> =>
     JSON.parse((await promisify(execFile)(program("weir"), [...args, "--format", "json"], { cwd })).stdout);
   const report = await weir(
