@@ -3,9 +3,10 @@ CARGO := cargo --locked
 ALL := --release --workspace
 BIN := $(or $(CARGO_TARGET_DIR),target)/release
 VENV := $(abspath $(or $(CARGO_TARGET_DIR),target))/venv
+NODE_MODULES := dashboards/node_modules/.package-lock.json
 WITH_PYTHON := PATH="$(VENV)/bin:$(PATH)"
 
-.PHONY: build demo playground test test-all lint bench wasm-target
+.PHONY: build demo playground test test-all test-web lint bench wasm-target
 
 build: wasm-target
 	$(CARGO) build $(ALL) --bins --tests
@@ -22,12 +23,16 @@ playground: wasm-target
 test: build
 	$(CARGO) test $(ALL)
 
-# Also needs mosquitto, mosquitto-clients, nats-server, postgresql and Python 3.11 or later.
-test-all: test $(VENV)/installed
+# Also needs mosquitto, mosquitto-clients, nats-server, postgresql, chromium and Python 3.11 or later.
+test-all: test test-web $(VENV)/installed
 	$(WITH_PYTHON) $(CARGO) test $(ALL) --test system
 	WEIR_TEST_STORE=postgres $(CARGO) test $(ALL) --test main
 
-lint: wasm-target $(VENV)/installed
+test-web: build $(NODE_MODULES)
+	npm --prefix dashboards test
+	WEIR_BIN=$(abspath $(BIN)) npm --prefix dashboards run test:browser
+
+lint: wasm-target $(VENV)/installed $(NODE_MODULES)
 	cargo fmt --all --check
 	$(CARGO) clippy $(ALL) --all-targets -- -D warnings
 	$(CARGO) clippy $(ALL) --test system --test real_data -- -D warnings
@@ -35,6 +40,7 @@ lint: wasm-target $(VENV)/installed
 	$(WITH_PYTHON) ruff check
 	$(WITH_PYTHON) ruff format --check
 	$(WITH_PYTHON) mypy --strict bench
+	npm --prefix dashboards run lint
 
 # Also needs mosquitto, postgresql, Node and a data set: make bench DATA=pump.csv [ONLY=throughput]
 DATA ?= ../shared/data/skab-pump.csv
@@ -46,6 +52,9 @@ bench: wasm-target
 
 wasm-target:
 	@test -d "$$(rustc --print target-libdir --target wasm32-unknown-unknown)" || rustup target add wasm32-unknown-unknown
+
+$(NODE_MODULES): dashboards/package-lock.json
+	npm ci --prefix dashboards --ignore-scripts --no-audit --no-fund
 
 $(VENV)/installed: requirements-dev.txt
 	python3 -m venv $(VENV)

@@ -238,6 +238,19 @@ pub struct ContinuousStatus {
     pub error: Option<String>,
 }
 
+/// A query whose answer anyone may see.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Page {
+    pub title: String,
+    #[serde(default)]
+    pub description: String,
+    pub sql: String,
+    /// Draw the answer above its table.
+    #[serde(default)]
+    pub chart: bool,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TableRequest {

@@ -60,6 +60,15 @@ pub enum ModuleCommand {
         #[arg(long, value_name = "FILE")]
         out: PathBuf,
     },
+    /// Make a component and print its signature, for deploying from the dashboard
+    Sign {
+        module: PathBuf,
+        /// The private key from `weir keygen`
+        #[arg(long, value_name = "FILE", env = "WEIR_DEPLOY_KEY_FILE", default_value = KEY_FILE)]
+        key: PathBuf,
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+    },
     /// Write out the built-in module
     BuiltIn {
         #[arg(long, value_name = "FILE")]
@@ -68,13 +77,18 @@ pub enum ModuleCommand {
 }
 
 pub fn module(command: ModuleCommand) -> Result<()> {
-    let (bytes, out) = match command {
-        ModuleCommand::Pack { module, out } => (input::module(&module)?, out),
-        ModuleCommand::BuiltIn { out } => (host::BUILT_IN.to_vec(), out),
+    let (bytes, out, key) = match command {
+        ModuleCommand::Pack { module, out } => (input::module(&module)?, out, None),
+        ModuleCommand::Sign { module, key, out } => (input::module(&module)?, out, Some(read_key(&key)?)),
+        ModuleCommand::BuiltIn { out } => (host::BUILT_IN.to_vec(), out, None),
     };
     weir_gateway::simulation::compiler(Some(&bytes))?;
     std::fs::write(&out, &bytes).with_context(|| format!("cannot write {}", out.display()))?;
-    print(hex::encode(host::digest(&bytes).as_slice()))
+    print(key.map_or_else(|| hex::encode(host::digest(&bytes).as_slice()), |key| signature(&key, &bytes)))
+}
+
+fn signature(key: &Ed25519KeyPair, module: &[u8]) -> String {
+    hex::encode(key.sign(&signed_text(&host::digest(module))))
 }
 
 pub fn keygen(options: &KeygenOptions) -> Result<()> {
@@ -108,10 +122,7 @@ pub fn run(options: &Options) -> Result<()> {
     let gateways = central.targets(&options.targets.to, |_| true)?;
     let Uploaded { module, transfer_bytes } = central.json(Method::POST, &["modules"], &bytes)?;
     eprintln!("Module {} costs {} for each gateway that lacks it.", &module[..12], Size(transfer_bytes));
-    let request = serde_json::to_vec(&DeployRequest {
-        module,
-        signature: hex::encode(key.sign(&signed_text(&host::digest(&bytes)))),
-    })?;
+    let request = serde_json::to_vec(&DeployRequest { module, signature: signature(&key, &bytes) })?;
     let deploy = |gateways: &[String]| order(&central, gateways, "deploy", &request);
     let patience = options.targets.wait.duration();
 

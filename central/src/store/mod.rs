@@ -28,6 +28,7 @@ mod coverage;
 mod fleet;
 mod location;
 mod orders;
+mod pages;
 mod read;
 mod readings;
 mod scans;

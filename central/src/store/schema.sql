@@ -158,6 +158,8 @@ CREATE TABLE total (
 
 CREATE TABLE static_table (name TEXT PRIMARY KEY, content TEXT NOT NULL);
 
+CREATE TABLE page (name TEXT PRIMARY KEY, definition TEXT NOT NULL);
+
 CREATE TABLE continuous (name TEXT PRIMARY KEY, definition TEXT NOT NULL, next_end INTEGER NOT NULL, error TEXT, sizes TEXT);
 
 -- Times whose readings have changed since continuous queries last looked.

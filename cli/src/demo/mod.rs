@@ -178,10 +178,10 @@ fn welcome(central: &Central, gateways: &[Gateway], policy: &PolicyText, simulat
         ("your file", format!("SELECT count(*) FROM \"{}\"", policy.policy.name.replace('"', "\"\"")))
     };
     let brokers = gateways.iter().filter_map(|gateway| {
-        Some(format!("  {:8} mqtt://{}\n", gateway.gateway.id, gateway.local_address()?))
+        Some(format!("  {:11} mqtt://{}\n", gateway.gateway.id, gateway.local_address()?))
     });
     format!(
-        "Weir is running on {source}. Ctrl-C stops it.\n\n  central  {url}\n{}\nTry this in another terminal:\n\n  {program} query --url {url} '{}'\n  {program} status --url {url}\n ",
+        "Weir is running on {source}. Ctrl-C stops it.\n\n  dashboard   {url}\n  playground  {url}/playground\n{}\nTry this in another terminal:\n\n  {program} query --url {url} '{}'\n  {program} status --url {url}\n ",
         brokers.collect::<String>(),
         sql.replace('\'', "'\\''")
     )

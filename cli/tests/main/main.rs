@@ -14,5 +14,6 @@ mod support;
 mod tuning;
 mod virtual_time;
 mod wasmtime;
+mod web;
 mod window_sizes;
 mod world;

@@ -297,13 +297,18 @@ fn every_documented_route_exists_and_csv_is_exported() {
     let paths = document["paths"].as_object().unwrap();
     for (path, methods) in paths {
         for method in methods.as_object().unwrap().keys().filter(|key| *key != "parameters") {
+            // The body of this one never ends.
+            let method = if path == "/api/v1/live" { "head" } else { method };
             let (status, response) = http(
                 site.http,
                 &format!("{} {}", method.to_uppercase(), path.replace(['{', '}'], "")),
                 "",
                 "",
             );
-            assert!([200, 400].contains(&status), "{method} {path}: {response}");
+            assert!(
+                [200, 400].contains(&status) || response.contains("no page is published"),
+                "{method} {path}: {response}"
+            );
         }
     }
     let routed = include_str!("../../../central/src/service/http/routes.rs")

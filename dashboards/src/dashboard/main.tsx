@@ -1,5 +1,6 @@
 import { render } from "preact";
 
-import { TopBar } from "../shared/ui";
+import { App } from "./App";
+import "./dashboard.css";
 
-render(<TopBar />, document.body);
+render(<App />, document.body);

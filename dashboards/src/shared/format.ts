@@ -22,6 +22,16 @@ export function figure(value: number, digits = 4): string {
   return (value + 0).toLocaleString("en-US", { maximumSignificantDigits: digits });
 }
 
+/** Rounded outward, so that it still holds what it held. */
+export function interval(low: number, high: number, digits = 6): string {
+  const end = (value: number, outward: -1 | 1) => {
+    const near = Number(value.toPrecision(digits));
+    const unit = 10 ** (Math.floor(Math.log10(Math.abs(value))) - digits + 1);
+    return figure((near - value) * outward < 0 ? near + outward * unit : near, digits);
+  };
+  return `[${end(low, -1)}, ${end(high, 1)}]`;
+}
+
 /** In powers of 1000, as carriers bill. */
 export function bytes(value: number): string {
   const units = ["B", "kB", "MB", "GB", "TB"];

@@ -46,7 +46,3 @@ export function palette(): (token: string) => string {
     return colour;
   };
 }
-
-export function seriesColour(index: number): string {
-  return `--series-${index % 8}`;
-}

@@ -1,8 +1,13 @@
 //! The HTTP API.
 
+mod apps;
+mod catalogue;
 mod guard;
 mod listener;
+mod live;
 mod metrics;
+mod pages;
+mod recent;
 mod routes;
 mod standing;
 

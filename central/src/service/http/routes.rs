@@ -8,13 +8,13 @@ use axum::http::{StatusCode, header};
 use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use serde::de::DeserializeOwned;
 use weir_cdm::control::MAX_MODULE_BYTES;
 use weir_service::now;
 
 use super::guard::{Guard, Role, admit};
-use super::{Problem, metrics, standing};
+use super::{Problem, apps, catalogue, live, metrics, pages, standing};
 use crate::api::{Answered, DeployRequest, Fleet, Format, Ordered, QueryRequest, Uploaded};
 use crate::hub::{self, Hub};
 use crate::service::{Central, lock};
@@ -26,13 +26,21 @@ const LARGEST_TABLE: usize = 32 << 20;
 
 pub(super) fn all(central: Arc<Central>, guard: Guard) -> Router {
     let open = Router::new()
-        .route("/", get(index))
+        .route("/", get(apps::dashboard))
+        .route("/playground", get(apps::playground))
+        .route("/assets/{name}", get(apps::asset))
+        .route("/api/v1/session", get(session))
+        .route("/api/v1/pages/{name}", get(pages::show))
         .route("/healthz", get(health))
         .route("/api/v1/openapi.json", get(openapi));
     let reading = Router::new()
         .route("/metrics", get(prometheus))
         .route("/api/v1/query", get(query_by_url).post(query_by_body))
         .route("/api/v1/status", get(status))
+        .route("/api/v1/live", get(live::watch))
+        .route("/api/v1/catalogue", get(catalogue::tables))
+        .route("/api/v1/catalogue/{stream}", get(catalogue::devices))
+        .route("/api/v1/pages", get(pages::list))
         .route("/api/v1/queries", get(standing::queries))
         .route("/api/v1/queries/{name}/results", get(standing::results))
         .route("/api/v1/follow", post(standing::follow))
@@ -40,6 +48,7 @@ pub(super) fn all(central: Arc<Central>, guard: Guard) -> Router {
     let steering = Router::new()
         .route("/api/v1/gateways/{gateway}/policies/{stream}", put(set_policy).delete(unset_policy))
         .route("/api/v1/queries/{name}", put(standing::add_query).delete(standing::drop_query))
+        .route("/api/v1/pages/{name}", put(pages::publish).delete(pages::withdraw))
         .route("/api/v1/webhooks", get(standing::webhooks))
         .route("/api/v1/webhooks/{name}", put(standing::add_webhook).delete(standing::drop_webhook))
         .route(
@@ -56,7 +65,13 @@ pub(super) fn all(central: Arc<Central>, guard: Guard) -> Router {
     let unknown = || async {
         Problem(StatusCode::NOT_FOUND, "there is no such route; /api/v1/openapi.json lists them".into())
     };
-    guarded.into_iter().fold(Router::new(), Router::merge).fallback(unknown).with_state(central)
+    guarded
+        .into_iter()
+        .fold(Router::new(), Router::merge)
+        .fallback(unknown)
+        .layer(Extension(Arc::<live::Watchers>::default()))
+        .layer(Extension(Arc::<pages::Answers>::default()))
+        .with_state(central)
 }
 
 pub(super) fn bad_request(cause: impl Into<String>) -> Problem {
@@ -68,11 +83,8 @@ pub(super) fn json<T: DeserializeOwned>(body: &[u8]) -> Reply<T> {
     serde_json::from_slice(body).map_err(|error| bad_request(format!("the request's JSON is wrong: {error}")))
 }
 
-async fn index() -> String {
-    format!(
-        "Weir central {}\n\nGET /healthz\nGET /metrics\nGET /api/v1/openapi.json\nGET /api/v1/status\nGET /api/v1/query?sql=SHOW+TABLES\n",
-        env!("CARGO_PKG_VERSION")
-    )
+async fn session(Extension(role): Extension<Role>) -> Json<serde_json::Value> {
+    Json(serde_json::json!({ "role": role }))
 }
 
 async fn openapi() -> impl IntoResponse {
@@ -98,7 +110,7 @@ async fn prometheus(state: Shared) -> Reply<Response> {
         .into_response())
 }
 
-async fn status(State(central): Shared) -> Reply<Json<Fleet>> {
+pub(super) async fn status(State(central): Shared) -> Reply<Json<Fleet>> {
     Ok(Json(
         central
             .readers
@@ -120,7 +132,7 @@ async fn query_by_url(
 
 async fn query_by_body(
     State(central): Shared,
-    axum::Extension(role): axum::Extension<Role>,
+    Extension(role): Extension<Role>,
     body: Bytes,
 ) -> Reply<Response> {
     let request: QueryRequest = json(&body)?;

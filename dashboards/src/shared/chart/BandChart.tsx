@@ -4,7 +4,7 @@ import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import uPlot from "uplot";
 import "uplot/dist/uPlot.min.css";
 
-import { dateTime, figure, timeSpan } from "../format";
+import { dateTime, figure, interval, timeSpan } from "../format";
 import { palette, useTheme } from "../theme";
 import "./chart.css";
 import { type Layer, type Range, type Shade, extent, markAt, moved } from "./model";
@@ -17,6 +17,10 @@ export interface BandChartProps {
   shades?: readonly Shade[];
   range: Range;
   height: number;
+  /** The value axis begins at zero. */
+  fromZero?: boolean;
+  /** For states: what to call the values 0, 1, 2 and so on. */
+  levels?: readonly string[];
   /** A stretch has been dragged over. */
   onSelect?: (range: Range) => void;
   /** The arrow keys, + and - or a double click ask for another range. */
@@ -32,7 +36,7 @@ const KEYS: Record<string, [scale: number, shift: number] | undefined> = {
 };
 const SHORTEST_DRAG = 6;
 const HOVER_REACH = 12;
-const FONT = '11px system-ui, "Liberation Sans", sans-serif';
+const FONT = '11px Inter, system-ui, "Liberation Sans", sans-serif';
 /** uPlot's table of tick formats: the least step, the format, and what to add when the year, month or day turns. */
 const TIME_TICKS = [
   [365 * 864e5, "{YYYY}", null, null, null, null, null, null, 1],
@@ -42,6 +46,20 @@ const TIME_TICKS = [
   [1e3, "{HH}:{mm}:{ss}", "\n{D} {MMM}", null, "\n{D} {MMM}", null, null, null, 1],
   [1, "{mm}:{ss}.{fff}", "\n{D} {MMM} {HH}h", null, "\n{D} {MMM} {HH}h", null, null, null, 1],
 ];
+
+function valueRange({ layers, range, fromZero, levels }: BandChartProps): [number, number] {
+  if (levels) return [-0.6, Math.max(levels.length, 1) - 0.4];
+  const [least, most] = extent(layers, range) ?? [0, 1];
+  return fromZero ? [0, most * 1.15] : [least, most];
+}
+
+function tickLabel({ layers, range, levels }: BandChartProps, tick: number): string {
+  if (levels) return (levels[tick] ?? "").replace(/^(.{15}).{2,}/su, "$1…");
+  const isEmpty = !layers.some(({ marks }) =>
+    marks.some(({ from, to }) => to >= range[0] && from <= range[1]),
+  );
+  return isEmpty ? "" : figure(tick, 10);
+}
 
 function options(latest: { current: BandChartProps }, width: number): uPlot.Options {
   const colour = palette();
@@ -61,16 +79,17 @@ function options(latest: { current: BandChartProps }, width: number): uPlot.Opti
     series: [{}, {}],
     scales: {
       x: { range: () => [...latest.current.range] },
-      y: { range: () => [...(extent(latest.current.layers, latest.current.range) ?? [0, 1])] },
+      y: { range: () => valueRange(latest.current) },
     },
     axes: [
       { ...axis, space: 80, size: 38, values: TIME_TICKS },
       {
         ...axis,
-        space: 40,
-        values: (_plot, ticks) => ticks.map((tick) => figure(tick, 10)),
+        space: latest.current.levels ? 12 : 26,
+        ...(latest.current.levels && { incrs: [1, 2, 5, 10, 100, 1000] }),
+        values: (_plot, ticks) => ticks.map((tick) => tickLabel(latest.current, tick)),
         size: (_plot, labels: string[] | null) =>
-          16 + 6.5 * Math.max(3, ...(labels ?? []).map((label) => label.length)),
+          16 + 6.5 * Math.max(5, ...(labels ?? []).map((label) => label.length)),
       },
     ],
     hooks: { draw: [(plot) => paint(plot, latest.current.layers, latest.current.shades ?? [], colour)] },
@@ -182,9 +201,7 @@ function Tooltip({ layers, shades = [], time, reach }: BandChartProps & { time: 
       {found.map(({ layer, mark }) => (
         <p key={layer.label}>
           <Swatch colour={layer.colour} /> {layer.label} <strong>{mark.text ?? figure(mark.value, 6)}</strong>
-          {mark.text === undefined &&
-            mark.low < mark.high &&
-            ` [${figure(mark.low, 6)}, ${figure(mark.high, 6)}]`}
+          {mark.text === undefined && mark.low < mark.high && ` ${interval(mark.low, mark.high)}`}
         </p>
       ))}
       {shades

@@ -73,3 +73,7 @@ export function moved([from, to]: Range, scale: number, shift: number): Range {
   const [middle, half] = [(from + to) / 2 + (to - from) * shift, ((to - from) * scale) / 2];
   return [middle - half, middle + half];
 }
+
+export function seriesColour(index: number): string {
+  return `--series-${index % 8}`;
+}

@@ -86,9 +86,9 @@ function addBox({ x, y, pixel }: Frame, mark: Mark, band: Path2D, line: Path2D, 
   const pad = Math.max(0, pixel - (x(mark.to) - x(mark.from)) / 2);
   const [left, right] = [x(mark.from) - pad, x(mark.to) + pad];
   band.rect(left, y(mark.high), right - left, y(mark.low) - y(mark.high));
-  if (joined) line.lineTo(left, y(mark.value));
+  if (joined) line.lineTo(x(mark.from), y(mark.value));
   else line.moveTo(left, y(mark.value));
-  line.lineTo(right, y(mark.value));
+  line.lineTo(joined ? x(mark.to) : right, y(mark.value));
 }
 
 function paintBoxes(frame: Frame, marks: readonly Mark[]) {

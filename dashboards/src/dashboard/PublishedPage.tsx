@@ -1,0 +1,67 @@
+/** One query's answer for people with no token. */
+
+import { useEffect } from "preact/hooks";
+
+import { request, route } from "../shared/api";
+import { SECOND, dateTime } from "../shared/format";
+import { TopBar } from "../shared/ui";
+import { type Answer, parseKeepingDigits } from "./answer";
+import { Loaded, useLoad, useNow } from "./hooks";
+import { isInexact } from "./results/cells";
+import { ResultChart } from "./results/ResultChart";
+import { ResultTable } from "./results/ResultTable";
+
+interface Page {
+  title: string;
+  description: string;
+  chart: boolean;
+  answered: string;
+  /** Some readings that the answer should have had are lost. */
+  lost: boolean;
+  answer: Answer;
+}
+
+export function PublishedPage({ name }: { name: string }) {
+  const page = useLoad(
+    name,
+    async (signal) =>
+      parseKeepingDigits(await (await request(route`pages/${name}`, { signal })).text()) as Page,
+    useNow(15 * SECOND),
+  );
+  const title = page.value?.title;
+  useEffect(() => {
+    document.title = title ?? "Weir";
+  }, [title]);
+  return (
+    <>
+      <TopBar />
+      <main class="published">
+        <Loaded from={page}>
+          {({ description, chart, answered, lost, answer }) => (
+            <>
+              <header>
+                <h1>{title}</h1>
+                <p class="muted">{description}</p>
+              </header>
+              {chart && answer.rows.length > 0 && (
+                <div class="card">
+                  <ResultChart answer={answer} />
+                </div>
+              )}
+              <div class="card">
+                <ResultTable answer={answer} step={25} folding={answer.columns.length > 3} />
+              </div>
+              <p class="muted small">
+                Updated {dateTime(Date.parse(answered))}.
+                {!answer.complete && " Some readings have yet to arrive."}
+                {lost && " Some readings were lost, and are not included."}
+                {answer.rows.flat().some(isInexact) &&
+                  " Where a range is given, the true value is certain to lie within it."}
+              </p>
+            </>
+          )}
+        </Loaded>
+      </main>
+    </>
+  );
+}

@@ -1,0 +1,37 @@
+/** The states of gateways and of orders to them, in words as well as colours. */
+
+import { Badge, type Tone } from "../shared/ui";
+import type { Gateway, StreamStatus } from "./status";
+
+const TONES: Partial<Record<Gateway["state"], Tone>> = { online: "good", offline: "bad", stopped: "warn" };
+
+export function StateBadge({ state }: Pick<Gateway, "state">) {
+  return <Badge tone={TONES[state]}>{state}</Badge>;
+}
+
+export function PolicyVersion({ stream }: { stream: StreamStatus }) {
+  const { policy_version: running, wanted_policy_version: wanted, policy_error: error } = stream;
+  return (
+    <>
+      {running === 0 ? "config file" : `version ${running}`}{" "}
+      {error !== null ? (
+        <Badge tone="bad">version {wanted} refused</Badge>
+      ) : (
+        wanted > running && <Badge tone="info">version {wanted} pending</Badge>
+      )}
+    </>
+  );
+}
+
+export type Rollout = "running" | "pending" | "failed";
+
+export function rolloutOf({ deployment, wanted_deployment, module_error }: Gateway): Rollout {
+  return deployment < wanted_deployment ? "pending" : module_error === null ? "running" : "failed";
+}
+
+export function RolloutBadge({ gateway }: { gateway: Gateway }) {
+  const rollout = rolloutOf(gateway);
+  return (
+    <Badge tone={({ running: "good", pending: "info", failed: "bad" } as const)[rollout]}>{rollout}</Badge>
+  );
+}

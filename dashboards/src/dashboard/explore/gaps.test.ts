@@ -1,0 +1,74 @@
+import { expect, test } from "vitest";
+
+import type { Missing } from "../answer";
+import { type Delay, longestPause, shadesOf } from "./gaps";
+
+function missing(state: Missing["state"], from: number, to?: number): Missing {
+  const text = (time: number) => new Date(time).toISOString();
+  return {
+    gateway: "g",
+    stream: "s",
+    cause: "",
+    state,
+    from: text(from),
+    to: to === undefined ? null : text(to),
+  };
+}
+
+/** Readings from 0 to 20 and from 50 to 70, seen at the time 100. */
+function shades(delay: Delay, ...lacking: Missing[]) {
+  const marks = [
+    { from: 0, to: 10 },
+    { from: 11, to: 20 },
+    { from: 50, to: 70 },
+  ];
+  return shadesOf({
+    range: [0, 200],
+    marks,
+    pause: 3,
+    missing: lacking,
+    delay,
+    longestWait: 20,
+    now: 100,
+  }).map(({ label, from, to }) => `${label} ${from}-${to}`);
+}
+
+test("with nothing outstanding every gap is silence, and the future is no gap", () => {
+  expect(shades("uncut")).toEqual(["Sensor silent 20-50", "Sensor silent 70-100"]);
+});
+
+test("a healthy gateway answers only for its last periods", () => {
+  expect(shades("uncut", missing("outstanding", 0))).toEqual([
+    "Sensor silent 20-50",
+    "Sensor silent 70-80",
+    "Not sent yet 80-100",
+  ]);
+});
+
+test("an outage explains what follows the last reading, and a backlog any gap that it may fill", () => {
+  expect(shades("offline", missing("outstanding", 0))).toEqual([
+    "Sensor silent 20-50",
+    "Gateway offline 70-100",
+  ]);
+  expect(shades("backlog", missing("outstanding", 15))).toEqual([
+    "Backlog on its way 20-50",
+    "Backlog on its way 70-100",
+  ]);
+});
+
+test("what is lost is not called silence", () => {
+  expect(shades("uncut", missing("lost", 21, 40))).toEqual([
+    "Lost 21-40",
+    "Sensor silent 40-50",
+    "Sensor silent 70-100",
+  ]);
+});
+
+test("the pause comes from the usual spacing, whatever the gaps", () => {
+  const merged = [
+    { from: 0, to: 90, readings: 10 },
+    { from: 5000, to: 5090, readings: 10 },
+  ];
+  const single = [0, 60, 120, 9000].map((time) => ({ from: time, to: time, readings: 1 }));
+  expect([merged, single, []].map(longestPause)).toEqual([30, 180, 0]);
+});

@@ -1,0 +1,74 @@
+/** Finds the stretches of a series that have no readings, and says why each has none. */
+
+import type { Range, Shade } from "../../shared/chart/model";
+import type { Missing } from "../answer";
+
+/** An item or a bucket. */
+export interface Piece {
+  from: number;
+  to: number;
+  readings: number;
+}
+
+export const GAPS = {
+  silent: { label: "Sensor silent", colour: "--muted", pattern: "hatched" },
+  uncut: { label: "Not sent yet", colour: "--info", pattern: "plain" },
+  backlog: { label: "Backlog on its way", colour: "--info", pattern: "dotted" },
+  offline: { label: "Gateway offline", colour: "--warn", pattern: "crossed" },
+  lost: { label: "Lost", colour: "--bad", pattern: "crossed" },
+} as const;
+
+/** Why a gateway's outstanding readings are outstanding. */
+export type Delay = "uncut" | "backlog" | "offline";
+
+/** Three times the median spacing of readings: a pause that the series' own rhythm explains. */
+export function longestPause(pieces: readonly Piece[]): number {
+  const spacings = pieces
+    .flatMap((piece, index) => [
+      { spacing: (piece.to - piece.from) / (piece.readings - 1), weight: piece.readings - 1 },
+      { spacing: piece.from - (pieces[index - 1]?.to ?? Infinity), weight: 1 },
+    ])
+    .filter(({ spacing, weight }) => spacing > 0 && weight > 0)
+    .sort((a, b) => a.spacing - b.spacing);
+  let half = spacings.reduce((sum, { weight }) => sum + weight, 0) / 2;
+  return 3 * (spacings.find(({ weight }) => (half -= weight) <= 0)?.spacing ?? 0);
+}
+
+interface Situation {
+  range: Range;
+  /** In order of their start. */
+  marks: readonly { from: number; to: number }[];
+  pause: number;
+  missing: readonly Missing[];
+  delay: Delay;
+  /** How long a reading may wait at a healthy gateway. */
+  longestWait: number;
+  now: number;
+}
+
+export function shadesOf({ range, marks, pause, missing, delay, longestWait, now }: Situation): Shade[] {
+  const stretch = ({ from, to }: Missing) => ({
+    from: from === null ? -Infinity : Date.parse(from),
+    to: to === null ? now : Date.parse(to),
+  });
+  const lost = missing.filter(({ state }) => state === "lost").map(stretch);
+  let awaited = Math.min(
+    ...missing.filter(({ state }) => state === "outstanding").map((each) => stretch(each).from),
+  );
+  // After late readings a gateway holds a long past open, but a silence there is still a silence.
+  if (delay === "uncut") awaited = Math.max(awaited, now - longestWait);
+  // An outage explains only what follows the last reading, unless a backlog is arriving out of order.
+  if (delay !== "backlog") awaited = Math.max(awaited, marks.at(-1)?.to ?? -Infinity);
+
+  const end = Math.min(range[1], now);
+  const shades: Shade[] = lost.map((each) => ({ ...GAPS.lost, ...each }));
+  let reached = range[0];
+  for (const next of [...marks, ...lost, { from: end, to: end }].sort((a, b) => a.from - b.from)) {
+    const [from, to] = [reached, Math.min(next.from, end)];
+    reached = Math.max(reached, next.to);
+    const turn = Math.min(Math.max(from, awaited), to);
+    if (turn - from > pause) shades.push({ ...GAPS.silent, from, to: turn });
+    if (to > turn && to - from > pause) shades.push({ ...GAPS[delay], from: turn, to });
+  }
+  return shades.filter((shade) => shade.to >= range[0] && shade.from <= range[1]);
+}

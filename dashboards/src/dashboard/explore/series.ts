@@ -1,0 +1,157 @@
+/** Reads one series for a stretch of time: its items if they are few, and otherwise buckets of totals. */
+
+import type { Mark, Range } from "../../shared/chart/model";
+import { DAY, HOUR, MINUTE, SECOND } from "../../shared/format";
+import { type Answer, type Cell, type DrillDown, type Missing, ask, intervalOf, timeOf } from "../answer";
+import type { Device, Measure, Stream } from "../catalogue";
+import { estimateText } from "../results/cells";
+import { instant, literal, quoted } from "../sql";
+import { type Piece, longestPause } from "./gaps";
+
+export interface Source {
+  stream: Stream;
+  device: Device;
+}
+
+export interface Series extends Source {
+  measure: Measure;
+}
+
+export interface View {
+  range: Range;
+  marks: Mark[];
+  /** For text: the names of the values 0, 1, 2 and so on. */
+  levels?: string[];
+  /** The width of a bucket, unless the marks are items. */
+  bucket?: number;
+  readings: number;
+  /** A longer time without readings is a gap. */
+  pause: number;
+  missing: Missing[];
+}
+
+const BUCKETS = 400;
+/** Items are listed if they are few enough to tell apart, or if there are no more readings than this. */
+const [FEW_ITEMS, FEW_READINGS] = [1200, 5000];
+/** Beyond this many readings, looking for few items would cost more than it is worth. */
+const MANY_READINGS = 200_000;
+const WIDTHS = [
+  ...[1, 2, 5, 10, 20, 50, 100, 200, 500],
+  ...[SECOND, MINUTE].flatMap((unit) => [1, 2, 5, 10, 15, 30].map((times) => times * unit)),
+  ...[1, 2, 3, 6, 12].map((times) => times * HOUR),
+];
+
+/** Whole periods where that is near enough, since those are exact and are read from totals alone. */
+export function bucketWidth([from, to]: Range, period: number): number {
+  const least = (to - from) / BUCKETS;
+  const width = WIDTHS.find((each) => each >= least) ?? Math.ceil(least / DAY) * DAY;
+  return width * 8 >= period ? Math.ceil(width / period) * period : width;
+}
+
+function rowsOf({ stream, device }: Source, range?: Range): string {
+  const values = new Map(Object.entries(device.dimensions));
+  const conditions = stream.dimensions.map((name) => {
+    const value = values.get(name);
+    return `${quoted(name)} ${value === undefined ? "IS NULL" : `= ${literal(value)}`}`;
+  });
+  if (range) conditions.push(`time >= ${instant(range[0])}`, `time < ${instant(range[1])}`);
+  return `FROM ${quoted(stream.name)} WHERE ${[`gateway = ${literal(device.gateway)}`, ...conditions].join(" AND ")}`;
+}
+
+function columnOf({ name, text }: Measure): string {
+  return quoted(name) + (text ? "::text" : "");
+}
+
+/** Numbers each state in the order in which it is met. Other cells keep their interval. */
+function scale(measure: Measure) {
+  const levels = new Map<string, number>();
+  const place = (cell: Cell | undefined) => {
+    if (!measure.text) return intervalOf(cell);
+    if (cell === null) return undefined;
+    const text = estimateText(cell);
+    const value = levels.get(text) ?? levels.set(text, levels.size).size - 1;
+    return { value, low: value - 0.3, high: value + 0.3, text };
+  };
+  return { place, levels: () => (measure.text ? [...levels.keys()] : undefined) };
+}
+
+type Unjoined = Piece & Omit<Mark, "joined">;
+
+function itemsOf(answer: Answer, measure: Measure) {
+  const { place, levels } = scale(measure);
+  const pieces = answer.rows.flatMap(([first, last, readings, cell]): Unjoined[] => {
+    const band = place(cell);
+    return band
+      ? [{ ...band, from: timeOf(first), to: timeOf(last), readings: intervalOf(readings)?.value ?? 1 }]
+      : [];
+  });
+  return { pieces, levels: levels() };
+}
+
+function bucketsOf(answer: Answer, measure: Measure, bucket: number) {
+  const { place, levels } = scale(measure);
+  const pieces = answer.rows.flatMap(([start, readings, cell, min, max]): Unjoined[] => {
+    const [band, from] = [place(cell), timeOf(start)];
+    if (!band) return [];
+    const [low, high] = [intervalOf(min)?.low ?? band.low, intervalOf(max)?.high ?? band.high];
+    return [{ ...band, low, high, from, to: from + bucket, readings: intervalOf(readings)?.value ?? 1 }];
+  });
+  return { pieces, levels: levels(), bucket };
+}
+
+export async function loadView(series: Series, range: Range, signal: AbortSignal): Promise<View> {
+  const { measure, device } = series;
+  const [column, bucket] = [columnOf(measure), bucketWidth(range, device.period_ms ?? MINUTE)];
+  const whole: Range = [Math.floor(range[0] / bucket) * bucket, Math.ceil(range[1] / bucket) * bucket];
+  const [values, keys] = measure.text
+    ? [column, "1, 3"]
+    : [`avg(${column}), min(${column}), max(${column})`, "1"];
+  const totals = await ask(
+    `SELECT time_bucket('${bucket}ms', time), count(${column}), ${values} ${rowsOf(series, whole)} GROUP BY ${keys}`,
+    signal,
+  );
+  const readingsIn = (pieces: Piece[]) => pieces.reduce((sum, piece) => sum + piece.readings, 0);
+  let found: { pieces: Unjoined[]; levels?: string[]; bucket?: number } = bucketsOf(totals, measure, bucket);
+
+  const readings = readingsIn(found.pieces);
+  if (readings > 0 && readings <= MANY_READINGS) {
+    const most = readings <= FEW_READINGS ? FEW_READINGS : FEW_ITEMS;
+    const items = await ask(
+      `SELECT time, last_time, readings, ${column} ${rowsOf(series, whole)} AND ${column} IS NOT NULL LIMIT ${most + 1}`,
+      signal,
+    );
+    if (items.rows.length <= most) found = itemsOf(items, measure);
+  }
+
+  const pieces = found.pieces.sort((a, b) => a.from - b.from);
+  const pause = device.max_gap_ms ?? longestPause(pieces);
+  let reached = -Infinity;
+  const marks = pieces.map((piece) => {
+    const joined = !measure.text && piece.from - reached <= pause;
+    reached = Math.max(reached, piece.to);
+    return { ...piece, joined };
+  });
+  const visible = marks.filter((mark) => mark.to >= range[0] && mark.from < range[1]);
+  return { ...found, range, marks, pause, readings: readingsIn(visible), missing: totals.missing ?? [] };
+}
+
+/** The variance is known exactly only when every reading is, and its answer is one row however many there are. */
+export async function fetchExact(series: Series, range: Range): Promise<DrillDown | undefined> {
+  const column = columnOf(series.measure);
+  return (await ask(`SELECT count(${column}), var_pop(${column}) ${rowsOf(series, range)}`, undefined, 0))
+    .drill_down;
+}
+
+/** From a device's first reading to its last, or nothing if it has none. */
+export async function lifetime(source: Source, signal?: AbortSignal): Promise<Range | undefined> {
+  const { rows } = await ask(`SELECT time_bucket('1d', time), count(*) ${rowsOf(source)} GROUP BY 1`, signal);
+  if (rows.length === 0) return undefined;
+  const edge = async (pick: string, day: number) =>
+    timeOf((await ask(`SELECT ${pick}(time) ${rowsOf(source, [day, day + DAY])}`, signal)).rows[0]?.[0]);
+  const [from, to] = await Promise.all([
+    edge("min", timeOf(rows[0]?.[0])),
+    edge("max", timeOf(rows.at(-1)?.[0])),
+  ]);
+  const margin = (to - from) / 100 || SECOND;
+  return [from - margin, to + margin];
+}

@@ -1,0 +1,146 @@
+/** Every gateway at a glance, and one in detail. */
+
+import { useState } from "preact/hooks";
+
+import { SECOND, ago, bytes, count, dateTime, plural } from "../../shared/format";
+import { Card, Empty, Stat } from "../../shared/ui";
+import { PolicyVersion, RolloutBadge, StateBadge, rolloutOf } from "../badges";
+import { useNow } from "../hooks";
+import { href } from "../location";
+import { type Gateway, type ViewProps, framesOf, moduleOf, total } from "../status";
+import { type Column, Table } from "../Table";
+import { GatewayDetail } from "./GatewayDetail";
+import { saving, uncounted, urgency } from "./health";
+
+const rawOf = (gateways: Gateway[]) => total(gateways, (stream) => stream.raw_bytes);
+const backlogOf = (gateways: Gateway[]) => total(gateways, (stream) => stream.backlog_frames);
+const backlogBytesOf = (gateways: Gateway[]) => total(gateways, (stream) => stream.backlog_bytes);
+const countedOf = (gateways: Gateway[]) => total(gateways, ({ ledger }) => ledger.counted);
+
+function LastContact({ last_contact }: Gateway) {
+  const [now, time] = [useNow(SECOND), Date.parse(last_contact ?? "")];
+  return last_contact === null ? <>never</> : <span title={dateTime(time)}>{ago(time, now)}</span>;
+}
+
+function Policies({ streams }: Gateway) {
+  const active = streams.filter((stream) => stream.active);
+  return (
+    <>
+      {active.map((stream) => (
+        <div key={stream.name}>
+          {active.length > 1 && <span class="muted">{stream.name} </span>}
+          <PolicyVersion stream={stream} />
+        </div>
+      ))}
+    </>
+  );
+}
+
+const COLUMNS: Column<Gateway>[] = [
+  { title: "Gateway", cell: ({ id }) => <a href={href("fleet", { gateway: id })}>{id}</a> },
+  { title: "State", cell: (gateway) => <StateBadge {...gateway} /> },
+  { title: "Last contact", cell: (gateway) => <LastContact {...gateway} /> },
+  { title: "Messages", numeric: true, cell: (gateway) => count(countedOf([gateway])) },
+  {
+    title: "Not counted",
+    numeric: true,
+    cell: (gateway) => (
+      <span class={uncounted([gateway]) > 0 ? "toned warn" : ""}>{count(uncounted([gateway]))}</span>
+    ),
+  },
+  {
+    title: "Backlog",
+    numeric: true,
+    cell: (gateway) =>
+      backlogOf([gateway]) > 0
+        ? `${plural(backlogOf([gateway]), "frame")}, ${bytes(backlogBytesOf([gateway]))}`
+        : "none",
+  },
+  { title: "Saving", numeric: true, cell: (gateway) => saving(rawOf([gateway]), framesOf([gateway])) },
+  {
+    title: "Module",
+    cell: (gateway) => (
+      <>
+        {moduleOf(gateway)} {rolloutOf(gateway) !== "running" && <RolloutBadge gateway={gateway} />}
+      </>
+    ),
+  },
+  { title: "Policy", cell: (gateway) => <Policies {...gateway} /> },
+];
+
+export function FleetView({ fleet: { gateways }, params }: ViewProps) {
+  const [search, setSearch] = useState("");
+  if (gateways.length === 0) {
+    return (
+      <div class="card">
+        <Empty title="No gateway has connected yet">
+          <code>weir init --from mqtt://HOST:1883</code> writes a <code>gateway.toml</code>. Start{" "}
+          <code>weir-gateway</code> with it, and it shows here.
+        </Empty>
+      </div>
+    );
+  }
+  const rows = gateways
+    .filter(({ id }) => id.toLowerCase().includes(search.toLowerCase()))
+    .sort((a, b) => urgency(b) - urgency(a));
+  const chosen = gateways.find(({ id }) => id === params.get("gateway")) ?? rows[0];
+  const online = gateways.filter(({ state }) => state === "online").length;
+  const troubled = gateways.filter((gateway) => urgency(gateway) > 0).length;
+  const [raw, sent, missed] = [rawOf(gateways), framesOf(gateways), uncounted(gateways)];
+
+  return (
+    <>
+      <h1 class="unseen">Fleet</h1>
+      <div class="stats">
+        <Stat
+          label="Gateways online"
+          value={`${count(online)} of ${count(gateways.filter(({ state }) => state !== "revoked").length)}`}
+          note={troubled > 0 ? `${count(troubled)} to look at` : "All is well"}
+          tone={troubled > 0 ? "warn" : undefined}
+        />
+        <Stat
+          label="Messages counted"
+          value={count(countedOf(gateways))}
+          note={missed > 0 ? `${count(missed)} not counted` : "None rejected or lost"}
+        />
+        <Stat
+          label="Saving"
+          value={saving(raw, sent)}
+          note={`${bytes(raw)} of MQTT in ${bytes(sent)} of frames`}
+        />
+        <Stat
+          label="Backlog"
+          value={plural(backlogOf(gateways), "frame")}
+          note={`${bytes(backlogBytesOf(gateways))} at last report`}
+        />
+      </div>
+      <Card
+        title="Gateways"
+        flush
+        actions={
+          <input
+            type="search"
+            aria-label="Find a gateway"
+            placeholder="Find a gateway"
+            value={search}
+            onInput={(event) => setSearch(event.currentTarget.value)}
+          />
+        }
+      >
+        {rows.length === 0 ? (
+          <Empty title="No gateway matches" />
+        ) : (
+          <Table
+            label="All gateways"
+            columns={COLUMNS}
+            rows={rows}
+            step={10}
+            folding
+            isCurrent={(gateway) => gateway === chosen}
+          />
+        )}
+      </Card>
+      {chosen && <GatewayDetail key={chosen.id} gateway={chosen} />}
+    </>
+  );
+}

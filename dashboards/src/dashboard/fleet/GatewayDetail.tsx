@@ -1,0 +1,154 @@
+import { useLayoutEffect, useRef } from "preact/hooks";
+
+import { BandChart } from "../../shared/chart/BandChart";
+import { type Layer, type Mark, type Range, seriesColour } from "../../shared/chart/model";
+import { HOUR, MINUTE, bytes, count, dateTime, plural } from "../../shared/format";
+import { Badge, Card, Empty, Notice } from "../../shared/ui";
+import { ask, intervalOf, timeOf } from "../answer";
+import { PolicyVersion, StateBadge } from "../badges";
+import { Loaded, useLoad } from "../hooks";
+import { href } from "../location";
+import { MissingList } from "../MissingList";
+import { instant, literal, quoted } from "../sql";
+import type { Gateway, StreamStatus } from "../status";
+import { Table } from "../Table";
+import { LOSSES, saving } from "./health";
+
+/** Each message is under one of these. The ledger's other counts are of rows and values. */
+const CAUSES = ["counted", "duplicate", "empty", ...LOSSES];
+/** A gateway with more streams than this shows no charts, which would each cost a query. */
+const MOST_CHARTS = 12;
+
+export function GatewayDetail({ gateway }: { gateway: Gateway }) {
+  const heading = useRef<HTMLDivElement>(null);
+  useLayoutEffect(() => {
+    if (location.hash.includes("gateway=")) heading.current?.scrollIntoView({ block: "nearest" });
+  }, []);
+  return (
+    <>
+      <div class="row heading" ref={heading}>
+        <h2>{gateway.id}</h2>
+        <StateBadge {...gateway} />
+        {gateway.software !== null && (
+          <span class="muted small">
+            Weir {gateway.software} · {bytes(gateway.link_bytes)} on its link since it started
+          </span>
+        )}
+      </div>
+      {gateway.module_error !== null && <Notice tone="bad">The module was {gateway.module_error}</Notice>}
+      {gateway.streams.map((stream) => (
+        <StreamCard
+          key={stream.name}
+          gateway={gateway.id}
+          stream={stream}
+          charted={gateway.streams.length <= MOST_CHARTS}
+        />
+      ))}
+    </>
+  );
+}
+
+function StreamCard({
+  gateway,
+  stream,
+  charted,
+}: {
+  gateway: string;
+  stream: StreamStatus;
+  charted: boolean;
+}) {
+  const actions = (
+    <>
+      {!stream.active && <Badge>no longer configured</Badge>}
+      <span class="muted small">
+        {plural(stream.frames, "frame")} · {bytes(stream.frame_bytes)} ·{" "}
+        {saving(stream.raw_bytes, stream.frame_bytes)} smaller · policy: <PolicyVersion stream={stream} />
+      </span>
+      <a class="button" href={href("explore", { stream: stream.name, gateway })}>
+        Explore
+      </a>
+    </>
+  );
+  return (
+    <Card title={`Stream ${stream.name}`} actions={actions} flush>
+      <div class="stack">
+        {stream.policy_error !== null && <Notice tone="bad">{stream.policy_error}</Notice>}
+        <div class="sided wide">
+          <figure class="panel">
+            {charted && <Activity gateway={gateway} stream={stream} />}
+            <MissingList missing={stream.missing} />
+          </figure>
+          <Ledger ledger={stream.ledger} />
+        </div>
+      </div>
+      {stream.notices.length > 0 && (
+        <Table
+          label="Rejections and warnings"
+          rows={stream.notices}
+          step={5}
+          folding
+          columns={[
+            { title: "Rejected or warned of", broad: true, cell: ({ time }) => dateTime(Date.parse(time)) },
+            { title: "Topic", broad: true, cell: ({ topic }) => <code>{topic}</code> },
+            { title: "Cause", broad: true, cell: ({ cause }) => cause },
+            { title: "Payload", broad: true, cell: ({ sample }) => <code>{sample}</code> },
+          ]}
+        />
+      )}
+    </Card>
+  );
+}
+
+function Activity({ gateway, stream }: { gateway: string; stream: StreamStatus }) {
+  const activity = useLoad(
+    "activity",
+    async (signal) => {
+      const end = Math.floor(Date.now() / MINUTE) * MINUTE - MINUTE;
+      const range: Range = [end - 2 * HOUR, end];
+      const sql = `SELECT time_bucket('1m', time), count(*) FROM ${quoted(stream.name)}
+        WHERE gateway = ${literal(gateway)} AND time >= ${instant(range[0])} AND time < ${instant(end)} GROUP BY 1`;
+      const rows = stream.frames > 0 ? (await ask(sql, signal)).rows : [];
+      const marks = rows.map(([minute, number]): Mark => {
+        const [from, value] = [timeOf(minute), intervalOf(number)?.value ?? 0];
+        return { from, to: from + MINUTE, value, low: 0, high: value, joined: false, text: count(value) };
+      });
+      const layer: Layer = { label: "Rows", colour: seriesColour(0), style: "boxes", marks };
+      return { range, layers: marks.length > 0 ? [layer] : [] };
+    },
+    stream.frames,
+  );
+  return (
+    <>
+      <h3>Rows a minute</h3>
+      <Loaded from={activity}>
+        {(shown) =>
+          shown.layers.length > 0 ? (
+            <BandChart label="Rows a minute" {...shown} fromZero height={170} />
+          ) : (
+            <Empty title="Nothing to chart for the last two hours" />
+          )
+        }
+      </Loaded>
+    </>
+  );
+}
+
+function Ledger({ ledger }: Pick<StreamStatus, "ledger">) {
+  const others = Object.keys(ledger).filter((name) => !CAUSES.includes(name) && ledger[name] !== 0);
+  return (
+    <figure class="panel">
+      <h3>Where every message went</h3>
+      <dl class="ledger">
+        {[...CAUSES, ...others].map((cause) => {
+          const messages = ledger[cause] ?? 0;
+          return (
+            <div key={cause} class={messages === 0 ? "muted" : LOSSES.includes(cause) ? "toned warn" : ""}>
+              <dt>{cause.replace("_", " ")}</dt>
+              <dd>{count(messages)}</dd>
+            </div>
+          );
+        })}
+      </dl>
+    </figure>
+  );
+}

@@ -1,0 +1,106 @@
+/** Waiting for central, and showing that. */
+
+import type { ComponentChildren as Children } from "preact";
+import { useEffect, useRef, useState } from "preact/hooks";
+
+import { messageOf } from "../shared/api";
+import { Empty, Notice } from "../shared/ui";
+
+export interface Loading<T> {
+  /** The last value that came. While `busy`, it may be for an earlier key. */
+  value?: T;
+  error?: string;
+  busy: boolean;
+  reload: () => void;
+}
+
+/**
+ * A new `key` abandons the call under way. A new `version` means the same question may have a newer
+ * answer, and waits its turn, so that frequent news cannot starve a slow call.
+ */
+export function useLoad<T>(
+  key: string,
+  load: (signal: AbortSignal) => Promise<T>,
+  version?: unknown,
+): Loading<T> {
+  const [state, setState] = useState<{ key?: string; value?: T; error?: string }>({});
+  const latest = useRef({ load, version, seen: version, reload: (): void => undefined });
+  Object.assign(latest.current, { load, version });
+
+  useEffect(() => {
+    const abandon = new AbortController();
+    let [wanted, done] = [0, 0];
+    const work = async () => {
+      while (done < wanted) {
+        const asked = wanted;
+        const outcome = await latest.current.load(abandon.signal).then(
+          (value) => ({ value, error: undefined }),
+          (error: unknown) => ({ error: messageOf(error) }),
+        );
+        if (abandon.signal.aborted) return;
+        // A failed refresh keeps what is shown. A failed new question must not show an old answer.
+        setState((before) => ({ ...(before.key === key && before), key, ...outcome }));
+        done = asked;
+      }
+    };
+    latest.current.seen = latest.current.version;
+    latest.current.reload = () => {
+      if (wanted++ === done) void work();
+    };
+    latest.current.reload();
+    return () => abandon.abort();
+  }, [key]);
+
+  useEffect(() => {
+    if (latest.current.seen !== version) latest.current.reload();
+    latest.current.seen = version;
+  }, [version]);
+
+  const busy = state.key !== key;
+  return {
+    value: state.value,
+    error: busy ? undefined : state.error,
+    busy,
+    reload: () => latest.current.reload(),
+  };
+}
+
+export function Loaded<T>({ from, children }: { from: Loading<T>; children: (value: T) => Children }) {
+  return (
+    <>
+      {from.error !== undefined && <Notice tone="bad">{from.error}</Notice>}
+      {from.value !== undefined
+        ? children(from.value)
+        : from.error === undefined && <Empty title="Loading…" />}
+    </>
+  );
+}
+
+export interface Action {
+  busy: boolean;
+  /** What the work resolved to, or why it failed. */
+  outcome: Children;
+  run: (work: () => Promise<Children>) => void;
+}
+
+export function useAction(): Action {
+  const [state, setState] = useState<Omit<Action, "run">>({ busy: false, outcome: null });
+  const run: Action["run"] = (work) => {
+    setState({ busy: true, outcome: null });
+    work().then(
+      (said) => setState({ busy: false, outcome: said && <Notice tone="good">{said}</Notice> }),
+      (error: unknown) => setState({ busy: false, outcome: <Notice tone="bad">{messageOf(error)}</Notice> }),
+    );
+  };
+  return { ...state, run };
+}
+
+/** The time, renewed at an interval. */
+export function useNow(interval: number): number {
+  const [now, set] = useState(Date.now);
+  useEffect(() => {
+    const timer = setInterval(() => set(Date.now()), interval);
+    return () => clearInterval(timer);
+  }, [interval]);
+  return now;
+}

@@ -1,0 +1,158 @@
+import type { ComponentChildren as Children } from "preact";
+import { useState } from "preact/hooks";
+
+import { Card, Select } from "../../shared/ui";
+import type { Stream } from "../catalogue";
+import { AGGREGATES, COMPARISONS, type Choices, firstChoices, sqlOf } from "./build";
+
+const LASTS = [
+  ["", "All time"] as const,
+  ...["15 minutes", "1 hour", "6 hours", "1 day", "7 days", "30 days"].map(
+    (last) => [last, `Last ${last}`] as const,
+  ),
+];
+const BUCKETS = [["", "None"] as const, "1 minute", "5 minutes", "15 minutes", "1 hour", "1 day", "1 month"];
+
+interface ListProps<T> {
+  title: string;
+  noun: string;
+  entries: T[];
+  fresh: T;
+  onChange: (entries: T[]) => void;
+  children: (entry: T, update: (changes: Partial<T>) => void) => Children;
+}
+
+function List<T>({ title, noun, entries, fresh, onChange, children }: ListProps<T>) {
+  return (
+    <fieldset class="entries">
+      <legend>{title}</legend>
+      {entries.map((entry, index) => (
+        <div class="entry">
+          {children(entry, (changes) => onChange(entries.with(index, { ...entry, ...changes })))}
+          <button
+            class="quiet"
+            aria-label={`Remove this ${noun}`}
+            onClick={() => onChange(entries.toSpliced(index, 1))}
+          >
+            ×
+          </button>
+        </div>
+      ))}
+      <button class="quiet add" onClick={() => onChange([...entries, fresh])}>
+        + Add a {noun}
+      </button>
+    </fieldset>
+  );
+}
+
+export function Builder({
+  streams,
+  first,
+  onSql,
+}: {
+  streams: Stream[];
+  first: Stream;
+  onSql: (sql: string) => void;
+}) {
+  const [{ name, choices }, setState] = useState({ name: first.name, choices: firstChoices(first) });
+  const named = (wanted: string) => streams.find((each) => each.name === wanted) ?? first;
+  const stream = named(name);
+  const choose = (changes: Partial<Choices>, table = stream) => {
+    setState({ name: table.name, choices: { ...choices, ...changes } });
+    onSql(sqlOf({ ...choices, ...changes }, table));
+  };
+  const measures = [...new Set(stream.measures.map((measure) => measure.name))];
+  const dimensions = ["gateway", ...stream.dimensions];
+  const { groups } = choices;
+
+  return (
+    <Card title="Builder">
+      <Select
+        label="Stream"
+        options={streams.map((each) => each.name)}
+        value={stream.name}
+        onChange={(next) => choose(firstChoices(named(next)), named(next))}
+      />
+      <List
+        title="Show"
+        noun="value"
+        entries={choices.outputs}
+        fresh={{ aggregate: "max" as const, measure: measures[0] ?? "" }}
+        onChange={(outputs) => choose({ outputs })}
+      >
+        {(output, update) => (
+          <>
+            <Select
+              label="Aggregate"
+              options={AGGREGATES}
+              value={output.aggregate}
+              onChange={(aggregate) => update({ aggregate })}
+            />
+            <Select
+              label="Measure"
+              options={measures}
+              value={output.measure}
+              onChange={(measure) => update({ measure })}
+            />
+          </>
+        )}
+      </List>
+      <List
+        title="Where"
+        noun="condition"
+        entries={choices.conditions}
+        fresh={{ column: measures[0] ?? "gateway", comparison: ">" as const, value: "" }}
+        onChange={(conditions) => choose({ conditions })}
+      >
+        {(condition, update) => (
+          <>
+            <Select
+              label="Column"
+              options={[...dimensions, ...measures]}
+              value={condition.column}
+              onChange={(column) => update({ column })}
+            />
+            <Select
+              label="Comparison"
+              options={COMPARISONS}
+              value={condition.comparison}
+              onChange={(comparison) => update({ comparison })}
+            />
+            <input
+              aria-label="Compared with"
+              value={condition.value}
+              onInput={(event) => update({ value: event.currentTarget.value })}
+            />
+          </>
+        )}
+      </List>
+      <fieldset class="entries">
+        <legend>For each</legend>
+        <div class="row chips">
+          {dimensions.map((dimension) => (
+            <button
+              key={dimension}
+              aria-pressed={groups.includes(dimension)}
+              onClick={() =>
+                choose({
+                  groups: dimensions.filter((each) => groups.includes(each) !== (each === dimension)),
+                })
+              }
+            >
+              {dimension}
+            </button>
+          ))}
+        </div>
+      </fieldset>
+      <div class="pair">
+        <Select label="Time" options={LASTS} value={choices.last} onChange={(last) => choose({ last })} />
+        <Select
+          label="Buckets"
+          options={BUCKETS}
+          value={choices.bucket}
+          onChange={(bucket) => choose({ bucket })}
+        />
+      </div>
+    </Card>
+  );
+}

@@ -1,0 +1,73 @@
+import { request } from "../../shared/api";
+import { download } from "../../shared/download";
+import { plural } from "../../shared/format";
+import { Badge, Card, Choice, Empty, Notice } from "../../shared/ui";
+import { ask } from "../answer";
+import { useAction, useLoad } from "../hooks";
+import { change } from "../location";
+import { MissingList } from "../MissingList";
+import { ResultChart } from "../results/ResultChart";
+import { ResultTable } from "../results/ResultTable";
+
+export function Result({ sql, chart }: { sql: string; chart: boolean }) {
+  const { value: answer, error } = useLoad(sql, (signal) => ask(sql, signal));
+  const action = useAction();
+  if (error !== undefined) return <Notice tone="bad">{error}</Notice>;
+  if (!answer) {
+    return (
+      <div class="card">
+        <Empty title="Running…">
+          <button onClick={() => change({ sql: undefined })}>Cancel</button>
+        </Empty>
+      </div>
+    );
+  }
+
+  const saveCsv = async () => {
+    download(
+      "weir.csv",
+      await (await request("query", { method: "POST", body: { sql, format: "csv" } })).blob(),
+    );
+    return null;
+  };
+  const copyLink = async () => {
+    if (!isSecureContext)
+      throw new Error("Without HTTPS the browser allows no copying. The address bar has the link.");
+    await navigator.clipboard.writeText(location.href);
+    return "The link is copied. It restores this query and view.";
+  };
+  const { rows, complete, missing = [] } = answer;
+  const lost = missing.some(({ state }) => state === "lost");
+  const actions = (
+    <>
+      <span class="muted small">{plural(rows.length, "row")}</span>
+      <Badge tone={complete ? "good" : "info"}>{complete ? "Complete" : "Readings outstanding"}</Badge>
+      {lost && <Badge tone="bad">Readings lost</Badge>}
+      <Choice
+        label="Show as"
+        options={[
+          ["table", "Table"],
+          ["chart", "Chart"],
+        ]}
+        value={chart ? "chart" : "table"}
+        onChange={(show) => change({ show })}
+      />
+      <button disabled={action.busy} onClick={() => action.run(saveCsv)}>
+        Download CSV
+      </button>
+      <button onClick={() => action.run(copyLink)}>Copy link</button>
+    </>
+  );
+  return (
+    <Card title="Answer" actions={actions} flush>
+      {action.outcome && <div class="stack">{action.outcome}</div>}
+      {chart ? <ResultChart answer={answer} /> : <ResultTable answer={answer} step={50} />}
+      {missing.length > 0 && (
+        <details class="more">
+          <summary class="muted small">What the answer lacks</summary>
+          <MissingList missing={missing} />
+        </details>
+      )}
+    </Card>
+  );
+}

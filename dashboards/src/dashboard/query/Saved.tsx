@@ -1,0 +1,188 @@
+/** Queries that central keeps: continuous ones, and published pages. */
+
+import type { ComponentChildren as Children } from "preact";
+import { useState } from "preact/hooks";
+
+import { json, request, route } from "../../shared/api";
+import { Badge, Card, Empty, Field } from "../../shared/ui";
+import { Form } from "../Form";
+import { Loaded, useAction, useLoad } from "../hooks";
+import { href, pageLink } from "../location";
+import { Table } from "../Table";
+
+interface Continuous {
+  name: string;
+  definition: { sql: string; window: string; precision?: number | string };
+  error: string | null;
+}
+
+interface Page {
+  name: string;
+  title: string;
+  sql: string;
+  chart: boolean;
+}
+
+interface Entry {
+  name: string;
+  path: string;
+  link: string;
+  kind: Children;
+}
+
+async function loadEntries(signal: AbortSignal): Promise<Entry[]> {
+  const [queries, pages] = await Promise.all([
+    json<Continuous[]>("queries", { signal }),
+    json<Page[]>("pages", { signal }),
+  ]);
+  return [
+    ...queries.map(({ name, definition: { sql, window, precision }, error }) => ({
+      name,
+      path: route`queries/${name}`,
+      link: href("query", { sql }),
+      kind: (
+        <>
+          Continuous, with a window of {window}
+          {precision !== undefined && `, within ${precision}`}{" "}
+          {error !== null && <Badge tone="bad">failing</Badge>} {error}
+        </>
+      ),
+    })),
+    ...pages.map(({ name, title, sql, chart }) => ({
+      name,
+      path: route`pages/${name}`,
+      link: href("query", { sql, show: chart ? "chart" : undefined }),
+      kind: (
+        <>
+          Published as <a href={pageLink(name)}>{title}</a>
+        </>
+      ),
+    })),
+  ];
+}
+
+export function Saved({ sql, chart, admin }: { sql: string; chart: boolean; admin: boolean }) {
+  const entries = useLoad("saved", loadEntries);
+  const [form, setForm] = useState<"continuous" | "page">();
+  const action = useAction();
+  const send = (path: string, body: object | undefined, said: Children) => {
+    const taken = entries.value?.find((entry) => entry.path === path);
+    if (taken && !confirm(`${body ? "Replace" : "Remove"} “${taken.name}”?`)) return;
+    action.run(async () => {
+      await request(path, { method: body ? "PUT" : "DELETE", body });
+      entries.reload();
+      setForm(undefined);
+      return said;
+    });
+  };
+  const saveContinuous = (text: (name: string) => string) => {
+    const body = { sql, window: text("window"), precision: text("precision") || undefined };
+    send(route`queries/${text("name")}`, body, `Saved. Its results go to the topic results/${text("name")}.`);
+  };
+  const publish = (text: (name: string) => string) => {
+    const [link, body] = [
+      pageLink(text("name")),
+      { sql, chart, title: text("title"), description: text("description") },
+    ];
+    send(
+      route`pages/${text("name")}`,
+      body,
+      <>
+        Published at <a href={link}>{link}</a>
+      </>,
+    );
+  };
+  const opener = (which: typeof form, label: string) => (
+    <button
+      aria-expanded={form === which}
+      disabled={sql.trim() === ""}
+      onClick={() => setForm(form === which ? undefined : which)}
+    >
+      {label}
+    </button>
+  );
+  const nameField = (
+    <Field label="Name">
+      <input name="name" required maxLength={64} />
+    </Field>
+  );
+
+  return (
+    <Card
+      title="Saved"
+      flush
+      actions={admin && [opener("continuous", "Save as continuous…"), opener("page", "Publish as a page…")]}
+    >
+      {form === "continuous" && (
+        <Form onSubmit={saveContinuous}>
+          <p class="muted">
+            Central answers the query above for each window, and again if late readings change it.
+          </p>
+          <div class="row fields">
+            {nameField}
+            <Field label="Window">
+              <input name="window" required defaultValue="1m" size={8} />
+            </Field>
+            <Field label="Widest interval (optional)">
+              <input name="precision" inputMode="decimal" size={10} />
+            </Field>
+            <button class="primary" disabled={action.busy}>
+              Save
+            </button>
+          </div>
+        </Form>
+      )}
+      {form === "page" && (
+        <Form onSubmit={publish}>
+          <p class="muted">
+            Anyone who can reach central will see the answer to the query above, as a{" "}
+            {chart ? "chart and a table" : "table"}, with no token.
+          </p>
+          <div class="row fields">
+            {nameField}
+            <Field label="Title">
+              <input name="title" required />
+            </Field>
+            <Field label="Description (optional)">
+              <input name="description" size={32} />
+            </Field>
+            <button class="primary" disabled={action.busy}>
+              Publish
+            </button>
+          </div>
+        </Form>
+      )}
+      {action.outcome && <div class="stack">{action.outcome}</div>}
+      <Loaded from={entries}>
+        {(rows) =>
+          rows.length === 0 ? (
+            <Empty title="Nothing is saved yet" />
+          ) : (
+            <Table
+              label="Saved queries"
+              rows={rows}
+              columns={[
+                { title: "Query", cell: ({ name, link }) => <a href={link}>{name}</a> },
+                { title: "Kind", cell: ({ kind }) => kind },
+                {
+                  title: "",
+                  numeric: true,
+                  cell: ({ name, path }) =>
+                    admin && (
+                      <button
+                        class="quiet"
+                        aria-label={`Remove ${name}`}
+                        onClick={() => send(path, undefined, null)}
+                      >
+                        Remove
+                      </button>
+                    ),
+                },
+              ]}
+            />
+          )
+        }
+      </Loaded>
+    </Card>
+  );
+}

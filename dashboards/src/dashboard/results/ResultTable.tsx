@@ -1,0 +1,30 @@
+import { Badge, Empty } from "../../shared/ui";
+import { type Answer, type Cell, intervalOf, isBounds } from "../answer";
+import { type Column, Table } from "../Table";
+import { boundsText, estimateText, isInexact } from "./cells";
+
+export function CellView({ cell = null }: { cell: Cell | undefined }) {
+  return (
+    <span class="cell" title={isBounds(cell) ? cell.value : undefined}>
+      <span>{estimateText(cell)}</span>{" "}
+      {isInexact(cell) && <span class="muted small">{boundsText(cell)}</span>}
+    </span>
+  );
+}
+
+export function ResultTable({ answer, step, folding }: { answer: Answer; step?: number; folding?: boolean }) {
+  if (answer.rows.length === 0) return <Empty title="No rows">No readings match.</Empty>;
+  const columns = answer.columns.map((title, index): Column<Cell[]> => ({
+    title,
+    numeric: answer.rows.some((row) => intervalOf(row[index])),
+    cell: (row) => <CellView cell={row[index]} />,
+  }));
+  const possible = new Set(answer.possible);
+  if (possible.size > 0) {
+    columns.push({
+      title: "Row",
+      cell: (_row, index) => (possible.has(index) ? <Badge tone="warn">possible</Badge> : "certain"),
+    });
+  }
+  return <Table label="Answer" columns={columns} rows={answer.rows} step={step} folding={folding} />;
+}

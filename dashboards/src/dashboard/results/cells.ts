@@ -1,0 +1,43 @@
+/** Cells as text. A shortened interval still holds what the full one does. */
+
+import { dateTime } from "../../shared/format";
+import { type Bounds, type Cell, isBounds, timeOf } from "../answer";
+
+const DIGITS = 6;
+
+/** Drops decimals past six significant digits, but keeps two. `toward` is -1 to round down and 1 to round up. */
+export function shortened(text: string, toward: -1 | 0 | 1): string {
+  const [, sign = "", whole, fraction] = /^(-?)(\d+)\.(\d+)$/.exec(text) ?? [];
+  if (whole === undefined || fraction === undefined) return text;
+  const places = Math.max(2, whole === "0" ? fraction.search(/[1-9]/) + DIGITS : DIGITS - whole.length);
+  const dropped = fraction.slice(places);
+  if (!/[1-9]/.test(dropped)) return text;
+  const grows = toward === 0 ? dropped >= "5" : toward > 0 === (sign === "");
+  const digits = (BigInt(whole + fraction.slice(0, places)) + BigInt(grows))
+    .toString()
+    .padStart(places + 1, "0");
+  return `${sign}${digits.slice(0, -places)}.${digits.slice(-places)}`;
+}
+
+export function isInexact(cell: Cell): cell is Bounds {
+  return isBounds(cell) && (cell.low === null || cell.low !== cell.high);
+}
+
+export function estimateText(cell: Cell | undefined): string {
+  const time = timeOf(cell);
+  if (!Number.isNaN(time)) return dateTime(time);
+  if (isBounds(cell)) return shortened(cell.value, 0);
+  if (cell === null || cell === undefined) return "–";
+  return typeof cell === "object" ? cell.one_of.join(" or ") : String(cell);
+}
+
+export function boundsText({ low, high }: Bounds): string {
+  const end = (text: string | null, toward: -1 | 1) => {
+    if (text === null) return toward < 0 ? "-∞" : "∞";
+    const time = timeOf(text);
+    if (Number.isNaN(time)) return shortened(text, toward);
+    // Parsing drops what is finer than a millisecond.
+    return dateTime(time + Number(toward > 0 && /\.\d{3}0*[1-9]/.test(text)));
+  };
+  return `${end(low, -1)} to ${end(high, 1)}`;
+}

@@ -1,0 +1,19 @@
+import { expect, test } from "vitest";
+
+import type { Cell } from "../answer";
+import { panelsOf } from "./plot";
+
+const exactly = (value: number): Cell => ({ value: `${value}`, low: `${value}`, high: `${value}` });
+const minute = (number: number) => `2026-01-01T00:0${number}:00Z`;
+const panel = (rows: Cell[][]) => panelsOf({ columns: ["when", "device", "flow"], rows, complete: true })[0];
+
+test("a line breaks where a bucket is absent or null", () => {
+  const drawn = panel([8, 0, 1, 2, 4, 5, 6, 7].map((at) => [minute(at), "a", at === 6 ? null : exactly(at)]));
+  const marks = drawn && "layers" in drawn ? drawn.layers[0]?.marks : [];
+  expect(marks?.filter(({ joined }) => !joined).map(({ value }) => value)).toEqual([0, 4, 7]);
+});
+
+test("one row for each key is drawn as bars, even beside a time", () => {
+  const rows = ["a", "b"].map((device, at) => [minute(at), device, exactly(at)]);
+  expect(panel(rows)).toMatchObject({ bars: [{ label: "a" }, { label: "b", value: 1 }] });
+});

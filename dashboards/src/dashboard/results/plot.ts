@@ -1,0 +1,67 @@
+/** Works out what an answer can be drawn as. Each column of numbers gets a panel, as units differ. */
+
+import { type Layer, type Mark, type Range, seriesColour } from "../../shared/chart/model";
+import { type Answer, type Cell, type Interval, intervalOf, timeOf } from "../answer";
+import { estimateText } from "./cells";
+
+export const MOST_LINES = 8;
+export const MOST_BARS = 40;
+const MOST_PANELS = 6;
+
+export interface Bar extends Interval {
+  label: string;
+  cell: Cell;
+}
+
+/** `total` counts the lines or bars before the limit. */
+export type Panel = { title: string; total: number } & ({ layers: Layer[]; range: Range } | { bars: Bar[] });
+
+export function panelsOf({ columns, rows }: Answer): Panel[] {
+  const indices = (fits: (cell: Cell | undefined) => unknown) =>
+    [...columns.keys()].filter((index) => rows.some((row) => fits(row[index])));
+  const [numbers, times] = [indices(intervalOf), indices((cell) => !Number.isNaN(timeOf(cell)))];
+  const keys = [...columns.keys()].filter((index) => !numbers.includes(index) && !times.includes(index));
+  const labelOf = (row: Cell[]) => keys.map((index) => estimateText(row[index])).join(" · ");
+  const [start, end] = [times[0], columns.indexOf("last_time")];
+  // A time beside each key, such as when it was last seen, is no axis.
+  const isTimeline = start !== undefined && new Set(rows.map(labelOf)).size < rows.length;
+  const drawn = end < 0 ? numbers : numbers.filter((index) => columns[index] !== "readings");
+
+  return drawn.slice(0, MOST_PANELS).map((column) => {
+    const title = columns[column] ?? "";
+    const points = rows.flatMap((row) => {
+      const interval = intervalOf(row[column]);
+      return interval ? [{ ...interval, row, label: labelOf(row) || title, cell: row[column] ?? null }] : [];
+    });
+    if (!isTimeline) return { title, total: points.length, bars: points.slice(0, MOST_BARS) };
+    const lines = new Map<string, Mark[]>();
+    for (const { row, label, value, low, high } of points) {
+      const from = timeOf(row[start]);
+      if (Number.isNaN(from)) continue;
+      const marks = lines.get(label) ?? lines.set(label, []).get(label);
+      marks?.push({ from, to: timeOf(row[end]) || from, value, low, high, joined: false });
+    }
+    const layers = [...lines].slice(0, MOST_LINES).map(([label, marks], index): Layer => ({
+      label,
+      colour: seriesColour(index),
+      style: end < 0 ? "line" : "boxes",
+      marks: joined(marks),
+    }));
+    return { title, total: lines.size, layers, range: rangeOf(layers) };
+  });
+}
+
+/** Sorts marks, and joins those that are no further apart than is usual among them. */
+function joined(marks: Mark[]): Mark[] {
+  marks.sort((a, b) => a.from - b.from);
+  const steps = marks.map((mark, index) => mark.from - (marks[index - 1]?.to ?? -Infinity));
+  const positive = steps.filter((step) => step > 0 && step < Infinity).sort((a, b) => a - b);
+  const usual = positive[(positive.length - 1) >> 1] ?? 0;
+  return marks.map((mark, index) => ({ ...mark, joined: (steps[index] ?? Infinity) <= usual * 1.5 }));
+}
+
+function rangeOf(layers: Layer[]): Range {
+  const from = Math.min(...layers.map(({ marks }) => marks[0]?.from ?? Infinity));
+  const to = Math.max(...layers.map(({ marks }) => marks.at(-1)?.to ?? -Infinity));
+  return from < to ? [from, to] : [from - 1000, from + 1000];
+}

@@ -1,0 +1,29 @@
+/** Names and values from devices, made safe for SQL. */
+
+/** Always safe, whatever the dialect reserves. */
+export function quoted(name: string): string {
+  return `"${name.replaceAll('"', '""')}"`;
+}
+
+/** Words that mean something of their own where a column or table could stand. */
+const RESERVED = new Set(
+  `all and any array as asc between both by case cast ceil collate convert cross current_catalog current_date
+  current_time current_timestamp current_user default desc distinct else end except exists extract false fetch floor
+  for from full group having ilike in inner intersect interval into is join lateral left like limit localtime
+  localtimestamp match natural not null offset on only or order outer overlay position prior qualify returning right
+  select session_user some struct substring table then top trim true union unnest user using values when where window
+  with`.split(/\s+/),
+);
+
+/** Quoted only if it has to be, for SQL that people read. */
+export function identifier(name: string): string {
+  return /^[a-z_][a-z0-9_]*$/.test(name) && !RESERVED.has(name) ? name : quoted(name);
+}
+
+export function literal(text: string): string {
+  return `'${text.replaceAll("'", "''")}'`;
+}
+
+export function instant(time: number): string {
+  return literal(new Date(time).toISOString());
+}

@@ -1,0 +1,64 @@
+/** What central says of the fleet. central/openapi.json describes each field. */
+
+import type { Missing } from "./answer";
+
+export interface StreamStatus {
+  name: string;
+  active: boolean;
+  policy_version: number;
+  wanted_policy_version: number;
+  policy_error: string | null;
+  module: string | null;
+  backlog_frames: number;
+  backlog_bytes: number;
+  frames: number;
+  frame_bytes: number;
+  raw_bytes: number;
+  ledger: Record<string, number | undefined>;
+  missing: Missing[];
+  notices: { time: string; topic: string; cause: string; sample?: string | null }[];
+}
+
+export interface Gateway {
+  id: string;
+  state: "online" | "offline" | "stopped" | "revoked" | "imported";
+  last_contact: string | null;
+  software: string | null;
+  link_bytes: number;
+  deployment: number;
+  wanted_deployment: number;
+  module_error: string | null;
+  streams: StreamStatus[];
+}
+
+export interface Fleet {
+  gateways: Gateway[];
+}
+
+export interface ViewProps {
+  fleet: Fleet;
+  params: URLSearchParams;
+  admin: boolean;
+}
+
+export function total(
+  gateways: readonly Gateway[],
+  of: (stream: StreamStatus) => number | undefined,
+): number {
+  return gateways.flatMap(({ streams }) => streams).reduce((sum, stream) => sum + (of(stream) ?? 0), 0);
+}
+
+/** Changes whenever readings are stored, of one stream or of any. */
+export function framesOf(gateways: readonly Gateway[], stream?: string): number {
+  return total(gateways, ({ name, frame_bytes }) =>
+    stream === undefined || name === stream ? frame_bytes : 0,
+  );
+}
+
+export function takesOrders({ state }: Gateway): boolean {
+  return state !== "revoked" && state !== "imported";
+}
+
+export function moduleOf({ streams }: Gateway): string {
+  return streams.find(({ active }) => active)?.module?.slice(0, 12) ?? "built-in";
+}
