@@ -43,14 +43,7 @@ export function PublishedPage({ name }: { name: string }) {
                 <h1>{title}</h1>
                 <p class="muted">{description}</p>
               </header>
-              {chart && answer.rows.length > 0 && (
-                <div class="card">
-                  <ResultChart answer={answer} />
-                </div>
-              )}
-              <div class="card">
-                <ResultTable answer={answer} step={25} folding={answer.columns.length > 3} />
-              </div>
+              <Content answer={answer} chart={chart} />
               <p class="muted small">
                 Updated {dateTime(Date.parse(answered))}.
                 {!answer.complete && " Some readings have yet to arrive."}
@@ -63,5 +56,19 @@ export function PublishedPage({ name }: { name: string }) {
         </Loaded>
       </main>
     </>
+  );
+}
+
+function Content({ answer, chart }: Pick<Page, "answer" | "chart">) {
+  const table = <ResultTable answer={answer} step={25} folding={answer.columns.length > 3} />;
+  if (!chart || answer.rows.length === 0) return <div class="card">{table}</div>;
+  return (
+    <div class="card">
+      <ResultChart answer={answer} />
+      <details>
+        <summary class="more muted">As a table</summary>
+        {table}
+      </details>
+    </div>
   );
 }

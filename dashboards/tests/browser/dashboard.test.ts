@@ -119,6 +119,7 @@ describe.each(EACH_SCREEN)("on a %s", (screen) => {
 
     const visitor = await open(link ?? "", screen, /status of 404/);
     await visitor.getByRole("heading", { name: "How much the pumps deliver" }).waitFor();
+    await visitor.getByText("As a table").click();
     expect(await visitor.getByRole("row").count()).toBe(4);
     expect(await visitor.getByRole("navigation").count()).toBe(0);
     await screenshot(visitor, `page-${screen}`);

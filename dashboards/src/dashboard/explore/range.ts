@@ -1,7 +1,7 @@
 /** The stretch of time that Explore shows, as its URL gives it. */
 
 import type { Range } from "../../shared/chart/model";
-import { DAY, HOUR, MINUTE } from "../../shared/format";
+import { DAY, HOUR, MINUTE, SECOND } from "../../shared/format";
 
 export const PRESETS = new Map([
   ["15m", 15 * MINUTE],
@@ -18,8 +18,9 @@ const SHORTEST = 20;
 const [EARLIEST, LATEST] = [Date.UTC(1700, 0), Date.UTC(2250, 0)];
 
 export function bounded([from, to]: Range): Range {
-  const start = Math.min(Math.max(Math.floor(from), EARLIEST), LATEST - SHORTEST);
-  return [start, Math.min(Math.max(Math.ceil(to), start + SHORTEST), LATEST)];
+  const step = to - from > MINUTE ? SECOND : 1;
+  const start = Math.min(Math.max(Math.floor(from / step) * step, EARLIEST), LATEST - SHORTEST);
+  return [start, Math.min(Math.max(Math.ceil(to / step) * step, start + SHORTEST), LATEST)];
 }
 
 /** Nothing if the URL has no `from` and `to` that are times. */

@@ -152,6 +152,5 @@ export async function lifetime(source: Source, signal?: AbortSignal): Promise<Ra
     edge("min", timeOf(rows[0]?.[0])),
     edge("max", timeOf(rows.at(-1)?.[0])),
   ]);
-  const margin = (to - from) / 100 || SECOND;
-  return [from - margin, to + margin];
+  return [from, to + SECOND];
 }

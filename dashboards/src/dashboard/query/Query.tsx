@@ -37,7 +37,7 @@ function Workbench({ catalogue, params, admin }: ViewProps & { catalogue: Catalo
 
   return (
     <div class="sided wide">
-      <div class="stack">
+      <div class="stack unstacking">
         <Card
           title="Query"
           flush
@@ -61,7 +61,9 @@ function Workbench({ catalogue, params, admin }: ViewProps & { catalogue: Catalo
         ) : (
           <Result key={`${runs} ${asked}`} sql={asked} chart={chart} />
         )}
-        <Saved sql={sql} chart={chart} admin={admin} />
+        <div class="last">
+          <Saved sql={sql} chart={chart} admin={admin} />
+        </div>
       </div>
       <aside>{first && <Builder streams={streams} first={first} onSql={setSql} />}</aside>
     </div>

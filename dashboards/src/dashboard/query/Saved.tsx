@@ -13,6 +13,7 @@ import { Table } from "../Table";
 interface Continuous {
   name: string;
   definition: { sql: string; window: string; precision?: number | string };
+  sizing?: { window: string };
   error: string | null;
 }
 
@@ -36,13 +37,14 @@ async function loadEntries(signal: AbortSignal): Promise<Entry[]> {
     json<Page[]>("pages", { signal }),
   ]);
   return [
-    ...queries.map(({ name, definition: { sql, window, precision }, error }) => ({
+    ...queries.map(({ name, definition: { sql, window, precision }, sizing, error }) => ({
       name,
       path: route`queries/${name}`,
       link: href("query", { sql }),
       kind: (
         <>
           Continuous, with a window of {window}
+          {sizing && ` (now ${sizing.window})`}
           {precision !== undefined && `, within ${precision}`}{" "}
           {error !== null && <Badge tone="bad">failing</Badge>} {error}
         </>
@@ -76,7 +78,12 @@ export function Saved({ sql, chart, admin }: { sql: string; chart: boolean; admi
     });
   };
   const saveContinuous = (text: (name: string) => string) => {
-    const body = { sql, window: text("window"), precision: text("precision") || undefined };
+    const body = {
+      sql,
+      window: text("window"),
+      precision: text("precision") || undefined,
+      max_distance: text("distance") || undefined,
+    };
     send(route`queries/${text("name")}`, body, `Saved. Its results go to the topic results/${text("name")}.`);
   };
   const publish = (text: (name: string) => string) => {
@@ -125,6 +132,9 @@ export function Saved({ sql, chart, admin }: { sql: string; chart: boolean; admi
             </Field>
             <Field label="Widest interval (optional)">
               <input name="precision" inputMode="decimal" size={10} />
+            </Field>
+            <Field label="Distance, for a window of “auto”">
+              <input name="distance" inputMode="decimal" size={10} />
             </Field>
             <button class="primary" disabled={action.busy}>
               Save

@@ -81,9 +81,9 @@ function fillAndStroke({ canvas, pixel }: Frame, band: Path2D, line: Path2D) {
   canvas.stroke(line);
 }
 
-/** At least two pixels wide, so that a single reading shows. */
+/** At least three pixels wide, so that a single reading shows. */
 function addBox({ x, y, pixel }: Frame, mark: Mark, band: Path2D, line: Path2D, joined: boolean) {
-  const pad = Math.max(0, pixel - (x(mark.to) - x(mark.from)) / 2);
+  const pad = Math.max(0, 1.5 * pixel - (x(mark.to) - x(mark.from)) / 2);
   const [left, right] = [x(mark.from) - pad, x(mark.to) + pad];
   band.rect(left, y(mark.high), right - left, y(mark.low) - y(mark.high));
   if (joined) line.lineTo(x(mark.from), y(mark.value));
