@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from rig import GATEWAY, HERE, LOAD, TARGET, WEIR, Process, Rig, cpu_seconds, megabytes, until
+from rig import GATEWAY, HERE, LOAD, WEIR, Process, Rig, cpu_seconds, megabytes, until
 
 # The processes whose CPU counts, what waits for the last message to be dealt with, and a final check.
 Contender = tuple[list[Process], Callable[[], object], Callable[[], object]]
@@ -35,20 +35,8 @@ def node_red(rig: Rig, messages: int) -> Contender:
     """The flow sends one message on for each thousand that it has merged."""
     broker = rig.mosquitto()
     shutil.copy(HERE / "node-red/flows.json", rig.folder)
-    program = str(TARGET / "node-red/node_modules/.bin/node-red")
-    options = [
-        "--userDir",
-        ".",
-        "-D",
-        "uiHost=127.0.0.1",
-        "--no-telemetry",
-        "--port",
-        str(rig.http),
-        "flows.json",
-    ]
-    flow = rig.start("Connected to broker", program, *options, env={"BROKER_PORT": str(rig.local)})
+    flow = rig.node_red()
     subscriber = rig.start("subscribed", LOAD, "subscribe", str(rig.local), "merged", str(messages // 1000))
-    time.sleep(1)
     return [broker, flow], lambda: subscriber.wait(300), lambda: None
 
 

@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import time
+import urllib.error
 import urllib.request
 from collections.abc import Callable
 from pathlib import Path
@@ -119,10 +120,25 @@ class Rig:
             "running", "mosquitto", "-c", "mosquitto.conf", env={"PATH": f"{os.environ['PATH']}:/usr/sbin"}
         )
 
+    def node_red(self, env: dict[str, str] | None = None) -> Process:
+        """Runs the folder's flows.json against the local broker."""
+        program = str(TARGET / "node-red/node_modules/.bin/node-red")
+        options = ["--userDir", ".", "-D", "uiHost=127.0.0.1", "--no-telemetry", "--port", str(self.http)]
+        env = {"BROKER_PORT": str(self.local)} | (env or {})
+        flow = self.start("Connected to broker", program, *options, "flows.json", env=env)
+        time.sleep(1)  # it subscribes after it has said so
+        return flow
+
     def metric(self, name: str) -> float:
         """Summed over its labels."""
         lines = fetch(self.gateway_http, "/metrics").splitlines()
         return sum(float(line.split()[-1]) for line in lines if line.startswith(f"weir_gateway_{name}"))
+
+    def answers(self, sql: str) -> bool:
+        try:
+            return bool(self.query(sql))
+        except urllib.error.HTTPError:
+            return False
 
     def query(self, sql: str) -> Any:
         return json.loads(fetch(self.http, "/api/v1/query", {"sql": sql}))["rows"]

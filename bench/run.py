@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
+import agility
 import fleet
 import gateway
 from rig import Rig
@@ -35,6 +36,7 @@ def main() -> None:
         "queries": partial(central.queries, csv=options.data.resolve()),
         "joins": central.joins,
         "fleet": fleet.fleet,
+        "agility": agility.agility,
         "soak": gateway.soak,
     }
     if unknown := set(options.names) - set(benchmarks):

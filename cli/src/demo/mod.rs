@@ -1,7 +1,11 @@
 //! `weir demo`: central and its gateways in one process, talking over real sockets.
 
+mod pager;
 mod plant;
+mod scenario;
 
+use std::fs::File;
+use std::io::{BufWriter, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -9,23 +13,25 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
-use weir_cdm::settings::quoted;
-use weir_cdm::time::{self, HOUR, SECOND};
+use toml::{Table, Value};
+use weir_cdm::time::{self, SECOND, Time};
 use weir_cdm::units::Size;
 use weir_central::service::Service as Central;
 use weir_gateway::service::Service as Gateway;
-use weir_gateway::stream::PolicyText;
+use weir_mqtt::{BrokerUrl, Publication};
+use weir_relay::files::capture::{Captured, write_line};
 use weir_service::now;
 
 use crate::client::BrokerOptions;
 use crate::input;
-use crate::output::{count, print};
+use crate::output::{self, count, print};
 use crate::replay::{Publisher, Speed};
 use crate::sorted::Sorted;
-use plant::Plant;
+use scenario::{PLANT, Scenario};
 
-const HISTORY: i64 = 2 * HOUR;
 const MAX_SPEED: Speed = Speed(f64::INFINITY);
+/// A multiple of every scenario's periods, so that its history is cut in the same places whenever it is run.
+const ALIGNMENT: i64 = 30 * SECOND;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -35,6 +41,9 @@ pub struct Options {
     /// Keep the data here, not in a temporary folder
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    /// Run a worked example, in place of the simulated plant
+    #[arg(long, value_name = "NAME", conflicts_with = "replay")]
+    scenario: Option<scenario::Name>,
     /// Send this CSV file or capture through one gateway, in place of the simulated plant
     #[arg(long, value_name = "FILE")]
     replay: Option<PathBuf>,
@@ -43,146 +52,229 @@ pub struct Options {
     policy: Option<PathBuf>,
 }
 
-pub async fn run(options: Options) -> Result<()> {
-    let termination = weir_service::termination()?;
-    let policy = match &options.replay {
-        Some(file) => input::policy_for(file, options.policy.as_deref())?,
-        None => PolicyText::parse(plant::POLICY, 0)?,
-    };
-    let file = options.replay.as_ref().map(|file| Sorted::open(file, &policy.policy)).transpose()?;
-    let scratch = tempfile::tempdir()?;
-    let folder = options.data_dir.as_deref().unwrap_or(scratch.path());
-    let is_fresh = !folder.join("central").exists();
+/// What one gateway's devices send. It is seeded, and uses the time only to stamp its messages.
+pub trait Simulator: Send {
+    /// Call it for each second in turn.
+    fn second(&mut self, time: Time) -> Vec<Publication>;
+}
 
-    let config =
-        format!("data_dir = \"central\"\nhttp = \"{}\"\n[broker]\nlisten = \"127.0.0.1:0\"\n", options.http);
-    let central = Central::start(&weir_central::config::Config::parse(&config, folder)?)
-        .await
-        .context("central cannot start (--http sets its address)")?;
-    let mut gateways = Vec::new();
-    for id in &["site-1", "site-2"][..if file.is_some() { 1 } else { 2 }] {
-        gateways.push(start_gateway(id, &central, &policy, folder).await?);
-    }
-    let outcome = tokio::select! {
-        outcome = show(&central, &gateways, &policy, file, is_fresh) => outcome,
-        () = termination => Ok(()),
+struct Demo {
+    scenario: Scenario,
+    folder: PathBuf,
+    /// A data folder that has been used before has its history already, and is not sent it twice.
+    is_fresh: bool,
+    central: Central,
+    gateways: Vec<Gateway>,
+}
+
+/// A user's file, and the name of its stream.
+struct Replay(Sorted, String);
+
+pub async fn run(options: Options) -> Result<()> {
+    let (termination, scratch) = (weir_service::termination()?, tempfile::tempdir()?);
+    let scenario = options.scenario.map_or(PLANT, scenario::Name::scenario);
+    let (policy, replay) = match &options.replay {
+        Some(file) => {
+            let policy = input::policy_for(file, options.policy.as_deref())?;
+            (
+                policy.text.parse()?,
+                Some(Replay(Sorted::open(file, &policy.policy)?, policy.policy.name.clone())),
+            )
+        }
+        None => (plant::POLICY.parse::<Table>()?, None),
     };
-    for gateway in gateways {
+    let folder = options.data_dir.as_deref().unwrap_or(scratch.path()).join(scenario.folder);
+    let is_fresh = !folder.join("central").exists();
+    scenario.unpack(&folder)?;
+
+    let mut config = scenario.config(&folder, "central.toml")?.unwrap_or_default();
+    set(&mut config, &["data_dir"], "central");
+    set(&mut config, &["http"], options.http.to_string());
+    set(&mut config, &["broker", "listen"], "127.0.0.1:0");
+    let central = Central::start(&weir_central::config::Config::parse(&config.to_string(), &folder)?).await;
+    let central = central.context("central cannot start (--http sets its address)")?;
+    let config = scenario.config(&folder, "gateway.toml")?;
+    let config = config.unwrap_or_else(|| Table::from_iter([("stream".into(), vec![policy].into())]));
+
+    let mut demo = Demo { scenario, folder, is_fresh, central, gateways: Vec::new() };
+    let outcome = tokio::select! {
+        biased;
+        () = termination => Ok(()),
+        outcome = demo.show(config, replay) => outcome,
+    };
+    for gateway in demo.gateways {
         gateway.stop().await;
     }
-    outcome.and(central.stop().await)
+    outcome.and(demo.central.stop().await)
 }
 
-async fn start_gateway(id: &str, central: &Central, policy: &PolicyText, folder: &Path) -> Result<Gateway> {
-    let uplink = central.broker_address.context("the demo's broker is embedded")?;
-    let mut config: toml::Table = format!(
-        "id = {0}\ndata_dir = {0}\nlocal.listen = \"127.0.0.1:0\"\nuplink.url = \"mqtt://{uplink}\"\n",
-        quoted(id)
-    )
-    .parse()?;
-    config.insert("stream".into(), vec![policy.text.parse::<toml::Table>()?].into());
-    Gateway::start(weir_gateway::config::Config::parse(&config.to_string(), folder)?, |_| {
-        weir_gateway::simulation::compiler(None)
-    })
-    .await
-}
-
-/// A data folder that has been used before has its history already, and is not sent it twice.
-async fn show(
-    central: &Central,
-    gateways: &[Gateway],
-    policy: &PolicyText,
-    mut file: Option<Sorted>,
-    is_fresh: bool,
-) -> Result<()> {
-    let (simulated, start) = (file.is_none(), time::floor(now(), SECOND));
-    let mut plants = JoinSet::new();
-    for (seed, gateway) in gateways.iter().enumerate() {
-        let address = gateway.local_address().context("the demo's brokers are embedded")?;
-        let mut publisher = Publisher::connect(
-            BrokerOptions::default()
-                .dialer(format!("mqtt://{address}").parse().map_err(anyhow::Error::msg)?)?,
-        )
-        .await?;
-        let mut plant = Plant::new(seed as u64);
-        match file.take() {
-            _ if !is_fresh => {}
-            Some(file) => {
-                publisher
-                    .replay(crate::output::progress("Publishing", file.messages).wrap_iter(file), MAX_SPEED)
-                    .await?
-            }
-            None => {
-                publisher
-                    .replay(
-                        (start - HISTORY..start)
-                            .step_by(SECOND as usize)
-                            .flat_map(|time| plant.second(time))
-                            .map(Ok),
-                        MAX_SPEED,
-                    )
-                    .await?
+/// The demo chooses every address and folder, whatever a config file says.
+fn set(table: &mut Table, path: &[&str], value: impl Into<Value>) {
+    match path {
+        [key] => drop(table.insert((*key).into(), value.into())),
+        [key, rest @ ..] => {
+            if let Value::Table(inner) = table.entry(*key).or_insert(Table::new().into()) {
+                set(inner, rest, value);
             }
         }
-        gateway.gateway.intake().cut_all(now());
-        if simulated {
-            plants.spawn(async move {
+        [] => {}
+    }
+}
+
+impl Demo {
+    async fn show(&mut self, config: Table, replay: Option<Replay>) -> Result<()> {
+        if self.is_fresh {
+            self.scenario.run_script(&self.folder, "register.sh", &[]).await?;
+        }
+        for id in self.scenario.gateways.iter().take(if replay.is_some() { 1 } else { usize::MAX }) {
+            self.gateways.push(self.start_gateway(id, config.clone()).await?);
+        }
+        let mut live = JoinSet::new();
+        if let Some(Replay(messages, stream)) = replay {
+            if self.is_fresh {
+                let messages = output::progress("Publishing", messages.messages).wrap_iter(messages);
+                connect(&self.gateways[0]).await?.replay(messages, MAX_SPEED).await?;
+                self.await_delivery().await?;
+            }
+            self.welcome(
+                "your file",
+                &[&format!("SELECT count(*) FROM \"{}\"", stream.replace('"', "\"\""))],
+            )?;
+        } else {
+            self.simulate(&mut live).await?;
+            self.welcome(self.scenario.subject, self.scenario.query)?;
+        }
+        let mut last = String::new();
+        loop {
+            if std::mem::replace(&mut last, self.traffic()) != last {
+                print(&last)?;
+            }
+            tokio::select! {
+                Some(ended) = live.join_next() => ended??,
+                () = sleep(Duration::from_secs(5)) => {}
+            }
+        }
+    }
+
+    async fn start_gateway(&self, id: &str, mut config: Table) -> Result<Gateway> {
+        let uplink = self.central.broker_address.context("the demo's broker is embedded")?;
+        let tls = config.get("uplink").is_some_and(|uplink| uplink.get("tls").is_some());
+        set(&mut config, &["id"], id);
+        set(&mut config, &["data_dir"], "gateway");
+        set(&mut config, &["local", "listen"], "127.0.0.1:0");
+        set(&mut config, &["uplink", "url"], url(uplink, tls).to_string());
+        let config = weir_gateway::config::Config::parse(&config.to_string(), &self.folder.join(id))?;
+        Gateway::start(config, |_| weir_gateway::simulation::compiler(None)).await
+    }
+
+    /// Sends the history, sets the scenario up on just that, and then goes on in real time.
+    async fn simulate(&self, live: &mut JoinSet<Result<()>>) -> Result<()> {
+        let start = time::floor(now(), if self.is_fresh { ALIGNMENT } else { SECOND });
+        let mut simulators: Vec<_> = (0..self.gateways.len()).map(self.scenario.simulator).collect();
+        if self.is_fresh {
+            for (gateway, simulator) in self.gateways.iter().zip(&mut simulators) {
+                let capture = self.folder.join(&gateway.gateway.id).join("history.jsonl");
+                send_history(gateway, simulator.as_mut(), start - self.scenario.history..start, &capture)
+                    .await?;
+            }
+            self.await_delivery().await?;
+        }
+        let variables = [
+            ("WEIR_URL", format!("http://{}", self.central.http_address)),
+            ("WEBHOOK_URL", pager::start().await?),
+        ];
+        self.scenario.run_script(&self.folder, "setup.sh", &variables).await?;
+        for (gateway, mut simulator) in self.gateways.iter().zip(simulators) {
+            let mut publisher = connect(gateway).await?;
+            live.spawn(async move {
                 for time in (start..).step_by(SECOND as usize) {
                     sleep(Duration::from_nanos((time - now()).clamp(0, SECOND) as u64)).await;
-                    publisher.replay(plant.second(time).into_iter().map(Ok), MAX_SPEED).await?;
+                    let messages = simulator.second(time).into_iter().map(|message| Ok((time, message)));
+                    publisher.replay(messages, MAX_SPEED).await?;
                 }
-                anyhow::Ok(())
+                Ok(())
             });
         }
+        Ok(())
     }
-    for gateway in gateways.iter().map(|gateway| &gateway.gateway).filter(|_| is_fresh) {
-        let history = gateway.intake().counts.messages;
-        let merged = || gateway.streams().iter().map(|stream| stream.state().ledger.messages()).sum::<u64>();
-        // The live readings that have come since may wait for the next cut.
-        while merged() < history || gateway.spool.next_waiting(0)?.is_some() {
-            gateway.intake().cut_all(now());
-            sleep(Duration::from_millis(100)).await;
+
+    async fn await_delivery(&self) -> Result<()> {
+        for gateway in self.gateways.iter().map(|gateway| &gateway.gateway) {
+            let sent = gateway.intake().counts.messages;
+            let merged =
+                || gateway.streams().iter().map(|stream| stream.state().ledger.messages()).sum::<u64>();
+            while merged() < sent || gateway.spool.next_waiting(0)?.is_some() {
+                gateway.intake().cut_all(now());
+                sleep(Duration::from_millis(100)).await;
+            }
         }
+        Ok(())
     }
-    print(welcome(central, gateways, policy, simulated))?;
-    let mut last = String::new();
-    loop {
-        let (messages, bytes) = gateways
-            .iter()
-            .map(|gateway| gateway.gateway.intake().counts)
-            .fold((0, 0), |sum, counts| (sum.0 + counts.messages, sum.1 + counts.bytes));
-        let up: u64 = gateways.iter().map(|gateway| gateway.meter.total()).sum();
-        let line = format!(
+
+    fn traffic(&self) -> String {
+        let counts = self.gateways.iter().map(|gateway| gateway.gateway.intake().counts);
+        let (messages, bytes) =
+            counts.fold((0, 0), |sum, counts| (sum.0 + counts.messages, sum.1 + counts.bytes));
+        let up: u64 = self.gateways.iter().map(|gateway| gateway.meter.total()).sum();
+        format!(
             "{:>9} messages  {:>8} in  {:>8} up, both ways with TCP/IP  {:.1}x smaller",
             count(messages),
             Size(bytes),
             Size(up),
             bytes as f64 / up.max(1) as f64
-        );
-        if std::mem::replace(&mut last, line) != last {
-            print(&last)?;
-        }
-        tokio::select! {
-            Some(ended) = plants.join_next() => ended??,
-            () = sleep(Duration::from_secs(5)) => {}
-        }
+        )
+    }
+
+    fn welcome(&self, source: &str, query: &[&str]) -> Result<()> {
+        let url = format!("http://{}", self.central.http_address);
+        let program = std::env::args().next().unwrap_or("weir".into());
+        let mut places = vec![("dashboard", url.clone()), ("playground", format!("{url}/playground"))];
+        places.extend(self.scenario.page.map(|path| ("page", format!("{url}{path}"))));
+        places.extend(self.gateways.iter().filter_map(|gateway| {
+            Some((gateway.gateway.id.as_str(), format!("mqtt://{}", gateway.local_address()?)))
+        }));
+        let is_example = !self.scenario.folder.is_empty();
+        places.extend(is_example.then(|| ("files", self.folder.display().to_string())));
+        let places: String = places.iter().map(|(name, place)| format!("  {name:11} {place}\n")).collect();
+        let quoted = |word: &&str| match word.contains(' ') {
+            true => format!(" '{}'", word.replace('\'', "'\\''")),
+            false => format!(" {word}"),
+        };
+        print(format!(
+            "{}Weir is running on {source}. Ctrl-C stops it.\n\n{places}\nTry this in another terminal:\n\n  {program} query --url {url}{}\n  {program} status --url {url}\n ",
+            if is_example { "\n" } else { "" },
+            query.iter().map(quoted).collect::<String>()
+        ))
     }
 }
 
-fn welcome(central: &Central, gateways: &[Gateway], policy: &PolicyText, simulated: bool) -> String {
-    let url = format!("http://{}", central.http_address);
-    let program = std::env::args().next().unwrap_or("weir".into());
-    let (source, sql) = if simulated {
-        ("a SIMULATED plant, with two hours of history", "SELECT gateway, device, count(flow), avg(flow), max(temperature) FROM pump GROUP BY gateway, device".into())
-    } else {
-        ("your file", format!("SELECT count(*) FROM \"{}\"", policy.policy.name.replace('"', "\"\"")))
-    };
-    let brokers = gateways.iter().filter_map(|gateway| {
-        Some(format!("  {:11} mqtt://{}\n", gateway.gateway.id, gateway.local_address()?))
+fn url(address: SocketAddr, tls: bool) -> BrokerUrl {
+    BrokerUrl { host: address.ip().to_string(), port: address.port(), tls }
+}
+
+async fn connect(gateway: &Gateway) -> Result<Publisher> {
+    let address = gateway.local_address().context("the demo's brokers are embedded")?;
+    Publisher::connect(BrokerOptions::default().dialer(url(address, false))?).await
+}
+
+/// Also writes it as a capture, for `weir simulate` and `weir tune`.
+async fn send_history(
+    gateway: &Gateway,
+    simulator: &mut dyn Simulator,
+    times: std::ops::Range<Time>,
+    capture: &Path,
+) -> Result<()> {
+    let mut file =
+        BufWriter::new(File::create(capture).with_context(|| format!("cannot write {}", capture.display()))?);
+    let bar = output::progress("Publishing", ((times.end - times.start) / SECOND) as u64);
+    let seconds = bar.wrap_iter(times.step_by(SECOND as usize));
+    let messages =
+        seconds.flat_map(|time| simulator.second(time).into_iter().map(move |message| (time, message)));
+    let messages = messages.map(|(time, message)| {
+        let (topic, payload) = (message.topic.clone(), message.payload.to_vec());
+        let line = write_line(&Captured { topic, payload, arrival: Some(time), retain: false });
+        writeln!(file, "{line}").map(|()| (time, message))
     });
-    format!(
-        "Weir is running on {source}. Ctrl-C stops it.\n\n  dashboard   {url}\n  playground  {url}/playground\n{}\nTry this in another terminal:\n\n  {program} query --url {url} '{}'\n  {program} status --url {url}\n ",
-        brokers.collect::<String>(),
-        sql.replace('\'', "'\\''")
-    )
+    connect(gateway).await?.replay(messages, MAX_SPEED).await?;
+    Ok(file.flush()?)
 }

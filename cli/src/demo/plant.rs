@@ -5,6 +5,8 @@ use std::f64::consts::TAU;
 use weir_cdm::time::{SECOND, Time, rfc3339};
 use weir_mqtt::Publication;
 
+use super::Simulator;
+
 pub const POLICY: &str = r#"name = "pump"
 topic = "sdm/pump/{device}"
 period = "30s"
@@ -33,9 +35,11 @@ impl Plant {
         let pumps = (0..PUMPS).map(|_| Pump { phase: random.f64(), speed: 1.0, temperature: 45.0 }).collect();
         Self { random, pumps }
     }
+}
 
-    /// One message from each pump. Call it for each second in turn.
-    pub fn second(&mut self, time: Time) -> Vec<(Time, Publication)> {
+impl Simulator for Plant {
+    /// One message from each pump.
+    fn second(&mut self, time: Time) -> Vec<Publication> {
         let seconds = (time / SECOND) as f64;
         let mut noise = |size: f64| (self.random.f64() + self.random.f64() - 1.0) * size;
         let messages = self.pumps.iter_mut().enumerate().map(|(index, pump)| {
@@ -51,7 +55,7 @@ impl Plant {
                 rfc3339(time),
                 pump.temperature + noise(0.1)
             );
-            (time, Publication::new(format!("sdm/pump/simulated-{}", index + 1), payload))
+            Publication::new(format!("sdm/pump/simulated-{}", index + 1), payload)
         });
         messages.collect()
     }

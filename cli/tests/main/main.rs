@@ -7,6 +7,7 @@ mod files;
 mod live;
 mod modules;
 mod retention;
+mod scenarios;
 mod security;
 mod standing;
 #[path = "../support/mod.rs"]

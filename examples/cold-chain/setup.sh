@@ -1,0 +1,3 @@
+weir table import limits.csv
+weir webhook add pager "$WEBHOOK_URL"
+weir continuous add excursion "$(cat excursion.sql)" --window 10s --delay 15s --webhook pager

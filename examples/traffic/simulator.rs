@@ -1,0 +1,108 @@
+//! One expressway after Linear Road's model, with far fewer cars. Nothing here is measured.
+
+use serde_json::json;
+use weir_cdm::time::{SECOND, Time};
+use weir_mqtt::Publication;
+
+use crate::demo::Simulator;
+
+/// Each a mile long.
+const SEGMENTS: usize = 100;
+const CARS: usize = 150;
+const REPORT_SECONDS: u64 = 30;
+const ACCIDENT_SECONDS: u64 = 20 * 60;
+/// A segment with more cars than this, slower than 40 mph, has a toll. Linear Road's number is 50.
+const CROWD: usize = 3;
+
+pub struct Expressway {
+    number: usize,
+    random: fastrand::Rng,
+    second: u64,
+    cars: Vec<Car>,
+    /// A segment, and the second at which it is cleared.
+    accident: (usize, u64),
+}
+
+#[derive(Clone, Copy)]
+enum Car {
+    Parked { until: u64 },
+    Driving { mile: f64, exit: usize, speed: f64, free_speed: f64 },
+}
+
+impl Expressway {
+    pub fn new(number: usize) -> Self {
+        let mut random = fastrand::Rng::with_seed(number as u64);
+        let cars = (0..CARS).map(|_| Car::Parked { until: random.u64(..600) }).collect();
+        Self { number, random, second: 0, cars, accident: (0, 0) }
+    }
+
+    fn speeds_on(&self, segment: usize) -> Vec<f64> {
+        let speed = |car: &Car| match *car {
+            Car::Driving { mile, speed, .. } if mile as usize == segment => Some(speed),
+            _ => None,
+        };
+        self.cars.iter().filter_map(speed).collect()
+    }
+
+    fn toll(&self, segment: usize) -> usize {
+        let speeds = self.speeds_on(segment);
+        let is_slow = speeds.iter().sum::<f64>() < 40.0 * speeds.len() as f64;
+        if is_slow { 2 * speeds.len().saturating_sub(CROWD).pow(2) } else { 0 }
+    }
+
+    /// Where a car is after one more report's time.
+    fn moved(&mut self, car: Car) -> Car {
+        match car {
+            Car::Parked { until } if self.second < until => car,
+            Car::Parked { .. } => {
+                let entry = self.random.usize(..SEGMENTS - 10);
+                let (exit, speed) = (self.random.usize(entry + 5..SEGMENTS), 55.0 + 20.0 * self.random.f64());
+                Car::Driving { mile: entry as f64, exit, speed, free_speed: speed }
+            }
+            Car::Driving { mile, exit, .. } if mile as usize >= exit => {
+                Car::Parked { until: self.second + self.random.u64(60..600) }
+            }
+            Car::Driving { mile, exit, free_speed, .. } => {
+                let crowding = 1.0 / (1.0 + (self.speeds_on(mile as usize).len() as f64 / 8.0).powi(2));
+                let is_blocked = self.accident.0 == mile as usize && self.second < self.accident.1;
+                let share = if is_blocked { 0.15 } else { crowding.max(0.5) };
+                let speed = (free_speed * share + 6.0 * self.random.f64() - 3.0).round();
+                Car::Driving { mile: mile + speed * REPORT_SECONDS as f64 / 3_600.0, exit, speed, free_speed }
+            }
+        }
+    }
+}
+
+impl Simulator for Expressway {
+    fn second(&mut self, time: Time) -> Vec<Publication> {
+        let (xway, time, mut messages) = (self.number, time / SECOND, Vec::new());
+        let mut send =
+            |topic, payload: serde_json::Value| messages.push(Publication::new(topic, payload.to_string()));
+        if self.second.is_multiple_of(ACCIDENT_SECONDS) {
+            self.accident =
+                (self.random.usize(..SEGMENTS), self.second + self.random.u64(600..ACCIDENT_SECONDS));
+        }
+        let phase = (self.second % REPORT_SECONDS) as usize;
+        for index in (phase..CARS).step_by(REPORT_SECONDS as usize) {
+            let (before, vehicle) = (self.cars[index], xway * CARS + index);
+            self.cars[index] = self.moved(before);
+            let Car::Driving { mile, speed, .. } = self.cars[index] else { continue };
+            let segment = mile as usize;
+            send(
+                format!("road/{xway}/{segment}/report"),
+                json!({"time": time, "vehicle": vehicle, "speed": speed}),
+            );
+            if !matches!(before, Car::Driving { mile, .. } if mile as usize == segment) {
+                send(format!("toll/{vehicle}"), json!({"time": time, "toll": self.toll(segment)}));
+            }
+        }
+        for segment in (phase..SEGMENTS).step_by(REPORT_SECONDS as usize) {
+            send(
+                format!("road/{xway}/{segment}/count"),
+                json!({"time": time, "cars": self.speeds_on(segment).len()}),
+            );
+        }
+        self.second += 1;
+        messages
+    }
+}
