@@ -21,3 +21,8 @@ pub fn rfc3339(time: Time) -> String {
         .expect("every i64 of nanoseconds is in jiff's range")
         .to_string()
 }
+
+/// The longest length of time that two lengths are whole multiples of.
+pub fn common_divisor(left: i64, right: i64) -> i64 {
+    crate::frame::gcd(left.unsigned_abs(), right.unsigned_abs()) as i64
+}

@@ -41,8 +41,10 @@ pub fn missing(
         .partition(|hole| hole.state == MissingState::Outstanding);
     let cause = waiting.first().map(|hole| hole.cause.clone());
     let waiting = cause.map(|cause| outstanding(waiting.iter().map(|hole| hole.from).min().flatten(), cause));
-    let dropped = losses.iter().map(|&Loss { from, to, messages }| {
-        let cause = if messages == 0 {
+    let dropped = losses.iter().map(|&Loss { from, to, messages, thinned }| {
+        let cause = if thinned {
+            format!("{messages} messages were thinned out under load, and answers are over the rest")
+        } else if messages == 0 {
             "the journal's end did not survive, so messages may be lost".into()
         } else {
             format!("{messages} messages were dropped")
@@ -167,7 +169,11 @@ fn of_listed_run(
         };
         holes.push(outstanding(
             from,
-            if has_gap { "frames are on their way" } else { "readings wait for the gateway's next cut" },
+            match (has_gap, report.lagging) {
+                (true, _) => "frames are on their way",
+                (false, true) => "the gateway is under load, and the stream lags in its journal",
+                (false, false) => "readings wait for the gateway's next cut",
+            },
         ));
     }
     holes

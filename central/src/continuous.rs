@@ -7,13 +7,14 @@ use std::ops::Range;
 
 use anyhow::Result;
 use serde::Serialize;
-use weir_cdm::decimal::Decimal;
+use weir_cdm::decimal::{Decimal, Rounding};
 use weir_cdm::time::{self, DAY, MINUTE, SECOND, Time, rfc3339};
 use weir_cdm::topic::check_name;
 use weir_mqtt::Publication;
-use weir_query::Answer;
+use weir_query::{Answer, Cell, Options};
 
 use crate::api::{ContinuousQuery, Sizing, Window};
+use crate::controller::sharpening::Sharpening;
 use crate::store::{Standing, Tables};
 use crate::{Refusal, refuse};
 
@@ -118,7 +119,23 @@ pub fn register(tables: &Tables, name: &str, query: &ContinuousQuery, now: Time)
     if tables.standing()?.iter().filter(|other| other.name != name).count() >= MOST_QUERIES {
         refuse!("there are {MOST_QUERIES} continuous queries already; drop one");
     }
-    tables.add_standing(name, query, time::floor(now, query.step()) + query.step())
+    if query.precision.is_some_and(|precision| precision < Decimal::ZERO) {
+        refuse!("a precision is the width of an interval, and cannot be negative");
+    }
+    if query.alarm {
+        check_alarm(tables, name, query, now)?;
+    }
+    tables.add_standing(name, query, time::floor(now, query.step()) + query.step())?;
+    tables.set_sharpening(name, Sharpening::from(now))
+}
+
+fn check_alarm(tables: &Tables, name: &str, query: &ContinuousQuery, now: Time) -> Result<()> {
+    if query.delay.is_some() || query.precision.is_some() || query.window == Window::Auto {
+        refuse!("an alarm is told at once and exactly, so it takes no delay, precision or automatic window");
+    }
+    let needs = weir_query::needs(&query.sql, &tables.as_source(now)?, &Options::new(now));
+    let rules = needs.and_then(|needs| needs.into_iter().next().unwrap_or_default().alarm_rules(name));
+    rules.map(drop).map_err(|error| Refusal(error.to_string()).into())
 }
 
 /// A name for a query that one client of this central follows.
@@ -138,7 +155,7 @@ pub fn orphans(tables: &Tables, centrals: &[u32]) -> Result<Vec<String>> {
 /// Finds the windows that have ended or whose readings have changed.
 pub fn plan(tables: &Tables, now: Time) -> Result<Vec<Job>> {
     let (changes, statics, mut jobs) = (tables.take_changes()?, tables.static_names()?, Vec::new());
-    for mut query in tables.standing()? {
+    for mut query in tables.standing()?.into_iter().filter(|query| !query.definition.alarm) {
         let (name, length, step) = (query.name.clone(), query.longest(), query.definition.step());
         let reads = if changes.is_empty() {
             Vec::new()
@@ -190,9 +207,9 @@ pub fn conclude(
     now: Time,
 ) -> Result<Vec<Publication>> {
     let Standing { name, definition, .. } = query;
-    if !tables.standing()?.iter().any(|current| current.is_same_query(query)) {
+    let Some(current) = tables.standing()?.into_iter().find(|current| current.is_same_query(query)) else {
         return Ok(Vec::new());
-    }
+    };
     let gist = |answer: &Answer| {
         serde_json::to_vec(&(&answer.rows, &answer.possible, answer.complete)).unwrap_or_default()
     };
@@ -225,6 +242,7 @@ pub fn conclude(
     };
     if answer.complete {
         tables.clear_due(name, window.end)?;
+        sharpen(tables, &current, window.start, &answer, now)?;
         tables.wake_oldest(name)?;
     } else {
         tables.set_due(name, window.end, None)?;
@@ -250,16 +268,34 @@ pub fn conclude(
     };
     let (id, text) = tables.add_result(name, window.end, (revision, gist.as_ref(), has_rows), text)?;
 
+    let own =
+        (!name.starts_with(TEMPORARY)).then(|| Publication::new(format!("results/{name}"), text.clone()));
     // An action is taken for rows, and again if they are taken back.
     let acts = has_rows || last.is_some_and(|(_, _, had_rows)| had_rows);
-    if let Some(webhook) = definition.webhook.as_ref().filter(|_| acts) {
+    Ok(own.into_iter().chain(if acts { act(tables, definition, id, &text)? } else { None }).collect())
+}
+
+/// Queues the query's webhook call for a result, and gives the message for its topic.
+pub(crate) fn act(
+    tables: &Tables,
+    query: &ContinuousQuery,
+    id: i64,
+    text: &str,
+) -> Result<Option<Publication>> {
+    if let Some(webhook) = &query.webhook {
         let key = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
-        tables.add_call(id, webhook, &hex::encode(&key.as_ref()[..16]), &text)?;
+        tables.add_call(id, webhook, &hex::encode(&key.as_ref()[..16]), text)?;
     }
-    let own = (!name.starts_with(TEMPORARY)).then(|| format!("results/{name}"));
-    Ok(own
-        .into_iter()
-        .chain(definition.topic.clone().filter(|_| acts))
-        .map(|topic| Publication::new(topic, text.clone()))
-        .collect())
+    Ok(query.topic.clone().map(|topic| Publication::new(topic, text.to_owned())))
+}
+
+/// Times are left out of the width, as no tolerance narrows them.
+fn sharpen(tables: &Tables, query: &Standing, start: Time, answer: &Answer, now: Time) -> Result<()> {
+    let precision = query.definition.precision.filter(|_| !query.name.starts_with(TEMPORARY));
+    let numbers = answer.rows.iter().flatten().filter(|cell| matches!(cell, Cell::Number(_)));
+    let widest = numbers.filter_map(Cell::width).max().map(|width| width.to_decimal(Rounding::Up));
+    let Some((precision, widest)) = precision.zip(widest) else { return Ok(()) };
+    let is_held_back = tables.conflicts()?.iter().any(|conflict| conflict.queries.contains(&query.name));
+    let next = query.sharpening.after(start, widest, precision, is_held_back, now);
+    if next == query.sharpening { Ok(()) } else { tables.set_sharpening(&query.name, next) }
 }

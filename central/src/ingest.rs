@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use anyhow::{Result, ensure};
+use weir_cdm::billing::Tariff;
 use weir_cdm::frame::{self, Catalogue, Envelope, Frame, FrameError, Header, Slice, Tombstone};
 use weir_cdm::time::Time;
 use weir_query::source::{Block, Group, Summary};
@@ -51,6 +52,7 @@ struct Origin<'a> {
     tables: &'a Tables,
     source: i64,
     stream: &'a str,
+    tariff: &'a Tariff,
     now: Time,
 }
 
@@ -66,14 +68,19 @@ impl Ingest {
         now: Time,
     ) -> Result<Vec<Outcome>> {
         let (mut outcomes, mut waiting) = (Vec::new(), VecDeque::new());
+        let tariff = &Tariff::new(gateway, stream);
         let source = self.attempt(tables, |ingest| {
             let source = tables.source_id(gateway, stream)?;
-            outcomes.extend(ingest.take(Origin { tables, source, stream, now }, bytes, &mut waiting)?);
+            outcomes.extend(ingest.take(
+                Origin { tables, source, stream, tariff, now },
+                bytes,
+                &mut waiting,
+            )?);
             Ok(source)
         })?;
         while let Some(bytes) = waiting.pop_front() {
             match self.attempt(tables, |ingest| {
-                ingest.take(Origin { tables, source, stream, now }, &bytes, &mut waiting)
+                ingest.take(Origin { tables, source, stream, tariff, now }, &bytes, &mut waiting)
             }) {
                 Ok(outcome) => outcomes.extend(outcome),
                 Err(error) if Tables::is_to_blame(&error) => return Err(error),
@@ -98,7 +105,7 @@ impl Ingest {
         stream: &str,
         series: &[i64],
     ) -> Result<Vec<u32>> {
-        let origin = Origin { tables, source: stored.source, stream, now: 0 };
+        let origin = Origin { tables, source: stored.source, stream, tariff: &Tariff::default(), now: 0 };
         let known = self.known(origin, stored.generation)?;
         let mut ids = Vec::new();
         for id in 0..known.catalogue.series_count() {
@@ -193,13 +200,9 @@ impl Known {
         Ok(())
     }
 
-    fn place(
-        &mut self,
-        origin: Origin<'_>,
-        Frame { header, groups }: Frame,
-        bytes: &[u8],
-    ) -> Result<Outcome> {
+    fn place(&mut self, origin: Origin<'_>, frame: Frame, bytes: &[u8]) -> Result<Outcome> {
         let Origin { tables, source, now, .. } = origin;
+        let Frame { header, groups } = &frame;
         let slice = header.slice;
         let stamps = || {
             groups
@@ -216,7 +219,7 @@ impl Known {
         match same_start.first() {
             Some(stored) if stored.slice.rank() == slice.rank() && !stored.aged => {
                 let mut refined = false;
-                for group in groups {
+                for group in frame.groups {
                     let (device, group) = self.translate(origin, stored.id, group)?;
                     if tables.refine_group(source, device, &group)? {
                         refined = true;
@@ -230,12 +233,12 @@ impl Known {
                 return tables.park(source, header.generation, slice, bytes).map(|()| Outcome::NeedsSlice);
             }
             _ if !others.is_empty() || same_start.iter().any(|stored| stored.aged) => {
-                return give_up_the_rest(origin, &header, times).map(|()| Outcome::Overlaps(slice));
+                return give_up_the_rest(origin, header, times).map(|()| Outcome::Overlaps(slice));
             }
             Some(shorter) => tables.remove_slice(shorter)?,
             None => {}
         }
-        let id = tables.add_slice(source, &header, times, bytes.len(), now)?;
+        let id = tables.add_slice(source, &frame, times, (bytes.len(), origin.tariff), now)?;
         tables.note_period(source, groups.iter().map(|group| group.period.length).max().unwrap_or(0))?;
         let periods: BTreeSet<_> = groups.iter().map(|group| group.period).collect();
         periods
@@ -243,7 +246,7 @@ impl Known {
             .map(span)
             .chain(std::iter::once(0..0))
             .try_for_each(|times| tables.note_change(origin.stream, times))?;
-        for group in groups {
+        for group in frame.groups {
             let (device, group) = self.translate(origin, id, group)?;
             tables.add_group(source, device, &group)?;
         }

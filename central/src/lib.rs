@@ -2,12 +2,15 @@
 //!
 //! The [`hub`] takes what gateways send, has [`ingest`] put frames into the [`store`], and
 //! acknowledges them after the commit. Queries read snapshots of the store, so they never hold up
-//! ingest. The hub has no socket or clock; [`service`] gives it MQTT, HTTP and time.
+//! ingest. The [`controller`] works out what gateways should run. The hub has no socket or clock;
+//! [`service`] gives it MQTT, HTTP and time.
 
+pub mod alarms;
 pub mod api;
 mod completeness;
 pub mod config;
 pub mod continuous;
+pub mod controller;
 pub mod credentials;
 pub mod hub;
 pub mod ingest;

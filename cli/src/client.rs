@@ -99,7 +99,7 @@ fn certificates(path: &Path) -> Result<Vec<Certificate<'static>>> {
 impl CentralOptions {
     pub fn connect(&self) -> Result<Central> {
         let url = if self.url.contains("://") { self.url.clone() } else { format!("http://{}", self.url) };
-        let mut tls = TlsConfig::builder();
+        let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(weir_mqtt::tls::provider());
         if let Some(ca) = &self.tls.ca {
             tls = tls.root_certs(RootCerts::new_with_certs(&certificates(ca)?));
         }

@@ -20,6 +20,7 @@ mod simulate;
 mod sorted;
 mod standing;
 mod status;
+mod steering;
 mod tune;
 
 use std::path::PathBuf;
@@ -54,6 +55,13 @@ enum Command {
     Table(standing::Table),
     /// Show each gateway's contact, backlog, versions and ledger
     Status(status::Options),
+    /// Set the bytes that gateways may spend a day or a month
+    #[command(subcommand)]
+    Budget(steering::BudgetCommand),
+    /// Show what the controller has changed and why, and which demands conflict
+    Controller(steering::ControllerOptions),
+    /// Show the alarms that are raised, and the latest
+    Alarms(steering::Listing),
     /// Run a CSV file or a capture through the relay, and show what it would cost
     Simulate(simulate::Options),
     /// Find a window, a sieve or tolerances by measuring a file
@@ -77,7 +85,7 @@ enum Command {
     Record(listen::RecordOptions),
     /// Listen to a broker and write a gateway.toml for what it carries
     Init(listen::InitOptions),
-    /// Change or show the policy that a gateway runs
+    /// Change, pin or show the policy that a gateway runs
     #[command(subcommand)]
     Policy(policy::Command),
     /// Issue and revoke gateways' credentials
@@ -103,6 +111,9 @@ fn run(command: Command) -> Result<()> {
         Command::Webhook(command) => standing::webhook(command),
         Command::Table(command) => standing::table(command),
         Command::Status(options) => status::run(&options),
+        Command::Budget(command) => steering::budget(command),
+        Command::Controller(options) => steering::controller(&options),
+        Command::Alarms(listing) => steering::alarms(&listing),
         Command::Simulate(options) => simulate::run(&options),
         Command::Tune(command) => tune::run(command),
         Command::Eval(options) => block_on(eval::run(options)),

@@ -14,6 +14,7 @@ use weir_query::Answer;
 use crate::client::CentralOptions;
 use crate::output::{count, print, tame};
 use crate::standing::{Windows, sized};
+use crate::steering::alarm_line;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -125,6 +126,10 @@ fn follow(options: &Options) -> Result<()> {
     for line in BufReader::new(response.into_body().into_reader()).lines().map_while(Result::ok) {
         let Some(text) = line.strip_prefix("data:").map(str::trim_start) else { continue };
         if options.format != Format::Json {
+            if let Ok(alarm) = serde_json::from_str(text) {
+                print(alarm_line(&alarm))?;
+                continue;
+            }
             let Beside { from, to, revision, sizing, .. } = serde_json::from_str(text)?;
             print(format!(
                 "\n{from} to {to}{}{}",

@@ -27,10 +27,10 @@ pub struct Windows {
     /// How far apart windows end [default: the window, so that they do not overlap; 1m with auto]
     #[arg(long)]
     slide: Option<Span>,
-    /// How long to wait for a window to be complete [default: the window, and at least 2m]
+    /// How late an answer may be. Periods are steered to suit a named query [default: the window, and at least 2m]
     #[arg(long)]
     delay: Option<Span>,
-    /// The width that intervals should stay within; each result says whether they do
+    /// The width that intervals should stay within. Tolerances are steered to suit a named query
     #[arg(long, value_name = "WIDTH")]
     precision: Option<Decimal>,
 }
@@ -44,6 +44,7 @@ impl Windows {
             slide: self.slide,
             delay: self.delay,
             precision: self.precision,
+            alarm: false,
             topic: None,
             webhook: None,
         }
@@ -77,6 +78,9 @@ pub enum Continuous {
         sql: String,
         #[command(flatten)]
         windows: Box<Windows>,
+        /// Have gateways watch its condition, and tell each crossing at once
+        #[arg(long, conflicts_with_all = ["window", "slide", "delay", "precision", "max_distance"])]
+        alarm: bool,
         /// Also publish results that have rows on this topic
         #[arg(long)]
         topic: Option<String>,
@@ -102,8 +106,8 @@ pub fn sized(sizing: &Sizing) -> String {
 
 pub fn continuous(command: Continuous) -> Result<()> {
     match command {
-        Continuous::Add { named, sql, windows, topic, webhook } => {
-            named.put("queries", &ContinuousQuery { topic, webhook, ..windows.of(&sql) })?;
+        Continuous::Add { named, sql, windows, alarm, topic, webhook } => {
+            named.put("queries", &ContinuousQuery { alarm, topic, webhook, ..windows.of(&sql) })?;
             print(format!("Results go to results/{0}, and `weir query --follow {0}` shows them.", named.name))
         }
         Continuous::List(central) => central
@@ -118,13 +122,13 @@ pub fn continuous(command: Continuous) -> Result<()> {
                     .as_ref()
                     .map(|error| format!("\n  failing: {}", tame(error)))
                     .unwrap_or_default();
-                print(format!(
-                    "{}: {} every {}: {}{sizing}{failure}",
-                    query.name,
-                    String::from(*window),
-                    Span::from_nanos(query.definition.step()),
-                    tame(sql)
-                ))
+                let step = Span::from_nanos(query.definition.step());
+                let when = if query.definition.alarm {
+                    "an alarm".into()
+                } else {
+                    format!("{} every {step}", String::from(*window))
+                };
+                print(format!("{}: {when}: {}{sizing}{failure}", query.name, tame(sql)))
             }),
         Continuous::Drop(named) => named.delete("queries"),
     }

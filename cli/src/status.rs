@@ -4,12 +4,13 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use weir_cdm::units::Size;
-use weir_central::api::{GatewayStatus, StreamStatus};
+use weir_central::api::{GatewayStatus, SteeringStatus, StreamStatus};
 use weir_central::store::{Location, Store};
 use weir_query::source::MissingState;
 
 use crate::client::CentralOptions;
 use crate::output::{self, Format, count, print, tame};
+use crate::steering::spending;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -52,8 +53,19 @@ fn describe_gateway(gateway: &GatewayStatus, out: &mut String) -> std::fmt::Resu
     })?;
     writeln!(out)?;
     gateway.module_error.iter().try_for_each(|error| writeln!(out, "  module {}", tame(error)))?;
+    gateway.budgets.iter().try_for_each(|budget| writeln!(out, "  spent {}", spending(budget)))?;
     gateway.streams.iter().try_for_each(|stream| describe_stream(stream, out))?;
     writeln!(out)
+}
+
+fn steered(steering: &SteeringStatus) -> String {
+    let ceilings = steering.ceilings.iter().map(|(measure, ceiling)| format!("{measure} within {ceiling}"));
+    let parts = (steering.period.map(|period| format!("period {period}")).into_iter())
+        .chain(steering.coarseness.map(|factor| format!("tolerances times {factor}")))
+        .chain(ceilings)
+        .chain(steering.thresholds.keys().map(|measure| format!("thresholds on {measure}")))
+        .chain(steering.alarms.iter().map(|name| format!("alarm {name}")));
+    parts.collect::<Vec<_>>().join(", ")
 }
 
 fn describe_stream(stream: &StreamStatus, out: &mut String) -> std::fmt::Result {
@@ -65,6 +77,10 @@ fn describe_stream(stream: &StreamStatus, out: &mut String) -> std::fmt::Result 
         version(stream.policy_version, stream.wanted_policy_version)
     )?;
     stream.policy_error.iter().try_for_each(|error| writeln!(out, "    policy refused: {}", tame(error)))?;
+    if stream.pinned {
+        writeln!(out, "    pinned")?;
+    }
+    stream.steering.iter().try_for_each(|steering| writeln!(out, "    steered  {}", steered(steering)))?;
     writeln!(out, "    stored   {} frames, {}", count(stream.frames), Size(stream.frame_bytes))?;
     writeln!(out, "    backlog  {} frames, {}", count(stream.backlog_frames), Size(stream.backlog_bytes))?;
     writeln!(out, "    ledger   {}", output::ledger(|name| stream.ledger.get(name).copied().unwrap_or(0)))?;

@@ -111,8 +111,8 @@ impl TlsFiles {
     }
 }
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, which would add 2 kB to each handshake")]
-fn provider() -> Arc<CryptoProvider> {
+/// For all TLS. It has no post-quantum key exchange, which would add 2 kB to each handshake.
+pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

@@ -255,6 +255,6 @@ impl Wallet {
     fn weight(&self, now: Time, usual_need: f64) -> f64 {
         let (need, over) = self.need.unwrap_or((usual_need, DAY));
         let fading = (2.0 * over as f64 / now.saturating_sub(self.last_frame).max(1) as f64).min(1.0);
-        (need * fading * [0.25, 1.0, 4.0][self.priority as usize]).max(f64::MIN_POSITIVE)
+        (need * fading * self.priority.weight()).max(f64::MIN_POSITIVE)
     }
 }

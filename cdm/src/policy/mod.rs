@@ -180,6 +180,13 @@ pub enum Priority {
     Critical,
 }
 
+impl Priority {
+    /// How much a stream counts for when bytes are shared out.
+    pub fn weight(self) -> f64 {
+        [0.25, 1.0, 4.0][self as usize]
+    }
+}
+
 /// Marks a measure as a counter.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -4,7 +4,7 @@
 //! from text (`sql`) to a `plan`, which `scan` runs: it selects items, and feeds them to the
 //! `aggregate`s or joins them. Expressions (`expr`) work on sets of possible values (`value`), so a
 //! condition holds certainly, possibly or not at all. `rows` orders the result into an [`Answer`].
-//! [`sizing`] finds out how little of a stream a query needs.
+//! [`sizing`] finds out how little of a stream a query needs, and [`needs`] how finely.
 
 mod aggregate;
 mod answer;
@@ -14,6 +14,7 @@ mod error;
 mod expr;
 mod interval;
 mod like;
+mod needs;
 mod number;
 mod options;
 mod plan;
@@ -28,6 +29,7 @@ mod value;
 
 pub use answer::{Answer, Bounds, Cell, Wanted};
 pub use error::QueryError;
+pub use needs::{Needs, needs};
 pub use number::Number;
 pub use options::{Limits, Options};
 pub use retention::{age, roll_up};

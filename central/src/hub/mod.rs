@@ -4,6 +4,7 @@ mod orders;
 mod reports;
 mod seat;
 mod status;
+mod steering;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -16,7 +17,7 @@ use weir_mqtt::Publication;
 
 pub use orders::FetchPlan;
 pub use seat::Term;
-pub use status::fleet;
+pub use status::{controller, fleet};
 
 use crate::api::GatewayState;
 use crate::ingest::{Ingest, Outcome};
@@ -224,7 +225,16 @@ impl State {
                     self.send(gateway, &Control::Chunk { digest, offset, bytes: bytes.into() });
                 }
             }
-            Status::Alarms(_) => {}
+            Status::Alarms(alarms) => {
+                for (_, stream, alarm) in &alarms {
+                    // The name becomes a level of a topic.
+                    check_name("a stream's name", stream)
+                        .and_then(|()| check_name("an alarm's name", &alarm.name))
+                        .map_err(|error| anyhow!(error))?;
+                    tables.add_alarm(tables.source_id(gateway, stream)?, alarm, now)?;
+                }
+                self.send(gateway, &Control::Heard(alarms.iter().map(|(number, ..)| *number).collect()));
+            }
             Status::Unavailable(fetch, cause) => {
                 self.events.push(Event::Unavailable { gateway: gateway.into(), fetch, cause })
             }

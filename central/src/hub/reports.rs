@@ -32,7 +32,7 @@ impl State {
                 .iter()
                 .all(|stream| stream.runs.len() <= MOST_RUNS && stream.policy_version < 1 << 62);
         ensure!(
-            sane && report.deployment < 1 << 62,
+            sane && report.deployment.max(report.steering) < 1 << 62,
             "a report may list {MOST_STREAMS} streams of {MOST_RUNS} runs, with versions below 2^62"
         );
         let peer = self.peers.entry(gateway.into()).or_default();
@@ -73,6 +73,10 @@ impl State {
         // The answer makes it send a full report.
         let trusted = report.full || report.compared_with == Some(self.epoch);
         if trusted {
+            let before = tables.gateway(gateway)?.and_then(|known| known.report);
+            if before.is_none_or(|before| before.steering != report.steering) {
+                tables.nudge()?;
+            }
             tables.set_report(gateway, &report)?;
             tables.set_state(gateway, GatewayState::Online, now)?;
             self.reconcile(tables, gateway, &report, now)?;
@@ -122,6 +126,8 @@ impl State {
         {
             orders.push(Control::Deploy { version: deployment.version, module: deployment.module });
         }
+        let steer = tables.record(gateway)?.steer;
+        orders.extend((steer.version > report.steering).then_some(Control::Steer(steer)));
         let peer = self.peers.entry(gateway.into()).or_default();
         let pending = orders.iter().any(|order| !matches!(order, Control::Describe(_)));
         peer.reminder = pending.then(|| peer.reminder.unwrap_or((0, now + reminder_delay(0))));

@@ -34,7 +34,7 @@ pub(super) struct Seat {
 }
 
 /// The gateway that a message is from, and whether it is on `cdm/`.
-fn sender(message: &Publication) -> (&str, bool) {
+pub(super) fn sender(message: &Publication) -> (&str, bool) {
     let mut levels = message.topic.split('/');
     let is_frame = levels.next() == Some("cdm");
     (levels.next().unwrap_or_default(), is_frame)

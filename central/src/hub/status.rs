@@ -1,22 +1,38 @@
 //! The fleet as `weir status` shows it.
 
 use anyhow::Result;
+use weir_cdm::control::{Spending, Steer};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::time::{self, SECOND, Time, rfc3339};
+use weir_cdm::units::Budget;
 
-use crate::api::{Fleet, GatewayStatus, StreamStatus};
+use crate::api::{BudgetKind, BudgetStatus, Controller, Fleet, GatewayStatus, SteeringStatus, StreamStatus};
 use crate::completeness;
 use crate::store::{GatewayRow, SourceRow, Tables};
 
 pub fn fleet(tables: &Tables, now: Time) -> Result<Fleet> {
+    let (mut records, budgets, pool) = (tables.records()?, tables.gateway_budgets()?, tables.pool()?);
     let gateways = tables.gateways()?.into_iter().map(|gateway| {
+        let steer = records.remove(&gateway.id).unwrap_or_default().steer;
         let streams = tables
             .sources_of_gateway(&gateway.id)?
             .into_iter()
-            .map(|source| stream(tables, &gateway, source, now))
+            .map(|source| stream(tables, &gateway, source, &steer, now))
             .collect::<Result<_>>()?;
         let report = gateway.report.unwrap_or_default();
+        let own =
+            report.own_budget.map(|(budget, told)| spending(BudgetKind::Config, budget, Some(told), now));
+        let granted = match (budgets.get(&gateway.id), pool.zip(steer.grant)) {
+            (Some(&budget), _) => Some(spending(BudgetKind::Central, budget, report.granted, now)),
+            (None, share) => share.map(|(pool, grant)| BudgetStatus {
+                limit: grant.limit(pool.budget.window(now).start),
+                ..spending(BudgetKind::Pool, pool.budget, report.granted, now)
+            }),
+        };
         Ok(GatewayStatus {
+            steering_version: report.steering,
+            wanted_steering_version: steer.version,
+            budgets: granted.into_iter().chain(own).collect(),
             wanted_deployment: tables
                 .deployment(&gateway.id, None)?
                 .map_or(0, |deployment| deployment.version),
@@ -33,13 +49,61 @@ pub fn fleet(tables: &Tables, now: Time) -> Result<Fleet> {
     Ok(Fleet { gateways: gateways.collect::<Result<_>>()? })
 }
 
-fn stream(tables: &Tables, gateway: &GatewayRow, source: SourceRow, now: Time) -> Result<StreamStatus> {
+pub fn controller(tables: &Tables, now: Time) -> Result<Controller> {
+    let records = tables.records()?;
+    let pool = tables.pool()?.map(|pool| BudgetStatus {
+        limit: pool.limit(now),
+        spent: records.values().map(|record| record.spent_of_pool(pool.budget.window(now).start)).sum(),
+        ..spending(BudgetKind::Pool, pool.budget, None, now)
+    });
+    Ok(Controller { pool, conflicts: tables.conflicts()?, decisions: tables.decisions(None)? })
+}
+
+fn spending(kind: BudgetKind, budget: Budget, told: Option<Spending>, now: Time) -> BudgetStatus {
+    let window = budget.window(now);
+    let spent = told.filter(|told| told.window == window.start).map_or(0, |told| told.spent);
+    BudgetStatus {
+        kind,
+        budget,
+        from: rfc3339(window.start),
+        to: rfc3339(window.end),
+        limit: budget.bytes,
+        spent,
+    }
+}
+
+fn stream(
+    tables: &Tables,
+    gateway: &GatewayRow,
+    source: SourceRow,
+    steer: &Steer,
+    now: Time,
+) -> Result<StreamStatus> {
     let reported =
         gateway.report.iter().flat_map(|report| &report.streams).find(|stream| stream.name == source.stream);
     let report = reported.cloned().unwrap_or_default();
     let (losses, mut ledger) = (tables.losses(source.id)?, source.ledger);
-    losses.iter().for_each(|loss| ledger += Ledger { dropped: loss.messages, ..Ledger::default() });
+    for loss in losses.iter().filter(|loss| !loss.thinned) {
+        ledger += Ledger { dropped: loss.messages, ..Ledger::default() };
+    }
+    let steering = steer.streams.get(&source.stream).cloned().map(|steering| {
+        let mut alarms: Vec<_> = steering.alarms.into_iter().map(|rule| rule.name).collect();
+        alarms.dedup();
+        let (period, coarseness) = (steering.period, steering.coarseness);
+        SteeringStatus {
+            period,
+            coarseness,
+            ceilings: steering.ceilings,
+            thresholds: steering.thresholds,
+            alarms,
+        }
+    });
     Ok(StreamStatus {
+        billed_bytes: source.usage.billed,
+        raw_bytes: source.ledger.messages().saturating_mul(report.message_size),
+        pinned: source.pinned,
+        steering,
+        lagging: report.lagging,
         missing: completeness::missing(
             gateway,
             &source.stream,

@@ -6,6 +6,7 @@ mod http;
 mod mqtt;
 mod queries;
 mod standing;
+mod steering;
 
 use std::fs::File;
 use std::net::SocketAddr;
@@ -95,7 +96,9 @@ impl Central {
             if tick {
                 ticked = Instant::now();
             }
+            let fill = self.inbox.fill();
             let handled = self.with_hub(move |hub| {
+                hub.handle_pressure(&messages, fill, now());
                 let stored = if idle { Ok(()) } else { hub.handle_messages(&messages, now()) };
                 let seated = if tick { hub.keep_seat(now()) } else { Ok(()) };
                 if tick {
@@ -170,6 +173,8 @@ impl Service {
         tasks.spawn(central.clone().drop_orphans());
         tasks.spawn(central.clone().run_continuous());
         tasks.spawn(central.clone().run_webhooks());
+        tasks.spawn(central.clone().run_controller());
+        tasks.spawn(central.clone().run_alarms());
         if config.retention != Retention::default() {
             tasks.spawn(central.clone().run_retention(config.retention));
         }

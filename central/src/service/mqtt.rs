@@ -52,6 +52,10 @@ impl Inbox {
         Self { batch_messages, queue: Mutex::default(), filled: Notify::new() }
     }
 
+    pub fn fill(&self) -> f64 {
+        lock(&self.queue).1 as f64 / INBOX_BYTES as f64
+    }
+
     pub fn keep_only_frames(&self) {
         let (queue, bytes) = &mut *lock(&self.queue);
         queue.retain(|message| message.topic.starts_with("cdm/"));
@@ -134,7 +138,11 @@ pub(super) fn start(
         return Ok(None);
     };
     let own = authority.as_ref().map(Authority::central_fingerprint).transpose()?;
-    let door = Arc::new(Door { inbox: central.inbox.clone(), store: Mutex::new(Store::open(config.store()?)?), own });
+    let door = Arc::new(Door {
+        inbox: central.inbox.clone(),
+        store: Mutex::new(Store::open(config.store()?)?),
+        own,
+    });
     let tls = tls.map(|files| files.server(&config.folder)).transpose()?;
     let broker = Broker::start(
         listener,
@@ -200,11 +208,7 @@ async fn serve(broker: Broker, door: Arc<Door>, mut outgoing: UnboundedReceiver<
     }
 }
 
-async fn follow(
-    dialer: Dialer,
-    central: Arc<Central>,
-    mut outgoing: UnboundedReceiver<Publication>,
-) {
+async fn follow(dialer: Dialer, central: Arc<Central>, mut outgoing: UnboundedReceiver<Publication>) {
     let mut backoff = Backoff::new(Duration::from_secs(5));
     loop {
         let mut link = dialer.reconnect(&mut backoff).await;

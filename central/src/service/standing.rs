@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
+use ureq::tls::TlsConfig;
 use weir_cdm::time::{SECOND, Time};
 use weir_query::Options;
 use weir_service::now;
@@ -105,6 +106,9 @@ impl Central {
     /// One call at a time for each webhook, so that a slow one holds up no other.
     pub(super) async fn run_webhooks(self: Arc<Self>) {
         let config = ureq::Agent::config_builder()
+            .tls_config(
+                TlsConfig::builder().unversioned_rustls_crypto_provider(weir_mqtt::tls::provider()).build(),
+            )
             .max_redirects(0)
             .http_status_as_error(false)
             .timeout_global(Some(CALL_TIMEOUT));

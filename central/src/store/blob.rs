@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use weir_cdm::decimal::Decimal;
-use weir_cdm::frame::{Counter, Item, Kind, Period, Presence, Stamp};
+use weir_cdm::frame::{Counter, Item, Kind, Period, Presence, Stamp, gcd};
 use weir_cdm::policy::Detail;
 use weir_query::source::{Block, Summary};
 
@@ -68,10 +68,6 @@ impl<'a> Reader<'a> {
         }
         Ok(list)
     }
-}
-
-fn gcd(a: u64, b: u64) -> u64 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 /// Each stamp is its step in time, in the largest unit that fits all, with a flag for whether

@@ -3,13 +3,15 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use weir_cdm::frame::{Header, Slice, Tombstone};
+use weir_cdm::billing::Tariff;
+use weir_cdm::frame::{Frame, Slice, Tombstone};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::ranges::Ranges;
 use weir_cdm::time::Time;
 
 use super::Tables;
 use super::sql::{Params, params};
+use crate::controller::Usage;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct StoredSlice {
@@ -40,6 +42,8 @@ pub struct Loss {
     pub from: Time,
     pub to: Time,
     pub messages: u64,
+    /// They were thinned out under load, and the stored slices count them.
+    pub thinned: bool,
 }
 
 impl Tables {
@@ -84,12 +88,13 @@ impl Tables {
     pub fn add_slice(
         &self,
         source: i64,
-        header: &Header,
+        frame: &Frame,
         times: Option<(Time, Time)>,
-        bytes: usize,
+        (bytes, tariff): (usize, &Tariff),
         now: Time,
     ) -> Result<i64> {
-        let Header { slice, generation, ledger, .. } = header;
+        let header = &frame.header;
+        let (slice, generation, ledger) = (&header.slice, header.generation, &header.ledger);
         let values = params![
             source,
             slice.run,
@@ -106,11 +111,20 @@ impl Tables {
             &format!("INSERT INTO slice ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0)"),
             values,
         )?;
-        self.change_ledger(source, |total| *total += *ledger)?;
-        self.run(
-            "UPDATE source SET frames = frames + 1, frame_bytes = frame_bytes + ? WHERE id = ?",
-            params![bytes, source],
-        )?;
+        self.change_sums(source, Some(bytes), |total, usage| {
+            *total += *ledger;
+            usage.add(frame, bytes, tariff);
+        })?;
+        if ledger.shed > 0 {
+            // What was shed lies among what was kept, or in the periods on either side.
+            let period = frame.groups.iter().map(|group| group.period.length).max().unwrap_or(0);
+            let (first, last) = times.unwrap_or((header.watermark, now));
+            let (from, to) = (first.saturating_sub(period), last.saturating_add(period));
+            self.run(
+                "INSERT INTO thinning VALUES (?, ?, ?, ?, ?)",
+                params![source, id, from, to, ledger.shed],
+            )?;
+        }
         self.cover(source, *slice, header.watermark, now)?;
         // What was given up for lost may turn up after all.
         let values = params![source, slice.run, slice.start, slice.positions().end, ledger.messages()];
@@ -126,7 +140,8 @@ impl Tables {
     /// Takes out a slice and its readings, for a longer one to take its place.
     pub fn remove_slice(&self, stored: &StoredSlice) -> Result<()> {
         self.remove_readings(stored)?;
-        self.change_ledger(stored.source, |total| {
+        self.run("DELETE FROM thinning WHERE source = ? AND slice = ?", [stored.source, stored.id])?;
+        self.change_sums(stored.source, None, |total, _| {
             let (counts, removed) = (total.counts(), stored.ledger.counts());
             *total = Ledger::from_counts(std::array::from_fn(|index| {
                 counts[index].saturating_sub(removed[index])
@@ -226,22 +241,37 @@ impl Tables {
             .collect())
     }
 
+    /// Stretches of thinning that touch are one.
     pub fn losses(&self, source: i64) -> Result<Vec<Loss>> {
-        let rows = self.all(
-            "SELECT earliest, latest, messages FROM loss WHERE source = ? ORDER BY earliest",
-            [source],
-        )?;
-        Ok(rows.into_iter().map(|(from, to, messages)| Loss { from, to, messages }).collect())
+        let sql = "SELECT CAST(0 AS BIGINT), earliest, latest, messages FROM loss WHERE source = ?1
+                   UNION ALL SELECT 1, earliest, latest, messages FROM thinning WHERE source = ?1 ORDER BY 1, 2";
+        let mut losses = Vec::<Loss>::new();
+        for (thinned, from, to, messages) in self.all(sql, [source])? {
+            match losses.last_mut().filter(|last| last.thinned && last.to >= from) {
+                Some(last) => {
+                    (last.to, last.messages) = (last.to.max(to), last.messages.saturating_add(messages))
+                }
+                None => losses.push(Loss { from, to, messages, thinned }),
+            }
+        }
+        Ok(losses)
     }
 
-    fn change_ledger(&self, source: i64, change: impl FnOnce(&mut Ledger)) -> Result<()> {
-        let (text,): (String,) =
-            self.first("SELECT ledger FROM source WHERE id = ?", [source])?.unwrap_or_default();
-        let mut ledger = serde_json::from_str(&text)?;
-        change(&mut ledger);
+    /// With `frame`, also counts one of that size.
+    fn change_sums(
+        &self,
+        source: i64,
+        frame: Option<usize>,
+        change: impl FnOnce(&mut Ledger, &mut Usage),
+    ) -> Result<()> {
+        let texts: (String, String) =
+            self.first("SELECT ledger, sums FROM source WHERE id = ?", [source])?.unwrap_or_default();
+        let (mut ledger, mut usage) = (serde_json::from_str(&texts.0)?, serde_json::from_str(&texts.1)?);
+        change(&mut ledger, &mut usage);
+        let texts = (serde_json::to_string(&ledger)?, serde_json::to_string(&usage)?);
         self.run(
-            "UPDATE source SET ledger = ? WHERE id = ?",
-            params![serde_json::to_string(&ledger)?, source],
+            "UPDATE source SET ledger = ?, sums = ?, frames = frames + ?, frame_bytes = frame_bytes + ? WHERE id = ?",
+            params![texts.0, texts.1, frame.is_some(), frame.unwrap_or(0), source],
         )
         .map(drop)
     }

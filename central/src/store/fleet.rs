@@ -9,6 +9,7 @@ use weir_mqtt::tls::Fingerprint;
 use super::Tables;
 use super::sql::{Params, params};
 use crate::api::{self, GatewayState};
+use crate::controller::Usage;
 use crate::refuse;
 
 const NOTICES_KEPT: u32 = 10;
@@ -36,6 +37,8 @@ pub struct SourceRow {
     pub running_policy: Option<String>,
     pub wanted_policy: Option<String>,
     pub wanted_version: u64,
+    pub pinned: bool,
+    pub usage: Usage,
 }
 
 fn word(state: GatewayState) -> String {
@@ -119,39 +122,32 @@ impl Tables {
     }
 
     fn sources_where(&self, condition: &str, values: impl Params) -> Result<Vec<SourceRow>> {
-        let columns =
-            "id, gateway, stream, frames, frame_bytes, ledger, running_policy, wanted_policy, wanted_version";
-        let rows = self.all::<(_, _, _, _, _, String, _, _, _)>(
-            &format!("SELECT {columns} FROM source WHERE {condition} ORDER BY gateway, stream"),
-            values,
-        )?;
+        let sql = format!(
+            "SELECT id, gateway, stream, frames, frame_bytes, ledger, running_policy, wanted_policy, wanted_version, pinned, sums
+             FROM source WHERE {condition} ORDER BY gateway, stream"
+        );
+        let rows = self.all::<(_, _, _, _, _, String, _, _, _, _, String)>(&sql, values)?;
         rows.into_iter()
-            .map(
-                |(
-                    id,
-                    gateway,
-                    stream,
-                    frames,
-                    frame_bytes,
-                    ledger,
-                    running_policy,
-                    wanted_policy,
-                    wanted_version,
-                )| {
-                    Ok(SourceRow {
-                        id,
-                        gateway,
-                        stream,
-                        frames,
-                        frame_bytes,
-                        ledger: serde_json::from_str(&ledger)?,
-                        running_policy,
-                        wanted_policy,
-                        wanted_version,
-                    })
-                },
-            )
+            .map(|row| {
+                Ok(SourceRow {
+                    id: row.0,
+                    gateway: row.1,
+                    stream: row.2,
+                    frames: row.3,
+                    frame_bytes: row.4,
+                    ledger: serde_json::from_str(&row.5)?,
+                    running_policy: row.6,
+                    wanted_policy: row.7,
+                    wanted_version: row.8,
+                    pinned: row.9,
+                    usage: serde_json::from_str(&row.10)?,
+                })
+            })
             .collect()
+    }
+
+    pub fn sources(&self) -> Result<Vec<SourceRow>> {
+        self.sources_where("true", [])
     }
 
     pub fn source(&self, id: i64) -> Result<Option<SourceRow>> {
@@ -172,19 +168,19 @@ impl Tables {
             params![source, notice.topic, notice.cause],
         )?;
         self.run(
-            "INSERT INTO notice (source, time, topic, cause) VALUES (?, ?, ?, ?)",
-            params![source, now, notice.topic, notice.cause],
+            "INSERT INTO notice (source, time, topic, cause, sample) VALUES (?, ?, ?, ?, ?)",
+            params![source, now, notice.topic, notice.cause, notice.sample.as_deref().map(str::as_bytes)],
         )?;
         self.run("DELETE FROM notice WHERE source = ?1 AND id <= (SELECT id FROM notice WHERE source = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)", params![source, NOTICES_KEPT]).map(drop)
     }
 
     pub fn notices(&self, source: i64) -> Result<Vec<api::Notice>> {
-        let rows =
-            self.all("SELECT time, topic, cause FROM notice WHERE source = ? ORDER BY id DESC", [source])?;
-        Ok(rows
-            .into_iter()
-            .map(|(time, topic, cause)| api::Notice { time: rfc3339(time), topic, cause })
-            .collect())
+        let sql = "SELECT time, topic, cause, sample FROM notice WHERE source = ? ORDER BY id DESC";
+        let notice = |(time, topic, cause, sample): (_, _, _, Option<Vec<u8>>)| {
+            let sample = sample.map(|bytes| String::from_utf8_lossy(&bytes).into());
+            api::Notice { time: rfc3339(time), topic, cause, sample }
+        };
+        Ok(self.all(sql, [source])?.into_iter().map(notice).collect())
     }
 
     /// A new credential lets a revoked gateway back in. Its old ones stay revoked.
@@ -197,6 +193,7 @@ impl Tables {
     pub fn revoke(&self, gateway: &str, now: Time) -> Result<()> {
         self.known_gateway(gateway)?;
         self.set_state(gateway, GatewayState::Revoked, now)?;
+        self.nudge()?;
         self.run("UPDATE credential SET revoked = 1 WHERE gateway = ?", [gateway]).map(drop)
     }
 

@@ -21,6 +21,7 @@
 //! beside it under [`Store::write_for`], so leave to each the columns that the other changes.
 
 mod ageing;
+mod alarms;
 mod blob;
 mod catalogues;
 mod centrals;
@@ -36,6 +37,7 @@ mod schema;
 mod sql;
 mod standing;
 mod statics;
+mod steering;
 mod transfer;
 
 use std::cell::RefCell;

@@ -25,7 +25,8 @@ impl Tables {
     }
 
     pub fn set_running_policy(&self, source: i64, text: &str) -> Result<()> {
-        self.run("UPDATE source SET running_policy = ? WHERE id = ?", params![text, source]).map(drop)
+        self.run("UPDATE source SET running_policy = ? WHERE id = ?", params![text, source])?;
+        self.nudge()
     }
 
     pub fn add_module(&self, digest: &Digest, deflated: &[u8]) -> Result<()> {

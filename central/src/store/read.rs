@@ -26,7 +26,7 @@ pub struct Snapshot<'a> {
     longest_period: i64,
     /// Of the devices and series that the engine has been told of.
     sources: RefCell<HashMap<Owned, i64>>,
-    _transaction: Transaction<'a>,
+    _transaction: Option<Transaction<'a>>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -38,6 +38,13 @@ enum Owned {
 impl Store {
     pub fn snapshot(&self, now: Time) -> Result<Snapshot<'_>> {
         let transaction = self.begin_reading()?;
+        Ok(Snapshot { _transaction: Some(transaction), ..self.as_source(now)? })
+    }
+}
+
+impl Tables {
+    /// For use inside a transaction.
+    pub(crate) fn as_source(&self, now: Time) -> Result<Snapshot<'_>> {
         let longest_period = self
             .first("SELECT coalesce(max(longest_period), 0) FROM source", [])?
             .map_or(0, |(length,)| length);
@@ -47,17 +54,11 @@ impl Store {
             attended: self.is_attended()?,
             longest_period,
             sources: RefCell::default(),
-            _transaction: transaction,
+            _transaction: None,
         })
     }
-}
 
-fn failure(error: anyhow::Error) -> SourceError {
-    SourceError(format!("cannot read the store: {error:#}"))
-}
-
-impl Tables {
-    fn streams(&self) -> Result<Vec<Table>> {
+    pub(crate) fn streams(&self) -> Result<Vec<Table>> {
         let mut tables = Vec::new();
         for (name,) in self.all::<(String,)>("SELECT DISTINCT stream FROM source ORDER BY stream", [])? {
             let dimensions = self
@@ -78,6 +79,10 @@ impl Tables {
         }
         Ok(tables)
     }
+}
+
+fn failure(error: anyhow::Error) -> SourceError {
+    SourceError(format!("cannot read the store: {error:#}"))
 }
 
 impl Snapshot<'_> {

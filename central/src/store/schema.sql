@@ -27,11 +27,13 @@ CREATE TABLE source (
     running_policy TEXT,
     wanted_policy TEXT,             -- null: the gateway's config file
     wanted_version INTEGER NOT NULL DEFAULT 0,
+    pinned INTEGER NOT NULL DEFAULT 0,
+    sums TEXT NOT NULL DEFAULT '{}', -- over its frames, for the controller
     UNIQUE (stream, gateway)
 );
 CREATE INDEX source_by_gateway ON source (gateway);
 
-CREATE TABLE notice (id INTEGER PRIMARY KEY, source INTEGER NOT NULL, time INTEGER NOT NULL, topic TEXT NOT NULL, cause TEXT NOT NULL);
+CREATE TABLE notice (id INTEGER PRIMARY KEY, source INTEGER NOT NULL, time INTEGER NOT NULL, topic TEXT NOT NULL, cause TEXT NOT NULL, sample BLOB);
 CREATE INDEX notice_by_source ON notice (source);
 
 CREATE TABLE module (digest BLOB PRIMARY KEY, deflated BLOB NOT NULL);
@@ -125,6 +127,16 @@ CREATE TABLE loss (
     PRIMARY KEY (source, run, start)
 ) WITHOUT ROWID;
 
+-- Slices of which the gateway kept only some messages, with the times that those may have had.
+CREATE TABLE thinning (
+    source INTEGER NOT NULL,
+    slice INTEGER NOT NULL,
+    earliest INTEGER NOT NULL,
+    latest INTEGER NOT NULL,
+    messages INTEGER NOT NULL,
+    PRIMARY KEY (source, slice)
+) WITHOUT ROWID;
+
 -- A device's rows in one period of one slice. Retention's hours have the slice -1, and its days -2.
 CREATE TABLE sequence (
     source INTEGER NOT NULL,
@@ -160,7 +172,7 @@ CREATE TABLE static_table (name TEXT PRIMARY KEY, content TEXT NOT NULL);
 
 CREATE TABLE page (name TEXT PRIMARY KEY, definition TEXT NOT NULL);
 
-CREATE TABLE continuous (name TEXT PRIMARY KEY, definition TEXT NOT NULL, next_end INTEGER NOT NULL, error TEXT, sizes TEXT);
+CREATE TABLE continuous (name TEXT PRIMARY KEY, definition TEXT NOT NULL, next_end INTEGER NOT NULL, error TEXT, sizes TEXT, sharpening TEXT NOT NULL);
 
 -- Times whose readings have changed since continuous queries last looked.
 CREATE TABLE change (
@@ -198,3 +210,32 @@ CREATE TABLE call (
     not_before INTEGER NOT NULL
 );
 CREATE INDEX call_by_webhook ON call (webhook, result);
+
+-- The pool is under the empty name.
+CREATE TABLE budget (gateway TEXT PRIMARY KEY, budget TEXT NOT NULL, since INTEGER NOT NULL);
+
+-- The controller's orders for a gateway, and what it remembers of it.
+CREATE TABLE steering (gateway TEXT PRIMARY KEY, record BLOB NOT NULL);
+
+CREATE TABLE decision (id INTEGER PRIMARY KEY, gateway TEXT NOT NULL, content TEXT NOT NULL);
+CREATE INDEX decision_by_gateway ON decision (gateway, id);
+
+-- The conflicts of the controller's last round.
+CREATE TABLE clash (place INTEGER NOT NULL, content TEXT NOT NULL);
+
+-- It has rows while a round is wanted.
+CREATE TABLE nudge (mark INTEGER NOT NULL);
+
+CREATE TABLE alarm (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    source INTEGER NOT NULL,
+    digest BLOB NOT NULL,           -- of the content
+    subject BLOB NOT NULL,          -- a digest of its name, series and limit
+    content BLOB NOT NULL,
+    received INTEGER NOT NULL,
+    active INTEGER NOT NULL,
+    published INTEGER NOT NULL,
+    UNIQUE (source, digest)
+);
+CREATE INDEX alarm_active ON alarm (source, subject) WHERE active = 1;
+CREATE INDEX alarm_unpublished ON alarm (id) WHERE published = 0;

@@ -8,6 +8,7 @@ use weir_cdm::time::Time;
 use super::Tables;
 use super::sql::params;
 use crate::api::ContinuousQuery;
+use crate::controller::sharpening::Sharpening;
 use crate::window_sizes::Sizes;
 
 const RESULTS_KEPT: u32 = 10_000;
@@ -25,6 +26,7 @@ pub struct Standing {
     /// Why its last window could not be answered.
     pub error: Option<String>,
     pub sizes: Sizes,
+    pub(crate) sharpening: Sharpening,
 }
 
 /// A webhook call that has not succeeded yet.
@@ -40,14 +42,16 @@ pub struct Call {
 
 impl Tables {
     pub fn standing(&self) -> Result<Vec<Standing>> {
-        let rows = self.all::<(_, String, _, _, Option<String>)>(
-            "SELECT name, definition, next_end, error, sizes FROM continuous ORDER BY name",
+        let rows = self.all::<(_, String, _, _, Option<String>, String)>(
+            "SELECT name, definition, next_end, error, sizes, sharpening FROM continuous ORDER BY name",
             [],
         )?;
         rows.into_iter()
-            .map(|(name, definition, next_end, error, sizes)| {
+            .map(|(name, definition, next_end, error, sizes, sharpening)| {
                 let sizes = sizes.map(|text| serde_json::from_str(&text)).transpose()?.unwrap_or_default();
-                Ok(Standing { name, definition: serde_json::from_str(&definition)?, next_end, error, sizes })
+                let (definition, sharpening) =
+                    (serde_json::from_str(&definition)?, serde_json::from_str(&sharpening)?);
+                Ok(Standing { name, definition, next_end, error, sizes, sharpening })
             })
             .collect()
     }
@@ -55,7 +59,7 @@ impl Tables {
     pub fn add_standing(&self, name: &str, definition: &ContinuousQuery, next_end: Time) -> Result<()> {
         self.remove_standing(name)?;
         self.run(
-            "INSERT INTO continuous (name, definition, next_end) VALUES (?, ?, ?)",
+            "INSERT INTO continuous (name, definition, next_end, sharpening) VALUES (?, ?, ?, '{}')",
             params![name, serde_json::to_string(definition)?, next_end],
         )
         .map(drop)
@@ -63,6 +67,7 @@ impl Tables {
 
     /// Says whether there was such a query. Calls that it has caused are still made.
     pub fn remove_standing(&self, name: &str) -> Result<bool> {
+        self.nudge()?;
         self.run("DELETE FROM due WHERE query = ?", [name])?;
         self.run("DELETE FROM result WHERE query = ?", [name])?;
         Ok(self.run("DELETE FROM continuous WHERE name = ?", [name])? > 0)
@@ -78,6 +83,12 @@ impl Tables {
             params![serde_json::to_string(sizes)?, name],
         )
         .map(drop)
+    }
+
+    pub(crate) fn set_sharpening(&self, name: &str, sharpening: Sharpening) -> Result<()> {
+        let text = serde_json::to_string(&sharpening)?;
+        self.run("UPDATE continuous SET sharpening = ? WHERE name = ?", params![text, name])?;
+        self.nudge()
     }
 
     pub fn set_standing_error(&self, name: &str, error: Option<&str>) -> Result<()> {

@@ -306,7 +306,7 @@ fn every_documented_route_exists_and_csv_is_exported() {
                 "",
             );
             assert!(
-                [200, 400].contains(&status) || response.contains("no page is published"),
+                [200, 204, 400].contains(&status) || response.contains("no page is published"),
                 "{method} {path}: {response}"
             );
         }

@@ -10,7 +10,6 @@
 #![cfg(target_arch = "wasm32")]
 
 mod cuts;
-mod link;
 mod messages;
 mod plot;
 mod policies;

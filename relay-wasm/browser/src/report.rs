@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::json;
+use weir_cdm::billing::{Tariff, packet_size};
 use weir_cdm::decimal::{Decimal, Rounding};
 use weir_cdm::frame::Kind;
 use weir_cdm::ledger::Ledger;
@@ -14,8 +15,10 @@ use weir_query::source::Block;
 use crate::cuts::Run;
 use crate::messages::Messages;
 use crate::store::Store;
-use crate::{Result, link, milliseconds, plot};
+use crate::{Result, milliseconds, plot};
 
+/// The gateway that `weir simulate` names in its topics and its store.
+pub const GATEWAY: &str = "local";
 const MONTH: f64 = 30.0 * DAY as f64;
 const ALL_TIME: std::ops::Range<Time> = Time::MIN..Time::MAX;
 /// About as many readings of a series are enough to judge its spread by.
@@ -46,8 +49,10 @@ pub fn write(
     truth: &Store,
 ) -> Result<String> {
     let (records, period) = (&messages.records, policy.period.nanos());
-    let raw: u64 = records.iter().map(|record| link::packet(&record.topic, record.payload.len())).sum();
-    let (weir, billed) = link::frames(&policy.name, &run.frames);
+    let raw: u64 = records.iter().map(|record| packet_size(&record.topic, record.payload.len())).sum();
+    let tariff = Tariff::new(GATEWAY, &policy.name);
+    let [weir, billed]: [u64; 2] = [Tariff::packet, Tariff::billed]
+        .map(|cost| run.frames.iter().map(|frame| cost(&tariff, frame.len())).sum());
     let periods =
         records.chunk_by(|left, right| floor(left.time, period) == floor(right.time, period)).count();
     let monthly = |bytes: u64| (bytes as f64 * MONTH / (periods as f64 * period as f64) / 1e3).round() * 1e3;

@@ -94,7 +94,7 @@ impl Source for Store {
     fn devices(&self, _table: &str) -> Result<Vec<Device>, SourceError> {
         let device = |id: u32| Device {
             id: id.into(),
-            gateway: crate::link::GATEWAY.into(),
+            gateway: crate::report::GATEWAY.into(),
             dimensions: self.catalogue.dimensions(id).into(),
             series: Vec::new(),
         };

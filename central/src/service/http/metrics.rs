@@ -6,7 +6,7 @@ use weir_service::metrics::Metrics;
 use crate::api::{Fleet, GatewayState};
 use crate::hub::Counts;
 
-pub fn text(counts: Counts, fleet: &Fleet) -> String {
+pub fn text(counts: Counts, (conflicts, alarms): (usize, usize), fleet: &Fleet) -> String {
     let mut out = Metrics::new("weir_central");
     out.counter("frames_total", "Frames and tombstones stored.", &[], counts.frames);
     out.counter("duplicate_frames_total", "Frames that the store had already.", &[], counts.duplicates);
@@ -17,6 +17,8 @@ pub fn text(counts: Counts, fleet: &Fleet) -> String {
         counts.refused,
     );
     out.counter("items_total", "Items stored.", &[], counts.items);
+    out.gauge("conflicts", "Sets of demands that the controller cannot all meet.", &[], conflicts as u64);
+    out.gauge("alarms_raised", "Alarms that have not been cleared.", &[], alarms as u64);
     for gateway in &fleet.gateways {
         let labels = [("gateway", gateway.id.as_str())];
         out.gauge(
@@ -38,8 +40,20 @@ pub fn text(counts: Counts, fleet: &Fleet) -> String {
             &labels,
             gateway.module_error.is_some().into(),
         );
+        for budget in &gateway.budgets {
+            let kind = format!("{:?}", budget.kind).to_lowercase();
+            let labels = [labels[0], ("kind", &kind)];
+            out.gauge("budget_limit_bytes", "What it may spend in this day or month.", &labels, budget.limit);
+            out.gauge("budget_spent_bytes", "What it has spent, as last reported.", &labels, budget.spent);
+        }
         for stream in &gateway.streams {
             let labels = [labels[0], ("stream", stream.name.as_str())];
+            out.gauge(
+                "stream_lagging",
+                "Whether it lags in its journal under load.",
+                &labels,
+                stream.lagging.into(),
+            );
             out.counter("frame_bytes_total", "The size of the frames stored.", &labels, stream.frame_bytes);
             out.gauge(
                 "backlog_frames",

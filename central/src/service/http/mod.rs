@@ -10,6 +10,7 @@ mod pages;
 mod recent;
 mod routes;
 mod standing;
+mod steering;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -14,7 +14,7 @@ use weir_cdm::control::MAX_MODULE_BYTES;
 use weir_service::now;
 
 use super::guard::{Guard, Role, admit};
-use super::{Problem, apps, catalogue, live, metrics, pages, standing};
+use super::{Problem, apps, catalogue, live, metrics, pages, standing, steering};
 use crate::api::{Answered, DeployRequest, Fleet, Format, Ordered, QueryRequest, Uploaded};
 use crate::hub::{self, Hub};
 use crate::service::{Central, lock};
@@ -43,9 +43,15 @@ pub(super) fn all(central: Arc<Central>, guard: Guard) -> Router {
         .route("/api/v1/pages", get(pages::list))
         .route("/api/v1/queries", get(standing::queries))
         .route("/api/v1/queries/{name}/results", get(standing::results))
+        .route("/api/v1/controller", get(steering::controller))
+        .route("/api/v1/alarms", get(steering::alarms))
+        .route("/api/v1/gateways/{gateway}/decisions", get(steering::decisions))
         .route("/api/v1/follow", post(standing::follow))
         .route("/api/v1/gateways/{gateway}/policies/{stream}", get(policy));
-    let steering = Router::new()
+    let changing = Router::new()
+        .route("/api/v1/budget", put(steering::budget).delete(steering::budget))
+        .route("/api/v1/gateways/{gateway}/budget", put(steering::budget).delete(steering::budget))
+        .route("/api/v1/gateways/{gateway}/policies/{stream}/pin", put(steering::pin).delete(steering::pin))
         .route("/api/v1/gateways/{gateway}/policies/{stream}", put(set_policy).delete(unset_policy))
         .route("/api/v1/queries/{name}", put(standing::add_query).delete(standing::drop_query))
         .route("/api/v1/pages/{name}", put(pages::publish).delete(pages::withdraw))
@@ -60,7 +66,7 @@ pub(super) fn all(central: Arc<Central>, guard: Guard) -> Router {
         .route("/api/v1/modules", post(upload).layer(DefaultBodyLimit::max(MAX_MODULE_BYTES)))
         .route("/api/v1/gateways/{gateway}/deploy", post(deploy))
         .route("/api/v1/gateways/{gateway}/rollback", post(roll_back));
-    let guarded = [(open, Role::Anyone), (reading, Role::Reader), (steering, Role::Admin)]
+    let guarded = [(open, Role::Anyone), (reading, Role::Reader), (changing, Role::Admin)]
         .map(|(routes, role)| routes.route_layer(from_fn_with_state((guard.clone(), role), admit)));
     let unknown = || async {
         Problem(StatusCode::NOT_FOUND, "there is no such route; /api/v1/openapi.json lists them".into())
@@ -103,9 +109,11 @@ async fn health(State(central): Shared) -> (StatusCode, String) {
 
 async fn prometheus(state: Shared) -> Reply<Response> {
     let counts = state.with_hub(|hub| Ok(hub.counts())).await?;
+    let troubles =
+        state.readers.read(|store| Ok((store.conflicts()?.len(), store.alarms(true)?.len()))).await?;
     Ok((
         [(header::CONTENT_TYPE, weir_service::metrics::CONTENT_TYPE)],
-        metrics::text(counts, &status(state).await?.0),
+        metrics::text(counts, troubles, &status(state).await?.0),
     )
         .into_response())
 }

@@ -154,8 +154,8 @@ pub(super) async fn results(
 /// A query that lasts as long as the response.
 pub(super) async fn follow(State(central): Shared, body: Bytes) -> Reply<Response> {
     let query: ContinuousQuery = json(&body)?;
-    if query.topic.is_some() || query.webhook.is_some() {
-        return Err(bad_request("a query with actions has to be registered under a name"));
+    if query.topic.is_some() || query.webhook.is_some() || query.alarm {
+        return Err(bad_request("an alarm, or a query with actions, has to be registered under a name"));
     }
     let mut follower =
         Follower::new(&central, continuous::temporary_name(central.name, fastrand::u64(..)), 0)?;

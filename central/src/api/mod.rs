@@ -1,5 +1,7 @@
 //! The JSON of the HTTP API. Times are RFC 3339.
 
+mod steering;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -7,6 +9,11 @@ use weir_cdm::decimal::Decimal;
 use weir_cdm::units::Span;
 use weir_query::Answer;
 use weir_query::source::Missing;
+
+pub use steering::{
+    AlarmEvent, Alarms, BudgetKind, BudgetRequest, BudgetStatus, Conflict, Controller, Decision,
+    SteeringStatus,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fleet {
@@ -37,6 +44,11 @@ pub struct GatewayStatus {
     pub deployment: u64,
     pub wanted_deployment: u64,
     pub module_error: Option<String>,
+    /// The version of the controller's orders that is in force, and of its latest.
+    pub steering_version: u64,
+    pub wanted_steering_version: u64,
+    /// It keeps to all of them.
+    pub budgets: Vec<BudgetStatus>,
     pub streams: Vec<StreamStatus>,
 }
 
@@ -55,6 +67,13 @@ pub struct StreamStatus {
     pub backlog_bytes: u64,
     pub frames: u64,
     pub frame_bytes: u64,
+    /// What its frames cost with acknowledgements, TLS and TCP/IP, and its messages as MQTT packets.
+    pub billed_bytes: u64,
+    pub raw_bytes: u64,
+    pub pinned: bool,
+    pub steering: Option<SteeringStatus>,
+    /// The gateway is under load, and has fallen behind its journal.
+    pub lagging: bool,
     pub ledger: BTreeMap<String, u64>,
     pub missing: Vec<Missing>,
     /// The latest rejections and warnings.
@@ -66,6 +85,8 @@ pub struct Notice {
     pub time: String,
     pub topic: String,
     pub cause: String,
+    /// The start of a rejected payload.
+    pub sample: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -157,6 +178,7 @@ impl DrillDown {
 #[serde(deny_unknown_fields)]
 pub struct ContinuousQuery {
     pub sql: String,
+    #[serde(default)]
     pub window: Window,
     /// For an automatic window: the average distance from the whole history's answer is to be less.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -170,6 +192,9 @@ pub struct ContinuousQuery {
     /// The width that intervals should stay within.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub precision: Option<Decimal>,
+    /// Gateways watch its condition, and tell each crossing at once. It then has no windows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub alarm: bool,
     /// Where results with rows go besides `results/<name>`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub topic: Option<String>,
@@ -183,6 +208,12 @@ pub struct ContinuousQuery {
 pub enum Window {
     Fixed(Span),
     Auto,
+}
+
+impl Default for Window {
+    fn default() -> Self {
+        Self::Fixed(Span::from_nanos(weir_cdm::time::MINUTE))
+    }
 }
 
 impl std::str::FromStr for Window {
