@@ -111,7 +111,7 @@ impl TlsFiles {
     }
 }
 
-/// For all TLS. It has no post-quantum key exchange, which would add 2 kB to each handshake.
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, which would add 2 kB to each handshake")]
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

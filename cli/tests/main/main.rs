@@ -1,6 +1,11 @@
 //! Weir as a whole: in virtual time, and as real processes. These need no other programs.
 
+mod alarms;
+mod budgets;
 mod chaos;
+mod month;
+mod shedding;
+mod steering;
 mod eval;
 mod field;
 mod files;

@@ -84,8 +84,12 @@ fn within_zero_is_the_raw_answer_and_moves_only_the_edge_slices() {
 }
 
 pub fn register(world: &World, definition: Value) {
+    register_as(world, "q", definition).unwrap();
+}
+
+pub fn register_as(world: &World, name: &str, definition: Value) -> anyhow::Result<()> {
     let definition: ContinuousQuery = serde_json::from_value(definition).unwrap();
-    world.hub.store().write(|tables| continuous::register(tables, "q", &definition, world.now)).unwrap();
+    world.hub.store().write(|tables| continuous::register(tables, name, &definition, world.now))
 }
 
 /// Each new result, after its end.

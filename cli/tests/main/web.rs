@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use weir_mqtt::Publication;
 
 use crate::support::readings::POLICY;
-use crate::support::{Site, http, publish};
+use crate::support::{Site, http, publish, until};
 
 const ADMIN: &str = "Authorization: Bearer admin-0123456789abcdef\r\n";
 const READER: &str = "Authorization: Bearer read-0123456789abcdef\r\n";
@@ -119,7 +119,9 @@ fn news_of_the_fleet_is_pushed_and_its_devices_can_be_searched() {
 fn every_metric_in_the_grafana_dashboard_exists() {
     let site = Site::new(POLICY);
     let _services = [site.central(), site.gateway()];
+    site.weir("budget set 1GB/day --pool");
     send_flows(&site, &["a"]);
+    until("the gateway has its budget", || site.status()["steering_version"] != 0);
     let scraped = [site.http, site.gateway_http].map(|port| http(port, "GET /metrics", "", "").1).concat();
     let dashboard: Value =
         serde_json::from_str(include_str!("../../../dashboards/grafana/weir.json")).unwrap();

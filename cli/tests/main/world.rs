@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde_json::Value;
+use weir_cdm::billing;
 use weir_cdm::time::{MILLISECOND, SECOND, Time, rfc3339};
 use weir_central::api::StreamStatus;
 use weir_central::hub::{self, Hub};
@@ -160,6 +161,13 @@ pub struct World {
     in_flight: Vec<(Time, Publication)>,
     /// Everything that the gateway has sent.
     pub sent: Vec<Publication>,
+    /// What the link has been billed in all, and before the gateway last started.
+    pub billed: u64,
+    billed_before: u64,
+    /// When the controller's next round is due, if it has any.
+    pub next_round: Option<Time>,
+    /// What central has published of alarms.
+    pub alarms: Vec<Value>,
 }
 
 impl World {
@@ -190,11 +198,23 @@ impl World {
             connected: false,
             in_flight: Vec::new(),
             sent: Vec::new(),
+            billed: 0,
+            billed_before: 0,
+            next_round: None,
+            alarms: Vec::new(),
         }
     }
 
     pub fn started(seed: u64) -> Self {
         let mut world = Self::new(seed);
+        world.restart();
+        world
+    }
+
+    /// With the controller at work, and this policy.
+    pub fn steered(policy: &str, settings: Settings) -> Self {
+        let settings = Settings { streams: vec![PolicyText::parse(policy, 0).unwrap()], ..settings };
+        let mut world = Self { settings, next_round: Some(START), ..Self::new(1) };
         world.restart();
         world
     }
@@ -206,7 +226,7 @@ impl World {
     /// Kills the gateway if it runs, and starts it.
     pub fn restart(&mut self) {
         self.set_link(false);
-        self.node = None;
+        (self.node, self.billed_before) = (None, self.billed);
         let parts = Parts {
             id: "g".into(),
             journals: if self.volatile { Arc::new(Memory::default()) } else { self.storage.journals.clone() },
@@ -254,13 +274,16 @@ impl World {
         let (now, wall) = (self.now, self.now + self.skew);
         let mut outgoing = self.hub.poll_outgoing();
         if let Some(node) = &mut self.node {
+            let metered = self.billed - self.billed_before;
+            node.gateway.meter(wall, metered, false).unwrap();
             node.gateway.intake().tick(wall);
             for worker in node.workers.iter_mut().filter(|_| !self.stalled) {
                 while worker.step(wall).unwrap() == Step::Worked {}
             }
             while node.gateway.do_chore(|| wall).unwrap() {}
             if self.connected {
-                let sent = node.uplink.poll(Duration::from_nanos((now - START) as u64), 0).unwrap();
+                let sent = node.uplink.poll(Duration::from_nanos((now - START) as u64), metered).unwrap();
+                self.billed += bill(&sent);
                 self.sent.extend(sent.iter().cloned());
                 outgoing.extend(sent);
             }
@@ -275,6 +298,7 @@ impl World {
         let arrived = self.in_flight.extract_if(.., |(due, _)| *due <= now).map(|(_, message)| message);
         let (down, up): (Vec<_>, Vec<_>) = arrived.partition(|message| message.topic.starts_with("control/"));
         if let Some(node) = self.node.as_mut().filter(|_| self.connected) {
+            self.billed += bill(&down);
             down.iter().for_each(|message| node.uplink.handle_control(&message.payload, wall).unwrap());
         }
         self.hub.keep_seat(now).unwrap();
@@ -283,6 +307,14 @@ impl World {
         if !up.is_empty() {
             self.hub.handle_messages(&up, now).unwrap();
             assert_eq!(self.hub.counts().refused, 0);
+        }
+        if self.next_round.is_some_and(|due| due <= now || self.hub.store().is_nudged().unwrap()) {
+            self.hub.steer(self.hub.term().unwrap(), now).unwrap();
+            self.next_round = Some(now + 30 * SECOND);
+        }
+        if self.next_round.is_some() && self.hub.store().has_unpublished_alarms().unwrap() {
+            let messages = self.hub.store().write(weir_central::alarms::publish).unwrap();
+            self.alarms.extend(messages.iter().map(|message| serde_json::from_slice::<Value>(&message.payload).unwrap()));
         }
     }
 
@@ -331,6 +363,11 @@ impl World {
     pub fn status(&self) -> StreamStatus {
         hub::fleet(self.hub.store(), self.now).unwrap().gateways.remove(0).streams.remove(0)
     }
+}
+
+/// Messages that go together share their packets.
+fn bill(messages: &[Publication]) -> u64 {
+    billing::billed(messages.iter().map(|message| billing::packet_size(&message.topic, message.payload.len())).sum())
 }
 
 pub fn totals_of(values: impl IntoIterator<Item = i64>) -> Vec<i64> {

@@ -11,7 +11,7 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::OnceLock;
+use std::sync::{OnceLock, mpsc};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -21,7 +21,7 @@ use weir_mqtt::link::{Dialer, Received};
 
 pub const WEIR: &str = env!("CARGO_BIN_EXE_weir");
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Below the range that the system hands out, so that no client's socket takes it meanwhile.
 pub fn free_port() -> u16 {
@@ -109,6 +109,25 @@ pub fn publish(port: u16, messages: &[Publication]) {
         }
         link.close().await;
     });
+}
+
+/// Gives each message on the topics, with the time that it came.
+pub fn subscribe(port: u16, filter: &str) -> mpsc::Receiver<(Instant, Value)> {
+    let (mut dialer, (sender, messages), (ready, subscribed)) = (dialer(port), mpsc::channel(), mpsc::channel());
+    dialer.filters = vec![filter.into()];
+    std::thread::spawn(move || {
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            let mut link = dialer.connect().await.unwrap();
+            ready.send(()).unwrap();
+            while let Ok(received) = link.receive().await {
+                for (message, _) in received.into_iter().filter_map(Received::into_message) {
+                    let _ = sender.send((Instant::now(), serde_json::from_slice(&message.payload).unwrap()));
+                }
+            }
+        })
+    });
+    subscribed.recv().unwrap();
+    messages
 }
 
 /// The workspace's own modules, as `cargo build` makes them.

@@ -1,5 +1,6 @@
 //! The relay from outside: messages in, decoded frames out.
 
+mod alarms;
 mod carrying;
 mod generate;
 mod golden;

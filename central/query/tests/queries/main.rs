@@ -6,6 +6,7 @@ mod formats;
 mod joins;
 mod language;
 mod live;
+mod needs;
 mod refusals;
 mod sizing;
 #[path = "../support/mod.rs"]

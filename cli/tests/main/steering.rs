@@ -1,0 +1,140 @@
+//! Continuous queries steering a gateway: in virtual time, and once with real processes.
+
+use serde_json::{Value, json};
+use weir_cdm::time::SECOND;
+use weir_gateway::Settings;
+use weir_mqtt::Publication;
+
+use crate::field::run_for;
+use crate::standing::{answer_due, register};
+use crate::support::{PATIENCE, Site, publish, subscribe, until};
+use crate::world::{Faults, Storage, World};
+
+const POLICY: &str = "name = 's'\ntopic = 's/{device}'\nperiod = '1m'\ntolerance.v = 2000\n";
+
+fn world(more: &str) -> World {
+    let mut world = World::steered(&format!("{POLICY}{more}"), Settings::default());
+    run_for(&mut world, 80);
+    world
+}
+
+/// The period and the tolerance that the gateway runs.
+fn running(world: &World) -> String {
+    let policy = world.gateway().stream("s").unwrap().state().running.policy.clone();
+    format!("{} {}", policy.period, policy.tolerance_in_force("v"))
+}
+
+fn results(world: &mut World, seconds: usize) -> Vec<(i64, Value)> {
+    let second = |_| {
+        run_for(world, 1);
+        answer_due(world).into_iter().map(|(end, result)| ((world.now - end) / SECOND, result)).collect::<Vec<_>>()
+    };
+    (0..seconds).flat_map(second).collect()
+}
+
+fn conflict(world: &World) -> String {
+    let conflicts = world.hub.store().conflicts().unwrap();
+    conflicts.iter().map(|conflict| format!("{}: {}", conflict.cause, conflict.remedy)).collect()
+}
+
+#[test]
+fn a_query_gets_its_delay_and_precision_and_a_pin_outranks_it() {
+    let mut world = world("");
+    register(&world, json!({"sql": "SELECT median(v) FROM s", "window": "20s", "delay": "15s", "precision": 100}));
+    results(&mut world, 45);
+    assert_eq!(running(&world), "10s 50");
+    let answered = results(&mut world, 100);
+    assert_eq!(answered.len(), 5);
+    for (late, result) in answered {
+        assert!(late <= 15 && result["complete"] == true && result["precise"] == true, "{late} {result}");
+    }
+    let decisions = world.hub.store().decisions(None).unwrap();
+    let reasons: Vec<_> = decisions.iter().map(|decision| decision.reason.as_str()).collect();
+    assert_eq!(reasons, ["q wants a precision of 100", "q wants answers within 15s"]);
+
+    world.hub.set_pinned("g", "s", true).unwrap();
+    run_for(&mut world, 5);
+    assert_eq!(running(&world), "1m 2000");
+    assert!(conflict(&world).contains("is pinned"), "{}", conflict(&world));
+    world.hub.set_pinned("g", "s", false).unwrap();
+    run_for(&mut world, 5);
+    assert_eq!((running(&world), conflict(&world)), ("10s 50".into(), String::new()));
+}
+
+#[test]
+fn totals_answer_what_they_can_and_floors_hold() {
+    let mut world = world("tolerance_floor.v = 200");
+    register(&world, json!({"sql": "SELECT avg(v) FROM s", "window": "45s", "precision": 0}));
+    run_for(&mut world, 5);
+    assert_eq!((running(&world), conflict(&world)), ("45s 2000".into(), String::new()));
+    register(&world, json!({"sql": "SELECT median(v) FROM s", "precision": 1}));
+    run_for(&mut world, 5);
+    assert_eq!(running(&world), "1m 200");
+    assert!(conflict(&world).ends_with("a precision of 400 would fit"), "{}", conflict(&world));
+    register(&world, json!({"sql": "SELECT median(v) FROM s WHERE gateway = 'other'", "precision": 1}));
+    run_for(&mut world, 5);
+    assert_eq!((running(&world), conflict(&world)), ("1m 2000".into(), String::new()));
+}
+
+#[test]
+fn results_that_miss_their_precision_sharpen_the_tolerance() {
+    let mut world = world("");
+    register(&world, json!({"sql": "SELECT sum(abs(v)) FROM s", "window": "20s", "precision": 800}));
+    let precise: Vec<_> = results(&mut world, 200).iter().map(|(_, result)| result["precise"] == true).collect();
+    assert!(precise.contains(&false) && precise.ends_with(&[true; 4]), "{precise:?}");
+}
+
+#[test]
+fn orders_outlast_a_bad_link_a_new_disk_and_a_restored_central() {
+    let mut world = world("");
+    let backup = world.hub.store().copy().unwrap();
+    world.faults = Faults { loss: 0.5, duplication: 0.2, delay: 3 * SECOND };
+    register(&world, json!({"sql": "SELECT median(v) FROM s", "precision": 100}));
+    run_for(&mut world, 30);
+    world.settle();
+    run_for(&mut world, 100);
+    assert_eq!(running(&world), "1m 50");
+    world.storage = Storage::blank();
+    world.restart();
+    run_for(&mut world, 30);
+    assert_eq!(running(&world), "1m 50");
+    world.restart_central(backup);
+    run_for(&mut world, 60);
+    assert_eq!(running(&world), "1m 2000");
+}
+
+#[test]
+fn a_stricter_query_tightens_a_running_gateway_and_dropping_it_relaxes_it() {
+    let site = Site::new("name = 'pump'\ntopic = 'pump'\nperiod = '15m'\ntolerance.flow = 50\n");
+    let _services = [site.central(), site.gateway()];
+    until("its columns are known", || site.try_query("SELECT flow FROM pump").is_some());
+    let results = subscribe(site.broker, "results/fine");
+    let add = ["continuous", "add", "fine", "SELECT median(flow) FROM pump", "--window=2s", "--delay=5s", "--precision=0.2"];
+    site.attempt("weir", &add).unwrap();
+    let is_steered = |steered: bool| {
+        let status = site.status();
+        status["streams"][0]["steering"].is_object() == steered && status["steering_version"] == status["wanted_steering_version"]
+    };
+    until("the gateway is steered", || is_steered(true));
+    assert!(site.weir("status").contains("steered  period 2s, flow within 0.1"));
+    let flows = [1, 9, 2, 8, 4].map(|flow| Publication::new("pump", format!(r#"{{"flow": {flow}}}"#)));
+    publish(site.local, &flows);
+    let has_median = |result: &Value| result["complete"] == true && result["rows"][0][0].is_object();
+    let result = std::iter::repeat_with(|| results.recv_timeout(PATIENCE).unwrap().1).find(has_median).unwrap();
+    assert_eq!(result["precise"], true, "{result}");
+
+    site.weir("policy pin pump --to all");
+    until("the pin is in conflict", || site.weir("controller").contains("Conflict for fine at site-1"));
+    site.weir("policy unpin pump --to site-1");
+    until("the gateway is steered again", || is_steered(true));
+    site.weir("continuous drop fine");
+    until("the gateway is relaxed", || is_steered(false));
+    assert!(site.weir("controller --gateway site-1").contains("period 15m, from 2s (no query or budget calls for another)"));
+
+    assert!(site.refusal("budget set 20MB --to site-1").contains("20MB/month"));
+    assert!(site.refusal("budget set 20MB/month --to site-9").contains("site-9"));
+    site.weir("budget set 20MB/month --to site-1");
+    assert!(site.weir("status").contains("central gives it 20"));
+    site.weir("budget unset --to all");
+    assert!(!site.weir("status").contains("spent"));
+}
