@@ -6,7 +6,7 @@ VENV := $(abspath $(or $(CARGO_TARGET_DIR),target))/venv
 NODE_MODULES := dashboards/node_modules/.package-lock.json
 WITH_PYTHON := PATH="$(VENV)/bin:$(PATH)"
 
-.PHONY: build demo playground test test-all test-web lint bench wasm-target
+.PHONY: build demo playground dist dist-aarch64 test test-all test-web lint bench wasm-target
 
 build: wasm-target
 	$(CARGO) build $(ALL) --bins --tests
@@ -20,6 +20,18 @@ playground: wasm-target
 	$(CARGO) build $(ALL)
 	@echo "The playground is in $(BIN)/playground. Try: python3 -m http.server --bind 127.0.0.1 --directory $(BIN)/playground"
 
+# Tarballs and .deb packages, in target/dist. Also needs dpkg-deb.
+dist: build
+	packaging/dist.sh $(BIN)/weir $(BIN)/weir $$(dpkg --print-architecture) $(BIN)/../dist
+	packaging/dist.sh $(BIN)/weir $(BIN)/weir-gateway $$(dpkg --print-architecture) $(BIN)/../dist
+
+# The gateway alone. Also needs gcc-aarch64-linux-gnu.
+ARM := aarch64-unknown-linux-gnu
+dist-aarch64: build
+	rustup target add $(ARM)
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc $(CARGO) build --release -p weir-gateway --target $(ARM)
+	packaging/dist.sh $(BIN)/weir $(BIN)/../$(ARM)/release/weir-gateway arm64 $(BIN)/../dist
+
 test: build
 	$(CARGO) test $(ALL)
 
@@ -32,11 +44,14 @@ test-web: build $(NODE_MODULES)
 	npm --prefix dashboards test
 	WEIR_BIN=$(abspath $(BIN)) npm --prefix dashboards run test:browser
 
+# Also needs cargo-deny and shellcheck.
 lint: wasm-target $(VENV)/installed $(NODE_MODULES)
 	cargo fmt --all --check
 	$(CARGO) clippy $(ALL) --all-targets -- -D warnings
 	$(CARGO) clippy $(ALL) --test system --test real_data -- -D warnings
 	$(CARGO) clippy --release --target wasm32-unknown-unknown -p weir-relay-component -p weir-relay-browser -p level-logger -p faulty-module -- -D warnings
+	cargo deny --locked check licenses bans sources
+	shellcheck .ci/run packaging/*.sh packaging/postinst packaging/prerm examples/*/*.sh
 	$(WITH_PYTHON) ruff check
 	$(WITH_PYTHON) ruff format --check
 	$(WITH_PYTHON) mypy --strict bench

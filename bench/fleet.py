@@ -5,10 +5,11 @@ import os
 import pwd
 import resource
 import signal
+import sqlite3
 import subprocess
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from decimal import Decimal
 from pathlib import Path
 from statistics import median
@@ -105,7 +106,10 @@ def storms(rig: Rig, postgres: Postgres | None, centrals: int) -> None:
         }
 
     def size() -> int:
-        return postgres.size() if postgres else (rig.folder / "central0/weir.db").stat().st_size
+        if postgres:
+            return postgres.size()
+        with closing(sqlite3.connect(rig.folder / "central0/weir.db")) as store:
+            return int(store.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()[0])
 
     def show(label: str, figures: dict[str, float], unit: str) -> None:
         print(f"    {label}: " + ", ".join(f"{name} {value:,.2f} {unit}" for name, value in figures.items()))

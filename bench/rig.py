@@ -102,12 +102,12 @@ class Rig:
         (self.folder / "central.toml").write_text(config + more)
         return self.start("serving http", WEIR, "central", "--config", "central.toml")
 
-    def gateway(self, uplink: str = "") -> Process:
+    def gateway(self, uplink: str = "", streams: str = f"[[stream]]\n{POLICY}") -> Process:
         uplink = uplink or f"url = 'mqtt://127.0.0.1:{self.broker}'"
         (self.folder / "gateway.toml").write_text(
             f"id = 'site-1'\ndata_dir = 'gateway'\nhttp = '127.0.0.1:{self.gateway_http}'\n"
             f"[local]\nlisten = '127.0.0.1:{self.local}'\n"
-            f"[uplink]\n{uplink}\n[[stream]]\n{POLICY}"
+            f"[uplink]\n{uplink}\n{streams}"
         )
         return self.start("is up", GATEWAY, "--config", "gateway.toml")
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import agility
 import fleet
 import gateway
+import urgency
 from rig import Rig
 
 import central
@@ -35,6 +36,8 @@ def main() -> None:
         "scaling": central.scaling,
         "queries": partial(central.queries, csv=options.data.resolve()),
         "joins": central.joins,
+        "alarms": urgency.alarms,
+        "overload": urgency.overload,
         "fleet": fleet.fleet,
         "agility": agility.agility,
         "soak": gateway.soak,

@@ -17,6 +17,7 @@ pub mod host;
 pub mod intake;
 pub mod journal;
 pub mod modules;
+mod options;
 mod policies;
 mod resources;
 pub mod service;
@@ -26,12 +27,7 @@ pub mod spool;
 pub mod stream;
 pub mod uplink;
 
-use std::sync::{Mutex, MutexGuard};
-
 pub use gateway::{Gateway, Parts, Settings};
+pub use options::Options;
 pub use resources::Upkeep;
-
-/// A panic ends the process, so a poisoned lock is never met.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("no holder of the lock panics")
-}
+use weir_service::lock;

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 use weir_cdm::settings;
 use weir_cdm::time::SECOND;
@@ -109,13 +109,7 @@ pub struct Retention {
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self> {
-        let bytes =
-            std::fs::read(path).with_context(|| format!("cannot read the config file {}", path.display()))?;
-        let folder = path.parent().unwrap_or(Path::new(""));
-        settings::file_text(&bytes)
-            .map_err(anyhow::Error::from)
-            .and_then(|text| Self::parse(&text, folder))
-            .with_context(|| format!("in {}", path.display()))
+        weir_service::load_config(path, |bytes, folder| Self::parse(&settings::file_text(bytes)?, folder))
     }
 
     pub fn parse(text: &str, folder: &Path) -> Result<Self> {

@@ -10,6 +10,7 @@ mod eval;
 mod frames;
 mod input;
 mod listen;
+mod manual;
 mod output;
 mod plot;
 mod policy;
@@ -100,6 +101,8 @@ enum Command {
     /// Prepare relay modules
     #[command(subcommand)]
     Module(deploy::ModuleCommand),
+    /// Write manual pages, and completions for bash, zsh and fish
+    Manual(manual::Options),
 }
 
 fn run(command: Command) -> Result<()> {
@@ -130,6 +133,7 @@ fn run(command: Command) -> Result<()> {
         Command::Keygen(options) => deploy::keygen(&options),
         Command::Deploy(options) => deploy::run(&options),
         Command::Rollback(options) => deploy::roll_back(&options),
+        Command::Manual(options) => manual::run(&options),
         Command::Module(command) => deploy::module(command),
     }
 }

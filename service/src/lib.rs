@@ -1,13 +1,22 @@
 //! What Weir's programs share: how they start, log, stop and show themselves over HTTP.
 
+mod files;
 pub mod metrics;
 pub mod origin;
 
 use std::process::ExitCode;
+use std::sync::{Mutex, MutexGuard};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
+
+pub use files::{load_config, lock_data_dir};
+
+/// Under [`main`] a panic ends the process, so a poisoned lock is never met.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("no holder of the lock panics")
+}
 
 /// Nanoseconds since the Unix epoch. A clock that is wildly wrong still leaves room to compute.
 pub fn now() -> i64 {

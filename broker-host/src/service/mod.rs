@@ -12,11 +12,11 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use ring::rand::SecureRandom;
 
 use weir_mqtt::Meter;
-use weir_service::now;
+use weir_service::{lock_data_dir, now};
 
 pub use process::run;
 
@@ -53,7 +53,7 @@ impl Service {
         let meter = Arc::<Meter>::default();
         let local = local::Plan::new(&config)?;
         let dialer = uplink::dialer(&config, meter.clone())?;
-        let lock = lock_data_dir(&config)?;
+        let lock = lock_data_dir(&config.folder.join(&config.data_dir), "gateway")?;
         let listener = local.bind().await?;
         let http = Http::bind(&config).await?;
         let (gateway, workers) = tokio::task::block_in_place(|| {
@@ -118,15 +118,6 @@ impl Service {
             tracing::error!("cannot keep the budget's accounts: {error:#}");
         }
     }
-}
-
-fn lock_data_dir(config: &Config) -> Result<File> {
-    let folder = config.folder.join(&config.data_dir);
-    let file = std::fs::create_dir_all(&folder).and_then(|()| File::create(folder.join("lock")));
-    let file = file.with_context(|| format!("cannot write to data_dir {}", folder.display()))?;
-    file.try_lock()
-        .map_err(|_| anyhow!("another gateway is using {}; give each its own data_dir", folder.display()))?;
-    Ok(file)
 }
 
 fn parts(config: &Config, compiler: impl FnOnce(&Path) -> Result<Arc<Compiler>>) -> Result<Parts> {

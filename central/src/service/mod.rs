@@ -10,15 +10,15 @@ mod steering;
 
 use std::fs::File;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use tokio::sync::{broadcast, mpsc, watch};
 use tokio::task::JoinSet;
 use weir_cdm::control;
 use weir_mqtt::Publication;
-use weir_service::now;
+use weir_service::{lock, lock_data_dir, now};
 
 use crate::config::{Config, Retention};
 use crate::hub::{Event, Hub, Term};
@@ -28,11 +28,6 @@ use queries::Readers;
 
 const TICK: Duration = Duration::from_secs(1);
 const EVENTS_BUFFERED: usize = 4_096;
-
-/// A panic ends the process, so a poisoned lock is never met.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("no holder of the lock panics")
-}
 
 /// What the parts of a running central share.
 pub(crate) struct Central {
@@ -136,12 +131,7 @@ impl Service {
             Some(address) => Some(weir_mqtt::bind(address, "broker.listen").await?),
             None => None,
         };
-        let folder = config.data_dir();
-        let file = std::fs::create_dir_all(&folder).and_then(|()| File::create(folder.join("lock")));
-        let file = file.with_context(|| format!("cannot write to data_dir {}", folder.display()))?;
-        file.try_lock().map_err(|_| {
-            anyhow!("another central is using {}; give each its own data_dir", folder.display())
-        })?;
+        let file = lock_data_dir(&config.data_dir(), "central")?;
 
         let (store, name) = (Store::open(config.store()?)?, fastrand::u32(..));
         let is_shared = store.is_shared();

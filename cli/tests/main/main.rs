@@ -6,6 +6,7 @@ mod chaos;
 mod month;
 mod shedding;
 mod steering;
+mod compatibility;
 mod eval;
 mod field;
 mod files;

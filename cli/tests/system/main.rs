@@ -3,6 +3,7 @@
 
 mod centrals;
 mod clients;
+mod manual;
 mod mosquitto;
 mod stores;
 #[path = "../support/mod.rs"]

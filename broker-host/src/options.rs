@@ -1,0 +1,18 @@
+//! The command line of `weir-gateway`. It is here so that `weir` can write its manual page.
+
+use std::path::PathBuf;
+
+/// Merges raw MQTT readings into compound frames and sends them to central.
+#[derive(clap::Parser)]
+#[command(name = "weir-gateway", version)]
+pub struct Options {
+    /// The config file. SIGHUP or a change to it loads it again.
+    #[arg(long, value_name = "FILE", required_unless_present = "compile")]
+    pub config: Option<PathBuf>,
+    /// Check the config file and exit.
+    #[arg(long)]
+    pub check: bool,
+    /// Compile the module on standard input into this cache. A gateway runs this for itself.
+    #[arg(long, hide = true)]
+    pub compile: Option<PathBuf>,
+}
