@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use weir_cdm::policy::Policy;
 use weir_cdm::settings;
-use weir_cdm::time::{HOUR, MILLISECOND, MINUTE, SECOND};
+use weir_cdm::time::{HOUR, MILLISECOND, SECOND};
 use weir_cdm::topic::check_name;
 use weir_cdm::units::{Budget, Cores, Size, Span};
 use weir_mqtt::tls::TlsFiles;
@@ -92,11 +92,11 @@ struct Load {
 }
 
 fn default_keep_alive() -> Span {
-    Span::from_nanos(2 * MINUTE)
+    Span::from_nanos(Upkeep::default().keep_alive)
 }
 
 fn default_max_backoff() -> Span {
-    Span::from_nanos(MINUTE)
+    Span::from_nanos(Upkeep::default().max_backoff)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result};
 use weir_cdm::control::{Fetch, Steer};
-use weir_cdm::time::{self, MILLISECOND, MINUTE, Time};
+use weir_cdm::time::{self, MILLISECOND, Time};
 use weir_cdm::units::Budget;
 use weir_mqtt::Publication;
 
@@ -64,7 +64,7 @@ impl Default for Settings {
             module_limits: Limits::default(),
             trusted_keys: Vec::new(),
             budget: None,
-            upkeep: Upkeep { keep_alive: 2 * MINUTE, max_backoff: MINUTE, connect_every: None },
+            upkeep: Upkeep::default(),
             load_limits: LoadLimits::default(),
         }
     }

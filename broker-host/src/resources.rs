@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use weir_cdm::billing::{self, Tariff};
-use weir_cdm::time::{DAY, HOUR, Time};
+use weir_cdm::time::{DAY, HOUR, MINUTE, Time};
 
 use crate::shedding::{LoadLimits, StreamLoad, Usage};
 use crate::{Gateway, lock};
@@ -20,6 +20,12 @@ pub struct Upkeep {
     pub keep_alive: i64,
     pub max_backoff: i64,
     pub connect_every: Option<i64>,
+}
+
+impl Default for Upkeep {
+    fn default() -> Self {
+        Self { keep_alive: 2 * MINUTE, max_backoff: MINUTE, connect_every: None }
+    }
 }
 
 impl Gateway {

@@ -17,7 +17,8 @@ pub struct Options {
 }
 
 pub fn run(Options { program, share }: &Options) -> Result<()> {
-    let mut command = if program == "weir" { crate::Command::command() } else { weir_gateway::Options::command() };
+    let mut command =
+        if program == "weir" { crate::Command::command() } else { weir_gateway::Options::command() };
     let completions = [
         (Shell::Bash, "bash-completion/completions", program.clone()),
         (Shell::Zsh, "zsh/vendor-completions", format!("_{program}")),
@@ -29,7 +30,8 @@ pub fn run(Options { program, share }: &Options) -> Result<()> {
         completions.into_iter().try_for_each(|(shell, folder, name)| {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut command, program, &mut script);
-            fs::create_dir_all(share.join(folder)).and_then(|()| fs::write(share.join(folder).join(name), script))
+            fs::create_dir_all(share.join(folder))
+                .and_then(|()| fs::write(share.join(folder).join(name), script))
         })
     };
     write().with_context(|| format!("cannot write to {}", share.display()))
@@ -49,12 +51,16 @@ mod tests {
         let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
         let entries = |folder| fs::read_dir(root.join(folder)).unwrap().map(|entry| entry.unwrap().path());
         let pages = entries("docs").chain(entries("examples").map(|folder| folder.join("README.md")));
-        let text: String = pages.chain([root.join("README.md")]).filter_map(|page| fs::read_to_string(page).ok()).collect();
+        let text: String =
+            pages.chain([root.join("README.md")]).filter_map(|page| fs::read_to_string(page).ok()).collect();
         let lines = text.split("```sh").skip(1).flat_map(|block| block.split("```").next().unwrap().lines());
         let commands: Vec<_> = lines.filter(|line| line.starts_with("weir")).collect();
         assert!(commands.len() > 50, "{commands:?}");
         for line in commands {
-            let words = shlex::split(line).unwrap().into_iter().take_while(|word| !["&", ">", "|"].contains(&&**word));
+            let words = shlex::split(line)
+                .unwrap()
+                .into_iter()
+                .take_while(|word| !["&", ">", "|"].contains(&&**word));
             let parsed = match line.starts_with("weir-gateway") {
                 true => weir_gateway::Options::try_parse_from(words).map(drop),
                 false => crate::Command::try_parse_from(words).map(drop),

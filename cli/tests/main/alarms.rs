@@ -18,15 +18,20 @@ fn send(world: &mut World, device: usize, value: i64) {
 }
 
 fn told(world: &World) -> Vec<i64> {
-    world.alarms.iter().map(|alarm| alarm["value"].as_i64().unwrap() * if alarm["raised"] == true { 1 } else { -1 }).collect()
+    world
+        .alarms
+        .iter()
+        .map(|alarm| alarm["value"].as_i64().unwrap() * if alarm["raised"] == true { 1 } else { -1 })
+        .collect()
 }
 
 #[test]
 fn each_alarm_is_published_once_and_in_order_whatever_the_link_does() {
     for seed in 0..20 {
         let mut world = World::steered(&format!("{POLICY}{RULE}"), Settings::default());
-        (world.random, world.faults) = (fastrand::Rng::with_seed(seed), Faults { loss: 0.4, duplication: 0.3, delay: 8 * SECOND });
-        let values: Vec<_> = (1..=11).map(|turn| if turn % 2 == 1 { 100 + turn } else { -turn }).collect();
+        (world.random, world.faults) =
+            (fastrand::Rng::with_seed(seed), Faults { loss: 0.4, duplication: 0.3, delay: 8 * SECOND });
+        let values: Vec<i64> = (1..=11).map(|turn| if turn % 2 == 1 { 100 + turn } else { -turn }).collect();
         for value in &values {
             send(&mut world, 0, value.abs());
             match world.random.u8(..6) {
@@ -46,14 +51,18 @@ fn a_query_is_pushed_down_as_an_alarm_and_retired_with_it() {
     let mut world = World::steered(POLICY, Settings::default());
     send(&mut world, 0, 1);
     send(&mut world, 0, 1);
-    let refusal = register_as(&world, "q", json!({"sql": "SELECT avg(v) FROM s HAVING avg(v) > 9", "alarm": true}));
+    let refusal =
+        register_as(&world, "q", json!({"sql": "SELECT avg(v) FROM s HAVING avg(v) > 9", "alarm": true}));
     assert!(refusal.unwrap_err().to_string().contains("reading by reading"));
     register(&world, json!({"sql": "SELECT * FROM s WHERE v >= 50 AND device = 'd1'", "alarm": true}));
     for (device, value) in [(1, 49), (0, 70), (1, 50)] {
         send(&mut world, device, value);
     }
     assert_eq!(told(&world), [50]);
-    assert_eq!((&world.alarms[0]["dimensions"], &world.alarms[0]["limit"]), (&json!({"device": "d1"}), &json!(">= 50")));
+    assert_eq!(
+        (&world.alarms[0]["dimensions"], &world.alarms[0]["limit"]),
+        (&json!({"device": "d1"}), &json!(">= 50"))
+    );
     assert_eq!(world.hub.store().results_after("q", 0, 9).unwrap().len(), 1);
     world.hub.store().write(|tables| tables.remove_standing("q")).unwrap();
     send(&mut world, 0, 1);
@@ -68,7 +77,12 @@ fn an_alarm_reaches_results_long_before_its_period_ends() {
     let alarms = subscribe(site.broker, "results/high");
     publish(site.local, &[Publication::new("s/<b>", r#"{"v": 100.25}"#)]);
     let (_, alarm) = alarms.recv_timeout(PATIENCE).unwrap();
-    assert_eq!([&alarm["value"], &alarm["gateway"], &alarm["dimensions"]["device"]], [&json!(100.25), &json!("site-1"), &json!("<b>")]);
-    until("it is listed", || site.weir("alarms").contains("high raised at site-1 s device=<b>: v is 100.25 (limit > 100)"));
+    assert_eq!(
+        [&alarm["value"], &alarm["gateway"], &alarm["dimensions"]["device"]],
+        [&json!(100.25), &json!("site-1"), &json!("<b>")]
+    );
+    until("it is listed", || {
+        site.weir("alarms").contains("high raised at site-1 s device=<b>: v is 100.25 (limit > 100)")
+    });
     assert_eq!(site.status()["streams"][0]["frames"], 0);
 }

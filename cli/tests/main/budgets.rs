@@ -10,7 +10,10 @@ const POLICY: &str = "name = 's'\ntopic = 's/{device}'\nperiod = '10m'\ntoleranc
 const MIDNIGHT: Time = START - START % DAY + DAY;
 
 fn world(budget: Option<&str>) -> World {
-    let mut world = World::steered(POLICY, Settings { budget: budget.map(|text| text.parse().unwrap()), ..Settings::default() });
+    let mut world = World::steered(
+        POLICY,
+        Settings { budget: budget.map(|text| text.parse().unwrap()), ..Settings::default() },
+    );
     world.advance(MINUTE);
     world.advance(MIDNIGHT - world.now);
     world.billed = 0;
@@ -21,10 +24,14 @@ fn world(budget: Option<&str>) -> World {
 /// A noisy reading every 2 s, which takes some 120 kB a day.
 fn run(world: &mut World, length: i64, readings: &mut Vec<(Time, i64)>) {
     for _ in 0..length / (5 * MINUTE) {
-        let batch: Vec<_> =
-            (0..150).map(|index| (world.now + index * 2 * time::SECOND, world.random.i64(-500..500))).collect();
+        let batch: Vec<_> = (0..150)
+            .map(|index| (world.now + index * 2 * time::SECOND, world.random.i64(-500..500)))
+            .collect();
         world.advance(5 * MINUTE - MINUTE);
-        assert!(world.publish(&batch.iter().map(|&(time, value)| reading(0, time, value, "")).collect::<Vec<_>>()));
+        assert!(
+            world
+                .publish(&batch.iter().map(|&(time, value)| reading(0, time, value, "")).collect::<Vec<_>>())
+        );
         (0..2).for_each(|_| world.advance(MINUTE / 2));
         readings.extend(batch);
     }
@@ -36,8 +43,12 @@ fn assert_true(world: &mut World, readings: &[(Time, i64)]) {
     world.settle();
     assert_eq!(world.totals(""), totals_of(readings.iter().map(|reading| reading.1)));
     for &(time, value) in readings.iter().step_by(997) {
-        let cell = &world.query(&format!("SELECT avg(v) FROM s WHERE time = '{}'", rfc3339(time)))["rows"][0][0];
-        assert!((cell["low"].as_f64().unwrap()..=cell["high"].as_f64().unwrap()).contains(&(value as f64)), "{cell} {value}");
+        let cell =
+            &world.query(&format!("SELECT avg(v) FROM s WHERE time = '{}'", rfc3339(time)))["rows"][0][0];
+        assert!(
+            (cell["low"].as_f64().unwrap()..=cell["high"].as_f64().unwrap()).contains(&(value as f64)),
+            "{cell} {value}"
+        );
     }
 }
 
@@ -91,7 +102,9 @@ fn a_query_that_the_budget_cannot_pay_for_is_named_with_what_would_fit() {
     let conflicts = world.hub.store().conflicts().unwrap();
     let [conflict] = &conflicts[..] else { panic!("{conflicts:?}") };
     assert_eq!([&conflict.queries[..], &conflict.gateways[..]], [["eager"], ["g"]]);
-    let between = |from: &str, to: &str| conflict.remedy.split_once(from).unwrap().1.split_once(to).unwrap().0.to_owned();
+    let between = |from: &str, to: &str| {
+        conflict.remedy.split_once(from).unwrap().1.split_once(to).unwrap().0.to_owned()
+    };
     let (budget, delay) = (between("a budget of ", " would"), between("a delay of ", " for"));
 
     register(&world, "eager", &delay);

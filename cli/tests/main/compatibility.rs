@@ -52,17 +52,22 @@ fn bless(folder: &Path) {
     let (header, rows) = data.split_once('\n').unwrap();
     let rows: Vec<_> = rows.lines().collect();
     let send = |third: usize| {
-        site.write("part.csv", format!("{header}\n{}", rows.chunks(rows.len().div_ceil(3)).nth(third).unwrap().join("\n")));
+        site.write(
+            "part.csv",
+            format!("{header}\n{}", rows.chunks(rows.len().div_ceil(3)).nth(third).unwrap().join("\n")),
+        );
         site.replay("part.csv", "max").finish();
     };
     let (central, gateway) = (site.central(), site.gateway());
     until("its columns are known", || site.try_query("SELECT flow FROM pump").is_some());
     site.weir("budget set 1GB/month --pool");
     site.weir("table import limits.csv");
-    site.attempt("weir", &["continuous", "add", "any", "SELECT * FROM pump WHERE voltage > 0", "--alarm"]).unwrap();
+    site.attempt("weir", &["continuous", "add", "any", "SELECT * FROM pump WHERE voltage > 0", "--alarm"])
+        .unwrap();
     until("it is steered", || {
         let status = site.status();
-        status["streams"][0]["steering"].is_object() && status["steering_version"] == status["wanted_steering_version"]
+        status["streams"][0]["steering"].is_object()
+            && status["steering_version"] == status["wanted_steering_version"]
     });
     send(0);
     until("its alarms are in", || site.weir("alarms").contains("device=p2"));
@@ -78,11 +83,14 @@ fn bless(folder: &Path) {
     let database = postgres::Server::shared().database();
     site.weir(&format!("restore central/weir.db --db {database}"));
     let dump = site.attempt("pg_dump", &["--inserts", "--no-owner", "--schema=weir", &database]).unwrap();
-    let statements = dump.lines().filter(|line| !line.is_empty() && !line.starts_with("--") && !line.starts_with('\\'));
+    let statements =
+        dump.lines().filter(|line| !line.is_empty() && !line.starts_with("--") && !line.starts_with('\\'));
     site.write("postgres.sql", statements.collect::<Vec<_>>().join("\n"));
-    let files = "policy.toml data.csv relay.wasm postgres.sql gateway/journal gateway/spool.db gateway/spool.db-wal";
+    let files =
+        "policy.toml data.csv relay.wasm postgres.sql gateway/journal gateway/spool.db gateway/spool.db-wal";
     files.split(' ').for_each(|name| copy(&site.path(name), &folder.join(name)));
-    site.attempt("weir", &["backup", folder.join("weir.db").to_str().unwrap(), "--db", "central/weir.db"]).unwrap();
+    site.attempt("weir", &["backup", folder.join("weir.db").to_str().unwrap(), "--db", "central/weir.db"])
+        .unwrap();
 }
 
 #[test]
@@ -104,10 +112,13 @@ fn the_journals_spools_stores_and_modules_of_every_release_open_whole() {
         let gateway = site.gateway();
         site.await_value("SELECT count(*) FROM pump", row_count(&data));
         assert_exact(&site, &[], "pump", &data);
-        let exact = site.attempt("weir", &["query", "--format=json", "--within=0", "SELECT median(flow) FROM pump"]);
+        let exact =
+            site.attempt("weir", &["query", "--format=json", "--within=0", "SELECT median(flow) FROM pump"]);
         assert!(exact.as_ref().unwrap().contains(r#""met":true"#), "{exact:?}");
         site.await_value("SELECT sum(most) FROM limits", 7);
-        assert!(site.weir("alarms").contains("any raised") && site.weir("controller").contains("the pool has 1"));
+        assert!(
+            site.weir("alarms").contains("any raised") && site.weir("controller").contains("the pool has 1")
+        );
 
         // The old module still takes new messages, and this version's takes over its state.
         site.replay("data.csv", "max").finish();

@@ -3,19 +3,19 @@
 mod alarms;
 mod budgets;
 mod chaos;
-mod month;
-mod shedding;
-mod steering;
 mod compatibility;
 mod eval;
 mod field;
 mod files;
 mod live;
 mod modules;
+mod month;
 mod retention;
 mod scenarios;
 mod security;
+mod shedding;
 mod standing;
+mod steering;
 #[path = "../support/mod.rs"]
 mod support;
 mod tuning;

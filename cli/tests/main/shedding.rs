@@ -11,8 +11,9 @@ use crate::world::{POLICY, World, reading, totals_of};
 fn world() -> World {
     let mut world = World::new(1);
     let critical = POLICY.replace("'s", "'vital") + "priority = 'critical'";
-    world.settings.streams =
-        [format!("{POLICY}priority = 'low'"), critical].map(|text| PolicyText::parse(&text, 0).unwrap()).into();
+    world.settings.streams = [format!("{POLICY}priority = 'low'"), critical]
+        .map(|text| PolicyText::parse(&text, 0).unwrap())
+        .into();
     world.settings.journal_size = 2_000_000;
     world.restart();
     world
@@ -27,7 +28,10 @@ fn a_lagging_stream_says_so_and_is_exact_afterwards() {
     world.gateway().shed(world.now, LoadLimits::default(), Usage::default());
     values.extend(run_for(&mut world, 2));
     let answer = world.query("SELECT count(v) FROM s");
-    assert!(answer["complete"] == false && answer["missing"].to_string().contains("lags in its journal"), "{answer}");
+    assert!(
+        answer["complete"] == false && answer["missing"].to_string().contains("lags in its journal"),
+        "{answer}"
+    );
     world.settle();
     assert_eq!(world.totals(""), totals_of(values));
 }
@@ -51,9 +55,15 @@ fn only_a_journal_about_to_overflow_is_thinned_and_never_a_critical_one() {
     assert_eq!((ledger["shed"] + ledger["counted"], ledger["dropped"]), (sent, 0));
     let answer = world.query("SELECT count(v) FROM s");
     assert_eq!(answer["rows"][0][0]["low"], ledger["counted"]);
-    assert!(answer["missing"].to_string().contains(&format!("{} messages were thinned", ledger["shed"])), "{answer}");
+    assert!(
+        answer["missing"].to_string().contains(&format!("{} messages were thinned", ledger["shed"])),
+        "{answer}"
+    );
     let answer = world.query("SELECT count(v) FROM vital");
-    assert!(vital < 6_000 && answer["rows"][0][0]["low"] == vital && answer["missing"].is_null(), "{vital} {answer}");
+    assert!(
+        vital < 6_000 && answer["rows"][0][0]["low"] == vital && answer["missing"].is_null(),
+        "{vital} {answer}"
+    );
 }
 
 #[test]
@@ -62,7 +72,13 @@ fn a_busy_central_has_gateways_hold_their_frames_for_a_while() {
     let mut values = run_for(&mut world, 15);
     let frames = [Publication::new("cdm/g/s", Vec::new())];
     world.hub.handle_pressure(&frames, 0.2, world.now);
-    assert!(world.hub.poll_outgoing().iter().all(|message| !message.payload.windows(5).any(|word| word == b"pause")));
+    assert!(
+        world
+            .hub
+            .poll_outgoing()
+            .iter()
+            .all(|message| !message.payload.windows(5).any(|word| word == b"pause"))
+    );
     world.hub.handle_pressure(&frames, 1.0, world.now);
     values.extend(run_for(&mut world, 2));
     let before = world.status().frames;

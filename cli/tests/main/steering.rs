@@ -27,7 +27,10 @@ fn running(world: &World) -> String {
 fn results(world: &mut World, seconds: usize) -> Vec<(i64, Value)> {
     let second = |_| {
         run_for(world, 1);
-        answer_due(world).into_iter().map(|(end, result)| ((world.now - end) / SECOND, result)).collect::<Vec<_>>()
+        answer_due(world)
+            .into_iter()
+            .map(|(end, result)| ((world.now - end) / SECOND, result))
+            .collect::<Vec<_>>()
     };
     (0..seconds).flat_map(second).collect()
 }
@@ -40,7 +43,10 @@ fn conflict(world: &World) -> String {
 #[test]
 fn a_query_gets_its_delay_and_precision_and_a_pin_outranks_it() {
     let mut world = world("");
-    register(&world, json!({"sql": "SELECT median(v) FROM s", "window": "20s", "delay": "15s", "precision": 100}));
+    register(
+        &world,
+        json!({"sql": "SELECT median(v) FROM s", "window": "20s", "delay": "15s", "precision": 100}),
+    );
     results(&mut world, 45);
     assert_eq!(running(&world), "10s 50");
     let answered = results(&mut world, 100);
@@ -80,7 +86,8 @@ fn totals_answer_what_they_can_and_floors_hold() {
 fn results_that_miss_their_precision_sharpen_the_tolerance() {
     let mut world = world("");
     register(&world, json!({"sql": "SELECT sum(abs(v)) FROM s", "window": "20s", "precision": 800}));
-    let precise: Vec<_> = results(&mut world, 200).iter().map(|(_, result)| result["precise"] == true).collect();
+    let precise: Vec<_> =
+        results(&mut world, 200).iter().map(|(_, result)| result["precise"] == true).collect();
     assert!(precise.contains(&false) && precise.ends_with(&[true; 4]), "{precise:?}");
 }
 
@@ -109,18 +116,28 @@ fn a_stricter_query_tightens_a_running_gateway_and_dropping_it_relaxes_it() {
     let _services = [site.central(), site.gateway()];
     until("its columns are known", || site.try_query("SELECT flow FROM pump").is_some());
     let results = subscribe(site.broker, "results/fine");
-    let add = ["continuous", "add", "fine", "SELECT median(flow) FROM pump", "--window=2s", "--delay=5s", "--precision=0.2"];
+    let add = [
+        "continuous",
+        "add",
+        "fine",
+        "SELECT median(flow) FROM pump",
+        "--window=2s",
+        "--delay=5s",
+        "--precision=0.2",
+    ];
     site.attempt("weir", &add).unwrap();
     let is_steered = |steered: bool| {
         let status = site.status();
-        status["streams"][0]["steering"].is_object() == steered && status["steering_version"] == status["wanted_steering_version"]
+        status["streams"][0]["steering"].is_object() == steered
+            && status["steering_version"] == status["wanted_steering_version"]
     };
     until("the gateway is steered", || is_steered(true));
     assert!(site.weir("status").contains("steered  period 2s, flow within 0.1"));
     let flows = [1, 9, 2, 8, 4].map(|flow| Publication::new("pump", format!(r#"{{"flow": {flow}}}"#)));
     publish(site.local, &flows);
     let has_median = |result: &Value| result["complete"] == true && result["rows"][0][0].is_object();
-    let result = std::iter::repeat_with(|| results.recv_timeout(PATIENCE).unwrap().1).find(has_median).unwrap();
+    let result =
+        std::iter::repeat_with(|| results.recv_timeout(PATIENCE).unwrap().1).find(has_median).unwrap();
     assert_eq!(result["precise"], true, "{result}");
 
     site.weir("policy pin pump --to all");
@@ -129,7 +146,10 @@ fn a_stricter_query_tightens_a_running_gateway_and_dropping_it_relaxes_it() {
     until("the gateway is steered again", || is_steered(true));
     site.weir("continuous drop fine");
     until("the gateway is relaxed", || is_steered(false));
-    assert!(site.weir("controller --gateway site-1").contains("period 15m, from 2s (no query or budget calls for another)"));
+    assert!(
+        site.weir("controller --gateway site-1")
+            .contains("period 15m, from 2s (no query or budget calls for another)")
+    );
 
     assert!(site.refusal("budget set 20MB --to site-1").contains("20MB/month"));
     assert!(site.refusal("budget set 20MB/month --to site-9").contains("site-9"));

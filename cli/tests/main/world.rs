@@ -314,7 +314,9 @@ impl World {
         }
         if self.next_round.is_some() && self.hub.store().has_unpublished_alarms().unwrap() {
             let messages = self.hub.store().write(weir_central::alarms::publish).unwrap();
-            self.alarms.extend(messages.iter().map(|message| serde_json::from_slice::<Value>(&message.payload).unwrap()));
+            self.alarms.extend(
+                messages.iter().map(|message| serde_json::from_slice::<Value>(&message.payload).unwrap()),
+            );
         }
     }
 
@@ -367,7 +369,9 @@ impl World {
 
 /// Messages that go together share their packets.
 fn bill(messages: &[Publication]) -> u64 {
-    billing::billed(messages.iter().map(|message| billing::packet_size(&message.topic, message.payload.len())).sum())
+    billing::billed(
+        messages.iter().map(|message| billing::packet_size(&message.topic, message.payload.len())).sum(),
+    )
 }
 
 pub fn totals_of(values: impl IntoIterator<Item = i64>) -> Vec<i64> {

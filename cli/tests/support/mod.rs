@@ -11,8 +11,8 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::{OnceLock, mpsc};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -113,7 +113,8 @@ pub fn publish(port: u16, messages: &[Publication]) {
 
 /// Gives each message on the topics, with the time that it came.
 pub fn subscribe(port: u16, filter: &str) -> mpsc::Receiver<(Instant, Value)> {
-    let (mut dialer, (sender, messages), (ready, subscribed)) = (dialer(port), mpsc::channel(), mpsc::channel());
+    let (mut dialer, (sender, messages), (ready, subscribed)) =
+        (dialer(port), mpsc::channel(), mpsc::channel());
     dialer.filters = vec![filter.into()];
     std::thread::spawn(move || {
         tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {

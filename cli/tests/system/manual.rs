@@ -10,7 +10,8 @@ use crate::support::{Site, WEIR, publish, until};
 
 fn blocks(page: &str, mark: &str) -> Vec<String> {
     let text = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(page)).unwrap();
-    let blocks = text.split(&format!("```sh {mark}\n")).skip(1).map(|block| block.split("```").next().unwrap().into());
+    let blocks =
+        text.split(&format!("```sh {mark}\n")).skip(1).map(|block| block.split("```").next().unwrap().into());
     let blocks: Vec<String> = blocks.collect();
     assert!(!blocks.is_empty(), "{page} has no block marked {mark}");
     blocks
@@ -19,8 +20,10 @@ fn blocks(page: &str, mark: &str) -> Vec<String> {
 /// With the site's ports for the usual ones.
 fn script(site: &Site, block: &str) -> String {
     let ports = [(":1883", site.local), (":1884", site.broker), (":8080", site.http)];
-    let block = ports.iter().fold(block.to_owned(), |text, (usual, port)| text.replace(usual, &format!(":{port}")));
-    format!("set -e\nPATH='{}':$PATH\n{block}", Path::new(WEIR).parent().unwrap().display()).replace("curl ", "curl -f ")
+    let block =
+        ports.iter().fold(block.to_owned(), |text, (usual, port)| text.replace(usual, &format!(":{port}")));
+    format!("set -e\nPATH='{}':$PATH\n{block}", Path::new(WEIR).parent().unwrap().display())
+        .replace("curl ", "curl -f ")
 }
 
 #[track_caller]
@@ -33,8 +36,15 @@ fn the_readme_leads_from_an_existing_broker_to_an_answer() {
     let site = Site::new(POLICY);
     fs::remove_file(site.path("gateway.toml")).unwrap();
     let _broker = site.mosquitto(site.local, "allow_anonymous true");
-    let send = || publish(site.local, &["p1", "p2"].map(|id| Publication::new(format!("sdm/pump/{id}"), r#"{"flow": 7}"#)));
-    let [prepare, commands, ask] = &blocks("README.md", "tour")[..] else { panic!("the tour has three steps") };
+    let send = || {
+        publish(
+            site.local,
+            &["p1", "p2"].map(|id| Publication::new(format!("sdm/pump/{id}"), r#"{"flow": 7}"#)),
+        )
+    };
+    let [prepare, commands, ask] = &blocks("README.md", "tour")[..] else {
+        panic!("the tour has three steps")
+    };
     let mut preparing = site.spawn("sh", &["-c", &script(&site, &prepare.replace("30s", "3s"))]);
     until("the config files are written", || {
         send();
@@ -42,7 +52,9 @@ fn the_readme_leads_from_an_existing_broker_to_an_answer() {
     });
     preparing.finish();
     site.edit("gateway.toml", r#"period = "1m""#, r#"period = "1s""#);
-    let start = |line: &str| site.spawn("sh", &["-c", &script(&site, &format!("exec {}", line.trim_end_matches('&')))]);
+    let start = |line: &str| {
+        site.spawn("sh", &["-c", &script(&site, &format!("exec {}", line.trim_end_matches('&')))])
+    };
     let _services: Vec<_> = commands.lines().map(start).collect();
     until("a reading is answered", || {
         send();
@@ -60,7 +72,14 @@ fn the_manuals_commands_work_on_a_running_site() {
     site.replay("pump.csv", "max").finish();
     site.await_complete("pump");
     site.await_value("SELECT count(*) FROM pump", 3_060);
-    for page in ["docs/central.md", "docs/configuration.md", "docs/alarms.md", "docs/budgets.md", "docs/tuning.md", "README.md"] {
+    for page in [
+        "docs/central.md",
+        "docs/configuration.md",
+        "docs/alarms.md",
+        "docs/budgets.md",
+        "docs/tuning.md",
+        "README.md",
+    ] {
         blocks(page, "live").iter().for_each(|block| drop(run(&site, block)));
     }
 }

@@ -98,7 +98,8 @@ impl Run {
             }
             self.earliest = progress.earliest;
             for event in progress.events {
-                if let Event::Rejected { topic, cause, .. } | Event::Warning { topic, advice: cause } = event {
+                if let Event::Rejected { topic, cause, .. } | Event::Warning { topic, advice: cause } = event
+                {
                     self.notice(&topic, &cause);
                 }
             }

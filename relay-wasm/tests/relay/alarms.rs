@@ -8,7 +8,10 @@ const HIGH: &str = "tolerance.v = 5\n[[alarm]]\nname = 'high'\nmeasure = 'v'\nab
 
 /// Each as whether it is raised, its value and what was suppressed before it.
 fn told(rig: &mut Rig) -> Vec<(bool, String, u64)> {
-    let alarms = rig.events.drain(..).filter_map(|event| if let Event::Alarm(alarm) = event { Some(alarm) } else { None });
+    let alarms = rig
+        .events
+        .drain(..)
+        .filter_map(|event| if let Event::Alarm(alarm) = event { Some(alarm) } else { None });
     alarms.map(|alarm| (alarm.raised, alarm.value.to_string(), alarm.suppressed)).collect()
 }
 

@@ -12,7 +12,8 @@ fn needs(sql: &str) -> Vec<Needs> {
 fn alarms(rest: &str) -> Option<String> {
     let rules = needs(&format!("SELECT count(*) FROM pump {rest}"))[0].alarm_rules("a").ok()?;
     let described = rules.iter().map(|rule| {
-        let only: String = rule.only.iter().map(|(name, values)| format!(" {name}:{}", values.0.join("|"))).collect();
+        let only: String =
+            rule.only.iter().map(|(name, values)| format!(" {name}:{}", values.0.join("|"))).collect();
         format!("{} {}{only}", rule.measure, rule.limits().next().unwrap())
     });
     Some(described.collect::<Vec<_>>().join(", "))
@@ -20,7 +21,8 @@ fn alarms(rest: &str) -> Option<String> {
 
 #[test]
 fn only_what_totals_cannot_answer_needs_items() {
-    let hourly = &needs("SELECT time_bucket('1h', time), avg(flow) FROM pump WHERE gateway = 'north' GROUP BY 1")[0];
+    let hourly =
+        &needs("SELECT time_bucket('1h', time), avg(flow) FROM pump WHERE gateway = 'north' GROUP BY 1")[0];
     assert_eq!((hourly.measures.len(), hourly.bucket), (0, Some(HOUR)));
     assert_eq!(hourly.only["gateway"], ["north"]);
     let zoned = needs("SELECT time_bucket('1d', time, 'Asia/Kathmandu'), median(flow) FROM pump GROUP BY 1");
@@ -30,13 +32,19 @@ fn only_what_totals_cannot_answer_needs_items() {
          WHERE level BETWEEN 2 AND 7.5",
     );
     assert_eq!([&join[0].measures[..], &join[1].measures[..]], [["flow"], ["level"]]);
-    assert_eq!(join[1].thresholds.iter().map(|(_, value)| value.to_string()).collect::<Vec<_>>(), ["2", "7.5"]);
+    assert_eq!(
+        join[1].thresholds.iter().map(|(_, value)| value.to_string()).collect::<Vec<_>>(),
+        ["2", "7.5"]
+    );
 }
 
 #[test]
 fn an_alarm_is_pushed_down_only_if_a_gateway_would_ask_the_very_same() {
     assert_eq!(alarms("WHERE flow > 130 OR 10 >= voltage").unwrap(), "flow > 130, voltage <= 10");
-    assert_eq!(alarms("WHERE device IN ('a', 'b') AND gateway = 'x' HAVING min(flow) < -1").unwrap(), "flow < -1 device:a|b");
+    assert_eq!(
+        alarms("WHERE device IN ('a', 'b') AND gateway = 'x' HAVING min(flow) < -1").unwrap(),
+        "flow < -1 device:a|b"
+    );
     for rest in [
         "",
         "WHERE flow > 1 AND voltage > 2",

@@ -79,7 +79,8 @@ impl Fleet {
     }
 
     fn mean(&self, of: fn(&Outpost) -> f64) -> f64 {
-        self.outposts.iter().map(of).sum::<f64>() / self.outposts.iter().map(|outpost| outpost.series_periods).sum::<f64>()
+        self.outposts.iter().map(of).sum::<f64>()
+            / self.outposts.iter().map(|outpost| outpost.series_periods).sum::<f64>()
     }
 }
 
@@ -90,7 +91,11 @@ fn a_pool_beats_equal_shares_over_a_month_and_settles_after_a_burst() {
         let need = plants.iter().map(|plant| plant.need()).sum::<u64>() * (30 * DAY / PERIOD) as u64;
         let budget = Budget { bytes: need * 7 / 10, renewal: Renewal::Monthly(1) };
         let mut equal = Fleet::new(&plants, None);
-        equal.situation.sites.iter_mut().for_each(|site| site.budget = Some(Budget { bytes: budget.bytes / 50, ..budget }));
+        equal
+            .situation
+            .sites
+            .iter_mut()
+            .for_each(|site| site.budget = Some(Budget { bytes: budget.bytes / 50, ..budget }));
         let (pooled, equal) = (Fleet::new(&plants, Some(budget)).month(), equal.month());
 
         let events = [0, BURST.start, BURST.end];

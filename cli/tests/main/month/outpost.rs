@@ -43,7 +43,8 @@ pub struct Frames(HashMap<(i64, i64, Vec<u8>), Made>);
 impl Plant {
     fn make(self, periods: i64, steering: &Steering) -> Made {
         let mut relay = Relay::<BuiltIn>::open(&steering.apply(POLICY).unwrap(), &[], 1).unwrap();
-        let (mut random, mut values, mut catalogue) = (fastrand::Rng::with_seed(1), vec![0.0; self.series], Catalogue::default());
+        let (mut random, mut values, mut catalogue) =
+            (fastrand::Rng::with_seed(1), vec![0.0; self.series], Catalogue::default());
         // The first frame carries the catalogue.
         let [_, made] = [(0, -1..0), (1, 0..periods)].map(|(start, periods)| {
             for row in periods.start * self.rows_a_period..periods.end * self.rows_a_period {
@@ -53,16 +54,28 @@ impl Plant {
                     format!(r#","m{index}":{value:.1}"#)
                 });
                 let payload = format!(r#"{{"time":"{}"{}}}"#, rfc3339(arrival), fields.collect::<String>());
-                assert_eq!(relay.push([Message { topic: "s", payload: payload.as_bytes(), arrival, retain: false }]).taken, 1);
+                assert_eq!(
+                    relay
+                        .push([Message { topic: "s", payload: payload.as_bytes(), arrival, retain: false }])
+                        .taken,
+                    1
+                );
             }
             let (length, watermark) = (10_000_000, ORIGIN + periods.end * PERIOD);
-            let request = CutRequest { run: 1, start: start * length, length, watermark, ..CutRequest::default() };
+            let request =
+                CutRequest { run: 1, start: start * length, length, watermark, ..CutRequest::default() };
             let bytes = relay.cut(&request).unwrap().frame;
             let mut frame = Frame::decode(&bytes, &mut catalogue).unwrap();
             let blocks = frame.groups.iter().flat_map(|group| &group.blocks);
-            let items = blocks.flat_map(|block| block.items.iter().map(|item| (item, 10_f64.powi(block.exponent))));
-            let widths: f64 = items.map(|(item, unit)| f64::from(item.count) * (item.high - item.low) as f64 * unit).sum();
-            frame.groups.iter_mut().flat_map(|group| &mut group.blocks).for_each(|block| block.items = Vec::new());
+            let items =
+                blocks.flat_map(|block| block.items.iter().map(|item| (item, 10_f64.powi(block.exponent))));
+            let widths: f64 =
+                items.map(|(item, unit)| f64::from(item.count) * (item.high - item.low) as f64 * unit).sum();
+            frame
+                .groups
+                .iter_mut()
+                .flat_map(|group| &mut group.blocks)
+                .for_each(|block| block.items = Vec::new());
             let readings = (periods.end - periods.start) * self.rows_a_period * self.series as i64;
             Made { frame, bytes: bytes.len(), width: widths / readings as f64 }
         });
@@ -100,13 +113,27 @@ impl Outpost {
             pinned: false,
             usage: Usage::default(),
         };
-        let report = Report { streams: vec![StreamReport { name: "s".into(), ..StreamReport::default() }], ..Report::default() };
+        let report = Report {
+            streams: vec![StreamReport { name: "s".into(), ..StreamReport::default() }],
+            ..Report::default()
+        };
         let (state, record) = (GatewayState::Online, Record::default());
         let site = Site { id, state, last_contact: now, budget: None, report, sources: vec![source], record };
         let (frames, steer, thrift) = Default::default();
         let (widths, delays, series_periods) = (0.0, 0.0, 0.0);
         let outpost = Self {
-            plant, is_online: true, billed: 0, widths, delays, series_periods, frames, steer, purse, thrift, pending: 0, told: 0,
+            plant,
+            is_online: true,
+            billed: 0,
+            widths,
+            delays,
+            series_periods,
+            frames,
+            steer,
+            purse,
+            thrift,
+            pending: 0,
+            told: 0,
         };
         (outpost, site)
     }
@@ -124,10 +151,12 @@ impl Outpost {
             self.purse.set_granted(self.steer.grant, now);
             self.billed += billing::billed(30 + control::encode(&self.steer).len() as u64);
         }
-        let part = self.purse.granted().map_or(0, |spending| spending.spent / (spending.limit / 20).max(30_000));
+        let part =
+            self.purse.granted().map_or(0, |spending| spending.spent / (spending.limit / 20).max(30_000));
         if std::mem::replace(&mut self.told, part) != part || is_steered {
             (site.report.steering, site.report.granted) = (self.steer.version, self.purse.granted());
-            self.billed += billing::billed(80 + control::encode(&site.report).len() as u64) + billing::billed(70);
+            self.billed +=
+                billing::billed(80 + control::encode(&site.report).len() as u64) + billing::billed(70);
         }
     }
 
@@ -143,8 +172,10 @@ impl Outpost {
         }
         let (plant, pending, tariff) = (self.plant, self.pending, Tariff::new(&site.id, "s"));
         let mut make = |thrifty: &Steering| {
-            let coarseness = [steered.coarseness, thrifty.coarseness].into_iter().flatten().reduce(Decimal::times);
-            let steering = Steering { coarseness, period: thrifty.period.or(steered.period), ..thrifty.clone() };
+            let coarseness =
+                [steered.coarseness, thrifty.coarseness].into_iter().flatten().reduce(Decimal::times);
+            let steering =
+                Steering { coarseness, period: thrifty.period.or(steered.period), ..thrifty.clone() };
             let key = (plant.rows_a_period, pending, control::encode(&steering));
             let made = self.frames.0.entry(key.clone()).or_insert_with(|| plant.make(pending, &steering));
             Ok::<_, ()>(Some((tariff.billed(made.bytes), key)))
@@ -153,7 +184,11 @@ impl Outpost {
         let allowance = self.purse.allowance("s", wanted, period);
         if wanted > allowance {
             let times = (now - pending * PERIOD, now - 1);
-            match self.thrift.choose(Occasion { period, watermark: now, periodic: true, times, allowance }, make).unwrap() {
+            match self
+                .thrift
+                .choose(Occasion { period, watermark: now, periodic: true, times, allowance }, make)
+                .unwrap()
+            {
                 Some(coarser) => key = coarser,
                 None => return,
             }
