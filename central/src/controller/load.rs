@@ -81,6 +81,8 @@ pub struct Load {
     pub item_bytes: f64,
     /// A second, if most periods have none.
     pub sparse_frames: Option<f64>,
+    /// It has not jumped in this round.
+    pub is_steady: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -96,6 +98,7 @@ pub struct Gauge {
 
 impl Gauge {
     pub fn read(&mut self, site: &Site, source: &Source, now: Time) {
+        self.load.iter_mut().for_each(|load| load.is_steady = true);
         let (policy, usage) = (&source.policy.0, source.usage);
         let report = site.report.streams.iter().find(|stream| stream.name == policy.name);
         // A backlog comes newest first, so until it is in, frames do not add up to the time that they span.
@@ -142,6 +145,7 @@ impl Gauge {
                 self.load.map_or(GUESSED_ITEM_BYTES, |load| load.item_bytes)
             },
             sparse_frames: (sum(|usage| usage.covered) < elapsed / 2.0).then_some(frames / elapsed),
+            is_steady: false,
         }
     }
 
@@ -156,6 +160,7 @@ impl Gauge {
             series: mean(|load| load.series),
             readings: mean(|load| load.readings),
             item_bytes: mean(|load| load.item_bytes),
+            is_steady: before.is_some(),
             ..sample
         });
     }

@@ -18,8 +18,8 @@ use super::{Source, seconds};
 /// Coarseness goes up to 64 in quarters of a doubling, and totals alone count as twice that.
 const STEPS: i32 = 24;
 const TOTALS_ONLY: f64 = 128.0;
-/// The period in force is kept until another is this much better.
-const STICKINESS: f64 = 0.8;
+/// The periods of steady streams are kept until others would bring the loss of all down to this part.
+const WORTH_CHANGING: f64 = 0.85;
 
 /// For each measure, the coarseness past which its tolerance stays as it is.
 pub struct Caps(Vec<f64>);
@@ -67,22 +67,29 @@ struct Choice<T> {
 pub struct Menu {
     periods: Vec<Choice<i64>>,
     coarseness: Vec<Choice<f64>>,
+    /// The period in force, if the stream is steady.
+    settled: Option<i64>,
 }
 
 impl Menu {
     /// A stream that has not been measured is taken to cost nothing.
     pub fn new(source: &Source, terms: &Terms, load: Option<Load>, tariff: &Tariff, in_force: i64) -> Self {
-        let load = load.unwrap_or(Load { series: 1.0, readings: 0.0, item_bytes: 0.0, sparse_frames: None });
+        let load = load.unwrap_or(Load {
+            series: 1.0,
+            readings: 0.0,
+            item_bytes: 0.0,
+            sparse_frames: None,
+            is_steady: false,
+        });
         let (policy, caps) = (&source.policy.0, Caps::new(source, &terms.ceilings));
         let weight = load.series * policy.priority.weight();
         let periods = terms.periods.iter().map(|&period| {
             let frames =
                 (1.0 / seconds(period)).min(load.readings).min(load.sparse_frames.unwrap_or(f64::MAX));
             let totals = (load.series * frames).min(load.readings);
-            let favour = if period == in_force { STICKINESS } else { 1.0 };
             Choice {
                 value: period,
-                loss: favour * weight * (period as f64 / policy.period.nanos() as f64).max(1.0),
+                loss: weight * (period as f64 / policy.period.nanos() as f64).max(1.0),
                 // The paper's αL/T.
                 cost: frames * tariff.billed(FRAME_BYTES as usize) as f64 + totals * TOTAL_BYTES,
             }
@@ -94,6 +101,7 @@ impl Menu {
         });
         let totals = Choice { value: TOTALS_ONLY, loss: weight * TOTALS_ONLY, cost: 0.0 };
         Self {
+            settled: load.is_steady.then_some(in_force),
             periods: periods.collect(),
             coarseness: items.chain((!terms.needs_items).then_some(totals)).collect(),
         }
@@ -115,6 +123,15 @@ impl Menu {
         self.cost_at(HIGHEST_PRICE, false)
     }
 
+    fn loss(&self) -> f64 {
+        self.periods[0].loss + self.coarseness[0].loss
+    }
+
+    fn keeping_its_period(&self) -> Self {
+        let kept = self.periods.iter().find(|choice| Some(choice.value) == self.settled);
+        Self { periods: kept.map_or_else(|| self.periods.clone(), |kept| vec![*kept]), ..self.clone() }
+    }
+
     fn cost_at(&self, price: f64, period_is_chosen: bool) -> f64 {
         let period = if period_is_chosen { 0 } else { best(&self.periods, price) };
         self.periods[period].cost + self.coarseness[best(&self.coarseness, price)].cost
@@ -130,6 +147,26 @@ fn best<T>(choices: &[Choice<T>], price: f64) -> usize {
 
 /// Has the menus choose what comes to `rate` at most, or else the cheapest.
 pub fn buy(menus: &mut [&mut Menu], rate: f64) {
+    let sum = |menus: &[&mut Menu], of: fn(&Menu) -> f64| menus.iter().map(|menu| of(menu)).sum::<f64>();
+    // The margin keeps a budget that is just enough from swinging between the two.
+    let is_ample = sum(menus, Menu::cost) <= 0.9 * rate;
+    let all_periods: Vec<_> = menus.iter().map(|menu| menu.periods.clone()).collect();
+    let mut kept: Vec<_> = menus.iter().map(|menu| menu.keeping_its_period()).collect();
+    let mut kept: Vec<_> = kept.iter_mut().collect();
+    choose(&mut kept, rate);
+    choose(menus, rate);
+    if !is_ample
+        && sum(&kept, Menu::cost) <= rate
+        && sum(menus, Menu::loss) > WORTH_CHANGING * sum(&kept, Menu::loss)
+    {
+        for ((menu, kept), mut periods) in menus.iter_mut().zip(kept).zip(all_periods) {
+            periods.retain(|choice| choice.value >= kept.period());
+            (menu.periods, menu.coarseness) = (periods, std::mem::take(&mut kept.coarseness));
+        }
+    }
+}
+
+fn choose(menus: &mut [&mut Menu], rate: f64) {
     // Periods come in large steps, so tolerances are priced again to use what those leave over.
     for period_is_chosen in [false, true] {
         let (mut low, mut high) = (1.0 / HIGHEST_PRICE, HIGHEST_PRICE);

@@ -154,11 +154,12 @@ fn seconds(nanos: i64) -> f64 {
     nanos as f64 / SECOND as f64
 }
 
-/// The bytes a second to plan for. Near a window's end a surplus or a debt is spread over a tenth
-/// of a window all the same, or the smallest error would swing the plan.
+/// The bytes a second to plan for. Near a window's end a debt is spread over a tenth of a window all
+/// the same, and a surplus over half of one, or the smallest error would swing the plan.
 fn pace(usual: f64, unspent: f64, budget: Budget, now: Time) -> f64 {
     let left = seconds(budget.window(now).end - now);
-    usual + (unspent - usual * left) / left.max(seconds(budget.length()) / 10.0)
+    let surplus = unspent - usual * left;
+    usual + surplus / left.max(seconds(budget.length()) / if surplus > 0.0 { 2.0 } else { 10.0 })
 }
 
 fn usual_pace(budget: Budget) -> f64 {

@@ -17,8 +17,7 @@ pub type Change = (Option<String>, String, String);
 pub fn steering(lane: &Lane<'_>, conflicts: &mut Vec<Conflict>) -> Steering {
     let (policy, text) = &*lane.source.policy;
     let mut steering = Steering {
-        coarseness: coarseness(lane.in_force.coarseness, lane.menu.coarseness())
-            .filter(|_| !lane.source.pinned),
+        coarseness: coarseness(lane).filter(|_| !lane.source.pinned),
         period: Some(Span::from_nanos(lane.menu.period())).filter(|period| *period != policy.period),
         ceilings: lane.terms.ceilings.clone(),
         ..Steering::default()
@@ -54,10 +53,11 @@ pub fn steering(lane: &Lane<'_>, conflicts: &mut Vec<Conflict>) -> Steering {
 }
 
 /// A power of two somewhat below what the budget affords. The gateway finds the rest frame by frame,
-/// so this need not change until it is far off.
-fn coarseness(in_force: Option<Decimal>, planned: f64) -> Option<Decimal> {
-    let current = in_force.map_or(1.0, Decimal::to_f64);
-    if (current..6.0 * current).contains(&planned) {
+/// so this need not change until it is far off, and further still for a stream that only drifts.
+fn coarseness(lane: &Lane<'_>) -> Option<Decimal> {
+    let (in_force, planned) = (lane.in_force.coarseness, lane.menu.coarseness());
+    let near = if lane.load.is_some_and(|load| load.is_steady) { 0.7..12.0 } else { 1.0..4.0 };
+    if near.contains(&(planned / in_force.map_or(1.0, Decimal::to_f64))) {
         return in_force;
     }
     Some((planned / 2.0).log2().floor() as i32)

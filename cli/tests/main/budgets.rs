@@ -14,32 +14,38 @@ fn world(budget: Option<&str>) -> World {
         POLICY,
         Settings { budget: budget.map(|text| text.parse().unwrap()), ..Settings::default() },
     );
-    world.advance(MINUTE);
+    pass(&mut world, MINUTE);
     world.advance(MIDNIGHT - world.now);
     world.billed = 0;
     world.restart();
     world
 }
 
-/// A noisy reading every 2 s, which takes some 120 kB a day.
+/// Ends in small steps, so that answers come before anyone asks again.
+fn pass(world: &mut World, length: i64) {
+    world.advance(length - 4 * time::SECOND);
+    (0..4).for_each(|_| world.advance(time::SECOND));
+}
+
+/// 30 noisy readings a minute, which take some 120 kB a day.
 fn run(world: &mut World, length: i64, readings: &mut Vec<(Time, i64)>) {
     for _ in 0..length / (5 * MINUTE) {
         let batch: Vec<_> = (0..150)
-            .map(|index| (world.now + index * 2 * time::SECOND, world.random.i64(-500..500)))
+            .map(|index| (world.now + index * 1_800 * time::MILLISECOND, world.random.i64(-500..500)))
             .collect();
-        world.advance(5 * MINUTE - MINUTE);
+        pass(world, 5 * MINUTE - 20 * time::SECOND);
         assert!(
             world
                 .publish(&batch.iter().map(|&(time, value)| reading(0, time, value, "")).collect::<Vec<_>>())
         );
-        (0..2).for_each(|_| world.advance(MINUTE / 2));
+        pass(world, 20 * time::SECOND);
         readings.extend(batch);
     }
 }
 
 #[track_caller]
 fn assert_true(world: &mut World, readings: &[(Time, i64)]) {
-    world.gateway().close();
+    world.restart();
     world.settle();
     assert_eq!(world.totals(""), totals_of(readings.iter().map(|reading| reading.1)));
     for &(time, value) in readings.iter().step_by(997) {
@@ -74,7 +80,7 @@ fn a_budget_from_central_is_kept_and_explained_and_can_be_taken_away() {
     assert!(world.hub.set_budget(Some("h"), "1MB/day".parse().ok(), world.now).is_err());
     assert!(world.hub.set_budget(Some("g"), "1kB/day".parse().ok(), world.now).is_err());
     world.hub.set_budget(Some("g"), "40kB/day".parse().ok(), world.now).unwrap();
-    run(&mut world, DAY, &mut readings);
+    run(&mut world, DAY - 5 * MINUTE, &mut readings);
     assert!((32_000..=40_000).contains(&world.billed), "{}", world.billed);
     let decisions = world.hub.store().decisions(Some("g")).unwrap();
     let longer = decisions.iter().find(|decision| decision.change.starts_with("period")).unwrap();

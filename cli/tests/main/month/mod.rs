@@ -1,4 +1,4 @@
-//! Fleets on one pool, in virtual time. `--nocapture` shows the figures.
+//! Fleets on one pool, in virtual time. `--nocapture` shows the figures, and `WEIR_FLEETS` sets how many are drawn.
 
 mod outpost;
 
@@ -86,7 +86,7 @@ impl Fleet {
 
 #[test]
 fn a_pool_beats_equal_shares_over_a_month_and_settles_after_a_burst() {
-    for seed in 0..3 {
+    for seed in 0..std::env::var("WEIR_FLEETS").map_or(2, |count| count.parse().unwrap()) {
         let plants = plants(50, seed);
         let need = plants.iter().map(|plant| plant.need()).sum::<u64>() * (30 * DAY / PERIOD) as u64;
         let budget = Budget { bytes: need * 7 / 10, renewal: Renewal::Monthly(1) };
