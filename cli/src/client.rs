@@ -128,7 +128,7 @@ impl CentralOptions {
     }
 }
 
-fn escaped(segment: &str) -> String {
+pub fn escaped(segment: &str) -> String {
     segment
         .bytes()
         .map(|byte| {

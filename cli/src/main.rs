@@ -51,6 +51,9 @@ enum Command {
     /// Register URLs that continuous queries may call
     #[command(subcommand)]
     Webhook(standing::Webhook),
+    /// Publish queries as read-only pages
+    #[command(subcommand)]
+    Page(standing::Page),
     /// Import tables of facts to join to streams
     #[command(subcommand)]
     Table(standing::Table),
@@ -112,6 +115,7 @@ fn run(command: Command) -> Result<()> {
         Command::Query(options) => query::run(&options),
         Command::Continuous(command) => standing::continuous(command),
         Command::Webhook(command) => standing::webhook(command),
+        Command::Page(command) => standing::page(command),
         Command::Table(command) => standing::table(command),
         Command::Status(options) => status::run(&options),
         Command::Budget(command) => steering::budget(command),

@@ -1,4 +1,4 @@
-//! `weir continuous`, `weir webhook` and `weir table`.
+//! `weir continuous`, `weir webhook`, `weir page` and `weir table`.
 
 use std::path::PathBuf;
 
@@ -12,7 +12,7 @@ use weir_central::api::{
 };
 use weir_central::store::{Location, Store};
 
-use crate::client::CentralOptions;
+use crate::client::{CentralOptions, escaped};
 use crate::input;
 use crate::output::{count, figure, print, tame};
 
@@ -165,6 +165,46 @@ pub fn webhook(command: Webhook) -> Result<()> {
                 print(format!("{}: {} calls wait{failure}", webhook.name, count(webhook.waiting)))
             }),
         Webhook::Drop(named) => named.delete("webhooks"),
+    }
+}
+
+#[derive(clap::Subcommand)]
+pub enum Page {
+    /// Show a query's answer to anyone, without a token
+    Add {
+        #[command(flatten)]
+        named: Named,
+        sql: String,
+        /// [default: the name]
+        #[arg(long)]
+        title: Option<String>,
+        #[arg(long, default_value = "")]
+        description: String,
+        /// Draw the answer above its table
+        #[arg(long)]
+        chart: bool,
+    },
+    List(CentralOptions),
+    Drop(Named),
+}
+
+pub fn page(command: Page) -> Result<()> {
+    #[derive(serde::Deserialize)]
+    struct Listed {
+        name: String,
+        sql: String,
+    }
+    match command {
+        Page::Add { named, sql, title, description, chart } => {
+            let title = title.unwrap_or_else(|| named.name.clone());
+            named.put("pages", &weir_central::api::Page { title, description, sql, chart })?;
+            print(format!("Anyone who reaches central can read it at /#/page?name={}", escaped(&named.name)))
+        }
+        Page::List(central) => {
+            let pages: Vec<Listed> = central.connect()?.json(Method::GET, &["pages"], &[])?;
+            pages.iter().try_for_each(|page| print(format!("{}: {}", page.name, tame(&page.sql))))
+        }
+        Page::Drop(named) => named.delete("pages"),
     }
 }
 

@@ -112,7 +112,8 @@ impl Gauge {
             (usage.frames.saturating_sub(self.seen.frames), usage.until.saturating_sub(from));
         let has_waited =
             now.saturating_sub(self.read) >= (SAMPLE_FRAMES as i64 * period).max(SHORTEST_SAMPLE);
-        let is_enough = (frames >= SAMPLE_FRAMES && elapsed >= SHORTEST_SAMPLE) || has_waited;
+        let is_enough =
+            (frames >= SAMPLE_FRAMES && elapsed >= SHORTEST_SAMPLE) || elapsed >= HOUR || has_waited;
         if frames > 0 && elapsed > 0 && is_enough {
             let caps = Caps::new(source, &steering.ceilings);
             self.take(self.sample(usage, seconds(elapsed), policy.coarseness, &caps), elapsed);

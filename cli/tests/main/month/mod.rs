@@ -12,7 +12,7 @@ use weir_central::controller::{self, Pool, Situation};
 
 /// 2026-06-01, which begins a month of 30 days.
 const START: Time = 20_605 * DAY;
-/// In rounds. One an hour is as often as streams with this period give a new sample.
+/// In rounds. One an hour is as often as a stream gives a new sample.
 const BURST: Range<i64> = 10 * 24..13 * 24;
 const SETTLING: i64 = 10;
 
