@@ -51,7 +51,8 @@ lint: wasm-target $(VENV)/installed $(NODE_MODULES)
 	$(CARGO) clippy $(ALL) --test system --test real_data -- -D warnings
 	$(CARGO) clippy --release --target wasm32-unknown-unknown -p weir-relay-component -p weir-relay-browser -p level-logger -p faulty-module -- -D warnings
 	cargo deny --locked check licenses bans sources
-	shellcheck .ci/run packaging/*.sh packaging/postinst packaging/prerm examples/*/*.sh
+	shellcheck .ci/run packaging/*.sh
+	shellcheck --shell sh packaging/postinst packaging/prerm examples/*/*.sh
 	$(WITH_PYTHON) ruff check
 	$(WITH_PYTHON) ruff format --check
 	$(WITH_PYTHON) mypy --strict bench

@@ -109,7 +109,11 @@ def storms(rig: Rig, postgres: Postgres | None, centrals: int) -> None:
         if postgres:
             return postgres.size()
         with closing(sqlite3.connect(rig.folder / "central0/weir.db")) as store:
-            return int(store.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()[0])
+            return int(
+                store.execute(
+                    "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+                ).fetchone()[0]
+            )
 
     def show(label: str, figures: dict[str, float], unit: str) -> None:
         print(f"    {label}: " + ", ".join(f"{name} {value:,.2f} {unit}" for name, value in figures.items()))

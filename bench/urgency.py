@@ -41,13 +41,17 @@ def alarms(new_rig: Callable[[], Rig]) -> None:
             raise RuntimeError("an alarm did not come")
         waits.append(time.perf_counter() - began)
         time.sleep(turn % 17 / 100)
-    print(f"100 crossings reach results/ in {median(waits) * 1e3:.0f} ms, and {max(waits) * 1e3:.0f} ms at most")
+    print(
+        f"100 crossings reach results/ in {median(waits) * 1e3:.0f} ms, and {max(waits) * 1e3:.0f} ms at most"
+    )
 
 
 def limited(rig: Rig) -> Process:
     rig.central()
     low = POLICY.replace('"1m"', '"10s"')
-    return rig.gateway(streams=f"{LIMITS}[[stream]]\n{low}priority = 'low'\n[[stream]]\n{VITAL}period = '2s'\n")
+    return rig.gateway(
+        streams=f"{LIMITS}[[stream]]\n{low}priority = 'low'\n[[stream]]\n{VITAL}period = '2s'\n"
+    )
 
 
 def count(rig: Rig, table: str) -> int:
@@ -83,7 +87,7 @@ def overload(new_rig: Callable[[], Rig]) -> None:
         lag = max(lag, rig.metric('lag_seconds{stream="load"'))
     seconds = time.perf_counter() - began
     share = (cpu_seconds(gateway) - cpu) / seconds
-    print(f"it takes {rate // 3:,} a second, and was sent {messages / seconds:,.0f} a second for {seconds:.0f} s")
+    print(f"it takes {rate // 3:,} a second, and was sent {messages / seconds:,.0f} for {seconds:.0f} s")
     print(f"  CPU {share:.0%}; the low stream fell {lag:.0f} s behind")
     print(f"  each critical reading could be queried within {latest:.1f} s, under a period of 2 s")
     says_so = "lags in its journal" in fetch(rig.http, "/api/v1/status")

@@ -10,9 +10,9 @@ use crate::support::{Site, WEIR, publish, until};
 
 fn blocks(page: &str, mark: &str) -> Vec<String> {
     let text = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(page)).unwrap();
-    let blocks =
-        text.split(&format!("```sh {mark}\n")).skip(1).map(|block| block.split("```").next().unwrap().into());
-    let blocks: Vec<String> = blocks.collect();
+    let fence = format!("```sh {mark}\n");
+    let blocks: Vec<_> =
+        text.split(&fence).skip(1).map(|block| block.split("```").next().unwrap().into()).collect();
     assert!(!blocks.is_empty(), "{page} has no block marked {mark}");
     blocks
 }
