@@ -33,7 +33,7 @@ pub fn run(tables: &Tables, now: Time) -> Result<Vec<String>> {
     }
     for decision in &verdict.decisions {
         let stream = decision.stream.as_ref().map(|stream| format!(" {stream}")).unwrap_or_default();
-        tracing::info!("{}{stream}: {}, because {}", decision.gateway, decision.change, decision.reason);
+        tracing::info!("{}{stream}: {} ({})", decision.gateway, decision.change, decision.reason);
         tables.add_decision(decision)?;
     }
     if tables.conflicts()? != verdict.conflicts {

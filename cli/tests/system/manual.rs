@@ -3,9 +3,10 @@
 use std::fs;
 use std::path::Path;
 
+use weir_cdm::time::{SECOND, rfc3339};
 use weir_mqtt::Publication;
 
-use crate::support::readings::{POLICY, csv};
+use crate::support::readings::POLICY;
 use crate::support::{Site, WEIR, publish, until};
 
 fn blocks(page: &str, mark: &str) -> Vec<String> {
@@ -66,12 +67,16 @@ fn the_readme_leads_from_an_existing_broker_to_an_answer() {
 fn the_manuals_commands_work_on_a_running_site() {
     let site = Site::new(POLICY);
     let _services = [site.central(), site.gateway()];
-    site.write("pump.csv", csv(3_000));
-    site.write("pump.toml", POLICY);
+    let row = |step: i64| {
+        let time = rfc3339((1_773_129_600 + step * 20) * SECOND);
+        format!("{time},p{},{},{}\n", step % 2, step * 7 % 40, 228 + step % 5)
+    };
+    site.write("pump.csv", format!("time,device,flow,voltage\n{}", (0..400).map(row).collect::<String>()));
+    site.write("pump.toml", POLICY.replace("'1s'", "'1m'"));
     site.write("limits.csv", "device,most\np1,7\n");
     site.replay("pump.csv", "max").finish();
     site.await_complete("pump");
-    site.await_value("SELECT count(*) FROM pump", 3_060);
+    site.await_value("SELECT count(*) FROM pump", 400);
     for page in [
         "docs/central.md",
         "docs/configuration.md",
