@@ -28,20 +28,21 @@ pub fn publish(tables: &Tables) -> Result<Vec<Publication>> {
 pub fn retire(tables: &Tables, sites: &[Site]) -> Result<()> {
     for alarm in tables.alarms(true)? {
         let Some(site) = sites.iter().find(|site| site.id == alarm.gateway) else { continue };
+        let dimensions: Vec<_> = alarm.dimensions.clone().into_iter().collect();
         let is_its_rule = |rule: &AlarmRule| {
-            rule.name == alarm.alarm && rule.limits().any(|limit| limit.to_string() == alarm.limit)
+            rule.name == alarm.alarm
+                && rule.watches_measure(&alarm.measure)
+                && rule.watches_device(&dimensions)
+                && rule.limits().any(|limit| limit.to_string() == alarm.limit)
         };
         let source = site.sources.iter().find(|source| source.policy.0.name == alarm.stream);
-        let steering = site.record.steer.streams.get(&alarm.stream);
+        let pushed_down =
+            site.record.steer.streams.get(&alarm.stream).map_or(&[][..], |steering| &steering.alarms);
         let is_gone = match source {
             _ if site.state == GatewayState::Revoked => true,
-            Some(source) => !source
-                .policy
-                .0
-                .alarms
-                .iter()
-                .chain(steering.iter().flat_map(|of| &of.alarms))
-                .any(is_its_rule),
+            // The rule may be back before the gateway has heard that it was gone.
+            _ if site.report.steering != site.record.steer.version => false,
+            Some(source) => !source.policy.0.alarms.iter().chain(pushed_down).any(is_its_rule),
             None => site.report.streams.iter().all(|stream| stream.name != alarm.stream),
         };
         if is_gone {

@@ -119,8 +119,8 @@ pub fn register(tables: &Tables, name: &str, query: &ContinuousQuery, now: Time)
     if tables.standing()?.iter().filter(|other| other.name != name).count() >= MOST_QUERIES {
         refuse!("there are {MOST_QUERIES} continuous queries already; drop one");
     }
-    if query.precision.is_some_and(|precision| precision < Decimal::ZERO) {
-        refuse!("a precision is the width of an interval, and cannot be negative");
+    if query.precision.is_some_and(|precision| !(Decimal::ZERO..=Decimal::new(1, 300)).contains(&precision)) {
+        refuse!("a precision is the width of an interval, from 0 to 1e300");
     }
     if query.alarm {
         check_alarm(tables, name, query, now)?;

@@ -15,19 +15,22 @@ pub(super) struct Account {
     /// When counting began in this window.
     since: Time,
     pub spent: u64,
+    /// The start of the window that the clock last stepped back from.
+    left: Option<Time>,
 }
 
 impl Account {
     pub fn open(grant: Grant, now: Time) -> Self {
         let window = grant.budget.window(now);
-        let mut account = Self { grant, start: window.start, end: window.end, since: now, spent: 0 };
+        let mut account =
+            Self { grant, start: window.start, end: window.end, since: now, spent: 0, left: None };
         account.change(grant, now);
         account
     }
 
     /// With one window, from 0 to `length`.
     pub fn once(grant: Grant, length: i64) -> Self {
-        Self { grant, start: 0, end: length, since: 0, spent: 0 }
+        Self { grant, start: 0, end: length, since: 0, spent: 0, left: None }
     }
 
     /// What was spent stays spent, even if windows now begin on another day.
@@ -42,14 +45,19 @@ impl Account {
         self.spent = self.spent.max(reported);
     }
 
-    /// Moves to the window that holds `now`. Only a step forward earns a new budget.
+    /// Moves to the window that holds `now`. Only a step forward to a new one earns a new budget.
     pub fn renew(&mut self, now: Time) {
         if now >= self.end || (EARLIEST_BELIEVED..self.start).contains(&now) {
             let window = self.grant.budget.window(now);
-            self.spent *= u64::from(now < self.end);
+            self.spent *= u64::from(now < self.end || self.left == Some(window.start));
+            self.left = (now < self.end).then(|| self.left.unwrap_or(self.start));
             self.since = if self.end <= EARLIEST_BELIEVED { now } else { window.start };
             (self.start, self.end) = (window.start, window.end);
         }
+    }
+
+    pub fn is_pooled(&self) -> bool {
+        self.grant.quota.is_some()
     }
 
     pub fn having_spent(self, spent: u64) -> Self {
@@ -81,5 +89,23 @@ impl Account {
 
     fn part_left(&self, from: Time) -> f64 {
         self.time_left(from) as f64 / (self.end - self.start).max(1) as f64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use weir_cdm::time::DAY;
+
+    use super::*;
+
+    #[test]
+    fn a_clock_that_steps_back_and_is_set_right_earns_nothing() {
+        let (grant, today) = (Grant { budget: "1MB/day".parse().unwrap(), quota: None }, 20_000 * DAY);
+        let mut account = Account::open(grant, today).having_spent(700);
+        let spent = [today - 90 * DAY, today + 5, today + DAY].map(|now| {
+            account.renew(now);
+            account.spent
+        });
+        assert_eq!(spent, [700, 700, 0]);
     }
 }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use weir_cdm::billing::Tariff;
+use weir_cdm::billing::{CONNECTION, Tariff};
 use weir_cdm::control::{Grant, Spending};
 use weir_cdm::policy::Priority;
 use weir_cdm::time::{DAY, Time};
@@ -210,9 +210,13 @@ impl Purse {
         self.accounts.iter().flatten().map(|account| account.room(self.now)).min().unwrap_or(i64::MAX)
     }
 
-    /// What is never held back has taken more than a whole budget.
-    pub fn is_overdrawn(&self) -> bool {
-        self.accounts.iter().flatten().map(Account::spending).any(|spending| spending.spent > spending.limit)
+    /// Whether a gateway with no room may call in now and then: if that fits in the reserve, if alarms
+    /// or users have overdrawn the budget anyway, or if a pool may have more for it.
+    pub fn may_call_in(&self) -> bool {
+        self.accounts.iter().flatten().all(|account| {
+            let Spending { spent, limit, .. } = account.spending();
+            spent.saturating_add(CONNECTION) <= limit || spent > limit || account.is_pooled()
+        })
     }
 
     /// The backlog would leave too little for the rest of the window.

@@ -27,6 +27,8 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 const LINGER: Duration = Duration::from_secs(2);
 /// With `connect_every`: how long a link is kept up while central does not answer.
 const UNHEARD_TIMEOUT: Duration = Duration::from_secs(60);
+/// With `connect_every`: how soon it connects again while an alarm is unheard.
+const ALARM_RETRY: Duration = Duration::from_secs(5);
 
 pub fn dialer(whole: &Config, meter: Arc<Meter>) -> Result<Dialer> {
     let config = &whole.uplink;
@@ -129,8 +131,10 @@ impl Driver {
                     if farewell == Status::Stopped {
                         return;
                     }
+                    let is_urgent = gateway.spool.newest_alarm().is_ok_and(|alarm| alarm.is_some());
+                    let longest = if is_urgent { ALARM_RETRY } else { Duration::MAX };
                     tokio::select! {
-                        () = sleep(self.connect_every.unwrap_or_default()) => {}
+                        () = sleep(self.connect_every.unwrap_or_default().min(longest)) => {}
                         () = new_alarm(&gateway) => {}
                         Ok(()) = self.finishing.changed() => {}
                     }

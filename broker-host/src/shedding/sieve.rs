@@ -1,15 +1,18 @@
 //! Thinning a stream whose journal would otherwise overflow: one message in k is kept, topic by topic.
 
+use std::collections::HashMap;
+use std::hash::BuildHasher;
+
 /// Thinning begins when this part of the journal is not merged, and doubles with each further step.
 const BEGINS: f64 = 0.75;
 const STEP: f64 = 0.025;
-/// Topics share this many counters.
-const COUNTERS: usize = 4_096;
+/// Past this many topics the counts begin again, which keeps more, never less.
+const MOST_TOPICS: usize = 100_000;
 
 #[derive(Default)]
 pub struct Sieve {
-    /// Empty until it is first needed.
-    seen: Vec<u16>,
+    /// By a hash of the topic.
+    seen: HashMap<u64, u16>,
 }
 
 impl Sieve {
@@ -23,8 +26,10 @@ impl Sieve {
         if mesh == 1 || (topic.starts_with("spBv1.0/") && !topic.contains("DATA/")) {
             return true;
         }
-        self.seen.resize(COUNTERS, 0);
-        let seen = &mut self.seen[crc32fast::hash(topic.as_bytes()) as usize % COUNTERS];
+        if self.seen.len() >= MOST_TOPICS {
+            self.seen.clear();
+        }
+        let seen = self.seen.entry(self.seen.hasher().hash_one(topic)).or_default();
         std::mem::replace(seen, seen.wrapping_add(1)).is_multiple_of(mesh)
     }
 }

@@ -103,3 +103,12 @@ fn the_sieve_keeps_every_kth_message_of_each_topic() {
     let kept: Vec<_> = (0..40).flat_map(|_| topics).filter(|topic| sieve.keeps(topic, 4)).collect();
     assert_eq!(topics.map(|topic| kept.iter().filter(|other| **other == topic).count()), [10, 10, 40, 10]);
 }
+
+#[test]
+fn no_topic_is_silenced_by_another() {
+    let (mut sieve, mut kept) = (Sieve::default(), [0; 5_000]);
+    for topic in (0..8).flat_map(|_| 0..kept.len()).collect::<Vec<_>>() {
+        kept[topic] += u32::from(sieve.keeps(&format!("sdm/pump/p{topic}"), 2));
+    }
+    assert_eq!(kept, [4; 5_000]);
+}

@@ -34,8 +34,8 @@ fn patience(attempts: u32) -> Duration {
 
 /// However busy central says that it is.
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
-/// How often a gateway that is over its budget calls in, so that users' orders still reach it.
-const OVERDRAWN_INTERVAL: Duration = Duration::from_secs(86_400);
+/// How often a gateway whose budget is spent calls in, so that users' orders still reach it.
+const CALL_IN_INTERVAL: Duration = Duration::from_secs(86_400);
 
 pub struct Uplink {
     gateway: Arc<Gateway>,
@@ -94,7 +94,7 @@ impl Uplink {
     pub fn may_connect(gateway: &Gateway, away: Duration) -> Result<bool> {
         let purse = lock(&gateway.purse);
         let affordable =
-            purse.room() >= CONNECTION as i64 || (purse.is_overdrawn() && away >= OVERDRAWN_INTERVAL);
+            purse.room() >= CONNECTION as i64 || (purse.may_call_in() && away >= CALL_IN_INTERVAL);
         drop(purse);
         Ok(affordable || gateway.spool.newest_alarm()?.is_some())
     }

@@ -47,15 +47,17 @@ pub struct Usage {
 }
 
 impl Usage {
-    pub fn add(&mut self, frame: &Frame, bytes: usize, tariff: &Tariff) {
+    pub fn add(&mut self, frame: &Frame, bytes: usize, tariff: &Tariff, now: Time) {
         let Frame { header, groups } = frame;
         let blocks = || groups.iter().flat_map(|group| &group.blocks);
         let readings: u64 = blocks().map(|block| u64::from(block.total.count)).sum();
         let period = groups.iter().map(|group| group.period.length).max().unwrap_or(0);
+        // A gateway's clock may be far ahead, and be set right later.
+        let watermark = header.watermark.min(now);
         if self.frames == 0 {
-            self.since = header.watermark.saturating_sub(period);
+            self.since = watermark.saturating_sub(period);
         }
-        self.until = self.until.max(header.watermark);
+        self.until = self.until.max(watermark);
         self.billed += tariff.billed(bytes);
         self.frames += 1;
         self.series += blocks().map(|block| block.series).collect::<BTreeSet<_>>().len() as u64;
@@ -65,8 +67,8 @@ impl Usage {
         if !names_series && blocks().any(|block| block.detail != Detail::Totals) {
             self.item_bytes += (bytes as f64 - FRAME_BYTES - TOTAL_BYTES * blocks().count() as f64).max(0.0);
             self.item_readings += readings as f64;
-            self.fineness +=
-                readings as f64 * header.coarseness.map_or(1.0, Decimal::to_f64).powf(-ELASTICITY);
+            self.fineness += readings as f64
+                * header.coarseness.map_or(1.0, Decimal::to_f64).clamp(1e-9, 1e9).powf(-ELASTICITY);
         }
     }
 }

@@ -74,7 +74,12 @@ impl Holding {
             *self = Self { window, most: most_later, most_later, reported: 0, billed_then: billed, ..*self };
         }
         self.is_member = grant.is_some();
-        let told = site.report.granted.filter(|told| told.window == window);
+        // No report can take more than the whole pool, nor make a sum overflow.
+        let told = site.report.granted.filter(|told| told.window == window).map(|told| Spending {
+            limit: told.limit.min(pool.bytes),
+            spent: told.spent.min(pool.bytes),
+            ..told
+        });
         if let Some(told) = told.filter(|told| told.spent > self.reported) {
             (self.reported, self.billed_then) = (told.spent, billed);
         }
@@ -139,8 +144,9 @@ impl Pool {
                 });
             }
         }
-        let held: u64 = records.iter().map(|record| record.holding.most).sum();
-        let of_members: u64 = members.iter().map(|member| records[member.site].holding.most).sum();
+        let held: u64 = records.iter().map(|record| record.holding.most).fold(0, u64::saturating_add);
+        let of_members: u64 =
+            members.iter().map(|member| records[member.site].holding.most).fold(0, u64::saturating_add);
         let unspent = Spending::plannable(self.limit(now).saturating_sub(held - of_members))
             - members.iter().map(|member| member.spent).sum::<f64>();
         let usual = usual_pace(self.budget) * members.len() as f64 / count.max(1) as f64;
@@ -192,7 +198,7 @@ impl Pool {
         for member in members.iter_mut() {
             let site = &sites[member.site];
             let is_known = measured[member.site] || site.report.streams.iter().all(|stream| stream.idle);
-            member.want = if is_known { BASE * equal + site.upkeep() } else { equal };
+            member.want = if is_known { BASE * equal + site.upkeep().min(equal) } else { equal };
         }
         let rate = (rate - members.iter().map(|member| member.want).sum::<f64>()).max(0.0);
         let scope =

@@ -71,7 +71,8 @@ impl Slack {
         let strictest = all.iter().filter_map(|other| other.delay).min()?;
         let least =
             if self.delay == 0 { 0 } else { strictest.max(SECOND / 2).saturating_mul(1 << self.delay) };
-        Some(demand.delay?.max(least)).filter(|_| self.delay < Self::NO_DELAY)
+        Some(demand.delay?.max(least.min(Policy::LONGEST_PERIOD.nanos())))
+            .filter(|_| self.delay < Self::NO_DELAY)
     }
 }
 
@@ -162,8 +163,10 @@ pub fn floor(policy: &Policy, measure: &str) -> Tolerance {
 /// An item is two tolerances wide. What a percentage comes to is not known here, so it is only sharpened.
 fn ceiling(policy: &Policy, measure: &str, precision: Decimal, sharpening: u8) -> Option<Tolerance> {
     let (own, floor) = (policy.tolerance_in_force(measure), floor(policy, measure));
-    let halved =
-        |value: Decimal, times: u8| value.times(Decimal::new(5_i128.pow(times.into()), -i32::from(times)));
+    let halved = |value: Decimal, times: u8| {
+        let half = value.times(Decimal::new(5_i128.pow(times.into()), -i32::from(times)));
+        if half.is_in_range() { half } else { value }
+    };
     let absolute = halved(precision, sharpening.min(SHARPEST) + 1).max(floor.absolute);
     let relative = halved(own.relative, sharpening.min(SHARPEST)).max(floor.relative);
     let ceiling = Tolerance { absolute, relative }.under(policy.tolerance_ceiling.get(measure));

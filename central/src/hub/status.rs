@@ -53,7 +53,10 @@ pub fn controller(tables: &Tables, now: Time) -> Result<Controller> {
     let records = tables.records()?;
     let pool = tables.pool()?.map(|pool| BudgetStatus {
         limit: pool.limit(now),
-        spent: records.values().map(|record| record.spent_of_pool(pool.budget.window(now).start)).sum(),
+        spent: records
+            .values()
+            .map(|record| record.spent_of_pool(pool.budget.window(now).start))
+            .fold(0, u64::saturating_add),
         ..spending(BudgetKind::Pool, pool.budget, None, now)
     });
     Ok(Controller { pool, conflicts: tables.conflicts()?, decisions: tables.decisions(None)? })

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use anyhow::Result;
 use weir_cdm::billing::Tariff;
-use weir_cdm::frame::{Frame, Slice, Tombstone};
+use weir_cdm::frame::{Frame, Header, Slice, Tombstone};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::ranges::Ranges;
-use weir_cdm::time::Time;
+use weir_cdm::time::{MILLISECOND, Time};
 
 use super::Tables;
 use super::sql::{Params, params};
@@ -113,17 +113,10 @@ impl Tables {
         )?;
         self.change_sums(source, Some(bytes), |total, usage| {
             *total += *ledger;
-            usage.add(frame, bytes, tariff);
+            usage.add(frame, bytes, tariff, now);
         })?;
         if ledger.shed > 0 {
-            // What was shed lies among what was kept, or in the periods on either side.
-            let period = frame.groups.iter().map(|group| group.period.length).max().unwrap_or(0);
-            let (first, last) = times.unwrap_or((header.watermark, now));
-            let (from, to) = (first.saturating_sub(period), last.saturating_add(period));
-            self.run(
-                "INSERT INTO thinning VALUES (?, ?, ?, ?, ?)",
-                params![source, id, from, to, ledger.shed],
-            )?;
+            self.add_thinning(source, id, frame, times)?;
         }
         self.cover(source, *slice, header.watermark, now)?;
         // What was given up for lost may turn up after all.
@@ -135,6 +128,23 @@ impl Tables {
             self.run("DELETE FROM loss WHERE source = ? AND positions <= 0", [source])?;
         }
         Ok(id)
+    }
+
+    /// Nobody has read the times of what was shed. It arrived after the slice before, and within a period
+    /// of this one's watermark or of its readings.
+    fn add_thinning(&self, source: i64, id: i64, frame: &Frame, times: Option<(Time, Time)>) -> Result<()> {
+        let Header { slice, watermark, ledger, .. } = frame.header;
+        let sql = "SELECT longest_period, (SELECT max(watermark) FROM span WHERE source = ?1 AND run = ?2 AND stop <= ?3)
+                   FROM source WHERE id = ?1";
+        let (longest, before): (i64, Option<Time>) =
+            self.first(sql, params![source, slice.run, slice.start])?.unwrap_or_default();
+        let period =
+            frame.groups.iter().map(|group| group.period.length).max().unwrap_or(longest * MILLISECOND);
+        let (first, last) = times.unwrap_or((watermark, watermark));
+        let from = first.min(watermark).min(before.unwrap_or(watermark)).saturating_sub(period);
+        let to = last.max(watermark.saturating_add(period)).saturating_add(period);
+        self.run("INSERT INTO thinning VALUES (?, ?, ?, ?, ?)", params![source, id, from, to, ledger.shed])
+            .map(drop)
     }
 
     /// Takes out a slice and its readings, for a longer one to take its place.

@@ -86,3 +86,30 @@ fn an_alarm_reaches_results_long_before_its_period_ends() {
     });
     assert_eq!(site.status()["streams"][0]["frames"], 0);
 }
+
+#[test]
+fn central_and_the_gateway_agree_on_what_is_raised_when_rules_come_and_go() {
+    let mut world = World::steered(POLICY, Settings::default());
+    let watch = |world: &mut World, devices: &str| {
+        register(
+            world,
+            json!({"sql": format!("SELECT * FROM s WHERE v > 50 AND device IN ({devices})"), "alarm": true}),
+        );
+        (0..3).for_each(|_| send(world, 9, 1));
+    };
+    let raised = |world: &World| world.hub.store().alarms(true).unwrap().len();
+    (0..2).for_each(|_| send(&mut world, 9, 1));
+    watch(&mut world, "'d0', 'd1'");
+    send(&mut world, 0, 60);
+    world.set_link(false);
+    world.hub.store().write(|tables| tables.remove_standing("q")).unwrap();
+    send(&mut world, 0, 61);
+    watch(&mut world, "'d0', 'd1'");
+    world.settle();
+    assert_eq!(raised(&world), 1);
+    watch(&mut world, "'d1'");
+    assert_eq!(raised(&world), 0);
+    watch(&mut world, "'d0', 'd1'");
+    send(&mut world, 0, 62);
+    assert_eq!((raised(&world), told(&world)), (1, vec![60, 62]));
+}

@@ -1,12 +1,12 @@
 //! Load in virtual time: what lags, what is thinned, and what answers say of it.
 
-use weir_cdm::time::SECOND;
+use weir_cdm::time::{SECOND, rfc3339};
 use weir_gateway::shedding::{LoadLimits, Usage};
 use weir_gateway::stream::PolicyText;
 use weir_mqtt::Publication;
 
 use crate::field::run_for;
-use crate::world::{POLICY, World, reading, totals_of};
+use crate::world::{POLICY, START, World, reading, totals_of};
 
 fn world() -> World {
     let mut world = World::new(1);
@@ -59,6 +59,8 @@ fn only_a_journal_about_to_overflow_is_thinned_and_never_a_critical_one() {
         answer["missing"].to_string().contains(&format!("{} messages were thinned", ledger["shed"])),
         "{answer}"
     );
+    let last_second = format!("SELECT count(v) FROM s WHERE time = '{}'", rfc3339(START + 59 * SECOND));
+    assert!(world.query(&last_second)["missing"].to_string().contains("thinned"));
     let answer = world.query("SELECT count(v) FROM vital");
     assert!(
         vital < 6_000 && answer["rows"][0][0]["low"] == vital && answer["missing"].is_null(),

@@ -1,12 +1,14 @@
 //! Continuous queries steering a gateway: in virtual time, and once with real processes.
 
 use serde_json::{Value, json};
+use weir_cdm::control::Spending;
 use weir_cdm::time::SECOND;
+use weir_central::hub;
 use weir_gateway::Settings;
 use weir_mqtt::Publication;
 
 use crate::field::run_for;
-use crate::standing::{answer_due, register};
+use crate::standing::{answer_due, register, register_as};
 use crate::support::{PATIENCE, Site, publish, subscribe, until};
 use crate::world::{Faults, Storage, World};
 
@@ -157,4 +159,23 @@ fn a_stricter_query_tightens_a_running_gateway_and_dropping_it_relaxes_it() {
     assert!(site.weir("status").contains("central gives it 20"));
     site.weir("budget unset --to all");
     assert!(!site.weir("status").contains("spent"));
+}
+
+#[test]
+fn no_number_in_a_query_or_a_report_stops_the_controller() {
+    let mut world = world("");
+    world.hub.set_budget(None, "50kB/day".parse().ok(), world.now).unwrap();
+    for (precision, delay) in [("1e-400", "1ns"), ("1e300", "36500d"), ("0", "0s")] {
+        let query = json!({"sql": "SELECT median(v) FROM s", "precision": precision, "delay": delay});
+        register_as(&world, &format!("q{delay}"), query).unwrap();
+        (0..5).for_each(|_| world.advance(SECOND));
+    }
+    assert!(register_as(&world, "q", json!({"sql": "SELECT v FROM s", "precision": "9e399"})).is_err());
+    let mut report = world.hub.store().known_gateway("g").unwrap().report.unwrap();
+    let window = report.granted.unwrap().window;
+    (report.granted, report.upkeep) = (Some(Spending { window, limit: u64::MAX, spent: u64::MAX }), u64::MAX);
+    world.hub.store().set_report("g", &report).unwrap();
+    (0..2).for_each(|_| world.hub.steer(world.hub.term().unwrap(), world.now).unwrap());
+    assert!(hub::controller(world.hub.store(), world.now).unwrap().pool.unwrap().spent <= 50_000);
+    assert!(!conflict(&world).is_empty() && world.status().active);
 }

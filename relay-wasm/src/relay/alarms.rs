@@ -132,9 +132,13 @@ fn is_apart(left: Decimal, right: Decimal, by: Decimal) -> bool {
     exactly().unwrap_or_else(|| (left.to_f64() - right.to_f64()).abs() >= by.to_f64())
 }
 
-/// Forgets the limits that the policy no longer has.
-pub(super) fn keep_current(raised: &mut Vec<Raised>, rules: &[AlarmRule]) {
+/// Forgets the limits that the policy no longer has for this device.
+pub(super) fn keep_current(raised: &mut Vec<Raised>, rules: &[AlarmRule], dimensions: &[(String, String)]) {
     raised.retain(|raised| {
-        rules.iter().any(|rule| rule.name == raised.name && rule.limits().any(|limit| limit == raised.limit))
+        rules.iter().any(|rule| {
+            rule.name == raised.name
+                && rule.watches_device(dimensions)
+                && rule.limits().any(|limit| limit == raised.limit)
+        })
     });
 }

@@ -255,7 +255,11 @@ impl Registry {
     }
 
     pub fn add_series(&mut self, mut series: Series) -> u32 {
-        alarms::keep_current(&mut series.raised, &self.measures[series.measure as usize].treatment.alarms);
+        alarms::keep_current(
+            &mut series.raised,
+            &self.measures[series.measure as usize].treatment.alarms,
+            &self.devices[series.device as usize].dimensions,
+        );
         let id = self.series.len() as u32;
         let siblings = &mut self.devices[series.device as usize].series;
         self.series_ids.insert((series.device, series.measure), id);

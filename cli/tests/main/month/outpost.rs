@@ -198,7 +198,7 @@ impl Outpost {
             return;
         }
         made.frame.header.watermark = now;
-        site.sources[0].usage.add(&made.frame, made.bytes, &tariff);
+        site.sources[0].usage.add(&made.frame, made.bytes, &tariff, now);
         self.purse.pay("s", tariff.billed(made.bytes));
         self.thrift.handle_cut();
         self.billed += tariff.billed(made.bytes);
