@@ -1,19 +1,24 @@
 import { dateTime } from "../shared/format";
 import { Badge } from "../shared/ui";
-import type { Missing } from "./answer";
+import { type Missing, isThinned } from "./answer";
 
 const MOST = 50;
+
+function StateOf(missing: Missing) {
+  if (isThinned(missing)) return <Badge tone="warn">thinned</Badge>;
+  return <Badge tone={missing.state === "lost" ? "bad" : "info"}>{missing.state}</Badge>;
+}
 
 export function MissingList({ missing }: { missing: readonly Missing[] }) {
   const at = (word: string, time: string | null) =>
     time === null ? "" : ` ${word} ${dateTime(Date.parse(time))}`;
   return (
     <ul class="plain small">
-      {missing.slice(0, MOST).map(({ gateway, stream, state, from, to, cause }) => (
+      {missing.slice(0, MOST).map((each) => (
         <li>
-          <Badge tone={state === "lost" ? "bad" : "info"}>{state}</Badge> {stream} at {gateway}
-          {at("from", from)}
-          {at("to", to)}: {cause}
+          <StateOf {...each} /> {each.stream} at {each.gateway}
+          {at("from", each.from)}
+          {at("to", each.to)}: {each.cause}
         </li>
       ))}
       {missing.length > MOST && <li>and {missing.length - MOST} more</li>}

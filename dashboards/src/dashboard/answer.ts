@@ -20,6 +20,11 @@ export interface Missing {
   cause: string;
 }
 
+/** Some messages of such a stretch were left out under load, and the others are stored. */
+export function isThinned({ state, cause }: Missing): boolean {
+  return state === "lost" && cause.includes("thinned");
+}
+
 export interface DrillDown {
   met: boolean;
   slices: number;

@@ -9,6 +9,15 @@ export function StateBadge({ state }: Pick<Gateway, "state">) {
   return <Badge tone={TONES[state]}>{state}</Badge>;
 }
 
+export function LaggingBadge({ streams }: { streams: readonly StreamStatus[] }) {
+  return streams.some(({ lagging }) => lagging) ? <Badge tone="warn">lagging</Badge> : null;
+}
+
+/** The controller has orders that the gateway has not confirmed. */
+export function OrdersBadge({ steering_version, wanted_steering_version }: Gateway) {
+  return steering_version < wanted_steering_version ? <Badge tone="info">orders pending</Badge> : null;
+}
+
 export function PolicyVersion({ stream }: { stream: StreamStatus }) {
   const { policy_version: running, wanted_policy_version: wanted, policy_error: error } = stream;
   return (
@@ -18,7 +27,9 @@ export function PolicyVersion({ stream }: { stream: StreamStatus }) {
         <Badge tone="bad">version {wanted} refused</Badge>
       ) : (
         wanted > running && <Badge tone="info">version {wanted} pending</Badge>
-      )}
+      )}{" "}
+      {stream.pinned && <Badge>pinned</Badge>}{" "}
+      {stream.steering !== null && <Badge tone="info">steered</Badge>}
     </>
   );
 }

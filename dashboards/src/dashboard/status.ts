@@ -2,6 +2,26 @@
 
 import type { Missing } from "./answer";
 
+/** A budget in its present day or month. */
+export interface Budget {
+  kind: "config" | "central" | "pool";
+  budget: string;
+  from: string;
+  to: string;
+  /** For a member of the pool, its quota. */
+  limit: number;
+  spent: number;
+}
+
+/** What the controller lays over a policy. */
+export interface Steering {
+  period: string | null;
+  coarseness: string | null;
+  ceilings: Record<string, string>;
+  thresholds: Record<string, string[]>;
+  alarms: string[];
+}
+
 export interface StreamStatus {
   name: string;
   active: boolean;
@@ -13,10 +33,14 @@ export interface StreamStatus {
   backlog_bytes: number;
   frames: number;
   frame_bytes: number;
+  billed_bytes: number;
   raw_bytes: number;
+  pinned: boolean;
+  steering: Steering | null;
+  lagging: boolean;
   ledger: Record<string, number | undefined>;
   missing: Missing[];
-  notices: { time: string; topic: string; cause: string; sample?: string | null }[];
+  notices: { time: string; topic: string; cause: string; sample: string | null }[];
 }
 
 export interface Gateway {
@@ -28,6 +52,9 @@ export interface Gateway {
   deployment: number;
   wanted_deployment: number;
   module_error: string | null;
+  steering_version: number;
+  wanted_steering_version: number;
+  budgets: Budget[];
   streams: StreamStatus[];
 }
 
@@ -61,4 +88,15 @@ export function takesOrders({ state }: Gateway): boolean {
 
 export function moduleOf({ streams }: Gateway): string {
   return streams.find(({ active }) => active)?.module?.slice(0, 12) ?? "built-in";
+}
+
+/** One phrase for each thing that is laid over a policy. */
+export function phrasesOf({ period, coarseness, ceilings, thresholds, alarms }: Steering): string[] {
+  return [
+    ...(period === null ? [] : [`period ${period}`]),
+    ...(coarseness === null ? [] : [`tolerances ${coarseness} times the policy's`]),
+    ...Object.entries(ceilings).map(([measure, most]) => `tolerance of ${measure} at most ${most}`),
+    ...Object.entries(thresholds).map(([measure, values]) => `${measure} split at ${values.join(", ")}`),
+    ...alarms.map((name) => `alarm ${name}`),
+  ];
 }

@@ -7,11 +7,19 @@ import { type AddressInfo, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import path from "node:path";
 import { promisify } from "node:util";
+import type { Page } from "playwright-core";
 import { onTestFinished } from "vitest";
 
 import { type Running, program, start } from "./harness";
 
 export const TOKENS = { read: "read-0123456789abcdef", admin: "admin-0123456789abcdef" };
+
+export const MARKUP = `<img src=x onerror='alert("x")'>`;
+
+export async function signIn(page: Page, token: string) {
+  await page.getByLabel("Token").fill(token);
+  await page.getByRole("button", { name: "Sign in" }).click();
+}
 
 const POLICY = `name = "tank"
 topic = "sdm/{place}"

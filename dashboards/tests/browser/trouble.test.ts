@@ -1,18 +1,10 @@
 /** The dashboard with tokens, awkward names, gaps, outages and deployments. */
 
 import { appendFile } from "node:fs/promises";
-import type { Page } from "playwright-core";
 import { describe, expect, test } from "vitest";
 
 import { EACH_SCREEN, open, screenshot } from "./harness";
-import { TOKENS, makeSite } from "./site";
-
-const MARKUP = `<img src=x onerror='alert("x")'>`;
-
-async function signIn(page: Page, token: string) {
-  await page.getByLabel("Token").fill(token);
-  await page.getByRole("button", { name: "Sign in" }).click();
-}
+import { MARKUP, TOKENS, makeSite, signIn } from "./site";
 
 /** Ten minutes at a steady level, silent for three of them. */
 function readings(now: number) {
@@ -42,7 +34,7 @@ describe.each(EACH_SCREEN)("on a %s", (screen) => {
     await page.getByRole("row", { name: /north.*online/ }).waitFor();
     await page.goto(`${site.url}/#/control?tab=policies`);
     expect(await page.getByRole("textbox", { name: "Policy" }).isEditable()).toBe(false);
-    expect(await page.getByRole("button", { name: "Apply" }).count()).toBe(0);
+    expect(await page.getByRole("button", { name: /Apply|Pin/ }).count()).toBe(0);
 
     await page.reload();
     await page.getByRole("button", { name: "Sign out" }).click();
@@ -58,6 +50,7 @@ describe.each(EACH_SCREEN)("on a %s", (screen) => {
     await site.publish([...readings(Date.now()), { topic: `sdm/${MARKUP}`, payload: `{"level": ${MARKUP}` }]);
     const rejections = page.getByRole("group", { name: "Rejections and warnings" });
     await rejections.getByText(`sdm/${MARKUP}`).first().waitFor();
+    await rejections.getByText(`{"level": ${MARKUP}`).first().waitFor();
     await screenshot(page, `fleet-trouble-${screen}`);
 
     await page.goto(`${site.url}/#/explore?last=15m`);

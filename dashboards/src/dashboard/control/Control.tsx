@@ -3,11 +3,15 @@
 import { Choice, Empty, Notice } from "../../shared/ui";
 import { change } from "../location";
 import { type ViewProps, takesOrders } from "../status";
+import { Budgets } from "./Budgets";
+import { Decisions } from "./Decisions";
 import { Modules } from "./Modules";
 import { Policies } from "./Policies";
 
 const TABS = [
   { id: "policies", title: "Policies", Tab: Policies },
+  { id: "budgets", title: "Budgets", Tab: Budgets },
+  { id: "controller", title: "Controller", Tab: Decisions },
   { id: "modules", title: "Modules", Tab: Modules },
 ] as const;
 
@@ -25,8 +29,10 @@ export function Control({ fleet, params, admin }: ViewProps) {
           onChange={(tab) => change({ tab })}
         />
       </div>
-      {!admin && <Notice tone="info">Changing anything here needs the admin token.</Notice>}
-      {gateways.length > 0 ? (
+      {!admin && id !== "controller" && (
+        <Notice tone="info">Changing anything here needs the admin token.</Notice>
+      )}
+      {gateways.length > 0 || id === "budgets" ? (
         <Tab fleet={{ gateways }} params={params} admin={admin} />
       ) : (
         <Empty title="There is no gateway to give orders to" />

@@ -7,6 +7,7 @@ import { PolicyVersion } from "../badges";
 import { Loaded, useAction, useLoad } from "../hooks";
 import { href } from "../location";
 import type { StreamStatus, ViewProps } from "../status";
+import { Steered } from "../Steered";
 import { Table } from "../Table";
 import { orderEach } from "./orders";
 
@@ -63,14 +64,22 @@ function PolicyEditor({ gateway, stream, peers, admin }: Target & { peers: strin
   const [draft, setDraft] = useState<string>();
   const [everywhere, setEverywhere] = useState(false);
   const action = useAction();
+  const gateways = everywhere ? peers : [gateway];
   const send = (body: string | undefined) =>
     action.run(async () => {
-      const gateways = everywhere ? peers : [gateway];
       await orderEach(gateways, (id) =>
         request(path(id), { method: body === undefined ? "DELETE" : "PUT", body }),
       );
       if (body === undefined) setDraft(undefined);
       return `Ordered for ${plural(gateways.length, "gateway")}. One that is offline gets it when it is back.`;
+    });
+  const pin = (pinned: boolean) =>
+    action.run(async () => {
+      await orderEach(gateways, (id) => request(`${path(id)}/pin`, { method: pinned ? "PUT" : "DELETE" }));
+      const where = plural(gateways.length, "gateway");
+      return pinned
+        ? `Pinned at ${where}. The controller leaves its period and tolerances alone.`
+        : `Unpinned at ${where}. The controller may steer it.`;
     });
 
   return (
@@ -78,6 +87,7 @@ function PolicyEditor({ gateway, stream, peers, admin }: Target & { peers: strin
       {stream.policy_error !== null && (
         <Notice tone="bad">The gateway refused the last order: {stream.policy_error}</Notice>
       )}
+      <Steered gateway={gateway} stream={stream} />
       <Loaded from={running}>
         {(text) => (
           <>
@@ -104,6 +114,13 @@ function PolicyEditor({ gateway, stream, peers, admin }: Target & { peers: strin
                   onClick={() => send(undefined)}
                 >
                   Return to the config file
+                </button>
+                <button
+                  disabled={action.busy}
+                  title="The controller leaves a pinned policy's period and tolerances alone"
+                  onClick={() => pin(!stream.pinned)}
+                >
+                  {stream.pinned ? "Unpin" : "Pin"}
                 </button>
                 {peers.length > 1 && (
                   <label>

@@ -64,6 +64,14 @@ test("what is lost is not called silence", () => {
   ]);
 });
 
+test("a thinned stretch is neither lost nor silent, though it has readings and pauses", () => {
+  const cause = "9 messages were thinned out under load, and answers are over the rest";
+  expect(shades("uncut", { ...missing("lost", 5, 60), cause })).toEqual([
+    "Thinned under load 5-60",
+    "Sensor silent 70-100",
+  ]);
+});
+
 test("the pause comes from the usual spacing, whatever the gaps", () => {
   const merged = [
     { from: 0, to: 90, readings: 10 },

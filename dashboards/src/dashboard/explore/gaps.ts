@@ -1,7 +1,7 @@
 /** Finds the stretches of a series that have no readings, and says why each has none. */
 
 import type { Range, Shade } from "../../shared/chart/model";
-import type { Missing } from "../answer";
+import { type Missing, isThinned } from "../answer";
 
 /** An item or a bucket. */
 export interface Piece {
@@ -15,6 +15,7 @@ export const GAPS = {
   uncut: { label: "Not sent yet", colour: "--info", pattern: "plain" },
   backlog: { label: "Backlog on its way", colour: "--info", pattern: "dotted" },
   offline: { label: "Gateway offline", colour: "--warn", pattern: "crossed" },
+  thinned: { label: "Thinned under load", colour: "--warn", pattern: "plain" },
   lost: { label: "Lost", colour: "--bad", pattern: "crossed" },
 } as const;
 
@@ -51,7 +52,10 @@ export function shadesOf({ range, marks, pause, missing, delay, longestWait, now
     from: from === null ? -Infinity : Date.parse(from),
     to: to === null ? now : Date.parse(to),
   });
-  const lost = missing.filter(({ state }) => state === "lost").map(stretch);
+  // A thinned stretch still has readings, but a pause between them is no proof of silence.
+  const lost = missing
+    .filter(({ state }) => state === "lost")
+    .map((each) => ({ ...(isThinned(each) ? GAPS.thinned : GAPS.lost), ...stretch(each) }));
   let awaited = Math.min(
     ...missing.filter(({ state }) => state === "outstanding").map((each) => stretch(each).from),
   );
@@ -61,7 +65,7 @@ export function shadesOf({ range, marks, pause, missing, delay, longestWait, now
   if (delay !== "backlog") awaited = Math.max(awaited, marks.at(-1)?.to ?? -Infinity);
 
   const end = Math.min(range[1], now);
-  const shades: Shade[] = lost.map((each) => ({ ...GAPS.lost, ...each }));
+  const shades: Shade[] = [...lost];
   let reached = range[0];
   for (const next of [...marks, ...lost, { from: end, to: end }].sort((a, b) => a.from - b.from)) {
     const [from, to] = [reached, Math.min(next.from, end)];

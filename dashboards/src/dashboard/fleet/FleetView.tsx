@@ -3,16 +3,20 @@
 import { useState } from "preact/hooks";
 
 import { SECOND, ago, bytes, count, dateTime, plural } from "../../shared/format";
-import { Card, Empty, Stat } from "../../shared/ui";
-import { PolicyVersion, RolloutBadge, StateBadge, rolloutOf } from "../badges";
+import { Card, Empty, Notice, Stat } from "../../shared/ui";
+import { LaggingBadge, PolicyVersion, RolloutBadge, StateBadge, rolloutOf } from "../badges";
+import { BudgetMeter } from "../BudgetMeter";
+import { tightest } from "../budgets";
 import { useNow } from "../hooks";
 import { href } from "../location";
-import { type Gateway, type ViewProps, framesOf, moduleOf, total } from "../status";
+import { type Gateway, type ViewProps, moduleOf, total } from "../status";
+import { useController } from "../steering";
 import { type Column, Table } from "../Table";
+import { Alarms } from "./Alarms";
 import { GatewayDetail } from "./GatewayDetail";
-import { saving, uncounted, urgency } from "./health";
+import { uncounted, urgency } from "./health";
+import { savingOf, savingText } from "./saving";
 
-const rawOf = (gateways: Gateway[]) => total(gateways, (stream) => stream.raw_bytes);
 const backlogOf = (gateways: Gateway[]) => total(gateways, (stream) => stream.backlog_frames);
 const backlogBytesOf = (gateways: Gateway[]) => total(gateways, (stream) => stream.backlog_bytes);
 const countedOf = (gateways: Gateway[]) => total(gateways, ({ ledger }) => ledger.counted);
@@ -36,9 +40,46 @@ function Policies({ streams }: Gateway) {
   );
 }
 
+function Spending(gateway: Gateway) {
+  const budget = tightest(gateway);
+  return budget ? (
+    <BudgetMeter label={`Budget of ${gateway.id}`} budget={budget} />
+  ) : (
+    <span class="muted">No budget</span>
+  );
+}
+
+function SavingStat({ gateways }: { gateways: Gateway[] }) {
+  const saving = savingOf(gateways.flatMap(({ streams }) => streams));
+  if (!saving) return <Stat label="Saving" value="–" note="Nothing to compare yet" />;
+  const note = `${bytes(saving.billed)} billed for ${bytes(saving.raw)} of raw MQTT`;
+  return saving.raw > saving.billed ? (
+    <Stat label="Saving" value={savingText(saving)} note={note} />
+  ) : (
+    <Stat label="Saving" value="None" note={note} tone="warn" />
+  );
+}
+
+function ConflictNotice() {
+  const conflicts = useController(10 * SECOND).value?.conflicts.length ?? 0;
+  return conflicts === 0 ? null : (
+    <Notice tone="warn">
+      The controller cannot meet all that is asked of it.{" "}
+      <a href={href("control", { tab: "controller" })}>See {plural(conflicts, "conflict")}</a>
+    </Notice>
+  );
+}
+
 const COLUMNS: Column<Gateway>[] = [
   { title: "Gateway", cell: ({ id }) => <a href={href("fleet", { gateway: id })}>{id}</a> },
-  { title: "State", cell: (gateway) => <StateBadge {...gateway} /> },
+  {
+    title: "State",
+    cell: (gateway) => (
+      <>
+        <StateBadge {...gateway} /> <LaggingBadge {...gateway} />
+      </>
+    ),
+  },
   { title: "Last contact", cell: (gateway) => <LastContact {...gateway} /> },
   { title: "Messages", numeric: true, cell: (gateway) => count(countedOf([gateway])) },
   {
@@ -56,7 +97,8 @@ const COLUMNS: Column<Gateway>[] = [
         ? `${plural(backlogOf([gateway]), "frame")}, ${bytes(backlogBytesOf([gateway]))}`
         : "none",
   },
-  { title: "Saving", numeric: true, cell: (gateway) => saving(rawOf([gateway]), framesOf([gateway])) },
+  { title: "Saving", numeric: true, cell: ({ streams }) => savingText(savingOf(streams)) },
+  { title: "Budget", cell: (gateway) => <Spending {...gateway} /> },
   {
     title: "Module",
     cell: (gateway) => (
@@ -86,7 +128,7 @@ export function FleetView({ fleet: { gateways }, params }: ViewProps) {
   const chosen = gateways.find(({ id }) => id === params.get("gateway")) ?? rows[0];
   const online = gateways.filter(({ state }) => state === "online").length;
   const troubled = gateways.filter((gateway) => urgency(gateway) > 0).length;
-  const [raw, sent, missed] = [rawOf(gateways), framesOf(gateways), uncounted(gateways)];
+  const missed = uncounted(gateways);
 
   return (
     <>
@@ -95,7 +137,7 @@ export function FleetView({ fleet: { gateways }, params }: ViewProps) {
         <Stat
           label="Gateways online"
           value={`${count(online)} of ${count(gateways.filter(({ state }) => state !== "revoked").length)}`}
-          note={troubled > 0 ? `${count(troubled)} to look at` : "All is well"}
+          note={troubled > 0 ? `${count(troubled)} to look at` : "None to look at"}
           tone={troubled > 0 ? "warn" : undefined}
         />
         <Stat
@@ -103,17 +145,15 @@ export function FleetView({ fleet: { gateways }, params }: ViewProps) {
           value={count(countedOf(gateways))}
           note={missed > 0 ? `${count(missed)} not counted` : "None rejected or lost"}
         />
-        <Stat
-          label="Saving"
-          value={saving(raw, sent)}
-          note={`${bytes(raw)} of MQTT in ${bytes(sent)} of frames`}
-        />
+        <SavingStat gateways={gateways} />
         <Stat
           label="Backlog"
           value={plural(backlogOf(gateways), "frame")}
           note={`${bytes(backlogBytesOf(gateways))} at last report`}
         />
       </div>
+      <ConflictNotice />
+      <Alarms />
       <Card
         title="Gateways"
         flush

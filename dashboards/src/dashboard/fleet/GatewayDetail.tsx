@@ -5,14 +5,17 @@ import { type Layer, type Mark, type Range, seriesColour } from "../../shared/ch
 import { HOUR, MINUTE, bytes, count, dateTime, plural } from "../../shared/format";
 import { Badge, Card, Empty, Notice } from "../../shared/ui";
 import { ask, intervalOf, timeOf } from "../answer";
-import { PolicyVersion, StateBadge } from "../badges";
+import { LaggingBadge, OrdersBadge, PolicyVersion, StateBadge } from "../badges";
+import { BudgetList } from "../BudgetMeter";
 import { Loaded, useLoad } from "../hooks";
 import { href } from "../location";
 import { MissingList } from "../MissingList";
 import { instant, literal, quoted } from "../sql";
 import type { Gateway, StreamStatus } from "../status";
+import { Steered } from "../Steered";
 import { Table } from "../Table";
-import { LOSSES, saving } from "./health";
+import { LOSSES } from "./health";
+import { savingOf, savingText } from "./saving";
 
 /** Each message is under one of these. The ledger's other counts are of rows and values. */
 const CAUSES = ["counted", "duplicate", "empty", ...LOSSES];
@@ -29,6 +32,7 @@ export function GatewayDetail({ gateway }: { gateway: Gateway }) {
       <div class="row heading" ref={heading}>
         <h2>{gateway.id}</h2>
         <StateBadge {...gateway} />
+        <OrdersBadge {...gateway} />
         {gateway.software !== null && (
           <span class="muted small">
             Weir {gateway.software} · {bytes(gateway.link_bytes)} on its link since it started
@@ -36,6 +40,11 @@ export function GatewayDetail({ gateway }: { gateway: Gateway }) {
         )}
       </div>
       {gateway.module_error !== null && <Notice tone="bad">The module was {gateway.module_error}</Notice>}
+      {gateway.budgets.length > 0 && (
+        <Card title="Budget" actions={<span class="muted small">As last reported</span>}>
+          <BudgetList budgets={gateway.budgets} />
+        </Card>
+      )}
       {gateway.streams.map((stream) => (
         <StreamCard
           key={stream.name}
@@ -57,12 +66,15 @@ function StreamCard({
   stream: StreamStatus;
   charted: boolean;
 }) {
+  const saving = savingOf([stream]);
   const actions = (
     <>
       {!stream.active && <Badge>no longer configured</Badge>}
+      <LaggingBadge streams={[stream]} />
       <span class="muted small">
-        {plural(stream.frames, "frame")} · {bytes(stream.frame_bytes)} ·{" "}
-        {saving(stream.raw_bytes, stream.frame_bytes)} smaller · policy: <PolicyVersion stream={stream} />
+        {plural(stream.frames, "frame")} · {bytes(stream.billed_bytes)} billed
+        {saving && ` for ${bytes(saving.raw)} of raw MQTT · saving: ${savingText(saving)}`} · policy:{" "}
+        <PolicyVersion stream={stream} />
       </span>
       <a class="button" href={href("explore", { stream: stream.name, gateway })}>
         Explore
@@ -73,6 +85,12 @@ function StreamCard({
     <Card title={`Stream ${stream.name}`} actions={actions} flush>
       <div class="stack">
         {stream.policy_error !== null && <Notice tone="bad">{stream.policy_error}</Notice>}
+        {stream.lagging && (
+          <Notice tone="warn">
+            The gateway is under load. Readings wait in its journal, and will come late.
+          </Notice>
+        )}
+        <Steered gateway={gateway} stream={stream} />
         <div class="sided wide">
           <figure class="panel">
             {charted && <Activity gateway={gateway} stream={stream} />}
@@ -91,7 +109,11 @@ function StreamCard({
             { title: "Rejected or warned of", broad: true, cell: ({ time }) => dateTime(Date.parse(time)) },
             { title: "Topic", broad: true, cell: ({ topic }) => <code>{topic}</code> },
             { title: "Cause", broad: true, cell: ({ cause }) => cause },
-            { title: "Payload", broad: true, cell: ({ sample }) => <code>{sample}</code> },
+            {
+              title: "Payload",
+              broad: true,
+              cell: ({ sample }) => (sample === null ? "–" : <code>{sample}</code>),
+            },
           ]}
         />
       )}

@@ -1,6 +1,6 @@
-/** What an operator should look at, and how much a gateway saves. */
+/** What an operator should look at. */
 
-import { figure } from "../../shared/format";
+import { toneOf } from "../budgets";
 import { type Gateway, total } from "../status";
 
 /** The causes under which a message's readings are not in the store, though they should be. */
@@ -16,9 +16,8 @@ export function urgency(gateway: Gateway): number {
   if (gateway.state === "offline") return 3;
   if (gateway.module_error !== null || gateway.streams.some(({ policy_error }) => policy_error !== null))
     return 2;
-  return Number(gateway.state === "stopped");
-}
-
-export function saving(raw: number, sent: number): string {
-  return raw > 0 && sent > 0 ? `${figure(raw / sent, 3)}×` : "–";
+  const isStrained =
+    gateway.streams.some(({ lagging }) => lagging) ||
+    gateway.budgets.some((budget) => toneOf(budget, Date.now()));
+  return Number(isStrained || gateway.state === "stopped");
 }

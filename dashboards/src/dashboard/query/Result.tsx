@@ -2,7 +2,7 @@ import { request } from "../../shared/api";
 import { download } from "../../shared/download";
 import { plural } from "../../shared/format";
 import { Badge, Card, Choice, Empty, Notice } from "../../shared/ui";
-import { ask } from "../answer";
+import { ask, isThinned } from "../answer";
 import { useAction, useLoad } from "../hooks";
 import { change } from "../location";
 import { MissingList } from "../MissingList";
@@ -37,12 +37,13 @@ export function Result({ sql, chart }: { sql: string; chart: boolean }) {
     return "The link is copied. It restores this query and view.";
   };
   const { rows, complete, missing = [] } = answer;
-  const lost = missing.some(({ state }) => state === "lost");
+  const lost = missing.some((each) => each.state === "lost" && !isThinned(each));
   const actions = (
     <>
       <span class="muted small">{plural(rows.length, "row")}</span>
       <Badge tone={complete ? "good" : "info"}>{complete ? "Complete" : "Readings outstanding"}</Badge>
       {lost && <Badge tone="bad">Readings lost</Badge>}
+      {missing.some(isThinned) && <Badge tone="warn">Readings thinned</Badge>}
       <Choice
         label="Show as"
         options={[

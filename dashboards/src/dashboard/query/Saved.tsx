@@ -9,10 +9,11 @@ import { Form } from "../Form";
 import { Loaded, useAction, useLoad } from "../hooks";
 import { href, pageLink } from "../location";
 import { Table } from "../Table";
+import { ContinuousForm, type Terms } from "./ContinuousForm";
 
 interface Continuous {
   name: string;
-  definition: { sql: string; window: string; precision?: number | string };
+  definition: Terms & { sql: string };
   sizing?: { window: string };
   error: string | null;
 }
@@ -31,22 +32,28 @@ interface Entry {
   kind: Children;
 }
 
+function kindOf({ definition: { window = "", delay, precision, alarm }, sizing }: Continuous): string {
+  if (alarm) return "Alarm, watched by the gateways";
+  return [
+    `Continuous, with a window of ${window}${sizing ? ` (now ${sizing.window})` : ""}`,
+    ...(delay === undefined ? [] : [`a delay of ${delay}`]),
+    ...(precision === undefined ? [] : [`a precision of ${precision}`]),
+  ].join(", ");
+}
+
 async function loadEntries(signal: AbortSignal): Promise<Entry[]> {
   const [queries, pages] = await Promise.all([
     json<Continuous[]>("queries", { signal }),
     json<Page[]>("pages", { signal }),
   ]);
   return [
-    ...queries.map(({ name, definition: { sql, window, precision }, sizing, error }) => ({
-      name,
-      path: route`queries/${name}`,
-      link: href("query", { sql }),
+    ...queries.map((query) => ({
+      name: query.name,
+      path: route`queries/${query.name}`,
+      link: href("query", { sql: query.definition.sql }),
       kind: (
         <>
-          Continuous, with a window of {window}
-          {sizing && ` (now ${sizing.window})`}
-          {precision !== undefined && `, within ${precision}`}{" "}
-          {error !== null && <Badge tone="bad">failing</Badge>} {error}
+          {kindOf(query)} {query.error !== null && <Badge tone="bad">failing</Badge>} {query.error}
         </>
       ),
     })),
@@ -77,14 +84,9 @@ export function Saved({ sql, chart, admin }: { sql: string; chart: boolean; admi
       return said;
     });
   };
-  const saveContinuous = (text: (name: string) => string) => {
-    const body = {
-      sql,
-      window: text("window"),
-      precision: text("precision") || undefined,
-      max_distance: text("distance") || undefined,
-    };
-    send(route`queries/${text("name")}`, body, `Saved. Its results go to the topic results/${text("name")}.`);
+  const saveContinuous = (name: string, terms: Terms) => {
+    const where = terms.alarm ? "Its alarms show under Fleet, and go" : "Its results go";
+    send(route`queries/${name}`, { sql, ...terms }, `Saved. ${where} to the topic results/${name}.`);
   };
   const publish = (text: (name: string) => string) => {
     const [link, body] = [
@@ -108,11 +110,6 @@ export function Saved({ sql, chart, admin }: { sql: string; chart: boolean; admi
       {label}
     </button>
   );
-  const nameField = (
-    <Field label="Name">
-      <input name="name" required maxLength={64} />
-    </Field>
-  );
 
   return (
     <Card
@@ -120,28 +117,7 @@ export function Saved({ sql, chart, admin }: { sql: string; chart: boolean; admi
       flush
       actions={admin && [opener("continuous", "Save as continuous…"), opener("page", "Publish as a page…")]}
     >
-      {form === "continuous" && (
-        <Form onSubmit={saveContinuous}>
-          <p class="muted">
-            Central answers the query above for each window, and again if late readings change it.
-          </p>
-          <div class="row fields">
-            {nameField}
-            <Field label="Window">
-              <input name="window" required defaultValue="1m" size={8} />
-            </Field>
-            <Field label="Widest interval (optional)">
-              <input name="precision" inputMode="decimal" size={10} />
-            </Field>
-            <Field label="Distance, for a window of “auto”">
-              <input name="distance" inputMode="decimal" size={10} />
-            </Field>
-            <button class="primary" disabled={action.busy}>
-              Save
-            </button>
-          </div>
-        </Form>
-      )}
+      {form === "continuous" && <ContinuousForm busy={action.busy} onSave={saveContinuous} />}
       {form === "page" && (
         <Form onSubmit={publish}>
           <p class="muted">
@@ -149,7 +125,9 @@ export function Saved({ sql, chart, admin }: { sql: string; chart: boolean; admi
             {chart ? "chart and a table" : "table"}, with no token.
           </p>
           <div class="row fields">
-            {nameField}
+            <Field label="Name">
+              <input name="name" required maxLength={64} />
+            </Field>
             <Field label="Title">
               <input name="title" required />
             </Field>

@@ -1,0 +1,47 @@
+import { bytes, count, dateTime } from "../shared/format";
+import { toneOf, usedOf } from "./budgets";
+import type { Budget } from "./status";
+
+const SOURCES = { config: "In its config file", central: "Set at central", pool: "Its quota of the pool" };
+
+export function BudgetMeter({ label, budget }: { label: string; budget: Budget }) {
+  const [percent, tone] = [Math.min(100, 100 * usedOf(budget)), toneOf(budget, Date.now())];
+  const text = `${bytes(budget.spent)} of ${bytes(budget.limit)}`;
+  return (
+    <div class={tone}>
+      <span class={tone && "toned"}>{text}</span>
+      <span
+        class="meter"
+        role="meter"
+        aria-label={label}
+        aria-valuenow={Math.round(percent)}
+        aria-valuetext={text}
+        title={`${count(percent)}% spent, as last reported`}
+      >
+        <i style={{ width: `${percent}%` }} />
+      </span>
+    </div>
+  );
+}
+
+export function renewal({ to }: Budget): string {
+  return `renews ${dateTime(Date.parse(to)).slice(0, -":00".length)}`;
+}
+
+/** Each of a gateway's budgets, with where it is set. */
+export function BudgetList({ budgets }: { budgets: readonly Budget[] }) {
+  if (budgets.length === 0) return <span class="muted">No budget</span>;
+  return (
+    <div class="meters">
+      {budgets.map((budget) => (
+        <div key={budget.kind}>
+          <BudgetMeter label={SOURCES[budget.kind]} budget={budget} />
+          <span class="muted small">
+            {SOURCES[budget.kind]}
+            {budget.kind !== "pool" && `: ${budget.budget}`} · {renewal(budget)}
+          </span>
+        </div>
+      ))}
+    </div>
+  );
+}

@@ -1,0 +1,99 @@
+/** The pool, and each gateway's own budget. */
+
+import { route } from "../../shared/api";
+import { SECOND } from "../../shared/format";
+import { Card, Empty } from "../../shared/ui";
+import { OrdersBadge, StateBadge } from "../badges";
+import { BudgetList, BudgetMeter, renewal } from "../BudgetMeter";
+import { Loaded } from "../hooks";
+import type { Gateway, ViewProps } from "../status";
+import { useController } from "../steering";
+import { type Column, Table } from "../Table";
+import { BudgetForm } from "./BudgetForm";
+import { Conflicts } from "./Conflicts";
+
+const COLUMNS: Column<Gateway>[] = [
+  { title: "Gateway", cell: ({ id }) => id },
+  {
+    title: "State",
+    cell: (gateway) => (
+      <>
+        <StateBadge {...gateway} /> <OrdersBadge {...gateway} />
+      </>
+    ),
+  },
+  { title: "Spent, as last reported", broad: true, cell: ({ budgets }) => <BudgetList budgets={budgets} /> },
+];
+
+const OWN: Column<Gateway> = {
+  title: "A budget of its own",
+  cell: ({ id, budgets }) => (
+    <BudgetForm
+      key={id}
+      subject={`the budget of ${id}`}
+      path={route`gateways/${id}/budget`}
+      current={budgets.find(({ kind }) => kind === "central")?.budget}
+    />
+  ),
+};
+
+export function Budgets({ fleet: { gateways }, admin }: ViewProps) {
+  const controller = useController(2 * SECOND);
+  const conflicts = controller.value?.conflicts ?? [];
+  return (
+    <>
+      <div class="sided wide">
+        <Card title="Gateways" flush>
+          {gateways.length === 0 ? (
+            <Empty title="No gateway has connected yet" />
+          ) : (
+            <Table
+              label="Budgets"
+              rows={gateways}
+              step={25}
+              folding
+              columns={admin ? [...COLUMNS, OWN] : COLUMNS}
+            />
+          )}
+        </Card>
+        <Card title="Pool">
+          <p class="muted">
+            One budget that the controller deals out among the gateways with none of their own.
+          </p>
+          <Loaded from={controller}>
+            {({ pool }) => (
+              <>
+                {pool === null ? (
+                  <p>There is no pool.</p>
+                ) : (
+                  <div>
+                    <BudgetMeter label="The pool" budget={pool} />
+                    <span class="muted small">
+                      {pool.budget} · {renewal(pool)}. Its first day or month is cut to the time that was
+                      left.
+                    </span>
+                  </div>
+                )}
+                {admin && (
+                  <BudgetForm
+                    subject="the pool"
+                    path="budget"
+                    current={pool?.budget}
+                    onChange={controller.reload}
+                  />
+                )}
+              </>
+            )}
+          </Loaded>
+          {admin && (
+            <p class="muted small">
+              Write <code>500kB/day</code>, <code>20MB/month</code> or <code>20MB/month from 15</code>.
+              Budgets renew at midnight, UTC.
+            </p>
+          )}
+        </Card>
+      </div>
+      {conflicts.length > 0 && <Conflicts conflicts={conflicts} />}
+    </>
+  );
+}

@@ -1,0 +1,78 @@
+/** What the controller cannot meet, and what it has changed and why. */
+
+import { json, route } from "../../shared/api";
+import { SECOND, dateTime } from "../../shared/format";
+import { Card, Empty } from "../../shared/ui";
+import { Loaded, useLoad, useNow } from "../hooks";
+import { change } from "../location";
+import type { ViewProps } from "../status";
+import { type Decision, useController } from "../steering";
+import { type Column, Table } from "../Table";
+import { Conflicts } from "./Conflicts";
+
+const INTERVAL = 2 * SECOND;
+
+const COLUMNS: Column<Decision>[] = [
+  {
+    title: "Time",
+    broad: true,
+    cell: ({ time }) => <span class="unbroken">{dateTime(Date.parse(time))}</span>,
+  },
+  {
+    title: "For",
+    broad: true,
+    cell: ({ gateway, stream }) => (stream === null ? gateway : `${stream} at ${gateway}`),
+  },
+  { title: "Change", broad: true, cell: ({ change }) => change },
+  { title: "Reason", broad: true, cell: ({ reason }) => reason },
+];
+
+export function Decisions({ fleet: { gateways }, params }: ViewProps) {
+  const gateway = params.get("of") ?? "";
+  const picker = (
+    <select
+      aria-label="Decisions for"
+      value={gateway}
+      onChange={(event) => change({ of: event.currentTarget.value || undefined })}
+    >
+      <option value="">All gateways</option>
+      {[...new Set([...gateways.map(({ id }) => id), gateway])].filter(Boolean).map((id) => (
+        <option key={id} value={id}>
+          {id}
+        </option>
+      ))}
+    </select>
+  );
+  return (
+    <Loaded from={useController(INTERVAL)}>
+      {({ conflicts, decisions }) => (
+        <>
+          <Conflicts conflicts={conflicts} />
+          <Card title="Decisions" actions={picker} flush>
+            {gateway === "" ? <List decisions={decisions} /> : <OfGateway key={gateway} gateway={gateway} />}
+          </Card>
+        </>
+      )}
+    </Loaded>
+  );
+}
+
+/** Asked for apart, as the fleet's latest may hold none of this gateway's. */
+function OfGateway({ gateway }: { gateway: string }) {
+  const decisions = useLoad(
+    gateway,
+    (signal) => json<Decision[]>(route`gateways/${gateway}/decisions`, { signal }),
+    useNow(INTERVAL),
+  );
+  return <Loaded from={decisions}>{(rows) => <List decisions={rows} />}</Loaded>;
+}
+
+function List({ decisions }: { decisions: readonly Decision[] }) {
+  return decisions.length === 0 ? (
+    <Empty title="The controller has changed nothing">
+      It acts on budgets, and on continuous queries with a delay, a precision or an alarm.
+    </Empty>
+  ) : (
+    <Table label="Latest decisions" columns={COLUMNS} rows={decisions} step={20} folding />
+  );
+}

@@ -1,0 +1,82 @@
+/** Alarms that gateways have raised. A fleet that has never had one shows nothing. */
+
+import { useState } from "preact/hooks";
+
+import { request } from "../../shared/api";
+import { SECOND, count, dateTime } from "../../shared/format";
+import { Badge, Card, Choice, Notice } from "../../shared/ui";
+import { parseKeepingDigits } from "../answer";
+import { useLoad, useNow } from "../hooks";
+import { href } from "../location";
+import { type Column, Table } from "../Table";
+
+interface Alarm {
+  alarm: string;
+  raised: boolean;
+  gateway: string;
+  stream: string;
+  dimensions: Record<string, string>;
+  measure: string;
+  limit: string;
+  value: string;
+  time: string;
+  suppressed: number;
+}
+
+type Lists = Record<"raised" | "latest", Alarm[]>;
+
+function Source({ gateway, stream, dimensions, measure }: Alarm) {
+  return (
+    <a href={href("explore", { stream, gateway, dimensions: JSON.stringify(dimensions), measure })}>
+      {[stream, ...Object.values(dimensions)].join(" ")} at {gateway}
+    </a>
+  );
+}
+
+const COLUMNS: Column<Alarm>[] = [
+  {
+    title: "Alarm",
+    broad: true,
+    cell: ({ alarm, raised, suppressed }) => (
+      <>
+        {alarm} <Badge tone={raised ? "bad" : "good"}>{raised ? "raised" : "cleared"}</Badge>
+        {suppressed > 0 && (
+          <span class="muted small"> after {count(suppressed)} held back by the rate limit</span>
+        )}
+      </>
+    ),
+  },
+  { title: "Device", broad: true, cell: (alarm) => <Source {...alarm} /> },
+  { title: "Condition", cell: ({ measure, limit }) => `${measure} ${limit}` },
+  { title: "Reading", numeric: true, cell: ({ value }) => value },
+  { title: "Time", cell: ({ time }) => dateTime(Math.floor(Date.parse(time) / SECOND) * SECOND) },
+];
+
+export function Alarms() {
+  const [shown, setShown] = useState<keyof Lists>("raised");
+  const { value: lists, error } = useLoad(
+    "alarms",
+    async (signal) => parseKeepingDigits(await (await request("alarms", { signal })).text()) as Lists,
+    useNow(2 * SECOND),
+  );
+  const failure = error !== undefined && <Notice tone="bad">The alarms cannot be read: {error}</Notice>;
+  if (!lists || lists.raised.length + lists.latest.length === 0) return <>{failure}</>;
+  const options = [
+    ["raised", `Raised now (${count(lists.raised.length)})`],
+    ["latest", "Latest"],
+  ] as const;
+  return (
+    <Card
+      title="Alarms"
+      flush
+      actions={<Choice label="Alarms to show" options={options} value={shown} onChange={setShown} />}
+    >
+      {failure && <div class="stack">{failure}</div>}
+      {lists[shown].length === 0 ? (
+        <p class="stack muted">No alarm is raised.</p>
+      ) : (
+        <Table key={shown} label="Alarm events" columns={COLUMNS} rows={lists[shown]} step={5} folding />
+      )}
+    </Card>
+  );
+}

@@ -1,0 +1,54 @@
+import { expect, test } from "vitest";
+
+import { tightest, toneOf } from "../budgets";
+import { type Budget, phrasesOf } from "../status";
+import { savingOf, savingText } from "./saving";
+
+const saved = (...pairs: [number, number][]) =>
+  savingText(savingOf(pairs.map(([raw_bytes, billed_bytes]) => ({ raw_bytes, billed_bytes }))));
+
+test("a saving is claimed only where there is one", () => {
+  expect([saved([900, 200]), saved([200, 200]), saved([200, 500])]).toEqual([
+    "4.5×",
+    "none",
+    "none, 2.5× the bytes",
+  ]);
+});
+
+test("a stream with one side unknown is left out of the saving", () => {
+  expect([saved(), saved([0, 200]), saved([900, 200], [0, 700], [50, 0])]).toEqual(["–", "–", "4.5×"]);
+});
+
+function budget(spent: number, limit: number): Budget {
+  const [from, to] = [new Date(0).toISOString(), new Date(100).toISOString()];
+  return { kind: "central", budget: "", from, to, spent, limit };
+}
+
+test("a budget that is nearly spent is a worry only ahead of its time", () => {
+  const tones = [toneOf(budget(50, 100), 10), toneOf(budget(92, 100), 50), toneOf(budget(92, 100), 95)];
+  expect(tones).toEqual([undefined, "warn", undefined]);
+  expect([toneOf(budget(100, 100), 99), toneOf(budget(0, 0), 0)]).toEqual(["bad", "bad"]);
+});
+
+test("the tightest budget is the one with the least share left", () => {
+  expect(tightest({ budgets: [budget(500, 1000), budget(60, 100)] })?.limit).toBe(100);
+  expect(tightest({ budgets: [] })).toBeUndefined();
+});
+
+test("all that is steered is put in words", () => {
+  expect(
+    phrasesOf({
+      period: "5s",
+      coarseness: "4",
+      ceilings: { flow: "0.25" },
+      thresholds: { flow: ["10", "130"] },
+      alarms: ["burst"],
+    }),
+  ).toEqual([
+    "period 5s",
+    "tolerances 4 times the policy's",
+    "tolerance of flow at most 0.25",
+    "flow split at 10, 130",
+    "alarm burst",
+  ]);
+});

@@ -1,0 +1,28 @@
+/** What Weir's frames cost on the link, against the devices' messages as MQTT packets. */
+
+import { figure } from "../../shared/format";
+import type { StreamStatus } from "../status";
+
+export interface Saving {
+  raw: number;
+  billed: number;
+}
+
+/** Over the streams of which both sides are known. A gateway that has just started has not told `raw_bytes`. */
+export function savingOf(
+  streams: readonly Pick<StreamStatus, "raw_bytes" | "billed_bytes">[],
+): Saving | undefined {
+  const known = streams.filter(({ raw_bytes, billed_bytes }) => raw_bytes > 0 && billed_bytes > 0);
+  if (known.length === 0) return undefined;
+  return {
+    raw: known.reduce((sum, stream) => sum + stream.raw_bytes, 0),
+    billed: known.reduce((sum, stream) => sum + stream.billed_bytes, 0),
+  };
+}
+
+export function savingText(saving: Saving | undefined): string {
+  if (!saving) return "–";
+  const { raw, billed } = saving;
+  if (raw > billed) return `${figure(raw / billed, 3)}×`;
+  return raw === billed ? "none" : `none, ${figure(billed / raw, 3)}× the bytes`;
+}
