@@ -82,7 +82,10 @@ describe.each(EACH_SCREEN)("on a %s", (screen) => {
 
     await editor.fill("SELECT time_bucket('2m', time), device, avg(");
     await editor.pressSequentially("tempe");
-    await page.getByRole("option", { name: "temperature" }).click();
+    await page
+      .getByRole("listbox", { name: "Completions" })
+      .getByRole("option", { name: "temperature" })
+      .click();
     await page.keyboard.insertText(") FROM pump WHERE gateway = 'site-1' GROUP BY 1, 2");
     await editor.press("Control+Enter");
     await answer.getByRole("button", { name: "Chart" }).click();

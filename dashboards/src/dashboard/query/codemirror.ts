@@ -37,9 +37,20 @@ const theme = EditorView.theme({
   ".cm-completionDetail": { fontStyle: "normal", opacity: "0.75" },
 });
 
+/** The editor hears of a new selection a moment after it is made. Only Chrome has one for a shadow root. */
+function catchUp(view: EditorView): void {
+  const made = (view.root as Partial<Pick<Document, "getSelection">>).getSelection?.();
+  if (!view.state.selection.main.empty || !made?.anchorNode || !made.focusNode || made.type !== "Range")
+    return;
+  const anchor = view.posAtDOM(made.anchorNode, made.anchorOffset);
+  view.dispatch({ selection: { anchor, head: view.posAtDOM(made.focusNode, made.focusOffset) } });
+}
+
 /** Left to itself, Chrome would keep the old text's colour with an inline style, which our security policy forbids. */
 function typeOverSelection({ inputType, data }: InputEvent, view: EditorView): boolean {
-  if (inputType !== "insertText" || data === null || view.state.selection.main.empty) return false;
+  if (inputType !== "insertText" || data === null) return false;
+  catchUp(view);
+  if (view.state.selection.main.empty) return false;
   view.dispatch(view.state.replaceSelection(data), { userEvent: "input.type" });
   return true;
 }
