@@ -2,6 +2,7 @@
 
 import { json, request, route } from "../shared/api";
 import type { Outcome, Relay } from "./relay/client";
+import { PERIODS } from "./scales";
 
 export interface Target {
   gateway: string;
@@ -37,7 +38,7 @@ export async function blend(relay: Relay, { report }: Outcome, target: Target) {
   const columns = hasTable ? await query(`DESCRIBE "${target.stream.replaceAll('"', '""')}"`) : [];
   const numeric = report.measures.filter((measure) => measure.numeric);
   const policy = await relay.call("adjust", running, {
-    period: `${report.period}ms`,
+    period: PERIODS.find(({ length }) => length === report.period)?.text ?? `${report.period}ms`,
     detail: report.detail,
     tolerance: Object.fromEntries(numeric.map(({ name, tolerance }) => [name, tolerance])),
   });
