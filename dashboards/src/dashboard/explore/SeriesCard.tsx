@@ -5,7 +5,7 @@ import { Card } from "../../shared/ui";
 import { Loaded, useAction, useLoad } from "../hooks";
 import { change } from "../location";
 import { type Gateway, framesOf } from "../status";
-import { type Delay, shadesOf } from "./gaps";
+import { type Delay, longestWait, shadesOf } from "./gaps";
 import { rangeParams } from "./range";
 import { type Series, type View, fetchExact, loadView } from "./series";
 
@@ -52,6 +52,8 @@ export function SeriesCard({ series, gateway, colour, window, now, height, admin
   );
   const fetching = useAction();
   const title = measure.unit === null ? measure.name : `${measure.name} (${measure.unit})`;
+  const status = gateway?.streams.find(({ name }) => name === stream.name);
+  const wait = longestWait(device.period_ms ?? MINUTE, Boolean(gateway?.budgets.length), status);
   const show = (next: Range) => change(rangeParams(next));
 
   const fetchRaw = (readings: number) => {
@@ -96,7 +98,7 @@ export function SeriesCard({ series, gateway, colour, window, now, height, admin
             ...shown,
             range: view.busy ? shown.range : range,
             delay: delayAt(gateway, shown),
-            longestWait: 2 * (device.period_ms ?? MINUTE),
+            longestWait: wait,
             now,
           });
           const kinds = new Map(shades.map((shade) => [shade.label, shade]));

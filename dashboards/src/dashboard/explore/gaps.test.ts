@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 
 import type { Missing } from "../answer";
-import { type Delay, longestPause, shadesOf } from "./gaps";
+import { type Delay, longestPause, longestWait, shadesOf } from "./gaps";
 
 function missing(state: Missing["state"], from: number, to?: number): Missing {
   const text = (time: number) => new Date(time).toISOString();
@@ -43,6 +43,29 @@ test("a healthy gateway answers only for its last periods", () => {
     "Sensor silent 70-80",
     "Not sent yet 80-100",
   ]);
+});
+
+test("where periods may have been lengthened, waiting readings are not called silence", () => {
+  const steering = { period: "30m", coarseness: null, ceilings: {}, thresholds: {}, alarms: [] };
+  const calm = { steering: null, lagging: false };
+  expect(longestWait(10, false, calm)).toBe(20);
+  const waits = [
+    longestWait(10, true, calm),
+    longestWait(10, false, { ...calm, steering }),
+    longestWait(10, false, { ...calm, lagging: true }),
+  ];
+  for (const wait of waits) {
+    const found = shadesOf({
+      range: [0, 200],
+      marks: [{ from: 0, to: 20 }],
+      pause: 3,
+      missing: [missing("outstanding", 0)],
+      delay: "uncut",
+      longestWait: wait,
+      now: 100,
+    });
+    expect(found).toMatchObject([{ label: "Not sent yet", from: 20, to: 100 }]);
+  }
 });
 
 test("an outage explains what follows the last reading, and a backlog any gap that it may fill", () => {

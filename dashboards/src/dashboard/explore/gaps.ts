@@ -2,6 +2,7 @@
 
 import type { Range, Shade } from "../../shared/chart/model";
 import { type Missing, isThinned } from "../answer";
+import type { StreamStatus } from "../status";
 
 /** An item or a bucket. */
 export interface Piece {
@@ -33,6 +34,15 @@ export function longestPause(pieces: readonly Piece[]): number {
     .sort((a, b) => a.spacing - b.spacing);
   let half = spacings.reduce((sum, { weight }) => sum + weight, 0) / 2;
   return 3 * (spacings.find(({ weight }) => (half -= weight) <= 0)?.spacing ?? 0);
+}
+
+/** The policy's period bounds the wait, unless the controller, a budget or load may have lengthened it. */
+export function longestWait(
+  period: number,
+  hasBudget: boolean,
+  stream?: Pick<StreamStatus, "steering" | "lagging">,
+): number {
+  return hasBudget || stream?.lagging || stream?.steering?.period ? Infinity : 2 * period;
 }
 
 interface Situation {
