@@ -13,7 +13,7 @@ export function MissingList({ missing }: { missing: readonly Missing[] }) {
   const at = (word: string, time: string | null) =>
     time === null ? "" : ` ${word} ${dateTime(Date.parse(time))}`;
   return (
-    <ul class="plain small">
+    <ul class="notes small">
       {missing.slice(0, MOST).map((each) => (
         <li>
           <StateOf {...each} /> {each.stream} at {each.gateway}

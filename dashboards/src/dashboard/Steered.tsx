@@ -6,7 +6,7 @@ export function Steered({ gateway, stream: { steering } }: { gateway: string; st
   if (steering === null) return null;
   return (
     <p class="steered">
-      <span class="muted">Set by the controller:</span> {phrasesOf(steering).join(" · ")}{" "}
+      <span class="muted">Set by the controller:</span> {phrasesOf(steering).join(" · ")} ·{" "}
       <a href={href("control", { tab: "controller", of: gateway })}>Why?</a>
     </p>
   );

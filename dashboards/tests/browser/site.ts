@@ -25,6 +25,7 @@ const POLICY = `name = "tank"
 topic = "sdm/{place}"
 period = "2s"
 tolerance = { level = 0.5 }
+alarm = [{ name = "dry", measure = "level", below = 10, hold = "1ms" }]
 `;
 
 async function freePort(): Promise<number> {

@@ -108,7 +108,7 @@ describe.each(EACH_SCREEN)("on a %s", (screen) => {
     await region(fleet, "Conflicts").getByText("None").waitFor();
   });
 
-  test("an alarm is saved, raised with every digit, and cleared", async () => {
+  test("an alarm is saved, raised with every digit and removed, and another is cleared", async () => {
     const { level, visit, fleet } = await begin(screen);
     const page = await visit(queryPlace("SELECT place, level FROM tank WHERE level > 90"));
     const saved = await beginSaving(page, "overflow");
@@ -125,10 +125,16 @@ describe.each(EACH_SCREEN)("on a %s", (screen) => {
     await level("9007199254740993");
     await alarms.getByRole("row", { name: /overflow raised.*level > 90.*9007199254740993/ }).waitFor();
     await screenshot(fleet, `fleet-alarm-${screen}`);
+    await saved.getByRole("button", { name: "Remove overflow" }).click();
+    await alarms.getByText("No alarm is raised").waitFor();
+
+    // A query's alarm is held for a minute, and the one in the site's policy is not.
+    await level("5");
+    await alarms.getByRole("row", { name: /dry raised.*level < 10/ }).waitFor();
     await level("41");
     await alarms.getByText("No alarm is raised").waitFor();
     await alarms.getByRole("button", { name: "Latest" }).click();
-    await alarms.getByRole("row", { name: /overflow cleared/ }).waitFor();
+    await alarms.getByRole("row", { name: /dry cleared/ }).waitFor();
     expect(await fleet.locator("main img").count()).toBe(0);
     await alarms.getByRole("link", { name: MARKUP }).first().click();
     await fleet.getByRole("heading", { name: MARKUP }).waitFor();
@@ -148,9 +154,11 @@ describe.each(EACH_SCREEN)("on a %s", (screen) => {
     await page.evaluate((missing) => {
       const plain = fetch.bind(window);
       const amend = (text: string) =>
-        text
-          .replace('"lagging":false', '"lagging":true')
-          .replace(/"missing":\[(\])?/, (_, end?: string) => `"missing":[${missing}${end ?? ","}`);
+        text.includes('"missing":')
+          ? text
+              .replace('"lagging":false', '"lagging":true')
+              .replace(/"missing":\[(\])?/, (_, end?: string) => `"missing":[${missing}${end ?? ","}`)
+          : text.replace('"complete":', `"missing":[${missing}],"complete":`);
       window.fetch = async (...call) => {
         const response = await plain(...call);
         const amending = new TransformStream<string, string>({

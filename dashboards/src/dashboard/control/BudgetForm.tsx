@@ -29,7 +29,7 @@ export function BudgetForm({ subject, path, current = "", onChange }: BudgetForm
       <div class="entry">
         <input
           aria-label={`Size of ${subject}`}
-          placeholder="such as 20MB/month"
+          placeholder="Not set"
           required
           autocomplete="off"
           autocapitalize="off"

@@ -57,9 +57,7 @@ export function Budgets({ fleet: { gateways }, admin }: ViewProps) {
           )}
         </Card>
         <Card title="Pool">
-          <p class="muted">
-            One budget that the controller deals out among the gateways with none of their own.
-          </p>
+          <p class="muted">The controller deals it out among the gateways with no budget of their own.</p>
           <Loaded from={controller}>
             {({ pool }) => (
               <>
@@ -68,10 +66,10 @@ export function Budgets({ fleet: { gateways }, admin }: ViewProps) {
                 ) : (
                   <div>
                     <BudgetMeter label="The pool" budget={pool} />
-                    <span class="muted small">
+                    <p class="muted small">
                       {pool.budget} · {renewal(pool)}. Its first day or month is cut to the time that was
                       left.
-                    </span>
+                    </p>
                   </div>
                 )}
                 {admin && (

@@ -1,25 +1,38 @@
 import { count } from "../../shared/format";
-import { Card } from "../../shared/ui";
+import { Badge, Card } from "../../shared/ui";
 import type { Conflict } from "../steering";
 import { type Column, Table } from "../Table";
 
 const MOST_NAMES = 5;
 
-function names(all: readonly string[]): string {
+function names(all: readonly string[]) {
   const more = all.length > MOST_NAMES ? ` and ${count(all.length - MOST_NAMES)} more` : "";
-  return all.length === 0 ? "–" : all.slice(0, MOST_NAMES).join(", ") + more;
+  return (
+    <span class="names" title={all.join(", ")}>
+      {all.length === 0 ? "–" : all.slice(0, MOST_NAMES).join(", ") + more}
+    </span>
+  );
+}
+
+/** Central puts commands between backticks. */
+function withCode(text: string) {
+  return text.split("`").map((part, index) => (index % 2 === 1 ? <code>{part}</code> : part));
 }
 
 const COLUMNS: Column<Conflict>[] = [
   { title: "Queries", cell: ({ queries }) => names(queries) },
-  { title: "Gateways", cell: ({ gateways }) => <span title={gateways.join(", ")}>{names(gateways)}</span> },
-  { title: "Cause", broad: true, cell: ({ cause }) => <span class="toned warn">{cause}</span> },
-  { title: "Remedy", broad: true, cell: ({ remedy }) => remedy },
+  { title: "Gateways", cell: ({ gateways }) => names(gateways) },
+  { title: "Cause", broad: true, cell: ({ cause }) => withCode(cause) },
+  { title: "Remedy", broad: true, cell: ({ remedy }) => withCode(remedy) },
 ];
 
 export function Conflicts({ conflicts }: { conflicts: readonly Conflict[] }) {
   return (
-    <Card title="Conflicts" flush>
+    <Card
+      title="Conflicts"
+      flush
+      actions={conflicts.length > 0 && <Badge tone="warn">{count(conflicts.length)} unresolved</Badge>}
+    >
       {conflicts.length === 0 ? (
         <p class="stack muted">None. What queries and budgets ask for can all be met.</p>
       ) : (

@@ -107,7 +107,7 @@ const COLUMNS: Column<Gateway>[] = [
       </>
     ),
   },
-  { title: "Policy", cell: (gateway) => <Policies {...gateway} /> },
+  { title: "Policy", broad: true, cell: (gateway) => <Policies {...gateway} /> },
 ];
 
 export function FleetView({ fleet: { gateways }, params }: ViewProps) {
@@ -137,7 +137,7 @@ export function FleetView({ fleet: { gateways }, params }: ViewProps) {
         <Stat
           label="Gateways online"
           value={`${count(online)} of ${count(gateways.filter(({ state }) => state !== "revoked").length)}`}
-          note={troubled > 0 ? `${count(troubled)} to look at` : "None to look at"}
+          note={troubled > 0 ? `${count(troubled)} to look at` : "None in trouble"}
           tone={troubled > 0 ? "warn" : undefined}
         />
         <Stat

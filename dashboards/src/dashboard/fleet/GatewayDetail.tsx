@@ -35,7 +35,8 @@ export function GatewayDetail({ gateway }: { gateway: Gateway }) {
         <OrdersBadge {...gateway} />
         {gateway.software !== null && (
           <span class="muted small">
-            Weir {gateway.software} · {bytes(gateway.link_bytes)} on its link since it started
+            Weir {gateway.software} · {bytes(gateway.link_bytes)} on its link from its start to its last
+            report
           </span>
         )}
       </div>

@@ -45,7 +45,7 @@ export function ContinuousForm({
       </div>
       {kind === "alarm" ? (
         <p class="muted">
-          Gateways test each reading against the condition above, and tell each crossing at once. It has one
+          Gateways test each reading against the condition above, and raise the alarm at once. It has one
           stream and a condition such as <code>WHERE flow &gt; 130 OR flow &lt; 10</code>.
         </p>
       ) : (
