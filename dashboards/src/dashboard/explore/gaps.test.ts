@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 
 import type { Missing } from "../answer";
-import { type Delay, longestPause, shadesOf } from "./gaps";
+import { type Delay, longestPause, longestWait, shadesOf } from "./gaps";
 
 function missing(state: Missing["state"], from: number, to?: number): Missing {
   const text = (time: number) => new Date(time).toISOString();
@@ -45,6 +45,29 @@ test("a healthy gateway answers only for its last periods", () => {
   ]);
 });
 
+test("where periods may have been lengthened, waiting readings are not called silence", () => {
+  const steering = { period: "30m", coarseness: null, ceilings: {}, thresholds: {}, alarms: [] };
+  const calm = { steering: null, lagging: false };
+  expect(longestWait(10, false, calm)).toBe(20);
+  const waits = [
+    longestWait(10, true, calm),
+    longestWait(10, false, { ...calm, steering }),
+    longestWait(10, false, { ...calm, lagging: true }),
+  ];
+  for (const wait of waits) {
+    const found = shadesOf({
+      range: [0, 200],
+      marks: [{ from: 0, to: 20 }],
+      pause: 3,
+      missing: [missing("outstanding", 0)],
+      delay: "uncut",
+      longestWait: wait,
+      now: 100,
+    });
+    expect(found).toMatchObject([{ label: "Not sent yet", from: 20, to: 100 }]);
+  }
+});
+
 test("an outage explains what follows the last reading, and a backlog any gap that it may fill", () => {
   expect(shades("offline", missing("outstanding", 0))).toEqual([
     "Sensor silent 20-50",
@@ -60,6 +83,14 @@ test("what is lost is not called silence", () => {
   expect(shades("uncut", missing("lost", 21, 40))).toEqual([
     "Lost 21-40",
     "Sensor silent 40-50",
+    "Sensor silent 70-100",
+  ]);
+});
+
+test("a thinned stretch is neither lost nor silent, though it has readings and pauses", () => {
+  const cause = "9 messages were thinned out under load, and answers are over the rest";
+  expect(shades("uncut", { ...missing("lost", 5, 60), cause })).toEqual([
+    "Thinned under load 5-60",
     "Sensor silent 70-100",
   ]);
 });
