@@ -42,6 +42,7 @@ pub fn missing(
     let cause = waiting.first().map(|hole| hole.cause.clone());
     let waiting = cause.map(|cause| outstanding(waiting.iter().map(|hole| hole.from).min().flatten(), cause));
     let dropped = losses.iter().map(|&Loss { from, to, messages, thinned }| {
+        // The dashboard looks for the word "thinned".
         let cause = if thinned {
             format!("{messages} messages were thinned out under load, and answers are over the rest")
         } else if messages == 0 {

@@ -81,6 +81,7 @@ fn the_manuals_commands_work_on_a_running_site() {
         "docs/central.md",
         "docs/configuration.md",
         "docs/alarms.md",
+        "docs/dashboard.md",
         "docs/budgets.md",
         "docs/tuning.md",
         "README.md",
