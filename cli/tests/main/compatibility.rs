@@ -7,6 +7,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use weir_gateway::host::{BUILT_IN, digest};
+
 use crate::support::readings::{POLICY, assert_exact, csv, row_count};
 use crate::support::{Site, postgres, until};
 
@@ -35,10 +37,10 @@ fn copy(from: &Path, to: &Path) {
 
 /// Panic messages name the folders of the machine that built it. Blanks of the same length keep it valid.
 fn module_without_paths() -> Vec<u8> {
-    let mut module = weir_gateway::host::BUILT_IN.to_vec();
+    let mut module = BUILT_IN.to_vec();
     let is_in_path = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-".contains(byte);
     let home = env!("HOME").as_bytes();
-    for start in (0..module.len()).filter(|&at| weir_gateway::host::BUILT_IN[at..].starts_with(home)) {
+    for start in (0..module.len()).filter(|&at| BUILT_IN[at..].starts_with(home)) {
         module[start..].iter_mut().take_while(|byte| is_in_path(byte)).for_each(|byte| *byte = b'_');
     }
     module
@@ -86,9 +88,9 @@ fn bless(folder: &Path) {
     let statements =
         dump.lines().filter(|line| !line.is_empty() && !line.starts_with("--") && !line.starts_with('\\'));
     site.write("postgres.sql", statements.collect::<Vec<_>>().join("\n"));
-    let files =
-        "policy.toml data.csv relay.wasm postgres.sql gateway/journal gateway/spool.db gateway/spool.db-wal";
-    files.split(' ').for_each(|name| copy(&site.path(name), &folder.join(name)));
+    let module = format!("gateway/modules/{}.wasm", hex::encode(digest(&module_without_paths()).as_slice()));
+    let files = "policy.toml data.csv postgres.sql gateway/journal gateway/spool.db gateway/spool.db-wal";
+    files.split(' ').chain([&*module]).for_each(|name| copy(&site.path(name), &folder.join(name)));
     site.attempt("weir", &["backup", folder.join("weir.db").to_str().unwrap(), "--db", "central/weir.db"])
         .unwrap();
 }
@@ -102,6 +104,8 @@ fn the_journals_spools_stores_and_modules_of_every_release_open_whole() {
     for folder in VERSIONS.map(golden) {
         let site = site(&fs::read_to_string(folder.join("policy.toml")).unwrap());
         copy(&folder, &site.path(""));
+        let module = fs::read_dir(folder.join("gateway/modules")).unwrap().next().unwrap().unwrap().path();
+        copy(&module, &site.path("relay.wasm"));
         if postgres::is_chosen() {
             postgres::sql(&site.db, &site.read("postgres.sql"));
         } else {
