@@ -10,7 +10,7 @@ dist=$(realpath -m "${CARGO_TARGET_DIR:-$root/target}")/dist
 scratch=$(mktemp -d)
 chmod 755 "$scratch"
 cd "$scratch"
-export XDG_CACHE_HOME=$scratch/cache WEIR_URL=http://127.0.0.1:8080
+export XDG_CACHE_HOME=$scratch/cache
 started=() as_weir=() as_gateway=() undo=:
 trap '((${#started[@]})) && kill "${started[@]}"; wait; $undo; rm -rf "$scratch"' EXIT
 
@@ -30,10 +30,19 @@ await() {
     fail "$* never printed $pattern"
 }
 
-# The sample config files as they are, but for where they keep their data.
+# Packages such as Mosquitto's start a broker on the usual port, so take three that are free.
+ports=()
+while ((${#ports[@]} < 3)); do
+    port=$((20000 + ${#ports[@]} * 3000 + RANDOM % 3000))
+    (: </dev/tcp/127.0.0.1/$port) 2>/dev/null || ports+=("$port")
+done
+own_ports="s|:8080|:${ports[0]}|; s|:1883|:${ports[1]}|; s|:1884|:${ports[2]}|"
+export WEIR_URL=http://127.0.0.1:${ports[0]}
+
+# The sample config files as they are, but for their ports and where they keep their data.
 copy_samples() {
-    sed 's|/var/lib/||' "$1" >central.toml
-    sed 's|/var/lib/||' "$2" >gateway.toml
+    sed "s|/var/lib/||; $own_ports" "$1" >central.toml
+    sed "s|/var/lib/||; $own_ports" "$2" >gateway.toml
 }
 
 central=central.toml gateway=gateway.toml
@@ -41,7 +50,8 @@ native=$(dpkg --print-architecture)
 case ${1:-} in
 tarball | aarch64)
     tar -xf "$dist"/weir-[0-9]*-"$native".tar.gz --strip-components=1
-    tar -xf "$dist"/weir-gateway-*-"$([ "$1" = aarch64 ] && echo arm64 || echo "$native")".tar.gz --strip-components=1
+    # As dpkg would refuse a file that both packages have.
+    tar --keep-old-files -xf "$dist"/weir-gateway-*-"$([ "$1" = aarch64 ] && echo arm64 || echo "$native")".tar.gz --strip-components=1
     [ "$1" = tarball ] || as_gateway=(qemu-aarch64 -L /usr/aarch64-linux-gnu)
     bin=$scratch/usr/bin
     copy_samples etc/weir/central.toml etc/weir-gateway/gateway.toml
@@ -58,6 +68,7 @@ deb)
     undo=purge
     dpkg --install "$dist"/*_"$native".deb >/dev/null
     bin=/usr/bin central=/etc/weir/central.toml gateway=/etc/weir-gateway/gateway.toml
+    sed -i "$own_ports" "$central" "$gateway"
     as_weir=(setpriv --reuid weir --regid weir --clear-groups)
     as_gateway=(setpriv --reuid weir-gateway --regid weir-gateway --clear-groups)
     ;;
@@ -69,11 +80,7 @@ cargo)
 *) fail "usage: prove.sh tarball|deb|cargo|aarch64" ;;
 esac
 
-for port in 8080 1883 1884; do
-    ! (: </dev/tcp/127.0.0.1/$port) 2>/dev/null || fail "port $port is in use, and the sample config files need it"
-done
-
-"$bin/weir" demo >demo.log 2>&1 &
+"$bin/weir" demo --http "127.0.0.1:${ports[0]}" >demo.log 2>&1 &
 started=($!)
 await "Weir is running" cat demo.log
 await '"low":[1-9]' "$bin/weir" query --format json "SELECT count(*) FROM pump"
@@ -87,7 +94,7 @@ started+=($!)
 await "site-1: online" "$bin/weir" status
 printf 'time,device,flow\n2026-03-10T08:00:00Z,p1,1.5\n2026-03-10T08:00:01Z,p1,40.75\n' >pump.csv
 printf 'name = "pump"\ntopic = "sdm/pump/{device}"\n' >pump.toml
-"$bin/weir" replay pump.csv --policy pump.toml --to mqtt://127.0.0.1:1883 --speed max
+"$bin/weir" replay pump.csv --policy pump.toml --to "mqtt://127.0.0.1:${ports[1]}" --speed max
 kill "${started[1]}" && wait "${started[1]}"
 unset 'started[1]'
 await '"low":42.25,"high":42.25' "$bin/weir" query --format json "SELECT sum(flow) FROM pump"

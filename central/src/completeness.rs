@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use weir_cdm::control::{RunReport, StreamReport};
 use weir_cdm::time::{MINUTE, Time, rfc3339};
-use weir_query::source::{Missing, MissingState};
+use weir_query::source::{Missing, MissingKind as Kind, MissingState};
 
 use crate::api::GatewayState;
 use crate::store::{GatewayRow, Loss, Span};
@@ -17,14 +17,15 @@ const PRESUMED_DOWN: i64 = MINUTE;
 #[derive(Debug)]
 struct Hole {
     state: MissingState,
+    kind: Kind,
     from: Option<Time>,
     to: Option<Time>,
     cause: String,
 }
 
 /// An outstanding frame may hold readings of any later time, as devices' clocks run ahead.
-fn outstanding(from: Option<Time>, cause: impl Into<String>) -> Hole {
-    Hole { state: MissingState::Outstanding, from, to: None, cause: cause.into() }
+fn outstanding(from: Option<Time>, kind: Kind, cause: impl Into<String>) -> Hole {
+    Hole { state: MissingState::Outstanding, kind, from, to: None, cause: cause.into() }
 }
 
 /// At most one outstanding stretch, and every lost one, that touch the window.
@@ -39,10 +40,10 @@ pub fn missing(
     let (waiting, lost): (Vec<_>, Vec<_>) = holes(gateway, stream, spans, now)
         .into_iter()
         .partition(|hole| hole.state == MissingState::Outstanding);
-    let cause = waiting.first().map(|hole| hole.cause.clone());
-    let waiting = cause.map(|cause| outstanding(waiting.iter().map(|hole| hole.from).min().flatten(), cause));
+    let from = waiting.iter().map(|hole| hole.from).min().flatten();
+    let waiting = waiting.into_iter().next().map(|first| Hole { from, ..first });
     let dropped = losses.iter().map(|&Loss { from, to, messages, thinned }| {
-        // The dashboard looks for the word "thinned".
+        let kind = if thinned { Kind::Thinned } else { Kind::Dropped };
         let cause = if thinned {
             format!("{messages} messages were thinned out under load, and answers are over the rest")
         } else if messages == 0 {
@@ -50,17 +51,18 @@ pub fn missing(
         } else {
             format!("{messages} messages were dropped")
         };
-        Hole { state: MissingState::Lost, from: Some(from), to: Some(to), cause }
+        Hole { state: MissingState::Lost, kind, from: Some(from), to: Some(to), cause }
     });
     let touches = |hole: &Hole| {
         !window.is_empty()
             && hole.from.is_none_or(|from| from < window.end)
             && hole.to.is_none_or(|to| to >= window.start)
     };
-    let named = |Hole { state, from, to, cause }| Missing {
+    let named = |Hole { state, kind, from, to, cause }| Missing {
         gateway: gateway.id.clone(),
         stream: stream.into(),
         state,
+        kind,
         from: from.map(rfc3339),
         to: to.map(rfc3339),
         cause,
@@ -76,7 +78,7 @@ fn holes(gateway: &GatewayRow, stream: &str, spans: &[Span], now: Time) -> Vec<H
         (_, GatewayState::Revoked) => &nothing,
         (Some(report), _) => report.streams.iter().find(|report| report.name == stream).unwrap_or(&nothing),
         (None, GatewayState::Imported) => return runs().flat_map(unreported).collect(),
-        (None, _) => return vec![outstanding(None, "the gateway has not reported yet")],
+        (None, _) => return vec![outstanding(None, Kind::Offline, "the gateway has not reported yet")],
     };
     let mut holes = Vec::new();
     let spans_of = |run| runs().find(|spans| spans[0].run == run).unwrap_or_default();
@@ -93,16 +95,24 @@ fn holes(gateway: &GatewayRow, stream: &str, spans: &[Span], now: Time) -> Vec<H
             .map(|since| format!(" since {}", rfc3339(since - since % weir_cdm::time::SECOND)))
             .unwrap_or_default();
         match gateway.state {
-            GatewayState::Online if has_moved_on => {
-                holes.push(outstanding(Some(frontier), "the gateway is stopping or has started again"))
-            }
+            GatewayState::Online if has_moved_on => holes.push(outstanding(
+                Some(frontier),
+                Kind::Offline,
+                "the gateway is stopping or has started again",
+            )),
             GatewayState::Online => {}
             GatewayState::Stopped
                 if gateway.since.is_some_and(|since| now.abs_diff(since) < PRESUMED_DOWN.unsigned_abs()) => {}
-            GatewayState::Stopped => {
-                holes.push(outstanding(gateway.since, format!("the gateway has been stopped{since}")))
-            }
-            _ => holes.push(outstanding(Some(frontier), format!("the gateway has been offline{since}"))),
+            GatewayState::Stopped => holes.push(outstanding(
+                gateway.since,
+                Kind::Offline,
+                format!("the gateway has been stopped{since}"),
+            )),
+            _ => holes.push(outstanding(
+                Some(frontier),
+                Kind::Offline,
+                format!("the gateway has been offline{since}"),
+            )),
         }
     }
     for (index, listed) in report.runs.iter().enumerate() {
@@ -134,11 +144,11 @@ fn gaps(spans: &[Span]) -> impl Iterator<Item = (Option<&Span>, &Span)> {
 
 /// Frames from a file: whatever is absent may be in another.
 fn unreported(spans: &[Span]) -> Vec<Hole> {
-    let gap = gaps(spans).next().map(|_| outstanding(None, "frames are missing from the sequence"));
-    let tail = spans
-        .last()
-        .filter(|span| !span.closed)
-        .map(|span| outstanding(Some(span.watermark), "the run's last frame has not been stored"));
+    let gap =
+        gaps(spans).next().map(|_| outstanding(None, Kind::Backlog, "frames are missing from the sequence"));
+    let tail = spans.last().filter(|span| !span.closed).map(|span| {
+        outstanding(Some(span.watermark), Kind::Backlog, "the run's last frame has not been stored")
+    });
     gap.into_iter().chain(tail).collect()
 }
 
@@ -156,6 +166,7 @@ fn of_listed_run(
     if held < end {
         holes.push(outstanding(
             report.backlog_from.map(|from| after_held.map_or(from, |other| other.min(from))),
+            Kind::Backlog,
             "a backlog of frames is on its way",
         ));
     }
@@ -168,14 +179,15 @@ fn of_listed_run(
         } else {
             after_held
         };
-        holes.push(outstanding(
-            from,
-            match (has_gap, report.lagging) {
-                (true, _) => "frames are on their way",
-                (false, true) => "the gateway is under load, and the stream lags in its journal",
-                (false, false) => "readings wait for the gateway's next cut",
-            },
-        ));
+        holes.push(match (has_gap, report.lagging) {
+            (true, _) => outstanding(from, Kind::Backlog, "frames are on their way"),
+            (false, true) => outstanding(
+                from,
+                Kind::Lagging,
+                "the gateway is under load, and the stream lags in its journal",
+            ),
+            (false, false) => outstanding(from, Kind::Uncut, "readings wait for the gateway's next cut"),
+        });
     }
     holes
 }
@@ -184,6 +196,7 @@ fn of_listed_run(
 fn abandoned(spans: &[Span], from: u64) -> Vec<Hole> {
     let lost = |from, to| Hole {
         state: MissingState::Lost,
+        kind: Kind::Dropped,
         from,
         to,
         cause: "the gateway was re-imaged, restored or revoked before it had sent everything".into(),

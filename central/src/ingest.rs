@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use weir_cdm::billing::Tariff;
 use weir_cdm::frame::{self, Catalogue, Envelope, Frame, FrameError, Header, Slice, Tombstone};
 use weir_cdm::time::Time;
-use weir_query::source::{Block, Group, Summary};
+use weir_query::source::{Block, Group};
 
 use crate::store::{StoredSlice, Tables};
 
@@ -256,34 +256,9 @@ impl Known {
     /// A frame's group under the store's ids, with its device's.
     fn translate(&mut self, origin: Origin<'_>, slice: i64, group: frame::Group) -> Result<(i64, Group)> {
         let frame::Group { device, period, rows, clock, blocks, .. } = group;
-        let blocks = blocks.into_iter().map(
-            |frame::Block {
-                 series,
-                 kind,
-                 rows,
-                 exponent,
-                 rounded,
-                 total,
-                 detail,
-                 items,
-                 item_sums,
-                 thresholds,
-                 ..
-             }| {
-                let summary = Summary { period, exponent, rounded, total };
-                Ok(Block {
-                    series: self.series_id(origin, series)?,
-                    summary,
-                    kind,
-                    rows,
-                    placed: true,
-                    detail,
-                    items,
-                    item_sums,
-                    thresholds,
-                })
-            },
-        );
+        let blocks = blocks
+            .into_iter()
+            .map(|block| Ok(Block::as_sent(self.series_id(origin, block.series)?, period, block)));
         let group = Group { slice, period, rows, clock, blocks: blocks.collect::<Result<_>>()? };
         Ok((self.device_id(origin, device)?, group))
     }

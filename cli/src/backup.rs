@@ -57,13 +57,15 @@ pub fn backup(BackupOptions { backup, of }: &BackupOptions) -> Result<()> {
     ensure!(!is_url, "a backup is a file; `weir restore FROM --db URL` copies a store into PostgreSQL");
     ensure!(!backup.exists(), "{} is there already, and a backup overwrites nothing", backup.display());
     let store = Store::open_existing(of.location()?)?;
+    let folder = backup.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     let write = || {
         // Under another name until it is whole, and readable by its owner alone.
-        let unfinished = tempfile::NamedTempFile::new_in(backup.parent().unwrap_or(Path::new("")))?;
+        let unfinished = tempfile::NamedTempFile::new_in(folder)?;
         let to = Store::open(unfinished.path())?;
         let rows = copy(&store, &to)?;
         to.seal()?;
         unfinished.persist_noclobber(backup)?.sync_all()?;
+        std::fs::File::open(folder)?.sync_all()?;
         anyhow::Ok(rows)
     };
     let rows = write().with_context(|| format!("cannot write the backup {}", backup.display()))?;
@@ -77,5 +79,6 @@ pub fn restore(RestoreOptions { backup, into }: &RestoreOptions) -> Result<()> {
     }
     let rows =
         copy(&from, &Store::open(&location)?).with_context(|| format!("cannot restore into {location}"))?;
+    eprintln!("Repeat any `weir gateway add` or `weir gateway revoke` that came after the backup.");
     print(format!("{rows} rows are in {location}"))
 }

@@ -101,7 +101,7 @@ fn gateway_config(id: &str, urls: &BrokerUrls, folder: &Path) -> String {
         ["ca.pem", "gateway.pem", "gateway.key"].map(|name| quoted(&folder.join(name).to_string_lossy()));
     format!(
         r#"id = {}
-data_dir = "gateway-data"
+data_dir = "gateway-data"   # with the package: "/var/lib/weir-gateway"
 
 [local]
 listen = "127.0.0.1:1883"

@@ -178,7 +178,7 @@ fn preamble(options: &InitOptions, seen: u64) -> Result<String> {
         }
     }
     Ok(format!(
-        "# Written by `weir init` from {} messages. docs/configuration.md explains every key.\nid = {}\ndata_dir = \"gateway-data\"\n\n\
+        "# Written by `weir init` from {} messages. docs/configuration.md explains every key.\nid = {}\ndata_dir = \"gateway-data\"   # with the package: \"/var/lib/weir-gateway\"\n\n\
          # The broker that the devices publish to.\n[local]\n{local}\n\
          # Central's broker. Across a network, take this part from `weir gateway add`.\n[uplink]\nurl = {}\n",
         count(seen),

@@ -26,7 +26,12 @@ pub fn run(Options { program, share }: &Options) -> Result<()> {
     ];
     let write = || {
         fs::create_dir_all(share.join("man/man1"))?;
-        clap_mangen::generate_to(command.clone(), share.join("man/man1"))?;
+        // The page of `weir gateway` would take the name of the gateway's own.
+        let renamed = command.clone().mut_subcommands(|each| match each.get_name() {
+            "gateway" => each.display_name("weir-gateway-credentials"),
+            _ => each,
+        });
+        clap_mangen::generate_to(renamed, share.join("man/man1"))?;
         completions.into_iter().try_for_each(|(shell, folder, name)| {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut command, program, &mut script);

@@ -25,7 +25,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let fleet = match &options.db {
-        Some(db) => weir_central::hub::fleet(&*Store::open_existing(db)?, weir_service::now())?,
+        Some(db) => weir_central::hub::fleet(&Store::open_existing(db)?, weir_service::now())?,
         None => options.central.connect()?.fleet()?,
     };
     if options.format == Format::Json {

@@ -4,7 +4,7 @@ use std::ops::{ControlFlow, Range};
 
 use serde::{Deserialize, Serialize};
 use weir_cdm::decimal::Decimal;
-use weir_cdm::frame::{Item, Kind, Period, Presence, Stamp, Total};
+use weir_cdm::frame::{self, Item, Kind, Period, Presence, Stamp, Total};
 use weir_cdm::policy::Detail;
 use weir_cdm::time::Time;
 
@@ -130,15 +130,27 @@ pub struct Block {
     pub thresholds: Vec<Decimal>,
 }
 
+impl Block {
+    pub fn as_sent(series: i64, period: Period, block: frame::Block) -> Self {
+        let frame::Block {
+            kind, rows, exponent, rounded, total, detail, items, item_sums, thresholds, ..
+        } = block;
+        let summary = Summary { period, exponent, rounded, total };
+        Self { series, summary, kind, rows, placed: true, detail, items, item_sums, thresholds }
+    }
+}
+
 /// Readings that a gateway has, or had, and the store has not.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Missing {
     pub gateway: String,
     pub stream: String,
     pub state: MissingState,
+    pub kind: MissingKind,
     /// RFC 3339. An open end is null.
     pub from: Option<String>,
     pub to: Option<String>,
+    /// For people. Its wording may change.
     pub cause: String,
 }
 
@@ -149,4 +161,24 @@ pub enum MissingState {
     Outstanding,
     /// They never will.
     Lost,
+}
+
+/// Why readings are missing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MissingKind {
+    /// They wait for the end of a period.
+    Uncut,
+    /// Their frames are on their way.
+    Backlog,
+    /// They wait in the journal of a gateway under load.
+    Lagging,
+    /// The gateway is away, or has yet to report.
+    Offline,
+    /// Some were left out under load, and the others are stored.
+    Thinned,
+    Dropped,
+    /// One that a later release tells of.
+    #[serde(other)]
+    Other,
 }

@@ -10,7 +10,7 @@ use weir_mqtt::Publication;
 
 use super::{Hub, State};
 use crate::api::GatewayState;
-use crate::store::{Move, Roll, Store, Tables};
+use crate::store::{Move, Presence, Roll, Store, Tables};
 
 /// What a leader has to show with each of its writes.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -29,7 +29,9 @@ pub(super) struct Seat {
     connection: Option<u64>,
     roll: Roll,
     /// Messages may have been lost since the round began.
-    pub doubt: bool,
+    doubt: bool,
+    /// Given up while there is doubt.
+    presence: Option<Presence>,
     round_is_new: bool,
 }
 
@@ -93,14 +95,14 @@ impl Hub {
     }
 
     pub fn handle_disconnected(&mut self, now: Time) -> Result<()> {
-        let seat = &mut self.state.seat;
-        (seat.listening, seat.doubt) = (false, true);
+        self.state.seat.listening = false;
+        self.handle_doubt();
         self.keep_seat(now)
     }
 
     /// For when messages may have been lost on their way here.
     pub fn handle_doubt(&mut self) {
-        self.state.seat.doubt = true;
+        (self.state.seat.doubt, self.state.seat.presence) = (true, None);
     }
 
     /// True once for each new round. Whatever is waiting on `status/` then has to be thrown away,
@@ -118,6 +120,9 @@ impl Hub {
                 if self.state.seat.listening {
                     self.call_gateways(now)?;
                 }
+            }
+            if self.state.seat.presence.is_none() {
+                self.state.seat.presence = self.store.attend()?;
             }
             return Ok(());
         }
@@ -181,7 +186,10 @@ impl Hub {
             }
         }
         // A will is not sent twice.
-        outcome.inspect_err(|_| self.state.seat.doubt |= messages.iter().any(|message| !sender(message).1))
+        if outcome.is_err() && messages.iter().any(|message| !sender(message).1) {
+            self.handle_doubt();
+        }
+        outcome
     }
 
     fn take_share(&mut self, messages: &[Publication], now: Time) -> Result<()> {

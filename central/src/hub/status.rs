@@ -8,11 +8,13 @@ use weir_cdm::units::Budget;
 
 use crate::api::{BudgetKind, BudgetStatus, Controller, Fleet, GatewayStatus, SteeringStatus, StreamStatus};
 use crate::completeness;
-use crate::store::{GatewayRow, SourceRow, Tables};
+use crate::store::{GatewayRow, SourceRow, Store, Tables};
 
-pub fn fleet(tables: &Tables, now: Time) -> Result<Fleet> {
+pub fn fleet(store: &Store, now: Time) -> Result<Fleet> {
+    let (snapshot, tables) = (store.snapshot(now)?, &**store);
     let (mut records, budgets, pool) = (tables.records()?, tables.gateway_budgets()?, tables.pool()?);
     let gateways = tables.gateways()?.into_iter().map(|gateway| {
+        let gateway = snapshot.as_far_as_known(gateway);
         let steer = records.remove(&gateway.id).unwrap_or_default().steer;
         let streams = tables
             .sources_of_gateway(&gateway.id)?

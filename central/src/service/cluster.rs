@@ -39,6 +39,15 @@ impl Central {
         self.with_hub(move |hub| hub.lead(term, change)).await
     }
 
+    pub(super) async fn doubt(self: &Arc<Self>, cause: &str) {
+        tracing::warn!("{cause}; all gateways are asked to report");
+        let doubt = self.with_hub(|hub| {
+            hub.handle_doubt();
+            Ok(())
+        });
+        let _ = doubt.await;
+    }
+
     /// Wakes this central's followers when the leader has stored a result.
     pub(super) async fn watch_results(self: Arc<Self>) {
         let mut seen = None;
@@ -71,7 +80,7 @@ impl Probes {
             tracing::info!("watching the node {}", dialer.url);
             let error = self.exchange(node, &mut link, &mut backoff).await;
             lock(&self.heard).retain(|(from, to), _| *from != node && *to != node);
-            self.doubt(&format!("lost the node {}: {error}", dialer.url)).await;
+            self.central.doubt(&format!("lost the node {}: {error}", dialer.url)).await;
         }
     }
 
@@ -93,19 +102,10 @@ impl Probes {
                 _ = tick.tick() => {
                     link.publish(&Publication::new(self.topic.clone(), vec![node]));
                     if lock(&self.heard).extract_if(|_, heard| heard.elapsed() > PROBE_PATIENCE).count() > 0 {
-                        self.doubt("the broker's nodes no longer reach each other").await;
+                        self.central.doubt("the broker's nodes no longer reach each other").await;
                     }
                 }
             }
         }
-    }
-
-    async fn doubt(&self, cause: &str) {
-        tracing::warn!("{cause}; all gateways are asked to report");
-        let doubt = self.central.with_hub(|hub| {
-            hub.handle_doubt();
-            Ok(())
-        });
-        let _ = doubt.await;
     }
 }

@@ -27,6 +27,8 @@ use mqtt::Inbox;
 use queries::Readers;
 
 const TICK: Duration = Duration::from_secs(1);
+/// As long as a lease. By then the other centrals have taken over this one's gateways.
+const LONGEST_STORE_TROUBLE: Duration = Duration::from_secs(15);
 const EVENTS_BUFFERED: usize = 4_096;
 
 /// What the parts of a running central share.
@@ -46,6 +48,8 @@ pub(crate) struct Central {
     /// Why frames cannot be received, and why they cannot be stored, if they cannot.
     broker_trouble: Mutex<Option<String>>,
     store_trouble: Mutex<Option<String>>,
+    /// It has long been without its store, and should leave its share of the frames to the others.
+    stands_aside: watch::Sender<bool>,
 }
 
 impl Central {
@@ -84,7 +88,7 @@ impl Central {
     }
 
     async fn ingest(self: Arc<Self>) {
-        let mut ticked = Instant::now();
+        let (mut ticked, mut troubled_since) = (Instant::now(), None);
         loop {
             let messages = tokio::time::timeout(TICK, self.inbox.take()).await.unwrap_or_default();
             let (idle, tick) = (messages.is_empty(), ticked.elapsed() >= TICK);
@@ -99,17 +103,20 @@ impl Central {
                 if tick {
                     hub.handle_tick(now());
                 }
-                // SQLite does nothing on a tick, and so shows nothing by it.
-                stored.and(seated).map(|()| !idle || (tick && hub.store().is_shared()))
+                // Only a tick is sure to reach PostgreSQL, and only a message to reach SQLite.
+                stored.and(seated).map(|()| if hub.store().is_shared() { tick } else { !idle })
             });
             match handled.await {
                 Ok(false) => {}
-                Ok(true) => *lock(&self.store_trouble) = None,
+                Ok(true) => (*lock(&self.store_trouble), troubled_since) = (None, None),
                 Err(error) => {
                     tracing::error!("cannot store frames, so gateways keep them: {error:#}");
-                    *lock(&self.store_trouble) = Some(format!("cannot store frames: {error:#}"));
+                    *lock(&self.store_trouble) = Some(format!("{error:#}"));
+                    troubled_since.get_or_insert_with(Instant::now);
                 }
             }
+            let is_long = troubled_since.is_some_and(|since| since.elapsed() > LONGEST_STORE_TROUBLE);
+            self.stands_aside.send_replace(is_long && self.is_one_of_several);
         }
     }
 }
@@ -153,6 +160,7 @@ impl Service {
             results: watch::Sender::new(()),
             broker_trouble: Mutex::default(),
             store_trouble: Mutex::default(),
+            stands_aside: watch::Sender::new(false),
         });
         let mut tasks = JoinSet::new();
         let broker_address = mqtt::start(config, listener, &central, to_send, &mut tasks)?;

@@ -27,6 +27,8 @@ use crate::store::Store;
 const MAX_PACKET: usize = MAX_FRAME_BYTES + 1_024;
 /// Past this, senders are not read until the store has caught up.
 const INBOX_BYTES: usize = 32 << 20;
+/// With less of the inbox in use, central is keeping up with its broker again.
+const DRAINED: f64 = 0.25;
 /// For one transaction.
 const BATCH_BYTES: usize = 1 << 20;
 /// Each takes a lock and a savepoint. Other centrals wait for the one, and PostgreSQL is slow past 64 of the other.
@@ -211,6 +213,7 @@ async fn serve(broker: Broker, door: Arc<Door>, mut outgoing: UnboundedReceiver<
 async fn follow(dialer: Dialer, central: Arc<Central>, mut outgoing: UnboundedReceiver<Publication>) {
     let mut backoff = Backoff::new(Duration::from_secs(5));
     loop {
+        let _ = central.stands_aside.subscribe().wait_for(|aside| !aside).await;
         let mut link = dialer.reconnect(&mut backoff).await;
         let is_sharing = link.is_sharing;
         let greeted = central.with_hub(move |hub| hub.handle_connected(is_sharing, now())).await;
@@ -223,6 +226,7 @@ async fn follow(dialer: Dialer, central: Arc<Central>, mut outgoing: UnboundedRe
         let error = relay(&central, &mut link, &mut outgoing, &mut backoff).await;
         tracing::warn!("lost the broker: {error}");
         *lock(&central.broker_trouble) = Some(format!("lost {}: {error}", link.url));
+        drop(link);
         if let Err(error) = greeted.and(central.with_hub(|hub| hub.handle_disconnected(now())).await) {
             tracing::error!("{error:#}");
         }
@@ -230,15 +234,27 @@ async fn follow(dialer: Dialer, central: Arc<Central>, mut outgoing: UnboundedRe
 }
 
 async fn relay(
-    central: &Central,
+    central: &Arc<Central>,
     link: &mut Link,
     outgoing: &mut UnboundedReceiver<Publication>,
     backoff: &mut Backoff,
 ) -> std::io::Error {
+    let (mut tick, mut was_full) = (tokio::time::interval(super::TICK), false);
     loop {
         let received = tokio::select! {
             Some(message) = outgoing.recv() => {
                 link.publish(&message);
+                continue;
+            }
+            _ = tick.tick() => {
+                if *central.stands_aside.borrow() {
+                    return std::io::Error::other("this central has left it, as it cannot store its share");
+                }
+                // A broker drops what a slow client leaves waiting, and a will is not sent twice.
+                if was_full && central.inbox.fill() < DRAINED {
+                    was_full = false;
+                    central.doubt("central fell behind its broker").await;
+                }
                 continue;
             }
             received = link.receive() => match received {
@@ -254,6 +270,7 @@ async fn relay(
             let _ = central.events.send(event);
         }
         while !central.inbox.offer(&messages) {
+            was_full = true;
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     }

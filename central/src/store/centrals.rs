@@ -94,10 +94,4 @@ impl Tables {
             centrals: rows.into_iter().filter_map(|(_, _, term, name)| term.zip(name)).collect(),
         })
     }
-
-    /// False if what a gateway says might reach no central, so that its being online means nothing.
-    pub fn is_attended(&self) -> Result<bool> {
-        let sql = "SELECT coalesce(bool_and(alive), false) FROM centrals";
-        Ok(!self.is_shared() || self.first(sql, [])? == Some((true,)))
-    }
 }

@@ -30,6 +30,7 @@ mod fleet;
 mod location;
 mod orders;
 mod pages;
+mod presence;
 mod read;
 mod readings;
 mod scans;
@@ -51,6 +52,7 @@ pub use coverage::{Loss, Span, StoredSlice};
 pub use fleet::{GatewayRow, SourceRow};
 pub use location::Location;
 pub use orders::Deployment;
+pub use presence::Presence;
 pub use read::Snapshot;
 pub use standing::{Call, Standing};
 
@@ -92,34 +94,32 @@ impl Store {
     }
 
     pub fn in_memory() -> Result<Self> {
-        Self::of_sqlite(Connection::open_in_memory()?)
+        let tables = Tables(sqlite(Connection::open_in_memory()?)?);
+        tables.migrate().map(|()| Self(tables))
     }
 
     fn connect(location: &Location, create: bool) -> Result<Self> {
-        let connect = || match location {
-            Location::File(path) => {
-                let mut flags = OpenFlags::default();
-                flags.set(OpenFlags::SQLITE_OPEN_CREATE, create);
-                let store = Self::of_sqlite(Connection::open_with_flags(path, flags)?)?;
-                if create {
-                    store.batch("PRAGMA journal_mode = WAL")?;
+        let connect = || {
+            let engine = match location {
+                Location::File(path) => {
+                    let mut flags = OpenFlags::default();
+                    flags.set(OpenFlags::SQLITE_OPEN_CREATE, create);
+                    sqlite(Connection::open_with_flags(path, flags)?)?
                 }
-                Ok(store)
+                Location::Postgres { url, password, folder } => {
+                    let session = Session::open(Server::new(url, password.as_ref(), folder)?)?;
+                    Engine::Postgres(Box::new(RefCell::new(session)))
+                }
+            };
+            let tables = Tables(engine);
+            ensure!(create || tables.version()? > 0, "Weir has stored nothing in this database");
+            tables.migrate()?;
+            if create && !tables.is_shared() {
+                tables.batch("PRAGMA journal_mode = WAL")?;
             }
-            Location::Postgres { url, password, folder } => {
-                let session = Session::open(Server::new(url, password.as_ref(), folder)?)?;
-                let tables = Tables(Engine::Postgres(Box::new(RefCell::new(session))));
-                ensure!(create || tables.version()? > 0, "Weir has stored nothing in this database");
-                tables.migrate().map(|()| Self(tables))
-            }
+            Ok(Self(tables))
         };
         connect().with_context(|| format!("cannot open the store {location}"))
-    }
-
-    fn of_sqlite(database: Connection) -> Result<Self> {
-        sql::sqlite::tune(&database)?;
-        let tables = Tables(Engine::Sqlite(database));
-        tables.migrate().map(|()| Self(tables))
     }
 
     /// Makes all of the changes or none.
@@ -142,4 +142,9 @@ impl Store {
         transaction.commit()?;
         Ok(outcome)
     }
+}
+
+fn sqlite(database: Connection) -> Result<Engine> {
+    sql::sqlite::tune(&database)?;
+    Ok(Engine::Sqlite(database))
 }

@@ -13,7 +13,7 @@ use weir_query::source::{
 
 use super::scans::Scan;
 use super::sql::Transaction;
-use super::{Store, Tables};
+use super::{GatewayRow, Store, Tables};
 use crate::api::GatewayState;
 use crate::completeness;
 
@@ -86,6 +86,14 @@ fn failure(error: anyhow::Error) -> SourceError {
 }
 
 impl Snapshot<'_> {
+    /// No gateway counts as online while nobody would hear it go.
+    pub(crate) fn as_far_as_known(&self, gateway: GatewayRow) -> GatewayRow {
+        if gateway.state == GatewayState::Online && !self.attended {
+            return GatewayRow { state: GatewayState::Offline, since: None, ..gateway };
+        }
+        gateway
+    }
+
     fn scan(&self, of: Owned, window: Range<Time>) -> Result<Scan<'_>> {
         let source = *self.sources.borrow().get(&of).context("no table has that device or series")?;
         Ok(Scan { tables: self.tables, source, longest_period: self.longest_period, window })
@@ -166,10 +174,7 @@ impl Source for Snapshot<'_> {
         let of_all = || -> Result<_> {
             let mut missing = Vec::new();
             for source in self.tables.sources_of_stream(table)? {
-                let mut gateway = self.tables.known_gateway(&source.gateway)?;
-                if gateway.state == GatewayState::Online && !self.attended {
-                    (gateway.state, gateway.since) = (GatewayState::Offline, None);
-                }
+                let gateway = self.as_far_as_known(self.tables.known_gateway(&source.gateway)?);
                 missing.extend(completeness::missing(
                     &gateway,
                     table,

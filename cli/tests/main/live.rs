@@ -107,6 +107,48 @@ fn a_gateway_boots_with_no_uplink_and_past_a_torn_journal() {
 }
 
 #[test]
+fn the_store_of_a_killed_central_takes_no_gateway_for_online() {
+    let site = Site::new(POLICY);
+    let (central, _gateway) = (site.central(), site.gateway());
+    flows(&site, 4);
+    site.await_value(COUNT, 4);
+    let told = || {
+        let answer = site.attempt("weir", &["query", "--format", "json", "--db", &site.db, COUNT]).unwrap();
+        let status = site.weir(&format!("status --db {}", site.db));
+        [answer.contains("\"complete\":true"), status.contains("online")]
+    };
+    until("the store is attended", || told() == [true; 2]);
+    drop(central);
+    until("nobody is listening", || told() == [false; 2]);
+}
+
+#[test]
+fn a_central_that_cannot_store_a_report_calls_no_answer_complete() {
+    let site = Site::new(POLICY);
+    site.write("admin.token", "admin-0123456789abcdef");
+    let settings = format!("{}\n[tokens]\nadmin.file = 'admin.token'", site.read("central.toml"));
+    let own_file = settings.lines().filter(|line| !line.starts_with("store ="));
+    site.write("central.toml", own_file.collect::<Vec<_>>().join("\n"));
+    let _services = [site.central(), site.gateway()];
+    let token = "Authorization: Bearer admin-0123456789abcdef\r\n";
+    let answer = || http(site.http, "GET /api/v1/query?sql=SELECT+count(flow)+FROM+pump", token, "").1;
+    let is_complete_with = |count: u32| answer().contains(&format!("\"high\":{count}}}]],\"complete\":true"));
+    flows(&site, 4);
+    until("all is stored", || is_complete_with(4));
+
+    let database = rusqlite::Connection::open(site.path("central/weir.db")).unwrap();
+    let full = "CREATE TRIGGER no_room BEFORE UPDATE ON gateway BEGIN SELECT raise(ABORT, 'disk full'); END";
+    database.execute_batch(full).unwrap();
+    flows(&site, 4);
+    until("central is unwell", || http(site.http, "GET /healthz", "", "").0 == 503);
+    assert!(answer().contains("\"complete\":false"));
+    let health = |header| http(site.http, "GET /healthz", header, "").1;
+    assert!(health("").ends_with("central cannot store frames\n") && health(token).contains("disk full"));
+    database.execute_batch("DROP TRIGGER no_room").unwrap();
+    until("all is stored", || is_complete_with(8));
+}
+
+#[test]
 fn an_outage_makes_answers_incomplete_until_it_is_over() {
     let site = Site::new(POLICY);
     let proxy = site.interpose();

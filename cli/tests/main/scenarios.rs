@@ -1,7 +1,7 @@
 //! The scenarios of `examples/`, run from a folder outside the checkout and held against the captures
 //! of what their simulators sent.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 use weir_cdm::time::{SECOND, rfc3339};
@@ -102,7 +102,7 @@ fn the_cold_chain_reports_exactly_the_excursions_and_calls_its_webhook() {
     let limits: BTreeMap<_, _> = (limits.lines().skip(1).map(|line| line.split(',').collect::<Vec<_>>()))
         .map(|cells| (cells[0], cells[2].parse::<f64>().unwrap()..=cells[3].parse().unwrap()))
         .collect();
-    let (mut excursions, mut end) = (BTreeMap::<String, Vec<[f64; 3]>>::new(), 0);
+    let (mut excursions, mut end) = (BTreeMap::<_, Vec<[f64; 3]>>::new(), 0);
     for van in ["cold-chain/van-1", "cold-chain/van-2"] {
         let mut place = [0.0; 2];
         for Sent { levels, second, payload } in history(&site, van) {
@@ -110,28 +110,32 @@ fn the_cold_chain_reports_exactly_the_excursions_and_calls_its_webhook() {
             match payload["celsius"].as_f64() {
                 None => place = ["lat", "lon"].map(|name| payload[name].as_f64().unwrap()),
                 Some(celsius) if limits[levels[2].as_str()].contains(&celsius) => {}
-                Some(celsius) => {
-                    excursions.entry(levels[2].clone()).or_default().push([celsius, place[0], place[1]])
-                }
+                Some(celsius) => excursions
+                    .entry((levels[2].clone(), second / 10))
+                    .or_default()
+                    .push([celsius, place[0], place[1]]),
             }
         }
     }
-    assert!((2..limits.len()).contains(&excursions.len()), "some containers stay within their limits");
+    let containers: BTreeSet<_> = excursions.keys().map(|(container, _)| container).collect();
+    assert!((2..limits.len()).contains(&containers.len()), "some containers stay within their limits");
 
     let sql = site.read("cold-chain/excursion.sql").replace("WHERE", "AND BEFORE WHERE");
-    let answer = ask_before(&site, &sql, "t.time", end);
+    let answer = ask_before(&site, &format!("{sql}, time_bucket('10s', t.time)"), "t.time", end);
     let rows = answer["rows"].as_array().unwrap();
     assert_eq!((rows.len(), &answer["possible"]), (excursions.len(), &Value::Null), "{answer}");
-    for (row, (container, readings)) in rows.iter().zip(&excursions) {
+    for (row, ((container, _), readings)) in rows.iter().zip(&excursions) {
         let [celsius, lat, lon] =
             [0, 1, 2].map(|part| readings.iter().map(|reading| reading[part]).collect::<Vec<_>>());
         let [coldest, warmest] =
             [f64::min, f64::max].map(|pick| celsius.iter().copied().reduce(pick).unwrap());
         assert_eq!(row[0], **container);
-        [coldest, warmest, mean(&lat), mean(&lon)]
-            .into_iter()
-            .zip(2..)
-            .for_each(|(truth, column)| assert_holds(&row[column], truth));
+        // Twice the tolerance, and for a place what a van drives in the 5 s for which a fix counts.
+        let truths = [(coldest, 0.4), (warmest, 0.4), (mean(&lat), 0.002), (mean(&lon), 0.002)];
+        for (cell, (truth, widest)) in row.as_array().unwrap()[2..].iter().zip(truths) {
+            assert_holds(cell, truth);
+            assert!(cell["high"].as_f64().unwrap() - cell["low"].as_f64().unwrap() <= widest + 1e-9, "{row}");
+        }
     }
 
     // The history ends with a cooler out of order.
@@ -161,7 +165,11 @@ fn schools_register_and_their_readings_are_analysed_and_published() {
     let page: Value = serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap();
     let rows = page["answer"]["rows"].as_array().unwrap();
     assert_eq!((status, rows.len(), &rows[0][0]), (200, 3, &"Hill School".into()), "{page}");
-    assert!(rows.iter().all(|row| (40.0..=100.0).contains(&row[2]["value"].as_f64().unwrap())), "{page}");
+    // The last hour holds the history's only quiz, and the next is ten minutes away.
+    for (row, sent) in rows.iter().zip(&schools) {
+        let score = mean(&values(sent, "score")).round();
+        assert_eq!([&row[2]["low"], &row[2]["high"]].map(Value::as_f64), [Some(score); 2], "{page}");
+    }
 
     let follower = site.spawn("weir", &["query", "--follow", "--format", "json", "stuffy"]);
     let result: Value = eventually("a result comes", || {

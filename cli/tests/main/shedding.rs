@@ -28,10 +28,7 @@ fn a_lagging_stream_says_so_and_is_exact_afterwards() {
     world.gateway().shed(world.now, LoadLimits::default(), Usage::default());
     values.extend(run_for(&mut world, 2));
     let answer = world.query("SELECT count(v) FROM s");
-    assert!(
-        answer["complete"] == false && answer["missing"].to_string().contains("lags in its journal"),
-        "{answer}"
-    );
+    assert!(answer["complete"] == false && answer["missing"][0]["kind"] == "lagging", "{answer}");
     world.settle();
     assert_eq!(world.totals(""), totals_of(values));
 }
@@ -60,7 +57,7 @@ fn only_a_journal_about_to_overflow_is_thinned_and_never_a_critical_one() {
         "{answer}"
     );
     let last_second = format!("SELECT count(v) FROM s WHERE time = '{}'", rfc3339(START + 59 * SECOND));
-    assert!(world.query(&last_second)["missing"].to_string().contains("thinned"));
+    assert!(world.query(&last_second)["missing"].to_string().contains(r#""kind":"thinned""#));
     let answer = world.query("SELECT count(v) FROM vital");
     assert!(
         vital < 6_000 && answer["rows"][0][0]["low"] == vital && answer["missing"].is_null(),

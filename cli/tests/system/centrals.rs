@@ -7,6 +7,7 @@ use weir_mqtt::Publication;
 use weir_service::now;
 
 use crate::support::postgres::{self, Server, sql};
+use crate::support::proxy::Proxy;
 use crate::support::readings::{POLICY, assert_exact, csv, row_count};
 use crate::support::{Process, Site, eventually, free_port, metric, publish, until};
 
@@ -157,6 +158,29 @@ fn centrals_share_a_subscription_and_outlive_their_leader() {
     assert_eq!(sql(&fleet.store, "SELECT state FROM weir.streams"), ["online"; 2]);
     let answer = site.attempt("weir", &["query", "--format", "json", "--db", &fleet.store, COUNT]).unwrap();
     assert!(answer.contains("\"complete\":false"), "{answer}");
+}
+
+#[test]
+fn a_central_that_loses_only_the_store_leaves_its_share_to_the_others() {
+    let host = Site::new(POLICY);
+    let _broker = host.mosquitto(host.broker, "allow_anonymous true");
+    let mut fleet = Fleet::start(&[host.broker], 2);
+    let (site, central) = fleet.centrals.remove(0);
+    central.stop();
+    let port = fleet.store.rsplit([':', '/']).nth(1).unwrap();
+    let proxy = Proxy::start(port.parse().unwrap());
+    site.edit("central.toml", &format!(":{port}/"), &format!(":{}/", proxy.port));
+    let central = site.central();
+    central.await_log("with a shared subscription");
+    proxy.block(true);
+    central.await_log("cannot store its share");
+    fleet.await_online();
+
+    publish(fleet.gateways[0].0.local, &[Publication::new("sdm/pump/a", "{\"flow\":1}")]);
+    fleet.last().await_value(COUNT, 1);
+    assert_eq!(central.log().matches("with a shared subscription").count(), 1);
+    proxy.block(false);
+    until("it joins again", || sql(&fleet.store, "SELECT count(*) FROM weir.centrals WHERE alive") == ["2"]);
 }
 
 fn nats_cluster(host: &Site) -> (Vec<u16>, Vec<Process>) {

@@ -183,6 +183,8 @@ fn every_table_survives_a_move_to_postgresql_a_backup_and_a_restore() {
     assert!(site.refusal(&format!("restore backup.db --db {url}")).contains("holds data already"));
     assert!(site.refusal("backup backup.db --config central.toml").contains("there already"));
     assert!(site.refusal("restore policy.toml --db new.db").contains("not a database"));
+    site.write("empty.db", "");
+    assert!(site.refusal("restore empty.db --db new.db").contains("stored nothing"));
 }
 
 #[test]

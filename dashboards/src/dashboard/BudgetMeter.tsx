@@ -1,6 +1,6 @@
 import { bytes, count, dateTime } from "../shared/format";
+import type { Budget } from "../shared/status";
 import { toneOf, usedOf } from "./budgets";
-import type { Budget } from "./status";
 
 const SOURCES = { config: "In its config file", central: "Set at central", pool: "Its quota of the pool" };
 

@@ -1,6 +1,6 @@
 import { dateTime } from "../shared/format";
+import { type Missing, isThinned } from "../shared/status";
 import { Badge } from "../shared/ui";
-import { type Missing, isThinned } from "./answer";
 
 const MOST = 50;
 

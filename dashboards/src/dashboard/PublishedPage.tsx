@@ -48,6 +48,7 @@ export function PublishedPage({ name }: { name: string }) {
                 Updated {dateTime(Date.parse(answered))}.
                 {!answer.complete && " Some readings have yet to arrive."}
                 {lost && " Some readings were lost, and are not included."}
+                {answer.possible && " A row marked as possible may not belong in the answer."}
                 {answer.rows.flat().some(isInexact) &&
                   " Where a range is given, the true value is certain to lie within it."}
               </p>

@@ -1,5 +1,5 @@
+import { type StreamStatus, phrasesOf } from "../shared/status";
 import { href } from "./location";
-import { type StreamStatus, phrasesOf } from "./status";
 
 /** What the controller lays over a stream's policy, if anything. */
 export function Steered({ gateway, stream: { steering } }: { gateway: string; stream: StreamStatus }) {

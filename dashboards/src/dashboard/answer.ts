@@ -1,6 +1,7 @@
 /** Answers to SQL. Numbers stay text, since a double would round 64-bit counters. */
 
 import { request } from "../shared/api";
+import type { Missing } from "../shared/status";
 
 /** A number, or a time that is not known exactly. An unbounded end is null. */
 export interface Bounds {
@@ -10,20 +11,6 @@ export interface Bounds {
 }
 
 export type Cell = null | boolean | string | Bounds | { one_of: string[] };
-
-export interface Missing {
-  gateway: string;
-  stream: string;
-  state: "outstanding" | "lost";
-  from: string | null;
-  to: string | null;
-  cause: string;
-}
-
-/** Some messages of such a stretch were left out under load, and the others are stored. */
-export function isThinned({ state, cause }: Missing): boolean {
-  return state === "lost" && cause.includes("thinned");
-}
 
 export interface DrillDown {
   met: boolean;

@@ -1,7 +1,7 @@
 /** The states of gateways and of orders to them, in words as well as colours. */
 
+import type { Gateway, StreamStatus } from "../shared/status";
 import { Badge, type Tone } from "../shared/ui";
-import type { Gateway, StreamStatus } from "./status";
 
 const TONES: Partial<Record<Gateway["state"], Tone>> = { online: "good", offline: "bad", stopped: "warn" };
 

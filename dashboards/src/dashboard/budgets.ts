@@ -1,7 +1,7 @@
 /** How much of a budget is gone. */
 
+import type { Budget, Gateway } from "../shared/status";
 import type { Tone } from "../shared/ui";
-import type { Budget, Gateway } from "./status";
 
 const NEARLY = 0.9;
 

@@ -1,8 +1,8 @@
 /** What there is to ask about. */
 
 import { json } from "../shared/api";
+import { type Fleet, framesOf } from "../shared/status";
 import { type Loading, useLoad } from "./hooks";
-import { type Fleet, framesOf } from "./status";
 
 export interface Measure {
   name: string;
@@ -27,6 +27,7 @@ export interface Device {
   measures: Measure[];
   /** From the policy that the gateway runs, if it has told it. */
   period_ms: number | null;
+  heartbeat_ms: number | null;
   max_gap_ms: number | null;
 }
 

@@ -3,7 +3,7 @@
 import { useEffect, useState } from "preact/hooks";
 
 import { ApiError, messageOf, request } from "../shared/api";
-import type { Fleet } from "./status";
+import type { Fleet } from "../shared/status";
 
 const RETRY = 2000;
 /** Central sends a comment every 15 s, so a longer silence is a dead connection. */

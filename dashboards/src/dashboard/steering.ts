@@ -1,8 +1,8 @@
 /** What the controller has done, and what it cannot do. */
 
 import { json } from "../shared/api";
+import type { Budget } from "../shared/status";
 import { type Loading, useLoad, useNow } from "./hooks";
-import type { Budget } from "./status";
 
 export interface Conflict {
   queries: string[];

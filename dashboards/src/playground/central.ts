@@ -1,6 +1,8 @@
 /** What applying a policy needs of central. */
 
 import { json, request, route } from "../shared/api";
+import { quoted } from "../shared/sql";
+import { type Fleet, takesOrders } from "../shared/status";
 import type { Outcome, Relay } from "./relay/client";
 import { PERIODS } from "./scales";
 
@@ -10,20 +12,12 @@ export interface Target {
   state: string;
 }
 
-interface Fleet {
-  gateways: {
-    id: string;
-    state: string;
-    streams: { name: string; active: boolean; policy_version: number; policy_error: string | null }[];
-  }[];
-}
-
 const policyRoute = ({ gateway, stream }: Target) => route`gateways/${gateway}/policies/${stream}`;
 
 export async function targets(): Promise<Target[]> {
   const { gateways } = await json<Fleet>("status");
   return gateways
-    .filter(({ state }) => state !== "imported" && state !== "revoked")
+    .filter(takesOrders)
     .flatMap(({ id, state, streams }) =>
       streams.filter(({ active }) => active).map(({ name }) => ({ gateway: id, stream: name, state })),
     );
@@ -35,7 +29,7 @@ export async function blend(relay: Relay, { report }: Outcome, target: Target) {
   const query = async (sql: string) =>
     (await json<{ rows: string[][] }>("query", { method: "POST", body: { sql } })).rows.map(([name]) => name);
   const hasTable = (await query("SHOW TABLES")).includes(target.stream);
-  const columns = hasTable ? await query(`DESCRIBE "${target.stream.replaceAll('"', '""')}"`) : [];
+  const columns = hasTable ? await query(`DESCRIBE ${quoted(target.stream)}`) : [];
   const numeric = report.measures.filter((measure) => measure.numeric);
   const policy = await relay.call("adjust", running, {
     period: PERIODS.find(({ length }) => length === report.period)?.text ?? `${report.period}ms`,

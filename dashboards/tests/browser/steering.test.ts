@@ -147,6 +147,7 @@ describe.each(EACH_SCREEN)("on a %s", (screen) => {
       gateway: "north",
       stream: "tank",
       state: "lost",
+      kind: "thinned",
       from: new Date(Date.now() - 300_000).toISOString(),
       to: new Date().toISOString(),
       cause: "12 messages were thinned out under load, and answers are over the rest",

@@ -25,7 +25,10 @@ impl Store {
         for (slice, bytes) in (0..).zip(frames) {
             let keep = |group: frame::Group| {
                 let frame::Group { device, period, rows, clock, blocks } = group;
-                let blocks = blocks.into_iter().map(|block| stored(block, period)).collect();
+                let blocks = blocks
+                    .into_iter()
+                    .map(|block| Block::as_sent(block.series.into(), period, block))
+                    .collect();
                 groups.resize_with(groups.len().max(device as usize + 1), Vec::new);
                 groups[device as usize].push(Group { slice, period, rows, clock, blocks });
             };
@@ -57,24 +60,6 @@ impl Store {
         let groups = &groups[..groups.partition_point(|group| group.period.start < window.end)];
         &groups[groups.partition_point(|group| group.period.start + group.period.length <= window.start)..]
     }
-}
-
-fn stored(block: frame::Block, period: Period) -> Block {
-    let frame::Block {
-        series,
-        kind,
-        rows,
-        exponent,
-        rounded,
-        total,
-        detail,
-        items,
-        item_sums,
-        thresholds,
-        ..
-    } = block;
-    let summary = Summary { period, exponent, rounded, total };
-    Block { series: series.into(), summary, kind, rows, placed: true, detail, items, item_sums, thresholds }
 }
 
 fn give<T>(mut all: impl Iterator<Item = T>, visit: Visitor<'_, T>) -> Result<(), SourceError> {

@@ -97,10 +97,15 @@ fn csv_fields(cell: &Cell) -> [String; 3] {
     }
 }
 
-/// A leading apostrophe keeps a spreadsheet from running text as a formula.
+/// An apostrophe keeps a spreadsheet from running text as a formula. In many locales a spreadsheet
+/// splits at semicolons, and so sees cells and rows begin inside a field.
 fn defused(text: &str) -> String {
-    let risky = text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
-    if risky { format!("'{text}") } else { text.into() }
+    let cells = text.split_inclusive([';', '\t', '\n', '\r']).map(|cell| {
+        let content = cell.trim_start_matches(|start: char| start.is_whitespace() || start == '"');
+        if content.starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell.into() }
+    });
+    let safe: String = cells.collect();
+    if text.starts_with(['\t', '\r']) { format!("'{safe}") } else { safe }
 }
 
 fn shown(cell: &Cell) -> String {

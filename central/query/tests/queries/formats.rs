@@ -7,7 +7,7 @@ use crate::fixture::{answer, gauge, stream};
 const JSON: &str = concat!(
     r#"{"columns":["=name","n"],"rows":[["=1+1",{"value":18446744073709551615,"low":18446744073709551615,"high":18446744073709551615}],"#,
     r#"["水\u001b[2J",{"value":-0.5,"low":-1,"high":null}],[{"one_of":["a","b"]},null]],"complete":false,"possible":[1],"#,
-    r#""missing":[{"gateway":"g","stream":"s","state":"outstanding","from":"2024-05-01T00:00:00Z","to":null,"cause":"offline"}]}"#
+    r#""missing":[{"gateway":"g","stream":"s","state":"outstanding","kind":"offline","from":"2024-05-01T00:00:00Z","to":null,"cause":"offline"}]}"#
 );
 
 #[test]
@@ -20,6 +20,7 @@ fn json_has_the_documented_shape_and_keeps_every_digit() {
     assert_eq!(serde_json::to_string(&Answer::from_json(JSON).unwrap()).unwrap(), JSON);
     let odd = answer(&store, "SELECT 1e300 + 1e-300, true, time + INTERVAL '1s' * v FROM s");
     assert_eq!(Answer::from_json(&serde_json::to_string_pretty(&odd).unwrap()).unwrap(), odd);
+    Answer::from_json(&JSON.replace(r#""kind":"offline""#, r#""kind":"of a later release""#)).unwrap();
     assert!(Answer::from_json(&JSON.replace("-0.5", "1e999999999")).is_err());
 }
 
@@ -32,6 +33,13 @@ fn csv_has_both_ends_and_no_formulas() {
             "'=name,n,n_low,n_high,certain\n'=1+1,{long},{long},{long},true\n水\u{1b}[2J,-0.5,-1,,false\none of a | b,,,,true\n"
         )
     );
+}
+
+#[test]
+fn csv_has_no_formula_where_a_spreadsheet_splits_at_semicolons_or_tabs() {
+    let json = r#"{"columns":["a"],"rows":[["x;=1;\" @b"],["x\t+1\n-2"],["a-b; c=d"]],"complete":true}"#;
+    let csv = Answer::from_json(json).unwrap().to_csv();
+    assert_eq!(csv, "a\n\"x;'=1;'\"\" @b\"\n\"x\t'+1\n'-2\"\na-b; c=d\n");
 }
 
 #[test]

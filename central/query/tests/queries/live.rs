@@ -2,7 +2,7 @@
 
 use weir_cdm::decimal::Decimal;
 use weir_cdm::time::SECOND;
-use weir_query::source::{Missing, MissingState};
+use weir_query::source::{Missing, MissingKind, MissingState};
 use weir_query::{Options, run, tables_of};
 
 use crate::fixture::{NOW, answer, gauge, lines, plant, stream};
@@ -15,6 +15,7 @@ fn only_what_matters_to_a_query_makes_it_incomplete() {
         gateway: gateway.into(),
         stream: "pump".into(),
         state,
+        kind: MissingKind::Offline,
         from: Some("2024-05-01T01:00:00Z".into()),
         to: None,
         cause: "offline".into(),

@@ -38,22 +38,10 @@ impl Memory {
             let device =
                 self.device(catalogue.stream().unwrap(), gateway, catalogue.dimensions(group.device));
             let period = group.period;
-            let blocks = group.blocks.into_iter().map(|block| Block {
-                series: self.series(device, catalogue, block.series),
-                summary: Summary {
-                    period,
-                    exponent: block.exponent,
-                    rounded: block.rounded,
-                    total: block.total,
-                },
-                kind: block.kind,
-                rows: block.rows,
-                placed: true,
-                detail: block.detail,
-                items: block.items,
-                item_sums: block.item_sums,
-                thresholds: block.thresholds,
-            });
+            let blocks = group
+                .blocks
+                .into_iter()
+                .map(|block| Block::as_sent(self.series(device, catalogue, block.series), period, block));
             let blocks = blocks.collect();
             let stored = &mut self.devices[device];
             let place = stored.groups.partition_point(|earlier| earlier.period.start <= period.start);

@@ -55,6 +55,7 @@ struct Device {
     dimensions: Dimensions,
     measures: Vec<Measure>,
     period_ms: Option<i64>,
+    heartbeat_ms: Option<i64>,
     max_gap_ms: Option<i64>,
 }
 
@@ -120,6 +121,7 @@ fn find(store: &Store, stream: &str, wanted: impl Fn(&source::Device) -> bool) -
                 dimensions: device.dimensions.iter().cloned().collect(),
                 measures: table.measures.iter().filter(has).cloned().collect(),
                 period_ms: policy.as_ref().map(|policy| milliseconds(policy.period)),
+                heartbeat_ms: policy.as_ref().and_then(|policy| policy.heartbeat).map(milliseconds),
                 max_gap_ms: policy.as_ref().and_then(|policy| policy.max_gap).map(milliseconds),
             }
         }));

@@ -97,14 +97,17 @@ async fn openapi() -> impl IntoResponse {
     ([(header::CONTENT_TYPE, "application/json")], include_str!("../../../openapi.json"))
 }
 
-async fn health(State(central): Shared) -> (StatusCode, String) {
-    match [&central.store_trouble, &central.broker_trouble]
-        .into_iter()
-        .find_map(|trouble| lock(trouble).clone())
-    {
-        None => (StatusCode::OK, "ok\n".into()),
-        Some(trouble) => (StatusCode::SERVICE_UNAVAILABLE, trouble + "\n"),
-    }
+async fn health(State(central): Shared, Extension(role): Extension<Role>) -> (StatusCode, String) {
+    let troubles =
+        [(&central.store_trouble, "cannot store frames"), (&central.broker_trouble, "has no broker")];
+    let told = troubles.into_iter().find_map(|(trouble, summary)| {
+        // A cause names hosts, users and paths.
+        lock(trouble).as_ref().map(|cause| match role {
+            Role::Anyone => format!("central {summary}\n"),
+            _ => format!("central {summary}: {cause}\n"),
+        })
+    });
+    told.map_or((StatusCode::OK, "ok\n".into()), |text| (StatusCode::SERVICE_UNAVAILABLE, text))
 }
 
 async fn prometheus(state: Shared) -> Reply<Response> {
@@ -119,12 +122,7 @@ async fn prometheus(state: Shared) -> Reply<Response> {
 }
 
 pub(super) async fn status(State(central): Shared) -> Reply<Json<Fleet>> {
-    Ok(Json(
-        central
-            .readers
-            .read(|store| store.snapshot(now()).and_then(|_snapshot| hub::fleet(store, now())))
-            .await?,
-    ))
+    Ok(Json(central.readers.read(|store| hub::fleet(store, now())).await?))
 }
 
 async fn query_by_url(

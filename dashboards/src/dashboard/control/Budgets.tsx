@@ -2,11 +2,11 @@
 
 import { route } from "../../shared/api";
 import { SECOND } from "../../shared/format";
+import type { Gateway, ViewProps } from "../../shared/status";
 import { Card, Empty } from "../../shared/ui";
 import { OrdersBadge, StateBadge } from "../badges";
 import { BudgetList, BudgetMeter, renewal } from "../BudgetMeter";
 import { Loaded } from "../hooks";
-import type { Gateway, ViewProps } from "../status";
 import { useController } from "../steering";
 import { type Column, Table } from "../Table";
 import { BudgetForm } from "./BudgetForm";

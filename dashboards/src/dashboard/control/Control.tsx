@@ -1,8 +1,8 @@
 /** What can be changed from central. */
 
+import { type ViewProps, takesOrders } from "../../shared/status";
 import { Choice, Empty, Notice } from "../../shared/ui";
 import { change } from "../location";
-import { type ViewProps, takesOrders } from "../status";
 import { Budgets } from "./Budgets";
 import { Decisions } from "./Decisions";
 import { Modules } from "./Modules";

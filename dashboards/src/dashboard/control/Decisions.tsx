@@ -2,10 +2,10 @@
 
 import { json, route } from "../../shared/api";
 import { SECOND, dateTime } from "../../shared/format";
+import type { ViewProps } from "../../shared/status";
 import { Card, Empty } from "../../shared/ui";
 import { Loaded, useLoad, useNow } from "../hooks";
 import { change } from "../location";
-import type { ViewProps } from "../status";
 import { type Decision, useController } from "../steering";
 import { type Column, Table } from "../Table";
 import { Conflicts } from "./Conflicts";

@@ -4,11 +4,11 @@ import { useState } from "preact/hooks";
 
 import { json, request, route } from "../../shared/api";
 import { bytes, count, plural } from "../../shared/format";
+import { type Gateway, type ViewProps, moduleOf } from "../../shared/status";
 import { Card, Field } from "../../shared/ui";
 import { RolloutBadge, StateBadge, rolloutOf } from "../badges";
 import { Form } from "../Form";
 import { useAction } from "../hooks";
-import { type Gateway, type ViewProps, moduleOf } from "../status";
 import { Table } from "../Table";
 import { orderEach } from "./orders";
 

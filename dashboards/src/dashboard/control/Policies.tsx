@@ -2,11 +2,11 @@ import { useState } from "preact/hooks";
 
 import { request, route } from "../../shared/api";
 import { plural } from "../../shared/format";
+import type { StreamStatus, ViewProps } from "../../shared/status";
 import { Card, Empty, Notice } from "../../shared/ui";
 import { PolicyVersion } from "../badges";
 import { Loaded, useAction, useLoad } from "../hooks";
 import { href } from "../location";
-import type { StreamStatus, ViewProps } from "../status";
 import { Steered } from "../Steered";
 import { Table } from "../Table";
 import { orderEach } from "./orders";

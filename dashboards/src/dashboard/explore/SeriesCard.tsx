@@ -1,10 +1,10 @@
 import { BandChart, Legend } from "../../shared/chart/BandChart";
 import type { Layer, Range } from "../../shared/chart/model";
-import { MINUTE, bytes, count, duration, plural } from "../../shared/format";
+import { bytes, count, duration, plural } from "../../shared/format";
+import { type Gateway, framesOf } from "../../shared/status";
 import { Card } from "../../shared/ui";
 import { Loaded, useAction, useLoad } from "../hooks";
 import { change } from "../location";
-import { type Gateway, framesOf } from "../status";
 import { type Delay, longestWait, shadesOf } from "./gaps";
 import { rangeParams } from "./range";
 import { type Series, type View, fetchExact, loadView } from "./series";
@@ -25,7 +25,7 @@ interface SeriesCardProps {
 
 function delayAt(gateway: Gateway | undefined, { missing }: View): Delay {
   if (gateway?.state !== "online" && gateway?.state !== "imported") return "offline";
-  const isRoutine = missing.every(({ state, cause }) => state === "lost" || cause.includes("next cut"));
+  const isRoutine = missing.every(({ state, kind }) => state === "lost" || kind === "uncut");
   return isRoutine ? "uncut" : "backlog";
 }
 
@@ -53,7 +53,7 @@ export function SeriesCard({ series, gateway, colour, window, now, height, admin
   const fetching = useAction();
   const title = measure.unit === null ? measure.name : `${measure.name} (${measure.unit})`;
   const status = gateway?.streams.find(({ name }) => name === stream.name);
-  const wait = longestWait(device.period_ms ?? MINUTE, Boolean(gateway?.budgets.length), status);
+  const wait = longestWait(device, Boolean(gateway?.budgets.length), status);
   const show = (next: Range) => change(rangeParams(next));
 
   const fetchRaw = (readings: number) => {

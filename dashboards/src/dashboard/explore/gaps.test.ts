@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 
-import type { Missing } from "../answer";
+import type { Missing } from "../../shared/status";
 import { type Delay, longestPause, longestWait, shadesOf } from "./gaps";
 
 function missing(state: Missing["state"], from: number, to?: number): Missing {
@@ -9,6 +9,7 @@ function missing(state: Missing["state"], from: number, to?: number): Missing {
     gateway: "g",
     stream: "s",
     cause: "",
+    kind: state === "lost" ? "dropped" : "uncut",
     state,
     from: text(from),
     to: to === undefined ? null : text(to),
@@ -48,11 +49,13 @@ test("a healthy gateway answers only for its last periods", () => {
 test("where periods may have been lengthened, waiting readings are not called silence", () => {
   const steering = { period: "30m", coarseness: null, ceilings: {}, thresholds: {}, alarms: [] };
   const calm = { steering: null, lagging: false };
-  expect(longestWait(10, false, calm)).toBe(20);
+  const policy = { period_ms: 10, heartbeat_ms: null };
+  expect(longestWait(policy, false, calm)).toBe(20);
   const waits = [
-    longestWait(10, true, calm),
-    longestWait(10, false, { ...calm, steering }),
-    longestWait(10, false, { ...calm, lagging: true }),
+    longestWait({ ...policy, heartbeat_ms: 80 }, false, calm),
+    longestWait(policy, true, calm),
+    longestWait(policy, false, { ...calm, steering }),
+    longestWait(policy, false, { ...calm, lagging: true }),
   ];
   for (const wait of waits) {
     const found = shadesOf({
@@ -88,8 +91,7 @@ test("what is lost is not called silence", () => {
 });
 
 test("a thinned stretch is neither lost nor silent, though it has readings and pauses", () => {
-  const cause = "9 messages were thinned out under load, and answers are over the rest";
-  expect(shades("uncut", { ...missing("lost", 5, 60), cause })).toEqual([
+  expect(shades("uncut", { ...missing("lost", 5, 60), kind: "thinned" })).toEqual([
     "Thinned under load 5-60",
     "Sensor silent 70-100",
   ]);

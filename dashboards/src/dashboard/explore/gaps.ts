@@ -1,8 +1,9 @@
 /** Finds the stretches of a series that have no readings, and says why each has none. */
 
 import type { Range, Shade } from "../../shared/chart/model";
-import { type Missing, isThinned } from "../answer";
-import type { StreamStatus } from "../status";
+import { MINUTE } from "../../shared/format";
+import { type Missing, type StreamStatus, isThinned } from "../../shared/status";
+import type { Device } from "../catalogue";
 
 /** An item or a bucket. */
 export interface Piece {
@@ -11,7 +12,7 @@ export interface Piece {
   readings: number;
 }
 
-export const GAPS = {
+const GAPS = {
   silent: { label: "Sensor silent", colour: "--muted", pattern: "hatched" },
   uncut: { label: "Not sent yet", colour: "--info", pattern: "plain" },
   backlog: { label: "Backlog on its way", colour: "--info", pattern: "dotted" },
@@ -36,13 +37,14 @@ export function longestPause(pieces: readonly Piece[]): number {
   return 3 * (spacings.find(({ weight }) => (half -= weight) <= 0)?.spacing ?? 0);
 }
 
-/** The policy's period bounds the wait, unless the controller, a budget or load may have lengthened it. */
+/** The policy's period and heartbeat bound the wait, unless the controller, a budget or load may have lengthened it. */
 export function longestWait(
-  period: number,
+  { period_ms, heartbeat_ms }: Pick<Device, "period_ms" | "heartbeat_ms">,
   hasBudget: boolean,
   stream?: Pick<StreamStatus, "steering" | "lagging">,
 ): number {
-  return hasBudget || stream?.lagging || stream?.steering?.period ? Infinity : 2 * period;
+  if (hasBudget || stream?.lagging || stream?.steering?.period) return Infinity;
+  return 2 * (period_ms ?? MINUTE) + (heartbeat_ms ?? 0);
 }
 
 interface Situation {

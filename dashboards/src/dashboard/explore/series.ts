@@ -2,10 +2,11 @@
 
 import type { Mark, Range } from "../../shared/chart/model";
 import { DAY, HOUR, MINUTE, SECOND } from "../../shared/format";
-import { type Answer, type Cell, type DrillDown, type Missing, ask, intervalOf, timeOf } from "../answer";
+import { instant, literal, quoted } from "../../shared/sql";
+import type { Missing } from "../../shared/status";
+import { type Answer, type Cell, type DrillDown, ask, intervalOf, timeOf } from "../answer";
 import type { Device, Measure, Stream } from "../catalogue";
 import { estimateText } from "../results/cells";
-import { instant, literal, quoted } from "../sql";
 import { type Piece, longestPause } from "./gaps";
 
 export interface Source {
@@ -42,7 +43,7 @@ const WIDTHS = [
 ];
 
 /** Whole periods where that is near enough, since those are exact and are read from totals alone. */
-export function bucketWidth([from, to]: Range, period: number): number {
+function bucketWidth([from, to]: Range, period: number): number {
   const least = (to - from) / BUCKETS;
   const width = WIDTHS.find((each) => each >= least) ?? Math.ceil(least / DAY) * DAY;
   return width * 8 >= period ? Math.ceil(width / period) * period : width;
@@ -99,6 +100,12 @@ function bucketsOf(answer: Answer, measure: Measure, bucket: number) {
   return { pieces, levels: levels(), bucket };
 }
 
+/** A stream's own columns hide those that describe an item. */
+function canListItems({ dimensions, measures }: Stream): boolean {
+  const names = [...dimensions, ...measures.map(({ name }) => name)];
+  return !names.includes("last_time") && !names.includes("readings");
+}
+
 export async function loadView(series: Series, range: Range, signal: AbortSignal): Promise<View> {
   const { measure, device } = series;
   const [column, bucket] = [columnOf(measure), bucketWidth(range, device.period_ms ?? MINUTE)];
@@ -114,7 +121,7 @@ export async function loadView(series: Series, range: Range, signal: AbortSignal
   let found: { pieces: Unjoined[]; levels?: string[]; bucket?: number } = bucketsOf(totals, measure, bucket);
 
   const readings = readingsIn(found.pieces);
-  if (readings > 0 && readings <= MANY_READINGS) {
+  if (readings > 0 && readings <= MANY_READINGS && canListItems(series.stream)) {
     const most = readings <= FEW_READINGS ? FEW_READINGS : FEW_ITEMS;
     const items = await ask(
       `SELECT time, last_time, readings, ${column} ${rowsOf(series, whole)} AND ${column} IS NOT NULL LIMIT ${most + 1}`,
@@ -135,11 +142,10 @@ export async function loadView(series: Series, range: Range, signal: AbortSignal
   return { ...found, range, marks, pause, readings: readingsIn(visible), missing: totals.missing ?? [] };
 }
 
-/** The variance is known exactly only when every reading is, and its answer is one row however many there are. */
+/** These are all known exactly only when every reading is, and their answer is one row however many there are. */
 export async function fetchExact(series: Series, range: Range): Promise<DrillDown | undefined> {
-  const column = columnOf(series.measure);
-  return (await ask(`SELECT count(${column}), var_pop(${column}) ${rowsOf(series, range)}`, undefined, 0))
-    .drill_down;
+  const list = ["count", "sum", "var_pop"].map((name) => `${name}(${columnOf(series.measure)})`).join(", ");
+  return (await ask(`SELECT ${list} ${rowsOf(series, range)}`, undefined, 0)).drill_down;
 }
 
 /** From a device's first reading to its last, or nothing if it has none. */

@@ -3,13 +3,13 @@
 import { useState } from "preact/hooks";
 
 import { SECOND, ago, bytes, count, dateTime, plural } from "../../shared/format";
+import { type Gateway, type ViewProps, moduleOf, total } from "../../shared/status";
 import { Card, Empty, Notice, Stat } from "../../shared/ui";
 import { LaggingBadge, PolicyVersion, RolloutBadge, StateBadge, rolloutOf } from "../badges";
 import { BudgetMeter } from "../BudgetMeter";
 import { tightest } from "../budgets";
 import { useNow } from "../hooks";
 import { href } from "../location";
-import { type Gateway, type ViewProps, moduleOf, total } from "../status";
 import { useController } from "../steering";
 import { type Column, Table } from "../Table";
 import { Alarms } from "./Alarms";

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 
+import { type Budget, phrasesOf } from "../../shared/status";
 import { tightest, toneOf } from "../budgets";
-import { type Budget, phrasesOf } from "../status";
 import { savingOf, savingText } from "./saving";
 
 const saved = (...pairs: [number, number][]) =>

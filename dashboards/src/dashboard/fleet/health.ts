@@ -1,7 +1,7 @@
 /** What an operator should look at. */
 
+import { type Gateway, total } from "../../shared/status";
 import { toneOf } from "../budgets";
-import { type Gateway, total } from "../status";
 
 /** The causes under which a message's readings are not in the store, though they should be. */
 export const LOSSES = ["rejected", "quarantined", "shed", "dropped"];

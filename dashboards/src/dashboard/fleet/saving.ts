@@ -1,7 +1,7 @@
 /** What Weir's frames cost on the link, against the devices' messages as MQTT packets. */
 
 import { figure } from "../../shared/format";
-import type { StreamStatus } from "../status";
+import type { StreamStatus } from "../../shared/status";
 
 export interface Saving {
   raw: number;

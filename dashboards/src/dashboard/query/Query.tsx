@@ -2,11 +2,11 @@
 
 import { useEffect, useState } from "preact/hooks";
 
+import type { ViewProps } from "../../shared/status";
 import { Card, Empty } from "../../shared/ui";
 import { type Catalogue, useCatalogue } from "../catalogue";
 import { Loaded } from "../hooks";
 import { change } from "../location";
-import type { ViewProps } from "../status";
 import { firstChoices, sqlOf } from "./build";
 import { Builder } from "./Builder";
 import { Editor } from "./Editor";

@@ -1,8 +1,9 @@
 import { request } from "../../shared/api";
 import { download } from "../../shared/download";
 import { plural } from "../../shared/format";
+import { isThinned } from "../../shared/status";
 import { Badge, Card, Choice, Empty, Notice } from "../../shared/ui";
-import { ask, isThinned } from "../answer";
+import { ask } from "../answer";
 import { useAction, useLoad } from "../hooks";
 import { change } from "../location";
 import { MissingList } from "../MissingList";

@@ -1,7 +1,7 @@
 /** Writes the SQL for what has been chosen in the builder. */
 
+import { identifier, literal } from "../../shared/sql";
 import type { Stream } from "../catalogue";
-import { identifier, literal } from "../sql";
 
 export const AGGREGATES = ["avg", "min", "max", "sum", "count", "median", "stddev", "first", "last"] as const;
 export const COMPARISONS = ["=", "<>", "<", "<=", ">", ">=", "LIKE"] as const;

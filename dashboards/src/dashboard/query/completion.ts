@@ -2,8 +2,8 @@
 
 import type { Completion, CompletionContext, CompletionResult } from "@codemirror/autocomplete";
 
+import { identifier } from "../../shared/sql";
 import type { Catalogue } from "../catalogue";
-import { identifier } from "../sql";
 
 export const KEYWORDS =
   `SELECT,DISTINCT,FROM,WHERE,GROUP BY,HAVING,ORDER BY,DESC,LIMIT,OFFSET,JOIN,ON,USING,AS,AND,OR,NOT,IN,BETWEEN,\

@@ -38,7 +38,7 @@ export function ResultChart({ answer }: { answer: Answer }) {
                   height={panels.length > 1 ? 200 : 300}
                   onSelect={setZoom}
                 />
-                {panel.layers.length > 1 && <Legend entries={panel.layers} />}
+                {(panel.layers.length > 1 || answer.possible) && <Legend entries={panel.layers} />}
               </>
             )}
           </figure>

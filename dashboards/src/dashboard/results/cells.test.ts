@@ -30,3 +30,9 @@ test("bounds round outward, and an open end is infinite", () => {
   expect(interval(-1.2345649, 1234564.9)).toBe("[-1.23457, 1,234,570]");
   expect(interval(0, Infinity)).toBe("[0, ∞]");
 });
+
+test("only a number that has an interval beside it is shortened", () => {
+  const value = "48.85836712";
+  const cells = [value, "49"].map((high) => ({ value, low: value, high }));
+  expect(cells.map(estimateText)).toEqual([value, "48.8584"]);
+});

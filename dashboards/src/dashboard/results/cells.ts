@@ -26,7 +26,9 @@ export function isInexact(cell: Cell): cell is Bounds {
 export function estimateText(cell: Cell | undefined): string {
   const time = timeOf(cell);
   if (!Number.isNaN(time)) return dateTime(time);
-  if (isBounds(cell)) return shortened(cell.value, 0);
+  // With no interval beside it, a shortened number would pass for exact.
+  if (isBounds(cell))
+    return cell.low === cell.high && cell.low !== null ? cell.value : shortened(cell.value, 0);
   if (cell === null || cell === undefined) return "–";
   return typeof cell === "object" ? cell.one_of.join(" or ") : String(cell);
 }

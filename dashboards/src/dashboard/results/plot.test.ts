@@ -17,3 +17,20 @@ test("one row for each key is drawn as bars, even beside a time", () => {
   const rows = ["a", "b"].map((device, at) => [minute(at), device, exactly(at)]);
   expect(panel(rows)).toMatchObject({ bars: [{ label: "a" }, { label: "b", value: 1 }] });
 });
+
+test("a line breaks even where most buckets are absent", () => {
+  const drawn = panel([0, 1, 3, 6, 9].map((at) => [minute(at), "a", exactly(at)]));
+  const joined = [false, true, false, false, false].map((each) => ({ joined: each }));
+  expect(drawn).toMatchObject({ layers: [{ marks: joined }] });
+});
+
+test("a row that is only possible is never drawn as a certain one", () => {
+  const draw = (rows: Cell[][]) =>
+    panelsOf({ columns: ["a", "b", "c"], rows, complete: true, possible: [1] });
+  expect(draw(["a", "b"].map((device) => [minute(0), device, exactly(1)]))).toMatchObject([
+    { bars: [{ label: "a" }, { label: "b (possible)" }] },
+  ]);
+  expect(draw([0, 1, 2].map((at) => [minute(at), "a", exactly(at)]))).toMatchObject([
+    { layers: [{ label: "a", marks: [{}, { joined: false }] }, { label: "a (possible)" }] },
+  ]);
+});

@@ -16,7 +16,7 @@ export interface Bar extends Interval {
 /** `total` counts the lines or bars before the limit. */
 export type Panel = { title: string; total: number } & ({ layers: Layer[]; range: Range } | { bars: Bar[] });
 
-export function panelsOf({ columns, rows }: Answer): Panel[] {
+export function panelsOf({ columns, rows, possible }: Answer): Panel[] {
   const indices = (fits: (cell: Cell | undefined) => unknown) =>
     [...columns.keys()].filter((index) => rows.some((row) => fits(row[index])));
   const [numbers, times] = [indices(intervalOf), indices((cell) => !Number.isNaN(timeOf(cell)))];
@@ -26,12 +26,16 @@ export function panelsOf({ columns, rows }: Answer): Panel[] {
   // A time beside each key, such as when it was last seen, is no axis.
   const isTimeline = start !== undefined && new Set(rows.map(labelOf)).size < rows.length;
   const drawn = end < 0 ? numbers : numbers.filter((index) => columns[index] !== "readings");
+  const doubtful = new Set(possible);
+  // One width for all lines, as a sparse line has no two neighbouring buckets to show it.
+  const bucket = isTimeline && end < 0 ? leastStep(rows.map((row) => timeOf(row[start]))) : undefined;
 
   return drawn.slice(0, MOST_PANELS).map((column) => {
     const title = columns[column] ?? "";
-    const points = rows.flatMap((row) => {
+    const points = rows.flatMap((row, index) => {
       const interval = intervalOf(row[column]);
-      return interval ? [{ ...interval, row, label: labelOf(row) || title, cell: row[column] ?? null }] : [];
+      const label = (labelOf(row) || title) + (doubtful.has(index) ? " (possible)" : "");
+      return interval ? [{ ...interval, row, label, cell: row[column] ?? null }] : [];
     });
     if (!isTimeline) return { title, total: points.length, bars: points.slice(0, MOST_BARS) };
     const lines = new Map<string, Mark[]>();
@@ -45,18 +49,24 @@ export function panelsOf({ columns, rows }: Answer): Panel[] {
       label,
       colour: seriesColour(index),
       style: end < 0 ? "line" : "boxes",
-      marks: joined(marks),
+      marks: joined(marks, bucket),
     }));
     return { title, total: lines.size, layers, range: rangeOf(layers) };
   });
 }
 
-/** Sorts marks, and joins those that are no further apart than is usual among them. */
-function joined(marks: Mark[]): Mark[] {
+function leastStep(times: number[]): number {
+  const rising = [...new Set(times)].filter(Number.isFinite).sort((a, b) => a - b);
+  const steps = rising.slice(1).map((time, index) => time - (rising[index] ?? time));
+  return steps.reduce((least, step) => Math.min(least, step), steps[0] ?? 0);
+}
+
+/** Sorts marks, and joins neighbouring buckets, or items that are no further apart than is usual among them. */
+function joined(marks: Mark[], bucket: number | undefined): Mark[] {
   marks.sort((a, b) => a.from - b.from);
   const steps = marks.map((mark, index) => mark.from - (marks[index - 1]?.to ?? -Infinity));
   const positive = steps.filter((step) => step > 0 && step < Infinity).sort((a, b) => a - b);
-  const usual = positive[(positive.length - 1) >> 1] ?? 0;
+  const usual = bucket ?? positive[(positive.length - 1) >> 1] ?? 0;
   return marks.map((mark, index) => ({ ...mark, joined: (steps[index] ?? Infinity) <= usual * 1.5 }));
 }
 

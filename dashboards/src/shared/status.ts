@@ -1,6 +1,19 @@
 /** What central says of the fleet. central/openapi.json describes each field. */
 
-import type { Missing } from "./answer";
+export interface Missing {
+  gateway: string;
+  stream: string;
+  state: "outstanding" | "lost";
+  kind: "uncut" | "backlog" | "lagging" | "offline" | "thinned" | "dropped";
+  from: string | null;
+  to: string | null;
+  cause: string;
+}
+
+/** Some messages of such a stretch were left out under load, and the others are stored. */
+export function isThinned({ kind }: Missing): boolean {
+  return kind === "thinned";
+}
 
 /** A budget in its present day or month. */
 export interface Budget {
