@@ -44,12 +44,14 @@ test-web: build $(NODE_MODULES)
 	npm --prefix dashboards test
 	WEIR_BIN=$(abspath $(BIN)) npm --prefix dashboards run test:browser
 
-# Also needs cargo-deny and shellcheck.
+# Also needs cargo-deny, shellcheck and a C++ compiler.
 lint: wasm-target $(VENV)/installed $(NODE_MODULES)
 	cargo fmt --all --check
 	$(CARGO) clippy $(ALL) --all-targets -- -D warnings
 	$(CARGO) clippy $(ALL) --test system --test real_data -- -D warnings
 	$(CARGO) clippy --release --target wasm32-unknown-unknown -p weir-relay-component -p weir-relay-browser -p level-logger -p faulty-module -- -D warnings
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
+	$(CARGO) clippy --manifest-path fuzz/Cargo.toml --all-targets -- -D warnings
 	cargo deny --locked check licenses bans sources
 	shellcheck .ci/run packaging/*.sh
 	shellcheck --shell sh packaging/postinst packaging/prerm examples/*/*.sh
