@@ -179,8 +179,8 @@ fn live_through(seed: u64) -> usize {
 
 #[test]
 fn every_reading_is_counted_once_whatever_happens() {
-    // On PostgreSQL each history makes several databases.
-    let count = if crate::support::postgres::is_chosen() { SEEDS / 50 } else { SEEDS };
+    // On PostgreSQL each history makes several databases. With fewer, too few answers are complete.
+    let count = if crate::support::postgres::is_chosen() { SEEDS / 20 } else { SEEDS };
     let half = |first: u64| {
         let seeds = (first..count).step_by(2).map(|seed| seed ^ (seed >> 1 & 1));
         seeds
