@@ -73,6 +73,7 @@ deb)
     as_gateway=(setpriv --reuid weir-gateway --regid weir-gateway --clear-groups)
     ;;
 cargo)
+    make --silent -C "$root" wasm-target
     cargo install --locked --git "file://$root" --root "$scratch" weir weir-gateway
     bin=$scratch/bin
     copy_samples "$root/packaging/central.toml" "$root/packaging/gateway.toml"
