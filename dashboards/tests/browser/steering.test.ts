@@ -27,6 +27,13 @@ async function begin(screen: Screen, expected?: RegExp) {
 const region = (page: Page, name: string) => page.getByRole("region", { name, exact: true });
 const queryPlace = (sql: string) => `query?${new URLSearchParams({ sql }).toString()}`;
 
+/** A click returns before the view changes, and the old view may have rows like the new one's. */
+async function switchView(page: Page, name: string) {
+  const link = page.getByRole("navigation").getByRole("link", { name, exact: true });
+  await link.click();
+  await link.and(page.locator('[aria-current="page"]')).waitFor();
+}
+
 async function setBudget(page: Page, subject: string, budget: string) {
   await page.getByLabel(`Size of ${subject}`).fill(budget);
   await page.getByRole("button", { name: `Set ${subject}` }).click();
@@ -94,13 +101,13 @@ describe.each(EACH_SCREEN)("on a %s", (screen) => {
     await fleet.getByRole("row", { name: /tank at north.*usual wants a precision of 0.2/ }).waitFor();
     await region(fleet, "Conflicts").getByText("None").waitFor();
 
-    await page.getByRole("link", { name: "Control" }).click();
+    await switchView(page, "Control");
     await page.getByRole("button", { name: "Pin", exact: true }).click();
     await page.getByRole("row", { name: /tank at north.*pinned/ }).waitFor();
     await fleet.getByRole("row", { name: /usual.*north.*the policy of tank is pinned.*unpin/ }).waitFor();
     await screenshot(page, `policies-pinned-${screen}`);
     await screenshot(fleet, `controller-${screen}`);
-    await fleet.getByRole("link", { name: "Fleet" }).click();
+    await switchView(fleet, "Fleet");
     await fleet.getByRole("row", { name: /north.*pinned/ }).waitFor();
     await fleet.getByRole("link", { name: "See 1 conflict" }).click();
 
@@ -175,7 +182,7 @@ describe.each(EACH_SCREEN)("on a %s", (screen) => {
     await page.getByText("1 to look at").waitFor();
     await page.getByText("thinned", { exact: true }).waitFor();
     await screenshot(page, `fleet-lagging-${screen}`);
-    await page.getByRole("navigation").getByRole("link", { name: "Explore" }).click();
+    await switchView(page, "Explore");
     const card = region(page, "level");
     await card.getByText("Thinned under load").waitFor();
     await card.getByText("1 reading in 1 item").waitFor();
