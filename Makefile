@@ -6,10 +6,14 @@ VENV := $(abspath $(or $(CARGO_TARGET_DIR),target))/venv
 NODE_MODULES := dashboards/node_modules/.package-lock.json
 WITH_PYTHON := PATH="$(VENV)/bin:$(PATH)"
 
-.PHONY: build demo playground dist dist-aarch64 test test-all test-web lint bench wasm-target
+.PHONY: build quick demo playground dist dist-aarch64 test test-all test-web lint bench wasm-target
 
 build: wasm-target
 	$(CARGO) build $(ALL) --bins --tests
+
+# For work on the Rust code: little optimisation, and no web apps. As in: make quick TEST="--test main alarms"
+quick: wasm-target
+	$(CARGO) --config .cargo/quick.toml test $(ALL) $(TEST)
 
 demo: wasm-target
 	$(CARGO) build $(ALL)

@@ -5,7 +5,7 @@
 
 use std::path::Path;
 use std::process::Command;
-use std::{fs, io};
+use std::{env, fs, io};
 
 use wasm_bindgen_cli_support::Bindgen;
 use weir_relay_builder::{out_dir, shared_folder};
@@ -24,8 +24,10 @@ const SOURCES: [&str; 8] = [
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=embed/build.rs");
-    // Lints need no files, and have an OUT_DIR of their own.
-    let files = if cfg!(clippy) { String::new() } else { build_apps()? };
+    println!("cargo::rerun-if-env-changed=WEIR_NO_WEB_APPS");
+    // Lints need no files, and have an OUT_DIR of their own. `make quick` does without them.
+    let is_skipped = cfg!(clippy) || env::var_os("WEIR_NO_WEB_APPS").is_some();
+    let files = if is_skipped { String::new() } else { build_apps()? };
     fs::write(out_dir().join("files.rs"), format!("[{files}]"))
 }
 
