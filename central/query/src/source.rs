@@ -178,6 +178,8 @@ pub enum MissingKind {
     /// Some were left out under load, and the others are stored.
     Thinned,
     Dropped,
+    /// The gateway was not listening to its devices, so readings may have been missed.
+    Unobserved,
     /// One that a later release tells of.
     #[serde(other)]
     Other,
