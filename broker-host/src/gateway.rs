@@ -211,8 +211,8 @@ impl Gateway {
     }
 
     /// Journals all of the messages or none.
-    pub fn append(&self, messages: &[Publication], from_broker: bool, now: Time) -> io::Result<()> {
-        self.intake().append(messages, from_broker, now)
+    pub fn append(&self, messages: &[Publication], now: Time) -> io::Result<()> {
+        self.intake().append(messages, now)
     }
 
     pub fn sync(&self) {

@@ -80,16 +80,16 @@ impl Intake {
         self.lanes.retain(|lane| !closing(&lane.stream));
     }
 
-    /// Journals all of the messages or none. `retain` is kept only for a broker's replays.
-    pub fn append(&mut self, messages: &[Publication], from_broker: bool, arrival: Time) -> io::Result<()> {
+    /// Journals all of the messages or none.
+    pub fn append(&mut self, messages: &[Publication], arrival: Time) -> io::Result<()> {
         let (mut counts, max_payload) = (self.counts, self.max_payload);
         let written = self.write(arrival, |lanes| {
             let highest = lanes.iter().map(|lane| lane.priority).max().unwrap_or_default();
             lanes.iter_mut().for_each(|lane| lane.begin_batch(highest));
-            for Publication { topic, payload, retain, oversize } in messages {
+            for Publication { topic, payload, replay, oversize, .. } in messages {
                 let record = match oversize.or((payload.len() > max_payload).then_some(payload.len())) {
                     Some(size) => Record::Oversize { topic, size: size as u64, arrival },
-                    None => Record::Message { topic, payload, arrival, retain: *retain && from_broker },
+                    None => Record::Message { topic, payload, arrival, retain: *replay },
                 };
                 let (mut matched, size) = (false, packet_size(topic, payload.len()));
                 for lane in lanes.iter_mut().filter(|lane| lane.pattern.matches(topic)) {

@@ -106,7 +106,7 @@ impl Simulation {
         let mut frames = self.advance(arrival)?;
         self.active.1 = true;
         self.unmerged_bytes += message.payload.len() + message.topic.len();
-        self.gateway.append(&[message], true, self.now)?;
+        self.gateway.append(&[message], self.now)?;
         if self.unmerged_bytes >= BATCH_BYTES {
             frames.extend(self.merge()?);
         }

@@ -88,7 +88,7 @@ impl Site {
                 }
             }
             self.now += MINUTE;
-            self.gateway.append(&messages, false, self.now - SECOND)?;
+            self.gateway.append(&messages, self.now - SECOND)?;
             self.gateway.intake().tick(self.now + MINUTE / 2);
             for worker in &mut self.workers {
                 while worker.step(self.now + MINUTE / 2)? == Step::Worked {}

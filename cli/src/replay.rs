@@ -107,8 +107,6 @@ impl Publisher {
             {
                 message.payload = payload.into();
             }
-            // Replaying a capture must not change what the broker retains.
-            message.retain = false;
             self.unconfirmed.push_back((self.link.publish_confirmed(&message), message));
             self.sent += 1;
         }

@@ -143,7 +143,7 @@ impl Sorted {
         chunk.read_exact(&mut payload)?;
         let topic = String::from_utf8(topic).map_err(io::Error::other)?;
         self.heads[index] =
-            Some((time, Publication { retain: header[16] == 1, ..Publication::new(topic, payload) }));
+            Some((time, Publication { replay: header[16] == 1, ..Publication::new(topic, payload) }));
         self.order.push(Reverse((if self.by_time { time } else { 0 }, index)));
         Ok(())
     }

@@ -23,8 +23,10 @@ pub use secret::{Secret, SecretSource};
 pub struct Publication {
     pub topic: String,
     pub payload: Bytes,
-    /// From a client: keep this for later subscribers. From a broker: this is such a replay.
+    /// The broker is to keep this for later subscribers.
     pub retain: bool,
+    /// A broker sent this from its retained messages, so it may have been delivered before.
+    pub replay: bool,
     /// The packet's size, if it was over the limit. The payload is then left out.
     pub oversize: Option<usize>,
 }

@@ -183,8 +183,8 @@ struct Inlet {
 
 impl Inlet {
     /// Says whether the messages are journalled, and may be acknowledged.
-    fn take(&self, messages: &[Publication], from_broker: bool) -> bool {
-        if let Err(error) = self.gateway.append(messages, from_broker, now()) {
+    fn take(&self, messages: &[Publication]) -> bool {
+        if let Err(error) = self.gateway.append(messages, now()) {
             let mut complained = lock(&self.complained);
             if complained.is_none_or(|when| when.elapsed() > Duration::from_secs(10)) {
                 tracing::error!("devices are being held back: {error}");
@@ -221,7 +221,7 @@ impl broker::Host for Inlet {
     }
 
     fn deliver(&self, messages: &[Publication]) -> usize {
-        if self.take(messages, false) { messages.len() } else { 0 }
+        if self.take(messages) { messages.len() } else { 0 }
     }
 }
 
@@ -264,7 +264,7 @@ async fn follow(link: &mut Link, inlet: &Inlet, backoff: &mut Backoff) -> std::i
         backoff.reset();
         let (messages, receipts): (Vec<_>, Vec<_>) =
             received.into_iter().filter_map(Received::into_message).unzip();
-        while !inlet.take(&messages, true) {
+        while !inlet.take(&messages) {
             tokio::time::sleep(POLL).await;
         }
         receipts.into_iter().for_each(|receipt| link.acknowledge(receipt));

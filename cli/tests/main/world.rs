@@ -266,7 +266,7 @@ impl World {
 
     /// Says whether the gateway acknowledged them.
     pub fn publish(&mut self, messages: &[Publication]) -> bool {
-        self.gateway().append(messages, false, self.now + self.skew).is_ok()
+        self.gateway().append(messages, self.now + self.skew).is_ok()
     }
 
     pub fn advance(&mut self, by: i64) {

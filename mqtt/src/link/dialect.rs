@@ -51,7 +51,8 @@ pub enum Say<'a> {
 impl Dialect {
     pub fn read(self, mut bytes: BytesMut) -> io::Result<Heard> {
         let message = |topic, payload, retain, qos, id| {
-            Heard::Message(Publication { topic, payload, retain, oversize: None }, Receipt { qos, id })
+            let message = Publication { topic, payload, retain, replay: retain, oversize: None };
+            Heard::Message(message, Receipt { qos, id })
         };
         Ok(match self {
             Self::V311 => match v4::Packet::read(&mut bytes, usize::MAX).map_err(malformed)? {
