@@ -29,6 +29,7 @@ mod coverage;
 mod fleet;
 mod location;
 mod orders;
+mod overlap;
 mod pages;
 mod presence;
 mod read;

@@ -1,8 +1,11 @@
 //! Weir with programs that we did not write: Mosquitto, NATS, PostgreSQL, and Python's cbor2, paho-mqtt
 //! and pysparkplug. A test fails if its program is missing.
 
+mod bridges;
 mod centrals;
+mod certificates;
 mod clients;
+mod databases;
 mod manual;
 mod mosquitto;
 mod stores;

@@ -1,0 +1,1 @@
+//! Which stored readings a file that is imported would overlap.

@@ -1,0 +1,1 @@
+//! Counters across periods, runs and files.

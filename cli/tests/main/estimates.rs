@@ -1,0 +1,1 @@
+//! The monthly figures that users are shown.

@@ -1,0 +1,1 @@
+//! Files that overlap what a store holds.

@@ -1,0 +1,1 @@
+//! One client's or query's fault holds up no other.

@@ -1,0 +1,1 @@
+//! A Mosquitto bridge into the embedded broker.

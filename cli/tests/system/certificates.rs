@@ -1,0 +1,1 @@
+//! Certificates made by Mosquitto's and PostgreSQL's own recipes.

@@ -1,0 +1,1 @@
+//! A PostgreSQL that is slow, hung or read-only.
