@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
+use weir_cdm::frame::MAX_FRAME_BYTES;
 use weir_cdm::policy::Policy;
 use weir_cdm::settings;
 use weir_cdm::time::{HOUR, MILLISECOND, SECOND};
 use weir_cdm::topic::check_name;
 use weir_cdm::units::{Budget, Cores, Size, Span};
 use weir_mqtt::tls::TlsFiles;
-use weir_mqtt::{BrokerUrl, BrokerUrls, SecretSource};
+use weir_mqtt::{BrokerUrl, BrokerUrls, Secret, SecretSource};
 
 use crate::host::Limits;
 use crate::modules::TrustedKey;
@@ -21,6 +22,7 @@ use crate::{Settings, Upkeep};
 
 const MOST_STREAMS: usize = 256;
 const LARGEST_PAYLOAD: Size = Size(16 << 20);
+const MIN_FRAME_LIMIT: usize = 1_000;
 const SMALLEST_JOURNAL: u64 = 1_000_000;
 const SMALLEST_SPOOL: Size = Size(10_000);
 
@@ -80,6 +82,8 @@ pub struct Uplink {
     /// Connects this often, sends what there is and hangs up, instead of staying connected.
     pub connect_every: Option<Span>,
     pub budget: Option<Budget>,
+    /// A larger frame is sent in pieces.
+    pub max_frame: Option<Size>,
 }
 
 /// Past these the gateway sheds load.
@@ -165,6 +169,7 @@ impl Config {
             journal_size: self.journal.max_size.map_or(usual_journal, |size| size.0),
             spool_size: self.spool.max_size.map_or(usual.spool_size, |size| size.0),
             max_payload: self.local.max_payload.map_or(usual.max_payload, |size| size.0 as usize),
+            max_frame: self.uplink.max_frame.map_or(usual.max_frame, |size| size.0 as usize),
             module_limits: Limits {
                 memory: self.module.max_memory.map_or(usual.module_limits.memory, |size| size.0 as usize),
                 time: self.module.max_time.map_or(usual.module_limits.time, Span::duration),
@@ -206,11 +211,16 @@ impl Config {
             ("local", &self.local.username, &self.local.password),
             ("uplink", &self.uplink.username, &self.uplink.password),
         ] {
-            ensure!(
-                username.is_some() == password.is_some(),
-                "in [{table}], username and password go together"
-            );
+            ensure!(username.is_some() || password.is_none(), "in [{table}], a password needs a username");
         }
+        ensure!(
+            self.local.listen.is_none() || self.local.username.is_some() == self.local.password.is_some(),
+            "in [local], the embedded broker needs a password beside the username"
+        );
+        ensure!(
+            (MIN_FRAME_LIMIT..=MAX_FRAME_BYTES).contains(&self.settings.max_frame),
+            "uplink.max_frame must be from 1kB to 16MiB"
+        );
         ensure!(
             self.local.max_connections.is_none_or(|most| (1..=100_000).contains(&most)),
             "local.max_connections must be from 1 to 100000"
@@ -244,6 +254,16 @@ impl Config {
         ensure!(module_limits.time.as_millis() >= 500, "module.max_time must be at least 500ms");
         Ok(())
     }
+}
+
+/// Returns the user name with its password, which is empty if there is none.
+pub(crate) fn read_login(
+    username: Option<&String>,
+    password: Option<&SecretSource>,
+    folder: &Path,
+) -> Result<Option<(String, Secret)>> {
+    let password = password.map_or(Ok(Secret::new("")), |source| source.read(folder))?;
+    Ok(username.map(|username| (username.clone(), password)))
 }
 
 /// Refuses the keys that only a drill-down may use.

@@ -2,9 +2,11 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result};
+use weir_cdm::control::link::Condition;
 use weir_cdm::control::{Fetch, Steer};
 use weir_cdm::time::{self, MILLISECOND, Time};
 use weir_cdm::units::Budget;
@@ -15,6 +17,7 @@ use crate::disk::Disk;
 use crate::host::Limits;
 use crate::intake::Intake;
 use crate::journal::Journal;
+use crate::listening::Listening;
 use crate::lock;
 use crate::modules::{Compiler, Deployer, Modules, TrustedKey};
 use crate::policies::STEER;
@@ -22,7 +25,7 @@ use crate::resources::{ACCOUNTS, Upkeep};
 use crate::shedding::{LoadLimits, Shedder};
 use crate::spool::{Run, Spool};
 use crate::stream::{PolicyText, Stream, Worker};
-use crate::uplink::revision;
+use crate::uplink::revision::{self, Revision};
 
 const MOST_FETCHES_WAITING: usize = 1_000;
 
@@ -47,6 +50,8 @@ pub struct Settings {
     pub journal_size: u64,
     pub spool_size: u64,
     pub max_payload: usize,
+    /// A larger frame is sent in pieces.
+    pub max_frame: usize,
     pub module_limits: Limits,
     pub trusted_keys: Vec<TrustedKey>,
     pub budget: Option<Budget>,
@@ -61,6 +66,7 @@ impl Default for Settings {
             journal_size: 512_000_000,
             spool_size: 256_000_000,
             max_payload: 256 << 10,
+            max_frame: 120_000,
             module_limits: Limits::default(),
             trusted_keys: Vec::new(),
             budget: None,
@@ -83,7 +89,7 @@ pub struct Gateway {
     streams: Mutex<Vec<Arc<Stream>>>,
     fetches: Mutex<VecDeque<Fetch>>,
     /// Answers to fetches. Central asks again for any that is lost.
-    pub(crate) revisions: Mutex<Vec<Publication>>,
+    pub(crate) revisions: Mutex<Vec<Revision>>,
     /// Locked before the purse, where both are.
     pub(crate) steer: Mutex<Steer>,
     pub(crate) purse: Arc<Mutex<Purse>>,
@@ -91,10 +97,16 @@ pub struct Gateway {
     pub(crate) owed: Mutex<Option<(u64, u64)>>,
     pub(crate) limits: Mutex<(Upkeep, LoadLimits)>,
     pub(crate) shedder: Mutex<Shedder>,
+    max_frame: AtomicUsize,
+    pub(crate) listening: Mutex<Listening>,
+    /// These two are written by the uplink alone.
+    pub(crate) link_conditions: Mutex<Vec<Condition>>,
+    pub(crate) keep_alive_ceiling: Mutex<Option<i64>>,
 }
 
 impl Gateway {
-    /// Also gives the workers, which the caller keeps stepping until they finish.
+    /// Also gives the workers, which the caller keeps stepping until they finish. The gateway counts
+    /// as not listening until [`Gateway::handle_listening`].
     pub fn open(mut parts: Parts, settings: &Settings, now: Time) -> Result<(Arc<Self>, Vec<Worker>)> {
         let modules =
             Modules::open(parts.compiler, parts.module_files, parts.spool.clone(), settings.module_limits)?;
@@ -107,6 +119,10 @@ impl Gateway {
             owed: Mutex::default(),
             limits: Mutex::new((settings.upkeep, settings.load_limits)),
             shedder: Mutex::default(),
+            max_frame: settings.max_frame.into(),
+            listening: Mutex::default(),
+            link_conditions: Mutex::default(),
+            keep_alive_ceiling: Mutex::default(),
             id: parts.id,
             boot: parts.random.u32(..),
             spool: parts.spool,
@@ -130,6 +146,7 @@ impl Gateway {
             }
         }
         workers.extend(gateway.configure(settings, now)?);
+        gateway.resume_listening()?;
         Ok((Arc::new(gateway), workers))
     }
 
@@ -140,6 +157,7 @@ impl Gateway {
         self.modules.set_limits(settings.module_limits);
         self.deployer.trust(settings.trusted_keys.clone());
         self.intake().max_payload = settings.max_payload;
+        self.max_frame.store(settings.max_frame, Relaxed);
         *lock(&self.limits) = (settings.upkeep, settings.load_limits);
         lock(&self.purse).set_own(settings.budget, now);
         let share = settings.journal_size / settings.streams.len().max(1) as u64;
@@ -204,6 +222,10 @@ impl Gateway {
         streams.retain(|other| other.name != name);
         streams.push(stream);
         Ok(worker)
+    }
+
+    pub(crate) fn max_frame(&self) -> usize {
+        self.max_frame.load(Relaxed)
     }
 
     pub fn intake(&self) -> MutexGuard<'_, Intake> {

@@ -9,7 +9,7 @@ pub struct Options {
     /// The config file. SIGHUP or a change to it loads it again.
     #[arg(long, value_name = "FILE", required_unless_present = "compile")]
     pub config: Option<PathBuf>,
-    /// Check the config file and exit.
+    /// Check the config file, with the secrets and certificates that it names, and exit.
     #[arg(long)]
     pub check: bool,
     /// Compile the module on standard input into this cache. A gateway runs this for itself.

@@ -83,10 +83,21 @@ impl Gateway {
         Ok(owed)
     }
 
-    /// Pings and attempts to connect are spaced out so that they take a fifth of a budget at most.
+    /// Pings and attempts to connect are spaced out so that they take a fifth of a budget at most,
+    /// as far as the broker allows.
     pub fn upkeep(&self) -> Upkeep {
+        let (affordable, configured) = (self.affordable_upkeep(), self.configured_upkeep());
+        let ceiling = lock(&self.keep_alive_ceiling).unwrap_or(i64::MAX).max(configured.keep_alive);
+        Upkeep { keep_alive: affordable.keep_alive.min(ceiling), ..affordable }
+    }
+
+    pub(crate) fn configured_upkeep(&self) -> Upkeep {
+        lock(&self.limits).0
+    }
+
+    pub(crate) fn affordable_upkeep(&self) -> Upkeep {
         const ATTEMPT: u64 = 120;
-        let Upkeep { keep_alive, max_backoff, connect_every } = lock(&self.limits).0;
+        let Upkeep { keep_alive, max_backoff, connect_every } = self.configured_upkeep();
         let purse = lock(&self.purse);
         Upkeep {
             keep_alive: purse.interval(billing::ping(), keep_alive).min(LONGEST_KEEP_ALIVE),

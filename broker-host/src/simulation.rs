@@ -189,8 +189,8 @@ impl Simulation {
         };
         let mut record = gateway
             .spool
-            .slice(&stream.name, Some((slice.run, slice.start)))?
-            .context("the frame has left the spool")?;
+            .slice(&stream.name, slice.run, slice.start)?
+            .context("the slice has left the spool")?;
         record.recipe.policy = raw_policy(&record.recipe.policy, None)?;
         let (module, mut catalogue) = (
             gateway.modules.get(&record.recipe.module)?,

@@ -3,15 +3,17 @@
 use std::ops::Range;
 
 use weir_cdm::control::{RunReport, StreamReport};
-use weir_cdm::time::{MINUTE, Time, rfc3339};
+use weir_cdm::time::{self, MINUTE, SECOND, Time, rfc3339};
 use weir_query::source::{Missing, MissingKind as Kind, MissingState};
 
 use crate::api::GatewayState;
-use crate::store::{GatewayRow, Loss, Span};
+use crate::store::{GatewayRow, Loss, LossKind, Span};
 
-/// For this long after a clean shutdown a gateway is taken to be down. Later it may be collecting
-/// again with no uplink.
+/// For at most this long after a clean shutdown a gateway is taken to be down. Later it may be
+/// collecting again with no uplink.
 const PRESUMED_DOWN: i64 = MINUTE;
+/// Silence never means "nothing to send" for longer, whatever the keep-alive.
+const MAX_SILENCE: i64 = 3 * MINUTE;
 
 /// Readings timed from `from` to `to`. Nothing at either end means no bound.
 #[derive(Debug)]
@@ -42,17 +44,7 @@ pub fn missing(
         .partition(|hole| hole.state == MissingState::Outstanding);
     let from = waiting.iter().map(|hole| hole.from).min().flatten();
     let waiting = waiting.into_iter().next().map(|first| Hole { from, ..first });
-    let dropped = losses.iter().map(|&Loss { from, to, messages, thinned }| {
-        let kind = if thinned { Kind::Thinned } else { Kind::Dropped };
-        let cause = if thinned {
-            format!("{messages} messages were thinned out under load, and answers are over the rest")
-        } else if messages == 0 {
-            "the journal's end did not survive, so messages may be lost".into()
-        } else {
-            format!("{messages} messages were dropped")
-        };
-        Hole { state: MissingState::Lost, kind, from: Some(from), to: Some(to), cause }
-    });
+    let dropped = losses.iter().map(of_loss);
     let touches = |hole: &Hole| {
         !window.is_empty()
             && hole.from.is_none_or(|from| from < window.end)
@@ -70,12 +62,88 @@ pub fn missing(
     waiting.into_iter().chain(lost).chain(dropped).filter(touches).map(named).collect()
 }
 
+fn of_loss(&Loss { from, to, messages, kind }: &Loss) -> Hole {
+    let (kind, cause) = match kind {
+        LossKind::Unobserved => return unobserved(Some(from), Some(to)),
+        LossKind::Thinned => (
+            Kind::Thinned,
+            format!("{messages} messages were thinned out under load, and answers are over the rest"),
+        ),
+        LossKind::Dropped if messages == 0 => {
+            (Kind::Dropped, "the journal's end did not survive, so messages may be lost".into())
+        }
+        LossKind::Dropped => (Kind::Dropped, format!("{messages} messages were dropped")),
+    };
+    Hole { state: MissingState::Lost, kind, from: Some(from), to: Some(to), cause }
+}
+
+fn unobserved(from: Option<Time>, to: Option<Time>) -> Hole {
+    let cause = "the gateway was not listening to its devices, so readings may have been missed".into();
+    Hole { state: MissingState::Lost, kind: Kind::Unobserved, from, to, cause }
+}
+
+/// Returns how long a broker waits for a client with a keep-alive of so many seconds.
+fn broker_timeout(keep_alive: u32) -> i64 {
+    i64::from(keep_alive) * (SECOND * 3 / 2)
+}
+
+/// Returns how long the gateway's silence counts as "nothing to send".
+fn silence_allowed(gateway: &GatewayRow) -> i64 {
+    gateway.link.as_ref().map_or(MAX_SILENCE, |link| broker_timeout(link.keep_alive).min(MAX_SILENCE))
+}
+
+/// Returns the time of the last contact with a gateway that is online, if that is too long ago.
+///
+/// Central sees no pings. But the broker would have published the will of a gateway that it had not
+/// heard within its timeout, so a gateway that is online was in contact no longer ago than that.
+fn silent_since(gateway: &GatewayRow, now: Time) -> Option<Time> {
+    let keep_alive = gateway.link.as_ref().map(|link| link.actual_keep_alive.unwrap_or(link.keep_alive));
+    let last_ping = keep_alive.map(|keep_alive| now.saturating_sub(broker_timeout(keep_alive)));
+    let last_contact = gateway.last_contact.max(last_ping)?;
+    (now.saturating_sub(last_contact) > silence_allowed(gateway)).then_some(last_contact)
+}
+
+/// Returns what may be missing because of the gateway's state. Readings that it has not sent are
+/// timed no earlier than `frontier`.
+fn of_state(gateway: &GatewayRow, frontier: Time, has_moved_on: bool, now: Time) -> Option<Hole> {
+    let since = |time: Option<Time>| {
+        time.map(|time| format!(" since {}", rfc3339(time::floor(time, SECOND)))).unwrap_or_default()
+    };
+    let presumed_down = PRESUMED_DOWN.min(silence_allowed(gateway)).unsigned_abs();
+    match gateway.state {
+        GatewayState::Online if has_moved_on => {
+            Some(outstanding(Some(frontier), Kind::Offline, "the gateway is stopping or has started again"))
+        }
+        GatewayState::Online => silent_since(gateway, now).map(|contact| {
+            // A message that central stored says nothing of the readings that came just before it.
+            let from = if Some(contact) == gateway.last_contact { frontier } else { contact.max(frontier) };
+            let cause = format!("nothing shows that the gateway has been in contact{}", since(Some(contact)));
+            outstanding(Some(from), Kind::Offline, cause)
+        }),
+        GatewayState::Stopped if gateway.since.is_some_and(|since| now.abs_diff(since) < presumed_down) => {
+            Some(unobserved(gateway.since, None))
+        }
+        GatewayState::Stopped => {
+            let cause = format!("the gateway has been stopped{}", since(gateway.since));
+            Some(outstanding(gateway.since, Kind::Offline, cause))
+        }
+        _ => {
+            let cause = format!("the gateway has been offline{}", since(gateway.since));
+            Some(outstanding(Some(frontier), Kind::Offline, cause))
+        }
+    }
+}
+
 /// The most telling cause comes first.
 fn holes(gateway: &GatewayRow, stream: &str, spans: &[Span], now: Time) -> Vec<Hole> {
     let runs = || spans.chunk_by(|a, b| a.run == b.run);
     let nothing = StreamReport::default();
     let report = match (&gateway.report, gateway.state) {
         (_, GatewayState::Revoked) => &nothing,
+        _ if gateway.is_duplicate(now) => {
+            let cause = "two gateways have this id, and only one at a time can deliver";
+            return vec![outstanding(None, Kind::Offline, cause)];
+        }
         (Some(report), _) => report.streams.iter().find(|report| report.name == stream).unwrap_or(&nothing),
         (None, GatewayState::Imported) => return runs().flat_map(unreported).collect(),
         (None, _) => return vec![outstanding(None, Kind::Offline, "the gateway has not reported yet")],
@@ -90,30 +158,9 @@ fn holes(gateway: &GatewayRow, stream: &str, spans: &[Span], now: Time) -> Vec<H
         let frontier = newest.map_or(report.watermark, |span| span.watermark).saturating_sub(report.lateness);
         let has_moved_on =
             report.runs.first().is_none_or(|run| run.2) || newest.is_some_and(|span| span.closed);
-        let since = gateway
-            .since
-            .map(|since| format!(" since {}", rfc3339(since - since % weir_cdm::time::SECOND)))
-            .unwrap_or_default();
-        match gateway.state {
-            GatewayState::Online if has_moved_on => holes.push(outstanding(
-                Some(frontier),
-                Kind::Offline,
-                "the gateway is stopping or has started again",
-            )),
-            GatewayState::Online => {}
-            GatewayState::Stopped
-                if gateway.since.is_some_and(|since| now.abs_diff(since) < PRESUMED_DOWN.unsigned_abs()) => {}
-            GatewayState::Stopped => holes.push(outstanding(
-                gateway.since,
-                Kind::Offline,
-                format!("the gateway has been stopped{since}"),
-            )),
-            _ => holes.push(outstanding(
-                Some(frontier),
-                Kind::Offline,
-                format!("the gateway has been offline{since}"),
-            )),
-        }
+        holes.extend(of_state(gateway, frontier, has_moved_on, now));
+        let times = gateway.link.iter().flat_map(|link| &link.unobserved);
+        holes.extend(times.filter(|time| time.to.is_none()).map(|time| unobserved(time.from, None)));
     }
     for (index, listed) in report.runs.iter().enumerate() {
         holes.extend(of_listed_run(

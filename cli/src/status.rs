@@ -6,7 +6,7 @@ use anyhow::Result;
 use weir_cdm::units::Size;
 use weir_central::api::{GatewayStatus, SteeringStatus, StreamStatus};
 use weir_central::store::{Location, Store};
-use weir_query::source::MissingState;
+use weir_query::source::{MissingKind, MissingState};
 
 use crate::client::CentralOptions;
 use crate::output::{self, Format, count, print, tame};
@@ -52,6 +52,9 @@ fn describe_gateway(gateway: &GatewayStatus, out: &mut String) -> std::fmt::Resu
         )
     })?;
     writeln!(out)?;
+    for condition in &gateway.conditions {
+        writeln!(out, "  {}: {}", tame(&condition.kind.replace('_', " ")), tame(&condition.message))?;
+    }
     gateway.module_error.iter().try_for_each(|error| writeln!(out, "  module {}", tame(error)))?;
     gateway.budgets.iter().try_for_each(|budget| writeln!(out, "  spent {}", spending(budget)))?;
     gateway.streams.iter().try_for_each(|stream| describe_stream(stream, out))?;
@@ -85,7 +88,11 @@ fn describe_stream(stream: &StreamStatus, out: &mut String) -> std::fmt::Result 
     writeln!(out, "    backlog  {} frames, {}", count(stream.backlog_frames), Size(stream.backlog_bytes))?;
     writeln!(out, "    ledger   {}", output::ledger(|name| stream.ledger.get(name).copied().unwrap_or(0)))?;
     for missing in &stream.missing {
-        let word = if missing.state == MissingState::Lost { "lost   " } else { "to come" };
+        let word = match (missing.state, missing.kind) {
+            (MissingState::Lost, MissingKind::Unobserved) => "unseen ",
+            (MissingState::Lost, _) => "lost   ",
+            (MissingState::Outstanding, _) => "to come",
+        };
         writeln!(
             out,
             "    {word}  from {} to {}: {}",

@@ -12,7 +12,9 @@ fn main() -> ExitCode {
     let options = Options::parse();
     weir_service::main("info", || match options.config {
         Some(path) if options.check => {
-            let Config { id, settings, .. } = Config::load(&path)?;
+            let config = Config::load(&path)?;
+            weir_gateway::service::check_credentials(&config)?;
+            let Config { id, settings, .. } = config;
             println!("{} is valid: gateway {id} with {} streams", path.display(), settings.streams.len());
             Ok(())
         }

@@ -56,10 +56,6 @@ impl Account {
         }
     }
 
-    pub fn is_pooled(&self) -> bool {
-        self.grant.quota.is_some()
-    }
-
     pub fn having_spent(self, spent: u64) -> Self {
         Self { spent, ..self }
     }

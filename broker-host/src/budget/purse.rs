@@ -210,12 +210,13 @@ impl Purse {
         self.accounts.iter().flatten().map(|account| account.room(self.now)).min().unwrap_or(i64::MAX)
     }
 
-    /// Whether a gateway with no room may call in now and then: if that fits in the reserve, if alarms
-    /// or users have overdrawn the budget anyway, or if a pool may have more for it.
+    /// Whether a gateway with no room may call in now and then. A budget from central always allows
+    /// that, or central could not take it back. The gateway's own does if the call fits in its
+    /// reserve, or if alarms or users have overdrawn it anyway.
     pub fn may_call_in(&self) -> bool {
-        self.accounts.iter().flatten().all(|account| {
+        self.accounts[OWN].is_none_or(|account| {
             let Spending { spent, limit, .. } = account.spending();
-            spent.saturating_add(CONNECTION) <= limit || spent > limit || account.is_pooled()
+            spent.saturating_add(CONNECTION) <= limit || spent > limit
         })
     }
 

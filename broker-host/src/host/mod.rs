@@ -26,6 +26,9 @@ mod bindings {
 pub const BUILT_IN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/relay.wasm"));
 
 const EPOCH: Duration = Duration::from_millis(100);
+/// The address space that each instance reserves. With wasmtime's own 4 GiB, only 125 instances fit in
+/// the 39 bits that many Arm kernels give a process.
+const MEMORY_RESERVATION: u64 = 256 << 20;
 
 pub fn digest(bytes: &[u8]) -> Digest {
     Digest::new(
@@ -60,8 +63,10 @@ pub struct Host {
 impl Host {
     /// Compiled modules are kept in the `cache` folder, to spare later starts the work.
     pub fn new(cache: Option<PathBuf>) -> anyhow::Result<Self> {
-        let engine = Engine::new(Config::new().epoch_interruption(true).cranelift_nan_canonicalization(true))
-            .map_err(plain)?;
+        let mut config = Config::new();
+        config.epoch_interruption(true).cranelift_nan_canonicalization(true);
+        config.memory_reservation(MEMORY_RESERVATION).memory_reservation_for_growth(MEMORY_RESERVATION);
+        let engine = Engine::new(&config).map_err(plain)?;
         let weak = engine.weak();
         std::thread::Builder::new().name("epochs".into()).spawn(move || {
             while weak.upgrade().map(|engine| engine.increment_epoch()).is_some() {

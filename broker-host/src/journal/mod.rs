@@ -9,10 +9,12 @@ mod writer;
 
 use std::collections::VecDeque;
 use std::io;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, bail};
+use weir_cdm::time::Time;
 
 pub use reader::{Ahead, Reader};
 pub use record::Record;
@@ -42,6 +44,16 @@ struct Segment {
     /// The index of its first record.
     first: u64,
     length: u64,
+    /// The index after its last record. It is known only of those that this process has written.
+    end: Option<u64>,
+}
+
+/// A mark, or a record that stands for several messages.
+#[derive(Clone, Copy, Debug)]
+struct Irregular {
+    run: u32,
+    position: u64,
+    messages: u64,
 }
 
 #[derive(Default)]
@@ -53,6 +65,10 @@ struct Index {
     /// Segments before this serial have been merged and committed.
     needed_from: u64,
     unsynced: Vec<Arc<dyn File>>,
+    /// The open segment cannot be read, so nothing more may be appended to it.
+    is_tail_unreadable: bool,
+    /// The live run's records that are not one message each, from its last commit on.
+    irregular: VecDeque<Irregular>,
     bytes_written: u64,
 }
 
@@ -79,7 +95,7 @@ impl Journal {
                     };
                     let (serial, run, first) = numbers()
                         .with_context(|| format!("{name} is not a journal segment's name; move it away"))?;
-                    index.segments.push_back(Segment { serial, run, first, length });
+                    index.segments.push_back(Segment { serial, run, first, length, end: None });
                     index.next_serial = serial + 1;
                 }
                 [_, _, _, ending] if ending.starts_with("journal") => {
@@ -127,9 +143,40 @@ impl Journal {
 
     /// The runs that have segments, oldest first.
     pub fn runs(&self) -> Vec<u32> {
-        let mut runs: Vec<_> = lock(&self.index).segments.iter().map(|segment| segment.run).collect();
-        runs.dedup();
+        self.first_positions().into_iter().map(|(run, _)| run).collect()
+    }
+
+    /// Returns each run that has segments, oldest first, with the position at which they begin.
+    pub fn first_positions(&self) -> Vec<(u32, u64)> {
+        let mut runs: Vec<_> =
+            lock(&self.index).segments.iter().map(|segment| (segment.run, segment.first)).collect();
+        runs.dedup_by_key(|(run, _)| *run);
         runs
+    }
+
+    /// Returns how many messages some records held, without reading them. Of an earlier process's
+    /// records only the number is known, so each counts as one.
+    pub fn messages_in(&self, run: u32, positions: Range<u64>) -> u64 {
+        let index = lock(&self.index);
+        let irregular =
+            index.irregular.iter().filter(|record| record.run == run && positions.contains(&record.position));
+        irregular.fold(positions.end - positions.start, |messages, record| messages + record.messages - 1)
+    }
+
+    /// Returns when the last message in the newest segment arrived, as far as that can be read.
+    pub fn last_arrival(self: &Arc<Self>) -> Option<Time> {
+        let newest = *lock(&self.index).segments.back()?;
+        let (mut reader, mut last) = (Reader::new(self.clone(), newest.run, newest.first), None);
+        while reader.look().ok() == Some(Ahead::Records) {
+            let (mut records, mut bytes) = (0, 0);
+            for (record, size) in reader.records() {
+                last = record.arrival().or(last);
+                records += 1;
+                bytes += size;
+            }
+            reader.consume(records, bytes);
+        }
+        last
     }
 
     /// Makes everything that was appended survive a power cut.
@@ -141,6 +188,10 @@ impl Journal {
         let files = std::mem::take(&mut lock(&self.index).unsynced);
         for file in files {
             file.sync().expect("the disk failed to sync the journal");
+            // What is appended to a file that has been removed would not outlast the process.
+            if file.is_removed() {
+                lock(&self.index).is_tail_unreadable = true;
+            }
         }
     }
 
@@ -150,6 +201,9 @@ impl Journal {
         let unwritten = index.live.filter(|live| live.0 == run).map(|_| index.next_serial);
         if let Some(serial) = index.holding(run, position).map(|segment| segment.serial).or(unwritten) {
             index.needed_from = serial;
+        }
+        while index.irregular.pop_front_if(|record| record.run == run && record.position < position).is_some()
+        {
         }
     }
 

@@ -10,6 +10,18 @@ use crate::disk::File;
 use crate::lock;
 
 const READ_SIZE: u64 = 128 << 10;
+/// What cannot be read is passed over in steps of this size, which is a page of flash.
+const BLOCK_SIZE: u64 = 4 << 10;
+
+/// Whether reading again cannot help, as the bytes are gone or the medium fails on them. Any other
+/// failure, such as too many open files or a missing permission, loses nothing and is waited out.
+fn is_unreadable(error: &io::Error) -> bool {
+    const EIO: i32 = 5;
+    const EBADMSG: i32 = 74;
+    const EUCLEAN: i32 = 117;
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof)
+        || matches!(error.raw_os_error(), Some(EIO | EBADMSG | EUCLEAN))
+}
 
 /// What comes at the reader's position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +41,8 @@ pub struct Reader {
     journal: Arc<Journal>,
     run: u32,
     position: u64,
-    open: Option<(Segment, Arc<dyn File>)>,
+    /// The segment being read, and its file unless that cannot be opened.
+    open: Option<(Segment, Option<Arc<dyn File>>)>,
     /// The file's bytes up to `offset`, of which the first `used` have been passed.
     buffer: Vec<u8>,
     used: usize,
@@ -75,10 +88,13 @@ impl Reader {
             } else if waiting > 0 {
                 self.pass_damaged_byte();
             } else if let Some(segment) = following {
-                self.open = Some((segment, self.journal.disk.open(&self.journal.name(&segment))?));
-                self.offset = 0;
+                self.open_segment(segment)?;
+            } else if let Some(end) = self.known_end().filter(|&end| end > self.position) {
+                return Ok(Ahead::Gap(end));
+            } else if live {
+                return Ok(Ahead::NothingYet);
             } else {
-                return Ok(if live { Ahead::NothingYet } else { Ahead::End { torn: self.in_damage } });
+                return Ok(Ahead::End { torn: self.in_damage && self.known_end().is_none() });
             }
         }
     }
@@ -129,13 +145,59 @@ impl Reader {
         (following, index.live.is_some_and(|(run, _)| run == self.run))
     }
 
+    fn known_end(&self) -> Option<u64> {
+        self.open.as_ref()?.0.end
+    }
+
+    fn open_segment(&mut self, segment: Segment) -> io::Result<()> {
+        let file = match self.journal.disk.open(&self.journal.name(&segment)) {
+            Ok(file) => Some(file),
+            Err(error) if is_unreadable(&error) => None,
+            Err(error) => return Err(error),
+        };
+        self.open = Some((segment, file));
+        self.offset = 0;
+        Ok(())
+    }
+
+    /// Reads so many bytes more, or as many of them as come before an unreadable block.
     fn read(&mut self, amount: u64) -> io::Result<()> {
-        let Some((_, file)) = &self.open else { return Ok(()) };
+        let block = amount.min(BLOCK_SIZE - self.offset % BLOCK_SIZE);
+        match self.try_read(amount).or_else(|_| self.try_read(block)) {
+            Err(error) if is_unreadable(&error) => self.pass_unreadable(block, &error),
+            outcome => outcome,
+        }
+    }
+
+    fn try_read(&mut self, amount: u64) -> io::Result<()> {
+        let Some((_, Some(file))) = &self.open else { return Err(io::ErrorKind::NotFound.into()) };
         self.buffer.drain(..std::mem::take(&mut self.used));
         let kept = self.buffer.len();
         self.buffer.resize(kept + amount as usize, 0);
         file.read_at(self.offset, &mut self.buffer[kept..]).inspect_err(|_| self.buffer.truncate(kept))?;
         self.offset += amount;
+        Ok(())
+    }
+
+    fn pass_unreadable(&mut self, block: u64, error: &io::Error) -> io::Result<()> {
+        let Some((segment, file)) = self.open.clone() else { return Ok(()) };
+        // A file that was cut short still has the records before its end.
+        let left = file.and_then(|file| file.length().ok()).unwrap_or(0).saturating_sub(self.offset);
+        if (1..block).contains(&left) && self.try_read(left).is_ok() {
+            return Ok(());
+        }
+        if !self.in_damage {
+            tracing::error!(
+                "{} cannot be read at byte {}: {error}",
+                self.journal.name(&segment),
+                self.offset
+            );
+        }
+        let mut index = lock(&self.journal.index);
+        index.is_tail_unreadable |= segment.serial + 1 == index.next_serial;
+        self.used = self.buffer.len();
+        self.offset += block;
+        self.in_damage = true;
         Ok(())
     }
 

@@ -55,6 +55,25 @@ pub enum Parsed<'a> {
 }
 
 impl Record<'_> {
+    /// `None` for a mark.
+    pub fn arrival(&self) -> Option<Time> {
+        match *self {
+            Self::Message { arrival, .. } | Self::Oversize { arrival, .. } | Self::Shed { arrival, .. } => {
+                Some(arrival)
+            }
+            Self::Cut { .. } => None,
+        }
+    }
+
+    /// Returns how many messages it stands for.
+    pub fn messages(&self) -> u64 {
+        match *self {
+            Self::Message { .. } | Self::Oversize { .. } => 1,
+            Self::Shed { count, .. } => count,
+            Self::Cut { .. } => 0,
+        }
+    }
+
     pub fn encode(&self, run: u32, index: u64, out: &mut Vec<u8>) {
         let size;
         let (kind, time, topic, rest): (_, _, _, &[u8]) = match *self {

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use super::{Journal, Record, Segment};
+use super::{Irregular, Journal, Record, Segment};
 use crate::disk::File;
 use crate::lock;
 
@@ -20,18 +20,32 @@ pub struct Writer {
     tail: Option<(Arc<dyn File>, u64)>,
     batch: Vec<u8>,
     batched: u64,
+    irregular: Vec<Irregular>,
     has_messages: bool,
 }
 
 impl Writer {
     pub fn begin(journal: Arc<Journal>, run: u32) -> Self {
         lock(&journal.index).live = Some((run, 0));
-        Self { journal, run, next: 0, tail: None, batch: Vec::new(), batched: 0, has_messages: false }
+        Self {
+            journal,
+            run,
+            next: 0,
+            tail: None,
+            batch: Vec::new(),
+            batched: 0,
+            irregular: Vec::new(),
+            has_messages: false,
+        }
     }
 
     pub fn add(&mut self, record: &Record<'_>) {
         self.has_messages = (self.has_messages && self.batched > 0) || !matches!(record, Record::Cut { .. });
-        record.encode(self.run, self.next + self.batched, &mut self.batch);
+        let (run, position, messages) = (self.run, self.next + self.batched, record.messages());
+        record.encode(run, position, &mut self.batch);
+        if messages != 1 {
+            self.irregular.push(Irregular { run, position, messages });
+        }
         self.batched += 1;
     }
 
@@ -65,7 +79,10 @@ impl Writer {
         *length += self.batch.len() as u64;
         self.next += std::mem::take(&mut self.batched);
         let mut index = lock(&self.journal.index);
-        index.segments.back_mut().expect("the open segment is never evicted").length = *length;
+        let segment = index.segments.back_mut().expect("the open segment is never evicted");
+        segment.length = *length;
+        segment.end = Some(self.next);
+        index.irregular.extend(self.irregular.drain(..));
         index.live = Some((self.run, self.next));
         index.bytes_written += self.batch.len() as u64;
         if !index.unsynced.iter().any(|other| Arc::ptr_eq(other, file)) {
@@ -80,6 +97,7 @@ impl Writer {
             let _ = file.truncate(*length);
         }
         self.batch.clear();
+        self.irregular.clear();
         self.batched = 0;
     }
 
@@ -88,9 +106,12 @@ impl Writer {
         file.write_at(length, &self.batch)
     }
 
-    /// The segment to append to, which is a new one if the last is full, and its length.
+    /// The segment to append to, which is a new one if the last is full or unreadable, and its length.
     fn open_segment(&mut self) -> io::Result<(Arc<dyn File>, u64)> {
         let segment_size = (self.journal.capacity() / SEGMENTS_PER_JOURNAL).min(LARGEST_SEGMENT);
+        if std::mem::take(&mut lock(&self.journal.index).is_tail_unreadable) {
+            self.tail = None;
+        }
         if let Some(tail) = self.tail.clone().filter(|(_, length)| *length < segment_size) {
             return Ok(tail);
         }
@@ -99,6 +120,7 @@ impl Writer {
             run: self.run,
             first: self.next,
             length: 0,
+            end: None,
         };
         let file = self.journal.disk.create(&self.journal.name(&segment))?;
         let mut index = lock(&self.journal.index);

@@ -208,18 +208,12 @@ impl Deployer {
         let policy = stream.state().running.text.clone();
         let state = spool.recipe(&stream.name)?.map(|recipe| recipe.state).unwrap_or_default();
         let recipe = Recipe { module: module.digest, policy, state };
-        let nothing = SliceRecord {
-            slice: Slice { last: true, ..Slice::default() },
-            generation: 0,
-            watermark: 0,
-            periodic: false,
-            recipe,
-            frame: Vec::new(),
-        };
+        let slice = Slice { last: true, ..Slice::default() };
+        let nothing = SliceRecord { slice, recipe, ..SliceRecord::default() };
         run_again(module, limits, &stream.journal, &nothing, &mut Catalogue::default())?;
 
-        let Some(last) = spool.slice(&stream.name, None)? else { return Ok(()) };
-        let before = frame::visit(&last.frame, &mut spool.catalogue(&stream.name, last.generation)?, drop)
+        let Some((last, last_frame)) = spool.newest_slice(&stream.name)? else { return Ok(()) };
+        let before = frame::visit(&last_frame, &mut spool.catalogue(&stream.name, last.generation)?, drop)
             .map_err(anyhow::Error::from)?
             .ledger;
         // Under another generation the trial's catalogue is its own.
@@ -227,7 +221,7 @@ impl Deployer {
         match run_again(module, limits, &stream.journal, &last, &mut Catalogue::default())?
             .map(|cut| cut.made.header.ledger)
         {
-            Some(after) if after.rejected > before.rejected + before.quarantined => Err(Fault(format!(
+            Some(after) if after.rejected > before.rejected => Err(Fault(format!(
                 "it rejected {} messages where the running module rejected {}",
                 after.rejected, before.rejected
             ))

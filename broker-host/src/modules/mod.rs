@@ -2,7 +2,7 @@
 
 mod deploy;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
@@ -24,6 +24,9 @@ const FALLBACKS_KEPT: usize = 3;
 pub struct Choice {
     /// Modules that passed their trial, the one to run last. The built-in one lies beneath them.
     good: Vec<Digest>,
+    /// Streams, each with one of those modules that has failed on it and that it does not run.
+    #[serde(default)]
+    failed: BTreeSet<(String, Digest)>,
     /// The version of the last deployment that was dealt with.
     pub deployment: u64,
     /// Why the module last chosen is not running.
@@ -104,8 +107,17 @@ impl Modules {
         lock(&self.choice).clone()
     }
 
-    pub fn current(&self) -> Digest {
-        lock(&self.choice).good.last().copied().unwrap_or(self.compiler.built_in.digest)
+    /// Returns the module that a stream is to run.
+    pub fn current(&self, stream: &str) -> Digest {
+        let choice = lock(&self.choice);
+        let has_failed =
+            |module: &Digest| choice.failed.iter().any(|(name, failed)| name == stream && failed == module);
+        choice
+            .good
+            .iter()
+            .rfind(|module| !has_failed(module))
+            .copied()
+            .unwrap_or(self.compiler.built_in.digest)
     }
 
     /// Forgets the watched file, once there is none.
@@ -131,11 +143,12 @@ impl Modules {
         self.compile(&bytes)
     }
 
-    /// Goes back to the module before this one, for every stream.
-    pub fn reject(&self, digest: Digest, cause: &str) -> Result<()> {
+    /// Has one stream go back to the module before this one. The others keep it.
+    pub fn reject(&self, digest: Digest, stream: &str, fault: &Fault) -> Result<()> {
+        let cause = format!("on stream {stream}, {fault}");
         tracing::error!("going back to the last good module: {cause}");
         self.change(|choice| {
-            choice.good.retain(|good| *good != digest);
+            choice.failed.insert((stream.into(), digest));
             choice.own.take_if(|own| *own == digest);
             choice.error = Some(format!("rolled back: {cause}"));
         })
@@ -179,6 +192,7 @@ impl Modules {
             choice.error = outcome.as_ref().err().map(|fault| format!("refused: {fault}"));
             match outcome.map(|digest| self.unless_built_in(digest)) {
                 Ok(Some(digest)) => {
+                    choice.failed.retain(|(_, failed)| *failed != digest);
                     choice.good.retain(|good| *good != digest);
                     choice.good.push(digest);
                     choice.good.drain(..choice.good.len().saturating_sub(FALLBACKS_KEPT));
@@ -186,6 +200,7 @@ impl Modules {
                 Ok(None) => choice.good.clear(),
                 Err(_) => {}
             }
+            choice.failed.retain(|(_, failed)| choice.good.contains(failed));
         })?;
         // Those just left behind stay, so that a rollback costs no transfer.
         let Choice { good, own, .. } = self.choice();

@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::net::TcpListener;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinHandle;
+use weir_cdm::time::Time;
 use weir_mqtt::broker::{self, Access, Broker, Peer};
 use weir_mqtt::link::disjoint_cover;
-use weir_mqtt::link::{Backoff, Dialer, Link, Received};
+use weir_mqtt::link::{Backoff, Dialer, Link, Receipt, Received};
 use weir_mqtt::{Publication, Secret};
 
 use super::now;
@@ -21,6 +22,12 @@ const USUAL_CONNECTIONS: usize = 2_000;
 /// Room in a packet for the topic and properties, beside the payload.
 const PACKET_OVERHEAD: usize = 8 << 10;
 const POLL: Duration = Duration::from_millis(200);
+/// Messages are journalled in parts of about this size, as a broker's backlog may exceed the journal.
+const PART_BYTES: usize = 64 << 10;
+/// An existing broker may drop what it cannot deliver for longer than this.
+const MAX_HOLD_BACK: Duration = Duration::from_secs(5);
+const HOLD_BACK_POLL: Duration = Duration::from_millis(20);
+const SUBSCRIPTION_WAIT: Duration = Duration::from_secs(2);
 /// The spool's setting that holds every filter which the broker's session may have.
 const FILTERS_SETTING: &str = "filters";
 
@@ -46,10 +53,7 @@ struct Rules {
 impl Plan {
     pub fn new(whole: &Config) -> Result<Self> {
         let config = whole.local.clone();
-        let login = config
-            .username
-            .clone()
-            .zip(config.password.as_ref().map(|source| source.read(&whole.folder)).transpose()?);
+        let login = config::read_login(config.username.as_ref(), config.password.as_ref(), &whole.folder)?;
         let max_packet = whole.settings.max_payload + PACKET_OVERHEAD;
         let kind = match (config.listen, config.url.clone()) {
             (Some(address), _) => {
@@ -101,12 +105,14 @@ impl Plan {
             gateway: gateway.clone(),
             rules: Mutex::new(self.rules),
             complained: Mutex::default(),
+            subscribed: Notify::new(),
         });
         let (stop, stopped) = oneshot::channel();
         let (mut broker, mut filters) = (None, Vec::new());
         let task = match (self.kind, listener) {
             (Kind::Embedded(_, settings), Some(listener)) => {
                 let started = broker.insert(Arc::new(Broker::start(listener, settings, inlet.clone())?));
+                gateway.handle_listening(now());
                 tracing::info!("devices can publish to {}", started.address());
                 tokio::spawn(serve(started.clone(), inlet.clone(), stopped))
             }
@@ -138,6 +144,13 @@ impl Local {
         self.broker.as_ref().map(|broker| broker.address())
     }
 
+    /// Lets the uplink's first report say that the gateway listens, which spares a second report.
+    pub async fn wait_briefly_for_subscription(&self) {
+        if self.broker.is_none() {
+            let _ = tokio::time::timeout(SUBSCRIPTION_WAIT, self.inlet.subscribed.notified()).await;
+        }
+    }
+
     /// Devices stay connected unless the address changes. `listener` is bound only if it does.
     pub async fn change(
         &mut self,
@@ -156,6 +169,7 @@ impl Local {
             (Kind::Existing(dialer), None)
                 if same_login && (&plan.config, &dialer.filters) == (&self.config, &self.filters) => {}
             _ => {
+                gateway.handle_not_listening(now());
                 self.halt().await;
                 *self = plan.start(listener, gateway)?;
             }
@@ -179,23 +193,33 @@ struct Inlet {
     gateway: Arc<Gateway>,
     rules: Mutex<Rules>,
     complained: Mutex<Option<Instant>>,
+    subscribed: Notify,
 }
 
 impl Inlet {
-    /// Says whether the messages are journalled, and may be acknowledged.
-    fn take(&self, messages: &[Publication]) -> bool {
-        if let Err(error) = self.gateway.append(messages, now()) {
-            let mut complained = lock(&self.complained);
-            if complained.is_none_or(|when| when.elapsed() > Duration::from_secs(10)) {
-                tracing::error!("devices are being held back: {error}");
-                *complained = Some(Instant::now());
+    /// Journals messages from the front, and returns how many. Those may be acknowledged.
+    fn take(&self, messages: &[Publication]) -> usize {
+        let mut taken = 0;
+        while taken < messages.len() {
+            let part = first_part(&messages[taken..]);
+            if let Err(error) = self.gateway.append(part, now()) {
+                self.complain(&error);
+                break;
             }
-            return false;
+            taken += part.len();
         }
-        if lock(&self.rules).sync_always {
+        if taken > 0 && lock(&self.rules).sync_always {
             tokio::task::block_in_place(|| self.gateway.sync());
         }
-        true
+        taken
+    }
+
+    fn complain(&self, error: &std::io::Error) {
+        let mut complained = lock(&self.complained);
+        if complained.is_none_or(|when| when.elapsed() > Duration::from_secs(10)) {
+            tracing::error!("devices are being held back: {error}");
+            *complained = Some(Instant::now());
+        }
     }
 
     fn for_devices(&self) -> Vec<Publication> {
@@ -205,6 +229,16 @@ impl Inlet {
             .flat_map(|stream| std::mem::take(&mut stream.state().publications))
             .collect()
     }
+}
+
+/// Returns the messages up to the one with which they reach [`PART_BYTES`].
+fn first_part(messages: &[Publication]) -> &[Publication] {
+    let mut bytes = 0;
+    let last = messages.iter().position(|message| {
+        bytes += message.topic.len() + message.payload.len();
+        bytes >= PART_BYTES
+    });
+    last.map_or(messages, |last| &messages[..=last])
 }
 
 impl broker::Host for Inlet {
@@ -221,7 +255,7 @@ impl broker::Host for Inlet {
     }
 
     fn deliver(&self, messages: &[Publication]) -> usize {
-        if self.take(messages) { messages.len() } else { 0 }
+        self.take(messages)
     }
 }
 
@@ -239,12 +273,19 @@ async fn subscribe(dialer: Dialer, inlet: Arc<Inlet>, mut stopped: oneshot::Rece
             link = dialer.reconnect(&mut backoff) => link,
             _ = &mut stopped => return,
         };
+        inlet.gateway.handle_listening(now());
+        inlet.subscribed.notify_one();
         tracing::info!("subscribed to {} at {}", dialer.filters.join(", "), dialer.url);
         tokio::select! {
             error = follow(&mut link, &inlet, &mut backoff) => tracing::warn!("lost the local broker: {error}"),
             _ = &mut stopped => return link.close().await,
         }
+        inlet.gateway.handle_not_listening(last_heard(&link));
     }
+}
+
+fn last_heard(link: &Link) -> Time {
+    now().saturating_sub(link.silence().as_nanos().try_into().unwrap_or(i64::MAX))
 }
 
 /// Cancelling it loses nothing: a message is acknowledged in the same step that journals it.
@@ -264,9 +305,36 @@ async fn follow(link: &mut Link, inlet: &Inlet, backoff: &mut Backoff) -> std::i
         backoff.reset();
         let (messages, receipts): (Vec<_>, Vec<_>) =
             received.into_iter().filter_map(Received::into_message).unzip();
-        while !inlet.take(&messages) {
-            tokio::time::sleep(POLL).await;
+        if let Err(error) = journal_all(link, inlet, &messages, &receipts).await {
+            return error;
         }
-        receipts.into_iter().for_each(|receipt| link.acknowledge(receipt));
     }
+}
+
+/// Waits until the journal has taken all of the messages, and acknowledges each part as it goes in.
+async fn journal_all(
+    link: &mut Link,
+    inlet: &Inlet,
+    mut messages: &[Publication],
+    mut receipts: &[Receipt],
+) -> std::io::Result<()> {
+    let mut was_held_back = false;
+    loop {
+        let taken = inlet.take(messages);
+        receipts[..taken].iter().for_each(|&receipt| link.acknowledge(receipt));
+        messages = &messages[taken..];
+        receipts = &receipts[taken..];
+        if messages.is_empty() {
+            break;
+        }
+        if link.silence() > MAX_HOLD_BACK {
+            inlet.gateway.handle_not_listening(last_heard(link));
+            was_held_back = true;
+        }
+        link.pause(HOLD_BACK_POLL).await?;
+    }
+    if was_held_back {
+        inlet.gateway.handle_listening(now());
+    }
+    Ok(())
 }

@@ -9,6 +9,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::routing::get;
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
+use weir_cdm::control::link::Condition;
 use weir_cdm::ledger::Ledger;
 use weir_mqtt::Meter;
 use weir_service::metrics::{CONTENT_TYPE, Metrics};
@@ -60,12 +61,24 @@ impl Drop for Http {
     }
 }
 
-/// An uplink that is down is no ill health: the gateway is made for that.
+/// An uplink that is down is no ill health: the gateway is made for that. Nor is a condition that
+/// it has found a way around, which is only listed.
 async fn health(State(sources): State<Sources>) -> (StatusCode, String) {
-    match &sources.gateway.intake().refusal {
-        None => (StatusCode::OK, "ok\n".into()),
+    const NEEDING_HELP: [&str; 3] =
+        [Condition::DUPLICATE_ID, Condition::FRAME_STUCK, Condition::STREAM_FAILED];
+    let (refusal, conditions) = tokio::task::block_in_place(|| {
+        (sources.gateway.intake().refusal.clone(), sources.gateway.conditions())
+    });
+    let needs_help = conditions.iter().any(|condition| NEEDING_HELP.contains(&condition.kind.as_str()));
+    let (status, mut text) = match refusal {
         Some(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("devices are being held back: {cause}\n")),
+        None if needs_help => (StatusCode::SERVICE_UNAVAILABLE, String::new()),
+        None => (StatusCode::OK, "ok\n".into()),
+    };
+    for Condition { kind, message } in conditions {
+        text += &format!("{}: {message}\n", kind.replace('_', " "));
     }
+    (status, text)
 }
 
 async fn metrics(
@@ -102,6 +115,9 @@ fn gather(Sources { gateway, meter, heard, .. }: &Sources) -> Result<String> {
         &[],
         gateway.modules.choice().error.is_some().into(),
     );
+    for condition in gateway.conditions() {
+        out.gauge("condition", "Present while /healthz names it.", &[("kind", &condition.kind)], 1);
+    }
     out.fractional_counter(
         "cpu_seconds_total",
         "CPU time used.",

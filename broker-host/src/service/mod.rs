@@ -61,6 +61,7 @@ impl Service {
         })?;
         let background = Background::start(&gateway, workers, &config, meter.clone())?;
         let local = local.start(listener, &gateway)?;
+        local.wait_briefly_for_subscription().await;
         let uplink = UplinkTask::start(&gateway, dialer, Arc::default());
         let http = http.map(|listener| Http::start(listener, &gateway, &meter, &uplink.heard));
         Ok(Self { gateway, meter, config, background, local, uplink, http, _lock: lock })
@@ -91,7 +92,11 @@ impl Service {
         })?;
         self.background.add(workers, &config)?;
         self.local.change(plan, listener, credentials, &self.gateway).await?;
-        if (config::Uplink { budget: old.uplink.budget, ..config.uplink.clone() }) != old.uplink
+        if (config::Uplink {
+            budget: old.uplink.budget,
+            max_frame: old.uplink.max_frame,
+            ..config.uplink.clone()
+        }) != old.uplink
             || (credentials && (config.uplink.url.first.tls || config.uplink.password.is_some()))
         {
             self.uplink.abort();
@@ -107,6 +112,7 @@ impl Service {
 
     /// Takes no more messages, cuts every stream, and gives the uplink a moment to deliver.
     pub async fn stop(self) {
+        self.gateway.handle_stopping(now());
         self.local.stop().await;
         self.gateway.close();
         tokio::task::block_in_place(|| {
@@ -118,6 +124,12 @@ impl Service {
             tracing::error!("cannot keep the budget's accounts: {error:#}");
         }
     }
+}
+
+/// Reads the secrets and certificates that a start would, and opens no port.
+pub fn check_credentials(config: &Config) -> Result<()> {
+    local::Plan::new(config)?;
+    uplink::dialer(config, Arc::default()).map(drop)
 }
 
 fn parts(config: &Config, compiler: impl FnOnce(&Path) -> Result<Arc<Compiler>>) -> Result<Parts> {

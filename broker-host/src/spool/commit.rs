@@ -1,22 +1,15 @@
 //! The worker's side of the spool: where each stream stands, and moving it on.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, anyhow, bail};
-use rusqlite::{Connection, OptionalExtension, Row, params};
-use weir_cdm::control::Digest;
-use weir_cdm::frame::{self, Catalogue, Envelope, Header, Slice, Tombstone};
+use rusqlite::{Connection, Row, params};
+use weir_cdm::frame::{self, Catalogue, Envelope, Header, Tombstone};
 use weir_cdm::time::Time;
 
-use super::{Spool, room};
-
-/// With a slice and a generation, all that a frame is made from.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Recipe {
-    pub module: Digest,
-    pub policy: String,
-    pub state: Vec<u8>,
-}
+use super::{Recipe, Spool, recipes, room, slices};
+use crate::lock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Run {
@@ -46,19 +39,11 @@ pub struct Commit<'a> {
     pub run: Run,
     /// A frame, and what it was made from.
     pub made: Option<(&'a Made, &'a Recipe)>,
+    /// The positions of the frame's slice that the module was not given.
+    pub quarantined: &'a BTreeSet<u64>,
     pub tombstone: Option<Tombstone>,
     /// The carried state afterwards, if it has changed.
     pub state: Option<&'a [u8]>,
-}
-
-/// What is needed to run a committed slice again.
-pub struct SliceRecord {
-    pub slice: Slice,
-    pub generation: u32,
-    pub watermark: Time,
-    pub periodic: bool,
-    pub recipe: Recipe,
-    pub frame: Vec<u8>,
 }
 
 impl Spool {
@@ -90,7 +75,8 @@ impl Spool {
 
     /// The module and policy last used, and the state that they left.
     pub fn recipe(&self, stream: &str) -> Result<Option<Recipe>> {
-        Ok(current_recipe(&self.database(), stream)?.map(|(_, recipe)| recipe))
+        let database = self.database();
+        recipes::latest_id(&database, stream)?.map(|id| recipes::read(&database, id)).transpose()
     }
 
     pub fn commit(&self, commit: &Commit<'_>) -> Result<()> {
@@ -111,14 +97,17 @@ impl Spool {
                     run.watermark
                 ])?;
             if let Some((made, recipe)) = commit.made {
-                let used = use_recipe(database, stream, recipe)?;
-                insert_frame(database, stream, made, used)?;
+                let mut heads = lock(&self.heads);
+                let used = heads.store(database, stream, recipe)?;
+                slices::insert(database, stream, made, used, commit.quarantined)?;
+                insert_frame(database, stream, made)?;
                 if let Some(state) = commit.state {
-                    use_recipe(
-                        database,
-                        stream,
-                        &Recipe { state: state.to_vec(), policy: recipe.policy.clone(), ..*recipe },
-                    )?;
+                    let next = Recipe {
+                        module: recipe.module,
+                        policy: recipe.policy.clone(),
+                        state: state.to_vec(),
+                    };
+                    heads.store(database, stream, &next)?;
                 }
             }
             if let Some(tombstone) = &commit.tombstone {
@@ -131,92 +120,24 @@ impl Spool {
     pub fn catalogue(&self, stream: &str, generation: u32) -> Result<Catalogue> {
         catalogue(&self.database(), stream, generation)
     }
-
-    /// The slice that starts at a position or, with none given, the stream's newest.
-    pub fn slice(&self, stream: &str, position: Option<(u32, u64)>) -> Result<Option<SliceRecord>> {
-        let database = self.database();
-        let columns = "SELECT module, policy, state, run, start, length, last, generation, watermark, periodic, bytes FROM frame JOIN recipe ON recipe.id = recipe";
-        let read = |row: &Row| {
-            let slice =
-                Slice { run: row.get(3)?, start: row.get(4)?, length: row.get(5)?, last: row.get(6)? };
-            Ok(SliceRecord {
-                recipe: read_recipe(row)?,
-                slice,
-                generation: row.get(7)?,
-                watermark: row.get(8)?,
-                periodic: row.get(9)?,
-                frame: row.get(10)?,
-            })
-        };
-        let found = match position {
-            Some((run, start)) => database.query_row(
-                &format!("{columns} WHERE stream = ? AND run = ? AND start = ?"),
-                params![stream, run, start],
-                read,
-            ),
-            None => database.query_row(
-                &format!("{columns} WHERE +stream = ? AND messages > 0 ORDER BY frame.id DESC LIMIT 1"),
-                [stream],
-                read,
-            ),
-        };
-        Ok(found.optional()?)
-    }
-
-    /// The modules that slices in the spool were made with.
-    pub fn modules_in_use(&self) -> Result<Vec<Digest>> {
-        let database = self.database();
-        let mut modules = database.prepare("SELECT DISTINCT module FROM recipe")?;
-        Ok(modules.query_map([], |row| row.get(0).map(Digest::new))?.collect::<Result<_, _>>()?)
-    }
 }
 
-fn read_recipe(row: &Row) -> rusqlite::Result<Recipe> {
-    Ok(Recipe { module: Digest::new(row.get(0)?), policy: row.get(1)?, state: row.get(2)? })
-}
-
-fn current_recipe(database: &Connection, stream: &str) -> Result<Option<(i64, Recipe)>> {
-    let mut current = database.prepare_cached(
-        "SELECT module, policy, state, id FROM stream JOIN recipe ON id = recipe WHERE name = ?",
-    )?;
-    Ok(current.query_row([stream], |row| Ok((row.get(3)?, read_recipe(row)?))).optional()?)
-}
-
-/// Makes a recipe the stream's current one, and gives its id.
-fn use_recipe(database: &Connection, stream: &str, recipe: &Recipe) -> Result<i64> {
-    let before = current_recipe(database, stream)?;
-    if let Some((id, _)) = before.as_ref().filter(|(_, current)| current == recipe) {
-        return Ok(*id);
-    }
-    let id = database.prepare_cached("INSERT INTO recipe VALUES (NULL, ?, ?, ?)")?.insert(params![
-        *recipe.module,
-        recipe.policy,
-        recipe.state
+fn insert_frame(database: &Connection, stream: &str, made: &Made) -> Result<()> {
+    let Header { slice, generation, additions, ledger, .. } = &made.header;
+    let sql = "INSERT INTO frame (stream, run, start, length, last, delivered, form, earliest, latest, messages, generation, bytes)
+               VALUES (?, ?, ?, ?, ?, 0, 0, ?, ?, ?, ?, ?)";
+    database.prepare_cached(sql)?.execute(params![
+        stream,
+        slice.run,
+        slice.start,
+        slice.length,
+        slice.last,
+        made.times.0,
+        made.times.1,
+        ledger.messages(),
+        generation,
+        made.bytes
     ])?;
-    database.prepare_cached("INSERT OR REPLACE INTO stream VALUES (?, ?)")?.execute(params![stream, id])?;
-    room::forget_recipe(database, before.map(|(id, _)| id))?;
-    Ok(id)
-}
-
-fn insert_frame(database: &Connection, stream: &str, made: &Made, recipe: i64) -> Result<()> {
-    let Header { slice, generation, additions, watermark, ledger, .. } = &made.header;
-    database
-        .prepare_cached("INSERT INTO frame VALUES (NULL, ?, ?, ?, ?, ?, 0, 0, ?, ?, ?, ?, ?, ?, ?, ?)")?
-        .execute(params![
-            stream,
-            slice.run,
-            slice.start,
-            slice.length,
-            slice.last,
-            made.times.0,
-            made.times.1,
-            ledger.messages(),
-            generation,
-            recipe,
-            watermark,
-            made.periodic,
-            made.bytes
-        ])?;
     if !additions.entries.is_empty() {
         database.prepare_cached("INSERT OR REPLACE INTO catalogue VALUES (?, ?, ?, ?)")?.execute(params![
             stream,
@@ -225,7 +146,10 @@ fn insert_frame(database: &Connection, stream: &str, made: &Made, recipe: i64) -
             frame::encode_catalogue(*generation, additions)
         ])?;
         if additions.first == 0 {
-            database.execute("DELETE FROM catalogue WHERE stream = ?1 AND generation NOT IN (SELECT generation FROM frame WHERE stream = ?1 AND generation NOT NULL)", [stream])?;
+            let unused = "DELETE FROM catalogue WHERE stream = ?1 AND generation NOT IN (
+                              SELECT generation FROM frame WHERE stream = ?1 AND generation NOT NULL
+                              UNION SELECT generation FROM slice WHERE stream = ?1)";
+            database.execute(unused, [stream])?;
         }
     }
     Ok(())

@@ -40,6 +40,51 @@ impl Spool {
             .optional()?)
     }
 
+    /// Returns the id of the first frame above `after` that waits, leaving out those of some streams.
+    pub fn next_waiting_id(&self, after: i64, except: &[&str]) -> Result<Option<i64>> {
+        // A stream's name cannot hold a slash.
+        let except = format!("/{}/", except.join("/"));
+        let sql = "SELECT id FROM frame WHERE delivered = 0 AND id > ? AND instr(?, '/' || stream || '/') = 0
+                   ORDER BY id LIMIT 1";
+        Ok(self
+            .database()
+            .prepare_cached(sql)?
+            .query_row(params![after, except], |row| row.get(0))
+            .optional()?)
+    }
+
+    pub fn waiting_of_generation(&self, stream: &str, generation: u32) -> Result<Vec<i64>> {
+        let database = self.database();
+        let mut waiting = database
+            .prepare("SELECT id FROM frame WHERE delivered = 0 AND +stream = ? AND generation = ?")?;
+        Ok(waiting.query_map(params![stream, generation], |row| row.get(0))?.collect::<Result<_, _>>()?)
+    }
+
+    /// Stops sending a frame that central has refused, and sends a tombstone for it. The frame is kept
+    /// as if it had been delivered. Returns its stream, or `None` if it is no frame that waits.
+    pub fn give_up(&self, id: i64) -> Result<Option<String>> {
+        let sql = format!(
+            "UPDATE frame SET delivered = 1, refusals = refusals + 1 WHERE id = ? AND delivered = 0 AND form != ?
+             RETURNING {}",
+            room::TOMBSTONE_COLUMNS
+        );
+        self.write(|database| {
+            let refused =
+                database.query_row(&sql, params![id, room::TOMBSTONE], room::tombstone_for).optional()?;
+            let Some((stream, tombstone)) = refused else { return Ok(None) };
+            room::insert_tombstone(database, &stream, &tombstone)?;
+            Ok(Some(stream))
+        })
+    }
+
+    /// Lets the frames that were refused once wait again, as a central that has started anew may take them.
+    pub fn offer_refused_again(&self) -> Result<()> {
+        self.write(|database| {
+            database.execute("UPDATE frame SET delivered = 0, refusals = 2 WHERE refusals = 1", [])?;
+            Ok(())
+        })
+    }
+
     pub fn waiting(&self, id: i64) -> Result<Option<Waiting>> {
         Ok(self.next_waiting(id - 1)?.filter(|frame| frame.id == id))
     }

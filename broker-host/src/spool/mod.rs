@@ -6,7 +6,9 @@
 mod alarms;
 mod commit;
 mod delivery;
+mod recipes;
 mod room;
+mod slices;
 
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -17,17 +19,21 @@ use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use commit::{Commit, Made, Recipe, Run, SliceRecord};
+pub use commit::{Commit, Made, Run};
 pub use delivery::{Backlog, Waiting};
+pub use recipes::Recipe;
+pub use slices::SliceRecord;
 
 use crate::lock;
 
 /// Each entry takes the schema from the version before it to the next.
-const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("schema.sql"), include_str!("schema2.sql")];
 const QUARANTINE_KEPT: u32 = 100;
 
 pub struct Spool {
     database: Mutex<Connection>,
+    /// Locked after the database.
+    heads: Mutex<recipes::Heads>,
     capacity: AtomicU64,
     /// Rises whenever there may be something new to send.
     changes: AtomicU64,
@@ -71,7 +77,7 @@ impl Spool {
             "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
              PRAGMA wal_autocheckpoint = 256; PRAGMA journal_size_limit = 2000000;",
         )?;
-        database.set_prepared_statement_cache_capacity(48);
+        database.set_prepared_statement_cache_capacity(64);
         let verdict: String = database.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
         if verdict != "ok" {
             return Err(rusqlite::Error::SqliteFailure(
@@ -90,7 +96,12 @@ impl Spool {
             transaction.pragma_update(None, "user_version", MIGRATIONS.len())?;
             transaction.commit()?;
         }
-        Ok(Self { database: Mutex::new(database), capacity: capacity.into(), changes: 0.into() })
+        Ok(Self {
+            database: Mutex::new(database),
+            heads: Mutex::default(),
+            capacity: capacity.into(),
+            changes: 0.into(),
+        })
     }
 
     pub fn set_capacity(&self, capacity: u64) {
@@ -155,6 +166,15 @@ impl Spool {
         self.changes.fetch_add(1, Relaxed);
         Ok(outcome)
     }
+}
+
+/// Whether an error of the journal or the spool means that the disk is full.
+pub fn is_disk_full(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| {
+        let code = cause.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
+        let kind = cause.downcast_ref().map(std::io::Error::kind);
+        code == Some(ErrorCode::DiskFull) || kind == Some(std::io::ErrorKind::StorageFull)
+    })
 }
 
 fn is_damage(error: &anyhow::Error) -> bool {

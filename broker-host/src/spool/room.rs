@@ -1,7 +1,7 @@
 //! Keeps the spool within its size, giving up the least that will do.
 
 use anyhow::Result;
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, OptionalExtension, Row, params};
 use weir_cdm::frame::{self, Catalogue, Envelope, Frame, Slice, Tombstone};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::policy::Encoding;
@@ -11,7 +11,8 @@ use super::commit::catalogue;
 
 const AS_MADE: u8 = 0;
 const COARSENED: u8 = 1;
-const TOMBSTONE: u8 = 2;
+pub const TOMBSTONE: u8 = 2;
+pub const TOMBSTONE_COLUMNS: &str = "stream, run, start, length, last, earliest, latest, messages";
 
 pub fn usage(database: &Connection) -> Result<u64> {
     Ok(database.prepare_cached("SELECT bytes FROM usage")?.query_row([], |row| row.get(0))?)
@@ -30,17 +31,9 @@ pub fn make_room(database: &Connection, capacity: u64) -> Result<()> {
     Ok(())
 }
 
-pub fn forget_recipe(database: &Connection, recipe: Option<i64>) -> Result<()> {
-    let unused = "DELETE FROM recipe WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM frame WHERE recipe = ?1) AND NOT EXISTS (SELECT 1 FROM stream WHERE recipe = ?1)";
-    database.prepare_cached(unused)?.execute([recipe])?;
-    Ok(())
-}
-
 pub fn forget_delivered(database: &Connection) -> Result<bool> {
-    let oldest =
-        "DELETE FROM frame WHERE id = (SELECT min(id) FROM frame WHERE delivered = 1) RETURNING recipe";
-    let removed = database.prepare_cached(oldest)?.query_row([], |row| row.get(0)).optional()?;
-    removed.map(|recipe| forget_recipe(database, recipe)).transpose().map(|done| done.is_some())
+    let oldest = "DELETE FROM frame WHERE id = (SELECT min(id) FROM frame WHERE delivered = 1)";
+    Ok(database.prepare_cached(oldest)?.execute([])? > 0)
 }
 
 pub fn has_items_waiting(database: &Connection) -> Result<bool> {
@@ -53,11 +46,9 @@ pub fn coarsen_oldest(
     known: &mut Option<((String, u32), Catalogue)>,
     why: &str,
 ) -> Result<bool> {
-    let mut oldest = database.prepare_cached("SELECT id, stream, generation, recipe, bytes FROM frame WHERE delivered = 0 AND form = ? ORDER BY id LIMIT 1")?;
-    let found = oldest
-        .query_row([AS_MADE], |row| <(i64, String, u32, Option<i64>, Vec<u8>)>::try_from(row))
-        .optional()?;
-    let Some((id, stream, generation, recipe, bytes)) = found else { return Ok(false) };
+    let mut oldest = database.prepare_cached("SELECT id, stream, generation, bytes FROM frame WHERE delivered = 0 AND form = ? ORDER BY id LIMIT 1")?;
+    let found = oldest.query_row([AS_MADE], |row| <(i64, String, u32, Vec<u8>)>::try_from(row)).optional()?;
+    let Some((id, stream, generation, bytes)) = found else { return Ok(false) };
     let key = (stream, generation);
     let entries = match known.take() {
         Some((known, entries)) if known == key => entries,
@@ -70,34 +61,30 @@ pub fn coarsen_oldest(
     });
     let bytes = coarse.ok().filter(|coarse| coarse.len() < bytes.len()).unwrap_or(bytes);
     database
-        .prepare_cached("UPDATE frame SET form = ?, recipe = NULL, bytes = ? WHERE id = ?")?
+        .prepare_cached("UPDATE frame SET form = ?, bytes = ? WHERE id = ?")?
         .execute(params![COARSENED, bytes, id])?;
-    forget_recipe(database, recipe)?;
     tracing::warn!("{why}: the oldest frame of {stream} now holds totals only");
     Ok(true)
 }
 
 fn drop_oldest(database: &Connection) -> Result<bool> {
-    let mut oldest = database.prepare_cached(
+    let sql = format!(
         "DELETE FROM frame WHERE id = (SELECT min(id) FROM frame WHERE delivered = 0 AND form = ?)
-         RETURNING stream, run, start, length, last, earliest, latest, messages",
-    )?;
-    let Some((stream, run, start, length, last, from, to, dropped)) =
-        oldest.query_row([COARSENED], |row| <(String, _, _, _, _, _, _, _)>::try_from(row)).optional()?
+         RETURNING {TOMBSTONE_COLUMNS}"
+    );
+    let Some((stream, mut tombstone)) =
+        database.prepare_cached(&sql)?.query_row([COARSENED], tombstone_for).optional()?
     else {
         return Ok(false);
     };
+    let Slice { run, start, length, .. } = tombstone.slice;
+    let (from, to) = (tombstone.from, tombstone.to);
     tracing::error!(
-        "the spool is full: {dropped} messages of {stream} from {} to {} are dropped",
+        "the spool is full: {} messages of {stream} from {} to {} are dropped",
+        tombstone.ledger.dropped,
         rfc3339(from),
         rfc3339(to)
     );
-    let mut tombstone = Tombstone {
-        slice: Slice { run, start, length, last },
-        from,
-        to,
-        ledger: Ledger { dropped, ..Ledger::default() },
-    };
     // One tombstone for a whole stretch, or they would fill the spool in their turn.
     let mut before = database.prepare_cached(
         "DELETE FROM frame WHERE stream = ? AND run = ? AND form = ? AND start + length = ? AND NOT last AND delivered = 0 RETURNING bytes",
@@ -115,11 +102,19 @@ fn drop_oldest(database: &Connection) -> Result<bool> {
     Ok(true)
 }
 
+/// Reads a frame's [`TOMBSTONE_COLUMNS`], and returns its stream and the tombstone that stands for it.
+pub fn tombstone_for(row: &Row) -> rusqlite::Result<(String, Tombstone)> {
+    let (stream, run, start, length, last, from, to, dropped) = row.try_into()?;
+    let ledger = Ledger { dropped, ..Ledger::default() };
+    Ok((stream, Tombstone { slice: Slice { run, start, length, last }, from, to, ledger }))
+}
+
 pub fn insert_tombstone(database: &Connection, stream: &str, tombstone: &Tombstone) -> Result<()> {
     let Tombstone { slice, from, to, ledger } = tombstone;
     database
         .prepare_cached(
-            "INSERT INTO frame VALUES (NULL, ?, ?, ?, ?, ?, 0, ?, ?, ?, ?, NULL, NULL, NULL, NULL, ?)",
+            "INSERT INTO frame (stream, run, start, length, last, delivered, form, earliest, latest, messages, bytes)
+             VALUES (?, ?, ?, ?, ?, 0, ?, ?, ?, ?, ?)",
         )?
         .execute(params![
             stream,

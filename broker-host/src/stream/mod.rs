@@ -1,6 +1,7 @@
 //! One stream: the work of turning its journal into frames, and what others may know of it.
 
 mod economy;
+mod history;
 mod lateness;
 mod pass;
 mod recovery;
@@ -78,6 +79,10 @@ pub struct State {
     pub running: Arc<PolicyText>,
     pub policy_error: Option<(u64, String)>,
     pub module: Option<Digest>,
+    /// Why the worker cannot go on, while it cannot.
+    pub failure: Option<String>,
+    /// Central has refused the catalogue of this generation.
+    pub refused_generation: Option<u32>,
     /// The worker has messages or readings that need another cut.
     pub waiting: bool,
     /// Nothing waits, and nothing has come for a period.
@@ -114,6 +119,8 @@ impl Stream {
             running,
             policy_error: None,
             module: None,
+            failure: None,
+            refused_generation: None,
             waiting: false,
             idle: false,
             watermark: now,

@@ -279,7 +279,7 @@ pub fn run_again(
 ) -> Result<Option<Cut>, Trouble> {
     let Slice { run, start, length, last } = record.slice;
     let mut pass = Pass::begin(module, limits, &record.recipe, record.generation, journal, (run, start))?;
-    pass.run_to(start + length, &BTreeSet::new())?;
+    pass.run_to(start + length, &record.quarantined)?;
     if pass.position() != start + length {
         return Ok(None);
     }

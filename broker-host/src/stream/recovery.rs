@@ -9,29 +9,75 @@ use crate::host::Fault;
 use crate::journal::{Ahead, Reader, Record};
 use crate::spool::{Recipe, SliceRecord};
 
+/// A deployed module is itself at fault if it fails on this many messages with no other between them,
+const MAX_FAILURES_IN_A_ROW: u32 = 3;
+/// or on more than this many of one slice. Finding each takes several runs of the slice.
+const MAX_FAILURES_A_SLICE: usize = 20;
+
+/// The messages that a module has failed on lately.
+#[derive(Default)]
+pub(super) struct Failures {
+    in_a_row: u32,
+    /// Messages in committed slices that the module took, in all and at its last failure.
+    taken: u64,
+    taken_at_last: u64,
+}
+
+impl Failures {
+    pub fn handle_commit(&mut self, taken: u64) {
+        self.taken += taken;
+    }
+
+    /// Counts a failure that follows so many messages of the open slice. Returns the failures in a row.
+    fn count(&mut self, taken_of_slice: u64) -> u32 {
+        let taken = self.taken + taken_of_slice;
+        self.in_a_row = if taken == self.taken_at_last { self.in_a_row + 1 } else { 1 };
+        self.taken_at_last = taken;
+        self.in_a_row
+    }
+}
+
 impl Worker {
     /// `offered_to` is the position up to which the module had been offered the slice.
     pub(super) fn recover(&mut self, fault: &Fault, offered_to: u64) -> Result<()> {
-        if self.modules.unless_built_in(self.recipe.module).is_some() {
-            return self
-                .modules
-                .reject(self.recipe.module, &format!("on stream {}, {fault}", self.stream.name));
-        }
-        tracing::error!("the built-in module failed on stream {}: {fault}", self.stream.name);
-        let start = self.runs[0].position;
-        if self.fails_before(start)? {
-            return self.rebuild_state(fault);
+        let is_built_in = self.modules.unless_built_in(self.recipe.module).is_none();
+        let run = self.runs[0];
+        tracing::error!("the module failed on stream {}: {fault}", self.stream.name);
+        if self.fails_before(run.position)? {
+            return if is_built_in { self.rebuild_state(fault) } else { self.give_up_module(fault) };
         }
         if !self.fails_before(offered_to)? {
-            self.flush_next = true;
-            return Ok(());
+            // Only a periodic cut fails, which the built-in module can do without.
+            self.flush_next = is_built_in;
+            return if is_built_in { Ok(()) } else { self.give_up_module(fault) };
         }
-        let (mut sound, mut failing) = (start, offered_to);
+        let culprit = self.bisect(run.position, offered_to)?;
+        let messages_before = self.stream.journal.messages_in(run.run, run.position..culprit);
+        let in_a_row = self.failures.count(messages_before.saturating_sub(self.quarantine.len() as u64));
+        let is_module_at_fault =
+            in_a_row >= MAX_FAILURES_IN_A_ROW || self.quarantine.len() >= MAX_FAILURES_A_SLICE;
+        if is_module_at_fault && !is_built_in {
+            return self.give_up_module(fault);
+        }
+        self.quarantine_message(culprit, fault)
+    }
+
+    fn give_up_module(&self, fault: &Fault) -> Result<()> {
+        self.modules.reject(self.recipe.module, &self.stream.name, fault)
+    }
+
+    /// Returns the position of the record that the module fails on, given an end of the slice at
+    /// which it does not fail and one at which it does.
+    fn bisect(&self, mut sound: u64, mut failing: u64) -> Result<u64> {
         while failing - sound > 1 {
             let middle = sound.midpoint(failing);
-            *(if self.fails_before(middle)? { &mut failing } else { &mut sound }) = middle;
+            if self.fails_before(middle)? {
+                failing = middle;
+            } else {
+                sound = middle;
+            }
         }
-        self.quarantine_message(sound, fault)
+        Ok(sound)
     }
 
     /// Whether the module fails on a slice that ends at `end`.
@@ -71,7 +117,8 @@ impl Worker {
         let (module, limits) = (self.modules.get(&self.recipe.module)?, self.modules.limits());
         let before = self
             .spool
-            .slice(name, None)?
+            .newest_slice(name)?
+            .map(|(before, _)| before)
             .filter(|before| before.slice.run == run.run && before.slice.positions().end == run.position);
         let rebuilt = before.and_then(|before| {
             let states = [before.recipe.state.clone(), Vec::new()];

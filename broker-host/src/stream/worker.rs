@@ -11,11 +11,12 @@ use weir_cdm::time::{self, MILLISECOND, Time, rfc3339};
 use super::economy::Ending;
 use super::lateness::Lateness;
 use super::pass::{Pass, Pause, Trouble};
+use super::recovery::Failures;
 use super::{PolicyText, Stream, running_key};
 use crate::budget::{Purse, Thrift};
 use crate::lock;
 use crate::modules::Modules;
-use crate::spool::{Commit, Recipe, Run, Spool};
+use crate::spool::{Commit, Recipe, Run, Spool, is_disk_full};
 
 /// Bounds the work of running a slice again.
 const LARGEST_SLICE: u64 = 64 << 20;
@@ -53,6 +54,9 @@ pub struct Worker {
     pub(super) quarantine: BTreeSet<u64>,
     /// The module failed only at a periodic cut, so the next cut is not one.
     pub(super) flush_next: bool,
+    pub(super) failures: Failures,
+    /// Where the journal's runs began when the spool's slices were last trimmed to them.
+    pub(super) trimmed_to: Option<Vec<(u32, u64)>>,
     lateness: Lateness,
     log_allowance: u32,
 }
@@ -98,6 +102,8 @@ impl Worker {
             pass: None,
             quarantine: BTreeSet::new(),
             flush_next: false,
+            failures: Failures::default(),
+            trimmed_to: None,
             lateness: Lateness::default(),
             log_allowance: LOG_LINES_PER_SLICE,
         })
@@ -109,6 +115,16 @@ impl Worker {
 
     /// Does a bounded piece of work. After an error nothing is lost, and it may be called again.
     pub fn step(&mut self, now: Time) -> Result<Step> {
+        let outcome = self.try_step(now);
+        match &outcome {
+            Ok(Step::Worked) => {}
+            Ok(Step::CaughtUp | Step::Finished) => self.stream.state().failure = None,
+            Err(error) => self.stream.state().failure = Some(format!("{error:#}")),
+        }
+        outcome
+    }
+
+    fn try_step(&mut self, now: Time) -> Result<Step> {
         let Some(&run) = self.runs.front() else { return Ok(Step::Finished) };
         if !self.registered {
             self.runs.iter().try_for_each(|&run| self.spool.commit(&self.bare_commit(run)))?;
@@ -124,8 +140,8 @@ impl Worker {
                 self.recover(&fault, pass.map_or(run.position, |pass| pass.offered_to)).map(|()| Step::Worked)
             }
             Err(Trouble::Storage(error)) => {
-                // Most likely the disk is full, and these are what can be spared.
-                if !self.stream.journal.evict() {
+                // These are what can be spared.
+                if is_disk_full(&error) && !self.stream.journal.evict() {
                     let _ = self.spool.forget_delivered(1_000);
                 }
                 Err(error)
@@ -183,7 +199,10 @@ impl Worker {
                 return Ok(Step::Worked);
             }
             Pause::End { torn } => {
-                self.close(pass, torn || (run.volatile && run.run != self.live_run), now)?;
+                // An earlier process's run that had records and has no segment left has lost them.
+                let is_gone =
+                    run.volatile || (run.position > 0 && !self.stream.journal.runs().contains(&run.run));
+                self.close(pass, torn || (is_gone && run.run != self.live_run), now)?;
                 *slot = None;
                 return Ok(Step::Worked);
             }
@@ -211,9 +230,16 @@ impl Worker {
 
     /// Between slices, moves to the module and policy that are wanted.
     fn take_up_changes(&mut self, pass: &mut Option<Pass>, run: Run) -> Result<(), Trouble> {
-        let module = self.modules.current();
+        let module = self.modules.current(&self.stream.name);
         if module != self.recipe.module {
             (self.recipe.module, *pass) = (module, None);
+            // This module may well read what the other failed on.
+            self.quarantine.clear();
+            self.failures = Failures::default();
+        }
+        if self.stream.state().refused_generation.take() == Some(self.generation) {
+            self.generation = self.random.u32(..);
+            *pass = None;
         }
         let position = pass.as_ref().map_or(run.position, Pass::position);
         let mut state = self.stream.state();
@@ -280,10 +306,11 @@ impl Worker {
 
     fn loss(&self, slice: Slice, from: Time, now: Time) -> Tombstone {
         let (from, to) = (from.min(now), from.max(now));
+        let dropped = self.stream.journal.messages_in(slice.run, slice.start..slice.start + slice.length);
         let amount = if slice.length == 0 {
             "any messages that were not on disk".into()
         } else {
-            format!("{} journal records", slice.length)
+            format!("{dropped} messages")
         };
         tracing::error!(
             "stream {} has lost {amount}, which arrived between {} and {}",
@@ -291,7 +318,7 @@ impl Worker {
             rfc3339(from),
             rfc3339(to)
         );
-        Tombstone { slice, from, to, ledger: Ledger { dropped: slice.length, ..Ledger::default() } }
+        Tombstone { slice, from, to, ledger: Ledger { dropped, ..Ledger::default() } }
     }
 
     fn commit_cut(
@@ -328,11 +355,14 @@ impl Worker {
             self.recipe.state = state;
         }
         self.stream.journal.release(run.run, run.position);
+        let ledger = cut.made.header.ledger;
+        self.failures.handle_commit(ledger.messages() - ledger.quarantined);
         self.quarantine.clear();
         self.lateness.end_slice();
         (self.flush_next, self.log_allowance) = (false, LOG_LINES_PER_SLICE);
         let mut state = self.stream.state();
-        state.ledger += cut.made.header.ledger;
+        state.ledger += ledger;
+        state.failure = None;
         state.frame_bytes += cut.made.bytes.len() as u64;
         state.coarsened_frames += u64::from(coarser.is_some());
         state.watermark = watermark;
@@ -343,11 +373,22 @@ impl Worker {
             *pass = self.begin(run)?;
             pass.last_arrival = last_arrival;
         }
+        // The frame is committed, so a failure here must not have the slice run again.
+        if let Err(error) = self.trim_history() {
+            tracing::warn!("cannot forget the old slices of stream {}: {error:#}", self.stream.name);
+        }
         Ok(())
     }
 
     fn bare_commit(&self, run: Run) -> Commit<'_> {
-        Commit { stream: &self.stream.name, run, made: None, tombstone: None, state: None }
+        Commit {
+            stream: &self.stream.name,
+            run,
+            made: None,
+            quarantined: &self.quarantine,
+            tombstone: None,
+            state: None,
+        }
     }
 
     /// `caught_up` is the time now, if the journal has been read to its end.

@@ -1,9 +1,10 @@
 //! Sending alarms: at once, in order, and again until central has heard them.
 
 use anyhow::Result;
-use weir_cdm::control::Status;
+use weir_cdm::control::{self, Status};
 
-use super::{Elapsed, patience};
+use super::Elapsed;
+use super::backoff::retry_timeout;
 use crate::spool::Spool;
 
 const MOST_AT_ONCE: usize = 50;
@@ -18,13 +19,17 @@ pub struct Herald {
 
 impl Herald {
     /// Each message repeats all that is unheard, so that a clearing never overtakes its raising.
-    pub fn poll(&mut self, spool: &Spool, now: Elapsed) -> Result<Option<Status>> {
+    /// It holds as many as fit in `max_bytes`, and one at least.
+    pub fn poll(&mut self, spool: &Spool, now: Elapsed, max_bytes: usize) -> Result<Option<Status>> {
         let changes = spool.changes();
         let overdue = self.sent.is_some_and(|(_, _, again)| now >= again);
         if self.seen == Some(changes) && !overdue {
             return Ok(None);
         }
-        let alarms = spool.alarms(MOST_AT_ONCE)?;
+        let mut alarms = spool.alarms(MOST_AT_ONCE)?;
+        while alarms.len() > 1 && control::encode(&Status::Alarms(alarms.clone())).len() > max_bytes {
+            alarms.truncate(alarms.len() / 2);
+        }
         self.seen = Some(changes);
         let Some(&(newest, ..)) = alarms.last() else {
             self.sent = None;
@@ -35,7 +40,7 @@ impl Herald {
             Some((_, attempts, _)) => attempts + u32::from(overdue),
             None => 0,
         };
-        self.sent = Some((newest, attempts, now + patience(attempts)));
+        self.sent = Some((newest, attempts, now + retry_timeout(attempts)));
         Ok(Some(Status::Alarms(alarms)))
     }
 

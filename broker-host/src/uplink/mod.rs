@@ -3,65 +3,94 @@
 //! Nothing that the link does is trusted. Frames go out only once central has answered a report,
 //! and stay in the spool until it acknowledges them. When it falls silent the gateway sends another
 //! report, which is small, and resends only what the answer shows to be missing.
+//!
+//! Every byte is paid for, so whatever is tried again has a backoff, and the state machine outlasts
+//! its connections. A driver asks [`Uplink::is_due`], dials after [`Uplink::handle_dialing`], and
+//! passes messages both ways from [`Uplink::handle_connected`] to [`Uplink::handle_ended`].
 
-mod courier;
+mod answers;
+mod backoff;
 mod herald;
+mod keep_alive;
+mod piece_size;
+mod redial;
 mod reporter;
 pub(crate) mod revision;
+mod route;
+mod schedule;
+mod sender;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use weir_cdm::billing::CONNECTION;
+use weir_cdm::control::link::{self, Condition, Feedback, LinkAnswer, LinkReport};
 use weir_cdm::control::{self, Control, Digest, Holds, RunReport, Status};
-use weir_cdm::frame;
-use weir_cdm::time::Time;
+use weir_cdm::time::{SECOND, Time};
 use weir_mqtt::Publication;
 
+pub use schedule::Ending;
+
 use crate::{Gateway, lock};
-use courier::Courier;
+use answers::{Answers, Request};
+use backoff::retry_timeout;
 use herald::Herald;
-use reporter::Reporter;
+use reporter::{Reporter, Sent};
+use revision::Revision;
+use route::Route;
+use schedule::Schedule;
+use sender::FrameSender;
 
 /// Time on a clock that never steps, from any origin.
 pub type Elapsed = Duration;
 
-/// How long to wait for an answer after some attempts: from 5 s, doubling up to 20 minutes.
-fn patience(attempts: u32) -> Duration {
-    Duration::from_secs(5 << attempts.min(8))
-}
-
 /// However busy central says that it is.
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
-/// How often a gateway whose budget is spent calls in, so that users' orders still reach it.
-const CALL_IN_INTERVAL: Duration = Duration::from_secs(86_400);
+/// How long a refusal stays among the gateway's conditions.
+const REFUSAL_SHOWN: Duration = Duration::from_secs(86_400);
 
 pub struct Uplink {
     gateway: Arc<Gateway>,
+    schedule: Schedule,
+    route: Route,
     reporter: Reporter,
-    /// There is one once central has answered on this connection.
-    courier: Option<Courier>,
+    sender: FrameSender,
+    answers: Answers,
+    herald: Herald,
+    /// The time of the latest call that gave one. Messages from central are taken to arrive then.
+    now: Elapsed,
+    /// Central has answered on this connection.
+    is_heard: bool,
     /// The chunk last asked for, how often, and when to ask again.
     wanted: Option<((Digest, u64), u32, Elapsed)>,
-    herald: Herald,
-    /// A pause that central has just asked for, and the end of the last one.
-    pause: Option<Duration>,
     paused_until: Elapsed,
-    outbox: Vec<Publication>,
+    last_sent: Elapsed,
+    /// The largest piece of a revision since central last acknowledged anything.
+    largest_revision: usize,
+    /// Conditions that central has told of, each with its end.
+    duplicate_until: Elapsed,
+    refusal: Option<(Condition, Elapsed)>,
 }
 
 impl Uplink {
     pub fn new(gateway: Arc<Gateway>) -> Self {
+        *lock(&gateway.keep_alive_ceiling) = None;
         Self {
+            schedule: Schedule::new(gateway.boot.into()),
+            route: Route::new(&gateway.id, gateway.max_frame()),
             gateway,
             reporter: Reporter::default(),
-            courier: None,
-            wanted: None,
+            sender: FrameSender::default(),
+            answers: Answers::default(),
             herald: Herald::default(),
-            pause: None,
+            now: Elapsed::ZERO,
+            is_heard: false,
+            wanted: None,
             paused_until: Elapsed::ZERO,
-            outbox: Vec::new(),
+            last_sent: Elapsed::ZERO,
+            largest_revision: 0,
+            duplicate_until: Elapsed::ZERO,
+            refusal: None,
         }
     }
 
@@ -69,34 +98,64 @@ impl Uplink {
         Publication::new(control::status_topic(&self.gateway.id), control::encode(status))
     }
 
-    /// Whatever was under way on an earlier connection is taken to be lost.
+    /// Whether to connect now. Call it often while there is no connection.
+    pub fn is_due(&mut self, now: Elapsed) -> Result<bool> {
+        self.advance(now);
+        self.schedule.is_due(&self.gateway, now)
+    }
+
+    /// Whether the budget allows a connection.
+    pub fn is_affordable(&self) -> bool {
+        self.schedule.is_affordable(&self.gateway, self.now)
+    }
+
+    /// The gateway is shutting down, so its last frames do not wait for a backoff.
+    pub fn handle_stopping(&mut self) {
+        self.schedule.hurry();
+    }
+
+    /// An attempt to connect begins. Returns the keep-alive to ask for.
+    pub fn handle_dialing(&mut self, now: Elapsed, link_bytes: u64) -> Duration {
+        self.advance(now);
+        self.schedule.handle_dialing(&self.gateway, now, link_bytes)
+    }
+
     pub fn handle_connected(&mut self) {
+        self.schedule.handle_accepted(&self.gateway, self.now);
         self.reporter.start_over();
-        (self.courier, self.wanted, self.herald) = (None, None, Herald::default());
-        self.outbox.clear();
+        self.herald = Herald::default();
+        self.wanted = None;
+    }
+
+    /// The attempt or the connection is over. Whatever was under way is taken to be lost.
+    pub fn handle_ended(&mut self, ending: Ending, now: Elapsed, link_bytes: u64) {
+        let revision = std::mem::take(&mut self.largest_revision);
+        if revision > self.sender.largest_in_flight() {
+            self.route.handle_lost(revision, now);
+        }
+        self.sender.handle_lost(Elapsed::MAX, &mut self.route, now);
+        let was_heard = std::mem::take(&mut self.is_heard);
+        self.schedule.handle_ended(&self.gateway, ending, self.last_sent, was_heard, now, link_bytes);
+        self.advance(now);
     }
 
     /// Whether central has answered on this connection.
     pub fn is_heard(&self) -> bool {
-        self.courier.is_some()
+        self.is_heard
     }
 
     /// Whether central has everything and nothing is under way.
     pub fn is_settled(&self) -> Result<bool> {
-        Ok(self.is_heard()
+        Ok(self.is_heard
             && !self.reporter.is_waiting()
             && !self.herald.is_waiting()
             && !self.gateway.deployer.is_busy()
-            && self.gateway.spool.next_waiting(0)?.is_none())
+            && self.gateway.spool.next_waiting_id(0, &[])?.is_none())
     }
 
-    /// Whether the budget allows a connection, after the link has been down this long.
-    pub fn may_connect(gateway: &Gateway, away: Duration) -> Result<bool> {
-        let purse = lock(&gateway.purse);
-        let affordable =
-            purse.room() >= CONNECTION as i64 || (purse.may_call_in() && away >= CALL_IN_INTERVAL);
-        drop(purse);
-        Ok(affordable || gateway.spool.newest_alarm()?.is_some())
+    /// Whether the gateway should hang up once it is settled: until its next call, or to change its keep-alive.
+    pub fn wants_to_leave(&self) -> bool {
+        self.gateway.upkeep().connect_every.is_some() || self.schedule.needs_other_keep_alive(&self.gateway)
     }
 
     /// Whether the budget is spent, and nothing that is never held back is under way.
@@ -106,29 +165,24 @@ impl Uplink {
     }
 
     pub fn handle_control(&mut self, payload: &[u8], now: Time) -> Result<()> {
+        if let Ok(feedback) = control::decode(payload) {
+            return self.handle_feedback(feedback);
+        }
         let gateway = self.gateway.clone();
         match control::decode(payload)? {
             Control::Ack(ranges) => {
-                let delivered = gateway.spool.acknowledge(&ranges)?;
-                self.courier.iter_mut().for_each(|courier| courier.handle_delivered(&delivered));
+                self.largest_revision = 0;
+                self.handle_delivered(&gateway.spool.acknowledge(&ranges)?);
             }
             Control::Hello => self.reporter.ask(false),
-            Control::Holds(holds) => self.handle_holds(holds)?,
+            Control::Holds(holds) => self.handle_holds(holds, link::decode_link(payload)?)?,
             Control::Catalogue(stream, generation, first) => {
-                let catalogue = gateway.spool.catalogue(&stream, generation)?;
-                let additions = catalogue.since(first.min(catalogue.len()));
-                if !additions.entries.is_empty() {
-                    self.outbox.push(Publication::new(
-                        control::frame_topic(&gateway.id, &stream),
-                        frame::encode_catalogue(generation, &additions),
-                    ));
-                }
+                self.answers.handle_request(Request::Catalogue { stream, generation, first });
             }
             Control::Describe(stream) => {
-                if let Some(text) =
-                    gateway.stream(&stream).map(|stream| stream.state().running.own_text().into())
-                {
-                    self.outbox.push(self.status(&Status::Policy { stream, text }));
+                if let Some(known) = gateway.stream(&stream) {
+                    let checksum = crc32fast::hash(known.state().running.own_text().as_bytes());
+                    self.answers.handle_request(Request::Policy { stream, checksum });
                 }
             }
             Control::Policy { stream, version, text } => {
@@ -140,87 +194,195 @@ impl Uplink {
             }
             Control::Fetch(fetch) => gateway.queue_fetch(fetch),
             Control::Steer(steer) => gateway.set_steering(steer, now)?,
-            Control::Heard(alarms) => gateway.spool.remove_alarms(&alarms)?,
+            Control::Heard(alarms) => {
+                gateway.spool.remove_alarms(&alarms)?;
+                self.schedule.handle_alarms_heard();
+            }
             Control::Pause(milliseconds) => {
                 // Gateways differ in how long they wait, so that they do not all return at once.
                 let part = 0.5 + f64::from(gateway.boot) / f64::from(u32::MAX) / 2.0;
-                self.pause =
-                    Some(Duration::from_millis(milliseconds.into()).min(LONGEST_PAUSE).mul_f64(part));
+                let pause = Duration::from_millis(milliseconds.into()).min(LONGEST_PAUSE).mul_f64(part);
+                self.paused_until = self.now + pause;
             }
         }
         Ok(())
     }
 
-    fn handle_holds(&mut self, Holds { boot, number, epoch, runs: held }: Holds) -> Result<()> {
-        let Some((report, sent)) = self.reporter.awaited(boot, number) else { return Ok(()) };
+    fn handle_delivered(&mut self, frames: &[i64]) {
+        self.sender.handle_delivered(frames, &mut self.route, self.now);
+        if !frames.is_empty() {
+            self.schedule.redial.handle_delivery();
+        }
+    }
+
+    fn handle_feedback(&mut self, feedback: Feedback) -> Result<()> {
+        match feedback {
+            Feedback::Received { id, offset, length } => {
+                if self.sender.handle_received(
+                    id,
+                    offset as usize,
+                    length as usize,
+                    &mut self.route,
+                    self.now,
+                ) {
+                    self.schedule.redial.handle_delivery();
+                }
+            }
+            Feedback::Refused { id, cause } => self.handle_refused(id, &cause)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Tombstones take the place of the frames that central cannot store, so that it counts them as dropped.
+    fn handle_refused(&mut self, message_id: i64, cause: &str) -> Result<()> {
+        let spool = &self.gateway.spool;
+        let frames = match self.answers.find_catalogue(message_id) {
+            // No frame of this generation can be read without its catalogue.
+            Some((name, generation)) => {
+                if let Some(stream) = self.gateway.stream(&name) {
+                    stream.state().refused_generation = Some(generation);
+                }
+                spool.waiting_of_generation(&name, generation)?
+            }
+            None => Vec::from_iter(self.sender.find(message_id)),
+        };
+        for id in frames {
+            let Some(stream) = spool.give_up(id)? else { continue };
+            self.sender.handle_delivered(&[id], &mut self.route, self.now);
+            let message =
+                format!("central refused a frame of {stream}, whose messages count as dropped: {cause}");
+            tracing::error!("{}", message.escape_debug());
+            self.refusal =
+                Some((Condition::new(Condition::FRAME_REFUSED, message), self.now + REFUSAL_SHOWN));
+        }
+        Ok(())
+    }
+
+    fn handle_holds(&mut self, holds: Holds, answer: Option<LinkAnswer>) -> Result<()> {
+        let Some(Sent { report, link, at }) = self.reporter.awaited(holds.boot, holds.number) else {
+            return Ok(());
+        };
+        let spool = self.gateway.spool.clone();
         let (mut delivered, mut revived) = (Vec::new(), false);
         for stream in &report.streams {
             for &RunReport(run, end, _) in &stream.runs {
-                let ranges = held
-                    .iter()
-                    .find(|entry| entry.0 == stream.name && entry.1 == run)
-                    .map(|entry| entry.2.clone());
-                let outcome =
-                    self.gateway.spool.reconcile(&stream.name, run, end, &ranges.unwrap_or_default())?;
-                delivered.extend(outcome.0);
-                revived |= outcome.1;
+                let held = holds.runs.iter().find(|(name, held, _)| *name == stream.name && *held == run);
+                let ranges = held.map(|(_, _, ranges)| ranges.clone()).unwrap_or_default();
+                let (newly_delivered, has_revived) = spool.reconcile(&stream.name, run, end, &ranges)?;
+                delivered.extend(newly_delivered);
+                revived |= has_revived;
             }
         }
+        let is_new_central = report.compared_with != Some(holds.epoch);
         if report.full {
-            self.gateway.spool.set_setting(reporter::COMPARED_WITH, &epoch)?;
+            spool.set_setting(reporter::COMPARED_WITH, &holds.epoch)?;
+            if is_new_central {
+                spool.offer_refused_again()?;
+            }
         }
+        self.gateway.change_listening(|listening| listening.handle_told(&link.unobserved));
         self.reporter.handle_answered(revived);
-        if !report.full && report.compared_with != Some(epoch) {
+        if !report.full && is_new_central {
             self.reporter.ask(true);
         }
-        let courier = match &mut self.courier {
-            Some(courier) => courier,
-            None => self.courier.insert(Courier::new(&self.gateway.spool)?),
-        };
-        courier.handle_delivered(&delivered);
-        courier.handle_answer(sent);
+        let duplicate_for = answer.and_then(|answer| answer.duplicate_for);
+        self.duplicate_until = self.now + Duration::from_secs(duplicate_for.unwrap_or(0).into());
+        self.schedule.redial.handle_answer(duplicate_for.is_some());
+        self.route.takes_pieces = answer.is_some();
+        if !self.is_heard {
+            self.sender.start(&spool)?;
+            self.is_heard = true;
+        }
+        self.handle_delivered(&delivered);
+        self.sender.handle_lost(at, &mut self.route, self.now);
         Ok(())
     }
 
     /// What to send now. Call it often while connected.
     pub fn poll(&mut self, now: Elapsed, link_bytes: u64) -> Result<Vec<Publication>> {
-        if let Some(alarms) = self.herald.poll(&self.gateway.spool, now)? {
-            self.outbox.push(self.status(&alarms));
+        self.advance(now);
+        let gateway = self.gateway.clone();
+        let mut messages = Vec::new();
+        if let Some(alarms) = self.herald.poll(&gateway.spool, now, self.route.limit())? {
+            messages.push(self.status(&alarms));
         }
-        self.paused_until = self.pause.take().map_or(self.paused_until, |pause| now + pause);
-        let paused = now < self.paused_until;
-        let room = lock(&self.gateway.purse).charge(link_bytes);
-        if self.courier.as_ref().is_some_and(|courier| courier.is_overdue(now))
-            && !self.reporter.is_waiting()
-            && !paused
-        {
+        let is_paused = now < self.paused_until;
+        let room = lock(&gateway.purse).charge(link_bytes);
+        if self.sender.is_overdue(now) && !self.reporter.is_waiting() && !is_paused {
             self.reporter.ask(false);
         }
-        if let Some(report) = self.reporter.poll(&self.gateway, now, link_bytes)? {
-            self.outbox.push(self.status(&Status::Report(report)));
+        let link = self.link_report();
+        if let Some(sent) = self.reporter.poll(&gateway, link, now, link_bytes, self.route.limit())? {
+            let payload = link::encode_report(&sent.report, &sent.link);
+            messages.push(Publication::new(control::status_topic(&gateway.id), payload));
         }
-        if let Some(courier) = self.courier.as_mut().filter(|_| !paused) {
-            for frame in courier.poll(&self.gateway.spool, now, room)? {
-                self.outbox.push(Publication::new(
-                    control::frame_topic(&self.gateway.id, &frame.stream),
-                    frame.bytes,
-                ));
-            }
+        messages.extend(self.poll_chunk(now));
+        messages.extend(self.answers.poll(&gateway, &mut self.route, now)?);
+        messages.extend(self.poll_revisions());
+        if self.is_heard && !is_paused {
+            messages.extend(self.sender.poll(&gateway.spool, &self.route, now, room)?);
         }
-        self.poll_chunk(now);
-        self.outbox.append(&mut lock(&self.gateway.revisions));
-        Ok(std::mem::take(&mut self.outbox))
+        if !messages.is_empty() {
+            self.last_sent = now;
+        }
+        Ok(messages)
     }
 
-    fn poll_chunk(&mut self, now: Elapsed) {
-        let Some(chunk) = self.gateway.deployer.wanted_chunk() else { return };
+    fn poll_revisions(&mut self) -> Vec<Publication> {
+        let mut messages = Vec::new();
+        let revisions = std::mem::take(&mut *lock(&self.gateway.revisions));
+        for Revision { fetch, outcome } in revisions {
+            match outcome {
+                Ok(frame) => {
+                    let pieces = self.route.all(&fetch.stream, &frame);
+                    let sizes = pieces.iter().map(|piece| piece.payload.len());
+                    self.largest_revision = sizes.fold(self.largest_revision, usize::max);
+                    messages.extend(pieces);
+                }
+                Err(cause) => messages.push(self.status(&Status::Unavailable(fetch, cause))),
+            }
+        }
+        messages
+    }
+
+    fn poll_chunk(&mut self, now: Elapsed) -> Option<Publication> {
+        let chunk = self.gateway.deployer.wanted_chunk()?;
         let attempts = match self.wanted {
-            Some((asked, _, again)) if asked == chunk && now < again => return,
+            Some((asked, _, again)) if asked == chunk && now < again => return None,
             Some((asked, attempts, _)) if asked == chunk => attempts + 1,
             // A chunk takes a while on a slow link, and asking twice would pay for it twice.
             _ => 4,
         };
-        self.wanted = Some((chunk, attempts, now + patience(attempts)));
-        self.outbox.push(self.status(&Status::Want { digest: chunk.0, offset: chunk.1 }));
+        self.wanted = Some((chunk, attempts, now + retry_timeout(attempts)));
+        Some(self.status(&Status::Want { digest: chunk.0, offset: chunk.1 }))
+    }
+
+    /// Moves the clock on, and leaves the link's conditions where the rest of the gateway finds them.
+    fn advance(&mut self, now: Elapsed) {
+        self.now = now;
+        self.route.max_frame = self.gateway.max_frame();
+        self.refusal.take_if(|(_, until)| now >= *until);
+        let mut conditions = Vec::from_iter((now < self.duplicate_until).then(Condition::duplicate_id));
+        conditions.extend(self.schedule.conditions(&self.gateway, now));
+        conditions.extend(self.route.conditions());
+        conditions.extend(self.sender.condition(&self.route));
+        conditions.extend(self.refusal.iter().map(|(condition, _)| condition.clone()));
+        *lock(&self.gateway.link_conditions) = conditions;
+    }
+
+    fn link_report(&self) -> LinkReport {
+        let configured = self.gateway.configured_upkeep().keep_alive;
+        let actual = self.schedule.keep_alive().filter(|&actual| actual != configured);
+        let seconds = |nanos: i64| u32::try_from(nanos / SECOND).unwrap_or(u32::MAX);
+        let mut conditions = self.gateway.conditions();
+        // Central is where this one comes from.
+        conditions.retain(|condition| condition.kind != Condition::DUPLICATE_ID);
+        LinkReport {
+            keep_alive: seconds(configured),
+            actual_keep_alive: actual.map(seconds),
+            conditions,
+            unobserved: Vec::new(),
+        }
     }
 }

@@ -3,31 +3,54 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use weir_cdm::control::link::LinkReport;
 use weir_cdm::control::{Report, RunReport, Spending, StreamReport};
 
-use super::{Elapsed, patience};
+use super::Elapsed;
+use super::backoff::{Throttle, retry_timeout};
+use crate::spool::Run;
 use crate::{Gateway, lock};
 
 /// The spool's setting that holds the epoch of the last central to answer a full report.
 pub const COMPARED_WITH: &str = "compared with";
 const MOST_RUNS_LISTED: usize = 1_000;
+/// The most that a run takes in central's answer, apart from its stream's name.
+const RUN_BYTES: usize = 32;
 /// Notices alone cause a report this often at most.
 const NOTICE_INTERVAL: Duration = Duration::from_secs(3_600);
 
 /// Spending alone causes a report at each twentieth of a budget, if that is this many bytes.
 const LEAST_SPENDING_TOLD: u64 = 30_000;
 
+/// A report as it was sent.
+#[derive(Clone)]
+pub struct Sent {
+    pub report: Report,
+    pub link: LinkReport,
+    pub at: Elapsed,
+}
+
+/// The parts of the link's report whose change calls for another.
+#[derive(Default, PartialEq)]
+struct LinkOutline {
+    kinds_of_condition: Vec<String>,
+    listening_changes: u64,
+}
+
 #[derive(Default)]
 pub struct Reporter {
     number: u32,
     asked: bool,
     full: bool,
-    /// The last report, while it is unanswered, and when it was sent.
-    awaited: Option<(Report, Elapsed)>,
+    /// The last report, while it is unanswered.
+    awaited: Option<Sent>,
     attempts: u32,
     /// The parts of the last report whose change calls for another.
     told: Report,
     told_backlog: bool,
+    told_link: LinkOutline,
+    /// Keeps a condition or a local broker that comes and goes from causing report after report.
+    link_news: Throttle,
     notices_due: Elapsed,
 }
 
@@ -45,26 +68,40 @@ impl Reporter {
         self.asked || self.awaited.is_some()
     }
 
-    pub fn awaited(&self, boot: u32, number: u32) -> Option<(Report, Elapsed)> {
-        self.awaited.clone().filter(|(report, _)| (report.boot, report.number) == (boot, number))
+    pub fn awaited(&self, boot: u32, number: u32) -> Option<Sent> {
+        self.awaited.clone().filter(|sent| (sent.report.boot, sent.report.number) == (boot, number))
     }
 
     /// `backlog_grew` if the answer showed that central lacks frames which it once had.
     pub fn handle_answered(&mut self, backlog_grew: bool) {
-        let was_full = self.awaited.take().is_some_and(|(report, _)| report.full);
+        let was_full = self.awaited.take().is_some_and(|sent| sent.report.full);
         self.full &= !was_full;
         self.attempts = 0;
         self.asked |= backlog_grew;
     }
 
-    pub fn poll(&mut self, gateway: &Gateway, now: Elapsed, link_bytes: u64) -> Result<Option<Report>> {
+    /// `link` lacks only the times without listening. The answer is to fit in `max_bytes`.
+    pub fn poll(
+        &mut self,
+        gateway: &Gateway,
+        mut link: LinkReport,
+        now: Elapsed,
+        link_bytes: u64,
+        max_bytes: usize,
+    ) -> Result<Option<&Sent>> {
         let outline = outline(gateway);
+        let link_outline = LinkOutline {
+            kinds_of_condition: link.conditions.iter().map(|condition| condition.kind.clone()).collect(),
+            listening_changes: lock(&gateway.listening).changes(),
+        };
+        let has_link_news = link_outline != self.told_link && self.link_news.allows(now);
         let unanswered =
-            self.awaited.as_ref().is_some_and(|(_, sent)| now >= *sent + patience(self.attempts));
+            self.awaited.as_ref().is_some_and(|sent| now >= sent.at + retry_timeout(self.attempts));
         let has_news = || -> Result<bool> {
             let notices = now >= self.notices_due
                 && gateway.streams().iter().any(|stream| !stream.state().notices.is_empty());
             Ok(outline != self.told
+                || has_link_news
                 || notices
                 || (self.told_backlog && gateway.spool.next_waiting(0)?.is_none()))
         };
@@ -84,9 +121,12 @@ impl Reporter {
             ..outline.clone()
         };
         fill_in_spending(&mut report, gateway);
-        let unanswered_streams = self.awaited.as_ref().map_or(&[][..], |(report, _)| &report.streams);
+        let unanswered_streams = self.awaited.as_ref().map_or(&[][..], |sent| &sent.report.streams);
+        let bytes_a_stream = max_bytes / report.streams.len().max(1);
         for stream in &mut report.streams {
-            fill_in(stream, gateway, report.full)?;
+            let delivered_runs =
+                if report.full { bytes_a_stream / (RUN_BYTES + stream.name.len()) } else { 0 };
+            fill_in(stream, gateway, delivered_runs)?;
             if stream.notices.is_empty() {
                 stream.notices = unanswered_streams
                     .iter()
@@ -103,8 +143,14 @@ impl Reporter {
         }
         self.told_backlog = report.streams.iter().any(|stream| stream.backlog_frames > 0);
         self.attempts += u32::from(unanswered);
-        (self.asked, self.told, self.awaited) = (false, outline, Some((report.clone(), now)));
-        Ok(Some(report))
+        if has_link_news && !self.asked {
+            self.link_news.record(now, 0);
+        }
+        link.unobserved = lock(&gateway.listening).report(report.full);
+        self.asked = false;
+        self.told = outline;
+        self.told_link = link_outline;
+        Ok(Some(self.awaited.insert(Sent { report, link, at: now })))
     }
 }
 
@@ -130,8 +176,11 @@ fn outline(gateway: &Gateway) -> Report {
     });
     let (streams, mut choice): (Vec<_>, _) = (streams.collect(), gateway.modules.choice());
     // A deployment is not dealt with until every stream has switched.
-    let chosen = gateway.modules.unless_built_in(gateway.modules.current());
-    if streams.iter().any(|stream: &StreamReport| !stream.runs.is_empty() && stream.module != chosen) {
+    let chosen = |stream: &str| gateway.modules.unless_built_in(gateway.modules.current(stream));
+    if streams
+        .iter()
+        .any(|stream: &StreamReport| !stream.runs.is_empty() && stream.module != chosen(&stream.name))
+    {
         choice.deployment = choice.deployment.saturating_sub(1);
     }
     let mut report =
@@ -149,7 +198,8 @@ fn fill_in_spending(report: &mut Report, gateway: &Gateway) {
     (report.granted, report.upkeep) = (purse.granted(), purse.upkeep());
 }
 
-fn fill_in(report: &mut StreamReport, gateway: &Gateway, full: bool) -> Result<()> {
+/// Lists the runs that have something to deliver, and those among the latest `delivered_runs` that have not.
+fn fill_in(report: &mut StreamReport, gateway: &Gateway, delivered_runs: usize) -> Result<()> {
     let mut journalled = Vec::new();
     // In this order, so that a commit in between makes the report more cautious, not less.
     if let Some(stream) = gateway.stream(&report.name) {
@@ -165,11 +215,11 @@ fn fill_in(report: &mut StreamReport, gateway: &Gateway, full: bool) -> Result<(
     journalled.retain(|run| report.runs.iter().all(|live| live.0 != *run));
     report.runs.extend(journalled.into_iter().rev().map(|run| RunReport(run, 0, false)));
     report.runs.retain(|live| runs.iter().all(|run| run.run != live.0));
-    let listed = runs
-        .iter()
-        .rev()
-        .filter(|run| !run.closed || backlog.runs.contains(&run.run) || (full && run.position > 0));
-    report.runs.extend(listed.take(MOST_RUNS_LISTED).map(|run| RunReport(run.run, run.position, run.closed)));
+    let is_listed = |(age, run): &(usize, &Run)| {
+        !run.closed || backlog.runs.contains(&run.run) || (*age < delivered_runs && run.position > 0)
+    };
+    let listed = runs.iter().rev().enumerate().filter(is_listed).take(MOST_RUNS_LISTED);
+    report.runs.extend(listed.map(|(_, run)| RunReport(run.run, run.position, run.closed)));
     (report.backlog_frames, report.backlog_bytes, report.backlog_from) =
         (backlog.frames, backlog.bytes, backlog.from);
     Ok(())

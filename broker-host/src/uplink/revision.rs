@@ -1,28 +1,28 @@
 //! Drill-down: a slice is run again for a few series with nothing merged.
 
 use anyhow::{Context, Result, ensure};
-use weir_cdm::control::{self, Fetch, Status};
+use weir_cdm::control::Fetch;
 use weir_cdm::policy::raw_policy;
-use weir_mqtt::Publication;
 
 use crate::Gateway;
 use crate::stream::run_again;
 
-/// The revised frame, or the reason why there can be none.
-pub fn answer(gateway: &Gateway, fetch: Fetch) -> Publication {
-    match revise(gateway, &fetch) {
-        Ok(frame) => Publication::new(control::frame_topic(&gateway.id, &fetch.stream), frame),
-        Err(error) => Publication::new(
-            control::status_topic(&gateway.id),
-            control::encode(&Status::Unavailable(fetch, format!("{error:#}"))),
-        ),
-    }
+/// What a gateway has to say to a fetch.
+pub struct Revision {
+    pub fetch: Fetch,
+    /// The revised frame, or the reason why there can be none.
+    pub outcome: Result<Vec<u8>, String>,
+}
+
+pub fn answer(gateway: &Gateway, fetch: Fetch) -> Revision {
+    let outcome = revise(gateway, &fetch).map_err(|error| format!("{error:#}"));
+    Revision { fetch, outcome }
 }
 
 fn revise(gateway: &Gateway, fetch: &Fetch) -> Result<Vec<u8>> {
     const MOVED_ON: &str = "the journal has moved on";
     let stream = gateway.stream(&fetch.stream).context("the gateway has no such stream")?;
-    let mut record = gateway.spool.slice(&fetch.stream, Some((fetch.run, fetch.start)))?.context(MOVED_ON)?;
+    let mut record = gateway.spool.slice(&fetch.stream, fetch.run, fetch.start)?.context(MOVED_ON)?;
     ensure!(
         record.generation == fetch.generation,
         "the gateway was restored and has another frame for this slice"

@@ -4,6 +4,7 @@
 //! repeats its [`Report`] until it is answered, and central derives what to send from the report.
 //! Keys are short because they are paid for. Readers ignore keys that they do not know.
 
+pub mod link;
 mod report;
 mod steer;
 
@@ -41,6 +42,11 @@ pub fn status_topic(gateway: &str) -> String {
 /// The root of a gateway's control topics.
 pub fn control_topic(gateway: &str) -> String {
     format!("control/{gateway}")
+}
+
+/// The topic of acknowledgements, and of all else that central says about delivery.
+pub fn ack_topic(gateway: &str) -> String {
+    format!("{}/ack", control_topic(gateway))
 }
 
 /// What a module's signature is made over.
@@ -171,9 +177,12 @@ impl Control {
             | Self::Holds(..)
             | Self::Catalogue(..)
             | Self::Heard(..)
-            | Self::Pause(..) => format!("{root}/ack"),
+            | Self::Pause(..) => ack_topic(gateway),
             Self::Steer(..) => format!("{root}/policy"),
-            Self::Describe(stream) | Self::Policy { stream, .. } => format!("{root}/policy/{stream}"),
+            // A broker that refused the topic would drop central's link, and with it every gateway's.
+            Self::Describe(stream) | Self::Policy { stream, .. } => {
+                format!("{root}/policy/{}", link::portable_level(stream))
+            }
             Self::Deploy { .. } | Self::Chunk { .. } => format!("{root}/module"),
             Self::Fetch(..) => format!("{root}/fetch"),
         }

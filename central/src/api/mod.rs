@@ -5,6 +5,7 @@ mod steering;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use weir_cdm::control::link::Condition;
 use weir_cdm::decimal::Decimal;
 use weir_cdm::units::Span;
 use weir_query::Answer;
@@ -44,6 +45,9 @@ pub struct GatewayStatus {
     pub deployment: u64,
     pub wanted_deployment: u64,
     pub module_error: Option<String>,
+    /// What its operator should know, such as a duplicate id.
+    #[serde(default)]
+    pub conditions: Vec<Condition>,
     /// The version of the controller's orders that is in force, and of its latest.
     pub steering_version: u64,
     pub wanted_steering_version: u64,

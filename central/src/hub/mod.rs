@@ -1,10 +1,13 @@
 //! Central's half of the conversation with gateways, as a state machine over the store.
 
+mod duplicates;
+mod frames;
 mod orders;
 mod reports;
 mod seat;
 mod status;
 mod steering;
+mod unobserved;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -20,8 +23,10 @@ pub use seat::Term;
 pub use status::{controller, fleet};
 
 use crate::api::GatewayState;
-use crate::ingest::{Ingest, Outcome};
+use crate::ingest::Ingest;
 use crate::store::{Store, Tables};
+use duplicates::Boots;
+use frames::{Acks, Sender};
 
 /// The same request is not sent to a gateway more often than this.
 const REQUEST_INTERVAL: i64 = 2 * SECOND;
@@ -47,6 +52,7 @@ struct State {
 struct Peer {
     /// Of its latest report: the boot and the number.
     latest: Option<(u32, u32)>,
+    boots: Boots,
     /// While a report is wanted: how often one has been asked for, and when to ask again.
     reminder: Option<(u32, Time)>,
     requests: Vec<(Control, Time)>,
@@ -105,8 +111,6 @@ impl Hub {
     }
 }
 
-type Acks<'a> = BTreeMap<&'a str, Vec<(String, u32, u64, u64)>>;
-
 impl State {
     fn undo_on_failure<T>(&mut self, transaction: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let (outgoing, events, counts, items) =
@@ -154,53 +158,21 @@ impl State {
         if let Some(size) = message.oversize {
             bail!("it has {size} bytes, and a frame may have {}", weir_cdm::frame::MAX_FRAME_BYTES);
         }
-        let Some(stream) = stream else {
-            let status = control::decode(&message.payload)?;
-            return tables.attempt(|| {
-                admit(tables, gateway, now).and_then(|_| self.handle_status(tables, gateway, status, now))
-            });
-        };
-        weir_cdm::frame::open(&message.payload)?;
-        if admit(tables, gateway, now)? != GatewayState::Online {
-            self.hello(gateway, now);
-        }
-        for outcome in self.ingest.accept(tables, gateway, stream, &message.payload, now)? {
-            let slice = match outcome {
-                Outcome::Stored(slice) | Outcome::Lost(slice) => {
-                    self.counts.frames += 1;
-                    slice
-                }
-                Outcome::Refined(slice) | Outcome::Known(slice) | Outcome::Overlaps(slice) => {
-                    self.counts.duplicates += u64::from(!matches!(outcome, Outcome::Refined(_)));
-                    self.events.push(Event::Resent {
-                        gateway: gateway.into(),
-                        stream: stream.into(),
-                        slice,
-                        bytes: message.payload.len(),
-                    });
-                    slice
-                }
-                Outcome::NeedsCatalogue(generation, first) => {
-                    self.request(gateway, Control::Catalogue(stream.into(), generation, first), now);
-                    continue;
-                }
-                Outcome::NeedsSlice => continue,
-            };
-            let (ranges, positions) = (acks.entry(gateway).or_default(), slice.positions());
-            match ranges
-                .last_mut()
-                .filter(|last| (last.0.as_str(), last.1, last.3) == (stream, slice.run, positions.start))
-            {
-                Some(last) => last.3 = positions.end,
-                None => ranges.push((stream.into(), slice.run, positions.start, positions.end)),
+        match stream {
+            Some(stream) => {
+                self.handle_frame_topic(tables, Sender { gateway, stream }, &message.payload, acks, now)
             }
+            None => tables.attempt(|| self.handle_status(tables, gateway, &message.payload, now)),
         }
-        Ok(())
     }
 
-    fn handle_status(&mut self, tables: &Tables, gateway: &str, status: Status, now: Time) -> Result<()> {
+    fn handle_status(&mut self, tables: &Tables, gateway: &str, payload: &[u8], now: Time) -> Result<()> {
+        let status = control::decode(payload)?;
+        admit(tables, gateway, now)?;
         match status {
-            Status::Report(report) => self.handle_report(tables, gateway, report, now)?,
+            Status::Report(report) => {
+                self.handle_report(tables, gateway, report, control::link::decode_link(payload)?, now)?;
+            }
             Status::Offline | Status::Stopped => {
                 tables.set_state(
                     gateway,

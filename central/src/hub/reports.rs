@@ -1,18 +1,22 @@
 //! Answering a report: what central holds, and what the gateway should be running instead.
 
 use anyhow::{Result, anyhow, ensure};
-use weir_cdm::control::{Control, Holds, MAX_POLICY_BYTES, Report};
+use weir_cdm::control::link::{LinkAnswer, LinkReport, encode_holds};
+use weir_cdm::control::{self, Control, Holds, MAX_POLICY_BYTES, Report};
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{SECOND, Time};
 use weir_cdm::topic::check_name;
+use weir_mqtt::Publication;
 
-use super::State;
+use super::duplicates::Sighting;
+use super::{State, unobserved};
 use crate::api::GatewayState;
-use crate::store::Tables;
+use crate::store::{GatewayRow, Tables};
 
 const MOST_STREAMS: usize = 1_000;
 const MOST_RUNS: usize = 2_000;
 const MOST_NOTICES: usize = 3;
+const MAX_LINK_ENTRIES: usize = 100;
 
 pub fn reminder_delay(attempts: u32) -> i64 {
     (10 * SECOND) << attempts.min(8)
@@ -24,6 +28,7 @@ impl State {
         tables: &Tables,
         gateway: &str,
         mut report: Report,
+        link: Option<LinkReport>,
         now: Time,
     ) -> Result<()> {
         let sane = report.streams.len() <= MOST_STREAMS
@@ -35,13 +40,27 @@ impl State {
             sane && report.deployment.max(report.steering) < 1 << 62,
             "a report may list {MOST_STREAMS} streams of {MOST_RUNS} runs, with versions below 2^62"
         );
+        ensure!(
+            link.as_ref()
+                .is_none_or(|link| link.conditions.len().max(link.unobserved.len()) <= MAX_LINK_ENTRIES),
+            "a report may list {MAX_LINK_ENTRIES} conditions, and as many times without listening"
+        );
         let peer = self.peers.entry(gateway.into()).or_default();
         if peer.latest.is_some_and(|(boot, number)| boot == report.boot && report.number < number) {
             return Ok(());
         }
+        peer.latest = Some((report.boot, report.number));
+        let sighting = peer.boots.handle_report(report.boot, now);
+        if let Sighting::Duplicate { until } = sighting {
+            tracing::error!("two gateways have the id {gateway}; give one another id");
+            tables.set_duplicate_until(gateway, until)?;
+        }
+        let known = tables.known_gateway(gateway)?;
         // Nothing shows which of two boots is the later, but the next report will.
-        let doubtful =
-            peer.latest.replace((report.boot, report.number)).is_some_and(|(boot, _)| boot != report.boot);
+        let doubtful = sighting != Sighting::Same && !known.is_duplicate(now);
+        if link.is_some() || matches!(sighting, Sighting::Same | Sighting::New) {
+            record_unobserved(tables, &known, &report, link.as_ref(), now)?;
+        }
         let mut held = Vec::new();
         for stream in &mut report.streams {
             check_name("a stream's name", &stream.name).map_err(|error| anyhow!(error))?;
@@ -60,24 +79,23 @@ impl State {
                 .try_for_each(|notice| tables.add_notice(source, &notice, now))?;
         }
         held.retain(|(_, _, ranges)| ranges.end() > 0);
-        self.send(
-            gateway,
-            &Control::Holds(Holds {
-                boot: report.boot,
-                number: report.number,
-                epoch: self.epoch,
-                runs: held,
-            }),
-        );
+        let holds = Holds { boot: report.boot, number: report.number, epoch: self.epoch, runs: held };
+        if link.is_some() {
+            let seconds_left = known.duplicate_until.map(|until| until.saturating_sub(now) / SECOND);
+            let answer = LinkAnswer { duplicate_for: seconds_left.and_then(|left| left.try_into().ok()) };
+            self.outbox.push(Publication::new(control::ack_topic(gateway), encode_holds(&holds, &answer)));
+        } else {
+            self.send(gateway, &Control::Holds(holds));
+        }
         // Otherwise it leaves out runs that it thinks are delivered, and this store may lack.
         // The answer makes it send a full report.
         let trusted = report.full || report.compared_with == Some(self.epoch);
         if trusted {
-            let before = tables.gateway(gateway)?.and_then(|known| known.report);
-            if before.is_none_or(|before| before.steering != report.steering) {
+            if known.report.is_none_or(|before| before.steering != report.steering) {
                 tables.nudge()?;
             }
             tables.set_report(gateway, &report)?;
+            tables.set_link_report(gateway, link.as_ref())?;
             tables.set_state(gateway, GatewayState::Online, now)?;
             self.reconcile(tables, gateway, &report, now)?;
         }
@@ -134,6 +152,24 @@ impl State {
         orders.into_iter().for_each(|order| self.request(gateway, order, now));
         Ok(())
     }
+}
+
+fn record_unobserved(
+    tables: &Tables,
+    known: &GatewayRow,
+    report: &Report,
+    link: Option<&LinkReport>,
+    now: Time,
+) -> Result<()> {
+    if link.is_some_and(|link| link.unobserved.is_empty()) {
+        return Ok(());
+    }
+    let reported = known.report.iter().flat_map(|before| &before.streams).map(|stream| stream.watermark);
+    let last_listening = reported.chain(tables.latest_watermark(&known.id)?).max();
+    for time in unobserved::ended(known, last_listening, report, link, now) {
+        tables.add_unobserved(&known.id, time)?;
+    }
+    Ok(())
 }
 
 /// The columns that a policy names can be queried before the first frame.

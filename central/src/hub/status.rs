@@ -1,6 +1,7 @@
 //! The fleet as `weir status` shows it.
 
 use anyhow::Result;
+use weir_cdm::control::link::Condition;
 use weir_cdm::control::{Spending, Steer};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::time::{self, SECOND, Time, rfc3339};
@@ -8,7 +9,7 @@ use weir_cdm::units::Budget;
 
 use crate::api::{BudgetKind, BudgetStatus, Controller, Fleet, GatewayStatus, SteeringStatus, StreamStatus};
 use crate::completeness;
-use crate::store::{GatewayRow, SourceRow, Store, Tables};
+use crate::store::{GatewayRow, LossKind, SourceRow, Store, Tables};
 
 pub fn fleet(store: &Store, now: Time) -> Result<Fleet> {
     let (snapshot, tables) = (store.snapshot(now)?, &**store);
@@ -21,6 +22,7 @@ pub fn fleet(store: &Store, now: Time) -> Result<Fleet> {
             .into_iter()
             .map(|source| stream(tables, &gateway, source, &steer, now))
             .collect::<Result<_>>()?;
+        let conditions = conditions(&gateway, now);
         let report = gateway.report.unwrap_or_default();
         let own =
             report.own_budget.map(|(budget, told)| spending(BudgetKind::Config, budget, Some(told), now));
@@ -45,10 +47,18 @@ pub fn fleet(store: &Store, now: Time) -> Result<Fleet> {
             link_bytes: report.link_bytes,
             deployment: report.deployment,
             module_error: report.module_error,
+            conditions,
             streams,
         })
     });
     Ok(Fleet { gateways: gateways.collect::<Result<_>>()? })
+}
+
+/// Returns the conditions that the gateway last reported, and a duplicate id, which only central can see.
+pub fn conditions(gateway: &GatewayRow, now: Time) -> Vec<Condition> {
+    let duplicate = gateway.is_duplicate(now).then(Condition::duplicate_id);
+    let reported = gateway.link.iter().flat_map(|link| link.conditions.iter().cloned());
+    duplicate.into_iter().chain(reported).collect()
 }
 
 pub fn controller(tables: &Tables, now: Time) -> Result<Controller> {
@@ -88,7 +98,7 @@ fn stream(
         gateway.report.iter().flat_map(|report| &report.streams).find(|stream| stream.name == source.stream);
     let report = reported.cloned().unwrap_or_default();
     let (losses, mut ledger) = (tables.losses(source.id)?, source.ledger);
-    for loss in losses.iter().filter(|loss| !loss.thinned) {
+    for loss in losses.iter().filter(|loss| loss.kind == LossKind::Dropped) {
         ledger += Ledger { dropped: loss.messages, ..Ledger::default() };
     }
     let steering = steer.streams.get(&source.stream).cloned().map(|steering| {

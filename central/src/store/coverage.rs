@@ -42,8 +42,17 @@ pub struct Loss {
     pub from: Time,
     pub to: Time,
     pub messages: u64,
-    /// They were thinned out under load, and the stored slices count them.
-    pub thinned: bool,
+    pub kind: LossKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LossKind {
+    /// A tombstone stands for the messages.
+    Dropped,
+    /// The messages were thinned out under load, and the stored slices count them.
+    Thinned,
+    /// The gateway was not listening, so nobody knows whether there were any messages.
+    Unobserved,
 }
 
 impl Tables {
@@ -251,17 +260,27 @@ impl Tables {
             .collect())
     }
 
+    /// Returns the latest watermark of the gateway's stored frames.
+    pub fn latest_watermark(&self, gateway: &str) -> Result<Option<Time>> {
+        let sql = "SELECT max(watermark) FROM span JOIN source ON source.id = span.source WHERE gateway = ?";
+        Ok(self.first::<(Option<Time>,)>(sql, [gateway])?.and_then(|(watermark,)| watermark))
+    }
+
     /// Stretches of thinning that touch are one.
     pub fn losses(&self, source: i64) -> Result<Vec<Loss>> {
         let sql = "SELECT CAST(0 AS BIGINT), earliest, latest, messages FROM loss WHERE source = ?1
-                   UNION ALL SELECT 1, earliest, latest, messages FROM thinning WHERE source = ?1 ORDER BY 1, 2";
+                   UNION ALL SELECT 1, earliest, latest, messages FROM thinning WHERE source = ?1
+                   UNION ALL SELECT 2, earliest, latest, 0 FROM unobserved JOIN source USING (gateway) WHERE id = ?1
+                   ORDER BY 1, 2";
         let mut losses = Vec::<Loss>::new();
-        for (thinned, from, to, messages) in self.all(sql, [source])? {
-            match losses.last_mut().filter(|last| last.thinned && last.to >= from) {
-                Some(last) => {
-                    (last.to, last.messages) = (last.to.max(to), last.messages.saturating_add(messages))
+        for (kind, from, to, messages) in self.all::<(usize, _, _, _)>(sql, [source])? {
+            let kind = [LossKind::Dropped, LossKind::Thinned, LossKind::Unobserved][kind];
+            match losses.last_mut() {
+                Some(last) if kind == LossKind::Thinned && last.kind == kind && last.to >= from => {
+                    last.to = last.to.max(to);
+                    last.messages = last.messages.saturating_add(messages);
                 }
-                None => losses.push(Loss { from, to, messages, thinned }),
+                _ => losses.push(Loss { from, to, messages, kind }),
             }
         }
         Ok(losses)

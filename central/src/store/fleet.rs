@@ -1,6 +1,7 @@
 //! Gateways: who they are, and what they last said.
 
 use anyhow::Result;
+use weir_cdm::control::link::LinkReport;
 use weir_cdm::control::{self, Notice, Report};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::time::{Time, rfc3339};
@@ -22,6 +23,16 @@ pub struct GatewayRow {
     pub since: Option<Time>,
     pub last_contact: Option<Time>,
     pub report: Option<Report>,
+    /// The link's part of that report. A gateway of the first release sends none.
+    pub link: Option<LinkReport>,
+    /// Until then, two gateways are taken to have this id.
+    pub duplicate_until: Option<Time>,
+}
+
+impl GatewayRow {
+    pub fn is_duplicate(&self, now: Time) -> bool {
+        self.duplicate_until.is_some_and(|until| now < until)
+    }
 }
 
 /// One stream at one gateway.
@@ -47,19 +58,21 @@ fn word(state: GatewayState) -> String {
 
 impl Tables {
     fn gateways_where(&self, condition: &str, values: impl Params) -> Result<Vec<GatewayRow>> {
-        let rows = self.all::<(_, String, _, _, Option<Vec<u8>>)>(
-            &format!("SELECT * FROM gateway WHERE {condition} ORDER BY id"),
-            values,
-        )?;
+        let sql = format!(
+            "SELECT id, state, since, last_contact, gateway.report, link.report, duplicate_until
+             FROM gateway LEFT JOIN link ON link.gateway = id WHERE {condition} ORDER BY id"
+        );
+        let rows = self.all::<(_, String, _, _, Option<Vec<u8>>, Option<Vec<u8>>, _)>(&sql, values)?;
         rows.into_iter()
-            .map(|(id, state, since, last_contact, report)| {
-                let report = report.map(|bytes| control::decode(&bytes)).transpose()?;
+            .map(|(id, state, since, last_contact, report, link, duplicate_until)| {
                 Ok(GatewayRow {
                     id,
                     state: serde_json::from_value(state.into())?,
                     since,
                     last_contact,
-                    report,
+                    report: report.map(|bytes| control::decode(&bytes)).transpose()?,
+                    link: link.map(|bytes| control::decode(&bytes)).transpose()?,
+                    duplicate_until,
                 })
             })
             .collect()

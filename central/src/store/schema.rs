@@ -7,7 +7,8 @@ use super::sql::{Lock, dialect};
 
 /// Each entry takes the schema from the version before it to the next: first what both engines
 /// have, then what only PostgreSQL has.
-const MIGRATIONS: [(&str, &str); 1] = [(include_str!("schema.sql"), include_str!("postgres.sql"))];
+const MIGRATIONS: [(&str, &str); 2] =
+    [(include_str!("schema.sql"), include_str!("postgres.sql")), (include_str!("schema2.sql"), "")];
 /// "Weir" in ASCII, which marks a database as ours.
 pub const APPLICATION_ID: i32 = 0x5765_6972;
 

@@ -5,7 +5,9 @@
 
 mod cover;
 mod dialect;
+mod transit;
 
+use std::collections::VecDeque;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -13,11 +15,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::net::TcpStream;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 pub use cover::disjoint_cover;
 
 use self::dialect::{Dialect, Heard, Say};
+use self::transit::Transit;
 use crate::meter::Metered;
 use crate::tls::{Socket, TlsClient, TlsFiles};
 pub use crate::wire::Receipt;
@@ -26,6 +29,8 @@ use crate::{BrokerUrl, BrokerUrls, Meter, Publication, Secret, SetupError};
 
 /// Long enough for a handshake by satellite.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
+/// AWS IoT Core takes no more in one SUBSCRIBE.
+const MAX_FILTERS_A_PACKET: usize = 8;
 
 /// How to reach a broker, and what to ask of it each time.
 #[derive(Clone)]
@@ -34,6 +39,8 @@ pub struct Dialer {
     pub client_id: String,
     pub login: Option<(String, Secret)>,
     pub keep_alive: Duration,
+    /// A large message may take longer than the keep-alive to cross, and a ping's answer is awaited that much longer.
+    pub may_be_slow: bool,
     /// Subscribes at QoS 1 in a session that outlasts the link, so that the broker queues
     /// messages meanwhile. Otherwise at QoS 0.
     pub durable: bool,
@@ -72,6 +79,7 @@ impl Dialer {
             client_id,
             login: None,
             keep_alive: Duration::from_secs(60),
+            may_be_slow: false,
             durable: false,
             filters: Vec::new(),
             stale_filters: Vec::new(),
@@ -171,6 +179,8 @@ impl Dialer {
             wire,
             keep_alive: self.keep_alive,
             pinged: None,
+            transit: self.may_be_slow.then(Transit::default),
+            unconfirmed_filters: VecDeque::new(),
             last_id: 0,
             early: Vec::new(),
         };
@@ -260,14 +270,21 @@ pub struct Link {
     wire: Wire,
     keep_alive: Duration,
     pinged: Option<Instant>,
+    /// There is one if the link may be slow.
+    transit: Option<Transit>,
+    /// The filters of each SUBSCRIBE that has no answer yet, oldest first.
+    unconfirmed_filters: VecDeque<Vec<String>>,
     last_id: u16,
-    /// A resumed session's messages may come before the subscription is confirmed.
+    /// Read, and not yet given to the caller.
     early: Vec<Received>,
 }
 
 impl Link {
     /// Queues a message at QoS 0. Queued packets are written during [`Link::receive`].
     pub fn publish(&mut self, message: &Publication) {
+        if let Some(transit) = &mut self.transit {
+            transit.handle_sent(message.payload.len(), Instant::now());
+        }
         self.send(Say::Publish(message, None));
     }
 
@@ -301,10 +318,29 @@ impl Link {
                 read = self.wire.exchange(false) => {
                     read?;
                     self.pinged = None;
+                    if let Some(transit) = &mut self.transit {
+                        transit.handle_heard(Instant::now());
+                    }
                 }
                 () = sleep_until(deadline) => self.check_alive()?,
             }
         }
+    }
+
+    /// Reads nothing for a while, but writes what is queued and keeps the broker from hanging up.
+    pub async fn pause(&mut self, length: Duration) -> io::Result<()> {
+        if self.wire.outgoing.is_empty() && self.wire.last_written.elapsed() >= self.keep_alive / 2 {
+            self.send(Say::Ping);
+        }
+        let until = Instant::now() + length;
+        timeout_at(until, self.wire.flush()).await.unwrap_or(Ok(()))?;
+        sleep_until(until).await;
+        Ok(())
+    }
+
+    /// Returns how long ago the last byte was read.
+    pub fn silence(&self) -> Duration {
+        self.wire.last_read.elapsed()
     }
 
     pub async fn flush(&mut self) -> io::Result<()> {
@@ -318,13 +354,15 @@ impl Link {
     }
 
     fn deadline(&self) -> Instant {
-        let since = match self.pinged {
-            // On a slow link the ping may wait behind a large message.
-            Some(pinged) if !self.wire.outgoing.is_empty() => pinged.max(self.wire.last_written),
-            Some(pinged) => pinged,
-            None => self.wire.last_read.min(self.wire.last_written),
+        let Some(mut since) = self.pinged else {
+            return self.wire.last_read.min(self.wire.last_written) + self.keep_alive;
         };
-        since + self.keep_alive
+        // The ping may wait behind a large message, here or further along the way.
+        if !self.wire.outgoing.is_empty() {
+            since = since.max(self.wire.last_written);
+        }
+        let arrival = self.transit.as_ref().and_then(Transit::latest_arrival);
+        arrival.map_or(since, |arrival| since.max(arrival)) + self.keep_alive
     }
 
     fn check_alive(&mut self) -> io::Result<()> {
@@ -338,12 +376,23 @@ impl Link {
         Ok(())
     }
 
+    /// Waits until the broker has granted the filters, or until a message comes. A resumed session's
+    /// backlog comes before the answer, and may be too large to wait for.
     async fn subscribe(&mut self, filters: &[String], durable: bool) -> io::Result<()> {
-        let id = self.next_id();
-        self.send(Say::Subscribe { id, filters, durable });
-        let Heard::Subscribed(granted) = self.next_answer().await? else {
-            return Err(malformed("the answer is not an MQTT SUBACK"));
-        };
+        for filters in filters.chunks(MAX_FILTERS_A_PACKET) {
+            let id = self.next_id();
+            self.send(Say::Subscribe { id, filters, durable });
+            self.unconfirmed_filters.push_back(filters.to_vec());
+        }
+        while !self.unconfirmed_filters.is_empty() && self.early.is_empty() {
+            let inbound = self.wire.next().await?;
+            self.sort(inbound)?;
+        }
+        Ok(())
+    }
+
+    fn confirm_filters(&mut self, granted: Vec<bool>) -> io::Result<()> {
+        let filters = self.unconfirmed_filters.pop_front().unwrap_or_default();
         match filters.iter().zip(granted).find(|(_, granted)| !granted) {
             Some((filter, _)) => Err(denied(format!("the broker refused a subscription to {filter}"))),
             None => Ok(()),
@@ -366,6 +415,7 @@ impl Link {
             Inbound::Packet(bytes) => match self.dialect.read(bytes)? {
                 Heard::Message(message, receipt) => Received::Message(message, receipt),
                 Heard::Confirmed(id) => Received::Confirmed(id),
+                Heard::Subscribed(granted) => return self.confirm_filters(granted).map(|()| None),
                 other => return Ok(Some(other)),
             },
         };

@@ -1,0 +1,121 @@
+//! What is kept of each slice so that it can be run again, for as long as the journal holds it.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use rusqlite::{Connection, OptionalExtension, Row, params};
+use weir_cdm::control::Digest;
+use weir_cdm::frame::Slice;
+use weir_cdm::time::Time;
+
+use super::{Made, Recipe, Spool, recipes};
+
+/// What is needed to run a committed slice again.
+#[derive(Default)]
+pub struct SliceRecord {
+    pub slice: Slice,
+    pub generation: u32,
+    pub watermark: Time,
+    pub periodic: bool,
+    pub recipe: Recipe,
+    /// The positions of the messages that the module was not given.
+    pub quarantined: BTreeSet<u64>,
+}
+
+impl Spool {
+    /// Returns the slice that starts at a position of a run.
+    pub fn slice(&self, stream: &str, run: u32, start: u64) -> Result<Option<SliceRecord>> {
+        let database = self.database();
+        let sql = "SELECT * FROM slice WHERE stream = ? AND run = ? AND start = ?";
+        let found = database.query_row(sql, params![stream, run, start], read).optional()?;
+        let Some((record, recipe)) = found else { return Ok(None) };
+        Ok(Some(SliceRecord { recipe: recipes::read(&database, recipe)?, ..record }))
+    }
+
+    /// Returns the stream's newest slice with any messages, and its frame, if the spool still has both.
+    pub fn newest_slice(&self, stream: &str) -> Result<Option<(SliceRecord, Vec<u8>)>> {
+        let sql = "SELECT run, start, bytes FROM frame
+                   WHERE +stream = ? AND messages > 0 AND generation IS NOT NULL ORDER BY id DESC LIMIT 1";
+        let newest = self.database().query_row(sql, [stream], |row| row.try_into()).optional()?;
+        let Some((run, start, frame)) = newest else { return Ok(None) };
+        Ok(self.slice(stream, run, start)?.map(|record| (record, frame)))
+    }
+
+    /// Returns the bytes that a stream's slices and recipes take.
+    pub fn slice_bytes(&self, stream: &str) -> Result<u64> {
+        let database = self.database();
+        let mut bytes = database.prepare_cached("SELECT bytes FROM stream WHERE name = ?")?;
+        Ok(bytes.query_row([stream], |row| row.get(0)).optional()?.unwrap_or(0))
+    }
+
+    /// Forgets the slices that the journal no longer holds. `held` has each of its runs, with the
+    /// position of the first record that it still has.
+    pub fn forget_slices(&self, stream: &str, held: &[(u32, u64)]) -> Result<()> {
+        self.write(|database| {
+            let mut runs = database.prepare_cached("SELECT DISTINCT run FROM slice WHERE stream = ?")?;
+            let runs: Vec<u32> = runs.query_map([stream], |row| row.get(0))?.collect::<Result<_, _>>()?;
+            let mut forget =
+                database.prepare_cached("DELETE FROM slice WHERE stream = ? AND run = ? AND start < ?")?;
+            for run in runs {
+                let first =
+                    held.iter().find(|(held, _)| *held == run).map_or(i64::MAX as u64, |&(_, first)| first);
+                forget.execute(params![stream, run, first])?;
+            }
+            recipes::forget_unused(database, stream)
+        })
+    }
+
+    /// The modules that slices in the spool were made with.
+    pub fn modules_in_use(&self) -> Result<Vec<Digest>> {
+        let database = self.database();
+        let mut modules = database.prepare("SELECT DISTINCT module FROM recipe")?;
+        Ok(modules.query_map([], |row| row.get(0).map(Digest::new))?.collect::<Result<_, _>>()?)
+    }
+}
+
+pub(super) fn insert(
+    database: &Connection,
+    stream: &str,
+    made: &Made,
+    recipe: i64,
+    quarantined: &BTreeSet<u64>,
+) -> Result<()> {
+    let Slice { run, start, length, last } = made.header.slice;
+    let quarantined: Vec<_> = quarantined.iter().map(u64::to_string).collect();
+    // An empty slice has the start of the one that follows it.
+    database
+        .prepare_cached("DELETE FROM slice WHERE stream = ? AND run = ? AND start = ?")?
+        .execute(params![stream, run, start])?;
+    database.prepare_cached("INSERT INTO slice VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(params![
+        stream,
+        run,
+        start,
+        length,
+        last,
+        made.header.generation,
+        recipe,
+        made.header.watermark,
+        made.periodic,
+        quarantined.join(" ")
+    ])?;
+    Ok(())
+}
+
+/// Returns a slice's record without its recipe, and the recipe's id.
+fn read(row: &Row) -> rusqlite::Result<(SliceRecord, i64)> {
+    let quarantined: String = row.get("quarantined")?;
+    let record = SliceRecord {
+        slice: Slice {
+            run: row.get("run")?,
+            start: row.get("start")?,
+            length: row.get("length")?,
+            last: row.get("last")?,
+        },
+        generation: row.get("generation")?,
+        watermark: row.get("watermark")?,
+        periodic: row.get("periodic")?,
+        recipe: Recipe::default(),
+        quarantined: quarantined.split(' ').filter_map(|position| position.parse().ok()).collect(),
+    };
+    Ok((record, row.get("recipe")?))
+}

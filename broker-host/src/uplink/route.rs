@@ -1,0 +1,92 @@
+//! How a message of a `cdm/` topic goes out: whole, or in pieces.
+
+use std::collections::BTreeSet;
+
+use weir_cdm::control;
+use weir_cdm::control::link::{Condition, MAX_PIECE_OVERHEAD, Piece, message_id, portable_level};
+use weir_mqtt::Publication;
+
+use super::Elapsed;
+use super::piece_size::PieceSize;
+
+pub struct Route {
+    gateway: String,
+    pub max_frame: usize,
+    /// Central has said that it takes pieces. Otherwise every message goes whole.
+    pub takes_pieces: bool,
+    pub piece_size: PieceSize,
+    /// Streams whose own topic the broker seems to refuse. A piece names its stream, so it can go on another.
+    rerouted: BTreeSet<String>,
+}
+
+impl Route {
+    pub fn new(gateway: &str, max_frame: usize) -> Self {
+        Self {
+            gateway: gateway.into(),
+            max_frame,
+            takes_pieces: false,
+            piece_size: PieceSize::default(),
+            rerouted: BTreeSet::new(),
+        }
+    }
+
+    /// Returns the most bytes that a message should have.
+    pub fn limit(&self) -> usize {
+        self.piece_size.limit(self.max_frame)
+    }
+
+    /// Returns the next thing to publish of a message whose first `offset` bytes have arrived.
+    /// `id` is the message's [`message_id`].
+    pub fn next(&self, stream: &str, id: i64, message: &[u8], offset: usize) -> Publication {
+        if self.goes_whole(stream, message) {
+            return Publication::new(control::frame_topic(&self.gateway, stream), message.to_vec());
+        }
+        let end = message.len().min(offset + self.piece_length());
+        let piece = Piece {
+            stream: stream.into(),
+            id,
+            size: message.len() as u32,
+            offset: offset as u32,
+            bytes: message[offset..end].to_vec().into(),
+        };
+        let level = if self.rerouted.contains(stream) { portable_level(stream) } else { stream.into() };
+        Publication::new(control::frame_topic(&self.gateway, &level), control::encode(&piece))
+    }
+
+    /// Returns everything to publish of a message that is not acknowledged.
+    pub fn all(&self, stream: &str, message: &[u8]) -> Vec<Publication> {
+        let step = if self.goes_whole(stream, message) { usize::MAX } else { self.piece_length() };
+        let id = message_id(message);
+        (0..message.len()).step_by(step).map(|offset| self.next(stream, id, message, offset)).collect()
+    }
+
+    /// Returns whether later messages will be smaller.
+    pub fn handle_lost(&mut self, size: usize, now: Elapsed) -> bool {
+        self.takes_pieces && self.piece_size.handle_lost(size, now)
+    }
+
+    /// Nothing of this stream arrives. Returns whether there is another topic to try.
+    pub fn reroute(&mut self, stream: &str) -> bool {
+        self.takes_pieces && portable_level(stream) != stream && self.rerouted.insert(stream.into())
+    }
+
+    pub fn conditions(&self) -> impl Iterator<Item = Condition> {
+        let topic = self.rerouted.first().map(|stream| {
+            let message = format!(
+                "the broker seems to refuse a dot or a space in a topic, as NATS does, so the frames of {stream:?} go on {}",
+                control::frame_topic(&self.gateway, &portable_level(stream))
+            );
+            Condition::new(Condition::TOPIC_REFUSED, message)
+        });
+        self.piece_size.condition(self.max_frame).into_iter().chain(topic)
+    }
+
+    fn goes_whole(&self, stream: &str, message: &[u8]) -> bool {
+        let fits = message.len() <= self.limit();
+        !self.takes_pieces || (fits && !self.rerouted.contains(stream))
+    }
+
+    fn piece_length(&self) -> usize {
+        self.limit() - MAX_PIECE_OVERHEAD
+    }
+}
