@@ -15,6 +15,11 @@ pub fn floor(time: Time, step: i64) -> Time {
     time.saturating_sub(time.rem_euclid(step))
 }
 
+/// The earliest multiple of `step` that is after `time`. `None` if that is past the last instant.
+pub fn next_multiple(time: Time, step: i64) -> Option<Time> {
+    time.checked_add(step - time.rem_euclid(step))
+}
+
 /// RFC 3339 in UTC, with as many decimals as the instant needs.
 pub fn rfc3339(time: Time) -> String {
     jiff::Timestamp::from_nanosecond(time.into())

@@ -7,11 +7,14 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 use weir_cdm::settings;
 use weir_cdm::time::SECOND;
-use weir_cdm::units::Span;
+use weir_cdm::units::{Size, Span};
 use weir_mqtt::tls::TlsFiles;
 use weir_mqtt::{BrokerUrls, Secret, SecretSource};
 
 use crate::store::{self, Location};
+
+/// Room for an acknowledgement, or for the message that stands in for a larger result.
+const MIN_PACKET_LIMIT: u64 = 1_000;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -60,6 +63,8 @@ pub struct Broker {
     pub public_url: Option<BrokerUrls>,
     #[serde(default = "default_max_connections")]
     pub max_connections: usize,
+    /// The largest packet that an existing broker takes.
+    pub max_packet: Option<Size>,
     pub username: Option<String>,
     pub password: Option<SecretSource>,
     pub client_id: Option<String>,
@@ -161,9 +166,13 @@ impl Config {
             );
         }
         ensure!(
-            broker.username.is_some() == broker.password.is_some(),
-            "in [broker], username and password go together"
+            broker.username.is_some() || broker.password.is_none(),
+            "in [broker], password needs a username"
         );
+        if let Some(size) = broker.max_packet {
+            ensure!(broker.url.is_some(), "broker.max_packet is for an existing broker, which url names");
+            ensure!(size.0 >= MIN_PACKET_LIMIT, "broker.max_packet must be at least 1kB");
+        }
         ensure!(
             !(broker.certificates && broker.tls.is_some()),
             "in [broker], give either certificates = true or tls"

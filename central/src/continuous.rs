@@ -3,6 +3,7 @@
 //! A window is answered as soon as it is complete, or when its tolerable delay has passed. Whenever
 //! its answer changes after that, it is answered again under the next revision.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use anyhow::Result;
@@ -125,7 +126,7 @@ pub fn register(tables: &Tables, name: &str, query: &ContinuousQuery, now: Time)
     if query.alarm {
         check_alarm(tables, name, query, now)?;
     }
-    tables.add_standing(name, query, time::floor(now, query.step()) + query.step())?;
+    tables.add_standing(name, query, time::next_multiple(now, query.step()).unwrap_or(Time::MAX))?;
     tables.set_sharpening(name, Sharpening::from(now))
 }
 
@@ -154,49 +155,88 @@ pub fn orphans(tables: &Tables, centrals: &[u32]) -> Result<Vec<String>> {
 
 /// Finds the windows that have ended or whose readings have changed.
 pub fn plan(tables: &Tables, now: Time) -> Result<Vec<Job>> {
-    let (changes, statics, mut jobs) = (tables.take_changes()?, tables.static_names()?, Vec::new());
+    plan_except(tables, &HashSet::new(), now)
+}
+
+/// As [`plan`], while the `busy` queries are still at work. Their changes are kept for later, because
+/// an answer that is under way may not have seen them. Each query's jobs are together.
+pub fn plan_except(tables: &Tables, busy: &HashSet<String>, now: Time) -> Result<Vec<Job>> {
+    let (changes, deferred) = (tables.take_changes()?, tables.queries_with_deferred_changes()?);
+    let (statics, mut jobs) = (tables.static_names()?, Vec::new());
+    let is_same_name = |one: &str, other: &str| one.to_lowercase() == other.to_lowercase();
     for mut query in tables.standing()?.into_iter().filter(|query| !query.definition.alarm) {
-        let (name, length, step) = (query.name.clone(), query.longest(), query.definition.step());
-        let reads = if changes.is_empty() {
+        let (is_busy, has_deferred) = (busy.contains(&query.name), deferred.contains(&query.name));
+        let reads = if changes.is_empty() && !has_deferred {
             Vec::new()
         } else {
             weir_query::tables_of(&query.definition.sql).unwrap_or_default()
         };
-        let is_static =
-            |table: &&String| statics.iter().any(|name| name.to_lowercase() == table.to_lowercase());
-        let is_join = reads.iter().filter(|table| !is_static(table)).count() > 1;
-        for (_, times) in changes
-            .iter()
-            .filter(|(stream, _)| reads.iter().any(|table| table.to_lowercase() == stream.to_lowercase()))
-        {
-            tables.wake_oldest(&name)?;
-            if times.is_empty() {
-                continue;
-            }
-            let ends = (time::floor(times.start, step) + step
-                ..times.end.saturating_add(length).min(query.next_end))
-                .step_by(step as usize);
-            ends.take(MOST_WINDOWS as usize).try_for_each(|end| tables.set_due(&name, end, Some(0)))?;
-            // A reading pairs with later ones, which belong to later windows.
-            if is_join {
-                tables.set_answered_due(&name, times.start)?;
-            }
+        let own = changes.iter().filter(|(stream, _)| reads.iter().any(|table| is_same_name(table, stream)));
+        let mut changed: Vec<_> = own.map(|(_, times)| times.clone()).collect();
+        if is_busy {
+            changed.iter().try_for_each(|times| tables.defer_change(&query.name, times))?;
+            continue;
         }
-        if query.next_end <= now {
-            let first =
-                query.next_end.max(time::floor(now, step).saturating_sub(step.saturating_mul(MOST_WINDOWS)));
-            (first..=now).step_by(step as usize).try_for_each(|end| tables.set_due(&name, end, Some(0)))?;
-            query.next_end = time::floor(now, step) + step;
-            tables.set_next_end(&name, query.next_end)?;
+        if has_deferred {
+            changed.extend(tables.take_deferred_changes(&query.name)?);
         }
-        jobs.extend(
-            tables
-                .due(&name, now, WINDOWS_PER_ROUND)?
-                .into_iter()
-                .map(|end| Job { query: query.clone(), window: end.saturating_sub(query.length(end))..end }),
-        );
+        let streams = reads.iter().filter(|table| !statics.iter().any(|name| is_same_name(name, table)));
+        mark_changed_windows(tables, &query, changed, streams.count() > 1)?;
+        mark_ended_windows(tables, &mut query, now)?;
+        for end in tables.due(&query.name, now, WINDOWS_PER_ROUND)? {
+            jobs.push(Job { query: query.clone(), window: end.saturating_sub(query.length(end))..end });
+        }
     }
     Ok(jobs)
+}
+
+/// Makes the windows that have ended due again if they hold any of these times, which may be any at all.
+fn mark_changed_windows(
+    tables: &Tables,
+    query: &Standing,
+    mut changed: Vec<Range<Time>>,
+    is_join: bool,
+) -> Result<()> {
+    let (name, length, step) = (&query.name, query.longest(), query.definition.step());
+    if !changed.is_empty() {
+        tables.wake_oldest(name)?;
+    }
+    changed.retain(|times| !times.is_empty());
+    changed.sort_by_key(|times| times.start);
+    // A reading pairs with later ones, which belong to later windows.
+    if let Some(earliest) = changed.first().filter(|_| is_join) {
+        tables.set_answered_due(name, earliest.start)?;
+    }
+    let (mut marked, mut unmarked_from) = (0, Time::MIN);
+    for times in &changed {
+        // Ingest waits meanwhile, so readings that are scattered over the centuries take several rounds.
+        if marked >= MOST_WINDOWS {
+            tables.defer_change(name, times)?;
+            continue;
+        }
+        let Some(first) = time::next_multiple(times.start, step) else { continue };
+        let ends = first.max(unmarked_from)..times.end.saturating_add(length).min(query.next_end);
+        for end in ends.step_by(step as usize).take(MOST_WINDOWS as usize) {
+            tables.set_due(name, end, Some(0))?;
+            marked += 1;
+            unmarked_from = end.saturating_add(step);
+        }
+    }
+    Ok(())
+}
+
+fn mark_ended_windows(tables: &Tables, query: &mut Standing, now: Time) -> Result<()> {
+    let step = query.definition.step();
+    let open_end = time::next_multiple(now, step).unwrap_or(Time::MAX);
+    // The second case is a clock that was far ahead and has been set right.
+    if query.next_end <= now || query.next_end > open_end.saturating_add(step) {
+        let first =
+            query.next_end.max(time::floor(now, step).saturating_sub(step.saturating_mul(MOST_WINDOWS)));
+        (first..=now).step_by(step as usize).try_for_each(|end| tables.set_due(&query.name, end, Some(0)))?;
+        query.next_end = open_end;
+        tables.set_next_end(&query.name, open_end)?;
+    }
+    Ok(())
 }
 
 /// Records a window's answer, and gives what is to be published for it.

@@ -52,7 +52,10 @@ impl Standing {
 
     /// Just before a window is answered, so that it has the benefit.
     pub fn needs_sizing(&self, now: Time) -> bool {
-        self.definition.window == Window::Auto && now >= self.next_end && now >= self.sizes.next
+        // No sizing is put off for so long, unless the clock was far ahead at the last one.
+        let too_late = now.saturating_add(self.definition.step().saturating_mul(COMPARED as i64));
+        let is_due = now >= self.sizes.next || self.sizes.next > too_late;
+        self.definition.window == Window::Auto && now >= self.next_end && is_due
     }
 }
 
@@ -90,7 +93,7 @@ pub fn record(tables: &Tables, query: &Standing, outcome: Result<Measured, Strin
     sizes.error = outcome.as_ref().err().map(|error| format!("its window cannot be sized: {error}"));
     let Measured(sizing, slides) = outcome.unwrap_or(Measured(None, COMPARED / 10));
     let step = definition.step();
-    sizes.next = time::floor(now, step) + step * (slides as i64 / 10).max(1);
+    sizes.next = time::floor(now, step).saturating_add(step * (slides as i64 / 10).max(1));
     if let Some(Sizing { window, .. }) = sizing {
         if sizes.lengths.is_empty() {
             sizes.lengths.push((Time::MIN, Span::from_nanos(step)));

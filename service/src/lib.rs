@@ -1,6 +1,7 @@
 //! What Weir's programs share: how they start, log, stop and show themselves over HTTP.
 
 mod files;
+pub mod http;
 pub mod metrics;
 pub mod origin;
 

@@ -10,7 +10,7 @@ use weir_mqtt::Publication;
 
 use super::{Hub, State};
 use crate::api::GatewayState;
-use crate::store::{Move, Presence, Roll, Store, Tables};
+use crate::store::{FailureKind, Move, Presence, Roll, Store, StoreError, Tables};
 
 /// What a leader has to show with each of its writes.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -169,7 +169,7 @@ impl Hub {
         self.store.write(|tables| {
             ensure!(
                 !tables.is_shared() || tables.roll()?.centrals.first() == Some(&(term.0, self.name())),
-                "another central has taken the lead"
+                StoreError::transient("another central has taken the lead")
             );
             change(tables)
         })
@@ -181,7 +181,8 @@ impl Hub {
         let mut outcome = self.take_share(messages, now);
         // A new round, a broken connection or a deadlock between centrals is soon over.
         for _ in 0..2 {
-            if outcome.is_err() && self.store.is_shared() {
+            let failure = outcome.as_ref().err().and_then(FailureKind::of);
+            if failure == Some(FailureKind::Transient) && self.store.is_shared() {
                 outcome = self.keep_seat(now).and_then(|()| self.take_share(messages, now));
             }
         }
@@ -204,7 +205,7 @@ impl Hub {
                 if tables.is_shared() {
                     ensure!(
                         seat.connection == Some(tables.connection()) && tables.roll()? == seat.roll,
-                        "a new round has begun"
+                        StoreError::transient("a new round has begun")
                     );
                 }
                 state.handle_all(tables, &share, now)

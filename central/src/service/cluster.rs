@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio::time::{interval, sleep};
 use weir_mqtt::Publication;
-use weir_mqtt::link::{Backoff, Dialer, Link, Received};
+use weir_mqtt::link::{Dialer, Link, Received};
 
+use super::mqtt::Redial;
 use super::{Central, lock};
 use crate::hub::Term;
 use crate::store::Tables;
@@ -41,7 +42,7 @@ impl Central {
 
     pub(super) async fn doubt(self: &Arc<Self>, cause: &str) {
         tracing::warn!("{cause}; all gateways are asked to report");
-        let doubt = self.with_hub(|hub| {
+        let doubt = self.tell_hub(|hub| {
             hub.handle_doubt();
             Ok(())
         });
@@ -54,7 +55,7 @@ impl Central {
         loop {
             sleep(POLL).await;
             if self.results.receiver_count() > 0
-                && let Ok(newest) = self.readers.read(|store| store.newest_result()).await
+                && let Ok(newest) = self.background.read(|store| store.newest_result()).await
                 && std::mem::replace(&mut seen, newest) != newest
             {
                 self.results.send_replace(());
@@ -74,17 +75,19 @@ pub struct Probes {
 
 impl Probes {
     pub async fn watch(self: Arc<Self>, node: u8, dialer: Dialer) {
-        let mut backoff = Backoff::new(Duration::from_secs(1));
+        let mut redial = Redial::new(Duration::from_secs(1));
         loop {
-            let mut link = dialer.reconnect(&mut backoff).await;
+            let mut link = dialer.reconnect(&mut redial.backoff).await;
             tracing::info!("watching the node {}", dialer.url);
-            let error = self.exchange(node, &mut link, &mut backoff).await;
+            let began = Instant::now();
+            let error = self.exchange(node, &mut link).await;
+            redial.handle_lost_link(began.elapsed());
             lock(&self.heard).retain(|(from, to), _| *from != node && *to != node);
             self.central.doubt(&format!("lost the node {}: {error}", dialer.url)).await;
         }
     }
 
-    async fn exchange(&self, node: u8, link: &mut Link, backoff: &mut Backoff) -> std::io::Error {
+    async fn exchange(&self, node: u8, link: &mut Link) -> std::io::Error {
         let mut tick = interval(PROBE_INTERVAL);
         loop {
             tokio::select! {
@@ -94,7 +97,6 @@ impl Probes {
                         Ok(received) => received,
                         Err(error) => return error,
                     };
-                    backoff.reset();
                     let probes = received.into_iter().filter_map(Received::into_message);
                     let senders = probes.filter_map(|(probe, _)| probe.payload.first().copied());
                     lock(&self.heard).extend(senders.map(|from| ((from, node), Instant::now())));

@@ -34,7 +34,7 @@ impl Central {
         }
         let (mut report, mut tried) = (DrillDown::default(), BTreeSet::new());
         loop {
-            let answer = self.readers.query(sql, move |options| options.within = Some(within)).await?;
+            let answer = self.queries.answer(sql, move |options| options.within = Some(within)).await?;
             let wanted: Vec<_> = answer
                 .too_wide
                 .iter()
@@ -69,7 +69,7 @@ impl Central {
                 let request = Control::Fetch(fetch.clone());
                 let request = weir_mqtt::Publication::new(request.topic(&gateway), control::encode(&request));
                 report.bytes += (request.topic.len() + request.payload.len()) as u64;
-                let _ = self.outgoing.send(request);
+                self.outbox.send(request);
                 waiting.push((gateway, fetch));
             }
             if waiting.is_empty() {

@@ -1,10 +1,16 @@
 //! Central in real time: MQTT, HTTP and the clock around the [`Hub`].
 
 mod cluster;
+mod door;
 mod drill_down;
+mod health;
 mod http;
+mod inbox;
 mod mqtt;
+mod outbox;
+mod packet_limit;
 mod queries;
+mod scheduler;
 mod standing;
 mod steering;
 
@@ -13,64 +19,95 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use tokio::sync::{broadcast, mpsc, watch};
+use anyhow::{Context, Result};
+use tokio::sync::{OwnedMutexGuard, broadcast, watch};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 use weir_cdm::control;
 use weir_mqtt::Publication;
 use weir_service::{lock, lock_data_dir, now};
 
 use crate::config::{Config, Retention};
-use crate::hub::{Event, Hub, Term};
-use crate::store::Store;
-use mqtt::Inbox;
-use queries::Readers;
+use crate::hub::{Counts, Event, Hub, Term};
+use crate::store::{Store, StoreError};
+use health::{Health, PassOutcome};
+use inbox::Inbox;
+use outbox::Outbox;
+use queries::{Pools, Queries, Readers};
+use scheduler::Scheduler;
 
 const TICK: Duration = Duration::from_secs(1);
 /// As long as a lease. By then the other centrals have taken over this one's gateways.
-const LONGEST_STORE_TROUBLE: Duration = Duration::from_secs(15);
+const MAX_STORE_TROUBLE: Duration = Duration::from_secs(15);
+const MAX_HUB_WAIT: Duration = Duration::from_secs(30);
+/// For a connection on which to make a quick read.
+const MAX_READER_WAIT: Duration = Duration::from_secs(10);
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 const EVENTS_BUFFERED: usize = 4_096;
 
 /// What the parts of a running central share.
 pub(crate) struct Central {
-    hub: Mutex<Hub>,
+    /// Tasks wait for it in their order, and without taking up a thread.
+    hub: Arc<tokio::sync::Mutex<Hub>>,
+    /// A copy of the hub's, which can be read while the hub waits for the store.
+    counts: Mutex<Counts>,
     name: u32,
     /// Other centrals may be using the same store and broker.
     is_one_of_several: bool,
     /// There is one while this central leads.
     term: watch::Sender<Option<Term>>,
-    inbox: Arc<Inbox>,
+    health: Arc<Health>,
+    inbox: Inbox,
+    outbox: Outbox,
+    /// For the quick reads of clients that have a token, or need none.
     readers: Readers,
-    outgoing: mpsc::UnboundedSender<Publication>,
+    /// For the quick reads that anybody can cause.
+    anonymous: Readers,
+    /// For the quick reads of central's own tasks.
+    background: Readers,
+    queries: Queries,
+    scheduler: Scheduler,
     events: broadcast::Sender<Event>,
     /// Changes when a continuous query may have a new result.
     results: watch::Sender<()>,
-    /// Why frames cannot be received, and why they cannot be stored, if they cannot.
-    broker_trouble: Mutex<Option<String>>,
-    store_trouble: Mutex<Option<String>>,
-    /// It has long been without its store, and should leave its share of the frames to the others.
-    stands_aside: watch::Sender<bool>,
 }
 
 impl Central {
-    /// Runs something on the hub, off the async threads, and sends on what comes of it.
+    /// Runs something on the hub, off the async threads, and sends on what comes of it. Fails if the hub stays busy.
     async fn with_hub<T: Send + 'static>(
         self: &Arc<Self>,
         action: impl FnOnce(&mut Hub) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        let hub = timeout(MAX_HUB_WAIT, self.hub.clone().lock_owned()).await;
+        let hub = hub.map_err(|_| StoreError::transient("central is waiting for its store; try again"))?;
+        self.run_on(hub, action).await
+    }
+
+    /// As [`Central::with_hub`], for what gateways and the broker do, which the hub must not miss. The
+    /// wait ends because every statement of those ahead has a time limit.
+    async fn tell_hub<T: Send + 'static>(
+        self: &Arc<Self>,
+        action: impl FnOnce(&mut Hub) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.run_on(self.hub.clone().lock_owned().await, action).await
+    }
+
+    async fn run_on<T: Send + 'static>(
+        self: &Arc<Self>,
+        mut hub: OwnedMutexGuard<Hub>,
+        action: impl FnOnce(&mut Hub) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let central = self.clone();
         tokio::task::spawn_blocking(move || {
-            let mut hub = lock(&central.hub);
             let outcome = action(&mut hub);
+            *lock(&central.counts) = hub.counts();
             if hub.poll_new_round() {
                 central.inbox.keep_only_frames();
             }
-            hub.poll_outgoing().into_iter().for_each(|message| drop(central.outgoing.send(message)));
+            hub.poll_outgoing().into_iter().for_each(|message| central.outbox.send(message));
             for event in hub.poll_events() {
                 if central.is_one_of_several {
-                    let _ = central
-                        .outgoing
-                        .send(Publication::new(cluster::EVENTS_TOPIC, control::encode(&event)));
+                    central.outbox.send(Publication::new(cluster::EVENTS_TOPIC, control::encode(&event)));
                 }
                 let _ = central.events.send(event);
             }
@@ -87,16 +124,23 @@ impl Central {
         .await?
     }
 
+    /// Whether it has long been without its store, and should leave its share of the frames to the others.
+    fn stands_aside(&self) -> bool {
+        self.is_one_of_several && self.health.store_trouble_time() > MAX_STORE_TROUBLE
+    }
+
     async fn ingest(self: Arc<Self>) {
-        let (mut ticked, mut troubled_since) = (Instant::now(), None);
+        let mut ticked = Instant::now();
         loop {
-            let messages = tokio::time::timeout(TICK, self.inbox.take()).await.unwrap_or_default();
+            let batch = timeout(TICK, self.inbox.take()).await.unwrap_or_default();
+            let messages = batch.messages;
             let (idle, tick) = (messages.is_empty(), ticked.elapsed() >= TICK);
             if tick {
                 ticked = Instant::now();
             }
             let fill = self.inbox.fill();
-            let handled = self.with_hub(move |hub| {
+            self.health.begin_pass();
+            let handled = self.tell_hub(move |hub| {
                 hub.handle_pressure(&messages, fill, now());
                 let stored = if idle { Ok(()) } else { hub.handle_messages(&messages, now()) };
                 let seated = if tick { hub.keep_seat(now()) } else { Ok(()) };
@@ -106,17 +150,15 @@ impl Central {
                 // Only a tick is sure to reach PostgreSQL, and only a message to reach SQLite.
                 stored.and(seated).map(|()| if hub.store().is_shared() { tick } else { !idle })
             });
-            match handled.await {
-                Ok(false) => {}
-                Ok(true) => (*lock(&self.store_trouble), troubled_since) = (None, None),
+            let outcome = match handled.await {
+                Ok(true) => PassOutcome::Reached,
+                Ok(false) => PassOutcome::Untried,
                 Err(error) => {
                     tracing::error!("cannot store frames, so gateways keep them: {error:#}");
-                    *lock(&self.store_trouble) = Some(format!("{error:#}"));
-                    troubled_since.get_or_insert_with(Instant::now);
+                    PassOutcome::Failed(error)
                 }
-            }
-            let is_long = troubled_since.is_some_and(|since| since.elapsed() > LONGEST_STORE_TROUBLE);
-            self.stands_aside.send_replace(is_long && self.is_one_of_several);
+            };
+            self.health.end_pass(outcome, !batch.has_more);
         }
     }
 }
@@ -147,20 +189,30 @@ impl Service {
         } else {
             Hub::beside_others(store, name, now())?
         };
-        let (outgoing, to_send) = mpsc::unbounded_channel();
+        let (outbox, to_send) = Outbox::new();
+        let pools = Pools { location: config.store()?, health: Arc::default() };
+        let quick = |size| pools.readers(size, MAX_READER_WAIT, "the store is slow to answer; try again");
+        let max_time = config.query.max_time.duration();
+        let busy = "central is busy with other queries; try again, or raise query.max_concurrent";
         let central = Arc::new(Central {
             term: watch::Sender::new(hub.term()),
-            hub: Mutex::new(hub),
-            inbox: Arc::new(Inbox::new(is_shared)),
+            hub: Arc::new(hub.into()),
+            counts: Mutex::default(),
             name,
             is_one_of_several: is_shared && listener.is_none(),
-            readers: Readers::new(config.store()?, &config.query),
-            outgoing,
+            health: pools.health.clone(),
+            inbox: Inbox::new(is_shared),
+            outbox,
+            readers: quick(4)?,
+            anonymous: quick(2)?,
+            background: quick(2)?,
+            queries: Queries {
+                readers: pools.readers(config.query.max_concurrent, max_time, busy)?,
+                max_time,
+            },
+            scheduler: Scheduler::new(&pools, max_time)?,
             events: broadcast::Sender::new(EVENTS_BUFFERED),
             results: watch::Sender::new(()),
-            broker_trouble: Mutex::default(),
-            store_trouble: Mutex::default(),
-            stands_aside: watch::Sender::new(false),
         });
         let mut tasks = JoinSet::new();
         let broker_address = mqtt::start(config, listener, &central, to_send, &mut tasks)?;
@@ -183,7 +235,8 @@ impl Service {
     /// Whatever is not committed by now is unacknowledged, and will be sent again.
     pub async fn stop(mut self) -> Result<()> {
         self.tasks.shutdown().await;
-        self.central.with_hub(|hub| hub.handle_disconnected(now())).await
+        let leave = self.central.tell_hub(|hub| hub.handle_disconnected(now()));
+        timeout(STOP_TIMEOUT, leave).await.context("central stops without having reached its store")?
     }
 }
 

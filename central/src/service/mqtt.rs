@@ -1,100 +1,65 @@
 //! The gateways' side: the embedded broker, or a link to an existing one.
 
-use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use futures_util::FutureExt;
 use tokio::net::TcpListener;
-use tokio::sync::Notify;
-use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
+use tokio::time::sleep;
 use weir_cdm::control;
 use weir_cdm::frame::MAX_FRAME_BYTES;
-use weir_mqtt::Publication;
-use weir_mqtt::broker::{self, Access, Broker, Peer};
+use weir_mqtt::broker::{self, Broker};
 use weir_mqtt::link::{Backoff, Dialer, Link, Received};
-use weir_mqtt::tls::Fingerprint;
+use weir_mqtt::{Publication, Secret};
 use weir_service::now;
 
 use super::cluster::{EVENTS_TOPIC, Probes};
-use super::{Central, lock};
+use super::door::Door;
+use super::inbox::Offer;
+use super::outbox::{self, Outgoing};
+use super::packet_limit::{PacketLimit, stand_in};
+use super::{Central, TICK};
 use crate::config::Config;
-use crate::credentials::{self, Authority, CENTRAL_NAME};
-use crate::store::Store;
+use crate::credentials::{Authority, CENTRAL_NAME};
 
 const MAX_PACKET: usize = MAX_FRAME_BYTES + 1_024;
-/// Past this, senders are not read until the store has caught up.
-const INBOX_BYTES: usize = 32 << 20;
 /// With less of the inbox in use, central is keeping up with its broker again.
 const DRAINED: f64 = 0.25;
-/// For one transaction.
-const BATCH_BYTES: usize = 1 << 20;
-/// Each takes a lock and a savepoint. Other centrals wait for the one, and PostgreSQL is slow past 64 of the other.
-const SHARED_BATCH_MESSAGES: usize = 60;
+const FULL_INBOX_POLL: Duration = Duration::from_millis(20);
 /// Until the broker misses a central, its share of the frames goes nowhere.
 const SHARED_KEEP_ALIVE: Duration = Duration::from_secs(10);
 const FRAMES: &str = "cdm/+/+";
+/// A link has proved itself when it has lasted this long.
+const STEADY_LINK: Duration = Duration::from_secs(30);
+/// After this many links in a row that were not steady, the waits between them may grow much longer.
+const MAX_SHORT_LINKS: u32 = 3;
+const MAX_FLAPPING_WAIT: Duration = Duration::from_secs(60);
 
-/// Messages that wait for the hub.
-pub struct Inbox {
-    batch_messages: usize,
-    queue: Mutex<(VecDeque<Publication>, usize)>,
-    filled: Notify,
+/// The waits between central's links. Each new link costs every gateway a report, so only one that
+/// has lasted resets them: a broker may well deliver messages, and then hang up each time.
+pub(super) struct Redial {
+    pub backoff: Backoff,
+    usual_longest: Duration,
+    short_links: u32,
 }
 
-fn weight(message: &Publication) -> usize {
-    256 + message.payload.len()
-}
-
-impl Inbox {
-    pub fn new(store_is_shared: bool) -> Self {
-        let batch_messages = if store_is_shared { SHARED_BATCH_MESSAGES } else { usize::MAX };
-        Self { batch_messages, queue: Mutex::default(), filled: Notify::new() }
+impl Redial {
+    pub fn new(usual_longest: Duration) -> Self {
+        Self { backoff: Backoff::new(usual_longest), usual_longest, short_links: 0 }
     }
 
-    pub fn fill(&self) -> f64 {
-        lock(&self.queue).1 as f64 / INBOX_BYTES as f64
-    }
-
-    pub fn keep_only_frames(&self) {
-        let (queue, bytes) = &mut *lock(&self.queue);
-        queue.retain(|message| message.topic.starts_with("cdm/"));
-        *bytes = queue.iter().map(weight).sum();
-    }
-
-    /// Takes all of the messages or none.
-    fn offer(&self, messages: &[Publication]) -> bool {
-        let (queue, bytes) = &mut *lock(&self.queue);
-        let has_room = *bytes < INBOX_BYTES;
-        if has_room {
-            *bytes += messages.iter().map(weight).sum::<usize>();
-            queue.extend(messages.iter().cloned());
-            self.filled.notify_one();
+    pub fn handle_lost_link(&mut self, lasted: Duration) {
+        if lasted >= STEADY_LINK {
+            self.short_links = 0;
+            self.backoff.reset();
+        } else {
+            self.short_links = self.short_links.saturating_add(1);
         }
-        has_room
-    }
-
-    /// Safe to cancel.
-    pub async fn take(&self) -> Vec<Publication> {
-        loop {
-            let (mut batch, mut taken) = (Vec::new(), 0);
-            {
-                let (queue, bytes) = &mut *lock(&self.queue);
-                while let Some(message) =
-                    queue.pop_front_if(|_| taken < BATCH_BYTES && batch.len() < self.batch_messages)
-                {
-                    taken += weight(&message);
-                    batch.push(message);
-                }
-                *bytes -= taken;
-            }
-            if !batch.is_empty() {
-                return batch;
-            }
-            self.filled.notified().await;
-        }
+        let is_flapping = self.short_links >= MAX_SHORT_LINKS;
+        self.backoff.set_longest(if is_flapping { MAX_FLAPPING_WAIT } else { self.usual_longest });
     }
 }
 
@@ -103,7 +68,7 @@ pub(super) fn start(
     config: &Config,
     listener: Option<TcpListener>,
     central: &Arc<Central>,
-    outgoing: UnboundedReceiver<Publication>,
+    outgoing: outbox::Receiver,
     tasks: &mut JoinSet<()>,
 ) -> Result<Option<SocketAddr>> {
     let settings = &config.broker;
@@ -122,10 +87,9 @@ pub(super) fn start(
             tls.as_ref(),
             &config.folder,
         )?;
-        dialer.login = settings
-            .username
-            .clone()
-            .zip(settings.password.as_ref().map(|source| source.read(&config.folder)).transpose()?);
+        let password = settings.password.as_ref().map(|source| source.read(&config.folder)).transpose()?;
+        // An empty password is not sent.
+        dialer.login = settings.username.clone().map(|name| (name, password.unwrap_or(Secret::new(""))));
         if urls.iter().count() > 1 {
             watch_nodes(&dialer, central, tasks);
         }
@@ -135,16 +99,13 @@ pub(super) fn start(
             dialer.keep_alive = SHARED_KEEP_ALIVE;
             dialer.share = settings.shared_subscription.then(|| (CENTRAL_NAME.into(), FRAMES.into()));
         }
-        *lock(&central.broker_trouble) = Some(format!("not yet connected to {}", dialer.url));
-        tasks.spawn(follow(dialer, central.clone(), outgoing));
+        central.health.set_broker_trouble(Some(format!("not yet connected to {}", dialer.url)));
+        let limit = PacketLimit::new(settings.max_packet.map(|size| size.0));
+        tasks.spawn(Relay { central: central.clone(), outgoing, limit }.run(dialer));
         return Ok(None);
     };
     let own = authority.as_ref().map(Authority::central_fingerprint).transpose()?;
-    let door = Arc::new(Door {
-        inbox: central.inbox.clone(),
-        store: Mutex::new(Store::open(config.store()?)?),
-        own,
-    });
+    let door = Arc::new(Door::new(central.clone(), own));
     let tls = tls.map(|files| files.server(&config.folder)).transpose()?;
     let broker = Broker::start(
         listener,
@@ -153,7 +114,11 @@ pub(super) fn start(
     )?;
     let address = broker.address();
     tracing::info!("gateways can connect to {address}");
-    tasks.spawn(serve(broker, door, outgoing));
+    let broker = Arc::new(broker);
+    if own.is_some() {
+        tasks.spawn(door.watch_credentials(broker.clone()));
+    }
+    tasks.spawn(publish_all(broker, outgoing));
     Ok(Some(address))
 }
 
@@ -167,111 +132,114 @@ fn watch_nodes(dialer: &Dialer, central: &Arc<Central>, tasks: &mut JoinSet<()>)
     }
 }
 
-struct Door {
-    inbox: Arc<Inbox>,
-    store: Mutex<Store>,
-    /// Central's own certificate, if clients need one.
-    own: Option<Fingerprint>,
+async fn publish_all(broker: Arc<Broker>, mut outgoing: outbox::Receiver) {
+    while let Some(Outgoing { message, .. }) = outgoing.recv().await {
+        broker.publish(&message);
+    }
 }
 
-impl broker::Host for Door {
-    fn admit(&self, peer: &Peer) -> Result<Access, String> {
-        let Some(certificate) = peer.certificate.filter(|certificate| Some(*certificate) != self.own) else {
-            return if peer.certificate == self.own {
-                Ok(Access::Everything)
-            } else {
-                Err("it has no certificate".into())
+/// Carries messages between the hub and an existing broker, over one link after another.
+struct Relay {
+    central: Arc<Central>,
+    outgoing: outbox::Receiver,
+    limit: PacketLimit,
+}
+
+impl Relay {
+    async fn run(mut self, dialer: Dialer) {
+        let (central, mut redial) = (self.central.clone(), Redial::new(Duration::from_secs(5)));
+        loop {
+            while central.stands_aside() {
+                sleep(TICK).await;
+            }
+            let mut link = dialer.reconnect(&mut redial.backoff).await;
+            let is_sharing = link.is_sharing;
+            let greeted = central.tell_hub(move |hub| hub.handle_connected(is_sharing, now())).await;
+            tracing::info!(
+                "connected to {}{}",
+                link.url,
+                if is_sharing { ", with a shared subscription" } else { "" }
+            );
+            central.health.set_broker_trouble(None);
+            let began = Instant::now();
+            let error = self.exchange(&mut link).await;
+            tracing::warn!("lost the broker: {error}");
+            central.health.set_broker_trouble(Some(format!("lost {}: {error}", link.url)));
+            drop(link);
+            redial.handle_lost_link(began.elapsed());
+            self.limit.handle_lost_link(Instant::now());
+            if let Err(error) = greeted.and(central.tell_hub(|hub| hub.handle_disconnected(now())).await) {
+                tracing::error!("{error:#}");
+            }
+        }
+    }
+
+    /// Returns why the link has ended.
+    async fn exchange(&mut self, link: &mut Link) -> std::io::Error {
+        let (central, mut tick, mut was_full) = (self.central.clone(), tokio::time::interval(TICK), false);
+        let standing_aside =
+            || std::io::Error::other("this central has left it, as it cannot store its share");
+        // What the link has not written yet still counts against the outbox.
+        let mut unwritten = Vec::new();
+        loop {
+            let received = tokio::select! {
+                Some(Outgoing { message, room }) = self.outgoing.recv() => {
+                    self.publish(link, &message);
+                    unwritten.push(room);
+                    continue;
+                }
+                _ = tick.tick() => {
+                    if central.stands_aside() {
+                        return standing_aside();
+                    }
+                    match link.flush().now_or_never() {
+                        Some(Ok(())) => unwritten.clear(),
+                        Some(Err(error)) => return error,
+                        None => {}
+                    }
+                    // A broker drops what a slow client leaves waiting, and a will is not sent twice.
+                    if was_full && central.inbox.fill() < DRAINED {
+                        was_full = false;
+                        central.doubt("central fell behind its broker").await;
+                    }
+                    continue;
+                }
+                received = link.receive() => match received {
+                    Ok(received) => received,
+                    Err(error) => return error,
+                },
             };
-        };
-        let holder = lock(&self.store).holder(&certificate).map_err(|error| format!("{error:#}"))?;
-        holder
-            .map(|gateway| credentials::access(&gateway))
-            .ok_or_else(|| "its certificate is revoked or unknown".into())
-    }
-
-    fn deliver(&self, messages: &[Publication]) -> usize {
-        if self.inbox.offer(messages) { messages.len() } else { 0 }
-    }
-}
-
-async fn serve(broker: Broker, door: Arc<Door>, mut outgoing: UnboundedReceiver<Publication>) {
-    // `weir gateway revoke` writes to the store from another process.
-    let (mut tick, mut revocations) = (tokio::time::interval(Duration::from_millis(500)), None);
-    loop {
-        tokio::select! {
-            Some(message) = outgoing.recv() => broker.publish(&message),
-            _ = tick.tick() => {
-                let count = lock(&door.store).revocations().ok();
-                if count.is_some() && std::mem::replace(&mut revocations, count) != count {
-                    broker.review_clients();
+            for (message, _) in received.into_iter().filter_map(Received::into_message) {
+                while !self.take(&message) {
+                    if central.stands_aside() {
+                        return standing_aside();
+                    }
+                    was_full = true;
+                    sleep(FULL_INBOX_POLL).await;
                 }
             }
         }
     }
-}
 
-async fn follow(dialer: Dialer, central: Arc<Central>, mut outgoing: UnboundedReceiver<Publication>) {
-    let mut backoff = Backoff::new(Duration::from_secs(5));
-    loop {
-        let _ = central.stands_aside.subscribe().wait_for(|aside| !aside).await;
-        let mut link = dialer.reconnect(&mut backoff).await;
-        let is_sharing = link.is_sharing;
-        let greeted = central.with_hub(move |hub| hub.handle_connected(is_sharing, now())).await;
-        tracing::info!(
-            "connected to {}{}",
-            link.url,
-            if is_sharing { ", with a shared subscription" } else { "" }
-        );
-        *lock(&central.broker_trouble) = None;
-        let error = relay(&central, &mut link, &mut outgoing, &mut backoff).await;
-        tracing::warn!("lost the broker: {error}");
-        *lock(&central.broker_trouble) = Some(format!("lost {}: {error}", link.url));
-        drop(link);
-        if let Err(error) = greeted.and(central.with_hub(|hub| hub.handle_disconnected(now())).await) {
-            tracing::error!("{error:#}");
+    /// Returns false if the message has to wait for room in the inbox.
+    fn take(&self, message: &Publication) -> bool {
+        if message.topic == EVENTS_TOPIC {
+            if let Ok(event) = control::decode(&message.payload) {
+                let _ = self.central.events.send(event);
+            }
+            return true;
         }
+        // One link carries all gateways, so one of them cannot be made to wait.
+        self.central.inbox.make_room_for(message);
+        self.central.inbox.offer(message) == Offer::Taken
     }
-}
 
-async fn relay(
-    central: &Arc<Central>,
-    link: &mut Link,
-    outgoing: &mut UnboundedReceiver<Publication>,
-    backoff: &mut Backoff,
-) -> std::io::Error {
-    let (mut tick, mut was_full) = (tokio::time::interval(super::TICK), false);
-    loop {
-        let received = tokio::select! {
-            Some(message) = outgoing.recv() => {
-                link.publish(&message);
-                continue;
-            }
-            _ = tick.tick() => {
-                if *central.stands_aside.borrow() {
-                    return std::io::Error::other("this central has left it, as it cannot store its share");
-                }
-                // A broker drops what a slow client leaves waiting, and a will is not sent twice.
-                if was_full && central.inbox.fill() < DRAINED {
-                    was_full = false;
-                    central.doubt("central fell behind its broker").await;
-                }
-                continue;
-            }
-            received = link.receive() => match received {
-                Ok(received) => received,
-                Err(error) => return error,
-            },
-        };
-        backoff.reset();
-        let messages = received.into_iter().filter_map(Received::into_message).map(|(message, _)| message);
-        let (events, messages): (Vec<_>, Vec<_>) =
-            messages.partition(|message| message.topic == EVENTS_TOPIC);
-        for event in events.iter().filter_map(|message| control::decode(&message.payload).ok()) {
-            let _ = central.events.send(event);
-        }
-        while !central.inbox.offer(&messages) {
-            was_full = true;
-            tokio::time::sleep(Duration::from_millis(20)).await;
+    fn publish(&mut self, link: &mut Link, message: &Publication) {
+        let now = Instant::now();
+        let Err(cause) = self.limit.admit(message, now) else { return link.publish(message) };
+        self.central.outbox.note_unsent(message, &cause);
+        if let Some(short) = stand_in(message, &cause).filter(|short| self.limit.admit(short, now).is_ok()) {
+            link.publish(&short);
         }
     }
 }

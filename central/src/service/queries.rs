@@ -1,26 +1,59 @@
-//! Reading the store on connections of their own, a few at a time and for a limited time.
+//! Reading the store through bounded pools of connections, for a limited time.
 
+use std::convert::Infallible;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tokio::sync::Semaphore;
+use deadpool::Runtime;
+use deadpool::managed::{Manager, Metrics, Pool, QueueMode, RecycleError, RecycleResult};
 use weir_query::source::Source;
 use weir_query::{Answer, Options, QueryError};
 use weir_service::now;
 
-use super::lock;
-use crate::config::QueryLimits;
-use crate::store::{Location, Store};
-use crate::{Refusal, refuse};
+use super::health::Health;
+use crate::Refusal;
+use crate::store::{FailureKind, Location, Store, StoreError};
 
+/// A read-only connection may lead to a replica after a failover, so it is soon made anew.
+const MAX_READ_ONLY_AGE: Duration = Duration::from_secs(5);
+
+/// One kind of reader's connections. A kind that uses up its own leaves the other kinds theirs.
+#[derive(Clone)]
 pub struct Readers {
-    location: Location,
-    idle: Arc<Mutex<Vec<Store>>>,
-    turns: Arc<Semaphore>,
-    pub max_time: Duration,
+    pool: Pool<Slots>,
+    /// The error for a reader that has waited its longest.
+    busy: &'static str,
 }
+
+/// A slot is connected by the read that first uses it, on that read's thread. So a caller that
+/// gives up cannot leave a connection under way that the pool does not count.
+struct Slots {
+    location: Location,
+    health: Arc<Health>,
+}
+
+impl Manager for Slots {
+    type Type = Option<Store>;
+    type Error = Infallible;
+
+    async fn create(&self) -> Result<Option<Store>, Infallible> {
+        Ok(None)
+    }
+
+    async fn recycle(&self, slot: &mut Option<Store>, metrics: &Metrics) -> RecycleResult<Infallible> {
+        if metrics.age() > MAX_READ_ONLY_AGE && slot.as_ref().is_some_and(|store| store.is_read_only()) {
+            return Err(RecycleError::message("the connection is read-only"));
+        }
+        Ok(())
+    }
+}
+
+/// The context of the [`Refusal`] that a query gets when its time is up.
+#[derive(Debug, thiserror::Error)]
+#[error("the query ran past query.max_time, {0:?}")]
+pub struct OutOfTime(Duration);
 
 /// Tells a query that whoever asked has gone.
 struct Abandon(Arc<AtomicBool>);
@@ -31,70 +64,91 @@ impl Drop for Abandon {
     }
 }
 
-impl Readers {
-    pub fn new(location: Location, limits: &QueryLimits) -> Self {
-        Self {
-            location,
-            idle: Arc::default(),
-            turns: Arc::new(Semaphore::new(limits.max_concurrent)),
-            max_time: limits.max_time.duration(),
-        }
-    }
+/// Makes pools of connections to one store.
+pub struct Pools {
+    pub location: Location,
+    pub health: Arc<Health>,
+}
 
-    /// For quick reads, which do not wait for a turn.
+impl Pools {
+    pub fn readers(&self, max_connections: usize, max_wait: Duration, busy: &'static str) -> Result<Readers> {
+        let pool = Pool::builder(Slots { location: self.location.clone(), health: self.health.clone() })
+            .max_size(max_connections)
+            .wait_timeout(Some(max_wait))
+            // The slot that was used last is used next, so no more connections are made than are needed at once.
+            .queue_mode(QueueMode::Lifo)
+            .runtime(Runtime::Tokio1);
+        Ok(Readers { pool: pool.build()?, busy })
+    }
+}
+
+impl Readers {
+    /// Runs `read` off the async threads, once a connection is free.
     pub async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Store) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        const MOST_IDLE: usize = 8;
-        let (location, idle) = (self.location.clone(), self.idle.clone());
+        let mut slot = self.pool.get().await.map_err(|_| StoreError::transient(self.busy))?;
+        let pool = self.pool.clone();
         tokio::task::spawn_blocking(move || {
-            let kept = lock(&idle).pop();
-            let store = kept.map_or_else(|| Store::open_existing(&location), Ok)?;
-            let outcome = read(&store);
-            let mut idle = lock(&idle);
-            idle.truncate(MOST_IDLE - 1);
-            idle.push(store);
-            outcome
+            let Slots { location, health } = pool.manager();
+            let store = match &mut *slot {
+                Some(store) => store,
+                empty => empty.insert(Store::open_existing(location)?),
+            };
+            store.set_out_of_touch(health.is_out_of_touch());
+            read(store)
         })
         .await?
     }
 
+    /// Gives the engine a snapshot, and stops it after `max_time` or when the caller has gone.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        max_time: Duration,
+        work: impl FnOnce(&dyn Source, Options<'_>) -> Result<T, QueryError> + Send + 'static,
+    ) -> Result<T> {
+        let abandon = Abandon(Arc::default());
+        let abandoned = abandon.0.clone();
+        self.read(move |store| {
+            let began = Instant::now();
+            let cancelled = || abandoned.load(Relaxed) || began.elapsed() > max_time;
+            let options = Options { cancelled: &cancelled, ..Options::new(now()) };
+            store.take_read_failure();
+            work(&store.snapshot(now())?, options).map_err(|error| {
+                if !error.is_users_fault() {
+                    let kind = store.take_read_failure().unwrap_or(FailureKind::Unreadable);
+                    StoreError { kind, message: error.to_string() }.into()
+                } else if cancelled() {
+                    let remedy = Refusal("narrow its window or filter its dimensions".into());
+                    anyhow::Error::new(remedy).context(OutOfTime(max_time))
+                } else {
+                    Refusal(error.to_string()).into()
+                }
+            })
+        })
+        .await
+    }
+}
+
+/// Runs the queries that clients wait for.
+pub struct Queries {
+    pub readers: Readers,
+    pub max_time: Duration,
+}
+
+impl Queries {
     /// `adjust` sets the query's options.
-    pub async fn query(
+    pub async fn answer(
         &self,
         sql: &str,
         adjust: impl FnOnce(&mut Options<'_>) + Send + 'static,
     ) -> Result<Answer> {
         let sql = sql.to_owned();
-        let query = self.run(move |source, mut options| {
+        let query = self.readers.run(self.max_time, move |source, mut options| {
             adjust(&mut options);
             weir_query::run(&sql, source, &options)
         });
         query.await
-    }
-
-    /// Gives the engine a snapshot and a query's turn and time.
-    pub async fn run<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&dyn Source, Options<'_>) -> Result<T, QueryError> + Send + 'static,
-    ) -> Result<T> {
-        let max_time = self.max_time;
-        let Ok(turn) = tokio::time::timeout(max_time, self.turns.clone().acquire_owned()).await else {
-            refuse!("central is busy with other queries; try again, or raise query.max_concurrent");
-        };
-        let abandon = Abandon(Arc::default());
-        let abandoned = abandon.0.clone();
-        self.read(move |store| {
-            let (_turn, began) = (turn?, Instant::now());
-            let cancelled = || abandoned.load(Relaxed) || began.elapsed() > max_time;
-            let options = Options { cancelled: &cancelled, ..Options::new(now()) };
-            work(&store.snapshot(now())?, options).map_err(|error| match error {
-                _ if cancelled() => Refusal(format!("the query ran past query.max_time, {max_time:?}; narrow its window or filter its dimensions")).into(),
-                error if error.is_users_fault() => Refusal(error.to_string()).into(),
-                error => error.into(),
-            })
-        })
-        .await
     }
 }

@@ -1,4 +1,4 @@
-//! The work that goes on by itself: continuous queries, their webhook calls, and retention.
+//! The work that goes on by itself: webhook calls, retention, and dropping queries that nobody follows.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -7,17 +7,14 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
-use ureq::tls::TlsConfig;
-use weir_cdm::time::{SECOND, Time};
-use weir_query::Options;
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use weir_cdm::time::SECOND;
 use weir_service::now;
 
 use super::Central;
 use crate::config::Retention;
-use crate::continuous::{self, Job};
-use crate::hub::Term;
+use crate::continuous;
 use crate::store::{Call, Tables};
-use crate::window_sizes;
 
 const POLL: Duration = Duration::from_millis(100);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -33,55 +30,6 @@ impl Central {
         change: impl FnOnce(&Tables) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.with_hub(|hub| hub.store().write(change)).await
-    }
-
-    pub(super) async fn run_continuous(self: Arc<Self>) {
-        loop {
-            match self.answer_due_windows().await {
-                Ok(0) => sleep(POLL).await,
-                Ok(_) => {}
-                Err(error) => {
-                    tracing::error!("continuous queries are held up: {error:#}");
-                    sleep(50 * POLL).await;
-                }
-            }
-        }
-    }
-
-    async fn size_windows(self: &Arc<Self>, term: Term, now: Time) -> Result<()> {
-        let queries = self.readers.read(|store| store.standing()).await?;
-        for query in queries.into_iter().filter(|query| query.needs_sizing(now)) {
-            let definition = query.definition.clone();
-            let measured = self.readers.run(move |source, options| {
-                window_sizes::measure(&definition, source, &Options { now, ..options })
-            });
-            let measured = measured.await.map_err(|error| format!("{error:#}"));
-            self.lead(term, move |tables| window_sizes::record(tables, &query, measured, now)).await?;
-        }
-        Ok(())
-    }
-
-    async fn answer_due_windows(self: &Arc<Self>) -> Result<usize> {
-        let (term, began) = (self.leading().await, now());
-        self.size_windows(term, began).await?;
-        let jobs = self.lead(term, move |tables| continuous::plan(tables, began)).await?;
-        for job in &jobs {
-            let Job { query, window } = job.clone();
-            let answer = self
-                .readers
-                .query(&query.definition.sql, move |options| {
-                    (options.now, options.window) = (window.end, Some(window))
-                })
-                .await;
-            let (job, answer) = (job.clone(), answer.map_err(|error| format!("{error:#}")));
-            for message in
-                self.lead(term, move |tables| continuous::conclude(tables, &job, answer, now())).await?
-            {
-                let _ = self.outgoing.send(message);
-            }
-            self.results.send_replace(());
-        }
-        Ok(jobs.len())
     }
 
     /// Drops the queries that were followed through a central that is gone. On a shared store it
@@ -105,10 +53,11 @@ impl Central {
 
     /// One call at a time for each webhook, so that a slow one holds up no other.
     pub(super) async fn run_webhooks(self: Arc<Self>) {
+        let tls = TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(weir_mqtt::tls::provider())
+            .root_certs(webhook_roots());
         let config = ureq::Agent::config_builder()
-            .tls_config(
-                TlsConfig::builder().unversioned_rustls_crypto_provider(weir_mqtt::tls::provider()).build(),
-            )
+            .tls_config(tls.build())
             .max_redirects(0)
             .http_status_as_error(false)
             .timeout_global(Some(CALL_TIMEOUT));
@@ -116,8 +65,9 @@ impl Central {
             (config.proxy(None).build().into(), JoinSet::new(), HashSet::new());
         loop {
             let leads = self.term.borrow().is_some();
-            let due =
-                self.readers.read(move |store| if leads { store.due_calls(now()) } else { Ok(Vec::new()) });
+            let due = self
+                .background
+                .read(move |store| if leads { store.due_calls(now()) } else { Ok(Vec::new()) });
             for call in due.await.unwrap_or_default() {
                 let agent = agent.clone();
                 if busy.insert(call.webhook.clone()) {
@@ -161,6 +111,15 @@ impl Central {
             sleep(if more.unwrap_or(false) { POLL / 10 } else { AGEING_INTERVAL }).await;
         }
     }
+}
+
+/// The system's roots, which `SSL_CERT_FILE` and `SSL_CERT_DIR` replace. A system that has none gets Mozilla's.
+fn webhook_roots() -> RootCerts {
+    let roots = rustls_native_certs::load_native_certs().certs;
+    if roots.is_empty() {
+        return RootCerts::WebPki;
+    }
+    roots.iter().map(|root| Certificate::from_der(root).to_owned()).into()
 }
 
 /// The error leaves out the URL, which may hold a secret.

@@ -31,7 +31,7 @@ impl Central {
             sleep(rest.as_ref().map_or(RETRY, |took| (*took * REST).clamp(POLL, ROUND_INTERVAL))).await;
             while rest.is_ok()
                 && ended.elapsed() < ROUND_INTERVAL
-                && !self.readers.read(|store| store.is_nudged()).await.unwrap_or(false)
+                && !self.background.read(|store| store.is_nudged()).await.unwrap_or(false)
             {
                 sleep(POLL).await;
             }
@@ -51,11 +51,8 @@ impl Central {
 
     async fn publish_alarms(self: &Arc<Self>) -> Result<()> {
         let term = self.leading().await;
-        if self.readers.read(|store| store.has_unpublished_alarms()).await? {
-            self.lead(term, alarms::publish)
-                .await?
-                .into_iter()
-                .for_each(|message| drop(self.outgoing.send(message)));
+        if self.background.read(|store| store.has_unpublished_alarms()).await? {
+            self.lead(term, alarms::publish).await?.into_iter().for_each(|message| self.outbox.send(message));
             self.results.send_replace(());
         }
         Ok(())

@@ -14,7 +14,9 @@ use crate::config::Retention;
 
 /// What `slice.aged` says has been done to a slice's readings.
 const TOTALS_ONLY: u8 = 1;
-const ROLLED_UP: u8 = 2;
+pub(super) const ROLLED_UP: u8 = 2;
+/// Rolled up, and merged with its neighbours as far as it can be.
+pub(super) const COMPACTED: u8 = 3;
 /// Merged groups belong to no slice, and have these ids in the place of one.
 const HOURLY: i64 = -1;
 const DAILY: i64 = -2;
@@ -42,7 +44,7 @@ impl Tables {
         let Some((device, hour, source)) = self
             .first::<(i64, i64, i64)>(due, [before(retention.hourly).saturating_sub(HOUR) / MILLISECOND])?
         else {
-            return Ok(false);
+            return Ok(retention.totals.is_some() && self.compact_some(before(retention.totals), now)?);
         };
         for group in self.groups_of(source, device, HOURLY, hour * MILLISECOND, hour * MILLISECOND)? {
             self.merge_into(source, device, &group, &[(DAY, DAILY)])?;
@@ -50,7 +52,7 @@ impl Tables {
         Ok(true)
     }
 
-    fn try_lock_source(&self, source: i64) -> Result<bool> {
+    pub(super) fn try_lock_source(&self, source: i64) -> Result<bool> {
         self.source(source)?.map_or(Ok(true), |source| self.try_lock(Lock::gateway(&source.gateway)))
     }
 
@@ -76,6 +78,10 @@ impl Tables {
         self.remove_group(source, device, group)?;
         for &(length, slice) in targets {
             let period = Period { start: time::floor(group.period.start, length), length };
+            // The first and last hour and day that a time can be in reach out of its range.
+            if period.start % length != 0 || period.start.checked_add(length).is_none() {
+                continue;
+            }
             let mut groups = self.groups_of(source, device, slice, period.start, period.start)?;
             groups.push(group.clone());
             if let Some(merged) = weir_query::roll_up(&groups, period) {

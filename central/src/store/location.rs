@@ -7,12 +7,17 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use postgres::config::{Host, SslMode};
+use tokio::task::JoinHandle;
+use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::{Client, Config, NoTls};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use weir_mqtt::Secret;
 use weir_mqtt::tls::TlsFiles;
 
 const PATIENCE: Duration = Duration::from_secs(10);
+/// Longer than a frozen central can keep its locks, so that the others outlast it.
+const DEFAULT_REPLY_TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_REPLY_SECONDS: u64 = 86_400;
 
 /// Prints without its password.
 #[derive(Clone, Debug)]
@@ -61,7 +66,9 @@ impl fmt::Display for Location {
             Self::File(path) => return path.display().fmt(out),
             Self::Postgres { url, .. } => url,
         };
-        let Ok((config, _)) = parse(url.expose()) else { return out.write_str("postgres://...") };
+        let Ok(ParsedUrl { config, .. }) = parse(url.expose()) else {
+            return out.write_str("postgres://...");
+        };
         let host = match config.get_hosts().first() {
             Some(Host::Tcp(name)) => name.clone(),
             _ => String::new(),
@@ -73,13 +80,15 @@ impl fmt::Display for Location {
 
 /// How to connect.
 pub struct Server {
-    config: postgres::Config,
+    config: Config,
     tls: Option<MakeRustlsConnect>,
+    /// How long one statement may take.
+    pub reply_timeout: Duration,
 }
 
 impl Server {
     pub fn new(url: &Secret, password: Option<&Secret>, folder: &Path) -> Result<Self> {
-        let (mut config, files) = parse(url.expose())?;
+        let ParsedUrl { mut config, files, reply_timeout } = parse(url.expose())?;
         ensure!(
             config.get_password().is_none() || password.is_none(),
             "its password is given twice; take it out of the URL"
@@ -94,24 +103,44 @@ impl Server {
         config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(PATIENCE));
         config.keepalives_idle(PATIENCE).keepalives_interval(PATIENCE).tcp_user_timeout(3 * PATIENCE);
         let tls = files.map(|files| files.client_config(folder)).transpose()?;
-        Ok(Self { config, tls: tls.map(MakeRustlsConnect::new) })
+        Ok(Self { config, tls: tls.map(MakeRustlsConnect::new), reply_timeout })
     }
 
-    pub fn connect(&self) -> Result<postgres::Client, postgres::Error> {
-        match &self.tls {
-            Some(tls) => self.config.connect(tls.clone()),
-            None => self.config.connect(postgres::NoTls),
-        }
+    /// The limit on a whole attempt to connect. The client library's own covers only opening each socket.
+    pub fn connect_timeout(&self) -> Duration {
+        let hosts = self.config.get_hosts().len().max(1) as u32;
+        self.config.get_connect_timeout().unwrap_or(&PATIENCE).saturating_mul(hosts)
+    }
+
+    /// Also returns the task that drives the connection, whose errors reach the client's calls.
+    pub async fn connect(&self) -> Result<(Client, JoinHandle<()>)> {
+        Ok(match &self.tls {
+            Some(tls) => {
+                let (client, connection) = self.config.connect(tls.clone()).await?;
+                (client, tokio::spawn(async { drop(connection.await) }))
+            }
+            None => {
+                let (client, connection) = self.config.connect(NoTls).await?;
+                (client, tokio::spawn(async { drop(connection.await) }))
+            }
+        })
     }
 }
 
-/// Also gives the files for TLS, if it is to be used: the client library reads none of libpq's keys for that.
-fn parse(url: &str) -> Result<(postgres::Config, Option<TlsFiles>)> {
+struct ParsedUrl {
+    config: Config,
+    /// `None` without TLS. The client library reads none of libpq's keys for these files.
+    files: Option<TlsFiles>,
+    reply_timeout: Duration,
+}
+
+fn parse(url: &str) -> Result<ParsedUrl> {
     // Either mistake would leave a piece of the password where it gets printed.
     const ENCODE: &str = "in a password, write @ as %40, / as %2F and ? as %3F";
     let (base, query) = url.split_once('?').unwrap_or((url, ""));
     ensure!(base.matches('@').count() <= 1 && !query.contains('@'), "its URL is malformed; {ENCODE}");
     let (mut files, mut mode, mut others) = (TlsFiles::default(), None, Vec::new());
+    let mut reply_timeout = DEFAULT_REPLY_TIMEOUT;
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
         let path = |text| PathBuf::from(&*percent_encoding::percent_decode_str(text).decode_utf8_lossy());
         match pair.split_once('=') {
@@ -120,11 +149,15 @@ fn parse(url: &str) -> Result<(postgres::Config, Option<TlsFiles>)> {
             Some(("sslrootcert", text)) => files.ca = Some(path(text)),
             Some(("sslcert", text)) => files.cert = Some(path(text)),
             Some(("sslkey", text)) => files.key = Some(path(text)),
+            Some(("reply_timeout", text)) => match text.parse() {
+                Ok(seconds @ 1..=MAX_REPLY_SECONDS) => reply_timeout = Duration::from_secs(seconds),
+                _ => bail!("reply_timeout must be a whole number of seconds from 1 to {MAX_REPLY_SECONDS}"),
+            },
             _ => others.push(pair),
         }
     }
     let url = format!("{base}?{}", others.join("&"));
-    let mut config = url.parse::<postgres::Config>().context("its URL is malformed")?;
+    let mut config = url.parse::<Config>().context("its URL is malformed")?;
     let is_near = |host: &Host| match host {
         Host::Tcp(name) => name == "localhost" || name.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback()),
         _ => true,
@@ -138,7 +171,7 @@ fn parse(url: &str) -> Result<(postgres::Config, Option<TlsFiles>)> {
         Some(_) => bail!("sslmode must be verify-full or disable"),
     };
     config.ssl_mode(if secure { SslMode::Require } else { SslMode::Disable });
-    Ok((config, secure.then_some(files)))
+    Ok(ParsedUrl { config, files: secure.then_some(files), reply_timeout })
 }
 
 #[cfg(test)]
@@ -163,7 +196,7 @@ mod tests {
 
     #[test]
     fn tls_is_the_default_beyond_this_machine() {
-        let files = |url| parse(url).unwrap().1;
+        let files = |url| parse(url).unwrap().files;
         assert_eq!(files("postgres://me@localhost/weir"), None);
         assert_eq!(files("postgres:///weir?host=/run/postgresql"), None);
         assert_eq!(files("postgres://db/weir?sslmode=disable"), None);

@@ -25,7 +25,9 @@ mod alarms;
 mod blob;
 mod catalogues;
 mod centrals;
+mod compaction;
 mod coverage;
+mod failure;
 mod fleet;
 mod location;
 mod orders;
@@ -42,7 +44,7 @@ mod statics;
 mod steering;
 mod transfer;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::Deref;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -50,6 +52,7 @@ use rusqlite::{Connection, OpenFlags};
 
 pub use centrals::{Move, Roll};
 pub use coverage::{Loss, Span, StoredSlice};
+pub use failure::{FailureKind, StoreError};
 pub use fleet::{GatewayRow, SourceRow};
 pub use location::Location;
 pub use orders::Deployment;
@@ -67,7 +70,18 @@ pub const FILE_NAME: &str = "weir.db";
 pub struct Store(Tables);
 
 /// The store's content, as seen inside or outside a transaction.
-pub struct Tables(Engine);
+pub struct Tables {
+    engine: Engine,
+    read_failure: Cell<Option<FailureKind>>,
+    /// Set while the central that reads through this connection is not hearing its gateways.
+    is_out_of_touch: Cell<bool>,
+}
+
+impl Tables {
+    fn new(engine: Engine) -> Self {
+        Self { engine, read_failure: Cell::new(None), is_out_of_touch: Cell::new(false) }
+    }
+}
 
 impl Deref for Store {
     type Target = Tables;
@@ -95,7 +109,7 @@ impl Store {
     }
 
     pub fn in_memory() -> Result<Self> {
-        let tables = Tables(sqlite(Connection::open_in_memory()?)?);
+        let tables = Tables::new(sqlite(Connection::open_in_memory()?)?);
         tables.migrate().map(|()| Self(tables))
     }
 
@@ -112,7 +126,7 @@ impl Store {
                     Engine::Postgres(Box::new(RefCell::new(session)))
                 }
             };
-            let tables = Tables(engine);
+            let tables = Tables::new(engine);
             ensure!(create || tables.version()? > 0, "Weir has stored nothing in this database");
             tables.migrate()?;
             if create && !tables.is_shared() {

@@ -25,8 +25,17 @@ impl Tables {
         }
     }
 
+    /// Tells this connection's reads whether the central that makes them is hearing its gateways.
+    /// It knows of its own trouble sooner than the lock or the lease shows it.
+    pub fn set_out_of_touch(&self, is_out_of_touch: bool) {
+        self.is_out_of_touch.set(is_out_of_touch);
+    }
+
     /// False if what a gateway says might reach no central.
     pub fn is_attended(&self) -> Result<bool> {
+        if self.is_out_of_touch.get() {
+            return Ok(false);
+        }
         if self.is_shared() {
             return Ok(
                 self.first("SELECT coalesce(bool_and(alive), false) FROM centrals", [])? == Some((true,))
@@ -38,7 +47,7 @@ impl Tables {
 
     /// A store in memory has none, and no reader but its central.
     fn presence_path(&self) -> Option<PathBuf> {
-        let Engine::Sqlite(database) = &self.0 else { return None };
+        let Engine::Sqlite(database) = &self.engine else { return None };
         database.path().filter(|path| !path.is_empty()).map(|path| format!("{path}-central").into())
     }
 }

@@ -1,5 +1,6 @@
 //! Continuous queries: their definitions, the windows that are due, results and webhook calls.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use anyhow::Result;
@@ -12,6 +13,10 @@ use crate::controller::sharpening::Sharpening;
 use crate::window_sizes::Sizes;
 
 const RESULTS_KEPT: u32 = 10_000;
+/// More than a day of results at one a second. Past this, a webhook's oldest calls are given up.
+const MAX_WAITING_CALLS: u32 = 100_000;
+/// The `writer` of a change that is kept for one query. Its `stream` is then `/` and the query's name.
+const DEFERRED: i64 = -1;
 /// A window that has been answered, and waits only to become complete.
 const DORMANT: Time = Time::MAX;
 const REPLACING_DUE: &str =
@@ -68,6 +73,7 @@ impl Tables {
     /// Says whether there was such a query. Calls that it has caused are still made.
     pub fn remove_standing(&self, name: &str) -> Result<bool> {
         self.nudge()?;
+        self.take_deferred_changes(name)?;
         self.run("DELETE FROM due WHERE query = ?", [name])?;
         self.run("DELETE FROM result WHERE query = ?", [name])?;
         Ok(self.run("DELETE FROM continuous WHERE name = ?", [name])? > 0)
@@ -111,11 +117,28 @@ impl Tables {
     }
 
     pub fn take_changes(&self) -> Result<Vec<(String, Range<Time>)>> {
-        let mut rows =
-            self.all::<(_, Time, Time)>("DELETE FROM change WHERE true RETURNING stream, start, stop", [])?;
+        let sql = "DELETE FROM change WHERE writer != ? RETURNING stream, start, stop";
+        let mut rows = self.all::<(_, Time, Time)>(sql, [DEFERRED])?;
         rows.sort();
         rows.dedup();
         Ok(rows.into_iter().map(|(stream, start, end)| (stream, start..end)).collect())
+    }
+
+    /// Keeps a change for a query that cannot deal with it now.
+    pub fn defer_change(&self, name: &str, times: &Range<Time>) -> Result<()> {
+        let values = params![format!("/{name}"), times.start, times.end, DEFERRED];
+        self.run("INSERT INTO change VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", values).map(drop)
+    }
+
+    pub fn queries_with_deferred_changes(&self) -> Result<HashSet<String>> {
+        let names = self.all("SELECT DISTINCT substr(stream, 2) FROM change WHERE writer = ?", [DEFERRED])?;
+        Ok(names.into_iter().map(|(name,)| name).collect())
+    }
+
+    pub fn take_deferred_changes(&self, name: &str) -> Result<Vec<Range<Time>>> {
+        let sql = "DELETE FROM change WHERE stream = ? AND writer = ? RETURNING start, stop";
+        let rows = self.all::<(Time, Time)>(sql, params![format!("/{name}"), DEFERRED])?;
+        Ok(rows.into_iter().map(|(start, end)| start..end).collect())
     }
 
     /// Has a window looked at from this time on or, with none given, only when it is woken.
@@ -221,7 +244,15 @@ impl Tables {
     }
 
     pub fn add_call(&self, result: i64, webhook: &str, key: &str, body: &str) -> Result<()> {
-        self.run("INSERT INTO call VALUES (?, ?, ?, ?, 0, 0)", params![result, webhook, key, body]).map(drop)
+        self.run("INSERT INTO call VALUES (?, ?, ?, ?, 0, 0)", params![result, webhook, key, body])?;
+        let oldest = "DELETE FROM call WHERE webhook = ?1
+                      AND result <= (SELECT result FROM call WHERE webhook = ?1 ORDER BY result DESC LIMIT 1 OFFSET ?2)";
+        if self.run(oldest, params![webhook, MAX_WAITING_CALLS])? > 0 {
+            tracing::warn!(
+                "webhook {webhook} has {MAX_WAITING_CALLS} calls waiting, so the oldest is given up"
+            );
+        }
+        Ok(())
     }
 
     /// Each webhook's oldest call, if it is due: calls are made in order.

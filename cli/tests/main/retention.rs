@@ -1,10 +1,127 @@
 //! Retention, in virtual time.
 
+use serde_json::json;
+use weir_cdm::frame::{Catalogue, Frame, Slice, Tombstone};
+use weir_cdm::ledger::Ledger;
 use weir_cdm::time::{self, DAY, HOUR, MILLISECOND, MINUTE, SECOND, Time, rfc3339};
 use weir_cdm::units::Span;
 use weir_central::config::Retention;
+use weir_central::store::Store;
+use weir_mqtt::Publication;
 
+use crate::field::run_for;
+use crate::standing::{answer_due, register};
 use crate::world::{START, World, reading, totals_of};
+
+/// Lets four days pass, and applies a retention that leaves only days.
+fn age_into_days(world: &mut World) {
+    let age = |days| Some(Span::from_nanos(days * DAY));
+    let retention = Retention { items: age(1), totals: age(2), hourly: age(3) };
+    while world.hub.store().write(|tables| tables.age_some(&retention, world.now + 4 * DAY)).unwrap() {}
+}
+
+/// The rows of each table, on either engine.
+fn row_counts<const N: usize>(world: &World, tables: [&str; N]) -> [i64; N] {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    Store::open(file.path()).unwrap().fill_from(world.hub.store(), world.now, || {}).unwrap();
+    let copy = rusqlite::Connection::open(file.path()).unwrap();
+    tables
+        .map(|table| copy.query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get(0)).unwrap())
+}
+
+fn frames_sent(world: &World) -> Vec<Publication> {
+    world.sent.iter().filter(|message| message.topic.starts_with("cdm/")).cloned().collect()
+}
+
+#[test]
+fn the_records_of_aged_frames_do_not_grow_with_their_number_and_resends_change_nothing() {
+    let (mut world, mut values) = (World::started(1), Vec::new());
+    for frames in [700, 100] {
+        for frame in 0..frames {
+            // Some slices hold no reading, and so have no time to be aged by.
+            if frame % 7 == 3 {
+                world.publish(&[Publication::new("s/d0", "{")]);
+            } else {
+                values.extend(run_for(&mut world, 1));
+            }
+            world.advance(9 * SECOND);
+        }
+        world.settle();
+        age_into_days(&mut world);
+        // An open run keeps 64 slices apart at its end.
+        assert!(row_counts(&world, ["slice"])[0] < 70);
+        world.restart();
+    }
+    world.settle();
+    let (ledger, missing) = (world.status().ledger, world.status().missing);
+    assert_eq!((ledger["counted"], ledger["rejected"]), (values.len() as u64, 114));
+    age_into_days(&mut world);
+    let kept = row_counts(&world, ["slice", "span", "catalogue", "total", "loss", "parked"]);
+    assert_eq!(kept, [4, 2, 0, 1, 0, 0]);
+
+    world.hub.handle_messages(&frames_sent(&world), world.now).unwrap();
+    assert_eq!(row_counts(&world, ["slice", "span", "total", "loss", "parked"]), [4, 2, 1, 0, 0]);
+    assert_eq!((world.status().ledger, world.status().missing), (ledger, missing));
+    assert_eq!(world.totals(""), totals_of(values));
+}
+
+#[test]
+fn a_tombstone_for_aged_frames_and_lost_ones_counts_just_the_lost() {
+    let mut world = World::started(1);
+    run_for(&mut world, 1_500);
+    world.settle();
+    age_into_days(&mut world);
+    let (mut catalogue, frames) = (Catalogue::default(), frames_sent(&world));
+    let headers: Vec<_> =
+        frames.iter().map(|frame| Frame::decode(&frame.payload, &mut catalogue).unwrap().header).collect();
+
+    // The gateway heard of none of its last 64 frames, and then dropped them with 5 more messages.
+    let unacknowledged = &headers[headers.len() - 64..];
+    let length = unacknowledged.iter().map(|header| header.slice.length).sum::<u64>() + 6;
+    let dropped = unacknowledged.iter().map(|header| header.ledger.messages()).sum::<u64>() + 5;
+    let tombstone = Tombstone {
+        slice: Slice { length, ..unacknowledged[0].slice },
+        from: world.now,
+        to: world.now,
+        ledger: Ledger { dropped, ..Ledger::default() },
+    };
+    let store = world.hub.store();
+    store.write(|tables| tables.add_loss(tables.source_id("g", "s")?, &tombstone, world.now)).unwrap();
+    assert_eq!((world.status().ledger["counted"], world.status().ledger["dropped"]), (1_500, 5));
+}
+
+#[test]
+fn stretches_of_thinning_are_merged_and_shown_as_before() {
+    let mut world = World::new(1);
+    for index in 0..50 {
+        // Pauses of an hour come between some of them.
+        let start = time::floor(START, HOUR) + index * MINUTE + index / 20 * HOUR;
+        let mut frame = crate::isolation::frame(&["a"], index as u64 * 3, start);
+        frame["slice"] = json!({"run": 1, "start": index * 3, "length": 3, "last": index == 49});
+        frame["ledger"]["shed"] = 2.into();
+        frame["watermark"] = start.into();
+        world.hub.handle_messages(&[crate::isolation::message("g", &frame)], world.now).unwrap();
+    }
+    let before = world.status();
+    assert_eq!((before.ledger["shed"], row_counts(&world, ["thinning"])), (100, [50]));
+    age_into_days(&mut world);
+    assert_eq!((world.status().ledger, world.status().missing), (before.ledger, before.missing));
+    assert_eq!(row_counts(&world, ["thinning"]), [2]);
+}
+
+#[test]
+fn windows_stop_waiting_for_a_gateway_that_never_returns() {
+    let mut world = World::started(1);
+    run_for(&mut world, 15);
+    register(&world, json!({"sql": "SELECT count(v) FROM s", "window": "1m"}));
+    world.set_link(false);
+    world.advance(HOUR);
+    answer_due(&world);
+    assert_eq!(row_counts(&world, ["due"]), [60]);
+    // The newest have not been answered yet, and still will be.
+    age_into_days(&mut world);
+    assert_eq!(row_counts(&world, ["due"]), [2]);
+}
 
 fn between(from: Time, to: Time) -> String {
     format!(" WHERE time >= '{}' AND time < '{}'", rfc3339(from), rfc3339(to))
@@ -34,9 +151,7 @@ fn whole_buckets_stay_exact_and_other_intervals_true_as_data_ages() {
     age_all(&mut world);
     // Late readings join days that are merged already, and a resend changes nothing.
     publish(&mut world, START + HOUR);
-    let frames: Vec<_> =
-        world.sent.iter().filter(|message| message.topic.starts_with("cdm/")).cloned().collect();
-    world.hub.handle_messages(&frames, world.now).unwrap();
+    world.hub.handle_messages(&frames_sent(&world), world.now).unwrap();
     age_all(&mut world);
 
     let truth = |from, to| {

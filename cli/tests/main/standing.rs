@@ -10,10 +10,12 @@ use weir_central::continuous;
 use weir_gateway::stream::PolicyText;
 use weir_mqtt::Publication;
 use weir_mqtt::link::Received;
+use weir_mqtt::tls::TlsFiles;
+use weir_service::http::Limits;
 
 use crate::field::run_for;
 use crate::support::readings::{POLICY, csv};
-use crate::support::{Site, block_on, dialer, http, publish, until};
+use crate::support::{PATIENCE, Site, WEIR, block_on, dialer, http, publish, until};
 use crate::world::{START, World, reading};
 
 fn ask(site: &Site, within: &str, sql: &str) -> Value {
@@ -166,6 +168,37 @@ fn sliding_windows_wait_to_be_complete_and_are_revised_by_late_data_and_after_ou
 }
 
 #[test]
+fn a_change_that_comes_while_a_window_is_being_answered_revises_it() {
+    let mut world = World::started(1);
+    run_for(&mut world, 5);
+    register(&world, json!({"sql": "SELECT count(v) FROM s", "window": "10s"}));
+    world.settle();
+    world.advance(10 * SECOND);
+    let job = world.hub.store().write(|tables| continuous::plan(tables, world.now)).unwrap().remove(0);
+    let options =
+        weir_query::Options { window: Some(job.window.clone()), ..weir_query::Options::new(world.now) };
+    let stale =
+        weir_query::run(&job.query.definition.sql, &world.hub.store().snapshot(world.now).unwrap(), &options);
+
+    world.publish(&[reading(0, START + SECOND, 1, "")]);
+    world.settle();
+    let (store, busy) = (world.hub.store(), ["q".to_owned()].into());
+    assert!(store.write(|tables| continuous::plan_except(tables, &busy, world.now)).unwrap().is_empty());
+    store.write(|tables| continuous::conclude(tables, &job, Ok(stale.unwrap()), world.now)).unwrap();
+    assert_eq!(results(&world)[0], (10, 1, true, 6));
+}
+
+#[test]
+fn a_query_goes_on_when_centrals_clock_comes_back_from_the_far_future() {
+    let mut world = World::started(1);
+    run_for(&mut world, 15);
+    let now = std::mem::replace(&mut world.now, Time::MAX / 2);
+    register(&world, json!({"sql": "SELECT count(v) FROM s", "window": "10s"}));
+    world.now = now;
+    assert_eq!(results_over(&mut world, 10), [(20, 0, true, 10)]);
+}
+
+#[test]
 fn a_continuous_join_counts_each_pair_in_one_window_and_revises_for_either_side() {
     let mut world = World::new(1);
     let policies = ["name = 's'\ntopic = 's/{device}'", "name = 't'\ntopic = 't/{device}'"];
@@ -291,6 +324,44 @@ fn one_query_joins_a_table_to_a_stream_and_acts_through_restarts() {
     assert_eq!(site.weir("continuous list").lines().count(), 1);
     flow("b", 101);
     while serve_one(&listener, 200).1["rows"][0][0] != "b" {}
+}
+
+#[test]
+fn a_webhook_is_trusted_by_the_roots_that_the_system_names() {
+    let site = Site::new(POLICY);
+    site.edit("central.toml", "[broker]", "[broker]\ncertificates = true");
+    site.weir("gateway add site-1");
+    site.write("data.csv", csv(10));
+    site.weir(&format!("simulate data.csv --policy policy.toml --db {}", site.db));
+    let files =
+        TlsFiles { cert: Some("central.pem".into()), key: Some("central.key".into()), ..TlsFiles::default() };
+    let (called, calls) = std::sync::mpsc::channel();
+    let routes = axum::Router::new().fallback(move |body: String| async move { called.send(body).unwrap() });
+    let tls = files.server(&site.path("central/authority")).unwrap();
+    let (_server, port) = crate::isolation::serve(Some(tls), routes, Limits::default());
+
+    let central = site.central();
+    site.weir(&format!("webhook add pager https://127.0.0.1:{port}/"));
+    let add = [
+        "continuous",
+        "add",
+        "q",
+        "SELECT count(*) FROM pump",
+        "--window",
+        "1s",
+        "--delay",
+        "0s",
+        "--webhook",
+        "pager",
+    ];
+    site.attempt("weir", &add).unwrap();
+    central.await_log("UnknownIssuer");
+    drop(central);
+    let _central = site.spawn(
+        "env",
+        &["SSL_CERT_FILE=central/authority/ca.pem", WEIR, "central", "--config", "central.toml"],
+    );
+    assert!(calls.recv_timeout(PATIENCE).unwrap().contains(r#""query":"q""#));
 }
 
 #[test]

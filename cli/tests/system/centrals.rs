@@ -1,6 +1,9 @@
 //! Several centrals on one PostgreSQL store: behind Mosquitto, which shares subscriptions, and
 //! behind a NATS cluster, which does not.
 
+use std::sync::mpsc::Receiver;
+use std::time::Instant;
+
 use serde_json::Value;
 use weir_central::hub::Hub;
 use weir_mqtt::Publication;
@@ -9,7 +12,7 @@ use weir_service::now;
 use crate::support::postgres::{self, Server, sql};
 use crate::support::proxy::Proxy;
 use crate::support::readings::{POLICY, assert_exact, csv, row_count};
-use crate::support::{Process, Site, eventually, free_port, metric, publish, until};
+use crate::support::{PATIENCE, Process, Site, eventually, free_port, metric, publish, subscribe, until};
 
 const COUNT: &str = "SELECT count(*) FROM pump";
 /// Of three centrals or of two, these are in the care of more than one.
@@ -181,6 +184,54 @@ fn a_central_that_loses_only_the_store_leaves_its_share_to_the_others() {
     assert_eq!(central.log().matches("with a shared subscription").count(), 1);
     proxy.block(false);
     until("it joins again", || sql(&fleet.store, "SELECT count(*) FROM weir.centrals WHERE alive") == ["2"]);
+}
+
+/// A continuous query on a site with Mosquitto, whose results outgrow the broker's limit of 50,000 bytes.
+fn publish_large_results(site: &Site) -> ([Process; 2], Receiver<(Instant, Value)>) {
+    site.edit("central.toml", "listen = '", "url = 'mqtt://");
+    let broker = site.mosquitto(site.broker, "allow_anonymous true\nmax_packet_size 50000");
+    let rows = (0..2_000).map(|row| format!("{},device-{row},1\n", weir_cdm::time::rfc3339(now())));
+    site.write("data.csv", format!("time,device,flow\n{}", rows.collect::<String>()));
+    std::fs::create_dir(site.path("central")).unwrap();
+    site.weir(&format!("simulate data.csv --policy policy.toml --db {}", site.db));
+    let (central, results) = (site.central(), subscribe(site.broker, "results/large"));
+    let query = "SELECT device, max(flow) FROM pump GROUP BY 1";
+    site.attempt("weir", &["continuous", "add", "large", query, "--window", "10m", "--slide", "1s"]).unwrap();
+    ([central, broker], results)
+}
+
+#[test]
+fn a_result_over_the_brokers_limit_gives_way_to_a_message_that_says_so() {
+    let site = Site::new(POLICY);
+    site.edit("central.toml", "[broker]", "[broker]\nmax_packet = '50kB'");
+    let ([central, _broker], results) = publish_large_results(&site);
+    for _ in 0..2 {
+        let (_, result) = results.recv_timeout(PATIENCE).unwrap();
+        assert!(result["error"].as_str().unwrap().contains("broker.max_packet is 50000"), "{result}");
+        assert!(result["query"] == "large" && result["to"].is_string() && result["rows"].is_null());
+    }
+    assert!(!central.log().contains("lost the broker"));
+    assert!(metric(site.http, "weir_central_unsent_messages_total") >= 2);
+}
+
+#[test]
+fn a_limit_that_nobody_set_costs_two_links_and_no_more() {
+    let site = Site::new(POLICY);
+    let ([central, _broker], results) = publish_large_results(&site);
+    for _ in 0..3 {
+        let (_, result) = results.recv_timeout(PATIENCE).unwrap();
+        assert!(result["error"].as_str().unwrap().contains("set broker.max_packet"), "{result}");
+    }
+    assert_eq!(central.log().matches("lost the broker").count(), 2);
+}
+
+#[test]
+fn central_may_give_a_user_name_without_a_password() {
+    let site = Site::new(POLICY);
+    site.edit("central.toml", "listen = '", "username = 'hub'\nurl = 'mqtt://");
+    let broker = site.mosquitto(site.broker, "allow_anonymous true");
+    let _central = site.central();
+    broker.await_log("u'hub'");
 }
 
 fn nats_cluster(host: &Site) -> (Vec<u16>, Vec<Process>) {

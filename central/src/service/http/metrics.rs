@@ -6,7 +6,7 @@ use weir_service::metrics::Metrics;
 use crate::api::{Fleet, GatewayState};
 use crate::hub::Counts;
 
-pub fn text(counts: Counts, (conflicts, alarms): (usize, usize), fleet: &Fleet) -> String {
+pub fn text(counts: Counts, unsent: u64, (conflicts, alarms): (usize, usize), fleet: &Fleet) -> String {
     let mut out = Metrics::new("weir_central");
     out.counter("frames_total", "Frames and tombstones stored.", &[], counts.frames);
     out.counter("duplicate_frames_total", "Frames that the store had already.", &[], counts.duplicates);
@@ -15,6 +15,12 @@ pub fn text(counts: Counts, (conflicts, alarms): (usize, usize), fleet: &Fleet) 
         "Messages that were damaged, over a limit or from a revoked gateway.",
         &[],
         counts.refused,
+    );
+    out.counter(
+        "unsent_messages_total",
+        "Messages for which the broker had no room, or that were too large for it.",
+        &[],
+        unsent,
     );
     out.counter("items_total", "Items stored.", &[], counts.items);
     out.gauge("conflicts", "Sets of demands that the controller cannot all meet.", &[], conflicts as u64);

@@ -3,7 +3,6 @@
 mod apps;
 mod catalogue;
 mod guard;
-mod listener;
 mod live;
 mod metrics;
 mod pages;
@@ -22,11 +21,13 @@ use axum::response::{IntoResponse, Response};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use weir_mqtt::tls::TlsServer;
+use weir_service::http::{Limits, serve};
 
 use super::Central;
 use crate::Refusal;
 use crate::api::Failure;
 use crate::config::Config;
+use crate::store::FailureKind;
 use guard::Guard;
 
 /// Settings that have been read and checked, and the port.
@@ -53,8 +54,7 @@ impl Plan {
         let address = self.listener.local_addr()?;
         tracing::info!("serving http{}://{address}", if self.tls.is_some() { "s" } else { "" });
         let routes = routes::all(central.clone(), self.guard);
-        let listener = listener::Greeter::new(self.listener, self.tls);
-        tasks.spawn(async move { drop(axum::serve(listener, routes).await) });
+        tasks.spawn(serve(self.listener, self.tls, routes, Limits::default()));
         Ok(address)
     }
 }
@@ -68,7 +68,13 @@ impl From<anyhow::Error> for Problem {
             return Self(StatusCode::BAD_REQUEST, format!("{error:#}"));
         }
         tracing::error!("a request failed: {error:#}");
-        Self(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
+        let status = match FailureKind::of(&error) {
+            Some(FailureKind::Transient) => StatusCode::SERVICE_UNAVAILABLE,
+            Some(FailureKind::BadData) => StatusCode::BAD_REQUEST,
+            Some(FailureKind::Full) => StatusCode::INSUFFICIENT_STORAGE,
+            Some(FailureKind::Unreadable) | None => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self(status, format!("{error:#}"))
     }
 }
 

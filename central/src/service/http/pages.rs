@@ -25,6 +25,8 @@ use crate::service::{Central, lock};
 
 const LARGEST_ANSWER: usize = 1 << 20;
 const LIFE: Duration = Duration::from_secs(10);
+/// How long a visitor may wait for other pages' queries.
+const MAX_WAIT: Duration = Duration::from_secs(30);
 
 /// However many visitors come, they cause one query at a time, and one for each page in [`LIFE`].
 #[derive(Default)]
@@ -70,7 +72,7 @@ struct Public<'a> {
 }
 
 async fn render(central: &Central, page: &Page) -> Result<Bytes> {
-    let mut answer = central.readers.query(&page.sql, |_| {}).await?;
+    let mut answer = central.queries.answer(&page.sql, |_| {}).await?;
     let lost = answer.missing.drain(..).any(|missing| missing.state == MissingState::Lost);
     let Page { title, description, chart, .. } = page;
     let answered = rfc3339(time::floor(now(), SECOND));
@@ -90,7 +92,7 @@ pub(super) async fn show(
         || Problem(StatusCode::SERVICE_UNAVAILABLE, "this page cannot be shown just now".into());
     let log = |error: &anyhow::Error| tracing::warn!("cannot answer the page {name:?}: {error:#}");
     let wanted = name.clone();
-    let page = central.readers.read(move |store| store.page(&wanted)).await.inspect_err(log);
+    let page = central.anonymous.read(move |store| store.page(&wanted)).await.inspect_err(log);
     let kept = answers
         .of(&name, page.map_err(|_| unavailable())?)
         .ok_or_else(|| Problem(StatusCode::NOT_FOUND, "no page is published under this name".into()))?;
@@ -98,7 +100,8 @@ pub(super) async fn show(
         let _turn = answers.turn.lock().await;
         render(&central, &kept.page).await.inspect_err(log).ok()
     };
-    let body = kept.body.get(LIFE, make).await.ok_or_else(unavailable)?;
+    let body = tokio::time::timeout(MAX_WAIT + central.queries.max_time, kept.body.get(LIFE, make)).await;
+    let body = body.ok().flatten().ok_or_else(unavailable)?;
     Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
 }
 

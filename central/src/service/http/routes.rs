@@ -1,6 +1,7 @@
 //! The routes, and who may use each.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, Path, Query, State};
@@ -17,12 +18,15 @@ use super::guard::{Guard, Role, admit};
 use super::{Problem, apps, catalogue, live, metrics, pages, standing, steering};
 use crate::api::{Answered, DeployRequest, Fleet, Format, Ordered, QueryRequest, Uploaded};
 use crate::hub::{self, Hub};
+use crate::service::health::Trouble;
 use crate::service::{Central, lock};
 
 pub(super) type Shared = State<Arc<Central>>;
 pub(super) type Reply<T> = Result<T, Problem>;
 
 const LARGEST_TABLE: usize = 32 << 20;
+/// Prometheus waits 10 s by default, and a status says more than its own time-out.
+const METRICS_TIMEOUT: Duration = Duration::from_secs(9);
 
 pub(super) fn all(central: Arc<Central>, guard: Guard) -> Router {
     let open = Router::new()
@@ -98,27 +102,26 @@ async fn openapi() -> impl IntoResponse {
 }
 
 async fn health(State(central): Shared, Extension(role): Extension<Role>) -> (StatusCode, String) {
-    let troubles =
-        [(&central.store_trouble, "cannot store frames"), (&central.broker_trouble, "has no broker")];
-    let told = troubles.into_iter().find_map(|(trouble, summary)| {
-        // A cause names hosts, users and paths.
-        lock(trouble).as_ref().map(|cause| match role {
-            Role::Anyone => format!("central {summary}\n"),
-            _ => format!("central {summary}: {cause}\n"),
-        })
-    });
-    told.map_or((StatusCode::OK, "ok\n".into()), |text| (StatusCode::SERVICE_UNAVAILABLE, text))
+    let Some(Trouble { summary, cause }) = central.health.trouble() else {
+        return (StatusCode::OK, "ok\n".into());
+    };
+    let text = match role {
+        Role::Anyone => format!("central {summary}\n"),
+        _ => format!("central {summary}: {cause}\n"),
+    };
+    (StatusCode::SERVICE_UNAVAILABLE, text)
 }
 
-async fn prometheus(state: Shared) -> Reply<Response> {
-    let counts = state.with_hub(|hub| Ok(hub.counts())).await?;
-    let troubles =
-        state.readers.read(|store| Ok((store.conflicts()?.len(), store.alarms(true)?.len()))).await?;
-    Ok((
-        [(header::CONTENT_TYPE, weir_service::metrics::CONTENT_TYPE)],
-        metrics::text(counts, troubles, &status(state).await?.0),
-    )
-        .into_response())
+async fn prometheus(State(central): Shared) -> Reply<Response> {
+    let (counts, unsent) = (*lock(&central.counts), central.outbox.unsent());
+    let read = central.readers.read(move |store| {
+        let troubles = (store.conflicts()?.len(), store.alarms(true)?.len());
+        Ok(metrics::text(counts, unsent, troubles, &hub::fleet(store, now())?))
+    });
+    let text = tokio::time::timeout(METRICS_TIMEOUT, read).await.map_err(|_| {
+        Problem(StatusCode::SERVICE_UNAVAILABLE, format!("the store did not answer in {METRICS_TIMEOUT:?}"))
+    })??;
+    Ok(([(header::CONTENT_TYPE, weir_service::metrics::CONTENT_TYPE)], text).into_response())
 }
 
 pub(super) async fn status(State(central): Shared) -> Reply<Json<Fleet>> {
@@ -151,7 +154,7 @@ async fn query(central: &Arc<Central>, request: QueryRequest) -> Reply<Response>
         Some(within) => {
             central.drill_down(&request.sql, within).await.map(|(answer, report)| (answer, Some(report)))?
         }
-        None => (central.readers.query(&request.sql, |_| {}).await?, None),
+        None => (central.queries.answer(&request.sql, |_| {}).await?, None),
     };
     Ok(match request.format {
         Format::Json => Json(Answered { answer: &answer, drill_down }).into_response(),

@@ -24,6 +24,7 @@ use crate::{Refusal, refuse};
 const MOST_FOLLOWERS: usize = 100;
 /// How often a follower makes sure that its query is still there.
 const CHECK_INTERVAL: std::time::Duration = std::time::Duration::from_secs(30);
+const REMOVAL_RETRY: std::time::Duration = std::time::Duration::from_secs(5);
 const RESULTS_PER_READ: usize = 64;
 
 pub(super) async fn import_table(
@@ -96,10 +97,10 @@ pub(super) async fn queries(State(central): Shared) -> Reply<Json<Vec<Continuous
 
 /// The query is tried on an empty window first, so that a mistake is the caller's to see.
 async fn register(central: &Arc<Central>, name: String, query: ContinuousQuery) -> anyhow::Result<()> {
-    central.readers.query(&query.sql, |options| options.window = Some(0..0)).await?;
+    central.queries.answer(&query.sql, |options| options.window = Some(0..0)).await?;
     if query.window == Window::Auto {
         let sql = query.sql.clone();
-        let check = central.readers.run(move |source, options| {
+        let check = central.queries.readers.run(central.queries.max_time, move |source, options| {
             History::extent(&sql, source, &weir_query::Options { window: Some(0..0), ..options })
         });
         check.await?;
@@ -224,8 +225,18 @@ impl Follower {
 impl Drop for Follower {
     fn drop(&mut self) {
         if self.owns_query {
-            let (central, name) = (self.central.clone(), self.name.clone());
-            tokio::spawn(async move { central.write(move |tables| tables.remove_standing(&name)).await });
+            tokio::spawn(remove_followed(self.central.clone(), self.name.clone(), self.news.clone()));
         }
+    }
+}
+
+/// Tries until the store is well, as nothing else would end the query. Until then it counts as a follower.
+async fn remove_followed(central: Arc<Central>, name: String, _place: watch::Receiver<()>) {
+    loop {
+        let name = name.clone();
+        if central.write(move |tables| tables.remove_standing(&name)).await.is_ok() {
+            return;
+        }
+        tokio::time::sleep(REMOVAL_RETRY).await;
     }
 }

@@ -1,5 +1,6 @@
 //! One way to run SQL on either engine.
 
+mod client;
 pub mod dialect;
 mod months;
 mod session;
@@ -16,8 +17,8 @@ pub use session::Session;
 pub(crate) use value::params;
 pub use value::{Bind, FromRow, Params, Row, Value};
 
-use super::Tables;
 use super::schema::APPLICATION_ID as WEIR;
+use super::{FailureKind, Tables};
 
 pub enum Engine {
     Sqlite(rusqlite::Connection),
@@ -91,12 +92,12 @@ impl Drop for Transaction<'_> {
 impl Tables {
     /// Whether other centrals may be writing too.
     pub fn is_shared(&self) -> bool {
-        matches!(self.0, Engine::Postgres(_))
+        matches!(self.engine, Engine::Postgres(_))
     }
 
     /// Rises each time that the connection has to be made again.
     pub fn connection(&self) -> u64 {
-        match &self.0 {
+        match &self.engine {
             Engine::Sqlite(_) => 0,
             Engine::Postgres(session) => session.borrow().number,
         }
@@ -113,7 +114,7 @@ impl Tables {
         self.run("SAVEPOINT attempt", [])?;
         let outcome = change().and_then(|outcome| self.run("RELEASE attempt", []).map(|_| outcome));
         let Err(error) = outcome else { return outcome };
-        let undone = match &self.0 {
+        let undone = match &self.engine {
             Engine::Sqlite(_) => self.batch(UNDO),
             Engine::Postgres(session) => session.borrow_mut().undo(UNDO),
         };
@@ -122,16 +123,34 @@ impl Tables {
 
     /// Whether an error is the database's, so that the same input may succeed later.
     pub fn is_to_blame(error: &anyhow::Error) -> bool {
-        matches!(error.downcast_ref(), Some(rusqlite::Error::SqliteFailure(..)))
-            || session::is_to_blame(error)
+        FailureKind::of(error).is_some_and(FailureKind::is_retryable)
+    }
+
+    /// Returns why the latest read failed, and forgets it. The query engine passes on only an error's text.
+    pub fn take_read_failure(&self) -> Option<FailureKind> {
+        self.read_failure.take()
+    }
+
+    /// Whether the connection leads to a PostgreSQL server that takes no writes.
+    pub fn is_read_only(&self) -> bool {
+        matches!(&self.engine, Engine::Postgres(session) if session.borrow().is_read_only)
     }
 
     /// Locks are always taken in their order, so that no two writers wait for each other.
     pub(super) fn begin_writing(&self, mut locks: Vec<Lock>) -> Result<Transaction<'_>> {
         locks.sort();
         locks.dedup();
-        let locks: String = locks.into_iter().map(Lock::statement).collect();
-        self.begin("BEGIN IMMEDIATE", &format!("BEGIN ISOLATION LEVEL READ COMMITTED; {locks}"))
+        let statements: String = locks.iter().map(|lock| lock.statement()).collect();
+        if let Engine::Postgres(session) = &self.engine
+            && locks.contains(&Lock::Schema)
+        {
+            // The lock is held by another central's migration for as long as that takes.
+            let transaction = self.begin("", "BEGIN ISOLATION LEVEL READ COMMITTED")?;
+            session.borrow_mut().allow_migration()?;
+            self.batch(&statements)?;
+            return Ok(transaction);
+        }
+        self.begin("BEGIN IMMEDIATE", &format!("BEGIN ISOLATION LEVEL READ COMMITTED; {statements}"))
     }
 
     pub(super) fn begin_reading(&self) -> Result<Transaction<'_>> {
@@ -139,11 +158,11 @@ impl Tables {
     }
 
     fn begin(&self, in_sqlite: &str, in_postgres: &str) -> Result<Transaction<'_>> {
-        match &self.0 {
+        match &self.engine {
             Engine::Sqlite(database) => database.execute_batch(in_sqlite)?,
             Engine::Postgres(session) => session.borrow_mut().begin(in_postgres)?,
         }
-        Ok(Transaction(Some(&self.0)))
+        Ok(Transaction(Some(&self.engine)))
     }
 
     /// Takes a lock out of its order, and so without waiting. Says whether that worked.
@@ -154,7 +173,7 @@ impl Tables {
 
     /// Statements without parameters.
     pub(super) fn batch(&self, sql: &str) -> Result<()> {
-        match &self.0 {
+        match &self.engine {
             Engine::Sqlite(database) => Ok(database.execute_batch(sql)?),
             Engine::Postgres(session) => session.borrow_mut().batch(sql),
         }
@@ -162,7 +181,7 @@ impl Tables {
 
     /// Gives the number of rows changed.
     pub(super) fn run(&self, sql: &str, values: impl Params) -> Result<usize> {
-        match &self.0 {
+        match &self.engine {
             Engine::Sqlite(database) => sqlite::run(database, sql, &values.values()?),
             Engine::Postgres(session) => session.borrow_mut().run(sql, &values.values()?),
         }
@@ -170,7 +189,7 @@ impl Tables {
 
     /// Runs an INSERT of one row, and gives the id that the row got.
     pub(super) fn insert(&self, sql: &str, values: impl Params) -> Result<i64> {
-        match &self.0 {
+        match &self.engine {
             Engine::Sqlite(database) => self.run(sql, values).map(|_| database.last_insert_rowid()),
             Engine::Postgres(_) => {
                 let row = self.first::<(i64,)>(&format!("{sql} RETURNING id"), values)?;
@@ -181,7 +200,7 @@ impl Tables {
 
     /// Inserts a whole row. This is the fast way for many, and the only one into a table `BY MONTH`.
     pub(super) fn append(&self, table: &str, row: Vec<Value<'_>>) -> Result<()> {
-        match &self.0 {
+        match &self.engine {
             Engine::Sqlite(database) => {
                 let sql = ["INSERT INTO ", table, " VALUES (?", &",?".repeat(row.len() - 1), ")"].concat();
                 sqlite::run(database, &sql, &row).map(drop)
@@ -195,9 +214,18 @@ impl Tables {
         &self,
         sql: &str,
         values: impl Params,
+        visit: impl FnMut(&Row<'_>) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        self.visit_rows(sql, values, visit).inspect_err(|error| self.read_failure.set(FailureKind::of(error)))
+    }
+
+    fn visit_rows(
+        &self,
+        sql: &str,
+        values: impl Params,
         mut visit: impl FnMut(&Row<'_>) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        let rows = match &self.0 {
+        let rows = match &self.engine {
             Engine::Sqlite(database) => return sqlite::each(database, sql, &values.values()?, visit),
             Engine::Postgres(session) => session.borrow_mut().query(sql, &values.values()?)?,
         };

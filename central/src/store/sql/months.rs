@@ -4,9 +4,9 @@ use anyhow::Result;
 use jiff::ToSpan;
 use jiff::civil::{Date, date};
 use jiff::tz::TimeZone;
-use postgres::Client;
 
 use super::Lock;
+use super::client::Calls;
 
 /// Outside these years a clock is wrong, and gets no table for each month that it makes up.
 const FIRST: Date = date(2000, 1, 1);
@@ -39,17 +39,17 @@ impl Partition {
     }
 
     /// Attaching a table, unlike creating it as a partition, does not wait for queries to end.
-    pub fn ensure(&self, client: &mut Client, table: &str) -> Result<(), postgres::Error> {
+    pub fn ensure(&self, client: &Calls<'_>, table: &str) -> Result<()> {
         let name = format!("{table}_{}", self.suffix);
-        if client.query_one("SELECT to_regclass($1) IS NOT NULL", &[&name])?.get(0) {
+        if client.is_true("SELECT to_regclass($1) IS NOT NULL", &[&name])? {
             return Ok(());
         }
-        client.batch_execute(&Lock::Schema.statement())?;
+        client.batch(&Lock::Schema.statement())?;
         let made = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = $1";
-        if client.query_opt(made, &[&name])?.is_some() {
+        if !client.query(made, &[&name])?.is_empty() {
             return Ok(());
         }
-        client.batch_execute(&format!(
+        client.batch(&format!(
             "CREATE TABLE {name} (LIKE {table}); ALTER TABLE {table} ATTACH PARTITION {name} FOR VALUES FROM ('{}') TO ('{}')",
             self.periods.start, self.periods.end
         ))

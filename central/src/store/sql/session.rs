@@ -1,16 +1,20 @@
 //! The engine for several centrals: a connection to PostgreSQL, made again when it breaks.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use postgres::types::ToSql;
-use postgres::{Client, Statement};
 use tokio::task::block_in_place;
+use tokio_postgres::Statement;
+use tokio_postgres::error::{Severity, SqlState};
+use tokio_postgres::types::ToSql;
 
+use super::client::{Calls, Client, TimedOut};
 use super::dialect;
 use super::months::Partition;
 use super::value::Value;
 use crate::store::location::Server;
+use crate::store::{FailureKind, StoreError};
 
 /// Each statement is written for an index, which statistics of a young table would talk the planner
 /// out of. A commit has to be durable, because a gateway may forget a frame once it is acknowledged.
@@ -18,6 +22,8 @@ const SETTINGS: &str =
     "SET search_path = weir; SET enable_seqscan = off; SET jit = off; SET client_min_messages = error;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 const MOST_APPENDED_BYTES: usize = 4 << 20;
+/// For each statement of a migration, which may have to index a large table.
+const MIGRATION_TIMEOUT: Duration = Duration::from_secs(3_600);
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -32,7 +38,11 @@ pub struct Session {
     client: Option<Client>,
     /// How often it has connected.
     pub number: u64,
+    /// Whether the server took no writes when the connection was made, as a replica does not.
+    pub is_read_only: bool,
     state: State,
+    /// How long the server may work on one statement, its waits for locks included.
+    statement_timeout: Duration,
     statements: HashMap<String, Statement>,
     /// For each table, the columns of the rows that are yet to be sent.
     appended: BTreeMap<String, Vec<Vec<Value<'static>>>>,
@@ -51,7 +61,9 @@ struct Target {
 impl Session {
     pub fn open(server: Server) -> Result<Self> {
         let mut session = Self {
+            statement_timeout: server.reply_timeout,
             server,
+            is_read_only: false,
             client: None,
             number: 0,
             state: State::Idle,
@@ -73,28 +85,34 @@ impl Session {
         })
     }
 
-    pub fn query(&mut self, sql: &str, values: &[Value<'_>]) -> Result<Vec<postgres::Row>> {
+    pub fn query(&mut self, sql: &str, values: &[Value<'_>]) -> Result<Vec<tokio_postgres::Row>> {
         self.call(sql.starts_with("SELECT"), |session| {
             let statement = session.prepared(sql, values)?;
-            Ok(session.client()?.query(&statement, &references(values))?)
+            session.client()?.query(&statement, &references(values))
         })
     }
 
     pub fn batch(&mut self, sql: &str) -> Result<()> {
-        self.call(false, |session| Ok(session.client()?.batch_execute(sql)?))
+        self.call(false, |session| session.client()?.batch(sql))
     }
 
     pub fn begin(&mut self, sql: &str) -> Result<()> {
         ensure!(self.state == State::Idle, "a transaction cannot begin inside another");
-        let begun = self.call(true, |session| Ok(session.client()?.batch_execute(sql)?));
+        let begun = self.call(true, |session| session.client()?.batch(sql));
         self.state = State::InTransaction;
         begun.inspect_err(|_| self.roll_back())
+    }
+
+    /// Gives the statements in the rest of this transaction the time that a migration needs.
+    pub fn allow_migration(&mut self) -> Result<()> {
+        self.statement_timeout = MIGRATION_TIMEOUT;
+        self.batch(&format!("SET LOCAL statement_timeout = {}", MIGRATION_TIMEOUT.as_millis()))
     }
 
     pub fn commit(&mut self) -> Result<()> {
         ensure!(self.state == State::InTransaction, "a statement failed, so nothing was committed");
         self.batch("COMMIT")?;
-        self.state = State::Idle;
+        self.end_transaction();
         Ok(())
     }
 
@@ -102,7 +120,12 @@ impl Session {
         if self.undo("ROLLBACK").is_err() {
             self.disconnect();
         }
+        self.end_transaction();
+    }
+
+    fn end_transaction(&mut self) {
         self.state = State::Idle;
+        self.statement_timeout = self.server.reply_timeout;
     }
 
     pub fn undo(&mut self, sql: &str) -> Result<()> {
@@ -149,26 +172,36 @@ impl Session {
             }
             if is_fatal(error) {
                 self.disconnect();
-                if may_repeat {
-                    return action(self);
+                if may_repeat && !error.is::<TimedOut>() {
+                    return self.call(false, action);
                 }
             }
             outcome
         })
     }
 
-    fn client(&mut self) -> Result<&mut Client> {
+    fn client(&mut self) -> Result<Calls<'_>> {
+        // The server's own limit comes first, so that it stops its work and the connection survives.
+        let limit = self.statement_timeout + self.statement_timeout / 4;
         if self.client.is_none() && self.state == State::Idle {
-            let mut client = self.server.connect()?;
-            client.batch_execute(SETTINGS)?;
+            let client = Client::connect(&self.server)?;
+            let (calls, milliseconds) = (client.within(limit), self.statement_timeout.as_millis());
+            calls.batch(&format!("SET statement_timeout = {milliseconds}; {SETTINGS}"))?;
+            self.is_read_only =
+                calls.is_true("SELECT current_setting('transaction_read_only') = 'on'", &[])?;
             self.number += 1;
             self.client = Some(client);
         }
-        self.client.as_mut().context(Disconnected)
+        let client = self.client.as_ref();
+        Ok(client
+            .with_context(|| StoreError::transient("the connection to the database broke"))?
+            .within(limit))
     }
 
     fn disconnect(&mut self) {
-        block_in_place(|| self.client = None);
+        if let Some(client) = self.client.take() {
+            block_in_place(|| client.close());
+        }
         self.statements.clear();
         self.tables.clear();
     }
@@ -178,7 +211,7 @@ impl Session {
             return Ok(statement.clone());
         }
         let types: Vec<_> = values.iter().map(|value| value.kind().in_postgres()).collect();
-        let statement = self.client()?.prepare_typed(&dialect::statement_for_postgres(sql), &types)?;
+        let statement = self.client()?.prepare(&dialect::statement_for_postgres(sql), &types)?;
         self.statements.insert(sql.into(), statement.clone());
         Ok(statement)
     }
@@ -188,13 +221,13 @@ impl Session {
         for (table, columns) in std::mem::take(&mut self.appended) {
             let known = self.tables.remove(&table);
             let client = self.client()?;
-            let mut target = known.map_or_else(|| Target::find(client, &table), Ok)?;
+            let mut target = known.map_or_else(|| Target::find(&client, &table), Ok)?;
             for value in target.period.map_or(&[][..], |column| &columns[column]) {
                 if let Value::Integer(period) = value
                     && !target.partitions.iter().any(|partition| partition.periods.contains(period))
                 {
                     let partition = Partition::holding(*period)?;
-                    partition.ensure(client, &table)?;
+                    partition.ensure(&client, &table)?;
                     target.partitions.push(partition);
                 }
             }
@@ -212,8 +245,8 @@ impl Drop for Session {
 }
 
 impl Target {
-    fn find(client: &mut Client, table: &str) -> Result<Self> {
-        let select = client.prepare(&format!("SELECT * FROM {table}"))?;
+    fn find(client: &Calls<'_>, table: &str) -> Result<Self> {
+        let select = client.prepare(&format!("SELECT * FROM {table}"), &[])?;
         let columns = select.columns();
         let arrays: Vec<_> = columns
             .iter()
@@ -221,10 +254,10 @@ impl Target {
             .map(|(column, number)| format!("${number}::{}[]", column.type_()))
             .collect();
         let kind = "SELECT relkind = 'p' FROM pg_class WHERE oid = to_regclass($1)";
-        let partitioned: bool = client.query_one(kind, &[&table])?.get(0);
+        let partitioned = client.is_true(kind, &[&table])?;
         Ok(Self {
             insert: client
-                .prepare(&format!("INSERT INTO {table} SELECT * FROM unnest({})", arrays.join(", ")))?,
+                .prepare(&format!("INSERT INTO {table} SELECT * FROM unnest({})", arrays.join(", ")), &[])?,
             period: columns.iter().position(|column| partitioned && column.name() == "period"),
             partitions: Vec::new(),
         })
@@ -235,23 +268,15 @@ fn references<T: ToSql + Sync>(values: &[T]) -> Vec<&(dyn ToSql + Sync)> {
     values.iter().map(|value| value as _).collect()
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("the connection to the database broke")]
-struct Disconnected;
-
-/// Whether the connection is of no more use.
+/// Whether the connection is of no more use. One that is read-only may lead to a replica, where a
+/// new one would reach the primary.
 fn is_fatal(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<postgres::Error>().is_some_and(|error| match error.as_db_error() {
-        Some(refusal) => refusal.parsed_severity() != Some(postgres::error::Severity::Error),
-        None => true,
-    })
-}
-
-/// Data that the server cannot take is the data's fault, and would fail for ever.
-pub fn is_to_blame(error: &anyhow::Error) -> bool {
-    let is_the_datas = |code: &postgres::error::SqlState| matches!(&code.code()[..2], "22" | "54");
-    error.is::<Disconnected>()
-        || error
-            .downcast_ref::<postgres::Error>()
-            .is_some_and(|error| !error.code().is_some_and(is_the_datas))
+    let Some(cause) = error.downcast_ref::<tokio_postgres::Error>() else { return error.is::<TimedOut>() };
+    match cause.as_db_error() {
+        Some(refusal) => {
+            refusal.parsed_severity() != Some(Severity::Error)
+                || *refusal.code() == SqlState::READ_ONLY_SQL_TRANSACTION
+        }
+        None => FailureKind::of(error) == Some(FailureKind::Transient),
+    }
 }
