@@ -39,7 +39,7 @@ Version: $version
 Architecture: $architecture
 Maintainer: ${MAINTAINER:-The Weir project}
 Installed-Size: $(du -sk "$tree" | cut -f1)
-Depends: libc6 (>= ${libc#GLIBC_}), libgcc-s1, passwd, procps
+Depends: libc6 (>= ${libc#GLIBC_}), libgcc-s1, ca-certificates, passwd, procps
 Section: net
 Priority: optional
 Description: $([ "$name" = weir ] && echo "Weir's central service and command line" || echo "Weir's gateway")

@@ -90,6 +90,7 @@ impl Authority {
             cert: file("central.pem"),
             key: file("central.key"),
             server_name: Some(CENTRAL_NAME.into()),
+            alpn: None,
         }
     }
 

@@ -52,7 +52,7 @@ impl Site {
             ca: file("ca.pem"),
             cert: file("gateway.pem"),
             key: file("gateway.key"),
-            server_name: None,
+            ..TlsFiles::default()
         };
         let url = format!("mqtts://127.0.0.1:{port}").parse().map_err(anyhow::Error::msg)?;
         let mut dialer = Dialer::new(url, id.clone(), Some(&tls), Path::new(""))?;

@@ -49,7 +49,7 @@ pub struct BrokerOptions {
 impl BrokerOptions {
     pub fn tls_files(&self) -> Option<TlsFiles> {
         let TlsOptions { ca, cert, cert_key: key } = self.tls.clone();
-        Some(TlsFiles { ca, cert, key, server_name: None }).filter(|files| *files != TlsFiles::default())
+        Some(TlsFiles { ca, cert, key, ..TlsFiles::default() }).filter(|files| *files != TlsFiles::default())
     }
 
     pub fn dialer(&self, url: BrokerUrl) -> Result<Dialer> {

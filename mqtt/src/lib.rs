@@ -1,6 +1,6 @@
 //! MQTT for Weir: an embedded [`broker`] and a client [`link`].
 //!
-//! rumqttd and rumqttc supply the packet codecs and the router. The sockets are ours, because
+//! rumqttd and rumqttc supply the packet codecs. The sockets and the routing are ours, because
 //! both crates' own loops acknowledge too early or lose messages on reconnecting. A message is
 //! acknowledged only after its receiver has taken it.
 

@@ -16,7 +16,7 @@ fn dialer_as(site: &Site, gateway: &str) -> Dialer {
         ca: file("ca.pem"),
         cert: file("gateway.pem"),
         key: file("gateway.key"),
-        server_name: None,
+        ..TlsFiles::default()
     };
     Dialer::new(
         format!("mqtts://127.0.0.1:{}", site.broker).parse().unwrap(),

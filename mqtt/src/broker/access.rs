@@ -1,7 +1,9 @@
 //! Who a client is and what it may do.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use crate::Secret;
 use crate::tls::Fingerprint;
@@ -17,6 +19,25 @@ pub struct Peer {
 impl fmt::Display for Peer {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "client {:?} at {}", self.client_id, self.address)
+    }
+}
+
+/// Names a session. Keys sort by owner, so one owner's keys are a range.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct ClientKey {
+    /// Empty for clients with [`Access::Everything`].
+    pub owner: Arc<str>,
+    pub id: Arc<str>,
+}
+
+impl ClientKey {
+    /// Returns the entries of this key's owner. Clients that may do everything have no owner, and get none.
+    pub fn same_owner<'a, T>(
+        &'a self,
+        map: &'a BTreeMap<Self, T>,
+    ) -> impl Iterator<Item = (&'a Self, &'a T)> + use<'a, T> {
+        let first = Self { owner: self.owner.clone(), id: "".into() };
+        map.range(first..).take_while(|(key, _)| !key.owner.is_empty() && key.owner == self.owner)
     }
 }
 

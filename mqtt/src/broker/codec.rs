@@ -2,12 +2,16 @@
 
 use std::io;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use rumqttd::protocol::v4::V4;
 use rumqttd::protocol::v5::V5;
-use rumqttd::protocol::{Packet, Protocol};
+use rumqttd::protocol::{Packet, Protocol, Publish};
 
+use super::router::Delivery;
 use crate::wire::{malformed, sizes};
+
+/// Mosquitto sets this bit of the protocol level for a bridge with `try_private`.
+const BRIDGE_FLAG: u8 = 0x80;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {
@@ -15,21 +19,47 @@ pub enum Version {
     V5,
 }
 
-impl Version {
-    /// The version that a CONNECT packet asks for, if it is one that we speak.
-    pub fn of_connect(packet: &[u8]) -> io::Result<Option<Self>> {
-        let body = sizes(packet)?.filter(|_| packet[0] == 0x10).map(|(header, _)| &packet[header..]);
-        match body.ok_or_else(|| malformed("the first packet is not an MQTT CONNECT"))? {
-            [0, 4, b'M', b'Q', b'T', b'T', 4, ..] => Ok(Some(Self::V311)),
-            [0, 4, b'M', b'Q', b'T', b'T', 5, ..] => Ok(Some(Self::V5)),
-            _ => Ok(None),
-        }
-    }
+/// The protocol that a CONNECT asks for.
+pub struct Requested {
+    pub version: Version,
+    pub has_bridge_flag: bool,
+}
 
+/// Returns `None` for a version that we do not speak. Clears the bridge flag, which the codecs refuse.
+pub fn requested_protocol(connect: &mut [u8]) -> io::Result<Option<Requested>> {
+    let Some((header, _)) = sizes(connect)?.filter(|_| connect[0] == 0x10) else {
+        return Err(malformed("the first packet is not an MQTT CONNECT"));
+    };
+    let [0, 4, b'M', b'Q', b'T', b'T', level, ..] = &mut connect[header..] else { return Ok(None) };
+    let has_bridge_flag = *level & BRIDGE_FLAG != 0;
+    *level &= !BRIDGE_FLAG;
+    Ok(match level {
+        4 => Some(Requested { version: Version::V311, has_bridge_flag }),
+        5 => Some(Requested { version: Version::V5, has_bridge_flag }),
+        _ => None,
+    })
+}
+
+/// Builds a PUBLISH. It has QoS 1 if it has an id, and QoS 0 otherwise.
+pub fn publish_packet(Delivery { message, id, retain, is_resend }: Delivery) -> Packet {
+    // Only `deserialize` can set the QoS and the id. It reads the first byte, the id and the topic's length.
+    let first_byte = 0x30 | u8::from(is_resend) << 3 | u8::from(id.is_some()) << 1 | u8::from(retain);
+    let [high, low] = id.unwrap_or(0).to_be_bytes();
+    let mut publish = Publish::deserialize(vec![first_byte, high, low, 0, 0].into());
+    publish.topic = Bytes::copy_from_slice(message.topic.as_bytes());
+    publish.payload = message.payload.clone();
+    Packet::Publish(publish, None)
+}
+
+impl Version {
     pub fn read(self, mut packet: BytesMut) -> io::Result<Packet> {
         // CONNACK, SUBACK, UNSUBACK and AUTH are not a client's to send here.
         if matches!(packet[0] >> 4, 2 | 9 | 11 | 15) {
             return Err(malformed("a client sent a packet that only a server may send"));
+        }
+        // A DISCONNECT may end after its reason, but the codec needs the length of its properties too.
+        if let (Self::V5, &[0xe0, 1, reason]) = (self, &packet[..]) {
+            packet = BytesMut::from(&[0xe0, 2, reason, 0][..]);
         }
         match self {
             Self::V311 => V4.read_mut(&mut packet, usize::MAX),

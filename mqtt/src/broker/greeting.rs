@@ -2,38 +2,54 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rumqttd::protocol::{ConnAck, ConnAckProperties, ConnectReturnCode, LastWill, Packet};
+use rumqttd::protocol::{ConnAck, ConnectReturnCode, LastWill, Packet, QoS};
 use tokio::net::TcpStream;
 
-use super::client::Client;
-use super::codec::Version;
-use super::{Access, Peer, Shared};
+use super::access::ClientKey;
+use super::admission::Verdict;
+use super::codec::{Requested, Version, requested_protocol};
+use super::router::{ReceiveLimits, is_topic};
+use super::{Access, Peer, Shared, client};
 use crate::tls::Socket;
 use crate::wire::{Inbound, Wire, malformed};
 use crate::{Publication, Secret};
 
-const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
-const LARGEST_CONNECT: usize = 64 << 10;
+const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_CONNECT_BYTES: usize = 64 << 10;
+
+pub struct Will {
+    pub message: Publication,
+    pub qos: QoS,
+}
 
 /// What a client asked for and was granted.
 pub struct Greeting {
     pub version: Version,
     pub peer: Peer,
+    /// Has the id that the broker assigned, if the client gave none.
+    pub key: ClientKey,
     pub access: Access,
+    /// The revision of the host's rules under which the client was admitted.
+    pub revision: u64,
     pub keep_alive: Duration,
-    pub clean: bool,
-    /// The session is to outlast the connection.
-    pub lasting: bool,
-    pub will: Option<Publication>,
+    pub clean_start: bool,
+    /// How long the session outlasts the connection.
+    pub session_expiry: Duration,
+    pub limits: ReceiveLimits,
+    pub will: Option<Will>,
+    pub has_bridge_flag: bool,
+    /// The TCP socket beneath the client's wire.
+    pub socket: RawFd,
 }
 
-pub async fn greet(socket: TcpStream, address: SocketAddr, shared: Arc<Shared>) {
+pub(super) async fn greet(socket: TcpStream, address: SocketAddr, shared: Arc<Shared>) {
     match tokio::time::timeout(GREETING_TIMEOUT, read_connect(socket, address, &shared)).await {
-        // A task of its own, which the listener cannot abort midway.
-        Ok(Ok((wire, greeting))) => drop(tokio::spawn(serve(wire, greeting, shared))),
+        // The client gets a task of its own, which the listener cannot abort midway.
+        Ok(Ok((wire, greeting))) => drop(tokio::spawn(client::run(wire, greeting, shared))),
         Ok(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
             tracing::debug!("{address} left without a word")
         }
@@ -48,85 +64,98 @@ async fn read_connect(
     shared: &Shared,
 ) -> io::Result<(Wire, Greeting)> {
     socket.set_nodelay(true)?;
+    let raw_socket = socket.as_raw_fd();
     let (socket, certificate) = match &shared.settings().tls {
         Some(tls) => tls.accept(socket).await?,
         None => (Box::new(socket) as Box<dyn Socket>, None),
     };
-    let mut wire = Wire::new(socket, LARGEST_CONNECT);
-    let Inbound::Packet(packet) = wire.next().await? else {
+    let mut wire = Wire::new(socket, MAX_CONNECT_BYTES);
+    let Inbound::Packet(mut packet) = wire.next().await? else {
         return Err(malformed("the first packet is not an MQTT CONNECT"));
     };
-    let Some(version) = Version::of_connect(&packet)? else {
-        return Err(refuse(
-            &mut wire,
-            Version::V311,
-            ConnectReturnCode::RefusedProtocolVersion,
-            "use MQTT 3.1.1 or 5",
-        )
-        .await);
+    let Some(Requested { version, has_bridge_flag }) = requested_protocol(&mut packet)? else {
+        refuse(&mut wire, Version::V311, ConnectReturnCode::RefusedProtocolVersion).await;
+        return Err(io::Error::other("use MQTT 3.1.1 or 5"));
     };
     let Packet::Connect(connect, properties, will, _, login) = version.read(packet)? else {
         return Err(malformed("a malformed CONNECT"));
     };
+    if version == Version::V311 && connect.client_id.is_empty() && !connect.clean_session {
+        refuse(&mut wire, version, ConnectReturnCode::ClientIdentifierNotValid).await;
+        return Err(io::Error::other("a client without an id must ask for a clean session"));
+    }
     let login = login.map(|login| (login.username, Secret::new(login.password)));
     let peer = Peer { address, client_id: connect.client_id, login, certificate };
-    let will = will.map(|LastWill { topic, message, retain, .. }| Publication {
-        retain,
-        ..Publication::new(String::from_utf8_lossy(&topic), message)
+    let will = will.map(|LastWill { topic, message, qos, retain }| Will {
+        message: Publication { retain, ..Publication::new(String::from_utf8_lossy(&topic), message) },
+        qos,
     });
-    let admitted = shared.host.admit(&peer).and_then(|access| match &will {
-        Some(will) if !super::client::is_topic(&will.topic) || !access.may_publish(&will.topic) => {
-            Err(format!("it may not leave a will on {:?}", will.topic))
+
+    let revision = shared.admission.revision();
+    let access = match admit(shared, &peer, will.as_ref()).await {
+        Verdict::Admitted(access) => access,
+        Verdict::Refused(reason) => {
+            refuse(&mut wire, version, ConnectReturnCode::NotAuthorized).await;
+            return Err(io::Error::other(format!("{peer}: {reason}")));
         }
-        _ => Ok(access),
-    });
-    match admitted {
-        Ok(access) => {
-            let lasting = match version {
-                Version::V311 => !connect.clean_session,
-                Version::V5 => properties.and_then(|asked| asked.session_expiry_interval) > Some(0),
-            };
-            let keep_alive = Duration::from_secs(connect.keep_alive.into());
-            Ok((
-                wire,
-                Greeting { version, peer, access, keep_alive, clean: connect.clean_session, lasting, will },
-            ))
+        Verdict::Unknown => {
+            refuse_for_now(&mut wire, version).await;
+            return Err(io::Error::other(format!("{peer}: its credentials could not be checked in time")));
         }
-        Err(reason) => {
-            Err(refuse(&mut wire, version, ConnectReturnCode::NotAuthorized, &format!("{peer}: {reason}"))
-                .await)
+    };
+
+    let id = match peer.client_id.as_str() {
+        "" => format!("auto-{:032x}", fastrand::u128(..)),
+        given => given.to_owned(),
+    };
+    let properties = properties.as_ref();
+    let session_expiry = match version {
+        Version::V311 if connect.clean_session => Duration::ZERO,
+        Version::V311 => Duration::MAX,
+        Version::V5 => Duration::from_secs(
+            properties.and_then(|asked| asked.session_expiry_interval).unwrap_or(0).into(),
+        ),
+    };
+    let greeting = Greeting {
+        version,
+        peer,
+        key: ClientKey { owner: access.owner().into(), id: id.into() },
+        access,
+        revision,
+        keep_alive: Duration::from_secs(connect.keep_alive.into()),
+        clean_start: connect.clean_session,
+        session_expiry,
+        limits: ReceiveLimits {
+            max_in_flight: properties.and_then(|asked| asked.receive_maximum),
+            max_packet: properties.and_then(|asked| asked.max_packet_size),
+        },
+        will,
+        has_bridge_flag,
+        socket: raw_socket,
+    };
+    Ok((wire, greeting))
+}
+
+async fn admit(shared: &Shared, peer: &Peer, will: Option<&Will>) -> Verdict {
+    match (shared.admission.ask(peer).await, will.map(|will| &will.message.topic)) {
+        (Verdict::Admitted(access), Some(topic)) if !is_topic(topic) || !access.may_publish(topic) => {
+            Verdict::Refused(format!("it may not leave a will on {topic:?}"))
         }
+        (verdict, _) => verdict,
     }
 }
 
-async fn serve(mut wire: Wire, greeting: Greeting, shared: Arc<Shared>) {
-    let (version, peer) = (greeting.version, greeting.peer.clone());
-    let limit = shared.settings().max_connections;
-    let Some(session) = shared.sessions.join(&greeting, limit).await else {
-        let code = if version == Version::V5 {
-            ConnectReturnCode::ServerBusy
-        } else {
-            ConnectReturnCode::ServiceUnavailable
-        };
-        let reason = format!("the broker is stopping, or has its max_connections of {limit}");
-        tracing::warn!("refused {peer}: {}", refuse(&mut wire, version, code, &reason).await);
-        return;
+/// Tells the client to try again later, and hangs up.
+pub async fn refuse_for_now(wire: &mut Wire, version: Version) {
+    let code = match version {
+        Version::V311 => ConnectReturnCode::ServiceUnavailable,
+        Version::V5 => ConnectReturnCode::ServerBusy,
     };
-    let properties = (version == Version::V5).then(|| ConnAckProperties {
-        assigned_client_identifier: peer.client_id.is_empty().then(|| session.router_name.clone()),
-        shared_subscription_available: Some(0),
-        subscription_identifiers_available: Some(0),
-        ..ConnAckProperties::default()
-    });
-    let accepted = ConnAck { session_present: session.resumed, code: ConnectReturnCode::Success };
-    let _ = version.write(Packet::ConnAck(accepted, properties), &mut wire.outgoing);
-    let session = Client::new(wire, greeting, session, &shared).run().await;
-    shared.sessions.leave(session, limit);
+    refuse(wire, version, code).await;
 }
 
-async fn refuse(wire: &mut Wire, version: Version, code: ConnectReturnCode, reason: &str) -> io::Error {
+async fn refuse(wire: &mut Wire, version: Version, code: ConnectReturnCode) {
     let _ =
         version.write(Packet::ConnAck(ConnAck { session_present: false, code }, None), &mut wire.outgoing);
     wire.close().await;
-    io::Error::other(reason.to_owned())
 }

@@ -1,41 +1,56 @@
 //! The embedded broker: MQTT 3.1.1 and 5 on one port.
 //!
-//! Each client has a task that hands its messages to the [`Host`] and only then acknowledges
-//! them. rumqttd's router serves subscribers, and is given nothing that could upset it.
+//! `greeting` takes a socket up to its CONNECT, and `admission` asks the [`Host`] about it. From
+//! then on one task runs the `client`. It gives the client's messages to the host, and only then
+//! acknowledges them and passes them to the `router`, which queues them for subscribers.
+//! No task ever waits for another client.
 
 mod access;
+mod admission;
+mod backlog;
+mod bridge;
 mod client;
 mod codec;
+mod connections;
 mod greeting;
+mod keep_alive;
 mod router;
-mod sessions;
-mod subscriber;
+mod tcp;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use rumqttd::protocol::QoS;
 use tokio::net::TcpListener;
 use tokio::task::AbortHandle;
+use tokio::time::Instant;
 
 pub use access::{Access, Peer};
 
 use crate::tls::TlsServer;
 use crate::{Publication, SetupError};
+use admission::Admission;
+use connections::Connections;
 use router::Router;
-use sessions::Sessions;
 
-/// Sockets that have not said who they are. Past this many the oldest is closed.
-const MOST_UNGREETED: usize = 2_048;
+/// Sockets that have not been admitted yet. Past this many the oldest is closed.
+const MAX_PENDING_SOCKETS: usize = 2_048;
+/// How often expired sessions are freed. A client can never resume one, however soon it comes.
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(10);
 
 /// The program that the broker is part of.
 pub trait Host: Send + Sync + 'static {
-    /// What the client may do, or why it is turned away.
+    /// Returns what the client may do, or why it is turned away.
+    ///
+    /// It may block: the broker calls it on other threads than the runtime's workers.
     fn admit(&self, peer: &Peer) -> Result<Access, String>;
 
-    /// Takes messages from the front and says how many. Those are acknowledged; the rest are
-    /// offered again shortly, and their sender is not read meanwhile.
+    /// Takes messages from the front and returns how many. Those are acknowledged. The rest are
+    /// offered again shortly, and their sender is held back meanwhile.
+    ///
+    /// It runs on the runtime's workers, so it must refuse messages rather than wait for room.
     fn deliver(&self, messages: &[Publication]) -> usize;
 }
 
@@ -50,31 +65,48 @@ pub struct Settings {
 struct Shared {
     host: Arc<dyn Host>,
     settings: Mutex<Settings>,
-    router: Router,
-    sessions: Sessions,
+    admission: Admission,
+    connections: Connections,
+    router: Mutex<Router>,
 }
 
 impl Shared {
     fn settings(&self) -> Settings {
-        self.settings.lock().expect("no holder of the lock panics").clone()
+        lock(&self.settings).clone()
     }
+
+    fn router(&self) -> MutexGuard<'_, Router> {
+        lock(&self.router)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("no holder of the lock panics")
 }
 
 /// A running broker. Dropping it closes the port and every client.
 pub struct Broker {
     shared: Arc<Shared>,
     address: SocketAddr,
-    accepting: AbortHandle,
+    tasks: [AbortHandle; 3],
 }
 
 impl Broker {
     pub fn start(listener: TcpListener, settings: Settings, host: Arc<dyn Host>) -> Result<Self, SetupError> {
         let address = listener.local_addr().map_err(|error| SetupError(error.to_string()))?;
-        let router = Router::start(settings.max_connections)?;
-        let shared =
-            Arc::new(Shared { host, router, sessions: Sessions::default(), settings: Mutex::new(settings) });
-        let accepting = tokio::spawn(accept(listener, shared.clone())).abort_handle();
-        Ok(Self { shared, address, accepting })
+        let shared = Arc::new(Shared {
+            admission: Admission::new(host.clone()),
+            host,
+            settings: Mutex::new(settings),
+            connections: Connections::default(),
+            router: Mutex::default(),
+        });
+        let tasks = [
+            tokio::spawn(accept(listener, shared.clone())).abort_handle(),
+            tokio::spawn(admission::review_clients(shared.clone())).abort_handle(),
+            tokio::spawn(expire_sessions(shared.clone())).abort_handle(),
+        ];
+        Ok(Self { shared, address, tasks })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -82,60 +114,72 @@ impl Broker {
     }
 
     pub fn connections(&self) -> usize {
-        self.shared.sessions.connections()
+        self.shared.connections.count()
     }
 
-    /// Sends a message to subscribers. The host is not given it.
+    /// Sends a message to subscribers, at QoS 1 to those that asked for it. The host is not given it.
     pub fn publish(&self, message: &Publication) {
-        self.shared.router.publish(std::slice::from_ref(message));
+        self.shared.router().publish(message, QoS::AtLeastOnce, None);
     }
 
     /// TLS and the limit on connections hold for newcomers. Clients that the host now refuses are closed.
     pub fn reconfigure(&self, settings: Settings) {
-        *self.shared.settings.lock().expect("no holder of the lock panics") = settings;
+        *lock(&self.shared.settings) = settings;
         self.review_clients();
     }
 
-    /// Asks the host about every client again, and closes those that it now refuses.
+    /// Has the host asked about every client again, and those that it now refuses closed.
+    /// Returns at once.
     pub fn review_clients(&self) {
-        self.shared.sessions.close_where(|peer| self.shared.host.admit(peer).is_err());
+        self.shared.admission.request_review();
     }
 
-    /// Closes the port, and waits until every client has been sent its acknowledgements.
+    /// Closes the port, and waits until every client has been sent its acknowledgements and the
+    /// host has been offered the wills.
     pub async fn stop(&self) {
-        self.accepting.abort();
-        self.shared.sessions.shut();
-        while self.connections() > 0 {
+        self.begin_stop();
+        while !self.shared.connections.have_all_ended() {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
+    }
+
+    fn begin_stop(&self) {
+        self.tasks.iter().for_each(AbortHandle::abort);
+        self.shared.connections.stop();
     }
 }
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        self.accepting.abort();
-        self.shared.sessions.shut();
+        self.begin_stop();
     }
 }
 
 async fn accept(listener: TcpListener, shared: Arc<Shared>) {
-    let mut ungreeted = VecDeque::<AbortHandle>::new();
+    let mut pending = VecDeque::<AbortHandle>::new();
     loop {
         let accepted = listener.accept().await;
-        ungreeted.retain(|task| !task.is_finished());
+        pending.retain(|task| !task.is_finished());
         // Running out of file descriptors is the usual error, and idle sockets are the usual cause.
-        if (accepted.is_err() || ungreeted.len() >= MOST_UNGREETED)
-            && let Some(oldest) = ungreeted.pop_front()
+        if (accepted.is_err() || pending.len() >= MAX_PENDING_SOCKETS)
+            && let Some(oldest) = pending.pop_front()
         {
             oldest.abort();
         }
         match accepted {
-            Ok((socket, address)) => ungreeted
+            Ok((socket, address)) => pending
                 .push_back(tokio::spawn(greeting::greet(socket, address, shared.clone())).abort_handle()),
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         }
+    }
+}
+
+async fn expire_sessions(shared: Arc<Shared>) {
+    loop {
+        tokio::time::sleep(EXPIRY_INTERVAL).await;
+        shared.router().expire_sessions(Instant::now());
     }
 }

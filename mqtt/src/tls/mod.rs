@@ -1,5 +1,8 @@
 //! TLS settings for both ends, from PEM files.
 
+mod certificate;
+mod verifier;
+
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -7,13 +10,16 @@ use std::sync::Arc;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::server::{ServerSessionMemoryCache, WebPkiClientVerifier};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::server::ServerSessionMemoryCache;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, InconsistentKeys, RootCertStore, ServerConfig};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::SetupError;
+use certificate::Certificate;
+use verifier::{ClientVerifier, ServerVerifier, Trust};
 
 /// A socket, with or without TLS.
 pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -37,32 +43,35 @@ pub fn fingerprint_of_file(path: &Path) -> Result<Fingerprint, SetupError> {
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TlsFiles {
-    /// Who signed the other side. A client trusts the system's roots without it; a server asks
-    /// for client certificates only with it.
+    /// Who signed the other side, or the other side's own certificate. A client trusts the system's
+    /// roots without it; a server asks for client certificates only with it.
     pub ca: Option<PathBuf>,
     pub cert: Option<PathBuf>,
     pub key: Option<PathBuf>,
     /// The name to expect in the server's certificate, if not the URL's host.
     pub server_name: Option<String>,
+    /// The application protocol to name in the handshake, such as `x-amzn-mqtt-ca`.
+    pub alpn: Option<String>,
 }
-
-type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
 
 impl TlsFiles {
     /// Relative paths start at `folder`.
     pub fn client_config(&self, folder: &Path) -> Result<ClientConfig, SetupError> {
-        let roots = match &self.ca {
-            Some(ca) => roots(&folder.join(ca))?,
-            None => system_roots()?,
+        let trust = match &self.ca {
+            Some(ca) => trust_in_file(&folder.join(ca))?,
+            None => Trust::new(system_roots()?, Vec::new()),
         };
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .map_err(unusable)?
-            .with_root_certificates(roots);
-        match self.identity(folder)? {
-            Some((chain, key)) => builder.with_client_auth_cert(chain, key).map_err(mismatch),
-            None => Ok(builder.with_no_client_auth()),
-        }
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(ServerVerifier(trust)));
+        let mut config = match self.identity(folder)? {
+            Some(identity) => builder.with_client_cert_resolver(identity),
+            None => builder.with_no_client_auth(),
+        };
+        config.alpn_protocols = self.alpn_protocols()?;
+        Ok(config)
     }
 
     pub fn client(&self, folder: &Path, host: &str) -> Result<TlsClient, SetupError> {
@@ -75,7 +84,7 @@ impl TlsFiles {
 
     pub fn server(&self, folder: &Path) -> Result<TlsServer, SetupError> {
         const RESUMABLE_SESSIONS: usize = 20_000;
-        let (chain, key) = self
+        let identity = self
             .identity(folder)?
             .ok_or_else(|| SetupError("a TLS listener needs both cert and key".into()))?;
         let builder = ServerConfig::builder_with_provider(provider())
@@ -83,27 +92,34 @@ impl TlsFiles {
             .map_err(unusable)?;
         let builder = match &self.ca {
             Some(ca) => {
-                let verifier =
-                    WebPkiClientVerifier::builder_with_provider(roots(&folder.join(ca))?.into(), provider());
-                builder.with_client_cert_verifier(verifier.build().map_err(unusable)?)
+                let verifier = ClientVerifier::new(trust_in_file(&folder.join(ca))?).map_err(unusable)?;
+                builder.with_client_cert_verifier(Arc::new(verifier))
             }
             None => builder.with_no_client_auth(),
         };
-        let mut config = builder.with_single_cert(chain, key).map_err(mismatch)?;
+        let mut config = builder.with_cert_resolver(identity);
+        config.alpn_protocols = self.alpn_protocols()?;
         config.session_storage = ServerSessionMemoryCache::new(RESUMABLE_SESSIONS);
         // Each ticket costs bytes, and one is enough for the next connection.
         config.send_tls13_tickets = 1;
         Ok(TlsServer(Arc::new(config).into()))
     }
 
-    fn identity(&self, folder: &Path) -> Result<Option<Identity>, SetupError> {
+    fn alpn_protocols(&self) -> Result<Vec<Vec<u8>>, SetupError> {
+        match &self.alpn {
+            Some(name) if !(1..=255).contains(&name.len()) => {
+                Err(SetupError("tls.alpn must be a protocol's name of 1 to 255 bytes".into()))
+            }
+            name => Ok(name.iter().map(|name| name.as_bytes().to_vec()).collect()),
+        }
+    }
+
+    fn identity(&self, folder: &Path) -> Result<Option<Arc<SingleCertAndKey>>, SetupError> {
         match (&self.cert, &self.key) {
             (Some(cert), Some(key)) => {
-                let path = folder.join(key);
-                let key = PrivateKeyDer::from_pem_slice(&read(&path)?).map_err(|_| {
-                    SetupError(format!("{} holds no unencrypted private key in PEM", path.display()))
-                })?;
-                Ok(Some((certificates(&folder.join(cert))?, key)))
+                let key = private_key(&folder.join(key))?;
+                let identity = certified_key(certificates(&folder.join(cert))?, key).map_err(mismatch)?;
+                Ok(Some(Arc::new(identity.into())))
             }
             (None, None) => Ok(None),
             _ => Err(SetupError("a TLS certificate and its key go together; give both cert and key".into())),
@@ -136,12 +152,41 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, SetupError>
         .ok_or_else(|| SetupError(format!("{} holds no certificate in PEM", path.display())))
 }
 
-fn roots(path: &Path) -> Result<RootCertStore, SetupError> {
-    let mut roots = RootCertStore::empty();
-    for certificate in certificates(path)? {
-        roots.add(certificate).map_err(|error| SetupError(format!("{}: {error}", path.display())))?;
+fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, SetupError> {
+    let pem = read(path)?;
+    PrivateKeyDer::from_pem_slice(&pem).map_err(|_| {
+        let path = path.display();
+        SetupError(if String::from_utf8_lossy(&pem).contains("ENCRYPTED") {
+            format!(
+                "the key in {path} has a passphrase, which Weir cannot ask for; \
+                 write it without one with `openssl pkey -in '{path}' -out '{path}.plain'`, and name that file"
+            )
+        } else {
+            format!("{path} holds no private key in PEM")
+        })
+    })
+}
+
+/// Pairs a chain with its key, and checks that they belong together.
+fn certified_key(
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+) -> Result<CertifiedKey, rustls::Error> {
+    let identity = CertifiedKey::new(chain, provider().key_provider.load_private_key(key)?);
+    match Certificate::parse_version_1(identity.end_entity_cert()?) {
+        None => identity.keys_match()?,
+        Some(certificate) if identity.key.public_key() == certificate.public_key() => {}
+        Some(_) => return Err(InconsistentKeys::KeyMismatch.into()),
     }
-    Ok(roots)
+    Ok(identity)
+}
+
+fn trust_in_file(path: &Path) -> Result<Trust, SetupError> {
+    let (mut roots, listed) = (RootCertStore::empty(), certificates(path)?);
+    for certificate in &listed {
+        roots.add(certificate.clone()).map_err(|error| SetupError(format!("{}: {error}", path.display())))?;
+    }
+    Ok(Trust::new(roots, listed))
 }
 
 fn system_roots() -> Result<RootCertStore, SetupError> {

@@ -1,0 +1,302 @@
+//! One admitted client, from its CONNACK until the host has its last message and its will.
+
+mod packets;
+
+use std::collections::HashSet;
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use rumqttd::protocol::{
+    ConnAck, ConnAckProperties, ConnectReturnCode, Packet, PingResp, PubRel, PubRelReason,
+};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::Shared;
+use super::backlog::Backlog;
+use super::bridge::{self, CatchUp};
+use super::codec::{Version, publish_packet};
+use super::connections::{Claim, CloseReason};
+use super::greeting::{Greeting, Will, refuse_for_now};
+use super::keep_alive::{KeepAlive, Reading, Verdict};
+use super::tcp::SendProgress;
+use crate::wire::Wire;
+
+/// A client that is held back is still read up to this much, so that its pings and its hanging up are seen.
+const MAX_READ_AHEAD_BYTES: usize = 256 << 10;
+/// Messages stay in the router, where their number is bounded, while this much waits to be written.
+const WRITE_BATCH_BYTES: usize = 64 << 10;
+/// A client id with this many wills that the host has not taken cannot connect again until it has.
+const MAX_WAITING_WILLS: usize = 64;
+/// How long a stopping broker waits for the host to take a client's backlog.
+const STOP_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub(super) async fn run(mut wire: Wire, greeting: Greeting, shared: Arc<Shared>) {
+    let _unfinished = shared.connections.count_as_unfinished();
+    let Greeting { version, ref key, ref peer, clean_start, .. } = greeting;
+    let max_connections = shared.settings().max_connections;
+    let (claim, mut backlog) = match shared.connections.claim(key, peer, clean_start, max_connections).await {
+        Ok(claimed) => claimed,
+        Err(reason) => {
+            tracing::warn!("refused {peer}: {reason}");
+            return refuse_for_now(&mut wire, version).await;
+        }
+    };
+    shared.admission.review_if_changed_since(greeting.revision);
+    if backlog.wills() >= MAX_WAITING_WILLS {
+        tracing::warn!(
+            "refused {peer}: the wills of its last {MAX_WAITING_WILLS} connections are still waiting"
+        );
+        refuse_for_now(&mut wire, version).await;
+    } else {
+        let _connected = shared.connections.count_as_connected();
+        Client::connect(&mut wire, greeting, &claim, &mut backlog, &shared).run().await;
+    }
+    let close = async move { wire.close().await };
+    tokio::join!(finish(claim, backlog, &shared), close);
+}
+
+/// Offers what a connection has left until the host takes it, or a successor inherits it.
+async fn finish(claim: Claim, mut backlog: Backlog, shared: &Shared) {
+    let deliver = async |backlog: &mut Backlog| {
+        loop {
+            backlog.offer(shared, &claim.key);
+            if backlog.is_empty() {
+                return;
+            }
+            sleep(backlog.retry_delay()).await;
+        }
+    };
+    let reason = tokio::select! {
+        biased;
+        () = deliver(&mut backlog) => None,
+        reason = claim.closed(|reason| reason != CloseReason::Revoked) => Some(reason),
+    };
+    if reason == Some(CloseReason::Stopping) && timeout(STOP_TIMEOUT, deliver(&mut backlog)).await.is_err() {
+        tracing::error!(
+            "the broker stops with {} wills or unacknowledged messages of client {:?} undelivered",
+            backlog.len(),
+            claim.key.id
+        );
+    }
+    shared.connections.release(claim, backlog);
+}
+
+/// How a connection ends, if not by an error.
+enum Ending {
+    /// The client sent DISCONNECT.
+    Disconnected,
+    Closed(CloseReason),
+}
+
+struct Client<'a> {
+    wire: &'a mut Wire,
+    greeting: Greeting,
+    claim: &'a Claim,
+    backlog: &'a mut Backlog,
+    shared: &'a Shared,
+    /// Says that the router has messages for this client.
+    wake: Arc<Notify>,
+    is_resumed: bool,
+    /// The ids of QoS 2 messages that the host has taken and the client has not yet released.
+    unreleased: HashSet<u16>,
+    has_subscribed: bool,
+    bridge_detector: bridge::Detector,
+    /// `None` unless the client is known to be a bridge.
+    bridge: Option<CatchUp>,
+    /// The client has reset the connection. What it sent before that can still be read.
+    is_reset: bool,
+}
+
+impl<'a> Client<'a> {
+    fn connect(
+        wire: &'a mut Wire,
+        greeting: Greeting,
+        claim: &'a Claim,
+        backlog: &'a mut Backlog,
+        shared: &'a Shared,
+    ) -> Self {
+        let wake = Arc::new(Notify::new());
+        let session = shared.router().connect(&claim.key, greeting.clean_start, wake.clone(), Instant::now());
+        let is_bridge = greeting.has_bridge_flag
+            || greeting.will.as_ref().is_some_and(|will| bridge::is_notification_topic(&will.message.topic));
+        Self {
+            wire,
+            greeting,
+            claim,
+            backlog,
+            shared,
+            wake,
+            is_resumed: session.is_resumed,
+            unreleased: session.unreleased,
+            has_subscribed: false,
+            bridge_detector: bridge::Detector::default(),
+            bridge: is_bridge.then(CatchUp::default),
+            is_reset: false,
+        }
+    }
+
+    /// Serves the connection. Afterwards the backlog holds what the host is still to get.
+    async fn run(mut self) {
+        let ending = self.serve().await;
+        if let Err(error) = &ending {
+            match error.kind() {
+                io::ErrorKind::InvalidData | io::ErrorKind::PermissionDenied => {
+                    tracing::warn!("closed {}: {error}", self.greeting.peer);
+                    // What came before the bad packet is as good as any other message.
+                    let _ = self.offer();
+                }
+                _ => tracing::debug!("lost {}: {error}", self.greeting.peer),
+            }
+        }
+        let Greeting { session_expiry, will, .. } = self.greeting;
+        let session_lasts = !session_expiry.is_zero();
+        self.backlog.disconnect(session_lasts || !matches!(ending, Ok(Ending::Disconnected)));
+        // As in Mosquitto, a client that carries on its session on a new connection has not died.
+        let is_continued = session_lasts
+            && matches!(ending, Ok(Ending::Closed(CloseReason::TakenOver { clean_start: false })));
+        if let Some(Will { message, qos }) = will.filter(|_| !is_continued) {
+            self.backlog.push_will(message, qos);
+        }
+        let max_offline = self.shared.settings().max_connections;
+        self.shared.router().disconnect(
+            &self.claim.key,
+            session_expiry,
+            self.unreleased,
+            max_offline,
+            Instant::now(),
+        );
+    }
+
+    async fn serve(&mut self) -> io::Result<Ending> {
+        self.send_connack()?;
+        self.probe_bridge()?;
+        let mut keep_alive = KeepAlive::new(self.greeting.keep_alive, Instant::now());
+        let mut check = pin!(sleep_until(keep_alive.next_check()));
+        let mut closed = pin!(self.claim.closed(|_| true));
+        loop {
+            self.wire.splitter.max_packet = self.shared.settings().max_packet;
+            while let Some(inbound) = self.wire.splitter.next()? {
+                if let Some(ending) = self.handle(inbound).await? {
+                    return Ok(ending);
+                }
+            }
+            let is_busy = self.backlog.bytes() >= WRITE_BATCH_BYTES / 2;
+            self.offer()?;
+            self.probe_bridge()?;
+            self.send_deliveries()?;
+            if is_busy {
+                // Lets the subscribers empty their queues before the next batch.
+                tokio::task::yield_now().await;
+            }
+            if self.is_reset {
+                self.wire.outgoing.clear();
+            }
+            let reading = self.reading();
+            tokio::select! {
+                biased;
+                reason = &mut closed => return Ok(Ending::Closed(reason)),
+                outcome = transfer(self.wire, reading != Reading::Paused) => match outcome {
+                    Err(error) if reading == Reading::Paused && is_reset(&error) => self.is_reset = true,
+                    outcome => outcome?,
+                },
+                () = &mut check => {
+                    self.check_alive(&mut keep_alive, reading)?;
+                    check.as_mut().reset(keep_alive.next_check());
+                }
+                () = self.wake.notified() => {}
+                () = sleep(self.backlog.retry_delay()), if !self.backlog.is_empty() => {}
+            }
+        }
+    }
+
+    fn reading(&self) -> Reading {
+        let partial = self.wire.splitter.received.len();
+        if !self.backlog.is_empty()
+            && self.backlog.bytes() + partial >= MAX_READ_AHEAD_BYTES
+            && !self.is_reset
+        {
+            Reading::Paused
+        } else if partial > 0 {
+            Reading::WithinPacket
+        } else {
+            Reading::BetweenPackets
+        }
+    }
+
+    fn check_alive(&mut self, keep_alive: &mut KeepAlive, reading: Reading) -> io::Result<()> {
+        // An empty buffer would otherwise stay as large as the largest packet that it has held.
+        for buffer in [&mut self.wire.outgoing, &mut self.wire.splitter.received] {
+            if buffer.is_empty() {
+                *buffer = BytesMut::new();
+            }
+        }
+        let progress = SendProgress::of(self.greeting.socket);
+        match keep_alive.check(Instant::now(), self.wire.last_read, reading, progress) {
+            Verdict::Alive => Ok(()),
+            Verdict::Ping => self.send(Packet::PingResp(PingResp)),
+            Verdict::Expired => {
+                Err(io::Error::new(io::ErrorKind::TimedOut, "it has been silent for too long"))
+            }
+        }
+    }
+
+    fn send_connack(&mut self) -> io::Result<()> {
+        let Greeting { version, peer, key, .. } = &self.greeting;
+        let properties = (*version == Version::V5).then(|| ConnAckProperties {
+            assigned_client_identifier: peer.client_id.is_empty().then(|| key.id.to_string()),
+            shared_subscription_available: Some(0),
+            subscription_identifiers_available: Some(0),
+            ..ConnAckProperties::default()
+        });
+        let accepted = ConnAck { session_present: self.is_resumed, code: ConnectReturnCode::Success };
+        self.send(Packet::ConnAck(accepted, properties))
+    }
+
+    fn probe_bridge(&mut self) -> io::Result<()> {
+        let is_held_back = !self.backlog.is_empty();
+        if self.bridge.as_mut().is_some_and(|bridge| bridge.poll_probe(is_held_back, Instant::now())) {
+            self.send(Packet::PubRel(
+                PubRel { pkid: bridge::PROBE_ID, reason: PubRelReason::Success },
+                None,
+            ))?;
+        }
+        Ok(())
+    }
+
+    fn send_deliveries(&mut self) -> io::Result<()> {
+        if !self.has_subscribed && !self.is_resumed {
+            return Ok(());
+        }
+        let room = WRITE_BATCH_BYTES.saturating_sub(self.wire.outgoing.len());
+        let deliveries = self.shared.router().poll_deliveries(&self.claim.key, self.greeting.limits, room);
+        deliveries.into_iter().try_for_each(|delivery| self.send(publish_packet(delivery)))
+    }
+
+    fn send(&mut self, packet: Packet) -> io::Result<()> {
+        self.greeting.version.write(packet, &mut self.wire.outgoing)
+    }
+}
+
+fn is_reset(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe)
+}
+
+/// Waits until bytes have been read, or until all that was waiting has been written. Safe to cancel.
+async fn transfer(wire: &mut Wire, may_read: bool) -> io::Result<()> {
+    let had_output = !wire.outgoing.is_empty();
+    poll_fn(|context| {
+        let has_read = may_read && pin!(wire.exchange(true)).poll(context)?.is_ready();
+        if has_read || (pin!(wire.flush()).poll(context)?.is_ready() && had_output) {
+            Poll::Ready(Ok(()))
+        } else {
+            Poll::Pending
+        }
+    })
+    .await
+}

@@ -1,0 +1,155 @@
+//! Decides when a silent client is gone. It reads no clock and no socket.
+//!
+//! Any byte from the client is a sign of life. So is progress in a long transfer to it. Bytes that
+//! are merely written are not, or regular messages to a dead client would keep its will back.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::tcp::SendProgress;
+
+/// Paces the checks of a client that has turned its keep-alive off.
+const DEFAULT_KEEP_ALIVE: Duration = Duration::from_secs(60);
+/// How long a half-sent packet may stand still, whatever the keep-alive.
+const MAX_STALL: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    BetweenPackets,
+    WithinPacket,
+    /// The client is held back and not read, so its own pings cannot arrive.
+    Paused,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Alive,
+    /// Send it a PINGRESP. A live client's TCP acknowledges that, and a closed socket answers with a reset.
+    Ping,
+    Expired,
+}
+
+pub struct KeepAlive {
+    period: Duration,
+    /// `None` if the client may be silent for ever.
+    max_silence: Option<Duration>,
+    last_sign_of_life: Instant,
+    last_ping: Instant,
+    last_check: Instant,
+    progress: SendProgress,
+    next_check: Instant,
+}
+
+impl KeepAlive {
+    /// A `keep_alive` of zero turns the limit on silence off.
+    pub fn new(keep_alive: Duration, now: Instant) -> Self {
+        let period = if keep_alive.is_zero() { DEFAULT_KEEP_ALIVE } else { keep_alive };
+        Self {
+            period,
+            max_silence: (!keep_alive.is_zero()).then_some(keep_alive * 3 / 2),
+            last_sign_of_life: now,
+            last_ping: now,
+            last_check: now,
+            progress: SendProgress::default(),
+            next_check: now + period.min(DEFAULT_KEEP_ALIVE) / 4,
+        }
+    }
+
+    pub fn next_check(&self) -> Instant {
+        self.next_check
+    }
+
+    pub fn check(
+        &mut self,
+        now: Instant,
+        last_read: Instant,
+        reading: Reading,
+        progress: SendProgress,
+    ) -> Verdict {
+        self.last_sign_of_life = self.last_sign_of_life.max(last_read);
+        let is_in_transfer = progress.is_sending || self.progress.is_sending;
+        if progress.acknowledged > self.progress.acknowledged
+            && (is_in_transfer || reading == Reading::Paused)
+        {
+            // All that is known is that it moved at some time after the last check.
+            self.last_sign_of_life = self.last_sign_of_life.max(self.last_check);
+        }
+        self.progress = progress;
+        self.last_check = now;
+        self.next_check = now + self.period.min(DEFAULT_KEEP_ALIVE) / 4;
+
+        let max_silence = match reading {
+            Reading::WithinPacket => Some(self.max_silence.unwrap_or(MAX_STALL).min(MAX_STALL)),
+            Reading::BetweenPackets | Reading::Paused => self.max_silence,
+        };
+        if let Some(max_silence) = max_silence {
+            let deadline = self.last_sign_of_life + max_silence;
+            if now >= deadline {
+                return Verdict::Expired;
+            }
+            self.next_check = self.next_check.min(deadline);
+        }
+        if reading == Reading::Paused && now >= self.last_ping.max(last_read) + self.period / 2 {
+            self.last_ping = now;
+            return Verdict::Ping;
+        }
+        Verdict::Alive
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Returns the second at which a client that sends nothing expires, if it does within a day.
+    /// `progress` is given the second and the number of pings so far.
+    fn expiry(keep_alive: u64, reading: Reading, progress: impl Fn(u64, u64) -> SendProgress) -> Option<u64> {
+        let start = Instant::now();
+        let (mut timer, mut pings) = (KeepAlive::new(Duration::from_secs(keep_alive), start), 0);
+        loop {
+            let now = timer.next_check();
+            let second = (now - start).as_secs();
+            match timer.check(now, start, reading, progress(second, pings)) {
+                Verdict::Expired => return Some(second),
+                Verdict::Ping => pings += 1,
+                Verdict::Alive if second > 86_400 => return None,
+                Verdict::Alive => {}
+            }
+        }
+    }
+
+    #[test]
+    fn a_download_of_120_kb_at_2400_bits_a_second_outlasts_the_keep_alive() {
+        let download = |second: u64, _| SendProgress {
+            acknowledged: (second * 300).min(120_000),
+            is_sending: second < 400,
+        };
+        assert_eq!(expiry(60, Reading::BetweenPackets, download), Some(390 + 90));
+    }
+
+    #[test]
+    fn messages_to_a_client_that_is_dead_or_hung_do_not_keep_it() {
+        let dead = |_, _| SendProgress { acknowledged: 4, is_sending: true };
+        let hung = |second, _| SendProgress { acknowledged: second, is_sending: false };
+        assert_eq!(expiry(60, Reading::BetweenPackets, dead), Some(90));
+        assert_eq!(expiry(60, Reading::BetweenPackets, hung), Some(90));
+    }
+
+    #[test]
+    fn a_client_that_is_held_back_lives_as_long_as_it_takes_pings() {
+        let dies_after = |last: u64| {
+            move |_, pings: u64| SendProgress { acknowledged: 2 * pings.min(last), is_sending: pings > last }
+        };
+        assert_eq!(expiry(60, Reading::Paused, dies_after(u64::MAX)), None);
+        assert_eq!(expiry(60, Reading::Paused, dies_after(10)), Some(10 * 30 + 90));
+    }
+
+    #[test]
+    fn a_half_sent_packet_expires_even_without_a_keep_alive() {
+        let idle = |_, _| SendProgress::default();
+        assert_eq!(expiry(0, Reading::BetweenPackets, idle), None);
+        assert_eq!(expiry(0, Reading::WithinPacket, idle), Some(300));
+        assert_eq!(expiry(64_800, Reading::WithinPacket, idle), Some(300));
+    }
+}
