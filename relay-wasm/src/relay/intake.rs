@@ -7,6 +7,7 @@ use weir_cdm::time::{self, DAY, MINUTE, Time};
 use super::Relay;
 use super::alarms::Watch;
 use super::registry::{MAX_NAME_BYTES, Refusal, Registry, write_key};
+use super::retained::Delivery;
 use crate::decoded::{Decoder, Event, Message, Row, Value};
 use crate::merge::number_of;
 
@@ -59,10 +60,6 @@ impl<D: Decoder> Relay<D> {
         let outcome = self.decoder.decode(message, &mut self.decoded);
         self.decoded.events.drain(..).for_each(|event| events.add(event));
         self.registry.today = message.arrival.div_euclid(DAY) as i32;
-        if message.retain {
-            self.ledger.duplicate += 1;
-            return;
-        }
         let topic = || message.topic.to_owned();
         let rejected = |cause| {
             let sample = message.payload[..message.payload.len().min(SAMPLE_BYTES)].to_vec();
@@ -72,7 +69,7 @@ impl<D: Decoder> Relay<D> {
             self.ledger.rejected += 1;
             return events.add(rejected(rejection.0));
         }
-        if self.repeats.is_resend(&self.policy, message, &self.decoded) {
+        if self.is_repeated_replay(message) || self.repeats.is_resend(&self.policy, message, &self.decoded) {
             self.ledger.duplicate += 1;
             return;
         }
@@ -100,6 +97,30 @@ impl<D: Decoder> Relay<D> {
             self.last_warning = Some(message.arrival);
             events.add(Event::Warning { topic: topic(), advice });
         }
+    }
+
+    /// Remembers the decoded message, and returns whether it is a retained one that was seen before.
+    fn is_repeated_replay(&mut self, message: &Message<'_>) -> bool {
+        if self.decoded.rows().all(|row| row.fields().len() == 0) {
+            return false;
+        }
+        match self.repeats.topics.observe(message, self.policy.max_series as usize) {
+            Delivery::First => false,
+            Delivery::Repeated => true,
+            // Had the message been counted, its series would be known.
+            Delivery::Unknown => self.has_known_series(),
+        }
+    }
+
+    /// Returns whether any reading of the decoded message belongs to a series that has been admitted.
+    fn has_known_series(&mut self) -> bool {
+        self.decoded.rows().any(|row| {
+            write_key(&mut self.key, row.dimensions());
+            let Some(device) = self.registry.device(&self.key) else { return false };
+            row.fields().any(|(name, value)| {
+                self.registry.find(device, 0, name, matches!(value, Value::Text(_))).is_some()
+            })
+        })
     }
 
     fn file_rows(&mut self, arrival: Time, events: &mut Events) -> Tally {

@@ -13,6 +13,7 @@ mod intake;
 mod log;
 mod registry;
 mod repeats;
+mod retained;
 mod room;
 mod state;
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{DAY, MINUTE, Time};
 
+use super::retained::Topics;
 use crate::decoded::{Decoded, Message, Row, Value};
 
 /// How long an id other than `sender:number` is known. A device may use it again after that.
@@ -31,6 +32,9 @@ pub(super) struct Repeats {
     /// The present message's rows. They are no repeats of each other.
     #[serde(skip)]
     fresh_rows: Vec<(u64, u64)>,
+    /// The state keeps this under a key of its own.
+    #[serde(skip)]
+    pub topics: Topics,
 }
 
 /// FNV-1a with a final mix. It is part of the state's format, so it cannot be a library's choice.

@@ -12,6 +12,7 @@ use super::intake::is_storable;
 use super::log::Reader;
 use super::registry::{Device, Measure, Registry, Series, check_dimensions};
 use super::repeats::Repeats;
+use super::retained::Topics;
 use crate::decoded::Value;
 
 const VERSION: u32 = 1;
@@ -35,6 +36,7 @@ struct Written<'a> {
     decoder: &'a Bytes,
     #[serde(skip_serializing_if = "Option::is_none")]
     throttle: Option<&'a Throttle>,
+    topics: ByteBuf,
 }
 
 #[derive(Default, Deserialize)]
@@ -51,6 +53,8 @@ struct Read {
     decoder: ByteBuf,
     #[serde(default)]
     throttle: Throttle,
+    /// `None` in the state of a module that remembers no topics. Such a module ignores the key.
+    topics: Option<ByteBuf>,
 }
 
 pub(super) struct Carried {
@@ -84,6 +88,7 @@ pub(super) fn write(
         repeats,
         decoder: Bytes::new(decoder),
         throttle: Some(throttle).filter(|throttle| **throttle != Throttle::default()),
+        topics: repeats.topics.to_bytes().into(),
     };
     let mut bytes = Vec::new();
     ciborium::into_writer(&state, &mut bytes).expect("writing to memory does not fail");
@@ -130,7 +135,12 @@ pub(super) fn read(bytes: &[u8], policy: &Policy, generation: u32) -> Result<Car
     for log in &state.held {
         replay(&mut registry, policy, log, &ids).ok_or_else(|| unreadable("a held reading is malformed"))?;
     }
-    let Read { repeats, last_sent, decoder, throttle, .. } = state;
+    let Read { mut repeats, last_sent, decoder, throttle, topics, .. } = state;
+    repeats.topics = match topics {
+        Some(topics) => Topics::from_bytes(&topics).ok_or_else(|| unreadable("a topic is malformed"))?,
+        None if bytes.is_empty() => Topics::default(),
+        None => Topics::incomplete(),
+    };
     Ok(Carried { registry, repeats, wire, last_sent, decoder: decoder.into_vec(), throttle })
 }
 

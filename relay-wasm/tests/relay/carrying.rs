@@ -52,8 +52,13 @@ fn the_state_is_given_only_when_it_has_changed() {
         rig.send("pump", 60 * minute, "a=1");
         rig.end_period(60 * minute + 60);
     }
+    let before = rig.state.clone();
     rig.send("pump", 6000, "a=2");
-    let request = CutRequest { watermark: 6060 * SECOND, periodic: true, ..CutRequest::default() };
+    rig.end_period(6060);
+    // Only the digest of the topic's last message differs.
+    assert_eq!(rig.state.len(), before.len());
+    assert!(rig.state.iter().zip(&before).filter(|(now, before)| now != before).count() <= 4);
+    let request = CutRequest { watermark: 6120 * SECOND, periodic: true, ..CutRequest::default() };
     assert_eq!(rig.relay.cut(&request).unwrap().state, None);
 }
 

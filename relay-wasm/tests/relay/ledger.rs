@@ -17,7 +17,7 @@ fn each_message_is_in_one_cause() {
     let long = format!("0 s={}", "x".repeat(1025));
     let payloads =
         ["0 a=1 a=2", "0 a=1", "0", "never a=1", "0 @Time=x a=1", "9223372036854775807 a=1", &long];
-    rig.push(payloads.map(message).into_iter().chain([Message { retain: true, ..message("0 a=9") }]));
+    rig.push(payloads.map(message).into_iter().chain([Message { retain: true, ..message("0 a=1 a=2") }]));
     let frame = rig.end_period(60);
     let expected =
         Ledger { counted: 2, empty: 1, rejected: 4, duplicate: 1, refused_values: 4, ..Ledger::default() };

@@ -9,3 +9,4 @@ mod ledger;
 mod merging;
 mod oracle;
 mod properties;
+mod retained;
