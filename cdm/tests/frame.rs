@@ -142,6 +142,45 @@ fn each_broken_rule_is_named_and_leaves_the_catalogue_alone() {
 }
 
 #[test]
+fn what_is_named_twice_is_refused() {
+    let cases = [
+        ("catalogue.entries", 1, "one device twice"),
+        ("catalogue.entries", 2, "one measure twice"),
+        ("catalogue.entries", 3, "one series twice"),
+        ("groups", 0, "same device and start"),
+        ("groups.0.blocks", 0, "blocks are out of order"),
+    ];
+    for (path, index, cause) in cases {
+        let (mut value, mut catalogue) = (plain_value(), Catalogue::default());
+        let list = at(&mut value, path).as_array_mut().unwrap();
+        list.push(list[index].clone());
+        let error = decode_value(value, &mut catalogue).unwrap_err().to_string();
+        assert!(error.contains(cause), "{path}: {error}");
+        assert_eq!(catalogue, Catalogue::default());
+    }
+}
+
+#[test]
+fn periods_that_a_store_could_not_tell_apart_are_refused() {
+    let at_zero = |length: i64| {
+        let mut group = frame().groups.remove(0);
+        group.period = Period { start: 0, length };
+        group
+    };
+    let cases = [
+        (vec![at_zero(2 * MINUTE), at_zero(4 * MINUTE)], "same device and start"),
+        (vec![at_zero(2 * MINUTE + 1)], "whole milliseconds"),
+    ];
+    for (groups, cause) in cases {
+        for encoding in ENCODINGS {
+            let bytes = Frame { groups: groups.clone(), ..frame() }.encode(&catalogue(), encoding);
+            let error = Frame::decode(&bytes, &mut Catalogue::default()).unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+}
+
+#[test]
 fn no_single_flipped_bit_gets_through() {
     for encoding in ENCODINGS {
         let bytes = frame().encode(&catalogue(), encoding);

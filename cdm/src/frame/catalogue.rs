@@ -1,7 +1,9 @@
 //! The names behind a generation's ids. Entries are only ever appended.
 
+use std::collections::BTreeSet;
+
 use super::check;
-use super::error::{FrameError, ensure};
+use super::error::{FrameError, damaged, ensure};
 use super::hints::{Habit, Pace, Rule, Timing};
 use super::model::{Additions, Entry};
 
@@ -14,6 +16,35 @@ pub struct Catalogue {
     /// The ids of each device's series, rising.
     series_of: Vec<Vec<u32>>,
     timings: Vec<u32>,
+    identities: BTreeSet<Identity>,
+}
+
+/// What tells a device, a measure or a series from the others. No two entries share one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Identity {
+    Device(Vec<(String, String)>),
+    Measure { name: String, text: bool },
+    Series { device: u32, measure: u32 },
+}
+
+impl Identity {
+    /// `None` for the stream and for hints.
+    fn of(entry: &Entry) -> Option<Self> {
+        match entry {
+            Entry::Device { dimensions } => Some(Self::Device(dimensions.clone())),
+            Entry::Measure { name, text, .. } => Some(Self::Measure { name: name.clone(), text: *text }),
+            Entry::Series { device, measure } => Some(Self::Series { device: *device, measure: *measure }),
+            _ => None,
+        }
+    }
+
+    fn repeated(&self) -> FrameError {
+        damaged(match self {
+            Self::Device(_) => "its catalogue names one device twice",
+            Self::Measure { .. } => "its catalogue names one measure twice",
+            Self::Series { .. } => "its catalogue names one series twice",
+        })
+    }
 }
 
 /// Where a device, a measure or a series stands among the entries, and where its hints do.
@@ -109,6 +140,10 @@ impl Catalogue {
         check::entry(&entry)?;
         let index = self.len();
         ensure((index == 0) == matches!(entry, Entry::Stream { .. }), "the stream is not the first entry")?;
+        let identity = Identity::of(&entry);
+        if let Some(known) = identity.as_ref().and_then(|identity| self.identities.get(identity)) {
+            return Err(known.repeated());
+        }
         let subject = Subject { entry: index, hints: Vec::new() };
         match entry {
             Entry::Stream { .. } => {}
@@ -125,12 +160,16 @@ impl Catalogue {
             _ => self.hints_like(&entry).ok_or(FrameError::Damaged(UNKNOWN.into()))?.push(index),
         }
         self.entries.push(entry);
+        self.identities.extend(identity);
         Ok(())
     }
 
     /// Takes back entries that came with a frame which proved damaged.
     pub(super) fn truncate(&mut self, length: u32) {
         for entry in self.entries.split_off(length as usize).iter().rev() {
+            if let Some(identity) = Identity::of(entry) {
+                self.identities.remove(&identity);
+            }
             match entry {
                 Entry::Stream { .. } => {}
                 Entry::Device { .. } => drop((self.devices.pop(), self.series_of.pop())),

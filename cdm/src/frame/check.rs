@@ -9,7 +9,7 @@ use super::hints::{Rule, TICKS};
 use super::model::*;
 use crate::decimal::Decimal;
 use crate::policy::{Detail, Policy, Tolerance};
-use crate::time::MILLISECOND;
+use crate::time::{MILLISECOND, Time};
 
 /// No position in a journal, count of ticks or length of a period reaches this.
 const LARGEST: u64 = 1 << 62;
@@ -84,7 +84,7 @@ pub(super) fn period(Period { start, length }: Period) -> Result<(), FrameError>
 /// Checks the groups of one frame in their order.
 pub(super) struct Groups<'a> {
     edition: Edition<'a>,
-    previous: Option<(u32, Period)>,
+    previous: Option<(u32, Time)>,
     rows: Quota,
     readings: Quota,
     blocks: Quota,
@@ -102,10 +102,13 @@ impl<'a> Groups<'a> {
     }
 
     pub fn check(&mut self, group: &Group) -> Result<(), FrameError> {
-        let key = Some((group.device, group.period));
-        ensure(std::mem::replace(&mut self.previous, key) < key, "its groups are out of order")?;
+        let key = Some((group.device, group.period.start));
+        let previous = std::mem::replace(&mut self.previous, key);
+        ensure(previous != key, "two of its groups have the same device and start")?;
+        ensure(previous < key, "its groups are out of order")?;
         ensure(group.device < self.edition.devices, "a group names an unknown device")?;
         period(group.period)?;
+        ensure(group.period.length % MILLISECOND == 0, "a period is not whole milliseconds")?;
         ensure(self.rows.take(group.rows)? > 0 && !group.blocks.is_empty(), "a group is empty")?;
         let mut previous = None;
         for block in &group.blocks {

@@ -37,7 +37,7 @@ impl Slice {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Frame {
     pub header: Header,
-    /// Sorted by device and then by period, with no pair twice.
+    /// Sorted by device and then by the period's start, with no pair twice.
     pub groups: Vec<Group>,
 }
 
@@ -68,7 +68,7 @@ pub struct Group {
     /// group, of each block and of each item.
     pub clock: Vec<Stamp>,
     /// Sorted by series. A series has several blocks, over successive rows, only where its
-    /// values differ too much in size to share an exponent.
+    /// values differ too much in size to share an exponent, or around a counter's falls.
     pub blocks: Vec<Block>,
 }
 
@@ -132,7 +132,8 @@ pub enum Kind {
     State(Vec<String>),
 }
 
-/// What a counter did over a block, in the block's units.
+/// What a counter did over a block, in the block's units. The increase and the falls are the gateway's
+/// own tally, from the readings that it remembered. Queries judge the falls anew.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counter {
     pub first: i128,

@@ -4,6 +4,7 @@
 //! interface. A module that meets a key it does not know refuses the policy.
 
 mod by_measure;
+mod counters;
 mod csv;
 mod mapping;
 mod preset;
@@ -14,6 +15,7 @@ mod tolerance;
 use serde::{Deserialize, Serialize};
 
 pub use by_measure::ByMeasure;
+pub use counters::{CounterRule, Resets, small_step};
 pub use csv::{CsvOptions, DateOrder};
 pub use mapping::{DecimalMark, Format, Instant, Literal, NamedPaths, Texts, TimeSource, TimeUnit};
 pub use preset::Preset;
@@ -74,6 +76,9 @@ pub struct Policy {
     pub priority: Priority,
     #[serde(default)]
     pub counters: ByMeasure<CounterRule>,
+    /// Which falls of a counter are new starts from zero.
+    #[serde(default)]
+    pub resets: ByMeasure<Resets>,
     #[serde(default)]
     pub units: ByMeasure<String>,
     #[serde(default = "default_max_series")]
@@ -187,14 +192,6 @@ impl Priority {
     }
 }
 
-/// Marks a measure as a counter.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct CounterRule {
-    /// The value at which the counter wraps to zero.
-    pub rollover: Option<Decimal>,
-}
-
 fn default_period() -> Span {
     Span::from_nanos(MINUTE)
 }
@@ -264,6 +261,7 @@ impl Policy {
         self.check_mapping()?;
         self.check_times()?;
         self.check_measures()?;
+        self.check_counters()?;
         self.check_alarms()
     }
 
@@ -350,10 +348,6 @@ impl Policy {
                 ));
             }
         }
-        match self.counters.iter().find(|(_, rule)| rule.rollover.is_some_and(|value| value <= Decimal::ZERO))
-        {
-            Some((measure, _)) => Err(format!("the rollover of \"{measure}\" must be above 0")),
-            None => Ok(()),
-        }
+        Ok(())
     }
 }

@@ -10,6 +10,7 @@ mod aggregate;
 mod answer;
 mod bucket;
 mod catalogue;
+mod counter;
 mod error;
 mod expr;
 mod interval;

@@ -9,6 +9,8 @@ use weir_cdm::frame::{Counter, Item, Kind, MAX_VALUE, Period, Presence, Stamp, T
 use weir_cdm::policy::Detail;
 use weir_cdm::time::Time;
 
+use crate::counter::roll_up::TimedBlock;
+use crate::counter::{self, time_range};
 use crate::source::{Block, Group, Summary};
 
 /// Replaces a group's items with totals, and drops the times that only they needed. The group
@@ -42,13 +44,24 @@ pub fn roll_up(groups: &[Group], period: Period) -> Option<Group> {
     let mut in_order: Vec<_> = groups.iter().collect();
     in_order.sort_by_key(|group| group.clock.first().map_or(Time::MIN, |stamp| stamp.time));
     let mut by_series: BTreeMap<i64, Vec<Block>> = BTreeMap::new();
-    for mut block in in_order.into_iter().flat_map(|group| &group.blocks).flat_map(totals_by_value) {
-        (block.summary.period, block.placed, block.rows) = (period, false, Presence::All);
-        let merged = by_series.entry(block.series).or_default();
-        match merged.iter_mut().rev().find_map(|earlier| Some((merge(earlier, &block)?, earlier))) {
-            Some((both, earlier)) => *earlier = both,
-            None => merged.push(block),
+    let mut counters: BTreeMap<i64, Vec<TimedBlock>> = BTreeMap::new();
+    for group in in_order {
+        for mut block in group.blocks.iter().flat_map(totals_by_value) {
+            let times = matches!(block.kind, Kind::Counter(_)).then(|| time_range(group, &block));
+            (block.summary.period, block.placed, block.rows) = (period, false, Presence::All);
+            if let Some(times) = times {
+                counters.entry(block.series).or_default().push(TimedBlock { block, times });
+                continue;
+            }
+            let merged = by_series.entry(block.series).or_default();
+            match merged.iter_mut().rev().find_map(|earlier| Some((merge(earlier, &block)?, earlier))) {
+                Some((both, earlier)) => *earlier = both,
+                None => merged.push(block),
+            }
         }
+    }
+    for (series, blocks) in counters {
+        by_series.entry(series).or_default().extend(counter::roll_up::roll_up(blocks, period, merge));
     }
     Some(Group {
         slice: groups.first()?.slice,
@@ -85,7 +98,10 @@ fn totals_by_value(block: &Block) -> Vec<Block> {
         Kind::State(_) if block.items.iter().all(|item| item.low == item.high) => {
             block.items.iter().for_each(|item| *counts.entry(item.low).or_default() += item.count);
         }
-        _ => return vec![of_total(block, block.summary, block.kind.clone(), block.placed)],
+        _ => {
+            let total = of_total(block, block.summary, block.kind.clone(), block.placed);
+            return vec![Block { rows: block.rows.clone(), ..total }];
+        }
     }
     let placed = block.placed && counts.len() == 1;
     let of_value = |(value, count): (i128, u32)| {

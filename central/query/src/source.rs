@@ -5,7 +5,7 @@ use std::ops::{ControlFlow, Range};
 use serde::{Deserialize, Serialize};
 use weir_cdm::decimal::Decimal;
 use weir_cdm::frame::{self, Item, Kind, Period, Presence, Stamp, Total};
-use weir_cdm::policy::Detail;
+use weir_cdm::policy::{Detail, Policy, Resets};
 use weir_cdm::time::Time;
 
 use crate::statics::StaticTable;
@@ -51,6 +51,12 @@ pub trait Source {
     /// What a table lacks within the window, from any gateway.
     fn missing(&self, table: &str, window: Range<Time>) -> Result<Vec<Missing>, SourceError>;
 
+    /// What the policy in force at a device's gateway says about a counter. `None` if the store does
+    /// not have the policy, or if the measure is no counter in it.
+    fn counter_policy(&self, _device: i64, _measure: &str) -> Result<Option<CounterPolicy>, SourceError> {
+        Ok(None)
+    }
+
     /// The names of the static tables.
     fn static_tables(&self) -> Result<Vec<String>, SourceError> {
         Ok(Vec::new())
@@ -94,6 +100,21 @@ pub struct Series {
     pub text: bool,
 }
 
+/// How the falls of one counter are judged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CounterPolicy {
+    pub(crate) rollover: Option<Decimal>,
+    pub(crate) resets: Resets,
+}
+
+impl CounterPolicy {
+    /// `None` if the policy does not make the measure a counter.
+    pub fn of(policy: &Policy, measure: &str) -> Option<Self> {
+        let rollover = policy.counters.get(measure)?.rollover;
+        Some(Self { rollover, resets: policy.resets.get(measure).copied().unwrap_or_default() })
+    }
+}
+
 /// The total of one block. The fields are those of [`weir_cdm::frame::Block`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Summary {
@@ -122,7 +143,8 @@ pub struct Block {
     pub kind: Kind,
     pub rows: Presence,
     /// True as a gateway sent it. Retention may forget in which rows the readings are: `rows` then
-    /// means nothing, and the series may have several such blocks, in any order.
+    /// names no rows, and the series may have several such blocks, in any order. A counter's `rows` may
+    /// instead hold the milliseconds from the period's start to its first and to its last reading.
     pub placed: bool,
     pub detail: Detail,
     pub items: Vec<Item>,
@@ -152,6 +174,13 @@ pub struct Missing {
     pub to: Option<String>,
     /// For people. Its wording may change.
     pub cause: String,
+}
+
+impl Missing {
+    pub(crate) fn ends_after(&self, time: Time) -> bool {
+        let end = self.to.as_ref().and_then(|to| to.parse::<jiff::Timestamp>().ok());
+        end.is_none_or(|end| end.as_nanosecond() > time.into())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -1,14 +1,16 @@
 //! The store as the query engine sees it.
 
 use std::cell::RefCell;
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use anyhow::{Context, Result};
 use weir_cdm::frame::Period;
+use weir_cdm::policy::Policy;
 use weir_cdm::time::Time;
 use weir_query::source::{
-    Device, Group, Measure, Missing, Series, Source, SourceError, Summary, Table, Visitor,
+    CounterPolicy, Device, Group, Measure, Missing, Series, Source, SourceError, Summary, Table, Visitor,
 };
 
 use super::scans::Scan;
@@ -26,6 +28,8 @@ pub struct Snapshot<'a> {
     longest_period: i64,
     /// Of the devices and series that the engine has been told of.
     sources: RefCell<HashMap<Owned, i64>>,
+    /// By source, its running policy, once a counter has needed it.
+    policies: RefCell<HashMap<i64, Option<Policy>>>,
     _transaction: Option<Transaction<'a>>,
 }
 
@@ -54,6 +58,7 @@ impl Tables {
             attended: self.is_attended()?,
             longest_period,
             sources: RefCell::default(),
+            policies: RefCell::default(),
             _transaction: None,
         })
     }
@@ -97,6 +102,22 @@ impl Snapshot<'_> {
     fn scan(&self, of: Owned, window: Range<Time>) -> Result<Scan<'_>> {
         let source = *self.sources.borrow().get(&of).context("no table has that device or series")?;
         Ok(Scan { tables: self.tables, source, longest_period: self.longest_period, window })
+    }
+
+    fn read_counter_policy(&self, device: i64, measure: &str) -> Result<Option<CounterPolicy>> {
+        let source =
+            *self.sources.borrow().get(&Owned::Device(device)).context("no table has that device")?;
+        let mut policies = self.policies.borrow_mut();
+        let policy = match policies.entry(source) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => {
+                let row = self
+                    .tables
+                    .first::<(Option<String>,)>("SELECT running_policy FROM source WHERE id = ?", [source])?;
+                unknown.insert(row.and_then(|(text,)| Policy::from_toml(&text?).ok()))
+            }
+        };
+        Ok(policy.as_ref().and_then(|policy| CounterPolicy::of(policy, measure)))
     }
 
     fn read_devices(&self, stream: &str) -> Result<Vec<Device>> {
@@ -160,6 +181,10 @@ impl Source for Snapshot<'_> {
         self.scan(Owned::Device(device), window)
             .and_then(|scan| scan.groups(device, series, None, visit))
             .map_err(failure)
+    }
+
+    fn counter_policy(&self, device: i64, measure: &str) -> Result<Option<CounterPolicy>, SourceError> {
+        self.read_counter_policy(device, measure).map_err(failure)
     }
 
     fn static_tables(&self) -> Result<Vec<String>, SourceError> {

@@ -1,15 +1,16 @@
-//! What a counter did: its growth, and what each of its falls was.
+//! A counter's blocks: where they end, and the tally of growth and falls that each one carries.
 //!
-//! A fall to zero is judged only at the next other value, which may come in a later block. Until
-//! then it adds nothing either way.
+//! Central judges falls from the blocks' ends and extremes, so a block ends where it would hide a fall
+//! that may be a reset. The tally is part of the wire format, and its rules are fixed. In it, a fall
+//! to zero is judged only at the next other value, which may come in a later block.
 
 use serde::{Deserialize, Serialize};
 use weir_cdm::decimal::{Decimal, Rounding};
 use weir_cdm::frame::{Counter, Kind, MAX_VALUE};
-use weir_cdm::policy::CounterRule;
+use weir_cdm::policy::{CounterRule, Resets, small_step};
 use weir_cdm::time::{DAY, MINUTE, Time};
 
-use super::{Draft, scale};
+use super::{Draft, Reading, number_of, scale};
 
 /// Zeros that go on for longer than this are a new start.
 const LONGEST_GLITCH: i64 = 2 * MINUTE;
@@ -25,6 +26,44 @@ pub(crate) struct CounterMemory {
     value: Decimal,
     #[serde(rename = "z")]
     zero_since: Option<Time>,
+    /// The counter has not risen since its last fall, or since its first reading.
+    #[serde(rename = "w", default, skip_serializing_if = "std::ops::Not::not")]
+    awaits_rise: bool,
+}
+
+/// Returns how many of the readings, from the first, one block can hold without hiding a fall or the
+/// rise that follows it. Such a block either only rises, or lies within one small step.
+pub(super) fn block_length(
+    readings: &[Reading<'_>],
+    times: &[Time],
+    resets: Resets,
+    memory: Option<&CounterMemory>,
+) -> usize {
+    let first = number_of(readings[0].value);
+    let mut only_rises = memory.is_some_and(|memory| {
+        !memory.awaits_rise && first >= memory.value && times[readings[0].row as usize] >= memory.time
+    });
+    let (mut min, mut max) = (first, first);
+    for (index, reading) in readings.iter().enumerate() {
+        let value = number_of(reading.value);
+        if value >= max {
+            max = value;
+        } else {
+            (min, only_rises) = (min.min(value), false);
+        }
+        if !only_rises && min < max && (resets == Resets::Always || !is_small_step(max, min)) {
+            return index;
+        }
+    }
+    readings.len()
+}
+
+fn is_small_step(from: Decimal, to: Decimal) -> bool {
+    let step = small_step().times(to.abs());
+    let units = |number: Decimal, way| number.to_units(step.exponent(), way);
+    let fall =
+        units(from, Rounding::Up).zip(units(to, Rounding::Down)).and_then(|(from, to)| from.checked_sub(to));
+    fall.is_some_and(|fall| fall <= step.mantissa())
 }
 
 fn in_units(number: Decimal, exponent: i32) -> Option<i128> {
@@ -53,6 +92,7 @@ pub(super) fn record(
             })
         }),
         zero_since: memory.as_ref().and_then(|memory| memory.zero_since),
+        awaits_rise: memory.as_ref().is_none_or(|memory| memory.awaits_rise),
     };
     let (mut since, mut latest) = (memory.as_ref().map_or(Time::MIN, |memory| memory.time), None);
     // A higher value that is much older is not late: the clock was ahead, and has been set right.
@@ -67,8 +107,8 @@ pub(super) fn record(
     }
     if let Some(time) = latest {
         let value = Decimal::new(walk.level, block.exponent);
-        *memory =
-            value.is_valid().then(|| Box::new(CounterMemory { time, value, zero_since: walk.zero_since }));
+        let Walk { zero_since, awaits_rise, .. } = walk;
+        *memory = value.is_valid().then(|| Box::new(CounterMemory { time, value, zero_since, awaits_rise }));
     }
     block.kind = Kind::Counter(walk.counter);
 }
@@ -93,10 +133,14 @@ struct Walk {
     rollover: Option<i128>,
     level: i128,
     zero_since: Option<Time>,
+    awaits_rise: bool,
 }
 
 impl Walk {
     fn step(&mut self, time: Time, value: i128) {
+        if value != self.level || self.zero_since.is_some() {
+            self.awaits_rise = value < self.level;
+        }
         if value == 0 && self.level > 0 {
             let since = *self.zero_since.get_or_insert(time);
             if time.saturating_sub(since) <= LONGEST_GLITCH {

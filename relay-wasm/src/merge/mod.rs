@@ -16,11 +16,15 @@ use weir_cdm::policy::{Detail, Policy};
 use weir_cdm::time::Time;
 
 use crate::decoded::Value;
+use crate::relay::block_bytes;
 use bands::Planner;
 pub(crate) use cadence::Cadence;
 pub(crate) use counter::CounterMemory;
 pub(crate) use scale::Extent;
 pub(crate) use treatment::Treatment;
+
+/// A counter's readings in one group are parted at its falls into at most this many blocks.
+const MAX_COUNTER_BLOCKS: usize = 64;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Reading<'a> {
@@ -66,12 +70,14 @@ pub(crate) struct Merger {
     detail: Detail,
     max_gap: i64,
     planner: Planner,
+    /// What the frame has left for the further blocks of counters that fall.
+    spare_bytes: u32,
 }
 
 impl Merger {
-    pub fn new(policy: &Policy) -> Self {
+    pub fn new(policy: &Policy, spare_bytes: u32) -> Self {
         let max_gap = policy.max_gap.map_or(i64::MAX, |gap| gap.nanos());
-        Self { detail: policy.detail, max_gap, planner: Planner::default() }
+        Self { detail: policy.detail, max_gap, planner: Planner::default(), spare_bytes }
     }
 
     /// The blocks of the columns in their order, each with how often its readings leave the
@@ -84,9 +90,11 @@ impl Merger {
     ) -> Vec<(Block, u32)> {
         let (mut drafts, mut moves) = (Vec::new(), Vec::new());
         for column in columns {
-            let mut rest = column.readings;
+            let (mut rest, first_draft) = (column.readings, drafts.len());
             while !rest.is_empty() {
-                let mut draft = scale::next_block(column.series, rest, times.len() as u32, column.treatment);
+                let length = self.block_length(&column, rest, times, drafts.len() - first_draft);
+                let mut draft =
+                    scale::next_block(column.series, &rest[..length], times.len() as u32, column.treatment);
                 let readings = rest.split_off(..draft.points.len()).expect("a block is part of its column");
                 self.separate(&mut draft, readings, times);
                 if let (Some(rule), Kind::Gauge) = (&column.treatment.counter, &draft.block.kind) {
@@ -111,6 +119,30 @@ impl Merger {
             }
         }
         drafts.into_iter().map(|draft| draft.block).zip(moves).collect()
+    }
+
+    /// Returns the most readings that the column's next block may take, when it has `blocks` already.
+    fn block_length(
+        &mut self,
+        column: &Column<'_>,
+        rest: &[Reading<'_>],
+        times: &[Time],
+        blocks: usize,
+    ) -> usize {
+        let (treatment, cost) = (column.treatment, block_bytes(column.treatment));
+        // Flags would become a block of another kind if they were parted from the numbers beside them.
+        let is_counter = || {
+            treatment.counter.is_some()
+                && rest.iter().all(|reading| matches!(reading.value, Value::Number(_)))
+        };
+        if blocks + 1 >= MAX_COUNTER_BLOCKS || cost > self.spare_bytes || !is_counter() {
+            return rest.len();
+        }
+        let length = counter::block_length(rest, times, treatment.resets, column.counter.as_deref());
+        if length < rest.len() {
+            self.spare_bytes -= cost;
+        }
+        length
     }
 
     /// Marks where items have to end: at silences and at thresholds.

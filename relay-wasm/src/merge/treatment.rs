@@ -2,7 +2,7 @@
 
 use weir_cdm::alarm::AlarmRule;
 use weir_cdm::decimal::Decimal;
-use weir_cdm::policy::{CounterRule, Policy, Tolerance};
+use weir_cdm::policy::{CounterRule, Policy, Resets, Tolerance};
 
 use crate::relay::MAX_NAME_BYTES;
 
@@ -22,6 +22,7 @@ pub(crate) struct Treatment {
     pub thresholds: Vec<Decimal>,
     pub alarms: Vec<AlarmRule>,
     pub counter: Option<CounterRule>,
+    pub resets: Resets,
     pub unit: Option<String>,
     /// The exponent of the resolution that the policy sets.
     resolution: Option<i32>,
@@ -46,6 +47,7 @@ impl Treatment {
             thresholds,
             alarms: policy.alarms.iter().filter(|rule| rule.watches_measure(measure)).cloned().collect(),
             counter: policy.counters.get(measure).cloned(),
+            resets: policy.resets.get(measure).copied().unwrap_or_default(),
             unit,
             resolution: policy.resolution.get(measure).map(|resolution| resolution.exponent()),
             finest_exponent: UNLIMITED,

@@ -30,6 +30,7 @@ pub(super) fn frame(
 ) -> Vec<u8> {
     let watermark = time::floor(request.watermark.max(Time::MIN + MILLISECOND), MILLISECOND);
     let next_period = watermark..watermark.saturating_add(policy.period.nanos());
+    let spare_bytes = registry.room.spare_bytes();
     let (mut outgoing, sending) =
         sort_out(policy, registry, |time| request.periodic && !request.last && next_period.contains(&time));
     let CutRequest { run, start, length, last, rejected, quarantined, shed, .. } = *request;
@@ -51,7 +52,7 @@ pub(super) fn frame(
     let mut assembly = Assembly {
         policy,
         hints: wire.catalogue.as_of(wire.catalogue.len()),
-        merger: Merger::new(policy),
+        merger: Merger::new(policy, spare_bytes),
         wanted,
         columns: Vec::new(),
         times: Vec::new(),

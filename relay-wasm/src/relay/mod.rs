@@ -29,6 +29,7 @@ pub use intake::MAX_EVENTS;
 pub use registry::MAX_NAME_BYTES;
 use registry::Registry;
 use repeats::Repeats;
+pub(crate) use room::block_bytes;
 
 /// Turns one stream's messages into frames. Its output depends on nothing but its input.
 pub struct Relay<D> {

@@ -293,7 +293,7 @@ impl Registry {
             let first_of_measure = !std::mem::replace(&mut measure.charged, true);
             self.room.charge(room::ENTRY + if first_of_measure { measure.entry_bytes() } else { 0 });
         }
-        self.room.charge(series.tab.add(row.period, value, &measure.treatment));
+        self.room.charge_reading(series.tab.add(row.period, value, &measure.treatment));
         device.log.field(id, value);
         Ok(())
     }

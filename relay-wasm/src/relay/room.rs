@@ -12,6 +12,7 @@ use crate::merge::{Extent, Treatment};
 const CAPACITY: u32 = MAX_FRAME_BYTES as u32 - 4096;
 /// A value of 27 digits, a time to the nanosecond and a row's number take 21 bytes.
 const READING: u32 = 28;
+const SPARE_PER_READING: u32 = READING - 21;
 /// A block's keys and total, its group's, and the hints about both.
 const BLOCK: u32 = 512;
 const THRESHOLD: u32 = 160;
@@ -21,6 +22,12 @@ pub(super) const ENTRY: u32 = 48;
 #[derive(Debug, Default)]
 pub(super) struct Room {
     used: u32,
+    readings: u32,
+}
+
+/// Returns the most that a block takes in a frame, beside its readings.
+pub(crate) fn block_bytes(treatment: &Treatment) -> u32 {
+    BLOCK + THRESHOLD * treatment.thresholds.len() as u32
 }
 
 /// What a series has been charged for in this slice.
@@ -48,7 +55,7 @@ impl Tab {
             _ if !self.joins_others(value, treatment) => blocks += 2,
             _ => {}
         }
-        cost + blocks * (BLOCK + THRESHOLD * treatment.thresholds.len() as u32)
+        cost + blocks * block_bytes(treatment)
     }
 
     fn joins_others(&mut self, value: Value<'_>, treatment: &Treatment) -> bool {
@@ -78,6 +85,16 @@ impl Room {
     /// Whether the costliest reading would still fit.
     pub fn has_space(&self) -> bool {
         self.used + (32 << 10) <= CAPACITY
+    }
+
+    /// Returns the bytes that a packed frame of the slice is sure to leave unused.
+    pub fn spare_bytes(&self) -> u32 {
+        (CAPACITY + self.readings * SPARE_PER_READING).saturating_sub(self.used)
+    }
+
+    pub fn charge_reading(&mut self, bytes: u32) {
+        self.readings += 1;
+        self.charge(bytes);
     }
 
     pub fn charge(&mut self, bytes: u32) {

@@ -96,17 +96,18 @@ fn counted(rule: &str, step: i64, values: &[i64]) -> [i128; 4] {
                 continue;
             }
             let frame = rig.cut((index + 1) * step * SECOND, false).unwrap();
-            let block = &blocks(&frame)[0];
-            let Kind::Counter(Counter { increase, resets, rollovers, glitches, .. }) = block.kind else {
-                panic!("a counter")
-            };
-            let parts = [
-                increase * 10_i128.pow(block.exponent as u32),
-                resets.into(),
-                rollovers.into(),
-                glitches.into(),
-            ];
-            sums = std::array::from_fn(|index| sums[index] + parts[index]);
+            for block in blocks(&frame) {
+                let Kind::Counter(Counter { increase, resets, rollovers, glitches, .. }) = block.kind else {
+                    panic!("a counter")
+                };
+                let parts = [
+                    increase * 10_i128.pow(block.exponent as u32),
+                    resets.into(),
+                    rollovers.into(),
+                    glitches.into(),
+                ];
+                sums = std::array::from_fn(|index| sums[index] + parts[index]);
+            }
             rig.reopen();
         }
         sums
@@ -125,6 +126,19 @@ fn a_counter_tells_its_falls_apart() {
     assert_eq!(counted("{ rollover = 65536 }", 5, &[65500, 10]), [46, 0, 1, 0]);
     assert_eq!(counted("{ rollover = 65536 }", 5, &[65535, 0, 2]), [3, 0, 1, 0]);
     assert_eq!(counted("{ rollover = 65536 }", 5, &[30000, 10]), [10, 1, 0, 0]);
+}
+
+#[test]
+fn a_counters_block_ends_where_it_would_hide_a_deep_fall_or_the_rise_after_it() {
+    let counts = |settings: &str, values: &[i64]| {
+        let mut rig = Rig::new(&format!("period = \"1h\"\ncounters.n = {{}}\n{settings}"));
+        (0..).zip(values).for_each(|(second, value)| rig.send("meter", second, &format!("n={value}")));
+        Vec::from_iter(blocks(&rig.end_period(3600)).iter().map(|block| block.total.count))
+    };
+    assert_eq!(counts("", &[1000, 1002, 1001, 1003]), [4]);
+    assert_eq!(counts("resets.n = 'always'", &[1000, 1000, 999, 999]), [2, 2]);
+    assert_eq!(counts("", &[1000, 1001, 0, 0, 1, 2, 50, 900]), [2, 2, 1, 3]);
+    assert_eq!(counts("", &[5, 0].repeat(100)).len(), 64);
 }
 
 #[test]

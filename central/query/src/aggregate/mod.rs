@@ -66,7 +66,7 @@ fn start(function: &Function) -> Box<dyn Fold> {
     match function {
         Function::Count => Box::<basic::Count>::default(),
         Function::Distinct => Box::<picks::Distinct>::default(),
-        Function::Sum | Function::Increase | Function::OverTime { mean: false, .. } => {
+        Function::Sum | Function::Counter(_) | Function::OverTime { mean: false, .. } => {
             Box::<basic::Sum>::default()
         }
         Function::Avg | Function::OverTime { mean: true, .. } => Box::<basic::Mean>::default(),

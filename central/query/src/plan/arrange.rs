@@ -184,7 +184,7 @@ impl Plan {
         let in_order = |function: &Function| {
             matches!(
                 function,
-                Function::First | Function::Last | Function::Increase | Function::OverTime { .. }
+                Function::First | Function::Last | Function::Counter(_) | Function::OverTime { .. }
             )
         };
         if let Some(aggregate) = self.aggregates.iter().find(|aggregate| in_order(&aggregate.function)) {

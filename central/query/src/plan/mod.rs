@@ -8,6 +8,7 @@ use std::ops::{Range, RangeInclusive};
 use weir_cdm::time::Time;
 
 use crate::bucket::Bucketing;
+use crate::counter::Metric;
 use crate::expr::Expr;
 use crate::number::Number;
 use crate::source::Table;
@@ -126,7 +127,7 @@ pub enum Function {
     },
     First,
     Last,
-    Increase,
+    Counter(Metric),
     /// The sum or mean over time, each reading of `measure` standing for at most `hold`.
     OverTime {
         measure: usize,

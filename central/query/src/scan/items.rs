@@ -24,10 +24,6 @@ enum Input {
         slot: usize,
         aggregates: Vec<usize>,
     },
-    Counter {
-        slot: usize,
-        aggregate: usize,
-    },
     Expression {
         aggregate: usize,
     },
@@ -45,8 +41,7 @@ fn inputs(plan: &Plan) -> Vec<Input> {
     let mut inputs = Vec::new();
     for (index, aggregate) in plan.aggregates.iter().enumerate() {
         match (&aggregate.function, plan.bare_measure(&aggregate.argument)) {
-            (Function::OverTime { .. }, _) => {}
-            (Function::Increase, Some(slot)) => inputs.push(Input::Counter { slot, aggregate: index }),
+            (Function::OverTime { .. } | Function::Counter(_), _) => {}
             (Function::First | Function::Last | Function::Distinct, _) | (_, None) => {
                 inputs.push(Input::Expression { aggregate: index });
             }
@@ -82,14 +77,10 @@ impl Scan<'_> {
     ) -> Result<()> {
         let context = self.context;
         let (inputs, mut selector) = (inputs(context.plan), Selector::new(context, side));
-        let mut latest = Time::MIN;
         context.sheets(side, member, window, |sheet| {
             if !wanted(sheet.group.period) {
                 return Ok(true);
             }
-            let clock = &sheet.group.clock;
-            let has_late_rows = clock.first().is_some_and(|stamp| stamp.time < latest);
-            latest = clock.last().map_or(latest, |stamp| stamp.time.max(latest));
             let outlines: Vec<Vec<_>> = sheet
                 .columns
                 .iter()
@@ -108,10 +99,6 @@ impl Scan<'_> {
                         Input::Measure { slot, aggregates } => {
                             let Some((column, outlines)) = column(*slot) else { continue };
                             self.fold_measure(&selection, column, outlines, aggregates)?;
-                        }
-                        Input::Counter { slot, aggregate } => {
-                            let Some((column, _)) = column(*slot) else { continue };
-                            self.fold_counter(&selection, column, *aggregate, has_late_rows)?;
                         }
                     }
                 }
@@ -175,7 +162,7 @@ impl Scan<'_> {
     }
 
     /// Notes the blocks whose raw detail would settle some readings of an aggregate.
-    pub(super) fn doubt(
+    fn doubt(
         &mut self,
         selection: &Selection<'_>,
         aggregate: usize,

@@ -2,7 +2,7 @@
 //!
 //! Each device's stored groups are laid out as a [`sheet`], whose rows the [`selector`] sorts into
 //! runs that certainly, possibly or do not count. Runs are then folded into aggregates ([`items`],
-//! [`over_time`]), or gathered into [`compound`]s to be listed or joined. Whole periods skip all
+//! [`over_time`], [`counter`]), or gathered into [`compound`]s to be listed or joined. Whole periods skip all
 //! that where their [`totals`] suffice.
 
 mod compound;
@@ -18,6 +18,7 @@ mod sheet;
 mod totals;
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
 
 use keys::Keys;
@@ -53,6 +54,8 @@ struct Scan<'a> {
     keys: Keys,
     folds: Folds<'a>,
     rows: Rows<'a>,
+    /// By gateway, the earliest time before the window whose readings a counter's growth is reckoned from.
+    depends_on_since: BTreeMap<String, Time>,
 }
 
 pub fn execute(plan: &Plan, source: &dyn Source, options: &Options<'_>) -> Result<Answer> {
@@ -78,6 +81,7 @@ fn run(plan: &Plan, source: &dyn Source, options: &Options<'_>, sink: Option<Sin
         keys: Keys::default(),
         folds: Folds::new(plan, &meter),
         rows: Rows::new(plan, options, &meter),
+        depends_on_since: BTreeMap::new(),
     };
     scan.rows.sink = sink;
     if plan.grouped && plan.keys.is_empty() {
@@ -89,7 +93,7 @@ fn run(plan: &Plan, source: &dyn Source, options: &Options<'_>, sink: Option<Sin
         None => scan.single(&plan.sides[0])?,
     }
     scan.finish_groups()?;
-    Ok(scan.rows.into_answer(scan.context.missing()?))
+    Ok(scan.rows.into_answer(scan.context.missing(&scan.depends_on_since)?))
 }
 
 impl Scan<'_> {
@@ -110,8 +114,12 @@ impl Scan<'_> {
                 self.fold_items(side, &member, side.window.clone(), |_| true)?;
             }
             for (index, aggregate) in plan.aggregates.iter().enumerate() {
-                if let Function::OverTime { measure, hold, .. } = aggregate.function {
-                    self.fold_over_time(side, &member, index, measure, hold)?;
+                match aggregate.function {
+                    Function::OverTime { measure, hold, .. } => {
+                        self.fold_over_time(side, &member, index, measure, hold)?;
+                    }
+                    Function::Counter(metric) => self.fold_counter(side, &member, index, metric)?,
+                    _ => {}
                 }
             }
         }
@@ -216,12 +224,23 @@ impl Context<'_> {
     }
 
     /// What is missing from the query's tables, times and gateways.
-    fn missing(&self) -> Result<Vec<Missing>> {
+    fn missing(&self, depends_on_since: &BTreeMap<String, Time>) -> Result<Vec<Missing>> {
         let mut all = Vec::new();
         for side in self.plan.sides.iter().filter(|side| !side.window.is_empty()) {
             let Some(stream) = &side.stream else { continue };
             let mut slots = vec![Value::ANY; self.plan.slots.len()];
-            for missing in self.source.missing(stream, side.window.clone())? {
+            let mut found = self.source.missing(stream, side.window.clone())?;
+            if let Some(&since) = depends_on_since.values().min() {
+                for earlier in self.source.missing(stream, since..side.window.end)? {
+                    let matters = depends_on_since
+                        .get(&earlier.gateway)
+                        .is_some_and(|&since| earlier.ends_after(since));
+                    if matters && !found.contains(&earlier) {
+                        found.push(earlier);
+                    }
+                }
+            }
+            for missing in found {
                 for slot in side.slots.iter().filter(|slot| self.plan.slots[**slot].field == Field::Gateway) {
                     slots[*slot] = Value::text(&missing.gateway);
                 }

@@ -7,6 +7,7 @@ use weir_cdm::time::DAY;
 use super::bind::{Binder, SEE_THE_MANUAL, Typed};
 use super::literals::{fixed_width, interval_text, parse_calendar_unit, parse_width, parse_zone, quoted};
 use crate::bucket::{Bucketing, Width};
+use crate::counter::Metric;
 use crate::error::{QueryError, Result, invalid, unsupported};
 use crate::expr::{Comparison, Expr, Op};
 use crate::number::Number;
@@ -25,9 +26,10 @@ const SCALARS: [(&str, &str); 9] = [
     ("sqrt", "sqrt(flow)"),
     ("time_bucket", "time_bucket('5m', time) or time_bucket('1d', time, 'Europe/Berlin')"),
 ];
-const AGGREGATES: [(&str, &str); 20] = [
+const AGGREGATES: [(&str, &str); 22] = [
     ("avg", "avg(flow)"),
     ("count", "count(*), count(flow) or count(DISTINCT device)"),
+    ("falls", "falls(energy), on a counter"),
     ("first", "first(flow) or first(flow, time)"),
     ("increase", "increase(energy), on a counter"),
     ("last", "last(flow) or last(flow, time)"),
@@ -37,6 +39,7 @@ const AGGREGATES: [(&str, &str); 20] = [
     ("percentile", "percentile(flow, 0.95)"),
     ("percentile_cont", "percentile_cont(0.95) WITHIN GROUP (ORDER BY flow)"),
     ("percentile_disc", "percentile_disc(0.95) WITHIN GROUP (ORDER BY flow)"),
+    ("resets", "resets(energy), on a counter"),
     ("stddev", "stddev(flow)"),
     ("stddev_pop", "stddev_pop(flow)"),
     ("stddev_samp", "stddev_samp(flow)"),
@@ -195,11 +198,16 @@ impl Binder {
         let spread = |sample, root| Function::Spread { sample, root };
         let (function, argument) = match (call.name.as_str(), &call.arguments[..]) {
             ("count", _) => return self.count(call),
-            ("increase", [counter]) if call.filter.is_none() => {
+            (name @ ("increase" | "falls" | "resets"), [counter]) if call.filter.is_none() => {
+                let metric = match name {
+                    "increase" => Metric::Increase,
+                    "falls" => Metric::Falls,
+                    _ => Metric::Resets,
+                };
                 let counter = self.measure(call, counter, Type::Number)?;
                 return self.register(
                     call,
-                    Function::Increase,
+                    Function::Counter(metric),
                     Typed { expr: Expr::Slot(counter), kind: Type::Number },
                 );
             }

@@ -1,6 +1,8 @@
 mod aggregates;
+mod counters;
 mod differential;
 mod docs;
+mod far_times;
 mod fixture;
 mod formats;
 mod joins;

@@ -67,14 +67,18 @@ pub fn check(stream: &Stream, queries: usize, random: &mut Rng, report: &mut Rep
         let finer = trial.ask("fine", &fine);
         trial.note_narrowing(&answer, &finer);
         let exact = trial.ask("lossless", &lossless);
-        // A late reading of a counter adds what the gateway says, which the items do not show.
-        let unknowable =
-            |function: &Function| *function == Function::Plain("increase") && stream.has_late_rows();
-        trial.expect_points("lossless", &exact, |aggregate| !unknowable(&aggregate.function));
+        let is_increase =
+            |aggregate: &questions::Aggregate| aggregate.function == Function::Plain("increase");
+        trial
+            .expect_points("lossless", &exact, |aggregate| !(is_increase(aggregate) && oracle.has_open_fall));
+        // Totals do not show where a late reading of a counter lies among the others.
+        let totals_miss_growth = oracle.has_open_fall || stream.has_late_counter_readings();
         for (name, store) in &others {
             let answer = trial.ask(name, store);
             if trial.question.whole && name.starts_with("lossless") {
-                trial.expect_points(name, &answer, |aggregate| aggregate.is_totalled());
+                trial.expect_points(name, &answer, |aggregate| {
+                    aggregate.is_totalled() && !(is_increase(aggregate) && totals_miss_growth)
+                });
             }
         }
         if turn % (1 + stream.rows.len() / 2000) == 0 {

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use weir_cdm::frame::{Catalogue, Frame, Period};
+use weir_cdm::policy::Policy;
 use weir_cdm::time::{Time, floor};
 use weir_query::source::*;
 use weir_query::{StaticTable, Wanted};
@@ -18,6 +19,8 @@ pub struct Memory {
     slices: i64,
     pub statics: Vec<StaticTable>,
     pub missing: Vec<Missing>,
+    /// The policy of every stream, if the store knows it.
+    pub policy: Option<Policy>,
     /// How many groups have been handed out with their items.
     pub groups_read: Cell<usize>,
 }
@@ -145,7 +148,8 @@ impl Memory {
 
     fn overlapping(&self, device: usize, window: Range<Time>) -> impl Iterator<Item = &Group> {
         let Stored { groups, longest_period, .. } = &self.devices[device];
-        let first = groups.partition_point(|group| group.period.start + longest_period <= window.start);
+        let first = groups
+            .partition_point(|group| group.period.start.saturating_add(*longest_period) <= window.start);
         let early_enough = groups[first..].iter().take_while(move |group| group.period.start < window.end);
         early_enough.filter(move |group| group.period.start + group.period.length > window.start)
     }
@@ -213,6 +217,10 @@ impl Source for Memory {
                 && missing.to.as_ref().is_none_or(|to| nanoseconds(to) >= window.start.into())
         };
         Ok(self.missing.iter().filter(matters).cloned().collect())
+    }
+
+    fn counter_policy(&self, _: i64, measure: &str) -> Result<Option<CounterPolicy>, SourceError> {
+        Ok(self.policy.as_ref().and_then(|policy| CounterPolicy::of(policy, measure)))
     }
 
     fn static_tables(&self) -> Result<Vec<String>, SourceError> {

@@ -4,6 +4,7 @@
 #![allow(dead_code, reason = "each test and example uses a part of it")]
 
 pub mod check;
+pub mod growth;
 pub mod memory;
 pub mod oracle;
 pub mod questions;

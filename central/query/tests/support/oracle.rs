@@ -6,14 +6,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use bigdecimal::BigDecimal;
 use rusqlite::types::Value;
 use rusqlite::{Connection, params_from_iter};
+use weir_cdm::policy::Resets;
 use weir_cdm::time::{Time, floor, rfc3339};
 
+use super::growth::steps;
 use super::questions::{Aggregate, Function, Question};
-use super::stream::{Kind, Stream};
+use super::stream::{Kind, Row, Stream};
 
 pub struct Oracle {
     database: Connection,
     period: i64,
+    /// A counter ends with a fall that no later reading judges.
+    pub has_open_fall: bool,
 }
 
 #[derive(Debug)]
@@ -60,7 +64,7 @@ impl Oracle {
         let sql =
             format!("INSERT INTO t VALUES (?, ?, ?{})", ", ?, ?, NULL, NULL".repeat(stream.measures.len()));
         let mut insert = database.prepare(&sql).unwrap();
-        for row in rows {
+        for row in &rows {
             let cells = row.cells.iter().flat_map(|cell| [cell.clone().into(), cell.clone().into()]);
             let fixed: [Value; 3] = [row.time.into(), row.gateway.clone().into(), row.device.clone().into()];
             insert.execute(params_from_iter(fixed.into_iter().chain(cells))).unwrap();
@@ -69,16 +73,16 @@ impl Oracle {
         for name in stream.measures.iter().map(|measure| &measure.name) {
             database
                 .execute_batch(&format!(
-                    "UPDATE t SET \"{name} next\" = next,
-                       \"{name} growth\" = CASE WHEN before IS NULL THEN 0 WHEN own >= before THEN own - before ELSE own END
-                     FROM (SELECT rowid AS id, \"{name}\" AS own, lead(time) OVER series AS next, lag(\"{name}\") OVER series AS before
+                    "UPDATE t SET \"{name} next\" = next
+                     FROM (SELECT rowid AS id, lead(time) OVER series AS next
                            FROM t WHERE \"{name}\" IS NOT NULL WINDOW series AS (PARTITION BY gateway, device ORDER BY rowid))
                      WHERE t.rowid = id"
                 ))
                 .unwrap();
         }
+        let has_open_fall = add_growth(&database, stream, &rows);
         database.execute_batch("CREATE INDEX by_time ON t (time); COMMIT").unwrap();
-        Self { database, period: stream.period }
+        Self { database, period: stream.period, has_open_fall }
     }
 
     /// The groups of the true answer, each with its aggregates.
@@ -172,6 +176,30 @@ impl Oracle {
         let truth = |(sum, length)| quotient(sum, if state.is_some() { 1_000_000_000 } else { length });
         Some(sums.into_iter().map(|(key, sums)| (key, truth(sums))).collect())
     }
+}
+
+/// Fills in the growth of each counter's readings. Returns whether a fall is left open.
+fn add_growth(database: &Connection, stream: &Stream, rows: &[&Row]) -> bool {
+    let mut has_open_fall = false;
+    for (column, measure) in
+        stream.measures.iter().enumerate().filter(|(_, measure)| measure.kind == Kind::Counter)
+    {
+        let mut series: BTreeMap<_, (Vec<i64>, Vec<BigDecimal>)> = BTreeMap::new();
+        for (id, row) in (1..).zip(rows) {
+            let Some(value) = &row.cells[column] else { continue };
+            let (ids, values) = series.entry((&row.gateway, &row.device)).or_default();
+            ids.push(id);
+            values.push(value.parse().unwrap());
+        }
+        let sql = format!("UPDATE t SET \"{} growth\" = ? WHERE rowid = ?", measure.name);
+        for (ids, values) in series.into_values() {
+            for (id, step) in ids.into_iter().zip(steps(&values, Resets::Auto, None)) {
+                database.execute(&sql, (step.growth.to_string(), id)).unwrap();
+                has_open_fall |= step.open;
+            }
+        }
+    }
+    has_open_fall
 }
 
 fn within_window(question: &Question) -> String {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use weir_cdm::frame::{Catalogue, Frame};
+use weir_cdm::policy::Policy;
 use weir_cdm::time::{MILLISECOND, Time, floor, rfc3339};
 use weir_relay::payload::BuiltIn;
 use weir_relay::{CutRequest, Message, Relay};
@@ -52,8 +53,13 @@ impl Measure {
 }
 
 impl Stream {
-    pub fn has_late_rows(&self) -> bool {
-        self.rows.iter().any(|row| row.arrival != row.time)
+    pub fn has_late_counter_readings(&self) -> bool {
+        let late_cells = self
+            .rows
+            .iter()
+            .filter(|row| row.arrival != row.time)
+            .flat_map(|row| row.cells.iter().zip(&self.measures));
+        late_cells.into_iter().any(|(cell, measure)| cell.is_some() && measure.kind == Kind::Counter)
     }
 
     /// `settings` are further lines of the policy.
@@ -89,6 +95,7 @@ impl Stream {
     }
 
     pub fn send(&self, policy: &str, store: &mut Memory) {
+        store.policy.get_or_insert_with(|| Policy::from_toml(policy).unwrap());
         let grace = floor(self.period / 6, MILLISECOND).min(10_000 * MILLISECOND);
         for name in self.rows.iter().map(|row| &row.gateway).collect::<BTreeSet<_>>() {
             let relay = Relay::open(policy, &[], 1).unwrap();

@@ -64,8 +64,7 @@ fn device_rows(random: &mut Rng, gateway: &str, device: &str, lateness: f64) -> 
             often(random, presence, format!("{sparse}e-1")),
             often(random, 0.4, wild.into()),
             often(random, 0.9, long.to_string()),
-            // What a late reading of a counter adds depends on when the gateway cut.
-            often(random, 0.9, energy.to_string()).filter(|_| !late),
+            often(random, 0.9, energy.to_string()),
             often(random, 0.9, u8::from(valve).to_string()),
             often(random, 0.8, mode.into()),
         ];

@@ -1,0 +1,57 @@
+//! What a counter did, worked out from the blocks that are stored.
+//!
+//! A gateway's own tally of a block's increase depends on what that gateway remembered, so it serves
+//! only as evidence about the inside of the block. [`span`] describes successive readings by their
+//! ends and extremes, and [`walk`] goes through the spans in the order of time and judges each fall.
+//! [`roll_up`] merges old blocks where that hides no fall.
+
+pub mod roll_up;
+pub mod span;
+pub mod walk;
+
+use weir_cdm::frame::Presence;
+use weir_cdm::policy::small_step;
+use weir_cdm::time::{MILLISECOND, Time};
+
+use crate::number::Number;
+use crate::source::{Block, Group};
+
+/// The aggregates over a counter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Metric {
+    Increase,
+    /// Readings that are lower than the one before.
+    Falls,
+    /// Falls that are taken for a new start or a wrap.
+    Resets,
+}
+
+/// Returns the highest level from which a fall to `value` is only a small step back.
+fn highest_level_near(value: &Number) -> Number {
+    value + &(&value.abs() * &small_step().into())
+}
+
+/// Returns whether `value` is above `level`, or at most a small step below it.
+fn is_near(value: &Number, level: &Number) -> bool {
+    value >= level || highest_level_near(value) >= *level
+}
+
+/// Returns the time of a row that begins or ends an item.
+pub fn time_of_row(group: &Group, row: u32) -> Time {
+    let index = group.clock.partition_point(|stamp| stamp.row < row);
+    group.clock.get(index).map_or(group.period.start, |stamp| stamp.time)
+}
+
+/// Returns the times of a counter block's first and last reading, or bounds on them if those were
+/// not kept.
+pub fn time_range(group: &Group, block: &Block) -> (Time, Time) {
+    let (first_row, last_row) = match &block.rows {
+        rows if block.placed => (rows.row(0), rows.row(block.summary.total.count.saturating_sub(1))),
+        Presence::Rows(offsets) if offsets.len() == 2 => {
+            let time = |offset: u32| group.period.start.saturating_add(i64::from(offset) * MILLISECOND);
+            return (time(offsets[0]), time(offsets[1]));
+        }
+        _ => (0, group.rows.saturating_sub(1)),
+    };
+    (time_of_row(group, first_row), time_of_row(group, last_row))
+}

@@ -1,0 +1,82 @@
+//! Finds from the totals how far before a window a counter's walk has to begin.
+
+use std::ops::Range;
+
+use weir_cdm::time::Time;
+
+use crate::counter::walk::{MAX_DIP_READINGS, MAX_DIP_TIME};
+use crate::error::Result;
+use crate::number::Number;
+use crate::scan::Context;
+
+/// The extremes of a series' readings in one period.
+struct Extremes {
+    start: Time,
+    min: Number,
+    max: Number,
+}
+
+impl Context<'_> {
+    /// Returns a time from which a walk knows the counter's level before the window begins.
+    /// `None` if the series has no period in the window.
+    pub(super) fn start_of_counter_walk(&self, series: i64, window: &Range<Time>) -> Result<Option<Time>> {
+        let mut first_period = None;
+        if !window.is_empty() {
+            self.visit(
+                |visit| self.source.totals(series, window.clone(), visit),
+                |summary| {
+                    first_period = Some(summary.period.start);
+                    Ok(false)
+                },
+            )?;
+        }
+        let Some(end) = first_period.map(|start| start.min(window.start)) else { return Ok(None) };
+        let mut back = MAX_DIP_TIME;
+        loop {
+            let from = if back == i64::MAX { Time::MIN } else { end.saturating_sub(back) };
+            let (periods, readings) = self.extremes(series, from..end)?;
+            // Until the counter has risen, the readings may all belong to one fall.
+            let has_risen = periods.windows(2).any(|pair| pair[0].max < pair[1].max);
+            if from == Time::MIN || has_risen && readings > MAX_DIP_READINGS {
+                return Ok(Some(last_fresh_start(&periods).unwrap_or(end)));
+            }
+            back = back.saturating_mul(8);
+        }
+    }
+
+    /// Returns the extremes of each period that overlaps `times`, and the number of readings in all.
+    fn extremes(&self, series: i64, times: Range<Time>) -> Result<(Vec<Extremes>, u64)> {
+        let (mut periods, mut readings, mut end) = (Vec::<Extremes>::new(), 0, Time::MIN);
+        self.visit(
+            |visit| self.source.totals(series, times, visit),
+            |summary| {
+                let (period, total) = (summary.period, summary.total);
+                let [min, max] = [total.min, total.max].map(|units| Number::new(units, summary.exponent));
+                match periods.last_mut().filter(|_| period.start < end) {
+                    Some(same) => {
+                        (same.min, same.max) = (min.min(same.min.clone()), max.max(same.max.clone()))
+                    }
+                    None => periods.push(Extremes { start: period.start, min, max }),
+                }
+                end = end.max(period.start.saturating_add(period.length));
+                readings += u64::from(total.count);
+                self.meter.check_room(size_of_val(&periods[..]))?;
+                Ok(true)
+            },
+        )?;
+        Ok((periods, readings))
+    }
+}
+
+/// Returns the start of the last period that lies wholly at or above all before it. The counter is at
+/// its level from that period's first reading on, whatever came earlier.
+fn last_fresh_start(periods: &[Extremes]) -> Option<Time> {
+    let (mut start, mut highest) = (periods.first()?.start, &periods.first()?.max);
+    for period in periods {
+        if period.min >= *highest {
+            start = period.start;
+        }
+        highest = highest.max(&period.max);
+    }
+    Some(start)
+}
