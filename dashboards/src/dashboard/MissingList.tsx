@@ -1,13 +1,10 @@
 import { dateTime } from "../shared/format";
-import { type Missing, isThinned } from "../shared/status";
-import { Badge } from "../shared/ui";
+import { type Fate, type Missing, fateOf } from "../shared/status";
+import { Badge, type Tone } from "../shared/ui";
 
 const MOST = 50;
 
-function StateOf(missing: Missing) {
-  if (isThinned(missing)) return <Badge tone="warn">thinned</Badge>;
-  return <Badge tone={missing.state === "lost" ? "bad" : "info"}>{missing.state}</Badge>;
-}
+const TONES: Record<Fate, Tone> = { outstanding: "info", thinned: "warn", unobserved: "warn", lost: "bad" };
 
 export function MissingList({ missing }: { missing: readonly Missing[] }) {
   const at = (word: string, time: string | null) =>
@@ -16,7 +13,7 @@ export function MissingList({ missing }: { missing: readonly Missing[] }) {
     <ul class="notes small">
       {missing.slice(0, MOST).map((each) => (
         <li>
-          <StateOf {...each} /> {each.stream} at {each.gateway}
+          <Badge tone={TONES[fateOf(each)]}>{fateOf(each)}</Badge> {each.stream} at {each.gateway}
           {at("from", each.from)}
           {at("to", each.to)}: {each.cause}
         </li>

@@ -18,6 +18,8 @@ interface Page {
   answered: string;
   /** Some readings that the answer should have had are lost. */
   lost: boolean;
+  /** A gateway was not listening for some of the time that the answer is about. */
+  unobserved: boolean;
   answer: Answer;
 }
 
@@ -37,7 +39,7 @@ export function PublishedPage({ name }: { name: string }) {
       <TopBar />
       <main class="published">
         <Loaded from={page}>
-          {({ description, chart, answered, lost, answer }) => (
+          {({ description, chart, answered, lost, unobserved, answer }) => (
             <>
               <header>
                 <h1>{title}</h1>
@@ -48,6 +50,7 @@ export function PublishedPage({ name }: { name: string }) {
                 Updated {dateTime(Date.parse(answered))}.
                 {!answer.complete && " Some readings have yet to arrive."}
                 {lost && " Some readings were lost, and are not included."}
+                {unobserved && " Nothing was recorded for a while, so some readings may have been missed."}
                 {answer.possible && " A row marked as possible may not belong in the answer."}
                 {answer.rows.flat().some(isInexact) &&
                   " Where a range is given, the true value is certain to lie within it."}

@@ -4,15 +4,20 @@ export interface Missing {
   gateway: string;
   stream: string;
   state: "outstanding" | "lost";
-  kind: "uncut" | "backlog" | "lagging" | "offline" | "thinned" | "dropped";
+  kind: "uncut" | "backlog" | "lagging" | "offline" | "thinned" | "dropped" | "unobserved";
   from: string | null;
   to: string | null;
   cause: string;
 }
 
-/** Some messages of such a stretch were left out under load, and the others are stored. */
-export function isThinned({ kind }: Missing): boolean {
-  return kind === "thinned";
+/**
+ * What has become of a stretch's readings. Of a thinned one, some were left out under load and the others are
+ * stored. In an unobserved one the gateway was not listening, so there may have been no readings to miss.
+ */
+export type Fate = "outstanding" | "thinned" | "unobserved" | "lost";
+
+export function fateOf({ state, kind }: Pick<Missing, "state" | "kind">): Fate {
+  return kind === "thinned" || kind === "unobserved" ? kind : state;
 }
 
 /** A budget in its present day or month. */
@@ -47,13 +52,19 @@ export interface StreamStatus {
   frames: number;
   frame_bytes: number;
   billed_bytes: number;
-  raw_bytes: number;
+  raw_billed_bytes: number;
   pinned: boolean;
   steering: Steering | null;
   lagging: boolean;
   ledger: Record<string, number | undefined>;
   missing: Missing[];
   notices: { time: string; topic: string; cause: string; sample: string | null }[];
+}
+
+/** Something that keeps a gateway from working as it should. Later releases may add kinds. */
+export interface Condition {
+  kind: string;
+  message: string;
 }
 
 export interface Gateway {
@@ -68,6 +79,7 @@ export interface Gateway {
   steering_version: number;
   wanted_steering_version: number;
   budgets: Budget[];
+  conditions?: Condition[];
   streams: StreamStatus[];
 }
 

@@ -97,6 +97,13 @@ test("a thinned stretch is neither lost nor silent, though it has readings and p
   ]);
 });
 
+test("time in which the gateway was not listening is neither lost nor silent", () => {
+  expect(shades("uncut", { ...missing("lost", 21, 49), kind: "unobserved" })).toEqual([
+    "Gateway not listening 21-49",
+    "Sensor silent 70-100",
+  ]);
+});
+
 test("the pause comes from the usual spacing, whatever the gaps", () => {
   const merged = [
     { from: 0, to: 90, readings: 10 },

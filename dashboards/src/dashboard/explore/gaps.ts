@@ -2,7 +2,7 @@
 
 import type { Range, Shade } from "../../shared/chart/model";
 import { MINUTE } from "../../shared/format";
-import { type Missing, type StreamStatus, isThinned } from "../../shared/status";
+import { type Missing, type StreamStatus, fateOf } from "../../shared/status";
 import type { Device } from "../catalogue";
 
 /** An item or a bucket. */
@@ -18,6 +18,7 @@ const GAPS = {
   backlog: { label: "Backlog on its way", colour: "--info", pattern: "dotted" },
   offline: { label: "Gateway offline", colour: "--warn", pattern: "crossed" },
   thinned: { label: "Thinned under load", colour: "--warn", pattern: "plain" },
+  unobserved: { label: "Gateway not listening", colour: "--warn", pattern: "hatched" },
   lost: { label: "Lost", colour: "--bad", pattern: "crossed" },
 } as const;
 
@@ -65,9 +66,10 @@ export function shadesOf({ range, marks, pause, missing, delay, longestWait, now
     to: to === null ? now : Date.parse(to),
   });
   // A thinned stretch still has readings, but a pause between them is no proof of silence.
-  const lost = missing
-    .filter(({ state }) => state === "lost")
-    .map((each) => ({ ...(isThinned(each) ? GAPS.thinned : GAPS.lost), ...stretch(each) }));
+  const lost = missing.flatMap((each) => {
+    const fate = fateOf(each);
+    return fate === "outstanding" ? [] : { ...GAPS[fate], ...stretch(each) };
+  });
   let awaited = Math.min(
     ...missing.filter(({ state }) => state === "outstanding").map((each) => stretch(each).from),
   );

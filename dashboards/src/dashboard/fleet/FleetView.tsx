@@ -4,7 +4,7 @@ import { useState } from "preact/hooks";
 
 import { SECOND, ago, bytes, count, dateTime, plural } from "../../shared/format";
 import { type Gateway, type ViewProps, moduleOf, total } from "../../shared/status";
-import { Card, Empty, Notice, Stat } from "../../shared/ui";
+import { Badge, Card, Empty, Notice, Stat } from "../../shared/ui";
 import { LaggingBadge, PolicyVersion, RolloutBadge, StateBadge, rolloutOf } from "../badges";
 import { BudgetMeter } from "../BudgetMeter";
 import { tightest } from "../budgets";
@@ -14,7 +14,7 @@ import { useController } from "../steering";
 import { type Column, Table } from "../Table";
 import { Alarms } from "./Alarms";
 import { GatewayDetail } from "./GatewayDetail";
-import { uncounted, urgency } from "./health";
+import { conditionNames, uncounted, urgency } from "./health";
 import { savingOf, savingText } from "./saving";
 
 const backlogOf = (gateways: Gateway[]) => total(gateways, (stream) => stream.backlog_frames);
@@ -52,7 +52,7 @@ function Spending(gateway: Gateway) {
 function SavingStat({ gateways }: { gateways: Gateway[] }) {
   const saving = savingOf(gateways.flatMap(({ streams }) => streams));
   if (!saving) return <Stat label="Saving" value="–" note="Nothing to compare yet" />;
-  const note = `${bytes(saving.billed)} billed for ${bytes(saving.raw)} of raw MQTT`;
+  const note = `${bytes(saving.billed)} billed, against ${bytes(saving.raw)} for raw MQTT`;
   return saving.raw > saving.billed ? (
     <Stat label="Saving" value={savingText(saving)} note={note} />
   ) : (
@@ -77,6 +77,12 @@ const COLUMNS: Column<Gateway>[] = [
     cell: (gateway) => (
       <>
         <StateBadge {...gateway} /> <LaggingBadge {...gateway} />
+        {conditionNames(gateway).map((name) => (
+          <>
+            {" "}
+            <Badge tone="warn">{name}</Badge>
+          </>
+        ))}
       </>
     ),
   },

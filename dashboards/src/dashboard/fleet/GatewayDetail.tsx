@@ -40,6 +40,9 @@ export function GatewayDetail({ gateway }: { gateway: Gateway }) {
           </span>
         )}
       </div>
+      {gateway.conditions?.map(({ message }) => (
+        <Notice tone="warn">{message}</Notice>
+      ))}
       {gateway.module_error !== null && <Notice tone="bad">The module was {gateway.module_error}</Notice>}
       {gateway.budgets.length > 0 && (
         <Card title="Budget" actions={<span class="muted small">As last reported</span>}>
@@ -74,7 +77,7 @@ function StreamCard({
       <LaggingBadge streams={[stream]} />
       <span class="muted small">
         {plural(stream.frames, "frame")} · {bytes(stream.billed_bytes)} billed
-        {saving && ` for ${bytes(saving.raw)} of raw MQTT · saving: ${savingText(saving)}`} · policy:{" "}
+        {saving && `, against ${bytes(saving.raw)} for raw MQTT · saving: ${savingText(saving)}`} · policy:{" "}
         <PolicyVersion stream={stream} />
       </span>
       <a class="button" href={href("explore", { stream: stream.name, gateway })}>

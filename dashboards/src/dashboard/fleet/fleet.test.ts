@@ -1,11 +1,12 @@
 import { expect, test } from "vitest";
 
-import { type Budget, phrasesOf } from "../../shared/status";
+import { type Budget, type Gateway, fateOf, phrasesOf } from "../../shared/status";
 import { tightest, toneOf } from "../budgets";
+import { conditionNames, urgency } from "./health";
 import { savingOf, savingText } from "./saving";
 
 const saved = (...pairs: [number, number][]) =>
-  savingText(savingOf(pairs.map(([raw_bytes, billed_bytes]) => ({ raw_bytes, billed_bytes }))));
+  savingText(savingOf(pairs.map(([raw_billed_bytes, billed_bytes]) => ({ raw_billed_bytes, billed_bytes }))));
 
 test("a saving is claimed only where there is one", () => {
   expect([saved([900, 200]), saved([200, 200]), saved([200, 500])]).toEqual([
@@ -17,6 +18,34 @@ test("a saving is claimed only where there is one", () => {
 
 test("a stream with one side unknown is left out of the saving", () => {
   expect([saved(), saved([0, 200]), saved([900, 200], [0, 700], [50, 0])]).toEqual(["–", "–", "4.5×"]);
+});
+
+const WELL: Gateway = {
+  id: "north",
+  state: "online",
+  last_contact: null,
+  software: null,
+  link_bytes: 0,
+  deployment: 0,
+  wanted_deployment: 0,
+  module_error: null,
+  steering_version: 0,
+  wanted_steering_version: 0,
+  budgets: [],
+  streams: [],
+};
+
+test("a condition of any kind is named once, and puts its gateway among those to look at", () => {
+  const kinds = ["stream_failed", "stream_failed", "of_a_later_release"];
+  const troubled = { ...WELL, conditions: kinds.map((kind) => ({ kind, message: "" })) };
+  expect([WELL, troubled].map(conditionNames)).toEqual([[], ["stream failed", "of a later release"]]);
+  expect([WELL, { ...WELL, conditions: [] }, troubled].map(urgency)).toEqual([0, 0, 2]);
+});
+
+test("only readings that are known to be gone are called lost", () => {
+  const kinds = ["dropped", "thinned", "unobserved"] as const;
+  expect(kinds.map((kind) => fateOf({ state: "lost", kind }))).toEqual(["lost", "thinned", "unobserved"]);
+  expect(fateOf({ state: "outstanding", kind: "offline" })).toBe("outstanding");
 });
 
 function budget(spent: number, limit: number): Budget {

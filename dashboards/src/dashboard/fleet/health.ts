@@ -10,10 +10,16 @@ export function uncounted(gateways: readonly Gateway[]): number {
   return total(gateways, ({ ledger }) => LOSSES.reduce((sum, cause) => sum + (ledger[cause] ?? 0), 0));
 }
 
+/** Returns a short name for each kind of condition that a gateway has, known to this release or not. */
+export function conditionNames({ conditions = [] }: Pick<Gateway, "conditions">): string[] {
+  return [...new Set(conditions.map(({ kind }) => kind.replaceAll("_", " ")))];
+}
+
 /** Higher is more urgent, and 0 is well. */
 export function urgency(gateway: Gateway): number {
   if (gateway.state === "revoked") return -1;
   if (gateway.state === "offline") return 3;
+  if (gateway.conditions?.length) return 2;
   if (gateway.module_error !== null || gateway.streams.some(({ policy_error }) => policy_error !== null))
     return 2;
   const isStrained =

@@ -1,4 +1,4 @@
-/** What Weir's frames cost on the link, against the devices' messages as MQTT packets. */
+/** What Weir's frames cost on the link, against what the devices' messages would have cost on it. */
 
 import { figure } from "../../shared/format";
 import type { StreamStatus } from "../../shared/status";
@@ -8,14 +8,16 @@ export interface Saving {
   billed: number;
 }
 
-/** Over the streams of which both sides are known. A gateway that has just started has not told `raw_bytes`. */
+/** Over the streams of which both sides are known. A gateway that has just started has not told its messages' size. */
 export function savingOf(
-  streams: readonly Pick<StreamStatus, "raw_bytes" | "billed_bytes">[],
+  streams: readonly Pick<StreamStatus, "raw_billed_bytes" | "billed_bytes">[],
 ): Saving | undefined {
-  const known = streams.filter(({ raw_bytes, billed_bytes }) => raw_bytes > 0 && billed_bytes > 0);
+  const known = streams.filter(
+    ({ raw_billed_bytes, billed_bytes }) => raw_billed_bytes > 0 && billed_bytes > 0,
+  );
   if (known.length === 0) return undefined;
   return {
-    raw: known.reduce((sum, stream) => sum + stream.raw_bytes, 0),
+    raw: known.reduce((sum, stream) => sum + stream.raw_billed_bytes, 0),
     billed: known.reduce((sum, stream) => sum + stream.billed_bytes, 0),
   };
 }

@@ -1,7 +1,7 @@
 import { request } from "../../shared/api";
 import { download } from "../../shared/download";
 import { plural } from "../../shared/format";
-import { isThinned } from "../../shared/status";
+import { fateOf } from "../../shared/status";
 import { Badge, Card, Choice, Empty, Notice } from "../../shared/ui";
 import { ask } from "../answer";
 import { useAction, useLoad } from "../hooks";
@@ -38,13 +38,14 @@ export function Result({ sql, chart }: { sql: string; chart: boolean }) {
     return "The link is copied. It restores this query and view.";
   };
   const { rows, complete, missing = [] } = answer;
-  const lost = missing.some((each) => each.state === "lost" && !isThinned(each));
+  const fates = new Set(missing.map(fateOf));
   const actions = (
     <>
       <span class="muted small">{plural(rows.length, "row")}</span>
       <Badge tone={complete ? "good" : "info"}>{complete ? "Complete" : "Readings outstanding"}</Badge>
-      {lost && <Badge tone="bad">Readings lost</Badge>}
-      {missing.some(isThinned) && <Badge tone="warn">Readings thinned</Badge>}
+      {fates.has("lost") && <Badge tone="bad">Readings lost</Badge>}
+      {fates.has("thinned") && <Badge tone="warn">Readings thinned</Badge>}
+      {fates.has("unobserved") && <Badge tone="warn">Readings may have been missed</Badge>}
       <Choice
         label="Show as"
         options={[
@@ -66,7 +67,7 @@ export function Result({ sql, chart }: { sql: string; chart: boolean }) {
       {chart ? <ResultChart answer={answer} /> : <ResultTable answer={answer} step={50} />}
       {missing.length > 0 && (
         <details class="more">
-          <summary class="muted small">What the answer lacks</summary>
+          <summary class="muted small">What the answer may lack</summary>
           <MissingList missing={missing} />
         </details>
       )}
