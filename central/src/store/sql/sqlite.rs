@@ -5,23 +5,24 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rusqlite::Connection;
-use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::types::{Assign, Null, ValueRef};
 
 use super::value::{Kind, Row, Value};
 
 impl rusqlite::ToSql for Value<'_> {
     #[inline]
-    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
-        Ok(match self {
-            Self::Null(_) => rusqlite::types::Null.into(),
-            Self::Integer(number) => (*number).into(),
-            Self::Wide(number) => {
-                i64::try_from(*number).map_or_else(|_| number.to_string().into(), Into::into)
-            }
-            Self::Real(number) => (*number).into(),
-            Self::Text(text) => text.as_ref().into(),
-            Self::Blob(bytes) => bytes.as_ref().into(),
-        })
+    fn to_sql(&self, parameter: Assign<'_>) -> rusqlite::Result<()> {
+        match self {
+            Self::Null(_) => Null.to_sql(parameter),
+            Self::Integer(number) => number.to_sql(parameter),
+            Self::Wide(number) => match i64::try_from(*number) {
+                Ok(narrow) => narrow.to_sql(parameter),
+                Err(_) => number.to_string().to_sql(parameter),
+            },
+            Self::Real(number) => number.to_sql(parameter),
+            Self::Text(text) => text.to_sql(parameter),
+            Self::Blob(bytes) => bytes.to_sql(parameter),
+        }
     }
 }
 
