@@ -1,9 +1,12 @@
-"""Draws docs/bytes.svg from the table that uplink_bytes.py prints, given on standard input."""
+"""Draws docs/bytes.svg from the table that billed_bytes.py prints, given on standard input."""
 
+import re
 import sys
 
-BARS = [("Best alternative with totals", "#b8c2cc"), ("Best alternative", "#6b7c8c"), ("Weir", "#0b7285")]
+BARS = [("Weir", "#0b7285"), ("Coder with exact totals", "#6b7c8c"), ("Coder without totals", "#b8c2cc")]
 LEFT, SCALE, ROW = 140, 470, 56
+# A data set's name, then the coder's payload and billed bytes over Weir's, each without and with totals.
+TABLE_ROW = re.compile(r"^(\S+) +[\d.]+ +[\d.]+ +([\d.]+) +([\d.]+)$", re.MULTILINE)
 
 
 def text(x: float, y: float, words: str, anchor: str = "start") -> str:
@@ -15,20 +18,16 @@ def bar(x: float, y: float, width: float, colour: str) -> str:
 
 
 def main() -> None:
-    rows = [words for words in map(str.split, sys.stdin) if len(words) == 8 and words[-1].endswith("x")]
-    parts = [
-        text(
-            12, 22, "Bytes on the uplink at the same tolerance and delay, against Weir's. Shorter is better."
-        )
-    ]
-    for x, (name, colour) in zip((LEFT, LEFT + 210, LEFT + 350), BARS, strict=True):
+    rows = TABLE_ROW.findall(sys.stdin.read())
+    title = "Billed bytes of a purpose-built coder at the same tolerance and delay. Shorter is better."
+    parts = [text(12, 22, title)]
+    for x, (name, colour) in zip((LEFT, LEFT + 80, LEFT + 270), BARS, strict=True):
         parts += [bar(x, 36, 12, colour), text(x + 17, 47, name)]
-    for index, (name, *cells) in enumerate(rows):
-        *others, with_totals, weir = (float(cell.rstrip("x")) for cell in cells)
+    for index, (name, without_totals, with_totals) in enumerate(rows):
         top = 66 + index * ROW
         parts.append(text(LEFT - 10, top + 25, name, "end"))
-        for place, times in enumerate([weir / with_totals, weir / max(others), 1]):
-            y, width = top + place * 14, times * SCALE / 2.5
+        for place, times in enumerate([1, float(with_totals), float(without_totals)]):
+            y, width = top + place * 14, times * SCALE
             parts += [bar(LEFT, y, width, BARS[place][1]), text(LEFT + width + 6, y + 11, f"{times:.2f}×")]
     size = f'width="680" height="{66 + len(rows) * ROW}"'
     print(f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">')

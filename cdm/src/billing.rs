@@ -25,6 +25,27 @@ pub fn ping() -> u64 {
     2 * billed(2)
 }
 
+/// Returns the IP bytes of an MQTT packet and the packet that answers it, over TLS.
+///
+/// The answer carries TCP's acknowledgement of the request, which saves one bare acknowledgement. A
+/// gateway's meter cannot see that, so it counts [`METER_MARGIN`] more.
+pub fn exchange(request: u64, answer: u64) -> u64 {
+    billed(request) + billed(answer) - METER_MARGIN
+}
+
+/// The bytes by which a gateway's meter, and so a budget, overstates each [`exchange`].
+pub const METER_MARGIN: u64 = 52;
+
+/// The size of an MQTT 3.1.1 PUBACK.
+pub const PUBACK: u64 = 4;
+
+/// Returns the IP bytes of messages that are each published at QoS 1 over TLS. `packet_bytes` is the
+/// sum of their [`packet_size`].
+pub fn raw_messages(messages: u64, packet_bytes: u64) -> u64 {
+    let Some(mean) = packet_bytes.checked_div(messages) else { return 0 };
+    packet_bytes.saturating_add(messages.saturating_mul(exchange(mean, PUBACK) - mean))
+}
+
 /// The cost of one stream's frames.
 #[derive(Clone, Debug, Default)]
 pub struct Tariff {
@@ -48,5 +69,13 @@ impl Tariff {
     /// With central's acknowledgement, TLS and TCP/IP.
     pub fn billed(&self, frame: usize) -> u64 {
         billed(self.packet(frame)) + billed(self.ack)
+    }
+
+    /// Returns the IP bytes of frames that are each sent and acknowledged on their own. `frame_bytes`
+    /// is the sum of their sizes.
+    pub fn frames(&self, frames: u64, frame_bytes: u64) -> u64 {
+        let Some(mean) = frame_bytes.checked_div(frames) else { return 0 };
+        let overhead = exchange(self.packet(mean as usize), self.ack) - mean;
+        frame_bytes.saturating_add(frames.saturating_mul(overhead))
     }
 }

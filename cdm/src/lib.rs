@@ -9,6 +9,8 @@ pub mod billing;
 mod budget;
 pub mod control;
 pub mod decimal;
+pub mod description;
+pub mod estimate;
 pub mod frame;
 pub mod ledger;
 pub mod policy;

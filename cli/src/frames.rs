@@ -7,16 +7,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::json;
 use weir_cdm::frame::{self, Catalogue, Envelope, Frame, FrameError, MAX_FRAME_BYTES};
-use weir_cdm::topic::check_name;
-use weir_central::api::GatewayState;
-use weir_central::ingest::{Ingest, Outcome};
-use weir_central::store::{Location, Store, Tables};
+use weir_central::store::{Location, Store};
 
+use crate::import::{Importer, RunConflict, Target, run_of};
 use crate::input;
 use crate::output::{self, count, print};
 
-/// Frames do not name their gateway: on a live link the topic does.
-pub const FILE_GATEWAY: &str = "local";
+const REMEDY: &str = "Frames cannot be split, but `weir simulate --db --on-overlap skip` stores the rest of the file that they were made from. If they are other readings, name their --gateway, or give --on-overlap keep.";
 
 #[derive(clap::Args)]
 pub struct IngestOptions {
@@ -25,68 +22,30 @@ pub struct IngestOptions {
     /// The store, which is made if it is not there
     #[arg(long, value_name = "FILE|URL")]
     db: Location,
-    /// The gateway's id in the store
-    #[arg(long, value_name = "ID", default_value = FILE_GATEWAY)]
-    gateway: String,
+    /// The gateway's id in the store [default: local]
+    #[arg(long, value_name = "ID")]
+    gateway: Option<String>,
+    /// What to do if the store has readings of the same series and times
+    #[arg(long, value_enum, default_value_t)]
+    on_overlap: OnOverlap,
     /// The stream, for a file that lacks the start of its catalogue
     #[arg(long, value_name = "NAME")]
     stream: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum OnOverlap {
+    /// Store nothing, and name the overlap
+    #[default]
+    Refuse,
+    /// Store every frame, so that queries count both sides
+    Keep,
 }
 
 #[derive(clap::Args)]
 pub struct InspectOptions {
     /// A CBOR sequence, as `weir simulate --frames` writes
     frames: PathBuf,
-}
-
-/// Puts frames into a store in one transaction.
-pub struct Importer<'a> {
-    tables: &'a Tables,
-    gateway: &'a str,
-    ingest: Ingest,
-    tally: Tally,
-}
-
-#[derive(Default)]
-pub struct Tally {
-    stored: u64,
-    known: u64,
-}
-
-impl Importer<'_> {
-    pub fn run<T>(
-        store: &Store,
-        gateway: &str,
-        import: impl FnOnce(&mut Importer<'_>) -> Result<T>,
-    ) -> Result<(T, Tally)> {
-        check_name("a gateway's id", gateway).map_err(|error| anyhow!(error))?;
-        store.write_for([gateway], |tables| {
-            tables.add_gateway(gateway, GatewayState::Imported)?;
-            let mut importer =
-                Importer { tables, gateway, ingest: Ingest::default(), tally: Tally::default() };
-            Ok((import(&mut importer)?, importer.tally))
-        })
-    }
-
-    pub fn add(&mut self, stream: &str, frame: &[u8]) -> Result<()> {
-        const TWICE: &str = "the store has these readings already, merged under another policy; use another --db or --gateway";
-        let outcomes = self.ingest.accept(self.tables, self.gateway, stream, frame, weir_service::now());
-        for outcome in outcomes.map_err(|error| {
-            if matches!(error.downcast_ref(), Some(FrameError::CatalogueConflict)) {
-                anyhow!(TWICE)
-            } else {
-                error
-            }
-        })? {
-            match outcome {
-                Outcome::Stored(_) | Outcome::Refined(_) | Outcome::Lost(_) => self.tally.stored += 1,
-                Outcome::Known(_) => self.tally.known += 1,
-                Outcome::Overlaps(_) => bail!(TWICE),
-                Outcome::NeedsCatalogue(..) | Outcome::NeedsSlice => {}
-            }
-        }
-        Ok(())
-    }
 }
 
 /// Keeps a copy of what is read through it.
@@ -118,19 +77,11 @@ fn each_frame(path: &Path, doing: &'static str, mut visit: impl FnMut(&[u8]) -> 
     Ok(())
 }
 
-/// The run or catalogue generation by which a message is tied to its stream.
-fn tie(envelope: &Envelope) -> u32 {
-    match envelope {
-        Envelope::Frame { generation, .. } | Envelope::Catalogue { generation, .. } => *generation,
-        Envelope::Tombstone(tombstone) => tombstone.slice.run,
-    }
-}
-
 pub fn ingest(options: &IngestOptions) -> Result<()> {
     let mut streams = HashMap::new();
     each_frame(&options.frames, "Reading", |bytes| {
         let (envelope, mut catalogue) = (frame::open(bytes)?, Catalogue::default());
-        let generation = tie(&envelope);
+        let generation = run_of(&envelope);
         let read = match envelope {
             _ if streams.contains_key(&generation) => Ok(()),
             Envelope::Frame { .. } => frame::visit(bytes, &mut catalogue, drop).map(drop),
@@ -145,9 +96,14 @@ pub fn ingest(options: &IngestOptions) -> Result<()> {
     })?;
     let store = Store::open(&options.db)?;
     let parked = store.parked()?;
-    let ((), tally) = Importer::run(&store, &options.gateway, |importer| {
+    let target = Target {
+        gateway: options.gateway.as_deref(),
+        keeps_overlap: options.on_overlap == OnOverlap::Keep,
+        remedy: REMEDY,
+    };
+    let imported = Importer::run(&store, target, |importer| {
         each_frame(&options.frames, "Storing", |bytes| {
-            let generation = tie(&frame::open(bytes)?);
+            let generation = run_of(&frame::open(bytes)?);
             let stored = if streams.contains_key(&generation) {
                 None
             } else {
@@ -156,7 +112,11 @@ pub fn ingest(options: &IngestOptions) -> Result<()> {
             let stream = streams.get(&generation).or(stored.as_ref()).or(options.stream.as_ref());
             importer.add(stream.context("neither the file nor the store has the start of its catalogue; ingest the first frames first, or name its --stream")?, bytes)
         })
-    })?;
+    });
+    if let Some(conflict) = imported.as_ref().err().and_then(|error| error.downcast_ref::<RunConflict>()) {
+        bail!(conflict.explain(&store, target.gateway_id())?);
+    }
+    let ((), tally) = imported?;
     let waiting = store.parked()?.saturating_sub(parked);
     ensure!(
         waiting == 0,

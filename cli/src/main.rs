@@ -8,6 +8,7 @@ mod demo;
 mod deploy;
 mod eval;
 mod frames;
+mod import;
 mod input;
 mod listen;
 mod manual;

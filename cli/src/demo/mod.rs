@@ -14,9 +14,12 @@ use anyhow::{Context, Result};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use toml::{Table, Value};
+use weir_cdm::billing::{self, Tariff};
+use weir_cdm::ledger::Ledger;
 use weir_cdm::time::{self, SECOND, Time};
 use weir_cdm::units::Size;
 use weir_central::service::Service as Central;
+use weir_central::store::{Location, Store};
 use weir_gateway::service::Service as Gateway;
 use weir_mqtt::{BrokerUrl, Publication};
 use weir_relay::files::capture::{Captured, write_line};
@@ -64,6 +67,7 @@ struct Demo {
     /// A data folder that has been used before has its history already, and is not sent it twice.
     is_fresh: bool,
     central: Central,
+    store: Location,
     gateways: Vec<Gateway>,
 }
 
@@ -91,12 +95,13 @@ pub async fn run(options: Options) -> Result<()> {
     set(&mut config, &["data_dir"], "central");
     set(&mut config, &["http"], options.http.to_string());
     set(&mut config, &["broker", "listen"], "127.0.0.1:0");
-    let central = Central::start(&weir_central::config::Config::parse(&config.to_string(), &folder)?).await;
-    let central = central.context("central cannot start (--http sets its address)")?;
+    let config = weir_central::config::Config::parse(&config.to_string(), &folder)?;
+    let central = Central::start(&config).await.context("central cannot start (--http sets its address)")?;
+    let location = config.store()?;
     let config = scenario.config(&folder, "gateway.toml")?;
     let config = config.unwrap_or_else(|| Table::from_iter([("stream".into(), vec![policy].into())]));
 
-    let mut demo = Demo { scenario, folder, is_fresh, central, gateways: Vec::new() };
+    let mut demo = Demo { scenario, folder, is_fresh, central, store: location, gateways: Vec::new() };
     let outcome = tokio::select! {
         biased;
         () = termination => Ok(()),
@@ -129,7 +134,6 @@ impl Demo {
         for id in self.scenario.gateways.iter().take(if replay.is_some() { 1 } else { usize::MAX }) {
             self.gateways.push(self.start_gateway(id, config.clone()).await?);
         }
-        let mut live = JoinSet::new();
         if let Some(Replay(messages, stream)) = replay {
             if self.is_fresh {
                 let messages = output::progress("Publishing", messages.messages).wrap_iter(messages);
@@ -140,14 +144,21 @@ impl Demo {
                 "your file",
                 &[&format!("SELECT count(*) FROM \"{}\"", stream.replace('"', "\"\""))],
             )?;
-        } else {
-            self.simulate(&mut live).await?;
-            self.welcome(self.scenario.subject, self.scenario.query)?;
+            print(
+                "The file was sent in one burst, so the dashboard overstates its saving. `weir simulate` has the real one.",
+            )?;
+            return std::future::pending().await;
         }
+        let mut live = JoinSet::new();
+        self.simulate(&mut live).await?;
+        self.welcome(self.scenario.subject, self.scenario.query)?;
         let mut last = String::new();
         loop {
-            if std::mem::replace(&mut last, self.traffic()) != last {
-                print(&last)?;
+            let store = self.store.clone();
+            let line = tokio::task::spawn_blocking(move || traffic(&store)).await??;
+            if line != last {
+                print(&line)?;
+                last = line;
             }
             tokio::select! {
                 Some(ended) = live.join_next() => ended??,
@@ -211,20 +222,6 @@ impl Demo {
         Ok(())
     }
 
-    fn traffic(&self) -> String {
-        let counts = self.gateways.iter().map(|gateway| gateway.gateway.intake().counts);
-        let (messages, bytes) =
-            counts.fold((0, 0), |sum, counts| (sum.0 + counts.messages, sum.1 + counts.bytes));
-        let up: u64 = self.gateways.iter().map(|gateway| gateway.meter.total()).sum();
-        format!(
-            "{:>9} messages  {:>8} in  {:>8} up, both ways with TCP/IP  {:.1}x smaller",
-            count(messages),
-            Size(bytes),
-            Size(up),
-            bytes as f64 / up.max(1) as f64
-        )
-    }
-
     fn welcome(&self, source: &str, query: &[&str]) -> Result<()> {
         let url = format!("http://{}", self.central.http_address);
         let program = std::env::args().next().unwrap_or("weir".into());
@@ -248,6 +245,29 @@ impl Demo {
     }
 }
 
+/// Returns a line that sets the frames which central has stored against the messages in them, each as a
+/// carrier would bill it over TLS. The simulated devices leave no silence long enough for a keep-alive.
+fn traffic(store: &Location) -> Result<String> {
+    let (mut messages, mut raw, mut weir) = (0, 0, 0);
+    for gateway in weir_central::hub::fleet(&Store::open_existing(store)?, now())?.gateways {
+        // The size of a stream's messages comes in a report, which may follow its first frames.
+        for stream in gateway.streams.iter().filter(|stream| stream.raw_bytes > 0) {
+            let counts = Ledger::NAMES.map(|name| stream.ledger.get(name).copied().unwrap_or(0));
+            let stored = Ledger::from_counts(counts).messages();
+            messages += stored;
+            raw += billing::raw_messages(stored, stream.raw_bytes);
+            weir += Tariff::new(&gateway.id, &stream.name).frames(stream.frames, stream.frame_bytes);
+        }
+    }
+    Ok(format!(
+        "{:>9} messages  billed as {:>8} raw, or {:>8} with Weir  {:.1}x smaller",
+        count(messages),
+        Size(raw),
+        Size(weir),
+        raw as f64 / weir.max(1) as f64
+    ))
+}
+
 fn url(address: SocketAddr, tls: bool) -> BrokerUrl {
     BrokerUrl { host: address.ip().to_string(), port: address.port(), tls }
 }
@@ -257,6 +277,7 @@ async fn connect(gateway: &Gateway) -> Result<Publisher> {
     Publisher::connect(BrokerOptions::default().dialer(url(address, false))?).await
 }
 
+/// Has the gateway cut after each period, so that the history costs what it would have cost live.
 /// Also writes it as a capture, for `weir simulate` and `weir tune`.
 async fn send_history(
     gateway: &Gateway,
@@ -266,15 +287,23 @@ async fn send_history(
 ) -> Result<()> {
     let mut file =
         BufWriter::new(File::create(capture).with_context(|| format!("cannot write {}", capture.display()))?);
+    let streams = gateway.gateway.streams();
+    let periods = streams.iter().map(|stream| stream.state().running.policy.period.nanos());
+    let period = periods.min().context("the gateway has no stream")?;
+    let (mut publisher, mut messages) = (connect(gateway).await?, Vec::new());
     let bar = output::progress("Publishing", ((times.end - times.start) / SECOND) as u64);
-    let seconds = bar.wrap_iter(times.step_by(SECOND as usize));
-    let messages =
-        seconds.flat_map(|time| simulator.second(time).into_iter().map(move |message| (time, message)));
-    let messages = messages.map(|(time, message)| {
-        let (topic, payload) = (message.topic.clone(), message.payload.to_vec());
-        let line = write_line(&Captured { topic, payload, arrival: Some(time), retain: false });
-        writeln!(file, "{line}").map(|()| (time, message))
-    });
-    connect(gateway).await?.replay(messages, MAX_SPEED).await?;
+    for time in bar.wrap_iter(times.clone().step_by(SECOND as usize)) {
+        for message in simulator.second(time) {
+            let (topic, payload) = (message.topic.clone(), message.payload.to_vec());
+            let line = write_line(&Captured { topic, payload, arrival: Some(time), retain: false });
+            writeln!(file, "{line}")?;
+            messages.push(Ok((time, message)));
+        }
+        let next = time + SECOND;
+        if time::floor(next, period) > time || next >= times.end {
+            publisher.replay(messages.drain(..), MAX_SPEED).await?;
+            gateway.gateway.intake().cut_all(now());
+        }
+    }
     Ok(file.flush()?)
 }

@@ -4,59 +4,81 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use weir_cdm::billing::{Tariff, packet_size};
+use weir_cdm::estimate::{Estimator, Monthly};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::policy::Policy;
-use weir_cdm::time::{DAY, Time};
-use weir_cdm::units::{Budget, Size};
+use weir_cdm::time::{self, Time};
+use weir_cdm::units::{Budget, Size, Span};
 use weir_gateway::budget::Counting;
+use weir_gateway::simulation::Cut;
 use weir_mqtt::Publication;
 
 use super::errors::Errors;
+use super::month::{Basis, LinkOptions};
 use crate::output::{self, count};
 
-const MONTH: f64 = 30.0 * DAY as f64;
-const LARGEST_BATCH: usize = 1 << 20;
+const MAX_BATCH_BYTES: usize = 1 << 20;
 
-/// Each way's bytes as MQTT packets.
-#[derive(Default)]
+/// Each way's bytes as MQTT packets, and what they would come to in a month.
 pub struct Bytes {
     tariff: Tariff,
+    estimator: Estimator,
+    keep_alive: Span,
+    period: i64,
     raw: u64,
     batches: u64,
     weir: u64,
     billed: u64,
     frames: u64,
-    periods: u64,
-    period: Option<Time>,
     batch: Vec<u8>,
+    /// The start of the period that `batch` is for.
+    batch_period: Time,
 }
 
 impl Bytes {
-    pub fn new(gateway: &str, stream: &str) -> Self {
-        Self { tariff: Tariff::new(gateway, stream), ..Self::default() }
+    pub fn new(gateway: &str, policy: &Policy, link: &LinkOptions) -> Self {
+        Self {
+            tariff: Tariff::new(gateway, &policy.name),
+            estimator: Estimator::new(gateway, policy, link.keep_alive.nanos()),
+            keep_alive: link.keep_alive,
+            period: policy.period.nanos(),
+            raw: 0,
+            batches: 0,
+            weir: 0,
+            billed: 0,
+            frames: 0,
+            batch: Vec::new(),
+            batch_period: Time::MIN,
+        }
     }
 
-    pub fn add_message(&mut self, message: &Publication, period: Time) {
-        let is_new_period = self.period.replace(period) != Some(period);
-        if is_new_period || self.batch.len() > LARGEST_BATCH {
+    /// Call it after adding the frames that were cut before the message arrived.
+    pub fn add_message(&mut self, message: &Publication, arrival: Time) {
+        let period = time::floor(arrival, self.period);
+        if period > self.batch_period || self.batch.len() > MAX_BATCH_BYTES {
             self.end_batch();
         }
-        self.periods += u64::from(is_new_period);
+        self.batch_period = self.batch_period.max(period);
         self.raw += packet_size(&message.topic, message.payload.len());
+        self.estimator.add_message(arrival, &message.topic, message.payload.len());
         [message.topic.as_bytes(), b" ", &message.payload, b"\n"]
             .into_iter()
             .for_each(|part| self.batch.extend(part));
     }
 
-    pub fn add_frame(&mut self, size: usize) {
+    pub fn add_frame(&mut self, cut: &Cut) {
+        let size = cut.frame.len();
         self.frames += 1;
         self.weir += self.tariff.packet(size);
         self.billed += self.tariff.billed(size);
+        self.estimator.add_frame(cut.raw.header.watermark, size);
     }
 
     fn end_batch(&mut self) {
         if !self.batch.is_empty() {
-            self.batches += self.tariff.packet(miniz_oxide::deflate::compress_to_vec(&self.batch, 6).len());
+            let size = miniz_oxide::deflate::compress_to_vec(&self.batch, 6).len();
+            self.batches += self.tariff.packet(size);
+            self.estimator.add_batch(self.batch_period, size);
             self.batch.clear();
         }
     }
@@ -70,12 +92,16 @@ pub struct Report {
     frames: u64,
     items: u64,
     bytes: Ways<u64>,
-    /// For 30 days of periods like those that have readings.
+    /// With everything that is billed, for every way. So `weir` and `weir_billed` are equal.
     megabytes_a_month: Ways<f64>,
+    weir_megabytes_a_month: Parts,
+    month: Basis,
     measures: BTreeMap<String, Measure>,
     ledger: BTreeMap<&'static str, u64>,
     /// Raised and cleared.
     pub alarms: u64,
+    /// Messages that `--on-overlap skip` left out. No other figure includes them.
+    pub skipped: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub budget: Option<Kept>,
 }
@@ -91,7 +117,7 @@ pub struct Kept {
     pub counting: Counting,
     pub coarsened_frames: u64,
     pub totals_only_frames: u64,
-    pub longest_period: weir_cdm::units::Span,
+    pub longest_period: Span,
 }
 
 impl Kept {
@@ -100,7 +126,9 @@ impl Kept {
             Counting::Packets => {
                 "That counts MQTT packets. A gateway also counts acknowledgements, TLS and TCP/IP, as --billed does."
             }
-            Counting::Billed => "That counts acknowledgements, TLS and TCP/IP too.",
+            Counting::Billed => {
+                "That counts acknowledgements, TLS and TCP/IP too. A gateway also counts keep-alives and reports."
+            }
         };
         format!(
             "\nbudget: {} used of the {} that {} gives ({:.0}%)\n{counted}\n{} frames were made coarser, {} of them down to totals. The longest period is {}.\n",
@@ -120,8 +148,27 @@ struct Ways<T> {
     raw_mqtt: T,
     compressed_batches: T,
     weir: T,
-    /// With acknowledgements, TLS and TCP/IP.
+    /// In bytes, the frames as a gateway's meter counts them: with acknowledgements, TLS and TCP/IP.
     weir_billed: T,
+}
+
+/// What Weir's month is spent on, in megabytes.
+#[derive(Serialize)]
+struct Parts {
+    frames: f64,
+    keep_alives: f64,
+    reports: f64,
+}
+
+impl Parts {
+    fn new(monthly: &Monthly) -> Self {
+        let megabytes = |bytes: f64| (bytes / 1e3).round() / 1e3;
+        Self {
+            frames: megabytes(monthly.data),
+            keep_alives: megabytes(monthly.keep_alives),
+            reports: megabytes(monthly.reports),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -135,13 +182,12 @@ struct Measure {
 impl Report {
     pub fn new(policy: &Policy, mut bytes: Bytes, errors: Errors, ledger: Ledger) -> Self {
         bytes.end_batch();
-        let monthly = |size: u64| {
-            (size as f64 * MONTH / (bytes.periods as f64 * policy.period.nanos() as f64) / 1e3).round() / 1e3
-        };
+        let estimate = bytes.estimator.estimate();
         for (name, _) in policy
             .tolerance
             .iter()
             .filter(|(name, _)| !name.contains(['*', '?']) && !errors.measures.contains_key(*name))
+            .filter(|_| ledger.counted > 0)
         {
             eprintln!("note: the policy has a tolerance for {name:?}, but no reading has that name");
         }
@@ -163,34 +209,47 @@ impl Report {
                 weir_billed: bytes.billed,
             },
             megabytes_a_month: Ways {
-                raw_mqtt: monthly(bytes.raw),
-                compressed_batches: monthly(bytes.batches),
-                weir: monthly(bytes.weir),
-                weir_billed: monthly(bytes.billed),
+                raw_mqtt: estimate.raw.megabytes(),
+                compressed_batches: estimate.batches.megabytes(),
+                weir: estimate.weir.megabytes(),
+                weir_billed: estimate.weir.megabytes(),
             },
+            weir_megabytes_a_month: Parts::new(&estimate.weir),
+            month: Basis::new(&estimate, bytes.keep_alive),
             measures,
             ledger: Ledger::NAMES.into_iter().zip(ledger.counts()).collect(),
             alarms: 0,
+            skipped: 0,
             budget: None,
         }
     }
 
     pub fn to_text(&self) -> String {
-        let Self { bytes, megabytes_a_month: monthly, .. } = self;
-        let way = |name: &str, size: u64, monthly: f64| {
+        if self.readings == 0 {
+            return format!("{}: the store has every reading already", self.stream);
+        }
+        let Self { bytes, megabytes_a_month: monthly, weir_megabytes_a_month: parts, .. } = self;
+        let way = |name: &str, size: u64, megabytes: f64| {
             vec![
                 name.into(),
                 Size(size).to_string(),
-                format!("{:.1}x", bytes.raw_mqtt as f64 / size as f64),
-                format!("{monthly:.2}"),
+                format!("{:.1}x", monthly.raw_mqtt / megabytes),
+                format!("{megabytes:.2}"),
             ]
         };
         let ways = [
-            ["", "bytes", "smaller", "MB a month"].map(String::from).into(),
+            ["", "MQTT bytes", "smaller bill", "MB a month"].map(String::from).into(),
             way("raw MQTT", bytes.raw_mqtt, monthly.raw_mqtt),
             way("deflated batches", bytes.compressed_batches, monthly.compressed_batches),
             way("Weir", bytes.weir, monthly.weir),
         ];
+        let month = format!(
+            "{}Weir spends {:.2} MB on frames, {:.2} MB on keep-alives and {:.2} MB on reports.",
+            self.month.to_text(),
+            parts.frames,
+            parts.keep_alives,
+            parts.reports
+        );
         let mut measures =
             vec![["measure", "tolerance", "worst error", "readings", "items"].map(String::from).into()];
         for (name, measure) in &self.measures {
@@ -206,15 +265,17 @@ impl Report {
             ]);
         }
         format!(
-            "{}: {} readings in {} frames\nmessages: {}\n\n{}With acknowledgements, TLS and TCP/IP, Weir comes to about {:.2} MB a month.\n{}{}\n{}",
+            "{}: {} readings in {} frames\nmessages: {}\n\n{}{month}\n{}{}\n{}",
             self.stream,
             count(self.readings),
             count(self.frames),
             output::ledger(|name| self.ledger[name]),
             output::table(&ways),
-            monthly.weir_billed,
             if self.alarms > 0 {
-                format!("Alarms were raised or cleared {} times.\n", count(self.alarms))
+                format!(
+                    "Alarms were raised or cleared {} times, at a cost that is not included.\n",
+                    count(self.alarms)
+                )
             } else {
                 String::new()
             },

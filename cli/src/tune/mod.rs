@@ -10,13 +10,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use weir_cdm::time::{DAY, HOUR, MILLISECOND, MINUTE, SECOND};
+use weir_cdm::time::{DAY, HOUR, MILLISECOND, MINUTE, SECOND, Time};
 use weir_central::store::Store;
 use weir_gateway::modules::Compiler;
 use weir_gateway::simulation::{self, Cut, Simulation};
 use weir_gateway::stream::PolicyText;
+use weir_mqtt::Publication;
 
-use crate::frames::{FILE_GATEWAY, Importer};
+use crate::import::{Importer, Target};
 use crate::input;
 use crate::output;
 use crate::sorted::Sorted;
@@ -58,6 +59,11 @@ struct Data {
     compiler: Arc<Compiler>,
 }
 
+enum Event {
+    Message(Time, Publication),
+    Cut(Cut),
+}
+
 impl Data {
     fn open(options: &DataOptions) -> Result<Self> {
         let policy = input::policy_for(&options.file, options.policy.as_deref())?;
@@ -74,6 +80,18 @@ impl Data {
     }
 
     fn run(&self, policy: Arc<PolicyText>, mut take: impl FnMut(Cut) -> Result<()>) -> Result<Simulation> {
+        self.trace(policy, |event| match event {
+            Event::Cut(cut) => take(cut),
+            Event::Message(..) => Ok(()),
+        })
+    }
+
+    /// Runs the file, and gives `take` the messages and the frames in the order in which they come about.
+    fn trace(
+        &self,
+        policy: Arc<PolicyText>,
+        mut take: impl FnMut(Event) -> Result<()>,
+    ) -> Result<Simulation> {
         let bar = output::progress("Merging", self.messages.messages);
         let mut messages = self.messages.rewound()?.peekable();
         let start = messages.peek().and_then(|first| first.as_ref().ok()).map_or(0, |(time, _)| *time);
@@ -81,9 +99,10 @@ impl Data {
             Simulation::new(self.compiler.clone(), policy, self.messages.fingerprint, start)?;
         for message in bar.wrap_iter(messages) {
             let (time, message) = message?;
-            simulation.push(message, time)?.into_iter().try_for_each(&mut take)?;
+            simulation.push(message.clone(), time)?.into_iter().map(Event::Cut).try_for_each(&mut take)?;
+            take(Event::Message(time, message))?;
         }
-        simulation.finish()?.into_iter().try_for_each(&mut take)?;
+        simulation.finish()?.into_iter().map(Event::Cut).try_for_each(&mut take)?;
         ensure!(
             simulation.ledger().counted > 0,
             "none of the file's messages gave a reading; `weir decode` shows how a capture is read"
@@ -98,7 +117,7 @@ impl Data {
             policy.insert("detail".into(), "raw".into());
         })?;
         let (store, name) = (Store::in_memory()?, &self.policy.policy.name);
-        let (simulation, _) = Importer::run(&store, FILE_GATEWAY, |importer| {
+        let (simulation, _) = Importer::run(&store, Target::default(), |importer| {
             self.run(policy, |cut| importer.add(name, &cut.frame))
         })?;
         note_uncounted(&simulation);

@@ -7,10 +7,10 @@ use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use weir_cdm::billing;
 use weir_cdm::decimal::Decimal;
+use weir_cdm::estimate::MONTH;
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{self, DAY, SECOND};
 use weir_cdm::units::{Budget, Size, Span};
-use weir_gateway::Upkeep;
 use weir_gateway::budget::Purse;
 
 use super::trial::{Setting, Trial, Trials};
@@ -18,6 +18,7 @@ use super::{Data, DataOptions, round_spans};
 use crate::output::{self, figure};
 use crate::plot::{Axis, Chart, Line, MOST_LINES, Panel};
 use crate::report::{Report, ReportOptions};
+use crate::simulate::{Basis, LinkOptions};
 
 /// The coarseness of each point of the curve, in hundredths.
 const CURVE: [i128; 7] = [25, 50, 100, 200, 400, 800, 1_600];
@@ -41,6 +42,8 @@ pub struct Options {
     #[arg(long, value_name = "FILE", requires = "budget")]
     out: Option<PathBuf>,
     #[command(flatten)]
+    link: LinkOptions,
+    #[command(flatten)]
     report: ReportOptions,
 }
 
@@ -56,15 +59,16 @@ struct Study {
     stream: String,
     ranges: BTreeMap<String, f64>,
     curve: Vec<Trial>,
+    month: Basis,
     #[serde(skip_serializing_if = "Option::is_none")]
     budget: Option<Fit>,
 }
 
 #[derive(Serialize)]
 struct Fit {
-    /// What the budget comes to over the time in which the file has readings.
+    /// What the budget comes to over the time that the file covers.
     allowed_bytes: u64,
-    /// How often a gateway with this budget pings, and what that takes of it unless the period is shorter.
+    /// How often a gateway with this budget pings, and the most that this takes of `allowed_bytes`.
     keep_alive: Span,
     keep_alive_bytes: u64,
     megabytes_a_month: f64,
@@ -75,12 +79,15 @@ struct Fit {
 
 pub fn run(options: &Options) -> Result<()> {
     let data = Data::open(&options.data)?;
-    let (stream, mut trials) = (data.policy.policy.name.clone(), Trials::new(data)?);
+    let keep_alive = keep_alive(options);
+    let (stream, mut trials) = (data.policy.policy.name.clone(), Trials::new(data, keep_alive.nanos())?);
     let period = trials.own().period;
     let factors = CURVE.into_iter().map(|hundredths| Some(Decimal::new(hundredths, -2))).chain([None]);
-    let curve = factors.map(|coarseness| trials.of(Setting { coarseness, period })).collect::<Result<_>>()?;
+    let curve: Vec<_> =
+        factors.map(|coarseness| trials.of(Setting { coarseness, period })).collect::<Result<_>>()?;
+    let month = Basis::new(&curve[0].estimate, keep_alive);
     let budget = options.budget.map(|budget| fit(&mut trials, budget, options)).transpose()?;
-    let study = Study { stream, ranges: trials.ranges.clone(), curve, budget };
+    let study = Study { stream, ranges: trials.ranges.clone(), curve, month, budget };
     if let Some((path, policy)) =
         options.out.as_ref().zip(study.budget.as_ref().and_then(|fit| fit.policy.as_ref()))
     {
@@ -91,9 +98,9 @@ pub fn run(options: &Options) -> Result<()> {
         let cheapest = trials
             .of(Setting { coarseness: None, period: *periods(period, options).last().unwrap_or(&period) })?;
         bail!(
-            "nothing fits: even totals alone every {} take {} MB a month; raise --budget or --max-period",
+            "nothing fits: even totals alone every {} take {} MB of a budget a month; raise --budget or --max-period",
             cheapest.setting.period,
-            figure(cheapest.megabytes_a_month)
+            figure(cheapest.estimate.weir.metered() / 1e6)
         );
     }
     Ok(())
@@ -108,16 +115,16 @@ fn periods(own: Span, options: &Options) -> Vec<Span> {
     [own].into_iter().chain(multiples.filter(|period| *period <= longest)).collect()
 }
 
+/// Returns how often a gateway pings. A budget spaces the pings out if it cannot pay for them.
+fn keep_alive(options: &Options) -> Span {
+    let mut purse = Purse::default();
+    purse.set_own(options.budget, 0);
+    let spaced = purse.interval(billing::ping(), options.link.keep_alive.nanos());
+    Span::from_nanos(time::floor(spaced, SECOND).min(DAY))
+}
+
 fn fit(trials: &mut Trials, budget: Budget, options: &Options) -> Result<Fit> {
-    let (own, allowed_bytes) = (trials.own(), budget.over(trials.active));
-    let (keep_alive, mut purse) = (Upkeep::default().keep_alive, Purse::default());
-    purse.set_own(Some(budget), 0);
-    let keep_alive = purse.interval(billing::ping(), keep_alive);
-    let keep_alive_bytes = (billing::ping() as f64 * trials.active as f64 / keep_alive as f64) as u64;
-    // Frames that come often enough keep the link alive by themselves.
-    let allowance = |period: Span| {
-        allowed_bytes.saturating_sub(if period.nanos() < keep_alive { 0 } else { keep_alive_bytes })
-    };
+    let (own, keep_alive, monthly_bytes) = (trials.own(), keep_alive(options), budget.over(MONTH));
     let coarser = |period| {
         let factors = (-3..0).flat_map(|exponent| DECADE.map(|digits| Decimal::new(digits, exponent)));
         factors.map(move |factor| Setting { coarseness: Some(factor), period }).collect::<Vec<_>>()
@@ -128,20 +135,21 @@ fn fit(trials: &mut Trials, budget: Budget, options: &Options) -> Result<Fit> {
     ladders.rotate_left(usize::from(options.keep == Keep::Tolerance));
     let mut fitting = Vec::new();
     for ladder in ladders {
-        fitting.extend(trials.first_fitting(&ladder, allowance)?);
+        fitting.extend(trials.first_fitting(&ladder, monthly_bytes)?);
     }
     fitting.dedup_by_key(|trial| trial.setting);
     if fitting.is_empty() {
         let period = longer[longer.len() - 1].period;
         let ladder = [coarser(period), vec![Setting { coarseness: None, period }]].concat();
-        fitting.extend(trials.first_fitting(&ladder, allowance)?);
+        fitting.extend(trials.first_fitting(&ladder, monthly_bytes)?);
     }
     let policy = fitting.first().map(|trial| trials.policy(trial.setting)).transpose()?;
+    let covered = trials.of(Setting { coarseness: None, ..own })?.estimate.covered;
     Ok(Fit {
-        allowed_bytes,
-        keep_alive: Span::from_nanos(time::floor(keep_alive, SECOND).min(DAY)),
-        keep_alive_bytes,
-        megabytes_a_month: budget.over(30 * DAY) as f64 / 1e6,
+        allowed_bytes: budget.over(covered),
+        keep_alive,
+        keep_alive_bytes: (billing::ping() as f64 * covered as f64 / keep_alive.nanos() as f64) as u64,
+        megabytes_a_month: monthly_bytes as f64 / 1e6,
         fitting,
         policy: policy.map(|policy| policy.text.clone()),
     })
@@ -161,7 +169,7 @@ impl Study {
         const MOST_MEASURES: usize = 4;
         let measures = || self.ranges.keys().take(MOST_MEASURES);
         let header =
-            ["coarseness", "period", "bytes", "billed", "MB a month", "error/range"].map(String::from);
+            ["coarseness", "period", "bytes", "metered", "MB a month", "error/range"].map(String::from);
         let row = |trial: &Trial| {
             let cells = [
                 trial.setting.coarseness.map_or("totals only".into(), |factor| factor.to_string()),
@@ -184,15 +192,11 @@ impl Study {
 
 impl Report for Study {
     fn to_text(&self) -> String {
-        let text = self.table(&self.curve)
-            + "Errors are the worst of any reading. Billed bytes include acknowledgements, TLS and TCP/IP.\n";
+        let text = self.table(&self.curve) + "Errors are the worst of any reading.\n" + &self.month.to_text();
         match &self.budget {
-            Some(Fit {
-                allowed_bytes, keep_alive, keep_alive_bytes, fitting, policy: Some(policy), ..
-            }) => format!(
-                "{text}\nThe budget allows {} for this file, less {} for keep-alives with a period of {keep_alive} or more. These fit:\n\n{}\nThe first as a policy:\n\n{policy}",
-                Size(*allowed_bytes),
-                Size(*keep_alive_bytes),
+            Some(Fit { megabytes_a_month, fitting, policy: Some(policy), .. }) => format!(
+                "{text}\nThese fit {} MB a month, as a gateway's meter counts them:\n\n{}\nThe first as a policy:\n\n{policy}",
+                figure(*megabytes_a_month),
                 self.table(fitting)
             ),
             _ => text,

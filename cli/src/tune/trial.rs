@@ -7,13 +7,13 @@ use anyhow::Result;
 use serde::Serialize;
 use weir_cdm::billing::Tariff;
 use weir_cdm::decimal::Decimal;
+use weir_cdm::estimate::{Estimate, Estimator};
 use weir_cdm::frame::{Catalogue, Frame, Kind};
-use weir_cdm::time::DAY;
 use weir_cdm::units::Span;
 use weir_gateway::stream::PolicyText;
 
-use super::{Data, note_uncounted};
-use crate::frames::FILE_GATEWAY;
+use super::{Data, Event, note_uncounted};
+use crate::import::FILE_GATEWAY;
 use crate::simulate::Errors;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -29,16 +29,19 @@ pub struct Trial {
     pub setting: Setting,
     /// As MQTT packets.
     pub bytes: u64,
-    /// With acknowledgements, TLS and TCP/IP.
+    /// The frames as a gateway's meter counts them: with acknowledgements, TLS and TCP/IP.
     pub billed_bytes: u64,
+    /// With everything that is billed.
     pub megabytes_a_month: f64,
     pub worst_errors: BTreeMap<String, f64>,
+    #[serde(skip)]
+    pub estimate: Estimate,
 }
 
 pub struct Trials {
     data: Data,
-    /// The length of the policy's periods that have messages.
-    pub active: i64,
+    /// In nanoseconds.
+    keep_alive: i64,
     /// From the least to the greatest reading of each gauge and counter.
     pub ranges: BTreeMap<String, f64>,
     done: Vec<Trial>,
@@ -46,8 +49,7 @@ pub struct Trials {
 
 impl Trials {
     /// A policy with no tolerances is given 1% of each measure's range, as there would be nothing to vary.
-    pub fn new(mut data: Data) -> Result<Self> {
-        let active = data.policy.policy.period.nanos().saturating_mul(data.messages.periods as i64);
+    pub fn new(mut data: Data, keep_alive: i64) -> Result<Self> {
         let ranges = ranges(&data)?;
         if data.policy.policy.tolerance.iter().all(|(_, tolerance)| tolerance.is_lossless()) {
             let hundredth = |(name, range): (&String, &f64)| {
@@ -60,7 +62,7 @@ impl Trials {
             data.policy =
                 data.variant(|policy| drop(policy.insert("tolerance".into(), tolerances.into())))?;
         }
-        Ok(Self { data, active, ranges, done: Vec::new() })
+        Ok(Self { data, keep_alive, ranges, done: Vec::new() })
     }
 
     pub fn own(&self) -> Setting {
@@ -90,34 +92,41 @@ impl Trials {
         }
         let tariff = Tariff::new(FILE_GATEWAY, &self.data.policy.policy.name);
         let (mut bytes, mut billed_bytes, mut errors) = (0, 0, Errors::default());
-        self.data.run(self.policy(setting)?, |cut| {
-            bytes += tariff.packet(cut.frame.len());
-            billed_bytes += tariff.billed(cut.frame.len());
-            errors.add(&cut)
+        let policy = self.policy(setting)?;
+        let mut estimator = Estimator::new(FILE_GATEWAY, &policy.policy, self.keep_alive);
+        self.data.trace(policy, |event| match event {
+            Event::Message(time, message) => {
+                estimator.add_message(time, &message.topic, message.payload.len());
+                Ok(())
+            }
+            Event::Cut(cut) => {
+                bytes += tariff.packet(cut.frame.len());
+                billed_bytes += tariff.billed(cut.frame.len());
+                estimator.add_frame(cut.raw.header.watermark, cut.frame.len());
+                errors.add(&cut)
+            }
         })?;
+        let estimate = estimator.estimate();
         let errors = errors.measures.into_iter().filter(|(name, _)| self.ranges.contains_key(name));
         let trial = Trial {
             setting,
             bytes,
             billed_bytes,
-            megabytes_a_month: (billed_bytes as f64 * (30 * DAY) as f64 / self.active as f64 / 1e3).round()
-                / 1e3,
+            megabytes_a_month: estimate.weir.megabytes(),
+            estimate,
             worst_errors: errors.map(|(name, seen)| (name, seen.worst)).collect(),
         };
         self.done.push(trial.clone());
         Ok(trial)
     }
 
-    /// Bisects settings that grow cheaper. What it gives has been run, and fits what its period allows.
-    pub fn first_fitting(
-        &mut self,
-        mut ladder: &[Setting],
-        allowance: impl Fn(Span) -> u64,
-    ) -> Result<Option<Trial>> {
+    /// Bisects settings that grow cheaper. What it gives has been run, and a gateway's meter would count
+    /// at most `monthly_bytes` for a month of it.
+    pub fn first_fitting(&mut self, mut ladder: &[Setting], monthly_bytes: u64) -> Result<Option<Trial>> {
         let mut found = None;
         while let Some(&middle) = ladder.get(ladder.len() / 2) {
             let trial = self.of(middle)?;
-            if trial.billed_bytes <= allowance(middle.period) {
+            if trial.estimate.weir.metered() <= monthly_bytes as f64 {
                 (ladder, found) = (&ladder[..ladder.len() / 2], Some(trial));
             } else {
                 ladder = &ladder[ladder.len() / 2 + 1..];

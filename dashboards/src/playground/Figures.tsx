@@ -2,7 +2,7 @@
 
 import { useState } from "preact/hooks";
 
-import { bytes, figure } from "../shared/format";
+import { bytes, duration, figure } from "../shared/format";
 import { Stat } from "../shared/ui";
 import type { Measure, Report, Ways } from "./relay/face";
 
@@ -17,7 +17,7 @@ export function withUnit(amount: string, { unit }: Measure): string {
 }
 
 export function Figures({
-  report: { bytes: sent, monthly },
+  report: { bytes: sent, monthly, covered },
   measure,
 }: {
   report: Report;
@@ -29,19 +29,19 @@ export function Figures({
   return (
     <div class="stats">
       <Stat
-        label="Against raw MQTT"
-        value={saving(sent)}
-        tone={sent.raw >= sent.weir ? "good" : "warn"}
-        note={`${bytes(sent.raw)} becomes ${bytes(sent.weir)}`}
+        label="The bill, against raw MQTT"
+        value={saving(monthly)}
+        tone={monthly.raw >= monthly.weir ? "good" : "warn"}
+        note={`As MQTT packets, ${bytes(sent.raw)} becomes ${bytes(sent.weir)}`}
       />
       <Stat
         label="Data a month, as billed"
-        value={bytes(monthly.billed)}
-        note={`${bytes(monthly.weir)} before overheads; raw MQTT ${bytes(monthly.raw)}`}
+        value={bytes(monthly.weir)}
+        note={`Raw MQTT ${bytes(monthly.raw)}, both from the file's ${duration(covered)}`}
       />
       <Stat
         label="Cost a month"
-        value={priced ? `$${money(monthly.billed * perByte)}` : "–"}
+        value={priced ? `$${money(monthly.weir * perByte)}` : "–"}
         note={
           <label class="price">
             {priced && `raw MQTT $${money(monthly.raw * perByte)}, `}

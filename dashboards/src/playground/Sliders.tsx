@@ -30,7 +30,7 @@ export function Sliders({ report, measure: charted, changes, onChange }: Props) 
       title="Merging"
       actions={
         <span class="narrow-only">
-          <Badge>{saving(report.bytes)}</Badge>
+          <Badge>{saving(report.monthly)}</Badge>
         </span>
       }
     >

@@ -19,6 +19,10 @@ describe.each(EACH_SCREEN)("on a %s", (screen) => {
     const messages = async () => Number((await counted.innerText()).replaceAll(",", ""));
     const atFirst = await messages();
     expect(atFirst).toBeGreaterThanOrEqual(2 * 3 * 7200);
+    // The history costs a frame for each period, as it would have live.
+    const saving = page.locator(".stat", { hasText: "Saving" }).locator("dd").first();
+    await expect.poll(async () => parseFloat(await saving.innerText())).toBeGreaterThan(30);
+    expect(parseFloat(await saving.innerText())).toBeLessThan(80);
     await expect
       .poll(() => colouredPixels(page.getByRole("img", { name: "Rows a minute" }).first()))
       .toBeGreaterThan(100);

@@ -20,8 +20,8 @@ const NOTICES_KEPT: usize = 5;
 /// A cut that gave a frame, and how many of the file's messages came before it.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Cut {
-    after: usize,
-    request: CutRequest,
+    pub after: usize,
+    pub request: CutRequest,
 }
 
 pub struct Run {

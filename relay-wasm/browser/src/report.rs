@@ -6,10 +6,11 @@ use serde::Serialize;
 use serde_json::json;
 use weir_cdm::billing::{Tariff, packet_size};
 use weir_cdm::decimal::{Decimal, Rounding};
+use weir_cdm::estimate::{DEFAULT_KEEP_ALIVE, Estimate, Estimator};
 use weir_cdm::frame::Kind;
 use weir_cdm::ledger::Ledger;
 use weir_cdm::policy::Policy;
-use weir_cdm::time::{DAY, Time, floor};
+use weir_cdm::time::Time;
 use weir_query::source::Block;
 
 use crate::cuts::Run;
@@ -19,7 +20,6 @@ use crate::{Result, milliseconds, plot};
 
 /// The gateway that `weir simulate` names in its topics and its store.
 pub const GATEWAY: &str = "local";
-const MONTH: f64 = 30.0 * DAY as f64;
 const ALL_TIME: std::ops::Range<Time> = Time::MIN..Time::MAX;
 /// About as many readings of a series are enough to judge its spread by.
 const SAMPLES: usize = 1_000;
@@ -51,11 +51,8 @@ pub fn write(
     let (records, period) = (&messages.records, policy.period.nanos());
     let raw: u64 = records.iter().map(|record| packet_size(&record.topic, record.payload.len())).sum();
     let tariff = Tariff::new(GATEWAY, &policy.name);
-    let [weir, billed]: [u64; 2] = [Tariff::packet, Tariff::billed]
-        .map(|cost| run.frames.iter().map(|frame| cost(&tariff, frame.len())).sum());
-    let periods =
-        records.chunk_by(|left, right| floor(left.time, period) == floor(right.time, period)).count();
-    let monthly = |bytes: u64| (bytes as f64 * MONTH / (periods as f64 * period as f64) / 1e3).round() * 1e3;
+    let weir: u64 = run.frames.iter().map(|frame| tariff.packet(frame.len())).sum();
+    let estimate = estimate(policy, messages, run);
     let catalogue = &merged.catalogue;
     let devices: Vec<_> = (0..catalogue.device_count()).map(|device| catalogue.dimensions(device)).collect();
     let report = json!({
@@ -63,8 +60,9 @@ pub fn write(
         "period": milliseconds(period),
         "detail": policy.detail,
         "frames": run.frames.len(),
-        "bytes": {"raw": raw, "weir": weir, "billed": billed},
-        "monthly": {"raw": monthly(raw), "weir": monthly(weir), "billed": monthly(billed)},
+        "bytes": {"raw": raw, "weir": weir},
+        "monthly": {"raw": estimate.raw.megabytes() * 1e6, "weir": estimate.weir.megabytes() * 1e6},
+        "covered": milliseconds(estimate.covered),
         "messages": merged.ledger.messages(),
         "ledger": Ledger::NAMES.into_iter().zip(merged.ledger.counts()).collect::<BTreeMap<_, _>>(),
         "measures": measures(policy, merged, truth)?,
@@ -74,6 +72,20 @@ pub fn write(
         "example": {"topic": records[0].topic, "payload": records[0].payload},
     });
     Ok(report.to_string())
+}
+
+fn estimate(policy: &Policy, messages: &Messages, run: &Run) -> Estimate {
+    let mut estimator = Estimator::new(GATEWAY, policy, DEFAULT_KEEP_ALIVE);
+    let mut taken = 0;
+    // The run's last cut comes after its last message.
+    for (cut, frame) in run.cuts.iter().zip(&run.frames) {
+        for record in &messages.records[taken..cut.after] {
+            estimator.add_message(record.time, &record.topic, record.payload.len());
+        }
+        estimator.add_frame(cut.request.watermark, frame.len());
+        taken = cut.after;
+    }
+    estimator.estimate()
 }
 
 fn drawable(store: &Store, id: u32) -> Option<serde_json::Value> {

@@ -31,9 +31,11 @@ export interface Report {
   period: number;
   detail: Detail;
   frames: number;
+  /** The file as MQTT packets. */
   bytes: Ways;
-  /** Bytes in 30 days of periods like those that have readings. */
+  /** What a carrier would bill for 30 days like the time that the file covers. */
   monthly: Ways;
+  covered: number;
   messages: number;
   ledger: Record<string, number>;
   measures: Measure[];
@@ -47,8 +49,6 @@ export interface Report {
 export interface Ways {
   raw: number;
   weir: number;
-  /** With acknowledgements, TLS and TCP/IP. */
-  billed: number;
 }
 
 export interface Measure {

@@ -58,7 +58,7 @@ async function expectSameAsSimulate(page: Page, data: string | Buffer) {
   const figures = await page.locator(".stats").textContent();
   expect(figures).toContain(`${bytes(report.bytes.raw_mqtt)} becomes ${bytes(report.bytes.weir)}`);
   const monthly = await page.locator(".stat", { hasText: "Data a month" }).textContent();
-  for (const way of ["raw_mqtt", "weir", "weir_billed"] as const) {
+  for (const way of ["raw_mqtt", "weir_billed"] as const) {
     expect(monthly, way).toContain(bytes(report.megabytes_a_month[way] * 1e6));
   }
   const shown = (await cells(page, "Measures")).map(([name = "", , ...rest]) => [

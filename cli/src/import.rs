@@ -1,0 +1,170 @@
+//! Puts a file's frames into a store, unless that would count readings twice.
+
+use std::collections::BTreeMap;
+use std::fmt::{Display, Write};
+
+use anyhow::{Result, anyhow, bail};
+use weir_cdm::frame::{self, Envelope, FrameError, Slice};
+use weir_cdm::topic::check_name;
+use weir_central::api::GatewayState;
+use weir_central::ingest::{Ingest, Outcome};
+use weir_central::store::{Store, Tables};
+
+use crate::output::{count, tame};
+
+/// Frames do not name their gateway: on a live link the topic does.
+pub const FILE_GATEWAY: &str = "local";
+const MAX_OVERLAPS_LISTED: usize = 5;
+
+/// Where a file's readings go, and what happens if the store has some of them.
+#[derive(Clone, Copy, Default)]
+pub struct Target<'a> {
+    /// `None` stores them under [`FILE_GATEWAY`]. As they may then be from any gateway, they are
+    /// compared with the readings of all.
+    pub gateway: Option<&'a str>,
+    /// Readings that overlap stored ones are stored too, and the user is told.
+    pub keeps_overlap: bool,
+    /// What a refusal advises.
+    pub remedy: &'a str,
+}
+
+impl<'a> Target<'a> {
+    pub fn gateway_id(&self) -> &'a str {
+        self.gateway.unwrap_or(FILE_GATEWAY)
+    }
+}
+
+/// Puts frames into a store in one transaction.
+pub struct Importer<'a> {
+    pub tables: &'a Tables,
+    pub gateway: &'a str,
+    ingest: Ingest,
+    tally: Tally,
+    /// The slices that were new to the store, by stream and run.
+    added: BTreeMap<(String, u32), Vec<Slice>>,
+}
+
+#[derive(Default)]
+pub struct Tally {
+    pub stored: u64,
+    pub known: u64,
+}
+
+/// The error for frames whose run the store has in another version: the same file under another policy.
+#[derive(Debug)]
+pub struct RunConflict {
+    stream: String,
+    run: u32,
+}
+
+impl Display for RunConflict {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "the store has these readings of {} already, merged under another policy", self.stream)
+    }
+}
+
+impl std::error::Error for RunConflict {}
+
+impl Importer<'_> {
+    /// Stores all that `import` adds, or nothing. The error is a [`RunConflict`] if there was one.
+    pub fn run<T>(
+        store: &Store,
+        target: Target<'_>,
+        import: impl FnOnce(&mut Importer<'_>) -> Result<T>,
+    ) -> Result<(T, Tally)> {
+        let gateway = target.gateway_id();
+        check_name("a gateway's id", gateway).map_err(|error| anyhow!(error))?;
+        store.write_for([gateway], |tables| {
+            tables.add_gateway(gateway, GatewayState::Imported)?;
+            let (ingest, tally, added) = Default::default();
+            let mut importer = Importer { tables, gateway, ingest, tally, added };
+            let outcome = import(&mut importer)?;
+            importer.check_overlaps(target)?;
+            Ok((outcome, importer.tally))
+        })
+    }
+
+    pub fn add(&mut self, stream: &str, frame: &[u8]) -> Result<()> {
+        let conflict = |run| RunConflict { stream: stream.into(), run };
+        let outcomes = match self.ingest.accept(self.tables, self.gateway, stream, frame, weir_service::now())
+        {
+            Err(error) if matches!(error.downcast_ref(), Some(FrameError::CatalogueConflict)) => {
+                bail!(conflict(run_of(&frame::open(frame)?)))
+            }
+            outcomes => outcomes?,
+        };
+        for outcome in outcomes {
+            match outcome {
+                Outcome::Stored(slice) => {
+                    self.added.entry((stream.into(), slice.run)).or_default().push(slice);
+                    self.tally.stored += 1;
+                }
+                Outcome::Refined(_) | Outcome::Lost(_) => self.tally.stored += 1,
+                Outcome::Known(_) => self.tally.known += 1,
+                Outcome::Overlaps(slice) => bail!(conflict(slice.run)),
+                Outcome::NeedsCatalogue(..) | Outcome::NeedsSlice => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses an overlap with the target's own gateway. One with another gateway may be a second site
+    /// whose devices have the same names, so it is only noted if the user or the values say so.
+    fn check_overlaps(&self, target: Target<'_>) -> Result<()> {
+        let (mut refused, mut noted) = (Vec::new(), Vec::new());
+        for ((stream, _), slices) in &self.added {
+            for overlap in self.tables.overlaps(self.gateway, stream, slices)? {
+                let is_other_site =
+                    overlap.gateway != self.gateway && (target.gateway.is_some() || overlap.values_differ);
+                if target.keeps_overlap || is_other_site {
+                    noted.push(overlap);
+                } else {
+                    refused.push(overlap);
+                }
+            }
+        }
+        if !refused.is_empty() {
+            bail!(
+                "nothing was stored, as the file overlaps readings in the store:{}\n{}",
+                list(&refused),
+                target.remedy
+            );
+        }
+        if !noted.is_empty() {
+            eprintln!(
+                "note: the file overlaps these stored readings, and queries count both:{}",
+                list(&noted)
+            );
+        }
+        Ok(())
+    }
+}
+
+impl RunConflict {
+    /// Returns the refusal, with the stored readings that it is about.
+    pub fn explain(&self, store: &Store, gateway: &str) -> Result<String> {
+        let overlaps = store.overlaps_of_run(gateway, &self.stream, self.run)?;
+        Ok(format!("nothing was stored, as {self}:{}\nUse another --db or --gateway.", list(&overlaps)))
+    }
+}
+
+/// Returns the run or catalogue generation by which a message is tied to its stream.
+pub fn run_of(envelope: &Envelope) -> u32 {
+    match envelope {
+        Envelope::Frame { generation, .. } | Envelope::Catalogue { generation, .. } => *generation,
+        Envelope::Tombstone(tombstone) => tombstone.slice.run,
+    }
+}
+
+/// Returns the first few, each on a new line.
+fn list(overlaps: &[impl Display]) -> String {
+    let mut text = String::new();
+    for overlap in overlaps.iter().take(MAX_OVERLAPS_LISTED) {
+        text += "\n  ";
+        text += &tame(&overlap.to_string());
+    }
+    if overlaps.len() > MAX_OVERLAPS_LISTED {
+        let _ = write!(text, "\n  and {} more", count((overlaps.len() - MAX_OVERLAPS_LISTED) as u64));
+    }
+    text
+}

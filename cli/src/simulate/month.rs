@@ -1,0 +1,69 @@
+//! What the monthly figures of `weir simulate` and `weir tune` assume.
+
+use serde::Serialize;
+use weir_cdm::estimate::{DEFAULT_KEEP_ALIVE, Estimate};
+use weir_cdm::time::{DAY, HOUR, MINUTE, SECOND};
+use weir_cdm::units::Span;
+
+use crate::output::figure;
+
+#[derive(clap::Args)]
+pub struct LinkOptions {
+    /// The gateway's uplink.keep_alive, for the monthly figures
+    #[arg(
+        long,
+        value_name = "TIME",
+        default_value_t = Span::from_nanos(DEFAULT_KEEP_ALIVE),
+        value_parser = parse_keep_alive
+    )]
+    pub keep_alive: Span,
+}
+
+fn parse_keep_alive(text: &str) -> Result<Span, String> {
+    let span = text.parse::<Span>().map_err(|error| error.to_string())?;
+    if !(5 * SECOND..=18 * HOUR).contains(&span.nanos()) {
+        return Err("it must be from 5s to 18h".into());
+    }
+    Ok(span)
+}
+
+/// The time that was scaled to a month, and the keep-alive that was assumed.
+#[derive(Clone, Copy, Serialize)]
+pub struct Basis {
+    covered_seconds: f64,
+    /// The length of a break in the recording, which is not part of the time covered.
+    left_out_seconds: f64,
+    keep_alive: Span,
+}
+
+impl Basis {
+    pub fn new(estimate: &Estimate, keep_alive: Span) -> Self {
+        Self {
+            covered_seconds: estimate.covered as f64 / SECOND as f64,
+            left_out_seconds: estimate.left_out as f64 / SECOND as f64,
+            keep_alive,
+        }
+    }
+
+    pub fn to_text(self) -> String {
+        let left_out = if self.left_out_seconds > 0.0 {
+            format!(", without its break of {}", duration(self.left_out_seconds))
+        } else {
+            String::new()
+        };
+        format!(
+            "A month is 30 days like the {} that the file covers{left_out}.\nIt is billed with acknowledgements, TLS, TCP/IP, reports and a keep-alive of {}.\n",
+            duration(self.covered_seconds),
+            self.keep_alive
+        )
+    }
+}
+
+/// Returns three digits of a length of time, in the longest unit of which it has at least two.
+fn duration(seconds: f64) -> String {
+    let units = [(DAY, "days"), (HOUR, "hours"), (MINUTE, "minutes")];
+    let nanos = seconds * SECOND as f64;
+    let (unit, name) =
+        units.into_iter().find(|(unit, _)| nanos >= 2.0 * *unit as f64).unwrap_or((SECOND, "s"));
+    format!("{} {name}", figure(nanos / unit as f64))
+}
