@@ -57,6 +57,14 @@ impl Gateway {
             let message = format!("stream {} is held up: {}", stream.name, stream.state().failure.as_ref()?);
             Some(Condition::new(Condition::STREAM_FAILED, message))
         }));
+        conditions.extend(self.streams().iter().find_map(|stream| {
+            let message = format!(
+                "the module failed on a message of {}, which is quarantined: {}",
+                stream.name,
+                stream.state().trap.as_ref()?
+            );
+            Some(Condition::new(Condition::MODULE_TRAPPED, message))
+        }));
         conditions
     }
 }

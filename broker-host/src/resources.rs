@@ -24,7 +24,7 @@ pub struct Upkeep {
 
 impl Default for Upkeep {
     fn default() -> Self {
-        Self { keep_alive: 2 * MINUTE, max_backoff: MINUTE, connect_every: None }
+        Self { keep_alive: weir_cdm::estimate::DEFAULT_KEEP_ALIVE, max_backoff: MINUTE, connect_every: None }
     }
 }
 

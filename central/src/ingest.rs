@@ -8,7 +8,7 @@ use weir_cdm::frame::{self, Catalogue, Envelope, Frame, FrameError, Header, Slic
 use weir_cdm::time::Time;
 use weir_query::source::{Block, Group};
 
-use crate::store::{StoredSlice, Tables};
+use crate::store::{StoredSlice, Tables, is_retryable};
 
 /// The cache is emptied at this size, and fills again from the store.
 const MOST_CATALOGUES_CACHED: usize = 10_000;
@@ -83,7 +83,7 @@ impl Ingest {
                 ingest.take(Origin { tables, source, stream, tariff, now }, &bytes, &mut waiting)
             }) {
                 Ok(outcome) => outcomes.extend(outcome),
-                Err(error) if Tables::is_to_blame(&error) => return Err(error),
+                Err(error) if is_retryable(&error) => return Err(error),
                 Err(error) => {
                     tracing::error!("a parked frame of {stream} from {gateway} is refused: {error:#}")
                 }
@@ -161,6 +161,10 @@ impl Ingest {
         let before = known.catalogue.len();
         let frame = match Frame::decode(bytes, &mut known.catalogue) {
             Err(FrameError::MissingCatalogue { .. }) => {
+                // Retention drops the catalogue of a run whose items it has taken.
+                if tables.slices_touching(source, slice)?.iter().any(|stored| is_aged_cover(stored, slice)) {
+                    return Ok(Some(Outcome::Known(slice)));
+                }
                 return tables
                     .park(source, generation, slice, bytes)
                     .map(|()| Some(Outcome::NeedsCatalogue(generation, before)));
@@ -216,6 +220,9 @@ impl Known {
             .slices_touching(source, slice)?
             .into_iter()
             .partition(|other| other.slice.start == slice.start);
+        if same_start.iter().chain(&others).any(|stored| is_aged_cover(stored, slice)) {
+            return Ok(Outcome::Known(slice));
+        }
         match same_start.first() {
             Some(stored) if stored.slice.rank() == slice.rank() && !stored.aged => {
                 let mut refined = false;
@@ -283,6 +290,11 @@ impl Known {
         )?;
         Ok(*self.series.entry(series).or_insert(id))
     }
+}
+
+/// Whether retention has taken a slice's items, and perhaps merged it with its neighbours, into `stored`.
+fn is_aged_cover(stored: &StoredSlice, slice: Slice) -> bool {
+    stored.aged && stored.slice.start <= slice.start && slice.positions().end <= stored.slice.positions().end
 }
 
 fn span(period: frame::Period) -> std::ops::Range<Time> {

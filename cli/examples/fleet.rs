@@ -20,7 +20,7 @@ use weir_gateway::disk::Memory;
 use weir_gateway::modules::Compiler;
 use weir_gateway::spool::Spool;
 use weir_gateway::stream::{PolicyText, Step, Worker};
-use weir_gateway::uplink::Uplink;
+use weir_gateway::uplink::{Ending, Uplink};
 use weir_gateway::{Gateway, Parts, Settings};
 use weir_mqtt::Publication;
 use weir_mqtt::link::{Backoff, Dialer, Link, Received};
@@ -69,6 +69,7 @@ impl Site {
         };
         let settings = Settings { streams: vec![PolicyText::parse(POLICY, 0)?], ..Settings::default() };
         let (gateway, workers) = Gateway::open(parts, &settings, now)?;
+        gateway.handle_listening(now);
         let (uplink, random) = (Uplink::new(gateway.clone()), fastrand::Rng::with_seed(number));
         Ok(Self { gateway, workers, uplink, dialer, random, levels: [[5_000; 5]; DEVICES], now, sum: 0 })
     }
@@ -130,6 +131,7 @@ impl Site {
                 Ok(()) => break link,
                 Err(error) => eprintln!("{}: {error:#}", self.gateway.id),
             }
+            self.uplink.handle_ended(Ending::Lost, origin.elapsed(), 0);
         };
         settled.send((Instant::now(), self.dialer.meter.total() - before))?;
         self.converse(&mut link, origin, |_| Ok(settled.is_closed())).await?;

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use ring::rand::SecureRandom;
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use ureq::http::Method;
+use weir_cdm::control::link::Condition;
 use weir_cdm::control::signed_text;
 use weir_cdm::units::{Size, Span};
 use weir_central::api::{DeployRequest, GatewayStatus, Ordered, Uploaded};
@@ -130,7 +131,7 @@ pub fn run(options: &Options) -> Result<()> {
     if !canaries.is_empty() {
         let orders = deploy(canaries)?;
         let watch = || -> Result<()> {
-            let late = central.await_orders(orders.clone(), patience, verdict)?;
+            let late = central.await_orders(orders.clone(), patience, canary_verdict)?;
             ensure!(late.is_empty(), "{} did not take the module up in time", late.join(", "));
             Ok(())
         };
@@ -160,6 +161,15 @@ fn order(central: &Central, gateways: &[String], verb: &str, body: &[u8]) -> Res
         .iter()
         .map(|gateway| Ok((gateway.clone(), central.json(Method::POST, &["gateways", gateway, verb], body)?)))
         .collect()
+}
+
+/// A gateway keeps a module that fails on a message now and then, but a canary must not pass with one.
+fn canary_verdict(gateway: &GatewayStatus, order: &Ordered) -> Option<Result<String, String>> {
+    let trap = gateway.conditions.iter().find(|condition| condition.kind == Condition::MODULE_TRAPPED);
+    Some(
+        verdict(gateway, order)?
+            .and_then(|success| trap.map_or(Ok(success), |trap| Err(trap.message.clone()))),
+    )
 }
 
 fn verdict(gateway: &GatewayStatus, order: &Ordered) -> Option<Result<String, String>> {

@@ -53,7 +53,7 @@ fn describe_gateway(gateway: &GatewayStatus, out: &mut String) -> std::fmt::Resu
     })?;
     writeln!(out)?;
     for condition in &gateway.conditions {
-        writeln!(out, "  {}: {}", tame(&condition.kind.replace('_', " ")), tame(&condition.message))?;
+        writeln!(out, "  {}", tame(&condition.to_string()))?;
     }
     gateway.module_error.iter().try_for_each(|error| writeln!(out, "  module {}", tame(error)))?;
     gateway.budgets.iter().try_for_each(|budget| writeln!(out, "  spent {}", spending(budget)))?;

@@ -12,12 +12,15 @@ use tokio::task::JoinHandle;
 use weir_cdm::control::link::Condition;
 use weir_cdm::ledger::Ledger;
 use weir_mqtt::Meter;
+use weir_service::http::Limits;
 use weir_service::metrics::{CONTENT_TYPE, Metrics};
 use weir_service::origin;
 
 use super::{load, now};
 use crate::config::Config;
 use crate::{Gateway, lock};
+
+const MAX_CONNECTIONS: usize = 64;
 
 #[derive(Clone)]
 struct Sources {
@@ -51,7 +54,8 @@ impl Http {
             .route("/healthz", get(health))
             .route("/metrics", get(metrics))
             .with_state(sources);
-        Self(tokio::spawn(async move { drop(axum::serve(listener, routes).await) }))
+        let limits = Limits { max_connections: MAX_CONNECTIONS, ..Limits::default() };
+        Self(tokio::spawn(weir_service::http::serve(listener, None, routes, limits)))
     }
 }
 
@@ -75,8 +79,8 @@ async fn health(State(sources): State<Sources>) -> (StatusCode, String) {
         None if needs_help => (StatusCode::SERVICE_UNAVAILABLE, String::new()),
         None => (StatusCode::OK, "ok\n".into()),
     };
-    for Condition { kind, message } in conditions {
-        text += &format!("{}: {message}\n", kind.replace('_', " "));
+    for condition in conditions {
+        text += &format!("{condition}\n");
     }
     (status, text)
 }

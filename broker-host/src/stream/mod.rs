@@ -81,6 +81,8 @@ pub struct State {
     pub module: Option<Digest>,
     /// Why the worker cannot go on, while it cannot.
     pub failure: Option<String>,
+    /// How the deployed module that runs last failed on a message.
+    pub trap: Option<String>,
     /// Central has refused the catalogue of this generation.
     pub refused_generation: Option<u32>,
     /// The worker has messages or readings that need another cut.
@@ -120,6 +122,7 @@ impl Stream {
             policy_error: None,
             module: None,
             failure: None,
+            trap: None,
             refused_generation: None,
             waiting: false,
             idle: false,

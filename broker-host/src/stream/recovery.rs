@@ -59,6 +59,9 @@ impl Worker {
         if is_module_at_fault && !is_built_in {
             return self.give_up_module(fault);
         }
+        if !is_built_in {
+            self.stream.state().trap = Some(fault.to_string());
+        }
         self.quarantine_message(culprit, fault)
     }
 

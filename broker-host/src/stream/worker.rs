@@ -236,6 +236,7 @@ impl Worker {
             // This module may well read what the other failed on.
             self.quarantine.clear();
             self.failures = Failures::default();
+            self.stream.state().trap = None;
         }
         if self.stream.state().refused_generation.take() == Some(self.generation) {
             self.generation = self.random.u32(..);

@@ -5,6 +5,7 @@
 //! ignores. Neither side sends a [`Piece`] or [`Feedback`] to a peer that has not added its key.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -70,6 +71,8 @@ impl Condition {
     pub const BACKING_OFF: &str = "backing_off";
     /// A stream cannot read its journal or write its frames.
     pub const STREAM_FAILED: &str = "stream_failed";
+    /// A deployed module has failed on a message, which is quarantined.
+    pub const MODULE_TRAPPED: &str = "module_trapped";
     /// The gateway is not subscribed at the devices' broker.
     pub const NOT_LISTENING: &str = "not_listening";
 
@@ -81,6 +84,12 @@ impl Condition {
     pub fn duplicate_id() -> Self {
         let message = "two gateways have the same id and take turns on the link; give one another id";
         Self::new(Self::DUPLICATE_ID, message)
+    }
+}
+
+impl fmt::Display for Condition {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}: {}", self.kind.replace('_', " "), self.message)
     }
 }
 

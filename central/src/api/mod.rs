@@ -71,9 +71,13 @@ pub struct StreamStatus {
     pub backlog_bytes: u64,
     pub frames: u64,
     pub frame_bytes: u64,
-    /// What its frames cost with acknowledgements, TLS and TCP/IP, and its messages as MQTT packets.
+    /// What a carrier would bill for its frames, with acknowledgements, TLS and TCP/IP.
     pub billed_bytes: u64,
+    /// Its messages as MQTT packets.
     pub raw_bytes: u64,
+    /// What a carrier would bill for its messages, each sent on its own at QoS 1 over TLS.
+    #[serde(default)]
+    pub raw_billed_bytes: u64,
     pub pinned: bool,
     pub steering: Option<SteeringStatus>,
     /// The gateway is under load, and has fallen behind its journal.

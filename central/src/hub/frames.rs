@@ -13,7 +13,7 @@ use weir_mqtt::Publication;
 use super::{Event, State, admit};
 use crate::api::GatewayState;
 use crate::ingest::Outcome;
-use crate::store::{Assembly, Tables};
+use crate::store::{Assembly, Tables, is_retryable};
 
 /// The ranges to acknowledge to each gateway once the whole batch is stored.
 pub(super) type Acks<'a> = BTreeMap<&'a str, Vec<(String, u32, u64, u64)>>;
@@ -66,7 +66,7 @@ impl State {
     ) -> Result<()> {
         let outcome = self.store(tables, sender, message, acks, now);
         if let Err(error) = &outcome
-            && !Tables::is_to_blame(error)
+            && !is_retryable(error)
             && let Some(gateway) = tables.gateway(sender.gateway)?
             && gateway.link.is_some()
             && gateway.state != GatewayState::Revoked

@@ -20,11 +20,11 @@ use weir_mqtt::Publication;
 
 pub use orders::FetchPlan;
 pub use seat::Term;
-pub use status::{controller, fleet};
+pub use status::{all_conditions, controller, fleet};
 
 use crate::api::GatewayState;
 use crate::ingest::Ingest;
-use crate::store::{Store, Tables};
+use crate::store::{Store, Tables, is_retryable};
 use duplicates::Boots;
 use frames::{Acks, Sender};
 
@@ -128,7 +128,7 @@ impl State {
         let mut acks = BTreeMap::new();
         for message in messages {
             match self.handle(tables, message, &mut acks, now) {
-                Err(error) if Tables::is_to_blame(&error) => return Err(error),
+                Err(error) if is_retryable(&error) => return Err(error),
                 Err(error) => {
                     self.counts.refused += 1;
                     tracing::error!("refused a message on {:?}: {error:#}", message.topic);

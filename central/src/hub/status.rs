@@ -1,6 +1,7 @@
 //! The fleet as `weir status` shows it.
 
 use anyhow::Result;
+use weir_cdm::billing::{self, Tariff};
 use weir_cdm::control::link::Condition;
 use weir_cdm::control::{Spending, Steer};
 use weir_cdm::ledger::Ledger;
@@ -55,10 +56,19 @@ pub fn fleet(store: &Store, now: Time) -> Result<Fleet> {
 }
 
 /// Returns the conditions that the gateway last reported, and a duplicate id, which only central can see.
-pub fn conditions(gateway: &GatewayRow, now: Time) -> Vec<Condition> {
+fn conditions(gateway: &GatewayRow, now: Time) -> Vec<Condition> {
     let duplicate = gateway.is_duplicate(now).then(Condition::duplicate_id);
     let reported = gateway.link.iter().flat_map(|link| link.conditions.iter().cloned());
     duplicate.into_iter().chain(reported).collect()
+}
+
+/// Returns every gateway's conditions, each with the gateway's id.
+pub fn all_conditions(tables: &Tables, now: Time) -> Result<Vec<(String, Condition)>> {
+    let mut all = Vec::new();
+    for gateway in tables.gateways()? {
+        all.extend(conditions(&gateway, now).into_iter().map(|condition| (gateway.id.clone(), condition)));
+    }
+    Ok(all)
 }
 
 pub fn controller(tables: &Tables, now: Time) -> Result<Controller> {
@@ -113,9 +123,12 @@ fn stream(
             alarms,
         }
     });
+    let messages = source.ledger.messages();
+    let raw_bytes = messages.saturating_mul(report.message_size);
     Ok(StreamStatus {
-        billed_bytes: source.usage.billed,
-        raw_bytes: source.ledger.messages().saturating_mul(report.message_size),
+        billed_bytes: Tariff::new(&gateway.id, &source.stream).frames(source.frames, source.frame_bytes),
+        raw_bytes,
+        raw_billed_bytes: if raw_bytes == 0 { 0 } else { billing::raw_messages(messages, raw_bytes) },
         pinned: source.pinned,
         steering,
         lagging: report.lagging,

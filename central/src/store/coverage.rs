@@ -26,6 +26,16 @@ pub struct StoredSlice {
     pub aged: bool,
 }
 
+impl StoredSlice {
+    /// Returns the messages that a tombstone for these positions need not count. Retention merges
+    /// slices, so an aged one may reach far beyond them.
+    fn messages_within(&self, positions: &Range<u64>) -> u64 {
+        let own = self.slice.positions();
+        let outside = positions.start.saturating_sub(own.start) + own.end.saturating_sub(positions.end);
+        self.ledger.messages().saturating_sub(if self.aged { outside } else { 0 })
+    }
+}
+
 /// Successive positions of a run that need not be sent again.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Span {
@@ -188,10 +198,9 @@ impl Tables {
                 .collect::<Vec<_>>(),
         );
         let positions: u64 = stored_positions.gaps(range.clone()).iter().map(|gap| gap.end - gap.start).sum();
-        let messages = stored
-            .iter()
-            .fold(tombstone.ledger.messages(), |lost, stored| lost.saturating_sub(stored.ledger.messages()))
-            .min(positions);
+        let held_messages =
+            stored.iter().map(|stored| stored.messages_within(&range)).fold(0, u64::saturating_add);
+        let messages = tombstone.ledger.messages().saturating_sub(held_messages).min(positions);
         self.run(
             "DELETE FROM loss WHERE source = ?1 AND run = ?2 AND (start = ?3 OR start > ?3 AND stop <= ?4)",
             params![source, slice.run, range.start, range.end],

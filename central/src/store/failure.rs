@@ -30,6 +30,11 @@ impl StoreError {
     }
 }
 
+/// Whether an error is the store's and not the input's, which should then be offered again.
+pub fn is_retryable(error: &anyhow::Error) -> bool {
+    FailureKind::of(error).is_some_and(|kind| kind != FailureKind::BadData)
+}
+
 impl FailureKind {
     /// Returns `None` for an error that does not come from the store, such as a damaged frame's.
     pub fn of(error: &anyhow::Error) -> Option<Self> {
@@ -40,11 +45,6 @@ impl FailureKind {
             return Some(Self::of_sqlite(error, message.as_deref()));
         }
         error.downcast_ref().map(Self::of_postgres)
-    }
-
-    /// Whether the input is sound, so that it should be offered again once the store is well.
-    pub fn is_retryable(self) -> bool {
-        self != Self::BadData
     }
 
     fn of_sqlite(error: &ffi::Error, message: Option<&str>) -> Self {

@@ -1,6 +1,6 @@
 //! Everything that central keeps, in SQLite or PostgreSQL. No other module writes SQL.
 //!
-//! **To add a table**, put it in `schema.sql`, with the types INTEGER, REAL, TEXT, BLOB and WIDE
+//! **To add a table**, put it in the next version's schema file, with the types INTEGER, REAL, TEXT, BLOB and WIDE
 //! (128 bits) in capitals. `id INTEGER PRIMARY KEY` numbers itself. A flag is an INTEGER. Both
 //! engines, backups and restores then have it. PostgreSQL cannot index text of over 2 kB, and
 //! reserves words such as `end`, `from`, `to`, `window`, `user`, `order` and `limit`.
@@ -49,12 +49,12 @@ mod transfer;
 use std::cell::{Cell, RefCell};
 use std::ops::Deref;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use rusqlite::{Connection, OpenFlags};
 
 pub use centrals::{Move, Roll};
 pub use coverage::{Loss, LossKind, Span, StoredSlice};
-pub use failure::{FailureKind, StoreError};
+pub use failure::{FailureKind, StoreError, is_retryable};
 pub use fleet::{GatewayRow, SourceRow};
 pub use location::Location;
 pub use orders::Deployment;
@@ -100,7 +100,7 @@ impl Store {
         Self::connect(&location.into(), true)
     }
 
-    /// As [`Store::open`], for a store that has to be there.
+    /// Opens a store that has to be there, and leaves it at its version.
     pub fn open_existing(location: impl Into<Location>) -> Result<Self> {
         let location = location.into();
         if matches!(&location, Location::File(path) if !path.is_file()) {
@@ -130,9 +130,11 @@ impl Store {
                 }
             };
             let tables = Tables::new(engine);
-            ensure!(create || tables.version()? > 0, "Weir has stored nothing in this database");
+            if !create {
+                return tables.add_temporary_tables().map(|()| Self(tables));
+            }
             tables.migrate()?;
-            if create && !tables.is_shared() {
+            if !tables.is_shared() {
                 tables.batch("PRAGMA journal_mode = WAL")?;
             }
             Ok(Self(tables))

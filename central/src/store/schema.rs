@@ -41,8 +41,24 @@ impl Tables {
         transaction.commit()
     }
 
+    /// Lets a store of an earlier version be read as it is, since it may be a backup or belong to an
+    /// older central. Later versions only add tables, so this connection gets empty ones of its own.
+    pub(super) fn add_temporary_tables(&self) -> Result<()> {
+        let version = self.version()?;
+        ensure!(version > 0, "Weir has stored nothing in this database");
+        for (common, _) in &MIGRATIONS[version..] {
+            let sql = if self.is_shared() {
+                dialect::schema_for_postgres(common)
+            } else {
+                dialect::schema_for_sqlite(common)
+            };
+            self.batch(&sql.replace("CREATE TABLE", "CREATE TEMP TABLE"))?;
+        }
+        Ok(())
+    }
+
     /// 0 for a database that is still empty.
-    pub(super) fn version(&self) -> Result<usize> {
+    fn version(&self) -> Result<usize> {
         let (is_ours, is_empty, version) = if self.is_shared() {
             let tables =
                 self.all::<(String,)>("SELECT tablename FROM pg_tables WHERE schemaname = 'weir'", [])?;

@@ -1,4 +1,6 @@
--- What version 2 adds to schema.sql.
+-- What version 2 adds to schema.sql. Two columns there take a further value:
+--   slice.aged is 3 for a row that retention has merged with its neighbours.
+--   change.writer is -1 for a row that is kept for the continuous query "/<name>" in its stream.
 
 -- What is known of a gateway's link. A gateway of the first release has no report here.
 CREATE TABLE link (

@@ -1,6 +1,6 @@
 //! One store into another, on either engine: a backup, a restore or a move.
 //!
-//! The tables are whichever `schema.sql` makes, so a new one needs nothing here.
+//! The tables are whichever the schema has, so a new one needs nothing here.
 
 use std::ops::ControlFlow;
 

@@ -16,7 +16,7 @@ use weir_gateway::host::{BUILT_IN, Host};
 use weir_gateway::modules::Compiler;
 use weir_gateway::spool::Spool;
 use weir_gateway::stream::{PolicyText, Step, Worker};
-use weir_gateway::uplink::Uplink;
+use weir_gateway::uplink::{Ending, Uplink};
 use weir_gateway::{Gateway, Parts, Settings};
 use weir_mqtt::Publication;
 
@@ -237,6 +237,7 @@ impl World {
             random: self.random.fork(),
         };
         let (gateway, workers) = Gateway::open(parts, &self.settings, self.now + self.skew).unwrap();
+        gateway.handle_listening(self.now + self.skew);
         self.node = Some(Node { uplink: Uplink::new(gateway.clone()), gateway, workers });
         self.set_link(true);
     }
@@ -258,6 +259,8 @@ impl World {
         match (std::mem::replace(&mut self.connected, up), up) {
             (false, true) => node.uplink.handle_connected(),
             (true, false) => {
+                let elapsed = Duration::from_nanos((self.now - START) as u64);
+                node.uplink.handle_ended(Ending::Lost, elapsed, self.billed - self.billed_before);
                 self.in_flight.push((self.now, node.uplink.status(&weir_cdm::control::Status::Offline)))
             }
             _ => {}

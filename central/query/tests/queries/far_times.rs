@@ -85,6 +85,6 @@ fn window_sizes_are_studied_up_to_the_ends_of_the_axis() {
     let (store, sql) = (store("period = '1m'"), "SELECT avg(n) FROM s");
     for step in [365 * DAY, 36_500 * DAY] {
         let history = History::read(sql, &store, &Options::new(0), (-FARTHEST - DAY..FARTHEST + 1, step), 2);
-        assert_eq!(history.unwrap().readings(), 6);
+        assert_eq!(history.unwrap().rows(), 6);
     }
 }

@@ -1,6 +1,8 @@
 //! Central's Prometheus metrics.
 
-use weir_query::source::MissingState;
+use std::collections::BTreeSet;
+
+use weir_query::source::{MissingKind, MissingState};
 use weir_service::metrics::Metrics;
 
 use crate::api::{Fleet, GatewayState};
@@ -46,6 +48,15 @@ pub fn text(counts: Counts, unsent: u64, (conflicts, alarms): (usize, usize), fl
             &labels,
             gateway.module_error.is_some().into(),
         );
+        let kinds: BTreeSet<_> = gateway.conditions.iter().map(|condition| condition.kind.as_str()).collect();
+        for kind in kinds {
+            out.gauge(
+                "gateway_condition",
+                "Present while `weir status` names it.",
+                &[labels[0], ("kind", kind)],
+                1,
+            );
+        }
         for budget in &gateway.budgets {
             let kind = format!("{:?}", budget.kind).to_lowercase();
             let labels = [labels[0], ("kind", &kind)];
@@ -73,8 +84,21 @@ pub fn text(counts: Counts, unsent: u64, (conflicts, alarms): (usize, usize), fl
                 &labels,
                 stream.policy_version,
             );
-            let lost = stream.missing.iter().filter(|missing| missing.state == MissingState::Lost).count();
-            out.gauge("lost_ranges", "Stretches of time from which readings are lost.", &labels, lost as u64);
+            let lost = stream.missing.iter().filter(|missing| missing.state == MissingState::Lost);
+            let (unobserved, lost): (Vec<_>, Vec<_>) =
+                lost.partition(|missing| missing.kind == MissingKind::Unobserved);
+            out.gauge(
+                "lost_ranges",
+                "Stretches of time from which readings are lost.",
+                &labels,
+                lost.len() as u64,
+            );
+            out.gauge(
+                "unobserved_ranges",
+                "Stretches of time in which the gateway was not listening, so that readings may have been missed.",
+                &labels,
+                unobserved.len() as u64,
+            );
             for (cause, count) in &stream.ledger {
                 out.gauge(
                     "ledger",

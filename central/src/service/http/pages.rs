@@ -13,7 +13,7 @@ use axum::{Extension, Json};
 use serde::Serialize;
 use weir_cdm::time::{self, SECOND, rfc3339};
 use weir_query::Answer;
-use weir_query::source::MissingState;
+use weir_query::source::{MissingKind, MissingState};
 use weir_service::now;
 
 use super::Problem;
@@ -68,15 +68,28 @@ struct Public<'a> {
     chart: bool,
     answered: String,
     lost: bool,
+    unobserved: bool,
     answer: Answer,
 }
 
 async fn render(central: &Central, page: &Page) -> Result<Bytes> {
     let mut answer = central.queries.answer(&page.sql, |_| {}).await?;
-    let lost = answer.missing.drain(..).any(|missing| missing.state == MissingState::Lost);
+    let missing = std::mem::take(&mut answer.missing);
+    let unobserved = missing.iter().any(|missing| missing.kind == MissingKind::Unobserved);
+    let lost = missing
+        .iter()
+        .any(|missing| missing.state == MissingState::Lost && missing.kind != MissingKind::Unobserved);
     let Page { title, description, chart, .. } = page;
     let answered = rfc3339(time::floor(now(), SECOND));
-    let body = serde_json::to_vec(&Public { title, description, chart: *chart, answered, lost, answer })?;
+    let body = serde_json::to_vec(&Public {
+        title,
+        description,
+        chart: *chart,
+        answered,
+        lost,
+        unobserved,
+        answer,
+    })?;
     if body.len() > LARGEST_ANSWER {
         refuse!("a page may hold {} MiB; ask for fewer rows or wider buckets", LARGEST_ANSWER >> 20);
     }

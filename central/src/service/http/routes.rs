@@ -12,6 +12,7 @@ use axum::routing::{get, post, put};
 use axum::{Extension, Json, Router};
 use serde::de::DeserializeOwned;
 use weir_cdm::control::MAX_MODULE_BYTES;
+use weir_cdm::control::link::Condition;
 use weir_service::now;
 
 use super::guard::{Guard, Role, admit};
@@ -27,6 +28,7 @@ pub(super) type Reply<T> = Result<T, Problem>;
 const LARGEST_TABLE: usize = 32 << 20;
 /// Prometheus waits 10 s by default, and a status says more than its own time-out.
 const METRICS_TIMEOUT: Duration = Duration::from_secs(9);
+const CONDITIONS_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(super) fn all(central: Arc<Central>, guard: Guard) -> Router {
     let open = Router::new()
@@ -103,13 +105,29 @@ async fn openapi() -> impl IntoResponse {
 
 async fn health(State(central): Shared, Extension(role): Extension<Role>) -> (StatusCode, String) {
     let Some(Trouble { summary, cause }) = central.health.trouble() else {
-        return (StatusCode::OK, "ok\n".into());
+        let conditions = match role {
+            Role::Anyone => String::new(),
+            _ => gateway_conditions(&central).await,
+        };
+        return (StatusCode::OK, format!("ok\n{conditions}"));
     };
     let text = match role {
         Role::Anyone => format!("central {summary}\n"),
         _ => format!("central {summary}: {cause}\n"),
     };
     (StatusCode::SERVICE_UNAVAILABLE, text)
+}
+
+/// Returns a line for each condition of a gateway, or nothing if the store does not answer at once.
+async fn gateway_conditions(central: &Central) -> String {
+    let read = central.readers.read(|store| hub::all_conditions(store, now()));
+    let Ok(Ok(conditions)) = tokio::time::timeout(CONDITIONS_TIMEOUT, read).await else {
+        return String::new();
+    };
+    let line = |(gateway, condition): &(String, Condition)| {
+        format!("gateway {gateway}: {}\n", condition.to_string().replace(char::is_control, " "))
+    };
+    conditions.iter().map(line).collect()
 }
 
 async fn prometheus(State(central): Shared) -> Reply<Response> {

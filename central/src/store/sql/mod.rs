@@ -17,6 +17,7 @@ pub use session::Session;
 pub(crate) use value::params;
 pub use value::{Bind, FromRow, Params, Row, Value};
 
+use super::is_retryable;
 use super::schema::APPLICATION_ID as WEIR;
 use super::{FailureKind, Tables};
 
@@ -118,12 +119,7 @@ impl Tables {
             Engine::Sqlite(_) => self.batch(UNDO),
             Engine::Postgres(session) => session.borrow_mut().undo(UNDO),
         };
-        Err(if Self::is_to_blame(&error) { error } else { undone.err().unwrap_or(error) })
-    }
-
-    /// Whether an error is the database's, so that the same input may succeed later.
-    pub fn is_to_blame(error: &anyhow::Error) -> bool {
-        FailureKind::of(error).is_some_and(FailureKind::is_retryable)
+        Err(if is_retryable(&error) { error } else { undone.err().unwrap_or(error) })
     }
 
     /// Returns why the latest read failed, and forgets it. The query engine passes on only an error's text.
