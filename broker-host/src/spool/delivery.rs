@@ -61,8 +61,8 @@ impl Spool {
     }
 
     /// Stops sending a frame that central has refused, and sends a tombstone for it. The frame is kept
-    /// as if it had been delivered. Returns its stream, or `None` if it is no frame that waits.
-    pub fn give_up(&self, id: i64) -> Result<Option<String>> {
+    /// as if it had been delivered. Returns its stream and generation, or `None` if it is no frame that waits.
+    pub fn give_up(&self, id: i64) -> Result<Option<(String, u32)>> {
         let sql = format!(
             "UPDATE frame SET delivered = 1, refusals = refusals + 1 WHERE id = ? AND delivered = 0 AND form != ?
              RETURNING {}",
@@ -73,7 +73,9 @@ impl Spool {
                 database.query_row(&sql, params![id, room::TOMBSTONE], room::tombstone_for).optional()?;
             let Some((stream, tombstone)) = refused else { return Ok(None) };
             room::insert_tombstone(database, &stream, &tombstone)?;
-            Ok(Some(stream))
+            let generation =
+                database.query_row("SELECT generation FROM frame WHERE id = ?", [id], |row| row.get(0))?;
+            Ok(Some((stream, generation)))
         })
     }
 

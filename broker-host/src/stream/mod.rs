@@ -83,7 +83,7 @@ pub struct State {
     pub failure: Option<String>,
     /// How the deployed module that runs last failed on a message.
     pub trap: Option<String>,
-    /// Central has refused the catalogue of this generation.
+    /// Central has refused a frame of this generation.
     pub refused_generation: Option<u32>,
     /// The worker has messages or readings that need another cut.
     pub waiting: bool,

@@ -33,7 +33,7 @@ pub use schedule::Ending;
 
 use crate::{Gateway, lock};
 use answers::{Answers, Request};
-use backoff::retry_timeout;
+use backoff::{Throttle, retry_timeout};
 use herald::Herald;
 use reporter::{Reporter, Sent};
 use revision::Revision;
@@ -67,6 +67,8 @@ pub struct Uplink {
     last_sent: Elapsed,
     /// The largest piece of a revision since central last acknowledged anything.
     largest_revision: usize,
+    /// A new generation costs a whole catalogue.
+    new_generations: Throttle,
     /// Conditions that central has told of, each with its end.
     duplicate_until: Elapsed,
     refusal: Option<(Condition, Elapsed)>,
@@ -89,6 +91,7 @@ impl Uplink {
             paused_until: Elapsed::ZERO,
             last_sent: Elapsed::ZERO,
             largest_revision: 0,
+            new_generations: Throttle::default(),
             duplicate_until: Elapsed::ZERO,
             refusal: None,
         }
@@ -218,13 +221,8 @@ impl Uplink {
     fn handle_feedback(&mut self, feedback: Feedback) -> Result<()> {
         match feedback {
             Feedback::Received { id, offset, length } => {
-                if self.sender.handle_received(
-                    id,
-                    offset as usize,
-                    length as usize,
-                    &mut self.route,
-                    self.now,
-                ) {
+                let (offset, length) = (offset as usize, length as usize);
+                if self.sender.handle_received(id, offset, length, &mut self.route, self.now) {
                     self.schedule.redial.handle_delivery();
                 }
             }
@@ -239,16 +237,17 @@ impl Uplink {
         let spool = &self.gateway.spool;
         let frames = match self.answers.find_catalogue(message_id) {
             // No frame of this generation can be read without its catalogue.
-            Some((name, generation)) => {
-                if let Some(stream) = self.gateway.stream(&name) {
-                    stream.state().refused_generation = Some(generation);
-                }
-                spool.waiting_of_generation(&name, generation)?
-            }
+            Some((stream, generation)) => spool.waiting_of_generation(&stream, generation)?,
             None => Vec::from_iter(self.sender.find(message_id)),
         };
         for id in frames {
-            let Some(stream) = spool.give_up(id)? else { continue };
+            let Some((stream, generation)) = spool.give_up(id)? else { continue };
+            // Central may hold another catalogue under this generation, so later frames get a new one.
+            if let Some(live) = self.gateway.stream(&stream).filter(|_| self.new_generations.allows(self.now))
+            {
+                live.state().refused_generation = Some(generation);
+                self.new_generations.record(self.now, 0);
+            }
             self.sender.handle_delivered(&[id], &mut self.route, self.now);
             let message =
                 format!("central refused a frame of {stream}, whose messages count as dropped: {cause}");

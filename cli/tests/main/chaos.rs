@@ -90,10 +90,9 @@ fn looping_hungry_unsigned_and_truncated_modules_cost_no_reading() {
             publish(site.local, &[weir_mqtt::Publication::new("sdm/pump/a", r#"{"note": "fine"}"#)]);
             site.attempt("weir", &["deploy", "faulty_module.wasm", "--to", "all"]).is_ok()
         });
-        publish(
-            site.local,
-            &[weir_mqtt::Publication::new("sdm/pump/a", format!(r#"{{"note": "fault:{fault}"}}"#))],
-        );
+        // Fewer in a row would only be quarantined. One write keeps the replay from coming between them.
+        let cue = weir_mqtt::Publication::new("sdm/pump/a", format!(r#"{{"note": "fault:{fault}"}}"#));
+        publish(site.local, &vec![cue; 3]);
         until(cause, || site.status()["module_error"].as_str().is_some_and(|error| error.contains(cause)));
     }
     replay.finish();

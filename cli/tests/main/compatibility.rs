@@ -135,3 +135,19 @@ fn the_journals_spools_stores_and_modules_of_every_release_open_whole() {
         assert!(site.status()["module_error"].is_null());
     }
 }
+
+#[test]
+fn reading_an_earlier_releases_store_leaves_it_as_it_is() {
+    let (site, released) = (Site::new(POLICY), golden("v1").join("weir.db"));
+    copy(&released, &site.path("old.db"));
+    site.weir("backup backup.db --db old.db");
+    site.weir("restore old.db --db restored.db");
+    let count = |store| site.attempt("weir", &["query", "--db", store, "SELECT count(*) FROM pump"]).unwrap();
+    assert!(
+        count("old.db").contains("306") && count("backup.db") == count("restored.db"),
+        "{}",
+        count("old.db")
+    );
+    assert!(site.weir("status --db old.db").contains("site-1: offline"));
+    assert!(fs::read(site.path("old.db")).unwrap() == fs::read(released).unwrap());
+}

@@ -1,12 +1,13 @@
 //! One mishap at a time, in virtual time: what is lost has to be said, and nothing else may be.
 
+use weir_cdm::control::link::Feedback;
 use weir_cdm::control::{self, Control, Status};
 use weir_cdm::frame::{self, Envelope};
 use weir_cdm::time::{HOUR, SECOND, rfc3339};
 use weir_gateway::disk::Disk;
 use weir_gateway::stream::PolicyText;
 use weir_mqtt::Publication;
-use weir_query::source::MissingState;
+use weir_query::source::{Missing, MissingKind, MissingState};
 
 use crate::world::{POLICY, START, Storage, World, reading, totals_of};
 
@@ -20,8 +21,11 @@ pub fn run_for(world: &mut World, seconds: usize) -> Vec<i64> {
     values
 }
 
-fn lost(world: &World) -> Vec<weir_query::source::Missing> {
-    world.status().missing.into_iter().filter(|missing| missing.state == MissingState::Lost).collect()
+/// Leaves out the times in which the gateway was not listening, of which every restart makes one.
+pub fn lost(world: &World) -> Vec<Missing> {
+    let is_lost =
+        |missing: &Missing| missing.state == MissingState::Lost && missing.kind != MissingKind::Unobserved;
+    world.status().missing.into_iter().filter(is_lost).collect()
 }
 
 fn frame_starts(sent: &[Publication]) -> Vec<u64> {
@@ -270,13 +274,18 @@ fn garbage_on_the_wire_changes_nothing() {
     let mut garbage: Vec<_> = real
         .map(|message| Publication::new(&message.topic, message.payload.slice(..message.payload.len() - 1)))
         .collect();
+    let damaged_frames = garbage.len();
     garbage.extend([
         Publication::new("status/g", "?"),
         Publication::new("status/g", control::encode(&Control::Hello)),
         Publication::new("status/", control::encode(&Status::Offline)),
     ]);
     world.hub.handle_messages(&garbage, world.now).unwrap();
-    assert_eq!((world.hub.counts().refused, world.hub.poll_outgoing()), (garbage.len() as u64, vec![]));
+    assert_eq!(world.hub.counts().refused, garbage.len() as u64);
+    let answers = world.hub.poll_outgoing();
+    let is_refusal =
+        |answer: &Publication| matches!(control::decode(&answer.payload), Ok(Feedback::Refused { .. }));
+    assert!(answers.len() == damaged_frames && answers.iter().all(is_refusal), "{answers:?}");
     assert_eq!(world.totals(""), totals_of(values));
 }
 

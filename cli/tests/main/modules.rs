@@ -7,6 +7,7 @@ use weir_cdm::control::{self, Status, signed_text};
 use weir_cdm::time::SECOND;
 use weir_central::hub::{self, Hub};
 use weir_gateway::host::{Limits, digest};
+use weir_gateway::stream::PolicyText;
 
 use crate::field::run_for;
 use crate::support::module;
@@ -62,7 +63,8 @@ fn a_module_that_fails_in_service_is_replaced_by_the_last_good_one() {
         world.settle();
         assert_eq!(world.status().module, Some(hex::encode(digest(&faulty).as_slice())));
         values.extend(run_for(&mut world, 15));
-        values.push(cue(&mut world, fault));
+        // The first two are quarantined, and the third shows that the module is at fault.
+        values.extend((0..3).map(|_| cue(&mut world, fault)).collect::<Vec<_>>());
         world.settle();
         assert!(module_error(&world).contains(cause), "{}", module_error(&world));
         world.restart();
@@ -70,6 +72,38 @@ fn a_module_that_fails_in_service_is_replaced_by_the_last_good_one() {
         assert_eq!(world.status().module, Some(hex::encode(digest(&good).as_slice())));
         assert_eq!(world.totals(""), totals_of(values.iter().copied()), "{fault}");
     }
+}
+
+#[test]
+fn one_trapping_payload_is_quarantined_and_a_run_of_them_costs_only_its_own_stream_the_module() {
+    let faulty = component("faulty_module");
+    let mut world = trusting();
+    world.settings.streams.push(PolicyText::parse("name = 'z'\ntopic = 'z'", 0).unwrap());
+    world.restart();
+    world.settle();
+    order(&mut world, &faulty, 1);
+    world.settle();
+    let running = |world: &World| -> Vec<_> {
+        world
+            .gateway()
+            .streams()
+            .iter()
+            .map(|stream| stream.state().module == Some(digest(&faulty)))
+            .collect()
+    };
+    let mut values = run_for(&mut world, 5);
+    cue(&mut world, "trap");
+    values.extend(run_for(&mut world, 20));
+    world.settle();
+    assert_eq!((world.totals(""), world.status().ledger["quarantined"]), (totals_of(values), 1));
+    assert_eq!((running(&world), world.conditions()), (vec![true, true], vec!["module_trapped".into()]));
+
+    for _ in 0..3 {
+        cue(&mut world, "trap");
+    }
+    world.settle();
+    assert_eq!(running(&world), [false, true]);
+    assert!(module_error(&world).contains("on stream s"), "{}", module_error(&world));
 }
 
 #[test]

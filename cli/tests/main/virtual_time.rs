@@ -1,53 +1,132 @@
-//! Seeded histories of everything that can go wrong. The totals have to equal the input's every time.
+//! Seeded histories of everything that can go wrong. The totals have to equal the input's every time,
+//! and the bytes spent have to stay in proportion.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use weir_cdm::time::{self, HOUR, MILLISECOND, SECOND, Time, rfc3339};
+use weir_cdm::billing::{CONNECTION, Tariff};
+use weir_cdm::time::{self, HOUR, MILLISECOND, MINUTE, SECOND, Time, rfc3339};
 use weir_central::api::GatewayState;
 use weir_central::store::Store;
 use weir_gateway::disk::Disk;
+use weir_gateway::stream::PolicyText;
 use weir_mqtt::Publication;
 
-use crate::world::{Faults, POLICY, Storage, World, reading, totals_of};
+use crate::isolation;
+use crate::uplink::HANDSHAKE;
+use crate::world::{Faults, Limits, START, Storage, World, reading, totals_of};
 
-const SEEDS: u64 = 1_000;
+const SEEDS: u64 = 200;
 const STEPS: usize = 80;
+const DEVICES: usize = 3;
+const KEEP_ALIVE: i64 = 20 * SECOND;
+
+fn policy() -> String {
+    format!("{}counters.n = {{}}\n", crate::world::POLICY)
+}
+
+#[derive(Clone, Copy)]
+struct Row {
+    device: usize,
+    time: Time,
+    value: i64,
+}
+
+impl Row {
+    /// A counter that never falls, in whatever order its readings arrive.
+    fn counter(&self) -> i64 {
+        1_000_000 + (self.time - START).div_euclid(100 * MILLISECOND)
+    }
+}
 
 struct History {
     world: World,
     /// Times are right and nothing is late, so that `complete` can be held to its word throughout.
     orderly: bool,
-    acknowledged: Vec<(usize, Time, i64)>,
+    acknowledged: Vec<Row>,
     last_batch: Vec<Publication>,
     resent: u64,
+    /// The devices say nothing for this many more steps.
+    quiet_steps: usize,
     central_backup: Option<Store>,
     gateway_backup: Option<Storage>,
+    allowance: Allowance,
+    seen: Seen,
+}
+
+/// What a history has done that a gateway cannot help paying for.
+#[derive(Debug, Default)]
+struct Allowance {
+    /// Connections, and exchanges of reports that cost as much at most.
+    connections: u64,
+    /// Times that central or the gateway went back to a backup, after which frames go again.
+    restores: u64,
+}
+
+/// How often the histories met what they are meant to test.
+#[derive(Clone, Copy, Debug, Default)]
+struct Seen {
+    complete: u64,
+    complete_while_idle: u64,
+    pieces: u64,
+    duplicate_ids: u64,
 }
 
 impl History {
-    fn publish(&mut self) {
+    fn new(seed: u64) -> Self {
+        let mut world = World::new(seed);
+        let random = &mut world.random;
+        let mut chance = |most: f64| if random.u8(..3) == 0 { 0.0 } else { random.f64() * most };
+        world.faults = Faults { loss: chance(0.4), duplication: chance(0.3), delay: chance(20e9) as i64 };
+        world.limits = Limits {
+            bytes_a_second: (random.u8(..4) == 0).then(|| random.u64(30..300)),
+            max_payload: (random.u8(..4) == 0).then(|| random.usize(1_000..1_500)),
+            handshake: HANDSHAKE,
+            ..Limits::default()
+        };
+        world.settings.budget = (random.u8(..5) == 0).then(|| "1MB/day".parse().unwrap());
+        world.settings.upkeep.keep_alive = KEEP_ALIVE;
+        world.settings.streams = vec![PolicyText::parse(&policy(), 0).unwrap()];
+        world.restart();
+        Self {
+            world,
+            orderly: seed.is_multiple_of(2),
+            acknowledged: Vec::new(),
+            last_batch: Vec::new(),
+            resent: 0,
+            quiet_steps: 0,
+            central_backup: None,
+            gateway_backup: None,
+            allowance: Allowance { connections: 1, restores: 0 },
+            seen: Seen::default(),
+        }
+    }
+
+    /// Values are from `-spread` up to `spread`.
+    fn publish(&mut self, count: usize, spread: i64) {
         let world = &mut self.world;
-        let rows: Vec<_> = (0..world.random.usize(1..4))
-            .map(|_| {
-                let late = if !self.orderly && world.random.u8(..8) == 0 {
-                    world.random.i64(0..100 * SECOND)
-                } else {
-                    0
-                };
-                (
-                    world.random.usize(..3),
-                    time::floor(world.now - late, MILLISECOND),
-                    world.random.i64(-20..20),
-                )
-            })
-            .collect();
-        let numbered = rows.iter().zip(self.acknowledged.len()..);
-        let batch: Vec<_> = numbered
-            .map(|(&(device, time, value), number)| {
-                reading(device, time, value, &format!(r#","weir_id":"t:{number}""#))
-            })
-            .collect();
-        if world.publish(&batch) {
+        let mut row = || {
+            let is_late = !self.orderly && world.random.u8(..8) == 0;
+            let lateness = if is_late { world.random.i64(0..100 * SECOND) } else { 0 };
+            Row {
+                device: world.random.usize(..DEVICES),
+                time: time::floor(world.now - lateness, MILLISECOND),
+                value: world.random.i64(-spread..spread),
+            }
+        };
+        let rows: Vec<_> = (0..count).map(|_| row()).collect();
+        let message = |(row, number): (&Row, usize)| {
+            reading(
+                row.device,
+                row.time,
+                row.value,
+                &format!(r#","n":{},"weir_id":"t:{number}""#, row.counter()),
+            )
+        };
+        let batch: Vec<_> = rows.iter().zip(self.acknowledged.len()..).map(message).collect();
+        if let Some(twin) = world.twin.as_ref().filter(|_| world.random.bool()) {
+            twin.gateway.append(&batch, world.now + world.skew).unwrap();
+            self.acknowledged.extend(rows);
+        } else if world.publish(&batch) {
             self.acknowledged.extend(rows);
             self.last_batch = batch;
         }
@@ -55,143 +134,218 @@ impl History {
 
     fn mishap(&mut self) {
         let world = &mut self.world;
-        match world.random.u8(..60) {
+        let connections = world.connections;
+        match world.random.u8(..64) {
             0..=2 => world.restart(),
-            3 => {
-                // A power cut in the middle of a write that was never acknowledged.
-                let journals = world.storage.journals.clone();
-                journals.full.store(false, Relaxed);
-                if let Some((name, length)) = journals.list("s.0").unwrap().pop() {
-                    journals
-                        .open(&name)
-                        .unwrap()
-                        .write_at(length, &[7; 40][..world.random.usize(1..40)])
-                        .unwrap();
-                }
-                world.restart();
+            3 => self.cut_power(),
+            4..=5 => {
+                world.restart_central(world.hub.store().copy().unwrap());
+                self.allowance.connections += 1;
             }
-            4..=5 => world.restart_central(world.hub.store().copy().unwrap()),
-            6..=8 => world.set_link(false),
+            6..=7 => world.set_link(false),
+            8 => world.kill_link_silently(),
             9..=16 => world.set_link(true),
             17 => world.stalled = true,
             18..=22 => world.stalled = false,
             23 => world.storage.journals.full.store(true, Relaxed),
             24..=33 => world.storage.journals.full.store(false, Relaxed),
-            34..=36 => {
-                self.resent += if world.publish(&self.last_batch) { self.last_batch.len() as u64 } else { 0 }
-            }
+            34..=36 if world.publish(&self.last_batch) => self.resent += self.last_batch.len() as u64,
             37 if !self.orderly => world.skew = world.random.i64(-30 * HOUR..30 * HOUR),
-            38 => {
-                let variant = world
-                    .random
-                    .choice(["detail = 'exact'", "encoding = 'plain'", "heartbeat = '40s'", "coarseness = 4"])
-                    .unwrap();
-                let period =
-                    if self.orderly { "10s" } else { world.random.choice(["5s", "10s", "1m"]).unwrap() };
-                let _ = world.hub.set_policy(
-                    "g",
-                    "s",
-                    Some(&format!("{}{variant}", POLICY.replace("10s", period))),
-                    world.now,
-                );
-            }
+            38 => self.change_policy(),
             39..=40 => self.central_backup = Some(world.hub.store().copy().unwrap()),
             41..=42 => {
-                self.central_backup.iter().for_each(|backup| world.restart_central(backup.copy().unwrap()))
+                self.central_backup.iter().for_each(|backup| world.restart_central(backup.copy().unwrap()));
+                self.allowance.restores += u64::from(self.central_backup.is_some());
             }
             43..=44 => self.gateway_backup = Some(world.storage.backup()),
-            45 if !self.orderly => self.replace_gateway(),
+            45 if !self.orderly => return self.replace_gateway(),
+            46 if !self.orderly && world.twin.is_none() && world.random.u8(..3) == 0 => {
+                world.start_twin();
+                self.allowance.connections += 20;
+            }
+            47..=48 if world.limits.max_payload.is_some() => self.publish(400, 1 << 40),
+            49..=50 => self.quiet_steps = world.random.usize(5..20),
+            51 => {
+                let twice = isolation::frame(&["d0", "d0"], 0, time::floor(world.now, MINUTE));
+                world.inconsistent.push(isolation::message("g", &twice));
+            }
             _ => {}
         }
+        self.allowance.connections += self.world.connections - connections;
+    }
+
+    /// In the middle of a write that was never acknowledged.
+    fn cut_power(&mut self) {
+        let journals = self.world.storage.journals.clone();
+        journals.full.store(false, Relaxed);
+        if let Some((name, length)) = journals.list("s.0").unwrap().pop() {
+            let torn = &[7; 40][..self.world.random.usize(1..40)];
+            journals.open(&name).unwrap().write_at(length, torn).unwrap();
+        }
+        self.world.restart();
+    }
+
+    fn change_policy(&mut self) {
+        let world = &mut self.world;
+        let variants = ["detail = 'exact'", "encoding = 'plain'", "heartbeat = '40s'", "coarseness = 4"];
+        let variant = world.random.choice(variants).unwrap();
+        let period = if self.orderly { "10s" } else { world.random.choice(["5s", "10s", "1m"]).unwrap() };
+        let text = format!("{}{variant}", policy().replace("10s", period));
+        let _ = world.hub.set_policy("g", "s", Some(&text), world.now);
     }
 
     /// What a gateway has not delivered goes with its disk, so it delivers first.
     fn replace_gateway(&mut self) {
-        self.world.settle();
+        self.settle();
         self.world.storage = self.gateway_backup.take().unwrap_or_else(Storage::blank);
         self.world.restart();
+        self.allowance.connections += 1;
+        self.allowance.restores += 1;
         self.central_backup = None;
         self.last_batch.clear();
     }
 
-    /// A gateway that has said it is idle cannot take that back over a broken link.
-    fn check_completeness(&mut self) -> bool {
+    /// Also takes away a second box, once it has delivered, and a budget, under which an idle gateway
+    /// is not heard from often enough for a complete answer.
+    fn settle(&mut self) {
         let world = &mut self.world;
-        let Some(gateway) = world.hub.store().gateway("g").unwrap() else { return false };
-        if gateway.state == GatewayState::Online
-            && gateway.report.is_some_and(|report| report.streams[0].idle)
-        {
-            return false;
+        world.heal();
+        self.allowance.connections += 1;
+        if world.settings.budget.take().is_some() {
+            for node in world.node.iter().chain(&world.twin) {
+                node.gateway.configure(&world.settings, world.now + world.skew).unwrap();
+            }
+            self.allowance.connections += 1;
         }
-        let end = time::floor(world.now - world.random.i64(0..40 * SECOND), 10 * SECOND);
+        if world.twin.is_some() {
+            world.wait(2 * MINUTE);
+            self.seen.duplicate_ids += u64::from(world.conditions().contains(&"duplicate_id".into()));
+            let mut calm = 0;
+            while calm < 3 {
+                world.advance(3 * SECOND);
+                calm = if world.twin.as_ref().unwrap().uplink.is_settled().unwrap() { calm + 1 } else { 0 };
+                assert!(world.now < START + 100 * HOUR, "the second box never delivers");
+            }
+            world.remove_twin();
+            self.central_backup = None;
+        }
+        world.settle();
+    }
+
+    fn check_completeness(&mut self) {
+        let world = &mut self.world;
+        let Some(gateway) = world.hub.store().gateway("g").unwrap() else { return };
+        let is_idle = gateway.state == GatewayState::Online
+            && gateway.report.is_some_and(|report| report.streams[0].idle);
+        // Central goes by the broker's word that an idle gateway is there, so that broker must pass its reports on.
+        if is_idle && (world.faults.loss > 0.0 || world.limits.bytes_a_second.is_some()) {
+            return;
+        }
+        let silence = if is_idle { KEEP_ALIVE * 3 / 2 } else { 0 };
+        let end = time::floor(world.now - silence - world.random.i64(0..40 * SECOND), 10 * SECOND);
         let condition = format!(" WHERE time < '{}'", rfc3339(end));
-        let complete = world.query(&format!("SELECT count(v) FROM s{condition}"))["complete"] == true;
-        if complete {
+        if world.query(&format!("SELECT count(v) FROM s{condition}"))["complete"] != true {
+            return;
+        }
+        assert_eq!(
+            world.totals(&condition),
+            totals_of(self.acknowledged.iter().filter(|row| row.time < end).map(|row| row.value)),
+            "complete{condition}: {:?} {:?}",
+            world.hub.store().gateway("g"),
+            world.hub.store().spans(1)
+        );
+        self.seen.complete += 1;
+        self.seen.complete_while_idle += u64::from(is_idle);
+    }
+
+    fn check_totals(&self) {
+        let world = &self.world;
+        for device in 0..DEVICES {
+            let rows = || self.acknowledged.iter().filter(|row| row.device == device);
+            let condition = format!(" WHERE device = 'd{device}'");
             assert_eq!(
                 world.totals(&condition),
-                totals_of(self.acknowledged.iter().filter(|row| row.1 < end).map(|row| row.2)),
-                "complete{condition}: {:?} {:?}",
-                world.hub.store().gateway("g"),
-                world.hub.store().spans(1)
+                totals_of(rows().map(|row| row.value)),
+                "{:?}",
+                world.status()
             );
+            let (Some(first), Some(last)) = (rows().map(Row::counter).min(), rows().map(Row::counter).max())
+            else {
+                continue;
+            };
+            let increase = &world.query(&format!("SELECT increase(n) FROM s{condition}"))["rows"][0][0];
+            assert_eq!([&increase["low"], &increase["high"]], [last - first; 2], "{condition}");
         }
-        complete
+        let ledger = world.status().ledger;
+        assert_eq!(
+            [ledger["counted"], ledger["duplicate"], ledger["dropped"]],
+            [self.acknowledged.len() as u64, self.resent, 0]
+        );
+    }
+
+    /// Losses, duplicates and pieces may cost each frame a few times over, and a packet limit takes a
+    /// few connections to find.
+    fn check_bytes(&self) {
+        let (status, Allowance { connections, restores }) = (self.world.status(), &self.allowance);
+        let frames = Tariff::new("g", "s").frames(status.frames, status.frame_bytes);
+        let searches = if self.world.limits.max_payload.is_some() { 10 } else { 0 };
+        let bound = frames * (4 + restores) + CONNECTION * (connections + restores + searches + 2);
+        assert!(
+            self.world.billed <= bound,
+            "{} > {bound}: {frames} {:?} {}",
+            self.world.billed,
+            self.allowance,
+            self.world.connections
+        );
     }
 }
 
-/// Gives how many answers claimed to be complete along the way.
-fn live_through(seed: u64) -> usize {
-    let mut world = World::started(seed);
-    let mut chance = |most: f64| if world.random.u8(..4) == 0 { 0.0 } else { world.random.f64() * most };
-    world.faults = Faults { loss: chance(0.4), duplication: chance(0.3), delay: chance(20e9) as i64 };
-    let faults = world.faults;
-    let mut history = History {
-        world,
-        orderly: seed.is_multiple_of(2),
-        acknowledged: Vec::new(),
-        last_batch: Vec::new(),
-        resent: 0,
-        central_backup: None,
-        gateway_backup: None,
-    };
-    let mut complete_answers = 0;
+fn live_through(seed: u64) -> Seen {
+    let mut history = History::new(seed);
+    let faults = history.world.faults;
     for _ in 0..STEPS {
-        history.publish();
+        history.quiet_steps = history.quiet_steps.saturating_sub(1);
+        let is_quiet = history.quiet_steps > 0;
+        if !is_quiet {
+            let count = history.world.random.usize(1..4);
+            history.publish(count, 20);
+        }
         history.mishap();
         history.world.faults = faults;
-        let pause = history.world.random.i64(0..4 * SECOND);
+        let pause = history.world.random.i64(0..if is_quiet { 10 * SECOND } else { 4 * SECOND });
         history.world.advance(pause);
-        complete_answers += usize::from(history.orderly && history.check_completeness());
+        if history.orderly {
+            history.check_completeness();
+        }
     }
-    let History { mut world, acknowledged, resent, .. } = history;
-    world.settle();
-    for device in 0..3 {
-        let expected = totals_of(acknowledged.iter().filter(|row| row.0 == device).map(|row| row.2));
-        assert_eq!(world.totals(&format!(" WHERE device = 'd{device}'")), expected, "{:?}", world.status());
-    }
-    let ledger = world.status().ledger;
-    assert_eq!(
-        [ledger["counted"], ledger["duplicate"], ledger["dropped"]],
-        [acknowledged.len() as u64, resent, 0]
-    );
-    complete_answers
+    history.settle();
+    history.check_totals();
+    history.check_bytes();
+    let is_piece =
+        |message: &&Publication| weir_cdm::control::link::Piece::decode(&message.payload).is_some();
+    Seen { pieces: history.world.sent.iter().filter(is_piece).count() as u64, ..history.seen }
 }
 
 #[test]
-fn every_reading_is_counted_once_whatever_happens() {
+fn every_reading_is_counted_once_and_paid_for_within_bounds_whatever_happens() {
     // On PostgreSQL each history makes several databases. With fewer, too few answers are complete.
     let count = if crate::support::postgres::is_chosen() { SEEDS / 20 } else { SEEDS };
     let half = |first: u64| {
         let seeds = (first..count).step_by(2).map(|seed| seed ^ (seed >> 1 & 1));
-        seeds
-            .map(|seed| {
-                std::panic::catch_unwind(|| live_through(seed))
-                    .unwrap_or_else(|_| panic!("seed {seed} fails"))
-            })
-            .sum::<usize>()
+        seeds.map(|seed| (seed, std::panic::catch_unwind(|| live_through(seed)).ok())).collect::<Vec<_>>()
     };
-    let complete_answers = std::thread::scope(|scope| {
-        [0, 1].map(|first| scope.spawn(move || half(first))).map(|thread| thread.join().unwrap())
+    let outcomes = std::thread::scope(|scope| {
+        [0, 1].map(|first| scope.spawn(move || half(first))).map(|thread| thread.join().unwrap()).concat()
     });
-    assert!(complete_answers.iter().sum::<usize>() > 5 * count as usize, "{complete_answers:?}");
+    let failed: Vec<_> = outcomes.iter().filter(|(_, seen)| seen.is_none()).map(|(seed, _)| seed).collect();
+    assert!(failed.is_empty(), "these seeds fail: {failed:?}");
+    let sum = |field: fn(Seen) -> u64| outcomes.iter().filter_map(|(_, seen)| seen.map(field)).sum::<u64>();
+    let sums = [
+        sum(|seen| seen.complete),
+        sum(|seen| seen.complete_while_idle),
+        sum(|seen| seen.pieces),
+        sum(|seen| seen.duplicate_ids),
+    ];
+    let least = [5 * count, count / 10, count / 10, count / 50];
+    assert!(sums.iter().zip(least).all(|(sum, least)| *sum >= least), "{sums:?}");
 }

@@ -1,4 +1,4 @@
-//! A TCP proxy on loopback that delays, cuts and blocks a link.
+//! A TCP proxy on loopback that delays, slows, cuts and blocks a link.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -16,6 +16,8 @@ struct Shared {
     blocked: AtomicBool,
     ended: AtomicBool,
     longest_delay_ms: AtomicU64,
+    /// Zero for no limit.
+    bytes_a_second: AtomicU64,
     bytes: AtomicU64,
     sockets: Mutex<Vec<TcpStream>>,
 }
@@ -48,6 +50,11 @@ impl Proxy {
         self.shared.longest_delay_ms.store(longest_ms, Relaxed);
     }
 
+    /// The sockets' buffers take what is sent at once, as a modem does.
+    pub fn slow_down(&self, bytes_a_second: u64) {
+        self.shared.bytes_a_second.store(bytes_a_second, Relaxed);
+    }
+
     pub fn cut(&self) {
         self.shared
             .sockets
@@ -73,7 +80,10 @@ impl Shared {
     fn pump(&self, mut from: TcpStream, mut to: TcpStream) {
         let mut buffer = [0; 4_096];
         let _ = to.set_nodelay(true);
-        while let Ok(read @ 1..) = from.read(&mut buffer) {
+        let at_once = || if self.bytes_a_second.load(Relaxed) == 0 { 4_096 } else { 100 };
+        while let Ok(read @ 1..) = from.read(&mut buffer[..at_once()]) {
+            let time = (1_000 * read as u64).checked_div(self.bytes_a_second.load(Relaxed));
+            std::thread::sleep(Duration::from_millis(time.unwrap_or(0)));
             let (first, second) = buffer[..read].split_at(fastrand::usize(..=read));
             self.bytes.fetch_add(read as u64, Relaxed);
             let passed = to.write_all(first).and_then(|()| {

@@ -1,26 +1,30 @@
 //! A real gateway and a real central in virtual time, with a link that the test controls.
 
-use std::io;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+mod link;
+mod node;
+mod storage;
+
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use serde_json::Value;
-use weir_cdm::billing;
 use weir_cdm::time::{MILLISECOND, SECOND, Time, rfc3339};
 use weir_central::api::StreamStatus;
 use weir_central::hub::{self, Hub};
 use weir_central::store::Store;
-use weir_gateway::disk::{Disk, File, Memory};
+use weir_gateway::disk::Memory;
 use weir_gateway::host::{BUILT_IN, Host};
 use weir_gateway::modules::Compiler;
-use weir_gateway::spool::Spool;
-use weir_gateway::stream::{PolicyText, Step, Worker};
-use weir_gateway::uplink::{Ending, Uplink};
+use weir_gateway::stream::PolicyText;
 use weir_gateway::{Gateway, Parts, Settings};
 use weir_mqtt::Publication;
 
+pub use link::{Faults, Limits};
+pub use node::Node;
+pub use storage::{BadBlock, Storage};
+
 use crate::support::postgres;
+use link::Link;
 
 pub const POLICY: &str = "name = 's'\ntopic = 's/{device}'\nperiod = '10s'\ngrace = '2s'\ntolerance.v = 3\n";
 pub const START: Time = 1_780_000_000 * SECOND;
@@ -42,105 +46,6 @@ pub fn reading(device: usize, time: Time, value: i64, more: &str) -> Publication
     Publication::new(format!("s/d{device}"), format!(r#"{{"time":"{}","v":{value}{more}}}"#, rfc3339(time)))
 }
 
-/// Memory that can run out of room, halfway through a write.
-#[derive(Default)]
-pub struct Flash {
-    files: Memory,
-    pub full: Arc<AtomicBool>,
-}
-
-struct FlashFile(Arc<dyn File>, Arc<AtomicBool>);
-
-impl Disk for Flash {
-    fn list(&self, prefix: &str) -> io::Result<Vec<(String, u64)>> {
-        self.files.list(prefix)
-    }
-
-    fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        self.files.create(name).and_then(|_| self.open(name))
-    }
-
-    fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(FlashFile(self.files.open(name)?, self.full.clone())))
-    }
-
-    fn remove(&self, name: &str) -> io::Result<()> {
-        self.files.remove(name)
-    }
-}
-
-impl File for FlashFile {
-    fn length(&self) -> io::Result<u64> {
-        self.0.length()
-    }
-
-    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        self.0.read_at(offset, buffer)
-    }
-
-    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        if self.1.load(Relaxed) {
-            return self
-                .0
-                .write_at(offset, &bytes[..bytes.len() * 2 / 3])
-                .and(Err(io::ErrorKind::StorageFull.into()));
-        }
-        self.0.write_at(offset, bytes)
-    }
-
-    fn truncate(&self, length: u64) -> io::Result<()> {
-        self.0.truncate(length)
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-/// What a gateway keeps through a crash.
-pub struct Storage {
-    pub journals: Arc<Flash>,
-    pub modules: Arc<Memory>,
-    pub spool: Arc<Spool>,
-}
-
-impl Storage {
-    pub fn blank() -> Self {
-        Self {
-            journals: Arc::default(),
-            modules: Arc::default(),
-            spool: Arc::new(Spool::in_memory(u64::MAX).unwrap()),
-        }
-    }
-
-    pub fn backup(&self) -> Self {
-        let journals = Flash::default();
-        for (name, _) in self.journals.list("").unwrap() {
-            journals.write(&name, &self.journals.read(&name).unwrap()).unwrap();
-        }
-        Self {
-            journals: Arc::new(journals),
-            modules: self.modules.clone(),
-            spool: Arc::new(self.spool.snapshot().unwrap()),
-        }
-    }
-}
-
-pub struct Node {
-    pub gateway: Arc<Gateway>,
-    workers: Vec<Worker>,
-    uplink: Uplink,
-}
-
-/// Chances for each message.
-#[derive(Clone, Copy, Default)]
-pub struct Faults {
-    pub loss: f64,
-    pub duplication: f64,
-    /// Each message has a delay of its own up to this, so they overtake each other.
-    pub delay: i64,
-}
-
 pub struct World {
     pub random: fastrand::Rng,
     pub now: Time,
@@ -151,19 +56,25 @@ pub struct World {
     pub volatile: bool,
     pub storage: Storage,
     pub node: Option<Node>,
+    /// A second box with the same id.
+    pub twin: Option<Node>,
     pub hub: Hub,
     /// The URL of its store, if that is not in memory.
     database: Option<String>,
     pub faults: Faults,
+    pub limits: Limits,
     /// The workers are starved of time.
     pub stalled: bool,
-    connected: bool,
-    in_flight: Vec<(Time, Publication)>,
+    link: Link,
+    /// Messages that central has to refuse. They arrive with the gateway's next ones.
+    pub inconsistent: Vec<Publication>,
+    /// How many of the gateway's own messages central has refused. `None` if it must refuse none.
+    pub refused: Option<u64>,
     /// Everything that the gateway has sent.
     pub sent: Vec<Publication>,
-    /// What the link has been billed in all, and before the gateway last started.
     pub billed: u64,
-    billed_before: u64,
+    /// Attempts to connect that have reached the broker.
+    pub connections: u64,
     /// When the controller's next round is due, if it has any.
     pub next_round: Option<Time>,
     /// What central has published of alarms.
@@ -186,6 +97,7 @@ impl World {
             volatile: false,
             storage: Storage::blank(),
             node: None,
+            twin: None,
             hub: Hub::new(
                 database.as_deref().map_or_else(|| Store::in_memory().unwrap(), postgres::store),
                 0,
@@ -195,11 +107,13 @@ impl World {
             database,
             faults: Faults::default(),
             stalled: false,
-            connected: false,
-            in_flight: Vec::new(),
+            limits: Limits::default(),
+            link: Link::default(),
+            inconsistent: Vec::new(),
+            refused: None,
             sent: Vec::new(),
             billed: 0,
-            billed_before: 0,
+            connections: 0,
             next_round: None,
             alarms: Vec::new(),
         }
@@ -226,20 +140,30 @@ impl World {
     /// Kills the gateway if it runs, and starts it.
     pub fn restart(&mut self) {
         self.set_link(false);
-        (self.node, self.billed_before) = (None, self.billed);
-        let parts = Parts {
+        self.node = None;
+        let parts = self.parts(None);
+        self.node = Some(Node::start(parts, &self.settings, self.now + self.skew));
+        self.set_link(true);
+    }
+
+    /// Starts a second box from the same config file.
+    pub fn start_twin(&mut self) {
+        let parts = self.parts(Some(&Storage::blank()));
+        self.twin = Some(Node::start(parts, &self.settings, self.now + self.skew));
+    }
+
+    /// `None` selects the gateway's own storage.
+    fn parts(&mut self, storage: Option<&Storage>) -> Parts {
+        let storage = storage.unwrap_or(&self.storage);
+        Parts {
             id: "g".into(),
-            journals: if self.volatile { Arc::new(Memory::default()) } else { self.storage.journals.clone() },
+            journals: if self.volatile { Arc::new(Memory::default()) } else { storage.journals.clone() },
             volatile: self.volatile,
-            module_files: self.storage.modules.clone(),
-            spool: self.storage.spool.clone(),
+            module_files: storage.modules.clone(),
+            spool: storage.spool.clone(),
             compiler: self.compiler.clone(),
             random: self.random.fork(),
-        };
-        let (gateway, workers) = Gateway::open(parts, &self.settings, self.now + self.skew).unwrap();
-        gateway.handle_listening(self.now + self.skew);
-        self.node = Some(Node { uplink: Uplink::new(gateway.clone()), gateway, workers });
-        self.set_link(true);
+        }
     }
 
     /// Starts central on this store. Its broker is the link's, so the gateway does not notice.
@@ -254,19 +178,6 @@ impl World {
         self.hub.handle_connected(false, self.now).unwrap();
     }
 
-    pub fn set_link(&mut self, up: bool) {
-        let Some(node) = &mut self.node else { return };
-        match (std::mem::replace(&mut self.connected, up), up) {
-            (false, true) => node.uplink.handle_connected(),
-            (true, false) => {
-                let elapsed = Duration::from_nanos((self.now - START) as u64);
-                node.uplink.handle_ended(Ending::Lost, elapsed, self.billed - self.billed_before);
-                self.in_flight.push((self.now, node.uplink.status(&weir_cdm::control::Status::Offline)))
-            }
-            _ => {}
-        }
-    }
-
     /// Says whether the gateway acknowledged them.
     pub fn publish(&mut self, messages: &[Publication]) -> bool {
         self.gateway().append(messages, self.now + self.skew).is_ok()
@@ -274,42 +185,24 @@ impl World {
 
     pub fn advance(&mut self, by: i64) {
         self.now += by;
-        let (now, wall) = (self.now, self.now + self.skew);
-        let mut outgoing = self.hub.poll_outgoing();
-        if let Some(node) = &mut self.node {
-            let metered = self.billed - self.billed_before;
-            node.gateway.meter(wall, metered, false).unwrap();
-            node.gateway.intake().tick(wall);
-            for worker in node.workers.iter_mut().filter(|_| !self.stalled) {
-                while worker.step(wall).unwrap() == Step::Worked {}
-            }
-            while node.gateway.do_chore(|| wall).unwrap() {}
-            if self.connected {
-                let sent = node.uplink.poll(Duration::from_nanos((now - START) as u64), metered).unwrap();
-                self.billed += bill(&sent);
-                self.sent.extend(sent.iter().cloned());
-                outgoing.extend(sent);
-            }
+        let now = self.now;
+        for node in self.node.iter_mut().chain(&mut self.twin) {
+            node.work(now + self.skew, self.stalled);
         }
-        for message in outgoing {
-            let copies = usize::from(self.random.f64() >= self.faults.loss)
-                + usize::from(self.random.f64() < self.faults.duplication);
-            self.in_flight
-                .extend((0..copies).map(|_| (now + self.random.i64(0..=self.faults.delay), message.clone())));
-        }
-        self.in_flight.sort_by_key(|(due, _)| *due);
-        let arrived = self.in_flight.extract_if(.., |(due, _)| *due <= now).map(|(_, message)| message);
-        let (down, up): (Vec<_>, Vec<_>) = arrived.partition(|message| message.topic.starts_with("control/"));
-        if let Some(node) = self.node.as_mut().filter(|_| self.connected) {
-            self.billed += bill(&down);
-            down.iter().for_each(|message| node.uplink.handle_control(&message.payload, wall).unwrap());
-        }
+        let from_central = self.hub.poll_outgoing();
+        let mut arrived = self.carry(from_central);
         self.hub.keep_seat(now).unwrap();
         self.hub.poll_new_round();
         self.hub.handle_tick(now);
-        if !up.is_empty() {
-            self.hub.handle_messages(&up, now).unwrap();
-            assert_eq!(self.hub.counts().refused, 0);
+        if !arrived.is_empty() {
+            let expected = self.hub.counts().refused + self.inconsistent.len() as u64;
+            let middle = arrived.len() / 2;
+            arrived.splice(middle..middle, self.inconsistent.drain(..));
+            self.hub.handle_messages(&arrived, now).unwrap();
+            match &mut self.refused {
+                Some(refused) => *refused += self.hub.counts().refused - expected,
+                None => assert_eq!(self.hub.counts().refused, expected),
+            }
         }
         if self.next_round.is_some_and(|due| due <= now || self.hub.store().is_nudged().unwrap()) {
             self.hub.steer(self.hub.term().unwrap(), now).unwrap();
@@ -323,23 +216,33 @@ impl World {
         }
     }
 
-    /// Heals everything, and lets time pass until the gateway is idle and central knows all.
-    #[track_caller]
-    pub fn settle(&mut self) {
+    /// Lets time pass a second at a time.
+    pub fn wait(&mut self, length: i64) {
+        (0..length / SECOND).for_each(|_| self.advance(SECOND));
+    }
+
+    /// Ends every fault but the link's limits.
+    pub fn heal(&mut self) {
         (self.faults, self.stalled) = (Faults::default(), false);
         self.storage.journals.full.store(false, Relaxed);
         self.set_link(true);
+    }
+
+    /// Heals everything, and lets time pass until the gateway is idle and central knows all.
+    #[track_caller]
+    pub fn settle(&mut self) {
+        self.heal();
         let mut calm = 0;
         for round in 0..400 {
             self.advance((1 + round) * 500 * MILLISECOND);
-            let quiet = self.in_flight.is_empty() && self.node.as_ref().unwrap().uplink.is_settled().unwrap();
+            let quiet = self.link.is_empty() && self.node.as_ref().unwrap().uplink.is_settled().unwrap();
             calm =
                 if quiet && self.query("SELECT count(*) FROM s")["complete"] == true { calm + 1 } else { 0 };
             if calm == 3 {
                 return;
             }
         }
-        panic!("the world does not settle: {:?}", self.status());
+        panic!("the world does not settle: {:?} {:?}", self.status(), self.gateway().conditions());
     }
 
     /// Null while the table or a column is unknown.
@@ -368,13 +271,12 @@ impl World {
     pub fn status(&self) -> StreamStatus {
         hub::fleet(self.hub.store(), self.now).unwrap().gateways.remove(0).streams.remove(0)
     }
-}
 
-/// Messages that go together share their packets.
-fn bill(messages: &[Publication]) -> u64 {
-    billing::billed(
-        messages.iter().map(|message| billing::packet_size(&message.topic, message.payload.len())).sum(),
-    )
+    /// The kinds of the conditions that `weir status` names.
+    pub fn conditions(&self) -> Vec<String> {
+        let conditions = hub::all_conditions(self.hub.store(), self.now).unwrap();
+        conditions.into_iter().map(|(_, condition)| condition.kind).collect()
+    }
 }
 
 pub fn totals_of(values: impl IntoIterator<Item = i64>) -> Vec<i64> {
