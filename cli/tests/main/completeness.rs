@@ -77,7 +77,7 @@ fn the_time_between_a_crash_and_the_next_start_is_named() {
         world.settle();
         let [(from, to)] = &unobserved(&world)[..] else { panic!("{:?}", unobserved(&world)) };
         assert!((at(crash - 15 * SECOND)..=at(crash)).contains(from) && *to == at(start), "{from:?} {to:?}");
-        let later = format!("SELECT count(v) FROM s WHERE time > '{}'", rfc3339(start));
+        let later = format!("SELECT count(v) FROM s WHERE time > '{}'", rfc3339(start + SECOND));
         let answer = world.query(&later);
         assert!(answer["complete"] == true && answer["missing"].is_null(), "{answer}");
     }

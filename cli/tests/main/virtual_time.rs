@@ -220,11 +220,11 @@ impl History {
         if world.twin.is_some() {
             world.wait(2 * MINUTE);
             self.seen.duplicate_ids += u64::from(world.conditions().contains(&"duplicate_id".into()));
-            let mut calm = 0;
+            let (mut calm, deadline) = (0, world.now + 3 * HOUR);
             while calm < 3 {
                 world.advance(3 * SECOND);
                 calm = if world.twin.as_ref().unwrap().uplink.is_settled().unwrap() { calm + 1 } else { 0 };
-                assert!(world.now < START + 100 * HOUR, "the second box never delivers");
+                assert!(world.now < deadline, "the second box never delivers: {:?}", world.limits);
             }
             world.remove_twin();
             self.central_backup = None;
@@ -244,22 +244,25 @@ impl History {
         let silence = if is_idle { KEEP_ALIVE * 3 / 2 } else { 0 };
         let end = time::floor(world.now - silence - world.random.i64(0..40 * SECOND), 10 * SECOND);
         let condition = format!(" WHERE time < '{}'", rfc3339(end));
-        if world.query(&format!("SELECT count(v) FROM s{condition}"))["complete"] != true {
+        let answer = world.query(&format!("SELECT count(v) FROM s{condition}"));
+        if answer["complete"] != true {
             return;
         }
-        assert_eq!(
-            world.totals(&condition),
-            totals_of(self.acknowledged.iter().filter(|row| row.time < end).map(|row| row.value)),
-            "complete{condition}: {:?} {:?}",
-            world.hub.store().gateway("g"),
-            world.hub.store().spans(1)
-        );
+        let truth = totals_of(self.acknowledged.iter().filter(|row| row.time < end).map(|row| row.value));
+        let state = || (world.hub.store().gateway("g"), world.hub.store().spans(1));
+        if world.settings.budget.is_some() {
+            // A budget may lengthen a period across the window's end.
+            let bounds = ["low", "high"].map(|end| answer["rows"][0][0][end].as_i64().unwrap());
+            assert!((bounds[0]..=bounds[1]).contains(&truth[0]), "complete{condition}: {:?}", state());
+        } else {
+            assert_eq!(world.totals(&condition), truth, "complete{condition}: {:?}", state());
+        }
         self.seen.complete += 1;
         self.seen.complete_while_idle += u64::from(is_idle);
     }
 
     fn check_totals(&self) {
-        let world = &self.world;
+        let (world, ledger) = (&self.world, self.world.status().ledger);
         for device in 0..DEVICES {
             let rows = || self.acknowledged.iter().filter(|row| row.device == device);
             let condition = format!(" WHERE device = 'd{device}'");
@@ -269,14 +272,13 @@ impl History {
                 "{:?}",
                 world.status()
             );
-            let (Some(first), Some(last)) = (rows().map(Row::counter).min(), rows().map(Row::counter).max())
-            else {
-                continue;
-            };
-            let increase = &world.query(&format!("SELECT increase(n) FROM s{condition}"))["rows"][0][0];
-            assert_eq!([&increase["low"], &increase["high"]], [last - first; 2], "{condition}");
+            // Rows that a wrong clock has given their arrival time are in another order than the counter's.
+            if ledger["retimed_rows"] == 0 {
+                let truth = rows().map(Row::counter).max().unwrap() - rows().map(Row::counter).min().unwrap();
+                let increase = &world.query(&format!("SELECT increase(n) FROM s{condition}"))["rows"][0][0];
+                assert_eq!([&increase["low"], &increase["high"]], [truth; 2], "{condition}");
+            }
         }
-        let ledger = world.status().ledger;
         assert_eq!(
             [ledger["counted"], ledger["duplicate"], ledger["dropped"]],
             [self.acknowledged.len() as u64, self.resent, 0]

@@ -56,6 +56,7 @@ pub(super) struct Link {
 /// The broker allows one for each id.
 struct Connection {
     of: Which,
+    began: Time,
     keep_alive: Duration,
     /// The gateway's messages, each with the time that its last byte reaches the broker.
     sending: VecDeque<(Time, Publication)>,
@@ -71,6 +72,10 @@ impl Link {
 }
 
 impl Limits {
+    fn time_for(&self, bytes: usize) -> i64 {
+        self.bytes_a_second.map_or(0, |rate| bytes as i64 * SECOND / rate as i64)
+    }
+
     fn takes(&self, message: &Publication) -> bool {
         self.max_payload.is_none_or(|most| message.payload.len() <= most)
             && !(self.refuses_dots && message.topic.contains('.'))
@@ -162,11 +167,13 @@ impl World {
                 self.disconnect(Ending::Lost);
             }
         }
+        // The box that has been thrown off needs this long to come back.
+        let handshake_time = self.limits.time_for(self.limits.handshake as usize);
         for which in [Which::First, Which::Twin] {
-            let is_connected = self.link.connection.as_ref().is_some_and(|connection| connection.of == which);
-            let now = self.elapsed();
+            let is_taken = |other: &Connection| other.of == which || self.now < other.began + handshake_time;
+            let (is_free, now) = (!self.link.connection.as_ref().is_some_and(is_taken), self.elapsed());
             if self.link.is_up
-                && !is_connected
+                && is_free
                 && self.node_mut(which).is_some_and(|node| node.uplink.is_due(now).unwrap())
             {
                 self.dial(which);
@@ -190,8 +197,13 @@ impl World {
         }
         self.disconnect(Ending::Lost);
         self.node_mut(which).unwrap().uplink.handle_connected();
-        self.link.connection =
-            Some(Connection { of: which, keep_alive, sending: VecDeque::new(), times_out: None });
+        self.link.connection = Some(Connection {
+            of: which,
+            began: self.now,
+            keep_alive,
+            sending: VecDeque::new(),
+            times_out: None,
+        });
     }
 
     /// The will follows whatever the broker has taken from the gateway.
@@ -215,10 +227,7 @@ impl World {
         self.sent.extend(messages.iter().cloned());
         let Some(connection) = self.link.connection.as_mut().filter(|_| self.link.is_up) else { return };
         for message in messages {
-            let time = self
-                .limits
-                .bytes_a_second
-                .map_or(0, |rate| message.payload.len() as i64 * SECOND / rate as i64);
+            let time = self.limits.time_for(message.payload.len());
             let start = connection.sending.back().map_or(self.now, |(end, _)| self.now.max(*end));
             connection.sending.push_back((start + time, message));
         }
