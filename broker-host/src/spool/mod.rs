@@ -73,9 +73,11 @@ impl Spool {
 
     fn prepare(mut database: Connection, capacity: u64) -> Result<Self> {
         // Exclusive locking needs no shared-memory file, so the spool opens on a full disk.
+        // A commit changes a dozen pages by a few bytes each, so small pages spare the flash. A spool keeps
+        // the size that it was made with.
         database.execute_batch(
-            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
-             PRAGMA wal_autocheckpoint = 256; PRAGMA journal_size_limit = 2000000;",
+            "PRAGMA page_size = 1024; PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+             PRAGMA wal_autocheckpoint = 512; PRAGMA journal_size_limit = 2000000;",
         )?;
         database.set_prepared_statement_cache_capacity(64);
         let verdict: String = database.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;

@@ -30,6 +30,19 @@ fn a_frame_may_take_longer_than_the_keep_alive() {
 }
 
 #[test]
+fn a_budget_that_calls_for_a_longer_keep_alive_than_the_broker_takes_can_be_taken_back() {
+    let site = Site::new(POLICY);
+    let proxy = site.interpose();
+    proxy.refuse_keep_alive_over(1_160);
+    let _services = [site.central(), site.gateway()];
+    site.await_online();
+    site.weir("budget set 1MB/month --to site-1");
+    until("the refusal is named", || site.weir("status").contains("keep alive refused: "));
+    site.weir("budget unset --to site-1");
+    until("the budget is gone", || site.status()["conditions"] == serde_json::json!([]));
+}
+
+#[test]
 fn a_cloned_box_is_named_by_status_and_by_both_health_checks() {
     let site = Site::new(POLICY);
     let clone = site.read("gateway.toml").replace("'gateway'", "'clone'");

@@ -18,6 +18,7 @@ struct Shared {
     longest_delay_ms: AtomicU64,
     /// Zero for no limit.
     bytes_a_second: AtomicU64,
+    max_keep_alive: Mutex<Option<u16>>,
     bytes: AtomicU64,
     sockets: Mutex<Vec<TcpStream>>,
 }
@@ -28,6 +29,9 @@ impl Proxy {
         let (listener, state) = (TcpListener::bind(("127.0.0.1", port)).unwrap(), shared.clone());
         std::thread::spawn(move || {
             for near in listener.incoming().flatten().take_while(|_| !state.ended.load(Relaxed)) {
+                if state.refuses(&near) {
+                    continue;
+                }
                 let mut sockets = state.sockets.lock().unwrap();
                 let Some(far) = (!state.blocked.load(Relaxed))
                     .then(|| TcpStream::connect(("127.0.0.1", target)).ok())
@@ -55,6 +59,11 @@ impl Proxy {
         self.shared.bytes_a_second.store(bytes_a_second, Relaxed);
     }
 
+    /// As hosted brokers do, and Mosquitto from 2.0.12 on.
+    pub fn refuse_keep_alive_over(&self, seconds: u16) {
+        *self.shared.max_keep_alive.lock().unwrap() = Some(seconds);
+    }
+
     pub fn cut(&self) {
         self.shared
             .sockets
@@ -76,6 +85,17 @@ impl Proxy {
 }
 
 impl Shared {
+    /// Answers a short CONNECT of MQTT 3.1.1 with "identifier rejected" if its keep-alive is too long.
+    fn refuses(&self, mut client: &TcpStream) -> bool {
+        let Some(most) = *self.max_keep_alive.lock().unwrap() else { return false };
+        let mut head = [0; 12];
+        let is_too_long = client.peek(&mut head).is_ok() && u16::from_be_bytes([head[10], head[11]]) > most;
+        if is_too_long {
+            let _ = client.write_all(&[0x20, 2, 0, 2]);
+        }
+        is_too_long
+    }
+
     /// Passes bytes on in pieces, so that a cut falls inside a packet.
     fn pump(&self, mut from: TcpStream, mut to: TcpStream) {
         let mut buffer = [0; 4_096];

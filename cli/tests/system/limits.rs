@@ -3,7 +3,7 @@
 use weir_mqtt::Publication;
 
 use crate::support::readings::POLICY;
-use crate::support::{Process, Site, await_port, free_port, http, metric, publish, until};
+use crate::support::{Site, await_port, free_port, http, metric, publish};
 
 const COUNT: &str = "SELECT count(flow) FROM pump";
 
@@ -11,15 +11,11 @@ fn use_broker_for_uplink(site: &Site) {
     site.edit("central.toml", "listen = '", "url = 'mqtt://");
 }
 
-fn mosquitto_for_uplink(site: &Site, limit: &str) -> Process {
-    use_broker_for_uplink(site);
-    site.mosquitto(site.broker, &format!("allow_anonymous true\n{limit}"))
-}
-
 #[test]
 fn a_frame_over_mosquittos_packet_limit_arrives_in_pieces() {
     let site = Site::new(&POLICY.replace("1s", "1h"));
-    let _broker = mosquitto_for_uplink(&site, "max_packet_size 8000");
+    use_broker_for_uplink(&site);
+    let _broker = site.mosquitto(site.broker, "allow_anonymous true\nmax_packet_size 8000");
     let gateway = site.gateway();
     let mut random = fastrand::Rng::with_seed(1);
     let noise = |_| Publication::new("sdm/pump/a", format!(r#"{{"flow": {}}}"#, random.u32(..)));
@@ -31,18 +27,6 @@ fn a_frame_over_mosquittos_packet_limit_arrives_in_pieces() {
     assert!(http(site.gateway_http, "GET /healthz", "", "").1.contains("packet limit: "));
     let sent = metric(site.gateway_http, r#"weir_gateway_uplink_bytes_total{direction="sent"}"#);
     assert!(sent < 8 * site.status()["streams"][0]["frame_bytes"].as_u64().unwrap(), "{sent}");
-}
-
-#[test]
-fn a_budget_that_calls_for_more_than_mosquittos_keep_alive_can_still_be_taken_back() {
-    let site = Site::new(POLICY);
-    let _broker = mosquitto_for_uplink(&site, "max_keepalive 1160");
-    let _services = [site.central(), site.gateway()];
-    site.await_online();
-    site.weir("budget set 1MB/month --to site-1");
-    until("the refusal is named", || site.weir("status").contains("keep alive refused: "));
-    site.weir("budget unset --to site-1");
-    until("the budget is gone", || site.status()["conditions"] == serde_json::json!([]));
 }
 
 #[test]
@@ -68,7 +52,7 @@ fn a_stream_with_a_dot_in_its_name_arrives_through_nats() {
 fn a_backlog_at_the_devices_broker_may_exceed_the_journal_and_the_absence_is_named() {
     let site = Site::new(POLICY);
     site.edit("gateway.toml", "listen = '", "url = 'mqtt://");
-    site.edit("gateway.toml", "[local]", "journal.max_size = '1MB'\n[local]");
+    site.edit("gateway.toml", "[local]", "journal.max_size = '1500kB'\n[local]");
     let _broker = site.mosquitto(site.local, "allow_anonymous true");
     let _central = site.central();
     let gateway = site.gateway();
