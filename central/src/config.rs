@@ -15,6 +15,8 @@ use crate::store::{self, Location};
 
 /// Room for an acknowledgement, or for the message that stands in for a larger result.
 const MIN_PACKET_LIMIT: u64 = 1_000;
+/// Timers count whole milliseconds, so messages cannot be spaced more closely.
+const MAX_PUBLISH_RATE: u32 = 1_000;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -65,6 +67,8 @@ pub struct Broker {
     pub max_connections: usize,
     /// The largest packet that an existing broker takes.
     pub max_packet: Option<Size>,
+    /// The most messages that central publishes on an existing broker in a second.
+    pub max_publish_rate: Option<u32>,
     pub username: Option<String>,
     pub password: Option<SecretSource>,
     pub client_id: Option<String>,
@@ -172,6 +176,16 @@ impl Config {
         if let Some(size) = broker.max_packet {
             ensure!(broker.url.is_some(), "broker.max_packet is for an existing broker, which url names");
             ensure!(size.0 >= MIN_PACKET_LIMIT, "broker.max_packet must be at least 1kB");
+        }
+        if let Some(rate) = broker.max_publish_rate {
+            ensure!(
+                broker.url.is_some(),
+                "broker.max_publish_rate is for an existing broker, which url names"
+            );
+            ensure!(
+                (1..=MAX_PUBLISH_RATE).contains(&rate),
+                "broker.max_publish_rate must be from 1 to {MAX_PUBLISH_RATE} messages a second; leave it out for no limit"
+            );
         }
         ensure!(
             !(broker.certificates && broker.tls.is_some()),

@@ -9,7 +9,7 @@ use tokio::time::{interval, sleep};
 use weir_mqtt::Publication;
 use weir_mqtt::link::{Dialer, Link, Received};
 
-use super::mqtt::Redial;
+use super::broker_client::Redial;
 use super::{Central, lock};
 use crate::hub::Term;
 use crate::store::Tables;

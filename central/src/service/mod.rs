@@ -1,7 +1,8 @@
 //! Central in real time: MQTT, HTTP and the clock around the [`Hub`].
 
+mod admission;
+mod broker_client;
 mod cluster;
-mod door;
 mod drill_down;
 mod health;
 mod http;
@@ -42,6 +43,8 @@ const MAX_STORE_TROUBLE: Duration = Duration::from_secs(15);
 const MAX_HUB_WAIT: Duration = Duration::from_secs(30);
 /// For a connection on which to make a quick read.
 const MAX_READER_WAIT: Duration = Duration::from_secs(10);
+/// How long a task that polls the store waits after a failure, as each attempt may be a new connection.
+const STORE_RETRY: Duration = Duration::from_secs(2);
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 const EVENTS_BUFFERED: usize = 4_096;
 
@@ -189,7 +192,6 @@ impl Service {
         } else {
             Hub::beside_others(store, name, now())?
         };
-        let (outbox, to_send) = Outbox::new();
         let pools = Pools { location: config.store()?, health: Arc::default() };
         let quick = |size| pools.readers(size, MAX_READER_WAIT, "the store is slow to answer; try again");
         let max_time = config.query.max_time.duration();
@@ -202,7 +204,7 @@ impl Service {
             is_one_of_several: is_shared && listener.is_none(),
             health: pools.health.clone(),
             inbox: Inbox::new(is_shared),
-            outbox,
+            outbox: Outbox::default(),
             readers: quick(4)?,
             anonymous: quick(2)?,
             background: quick(2)?,
@@ -215,7 +217,7 @@ impl Service {
             results: watch::Sender::new(()),
         });
         let mut tasks = JoinSet::new();
-        let broker_address = mqtt::start(config, listener, &central, to_send, &mut tasks)?;
+        let broker_address = mqtt::start(config, listener, &central, &mut tasks)?;
         tasks.spawn(central.clone().ingest());
         if central.is_one_of_several {
             tasks.spawn(central.clone().watch_results());

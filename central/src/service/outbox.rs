@@ -3,31 +3,45 @@
 //! MQTT delivers these at most once anyway. A gateway sends again what is not acknowledged, and
 //! central repeats its orders, so one that finds no room is dropped and counted.
 
-use std::sync::Arc;
+use std::collections::{HashMap, VecDeque};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::Notify;
+use weir_cdm::control::{self, Control};
 use weir_mqtt::Publication;
+use weir_service::lock;
 
 use super::inbox::weight;
 
 /// Results have this much room, and so has everything else, so that no query crowds out acknowledgements.
 const MAX_BYTES: usize = 32 << 20;
+/// With its topic, a merged acknowledgement fits the smallest `broker.max_packet`.
+const MAX_MERGED_BYTES: usize = 800;
 
+#[derive(Default)]
 pub struct Outbox {
-    /// The two semaphores bound what it holds.
-    queue: mpsc::UnboundedSender<Outgoing>,
-    room_for_control: Arc<Semaphore>,
-    room_for_results: Arc<Semaphore>,
+    queues: Mutex<Queues>,
+    filled: Notify,
     unsent: AtomicU64,
 }
 
-pub type Receiver = mpsc::UnboundedReceiver<Outgoing>;
+/// The two queues take turns.
+#[derive(Default)]
+struct Queues {
+    control: Queue,
+    results: Queue,
+    results_are_next: bool,
+}
 
-pub struct Outgoing {
-    pub message: Publication,
-    /// The message counts against the outbox until this is dropped.
-    pub room: OwnedSemaphorePermit,
+#[derive(Default)]
+struct Queue {
+    messages: VecDeque<Publication>,
+    bytes: usize,
+    /// How many messages have left it, which is also the number of the first that is waiting.
+    popped: u64,
+    /// The number of the last message that is waiting for each gateway.
+    latest: HashMap<String, u64>,
 }
 
 /// Whether a message is a query's result or an alarm. Those may be on any topic but central's own.
@@ -35,21 +49,102 @@ pub fn is_result(message: &Publication) -> bool {
     !message.topic.starts_with("control/") && !message.topic.starts_with("centrals/")
 }
 
-impl Outbox {
-    pub fn new() -> (Self, Receiver) {
-        let (queue, receiver) = mpsc::unbounded_channel();
-        let room = || Arc::new(Semaphore::new(MAX_BYTES));
-        (
-            Self { queue, room_for_control: room(), room_for_results: room(), unsent: AtomicU64::new(0) },
-            receiver,
-        )
+/// Returns the gateway that a message is for. `None` if it is for anyone else.
+fn recipient(message: &Publication) -> Option<&str> {
+    message.topic.strip_prefix("control/")?.split('/').next()
+}
+
+/// Returns one message that says what both do, if they are the same or both are acknowledgements.
+fn merge(earlier: &Publication, later: &Publication) -> Option<Publication> {
+    if earlier == later {
+        return Some(later.clone());
+    }
+    if earlier.payload.len() + later.payload.len() > MAX_MERGED_BYTES {
+        return None;
+    }
+    let (Ok(Control::Ack(mut ranges)), Ok(Control::Ack(more))) =
+        (control::decode(&earlier.payload), control::decode(&later.payload))
+    else {
+        return None;
+    };
+    for (stream, run, start, end) in more {
+        match ranges.iter_mut().find(|range| (&range.0, range.1, range.3) == (&stream, run, start)) {
+            Some((.., continued_end)) => *continued_end = end,
+            None => ranges.push((stream, run, start, end)),
+        }
+    }
+    Some(Publication::new(later.topic.clone(), control::encode(&Control::Ack(ranges))))
+}
+
+impl Queue {
+    /// Merges a message into the last that is waiting for its gateway, if it can. Merging it into an
+    /// earlier one would change the order in which the gateway hears things.
+    fn absorb(&mut self, message: &Publication) -> bool {
+        let Some(number) = recipient(message).and_then(|gateway| self.latest.get(gateway)) else {
+            return false;
+        };
+        let waiting = &mut self.messages[(number - self.popped) as usize];
+        let Some(merged) = merge(waiting, message) else { return false };
+        self.bytes = self.bytes + weight(&merged) - weight(waiting);
+        *waiting = merged;
+        true
     }
 
+    /// Returns false if there is no room.
+    fn push(&mut self, message: &Publication) -> bool {
+        if self.bytes + weight(message) > MAX_BYTES {
+            return false;
+        }
+        if !self.absorb(message) {
+            if let Some(gateway) = recipient(message) {
+                self.latest.insert(gateway.into(), self.popped + self.messages.len() as u64);
+            }
+            self.bytes += weight(message);
+            self.messages.push_back(message.clone());
+        }
+        true
+    }
+
+    fn pop(&mut self) -> Option<Publication> {
+        let message = self.messages.pop_front()?;
+        if let Some(gateway) = recipient(&message)
+            && self.latest.get(gateway) == Some(&self.popped)
+        {
+            self.latest.remove(gateway);
+        }
+        self.popped += 1;
+        self.bytes -= weight(&message);
+        Some(message)
+    }
+}
+
+impl Queues {
+    fn pop(&mut self) -> Option<Publication> {
+        let Self { control, results, results_are_next } = self;
+        let (first, second) = if *results_are_next { (results, control) } else { (control, results) };
+        *results_are_next = !*results_are_next;
+        first.pop().or_else(|| second.pop())
+    }
+}
+
+impl Outbox {
     pub fn send(&self, message: Publication) {
-        let room = if is_result(&message) { &self.room_for_results } else { &self.room_for_control };
-        match room.clone().try_acquire_many_owned(weight(&message).try_into().unwrap_or(u32::MAX)) {
-            Ok(room) => drop(self.queue.send(Outgoing { message, room })),
-            Err(_) => self.note_unsent(&message, "too much is waiting for the broker"),
+        let mut queues = lock(&self.queues);
+        let queue = if is_result(&message) { &mut queues.results } else { &mut queues.control };
+        if queue.push(&message) {
+            self.filled.notify_one();
+        } else {
+            self.note_unsent(&message, "too much is waiting for the broker");
+        }
+    }
+
+    /// Waits for the next message. Each gateway's stay in their order, and so do results. Safe to cancel.
+    pub async fn take(&self) -> Publication {
+        loop {
+            if let Some(message) = lock(&self.queues).pop() {
+                return message;
+            }
+            self.filled.notified().await;
         }
     }
 
@@ -70,15 +165,49 @@ impl Outbox {
 mod tests {
     use super::*;
 
+    fn drain(outbox: &Outbox) -> Vec<Publication> {
+        std::iter::from_fn(|| lock(&outbox.queues).pop()).collect()
+    }
+
+    fn message(gateway: &str, control: Control) -> Publication {
+        Publication::new(control.topic(gateway), control::encode(&control))
+    }
+
+    fn ack(gateway: &str, ranges: &[(u64, u64)]) -> Publication {
+        message(
+            gateway,
+            Control::Ack(ranges.iter().map(|&(start, end)| ("s".into(), 1, start, end)).collect()),
+        )
+    }
+
     #[test]
-    fn results_that_find_no_room_are_counted_and_keep_out_no_acknowledgement() {
-        let (outbox, mut receiver) = Outbox::new();
-        let result = Publication::new("results/q", vec![0; 1 << 20]);
+    fn results_that_find_no_room_are_counted_and_hold_up_no_acknowledgement() {
+        let (outbox, result) = (Outbox::default(), Publication::new("results/q", vec![0; 1 << 20]));
         (0..40).for_each(|_| outbox.send(result.clone()));
-        outbox.send(Publication::new("control/g", vec![0; 1 << 20]));
-        assert_eq!((receiver.len(), outbox.unsent()), (32, 9));
-        drop(receiver.try_recv());
+        outbox.send(ack("g", &[(0, 1)]));
+        let sent = drain(&outbox);
+        assert_eq!((sent.len(), outbox.unsent()), (32, 9));
+        assert!(sent[..2].contains(&ack("g", &[(0, 1)])));
         outbox.send(result);
-        assert_eq!((receiver.len(), outbox.unsent()), (32, 9));
+        assert_eq!((drain(&outbox).len(), outbox.unsent()), (1, 9));
+    }
+
+    #[test]
+    fn waiting_acknowledgements_are_merged_but_overtake_nothing() {
+        let (outbox, hello) = (Outbox::default(), message("a", Control::Hello));
+        let acks = [ack("a", &[(0, 1)]), ack("b", &[(1, 2)]), ack("a", &[(1, 2)]), ack("a", &[(5, 6)])];
+        acks.into_iter().for_each(|ack| outbox.send(ack));
+        [hello.clone(), hello.clone(), ack("a", &[(6, 7)])].into_iter().for_each(|next| outbox.send(next));
+        let expected = [ack("a", &[(0, 2), (5, 6)]), ack("b", &[(1, 2)]), hello, ack("a", &[(6, 7)])];
+        assert_eq!(drain(&outbox), expected);
+
+        (0..1_000).for_each(|index| outbox.send(ack("a", &[(2 * index, 2 * index + 1)])));
+        let sent = drain(&outbox);
+        let ranges = |message: &Publication| match control::decode(&message.payload) {
+            Ok(Control::Ack(ranges)) if message.payload.len() <= MAX_MERGED_BYTES => ranges.len(),
+            other => panic!("{other:?}"),
+        };
+        assert_eq!(sent.iter().map(ranges).sum::<usize>(), 1_000);
+        assert!(sent.len() < 20);
     }
 }

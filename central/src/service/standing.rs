@@ -11,7 +11,7 @@ use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use weir_cdm::time::SECOND;
 use weir_service::now;
 
-use super::Central;
+use super::{Central, STORE_RETRY};
 use crate::config::Retention;
 use crate::continuous;
 use crate::store::{Call, Tables};
@@ -20,6 +20,8 @@ const POLL: Duration = Duration::from_millis(100);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// With waits that double from 1 s to about an hour, a call is given up after about a day.
 const MOST_ATTEMPTS: u32 = 32;
+/// Each takes a thread, from the pool that the store's work runs on.
+const MAX_CONCURRENT_CALLS: usize = 64;
 const ORPHAN_INTERVAL: Duration = Duration::from_secs(60);
 const AGEING_INTERVAL: Duration = Duration::from_secs(60);
 const AGEING_STEPS_PER_COMMIT: usize = 50;
@@ -68,9 +70,14 @@ impl Central {
             let due = self
                 .background
                 .read(move |store| if leads { store.due_calls(now()) } else { Ok(Vec::new()) });
-            for call in due.await.unwrap_or_default() {
+            // Ingest reports the store's failures.
+            let Ok(due) = due.await else {
+                sleep(STORE_RETRY).await;
+                continue;
+            };
+            for call in due {
                 let agent = agent.clone();
-                if busy.insert(call.webhook.clone()) {
+                if busy.len() < MAX_CONCURRENT_CALLS && busy.insert(call.webhook.clone()) {
                     calls.spawn_blocking(move || (post(&agent, &call), call));
                 }
             }
@@ -113,13 +120,14 @@ impl Central {
     }
 }
 
-/// The system's roots, which `SSL_CERT_FILE` and `SSL_CERT_DIR` replace. A system that has none gets Mozilla's.
+/// Returns Mozilla's roots and the system's. `SSL_CERT_FILE` and `SSL_CERT_DIR` replace the system's.
 fn webhook_roots() -> RootCerts {
-    let roots = rustls_native_certs::load_native_certs().certs;
-    if roots.is_empty() {
-        return RootCerts::WebPki;
+    let system = rustls_native_certs::load_native_certs();
+    for error in system.errors {
+        tracing::warn!("webhooks go without some of the system's root certificates: {error}");
     }
-    roots.iter().map(|root| Certificate::from_der(root).to_owned()).into()
+    let roots = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().chain(&system.certs);
+    roots.map(|root| Certificate::from_der(root).to_owned()).into()
 }
 
 /// The error leaves out the URL, which may hold a secret.

@@ -7,13 +7,12 @@ use anyhow::Result;
 use tokio::time::sleep;
 use weir_service::now;
 
-use super::Central;
+use super::{Central, STORE_RETRY};
 use crate::alarms;
 
 const POLL: Duration = Duration::from_millis(100);
 const ALARM_POLL: Duration = Duration::from_millis(50);
 const ROUND_INTERVAL: Duration = Duration::from_secs(30);
-const RETRY: Duration = Duration::from_secs(2);
 /// Ingest waits during a round, so rounds rest this many times as long as they take.
 const REST: u32 = 9;
 
@@ -28,10 +27,10 @@ impl Central {
             let rest =
                 round.await.inspect_err(|error| tracing::error!("the controller is held up: {error:#}"));
             let ended = Instant::now();
-            sleep(rest.as_ref().map_or(RETRY, |took| (*took * REST).clamp(POLL, ROUND_INTERVAL))).await;
+            sleep(rest.as_ref().map_or(STORE_RETRY, |took| (*took * REST).clamp(POLL, ROUND_INTERVAL))).await;
             while rest.is_ok()
                 && ended.elapsed() < ROUND_INTERVAL
-                && !self.background.read(|store| store.is_nudged()).await.unwrap_or(false)
+                && !self.background.read(|store| store.is_nudged()).await.unwrap_or(true)
             {
                 sleep(POLL).await;
             }
@@ -43,7 +42,7 @@ impl Central {
         loop {
             if let Err(error) = self.publish_alarms().await {
                 tracing::error!("alarms are held up: {error:#}");
-                sleep(RETRY).await;
+                sleep(STORE_RETRY).await;
             }
             sleep(ALARM_POLL).await;
         }

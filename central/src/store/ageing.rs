@@ -9,7 +9,7 @@ use weir_query::source::Group;
 
 use super::scans::Scan;
 use super::sql::{Lock, params};
-use super::{StoredSlice, Tables};
+use super::{SourceRow, StoredSlice, Tables, is_retryable};
 use crate::config::Retention;
 
 /// What `slice.aged` says has been done to a slice's readings.
@@ -34,7 +34,8 @@ impl Tables {
                 {
                     // Ingest may have replaced it before the lock was had.
                     if self.try_lock_source(stored.source)? && self.slice(stored.id)?.is_some() {
-                        self.age_slice(&stored, level)?;
+                        self.or_keep_detail(stored.source, || self.age_slice(&stored, level))?;
+                        self.run("UPDATE slice SET aged = ? WHERE id = ?", params![level, stored.id])?;
                     }
                     return Ok(true);
                 }
@@ -46,10 +47,44 @@ impl Tables {
         else {
             return Ok(retention.totals.is_some() && self.compact_some(before(retention.totals), now)?);
         };
-        for group in self.groups_of(source, device, HOURLY, hour * MILLISECOND, hour * MILLISECOND)? {
-            self.merge_into(source, device, &group, &[(DAY, DAILY)])?;
-        }
+        let start = hour * MILLISECOND;
+        self.or_keep_detail(source, || {
+            let groups = self.groups_of(source, device, HOURLY, start, start)?;
+            groups.iter().try_for_each(|group| self.merge_into(source, device, group, &[(DAY, DAILY)]))
+        })?;
+        self.set_hour_aside(source, device, hour)?;
         Ok(true)
+    }
+
+    /// Runs one step of ageing. Readings that it fails on stay as they are, and hold up no others.
+    fn or_keep_detail(&self, source: i64, step: impl FnOnce() -> Result<()>) -> Result<()> {
+        match self.attempt(step) {
+            Err(error) if !is_retryable(&error) => {
+                if let Some(SourceRow { gateway, stream, .. }) = self.source(source)? {
+                    tracing::error!(
+                        "retention passes over some readings of {stream} from {gateway}: {error:#}"
+                    );
+                }
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Keeps an hour that is still there from being found due again. Its id in the place of a slice's
+    /// is lower than any other of that period, as late readings may make the same hour anew.
+    fn set_hour_aside(&self, source: i64, device: i64, hour: i64) -> Result<()> {
+        let sql = "SELECT min(slice) FROM sequence WHERE source = ? AND device = ? AND period = ?";
+        let Some((Some(lowest),)) = self.first::<(Option<i64>,)>(sql, [source, device, hour])? else {
+            return Ok(());
+        };
+        let values = [lowest.min(DAILY) - 1, source, device, hour, HOURLY];
+        self.run("UPDATE total SET slice = ? WHERE source = ? AND series IN (SELECT id FROM series WHERE device = ?) AND period = ? AND slice = ?", values)?;
+        self.run(
+            "UPDATE sequence SET slice = ? WHERE source = ? AND device = ? AND period = ? AND slice = ?",
+            values,
+        )
+        .map(drop)
     }
 
     pub(super) fn try_lock_source(&self, source: i64) -> Result<bool> {
@@ -69,7 +104,7 @@ impl Tables {
                 )?;
             }
         }
-        self.run("UPDATE slice SET aged = ? WHERE id = ?", params![level, stored.id]).map(drop)
+        Ok(())
     }
 
     /// Moves a group into the first of the longer periods that holds it whole. If none does, it
@@ -91,9 +126,7 @@ impl Tables {
                 return self.add_group(source, device, &merged);
             }
         }
-        // An hour that its day cannot take must not be found due again.
-        let slice = if group.slice == HOURLY { DAILY - 1 } else { group.slice };
-        self.add_group(source, device, &Group { slice, ..group.clone() })
+        self.add_group(source, device, group)
     }
 
     /// A slice's groups that hold any time from `earliest` to `latest`, with all their blocks.
@@ -113,8 +146,10 @@ impl Tables {
         let longest_period = self
             .first("SELECT longest_period FROM source WHERE id = ?", [source])?
             .map_or(0, |(length,)| length);
-        let (scan, mut groups) =
-            (Scan { tables: self, source, longest_period, window: earliest..latest + 1 }, Vec::new());
+        let (scan, mut groups) = (
+            Scan { tables: self, source, longest_period, window: earliest..latest.saturating_add(1) },
+            Vec::new(),
+        );
         scan.groups(device, &series, Some(slice), &mut |group| {
             groups.push(group);
             ControlFlow::Continue(())

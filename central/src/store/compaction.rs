@@ -14,7 +14,8 @@ use super::{StoredSlice, Tables};
 
 /// This many slices stay apart beside a gap in a run, and at its open end. A gateway that missed
 /// their acknowledgements may send a tombstone for them and the gap together, and the loss is then
-/// found from their own ledgers. A gateway has at most 64 frames unacknowledged.
+/// found from their own ledgers. This is a gateway's window of frames in flight. A longer tombstone
+/// may overcount the loss, up to the number of positions in the gap.
 const EDGE_SLICES: usize = 64;
 /// A step begins this far back, to take in the slices that the last one left at the edge.
 const SLICES_BEHIND: usize = 2 * EDGE_SLICES + 1;

@@ -1,18 +1,25 @@
 //! Several centrals on one PostgreSQL store: behind Mosquitto, which shares subscriptions, and
 //! behind a NATS cluster, which does not.
 
+use std::collections::HashSet;
 use std::sync::mpsc::Receiver;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
+use weir_cdm::control::{self, Control};
+use weir_cdm::frame::{Slice, Tombstone};
+use weir_cdm::ledger::Ledger;
 use weir_central::hub::Hub;
 use weir_mqtt::Publication;
+use weir_mqtt::link::Received;
 use weir_service::now;
 
 use crate::support::postgres::{self, Server, sql};
 use crate::support::proxy::Proxy;
 use crate::support::readings::{POLICY, assert_exact, csv, row_count};
-use crate::support::{PATIENCE, Process, Site, eventually, free_port, metric, publish, subscribe, until};
+use crate::support::{
+    PATIENCE, Process, Site, block_on, dialer, eventually, free_port, metric, publish, subscribe, until,
+};
 
 const COUNT: &str = "SELECT count(*) FROM pump";
 /// Of three centrals or of two, these are in the care of more than one.
@@ -223,6 +230,46 @@ fn a_limit_that_nobody_set_costs_two_links_and_no_more() {
         assert!(result["error"].as_str().unwrap().contains("set broker.max_packet"), "{result}");
     }
     assert_eq!(central.log().matches("lost the broker").count(), 2);
+}
+
+#[test]
+fn central_keeps_to_the_brokers_rate_and_acknowledges_everything() {
+    const RATE: u32 = 20;
+    const GATEWAYS: u64 = 10;
+    const SLICES: u64 = 40;
+    let site = Site::new(POLICY);
+    site.edit("central.toml", "listen = '", &format!("max_publish_rate = {RATE}\nurl = 'mqtt://"));
+    let _broker = site.mosquitto(site.broker, "allow_anonymous true");
+    let central = site.central();
+    central.await_log("connected to");
+    let mut dialer = dialer(site.broker);
+    dialer.filters = vec!["control/#".into()];
+    block_on(async {
+        let mut link = dialer.connect().await.unwrap();
+        let (began, mut heard, mut acknowledged) = (Instant::now(), 0, HashSet::new());
+        for start in 0..SLICES {
+            let slice = Slice { run: 1, start, length: 1, last: false };
+            let tombstone = Tombstone { slice, from: 0, to: 0, ledger: Ledger::default() }.encode();
+            for gateway in 0..GATEWAYS {
+                link.publish(&Publication::new(format!("cdm/g{gateway}/s"), tombstone.clone()));
+            }
+        }
+        while acknowledged.len() < (GATEWAYS * SLICES) as usize {
+            for (message, _) in link.receive().await.unwrap().into_iter().filter_map(Received::into_message) {
+                // A slow machine can only make this time longer.
+                assert!(
+                    began.elapsed() >= Duration::from_secs(heard) / RATE,
+                    "message {heard} came too soon"
+                );
+                heard += 1;
+                if let Ok(Control::Ack(ranges)) = control::decode(&message.payload) {
+                    let positions = ranges.into_iter().flat_map(|(_, _, start, end)| start..end);
+                    acknowledged.extend(positions.map(|position| (message.topic.clone(), position)));
+                }
+            }
+        }
+    });
+    assert_eq!(metric(site.http, "weir_central_unsent_messages_total"), 0);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A PostgreSQL that is slow, hung or read-only.
+//! A PostgreSQL that is slow, hung, full, out of connections or read-only.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -7,9 +7,9 @@ use std::process::Command;
 use postgres::{Client, NoTls};
 use weir_mqtt::Publication;
 
-use crate::support::postgres::{Server, sql};
-use crate::support::readings::POLICY;
-use crate::support::{PATIENCE, Site, http, publish, until};
+use crate::support::postgres::{PASSWORD, Server, sql};
+use crate::support::readings::{POLICY, row_count};
+use crate::support::{PATIENCE, Site, http, metric, publish, until};
 
 const COUNT: &str = "SELECT count(flow) FROM pump";
 const CENTRALS_BACKENDS: &str =
@@ -163,4 +163,91 @@ fn a_connection_that_was_made_while_the_database_was_read_only_is_made_again() {
     await_health(&site, 200);
     site.await_value(COUNT, 1);
     site.await_complete("pump");
+}
+
+#[test]
+fn a_server_that_is_out_of_connections_fails_queries_for_a_while_and_not_ingest() {
+    let (site, url) = (Site::new(POLICY), Server::shared().database());
+    let name = url.rsplit('/').next().unwrap();
+    // The limit does not apply to a superuser.
+    sql(&url, &format!("CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}' CONNECTION LIMIT 1"));
+    sql(&url, &format!("GRANT CREATE ON DATABASE {name} TO {name}"));
+    let limited = url.replace("//weir:", &format!("//{name}:"));
+    site.edit("central.toml", "data_dir", &format!("store = '{limited}'\ndata_dir"));
+    let (_central, _gateway) = (site.central(), site.gateway());
+    send_reading(&site);
+    until("the reading is stored", || sql(&url, "SELECT sum(count) FROM weir.totals") == ["1"]);
+    let (status, response) = http(site.http, "GET /api/v1/query?sql=SHOW+TABLES", "", "");
+    assert!(status == 503 && response.contains("too many connections"), "{response}");
+    await_health(&site, 200);
+
+    sql(&url, &format!("ALTER ROLE {name} CONNECTION LIMIT -1"));
+    site.await_value(COUNT, 1);
+}
+
+#[test]
+fn a_full_database_is_named_and_refuses_no_frame() {
+    let (site, url) = site_on(Server::shared(), "");
+    let (central, _gateway) = (site.central(), site.gateway());
+    sql(
+        &url,
+        "CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
+         CREATE TRIGGER fail BEFORE INSERT ON weir.slice EXECUTE FUNCTION fail();
+         CREATE TRIGGER fail BEFORE INSERT ON weir.webhook EXECUTE FUNCTION fail()",
+    );
+    send_reading(&site);
+    central.await_log("cannot store frames");
+    until("/healthz says so", || http(site.http, "GET /healthz", "", "").1.contains("its store is full"));
+    assert_eq!(http(site.http, "PUT /api/v1/webhooks/w", "", r#"{"url": "http://127.0.0.1:1"}"#).0, 507);
+
+    sql(&url, "DROP FUNCTION fail CASCADE");
+    site.await_value(COUNT, 1);
+    await_health(&site, 200);
+    assert_eq!(metric(site.http, "weir_central_refused_messages_total"), 0);
+}
+
+#[test]
+fn central_stops_reading_its_broker_while_ingest_waits_and_then_catches_up() {
+    let (site, url) = site_on(Server::shared(), "?reply_timeout=600");
+    let _brokers = site.use_mosquitto();
+    let (central, _gateway) = (site.central(), site.gateway());
+    site.await_online();
+    let mut other = Client::connect(&url, NoTls).unwrap();
+    other.batch_execute("BEGIN; LOCK weir.gateway IN EXCLUSIVE MODE").unwrap();
+    send_reading(&site);
+    await_health(&site, 503);
+    // Together these are twice what the inbox holds, and each is within its sender's share.
+    let large = |index| Publication::new(format!("cdm/g{index}/s"), vec![0; 2 << 20]);
+    publish(site.broker, &(0..32).map(large).collect::<Vec<_>>());
+    until("the inbox is full", || central.log().contains("central's inbox is full"));
+
+    drop(other);
+    central.await_log("fell behind its broker");
+    until("all are read", || metric(site.http, "weir_central_refused_messages_total") == 32);
+    site.await_value(COUNT, 1);
+    site.await_complete("pump");
+    assert!(!central.log().contains("lost the broker"));
+}
+
+#[test]
+fn a_store_of_version_1_is_read_and_backed_up_as_it_is() {
+    let (site, url) = (Site::new(POLICY), Server::shared().database());
+    sql(&url, include_str!("../golden/v1/postgres.sql"));
+    site.write("golden.db", include_bytes!("../golden/v1/weir.db"));
+    site.weir(&format!("backup backup.db --db {url}"));
+    let ask = |db| {
+        let question = "SELECT count(*), sum(flow), max(voltage) FROM pump";
+        site.attempt("weir", &["query", "--format=csv", "--db", db, question]).unwrap()
+    };
+    let rows = row_count(include_str!("../golden/v1/data.csv")).div_ceil(3);
+    assert!(ask(&url).contains(&format!("\n{rows},")), "{}", ask(&url));
+    assert_eq!([ask(&url), ask("backup.db")], [ask("golden.db"), ask("golden.db")]);
+    assert!(site.weir(&format!("status --db {url}")).contains("site-1"));
+    assert_eq!(sql(&url, "SELECT version, to_regclass('weir.link') FROM weir.weir_store"), ["1 null"]);
+
+    // Central migrates it before its pools open their connections.
+    site.edit("central.toml", "data_dir", &format!("store = '{url}'\ndata_dir"));
+    let _central = site.central();
+    site.await_value("SELECT count(*) FROM pump", rows);
+    assert_eq!(sql(&url, "SELECT version, to_regclass('weir.link') FROM weir.weir_store"), ["2 link"]);
 }

@@ -10,8 +10,9 @@ mod wire;
 
 use std::cell::RefCell;
 use std::ops::ControlFlow;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 
 pub use session::Session;
 pub(crate) use value::params;
@@ -109,11 +110,14 @@ impl Tables {
         if self.is_shared() { self.batch(&Lock::gateway(id).statement()) } else { Ok(()) }
     }
 
-    /// Inside [`Store::write`](super::Store::write): undoes just this change if it fails.
+    /// Inside [`Store::write`](super::Store::write): undoes just this change if it fails. A panic counts as a
+    /// failure, so that input which overflows a sum costs no other input its transaction.
     pub fn attempt<T>(&self, change: impl FnOnce() -> Result<T>) -> Result<T> {
         const UNDO: &str = "ROLLBACK TO attempt; RELEASE attempt";
         self.run("SAVEPOINT attempt", [])?;
-        let outcome = change().and_then(|outcome| self.run("RELEASE attempt", []).map(|_| outcome));
+        let outcome = catch_unwind(AssertUnwindSafe(change))
+            .unwrap_or_else(|_| Err(anyhow!("it broke an assumption of central's, which the log names")))
+            .and_then(|outcome| self.run("RELEASE attempt", []).map(|_| outcome));
         let Err(error) = outcome else { return outcome };
         let undone = match &self.engine {
             Engine::Sqlite(_) => self.batch(UNDO),

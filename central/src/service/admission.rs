@@ -14,15 +14,15 @@ use weir_mqtt::broker::{self, Access, Broker, Peer};
 use weir_mqtt::tls::Fingerprint;
 use weir_service::lock;
 
-use super::Central;
 use super::inbox::Offer;
+use super::{Central, STORE_RETRY};
 use crate::credentials;
 
 /// `weir gateway add` and `revoke` write to the store from another process.
 const POLL: Duration = Duration::from_millis(250);
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub struct Door {
+pub struct Admission {
     central: Arc<Central>,
     runtime: Handle,
     /// Central's own certificate, if clients need one.
@@ -33,7 +33,7 @@ pub struct Door {
     is_stale: AtomicBool,
 }
 
-impl Door {
+impl Admission {
     pub fn new(central: Arc<Central>, own: Option<Fingerprint>) -> Self {
         Self { central, runtime: Handle::current(), own, holders: Mutex::default(), is_stale: false.into() }
     }
@@ -43,18 +43,21 @@ impl Door {
         let mut seen = None;
         loop {
             // Ingest reports the store's failures.
-            if let Ok(revocations) = self.central.background.read(|store| store.revocations()).await {
-                let is_news = seen != Some(revocations);
-                let is_stale = self.is_stale.swap(false, Relaxed);
-                let is_loaded = (is_news || is_stale) && self.load_holders().await.is_ok();
-                if is_loaded && is_news {
-                    seen = Some(revocations);
-                    let broker = broker.clone();
-                    let _ = spawn_blocking(move || broker.review_clients()).await;
-                }
-            }
-            sleep(POLL).await;
+            sleep(if self.refresh(&broker, &mut seen).await.is_ok() { POLL } else { STORE_RETRY }).await;
         }
+    }
+
+    /// `seen` is the number of revocations that have been acted on.
+    async fn refresh(&self, broker: &Arc<Broker>, seen: &mut Option<u64>) -> Result<()> {
+        let revocations = Some(self.central.background.read(|store| store.revocations()).await?);
+        if self.is_stale.swap(false, Relaxed) || *seen != revocations {
+            self.load_holders().await?;
+        }
+        if std::mem::replace(seen, revocations) != revocations {
+            let broker = broker.clone();
+            spawn_blocking(move || broker.review_clients()).await?;
+        }
+        Ok(())
     }
 
     async fn load_holders(&self) -> Result<()> {
@@ -78,7 +81,7 @@ impl Door {
     }
 }
 
-impl broker::Host for Door {
+impl broker::Host for Admission {
     fn admit(&self, peer: &Peer) -> Result<Access, String> {
         if peer.certificate == self.own {
             return Ok(Access::Everything);
