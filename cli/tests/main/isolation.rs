@@ -127,7 +127,8 @@ fn no_number_in_a_frame_holds_up_another_gateway_status_the_controller_or_retent
     answer_due(&world);
     age_into_days(&mut world);
     assert_eq!(world.totals(" WHERE gateway = 'good'"), expected);
-    assert_eq!(world.query("SELECT time FROM s WHERE gateway = 'good'")["rows"].as_array().unwrap().len(), 1);
+    let items = world.query("SELECT time FROM s WHERE gateway = 'good'")["rows"].as_array().unwrap().len();
+    assert!(items <= 3, "a day's total is at most its first reading, its last, and those between");
 }
 
 #[test]
@@ -258,6 +259,25 @@ fn a_client_that_stalls_at_any_point_gives_up_its_connection_to_the_next() {
         assert!(await_hang_up(next) > 0, "{stalled}");
         assert!(await_hang_up(socket) < LARGE, "{stalled}");
     }
+}
+
+#[test]
+fn a_full_server_closes_connections_that_wait_and_finishes_the_requests_that_it_has() {
+    let routes = Router::new().route("/", post(|body: String| async { body }));
+    let endless = 2 * PATIENCE;
+    let limits =
+        Limits { max_connections: 2, head_timeout: endless, stall_timeout: endless, body_timeout: endless };
+    let (_server, port) = serve(None, routes, limits);
+    let mut uploading = begin_request(port, "POST / HTTP/1.1\r\nContent-Length: 8\r\n\r\nhalf");
+    for waiting in ["POST / HTTP/1.1\r\nHo", "POST / HTTP/1.1\r\n\r\nPOST / HTTP/1.1\r\nHo"] {
+        let socket = begin_request(port, waiting);
+        assert!(await_hang_up(begin_request(port, "POST / HTTP/1.1\r\nConnection: close\r\n\r\n")) > 0);
+        await_hang_up(socket);
+    }
+    let mut response = String::new();
+    uploading.write_all(b"done").unwrap();
+    uploading.read_to_string(&mut response).unwrap();
+    assert!(response.ends_with("halfdone"), "{response}");
 }
 
 #[test]

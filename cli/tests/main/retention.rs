@@ -132,7 +132,7 @@ fn readings_that_cannot_be_aged_hold_up_no_others() {
     send(&mut world, "third");
 
     age_into_days(&mut world);
-    let sql = "SELECT group_concat(length / 60000 || ':' || count, ' ' ORDER BY source) FROM total";
+    let sql = "SELECT group_concat((length / 60000) || ':' || count, ' ' ORDER BY source) FROM total";
     let minutes_and_counts: String = database.query_row(sql, [], |row| row.get(0)).unwrap();
     assert_eq!(minutes_and_counts, "60:3 1:1 1:1 1:1 1440:3");
 }

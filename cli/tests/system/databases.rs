@@ -58,7 +58,10 @@ fn central_answers_while_the_server_is_frozen_keeps_its_gateways_and_recovers() 
     let (site, url) = site_on(&server, "?reply_timeout=2&connect_timeout=2");
     site.edit("central.toml", "[broker]", "[broker]\ncertificates = true");
     let printed = site.weir("gateway add site-1");
-    site.write("gateway.toml", printed.replace("1883", &site.local.to_string()).replace("\"1m\"", "'1s'"));
+    let (settings, _) = printed.split_once("[[stream]]").unwrap();
+    let settings = settings.replace(":1883", &format!(":{}", site.local)).replace("gateway-data", "gateway");
+    let stream = POLICY.replace("[tolerance]", "[stream.tolerance]");
+    site.write("gateway.toml", format!("{settings}[[stream]]\n{stream}"));
     let (_central, gateway) = (site.central(), site.gateway());
     send_reading(&site);
     site.await_value(COUNT, 1);
