@@ -20,6 +20,7 @@
 //! **Writers.** [`Store::write`] runs one at a time among all centrals. On PostgreSQL, ingest goes on
 //! beside it under [`Store::write_for`], so leave to each the columns that the other changes.
 
+mod absent;
 mod ageing;
 mod alarms;
 mod blob;
@@ -117,7 +118,7 @@ impl Store {
     }
 
     fn connect(location: &Location, create: bool) -> Result<Self> {
-        let connect = || {
+        let connect = || -> Result<Self> {
             let engine = match location {
                 Location::File(path) => {
                     let mut flags = OpenFlags::default();
@@ -131,7 +132,13 @@ impl Store {
             };
             let tables = Tables::new(engine);
             if !create {
-                return tables.add_temporary_tables().map(|()| Self(tables));
+                match tables.add_temporary_tables() {
+                    Err(error) if absent::is_refusal_to_create(&error) => {
+                        tables.substitute_absent_tables()?
+                    }
+                    outcome => outcome?,
+                }
+                return Ok(Self(tables));
             }
             tables.migrate()?;
             if !tables.is_shared() {

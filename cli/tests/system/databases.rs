@@ -237,15 +237,20 @@ fn a_store_of_version_1_is_read_and_backed_up_as_it_is() {
     let (site, url) = (Site::new(POLICY), Server::shared().database());
     sql(&url, include_str!("../golden/v1/postgres.sql"));
     site.write("golden.db", include_bytes!("../golden/v1/weir.db"));
+    // As a replica does, this connection refuses even temporary tables.
+    let read_only = format!("{url}?options=-c%20default_transaction_read_only%3Don");
     site.weir(&format!("backup backup.db --db {url}"));
+    site.weir(&format!("backup second.db --db {read_only}"));
     let ask = |db| {
         let question = "SELECT count(*), sum(flow), max(voltage) FROM pump";
         site.attempt("weir", &["query", "--format=csv", "--db", db, question]).unwrap()
     };
     let rows = row_count(include_str!("../golden/v1/data.csv")).div_ceil(3);
     assert!(ask(&url).contains(&format!("\n{rows},")), "{}", ask(&url));
-    assert_eq!([ask(&url), ask("backup.db")], [ask("golden.db"), ask("golden.db")]);
-    assert!(site.weir(&format!("status --db {url}")).contains("site-1"));
+    for db in [&*url, &read_only, "backup.db", "second.db"] {
+        assert_eq!(ask(db), ask("golden.db"));
+        assert!(site.weir(&format!("status --db {db}")).contains("site-1"));
+    }
     assert_eq!(sql(&url, "SELECT version, to_regclass('weir.link') FROM weir.weir_store"), ["1 null"]);
 
     // Central migrates it before its pools open their connections.
