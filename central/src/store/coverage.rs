@@ -277,12 +277,13 @@ impl Tables {
 
     /// Stretches of thinning that touch are one.
     pub fn losses(&self, source: i64) -> Result<Vec<Loss>> {
-        let sql = "SELECT CAST(0 AS BIGINT), earliest, latest, messages FROM loss WHERE source = ?1
+        let unobserved = self.table_or_empty("unobserved");
+        let sql = format!("SELECT CAST(0 AS BIGINT), earliest, latest, messages FROM loss WHERE source = ?1
                    UNION ALL SELECT 1, earliest, latest, messages FROM thinning WHERE source = ?1
-                   UNION ALL SELECT 2, earliest, latest, 0 FROM unobserved JOIN source USING (gateway) WHERE id = ?1
-                   ORDER BY 1, 2";
+                   UNION ALL SELECT 2, earliest, latest, 0 FROM {unobserved} JOIN source USING (gateway) WHERE id = ?1
+                   ORDER BY 1, 2");
         let mut losses = Vec::<Loss>::new();
-        for (kind, from, to, messages) in self.all::<(usize, _, _, _)>(sql, [source])? {
+        for (kind, from, to, messages) in self.all::<(usize, _, _, _)>(&sql, [source])? {
             let kind = [LossKind::Dropped, LossKind::Thinned, LossKind::Unobserved][kind];
             match losses.last_mut() {
                 Some(last) if kind == LossKind::Thinned && last.kind == kind && last.to >= from => {

@@ -60,7 +60,8 @@ impl Tables {
     fn gateways_where(&self, condition: &str, values: impl Params) -> Result<Vec<GatewayRow>> {
         let sql = format!(
             "SELECT id, state, since, last_contact, gateway.report, link.report, duplicate_until
-             FROM gateway LEFT JOIN link ON link.gateway = id WHERE {condition} ORDER BY id"
+             FROM gateway LEFT JOIN {} ON link.gateway = id WHERE {condition} ORDER BY id",
+            self.table_or_empty("link")
         );
         let rows = self.all::<(_, String, _, _, Option<Vec<u8>>, Option<Vec<u8>>, _)>(&sql, values)?;
         rows.into_iter()

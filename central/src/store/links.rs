@@ -26,7 +26,7 @@ impl Tables {
     }
 
     /// Returns the times in which a gateway was not listening, earliest first.
-    pub fn unobserved(&self, gateway: &str) -> Result<Vec<RangeInclusive<Time>>> {
+    fn unobserved(&self, gateway: &str) -> Result<Vec<RangeInclusive<Time>>> {
         let sql = "SELECT earliest, latest FROM unobserved WHERE gateway = ? ORDER BY earliest";
         Ok(self.all::<(Time, Time)>(sql, [gateway])?.into_iter().map(|(from, to)| from..=to).collect())
     }

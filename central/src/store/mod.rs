@@ -48,6 +48,7 @@ mod steering;
 mod transfer;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::ops::Deref;
 
 use anyhow::{Context, Result, bail};
@@ -76,6 +77,8 @@ pub struct Store(Tables);
 /// The store's content, as seen inside or outside a transaction.
 pub struct Tables {
     engine: Engine,
+    /// The tables that an earlier version's store lacks, each with its columns as NULLs.
+    absent: BTreeMap<String, String>,
     read_failure: Cell<Option<FailureKind>>,
     /// Set while the central that reads through this connection is not hearing its gateways.
     is_out_of_touch: Cell<bool>,
@@ -83,7 +86,12 @@ pub struct Tables {
 
 impl Tables {
     fn new(engine: Engine) -> Self {
-        Self { engine, read_failure: Cell::new(None), is_out_of_touch: Cell::new(false) }
+        Self {
+            engine,
+            absent: BTreeMap::new(),
+            read_failure: Cell::new(None),
+            is_out_of_touch: Cell::new(false),
+        }
     }
 }
 
@@ -130,14 +138,9 @@ impl Store {
                     Engine::Postgres(Box::new(RefCell::new(session)))
                 }
             };
-            let tables = Tables::new(engine);
+            let mut tables = Tables::new(engine);
             if !create {
-                match tables.add_temporary_tables() {
-                    Err(error) if absent::is_refusal_to_create(&error) => {
-                        tables.substitute_absent_tables()?
-                    }
-                    outcome => outcome?,
-                }
+                tables.accept_as_it_is()?;
                 return Ok(Self(tables));
             }
             tables.migrate()?;

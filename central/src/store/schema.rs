@@ -41,18 +41,12 @@ impl Tables {
         transaction.commit()
     }
 
-    /// Lets a store of an earlier version be read as it is, since it may be a backup or belong to an
-    /// older central. Later versions only add tables, so this connection gets empty ones of its own.
-    pub(super) fn add_temporary_tables(&self) -> Result<()> {
+    /// Checks that the store is Weir's, and leaves it at its version.
+    pub(super) fn accept_as_it_is(&mut self) -> Result<()> {
         let version = self.version()?;
         ensure!(version > 0, "Weir has stored nothing in this database");
-        for (common, _) in &MIGRATIONS[version..] {
-            let sql = if self.is_shared() {
-                dialect::schema_for_postgres(common)
-            } else {
-                dialect::schema_for_sqlite(common)
-            };
-            self.batch(&sql.replace("CREATE TABLE", "CREATE TEMP TABLE"))?;
+        if version < MIGRATIONS.len() {
+            self.note_absent_tables()?;
         }
         Ok(())
     }

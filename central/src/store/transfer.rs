@@ -82,10 +82,11 @@ impl Tables {
             })
             .map(|()| rows)
         };
+        let select = format!("SELECT * FROM {}", self.table_or_empty(table));
         if !self.is_shared() {
-            return read(&format!("SELECT * FROM {table}")).map(drop);
+            return read(&select).map(drop);
         }
-        self.batch(&format!("DECLARE all_{table} NO SCROLL CURSOR FOR SELECT * FROM {table}"))?;
+        self.batch(&format!("DECLARE all_{table} NO SCROLL CURSOR FOR {select}"))?;
         while read(&format!("FETCH {ROWS_AT_ONCE} FROM all_{table}"))? == ROWS_AT_ONCE {}
         self.batch(&format!("CLOSE all_{table}"))
     }

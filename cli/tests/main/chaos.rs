@@ -136,5 +136,6 @@ fn a_failing_canary_keeps_the_module_from_the_rest_and_a_watched_file_is_taken_u
     site.weir("deploy faulty_module.wasm --to site-2");
     assert!(!site.weir("rollback --to site-2").contains("built-in"));
     flows(&site, 1);
-    site.await_value("SELECT count(flow) FROM pump", 2);
+    site.await_value("SELECT count(flow) FROM pump", 1);
+    assert_eq!(site.ledger("quarantined"), 1);
 }

@@ -148,6 +148,6 @@ fn reading_an_earlier_releases_store_leaves_it_as_it_is() {
         "{}",
         count("old.db")
     );
-    assert!(site.weir("status --db old.db").contains("site-1: offline"));
+    assert!(site.weir("status --db old.db").contains("site-1: stopped"));
     assert!(fs::read(site.path("old.db")).unwrap() == fs::read(released).unwrap());
 }

@@ -35,24 +35,6 @@ pub fn statement_for_postgres(sql: &str) -> String {
     statement
 }
 
-/// Puts a subquery in the place of each of these tables, where it follows FROM or JOIN and has no alias.
-pub fn substitute_tables(sql: &str, substitutes: &[(String, String)]) -> String {
-    let (mut statement, mut previous) = (String::new(), "");
-    for piece in sql.split_inclusive(char::is_whitespace) {
-        let word = piece.trim_end();
-        if matches!(previous, "FROM" | "JOIN")
-            && let Some((_, query)) = substitutes.iter().find(|(table, _)| table == word)
-        {
-            statement += &format!("({query}) AS ");
-        }
-        statement += piece;
-        if !word.is_empty() {
-            previous = word;
-        }
-    }
-    statement
-}
-
 #[cfg(test)]
 mod tests {
     #[test]

@@ -40,8 +40,6 @@ pub struct Session {
     pub number: u64,
     /// Whether the server took no writes when the connection was made, as a replica does not.
     pub is_read_only: bool,
-    /// Tables that the store lacks, each with the query that is read in its place.
-    pub substitutes: Vec<(String, String)>,
     state: State,
     /// How long the server may work on one statement, its waits for locks included.
     statement_timeout: Duration,
@@ -66,7 +64,6 @@ impl Session {
             statement_timeout: server.reply_timeout,
             server,
             is_read_only: false,
-            substitutes: Vec::new(),
             client: None,
             number: 0,
             state: State::Idle,
@@ -96,8 +93,7 @@ impl Session {
     }
 
     pub fn batch(&mut self, sql: &str) -> Result<()> {
-        let sql = dialect::substitute_tables(sql, &self.substitutes);
-        self.call(false, |session| session.client()?.batch(&sql))
+        self.call(false, |session| session.client()?.batch(sql))
     }
 
     pub fn begin(&mut self, sql: &str) -> Result<()> {
@@ -215,8 +211,7 @@ impl Session {
             return Ok(statement.clone());
         }
         let types: Vec<_> = values.iter().map(|value| value.kind().in_postgres()).collect();
-        let text = dialect::statement_for_postgres(&dialect::substitute_tables(sql, &self.substitutes));
-        let statement = self.client()?.prepare(&text, &types)?;
+        let statement = self.client()?.prepare(&dialect::statement_for_postgres(sql), &types)?;
         self.statements.insert(sql.into(), statement.clone());
         Ok(statement)
     }
