@@ -117,7 +117,9 @@ fn devices_get_into_the_embedded_broker_with_a_signed_or_a_listed_certificate_an
         );
         site.attempt("mosquitto_pub", &line.split(' ').collect::<Vec<_>>())
     };
-    for (name, cause) in [("expired", "Expired"), ("unlisted", "self-signed"), ("forged", "its issuer")] {
+    for (name, cause) in
+        [("expired", "Expired"), ("unlisted", "self-signed"), ("forged", "another key made it")]
+    {
         send(name).unwrap_err();
         gateway.await_log(cause);
     }
@@ -203,6 +205,22 @@ fn postgresqls_self_signed_certificate_works_once_it_is_named() {
     mend(&site, &assert_refused(import(&by_address, "sslrootcert=server.crt"), "subjectAltName"));
     let server = Server::start(&["server.crt", "server.key"].map(|name| (name, site.read(name))));
     import(&server.database(), "sslrootcert=server.crt").unwrap();
+}
+
+#[test]
+fn postgresqls_recipe_for_a_root_and_a_server_works() {
+    let site = Site::new(POLICY);
+    site.write("root.ext", "basicConstraints = critical, CA:TRUE\n");
+    shell(
+        &site,
+        "openssl req -new -nodes -text -out root.csr -keyout root.key -subj /CN=root
+         openssl x509 -req -in root.csr -text -days 3650 -extfile root.ext -signkey root.key -out root.crt",
+    );
+    signed(&site, "server", "localhost", "root", "-text");
+    let server = Server::start(&["server.crt", "server.key"].map(|name| (name, site.read(name))));
+    let url = server.database().replace("127.0.0.1", "localhost");
+    site.write("limits.csv", "device,most\na,1\n");
+    site.weir(&format!("table import limits.csv --db {url}?sslmode=verify-full&sslrootcert=root.crt"));
 }
 
 #[test]

@@ -45,6 +45,15 @@ impl<'a> Certificate<'a> {
         matches!(self.fields().get::<BasicConstraints>(), Ok(Some((_, constraints))) if constraints.ca)
     }
 
+    /// Whether it may vouch for other certificates. One that does not say so may only if it is a root.
+    pub fn may_issue(&self) -> bool {
+        match self.fields().get::<BasicConstraints>() {
+            Ok(Some((_, constraints))) => constraints.ca,
+            Ok(None) => self.is_self_issued(),
+            Err(_) => false,
+        }
+    }
+
     pub fn is_self_issued(&self) -> bool {
         self.fields().subject == self.fields().issuer
     }
@@ -97,12 +106,18 @@ impl<'a> Certificate<'a> {
         }
     }
 
+    pub fn names_as_issuer(&self, other: &Certificate) -> bool {
+        self.fields().issuer == other.fields().subject
+    }
+
     pub fn is_signed_by(&self, issuer: &Certificate, algorithms: Algorithms) -> bool {
         let Some(signature) = self.parsed.signature.as_bytes() else { return false };
         let named = algorithms.iter().copied().filter(|algorithm| {
             is_identified_by(&algorithm.signature_alg_id(), &self.parsed.signature_algorithm)
         });
-        self.fields().issuer == issuer.fields().subject && issuer.has_signed(self.signed, signature, named)
+        self.fields().signature == self.parsed.signature_algorithm
+            && self.names_as_issuer(issuer)
+            && issuer.has_signed(self.signed, signature, named)
     }
 
     /// Whether this certificate's key made the signature, with one of the algorithms.

@@ -184,6 +184,10 @@ fn certified_key(
 fn trust_in_file(path: &Path) -> Result<Trust, SetupError> {
     let (mut roots, listed) = (RootCertStore::empty(), certificates(path)?);
     for certificate in &listed {
+        // rustls would let a server's or a device's own certificate vouch for any other.
+        if Certificate::parse(certificate).is_some_and(|parsed| !parsed.may_issue()) {
+            continue;
+        }
         roots.add(certificate.clone()).map_err(|error| SetupError(format!("{}: {error}", path.display())))?;
     }
     Ok(Trust::new(roots, listed))

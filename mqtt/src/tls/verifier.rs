@@ -25,15 +25,27 @@ use super::provider;
 #[derive(Debug, thiserror::Error)]
 enum Refusal {
     #[error(
-        "the certificate is self-signed and not trusted; copy it to this machine, and add it to the file that \
-         tls.ca or sslrootcert names, as with `cat server.crt >> ca.crt`"
+        "the certificate is self-signed and not trusted (UnknownIssuer); if you trust its owner, get it from them \
+         and add it to the file that tls.ca or sslrootcert names, as with `cat server.crt >> ca.crt`"
     )]
     SelfSigned,
     #[error(
+        "the certificate's issuer {0:?} is not a trusted CA (UnknownIssuer); if you trust it, add its certificate \
+         to the file that tls.ca or sslrootcert names, as with `cat issuer.crt >> ca.crt`"
+    )]
+    UnknownIssuer(String),
+    #[error(
         "the certificate is of X.509 version 1 or marked as a CA, so its issuer {0:?} must itself be in the file that \
-         tls.ca or sslrootcert names, without name constraints; add it with `cat issuer.crt >> ca.crt`"
+         tls.ca or sslrootcert names, as a CA without name constraints; if you trust it, add it with \
+         `cat issuer.crt >> ca.crt`"
     )]
     IssuerNotListed(String),
+    #[error(
+        "the certificate's signature is not that of the trusted CA {0:?}: another key made it, or it uses SHA-1 or an \
+         RSA key under 2,048 bits; issue it again with \
+         `openssl x509 -req -sha256 -days 3650 -in server.csr -CA ca.crt -CAkey ca.key -out server.crt`"
+    )]
+    BadSignature(String),
     #[error(
         "the certificate has no subjectAltName, and its common name {common_name:?} does not stand for {host}; \
          connect under the certificate's name, or issue it again with `openssl req -new -x509 -days 3650 \
@@ -64,7 +76,7 @@ impl Trust {
     }
 
     /// Decides a certificate that rustls has refused with `error`. It is good if it is itself in the
-    /// `ca` file, or if rustls cannot take its kind and a certificate in that file signed it.
+    /// `ca` file, or if rustls cannot take its kind and a CA in that file signed it.
     fn verify_directly(
         &self,
         der: &CertificateDer,
@@ -73,19 +85,31 @@ impl Trust {
         error: Error,
     ) -> Result<(), Error> {
         let Some(certificate) = Certificate::parse(der) else { return Err(error) };
-        if !self.listed.iter().any(|listed| listed == der) {
-            if !certificate.is_version_1() && !certificate.is_ca() {
-                return Err(error);
-            }
-            let mut issuers = self.listed.iter().filter_map(|listed| Certificate::parse(listed));
-            if !issuers.any(|issuer| {
-                !issuer.has_name_constraints() && certificate.is_signed_by(&issuer, self.algorithms.all)
-            }) {
-                return Err(match certificate.is_self_issued() {
-                    true => Refusal::SelfSigned.into(),
-                    false => Refusal::IssuerNotListed(certificate.issuer()).into(),
-                });
-            }
+        if self.listed.iter().any(|listed| listed == der) {
+            return Ok(certificate.check_usable(purpose, now)?);
+        }
+        if certificate.is_signed_by(&certificate, self.algorithms.all) {
+            return Err(Refusal::SelfSigned.into());
+        }
+        if !certificate.is_version_1() && !certificate.is_ca() {
+            return Err(match error {
+                Error::InvalidCertificate(CertificateError::UnknownIssuer) => {
+                    Refusal::UnknownIssuer(certificate.issuer()).into()
+                }
+                error => error,
+            });
+        }
+        let issuers: Vec<_> = (self.listed.iter())
+            .filter_map(|listed| Certificate::parse(listed))
+            .filter(|listed| {
+                certificate.names_as_issuer(listed) && listed.may_issue() && !listed.has_name_constraints()
+            })
+            .collect();
+        if issuers.is_empty() {
+            return Err(Refusal::IssuerNotListed(certificate.issuer()).into());
+        }
+        if !issuers.iter().any(|issuer| certificate.is_signed_by(issuer, self.algorithms.all)) {
+            return Err(Refusal::BadSignature(certificate.issuer()).into());
         }
         Ok(certificate.check_usable(purpose, now)?)
     }
@@ -157,10 +181,10 @@ impl Trust {
     }
 }
 
-/// Whether a common name stands for a host. A leading `*.` stands for one label of a DNS name.
+/// Whether a common name stands for a host. A leading `*.` stands for one label before at least two others.
 fn is_name_of(common_name: &str, host: &ServerName) -> bool {
     match (common_name.strip_prefix("*."), host) {
-        (Some(domain), ServerName::DnsName(host)) => {
+        (Some(domain), ServerName::DnsName(host)) if domain.contains('.') => {
             host.as_ref().split_once('.').is_some_and(|(_, rest)| rest.eq_ignore_ascii_case(domain))
         }
         _ => common_name.eq_ignore_ascii_case(&host.to_str()),
@@ -215,20 +239,27 @@ impl ServerCertVerifier for ServerVerifier {
 #[derive(Debug)]
 pub struct ClientVerifier {
     trust: Trust,
-    standard: Arc<dyn ClientCertVerifier>,
+    /// `None` if the `ca` file holds no CA, but only clients' own certificates.
+    standard: Option<Arc<dyn ClientCertVerifier>>,
 }
 
 impl ClientVerifier {
     pub fn new(trust: Trust) -> Result<Self, VerifierBuilderError> {
-        let standard =
-            WebPkiClientVerifier::builder_with_provider(trust.roots.clone(), provider()).build()?;
+        let builder = WebPkiClientVerifier::builder_with_provider(trust.roots.clone(), provider());
+        let standard = if trust.roots.is_empty() { None } else { Some(builder.build()?) };
         Ok(Self { trust, standard })
     }
 }
 
 impl ClientCertVerifier for ClientVerifier {
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        self.standard.root_hint_subjects()
+        match &self.standard {
+            // A client may withhold a certificate whose issuer is not hinted at. No hints ask for any.
+            Some(standard) if self.trust.roots.len() == self.trust.listed.len() => {
+                standard.root_hint_subjects()
+            }
+            _ => &[],
+        }
     }
 
     fn verify_client_cert(
@@ -237,7 +268,11 @@ impl ClientCertVerifier for ClientVerifier {
         intermediates: &[CertificateDer],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        if let Err(error) = self.standard.verify_client_cert(der, intermediates, now) {
+        let outcome = match &self.standard {
+            Some(standard) => standard.verify_client_cert(der, intermediates, now),
+            None => Err(CertificateError::UnknownIssuer.into()),
+        };
+        if let Err(error) = outcome {
             self.trust.verify_directly(der, CLIENT_AUTH, now, error)?;
         }
         Ok(ClientCertVerified::assertion())
