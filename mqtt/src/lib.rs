@@ -9,6 +9,7 @@ mod endpoint;
 pub mod link;
 mod meter;
 mod secret;
+mod tcp;
 pub mod tls;
 mod wire;
 

@@ -77,3 +77,31 @@ impl Version {
         .map_err(malformed)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A panic in a codec would end the process, and so every client's connection.
+    #[test]
+    fn no_packet_makes_a_codec_panic() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut accepted = 0;
+        for _ in 0..200_000 {
+            let (first_byte, version) = (random.u8(..), random.choice([Version::V311, Version::V5]).unwrap());
+            let mut packet = vec![first_byte, 0];
+            if first_byte >> 4 == 1 {
+                packet.extend(b"\0\x04MQTT");
+                packet.push(if version == Version::V5 { 5 } else { 4 });
+            }
+            // Small numbers are lengths that fit, and the identifiers of properties.
+            packet.extend((0..random.usize(..20)).map(|_| {
+                let max = random.choice([0, 3, 42, 255]).unwrap();
+                random.u8(..=max)
+            }));
+            packet[1] = (packet.len() - 2) as u8;
+            accepted += usize::from(version.read(packet[..].into()).is_ok());
+        }
+        assert!(accepted > 10_000, "only {accepted} packets got through the codecs");
+    }
+}

@@ -16,7 +16,7 @@ use super::router::{ReceiveLimits, is_topic};
 use super::{Access, Peer, Shared, client};
 use crate::tls::Socket;
 use crate::wire::{Inbound, Wire, malformed};
-use crate::{Publication, Secret};
+use crate::{Publication, Secret, tcp};
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_CONNECT_BYTES: usize = 64 << 10;
@@ -63,7 +63,7 @@ async fn read_connect(
     address: SocketAddr,
     shared: &Shared,
 ) -> io::Result<(Wire, Greeting)> {
-    socket.set_nodelay(true)?;
+    tcp::configure(&socket)?;
     let raw_socket = socket.as_raw_fd();
     let (socket, certificate) = match &shared.settings().tls {
         Some(tls) => tls.accept(socket).await?,

@@ -1,13 +1,14 @@
 //! Decides when a silent client is gone. It reads no clock and no socket.
 //!
-//! Any byte from the client is a sign of life. So is progress in a long transfer to it. Bytes that
-//! are merely written are not, or regular messages to a dead client would keep its will back.
+//! Any byte from the client is a sign of life. So is progress in a transfer to it that lasts from
+//! one check to the next. Shorter ones are not, because the kernel of a hung client acknowledges
+//! them, and regular messages would then keep its will back.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::tcp::SendProgress;
+use crate::tcp::SendProgress;
 
 /// Paces the checks of a client that has turned its keep-alive off.
 const DEFAULT_KEEP_ALIVE: Duration = Duration::from_secs(60);
@@ -68,10 +69,9 @@ impl KeepAlive {
         progress: SendProgress,
     ) -> Verdict {
         self.last_sign_of_life = self.last_sign_of_life.max(last_read);
-        let is_in_transfer = progress.is_sending || self.progress.is_sending;
-        if progress.acknowledged > self.progress.acknowledged
-            && (is_in_transfer || reading == Reading::Paused)
-        {
+        let moved = progress.acknowledged.saturating_sub(self.progress.acknowledged);
+        let is_in_long_transfer = moved < self.progress.pending;
+        if moved > 0 && (is_in_long_transfer || reading == Reading::Paused) {
             // All that is known is that it moved at some time after the last check.
             self.last_sign_of_life = self.last_sign_of_life.max(self.last_check);
         }
@@ -123,15 +123,15 @@ mod tests {
     fn a_download_of_120_kb_at_2400_bits_a_second_outlasts_the_keep_alive() {
         let download = |second: u64, _| SendProgress {
             acknowledged: (second * 300).min(120_000),
-            is_sending: second < 400,
+            pending: 120_000_u64.saturating_sub(second * 300),
         };
-        assert_eq!(expiry(60, Reading::BetweenPackets, download), Some(390 + 90));
+        assert_eq!(expiry(60, Reading::BetweenPackets, download), Some(375 + 90));
     }
 
     #[test]
     fn messages_to_a_client_that_is_dead_or_hung_do_not_keep_it() {
-        let dead = |_, _| SendProgress { acknowledged: 4, is_sending: true };
-        let hung = |second, _| SendProgress { acknowledged: second, is_sending: false };
+        let dead = |_, _| SendProgress { acknowledged: 4, pending: 100 };
+        let hung = |second, _| SendProgress { acknowledged: second * 10, pending: 10 };
         assert_eq!(expiry(60, Reading::BetweenPackets, dead), Some(90));
         assert_eq!(expiry(60, Reading::BetweenPackets, hung), Some(90));
     }
@@ -139,7 +139,10 @@ mod tests {
     #[test]
     fn a_client_that_is_held_back_lives_as_long_as_it_takes_pings() {
         let dies_after = |last: u64| {
-            move |_, pings: u64| SendProgress { acknowledged: 2 * pings.min(last), is_sending: pings > last }
+            move |_, pings: u64| SendProgress {
+                acknowledged: 2 * pings.min(last),
+                pending: 2 * pings.saturating_sub(last),
+            }
         };
         assert_eq!(expiry(60, Reading::Paused, dies_after(u64::MAX)), None);
         assert_eq!(expiry(60, Reading::Paused, dies_after(10)), Some(10 * 30 + 90));

@@ -15,7 +15,6 @@ mod connections;
 mod greeting;
 mod keep_alive;
 mod router;
-mod tcp;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;

@@ -161,7 +161,7 @@ impl Dialer {
     async fn attempt(&self, dialect: Dialect) -> io::Result<Link> {
         self.meter.count_attempt();
         let socket = TcpStream::connect((self.url.host.as_str(), self.url.port)).await?;
-        socket.set_nodelay(true)?;
+        crate::tcp::configure(&socket)?;
         let socket = Metered::new(socket, self.meter.clone());
         let socket: Box<dyn Socket> = match &self.tls {
             Some(tls) => {

@@ -139,3 +139,17 @@ fn a_full_retained_store_serves_no_outdated_message() {
     client.subscribe("filler/0", 0);
     assert_eq!(client.receive().topic, "filler/0");
 }
+
+#[test]
+fn connections_with_one_id_cannot_pile_up_messages_while_the_host_is_full() {
+    let site = Embedded::start(10);
+    site.host.is_full.store(true, SeqCst);
+    let mut first = v311("device").to(site.address);
+    first.start_publish(QOS_0, "t", &"x".repeat((1 << 20) - 10));
+    until("the host refuses it", || site.host.refused_offers.load(SeqCst) > 0);
+    assert_eq!(v311("device").attempt(site.address), 3);
+    assert_eq!(v311("other").attempt(site.address), 0);
+    site.host.is_full.store(false, SeqCst);
+    assert_eq!(site.await_payloads(1).len(), 1);
+    assert_eq!(v311("device").attempt(site.address), 0);
+}

@@ -1,10 +1,14 @@
 //! Wills, and the keep-alive that decides when they are due.
 
 use std::io::{Read, Write};
+use std::os::fd::BorrowedFd;
+use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use socket2::SockRef;
 use weir_mqtt::Publication;
+use weir_mqtt::link::Dialer;
 
 use crate::support::{Client, Connect, Embedded, QOS_0, QOS_1, until, v311};
 
@@ -139,4 +143,27 @@ fn stopping_waits_for_the_wills_but_not_for_ever() {
         site.runtime.block_on(site.broker.stop());
         assert_eq!(site.host.taken.lock().unwrap().len(), expected);
     }
+}
+
+/// The timeout itself is the kernel's work, and too long for a test.
+#[test]
+#[expect(unsafe_code, reason = "the broker and the link keep their sockets private")]
+fn both_ends_have_the_kernel_give_up_on_a_dead_link() {
+    let site = Embedded::start(10);
+    let url = format!("mqtt://{}", site.address).parse().unwrap();
+    let dialer = Dialer::new(url, "gateway".into(), None, Path::new("")).unwrap();
+    let _link = site.runtime.block_on(dialer.connect()).unwrap();
+    let mut timeouts = Vec::new();
+    for entry in std::fs::read_dir("/proc/self/fd").unwrap() {
+        let number = entry.unwrap().file_name().to_str().unwrap().parse().unwrap();
+        // SAFETY: It is only asked for its options, which merely fails if another test has closed it.
+        let descriptor = unsafe { BorrowedFd::borrow_raw(number) };
+        let socket = SockRef::from(&descriptor);
+        if let (Ok(local), Ok(peer)) = (socket.local_addr(), socket.peer_addr())
+            && [local.as_socket(), peer.as_socket()].contains(&Some(site.address))
+        {
+            timeouts.push(socket.tcp_user_timeout().unwrap());
+        }
+    }
+    assert_eq!(timeouts, [Some(Duration::from_secs(300)); 2]);
 }

@@ -24,15 +24,19 @@ use super::codec::{Version, publish_packet};
 use super::connections::{Claim, CloseReason};
 use super::greeting::{Greeting, Will, refuse_for_now};
 use super::keep_alive::{KeepAlive, Reading, Verdict};
-use super::tcp::SendProgress;
+use crate::tcp::SendProgress;
 use crate::wire::Wire;
 
 /// A client that is held back is still read up to this much, so that its pings and its hanging up are seen.
 const MAX_READ_AHEAD_BYTES: usize = 256 << 10;
 /// Messages stay in the router, where their number is bounded, while this much waits to be written.
 const WRITE_BATCH_BYTES: usize = 64 << 10;
+/// After routing this much at once, a client's task gives way to others.
+const BUSY_BATCH_BYTES: usize = 32 << 10;
 /// A client id with this many wills that the host has not taken cannot connect again until it has.
 const MAX_WAITING_WILLS: usize = 64;
+/// Nor can one whose earlier connections have left this much, as each would add to it.
+const MAX_INHERITED_BYTES: usize = 1 << 20;
 /// How long a stopping broker waits for the host to take a client's backlog.
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -48,9 +52,10 @@ pub(super) async fn run(mut wire: Wire, greeting: Greeting, shared: Arc<Shared>)
         }
     };
     shared.admission.review_if_changed_since(greeting.revision);
-    if backlog.wills() >= MAX_WAITING_WILLS {
+    if backlog.wills() >= MAX_WAITING_WILLS || backlog.bytes() >= MAX_INHERITED_BYTES {
         tracing::warn!(
-            "refused {peer}: the wills of its last {MAX_WAITING_WILLS} connections are still waiting"
+            "refused {peer}: {} messages and wills of its earlier connections are still waiting",
+            backlog.len()
         );
         refuse_for_now(&mut wire, version).await;
     } else {
@@ -186,7 +191,7 @@ impl<'a> Client<'a> {
                     return Ok(ending);
                 }
             }
-            let is_busy = self.backlog.bytes() >= WRITE_BATCH_BYTES / 2;
+            let is_busy = self.backlog.bytes() >= BUSY_BATCH_BYTES;
             self.offer()?;
             self.probe_bridge()?;
             self.send_deliveries()?;
@@ -236,7 +241,7 @@ impl<'a> Client<'a> {
                 *buffer = BytesMut::new();
             }
         }
-        let progress = SendProgress::of(self.greeting.socket);
+        let progress = SendProgress::of(self.greeting.socket, self.wire.outgoing.len());
         match keep_alive.check(Instant::now(), self.wire.last_read, reading, progress) {
             Verdict::Alive => Ok(()),
             Verdict::Ping => self.send(Packet::PingResp(PingResp)),
