@@ -161,6 +161,14 @@ fn what_is_named_twice_is_refused() {
 }
 
 #[test]
+fn a_dimension_may_not_hide_a_column_that_every_table_has() {
+    let device = |name: &str| Entry::Device { dimensions: vec![(name.into(), "a".into())] };
+    let mut catalogue = catalogue();
+    assert!(catalogue.push(device("time")).is_err() && catalogue.push(device("gateway")).is_err());
+    assert!(catalogue.push(device("site")).is_ok());
+}
+
+#[test]
 fn periods_that_a_store_could_not_tell_apart_are_refused() {
     let at_zero = |length: i64| {
         let mut group = frame().groups.remove(0);

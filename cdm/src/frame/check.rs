@@ -8,7 +8,7 @@ use super::grid::{Allowance, Grid, zones};
 use super::hints::{Rule, TICKS};
 use super::model::*;
 use crate::decimal::Decimal;
-use crate::policy::{Detail, Policy, Tolerance};
+use crate::policy::{Detail, Policy, RESERVED_COLUMNS, Tolerance};
 use crate::time::{MILLISECOND, Time};
 
 /// No position in a journal, count of ticks or length of a period reaches this.
@@ -33,6 +33,7 @@ pub(super) fn entry(entry: &Entry) -> Result<(), FrameError> {
             dimensions.len() <= MAX_DIMENSIONS
                 && dimensions.is_sorted_by(|left, right| left.0 < right.0)
                 && dimensions.iter().all(|(name, value)| short(name) && short(value))
+                && !dimensions.iter().any(|(name, _)| RESERVED_COLUMNS.contains(&name.as_str()))
         }
         Entry::Measure { name, unit, .. } => short(name) && unit.iter().all(short),
         Entry::Series { .. } => true,

@@ -48,6 +48,12 @@ pub fn run(sql: &str, source: &dyn Source, options: &Options<'_>) -> Result<Answ
     }
 }
 
+/// Returns whether a statement calls `increase`, `falls` or `resets`, whose results in a window also depend
+/// on readings before and after it. Nothing is looked up.
+pub fn uses_counters(sql: &str) -> bool {
+    sql::calls_any(sql, &counter::Metric::NAMES.map(|(name, _)| name))
+}
+
 /// The tables that a statement reads, as it spells them: an unquoted name may differ from the
 /// table's in case. A table joined to itself is there twice. Nothing is looked up.
 pub fn tables_of(sql: &str) -> Result<Vec<String>, QueryError> {

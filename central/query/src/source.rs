@@ -177,9 +177,12 @@ pub struct Missing {
 }
 
 impl Missing {
-    pub(crate) fn ends_after(&self, time: Time) -> bool {
-        let end = self.to.as_ref().and_then(|to| to.parse::<jiff::Timestamp>().ok());
-        end.is_none_or(|end| end.as_nanosecond() > time.into())
+    /// Returns whether any of the readings may lie strictly between the two ends of `times`.
+    pub(crate) fn lies_between(&self, times: &Range<Time>) -> bool {
+        let instant =
+            |text: &Option<String>| Some(text.as_ref()?.parse::<jiff::Timestamp>().ok()?.as_nanosecond());
+        instant(&self.to).is_none_or(|to| to > times.start.into())
+            && instant(&self.from).is_none_or(|from| from < times.end.into())
     }
 }
 

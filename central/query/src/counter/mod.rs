@@ -26,13 +26,23 @@ pub enum Metric {
     Resets,
 }
 
+impl Metric {
+    /// Each metric with the name of its SQL function.
+    pub const NAMES: [(&str, Self); 3] =
+        [("increase", Self::Increase), ("falls", Self::Falls), ("resets", Self::Resets)];
+
+    pub fn named(function: &str) -> Option<Self> {
+        Self::NAMES.into_iter().find(|(name, _)| *name == function).map(|(_, metric)| metric)
+    }
+}
+
 /// Returns the highest level from which a fall to `value` is only a small step back.
 fn highest_level_near(value: &Number) -> Number {
     value + &(&value.abs() * &small_step().into())
 }
 
 /// Returns whether `value` is above `level`, or at most a small step below it.
-fn is_near(value: &Number, level: &Number) -> bool {
+pub fn is_near(value: &Number, level: &Number) -> bool {
     value >= level || highest_level_near(value) >= *level
 }
 

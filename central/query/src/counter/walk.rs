@@ -61,7 +61,8 @@ pub struct Walk<T> {
     metric: Metric,
     /// `None` if the store does not have the stream's policy.
     policy: Option<CounterPolicy>,
-    /// The counter's range, as the latest wrap that a gateway recorded shows it.
+    /// The counter's range, as a gateway's record of a wrap shows it. It serves only for that fall, since
+    /// it is too small if the store lacks the reading before.
     recorded_range: Option<Number>,
     previous: Option<Span>,
     /// Bounds on the level. They differ after readings whose order is not known.
@@ -181,9 +182,8 @@ impl<T: Clone> Walk<T> {
     /// Follows a span whose readings can be judged. Returns false if they cannot, and then has judged
     /// at most the fall that ended before the span.
     fn follow(&mut self, owner: &T, span: &Span) -> bool {
-        let can_wrap = self.range().is_some();
         match self.resets() {
-            Resets::Never if !can_wrap => {
+            Resets::Never if self.rollover().is_none() => {
                 self.grow(owner, span);
                 true
             }
@@ -207,8 +207,10 @@ impl<T: Clone> Walk<T> {
         let lowest = if is_dropout { &span.first } else { &span.min };
         if let Some(fall) = &mut self.fall {
             fall.seen_as_reset |= span.tally.reset;
-            let recovers_within =
-                span.tally.recovered && span.first.sign().is_eq() && span.max >= self.level.0;
+            // The gateway's tally counts only if it was reckoned from the same level.
+            let recovers_within = span.tally.recovered
+                && span.first.sign().is_eq()
+                && span.tally.increase == &span.max - &self.level.0;
             if is_near(&span.first, &self.level.0) || is_dropout && recovers_within {
                 self.fall = None;
                 if recovers_within {
@@ -344,18 +346,24 @@ impl<T: Clone> Walk<T> {
     fn settle_fall(&mut self, certain: bool) {
         let Some(fall) = self.fall.take() else { return };
         let from_zero = (&fall.low).max(&Number::ZERO).clone();
-        let mut growth = match self.wrap_step(&fall.low) {
-            Some(step) => Interval::point(step),
-            None if self.policy.is_some() || fall.seen_as_reset => Interval::point(from_zero),
+        let recorded_step =
+            self.recorded_range.as_ref().and_then(|range| self.step_through(range, &fall.low));
+        let mut growth = match (self.wrap_step(&fall.low), recorded_step) {
+            (Some(step), _) => Interval::point(step),
+            (None, Some(step)) if self.rollover().is_none() => Interval::point(step),
+            // The gateway saw a wrap where the policy and the stored readings show a reset.
+            (None, Some(step)) => Interval::point(step).hull(&Interval::point(from_zero)),
+            (None, None) if self.policy.is_some() || fall.seen_as_reset => Interval::point(from_zero),
             // It may have been a wrap, whose step is at most a third of the fall.
-            None => {
+            (None, None) => {
                 let longest_step = (&self.level.0 - &fall.low).divide(&3_i64.into()).1;
                 Interval::new(from_zero.clone(), from_zero.clone(), longest_step.max(from_zero))
             }
         };
         if certain {
             self.give_up_dip();
-            (self.dip, self.level) = (None, (fall.low.clone(), fall.low));
+            (self.dip, self.recorded_range) = (None, None);
+            self.level = (fall.low.clone(), fall.low);
         } else {
             growth.low = Number::ZERO;
         }
@@ -365,21 +373,21 @@ impl<T: Clone> Walk<T> {
         self.level_error = (&self.level_error).max(&fall.error).clone();
     }
 
-    fn range(&self) -> Option<Number> {
-        self.policy
-            .and_then(|policy| policy.rollover)
-            .map(Number::from)
-            .or_else(|| self.recorded_range.clone())
+    fn rollover(&self) -> Option<Number> {
+        self.policy?.rollover.map(Number::from)
     }
 
-    /// Returns the step from the level to `value` through a wrap, if that is at most a quarter of the range.
+    /// Returns the step from the level to `value`, if the policy makes that fall a wrap.
     fn wrap_step(&self, value: &Number) -> Option<Number> {
-        let declared = self.policy.and_then(|policy| policy.rollover).map(Number::from);
-        declared.iter().chain(&self.recorded_range).find_map(|range| {
-            let step = &(range - &self.level.0) + value;
-            let fits = self.level.0 <= *range && step >= Number::ZERO && &step * &4_i64.into() <= *range;
-            fits.then_some(step)
-        })
+        self.step_through(&self.rollover()?, value)
+    }
+
+    /// Returns the step from the level to `value` through a wrap at `range`, if that is at most a quarter
+    /// of the range.
+    fn step_through(&self, range: &Number, value: &Number) -> Option<Number> {
+        let step = &(range - &self.level.0) + value;
+        let fits = self.level.0 <= *range && step >= Number::ZERO && &step * &4_i64.into() <= *range;
+        fits.then_some(step)
     }
 
     /// Bounds what a span adds whose readings cannot be judged.
@@ -390,7 +398,9 @@ impl<T: Clone> Walk<T> {
         let may_fall_at_first = (if span.ends_known { &span.first } else { &span.min }) < &self.level.1;
         let falls = span.falls.1 + u64::from(may_fall_at_first);
         // A wrap adds at most a third of the level beyond what a reset adds.
-        let may_wrap = self.range().is_some() || self.policy.is_none() && !span.tally.reset;
+        let was_seen_to_wrap = self.recorded_range.take().is_some();
+        let may_wrap =
+            was_seen_to_wrap || self.rollover().is_some() || self.policy.is_none() && !span.tally.reset;
         let wrap = if may_wrap { level.abs().divide(&3_i64.into()).1 } else { Number::ZERO };
         let from_bottom = growth_above(&span.max, (&span.min).min(&Number::ZERO));
         let mut most =

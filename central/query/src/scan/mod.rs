@@ -54,8 +54,8 @@ struct Scan<'a> {
     keys: Keys,
     folds: Folds<'a>,
     rows: Rows<'a>,
-    /// By gateway, the earliest time before the window whose readings a counter's growth is reckoned from.
-    depends_on_since: BTreeMap<String, Time>,
+    /// By gateway, the window widened to the readings outside it by which its counters were judged.
+    counter_windows: BTreeMap<String, Range<Time>>,
 }
 
 pub fn execute(plan: &Plan, source: &dyn Source, options: &Options<'_>) -> Result<Answer> {
@@ -81,7 +81,7 @@ fn run(plan: &Plan, source: &dyn Source, options: &Options<'_>, sink: Option<Sin
         keys: Keys::default(),
         folds: Folds::new(plan, &meter),
         rows: Rows::new(plan, options, &meter),
-        depends_on_since: BTreeMap::new(),
+        counter_windows: BTreeMap::new(),
     };
     scan.rows.sink = sink;
     if plan.grouped && plan.keys.is_empty() {
@@ -93,7 +93,12 @@ fn run(plan: &Plan, source: &dyn Source, options: &Options<'_>, sink: Option<Sin
         None => scan.single(&plan.sides[0])?,
     }
     scan.finish_groups()?;
-    Ok(scan.rows.into_answer(scan.context.missing(&scan.depends_on_since)?))
+    Ok(scan.rows.into_answer(scan.context.missing(&scan.counter_windows)?))
+}
+
+/// Returns the shortest range that holds both.
+fn hull(one: &Range<Time>, other: &Range<Time>) -> Range<Time> {
+    one.start.min(other.start)..one.end.max(other.end)
 }
 
 impl Scan<'_> {
@@ -224,19 +229,19 @@ impl Context<'_> {
     }
 
     /// What is missing from the query's tables, times and gateways.
-    fn missing(&self, depends_on_since: &BTreeMap<String, Time>) -> Result<Vec<Missing>> {
+    fn missing(&self, counter_windows: &BTreeMap<String, Range<Time>>) -> Result<Vec<Missing>> {
         let mut all = Vec::new();
         for side in self.plan.sides.iter().filter(|side| !side.window.is_empty()) {
             let Some(stream) = &side.stream else { continue };
             let mut slots = vec![Value::ANY; self.plan.slots.len()];
             let mut found = self.source.missing(stream, side.window.clone())?;
-            if let Some(&since) = depends_on_since.values().min() {
-                for earlier in self.source.missing(stream, since..side.window.end)? {
-                    let matters = depends_on_since
-                        .get(&earlier.gateway)
-                        .is_some_and(|&since| earlier.ends_after(since));
-                    if matters && !found.contains(&earlier) {
-                        found.push(earlier);
+            let widest = counter_windows.values().fold(side.window.clone(), |all, one| hull(&all, one));
+            if widest != side.window {
+                for outside in self.source.missing(stream, widest)? {
+                    let matters =
+                        counter_windows.get(&outside.gateway).is_some_and(|own| outside.lies_between(own));
+                    if matters && !found.contains(&outside) {
+                        found.push(outside);
                     }
                 }
             }

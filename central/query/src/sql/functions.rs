@@ -198,12 +198,8 @@ impl Binder {
         let spread = |sample, root| Function::Spread { sample, root };
         let (function, argument) = match (call.name.as_str(), &call.arguments[..]) {
             ("count", _) => return self.count(call),
-            (name @ ("increase" | "falls" | "resets"), [counter]) if call.filter.is_none() => {
-                let metric = match name {
-                    "increase" => Metric::Increase,
-                    "falls" => Metric::Falls,
-                    _ => Metric::Resets,
-                };
+            (name, [counter]) if Metric::named(name).is_some() && call.filter.is_none() => {
+                let metric = Metric::named(name).expect("the guard found it");
                 let counter = self.measure(call, counter, Type::Number)?;
                 return self.register(
                     call,

@@ -10,6 +10,6 @@ mod scope;
 mod select;
 
 pub use from::table_names;
-pub use parse::{Statement, parse};
+pub use parse::{Statement, calls_any, parse};
 pub use scope::find_relation;
 pub use select::{bind, plan};

@@ -86,6 +86,19 @@ pub fn parse(sql: &str, limits: &Limits) -> Result<Statement> {
     }
 }
 
+/// Returns whether the text has a call of one of these functions.
+pub fn calls_any(sql: &str, functions: &[&str]) -> bool {
+    let dialect = Budgeted { attempts_left: Cell::new(0) };
+    let mut tokens = Tokenizer::new(&dialect, sql).tokenize().unwrap_or_default();
+    tokens.retain(|token| !matches!(token, Token::Whitespace(_)));
+    tokens.windows(2).any(|pair| match pair {
+        [Token::Word(word), Token::LParen] => {
+            functions.iter().any(|name| word.value.eq_ignore_ascii_case(name))
+        }
+        _ => false,
+    })
+}
+
 pub fn too_deep(limit: usize) -> QueryError {
     QueryError::Limit {
         limit,

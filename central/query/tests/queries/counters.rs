@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bigdecimal::BigDecimal;
 use fastrand::Rng;
-use weir_cdm::frame::{Block, Catalogue, Frame, Kind, Presence};
+use weir_cdm::frame::{Block, Catalogue, Frame, Group, Kind, Period, Presence, Stamp};
 use weir_cdm::policy::{Detail, Policy, Resets};
 use weir_cdm::time::{HOUR, MINUTE, SECOND, Time, floor, rfc3339};
 use weir_query::source::{Missing, MissingKind, MissingState};
@@ -99,8 +99,8 @@ fn in_whole_units(mut block: Block) -> Block {
     block
 }
 
-/// A meter that dips, drops out, starts anew and wraps. If `settled`, it ends with no fall in doubt.
-fn history(random: &mut Rng, rollover: Option<i64>, settled: bool) -> Vec<Reading> {
+/// A meter that dips, drops out, starts anew and wraps. Most end with no fall in doubt.
+fn history(random: &mut Rng, rollover: Option<i64>) -> Vec<Reading> {
     let range = rollover.unwrap_or(i64::MAX);
     let (mut level, mut values) = (random.choice([0, 40, 900, 31_870]).unwrap() % range, Vec::new());
     for _ in 0..random.usize(1..40) {
@@ -116,7 +116,7 @@ fn history(random: &mut Rng, rollover: Option<i64>, settled: bool) -> Vec<Readin
         }
         values.push(level);
     }
-    if settled {
+    if random.u8(..4) > 0 {
         values.push(values.iter().max().unwrap() + 1);
     }
     let mut time = START + random.i64(0..60) * SECOND;
@@ -178,27 +178,32 @@ fn check(
     exact
 }
 
-#[test]
-fn the_result_does_not_depend_on_the_cuts() {
-    // Another first seed searches further.
-    let first = std::env::var("WEIR_SEED").map_or(0, |seed| seed.parse().unwrap());
-    for seed in first..first + 400 {
-        let random = &mut Rng::with_seed(seed);
+/// A generated meter, and the frames in which it is delivered.
+struct Case {
+    settings: String,
+    detail: &'static str,
+    resets: Resets,
+    /// The readings that the frames hold.
+    readings: Vec<Reading>,
+    truth: Vec<(Time, Step)>,
+    frames: Vec<(Catalogue, Frame)>,
+    /// Some readings come after later ones.
+    late: bool,
+    /// The relay does not part its blocks at falls.
+    joined: bool,
+    /// Some frames never arrive.
+    lossy: bool,
+}
+
+const RAW: &str = "detail = 'raw'";
+const LOSSLESS: &str = "";
+
+impl Case {
+    fn generate(random: &mut Rng) -> Self {
         let rollover = random.choice([None, None, Some(1_000)]).unwrap();
         let resets = random.choice([Resets::Auto, Resets::Auto, Resets::Always, Resets::Never]).unwrap();
-        let (settled, late, joined) = (random.u8(..4) > 0, random.u8(..3) == 0, random.u8(..3) == 0);
-        let readings = history(random, rollover, settled);
-        let values: Vec<_> = readings.iter().map(|reading| reading.1.into()).collect();
-        let truth: Vec<_> =
-            readings.iter().map(|reading| reading.0).zip(steps(&values, resets, rollover)).collect();
-
-        let details = [
-            "detail = 'raw'",
-            "",
-            "tolerance.n = 8",
-            "tolerance.n = 8\ndetail = 'exact'",
-            "detail = 'totals'",
-        ];
+        let details =
+            [RAW, LOSSLESS, "tolerance.n = 8", "tolerance.n = 8\ndetail = 'exact'", "detail = 'totals'"];
         let detail = random.choice(details).unwrap();
         let settings = format!(
             "{detail}\nperiod = '{}'\ncounters.n = {{ {} }}\nresets.n = '{}'",
@@ -206,39 +211,128 @@ fn the_result_does_not_depend_on_the_cuts() {
             rollover.map(|range| format!("rollover = {range}")).unwrap_or_default(),
             format!("{resets:?}").to_lowercase(),
         );
-        let mut frames = frames(&settings, &cut_anywhere(random, &readings, late));
-        frames.iter_mut().filter(|_| joined).for_each(|(_, frame)| join_blocks(frame));
-        random.shuffle(&mut frames);
-        let sent = store(&settings, frames);
+        let [late, joined, lossy] = [3, 3, 4].map(|odds| random.u8(..odds) == 0);
+        let history = history(random, rollover);
+        let slices = cut_anywhere(random, &history, late);
+        let (mut delivered, mut readings) = (Vec::new(), Vec::new());
+        for (slice, (catalogue, mut frame)) in slices.iter().zip(frames(&settings, &slices)) {
+            if lossy && !slice.readings.contains(&history[history.len() - 1]) && random.u8(..4) == 0 {
+                continue;
+            }
+            if joined {
+                join_blocks(&mut frame);
+            }
+            delivered.push((catalogue, frame));
+            readings.extend(&slice.readings);
+        }
+        random.shuffle(&mut delivered);
+        readings.sort_unstable();
+        let (times, values): (Vec<_>, Vec<_>) =
+            readings.iter().map(|&(time, value): &Reading| (time, BigDecimal::from(value))).unzip();
+        let truth = times.into_iter().zip(steps(&values, resets, rollover)).collect();
+        Self { settings, detail, resets, readings, truth, frames: delivered, late, joined, lossy }
+    }
+
+    fn describe(&self) -> String {
+        let Self { settings, late, joined, lossy, .. } = self;
+        let in_seconds: Vec<_> =
+            self.readings.iter().map(|(time, value)| ((time - START) / SECOND, value)).collect();
+        format!("late {late}, joined {joined}, lossy {lossy}\n{settings}\n{in_seconds:?}")
+    }
+
+    /// Returns whether the readings leave no doubt about the growth.
+    fn is_knowable(&self) -> bool {
+        let ends_on_top =
+            self.readings.iter().map(|reading| reading.1).max() == self.readings.last().map(|last| last.1);
+        // A dip that a reset ends was never made up, so what the counter did during it stays in doubt.
+        let has_open_dip =
+            self.resets == Resets::Auto && climbs_in_a_dip_before_a_reset(&self.readings, &self.truth);
+        ends_on_top && !has_open_dip && !self.lossy
+    }
+}
+
+/// Another first seed searches further.
+fn seeds() -> std::ops::Range<u64> {
+    let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+    let first = number("WEIR_SEED", 0);
+    first..first + number("WEIR_CASES", 500)
+}
+
+const ALL: (Time, Time) = (START, START + 24 * HOUR);
+
+#[test]
+fn the_result_does_not_depend_on_the_cuts() {
+    for seed in seeds() {
+        let random = &mut Rng::with_seed(seed);
+        let case = Case::generate(random);
+        let Case { truth, detail, late, joined, .. } = &case;
+        let sent = store(&case.settings, case.frames.clone());
         let aged = sent.clone().aged(Time::MAX);
         let rolled_up = aged.clone().rolled_up(10 * MINUTE, START + 20 * MINUTE).rolled_up(HOUR, Time::MAX);
 
-        let end = readings[readings.len() - 1].0 + 1;
-        let all = (START, START + 24 * HOUR);
+        let end = truth[truth.len() - 1].0 + 1;
         for (name, store) in [("sent", &sent), ("aged", &aged), ("rolled up", &rolled_up)] {
-            let in_seconds: Vec<_> =
-                readings.iter().map(|(time, value)| ((time - START) / SECOND, value)).collect();
-            let case =
-                format!("seed {seed}, {name}, late {late}, joined {joined}\n{settings}\n{in_seconds:?}");
+            let text = format!("seed {seed}, {name}, {}", case.describe());
             let start = random.i64(START..end);
-            let whole_is_exact = check(store, &truth, all, None, &case);
+            let whole_is_exact = check(store, truth, ALL, None, &text);
             let parts_are_exact = [
-                check(store, &truth, all, Some(5 * MINUTE), &case),
-                check(store, &truth, (start, random.i64(start..=end)), None, &case),
-                check(store, &truth, (start, end), Some(45 * SECOND), &case),
+                check(store, truth, ALL, Some(5 * MINUTE), &text),
+                check(store, truth, (start, random.i64(start..=end)), None, &text),
+                check(store, truth, (start, end), Some(45 * SECOND), &text),
             ];
-            // A dip that a reset ends was never made up, so what the counter did during it stays in doubt.
-            let is_knowable =
-                settled && !(resets == Resets::Auto && climbs_in_a_dip_before_a_reset(&readings, &truth));
-            let has_every_reading = name == "sent" && (detail == details[0] || detail.is_empty() && !late);
-            let hides_small_falls = name == "rolled up" && resets == Resets::Always;
-            if is_knowable && (has_every_reading || !late && !joined && !hides_small_falls) {
-                assert!(whole_is_exact, "{:?}\n{case}", rows(store, "SELECT increase(n) FROM s"));
-                assert!(name == "rolled up" || parts_are_exact[0], "{case}");
+            if !case.is_knowable() {
+                continue;
             }
-            if is_knowable && name == "sent" && detail == details[0] {
-                assert_eq!(parts_are_exact, [true; 3], "{case}");
+            let has_every_reading = name == "sent" && (*detail == RAW || *detail == LOSSLESS && !late);
+            let hides_small_falls = name == "rolled up" && case.resets == Resets::Always;
+            if has_every_reading || !late && !joined && !hides_small_falls {
+                assert!(whole_is_exact, "{:?}\n{text}", rows(store, "SELECT increase(n) FROM s"));
+                assert!(name == "rolled up" || parts_are_exact[0], "{text}");
             }
+            if name == "sent" && *detail == RAW {
+                assert_eq!(parts_are_exact, [true; 3], "{text}");
+            }
+        }
+    }
+}
+
+/// Rolls each ten minutes up into one block with the sum of the gateway's tallies and no times, as stores
+/// of version 1 have them.
+fn summed_up(settings: &str, mut frames: Vec<(Catalogue, Frame)>) -> Memory {
+    let length = 10 * MINUTE;
+    let mut groups: Vec<_> =
+        frames.iter_mut().flat_map(|(_, frame)| std::mem::take(&mut frame.groups)).collect();
+    groups.sort_by_key(|group| group.clock[0].time);
+    let (catalogue, mut frame) = frames.into_iter().max_by_key(|(catalogue, _)| catalogue.len()).unwrap();
+    for group in groups {
+        let period = Period { start: floor(group.period.start, length), length };
+        let times = [group.clock[0].time, group.clock[group.clock.len() - 1].time];
+        if frame.groups.last().is_none_or(|last| last.period != period) {
+            let clock = times.map(|time| Stamp { row: 0, time }).into();
+            frame.groups.push(Group { device: 0, period, rows: 0, clock, blocks: Vec::new() });
+        }
+        let all = frame.groups.last_mut().unwrap();
+        all.rows += group.rows;
+        all.clock[1] = Stamp { row: all.rows - 1, time: times[1].max(all.clock[1].time) };
+        all.blocks.extend(group.blocks);
+    }
+    frame.groups.iter_mut().for_each(|group| group.clock.dedup_by_key(|stamp| stamp.row));
+    join_blocks(&mut frame);
+    let mut store = store(settings, [(catalogue, frame)]).aged(Time::MAX);
+    let blocks = store.devices[0].groups.iter_mut().flat_map(|group| &mut group.blocks);
+    blocks.for_each(|block| block.placed = false);
+    store
+}
+
+#[test]
+fn intervals_hold_over_roll_ups_that_only_add_the_tallies() {
+    for seed in seeds() {
+        let case = Case::generate(&mut Rng::with_seed(seed));
+        let summed = summed_up(&case.settings, case.frames.clone());
+        for (name, store) in [("summed", summed.clone()), ("rolled up", summed.rolled_up(HOUR, Time::MAX))] {
+            let text = format!("seed {seed}, {name}, {}", case.describe());
+            check(&store, &case.truth, ALL, None, &text);
+            check(&store, &case.truth, ALL, Some(10 * MINUTE), &text);
         }
     }
 }
@@ -344,6 +438,18 @@ fn a_counter_that_is_set_back_for_good_has_an_interval_that_holds_its_climb() {
     assert_eq!(bounds.high, Some(Number::new(2999, 0)));
 }
 
+fn outstanding(time: Time) -> Missing {
+    Missing {
+        gateway: "g".into(),
+        stream: "s".into(),
+        state: MissingState::Outstanding,
+        kind: MissingKind::Backlog,
+        from: Some(rfc3339(time)),
+        to: Some(rfc3339(time)),
+        cause: String::new(),
+    }
+}
+
 #[test]
 fn a_window_is_incomplete_while_the_reading_before_it_is_outstanding() {
     let slice =
@@ -351,20 +457,38 @@ fn a_window_is_incomplete_while_the_reading_before_it_is_outstanding() {
     let mut frames = frames("counters.n = {}", &[slice(0, 100), slice(1, 150), slice(2, 160)]);
     frames.remove(1);
     let mut store = store("counters.n = {}", frames);
-    store.missing.push(Missing {
-        gateway: "g".into(),
-        stream: "s".into(),
-        state: MissingState::Outstanding,
-        kind: MissingKind::Backlog,
-        from: Some(rfc3339(START + MINUTE)),
-        to: Some(rfc3339(START + MINUTE)),
-        cause: String::new(),
-    });
+    store.missing.push(outstanding(START + MINUTE));
     let is_complete = |aggregate: &str| {
         answer(&store, &format!("SELECT {aggregate} FROM s WHERE time >= '{}'", rfc3339(START + 2 * MINUTE)))
             .complete
     };
     assert!(is_complete("max(n)") && !is_complete("increase(n)"));
+}
+
+#[test]
+fn a_window_is_incomplete_while_the_reading_that_judges_its_fall_may_be_outstanding() {
+    let is_complete = |values: &[i64]| {
+        let mut store = meter("counters.n = {}", &[values]);
+        store.missing.push(outstanding(START + 2 * MINUTE + SECOND));
+        answer(&store, &format!("SELECT increase(n) FROM s WHERE time < '{}'", rfc3339(START + 2 * MINUTE)))
+            .complete
+    };
+    assert!(is_complete(&[100, 101, 102, 103]));
+    assert!(!is_complete(&[100, 3, 3, 103]));
+}
+
+#[test]
+fn a_counter_that_is_never_reset_keeps_its_level_for_good() {
+    let values = [vec![100_000], Vec::from_iter(0..3000)].concat();
+    let store = meter("counters.n = {}\nresets.n = 'never'\nperiod = '1h'", &[&values]);
+    let sql = format!("SELECT increase(n) FROM s WHERE time >= '{}'", rfc3339(START + 45 * HOUR));
+    assert_eq!(rows(&store, &sql), ["0"]);
+}
+
+#[test]
+fn statements_with_counters_are_told_from_others() {
+    assert!(weir_query::uses_counters("SELECT device FROM s GROUP BY 1 HAVING Resets (n) > 0"));
+    assert!(!weir_query::uses_counters("SELECT max(increase) FROM s WHERE device = 'falls(n)'"));
 }
 
 #[test]

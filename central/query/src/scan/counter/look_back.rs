@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
+use weir_cdm::policy::Resets;
 use weir_cdm::time::Time;
 
 use crate::counter::walk::{MAX_DIP_READINGS, MAX_DIP_TIME};
 use crate::error::Result;
 use crate::number::Number;
 use crate::scan::Context;
+use crate::source::CounterPolicy;
 
 /// The extremes of a series' readings in one period.
 struct Extremes {
@@ -19,7 +21,12 @@ struct Extremes {
 impl Context<'_> {
     /// Returns a time from which a walk knows the counter's level before the window begins.
     /// `None` if the series has no period in the window.
-    pub(super) fn start_of_counter_walk(&self, series: i64, window: &Range<Time>) -> Result<Option<Time>> {
+    pub(super) fn start_of_counter_walk(
+        &self,
+        series: i64,
+        window: &Range<Time>,
+        policy: Option<CounterPolicy>,
+    ) -> Result<Option<Time>> {
         let mut first_period = None;
         if !window.is_empty() {
             self.visit(
@@ -31,7 +38,12 @@ impl Context<'_> {
             )?;
         }
         let Some(end) = first_period.map(|start| start.min(window.start)) else { return Ok(None) };
-        let mut back = MAX_DIP_TIME;
+        if end == Time::MIN {
+            return Ok(Some(end));
+        }
+        // The level of a counter that is never reset may have been reached at any time.
+        let never_resets = policy.is_some_and(|policy| policy.resets == Resets::Never);
+        let mut back = if never_resets { i64::MAX } else { MAX_DIP_TIME };
         loop {
             let from = if back == i64::MAX { Time::MIN } else { end.saturating_sub(back) };
             let (periods, readings) = self.extremes(series, from..end)?;

@@ -7,16 +7,17 @@
 mod look_back;
 mod pieces;
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use pieces::{Piece, Pieces, SelectedBlock, Share};
 use weir_cdm::frame::{Kind, Presence};
 use weir_cdm::time::Time;
 
-use super::Scan;
 use super::members::Member;
 use super::selector::{Run, Selector};
 use super::sheet::{Column, Place, Sheet};
+use super::{Scan, hull};
 use crate::aggregate::Reach;
 use crate::aggregate::portion::{Portion, Volume};
 use crate::counter::Metric;
@@ -35,8 +36,16 @@ struct Pass {
     waiting: Vec<SelectedBlock>,
     waiting_until: Time,
     stretch: Option<Stretch>,
-    /// The time of the last reading before the window.
-    reading_before: Option<Time>,
+    /// From the last reading before the window to the one that judges the last fall inside it.
+    /// It holds the window.
+    depends_on: Range<Time>,
+}
+
+impl Pass {
+    /// Returns whether later readings can still change what the selected ones contribute.
+    fn is_unsettled(&self) -> bool {
+        self.walk.unsettled().any(|piece| piece.is_selected())
+    }
 }
 
 /// What successive readings contribute to one group. The rounding of those between its ends cancels out.
@@ -61,22 +70,22 @@ impl Scan<'_> {
         let (Some(device), Some(series)) = (&member.device, member.series(&plan.slots[slot])) else {
             return Ok(());
         };
-        let Some(from) = context.start_of_counter_walk(series, &side.window)? else { return Ok(()) };
+        let policy = context.source.counter_policy(device.id, &plan.slots[slot].name)?;
+        let Some(from) = context.start_of_counter_walk(series, &side.window, policy)? else { return Ok(()) };
         let mut pass = Pass {
             aggregate,
-            walk: Walk::new(metric, context.source.counter_policy(device.id, &plan.slots[slot].name)?),
+            walk: Walk::new(metric, policy),
             waiting: Vec::new(),
             waiting_until: Time::MIN,
             stretch: None,
-            reading_before: None,
+            depends_on: side.window.clone(),
         };
         let mut selector = Selector::new(context, side);
         context.sheets(side, member, from..Time::MAX, |sheet| {
             let period = sheet.group.period;
             if period.start >= pass.waiting_until {
                 self.walk_waiting(&mut pass, side)?;
-                if period.start >= side.window.end && !pass.walk.unsettled().any(|piece| piece.is_selected())
-                {
+                if period.start >= side.window.end && !pass.is_unsettled() {
                     return Ok(false);
                 }
             }
@@ -89,10 +98,8 @@ impl Scan<'_> {
         pass.walk.finish();
         self.fold_contributions(&mut pass)?;
         self.end_stretch(&mut pass)?;
-        if let Some(time) = pass.reading_before {
-            let start = self.depends_on_since.entry(device.gateway.clone()).or_insert(time);
-            *start = time.min(*start);
-        }
+        let widened = self.counter_windows.entry(device.gateway.clone()).or_insert(side.window.clone());
+        *widened = hull(widened, &pass.depends_on);
         Ok(())
     }
 
@@ -136,7 +143,9 @@ impl Scan<'_> {
             self.context.meter.step()?;
             for span in &piece.spans {
                 if span.times.1 < side.window.start {
-                    pass.reading_before = Some(span.times.1);
+                    pass.depends_on.start = span.times.1;
+                } else if span.times.1 >= side.window.end && pass.is_unsettled() {
+                    pass.depends_on.end = span.times.1;
                 }
                 pass.walk.step(&piece, span);
             }

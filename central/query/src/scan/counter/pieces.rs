@@ -11,7 +11,7 @@ use weir_cdm::frame::Counter;
 use crate::answer::Wanted;
 use crate::counter::span::{Band, Order, Shape, Span, Tally, are_steady, falls_within};
 use crate::counter::walk::Location;
-use crate::counter::{time_of_row, time_range};
+use crate::counter::{is_near, time_of_row, time_range};
 use crate::interval::Interval;
 use crate::number::Number;
 use crate::source::{Block, Group};
@@ -109,14 +109,13 @@ impl SelectedBlock {
 
     /// Returns whether walking the items one by one could tell more than the totals do.
     fn has_telling_items(&self, is_alone: bool) -> bool {
-        let band = |(low, high)| Band { start: (0, 0, 0), end: (0, 0, 0), low, high };
         let total = &self.block.summary.total;
         let is_plain = is_alone
             && self.shares.iter().all(|share| share.sure && share.group == self.shares[0].group)
             && [0, total.count as usize]
                 .contains(&self.shares.iter().map(|share| share.readings.len()).sum())
             && falls_within(&self.block, &self.counter).1 == 0
-            && are_steady(vec![band((self.number(total.min), self.number(total.max)))]);
+            && is_near(&self.number(total.min), &self.number(total.max));
         !is_plain && self.items.iter().all(|item| item.low == item.high)
     }
 }
