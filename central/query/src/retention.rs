@@ -10,6 +10,7 @@ use weir_cdm::policy::Detail;
 use weir_cdm::time::Time;
 
 use crate::counter::roll_up::TimedBlock;
+use crate::counter::span::bounding_tally;
 use crate::counter::{self, time_range};
 use crate::source::{Block, Group, Summary};
 
@@ -47,7 +48,11 @@ pub fn roll_up(groups: &[Group], period: Period) -> Option<Group> {
     let mut counters: BTreeMap<i64, Vec<TimedBlock>> = BTreeMap::new();
     for group in in_order {
         for mut block in group.blocks.iter().flat_map(totals_by_value) {
-            let times = matches!(block.kind, Kind::Counter(_)).then(|| time_range(group, &block));
+            let mut times = None;
+            if let Kind::Counter(counter) = block.kind {
+                times = Some(time_range(group, &block));
+                block.kind = Kind::Counter(bounding_tally(&block, counter));
+            }
             (block.summary.period, block.placed, block.rows) = (period, false, Presence::All);
             if let Some(times) = times {
                 counters.entry(block.series).or_default().push(TimedBlock { block, times });

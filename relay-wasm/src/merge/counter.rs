@@ -138,8 +138,9 @@ struct Walk {
 
 impl Walk {
     fn step(&mut self, time: Time, value: i128) {
-        if value != self.level || self.zero_since.is_some() {
-            self.awaits_rise = value < self.level;
+        let previous = if self.zero_since.is_some() { 0 } else { self.level };
+        if value != previous {
+            self.awaits_rise = value < previous;
         }
         if value == 0 && self.level > 0 {
             let since = *self.zero_since.get_or_insert(time);

@@ -42,7 +42,7 @@ impl Wire {
             .for_each(|series| (series.wire_id, series.lessons) = (None, Lessons::default()));
     }
 
-    /// Whether every id that the registry has stands for the same in the catalogue.
+    /// Whether the registry has all the ids of the catalogue, and each stands for the same in both.
     pub fn matches(&self, registry: &Registry) -> bool {
         let catalogue = &self.catalogue;
         let devices = registry.devices.iter().all(|device| {
@@ -51,7 +51,14 @@ impl Wire {
             })
         });
         let mut measures = registry.measures.iter().filter_map(|measure| measure.wire_id);
+        let counts = [
+            registry.devices.iter().filter(|device| device.wire_id.is_some()).count(),
+            measures.clone().count(),
+            registry.series.iter().filter(|series| series.wire_id.is_some()).count(),
+        ];
+        let known = [catalogue.device_count(), catalogue.measure_count(), catalogue.series_count()];
         devices
+            && counts == known.map(|count| count as usize)
             && measures.all(|id| id < catalogue.measure_count())
             && registry.series.iter().all(|series| {
                 let (device, measure) =

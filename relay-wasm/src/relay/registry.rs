@@ -202,6 +202,13 @@ impl Registry {
         })
     }
 
+    /// Returns whether no device, measure or series was added twice.
+    pub fn is_unique(&self) -> bool {
+        self.device_ids.len() == self.devices.len()
+            && self.measure_ids.iter().map(|ids| ids.len()).sum::<usize>() == self.measures.len()
+            && self.series_ids.len() == self.series.len()
+    }
+
     pub fn measure_of(&self, series: u32) -> &Measure {
         &self.measures[self.series[series as usize].measure as usize]
     }

@@ -181,7 +181,7 @@ fn rebuild(state: &mut Read, policy: &Policy, renewed: bool) -> Option<(Registry
         (series.device, series.measure) = (devices[device]?, measures[measure]?);
         ids.push(Some(registry.add_series(series)));
     }
-    Some((registry, ids))
+    registry.is_unique().then_some((registry, ids))
 }
 
 fn replay(registry: &mut Registry, policy: &Policy, log: &[u8], ids: &[Option<u32>]) -> Option<()> {

@@ -1,5 +1,7 @@
 //! Merges a counter's old blocks, but keeps those apart between which it may have been reset.
 
+use std::cmp::Ordering;
+
 use weir_cdm::frame::{Counter, Kind, Period, Presence};
 use weir_cdm::time::{MILLISECOND, Time};
 
@@ -24,7 +26,8 @@ pub fn roll_up(
     blocks.sort_by_key(|timed| timed.times.0);
     let mut merged: Vec<TimedBlock> = Vec::new();
     for later in blocks {
-        let both = merged.last().and_then(|earlier| merge(earlier, &later, &merge_totals));
+        let follows_rise = merged.last_chunk().is_some_and(|[before, earlier]| rises_into(before, earlier));
+        let both = merged.last().and_then(|earlier| merge(earlier, &later, follows_rise, &merge_totals));
         if both.is_some() {
             merged.pop();
         }
@@ -41,9 +44,28 @@ pub fn roll_up(
     merged.into_iter().map(with_times).collect()
 }
 
+fn value(block: &Block, units: i128) -> Number {
+    Number::new(units, block.summary.exponent)
+}
+
+/// Returns whether the counter's last change, up to the first reading of `next`, is a rise.
+fn rises_into(before: &TimedBlock, next: &TimedBlock) -> bool {
+    let (Kind::Counter(left), Kind::Counter(right)) = (&before.block.kind, &next.block.kind) else {
+        return false;
+    };
+    match value(&before.block, left.last).cmp(&value(&next.block, right.first)) {
+        Ordering::Less => true,
+        Ordering::Equal => left.first < left.last && falls_within(&before.block, left).1 == 0,
+        Ordering::Greater => false,
+    }
+}
+
+/// Returns one block for both if it lies within a small step, or if it only rises and `follows_rise`.
+/// The first rise after a fall decides what the fall was, so a merged block must not hide it.
 fn merge(
     earlier: &TimedBlock,
     later: &TimedBlock,
+    follows_rise: bool,
     merge_totals: impl Fn(&Block, &Block) -> Option<Block>,
 ) -> Option<TimedBlock> {
     let (Kind::Counter(left), Kind::Counter(right)) = (&earlier.block.kind, &later.block.kind) else {
@@ -54,7 +76,6 @@ fn merge(
         return None;
     }
     let overlap = later.times.0 < earlier.times.1;
-    let value = |block: &Block, units| Number::new(units, block.summary.exponent);
     let (earlier_falls, later_falls) =
         (falls_within(&earlier.block, left).1, falls_within(&later.block, right).1);
     let falls = if overlap {
@@ -71,10 +92,8 @@ fn merge(
         let Kind::Counter(reversed) = merge_totals(&later.block, &earlier.block)?.kind else { return None };
         counter.last = reversed.last;
     }
-    // The first rise after a fall decides what the fall was, so a merged block must not hide it.
-    let has_risen = earlier.block.summary.total.min < earlier.block.summary.total.max;
     let is_narrow = is_near(&value(&block, total.min), &value(&block, total.max));
-    if !(is_narrow || falls == 0 && has_risen) {
+    if !(is_narrow || falls == 0 && follows_rise) {
         return None;
     }
     let rise = total.max - counter.first;

@@ -1,6 +1,6 @@
 //! Successive readings of a counter, described by what totals and items show of them.
 
-use weir_cdm::frame::{Counter, Total};
+use weir_cdm::frame::{Counter, Presence, Total};
 use weir_cdm::time::Time;
 
 use super::is_near;
@@ -70,9 +70,10 @@ fn recorded_falls(counter: &Counter) -> u64 {
     [counter.resets, counter.rollovers, counter.glitches].into_iter().map(u64::from).sum()
 }
 
-/// Returns whether the gateway followed the block's readings. It skips those that come late.
+/// Returns whether the tally shows that the gateway followed the block's readings. It skips those that
+/// come late.
 fn was_followed(counter: &Counter, total: &Total) -> bool {
-    recorded_falls(counter) > 0 || counter.increase >= total.max - counter.first
+    recorded_falls(counter) > 0 || counter.increase >= (total.max - counter.first).max(1)
 }
 
 /// Returns whether the gateway's tally leaves no room for a fall after the block's first reading.
@@ -103,6 +104,24 @@ pub fn falls_within(block: &Block, counter: &Counter) -> (u64, u64) {
     } else {
         (0, most.min(steps))
     }
+}
+
+/// Returns a block's tally, as far as it bounds the block's falls.
+///
+/// A roll-up that keeps no times has only the sum of its blocks' tallies, which lacks the falls between two
+/// boxes. Unless that sum fits a simple course of the counter, any reading may be a fall.
+pub fn bounding_tally(block: &Block, counter: Counter) -> Counter {
+    if block.placed || block.rows != Presence::All {
+        return counter;
+    }
+    let total = &block.summary.total;
+    let is_simple = match Span::of_block(block, &counter, (0, 0), || false)[..] {
+        [Span { shape: Shape::Unknown, .. }] => false,
+        // A reset in the tally must be the one at the first reading.
+        [Span { shape: Shape::Rising, .. }] => counter.resets == 0 || counter.increase == total.max,
+        _ => true,
+    };
+    if is_simple { counter } else { Counter { resets: total.count, glitches: 1, ..counter } }
 }
 
 /// Returns whether no reading can be more than a small step below an earlier one.

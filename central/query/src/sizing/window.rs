@@ -52,6 +52,12 @@ struct Track<'a> {
     origin: usize,
 }
 
+/// Returns how many steps after the one that holds `from` is the one that holds `to`. A step at either end
+/// of the time axis may be cut short.
+fn steps_between(from: Time, to: Time, step: i64) -> usize {
+    to.div_euclid(step).abs_diff(from.div_euclid(step)) as usize
+}
+
 impl History {
     pub const MOST_STEPS: usize = 100_000;
 
@@ -86,7 +92,7 @@ impl History {
             return invalid("a step must be longer than zero");
         }
         let times = floor(times.start, step)..floor(times.end - 1, step).saturating_add(step);
-        let steps = (times.end.abs_diff(times.start) / step as u64) as usize;
+        let steps = steps_between(times.start, times.end - 1, step).saturating_add(1);
         if steps > Self::MOST_STEPS {
             return invalid(format!(
                 "the readings span {steps} steps, and the limit is {}; choose a longer step",
@@ -129,8 +135,7 @@ impl History {
                 let start = bucket
                     .as_ref()
                     .and_then(|key| Some(key.eval(slots).interval()?.low.to_time(Rounding::Down)));
-                let step = start
-                    .map_or(0, |start| (start.abs_diff(self.times.start) / self.step as u64) as usize + 1);
+                let step = start.map_or(0, |start| steps_between(self.times.start, start, self.step) + 1);
                 self.rows[step] += number(&rows.eval(slots)).unwrap_or(0.0);
                 let (key, arguments) = (parts(&keys, slots)?, partials.len());
                 if !self.groups.contains_key(&key) {

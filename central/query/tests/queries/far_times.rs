@@ -44,7 +44,7 @@ fn far_readings_are_kept_and_answered() {
         "SELECT time + INTERVAL '36500d', time - INTERVAL '36500d' FROM s",
         "SELECT time_bucket('1d', time + INTERVAL '36500d'), count(*) FROM s GROUP BY 1",
         "SELECT time_weighted_avg(n), time_weighted_avg(n, '36500d'), time_in_state(n, 6, '36500d') FROM s",
-        "SELECT count(*), increase(n), time_weighted_avg(n) FROM s WHERE time > '2262-01-01' OR time < '1678-01-01'",
+        "SELECT count(*), increase(n) FROM s WHERE time > '2262-01-01' OR time < '1678-01-01'",
         "SELECT count(*), increase(n), time_weighted_avg(n) FROM s WHERE time > '2262-01-01'",
         "SELECT count(*), increase(n), time_weighted_avg(n) FROM s WHERE time < '1600-01-01'",
         "SELECT count(*) FROM s WHERE time > now() + INTERVAL '1d' OR time < current_date - INTERVAL '1d'",

@@ -21,6 +21,7 @@ use super::{Scan, hull};
 use crate::aggregate::Reach;
 use crate::aggregate::portion::{Portion, Volume};
 use crate::counter::Metric;
+use crate::counter::span::bounding_tally;
 use crate::counter::walk::{Contribution, Walk};
 use crate::error::{Result, invalid};
 use crate::interval::Interval;
@@ -129,6 +130,7 @@ impl Scan<'_> {
                 Some(_) => sheet.wanted(&[&side.deciding[..], &[slot]].concat(), false),
                 None => Vec::new(),
             };
+            let counter = bounding_tally(block, counter);
             let selected = SelectedBlock::new(sheet.group, index, block, counter, shares, wanted);
             self.context.meter.hold(selected.bytes())?;
             pass.waiting.push(selected);
