@@ -193,15 +193,20 @@ struct Case {
     joined: bool,
     /// Some frames never arrive.
     lossy: bool,
-    /// A box is replaced during a fall, which is then in no gateway's tally.
-    has_unseen_fall: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Delivery {
+    /// One box gets the readings in their order, and all its frames arrive.
+    Orderly,
+    Any,
 }
 
 const RAW: &str = "detail = 'raw'";
 const LOSSLESS: &str = "";
 
 impl Case {
-    fn generate(random: &mut Rng) -> Self {
+    fn generate(random: &mut Rng, delivery: Delivery) -> Self {
         let rollover = random.choice([None, None, Some(1_000)]).unwrap();
         let resets = random.choice([Resets::Auto, Resets::Auto, Resets::Always, Resets::Never]).unwrap();
         let details =
@@ -214,14 +219,12 @@ impl Case {
             format!("{resets:?}").to_lowercase(),
         );
         let [late, joined, lossy] = [3, 3, 4].map(|odds| random.u8(..odds) == 0);
+        let [late, lossy] = [late, lossy].map(|fault| fault && delivery == Delivery::Any);
         let history = history(random, rollover);
-        let slices = cut_anywhere(random, &history, late);
-        let has_unseen_fall =
-            slices.iter().enumerate().filter(|(_, slice)| slice.new_box).any(|(index, _)| {
-                let before = slices[..index].iter().flat_map(|slice| &slice.readings).last();
-                let after = slices[index..].iter().flat_map(|slice| &slice.readings).next();
-                before.zip(after).is_some_and(|(before, after)| before.1 == 0 || after.1 < before.1)
-            });
+        let mut slices = cut_anywhere(random, &history, late);
+        if delivery == Delivery::Orderly {
+            slices.iter_mut().for_each(|slice| slice.new_box = false);
+        }
         let (mut delivered, mut readings) = (Vec::new(), Vec::new());
         for (slice, (catalogue, mut frame)) in slices.iter().zip(frames(&settings, &slices)) {
             if lossy && !slice.readings.contains(&history[history.len() - 1]) && random.u8(..4) == 0 {
@@ -238,18 +241,7 @@ impl Case {
         let (times, values): (Vec<_>, Vec<_>) =
             readings.iter().map(|&(time, value): &Reading| (time, BigDecimal::from(value))).unzip();
         let truth = times.into_iter().zip(steps(&values, resets, rollover)).collect();
-        Self {
-            settings,
-            detail,
-            resets,
-            readings,
-            truth,
-            frames: delivered,
-            late,
-            joined,
-            lossy,
-            has_unseen_fall,
-        }
+        Self { settings, detail, resets, readings, truth, frames: delivered, late, joined, lossy }
     }
 
     fn describe(&self) -> String {
@@ -283,7 +275,7 @@ const ALL: (Time, Time) = (START, START + 24 * HOUR);
 fn the_result_does_not_depend_on_the_cuts() {
     for seed in seeds() {
         let random = &mut Rng::with_seed(seed);
-        let case = Case::generate(random);
+        let case = Case::generate(random, Delivery::Any);
         let Case { truth, detail, late, joined, .. } = &case;
         let sent = store(&case.settings, case.frames.clone());
         let aged = sent.clone().aged(Time::MAX);
@@ -346,11 +338,8 @@ fn summed_up(settings: &str, mut frames: Vec<(Catalogue, Frame)>) -> Memory {
 #[test]
 fn intervals_hold_over_roll_ups_that_only_add_the_tallies() {
     for seed in seeds() {
-        let case = Case::generate(&mut Rng::with_seed(seed));
-        // Such a roll-up has kept no trace of a fall that no tally has.
-        if case.late || case.lossy || case.has_unseen_fall {
-            continue;
-        }
+        // Such a roll-up may have kept no trace of a fall that is not in one gateway's unbroken tally.
+        let case = Case::generate(&mut Rng::with_seed(seed), Delivery::Orderly);
         let summed = summed_up(&case.settings, case.frames.clone());
         for (name, store) in [("summed", summed.clone()), ("rolled up", summed.rolled_up(HOUR, Time::MAX))] {
             let text = format!("seed {seed}, {name}, {}", case.describe());
