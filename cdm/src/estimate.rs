@@ -5,9 +5,10 @@
 //! is filled with keep-alives.
 
 use crate::billing::{self, CONNECTION, METER_MARGIN, PUBACK, Tariff};
-use crate::control::{self, Control, Holds, Report, RunReport, Status, StreamReport};
+use crate::control::link::{self, LinkAnswer, LinkReport};
+use crate::control::{self, Control, Holds, Report, RunReport, StreamReport};
 use crate::policy::Policy;
-use crate::time::{self, DAY, MINUTE, Time};
+use crate::time::{self, DAY, MINUTE, SECOND, Time};
 
 /// The length of the month that estimates are for.
 pub const MONTH: i64 = 30 * DAY;
@@ -57,6 +58,7 @@ pub struct Monthly {
     pub keep_alives: f64,
     /// Connecting once, and the reports that a stream has fallen idle or woken.
     pub reports: f64,
+    /// How many packets are sent and answered.
     exchanges: f64,
 }
 
@@ -72,8 +74,13 @@ impl Monthly {
 
     /// Returns the total in megabytes, rounded to a kilobyte.
     pub fn megabytes(&self) -> f64 {
-        (self.total() / 1e3).round() / 1e3
+        megabytes(self.total())
     }
+}
+
+/// Returns bytes as megabytes, rounded to a kilobyte.
+pub fn megabytes(bytes: f64) -> f64 {
+    (bytes / 1e3).round() / 1e3
 }
 
 impl Estimator {
@@ -245,7 +252,7 @@ fn report_bytes(gateway: &str, stream: &str) -> u64 {
         message_size: 100,
         ..StreamReport::default()
     };
-    let report = Status::Report(Report {
+    let report = Report {
         boot: RANDOM,
         number: COUNT,
         compared_with: Some(RANDOM),
@@ -253,11 +260,15 @@ fn report_bytes(gateway: &str, stream: &str) -> u64 {
         link_bytes: 1_000_000,
         streams: vec![stream_report],
         ..Report::default()
-    });
+    };
+    let link_report =
+        LinkReport { keep_alive: (DEFAULT_KEEP_ALIVE / SECOND) as u32, ..LinkReport::default() };
     let runs = vec![(stream.into(), RANDOM, vec![(0, COUNT.into())].into())];
-    let answer = Control::Holds(Holds { boot: RANDOM, number: COUNT, epoch: RANDOM, runs });
+    let holds = Holds { boot: RANDOM, number: COUNT, epoch: RANDOM, runs };
+    let report_size = link::encode_report(&report, &link_report).len();
+    let answer_size = link::encode_holds(&holds, &LinkAnswer::default()).len();
     billing::exchange(
-        billing::packet_size(&control::status_topic(gateway), control::encode(&report).len()),
-        billing::packet_size(&answer.topic(gateway), control::encode(&answer).len()),
+        billing::packet_size(&control::status_topic(gateway), report_size),
+        billing::packet_size(&Control::Holds(holds).topic(gateway), answer_size),
     )
 }

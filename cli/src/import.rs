@@ -44,6 +44,7 @@ pub struct Importer<'a> {
     added: BTreeMap<(String, u32), Vec<Slice>>,
 }
 
+/// How many frames changed the store, and how many it had already.
 #[derive(Default)]
 pub struct Tally {
     pub stored: u64,
@@ -76,8 +77,13 @@ impl Importer<'_> {
         check_name("a gateway's id", gateway).map_err(|error| anyhow!(error))?;
         store.write_for([gateway], |tables| {
             tables.add_gateway(gateway, GatewayState::Imported)?;
-            let (ingest, tally, added) = Default::default();
-            let mut importer = Importer { tables, gateway, ingest, tally, added };
+            let mut importer = Importer {
+                tables,
+                gateway,
+                ingest: Ingest::default(),
+                tally: Tally::default(),
+                added: BTreeMap::new(),
+            };
             let outcome = import(&mut importer)?;
             importer.check_overlaps(target)?;
             Ok((outcome, importer.tally))
@@ -86,8 +92,8 @@ impl Importer<'_> {
 
     pub fn add(&mut self, stream: &str, frame: &[u8]) -> Result<()> {
         let conflict = |run| RunConflict { stream: stream.into(), run };
-        let outcomes = match self.ingest.accept(self.tables, self.gateway, stream, frame, weir_service::now())
-        {
+        let accepted = self.ingest.accept(self.tables, self.gateway, stream, frame, weir_service::now());
+        let outcomes = match accepted {
             Err(error) if matches!(error.downcast_ref(), Some(FrameError::CatalogueConflict)) => {
                 bail!(conflict(run_of(&frame::open(frame)?)))
             }
@@ -108,14 +114,13 @@ impl Importer<'_> {
         Ok(())
     }
 
-    /// Refuses an overlap with the target's own gateway. One with another gateway may be a second site
-    /// whose devices have the same names, so it is only noted if the user or the values say so.
+    /// Fails if the new slices overlap stored readings. A user who names the gateway has said which site
+    /// the file is from, so an overlap with another site's devices of the same names is only noted.
     fn check_overlaps(&self, target: Target<'_>) -> Result<()> {
         let (mut refused, mut noted) = (Vec::new(), Vec::new());
         for ((stream, _), slices) in &self.added {
             for overlap in self.tables.overlaps(self.gateway, stream, slices)? {
-                let is_other_site =
-                    overlap.gateway != self.gateway && (target.gateway.is_some() || overlap.values_differ);
+                let is_other_site = target.gateway.is_some_and(|gateway| gateway != overlap.gateway);
                 if target.keeps_overlap || is_other_site {
                     noted.push(overlap);
                 } else {

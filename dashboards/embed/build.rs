@@ -26,7 +26,7 @@ fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=embed/build.rs");
     println!("cargo::rerun-if-env-changed=WEIR_NO_WEB_APPS");
     // Lints need no files, and have an OUT_DIR of their own. `make quick` does without them.
-    let is_skipped = cfg!(clippy) || env::var_os("WEIR_NO_WEB_APPS").is_some();
+    let is_skipped = cfg!(clippy) || env::var_os("WEIR_NO_WEB_APPS").is_some_and(|value| value == "1");
     let files = if is_skipped { String::new() } else { build_apps()? };
     fs::write(out_dir().join("files.rs"), format!("[{files}]"))
 }

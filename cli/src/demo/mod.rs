@@ -14,7 +14,6 @@ use anyhow::{Context, Result};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use toml::{Table, Value};
-use weir_cdm::billing::{self, Tariff};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::time::{self, SECOND, Time};
 use weir_cdm::units::Size;
@@ -251,12 +250,11 @@ fn traffic(store: &Location) -> Result<String> {
     let (mut messages, mut raw, mut weir) = (0, 0, 0);
     for gateway in weir_central::hub::fleet(&Store::open_existing(store)?, now())?.gateways {
         // The size of a stream's messages comes in a report, which may follow its first frames.
-        for stream in gateway.streams.iter().filter(|stream| stream.raw_bytes > 0) {
+        for stream in gateway.streams.iter().filter(|stream| stream.raw_billed_bytes > 0) {
             let counts = Ledger::NAMES.map(|name| stream.ledger.get(name).copied().unwrap_or(0));
-            let stored = Ledger::from_counts(counts).messages();
-            messages += stored;
-            raw += billing::raw_messages(stored, stream.raw_bytes);
-            weir += Tariff::new(&gateway.id, &stream.name).frames(stream.frames, stream.frame_bytes);
+            messages += Ledger::from_counts(counts).messages();
+            raw += stream.raw_billed_bytes;
+            weir += stream.billed_bytes;
         }
     }
     Ok(format!(

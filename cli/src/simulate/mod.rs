@@ -19,7 +19,7 @@ use weir_gateway::simulation::{self, Cut, Simulation};
 use weir_gateway::stream::PolicyText;
 
 use crate::import::{Importer, RunConflict, Target};
-use crate::output::{self, Format};
+use crate::output::{self, Format, count};
 use crate::sorted::Sorted;
 use crate::{input, output::print};
 pub use errors::Errors;
@@ -128,7 +128,8 @@ impl Job<'_> {
         let seed = self.messages.fingerprint.wrapping_add(self.skipped.messages);
         let import = |seed| Importer::run(store, self.target, |importer| self.simulate(seed, Some(importer)));
         let imported = match import(seed) {
-            // As a run of their own they are compared like any other file's, and may be of other measures.
+            // The store has this file under other settings, which may have taken other measures from it.
+            // As a run of its own, it is compared with the store like any other file.
             Err(error) if error.is::<RunConflict>() => {
                 let Options { lag, budget, billed, module, .. } = self.options;
                 let settings = format!("{} {lag} {budget:?} {billed} {module:?}", self.policy.text);
@@ -136,7 +137,15 @@ impl Job<'_> {
             }
             imported => imported,
         };
-        Ok(imported?.0)
+        let (outcome, tally) = imported?;
+        if tally.known > 0 {
+            eprintln!(
+                "note: the store has this file already, so {} of its {} frames change nothing",
+                count(tally.known),
+                count(tally.known + tally.stored)
+            );
+        }
+        Ok(outcome)
     }
 
     fn simulate(&self, seed: u64, mut importer: Option<&mut Importer<'_>>) -> Result<Outcome> {
@@ -145,7 +154,8 @@ impl Job<'_> {
             File::create(path).map(BufWriter::new).with_context(|| format!("cannot write {}", path.display()))
         };
         let mut file = options.frames.as_ref().map(create).transpose()?;
-        let (mut bytes, mut errors) = (Bytes::new(gateway, policy, &options.link), Errors::default());
+        let mut bytes = Bytes::new(gateway, policy, options.link.keep_alive(options.budget));
+        let mut errors = Errors::default();
         let mut take = |cuts: Vec<Cut>, bytes: &mut Bytes| {
             cuts.into_iter().try_for_each(|cut| {
                 bytes.add_frame(&cut);
@@ -204,7 +214,9 @@ impl Job<'_> {
             longest_period: Span::from_nanos(errors.longest_period),
         });
         let mut report = Report::new(&self.policy.policy, bytes, errors, ledger);
-        (report.budget, report.alarms, report.skipped) = (kept, simulation.alarms, self.skipped.messages);
+        report.budget = kept;
+        report.alarms = simulation.alarms;
+        report.skipped = self.skipped.messages;
         let is_json = self.options.format == Format::Json;
         print(if is_json { serde_json::to_string(&report)? } else { report.to_text() })?;
         match report.budget {

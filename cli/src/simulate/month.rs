@@ -1,11 +1,17 @@
 //! What the monthly figures of `weir simulate` and `weir tune` assume.
 
 use serde::Serialize;
+use weir_cdm::billing;
 use weir_cdm::estimate::{DEFAULT_KEEP_ALIVE, Estimate};
-use weir_cdm::time::{DAY, HOUR, MINUTE, SECOND};
-use weir_cdm::units::Span;
+use weir_cdm::time::{self, DAY, HOUR, MINUTE, SECOND};
+use weir_cdm::units::{Budget, Span};
+use weir_gateway::budget::Purse;
 
 use crate::output::figure;
+
+/// The limits of a gateway's `uplink.keep_alive`.
+const MIN_KEEP_ALIVE: i64 = 5 * SECOND;
+const MAX_KEEP_ALIVE: i64 = 18 * HOUR;
 
 #[derive(clap::Args)]
 pub struct LinkOptions {
@@ -16,12 +22,22 @@ pub struct LinkOptions {
         default_value_t = Span::from_nanos(DEFAULT_KEEP_ALIVE),
         value_parser = parse_keep_alive
     )]
-    pub keep_alive: Span,
+    keep_alive: Span,
+}
+
+impl LinkOptions {
+    /// Returns how often a gateway pings. A budget spaces the pings out if it cannot pay for them.
+    pub fn keep_alive(&self, budget: Option<Budget>) -> Span {
+        let mut purse = Purse::default();
+        purse.set_own(budget, 0);
+        let spaced = purse.interval(billing::ping(), self.keep_alive.nanos());
+        Span::from_nanos(time::floor(spaced, SECOND).min(MAX_KEEP_ALIVE))
+    }
 }
 
 fn parse_keep_alive(text: &str) -> Result<Span, String> {
     let span = text.parse::<Span>().map_err(|error| error.to_string())?;
-    if !(5 * SECOND..=18 * HOUR).contains(&span.nanos()) {
+    if !(MIN_KEEP_ALIVE..=MAX_KEEP_ALIVE).contains(&span.nanos()) {
         return Err("it must be from 5s to 18h".into());
     }
     Ok(span)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use weir_cdm::billing::{Tariff, packet_size};
-use weir_cdm::estimate::{Estimator, Monthly};
+use weir_cdm::estimate::{Estimator, Monthly, megabytes};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{self, Time};
@@ -14,7 +14,7 @@ use weir_gateway::simulation::Cut;
 use weir_mqtt::Publication;
 
 use super::errors::Errors;
-use super::month::{Basis, LinkOptions};
+use super::month::Basis;
 use crate::output::{self, count};
 
 const MAX_BATCH_BYTES: usize = 1 << 20;
@@ -36,11 +36,11 @@ pub struct Bytes {
 }
 
 impl Bytes {
-    pub fn new(gateway: &str, policy: &Policy, link: &LinkOptions) -> Self {
+    pub fn new(gateway: &str, policy: &Policy, keep_alive: Span) -> Self {
         Self {
             tariff: Tariff::new(gateway, &policy.name),
-            estimator: Estimator::new(gateway, policy, link.keep_alive.nanos()),
-            keep_alive: link.keep_alive,
+            estimator: Estimator::new(gateway, policy, keep_alive.nanos()),
+            keep_alive,
             period: policy.period.nanos(),
             raw: 0,
             batches: 0,
@@ -61,9 +61,9 @@ impl Bytes {
         self.batch_period = self.batch_period.max(period);
         self.raw += packet_size(&message.topic, message.payload.len());
         self.estimator.add_message(arrival, &message.topic, message.payload.len());
-        [message.topic.as_bytes(), b" ", &message.payload, b"\n"]
-            .into_iter()
-            .for_each(|part| self.batch.extend(part));
+        for part in [message.topic.as_bytes(), b" ", &message.payload, b"\n"] {
+            self.batch.extend(part);
+        }
     }
 
     pub fn add_frame(&mut self, cut: &Cut) {
@@ -162,7 +162,6 @@ struct Parts {
 
 impl Parts {
     fn new(monthly: &Monthly) -> Self {
-        let megabytes = |bytes: f64| (bytes / 1e3).round() / 1e3;
         Self {
             frames: megabytes(monthly.data),
             keep_alives: megabytes(monthly.keep_alives),
@@ -225,7 +224,7 @@ impl Report {
     }
 
     pub fn to_text(&self) -> String {
-        if self.readings == 0 {
+        if self.readings == 0 && self.skipped > 0 {
             return format!("{}: the store has every reading already", self.stream);
         }
         let Self { bytes, megabytes_a_month: monthly, weir_megabytes_a_month: parts, .. } = self;

@@ -54,13 +54,11 @@ impl Skipped {
 
             let (mut is_stored, mut gateways) = (!rows.is_empty(), BTreeSet::new());
             for row in &rows {
-                let dimensions: Vec<_> = row.dimensions.clone().into_iter().collect();
                 let time = time::floor(row.time, policy.time_step.nanos());
                 for measure in row.measures() {
-                    match stored.gateway_covering(&dimensions, measure, time)? {
-                        Some(gateway) => drop(gateways.insert(gateway.to_owned())),
-                        None => is_stored = false,
-                    }
+                    let gateway = stored.gateway_covering(&row.dimensions, measure, time)?;
+                    is_stored &= gateway.is_some();
+                    gateways.extend(gateway.map(str::to_owned));
                 }
             }
             skipped.flags.push(is_stored);

@@ -9,9 +9,7 @@ use weir_cdm::billing;
 use weir_cdm::decimal::Decimal;
 use weir_cdm::estimate::MONTH;
 use weir_cdm::policy::Policy;
-use weir_cdm::time::{self, DAY, SECOND};
 use weir_cdm::units::{Budget, Size, Span};
-use weir_gateway::budget::Purse;
 
 use super::trial::{Setting, Trial, Trials};
 use super::{Data, DataOptions, round_spans};
@@ -79,7 +77,7 @@ struct Fit {
 
 pub fn run(options: &Options) -> Result<()> {
     let data = Data::open(&options.data)?;
-    let keep_alive = keep_alive(options);
+    let keep_alive = options.link.keep_alive(options.budget);
     let (stream, mut trials) = (data.policy.policy.name.clone(), Trials::new(data, keep_alive.nanos())?);
     let period = trials.own().period;
     let factors = CURVE.into_iter().map(|hundredths| Some(Decimal::new(hundredths, -2))).chain([None]);
@@ -115,16 +113,10 @@ fn periods(own: Span, options: &Options) -> Vec<Span> {
     [own].into_iter().chain(multiples.filter(|period| *period <= longest)).collect()
 }
 
-/// Returns how often a gateway pings. A budget spaces the pings out if it cannot pay for them.
-fn keep_alive(options: &Options) -> Span {
-    let mut purse = Purse::default();
-    purse.set_own(options.budget, 0);
-    let spaced = purse.interval(billing::ping(), options.link.keep_alive.nanos());
-    Span::from_nanos(time::floor(spaced, SECOND).min(DAY))
-}
-
 fn fit(trials: &mut Trials, budget: Budget, options: &Options) -> Result<Fit> {
-    let (own, keep_alive, monthly_bytes) = (trials.own(), keep_alive(options), budget.over(MONTH));
+    let own = trials.own();
+    let keep_alive = options.link.keep_alive(Some(budget));
+    let monthly_bytes = budget.over(MONTH);
     let coarser = |period| {
         let factors = (-3..0).flat_map(|exponent| DECADE.map(|digits| Decimal::new(digits, exponent)));
         factors.map(move |factor| Setting { coarseness: Some(factor), period }).collect::<Vec<_>>()

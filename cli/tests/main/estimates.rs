@@ -64,6 +64,8 @@ fn keep_alives_are_billed_unless_frames_keep_the_link_busy() {
     assert_eq!(keep_alives("1m", ""), 0.0);
     assert_near(&keep_alives("1d", ""), IDLE_MEGABYTES);
     assert_near(&keep_alives("1d", "--keep-alive 20m"), IDLE_MEGABYTES / 10.0);
+    // A budget gives pings a fifth of itself at most.
+    assert!((0.1..0.2).contains(&number(&keep_alives("1d", "--budget 1MB/month"))));
     assert!(site.refusal("simulate data.csv --keep-alive 0s").contains("from 5s to 18h"));
 
     // The file has one frame for its ten minutes, but a month has only thirty.

@@ -68,7 +68,8 @@ fn assert_names(text: &str, gateway: &str, from: &str, to: &str) {
 fn a_longer_export_is_refused_whole_or_stored_from_where_the_store_ends() {
     let site = site();
     import(&site, &flows(0..90), "").unwrap();
-    assert_eq!(import(&site, &flows(0..90), "").unwrap(), "");
+    let notes = import(&site, &flows(0..90), "").unwrap();
+    assert!(notes.contains("the store has this file already"), "{notes}");
     let before = status(&site);
 
     let refusal = import(&site, &flows(-100..200), "").unwrap_err();
@@ -149,9 +150,26 @@ fn a_second_site_with_the_same_device_names_is_stored_with_a_note() {
     import(&site, &flows(0..90), "--gateway north").unwrap();
     assert_names(&import(&site, &flows(0..90), "--gateway south").unwrap(), "north", "00:00:00", "00:01:29");
     assert_names(&import(&site, &flows(0..90), "").unwrap_err(), "south", "00:00:00", "00:01:29");
-    // Its values show that these are other readings.
-    assert_names(&import(&site, &rows("p1", "flow", 0..90, 5), "").unwrap(), "north", "00:00:00", "00:01:29");
-    assert_eq!(count(&site, "flow"), 270);
+    // Other values may be a corrected export of either site's readings.
+    let corrected = rows("p1", "flow", 0..90, 5);
+    assert_names(&import(&site, &corrected, "").unwrap_err(), "north", "00:00:00", "00:01:29");
+    assert_eq!(count(&site, "flow"), 180);
+}
+
+#[test]
+fn devices_are_told_apart_by_all_their_dimensions_and_text_overlaps_as_numbers_do() {
+    let site = site();
+    site.write("policy.toml", "name = 'pump'\ntopic = 'sdm/{zone}/{device}'\nperiod = '1m'\n");
+    let states = |zone: &str, seconds: Range<i64>| {
+        let rows = seconds.map(|second| format!("{},{zone},p1,running\n", START + second));
+        format!("time,zone,device,state\n{}", rows.collect::<String>())
+    };
+    import(&site, &states("east", 0..10), "").unwrap();
+    assert_eq!(import(&site, &states("west", 0..10), "").unwrap(), "");
+    let refusal = import(&site, &states("east", 5..20), "").unwrap_err();
+    assert!(refusal.contains("device p1, zone east, gateway local"), "{refusal}");
+    import(&site, &states("east", 5..20), "--on-overlap skip").unwrap();
+    assert_eq!(count(&site, "state"), 30);
 }
 
 #[test]

@@ -72,6 +72,8 @@ ${await weir("keygen")}
 ${POLICY}`,
   };
   for (const [name, text] of Object.entries(files)) await writeFile(file(name), text);
+  const twin = files["gateway.toml"].replace('"gateway"', '"twin"').replace(`:${local}"`, ':0"');
+  await writeFile(file("twin.toml"), twin);
 
   return {
     url: `http://127.0.0.1:${http}`,
@@ -79,6 +81,8 @@ ${POLICY}`,
     weir,
     central: () => run(program("weir"), ["central", "--config", file("central.toml")], /serving http/),
     gateway: () => run(program("weir-gateway"), ["--config", file("gateway.toml")], /devices can publish/),
+    /** A second box with the gateway's id. */
+    twin: () => run(program("weir-gateway"), ["--config", file("twin.toml")], /devices can publish/),
     publish: async (messages: { topic: string; payload: string }[]) => {
       const arrival = new Date().toISOString();
       await writeFile(

@@ -71,6 +71,27 @@ describe.each(EACH_SCREEN)("on a %s", (screen) => {
     await page.getByText("Live", { exact: true }).waitFor();
   });
 
+  test("time without a listener is shown as unobserved, and a second box as a duplicate id", async () => {
+    const site = await makeSite();
+    await site.central();
+    const gateway = await site.gateway();
+    const page = await open(site.url, screen);
+    await signIn(page, TOKENS.read);
+    await site.publish(readings(Date.now()));
+    await page.getByRole("row", { name: /north.*online/ }).waitFor();
+    await gateway.stop();
+    await page.getByRole("row", { name: /north.*stopped/ }).waitFor();
+    await site.gateway();
+    await page.getByRole("row", { name: /north.*online/ }).waitFor();
+    await page.getByText("unobserved", { exact: true }).first().waitFor();
+    expect(await page.getByText("lost", { exact: true }).count()).toBe(0);
+
+    await site.twin();
+    await page.getByRole("row", { name: /north.*duplicate id/ }).waitFor();
+    await page.getByText("two gateways have the same id").waitFor();
+    await screenshot(page, `fleet-conditions-${screen}`);
+  });
+
   test("a signed module is deployed and rolled back, and a wrong signature fails", async () => {
     const site = await makeSite();
     await site.central();

@@ -52,7 +52,7 @@ function Spending(gateway: Gateway) {
 function SavingStat({ gateways }: { gateways: Gateway[] }) {
   const saving = savingOf(gateways.flatMap(({ streams }) => streams));
   if (!saving) return <Stat label="Saving" value="–" note="Nothing to compare yet" />;
-  const note = `${bytes(saving.billed)} billed, against ${bytes(saving.raw)} for raw MQTT`;
+  const note = `${bytes(saving.billed)} billed, against ${bytes(saving.raw)} for raw MQTT, before keep-alives`;
   return saving.raw > saving.billed ? (
     <Stat label="Saving" value={savingText(saving)} note={note} />
   ) : (
