@@ -93,11 +93,11 @@ fn a_longer_export_is_refused_whole_or_stored_from_where_the_store_ends() {
 }
 
 #[test]
-fn the_same_readings_are_refused_under_another_period_or_in_another_spelling() {
+fn the_same_readings_are_refused_under_another_period_or_with_a_value_corrected() {
     let site = site();
     import(&site, &flows(0..200), "").unwrap();
-    let respelt = flows(0..200).replace(",p1,0\n", ",p1,0.0\n");
-    assert_names(&import(&site, &respelt, "").unwrap_err(), "local", "00:00:00", "00:03:19");
+    let corrected = flows(0..200).replace(",p1,0\n", ",p1,0.5\n");
+    assert_names(&import(&site, &corrected, "").unwrap_err(), "local", "00:00:00", "00:03:19");
     for period in ["10s", "1h"] {
         site.write("policy.toml", POLICY.replace("1m", period));
         assert_names(&import(&site, &flows(0..200), "").unwrap_err(), "local", "00:00:00", "00:03:19");
@@ -115,6 +115,7 @@ fn other_devices_other_measures_and_adjacent_files_are_no_overlap() {
         rows("p2", "flow", 0..100, 0),
         rows("p1", "level", 0..100, 0),
     ];
+    site.edit("policy.toml", "flow = 3", "'*' = 3");
     for file in &files {
         assert_eq!(import(&site, file, "").unwrap(), "");
     }

@@ -79,15 +79,15 @@ fn the_largest_sieve_is_exported() {
 #[test]
 fn the_policy_for_a_budget_fits_it_when_it_is_simulated() {
     let site = Site::new(POLICY);
-    site.write("data.csv", csv(1_000));
+    site.write("data.csv", csv(1_200));
     let billed = |policy: &str| {
         let report = site.weir(&format!("simulate data.csv --policy {policy} --format json"));
         serde_json::from_str::<Value>(&report).unwrap()["bytes"]["weir_billed"].as_u64().unwrap()
     };
     let own = billed("policy.toml");
-    // The file has ten seconds of readings.
+    // The file has twelve seconds of readings, so periods of up to 3s fill it as they would a month.
     let line =
-        |bytes: u64, more: &str| format!("tolerance --budget {}/day --out fit.toml{more}", bytes * 8_640);
+        |bytes: u64, more: &str| format!("tolerance --budget {}/day --out fit.toml{more}", bytes * 7_200);
 
     let found = report(&site, &line(own * 95 / 100, " --plot t.svg"), "");
     let (curve, fit) = (found["curve"].as_array().unwrap(), &found["budget"]["fitting"][0]);
