@@ -272,7 +272,10 @@ fn url(address: SocketAddr, tls: bool) -> BrokerUrl {
 
 async fn connect(gateway: &Gateway) -> Result<Publisher> {
     let address = gateway.local_address().context("the demo's brokers are embedded")?;
-    Publisher::connect(BrokerOptions::default().dialer(url(address, false))?).await
+    let mut publisher = Publisher::connect(BrokerOptions::default().dialer(url(address, false))?).await?;
+    // An id would make each message larger than a device's own, and so overstate the saving.
+    publisher.with_ids = false;
+    Ok(publisher)
 }
 
 /// Has the gateway cut after each period, so that the history costs what it would have cost live.

@@ -122,8 +122,9 @@ fn the_demo_shows_the_saving_that_its_plant_would_have() {
     site.write("policy.toml", site.weir(&format!("policy show site-1 pump --url {url}")));
     demo.stop();
 
-    let report = site.weir("simulate site-1/history.jsonl --policy policy.toml --format json");
+    let report =
+        site.weir("simulate site-1/history.jsonl --policy policy.toml --gateway site-1 --format json");
     let monthly = &serde_json::from_str::<Value>(&report).unwrap()["megabytes_a_month"];
     let saving = number(&monthly["raw_mqtt"]) / number(&monthly["weir_billed"]);
-    assert!((shown / saving - 1.0).abs() < 0.1, "the demo shows {shown}, and its plant saves {saving}");
+    assert!((shown / saving - 1.0).abs() < 0.05, "the demo shows {shown}, and its plant saves {saving}");
 }
