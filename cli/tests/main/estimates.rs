@@ -64,6 +64,8 @@ fn keep_alives_are_billed_unless_frames_keep_the_link_busy() {
     assert_eq!(keep_alives("1m", ""), 0.0);
     assert_near(&keep_alives("1d", ""), IDLE_MEGABYTES);
     assert_near(&keep_alives("1d", "--keep-alive 20m"), IDLE_MEGABYTES / 10.0);
+    // A budget gives pings a fifth of itself at most.
+    assert!((0.1..0.2).contains(&number(&keep_alives("1d", "--budget 1MB/month"))));
     assert!(site.refusal("simulate data.csv --keep-alive 0s").contains("from 5s to 18h"));
 
     // The file has one frame for its ten minutes, but a month has only thirty.
@@ -120,8 +122,9 @@ fn the_demo_shows_the_saving_that_its_plant_would_have() {
     site.write("policy.toml", site.weir(&format!("policy show site-1 pump --url {url}")));
     demo.stop();
 
-    let report = site.weir("simulate site-1/history.jsonl --policy policy.toml --format json");
+    let report =
+        site.weir("simulate site-1/history.jsonl --policy policy.toml --gateway site-1 --format json");
     let monthly = &serde_json::from_str::<Value>(&report).unwrap()["megabytes_a_month"];
     let saving = number(&monthly["raw_mqtt"]) / number(&monthly["weir_billed"]);
-    assert!((shown / saving - 1.0).abs() < 0.1, "the demo shows {shown}, and its plant saves {saving}");
+    assert!((shown / saving - 1.0).abs() < 0.05, "the demo shows {shown}, and its plant saves {saving}");
 }
