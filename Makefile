@@ -39,9 +39,10 @@ dist-aarch64: build
 test: build
 	$(CARGO) test $(ALL)
 
-# Also needs mosquitto, mosquitto-clients, nats-server, postgresql, chromium and Python 3.11 or later.
+# Also needs mosquitto, mosquitto-clients, nats-server, postgresql, openssl, chromium and Python 3.11 or later.
 test-all: test test-web $(VENV)/installed
 	$(WITH_PYTHON) $(CARGO) test $(ALL) --test system
+	WEIR_TEST_BROKER=mosquitto $(CARGO) test $(ALL) --test broker conformance
 	WEIR_TEST_STORE=postgres $(CARGO) test $(ALL) --test main
 
 test-web: build $(NODE_MODULES)

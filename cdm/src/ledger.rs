@@ -29,7 +29,7 @@ macro_rules! ledger {
 ledger! {
     /// Messages whose readings are in the totals.
     counted,
-    /// Retained replays, and messages whose id was seen before.
+    /// Replays of retained messages that were counted before, and messages whose id was seen before.
     duplicate,
     /// Messages that were understood and held no reading.
     empty,

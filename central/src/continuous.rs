@@ -207,6 +207,10 @@ fn mark_changed_windows(
     if let Some(earliest) = changed.first().filter(|_| is_join) {
         tables.set_answered_due(name, earliest.start)?;
     }
+    // A counter's reading may judge a fall in the window before, and later growth is reckoned from it.
+    if let Some(earliest) = changed.first().filter(|_| weir_query::uses_counters(&query.definition.sql)) {
+        tables.set_answered_due(name, earliest.start.saturating_sub(length))?;
+    }
     let (mut marked, mut unmarked_from) = (0, Time::MIN);
     for times in &changed {
         // Ingest waits meanwhile, so readings that are scattered over the centuries take several rounds.

@@ -9,6 +9,7 @@ use weir_cdm::topic::check_name;
 use weir_central::api::GatewayState;
 use weir_central::ingest::{Ingest, Outcome};
 use weir_central::store::{Store, Tables};
+use weir_gateway::stream::PolicyText;
 
 use crate::output::{count, tame};
 
@@ -88,6 +89,16 @@ impl Importer<'_> {
             importer.check_overlaps(target)?;
             Ok((outcome, importer.tally))
         })
+    }
+
+    /// Stores a policy that has counters, by which queries judge their falls. A real gateway keeps its own.
+    pub fn set_policy(&self, text: &PolicyText) -> Result<()> {
+        let is_imported = self.tables.known_gateway(self.gateway)?.state == GatewayState::Imported;
+        if is_imported && !text.policy.counters.is_empty() {
+            let source = self.tables.source_id(self.gateway, &text.policy.name)?;
+            self.tables.set_running_policy(source, &text.text)?;
+        }
+        Ok(())
     }
 
     pub fn add(&mut self, stream: &str, frame: &[u8]) -> Result<()> {

@@ -5,6 +5,7 @@ pub mod http;
 pub mod metrics;
 pub mod origin;
 
+use std::cell::Cell;
 use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -27,17 +28,30 @@ pub fn now() -> i64 {
 
 /// Runs a program, logging at `level` unless `WEIR_LOG` says otherwise, and prints its error.
 ///
-/// A panic on any thread ends the process: a service with a dead part should be restarted.
+thread_local! {
+    static IS_CATCHING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Returns `None` if `work` panics, which is logged and does not end the process. `work` must take no [`lock`].
+pub fn catch_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
+    let was_catching = IS_CATCHING.replace(true);
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+    IS_CATCHING.set(was_catching);
+    outcome.ok()
+}
+
+/// A panic on any thread, outside [`catch_panic`], ends the process: a service with a dead part should be restarted.
 pub fn main(level: &str, program: impl FnOnce() -> anyhow::Result<()>) -> ExitCode {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
-        std::process::exit(101);
+        if !IS_CATCHING.get() {
+            std::process::exit(101);
+        }
     }));
-    // rumqttd logs ordinary events as errors.
     let wanted = std::env::var("WEIR_LOG").unwrap_or_else(|_| level.into());
     tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::new(format!("rumqttd=off,{wanted}")))
+        .with_env_filter(EnvFilter::new(wanted))
         .with_ansi(false)
         .with_target(false)
         .with_writer(std::io::stderr)

@@ -150,6 +150,9 @@ impl Job<'_> {
 
     fn simulate(&self, seed: u64, mut importer: Option<&mut Importer<'_>>) -> Result<Outcome> {
         let (options, gateway, policy) = (self.options, self.target.gateway_id(), &self.policy.policy);
+        if let Some(importer) = &importer {
+            importer.set_policy(&self.policy)?;
+        }
         let create = |path: &PathBuf| {
             File::create(path).map(BufWriter::new).with_context(|| format!("cannot write {}", path.display()))
         };

@@ -1,9 +1,15 @@
 //! Counters across periods, runs and files.
 
-use serde_json::Value;
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use weir_cdm::time::SECOND;
+use weir_gateway::stream::PolicyText;
 use weir_mqtt::Publication;
 
+use crate::standing::{answer_due, register};
 use crate::support::{Site, publish};
+use crate::world::{START, World, reading};
 
 const POLICY: &str = "name = 'meter'\ntopic = 'm/{device}'\ncounters.total = {}\n";
 
@@ -59,4 +65,45 @@ fn a_counter_wraps_while_its_box_is_replaced() {
     }
     site.await_value("SELECT increase(total) FROM meter", 58);
     site.await_value("SELECT resets(total) FROM meter", 1);
+}
+
+#[test]
+fn imported_files_are_judged_by_their_policy() {
+    let cases = [
+        (POLICY.replace("{}", "{ rollover = 1000 }"), 40.0),
+        (format!("{POLICY}resets.total = 'never'"), 10.0),
+    ];
+    for (policy, truth) in cases {
+        let site = Site::new(&policy);
+        import(&site, 0, &["980", "990"]);
+        import(&site, 30, &["10", "20"]);
+        assert_eq!(increase(&site), [truth; 2], "{policy}");
+    }
+}
+
+#[test]
+fn a_reading_revises_the_continuous_windows_beside_its_own() {
+    let mut world = World::new(1);
+    let policy = "name = 's'\ntopic = 's/{device}'\nperiod = '10s'\ncounters.v = {}";
+    world.settings.streams = vec![PolicyText::parse(policy, 0).unwrap()];
+    world.restart();
+    world.settle();
+    register(&world, json!({"sql": "SELECT increase(v) FROM s", "window": "10s"}));
+    let mut latest = BTreeMap::new();
+    // Publishes readings at these seconds, and returns a window's last answer after some time.
+    let mut publish_and_ask = |readings: &[(i64, i64)], seconds: i64, window_end: i64| {
+        for &(second, value) in readings {
+            world.publish(&[reading(0, START + second * SECOND, value, "")]);
+        }
+        for _ in 0..seconds {
+            world.advance(SECOND);
+            world.settle();
+            latest.extend(answer_due(&world));
+        }
+        let cell = &latest[&(START + window_end * SECOND)]["rows"][0][0];
+        ["low", "high"].map(|end| cell[end].as_i64().unwrap())
+    };
+    assert_eq!(publish_and_ask(&[(1, 100), (5, 110), (15, 120), (18, 3)], 24, 20), [10, 13]);
+    assert_eq!(publish_and_ask(&[(23, 121)], 20, 20), [10, 10]);
+    assert_eq!(publish_and_ask(&[(8, 115)], 20, 20), [5, 5]);
 }

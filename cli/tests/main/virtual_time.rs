@@ -15,7 +15,7 @@ use crate::isolation;
 use crate::uplink::HANDSHAKE;
 use crate::world::{Faults, Limits, START, Storage, World, reading, totals_of};
 
-const SEEDS: u64 = 200;
+const SEEDS: u64 = 1_000;
 const STEPS: usize = 80;
 const DEVICES: usize = 3;
 const KEEP_ALIVE: i64 = 20 * SECOND;

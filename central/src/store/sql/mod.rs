@@ -10,7 +10,6 @@ mod wire;
 
 use std::cell::RefCell;
 use std::ops::ControlFlow;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::{Context, Result, anyhow};
 
@@ -115,8 +114,8 @@ impl Tables {
     pub fn attempt<T>(&self, change: impl FnOnce() -> Result<T>) -> Result<T> {
         const UNDO: &str = "ROLLBACK TO attempt; RELEASE attempt";
         self.run("SAVEPOINT attempt", [])?;
-        let outcome = catch_unwind(AssertUnwindSafe(change))
-            .unwrap_or_else(|_| Err(anyhow!("it broke an assumption of central's, which the log names")))
+        let outcome = weir_service::catch_panic(change)
+            .unwrap_or_else(|| Err(anyhow!("it broke an assumption of central's, which the log names")))
             .and_then(|outcome| self.run("RELEASE attempt", []).map(|_| outcome));
         let Err(error) = outcome else { return outcome };
         let undone = match &self.engine {

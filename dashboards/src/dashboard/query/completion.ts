@@ -14,7 +14,7 @@ LIKE,ILIKE,IS NULL,IS NOT NULL,CASE,WHEN,THEN,ELSE,END,FILTER,WITHIN GROUP,INTER
 const FUNCTIONS = Object.entries({
   "(x)": "count sum avg min max median stddev stddev_pop variance var_pop first last abs sqrt",
   "(x, fraction)": "percentile",
-  "(counter)": "increase",
+  "(counter)": "increase falls resets",
   "(x [, hold])": "time_weighted_avg",
   "(x, value [, hold])": "time_in_state",
   "(width, time [, zone])": "time_bucket",
