@@ -26,8 +26,6 @@ pub fn now() -> i64 {
     nanos.min(i64::MAX as u128 / 2) as i64
 }
 
-/// Runs a program, logging at `level` unless `WEIR_LOG` says otherwise, and prints its error.
-///
 thread_local! {
     static IS_CATCHING: Cell<bool> = const { Cell::new(false) };
 }
@@ -40,6 +38,8 @@ pub fn catch_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
     outcome.ok()
 }
 
+/// Runs a program, logging at `level` unless `WEIR_LOG` says otherwise, and prints its error.
+///
 /// A panic on any thread, outside [`catch_panic`], ends the process: a service with a dead part should be restarted.
 pub fn main(level: &str, program: impl FnOnce() -> anyhow::Result<()>) -> ExitCode {
     let report = std::panic::take_hook();
