@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result};
@@ -99,6 +99,8 @@ pub struct Gateway {
     pub(crate) shedder: Mutex<Shedder>,
     max_frame: AtomicUsize,
     pub(crate) listening: Mutex<Listening>,
+    /// Of this boot. Central ignores a report with a lower number, so it outlasts a reload of the uplink.
+    pub(crate) reports_sent: AtomicU32,
     /// These two are written by the uplink alone.
     pub(crate) link_conditions: Mutex<Vec<Condition>>,
     pub(crate) keep_alive_ceiling: Mutex<Option<i64>>,
@@ -121,6 +123,7 @@ impl Gateway {
             shedder: Mutex::default(),
             max_frame: settings.max_frame.into(),
             listening: Mutex::default(),
+            reports_sent: AtomicU32::new(0),
             link_conditions: Mutex::default(),
             keep_alive_ceiling: Mutex::default(),
             id: parts.id,

@@ -76,6 +76,13 @@ impl Listening {
         self.state = State::NotListening { since };
     }
 
+    /// The first subscription is late. On an empty data folder, only the first report can name the time before it.
+    pub fn handle_late(&mut self, now: Time) {
+        if self.state == State::New {
+            self.handle_not_listening(now);
+        }
+    }
+
     /// Central is told that the gateway stops, so this is only for the next start.
     pub fn handle_stop(&mut self, now: Time) {
         if let State::Listening { .. } = self.state {
@@ -100,8 +107,8 @@ impl Listening {
 
     pub fn handle_told(&mut self, times: &[Unobserved]) {
         self.gaps.iter_mut().for_each(|gap| gap.is_told |= times.contains(&gap.time));
-        // Central has given this one its start. A later boot would have it work that out wrongly.
-        self.gaps.retain(|gap| gap.time.from.is_some() || !gap.is_told);
+        // Central has worked out the ends of one that has no start or runs backwards. Later it would do so wrongly.
+        self.gaps.retain(|gap| !gap.is_told || (gap.time.from.is_some() && gap.time.from <= gap.time.to));
     }
 
     pub fn condition(&self) -> Option<Condition> {

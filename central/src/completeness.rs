@@ -115,8 +115,9 @@ fn of_state(gateway: &GatewayRow, frontier: Time, has_moved_on: bool, now: Time)
             Some(outstanding(Some(frontier), Kind::Offline, "the gateway is stopping or has started again"))
         }
         GatewayState::Online => silent_since(gateway, now).map(|contact| {
-            // A message that central stored says nothing of the readings that came just before it.
-            let from = if Some(contact) == gateway.last_contact { frontier } else { contact.max(frontier) };
+            // A gateway that pinged would have reported any readings before. A stored message says no such thing.
+            let was_ping = Some(contact) > gateway.last_contact;
+            let from = if was_ping { contact.max(frontier) } else { frontier };
             let cause = format!("nothing shows that the gateway has been in contact{}", since(Some(contact)));
             outstanding(Some(from), Kind::Offline, cause)
         }),

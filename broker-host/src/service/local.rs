@@ -146,8 +146,9 @@ impl Local {
 
     /// Lets the uplink's first report say that the gateway listens, which spares a second report.
     pub async fn wait_briefly_for_subscription(&self) {
-        if self.broker.is_none() {
-            let _ = tokio::time::timeout(SUBSCRIPTION_WAIT, self.inlet.subscribed.notified()).await;
+        let subscribed = tokio::time::timeout(SUBSCRIPTION_WAIT, self.inlet.subscribed.notified());
+        if self.broker.is_none() && subscribed.await.is_err() {
+            self.inlet.gateway.change_listening(|listening| listening.handle_late(now()));
         }
     }
 

@@ -1,5 +1,6 @@
 //! Drives the [`Uplink`] over a real link.
 
+use std::io::ErrorKind::{ConnectionReset, PermissionDenied, UnexpectedEof};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -98,7 +99,9 @@ impl Driver {
                 Err(error) => {
                     tracing::warn!("{error}; trying again");
                     let was_reached = meter.connections.load(Relaxed) > connections;
-                    if was_reached { Ending::Refused } else { Ending::Unreachable }
+                    let was_turned_down =
+                        matches!(error.kind(), PermissionDenied | UnexpectedEof | ConnectionReset);
+                    if was_reached && was_turned_down { Ending::Refused } else { Ending::Unreachable }
                 }
                 Ok(mut link) => match self.converse(&mut link).await {
                     Err(error) => {

@@ -142,7 +142,7 @@ impl Spool {
                 let values = params![stream, run, gap.start, gap.end];
                 revived |= database
                     .prepare_cached(&format!(
-                        "UPDATE frame SET delivered = 0 WHERE +delivered = 1 AND {overlapping}"
+                        "UPDATE frame SET delivered = 0 WHERE +delivered = 1 AND refusals IN (0, 2) AND {overlapping}"
                     ))?
                     .execute(values)?
                     > 0;

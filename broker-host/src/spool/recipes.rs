@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 use std::io::{Read, Write};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rusqlite::{Connection, OptionalExtension, params};
 use weir_cdm::control::Digest;
 
@@ -15,6 +15,7 @@ use weir_cdm::control::Digest;
 const MAX_CHAIN_LENGTH: usize = 256;
 /// A chain is kept whole while any of it is needed, so its deltas may come to this many times its start.
 const MAX_CHAIN_GROWTH: usize = 8;
+const DAMAGED_STATE: &[u8] = b"damaged";
 const COMPRESSION_LEVEL: i32 = 3;
 /// The sizes of window that zstd takes, as powers of two. Its decoder refuses more by default.
 const WINDOW_LOGS: std::ops::RangeInclusive<u32> = 10..=27;
@@ -27,13 +28,19 @@ pub struct Recipe {
     pub state: Vec<u8>,
 }
 
+impl Recipe {
+    pub fn is_damaged(&self) -> bool {
+        self.state == DAMAGED_STATE
+    }
+}
+
 /// A recipe that has been read from the end of its chain.
 struct Unpacked {
     id: i64,
     module: Digest,
     /// The policy's length in four bytes, the policy and the state.
     content: Vec<u8>,
-    /// The stored size of each recipe in the chain, up to this one.
+    /// The stored size of each recipe in the chain, up to this one. A recipe of version 1 is in no chain.
     chain: Vec<usize>,
 }
 
@@ -48,8 +55,8 @@ impl Heads {
         let head = match (self.0.remove(stream), latest_id(database, stream)?) {
             // It differs if the transaction that stored it was rolled back.
             (Some(head), Some(latest)) if head.id == latest => Some(head),
-            // A chain that cannot be read must not stop the stream, so a new one begins.
-            (_, latest) => latest.and_then(|id| unpack(database, id).ok()),
+            (_, Some(latest)) => unpack(database, latest)?,
+            (_, None) => None,
         };
         let head = match head {
             Some(head) if head.module == recipe.module && head.content == content => head,
@@ -63,7 +70,7 @@ impl Heads {
 
 impl Unpacked {
     fn has_room(&self) -> bool {
-        self.chain.len() < MAX_CHAIN_LENGTH
+        (1..MAX_CHAIN_LENGTH).contains(&self.chain.len())
             && self.chain.iter().sum::<usize>() < MAX_CHAIN_GROWTH * self.chain[0]
     }
 }
@@ -73,12 +80,14 @@ pub(super) fn latest_id(database: &Connection, stream: &str) -> Result<Option<i6
     Ok(latest.query_row([stream], |row| row.get(0)).optional()?)
 }
 
+/// A damaged recipe comes with a state that no module takes, which a worker then rebuilds from the journal.
 pub(super) fn read(database: &Connection, id: i64) -> Result<Recipe> {
-    const DAMAGED: &str = "a recipe in the spool is damaged";
-    let Unpacked { module, content, .. } = unpack(database, id).context(DAMAGED)?;
-    let (length, rest) = content.split_first_chunk().context(DAMAGED)?;
-    let (policy, state) = rest.split_at_checked(u32::from_le_bytes(*length) as usize).context(DAMAGED)?;
-    Ok(Recipe { module, policy: str::from_utf8(policy).context(DAMAGED)?.into(), state: state.into() })
+    let recipe = unpack(database, id)?.and_then(|Unpacked { module, content, .. }| {
+        let (length, rest) = content.split_first_chunk()?;
+        let (policy, state) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+        Some(Recipe { module, policy: str::from_utf8(policy).ok()?.into(), state: state.into() })
+    });
+    Ok(recipe.unwrap_or_else(|| Recipe { state: DAMAGED_STATE.into(), ..Recipe::default() }))
 }
 
 /// Removes the chains that neither a slice nor the stream's next cut needs.
@@ -87,6 +96,9 @@ pub(super) fn forget_unused(database: &Connection, stream: &str) -> Result<()> {
                DELETE FROM recipe WHERE stream = ?1
                AND id < (SELECT max(id) FROM recipe WHERE stream = ?1 AND parent IS NULL AND id <= (SELECT min(id) FROM needed))";
     database.prepare_cached(sql)?.execute([stream])?;
+    let of_version_1 = "DELETE FROM recipe WHERE stream IS NULL
+                        AND id NOT IN (SELECT recipe FROM slice UNION SELECT recipe FROM stream)";
+    database.prepare_cached(of_version_1)?.execute([])?;
     Ok(())
 }
 
@@ -110,7 +122,8 @@ fn insert(
     Ok(Unpacked { id, module, content, chain })
 }
 
-fn unpack(database: &Connection, id: i64) -> Result<Unpacked> {
+/// Returns `None` if the chain is damaged.
+fn unpack(database: &Connection, id: i64) -> Result<Option<Unpacked>> {
     let sql = "WITH RECURSIVE chain (id) AS (SELECT ?1 UNION SELECT parent FROM recipe JOIN chain USING (id))
                SELECT module, policy, state, packed FROM chain JOIN recipe USING (id) ORDER BY id";
     let mut statement = database.prepare_cached(sql)?;
@@ -120,14 +133,14 @@ fn unpack(database: &Connection, id: i64) -> Result<Unpacked> {
     {
         let (module, policy, state, packed) = row?;
         unpacked.module = Digest::new(module);
-        unpacked.content = match &packed {
-            Some(packed) => decompress(packed, &unpacked.content)?,
-            None => join(&policy, &state),
+        let Some(packed) = packed else {
+            return Ok(Some(Unpacked { content: join(&policy, &state), ..unpacked }));
         };
-        unpacked.chain.push(packed.map_or(unpacked.content.len(), |packed| packed.len()));
+        let Ok(content) = decompress(&packed, &unpacked.content) else { return Ok(None) };
+        unpacked.content = content;
+        unpacked.chain.push(packed.len());
     }
-    anyhow::ensure!(!unpacked.chain.is_empty(), "it is missing");
-    Ok(unpacked)
+    Ok((!unpacked.chain.is_empty()).then_some(unpacked))
 }
 
 fn compress(content: &[u8], prefix: &[u8]) -> std::io::Result<Vec<u8>> {

@@ -13,15 +13,18 @@ use super::Elapsed;
 
 /// Azure Event Grid takes up to 1,160 s, and AWS IoT Core 1,200 s.
 pub const WIDELY_ACCEPTED: i64 = 19 * MINUTE;
-/// After this long the budget's keep-alive is tried again.
-const CEILING_LIFETIME: Duration = Duration::from_secs(7 * 86_400);
+/// A refusal may have had another cause, so the budget's keep-alive is tried again: at first after a
+/// day, and then once a week.
+const FIRST_LIFETIME: Duration = Duration::from_secs(86_400);
+const LATER_LIFETIME: Duration = Duration::from_secs(7 * 86_400);
 /// Some brokers take any keep-alive and apply their own. This many idle connections lost in a row show it.
 const MAX_IDLE_LOSSES: u32 = 3;
 
 #[derive(Debug, Default)]
 pub struct KeepAliveCeiling {
-    /// The ceiling, and when it was set.
+    /// The ceiling, and when it ends.
     ceiling: Option<(i64, Elapsed)>,
+    has_expired_before: bool,
     /// Even the config file's keep-alive has failed, so the failures say nothing about keep-alives.
     inconclusive: bool,
     idle_losses: u32,
@@ -36,15 +39,19 @@ impl KeepAliveCeiling {
     pub fn handle_refused(&mut self, tried: i64, configured: i64, now: Elapsed) {
         let lower = [WIDELY_ACCEPTED.max(configured), configured].into_iter().find(|&step| step < tried);
         self.inconclusive |= lower.is_none();
-        self.ceiling = lower.map(|ceiling| (ceiling, now));
+        let lifetime = if self.has_expired_before { LATER_LIFETIME } else { FIRST_LIFETIME };
+        self.ceiling = lower.map(|ceiling| (ceiling, now + lifetime));
     }
 
     /// The broker took a connection.
-    pub fn handle_accepted(&mut self, now: Elapsed) {
-        let is_old = self.ceiling.is_some_and(|(_, since)| now >= since + CEILING_LIFETIME);
-        if self.inconclusive || is_old {
+    pub fn handle_accepted(&mut self) {
+        if self.inconclusive {
             *self = Self::default();
         }
+    }
+
+    pub fn expire(&mut self, now: Elapsed) {
+        self.has_expired_before |= self.ceiling.take_if(|(_, until)| now >= *until).is_some();
     }
 
     /// A connection with the keep-alive `tried` failed, `idle` nanoseconds after the gateway's last message.
@@ -85,7 +92,7 @@ mod tests {
             ceiling.handle_refused(tried[tried.len() - 1], MINUTE, NOW);
         }
         assert_eq!(tried, [HOUR, WIDELY_ACCEPTED, MINUTE, HOUR]);
-        ceiling.handle_accepted(NOW);
+        ceiling.handle_accepted();
         assert_eq!(ceiling.get(), None);
     }
 

@@ -10,6 +10,7 @@
 
 mod answers;
 mod backoff;
+mod comparison;
 mod herald;
 mod keep_alive;
 mod piece_size;
@@ -25,12 +26,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use weir_cdm::control::link::{self, Condition, Feedback, LinkAnswer, LinkReport};
-use weir_cdm::control::{self, Control, Digest, Holds, RunReport, Status};
+use weir_cdm::control::{self, Control, Digest, Holds, Report, RunReport, Status};
 use weir_cdm::time::{SECOND, Time};
 use weir_mqtt::Publication;
 
 pub use schedule::Ending;
 
+use crate::spool::Spool;
 use crate::{Gateway, lock};
 use answers::{Answers, Request};
 use backoff::{Throttle, retry_timeout};
@@ -76,7 +78,6 @@ pub struct Uplink {
 
 impl Uplink {
     pub fn new(gateway: Arc<Gateway>) -> Self {
-        *lock(&gateway.keep_alive_ceiling) = None;
         Self {
             schedule: Schedule::new(gateway.boot.into()),
             route: Route::new(&gateway.id, gateway.max_frame()),
@@ -124,7 +125,7 @@ impl Uplink {
     }
 
     pub fn handle_connected(&mut self) {
-        self.schedule.handle_accepted(&self.gateway, self.now);
+        self.schedule.handle_accepted();
         self.reporter.start_over();
         self.herald = Herald::default();
         self.wanted = None;
@@ -177,8 +178,8 @@ impl Uplink {
                 self.largest_revision = 0;
                 self.handle_delivered(&gateway.spool.acknowledge(&ranges)?);
             }
-            Control::Hello => self.reporter.ask(false),
-            Control::Holds(holds) => self.handle_holds(holds, link::decode_link(payload)?)?,
+            Control::Hello => self.reporter.ask(),
+            Control::Holds(holds) => self.handle_holds(&holds, link::decode_link(payload)?)?,
             Control::Catalogue(stream, generation, first) => {
                 self.answers.handle_request(Request::Catalogue { stream, generation, first });
             }
@@ -258,44 +259,39 @@ impl Uplink {
         Ok(())
     }
 
-    fn handle_holds(&mut self, holds: Holds, answer: Option<LinkAnswer>) -> Result<()> {
+    /// Takes central's answer to a report. `answer` is `None` from a central of the first release.
+    fn handle_holds(&mut self, holds: &Holds, answer: Option<LinkAnswer>) -> Result<()> {
         let Some(Sent { report, link, at }) = self.reporter.awaited(holds.boot, holds.number) else {
             return Ok(());
         };
         let spool = self.gateway.spool.clone();
-        let (mut delivered, mut revived) = (Vec::new(), false);
-        for stream in &report.streams {
-            for &RunReport(run, end, _) in &stream.runs {
-                let held = holds.runs.iter().find(|(name, held, _)| *name == stream.name && *held == run);
-                let ranges = held.map(|(_, _, ranges)| ranges.clone()).unwrap_or_default();
-                let (newly_delivered, has_revived) = spool.reconcile(&stream.name, run, end, &ranges)?;
-                delivered.extend(newly_delivered);
-                revived |= has_revived;
-            }
-        }
-        let is_new_central = report.compared_with != Some(holds.epoch);
-        if report.full {
+        let (delivered, backlog_grew) = reconcile(&spool, &report, holds)?;
+        if self.reporter.handle_answered(holds.epoch, backlog_grew) {
             spool.set_setting(reporter::COMPARED_WITH, &holds.epoch)?;
-            if is_new_central {
+            if report.compared_with != Some(holds.epoch) {
                 spool.offer_refused_again()?;
             }
         }
         self.gateway.change_listening(|listening| listening.handle_told(&link.unobserved));
-        self.reporter.handle_answered(revived);
-        if !report.full && is_new_central {
-            self.reporter.ask(true);
-        }
-        let duplicate_for = answer.and_then(|answer| answer.duplicate_for);
-        self.duplicate_until = self.now + Duration::from_secs(duplicate_for.unwrap_or(0).into());
-        self.schedule.redial.handle_answer(duplicate_for.is_some());
-        self.route.takes_pieces = answer.is_some();
+        self.handle_link_answer(answer);
         if !self.is_heard {
             self.sender.start(&spool)?;
             self.is_heard = true;
         }
         self.handle_delivered(&delivered);
+        // Whatever else was due when the report left did not arrive before it.
         self.sender.handle_lost(at, &mut self.route, self.now);
         Ok(())
+    }
+
+    fn handle_link_answer(&mut self, answer: Option<LinkAnswer>) {
+        let duplicate_for = answer.and_then(|answer| answer.duplicate_for);
+        self.duplicate_until = self.now + Duration::from_secs(duplicate_for.unwrap_or(0).into());
+        self.schedule.redial.handle_answer(duplicate_for.is_some());
+        if answer.is_some() && !self.route.takes_pieces {
+            self.sender.forget_backoffs();
+        }
+        self.route.takes_pieces = answer.is_some();
     }
 
     /// What to send now. Call it often while connected.
@@ -309,7 +305,7 @@ impl Uplink {
         let is_paused = now < self.paused_until;
         let room = lock(&gateway.purse).charge(link_bytes);
         if self.sender.is_overdue(now) && !self.reporter.is_waiting() && !is_paused {
-            self.reporter.ask(false);
+            self.reporter.ask();
         }
         let link = self.link_report();
         if let Some(sent) = self.reporter.poll(&gateway, link, now, link_bytes, self.route.limit())? {
@@ -357,10 +353,11 @@ impl Uplink {
         Some(self.status(&Status::Want { digest: chunk.0, offset: chunk.1 }))
     }
 
-    /// Moves the clock on, and leaves the link's conditions where the rest of the gateway finds them.
+    /// Moves the clock on, and leaves what is known of the link where the rest of the gateway finds them.
     fn advance(&mut self, now: Elapsed) {
         self.now = now;
         self.route.max_frame = self.gateway.max_frame();
+        *lock(&self.gateway.keep_alive_ceiling) = self.schedule.keep_alive_ceiling(now);
         self.refusal.take_if(|(_, until)| now >= *until);
         let mut conditions = Vec::from_iter((now < self.duplicate_until).then(Condition::duplicate_id));
         conditions.extend(self.schedule.conditions(&self.gateway, now));
@@ -384,4 +381,20 @@ impl Uplink {
             unobserved: Vec::new(),
         }
     }
+}
+
+/// Takes central's word for what it holds of a report's runs. Returns the ids of the frames that are
+/// newly delivered, and whether any have to be sent again.
+fn reconcile(spool: &Spool, report: &Report, holds: &Holds) -> Result<(Vec<i64>, bool)> {
+    let (mut delivered, mut revived) = (Vec::new(), false);
+    for stream in &report.streams {
+        for &RunReport(run, end, _) in &stream.runs {
+            let held = holds.runs.iter().find(|(name, held, _)| *name == stream.name && *held == run);
+            let ranges = held.map(|(_, _, ranges)| ranges.clone()).unwrap_or_default();
+            let (newly_delivered, has_revived) = spool.reconcile(&stream.name, run, end, &ranges)?;
+            delivered.extend(newly_delivered);
+            revived |= has_revived;
+        }
+    }
+    Ok((delivered, revived))
 }

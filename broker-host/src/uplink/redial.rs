@@ -141,3 +141,23 @@ impl Redial {
         wait.mul_f64(0.5 + self.random.f64() / 2.0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn attempts_that_reach_no_broker_come_up_to_the_longest_backoff_apart() {
+        let (mut redial, mut now, mut billed) = (Redial::new(1), Elapsed::ZERO, 0);
+        let mut waits = Vec::new();
+        for _ in 0..30 {
+            redial.handle_dialing(now, billed);
+            billed += 120;
+            redial.handle_failed(now, billed, Duration::from_secs(60));
+            waits.push((redial.not_before - now).as_secs());
+            now = redial.not_before;
+        }
+        assert!(waits[0] == 0 && waits[10..].iter().all(|wait| (30..60).contains(wait)), "{waits:?}");
+        assert_eq!(redial.condition(now), None);
+    }
+}

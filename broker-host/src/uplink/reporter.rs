@@ -1,5 +1,6 @@
 //! What the gateway reports, and when. Reports are paid for, so a steady gateway sends none.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -8,14 +9,13 @@ use weir_cdm::control::{Report, RunReport, Spending, StreamReport};
 
 use super::Elapsed;
 use super::backoff::{Throttle, retry_timeout};
+use super::comparison::Comparison;
 use crate::spool::Run;
 use crate::{Gateway, lock};
 
 /// The spool's setting that holds the epoch of the last central to answer a full report.
 pub const COMPARED_WITH: &str = "compared with";
 const MOST_RUNS_LISTED: usize = 1_000;
-/// The most that a run takes in central's answer, apart from its stream's name.
-const RUN_BYTES: usize = 32;
 /// Notices alone cause a report this often at most.
 const NOTICE_INTERVAL: Duration = Duration::from_secs(3_600);
 
@@ -39,9 +39,10 @@ struct LinkOutline {
 
 #[derive(Default)]
 pub struct Reporter {
-    number: u32,
     asked: bool,
-    full: bool,
+    /// Central may lack runs that the gateway thinks are delivered.
+    wants_comparison: bool,
+    comparison: Option<Comparison>,
     /// The last report, while it is unanswered.
     awaited: Option<Sent>,
     attempts: u32,
@@ -59,9 +60,8 @@ impl Reporter {
         (self.asked, self.awaited, self.attempts) = (true, None, 0);
     }
 
-    pub fn ask(&mut self, full: bool) {
+    pub fn ask(&mut self) {
         self.asked = true;
-        self.full |= full;
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -72,12 +72,21 @@ impl Reporter {
         self.awaited.clone().filter(|sent| (sent.report.boot, sent.report.number) == (boot, number))
     }
 
-    /// `backlog_grew` if the answer showed that central lacks frames which it once had.
-    pub fn handle_answered(&mut self, backlog_grew: bool) {
-        let was_full = self.awaited.take().is_some_and(|sent| sent.report.full);
-        self.full &= !was_full;
+    /// Takes the answer of the central that has this epoch. `backlog_grew` if it lacks frames which it
+    /// once had. Returns whether every run has now been compared with it.
+    pub fn handle_answered(&mut self, epoch: u32, backlog_grew: bool) -> bool {
+        let Some(Sent { report, .. }) = self.awaited.take() else { return false };
         self.attempts = 0;
-        self.asked |= backlog_grew;
+        let is_same_central =
+            self.comparison.as_mut().is_some_and(|comparison| comparison.handle_answered(epoch));
+        let is_compared = is_same_central && report.full;
+        if is_compared || !is_same_central {
+            self.comparison = None;
+        }
+        self.wants_comparison =
+            !is_compared && (report.full || report.compared_with != Some(epoch) || is_same_central);
+        self.asked |= backlog_grew || self.wants_comparison;
+        is_compared
     }
 
     /// `link` lacks only the times without listening. The answer is to fit in `max_bytes`.
@@ -109,12 +118,16 @@ impl Reporter {
         if !(self.asked || unanswered || (self.awaited.is_none() && has_news()?)) {
             return Ok(None);
         }
-        self.number = self.number.wrapping_add(1);
         let compared_with = gateway.spool.setting(COMPARED_WITH)?;
+        if self.comparison.is_none() && (self.wants_comparison || compared_with.is_none()) {
+            self.comparison = Some(Comparison::begin(&gateway.spool, MOST_RUNS_LISTED)?);
+        }
+        let page =
+            self.comparison.as_mut().map(|comparison| comparison.next_page(max_bytes)).unwrap_or_default();
         let mut report = Report {
             boot: gateway.boot,
-            number: self.number,
-            full: self.full || compared_with.is_none(),
+            number: gateway.reports_sent.fetch_add(1, Relaxed).wrapping_add(1),
+            full: page.is_last,
             software: env!("CARGO_PKG_VERSION").into(),
             link_bytes,
             compared_with,
@@ -122,11 +135,8 @@ impl Reporter {
         };
         fill_in_spending(&mut report, gateway);
         let unanswered_streams = self.awaited.as_ref().map_or(&[][..], |sent| &sent.report.streams);
-        let bytes_a_stream = max_bytes / report.streams.len().max(1);
         for stream in &mut report.streams {
-            let delivered_runs =
-                if report.full { bytes_a_stream / (RUN_BYTES + stream.name.len()) } else { 0 };
-            fill_in(stream, gateway, delivered_runs)?;
+            fill_in(stream, gateway, page.runs)?;
             if stream.notices.is_empty() {
                 stream.notices = unanswered_streams
                     .iter()
@@ -198,8 +208,8 @@ fn fill_in_spending(report: &mut Report, gateway: &Gateway) {
     (report.granted, report.upkeep) = (purse.granted(), purse.upkeep());
 }
 
-/// Lists the runs that have something to deliver, and those among the latest `delivered_runs` that have not.
-fn fill_in(report: &mut StreamReport, gateway: &Gateway, delivered_runs: usize) -> Result<()> {
+/// Lists the runs that have something to deliver, and those that are to be compared.
+fn fill_in(report: &mut StreamReport, gateway: &Gateway, to_compare: &[(String, u32)]) -> Result<()> {
     let mut journalled = Vec::new();
     // In this order, so that a commit in between makes the report more cautious, not less.
     if let Some(stream) = gateway.stream(&report.name) {
@@ -215,11 +225,11 @@ fn fill_in(report: &mut StreamReport, gateway: &Gateway, delivered_runs: usize) 
     journalled.retain(|run| report.runs.iter().all(|live| live.0 != *run));
     report.runs.extend(journalled.into_iter().rev().map(|run| RunReport(run, 0, false)));
     report.runs.retain(|live| runs.iter().all(|run| run.run != live.0));
-    let is_listed = |(age, run): &(usize, &Run)| {
-        !run.closed || backlog.runs.contains(&run.run) || (*age < delivered_runs && run.position > 0)
-    };
-    let listed = runs.iter().rev().enumerate().filter(is_listed).take(MOST_RUNS_LISTED);
-    report.runs.extend(listed.map(|(_, run)| RunReport(run.run, run.position, run.closed)));
+    let is_to_compare =
+        |run: &Run| to_compare.iter().any(|(stream, other)| *stream == report.name && *other == run.run);
+    let is_listed = |run: &&Run| !run.closed || backlog.runs.contains(&run.run) || is_to_compare(run);
+    let listed = runs.iter().rev().filter(is_listed).take(MOST_RUNS_LISTED);
+    report.runs.extend(listed.map(|run| RunReport(run.run, run.position, run.closed)));
     (report.backlog_frames, report.backlog_bytes, report.backlog_from) =
         (backlog.frames, backlog.bytes, backlog.from);
     Ok(())

@@ -27,6 +27,7 @@ fn revise(gateway: &Gateway, fetch: &Fetch) -> Result<Vec<u8>> {
         record.generation == fetch.generation,
         "the gateway was restored and has another frame for this slice"
     );
+    ensure!(!record.recipe.is_damaged(), "the state that the slice starts from is damaged in the spool");
     record.recipe.policy = raw_policy(&record.recipe.policy, Some(&fetch.series))?;
     let module =
         gateway.modules.get(&record.recipe.module).context("the module that made the frame is gone")?;

@@ -17,7 +17,7 @@ const CALL_IN_INTERVAL: Duration = Duration::from_secs(86_400);
 /// How an attempt to connect, or the connection that it made, has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
-    /// No broker was reached.
+    /// No broker was reached, or the handshake failed before it could answer.
     Unreachable,
     /// The broker was reached, and did not take the connection.
     Refused,
@@ -81,9 +81,14 @@ impl Schedule {
         duration(*self.keep_alive.insert(gateway.upkeep().keep_alive))
     }
 
-    pub fn handle_accepted(&mut self, gateway: &Gateway, now: Elapsed) {
-        self.ceiling.handle_accepted(now);
-        *lock(&gateway.keep_alive_ceiling) = self.ceiling.get();
+    pub fn handle_accepted(&mut self) {
+        self.ceiling.handle_accepted();
+    }
+
+    /// Returns the longest keep-alive that the broker is thought to take.
+    pub fn keep_alive_ceiling(&mut self, now: Elapsed) -> Option<i64> {
+        self.ceiling.expire(now);
+        self.ceiling.get()
     }
 
     pub fn handle_alarms_heard(&mut self) {
@@ -112,7 +117,6 @@ impl Schedule {
             }
             Ending::HungUp => self.next_call = now + upkeep.connect_every.map(duration).unwrap_or_default(),
         }
-        *lock(&gateway.keep_alive_ceiling) = self.ceiling.get();
         if ending == Ending::HungUp && was_heard {
             self.redial.handle_hung_up(now);
         } else {

@@ -1,7 +1,8 @@
 //! Which frame goes next, and when one that was lost goes again.
 //!
-//! A frame and its stream each have a backoff that outlasts connections. So neither a frame nor a
-//! stream that the broker does not take is paid for again and again, or holds up the others.
+//! Three backoffs outlast connections, so that what the broker does not take is not paid for again and
+//! again and holds up nothing else. Each frame has one. Each stream has one, for a topic that is
+//! refused. And the frames that are *stuck*, which have used up their free resends, share one.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,7 +20,9 @@ use crate::spool::Spool;
 /// The backlog may have this much unacknowledged, so that a fresh frame never waits behind more.
 const WINDOW_FRAMES: usize = 64;
 const WINDOW_BYTES: usize = 64 << 10;
-/// Frames that have been sent and are not acknowledged.
+/// Fresh frames may go on when the backlog has filled its window.
+const FRESH_WINDOWS: usize = 2;
+/// Frames that have been sent, are not acknowledged and are not stuck.
 const MAX_TRANSFERS: usize = 1_024;
 /// From this many losses in a row on, the operator is told.
 const NOTABLE_LOSSES: u32 = 5;
@@ -36,6 +39,12 @@ struct Transfer {
     furthest: usize,
     in_flight: Option<InFlight>,
     backoff: Backoff,
+}
+
+impl Transfer {
+    fn is_stuck(&self) -> bool {
+        self.backoff.is_backing_off()
+    }
 }
 
 /// A whole frame or one piece.
@@ -72,6 +81,8 @@ pub struct FrameSender {
     transfers: BTreeMap<i64, Transfer>,
     /// For streams of which nothing has arrived since a loss.
     streams: BTreeMap<String, Backoff>,
+    /// For all stuck frames together, or their costs would add up.
+    stuck: Backoff,
     /// Each stream's newest frame when the connection was made.
     newest: Vec<i64>,
     /// Frames with higher ids are fresh, and go before the backlog.
@@ -96,6 +107,9 @@ impl FrameSender {
     pub fn handle_delivered(&mut self, ids: &[i64], route: &mut Route, now: Elapsed) {
         for transfer in ids.iter().filter_map(|id| self.transfers.remove(id)) {
             self.streams.remove(&transfer.stream);
+            if transfer.is_stuck() {
+                self.stuck = Backoff::default();
+            }
             if let Some(in_flight) = transfer.in_flight {
                 route.piece_size.handle_arrived(in_flight.bytes, now);
             }
@@ -147,7 +161,9 @@ impl FrameSender {
             };
             largest = largest.max(lost.bytes);
             // A frame that is known to fail says nothing more about its stream.
-            if !transfer.backoff.is_backing_off() {
+            if transfer.is_stuck() {
+                self.stuck.step(now, lost.bytes);
+            } else {
                 streams.insert(transfer.stream.clone());
             }
             transfer.backoff.step(now, lost.bytes);
@@ -158,12 +174,17 @@ impl FrameSender {
             backoff.step(now, 0);
             has_new_way |= backoff.is_backing_off() && route.reroute(&stream);
         }
-        // There are few new ways to try, so this cannot defeat the backoffs.
         if has_new_way {
-            self.streams.clear();
-            self.transfers.values_mut().for_each(|transfer| transfer.backoff = Backoff::default());
+            self.forget_backoffs();
         }
         self.stall = None;
+    }
+
+    /// Frames will go in another way. There are few ways to try, so this cannot defeat the backoffs.
+    pub fn forget_backoffs(&mut self) {
+        self.streams.clear();
+        self.stuck = Backoff::default();
+        self.transfers.values_mut().for_each(|transfer| transfer.backoff = Backoff::default());
     }
 
     pub fn is_overdue(&self, now: Elapsed) -> bool {
@@ -175,11 +196,11 @@ impl FrameSender {
     }
 
     pub fn condition(&self, route: &Route) -> Option<Condition> {
-        let is_stuck = |transfer: &&Transfer| {
+        let is_notable = |transfer: &&Transfer| {
             let of_stream = self.streams.get(&transfer.stream).map_or(0, Backoff::steps);
             transfer.backoff.steps().max(of_stream) >= NOTABLE_LOSSES
         };
-        let Transfer { stream, size, .. } = self.transfers.values().find(is_stuck)?;
+        let Transfer { stream, size, .. } = self.transfers.values().find(is_notable)?;
         let remedy = if route.takes_pieces {
             "check the broker's access rules and central's log"
         } else {
@@ -208,14 +229,15 @@ impl FrameSender {
         let stall = Stall { spool_changes, cost: None, until: None };
         let mut round = Round { spool, route, now, room, stall, messages: Vec::new() };
         let resting = self.transfers.iter().filter(|(_, transfer)| transfer.in_flight.is_none());
-        let (failing, resumed): (Vec<_>, Vec<_>) =
-            resting.map(|(&id, _)| id).partition(|id| self.transfers[id].backoff.is_backing_off());
+        let (mut stuck, resumed): (Vec<_>, Vec<_>) =
+            resting.map(|(&id, _)| id).partition(|id| self.transfers[id].is_stuck());
         for id in std::mem::take(&mut self.newest).into_iter().chain(resumed) {
             self.send(id, &mut round)?;
         }
-        self.fresh_after = self.send_new(self.fresh_after, i64::MAX, 2, &mut round)?;
+        self.fresh_after = self.send_new(self.fresh_after, i64::MAX, FRESH_WINDOWS, &mut round)?;
         self.send_new(0, self.fresh_after, 1, &mut round)?;
-        for id in failing {
+        stuck.sort_by_key(|id| self.transfers[id].backoff.steps());
+        for id in stuck {
             self.send(id, &mut round)?;
         }
         self.stall = Some(round.stall);
@@ -244,7 +266,11 @@ impl FrameSender {
     /// Sends a frame or its next piece, unless that has to wait. Returns whether it did.
     fn send(&mut self, id: i64, round: &mut Round<'_>) -> Result<bool> {
         let known = self.transfers.get(&id);
-        if known.is_some_and(|known| known.in_flight.is_some() || !self.may_try(known.backoff, round)) {
+        if let Some(known) = known
+            && (known.in_flight.is_some()
+                || (known.is_stuck() && !self.may_try(self.stuck, round))
+                || !self.may_try(known.backoff, round))
+        {
             return Ok(false);
         }
         let Some(frame) = round.spool.waiting(id)? else {
@@ -287,12 +313,10 @@ impl FrameSender {
             *until = backoff.not_before().min(*until);
             return false;
         }
-        !self.transfers.values().any(|transfer| transfer.in_flight.is_some() && self.is_failing(transfer))
-    }
-
-    fn is_failing(&self, transfer: &Transfer) -> bool {
-        transfer.backoff.is_backing_off()
-            || self.streams.get(&transfer.stream).is_some_and(Backoff::is_backing_off)
+        let is_trial = |transfer: &Transfer| {
+            transfer.is_stuck() || self.streams.get(&transfer.stream).is_some_and(Backoff::is_backing_off)
+        };
+        !self.transfers.values().any(|transfer| transfer.in_flight.is_some() && is_trial(transfer))
     }
 
     /// Frames that were lost before do not count, so one that central cannot take holds up no other.
@@ -301,7 +325,7 @@ impl FrameSender {
         let sizes: Vec<_> = first_attempts.filter_map(|transfer| Some(transfer.in_flight?.bytes)).collect();
         sizes.len() < windows * WINDOW_FRAMES
             && sizes.iter().sum::<usize>() < windows * WINDOW_BYTES
-            && self.transfers.len() < MAX_TRANSFERS
+            && self.transfers.values().filter(|transfer| !transfer.is_stuck()).count() < MAX_TRANSFERS
     }
 
     fn in_flight(&self) -> impl Iterator<Item = InFlight> {

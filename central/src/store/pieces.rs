@@ -28,9 +28,7 @@ impl Tables {
             size <= MAX_FRAME_BYTES && !piece.bytes.is_empty() && start + piece.bytes.len() <= size,
             "a piece must lie within its message, which may have {MAX_FRAME_BYTES} bytes"
         );
-        if start == 0 {
-            self.forget_stale_pieces(source, now)?;
-        }
+        self.forget_stale_pieces(source, now)?;
         self.run(
             "INSERT INTO piece VALUES (?1, ?2, ?3, ?4, ?5)
              ON CONFLICT (source, message, start) DO UPDATE SET received = ?4, bytes = ?5",

@@ -122,3 +122,17 @@ fn a_local_broker_that_comes_and_goes_costs_few_reports() {
     let named = unobserved(&world);
     assert!(absences.iter().all(|&time| named.iter().any(|(from, to)| *from <= at(time) && *to >= at(time))));
 }
+
+#[test]
+fn a_clock_that_starts_in_the_past_marks_no_later_time_as_unobserved() {
+    let mut world = World::started(1);
+    run_for(&mut world, 25);
+    world.skew = -100 * HOUR;
+    world.restart();
+    world.settle();
+    let named = unobserved(&world);
+    world.advance(HOUR);
+    world.restart_central(world.hub.store().copy().unwrap());
+    world.settle();
+    assert_eq!((named.len(), unobserved(&world)), (1, named));
+}

@@ -105,3 +105,35 @@ fn a_user_name_needs_no_password_and_check_reads_what_a_start_would() {
     site.edit("gateway.toml", "password.file = 'empty'", "max_frame = '999B'");
     assert!(check().unwrap_err().contains("uplink.max_frame must be from 1kB"));
 }
+
+#[test]
+fn a_new_box_whose_devices_broker_is_down_says_so() {
+    let site = Site::new(POLICY);
+    let _central = site.central();
+    let gateway = site.gateway();
+    site.await_online();
+    gateway.stop();
+    std::fs::remove_file(site.path("gateway/spool.db")).unwrap();
+    let _ = std::fs::remove_file(site.path("gateway/spool.db-wal"));
+    site.edit("gateway.toml", "listen = '", "url = 'mqtt://");
+    let _gateway = site.spawn("weir-gateway", &["--config", "gateway.toml"]);
+    until("it is named", || site.weir("status").contains("not listening: "));
+    let missing = site.status()["streams"][0]["missing"].clone();
+    let is_ended = |range: &serde_json::Value| range["kind"] == "unobserved" && range["to"].is_string();
+    assert!(missing.as_array().unwrap().iter().any(is_ended), "{missing}");
+}
+
+#[test]
+fn a_damaged_state_in_the_spool_is_made_again() {
+    let site = Site::new(POLICY);
+    let (_central, gateway) = (site.central(), site.gateway());
+    flows(&site, 3);
+    gateway.stop();
+    let spool = rusqlite::Connection::open(site.path("gateway/spool.db")).unwrap();
+    assert!(spool.execute("UPDATE recipe SET packed = zeroblob(length(packed))", []).unwrap() > 0);
+    drop(spool);
+    let gateway = site.gateway();
+    flows(&site, 4);
+    site.await_value(COUNT, 7);
+    gateway.await_log("is unusable");
+}

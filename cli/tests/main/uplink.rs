@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use weir_cdm::time::{DAY, HOUR, MILLISECOND, MINUTE, SECOND};
 use weir_gateway::stream::PolicyText;
+use weir_gateway::uplink::Uplink;
 use weir_mqtt::Publication;
 
 use crate::field::{lost, run_for};
@@ -194,5 +195,57 @@ fn a_broker_that_hangs_up_on_everything_is_dialled_ever_less_often() {
     assert!(world.gateway().conditions().iter().any(|condition| condition.kind == "backing_off"));
     world.limits.max_payload = None;
     world.settle();
+    assert_eq!(world.totals(""), totals_of(values));
+}
+
+#[test]
+fn frames_that_cannot_arrive_cost_no_more_for_being_many() {
+    let mut world = world(Limits { max_payload: Some(1_500), has_old_central: true, ..Limits::default() });
+    for _ in 0..30 {
+        burst(&mut world, 500);
+        world.wait(MINUTE);
+        run_for(&mut world, 60);
+    }
+    (0..DAY / MINUTE).for_each(|_| world.advance(MINUTE));
+    world.connections = 0;
+    for _ in 0..24 {
+        run_for(&mut world, 1);
+        (0..120).for_each(|_| world.advance(30 * SECOND));
+    }
+    assert!(world.connections <= 25, "{}", world.connections);
+    assert_eq!(world.totals("")[0], 30 * 60 + 24);
+}
+
+#[test]
+fn a_reloaded_uplink_is_answered_at_once() {
+    let mut world = world(Limits::default());
+    for _ in 0..20 {
+        world.set_link(false);
+        world.set_link(true);
+        world.wait(5 * SECOND);
+    }
+    world.set_link(false);
+    world.node.as_mut().unwrap().uplink = Uplink::new(world.gateway());
+    world.set_link(true);
+    world.wait(3 * SECOND);
+    assert!(world.node.as_ref().unwrap().uplink.is_heard());
+}
+
+#[test]
+fn a_restored_central_is_refilled_with_more_runs_than_fit_one_message() {
+    let mut world = world(Limits { max_payload: Some(1_000), ..Limits::default() });
+    world.settings.max_frame = 1_000;
+    let (backup, mut values) = (world.hub.store().copy().unwrap(), Vec::new());
+    for _ in 0..80 {
+        world.restart();
+        values.extend(run_for(&mut world, 6));
+    }
+    world.settle();
+    world.restart_central(backup);
+    for _ in 0..60 {
+        world.advance(SECOND);
+        let answer = world.query("SELECT count(*) FROM s");
+        assert!(answer["complete"] != true || answer["rows"][0][0]["low"] == values.len(), "{answer}");
+    }
     assert_eq!(world.totals(""), totals_of(values));
 }

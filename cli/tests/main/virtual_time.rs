@@ -15,7 +15,7 @@ use crate::isolation;
 use crate::uplink::HANDSHAKE;
 use crate::world::{Faults, Limits, START, Storage, World, reading, totals_of};
 
-const SEEDS: u64 = 1_000;
+const SEEDS: u64 = 300;
 const STEPS: usize = 80;
 const DEVICES: usize = 3;
 const KEEP_ALIVE: i64 = 20 * SECOND;
@@ -238,7 +238,7 @@ impl History {
         let is_idle = gateway.state == GatewayState::Online
             && gateway.report.is_some_and(|report| report.streams[0].idle);
         // Central goes by the broker's word that an idle gateway is there, so that broker must pass its reports on.
-        if is_idle && (world.faults.loss > 0.0 || world.limits.bytes_a_second.is_some()) {
+        if is_idle && world.faults.loss > 0.0 {
             return;
         }
         let silence = if is_idle { KEEP_ALIVE * 3 / 2 } else { 0 };

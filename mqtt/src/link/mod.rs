@@ -269,6 +269,7 @@ pub struct Link {
     dialect: Dialect,
     wire: Wire,
     keep_alive: Duration,
+    /// While a ping is unanswered: the time by which it has reached the broker.
     pinged: Option<Instant>,
     /// There is one if the link may be slow.
     transit: Option<Transit>,
@@ -357,19 +358,23 @@ impl Link {
         let Some(mut since) = self.pinged else {
             return self.wire.last_read.min(self.wire.last_written) + self.keep_alive;
         };
-        // The ping may wait behind a large message, here or further along the way.
+        // The ping may wait behind a large message in the socket.
         if !self.wire.outgoing.is_empty() {
             since = since.max(self.wire.last_written);
         }
-        let arrival = self.transit.as_ref().and_then(Transit::latest_arrival);
-        arrival.map_or(since, |arrival| since.max(arrival)) + self.keep_alive
+        since + self.keep_alive
     }
 
     fn check_alive(&mut self) -> io::Result<()> {
         if Instant::now() < self.deadline() {
             return Ok(());
         }
-        if self.pinged.replace(Instant::now()).is_some() {
+        let arrival = self.transit.as_ref().and_then(Transit::latest_arrival);
+        if self
+            .pinged
+            .replace(arrival.map_or_else(Instant::now, |arrival| arrival.max(Instant::now())))
+            .is_some()
+        {
             return Err(io::Error::new(io::ErrorKind::TimedOut, "the broker stopped answering"));
         }
         self.send(Say::Ping);
