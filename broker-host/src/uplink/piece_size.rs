@@ -50,6 +50,11 @@ impl PieceSize {
         }
     }
 
+    /// Whether there has been a loss, and no message of this size has ever arrived.
+    pub fn is_in_doubt(&self, size: usize) -> bool {
+        self.losses > 0 && size > self.largest_arrived.max(MIN_LIMIT)
+    }
+
     /// Takes the size of the largest of the messages that were lost together. Returns whether the
     /// limit was lowered.
     pub fn handle_lost(&mut self, size: usize, now: Elapsed) -> bool {

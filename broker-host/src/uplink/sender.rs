@@ -293,6 +293,11 @@ impl FrameSender {
         let message =
             round.route.next(&transfer.stream, transfer.message_id, &frame.bytes, transfer.received);
         let bytes = message.payload.len();
+        // One message is enough to find out whether the broker takes its size.
+        let sizes = &round.route.piece_size;
+        if sizes.is_in_doubt(bytes) && self.in_flight().any(|other| sizes.is_in_doubt(other.bytes)) {
+            return Ok(false);
+        }
         if !round.pay(cost(bytes)) {
             return Ok(false);
         }

@@ -15,7 +15,7 @@ use crate::isolation;
 use crate::uplink::HANDSHAKE;
 use crate::world::{Faults, Limits, START, Storage, World, reading, totals_of};
 
-const SEEDS: u64 = 300;
+const SEEDS: u64 = 1_000;
 const STEPS: usize = 80;
 const DEVICES: usize = 3;
 const KEEP_ALIVE: i64 = 20 * SECOND;
@@ -292,13 +292,7 @@ impl History {
         let frames = Tariff::new("g", "s").frames(status.frames, status.frame_bytes);
         let searches = if self.world.limits.max_payload.is_some() { 10 } else { 0 };
         let bound = frames * (4 + restores) + CONNECTION * (connections + restores + searches + 2);
-        assert!(
-            self.world.billed <= bound,
-            "{} > {bound}: {frames} {:?} {}",
-            self.world.billed,
-            self.allowance,
-            self.world.connections
-        );
+        assert!(self.world.billed <= bound, "{} > {bound}: {:?}", self.world.billed, self.allowance);
     }
 }
 
