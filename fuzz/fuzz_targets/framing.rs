@@ -4,6 +4,7 @@
 
 #![no_main]
 
+#[allow(dead_code, reason = "only the format is wanted")]
 #[path = "../../broker-host/src/journal/record.rs"]
 mod record;
 #[allow(dead_code, reason = "only the splitter is wanted")]
