@@ -68,6 +68,8 @@ impl Disk for Folder {
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        // Somebody may have removed it to free the disk.
+        fs::create_dir_all(&self.0)?;
         let file =
             fs::File::options().read(true).write(true).create(true).truncate(true).open(self.0.join(name))?;
         fs::File::open(&self.0)?.sync_all()?;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result};
@@ -99,6 +99,8 @@ pub struct Gateway {
     pub(crate) shedder: Mutex<Shedder>,
     max_frame: AtomicUsize,
     pub(crate) listening: Mutex<Listening>,
+    /// Its devices publish to an existing broker.
+    pub(crate) has_local_queue: AtomicBool,
     /// Of this boot. Central ignores a report with a lower number, so it outlasts a reload of the uplink.
     pub(crate) reports_sent: AtomicU32,
     /// These two are written by the uplink alone.
@@ -110,6 +112,7 @@ impl Gateway {
     /// Also gives the workers, which the caller keeps stepping until they finish. The gateway counts
     /// as not listening until [`Gateway::handle_listening`].
     pub fn open(mut parts: Parts, settings: &Settings, now: Time) -> Result<(Arc<Self>, Vec<Worker>)> {
+        parts.spool.claim(&parts.id)?;
         let modules =
             Modules::open(parts.compiler, parts.module_files, parts.spool.clone(), settings.module_limits)?;
         let steer: Steer = parts.spool.setting(STEER)?.unwrap_or_default();
@@ -123,6 +126,7 @@ impl Gateway {
             shedder: Mutex::default(),
             max_frame: settings.max_frame.into(),
             listening: Mutex::default(),
+            has_local_queue: AtomicBool::new(false),
             reports_sent: AtomicU32::new(0),
             link_conditions: Mutex::default(),
             keep_alive_ceiling: Mutex::default(),

@@ -12,6 +12,9 @@ pub struct Options {
     /// Check the config file, with the secrets and certificates that it names, and exit.
     #[arg(long)]
     pub check: bool,
+    /// Give the data folder to the id in the config file, and exit. For a gateway that is renamed before it has delivered everything.
+    #[arg(long, conflicts_with = "check")]
+    pub adopt: bool,
     /// Compile the module on standard input into this cache. A gateway runs this for itself.
     #[arg(long, hide = true)]
     pub compile: Option<PathBuf>,

@@ -162,6 +162,15 @@ fn holes(gateway: &GatewayRow, stream: &str, spans: &[Span], now: Time) -> Vec<H
         holes.extend(of_state(gateway, frontier, has_moved_on, now));
         let times = gateway.link.iter().flat_map(|link| &link.unobserved);
         holes.extend(times.filter(|time| time.to.is_none()).map(|time| unobserved(time.from, None)));
+        let lasting = holes.iter().find(|hole| hole.kind == Kind::Unobserved).map(|hole| hole.from);
+        if let Some(from) = lasting.filter(|_| gateway.link.as_ref().is_some_and(|link| link.has_local_queue))
+        {
+            holes.push(outstanding(
+                from,
+                Kind::Offline,
+                "readings may wait for the gateway at its devices' broker",
+            ));
+        }
     }
     for (index, listed) in report.runs.iter().enumerate() {
         holes.extend(of_listed_run(

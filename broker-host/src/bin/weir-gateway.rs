@@ -18,6 +18,7 @@ fn main() -> ExitCode {
             println!("{} is valid: gateway {id} with {} streams", path.display(), settings.streams.len());
             Ok(())
         }
+        Some(path) if options.adopt => weir_gateway::service::adopt(&Config::load(&path)?),
         Some(path) => weir_service::block_on(weir_gateway::service::run(&path)),
         None => {
             let mut module = Vec::new();

@@ -1,6 +1,7 @@
 //! The devices' side: the embedded broker, or a subscription to an existing one.
 
 use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -107,6 +108,7 @@ impl Plan {
             complained: Mutex::default(),
             subscribed: Notify::new(),
         });
+        gateway.has_local_queue.store(matches!(self.kind, Kind::Existing(_)), Relaxed);
         let (stop, stopped) = oneshot::channel();
         let (mut broker, mut filters) = (None, Vec::new());
         let task = match (self.kind, listener) {

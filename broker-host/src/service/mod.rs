@@ -132,10 +132,20 @@ pub fn check_credentials(config: &Config) -> Result<()> {
     uplink::dialer(config, Arc::default()).map(drop)
 }
 
+/// Gives the data folder to the config file's id, whatever an earlier id has left in it.
+pub fn adopt(config: &Config) -> Result<()> {
+    let _lock = lock_data_dir(&config.folder.join(&config.data_dir), "gateway")?;
+    open_spool(config)?.adopt(&config.id)
+}
+
+fn open_spool(config: &Config) -> Result<Spool> {
+    Spool::open(&config.folder.join(&config.data_dir).join("spool.db"), config.settings.spool_size)
+}
+
 fn parts(config: &Config, compiler: impl FnOnce(&Path) -> Result<Arc<Compiler>>) -> Result<Parts> {
     let folder = config.folder.join(&config.data_dir);
     let volatile = config.journal.sync == Durability::Memory;
-    let spool = Spool::open(&folder.join("spool.db"), config.settings.spool_size)?;
+    let spool = open_spool(config)?;
     for stream in spool.streams()?.iter().filter(|_| volatile) {
         ensure!(
             spool.runs(stream)?.iter().all(|run| run.closed || run.volatile),

@@ -199,27 +199,34 @@ fn mark_delivered(database: &Connection, stream: &str, run: u32, range: Range<u6
         .collect::<Result<_, _>>()?)
 }
 
-/// Owns up to positions that were delivered once, and that neither side has now.
+/// Writes a tombstone for delivered positions that both the spool and central have lost.
 fn bury(database: &Connection, stream: &str, run: u32, lost: Range<u64>) -> Result<()> {
-    let (from, to, last): (Time, Time, bool) = database.query_row(
-        "SELECT began, coalesce((SELECT latest FROM frame WHERE stream = ?1 AND run = ?2 AND start >= ?3 ORDER BY start LIMIT 1), watermark), closed AND position = ?3
-         FROM run WHERE stream = ?1 AND run = ?2",
-        params![stream, run, lost.end],
-        |row| row.try_into(),
-    )?;
-    let length = lost.end - lost.start - u64::from(last);
+    let mut tombstone = empty_tombstone(database, stream, run, lost)?;
+    let length = tombstone.slice.length;
     tracing::error!(
         "central has lost up to {length} messages of {stream}, and the spool no longer has their frames"
     );
-    let ledger = Ledger { dropped: length, ..Ledger::default() };
-    room::insert_tombstone(
-        database,
-        stream,
-        &Tombstone {
-            slice: Slice { run, start: lost.start, length, last },
-            from: from.min(to),
-            to: to.max(from),
-            ledger,
-        },
-    )
+    tombstone.ledger.dropped = length;
+    room::insert_tombstone(database, stream, &tombstone)
+}
+
+/// Returns a tombstone that covers positions for which the spool has no frames, and counts no messages.
+pub(super) fn empty_tombstone(
+    database: &Connection,
+    stream: &str,
+    run: u32,
+    gap: Range<u64>,
+) -> Result<Tombstone> {
+    let (from, to, last): (Time, Time, bool) = database.query_row(
+        "SELECT began, coalesce((SELECT latest FROM frame WHERE stream = ?1 AND run = ?2 AND start >= ?3 ORDER BY start LIMIT 1), watermark), closed AND position = ?3
+         FROM run WHERE stream = ?1 AND run = ?2",
+        params![stream, run, gap.end],
+        |row| row.try_into(),
+    )?;
+    Ok(Tombstone {
+        slice: Slice { run, start: gap.start, length: gap.end - gap.start - u64::from(last), last },
+        from: from.min(to),
+        to: to.max(from),
+        ledger: Ledger::default(),
+    })
 }

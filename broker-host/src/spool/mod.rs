@@ -6,6 +6,7 @@
 mod alarms;
 mod commit;
 mod delivery;
+mod owner;
 mod recipes;
 mod room;
 mod slices;

@@ -17,11 +17,13 @@ mod piece_size;
 mod redial;
 mod reporter;
 pub(crate) mod revision;
+mod revision_sender;
 mod route;
 mod schedule;
 mod sender;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -39,6 +41,7 @@ use backoff::{Throttle, retry_timeout};
 use herald::Herald;
 use reporter::{Reporter, Sent};
 use revision::Revision;
+use revision_sender::RevisionSender;
 use route::Route;
 use schedule::Schedule;
 use sender::FrameSender;
@@ -57,6 +60,7 @@ pub struct Uplink {
     route: Route,
     reporter: Reporter,
     sender: FrameSender,
+    revisions: RevisionSender,
     answers: Answers,
     herald: Herald,
     /// The time of the latest call that gave one. Messages from central are taken to arrive then.
@@ -67,8 +71,6 @@ pub struct Uplink {
     wanted: Option<((Digest, u64), u32, Elapsed)>,
     paused_until: Elapsed,
     last_sent: Elapsed,
-    /// The largest piece of a revision since central last acknowledged anything.
-    largest_revision: usize,
     /// A new generation costs a whole catalogue.
     new_generations: Throttle,
     /// Conditions that central has told of, each with its end.
@@ -91,7 +93,7 @@ impl Uplink {
             wanted: None,
             paused_until: Elapsed::ZERO,
             last_sent: Elapsed::ZERO,
-            largest_revision: 0,
+            revisions: RevisionSender::default(),
             new_generations: Throttle::default(),
             duplicate_until: Elapsed::ZERO,
             refusal: None,
@@ -133,11 +135,12 @@ impl Uplink {
 
     /// The attempt or the connection is over. Whatever was under way is taken to be lost.
     pub fn handle_ended(&mut self, ending: Ending, now: Elapsed, link_bytes: u64) {
-        let revision = std::mem::take(&mut self.largest_revision);
+        let revision = self.revisions.handle_lost(&self.route);
         if revision > self.sender.largest_in_flight() {
             self.route.handle_lost(revision, now);
         }
         self.sender.handle_lost(Elapsed::MAX, &mut self.route, now);
+        self.reporter.start_over();
         let was_heard = std::mem::take(&mut self.is_heard);
         self.schedule.handle_ended(&self.gateway, ending, self.last_sent, was_heard, now, link_bytes);
         self.advance(now);
@@ -175,7 +178,7 @@ impl Uplink {
         let gateway = self.gateway.clone();
         match control::decode(payload)? {
             Control::Ack(ranges) => {
-                self.largest_revision = 0;
+                self.revisions.handle_ack(&ranges);
                 self.handle_delivered(&gateway.spool.acknowledge(&ranges)?);
             }
             Control::Hello => self.reporter.ask(),
@@ -252,7 +255,7 @@ impl Uplink {
             self.sender.handle_delivered(&[id], &mut self.route, self.now);
             let message =
                 format!("central refused a frame of {stream}, whose messages count as dropped: {cause}");
-            tracing::error!("{}", message.escape_debug());
+            tracing::error!("{}", message.replace(char::is_control, " "));
             self.refusal =
                 Some((Condition::new(Condition::FRAME_REFUSED, message), self.now + REFUSAL_SHOWN));
         }
@@ -329,14 +332,12 @@ impl Uplink {
         let revisions = std::mem::take(&mut *lock(&self.gateway.revisions));
         for Revision { fetch, outcome } in revisions {
             match outcome {
-                Ok(frame) => {
-                    let pieces = self.route.all(&fetch.stream, &frame);
-                    let sizes = pieces.iter().map(|piece| piece.payload.len());
-                    self.largest_revision = sizes.fold(self.largest_revision, usize::max);
-                    messages.extend(pieces);
-                }
+                Ok(frame) => self.revisions.push(fetch, frame),
                 Err(cause) => messages.push(self.status(&Status::Unavailable(fetch, cause))),
             }
+        }
+        if self.is_heard {
+            messages.extend(self.revisions.poll(&self.route, self.now));
         }
         messages
     }
@@ -364,7 +365,13 @@ impl Uplink {
         conditions.extend(self.route.conditions());
         conditions.extend(self.sender.condition(&self.route));
         conditions.extend(self.refusal.iter().map(|(condition, _)| condition.clone()));
-        *lock(&self.gateway.link_conditions) = conditions;
+        conditions.extend(self.reporter.condition());
+        let before = std::mem::replace(&mut *lock(&self.gateway.link_conditions), conditions.clone());
+        for condition in
+            conditions.iter().filter(|condition| before.iter().all(|known| known.kind != condition.kind))
+        {
+            tracing::warn!("{}", condition.to_string().replace(char::is_control, " "));
+        }
     }
 
     fn link_report(&self) -> LinkReport {
@@ -372,11 +379,14 @@ impl Uplink {
         let actual = self.schedule.keep_alive().filter(|&actual| actual != configured);
         let seconds = |nanos: i64| u32::try_from(nanos / SECOND).unwrap_or(u32::MAX);
         let mut conditions = self.gateway.conditions();
-        // Central is where this one comes from.
-        conditions.retain(|condition| condition.kind != Condition::DUPLICATE_ID);
+        // Central is where the first comes from, and the second is over once central hears of it.
+        conditions.retain(|condition| {
+            ![Condition::DUPLICATE_ID, Condition::UNANSWERED].contains(&condition.kind.as_str())
+        });
         LinkReport {
             keep_alive: seconds(configured),
             actual_keep_alive: actual.map(seconds),
+            has_local_queue: self.gateway.has_local_queue.load(Relaxed),
             conditions,
             unobserved: Vec::new(),
         }

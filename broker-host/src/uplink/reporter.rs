@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
-use weir_cdm::control::link::LinkReport;
+use weir_cdm::control::link::{Condition, LinkReport};
 use weir_cdm::control::{Report, RunReport, Spending, StreamReport};
 
 use super::Elapsed;
@@ -16,6 +16,8 @@ use crate::{Gateway, lock};
 /// The spool's setting that holds the epoch of the last central to answer a full report.
 pub const COMPARED_WITH: &str = "compared with";
 const MOST_RUNS_LISTED: usize = 1_000;
+/// From this many repetitions of a report on, the operator is told.
+const NOTABLE_ATTEMPTS: u32 = 2;
 /// Notices alone cause a report this often at most.
 const NOTICE_INTERVAL: Duration = Duration::from_secs(3_600);
 
@@ -66,6 +68,14 @@ impl Reporter {
 
     pub fn is_waiting(&self) -> bool {
         self.asked || self.awaited.is_some()
+    }
+
+    pub fn condition(&self) -> Option<Condition> {
+        (self.attempts >= NOTABLE_ATTEMPTS).then(|| {
+            let message =
+                "central does not answer; check that it runs, and that the broker lets this gateway publish";
+            Condition::new(Condition::UNANSWERED, message)
+        })
     }
 
     pub fn awaited(&self, boot: u32, number: u32) -> Option<Sent> {

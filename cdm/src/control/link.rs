@@ -27,6 +27,9 @@ pub struct LinkReport {
     /// The keep-alive of this connection in seconds, if a budget has made it differ.
     #[serde(rename = "w", skip_serializing_if = "is_default")]
     pub actual_keep_alive: Option<u32>,
+    /// The devices publish to an existing broker, which may keep their messages while the gateway is away.
+    #[serde(rename = "q", skip_serializing_if = "is_default")]
+    pub has_local_queue: bool,
     #[serde(rename = "c", skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,
     /// Times in which the gateway was not listening, unless central has been told of them.
@@ -69,6 +72,8 @@ impl Condition {
     pub const FRAME_STUCK: &str = "frame_stuck";
     /// Connections keep ending before anything is delivered, so they are spaced out.
     pub const BACKING_OFF: &str = "backing_off";
+    /// The broker takes the connection, but no report is answered.
+    pub const UNANSWERED: &str = "unanswered";
     /// A stream cannot read its journal or write its frames.
     pub const STREAM_FAILED: &str = "stream_failed";
     /// A deployed module has failed on a message, which is quarantined.

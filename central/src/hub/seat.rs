@@ -169,7 +169,9 @@ impl Hub {
         self.store.write(|tables| {
             ensure!(
                 !tables.is_shared() || tables.roll()?.centrals.first() == Some(&(term.0, self.name())),
-                StoreError::transient("another central has taken the lead")
+                StoreError::transient(
+                    "this central has lost the lead, to another or with its connection to the store"
+                )
             );
             change(tables)
         })

@@ -83,8 +83,7 @@ fn drill_down_reaches_as_far_as_the_journal_however_small_the_spool() {
     let series = world.storage.spool.catalogue("s", generation).unwrap().series_count() - 1;
     let fetch =
         Fetch { stream: "s".into(), run: slice.run, start: slice.start, generation, series: vec![series] };
-    let order = weir_cdm::control::encode(&weir_cdm::control::Control::Fetch(fetch));
-    world.node.as_mut().unwrap().uplink.handle_control(&order, world.now).unwrap();
+    world.fetch(fetch);
     world.wait(2 * SECOND);
     let events = world.hub.poll_events();
     assert!(

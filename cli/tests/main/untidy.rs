@@ -63,9 +63,7 @@ fn a_stream_goes_on_when_its_journal_is_removed() {
     let (_central, gateway) = (site.central(), site.gateway());
     flows(&site, 10);
     site.await_value(COUNT, 10);
-    for file in std::fs::read_dir(site.path("gateway/journal")).unwrap() {
-        std::fs::remove_file(file.unwrap().path()).unwrap();
-    }
+    std::fs::remove_dir_all(site.path("gateway/journal")).unwrap();
     // This makes the stream open its journal again.
     site.write("new.toml", POLICY.replace("period", "detail = 'exact'\nperiod"));
     site.weir("policy set new.toml --to all");
@@ -136,4 +134,36 @@ fn a_damaged_state_in_the_spool_is_made_again() {
     flows(&site, 4);
     site.await_value(COUNT, 7);
     gateway.await_log("is unusable");
+}
+
+#[test]
+fn a_renamed_gateway_delivers_nothing_twice() {
+    let site = Site::new(POLICY);
+    let (central, gateway) = (site.central(), site.gateway());
+    flows(&site, 100);
+    site.await_value(COUNT, 100);
+    gateway.stop();
+    site.edit("gateway.toml", "site-1", "site-2");
+    let gateway = site.gateway();
+    flows(&site, 10);
+    site.await_value(COUNT, 110);
+    until("it is acknowledged", || {
+        crate::support::metric(site.gateway_http, r#"weir_gateway_backlog_bytes{stream="pump"}"#) == 0
+    });
+    central.stop();
+    flows(&site, 1);
+    drop(gateway);
+
+    site.edit("gateway.toml", "site-2", "site-3");
+    let refusal = site.attempt("weir-gateway", &["--config", "gateway.toml"]).unwrap_err();
+    assert!(refusal.contains("belongs to the gateway site-2") && refusal.contains("--adopt"), "{refusal}");
+    site.attempt("weir-gateway", &["--config", "gateway.toml", "--adopt"]).unwrap();
+    let _services = [site.central(), site.gateway()];
+    site.await_value(&format!("{COUNT} WHERE gateway = 'site-3'"), 1);
+    until("nothing is to come", || {
+        let status: serde_json::Value = serde_json::from_str(&site.weir("status --format json")).unwrap();
+        let missing = status["gateways"][2]["streams"][0]["missing"].as_array().unwrap();
+        missing.iter().all(|range| range["state"] == "lost")
+    });
+    site.await_value(COUNT, 111);
 }

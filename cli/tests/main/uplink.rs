@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use weir_cdm::control::Fetch;
+use weir_cdm::frame::{self, Envelope};
 use weir_cdm::time::{DAY, HOUR, MILLISECOND, MINUTE, SECOND};
+use weir_central::hub::Event;
 use weir_gateway::stream::PolicyText;
 use weir_gateway::uplink::Uplink;
 use weir_mqtt::Publication;
@@ -248,4 +251,36 @@ fn a_restored_central_is_refilled_with_more_runs_than_fit_one_message() {
         assert!(answer["complete"] != true || answer["rows"][0][0]["low"] == values.len(), "{answer}");
     }
     assert_eq!(world.totals(""), totals_of(values));
+}
+
+#[test]
+fn one_drill_down_finds_its_way_past_a_packet_limit() {
+    let mut world = World::new(1);
+    world.limits.max_payload = Some(4_000);
+    world.settings.streams = vec![PolicyText::parse(&format!("{POLICY}detail = 'totals'"), 0).unwrap()];
+    world.restart();
+    burst(&mut world, 5_000);
+    world.settle();
+    let first = world.sent.iter().find(|message| message.topic.starts_with("cdm/")).unwrap();
+    let Ok(Envelope::Frame { slice, generation }) = frame::open(&first.payload) else { panic!() };
+    world.fetch(Fetch {
+        stream: "s".into(),
+        run: slice.run,
+        start: slice.start,
+        generation,
+        series: vec![0],
+    });
+    world.wait(30 * SECOND);
+    let events = world.hub.poll_events();
+    assert!(matches!(events[..], [Event::Resent { bytes: 16_000.., .. }]), "{events:?}");
+}
+
+#[test]
+fn a_gateway_whose_reports_are_not_answered_says_so() {
+    let mut world = world(Limits::default());
+    world.faults.loss = 1.0;
+    run_for(&mut world, 60);
+    assert!(world.gateway().conditions().iter().any(|condition| condition.kind == "unanswered"));
+    world.settle();
+    assert_eq!((world.gateway().conditions(), world.conditions()), (vec![], vec![]));
 }

@@ -3,7 +3,7 @@
 use weir_mqtt::Publication;
 
 use crate::support::readings::POLICY;
-use crate::support::{Site, await_port, free_port, http, metric, publish};
+use crate::support::{Site, await_port, free_port, http, metric, publish, until};
 
 const COUNT: &str = "SELECT count(flow) FROM pump";
 
@@ -58,6 +58,8 @@ fn a_backlog_at_the_devices_broker_may_exceed_the_journal_and_the_absence_is_nam
     let gateway = site.gateway();
     site.await_online();
     gateway.stop();
+    until("central hears the farewell", || site.status()["state"] == "stopped");
+    assert_eq!(site.try_query("SELECT count(*) FROM pump").unwrap()["complete"], false);
     let padded = Publication::new("sdm/pump/a", format!(r#"{{"flow": 1{}}}"#, " ".repeat(3_000)));
     publish(site.local, &vec![padded; 900]);
     let _gateway = site.gateway();

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
+use weir_cdm::control::{self, Control, Fetch};
 use weir_cdm::time::{MILLISECOND, SECOND, Time, rfc3339};
 use weir_central::api::StreamStatus;
 use weir_central::hub::{self, Hub};
@@ -214,6 +215,12 @@ impl World {
                 messages.iter().map(|message| serde_json::from_slice::<Value>(&message.payload).unwrap()),
             );
         }
+    }
+
+    /// Gives the gateway a request for a drill-down.
+    pub fn fetch(&mut self, fetch: Fetch) {
+        let request = control::encode(&Control::Fetch(fetch));
+        self.node.as_mut().unwrap().uplink.handle_control(&request, self.now).unwrap();
     }
 
     /// Lets time pass a second at a time.
