@@ -1,8 +1,8 @@
-//! What the first release left on disk has to open whole in every later one.
+//! What each release left on disk has to open whole in every later one.
 //!
-//! `golden/v1` is a site that was killed at work: a third of its readings are in the store, a third in
+//! Each folder in `golden` is a site that was killed at work: a third of its readings are in the store, a third in
 //! the spool and a third only in the journal, all under a module of that release. It is never written
-//! anew. A release with a new format adds a folder, with `WEIR_BLESS=v2` and PostgreSQL installed.
+//! anew. A release with a new format adds a folder, with `WEIR_BLESS=v3` and PostgreSQL installed.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use weir_gateway::host::{BUILT_IN, digest};
 use crate::support::readings::{POLICY, assert_exact, csv, row_count};
 use crate::support::{Site, postgres, until};
 
-const VERSIONS: [&str; 1] = ["v1"];
+const VERSIONS: [&str; 2] = ["v1", "v2"];
 
 fn golden(version: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "tests", "golden", version].iter().collect()

@@ -1,0 +1,603 @@
+SET statement_timeout = 0;
+SET lock_timeout = 0;
+SET idle_in_transaction_session_timeout = 0;
+SET client_encoding = 'UTF8';
+SET standard_conforming_strings = on;
+SELECT pg_catalog.set_config('search_path', '', false);
+SET check_function_bodies = false;
+SET xmloption = content;
+SET client_min_messages = warning;
+SET row_security = off;
+CREATE SCHEMA weir;
+SET default_tablespace = '';
+SET default_table_access_method = heap;
+CREATE TABLE weir.alarm (
+    id bigint NOT NULL,
+    source bigint NOT NULL,
+    digest bytea NOT NULL,
+    subject bytea NOT NULL,
+    content bytea NOT NULL,
+    received bigint NOT NULL,
+    active bigint NOT NULL,
+    published bigint NOT NULL
+);
+CREATE SEQUENCE weir.alarm_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+ALTER SEQUENCE weir.alarm_id_seq OWNED BY weir.alarm.id;
+CREATE TABLE weir.budget (
+    gateway text NOT NULL COLLATE pg_catalog."C",
+    budget text NOT NULL COLLATE pg_catalog."C",
+    since bigint NOT NULL
+);
+CREATE TABLE weir.call (
+    result bigint NOT NULL,
+    webhook text NOT NULL COLLATE pg_catalog."C",
+    key text NOT NULL COLLATE pg_catalog."C",
+    body text NOT NULL COLLATE pg_catalog."C",
+    attempts bigint NOT NULL,
+    not_before bigint NOT NULL
+);
+CREATE TABLE weir.catalogue (
+    source bigint NOT NULL,
+    generation bigint NOT NULL,
+    first bigint NOT NULL,
+    additions bytea NOT NULL
+);
+CREATE TABLE weir.central (
+    term bigint NOT NULL,
+    name bigint NOT NULL,
+    alone bigint NOT NULL,
+    renewed timestamp with time zone NOT NULL
+);
+CREATE SEQUENCE weir.central_term_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+ALTER SEQUENCE weir.central_term_seq OWNED BY weir.central.term;
+CREATE VIEW weir.centrals AS
+ SELECT central.term,
+    to_hex(central.name) AS name,
+    (central.term = min(central.term) OVER ()) AS leads,
+    ((central.renewed > (now() - '00:00:15'::interval)) AND (EXISTS ( SELECT
+           FROM (pg_locks
+             JOIN pg_database ON (((pg_database.oid = pg_locks.database) AND (pg_database.datname = current_database()))))
+          WHERE ((pg_locks.locktype = 'advisory'::text) AND (pg_locks.classid = (1466263924)::oid) AND ((pg_locks.objid)::bigint = central.term) AND pg_locks.granted)))) AS alive
+   FROM weir.central;
+CREATE TABLE weir.change (
+    stream text NOT NULL COLLATE pg_catalog."C",
+    start bigint NOT NULL,
+    stop bigint NOT NULL,
+    writer bigint NOT NULL
+);
+CREATE TABLE weir.clash (
+    place bigint NOT NULL,
+    content text NOT NULL COLLATE pg_catalog."C"
+);
+CREATE TABLE weir.continuous (
+    name text NOT NULL COLLATE pg_catalog."C",
+    definition text NOT NULL COLLATE pg_catalog."C",
+    next_end bigint NOT NULL,
+    error text COLLATE pg_catalog."C",
+    sizes text COLLATE pg_catalog."C",
+    sharpening text NOT NULL COLLATE pg_catalog."C"
+);
+CREATE TABLE weir.credential (
+    fingerprint bytea NOT NULL,
+    gateway text NOT NULL COLLATE pg_catalog."C",
+    revoked bigint NOT NULL
+);
+CREATE TABLE weir.decision (
+    id bigint NOT NULL,
+    gateway text NOT NULL COLLATE pg_catalog."C",
+    content text NOT NULL COLLATE pg_catalog."C"
+);
+CREATE SEQUENCE weir.decision_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+ALTER SEQUENCE weir.decision_id_seq OWNED BY weir.decision.id;
+CREATE TABLE weir.deployment (
+    gateway text NOT NULL COLLATE pg_catalog."C",
+    version bigint NOT NULL,
+    module bytea,
+    signature bytea,
+    previous bigint
+);
+CREATE TABLE weir.device (
+    id bigint NOT NULL,
+    source bigint NOT NULL,
+    dimensions text NOT NULL COLLATE pg_catalog."C",
+    digest bytea NOT NULL
+);
+CREATE SEQUENCE weir.device_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+ALTER SEQUENCE weir.device_id_seq OWNED BY weir.device.id;
+CREATE TABLE weir.dimension (
+    id bigint NOT NULL,
+    stream text NOT NULL COLLATE pg_catalog."C",
+    name text NOT NULL COLLATE pg_catalog."C"
+);
+CREATE SEQUENCE weir.dimension_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+ALTER SEQUENCE weir.dimension_id_seq OWNED BY weir.dimension.id;
+CREATE TABLE weir.due (
+    query text NOT NULL COLLATE pg_catalog."C",
+    stop bigint NOT NULL,
+    not_before bigint NOT NULL,
+    failed bigint NOT NULL
+);
+CREATE TABLE weir.gateway (
+    id text NOT NULL COLLATE pg_catalog."C",
+    state text NOT NULL COLLATE pg_catalog."C",
+    since bigint,
+    last_contact bigint,
+    report bytea
+);
+CREATE TABLE weir.link (
+    gateway text NOT NULL COLLATE pg_catalog."C",
+    report bytea,
+    duplicate_until bigint
+);
+CREATE TABLE weir.loss (
+    source bigint NOT NULL,
+    run bigint NOT NULL,
+    start bigint NOT NULL,
+    stop bigint NOT NULL,
+    earliest bigint NOT NULL,
+    latest bigint NOT NULL,
+    positions bigint NOT NULL,
+    messages bigint NOT NULL
+);
+CREATE TABLE weir.measure (
+    id bigint NOT NULL,
+    stream text NOT NULL COLLATE pg_catalog."C",
+    name text NOT NULL COLLATE pg_catalog."C",
+    text bigint NOT NULL,
+    unit text COLLATE pg_catalog."C"
+);
+CREATE SEQUENCE weir.measure_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+ALTER SEQUENCE weir.measure_id_seq OWNED BY weir.measure.id;
+CREATE TABLE weir.module (
+    digest bytea NOT NULL,
+    deflated bytea NOT NULL
+);
+CREATE TABLE weir.notice (
+    id bigint NOT NULL,
+    source bigint NOT NULL,
+    "time" bigint NOT NULL,
+    topic text NOT NULL COLLATE pg_catalog."C",
+    cause text NOT NULL COLLATE pg_catalog."C",
+    sample bytea
+);
+CREATE SEQUENCE weir.notice_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+ALTER SEQUENCE weir.notice_id_seq OWNED BY weir.notice.id;
+CREATE TABLE weir.nudge (
+    mark bigint NOT NULL
+);
+CREATE TABLE weir.page (
+    name text NOT NULL COLLATE pg_catalog."C",
+    definition text NOT NULL COLLATE pg_catalog."C"
+);
+CREATE TABLE weir.parked (
+    source bigint NOT NULL,
+    generation bigint NOT NULL,
+    run bigint NOT NULL,
+    start bigint NOT NULL,
+    frame bytea NOT NULL
+);
+CREATE TABLE weir.piece (
+    source bigint NOT NULL,
+    message bigint NOT NULL,
+    start bigint NOT NULL,
+    received bigint NOT NULL,
+    bytes bytea NOT NULL
+);
+CREATE TABLE weir.result (
+    id bigint NOT NULL,
+    query text NOT NULL COLLATE pg_catalog."C",
+    stop bigint NOT NULL,
+    revision bigint NOT NULL,
+    gist bytea NOT NULL,
+    has_rows bigint NOT NULL,
+    text text NOT NULL COLLATE pg_catalog."C"
+);
+CREATE SEQUENCE weir.result_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+ALTER SEQUENCE weir.result_id_seq OWNED BY weir.result.id;
+CREATE TABLE weir.run (
+    id bigint NOT NULL,
+    source bigint NOT NULL,
+    run bigint NOT NULL,
+    first_seen bigint NOT NULL
+);
+CREATE SEQUENCE weir.run_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+ALTER SEQUENCE weir.run_id_seq OWNED BY weir.run.id;
+CREATE TABLE weir.sequence (
+    source bigint NOT NULL,
+    device bigint NOT NULL,
+    period bigint NOT NULL,
+    slice bigint NOT NULL,
+    length bigint NOT NULL,
+    rows bigint NOT NULL,
+    clock bytea NOT NULL
+)
+PARTITION BY RANGE (period);
+CREATE TABLE weir.sequence_2024_05 (
+    source bigint NOT NULL,
+    device bigint NOT NULL,
+    period bigint NOT NULL,
+    slice bigint NOT NULL,
+    length bigint NOT NULL,
+    rows bigint NOT NULL,
+    clock bytea NOT NULL
+);
+CREATE TABLE weir.series (
+    id bigint NOT NULL,
+    device bigint NOT NULL,
+    measure bigint NOT NULL
+);
+CREATE SEQUENCE weir.series_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+ALTER SEQUENCE weir.series_id_seq OWNED BY weir.series.id;
+CREATE TABLE weir.slice (
+    id bigint NOT NULL,
+    source bigint NOT NULL,
+    run bigint NOT NULL,
+    start bigint NOT NULL,
+    length bigint NOT NULL,
+    last bigint NOT NULL,
+    generation bigint NOT NULL,
+    earliest bigint,
+    latest bigint,
+    ledger text NOT NULL COLLATE pg_catalog."C",
+    aged bigint NOT NULL
+);
+CREATE SEQUENCE weir.slice_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+ALTER SEQUENCE weir.slice_id_seq OWNED BY weir.slice.id;
+CREATE TABLE weir.source (
+    id bigint NOT NULL,
+    gateway text NOT NULL COLLATE pg_catalog."C",
+    stream text NOT NULL COLLATE pg_catalog."C",
+    longest_period bigint DEFAULT 0 NOT NULL,
+    frames bigint DEFAULT 0 NOT NULL,
+    frame_bytes bigint DEFAULT 0 NOT NULL,
+    ledger text DEFAULT '{}'::text NOT NULL COLLATE pg_catalog."C",
+    running_policy text COLLATE pg_catalog."C",
+    wanted_policy text COLLATE pg_catalog."C",
+    wanted_version bigint DEFAULT 0 NOT NULL,
+    pinned bigint DEFAULT 0 NOT NULL,
+    sums text DEFAULT '{}'::text NOT NULL COLLATE pg_catalog."C"
+);
+CREATE SEQUENCE weir.source_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+ALTER SEQUENCE weir.source_id_seq OWNED BY weir.source.id;
+CREATE TABLE weir.span (
+    source bigint NOT NULL,
+    run bigint NOT NULL,
+    start bigint NOT NULL,
+    stop bigint NOT NULL,
+    watermark bigint NOT NULL,
+    closed bigint NOT NULL
+);
+CREATE TABLE weir.static_table (
+    name text NOT NULL COLLATE pg_catalog."C",
+    content text NOT NULL COLLATE pg_catalog."C"
+);
+CREATE TABLE weir.steering (
+    gateway text NOT NULL COLLATE pg_catalog."C",
+    record bytea NOT NULL
+);
+CREATE VIEW weir.streams AS
+ SELECT source.gateway,
+    source.stream,
+    gateway.state,
+    to_timestamp(((gateway.last_contact / 1000000000))::double precision) AS last_contact,
+    source.frames,
+    source.frame_bytes,
+    (source.ledger)::jsonb AS ledger
+   FROM (weir.source
+     JOIN weir.gateway ON ((gateway.id = source.gateway)));
+CREATE TABLE weir.thinning (
+    source bigint NOT NULL,
+    slice bigint NOT NULL,
+    earliest bigint NOT NULL,
+    latest bigint NOT NULL,
+    messages bigint NOT NULL
+);
+CREATE TABLE weir.total (
+    source bigint NOT NULL,
+    series bigint NOT NULL,
+    period bigint NOT NULL,
+    slice bigint NOT NULL,
+    part bigint NOT NULL,
+    length bigint NOT NULL,
+    exponent bigint NOT NULL,
+    rounded bigint NOT NULL,
+    count bigint NOT NULL,
+    sum numeric NOT NULL,
+    min numeric NOT NULL,
+    max numeric NOT NULL,
+    items bytea NOT NULL
+)
+PARTITION BY RANGE (period);
+CREATE TABLE weir.total_2024_05 (
+    source bigint NOT NULL,
+    series bigint NOT NULL,
+    period bigint NOT NULL,
+    slice bigint NOT NULL,
+    part bigint NOT NULL,
+    length bigint NOT NULL,
+    exponent bigint NOT NULL,
+    rounded bigint NOT NULL,
+    count bigint NOT NULL,
+    sum numeric NOT NULL,
+    min numeric NOT NULL,
+    max numeric NOT NULL,
+    items bytea NOT NULL
+);
+CREATE VIEW weir.totals AS
+ SELECT source.gateway,
+    source.stream,
+    (replace(replace(device.dimensions, '\\'::text, '\u005c'::text), '\u0000'::text, '\ufffd'::text))::jsonb AS dimensions,
+    measure.name AS measure,
+    measure.unit,
+    (('1970-01-01 00:00:00+00'::timestamp with time zone + (((total.period / 1000))::double precision * '00:00:01'::interval)) + (((total.period % (1000)::bigint))::double precision * '00:00:00.001'::interval)) AS "time",
+    ((total.length)::double precision * '00:00:00.001'::interval) AS length,
+    total.count,
+    (total.sum * (('1e'::text || total.exponent))::numeric) AS sum,
+    (total.min * (('1e'::text || total.exponent))::numeric) AS min,
+    (total.max * (('1e'::text || total.exponent))::numeric) AS max,
+    (total.rounded = 1) AS rounded,
+    total.period AS time_ms
+   FROM ((((weir.total
+     JOIN weir.series ON ((series.id = total.series)))
+     JOIN weir.measure ON (((measure.id = series.measure) AND (measure.text = 0))))
+     JOIN weir.device ON (((device.id = series.device) AND (device.source = total.source))))
+     JOIN weir.source ON ((source.id = total.source)));
+CREATE TABLE weir.unobserved (
+    gateway text NOT NULL COLLATE pg_catalog."C",
+    earliest bigint NOT NULL,
+    latest bigint NOT NULL
+);
+CREATE TABLE weir.webhook (
+    name text NOT NULL COLLATE pg_catalog."C",
+    url text NOT NULL COLLATE pg_catalog."C",
+    error text COLLATE pg_catalog."C"
+);
+CREATE TABLE weir.weir_store (
+    version bigint NOT NULL,
+    round bigint NOT NULL,
+    epoch bigint NOT NULL
+);
+ALTER TABLE ONLY weir.sequence ATTACH PARTITION weir.sequence_2024_05 FOR VALUES FROM ('1714521600000') TO ('1717200000000');
+ALTER TABLE ONLY weir.total ATTACH PARTITION weir.total_2024_05 FOR VALUES FROM ('1714521600000') TO ('1717200000000');
+ALTER TABLE ONLY weir.alarm ALTER COLUMN id SET DEFAULT nextval('weir.alarm_id_seq'::regclass);
+ALTER TABLE ONLY weir.central ALTER COLUMN term SET DEFAULT nextval('weir.central_term_seq'::regclass);
+ALTER TABLE ONLY weir.decision ALTER COLUMN id SET DEFAULT nextval('weir.decision_id_seq'::regclass);
+ALTER TABLE ONLY weir.device ALTER COLUMN id SET DEFAULT nextval('weir.device_id_seq'::regclass);
+ALTER TABLE ONLY weir.dimension ALTER COLUMN id SET DEFAULT nextval('weir.dimension_id_seq'::regclass);
+ALTER TABLE ONLY weir.measure ALTER COLUMN id SET DEFAULT nextval('weir.measure_id_seq'::regclass);
+ALTER TABLE ONLY weir.notice ALTER COLUMN id SET DEFAULT nextval('weir.notice_id_seq'::regclass);
+ALTER TABLE ONLY weir.result ALTER COLUMN id SET DEFAULT nextval('weir.result_id_seq'::regclass);
+ALTER TABLE ONLY weir.run ALTER COLUMN id SET DEFAULT nextval('weir.run_id_seq'::regclass);
+ALTER TABLE ONLY weir.series ALTER COLUMN id SET DEFAULT nextval('weir.series_id_seq'::regclass);
+ALTER TABLE ONLY weir.slice ALTER COLUMN id SET DEFAULT nextval('weir.slice_id_seq'::regclass);
+ALTER TABLE ONLY weir.source ALTER COLUMN id SET DEFAULT nextval('weir.source_id_seq'::regclass);
+INSERT INTO weir.alarm VALUES (1, 1, '\x05590a9208d5d7619febe0552ea0db5faa7a034265f1bba50ef0594911346c8b', '\x657b0cf7fd951c3af3f88d2a7844cd633e87b3f3dd4b42a2b52f35c81481bc56', '\x8201a8616e63616e79616d67766f6c746167656164818266646576696365627031616c826561626f766561306172f561741b17cb344fb05496806176653233312e39617300', 1798556250545416865, 1, 1);
+INSERT INTO weir.alarm VALUES (2, 1, '\x1fd20796f9906a81704c6d261cbf49bf0e9b73d8316db0d73949f99859936f75', '\x0a88340910dc97f71282bdd0558e0be4c92491761e2d915eeebb275f6a2565dc', '\x8201a8616e63616e79616d67766f6c746167656164818266646576696365627032616c826561626f766561306172f561741b17cb344fb0ed2d006176653233322e36617300', 1798556250545416865, 1, 1);
+INSERT INTO weir.alarm VALUES (3, 1, '\x6f40812f054b901431dc88415fbc608f7fff533bf92384761a395e20e1568a5c', '\xeda32d46ca6dbd30383ce91b86dfdec4b66761eef980d461eeed7ca2dd61e88f', '\x8201a8616e63616e79616d67766f6c746167656164818266646576696365627030616c826561626f766561306172f561741b17cb344fb185c380617663323236617300', 1798556250545416865, 1, 1);
+INSERT INTO weir.budget VALUES ('', '1GB/month', 1798556250323476390);
+INSERT INTO weir.catalogue VALUES (1, 1254465820, 0, '\x58332958b4239fccd2a7f94ad14882e051cad68062598b907784009bcfbaf0f2c2a70e1b76e63a3623a10595271d27194cf6680eac');
+INSERT INTO weir.continuous VALUES ('any', '{"sql":"SELECT * FROM pump WHERE voltage > 0","window":"1m","alarm":true}', 1798556280000000000, NULL, NULL, '{"halvings":0,"since":1798556252350272306,"narrow_results":0}');
+INSERT INTO weir.decision VALUES (1, 'site-1', '{"time":"2026-12-29T14:57:30Z","gateway":"site-1","stream":null,"change":"a quota of 100 MB until the pool renews, then 1.00 GB a month","reason":"it joins the pool"}');
+INSERT INTO weir.decision VALUES (2, 'site-1', '{"time":"2026-12-29T14:57:30Z","gateway":"site-1","stream":"pump","change":"alarms voltage > 0","reason":"any is an alarm"}');
+INSERT INTO weir.device VALUES (1, 1, '{"device":"p0"}', '\xd38774dc50b70be6d4cf0d210f749d63');
+INSERT INTO weir.device VALUES (2, 1, '{"device":"p1"}', '\x46ea368ba4a720fe56da4e44fb6aecf4');
+INSERT INTO weir.device VALUES (3, 1, '{"device":"p2"}', '\x3c350d27d378e74b58cf4af2845ab33e');
+INSERT INTO weir.dimension VALUES (1, 'pump', 'device');
+INSERT INTO weir.gateway VALUES ('site-1', 'stopped', 1798556250581424654, 1798556250581424654, '\x8201a861621a400a1d28616e0661631a56b5cd89617665302e312e30616d190fbe616f026167a361771b18ecf827830c0000616c1a05f5e1006173190988617381a7616e6470756d7061631a6cd3bb46616d58200475e8afc2a54110c8687d8bb62673106d32e4439739669eaf30bc5e3d370968617281831a4ac5a11c00f461771b18f5906767b00000616c1b0174f31da5f10000617a1884');
+INSERT INTO weir.link VALUES ('site-1', '\x8201a1616b1878', NULL);
+INSERT INTO weir.measure VALUES (1, 'pump', 'flow', 0, NULL);
+INSERT INTO weir.measure VALUES (2, 'pump', 'voltage', 0, NULL);
+INSERT INTO weir.measure VALUES (3, 'pump', 'starts', 0, NULL);
+INSERT INTO weir.result VALUES (1, 'any', -1, 0, '\x', 1, '{"alarm":"any","id":1,"raised":true,"gateway":"site-1","stream":"pump","dimensions":{"device":"p1"},"measure":"voltage","limit":"> 0","value":231.9,"time":"2024-05-01T00:00:00.01Z","received":"2026-12-29T14:57:30.545416865Z","suppressed":0}');
+INSERT INTO weir.result VALUES (2, 'any', -2, 0, '\x', 1, '{"alarm":"any","id":2,"raised":true,"gateway":"site-1","stream":"pump","dimensions":{"device":"p2"},"measure":"voltage","limit":"> 0","value":232.6,"time":"2024-05-01T00:00:00.02Z","received":"2026-12-29T14:57:30.545416865Z","suppressed":0}');
+INSERT INTO weir.result VALUES (3, 'any', -3, 0, '\x', 1, '{"alarm":"any","id":3,"raised":true,"gateway":"site-1","stream":"pump","dimensions":{"device":"p0"},"measure":"voltage","limit":"> 0","value":226,"time":"2024-05-01T00:00:00.03Z","received":"2026-12-29T14:57:30.545416865Z","suppressed":0}');
+INSERT INTO weir.run VALUES (1, 1, 1254465820, 1798556250295183772);
+INSERT INTO weir.sequence_2024_05 VALUES (1, 1, 1714521600000, 1, 86400000, 102, '\x018087a70e66000002020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202020002020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202');
+INSERT INTO weir.sequence_2024_05 VALUES (1, 2, 1714521600000, 1, 86400000, 102, '\x0180ade20466020606060606060606060606060606060606060606060606060606060606060606060006060606060606060606060606060606060606060606060606060606060606060606060606060606060606060606060606060006060606060606060606060606060606');
+INSERT INTO weir.sequence_2024_05 VALUES (1, 3, 1714521600000, 1, 86400000, 102, '\x0180ade20466040606060606060606060606060606060600060606060606060606060606060606060606060606060606060606060606060606060606060606060606060606060606060600060606060606060606060606060606060606060606060606060606060606060606');
+INSERT INTO weir.series VALUES (1, 1, 1);
+INSERT INTO weir.series VALUES (2, 1, 3);
+INSERT INTO weir.series VALUES (3, 1, 2);
+INSERT INTO weir.series VALUES (4, 2, 1);
+INSERT INTO weir.series VALUES (5, 2, 2);
+INSERT INTO weir.series VALUES (6, 2, 3);
+INSERT INTO weir.series VALUES (7, 3, 1);
+INSERT INTO weir.series VALUES (8, 3, 2);
+INSERT INTO weir.series VALUES (9, 3, 3);
+INSERT INTO weir.slice VALUES (1, 1, 1254465820, 0, 306, 1, 1254465820, 1714521600000000000, 1714521602990000000, '{"counted":306}', 0);
+INSERT INTO weir.source VALUES (1, 'site-1', 'pump', 86400000, 1, 338, '{"counted":306}', 'name = "pump"
+period = "1d"
+topic = "sdm/pump/{device}"
+[tolerance]
+flow = 1
+voltage = "0.5%"
+', NULL, 0, 0, '{"billed":663,"frames":1,"series":9,"readings":874,"covered":86400.0,"item_bytes":0.0,"item_readings":0.0,"fineness":0.0,"since":1798469850511000000,"until":1798556250511000000}');
+INSERT INTO weir.span VALUES (1, 1254465820, 0, 307, 1798556250511000000, 1);
+INSERT INTO weir.static_table VALUES ('limits', '{"name":"limits","columns":[{"name":"device","kind":"text"},{"name":"most","kind":"number"}],"rows":[["p1","7"]]}');
+INSERT INTO weir.steering VALUES ('site-1', '\x8201a3657374656572a36176026167a26162693147422f6d6f6e74686171a361771b18ecf827830c0000616c1a05f5e1006173006173a16470756d70a1616181a3646e616d6563616e79676d65617375726567766f6c746167656561626f7665613067686f6c64696e67a66677696e646f771b18ecf827830c0000646d6f73741a05f5e1006a6d6f73745f6c617465721a3b9aca00687265706f727465641906ae6b62696c6c65645f7468656e006969735f6d656d626572f56773747265616d73a16470756d70a2656761756765a4646c6f6164f66361676500647365656eaa6662696c6c656400666672616d65730066736572696573006872656164696e67730067636f7665726564f900006a6974656d5f6279746573f900006d6974656d5f72656164696e6773f900006866696e656e657373f900006573696e63650065756e74696c0064726561640065736c61636ba369707265636973696f6e006564656c617900686365696c696e6773f4');
+INSERT INTO weir.total_2024_05 VALUES (1, 1, 1714521600000, 1, 0, 86400000, -2, 0, 102, -70037, -1487, 131, '\x010409009003e402000000000000000000000000000b002f2c0711060504050f050d060e281e0204050c040304050f170605041502000a27160c0a2d010b150d170c1f034c0e0d');
+INSERT INTO weir.total_2024_05 VALUES (1, 2, 1714521600000, 1, 0, 86400000, 0, 0, 102, 918734323983596184, 9007199254740992, 9007199254741289, '\x010464000006000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000064640102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f202122232425262728292a2b2c2d2e2f30319601333435363738393a3b3c3d3e3f404142434445464748494a4b4c4d4e4f505152535455565758595a5b5c5d5e5f60616263');
+INSERT INTO weir.total_2024_05 VALUES (1, 3, 1714521600000, 1, 0, 86400000, -1, 0, 86, 198053, 2250, 2349, '\x013456020101010101020101010101020101010101020101010101020101010101020101010101020101010101020101010101010201010101010201010101010201010101010201010101010201010101010201010101010201000005002c28000000000005003f0008000201000203020900040103020004021c0e0102030407010302040307060200030c04010704000b040203090004010304050200070403000705060300');
+INSERT INTO weir.total_2024_05 VALUES (1, 4, 1714521600000, 1, 0, 86400000, -2, 0, 102, -69684, -1501, 177, '\x010409009003f202000000000000000000000000000300371a10110e04050f05040e0604050403161e0d1e040e060e0417040c040a02150b03040c020a2d010b0403160506040c05160c3a050d0e04');
+INSERT INTO weir.total_2024_05 VALUES (1, 5, 1714521600000, 1, 0, 86400000, -1, 0, 88, 202425, 2250, 2349, '\x0134580001020101010101020101010101020101010101020101010101020101010101010201010101010201010101010201010101010201010101010201010101010201010101010201010101010102010101010102010101010101000005002c280000000000050045080603040104010400040302010302040002010203040003020306020407000100040604060203050103010403090306020402050604070300090305020a03070301070008');
+INSERT INTO weir.total_2024_05 VALUES (1, 6, 1714521600000, 1, 0, 86400000, 0, 0, 102, 918734323983596484, 9007199254740993, 9007199254741290, '\x010464000006000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000064000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f20850122232425262728292a2b2c2d2e2f303132333435363738393a3b3c3d3e3f404142434445464748494a4b4c4d4e4f505152b7015455565758595a5b5c5d5e5f60616263');
+INSERT INTO weir.total_2024_05 VALUES (1, 7, 1714521600000, 1, 0, 86400000, -2, 0, 102, -72230, -1504, 141, '\x010409009003ea020000000000000000000000000005003b1a071107050d180504320c041e0203050403040304060506170f05040304030a150415040c02013f010b0c0d1704030d0504031603040516051605');
+INSERT INTO weir.total_2024_05 VALUES (1, 8, 1714521600000, 1, 0, 86400000, -1, 0, 88, 202557, 2250, 2349, '\x0134580001010102010101010102010101010101020101010101020101010101020101010101020101010101020101010101020101010101020101010101010201010101010201010101010201010101010201010101010201010101000005002c28000000000005003e0301020401090203000103050d0208010300020300020b020e000103040304030701090d0501040002050c030109050200070602040305040009010c0107');
+INSERT INTO weir.total_2024_05 VALUES (1, 9, 1714521600000, 1, 0, 86400000, 0, 0, 102, 918734323983596484, 9007199254740994, 9007199254741291, '\x010464000006000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000064000102030405060708090a0b0c0d0e0f741112131415161718191a1b1c1d1e1f202122232425262728292a2b2c2d2e2f303132333435363738393a3b3c3d3e3f4041a601434445464748494a4b4c4d4e4f505152535455565758595a5b5c5d5e5f60616263');
+INSERT INTO weir.weir_store VALUES (2, 0, 0);
+SELECT pg_catalog.setval('weir.alarm_id_seq', 4, false);
+SELECT pg_catalog.setval('weir.central_term_seq', 1, false);
+SELECT pg_catalog.setval('weir.decision_id_seq', 3, false);
+SELECT pg_catalog.setval('weir.device_id_seq', 4, false);
+SELECT pg_catalog.setval('weir.dimension_id_seq', 2, false);
+SELECT pg_catalog.setval('weir.measure_id_seq', 4, false);
+SELECT pg_catalog.setval('weir.notice_id_seq', 1, false);
+SELECT pg_catalog.setval('weir.result_id_seq', 4, false);
+SELECT pg_catalog.setval('weir.run_id_seq', 2, false);
+SELECT pg_catalog.setval('weir.series_id_seq', 10, false);
+SELECT pg_catalog.setval('weir.slice_id_seq', 2, false);
+SELECT pg_catalog.setval('weir.source_id_seq', 2, false);
+ALTER TABLE ONLY weir.alarm
+    ADD CONSTRAINT alarm_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY weir.alarm
+    ADD CONSTRAINT alarm_source_digest_key UNIQUE (source, digest);
+ALTER TABLE ONLY weir.budget
+    ADD CONSTRAINT budget_pkey PRIMARY KEY (gateway);
+ALTER TABLE ONLY weir.call
+    ADD CONSTRAINT call_pkey PRIMARY KEY (result);
+ALTER TABLE ONLY weir.catalogue
+    ADD CONSTRAINT catalogue_pkey PRIMARY KEY (source, generation, first);
+ALTER TABLE ONLY weir.central
+    ADD CONSTRAINT central_pkey PRIMARY KEY (term);
+ALTER TABLE ONLY weir.change
+    ADD CONSTRAINT change_pkey PRIMARY KEY (stream, start, stop, writer);
+ALTER TABLE ONLY weir.continuous
+    ADD CONSTRAINT continuous_pkey PRIMARY KEY (name);
+ALTER TABLE ONLY weir.credential
+    ADD CONSTRAINT credential_pkey PRIMARY KEY (fingerprint);
+ALTER TABLE ONLY weir.decision
+    ADD CONSTRAINT decision_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY weir.deployment
+    ADD CONSTRAINT deployment_pkey PRIMARY KEY (gateway, version);
+ALTER TABLE ONLY weir.device
+    ADD CONSTRAINT device_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY weir.device
+    ADD CONSTRAINT device_source_digest_key UNIQUE (source, digest);
+ALTER TABLE ONLY weir.dimension
+    ADD CONSTRAINT dimension_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY weir.dimension
+    ADD CONSTRAINT dimension_stream_name_key UNIQUE (stream, name);
+ALTER TABLE ONLY weir.due
+    ADD CONSTRAINT due_pkey PRIMARY KEY (query, stop);
+ALTER TABLE ONLY weir.gateway
+    ADD CONSTRAINT gateway_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY weir.link
+    ADD CONSTRAINT link_pkey PRIMARY KEY (gateway);
+ALTER TABLE ONLY weir.loss
+    ADD CONSTRAINT loss_pkey PRIMARY KEY (source, run, start);
+ALTER TABLE ONLY weir.measure
+    ADD CONSTRAINT measure_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY weir.measure
+    ADD CONSTRAINT measure_stream_name_text_key UNIQUE (stream, name, text);
+ALTER TABLE ONLY weir.module
+    ADD CONSTRAINT module_pkey PRIMARY KEY (digest);
+ALTER TABLE ONLY weir.notice
+    ADD CONSTRAINT notice_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY weir.page
+    ADD CONSTRAINT page_pkey PRIMARY KEY (name);
+ALTER TABLE ONLY weir.piece
+    ADD CONSTRAINT piece_pkey PRIMARY KEY (source, message, start);
+ALTER TABLE ONLY weir.result
+    ADD CONSTRAINT result_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY weir.result
+    ADD CONSTRAINT result_query_stop_key UNIQUE (query, stop);
+ALTER TABLE ONLY weir.run
+    ADD CONSTRAINT run_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY weir.run
+    ADD CONSTRAINT run_source_run_key UNIQUE (source, run);
+ALTER TABLE ONLY weir.sequence
+    ADD CONSTRAINT sequence_pkey PRIMARY KEY (source, device, period, slice);
+ALTER TABLE ONLY weir.sequence_2024_05
+    ADD CONSTRAINT sequence_2024_05_pkey PRIMARY KEY (source, device, period, slice);
+ALTER TABLE ONLY weir.series
+    ADD CONSTRAINT series_device_measure_key UNIQUE (device, measure);
+ALTER TABLE ONLY weir.series
+    ADD CONSTRAINT series_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY weir.slice
+    ADD CONSTRAINT slice_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY weir.slice
+    ADD CONSTRAINT slice_source_run_start_key UNIQUE (source, run, start);
+ALTER TABLE ONLY weir.source
+    ADD CONSTRAINT source_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY weir.source
+    ADD CONSTRAINT source_stream_gateway_key UNIQUE (stream, gateway);
+ALTER TABLE ONLY weir.span
+    ADD CONSTRAINT span_pkey PRIMARY KEY (source, run, start);
+ALTER TABLE ONLY weir.static_table
+    ADD CONSTRAINT static_table_pkey PRIMARY KEY (name);
+ALTER TABLE ONLY weir.steering
+    ADD CONSTRAINT steering_pkey PRIMARY KEY (gateway);
+ALTER TABLE ONLY weir.thinning
+    ADD CONSTRAINT thinning_pkey PRIMARY KEY (source, slice);
+ALTER TABLE ONLY weir.total
+    ADD CONSTRAINT total_pkey PRIMARY KEY (source, series, period, slice, part);
+ALTER TABLE ONLY weir.total_2024_05
+    ADD CONSTRAINT total_2024_05_pkey PRIMARY KEY (source, series, period, slice, part);
+ALTER TABLE ONLY weir.unobserved
+    ADD CONSTRAINT unobserved_pkey PRIMARY KEY (gateway, earliest);
+ALTER TABLE ONLY weir.webhook
+    ADD CONSTRAINT webhook_pkey PRIMARY KEY (name);
+CREATE INDEX alarm_active ON weir.alarm USING btree (source, subject) WHERE (active = 1);
+CREATE INDEX alarm_unpublished ON weir.alarm USING btree (id) WHERE (published = 0);
+CREATE INDEX call_by_webhook ON weir.call USING btree (webhook, result);
+CREATE INDEX decision_by_gateway ON weir.decision USING btree (gateway, id);
+CREATE INDEX notice_by_source ON weir.notice USING btree (source);
+CREATE INDEX parked_by_source ON weir.parked USING btree (source, start);
+CREATE INDEX result_by_query ON weir.result USING btree (query, id);
+CREATE INDEX sequence_hourly ON ONLY weir.sequence USING btree (period) WHERE (slice = '-1'::integer);
+CREATE INDEX sequence_2024_05_period_idx ON weir.sequence_2024_05 USING btree (period) WHERE (slice = '-1'::integer);
+CREATE INDEX slice_by_age ON weir.slice USING btree (aged, latest);
+CREATE INDEX source_by_gateway ON weir.source USING btree (gateway);
+ALTER INDEX weir.sequence_hourly ATTACH PARTITION weir.sequence_2024_05_period_idx;
+ALTER INDEX weir.sequence_pkey ATTACH PARTITION weir.sequence_2024_05_pkey;
+ALTER INDEX weir.total_pkey ATTACH PARTITION weir.total_2024_05_pkey;
