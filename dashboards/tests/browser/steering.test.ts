@@ -51,7 +51,7 @@ describe.each(EACH_SCREEN)("on a %s", (screen) => {
     const { visit, fleet } = await begin(screen, /status of 400/);
     await fleet.getByRole("row", { name: /north.*No budget/ }).waitFor();
     // One message costs more as a frame than as it was.
-    await fleet.locator(".stat", { hasText: "of raw MQTT" }).getByText("None", { exact: true }).waitFor();
+    await fleet.locator(".stat", { hasText: "for raw MQTT" }).getByText("None", { exact: true }).waitFor();
 
     const [page, reader] = [
       await visit("control?tab=budgets"),
