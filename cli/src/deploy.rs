@@ -141,7 +141,8 @@ pub fn run(options: &Options) -> Result<()> {
             watch()
         });
         if let Err(error) = soaked {
-            order(&central, canaries, "rollback", &[])?;
+            let rollbacks = order(&central, canaries, "rollback", &[])?;
+            central.await_orders(rollbacks, patience, verdict).with_context(|| error.to_string())?;
             bail!("{error}\nThe canaries are rolled back, and no other gateway was sent the module.");
         }
     }
