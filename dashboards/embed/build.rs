@@ -79,7 +79,7 @@ fn install_packages(stage: &Path) -> io::Result<()> {
 
 /// The relay's module for browsers and its JavaScript, which the playground's worker imports.
 fn generate_relay(stage: &Path) -> io::Result<()> {
-    let sources = ["relay-wasm/browser", "central/query/src", "central/query/Cargo.toml"];
+    let sources = ["relay-wasm/browser", "query/src", "query/Cargo.toml"];
     let module = weir_relay_builder::build("weir-relay-browser", &sources);
     let (folder, source) = (stage.join("generated"), stage.join("generated/source.wasm"));
     let bytes = fs::read(&module)?;

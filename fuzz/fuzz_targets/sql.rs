@@ -5,7 +5,7 @@
 #![no_main]
 
 #[allow(dead_code, reason = "the engine's tests use more of it")]
-#[path = "../../central/query/tests/support"]
+#[path = "../../query/tests/support"]
 mod support {
     pub mod memory;
     pub mod stream;

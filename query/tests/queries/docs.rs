@@ -2,7 +2,7 @@
 
 use crate::fixture::{answer, plant};
 
-const PAGE: &str = include_str!("../../../../docs/queries.md");
+const PAGE: &str = include_str!("../../../docs/queries.md");
 
 pub fn examples() -> impl Iterator<Item = &'static str> {
     let blocks = PAGE.split("```sql\n").skip(1).map(|rest| rest.split("```").next().unwrap());
