@@ -1,4 +1,9 @@
 //! Instants, as nanoseconds since the Unix epoch. They reach from 1677 to 2262.
+//!
+//! Frames and control messages also hold lengths of time as nanoseconds, for which there are the constants
+//! below. Other code keeps a length of time as a [`Duration`], and joins the two with [`TimeExt`].
+
+use std::time::Duration;
 
 /// Nanoseconds since 1970-01-01T00:00:00Z.
 pub type Time = i64;
@@ -9,6 +14,40 @@ pub const SECOND: i64 = 1_000 * MILLISECOND;
 pub const MINUTE: i64 = 60 * SECOND;
 pub const HOUR: i64 = 60 * MINUTE;
 pub const DAY: i64 = 24 * HOUR;
+
+/// Arithmetic between instants and lengths of time. It saturates at the first and the last instant.
+pub trait TimeExt {
+    /// Returns the instant that is `length` later.
+    fn plus(self, length: Duration) -> Time;
+    /// Returns the instant that is `length` earlier.
+    fn minus(self, length: Duration) -> Time;
+    /// Returns the time that has passed since `earlier`, or zero if `earlier` is in fact later.
+    fn since(self, earlier: Time) -> Duration;
+}
+
+impl TimeExt for Time {
+    fn plus(self, length: Duration) -> Time {
+        self.saturating_add(to_nanos(length))
+    }
+
+    fn minus(self, length: Duration) -> Time {
+        self.saturating_sub(to_nanos(length))
+    }
+
+    fn since(self, earlier: Time) -> Duration {
+        from_nanos(self.saturating_sub(earlier))
+    }
+}
+
+/// Returns a length of time as it is sent and stored. One of over 292 years becomes `i64::MAX`.
+pub fn to_nanos(length: Duration) -> i64 {
+    i64::try_from(length.as_nanos()).unwrap_or(i64::MAX)
+}
+
+/// Returns the length of time that was sent or stored as `nanos`. A negative one becomes zero.
+pub fn from_nanos(nanos: i64) -> Duration {
+    Duration::from_nanos(u64::try_from(nanos).unwrap_or(0))
+}
 
 /// The latest multiple of `step` that is not after `time`.
 pub fn floor(time: Time, step: i64) -> Time {
