@@ -6,10 +6,9 @@ use serde_json::{Value, json};
 use weir_cdm::time::SECOND;
 use weir_gateway::stream::PolicyText;
 use weir_mqtt::Publication;
+use weir_testkit::mqtt::{publish};
 
-use crate::standing::{answer_due, register};
-use crate::support::{Site, publish};
-use crate::world::{START, World, reading};
+use crate::support::{Site};
 
 const POLICY: &str = "name = 'meter'\ntopic = 'm/{device}'\ncounters.total = {}\n";
 
@@ -79,31 +78,4 @@ fn imported_files_are_judged_by_their_policy() {
         import(&site, 30, &["10", "20"]);
         assert_eq!(increase(&site), [truth; 2], "{policy}");
     }
-}
-
-#[test]
-fn a_reading_revises_the_continuous_windows_beside_its_own() {
-    let mut world = World::new(1);
-    let policy = "name = 's'\ntopic = 's/{device}'\nperiod = '10s'\ncounters.v = {}";
-    world.settings.streams = vec![PolicyText::parse(policy, 0).unwrap()];
-    world.restart();
-    world.settle();
-    register(&world, json!({"sql": "SELECT increase(v) FROM s", "window": "10s"}));
-    let mut latest = BTreeMap::new();
-    // Publishes readings at these seconds, and returns a window's last answer after some time.
-    let mut publish_and_ask = |readings: &[(i64, i64)], seconds: i64, window_end: i64| {
-        for &(second, value) in readings {
-            world.publish(&[reading(0, START + second * SECOND, value, "")]);
-        }
-        for _ in 0..seconds {
-            world.advance(SECOND);
-            world.settle();
-            latest.extend(answer_due(&world));
-        }
-        let cell = &latest[&(START + window_end * SECOND)]["rows"][0][0];
-        ["low", "high"].map(|end| cell[end].as_i64().unwrap())
-    };
-    assert_eq!(publish_and_ask(&[(1, 100), (5, 110), (15, 120), (18, 3)], 24, 20), [10, 13]);
-    assert_eq!(publish_and_ask(&[(23, 121)], 20, 20), [10, 10]);
-    assert_eq!(publish_and_ask(&[(8, 115)], 20, 20), [5, 5]);
 }

@@ -4,8 +4,9 @@
 
 use serde_json::Value;
 use weir_cdm::estimate::DEFAULT_KEEP_ALIVE;
+use weir_testkit::{eventually, free_port};
 
-use crate::support::{Site, eventually, free_port};
+use crate::support::{Site};
 
 const MONTH_SECONDS: f64 = 30.0 * 86_400.0;
 const KEEP_ALIVE_BYTES: f64 = 204.0;

@@ -7,7 +7,7 @@ use weir_cdm::time::{SECOND, rfc3339};
 use weir_central::config::Retention;
 use weir_central::store::Store;
 
-use crate::support::Site;
+use crate::support::{Site};
 use crate::support::readings::assert_exact;
 
 const POLICY: &str = "name = 'pump'\ntopic = 'sdm/pump/{device}'\nperiod = '1m'\n[tolerance]\nflow = 3\n";
@@ -202,7 +202,7 @@ fn readings_that_retention_has_rolled_into_a_day_still_overlap() {
     let site = site();
     import(&site, &flows(0..200), "").unwrap();
     let store = match site.db.starts_with("postgres") {
-        true => crate::support::postgres::store(&site.db),
+        true => weir_testkit::open_store(&site.db),
         false => Store::open(&site.path(&site.db)).unwrap(),
     };
     let retention: Retention = toml::from_str("items = '1d'\ntotals = '2d'\nhourly = '3d'").unwrap();

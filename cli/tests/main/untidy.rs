@@ -1,10 +1,13 @@
 //! Real gateways on untidy sites.
 
 use weir_mqtt::Publication;
+use weir_testkit::http::{http};
+use weir_testkit::mqtt::{publish};
+use weir_testkit::{until};
 
 use crate::live::flows;
 use crate::support::readings::POLICY;
-use crate::support::{Site, http, publish, until};
+use crate::support::{Site};
 
 const COUNT: &str = "SELECT count(flow) FROM pump";
 

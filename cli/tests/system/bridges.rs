@@ -1,8 +1,10 @@
 //! A Mosquitto bridge into the embedded broker.
 
 use weir_mqtt::Publication;
+use weir_testkit::{free_port, until};
+use weir_testkit::mqtt::{publish};
 
-use crate::support::{Process, Site, free_port, publish, until};
+use crate::support::{Process, Site};
 
 const POLICY: &str = "name = 'water'\ntopic = 'sdm/water/{device}'\nperiod = '1s'\n";
 

@@ -13,13 +13,14 @@ use weir_central::hub::Hub;
 use weir_mqtt::Publication;
 use weir_mqtt::link::Received;
 use weir_service::now;
+use weir_testkit::postgres::{self, Server, sql};
+use weir_testkit::proxy::Proxy;
+use weir_testkit::{PATIENCE, block_on, eventually, free_port, until};
+use weir_testkit::mqtt::{dialer, publish, subscribe};
+use weir_testkit::http::{metric};
 
-use crate::support::postgres::{self, Server, sql};
-use crate::support::proxy::Proxy;
 use crate::support::readings::{POLICY, assert_exact, csv, row_count};
-use crate::support::{
-    PATIENCE, Process, Site, block_on, dialer, eventually, free_port, metric, publish, subscribe, until,
-};
+use crate::support::{Process, Site};
 
 const COUNT: &str = "SELECT count(*) FROM pump";
 /// Of three centrals or of two, these are in the care of more than one.
@@ -338,7 +339,7 @@ fn a_gateway_that_vanishes_with_its_node_is_missed() {
 fn a_leader_that_has_lost_its_lease_cannot_write() {
     let url = Server::shared().database();
     let [mut old, mut new] = [1, 2].map(|name| {
-        let mut hub = Hub::beside_others(postgres::store(&url), name, now()).unwrap();
+        let mut hub = Hub::beside_others(open_store(&url), name, now()).unwrap();
         hub.handle_connected(true, now()).unwrap();
         hub
     });
@@ -346,7 +347,7 @@ fn a_leader_that_has_lost_its_lease_cannot_write() {
     let first = old.term().unwrap();
     assert_eq!(new.term(), None);
     write(&old, first).unwrap();
-    let refusal = Hub::new(postgres::store(&url), 3, now()).err().unwrap();
+    let refusal = Hub::new(open_store(&url), 3, now()).err().unwrap();
     assert!(refusal.to_string().contains("need an existing broker"));
 
     sql(&url, "UPDATE weir.central SET renewed = now() - interval '16 seconds' WHERE name = 1");

@@ -2,10 +2,11 @@
 
 use weir_mqtt::link::Dialer;
 use weir_mqtt::tls::TlsFiles;
+use weir_testkit::postgres::Server;
+use weir_testkit::{await_port, block_on, free_port};
 
-use crate::support::postgres::Server;
 use crate::support::readings::POLICY;
-use crate::support::{Process, Site, await_port, block_on, free_port};
+use crate::support::{Process, Site};
 
 #[track_caller]
 fn shell(site: &Site, script: &str) {

@@ -5,9 +5,11 @@ use std::path::Path;
 
 use weir_cdm::time::{SECOND, rfc3339};
 use weir_mqtt::Publication;
+use weir_testkit::mqtt::{publish};
+use weir_testkit::{until};
 
 use crate::support::readings::POLICY;
-use crate::support::{Site, WEIR, publish, until};
+use crate::support::{Site, WEIR};
 
 fn blocks(page: &str, mark: &str) -> Vec<String> {
     let text = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(page)).unwrap();

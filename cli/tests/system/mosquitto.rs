@@ -1,7 +1,9 @@
 //! Mosquitto as either broker, and its clients against the embedded one.
 
+use weir_testkit::{until};
+
 use crate::support::readings::{POLICY, csv, replay_and_check};
-use crate::support::{Process, Site, until};
+use crate::support::{Process, Site};
 
 /// The words of `line` after the client's own address options.
 fn client(site: &Site, program: &str, port: u16, line: &str) -> Result<String, String> {

@@ -8,9 +8,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use postgres::{Client, NoTls, SimpleQueryMessage};
-use weir_central::store::Store;
 
-use super::{eventually, free_port, until};
+use crate::{eventually, free_port, until};
 
 pub const PASSWORD: &str = "hunter2-of-the-store";
 /// The server refuses to run as root.
@@ -128,10 +127,6 @@ impl Drop for Server {
     fn drop(&mut self) {
         let _ = self.keeper.wait();
     }
-}
-
-pub fn store(url: &str) -> Store {
-    Store::open(std::ffi::OsString::from(url)).unwrap()
 }
 
 /// Each row as its cells' texts with a space between them.

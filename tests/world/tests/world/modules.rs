@@ -8,10 +8,11 @@ use weir_cdm::time::SECOND;
 use weir_central::hub::{self, Hub};
 use weir_gateway::host::{Limits, digest};
 use weir_gateway::stream::PolicyText;
+use weir_testkit::{module};
+use weir_world::{Faults, World, compile, reading};
+use weir_testkit::{totals_of};
 
-use crate::field::run_for;
-use crate::support::module;
-use crate::world::{Faults, World, compile, reading, totals_of};
+use crate::mishaps::run_for;
 
 fn component(name: &str) -> Vec<u8> {
     let core = std::fs::read(module(name)).unwrap();

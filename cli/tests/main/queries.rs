@@ -12,11 +12,12 @@ use weir_mqtt::Publication;
 use weir_mqtt::link::Received;
 use weir_mqtt::tls::TlsFiles;
 use weir_service::http::Limits;
+use weir_testkit::{PATIENCE, block_on, until};
+use weir_testkit::mqtt::{dialer, publish};
+use weir_testkit::http::{http};
 
-use crate::field::run_for;
 use crate::support::readings::{POLICY, csv};
-use crate::support::{PATIENCE, Site, WEIR, block_on, dialer, http, publish, until};
-use crate::world::{START, World, reading};
+use crate::support::{Site, WEIR};
 
 fn ask(site: &Site, within: &str, sql: &str) -> Value {
     serde_json::from_str(
@@ -54,7 +55,7 @@ fn within_zero_is_the_raw_answer_and_moves_only_the_edge_slices() {
     assert_ne!(before["rows"][0][1]["low"], before["rows"][0][1]["high"]);
 
     let exact = ask(&site, "0", &sql);
-    let truth = crate::world::totals_of(hundredths);
+    let truth = weir_testkit::totals_of(hundredths);
     for (index, cell) in exact["rows"][0].as_array().unwrap().iter().enumerate() {
         let expected = truth[index] as f64 / if index == 0 { 1.0 } else { 100.0 };
         assert_eq!([cell["low"].as_f64(), cell["high"].as_f64()], [Some(expected); 2], "{exact}");
@@ -85,156 +86,10 @@ fn within_zero_is_the_raw_answer_and_moves_only_the_edge_slices() {
     assert_eq!(best["rows"], site.try_query(&sql).unwrap()["rows"]);
 }
 
-pub fn register(world: &World, definition: Value) {
-    register_as(world, "q", definition).unwrap();
-}
-
-pub fn register_as(world: &World, name: &str, definition: Value) -> anyhow::Result<()> {
-    let definition: ContinuousQuery = serde_json::from_value(definition).unwrap();
-    world.hub.store().write(|tables| continuous::register(tables, name, &definition, world.now))
-}
-
-/// Each new result, after its end.
-pub fn answer_due(world: &World) -> Vec<(Time, Value)> {
-    let (store, now, mut results) = (world.hub.store(), world.now, Vec::new());
-    while let jobs @ [_, ..] = &store.write(|tables| continuous::plan(tables, now)).unwrap()[..] {
-        for job in jobs {
-            let options = weir_query::Options {
-                window: Some(job.window.clone()),
-                ..weir_query::Options::new(job.window.end)
-            };
-            let answer =
-                weir_query::run(&job.query.definition.sql, &store.snapshot(now).unwrap(), &options).unwrap();
-            for message in store.write(|tables| continuous::conclude(tables, job, Ok(answer), now)).unwrap() {
-                let result: Value = serde_json::from_slice(&message.payload).unwrap();
-                assert_eq!(
-                    (message.topic.as_str(), &result["to"]),
-                    ("results/q", &json!(rfc3339(job.window.end)))
-                );
-                results.push((job.window.end, result));
-            }
-        }
-    }
-    results
-}
-
-/// Each new result as the seconds of its end, its revision, whether it is complete, and its first cell.
-fn results(world: &World) -> Vec<(i64, u64, bool, i64)> {
-    let gist = |(end, result): (Time, Value)| {
-        let (revision, first) =
-            (result["revision"].as_u64().unwrap(), result["rows"][0][0]["low"].as_i64().unwrap());
-        ((end - START) / SECOND, revision, result["complete"] == true, first)
-    };
-    answer_due(world).into_iter().map(gist).collect()
-}
-
-fn results_over(world: &mut World, seconds: usize) -> Vec<(i64, u64, bool, i64)> {
-    (0..seconds)
-        .flat_map(|_| {
-            run_for(world, 1);
-            results(world)
-        })
-        .collect()
-}
-
-#[test]
-fn sliding_windows_wait_to_be_complete_and_are_revised_by_late_data_and_after_outages() {
-    let mut world = World::started(1);
-    run_for(&mut world, 15);
-    register(
-        &world,
-        json!({"sql": "SELECT count(v) FROM s", "window": "20s", "slide": "10s", "delay": "5s"}),
-    );
-    assert_eq!(results_over(&mut world, 20), [(20, 0, true, 20), (30, 0, true, 20)]);
-
-    world.publish(&[reading(0, START + 15 * SECOND, 1, "")]);
-    assert_eq!(results_over(&mut world, 10), [(20, 1, true, 21), (30, 1, false, 21), (40, 0, false, 20)]);
-    results_over(&mut world, 100);
-
-    world.restart_central(world.hub.store().copy().unwrap());
-    world.set_link(false);
-    assert_eq!(results_over(&mut world, 20), [(150, 0, false, 10), (160, 0, false, 0)]);
-    world.set_link(true);
-    let mut latest = std::collections::BTreeMap::new();
-    latest.extend(
-        results_over(&mut world, 10)
-            .into_iter()
-            .map(|(end, revision, complete, count)| (end, (revision > 0, complete, count))),
-    );
-    assert_eq!(
-        latest.into_iter().collect::<Vec<_>>(),
-        [(150, (true, true, 20)), (160, (true, true, 20)), (170, (false, true, 20))]
-    );
-}
-
-#[test]
-fn a_change_that_comes_while_a_window_is_being_answered_revises_it() {
-    let mut world = World::started(1);
-    run_for(&mut world, 5);
-    register(&world, json!({"sql": "SELECT count(v) FROM s", "window": "10s"}));
-    world.settle();
-    world.advance(10 * SECOND);
-    let job = world.hub.store().write(|tables| continuous::plan(tables, world.now)).unwrap().remove(0);
-    let options =
-        weir_query::Options { window: Some(job.window.clone()), ..weir_query::Options::new(world.now) };
-    let stale =
-        weir_query::run(&job.query.definition.sql, &world.hub.store().snapshot(world.now).unwrap(), &options);
-
-    world.publish(&[reading(0, START + SECOND, 1, "")]);
-    world.settle();
-    let (store, busy) = (world.hub.store(), ["q".to_owned()].into());
-    assert!(store.write(|tables| continuous::plan_except(tables, &busy, world.now)).unwrap().is_empty());
-    store.write(|tables| continuous::conclude(tables, &job, Ok(stale.unwrap()), world.now)).unwrap();
-    assert_eq!(results(&world)[0], (10, 1, true, 6));
-}
-
-#[test]
-fn a_query_goes_on_when_centrals_clock_comes_back_from_the_far_future() {
-    let mut world = World::started(1);
-    run_for(&mut world, 15);
-    let now = std::mem::replace(&mut world.now, Time::MAX / 2);
-    register(&world, json!({"sql": "SELECT count(v) FROM s", "window": "10s"}));
-    world.now = now;
-    assert_eq!(results_over(&mut world, 10), [(20, 0, true, 10)]);
-}
-
-#[test]
-fn a_continuous_join_counts_each_pair_in_one_window_and_revises_for_either_side() {
-    let mut world = World::new(1);
-    let policies = ["name = 's'\ntopic = 's/{device}'", "name = 't'\ntopic = 't/{device}'"];
-    world.settings.streams = policies
-        .map(|policy| PolicyText::parse(&format!("{policy}\nperiod = '10s'\ndetail = 'raw'"), 0).unwrap())
-        .into();
-    world.restart();
-    let at = |stream: &str, second: i64| Publication {
-        topic: format!("{stream}/d0"),
-        ..reading(0, START + second * SECOND, 1, "")
-    };
-    world.publish(&[at("s", -100), at("t", -200)]);
-    world.settle();
-    let origin = (world.now - START) / SECOND / 10 * 10 + 10;
-    register(
-        &world,
-        json!({"sql": "SELECT count(*) FROM s JOIN t ON s.device = t.device AND t.time BETWEEN s.time AND s.time + INTERVAL '15 seconds'", "window": "10s"}),
-    );
-    let mut pairs = std::collections::BTreeMap::new();
-    for batch in [
-        vec![at("s", origin + 1), at("t", origin + 5), at("t", origin + 12), at("t", origin + 22)],
-        vec![at("s", origin + 9)],
-    ] {
-        world.advance(40 * SECOND);
-        world.publish(&batch);
-        world.settle();
-        pairs.extend(results(&world).into_iter().map(|(end, _, _, count)| (end - origin, count)));
-    }
-    pairs.retain(|_, count| *count > 0);
-    assert_eq!(pairs.into_iter().collect::<Vec<_>>(), [(10, 1), (20, 2), (30, 1)]);
-}
-
 /// Takes one request, answers it with `status`, and gives its idempotency key and body.
 fn serve_one(listener: &TcpListener, status: u16) -> (String, Value) {
     listener.set_nonblocking(true).unwrap();
-    let (socket, _) = crate::support::eventually("the webhook is called", || listener.accept().ok());
+    let (socket, _) = weir_testkit::eventually("the webhook is called", || listener.accept().ok());
     socket.set_nonblocking(false).unwrap();
     let mut reader = BufReader::new(&socket);
     let headers: Vec<_> =
@@ -338,7 +193,7 @@ fn a_webhook_is_trusted_by_the_roots_that_the_system_names() {
     let (called, calls) = std::sync::mpsc::channel();
     let routes = axum::Router::new().fallback(move |body: String| async move { called.send(body).unwrap() });
     let tls = files.server(&site.path("central/authority")).unwrap();
-    let (_server, port) = crate::isolation::serve(Some(tls), routes, Limits::default());
+    let (_server, port) = weir_testkit::http::serve(Some(tls), routes, Limits::default());
 
     let central = site.central();
     site.weir(&format!("webhook add pager https://127.0.0.1:{port}/"));

@@ -3,9 +3,9 @@
 use weir_cdm::time::{HOUR, MINUTE, SECOND, Time, rfc3339};
 use weir_gateway::{Settings, Upkeep};
 use weir_query::source::{MissingKind, MissingState};
+use weir_world::{Storage, World, reading};
 
-use crate::field::run_for;
-use crate::world::{Storage, World, reading};
+use crate::mishaps::run_for;
 
 fn is_complete(world: &World) -> bool {
     world.query("SELECT count(v) FROM s")["complete"] == true

@@ -6,9 +6,10 @@ use weir_cdm::control::Fetch;
 use weir_cdm::frame::{self, Envelope};
 use weir_cdm::time::SECOND;
 use weir_gateway::disk::Disk;
+use weir_world::{BadBlock, World, reading};
+use weir_testkit::{totals_of};
 
-use crate::field::{lost, run_for};
-use crate::world::{BadBlock, World, reading, totals_of};
+use crate::mishaps::{lost, run_for};
 
 const EIO: i32 = 5;
 const EMFILE: i32 = 24;

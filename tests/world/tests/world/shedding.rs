@@ -4,9 +4,10 @@ use weir_cdm::time::{SECOND, rfc3339};
 use weir_gateway::shedding::{LoadLimits, Usage};
 use weir_gateway::stream::PolicyText;
 use weir_mqtt::Publication;
+use weir_world::{POLICY, START, World, reading};
+use weir_testkit::{totals_of};
 
-use crate::field::run_for;
-use crate::world::{POLICY, START, World, reading, totals_of};
+use crate::mishaps::run_for;
 
 fn world() -> World {
     let mut world = World::new(1);

@@ -9,9 +9,10 @@ use weir_central::hub::Event;
 use weir_gateway::stream::PolicyText;
 use weir_gateway::uplink::Uplink;
 use weir_mqtt::Publication;
+use weir_world::{Limits, POLICY, World, reading};
+use weir_testkit::{totals_of};
 
-use crate::field::{lost, run_for};
-use crate::world::{Limits, POLICY, World, reading, totals_of};
+use crate::mishaps::{lost, run_for};
 
 /// Of TCP, TLS and MQTT together.
 pub const HANDSHAKE: u64 = 5_000;
@@ -105,9 +106,9 @@ fn a_frame_that_central_refuses_is_booked_as_dropped_and_not_sent_again() {
     let mut world = world(Limits::default());
     // Central has this generation's catalogue with other devices in it.
     let generation = world.gateway().streams()[0].journal.live().unwrap().0;
-    let mut foreign = crate::isolation::frame(&["other"], 0, 0);
+    let mut foreign = crate::frames::frame(&["other"], 0, 0);
     foreign["generation"] = generation.into();
-    world.hub.handle_messages(&[crate::isolation::message("g", &foreign)], world.now).unwrap();
+    world.hub.handle_messages(&[crate::frames::message("g", &foreign)], world.now).unwrap();
     world.refused = Some(0);
     run_for(&mut world, 5);
     world.wait(HOUR);

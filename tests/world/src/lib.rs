@@ -285,12 +285,3 @@ impl World {
         conditions.into_iter().map(|(_, condition)| condition.kind).collect()
     }
 }
-
-pub fn totals_of(values: impl IntoIterator<Item = i64>) -> Vec<i64> {
-    let values: Vec<_> = values.into_iter().collect();
-    let sum = (!values.is_empty()).then(|| values.iter().sum());
-    [Some(values.len() as i64), sum, values.iter().min().copied(), values.iter().max().copied()]
-        .into_iter()
-        .flatten()
-        .collect()
-}

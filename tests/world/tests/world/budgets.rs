@@ -3,8 +3,9 @@
 use serde_json::json;
 use weir_cdm::time::{self, DAY, HOUR, MINUTE, Time, rfc3339};
 use weir_gateway::Settings;
+use weir_world::{START, World, reading};
+use weir_testkit::{totals_of};
 
-use crate::world::{START, World, reading, totals_of};
 
 const POLICY: &str = "name = 's'\ntopic = 's/{device}'\nperiod = '10m'\ntolerance.v = 3\n";
 const MIDNIGHT: Time = START - START % DAY + DAY;
@@ -99,7 +100,7 @@ fn a_query_that_the_budget_cannot_pay_for_is_named_with_what_would_fit() {
     run(&mut world, HOUR, &mut readings);
     let register = |world: &World, name: &str, delay: &str| {
         let query = json!({"sql": "SELECT avg(v) FROM s", "window": "1m", "delay": delay});
-        crate::standing::register_as(world, name, query).unwrap()
+        crate::continuous::register_as(world, name, query).unwrap()
     };
     register(&world, "patient", "2h");
     register(&world, "eager", "1m");

@@ -5,8 +5,8 @@ use weir_cdm::time::{MILLISECOND, SECOND, rfc3339};
 use weir_gateway::host::{self, Limits};
 use weir_relay::payload::BuiltIn;
 use weir_relay::{CutRequest, Message, Relay};
+use weir_world::{START, built_in};
 
-use crate::world::{START, built_in};
 
 fn number(random: &mut fastrand::Rng, walk: &mut f64) -> String {
     *walk += random.f64() * 4.0 - 2.0;

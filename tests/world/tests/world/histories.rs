@@ -10,10 +10,11 @@ use weir_central::store::Store;
 use weir_gateway::disk::Disk;
 use weir_gateway::stream::PolicyText;
 use weir_mqtt::Publication;
+use weir_testkit::frames;
+use weir_world::{Faults, Limits, START, Storage, World, reading};
+use weir_testkit::{totals_of};
 
-use crate::isolation;
 use crate::uplink::HANDSHAKE;
-use crate::world::{Faults, Limits, START, Storage, World, reading, totals_of};
 
 const SEEDS: u64 = 1_000;
 const STEPS: usize = 80;
@@ -21,7 +22,7 @@ const DEVICES: usize = 3;
 const KEEP_ALIVE: i64 = 20 * SECOND;
 
 fn policy() -> String {
-    format!("{}counters.n = {{}}\n", crate::world::POLICY)
+    format!("{}counters.n = {{}}\n", weir_world::POLICY)
 }
 
 #[derive(Clone, Copy)]
@@ -166,8 +167,8 @@ impl History {
             47..=48 if world.limits.max_payload.is_some() => self.publish(400, 1 << 40),
             49..=50 => self.quiet_steps = world.random.usize(5..20),
             51 => {
-                let twice = isolation::frame(&["d0", "d0"], 0, time::floor(world.now, MINUTE));
-                world.inconsistent.push(isolation::message("g", &twice));
+                let twice = frames::frame(&["d0", "d0"], 0, time::floor(world.now, MINUTE));
+                world.inconsistent.push(frames::message("g", &twice));
             }
             _ => {}
         }
@@ -325,7 +326,7 @@ fn live_through(seed: u64) -> Seen {
 #[test]
 fn every_reading_is_counted_once_and_paid_for_within_bounds_whatever_happens() {
     // On PostgreSQL each history makes several databases. With fewer, too few answers are complete.
-    let count = if crate::support::postgres::is_chosen() { SEEDS / 20 } else { SEEDS };
+    let count = if weir_testkit::postgres::is_chosen() { SEEDS / 20 } else { SEEDS };
     let half = |first: u64| {
         let seeds = (first..count).step_by(2).map(|seed| seed ^ (seed >> 1 & 1));
         seeds.map(|seed| (seed, std::panic::catch_unwind(|| live_through(seed)).ok())).collect::<Vec<_>>()

@@ -1,0 +1,16 @@
+//! The gateway and central together in virtual time, over a link whose faults each test chooses.
+
+mod alarms;
+mod budgets;
+mod completeness;
+mod continuous;
+mod histories;
+mod mishaps;
+mod modules;
+mod pool;
+mod retention;
+mod shedding;
+mod steering;
+mod storage;
+mod uplink;
+mod window_sizes;
