@@ -1,4 +1,4 @@
-//! Where a broker is.
+//! Parses and prints the URLs of MQTT brokers.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -70,15 +70,16 @@ impl fmt::Display for BrokerUrl {
 
 /// One URL or, for the nodes of one broker, a list.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize)]
-#[serde(try_from = "Written")]
+#[serde(try_from = "UrlSetting")]
 pub struct BrokerUrls {
     pub first: BrokerUrl,
     others: Vec<BrokerUrl>,
 }
 
+/// The two forms that a config file may use for [`BrokerUrls`].
 #[derive(serde::Deserialize)]
 #[serde(untagged, expecting = "write a broker's URL in quotes, or a list of them")]
-enum Written {
+enum UrlSetting {
     One(String),
     Several(Vec<String>),
 }
@@ -95,23 +96,23 @@ impl From<BrokerUrl> for BrokerUrls {
     }
 }
 
-impl TryFrom<Written> for BrokerUrls {
+impl TryFrom<UrlSetting> for BrokerUrls {
     type Error = String;
 
-    fn try_from(written: Written) -> Result<Self, String> {
-        const MOST: usize = 64;
+    fn try_from(written: UrlSetting) -> Result<Self, String> {
+        const MAX_URLS: usize = 64;
         let texts = match written {
-            Written::One(text) => vec![text],
-            Written::Several(texts) => texts,
+            UrlSetting::One(text) => vec![text],
+            UrlSetting::Several(texts) => texts,
         };
         match &texts.iter().map(|text| text.parse()).collect::<Result<Vec<BrokerUrl>, _>>()?[..] {
             [first, others @ ..] if others.iter().any(|other| other.tls != first.tls) => {
                 Err("a broker's URLs must be all mqtts:// or all mqtt://".into())
             }
-            [first, others @ ..] if others.len() < MOST => {
+            [first, others @ ..] if others.len() < MAX_URLS => {
                 Ok(Self { first: first.clone(), others: others.into() })
             }
-            _ => Err(format!("list from 1 to {MOST} URLs of the broker")),
+            _ => Err(format!("list from 1 to {MAX_URLS} URLs of the broker")),
         }
     }
 }
@@ -123,7 +124,7 @@ mod tests {
     #[test]
     fn a_list_is_not_empty_and_never_falls_back_to_plain_text() {
         let list = |texts: &[&str]| {
-            BrokerUrls::try_from(Written::Several(texts.iter().map(|&text| text.into()).collect()))
+            BrokerUrls::try_from(UrlSetting::Several(texts.iter().map(|&text| text.into()).collect()))
         };
         assert_eq!(
             list(&["mqtt://a", "mqtt://b:2"]).unwrap().iter().map(|url| url.port).collect::<Vec<_>>(),

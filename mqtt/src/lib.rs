@@ -24,11 +24,11 @@ pub use secret::{Secret, SecretSource};
 pub struct Publication {
     pub topic: String,
     pub payload: Bytes,
-    /// The broker is to keep this for later subscribers.
+    /// Asks the broker to keep the message for later subscribers.
     pub retain: bool,
-    /// A broker sent this from its retained messages, so it may have been delivered before.
+    /// A broker sent the message from its retained messages, so it may have been delivered before.
     pub replay: bool,
-    /// The packet's size, if it was over the limit. The payload is then left out.
+    /// The packet's size in bytes if it was over the limit, in which case the payload is empty.
     pub oversize: Option<usize>,
 }
 
@@ -38,12 +38,12 @@ impl Publication {
     }
 }
 
-/// A set-up that cannot work, with its remedy.
+/// An error in the settings. Its message says what to change.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct SetupError(String);
 
-/// Binds a listener. `key` is the setting that holds the address.
+/// Binds a TCP listener. `key` names the setting that holds the address, for the error's message.
 pub async fn bind(address: std::net::SocketAddr, key: &str) -> Result<tokio::net::TcpListener, SetupError> {
     tokio::net::TcpListener::bind(address).await.map_err(|error| {
         SetupError(match error.kind() {

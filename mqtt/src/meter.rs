@@ -9,9 +9,10 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-/// IPv4 and TCP headers, with timestamps.
-const HEADERS: u64 = 52;
-const SEGMENT: u64 = 1_400;
+/// The IPv4 and TCP headers of one packet, with TCP's timestamp option.
+const HEADER_BYTES: u64 = 52;
+/// The payload of a full TCP segment.
+const SEGMENT_BYTES: u64 = 1_400;
 
 /// Bytes in each direction, with TLS and an allowance for TCP/IP.
 #[derive(Debug, Default)]
@@ -27,27 +28,28 @@ impl Meter {
         self.sent.load(Relaxed) + self.received.load(Relaxed)
     }
 
-    /// A SYN and its answer, which cost as much when the answer is a refusal.
+    /// Counts a SYN and its answer, which cost as much when the answer is a refusal.
     pub(crate) fn count_attempt(&self) {
-        self.sent.fetch_add(HEADERS + 8, Relaxed);
-        self.received.fetch_add(HEADERS + 8, Relaxed);
+        self.sent.fetch_add(HEADER_BYTES + 8, Relaxed);
+        self.received.fetch_add(HEADER_BYTES + 8, Relaxed);
     }
 
-    /// The rest of TCP's opening, and its closing.
+    /// Counts the rest of TCP's opening handshake and, in advance, its closing.
     fn count_connection(&self) {
         self.connections.fetch_add(1, Relaxed);
-        self.sent.fetch_add(3 * HEADERS, Relaxed);
-        self.received.fetch_add(2 * HEADERS, Relaxed);
+        self.sent.fetch_add(3 * HEADER_BYTES, Relaxed);
+        self.received.fetch_add(2 * HEADER_BYTES, Relaxed);
     }
 }
 
-/// Each segment has headers, and every second one is answered by a bare acknowledgement.
+/// Counts a transfer. Each segment has headers, and every second one is answered by a bare acknowledgement.
 fn count(bytes: usize, forward: &AtomicU64, back: &AtomicU64) {
-    let segments = (bytes as u64).div_ceil(SEGMENT);
-    forward.fetch_add(bytes as u64 + segments * HEADERS, Relaxed);
-    back.fetch_add(segments.div_ceil(2) * HEADERS, Relaxed);
+    let segments = (bytes as u64).div_ceil(SEGMENT_BYTES);
+    forward.fetch_add(bytes as u64 + segments * HEADER_BYTES, Relaxed);
+    back.fetch_add(segments.div_ceil(2) * HEADER_BYTES, Relaxed);
 }
 
+/// A TCP socket that adds all of its traffic to a [`Meter`].
 pub(crate) struct Metered {
     socket: TcpStream,
     meter: Arc<Meter>,

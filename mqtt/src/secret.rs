@@ -20,7 +20,7 @@ pub enum SecretSource {
 }
 
 impl SecretSource {
-    /// A relative path starts at `folder`.
+    /// Reads the secret, without surrounding white space. A relative path starts at `folder`.
     pub fn read(&self, folder: &Path) -> Result<Secret, SetupError> {
         let (text, place) = match self {
             Self::File { file } => {
@@ -43,6 +43,7 @@ impl SecretSource {
     }
 }
 
+/// A password or a token. Its `Debug` form hides the text.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Secret(String);
 
@@ -55,7 +56,7 @@ impl Secret {
         &self.0
     }
 
-    /// Compares digests, so that the time taken tells nothing about the secret.
+    /// Returns whether `offered` is the secret. It compares digests, so that its timing reveals nothing.
     pub fn matches(&self, offered: &str) -> bool {
         digest(&SHA256, self.0.as_bytes()).as_ref() == digest(&SHA256, offered.as_bytes()).as_ref()
     }

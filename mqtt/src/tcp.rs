@@ -18,7 +18,8 @@ pub fn configure(socket: &TcpStream) -> io::Result<()> {
     SockRef::from(socket).set_tcp_user_timeout(Some(USER_TIMEOUT))
 }
 
-/// A write returns as soon as the kernel has the bytes. Only this shows whether the peer gets them.
+/// How far the peer has got with what was written. A write cannot show that, because it returns as soon
+/// as the kernel has the bytes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SendProgress {
     /// Bytes that the peer's TCP has acknowledged since the connection began.
@@ -28,7 +29,8 @@ pub struct SendProgress {
 }
 
 impl SendProgress {
-    /// `unwritten` is how many bytes wait outside the kernel. Shows no progress if the kernel cannot tell.
+    /// Asks the kernel about a socket. `unwritten` is the number of bytes that wait outside the kernel.
+    /// If the kernel cannot tell, the result shows no progress.
     #[expect(
         unsafe_code,
         reason = "neither tokio nor socket2 gives TCP_INFO or the length of the send queue"

@@ -1,4 +1,5 @@
-//! A socket as a sequence of MQTT packets.
+//! Reads and writes MQTT packets on a socket, for both the broker and the client. It finds where each
+//! packet ends, and leaves the decoding to the codecs.
 
 use std::future::poll_fn;
 use std::io;
@@ -12,14 +13,23 @@ use tokio::time::Instant;
 use crate::Publication;
 use crate::tls::Socket;
 
+/// The type of a PUBLISH, as in the high four bits of its first byte.
 pub(crate) const PUBLISH: u8 = 3;
-/// Reading pauses while this much waits to be written, so a peer that never reads costs little.
-const MOST_UNWRITTEN: usize = 1 << 20;
+/// Reading pauses while this much waits to be written, so a peer that never reads costs little memory.
+const MAX_UNWRITTEN_BYTES: usize = 1 << 20;
+
+/// The versions of MQTT that Weir speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ProtocolVersion {
+    V311,
+    V5,
+}
 
 pub(crate) fn malformed(what: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, what.to_string())
 }
 
+/// One packet that has arrived.
 pub(crate) enum Inbound {
     Packet(BytesMut),
     /// A PUBLISH over the limit. Skipping it, rather than hanging up, keeps its sender from
@@ -34,7 +44,7 @@ pub struct Receipt {
     pub(crate) id: u16,
 }
 
-/// The sizes of a packet's fixed header and of the whole packet, once they can be told.
+/// Returns the sizes of a packet's fixed header and of the whole packet, or `None` if more bytes are needed.
 pub(crate) fn sizes(bytes: &[u8]) -> io::Result<Option<(usize, usize)>> {
     let mut body = 0;
     for (index, byte) in bytes.iter().skip(1).take(4).enumerate() {
@@ -46,7 +56,7 @@ pub(crate) fn sizes(bytes: &[u8]) -> io::Result<Option<(usize, usize)>> {
     if bytes.len() > 4 { Err(malformed("a packet's length is malformed")) } else { Ok(None) }
 }
 
-/// The topic and receipt of the PUBLISH that `bytes` begin with, if they reach that far.
+/// Returns the topic and receipt of the PUBLISH that `bytes` begin with, or `None` if more bytes are needed.
 pub(crate) fn publish_head(bytes: &[u8]) -> Option<(&[u8], Receipt)> {
     let (header, _) = sizes(bytes).ok()??;
     let (length, rest) = bytes[header..].split_first_chunk()?;
@@ -56,16 +66,18 @@ pub(crate) fn publish_head(bytes: &[u8]) -> Option<(&[u8], Receipt)> {
     Some((topic, Receipt { qos, id }))
 }
 
-/// Cuts received bytes into packets.
+/// Splits received bytes into packets.
 #[derive(Default)]
 pub(crate) struct Splitter {
     pub received: BytesMut,
     pub max_packet: usize,
-    /// Reported only once it has all arrived, so that a sender cut off midway is counted once.
+    /// An oversize PUBLISH that is being skipped, with the number of its bytes still to come. It is reported
+    /// only once it has all arrived, so that it is counted once even if its sender is cut off and resends it.
     skipping: Option<(usize, Inbound)>,
 }
 
 impl Splitter {
+    /// Returns the next packet, or `None` if it has not all arrived.
     pub fn next(&mut self) -> io::Result<Option<Inbound>> {
         if let Some((left, _)) = &mut self.skipping {
             let skipped = self.received.len().min(*left);
@@ -97,6 +109,7 @@ impl Splitter {
     }
 }
 
+/// A socket with buffers for both directions.
 pub(crate) struct Wire {
     socket: Box<dyn Socket>,
     pub splitter: Splitter,
@@ -121,10 +134,10 @@ impl Wire {
     }
 
     pub fn is_backed_up(&self) -> bool {
-        self.outgoing.len() > MOST_UNWRITTEN
+        self.outgoing.len() > MAX_UNWRITTEN_BYTES
     }
 
-    /// Writes what is waiting until more bytes have been read. Safe to cancel.
+    /// Writes `outgoing` while waiting to read, and returns once some bytes have been read. Safe to cancel.
     pub async fn exchange(&mut self, pause_when_backed_up: bool) -> io::Result<()> {
         poll_fn(|context| {
             if self.poll_flush(context)?.is_pending() && pause_when_backed_up && self.is_backed_up() {

@@ -5,14 +5,16 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 
-/// `parse` is given the file's content, and the folder where its relative paths start.
+/// Reads a config file and parses it. `parse` is given the file's content, and the folder where its relative
+/// paths start. Errors name the file.
 pub fn load_config<T>(path: &Path, parse: impl FnOnce(&[u8], &Path) -> Result<T>) -> Result<T> {
     let bytes =
         std::fs::read(path).with_context(|| format!("cannot read the config file {}", path.display()))?;
     parse(&bytes, path.parent().unwrap_or(Path::new(""))).with_context(|| format!("in {}", path.display()))
 }
 
-/// Makes the folder, and keeps others of this kind out of it for as long as the file is held.
+/// Creates the folder and takes an exclusive lock on it, which lasts until the returned file is dropped.
+/// `kind` names the program in the error.
 pub fn lock_data_dir(folder: &Path, kind: &str) -> Result<File> {
     let file = std::fs::create_dir_all(folder).and_then(|()| File::create(folder.join("lock")));
     let file = file.with_context(|| format!("cannot write to data_dir {}", folder.display()))?;

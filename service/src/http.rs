@@ -23,6 +23,7 @@ use weir_mqtt::tls::{Socket, TlsServer};
 /// While the server is full, an older connection than this is closed unless it is serving a request.
 const GRACE_PERIOD: Duration = Duration::from_secs(2);
 
+/// What the server allows its clients.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     /// Further clients wait to be accepted. Half of the process's limit on open files applies too.
@@ -66,7 +67,8 @@ pub async fn serve(mut listener: TcpListener, tls: Option<TlsServer>, routes: Ro
     }
 }
 
-/// The other half is left to the store and the broker. The limit can be changed while a process runs.
+/// Returns half of the process's limit on open files. The other half is left to the store and the broker.
+/// The limit is read each time, because it can be changed while a process runs.
 fn half_of_open_files() -> usize {
     let limit = rlimit::Resource::NOFILE.get_soft().ok();
     limit.and_then(|limit| usize::try_from(limit / 2).ok()).unwrap_or(usize::MAX)

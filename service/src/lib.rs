@@ -1,4 +1,5 @@
-//! What Weir's programs share: how they start, log, stop and show themselves over HTTP.
+//! What the gateway and central share as programs: logging, signals, the clock, config files, metrics and
+//! an HTTP server.
 
 mod files;
 pub mod http;
@@ -15,12 +16,13 @@ use tracing_subscriber::EnvFilter;
 
 pub use files::{load_config, lock_data_dir};
 
-/// Under [`main`] a panic ends the process, so a poisoned lock is never met.
+/// Locks a mutex. Under [`main`] a panic ends the process, so the lock is never poisoned.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("no holder of the lock panics")
 }
 
-/// Nanoseconds since the Unix epoch. A clock that is wildly wrong still leaves room to compute.
+/// Returns the wall clock's time in nanoseconds since the Unix epoch. It is capped at half of the range, so
+/// that arithmetic on it does not overflow even if the clock is wildly wrong.
 pub fn now() -> i64 {
     let nanos = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos());
     nanos.min(i64::MAX as u128 / 2) as i64
@@ -58,7 +60,7 @@ pub fn main(level: &str, program: impl FnOnce() -> anyhow::Result<()>) -> ExitCo
         .init();
     match program() {
         Ok(()) => ExitCode::SUCCESS,
-        // Whoever reads the output, `head` perhaps, has had enough.
+        // The reader of the output, such as `head`, has closed the pipe.
         Err(error)
             if error
                 .downcast_ref::<std::io::Error>()
@@ -73,6 +75,7 @@ pub fn main(level: &str, program: impl FnOnce() -> anyhow::Result<()>) -> ExitCo
     }
 }
 
+/// Runs a task on a new multi-threaded runtime, and does not wait for blocking calls that it leaves behind.
 pub fn block_on<T>(task: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let outcome = runtime.block_on(task);
@@ -80,7 +83,7 @@ pub fn block_on<T>(task: impl Future<Output = anyhow::Result<T>>) -> anyhow::Res
     outcome
 }
 
-/// Ends at SIGTERM or SIGINT, which are caught from this call on.
+/// Returns a future that ends at SIGTERM or SIGINT, which are caught from this call on.
 pub fn termination() -> std::io::Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {

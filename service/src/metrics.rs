@@ -1,4 +1,4 @@
-//! One scrape's worth of Prometheus metrics.
+//! Builds the text of one Prometheus scrape. The programs keep their own counts, and list them here on request.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use prometheus::proto::{Bucket, Counter, Gauge, Histogram, LabelPair, Metric, Me
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// In nanoseconds.
+/// The upper bounds of a histogram's buckets, in nanoseconds.
 const BOUNDS: [i64; 16] = {
     const MS: i64 = 1_000_000;
     [
@@ -30,11 +30,12 @@ const BOUNDS: [i64; 16] = {
     ]
 };
 
-/// Lengths of time, counted for a histogram.
+/// A histogram of lengths of time.
 #[derive(Clone, Debug, Default)]
 pub struct Durations {
-    /// Up to each bound, and beyond the last.
+    /// The count in each bucket. The last bucket holds what exceeds every bound.
     counts: [u64; BOUNDS.len() + 1],
+    /// The sum of all lengths.
     nanos: u128,
 }
 
@@ -45,6 +46,7 @@ impl Durations {
     }
 }
 
+/// The metrics of one scrape. Each name is given the prefix and an underscore.
 pub struct Metrics {
     prefix: &'static str,
     families: BTreeMap<&'static str, MetricFamily>,

@@ -1,12 +1,13 @@
-//! Keeps a foreign web page from driving an HTTP port through its visitor's browser.
+//! Protects an HTTP port from cross-site requests and DNS rebinding, by which a foreign web page could use
+//! the port through its visitor's browser.
 
 use std::net::IpAddr;
 
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, header};
 
-/// `Origin` shows a request made by another site. With `loopback_only`, `Host` shows a foreign
-/// name that has been pointed at this machine.
+/// Refuses a request whose `Origin` is another site. With `loopback_only`, also refuses one whose `Host` is
+/// not a name of the loopback interface. The error is the message for the client.
 pub fn check(headers: &HeaderMap, loopback_only: bool) -> Result<(), String> {
     let text = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
     let host = text(header::HOST).unwrap_or_default();

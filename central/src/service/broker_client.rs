@@ -51,7 +51,7 @@ impl Redial {
             self.short_links = self.short_links.saturating_add(1);
         }
         let is_flapping = self.short_links >= MAX_SHORT_LINKS;
-        self.backoff.set_longest(if is_flapping { MAX_FLAPPING_WAIT } else { self.usual_longest });
+        self.backoff.set_max_delay(if is_flapping { MAX_FLAPPING_WAIT } else { self.usual_longest });
     }
 }
 

@@ -8,10 +8,12 @@ use std::sync::Arc;
 use crate::Secret;
 use crate::tls::Fingerprint;
 
+/// What a connecting client has presented.
 #[derive(Clone, Debug)]
 pub struct Peer {
     pub address: SocketAddr,
     pub client_id: String,
+    /// The user name and the password.
     pub login: Option<(String, Secret)>,
     pub certificate: Option<Fingerprint>,
 }
@@ -22,7 +24,7 @@ impl fmt::Display for Peer {
     }
 }
 
-/// Names a session. Keys sort by owner, so one owner's keys are a range.
+/// Identifies a session. Keys sort by owner first, so one owner's keys form a range in a `BTreeMap`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct ClientKey {
     /// Empty for clients with [`Access::Everything`].
@@ -31,7 +33,7 @@ pub(super) struct ClientKey {
 }
 
 impl ClientKey {
-    /// Returns the entries of this key's owner. Clients that may do everything have no owner, and get none.
+    /// Returns the entries of `map` that have this key's owner. There are none for a key without an owner.
     pub fn same_owner<'a, T>(
         &'a self,
         map: &'a BTreeMap<Self, T>,
@@ -41,11 +43,12 @@ impl ClientKey {
     }
 }
 
+/// The topics that a client may use.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Access {
     Everything,
-    /// Only these topics and those below them. Client ids count only among clients of the same
-    /// `owner`, so that nobody can take over another's session.
+    /// The client may use only these topics and those below them. Client ids are compared only among
+    /// clients of the same `owner`, so that no client can take over another owner's session.
     Within {
         owner: String,
         publish: Vec<String>,

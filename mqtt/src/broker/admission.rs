@@ -11,7 +11,8 @@ use super::{Access, Host, Peer, Shared};
 const MAX_CONCURRENT_CALLS: usize = 32;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-pub enum Verdict {
+/// The host's answer about a client.
+pub enum AdmissionResult {
     Admitted(Access),
     Refused(String),
     /// The host did not answer in time.
@@ -32,7 +33,7 @@ impl Admission {
         Self { host, calls, revision: AtomicU64::new(0), review_wanted: Notify::new() }
     }
 
-    pub async fn ask(&self, peer: &Peer) -> Verdict {
+    pub async fn ask(&self, peer: &Peer) -> AdmissionResult {
         let answer = async {
             let permit = self.calls.clone().acquire_owned().await.ok()?;
             let (host, peer) = (self.host.clone(), peer.clone());
@@ -44,9 +45,9 @@ impl Admission {
             call.await.ok()
         };
         match tokio::time::timeout(TIMEOUT, answer).await {
-            Ok(Some(Ok(access))) => Verdict::Admitted(access),
-            Ok(Some(Err(reason))) => Verdict::Refused(reason),
-            Ok(None) | Err(_) => Verdict::Unknown,
+            Ok(Some(Ok(access))) => AdmissionResult::Admitted(access),
+            Ok(Some(Err(reason))) => AdmissionResult::Refused(reason),
+            Ok(None) | Err(_) => AdmissionResult::Unknown,
         }
     }
 
@@ -59,7 +60,8 @@ impl Admission {
         self.review_wanted.notify_one();
     }
 
-    /// Covers a client that was admitted at `revision`, and that a review since then could not yet see.
+    /// Requests another review if the rules have changed since `revision`. A client that was admitted
+    /// under the old rules may have registered too late for the review that the change started.
     pub fn review_if_changed_since(&self, revision: u64) {
         if self.revision() != revision {
             self.review_wanted.notify_one();
@@ -67,20 +69,20 @@ impl Admission {
     }
 }
 
-/// On each request, closes the clients that the host refuses. A client that it gives no answer
-/// for stays connected, and the review is repeated.
+/// On each request for a review, closes the clients that the host refuses. If the host does not answer
+/// in time, the client stays connected and the review is repeated.
 pub(super) async fn review_clients(shared: Arc<Shared>) {
     let admission = &shared.admission;
     loop {
         admission.review_wanted.notified().await;
         for connection in shared.connections.all() {
             match admission.ask(&connection.peer).await {
-                Verdict::Admitted(_) => {}
-                Verdict::Refused(reason) => {
+                AdmissionResult::Admitted(_) => {}
+                AdmissionResult::Refused(reason) => {
                     tracing::warn!("closing {}: {reason}", connection.peer);
                     connection.revoke();
                 }
-                Verdict::Unknown => admission.review_wanted.notify_one(),
+                AdmissionResult::Unknown => admission.review_wanted.notify_one(),
             }
         }
     }

@@ -8,12 +8,12 @@ use super::Shared;
 use super::access::ClientKey;
 use crate::Publication;
 
-/// What a message costs beyond its topic and payload.
+/// The memory that a message uses beyond its topic and payload, in bytes.
 const MESSAGE_OVERHEAD: usize = 100;
 const MIN_RETRY_DELAY: Duration = Duration::from_millis(1);
 const MAX_RETRY_DELAY: Duration = Duration::from_millis(200);
 
-/// What the sender of a message waits for.
+/// What is needed to acknowledge a PUBLISH of QoS 1 or 2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Acknowledgement {
     pub qos: QoS,
@@ -21,7 +21,7 @@ pub struct Acknowledgement {
     pub is_oversize: bool,
 }
 
-struct Entry {
+struct MessageState {
     qos: QoS,
     acknowledgement: Option<Acknowledgement>,
     is_will: bool,
@@ -30,8 +30,8 @@ struct Entry {
 #[derive(Default)]
 pub struct Backlog {
     messages: Vec<Publication>,
-    /// One for each message. They are apart because the host takes a slice of messages.
-    entries: Vec<Entry>,
+    /// One entry for each message. The two lists are separate because the host takes a slice of messages.
+    entries: Vec<MessageState>,
     bytes: usize,
     retry_delay: Duration,
 }
@@ -57,12 +57,12 @@ impl Backlog {
         self.entries.iter().filter(|entry| entry.is_will).count()
     }
 
-    /// How long to wait before the next offer. It doubles while the host takes nothing.
+    /// Returns how long to wait before the next offer. The delay doubles while the host takes nothing.
     pub fn retry_delay(&self) -> Duration {
         self.retry_delay
     }
 
-    /// Whether a message with this packet id waits for its acknowledgement.
+    /// Returns whether a message with this packet id waits for its acknowledgement.
     pub fn has_id(&self, id: u16) -> bool {
         self.entries.iter().filter_map(|entry| entry.acknowledgement).any(|waiting| waiting.id == id)
     }
@@ -70,25 +70,27 @@ impl Backlog {
     pub fn push(&mut self, message: Publication, qos: QoS, id: u16) {
         let acknowledgement = Acknowledgement { qos, id, is_oversize: message.oversize.is_some() };
         let acknowledgement = (qos != QoS::AtMostOnce).then_some(acknowledgement);
-        self.push_entry(message, Entry { qos, acknowledgement, is_will: false });
+        self.push_entry(message, MessageState { qos, acknowledgement, is_will: false });
     }
 
     pub fn push_will(&mut self, message: Publication, qos: QoS) {
-        self.push_entry(message, Entry { qos, acknowledgement: None, is_will: true });
+        self.push_entry(message, MessageState { qos, acknowledgement: None, is_will: true });
     }
 
-    fn push_entry(&mut self, message: Publication, entry: Entry) {
+    fn push_entry(&mut self, message: Publication, entry: MessageState) {
         self.bytes += size(&message);
         self.messages.push(message);
         self.entries.push(entry);
     }
 
     /// Offers the messages to the host once, and routes those that it takes. Returns their acknowledgements.
-    pub(super) fn offer(&mut self, shared: &Shared, sender: &ClientKey) -> Vec<Acknowledgement> {
+    ///
+    /// The future must not be cancelled, because the messages are out of the backlog while the host has them.
+    pub(super) async fn offer(&mut self, shared: &Shared, sender: &ClientKey) -> Vec<Acknowledgement> {
         if self.is_empty() {
             return Vec::new();
         }
-        let taken = shared.host.deliver(&self.messages);
+        let taken = self.deliver(shared).await;
         if taken == 0 {
             self.retry_delay = (self.retry_delay * 2).clamp(MIN_RETRY_DELAY, MAX_RETRY_DELAY);
             return Vec::new();
@@ -104,13 +106,29 @@ impl Backlog {
         acknowledgements
     }
 
-    /// Ends the connection's part: no acknowledgement can be sent from here on. If the client may
+    /// Calls the host on a thread that may block, and returns how many messages it took.
+    async fn deliver(&mut self, shared: &Shared) -> usize {
+        let _permit = shared.deliveries.acquire().await;
+        let host = shared.host.clone();
+        let messages = std::mem::take(&mut self.messages);
+        let call = tokio::task::spawn_blocking(move || (host.deliver(&messages), messages));
+        match call.await {
+            Ok((taken, messages)) => {
+                self.messages = messages;
+                taken
+            }
+            // The runtime is shutting down, or a panic is ending the process. Nothing was acknowledged.
+            Err(_) => std::future::pending().await,
+        }
+    }
+
+    /// Records that the connection has closed, so that no acknowledgement can be sent. If the client may
     /// send its unacknowledged messages again, they are dropped, so that they do not count twice.
     pub fn disconnect(&mut self, client_may_resend: bool) {
         let Self { messages, entries, .. } = std::mem::take(self);
         for (message, entry) in messages.into_iter().zip(entries) {
             if entry.acknowledgement.is_none() || !client_may_resend {
-                self.push_entry(message, Entry { acknowledgement: None, ..entry });
+                self.push_entry(message, MessageState { acknowledgement: None, ..entry });
             }
         }
     }

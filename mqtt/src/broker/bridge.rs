@@ -23,7 +23,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_DETECTOR_FILTERS: usize = 64;
 const MAX_DETECTOR_FILTER_BYTES: usize = 1_024;
 
-/// Whether this is the topic on which Mosquitto's bridges say that they are up or down.
+/// Returns whether this is the topic on which Mosquitto's bridges say that they are up or down.
 pub fn is_notification_topic(topic: &str) -> bool {
     topic.starts_with("$SYS/broker/connection/") && topic.ends_with("/state")
 }
@@ -47,14 +47,14 @@ impl Detector {
         }
     }
 
-    /// Returns whether this message shows the client to be a bridge. Notifications are not to be given.
+    /// Returns whether this message shows the client to be a bridge. The caller leaves out notifications.
     pub fn handle_publish(&mut self, message: &Publication) -> bool {
         self.has_published = true;
         message.retain && self.filters.iter().any(|filter| matches(filter, &message.topic))
     }
 }
 
-/// The start of a bridge's connection, up to the end of its queue.
+/// Tracks a bridge from the start of its connection until it has sent all that it had queued.
 #[derive(Default)]
 pub struct CatchUp {
     /// When the unanswered probe was sent, if there is one.

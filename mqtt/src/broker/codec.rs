@@ -1,4 +1,4 @@
-//! rumqttd's two packet codecs behind one type, kept from the inputs on which they panic.
+//! rumqttd's codecs for MQTT 3.1.1 and 5 behind one type, guarded against the inputs that make them panic.
 
 use std::io;
 
@@ -8,20 +8,14 @@ use rumqttd::protocol::v5::V5;
 use rumqttd::protocol::{Packet, Protocol, Publish};
 
 use super::router::Delivery;
-use crate::wire::{malformed, sizes};
+use crate::wire::{ProtocolVersion, malformed, sizes};
 
 /// Mosquitto sets this bit of the protocol level for a bridge with `try_private`.
 const BRIDGE_FLAG: u8 = 0x80;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Version {
-    V311,
-    V5,
-}
-
 /// The protocol that a CONNECT asks for.
 pub struct Requested {
-    pub version: Version,
+    pub version: ProtocolVersion,
     pub has_bridge_flag: bool,
 }
 
@@ -34,8 +28,8 @@ pub fn requested_protocol(connect: &mut [u8]) -> io::Result<Option<Requested>> {
     let has_bridge_flag = *level & BRIDGE_FLAG != 0;
     *level &= !BRIDGE_FLAG;
     Ok(match level {
-        4 => Some(Requested { version: Version::V311, has_bridge_flag }),
-        5 => Some(Requested { version: Version::V5, has_bridge_flag }),
+        4 => Some(Requested { version: ProtocolVersion::V311, has_bridge_flag }),
+        5 => Some(Requested { version: ProtocolVersion::V5, has_bridge_flag }),
         _ => None,
     })
 }
@@ -43,7 +37,16 @@ pub fn requested_protocol(connect: &mut [u8]) -> io::Result<Option<Requested>> {
 /// Builds a PUBLISH. It has QoS 1 if it has an id, and QoS 0 otherwise.
 pub fn publish_packet(Delivery { message, id, retain, is_resend }: Delivery) -> Packet {
     // Only `deserialize` can set the QoS and the id. It reads the first byte, the id and the topic's length.
-    let first_byte = 0x30 | u8::from(is_resend) << 3 | u8::from(id.is_some()) << 1 | u8::from(retain);
+    let mut first_byte = 0x30;
+    if is_resend {
+        first_byte |= 0x08;
+    }
+    if id.is_some() {
+        first_byte |= 0x02;
+    }
+    if retain {
+        first_byte |= 0x01;
+    }
     let [high, low] = id.unwrap_or(0).to_be_bytes();
     let mut publish = Publish::deserialize(vec![first_byte, high, low, 0, 0].into());
     publish.topic = Bytes::copy_from_slice(message.topic.as_bytes());
@@ -51,7 +54,8 @@ pub fn publish_packet(Delivery { message, id, retain, is_resend }: Delivery) -> 
     Packet::Publish(publish, None)
 }
 
-impl Version {
+impl ProtocolVersion {
+    /// Decodes one whole packet from a client.
     pub fn read(self, mut packet: BytesMut) -> io::Result<Packet> {
         // CONNACK, SUBACK, UNSUBACK and AUTH are not a client's to send here.
         if matches!(packet[0] >> 4, 2 | 9 | 11 | 15) {
@@ -68,6 +72,7 @@ impl Version {
         .map_err(malformed)
     }
 
+    /// Appends a packet for a client to `out`.
     pub fn write(self, packet: Packet, out: &mut BytesMut) -> io::Result<()> {
         match self {
             Self::V311 => V4.write(packet, out),
@@ -88,11 +93,12 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let mut accepted = 0;
         for _ in 0..200_000 {
-            let (first_byte, version) = (random.u8(..), random.choice([Version::V311, Version::V5]).unwrap());
+            let (first_byte, version) =
+                (random.u8(..), random.choice([ProtocolVersion::V311, ProtocolVersion::V5]).unwrap());
             let mut packet = vec![first_byte, 0];
             if first_byte >> 4 == 1 {
                 packet.extend(b"\0\x04MQTT");
-                packet.push(if version == Version::V5 { 5 } else { 4 });
+                packet.push(if version == ProtocolVersion::V5 { 5 } else { 4 });
             }
             // Small numbers are lengths that fit, and the identifiers of properties.
             packet.extend((0..random.usize(..20)).map(|_| {

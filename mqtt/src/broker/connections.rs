@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use tokio::sync::{oneshot, watch};
 
@@ -24,25 +23,25 @@ pub enum CloseReason {
     Stopping,
 }
 
-/// The broker's side of a connection.
+/// Lets the broker close a connection from outside its task.
 #[derive(Clone)]
-pub struct Handle {
+pub struct ConnectionHandle {
     pub peer: Peer,
     close: watch::Sender<Option<CloseReason>>,
 }
 
-impl Handle {
+impl ConnectionHandle {
     pub fn revoke(&self) {
         self.close.send_modify(|reason| *reason = reason.or(Some(CloseReason::Revoked)));
     }
 }
 
 struct Slot {
-    handle: Handle,
+    handle: ConnectionHandle,
     backlog: oneshot::Receiver<Backlog>,
 }
 
-/// A connection's claim to its client id. Give it back with [`Connections::release`].
+/// A connection's hold on its client id. It must be given back with [`Connections::release`].
 pub struct Claim {
     pub key: ClientKey,
     close: watch::Sender<Option<CloseReason>>,
@@ -61,9 +60,10 @@ impl Claim {
 #[derive(Default)]
 pub struct Connections {
     table: Mutex<Table>,
-    connected: AtomicUsize,
-    /// Also counts those that still have a socket to close or a backlog to deliver.
-    unfinished: AtomicUsize,
+    /// The number of clients that have been sent a CONNACK and are still connected.
+    connected: watch::Sender<usize>,
+    /// The number of client tasks, including those that still have a socket to close or a backlog to deliver.
+    unfinished: watch::Sender<usize>,
 }
 
 #[derive(Default)]
@@ -72,41 +72,42 @@ struct Table {
     is_stopping: bool,
 }
 
-/// Counts one for as long as it lives.
-pub struct Counted<'a>(&'a AtomicUsize);
+/// Adds one to a counter until it is dropped.
+pub struct CountGuard<'a>(&'a watch::Sender<usize>);
 
-impl<'a> Counted<'a> {
-    fn new(counter: &'a AtomicUsize) -> Self {
-        counter.fetch_add(1, SeqCst);
+impl<'a> CountGuard<'a> {
+    fn new(counter: &'a watch::Sender<usize>) -> Self {
+        counter.send_modify(|count| *count += 1);
         Self(counter)
     }
 }
 
-impl Drop for Counted<'_> {
+impl Drop for CountGuard<'_> {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, SeqCst);
+        self.0.send_modify(|count| *count -= 1);
     }
 }
 
 impl Connections {
     pub fn count(&self) -> usize {
-        self.connected.load(SeqCst)
+        *self.connected.borrow()
     }
 
-    pub fn count_as_connected(&self) -> Counted<'_> {
-        Counted::new(&self.connected)
+    pub fn count_as_connected(&self) -> CountGuard<'_> {
+        CountGuard::new(&self.connected)
     }
 
-    pub fn count_as_unfinished(&self) -> Counted<'_> {
-        Counted::new(&self.unfinished)
+    pub fn count_as_unfinished(&self) -> CountGuard<'_> {
+        CountGuard::new(&self.unfinished)
     }
 
-    pub fn have_all_ended(&self) -> bool {
-        self.unfinished.load(SeqCst) == 0
+    /// Waits until every client's task has ended.
+    pub async fn all_ended(&self) {
+        let _ = self.unfinished.subscribe().wait_for(|count| *count == 0).await;
     }
 
     /// Closes any connection with the same key, and returns the claim with that connection's backlog.
-    /// The error says why there is no room. A takeover needs none.
+    /// The error says why there is no room. Taking over an existing key needs no room.
     pub async fn claim(
         &self,
         key: &ClientKey,
@@ -116,7 +117,7 @@ impl Connections {
     ) -> Result<(Claim, Backlog), String> {
         let close = watch::Sender::new(None);
         let (successor, backlog) = oneshot::channel();
-        let slot = Slot { handle: Handle { peer: peer.clone(), close: close.clone() }, backlog };
+        let slot = Slot { handle: ConnectionHandle { peer: peer.clone(), close: close.clone() }, backlog };
         let predecessor = {
             let mut table = lock(&self.table);
             table.check_room(key, max_connections)?;
@@ -142,7 +143,7 @@ impl Connections {
         }
     }
 
-    pub fn all(&self) -> Vec<Handle> {
+    pub fn all(&self) -> Vec<ConnectionHandle> {
         lock(&self.table).slots.values().map(|slot| slot.handle.clone()).collect()
     }
 

@@ -10,21 +10,23 @@ use tokio::time::Instant;
 
 use crate::tcp::SendProgress;
 
-/// Paces the checks of a client that has turned its keep-alive off.
+/// Sets the interval between checks for a client that has turned its keep-alive off.
 const DEFAULT_KEEP_ALIVE: Duration = Duration::from_secs(60);
 /// How long a half-sent packet may stand still, whatever the keep-alive.
 const MAX_STALL: Duration = Duration::from_secs(300);
 
+/// What the broker is doing with the client's incoming bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reading {
+pub enum ReadState {
     BetweenPackets,
     WithinPacket,
     /// The client is held back and not read, so its own pings cannot arrive.
     Paused,
 }
 
+/// The result of one check.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Liveness {
     Alive,
     /// Send it a PINGRESP. A live client's TCP acknowledges that, and a closed socket answers with a reset.
     Ping,
@@ -61,17 +63,18 @@ impl KeepAlive {
         self.next_check
     }
 
+    /// Checks the client at [`KeepAlive::next_check`]. `last_read` is when its last byte was read.
     pub fn check(
         &mut self,
         now: Instant,
         last_read: Instant,
-        reading: Reading,
+        read_state: ReadState,
         progress: SendProgress,
-    ) -> Verdict {
+    ) -> Liveness {
         self.last_sign_of_life = self.last_sign_of_life.max(last_read);
         let moved = progress.acknowledged.saturating_sub(self.progress.acknowledged);
         let is_in_long_transfer = moved < self.progress.pending;
-        if moved > 0 && (is_in_long_transfer || reading == Reading::Paused) {
+        if moved > 0 && (is_in_long_transfer || read_state == ReadState::Paused) {
             // All that is known is that it moved at some time after the last check.
             self.last_sign_of_life = self.last_sign_of_life.max(self.last_check);
         }
@@ -79,22 +82,22 @@ impl KeepAlive {
         self.last_check = now;
         self.next_check = now + self.period.min(DEFAULT_KEEP_ALIVE) / 4;
 
-        let max_silence = match reading {
-            Reading::WithinPacket => Some(self.max_silence.unwrap_or(MAX_STALL).min(MAX_STALL)),
-            Reading::BetweenPackets | Reading::Paused => self.max_silence,
+        let max_silence = match read_state {
+            ReadState::WithinPacket => Some(self.max_silence.unwrap_or(MAX_STALL).min(MAX_STALL)),
+            ReadState::BetweenPackets | ReadState::Paused => self.max_silence,
         };
         if let Some(max_silence) = max_silence {
             let deadline = self.last_sign_of_life + max_silence;
             if now >= deadline {
-                return Verdict::Expired;
+                return Liveness::Expired;
             }
             self.next_check = self.next_check.min(deadline);
         }
-        if reading == Reading::Paused && now >= self.last_ping.max(last_read) + self.period / 2 {
+        if read_state == ReadState::Paused && now >= self.last_ping.max(last_read) + self.period / 2 {
             self.last_ping = now;
-            return Verdict::Ping;
+            return Liveness::Ping;
         }
-        Verdict::Alive
+        Liveness::Alive
     }
 }
 
@@ -104,17 +107,21 @@ mod tests {
 
     /// Returns the second at which a client that sends nothing expires, if it does within a day.
     /// `progress` is given the second and the number of pings so far.
-    fn expiry(keep_alive: u64, reading: Reading, progress: impl Fn(u64, u64) -> SendProgress) -> Option<u64> {
+    fn expiry(
+        keep_alive: u64,
+        read_state: ReadState,
+        progress: impl Fn(u64, u64) -> SendProgress,
+    ) -> Option<u64> {
         let start = Instant::now();
         let (mut timer, mut pings) = (KeepAlive::new(Duration::from_secs(keep_alive), start), 0);
         loop {
             let now = timer.next_check();
             let second = (now - start).as_secs();
-            match timer.check(now, start, reading, progress(second, pings)) {
-                Verdict::Expired => return Some(second),
-                Verdict::Ping => pings += 1,
-                Verdict::Alive if second > 86_400 => return None,
-                Verdict::Alive => {}
+            match timer.check(now, start, read_state, progress(second, pings)) {
+                Liveness::Expired => return Some(second),
+                Liveness::Ping => pings += 1,
+                Liveness::Alive if second > 86_400 => return None,
+                Liveness::Alive => {}
             }
         }
     }
@@ -125,15 +132,15 @@ mod tests {
             acknowledged: (second * 300).min(120_000),
             pending: 120_000_u64.saturating_sub(second * 300),
         };
-        assert_eq!(expiry(60, Reading::BetweenPackets, download), Some(375 + 90));
+        assert_eq!(expiry(60, ReadState::BetweenPackets, download), Some(375 + 90));
     }
 
     #[test]
     fn messages_to_a_client_that_is_dead_or_hung_do_not_keep_it() {
         let dead = |_, _| SendProgress { acknowledged: 4, pending: 100 };
         let hung = |second, _| SendProgress { acknowledged: second * 10, pending: 10 };
-        assert_eq!(expiry(60, Reading::BetweenPackets, dead), Some(90));
-        assert_eq!(expiry(60, Reading::BetweenPackets, hung), Some(90));
+        assert_eq!(expiry(60, ReadState::BetweenPackets, dead), Some(90));
+        assert_eq!(expiry(60, ReadState::BetweenPackets, hung), Some(90));
     }
 
     #[test]
@@ -144,15 +151,15 @@ mod tests {
                 pending: 2 * pings.saturating_sub(last),
             }
         };
-        assert_eq!(expiry(60, Reading::Paused, dies_after(u64::MAX)), None);
-        assert_eq!(expiry(60, Reading::Paused, dies_after(10)), Some(10 * 30 + 90));
+        assert_eq!(expiry(60, ReadState::Paused, dies_after(u64::MAX)), None);
+        assert_eq!(expiry(60, ReadState::Paused, dies_after(10)), Some(10 * 30 + 90));
     }
 
     #[test]
     fn a_half_sent_packet_expires_even_without_a_keep_alive() {
         let idle = |_, _| SendProgress::default();
-        assert_eq!(expiry(0, Reading::BetweenPackets, idle), None);
-        assert_eq!(expiry(0, Reading::WithinPacket, idle), Some(300));
-        assert_eq!(expiry(64_800, Reading::WithinPacket, idle), Some(300));
+        assert_eq!(expiry(0, ReadState::BetweenPackets, idle), None);
+        assert_eq!(expiry(0, ReadState::WithinPacket, idle), Some(300));
+        assert_eq!(expiry(64_800, ReadState::WithinPacket, idle), Some(300));
     }
 }

@@ -1,9 +1,9 @@
 //! The embedded broker: MQTT 3.1.1 and 5 on one port.
 //!
-//! `greeting` takes a socket up to its CONNECT, and `admission` asks the [`Host`] about it. From
-//! then on one task runs the `client`. It gives the client's messages to the host, and only then
+//! `handshake` reads a new socket up to its CONNECT, and `admission` asks the [`Host`] whether to accept
+//! it. From then on one task runs the `client`. It gives the client's messages to the host, and only then
 //! acknowledges them and passes them to the `router`, which queues them for subscribers.
-//! No task ever waits for another client.
+//! No task ever waits for another client's socket.
 
 mod access;
 mod admission;
@@ -12,7 +12,7 @@ mod bridge;
 mod client;
 mod codec;
 mod connections;
-mod greeting;
+mod handshake;
 mod keep_alive;
 mod router;
 
@@ -22,7 +22,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use rumqttd::protocol::QoS;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Notify, Semaphore};
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
@@ -36,20 +37,21 @@ use router::Router;
 
 /// Sockets that have not been admitted yet. Past this many the oldest is closed.
 const MAX_PENDING_SOCKETS: usize = 2_048;
-/// How often expired sessions are freed. A client can never resume one, however soon it comes.
-const EXPIRY_INTERVAL: Duration = Duration::from_secs(10);
+/// Expired sessions are freed at most this often. One that has expired cannot be resumed in the meantime.
+const MIN_EXPIRY_INTERVAL: Duration = Duration::from_secs(10);
+/// Bounds the threads that a burst of clients can occupy in [`Host::deliver`].
+const MAX_CONCURRENT_DELIVERIES: usize = 4;
 
-/// The program that the broker is part of.
+/// The program that the broker is part of. Its methods may block, because the broker never calls them on
+/// the async runtime's workers.
 pub trait Host: Send + Sync + 'static {
-    /// Returns what the client may do, or why it is turned away.
-    ///
-    /// It may block: the broker calls it on other threads than the runtime's workers.
+    /// Returns what the client may do, or the reason for refusing it.
     fn admit(&self, peer: &Peer) -> Result<Access, String>;
 
-    /// Takes messages from the front and returns how many. Those are acknowledged. The rest are
-    /// offered again shortly, and their sender is held back meanwhile.
+    /// Takes messages from the front of the slice, and returns how many it took. The broker acknowledges
+    /// those, offers the rest again shortly, and holds their sender back meanwhile.
     ///
-    /// It runs on the runtime's workers, so it must refuse messages rather than wait for room.
+    /// A host that is full must return rather than wait for room, because other clients wait for the call.
     fn deliver(&self, messages: &[Publication]) -> usize;
 }
 
@@ -57,16 +59,21 @@ pub trait Host: Send + Sync + 'static {
 pub struct Settings {
     pub tls: Option<TlsServer>,
     pub max_connections: usize,
-    /// A larger PUBLISH reaches the host without its payload.
+    /// In bytes. A larger PUBLISH reaches the host without its payload.
     pub max_packet: usize,
 }
 
+/// The state that the broker's tasks share.
 struct Shared {
     host: Arc<dyn Host>,
+    /// Has a permit for each call of [`Host::deliver`] that may be under way.
+    deliveries: Semaphore,
     settings: Mutex<Settings>,
     admission: Admission,
     connections: Connections,
     router: Mutex<Router>,
+    /// Notified when a client leaves a session behind, which may have to expire.
+    session_kept: Notify,
 }
 
 impl Shared {
@@ -96,9 +103,11 @@ impl Broker {
         let shared = Arc::new(Shared {
             admission: Admission::new(host.clone()),
             host,
+            deliveries: Semaphore::new(MAX_CONCURRENT_DELIVERIES),
             settings: Mutex::new(settings),
             connections: Connections::default(),
             router: Mutex::default(),
+            session_kept: Notify::new(),
         });
         let tasks = [
             tokio::spawn(accept(listener, shared.clone())).abort_handle(),
@@ -121,14 +130,14 @@ impl Broker {
         self.shared.router().publish(message, QoS::AtLeastOnce, None);
     }
 
-    /// TLS and the limit on connections hold for newcomers. Clients that the host now refuses are closed.
+    /// Applies new settings. TLS and the limit on connections affect only later connections. Clients that
+    /// the host no longer admits are closed.
     pub fn reconfigure(&self, settings: Settings) {
         *lock(&self.shared.settings) = settings;
         self.review_clients();
     }
 
-    /// Has the host asked about every client again, and those that it now refuses closed.
-    /// Returns at once.
+    /// Asks the host about every connected client again, in the background, and closes those that it refuses.
     pub fn review_clients(&self) {
         self.shared.admission.request_review();
     }
@@ -137,9 +146,7 @@ impl Broker {
     /// host has been offered the wills.
     pub async fn stop(&self) {
         self.begin_stop();
-        while !self.shared.connections.have_all_ended() {
-            tokio::time::sleep(Duration::from_millis(5)).await;
-        }
+        self.shared.connections.all_ended().await;
     }
 
     fn begin_stop(&self) {
@@ -166,8 +173,9 @@ async fn accept(listener: TcpListener, shared: Arc<Shared>) {
             oldest.abort();
         }
         match accepted {
-            Ok((socket, address)) => pending
-                .push_back(tokio::spawn(greeting::greet(socket, address, shared.clone())).abort_handle()),
+            Ok((socket, address)) => {
+                pending.push_back(tokio::spawn(start_client(socket, address, shared.clone())).abort_handle());
+            }
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
                 tokio::time::sleep(Duration::from_millis(20)).await;
@@ -176,9 +184,21 @@ async fn accept(listener: TcpListener, shared: Arc<Shared>) {
     }
 }
 
+async fn start_client(socket: TcpStream, address: SocketAddr, shared: Arc<Shared>) {
+    if let Some((wire, request)) = handshake::accept(socket, address, &shared).await {
+        // The client gets a task of its own, which the listener cannot abort midway.
+        tokio::spawn(client::run(wire, request, shared));
+    }
+}
+
 async fn expire_sessions(shared: Arc<Shared>) {
     loop {
-        tokio::time::sleep(EXPIRY_INTERVAL).await;
-        shared.router().expire_sessions(Instant::now());
+        let next_expiry = shared.router().expire_sessions(Instant::now());
+        let session_kept = shared.session_kept.notified();
+        match next_expiry {
+            Some(deadline) => drop(tokio::time::timeout_at(deadline, session_kept).await),
+            None => session_kept.await,
+        }
+        tokio::time::sleep(MIN_EXPIRY_INTERVAL).await;
     }
 }

@@ -1,6 +1,7 @@
 //! Subscriptions that do not overlap, as a broker may send a message once for each that matches.
 
-/// Filters that match whatever the given ones match, and no topic twice.
+/// Returns filters that match every topic that the given ones match, and of which no two overlap.
+/// They may match further topics.
 pub fn disjoint_cover(filters: impl IntoIterator<Item = String>) -> Vec<String> {
     let mut cover = Vec::<String>::new();
     for mut filter in filters {
@@ -12,11 +13,13 @@ pub fn disjoint_cover(filters: impl IntoIterator<Item = String>) -> Vec<String> 
     cover
 }
 
+/// Returns whether some topic matches both filters.
 fn overlap(a: &str, b: &str) -> bool {
     if a.starts_with('$') != b.starts_with('$') {
         return false;
     }
-    let (mut a, mut b) = (a.split('/'), b.split('/'));
+    let mut a = a.split('/');
+    let mut b = b.split('/');
     loop {
         match (a.next(), b.next()) {
             (Some("#"), _) | (_, Some("#")) | (None, None) => return true,
@@ -26,9 +29,11 @@ fn overlap(a: &str, b: &str) -> bool {
     }
 }
 
-/// The narrowest filter that takes in two that overlap.
+/// Returns the narrowest filter that matches everything that two overlapping filters match.
 fn widen(a: &str, b: &str) -> String {
-    let (mut a, mut b, mut levels) = (a.split('/'), b.split('/'), Vec::new());
+    let mut a = a.split('/');
+    let mut b = b.split('/');
+    let mut levels = Vec::new();
     while levels.last() != Some(&"#") {
         levels.push(match (a.next(), b.next()) {
             (None, None) => break,

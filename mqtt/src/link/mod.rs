@@ -3,8 +3,9 @@
 //! A [`Link`] lives as long as its socket and resends nothing. Whoever needs delivery keeps each
 //! message until it is acknowledged, and sends it again on the next link.
 
+mod backoff;
+mod codec;
 mod cover;
-mod dialect;
 mod transit;
 
 use std::collections::VecDeque;
@@ -17,35 +18,38 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
+pub use backoff::Backoff;
 pub use cover::disjoint_cover;
 
-use self::dialect::{Dialect, Heard, Say};
+use self::codec::{Incoming, Outgoing};
 use self::transit::Transit;
 use crate::meter::Metered;
 use crate::tls::{Socket, TlsClient, TlsFiles};
 pub use crate::wire::Receipt;
-use crate::wire::{Inbound, Wire, malformed};
+use crate::wire::{Inbound, ProtocolVersion, Wire, malformed};
 use crate::{BrokerUrl, BrokerUrls, Meter, Publication, Secret, SetupError};
 
 /// Long enough for a handshake by satellite.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 /// AWS IoT Core takes no more in one SUBSCRIBE.
-const MAX_FILTERS_A_PACKET: usize = 8;
+const MAX_FILTERS_PER_PACKET: usize = 8;
 
-/// How to reach a broker, and what to ask of it each time.
+/// The settings for connecting to a broker: where it is, and what to subscribe to on each connection.
 #[derive(Clone)]
 pub struct Dialer {
     pub url: BrokerUrl,
     pub client_id: String,
     pub login: Option<(String, Secret)>,
     pub keep_alive: Duration,
-    /// A large message may take longer than the keep-alive to cross, and a ping's answer is awaited that much longer.
+    /// Allows for a link on which a large message takes longer than the keep-alive to cross, by waiting
+    /// that much longer for the answer to a ping.
     pub may_be_slow: bool,
     /// Subscribes at QoS 1 in a session that outlasts the link, so that the broker queues
     /// messages meanwhile. Otherwise at QoS 0.
     pub durable: bool,
     pub filters: Vec<String>,
-    /// A group, and one of `filters` whose messages it shares if the broker can do that.
+    /// The name of a shared subscription's group, and the one of `filters` to subscribe to through it.
+    /// It is ignored if the broker has no shared subscriptions.
     pub share: Option<(String, String)>,
     /// Filters that the session may still have from earlier settings.
     pub stale_filters: Vec<String>,
@@ -58,7 +62,7 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    /// Relative paths in `tls` start at `folder`.
+    /// Returns a dialer with default settings. Relative paths in `tls` start at `folder`.
     pub fn new(
         url: BrokerUrl,
         client_id: String,
@@ -104,7 +108,7 @@ impl Dialer {
         Ok(Self { fallbacks: fallbacks.collect::<Result<_, _>>()?, ..dialer(&urls.first)? })
     }
 
-    /// A dialer for each URL alone.
+    /// Returns one dialer for each URL, without fallbacks.
     pub fn for_each_broker(&self) -> impl Iterator<Item = Self> {
         let brokers = std::iter::once((self.url.clone(), self.tls.clone())).chain(self.fallbacks.clone());
         brokers.map(|(url, tls)| Self { url, tls, fallbacks: Vec::new(), ..self.clone() })
@@ -132,7 +136,7 @@ impl Dialer {
     /// Tries until it succeeds, waiting before each attempt as long as `backoff` says.
     pub async fn reconnect(&self, backoff: &mut Backoff) -> Link {
         loop {
-            sleep(backoff.next_wait()).await;
+            sleep(backoff.next_delay()).await;
             match self.connect().await {
                 Ok(link) => return link,
                 Err(error) => tracing::warn!("{error}; trying again"),
@@ -140,10 +144,11 @@ impl Dialer {
         }
     }
 
+    /// Connects with MQTT 5 if the settings gain from it, and otherwise or failing that with MQTT 3.1.1.
     async fn negotiate(&self) -> io::Result<Link> {
         use io::ErrorKind::{ConnectionReset, InvalidData, PermissionDenied, UnexpectedEof};
         let wants_v5 = self.durable || self.share.is_some();
-        match self.attempt(if wants_v5 { Dialect::V5 } else { Dialect::V311 }).await {
+        match self.attempt(if wants_v5 { ProtocolVersion::V5 } else { ProtocolVersion::V311 }).await {
             // Brokers that lack MQTT 5 turn it down in any of these ways.
             Err(error)
                 if wants_v5
@@ -152,13 +157,13 @@ impl Dialer {
                         ConnectionReset | InvalidData | PermissionDenied | UnexpectedEof
                     ) =>
             {
-                self.attempt(Dialect::V311).await
+                self.attempt(ProtocolVersion::V311).await
             }
             outcome => outcome,
         }
     }
 
-    async fn attempt(&self, dialect: Dialect) -> io::Result<Link> {
+    async fn attempt(&self, version: ProtocolVersion) -> io::Result<Link> {
         self.meter.count_attempt();
         let socket = TcpStream::connect((self.url.host.as_str(), self.url.port)).await?;
         crate::tcp::configure(&socket)?;
@@ -175,24 +180,24 @@ impl Dialer {
         let mut link = Link {
             url: self.url.clone(),
             is_sharing: false,
-            dialect,
+            version,
             wire,
             keep_alive: self.keep_alive,
-            pinged: None,
+            ping_arrival: None,
             transit: self.may_be_slow.then(Transit::default),
             unconfirmed_filters: VecDeque::new(),
             last_id: 0,
-            early: Vec::new(),
+            received_queue: Vec::new(),
         };
-        link.send(Say::Connect(self));
+        link.send(Outgoing::Connect(self));
         match link.next_answer().await? {
-            Heard::Welcome { keep_alive, can_share } => {
+            Incoming::Accepted { keep_alive, can_share } => {
                 if let Some(seconds @ 1..) = keep_alive {
                     link.keep_alive = Duration::from_secs(seconds.into());
                 }
                 link.is_sharing = can_share && self.share.is_some();
             }
-            Heard::Refusal(code) => return Err(denied(format!("the broker refused: {code}"))),
+            Incoming::Refused(code) => return Err(denied(format!("the broker refused: {code}"))),
             _ => return Err(malformed("the answer is not an MQTT CONNACK")),
         }
         if !self.filters.is_empty() {
@@ -205,7 +210,7 @@ impl Dialer {
         }
         if !self.stale_filters.is_empty() {
             let id = link.next_id();
-            link.send(Say::Unsubscribe { id, filters: &self.stale_filters });
+            link.send(Outgoing::Unsubscribe { id, filters: &self.stale_filters });
         }
         Ok(link)
     }
@@ -215,37 +220,7 @@ fn denied(cause: String) -> io::Error {
     io::Error::new(io::ErrorKind::PermissionDenied, cause)
 }
 
-/// Waits that double up to a limit, with jitter so that a fleet does not return at once.
-#[derive(Clone, Debug)]
-pub struct Backoff {
-    next: Duration,
-    longest: Duration,
-}
-
-impl Backoff {
-    const SHORTEST: Duration = Duration::from_millis(100);
-
-    /// The first wait is none.
-    pub fn new(longest: Duration) -> Self {
-        Self { next: Duration::ZERO, longest }
-    }
-
-    pub fn set_longest(&mut self, longest: Duration) {
-        self.longest = longest;
-    }
-
-    /// For when a link has proved itself. A broker that accepts and hangs up has not.
-    pub fn reset(&mut self) {
-        self.next = Self::SHORTEST;
-    }
-
-    fn next_wait(&mut self) -> Duration {
-        let wait = self.next.mul_f64(0.5 + fastrand::f64() / 2.0);
-        self.next = (self.next * 2).max(Self::SHORTEST).min(self.longest);
-        wait
-    }
-}
-
+/// What [`Link::receive`] returns.
 #[derive(Debug)]
 pub enum Received {
     Message(Publication, Receipt),
@@ -262,22 +237,23 @@ impl Received {
     }
 }
 
+/// An open connection to a broker.
 pub struct Link {
     pub url: BrokerUrl,
-    /// The broker has taken [`Dialer::share`].
+    /// The broker has accepted the shared subscription in [`Dialer::share`].
     pub is_sharing: bool,
-    dialect: Dialect,
+    version: ProtocolVersion,
     wire: Wire,
     keep_alive: Duration,
-    /// While a ping is unanswered: the time by which it has reached the broker.
-    pinged: Option<Instant>,
-    /// There is one if the link may be slow.
+    /// The latest time at which the unanswered ping can reach the broker. `None` if no ping is unanswered.
+    ping_arrival: Option<Instant>,
+    /// `None` unless [`Dialer::may_be_slow`] is set.
     transit: Option<Transit>,
     /// The filters of each SUBSCRIBE that has no answer yet, oldest first.
     unconfirmed_filters: VecDeque<Vec<String>>,
     last_id: u16,
-    /// Read, and not yet given to the caller.
-    early: Vec<Received>,
+    /// What has been read, and not yet returned by [`Link::receive`].
+    received_queue: Vec<Received>,
 }
 
 impl Link {
@@ -286,39 +262,39 @@ impl Link {
         if let Some(transit) = &mut self.transit {
             transit.handle_sent(message.payload.len(), Instant::now());
         }
-        self.send(Say::Publish(message, None));
+        self.send(Outgoing::Publish(message, None));
     }
 
-    /// Queues a message at QoS 1, and gives its id. Keep fewer than 65,535 unconfirmed.
+    /// Queues a message at QoS 1, and returns its packet id. Keep fewer than 65,535 unconfirmed.
     /// A durable link is for subscribing, and reports no confirmations.
     pub fn publish_confirmed(&mut self, message: &Publication) -> u16 {
         let id = self.next_id();
-        self.send(Say::Publish(message, Some(id)));
+        self.send(Outgoing::Publish(message, Some(id)));
         id
     }
 
-    /// Tells the broker that a message from this link is safe.
+    /// Acknowledges a received message, after which the broker will not send it again.
     pub fn acknowledge(&mut self, receipt: Receipt) {
         if receipt.qos > 0 {
-            self.send(Say::Acknowledge(receipt.id));
+            self.send(Outgoing::Acknowledge(receipt.id));
         }
     }
 
-    /// Writes what is queued, keeps the link alive, and waits for news. Safe to cancel.
+    /// Waits for messages or confirmations. Meanwhile it writes what is queued and sends pings. Safe to cancel.
     pub async fn receive(&mut self) -> io::Result<Vec<Received>> {
         loop {
             while let Some(inbound) = self.wire.splitter.next()? {
-                self.sort(inbound)?;
+                self.handle_packet(inbound)?;
             }
-            if !self.early.is_empty() {
-                return Ok(std::mem::take(&mut self.early));
+            if !self.received_queue.is_empty() {
+                return Ok(std::mem::take(&mut self.received_queue));
             }
             let deadline = self.deadline();
             tokio::select! {
                 biased;
                 read = self.wire.exchange(false) => {
                     read?;
-                    self.pinged = None;
+                    self.ping_arrival = None;
                     if let Some(transit) = &mut self.transit {
                         transit.handle_heard(Instant::now());
                     }
@@ -331,7 +307,7 @@ impl Link {
     /// Reads nothing for a while, but writes what is queued and keeps the broker from hanging up.
     pub async fn pause(&mut self, length: Duration) -> io::Result<()> {
         if self.wire.outgoing.is_empty() && self.wire.last_written.elapsed() >= self.keep_alive / 2 {
-            self.send(Say::Ping);
+            self.send(Outgoing::Ping);
         }
         let until = Instant::now() + length;
         timeout_at(until, self.wire.flush()).await.unwrap_or(Ok(()))?;
@@ -348,14 +324,15 @@ impl Link {
         self.wire.flush().await
     }
 
-    /// Leaves in good order, so that the broker does not publish the will.
+    /// Sends a DISCONNECT and closes the socket, so that the broker does not publish the will.
     pub async fn close(mut self) {
-        self.send(Say::Disconnect);
+        self.send(Outgoing::Disconnect);
         self.wire.close().await;
     }
 
+    /// Returns when to send a ping or, if one is unanswered, when to give the link up.
     fn deadline(&self) -> Instant {
-        let Some(mut since) = self.pinged else {
+        let Some(mut since) = self.ping_arrival else {
             return self.wire.last_read.min(self.wire.last_written) + self.keep_alive;
         };
         // The ping may wait behind a large message in the socket.
@@ -369,29 +346,27 @@ impl Link {
         if Instant::now() < self.deadline() {
             return Ok(());
         }
-        let arrival = self.transit.as_ref().and_then(Transit::latest_arrival);
-        if self
-            .pinged
-            .replace(arrival.map_or_else(Instant::now, |arrival| arrival.max(Instant::now())))
-            .is_some()
-        {
+        if self.ping_arrival.is_some() {
             return Err(io::Error::new(io::ErrorKind::TimedOut, "the broker stopped answering"));
         }
-        self.send(Say::Ping);
+        let now = Instant::now();
+        let queued_until = self.transit.as_ref().and_then(Transit::latest_arrival);
+        self.ping_arrival = Some(queued_until.map_or(now, |arrival| arrival.max(now)));
+        self.send(Outgoing::Ping);
         Ok(())
     }
 
     /// Waits until the broker has granted the filters, or until a message comes. A resumed session's
     /// backlog comes before the answer, and may be too large to wait for.
     async fn subscribe(&mut self, filters: &[String], durable: bool) -> io::Result<()> {
-        for filters in filters.chunks(MAX_FILTERS_A_PACKET) {
+        for filters in filters.chunks(MAX_FILTERS_PER_PACKET) {
             let id = self.next_id();
-            self.send(Say::Subscribe { id, filters, durable });
+            self.send(Outgoing::Subscribe { id, filters, durable });
             self.unconfirmed_filters.push_back(filters.to_vec());
         }
-        while !self.unconfirmed_filters.is_empty() && self.early.is_empty() {
+        while !self.unconfirmed_filters.is_empty() && self.received_queue.is_empty() {
             let inbound = self.wire.next().await?;
-            self.sort(inbound)?;
+            self.handle_packet(inbound)?;
         }
         Ok(())
     }
@@ -404,27 +379,27 @@ impl Link {
         }
     }
 
-    async fn next_answer(&mut self) -> io::Result<Heard> {
+    async fn next_answer(&mut self) -> io::Result<Incoming> {
         loop {
             let inbound = self.wire.next().await?;
-            if let Some(answer) = self.sort(inbound)? {
+            if let Some(answer) = self.handle_packet(inbound)? {
                 return Ok(answer);
             }
         }
     }
 
-    /// Keeps what the caller of `receive` wants, and returns anything else.
-    fn sort(&mut self, inbound: Inbound) -> io::Result<Option<Heard>> {
+    /// Decodes a packet. Queues a message or a confirmation for [`Link::receive`], and returns any other packet.
+    fn handle_packet(&mut self, inbound: Inbound) -> io::Result<Option<Incoming>> {
         let received = match inbound {
             Inbound::Oversize(message, receipt) => Received::Message(message, receipt),
-            Inbound::Packet(bytes) => match self.dialect.read(bytes)? {
-                Heard::Message(message, receipt) => Received::Message(message, receipt),
-                Heard::Confirmed(id) => Received::Confirmed(id),
-                Heard::Subscribed(granted) => return self.confirm_filters(granted).map(|()| None),
+            Inbound::Packet(bytes) => match codec::decode(self.version, bytes)? {
+                Incoming::Message(message, receipt) => Received::Message(message, receipt),
+                Incoming::Confirmed(id) => Received::Confirmed(id),
+                Incoming::Subscribed(granted) => return self.confirm_filters(granted).map(|()| None),
                 other => return Ok(Some(other)),
             },
         };
-        self.early.push(received);
+        self.received_queue.push(received);
         Ok(None)
     }
 
@@ -433,8 +408,8 @@ impl Link {
         self.last_id
     }
 
-    fn send(&mut self, say: Say<'_>) {
-        if let Err(error) = self.dialect.write(say, &mut self.wire.outgoing) {
+    fn send(&mut self, packet: Outgoing<'_>) {
+        if let Err(error) = codec::encode(self.version, packet, &mut self.wire.outgoing) {
             tracing::error!("cannot encode an MQTT packet: {error}");
         }
     }

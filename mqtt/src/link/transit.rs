@@ -1,20 +1,21 @@
 //! How long messages that have left the socket may still be on their way.
 //!
 //! A modem, or a satellite link's proxy, takes bytes at once and passes them on at its own pace, so
-//! the socket cannot tell a slow link from a dead one. The slowest link worth having gives a bound.
+//! the socket cannot tell a slow link from a dead one. This bounds the time by assuming the slowest link
+//! that Weir supports.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 /// About 1 kbit/s.
-const TIME_A_BYTE: Duration = Duration::from_millis(8);
+const MAX_TIME_PER_BYTE: Duration = Duration::from_millis(8);
 
 #[derive(Debug, Default)]
 pub struct Transit {
     latest_arrival: Option<Instant>,
     /// The time that the largest of the messages on their way may take.
-    longest: Duration,
+    max_message_time: Duration,
 }
 
 impl Transit {
@@ -24,14 +25,15 @@ impl Transit {
     }
 
     pub fn handle_sent(&mut self, bytes: usize, now: Instant) {
-        let time = TIME_A_BYTE * bytes.try_into().unwrap_or(u32::MAX);
+        let time = MAX_TIME_PER_BYTE * bytes.try_into().unwrap_or(u32::MAX);
         let queued_until = self.latest_arrival.filter(|&arrival| arrival > now);
-        self.longest = if queued_until.is_some() { self.longest.max(time) } else { time };
+        self.max_message_time = if queued_until.is_some() { self.longest.max(time) } else { time };
         self.latest_arrival = Some(queued_until.unwrap_or(now) + time);
     }
 
-    /// Large messages are answered, so the next answer is at most one of them away.
+    /// Records that something has come from the broker. The receiver acknowledges each large message, so
+    /// from here the link cannot be silent for longer than the largest message takes.
     pub fn handle_heard(&mut self, now: Instant) {
-        self.latest_arrival = self.latest_arrival.map(|arrival| arrival.min(now + self.longest));
+        self.latest_arrival = self.latest_arrival.map(|arrival| arrival.min(now + self.max_message_time));
     }
 }

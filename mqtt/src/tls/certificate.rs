@@ -45,7 +45,7 @@ impl<'a> Certificate<'a> {
         matches!(self.fields().get::<BasicConstraints>(), Ok(Some((_, constraints))) if constraints.ca)
     }
 
-    /// Whether it may vouch for other certificates. One that does not say so may only if it is a root.
+    /// Returns whether it may sign other certificates. One without basic constraints may only if it is a root.
     pub fn may_issue(&self) -> bool {
         match self.fields().get::<BasicConstraints>() {
             Ok(Some((_, constraints))) => constraints.ca,
@@ -120,7 +120,7 @@ impl<'a> Certificate<'a> {
             && issuer.has_signed(self.signed, signature, named)
     }
 
-    /// Whether this certificate's key made the signature, with one of the algorithms.
+    /// Returns whether this certificate's key made the signature, with one of the algorithms.
     pub fn has_signed(
         &self,
         message: &[u8],

@@ -43,8 +43,8 @@ pub fn fingerprint_of_file(path: &Path) -> Result<Fingerprint, SetupError> {
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TlsFiles {
-    /// Who signed the other side, or the other side's own certificate. A client trusts the system's
-    /// roots without it; a server asks for client certificates only with it.
+    /// The CA that signed the other side's certificate, or that certificate itself. Without this file a
+    /// client trusts the system's roots, and a server asks for no client certificates.
     pub ca: Option<PathBuf>,
     pub cert: Option<PathBuf>,
     pub key: Option<PathBuf>,
@@ -55,7 +55,7 @@ pub struct TlsFiles {
 }
 
 impl TlsFiles {
-    /// Relative paths start at `folder`.
+    /// Returns the rustls settings for a client. Relative paths start at `folder`.
     pub fn client_config(&self, folder: &Path) -> Result<ClientConfig, SetupError> {
         let trust = match &self.ca {
             Some(ca) => trust_in_file(&folder.join(ca))?,
@@ -204,7 +204,7 @@ fn system_roots() -> Result<RootCertStore, SetupError> {
     Ok(roots)
 }
 
-/// Keeps session tickets, so that later connections resume.
+/// Opens TLS connections to one server. It keeps session tickets, so that later connections resume.
 #[derive(Clone)]
 pub struct TlsClient {
     connector: TlsConnector,
@@ -212,7 +212,7 @@ pub struct TlsClient {
 }
 
 impl TlsClient {
-    /// Also says whether a session was resumed.
+    /// Makes the handshake. Returns the socket, and whether an earlier session was resumed.
     pub(crate) async fn connect(&self, socket: impl Socket + 'static) -> io::Result<(Box<dyn Socket>, bool)> {
         let stream = self.connector.connect(self.name.clone(), socket).await?;
         let resumed = stream.get_ref().1.handshake_kind() == Some(rustls::HandshakeKind::Resumed);
@@ -224,7 +224,8 @@ impl TlsClient {
 pub struct TlsServer(TlsAcceptor);
 
 impl TlsServer {
-    /// Also gives the client's certificate. The caller sets the time limit.
+    /// Makes the handshake, with no time limit. Returns the socket, and the fingerprint of the client's
+    /// certificate if it has one.
     pub async fn accept(&self, socket: TcpStream) -> io::Result<(Box<dyn Socket>, Option<Fingerprint>)> {
         let stream = self.0.accept(socket).await?;
         let certificate =

@@ -21,9 +21,9 @@ use x509_cert::der::asn1::ObjectIdentifier;
 use super::certificate::{CLIENT_AUTH, Certificate, SERVER_AUTH};
 use super::provider;
 
-/// Why a certificate is refused, and what mends it.
+/// Why a certificate is refused. Each message says how to fix it.
 #[derive(Debug, thiserror::Error)]
-enum Refusal {
+enum Rejection {
     #[error(
         "the certificate is self-signed and not trusted (UnknownIssuer); if you trust its owner, get it from them \
          and add it to the file that tls.ca or sslrootcert names, as with `cat server.crt >> ca.crt`"
@@ -55,13 +55,14 @@ enum Refusal {
     WrongName { common_name: String, host: String, kind: &'static str, signer: &'static str },
 }
 
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
-        // `InvalidCertificate` would print the refusal in its debug form.
-        Self::Other(OtherError(Arc::new(refusal)))
+impl From<Rejection> for Error {
+    fn from(rejection: Rejection) -> Self {
+        // `InvalidCertificate` would print the rejection in its debug form.
+        Self::Other(OtherError(Arc::new(rejection)))
     }
 }
 
+/// The certificates that one end trusts, and the checks that the client's and the server's verifier share.
 #[derive(Debug)]
 pub struct Trust {
     roots: Arc<RootCertStore>,
@@ -89,12 +90,12 @@ impl Trust {
             return Ok(certificate.check_usable(purpose, now)?);
         }
         if certificate.is_signed_by(&certificate, self.algorithms.all) {
-            return Err(Refusal::SelfSigned.into());
+            return Err(Rejection::SelfSigned.into());
         }
         if !certificate.is_version_1() && !certificate.is_ca() {
             return Err(match error {
                 Error::InvalidCertificate(CertificateError::UnknownIssuer) => {
-                    Refusal::UnknownIssuer(certificate.issuer()).into()
+                    Rejection::UnknownIssuer(certificate.issuer()).into()
                 }
                 error => error,
             });
@@ -106,10 +107,10 @@ impl Trust {
             })
             .collect();
         if issuers.is_empty() {
-            return Err(Refusal::IssuerNotListed(certificate.issuer()).into());
+            return Err(Rejection::IssuerNotListed(certificate.issuer()).into());
         }
         if !issuers.iter().any(|issuer| certificate.is_signed_by(issuer, self.algorithms.all)) {
-            return Err(Refusal::BadSignature(certificate.issuer()).into());
+            return Err(Rejection::BadSignature(certificate.issuer()).into());
         }
         Ok(certificate.check_usable(purpose, now)?)
     }
@@ -141,7 +142,7 @@ impl Trust {
         if may_use_common_name && is_name_of(common_name, name) {
             return Ok(());
         }
-        Err(Refusal::WrongName {
+        Err(Rejection::WrongName {
             common_name: common_name.into(),
             host: name.to_str().into(),
             kind: if matches!(name, ServerName::IpAddress(_)) { "IP" } else { "DNS" },
@@ -181,7 +182,8 @@ impl Trust {
     }
 }
 
-/// Whether a common name stands for a host. A leading `*.` stands for one label before at least two others.
+/// Returns whether a common name stands for a host. A leading `*.` stands for one label before at least
+/// two others.
 fn is_name_of(common_name: &str, host: &ServerName) -> bool {
     match (common_name.strip_prefix("*."), host) {
         (Some(domain), ServerName::DnsName(host)) if domain.contains('.') => {

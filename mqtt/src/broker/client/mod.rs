@@ -1,4 +1,5 @@
-//! One admitted client, from its CONNACK until the host has its last message and its will.
+//! The task that serves one admitted client, from its CONNACK until the host has taken its last message
+//! and its will. `packets` handles each kind of packet, and this file runs the connection's loop.
 
 mod packets;
 
@@ -15,17 +16,17 @@ use rumqttd::protocol::{
     ConnAck, ConnAckProperties, ConnectReturnCode, Packet, PingResp, PubRel, PubRelReason,
 };
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Shared;
 use super::backlog::Backlog;
 use super::bridge::{self, CatchUp};
-use super::codec::{Version, publish_packet};
+use super::codec::publish_packet;
 use super::connections::{Claim, CloseReason};
-use super::greeting::{Greeting, Will, refuse_for_now};
-use super::keep_alive::{KeepAlive, Reading, Verdict};
+use super::handshake::{ConnectRequest, Will, refuse_for_now};
+use super::keep_alive::{KeepAlive, Liveness, ReadState};
 use crate::tcp::SendProgress;
-use crate::wire::Wire;
+use crate::wire::{ProtocolVersion, Wire};
 
 /// A client that is held back is still read up to this much, so that its pings and its hanging up are seen.
 const MAX_READ_AHEAD_BYTES: usize = 256 << 10;
@@ -35,14 +36,14 @@ const WRITE_BATCH_BYTES: usize = 64 << 10;
 const BUSY_BATCH_BYTES: usize = 32 << 10;
 /// A client id with this many wills that the host has not taken cannot connect again until it has.
 const MAX_WAITING_WILLS: usize = 64;
-/// Nor can one whose earlier connections have left this much, as each would add to it.
+/// A client id whose earlier connections have left this many bytes for the host cannot connect either.
 const MAX_INHERITED_BYTES: usize = 1 << 20;
 /// How long a stopping broker waits for the host to take a client's backlog.
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(super) async fn run(mut wire: Wire, greeting: Greeting, shared: Arc<Shared>) {
+pub(super) async fn run(mut wire: Wire, request: ConnectRequest, shared: Arc<Shared>) {
     let _unfinished = shared.connections.count_as_unfinished();
-    let Greeting { version, ref key, ref peer, clean_start, .. } = greeting;
+    let ConnectRequest { version, ref key, ref peer, clean_start, .. } = request;
     let max_connections = shared.settings().max_connections;
     let (claim, mut backlog) = match shared.connections.claim(key, peer, clean_start, max_connections).await {
         Ok(claimed) => claimed,
@@ -51,7 +52,7 @@ pub(super) async fn run(mut wire: Wire, greeting: Greeting, shared: Arc<Shared>)
             return refuse_for_now(&mut wire, version).await;
         }
     };
-    shared.admission.review_if_changed_since(greeting.revision);
+    shared.admission.review_if_changed_since(request.revision);
     if backlog.wills() >= MAX_WAITING_WILLS || backlog.bytes() >= MAX_INHERITED_BYTES {
         tracing::warn!(
             "refused {peer}: {} messages and wills of its earlier connections are still waiting",
@@ -60,34 +61,39 @@ pub(super) async fn run(mut wire: Wire, greeting: Greeting, shared: Arc<Shared>)
         refuse_for_now(&mut wire, version).await;
     } else {
         let _connected = shared.connections.count_as_connected();
-        Client::connect(&mut wire, greeting, &claim, &mut backlog, &shared).run().await;
+        Client::connect(&mut wire, request, &claim, &mut backlog, &shared).run().await;
     }
     let close = async move { wire.close().await };
     tokio::join!(finish(claim, backlog, &shared), close);
 }
 
-/// Offers what a connection has left until the host takes it, or a successor inherits it.
+/// Offers what a closed connection has left to the host, until the host has taken it all or a new
+/// connection with the same client id inherits it.
 async fn finish(claim: Claim, mut backlog: Backlog, shared: &Shared) {
-    let deliver = async |backlog: &mut Backlog| {
-        loop {
-            backlog.offer(shared, &claim.key);
-            if backlog.is_empty() {
-                return;
-            }
-            sleep(backlog.retry_delay()).await;
+    // Set once the broker is stopping.
+    let mut stop_deadline = None;
+    loop {
+        backlog.offer(shared, &claim.key).await;
+        if backlog.is_empty() {
+            break;
         }
-    };
-    let reason = tokio::select! {
-        biased;
-        () = deliver(&mut backlog) => None,
-        reason = claim.closed(|reason| reason != CloseReason::Revoked) => Some(reason),
-    };
-    if reason == Some(CloseReason::Stopping) && timeout(STOP_TIMEOUT, deliver(&mut backlog)).await.is_err() {
-        tracing::error!(
-            "the broker stops with {} wills or unacknowledged messages of client {:?} undelivered",
-            backlog.len(),
-            claim.key.id
-        );
+        if stop_deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            tracing::error!(
+                "the broker stops with {} wills or unacknowledged messages of client {:?} undelivered",
+                backlog.len(),
+                claim.key.id
+            );
+            break;
+        }
+        tokio::select! {
+            reason = claim.closed(|reason| reason != CloseReason::Revoked), if stop_deadline.is_none() => {
+                if reason != CloseReason::Stopping {
+                    break;
+                }
+                stop_deadline = Some(Instant::now() + STOP_TIMEOUT);
+            }
+            () = sleep(backlog.retry_delay()) => {}
+        }
     }
     shared.connections.release(claim, backlog);
 }
@@ -101,12 +107,13 @@ enum Ending {
 
 struct Client<'a> {
     wire: &'a mut Wire,
-    greeting: Greeting,
+    request: ConnectRequest,
     claim: &'a Claim,
     backlog: &'a mut Backlog,
     shared: &'a Shared,
-    /// Says that the router has messages for this client.
+    /// Notified when the router has messages for this client.
     wake: Arc<Notify>,
+    /// The client continues a session that an earlier connection left.
     is_resumed: bool,
     /// The ids of QoS 2 messages that the host has taken and the client has not yet released.
     unreleased: HashSet<u16>,
@@ -121,18 +128,18 @@ struct Client<'a> {
 impl<'a> Client<'a> {
     fn connect(
         wire: &'a mut Wire,
-        greeting: Greeting,
+        request: ConnectRequest,
         claim: &'a Claim,
         backlog: &'a mut Backlog,
         shared: &'a Shared,
     ) -> Self {
         let wake = Arc::new(Notify::new());
-        let session = shared.router().connect(&claim.key, greeting.clean_start, wake.clone(), Instant::now());
-        let is_bridge = greeting.has_bridge_flag
-            || greeting.will.as_ref().is_some_and(|will| bridge::is_notification_topic(&will.message.topic));
+        let session = shared.router().connect(&claim.key, request.clean_start, wake.clone(), Instant::now());
+        let is_bridge = request.has_bridge_flag
+            || request.will.as_ref().is_some_and(|will| bridge::is_notification_topic(&will.message.topic));
         Self {
             wire,
-            greeting,
+            request,
             claim,
             backlog,
             shared,
@@ -152,14 +159,14 @@ impl<'a> Client<'a> {
         if let Err(error) = &ending {
             match error.kind() {
                 io::ErrorKind::InvalidData | io::ErrorKind::PermissionDenied => {
-                    tracing::warn!("closed {}: {error}", self.greeting.peer);
+                    tracing::warn!("closed {}: {error}", self.request.peer);
                     // What came before the bad packet is as good as any other message.
-                    let _ = self.offer();
+                    let _ = self.offer().await;
                 }
-                _ => tracing::debug!("lost {}: {error}", self.greeting.peer),
+                _ => tracing::debug!("lost {}: {error}", self.request.peer),
             }
         }
-        let Greeting { session_expiry, will, .. } = self.greeting;
+        let ConnectRequest { session_expiry, will, .. } = self.request;
         let session_lasts = !session_expiry.is_zero();
         self.backlog.disconnect(session_lasts || !matches!(ending, Ok(Ending::Disconnected)));
         // As in Mosquitto, a client that carries on its session on a new connection has not died.
@@ -176,12 +183,15 @@ impl<'a> Client<'a> {
             max_offline,
             Instant::now(),
         );
+        if session_lasts {
+            self.shared.session_kept.notify_one();
+        }
     }
 
     async fn serve(&mut self) -> io::Result<Ending> {
         self.send_connack()?;
         self.probe_bridge()?;
-        let mut keep_alive = KeepAlive::new(self.greeting.keep_alive, Instant::now());
+        let mut keep_alive = KeepAlive::new(self.request.keep_alive, Instant::now());
         let mut check = pin!(sleep_until(keep_alive.next_check()));
         let mut closed = pin!(self.claim.closed(|_| true));
         loop {
@@ -192,7 +202,7 @@ impl<'a> Client<'a> {
                 }
             }
             let is_busy = self.backlog.bytes() >= BUSY_BATCH_BYTES;
-            self.offer()?;
+            self.offer().await?;
             self.probe_bridge()?;
             self.send_deliveries()?;
             if is_busy {
@@ -202,16 +212,16 @@ impl<'a> Client<'a> {
             if self.is_reset {
                 self.wire.outgoing.clear();
             }
-            let reading = self.reading();
+            let read_state = self.read_state();
             tokio::select! {
                 biased;
                 reason = &mut closed => return Ok(Ending::Closed(reason)),
-                outcome = transfer(self.wire, reading != Reading::Paused) => match outcome {
-                    Err(error) if reading == Reading::Paused && is_reset(&error) => self.is_reset = true,
+                outcome = transfer(self.wire, read_state != ReadState::Paused) => match outcome {
+                    Err(error) if read_state == ReadState::Paused && is_reset(&error) => self.is_reset = true,
                     outcome => outcome?,
                 },
                 () = &mut check => {
-                    self.check_alive(&mut keep_alive, reading)?;
+                    self.check_alive(&mut keep_alive, read_state)?;
                     check.as_mut().reset(keep_alive.next_check());
                 }
                 () = self.wake.notified() => {}
@@ -220,40 +230,40 @@ impl<'a> Client<'a> {
         }
     }
 
-    fn reading(&self) -> Reading {
+    fn read_state(&self) -> ReadState {
         let partial = self.wire.splitter.received.len();
         if !self.backlog.is_empty()
             && self.backlog.bytes() + partial >= MAX_READ_AHEAD_BYTES
             && !self.is_reset
         {
-            Reading::Paused
+            ReadState::Paused
         } else if partial > 0 {
-            Reading::WithinPacket
+            ReadState::WithinPacket
         } else {
-            Reading::BetweenPackets
+            ReadState::BetweenPackets
         }
     }
 
-    fn check_alive(&mut self, keep_alive: &mut KeepAlive, reading: Reading) -> io::Result<()> {
+    fn check_alive(&mut self, keep_alive: &mut KeepAlive, read_state: ReadState) -> io::Result<()> {
         // An empty buffer would otherwise stay as large as the largest packet that it has held.
         for buffer in [&mut self.wire.outgoing, &mut self.wire.splitter.received] {
             if buffer.is_empty() {
                 *buffer = BytesMut::new();
             }
         }
-        let progress = SendProgress::of(self.greeting.socket, self.wire.outgoing.len());
-        match keep_alive.check(Instant::now(), self.wire.last_read, reading, progress) {
-            Verdict::Alive => Ok(()),
-            Verdict::Ping => self.send(Packet::PingResp(PingResp)),
-            Verdict::Expired => {
+        let progress = SendProgress::of(self.request.socket, self.wire.outgoing.len());
+        match keep_alive.check(Instant::now(), self.wire.last_read, read_state, progress) {
+            Liveness::Alive => Ok(()),
+            Liveness::Ping => self.send(Packet::PingResp(PingResp)),
+            Liveness::Expired => {
                 Err(io::Error::new(io::ErrorKind::TimedOut, "it has been silent for too long"))
             }
         }
     }
 
     fn send_connack(&mut self) -> io::Result<()> {
-        let Greeting { version, peer, key, .. } = &self.greeting;
-        let properties = (*version == Version::V5).then(|| ConnAckProperties {
+        let ConnectRequest { version, peer, key, .. } = &self.request;
+        let properties = (*version == ProtocolVersion::V5).then(|| ConnAckProperties {
             assigned_client_identifier: peer.client_id.is_empty().then(|| key.id.to_string()),
             shared_subscription_available: Some(0),
             subscription_identifiers_available: Some(0),
@@ -279,12 +289,12 @@ impl<'a> Client<'a> {
             return Ok(());
         }
         let room = WRITE_BATCH_BYTES.saturating_sub(self.wire.outgoing.len());
-        let deliveries = self.shared.router().poll_deliveries(&self.claim.key, self.greeting.limits, room);
+        let deliveries = self.shared.router().poll_deliveries(&self.claim.key, self.request.limits, room);
         deliveries.into_iter().try_for_each(|delivery| self.send(publish_packet(delivery)))
     }
 
     fn send(&mut self, packet: Packet) -> io::Result<()> {
-        self.greeting.version.write(packet, &mut self.wire.outgoing)
+        self.request.version.write(packet, &mut self.wire.outgoing)
     }
 }
 

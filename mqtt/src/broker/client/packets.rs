@@ -13,9 +13,8 @@ use super::{Client, Ending};
 use crate::Publication;
 use crate::broker::backlog::Acknowledgement;
 use crate::broker::bridge::{self, CatchUp};
-use crate::broker::codec::Version;
 use crate::broker::router::is_topic;
-use crate::wire::{Inbound, PUBLISH, Receipt, malformed, publish_head};
+use crate::wire::{Inbound, PUBLISH, ProtocolVersion, Receipt, malformed, publish_head};
 
 impl Client<'_> {
     /// Returns the ending if this is the connection's last packet.
@@ -29,7 +28,7 @@ impl Client<'_> {
         // The codecs keep a PUBLISH's QoS and id private.
         let receipt =
             (bytes[0] >> 4 == PUBLISH).then(|| publish_head(&bytes)).flatten().map(|(_, receipt)| receipt);
-        let packet = self.greeting.version.read(bytes)?;
+        let packet = self.request.version.read(bytes)?;
         if let (Packet::Publish(publish, _), Some(receipt)) = (&packet, receipt) {
             let topic = str::from_utf8(&publish.topic).map_err(|_| malformed("a topic is not UTF-8"))?;
             let message =
@@ -37,7 +36,7 @@ impl Client<'_> {
             return self.handle_publish(message, receipt).map(|()| None);
         }
         // Earlier messages take effect first, unless the host holds them back.
-        self.offer()?;
+        self.offer().await?;
         match packet {
             Packet::PingReq(_) => self.send(Packet::PingResp(PingResp))?,
             Packet::PubAck(ack, _) => self.shared.router().acknowledge(&self.claim.key, ack.pkid),
@@ -56,13 +55,13 @@ impl Client<'_> {
             Packet::Unsubscribe(request, _) => self.handle_unsubscribe(request)?,
             Packet::Disconnect(disconnect, properties) => {
                 if disconnect.reason_code != DisconnectReasonCode::DisconnectWithWillMessage {
-                    self.greeting.will = None;
+                    self.request.will = None;
                 }
                 // A client may change how long its session lasts, but not ask only now that it should last.
                 if let Some(seconds) = properties.and_then(|asked| asked.session_expiry_interval)
-                    && !self.greeting.session_expiry.is_zero()
+                    && !self.request.session_expiry.is_zero()
                 {
-                    self.greeting.session_expiry = Duration::from_secs(seconds.into());
+                    self.request.session_expiry = Duration::from_secs(seconds.into());
                 }
                 return Ok(Some(Ending::Disconnected));
             }
@@ -76,14 +75,14 @@ impl Client<'_> {
         if !is_topic(&message.topic) {
             return Err(malformed(format!("{:?} is not a topic to publish on", message.topic)));
         }
-        if !self.greeting.access.may_publish(&message.topic) {
+        if !self.request.access.may_publish(&message.topic) {
             return Err(io::Error::new(
                 io::ErrorKind::PermissionDenied,
                 format!("it may not publish on {:?}", message.topic),
             ));
         }
         let is_on_will_topic =
-            self.greeting.will.as_ref().is_some_and(|will| will.message.topic == message.topic);
+            self.request.will.as_ref().is_some_and(|will| will.message.topic == message.topic);
         if self.bridge.is_none() && !is_on_will_topic && self.bridge_detector.handle_publish(&message) {
             self.bridge = Some(CatchUp::default());
         }
@@ -107,11 +106,11 @@ impl Client<'_> {
     }
 
     /// Offers the backlog to the host once, and acknowledges what it takes.
-    pub(super) fn offer(&mut self) -> io::Result<()> {
+    pub(super) async fn offer(&mut self) -> io::Result<()> {
         if self.is_reset {
             return Ok(());
         }
-        let taken = self.backlog.offer(self.shared, &self.claim.key);
+        let taken = self.backlog.offer(self.shared, &self.claim.key).await;
         taken.into_iter().try_for_each(|acknowledgement| self.acknowledge(acknowledgement))
     }
 
@@ -120,7 +119,7 @@ impl Client<'_> {
         Acknowledgement { qos, id: pkid, is_oversize }: Acknowledgement,
     ) -> io::Result<()> {
         // Only MQTT 5 can tell a client that its message was refused.
-        let is_refused = is_oversize && self.greeting.version == Version::V5;
+        let is_refused = is_oversize && self.request.version == ProtocolVersion::V5;
         let packet = match (qos, is_refused) {
             (QoS::ExactlyOnce, true) => {
                 Packet::PubRec(PubRec { pkid, reason: PubRecReason::QuotaExceeded }, None)
@@ -135,22 +134,22 @@ impl Client<'_> {
         self.send(packet)
     }
 
-    async fn handle_subscribe(&mut self, request: Subscribe) -> io::Result<()> {
+    async fn handle_subscribe(&mut self, packet: Subscribe) -> io::Result<()> {
         self.has_subscribed = true;
         let mut return_codes = Vec::new();
-        for filter in request.filters {
+        for filter in packet.filters {
             let path = filter.path.clone();
             return_codes.push(match self.subscribe(filter) {
                 Ok(qos) => SubscribeReasonCode::Success(qos),
                 Err(reason) => {
-                    tracing::warn!("refused {} the filter {path:?}: {reason}", self.greeting.peer);
+                    tracing::warn!("refused {} the filter {path:?}: {reason}", self.request.peer);
                     SubscribeReasonCode::Failure
                 }
             });
             // Each filter may search all retained messages, and other clients need the router too.
             tokio::task::yield_now().await;
         }
-        self.send(Packet::SubAck(SubAck { pkid: request.pkid, return_codes }, None))
+        self.send(Packet::SubAck(SubAck { pkid: packet.pkid, return_codes }, None))
     }
 
     /// Returns the QoS that is granted, or the reason for refusing.
@@ -161,14 +160,14 @@ impl Client<'_> {
         if !valid_filter(&filter.path) {
             return Err("it is not a valid filter");
         }
-        if !self.greeting.access.may_subscribe(&filter.path) {
+        if !self.request.access.may_subscribe(&filter.path) {
             return Err("it is not this client's to read");
         }
         if filter.qos == QoS::ExactlyOnce {
             filter.qos = QoS::AtLeastOnce;
         }
         // The flag is how a bridge asks for these two options in MQTT 3.1.1.
-        if self.greeting.has_bridge_flag {
+        if self.request.has_bridge_flag {
             filter.nolocal = true;
             filter.preserve_retain = true;
         }
@@ -180,9 +179,9 @@ impl Client<'_> {
         }
     }
 
-    fn handle_unsubscribe(&mut self, request: Unsubscribe) -> io::Result<()> {
+    fn handle_unsubscribe(&mut self, packet: Unsubscribe) -> io::Result<()> {
         let mut reasons = Vec::new();
-        for filter in &request.filters {
+        for filter in &packet.filters {
             if self.shared.router().unsubscribe(&self.claim.key, filter) {
                 reasons.push(UnsubAckReason::Success);
             } else {
@@ -190,6 +189,6 @@ impl Client<'_> {
                 reasons.push(UnsubAckReason::NoSubscriptionExisted);
             }
         }
-        self.send(Packet::UnsubAck(UnsubAck { pkid: request.pkid, reasons }, None))
+        self.send(Packet::UnsubAck(UnsubAck { pkid: packet.pkid, reasons }, None))
     }
 }

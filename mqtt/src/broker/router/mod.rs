@@ -1,4 +1,4 @@
-//! Sessions, subscriptions and retained messages. It does no I/O, reads no clock and never waits.
+//! The broker's sessions, subscriptions and retained messages. It does no I/O, reads no clock and never waits.
 //!
 //! Publishing puts a message in the outbox of each matching session and wakes that client's task,
 //! which takes messages out as fast as its socket allows.
@@ -32,7 +32,7 @@ const MAX_TOTAL_BYTES: usize = 64 << 20;
 const REDUCED_QUEUE_BYTES: usize = 16 << 10;
 const MAX_FILTER_BYTES_PER_SESSION: usize = 256 << 10;
 const MAX_OFFLINE_SESSIONS_PER_OWNER: usize = 16;
-/// What a message or a filter costs beyond its own bytes.
+/// The memory that a message or a filter uses beyond its own bytes.
 const OVERHEAD: usize = 100;
 
 /// A message, which all of its subscribers share.
@@ -75,6 +75,7 @@ struct Session {
     is_overflowing: bool,
 }
 
+/// A session whose client is not connected.
 struct Offline {
     since: Instant,
     expiry: Duration,
@@ -153,11 +154,13 @@ impl Router {
         }
     }
 
-    pub fn expire_sessions(&mut self, now: Instant) {
+    /// Frees the sessions that have expired. Returns when the next one expires, or `None` if none ever will.
+    pub fn expire_sessions(&mut self, now: Instant) -> Option<Instant> {
         let expired: Vec<_> = self.offline.extract_if(.., |_, offline| offline.has_expired(now)).collect();
         for (key, _) in expired {
             self.remove_session(&key);
         }
+        self.offline.values().filter_map(|offline| offline.since.checked_add(offline.expiry)).min()
     }
 
     fn remove_session(&mut self, key: &ClientKey) {
@@ -273,7 +276,8 @@ impl Router {
         limits: ReceiveLimits,
         max_bytes: usize,
     ) -> Vec<Delivery> {
-        let (mut deliveries, mut bytes) = (Vec::new(), 0);
+        let mut deliveries = Vec::new();
+        let mut bytes = 0;
         let Some(session) = self.sessions.get_mut(key) else { return deliveries };
         while bytes < max_bytes
             && let Some(delivery) = session.outbox.poll(limits)

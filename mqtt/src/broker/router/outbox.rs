@@ -30,11 +30,12 @@ pub struct Delivery {
     pub is_resend: bool,
 }
 
+/// A message that waits to be sent to the subscriber.
 pub struct Queued {
     pub message: Arc<Message>,
     pub qos: QoS,
     pub retain: bool,
-    /// It comes from the retained store, in answer to a SUBSCRIBE.
+    /// The message comes from the retained messages, in answer to a SUBSCRIBE, and is not a live one.
     pub is_stored: bool,
 }
 
@@ -52,8 +53,8 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    /// Returns false if the queue is full. Stored messages have an allowance of their own, in
-    /// which the whole store fits.
+    /// Queues a message, or returns false if the queue is full. Retained messages have a limit of their
+    /// own, which is large enough for all of them.
     pub fn push(&mut self, queued: Queued, max_live_bytes: usize) -> bool {
         let (bytes, max_bytes) = match queued.is_stored {
             true => (&mut self.stored_bytes, MAX_RETAINED_BYTES),
@@ -129,7 +130,7 @@ impl Outbox {
     }
 }
 
-/// The size of the PUBLISH in MQTT 5, with no properties.
+/// Returns the size in bytes of the PUBLISH in MQTT 5, with no properties.
 fn packet_size(Delivery { message, id, .. }: &Delivery) -> usize {
     let id_size = if id.is_some() { 2 } else { 0 };
     let body = 2 + message.topic.len() + id_size + 1 + message.payload.len();

@@ -13,14 +13,14 @@ const MAX_BYTES_PER_OWNER: usize = 64 << 10;
 /// What the store spends on a message beyond the message's own size.
 const ENTRY_OVERHEAD: usize = 300;
 
-struct Entry {
+struct RetainedMessage {
     message: Arc<Message>,
     owner: Arc<str>,
 }
 
 #[derive(Default)]
 pub struct Retained {
-    entries: BTreeMap<Arc<str>, Entry>,
+    entries: BTreeMap<Arc<str>, RetainedMessage>,
     bytes: usize,
     bytes_by_owner: HashMap<Arc<str>, usize>,
 }
@@ -46,7 +46,7 @@ impl Retained {
         }
         *owned += size;
         self.bytes += size;
-        self.entries.insert(message.topic.clone(), Entry { message: message.clone(), owner });
+        self.entries.insert(message.topic.clone(), RetainedMessage { message: message.clone(), owner });
         true
     }
 

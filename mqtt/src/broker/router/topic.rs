@@ -1,13 +1,15 @@
-//! Topics and filters.
+//! Matching MQTT topics against filters, and the prefixes by which the router indexes its subscriptions.
 
 /// Bounds the work of finding the subscribers of a topic with very many levels.
 const MAX_PREFIX_LEVELS: usize = 8;
 
+/// Returns whether a client may publish on this name, which rules out wildcards.
 pub fn is_topic(topic: &str) -> bool {
     !topic.is_empty() && !topic.contains(['+', '#', '\0'])
 }
 
-/// Whether a valid filter matches a topic. A wildcard in the first level matches no topic that begins with `$`.
+/// Returns whether a valid filter matches a topic. A wildcard in the first level matches no topic that
+/// begins with `$`.
 pub fn matches(filter: &str, topic: &str) -> bool {
     if topic.starts_with('$') && filter.starts_with(['+', '#']) {
         return false;

@@ -1,4 +1,4 @@
-//! From an accepted socket to an admitted client.
+//! The start of a connection: the TLS handshake, the client's CONNECT, and the host's decision on it.
 
 use std::io;
 use std::net::SocketAddr;
@@ -10,25 +10,26 @@ use rumqttd::protocol::{ConnAck, ConnectReturnCode, LastWill, Packet, QoS};
 use tokio::net::TcpStream;
 
 use super::access::ClientKey;
-use super::admission::Verdict;
-use super::codec::{Requested, Version, requested_protocol};
+use super::admission::AdmissionResult;
+use super::codec::{Requested, requested_protocol};
 use super::router::{ReceiveLimits, is_topic};
-use super::{Access, Peer, Shared, client};
+use super::{Access, Peer, Shared};
 use crate::tls::Socket;
-use crate::wire::{Inbound, Wire, malformed};
+use crate::wire::{Inbound, ProtocolVersion, Wire, malformed};
 use crate::{Publication, Secret, tcp};
 
-const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_CONNECT_BYTES: usize = 64 << 10;
 
+/// The message to publish for a client if it goes away without a DISCONNECT.
 pub struct Will {
     pub message: Publication,
     pub qos: QoS,
 }
 
-/// What a client asked for and was granted.
-pub struct Greeting {
-    pub version: Version,
+/// The CONNECT of an admitted client, with the access that the host granted it.
+pub struct ConnectRequest {
+    pub version: ProtocolVersion,
     pub peer: Peer,
     /// Has the id that the broker assigned, if the client gave none.
     pub key: ClientKey,
@@ -46,23 +47,28 @@ pub struct Greeting {
     pub socket: RawFd,
 }
 
-pub(super) async fn greet(socket: TcpStream, address: SocketAddr, shared: Arc<Shared>) {
-    match tokio::time::timeout(GREETING_TIMEOUT, read_connect(socket, address, &shared)).await {
-        // The client gets a task of its own, which the listener cannot abort midway.
-        Ok(Ok((wire, greeting))) => drop(tokio::spawn(client::run(wire, greeting, shared))),
+/// Returns the connection and its request if the client is admitted. Otherwise logs the reason and returns `None`.
+pub(super) async fn accept(
+    socket: TcpStream,
+    address: SocketAddr,
+    shared: &Shared,
+) -> Option<(Wire, ConnectRequest)> {
+    match tokio::time::timeout(CONNECT_TIMEOUT, read_connect(socket, address, shared)).await {
+        Ok(Ok(admitted)) => return Some(admitted),
         Ok(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
             tracing::debug!("{address} left without a word")
         }
         Ok(Err(error)) => tracing::warn!("refused {address}: {error}"),
         Err(_) => tracing::debug!("{address} sent no CONNECT in time"),
     }
+    None
 }
 
 async fn read_connect(
     socket: TcpStream,
     address: SocketAddr,
     shared: &Shared,
-) -> io::Result<(Wire, Greeting)> {
+) -> io::Result<(Wire, ConnectRequest)> {
     tcp::configure(&socket)?;
     let raw_socket = socket.as_raw_fd();
     let (socket, certificate) = match &shared.settings().tls {
@@ -74,13 +80,13 @@ async fn read_connect(
         return Err(malformed("the first packet is not an MQTT CONNECT"));
     };
     let Some(Requested { version, has_bridge_flag }) = requested_protocol(&mut packet)? else {
-        refuse(&mut wire, Version::V311, ConnectReturnCode::RefusedProtocolVersion).await;
+        refuse(&mut wire, ProtocolVersion::V311, ConnectReturnCode::RefusedProtocolVersion).await;
         return Err(io::Error::other("use MQTT 3.1.1 or 5"));
     };
     let Packet::Connect(connect, properties, will, _, login) = version.read(packet)? else {
         return Err(malformed("a malformed CONNECT"));
     };
-    if version == Version::V311 && connect.client_id.is_empty() && !connect.clean_session {
+    if version == ProtocolVersion::V311 && connect.client_id.is_empty() && !connect.clean_session {
         refuse(&mut wire, version, ConnectReturnCode::ClientIdentifierNotValid).await;
         return Err(io::Error::other("a client without an id must ask for a clean session"));
     }
@@ -93,12 +99,12 @@ async fn read_connect(
 
     let revision = shared.admission.revision();
     let access = match admit(shared, &peer, will.as_ref()).await {
-        Verdict::Admitted(access) => access,
-        Verdict::Refused(reason) => {
+        AdmissionResult::Admitted(access) => access,
+        AdmissionResult::Refused(reason) => {
             refuse(&mut wire, version, ConnectReturnCode::NotAuthorized).await;
             return Err(io::Error::other(format!("{peer}: {reason}")));
         }
-        Verdict::Unknown => {
+        AdmissionResult::Unknown => {
             refuse_for_now(&mut wire, version).await;
             return Err(io::Error::other(format!("{peer}: its credentials could not be checked in time")));
         }
@@ -110,13 +116,13 @@ async fn read_connect(
     };
     let properties = properties.as_ref();
     let session_expiry = match version {
-        Version::V311 if connect.clean_session => Duration::ZERO,
-        Version::V311 => Duration::MAX,
-        Version::V5 => Duration::from_secs(
+        ProtocolVersion::V311 if connect.clean_session => Duration::ZERO,
+        ProtocolVersion::V311 => Duration::MAX,
+        ProtocolVersion::V5 => Duration::from_secs(
             properties.and_then(|asked| asked.session_expiry_interval).unwrap_or(0).into(),
         ),
     };
-    let greeting = Greeting {
+    let request = ConnectRequest {
         version,
         peer,
         key: ClientKey { owner: access.owner().into(), id: id.into() },
@@ -133,28 +139,30 @@ async fn read_connect(
         has_bridge_flag,
         socket: raw_socket,
     };
-    Ok((wire, greeting))
+    Ok((wire, request))
 }
 
-async fn admit(shared: &Shared, peer: &Peer, will: Option<&Will>) -> Verdict {
+async fn admit(shared: &Shared, peer: &Peer, will: Option<&Will>) -> AdmissionResult {
     match (shared.admission.ask(peer).await, will.map(|will| &will.message.topic)) {
-        (Verdict::Admitted(access), Some(topic)) if !is_topic(topic) || !access.may_publish(topic) => {
-            Verdict::Refused(format!("it may not leave a will on {topic:?}"))
+        (AdmissionResult::Admitted(access), Some(topic))
+            if !is_topic(topic) || !access.may_publish(topic) =>
+        {
+            AdmissionResult::Refused(format!("it may not leave a will on {topic:?}"))
         }
         (verdict, _) => verdict,
     }
 }
 
 /// Tells the client to try again later, and hangs up.
-pub async fn refuse_for_now(wire: &mut Wire, version: Version) {
+pub async fn refuse_for_now(wire: &mut Wire, version: ProtocolVersion) {
     let code = match version {
-        Version::V311 => ConnectReturnCode::ServiceUnavailable,
-        Version::V5 => ConnectReturnCode::ServerBusy,
+        ProtocolVersion::V311 => ConnectReturnCode::ServiceUnavailable,
+        ProtocolVersion::V5 => ConnectReturnCode::ServerBusy,
     };
     refuse(wire, version, code).await;
 }
 
-async fn refuse(wire: &mut Wire, version: Version, code: ConnectReturnCode) {
+async fn refuse(wire: &mut Wire, version: ProtocolVersion, code: ConnectReturnCode) {
     let _ =
         version.write(Packet::ConnAck(ConnAck { session_present: false, code }, None), &mut wire.outgoing);
     wire.close().await;

@@ -1,0 +1,194 @@
+//! rumqttc's codecs for MQTT 3.1.1 and 5 behind one pair of functions.
+
+use std::io;
+
+use bytes::BytesMut;
+use rumqttc::mqttbytes::v4;
+use rumqttc::v5::mqttbytes::v5;
+
+use super::{Dialer, Receipt};
+use crate::Publication;
+use crate::wire::{ProtocolVersion, malformed};
+
+/// A packet from the broker, reduced to what a link needs of it.
+pub enum Incoming {
+    Accepted {
+        keep_alive: Option<u16>,
+        can_share: bool,
+    },
+    Refused(String),
+    /// Whether each filter was granted.
+    Subscribed(Vec<bool>),
+    Message(Publication, Receipt),
+    Confirmed(u16),
+    Other,
+}
+
+/// A packet for the broker.
+pub enum Outgoing<'a> {
+    Connect(&'a Dialer),
+    Subscribe {
+        id: u16,
+        filters: &'a [String],
+        durable: bool,
+    },
+    Unsubscribe {
+        id: u16,
+        filters: &'a [String],
+    },
+    /// At QoS 1 if it has an id.
+    Publish(&'a Publication, Option<u16>),
+    Acknowledge(u16),
+    Ping,
+    Disconnect,
+}
+
+/// Decodes one whole packet from the broker.
+pub fn decode(version: ProtocolVersion, mut bytes: BytesMut) -> io::Result<Incoming> {
+    let message = |topic, payload, retain, qos, id| {
+        let message = Publication { topic, payload, retain, replay: retain, oversize: None };
+        Incoming::Message(message, Receipt { qos, id })
+    };
+    Ok(match version {
+        ProtocolVersion::V311 => match v4::Packet::read(&mut bytes, usize::MAX).map_err(malformed)? {
+            v4::Packet::ConnAck(ack) if ack.code == v4::ConnectReturnCode::Success => {
+                Incoming::Accepted { keep_alive: None, can_share: false }
+            }
+            v4::Packet::ConnAck(ack) => Incoming::Refused(format!("{:?}", ack.code)),
+            v4::Packet::SubAck(ack) => Incoming::Subscribed(
+                ack.return_codes.iter().map(|code| *code != v4::SubscribeReasonCode::Failure).collect(),
+            ),
+            v4::Packet::Publish(sent) => {
+                message(sent.topic, sent.payload, sent.retain, sent.qos as u8, sent.pkid)
+            }
+            v4::Packet::PubAck(ack) => Incoming::Confirmed(ack.pkid),
+            _ => Incoming::Other,
+        },
+        ProtocolVersion::V5 => match v5::Packet::read(&mut bytes, None).map_err(malformed)? {
+            v5::Packet::ConnAck(ack) if ack.code == v5::ConnectReturnCode::Success => Incoming::Accepted {
+                can_share: ack
+                    .properties
+                    .as_ref()
+                    .and_then(|properties| properties.shared_subscription_available)
+                    != Some(0),
+                keep_alive: ack.properties.and_then(|properties| properties.server_keep_alive),
+            },
+            v5::Packet::ConnAck(ack) => Incoming::Refused(format!("{:?}", ack.code)),
+            v5::Packet::SubAck(ack) => Incoming::Subscribed(
+                ack.return_codes
+                    .iter()
+                    .map(|code| matches!(code, v5::SubscribeReasonCode::Success(_)))
+                    .collect(),
+            ),
+            v5::Packet::Publish(sent) => message(
+                String::from_utf8_lossy(&sent.topic).into_owned(),
+                sent.payload,
+                sent.retain,
+                sent.qos as u8,
+                sent.pkid,
+            ),
+            _ => Incoming::Other,
+        },
+    })
+}
+
+/// Appends a packet to `out`. rumqttc writes a CONNECT correctly only if `out` is empty, as it is on a new link.
+pub fn encode(version: ProtocolVersion, packet: Outgoing<'_>, out: &mut BytesMut) -> io::Result<()> {
+    match version {
+        ProtocolVersion::V311 => packet_v4(packet).write(out, usize::MAX).map(drop).map_err(malformed),
+        ProtocolVersion::V5 => packet_v5(packet).write(out, None).map(drop).map_err(malformed),
+    }
+}
+
+fn keep_alive(dialer: &Dialer) -> u16 {
+    dialer.keep_alive.as_secs().try_into().unwrap_or(u16::MAX)
+}
+
+fn packet_v4(packet: Outgoing<'_>) -> v4::Packet {
+    use rumqttc::QoS;
+    let qos = |is_acknowledged| if is_acknowledged { QoS::AtLeastOnce } else { QoS::AtMostOnce };
+    match packet {
+        Outgoing::Connect(dialer) => v4::Packet::Connect(v4::Connect {
+            keep_alive: keep_alive(dialer),
+            clean_session: !dialer.durable,
+            login: dialer.login.as_ref().map(|(user, password)| v4::Login::new(user, password.expose())),
+            last_will: dialer
+                .will
+                .as_ref()
+                .map(|will| v4::LastWill::new(&will.topic, will.payload.to_vec(), QoS::AtMostOnce, false)),
+            ..v4::Connect::new(&dialer.client_id)
+        }),
+        Outgoing::Subscribe { id, filters, durable } => v4::Packet::Subscribe(v4::Subscribe {
+            pkid: id,
+            filters: filters
+                .iter()
+                .map(|filter| v4::SubscribeFilter::new(filter.clone(), qos(durable)))
+                .collect(),
+        }),
+        Outgoing::Unsubscribe { id, filters } => {
+            v4::Packet::Unsubscribe(v4::Unsubscribe { pkid: id, topics: filters.to_vec() })
+        }
+        Outgoing::Publish(message, id) => {
+            let Publication { topic, payload, retain, .. } = message.clone();
+            v4::Packet::Publish(v4::Publish {
+                dup: false,
+                qos: qos(id.is_some()),
+                retain,
+                topic,
+                pkid: id.unwrap_or(0),
+                payload,
+            })
+        }
+        Outgoing::Acknowledge(id) => v4::Packet::PubAck(v4::PubAck::new(id)),
+        Outgoing::Ping => v4::Packet::PingReq,
+        Outgoing::Disconnect => v4::Packet::Disconnect,
+    }
+}
+
+/// MQTT 5 is used only for shared and for durable subscriptions. It lets a subscriber have any number of
+/// messages unacknowledged, where a 3.1.1 broker sends a few and drops what overflows its queue behind them.
+fn packet_v5(packet: Outgoing<'_>) -> v5::Packet {
+    use rumqttc::v5::mqttbytes::QoS;
+    let qos = |is_acknowledged| if is_acknowledged { QoS::AtLeastOnce } else { QoS::AtMostOnce };
+    match packet {
+        Outgoing::Connect(dialer) => {
+            let properties = v5::ConnectProperties {
+                session_expiry_interval: dialer.durable.then_some(u32::MAX),
+                receive_maximum: Some(u16::MAX),
+                ..v5::ConnectProperties::new()
+            };
+            v5::Packet::Connect(
+                v5::Connect {
+                    keep_alive: keep_alive(dialer),
+                    client_id: dialer.client_id.clone(),
+                    clean_start: !dialer.durable,
+                    properties: Some(properties),
+                },
+                dialer.will.as_ref().map(|will| {
+                    v5::LastWill::new(&will.topic, will.payload.to_vec(), QoS::AtMostOnce, false, None)
+                }),
+                dialer.login.as_ref().map(|(user, password)| v5::Login::new(user, password.expose())),
+            )
+        }
+        Outgoing::Subscribe { id, filters, durable } => {
+            let filters = filters.iter().map(|filter| v5::Filter {
+                nolocal: !filter.starts_with("$share"),
+                ..v5::Filter::new(filter, qos(durable))
+            });
+            v5::Packet::Subscribe(v5::Subscribe { pkid: id, filters: filters.collect(), properties: None })
+        }
+        Outgoing::Unsubscribe { id, filters } => {
+            v5::Packet::Unsubscribe(v5::Unsubscribe { pkid: id, filters: filters.to_vec(), properties: None })
+        }
+        Outgoing::Publish(message, id) => v5::Packet::Publish(v5::Publish {
+            retain: message.retain,
+            pkid: id.unwrap_or(0),
+            ..v5::Publish::new(&message.topic, qos(id.is_some()), message.payload.clone(), None)
+        }),
+        Outgoing::Acknowledge(id) => v5::Packet::PubAck(v5::PubAck::new(id, None)),
+        Outgoing::Ping => v5::Packet::PingReq(v5::PingReq),
+        Outgoing::Disconnect => {
+            v5::Packet::Disconnect(v5::Disconnect::new(v5::DisconnectReasonCode::NormalDisconnection))
+        }
+    }
+}
