@@ -1,76 +1,99 @@
-# Everything builds the whole workspace in the release profile, so that wasmtime is compiled once.
+# The debug profile builds in half the time. `make test PROFILE=release` tests what is shipped.
+PROFILE := dev
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+BIN := $(TARGET)/$(PROFILE:dev=debug)
+RELEASE := $(TARGET)/release
 CARGO := cargo --locked
-ALL := --release --workspace
-BIN := $(or $(CARGO_TARGET_DIR),target)/release
-VENV := $(abspath $(or $(CARGO_TARGET_DIR),target))/venv
+# Every target names the whole workspace, so that dependencies are built once, with one set of features.
+ALL := --profile $(PROFILE) --workspace
+VENV := $(TARGET)/venv
 NODE_MODULES := dashboards/node_modules/.package-lock.json
 WITH_PYTHON := PATH="$(VENV)/bin:$(PATH)"
 
-.PHONY: build quick demo playground dist dist-aarch64 test test-all test-web lint bench wasm-target
+.PHONY: build demo release playground dist dist-aarch64 test test-all test-system test-postgres test-web
+.PHONY: api lint lint-rust lint-fuzz lint-layers lint-scripts lint-web bench wasm-target
 
 build: wasm-target
-	$(CARGO) build $(ALL) --bins --tests
-
-# For work on the Rust code: little optimisation, and no web apps. As in: make quick TEST="--test main alarms"
-quick: wasm-target
-	$(CARGO) --config .cargo/quick.toml test $(ALL) $(TEST)
+	$(CARGO) build $(ALL) --bins --tests --examples
 
 demo: wasm-target
 	$(CARGO) build $(ALL)
 	$(BIN)/weir demo
 
+release: wasm-target
+	$(CARGO) build --release --workspace
+
 # A folder for any static file server. The build makes it.
-playground: wasm-target
-	$(CARGO) build $(ALL)
-	@echo "The playground is in $(BIN)/playground. Try: python3 -m http.server --bind 127.0.0.1 --directory $(BIN)/playground"
+playground: release
+	@echo "The playground is in $(RELEASE)/playground. Try: python3 -m http.server --bind 127.0.0.1 --directory $(RELEASE)/playground"
 
 # Tarballs and .deb packages, in target/dist. Also needs dpkg-deb.
-dist: build
-	packaging/dist.sh $(BIN)/weir $(BIN)/weir $$(dpkg --print-architecture) $(BIN)/../dist
-	packaging/dist.sh $(BIN)/weir $(BIN)/weir-gateway $$(dpkg --print-architecture) $(BIN)/../dist
+dist: release
+	packaging/dist.sh $(RELEASE)/weir $(RELEASE)/weir $$(dpkg --print-architecture) $(TARGET)/dist
+	packaging/dist.sh $(RELEASE)/weir $(RELEASE)/weir-gateway $$(dpkg --print-architecture) $(TARGET)/dist
 
 # The gateway alone. Also needs gcc-aarch64-linux-gnu.
 ARM := aarch64-unknown-linux-gnu
-dist-aarch64: build
+dist-aarch64: release
 	rustup target add $(ARM)
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc $(CARGO) build --release -p weir-gateway --target $(ARM)
-	packaging/dist.sh $(BIN)/weir $(BIN)/../$(ARM)/release/weir-gateway arm64 $(BIN)/../dist
+	packaging/dist.sh $(RELEASE)/weir $(TARGET)/$(ARM)/release/weir-gateway arm64 $(TARGET)/dist
 
 test: build
 	$(CARGO) test $(ALL)
 
-# Also needs mosquitto, mosquitto-clients, nats-server, postgresql, openssl, chromium and Python 3.11 or later.
-test-all: test test-web $(VENV)/installed
+test-all: test test-system test-postgres test-web
+
+# Also needs mosquitto, mosquitto-clients, nats-server, postgresql, openssl and Python 3.11 or later.
+test-system: build $(VENV)/installed
 	$(WITH_PYTHON) $(CARGO) test $(ALL) --test system
 	WEIR_TEST_BROKER=mosquitto $(CARGO) test $(ALL) --test broker conformance
-	WEIR_TEST_STORE=postgres $(CARGO) test $(ALL) --test main
 
+# Also needs postgresql. Each simulated history makes several databases, so there are always few of them.
+test-postgres: build
+	WEIR_TEST_STORE=postgres WEIR_HISTORIES=50 $(CARGO) test $(ALL) --test central --test world --test main
+
+# Also needs chromium.
 test-web: build $(NODE_MODULES)
 	npm --prefix dashboards test
-	WEIR_BIN=$(abspath $(BIN)) npm --prefix dashboards run test:browser
+	WEIR_BIN=$(BIN) npm --prefix dashboards run test:browser
 
-# Also needs cargo-deny, shellcheck and a C++ compiler.
-lint: wasm-target $(VENV)/installed $(NODE_MODULES)
+lint: lint-layers lint-rust lint-fuzz lint-scripts lint-web
+
+lint-layers:
+	python3 .ci/layers.py
+
+# Also needs cargo-deny.
+lint-rust: wasm-target
 	cargo fmt --all --check
 	$(CARGO) clippy $(ALL) --all-targets -- -D warnings
 	$(CARGO) clippy $(ALL) --test system --test real_data -- -D warnings
-	$(CARGO) clippy --release --target wasm32-unknown-unknown -p weir-relay-component -p weir-relay-browser -p level-logger -p faulty-module -- -D warnings
+	$(CARGO) clippy --profile $(PROFILE) --target wasm32-unknown-unknown -p weir-relay-component -p weir-relay-browser -p level-logger -p faulty-module -- -D warnings
+	cargo deny --locked check licenses bans sources
+
+# Also needs a C++ compiler.
+lint-fuzz:
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	$(CARGO) clippy --manifest-path fuzz/Cargo.toml --all-targets -- -D warnings
-	cargo deny --locked check licenses bans sources
+
+# Also needs shellcheck.
+lint-scripts: $(VENV)/installed
 	shellcheck .ci/run packaging/*.sh
 	shellcheck --shell sh packaging/postinst packaging/prerm examples/*/*.sh
 	$(WITH_PYTHON) ruff check
 	$(WITH_PYTHON) ruff format --check
-	$(WITH_PYTHON) mypy --strict bench
+	$(WITH_PYTHON) mypy --strict bench .ci/layers.py
+	python3 .ci/test_layers.py
+
+lint-web: $(NODE_MODULES)
 	npm --prefix dashboards run lint
 
 # Also needs mosquitto, postgresql, Node and a data set: make bench DATA=pump.csv [ONLY=throughput]
 DATA ?= ../shared/data/skab-pump.csv
 bench: wasm-target
-	$(CARGO) build $(ALL) --bins --examples
-	mkdir -p $(BIN)/../node-red && cp bench/node-red/package.json $(BIN)/../node-red
-	npm install --silent --no-audit --no-fund --prefix $(BIN)/../node-red
+	$(CARGO) build --release --workspace --bins --examples
+	mkdir -p $(TARGET)/node-red && cp bench/node-red/package.json $(TARGET)/node-red
+	npm install --silent --no-audit --no-fund --prefix $(TARGET)/node-red
 	python3 bench/run.py --data $(DATA) $(ONLY)
 
 wasm-target:

@@ -9,6 +9,7 @@ use what its parent defines, because Rust treats a module and its children as on
 
 import graphlib
 import re
+import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
@@ -31,6 +32,15 @@ LAYERS: dict[str, list[list[str]]] = {
         ["transport"],
         ["service"],
     ],
+}
+
+# What a crate and its tests have to build without, so that the work on it stays quick.
+FORBIDDEN_DEPENDENCIES: dict[str, set[str]] = {
+    "weir-cdm": {"weir-relay", "weir-query", "tokio"},
+    "weir-relay": {"weir-query", "tokio"},
+    "weir-query": {"weir-central", "tokio"},
+    "weir-central": {"weir-gateway", "weir-dashboards", "wasmtime"},
+    "weir-gateway": {"weir-central", "weir-dashboards"},
 }
 
 COMMENT_OR_LITERAL = re.compile(r'//[^\n]*|\bb?r(#*)".*?"\1|"(?:[^"\\]|\\.)*"|\'(?:[^\'\\]|\\.)\'', re.DOTALL)
@@ -79,7 +89,8 @@ def read_crate(source: Path) -> dict[ModulePath, Module]:
     modules: dict[ModulePath, Module] = {}
     for file in sorted(source.rglob("*.rs")):
         path = file.relative_to(source).with_suffix("").parts
-        if path[0] == "bin" or path[-1] == "tests":
+        # `deprecated` holds only aliases, which the modules that they name re-export.
+        if path[0] in ("bin", "deprecated") or path[-1] == "tests":
             continue
         is_named_by_folder = path[-1] == "mod" or path in (("lib",), ("main",))
         modules[path[:-1] if is_named_by_folder else path] = read_module(file)
@@ -142,7 +153,7 @@ def find_upward_imports(modules: dict[ModulePath, Module], layers: list[list[str
                 yield f"{module.file}: `{user[0]}` imports `{used}`, which is in a higher layer"
 
 
-def check(workspace: Path) -> list[str]:
+def check_modules(workspace: Path) -> list[str]:
     """Returns a line for each fault in the crates of the workspace."""
     faults = [f"{name}/src is not there" for name in LAYERS if not (workspace / name / "src").is_dir()]
     for source in sorted([*workspace.glob("*/src"), *workspace.glob("relay-wasm/*/src")]):
@@ -154,4 +165,4 @@ def check(workspace: Path) -> list[str]:
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join(check(Path(sys.argv[1] if len(sys.argv) > 1 else "."))) or None)
+    sys.exit("\n".join(check_modules(Path(sys.argv[1] if len(sys.argv) > 1 else "."))) or None)

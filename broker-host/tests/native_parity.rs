@@ -1,13 +1,16 @@
-//! The module in wasmtime against the same code run natively.
+//! The built-in module, run in wasmtime, has to give the same bytes as the same code run natively.
 
 use weir_cdm::decimal::Decimal;
-use weir_cdm::time::{MILLISECOND, SECOND, rfc3339};
-use weir_gateway::host::{self, Limits};
+use weir_cdm::time::{MILLISECOND, SECOND, Time, rfc3339};
+use weir_gateway::host::{self, Host, Limits};
 use weir_relay::payload::BuiltIn;
 use weir_relay::{CutRequest, Message, Relay};
-use weir_world::{START, built_in};
+use weir_gateway::modules::Compiler;
 
 
+const START: Time = 1_780_000_000 * SECOND;
+
+/// Returns the next value of a random walk as JSON, or now and then a number that is hard to encode.
 fn number(random: &mut fastrand::Rng, walk: &mut f64) -> String {
     *walk += random.f64() * 4.0 - 2.0;
     match random.u8(..24) {
@@ -22,6 +25,8 @@ fn number(random: &mut fastrand::Rng, walk: &mut f64) -> String {
 
 #[test]
 fn frames_and_states_are_the_same_bytes() {
+    let host = Host::new(Some(weir_testkit::compiled_modules())).unwrap();
+    let compiler = Compiler::new(host, host::BUILT_IN).unwrap();
     for seed in 0..120 {
         let mut random = fastrand::Rng::with_seed(seed);
         let (detail, encoding) = (
@@ -32,7 +37,7 @@ fn frames_and_states_are_the_same_bytes() {
             "name = 's'\ntopic = 's/{{d}}'\nperiod = '10s'\ndetail = '{detail}'\nencoding = '{encoding}'\ntolerance = {{ a = 1.5, b = '2%' }}\nthresholds.a = [0]\ncounters.n = {{}}"
         );
         let mut native = Relay::<BuiltIn>::open(&policy, &[], 9).unwrap();
-        let mut wasm = built_in().built_in().open(Limits::default(), &policy, &[], 9).unwrap();
+        let mut wasm = compiler.built_in().open(Limits::default(), &policy, &[], 9).unwrap();
         let (mut walk, mut start) = (0.0, 0);
         for cut in 1..=4 {
             let arrival = START + cut * 10 * SECOND;

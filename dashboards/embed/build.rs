@@ -8,7 +8,7 @@ use std::process::Command;
 use std::{env, fs, io};
 
 use wasm_bindgen_cli_support::Bindgen;
-use weir_relay_builder::{out_dir, shared_folder};
+use weir_relay_builder::{out_dir, profile_folder};
 
 /// What Vite reads.
 const SOURCES: [&str; 8] = [
@@ -25,14 +25,15 @@ const SOURCES: [&str; 8] = [
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=embed/build.rs");
     println!("cargo::rerun-if-env-changed=WEIR_NO_WEB_APPS");
-    // Lints need no files, and have an OUT_DIR of their own. `make quick` does without them.
+    // Lints need no files, and have an OUT_DIR of their own. The variable is for work on Rust code alone.
     let is_skipped = cfg!(clippy) || env::var_os("WEIR_NO_WEB_APPS").is_some_and(|value| value == "1");
     let files = if is_skipped { String::new() } else { build_apps()? };
     fs::write(out_dir().join("files.rs"), format!("[{files}]"))
 }
 
+/// Returns the entries of the array `FILES`, as Rust source.
 fn build_apps() -> io::Result<String> {
-    let stage = shared_folder("web");
+    let stage = profile_folder().join("web");
     for source in SOURCES {
         println!("cargo::rerun-if-changed={source}");
         replace(Path::new(source), &stage.join(source))?;
@@ -43,7 +44,7 @@ fn build_apps() -> io::Result<String> {
     run(Command::new("node")
         .arg("embed/pack.js")
         .arg(&built)
-        .arg(shared_folder("playground"))
+        .arg(profile_folder().join("playground"))
         .current_dir(&stage));
     let entry = |path: &str| {
         let (file, gzip) = (built.join(path), built.join(format!("{path}.gz")));
@@ -52,6 +53,7 @@ fn build_apps() -> io::Result<String> {
     Ok(fs::read_to_string(built.join("list"))?.lines().map(entry).collect())
 }
 
+/// Copies a file or a folder over an earlier copy.
 fn replace(from: &Path, to: &Path) -> io::Result<()> {
     if !from.is_dir() {
         fs::create_dir_all(to.parent().unwrap_or(to))?;
@@ -66,9 +68,10 @@ fn replace(from: &Path, to: &Path) -> io::Result<()> {
     })
 }
 
+/// Runs `npm ci`, unless the stage has the packages of this lock file already.
 fn install_packages(stage: &Path) -> io::Result<()> {
-    let (wanted, installed) =
-        (fs::read("package-lock.json")?, stage.join("node_modules/installed-lock.json"));
+    let wanted = fs::read("package-lock.json")?;
+    let installed = stage.join("node_modules/installed-lock.json");
     if fs::read(&installed).is_ok_and(|installed| installed == wanted) {
         return Ok(());
     }
@@ -77,11 +80,12 @@ fn install_packages(stage: &Path) -> io::Result<()> {
     fs::write(installed, wanted)
 }
 
-/// The relay's module for browsers and its JavaScript, which the playground's worker imports.
+/// Builds the relay's module for browsers, and generates the JavaScript that the playground's worker imports.
 fn generate_relay(stage: &Path) -> io::Result<()> {
-    let sources = ["relay-wasm/browser", "query/src", "query/Cargo.toml"];
+    let sources = ["relay-wasm/browser", "analysis", "query/src", "query/Cargo.toml"];
     let module = weir_relay_builder::build("weir-relay-browser", &sources);
-    let (folder, source) = (stage.join("generated"), stage.join("generated/source.wasm"));
+    let folder = stage.join("generated");
+    let source = folder.join("source.wasm");
     let bytes = fs::read(&module)?;
     if fs::read(&source).is_ok_and(|before| before == bytes) {
         return Ok(());

@@ -1,28 +1,16 @@
 //! One bad frame or failed change holds up nothing else.
 
-use std::io::{ErrorKind, Read, Write};
-use std::net::TcpStream;
-use std::time::Duration;
-
-use axum::Router;
-use axum::routing::{get, post};
 use serde_json::{Value, json};
-use tokio::runtime::Runtime;
-use weir_cdm::time::{self, MILLISECOND, MINUTE, Time, rfc3339};
-use weir_central::hub;
-use weir_central::store::is_retryable;
-use weir_mqtt::Publication;
-use weir_mqtt::tls::{TlsFiles, TlsServer};
-use weir_service::http::Limits;
-use weir_service::now;
-use weir_testkit::{PATIENCE, until};
-use weir_testkit::http::{http, metric};
-use weir_testkit::mqtt::{publish, subscribe};
-use weir_world::{START, World};
-use weir_testkit::{totals_of};
+use weir_central::repository;
+use weir_cdm::time::{self, MILLISECOND, MINUTE, Time};
+use weir_central::database::is_retryable;
+use weir_central::features::fleet;
+use weir_testkit::central::{age_into_days, answer_due, query, register, totals};
+use weir_testkit::frames::{frame, message};
+use weir_testkit::totals_of;
 
-use crate::retention::age_into_days;
-use crate::continuous::{answer_due, register};
+use crate::{NOW, new_hub};
+
 
 /// Returns the JSON pointers of all the numbers in a value.
 fn numbers(value: &Value, path: &str) -> Vec<String> {
@@ -42,9 +30,9 @@ fn numbers(value: &Value, path: &str) -> Vec<String> {
 
 #[test]
 fn no_number_in_a_frame_holds_up_another_gateway_status_the_controller_or_retention() {
-    let mut world = World::new(1);
-    register(&world, json!({"sql": "SELECT count(v) FROM s", "window": "1h"}));
-    let start = time::floor(START, MINUTE);
+    let mut hub = new_hub();
+    register(hub.store(), "q", json!({"sql": "SELECT count(v) FROM s", "window": "1h"}), NOW).unwrap();
+    let start = time::floor(NOW, MINUTE);
     let last_millisecond = time::floor(Time::MAX, MILLISECOND);
     let extremes = [
         json!(0),
@@ -74,30 +62,30 @@ fn no_number_in_a_frame_holds_up_another_gateway_status_the_controller_or_retent
         let bad = format!("bad-{index}");
         let batch =
             [message(&bad, first), message("good", &sound(&["a"], index as u64)), message(&bad, second)];
-        world.hub.handle_messages(&batch, world.now).unwrap_or_else(|error| panic!("{first}: {error:#}"));
+        hub.handle_messages(&batch, NOW).unwrap_or_else(|error| panic!("{first}: {error:#}"));
     }
     let expected = totals_of(vec![5; faults.len()]);
-    assert_eq!(world.totals(" WHERE gateway = 'good'"), expected);
-    assert!(!world.query("SELECT count(v) FROM s").is_null());
-    assert!(hub::fleet(world.hub.store(), world.now).unwrap().gateways.len() > faults.len() / 3);
-    world.hub.steer(world.hub.term().unwrap(), world.now).unwrap();
-    answer_due(&world);
-    age_into_days(&mut world);
-    assert_eq!(world.totals(" WHERE gateway = 'good'"), expected);
-    let items = world.query("SELECT time FROM s WHERE gateway = 'good'")["rows"].as_array().unwrap().len();
+    assert_eq!(totals(hub.store(), " WHERE gateway = 'good'", NOW), expected);
+    assert!(!query(hub.store(), "SELECT count(v) FROM s", NOW).is_null());
+    assert!(fleet::status(hub.store(), NOW).unwrap().gateways.len() > faults.len() / 3);
+    hub.steer(hub.fencing_token().unwrap(), NOW).unwrap();
+    answer_due(hub.store(), NOW);
+    age_into_days(hub.store(), NOW);
+    assert_eq!(totals(hub.store(), " WHERE gateway = 'good'", NOW), expected);
+    let items = query(hub.store(), "SELECT time FROM s WHERE gateway = 'good'", NOW)["rows"].as_array().unwrap().len();
     assert!(items <= 3, "a day's total is at most its first reading, its last, and those between");
 }
 
 #[test]
 fn a_panic_undoes_its_own_change_and_no_other() {
-    let world = World::new(1);
-    let written = world.hub.store().write(|tables| {
-        tables.add_webhook("before", "")?;
-        let failure = tables.attempt::<()>(|| tables.add_webhook("bad", "").map(|()| panic!("on purpose")));
+    let hub = new_hub();
+    let written = hub.store().write(|tx| {
+        repository::webhooks::add(tx, "before", "")?;
+        let failure = tx.attempt::<()>(|| repository::webhooks::add(tx, "bad", "").map(|()| panic!("on purpose")));
         assert!(!is_retryable(&failure.unwrap_err()));
-        tables.add_webhook("later", "")
+        repository::webhooks::add(tx, "later", "")
     });
     written.unwrap();
-    let names: Vec<_> = world.hub.store().webhooks().unwrap().into_iter().map(|(name, ..)| name).collect();
+    let names: Vec<_> = repository::webhooks::all(hub.store()).unwrap().into_iter().map(|webhook| webhook.name).collect();
     assert_eq!(names, ["before", "later"]);
 }

@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use serde_json::{Value, json};
+use weir_central::repository;
 use weir_cdm::time::{SECOND, rfc3339};
-use weir_central::config::Retention;
-use weir_central::store::Store;
+use weir_central::model::Retention;
+use weir_central::database::Store;
 
 use crate::support::{Site};
 use crate::support::readings::assert_exact;
@@ -202,11 +203,11 @@ fn readings_that_retention_has_rolled_into_a_day_still_overlap() {
     let site = site();
     import(&site, &flows(0..200), "").unwrap();
     let store = match site.db.starts_with("postgres") {
-        true => weir_testkit::open_store(&site.db),
+        true => weir_testkit::central::open_store(&site.db),
         false => Store::open(&site.path(&site.db)).unwrap(),
     };
     let retention: Retention = toml::from_str("items = '1d'\ntotals = '2d'\nhourly = '3d'").unwrap();
-    while store.write(|tables| tables.age_some(&retention, weir_service::now())).unwrap() {}
+    while store.write(|tx| repository::retention::run_step(tx, &retention, weir_service::now())).unwrap() {}
 
     import(&site, &flows(0..200), "").unwrap();
     assert_names(&import(&site, &flows(150..300), "").unwrap_err(), "local", "00:02:30", "00:03:19");

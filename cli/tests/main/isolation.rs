@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 use weir_cdm::time::{self, MILLISECOND, MINUTE, Time, rfc3339};
 use weir_central::hub;
-use weir_central::store::is_retryable;
+use weir_central::database::is_retryable;
 use weir_mqtt::Publication;
 use weir_mqtt::tls::{TlsFiles, TlsServer};
 use weir_service::http::Limits;

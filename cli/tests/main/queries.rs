@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use serde_json::{Value, json};
 use weir_cdm::time::{SECOND, Time, rfc3339};
 use weir_central::api::ContinuousQuery;
-use weir_central::continuous;
+use weir_central::features::continuous;
 use weir_gateway::stream::PolicyText;
 use weir_mqtt::Publication;
 use weir_mqtt::link::Received;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use weir_cdm::time::{self, SECOND, rfc3339};
-use weir_central::{continuous, window_sizes};
+use weir_central::features::continuous::{self, window_sizes};
 use weir_mqtt::Publication;
 use weir_testkit::{eventually};
 use weir_testkit::http::{http};

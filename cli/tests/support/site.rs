@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use serde_json::Value;
-use weir_testkit::{await_port, eventually, free_port, postgres, proxy, until};
+use weir_testkit::{await_port, compiled_modules, eventually, free_port, postgres, proxy, until};
 
 use super::process::Process;
 
@@ -91,7 +91,7 @@ impl Site {
         command.args(arguments).current_dir(self.folder.path()).stdin(Stdio::null());
         command
             .env("WEIR_URL", format!("http://127.0.0.1:{}", self.http))
-            .env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"))
+            .env("XDG_CACHE_HOME", compiled_modules().join("../.."))
             .env_remove("WEIR_TOKEN");
         command
     }
@@ -117,8 +117,7 @@ impl Site {
     }
 
     pub fn gateway(&self) -> Process {
-        // Compiling the module once for all tests saves seconds in each.
-        let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("weir/compiled");
+        let cache = compiled_modules();
         if fs::create_dir_all(self.path("gateway")).is_ok() && fs::create_dir_all(&cache).is_ok() {
             let _ = std::os::unix::fs::symlink(cache, self.path("gateway/compiled"));
         }

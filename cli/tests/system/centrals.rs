@@ -6,6 +6,7 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
+use weir_central::repository;
 use weir_cdm::control::{self, Control};
 use weir_cdm::frame::{Slice, Tombstone};
 use weir_cdm::ledger::Ledger;
@@ -339,28 +340,28 @@ fn a_gateway_that_vanishes_with_its_node_is_missed() {
 fn a_leader_that_has_lost_its_lease_cannot_write() {
     let url = Server::shared().database();
     let [mut old, mut new] = [1, 2].map(|name| {
-        let mut hub = Hub::beside_others(open_store(&url), name, now()).unwrap();
+        let mut hub = Hub::new_clustered(weir_testkit::central::open_store(&url), name, now()).unwrap();
         hub.handle_connected(true, now()).unwrap();
         hub
     });
-    let write = |hub: &Hub, term| hub.lead(term, |tables| tables.add_webhook("hook", "http://localhost"));
-    let first = old.term().unwrap();
-    assert_eq!(new.term(), None);
+    let write = |hub: &Hub, term| hub.lead(term, |tx| repository::webhooks::add(tx, "hook", "http://localhost"));
+    let first = old.fencing_token().unwrap();
+    assert_eq!(new.fencing_token(), None);
     write(&old, first).unwrap();
-    let refusal = Hub::new(open_store(&url), 3, now()).err().unwrap();
+    let refusal = Hub::new(weir_testkit::central::open_store(&url), 3, now()).err().unwrap();
     assert!(refusal.to_string().contains("need an existing broker"));
 
     sql(&url, "UPDATE weir.central SET renewed = now() - interval '16 seconds' WHERE name = 1");
-    new.keep_seat(now()).unwrap();
-    write(&new, new.term().unwrap()).unwrap();
-    assert_eq!(old.term(), Some(first));
+    new.handle_timeout(now()).unwrap();
+    write(&new, new.fencing_token().unwrap()).unwrap();
+    assert_eq!(old.fencing_token(), Some(first));
     write(&old, first).unwrap_err();
 
     // Nor does its old term count when it leads again.
-    old.keep_seat(now()).unwrap();
-    assert_eq!(old.term(), None);
+    old.handle_timeout(now()).unwrap();
+    assert_eq!(old.fencing_token(), None);
     new.handle_disconnected(now()).unwrap();
-    old.keep_seat(now()).unwrap();
-    write(&old, old.term().unwrap()).unwrap();
+    old.handle_timeout(now()).unwrap();
+    write(&old, old.fencing_token().unwrap()).unwrap();
     write(&old, first).unwrap_err();
 }

@@ -148,7 +148,7 @@ fn content(database: &Connection) -> BTreeMap<String, Vec<Vec<Value>>> {
 #[test]
 fn every_table_survives_a_move_to_postgresql_a_backup_and_a_restore() {
     let (site, url) = (Site::new(POLICY), Server::shared().database());
-    drop(weir_central::store::Store::open(&site.path("first.db")).unwrap());
+    drop(weir_central::database::Store::open(&site.path("first.db")).unwrap());
     let first = Connection::open(site.path("first.db")).unwrap();
     for table in tables(&first) {
         let mut columns = first.prepare("SELECT name, type FROM pragma_table_info(?)").unwrap();

@@ -1,7 +1,9 @@
 //! What the tests of several crates share: waiting, loopback clients and servers, and sample frames.
 //!
-//! It depends on neither the gateway nor central, so using it adds little to a test's build.
+//! It never depends on the gateway, and so on wasmtime. It depends on central only with the feature `central`.
 
+#[cfg(feature = "central")]
+pub mod central;
 pub mod frames;
 pub mod http;
 mod modules;
@@ -11,7 +13,7 @@ pub mod postgres;
 pub mod proxy;
 mod waiting;
 
-pub use modules::module;
+pub use modules::{compiled_modules, module};
 pub use ports::{await_port, free_port};
 pub use waiting::{PATIENCE, block_on, eventually, until};
 

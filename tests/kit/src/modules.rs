@@ -8,9 +8,17 @@ use std::sync::OnceLock;
 pub fn module(name: &str) -> PathBuf {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
     let folder = FOLDER.get_or_init(|| {
-        // A test program is in `<profile>/deps`. The gateway's own module is built in the same folder.
-        let folder = std::env::current_exe().unwrap().parent().unwrap().with_file_name("modules");
-        weir_relay_builder::compile(&["faulty-module", "level-logger"], &folder)
+        weir_relay_builder::compile(&["faulty-module", "level-logger"], &profile_folder())
     });
     folder.join(name).with_extension("wasm")
+}
+
+/// Returns the folder in which all tests cache modules that wasmtime has compiled, which saves seconds in each.
+pub fn compiled_modules() -> PathBuf {
+    profile_folder().join("test-cache/weir/compiled")
+}
+
+/// Returns a folder such as `target/release`. Test programs are in its `deps`.
+fn profile_folder() -> PathBuf {
+    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().into()
 }

@@ -1,4 +1,8 @@
-//! A real gateway and a real central in virtual time, with a link that the test controls.
+//! A real gateway and a real central in virtual time, joined by a link whose faults a test chooses.
+//!
+//! A [`World`] has no threads, sockets or clock. Each call of [`World::advance`] moves the time on, steps the
+//! gateway's state machines, carries messages over the link, and steps central's. A month passes in about a
+//! second, and a seed always gives the same history.
 
 mod link;
 mod node;
@@ -10,39 +14,42 @@ use std::sync::{Arc, OnceLock};
 use serde_json::Value;
 use weir_cdm::control::{self, Control, Fetch};
 use weir_cdm::time::{MILLISECOND, SECOND, Time, rfc3339};
-use weir_central::api::StreamStatus;
-use weir_central::hub::{self, Hub};
-use weir_central::store::Store;
+use weir_central::api::{Ordered, StreamStatus};
+use weir_central::features::fleet;
+use weir_central::hub::Hub;
+use weir_central::database::Store;
 use weir_gateway::disk::Memory;
 use weir_gateway::host::{BUILT_IN, Host};
 use weir_gateway::modules::Compiler;
 use weir_gateway::stream::PolicyText;
 use weir_gateway::{Gateway, Parts, Settings};
 use weir_mqtt::Publication;
+use weir_testkit::{central, postgres};
+use weir_cdm::units::Budget;
+use weir_central::features::controller;
+use weir_central::repository;
 
 pub use link::{Faults, Limits};
 pub use node::Node;
 pub use storage::{BadBlock, Storage};
 
-use crate::support::postgres;
 use link::Link;
 
 pub const POLICY: &str = "name = 's'\ntopic = 's/{device}'\nperiod = '10s'\ngrace = '2s'\ntolerance.v = 3\n";
 pub const START: Time = 1_780_000_000 * SECOND;
 
+/// Returns a compiler that has `module` as its built-in module.
 pub fn compile(module: &[u8]) -> Arc<Compiler> {
-    Compiler::new(
-        Host::new(Some([env!("CARGO_TARGET_TMPDIR"), "weir/compiled"].iter().collect())).unwrap(),
-        module,
-    )
-    .unwrap()
+    Compiler::new(Host::new(Some(weir_testkit::compiled_modules())).unwrap(), module).unwrap()
 }
 
+/// Returns the compiler of the gateway's own module, which all tests share.
 pub fn built_in() -> Arc<Compiler> {
     static COMPILER: OnceLock<Arc<Compiler>> = OnceLock::new();
     COMPILER.get_or_init(|| compile(BUILT_IN)).clone()
 }
 
+/// Returns a device's message with one reading of `v`. `more` is further JSON fields, each after a comma.
 pub fn reading(device: usize, time: Time, value: i64, more: &str) -> Publication {
     Publication::new(format!("s/d{device}"), format!(r#"{{"time":"{}","v":{value}{more}}}"#, rfc3339(time)))
 }
@@ -54,8 +61,10 @@ pub struct World {
     pub skew: i64,
     pub settings: Settings,
     pub compiler: Arc<Compiler>,
+    /// The journals are lost at each restart.
     pub volatile: bool,
     pub storage: Storage,
+    /// The gateway, once it has been started.
     pub node: Option<Node>,
     /// A second box with the same id.
     pub twin: Option<Node>,
@@ -64,7 +73,7 @@ pub struct World {
     database: Option<String>,
     pub faults: Faults,
     pub limits: Limits,
-    /// The workers are starved of time.
+    /// The streams' workers do not run, as on an overloaded machine.
     pub stalled: bool,
     link: Link,
     /// Messages that central has to refuse. They arrive with the gateway's next ones.
@@ -73,6 +82,7 @@ pub struct World {
     pub refused: Option<u64>,
     /// Everything that the gateway has sent.
     pub sent: Vec<Publication>,
+    /// The bytes that a carrier would have billed, in both directions.
     pub billed: u64,
     /// Attempts to connect that have reached the broker.
     pub connections: u64,
@@ -83,9 +93,9 @@ pub struct World {
 }
 
 impl World {
-    /// The gateway is not yet started.
+    /// Returns a world whose gateway is not yet started.
     pub fn new(seed: u64) -> Self {
-        let database = postgres::is_chosen().then(|| postgres::Server::shared().database());
+        let (store, database) = central::new_store();
         Self {
             random: fastrand::Rng::with_seed(seed),
             now: START,
@@ -99,12 +109,7 @@ impl World {
             storage: Storage::blank(),
             node: None,
             twin: None,
-            hub: Hub::new(
-                database.as_deref().map_or_else(|| Store::in_memory().unwrap(), postgres::store),
-                0,
-                START,
-            )
-            .unwrap(),
+            hub: Hub::new(store, 0, START).unwrap(),
             database,
             faults: Faults::default(),
             stalled: false,
@@ -126,7 +131,7 @@ impl World {
         world
     }
 
-    /// With the controller at work, and this policy.
+    /// Returns a started world with this policy, in which the controller runs.
     pub fn steered(policy: &str, settings: Settings) -> Self {
         let settings = Settings { streams: vec![PolicyText::parse(policy, 0).unwrap()], ..settings };
         let mut world = Self { settings, next_round: Some(START), ..Self::new(1) };
@@ -172,18 +177,19 @@ impl World {
         if let Some(url) = &self.database {
             self.hub = Hub::new(Store::in_memory().unwrap(), 0, self.now).unwrap();
             postgres::sql(url, "DROP SCHEMA weir CASCADE");
-            let backup = std::mem::replace(&mut store, postgres::store(url));
+            let backup = std::mem::replace(&mut store, central::weir_testkit::central::open_store(url));
             store.fill_from(&backup, self.now, || {}).unwrap();
         }
         self.hub = Hub::new(store, self.random.u32(1..), self.now).unwrap();
         self.hub.handle_connected(false, self.now).unwrap();
     }
 
-    /// Says whether the gateway acknowledged them.
+    /// Gives messages from devices to the gateway, and returns whether it acknowledged them.
     pub fn publish(&mut self, messages: &[Publication]) -> bool {
         self.gateway().append(messages, self.now + self.skew).is_ok()
     }
 
+    /// Moves the time on by so many nanoseconds, and then gives the gateway, the link and central one turn each.
     pub fn advance(&mut self, by: i64) {
         self.now += by;
         let now = self.now;
@@ -192,9 +198,8 @@ impl World {
         }
         let from_central = self.hub.poll_outgoing();
         let mut arrived = self.carry(from_central);
-        self.hub.keep_seat(now).unwrap();
-        self.hub.poll_new_round();
-        self.hub.handle_tick(now);
+        self.hub.handle_timeout(now).unwrap();
+        self.hub.poll_resync();
         if !arrived.is_empty() {
             let expected = self.hub.counts().refused + self.inconsistent.len() as u64;
             let middle = arrived.len() / 2;
@@ -205,12 +210,12 @@ impl World {
                 None => assert_eq!(self.hub.counts().refused, expected),
             }
         }
-        if self.next_round.is_some_and(|due| due <= now || self.hub.store().is_nudged().unwrap()) {
-            self.hub.steer(self.hub.term().unwrap(), now).unwrap();
+        if self.next_round.is_some_and(|due| due <= now || repository::controller::is_round_requested(self.hub.store()).unwrap()) {
+            self.steer();
             self.next_round = Some(now + 30 * SECOND);
         }
-        if self.next_round.is_some() && self.hub.store().has_unpublished_alarms().unwrap() {
-            let messages = self.hub.store().write(weir_central::alarms::publish).unwrap();
+        if self.next_round.is_some() && repository::alarms::has_unpublished(self.hub.store()).unwrap() {
+            let messages = self.hub.store().write(weir_central::features::alarms::publish).unwrap();
             self.alarms.extend(
                 messages.iter().map(|message| serde_json::from_slice::<Value>(&message.payload).unwrap()),
             );
@@ -230,12 +235,13 @@ impl World {
 
     /// Ends every fault but the link's limits.
     pub fn heal(&mut self) {
-        (self.faults, self.stalled) = (Faults::default(), false);
+        self.faults = Faults::default();
+        self.stalled = false;
         self.storage.journals.full.store(false, Relaxed);
         self.set_link(true);
     }
 
-    /// Heals everything, and lets time pass until the gateway is idle and central knows all.
+    /// Ends every fault, and lets time pass until the gateway has nothing to send and answers are complete.
     #[track_caller]
     pub fn settle(&mut self) {
         self.heal();
@@ -252,36 +258,59 @@ impl World {
         panic!("the world does not settle: {:?} {:?}", self.status(), self.gateway().conditions());
     }
 
-    /// Null while the table or a column is unknown.
+    /// See [`central::query`].
     pub fn query(&self, sql: &str) -> Value {
-        let snapshot = self.hub.store().snapshot(self.now).unwrap();
-        match weir_query::run(sql, &snapshot, &weir_query::Options::new(self.now)) {
-            Ok(answer) => serde_json::from_str(&serde_json::to_string(&answer).unwrap()).unwrap(),
-            Err(error) => {
-                assert!(error.is_users_fault(), "{error}");
-                Value::Null
-            }
-        }
+        central::query(self.hub.store(), sql, self.now)
     }
 
-    /// The count, sum, least and greatest of `v`, which have to be exact.
+    /// See [`central::totals`].
     #[track_caller]
     pub fn totals(&self, condition: &str) -> Vec<i64> {
-        let answer = self.query(&format!("SELECT count(v), sum(v), min(v), max(v) FROM s{condition}"));
-        let cells = answer["rows"][0].as_array().unwrap().iter().filter(|cell| !cell.is_null());
-        cells
-            .inspect(|cell| assert_eq!(cell["low"], cell["high"]))
-            .map(|cell| cell["value"].as_i64().unwrap())
-            .collect()
+        central::totals(self.hub.store(), condition, self.now)
     }
 
+    /// Adds or replaces the continuous query `q`.
+    pub fn register(&self, definition: Value) {
+        self.register_as("q", definition).unwrap();
+    }
+
+    pub fn register_as(&self, name: &str, definition: Value) -> anyhow::Result<()> {
+        central::register(self.hub.store(), name, definition, self.now)
+    }
+
+    /// See [`central::answer_due`].
+    pub fn answer_due(&self) -> Vec<(Time, Value)> {
+        central::answer_due(self.hub.store(), self.now)
+    }
+
+    /// Runs one round of the controller.
+    pub fn steer(&mut self) {
+        self.hub.steer(self.hub.fencing_token().unwrap(), self.now).unwrap();
+    }
+
+    /// Sets a gateway's budget, or the pool's if `gateway` is `None`.
+    pub fn set_budget(&mut self, gateway: Option<&str>, budget: Option<Budget>) -> anyhow::Result<()> {
+        let now = self.now;
+        self.hub.write(|tx| controller::set_budget(tx, gateway, budget, now))
+    }
+
+    pub fn set_pinned(&mut self, gateway: &str, stream: &str, is_pinned: bool) -> anyhow::Result<()> {
+        self.hub.write(|tx| controller::set_pinned(tx, gateway, stream, is_pinned))
+    }
+
+    /// Orders a policy for a stream. `None` returns it to the policy in the gateway's config file.
+    pub fn set_policy(&mut self, gateway: &str, stream: &str, text: Option<&str>) -> anyhow::Result<Ordered> {
+        self.hub.order(gateway, self.now, |tx| fleet::set_policy(tx, gateway, stream, text))
+    }
+
+    /// Returns what `weir status` shows of the first gateway's first stream.
     pub fn status(&self) -> StreamStatus {
-        hub::fleet(self.hub.store(), self.now).unwrap().gateways.remove(0).streams.remove(0)
+        fleet::status(self.hub.store(), self.now).unwrap().gateways.remove(0).streams.remove(0)
     }
 
-    /// The kinds of the conditions that `weir status` names.
+    /// Returns the kinds of the conditions that `weir status` names.
     pub fn conditions(&self) -> Vec<String> {
-        let conditions = hub::all_conditions(self.hub.store(), self.now).unwrap();
+        let conditions = fleet::all_conditions(self.hub.store(), self.now).unwrap();
         conditions.into_iter().map(|(_, condition)| condition.kind).collect()
     }
 }

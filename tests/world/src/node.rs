@@ -29,7 +29,7 @@ impl Node {
         if !is_stalled {
             self.merge(wall).unwrap();
         }
-        while self.gateway.do_chore(|| wall).unwrap() {}
+        while self.gateway.run_background_job(|| wall).unwrap() {}
     }
 
     /// Runs the workers until they have caught up.

@@ -1,13 +1,13 @@
 //! Alarms from the gateway to `results/`, over a faulty link and as their rules change.
 
 use serde_json::json;
+use weir_central::repository;
 use weir_cdm::time::SECOND;
 use weir_gateway::Settings;
 use weir_mqtt::Publication;
 use weir_testkit::{PATIENCE, until};
 use weir_world::{Faults, World, reading};
 
-use crate::continuous::{register, register_as};
 
 const POLICY: &str = "name = 's'\ntopic = 's/{device}'\nperiod = '15m'\ntolerance.v = 3\n";
 const RULE: &str = "[[alarm]]\nname = 'high'\nmeasure = 'v'\nabove = 100\nhold = '1s'";
@@ -42,7 +42,7 @@ fn each_alarm_is_published_once_and_in_order_whatever_the_link_does() {
         }
         world.settle();
         assert_eq!(told(&world), values, "seed {seed}");
-        assert_eq!(world.hub.store().alarms(true).unwrap().len(), 1);
+        assert_eq!(repository::alarms::raised(world.hub.store()).unwrap().len(), 1);
     }
 }
 
@@ -52,9 +52,9 @@ fn a_query_is_pushed_down_as_an_alarm_and_retired_with_it() {
     send(&mut world, 0, 1);
     send(&mut world, 0, 1);
     let refusal =
-        register_as(&world, "q", json!({"sql": "SELECT avg(v) FROM s HAVING avg(v) > 9", "alarm": true}));
+        world.register_as("q", json!({"sql": "SELECT avg(v) FROM s HAVING avg(v) > 9", "alarm": true}));
     assert!(refusal.unwrap_err().to_string().contains("reading by reading"));
-    register(&world, json!({"sql": "SELECT * FROM s WHERE v >= 50 AND device = 'd1'", "alarm": true}));
+    world.register(json!({"sql": "SELECT * FROM s WHERE v >= 50 AND device = 'd1'", "alarm": true}));
     for (device, value) in [(1, 49), (0, 70), (1, 50)] {
         send(&mut world, device, value);
     }
@@ -63,28 +63,26 @@ fn a_query_is_pushed_down_as_an_alarm_and_retired_with_it() {
         (&world.alarms[0]["dimensions"], &world.alarms[0]["limit"]),
         (&json!({"device": "d1"}), &json!(">= 50"))
     );
-    assert_eq!(world.hub.store().results_after("q", 0, 9).unwrap().len(), 1);
-    world.hub.store().write(|tables| tables.remove_standing("q")).unwrap();
+    assert_eq!(repository::results::after(world.hub.store(), "q", 0, 9).unwrap().len(), 1);
+    world.hub.store().write(|tx| repository::continuous::remove(tx, "q")).unwrap();
     send(&mut world, 0, 1);
-    assert!(world.hub.store().alarms(true).unwrap().is_empty());
+    assert!(repository::alarms::raised(world.hub.store()).unwrap().is_empty());
 }
 
 #[test]
 fn central_and_the_gateway_agree_on_what_is_raised_when_rules_come_and_go() {
     let mut world = World::steered(POLICY, Settings::default());
     let watch = |world: &mut World, devices: &str| {
-        register(
-            world,
-            json!({"sql": format!("SELECT * FROM s WHERE v > 50 AND device IN ({devices})"), "alarm": true}),
+        world.register(json!({"sql": format!("SELECT * FROM s WHERE v > 50 AND device IN ({devices})"), "alarm": true}),
         );
         (0..3).for_each(|_| send(world, 9, 1));
     };
-    let raised = |world: &World| world.hub.store().alarms(true).unwrap().len();
+    let raised = |world: &World| repository::alarms::raised(world.hub.store()).unwrap().len();
     (0..2).for_each(|_| send(&mut world, 9, 1));
     watch(&mut world, "'d0', 'd1'");
     send(&mut world, 0, 60);
     world.set_link(false);
-    world.hub.store().write(|tables| tables.remove_standing("q")).unwrap();
+    world.hub.store().write(|tx| repository::continuous::remove(tx, "q")).unwrap();
     send(&mut world, 0, 61);
     watch(&mut world, "'d0', 'd1'");
     world.settle();

@@ -1,6 +1,7 @@
 //! A gateway and its budget, in virtual time.
 
 use serde_json::json;
+use weir_central::repository;
 use weir_cdm::time::{self, DAY, HOUR, MINUTE, Time, rfc3339};
 use weir_gateway::Settings;
 use weir_world::{START, World, reading};
@@ -78,17 +79,17 @@ fn a_gateway_keeps_its_own_budget_through_outages_and_crashes() {
 #[test]
 fn a_budget_from_central_is_kept_and_explained_and_can_be_taken_away() {
     let (mut world, mut readings) = (world(None), Vec::new());
-    assert!(world.hub.set_budget(Some("h"), "1MB/day".parse().ok(), world.now).is_err());
-    assert!(world.hub.set_budget(Some("g"), "1kB/day".parse().ok(), world.now).is_err());
-    world.hub.set_budget(Some("g"), "40kB/day".parse().ok(), world.now).unwrap();
+    assert!(world.set_budget(Some("h"), "1MB/day".parse().ok()).is_err());
+    assert!(world.set_budget(Some("g"), "1kB/day".parse().ok()).is_err());
+    world.set_budget(Some("g"), "40kB/day".parse().ok()).unwrap();
     run(&mut world, DAY - 5 * MINUTE, &mut readings);
     assert!((32_000..=40_000).contains(&world.billed), "{}", world.billed);
-    let decisions = world.hub.store().decisions(Some("g")).unwrap();
+    let decisions = repository::controller::decisions(world.hub.store(), Some("g")).unwrap();
     let longer = decisions.iter().find(|decision| decision.change.starts_with("period")).unwrap();
     assert!(longer.reason.contains("its budget of 40"), "{decisions:?}");
     assert!(decisions.len() <= 6, "{decisions:#?}");
 
-    world.hub.set_budget(Some("g"), None, world.now).unwrap();
+    world.set_budget(Some("g"), None).unwrap();
     run(&mut world, HOUR, &mut readings);
     assert_eq!(world.status().steering, None);
     assert_true(&mut world, &readings);
@@ -100,13 +101,13 @@ fn a_query_that_the_budget_cannot_pay_for_is_named_with_what_would_fit() {
     run(&mut world, HOUR, &mut readings);
     let register = |world: &World, name: &str, delay: &str| {
         let query = json!({"sql": "SELECT avg(v) FROM s", "window": "1m", "delay": delay});
-        crate::continuous::register_as(world, name, query).unwrap()
+        world.register_as(name, query).unwrap()
     };
-    register(&world, "patient", "2h");
-    register(&world, "eager", "1m");
-    world.hub.set_budget(None, "200kB/day".parse().ok(), world.now).unwrap();
+    world.register("patient", "2h");
+    world.register("eager", "1m");
+    world.set_budget(None, "200kB/day".parse().ok()).unwrap();
     run(&mut world, HOUR, &mut readings);
-    let conflicts = world.hub.store().conflicts().unwrap();
+    let conflicts = repository::controller::conflicts(world.hub.store()).unwrap();
     let [conflict] = &conflicts[..] else { panic!("{conflicts:?}") };
     assert_eq!([&conflict.queries[..], &conflict.gateways[..]], [["eager"], ["g"]]);
     let between = |from: &str, to: &str| {
@@ -114,15 +115,15 @@ fn a_query_that_the_budget_cannot_pay_for_is_named_with_what_would_fit() {
     };
     let (budget, delay) = (between("a budget of ", " would"), between("a delay of ", " for"));
 
-    register(&world, "eager", &delay);
+    world.register("eager", &delay);
     run(&mut world, HOUR, &mut readings);
-    assert_eq!(world.hub.store().conflicts().unwrap(), [], "{conflict:?}");
-    register(&world, "eager", "1m");
+    assert_eq!(repository::controller::conflicts(world.hub.store()).unwrap(), [], "{conflict:?}");
+    world.register("eager", "1m");
     run(&mut world, HOUR, &mut readings);
-    assert_eq!(world.hub.store().conflicts().unwrap().len(), 1);
-    world.hub.set_budget(None, Some(budget.parse().unwrap()), world.now).unwrap();
+    assert_eq!(repository::controller::conflicts(world.hub.store()).unwrap().len(), 1);
+    world.set_budget(None, Some(budget.parse().unwrap())).unwrap();
     run(&mut world, 5 * MINUTE, &mut readings);
-    assert_eq!(world.hub.store().conflicts().unwrap(), [], "{conflict:?}");
+    assert_eq!(repository::controller::conflicts(world.hub.store()).unwrap(), [], "{conflict:?}");
     assert_eq!(world.status().steering.unwrap().period.unwrap().to_string(), "1m");
     assert_true(&mut world, &readings);
 }

@@ -4,9 +4,10 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 
 use serde_json::{Value, json};
+use weir_central::features::queries::Snapshot;
 use weir_cdm::time::{SECOND, Time, rfc3339};
 use weir_central::api::ContinuousQuery;
-use weir_central::continuous;
+use weir_central::features::continuous;
 use weir_gateway::stream::PolicyText;
 use weir_mqtt::Publication;
 use weir_mqtt::link::Received;
@@ -18,39 +19,6 @@ use crate::mishaps::run_for;
 
 use std::collections::BTreeMap;
 
-pub fn register(world: &World, definition: Value) {
-    register_as(world, "q", definition).unwrap();
-}
-
-pub fn register_as(world: &World, name: &str, definition: Value) -> anyhow::Result<()> {
-    let definition: ContinuousQuery = serde_json::from_value(definition).unwrap();
-    world.hub.store().write(|tables| continuous::register(tables, name, &definition, world.now))
-}
-
-/// Each new result, after its end.
-pub fn answer_due(world: &World) -> Vec<(Time, Value)> {
-    let (store, now, mut results) = (world.hub.store(), world.now, Vec::new());
-    while let jobs @ [_, ..] = &store.write(|tables| continuous::plan(tables, now)).unwrap()[..] {
-        for job in jobs {
-            let options = weir_query::Options {
-                window: Some(job.window.clone()),
-                ..weir_query::Options::new(job.window.end)
-            };
-            let answer =
-                weir_query::run(&job.query.definition.sql, &store.snapshot(now).unwrap(), &options).unwrap();
-            for message in store.write(|tables| continuous::conclude(tables, job, Ok(answer), now)).unwrap() {
-                let result: Value = serde_json::from_slice(&message.payload).unwrap();
-                assert_eq!(
-                    (message.topic.as_str(), &result["to"]),
-                    ("results/q", &json!(rfc3339(job.window.end)))
-                );
-                results.push((job.window.end, result));
-            }
-        }
-    }
-    results
-}
-
 /// Each new result as the seconds of its end, its revision, whether it is complete, and its first cell.
 fn results(world: &World) -> Vec<(i64, u64, bool, i64)> {
     let gist = |(end, result): (Time, Value)| {
@@ -58,7 +26,7 @@ fn results(world: &World) -> Vec<(i64, u64, bool, i64)> {
             (result["revision"].as_u64().unwrap(), result["rows"][0][0]["low"].as_i64().unwrap());
         ((end - START) / SECOND, revision, result["complete"] == true, first)
     };
-    answer_due(world).into_iter().map(gist).collect()
+    world.answer_due().into_iter().map(gist).collect()
 }
 
 fn results_over(world: &mut World, seconds: usize) -> Vec<(i64, u64, bool, i64)> {
@@ -74,9 +42,7 @@ fn results_over(world: &mut World, seconds: usize) -> Vec<(i64, u64, bool, i64)>
 fn sliding_windows_wait_to_be_complete_and_are_revised_by_late_data_and_after_outages() {
     let mut world = World::started(1);
     run_for(&mut world, 15);
-    register(
-        &world,
-        json!({"sql": "SELECT count(v) FROM s", "window": "20s", "slide": "10s", "delay": "5s"}),
+    world.register(json!({"sql": "SELECT count(v) FROM s", "window": "20s", "slide": "10s", "delay": "5s"}),
     );
     assert_eq!(results_over(&mut world, 20), [(20, 0, true, 20), (30, 0, true, 20)]);
 
@@ -104,20 +70,20 @@ fn sliding_windows_wait_to_be_complete_and_are_revised_by_late_data_and_after_ou
 fn a_change_that_comes_while_a_window_is_being_answered_revises_it() {
     let mut world = World::started(1);
     run_for(&mut world, 5);
-    register(&world, json!({"sql": "SELECT count(v) FROM s", "window": "10s"}));
+    world.register(json!({"sql": "SELECT count(v) FROM s", "window": "10s"}));
     world.settle();
     world.advance(10 * SECOND);
-    let job = world.hub.store().write(|tables| continuous::plan(tables, world.now)).unwrap().remove(0);
+    let job = world.hub.store().write(|tx| continuous::plan(tx, world.now)).unwrap().remove(0);
     let options =
         weir_query::Options { window: Some(job.window.clone()), ..weir_query::Options::new(world.now) };
     let stale =
-        weir_query::run(&job.query.definition.sql, &world.hub.store().snapshot(world.now).unwrap(), &options);
+        weir_query::run(&job.query.definition.sql, &Snapshot::open(world.hub.store(), world.now).unwrap(), &options);
 
     world.publish(&[reading(0, START + SECOND, 1, "")]);
     world.settle();
     let (store, busy) = (world.hub.store(), ["q".to_owned()].into());
-    assert!(store.write(|tables| continuous::plan_except(tables, &busy, world.now)).unwrap().is_empty());
-    store.write(|tables| continuous::conclude(tables, &job, Ok(stale.unwrap()), world.now)).unwrap();
+    assert!(store.write(|tx| continuous::plan_except(tx, &busy, world.now)).unwrap().is_empty());
+    store.write(|tx| continuous::conclude(tx, &job, Ok(stale.unwrap()), world.now)).unwrap();
     assert_eq!(results(&world)[0], (10, 1, true, 6));
 }
 
@@ -126,7 +92,7 @@ fn a_query_goes_on_when_centrals_clock_comes_back_from_the_far_future() {
     let mut world = World::started(1);
     run_for(&mut world, 15);
     let now = std::mem::replace(&mut world.now, Time::MAX / 2);
-    register(&world, json!({"sql": "SELECT count(v) FROM s", "window": "10s"}));
+    world.register(json!({"sql": "SELECT count(v) FROM s", "window": "10s"}));
     world.now = now;
     assert_eq!(results_over(&mut world, 10), [(20, 0, true, 10)]);
 }
@@ -146,9 +112,7 @@ fn a_continuous_join_counts_each_pair_in_one_window_and_revises_for_either_side(
     world.publish(&[at("s", -100), at("t", -200)]);
     world.settle();
     let origin = (world.now - START) / SECOND / 10 * 10 + 10;
-    register(
-        &world,
-        json!({"sql": "SELECT count(*) FROM s JOIN t ON s.device = t.device AND t.time BETWEEN s.time AND s.time + INTERVAL '15 seconds'", "window": "10s"}),
+    world.register(json!({"sql": "SELECT count(*) FROM s JOIN t ON s.device = t.device AND t.time BETWEEN s.time AND s.time + INTERVAL '15 seconds'", "window": "10s"}),
     );
     let mut pairs = std::collections::BTreeMap::new();
     for batch in [
@@ -171,7 +135,7 @@ fn a_reading_revises_the_continuous_windows_beside_its_own() {
     world.settings.streams = vec![PolicyText::parse(policy, 0).unwrap()];
     world.restart();
     world.settle();
-    register(&world, json!({"sql": "SELECT increase(v) FROM s", "window": "10s"}));
+    world.register(json!({"sql": "SELECT increase(v) FROM s", "window": "10s"}));
     let mut latest = BTreeMap::new();
     // Publishes readings at these seconds, and returns a window's last answer after some time.
     let mut publish_and_ask = |readings: &[(i64, i64)], seconds: i64, window_end: i64| {
@@ -181,7 +145,7 @@ fn a_reading_revises_the_continuous_windows_beside_its_own() {
         for _ in 0..seconds {
             world.advance(SECOND);
             world.settle();
-            latest.extend(answer_due(&world));
+            latest.extend(world.answer_due());
         }
         let cell = &latest[&(START + window_end * SECOND)]["rows"][0][0];
         ["low", "high"].map(|end| cell[end].as_i64().unwrap())

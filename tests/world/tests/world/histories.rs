@@ -3,10 +3,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use weir_central::repository;
 use weir_cdm::billing::{CONNECTION, Tariff};
 use weir_cdm::time::{self, HOUR, MILLISECOND, MINUTE, SECOND, Time, rfc3339};
-use weir_central::api::GatewayState;
-use weir_central::store::Store;
+use weir_central::model::GatewayState;
+use weir_central::database::Store;
 use weir_gateway::disk::Disk;
 use weir_gateway::stream::PolicyText;
 use weir_mqtt::Publication;
@@ -16,7 +17,8 @@ use weir_testkit::{totals_of};
 
 use crate::uplink::HANDSHAKE;
 
-const SEEDS: u64 = 1_000;
+/// `WEIR_HISTORIES` asks for more. With fewer, too few of them meet the rarer cases.
+const DEFAULT_HISTORIES: u64 = 50;
 const STEPS: usize = 80;
 const DEVICES: usize = 3;
 const KEEP_ALIVE: i64 = 20 * SECOND;
@@ -85,7 +87,7 @@ impl History {
             ..Limits::default()
         };
         world.settings.budget = (random.u8(..5) == 0).then(|| "1MB/day".parse().unwrap());
-        world.settings.upkeep.keep_alive = KEEP_ALIVE;
+        world.settings.link_timers.keep_alive = KEEP_ALIVE;
         world.settings.streams = vec![PolicyText::parse(&policy(), 0).unwrap()];
         world.restart();
         Self {
@@ -192,7 +194,7 @@ impl History {
         let variant = world.random.choice(variants).unwrap();
         let period = if self.orderly { "10s" } else { world.random.choice(["5s", "10s", "1m"]).unwrap() };
         let text = format!("{}{variant}", policy().replace("10s", period));
-        let _ = world.hub.set_policy("g", "s", Some(&text), world.now);
+        let _ = world.set_policy("g", "s", Some(&text));
     }
 
     /// What a gateway has not delivered goes with its disk, so it delivers first.
@@ -235,7 +237,7 @@ impl History {
 
     fn check_completeness(&mut self) {
         let world = &mut self.world;
-        let Some(gateway) = world.hub.store().gateway("g").unwrap() else { return };
+        let Some(gateway) = repository::gateways::find(world.hub.store(), "g").unwrap() else { return };
         let is_idle = gateway.state == GatewayState::Online
             && gateway.report.is_some_and(|report| report.streams[0].idle);
         // Central goes by the broker's word that an idle gateway is there, so that broker must pass its reports on.
@@ -250,7 +252,7 @@ impl History {
             return;
         }
         let truth = totals_of(self.acknowledged.iter().filter(|row| row.time < end).map(|row| row.value));
-        let state = || (world.hub.store().gateway("g"), world.hub.store().spans(1));
+        let state = || (repository::gateways::find(world.hub.store(), "g"), repository::coverage::spans(world.hub.store(), 1));
         if world.settings.budget.is_some() {
             // A budget may lengthen a period across the window's end.
             let bounds = ["low", "high"].map(|end| answer["rows"][0][0][end].as_i64().unwrap());
@@ -325,8 +327,7 @@ fn live_through(seed: u64) -> Seen {
 
 #[test]
 fn every_reading_is_counted_once_and_paid_for_within_bounds_whatever_happens() {
-    // On PostgreSQL each history makes several databases. With fewer, too few answers are complete.
-    let count = if weir_testkit::postgres::is_chosen() { SEEDS / 20 } else { SEEDS };
+    let count = std::env::var("WEIR_HISTORIES").map_or(DEFAULT_HISTORIES, |count| count.parse().unwrap());
     let half = |first: u64| {
         let seeds = (first..count).step_by(2).map(|seed| seed ^ (seed >> 1 & 1));
         seeds.map(|seed| (seed, std::panic::catch_unwind(|| live_through(seed)).ok())).collect::<Vec<_>>()

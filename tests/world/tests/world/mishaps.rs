@@ -229,7 +229,7 @@ fn a_full_journal_pushes_back_and_then_goes_on() {
             accepted += 1;
         }
         assert!(
-            world.gateway().intake().refusal.is_some()
+            world.gateway().intake().status().refusal.is_some()
                 && world.gateway().streams()[0].journal.size() <= 100_000
         );
         world.advance(SECOND);
@@ -259,7 +259,7 @@ fn central_cannot_raise_a_gateways_limits_or_move_its_topic() {
         (POLICY.replace("s/{device}", "#"), "topic"),
         (format!("{POLICY}time_zone = 'Mars/Base'"), "Mars/Base"),
     ] {
-        world.hub.set_policy("g", "s", Some(&policy), world.now).unwrap();
+        world.set_policy("g", "s", Some(&policy)).unwrap();
         world.settle();
         assert!(world.status().policy_error.unwrap().contains(cause));
         assert_eq!(world.status().policy_version, 0);

@@ -5,7 +5,8 @@ use std::time::Duration;
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use weir_cdm::control::{self, Status, signed_text};
 use weir_cdm::time::SECOND;
-use weir_central::hub::{self, Hub};
+use weir_central::features::fleet;
+use weir_central::hub::Hub;
 use weir_gateway::host::{Limits, digest};
 use weir_gateway::stream::PolicyText;
 use weir_testkit::{module};
@@ -32,13 +33,13 @@ fn trusting() -> World {
 }
 
 fn order(world: &mut World, bytes: &[u8], signer: u8) {
-    world.hub.add_module(Hub::prepare_module(bytes).unwrap()).unwrap();
+    world.hub.write(|tx| fleet::add_module(tx, &fleet::PreparedModule::new(bytes)?)).unwrap();
     let signature = key(signer).sign(&signed_text(&digest(bytes))).as_ref().to_vec();
-    world.hub.deploy("g", digest(bytes), signature, world.now).unwrap();
+    world.hub.order("g", world.now, |tx| fleet::deploy(tx, "g", digest(bytes), signature)).unwrap();
 }
 
 fn module_error(world: &World) -> String {
-    hub::fleet(world.hub.store(), world.now).unwrap().gateways.remove(0).module_error.unwrap_or_default()
+    fleet::status(world.hub.store(), world.now).unwrap().gateways.remove(0).module_error.unwrap_or_default()
 }
 
 fn cue(world: &mut World, fault: &str) -> i64 {
@@ -89,7 +90,7 @@ fn one_trapping_payload_is_quarantined_and_a_run_of_them_costs_only_its_own_stre
             .gateway()
             .streams()
             .iter()
-            .map(|stream| stream.state().module == Some(digest(&faulty)))
+            .map(|stream| stream.status().module == Some(digest(&faulty)))
             .collect()
     };
     let mut values = run_for(&mut world, 5);
@@ -167,7 +168,7 @@ fn a_transfer_resumes_over_losses_and_restarts_and_a_rollback_needs_none() {
     world.settle();
     world.sent.clear();
     for expected in [Some(hex::encode(digest(&first).as_slice())), None] {
-        world.hub.roll_back("g", world.now).unwrap();
+        world.hub.order("g", world.now, |tx| fleet::roll_back(tx, "g")).unwrap();
         world.settle();
         assert_eq!(world.status().module, expected);
     }

@@ -1,36 +1,20 @@
 //! Retention, in virtual time.
 
 use serde_json::json;
+use weir_central::repository;
 use weir_cdm::frame::{Catalogue, Frame, Slice, Tombstone};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::time::{self, DAY, HOUR, MILLISECOND, MINUTE, SECOND, Time, rfc3339};
 use weir_cdm::units::Span;
-use weir_central::config::Retention;
+use weir_central::model::Retention;
 use weir_central::hub::Hub;
-use weir_central::store::Store;
+use weir_central::database::Store;
 use weir_mqtt::Publication;
-use weir_testkit::frames::{frame, message};
+use weir_testkit::central::{age_into_days, row_counts};
 use weir_world::{START, World, reading};
 use weir_testkit::{totals_of};
 
 use crate::mishaps::run_for;
-use crate::continuous::{answer_due, register};
-
-/// Lets four days pass, and applies a retention that leaves only days.
-pub fn age_into_days(world: &mut World) {
-    let age = |days| Some(Span::from_nanos(days * DAY));
-    let retention = Retention { items: age(1), totals: age(2), hourly: age(3) };
-    while world.hub.store().write(|tables| tables.age_some(&retention, world.now + 4 * DAY)).unwrap() {}
-}
-
-/// The rows of each table, on either engine.
-fn row_counts<const N: usize>(world: &World, tables: [&str; N]) -> [i64; N] {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    Store::open(file.path()).unwrap().fill_from(world.hub.store(), world.now, || {}).unwrap();
-    let copy = rusqlite::Connection::open(file.path()).unwrap();
-    tables
-        .map(|table| copy.query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get(0)).unwrap())
-}
 
 fn frames_sent(world: &World) -> Vec<Publication> {
     world.sent.iter().filter(|message| message.topic.starts_with("cdm/")).cloned().collect()
@@ -50,20 +34,20 @@ fn the_records_of_aged_frames_do_not_grow_with_their_number_and_resends_change_n
             world.advance(9 * SECOND);
         }
         world.settle();
-        age_into_days(&mut world);
+        age_into_days(world.hub.store(), world.now);
         // An open run keeps 64 slices apart at its end.
-        assert!(row_counts(&world, ["slice"])[0] < 70);
+        assert!(row_counts(world.hub.store(), ["slice"], world.now)[0] < 70);
         world.restart();
     }
     world.settle();
     let (ledger, missing) = (world.status().ledger, world.status().missing);
     assert_eq!((ledger["counted"], ledger["rejected"]), (values.len() as u64, 114));
-    age_into_days(&mut world);
-    let kept = row_counts(&world, ["slice", "span", "catalogue", "total", "loss", "parked"]);
+    age_into_days(world.hub.store(), world.now);
+    let kept = row_counts(world.hub.store(), ["slice", "span", "catalogue", "total", "loss", "parked"], world.now);
     assert_eq!(kept, [4, 2, 0, 1, 0, 0]);
 
     world.hub.handle_messages(&frames_sent(&world), world.now).unwrap();
-    assert_eq!(row_counts(&world, ["slice", "span", "total", "loss", "parked"]), [4, 2, 1, 0, 0]);
+    assert_eq!(row_counts(world.hub.store(), ["slice", "span", "total", "loss", "parked"], world.now), [4, 2, 1, 0, 0]);
     assert_eq!((world.status().ledger, world.status().missing), (ledger, missing));
     assert_eq!(world.totals(""), totals_of(values));
 }
@@ -73,7 +57,7 @@ fn a_tombstone_for_aged_frames_and_lost_ones_counts_just_the_lost() {
     let mut world = World::started(1);
     run_for(&mut world, 1_500);
     world.settle();
-    age_into_days(&mut world);
+    age_into_days(world.hub.store(), world.now);
     let (mut catalogue, frames) = (Catalogue::default(), frames_sent(&world));
     let headers: Vec<_> =
         frames.iter().map(|frame| Frame::decode(&frame.payload, &mut catalogue).unwrap().header).collect();
@@ -89,7 +73,7 @@ fn a_tombstone_for_aged_frames_and_lost_ones_counts_just_the_lost() {
         ledger: Ledger { dropped, ..Ledger::default() },
     };
     let store = world.hub.store();
-    store.write(|tables| tables.add_loss(tables.source_id("g", "s")?, &tombstone, world.now)).unwrap();
+    store.write(|tx| repository::slices::add_tombstone(tx, repository::sources::find_or_add(tx, "g", "s")?, &tombstone, world.now)).unwrap();
     assert_eq!((world.status().ledger["counted"], world.status().ledger["dropped"]), (1_500, 5));
 }
 
@@ -97,14 +81,14 @@ fn a_tombstone_for_aged_frames_and_lost_ones_counts_just_the_lost() {
 fn windows_stop_waiting_for_a_gateway_that_never_returns() {
     let mut world = World::started(1);
     run_for(&mut world, 15);
-    register(&world, json!({"sql": "SELECT count(v) FROM s", "window": "1m"}));
+    world.register(json!({"sql": "SELECT count(v) FROM s", "window": "1m"}));
     world.set_link(false);
     world.advance(HOUR);
-    answer_due(&world);
-    assert_eq!(row_counts(&world, ["due"]), [60]);
+    world.answer_due();
+    assert_eq!(row_counts(world.hub.store(), ["due"], world.now), [60]);
     // The newest have not been answered yet, and still will be.
-    age_into_days(&mut world);
-    assert_eq!(row_counts(&world, ["due"]), [2]);
+    age_into_days(world.hub.store(), world.now);
+    assert_eq!(row_counts(world.hub.store(), ["due"], world.now), [2]);
 }
 
 fn between(from: Time, to: Time) -> String {
@@ -130,7 +114,7 @@ fn whole_buckets_stay_exact_and_other_intervals_true_as_data_ages() {
     let retention = Retention { items: age(1), totals: age(2), hourly: age(3) };
     let age_all = |world: &mut World| {
         world.settle();
-        while world.hub.store().write(|tables| tables.age_some(&retention, world.now)).unwrap() {}
+        while world.hub.store().write(|tx| repository::retention::run_step(tx, &retention, world.now)).unwrap() {}
     };
     age_all(&mut world);
     // Late readings join days that are merged already, and a resend changes nothing.

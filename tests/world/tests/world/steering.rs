@@ -1,16 +1,16 @@
 //! The controller changes the period and the tolerances of a gateway to suit continuous queries.
 
 use serde_json::{Value, json};
+use weir_central::repository;
 use weir_cdm::control::Spending;
 use weir_cdm::time::SECOND;
-use weir_central::hub;
+use weir_central::features::controller;
 use weir_gateway::Settings;
 use weir_mqtt::Publication;
 use weir_testkit::{PATIENCE, until};
 use weir_world::{Faults, Storage, World};
 
 use crate::mishaps::run_for;
-use crate::continuous::{answer_due, register, register_as};
 
 const POLICY: &str = "name = 's'\ntopic = 's/{device}'\nperiod = '1m'\ntolerance.v = 2000\n";
 
@@ -22,14 +22,14 @@ fn world(more: &str) -> World {
 
 /// The period and the tolerance that the gateway runs.
 fn running(world: &World) -> String {
-    let policy = world.gateway().stream("s").unwrap().state().running.policy.clone();
+    let policy = world.gateway().stream("s").unwrap().policy().policy.clone();
     format!("{} {}", policy.period, policy.tolerance_in_force("v"))
 }
 
 fn results(world: &mut World, seconds: usize) -> Vec<(i64, Value)> {
     let second = |_| {
         run_for(world, 1);
-        answer_due(world)
+        world.answer_due()
             .into_iter()
             .map(|(end, result)| ((world.now - end) / SECOND, result))
             .collect::<Vec<_>>()
@@ -38,16 +38,14 @@ fn results(world: &mut World, seconds: usize) -> Vec<(i64, Value)> {
 }
 
 fn conflict(world: &World) -> String {
-    let conflicts = world.hub.store().conflicts().unwrap();
+    let conflicts = repository::controller::conflicts(world.hub.store()).unwrap();
     conflicts.iter().map(|conflict| format!("{}: {}", conflict.cause, conflict.remedy)).collect()
 }
 
 #[test]
 fn a_query_gets_its_delay_and_precision_and_a_pin_outranks_it() {
     let mut world = world("");
-    register(
-        &world,
-        json!({"sql": "SELECT median(v) FROM s", "window": "20s", "delay": "15s", "precision": 100}),
+    world.register(json!({"sql": "SELECT median(v) FROM s", "window": "20s", "delay": "15s", "precision": 100}),
     );
     results(&mut world, 45);
     assert_eq!(running(&world), "10s 50");
@@ -56,15 +54,15 @@ fn a_query_gets_its_delay_and_precision_and_a_pin_outranks_it() {
     for (late, result) in answered {
         assert!(late <= 15 && result["complete"] == true && result["precise"] == true, "{late} {result}");
     }
-    let decisions = world.hub.store().decisions(None).unwrap();
+    let decisions = repository::controller::decisions(world.hub.store(), None).unwrap();
     let reasons: Vec<_> = decisions.iter().map(|decision| decision.reason.as_str()).collect();
     assert_eq!(reasons, ["q wants a precision of 100", "q wants answers within 15s"]);
 
-    world.hub.set_pinned("g", "s", true).unwrap();
+    world.set_pinned("g", "s", true).unwrap();
     run_for(&mut world, 5);
     assert_eq!(running(&world), "1m 2000");
     assert!(conflict(&world).contains("is pinned"), "{}", conflict(&world));
-    world.hub.set_pinned("g", "s", false).unwrap();
+    world.set_pinned("g", "s", false).unwrap();
     run_for(&mut world, 5);
     assert_eq!((running(&world), conflict(&world)), ("10s 50".into(), String::new()));
 }
@@ -72,14 +70,14 @@ fn a_query_gets_its_delay_and_precision_and_a_pin_outranks_it() {
 #[test]
 fn totals_answer_what_they_can_and_floors_hold() {
     let mut world = world("tolerance_floor.v = 200");
-    register(&world, json!({"sql": "SELECT avg(v) FROM s", "window": "45s", "precision": 0}));
+    world.register(json!({"sql": "SELECT avg(v) FROM s", "window": "45s", "precision": 0}));
     run_for(&mut world, 5);
     assert_eq!((running(&world), conflict(&world)), ("45s 2000".into(), String::new()));
-    register(&world, json!({"sql": "SELECT median(v) FROM s", "precision": 1}));
+    world.register(json!({"sql": "SELECT median(v) FROM s", "precision": 1}));
     run_for(&mut world, 5);
     assert_eq!(running(&world), "1m 200");
     assert!(conflict(&world).ends_with("a precision of 400 would fit"), "{}", conflict(&world));
-    register(&world, json!({"sql": "SELECT median(v) FROM s WHERE gateway = 'other'", "precision": 1}));
+    world.register(json!({"sql": "SELECT median(v) FROM s WHERE gateway = 'other'", "precision": 1}));
     run_for(&mut world, 5);
     assert_eq!((running(&world), conflict(&world)), ("1m 2000".into(), String::new()));
 }
@@ -87,7 +85,7 @@ fn totals_answer_what_they_can_and_floors_hold() {
 #[test]
 fn results_that_miss_their_precision_sharpen_the_tolerance() {
     let mut world = world("");
-    register(&world, json!({"sql": "SELECT sum(abs(v)) FROM s", "window": "20s", "precision": 800}));
+    world.register(json!({"sql": "SELECT sum(abs(v)) FROM s", "window": "20s", "precision": 800}));
     let precise: Vec<_> =
         results(&mut world, 200).iter().map(|(_, result)| result["precise"] == true).collect();
     assert!(precise.contains(&false) && precise.ends_with(&[true; 4]), "{precise:?}");
@@ -98,7 +96,7 @@ fn orders_outlast_a_bad_link_a_new_disk_and_a_restored_central() {
     let mut world = world("");
     let backup = world.hub.store().copy().unwrap();
     world.faults = Faults { loss: 0.5, duplication: 0.2, delay: 3 * SECOND };
-    register(&world, json!({"sql": "SELECT median(v) FROM s", "precision": 100}));
+    world.register(json!({"sql": "SELECT median(v) FROM s", "precision": 100}));
     run_for(&mut world, 30);
     world.settle();
     run_for(&mut world, 100);
@@ -115,18 +113,18 @@ fn orders_outlast_a_bad_link_a_new_disk_and_a_restored_central() {
 #[test]
 fn no_number_in_a_query_or_a_report_stops_the_controller() {
     let mut world = world("");
-    world.hub.set_budget(None, "50kB/day".parse().ok(), world.now).unwrap();
+    world.set_budget(None, "50kB/day".parse().ok()).unwrap();
     for (precision, delay) in [("1e-400", "1ns"), ("1e300", "36500d"), ("0", "0s")] {
         let query = json!({"sql": "SELECT median(v) FROM s", "precision": precision, "delay": delay});
-        register_as(&world, &format!("q{delay}"), query).unwrap();
+        world.register_as(&format!("q{delay}"), query).unwrap();
         (0..5).for_each(|_| world.advance(SECOND));
     }
-    assert!(register_as(&world, "q", json!({"sql": "SELECT v FROM s", "precision": "9e399"})).is_err());
-    let mut report = world.hub.store().known_gateway("g").unwrap().report.unwrap();
+    assert!(world.register_as("q", json!({"sql": "SELECT v FROM s", "precision": "9e399"})).is_err());
+    let mut report = repository::gateways::require(world.hub.store(), "g").unwrap().report.unwrap();
     let window = report.granted.unwrap().window;
     (report.granted, report.upkeep) = (Some(Spending { window, limit: u64::MAX, spent: u64::MAX }), u64::MAX);
-    world.hub.store().set_report("g", &report).unwrap();
-    (0..2).for_each(|_| world.hub.steer(world.hub.term().unwrap(), world.now).unwrap());
-    assert!(hub::controller(world.hub.store(), world.now).unwrap().pool.unwrap().spent <= 50_000);
+    world.hub.store().write(|tx| repository::gateways::set_report(tx, "g", &report)).unwrap();
+    (0..2).for_each(|_| world.steer());
+    assert!(controller::status(world.hub.store(), world.now).unwrap().pool.unwrap().spent <= 50_000);
     assert!(!conflict(&world).is_empty() && world.status().active);
 }

@@ -106,9 +106,9 @@ fn a_frame_that_central_refuses_is_booked_as_dropped_and_not_sent_again() {
     let mut world = world(Limits::default());
     // Central has this generation's catalogue with other devices in it.
     let generation = world.gateway().streams()[0].journal.live().unwrap().0;
-    let mut foreign = crate::frames::frame(&["other"], 0, 0);
+    let mut foreign = weir_testkit::frames::frame(&["other"], 0, 0);
     foreign["generation"] = generation.into();
-    world.hub.handle_messages(&[crate::frames::message("g", &foreign)], world.now).unwrap();
+    world.hub.handle_messages(&[weir_testkit::frames::message("g", &foreign)], world.now).unwrap();
     world.refused = Some(0);
     run_for(&mut world, 5);
     world.wait(HOUR);
@@ -167,11 +167,11 @@ fn a_budget_does_not_raise_the_keep_alive_past_what_the_broker_takes() {
         let mut world = World::steered(POLICY, weir_gateway::Settings::default());
         world.limits.max_keep_alive = Some(Duration::from_secs(most));
         world.wait(MINUTE);
-        world.hub.set_budget(Some("g"), "1MB/month".parse().ok(), world.now).unwrap();
+        world.set_budget(Some("g"), "1MB/month".parse().ok()).unwrap();
         world.wait(5 * MINUTE);
         assert_eq!(world.keep_alive(), Some(Duration::from_secs(expected)));
         assert_eq!(world.conditions(), ["keep_alive_refused"]);
-        world.hub.set_budget(Some("g"), None, world.now).unwrap();
+        world.set_budget(Some("g"), None).unwrap();
         world.wait(5 * MINUTE);
         assert_eq!((world.keep_alive(), world.conditions()), (Some(Duration::from_secs(120)), vec![]));
         assert!(world.connections <= 5, "{}", world.connections);

@@ -9,9 +9,9 @@ use weir_cdm::decimal::Decimal;
 use weir_cdm::frame::{Catalogue, Frame};
 use weir_cdm::policy::{Policy, Priority, Steering};
 use weir_cdm::time::{DAY, MILLISECOND, MINUTE, Time, rfc3339};
-use weir_central::api::GatewayState;
-use weir_central::controller::{Record, Site, Source, Usage};
-use weir_gateway::budget::{Occasion, Purse, Saved, Thrift};
+use weir_central::model::GatewayState;
+use weir_central::features::controller::{Record, Site, Source, Usage};
+use weir_gateway::budget::{OversizeCut, BudgetAllocator, SavedAccounts, CoarseningSearch};
 use weir_relay::payload::BuiltIn;
 use weir_relay::{CutRequest, Message, Relay};
 
@@ -98,15 +98,15 @@ pub struct Outpost {
     pub series_periods: f64,
     frames: Frames,
     steer: Steer,
-    purse: Purse,
-    thrift: Thrift,
+    purse: BudgetAllocator,
+    thrift: CoarseningSearch,
     pending: i64,
     told: u64,
 }
 
 impl Outpost {
     pub fn new(id: String, plant: Plant, now: Time) -> (Self, Site) {
-        let purse = Purse::new(&id, Saved::default(), now);
+        let purse = BudgetAllocator::new(&id, SavedAccounts::default(), now);
         let source = Source {
             policy: Arc::new((Policy::from_toml(POLICY).unwrap(), POLICY.into())),
             measures: (0..plant.series).map(|index| format!("m{index}")).collect(),
@@ -186,7 +186,7 @@ impl Outpost {
             let times = (now - pending * PERIOD, now - 1);
             match self
                 .thrift
-                .choose(Occasion { period, watermark: now, periodic: true, times, allowance }, make)
+                .choose(OversizeCut { period, watermark: now, periodic: true, times, allowance }, make)
                 .unwrap()
             {
                 Some(coarser) => key = coarser,

@@ -8,7 +8,7 @@ use outpost::{Outpost, PERIOD, Plant};
 use weir_cdm::policy::Steering;
 use weir_cdm::time::{DAY, HOUR, Time};
 use weir_cdm::units::{Budget, Renewal};
-use weir_central::controller::{self, Pool, Situation};
+use weir_central::features::controller::{self, Pool, ControllerInput};
 
 /// 2026-06-01, which begins a month of 30 days.
 const START: Time = 20_605 * DAY;
@@ -18,7 +18,7 @@ const SETTLING: i64 = 10;
 
 struct Fleet {
     outposts: Vec<Outpost>,
-    situation: Situation,
+    situation: ControllerInput,
     /// For each gateway, the rounds that changed its steering, and to what.
     changes: Vec<Vec<(i64, Steering)>>,
 }
@@ -40,7 +40,7 @@ impl Fleet {
             .map(|(index, plant)| Outpost::new(format!("site-{index:02}"), *plant, START))
             .unzip();
         let pool = pool.map(|budget| Pool { budget, since: START });
-        let situation = Situation { now: START, pool, demands: Vec::new(), sites };
+        let situation = ControllerInput { now: START, pool, demands: Vec::new(), sites };
         Self { outposts, situation, changes: vec![Vec::new(); plants.len()] }
     }
 
