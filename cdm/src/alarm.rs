@@ -1,4 +1,6 @@
-//! Limits whose crossing is told at once, and the message that tells it.
+//! Alarms: a policy's limits on a measure, and the message that a gateway sends when one is crossed.
+//!
+//! An alarm is sent at once, without waiting for the period's frame.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -7,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
 use crate::decimal::Decimal;
-use crate::policy::Texts;
+use crate::text_list::Texts;
 use crate::time::{MINUTE, Time};
 use crate::topic::check_name;
 use crate::units::Span;
@@ -16,57 +18,74 @@ use crate::units::Span;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AlarmRule {
-    /// Central publishes it on `results/<name>`.
+    /// The alarm's name. Central publishes the alarm on `results/<name>`.
     pub name: String,
-    /// A name or a glob.
+    /// The measure to watch, as a name or a glob.
     pub measure: String,
+    /// Raises the alarm for a reading greater than this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub above: Option<Decimal>,
+    /// Raises the alarm for a reading greater than or equal to this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub at_least: Option<Decimal>,
+    /// Raises the alarm for a reading less than this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub below: Option<Decimal>,
+    /// Raises the alarm for a reading less than or equal to this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub at_most: Option<Decimal>,
-    /// How far back from the limit a reading has to be to clear it. The measure's tolerance unless given.
+    /// How far back from the limit a reading must be to clear the alarm. `None` means the measure's
+    /// tolerance.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hysteresis: Option<Decimal>,
-    /// It stays raised this long at least.
+    /// The least time for which the alarm stays raised. `None` means a minute.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold: Option<Span>,
-    /// The devices that it watches, by dimension.
+    /// The values that a device's dimensions must have for it to be watched. If empty, all devices are.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub only: BTreeMap<String, Texts>,
 }
 
+/// How a reading is compared with a limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Comparison {
+    /// `reading > limit`.
     Above,
+    /// `reading >= limit`.
     AtLeast,
+    /// `reading < limit`.
     Below,
+    /// `reading <= limit`.
     AtMost,
 }
 
+/// One condition that raises an alarm: a comparison, and the value that readings are compared with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limit(pub Comparison, pub Decimal);
 
-/// A series has passed a limit, or is back. It counts toward no total.
+/// The message that a series has passed a limit, or is back within it. It counts toward no total.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Alarm {
+    /// The name of the rule.
     #[serde(rename = "n")]
     pub name: String,
+    /// The series' measure.
     #[serde(rename = "m")]
     pub measure: String,
+    /// The series' device, as the names and values of its dimensions.
     #[serde(rename = "d")]
     pub dimensions: Vec<(String, String)>,
+    /// The limit that was crossed.
     #[serde(rename = "l")]
     pub limit: Limit,
+    /// Whether the alarm is raised rather than cleared.
     #[serde(rename = "r")]
     pub raised: bool,
-    /// Those of the reading.
+    /// The time of the reading that crossed the limit.
     #[serde(rename = "t")]
     pub time: Time,
+    /// The value of that reading.
     #[serde(rename = "v")]
     pub value: Decimal,
     /// Readings since the stream's last alarm that would have raised one, but for the rate limit.
@@ -75,6 +94,7 @@ pub struct Alarm {
 }
 
 impl Limit {
+    /// Returns whether a reading of `value` raises the alarm.
     pub fn is_passed_by(self, value: Decimal) -> bool {
         match self.0 {
             Comparison::Above => value > self.1,
@@ -87,18 +107,30 @@ impl Limit {
 
 impl fmt::Display for Limit {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} {}", [">", ">=", "<", "<="][self.0 as usize], self.1)
+        let operator = match self.0 {
+            Comparison::Above => ">",
+            Comparison::AtLeast => ">=",
+            Comparison::Below => "<",
+            Comparison::AtMost => "<=",
+        };
+        write!(out, "{operator} {}", self.1)
     }
 }
 
 impl AlarmRule {
+    /// Returns a rule with one limit, for every device.
     pub fn on(name: &str, measure: &str, Limit(comparison, value): Limit) -> Self {
         let mut rule = Self { name: name.into(), measure: measure.into(), ..Self::default() };
-        *[&mut rule.above, &mut rule.at_least, &mut rule.below, &mut rule.at_most][comparison as usize] =
-            Some(value);
+        match comparison {
+            Comparison::Above => rule.above = Some(value),
+            Comparison::AtLeast => rule.at_least = Some(value),
+            Comparison::Below => rule.below = Some(value),
+            Comparison::AtMost => rule.at_most = Some(value),
+        }
         rule
     }
 
+    /// Returns the limits that are set.
     pub fn limits(&self) -> impl Iterator<Item = Limit> + use<> {
         use Comparison::{Above, AtLeast, AtMost, Below};
         [(Above, self.above), (AtLeast, self.at_least), (Below, self.below), (AtMost, self.at_most)]
@@ -106,14 +138,17 @@ impl AlarmRule {
             .filter_map(|(comparison, value)| Some(Limit(comparison, value?)))
     }
 
+    /// Returns the least time for which the alarm stays raised, in nanoseconds.
     pub fn hold(&self) -> i64 {
         self.hold.map_or(MINUTE, Span::nanos)
     }
 
+    /// Returns whether the rule's name or glob matches `measure`.
     pub fn watches_measure(&self, measure: &str) -> bool {
         self.measure == measure || WildMatch::new(&self.measure).matches(measure)
     }
 
+    /// Returns whether a device's dimensions satisfy [`AlarmRule::only`].
     pub fn watches_device(&self, dimensions: &[(String, String)]) -> bool {
         self.only.iter().all(|(wanted, values)| {
             dimensions.iter().any(|(name, value)| name == wanted && values.0.contains(value))

@@ -1,17 +1,19 @@
-//! What messages come to on a link, before they are sent.
+//! Predicts the bytes that a carrier bills for a message: its MQTT packet, plus TLS and TCP/IP overhead.
 
 use crate::control::{self, Control};
+pub use crate::deprecated::billing::*;
 
-/// Making a TLS connection and exchanging a report on it.
-pub const CONNECTION: u64 = 6_000;
+/// The IP bytes of making a TLS connection and exchanging a report on it.
+pub const CONNECTION_BYTES: u64 = 6_000;
 
-/// The size of a message as an MQTT 3.1.1 PUBLISH at QoS 1.
+/// Returns the size of an MQTT 3.1.1 PUBLISH at QoS 1 with a payload of `payload` bytes.
 pub fn packet_size(topic: &str, payload: usize) -> u64 {
     let body = (4 + topic.len() + payload) as u64;
     2 + u64::from(body.ilog2() / 7) + body
 }
 
-/// A packet with its TLS 1.3 records, its TCP/IP headers and the bare acknowledgements that answer it.
+/// Returns the IP bytes of an MQTT packet of `packet` bytes, with its TLS 1.3 records, its TCP/IP headers
+/// and the bare acknowledgements that answer it.
 pub fn billed(packet: u64) -> u64 {
     const RECORD_OVERHEAD: u64 = 22;
     const HEADERS: u64 = 52;
@@ -20,7 +22,7 @@ pub fn billed(packet: u64) -> u64 {
     records + (segments + segments.div_ceil(2)) * HEADERS
 }
 
-/// An MQTT ping and its answer.
+/// Returns the IP bytes of an MQTT ping and its answer.
 pub fn ping() -> u64 {
     2 * billed(2)
 }
@@ -46,14 +48,16 @@ pub fn raw_messages(messages: u64, packet_bytes: u64) -> u64 {
     packet_bytes.saturating_add(messages.saturating_mul(exchange(mean, PUBACK) - mean))
 }
 
-/// The cost of one stream's frames.
+/// Prices one stream's frames in bytes, given its topic and the size of central's acknowledgement.
 #[derive(Clone, Debug, Default)]
 pub struct Tariff {
     topic: String,
+    /// The size of an acknowledgement's MQTT packet.
     ack: u64,
 }
 
 impl Tariff {
+    /// Returns the tariff of a stream. The names matter because they are in every topic.
     pub fn new(gateway: &str, stream: &str) -> Self {
         let ack = Control::Ack(vec![(stream.into(), u32::MAX, 100_000, 100_100)]);
         Self {
@@ -62,11 +66,12 @@ impl Tariff {
         }
     }
 
+    /// Returns the size of the MQTT packet for a frame of `frame` bytes.
     pub fn packet(&self, frame: usize) -> u64 {
         packet_size(&self.topic, frame)
     }
 
-    /// With central's acknowledgement, TLS and TCP/IP.
+    /// Returns the IP bytes of a frame of `frame` bytes and of central's acknowledgement.
     pub fn billed(&self, frame: usize) -> u64 {
         billed(self.packet(frame)) + billed(self.ack)
     }

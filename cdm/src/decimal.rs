@@ -4,8 +4,8 @@ use std::cmp::Ordering;
 use std::fmt::{self, Write};
 use std::str::FromStr;
 
-/// Significant digits kept. A longer number ends in a digit that is never 0 or 5, so rounding
-/// it to fewer digits gives what rounding the whole number would.
+/// The significant digits that are kept. A longer number is cut to end in a digit that is never 0 or 5,
+/// so that rounding it to fewer digits gives what rounding the whole number would.
 pub const DIGITS: u32 = 30;
 /// Numbers lie between `10^-MAX_MAGNITUDE` and `10^MAX_MAGNITUDE`, which covers every double.
 pub const MAX_MAGNITUDE: i32 = 400;
@@ -17,19 +17,25 @@ pub struct Decimal {
     exponent: i32,
 }
 
+/// Why text cannot be parsed as a [`Decimal`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecimalError {
+    /// The text does not have the form of a number.
     #[error("not a number")]
     NotANumber,
+    /// The number is beyond [`MAX_MAGNITUDE`].
     #[error("outside the range 1e-{MAX_MAGNITUDE} to 1e{MAX_MAGNITUDE}")]
     OutOfRange,
 }
 
+/// The direction in which to round.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rounding {
+    /// Toward negative infinity.
     Down,
-    /// Halves go up.
+    /// To the nearest unit. Halves go up.
     Nearest,
+    /// Toward positive infinity.
     Up,
 }
 
@@ -43,15 +49,18 @@ const POWERS_OF_TEN: [i128; 39] = {
     powers
 };
 
-/// `10^power`, if it fits.
+/// Returns `10^power`, or `None` if that overflows.
 pub fn power_of_ten(power: u32) -> Option<i128> {
     POWERS_OF_TEN.get(power as usize).copied()
 }
 
 impl Decimal {
+    /// The number 0.
     pub const ZERO: Self = Self { mantissa: 0, exponent: 0 };
+    /// The number 1.
     pub const ONE: Self = Self { mantissa: 1, exponent: 0 };
 
+    /// Returns `mantissa × 10^exponent`. The range is not checked; see [`Decimal::is_valid`].
     pub fn new(mut mantissa: i128, mut exponent: i32) -> Self {
         if mantissa == 0 {
             return Self::ZERO;
@@ -72,20 +81,22 @@ impl Decimal {
         Self { mantissa, exponent }
     }
 
+    /// Returns the signed digits, with no trailing zeros.
     pub fn mantissa(self) -> i128 {
         self.mantissa
     }
 
-    /// The place of the last non-zero digit.
+    /// Returns the power of ten of the last non-zero digit, or 0 for zero.
     pub fn exponent(self) -> i32 {
         self.exponent
     }
 
+    /// Returns whether the number is 0.
     pub fn is_zero(self) -> bool {
         self.mantissa == 0
     }
 
-    /// The least `m` with `abs(self) < 10^m`, or nothing for zero.
+    /// Returns the least `m` with `abs(self) < 10^m`, or `None` for zero.
     pub fn magnitude(self) -> Option<i32> {
         let size = self.mantissa.unsigned_abs();
         let log = match u64::try_from(size) {
@@ -95,7 +106,7 @@ impl Decimal {
         Some(log as i32 + 1 + self.exponent)
     }
 
-    /// The number as a count of `10^exponent`, if that fits.
+    /// Returns the number as a count of `10^exponent`, or `None` if that overflows.
     pub fn to_units(self, exponent: i32, rounding: Rounding) -> Option<i128> {
         if self.exponent == exponent || self.is_zero() {
             return Some(self.mantissa);
@@ -109,10 +120,11 @@ impl Decimal {
             };
         }
         let Some(divisor) = factor else {
+            // The unit is so large that the number is far less than half of it.
             return Some(match rounding {
-                Rounding::Down => -i128::from(self.mantissa < 0),
-                Rounding::Nearest => 0,
-                Rounding::Up => i128::from(self.mantissa > 0),
+                Rounding::Down if self.mantissa < 0 => -1,
+                Rounding::Up if self.mantissa > 0 => 1,
+                _ => 0,
             });
         };
         let (whole, rest) = match (i64::try_from(self.mantissa), i64::try_from(divisor)) {
@@ -124,32 +136,34 @@ impl Decimal {
             Rounding::Nearest => rest >= divisor / 2,
             Rounding::Up => rest > 0,
         };
-        Some(whole + i128::from(up))
+        Some(if up { whole + 1 } else { whole })
     }
 
+    /// Returns the absolute value.
     pub fn abs(self) -> Self {
         Self { mantissa: self.mantissa.abs(), ..self }
     }
 
-    /// The product, which is never too large in size: each factor is cut to 15 digits first.
+    /// Returns the product, rounded toward zero: each factor is truncated to 15 digits first.
     pub fn times(self, other: Self) -> Self {
         let cut = |number: Self| {
             let excess =
                 number.magnitude().map_or(0, |size| (size - number.exponent - DIGITS as i32 / 2).max(0));
             (number.mantissa / POWERS_OF_TEN[excess as usize], number.exponent + excess)
         };
-        let (left, right) = (cut(self), cut(other));
-        Self::new(left.0 * right.0, left.1 + right.1)
+        let (left, left_exponent) = cut(self);
+        let (right, right_exponent) = cut(other);
+        Self::new(left * right, left_exponent + right_exponent)
     }
 
-    /// Whether the number could have been parsed: in range, and of at most [`DIGITS`] digits.
+    /// Returns whether the number could have been parsed: in range, and of at most [`DIGITS`] digits.
     pub fn is_valid(self) -> bool {
         self.mantissa.unsigned_abs() < POWERS_OF_TEN[DIGITS as usize].unsigned_abs()
             && self.exponent.unsigned_abs() <= 2 * MAX_MAGNITUDE.unsigned_abs()
             && self.is_in_range()
     }
 
-    /// The shortest decimal that reads back as `value`; nothing for NaN and infinity.
+    /// Returns the shortest decimal that reads back as `value`, or `None` for NaN and infinity.
     pub fn from_f64(value: f64) -> Option<Self> {
         Self::from_float(value)
     }
@@ -166,7 +180,7 @@ impl Decimal {
         Self::parse(&text.get_ref()[..text.position() as usize]).ok()
     }
 
-    /// The nearest double.
+    /// Returns the nearest double.
     pub fn to_f64(self) -> f64 {
         format!("{}e{}", self.mantissa, self.exponent).parse().expect("digits and an exponent are a float")
     }
@@ -175,13 +189,17 @@ impl Decimal {
     pub fn parse(text: &[u8]) -> Result<Self, DecimalError> {
         let (negative, text) = split_sign(text);
         let mut digits = Digits::default();
-        let (mut point, mut any, mut power) = (false, false, 0);
+        let mut point = false;
+        let mut any = false;
+        let mut power = 0;
         for (index, &byte) in text.iter().enumerate() {
             match byte {
                 b'0'..=b'9' => {
                     any = true;
                     digits.push(byte - b'0');
-                    digits.exponent -= i64::from(point);
+                    if point {
+                        digits.exponent -= 1;
+                    }
                 }
                 b'.' if !point => point = true,
                 b'e' | b'E' => {
@@ -201,13 +219,14 @@ impl Decimal {
         if surely_in_range || number.is_in_range() { Ok(number) } else { Err(DecimalError::OutOfRange) }
     }
 
-    /// Whether the number is zero or within [`MAX_MAGNITUDE`].
+    /// Returns whether the number is zero or within [`MAX_MAGNITUDE`].
     pub fn is_in_range(self) -> bool {
         self.magnitude().is_none_or(|size| -MAX_MAGNITUDE < size && size <= MAX_MAGNITUDE)
     }
 }
 
-/// Digits being read: the first 18 in a machine word, the rest apart.
+/// The digits of a number that is being parsed. The first 18 are in `head` and the rest in `tail`, so
+/// that most numbers need no 128-bit arithmetic.
 #[derive(Default)]
 struct Digits {
     head: u64,
@@ -236,13 +255,13 @@ impl Digits {
         if self.tail_length == 0 {
             return self.head.into();
         }
-        let sticky = self.dropped_non_zero && self.tail.is_multiple_of(5);
-        i128::from(self.head) * POWERS_OF_TEN[self.tail_length as usize]
-            + i128::from(self.tail)
-            + i128::from(sticky)
+        let kept = i128::from(self.head) * POWERS_OF_TEN[self.tail_length as usize] + i128::from(self.tail);
+        // A last digit of 0 or 5 would pass for an exact value or an exact half in later rounding.
+        if self.dropped_non_zero && self.tail.is_multiple_of(5) { kept + 1 } else { kept }
     }
 }
 
+/// Returns whether the text begins with a minus, and the text after any sign.
 fn split_sign(text: &[u8]) -> (bool, &[u8]) {
     match text {
         [b'-', rest @ ..] => (true, rest),
@@ -251,6 +270,7 @@ fn split_sign(text: &[u8]) -> (bool, &[u8]) {
     }
 }
 
+/// Parses the exponent after an `e`, saturating far beyond the valid range.
 fn parse_power(text: &[u8]) -> Result<i64, DecimalError> {
     let (negative, digits) = split_sign(text);
     if digits.is_empty() || !digits.iter().all(u8::is_ascii_digit) {
@@ -285,7 +305,7 @@ impl Ord for Decimal {
         let exponent = self.exponent.min(other.exponent);
         match (self.to_units(exponent, Rounding::Down), other.to_units(exponent, Rounding::Down)) {
             (Some(left), Some(right)) => left.cmp(&right),
-            // The one that overflows is the larger in size.
+            // The number that overflows has the larger magnitude, so its sign decides.
             (None, _) => self.mantissa.cmp(&0),
             (_, None) => 0.cmp(&other.mantissa),
         }
@@ -298,7 +318,7 @@ impl PartialOrd for Decimal {
     }
 }
 
-/// A valid JSON number that loses no digit.
+/// Writes a valid JSON number that loses no digit.
 impl fmt::Display for Decimal {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write_digits(out, self.mantissa < 0, &self.mantissa.unsigned_abs().to_string(), self.exponent.into())
@@ -312,12 +332,12 @@ pub(crate) fn write_digits(
     digits: &str,
     exponent: i64,
 ) -> fmt::Result {
-    const MOST_ZEROS: i64 = 40;
+    const MAX_ZEROS: i64 = 40;
     if negative {
         out.write_char('-')?;
     }
     let whole = digits.len() as i64 + exponent;
-    if exponent > MOST_ZEROS || whole < -MOST_ZEROS {
+    if exponent > MAX_ZEROS || whole < -MAX_ZEROS {
         write!(out, "{digits}e{exponent}")
     } else if exponent >= 0 {
         write!(out, "{digits}{}", "0".repeat(exponent as usize))
@@ -329,7 +349,7 @@ pub(crate) fn write_digits(
     }
 }
 
-/// As text, which every format carries without loss.
+/// Serialises as text, which every format carries without loss.
 impl serde::Serialize for Decimal {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
@@ -338,7 +358,7 @@ impl serde::Serialize for Decimal {
 
 impl<'de> serde::Deserialize<'de> for Decimal {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        crate::settings::from_text_or_number(deserializer, "a number", |text| {
+        crate::serde_util::from_text_or_number(deserializer, "a number", |text| {
             text.trim().parse().map_err(|cause| format!("\"{text}\" is {cause}"))
         })
     }
@@ -396,8 +416,10 @@ mod tests {
         let mut finite =
             || std::iter::repeat_with(|| f64::from_bits(random.u64(..))).find(|x| x.is_finite()).unwrap();
         for _ in 0..20_000 {
-            let (a, b) = (finite(), finite());
-            let (x, y) = (Decimal::from_f64(a).unwrap(), Decimal::from_f64(b).unwrap());
+            let a = finite();
+            let b = finite();
+            let x = Decimal::from_f64(a).unwrap();
+            let y = Decimal::from_f64(b).unwrap();
             assert_eq!(x.to_f64(), a);
             assert_eq!(Some(x.cmp(&y)), a.partial_cmp(&b));
         }

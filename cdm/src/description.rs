@@ -1,4 +1,4 @@
-//! What a module's `describe` says of a message, for a host that reads its JSON.
+//! The JSON that a relay module's `describe` function returns for one message, as far as a host needs it.
 
 use std::collections::BTreeMap;
 
@@ -7,18 +7,21 @@ use serde::{Deserialize, Deserializer};
 
 use crate::time::Time;
 
+/// How a relay module would read one message.
 #[derive(Debug, Deserialize)]
 pub struct Description {
-    /// Empty for a message that is rejected.
+    /// The message's rows. It is empty for a message that is rejected.
     #[serde(default)]
     pub readings: Vec<Row>,
 }
 
+/// The readings of one device at one time.
 #[derive(Debug, Deserialize)]
 pub struct Row {
-    /// Not yet floored to the policy's `time_step`.
+    /// The row's time, not yet floored to the policy's `time_step`.
     #[serde(deserialize_with = "from_rfc3339")]
     pub time: Time,
+    /// The device's dimension values, by name.
     pub dimensions: BTreeMap<String, String>,
     values: BTreeMap<String, IgnoredAny>,
     states: BTreeMap<String, IgnoredAny>,

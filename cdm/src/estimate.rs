@@ -1,32 +1,32 @@
-//! What a carrier would bill for a month of data like a file's.
+//! Estimates what a carrier would bill for a month of data like that in a sample file.
 //!
-//! `weir simulate`, `weir tune` and the playground all take their monthly figures from here. Each way
-//! of sending has one TLS connection to itself, on which every packet is answered and every silence
-//! is filled with keep-alives.
+//! `weir simulate`, `weir tune` and the playground all take their monthly figures from here. Three ways
+//! of sending are compared: raw messages, batches and Weir's frames. Each has one TLS connection to
+//! itself, on which every packet is answered and every silence is filled with keep-alives.
 
-use crate::billing::{self, CONNECTION, METER_MARGIN, PUBACK, Tariff};
+use crate::billing::{self, CONNECTION_BYTES, METER_MARGIN, PUBACK, Tariff};
 use crate::control::link::{self, LinkAnswer, LinkReport};
 use crate::control::{self, Control, Holds, Report, RunReport, StreamReport};
 use crate::policy::Policy;
 use crate::time::{self, DAY, MINUTE, SECOND, Time};
 
-/// The length of the month that estimates are for.
+/// The length of the month that estimates are for, in nanoseconds.
 pub const MONTH: i64 = 30 * DAY;
-/// The default of a gateway's `uplink.keep_alive`.
+/// The default of a gateway's `uplink.keep_alive`, in nanoseconds.
 pub const DEFAULT_KEEP_ALIVE: i64 = 2 * MINUTE;
 /// The size of an MQTT PINGREQ, and of a PINGRESP.
-const PING: u64 = 2;
+const PING_BYTES: u64 = 2;
 
 /// Collects a file's messages, and the frames made of them, in the order in which a gateway meets them.
 pub struct Estimator {
     tariff: Tariff,
-    period: i64,
-    grace: i64,
+    period_nanos: i64,
+    grace_nanos: i64,
     /// The IP bytes of a report and its answer.
     report_bytes: u64,
-    messages: Link,
-    batches: Link,
-    frames: Link,
+    messages: Traffic,
+    batches: Traffic,
+    frames: Traffic,
     /// How many of the policy's periods have messages.
     periods: u64,
     reports: u64,
@@ -47,6 +47,7 @@ pub struct Estimate {
     pub raw: Monthly,
     /// What was given to [`Estimator::add_batch`], published at QoS 1.
     pub batches: Monthly,
+    /// The frames, with the reports that go with them.
     pub weir: Monthly,
 }
 
@@ -55,6 +56,7 @@ pub struct Estimate {
 pub struct Monthly {
     /// Messages, batches or frames, with their acknowledgements.
     pub data: f64,
+    /// MQTT pings and their answers.
     pub keep_alives: f64,
     /// Connecting once, and the reports that a stream has fallen idle or woken.
     pub reports: f64,
@@ -63,6 +65,7 @@ pub struct Monthly {
 }
 
 impl Monthly {
+    /// Returns the sum of all three kinds of bytes.
     pub fn total(&self) -> f64 {
         self.data + self.keep_alives + self.reports
     }
@@ -84,17 +87,17 @@ pub fn megabytes(bytes: f64) -> f64 {
 }
 
 impl Estimator {
-    /// `keep_alive` is in nanoseconds, and must be above 0.
+    /// Returns an estimator with no traffic yet. `keep_alive` is in nanoseconds, and must be above 0.
     pub fn new(gateway: &str, policy: &Policy, keep_alive: i64) -> Self {
-        let link = Link { keep_alive, ..Link::default() };
+        let silent = Traffic { keep_alive_nanos: keep_alive, ..Traffic::default() };
         Self {
             tariff: Tariff::new(gateway, &policy.name),
-            period: policy.period.nanos(),
-            grace: policy.grace().nanos(),
+            period_nanos: policy.period.nanos(),
+            grace_nanos: policy.grace().nanos(),
             report_bytes: report_bytes(gateway, &policy.name),
-            messages: link,
-            batches: link,
-            frames: link,
+            messages: silent,
+            batches: silent,
+            frames: silent,
             periods: 0,
             reports: 0,
             idle_from: None,
@@ -104,8 +107,8 @@ impl Estimator {
     /// Adds a message, after the frames that were cut before it arrived. Time never goes back: a
     /// message that is out of order counts as arriving with the one before it.
     pub fn add_message(&mut self, arrival: Time, topic: &str, payload: usize) {
-        let period = time::floor(arrival, self.period);
-        if self.messages.last.is_none_or(|last| time::floor(last, self.period) < period) {
+        let period = time::floor(arrival, self.period_nanos);
+        if self.messages.last.is_none_or(|last| time::floor(last, self.period_nanos) < period) {
             self.periods += 1;
         }
         if let Some(idle_from) = self.idle_from.take().filter(|idle_from| *idle_from < arrival) {
@@ -120,10 +123,10 @@ impl Estimator {
     pub fn add_frame(&mut self, watermark: Time, size: usize) {
         // A run's last frame is cut early. A gateway that went on would cut it at the end of its period.
         let period_end = self.period_end(watermark.saturating_sub(1));
-        let sent = period_end.saturating_add(self.grace);
+        let sent = period_end.saturating_add(self.grace_nanos);
         self.frames.send(sent, size, self.tariff.frames(1, size as u64));
         if let Some(last) = self.messages.last.filter(|last| *last < watermark) {
-            self.idle_from = Some(sent.max(last.saturating_add(self.period)));
+            self.idle_from = Some(sent.max(last.saturating_add(self.period_nanos)));
         }
     }
 
@@ -132,21 +135,22 @@ impl Estimator {
         self.batches.send(self.period_end(time), size, billing::exchange(self.tariff.packet(size), PUBACK));
     }
 
+    /// Returns the traffic so far, scaled to a month.
     pub fn estimate(&self) -> Estimate {
-        let Link { elapsed, silences, longest_silence, .. } = self.messages;
+        let Traffic { elapsed, silences, longest_silence, .. } = self.messages;
         let has_break = silences > 1 && longest_silence > DAY as f64 && longest_silence > elapsed / 2.0;
         let (left_out, spacings) = if has_break { (longest_silence, silences - 1) } else { (0.0, silences) };
         let covered = if spacings == 0 {
-            self.period as f64
+            self.period_nanos as f64
         } else {
             (elapsed - left_out) * (silences + 1) as f64 / spacings as f64
         };
-        let basis = Basis { covered, has_break, packets_cover: covered, spacing: covered };
+        let scaling = Scaling { covered, has_break, packets_cover: covered, spacing: covered };
         // A file may end early in a period, but a month has only one frame for each whole period.
-        let periodic = Basis {
-            packets_cover: covered.max(self.periods as f64 * self.period as f64),
-            spacing: self.period as f64,
-            ..basis
+        let periodic = Scaling {
+            packets_cover: covered.max(self.periods as f64 * self.period_nanos as f64),
+            spacing: self.period_nanos as f64,
+            ..scaling
         };
         let mut weir = self.frames.monthly(periodic);
         let reports = self.reports as f64 * MONTH as f64 / periodic.packets_cover;
@@ -155,20 +159,20 @@ impl Estimator {
         Estimate {
             covered: covered.round() as i64,
             left_out: left_out as i64,
-            raw: self.messages.monthly(basis),
+            raw: self.messages.monthly(scaling),
             batches: self.batches.monthly(periodic),
             weir,
         }
     }
 
     fn period_end(&self, time: Time) -> Time {
-        time::floor(time, self.period).saturating_add(self.period)
+        time::floor(time, self.period_nanos).saturating_add(self.period_nanos)
     }
 }
 
 /// How the traffic of a file is scaled to a month. Lengths of time are in nanoseconds.
 #[derive(Clone, Copy)]
-struct Basis {
+struct Scaling {
     /// The time that the payloads stand for.
     covered: f64,
     /// The time that the number of packets stands for.
@@ -182,21 +186,22 @@ struct Basis {
 /// The traffic on one connection. Lengths of time are nanoseconds as floats, because the times of a
 /// file may be further apart than an `i64` can hold.
 #[derive(Clone, Copy, Default)]
-struct Link {
-    keep_alive: i64,
+struct Traffic {
+    keep_alive_nanos: i64,
     packets: u64,
     payload_bytes: u64,
     overhead_bytes: u64,
     pings: f64,
     /// When something was last sent.
     last: Option<Time>,
-    /// The number of the silences between packets, their sum and the longest.
+    /// The number of silences between packets.
     silences: u64,
+    /// The sum of those silences.
     elapsed: f64,
     longest_silence: f64,
 }
 
-impl Link {
+impl Traffic {
     fn send(&mut self, time: Time, payload: usize, billed: u64) {
         self.packets += 1;
         self.payload_bytes += payload as u64;
@@ -218,29 +223,30 @@ impl Link {
     }
 
     fn pings_in(&self, silence: f64) -> f64 {
-        (silence / self.keep_alive as f64).floor()
+        (silence / self.keep_alive_nanos as f64).floor()
     }
 
-    fn monthly(&self, basis: Basis) -> Monthly {
+    fn monthly(&self, scaling: Scaling) -> Monthly {
         let month = MONTH as f64;
-        let left_out = if basis.has_break { self.longest_silence } else { 0.0 };
+        let left_out = if scaling.has_break { self.longest_silence } else { 0.0 };
         let pings = if self.elapsed > left_out {
             (self.pings - self.pings_in(left_out)) * month / (self.elapsed - left_out)
         } else {
-            self.pings_in(basis.spacing) * month / basis.spacing
+            self.pings_in(scaling.spacing) * month / scaling.spacing
         };
         Monthly {
-            data: self.payload_bytes as f64 * month / basis.covered
-                + self.overhead_bytes as f64 * month / basis.packets_cover,
-            keep_alives: pings * billing::exchange(PING, PING) as f64,
-            reports: CONNECTION as f64,
-            exchanges: pings + self.packets as f64 * month / basis.packets_cover,
+            data: self.payload_bytes as f64 * month / scaling.covered
+                + self.overhead_bytes as f64 * month / scaling.packets_cover,
+            keep_alives: pings * billing::exchange(PING_BYTES, PING_BYTES) as f64,
+            reports: CONNECTION_BYTES as f64,
+            exchanges: pings + self.packets as f64 * month / scaling.packets_cover,
         }
     }
 }
 
 /// Returns the IP bytes of a typical report by a gateway with one stream, and of central's answer.
 fn report_bytes(gateway: &str, stream: &str) -> u64 {
+    // Random ids and checksums nearly always take their full width in CBOR.
     const RANDOM: u32 = u32::MAX;
     const COUNT: u32 = 1_000;
     let stream_report = StreamReport {

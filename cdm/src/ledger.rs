@@ -1,4 +1,5 @@
-//! What became of every journalled message.
+//! The ledger: counts of what became of every message in a gateway's journal, so that none is lost
+//! unseen.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,13 +13,15 @@ macro_rules! ledger {
         }
 
         impl Ledger {
+            /// The names of the fields, in order.
             pub const NAMES: [&str; Self::FIELDS] = [$(stringify!($name)),*];
 
-            /// The counts, in the order of [`Ledger::NAMES`].
+            /// Returns the counts, in the order of [`Ledger::NAMES`].
             pub fn counts(&self) -> [u64; Self::FIELDS] {
                 [$(self.$name),*]
             }
 
+            /// Returns the ledger with these counts, in the order of [`Ledger::NAMES`].
             pub fn from_counts([$($name),*]: [u64; Self::FIELDS]) -> Self {
                 Self { $($name),* }
             }
@@ -54,10 +57,12 @@ fn is_zero(count: &u64) -> bool {
 }
 
 impl Ledger {
+    /// The number of fields.
     pub const FIELDS: usize = 10;
+    /// The number of leading fields that count messages. The others count rows or values.
     pub const CAUSES: usize = 7;
 
-    /// How many messages the ledger accounts for.
+    /// Returns how many messages the ledger accounts for.
     pub fn messages(&self) -> u64 {
         self.counts()[..Self::CAUSES].iter().fold(0, |sum, &count| sum.saturating_add(count))
     }
@@ -65,7 +70,8 @@ impl Ledger {
 
 impl std::ops::AddAssign for Ledger {
     fn add_assign(&mut self, other: Self) {
-        let (mine, theirs) = (self.counts(), other.counts());
+        let mine = self.counts();
+        let theirs = other.counts();
         *self = Self::from_counts(std::array::from_fn(|index| mine[index].saturating_add(theirs[index])));
     }
 }

@@ -1,21 +1,29 @@
-//! The compound data model: what a gateway and central have to agree on.
+//! The compound data model: the types and wire formats that a gateway and central have to agree on.
 //!
-//! A [`policy`] says how readings are merged. The result is a [`frame`] of totals and items.
-//! Central turns those into guaranteed bounds, and answers with [`control`] messages.
+//! A [`policy`] says how a stream's messages become readings, and how far those may be merged. A gateway
+//! merges each slice of its journal into a [`frame`] of exact totals and of items that bound the
+//! readings, and counts every message in a [`ledger`]. Central stores the frames, and the two keep in
+//! step through [`control`] messages. [`billing`] and [`estimate`] predict what that costs on a link.
+//!
 //! Nothing here does I/O or reads a clock.
+
+#![warn(missing_docs)]
 
 pub mod alarm;
 pub mod billing;
-mod budget;
 pub mod control;
 pub mod decimal;
+mod deprecated;
 pub mod description;
 pub mod estimate;
 pub mod frame;
 pub mod ledger;
+mod math;
 pub mod policy;
 pub mod ranges;
+mod serde_util;
 pub mod settings;
+mod text_list;
 pub mod time;
 pub mod topic;
 pub mod units;

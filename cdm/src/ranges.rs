@@ -1,15 +1,16 @@
-//! Sets of journal positions.
+//! Sets of journal positions, kept as ranges. They record which parts of a run central has stored.
 
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-/// Disjoint, rising ranges that do not touch.
+/// A set of positions, as half-open ranges that rise and neither overlap nor touch.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Vec<(u64, u64)>")]
 pub struct Ranges(Vec<(u64, u64)>);
 
 impl Ranges {
+    /// Adds a range, merging it with those that it overlaps or touches.
     pub fn insert(&mut self, range: Range<u64>) {
         if range.is_empty() {
             return;
@@ -22,7 +23,7 @@ impl Ranges {
         self.0.splice(from..to, [merged]);
     }
 
-    /// The parts of `range` that are not in the set.
+    /// Returns the parts of `range` that are not in the set.
     pub fn gaps(&self, range: Range<u64>) -> Vec<Range<u64>> {
         let starts = std::iter::once(0).chain(self.0.iter().map(|held| held.1));
         let ends = self.0.iter().map(|held| held.0).chain([u64::MAX]);
@@ -33,15 +34,17 @@ impl Ranges {
             .collect()
     }
 
+    /// Returns whether every position of `range` is in the set.
     pub fn covers(&self, range: Range<u64>) -> bool {
         self.gaps(range).is_empty()
     }
 
-    /// The position after the last one in the set.
+    /// Returns the position after the last one in the set, or 0 if the set is empty.
     pub fn end(&self) -> u64 {
         self.0.last().map_or(0, |last| last.1)
     }
 
+    /// Returns the ranges in rising order.
     pub fn iter(&self) -> impl Iterator<Item = Range<u64>> {
         self.0.iter().map(|&(start, end)| start..end)
     }
@@ -51,7 +54,9 @@ impl From<Vec<(u64, u64)>> for Ranges {
     fn from(mut pairs: Vec<(u64, u64)>) -> Self {
         pairs.sort_unstable();
         let mut ranges = Self::default();
-        pairs.into_iter().for_each(|(start, end)| ranges.insert(start..end));
+        for (start, end) in pairs {
+            ranges.insert(start..end);
+        }
         ranges
     }
 }
@@ -64,7 +69,8 @@ mod tests {
     fn ranges_agree_with_a_set_of_positions() {
         let mut random = fastrand::Rng::with_seed(7);
         for _ in 0..300 {
-            let (mut ranges, mut held) = (Ranges::default(), [false; 50]);
+            let mut ranges = Ranges::default();
+            let mut held = [false; 50];
             for _ in 0..8 {
                 let start = random.usize(..40);
                 let end = start + random.usize(..8);

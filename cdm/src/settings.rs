@@ -1,15 +1,14 @@
 //! Reading TOML that people typed: config files and policies.
 
-use std::fmt;
-
-use serde::de::{self, DeserializeOwned, Deserializer, Visitor};
+use serde::de::DeserializeOwned;
 
 /// What is wrong with a config file or a policy, and where.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct SettingsError(pub String);
 
-/// The text of a saved config or policy file, in UTF-8, UTF-16 or Windows-1252, with any line ends.
+/// Returns the text of a config or policy file that was saved in UTF-8, UTF-16 or Windows-1252. Every
+/// line end becomes `\n`.
 pub fn file_text(bytes: &[u8]) -> Result<String, SettingsError> {
     let unmarked = if str::from_utf8(bytes).is_ok() { encoding_rs::UTF_8 } else { encoding_rs::WINDOWS_1252 };
     let (text, _, damaged) = unmarked_utf16(bytes).unwrap_or(unmarked).decode(bytes);
@@ -19,7 +18,7 @@ pub fn file_text(bytes: &[u8]) -> Result<String, SettingsError> {
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-/// UTF-16 that has no byte order mark, told by the zeros beside its first two characters.
+/// Detects UTF-16 that has no byte order mark, by the zeros beside its first two characters.
 pub fn unmarked_utf16(start: &[u8]) -> Option<&'static encoding_rs::Encoding> {
     match start {
         [1..=255, 0, 1..=255, 0, ..] => Some(encoding_rs::UTF_16LE),
@@ -53,7 +52,7 @@ fn may_hold_a_secret(line: &str) -> bool {
         || ["read", "admin"].contains(&key)
 }
 
-/// Names the faults that are hard to see on the line itself.
+/// Returns advice on a fault that is hard to see on the line itself, if the line has one.
 fn typing_advice(line: &str) -> Option<&'static str> {
     if line.contains('\u{a0}') {
         Some("this line has a no-break space; type an ordinary space in its place")
@@ -68,7 +67,7 @@ fn typing_advice(line: &str) -> Option<&'static str> {
     }
 }
 
-/// Any text as a TOML string on one line.
+/// Returns `text` as a TOML string on one line.
 pub fn quoted(text: &str) -> String {
     let escaped = text.chars().map(|c| match c {
         '"' | '\\' => format!("\\{c}"),
@@ -78,45 +77,10 @@ pub fn quoted(text: &str) -> String {
     format!("\"{}\"", escaped.collect::<String>())
 }
 
-/// Any text as a TOML key, in quotes only if it needs them.
+/// Returns `text` as a TOML key, in quotes only if it needs them.
 pub fn key(text: &str) -> String {
     let bare = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
     if bare { text.into() } else { quoted(text) }
-}
-
-/// Deserializes a value that may be typed bare (`1.5`) or in quotes (`"1.5%"`).
-pub(crate) fn from_text_or_number<'de, D: Deserializer<'de>, T>(
-    deserializer: D,
-    expected: &'static str,
-    parse: impl FnOnce(&str) -> Result<T, String>,
-) -> Result<T, D::Error> {
-    struct AsText<F>(&'static str, F);
-
-    impl<T, F: FnOnce(&str) -> Result<T, String>> Visitor<'_> for AsText<F> {
-        type Value = T;
-
-        fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-            out.write_str(self.0)
-        }
-
-        fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
-            (self.1)(text).map_err(E::custom)
-        }
-
-        fn visit_i64<E: de::Error>(self, number: i64) -> Result<T, E> {
-            self.visit_str(&number.to_string())
-        }
-
-        fn visit_u64<E: de::Error>(self, number: u64) -> Result<T, E> {
-            self.visit_str(&number.to_string())
-        }
-
-        fn visit_f64<E: de::Error>(self, number: f64) -> Result<T, E> {
-            self.visit_str(&number.to_string())
-        }
-    }
-
-    deserializer.deserialize_any(AsText(expected, parse))
 }
 
 #[cfg(test)]

@@ -8,11 +8,17 @@ use std::time::Duration;
 /// Nanoseconds since 1970-01-01T00:00:00Z.
 pub type Time = i64;
 
+/// A microsecond in nanoseconds.
 pub const MICROSECOND: i64 = 1_000;
+/// A millisecond in nanoseconds.
 pub const MILLISECOND: i64 = 1_000 * MICROSECOND;
+/// A second in nanoseconds.
 pub const SECOND: i64 = 1_000 * MILLISECOND;
+/// A minute in nanoseconds.
 pub const MINUTE: i64 = 60 * SECOND;
+/// An hour in nanoseconds.
 pub const HOUR: i64 = 60 * MINUTE;
+/// A day in nanoseconds.
 pub const DAY: i64 = 24 * HOUR;
 
 /// Arithmetic between instants and lengths of time. It saturates at the first and the last instant.
@@ -49,24 +55,25 @@ pub fn from_nanos(nanos: i64) -> Duration {
     Duration::from_nanos(u64::try_from(nanos).unwrap_or(0))
 }
 
-/// The latest multiple of `step` that is not after `time`.
+/// Returns the latest multiple of `step` that is not after `time`.
 pub fn floor(time: Time, step: i64) -> Time {
     time.saturating_sub(time.rem_euclid(step))
 }
 
-/// The earliest multiple of `step` that is after `time`. `None` if that is past the last instant.
+/// Returns the earliest multiple of `step` that is after `time`, or `None` if that is past the last
+/// instant.
 pub fn next_multiple(time: Time, step: i64) -> Option<Time> {
     time.checked_add(step - time.rem_euclid(step))
 }
 
-/// RFC 3339 in UTC, with as many decimals as the instant needs.
+/// Returns the instant as RFC 3339 in UTC, with as many decimals as it needs.
 pub fn rfc3339(time: Time) -> String {
     jiff::Timestamp::from_nanosecond(time.into())
         .expect("every i64 of nanoseconds is in jiff's range")
         .to_string()
 }
 
-/// The longest length of time that two lengths are whole multiples of.
+/// Returns the longest length of time that two lengths are whole multiples of.
 pub fn common_divisor(left: i64, right: i64) -> i64 {
-    crate::frame::gcd(left.unsigned_abs(), right.unsigned_abs()) as i64
+    crate::math::gcd(left.unsigned_abs(), right.unsigned_abs()) as i64
 }

@@ -11,23 +11,26 @@ pub struct TopicPattern {
     levels: Vec<Level>,
 }
 
+/// One part of a [`TopicPattern`] between slashes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Level {
+    /// Exactly this text.
     Literal(String),
     /// `{name}`: any one level, which is the value of a dimension.
     Named(String),
-    /// `+`
+    /// `+`: any one level.
     Any,
-    /// `#`
+    /// `#`: all remaining levels, if any.
     Rest,
 }
 
 impl TopicPattern {
+    /// Returns the levels, of which there is at least one.
     pub fn levels(&self) -> &[Level] {
         &self.levels
     }
 
-    /// The names of the levels, in order.
+    /// Returns the names of the named levels, in order.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.levels.iter().filter_map(|level| match level {
             Level::Named(name) => Some(name.as_str()),
@@ -35,7 +38,7 @@ impl TopicPattern {
         })
     }
 
-    /// Each named level with its value in a topic that matches.
+    /// Returns each named level with its value in a topic that matches.
     pub fn dimensions<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
         self.levels.iter().zip(topic.split('/')).filter_map(|(level, value)| match level {
             Level::Named(name) => Some((name.as_str(), value)),
@@ -43,7 +46,7 @@ impl TopicPattern {
         })
     }
 
-    /// The filter to subscribe with.
+    /// Returns the filter to subscribe with.
     pub fn filter(&self) -> String {
         let levels = self.levels.iter().map(|level| match level {
             Level::Literal(text) => text.as_str(),
@@ -53,8 +56,9 @@ impl TopicPattern {
         levels.collect::<Vec<_>>().join("/")
     }
 
+    /// Returns whether a subscription to [`TopicPattern::filter`] would receive `topic`.
     pub fn matches(&self, topic: &str) -> bool {
-        // MQTT keeps topics that begin with `$` from filters that begin with a wildcard.
+        // In MQTT, a filter that begins with a wildcard does not match a topic that begins with `$`.
         if topic.starts_with('$') && !matches!(self.levels[0], Level::Literal(_)) {
             return false;
         }
@@ -114,7 +118,8 @@ impl TryFrom<String> for TopicPattern {
     }
 }
 
-/// Checks a gateway's id or a stream's name, each of which fills one level of a topic.
+/// Checks a gateway's id or a stream's name, each of which fills one level of a topic. `what` says in the
+/// error which it is.
 pub fn check_name(what: &str, name: &str) -> Result<(), String> {
     let forbidden = |c: char| c.is_control() || matches!(c, '/' | '+' | '#');
     if name.is_empty() || name.len() > 64 || name.contains(forbidden) || name.trim() != name {

@@ -1,4 +1,4 @@
-//! The wire formats, on a frame built by hand.
+//! Tests both frame encodings on one small frame: round trips, and the refusal of invalid frames.
 
 use ciborium::Value;
 use weir_cdm::frame::*;
@@ -17,7 +17,7 @@ fn entries() -> Vec<Entry> {
     ]
 }
 
-/// Its items are on no grid, and its clock has a time that no item needs.
+/// Returns a frame whose items are on no grid, and whose clock has a time that no item needs.
 fn frame() -> Frame {
     let large = 1 << 70;
     let block = Block {
@@ -57,10 +57,12 @@ fn catalogue() -> Catalogue {
     catalogue
 }
 
+/// Returns the frame's plain encoding as a CBOR tree, which a test can alter.
 fn plain_value() -> Value {
     ciborium::from_reader(&frame().encode(&catalogue(), Encoding::Plain)[..]).unwrap()
 }
 
+/// Returns the value at a dotted path of map keys and array indices.
 fn at<'a>(value: &'a mut Value, path: &str) -> &'a mut Value {
     path.split('.').fold(value, |value, step| match value {
         Value::Array(elements) => &mut elements[step.parse::<usize>().unwrap()],
@@ -133,7 +135,8 @@ fn each_broken_rule_is_named_and_leaves_the_catalogue_alone() {
         ("groups.0.blocks.0.items.0.4", 130, "straddles"),
     ];
     for (path, number, cause) in cases {
-        let (mut value, mut catalogue) = (plain_value(), Catalogue::default());
+        let mut value = plain_value();
+        let mut catalogue = Catalogue::default();
         *at(&mut value, path) = number.into();
         let error = decode_value(value, &mut catalogue).unwrap_err().to_string();
         assert!(error.contains(cause), "{path}: {error}");
@@ -151,7 +154,8 @@ fn what_is_named_twice_is_refused() {
         ("groups.0.blocks", 0, "blocks are out of order"),
     ];
     for (path, index, cause) in cases {
-        let (mut value, mut catalogue) = (plain_value(), Catalogue::default());
+        let mut value = plain_value();
+        let mut catalogue = Catalogue::default();
         let list = at(&mut value, path).as_array_mut().unwrap();
         list.push(list[index].clone());
         let error = decode_value(value, &mut catalogue).unwrap_err().to_string();
@@ -218,9 +222,11 @@ fn a_catalogue_takes_overlaps_and_refuses_gaps_and_conflicts() {
 
 #[test]
 fn a_readable_frame_has_names_times_and_decimals() {
-    let (frame, catalogue) = (frame(), catalogue());
+    let frame = frame();
+    let catalogue = catalogue();
     let json = serde_json::to_value(frame.readable(&catalogue)).unwrap();
-    let (group, series) = (&json["groups"][0], &json["groups"][0]["series"][0]);
+    let group = &json["groups"][0];
+    let series = &json["groups"][0]["series"][0];
     assert_eq!((&group["dimensions"]["device"], &series["measure"]), (&"p1".into(), &"flow".into()));
     let expected = serde_json::json!({
         "rows": [0, 3], "first": "1970-01-01T00:01:01Z", "last": "1970-01-01T00:01:03Z",

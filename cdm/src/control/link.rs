@@ -1,8 +1,9 @@
-//! The part of the protocol that concerns the link itself: pieces, refusals and conditions.
+//! The control messages about the uplink itself: pieces of large messages, refusals, and conditions that
+//! an operator should know of.
 //!
-//! A gateway shows that it knows these messages by adding a [`LinkReport`] to its report, and central
-//! by adding a [`LinkAnswer`] to its answer. Both go under the key `l`, which the first release
-//! ignores. Neither side sends a [`Piece`] or [`Feedback`] to a peer that has not added its key.
+//! A gateway shows that it knows these messages by adding a [`LinkReport`] to its report, and central by
+//! adding a [`LinkAnswer`] to its answer. Both go under the key `l`, which the first release ignores.
+//! Neither side sends a [`Piece`] or [`Feedback`] to a peer that has not added its key.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -27,9 +28,11 @@ pub struct LinkReport {
     /// The keep-alive of this connection in seconds, if a budget has made it differ.
     #[serde(rename = "w", skip_serializing_if = "is_default")]
     pub actual_keep_alive: Option<u32>,
-    /// The devices publish to an existing broker, which may keep their messages while the gateway is away.
+    /// Whether the devices publish to an existing broker, which may keep their messages while the gateway
+    /// is away.
     #[serde(rename = "q", skip_serializing_if = "is_default")]
     pub has_local_queue: bool,
+    /// The conditions that hold at present.
     #[serde(rename = "c", skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,
     /// Times in which the gateway was not listening, unless central has been told of them.
@@ -40,10 +43,11 @@ pub struct LinkReport {
 /// A time in which a gateway was not listening to its devices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unobserved {
-    /// `None` at the first start on an empty data folder, when only central knows what came before.
+    /// The start. `None` at the first start on an empty data folder, when only central knows what came
+    /// before.
     #[serde(rename = "f", default, skip_serializing_if = "is_default")]
     pub from: Option<Time>,
-    /// `None` while it lasts.
+    /// The end, or `None` while it lasts.
     #[serde(rename = "t", default, skip_serializing_if = "is_default")]
     pub to: Option<Time>,
 }
@@ -53,7 +57,7 @@ pub struct Unobserved {
 pub struct Condition {
     /// One of the constants of this type, or a word that a later release adds.
     pub kind: String,
-    /// For people. Its wording may change.
+    /// A description for people, whose wording may change.
     pub message: String,
 }
 
@@ -81,6 +85,7 @@ impl Condition {
     /// The gateway is not subscribed at the devices' broker.
     pub const NOT_LISTENING: &str = "not_listening";
 
+    /// Returns a condition of a `kind` that is one of this type's constants.
     pub fn new(kind: &str, message: impl Into<String>) -> Self {
         Self { kind: kind.into(), message: message.into() }
     }
@@ -102,7 +107,7 @@ impl fmt::Display for Condition {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LinkAnswer {
-    /// Another gateway has the same id. Central believes that for this many more seconds.
+    /// Set if another gateway has the same id: the seconds for which central will go on believing so.
     #[serde(rename = "d", skip_serializing_if = "is_default")]
     pub duplicate_for: Option<u32>,
 }
@@ -116,17 +121,20 @@ pub struct Piece {
     /// The [`message_id`] of the whole message.
     #[serde(rename = "i")]
     pub id: i64,
-    /// The size of the whole message.
+    /// The size of the whole message in bytes.
     #[serde(rename = "n")]
     pub size: u32,
+    /// The position of `bytes` in the whole message.
     #[serde(rename = "o")]
     pub offset: u32,
+    /// This piece of the message.
     #[serde(rename = "b")]
     pub bytes: ByteBuf,
 }
 
 impl Piece {
-    /// Returns `None` for any other message of a `cdm/` topic, none of which is a CBOR array.
+    /// Decodes a piece. Returns `None` for any other message of a `cdm/` topic, none of which is a CBOR
+    /// array.
     pub fn decode(payload: &[u8]) -> Option<Result<Self, ControlError>> {
         const ARRAY_OF_TWO: u8 = 0x82;
         (payload.first() == Some(&ARRAY_OF_TWO)).then(|| decode(payload))
@@ -140,23 +148,28 @@ impl Piece {
 pub enum Feedback {
     /// The piece at `offset` is stored, and central has the first `length` bytes of its message.
     Received {
+        /// The [`message_id`] of the whole message.
         #[serde(rename = "i")]
         id: i64,
+        /// The offset of the piece that is answered.
         #[serde(rename = "o")]
         offset: u32,
+        /// How many bytes central has from the start of the message, with no gap.
         #[serde(rename = "n")]
         length: u32,
     },
     /// Central cannot store the message, however often it is sent.
     Refused {
+        /// The [`message_id`] of the message.
         #[serde(rename = "i")]
         id: i64,
+        /// The reason, for people.
         #[serde(rename = "c")]
         cause: String,
     },
 }
 
-/// Names a message that central may be unable to read, by its 64-bit FNV-1a hash.
+/// Returns a message's 64-bit FNV-1a hash, which names it even if central cannot decode it.
 pub fn message_id(bytes: &[u8]) -> i64 {
     let step = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3);
     bytes.iter().fold(0xCBF2_9CE4_8422_2325, step).cast_signed()
@@ -167,6 +180,7 @@ pub fn portable_level(name: &str) -> String {
     name.replace(['.', ' '], "_")
 }
 
+/// A report or its answer, with the link's part as one more key.
 #[derive(Serialize)]
 struct WithLink<'a, Body, Link> {
     #[serde(flatten)]

@@ -1,4 +1,5 @@
-//! A gateway's account of itself.
+//! The report in which a gateway tells central its state. Central compares it with the state that it
+//! wants, and sends whatever is missing.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,22 +7,23 @@ use super::{Digest, Spending, is_default};
 use crate::time::Time;
 use crate::units::Budget;
 
-/// Sent on connecting, when asked, and when something in it changes that frames do not tell.
+/// A gateway's state. It is sent on connecting, when asked for, and on a change that frames do not show.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Report {
-    /// Drawn at each start of the gateway.
+    /// A random number, drawn at each start of the gateway.
     #[serde(rename = "b")]
     pub boot: u32,
-    /// Rises within a boot.
+    /// The report's sequence number, which rises within a boot.
     #[serde(rename = "n")]
     pub number: u32,
-    /// Every run that the gateway remembers is listed, not only those with something to deliver.
+    /// Whether every run that the gateway remembers is listed, not only those with something to deliver.
     #[serde(rename = "f", skip_serializing_if = "is_default")]
     pub full: bool,
     /// Central's epoch when it last answered a full report.
     #[serde(rename = "c", skip_serializing_if = "is_default")]
     pub compared_with: Option<u32>,
+    /// The gateway's software version.
     #[serde(rename = "v")]
     pub software: String,
     /// The version of the last deployment that was dealt with.
@@ -33,25 +35,28 @@ pub struct Report {
     /// Metered bytes since the boot, in both directions.
     #[serde(rename = "m", skip_serializing_if = "is_default")]
     pub link_bytes: u64,
-    /// The version of the controller's orders that is in force.
+    /// The version of the [`Steer`](super::Steer) that is in force.
     #[serde(rename = "o", skip_serializing_if = "is_default")]
     pub steering: u64,
-    /// The budget in the gateway's config file.
+    /// The budget in the gateway's config file, and the spending against it.
     #[serde(rename = "u", skip_serializing_if = "is_default")]
     pub own_budget: Option<(Budget, Spending)>,
-    /// The budget that central granted.
+    /// The spending against the budget that central granted.
     #[serde(rename = "g", skip_serializing_if = "is_default")]
     pub granted: Option<Spending>,
     /// Under a budget, the bytes a day that keeping the link up costs.
     #[serde(rename = "k", skip_serializing_if = "is_default")]
     pub upkeep: u64,
+    /// The state of each stream.
     #[serde(rename = "s")]
     pub streams: Vec<StreamReport>,
 }
 
+/// The state of one stream on a gateway.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StreamReport {
+    /// The stream's name.
     #[serde(rename = "n")]
     pub name: String,
     /// The version of the policy that runs. The config file's own is 0.
@@ -66,28 +71,32 @@ pub struct StreamReport {
     /// The module that runs, unless it is the built-in one.
     #[serde(rename = "m", skip_serializing_if = "is_default")]
     pub module: Option<Digest>,
+    /// The runs of the stream's journal. See [`Report::full`] for which are listed.
     #[serde(rename = "r")]
     pub runs: Vec<RunReport>,
-    /// Nothing waits for a cut, and the gateway will report as soon as something does.
+    /// Whether no readings wait for a frame. The gateway reports again as soon as some do.
     #[serde(rename = "i", skip_serializing_if = "is_default")]
     pub idle: bool,
     /// Readings that are not yet in a frame are timed no earlier than this, less `lateness`.
     #[serde(rename = "w")]
     pub watermark: Time,
-    /// In nanoseconds. It also holds for the watermarks of later frames, until the next report.
+    /// How far behind the watermark a reading may be timed, in nanoseconds. It also holds for the
+    /// watermarks of later frames, until the next report.
     #[serde(rename = "l", skip_serializing_if = "is_default")]
     pub lateness: i64,
-    /// It is further behind its journal than the gateway's limit.
+    /// Whether the stream is further behind its journal than the gateway's limit.
     #[serde(rename = "g", skip_serializing_if = "is_default")]
     pub lagging: bool,
-    /// The mean size of its messages as MQTT packets, since the boot.
+    /// The mean size in bytes of the stream's messages as MQTT packets, since the boot.
     #[serde(rename = "z", skip_serializing_if = "is_default")]
     pub message_size: u64,
+    /// The number of frames that wait to be delivered.
     #[serde(rename = "f", skip_serializing_if = "is_default")]
     pub backlog_frames: u64,
+    /// The size of those frames.
     #[serde(rename = "b", skip_serializing_if = "is_default")]
     pub backlog_bytes: u64,
-    /// The earliest reading in the backlog.
+    /// The time of the earliest reading in those frames.
     #[serde(rename = "t", skip_serializing_if = "is_default")]
     pub backlog_from: Option<Time>,
     /// Recent rejections and warnings that were not reported before.
@@ -95,14 +104,17 @@ pub struct StreamReport {
     pub notices: Vec<Notice>,
 }
 
-/// A run, the position after its last frame so far, and whether that frame ends it.
+/// A run's id, the journal position after its last frame so far, and whether that frame ends the run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RunReport(pub u32, pub u64, pub bool);
 
+/// A rejection or a warning about a device's message, for the operator.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Notice {
+    /// The message's topic.
     #[serde(rename = "t")]
     pub topic: String,
+    /// What was wrong with the message.
     #[serde(rename = "c")]
     pub cause: String,
     /// The start of a rejected payload: as text if it is text, or else in hexadecimal after `0x`.

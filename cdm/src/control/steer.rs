@@ -1,4 +1,5 @@
-//! The controller's orders, and what a gateway says of its spending.
+//! What central's controller orders of a gateway (a byte budget and overrides of its policies), and the
+//! spending that the gateway reports back.
 
 use std::collections::BTreeMap;
 
@@ -13,11 +14,13 @@ use crate::units::Budget;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Steer {
+    /// Rises with each change. The gateway reports the version that is in force.
     #[serde(rename = "v")]
     pub version: u64,
+    /// The budget that central grants, if any.
     #[serde(rename = "g", skip_serializing_if = "is_default")]
     pub grant: Option<Grant>,
-    /// A stream that is left out runs its policy as it stands.
+    /// The overrides by stream. A stream that is left out runs its policy unchanged.
     #[serde(rename = "s", skip_serializing_if = "is_default")]
     pub streams: BTreeMap<String, Steering>,
 }
@@ -25,9 +28,10 @@ pub struct Steer {
 /// A budget from central: the gateway's own, or its share of a pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
+    /// The bytes allowed in each window, which is a day or a month.
     #[serde(rename = "b")]
     pub budget: Budget,
-    /// Takes the budget's place in one window.
+    /// A limit that replaces the budget's in the one window that it names.
     #[serde(rename = "q", default, skip_serializing_if = "is_default")]
     pub quota: Option<Spending>,
 }
@@ -38,23 +42,28 @@ pub struct Spending {
     /// The window's start.
     #[serde(rename = "w")]
     pub window: Time,
+    /// The bytes allowed in the window.
     #[serde(rename = "l")]
     pub limit: u64,
-    /// In a quota this is what the gateway last reported, in case it has lost its count.
+    /// The bytes spent in the window. In a quota this is what the gateway last reported, in case it has
+    /// lost its count.
     #[serde(rename = "s")]
     pub spent: u64,
 }
 
 impl Spending {
-    /// The part of a limit that frames are planned for. The rest is for what cannot be foreseen.
+    /// Returns the part of a limit that frames are planned for. The rest is for what cannot be foreseen.
     pub fn plannable(limit: u64) -> f64 {
         0.96 * limit as f64
     }
 }
 
 impl Grant {
-    /// What may be spent in the window that starts then.
+    /// Returns the bytes that may be spent in the window that starts at `window`.
     pub fn limit(&self, window: Time) -> u64 {
-        self.quota.filter(|quota| quota.window == window).map_or(self.budget.bytes, |quota| quota.limit)
+        match self.quota {
+            Some(quota) if quota.window == window => quota.limit,
+            _ => self.budget.bytes,
+        }
     }
 }

@@ -1,21 +1,26 @@
-//! The names behind a generation's ids. Entries are only ever appended.
+//! The catalogue: the names that a frame's ids stand for, and the hints that help to pack frames.
+//!
+//! A frame carries only the entries that are new, so its reader keeps the catalogue. Entries are only
+//! ever appended. Each start of a gateway begins a new catalogue, called a generation.
 
 use std::collections::BTreeSet;
 
 use super::check;
 use super::error::{FrameError, damaged, ensure};
-use super::hints::{Habit, Pace, Rule, Timing};
+use super::hints::{MeasureHint, PeriodHint, SeriesHint, TimingHint};
 use super::model::{Additions, Entry};
 
+/// The entries of one generation of one stream, indexed by device, measure and series.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalogue {
     entries: Vec<Entry>,
-    devices: Vec<Subject>,
-    measures: Vec<Subject>,
-    series: Vec<Subject>,
+    devices: Vec<EntryIndex>,
+    measures: Vec<EntryIndex>,
+    series: Vec<EntryIndex>,
     /// The ids of each device's series, rising.
     series_of: Vec<Vec<u32>>,
-    timings: Vec<u32>,
+    /// The indices of the period hints in `entries`.
+    period_hints: Vec<u32>,
     identities: BTreeSet<Identity>,
 }
 
@@ -28,7 +33,7 @@ enum Identity {
 }
 
 impl Identity {
-    /// `None` for the stream and for hints.
+    /// Returns `None` for the stream's entry and for hints.
     fn of(entry: &Entry) -> Option<Self> {
         match entry {
             Entry::Device { dimensions } => Some(Self::Device(dimensions.clone())),
@@ -38,6 +43,7 @@ impl Identity {
         }
     }
 
+    /// Returns the error for a second entry with this identity.
     fn repeated(&self) -> FrameError {
         damaged(match self {
             Self::Device(_) => "its catalogue names one device twice",
@@ -47,31 +53,38 @@ impl Identity {
     }
 }
 
-/// Where a device, a measure or a series stands among the entries, and where its hints do.
+/// The index of a device's, measure's or series' entry, and the rising indices of its hints.
 #[derive(Clone, Debug, PartialEq)]
-struct Subject {
+struct EntryIndex {
     entry: u32,
     hints: Vec<u32>,
 }
 
+/// A series, with the entry of its measure looked up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SeriesInfo<'a> {
+    /// The device's id.
     pub device: u32,
+    /// The measure's name.
     pub measure: &'a str,
+    /// Whether the readings are text rather than numbers.
     pub text: bool,
+    /// The measure's unit, if it has one.
     pub unit: Option<&'a str>,
 }
 
 impl Catalogue {
-    /// How many entries it has.
+    /// Returns the number of entries.
     pub fn len(&self) -> u32 {
         self.entries.len() as u32
     }
 
+    /// Returns whether there are no entries.
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
 
+    /// Returns the stream's name, or `None` if the catalogue is empty.
     pub fn stream(&self) -> Option<&str> {
         match self.entries.first() {
             Some(Entry::Stream { name }) => Some(name),
@@ -79,19 +92,22 @@ impl Catalogue {
         }
     }
 
+    /// Returns the number of devices. Their ids count from 0.
     pub fn device_count(&self) -> u32 {
         self.devices.len() as u32
     }
 
+    /// Returns the number of measures. Their ids count from 0.
     pub fn measure_count(&self) -> u32 {
         self.measures.len() as u32
     }
 
+    /// Returns the number of series. Their ids count from 0.
     pub fn series_count(&self) -> u32 {
         self.series.len() as u32
     }
 
-    /// Panics on an unknown id.
+    /// Returns a device's dimensions as names and values, sorted by name. Panics on an unknown id.
     pub fn dimensions(&self, device: u32) -> &[(String, String)] {
         match self.entry(&self.devices[device as usize]) {
             Entry::Device { dimensions } => dimensions,
@@ -99,7 +115,7 @@ impl Catalogue {
         }
     }
 
-    /// Panics on an unknown id.
+    /// Returns a series' device and measure. Panics on an unknown id.
     pub fn series(&self, id: u32) -> SeriesInfo<'_> {
         let (device, measure) = self.series_ids(id);
         match self.entry(&self.measures[measure as usize]) {
@@ -110,13 +126,14 @@ impl Catalogue {
         }
     }
 
-    /// The entries from the index `first` on.
+    /// Returns the entries from the index `first` on.
     pub fn since(&self, first: u32) -> Additions {
         let first = first.min(self.len());
         Additions { first, entries: self.entries[first as usize..].to_vec() }
     }
 
-    /// Appends the entries that are new, and says whether there were any. An error changes nothing.
+    /// Appends the entries that are new, and returns whether there were any. Fails, and changes nothing,
+    /// if they leave a gap, contradict known entries or are invalid.
     pub fn extend(&mut self, additions: &Additions) -> Result<bool, FrameError> {
         let held = self.len();
         let Some(known) = self.entries.get(additions.first as usize..) else {
@@ -144,7 +161,7 @@ impl Catalogue {
         if let Some(known) = identity.as_ref().and_then(|identity| self.identities.get(identity)) {
             return Err(known.repeated());
         }
-        let subject = Subject { entry: index, hints: Vec::new() };
+        let subject = EntryIndex { entry: index, hints: Vec::new() };
         match entry {
             Entry::Stream { .. } => {}
             Entry::Device { .. } => {
@@ -157,14 +174,14 @@ impl Catalogue {
                 self.series_of[device as usize].push(self.series.len() as u32);
                 self.series.push(subject);
             }
-            _ => self.hints_like(&entry).ok_or(FrameError::Damaged(UNKNOWN.into()))?.push(index),
+            _ => self.hint_list_of(&entry).ok_or(FrameError::Damaged(UNKNOWN.into()))?.push(index),
         }
         self.entries.push(entry);
         self.identities.extend(identity);
         Ok(())
     }
 
-    /// Takes back entries that came with a frame which proved damaged.
+    /// Removes the entries from index `length` on, which came with a frame that proved damaged.
     pub(super) fn truncate(&mut self, length: u32) {
         for entry in self.entries.split_off(length as usize).iter().rev() {
             if let Some(identity) = Identity::of(entry) {
@@ -172,38 +189,49 @@ impl Catalogue {
             }
             match entry {
                 Entry::Stream { .. } => {}
-                Entry::Device { .. } => drop((self.devices.pop(), self.series_of.pop())),
-                Entry::Measure { .. } => drop(self.measures.pop()),
-                Entry::Series { device, .. } => {
-                    drop((self.series.pop(), self.series_of[*device as usize].pop()))
+                Entry::Device { .. } => {
+                    self.devices.pop();
+                    self.series_of.pop();
                 }
-                _ => drop(self.hints_like(entry).and_then(Vec::pop)),
+                Entry::Measure { .. } => {
+                    self.measures.pop();
+                }
+                Entry::Series { device, .. } => {
+                    self.series.pop();
+                    self.series_of[*device as usize].pop();
+                }
+                _ => {
+                    if let Some(hints) = self.hint_list_of(entry) {
+                        hints.pop();
+                    }
+                }
             }
         }
     }
 
-    /// The catalogue as it was when it had `length` entries.
-    pub fn as_of(&self, length: u32) -> Edition<'_> {
-        let count = |subjects: &[Subject]| subjects.partition_point(|subject| subject.entry < length) as u32;
-        Edition { catalogue: self, length, devices: count(&self.devices), series: count(&self.series) }
+    /// Returns the catalogue as it was when it had `length` entries.
+    pub fn as_of(&self, length: u32) -> CatalogueView<'_> {
+        let count =
+            |subjects: &[EntryIndex]| subjects.partition_point(|subject| subject.entry < length) as u32;
+        CatalogueView { catalogue: self, length, devices: count(&self.devices), series: count(&self.series) }
     }
 
-    /// The hints that a hint follows on, if its subject is known.
-    fn hints_like(&mut self, entry: &Entry) -> Option<&mut Vec<u32>> {
+    /// Returns the list that a hint's index belongs in, or `None` if the hint names an unknown id.
+    fn hint_list_of(&mut self, entry: &Entry) -> Option<&mut Vec<u32>> {
         let subject = match entry {
-            Entry::Rule(rule) => self.measures.get_mut(rule.measure as usize),
-            Entry::Pace(pace) => self.devices.get_mut(pace.device as usize),
-            Entry::Habit(habit) => self.series.get_mut(habit.series as usize),
-            _ => return Some(&mut self.timings),
+            Entry::Rule(hint) => self.measures.get_mut(hint.measure as usize),
+            Entry::Pace(hint) => self.devices.get_mut(hint.device as usize),
+            Entry::Habit(hint) => self.series.get_mut(hint.series as usize),
+            _ => return Some(&mut self.period_hints),
         };
         subject.map(|subject| &mut subject.hints)
     }
 
-    fn entry(&self, subject: &Subject) -> &Entry {
+    fn entry(&self, subject: &EntryIndex) -> &Entry {
         &self.entries[subject.entry as usize]
     }
 
-    /// The ids of a series' device and measure.
+    /// Returns the ids of a series' device and measure.
     pub(super) fn series_ids(&self, id: u32) -> (u32, u32) {
         match self.entry(&self.series[id as usize]) {
             Entry::Series { device, measure } => (*device, *measure),
@@ -212,38 +240,46 @@ impl Catalogue {
     }
 }
 
-/// The part of a catalogue that one frame may use. Its methods panic on an unknown id.
+/// The first entries of a catalogue, which are all that one frame may use. Its methods panic on an
+/// unknown id.
 #[derive(Clone, Copy, Debug)]
-pub struct Edition<'a> {
+pub struct CatalogueView<'a> {
     pub(super) catalogue: &'a Catalogue,
     length: u32,
+    /// The number of devices in view.
     pub(super) devices: u32,
+    /// The number of series in view.
     pub(super) series: u32,
 }
 
-impl<'a> Edition<'a> {
+impl<'a> CatalogueView<'a> {
+    /// Returns the ids of a device's series, rising.
     pub(super) fn series_of(&self, device: u32) -> &'a [u32] {
         let all = &self.catalogue.series_of[device as usize];
         &all[..all.partition_point(|&id| id < self.series)]
     }
 
-    pub fn timing(&self) -> Option<&'a Timing> {
-        if let Entry::Timing(timing) = self.latest(&self.catalogue.timings)? { Some(timing) } else { None }
+    /// Returns the stream's latest period hint, if it has one.
+    pub fn period_hint(&self) -> Option<&'a PeriodHint> {
+        if let Entry::Timing(hint) = self.latest(&self.catalogue.period_hints)? { Some(hint) } else { None }
     }
 
-    pub fn rule(&self, measure: u32) -> Option<&'a Rule> {
+    /// Returns a measure's latest hint, if it has one.
+    pub fn measure_hint(&self, measure: u32) -> Option<&'a MeasureHint> {
         let hints = &self.catalogue.measures[measure as usize].hints;
-        if let Entry::Rule(rule) = self.latest(hints)? { Some(rule) } else { None }
+        if let Entry::Rule(hint) = self.latest(hints)? { Some(hint) } else { None }
     }
 
-    pub fn pace(&self, device: u32) -> Option<&'a Pace> {
+    /// Returns a device's latest timing hint, if it has one.
+    pub fn timing_hint(&self, device: u32) -> Option<&'a TimingHint> {
         let hints = &self.catalogue.devices[device as usize].hints;
-        if let Entry::Pace(pace) = self.latest(hints)? { Some(pace) } else { None }
+        if let Entry::Pace(hint) = self.latest(hints)? { Some(hint) } else { None }
     }
 
-    pub fn habit(&self, series: u32) -> Option<&'a Habit> {
+    /// Returns a series' latest hint, if it has one.
+    pub fn series_hint(&self, series: u32) -> Option<&'a SeriesHint> {
         let hints = &self.catalogue.series[series as usize].hints;
-        if let Entry::Habit(habit) = self.latest(hints)? { Some(habit) } else { None }
+        if let Entry::Habit(hint) = self.latest(hints)? { Some(hint) } else { None }
     }
 
     fn latest(&self, hints: &[u32]) -> Option<&'a Entry> {

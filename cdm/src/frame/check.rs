@@ -1,21 +1,19 @@
-//! The invariants of the model, checked on everything that is read.
+//! Validates the headers, catalogue entries and single values of everything that is decoded.
 //!
-//! The order matters: each check makes the arithmetic and the indexing of those after it safe.
+//! `check_groups` builds on these checks to validate a frame's groups.
 
-use super::catalogue::Edition;
 use super::error::*;
-use super::grid::{Allowance, Grid, zones};
-use super::hints::{Rule, TICKS};
+use super::hints::{MeasureHint, TICKS};
 use super::model::*;
 use crate::decimal::Decimal;
-use crate::policy::{Detail, Policy, RESERVED_COLUMNS, Tolerance};
-use crate::time::{MILLISECOND, Time};
+use crate::policy::{Policy, RESERVED_COLUMNS, Tolerance};
+use crate::time::MILLISECOND;
 
-/// No position in a journal, count of ticks or length of a period reaches this.
-const LARGEST: u64 = 1 << 62;
+/// Every journal position, count of ticks and length of a period in nanoseconds is below this.
+const UPPER_BOUND: u64 = 1 << 62;
 
 pub(super) fn slice(slice: &Slice) -> Result<(), FrameError> {
-    ensure(slice.start < LARGEST && slice.length < LARGEST, "its slice is out of range")
+    ensure(slice.start < UPPER_BOUND && slice.length < UPPER_BOUND, "its slice is out of range")
 }
 
 pub(super) fn header(header: &Header) -> Result<(), FrameError> {
@@ -37,32 +35,36 @@ pub(super) fn entry(entry: &Entry) -> Result<(), FrameError> {
         }
         Entry::Measure { name, unit, .. } => short(name) && unit.iter().all(short),
         Entry::Series { .. } => true,
-        Entry::Timing(timing) => (1..LARGEST as i64).contains(&timing.period),
-        Entry::Rule(rule) => {
-            is_tolerance(&rule.tolerance)
-                && are_thresholds(&rule.thresholds)
-                && rule.words.len() <= Rule::MOST_WORDS
-                && rule.words.iter().all(short)
+        Entry::Timing(hint) => (1..UPPER_BOUND as i64).contains(&hint.period),
+        Entry::Rule(hint) => {
+            is_tolerance(&hint.tolerance)
+                && are_thresholds(&hint.thresholds)
+                && hint.words.len() <= MeasureHint::MAX_WORDS
+                && hint.words.iter().all(short)
         }
-        Entry::Pace(pace) => usize::from(pace.tick) < TICKS.len() && pace.offset.max(pace.spacing) < LARGEST,
-        Entry::Habit(habit) => {
-            habit.kind < 4
-                && habit.activity < 8
-                && habit.lattice > 0
-                && is_exponent(habit.exponent)
-                && habit.base.is_valid()
+        Entry::Pace(hint) => {
+            usize::from(hint.tick) < TICKS.len() && hint.offset.max(hint.spacing) < UPPER_BOUND
+        }
+        Entry::Habit(hint) => {
+            hint.kind < 4
+                && hint.activity < 8
+                && hint.lattice > 0
+                && is_exponent(hint.exponent)
+                && hint.base.is_valid()
         }
     };
     ensure(valid, "a catalogue entry is out of range")
 }
 
+/// Returns whether neither part is negative, and the relative part is below 100%.
 pub(super) fn is_tolerance(tolerance: &Tolerance) -> bool {
     [tolerance.absolute, tolerance.relative].iter().all(|part| part.is_valid() && part.mantissa() >= 0)
         && tolerance.relative < Decimal::ONE
 }
 
+/// Returns whether the thresholds are valid, few enough and strictly rising.
 pub(super) fn are_thresholds(thresholds: &[Decimal]) -> bool {
-    thresholds.len() <= Policy::MOST_THRESHOLDS
+    thresholds.len() <= Policy::MAX_THRESHOLDS
         && thresholds.iter().all(|threshold| threshold.is_valid())
         && thresholds.is_sorted_by(|left, right| left < right)
 }
@@ -77,185 +79,9 @@ pub(super) fn is_value(value: i128) -> bool {
 
 pub(super) fn period(Period { start, length }: Period) -> Result<(), FrameError> {
     ensure(
-        (1..LARGEST as i64).contains(&length) && start % length == 0 && start.checked_add(length).is_some(),
+        (1..UPPER_BOUND as i64).contains(&length)
+            && start % length == 0
+            && start.checked_add(length).is_some(),
         "a period is not aligned or out of range",
     )
-}
-
-/// Checks the groups of one frame in their order.
-pub(super) struct Groups<'a> {
-    edition: Edition<'a>,
-    previous: Option<(u32, Time)>,
-    rows: Quota,
-    readings: Quota,
-    blocks: Quota,
-}
-
-impl<'a> Groups<'a> {
-    pub fn new(edition: Edition<'a>) -> Self {
-        Self {
-            edition,
-            previous: None,
-            rows: Quota::new("rows", MAX_READINGS),
-            readings: Quota::new("readings", MAX_READINGS),
-            blocks: Quota::new("blocks", MAX_BLOCKS),
-        }
-    }
-
-    pub fn check(&mut self, group: &Group) -> Result<(), FrameError> {
-        let key = Some((group.device, group.period.start));
-        let previous = std::mem::replace(&mut self.previous, key);
-        ensure(previous != key, "two of its groups have the same device and start")?;
-        ensure(previous < key, "its groups are out of order")?;
-        ensure(group.device < self.edition.devices, "a group names an unknown device")?;
-        period(group.period)?;
-        ensure(group.period.length % MILLISECOND == 0, "a period is not whole milliseconds")?;
-        ensure(self.rows.take(group.rows)? > 0 && !group.blocks.is_empty(), "a group is empty")?;
-        let mut previous = None;
-        for block in &group.blocks {
-            self.blocks.take(1_u32)?;
-            self.readings.take(block.total.count)?;
-            ensure(block.series < self.edition.series, "a block names an unknown series")?;
-            let series = self.edition.catalogue.series(block.series);
-            ensure(series.device == group.device, "a block belongs to another device")?;
-            ensure(series.text == matches!(block.kind, Kind::State(_)), "a block mixes text and numbers")?;
-            presence(block, group.rows)?;
-            ensure(previous < Some((block.series, block.rows.row(0))), "its blocks are out of order")?;
-            previous = Some((block.series, block.rows.row(block.total.count - 1)));
-            items(block)?;
-            detail(block)?;
-            kind(block)?;
-        }
-        clock(group)
-    }
-}
-
-pub(super) fn presence(block: &Block, group_rows: u32) -> Result<(), FrameError> {
-    let count = block.total.count;
-    let valid = match &block.rows {
-        Presence::All => count == group_rows,
-        Presence::Rows(rows) => {
-            rows.len() == count as usize
-                && count < group_rows
-                && rows.is_sorted_by(|left, right| left < right)
-                && rows.last().is_some_and(|&last| last < group_rows)
-        }
-    };
-    ensure(valid, "a block's rows do not match its count")?;
-    let counted: u64 = block.items.iter().map(|item| u64::from(item.count)).sum();
-    ensure(
-        counted == count.into() && block.items.iter().all(|item| item.count > 0),
-        "a block's items do not add up to its count",
-    )
-}
-
-fn items(block: &Block) -> Result<(), FrameError> {
-    let Total { count, sum, min, max } = block.total;
-    ensure(
-        is_exponent(block.exponent) && is_value(min) && is_value(max),
-        "a block's values are out of range",
-    )?;
-    ensure(
-        block.items.iter().all(|item| min <= item.low && item.low <= item.high && item.high <= max)
-            && block.items.iter().any(|item| item.low == min)
-            && block.items.iter().any(|item| item.high == max),
-        "a block's items do not match its extremes",
-    )?;
-    let (least, greatest) = block.sum_bounds();
-    ensure((least..=greatest).contains(&sum), "a block's sum is not one that its items allow")?;
-    let fits = |value: i128| (value - min) % block.lattice == 0;
-    ensure(
-        block.lattice == 1
-            || (2..=max - min).contains(&block.lattice)
-                && fits(sum - min * i128::from(count - 1))
-                && block.items.iter().all(|item| fits(item.low) && fits(item.high)),
-        "a block's values are off its lattice",
-    )
-}
-
-fn detail(block: &Block) -> Result<(), FrameError> {
-    ensure(
-        is_tolerance(&block.tolerance) && are_thresholds(&block.thresholds),
-        "a block's tolerance or thresholds are out of range",
-    )?;
-    let valid = match block.detail {
-        Detail::Totals => block.items.len() == 1 && block.thresholds.is_empty(),
-        Detail::Bounded => {
-            let allowance = Allowance::new(&block.tolerance, block.exponent, block.rounded);
-            block.items.iter().all(|item| allowance.admits(item.low, item.high))
-        }
-        Detail::Exact => {
-            block.item_sums.len() == block.items.len()
-                && block.items.iter().zip(&block.item_sums).all(|(item, sum)| {
-                    let (least, greatest) = item.sum_bounds();
-                    (least..=greatest).contains(sum)
-                        && (block.lattice == 1 || (sum - least) % block.lattice == 0)
-                })
-                && block.item_sums.iter().sum::<i128>() == block.total.sum
-        }
-        Detail::Raw => block.items.iter().all(|item| item.count == 1 && item.low == item.high),
-    };
-    let banded = block.detail == Detail::Bounded && block.items.len() > 1;
-    ensure(
-        valid
-            && (block.detail == Detail::Exact || block.item_sums.is_empty())
-            && block.overlap <= if banded { Grid::MOST_OVERLAP } else { 0 },
-        "a block's items do not match its detail",
-    )?;
-    if block.thresholds.is_empty() {
-        return Ok(());
-    }
-    let zones: Vec<_> = zones(block).collect();
-    ensure(
-        block.items.iter().all(|item| zones.iter().any(|&(low, high)| low <= item.low && item.high <= high)),
-        "an item straddles a threshold",
-    )
-}
-
-fn kind(block: &Block) -> Result<(), FrameError> {
-    let Total { count, min, max, .. } = block.total;
-    let indexes = |length: usize| {
-        block.exponent == 0
-            && !block.rounded
-            && 0 <= min
-            && max < length as i128
-            && (block.detail == Detail::Totals || block.items.iter().all(|item| item.low == item.high))
-    };
-    let valid = match &block.kind {
-        Kind::Gauge => true,
-        Kind::Flag => indexes(2),
-        Kind::State(words) => {
-            indexes(words.len())
-                && words.len() <= count as usize
-                && words.iter().all(|word| word.len() <= MAX_TEXT_BYTES)
-        }
-        Kind::Counter(counter) => {
-            let holds =
-                |item: Option<&Item>, value| item.is_some_and(|item| (item.low..=item.high).contains(&value));
-            holds(block.items.first(), counter.first)
-                && holds(block.items.last(), counter.last)
-                && (0..MAX_INCREASE).contains(&counter.increase)
-                // A fall in the block before may be told apart only in this one.
-                && [counter.resets, counter.rollovers, counter.glitches].map(u64::from).iter().sum::<u64>()
-                    <= u64::from(count) + 1
-        }
-    };
-    ensure(valid, "a block's values do not match its kind")
-}
-
-fn clock(group: &Group) -> Result<(), FrameError> {
-    let Period { start, length } = group.period;
-    ensure(
-        group.clock.is_sorted_by(|left, right| left.row < right.row && left.time <= right.time)
-            && group
-                .clock
-                .iter()
-                .all(|stamp| stamp.row < group.rows && (start..start + length).contains(&stamp.time)),
-        "a group's times are out of order or outside its period",
-    )?;
-    let mut missing = group.required_stamps();
-    for stamp in &group.clock {
-        missing[stamp.row as usize] = false;
-    }
-    ensure(!missing.contains(&true), "an item has no time")
 }

@@ -2,35 +2,55 @@
 
 /// The version of both encodings, and of tombstones and catalogue messages.
 pub const VERSION: u32 = 1;
+/// The largest encoded frame.
 pub const MAX_FRAME_BYTES: usize = 16 << 20;
-/// In one frame. It also limits the frame's rows, its items, and the entries of one message.
+/// The most readings in one frame. It also limits a frame's rows and items, and a message's entries.
 pub const MAX_READINGS: u32 = 1 << 20;
-/// In one frame.
+/// The most blocks in one frame.
 pub const MAX_BLOCKS: u32 = 1 << 17;
-/// A block's values are below this in size.
+/// The absolute value of each of a block's values is below this.
 pub const MAX_VALUE: i128 = 10_i128.pow(28);
 /// A counter's increase over one block is below this.
 pub const MAX_INCREASE: i128 = 10_i128.pow(35);
-/// A block's exponent is at most this in size.
+/// The largest absolute value of a block's exponent.
 pub const MAX_EXPONENT: i32 = 430;
-/// Of a name, a unit, a dimension's value or a state.
+/// The longest name, unit, dimension value or state.
 pub const MAX_TEXT_BYTES: usize = 1024;
-/// Of one device.
+/// The most dimensions of one device.
 pub const MAX_DIMENSIONS: usize = 32;
 
+/// Why a message of a `cdm/` topic cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FrameError {
+    /// The bytes are malformed or break an invariant, for the reason given.
     #[error("the frame is damaged, or is not a Weir frame: {0}; have it sent or written again")]
     Damaged(String),
+    /// The message is of a later format version.
     #[error("the frame has format version {version}, and this program reads version {VERSION}; upgrade it")]
-    NewerVersion { version: u64 },
+    NewerVersion {
+        /// The message's version.
+        version: u64,
+    },
+    /// The message exceeds a limit.
     #[error("the frame holds more than {limit} {what}, which no relay sends; check the module that made it")]
-    TooLarge { what: &'static str, limit: u64 },
+    TooLarge {
+        /// What there is too much of, as a plural noun.
+        what: &'static str,
+        /// How many are allowed.
+        limit: u64,
+    },
+    /// The frame builds on catalogue entries that the reader lacks. It can be read once they arrive.
     #[error(
         "the frame needs the first {needed} entries of its catalogue, and {held} are known; \
          read the earlier frames or the catalogue first"
     )]
-    MissingCatalogue { held: u32, needed: u32 },
+    MissingCatalogue {
+        /// How many entries the reader has.
+        held: u32,
+        /// How many entries come before the frame's own.
+        needed: u32,
+    },
+    /// The frame's entries contradict those that the reader has at the same indices.
     #[error(
         "the frame's catalogue entries differ from those known under its generation; \
          check that no two gateways share an id"
@@ -42,11 +62,12 @@ pub(super) fn damaged(cause: &str) -> FrameError {
     FrameError::Damaged(cause.into())
 }
 
+/// Fails with [`FrameError::Damaged`] unless the condition holds.
 pub(super) fn ensure(holds: bool, cause: &str) -> Result<(), FrameError> {
     if holds { Ok(()) } else { Err(damaged(cause)) }
 }
 
-/// What is left of a limit, so that a few bytes cannot ask for much memory or time.
+/// Counts toward a limit while decoding, so that a few bytes cannot demand much memory or time.
 #[derive(Debug)]
 pub(super) struct Quota {
     what: &'static str,
@@ -59,6 +80,7 @@ impl Quota {
         Self { what, limit: limit.into(), used: 0 }
     }
 
+    /// Counts `amount` and returns it, or fails if that would exceed the limit.
     pub fn take(&mut self, amount: impl Into<u128>) -> Result<u32, FrameError> {
         let amount = amount.into();
         if amount > (self.limit - self.used).into() {

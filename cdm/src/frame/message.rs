@@ -1,20 +1,14 @@
-//! The messages of a `cdm/` topic: telling them apart, reading them and writing them.
+//! The entry points for the messages of a `cdm/` topic: frames, tombstones and catalogue messages.
+//!
+//! Each function here chooses between the plain and the packed encoding, and leaves the work to it.
 
 use super::catalogue::Catalogue;
 use super::error::{FrameError, MAX_FRAME_BYTES};
-use super::model::{Additions, Entry, Frame, Group, Header, Slice, Tombstone};
+use super::model::{Additions, Entry, Envelope, Frame, Group, Header, Tombstone};
 use super::{check, packed, plain};
 use crate::policy::Encoding;
 
-/// What can be told of a message with no catalogue.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Envelope {
-    Frame { slice: Slice, generation: u32 },
-    Tombstone(Tombstone),
-    Catalogue { generation: u32, additions: Additions },
-}
-
-/// Checks a message's checksum and version, and says what it is.
+/// Checks a message's checksum and version, and returns what kind of message it is.
 pub fn open(bytes: &[u8]) -> Result<Envelope, FrameError> {
     let envelope = match encoding_of(bytes)? {
         Encoding::Packed => packed::open(bytes)?,
@@ -29,7 +23,7 @@ pub fn open(bytes: &[u8]) -> Result<Envelope, FrameError> {
 
 /// Reads a frame group by group, and extends the catalogue with its additions.
 ///
-/// After an error the catalogue is unchanged, and the groups given so far are to be discarded.
+/// After an error the catalogue is unchanged, and the groups visited so far must be discarded.
 pub fn visit(
     bytes: &[u8],
     catalogue: &mut Catalogue,
@@ -43,6 +37,7 @@ pub fn visit(
     result.inspect_err(|_| catalogue.truncate(held))
 }
 
+/// Returns a message's encoding: a CBOR byte string is packed, and anything else is plain.
 fn encoding_of(bytes: &[u8]) -> Result<Encoding, FrameError> {
     const BYTE_STRING: u8 = 2;
     if bytes.len() > MAX_FRAME_BYTES {
@@ -55,12 +50,12 @@ fn encoding_of(bytes: &[u8]) -> Result<Encoding, FrameError> {
     })
 }
 
-/// A message that brings a catalogue up to date. Of more than 8 MiB of entries it holds the first
-/// 8 MiB, and whoever lacks the rest asks again.
+/// Returns a message that brings a catalogue up to date. It holds at most the first 8 MiB of the entries,
+/// and a reader that lacks the rest asks again.
 pub fn encode_catalogue(generation: u32, additions: &Additions) -> Vec<u8> {
     let mut bytes = 0;
     let fitting = additions.entries.iter().take_while(|entry| {
-        bytes += most_bytes(entry);
+        bytes += max_packed_bytes(entry);
         bytes <= MAX_FRAME_BYTES / 2
     });
     packed::encode_catalogue(
@@ -69,8 +64,8 @@ pub fn encode_catalogue(generation: u32, additions: &Additions) -> Vec<u8> {
     )
 }
 
-/// More than an entry takes when packed, on average over many.
-fn most_bytes(entry: &Entry) -> usize {
+/// Returns an upper bound on an entry's packed size, which holds on average over many entries.
+fn max_packed_bytes(entry: &Entry) -> usize {
     const NUMBERS: usize = 24;
     let size = |text: &String| text.len() + 4;
     NUMBERS
@@ -80,12 +75,13 @@ fn most_bytes(entry: &Entry) -> usize {
                 dimensions.iter().map(|(name, value)| size(name) + size(value)).sum()
             }
             Entry::Measure { name, unit, .. } => size(name) + unit.as_ref().map_or(0, size),
-            Entry::Rule(rule) => NUMBERS * rule.thresholds.len() + rule.words.iter().map(size).sum::<usize>(),
+            Entry::Rule(hint) => NUMBERS * hint.thresholds.len() + hint.words.iter().map(size).sum::<usize>(),
             _ => 0,
         }
 }
 
 impl Tombstone {
+    /// Returns the tombstone as a message, which is always in the plain encoding.
     pub fn encode(&self) -> Vec<u8> {
         plain::encode_tombstone(self)
     }
@@ -99,7 +95,8 @@ impl Frame {
         Ok(Self { header, groups })
     }
 
-    /// The catalogue must hold the frame's additions. Panics if the frame breaks the model's rules.
+    /// Returns the frame as a message. The catalogue must hold the frame's additions. Panics if the frame
+    /// breaks the model's rules.
     pub fn encode(&self, catalogue: &Catalogue, encoding: Encoding) -> Vec<u8> {
         let mut writer = Writer::new(&self.header, catalogue, encoding);
         self.groups.iter().for_each(|group| writer.group(group));
@@ -116,6 +113,7 @@ enum Encoder<'a> {
 }
 
 impl<'a> Writer<'a> {
+    /// Begins a frame. The catalogue must hold the header's additions.
     pub fn new(header: &Header, catalogue: &'a Catalogue, encoding: Encoding) -> Self {
         Self(match encoding {
             Encoding::Plain => Encoder::Plain(plain::Writer::new(header)),
@@ -123,6 +121,7 @@ impl<'a> Writer<'a> {
         })
     }
 
+    /// Appends a group. Groups must come in the order of [`Frame::groups`].
     pub fn group(&mut self, group: &Group) {
         match &mut self.0 {
             Encoder::Plain(writer) => writer.group(group),
@@ -130,6 +129,7 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// Ends the frame, and returns the message.
     pub fn finish(self) -> Vec<u8> {
         match self.0 {
             Encoder::Plain(writer) => writer.finish(),

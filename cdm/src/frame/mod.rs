@@ -1,11 +1,12 @@
-//! Frames: the totals and items of one cut, and their two encodings.
+//! Frames: the totals and items of one slice of a journal, and their two encodings.
 //!
-//! A [`Writer`] takes a frame group by group and gives its bytes. [`open`] tells what a message on
-//! a `cdm/` topic is, and [`visit`] or [`Frame::decode`] reads a frame against its [`Catalogue`].
-//! Whichever encoding a frame came in, it passes the same checks before anyone sees it.
+//! A [`Writer`] takes a frame group by group and returns its bytes. [`open`] tells what a message on a
+//! `cdm/` topic is, and [`visit`] or [`Frame::decode`] reads a frame against its [`Catalogue`]. Whichever
+//! encoding a frame came in, it passes the same checks before a caller sees it.
 
 mod catalogue;
 mod check;
+mod check_groups;
 mod checksum;
 mod error;
 mod grid;
@@ -16,10 +17,14 @@ mod packed;
 mod plain;
 mod readable;
 
-pub use catalogue::{Catalogue, Edition, SeriesInfo};
+pub use catalogue::{Catalogue, CatalogueView, SeriesInfo};
 pub use error::*;
-pub use grid::{Allowance, Grid, coarsened, zone};
+pub use grid::{Grid, WidthLimit, zone};
 pub use hints::*;
-pub use message::{Envelope, Writer, encode_catalogue, open, visit};
+pub use message::{Writer, encode_catalogue, open, visit};
 pub use model::*;
 pub use packed::Trainer;
+
+pub use crate::deprecated::frame::*;
+pub use crate::math::{bit_length, digits_to_bits, gcd};
+pub use crate::policy::tolerance::coarsened;

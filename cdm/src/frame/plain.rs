@@ -1,4 +1,4 @@
-//! The plain encoding: a CBOR map with text keys, for any CBOR library.
+//! The plain encoding of frames and tombstones: a CBOR map with text keys, which any CBOR library reads.
 //!
 //! The outer map and the array of groups are walked by hand, so that one group at a time is in memory.
 
@@ -8,19 +8,25 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use super::catalogue::Catalogue;
+use super::check_groups::{self, GroupChecker};
 use super::error::*;
-use super::message::Envelope;
 use super::model::*;
 use super::{check, checksum};
 use crate::decimal::Decimal;
 use crate::policy::{Detail, Tolerance};
 use crate::time::Time;
 
+/// The CBOR byte that begins an array of indefinite length.
 const OPEN_ARRAY: u8 = 0x9F;
+/// The CBOR byte that ends an array or map of indefinite length.
 const BREAK: u8 = 0xFF;
+/// CBOR's major type for arrays.
 const ARRAY: u8 = 4;
+/// CBOR's major type for maps.
 const MAP: u8 = 5;
+/// The CBOR byte that begins a byte string of length 2.
 const TWO_BYTES: u8 = 0x42;
+/// The keys that the outer map may have.
 const KEYS: [&str; 11] = [
     "version",
     "slice",
@@ -35,6 +41,7 @@ const KEYS: [&str; 11] = [
     "checksum",
 ];
 
+/// A [`Group`] as it is written. Most of its times are in the items.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct PlainGroup {
@@ -48,6 +55,7 @@ struct PlainGroup {
     blocks: Vec<PlainBlock>,
 }
 
+/// A [`Block`] as it is written.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct PlainBlock {
@@ -65,51 +73,83 @@ struct PlainBlock {
     detail: Detail,
     /// `[first time, last time, count, low, high, ? sum]`, or `[time, value]` for one known reading.
     items: Vec<Vec<i128>>,
+    /// The lattice and the overlap, unless they are 1 and 0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     grid: Option<(i128, u8)>,
 }
 
-fn put(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
+/// The numbers of one written item, before their ranges are checked.
+struct PlainItem {
+    /// The time of the first reading.
+    first: i128,
+    /// The time of the last reading.
+    last: i128,
+    count: i128,
+    low: i128,
+    high: i128,
+    sum: Option<i128>,
+}
+
+impl PlainItem {
+    /// Returns `None` if no form of item has that many numbers.
+    fn parse(numbers: &[i128], detail: Detail) -> Option<Self> {
+        match *numbers {
+            [time, value] => {
+                let sum = (detail == Detail::Exact).then_some(value);
+                Some(Self { first: time, last: time, count: 1, low: value, high: value, sum })
+            }
+            [first, last, count, low, high] => Some(Self { first, last, count, low, high, sum: None }),
+            [first, last, count, low, high, sum] => {
+                Some(Self { first, last, count, low, high, sum: Some(sum) })
+            }
+            _ => None,
+        }
+    }
+}
+
+fn write_value(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
     ciborium::into_writer(value, out).expect("writing to memory does not fail");
 }
 
-fn put_field(out: &mut Vec<u8>, key: &str, value: &impl Serialize) {
-    put(out, key);
-    put(out, value);
+fn write_field(out: &mut Vec<u8>, key: &str, value: &impl Serialize) {
+    write_value(out, key);
+    write_value(out, value);
 }
 
-/// Begins a map of that many fields between the version and the checksum.
+/// Begins the outer map, which will have `fields` keys between the version and the checksum.
 fn begin(fields: u8) -> Vec<u8> {
     let mut out = vec![(MAP << 5) | (fields + 2)];
-    put_field(&mut out, "version", &VERSION);
+    write_field(&mut out, "version", &VERSION);
     out
 }
 
+/// Ends the outer map with the checksum.
 fn end(mut out: Vec<u8>) -> Vec<u8> {
-    put(&mut out, "checksum");
+    write_value(&mut out, "checksum");
     out.push(TWO_BYTES);
     checksum::seal(out)
 }
 
 pub(super) fn encode_tombstone(tombstone: &Tombstone) -> Vec<u8> {
     let mut out = begin(1);
-    put_field(&mut out, "tombstone", tombstone);
+    write_field(&mut out, "tombstone", tombstone);
     end(out)
 }
 
+/// Encodes a plain frame one group at a time.
 pub(super) struct Writer(Vec<u8>);
 
 impl Writer {
     pub fn new(header: &Header) -> Self {
         let mut out = begin(8);
-        put_field(&mut out, "slice", &header.slice);
-        put_field(&mut out, "generation", &header.generation);
-        put_field(&mut out, "watermark", &header.watermark);
-        put_field(&mut out, "revision", &header.revision);
-        put_field(&mut out, "coarseness", &header.coarseness);
-        put_field(&mut out, "ledger", &header.ledger);
-        put_field(&mut out, "catalogue", &header.additions);
-        put(&mut out, "groups");
+        write_field(&mut out, "slice", &header.slice);
+        write_field(&mut out, "generation", &header.generation);
+        write_field(&mut out, "watermark", &header.watermark);
+        write_field(&mut out, "revision", &header.revision);
+        write_field(&mut out, "coarseness", &header.coarseness);
+        write_field(&mut out, "ledger", &header.ledger);
+        write_field(&mut out, "catalogue", &header.additions);
+        write_value(&mut out, "groups");
         out.push(OPEN_ARRAY);
         Self(out)
     }
@@ -120,11 +160,11 @@ impl Writer {
             implied[row as usize] = true;
             i128::from(group.time(row).expect("the clock has the times of every item"))
         };
-        let blocks = group.blocks.iter().map(|block| spell(block, &mut time)).collect();
+        let blocks = group.blocks.iter().map(|block| to_plain_block(block, &mut time)).collect();
         let others = group.clock.iter().filter(|stamp| !implied[stamp.row as usize]);
         let stamps = others.map(|stamp| (stamp.row, stamp.time)).collect();
         let Period { start, length } = group.period;
-        put(
+        write_value(
             &mut self.0,
             &PlainGroup { device: group.device, start, length, rows: group.rows, stamps, blocks },
         );
@@ -136,7 +176,8 @@ impl Writer {
     }
 }
 
-fn spell(block: &Block, time: &mut impl FnMut(u32) -> i128) -> PlainBlock {
+/// Returns a block as it is written. `time` returns the time of a row.
+fn to_plain_block(block: &Block, time: &mut impl FnMut(u32) -> i128) -> PlainBlock {
     let items =
         block.items.iter().zip(block.item_rows()).enumerate().map(|(index, (item, (first, last)))| {
             if item.count == 1 && item.low == item.high {
@@ -160,7 +201,8 @@ fn spell(block: &Block, time: &mut impl FnMut(u32) -> i128) -> PlainBlock {
     }
 }
 
-fn take<T: DeserializeOwned>(input: &mut &[u8]) -> Result<T, FrameError> {
+/// Decodes one CBOR value from the front of `input`, and advances past it.
+fn read_value<T: DeserializeOwned>(input: &mut &[u8]) -> Result<T, FrameError> {
     ciborium::from_reader(input).map_err(|error| match error {
         ciborium::de::Error::Semantic(_, cause) => FrameError::Damaged(cause),
         ciborium::de::Error::Io(_) => damaged("it is cut short"),
@@ -188,7 +230,10 @@ fn walk<'a>(
         each(input)?;
         left = left.map(|left| left - 1);
     }
-    *input = &input[usize::from(left.is_none())..];
+    if left.is_none() {
+        // Skips the `BREAK`.
+        *input = &input[1..];
+    }
     Ok(())
 }
 
@@ -196,13 +241,15 @@ fn walk<'a>(
 struct Fields<'a>(BTreeMap<String, &'a [u8]>);
 
 impl<'a> Fields<'a> {
+    /// Indexes the outer map, and checks its version, its keys and any checksum.
     fn read(bytes: &'a [u8]) -> Result<Self, FrameError> {
-        const MOST_KEYS: usize = 64;
-        let (mut fields, mut input) = (Self(BTreeMap::new()), bytes);
+        const MAX_KEYS: usize = 64;
+        let mut fields = Self(BTreeMap::new());
+        let mut input = bytes;
         walk(&mut input, MAP, |input| {
-            let fresh = fields.0.insert(take(input)?, input).is_none();
-            ensure(fresh && fields.0.len() <= MOST_KEYS, "it repeats a key or has too many")?;
-            take::<IgnoredAny>(input).map(drop)
+            let fresh = fields.0.insert(read_value(input)?, input).is_none();
+            ensure(fresh && fields.0.len() <= MAX_KEYS, "it repeats a key or has too many")?;
+            read_value::<IgnoredAny>(input).map(drop)
         })?;
         ensure(input.is_empty(), "other bytes follow it")?;
         if fields.0.contains_key("checksum") {
@@ -218,10 +265,11 @@ impl<'a> Fields<'a> {
     }
 
     fn get<T: DeserializeOwned>(&self, key: &str) -> Result<T, FrameError> {
-        take(&mut self.raw(key)?)
+        read_value(&mut self.raw(key)?)
     }
 }
 
+/// Returns what kind of message `bytes` is, without decoding a frame's groups.
 pub(super) fn open(bytes: &[u8]) -> Result<Envelope, FrameError> {
     let fields = Fields::read(bytes)?;
     if fields.0.contains_key("tombstone") {
@@ -232,6 +280,7 @@ pub(super) fn open(bytes: &[u8]) -> Result<Envelope, FrameError> {
     Ok(Envelope::Frame { slice: fields.get("slice")?, generation: fields.get("generation")? })
 }
 
+/// Decodes a frame, extends the catalogue, and passes each checked group to `visitor`.
 pub(super) fn visit(
     bytes: &[u8],
     catalogue: &mut Catalogue,
@@ -249,9 +298,9 @@ pub(super) fn visit(
     };
     check::header(&header)?;
     catalogue.extend(&header.additions)?;
-    let mut checks = check::Groups::new(catalogue.as_of(header.additions.end()));
+    let mut checks = GroupChecker::new(catalogue.as_of(header.additions.end()));
     walk(&mut fields.raw("groups")?, ARRAY, |input| {
-        let group = read_group(take(input)?)?;
+        let group = read_group(read_value(input)?)?;
         checks.check(&group)?;
         visitor(group);
         Ok(())
@@ -270,6 +319,7 @@ fn read_group(group: PlainGroup) -> Result<Group, FrameError> {
     Ok(Group { device, period: Period { start, length }, rows, clock, blocks })
 }
 
+/// Converts a written block, and adds the row and time of each item's ends to `stamps`.
 fn read_block(
     plain: PlainBlock,
     group_rows: u32,
@@ -294,19 +344,16 @@ fn read_block(
     let malformed = || damaged("an item is malformed");
     let mut times = Vec::new();
     for numbers in &plain.items {
-        let (first, last, count, low, high, sum) = match numbers[..] {
-            [time, value] => (time, time, 1, value, value, (block.detail == Detail::Exact).then_some(value)),
-            [first, last, count, low, high] => (first, last, count, low, high, None),
-            [first, last, count, low, high, sum] => (first, last, count, low, high, Some(sum)),
-            _ => return Err(malformed()),
-        };
+        let PlainItem { first, last, count, low, high, sum } =
+            PlainItem::parse(numbers, block.detail).ok_or_else(malformed)?;
         block.items.push(Item { count: count.try_into().map_err(|_| malformed())?, low, high });
         block.item_sums.extend(sum);
         times.push(Time::try_from(first).ok().zip(Time::try_from(last).ok()).ok_or_else(malformed)?);
     }
-    check::presence(&block, group_rows)?;
-    stamps.extend(
-        block.item_rows().zip(times).flat_map(|(rows, times)| [(rows.0, times.0), (rows.1, times.1)]),
-    );
+    check_groups::check_presence(&block, group_rows)?;
+    for ((first_row, last_row), (first_time, last_time)) in block.item_rows().zip(times) {
+        stamps.push((first_row, first_time));
+        stamps.push((last_row, last_time));
+    }
     Ok(block)
 }

@@ -1,4 +1,6 @@
-//! A frame for people: names for ids, RFC 3339 for times, and decimals for units.
+//! A view of a frame to print for people: names in place of ids, RFC 3339 times, and decimal values.
+//!
+//! It is only ever serialised, and is not a wire format.
 
 use serde::{Serialize, Serializer};
 
@@ -54,6 +56,7 @@ struct ReadableBlock<'a> {
     items: Vec<ReadableItem<'a>>,
 }
 
+/// What is known of the values of a block or an item.
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Content<'a> {
@@ -87,7 +90,8 @@ fn as_map<S: Serializer>(pairs: &[(String, String)], serializer: S) -> Result<S:
 }
 
 impl Frame {
-    /// The catalogue must hold the frame's additions. Values are strings, so that no digit is lost.
+    /// Returns the frame in a form to serialise for people. The catalogue must hold the frame's
+    /// additions. Values are strings, so that no digit is lost.
     pub fn readable<'a>(&'a self, catalogue: &'a Catalogue) -> impl Serialize + 'a {
         let groups = self.groups.iter().map(|group| ReadableGroup {
             dimensions: catalogue.dimensions(group.device),

@@ -1,4 +1,4 @@
-//! Settings that differ by measure.
+//! Policy settings that differ by measure, such as `tolerance.temperature` or `tolerance."flow_*"`.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +17,8 @@ impl<T> Default for ByMeasure<T> {
 }
 
 impl<T> ByMeasure<T> {
-    /// The entry under the name itself, or else under the glob that spells out most of it.
+    /// Returns the value under the measure's own name, or else under the matching glob with the most
+    /// characters other than `*`. Returns `None` if no key matches.
     pub fn get(&self, measure: &str) -> Option<&T> {
         self.entry(measure).map(|(_, value)| value)
     }
@@ -32,10 +33,12 @@ impl<T> ByMeasure<T> {
         entry.map(|(key, value)| (key.as_str(), value))
     }
 
+    /// Returns every key and value, sorted by key.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &T)> {
         self.0.iter().map(|(key, value)| (key.as_str(), value))
     }
 
+    /// Returns whether the table has no keys.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -48,7 +51,8 @@ impl<T: DeserializeOwned> ByMeasure<T> {
         Ok(entries)
     }
 
-    /// TOML reads `ENERGY.Power = 1` as nested tables, which are joined into one name again.
+    /// Adds an entry. TOML reads `ENERGY.Power = 1` as nested tables, which are joined into one name
+    /// again.
     fn add(&mut self, name: String, value: toml::Value) -> Result<(), String> {
         match (value.clone().try_into(), value) {
             (Ok(_), _) if self.0.contains_key(&name) => Err(format!("\"{name}\" is given twice")),

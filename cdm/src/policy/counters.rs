@@ -1,4 +1,4 @@
-//! The keys that say how a counter's falls are judged.
+//! The policy keys for counters: measures that only grow, except when they reset, roll over or glitch.
 
 use serde::Deserialize;
 
@@ -22,7 +22,7 @@ pub enum Resets {
     Auto,
     /// Every fall.
     Always,
-    /// None, so the counter grows only above its highest reading.
+    /// No fall, so the counter grows only above its highest reading.
     Never,
 }
 

@@ -1,4 +1,5 @@
-//! The values of the keys that say how payloads become readings, and the checks on them.
+//! The policy keys that say how payloads become readings: the types of their values, and their
+//! validation.
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
@@ -6,14 +7,17 @@ use toml::Value;
 
 use super::{ByMeasure, Policy, RESERVED_COLUMNS};
 use crate::decimal::Decimal;
+use crate::text_list::parse_texts;
 use crate::time::{MINUTE, SECOND, Time};
 use crate::units::Span;
 
+/// The format of a stream's payloads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
     /// JSON, or a bare value.
     Json,
+    /// CBOR, read like JSON.
     Cbor,
     /// RFC 8428, in JSON or CBOR.
     Senml,
@@ -25,55 +29,46 @@ pub enum Format {
     Sparkplug,
 }
 
+/// The character that separates a number's fraction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub enum DecimalMark {
+    /// As in `1.5`.
     #[serde(rename = ".", alias = "point")]
     Point,
+    /// As in `1,5`.
     #[serde(rename = ",", alias = "comma")]
     Comma,
 }
 
+/// Where a reading's time comes from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum TimeSource {
     /// The payload's time where it has a usable one.
     #[default]
     Payload,
+    /// The time at which the message reached the gateway.
     Arrival,
 }
 
-/// What a time written as a number counts.
+/// The unit of a time that a payload writes as a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub enum TimeUnit {
+    /// Seconds since the Unix epoch.
     #[serde(rename = "s", alias = "seconds")]
     Seconds,
+    /// Milliseconds since the Unix epoch.
     #[serde(rename = "ms", alias = "milliseconds")]
     Milliseconds,
+    /// Microseconds since the Unix epoch.
     #[serde(rename = "us", alias = "microseconds")]
     Microseconds,
+    /// Nanoseconds since the Unix epoch.
     #[serde(rename = "ns", alias = "nanoseconds")]
     Nanoseconds,
     /// Days since 1899-12-30 on the local calendar.
     #[serde(rename = "spreadsheet")]
     SpreadsheetDays,
-}
-
-/// One text, or a list of them.
-#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
-#[serde(transparent)]
-pub struct Texts(pub Vec<String>);
-
-impl<'de> Deserialize<'de> for Texts {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        texts(Value::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
-    }
-}
-
-fn texts(value: Value) -> Result<Vec<String>, String> {
-    match value {
-        Value::String(text) => Ok(vec![text]),
-        list => list.try_into().map_err(|_| "expected a text in quotes, or a list of them".into()),
-    }
 }
 
 /// Names, each with a path in the payload: a table, or a list of paths that are their own names.
@@ -85,7 +80,9 @@ impl<'de> Deserialize<'de> for NamedPaths {
         let pairs = match Value::deserialize(deserializer)? {
             Value::Table(table) => ByMeasure::<String>::from_table(table)
                 .map(|paths| paths.iter().map(|(name, path)| (name.into(), path.clone())).collect()),
-            list => texts(list).map(|paths| paths.into_iter().map(|path| (path.clone(), path)).collect()),
+            list => {
+                parse_texts(list).map(|paths| paths.into_iter().map(|path| (path.clone(), path)).collect())
+            }
         };
         pairs.map(Self).map_err(D::Error::custom)
     }
@@ -94,8 +91,11 @@ impl<'de> Deserialize<'de> for NamedPaths {
 /// A field's value, as typed in a policy.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Literal {
+    /// An integer or a float.
     Number(Decimal),
+    /// `true` or `false`.
     Flag(bool),
+    /// A string.
     Text(String),
 }
 
@@ -139,13 +139,13 @@ pub(super) fn default_max_time_ahead() -> Span {
 }
 
 impl Policy {
-    /// The steps of `rows`, each with the dimension that it names, if it does.
+    /// Returns each step of the path `rows`, with the dimension's name if the step is written `{name}`.
     pub fn row_steps(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
         let steps = self.rows.iter().flat_map(|path| path.split('.')).filter(|step| !step.is_empty());
         steps.map(|step| (step, step.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'))))
     }
 
-    /// The dimensions that the policy names: in the topic, in `rows` and in `dimensions`.
+    /// Returns the dimensions that the policy names: in the topic, in `rows` and in `dimensions`.
     pub fn dimension_names(&self) -> impl Iterator<Item = &str> {
         let in_payload = self.dimensions.0.iter().map(|(name, _)| name.as_str());
         self.topic.names().chain(self.row_steps().filter_map(|(_, name)| name)).chain(in_payload)
@@ -183,7 +183,8 @@ impl Policy {
         Ok(())
     }
 
-    /// Formats with a fixed layout have no paths to choose, and would ignore these keys unnoticed.
+    /// Refuses keys that choose paths under a format with a fixed layout, which would ignore them
+    /// unnoticed.
     fn check_format(&self) -> Result<(), String> {
         let Some(format @ (Format::Senml | Format::Influx | Format::Opcua | Format::Sparkplug)) = self.format
         else {
@@ -205,6 +206,7 @@ impl Policy {
         }
     }
 
+    /// Checks the globs in `rename` and `defaults`.
     fn check_names(&self) -> Result<(), String> {
         for (old, new) in self.rename.iter() {
             if new.is_empty() {

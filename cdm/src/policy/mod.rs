@@ -1,31 +1,32 @@
-//! How a stream is read and merged.
+//! Policies: how a stream's messages are read, and how far their readings may be merged.
 //!
-//! A policy travels as its TOML text: in files, control messages, the journal and the module
-//! interface. A module that meets a key it does not know refuses the policy.
+//! A policy travels as its TOML text: in files, control messages, the journal and the interface of a
+//! relay module. A module that meets a key that it does not know refuses the policy.
 
 mod by_measure;
 mod counters;
 mod csv;
+mod derived;
 mod mapping;
 mod preset;
 mod steering;
-mod texts;
-mod tolerance;
+pub(crate) mod tolerance;
 
 use serde::{Deserialize, Serialize};
 
 pub use by_measure::ByMeasure;
 pub use counters::{CounterRule, Resets, small_step};
 pub use csv::{CsvOptions, DateOrder};
-pub use mapping::{DecimalMark, Format, Instant, Literal, NamedPaths, Texts, TimeSource, TimeUnit};
+pub use derived::{raw_policy, stream_texts};
+pub use mapping::{DecimalMark, Format, Instant, Literal, NamedPaths, TimeSource, TimeUnit};
 pub use preset::Preset;
 pub use steering::Steering;
-pub use texts::{raw_policy, stream_texts};
 pub use tolerance::Tolerance;
 
 use crate::alarm::AlarmRule;
 use crate::decimal::Decimal;
 use crate::settings::{self, SettingsError};
+pub use crate::text_list::Texts;
 use crate::time::{DAY, MILLISECOND, MINUTE, SECOND};
 use crate::topic::{TopicPattern, check_name};
 use crate::units::Span;
@@ -35,25 +36,34 @@ pub const RESERVED_COLUMNS: [&str; 2] = ["time", "gateway"];
 /// The payload field whose value, `sender:number`, lets a resent message be recognised.
 pub const MESSAGE_ID_FIELD: &str = "weir_id";
 
+/// The settings of one stream, as [`Policy::from_toml`] reads them. Each field is the TOML key of its
+/// name.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Policy {
     /// The stream's name, which is its SQL table.
     pub name: String,
+    /// The topics whose messages belong to the stream.
     pub topic: TopicPattern,
+    /// The span of each total, which is also the longest span of an item and the usual delay.
     #[serde(default = "default_period")]
     pub period: Span,
+    /// Read through [`Policy::grace`], which supplies the default.
     grace: Option<Span>,
+    /// Readings' times are floored to a multiple of this.
     #[serde(default = "default_time_step")]
     pub time_step: Span,
     /// An item ends at a silence longer than this.
     pub max_gap: Option<Span>,
     /// How long the stream may stay silent while nothing leaves its tolerance.
     pub heartbeat: Option<Span>,
+    /// How much a frame says about single readings.
     #[serde(default)]
     pub detail: Detail,
+    /// How frames are encoded.
     #[serde(default)]
     pub encoding: Encoding,
+    /// How far a merged value may lie from a reading. A measure with no entry is lossless.
     #[serde(default)]
     pub tolerance: ByMeasure<Tolerance>,
     /// The finest tolerance that the controller may set for a query.
@@ -68,19 +78,25 @@ pub struct Policy {
     /// Values that no item straddles.
     #[serde(default)]
     pub thresholds: ByMeasure<Vec<Decimal>>,
+    /// The `[[alarm]]` tables.
     #[serde(default, rename = "alarm")]
     pub alarms: Vec<AlarmRule>,
+    /// The rate limit on the stream's alarms.
     #[serde(default = "default_max_alarms")]
     pub max_alarms_per_hour: u32,
+    /// The stream's rank when the gateway is short of time, memory or bytes.
     #[serde(default)]
     pub priority: Priority,
+    /// The measures that are counters.
     #[serde(default)]
     pub counters: ByMeasure<CounterRule>,
     /// Which falls of a counter are new starts from zero.
     #[serde(default)]
     pub resets: ByMeasure<Resets>,
+    /// The unit of each measure.
     #[serde(default)]
     pub units: ByMeasure<String>,
+    /// The most series that the stream may have.
     #[serde(default = "default_max_series")]
     pub max_series: u32,
     /// The payload field that holds a message's id.
@@ -92,7 +108,8 @@ pub struct Policy {
     /// Catalogue ids of the only series to send. Frames are then revisions.
     pub only_series: Option<Vec<u32>>,
 
-    /// Without it, Sparkplug's topics are Sparkplug and the rest are JSON or bare values.
+    /// The payloads' format. With `None`, Sparkplug's topics are Sparkplug and the rest are JSON or bare
+    /// values.
     pub format: Option<Format>,
     /// Supplies the mapping keys that are not given.
     pub preset: Option<Preset>,
@@ -114,7 +131,7 @@ pub struct Policy {
     pub include: Option<Texts>,
     /// Globs of fields to leave out.
     pub exclude: Option<Texts>,
-    /// A `*` in the new name stands for what the `*` in the old one matched.
+    /// New names for measures. A `*` in the new name stands for what the `*` in the old one matched.
     #[serde(default)]
     pub rename: ByMeasure<String>,
     /// Globs of measures that are text even where they look like numbers.
@@ -126,33 +143,35 @@ pub struct Policy {
     /// The values of measures and dimensions whose keys are missing.
     #[serde(default)]
     pub defaults: ByMeasure<Literal>,
-    /// Applies to bare values and to numbers in quotes.
+    /// The decimal mark of bare values and of numbers in quotes.
     pub decimal_mark: Option<DecimalMark>,
+    /// Whether readings take their time from the payload or from its arrival.
     #[serde(default)]
     pub time_source: TimeSource,
     /// Paths to the time, tried before `time`, `timestamp` and `ts`.
     pub time_field: Option<Texts>,
-    /// Without it, an epoch's unit follows from its size.
+    /// The unit of numeric times. With `None`, it is inferred from the number's size.
     pub time_unit: Option<TimeUnit>,
     /// A `strftime` pattern, for times in an unusual spelling.
     pub time_format: Option<String>,
     /// The zone of times that name none: an IANA name or an offset.
     pub time_zone: Option<String>,
-    /// An earlier time comes from a clock that was never set.
+    /// A time before this is taken to come from a clock that was never set.
     #[serde(default = "mapping::default_earliest_time")]
     pub earliest_time: Instant,
-    /// A time further ahead of the arrival comes from a clock that is wrong.
+    /// A time further ahead of its arrival than this is taken to come from a clock that is wrong.
     #[serde(default = "mapping::default_max_time_ahead")]
     pub max_time_ahead: Span,
-    /// A message with the same time as its device's last is a duplicate.
+    /// Whether a message with the same time as its device's last is a duplicate.
     pub dedupe_by_time: Option<bool>,
     /// Asks a Sparkplug node with unknown aliases for a new birth, at most this often.
     pub rebirth_interval: Option<Span>,
+    /// How to read a CSV file under this policy.
     #[serde(default)]
     pub csv: CsvOptions,
 }
 
-/// From coarsest to finest.
+/// How much a frame says about single readings, from coarsest to finest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Detail {
@@ -161,16 +180,19 @@ pub enum Detail {
     /// Items per series, each a band at most two tolerances wide.
     #[default]
     Bounded,
-    /// The paper's items: cut for all of a device's measures at once, with exact sum and extremes.
+    /// Items that end for all of a device's measures at once, each with its exact sum and extremes.
     Exact,
     /// One item for each reading.
     Raw,
 }
 
+/// How a frame is written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Encoding {
+    /// A CBOR map that any CBOR library reads.
     Plain,
+    /// Range coded, and much smaller.
     #[default]
     Packed,
 }
@@ -179,16 +201,23 @@ pub enum Encoding {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Priority {
+    /// The first to be shed or coarsened.
     Low,
+    /// The default.
     #[default]
     Normal,
+    /// The last to be shed or coarsened.
     Critical,
 }
 
 impl Priority {
-    /// How much a stream counts for when bytes are shared out.
+    /// Returns how much a stream counts for when bytes are shared out.
     pub fn weight(self) -> f64 {
-        [0.25, 1.0, 4.0][self as usize]
+        match self {
+            Self::Low => 0.25,
+            Self::Normal => 1.0,
+            Self::Critical => 4.0,
+        }
     }
 }
 
@@ -209,11 +238,16 @@ fn default_max_series() -> u32 {
 }
 
 impl Policy {
-    pub const SHORTEST_PERIOD: Span = Span::from_nanos(100 * MILLISECOND);
-    pub const LONGEST_PERIOD: Span = Span::from_nanos(31 * DAY);
-    pub const MOST_SERIES: u32 = 200_000;
-    pub const MOST_THRESHOLDS: usize = 16;
-    pub const MOST_ALARMS: usize = 256;
+    /// The shortest `period`.
+    pub const MIN_PERIOD: Span = Span::from_nanos(100 * MILLISECOND);
+    /// The longest `period`.
+    pub const MAX_PERIOD: Span = Span::from_nanos(31 * DAY);
+    /// The largest `max_series`.
+    pub const MAX_SERIES: u32 = 200_000;
+    /// The most thresholds and alarm limits of one measure.
+    pub const MAX_THRESHOLDS: usize = 16;
+    /// The most alarms in one policy.
+    pub const MAX_ALARMS: usize = 256;
 
     /// Parses and checks a policy.
     pub fn from_toml(text: &str) -> Result<Self, SettingsError> {
@@ -225,12 +259,12 @@ impl Policy {
         Ok(policy)
     }
 
-    /// How long after a period's end its cut waits for readings that are under way.
+    /// Returns how long after a period's end its cut waits for readings that are under way.
     pub fn grace(&self) -> Span {
         self.grace.unwrap_or(Span::from_nanos((self.period.nanos() / 6).min(10 * SECOND)))
     }
 
-    /// The grace that goes with a period that the controller or a budget sets.
+    /// Returns the grace that goes with a period that the controller or a budget sets.
     pub fn grace_under(&self, period: Span) -> Span {
         if period >= self.period {
             self.grace()
@@ -239,7 +273,8 @@ impl Policy {
         }
     }
 
-    /// The values that no item of a measure straddles, rising: its thresholds and its alarms' limits.
+    /// Returns the values that no item of a measure straddles, rising: its thresholds and its alarms'
+    /// limits.
     pub fn thresholds_of(&self, measure: &str) -> Vec<Decimal> {
         let limits =
             self.alarms.iter().filter(|rule| rule.watches_measure(measure)).flat_map(AlarmRule::limits);
@@ -250,10 +285,10 @@ impl Policy {
         values
     }
 
-    /// The tolerance that a measure's readings are merged within.
+    /// Returns the tolerance that a measure's readings are merged within.
     pub fn tolerance_in_force(&self, measure: &str) -> Tolerance {
         let configured = self.tolerance.get(measure).copied().unwrap_or_default();
-        crate::frame::coarsened(configured, self.coarseness).under(self.tolerance_ceiling.get(measure))
+        tolerance::coarsened(configured, self.coarseness).under(self.tolerance_ceiling.get(measure))
     }
 
     fn check(&self) -> Result<(), String> {
@@ -266,14 +301,13 @@ impl Policy {
     }
 
     fn check_times(&self) -> Result<(), String> {
-        let (period, step) = (self.period, self.time_step);
-        if !(Self::SHORTEST_PERIOD..=Self::LONGEST_PERIOD).contains(&period)
-            || period.nanos() % MILLISECOND != 0
-        {
+        let period = self.period;
+        let step = self.time_step;
+        if !(Self::MIN_PERIOD..=Self::MAX_PERIOD).contains(&period) || period.nanos() % MILLISECOND != 0 {
             return Err(format!(
                 "period is {period}; it must be whole milliseconds from {} to {}",
-                Self::SHORTEST_PERIOD,
-                Self::LONGEST_PERIOD
+                Self::MIN_PERIOD,
+                Self::MAX_PERIOD
             ));
         }
         if step.nanos() == 0 || period.nanos() % step.nanos() != 0 {
@@ -291,27 +325,27 @@ impl Policy {
     }
 
     fn check_alarms(&self) -> Result<(), String> {
-        if self.alarms.len() > Self::MOST_ALARMS || !(1..=3_600).contains(&self.max_alarms_per_hour) {
+        if self.alarms.len() > Self::MAX_ALARMS || !(1..=3_600).contains(&self.max_alarms_per_hour) {
             return Err(format!(
                 "a policy may have {} alarms, and max_alarms_per_hour from 1 to 3600",
-                Self::MOST_ALARMS
+                Self::MAX_ALARMS
             ));
         }
         self.alarms.iter().try_for_each(AlarmRule::check)?;
         let mut measures =
             self.thresholds.iter().map(|entry| entry.0).chain(self.alarms.iter().map(|rule| &*rule.measure));
-        match measures.find(|measure| self.thresholds_of(measure).len() > Self::MOST_THRESHOLDS) {
+        match measures.find(|measure| self.thresholds_of(measure).len() > Self::MAX_THRESHOLDS) {
             Some(measure) => Err(format!(
                 "\"{measure}\" has more than {} thresholds and alarm limits",
-                Self::MOST_THRESHOLDS
+                Self::MAX_THRESHOLDS
             )),
             None => Ok(()),
         }
     }
 
     fn check_measures(&self) -> Result<(), String> {
-        if !(1..=Self::MOST_SERIES).contains(&self.max_series) {
-            return Err(format!("max_series must be from 1 to {}", Self::MOST_SERIES));
+        if !(1..=Self::MAX_SERIES).contains(&self.max_series) {
+            return Err(format!("max_series must be from 1 to {}", Self::MAX_SERIES));
         }
         if self.coarseness.is_some_and(|factor| factor <= Decimal::ZERO) {
             return Err("coarseness must be above 0".into());
@@ -337,7 +371,8 @@ impl Policy {
             }
         }
         for (measure, ceiling) in self.tolerance_ceiling.iter() {
-            // It would make the measure lossless, which nobody means by a ceiling.
+            // A ceiling of the other kind would make the measure lossless, which nobody means by a
+            // ceiling.
             if let Some(tolerance) = self.tolerance.get(measure)
                 && !tolerance.is_lossless()
                 && !ceiling.is_lossless()

@@ -1,20 +1,28 @@
-//! The mapping keys that suit well-known publishers.
+//! Presets: defaults for the policy keys that map payloads to readings, for well-known publishers.
 
 use serde::Deserialize;
 
 use super::{Policy, Texts};
 use crate::topic::Level;
 
+/// The value of a policy's `preset` key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Preset {
+    /// The Zigbee2MQTT bridge.
     Zigbee2mqtt,
+    /// Devices with Tasmota firmware.
     Tasmota,
+    /// Shelly devices.
     Shelly,
+    /// Uplinks from The Things Stack, a LoRaWAN server.
     #[serde(alias = "ttn")]
     TheThingsStack,
+    /// Uplinks from ChirpStack, a LoRaWAN server.
     Chirpstack,
+    /// ThingsBoard's device telemetry.
     Thingsboard,
+    /// ThingsBoard's gateway telemetry, which has a key for each device.
     ThingsboardGateway,
 }
 
@@ -24,31 +32,34 @@ impl Preset {
         match self {
             Self::Zigbee2mqtt => {
                 // Cached state is published again as if it were new, with its old `last_seen`.
-                suggest(&mut policy.time_field, &["last_seen"]);
+                set_default(&mut policy.time_field, &["last_seen"]);
                 policy.dedupe_by_time.get_or_insert(true);
                 let commands = ["*/bridge/*", "*/set", "*/set/*", "*/get", "*/get/*", "*/availability"];
-                suggest(&mut policy.exclude_topics, &commands);
+                set_default(&mut policy.exclude_topics, &commands);
             }
             Self::Tasmota => {
-                suggest(&mut policy.root, &["StatusSNS", "StatusSTS", ""]);
+                set_default(&mut policy.root, &["StatusSNS", "StatusSTS", ""]);
                 // This text changes in every message. `UptimeSec` says the same as a number.
-                suggest(&mut policy.exclude, &["Uptime"]);
-                suggest(
+                set_default(&mut policy.exclude, &["Uptime"]);
+                set_default(
                     &mut policy.exclude_topics,
                     &["cmnd/*", "*/cmnd/*", "tasmota/discovery/*", "*/INFO?"],
                 );
             }
             Self::Shelly => {
-                suggest(&mut policy.root, &["params", ""]);
-                suggest(&mut policy.exclude_topics, &["*/command", "*/command/*", "*/announce", "*/debug/*"]);
+                set_default(&mut policy.root, &["params", ""]);
+                set_default(
+                    &mut policy.exclude_topics,
+                    &["*/command", "*/command/*", "*/announce", "*/debug/*"],
+                );
             }
             Self::TheThingsStack => {
-                suggest(&mut policy.root, &["uplink_message.decoded_payload"]);
-                suggest(&mut policy.time_field, &["received_at"]);
+                set_default(&mut policy.root, &["uplink_message.decoded_payload"]);
+                set_default(&mut policy.time_field, &["received_at"]);
             }
-            Self::Chirpstack => suggest(&mut policy.root, &["object"]),
+            Self::Chirpstack => set_default(&mut policy.root, &["object"]),
             Self::Thingsboard | Self::ThingsboardGateway => {
-                suggest(&mut policy.root, &["values", ""]);
+                set_default(&mut policy.root, &["values", ""]);
                 let on_gateway_topic = policy.topic.levels().contains(&Level::Literal("gateway".into()));
                 if self == Self::ThingsboardGateway || on_gateway_topic {
                     policy.rows.get_or_insert_with(|| "{device}".into());
@@ -58,6 +69,7 @@ impl Preset {
     }
 }
 
-fn suggest(key: &mut Option<Texts>, texts: &[&str]) {
+/// Sets a key unless the policy has given it.
+fn set_default(key: &mut Option<Texts>, texts: &[&str]) {
     key.get_or_insert_with(|| Texts(texts.iter().map(|&text| text.into()).collect()));
 }

@@ -1,4 +1,6 @@
-//! Changes that the controller or a budget lays over a policy, leaving the user's own text as it is.
+//! Steering: overrides that central's controller or a budget lays over a stream's policy.
+//!
+//! The user's own text is kept as it is, and the policy that runs is derived from the two.
 
 use std::collections::BTreeMap;
 
@@ -7,38 +9,43 @@ use toml::{Table, Value};
 
 use super::{Detail, Policy, Tolerance};
 use crate::alarm::AlarmRule;
-use crate::control::is_default;
 use crate::decimal::Decimal;
+use crate::serde_util::is_default;
 use crate::settings::{self, SettingsError};
 use crate::units::Span;
 
+/// The overrides for one stream. The default changes nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Steering {
-    /// Multiplies the policy's own.
+    /// A factor on every tolerance, which multiplies the policy's own `coarseness`.
     #[serde(rename = "c", skip_serializing_if = "is_default")]
     pub coarseness: Option<Decimal>,
+    /// Whether to send totals and no items.
     #[serde(rename = "o", skip_serializing_if = "is_default")]
     pub totals_only: bool,
+    /// Replaces the policy's period.
     #[serde(rename = "p", skip_serializing_if = "is_default")]
     pub period: Option<Span>,
-    /// By measure. They replace the policy's own.
+    /// Tolerance ceilings by measure, which replace the policy's own for those measures.
     #[serde(rename = "l", skip_serializing_if = "is_default")]
     pub ceilings: BTreeMap<String, Tolerance>,
-    /// By measure. These and the alarms are added to the policy's own.
+    /// Thresholds by measure, which are added to the policy's own.
     #[serde(rename = "t", skip_serializing_if = "is_default")]
     pub thresholds: BTreeMap<String, Vec<Decimal>>,
+    /// Alarms that are added to the policy's own.
     #[serde(rename = "a", skip_serializing_if = "is_default")]
     pub alarms: Vec<AlarmRule>,
 }
 
 impl Steering {
-    /// The text of the policy that results.
+    /// Returns the TOML of the policy `text` with the overrides applied.
     pub fn apply(&self, text: &str) -> Result<String, SettingsError> {
         if *self == Self::default() {
             return Ok(text.into());
         }
-        let (own, mut table) = (Policy::from_toml(text)?, settings::parse::<Table>(text)?);
+        let own = Policy::from_toml(text)?;
+        let mut table = settings::parse::<Table>(text)?;
         let mut set = |key: &str, value: Result<Value, toml::ser::Error>| {
             table.insert(key.into(), value.expect("settings are texts, tables and lists"));
         };
@@ -53,9 +60,9 @@ impl Steering {
         if let Some(period) = self.period {
             set("period", Value::try_from(period));
             set("grace", Value::try_from(own.grace_under(period)));
-            own.heartbeat
-                .into_iter()
-                .for_each(|heartbeat| set("heartbeat", Value::try_from(heartbeat.max(period))));
+            if let Some(heartbeat) = own.heartbeat {
+                set("heartbeat", Value::try_from(heartbeat.max(period)));
+            }
         }
         if !self.ceilings.is_empty() {
             let mut ceilings: BTreeMap<_, _> = own.tolerance_ceiling.iter().collect();

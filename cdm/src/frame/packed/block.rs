@@ -1,68 +1,34 @@
-//! A packed block: its form, then its extremes, its items, its sum and what its kind adds.
+//! Codes one block, which is the readings of one series in a group.
+//!
+//! In order come its rows, its kind, its parameters (such as tolerance and exponent), its extremes, its
+//! items, its sum, and a counter's or a state's own fields. Each is predicted from the catalogue's hints
+//! and from the frame's earlier blocks.
 
-use super::group::Groups;
-use super::numbers::{bits, class, fit, out_of_range};
-use super::predictor::{Channel, Field, key};
-use super::total::Surprise;
-use crate::decimal::{Decimal, Rounding};
+use super::numbers::{bits, bucket, checked_cast, out_of_range};
+use super::predictor::{Channel, Field, hash};
+use super::state::{BlockPrediction, GroupCoder, PredictionSource, RecentBlock};
+use crate::decimal::Decimal;
 use crate::frame::check;
 use crate::frame::error::FrameError;
-use crate::frame::grid::coarsened;
-use crate::frame::hints::{Habit, digits_to_bits};
+use crate::frame::hints::SeriesHint;
 use crate::frame::model::{Block, Counter, Group, Kind, Total};
+use crate::policy::tolerance::coarsened;
 use crate::policy::{Detail, Tolerance};
 
+/// The details, in the order of their numbers on the wire.
 const DETAILS: [Detail; 4] = [Detail::Totals, Detail::Bounded, Detail::Exact, Detail::Raw];
 
-/// The last block of a measure in this frame.
-#[derive(Clone)]
-pub(super) struct Recent {
-    habit: Habit,
-    surprise: Surprise,
-    tolerance: Tolerance,
-    thresholds: Vec<Decimal>,
-}
-
-/// What a block is expected to look like.
-#[derive(Clone, Copy)]
-pub(super) struct Expected {
-    pub measure: u32,
-    pub habit: Habit,
-    pub origin: Origin,
-    /// That of the measure's last block.
-    pub sibling: Surprise,
-}
-
-/// Where an expectation comes from, from the least to the most telling.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Origin {
-    Nowhere,
-    OtherDevice,
-    YoungHabit,
-    Habit,
-    PeriodBefore,
-}
-
-impl Expected {
-    /// A number of bits in the habit's units, in those of a block.
-    pub fn rescale(&self, bits: u8, exponent: i32) -> u32 {
-        (i32::from(bits) + digits_to_bits(self.habit.exponent - exponent)).clamp(0, 100) as u32
-    }
-
-    pub fn base(&self, exponent: i32) -> i128 {
-        self.habit
-            .base
-            .to_units(exponent, Rounding::Nearest)
-            .filter(|&base| check::is_value(base))
-            .unwrap_or(0)
-    }
-}
-
-impl<C: Channel> Groups<'_, C> {
-    pub fn block(&mut self, series: u32, group: &Group, source: Option<&Block>) -> Result<Block, FrameError> {
+impl<C: Channel> GroupCoder<'_, C> {
+    /// Codes the next block of `group`, which holds the blocks before it.
+    pub fn code_block(
+        &mut self,
+        series: u32,
+        group: &Group,
+        source: Option<&Block>,
+    ) -> Result<Block, FrameError> {
         self.blocks.take(1_u32)?;
-        let expected = self.expect(series);
-        let (rows, count) = self.presence(expected.measure, group, source.map(|block| &block.rows))?;
+        let expected = self.predict(series);
+        let (rows, count) = self.code_presence(expected.measure, group, source.map(|block| &block.rows))?;
         let mut block = Block {
             series,
             kind: Kind::Gauge,
@@ -78,40 +44,51 @@ impl<C: Channel> Groups<'_, C> {
             lattice: 1,
             overlap: 0,
         };
-        let kind = self.kind(&expected, series, source);
-        self.form(&expected, kind, &mut block, source)?;
-        let twelfths = self.extremes(&expected, &mut block, source)?;
-        self.items(&expected, &mut block, source)?;
-        self.sum(&expected, &mut block, twelfths, source.map(|source| source.total.sum))?;
+        let kind = self.code_kind(&expected, series, source);
+        self.code_parameters(&expected, kind, &mut block, source)?;
+        let twelfths = self.code_extremes(&expected, &mut block, source)?;
+        self.code_items(&expected, &mut block, source)?;
+        self.code_sum(&expected, &mut block, twelfths, source.map(|source| source.total.sum))?;
         block.kind = match (kind, source.map(|block| &block.kind)) {
-            (0, _) => Kind::Gauge,
-            (1, _) => Kind::Flag,
-            (2, Some(Kind::Counter(counter))) => Kind::Counter(self.counter(&block, Some(counter))?),
-            (2, _) => Kind::Counter(self.counter(&block, None)?),
-            (_, Some(Kind::State(words))) => Kind::State(self.words(&expected, &block, Some(words))?),
-            _ => Kind::State(self.words(&expected, &block, None)?),
+            (Kind::GAUGE, _) => Kind::Gauge,
+            (Kind::FLAG, _) => Kind::Flag,
+            (Kind::COUNTER, Some(Kind::Counter(counter))) => {
+                Kind::Counter(self.code_counter(&block, Some(counter))?)
+            }
+            (Kind::COUNTER, _) => Kind::Counter(self.code_counter(&block, None)?),
+            (_, Some(Kind::State(words))) => Kind::State(self.code_words(&expected, &block, Some(words))?),
+            _ => Kind::State(self.code_words(&expected, &block, None)?),
         };
         self.remember(&expected, &block);
         Ok(block)
     }
 
-    fn expect(&self, series: u32) -> Expected {
-        let measure = self.edition.catalogue.series_ids(series).1;
+    /// Returns the best prediction that there is for a series' block.
+    fn predict(&self, series: u32) -> BlockPrediction {
+        let measure = self.view.catalogue.series_ids(series).1;
         let recent = self.recent.get(&measure);
-        let (habit, origin) = match (recent, self.edition.habit(series)) {
-            (Some(recent), _) if recent.habit.series == series => (recent.habit, Origin::PeriodBefore),
-            (_, Some(habit)) if habit.drift_bits == 0 => (*habit, Origin::YoungHabit),
-            (_, Some(habit)) => (*habit, Origin::Habit),
-            (Some(recent), None) => (recent.habit, Origin::OtherDevice),
-            (None, None) => (Habit { lattice: 1, ..Habit::default() }, Origin::Nowhere),
+        let (hint, source) = match (recent, self.view.series_hint(series)) {
+            (Some(recent), _) if recent.hint.series == series => {
+                (recent.hint, PredictionSource::PreviousBlock)
+            }
+            (_, Some(hint)) if hint.drift_bits == 0 => (*hint, PredictionSource::ProvisionalHint),
+            (_, Some(hint)) => (*hint, PredictionSource::Hint),
+            (Some(recent), None) => (recent.hint, PredictionSource::OtherDevice),
+            (None, None) => (SeriesHint { lattice: 1, ..SeriesHint::default() }, PredictionSource::Nowhere),
         };
-        Expected { measure, habit, origin, sibling: recent.map(|recent| recent.surprise).unwrap_or_default() }
+        BlockPrediction {
+            measure,
+            hint,
+            source,
+            sibling: recent.map(|recent| recent.residuals).unwrap_or_default(),
+        }
     }
 
-    fn remember(&mut self, expected: &Expected, block: &Block) {
+    /// Records a block as the prediction for the next block of its measure.
+    fn remember(&mut self, expected: &BlockPrediction, block: &Block) {
         let Total { count, min, max, .. } = block.total;
-        let usual_spread = expected.rescale(expected.habit.spread_bits, block.exponent);
-        let habit = Habit {
+        let usual_spread = expected.rescale(expected.hint.spread_bits, block.exponent);
+        let hint = SeriesHint {
             series: block.series,
             kind: block.kind.number(),
             exponent: block.exponent,
@@ -122,116 +99,126 @@ impl<C: Channel> Groups<'_, C> {
             activity: if min == max {
                 0
             } else {
-                Habit::activity(block.items.len() as u64 - 1, count.into())
+                SeriesHint::activity(block.items.len() as u64 - 1, count.into())
             },
             lattice: block.lattice.try_into().unwrap_or(1),
         };
-        let recent = Recent {
-            habit,
-            surprise: self.surprise,
+        let recent = RecentBlock {
+            hint,
+            residuals: self.residuals,
             tolerance: block.tolerance,
             thresholds: block.thresholds.clone(),
         };
         self.recent.insert(expected.measure, recent);
     }
 
-    fn kind(&mut self, expected: &Expected, series: u32, source: Option<&Block>) -> u8 {
-        if self.edition.catalogue.series(series).text {
-            return 3;
+    /// Codes the block's [`Kind::number`]. A text measure is always a state, and takes no bits.
+    fn code_kind(&mut self, expected: &BlockPrediction, series: u32, source: Option<&Block>) -> u8 {
+        if self.view.catalogue.series(series).text {
+            return Kind::STATE;
         }
-        let (usual, kind) = (expected.habit.kind.min(2), source.map(|block| block.kind.number()));
-        let question = Field::Form.ask(0, [(expected.origin == Origin::Nowhere).into()], [0]);
-        if self.coder.flag(question, kind.map(|kind| kind == usual)) {
+        let usual = expected.hint.kind.min(Kind::COUNTER);
+        let kind = source.map(|block| block.kind.number());
+        let model = Field::Form.model(0, [(expected.source == PredictionSource::Nowhere).into()], [0]);
+        if self.coder.flag(model, kind.map(|kind| kind == usual)) {
             return usual;
         }
         self.coder.uniform(3, kind.map(u128::from)) as u8
     }
 
-    /// How the block was made: detail, tolerance, thresholds, exponent and rounding.
-    fn form(
+    /// Codes how the block was made: its detail, tolerance, thresholds, rounding and exponent.
+    fn code_parameters(
         &mut self,
-        expected: &Expected,
+        expected: &BlockPrediction,
         kind: u8,
         block: &mut Block,
         source: Option<&Block>,
     ) -> Result<(), FrameError> {
-        let measured = kind == 0 || kind == 2;
+        let measured = kind == Kind::GAUGE || kind == Kind::COUNTER;
         let first = u32::from(self.recent.is_empty());
         if !self
             .coder
-            .flag(Field::Form.ask(1, [first], [0]), source.map(|source| source.detail == block.detail))
+            .flag(Field::Form.model(1, [first], [0]), source.map(|source| source.detail == block.detail))
         {
             let index = source.and_then(|source| DETAILS.iter().position(|&detail| detail == source.detail));
             block.detail = DETAILS[self.coder.uniform(4, index.map(|index| index as u128)) as usize];
             self.detail = block.detail;
         }
-        match (self.recent.get(&expected.measure), self.edition.rule(expected.measure)) {
+        match (self.recent.get(&expected.measure), self.view.measure_hint(expected.measure)) {
             _ if !measured => {}
             (Some(recent), _) => {
-                (block.tolerance, block.thresholds) = (recent.tolerance, recent.thresholds.clone())
+                block.tolerance = recent.tolerance;
+                block.thresholds = recent.thresholds.clone();
             }
-            (None, Some(rule)) => {
-                block.tolerance = coarsened(rule.tolerance, self.coarseness);
+            (None, Some(hint)) => {
+                block.tolerance = coarsened(hint.tolerance, self.coarseness);
                 block.thresholds =
-                    if block.detail == Detail::Totals { Vec::new() } else { rule.thresholds.clone() };
+                    if block.detail == Detail::Totals { Vec::new() } else { hint.thresholds.clone() };
             }
             (None, None) => {}
         }
         let usual =
             source.map(|source| source.tolerance == block.tolerance && source.thresholds == block.thresholds);
-        if !self.coder.flag(Field::Form.plain(2), usual) {
+        if !self.coder.flag(Field::Form.context_free(2), usual) {
             block.tolerance = self.coder.tolerance(source.map(|source| source.tolerance))?;
             block.thresholds = self.coder.thresholds(source.map(|source| &source.thresholds[..]))?;
         }
         if !measured {
             return Ok(());
         }
-        let (habit, known) = (&expected.habit, u32::from(expected.origin != Origin::Nowhere));
-        let rounded = key([known, habit.rounded.into()]);
-        let question =
-            Field::Form.ask(3, [rounded, key([rounded, habit.activity.min(1).into()])], [expected.measure]);
-        block.rounded = self.coder.flag(question, source.map(|source| source.rounded));
+        let hint = &expected.hint;
+        let known = u32::from(expected.source != PredictionSource::Nowhere);
+        let rounded = hash([known, hint.rounded.into()]);
+        let model =
+            Field::Form.model(3, [rounded, hash([rounded, hint.activity.min(1).into()])], [expected.measure]);
+        block.rounded = self.coder.flag(model, source.map(|source| source.rounded));
         // Rounding is usually to a millionth of the tolerance.
         let resolution = block.tolerance.absolute.magnitude().filter(|_| block.rounded).map(|size| size - 7);
-        let guess = resolution.unwrap_or(habit.exponent);
-        let change = key([rounded, block.rounded.into(), resolution.is_some().into()]);
-        let fineness = block.tolerance.absolute.magnitude().map_or(20, |size| class(size - guess, 7));
+        let guess = resolution.unwrap_or(hint.exponent);
+        let change = hash([rounded, block.rounded.into(), resolution.is_some().into()]);
+        let fineness = block.tolerance.absolute.magnitude().map_or(20, |size| bucket(size - guess, 7));
         let contexts =
-            [change, key([bits(block.total.count).min(4), known]), key([block.rounded.into(), fineness])];
-        let question = Field::Exponent.ask(0, contexts, [key([expected.measure, guess as u32])]);
-        block.exponent = self.coder.near(question, guess, source.map(|source| source.exponent))?;
+            [change, hash([bits(block.total.count).min(4), known]), hash([block.rounded.into(), fineness])];
+        let model = Field::Exponent.model(0, contexts, [hash([expected.measure, guess as u32])]);
+        block.exponent = self.coder.delta(model, guess, source.map(|source| source.exponent))?;
         if check::is_exponent(block.exponent) { Ok(()) } else { Err(out_of_range()) }
     }
 
-    fn counter(&mut self, block: &Block, source: Option<&Counter>) -> Result<Counter, FrameError> {
+    /// Codes a counter's falls, its first and last reading, and its increase.
+    fn code_counter(&mut self, block: &Block, source: Option<&Counter>) -> Result<Counter, FrameError> {
         let Total { count, min, max, .. } = block.total;
         let mut falls = [0; 3];
         let known = source.map(|counter| [counter.resets, counter.rollovers, counter.glitches]);
-        let fell = self.coder.flag(Field::Counter.plain(0), known.map(|falls| falls != [0; 3]));
-        for (index, falls) in falls.iter_mut().enumerate().filter(|_| fell) {
-            *falls = self.coder.near(Field::Counter.plain(1), 0, known.map(|falls| falls[index]))?;
+        let fell = self.coder.flag(Field::Counter.context_free(0), known.map(|falls| falls != [0; 3]));
+        if fell {
+            for (index, falls) in falls.iter_mut().enumerate() {
+                *falls =
+                    self.coder.delta(Field::Counter.context_free(1), 0, known.map(|falls| falls[index]))?;
+            }
         }
-        let part = |part: u32| Field::Counter.ask(part, [fell.into()], [fell.into()]);
-        let first = self.coder.near(part(2), min, source.map(|counter| counter.first))?;
-        let last = self.coder.near(part(3), max, source.map(|counter| counter.last))?;
-        // What is left is the step from the reading before the block, which is like those in it.
+        let part = |part: u32| Field::Counter.model(part, [fell.into()], [fell.into()]);
+        let first = self.coder.delta(part(2), min, source.map(|counter| counter.first))?;
+        let last = self.coder.delta(part(3), max, source.map(|counter| counter.last))?;
+        // The rest of the increase is the step from the reading before the block, which is about as large
+        // as the steps within it.
         let step = bits((max - min) as u128 / u128::from(count.max(2) - 1));
-        let question = Field::Counter.ask(4, [step.min(3)], [step.min(3)]);
-        let before =
-            self.coder.signed(question, step, source.map(|counter| counter.increase - (last - first)));
+        let model = Field::Counter.model(4, [step.min(3)], [step.min(3)]);
+        let before = self.coder.signed(model, step, source.map(|counter| counter.increase - (last - first)));
         let [resets, rollovers, glitches] = falls;
         Ok(Counter { first, last, increase: last - first + before, resets, rollovers, glitches })
     }
 
-    fn words(
+    /// Codes a state block's words, each as an index into the measure hint's words or else as text.
+    fn code_words(
         &mut self,
-        expected: &Expected,
+        expected: &BlockPrediction,
         block: &Block,
         source: Option<&[String]>,
     ) -> Result<Vec<String>, FrameError> {
-        let known = self.edition.rule(expected.measure).map_or(&[][..], |rule| &rule.words);
-        let used = fit::<u32, _>(block.total.max + 1)?;
-        let length = self.coder.near(Field::Word.plain(0), used, source.map(|words| words.len() as u32))?;
+        let known = self.view.measure_hint(expected.measure).map_or(&[][..], |hint| &hint.words);
+        let used = checked_cast::<u32, _>(block.total.max + 1)?;
+        let length =
+            self.coder.delta(Field::Word.context_free(0), used, source.map(|words| words.len() as u32))?;
         let mut words: Vec<String> = Vec::new();
         for index in 0..length.min(block.total.count) as usize {
             let word = source.map(|words| words[index].as_str());
@@ -239,11 +226,11 @@ impl<C: Channel> Groups<'_, C> {
             let listed = !known.is_empty()
                 && self
                     .coder
-                    .flag(Field::Word.ask(1, [], [expected.measure]), place.map(|place| place.is_some()));
+                    .flag(Field::Word.model(1, [], [expected.measure]), place.map(|place| place.is_some()));
             words.push(if listed {
-                let question = Field::Word.ask(2, [], [key([expected.measure, index.min(2) as u32])]);
-                let place = self.coder.below(
-                    question,
+                let model = Field::Word.model(2, [], [hash([expected.measure, index.min(2) as u32])]);
+                let place = self.coder.bounded(
+                    model,
                     known.len() as u128,
                     5,
                     place.flatten().map(|place| place as u128),

@@ -1,45 +1,63 @@
-//! Catalogue entries. Each is predicted from those before it in the same message and from nothing
-//! else, so that they can be read with no catalogue.
+//! Codes the catalogue entries that a packed message adds.
+//!
+//! Each entry is predicted from earlier entries of the same message and from nothing else, so that
+//! entries can be decoded with no catalogue.
 
-use super::numbers::{bits, fit, out_of_range};
-use super::predictor::{Channel, Coder, Field, key};
+use super::numbers::{bits, checked_cast, out_of_range};
+use super::predictor::{Channel, Coder, Field, hash};
 use crate::decimal::Decimal;
 use crate::frame::check;
 use crate::frame::error::{FrameError, MAX_DIMENSIONS, MAX_READINGS, Quota, ensure};
-use crate::frame::hints::{Habit, Pace, Rule, Timing};
+use crate::frame::hints::{MeasureHint, PeriodHint, SeriesHint, TimingHint};
 use crate::frame::model::{Additions, Entry};
 use crate::policy::{Policy, Tolerance};
 use crate::time::MILLISECOND;
 
+/// The instant from which a period hint's origin is predicted.
 const YEAR_2030: i64 = 1_893_456_000_000 * MILLISECOND;
 
 /// The last entry of each kind.
 #[derive(Default)]
-struct Previous {
-    kinds: [u32; 2],
+struct PreviousEntries {
+    /// The tags of the last two entries, the latest first.
+    tags: [u32; 2],
     dimensions: Vec<(String, String)>,
     measure: String,
+    /// The ids of the last series' device and measure.
     series: (u32, u32),
-    device_step: u32,
-    rule: Rule,
-    pace: Pace,
-    habit: Habit,
+    /// 1 if the last series was of another device than the series before it, and otherwise 0.
+    device_changed: u32,
+    measure_hint: MeasureHint,
+    timing_hint: TimingHint,
+    series_hint: SeriesHint,
 }
 
-fn kind_of(entry: &Entry) -> u128 {
+/// The numbers that stand for the variants of [`Entry`] on the wire.
+mod tag {
+    pub const STREAM: u128 = 1;
+    pub const DEVICE: u128 = 2;
+    pub const MEASURE: u128 = 3;
+    pub const SERIES: u128 = 4;
+    pub const PERIOD_HINT: u128 = 5;
+    pub const MEASURE_HINT: u128 = 6;
+    pub const TIMING_HINT: u128 = 7;
+    pub const SERIES_HINT: u128 = 8;
+}
+
+fn tag_of(entry: &Entry) -> u128 {
     match entry {
-        Entry::Stream { .. } => 1,
-        Entry::Device { .. } => 2,
-        Entry::Measure { .. } => 3,
-        Entry::Series { .. } => 4,
-        Entry::Timing(_) => 5,
-        Entry::Rule(_) => 6,
-        Entry::Pace(_) => 7,
-        Entry::Habit(_) => 8,
+        Entry::Stream { .. } => tag::STREAM,
+        Entry::Device { .. } => tag::DEVICE,
+        Entry::Measure { .. } => tag::MEASURE,
+        Entry::Series { .. } => tag::SERIES,
+        Entry::Timing(_) => tag::PERIOD_HINT,
+        Entry::Rule(_) => tag::MEASURE_HINT,
+        Entry::Pace(_) => tag::TIMING_HINT,
+        Entry::Habit(_) => tag::SERIES_HINT,
     }
 }
 
-/// The parts of an entry that is known to match a pattern, or nothing when decoding.
+/// Takes a part out of the source entry, which is known to match the pattern. `None` when decoding.
 macro_rules! part {
     ($entry:expr, $pattern:pat => $part:expr) => {
         if let Some($pattern) = $entry { Some($part) } else { None }
@@ -47,15 +65,18 @@ macro_rules! part {
 }
 
 impl<C: Channel> Coder<C> {
+    /// Codes the index of the first entry, and then each entry after a flag that says that one follows.
     pub fn additions(&mut self, source: Option<&Additions>) -> Result<Additions, FrameError> {
-        let first = self.number(Field::Edition.plain(0), 6, source.map(|additions| additions.first.into()));
-        let mut additions = Additions { first: fit(first)?, entries: Vec::new() };
-        let (mut previous, mut quota) = (Previous::default(), Quota::new("catalogue entries", MAX_READINGS));
+        let first =
+            self.number(Field::Edition.context_free(0), 6, source.map(|additions| additions.first.into()));
+        let mut additions = Additions { first: checked_cast(first)?, entries: Vec::new() };
+        let mut previous = PreviousEntries::default();
+        let mut quota = Quota::new("catalogue entries", MAX_READINGS);
         loop {
             let index = additions.entries.len();
-            let question =
-                Field::Edition.ask(1, [key([previous.kinds[0], (first == 0).into()])], [previous.kinds[0]]);
-            if !self.flag(question, source.map(|source| index < source.entries.len())) {
+            let model =
+                Field::Edition.model(1, [hash([previous.tags[0], (first == 0).into()])], [previous.tags[0]]);
+            if !self.flag(model, source.map(|source| index < source.entries.len())) {
                 return Ok(additions);
             }
             quota.take(1_u32)?;
@@ -64,100 +85,109 @@ impl<C: Channel> Coder<C> {
         }
     }
 
-    fn entry(&mut self, previous: &mut Previous, source: Option<&Entry>) -> Result<Entry, FrameError> {
-        let question = Field::Entry.ask(0, [previous.kinds[0]], [key(previous.kinds), previous.series.1]);
-        let kind = self.below(question, 16, 4, source.map(kind_of));
-        previous.kinds = [kind as u32, previous.kinds[0]];
-        Ok(match kind {
-            1 => {
+    /// Codes an entry's tag and then its fields, and records the entry in `previous`.
+    fn entry(&mut self, previous: &mut PreviousEntries, source: Option<&Entry>) -> Result<Entry, FrameError> {
+        let model = Field::Entry.model(0, [previous.tags[0]], [hash(previous.tags), previous.series.1]);
+        let tag = self.bounded(model, 16, 4, source.map(tag_of));
+        previous.tags = [tag as u32, previous.tags[0]];
+        Ok(match tag {
+            tag::STREAM => {
                 Entry::Stream { name: self.text("", part!(source, Entry::Stream { name } => name.as_str()))? }
             }
-            2 => {
+            tag::DEVICE => {
                 let source = part!(source, Entry::Device { dimensions } => &dimensions[..]);
                 previous.dimensions = self.dimensions(&previous.dimensions, source)?;
                 Entry::Device { dimensions: previous.dimensions.clone() }
             }
-            3 => {
+            tag::MEASURE => {
                 previous.measure = self
                     .text(&previous.measure, part!(source, Entry::Measure { name, .. } => name.as_str()))?;
-                let text =
-                    self.flag(Field::Entry.plain(1), part!(source, Entry::Measure { text, .. } => *text));
+                let text = self
+                    .flag(Field::Entry.context_free(1), part!(source, Entry::Measure { text, .. } => *text));
                 let unit = part!(source, Entry::Measure { unit, .. } => unit.as_deref());
-                let has_unit = self.flag(Field::Entry.plain(2), unit.map(|unit| unit.is_some()));
-                let unit = has_unit.then(|| self.text("", unit.flatten())).transpose()?;
+                let has_unit = self.flag(Field::Entry.context_free(2), unit.map(|unit| unit.is_some()));
+                let unit = if has_unit { Some(self.text("", unit.flatten())?) } else { None };
                 Entry::Measure { name: previous.measure.clone(), text, unit }
             }
-            4 => self
+            tag::SERIES => self
                 .series(previous, part!(source, Entry::Series { device, measure } => (*device, *measure)))?,
-            5 => Entry::Timing(self.timing(part!(source, Entry::Timing(timing) => timing))?),
-            6 => {
-                previous.rule = self.rule(&previous.rule, part!(source, Entry::Rule(rule) => rule))?;
-                Entry::Rule(previous.rule.clone())
+            tag::PERIOD_HINT => Entry::Timing(self.period_hint(part!(source, Entry::Timing(hint) => hint))?),
+            tag::MEASURE_HINT => {
+                previous.measure_hint =
+                    self.measure_hint(&previous.measure_hint, part!(source, Entry::Rule(hint) => hint))?;
+                Entry::Rule(previous.measure_hint.clone())
             }
-            7 => {
-                previous.pace = self.pace(&previous.pace, part!(source, Entry::Pace(pace) => pace))?;
-                Entry::Pace(previous.pace)
+            tag::TIMING_HINT => {
+                previous.timing_hint =
+                    self.timing_hint(&previous.timing_hint, part!(source, Entry::Pace(hint) => hint))?;
+                Entry::Pace(previous.timing_hint)
             }
-            8 => {
-                previous.habit = self.habit(&previous.habit, part!(source, Entry::Habit(habit) => habit))?;
-                Entry::Habit(previous.habit)
+            tag::SERIES_HINT => {
+                previous.series_hint =
+                    self.series_hint(&previous.series_hint, part!(source, Entry::Habit(hint) => hint))?;
+                Entry::Habit(previous.series_hint)
             }
             _ => return Err(out_of_range()),
         })
     }
 
+    /// Codes a device's dimensions, predicted from `reference`, which are those of the device before.
     fn dimensions(
         &mut self,
-        like: &[(String, String)],
+        reference: &[(String, String)],
         source: Option<&[(String, String)]>,
     ) -> Result<Vec<(String, String)>, FrameError> {
-        let length = self.length(Field::Entry.plain(3), MAX_DIMENSIONS, source.map(<[_]>::len))?;
+        let length = self.length(Field::Entry.context_free(3), MAX_DIMENSIONS, source.map(<[_]>::len))?;
         let pairs = (0..length).map(|index| {
-            let (like, source) =
-                (like.get(index).cloned().unwrap_or_default(), source.map(|pairs| &pairs[index]));
-            let same_name = self.flag(Field::Entry.plain(4), source.map(|pair| pair.0 == like.0));
-            // An empty name is charged too, since it takes memory all the same.
-            self.text.take(4 + if same_name { like.0.len() as u32 } else { 0 })?;
-            let name = if same_name { like.0 } else { self.text("", source.map(|pair| pair.0.as_str()))? };
-            Ok((name, self.text(&like.1, source.map(|pair| pair.1.as_str()))?))
+            let reference = reference.get(index).cloned().unwrap_or_default();
+            let source = source.map(|pairs| &pairs[index]);
+            let same_name = self.flag(Field::Entry.context_free(4), source.map(|pair| pair.0 == reference.0));
+            // Even an empty name counts against the limit on text, since it takes memory.
+            self.text.take(4 + if same_name { reference.0.len() as u32 } else { 0 })?;
+            let name =
+                if same_name { reference.0 } else { self.text("", source.map(|pair| pair.0.as_str()))? };
+            Ok((name, self.text(&reference.1, source.map(|pair| pair.1.as_str()))?))
         });
         pairs.collect()
     }
 
-    fn series(&mut self, previous: &mut Previous, source: Option<(u32, u32)>) -> Result<Entry, FrameError> {
+    /// Codes the ids of a series' device and measure.
+    fn series(
+        &mut self,
+        previous: &mut PreviousEntries,
+        source: Option<(u32, u32)>,
+    ) -> Result<Entry, FrameError> {
         let (last_device, last_measure) = previous.series;
-        let question = Field::Entry.ask(5, [previous.kinds[1]], [last_measure, previous.kinds[1]]);
-        let device = self.near(question, last_device, source.map(|ids| ids.0))?;
-        previous.device_step = u32::from(device != last_device);
+        let model = Field::Entry.model(5, [previous.tags[1]], [last_measure, previous.tags[1]]);
+        let device = self.delta(model, last_device, source.map(|ids| ids.0))?;
+        previous.device_changed = u32::from(device != last_device);
         let guess = if device == last_device { last_measure } else { 0 };
-        let context = key([previous.device_step, previous.kinds[1]]);
-        let question = Field::Entry.ask(6, [context], [context, key([previous.device_step, last_measure])]);
-        let measure = self.near(question, guess, source.map(|ids| ids.1))?;
+        let context = hash([previous.device_changed, previous.tags[1]]);
+        let model =
+            Field::Entry.model(6, [context], [context, hash([previous.device_changed, last_measure])]);
+        let measure = self.delta(model, guess, source.map(|ids| ids.1))?;
         previous.series = (device, measure);
         Ok(Entry::Series { device, measure })
     }
 
-    fn timing(&mut self, source: Option<&Timing>) -> Result<Timing, FrameError> {
-        let period = self.duration(source.map(|timing| timing.period))?;
-        Ok(Timing {
-            origin: self.instant(
-                0,
-                period,
-                (YEAR_2030 / period) as u64,
-                source.map(|timing| timing.origin),
-            )?,
+    fn period_hint(&mut self, source: Option<&PeriodHint>) -> Result<PeriodHint, FrameError> {
+        let period = self.duration(source.map(|hint| hint.period))?;
+        Ok(PeriodHint {
+            origin: self.instant(0, period, (YEAR_2030 / period) as u64, source.map(|hint| hint.origin))?,
             period,
         })
     }
 
-    /// A positive length of time, which is usually a round one.
+    /// Codes a positive length of time in nanoseconds. It goes as decimal seconds, which are usually
+    /// round.
     pub fn duration(&mut self, source: Option<i64>) -> Result<i64, FrameError> {
         let seconds = self.decimal(0, source.map(|nanos| Decimal::new(nanos.into(), -9)))?;
         let nanos = seconds.to_units(-9, crate::decimal::Rounding::Down).filter(|&nanos| nanos > 0);
-        fit(nanos.ok_or_else(out_of_range)?)
+        checked_cast(nanos.ok_or_else(out_of_range)?)
     }
 
-    /// A time that is usually about `guess` whole periods from `origin`, and else usually whole milliseconds.
+    /// Codes an instant as a count of steps from `origin`. The step is `period` where that divides the
+    /// distance, with `guess` as the predicted count, and otherwise a millisecond or a nanosecond.
     pub fn instant(
         &mut self,
         origin: i64,
@@ -167,23 +197,31 @@ impl<C: Channel> Coder<C> {
     ) -> Result<i64, FrameError> {
         let since = source.map(|time| i128::from(time) - i128::from(origin));
         let divides = |step: i64| since.map(|since| since % i128::from(step) == 0);
-        let (step, guess, expected) = if self.flag(Field::Watermark.plain(0), divides(period)) {
-            (period, guess, bits(guess).saturating_sub(2))
-        } else if self.flag(Field::Watermark.plain(1), divides(MILLISECOND)) {
-            (MILLISECOND, 0, bits(guess) + bits((period / MILLISECOND).unsigned_abs()))
+        let step;
+        let mut predicted = 0;
+        let expected;
+        if self.flag(Field::Watermark.context_free(0), divides(period)) {
+            step = period;
+            predicted = guess;
+            expected = bits(guess).saturating_sub(2);
+        } else if self.flag(Field::Watermark.context_free(1), divides(MILLISECOND)) {
+            step = MILLISECOND;
+            expected = bits(guess) + bits((period / MILLISECOND).unsigned_abs());
         } else {
-            (1, 0, 60)
-        };
-        let miss = since.map(|since| since / i128::from(step) - i128::from(guess));
-        let is_close = self.flag(Field::Watermark.plain(2), miss.map(|miss| miss.abs() <= 2));
-        let steps = i128::from(guess)
+            step = 1;
+            expected = 60;
+        }
+        let residual = since.map(|since| since / i128::from(step) - i128::from(predicted));
+        let is_close =
+            self.flag(Field::Watermark.context_free(2), residual.map(|residual| residual.abs() <= 2));
+        let steps = i128::from(predicted)
             + if is_close {
-                self.signed(Field::Watermark.plain(3), 0, miss)
+                self.signed(Field::Watermark.context_free(3), 0, residual)
             } else {
-                self.signed(Field::Watermark.plain(4), expected, miss)
+                self.signed(Field::Watermark.context_free(4), expected, residual)
             };
         let since = steps.checked_mul(step.into()).and_then(|since| since.checked_add(origin.into()));
-        fit(since.ok_or_else(out_of_range)?)
+        checked_cast(since.ok_or_else(out_of_range)?)
     }
 
     pub fn tolerance(&mut self, source: Option<Tolerance>) -> Result<Tolerance, FrameError> {
@@ -194,7 +232,8 @@ impl<C: Channel> Coder<C> {
     }
 
     pub fn thresholds(&mut self, source: Option<&[Decimal]>) -> Result<Vec<Decimal>, FrameError> {
-        let length = self.length(Field::Entry.plain(7), Policy::MOST_THRESHOLDS, source.map(<[_]>::len))?;
+        let length =
+            self.length(Field::Entry.context_free(7), Policy::MAX_THRESHOLDS, source.map(<[_]>::len))?;
         self.text.take(4 * length as u32)?;
         let thresholds: Vec<_> = (0..length)
             .map(|index| self.decimal(3, source.map(|all| all[index])))
@@ -202,48 +241,68 @@ impl<C: Channel> Coder<C> {
         if check::are_thresholds(&thresholds) { Ok(thresholds) } else { Err(out_of_range()) }
     }
 
-    fn rule(&mut self, like: &Rule, source: Option<&Rule>) -> Result<Rule, FrameError> {
-        let measure = self.near(Field::Entry.plain(8), like.measure, source.map(|rule| rule.measure))?;
-        let tolerance = self.tolerance(source.map(|rule| rule.tolerance))?;
-        let thresholds = self.thresholds(source.map(|rule| &rule.thresholds[..]))?;
-        let length =
-            self.length(Field::Entry.plain(9), Rule::MOST_WORDS, source.map(|rule| rule.words.len()))?;
+    fn measure_hint(
+        &mut self,
+        reference: &MeasureHint,
+        source: Option<&MeasureHint>,
+    ) -> Result<MeasureHint, FrameError> {
+        let measure =
+            self.delta(Field::Entry.context_free(8), reference.measure, source.map(|hint| hint.measure))?;
+        let tolerance = self.tolerance(source.map(|hint| hint.tolerance))?;
+        let thresholds = self.thresholds(source.map(|hint| &hint.thresholds[..]))?;
+        let length = self.length(
+            Field::Entry.context_free(9),
+            MeasureHint::MAX_WORDS,
+            source.map(|hint| hint.words.len()),
+        )?;
         self.text.take(4 * length as u32)?;
-        let words = (0..length).map(|index| self.text("", source.map(|rule| rule.words[index].as_str())));
-        Ok(Rule { measure, tolerance, thresholds, words: words.collect::<Result<_, _>>()? })
+        let words = (0..length).map(|index| self.text("", source.map(|hint| hint.words[index].as_str())));
+        Ok(MeasureHint { measure, tolerance, thresholds, words: words.collect::<Result<_, _>>()? })
     }
 
-    fn pace(&mut self, like: &Pace, source: Option<&Pace>) -> Result<Pace, FrameError> {
-        let part = |part: u32| Field::Entry.plain(10 + part);
-        Ok(Pace {
-            device: self.near(part(0), like.device, source.map(|pace| pace.device))?,
-            rows: self.near(part(1), like.rows, source.map(|pace| pace.rows))?,
-            rows_bits: self.near(part(2), like.rows_bits, source.map(|pace| pace.rows_bits))?,
-            tick: self.near(part(3), like.tick, source.map(|pace| pace.tick))?,
-            offset: self.near(part(4), 0, source.map(|pace| pace.offset))?,
-            offset_bits: self.near(part(5), like.offset_bits, source.map(|pace| pace.offset_bits))?,
-            spacing: self.near(part(6), like.spacing, source.map(|pace| pace.spacing))?,
-            spacing_bits: self.near(part(7), like.spacing_bits, source.map(|pace| pace.spacing_bits))?,
+    fn timing_hint(
+        &mut self,
+        reference: &TimingHint,
+        source: Option<&TimingHint>,
+    ) -> Result<TimingHint, FrameError> {
+        let part = |part: u32| Field::Entry.context_free(10 + part);
+        Ok(TimingHint {
+            device: self.delta(part(0), reference.device, source.map(|hint| hint.device))?,
+            rows: self.delta(part(1), reference.rows, source.map(|hint| hint.rows))?,
+            rows_bits: self.delta(part(2), reference.rows_bits, source.map(|hint| hint.rows_bits))?,
+            tick: self.delta(part(3), reference.tick, source.map(|hint| hint.tick))?,
+            offset: self.delta(part(4), 0, source.map(|hint| hint.offset))?,
+            offset_bits: self.delta(part(5), reference.offset_bits, source.map(|hint| hint.offset_bits))?,
+            spacing: self.delta(part(6), reference.spacing, source.map(|hint| hint.spacing))?,
+            spacing_bits: self.delta(
+                part(7),
+                reference.spacing_bits,
+                source.map(|hint| hint.spacing_bits),
+            )?,
         })
     }
 
-    fn habit(&mut self, like: &Habit, source: Option<&Habit>) -> Result<Habit, FrameError> {
-        // Devices tend to list the same measures, so the habit before tells which one follows.
-        let after = key([like.exponent as u32, like.base.magnitude().unwrap_or(0) as u32]);
-        let part = |part: u32| Field::Entry.ask(20 + part, [], [0, after]);
-        let series = self.near(part(0), like.series, source.map(|habit| habit.series))?;
-        let exponent = self.near(part(1), 0, source.map(|habit| habit.exponent))?;
-        let part = |part: u32| Field::Entry.ask(20 + part, [], [exponent as u32, after]);
-        Ok(Habit {
+    fn series_hint(
+        &mut self,
+        reference: &SeriesHint,
+        source: Option<&SeriesHint>,
+    ) -> Result<SeriesHint, FrameError> {
+        // Devices tend to list the same measures, so the hint before predicts the hint that follows.
+        let after = hash([reference.exponent as u32, reference.base.magnitude().unwrap_or(0) as u32]);
+        let part = |part: u32| Field::Entry.model(20 + part, [], [0, after]);
+        let series = self.delta(part(0), reference.series, source.map(|hint| hint.series))?;
+        let exponent = self.delta(part(1), 0, source.map(|hint| hint.exponent))?;
+        let part = |part: u32| Field::Entry.model(20 + part, [], [exponent as u32, after]);
+        Ok(SeriesHint {
             series,
             exponent,
-            kind: self.near(part(2), 0, source.map(|habit| habit.kind))?,
-            rounded: self.flag(part(3), source.map(|habit| habit.rounded)),
-            base: self.decimal(4, source.map(|habit| habit.base))?,
-            drift_bits: self.near(part(4), 0, source.map(|habit| habit.drift_bits))?,
-            spread_bits: self.near(part(5), 0, source.map(|habit| habit.spread_bits))?,
-            activity: self.below(part(6), 8, 3, source.map(|habit| habit.activity.into())) as u8,
-            lattice: self.near(part(7), 1, source.map(|habit| habit.lattice))?,
+            kind: self.delta(part(2), 0, source.map(|hint| hint.kind))?,
+            rounded: self.flag(part(3), source.map(|hint| hint.rounded)),
+            base: self.decimal(4, source.map(|hint| hint.base))?,
+            drift_bits: self.delta(part(4), 0, source.map(|hint| hint.drift_bits))?,
+            spread_bits: self.delta(part(5), 0, source.map(|hint| hint.spread_bits))?,
+            activity: self.bounded(part(6), 8, 3, source.map(|hint| hint.activity.into())) as u8,
+            lattice: self.delta(part(7), 1, source.map(|hint| hint.lattice))?,
         })
     }
 }

@@ -1,36 +1,18 @@
-//! A packed block's items: a level of its grid for each reading, or else bounds spelled out.
+//! Codes a block's items, each of which is a run of readings within one band of values.
+//!
+//! Where every band is on the block's [`Grid`], each reading is coded as a level, which is the number of
+//! its band. Otherwise each item's length and bounds are coded explicitly.
 
-use super::block::Expected;
-use super::forecast::Forecast;
-use super::group::Groups;
+use super::level_predictor::LevelPredictor;
 use super::numbers::bits;
-use super::predictor::{Channel, Field, key};
+use super::predictor::{Channel, Field, hash};
+use super::state::{BlockPrediction, GroupCoder};
 use crate::frame::error::{FrameError, ensure};
 use crate::frame::grid::Grid;
 use crate::frame::model::{Block, Item};
 use crate::policy::Detail;
 
-/// What the group's earlier blocks did in a row, since a device's measures tend to move together.
-#[derive(Clone, Copy, Default)]
-pub(super) struct RowNotes {
-    /// A block that is not in every row is in this one.
-    pub taken: bool,
-    /// An item begins or ends here, so the row's time is sent anyway.
-    stamped: bool,
-    /// Whether an item began here, for each block with several, the latest in the lowest bit.
-    pub cuts: u8,
-    /// By how many levels the last two such blocks moved.
-    moves: [f32; 2],
-}
-
-impl RowNotes {
-    fn note(&mut self, cut: bool, moved: f32) {
-        self.cuts = (self.cuts << 1) | u8::from(cut);
-        self.moves = [moved, self.moves[0]];
-    }
-}
-
-/// The level of each item, if all are bands of the grid.
+/// Returns the level of each item, or `None` unless all items are bands of the grid.
 fn levels_of(block: &Block, grid: &Grid) -> Option<Vec<u64>> {
     let place = |value: i128| match block.lattice {
         1 => (value - block.total.min) as u64,
@@ -39,10 +21,11 @@ fn levels_of(block: &Block, grid: &Grid) -> Option<Vec<u64>> {
     block.items.iter().map(|item| grid.level((place(item.low), place(item.high)))).collect()
 }
 
-impl<C: Channel> Groups<'_, C> {
-    pub fn items(
+impl<C: Channel> GroupCoder<'_, C> {
+    /// Codes the items of a block whose extremes have been coded.
+    pub fn code_items(
         &mut self,
-        expected: &Expected,
+        expected: &BlockPrediction,
         block: &mut Block,
         source: Option<&Block>,
     ) -> Result<(), FrameError> {
@@ -51,148 +34,157 @@ impl<C: Channel> Groups<'_, C> {
         let grid = Grid::new(block, 0, raw).filter(|_| raw || block.detail == Detail::Bounded);
         let levels = grid.as_ref().map_or(0, Grid::levels);
         let single = source.map(|source| source.items.len() == 1);
-        let question = Field::Grid.ask(0, [levels.min(2) as u32], [levels.min(2) as u32]);
-        if block.detail == Detail::Totals || whole.count == 1 || (!raw && self.coder.flag(question, single)) {
+        let model = Field::Grid.model(0, [levels.min(2) as u32], [levels.min(2) as u32]);
+        if block.detail == Detail::Totals || whole.count == 1 || (!raw && self.coder.flag(model, single)) {
             block.items.push(whole);
         } else {
             let grid = if block.detail == Detail::Bounded {
-                self.overlap(expected, block, grid, source)
+                self.code_overlap(expected, block, grid, source)
             } else {
                 grid
             };
-            let path = source.zip(grid.as_ref()).map(|(source, grid)| levels_of(source, grid));
-            let on_grid = path.as_ref().map(Option::is_some);
-            match grid.filter(|_| self.coder.flag(Field::Grid.plain(2), on_grid)) {
-                Some(grid) => self.levels(expected, block, &grid, source.zip(path.flatten().as_deref())),
-                None => self.bounds(expected, block, source)?,
+            let item_levels = source.zip(grid.as_ref()).map(|(source, grid)| levels_of(source, grid));
+            let on_grid = item_levels.as_ref().map(Option::is_some);
+            if let Some(grid) = grid
+                && self.coder.flag(Field::Grid.context_free(2), on_grid)
+            {
+                self.code_levels(expected, block, &grid, source.zip(item_levels.flatten().as_deref()));
+            } else {
+                self.code_explicit_items(expected, block, source)?;
             }
         }
         if block.detail == Detail::Exact {
-            self.item_sums(block, source);
+            self.code_item_sums(block, source);
         }
         for (first, last) in block.item_rows() {
-            self.notes[first as usize].stamped = true;
-            self.notes[last as usize].stamped = true;
+            self.row_contexts[first as usize].stamped = true;
+            self.row_contexts[last as usize].stamped = true;
         }
         Ok(())
     }
 
-    /// Sets the block's overlap, and gives the grid that has it.
-    fn overlap(
+    /// Codes the block's overlap, and returns the grid that has it. `without_overlap` is the grid for 0.
+    fn code_overlap(
         &mut self,
-        expected: &Expected,
+        expected: &BlockPrediction,
         block: &mut Block,
-        plain: Option<Grid>,
+        without_overlap: Option<Grid>,
         source: Option<&Block>,
     ) -> Option<Grid> {
-        let (levels, width) = plain.as_ref().map_or((0, 0), |grid| (grid.levels(), grid.band(0).1));
+        let (levels, width) = without_overlap.as_ref().map_or((0, 0), |grid| (grid.levels(), grid.band(0).1));
         let contexts = [
             bits(levels).min(7),
             bits(width).min(4),
-            expected.habit.activity.into(),
+            expected.hint.activity.into(),
             bits(block.total.count).min(7),
         ];
-        let question = Field::Grid.ask(1, contexts, [expected.measure]);
-        let choices = u128::from(Grid::MOST_OVERLAP) + 1;
+        let model = Field::Grid.model(1, contexts, [expected.measure]);
+        let choices = u128::from(Grid::MAX_OVERLAP) + 1;
         block.overlap =
-            self.coder.below(question, choices, 2, source.map(|source| source.overlap.into())) as u8;
-        if block.overlap == 0 { plain } else { Grid::new(block, block.overlap, false) }
+            self.coder.bounded(model, choices, 2, source.map(|source| source.overlap.into())) as u8;
+        if block.overlap == 0 { without_overlap } else { Grid::new(block, block.overlap, false) }
     }
 
-    fn levels(
+    /// Codes a level for each reading, and builds the items from them. `source` has each item's level.
+    fn code_levels(
         &mut self,
-        expected: &Expected,
+        expected: &BlockPrediction,
         block: &mut Block,
         grid: &Grid,
         source: Option<(&Block, &[u64])>,
     ) {
-        let (count, raw) = (block.total.count, block.detail == Detail::Raw);
-        // Only a silence or a threshold ends an item that its band could have gone on holding.
-        let repeats = source.map(|(_, path)| path.windows(2).any(|pair| pair[0] == pair[1]));
+        let count = block.total.count;
+        let raw = block.detail == Detail::Raw;
+        // Two successive items share a level only where a silence or a threshold ended the first.
+        let repeats = source.map(|(_, item_levels)| item_levels.windows(2).any(|pair| pair[0] == pair[1]));
         let repeats =
-            !raw && self.coder.flag(Field::Grid.ask(3, [grid.levels().min(2) as u32], [0]), repeats);
-        let mut readings = source.map(|(source, path)| {
-            let items = source.items.iter().zip(path);
+            !raw && self.coder.flag(Field::Grid.model(3, [grid.levels().min(2) as u32], [0]), repeats);
+        let mut readings = source.map(|(source, item_levels)| {
+            let items = source.items.iter().zip(item_levels);
             items.flat_map(|(item, &level)| (0..item.count).map(move |index| (level, index == 0)))
         });
-        let mut forecast = Forecast::new(grid.levels(), count, block.overlap, expected);
+        let mut predictor = LevelPredictor::new(grid.levels(), count, block.overlap, expected);
         for reading in 0..count {
             let row = block.rows.row(reading) as usize;
             let (level, begins) = readings.as_mut().and_then(Iterator::next).unzip();
-            let notes = self.notes[row];
-            forecast.pull(notes.moves);
-            let changed = reading == 0 || {
-                let stamps = u32::from(notes.stamped)
-                    + u32::from(self.notes[block.rows.row(reading - 1) as usize].stamped);
-                grid.levels() > 1 && self.coder.change(&mut forecast, notes, stamps, level)
+            let context = self.row_contexts[row];
+            predictor.add_neighbour_moves(context.moves);
+            let changed = if reading == 0 {
+                true
+            } else {
+                let stamps = u32::from(context.stamped)
+                    + u32::from(self.row_contexts[block.rows.row(reading - 1) as usize].stamped);
+                grid.levels() > 1 && self.coder.code_level_change(&mut predictor, context, stamps, level)
             };
-            let level = if changed { self.coder.level(&mut forecast, level) } else { forecast.level };
+            let level = if changed { self.coder.code_level(&mut predictor, level) } else { predictor.level };
             let begins = changed
                 || raw
-                || (repeats && self.coder.flag(Field::Cut.ask(0, [], [(notes.cuts & 3).into()]), begins));
-            self.notes[row].note(if raw { changed } else { begins }, forecast.advance(level));
-            match block.items.last_mut().filter(|_| !begins) {
-                Some(item) => item.count += 1,
-                None => {
-                    let (low, high) = grid.band(level);
-                    let value = |place: u64| block.total.min + i128::from(place).wrapping_mul(block.lattice);
-                    block.items.push(Item { count: 1, low: value(low), high: value(high) });
-                }
+                || (repeats && self.coder.flag(Field::Cut.model(0, [], [(context.cuts & 3).into()]), begins));
+            self.row_contexts[row].note(if raw { changed } else { begins }, predictor.advance(level));
+            if !begins && let Some(item) = block.items.last_mut() {
+                item.count += 1;
+            } else {
+                let (low, high) = grid.band(level);
+                let value = |place: u64| block.total.min + i128::from(place).wrapping_mul(block.lattice);
+                block.items.push(Item { count: 1, low: value(low), high: value(high) });
             }
         }
     }
 
-    /// Items that are on no grid: where each ends, and its bounds in lattice steps.
-    fn bounds(
+    /// Codes items that are on no grid: where each ends, and its bounds in lattice steps.
+    fn code_explicit_items(
         &mut self,
-        expected: &Expected,
+        expected: &BlockPrediction,
         block: &mut Block,
         source: Option<&Block>,
     ) -> Result<(), FrameError> {
-        let (min, lattice, count) = (block.total.min, block.lattice, block.total.count);
+        let min = block.total.min;
+        let lattice = block.lattice;
+        let count = block.total.count;
         let span = (block.total.max - min) / lattice;
-        let (mut reading, mut previous) = (0, span / 2);
-        let (mut move_bits, mut width_bits) = (bits(span as u128 / 4), bits(span as u128 / 4));
+        let mut reading = 0;
+        let mut previous = span / 2;
+        let mut move_bits = bits(span as u128 / 4);
+        let mut width_bits = bits(span as u128 / 4);
         while reading < count {
             let source = source.map(|source| source.items[block.items.len()]);
-            self.notes[block.rows.row(reading) as usize].note(true, 0.0);
+            self.row_contexts[block.rows.row(reading) as usize].note(true, 0.0);
             let mut length = 1;
             while block.detail != Detail::Raw && reading + length < count {
-                let notes = &mut self.notes[block.rows.row(reading + length) as usize];
-                let others =
-                    key([(notes.cuts & 1).into(), notes.stamped.into(), notes.cuts.count_ones().min(2)]);
-                let question = Field::Cut.ask(1, [others], [others, key([expected.measure, bits(length)])]);
-                if self.coder.flag(question, source.map(|item| item.count == length)) {
+                let context = &mut self.row_contexts[block.rows.row(reading + length) as usize];
+                let others = hash([
+                    (context.cuts & 1).into(),
+                    context.stamped.into(),
+                    context.cuts.count_ones().min(2),
+                ]);
+                let model = Field::Cut.model(1, [others], [others, hash([expected.measure, bits(length)])]);
+                if self.coder.flag(model, source.map(|item| item.count == length)) {
                     break;
                 }
-                notes.note(false, 0.0);
+                context.note(false, 0.0);
                 length += 1;
             }
-            let question = Field::Bounds.ask(0, [move_bits.min(6)], [expected.measure]);
-            let moved = self.coder.signed(
-                question,
-                move_bits,
-                source.map(|item| (item.low - min) / lattice - previous),
-            );
-            let pointed = length == 1 && block.detail != Detail::Bounded;
-            let question = Field::Bounds.ask(1, [width_bits.min(6), bits(length).min(4)], [expected.measure]);
-            let width = match pointed {
-                true => 0,
-                false => self.coder.signed(
-                    question,
-                    width_bits,
-                    source.map(|item| (item.high - item.low) / lattice),
-                ),
+            let model = Field::Bounds.model(0, [move_bits.min(6)], [expected.measure]);
+            let moved =
+                self.coder.signed(model, move_bits, source.map(|item| (item.low - min) / lattice - previous));
+            let single_valued = length == 1 && block.detail != Detail::Bounded;
+            let model = Field::Bounds.model(1, [width_bits.min(6), bits(length).min(4)], [expected.measure]);
+            let width = if single_valued {
+                0
+            } else {
+                self.coder.signed(model, width_bits, source.map(|item| (item.high - item.low) / lattice))
             };
             previous += moved;
             ensure(
                 0 <= previous && 0 <= width && previous + width <= span,
                 "an item is outside its extremes",
             )?;
+            // Each expected bit length moves halfway to the length that was just seen.
             let follow = |usual: u32, now: i128| {
                 if now == 0 { usual } else { (usual + bits(now.unsigned_abs() - 1)).div_ceil(2) }
             };
-            (move_bits, width_bits) = (follow(move_bits, moved), follow(width_bits, width));
+            move_bits = follow(move_bits, moved);
+            width_bits = follow(width_bits, width);
             let low = min + previous * lattice;
             block.items.push(Item { count: length, low, high: low + width * lattice });
             reading += length;
@@ -200,15 +192,16 @@ impl<C: Channel> Groups<'_, C> {
         Ok(())
     }
 
-    fn item_sums(&mut self, block: &mut Block, source: Option<&Block>) {
+    /// Codes each item's exact sum, as its place among the sums that its bounds allow.
+    fn code_item_sums(&mut self, block: &mut Block, source: Option<&Block>) {
         for (index, item) in block.items.iter().enumerate() {
             let (least, greatest) = item.sum_bounds();
             let place = source.map(|source| ((source.item_sums[index] - least) / block.lattice) as u128);
             let choices = ((greatest - least).max(0) / block.lattice) as u128 + 1;
-            let question = Field::Sum.ask(1, [bits(item.count).min(6)], [0]);
+            let model = Field::Sum.model(1, [bits(item.count).min(6)], [0]);
             block
                 .item_sums
-                .push(least + self.coder.below(question, choices, 3, place) as i128 * block.lattice);
+                .push(least + self.coder.bounded(model, choices, 3, place) as i128 * block.lattice);
         }
     }
 }

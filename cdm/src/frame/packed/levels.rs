@@ -1,115 +1,132 @@
-//! One reading's level on its block's grid.
+//! Codes one reading's level, which is the number of its band on the block's grid.
+//!
+//! First comes whether the level changes. If it does, the direction and a search for the new level
+//! follow. Each decision mixes in the log odds of the [`LevelPredictor`].
 
-use super::forecast::{Forecast, Mark};
-use super::items::RowNotes;
-use super::numbers::{bits, class};
-use super::predictor::{Advice, Channel, Coder, Field, key};
+use super::level_predictor::{CdfPoint, LevelPredictor};
+use super::numbers::{bits, bucket};
+use super::predictor::{Channel, Coder, Field, MixerInputs, hash};
+use super::state::RowContext;
 
-/// After this many readings in one level, forecasts say little, and are left out for speed.
-const SETTLED: u32 = 6;
+/// After more readings than this in one level, the level predictor adds little and is skipped for speed.
+const MAX_PREDICTED_RUN: u32 = 6;
 
 impl<C: Channel> Coder<C> {
-    /// Whether a reading leaves the level of the one before.
-    pub fn change(
+    /// Codes whether a reading leaves the level of the reading before. `stamps` counts how many of their
+    /// two rows have a timestamp already.
+    pub fn code_level_change(
         &mut self,
-        forecast: &mut Forecast,
-        notes: RowNotes,
+        predictor: &mut LevelPredictor,
+        row: RowContext,
         stamps: u32,
         source: Option<u64>,
     ) -> bool {
-        let run = if forecast.run < 4 { forecast.run } else { (bits(forecast.run) + 1).min(9) };
-        let neighbours = key([(notes.cuts & 1).into(), notes.cuts.count_ones().min(3), stamps]);
+        let run = if predictor.run < 4 { predictor.run } else { (bits(predictor.run) + 1).min(9) };
+        let neighbours = hash([(row.cuts & 1).into(), row.cuts.count_ones().min(3), stamps]);
         let contexts = [
-            key([run, bits(forecast.last_run).min(6), forecast.returned.into()]),
-            key([forecast.busyness(), run.min(4)]),
-            key([neighbours, forecast.size.min(3)]),
-            key([forecast.size, forecast.activity, run.min(2)]),
-            key([forecast.urgency(), run.min(3)]),
-            key([forecast.pull_size(), run.min(5), (notes.cuts & 1).into()]),
-            key([forecast.edge(), forecast.size.min(4), forecast.overlap, forecast.last_move()]),
+            hash([run, bits(predictor.last_run).min(6), predictor.returned.into()]),
+            hash([predictor.change_rate(), run.min(4)]),
+            hash([neighbours, predictor.size.min(3)]),
+            hash([predictor.size, predictor.activity, run.min(2)]),
+            hash([predictor.readings_per_distance(), run.min(3)]),
+            hash([predictor.neighbour_move_size(), run.min(5), (row.cuts & 1).into()]),
+            hash([predictor.edge(), predictor.size.min(4), predictor.overlap, predictor.last_move()]),
         ];
-        let here = key([forecast.id, forecast.level as u32]);
-        let question = Field::Change.ask(
+        let here = hash([predictor.id, predictor.level as u32]);
+        let model = Field::Change.model(
             0,
             contexts,
             [
-                key([forecast.id, run.min(3)]),
+                hash([predictor.id, run.min(3)]),
                 here,
-                key([forecast.measure, (notes.cuts & 3).into(), forecast.pull_size().min(1)]),
+                hash([predictor.measure, (row.cuts & 3).into(), predictor.neighbour_move_size().min(1)]),
             ],
         );
-        let changed = source.map(|level| level != forecast.level);
-        if forecast.run > SETTLED {
-            return self.decide(&question, 0, changed);
+        let changed = source.map(|level| level != predictor.level);
+        if predictor.run > MAX_PREDICTED_RUN {
+            return self.code_bit(&model, 0, changed);
         }
-        forecast.aim();
-        let advice = Advice {
-            logits: forecast.leaving(),
-            context: key([run.min(3), forecast.maturity()]),
-            trust: &mut forecast.trust[0],
+        predictor.prepare();
+        let inputs = MixerInputs {
+            logits: predictor.log_odds_of_leaving(),
+            context: hash([run.min(3), predictor.history_context()]),
+            weights: &mut predictor.mixer_weights[0],
         };
-        self.decide_with(&question, 1, advice, changed)
+        self.code_bit_mixing(&model, 1, inputs, changed)
     }
 
-    /// A level other than the last: which way, whether it is one of the next few, and then by halves.
-    pub fn level(&mut self, forecast: &mut Forecast, source: Option<u64>) -> u64 {
-        forecast.aim();
-        let (started, [mut low, mut high]) = (forecast.run > 0, forecast.ends());
-        let upward = !started || self.is_upward(forecast, source);
+    /// Codes a first or changed level: its direction, then the nearest few levels in unary, then a
+    /// bisection. Once the levels that remain are about equally likely, the rest is uniform.
+    pub fn code_level(&mut self, predictor: &mut LevelPredictor, source: Option<u64>) -> u64 {
+        predictor.prepare();
+        let started = predictor.run > 0;
+        let [mut low, mut high] = predictor.ends();
+        let upward = !started || self.code_direction(predictor, source);
         if started {
-            let [below, above] = forecast.sides();
-            (low, high) = if upward { (above, high) } else { (low, below) };
+            let [below, above] = predictor.sides();
+            if upward {
+                low = above;
+            } else {
+                high = below;
+            }
         }
         // Overlapping bands are left by several levels at once.
-        let singles = if started && forecast.is_narrow() { forecast.overlap + 2 } else { 0 };
+        let unary_steps = if started && predictor.is_narrow() { predictor.overlap + 2 } else { 0 };
         let mut step = 0;
-        while high.at - low.at > 1 && !forecast.is_flat(&low, &high) {
-            let (split, node) = match (step < singles, upward) {
+        while high.at - low.at > 1 && !predictor.is_flat(&low, &high) {
+            let (split, node) = match (step < unary_steps, upward) {
                 (true, true) => (low.at + 1, step),
                 (true, false) => (high.at - 1, step),
-                (false, _) => (low.at + (high.at - low.at) / 2, 5 + u32::from(started)),
+                (false, _) => (low.at + (high.at - low.at) / 2, if started { 6 } else { 5 }),
             };
-            let middle = forecast.mark(split);
+            let middle = predictor.point(split);
             let is_far = source.map(|level| (level >= split) == upward);
-            let is_far = self.is_far(forecast, [&low, &middle, &high], upward, node, is_far);
-            (low, high) = if is_far == upward { (middle, high) } else { (low, middle) };
+            let is_far = self.code_is_far(predictor, [&low, &middle, &high], upward, node, is_far);
+            if is_far == upward {
+                low = middle;
+            } else {
+                high = middle;
+            }
             step += 1;
         }
         let rest = source.map(|level| (level - low.at).into());
         low.at + self.uniform((high.at - low.at).into(), rest) as u64
     }
 
-    fn is_upward(&mut self, forecast: &mut Forecast, source: Option<u64>) -> bool {
-        let ([bottom, top], [below, above]) = (forecast.ends(), forecast.sides());
+    /// Codes whether the level rises. At the bottom or top of the grid that takes no bits.
+    fn code_direction(&mut self, predictor: &mut LevelPredictor, source: Option<u64>) -> bool {
+        let [bottom, top] = predictor.ends();
+        let [below, above] = predictor.sides();
         if below.at == bottom.at || above.at == top.at {
             return below.at == bottom.at;
         }
-        let leans = forecast.pulls.map(|pull| class((2.0 * pull) as i32, 1));
+        let neighbour_directions =
+            predictor.neighbour_moves.map(|moved_so_far| bucket((2.0 * moved_so_far) as i32, 1));
         let contexts = [
-            key([forecast.last_move(), bits(forecast.run).min(4)]),
-            key([forecast.trend(), forecast.busyness() / 2]),
-            key([forecast.unseen(), forecast.size.min(4)]),
-            key([leans[0], forecast.pull_size()]),
+            hash([predictor.last_move(), bits(predictor.run).min(4)]),
+            hash([predictor.trend(), predictor.change_rate() / 2]),
+            hash([predictor.unseen_extremes(), predictor.size.min(4)]),
+            hash([neighbour_directions[0], predictor.neighbour_move_size()]),
         ];
-        let learned = [
-            key([forecast.id, forecast.last_move()]),
-            key([forecast.measure, leans[0]]),
-            key([forecast.measure, leans[1]]),
+        let adaptive = [
+            hash([predictor.id, predictor.last_move()]),
+            hash([predictor.measure, neighbour_directions[0]]),
+            hash([predictor.measure, neighbour_directions[1]]),
         ];
-        let advice = Advice {
-            logits: Forecast::odds((&above, &top), (&bottom, &below)),
-            context: key([forecast.maturity(), forecast.run.min(3)]),
-            trust: &mut forecast.trust[1],
+        let inputs = MixerInputs {
+            logits: LevelPredictor::log_odds((&above, &top), (&bottom, &below)),
+            context: hash([predictor.history_context(), predictor.run.min(3)]),
+            weights: &mut predictor.mixer_weights[1],
         };
         let upward = source.map(|level| level >= above.at);
-        self.decide_with(&Field::Level.ask(0, contexts, learned), 0, advice, upward)
+        self.code_bit_mixing(&Field::Level.model(0, contexts, adaptive), 0, inputs, upward)
     }
 
-    /// Whether the level is in the part beyond the middle mark, seen from the last level.
-    fn is_far(
+    /// Codes whether the new level lies beyond `middle`, seen from the last level.
+    fn code_is_far(
         &mut self,
-        forecast: &mut Forecast,
-        [low, middle, high]: [&Mark; 3],
+        predictor: &mut LevelPredictor,
+        [low, middle, high]: [&CdfPoint; 3],
         upward: bool,
         node: u32,
         source: Option<bool>,
@@ -117,21 +134,23 @@ impl<C: Channel> Coder<C> {
         let (near, far) =
             if upward { ((low, middle), (middle, high)) } else { ((middle, high), (low, middle)) };
         let holds_before =
-            |(low, high): (&Mark, &Mark)| u32::from((low.at..high.at).contains(&forecast.before));
-        let way_back = holds_before(near) + 2 * holds_before(far);
+            |(low, high): (&CdfPoint, &CdfPoint)| u32::from((low.at..high.at).contains(&predictor.before));
+        let previous_level_side = holds_before(near) + 2 * holds_before(far);
         let contexts = [
-            key([way_back, forecast.last_move().abs_diff(3), bits(forecast.run).min(3)]),
-            key([forecast.overlap, bits(high.at - low.at).min(4)]),
-            key([forecast.last_move(), upward.into(), forecast.overlap.min(1)]),
-            key([forecast.busyness() / 2, bits(forecast.run).min(4)]),
+            hash([previous_level_side, predictor.last_move().abs_diff(3), bits(predictor.run).min(3)]),
+            hash([predictor.overlap, bits(high.at - low.at).min(4)]),
+            hash([predictor.last_move(), upward.into(), predictor.overlap.min(1)]),
+            hash([predictor.change_rate() / 2, bits(predictor.run).min(4)]),
         ];
-        let learned =
-            [key([forecast.measure, way_back]), key([forecast.id, middle.at as u32, upward.into()])];
-        let advice = Advice {
-            logits: Forecast::odds(far, near),
-            context: key([node, forecast.maturity()]),
-            trust: &mut forecast.trust[1],
+        let adaptive = [
+            hash([predictor.measure, previous_level_side]),
+            hash([predictor.id, middle.at as u32, upward.into()]),
+        ];
+        let inputs = MixerInputs {
+            logits: LevelPredictor::log_odds(far, near),
+            context: hash([node, predictor.history_context()]),
+            weights: &mut predictor.mixer_weights[1],
         };
-        self.decide_with(&Field::Level.ask(1, contexts, learned), node, advice, source)
+        self.code_bit_mixing(&Field::Level.model(1, contexts, adaptive), node, inputs, source)
     }
 }

@@ -1,39 +1,49 @@
 //! The packed encoding: one CBOR byte string that holds a range-coded message and its checksum.
 //!
-//! Every part of a frame is spelled as yes-or-no decisions, whose odds the [`predictor`] gives. One
-//! function for each part serves both directions: its `source` is the part when encoding and `None`
-//! when decoding, and either way it returns the part. So the two cannot drift apart.
+//! Every part of a frame is binarised, that is, broken into binary decisions. The [`predictor`] gives
+//! each decision a probability, and the [`range_coder`] turns decisions into bytes. A message is its
+//! preamble ([`header`]) and its new catalogue [`entries`]. A frame goes on with the rest of its header
+//! and each [`group`], which consists of one [`block`] after another and then its [`timestamps`].
+//!
+//! One function for each part serves both directions, so that they cannot drift apart. Its `source` is
+//! the part when encoding and `None` when decoding, and either way it returns the part.
+//!
+//! Every context, constant and order of evaluation in this folder is part of the wire format.
 
 mod block;
-mod clock;
 mod entries;
-mod forecast;
 mod group;
 mod header;
+mod inner_times;
 mod items;
-mod ladder;
+mod level_predictor;
 mod levels;
 mod numbers;
 mod predictor;
-mod range;
-mod rhythm;
+mod presence;
+mod quantizer;
+mod range_coder;
+mod state;
+mod timestamps;
 mod total;
 mod training;
 
-use group::Groups;
-use header::Preface;
+use header::Preamble;
 use predictor::{Channel, Coder};
+use state::GroupCoder;
 pub use training::Trainer;
 
 use super::catalogue::Catalogue;
+use super::check_groups::GroupChecker;
 use super::error::{FrameError, damaged, ensure};
-use super::message::Envelope;
-use super::model::{Additions, Group, Header};
+use super::model::{Additions, Envelope, Group, Header};
 use super::{check, checksum};
 
-const VALID: &str = "only a frame that keeps the model's rules is encoded";
+/// The panic message for a frame that cannot be encoded.
+const INVALID_FRAME: &str = "only a frame that keeps the model's rules is encoded";
 
-fn wrap(encoder: range::Encoder) -> Vec<u8> {
+/// Returns the coded bytes and their checksum as one CBOR byte string.
+fn to_cbor(encoder: range_coder::Encoder) -> Vec<u8> {
     let sealed = checksum::seal(encoder.finish());
     let mut out = Vec::with_capacity(sealed.len() + 5);
     ciborium::into_writer(serde_bytes::Bytes::new(&sealed), &mut out)
@@ -41,22 +51,26 @@ fn wrap(encoder: range::Encoder) -> Vec<u8> {
     out
 }
 
-fn unwrap(bytes: &[u8]) -> Result<Coder<range::Decoder<'_>>, FrameError> {
-    let (head, rest) = (bytes[0] & 31, &bytes[1..]);
+/// Checks the length and checksum of a CBOR byte string, and returns a decoder for its content.
+fn from_cbor(bytes: &[u8]) -> Result<Coder<range_coder::Decoder<'_>>, FrameError> {
+    // CBOR puts a length below 24 in the first byte, and a longer one in the next 1, 2, 4 or 8 bytes.
+    let head = bytes[0] & 31;
+    let rest = &bytes[1..];
     let digits = if (24..28).contains(&head) { 1 << (head - 24) } else { 0 };
     let (digits, sealed) = rest.split_at_checked(digits).ok_or_else(|| damaged("it is cut short"))?;
     let stated = digits.iter().fold(0, |length, &digit| (length << 8) | u64::from(digit));
     let length = if head < 24 { head.into() } else { stated };
     ensure(length == sealed.len() as u64 && length >= 2, "its length is not the one that it states")?;
     checksum::verify(sealed)?;
-    Ok(Coder::new(range::Decoder::new(&sealed[..sealed.len() - 2])))
+    Ok(Coder::new(range_coder::Decoder::new(&sealed[..sealed.len() - 2])))
 }
 
+/// Returns what kind of message `bytes` is. Of a frame, only the preamble is decoded.
 pub(super) fn open(bytes: &[u8]) -> Result<Envelope, FrameError> {
-    let mut coder = unwrap(bytes)?;
-    Ok(match coder.preface(None)? {
-        Preface::Frame { slice, generation } => Envelope::Frame { slice, generation },
-        Preface::Catalogue { generation } => {
+    let mut coder = from_cbor(bytes)?;
+    Ok(match coder.preamble(None)? {
+        Preamble::Frame { slice, generation } => Envelope::Frame { slice, generation },
+        Preamble::Catalogue { generation } => {
             let additions = coder.additions(None)?;
             ensure(coder.channel.is_at_end(), "it does not end where it should")?;
             Envelope::Catalogue { generation, additions }
@@ -64,22 +78,24 @@ pub(super) fn open(bytes: &[u8]) -> Result<Envelope, FrameError> {
     })
 }
 
+/// Decodes a frame, extends the catalogue, and passes each checked group to `visitor`.
 pub(super) fn visit(
     bytes: &[u8],
     catalogue: &mut Catalogue,
     visitor: &mut dyn FnMut(Group),
 ) -> Result<Header, FrameError> {
-    let mut coder = unwrap(bytes)?;
-    let Preface::Frame { slice, generation } = coder.preface(None)? else {
+    let mut coder = from_cbor(bytes)?;
+    let Preamble::Frame { slice, generation } = coder.preamble(None)? else {
         return Err(damaged("it is a catalogue message"));
     };
     let mut header = Header { slice, generation, additions: coder.additions(None)?, ..Header::default() };
     catalogue.extend(&header.additions)?;
-    let edition = catalogue.as_of(header.additions.end());
-    coder.summary(edition, &mut header, None)?;
+    let view = catalogue.as_of(header.additions.end());
+    coder.rest_of_header(view, &mut header, None)?;
     check::header(&header)?;
-    let (mut groups, mut checks) = (Groups::new(coder, edition, &header), check::Groups::new(edition));
-    while let Some(group) = groups.next(None)? {
+    let mut groups = GroupCoder::new(coder, view, &header);
+    let mut checks = GroupChecker::new(view);
+    while let Some(group) = groups.code_next_group(None)? {
         checks.check(&group)?;
         visitor(group);
     }
@@ -87,38 +103,43 @@ pub(super) fn visit(
     Ok(header)
 }
 
+/// Returns a message that holds catalogue entries and no readings.
 pub(super) fn encode_catalogue(generation: u32, additions: &Additions) -> Vec<u8> {
-    let mut coder = Coder::new(range::Encoder::new());
-    coder.preface(Some(Preface::Catalogue { generation })).expect(VALID);
+    let mut coder = Coder::new(range_coder::Encoder::new());
+    coder.preamble(Some(Preamble::Catalogue { generation })).expect(INVALID_FRAME);
     coder.additions(Some(additions)).expect("the entries come from a catalogue and fit one message");
-    wrap(coder.channel)
+    to_cbor(coder.channel)
 }
 
-/// Writes everything up to a frame's groups.
-fn begin<'a, C: Channel>(channel: C, header: &Header, catalogue: &'a Catalogue) -> Groups<'a, C> {
-    let (mut coder, edition) = (Coder::new(channel), catalogue.as_of(header.additions.end()));
-    coder.preface(Some(Preface::Frame { slice: header.slice, generation: header.generation })).expect(VALID);
-    coder.additions(Some(&header.additions)).expect(VALID);
+/// Encodes everything before a frame's groups, and returns the coder for the groups.
+fn begin<'a, C: Channel>(channel: C, header: &Header, catalogue: &'a Catalogue) -> GroupCoder<'a, C> {
+    let mut coder = Coder::new(channel);
+    let view = catalogue.as_of(header.additions.end());
     coder
-        .summary(edition, &mut Header { slice: header.slice, ..Header::default() }, Some(header))
-        .expect(VALID);
-    Groups::new(coder, edition, header)
+        .preamble(Some(Preamble::Frame { slice: header.slice, generation: header.generation }))
+        .expect(INVALID_FRAME);
+    coder.additions(Some(&header.additions)).expect(INVALID_FRAME);
+    coder
+        .rest_of_header(view, &mut Header { slice: header.slice, ..Header::default() }, Some(header))
+        .expect(INVALID_FRAME);
+    GroupCoder::new(coder, view, header)
 }
 
-pub(super) struct Writer<'a>(Groups<'a, range::Encoder>);
+/// Encodes a packed frame one group at a time.
+pub(super) struct Writer<'a>(GroupCoder<'a, range_coder::Encoder>);
 
 impl<'a> Writer<'a> {
     pub fn new(header: &Header, catalogue: &'a Catalogue) -> Self {
-        Self(begin(range::Encoder::new(), header, catalogue))
+        Self(begin(range_coder::Encoder::new(), header, catalogue))
     }
 
     pub fn group(&mut self, group: &Group) {
-        let coded = self.0.next(Some(Some(group))).expect(VALID);
+        let coded = self.0.code_next_group(Some(Some(group))).expect(INVALID_FRAME);
         debug_assert_eq!(coded.as_ref(), Some(group));
     }
 
     pub fn finish(mut self) -> Vec<u8> {
-        self.0.next(Some(None)).expect(VALID);
-        wrap(self.0.coder.channel)
+        self.0.code_next_group(Some(None)).expect(INVALID_FRAME);
+        to_cbor(self.0.coder.channel)
     }
 }

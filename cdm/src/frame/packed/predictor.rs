@@ -1,53 +1,68 @@
-//! The odds of each yes-or-no decision in a packed frame.
+//! The context-mixing model that gives each binary decision in a packed frame its probability.
 //!
-//! The log odds are a sum of weights, one for each context of the [`Question`]: trained weights that
-//! are part of the format, and weights that start at zero and are learned within the frame. Only
-//! arithmetic that IEEE 754 defines to the bit is used, so every machine gets the same odds.
+//! The log odds of a decision are a sum of weights, one for each context of its [`Model`]. Trained
+//! weights (the prior) are part of the format. Adaptive weights start at zero and are learned within the
+//! frame. Only arithmetic that IEEE 754 defines to the bit is used, so every machine computes the same
+//! probabilities.
 
 use crate::frame::error::{MAX_FRAME_BYTES, Quota};
 
-pub(super) const ODDS_BITS: u32 = 16;
+/// A probability is an integer out of `1 << PROBABILITY_BITS`.
+pub(super) const PROBABILITY_BITS: u32 = 16;
+/// The bits of an index into the table of trained weights.
 pub(super) const PRIOR_BITS: u32 = 15;
 /// What one step of a trained weight adds to the log odds.
 pub(super) const PRIOR_STEP: f32 = 1.0 / 32.0;
-/// One signed byte for each hashed context, made by the relay's `train` example.
+/// One signed byte for each hashed context, made by the relay's `packing` example.
 static PRIOR: &[u8; 1 << PRIOR_BITS] = include_bytes!("prior.bin");
-const LEARNED_BITS: u32 = 12;
-/// How much evidence a learned weight starts with, and the most that it gathers.
-const EVIDENCE: (f32, f32) = (2.5, 60.0);
-/// How fast the trust in an [`Advice`] follows its success.
-const TRUST_RATE: f32 = 0.015;
+/// The bits of an index into the hash table of adaptive weights.
+const ADAPTIVE_BITS: u32 = 12;
+/// The evidence that an adaptive weight starts with. Its learning rate is one over its evidence.
+const INITIAL_EVIDENCE: f32 = 2.5;
+/// A weight gathers no more evidence once it has this much, so that it goes on adapting.
+const MAX_EVIDENCE: f32 = 60.0;
+/// The learning rate of the weights in [`MixerInputs`].
+const MIXER_LEARNING_RATE: f32 = 0.015;
 
+/// Log odds are clamped to plus or minus this.
 const LOGIT_LIMIT: f32 = 11.0;
+/// The entries of [`LOGISTIC`] for each unit of log odds.
 const LOGIT_STEPS: f32 = 32.0;
-/// The logistic function, as odds out of `1 << ODDS_BITS`.
+/// The logistic function, from log odds to a probability out of `1 << PROBABILITY_BITS`.
 static LOGISTIC: [u16; (2.0 * LOGIT_LIMIT * LOGIT_STEPS) as usize + 1] = {
     const E_TO_ONE_STEP: f64 = 1.031_743_407_499_102_8;
     let mut table = [0; _];
-    let (middle, mut steps, mut ratio) = (table.len() / 2, 0, 1.0);
+    let middle = table.len() / 2;
+    let mut steps = 0;
+    let mut ratio = 1.0;
     while steps <= middle {
         let unlikely = (65536.0 / (1.0 + ratio) + 0.5) as u16;
         table[middle - steps] = unlikely;
         table[middle + steps] = unlikely.wrapping_neg();
-        (steps, ratio) = (steps + 1, ratio * E_TO_ONE_STEP);
+        steps += 1;
+        ratio *= E_TO_ONE_STEP;
     }
     table
 };
 
-/// Where decisions go to, or come from. One piece of code drives encoding, decoding and training:
-/// it passes what it knows, which a decoder ignores, and goes on with what it gets back.
+/// The back end of a [`Coder`]: a range encoder, a range decoder or the trainer.
+///
+/// The same code drives all three. It passes the value that it knows, which a decoder ignores, and goes
+/// on with the value that is returned.
 pub(super) trait Channel {
-    /// `odds` is the chance of yes, out of `1 << ODDS_BITS`.
-    fn decide(&mut self, odds: u32, yes: bool) -> bool;
+    /// Codes one decision and returns it. `probability` is the chance of `true`, out of
+    /// `1 << PROBABILITY_BITS`.
+    fn code_bit(&mut self, probability: u32, yes: bool) -> bool;
 
-    /// One of at most 2^24 equally likely choices.
-    fn choose(&mut self, choices: u32, choice: u32) -> u32;
+    /// Codes one of at most 2^24 equally likely choices, and returns it.
+    fn code_uniform(&mut self, choices: u32, choice: u32) -> u32;
 
-    /// Whether more has been read than was written.
+    /// Returns whether more has been read than was written.
     fn is_overrun(&self) -> bool {
         false
     }
 
+    /// Returns the trained weight at an index of the prior.
     #[inline]
     fn weight(&self, slot: usize) -> f32 {
         f32::from(PRIOR[slot] as i8) * PRIOR_STEP
@@ -56,19 +71,25 @@ pub(super) trait Channel {
     /// Names the field that the next bits belong to.
     fn enter(&mut self, _: Field) {}
 
-    /// Reports by how much a weight should have been larger, and how sharply that shows.
+    /// Tells the trainer the gradient and curvature of a decision's log likelihood for one weight.
     fn train(&mut self, _slot: usize, _gradient: f32, _curvature: f32) {}
 }
 
-/// What a decision is about. The numbers are part of the format, so new fields go at the end.
+/// The part of a frame that a decision belongs to. The numbers are part of the format, so new fields go
+/// at the end. The trainer reports the bits spent under these names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Field {
+    /// The format version and the catalogue's generation.
     Identity,
+    /// The slice's start.
     Start,
+    /// The slice's length.
     Length,
+    /// The index of the first new catalogue entry, and whether another entry follows.
     Edition,
     Watermark,
     Ledger,
+    /// Flags that nearly always have the same value.
     Unusual,
     Entry,
     Text,
@@ -78,16 +99,22 @@ pub(super) enum Field {
     Rows,
     Series,
     Presence,
+    /// A block's kind, detail, tolerance and rounding.
     Form,
     Exponent,
     Lattice,
+    /// The trailing zeros of a block's extremes.
     Zeros,
     Min,
+    /// The distance from a block's minimum to its maximum.
     Spread,
     Grid,
+    /// Whether a reading leaves the level of the reading before it.
     Change,
     Level,
+    /// Whether a new item begins at a reading.
     Cut,
+    /// The bounds of items that are on no grid.
     Bounds,
     Sum,
     Counter,
@@ -95,50 +122,53 @@ pub(super) enum Field {
     Tick,
     FirstTime,
     LastTime,
+    /// How the times between a group's first and last are predicted.
     Rhythm,
     Time,
 }
 
-/// The contexts of a decision, or of the decisions that spell one number.
+/// The hashed contexts of one decision, or of all the decisions that make up one number.
 #[derive(Clone, Copy)]
-pub(super) struct Question<const TRAINED: usize, const LEARNED: usize> {
+pub(super) struct Model<const TRAINED: usize, const ADAPTIVE: usize> {
     pub field: Field,
-    topic: u32,
+    /// Identifies the model, and selects its bias weight.
+    id: u32,
     trained: [u32; TRAINED],
-    learned: [u32; LEARNED],
+    adaptive: [u32; ADAPTIVE],
 }
 
 impl Field {
-    /// Question number `part` of this field. Weights are trained for the first contexts, and
-    /// learned in the frame for the second.
+    /// Returns model number `part` of this field. Each of the `trained` contexts selects a weight of the
+    /// prior, and each of the `adaptive` contexts a weight that is learned within the frame.
     #[inline]
-    pub fn ask<const T: usize, const L: usize>(
+    pub fn model<const T: usize, const L: usize>(
         self,
         part: u32,
         trained: [u32; T],
-        learned: [u32; L],
-    ) -> Question<T, L> {
-        let topic = key([self as u32, part]);
-        Question {
+        adaptive: [u32; L],
+    ) -> Model<T, L> {
+        let id = hash([self as u32, part]);
+        Model {
             field: self,
-            topic,
-            trained: std::array::from_fn(|index| key([topic, index as u32, trained[index]])),
-            learned: std::array::from_fn(|index| key([topic, index as u32, learned[index]])),
+            id,
+            trained: std::array::from_fn(|index| hash([id, index as u32, trained[index]])),
+            adaptive: std::array::from_fn(|index| hash([id, index as u32, adaptive[index]])),
         }
     }
 
-    /// A question with no context but itself.
-    pub fn plain(self, part: u32) -> Question<0, 1> {
-        self.ask(part, [], [0])
+    /// Returns model number `part` of this field, with no context.
+    pub fn context_free(self, part: u32) -> Model<0, 1> {
+        self.model(part, [], [0])
     }
 }
 
-/// Several small numbers as one context.
+/// Hashes several small numbers into one context.
 #[inline]
-pub(super) fn key<const N: usize>(parts: [u32; N]) -> u32 {
+pub(super) fn hash<const N: usize>(parts: [u32; N]) -> u32 {
     parts.iter().fold(0x2545_F491, |hash: u32, &part| (hash ^ part).wrapping_mul(0x9E37_79B1).rotate_left(15))
 }
 
+/// Hashes a context with a node, which is a decision's place in the binarisation of a number.
 #[inline]
 fn at_node(context: u32, node: u32) -> u32 {
     (context ^ node.wrapping_mul(0x0101_0193)).wrapping_mul(0x85EB_CA6B)
@@ -149,108 +179,111 @@ fn prior_slot(context: u32, node: u32) -> usize {
     (at_node(context, node) >> (32 - PRIOR_BITS)) as usize
 }
 
-/// Log odds from other models, which are added in as far as they have earned trust.
-pub(super) struct Advice<'a, const N: usize> {
+/// Log odds from other models, which are multiplied by learned weights and added in.
+pub(super) struct MixerInputs<'a, const N: usize> {
     pub logits: [f32; N],
-    /// Chooses the trained part of the trust.
+    /// Selects the trained part of each input's weight.
     pub context: u32,
-    pub trust: &'a mut [f32; N],
+    /// The adaptive part of each input's weight, which is updated after the decision.
+    pub weights: &'a mut [f32; N],
 }
 
+/// A slot in the hash table of adaptive weights. It is reset when another context takes it.
 #[derive(Clone, Copy, Default)]
-struct Learned {
+struct AdaptiveWeight {
     context: u32,
     weight: f32,
     evidence: f32,
 }
 
+/// Codes values through a [`Channel`], and holds the weights that one message has taught it.
 pub(super) struct Coder<C> {
     pub channel: C,
-    learned: Box<[Learned; 1 << LEARNED_BITS]>,
+    adaptive: Box<[AdaptiveWeight; 1 << ADAPTIVE_BITS]>,
+    /// Limits the bytes of text that one message may decode to.
     pub text: Quota,
 }
 
 impl<C: Channel> Coder<C> {
     pub fn new(channel: C) -> Self {
-        let learned = vec![Learned::default(); 1 << LEARNED_BITS].try_into().ok();
+        let adaptive = vec![AdaptiveWeight::default(); 1 << ADAPTIVE_BITS].try_into().ok();
         Self {
             channel,
-            learned: learned.expect("the length is the array's"),
+            adaptive: adaptive.expect("the length is the array's"),
             text: Quota::new("bytes of text", MAX_FRAME_BYTES as u32),
         }
     }
 
-    /// A question of one decision. As everywhere here, the value is `None` when decoding.
+    /// Codes a boolean. As everywhere here, the value is `None` when decoding.
     #[inline]
-    pub fn flag<const T: usize, const L: usize>(
-        &mut self,
-        question: Question<T, L>,
-        yes: Option<bool>,
-    ) -> bool {
-        self.decide(&question, 0, yes)
+    pub fn flag<const T: usize, const L: usize>(&mut self, model: Model<T, L>, yes: Option<bool>) -> bool {
+        self.code_bit(&model, 0, yes)
     }
 
-    /// One decision of a question, which `node` tells from the others.
-    pub fn decide<const T: usize, const L: usize>(
+    /// Codes one decision. `node` tells it from the other decisions of the same model.
+    pub fn code_bit<const T: usize, const L: usize>(
         &mut self,
-        question: &Question<T, L>,
+        model: &Model<T, L>,
         node: u32,
         yes: Option<bool>,
     ) -> bool {
-        self.decide_with(question, node, Advice { logits: [], context: 0, trust: &mut [] }, yes)
+        self.code_bit_mixing(model, node, MixerInputs { logits: [], context: 0, weights: &mut [] }, yes)
     }
 
+    /// Codes one decision with other models' log odds mixed in, and updates every weight that was used.
     #[inline]
-    pub fn decide_with<const T: usize, const L: usize, const N: usize>(
+    pub fn code_bit_mixing<const T: usize, const L: usize, const N: usize>(
         &mut self,
-        question: &Question<T, L>,
+        model: &Model<T, L>,
         node: u32,
-        advice: Advice<'_, N>,
+        inputs: MixerInputs<'_, N>,
         yes: Option<bool>,
     ) -> bool {
-        let bias = prior_slot(question.topic, node);
+        let bias = prior_slot(model.id, node);
         let mut logit = self.channel.weight(bias);
-        for &context in &question.trained {
+        for &context in &model.trained {
             logit += self.channel.weight(prior_slot(context, node));
         }
-        let trust_slot = |index: usize| prior_slot(question.topic ^ advice.context, !(index as u32));
+        let mixer_slot = |index: usize| prior_slot(model.id ^ inputs.context, !(index as u32));
         for index in 0..N {
-            let trust = 1.0 / N as f32 + self.channel.weight(trust_slot(index)) + advice.trust[index];
-            logit += trust * advice.logits[index];
+            let weight = 1.0 / N as f32 + self.channel.weight(mixer_slot(index)) + inputs.weights[index];
+            logit += weight * inputs.logits[index];
         }
         let mut slots = [0; L];
-        for (slot, &context) in slots.iter_mut().zip(&question.learned) {
+        for (slot, &context) in slots.iter_mut().zip(&model.adaptive) {
             let context = at_node(context, node);
-            *slot = (context >> (32 - LEARNED_BITS)) as usize;
-            let learned = &mut self.learned[*slot];
-            if learned.context != context {
-                *learned = Learned { context, weight: 0.0, evidence: 0.0 };
+            *slot = (context >> (32 - ADAPTIVE_BITS)) as usize;
+            let adaptive = &mut self.adaptive[*slot];
+            if adaptive.context != context {
+                *adaptive = AdaptiveWeight { context, weight: 0.0, evidence: 0.0 };
             }
-            logit += learned.weight;
+            logit += adaptive.weight;
         }
 
         let index = (logit * LOGIT_STEPS + (LOGIT_LIMIT * LOGIT_STEPS + 0.5)) as i32;
-        let odds = LOGISTIC[index.clamp(0, LOGISTIC.len() as i32 - 1) as usize];
-        self.channel.enter(question.field);
-        let yes = self.channel.decide(odds.into(), yes.unwrap_or(false));
+        let probability = LOGISTIC[index.clamp(0, LOGISTIC.len() as i32 - 1) as usize];
+        self.channel.enter(model.field);
+        let yes = self.channel.code_bit(probability.into(), yes.unwrap_or(false));
 
-        let chance = f32::from(odds) / (1 << ODDS_BITS) as f32;
-        let (error, curvature) = (f32::from(u8::from(yes)) - chance, chance * (1.0 - chance));
+        let chance = f32::from(probability) / (1 << PROBABILITY_BITS) as f32;
+        let outcome = if yes { 1.0 } else { 0.0 };
+        let error = outcome - chance;
+        let curvature = chance * (1.0 - chance);
         // A Newton step, so that a weight moves less the more it has seen.
         for slot in slots {
-            let learned = &mut self.learned[slot];
-            if learned.evidence < EVIDENCE.1 {
-                learned.evidence += curvature * L as f32;
+            let adaptive = &mut self.adaptive[slot];
+            if adaptive.evidence < MAX_EVIDENCE {
+                adaptive.evidence += curvature * L as f32;
             }
-            learned.weight += error / (EVIDENCE.0 + learned.evidence);
+            adaptive.weight += error / (INITIAL_EVIDENCE + adaptive.evidence);
         }
         for index in 0..N {
-            let advised = advice.logits[index];
-            advice.trust[index] += TRUST_RATE * error * advised;
-            self.channel.train(trust_slot(index), error * advised, curvature * advised * advised);
+            let input = inputs.logits[index];
+            inputs.weights[index] += MIXER_LEARNING_RATE * error * input;
+            self.channel.train(mixer_slot(index), error * input, curvature * input * input);
         }
         self.channel.train(bias, error, curvature);
-        for &context in &question.trained {
+        for &context in &model.trained {
             self.channel.train(prior_slot(context, node), error, curvature);
         }
         yes

@@ -1,184 +1,208 @@
-//! A packed block's total: the extremes before the items, and the sum after them.
+//! Codes a block's total: the minimum and maximum before the block's items, and the sum after them.
+//!
+//! The extremes are coded as residuals from the series' prediction. "Drift" is the minimum's distance
+//! from its predicted value, and "spread" is the distance between the extremes. The lattice is a step
+//! that divides every difference between the block's values.
 
-use super::block::{Expected, Origin};
-use super::group::Groups;
-use super::ladder::Ladder;
-use super::numbers::{bits, class, out_of_range};
-use super::predictor::{Channel, Field, key};
+use super::numbers::{bits, bucket, out_of_range};
+use super::predictor::{Channel, Field, hash};
+use super::quantizer::Quantizer;
+use super::state::{BlockPrediction, GroupCoder, PredictionSource, Residuals};
 use crate::decimal::{Decimal, Rounding, power_of_ten};
 use crate::frame::check::is_value;
 use crate::frame::error::{FrameError, ensure};
-use crate::frame::grid::Allowance;
+use crate::frame::grid::WidthLimit;
 use crate::frame::model::Block;
 use crate::policy::Detail;
 
-/// How a block's extremes differed from what was expected, as contexts. Those of its neighbours
-/// tend to differ alike. Zero stands for no block.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Surprise {
-    /// Whether the minimum was below, at or above the usual one.
-    side: u32,
-    drift: u32,
-    spread: u32,
-}
-
-/// An expectation in one block's units, with sizes in bits.
-struct Outlook<'a> {
-    expected: &'a Expected,
-    origin: u32,
+/// A prediction converted to one block's units.
+struct ScaledPrediction<'a> {
+    expected: &'a BlockPrediction,
+    /// The [`PredictionSource`], as a context.
+    source_context: u32,
+    /// The bit length of the number of readings.
     count: u32,
+    /// The predicted minimum.
     base: i128,
+    /// The bit length of the widest band that the tolerance allows.
     band: u32,
+    /// The predicted bit length of the distance between the extremes.
     spread: u32,
+    /// The predicted bit length of the minimum's distance from `base`.
     drift: u32,
     lattice: Option<i128>,
 }
 
-impl<'a> Outlook<'a> {
-    fn new(expected: &'a Expected, block: &Block) -> Self {
-        let (habit, base) = (&expected.habit, expected.base(block.exponent));
-        let allowance = Allowance::new(&block.tolerance, block.exponent, block.rounded);
-        let band = bits(allowance.width(base, base) as u128);
+impl<'a> ScaledPrediction<'a> {
+    fn new(expected: &'a BlockPrediction, block: &Block) -> Self {
+        let hint = &expected.hint;
+        let base = expected.base(block.exponent);
+        let width_limit = WidthLimit::new(&block.tolerance, block.exponent, block.rounded);
+        let band = bits(width_limit.width(base, base) as u128);
         let known = |bits: u8| (bits > 0).then(|| expected.rescale(bits, block.exponent));
-        let spread = known(habit.spread_bits).unwrap_or(band);
+        let spread = known(hint.spread_bits).unwrap_or(band);
         let lattice =
-            Decimal::new(habit.lattice.into(), habit.exponent).to_units(block.exponent, Rounding::Down);
+            Decimal::new(hint.lattice.into(), hint.exponent).to_units(block.exponent, Rounding::Down);
         Self {
             expected,
-            origin: expected.origin as u32,
+            source_context: expected.source as u32,
             count: bits(block.total.count).min(7),
             base,
             band,
             spread,
-            drift: known(habit.drift_bits).unwrap_or(spread.max(band)),
-            lattice: lattice.filter(|&lattice| habit.lattice > 1 && lattice > 1 && is_value(lattice)),
+            drift: known(hint.drift_bits).unwrap_or(spread.max(band)),
+            lattice: lattice.filter(|&lattice| hint.lattice > 1 && lattice > 1 && is_value(lattice)),
         }
     }
 }
 
-impl<C: Channel> Groups<'_, C> {
-    /// Sets the block's minimum, maximum and lattice. Gives the twelfths that its sum is near, if any.
-    pub fn extremes(
+impl<C: Channel> GroupCoder<'_, C> {
+    /// Codes the block's minimum, maximum and lattice. Returns the quantizer to twelfths if the block's
+    /// total fits one, for coding the sum.
+    pub fn code_extremes(
         &mut self,
-        expected: &Expected,
+        expected: &BlockPrediction,
         block: &mut Block,
         source: Option<&Block>,
-    ) -> Result<Option<Ladder>, FrameError> {
-        let (outlook, before) = (Outlook::new(expected, block), self.surprise);
+    ) -> Result<Option<Quantizer>, FrameError> {
+        let scaled = ScaledPrediction::new(expected, block);
+        let before = self.residuals;
         let contexts = [
-            key([outlook.origin, expected.habit.activity.into()]),
-            outlook.count,
-            key([class(block.exponent - expected.habit.exponent, 2), block.rounded.into()]),
-            outlook.spread.min(6),
+            hash([scaled.source_context, expected.hint.activity.into()]),
+            scaled.count,
+            hash([bucket(block.exponent - expected.hint.exponent, 2), block.rounded.into()]),
+            scaled.spread.min(6),
             before.spread,
         ];
-        let question = Field::Spread.ask(0, contexts, [expected.measure, block.series]);
+        let model = Field::Spread.model(0, contexts, [expected.measure, block.series]);
         let is_flat = source.map(|source| source.total.min == source.total.max);
-        let flat = block.total.count == 1 || self.coder.flag(question, is_flat);
+        let flat = block.total.count == 1 || self.coder.flag(model, is_flat);
         let mut twelfths = None;
         if !flat {
-            block.lattice = self.lattice(&outlook, source.map(|source| source.lattice))?;
-            twelfths = self.twelfths(&outlook, block, source);
+            block.lattice = self.code_lattice(&scaled, source.map(|source| source.lattice))?;
+            twelfths = self.code_twelfths(&scaled, block, source);
         }
-        let zeros = self.minimum(&outlook, block, flat, twelfths, source.map(|source| source.total.min))?;
-        (block.total.max, self.surprise.spread) = (block.total.min, u32::from(block.total.count > 1));
+        let zeros =
+            self.code_minimum(&scaled, block, flat, twelfths, source.map(|source| source.total.min))?;
+        block.total.max = block.total.min;
+        self.residuals.spread = u32::from(block.total.count > 1);
         if !flat {
             let max = source.map(|source| source.total.max);
-            let ladder = match block.lattice {
-                1 => self.round_ladder(expected, block, twelfths, outlook.spread, 1 + zeros.min(2), max).0,
-                lattice => Ladder::even(block.total.min, lattice),
+            let quantizer = match block.lattice {
+                1 => {
+                    self.code_trailing_zeros(expected, block, twelfths, scaled.spread, 1 + zeros.min(2), max)
+                        .0
+                }
+                lattice => Quantizer::even(block.total.min, lattice),
             };
-            self.maximum(&outlook, block, ladder, before, max)?;
+            self.code_maximum(&scaled, block, quantizer, before, max)?;
         }
         Ok(twelfths)
     }
 
-    /// Gives the zeros that the minimum was found to end in.
-    fn minimum(
+    /// Codes the minimum, and returns how many trailing zeros it was found to have. `flat` says that all
+    /// the block's values are equal.
+    fn code_minimum(
         &mut self,
-        outlook: &Outlook<'_>,
+        scaled: &ScaledPrediction<'_>,
         block: &mut Block,
         flat: bool,
-        twelfths: Option<Ladder>,
+        twelfths: Option<Quantizer>,
         source: Option<i128>,
     ) -> Result<u32, FrameError> {
-        let &Outlook { expected, origin, base, .. } = outlook;
-        let on_lattice = outlook.lattice.filter(|&lattice| {
-            let question =
-                Field::Lattice.ask(3, [key([flat.into(), (lattice == block.lattice).into()])], [0]);
-            twelfths.is_none() && self.coder.flag(question, source.map(|min| (min - base) % lattice == 0))
-        });
-        let (ladder, zeros) = match on_lattice {
-            Some(lattice) => (Ladder::even(base, lattice), 0),
-            None => self.round_ladder(
+        let &ScaledPrediction { expected, source_context, base, .. } = scaled;
+        let mut on_lattice = None;
+        if let Some(lattice) = scaled.lattice
+            && twelfths.is_none()
+        {
+            let model =
+                Field::Lattice.model(3, [hash([flat.into(), (lattice == block.lattice).into()])], [0]);
+            if self.coder.flag(model, source.map(|min| (min - base) % lattice == 0)) {
+                on_lattice = Some(lattice);
+            }
+        }
+        let (quantizer, zeros) = match on_lattice {
+            Some(lattice) => (Quantizer::even(base, lattice), 0),
+            None => self.code_trailing_zeros(
                 expected,
                 block,
                 twelfths,
-                outlook.drift.min(outlook.spread.max(outlook.band)),
+                scaled.drift.min(scaled.spread.max(scaled.band)),
                 0,
                 source,
             ),
         };
-        let (drift, usual) = (outlook.drift.saturating_sub(ladder.saved_bits()), ladder.rung(base));
-        let (before, sibling) = (self.surprise, expected.sibling);
+        let drift = scaled.drift.saturating_sub(quantizer.saved_bits());
+        let usual = quantizer.index_of(base);
+        let before = self.residuals;
+        let sibling = expected.sibling;
         let contexts = [
-            key([origin, drift.min(8)]),
-            key([origin, flat.into(), expected.habit.activity.min(1).into(), (base == 0).into()]),
-            key([origin, outlook.count]),
+            hash([source_context, drift.min(8)]),
+            hash([source_context, flat.into(), expected.hint.activity.min(1).into(), (base == 0).into()]),
+            hash([source_context, scaled.count]),
             before.drift,
-            key([sibling.side, sibling.drift]),
+            hash([sibling.side, sibling.drift]),
         ];
-        let learned = [key([expected.measure, origin]), key([expected.measure, before.side])];
+        let adaptive = [hash([expected.measure, source_context]), hash([expected.measure, before.side])];
         let moved = self.coder.signed(
-            Field::Min.ask(0, contexts, learned),
+            Field::Min.model(0, contexts, adaptive),
             drift,
-            source.map(|min| ladder.rung(min) - usual),
+            source.map(|min| quantizer.index_of(min) - usual),
         );
-        block.total.min = ladder.checked_value(usual + moved)?;
-        self.surprise.side = (2 + moved.signum()) as u32;
-        self.surprise.drift =
-            if moved == 0 { 1 } else { 2 + class(bits(moved.unsigned_abs()) as i32 - drift as i32, 2) };
+        block.total.min = quantizer.checked_value(usual + moved)?;
+        self.residuals.side = (2 + moved.signum()) as u32;
+        self.residuals.drift =
+            if moved == 0 { 1 } else { 2 + bucket(bits(moved.unsigned_abs()) as i32 - drift as i32, 2) };
         Ok(zeros)
     }
 
-    fn maximum(
+    /// Codes the maximum as a number of the quantizer's steps above the minimum.
+    fn code_maximum(
         &mut self,
-        outlook: &Outlook<'_>,
+        scaled: &ScaledPrediction<'_>,
         block: &mut Block,
-        ladder: Ladder,
-        before: Surprise,
+        quantizer: Quantizer,
+        before: Residuals,
         source: Option<i128>,
     ) -> Result<(), FrameError> {
-        let (&Outlook { expected, origin, .. }, min) = (outlook, block.total.min);
-        let nearest = ladder.rung(min);
-        let lowest = nearest + i128::from(ladder.value(nearest) <= min);
-        let spread = outlook.spread.saturating_sub(ladder.saved_bits());
+        let &ScaledPrediction { expected, source_context, .. } = scaled;
+        let min = block.total.min;
+        let nearest = quantizer.index_of(min);
+        let lowest = if quantizer.value(nearest) <= min { nearest + 1 } else { nearest };
+        let spread = scaled.spread.saturating_sub(quantizer.saved_bits());
         let contexts = [
-            key([origin, spread.min(6)]),
-            key([expected.habit.activity.into(), outlook.count]),
-            class(outlook.spread as i32 - outlook.band as i32, 5),
-            key([self.surprise.side, self.surprise.drift]),
+            hash([source_context, spread.min(6)]),
+            hash([expected.hint.activity.into(), scaled.count]),
+            bucket(scaled.spread as i32 - scaled.band as i32, 5),
+            hash([self.residuals.side, self.residuals.drift]),
             before.spread,
             expected.sibling.spread,
         ];
-        let question = Field::Spread.ask(1, contexts, [key([expected.measure, origin]), 0]);
-        let rungs =
-            self.coder.number(question, spread, source.map(|max| (ladder.rung(max) - lowest) as u128));
-        block.total.max = ladder.checked_value(lowest + rungs as i128)?;
-        self.surprise.spread = 2 + class(bits(rungs) as i32 - spread as i32, 3);
+        let model = Field::Spread.model(1, contexts, [hash([expected.measure, source_context]), 0]);
+        let steps =
+            self.coder.number(model, spread, source.map(|max| (quantizer.index_of(max) - lowest) as u128));
+        block.total.max = quantizer.checked_value(lowest + steps as i128)?;
+        self.residuals.spread = 2 + bucket(bits(steps) as i32 - spread as i32, 3);
         Ok(())
     }
 
-    fn lattice(&mut self, outlook: &Outlook<'_>, source: Option<i128>) -> Result<i128, FrameError> {
-        let measure = outlook.expected.measure;
-        let context =
-            key([(outlook.expected.origin == Origin::Nowhere).into(), outlook.lattice.is_some().into()]);
-        let question = Field::Lattice.ask(0, [context, outlook.count], [measure]);
-        if self.coder.flag(question, source.map(|lattice| lattice == 1)) {
+    /// Codes the lattice: 1, the predicted one, or another.
+    fn code_lattice(
+        &mut self,
+        scaled: &ScaledPrediction<'_>,
+        source: Option<i128>,
+    ) -> Result<i128, FrameError> {
+        let measure = scaled.expected.measure;
+        let context = hash([
+            (scaled.expected.source == PredictionSource::Nowhere).into(),
+            scaled.lattice.is_some().into(),
+        ]);
+        let model = Field::Lattice.model(0, [context, scaled.count], [measure]);
+        if self.coder.flag(model, source.map(|lattice| lattice == 1)) {
             return Ok(1);
         }
-        if let Some(usual) = outlook.lattice
-            && self.coder.flag(Field::Lattice.ask(1, [], [measure]), source.map(|lattice| lattice == usual))
+        if let Some(usual) = scaled.lattice
+            && self.coder.flag(Field::Lattice.model(1, [], [measure]), source.map(|lattice| lattice == usual))
         {
             return Ok(usual);
         }
@@ -187,68 +211,81 @@ impl<C: Channel> Groups<'_, C> {
         lattice.filter(|&lattice| lattice > 1 && is_value(lattice / 2)).ok_or_else(out_of_range)
     }
 
-    fn twelfths(&mut self, outlook: &Outlook<'_>, block: &Block, source: Option<&Block>) -> Option<Ladder> {
+    /// Codes whether a rounded block's total lies on twelfths of a power of ten, and of which power.
+    fn code_twelfths(
+        &mut self,
+        scaled: &ScaledPrediction<'_>,
+        block: &Block,
+        source: Option<&Block>,
+    ) -> Option<Quantizer> {
         if !block.rounded || block.lattice > 1 || block.detail == Detail::Exact {
             return None;
         }
-        let zeros = source.map(|source| Ladder::find_twelfths(&source.total));
-        let (measure, habit) = (outlook.expected.measure, &outlook.expected.habit);
-        let question = Field::Zeros.ask(
+        let zeros = source.map(|source| Quantizer::find_twelfths(&source.total));
+        let measure = scaled.expected.measure;
+        let hint = &scaled.expected.hint;
+        let model = Field::Zeros.model(
             1,
-            [key([self.had_twelfths.map_or(2, u32::from), habit.rounded.into()])],
+            [hash([self.had_twelfths.map_or(2, u32::from), hint.rounded.into()])],
             [0, measure],
         );
-        let found = self.coder.flag(question, zeros.map(|zeros| zeros.is_some()));
+        let found = self.coder.flag(model, zeros.map(|zeros| zeros.is_some()));
         self.had_twelfths = Some(found);
-        found.then(|| {
-            let choices = u128::from(Ladder::MOST_ZEROS - Ladder::LEAST_ZEROS) + 1;
-            let more = zeros.flatten().map(|zeros| (zeros - Ladder::LEAST_ZEROS).into());
-            let question = Field::Zeros.ask(2, [outlook.band.min(24)], [measure]);
-            Ladder::twelfths(Ladder::LEAST_ZEROS + self.coder.below(question, choices, 5, more) as u32)
-        })
+        if !found {
+            return None;
+        }
+        let choices = u128::from(Quantizer::MAX_ZEROS - Quantizer::MIN_ZEROS) + 1;
+        let more = zeros.flatten().map(|zeros| (zeros - Quantizer::MIN_ZEROS).into());
+        let model = Field::Zeros.model(2, [scaled.band.min(24)], [measure]);
+        let zeros = Quantizer::MIN_ZEROS + self.coder.bounded(model, choices, 5, more) as u32;
+        Some(Quantizer::twelfths(zeros))
     }
 
-    /// The multiples of the power of ten that an extreme is one of, and how many powers that is above
-    /// the block's own ladder. One reading with many digits sets the block's exponent, while its
-    /// extremes may well have few.
-    fn round_ladder(
+    /// Codes in unary how many trailing zeros an extreme has. Returns the quantizer to that power of ten,
+    /// and the number of powers gained over the block's own quantizer.
+    ///
+    /// One reading with many digits sets the block's exponent, while its extremes may have few.
+    /// Nothing is coded where `expected_bits`, the expected cost of the extreme, is small.
+    fn code_trailing_zeros(
         &mut self,
-        expected: &Expected,
+        expected: &BlockPrediction,
         block: &Block,
-        twelfths: Option<Ladder>,
-        doubt: u32,
+        twelfths: Option<Quantizer>,
+        expected_bits: u32,
         part: u32,
         source: Option<i128>,
-    ) -> (Ladder, u32) {
-        const LEAST_DOUBT: u32 = 8;
-        let (mut ladder, mut gained) = (twelfths.unwrap_or(Ladder::even(0, 1)), 0);
+    ) -> (Quantizer, u32) {
+        const MIN_EXPECTED_BITS: u32 = 8;
+        let mut quantizer = twelfths.unwrap_or(Quantizer::even(0, 1));
+        let mut gained = 0;
         let first = twelfths.map_or(1, |twelfths| twelfths.zeros());
-        for step in (first..=Ladder::MOST_ZEROS).filter_map(power_of_ten) {
-            let left = doubt.saturating_sub(ladder.saved_bits());
-            if doubt < LEAST_DOUBT || block.total.count == 1 || left == 0 {
+        for step in (first..=Quantizer::MAX_ZEROS).filter_map(power_of_ten) {
+            let left = expected_bits.saturating_sub(quantizer.saved_bits());
+            if expected_bits < MIN_EXPECTED_BITS || block.total.count == 1 || left == 0 {
                 break;
             }
-            let stage = key([gained.min(3), twelfths.is_some().into()]);
+            let stage = hash([gained.min(3), twelfths.is_some().into()]);
             let contexts = [
-                key([stage, part]),
-                key([stage, block.rounded.into()]),
-                key([gained.min(1), left.min(16) / 2]),
+                hash([stage, part]),
+                hash([stage, block.rounded.into()]),
+                hash([gained.min(1), left.min(16) / 2]),
             ];
-            let question = Field::Zeros.ask(0, contexts, [key([expected.measure, first + gained]), stage]);
-            if !self.coder.flag(question, source.map(|value| value % step == 0)) {
+            let model = Field::Zeros.model(0, contexts, [hash([expected.measure, first + gained]), stage]);
+            if !self.coder.flag(model, source.map(|value| value % step == 0)) {
                 break;
             }
-            (ladder, gained) = (Ladder::even(0, step), gained + 1);
+            quantizer = Quantizer::even(0, step);
+            gained += 1;
         }
-        (ladder, gained)
+        (quantizer, gained)
     }
 
-    /// Sets the block's sum, as its place among the sums that the items allow.
-    pub fn sum(
+    /// Codes the block's sum, as its place among the sums that the items allow.
+    pub fn code_sum(
         &mut self,
-        expected: &Expected,
+        expected: &BlockPrediction,
         block: &mut Block,
-        twelfths: Option<Ladder>,
+        twelfths: Option<Quantizer>,
         source: Option<i128>,
     ) -> Result<(), FrameError> {
         if block.detail == Detail::Exact {
@@ -258,22 +295,27 @@ impl<C: Channel> Groups<'_, C> {
         let (least, greatest) = block.sum_bounds();
         ensure(least <= greatest, "a block's items do not match its extremes")?;
         let twelfths = twelfths.filter(|_| least < greatest);
-        let ladder = twelfths.unwrap_or(Ladder::even(least, block.lattice));
-        let lowest = ladder.rung(least);
-        let choices = (ladder.rung(greatest) - lowest) as u128 + 1;
-        let (items, count) = (bits(block.items.len() as u64).min(7), bits(block.total.count));
+        let quantizer = twelfths.unwrap_or(Quantizer::even(least, block.lattice));
+        let lowest = quantizer.index_of(least);
+        let choices = (quantizer.index_of(greatest) - lowest) as u128 + 1;
+        let items = bits(block.items.len() as u64).min(7);
+        let count = bits(block.total.count);
         let contexts = [
-            key([items, block.overlap.min(1).into()]),
-            key([items.min(2), count.min(7)]),
-            key([items.min(3), bits(choices).saturating_sub(count).min(4)]),
+            hash([items, block.overlap.min(1).into()]),
+            hash([items.min(2), count.min(7)]),
+            hash([items.min(3), bits(choices).saturating_sub(count).min(4)]),
         ];
-        let question = Field::Sum.ask(0, contexts, [key([expected.measure, items.min(2)])]);
-        let place =
-            self.coder.below(question, choices, 5, source.map(|sum| (ladder.rung(sum) - lowest) as u128));
-        block.total.sum = ladder.value(lowest + place as i128);
+        let model = Field::Sum.model(0, contexts, [hash([expected.measure, items.min(2)])]);
+        let place = self.coder.bounded(
+            model,
+            choices,
+            5,
+            source.map(|sum| (quantizer.index_of(sum) - lowest) as u128),
+        );
+        block.total.sum = quantizer.value(lowest + place as i128);
         if twelfths.is_some() {
             block.total.sum =
-                self.coder.near(Field::Sum.ask(2, [count.min(7)], [0]), block.total.sum, source)?;
+                self.coder.delta(Field::Sum.model(2, [count.min(7)], [0]), block.total.sum, source)?;
         }
         Ok(())
     }

@@ -1,9 +1,10 @@
-//! Fitting the predictor's trained weights to frames, and telling where their bits go.
+//! Fits the packed encoding's trained weights (`prior.bin`) to sample frames, and reports which fields
+//! the bits are spent on. The trainer stands in for the range coder, and is not used at run time.
 
 use std::collections::BTreeMap;
 
-use super::predictor::{Channel, Field, ODDS_BITS, PRIOR_BITS, PRIOR_STEP};
-use super::{VALID, begin};
+use super::predictor::{Channel, Field, PRIOR_BITS, PRIOR_STEP, PROBABILITY_BITS};
+use super::{INVALID_FRAME, begin};
 use crate::frame::catalogue::Catalogue;
 use crate::frame::model::Frame;
 
@@ -11,11 +12,14 @@ use crate::frame::model::Frame;
 /// frames. The weights are part of the packed format, so new ones need a new version.
 pub struct Trainer {
     weights: Vec<Weight>,
+    /// The field that is being coded.
     field: Field,
     importance: f32,
+    /// The cost of the current frame so far, by field.
     bits: BTreeMap<Field, f64>,
 }
 
+/// One weight, with its momentum and the derivatives summed since the last step.
 #[derive(Clone, Copy, Default)]
 struct Weight {
     value: f32,
@@ -32,24 +36,26 @@ impl Default for Trainer {
 }
 
 impl Trainer {
-    /// Codes a frame with the weights so far, and gives its bits by field. `importance` is how much
-    /// it counts toward the next step.
+    /// Codes a frame with the weights so far, and returns its bits by field. `importance` is how much the
+    /// frame counts toward the next step.
     pub fn study(&mut self, frame: &Frame, catalogue: &Catalogue, importance: f32) -> Vec<(String, f64)> {
         self.importance = importance;
         let mut groups = begin(&mut *self, &frame.header, catalogue);
         for group in frame.groups.iter().map(Some).chain([None]) {
-            groups.next(Some(group)).expect(VALID);
+            groups.code_next_group(Some(group)).expect(INVALID_FRAME);
         }
         std::mem::take(&mut self.bits).into_iter().map(|(field, bits)| (format!("{field:?}"), bits)).collect()
     }
 
-    /// Moves the weights by what was studied. `caution` pulls those with little evidence to zero.
-    pub fn step(&mut self, caution: f32) {
+    /// Takes one Newton step over the frames studied since the last. `regularisation` is the strength of
+    /// the L2 penalty, which pulls weights with little evidence to zero.
+    pub fn step(&mut self, regularisation: f32) {
         // Several weights move each decision, so a full step by each would overshoot.
         const DAMPING: f32 = 0.2;
         const MOMENTUM: f32 = 0.7;
         for weight in &mut self.weights {
-            let step = (weight.gradient - caution * weight.value) / (weight.curvature + caution);
+            let step =
+                (weight.gradient - regularisation * weight.value) / (weight.curvature + regularisation);
             let velocity = MOMENTUM * weight.velocity + DAMPING * step.clamp(-2.0, 2.0);
             let limit = f32::from(i8::MAX) * PRIOR_STEP;
             *weight = Weight {
@@ -60,20 +66,20 @@ impl Trainer {
         }
     }
 
-    /// The content of `prior.bin`.
+    /// Returns the content of `prior.bin`.
     pub fn prior(&self) -> Vec<u8> {
         self.weights.iter().map(|weight| (weight.value / PRIOR_STEP).round() as i8 as u8).collect()
     }
 }
 
 impl Channel for &mut Trainer {
-    fn decide(&mut self, odds: u32, yes: bool) -> bool {
-        let share = if yes { odds } else { (1 << ODDS_BITS) - odds };
-        *self.bits.entry(self.field).or_default() += f64::from(ODDS_BITS) - f64::from(share).log2();
+    fn code_bit(&mut self, probability: u32, yes: bool) -> bool {
+        let share = if yes { probability } else { (1 << PROBABILITY_BITS) - probability };
+        *self.bits.entry(self.field).or_default() += f64::from(PROBABILITY_BITS) - f64::from(share).log2();
         yes
     }
 
-    fn choose(&mut self, choices: u32, choice: u32) -> u32 {
+    fn code_uniform(&mut self, choices: u32, choice: u32) -> u32 {
         *self.bits.entry(self.field).or_default() += f64::from(choices).log2();
         choice
     }

@@ -1,4 +1,5 @@
-//! Bytes a day or a month.
+//! Byte budgets for a metered uplink: an amount for each day or month, and the calendar windows that
+//! follow.
 
 use std::fmt;
 use std::ops::Range;
@@ -8,62 +9,69 @@ use jiff::ToSpan;
 use jiff::tz::Offset;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::settings::from_text_or_number;
+use super::Size;
+use crate::serde_util::from_text_or_number;
 use crate::time::{self, DAY, Time};
-use crate::units::Size;
 
+/// The bytes allowed in each day or month.
+///
 /// Written `"500kB/day"`, `"20MB/month"`, or `"20MB/month from 15"` for a plan that renews on the 15th.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Budget {
+    /// The bytes allowed in each window.
     pub bytes: u64,
+    /// When a new window begins.
     pub renewal: Renewal,
 }
 
-/// At midnight, UTC.
+/// When a budget renews, which is always at midnight, UTC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Renewal {
+    /// Every day.
     Daily,
     /// On this day of the month, from 1 to 28.
     Monthly(i8),
 }
 
 impl Budget {
-    const LARGEST: u64 = 1 << 53;
+    const MAX_BYTES: u64 = 1 << 53;
 
-    /// Less than this would hardly pay for connecting.
-    pub const SMALLEST_FOR_A_GATEWAY: u64 = 20_000;
+    /// The smallest budget of a gateway. Less would hardly pay for connecting.
+    pub const MIN_GATEWAY_BYTES: u64 = 20_000;
 
+    /// Fails, with a message for the user, if the budget is below [`Budget::MIN_GATEWAY_BYTES`].
     pub fn check_for_a_gateway(self) -> Result<(), String> {
-        if self.bytes < Self::SMALLEST_FOR_A_GATEWAY {
+        if self.bytes < Self::MIN_GATEWAY_BYTES {
             return Err(format!("{self} would hardly pay for connecting; give 20kB at least"));
         }
         Ok(())
     }
 
-    /// The day or month that holds an instant.
+    /// Returns the day or month that holds an instant.
     pub fn window(self, now: Time) -> Range<Time> {
         let midnight = time::floor(now, DAY);
         let Renewal::Monthly(day) = self.renewal else { return midnight..midnight.saturating_add(DAY) };
         let stamp = jiff::Timestamp::from_nanosecond(now.into()).expect("every i64 is in jiff's range");
         let today = Offset::UTC.to_datetime(stamp).date();
-        let renewed = today.first_of_month() + (day - 1).days() - i8::from(today.day() < day).months();
+        let months_back: i8 = if today.day() < day { 1 } else { 0 };
+        let renewed = today.first_of_month() + (day - 1).days() - months_back.months();
         let instant =
             |date: jiff::civil::Date| midnight.saturating_add(i64::from((date - today).get_days()) * DAY);
         instant(renewed)..instant(renewed + 1.month())
     }
 
-    /// The usual length of a window, with 30 days to a month.
+    /// Returns the usual length of a window in nanoseconds, with 30 days to a month.
     pub fn length(self) -> i64 {
         if self.renewal == Renewal::Daily { DAY } else { 30 * DAY }
     }
 
-    /// What accrues over a length of time.
+    /// Returns the bytes that accrue in `nanos` nanoseconds at an even rate.
     pub fn over(self, nanos: i64) -> u64 {
-        (u128::from(self.bytes) * nanos.max(0) as u128 / self.length() as u128).min(Self::LARGEST.into())
+        (u128::from(self.bytes) * nanos.max(0) as u128 / self.length() as u128).min(Self::MAX_BYTES.into())
             as u64
     }
 
-    /// The same, to three digits, for people.
+    /// Returns the budget as text for people, rounded to three digits, such as `1.50 MB a day`.
     pub fn rounded(self) -> String {
         format!("{} a {}", Size(self.bytes), if self.renewal == Renewal::Daily { "day" } else { "month" })
     }
@@ -73,7 +81,7 @@ impl FromStr for Budget {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let refusal = || {
+        let invalid = || {
             format!(
                 "\"{text}\" is not a budget; write it as in \"500kB/day\", \"20MB/month\" or \"20MB/month from 15\""
             )
@@ -83,7 +91,7 @@ impl FromStr for Budget {
             .iter()
             .find_map(|mark| lower.split_once(mark))
             .or_else(|| lower.rsplit_once(' '))
-            .ok_or_else(refusal)?;
+            .ok_or_else(invalid)?;
         let (unit, day) = time.split_once(" from ").map_or((time, None), |(unit, day)| (unit, Some(day)));
         let renewal = match (unit.trim(), day) {
             ("d" | "day" | "daily", None) => Renewal::Daily,
@@ -94,10 +102,10 @@ impl FromStr for Budget {
                     _ => return Err(format!("in \"{text}\", a month can begin on day 1 to 28")),
                 }
             }
-            _ => return Err(refusal()),
+            _ => return Err(invalid()),
         };
-        match size.parse::<Size>().map_err(|_| refusal())?.0 {
-            bytes @ 1..=Self::LARGEST => Ok(Self { bytes, renewal }),
+        match size.parse::<Size>().map_err(|_| invalid())?.0 {
+            bytes @ 1..=Self::MAX_BYTES => Ok(Self { bytes, renewal }),
             _ => Err(format!("in \"{text}\", the size must be from 1 byte to 9,000 TB")),
         }
     }

@@ -1,12 +1,18 @@
 //! A range coder (G. N. N. Martin, 1979) for binary decisions and uniform choices.
+//!
+//! The output is one long number. Each decision narrows the range that the number lies in, in proportion
+//! to its probability, and leading bytes are shifted out as the range shrinks.
 
-use super::predictor::{Channel, ODDS_BITS};
+use super::predictor::{Channel, PROBABILITY_BITS};
 
 /// The coder looks at this many bytes at a time.
 const WINDOW: usize = 6;
+/// The size of the whole range.
 const TOP: u64 = 1 << (8 * WINDOW);
+/// A range smaller than this is renormalised by shifting out a byte.
 const BOTTOM: u64 = TOP >> 8;
 
+/// Turns decisions into bytes.
 pub(super) struct Encoder {
     low: u64,
     range: u64,
@@ -18,15 +24,18 @@ impl Encoder {
         Self { low: 0, range: TOP, out: Vec::new() }
     }
 
+    /// Keeps the part of the range that starts at `offset`, and renormalises.
     #[inline]
     fn narrow(&mut self, offset: u64, range: u64) {
-        (self.low, self.range) = (self.low + offset, range);
+        self.low += offset;
+        self.range = range;
         while self.range < BOTTOM {
             self.shift();
             self.range <<= 8;
         }
     }
 
+    /// Outputs the top byte of `low`, after propagating any carry into the earlier bytes.
     fn shift(&mut self) {
         if self.low >= TOP {
             for byte in self.out.iter_mut().rev() {
@@ -46,27 +55,30 @@ impl Encoder {
         let needs_byte = whole >= self.low + self.range;
         self.low = if needs_byte { self.low.next_multiple_of(BOTTOM) } else { whole };
         self.shift();
-        self.out.truncate(self.out.len() - usize::from(!needs_byte));
+        if !needs_byte {
+            self.out.pop();
+        }
         self.out
     }
 }
 
 impl Channel for Encoder {
     #[inline]
-    fn decide(&mut self, odds: u32, yes: bool) -> bool {
-        let split = (self.range >> ODDS_BITS) * u64::from(odds);
+    fn code_bit(&mut self, probability: u32, yes: bool) -> bool {
+        let split = (self.range >> PROBABILITY_BITS) * u64::from(probability);
         let (offset, range) = if yes { (0, split) } else { (split, self.range - split) };
         self.narrow(offset, range);
         yes
     }
 
-    fn choose(&mut self, choices: u32, choice: u32) -> u32 {
+    fn code_uniform(&mut self, choices: u32, choice: u32) -> u32 {
         let share = self.range / u64::from(choices);
         self.narrow(share * u64::from(choice), share);
         choice
     }
 }
 
+/// Turns bytes back into decisions, given the probabilities that the encoder had.
 pub(super) struct Decoder<'a> {
     /// The coded number, less the low end of the range.
     code: u64,
@@ -78,10 +90,13 @@ pub(super) struct Decoder<'a> {
 impl<'a> Decoder<'a> {
     pub fn new(input: &'a [u8]) -> Self {
         let mut decoder = Self { code: 0, range: 1, input, position: 0 };
-        (0..WINDOW).for_each(|_| decoder.shift());
+        for _ in 0..WINDOW {
+            decoder.shift();
+        }
         decoder
     }
 
+    /// Reads the next byte, or zero past the end of the input.
     fn shift(&mut self) {
         self.code = (self.code << 8) | u64::from(self.input.get(self.position).copied().unwrap_or(0));
         self.range <<= 8;
@@ -90,13 +105,14 @@ impl<'a> Decoder<'a> {
 
     #[inline]
     fn narrow(&mut self, offset: u64, range: u64) {
-        (self.code, self.range) = (self.code - offset, range);
+        self.code -= offset;
+        self.range = range;
         while self.range < BOTTOM {
             self.shift();
         }
     }
 
-    /// Whether the input ends where an encoder would have ended it.
+    /// Returns whether the input ends where an encoder would have ended it.
     pub fn is_at_end(&self) -> bool {
         (self.input.len() + WINDOW - 1..=self.input.len() + WINDOW).contains(&self.position)
     }
@@ -104,15 +120,15 @@ impl<'a> Decoder<'a> {
 
 impl Channel for Decoder<'_> {
     #[inline]
-    fn decide(&mut self, odds: u32, _: bool) -> bool {
-        let split = (self.range >> ODDS_BITS) * u64::from(odds);
+    fn code_bit(&mut self, probability: u32, _: bool) -> bool {
+        let split = (self.range >> PROBABILITY_BITS) * u64::from(probability);
         let yes = self.code < split;
         let (offset, range) = if yes { (0, split) } else { (split, self.range - split) };
         self.narrow(offset, range);
         yes
     }
 
-    fn choose(&mut self, choices: u32, _: u32) -> u32 {
+    fn code_uniform(&mut self, choices: u32, _: u32) -> u32 {
         let share = self.range / u64::from(choices);
         // Only damaged input lies in the remainder that no choice has.
         self.code = self.code.min(share * u64::from(choices) - 1);

@@ -1,19 +1,22 @@
 //! Lengths of time and amounts of bytes or CPU, in the spellings that people use.
 
+mod budget;
+
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer};
 
-pub use crate::budget::{Budget, Renewal};
+pub use self::budget::{Budget, Renewal};
 use crate::decimal::{Decimal, Rounding};
-use crate::settings::from_text_or_number;
+use crate::serde_util::from_text_or_number;
 use crate::time::{DAY, HOUR, MICROSECOND, MILLISECOND, MINUTE, SECOND};
 
 /// A length of time from zero to 100 years: `"90s"`, `"1h 30m"`, `"5 minutes"`, `"PT5M"`, `"00:05:00"`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span(i64);
 
+/// Each unit in nanoseconds, with its spellings. The first spelling is the one that is printed.
 const SPAN_UNITS: [(i64, &[&str]); 8] = [
     (7 * DAY, &["w", "wk", "wks", "week", "weeks"]),
     (DAY, &["d", "day", "days"]),
@@ -26,17 +29,20 @@ const SPAN_UNITS: [(i64, &[&str]); 8] = [
 ];
 
 impl Span {
-    const LONGEST: i64 = 36_525 * DAY;
+    const MAX_NANOS: i64 = 36_525 * DAY;
 
+    /// Returns a span of `nanos` nanoseconds. Panics if that is negative or over 100 years.
     pub const fn from_nanos(nanos: i64) -> Self {
-        assert!(0 <= nanos && nanos <= Self::LONGEST);
+        assert!(0 <= nanos && nanos <= Self::MAX_NANOS);
         Self(nanos)
     }
 
+    /// Returns the length in nanoseconds.
     pub const fn nanos(self) -> i64 {
         self.0
     }
 
+    /// Returns the length as a `Duration`.
     pub const fn duration(self) -> std::time::Duration {
         std::time::Duration::from_nanos(self.0 as u64)
     }
@@ -46,21 +52,22 @@ impl FromStr for Span {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let refusal = || {
+        let invalid = || {
             format!(
                 "\"{text}\" is not a length of time; write a number and a unit, as in \"500ms\", \"30s\", \"5m\", \"1h\" or \"7d\""
             )
         };
-        let lower = with_unit_words(&text.trim().to_lowercase());
+        let lower = normalise_span(&text.trim().to_lowercase());
         if lower == "0" {
             return Ok(Self(0));
         }
-        let (mut rest, mut total) = (lower.as_str(), 0);
+        let mut rest = lower.as_str();
+        let mut total = 0;
         loop {
-            let (number, unit, after) = split_quantity(rest).ok_or_else(refusal)?;
-            let (size, _) = SPAN_UNITS.iter().find(|(_, names)| names.contains(&unit)).ok_or_else(refusal)?;
-            total += whole_product(number, *size).ok_or_else(refusal)?;
-            if total > Self::LONGEST.into() {
+            let Quantity { number, unit, after } = split_quantity(rest).ok_or_else(invalid)?;
+            let (size, _) = SPAN_UNITS.iter().find(|(_, names)| names.contains(&unit)).ok_or_else(invalid)?;
+            total += whole_product(number, *size).ok_or_else(invalid)?;
+            if total > Self::MAX_NANOS.into() {
                 return Err(format!("\"{text}\" is longer than 100 years"));
             }
             if after.is_empty() {
@@ -100,9 +107,11 @@ impl FromStr for Size {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let refusal = || format!("\"{text}\" is not a size; write it as in \"500kB\", \"64MB\" or \"1GiB\"");
+        let invalid = || format!("\"{text}\" is not a size; write it as in \"500kB\", \"64MB\" or \"1GiB\"");
         let lower = text.trim().to_lowercase().replace("bytes", "byte").replace('_', "");
-        let Some((number, unit, "")) = split_quantity(&lower) else { return Err(refusal()) };
+        let Some(Quantity { number, unit, after: "" }) = split_quantity(&lower) else {
+            return Err(invalid());
+        };
         let size: i64 = match unit {
             "" | "b" | "byte" => 1,
             "k" | "kb" | "kbyte" | "kilobyte" => 1_000,
@@ -113,22 +122,29 @@ impl FromStr for Size {
             "mi" | "mib" | "mebibyte" => 1 << 20,
             "gi" | "gib" | "gibibyte" => 1 << 30,
             "ti" | "tib" | "tebibyte" => 1 << 40,
-            _ => return Err(refusal()),
+            _ => return Err(invalid()),
         };
-        whole_product(number, size).map(|bytes| Self(bytes as u64)).ok_or_else(refusal)
+        whole_product(number, size).map(|bytes| Self(bytes as u64)).ok_or_else(invalid)
     }
 }
 
 impl fmt::Display for Size {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (mut amount, mut unit) = (self.0 as f64, "B");
+        let mut amount = self.0 as f64;
+        let mut unit = "B";
         for larger in ["kB", "MB", "GB", "TB"] {
             if amount >= 999.5 {
-                (amount, unit) = (amount / 1000.0, larger);
+                amount /= 1000.0;
+                unit = larger;
             }
         }
-        let decimals =
-            if unit == "B" { 0 } else { usize::from(amount < 99.95) + usize::from(amount < 9.995) };
+        let decimals = if unit == "B" || amount >= 99.95 {
+            0
+        } else if amount >= 9.995 {
+            1
+        } else {
+            2
+        };
         out.pad(&format!("{amount:.decimals$} {unit}"))
     }
 }
@@ -164,8 +180,9 @@ impl<'de> Deserialize<'de> for Cores {
     }
 }
 
-/// Respells `hh:mm:ss` and ISO 8601 durations. Months and years have no fixed length, and stay unreadable.
-fn with_unit_words(text: &str) -> String {
+/// Rewrites `hh:mm:ss` and ISO 8601 durations as numbers with units. Months and years have no fixed
+/// length, so they are left to fail in the parser.
+fn normalise_span(text: &str) -> String {
     if let [hours, minutes, seconds] = text.split(':').collect::<Vec<_>>()[..] {
         return format!("{hours}h {minutes}m {seconds}s");
     }
@@ -174,16 +191,24 @@ fn with_unit_words(text: &str) -> String {
     if days.contains('m') { text.into() } else { format!("{days}{clock}") }
 }
 
-/// Splits off a leading number and the word after it.
-fn split_quantity(text: &str) -> Option<(Decimal, &str, &str)> {
+/// A number and its unit at the start of some text.
+struct Quantity<'a> {
+    number: Decimal,
+    unit: &'a str,
+    /// The text after the unit.
+    after: &'a str,
+}
+
+/// Splits off a leading number and the word after it. Returns `None` if there is no number.
+fn split_quantity(text: &str) -> Option<Quantity<'_>> {
     let (number, rest) =
         text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
     let rest = rest.trim_start();
     let (unit, rest) = rest.split_at(rest.find(|c: char| !c.is_alphabetic()).unwrap_or(rest.len()));
-    Some((number.parse().ok()?, unit, rest.trim_start()))
+    Some(Quantity { number: number.parse().ok()?, unit, after: rest.trim_start() })
 }
 
-/// `number × size` rounded to a whole number, if that fits 63 bits.
+/// Returns `number × size` rounded to a whole number, or `None` if that is above `i64::MAX`.
 fn whole_product(number: Decimal, size: i64) -> Option<i128> {
     Decimal::new(number.mantissa().checked_mul(size.into())?, number.exponent())
         .to_units(0, Rounding::Nearest)
