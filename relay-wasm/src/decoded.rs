@@ -1,4 +1,5 @@
-//! The seam between reading payloads and merging readings.
+//! The interface between decoders and the relay: a [`Decoder`] reads a [`Message`] into the rows of a
+//! [`Decoded`], and the relay merges those rows without knowing the payload's format.
 
 use std::ops::Range;
 
@@ -7,32 +8,41 @@ use weir_cdm::decimal::Decimal;
 use weir_cdm::policy::Policy;
 use weir_cdm::time::Time;
 
+/// The longest name or unit of a measure, and the longest name or value of a dimension, that the relay
+/// accepts.
+pub const MAX_NAME_BYTES: usize = 256;
+
 /// One MQTT message, as the gateway journalled it.
 #[derive(Clone, Copy, Debug)]
 pub struct Message<'a> {
+    /// The topic on which the message was published.
     pub topic: &'a str,
+    /// The payload, exactly as it was received.
     pub payload: &'a [u8],
+    /// When the gateway received the message, by the gateway's clock.
     pub arrival: Time,
-    /// The broker replayed this from its retained messages.
+    /// Whether a broker replayed this from its retained messages, so that it may have been delivered before.
     pub retain: bool,
 }
 
-/// Reads the payloads of one stream. A custom module is this trait and nothing else.
+/// Reads the payloads of one stream. A custom module needs to implement only this trait.
 pub trait Decoder: Sized {
-    /// `state` is what [`Decoder::state`] gave at the last cut. It is empty at first, and after a
-    /// swap it may be another decoder's.
+    /// Creates a decoder for `policy`, or returns a message that says why it cannot.
+    ///
+    /// `state` is what [`Decoder::state`] returned at the last cut. It is empty at first, and after the
+    /// stream's module has been replaced it may come from another decoder.
     fn open(policy: &Policy, state: &[u8]) -> Result<Self, String>;
 
-    /// Adds the message's rows to `out`, which starts empty. After a rejection they are ignored.
+    /// Adds the message's rows to `out`, which starts empty. If this returns an error, the rows are ignored.
     fn decode(&mut self, message: &Message<'_>, out: &mut Decoded) -> Result<(), Rejection>;
 
-    /// What the decoder has to remember over restarts and swaps.
+    /// Returns what the decoder has to remember across restarts and changes of module. Called at each cut.
     fn state(&self) -> Vec<u8> {
         Vec::new()
     }
 }
 
-/// Why a message cannot be read.
+/// The reason why a message cannot be read, in words for the operator.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Rejection(pub String);
@@ -40,49 +50,64 @@ pub struct Rejection(pub String);
 /// Something for the host to act on at once.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
+    /// A message could not be read, and the ledger counts it as rejected.
     Rejected {
+        /// The message's topic.
         topic: String,
+        /// Why the message was rejected.
         cause: String,
         /// The payload's first bytes.
         sample: Vec<u8>,
     },
+    /// Something looks wrong with a device or the policy.
     Warning {
+        /// The topic of the message that showed the problem.
         topic: String,
+        /// What the operator can do about it.
         advice: String,
     },
-    /// A message for the devices' broker.
+    /// A message for the host to publish on the devices' broker.
     Publish {
+        /// The topic to publish on.
         topic: String,
+        /// The payload to publish.
         payload: Vec<u8>,
     },
+    /// An alarm was raised or cleared. The host sends it to central without waiting for a frame.
     Alarm(Box<Alarm>),
 }
 
+/// The value of one field of a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Value<'a> {
+    /// An exact decimal number.
     Number(Decimal),
+    /// A boolean, which is stored as 1 or 0.
     Flag(bool),
+    /// A state, such as `"running"`.
     Text(&'a str),
 }
 
-/// The rows of one message. It is reused, so that filling it allocates nothing.
+/// The rows of one message. The caller reuses it, so that filling it seldom allocates.
 #[derive(Debug, Default)]
 pub struct Decoded {
+    /// All names and texts, end to end. The ranges below index into this.
     text: String,
     rows: Vec<RowStart>,
     dimensions: Vec<(Range<usize>, Range<usize>)>,
     fields: Vec<(Range<usize>, StoredValue)>,
     id: Option<Range<usize>>,
-    /// Rows that were given the arrival time because their own was unusable.
+    /// The number of rows that were given the arrival time because their own was unusable.
     pub retimed_rows: u64,
-    /// Fields that held no value.
+    /// The number of fields that held no value, such as `null`.
     pub absent_values: u64,
-    /// Fields that held a value which could not be used.
+    /// The number of fields that held a value which could not be used.
     pub refused_values: u64,
-    /// Acted on even if the message is rejected.
+    /// Events for the host. They are passed on even if the message is rejected.
     pub events: Vec<Event>,
 }
 
+/// A row's time, and the indexes of its first dimension and first field in a [`Decoded`].
 #[derive(Debug)]
 struct RowStart {
     time: Time,
@@ -90,6 +115,7 @@ struct RowStart {
     fields: usize,
 }
 
+/// A [`Value`] whose text is a range of the buffer in [`Decoded`].
 #[derive(Debug)]
 enum StoredValue {
     Number(Decimal),
@@ -103,11 +129,13 @@ impl Decoded {
         self.rows.push(RowStart { time, dimensions: self.dimensions.len(), fields: self.fields.len() });
     }
 
+    /// Adds a dimension to the current row. Together, a row's dimensions identify its device.
     pub fn dimension(&mut self, name: &str, value: &str) {
         let entry = (self.keep(name), self.keep(value));
         self.dimensions.push(entry);
     }
 
+    /// Adds a reading of the measure `name` to the current row.
     pub fn field(&mut self, name: &str, value: Value<'_>) {
         let value = match value {
             Value::Number(number) => StoredValue::Number(number),
@@ -123,10 +151,12 @@ impl Decoded {
         self.id = Some(self.keep(id));
     }
 
+    /// Returns the id that [`Decoded::set_id`] set, or `None` if the message has none.
     pub fn id(&self) -> Option<&str> {
         self.id.clone().map(|range| &self.text[range])
     }
 
+    /// Returns the rows in the order in which they were added.
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
         self.rows.iter().enumerate().map(|(index, start)| {
             let next = self.rows.get(index + 1);
@@ -140,6 +170,7 @@ impl Decoded {
         })
     }
 
+    /// Removes all rows, events, counts and the id, and keeps the allocations.
     pub fn clear(&mut self) {
         self.text.clear();
         self.rows.clear();
@@ -147,9 +178,12 @@ impl Decoded {
         self.fields.clear();
         self.events.clear();
         self.id = None;
-        (self.retimed_rows, self.absent_values, self.refused_values) = (0, 0, 0);
+        self.retimed_rows = 0;
+        self.absent_values = 0;
+        self.refused_values = 0;
     }
 
+    /// Appends `text` to the buffer, and returns its range there.
     fn keep(&mut self, text: &str) -> Range<usize> {
         let start = self.text.len();
         self.text.push_str(text);
@@ -160,6 +194,7 @@ impl Decoded {
 /// The values of one device at one time.
 #[derive(Clone, Copy, Debug)]
 pub struct Row<'a> {
+    /// When the values were measured.
     pub time: Time,
     text: &'a str,
     dimensions: &'a [(Range<usize>, Range<usize>)],
@@ -167,10 +202,12 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
+    /// Returns the name and value of each dimension, in the order in which they were added.
     pub fn dimensions(self) -> impl ExactSizeIterator<Item = (&'a str, &'a str)> {
         self.dimensions.iter().map(move |(name, value)| (&self.text[name.clone()], &self.text[value.clone()]))
     }
 
+    /// Returns the name and value of each field, in the order in which they were added.
     pub fn fields(self) -> impl ExactSizeIterator<Item = (&'a str, Value<'a>)> {
         self.fields.iter().map(move |(name, value)| {
             let value = match value {

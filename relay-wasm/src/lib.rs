@@ -1,10 +1,22 @@
-//! The relay: payloads to readings to frames, with no I/O and no clock.
+//! The relay turns one stream's MQTT messages into frames, the compact CBOR messages that a gateway
+//! sends to central. It does no I/O of its own and reads no clock, so the same input gives the same
+//! bytes natively, in the gateway's WebAssembly host and in a browser.
 //!
-//! A [`Decoder`] reads each message into a [`Decoded`]. The [`Relay`] gathers those rows, and at a cut
-//! merges them into a frame.
+//! 1. The host passes messages to [`Relay::push`]. A [`Decoder`], usually [`payload::BuiltIn`], reads
+//!    each one into a [`Decoded`]: rows that have a time, dimensions and fields.
+//! 2. The [`Relay`] drops duplicates, raises alarms, and buffers the rows by device. A device is one set
+//!    of dimension values, and a series is one measure of one device.
+//! 3. The host calls [`Relay::cut`] to end a slice, which is the messages between two cuts. The relay
+//!    merges each series' readings into totals and items. It returns the frame and the carried state,
+//!    from which [`Relay::open`] can resume after a restart or in another module.
+//!
+//! [`files`] reads CSV files and captures as messages, and [`suggest`] proposes policies for observed
+//! traffic. [`export_module!`] builds a relay with a custom decoder as a WebAssembly module.
 
 mod decoded;
+mod deprecated;
 pub mod files;
+mod limits;
 mod merge;
 #[cfg(target_arch = "wasm32")]
 #[doc(hidden)]
@@ -13,8 +25,8 @@ pub mod payload;
 mod relay;
 pub mod suggest;
 
-pub use decoded::{Decoded, Decoder, Event, Message, Rejection, Row, Value};
-pub use relay::{CutRequest, CutResult, MAX_EVENTS, MAX_NAME_BYTES, Progress, Relay};
+pub use decoded::{Decoded, Decoder, Event, MAX_NAME_BYTES, Message, Rejection, Row, Value};
+pub use relay::{CutRequest, CutResult, MAX_EVENTS, Progress, Relay};
 
 /// Makes a `cdylib` a relay module that reads payloads with the given [`Decoder`].
 /// It expands to nothing unless the target is WebAssembly.

@@ -1,4 +1,5 @@
-//! The relay as a WebAssembly component of the world in `wit/relay.wit`.
+//! Exposes a [`Relay`] as a WebAssembly component of the world in `wit/relay.wit`, by converting between
+//! the generated types and the crate's own. [`export_module`](crate::export_module) expands to calls of this.
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
@@ -6,6 +7,7 @@ use std::thread::LocalKey;
 
 use crate::{Decoder, Event, Message, Relay};
 
+/// The types and the export macro that are generated from `wit/relay.wit`.
 #[allow(unsafe_code, clippy::all, reason = "wit-bindgen generates the canonical ABI")]
 pub mod bindings {
     wit_bindgen::generate!({
@@ -18,44 +20,51 @@ pub mod bindings {
 
 /// Where an instance keeps its relay. [`export_module`](crate::export_module) implements it.
 pub trait Home: 'static {
+    /// The decoder with which the module reads payloads.
     type Decoder: Decoder;
 
+    /// Returns the instance's relay, which is `None` until the host has called `open`.
     fn relay() -> &'static LocalKey<RefCell<Option<Relay<Self::Decoder>>>>;
 }
 
+/// Implements the world's exported functions on the relay that `H` holds.
 pub struct Exports<H>(PhantomData<H>);
 
 fn with_relay<H: Home, T>(action: impl FnOnce(&mut Relay<H::Decoder>) -> T) -> T {
     H::relay().with_borrow_mut(|relay| action(relay.as_mut().expect("the host opens a module first")))
 }
 
-fn borrowed(message: &bindings::Message) -> Message<'_> {
+fn borrow_message(message: &bindings::Message) -> Message<'_> {
     let bindings::Message { topic, payload, arrival, retain } = message;
     Message { topic, payload, arrival: *arrival, retain: *retain }
 }
 
-fn lowered(event: Event) -> Vec<bindings::Event> {
-    let of = |kind: &str, topic, body| bindings::Event { kind: kind.into(), topic, body };
+/// Converts an event to the world's form, in which a rejection is two events: its sample, then its cause.
+fn to_host_events(event: Event) -> Vec<bindings::Event> {
+    let host_event = |kind: &str, topic, body| bindings::Event { kind: kind.into(), topic, body };
     match event {
         Event::Rejected { topic, cause, sample } => {
-            vec![of("sample", topic.clone(), sample), of("rejected", topic, cause.into_bytes())]
+            vec![
+                host_event("sample", topic.clone(), sample),
+                host_event("rejected", topic, cause.into_bytes()),
+            ]
         }
-        Event::Warning { topic, advice } => vec![of("warning", topic, advice.into_bytes())],
-        Event::Publish { topic, payload } => vec![of("publish", topic, payload)],
-        Event::Alarm(alarm) => vec![of("alarm", String::new(), weir_cdm::control::encode(&alarm))],
+        Event::Warning { topic, advice } => vec![host_event("warning", topic, advice.into_bytes())],
+        Event::Publish { topic, payload } => vec![host_event("publish", topic, payload)],
+        Event::Alarm(alarm) => vec![host_event("alarm", String::new(), weir_cdm::control::encode(&alarm))],
     }
 }
 
 impl<H: Home> bindings::Guest for Exports<H> {
-    /// After an error the relay that was open stays so.
+    /// If this fails, the relay that was open before stays open.
     fn open(policy: String, state: Vec<u8>, generation: u32) -> Result<(), String> {
         H::relay().set(Some(Relay::open(&policy, &state, generation)?));
         Ok(())
     }
 
     fn push(messages: Vec<bindings::Message>) -> bindings::Progress {
-        let progress = with_relay::<H, _>(|relay| relay.push(messages.iter().map(borrowed)));
-        let events = progress.events.into_iter().flat_map(lowered).collect();
+        let progress = with_relay::<H, _>(|relay| relay.push(messages.iter().map(borrow_message)));
+        let events = progress.events.into_iter().flat_map(to_host_events).collect();
         bindings::Progress { taken: progress.taken, earliest: progress.earliest, events }
     }
 
@@ -78,6 +87,6 @@ impl<H: Home> bindings::Guest for Exports<H> {
     }
 
     fn describe(message: bindings::Message) -> String {
-        with_relay::<H, _>(|relay| relay.describe(&borrowed(&message)))
+        with_relay::<H, _>(|relay| relay.describe(&borrow_message(&message)))
     }
 }

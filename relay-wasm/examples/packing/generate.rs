@@ -1,4 +1,5 @@
-//! Simulated data sets, of the kinds that recorded ones are short of.
+//! Generates simulated data sets for training the packed encoding. They cover what the recorded sets
+//! lack, such as large fleets, irregular clocks and values with every digit of a double.
 
 use std::fmt::Write;
 use std::path::Path;
@@ -8,22 +9,26 @@ use weir_cdm::time::{MILLISECOND, SECOND, rfc3339};
 
 use crate::Outcome;
 
+/// The start of every data set: 2026-01-01T00:00:00Z.
 const ORIGIN_SECONDS: i64 = 1_767_225_600;
 
+/// The parameters of one data set.
 struct Plan {
     name: &'static str,
     devices: usize,
     measures: usize,
     period_seconds: i64,
     periods: i64,
+    /// The mean time between a device's rows.
     spacing_seconds: f64,
     clock: Clock,
-    /// Decimals, or all 17 digits of a double.
+    /// How many decimals are written. `None` writes all 17 digits of a double.
     decimals: Option<usize>,
     /// The size of a signal's movements, in tolerances.
     liveliness: f64,
 }
 
+/// How a device's rows are timed.
 #[derive(Clone, Copy)]
 enum Clock {
     /// Whole seconds, with a few rows lost.
@@ -48,11 +53,12 @@ const PLANS: [Plan; 8] = [
     Plan { name: "quiet", devices: 4, measures: 2, period_seconds: 60, periods: 720, spacing_seconds: 10.0, clock: Clock::Steady, decimals: Some(1), liveliness: 0.01 },
 ];
 
+/// Returns a number that is about normally distributed, with mean 0 and variance 1.
 fn normal(random: &mut Rng) -> f64 {
     (0..4).map(|_| random.f64() - 0.5).sum::<f64>() * 3_f64.sqrt()
 }
 
-/// A level that wanders, with momentum, noise and rare jumps, each in its own measure.
+/// A random walk with momentum, noise and rare jumps. The mix of these depends on the measure.
 struct Signal {
     level: f64,
     slope: f64,
@@ -72,8 +78,8 @@ impl Signal {
 
     fn next(&mut self, random: &mut Rng) -> f64 {
         self.slope = self.momentum * self.slope + self.wander * normal(random);
-        self.level +=
-            self.slope + if random.u32(..150) == 0 { 30.0 * self.wander * normal(random) } else { 0.0 };
+        let jump = if random.u32(..150) == 0 { 30.0 * self.wander * normal(random) } else { 0.0 };
+        self.level += self.slope + jump;
         self.level + self.noise * normal(random)
     }
 }
@@ -82,6 +88,7 @@ fn tolerance(measure: usize) -> f64 {
     [0.5, 0.2, 2.0, 0.3, 7.0][measure % 5]
 }
 
+/// Returns the time and the CSV line of each row, in order of time.
 fn rows(plan: &Plan, random: &mut Rng) -> Vec<(i64, String)> {
     let mut rows = Vec::new();
     for device in 0..plan.devices {
@@ -110,6 +117,7 @@ fn rows(plan: &Plan, random: &mut Rng) -> Vec<(i64, String)> {
     rows
 }
 
+/// Writes `NAME.csv` and its policy `NAME.toml` into `folder`, for each plan.
 pub fn write_all(folder: &Path, seed: u64) -> Outcome {
     const MEASURES: [&str; 5] = ["temperature", "humidity", "power", "level", "speed"];
     let mut random = Rng::with_seed(seed);

@@ -1,10 +1,12 @@
-//! Measures the packed encoding on folders of `NAME.csv` and `NAME.toml`, and trains its weights.
+//! A developer's tool for the packed encoding of frames. It measures the encoding's size and speed, and
+//! trains the weights that it predicts with. A data set is a file `NAME.csv` with its policy `NAME.toml`.
 //!
 //! ```text
-//! packing measure FOLDER [LAG [TOML]]    bytes with 25 more for each frame, and speed; LAG in seconds
+//! packing measure FOLDER [LAG [TOML]]    prints bytes (25 more for each frame's MQTT header) and speed,
+//!                                        with messages LAG seconds late and TOML added to each policy
 //! packing generate FOLDER SEED           writes simulated data sets
 //! packing train OUT FOLDER...            writes weights for cdm/src/frame/packed/prior.bin
-//! packing validate FOLDER...             each set of the first folder, with weights trained without it
+//! packing validate FOLDER...             packs each set of the first folder with weights trained without it
 //! ```
 
 mod generate;
@@ -22,7 +24,8 @@ fn measure(folder: &str, lag_seconds: i64, settings: &str) -> Outcome {
     println!("{:24}{:>8}{:>10}{:>10}   ns a reading: push, cut, decode", "", "frames", "bytes", "items");
     for data in DataSet::load_all(folder)? {
         let run = data.run(settings, lag_seconds)?;
-        let [push, cut, decode] = run.spent.map(|spent| spent.as_nanos() / u128::from(run.readings.max(1)));
+        let [push, cut, decode] = [run.push_time, run.cut_time, run.decode_time]
+            .map(|spent| spent.as_nanos() / u128::from(run.readings.max(1)));
         println!(
             "{:24}{:8}{:10}{:10}   {push:5}{cut:5}{decode:5}",
             data.name,

@@ -12,16 +12,19 @@ use weir_relay::{CutRequest, Message, Relay};
 
 use crate::Outcome;
 
-/// An MQTT header, topic and packet id.
+/// What MQTT adds to each frame: a header, a topic and a packet id.
 const PUBLISH_BYTES: usize = 25;
+/// The number of the journal's run and of the catalogue's generation, of a size typical of a random one.
 const RUN: u32 = 0x9E37_79B9;
 
+/// A CSV file's messages, and the policy for them in TOML.
 pub struct DataSet {
     pub name: String,
     policy: String,
     records: Vec<Record>,
 }
 
+/// The frames that a data set gave, and what they cost.
 #[derive(Default)]
 pub struct Run {
     pub frames: Vec<Frame>,
@@ -29,8 +32,10 @@ pub struct Run {
     pub bytes: usize,
     pub readings: u64,
     pub items: usize,
-    /// In pushing, cutting and decoding.
-    pub spent: [Duration; 3],
+    pub push_time: Duration,
+    pub cut_time: Duration,
+    pub decode_time: Duration,
+    /// The current slice's first position in the journal, and its length.
     start: u64,
     length: u64,
 }
@@ -58,13 +63,19 @@ impl DataSet {
         sets.collect()
     }
 
-    /// `settings` go before the set's own policy. Periods in which nothing arrives are not cut.
+    /// Runs the set with `settings` put before its own policy, and with each message arriving `lag_seconds`
+    /// after its time. Periods in which nothing arrives are not cut.
     pub fn run(&self, settings: &str, lag_seconds: i64) -> Outcome<Run> {
         let text = format!("{settings}\n{}", self.policy);
         let policy = Policy::from_toml(&text)?;
-        let (period, grace, lag) = (policy.period.nanos(), policy.grace().nanos(), lag_seconds * SECOND);
-        let (mut relay, mut run) = (Relay::<BuiltIn>::open(&text, &[], RUN)?, Run::default());
-        let (mut rest, mut waiting) = (&self.records[..], None);
+        let period = policy.period.nanos();
+        let grace = policy.grace().nanos();
+        let lag = lag_seconds * SECOND;
+        let mut relay = Relay::<BuiltIn>::open(&text, &[], RUN)?;
+        let mut run = Run::default();
+        let mut rest = &self.records[..];
+        // The earliest time of the readings that the last cut held back.
+        let mut waiting = None;
         while let Some(next) = waiting.or(rest.first().map(|record| record.time)) {
             let watermark = time::floor(next, period) + period;
             let due = rest.iter().take_while(|record| record.time + lag < watermark + grace).count();
@@ -74,7 +85,7 @@ impl DataSet {
                 arrival: time + lag,
                 retain: *retain,
             });
-            let taken = timed(&mut run.spent[0], || relay.push(messages)).taken as usize;
+            let taken = timed(&mut run.push_time, || relay.push(messages)).taken as usize;
             rest = &rest[taken..];
             run.length += taken as u64 + 1;
             waiting = run.cut(&mut relay, watermark, taken == due)?;
@@ -87,13 +98,14 @@ impl DataSet {
 }
 
 impl Run {
-    /// Gives the earliest time of what was held back.
+    /// Cuts, and records the frame. Returns the earliest time of the readings that were held back.
     fn cut(&mut self, relay: &mut Relay<BuiltIn>, watermark: Time, periodic: bool) -> Outcome<Option<Time>> {
-        let (start, length) = (self.start, self.length);
+        let Self { start, length, .. } = *self;
         let request = CutRequest { run: RUN, start, length, watermark, periodic, ..CutRequest::default() };
-        let Some(result) = timed(&mut self.spent[1], || relay.cut(&request)) else { return Ok(None) };
-        (self.start, self.length) = (start + length, 0);
-        let frame = timed(&mut self.spent[2], || Frame::decode(&result.frame, &mut self.catalogue))?;
+        let Some(result) = timed(&mut self.cut_time, || relay.cut(&request)) else { return Ok(None) };
+        self.start += length;
+        self.length = 0;
+        let frame = timed(&mut self.decode_time, || Frame::decode(&result.frame, &mut self.catalogue))?;
         for block in frame.groups.iter().flat_map(|group| &group.blocks) {
             self.readings += u64::from(block.total.count);
             self.items += block.items.len();

@@ -1,7 +1,8 @@
-//! Saved data as the messages that a gateway would have received: CSV files and captures.
+//! Reads saved data as the messages that a gateway would have received. A file is either CSV or a
+//! [`capture`] of MQTT messages.
 //!
-//! Files stream. How one is laid out is settled from its first megabyte, and a later row that does
-//! not fit is an error. Whatever is assumed or skipped is in [`Records::notes`].
+//! Files are read as streams. A file's layout is worked out from its first megabyte, and a later row that
+//! does not fit is an error. Whatever is assumed or skipped is listed in [`Records::notes`].
 
 pub mod capture;
 mod csv;
@@ -17,31 +18,37 @@ use weir_cdm::topic::check_name;
 
 pub use self::csv::read_table;
 use self::notes::Notes;
-use self::source::Source;
+use self::source::TextSource;
 use crate::payload::document::Document;
 use crate::payload::{json, text};
 
 /// One message from a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
+    /// The topic that was captured, or that was made from the policy's topic and the row's cells.
     pub topic: String,
+    /// The payload that was captured, or the row as a JSON object.
     pub payload: Vec<u8>,
     /// A CSV row's time, or a captured message's arrival.
     pub time: Time,
+    /// Whether the message was captured with the retain flag. A CSV row never has it.
     pub retain: bool,
-    /// Where it begins in the file, counted from 1.
+    /// The line on which the message begins in the file, counted from 1.
     pub line: u64,
 }
 
-/// Why a file cannot be read, and what would settle it.
+/// Why a file cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}{cause}", line.map(|line| format!("line {line}: ")).unwrap_or_default())]
 pub struct FileError {
+    /// The line at fault, counted from 1, or `None` if the error concerns the whole file.
     pub line: Option<u64>,
+    /// What is wrong, and usually how to correct it.
     pub cause: String,
 }
 
 impl FileError {
+    /// Returns an error that concerns the whole file.
     fn whole(cause: impl ToString) -> Self {
         Self { line: None, cause: cause.to_string() }
     }
@@ -51,37 +58,40 @@ impl FileError {
     }
 }
 
-/// A file's messages for one stream, in the file's order. Nothing follows an error.
+/// An iterator over a file's messages for one stream, in the file's order. It ends after the first error.
 pub struct Records<R> {
-    reader: Reader<R>,
+    reader: FormatReader<R>,
     notes: Notes,
     failed: bool,
 }
 
-enum Reader<R> {
-    Csv(Box<csv::Rows<R>>),
-    Capture(Box<capture::Stream<R>>),
+enum FormatReader<R> {
+    Csv(Box<csv::CsvReader<R>>),
+    Capture(Box<capture::CaptureReader<R>>),
 }
 
 impl<R: Read> Records<R> {
+    /// Reads the start of the file, and works out whether it is a capture or CSV and how it is laid out.
+    /// Fails if the file is empty or an archive, or if its columns do not suit the policy.
     pub fn open(reader: R, policy: &Policy) -> Result<Self, FileError> {
-        let source = Source::open(reader, policy.csv.encoding.as_deref())?;
+        let source = TextSource::open(reader, policy.csv.encoding.as_deref())?;
         let mut notes = Notes::default();
         let reader = if capture::is_capture(source.head()) {
-            Reader::Capture(Box::new(capture::Stream::new(source, policy)?))
+            FormatReader::Capture(Box::new(capture::CaptureReader::new(source, policy)?))
         } else {
-            Reader::Csv(Box::new(csv::Rows::open(source, policy, &mut notes)?))
+            FormatReader::Csv(Box::new(csv::CsvReader::open(source, policy, &mut notes)?))
         };
         Ok(Self { reader, notes, failed: false })
     }
 
-    /// Assumptions made and rows skipped so far.
+    /// Returns a sentence for each assumption made and each kind of row skipped so far.
     pub fn notes(&self) -> Vec<String> {
         self.notes.lines()
     }
 
+    /// Returns whether the file is a capture rather than CSV.
     pub fn is_capture(&self) -> bool {
-        matches!(self.reader, Reader::Capture(_))
+        matches!(self.reader, FormatReader::Capture(_))
     }
 }
 
@@ -93,25 +103,26 @@ impl<R: Read> Iterator for Records<R> {
             return None;
         }
         let record = match &mut self.reader {
-            Reader::Csv(rows) => rows.next(&mut self.notes),
-            Reader::Capture(stream) => stream.next(&mut self.notes),
+            FormatReader::Csv(rows) => rows.next(&mut self.notes),
+            FormatReader::Capture(stream) => stream.next(&mut self.notes),
         };
         self.failed = record.is_err();
         record.transpose()
     }
 }
 
-/// A lossless policy in TOML for a file that has none, from the file's first megabyte.
+/// Returns a lossless policy in TOML for a file that has none, guessed from the file's first megabyte.
 pub fn guess_policy(reader: impl Read, stream_name: &str) -> Result<String, FileError> {
     check_name("a stream's name", stream_name).map_err(FileError::whole)?;
-    let source = Source::open(reader, None)?;
+    let source = TextSource::open(reader, None)?;
     if capture::is_capture(source.head()) {
         return Ok(format!("name = {}\ntopic = \"#\"\n", quoted(stream_name)));
     }
     csv::guess_policy(source.head(), stream_name)
 }
 
-/// The payload with a message id, if it is a JSON object. One that has an id keeps it.
+/// Returns the payload with `id` added as its message id, or unchanged if it has one already.
+/// Returns `None` if the payload is not a JSON object.
 pub fn with_id(payload: &[u8], id: &str) -> Option<Vec<u8>> {
     let text = text::payload_text(payload).ok()?;
     let members = text.strip_prefix('{')?;
@@ -128,8 +139,8 @@ fn json_string(text: &str) -> String {
     serde_json::to_string(text).expect("any text is a JSON string")
 }
 
-/// A file's own text in an error: in quotes, on one line and not too long.
-fn shown(text: &str) -> String {
+/// Returns a file's own text for an error message: in quotes, on one line and not too long.
+fn excerpt(text: &str) -> String {
     let end = text.floor_char_boundary(60);
     format!("{:?}{}", &text[..end], if end < text.len() { "..." } else { "" })
 }

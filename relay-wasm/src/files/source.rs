@@ -1,4 +1,5 @@
-//! A file's bytes as lines that each end in `\n`, with a look at the start before they are read.
+//! Prepares a file for the CSV and capture readers. It converts a declared encoding to UTF-8, makes every
+//! line end in `\n`, limits the length of a line, and lets the start be inspected before it is read.
 
 use std::borrow::Cow;
 use std::io::{self, Chain, Cursor, Read};
@@ -9,20 +10,25 @@ use weir_cdm::settings::unmarked_utf16;
 
 use super::FileError;
 
+/// How much of the file [`TextSource::head`] can show.
 const HEAD_BYTES: u64 = 1 << 20;
-/// Room for the longest payload in hexadecimal. A quote that never closes would otherwise take the whole file.
-const MOST_LINE_BYTES: usize = 8 << 20;
+/// This leaves room for the longest payload in hexadecimal. Without a limit, a quote that never closes
+/// would take in the whole file.
+const MAX_LINE_BYTES: usize = 8 << 20;
 
+/// A reader with the bytes that were already taken from it put back in front.
 type Rewound<R> = Chain<Cursor<Vec<u8>>, R>;
 
-pub struct Source<R> {
+pub struct TextSource<R> {
     text: Rewound<LineEnds<DecodeReaderBytes<Rewound<R>, Vec<u8>>>>,
+    /// The bytes read since [`TextSource::begin_line`].
     line_bytes: usize,
     ended: bool,
 }
 
-impl<R: Read> Source<R> {
-    /// Without a label or a byte order mark, the bytes pass through for [`decode`].
+impl<R: Read> TextSource<R> {
+    /// Opens a file whose encoding is named by `label` or shown by its first bytes. With neither, the bytes
+    /// pass through unchanged, for [`decode`]. Fails if the file is empty or an archive.
     pub fn open(mut reader: R, label: Option<&str>) -> Result<Self, FileError> {
         let start = read_up_to(&mut reader, 4)?;
         match start[..] {
@@ -55,27 +61,29 @@ impl<R: Read> Source<R> {
         Ok(Self { text: Cursor::new(head).chain(lines), line_bytes: 0, ended: false })
     }
 
-    /// The whole lines among the first bytes.
+    /// Returns the whole lines in the file's first megabyte.
     pub fn head(&self) -> &[u8] {
         let head = self.text.get_ref().0.get_ref();
         &head[..head.iter().rposition(|&byte| byte == b'\n').map_or(head.len(), |end| end + 1)]
     }
 
+    /// Restarts the count of bytes toward the limit on a line's length.
     pub fn begin_line(&mut self) {
         self.line_bytes = 0;
     }
 
-    /// Whether a read has met the end. No whole line needs one to, since the last also ends in `\n`.
+    /// Returns whether a read has reached the end of the file. Reading a whole line never does, since even
+    /// the last one ends in `\n`.
     pub fn has_ended(&self) -> bool {
         self.ended
     }
 }
 
-impl<R: Read> Read for Source<R> {
+impl<R: Read> Read for TextSource<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.line_bytes > MOST_LINE_BYTES {
+        if self.line_bytes > MAX_LINE_BYTES {
             return Err(io::Error::other(format!(
-                "a line or a quoted cell runs on for more than {MOST_LINE_BYTES} bytes"
+                "a line or a quoted cell runs on for more than {MAX_LINE_BYTES} bytes"
             )));
         }
         let length = self.text.read(buffer)?;
@@ -91,14 +99,16 @@ fn read_up_to(reader: &mut impl Read, limit: u64) -> Result<Vec<u8>, FileError> 
     Ok(bytes)
 }
 
-/// UTF-8 or, as an owned text, Windows-1252. A file may be ASCII for long before it shows which.
+/// Decodes bytes as UTF-8 if they are valid, and otherwise as Windows-1252, in which case the text is owned.
+/// Callers decide this for each line or cell, since a file may be ASCII for long before it shows which.
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     str::from_utf8(bytes).map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(bytes).0, Cow::Borrowed)
 }
 
-/// Makes every line end `\n`, so that lines can be counted.
+/// Turns `\r\n` and `\r` into `\n`, and ends the last line, so that lines can be counted.
 struct LineEnds<R> {
     inner: R,
+    /// The last byte that `inner` gave.
     last: u8,
 }
 
@@ -109,11 +119,15 @@ impl<R: Read> Read for LineEnds<R> {
             let length = self.inner.read(buffer)?;
             if length == 0 {
                 buffer[0] = b'\n';
-                return Ok(usize::from(!matches!(std::mem::replace(&mut self.last, b'\n'), b'\n' | b'\r')));
+                let was_line_ended = matches!(self.last, b'\n' | b'\r');
+                self.last = b'\n';
+                return Ok(if was_line_ended { 0 } else { 1 });
             }
             for index in 0..length {
                 let byte = buffer[index];
-                if (std::mem::replace(&mut self.last, byte), byte) != (b'\r', b'\n') {
+                let completes_crlf = self.last == b'\r' && byte == b'\n';
+                self.last = byte;
+                if !completes_crlf {
                     buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
                     kept += 1;
                 }

@@ -1,27 +1,32 @@
-//! The algorithm Generating_Compound_Stream of Zhang, Li, Wang, Li and Guo, "Processing Distributed
-//! Compound-Data Streams", section 3.1: an item takes in row after row, until one would put any
-//! measure's deviation from its mean beyond the tolerance.
+//! Splits blocks into items for `detail = "exact"`. An item takes in row after row, until one would put
+//! any measure's deviation from its mean beyond the tolerance. Then all the device's items end together.
+//!
+//! This is the algorithm Generating_Compound_Stream of Zhang, Li, Wang, Li and Guo, "Processing
+//! Distributed Compound-Data Streams", section 3.1.
 
 use weir_cdm::decimal::Rounding;
 use weir_cdm::frame::{Block, Item};
 
-use super::{Draft, Point};
+use super::{DraftBlock, Point};
 
 /// Tolerances are compared to this many decimals of a unit, or of the mean.
 const DECIMALS: i32 = 9;
 const SCALE: i128 = 10_i128.pow(DECIMALS as u32);
 
-/// A block's item so far.
-struct Branch {
-    /// The next of its points.
+/// The item that is being built for one block.
+struct ItemBuilder {
+    /// The index of the block's next point.
     next: usize,
     item: Item,
+    /// The sum of the item's readings.
     sum: i128,
+    /// The absolute tolerance in the block's units, times [`SCALE`].
     absolute: i128,
+    /// The relative tolerance, times [`SCALE`].
     relative: i128,
 }
 
-impl Branch {
+impl ItemBuilder {
     fn new(block: &Block) -> Self {
         let absolute = block.tolerance.absolute.to_units(block.exponent - DECIMALS, Rounding::Down);
         Self {
@@ -33,6 +38,7 @@ impl Branch {
         }
     }
 
+    /// Returns the item as it would be with one more reading.
     fn with(&self, value: i128) -> Item {
         match self.item {
             Item { count: 0, .. } => Item { count: 1, low: value, high: value },
@@ -42,33 +48,39 @@ impl Branch {
         }
     }
 
-    /// Definition 2, multiplied through by the volume so that nothing is divided.
+    /// Returns whether the item can take `point`, which it can if no reading is then further from the mean
+    /// than `max(absolute, relative * |mean|)`. Both sides are multiplied by the count, to avoid division.
     fn absorbs(&self, point: &Point, rounded: bool) -> bool {
-        let (item, sum) = (self.with(point.units), self.sum + point.units);
-        if item.count == 1 || (item.low == item.high && !point.apart) {
+        let item = self.with(point.units);
+        let sum = self.sum + point.units;
+        if item.count == 1 || (item.low == item.high && !point.begins_item) {
             return true;
         }
-        let volume = i128::from(item.count);
+        let count = i128::from(item.count);
         // Rounding may have moved a reading and the mean by half a unit each.
-        let hidden = if rounded { volume } else { 0 };
-        let deviation = (item.high * volume - sum).max(sum - item.low * volume) + hidden;
+        let rounding_error = if rounded { count } else { 0 };
+        let deviation = (item.high * count - sum).max(sum - item.low * count) + rounding_error;
         let allowed =
-            self.absolute.saturating_mul(volume).max(self.relative.saturating_mul(sum.abs() - hidden));
-        !point.apart && deviation.checked_mul(SCALE).is_some_and(|deviation| deviation <= allowed)
+            self.absolute.saturating_mul(count).max(self.relative.saturating_mul(sum.abs() - rounding_error));
+        !point.begins_item && deviation.checked_mul(SCALE).is_some_and(|deviation| deviation <= allowed)
     }
 
+    /// Adds the item to the block, unless it is empty, and starts another.
     fn close(&mut self, block: &mut Block) {
         if self.item.count > 0 {
             block.items.push(self.item);
             block.item_sums.push(self.sum);
-            (self.item.count, self.sum) = (0, 0);
+            self.item.count = 0;
+            self.sum = 0;
         }
     }
 }
 
-pub(super) fn cut(drafts: &mut [Draft], rows: u32) {
-    let mut branches: Vec<_> = drafts.iter().map(|draft| Branch::new(&draft.block)).collect();
-    // Each row's blocks, so that a device with many sparse series costs no more than its readings.
+/// Gives items to all the blocks of a group that has `rows` rows.
+pub(super) fn make_items(drafts: &mut [DraftBlock], rows: u32) {
+    let mut builders: Vec<_> = drafts.iter().map(|draft| ItemBuilder::new(&draft.block)).collect();
+    // For each row, the blocks that have a reading in it. With this index, a device with many sparse
+    // series takes time in proportion to its readings.
     let mut members: Vec<Vec<u32>> = vec![Vec::new(); rows as usize];
     for (index, draft) in (0..).zip(drafts.iter()) {
         draft.points.iter().for_each(|point| members[point.row as usize].push(index));
@@ -77,23 +89,25 @@ pub(super) fn cut(drafts: &mut [Draft], rows: u32) {
     for members in &members {
         let members = || members.iter().map(|&index| index as usize);
         let fits = members().all(|index| {
-            let (branch, draft) = (&branches[index], &drafts[index]);
+            let builder = &builders[index];
+            let draft = &drafts[index];
             let begins_later_block =
-                branch.next == 0 && index > 0 && drafts[index - 1].block.series == draft.block.series;
-            !begins_later_block && branch.absorbs(&draft.points[branch.next], draft.block.rounded)
+                builder.next == 0 && index > 0 && drafts[index - 1].block.series == draft.block.series;
+            !begins_later_block && builder.absorbs(&draft.points[builder.next], draft.block.rounded)
         });
         if !fits {
-            open.drain(..).for_each(|index| branches[index].close(&mut drafts[index].block));
+            open.drain(..).for_each(|index| builders[index].close(&mut drafts[index].block));
         }
         for index in members() {
-            let branch = &mut branches[index];
-            let value = drafts[index].points[branch.next].units;
-            if branch.item.count == 0 {
+            let builder = &mut builders[index];
+            let value = drafts[index].points[builder.next].units;
+            if builder.item.count == 0 {
                 open.push(index);
             }
-            (branch.item, branch.sum, branch.next) =
-                (branch.with(value), branch.sum + value, branch.next + 1);
+            builder.item = builder.with(value);
+            builder.sum += value;
+            builder.next += 1;
         }
     }
-    open.into_iter().for_each(|index| branches[index].close(&mut drafts[index].block));
+    open.into_iter().for_each(|index| builders[index].close(&mut drafts[index].block));
 }

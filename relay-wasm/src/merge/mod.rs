@@ -1,14 +1,17 @@
-//! Merging one device's readings of one period into totals and items.
+//! Merges one device's readings of one period, called a group, into the blocks of a frame.
 //!
-//! [`scale`] turns each series into blocks of integers, with their totals. Those do not depend on
-//! the detail. Items are then cut by [`bands`] for each series, or by [`exact`] for all together.
+//! A block holds readings of one series as integers, in units of a power of ten. It has a total (their
+//! exact count, sum, minimum and maximum) and items (successive readings merged into a count and a range).
+//!
+//! [`scale`] makes the blocks and their totals, which do not depend on the policy's `detail`. The readings
+//! are then split into items, by [`bands`] for each series or by [`exact`] for all series together.
 
 mod bands;
 mod cadence;
 mod counter;
 mod exact;
 mod scale;
-mod treatment;
+mod settings;
 
 use weir_cdm::decimal::Decimal;
 use weir_cdm::frame::{Block, Item, Kind, zone};
@@ -16,27 +19,30 @@ use weir_cdm::policy::{Detail, Policy};
 use weir_cdm::time::Time;
 
 use crate::decoded::Value;
-use crate::relay::block_bytes;
-use bands::Planner;
+use bands::BandPlanner;
 pub(crate) use cadence::Cadence;
 pub(crate) use counter::CounterMemory;
 pub(crate) use scale::Extent;
-pub(crate) use treatment::Treatment;
+pub(crate) use settings::MeasureSettings;
 
-/// A counter's readings in one group are parted at its falls into at most this many blocks.
+/// A counter's readings in one group are split at its falls into at most this many blocks.
 const MAX_COUNTER_BLOCKS: usize = 64;
 
+/// One value of a series.
 #[derive(Clone, Copy)]
 pub(crate) struct Reading<'a> {
+    /// The index of the reading's row in the group, and so of its time.
     pub row: u32,
     pub value: Value<'a>,
 }
 
 /// The readings of one series in a group, of which there is at least one.
 pub(crate) struct Column<'a> {
+    /// The series' id in the catalogue.
     pub series: u32,
     pub readings: &'a [Reading<'a>],
-    pub treatment: &'a Treatment,
+    pub settings: &'a MeasureSettings,
+    /// Where the series stood after its last block, if it is a counter. Merging updates it.
     pub counter: &'a mut Option<Box<CounterMemory>>,
 }
 
@@ -45,19 +51,26 @@ pub(crate) struct Column<'a> {
 struct Point {
     units: i128,
     row: u32,
-    /// Its side of the thresholds.
+    /// Where the reading lies among the measure's thresholds: even between two of them, and odd on one.
     zone: u8,
-    /// No item holds both it and the point before.
-    apart: bool,
+    /// Whether this point must begin a new item, because of a gap in time or a crossed threshold.
+    begins_item: bool,
 }
 
 /// A block that has its total and no items yet.
-struct Draft {
+struct DraftBlock {
     block: Block,
     points: Vec<Point>,
 }
 
-/// A flag as 1 or 0. Text is never asked about.
+/// A finished block, with a figure from which its series' hint is learned.
+pub(crate) struct MergedBlock {
+    pub block: Block,
+    /// How often the readings left the configured tolerance. See [`bands::count_moves`].
+    pub moves: u32,
+}
+
+/// Returns a value as a number, with a flag as 1 or 0. Text, which has no numeric value, counts as 0.
 pub(crate) fn number_of(value: Value<'_>) -> Decimal {
     match value {
         Value::Number(number) => number,
@@ -66,51 +79,54 @@ pub(crate) fn number_of(value: Value<'_>) -> Decimal {
     }
 }
 
+/// Merges the groups of one frame, and reuses its buffers from one to the next.
 pub(crate) struct Merger {
     detail: Detail,
-    max_gap: i64,
-    planner: Planner,
-    /// What the frame has left for the further blocks of counters that fall.
+    /// The longest gap between readings that an item may span. `i64::MAX` if the policy sets none.
+    max_gap_nanos: i64,
+    planner: BandPlanner,
+    /// The bytes that the frame has left for the extra blocks of counters that fall.
     spare_bytes: u32,
 }
 
 impl Merger {
     pub fn new(policy: &Policy, spare_bytes: u32) -> Self {
-        let max_gap = policy.max_gap.map_or(i64::MAX, |gap| gap.nanos());
-        Self { detail: policy.detail, max_gap, planner: Planner::default(), spare_bytes }
+        let max_gap_nanos = policy.max_gap.map_or(i64::MAX, |gap| gap.nanos());
+        Self { detail: policy.detail, max_gap_nanos, planner: BandPlanner::default(), spare_bytes }
     }
 
-    /// The blocks of the columns in their order, each with how often its readings leave the
-    /// configured tolerance.
+    /// Returns the blocks of one group, in the order of `columns`. `times` holds the time of each row.
     pub fn merge<'a>(
         &mut self,
         times: &[Time],
         cadence: &Cadence,
         columns: impl Iterator<Item = Column<'a>>,
-    ) -> Vec<(Block, u32)> {
-        let (mut drafts, mut moves) = (Vec::new(), Vec::new());
+    ) -> Vec<MergedBlock> {
+        let mut drafts = Vec::new();
+        let mut moves = Vec::new();
         for column in columns {
-            let (mut rest, first_draft) = (column.readings, drafts.len());
+            let mut rest = column.readings;
+            let first_draft = drafts.len();
             while !rest.is_empty() {
                 let length = self.block_length(&column, rest, times, drafts.len() - first_draft);
                 let mut draft =
-                    scale::next_block(column.series, &rest[..length], times.len() as u32, column.treatment);
+                    scale::next_block(column.series, &rest[..length], times.len() as u32, column.settings);
                 let readings = rest.split_off(..draft.points.len()).expect("a block is part of its column");
-                self.separate(&mut draft, readings, times);
-                if let (Some(rule), Kind::Gauge) = (&column.treatment.counter, &draft.block.kind) {
+                self.mark_item_boundaries(&mut draft, readings, times);
+                if let (Some(rule), Kind::Gauge) = (&column.settings.counter, &draft.block.kind) {
                     counter::record(&mut draft, times, rule, column.counter);
                 }
-                moves.push(bands::count_moves(&draft, &column.treatment.configured));
+                moves.push(bands::count_moves(&draft, &column.settings.configured));
                 drafts.push(draft);
             }
         }
         drafts.iter_mut().for_each(|draft| draft.block.detail = self.detail);
         match self.detail {
             Detail::Totals => drafts.iter_mut().for_each(|draft| draft.block.coarsen_to_totals()),
-            Detail::Bounded => self.planner.cut(&mut drafts, times.len(), cadence),
-            Detail::Exact => exact::cut(&mut drafts, times.len() as u32),
+            Detail::Bounded => self.planner.make_items(&mut drafts, times.len(), cadence),
+            Detail::Exact => exact::make_items(&mut drafts, times.len() as u32),
             Detail::Raw => {
-                for Draft { block, points } in &mut drafts {
+                for DraftBlock { block, points } in &mut drafts {
                     block.items = points
                         .iter()
                         .map(|point| Item { count: 1, low: point.units, high: point.units })
@@ -118,7 +134,11 @@ impl Merger {
                 }
             }
         }
-        drafts.into_iter().map(|draft| draft.block).zip(moves).collect()
+        drafts
+            .into_iter()
+            .zip(moves)
+            .map(|(draft, moves)| MergedBlock { block: draft.block, moves })
+            .collect()
     }
 
     /// Returns the most readings that the column's next block may take, when it has `blocks` already.
@@ -129,36 +149,37 @@ impl Merger {
         times: &[Time],
         blocks: usize,
     ) -> usize {
-        let (treatment, cost) = (column.treatment, block_bytes(column.treatment));
-        // Flags would become a block of another kind if they were parted from the numbers beside them.
+        let settings = column.settings;
+        let cost = settings.max_block_bytes();
+        // Flags would become a block of another kind if they were split from the numbers beside them.
         let is_counter = || {
-            treatment.counter.is_some()
-                && rest.iter().all(|reading| matches!(reading.value, Value::Number(_)))
+            settings.counter.is_some() && rest.iter().all(|reading| matches!(reading.value, Value::Number(_)))
         };
         if blocks + 1 >= MAX_COUNTER_BLOCKS || cost > self.spare_bytes || !is_counter() {
             return rest.len();
         }
-        let length = counter::block_length(rest, times, treatment.resets, column.counter.as_deref());
+        let length = counter::block_length(rest, times, settings.resets, column.counter.as_deref());
         if length < rest.len() {
             self.spare_bytes -= cost;
         }
         length
     }
 
-    /// Marks where items have to end: at silences and at thresholds.
-    fn separate(&self, draft: &mut Draft, readings: &[Reading<'_>], times: &[Time]) {
-        let Draft { block, points } = draft;
+    /// Marks the points that must begin an item: those after a long gap, or across a threshold.
+    fn mark_item_boundaries(&self, draft: &mut DraftBlock, readings: &[Reading<'_>], times: &[Time]) {
+        let DraftBlock { block, points } = draft;
         if !block.thresholds.is_empty() {
             for (point, reading) in points.iter_mut().zip(readings) {
                 point.zone = zone(&block.thresholds, number_of(reading.value));
             }
-        } else if self.max_gap == i64::MAX {
+        } else if self.max_gap_nanos == i64::MAX {
             return;
         }
         for index in 1..points.len() {
-            let (before, point) = (points[index - 1], &mut points[index]);
+            let before = points[index - 1];
+            let point = &mut points[index];
             let gap = times[point.row as usize] - times[before.row as usize];
-            point.apart = point.zone != before.zone || gap > self.max_gap;
+            point.begins_item = point.zone != before.zone || gap > self.max_gap_nanos;
         }
     }
 }

@@ -1,4 +1,6 @@
-//! Readings as integers: a block's exponent, its rounding, its total and its lattice.
+//! Turns a series' readings into blocks of integers. A block's values are counted in units of ten to its
+//! exponent, and a state's are indexes into its list of words. This chooses the exponent, rounds to it,
+//! and finds the block's total and its lattice, which is the common step between its values.
 
 use std::collections::BTreeMap;
 
@@ -6,18 +8,21 @@ use weir_cdm::decimal::{Decimal, Rounding};
 use weir_cdm::frame::{Block, Kind, MAX_EXPONENT, Presence, Total, gcd};
 use weir_cdm::policy::{Detail, Tolerance};
 
-use super::{Draft, Point, Reading, Treatment, number_of};
+use super::{DraftBlock, MeasureSettings, Point, Reading, number_of};
 use crate::decoded::Value;
 
-/// The digits that any one reading is sure to keep, resolution aside.
+/// The significant digits that any one reading is sure to keep, unless its resolution is coarser.
 const READING_DIGITS: i32 = 25;
-/// The most digits of a block's values. A decimal's last three are therefore always rounded away.
+/// The most digits of a block's values. The last three digits that a [`Decimal`] can hold are always rounded
+/// away.
 const BLOCK_DIGITS: i32 = 27;
 
-/// The decimal places that some readings take up.
+/// The range of decimal places that some readings take up. The default is the empty range.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Extent {
+    /// The exponent of the lowest digit that is kept.
     finest: i32,
+    /// The magnitude of the largest reading: one more than the exponent of its highest digit.
     largest: i32,
 }
 
@@ -28,7 +33,7 @@ impl Default for Extent {
 }
 
 impl Extent {
-    /// A flag counts as 1, and zero takes up no place.
+    /// Returns the extent of one value. A flag counts as 1 or 0, and zero takes up no place.
     #[inline]
     pub fn of(value: Value<'_>) -> Self {
         let number = number_of(value);
@@ -36,38 +41,43 @@ impl Extent {
         number.magnitude().map_or_else(Self::default, extent)
     }
 
-    /// Without the places below an exponent.
+    /// Returns the extent without the places below `exponent`.
     pub fn down_to(self, exponent: i32) -> Self {
         Self { finest: self.finest.max(exponent), ..self }
     }
 
+    /// Returns the smallest extent that covers both.
     pub fn join(self, other: Self) -> Self {
         Self { finest: self.finest.min(other.finest), largest: self.largest.max(other.largest) }
     }
 
+    /// Returns whether one block can hold all these places.
     pub fn fits(self) -> bool {
         self.largest - self.finest <= BLOCK_DIGITS
     }
 }
 
-/// The readings of a block so far, as far as they decide its exponent.
+/// What the readings of a block so far require of its exponent.
 #[derive(Clone, Copy)]
 struct Scale {
     extent: Extent,
+    /// The smallest absolute value other than zero. It is tracked only under a relative tolerance.
     smallest: Option<Decimal>,
+    /// The exponent below which digits may be rounded away.
     resolution: i32,
+    /// How many of the readings are flags. A block that has any is not rounded to the resolution.
     flags: u32,
 }
 
 impl Scale {
     #[inline]
-    fn with(mut self, value: Value<'_>, treatment: &Treatment) -> Self {
+    fn with(mut self, value: Value<'_>, settings: &MeasureSettings) -> Self {
         self.extent = self.extent.join(Extent::of(value));
         match value {
-            Value::Number(number) if treatment.is_relative() && !number.is_zero() => {
+            Value::Number(number) if settings.is_relative() && !number.is_zero() => {
                 if self.smallest.is_none_or(|smallest| number.abs() < smallest) {
-                    (self.smallest, self.resolution) =
-                        (Some(number.abs()), treatment.resolution(number.abs()));
+                    self.smallest = Some(number.abs());
+                    self.resolution = settings.resolution(number.abs());
                 }
             }
             Value::Number(_) => {}
@@ -83,8 +93,14 @@ impl Scale {
     }
 }
 
-/// A block of as many of the readings, from the first, as can share an exponent.
-pub(super) fn next_block(series: u32, readings: &[Reading<'_>], rows: u32, treatment: &Treatment) -> Draft {
+/// Returns a block of as many of the readings, from the first, as can share an exponent.
+/// `rows` is the number of rows in the group.
+pub(super) fn next_block(
+    series: u32,
+    readings: &[Reading<'_>],
+    rows: u32,
+    settings: &MeasureSettings,
+) -> DraftBlock {
     let mut block = Block {
         series,
         kind: Kind::Gauge,
@@ -102,23 +118,24 @@ pub(super) fn next_block(series: u32, readings: &[Reading<'_>], rows: u32, treat
     };
     let points = match readings[0].value {
         Value::Text(_) => states(&mut block, readings),
-        _ => numbers(&mut block, readings, treatment),
+        _ => numbers(&mut block, readings, settings),
     };
     block.total = total(&points);
     if block.total.count < rows {
         block.rows = Presence::Rows(points.iter().map(|point| point.row).collect());
     }
     block.lattice = lattice(&points, &block.total);
-    Draft { block, points }
+    DraftBlock { block, points }
 }
 
 fn point(reading: &Reading<'_>, units: i128) -> Point {
-    Point { units, row: reading.row, zone: 0, apart: false }
+    Point { units, row: reading.row, zone: 0, begins_item: false }
 }
 
-/// Words are numbered in the order in which they come.
+/// Makes `block` a state's, and returns its points. Words are numbered in the order in which they first come.
 fn states(block: &mut Block, readings: &[Reading<'_>]) -> Vec<Point> {
-    let (mut words, mut numbers) = (Vec::new(), BTreeMap::new());
+    let mut words = Vec::new();
+    let mut numbers = BTreeMap::new();
     let points = readings.iter().map(|reading| {
         let word = if let Value::Text(word) = reading.value { word } else { "" };
         let number = numbers.entry(word).or_insert_with(|| {
@@ -132,29 +149,27 @@ fn states(block: &mut Block, readings: &[Reading<'_>]) -> Vec<Point> {
     points
 }
 
-fn numbers(block: &mut Block, readings: &[Reading<'_>], treatment: &Treatment) -> Vec<Point> {
-    let mut scale = Scale {
-        extent: Extent::default(),
-        smallest: None,
-        resolution: treatment.finest_exponent(),
-        flags: 0,
-    };
+/// Makes `block` one of numbers or of flags, and returns the points of the leading readings that it can hold.
+fn numbers(block: &mut Block, readings: &[Reading<'_>], settings: &MeasureSettings) -> Vec<Point> {
+    let mut scale =
+        Scale { extent: Extent::default(), smallest: None, resolution: settings.finest_exponent(), flags: 0 };
     let mut count = 0;
     for reading in readings {
-        let wider = scale.with(reading.value, treatment);
+        let wider = scale.with(reading.value, settings);
         if count > 0 && wider.extent.largest - wider.exponent() > BLOCK_DIGITS {
             break;
         }
-        (scale, count) = (wider, count + 1);
+        scale = wider;
+        count += 1;
     }
     block.exponent = scale.exponent();
     if scale.flags as usize == count {
         block.kind = Kind::Flag;
     } else {
-        block.thresholds.clone_from(&treatment.thresholds);
+        block.thresholds.clone_from(&settings.thresholds);
     }
     if scale.flags == 0 {
-        block.tolerance = treatment.tolerance;
+        block.tolerance = settings.tolerance;
     }
     let points = readings[..count].iter().map(|reading| {
         let number = number_of(reading.value);
@@ -177,7 +192,8 @@ pub(super) fn total(points: &[Point]) -> Total {
     })
 }
 
-/// The step that a sensor's converter leaves between values, if it is unlikely to be chance.
+/// Returns the greatest common step between the values, such as a sensor's converter leaves.
+/// Returns 1 if there are so few values that the step may be chance.
 pub(super) fn lattice(points: &[Point], total: &Total) -> i128 {
     let Ok(spread) = u64::try_from(total.max - total.min) else { return 1 };
     let mut step = spread;
@@ -187,12 +203,12 @@ pub(super) fn lattice(points: &[Point], total: &Total) -> i128 {
         }
         step = gcd((point.units - total.min) as u64, step);
     }
-    let least_count = if step >= 64 {
+    let min_count = if step >= 64 {
         3
     } else if step >= 8 {
         5
     } else {
         16
     };
-    if step > 1 && total.count >= least_count { step.into() } else { 1 }
+    if step > 1 && total.count >= min_count { step.into() } else { 1 }
 }

@@ -1,25 +1,28 @@
-//! Gathers values that each have a time of their own into rows.
+//! Sorts values that each have a time of their own into rows, one for each time. SenML, OPC UA and
+//! Sparkplug need this.
 
 use std::ops::Range;
 
-use super::clock::Stamp;
+use super::clock::RowTime;
 use super::sink::Sink;
 use super::text::Raw;
-use super::{MOST_NAME_BYTES, MOST_VALUES, too_many_values};
+use super::{MAX_FIELD_NAME_BYTES, MAX_VALUES, too_many_values};
 use crate::Rejection;
 
+/// Values of one device that are waiting to be written as rows.
 #[derive(Default)]
 pub struct Batch {
+    /// All names and texts, end to end. The entries index into this.
     text: String,
-    entries: Vec<Entry>,
+    entries: Vec<TimedValue>,
 }
 
-struct Entry {
-    stamp: Stamp,
+struct TimedValue {
+    stamp: RowTime,
     /// How many values of this name and time came before. Each needs a row of its own.
     repeat: usize,
     name: Range<usize>,
-    /// Its text, if it is one, follows the name.
+    /// A text is stored empty here. Its content lies in the batch's `text`, between the name and `end`.
     value: Raw<'static>,
     end: usize,
 }
@@ -30,13 +33,13 @@ impl Batch {
         self.entries.clear();
     }
 
-    pub fn add(&mut self, stamp: Stamp, name: &str, value: Raw<'_>) -> Result<(), Rejection> {
-        if self.entries.len() == MOST_VALUES {
+    pub fn add(&mut self, stamp: RowTime, name: &str, value: Raw<'_>) -> Result<(), Rejection> {
+        if self.entries.len() == MAX_VALUES {
             return Err(too_many_values());
         }
         let start = self.text.len();
-        // Enough of an overlong name for the sink to refuse it.
-        self.text.push_str(&name[..name.ceil_char_boundary(MOST_NAME_BYTES + 1)]);
+        // An overlong name is cut short, but stays long enough for the sink to refuse it.
+        self.text.push_str(&name[..name.ceil_char_boundary(MAX_FIELD_NAME_BYTES + 1)]);
         let name = start..self.text.len();
         let value = match value {
             Raw::Number(number) => Raw::Number(number),
@@ -48,17 +51,20 @@ impl Batch {
                 Raw::Text("")
             }
         };
-        self.entries.push(Entry { stamp, repeat: 0, name, value, end: self.text.len() });
+        self.entries.push(TimedValue { stamp, repeat: 0, name, value, end: self.text.len() });
         Ok(())
     }
 
     /// Writes a row for each time, earliest first, and empties the batch.
     pub fn flush(&mut self, sink: &mut Sink<'_>) -> Result<(), Rejection> {
         let Self { text, entries } = self;
-        let series = |entry: &Entry| (entry.stamp, &text[entry.name.clone()]);
-        entries.sort_unstable_by_key(|entry| (series(entry), entry.name.start));
-        for same in entries.chunk_by_mut(|a, b| series(a) == series(b)) {
-            same.iter_mut().enumerate().for_each(|(repeat, entry)| entry.repeat = repeat);
+        let time_and_name = |entry: &TimedValue| (entry.stamp, &text[entry.name.clone()]);
+        // `name.start` grows with each value added, so it keeps the payload's order.
+        entries.sort_unstable_by_key(|entry| (time_and_name(entry), entry.name.start));
+        for same in entries.chunk_by_mut(|a, b| time_and_name(a) == time_and_name(b)) {
+            for (repeat, entry) in same.iter_mut().enumerate() {
+                entry.repeat = repeat;
+            }
         }
         entries.sort_unstable_by_key(|entry| (entry.stamp, entry.repeat, entry.name.start));
         for row in entries.chunk_by(|a, b| (a.stamp, a.repeat) == (b.stamp, b.repeat)) {

@@ -1,13 +1,16 @@
-//! The dimensions of the row being read.
+//! Holds the dimensions of the row being read: the names and values that say which device it is from.
 
 use std::ops::Range;
 
 use weir_cdm::policy::RESERVED_COLUMNS;
 
-/// A stack, so that the rows of a message share what its topic and envelope gave.
+/// A stack of dimensions. Those from the topic and the outer parts of a payload stay on it for all the
+/// message's rows, and each row pushes and removes its own.
 #[derive(Debug, Default)]
 pub struct Dimensions {
+    /// All names and values, end to end.
     text: String,
+    /// The ranges of each name and value in `text`.
     entries: Vec<(Range<usize>, Range<usize>)>,
 }
 
@@ -16,6 +19,7 @@ impl Dimensions {
         self.entries.len()
     }
 
+    /// Removes all but the first `length` dimensions.
     pub fn truncate(&mut self, length: usize) {
         if let Some((name, _)) = self.entries.get(length) {
             self.text.truncate(name.start);
@@ -23,7 +27,7 @@ impl Dimensions {
         }
     }
 
-    /// Adds a dimension, unless it repeats one. A name that is taken gains an underscore.
+    /// Adds a dimension, unless it is there with the same value. A name that is taken gains underscores.
     pub fn push(&mut self, name: &str, value: &str) {
         if self.get(name) == Some(value) {
             return;
@@ -42,7 +46,7 @@ impl Dimensions {
         self.entries.iter().map(|(name, value)| (&self.text[name.clone()], &self.text[value.clone()]))
     }
 
-    /// Letter case is ignored, as it is in SQL.
+    /// Returns the value of the dimension `name`. Letter case is ignored, as it is in SQL.
     pub fn get(&self, name: &str) -> Option<&str> {
         let same = |(known, _): &&(Range<usize>, _)| {
             self.text.as_bytes()[known.clone()].eq_ignore_ascii_case(name.as_bytes())
@@ -50,7 +54,7 @@ impl Dimensions {
         self.entries.iter().find(same).map(|(_, value)| &self.text[value.clone()])
     }
 
-    /// Whether the table has a column of this name for another purpose.
+    /// Returns whether `name` is already a column of the stream's table, as a dimension or a reserved name.
     pub fn is_taken(&self, name: &str) -> bool {
         RESERVED_COLUMNS.iter().any(|reserved| reserved.eq_ignore_ascii_case(name))
             || self.get(name).is_some()

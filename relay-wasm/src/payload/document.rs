@@ -6,16 +6,18 @@ use std::ops::Range;
 use weir_cdm::decimal::Decimal;
 
 use super::text::Raw;
-use super::{MOST_NAME_BYTES, MOST_VALUES, too_many_values};
+use super::{MAX_FIELD_NAME_BYTES, MAX_VALUES, too_many_values};
 use crate::Rejection;
 
+/// The type of a value in a document, with the value itself unless that is text.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum NodeKind {
     Object,
     Array,
     Number(Decimal),
     Flag(bool),
     Text,
+    /// No value, as with `null` or `nan`.
     Absent,
     /// A value that no reading can hold.
     Refused,
@@ -24,7 +26,7 @@ pub enum Kind {
 /// Values in the order written. An object or array is followed by all that it contains.
 #[derive(Debug, Default)]
 pub struct Document {
-    /// What the entries' ranges refer to.
+    /// The buffer that holds every key and spelling. The entries' ranges index into it.
     pub text: String,
     entries: Vec<Entry>,
 }
@@ -32,8 +34,9 @@ pub struct Document {
 #[derive(Debug)]
 struct Entry {
     key: Range<usize>,
+    /// The value as text. It is empty for an object or array.
     spelling: Range<usize>,
-    kind: Kind,
+    kind: NodeKind,
     /// The index after the last entry inside this one.
     end: usize,
 }
@@ -44,32 +47,34 @@ impl Document {
         self.entries.clear();
     }
 
+    /// Appends `text` to the buffer, and returns its range there.
     pub fn keep(&mut self, text: impl Display) -> Range<usize> {
         let start = self.text.len();
         write!(self.text, "{text}").expect("a String takes any text");
         start..self.text.len()
     }
 
-    /// Adds a value, and gives the index by which an object or array is closed.
+    /// Adds a value, and returns its index. An object or array must be closed after its contents are added.
     pub fn push(
         &mut self,
         key: Range<usize>,
-        kind: Kind,
+        kind: NodeKind,
         spelling: Range<usize>,
     ) -> Result<usize, Rejection> {
         let index = self.entries.len();
-        if index == MOST_VALUES {
+        if index == MAX_VALUES {
             return Err(too_many_values());
         }
         self.entries.push(Entry { key, spelling, kind, end: index + 1 });
         Ok(index)
     }
 
+    /// Ends the object or array at `index`.
     pub fn close(&mut self, index: usize) {
         self.entries[index].end = self.entries.len();
     }
 
-    /// The outermost value of a payload that was scanned without error.
+    /// Returns the outermost value. A payload must have been scanned without error.
     pub fn top(&self) -> Node<'_> {
         self.node(0)
     }
@@ -79,6 +84,7 @@ impl Document {
     }
 }
 
+/// A reference to one value in a [`Document`].
 #[derive(Clone, Copy, Debug)]
 pub struct Node<'a> {
     document: &'a Document,
@@ -91,58 +97,61 @@ impl<'a> Node<'a> {
         &self.document.entries[self.index]
     }
 
-    /// Another value of the same document.
+    /// Returns the value at `index` in the same document.
     pub fn at(self, index: usize) -> Self {
         self.document.node(index)
     }
 
-    pub fn kind(self) -> Kind {
+    pub fn kind(self) -> NodeKind {
         self.entry().kind
     }
 
     pub fn is_object(self) -> bool {
-        matches!(self.entry().kind, Kind::Object)
+        matches!(self.entry().kind, NodeKind::Object)
     }
 
     pub fn is_array(self) -> bool {
-        matches!(self.entry().kind, Kind::Array)
+        matches!(self.entry().kind, NodeKind::Array)
     }
 
     pub fn is_scalar(self) -> bool {
         !self.is_object() && !self.is_array()
     }
 
-    /// Empty for an array's element.
+    /// Returns the value's key in its object, or an empty text if it is in none.
     pub fn key(self) -> &'a str {
         &self.document.text[self.entry().key.clone()]
     }
 
-    /// A text, number or flag as it was written.
+    /// Returns a text, number or flag as it was written, and `None` for any other value.
     pub fn spelling(self) -> Option<&'a str> {
-        let written = matches!(self.kind(), Kind::Text | Kind::Number(_) | Kind::Flag(_));
+        let written = matches!(self.kind(), NodeKind::Text | NodeKind::Number(_) | NodeKind::Flag(_));
         written.then(|| &self.document.text[self.entry().spelling.clone()])
     }
 
-    /// A number, whether or not it is in quotes.
+    /// Returns the value as a number, whether or not it is in quotes.
     pub fn number(self) -> Option<Decimal> {
         match self.kind() {
-            Kind::Number(number) => Some(number),
+            NodeKind::Number(number) => Some(number),
             _ => self.spelling()?.trim().parse().ok(),
         }
     }
 
+    /// Returns the value as a field's. An object or array is refused.
     pub fn raw(self) -> Raw<'a> {
         match self.kind() {
-            Kind::Number(number) => Raw::Number(number),
-            Kind::Flag(flag) => Raw::Flag(flag),
-            Kind::Text => Raw::Text(&self.document.text[self.entry().spelling.clone()]),
-            Kind::Absent => Raw::Absent,
-            Kind::Object | Kind::Array | Kind::Refused => Raw::Refused,
+            NodeKind::Number(number) => Raw::Number(number),
+            NodeKind::Flag(flag) => Raw::Flag(flag),
+            NodeKind::Text => Raw::Text(&self.document.text[self.entry().spelling.clone()]),
+            NodeKind::Absent => Raw::Absent,
+            NodeKind::Object | NodeKind::Array | NodeKind::Refused => Raw::Refused,
         }
     }
 
+    /// Returns the members of an object or the elements of an array. A scalar has none.
     pub fn children(self) -> impl Iterator<Item = Node<'a>> {
-        let (mut next, end) = (self.index + 1, self.entry().end);
+        let mut next = self.index + 1;
+        let end = self.entry().end;
         std::iter::from_fn(move || {
             let child = (next < end).then(|| self.at(next))?;
             next = child.entry().end;
@@ -150,7 +159,7 @@ impl<'a> Node<'a> {
         })
     }
 
-    /// The member or element that one step of a path names.
+    /// Returns the object's member with the key `step`, or the array's element at that position.
     pub fn get(self, step: &str) -> Option<Self> {
         if self.is_array() {
             self.children().nth(step.parse().ok()?)
@@ -174,7 +183,8 @@ impl<'a> Node<'a> {
         })
     }
 
-    /// Visits each scalar in or below this value. `name` holds this value's path, and is left as it was.
+    /// Calls `visit` with the dotted path and the value of each scalar in or below this value, apart from
+    /// children whose indexes are in `skipped`. `name` holds this value's path, and is restored on success.
     pub fn flatten(
         self,
         name: &mut String,
@@ -189,8 +199,8 @@ impl<'a> Node<'a> {
             if skipped.contains(&child.index) {
                 continue;
             }
-            // The name is too long to be accepted already, and would cost time to keep whole.
-            if length <= MOST_NAME_BYTES {
+            // A name that is already too long will be refused, so no time is spent on extending it.
+            if length <= MAX_FIELD_NAME_BYTES {
                 if length > 0 {
                     name.push('.');
                 }

@@ -1,18 +1,20 @@
-//! InfluxDB's line protocol. The measurement and the tags are dimensions.
+//! Reads InfluxDB's line protocol: `measurement,tag=value field=value time`. Each line is a row, and its
+//! measurement and tags are the row's dimensions.
 
 use std::borrow::Cow;
 
 use weir_cdm::decimal::{Decimal, DecimalError};
 
-use super::clock::Stamp;
+use super::clock::RowTime;
 use super::sink::Sink;
 use super::text::{self, Raw};
 use crate::Rejection;
 
-/// Checking each tag's name against the others takes time by their square.
-const MOST_TAGS: usize = 64;
+/// Each tag's name is checked against the others, which takes quadratic time.
+const MAX_TAGS: usize = 64;
 
-/// `chosen` holds the names and keys of the only tags to keep, or nothing to keep them all.
+/// Writes each line to `sink`. `chosen` holds the dimension name and the key of each tag to keep. If it
+/// is empty, all tags are kept.
 pub fn read(text: &str, chosen: &[(String, String)], sink: &mut Sink<'_>) -> Result<(), Rejection> {
     let mut cursor = Cursor(text);
     let outer = sink.dimensions().len();
@@ -44,14 +46,14 @@ pub fn read(text: &str, chosen: &[(String, String)], sink: &mut Sink<'_>) -> Res
         }
         cursor.fields(&mut pairs).map_err(invalid)?;
         let stamp = match cursor.line().trim() {
-            "" => Stamp::Missing,
+            "" => RowTime::Missing,
             count => sink.stamp(Raw::Number(count.parse().map_err(|_| invalid("the time is not a number"))?)),
         };
         sink.begin(stamp);
         for (key, value) in pairs.drain(..) {
             match value {
-                Field::Quoted(text) => sink.field(&key, Raw::Text(&text))?,
-                Field::Plain(raw) => sink.field(&key, raw)?,
+                FieldValue::Quoted(text) => sink.field(&key, Raw::Text(&text))?,
+                FieldValue::Plain(raw) => sink.field(&key, raw)?,
             }
         }
         sink.end()?;
@@ -59,7 +61,8 @@ pub fn read(text: &str, chosen: &[(String, String)], sink: &mut Sink<'_>) -> Res
     }
 }
 
-enum Field<'a> {
+/// A field's value. A quoted one may own its text, since unescaping allocates.
+enum FieldValue<'a> {
     Quoted(Cow<'a, str>),
     Plain(Raw<'static>),
 }
@@ -70,10 +73,14 @@ type Tags<'a> = Vec<(Cow<'a, str>, Cow<'a, str>)>;
 struct Cursor<'a>(&'a str);
 
 impl<'a> Cursor<'a> {
+    /// Consumes `expected` if it comes next, and returns whether it did.
     fn take(&mut self, expected: char) -> bool {
-        self.0.strip_prefix(expected).map(|rest| self.0 = rest).is_some()
+        let Some(rest) = self.0.strip_prefix(expected) else { return false };
+        self.0 = rest;
+        true
     }
 
+    /// Consumes and returns the rest of the line.
     fn line(&mut self) -> &'a str {
         let (line, rest) = self.0.split_once('\n').unwrap_or((self.0, ""));
         self.0 = rest;
@@ -83,7 +90,10 @@ impl<'a> Cursor<'a> {
     /// Reads up to one of `ends`. A backslash is an escape only before one of `escapes`.
     fn until(&mut self, ends: &[u8], escapes: &[u8]) -> Cow<'a, str> {
         let bytes = self.0.as_bytes();
-        let (mut at, mut run, mut unescaped) = (0, 0, String::new());
+        let mut at = 0;
+        // The start of the text that has not yet been copied to `unescaped`.
+        let mut run = 0;
+        let mut unescaped = String::new();
         while bytes.get(at).is_some_and(|byte| !ends.contains(byte)) {
             if bytes[at] == b'\\' && bytes.get(at + 1).is_some_and(|next| escapes.contains(next)) {
                 unescaped.push_str(&self.0[run..at]);
@@ -97,16 +107,18 @@ impl<'a> Cursor<'a> {
         if run == 0 { last.into() } else { (unescaped + last).into() }
     }
 
+    /// Reads a key and the `=` after it.
     fn key(&mut self) -> Result<Cow<'a, str>, &'static str> {
         let key = self.until(b",= \n", b",= \\");
         if !key.is_empty() && self.take('=') { Ok(key) } else { Err("expected key=value") }
     }
 
+    /// Reads the measurement and the tags.
     fn series(&mut self) -> Result<(Cow<'a, str>, Tags<'a>), &'static str> {
         let measurement = self.until(b", \n", b", \\");
         let mut tags = Vec::new();
         while self.take(',') {
-            if tags.len() == MOST_TAGS {
+            if tags.len() == MAX_TAGS {
                 return Err("there are too many tags");
             }
             tags.push((self.key()?, self.until(b", \n", b",= \\")));
@@ -115,18 +127,19 @@ impl<'a> Cursor<'a> {
         if measurement.is_empty() { Err("the measurement is missing") } else { Ok((measurement, tags)) }
     }
 
-    fn fields(&mut self, fields: &mut Vec<(Cow<'a, str>, Field<'a>)>) -> Result<(), &'static str> {
+    /// Reads the line's fields, and appends them to `fields`.
+    fn fields(&mut self, fields: &mut Vec<(Cow<'a, str>, FieldValue<'a>)>) -> Result<(), &'static str> {
         loop {
-            if fields.len() == super::MOST_VALUES {
+            if fields.len() == super::MAX_VALUES {
                 return Err("there are too many fields");
             }
             let key = self.key()?;
             let value = if self.take('"') {
                 let text = self.until(b"\"", b"\"\\");
-                self.take('"').then_some(Field::Quoted(text)).ok_or("a string has no closing quote")?
+                self.take('"').then_some(FieldValue::Quoted(text)).ok_or("a string has no closing quote")?
             } else {
-                Field::Plain(
-                    plain(&self.until(b", \r\n", b""))
+                FieldValue::Plain(
+                    unquoted_value(&self.until(b", \r\n", b""))
                         .ok_or("a value is not a number, a boolean or a string")?,
                 )
             };
@@ -138,7 +151,8 @@ impl<'a> Cursor<'a> {
     }
 }
 
-fn plain(token: &str) -> Option<Raw<'static>> {
+/// Reads an unquoted value. An integer may end in `i` or `u`. Returns `None` if the token is invalid.
+fn unquoted_value(token: &str) -> Option<Raw<'static>> {
     let integer = token.strip_suffix(['i', 'u']).filter(|digits| !digits.contains(['.', 'e', 'E']));
     match (token, Decimal::parse(integer.unwrap_or(token).as_bytes())) {
         (_, Ok(number)) => Some(Raw::Number(number)),

@@ -1,15 +1,15 @@
-//! Scans JSON, or a bare value, in one pass.
+//! Scans JSON, or a bare value such as `21.5` or `on`, into a [`Document`] in one pass.
 //!
-//! It forgives only what has one meaning, such as an unquoted `nan`. A payload that is cut off or
-//! out of step is rejected whole, since any number in it might be wrong.
+//! It accepts only those departures from JSON that have one meaning, such as an unquoted `nan`. A payload
+//! that is truncated or otherwise malformed is rejected whole, since any number in it might be wrong.
 
 use std::ops::Range;
 
 use weir_cdm::decimal::{Decimal, DecimalError};
 
-use super::document::{Document, Kind};
+use super::document::{Document, NodeKind};
 use super::text::{self, Raw};
-use super::{MOST_DEPTH, too_deep};
+use super::{MAX_DEPTH, too_deep};
 use crate::Rejection;
 
 /// Replaces the document's contents. `source` has no padding at either end.
@@ -27,23 +27,27 @@ pub fn scan(source: &str, document: &mut Document) -> Result<(), Rejection> {
     }
 }
 
+/// Adds the whole payload as one text, which is later read as a number or a flag if it is one.
 fn bare(source: &str, document: &mut Document) -> Result<(), Rejection> {
     if source.contains(|c: char| c.is_control() && !c.is_whitespace()) {
         return Err(text::not_text());
     }
     // Home Assistant's word for an entity that has no state yet.
-    let kind = if source == "unknown" { Kind::Absent } else { Kind::Text };
+    let kind = if source == "unknown" { NodeKind::Absent } else { NodeKind::Text };
     document.push(0..0, kind, 0..source.len()).map(drop)
 }
 
+/// A recursive-descent parser. The document's text begins with a copy of `source`, so a range of the
+/// source is also a range of that text.
 struct Scanner<'a> {
     source: &'a str,
+    /// The offset of the next byte to read.
     at: usize,
     document: &'a mut Document,
 }
 
 impl Scanner<'_> {
-    /// The next byte that is not white space.
+    /// Skips white space, and returns the next byte without consuming it.
     fn peek(&mut self) -> Option<u8> {
         loop {
             match *self.source.as_bytes().get(self.at)? {
@@ -53,25 +57,29 @@ impl Scanner<'_> {
         }
     }
 
+    /// Consumes `byte` if it comes next, and returns whether it did.
     fn take(&mut self, byte: u8) -> bool {
         let found = self.peek() == Some(byte);
-        self.at += usize::from(found);
+        if found {
+            self.at += 1;
+        }
         found
     }
 
     fn value(&mut self, key: Range<usize>, depth: usize) -> Result<(), Rejection> {
         let (kind, spelling) = match self.peek() {
-            Some(b'{' | b'[') if depth == MOST_DEPTH => return Err(too_deep(MOST_DEPTH)),
-            Some(b'{') => return self.container(key, Kind::Object, depth + 1),
-            Some(b'[') => return self.container(key, Kind::Array, depth + 1),
-            Some(b'"') => (Kind::Text, self.string()?),
+            Some(b'{' | b'[') if depth == MAX_DEPTH => return Err(too_deep(MAX_DEPTH)),
+            Some(b'{') => return self.container(key, NodeKind::Object, depth + 1),
+            Some(b'[') => return self.container(key, NodeKind::Array, depth + 1),
+            Some(b'"') => (NodeKind::Text, self.string()?),
             _ => self.token()?,
         };
         self.document.push(key, kind, spelling).map(drop)
     }
 
-    fn container(&mut self, key: Range<usize>, kind: Kind, depth: usize) -> Result<(), Rejection> {
-        let keyed = matches!(kind, Kind::Object);
+    /// Reads an object or an array, from its opening bracket.
+    fn container(&mut self, key: Range<usize>, kind: NodeKind, depth: usize) -> Result<(), Rejection> {
+        let keyed = matches!(kind, NodeKind::Object);
         let (closer, either) = if keyed { (b'}', "a comma or }") } else { (b']', "a comma or ]") };
         let index = self.document.push(key, kind, 0..0)?;
         self.at += 1;
@@ -98,25 +106,26 @@ impl Scanner<'_> {
         if self.take(b':') { Ok(key) } else { Err(self.expected("a colon")) }
     }
 
-    /// Moves to the next quote or backslash, and says whether it is a quote.
-    fn plain_run(&mut self) -> Result<bool, Rejection> {
+    /// Moves to the next quote or backslash, and returns whether it is a quote.
+    fn skip_unescaped(&mut self) -> Result<bool, Rejection> {
         let rest = &self.source.as_bytes()[self.at..];
-        let length = rest.iter().position(|&byte| byte == b'"' || byte == b'\\').ok_or_else(cut_off)?;
+        let length = rest.iter().position(|&byte| byte == b'"' || byte == b'\\').ok_or_else(truncated)?;
         self.at += length;
         Ok(rest[length] == b'"')
     }
 
-    /// A string without escapes is used where it lies. Others are spelled out after the source.
+    /// Reads a string, and returns its range in the document's text. One without escapes is not copied.
+    /// Any other is unescaped onto the end of that text.
     fn string(&mut self) -> Result<Range<usize>, Rejection> {
         self.at += 1;
         let mut run = self.at;
-        if self.plain_run()? {
+        if self.skip_unescaped()? {
             self.at += 1;
             return Ok(run..self.at - 1);
         }
         let start = self.document.text.len();
         loop {
-            let closed = self.plain_run()?;
+            let closed = self.skip_unescaped()?;
             self.document.text.push_str(&self.source[run..self.at]);
             self.at += 1;
             if closed {
@@ -128,6 +137,7 @@ impl Scanner<'_> {
         }
     }
 
+    /// Reads what follows a backslash.
     fn escape(&mut self) -> Result<char, Rejection> {
         let escaped = match self.source.as_bytes().get(self.at) {
             Some(&byte @ (b'"' | b'\\' | b'/')) => byte.into(),
@@ -143,6 +153,8 @@ impl Scanner<'_> {
         Ok(escaped)
     }
 
+    /// Reads `uXXXX`, and a second such escape if the two are a surrogate pair. A lone surrogate becomes
+    /// U+FFFD.
     fn unicode_escape(&mut self) -> Result<char, Rejection> {
         let source = self.source;
         let unit_at = |at: usize| {
@@ -158,18 +170,18 @@ impl Scanner<'_> {
         Ok(decoded)
     }
 
-    /// A number, or a word without quotes.
-    fn token(&mut self) -> Result<(Kind, Range<usize>), Rejection> {
+    /// Reads a number or an unquoted word, and returns its kind and spelling.
+    fn token(&mut self) -> Result<(NodeKind, Range<usize>), Rejection> {
         let rest = &self.source.as_bytes()[self.at..];
         let ends = |byte: &u8| matches!(byte, b',' | b'}' | b']' | b' ' | b'\t' | b'\n' | b'\r');
-        let spelling = self.at..self.at + rest.iter().position(ends).ok_or_else(cut_off)?;
+        let spelling = self.at..self.at + rest.iter().position(ends).ok_or_else(truncated)?;
         let token = &self.source[spelling.clone()];
         let kind = match Decimal::parse(token.as_bytes()) {
-            Ok(number) => Kind::Number(number),
-            Err(DecimalError::OutOfRange) => Kind::Refused,
+            Ok(number) => NodeKind::Number(number),
+            Err(DecimalError::OutOfRange) => NodeKind::Refused,
             Err(DecimalError::NotANumber) => match text::keyword(token) {
-                Some(Raw::Flag(flag)) => Kind::Flag(flag),
-                Some(_) if !token.is_empty() => Kind::Absent,
+                Some(Raw::Flag(flag)) => NodeKind::Flag(flag),
+                Some(_) if !token.is_empty() => NodeKind::Absent,
                 _ => return Err(self.expected("a value")),
             },
         };
@@ -180,13 +192,13 @@ impl Scanner<'_> {
     #[cold]
     fn expected(&self, what: &str) -> Rejection {
         if self.at >= self.source.len() {
-            return cut_off();
+            return truncated();
         }
         Rejection(format!("invalid JSON at byte {}: expected {what}", self.at + 1))
     }
 }
 
 #[cold]
-fn cut_off() -> Rejection {
+fn truncated() -> Rejection {
     Rejection("truncated JSON: the payload ends in the middle; is the sender's buffer too small?".into())
 }

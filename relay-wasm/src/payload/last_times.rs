@@ -1,7 +1,8 @@
-//! Gives a message that repeats its device's latest time the id of the message that it repeats.
+//! Implements `dedupe_by_time`: a message with the same time as its device's previous one is given that
+//! message's id, so that the relay drops it as a resend.
 //!
-//! The time itself would do as an id, but the relay would have to remember every one. Numbers that
-//! run on without gaps cost it one range for each device.
+//! The time itself would do as an id, but the relay would have to remember every one. The ids made here
+//! are `sender:number` with consecutive numbers, which cost it one range for each device.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -9,18 +10,23 @@ use std::fmt::Write;
 use serde::{Deserialize, Serialize};
 use weir_cdm::time::Time;
 
-const MOST_DEVICES: usize = 10_000;
-const MOST_TEXT_BYTES: usize = 512;
+/// When one more device comes, all are forgotten.
+const MAX_DEVICES: usize = 10_000;
+/// The most that is remembered of a device's key and its message's own id together.
+const MAX_KEY_BYTES: usize = 512;
 
+/// The latest message of each device. It is part of the carried state.
 #[derive(Default, Serialize, Deserialize)]
-pub struct LastTimes(BTreeMap<String, Latest>);
+pub struct LastTimes(BTreeMap<String, LatestMessage>);
 
 #[derive(Serialize, Deserialize)]
-struct Latest {
+struct LatestMessage {
     time: Time,
     id: String,
-    /// When the device was first heard. If it is forgotten, its new numbers cannot be taken for the old.
+    /// When the device was first heard. This is part of its ids, so that if the device is forgotten, its
+    /// new numbers cannot be taken for the old.
     since: Time,
+    /// The number of the latest message.
     count: u64,
 }
 
@@ -29,16 +35,17 @@ impl LastTimes {
         self.0.is_empty()
     }
 
-    /// The id for a message, which may have one of its own.
+    /// Returns the id for a message: the previous message's if the time is the same, and otherwise `own` or
+    /// a new one. Returns `None` if the device's key and `own` are too long to remember.
     pub fn id(&mut self, device: &str, time: Time, arrival: Time, own: Option<&str>) -> Option<&str> {
-        if device.len() + own.map_or(0, str::len) > MOST_TEXT_BYTES {
+        if device.len() + own.map_or(0, str::len) > MAX_KEY_BYTES {
             return None;
         }
         if !self.0.contains_key(device) {
-            if self.0.len() >= MOST_DEVICES {
+            if self.0.len() >= MAX_DEVICES {
                 self.0.clear();
             }
-            self.0.insert(device.into(), Latest { time, id: String::new(), since: arrival, count: 0 });
+            self.0.insert(device.into(), LatestMessage { time, id: String::new(), since: arrival, count: 0 });
         }
         let latest = self.0.get_mut(device)?;
         if latest.time != time || latest.id.is_empty() {

@@ -1,8 +1,9 @@
-//! Finds the rows of a JSON or CBOR document, and in each its time, dimensions and fields.
+//! Finds the rows of a JSON or CBOR document, and in each its time, dimensions and fields. The policy's
+//! `rows`, `root`, `time_field`, `dimensions` and `extra_fields` say where to look.
 
 use weir_cdm::policy::{Literal, MESSAGE_ID_FIELD, Policy, Texts};
 
-use super::clock::Stamp;
+use super::clock::RowTime;
 use super::document::Node;
 use super::sink::Sink;
 use super::text::Raw;
@@ -11,32 +12,40 @@ use crate::Rejection;
 /// The keys that hold the time unless the policy names another, best first.
 const TIME_KEYS: [&str; 3] = ["time", "timestamp", "ts"];
 
+/// Where a policy expects things in a document, and scratch space for reading one.
 pub struct Layout {
-    rows: Option<Vec<Step>>,
+    /// The path from the top of the document to its rows, if the policy gives one.
+    rows: Option<Vec<RowStep>>,
+    /// Paths in a row at which its fields may be. The first that holds a value is used.
     roots: Vec<String>,
     time_fields: Vec<String>,
     dimensions: Vec<Lookup>,
     extra_fields: Vec<Lookup>,
     /// The message's own time, for rows that have none.
-    shared_stamp: Stamp,
-    /// Values that serve as something other than a field: first the message's, then the row's.
+    shared_stamp: RowTime,
+    /// The indexes of the values that serve as something other than a field: first the message's, then the
+    /// row's.
     consumed: Vec<usize>,
+    /// A buffer for the current field's name.
     name: String,
 }
 
+/// One step of the path to the rows.
 #[derive(Clone)]
-enum Step {
+enum RowStep {
+    /// Goes to the member with this key.
     Key(String),
-    /// Every member, with its key as this dimension.
+    /// Goes to every member or element, whose key or position becomes the dimension of this name.
     Each(String),
 }
 
+/// A dimension or an extra field, and the path at which it is found.
 struct Lookup {
     name: String,
     path: String,
     /// The value of a dimension whose key is missing.
     default: String,
-    /// Where the message has it, for rows that do not.
+    /// The index of the value at the top level of the message, which serves rows that lack their own.
     shared: Option<usize>,
 }
 
@@ -58,19 +67,20 @@ impl Layout {
         };
         let steps = policy
             .row_steps()
-            .map(|(key, name)| name.map_or(Step::Key(key.into()), |name| Step::Each(name.into())));
+            .map(|(key, name)| name.map_or(RowStep::Key(key.into()), |name| RowStep::Each(name.into())));
         Self {
             rows: policy.rows.is_some().then(|| steps.collect()),
             roots: texts(&policy.root),
             time_fields: texts(&policy.time_field),
             dimensions: policy.dimensions.0.iter().map(lookup).collect(),
             extra_fields: policy.extra_fields.0.iter().map(lookup).collect(),
-            shared_stamp: Stamp::Missing,
+            shared_stamp: RowTime::Missing,
             consumed: Vec::new(),
             name: String::new(),
         }
     }
 
+    /// Writes the document's rows to `sink`. `id` is the value that serves as the message's id, if any.
     pub fn read(
         &mut self,
         top: Node<'_>,
@@ -80,7 +90,7 @@ impl Layout {
         self.consumed.clear();
         self.consumed.extend(id.into_iter().chain(top.get(MESSAGE_ID_FIELD)).map(|node| node.index));
         let has_rows = self.rows.is_some() || self.is_batch(top);
-        self.shared_stamp = if has_rows { self.stamp(&[top], sink) } else { Stamp::Missing };
+        self.shared_stamp = if has_rows { self.stamp(&[top], sink) } else { RowTime::Missing };
         for lookup in self.dimensions.iter_mut().chain(&mut self.extra_fields) {
             lookup.shared = has_rows.then(|| top.find(&lookup.path)).flatten().map(|node| node.index);
         }
@@ -93,7 +103,8 @@ impl Layout {
         outcome
     }
 
-    /// An array of objects is a batch if times or dimensions tell them apart. Otherwise only position does.
+    /// Returns whether the document is an array of rows, which it is if times or dimensions tell its objects
+    /// apart. Any other array is one row, whose fields are named by position.
     fn is_batch(&self, top: Node<'_>) -> bool {
         let is_row = |element: Node<'_>| {
             let mut paths = self.time_fields.iter().chain(self.dimensions.iter().map(|lookup| &lookup.path));
@@ -103,11 +114,12 @@ impl Layout {
         top.is_array() && top.children().all(Node::is_object) && top.children().any(is_row)
     }
 
-    fn descend(&mut self, node: Node<'_>, steps: &[Step], sink: &mut Sink<'_>) -> Result<(), Rejection> {
+    /// Follows `steps` down from `node`, and writes the rows at their end.
+    fn descend(&mut self, node: Node<'_>, steps: &[RowStep], sink: &mut Sink<'_>) -> Result<(), Rejection> {
         match steps.split_first() {
             None if node.is_array() => node.children().try_for_each(|element| self.row(element, sink)),
             None => self.row(node, sink),
-            Some((Step::Key(key), rest)) => match node.get(key) {
+            Some((RowStep::Key(key), rest)) => match node.get(key) {
                 Some(child) => self.descend(child, rest, sink),
                 None => {
                     sink.count(Raw::Absent);
@@ -115,7 +127,7 @@ impl Layout {
                     Ok(())
                 }
             },
-            Some((Step::Each(name), rest)) => {
+            Some((RowStep::Each(name), rest)) => {
                 let outer = sink.dimensions().len();
                 for (position, child) in node.children().enumerate() {
                     let shared = |lookup: &Lookup| lookup.shared == Some(child.index);
@@ -137,8 +149,11 @@ impl Layout {
         }
     }
 
+    /// Writes one row. Its time and dimensions are looked for in the row, then in its root, then in the
+    /// message.
     fn row(&mut self, row: Node<'_>, sink: &mut Sink<'_>) -> Result<(), Rejection> {
-        let (consumed, outer) = (self.consumed.len(), sink.dimensions().len());
+        let consumed = self.consumed.len();
+        let outer = sink.dimensions().len();
         let holds_fields = |path: &String| row.find(path).filter(|root| root.raw() != Raw::Absent);
         let root = if self.roots.is_empty() { Some(row) } else { self.roots.iter().find_map(holds_fields) };
         let both = [row, root.unwrap_or(row)];
@@ -159,7 +174,7 @@ impl Layout {
                 .push(&dimension.name, node.and_then(Node::spelling).unwrap_or(&dimension.default));
         }
         let stamp = self.stamp(scopes, sink);
-        sink.begin(if stamp == Stamp::Missing { self.shared_stamp } else { stamp });
+        sink.begin(if stamp == RowTime::Missing { self.shared_stamp } else { stamp });
         for field in &self.extra_fields {
             if let Some(node) = find(field) {
                 self.name.clone_from(&field.name);
@@ -180,8 +195,9 @@ impl Layout {
         Ok(())
     }
 
-    /// The time that the first scope to have one gives. Its keys are consumed even if it is unusable.
-    fn stamp(&mut self, scopes: &[Node<'_>], sink: &mut Sink<'_>) -> Stamp {
+    /// Returns the time from the first scope that has one. Its keys are consumed even if it is unusable.
+    /// Of several time keys in a scope the best believable one wins, and the others count as refused values.
+    fn stamp(&mut self, scopes: &[Node<'_>], sink: &mut Sink<'_>) -> RowTime {
         let mut named =
             self.time_fields.iter().flat_map(|path| scopes.iter().filter_map(|scope| scope.find(path)));
         if let Some(node) = named.find(|node| node.is_scalar()) {
@@ -195,11 +211,11 @@ impl Layout {
                     keys[rank].get_or_insert(member);
                 }
             }
-            let mut best = Stamp::Missing;
+            let mut best = RowTime::Missing;
             for node in keys.into_iter().flatten() {
                 self.consumed.push(node.index);
                 let stamp = sink.stamp(node.raw());
-                if best == Stamp::Missing {
+                if best == RowTime::Missing {
                     best = stamp;
                     continue;
                 }
@@ -208,14 +224,15 @@ impl Layout {
                     best = stamp;
                 }
             }
-            if best != Stamp::Missing {
+            if best != RowTime::Missing {
                 return best;
             }
         }
-        Stamp::Missing
+        RowTime::Missing
     }
 }
 
+/// Returns the place of a scalar member's key in [`TIME_KEYS`], or `None` if it is not one of them.
 fn time_rank(member: Node<'_>) -> Option<usize> {
     let key = member.key();
     TIME_KEYS.iter().position(|known| known.eq_ignore_ascii_case(key)).filter(|_| member.is_scalar())

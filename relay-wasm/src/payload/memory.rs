@@ -1,4 +1,4 @@
-//! What the decoder carries over restarts and swaps.
+//! The built-in decoder's part of the carried state, which outlasts restarts and changes of module.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,17 +8,20 @@ use super::sparkplug::Births;
 /// Begins the state, so that another decoder's or version's is not taken for it.
 const SIGNATURE: &[u8] = b"weir-built-in-1";
 
+/// The field names are part of the stored format.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Memory {
+pub struct DecoderState {
     pub births: Births,
     pub last_times: LastTimes,
 }
 
-impl Memory {
+impl DecoderState {
+    /// Reads what [`DecoderState::state`] wrote. Any other bytes give an empty memory.
     pub fn from_state(state: &[u8]) -> Self {
         state.strip_prefix(SIGNATURE).and_then(|cbor| ciborium::from_reader(cbor).ok()).unwrap_or_default()
     }
 
+    /// Returns the bytes to store, which are none if there is nothing to remember.
     pub fn state(&self) -> Vec<u8> {
         if self.births.is_empty() && self.last_times.is_empty() {
             return Vec::new();

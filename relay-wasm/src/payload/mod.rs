@@ -1,8 +1,9 @@
-//! The built-in decoder: what devices send, read as the policy's mapping keys say.
+//! The built-in decoder, which reads every payload format that a policy can name.
 //!
 //! JSON and CBOR are scanned into a flat `Document`, in which `layout`, `senml` or `opcua` finds the
 //! rows. `influx` and `sparkplug` read their payloads directly. All of them write to a `Sink`, which
-//! applies what every format shares: dimensions, names, sentinels, defaults and the checks on clocks.
+//! applies the parts of the policy that every format shares: dimensions, names, sentinels (values that
+//! stand for no reading), defaults and the checks on devices' clocks.
 
 mod batch;
 pub(crate) mod cbor;
@@ -27,33 +28,29 @@ use weir_cdm::policy::{Format, MESSAGE_ID_FIELD, Policy};
 use self::batch::Batch;
 use self::document::{Document, Node};
 use self::layout::Layout;
-use self::memory::Memory;
+use self::memory::DecoderState;
 use self::names::Globs;
 use self::sink::{Mapping, Sink};
 use self::sparkplug::Sparkplug;
 use crate::{Decoded, Decoder, Message, Rejection};
 
-/// The longest payload that is read. With the limits below, it bounds the module's memory.
-pub const MOST_PAYLOAD_BYTES: usize = 2 << 20;
-/// CBOR is unpacked before it is read, which can take 35 times its size.
-pub const MOST_CBOR_BYTES: usize = 256 << 10;
-/// How deep objects and arrays may nest.
-pub const MOST_DEPTH: usize = 32;
-/// The most values in one message, objects and arrays included.
-pub const MOST_VALUES: usize = 100_000;
-/// A field with a longer name is refused.
-pub const MOST_NAME_BYTES: usize = 255;
+#[expect(deprecated, reason = "released names stay available at their old paths")]
+pub use crate::deprecated::{MOST_CBOR_BYTES, MOST_DEPTH, MOST_NAME_BYTES, MOST_PAYLOAD_BYTES, MOST_VALUES};
+pub use crate::limits::{MAX_CBOR_BYTES, MAX_DEPTH, MAX_FIELD_NAME_BYTES, MAX_PAYLOAD_BYTES, MAX_VALUES};
 
-/// Reads every format that a policy can name.
+/// The [`Decoder`] for JSON, bare values, CBOR, SenML, InfluxDB line protocol, OPC UA and Sparkplug B.
 pub struct BuiltIn {
+    /// `None` reads Sparkplug on Sparkplug's topics, and JSON on all others.
     format: Option<Format>,
     excluded_topics: Globs,
+    /// The path of the field that holds a message's id, if the policy names one.
     id_field: Option<String>,
+    /// The dimension name and the key of each tag to keep. If this is empty, all tags are kept.
     influx_tags: Vec<(String, String)>,
     mapping: Mapping,
     layout: Layout,
     sparkplug: Sparkplug,
-    memory: Memory,
+    memory: DecoderState,
     document: Document,
     batch: Batch,
 }
@@ -68,7 +65,7 @@ impl Decoder for BuiltIn {
             mapping: Mapping::new(policy)?,
             layout: Layout::new(policy),
             sparkplug: Sparkplug::new(policy),
-            memory: Memory::from_state(state),
+            memory: DecoderState::from_state(state),
             document: Document::default(),
             batch: Batch::default(),
         })
@@ -79,8 +76,8 @@ impl Decoder for BuiltIn {
         if message.payload.is_empty() || self.excluded_topics.matches(message.topic) {
             return Ok(());
         }
-        if message.payload.len() > MOST_PAYLOAD_BYTES {
-            return Err(Rejection(format!("the payload is longer than {MOST_PAYLOAD_BYTES} bytes")));
+        if message.payload.len() > MAX_PAYLOAD_BYTES {
+            return Err(Rejection(format!("the payload is longer than {MAX_PAYLOAD_BYTES} bytes")));
         }
         let by_topic = || if is_sparkplug(message.topic) { Format::Sparkplug } else { Format::Json };
         let format = self.format.unwrap_or_else(by_topic);
@@ -89,7 +86,8 @@ impl Decoder for BuiltIn {
         if format != Format::Sparkplug {
             sink.topic_dimensions();
         }
-        let (payload, batch) = (message.payload, &mut self.batch);
+        let payload = message.payload;
+        let batch = &mut self.batch;
         match format {
             Format::Sparkplug => self.sparkplug.read(&mut self.memory.births, batch, sink)?,
             Format::Influx => influx::read(&text::payload_text(payload)?, &self.influx_tags, sink)?,
@@ -117,6 +115,7 @@ impl Decoder for BuiltIn {
     }
 }
 
+/// Scans a JSON or CBOR payload into `document`, and returns its outermost value.
 fn scan<'a>(format: Format, payload: &[u8], document: &'a mut Document) -> Result<Node<'a>, Rejection> {
     // CBOR's arrays and tags begin with bytes that no JSON does.
     if format == Format::Cbor || (format == Format::Senml && matches!(payload, [0x80..=0xdb, ..])) {
@@ -136,5 +135,5 @@ fn too_deep(limit: usize) -> Rejection {
 }
 
 fn too_many_values() -> Rejection {
-    Rejection(format!("the payload holds more than {MOST_VALUES} values; send it in parts"))
+    Rejection(format!("the payload holds more than {MAX_VALUES} values; send it in parts"))
 }

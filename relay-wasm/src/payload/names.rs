@@ -1,4 +1,5 @@
-//! Which fields are kept, and what they are called.
+//! Applies the policy's settings that go by a field's name: which fields are kept, what their measures are
+//! called, which are states, and which values are sentinels that stand for no reading.
 
 use std::collections::HashMap;
 
@@ -11,6 +12,7 @@ use super::dimensions::Dimensions;
 /// The name of a value that has none of its own.
 pub const BARE_FIELD: &str = "value";
 
+/// A list of patterns with `*` and `?`. A text matches if it matches any of them.
 pub struct Globs(Vec<WildMatch>);
 
 impl Globs {
@@ -24,28 +26,32 @@ impl Globs {
 }
 
 /// How a field that is kept is treated.
-pub struct Rule {
+pub struct FieldRule {
+    /// The measure's name, after any renaming.
     pub name: String,
+    /// Whether values are kept as text even if they look like numbers.
     pub is_state: bool,
     pub sentinels: Vec<Literal>,
 }
 
-/// The policy's keys that go by a field's name.
-pub struct Rules {
+/// Works out each field's [`FieldRule`] from the policy, and caches it.
+pub struct FieldRules {
     include: Option<Globs>,
     exclude: Globs,
     states: Globs,
     rename: ByMeasure<String>,
     sentinels: ByMeasure<Vec<Literal>>,
-    /// Globs are slow, and a stream has few names.
+    /// Each known field's index in `rules`. Globs are slow, and a stream has few names.
     known: HashMap<String, usize, FixedState>,
-    rules: Vec<Option<Rule>>,
+    /// `None` for a field that is left out.
+    rules: Vec<Option<FieldRule>>,
 }
 
-impl Rules {
-    const MOST_KNOWN: usize = 8_192;
+impl FieldRules {
+    /// The cache is emptied when it holds this many fields.
+    const MAX_CACHED_FIELDS: usize = 8_192;
 
-    /// Nothing, if the policy takes every field as it comes.
+    /// Returns `None` if the policy takes every field as it comes.
     pub fn new(policy: &Policy) -> Option<Self> {
         let selects = policy.include.is_some() || policy.exclude.is_some();
         let changes =
@@ -61,42 +67,46 @@ impl Rules {
         })
     }
 
-    /// Nothing, if the field is left out.
-    pub fn get(&mut self, field: &str) -> Option<&Rule> {
+    /// Returns the field's rule, or `None` if the field is left out.
+    pub fn get(&mut self, field: &str) -> Option<&FieldRule> {
         let index = self.known.get(field).copied().unwrap_or_else(|| {
-            if self.rules.len() == Self::MOST_KNOWN {
+            if self.rules.len() == Self::MAX_CACHED_FIELDS {
                 self.known.clear();
                 self.rules.clear();
             }
             self.known.insert(field.into(), self.rules.len());
-            self.rules.push(self.work_out(field));
+            self.rules.push(self.compute_rule(field));
             self.rules.len() - 1
         });
         self.rules[index].as_ref()
     }
 
-    fn work_out(&self, field: &str) -> Option<Rule> {
+    /// Computes a field's rule. A glob may match the field's name before or after renaming.
+    fn compute_rule(&self, field: &str) -> Option<FieldRule> {
         let name = self.rename.entry(field).map_or(field.into(), |(glob, new)| renamed(field, glob, new));
         let either = |globs: &Globs| globs.matches(field) || globs.matches(&name);
         if either(&self.exclude) || self.include.as_ref().is_some_and(|globs| !either(globs)) {
             return None;
         }
         let sentinels = self.sentinels.get(&name).or(self.sentinels.get(field)).cloned().unwrap_or_default();
-        Some(Rule { is_state: either(&self.states), sentinels, name })
+        Some(FieldRule { is_state: either(&self.states), sentinels, name })
     }
 }
 
+/// Returns `new`, with each `*` in it replaced by the part of `field` that the `*` of `glob` matched.
 fn renamed(field: &str, glob: &str, new: &str) -> String {
     let Some((before, after)) = glob.split_once('*') else { return new.into() };
-    let (before, after) = (before.chars().count(), after.chars().count());
+    let before = before.chars().count();
+    let after = after.chars().count();
     let length = field.chars().count().saturating_sub(before + after);
     new.replace('*', &field.chars().skip(before).take(length).collect::<String>())
 }
 
-/// `measure_name`: literal text at even places, and the names between braces at odd ones.
-pub struct Template(Vec<String>);
+/// The policy's `measure_name`, such as `{quantity}_{field}`, split at its braces. The parts at even
+/// indexes are literal text, and those at odd ones are names.
+pub struct NameTemplate(Vec<String>);
 
-impl Template {
+impl NameTemplate {
     const FIELD: &str = "field";
 
     pub fn new(text: &str, policy: &Policy) -> Result<Self, String> {
@@ -120,11 +130,13 @@ impl Template {
         self.0.iter().skip(1).step_by(2).map(String::as_str)
     }
 
+    /// Returns whether the dimension is part of the measure's name, and so no longer a dimension.
     pub fn uses(&self, dimension: &str) -> bool {
         self.names().any(|name| name == dimension)
     }
 
-    /// Without `{field}`, the template names the bare value and is a prefix of any other.
+    /// Writes a field's measure name to `out`. A template without `{field}` is the whole name of a bare
+    /// value, and a prefix of any other field's.
     pub fn write(&self, field: &str, dimensions: &Dimensions, out: &mut String) {
         out.clear();
         for (index, part) in self.0.iter().enumerate() {

@@ -1,45 +1,49 @@
-//! SenML (RFC 8428), in JSON or CBOR.
+//! Reads SenML (RFC 8428), in JSON or CBOR. A pack is an array of records, each with one named value.
 
 use weir_cdm::decimal::{Decimal, Rounding};
 use weir_cdm::time::{SECOND, Time};
 
-use super::MOST_NAME_BYTES;
+use super::MAX_FIELD_NAME_BYTES;
 use super::batch::Batch;
-use super::clock::Stamp;
-use super::document::{Kind, Node};
+use super::clock::RowTime;
+use super::document::{Node, NodeKind};
 use super::sink::Sink;
 use super::text::Raw;
 use crate::Rejection;
 
-/// Smaller times count from now.
+/// In nanoseconds. A smaller time is relative to now, which is taken to be the message's arrival.
 const FIRST_ABSOLUTE_TIME: i128 = (1 << 28) * SECOND as i128;
 
-/// What a record leaves for those after it.
+/// The base fields, which apply to their own record and all later ones until they are set again.
 #[derive(Default)]
-struct Base<'a> {
+struct BaseFields<'a> {
     name: &'a str,
     time: Option<Node<'a>>,
     value: Option<Node<'a>>,
     sum: Option<Node<'a>>,
 }
 
+/// One record's own fields, before the base fields are added.
 #[derive(Default)]
-struct Record<'a> {
+struct SenmlRecord<'a> {
     name: &'a str,
     time: Option<Node<'a>>,
     number: Option<Node<'a>>,
+    /// A text, boolean or data value.
     other: Option<Raw<'a>>,
     sum: Option<Node<'a>>,
 }
 
+/// Writes the pack's values as rows, one for each time. A sum becomes the measure `<name>.sum`.
 pub fn read(pack: Node<'_>, batch: &mut Batch, sink: &mut Sink<'_>) -> Result<(), Rejection> {
     if !pack.is_array() || !pack.children().all(Node::is_object) {
         return Err(Rejection("invalid SenML: a pack is an array of objects".into()));
     }
-    let (mut base, mut name) = (Base::default(), String::new());
+    let mut base = BaseFields::default();
+    let mut name = String::new();
     for node in pack.children() {
         let record = record(node, &mut base)?;
-        if base.name.len() + record.name.len() > MOST_NAME_BYTES {
+        if base.name.len() + record.name.len() > MAX_FIELD_NAME_BYTES {
             sink.count(Raw::Refused);
             continue;
         }
@@ -60,9 +64,9 @@ pub fn read(pack: Node<'_>, batch: &mut Batch, sink: &mut Sink<'_>) -> Result<()
     batch.flush(sink)
 }
 
-/// Each label is a word in JSON and a number in CBOR.
-fn record<'a>(node: Node<'a>, base: &mut Base<'a>) -> Result<Record<'a>, Rejection> {
-    let mut record = Record::default();
+/// Reads a record, and stores its base fields in `base`. Each label is a word in JSON and a number in CBOR.
+fn record<'a>(node: Node<'a>, base: &mut BaseFields<'a>) -> Result<SenmlRecord<'a>, Rejection> {
+    let mut record = SenmlRecord::default();
     for member in node.children() {
         match member.key() {
             "bn" | "-2" => base.name = member.spelling().unwrap_or_default(),
@@ -86,6 +90,7 @@ fn record<'a>(node: Node<'a>, base: &mut Base<'a>) -> Result<Record<'a>, Rejecti
     Ok(record)
 }
 
+/// Returns the value plus its base, if there is a base and the value is a number.
 fn plus_base<'a>(value: Node<'a>, base: Option<Node<'_>>) -> Raw<'a> {
     let (Some(number), Some(base)) = (value.number(), base) else { return value.raw() };
     base.number().and_then(|base| add(number, base)).map_or(Raw::Refused, Raw::Number)
@@ -94,18 +99,19 @@ fn plus_base<'a>(value: Node<'a>, base: Option<Node<'_>>) -> Raw<'a> {
 fn add(a: Decimal, b: Decimal) -> Option<Decimal> {
     let exponent = a.exponent().min(b.exponent());
     let units = |number: Decimal| number.to_units(exponent, Rounding::Nearest);
-    // Read back from text, which holds it to the digits and the range that a reading may have.
+    // Parsing the sum's text limits it to the digits and the range that a reading may have.
     Decimal::new(units(a)?.checked_add(units(b)?)?, exponent).to_string().parse().ok()
 }
 
-fn stamp(base: Option<Node<'_>>, own: Option<Node<'_>>, arrival: Time) -> Stamp {
-    let nanos = |node: Option<Node<'_>>| match node.filter(|node| node.kind() != Kind::Absent) {
+/// Returns a record's time, which is the sum of the base time and its own, both in seconds.
+fn stamp(base: Option<Node<'_>>, own: Option<Node<'_>>, arrival: Time) -> RowTime {
+    let nanos = |node: Option<Node<'_>>| match node.filter(|node| node.kind() != NodeKind::Absent) {
         Some(node) => node.number()?.to_units(-9, Rounding::Nearest),
         None => Some(0),
     };
     match nanos(base).zip(nanos(own)).and_then(|(base, own)| base.checked_add(own)) {
-        None => Stamp::Unusable,
-        Some(0) => Stamp::Missing,
+        None => RowTime::Unusable,
+        Some(0) => RowTime::Missing,
         Some(time @ FIRST_ABSOLUTE_TIME..) => Time::try_from(time).ok().into(),
         Some(lead) => Time::try_from(lead).ok().and_then(|lead| arrival.checked_add(lead)).into(),
     }

@@ -1,37 +1,49 @@
-//! Where every format writes its rows, and the policy is applied to them.
+//! Every payload format writes its rows to a [`Sink`], which applies the policy to them: it names and
+//! filters fields, interprets text, fills in defaults and checks times. The result goes into a [`Decoded`].
 
 use weir_cdm::policy::{DecimalMark, Literal, Policy};
 use weir_cdm::time::Time;
 use weir_cdm::topic::{Level, TopicPattern};
 
-use super::clock::{Clock, Stamp};
+use super::clock::{RowTime, TimeChecker};
 use super::dimensions::Dimensions;
 use super::last_times::LastTimes;
-use super::names::{BARE_FIELD, Rule, Rules, Template};
+use super::names::{BARE_FIELD, FieldRule, FieldRules, NameTemplate};
 use super::text::{self, Raw};
-use super::{MOST_NAME_BYTES, MOST_VALUES, too_many_values};
+use super::{MAX_FIELD_NAME_BYTES, MAX_VALUES, too_many_values};
 use crate::{Decoded, Event, Message, Rejection, Value};
 
-/// Rows repeat their dimensions and fields their paths, so a small payload can spell out a great deal.
-const MOST_TEXT_BYTES: usize = 8 << 20;
+/// The most bytes of names, dimensions and texts in one message's rows. Rows repeat their dimensions and
+/// fields their paths, so a small payload can expand a great deal.
+const MAX_EXPANDED_BYTES: usize = 8 << 20;
 
-/// What lasts from one message to the next: the policy's keys, and buffers.
+/// The part of a sink that lasts from one message to the next: the policy's settings, and buffers.
 pub struct Mapping {
     topic: TopicPattern,
-    /// The named levels alone would not keep apart all that the pattern matches.
+    /// Whether the whole topic is a dimension, because the named levels alone would not tell its devices
+    /// apart.
     topic_is_dimension: bool,
-    clock: Clock,
-    rules: Option<Rules>,
-    template: Option<Template>,
+    clock: TimeChecker,
+    rules: Option<FieldRules>,
+    template: Option<NameTemplate>,
     mark: DecimalMark,
-    /// Each with whether the row has had its key.
-    defaults: Vec<(String, Literal, bool)>,
+    defaults: Vec<FieldDefault>,
     dedupe_by_time: bool,
+    /// The warnings that have been given, and are not repeated.
     advice_given: Vec<&'static str>,
     dimensions: Dimensions,
+    /// A buffer for the name that the template makes.
     name: String,
     /// With `dedupe_by_time`, the topic and dimensions of the row that gave `Sink::own_time`.
     device: String,
+}
+
+/// The value that a field takes in a row that lacks it.
+struct FieldDefault {
+    name: String,
+    value: Literal,
+    /// Whether the current row has had the field.
+    seen: bool,
 }
 
 impl Mapping {
@@ -43,11 +55,17 @@ impl Mapping {
         Ok(Self {
             topic: policy.topic.clone(),
             topic_is_dimension: levels.contains(&Level::Rest) || (unnamed && levels.contains(&Level::Any)),
-            clock: Clock::new(policy)?,
-            rules: Rules::new(policy),
-            template: policy.measure_name.as_deref().map(|text| Template::new(text, policy)).transpose()?,
+            clock: TimeChecker::new(policy)?,
+            rules: FieldRules::new(policy),
+            template: policy
+                .measure_name
+                .as_deref()
+                .map(|text| NameTemplate::new(text, policy))
+                .transpose()?,
             mark: policy.decimal_mark.unwrap_or(DecimalMark::Point),
-            defaults: defaults.map(|(name, value)| (name.into(), value.clone(), false)).collect(),
+            defaults: defaults
+                .map(|(name, value)| FieldDefault { name: name.into(), value: value.clone(), seen: false })
+                .collect(),
             dedupe_by_time: policy.dedupe_by_time.unwrap_or(false),
             advice_given: Vec::new(),
             dimensions: Dimensions::default(),
@@ -62,17 +80,22 @@ pub struct Sink<'a> {
     pub message: &'a Message<'a>,
     mapping: &'a mut Mapping,
     row: RowWriter<'a>,
+    /// Whether a time of this message has been checked for a zone offset. Only its first is.
     clock_watched: bool,
+    /// With `dedupe_by_time`, the time of the last row that had one of its own.
     own_time: Option<Time>,
 }
 
-/// Begins a row at its first value, so that none is empty.
+/// Writes rows to the output. It begins each at its first value, so that no row is empty.
 struct RowWriter<'a> {
     out: &'a mut Decoded,
     arrival: Time,
-    stamp: Stamp,
+    stamp: RowTime,
+    /// Whether the current row has been begun in the output.
     begun: bool,
+    /// The values written for this message.
     values: usize,
+    /// The bytes that this message has used of [`MAX_EXPANDED_BYTES`].
     bytes: usize,
 }
 
@@ -82,7 +105,7 @@ impl<'a> Sink<'a> {
         let row = RowWriter {
             out,
             arrival: message.arrival,
-            stamp: Stamp::Missing,
+            stamp: RowTime::Missing,
             begun: false,
             values: 0,
             bytes: 0,
@@ -90,6 +113,7 @@ impl<'a> Sink<'a> {
         Self { message, mapping, row, clock_watched: false, own_time: None }
     }
 
+    /// Adds the dimensions that the message's topic gives.
     pub fn topic_dimensions(&mut self) {
         let Mapping { topic, dimensions, topic_is_dimension, .. } = &mut *self.mapping;
         topic.dimensions(self.message.topic).for_each(|(name, value)| dimensions.push(name, value));
@@ -102,43 +126,53 @@ impl<'a> Sink<'a> {
         &mut self.mapping.dimensions
     }
 
+    /// Sets the message's id, unless `id` is empty.
     pub fn set_id(&mut self, id: &str) {
         if !id.is_empty() {
             self.row.out.set_id(id);
         }
     }
 
-    pub fn stamp(&self, value: Raw<'_>) -> Stamp {
+    /// Reads a value as a time.
+    pub fn stamp(&self, value: Raw<'_>) -> RowTime {
         self.mapping.clock.read(value, self.message.arrival)
     }
 
-    pub fn is_believable(&self, stamp: Stamp) -> bool {
-        matches!(self.mapping.clock.check(stamp, self.message.arrival), Stamp::At(_))
+    /// Returns whether a row with this stamp would keep its own time.
+    pub fn is_believable(&self, stamp: RowTime) -> bool {
+        matches!(self.mapping.clock.check(stamp, self.message.arrival), RowTime::At(_))
     }
 
-    pub fn begin(&mut self, stamp: Stamp) {
+    /// Starts a row, with the dimensions that have been pushed.
+    pub fn begin(&mut self, stamp: RowTime) {
         let Message { topic, arrival, retain, .. } = *self.message;
-        if let Stamp::At(time) = stamp
+        if let RowTime::At(time) = stamp
             && !retain
-            && !std::mem::replace(&mut self.clock_watched, true)
-            && let Some(advice) = self.mapping.clock.watch(topic, time, arrival)
+            && !self.clock_watched
         {
-            self.event(Event::Warning { topic: topic.into(), advice });
+            self.clock_watched = true;
+            if let Some(advice) = self.mapping.clock.watch_for_zone_offset(topic, time, arrival) {
+                self.event(Event::Warning { topic: topic.into(), advice });
+            }
         }
-        (self.row.stamp, self.row.begun) = (self.mapping.clock.check(stamp, arrival), false);
-        self.mapping.defaults.iter_mut().for_each(|(_, _, seen)| *seen = false);
+        self.row.stamp = self.mapping.clock.check(stamp, arrival);
+        self.row.begun = false;
+        for default in &mut self.mapping.defaults {
+            default.seen = false;
+        }
     }
 
+    /// Adds a field to the row, unless the policy leaves it out. `path` is empty for a bare value.
     pub fn field(&mut self, path: &str, raw: Raw<'_>) -> Result<(), Rejection> {
         let Mapping { rules, template, mark, defaults, dimensions, name: scratch, .. } = &mut *self.mapping;
         let mut name = if path.is_empty() { BARE_FIELD } else { path };
         if let Some(template) = template {
             template.write(name, dimensions, scratch);
-            // A name that is refused took time to write all the same.
-            self.row.spend(scratch.len().saturating_sub(MOST_NAME_BYTES))?;
+            // An overlong name is refused below, but is charged for the time that writing it took.
+            self.row.charge(scratch.len().saturating_sub(MAX_FIELD_NAME_BYTES))?;
             name = scratch;
         }
-        if name.len() > MOST_NAME_BYTES {
+        if name.len() > MAX_FIELD_NAME_BYTES {
             self.count(Raw::Refused);
             return Ok(());
         }
@@ -159,8 +193,8 @@ impl<'a> Sink<'a> {
                 }
             }
         };
-        if let Some((_, _, seen)) = defaults.iter_mut().find(|(known, _, _)| known == name) {
-            *seen = true;
+        if let Some(default) = defaults.iter_mut().find(|default| default.name == name) {
+            default.seen = true;
         }
         self.row.put(name, value, dimensions, template.as_ref())?;
         if let Raw::Text(text) = value
@@ -173,26 +207,28 @@ impl<'a> Sink<'a> {
         Ok(())
     }
 
-    /// Ends the row. Defaults complete a row, and never make one out of nothing.
+    /// Ends the row, and fills in the defaults of fields that it lacks. A row with no values gets no
+    /// defaults.
     pub fn end(&mut self) -> Result<(), Rejection> {
         let Mapping { defaults, dimensions, template, dedupe_by_time, device, .. } = &mut *self.mapping;
         if !self.row.begun {
             return Ok(());
         }
-        for (name, value, _) in defaults.iter().filter(|(_, _, seen)| !seen) {
-            self.row.put(name, literal(value), dimensions, template.as_ref())?;
+        for default in defaults.iter().filter(|default| !default.seen) {
+            self.row.put(&default.name, literal(&default.value), dimensions, template.as_ref())?;
         }
-        if let (true, Stamp::At(time)) = (*dedupe_by_time, self.row.stamp) {
+        if *dedupe_by_time && let RowTime::At(time) = self.row.stamp {
             device.clear();
             device.push_str(self.message.topic);
             dimensions.iter().for_each(|(_, value)| device.extend(["\0", value]));
-            self.row.spend(device.len())?;
+            self.row.charge(device.len())?;
             self.own_time = Some(time);
         }
         Ok(())
     }
 
-    /// Ends the message. Of a batch, the last row's time stands for the whole.
+    /// With `dedupe_by_time`, sets the finished message's id from its time. If it has several rows, the last
+    /// row's time stands for them all.
     pub fn identify_by_time(&mut self, last_times: &mut LastTimes) {
         let Some(time) = self.own_time else { return };
         if let Some(id) = last_times.id(&self.mapping.device, time, self.message.arrival, self.row.out.id()) {
@@ -200,7 +236,7 @@ impl<'a> Sink<'a> {
         }
     }
 
-    /// Accounts for a value that is part of no row.
+    /// Counts a value that is in no row, as absent if it is [`Raw::Absent`] and otherwise as refused.
     pub fn count(&mut self, raw: Raw<'_>) {
         self.row.count(raw);
     }
@@ -209,6 +245,7 @@ impl<'a> Sink<'a> {
         self.row.out.events.push(event);
     }
 
+    /// Warns the operator, unless this decoder has given the same advice before.
     pub fn advise_once(&mut self, advice: &'static str) {
         if !self.mapping.advice_given.contains(&advice) {
             self.mapping.advice_given.push(advice);
@@ -218,12 +255,14 @@ impl<'a> Sink<'a> {
 }
 
 impl RowWriter<'_> {
+    /// Writes one value, after the row's time and dimensions if it is the first. A name that a dimension or
+    /// a reserved column has gains underscores.
     fn put(
         &mut self,
         name: &str,
         raw: Raw<'_>,
         dimensions: &Dimensions,
-        template: Option<&Template>,
+        template: Option<&NameTemplate>,
     ) -> Result<(), Rejection> {
         let (value, length) = match raw {
             Raw::Number(number) => (Value::Number(number), 0),
@@ -247,21 +286,24 @@ impl RowWriter<'_> {
                 free_name.push('_');
             }
         }
-        if !std::mem::replace(&mut self.begun, true) {
-            self.out.retimed_rows += u64::from(self.stamp == Stamp::Unusable);
-            self.out.row(if let Stamp::At(time) = self.stamp { time } else { self.arrival });
+        if !self.begun {
+            self.begun = true;
+            if self.stamp == RowTime::Unusable {
+                self.out.retimed_rows += 1;
+            }
+            self.out.row(if let RowTime::At(time) = self.stamp { time } else { self.arrival });
             for (name, value) in
                 dimensions.iter().filter(|(name, _)| !template.is_some_and(|it| it.uses(name)))
             {
-                self.spend(name.len() + value.len() + 16)?;
+                self.charge(name.len() + value.len() + 16)?;
                 self.out.dimension(name, value);
             }
         }
         self.values += 1;
-        if self.values > MOST_VALUES {
+        if self.values > MAX_VALUES {
             return Err(too_many_values());
         }
-        self.spend(name.len() + length)?;
+        self.charge(name.len() + length)?;
         self.out.field(if free_name.is_empty() { name } else { &free_name }, value);
         Ok(())
     }
@@ -273,11 +315,12 @@ impl RowWriter<'_> {
         }
     }
 
-    fn spend(&mut self, bytes: usize) -> Result<(), Rejection> {
+    /// Charges `bytes` to the message, and rejects it if that passes [`MAX_EXPANDED_BYTES`].
+    fn charge(&mut self, bytes: usize) -> Result<(), Rejection> {
         self.bytes += bytes;
-        if self.bytes > MOST_TEXT_BYTES {
+        if self.bytes > MAX_EXPANDED_BYTES {
             return Err(Rejection(format!(
-                "the names and dimensions of the payload's rows come to more than {MOST_TEXT_BYTES} bytes; send it in parts"
+                "the names and dimensions of the payload's rows come to more than {MAX_EXPANDED_BYTES} bytes; send it in parts"
             )));
         }
         Ok(())
@@ -291,7 +334,8 @@ fn interpreted(raw: Raw<'_>, mark: DecimalMark) -> Raw<'_> {
     }
 }
 
-fn is_sentinel(rule: &Rule, raw: Raw<'_>, value: Raw<'_>) -> bool {
+/// Returns whether a field's value, as written (`raw`) or as interpreted (`value`), stands for no reading.
+fn is_sentinel(rule: &FieldRule, raw: Raw<'_>, value: Raw<'_>) -> bool {
     rule.sentinels.iter().any(|sentinel| match (sentinel, raw) {
         (Literal::Text(sentinel), Raw::Text(text)) if sentinel == text.trim() => true,
         // TOML cannot write integers past 63 bits except in quotes.

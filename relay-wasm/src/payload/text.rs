@@ -1,4 +1,4 @@
-//! What a piece of text means: a number, a flag, a state or no reading.
+//! Decodes text payloads, and works out what a piece of text means: a number, a flag, a state or no reading.
 
 use std::borrow::Cow;
 
@@ -13,12 +13,14 @@ pub enum Raw<'a> {
     Number(Decimal),
     Flag(bool),
     Text(&'a str),
+    /// No value, as with `null` or `nan`.
     Absent,
     /// A value that no reading can hold.
     Refused,
 }
 
-/// A text payload without its byte order mark, padding and C string terminator.
+/// Returns a payload's text without its byte order mark, padding and C string terminator. It may be in
+/// UTF-8, in UTF-16 with a byte order mark, or, if it is a JSON object, in Latin-1.
 pub fn payload_text(payload: &[u8]) -> Result<Cow<'_, str>, Rejection> {
     fn unpadded(text: &str) -> &str {
         text.trim_start_matches('\u{feff}')
@@ -33,7 +35,7 @@ pub fn payload_text(payload: &[u8]) -> Result<Cow<'_, str>, Rejection> {
         (Ok(text), _) => return Ok(unpadded(text).into()),
         (_, [0xff, 0xfe, rest @ ..]) => utf16(rest, u16::from_le_bytes),
         (_, [0xfe, 0xff, rest @ ..]) => utf16(rest, u16::from_be_bytes),
-        // Firmware writes the ° of a unit in Latin-1. The rest of the object shows that this is text.
+        // Firmware writes the ° of a unit in Latin-1. The opening brace shows that this is text.
         (_, [b'{', ..]) => Some(payload.iter().map(|&byte| char::from(byte)).collect()),
         _ => None,
     };
@@ -44,7 +46,7 @@ pub fn not_text() -> Rejection {
     Rejection("the payload is not text; if it is CBOR, set format = \"cbor\"".into())
 }
 
-/// The words for true, false and no reading.
+/// Reads a word for true, false or no reading. Returns `None` for any other word.
 pub fn keyword(word: &str) -> Option<Raw<'static>> {
     let among = |word: &str, words: &[&str]| words.iter().any(|known| known.eq_ignore_ascii_case(word));
     let unsigned = word.strip_prefix(['-', '+']).unwrap_or(word);
@@ -61,14 +63,15 @@ pub fn keyword(word: &str) -> Option<Raw<'static>> {
     }
 }
 
-/// Reads numbers, flags and gaps out of text. Whatever else it holds is a state.
+/// Reads text as a number, a flag or no reading. Any other text stays as it is, and is a state.
 pub fn interpret(text: &str, mark: DecimalMark) -> Raw<'_> {
     let word = text.trim();
     let plain = Decimal::parse(word.as_bytes()).ok();
     let number = match mark {
         DecimalMark::Point => plain,
         DecimalMark::Comma => match (plain, local_number(word, mark)) {
-            // 1.234 is a thousand times larger if this device groups digits, and nothing says whether it does.
+            // 1.234 is a thousand times larger if this device groups digits, and nothing says whether it
+            // does.
             (Some(plain), Some(grouped)) if plain != grouped => return Raw::Refused,
             (plain, local) => local.or(plain),
         },
@@ -76,7 +79,7 @@ pub fn interpret(text: &str, mark: DecimalMark) -> Raw<'_> {
     number.map(Raw::Number).or_else(|| keyword(word)).unwrap_or(Raw::Text(text))
 }
 
-/// A number as a locale writes it: with the given mark, and perhaps with its thousands grouped.
+/// Reads a number as a locale writes it: with the given decimal mark, and perhaps with its thousands grouped.
 pub fn local_number(text: &str, mark: DecimalMark) -> Option<Decimal> {
     let (point, other) = match mark {
         DecimalMark::Point => ('.', ','),
@@ -100,9 +103,14 @@ pub fn local_number(text: &str, mark: DecimalMark) -> Option<Decimal> {
         return format!("{sign}{whole}{point}{fraction}").parse().ok();
     };
     let mut groups = whole.split(separator);
-    let leads = groups.next().is_some_and(|group| (1..=3).contains(&group.len()) && !group.starts_with('0'));
-    let follows = groups.all(|group| group.len() == 3 && group.bytes().all(|byte| byte.is_ascii_digit()));
-    (leads && follows).then(|| format!("{sign}{}.{fraction}", whole.replace(separator, "")).parse().ok())?
+    let first_is_valid =
+        groups.next().is_some_and(|group| (1..=3).contains(&group.len()) && !group.starts_with('0'));
+    let rest_are_valid =
+        groups.all(|group| group.len() == 3 && group.bytes().all(|byte| byte.is_ascii_digit()));
+    if !first_is_valid || !rest_are_valid {
+        return None;
+    }
+    format!("{sign}{}.{fraction}", whole.replace(separator, "")).parse().ok()
 }
 
 #[cfg(test)]

@@ -1,36 +1,29 @@
-//! Watching readings for the limits of alarms.
+//! Checks each reading against the limits of the policy's alarms, and raises and clears those alarms.
 //!
-//! Raising is at once and clearing is reluctant, so a series that flaps stays raised: what central
-//! believes errs toward alarm. Times of arrival drive the limits, so a slice always raises the same.
+//! An alarm is raised at once, and cleared only after a hold time and with hysteresis. A series that
+//! flaps therefore stays raised, and central errs toward alarm. The hold time and the rate limit go by
+//! arrival times, so running a slice again raises the same alarms.
 
 use serde::{Deserialize, Serialize};
-use weir_cdm::alarm::{Alarm, AlarmRule, Limit};
+use weir_cdm::alarm::{Alarm, AlarmRule};
 use weir_cdm::decimal::Decimal;
 use weir_cdm::policy::{Policy, Tolerance};
 use weir_cdm::time::{HOUR, Time};
 
+use super::raised::RaisedAlarm;
 use super::registry::Registry;
 
-/// A limit that a series is past, as central was last told.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Raised {
-    name: String,
-    limit: Limit,
-    /// The latest reading that was past it.
-    latest: Time,
-    /// When the first one arrived.
-    arrival: Time,
-}
-
-/// The stream's rate limit.
+/// Limits how many alarms the stream raises in an hour. It is a token bucket, kept as a single time.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Throttle {
-    /// Each alarm raised moves this on by its share of an hour, to at most an hour ahead.
+pub(super) struct AlarmRateLimiter {
+    /// Each alarm raised advances this by its share of an hour, to at most an hour ahead.
     busy_until: Time,
+    /// How many alarms were refused since the last one that was sent, which the next one reports.
     suppressed: u64,
 }
 
-impl Throttle {
+impl AlarmRateLimiter {
+    /// Returns whether an alarm may be raised, and counts it as raised or as suppressed.
     fn admit(&mut self, policy: &Policy, arrival: Time) -> bool {
         let horizon = arrival.saturating_add(HOUR);
         let next = self
@@ -38,20 +31,25 @@ impl Throttle {
             .clamp(arrival, horizon)
             .saturating_add(HOUR / i64::from(policy.max_alarms_per_hour));
         let admitted = next <= horizon;
-        self.busy_until = if admitted { next } else { self.busy_until.min(horizon) };
-        self.suppressed = self.suppressed.saturating_add((!admitted).into());
+        if admitted {
+            self.busy_until = next;
+        } else {
+            self.busy_until = self.busy_until.min(horizon);
+            self.suppressed = self.suppressed.saturating_add(1);
+        }
         admitted
     }
 }
 
-/// What watching one message's readings needs, and what comes of it.
-pub(super) struct Watch<'a> {
-    pub throttle: &'a mut Throttle,
+/// Checks the readings of one message, and collects the alarms that they raise or clear.
+pub(super) struct AlarmChecker<'a> {
+    pub alarm_limiter: &'a mut AlarmRateLimiter,
     pub arrival: Time,
     pub alarms: Vec<Alarm>,
 }
 
-impl Watch<'_> {
+impl AlarmChecker<'_> {
+    /// Checks one reading of `series` against every limit that applies to it.
     pub fn observe(
         &mut self,
         policy: &Policy,
@@ -61,31 +59,26 @@ impl Watch<'_> {
         value: Decimal,
     ) {
         let series = &mut registry.series[series as usize];
-        let (measure, device) =
-            (&registry.measures[series.measure as usize], &registry.devices[series.device as usize]);
-        let rules = measure.treatment.alarms.iter().filter(|rule| rule.watches_device(&device.dimensions));
+        let measure = &registry.measures[series.measure as usize];
+        let device = &registry.devices[series.device as usize];
+        let rules = measure.settings.alarms.iter().filter(|rule| rule.watches_device(&device.dimensions));
         for (rule, limit) in rules.flat_map(|rule| rule.limits().map(move |limit| (rule, limit))) {
             let known =
                 series.raised.iter().position(|raised| (&raised.name, raised.limit) == (&rule.name, limit));
             let raised = limit.is_passed_by(value);
+            // The arms that raise or clear the alarm go on to report that.
             match known {
                 Some(index) if raised => {
                     series.raised[index].latest = series.raised[index].latest.max(time);
                     continue;
                 }
                 Some(index)
-                    if self.clears(
-                        rule,
-                        &series.raised[index],
-                        measure.treatment.configured,
-                        time,
-                        value,
-                    ) =>
+                    if self.clears(rule, &series.raised[index], measure.settings.configured, time, value) =>
                 {
                     series.raised.remove(index);
                 }
-                None if raised && self.throttle.admit(policy, self.arrival) => {
-                    series.raised.push(Raised {
+                None if raised && self.alarm_limiter.admit(policy, self.arrival) => {
+                    series.raised.push(RaisedAlarm {
                         name: rule.name.clone(),
                         limit,
                         latest: time,
@@ -102,16 +95,17 @@ impl Watch<'_> {
                 raised,
                 time,
                 value,
-                suppressed: std::mem::take(&mut self.throttle.suppressed),
+                suppressed: std::mem::take(&mut self.alarm_limiter.suppressed),
             });
         }
     }
 
-    /// A late reading says nothing of the present, and clears nothing.
+    /// Returns whether a reading within the limit clears the alarm. The hold time must have passed, and the
+    /// value must be the hysteresis away. A late reading says nothing of the present, and clears nothing.
     fn clears(
         &self,
         rule: &AlarmRule,
-        raised: &Raised,
+        raised: &RaisedAlarm,
         tolerance: Tolerance,
         time: Time,
         value: Decimal,
@@ -125,20 +119,11 @@ impl Watch<'_> {
     }
 }
 
+/// Returns whether two numbers differ by at least `by`. This is exact unless their digits span too many
+/// places.
 fn is_apart(left: Decimal, right: Decimal, by: Decimal) -> bool {
     let exponent = left.exponent().min(right.exponent()).min(by.exponent());
     let units = |number: Decimal| number.to_units(exponent, weir_cdm::decimal::Rounding::Nearest);
     let exactly = || Some(units(left)?.abs_diff(units(right)?) >= units(by)?.unsigned_abs());
     exactly().unwrap_or_else(|| (left.to_f64() - right.to_f64()).abs() >= by.to_f64())
-}
-
-/// Forgets the limits that the policy no longer has for this device.
-pub(super) fn keep_current(raised: &mut Vec<Raised>, rules: &[AlarmRule], dimensions: &[(String, String)]) {
-    raised.retain(|raised| {
-        rules.iter().any(|rule| {
-            rule.name == raised.name
-                && rule.watches_device(dimensions)
-                && rule.limits().any(|limit| limit == raised.limit)
-        })
-    });
 }

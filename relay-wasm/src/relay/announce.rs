@@ -1,24 +1,29 @@
-//! The catalogue as central has it, and what each frame adds to it.
+//! Keeps the catalogue as central has it, and works out the entries that each frame adds to it.
+//!
+//! The catalogue says what the ids in a frame stand for. It also holds hints, such as a series' usual
+//! value, against which packed frames are encoded. A generation is one numbering of it, begun from empty.
 
 use serde_bytes::ByteBuf;
 use weir_cdm::frame::{self, Additions, Catalogue, Entry, Envelope, FrameError, Rule, Timing};
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{self, Time};
 
-use super::habits::Lessons;
+use super::hints::HintLearner;
 use super::registry::{Measure, Registry};
 
-/// So many of the largest entries still fit one catalogue message.
+/// This many entries of the largest size still fit in one catalogue message.
 const ENTRIES_PER_MESSAGE: usize = 400;
 
-pub(super) struct Wire {
+/// The catalogue of the current generation. An id in it is called a wire id, to tell it from the registry's.
+pub(super) struct SentCatalogue {
     pub generation: u32,
     pub catalogue: Catalogue,
-    /// The catalogue as the state keeps it: in messages, of which each frame's additions began one.
+    /// The catalogue as the carried state keeps it: one or more encoded messages for each frame's additions.
     pub messages: Vec<ByteBuf>,
 }
 
-impl Wire {
+impl SentCatalogue {
+    /// Rebuilds the catalogue from the messages in a carried state.
     pub fn restore(generation: u32, messages: Vec<ByteBuf>) -> Result<Self, FrameError> {
         let mut catalogue = Catalogue::default();
         for message in &messages {
@@ -29,20 +34,22 @@ impl Wire {
         Ok(Self { generation, catalogue, messages })
     }
 
-    /// Prepares for a new generation. Habits are studied afresh, since the old ones may be stale.
+    /// Prepares the registry for a new generation. Hints are learned afresh, since the old ones may be stale.
     pub fn forget_ids(registry: &mut Registry) {
-        registry
-            .devices
-            .iter_mut()
-            .for_each(|device| (device.wire_id, device.lessons) = (None, Lessons::default()));
-        registry.measures.iter_mut().for_each(|measure| measure.wire_id = None);
-        registry
-            .series
-            .iter_mut()
-            .for_each(|series| (series.wire_id, series.lessons) = (None, Lessons::default()));
+        for device in &mut registry.devices {
+            device.wire_id = None;
+            device.hint_learner = HintLearner::default();
+        }
+        for measure in &mut registry.measures {
+            measure.wire_id = None;
+        }
+        for series in &mut registry.series {
+            series.wire_id = None;
+            series.hint_learner = HintLearner::default();
+        }
     }
 
-    /// Whether the registry has all the ids of the catalogue, and each stands for the same in both.
+    /// Returns whether the registry has all the ids of the catalogue, and each stands for the same in both.
     pub fn matches(&self, registry: &Registry) -> bool {
         let catalogue = &self.catalogue;
         let devices = registry.devices.iter().all(|device| {
@@ -61,8 +68,8 @@ impl Wire {
             && counts == known.map(|count| count as usize)
             && measures.all(|id| id < catalogue.measure_count())
             && registry.series.iter().all(|series| {
-                let (device, measure) =
-                    (&registry.devices[series.device as usize], &registry.measures[series.measure as usize]);
+                let device = &registry.devices[series.device as usize];
+                let measure = &registry.measures[series.measure as usize];
                 series.wire_id.is_none_or(|id| {
                     id < catalogue.series_count() && measure.wire_id.is_some() && {
                         let known = catalogue.series(id);
@@ -73,17 +80,20 @@ impl Wire {
             })
     }
 
-    /// Whether the policy has changed a tolerance or threshold since central was last told of it.
+    /// Returns whether the policy has changed the measure's tolerance or thresholds since central was told of
+    /// them.
     pub fn has_stale_rule(&self, measure: &Measure) -> bool {
-        let (known, blank) = (self.catalogue.as_of(self.catalogue.len()), Rule::default());
+        let known = self.catalogue.as_of(self.catalogue.len());
+        let blank = Rule::default();
         let rule = measure.wire_id.and_then(|id| known.rule(id)).unwrap_or(&blank);
-        rule.tolerance != measure.treatment.announced || rule.thresholds != measure.treatment.thresholds
+        rule.tolerance != measure.settings.announced || rule.thresholds != measure.settings.thresholds
     }
 
-    /// Gives ids to the series that a frame is about to send, and adds the hints that are due.
+    /// Assigns wire ids to the series that a frame is about to send, adds the hints that are due, and
+    /// returns the new entries for the frame's header.
     ///
-    /// A revision gets the same ids, which come first, and no hints: those depend on the policy, and
-    /// would conflict with the ones that the slice's own frame brought.
+    /// A revision, which is a slice run again for some of its series, gets the same ids and no hints.
+    /// Hints depend on the policy, and would conflict with those that the slice's first frame brought.
     pub fn announce(
         &mut self,
         policy: &Policy,
@@ -92,10 +102,10 @@ impl Wire {
         watermark: Time,
     ) -> Additions {
         let first = self.catalogue.len();
-        self.name(policy, registry, sending);
+        self.assign_ids(policy, registry, sending);
         let named = self.catalogue.len();
-        for hint in self.hints(policy, registry, sending, watermark) {
-            // Hints are made from the carried state, and one that is out of range is no loss.
+        for hint in self.due_hints(policy, registry, sending, watermark) {
+            // Hints are made from the carried state, and one that is out of range can safely be dropped.
             self.catalogue.push(hint).ok();
         }
         let mut additions = self.catalogue.since(first);
@@ -115,7 +125,9 @@ impl Wire {
         self.catalogue.push(entry).expect("the registry admits only what a catalogue holds");
     }
 
-    fn name(&mut self, policy: &Policy, registry: &mut Registry, sending: &[u32]) {
+    /// Adds an entry for each series in `sending` that has none, and for its device and measure if they are
+    /// new.
+    fn assign_ids(&mut self, policy: &Policy, registry: &mut Registry, sending: &[u32]) {
         if self.catalogue.is_empty() {
             self.add(Entry::Stream { name: policy.name.clone() });
         }
@@ -131,7 +143,7 @@ impl Wire {
             });
             let measure = &mut registry.measures[series.measure as usize];
             let measure = *measure.wire_id.get_or_insert_with(|| {
-                let unit = measure.treatment.unit.clone();
+                let unit = measure.settings.unit.clone();
                 self.add(Entry::Measure { name: measure.name.clone(), text: measure.text, unit });
                 self.catalogue.measure_count() - 1
             });
@@ -140,48 +152,55 @@ impl Wire {
         }
     }
 
-    fn hints(
+    /// Returns the rules and hints about the series in `sending` that the catalogue lacks or has wrong.
+    fn due_hints(
         &self,
         policy: &Policy,
         registry: &mut Registry,
         sending: &[u32],
         watermark: Time,
     ) -> Vec<Entry> {
-        let (known, period) = (self.catalogue.as_of(self.catalogue.len()), policy.period.nanos());
-        let (mut rules, mut paces, mut habits) = (Vec::new(), Vec::new(), Vec::new());
-        // A budget goes to and fro between multiples of a period, which must not grow the catalogue.
+        let known = self.catalogue.as_of(self.catalogue.len());
+        let period = policy.period.nanos();
+        let mut rules = Vec::new();
+        let mut timing_hints = Vec::new();
+        let mut series_hints = Vec::new();
+        // A budget switches back and forth between multiples of a period, which must not grow the catalogue.
         if known.timing().is_none_or(|timing| period % timing.period != 0) {
             rules.push(Entry::Timing(Timing { origin: time::floor(watermark, period), period }));
         }
-        let mut ruled = vec![false; registry.measures.len()];
+        let mut rule_checked = vec![false; registry.measures.len()];
         for &id in sending {
             let series = &mut registry.series[id as usize];
-            let (device, measure) =
-                (&mut registry.devices[series.device as usize], &registry.measures[series.measure as usize]);
+            let device = &mut registry.devices[series.device as usize];
+            let measure = &registry.measures[series.measure as usize];
             let (Some(series_id), Some(device_id), Some(measure_id)) =
                 (series.wire_id, device.wire_id, measure.wire_id)
             else {
                 continue;
             };
-            if !std::mem::replace(&mut ruled[series.measure as usize], true) {
+            if !rule_checked[series.measure as usize] {
+                rule_checked[series.measure as usize] = true;
                 let blank = Rule { measure: measure_id, ..Rule::default() };
                 let rule = Rule {
                     measure: measure_id,
-                    tolerance: measure.treatment.announced,
-                    thresholds: measure.treatment.thresholds.clone(),
+                    tolerance: measure.settings.announced,
+                    thresholds: measure.settings.thresholds.clone(),
                     words: measure.words.clone(),
                 };
                 if rule != *known.rule(measure_id).unwrap_or(&blank) {
                     rules.push(Entry::Rule(rule));
                 }
             }
-            let pace =
-                device.lessons.review(|study, seen| study.pace(device_id, seen, known.pace(device_id)));
-            paces.extend(pace.map(Entry::Pace));
-            let habit =
-                series.lessons.review(|study, seen| study.habit(series_id, seen, known.habit(series_id)));
-            habits.extend(habit.map(Entry::Habit));
+            let timing_hint = device
+                .hint_learner
+                .review(|stats, periods| stats.hint(device_id, periods, known.pace(device_id)));
+            timing_hints.extend(timing_hint.map(Entry::Pace));
+            let series_hint = series
+                .hint_learner
+                .review(|stats, periods| stats.hint(series_id, periods, known.habit(series_id)));
+            series_hints.extend(series_hint.map(Entry::Habit));
         }
-        [rules, paces, habits].concat()
+        [rules, timing_hints, series_hints].concat()
     }
 }

@@ -1,4 +1,5 @@
-//! Making a slice's frame, one device and period at a time.
+//! Builds a slice's frame from the devices' logs, one group at a time. A group is one device's rows in
+//! one period. At a periodic cut, rows of the period that has just begun are held back for the next frame.
 
 use weir_cdm::frame::{Block, Edition, Group, Header, Kind, MAX_FRAME_BYTES, Period, Slice, Stamp, Writer};
 use weir_cdm::ledger::Ledger;
@@ -6,39 +7,41 @@ use weir_cdm::policy::{Encoding, Policy};
 use weir_cdm::time::{self, MILLISECOND, Time};
 
 use super::CutRequest;
-use super::announce::Wire;
-use super::habits::{breaks_habit, breaks_pace};
-use super::heartbeat::LastSent;
-use super::log::Reader;
+use super::announce::SentCatalogue;
+use super::hints::{misses_series_hint, misses_timing_hint};
+use super::last_sent::LastSent;
+use super::log::LogReader;
 use super::registry::Registry;
-use crate::merge::{Cadence, Column, Merger, Reading};
+use crate::merge::{Cadence, Column, MergedBlock, Merger, Reading};
 
 /// A device's log, and which of its rows the frame takes.
-struct Outgoing {
+struct OutgoingLog {
     device: u32,
     log: Vec<u8>,
-    /// How many of the next period's rows, from the first, wait.
+    /// How many of the next period's rows, from the first, are held back and so left out of the frame.
     held: u32,
 }
 
-pub(super) fn frame(
+/// Returns the encoded frame, and leaves only the held rows in the registry's logs.
+pub(super) fn build_frame(
     policy: &Policy,
     registry: &mut Registry,
-    wire: &mut Wire,
+    sent_catalogue: &mut SentCatalogue,
     request: &CutRequest,
     mut ledger: Ledger,
 ) -> Vec<u8> {
     let watermark = time::floor(request.watermark.max(Time::MIN + MILLISECOND), MILLISECOND);
     let next_period = watermark..watermark.saturating_add(policy.period.nanos());
-    let spare_bytes = registry.room.spare_bytes();
-    let (mut outgoing, sending) =
-        sort_out(policy, registry, |time| request.periodic && !request.last && next_period.contains(&time));
+    let spare_bytes = registry.frame_budget.spare_bytes();
+    let (mut outgoing, sending) = take_outgoing(policy, registry, |time| {
+        request.periodic && !request.last && next_period.contains(&time)
+    });
     let CutRequest { run, start, length, last, rejected, quarantined, shed, .. } = *request;
     ledger += Ledger { rejected, quarantined, shed, ..Ledger::default() };
     let header = Header {
         slice: Slice { run, start, length, last },
-        generation: wire.generation,
-        additions: wire.announce(policy, registry, &sending, watermark),
+        generation: sent_catalogue.generation,
+        additions: sent_catalogue.announce(policy, registry, &sending, watermark),
         watermark,
         revision: policy.only_series.is_some(),
         ledger,
@@ -46,12 +49,13 @@ pub(super) fn frame(
     };
     let mut wanted = policy.only_series.clone();
     wanted.iter_mut().for_each(|ids| ids.sort_unstable());
-    let mut packed = Writer::new(&header, &wire.catalogue, Encoding::Packed);
-    let mut plain =
-        (policy.encoding == Encoding::Plain).then(|| Writer::new(&header, &wire.catalogue, Encoding::Plain));
-    let mut assembly = Assembly {
+    // A plain frame may turn out too large, so a packed one is always written as well.
+    let mut packed = Writer::new(&header, &sent_catalogue.catalogue, Encoding::Packed);
+    let mut plain = (policy.encoding == Encoding::Plain)
+        .then(|| Writer::new(&header, &sent_catalogue.catalogue, Encoding::Plain));
+    let mut builder = GroupBuilder {
         policy,
-        hints: wire.catalogue.as_of(wire.catalogue.len()),
+        hints: sent_catalogue.catalogue.as_of(sent_catalogue.catalogue.len()),
         merger: Merger::new(policy, spare_bytes),
         wanted,
         columns: Vec::new(),
@@ -59,8 +63,9 @@ pub(super) fn frame(
     };
     outgoing.sort_unstable_by_key(|outgoing| registry.devices[outgoing.device as usize].wire_id);
     let mut rows = Vec::new();
-    for Outgoing { device, log, held } in &outgoing {
-        let (mut log, mut held) = (Reader::new(log), *held);
+    for OutgoingLog { device, log, held } in &outgoing {
+        let mut log = LogReader::new(log);
+        let mut held = *held;
         rows.clear();
         while let Some(time) = log.next_row() {
             if held > 0 && next_period.contains(&time) {
@@ -76,8 +81,11 @@ pub(super) fn frame(
             let length = policy.period.nanos();
             let period = Period { start: time::floor(first, length), length };
             let (rows, later) = rest.split_at(rest.partition_point(|row| row.0 < period.start + length));
-            if let Some(group) = assembly.group(registry, *device, period, rows) {
-                plain.iter_mut().chain([&mut packed]).for_each(|writer| writer.group(&group));
+            if let Some(group) = builder.group(registry, *device, period, rows) {
+                if let Some(plain) = &mut plain {
+                    plain.group(&group);
+                }
+                packed.group(&group);
             }
             rest = later;
         }
@@ -88,24 +96,28 @@ pub(super) fn frame(
         .unwrap_or_else(|| packed.finish())
 }
 
-/// Takes the logs out of the registry and puts back the rows that wait for the next frame.
-/// Also gives the series that this frame sends, device by device.
-fn sort_out(
+/// Takes the logs out of the registry, and puts back the rows for which `waits` holds, as far as there is
+/// room. Returns the logs, and the ids of the series that this frame sends, device by device.
+fn take_outgoing(
     policy: &Policy,
     registry: &mut Registry,
     waits: impl Fn(Time) -> bool,
-) -> (Vec<Outgoing>, Vec<u32>) {
-    let (mut outgoing, mut sending) = (Vec::new(), Vec::new());
+) -> (Vec<OutgoingLog>, Vec<u32>) {
+    let mut outgoing = Vec::new();
+    let mut sending = Vec::new();
     let mut is_sent = vec![false; registry.series.len()];
     for (device, log) in (0..).zip(registry.take_logs()).filter(|(_, log)| !log.is_empty()) {
-        let (mut reader, mut held) = (Reader::new(&log), 0);
+        let mut reader = LogReader::new(&log);
+        let mut held = 0;
         while let Some(time) = reader.next_row() {
-            if waits(time) && registry.room.may_hold_more() {
+            if waits(time) && registry.frame_budget.may_hold_more() {
                 let mut row = registry.open_row(policy, time);
                 while let Some((series, value)) = reader.next_field() {
                     registry.add_field(&mut row, series, value).expect("a logged row has no series twice");
                 }
-                held += u32::from(registry.close_row(row));
+                if registry.close_row(row) {
+                    held += 1;
+                }
             } else {
                 while let Some((series, _)) = reader.next_field() {
                     is_sent[series as usize] = true;
@@ -115,39 +127,43 @@ fn sort_out(
         sending.extend(
             registry.devices[device as usize].series.iter().filter(|&&series| is_sent[series as usize]),
         );
-        outgoing.push(Outgoing { device, log, held });
+        outgoing.push(OutgoingLog { device, log, held });
     }
     (outgoing, sending)
 }
 
 /// Turns rows into groups, with buffers that serve one group after another.
-struct Assembly<'a> {
+struct GroupBuilder<'a> {
     policy: &'a Policy,
     hints: Edition<'a>,
     merger: Merger,
-    /// The catalogue ids of a revision's series, sorted.
+    /// If the frame is a revision of some series only, their catalogue ids, sorted.
     wanted: Option<Vec<u32>>,
-    /// By slot.
+    /// The current group's readings, indexed by each series' slot in its device.
     columns: Vec<Vec<Reading<'a>>>,
+    /// The time of each of the current group's rows.
     times: Vec<Time>,
 }
 
-impl<'a> Assembly<'a> {
-    /// Nothing, if a revision wants none of the group's series.
+impl<'a> GroupBuilder<'a> {
+    /// Merges `rows` into a group, and updates what the registry remembers of the device and its series.
+    /// Each row is its time and a reader at its first field. Returns `None` if a revision wants none of the
+    /// series.
     fn group(
         &mut self,
         registry: &mut Registry,
         device: u32,
         period: Period,
-        rows: &[(Time, Reader<'a>)],
+        rows: &[(Time, LogReader<'a>)],
     ) -> Option<Group> {
         let present = self.fill_columns(registry, device, rows);
         let Registry { devices, measures, series, .. } = registry;
         let cadence = Cadence::new(&self.times, period.start);
         let device = &mut devices[device as usize];
-        let pace = self.hints.pace(device.wire_id?);
-        device.lessons.learn(pace.is_some_and(|pace| breaks_pace(&cadence, pace)), |study, seen| {
-            study.add(&cadence, rows.len() as u32, rows[0].0 - period.start, period.length, seen)
+        let timing_hint = self.hints.pace(device.wire_id?);
+        let missed = timing_hint.is_some_and(|hint| misses_timing_hint(&cadence, hint));
+        device.hint_learner.learn(missed, |stats, periods| {
+            stats.add(&cadence, rows.len() as u32, rows[0].0 - period.start, period.length, periods)
         });
 
         let mut counters: Vec<_> = present.iter().map(|&id| series[id as usize].counter.take()).collect();
@@ -156,29 +172,31 @@ impl<'a> Assembly<'a> {
             Column {
                 series: series.wire_id.expect("a series is announced before it is sent"),
                 readings: &self.columns[series.slot as usize],
-                treatment: &measures[series.measure as usize].treatment,
+                settings: &measures[series.measure as usize].settings,
                 counter,
             }
         });
         let merged = self.merger.merge(&self.times, &cadence, columns);
 
         let mut blocks: Vec<Block> = Vec::new();
-        for ((&id, counter), parts) in
-            present.iter().zip(counters).zip(merged.chunk_by(|left, right| left.0.series == right.0.series))
+        for ((&id, counter), parts) in present
+            .iter()
+            .zip(counters)
+            .zip(merged.chunk_by(|left, right| left.block.series == right.block.series))
         {
             let series = &mut series[id as usize];
-            let (measure, readings) =
-                (&mut measures[series.measure as usize], &mut self.columns[series.slot as usize]);
-            let (block, moves) = &parts[parts.len() - 1];
+            let measure = &mut measures[series.measure as usize];
+            let readings = &mut self.columns[series.slot as usize];
+            let MergedBlock { block, moves } = &parts[parts.len() - 1];
             series.counter = counter;
-            let missed = self.hints.habit(block.series).is_some_and(|habit| breaks_habit(block, habit));
-            series.lessons.learn(missed, |study, seen| study.add(block, *moves, seen));
+            let missed = self.hints.habit(block.series).is_some_and(|hint| misses_series_hint(block, hint));
+            series.hint_learner.learn(missed, |stats, periods| stats.add(block, *moves, periods));
             let Reading { row, value } = readings[readings.len() - 1];
             let time = self.times[row as usize];
-            // After late readings, what central takes for the latest is not known here.
-            let is_latest = series.last_sent.as_ref().is_none_or(|sent| sent.0 <= time);
+            // After a late reading, the relay cannot tell which item central takes for the latest.
+            let is_latest = series.last_sent.as_deref().is_none_or(|&(sent_time, _)| sent_time <= time);
             series.last_sent = (is_latest && self.policy.heartbeat.is_some())
-                .then(|| Box::new((time, LastSent::new(block, value, &measure.treatment))));
+                .then(|| Box::new((time, LastSent::new(block, value, &measure.settings))));
             if let Kind::State(words) = &block.kind {
                 measure.learn_words(words);
             }
@@ -186,7 +204,7 @@ impl<'a> Assembly<'a> {
         }
         let is_wanted =
             |block: &Block| self.wanted.as_ref().is_none_or(|ids| ids.binary_search(&block.series).is_ok());
-        blocks.extend(merged.into_iter().map(|(block, _)| block).filter(is_wanted));
+        blocks.extend(merged.into_iter().map(|merged| merged.block).filter(is_wanted));
 
         let mut group =
             Group { device: device.wire_id?, period, rows: rows.len() as u32, clock: Vec::new(), blocks };
@@ -195,8 +213,9 @@ impl<'a> Assembly<'a> {
         Some(group).filter(|group| !group.blocks.is_empty())
     }
 
-    /// Gives the series that have readings, in the catalogue's order.
-    fn fill_columns(&mut self, registry: &Registry, device: u32, rows: &[(Time, Reader<'a>)]) -> Vec<u32> {
+    /// Fills `columns` and `times` from `rows`. Returns the series that have readings, in the catalogue's
+    /// order.
+    fn fill_columns(&mut self, registry: &Registry, device: u32, rows: &[(Time, LogReader<'a>)]) -> Vec<u32> {
         let slots = registry.devices[device as usize].series.len();
         self.columns.resize_with(slots.max(self.columns.len()), Vec::new);
         self.times.clear();

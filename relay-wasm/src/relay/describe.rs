@@ -1,4 +1,4 @@
-//! A decoded message as the JSON that `weir decode` prints.
+//! Writes a decoded or rejected message as the JSON that `weir decode` prints.
 
 use weir_cdm::time::rfc3339;
 
@@ -8,7 +8,7 @@ fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
-/// Of a name that comes twice, the first counts, as it does in a frame.
+/// Returns a JSON object of names and encoded values. If a name comes twice the first counts, as in a frame.
 fn object<'a>(members: impl Iterator<Item = (&'a str, String)>) -> String {
     let mut seen = std::collections::BTreeSet::new();
     let members = members.filter(|(name, _)| seen.insert(*name));
@@ -16,6 +16,7 @@ fn object<'a>(members: impl Iterator<Item = (&'a str, String)>) -> String {
     format!("{{{}}}", members.join(","))
 }
 
+/// Returns one row as JSON, with numbers and flags under `values` and texts under `states`.
 fn reading(row: Row<'_>) -> String {
     let dimensions = object(row.dimensions().map(|(name, value)| (name, quoted(value))));
     let values = object(row.fields().filter_map(|(name, value)| match value {

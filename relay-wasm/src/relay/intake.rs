@@ -1,38 +1,45 @@
-//! One message's way into the logs and the ledger.
+//! Takes in one message: decodes it, drops it if it is a duplicate, appends its rows to the devices' logs,
+//! and counts it in the ledger under exactly one outcome.
+
+use std::time::Duration;
 
 use weir_cdm::frame::{MAX_DIMENSIONS, MAX_TEXT_BYTES};
 use weir_cdm::policy::Policy;
-use weir_cdm::time::{self, DAY, MINUTE, Time};
+use weir_cdm::time::{self, DAY, Time};
 
 use super::Relay;
-use super::alarms::Watch;
-use super::registry::{MAX_NAME_BYTES, Refusal, Registry, write_key};
+use super::alarms::AlarmChecker;
+use super::registry::{Refusal, Registry, write_key};
 use super::retained::Delivery;
-use crate::decoded::{Decoder, Event, Message, Row, Value};
+use crate::decoded::{Decoder, Event, MAX_NAME_BYTES, Message, Row, Value};
 use crate::merge::number_of;
 
-/// The most events of each kind that one push gives. Alarms have their own rate limit.
+/// The most events of each kind that one push returns. Alarms have their own rate limit.
 pub const MAX_EVENTS: usize = 64;
+/// How much of a rejected payload goes into its event.
 const SAMPLE_BYTES: usize = 120;
-/// By arrival time.
-const WARNING_INTERVAL: i64 = 10 * MINUTE;
-/// Any period that holds a time up to this size has both its ends in range.
-const LARGEST_TIME: u64 = (i64::MAX - 2 * Policy::LONGEST_PERIOD.nanos()) as u64;
+/// The least time, by arrival, between two warnings about refused values.
+const WARNING_INTERVAL: Duration = Duration::from_secs(10 * 60);
+/// How far from the epoch a reading may be. Any period that holds such a time has both its ends in range.
+const MAX_TIME_NANOS: u64 = (i64::MAX - 2 * Policy::LONGEST_PERIOD.nanos()) as u64;
 
+/// The events of one push. Those beyond [`MAX_EVENTS`] of a kind are dropped.
 #[derive(Default)]
 pub(super) struct Events {
     list: Vec<Event>,
-    counts: [usize; 3],
+    rejections: usize,
+    warnings: usize,
+    publishes: usize,
 }
 
 impl Events {
     fn add(&mut self, event: Event) {
-        let count = &mut self.counts[match event {
-            Event::Rejected { .. } => 0,
-            Event::Warning { .. } => 1,
-            Event::Publish { .. } => 2,
+        let count = match event {
+            Event::Rejected { .. } => &mut self.rejections,
+            Event::Warning { .. } => &mut self.warnings,
+            Event::Publish { .. } => &mut self.publishes,
             Event::Alarm(_) => return self.list.push(event),
-        }];
+        };
         if *count < MAX_EVENTS {
             *count += 1;
             self.list.push(event);
@@ -46,16 +53,20 @@ impl Events {
 
 /// What became of a message's rows.
 #[derive(Default)]
-struct Tally {
+struct RowOutcomes {
+    /// Rows of which at least one field was logged.
     kept: u64,
+    /// Rows dropped as repeats of recent ones.
     repeated: u64,
+    /// Fields, not rows, that were left out.
     refused: u64,
     /// The first refusal, in words.
     complaint: Option<String>,
 }
 
 impl<D: Decoder> Relay<D> {
-    pub(super) fn take(&mut self, message: &Message<'_>, events: &mut Events) {
+    /// Adds one message to the slice.
+    pub(super) fn take_message(&mut self, message: &Message<'_>, events: &mut Events) {
         self.decoded.clear();
         let outcome = self.decoder.decode(message, &mut self.decoded);
         self.decoded.events.drain(..).for_each(|event| events.add(event));
@@ -69,31 +80,38 @@ impl<D: Decoder> Relay<D> {
             self.ledger.rejected += 1;
             return events.add(rejected(rejection.0));
         }
-        if self.is_repeated_replay(message) || self.repeats.is_resend(&self.policy, message, &self.decoded) {
+        if self.is_repeated_replay(message) || self.duplicates.is_resend(&self.policy, message, &self.decoded)
+        {
             self.ledger.duplicate += 1;
             return;
         }
-        let tally = self.file_rows(message.arrival, events);
-        let refused = tally.refused.saturating_add(self.decoded.refused_values);
-        if tally.kept == 0 && tally.repeated > 0 {
+        let outcomes = self.log_rows(message.arrival, events);
+        let refused = outcomes.refused.saturating_add(self.decoded.refused_values);
+        if outcomes.kept == 0 && outcomes.repeated > 0 {
             self.ledger.duplicate += 1;
             return;
         }
         let ledger = &mut self.ledger;
         ledger.absent_values = ledger.absent_values.saturating_add(self.decoded.absent_values);
         ledger.refused_values = ledger.refused_values.saturating_add(refused);
-        if tally.kept == 0 && refused > 0 {
+        if outcomes.kept == 0 && refused > 0 {
             ledger.rejected += 1;
-            let cause = tally.complaint.clone().unwrap_or_else(|| "none of its values could be used".into());
+            let cause =
+                outcomes.complaint.clone().unwrap_or_else(|| "none of its values could be used".into());
             events.add(rejected(cause));
         } else {
-            *if tally.kept == 0 { &mut ledger.empty } else { &mut ledger.counted } += 1;
+            if outcomes.kept == 0 {
+                ledger.empty += 1;
+            } else {
+                ledger.counted += 1;
+            }
             ledger.retimed_rows = ledger.retimed_rows.saturating_add(self.decoded.retimed_rows);
-            self.repeats.note_id(&self.policy, message, &self.decoded);
+            self.duplicates.note_id(&self.policy, message, &self.decoded);
         }
-        let due =
-            self.last_warning.is_none_or(|last| last.abs_diff(message.arrival) >= WARNING_INTERVAL as u64);
-        if let Some(advice) = tally.complaint.filter(|_| due) {
+        let due = self
+            .last_warning
+            .is_none_or(|last| Duration::from_nanos(last.abs_diff(message.arrival)) >= WARNING_INTERVAL);
+        if let Some(advice) = outcomes.complaint.filter(|_| due) {
             self.last_warning = Some(message.arrival);
             events.add(Event::Warning { topic: topic(), advice });
         }
@@ -104,7 +122,7 @@ impl<D: Decoder> Relay<D> {
         if self.decoded.rows().all(|row| row.fields().len() == 0) {
             return false;
         }
-        match self.repeats.topics.observe(message, self.policy.max_series as usize) {
+        match self.duplicates.topics.observe(message, self.policy.max_series as usize) {
             Delivery::First => false,
             Delivery::Repeated => true,
             // Had the message been counted, its series would be known.
@@ -123,50 +141,57 @@ impl<D: Decoder> Relay<D> {
         })
     }
 
-    fn file_rows(&mut self, arrival: Time, events: &mut Events) -> Tally {
-        let mut watch = Watch { throttle: &mut self.throttle, arrival, alarms: Vec::new() };
-        let (mut tally, mut key) = (Tally::default(), std::mem::take(&mut self.key));
+    /// Appends the decoded rows to their devices' logs, except repeats, and checks them for alarms.
+    fn log_rows(&mut self, arrival: Time, events: &mut Events) -> RowOutcomes {
+        let mut alarm_checker =
+            AlarmChecker { alarm_limiter: &mut self.alarm_limiter, arrival, alarms: Vec::new() };
+        let mut outcomes = RowOutcomes::default();
+        let mut key = std::mem::take(&mut self.key);
         for row in self.decoded.rows().filter(|row| row.fields().len() > 0) {
             write_key(&mut key, row.dimensions());
-            if self.repeats.is_repeat(&self.policy, &key, row, arrival) {
-                tally.repeated += 1;
-            } else if file_row(&mut self.registry, &self.policy, &key, row, &mut tally, &mut watch) {
-                tally.kept += 1;
-                self.repeats.note_row(&self.policy, &key, row);
+            if self.duplicates.is_repeat(&self.policy, &key, row, arrival) {
+                outcomes.repeated += 1;
+            } else if log_row(&mut self.registry, &self.policy, &key, row, &mut outcomes, &mut alarm_checker)
+            {
+                outcomes.kept += 1;
+                self.duplicates.note_row(&self.policy, &key, row);
             }
         }
-        watch.alarms.into_iter().for_each(|alarm| events.add(Event::Alarm(alarm.into())));
-        self.repeats.end_message(arrival);
+        alarm_checker.alarms.into_iter().for_each(|alarm| events.add(Event::Alarm(alarm.into())));
+        self.duplicates.end_message(arrival);
         self.key = key;
-        tally
+        outcomes
     }
 }
 
-pub(super) fn is_storable(time: Time, value: Value<'_>) -> Result<(), Refusal> {
+/// Checks that a frame can hold this time and value.
+pub(super) fn check_storable(time: Time, value: Value<'_>) -> Result<(), Refusal> {
     match value {
-        _ if time.unsigned_abs() > LARGEST_TIME => Err(Refusal::Time),
+        _ if time.unsigned_abs() > MAX_TIME_NANOS => Err(Refusal::Time),
         Value::Number(number) if !number.is_valid() => Err(Refusal::Value),
         Value::Text(text) if text.len() > MAX_TEXT_BYTES => Err(Refusal::Value),
         _ => Ok(()),
     }
 }
 
-/// Says whether any of the row's fields was kept.
-fn file_row(
+/// Appends a row to the log of the device with this `key`, and returns whether any of its fields was kept.
+fn log_row(
     registry: &mut Registry,
     policy: &Policy,
     key: &[u8],
     row: Row<'_>,
-    tally: &mut Tally,
-    watch: &mut Watch<'_>,
+    outcomes: &mut RowOutcomes,
+    alarm_checker: &mut AlarmChecker<'_>,
 ) -> bool {
     let mut open = registry.open_row(policy, time::floor(row.time, policy.time_step.nanos()));
-    let (mut device, mut slot) = (registry.device(key), 0);
+    let mut device = registry.device(key);
+    // Fields usually come in the same order each time, so the series in the next slot is tried first.
+    let mut slot = 0;
     for (name, value) in row.fields() {
         let text = matches!(value, Value::Text(_));
-        let mut file = || {
-            is_storable(row.time, value)?;
-            if !registry.room.has_space() {
+        let mut log_field = || {
+            check_storable(row.time, value)?;
+            if !registry.frame_budget.has_space() {
                 return Err(Refusal::NoRoom);
             }
             let id = match device.and_then(|device| registry.find(device, slot, name, text)) {
@@ -174,21 +199,24 @@ fn file_row(
                 None => registry.admit(policy, device, row, name, text)?,
             };
             let series = &mut registry.series[id as usize];
-            (device, slot, series.day) = (Some(series.device), series.slot + 1, registry.today);
+            series.day = registry.today;
+            device = Some(series.device);
+            slot = series.slot + 1;
             registry.add_field(&mut open, id, value)?;
             if !policy.alarms.is_empty() {
-                watch.observe(policy, registry, id, row.time, number_of(value));
+                alarm_checker.observe(policy, registry, id, row.time, number_of(value));
             }
             Ok(())
         };
-        if let Err(refusal) = file() {
-            tally.refused += 1;
-            tally.complaint.get_or_insert_with(|| complaint(refusal, policy, row, name));
+        if let Err(refusal) = log_field() {
+            outcomes.refused += 1;
+            outcomes.complaint.get_or_insert_with(|| complaint(refusal, policy, row, name));
         }
     }
     registry.close_row(open)
 }
 
+/// Returns a sentence for the operator on why the field `name` of `row` was left out.
 fn complaint(refusal: Refusal, policy: &Policy, row: Row<'_>, name: &str) -> String {
     let cause = match refusal {
         Refusal::TooManySeries => format!(

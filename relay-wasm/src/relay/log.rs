@@ -1,7 +1,8 @@
-//! The rows of a device that wait for a frame, in a few bytes a reading.
+//! An in-memory log of one device's rows that wait for a frame, at a few bytes a reading. Rows that are
+//! held back at a cut go into the carried state in this form, so the encoding must not change.
 //!
-//! A row is its time, less that of the row before, then its fields, then a zero. A field is its
-//! series and type, then its value. Numbers are LEB128, with the sign in the lowest bit.
+//! A row is its time minus that of the row before, then its fields, then a zero byte. A field is the number
+//! `(series + 1) << 2 | type`, then its value. Numbers are LEB128, and signed ones are zigzag-encoded.
 
 use weir_cdm::decimal::Decimal;
 use weir_cdm::frame::MAX_TEXT_BYTES;
@@ -10,11 +11,13 @@ use weir_cdm::time::Time;
 use crate::decoded::Value;
 
 const END_OF_ROW: u8 = 0;
+// The types of a field.
 const NUMBER: u64 = 0;
 const FALSE: u64 = 1;
 const TRUE: u64 = 2;
 const TEXT: u64 = 3;
 
+/// Writes rows: for each, [`Log::begin_row`], its fields and [`Log::end_row`].
 #[derive(Debug, Default)]
 pub(super) struct Log {
     bytes: Vec<u8>,
@@ -26,6 +29,7 @@ impl Log {
         &self.bytes
     }
 
+    /// Returns the bytes, and leaves the log empty.
     pub fn take(&mut self) -> Vec<u8> {
         std::mem::take(self).bytes
     }
@@ -69,24 +73,25 @@ impl Log {
     }
 }
 
-/// Reads a log. On bytes that no [`Log`] wrote it stops short, which [`Reader::is_done`] then shows.
+/// Reads a log. It stops early on malformed bytes, and [`LogReader::is_done`] then returns false.
 #[derive(Clone, Copy)]
-pub(super) struct Reader<'a> {
+pub(super) struct LogReader<'a> {
     rest: &'a [u8],
     time: Time,
     failed: bool,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> LogReader<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { rest: bytes, time: 0, failed: false }
     }
 
+    /// Returns whether the whole log has been read without error.
     pub fn is_done(&self) -> bool {
         self.rest.is_empty() && !self.failed
     }
 
-    /// Moves on to the next row, once all fields of this one have been read.
+    /// Moves to the next row and returns its time. All fields of the current row must have been read.
     pub fn next_row(&mut self) -> Option<Time> {
         if self.rest.is_empty() || self.failed {
             return None;
@@ -97,7 +102,7 @@ impl<'a> Reader<'a> {
         time
     }
 
-    /// The row's next series and its value.
+    /// Returns the series and value of the row's next field, or `None` at the end of the row.
     #[inline]
     pub fn next_field(&mut self) -> Option<(u32, Value<'a>)> {
         if let [END_OF_ROW, rest @ ..] = self.rest {
@@ -134,7 +139,7 @@ impl<'a> Reader<'a> {
 
     #[inline]
     fn number(&mut self) -> Option<u128> {
-        // Nearly all numbers fit 63 bits, which are much the faster to shift.
+        // Nearly all numbers fit in 63 bits, and a `u64` is much faster to shift than a `u128`.
         let mut low = 0_u64;
         for shift in (0..63).step_by(7) {
             let byte = *self.rest.split_off_first()?;

@@ -1,20 +1,22 @@
 //! The relay's state machine: messages are pushed in, and cuts take frames out.
 //!
-//! [`intake`] files each row in its device's [`log`], under the ids of the [`registry`]. At a
-//! [`cut`] the logs are merged into groups, and what has to outlive the slice goes into the [`state`].
+//! [`intake`] appends each row to its device's [`log`], under the ids of the [`registry`]. At a
+//! [`cut`] the logs are merged into a frame, and what has to outlive the slice goes into the [`state`].
 
 mod alarms;
 mod announce;
 mod cut;
 mod describe;
-mod habits;
+mod duplicates;
+mod frame_budget;
 mod heartbeat;
+mod hints;
 mod intake;
+mod last_sent;
 mod log;
+mod raised;
 mod registry;
-mod repeats;
 mod retained;
-mod room;
 mod state;
 
 use weir_cdm::ledger::Ledger;
@@ -22,70 +24,89 @@ use weir_cdm::policy::Policy;
 use weir_cdm::time::Time;
 
 use crate::decoded::{Decoded, Decoder, Event, Message};
-use alarms::Throttle;
-use announce::Wire;
+use alarms::AlarmRateLimiter;
+use announce::SentCatalogue;
+use duplicates::DuplicateFilter;
 use intake::Events;
 pub use intake::MAX_EVENTS;
-pub use registry::MAX_NAME_BYTES;
 use registry::Registry;
-use repeats::Repeats;
-pub(crate) use room::block_bytes;
 
 /// Turns one stream's messages into frames. Its output depends on nothing but its input.
 pub struct Relay<D> {
     policy: Policy,
     decoder: D,
+    /// The rows of the current message. The buffer is reused.
     decoded: Decoded,
     registry: Registry,
-    repeats: Repeats,
-    wire: Wire,
-    throttle: Throttle,
+    duplicates: DuplicateFilter,
+    sent_catalogue: SentCatalogue,
+    alarm_limiter: AlarmRateLimiter,
     /// The watermark of the last frame, kept only under a heartbeat.
     last_sent: Option<Time>,
-    /// The state as the host has it.
+    /// The state that the host last received, to tell whether it has changed.
     saved: Vec<u8>,
+    /// What became of the current slice's messages.
     ledger: Ledger,
+    /// The arrival time of the last message that caused a warning about a refused value.
     last_warning: Option<Time>,
-    /// The present row's device, kept so that looking it up allocates nothing.
+    /// The key of the current row's device. The buffer is reused, so that a lookup allocates nothing.
     key: Vec<u8>,
 }
 
+/// The result of [`Relay::push`].
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Progress {
-    /// If fewer than were given, the slice is full. At least one is taken after a cut.
+    /// How many messages were taken. If fewer than were given, the slice is full: the host cuts, and
+    /// pushes the rest again. At least one is taken after a cut.
     pub taken: u32,
-    /// The earliest time of the readings that wait for a frame.
+    /// The earliest time of the readings that wait for a frame, or `None` if there are none.
     pub earliest: Option<Time>,
+    /// What the host has to act on at once.
     pub events: Vec<Event>,
 }
 
+/// Describes the slice that [`Relay::cut`] is to end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CutRequest {
+    /// The run of the journal that holds the slice. Each start of the gateway begins a run.
     pub run: u32,
+    /// The slice's first position in the run.
     pub start: u64,
+    /// The number of positions in the slice.
     pub length: u64,
+    /// Whether the slice is the last of its run. If so, no reading is held back.
     pub last: bool,
-    /// Whole milliseconds.
+    /// Every reading that had arrived by this time, and is timed before it, is in this slice or an earlier
+    /// one. The frame has it rounded down to whole milliseconds.
     pub watermark: Time,
-    /// The cut ends a period, at the watermark.
+    /// Whether the cut ends a period, at the watermark. If so, readings of the next period are held back
+    /// in the carried state, and a policy with a heartbeat may defer the frame.
     pub periodic: bool,
-    /// Messages of the slice that the host kept from the relay.
+    /// The number of the slice's messages that the host rejected without pushing them.
     pub rejected: u64,
+    /// The number of the slice's messages that the host withheld because they make the module fail.
     pub quarantined: u64,
+    /// The number of the slice's messages that the host dropped to shed load.
     pub shed: u64,
 }
 
+/// The result of a [`Relay::cut`] that ended the slice.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CutResult {
+    /// The encoded frame.
     pub frame: Vec<u8>,
-    /// What [`Relay::open`] needs to go on from here, unless it is unchanged.
+    /// The carried state, from which [`Relay::open`] can resume. `None` if it has not changed.
     pub state: Option<Vec<u8>>,
-    /// The earliest time of the readings held back.
+    /// The earliest time of the readings held back for the next frame, or `None` if there are none.
     pub earliest: Option<Time>,
 }
 
 impl<D: Decoder> Relay<D> {
-    /// `state` is empty at first. If `generation` is not its own, the catalogue is begun anew.
+    /// Creates a relay from a policy and a carried state, which is empty at first. If `generation` is not
+    /// the one in the state, a new catalogue is begun under that number.
+    ///
+    /// Returns an error message if the policy is invalid, the state is damaged or of another version, or
+    /// the decoder refuses to open.
     pub fn open(policy_toml: &str, state: &[u8], generation: u32) -> Result<Self, String> {
         let policy = Policy::from_toml(policy_toml).map_err(|error| error.to_string())?;
         let carried = state::read(state, &policy, generation)?;
@@ -94,9 +115,9 @@ impl<D: Decoder> Relay<D> {
             policy,
             decoded: Decoded::default(),
             registry: carried.registry,
-            repeats: carried.repeats,
-            wire: carried.wire,
-            throttle: carried.throttle,
+            duplicates: carried.duplicates,
+            sent_catalogue: carried.sent_catalogue,
+            alarm_limiter: carried.alarm_limiter,
             last_sent: carried.last_sent,
             saved: state.to_vec(),
             ledger: Ledger::default(),
@@ -105,34 +126,40 @@ impl<D: Decoder> Relay<D> {
         })
     }
 
+    /// Adds messages to the current slice, in order, until the slice is full.
     pub fn push<'a>(&mut self, messages: impl IntoIterator<Item = Message<'a>>) -> Progress {
-        let (mut taken, mut events) = (0, Events::default());
+        let mut taken = 0;
+        let mut events = Events::default();
         for message in messages {
-            if self.ledger.messages() > 0 && !self.registry.room.may_take(message.payload.len()) {
+            if self.ledger.messages() > 0 && !self.registry.frame_budget.may_take(message.payload.len()) {
                 break;
             }
-            self.take(&message, &mut events);
+            self.take_message(&message, &mut events);
             taken += 1;
         }
         Progress { taken, earliest: self.registry.earliest, events: events.into_list() }
     }
 
-    /// Ends the slice. Only a periodic cut under a heartbeat may give nothing, and it then changes nothing.
+    /// Ends the slice, and returns its frame.
+    ///
+    /// Returns `None` only for a periodic cut under a policy with a heartbeat, when there is nothing new to
+    /// send. The relay is then unchanged, and the slice continues.
     pub fn cut(&mut self, request: &CutRequest) -> Option<CutResult> {
-        if heartbeat::may_wait(&self.policy, &self.registry, &self.wire, self.last_sent, request) {
+        if heartbeat::may_defer(&self.policy, &self.registry, &self.sent_catalogue, self.last_sent, request) {
             return None;
         }
         let ledger = std::mem::take(&mut self.ledger);
-        let frame = cut::frame(&self.policy, &mut self.registry, &mut self.wire, request, ledger);
+        let frame =
+            cut::build_frame(&self.policy, &mut self.registry, &mut self.sent_catalogue, request, ledger);
         self.last_sent = self.policy.heartbeat.map(|_| request.watermark);
-        self.repeats.expire(&self.policy);
+        self.duplicates.expire(&self.policy);
         let state = state::write(
             &self.registry,
-            &self.repeats,
-            &self.wire,
+            &self.duplicates,
+            &self.sent_catalogue,
             self.last_sent,
             &self.decoder.state(),
-            &self.throttle,
+            &self.alarm_limiter,
         );
         let changed = state != self.saved;
         self.saved = state;
@@ -143,7 +170,8 @@ impl<D: Decoder> Relay<D> {
         })
     }
 
-    /// How the message is read, as JSON. It adds to no frame, but the decoder may learn from it.
+    /// Returns how the message is read, as the JSON that `weir decode` prints. This adds to no frame, but
+    /// the decoder may learn from the message, as it does from a Sparkplug birth.
     pub fn describe(&mut self, message: &Message<'_>) -> String {
         self.decoded.clear();
         match self.decoder.decode(message, &mut self.decoded) {

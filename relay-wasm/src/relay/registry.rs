@@ -1,7 +1,8 @@
-//! The devices, measures and series that a relay has admitted, and their waiting readings.
+//! The devices, measures and series that a relay has admitted, and their readings that wait for a frame.
 //!
-//! Its ids are its own. They outlast generations, and [`announce`](super::announce) maps them to a
-//! catalogue's. Hash maps are only ever looked up, so their order reaches no frame.
+//! An id here is an index into one of the registry's lists. These ids outlast a generation of the catalogue,
+//! and [`announce`](super::announce) maps them to the catalogue's, the wire ids. Hash maps are only ever
+//! looked up, so their order cannot affect a frame. The serde names are those of the carried state.
 
 use std::collections::HashMap;
 
@@ -11,49 +12,55 @@ use weir_cdm::frame::{MAX_DIMENSIONS, Rule};
 use weir_cdm::policy::{Policy, RESERVED_COLUMNS};
 use weir_cdm::time::Time;
 
-use super::alarms::{self, Raised};
-use super::habits::{DeviceStudy, Lessons, SeriesStudy};
-use super::heartbeat::LastSent;
+use super::frame_budget::{ENTRY_BYTES, FrameBudget, SizeEstimate};
+use super::hints::{DeviceStats, HintLearner, SeriesStats};
+use super::last_sent::LastSent;
 use super::log::Log;
-use super::room::{self, Room, Tab};
-use crate::decoded::{Row, Value};
-use crate::merge::{CounterMemory, Treatment};
+use super::raised::{self, RaisedAlarm};
+use crate::decoded::{MAX_NAME_BYTES, Row, Value};
+use crate::merge::{CounterMemory, MeasureSettings};
 
-/// Of a measure's name or unit, and of a dimension's name or value.
-pub const MAX_NAME_BYTES: usize = 256;
-/// States longer than this are spelled out in each frame.
+/// A state's text that is longer than this stays out of the catalogue, and is spelled out in each frame.
 const MAX_WORD_BYTES: usize = 64;
-/// No UTF-8 text has this byte.
+/// Ends each name and value in a device's key. No UTF-8 text has this byte.
 const SEPARATOR: u8 = 0xFF;
 
+/// One set of dimension values.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Device {
+    /// Names and values, sorted by name.
     #[serde(rename = "d")]
     pub dimensions: Vec<(String, String)>,
+    /// The id in the catalogue, or `None` until a frame has announced it.
     #[serde(rename = "i", default, skip_serializing_if = "Option::is_none")]
     pub wire_id: Option<u32>,
     #[serde(rename = "l", default)]
-    pub lessons: Lessons<DeviceStudy>,
-    /// In the order in which they first came, which is usually that of a message's fields.
+    pub hint_learner: HintLearner<DeviceStats>,
+    /// The ids of its series in the order in which they first came, which is usually that of a message's
+    /// fields.
     #[serde(skip)]
     pub series: Vec<u32>,
     #[serde(skip)]
     pub log: Log,
 }
 
+/// A field's name and type, which all devices share.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Measure {
     pub name: String,
+    /// Whether the values are text. Numbers and text under one name are two measures.
     pub text: bool,
     pub wire_id: Option<u32>,
+    /// The first texts that were seen. The catalogue lists them, so that frames need not spell them out.
     pub words: Vec<String>,
     #[serde(skip)]
-    pub treatment: Treatment,
-    /// Its entries have been charged to this slice.
+    pub settings: MeasureSettings,
+    /// Whether its catalogue entries have been charged to this slice's frame budget.
     #[serde(skip)]
     charged: bool,
 }
 
+/// One measure of one device.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Series {
     #[serde(rename = "d")]
@@ -66,21 +73,23 @@ pub(super) struct Series {
     #[serde(rename = "a")]
     pub day: i32,
     #[serde(rename = "l", default)]
-    pub lessons: Lessons<SeriesStudy>,
+    pub hint_learner: HintLearner<SeriesStats>,
     #[serde(rename = "c", default, skip_serializing_if = "Option::is_none")]
     pub counter: Option<Box<CounterMemory>>,
+    /// Under a heartbeat, the time of the last reading sent, and the values that would count as unchanged.
     #[serde(rename = "s", default, skip_serializing_if = "Option::is_none")]
     pub last_sent: Option<Box<(Time, LastSent)>>,
+    /// The alarms that are raised on it.
     #[serde(rename = "r", default, skip_serializing_if = "Vec::is_empty")]
-    pub raised: Vec<Raised>,
-    /// Its place among its device's series.
+    pub raised: Vec<RaisedAlarm>,
+    /// Its index in its device's list of series.
     #[serde(skip)]
     pub slot: u32,
-    /// The number of the last row that it was in.
+    /// The number of the last row that held it, by which a field that comes twice in a row is noticed.
     #[serde(skip)]
     last_row: u64,
     #[serde(skip)]
-    tab: Tab,
+    size_estimate: SizeEstimate,
 }
 
 #[derive(Default)]
@@ -88,35 +97,48 @@ pub(super) struct Registry {
     pub devices: Vec<Device>,
     pub measures: Vec<Measure>,
     pub series: Vec<Series>,
-    pub room: Room,
+    pub frame_budget: FrameBudget,
     /// The earliest time in the logs.
     pub earliest: Option<Time>,
-    /// The day on which the last message arrived.
+    /// The day, from the epoch, on which the last message arrived.
     pub today: i32,
+    /// By the key that [`write_key`] writes.
     device_ids: HashMap<Vec<u8>, u32, FixedState>,
-    /// Of numbers, and of text.
+    /// By name: the measures of numbers at index 0, and those of text at index 1.
     measure_ids: [HashMap<String, u32, FixedState>; 2],
+    /// By the ids of the device and the measure.
     series_ids: HashMap<(u32, u32), u32, FixedState>,
+    /// How many rows have been opened, which is also the number of the current one.
     rows: u64,
 }
 
-/// A row that is being added to a device's log. It is begun with its first field.
+/// A row that is being added to a device's log. Nothing is written until it has a field.
 pub(super) struct OpenRow {
     time: Time,
+    /// The number of its period, counted from the epoch.
     period: i64,
+    /// `None` until the first field is added.
     device: Option<u32>,
 }
 
 /// Why a field is left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Refusal {
+    /// The stream has `max_series` series already.
     TooManySeries,
+    /// The measure's name is empty or too long.
     Name,
+    /// There are too many dimensions, or one is repeated, unnamed or too long.
     Dimensions,
+    /// A dimension has the name of a column that every table has.
     ReservedDimension,
+    /// The number is out of range, or the text is too long.
     Value,
+    /// The time is too far from the epoch.
     Time,
+    /// The row has this field already.
     Twice,
+    /// The frame is full.
     NoRoom,
 }
 
@@ -125,6 +147,7 @@ pub(super) fn write_key<'a>(
     key: &mut Vec<u8>,
     dimensions: impl ExactSizeIterator<Item = (&'a str, &'a str)>,
 ) {
+    // Most devices have few dimensions, and a small array is cheaper to set up for each row.
     const FEW: usize = 4;
     if dimensions.len() <= FEW {
         write_sorted::<FEW>(key, dimensions);
@@ -133,12 +156,17 @@ pub(super) fn write_key<'a>(
     }
 }
 
-fn write_sorted<'a, const MOST: usize>(
+/// Writes the key of the first `CAPACITY` dimensions, which it sorts on the stack.
+fn write_sorted<'a, const CAPACITY: usize>(
     key: &mut Vec<u8>,
     dimensions: impl Iterator<Item = (&'a str, &'a str)>,
 ) {
-    let mut sorted = [("", ""); MOST];
-    let count = sorted.iter_mut().zip(dimensions).map(|(place, pair)| *place = pair).count();
+    let mut sorted = [("", ""); CAPACITY];
+    let mut count = 0;
+    for (place, pair) in sorted.iter_mut().zip(dimensions) {
+        *place = pair;
+        count += 1;
+    }
     sorted[..count].sort_unstable();
     key.clear();
     for text in sorted[..count].iter().flat_map(|&(name, value)| [name, value]) {
@@ -151,6 +179,7 @@ fn is_name(name: &str) -> bool {
     (1..=MAX_NAME_BYTES).contains(&name.len())
 }
 
+/// Checks that the catalogue can hold these dimensions, which must be sorted by name.
 pub(super) fn check_dimensions(dimensions: &[(String, String)]) -> Result<(), Refusal> {
     let reserved = |name: &str| RESERVED_COLUMNS.iter().any(|column| column.eq_ignore_ascii_case(name));
     if dimensions.iter().any(|(name, _)| reserved(name)) {
@@ -163,6 +192,7 @@ pub(super) fn check_dimensions(dimensions: &[(String, String)]) -> Result<(), Re
 }
 
 impl Measure {
+    /// Adds new texts to those that the catalogue lists for the measure, as far as there is room.
     pub fn learn_words(&mut self, words: &[String]) {
         for word in words.iter().filter(|word| word.len() <= MAX_WORD_BYTES) {
             if self.words.len() < Rule::MOST_WORDS && !self.words.contains(word) {
@@ -171,26 +201,28 @@ impl Measure {
         }
     }
 
+    /// Returns whether a measure read from a carried state is within the catalogue's limits.
     pub fn is_valid(&self) -> bool {
         is_name(&self.name)
             && self.words.len() <= Rule::MOST_WORDS
             && self.words.iter().all(|word| word.len() <= MAX_WORD_BYTES)
     }
 
-    /// The most that its entry and its rule take in a frame.
+    /// Returns the most bytes that the measure's catalogue entry and its rule take in a frame.
     fn entry_bytes(&self) -> u32 {
         let words = if self.text { Rule::MOST_WORDS * (MAX_WORD_BYTES + 2) } else { 0 };
-        let unit = self.treatment.unit.as_ref().map_or(0, String::len);
-        4 * room::ENTRY + (self.name.len() + unit + words) as u32
+        let unit = self.settings.unit.as_ref().map_or(0, String::len);
+        4 * ENTRY_BYTES + (self.name.len() + unit + words) as u32
     }
 }
 
 impl Registry {
+    /// Returns the id of the device whose dimensions [`write_key`] wrote as `key`.
     pub fn device(&self, key: &[u8]) -> Option<u32> {
         self.device_ids.get(key).copied()
     }
 
-    /// A device's series of this name and type. `slot` is where to look first.
+    /// Returns the id of the device's series of this name and type. `slot` is where to look first.
     #[inline]
     pub fn find(&self, device: u32, slot: u32, name: &str, text: bool) -> Option<u32> {
         let likely = self.devices[device as usize].series.get(slot as usize).copied().filter(|&id| {
@@ -213,7 +245,7 @@ impl Registry {
         &self.measures[self.series[series as usize].measure as usize]
     }
 
-    /// Adds a series, with its device and its measure if those are new too.
+    /// Adds a series, with its device and its measure if those are new too, and returns its id.
     pub fn admit(
         &mut self,
         policy: &Policy,
@@ -246,7 +278,8 @@ impl Registry {
     }
 
     pub fn add_device(&mut self, device: Device) -> u32 {
-        let (id, mut key) = (self.devices.len() as u32, Vec::new());
+        let id = self.devices.len() as u32;
+        let mut key = Vec::new();
         write_key(&mut key, device.dimensions.iter().map(|(name, value)| (name.as_str(), value.as_str())));
         self.device_ids.insert(key, id);
         self.devices.push(device);
@@ -257,14 +290,14 @@ impl Registry {
         let id = self.measures.len() as u32;
         self.measure_ids[usize::from(measure.text)].insert(measure.name.clone(), id);
         self.measures
-            .push(Measure { treatment: Treatment::new(policy, &measure.name, measure.text), ..measure });
+            .push(Measure { settings: MeasureSettings::new(policy, &measure.name, measure.text), ..measure });
         id
     }
 
     pub fn add_series(&mut self, mut series: Series) -> u32 {
-        alarms::keep_current(
+        raised::keep_current(
             &mut series.raised,
-            &self.measures[series.measure as usize].treatment.alarms,
+            &self.measures[series.measure as usize].settings.alarms,
             &self.devices[series.device as usize].dimensions,
         );
         let id = self.series.len() as u32;
@@ -275,37 +308,42 @@ impl Registry {
         id
     }
 
+    /// Begins a row. It must be closed before the next is opened.
     pub fn open_row(&mut self, policy: &Policy, time: Time) -> OpenRow {
         self.rows += 1;
         OpenRow { time, period: time.div_euclid(policy.period.nanos()), device: None }
     }
 
+    /// Logs a reading of the series `id`, and charges it to the frame budget.
     #[inline]
     pub fn add_field(&mut self, row: &mut OpenRow, id: u32, value: Value<'_>) -> Result<(), Refusal> {
         let series = &mut self.series[id as usize];
         if std::mem::replace(&mut series.last_row, self.rows) == self.rows {
             return Err(Refusal::Twice);
         }
-        let (device, measure) =
-            (&mut self.devices[series.device as usize], &mut self.measures[series.measure as usize]);
+        let device = &mut self.devices[series.device as usize];
+        let measure = &mut self.measures[series.measure as usize];
         if row.device.replace(series.device).is_none() {
             if device.log.bytes().is_empty() {
                 let names =
                     device.dimensions.iter().map(|(name, value)| (name.len() + value.len() + 7) as u32);
-                self.room.charge(room::ENTRY + names.sum::<u32>());
+                self.frame_budget.charge(ENTRY_BYTES + names.sum::<u32>());
             }
             device.log.begin_row(row.time);
         }
-        if series.tab.is_empty() {
-            let first_of_measure = !std::mem::replace(&mut measure.charged, true);
-            self.room.charge(room::ENTRY + if first_of_measure { measure.entry_bytes() } else { 0 });
+        if series.size_estimate.is_empty() {
+            self.frame_budget.charge(ENTRY_BYTES);
+            if !measure.charged {
+                measure.charged = true;
+                self.frame_budget.charge(measure.entry_bytes());
+            }
         }
-        self.room.charge_reading(series.tab.add(row.period, value, &measure.treatment));
+        self.frame_budget.charge_reading(series.size_estimate.add(row.period, value, &measure.settings));
         device.log.field(id, value);
         Ok(())
     }
 
-    /// Says whether the row had any field.
+    /// Ends the row, and returns whether it had any field.
     pub fn close_row(&mut self, row: OpenRow) -> bool {
         let Some(device) = row.device else { return false };
         self.devices[device as usize].log.end_row();
@@ -313,10 +351,11 @@ impl Registry {
         true
     }
 
-    /// Empties the logs, and gives each device's.
+    /// Returns each device's log, indexed by device id. This empties the logs and resets the frame budget.
     pub fn take_logs(&mut self) -> Vec<Vec<u8>> {
-        (self.room, self.earliest) = (Room::default(), None);
-        self.series.iter_mut().for_each(|series| series.tab = Tab::default());
+        self.frame_budget = FrameBudget::default();
+        self.earliest = None;
+        self.series.iter_mut().for_each(|series| series.size_estimate = SizeEstimate::default());
         self.measures.iter_mut().for_each(|measure| measure.charged = false);
         self.devices.iter_mut().map(|device| device.log.take()).collect()
     }

@@ -9,22 +9,23 @@ use foldhash::fast::FixedState;
 
 use crate::decoded::Message;
 
-/// The size of an [`Entry`] in the carried state.
+/// The size of an [`TopicDigests`] in the carried state.
 const ENTRY_BYTES: usize = 16;
 
 /// What the relay has seen on each topic.
 #[derive(Default)]
-pub(super) struct Topics {
+pub(super) struct RetainedFilter {
     /// In the order in which the topics came, so that an entry keeps its place in the carried state.
-    entries: Vec<Entry>,
+    entries: Vec<TopicDigests>,
     positions: HashMap<u64, usize, FixedState>,
-    /// Readings were counted on topics that have no entry.
+    /// Whether readings were counted on topics that have no entry.
     incomplete: bool,
 }
 
 /// Digests of a topic and of two of its payloads.
-struct Entry {
+struct TopicDigests {
     topic: u64,
+    /// The last message that was taken as new.
     latest: u32,
     /// The last replay, or the first message if there was none. The broker goes on replaying it for
     /// as long as later messages are published without the retain flag.
@@ -40,18 +41,18 @@ pub(super) enum Delivery {
     Unknown,
 }
 
-impl Topics {
-    /// The memory that goes with a state which remembers no topics, such as an older module's.
+impl RetainedFilter {
+    /// Returns the memory for a carried state that lists no topics, such as an older module's.
     pub fn incomplete() -> Self {
         Self { incomplete: true, ..Self::default() }
     }
 
-    /// Reads what [`Topics::to_bytes`] wrote. `None` if the bytes are malformed.
+    /// Reads what [`RetainedFilter::to_bytes`] wrote. `None` if the bytes are malformed.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let (&incomplete, mut rest) = bytes.split_first()?;
         let mut topics = Self { incomplete: incomplete != 0, ..Self::default() };
         while !rest.is_empty() {
-            topics.insert(Entry {
+            topics.insert(TopicDigests {
                 topic: u64::from_le_bytes(rest.split_off(..8)?.try_into().ok()?),
                 latest: u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?),
                 retained: u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?),
@@ -60,7 +61,8 @@ impl Topics {
         Some(topics)
     }
 
-    /// Entries have a fixed size, so a live message changes at most four of these bytes.
+    /// Returns the form for the carried state. Entries have a fixed size, so a live message on a known
+    /// topic changes at most four of these bytes.
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(1 + ENTRY_BYTES * self.entries.len());
         bytes.push(self.incomplete.into());
@@ -72,14 +74,15 @@ impl Topics {
         bytes
     }
 
-    /// Remembers a message, unless its topic is new and `max_topics` are known already.
+    /// Returns whether the message has been delivered before. Also remembers it, unless its topic is new
+    /// and `max_topics` are known already.
     pub fn observe(&mut self, message: &Message<'_>, max_topics: usize) -> Delivery {
         let topic = digest(message.topic.as_bytes());
         let payload = digest(message.payload) as u32;
         let Some(&position) = self.positions.get(&topic) else {
             let is_unknown = message.retain && self.incomplete;
             if self.entries.len() < max_topics {
-                self.insert(Entry { topic, latest: payload, retained: payload });
+                self.insert(TopicDigests { topic, latest: payload, retained: payload });
             } else {
                 self.incomplete = true;
             }
@@ -97,7 +100,7 @@ impl Topics {
         Delivery::First
     }
 
-    fn insert(&mut self, entry: Entry) {
+    fn insert(&mut self, entry: TopicDigests) {
         self.positions.insert(entry.topic, self.entries.len());
         self.entries.push(entry);
     }

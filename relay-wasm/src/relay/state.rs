@@ -1,4 +1,7 @@
-//! What a relay carries from one slice to the next, as versioned CBOR.
+//! Writes and reads the carried state: what a relay keeps from one slice to the next, as versioned CBOR.
+//!
+//! The gateway stores it and may hand it to an older or newer module, so its keys must not change, and
+//! everything read from it is checked.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -6,21 +9,22 @@ use serde_bytes::{ByteBuf, Bytes};
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{self, Time};
 
-use super::alarms::Throttle;
-use super::announce::Wire;
-use super::intake::is_storable;
-use super::log::Reader;
+use super::alarms::AlarmRateLimiter;
+use super::announce::SentCatalogue;
+use super::duplicates::DuplicateFilter;
+use super::intake::check_storable;
+use super::log::LogReader;
 use super::registry::{Device, Measure, Registry, Series, check_dimensions};
-use super::repeats::Repeats;
-use super::retained::Topics;
+use super::retained::RetainedFilter;
 use crate::decoded::Value;
 
 const VERSION: u32 = 1;
-/// A series that has been silent this long gives up its place when a generation begins.
+/// A series that has been silent for longer than this is dropped when a generation of the catalogue begins.
 const DAYS_REMEMBERED: i32 = 30;
 
+/// The stored form for writing, which borrows from the relay. It must match [`StoredState`].
 #[derive(Serialize)]
-struct Written<'a> {
+struct StoredStateRef<'a> {
     version: u32,
     generation: u32,
     /// Catalogue messages, which are far smaller than the entries spelled out.
@@ -28,19 +32,21 @@ struct Written<'a> {
     devices: &'a [Device],
     measures: &'a [Measure],
     series: &'a [Series],
-    /// The logs that are not empty.
+    /// The logs of the rows that were held back for the next frame. Empty logs are left out.
     held: Vec<&'a Bytes>,
     today: i32,
     last_sent: Option<Time>,
-    repeats: &'a Repeats,
+    #[serde(rename = "repeats")]
+    duplicates: &'a DuplicateFilter,
     decoder: &'a Bytes,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    throttle: Option<&'a Throttle>,
+    #[serde(rename = "throttle", skip_serializing_if = "Option::is_none")]
+    alarm_limiter: Option<&'a AlarmRateLimiter>,
     topics: ByteBuf,
 }
 
+/// The stored form for reading.
 #[derive(Default, Deserialize)]
-struct Read {
+struct StoredState {
     generation: u32,
     catalogue: Vec<ByteBuf>,
     devices: Vec<Device>,
@@ -49,46 +55,50 @@ struct Read {
     held: Vec<ByteBuf>,
     today: i32,
     last_sent: Option<Time>,
-    repeats: Repeats,
+    #[serde(rename = "repeats")]
+    duplicates: DuplicateFilter,
     decoder: ByteBuf,
-    #[serde(default)]
-    throttle: Throttle,
+    #[serde(rename = "throttle", default)]
+    alarm_limiter: AlarmRateLimiter,
     /// `None` in the state of a module that remembers no topics. Such a module ignores the key.
     topics: Option<ByteBuf>,
 }
 
-pub(super) struct Carried {
+/// The parts of a relay that were restored from a carried state.
+pub(super) struct RestoredState {
     pub registry: Registry,
-    pub repeats: Repeats,
-    pub wire: Wire,
+    pub duplicates: DuplicateFilter,
+    pub sent_catalogue: SentCatalogue,
     pub last_sent: Option<Time>,
     pub decoder: Vec<u8>,
-    pub throttle: Throttle,
+    pub alarm_limiter: AlarmRateLimiter,
 }
 
+/// Returns the encoded state.
 pub(super) fn write(
     registry: &Registry,
-    repeats: &Repeats,
-    wire: &Wire,
+    duplicates: &DuplicateFilter,
+    sent_catalogue: &SentCatalogue,
     last_sent: Option<Time>,
     decoder: &[u8],
-    throttle: &Throttle,
+    alarm_limiter: &AlarmRateLimiter,
 ) -> Vec<u8> {
     let logs = registry.devices.iter().map(|device| device.log.bytes());
-    let state = Written {
+    let state = StoredStateRef {
         version: VERSION,
-        generation: wire.generation,
-        catalogue: &wire.messages,
+        generation: sent_catalogue.generation,
+        catalogue: &sent_catalogue.messages,
         devices: &registry.devices,
         measures: &registry.measures,
         series: &registry.series,
         held: logs.filter(|log| !log.is_empty()).map(Bytes::new).collect(),
         today: registry.today,
         last_sent,
-        repeats,
+        duplicates,
         decoder: Bytes::new(decoder),
-        throttle: Some(throttle).filter(|throttle| **throttle != Throttle::default()),
-        topics: repeats.topics.to_bytes().into(),
+        alarm_limiter: Some(alarm_limiter)
+            .filter(|alarm_limiter| **alarm_limiter != AlarmRateLimiter::default()),
+        topics: duplicates.topics.to_bytes().into(),
     };
     let mut bytes = Vec::new();
     ciborium::into_writer(&state, &mut bytes).expect("writing to memory does not fail");
@@ -103,7 +113,7 @@ fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     ciborium::from_reader(bytes).map_err(unreadable)
 }
 
-fn parse_state(bytes: &[u8]) -> Result<Read, String> {
+fn parse_state(bytes: &[u8]) -> Result<StoredState, String> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,
@@ -117,42 +127,56 @@ fn parse_state(bytes: &[u8]) -> Result<Read, String> {
     }
 }
 
-pub(super) fn read(bytes: &[u8], policy: &Policy, generation: u32) -> Result<Carried, String> {
-    let mut state = if bytes.is_empty() { Read::default() } else { parse_state(bytes)? };
+/// Restores a state, or starts afresh if `bytes` is empty. If `generation` is not the stored one, the
+/// catalogue and all ids in it are dropped.
+pub(super) fn read(bytes: &[u8], policy: &Policy, generation: u32) -> Result<RestoredState, String> {
+    let mut state = if bytes.is_empty() { StoredState::default() } else { parse_state(bytes)? };
     let renewed = state.generation != generation;
     if renewed {
-        (state.catalogue, state.last_sent) = (Vec::new(), None);
+        state.catalogue = Vec::new();
+        state.last_sent = None;
     }
-    let wire = Wire::restore(generation, std::mem::take(&mut state.catalogue)).map_err(unreadable)?;
+    let sent_catalogue =
+        SentCatalogue::restore(generation, std::mem::take(&mut state.catalogue)).map_err(unreadable)?;
     let (mut registry, ids) =
         rebuild(&mut state, policy, renewed).ok_or_else(|| unreadable("a series is malformed"))?;
     if renewed {
-        Wire::forget_ids(&mut registry);
+        SentCatalogue::forget_ids(&mut registry);
     }
-    if !wire.matches(&registry) {
+    if !sent_catalogue.matches(&registry) {
         return Err(unreadable("its series do not match its catalogue"));
     }
     for log in &state.held {
         replay(&mut registry, policy, log, &ids).ok_or_else(|| unreadable("a held reading is malformed"))?;
     }
-    let Read { mut repeats, last_sent, decoder, throttle, topics, .. } = state;
-    repeats.topics = match topics {
-        Some(topics) => Topics::from_bytes(&topics).ok_or_else(|| unreadable("a topic is malformed"))?,
-        None if bytes.is_empty() => Topics::default(),
-        None => Topics::incomplete(),
+    let StoredState { mut duplicates, last_sent, decoder, alarm_limiter, topics, .. } = state;
+    duplicates.topics = match topics {
+        Some(topics) => {
+            RetainedFilter::from_bytes(&topics).ok_or_else(|| unreadable("a topic is malformed"))?
+        }
+        None if bytes.is_empty() => RetainedFilter::default(),
+        None => RetainedFilter::incomplete(),
     };
-    Ok(Carried { registry, repeats, wire, last_sent, decoder: decoder.into_vec(), throttle })
+    Ok(RestoredState {
+        registry,
+        duplicates,
+        sent_catalogue,
+        last_sent,
+        decoder: decoder.into_vec(),
+        alarm_limiter,
+    })
 }
 
-/// The registry, and each stored series' id in it.
-fn rebuild(state: &mut Read, policy: &Policy, renewed: bool) -> Option<(Registry, Vec<Option<u32>>)> {
+/// Returns the registry, and for each stored series its new id, which is `None` if it was dropped.
+/// Returns `None` if the state is inconsistent.
+fn rebuild(state: &mut StoredState, policy: &Policy, renewed: bool) -> Option<(Registry, Vec<Option<u32>>)> {
     let mut kept: Vec<_> = state
         .series
         .iter()
         .map(|series| !renewed || state.today.saturating_sub(series.day) <= DAYS_REMEMBERED)
         .collect();
     for log in &state.held {
-        let mut log = Reader::new(log);
+        let mut log = LogReader::new(log);
         while log.next_row().is_some() {
             while let Some((series, _)) = log.next_field() {
                 *kept.get_mut(series as usize)? = true;
@@ -161,7 +185,9 @@ fn rebuild(state: &mut Read, policy: &Policy, renewed: bool) -> Option<(Registry
     }
     let mut registry = Registry::default();
     registry.today = state.today;
-    let (mut devices, mut measures) = (vec![None; state.devices.len()], vec![None; state.measures.len()]);
+    // The new id of each stored device and measure, once it has been added.
+    let mut devices = vec![None; state.devices.len()];
+    let mut measures = vec![None; state.measures.len()];
     let mut ids = Vec::new();
     // Devices and measures were added with their first series, so this keeps their order.
     for (mut series, kept) in std::mem::take(&mut state.series).into_iter().zip(kept) {
@@ -169,7 +195,8 @@ fn rebuild(state: &mut Read, policy: &Policy, renewed: bool) -> Option<(Registry
             ids.push(None);
             continue;
         }
-        let (device, measure) = (series.device as usize, series.measure as usize);
+        let device = series.device as usize;
+        let measure = series.measure as usize;
         if devices.get(device)?.is_none() {
             check_dimensions(&state.devices[device].dimensions).ok()?;
             devices[device] = Some(registry.add_device(std::mem::take(&mut state.devices[device])));
@@ -178,14 +205,17 @@ fn rebuild(state: &mut Read, policy: &Policy, renewed: bool) -> Option<(Registry
             let stored = Some(std::mem::take(&mut state.measures[measure])).filter(Measure::is_valid)?;
             measures[measure] = Some(registry.add_measure(policy, stored));
         }
-        (series.device, series.measure) = (devices[device]?, measures[measure]?);
+        series.device = devices[device]?;
+        series.measure = measures[measure]?;
         ids.push(Some(registry.add_series(series)));
     }
     registry.is_unique().then_some((registry, ids))
 }
 
+/// Adds one device's held rows to the registry, under the new `ids`. Returns `None` if the log is malformed.
 fn replay(registry: &mut Registry, policy: &Policy, log: &[u8], ids: &[Option<u32>]) -> Option<()> {
-    let (mut log, mut owner) = (Reader::new(log), None);
+    let mut log = LogReader::new(log);
+    let mut owner = None;
     while let Some(time) = log.next_row() {
         let mut row = registry.open_row(policy, time::floor(time, policy.time_step.nanos()));
         while let Some((stored, value)) = log.next_field() {
@@ -196,7 +226,7 @@ fn replay(registry: &mut Registry, policy: &Policy, log: &[u8], ids: &[Option<u3
             {
                 return None;
             }
-            is_storable(time, value).and_then(|()| registry.add_field(&mut row, id, value)).ok()?;
+            check_storable(time, value).and_then(|()| registry.add_field(&mut row, id, value)).ok()?;
         }
         registry.close_row(row);
     }

@@ -1,7 +1,8 @@
-//! Suggests streams for the messages that a broker carries.
+//! Suggests stream policies for the messages that a broker carries.
 //!
-//! Each message is recognised and decoded, and only figures about its topic and fields are kept.
-//! Topics that carry the same kind of thing are then grouped into patterns.
+//! Each message's publisher or format is recognised, and the message is decoded. Only statistics about its
+//! topic and fields are kept. Topics that carry the same kind of data are then grouped into topic patterns,
+//! and each group is written as a `[[stream]]` table for a gateway's configuration.
 
 mod observed;
 mod patterns;
@@ -9,58 +10,63 @@ mod recognise;
 mod table;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use weir_cdm::policy::Policy;
 use weir_cdm::settings::quoted;
-use weir_cdm::time::{HOUR, MINUTE};
+use weir_cdm::time::{HOUR, MINUTE, from_nanos};
 use weir_cdm::units::Span;
 
-use self::observed::Topic;
+use self::observed::TopicStats;
 use self::recognise::Recognised;
 use crate::payload::BuiltIn;
 use crate::{Decoded, Decoder, Message};
 
-/// What has been seen on a broker, in bounded memory.
+/// Statistics of the messages seen on a broker, in bounded memory, from which streams are suggested.
 #[derive(Default)]
 pub struct Survey {
-    topics: BTreeMap<String, Topic>,
-    /// By the policy keys that they read with.
+    topics: BTreeMap<String, TopicStats>,
+    /// A decoder for each of the policy settings that messages were recognised as needing.
     decoders: BTreeMap<&'static str, BuiltIn>,
     decoded: Decoded,
+    /// The number of fields over all topics.
     fields: usize,
+    /// The number of messages that were ignored because there were too many topics, or theirs was too long.
     messages_passed_over: u64,
 }
 
 impl Survey {
-    const MOST_TOPICS: usize = 5_000;
-    const MOST_TOPIC_BYTES: usize = 512;
-    const MOST_FIELDS: usize = 50_000;
-    const MOST_STREAMS: usize = 50;
+    const MAX_TOPICS: usize = 5_000;
+    const MAX_TOPIC_BYTES: usize = 512;
+    const MAX_FIELDS: usize = 50_000;
+    const MAX_STREAMS: usize = 50;
 
+    /// Adds a message to the statistics, unless it is of a kind that holds no readings.
     pub fn observe(&mut self, message: &Message<'_>) {
         let Some(recognised) = recognise::recognise(message) else { return };
-        let is_full = self.topics.len() == Self::MOST_TOPICS && !self.topics.contains_key(message.topic);
-        if is_full || message.topic.len() > Self::MOST_TOPIC_BYTES {
+        let is_full = self.topics.len() == Self::MAX_TOPICS && !self.topics.contains_key(message.topic);
+        if is_full || message.topic.len() > Self::MAX_TOPIC_BYTES {
             self.messages_passed_over += 1;
             return;
         }
-        let topic = self.topics.entry(message.topic.into()).or_insert_with(|| Topic::new(recognised.clone()));
+        let topic =
+            self.topics.entry(message.topic.into()).or_insert_with(|| TopicStats::new(recognised.clone()));
         // A device's first message may be a plain word, as a last will is, or damaged.
-        if !topic.has_fields_by_name() && recognised.keys != Recognised::PLAIN {
+        if !topic.has_fields_by_name() && recognised.settings != Recognised::PLAIN {
             topic.recognised = recognised;
         }
-        let decoder = self.decoders.entry(topic.recognised.keys).or_insert_with_key(|keys| {
-            let policy = Policy::from_toml(&format!("name = 'survey'\ntopic = '#'\n{keys}"));
+        let decoder = self.decoders.entry(topic.recognised.settings).or_insert_with_key(|settings| {
+            let policy = Policy::from_toml(&format!("name = 'survey'\ntopic = '#'\n{settings}"));
             BuiltIn::open(&policy.expect("the keys are our own"), &[]).expect("the keys are our own")
         });
         self.decoded.clear();
         match decoder.decode(message, &mut self.decoded) {
-            Ok(()) => self.fields += topic.observe(message, &self.decoded, Self::MOST_FIELDS - self.fields),
-            Err(cause) => topic.fault = Some(cause.0),
+            Ok(()) => self.fields += topic.observe(message, &self.decoded, Self::MAX_FIELDS - self.fields),
+            Err(cause) => topic.last_rejection = Some(cause.0),
         }
     }
 
-    /// Commented `[[stream]]` tables, the busiest first, and comments on what they leave out.
+    /// Returns commented `[[stream]]` tables in TOML, the busiest first, and comments on what they leave out.
     pub fn streams_toml(&self) -> String {
         let topics = self.topics.iter().map(|(name, topic)| (name.as_str(), topic));
         // Sparkplug's data cannot be read before a birth, and its stream is wanted all the same.
@@ -71,17 +77,17 @@ impl Survey {
 
         let mut names = Vec::new();
         let mut parts: Vec<_> =
-            groups.iter().take(Self::MOST_STREAMS).map(|group| table::write(group, &mut names)).collect();
+            groups.iter().take(Self::MAX_STREAMS).map(|group| table::write(group, &mut names)).collect();
         let quieter = groups
             .iter()
-            .skip(Self::MOST_STREAMS)
+            .skip(Self::MAX_STREAMS)
             .map(|group| format!("{}: too many streams", quoted(&group.pattern)));
-        let unread = others
-            .iter()
-            .filter_map(|(name, topic)| Some(format!("{}: {}", quoted(name), quoted(topic.fault.as_ref()?))));
+        let unread = others.iter().filter_map(|(name, topic)| {
+            Some(format!("{}: {}", quoted(name), quoted(topic.last_rejection.as_ref()?)))
+        });
         let mut left_out: Vec<_> = quieter.chain(unread).collect();
-        if left_out.len() > Self::MOST_STREAMS {
-            let more = left_out.drain(Self::MOST_STREAMS..).count();
+        if left_out.len() > Self::MAX_STREAMS {
+            let more = left_out.drain(Self::MAX_STREAMS..).count();
             left_out.push(format!("{more} more"));
         }
         if self.messages_passed_over > 0 {
@@ -94,14 +100,15 @@ impl Survey {
     }
 }
 
-/// A period that holds fifty readings, since a frame's overhead is paid once for each.
-pub(crate) fn period_for(interval: Option<u64>) -> Span {
-    let wanted = interval.unwrap_or(0).saturating_mul(50);
-    let period = [MINUTE, 5 * MINUTE, 15 * MINUTE].into_iter().find(|period| period.unsigned_abs() >= wanted);
+/// Returns a period that holds fifty readings `interval` apart, or an hour if that is shorter. A frame's
+/// overhead is paid once in each period.
+pub(crate) fn period_for(interval: Option<Duration>) -> Span {
+    let wanted = interval.unwrap_or_default().saturating_mul(50);
+    let period = [MINUTE, 5 * MINUTE, 15 * MINUTE].into_iter().find(|&period| from_nanos(period) >= wanted);
     Span::from_nanos(period.unwrap_or(HOUR))
 }
 
-/// Whether a field's name suggests that it says which device a reading is from.
+/// Returns whether a field's name suggests that it says which device a reading is from.
 pub(crate) fn is_identity_name(name: &str) -> bool {
     const NAMES: [&str; 18] = [
         "device", "sensor", "node", "station", "site", "location", "machine", "asset", "meter", "host",

@@ -1,7 +1,9 @@
-//! Figures about one topic and its fields.
+//! Gathers statistics about one topic and its fields, from which its stream's period, dimensions and
+//! tolerances are suggested.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
+use std::time::Duration;
 
 use foldhash::fast::FixedState;
 use weir_cdm::time::Time;
@@ -11,50 +13,66 @@ use super::recognise::Recognised;
 use crate::payload::names::BARE_FIELD;
 use crate::{Decoded, Message, Value};
 
-pub struct Topic {
+pub struct TopicStats {
     pub recognised: Recognised,
-    /// Those that held readings.
+    /// The number of messages that held readings.
     pub messages: u64,
-    pub fields: BTreeMap<String, Field>,
-    /// Why the latest message that was rejected was.
-    pub fault: Option<String>,
-    /// The first and last arrival, and how many came after the first. Retained messages show no pace.
-    live: Option<(Time, Time, u64)>,
+    pub fields: BTreeMap<String, FieldStats>,
+    /// Why the last rejected message was rejected.
+    pub last_rejection: Option<String>,
+    /// The arrivals of live messages. Retained ones say nothing about how often a device publishes.
+    live: Option<Arrivals>,
+}
+
+struct Arrivals {
+    first: Time,
+    last: Time,
+    /// The number of messages after the first.
+    gaps: u64,
 }
 
 #[derive(Default)]
-pub struct Field {
+pub struct FieldStats {
+    /// The number of values seen.
     pub count: u64,
-    pub numbers: Option<Numbers>,
+    /// `None` if no value was a number.
+    pub numbers: Option<NumberStats>,
     /// Hashes of the first few values, if the field's name suggests a device's id.
     identities: BTreeSet<u64>,
 }
 
+/// The range of a field's numbers, and how they change.
 #[derive(Clone, Copy)]
-pub struct Numbers {
+pub struct NumberStats {
     pub low: f64,
     pub high: f64,
-    /// The sum of the sizes of the changes from one reading to the next, and their number.
-    pub travel: f64,
+    /// The sum of the absolute changes from one reading to the next.
+    pub total_change: f64,
+    /// The number of those changes.
     pub steps: u64,
     pub ever_fell: bool,
     last: f64,
 }
 
-impl Topic {
+impl TopicStats {
     pub fn new(recognised: Recognised) -> Self {
-        Self { recognised, messages: 0, fields: BTreeMap::new(), fault: None, live: None }
+        Self { recognised, messages: 0, fields: BTreeMap::new(), last_rejection: None, live: None }
     }
 
-    /// Gives the number of new fields, which is at most `room`.
+    /// Adds a decoded message, and returns the number of new fields, which is at most `room`.
     pub fn observe(&mut self, message: &Message<'_>, decoded: &Decoded, room: usize) -> usize {
         if decoded.rows().next().is_none() {
             return 0;
         }
         self.messages += 1;
         if !message.retain {
-            let now = message.arrival;
-            self.live = Some(self.live.map_or((now, now, 0), |(first, _, later)| (first, now, later + 1)));
+            match &mut self.live {
+                Some(arrivals) => {
+                    arrivals.last = message.arrival;
+                    arrivals.gaps += 1;
+                }
+                None => self.live = Some(Arrivals { first: message.arrival, last: message.arrival, gaps: 0 }),
+            }
         }
         let before = self.fields.len();
         for (name, value) in decoded.rows().flat_map(|row| row.fields()) {
@@ -65,49 +83,54 @@ impl Topic {
         self.fields.len() - before
     }
 
-    /// False where the topic carries bare values, so that only it can say what they are.
+    /// Returns whether any payload named its fields. If all were bare values, only the topic says what they
+    /// are.
     pub fn has_fields_by_name(&self) -> bool {
         self.fields.keys().any(|name| name != BARE_FIELD)
     }
 
-    /// The mean time between messages.
-    pub fn interval(&self) -> Option<u64> {
-        self.live.and_then(|(first, last, later)| last.abs_diff(first).checked_div(later))
+    /// Returns the mean time between live messages, or `None` if there were fewer than two.
+    pub fn interval(&self) -> Option<Duration> {
+        let Arrivals { first, last, gaps } = self.live.as_ref()?;
+        last.abs_diff(*first).checked_div(*gaps).map(Duration::from_nanos)
     }
 }
 
-impl Field {
-    const MOST_IDENTITIES: usize = 64;
+impl FieldStats {
+    const MAX_IDENTITIES: usize = 64;
 
     fn observe(&mut self, name: &str, value: Value<'_>) {
         self.count += 1;
-        if self.identities.len() < Self::MOST_IDENTITIES && is_identity_name(name) {
+        if self.identities.len() < Self::MAX_IDENTITIES && is_identity_name(name) {
             self.identities.insert(FixedState::default().hash_one(format!("{value:?}")));
         }
         let Value::Number(number) = value else { return };
         let last = number.to_f64();
-        let first = Numbers { low: last, high: last, travel: 0.0, steps: 0, ever_fell: false, last };
-        self.numbers = Some(self.numbers.map_or(first, |before| Numbers {
-            travel: before.travel + (last - before.last).abs(),
+        let first =
+            NumberStats { low: last, high: last, total_change: 0.0, steps: 0, ever_fell: false, last };
+        self.numbers = Some(self.numbers.map_or(first, |before| NumberStats {
+            total_change: before.total_change + (last - before.last).abs(),
             steps: before.steps + 1,
             ever_fell: before.ever_fell || last < before.last,
             ..first.merged(before)
         }));
     }
 
-    /// Whether several devices take turns on the topic. An id that seldom repeats is a message's.
+    /// Returns whether the field seems to identify several devices that share the topic. An id that seldom
+    /// repeats identifies messages instead.
     pub fn tells_devices_apart(&self) -> bool {
         let distinct = self.identities.len();
-        (2..Self::MOST_IDENTITIES).contains(&distinct) && distinct as u64 * 2 <= self.count
+        (2..Self::MAX_IDENTITIES).contains(&distinct) && distinct as u64 * 2 <= self.count
     }
 }
 
-impl Numbers {
+impl NumberStats {
+    /// Returns the statistics of both sets of numbers together.
     pub fn merged(self, other: Self) -> Self {
         Self {
             low: self.low.min(other.low),
             high: self.high.max(other.high),
-            travel: self.travel + other.travel,
+            total_change: self.total_change + other.total_change,
             steps: self.steps + other.steps,
             ever_fell: self.ever_fell || other.ever_fell,
             last: self.last,

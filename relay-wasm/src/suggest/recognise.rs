@@ -1,22 +1,32 @@
-//! Tells a message's publisher from its topic, or else its format from its payload.
+//! Recognises a well-known publisher, such as Zigbee2MQTT or Tasmota, from a message's topic, or else the
+//! format from its payload.
 
 use crate::Message;
 use crate::payload::document::{Document, Node};
 use crate::payload::{cbor, json, text};
 
+/// How a message should be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Recognised {
-    /// Lines of a policy.
-    pub keys: &'static str,
-    /// The stream's name and topic, where the publisher's topics have a fixed shape.
-    pub pattern: Option<(&'static str, &'static str)>,
+    /// The lines of TOML that a policy needs to read it, such as a `preset` or a `format`.
+    pub settings: &'static str,
+    /// The stream to suggest, if the publisher's topics have a fixed shape.
+    pub pattern: Option<KnownStream>,
+}
+
+/// The stream that suits a well-known publisher.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct KnownStream {
+    pub name: &'static str,
+    pub topic: &'static str,
 }
 
 impl Recognised {
+    /// JSON and bare values need no settings.
     pub const PLAIN: &str = "";
 }
 
-/// Nothing, for a message that is known to hold no readings.
+/// Returns how to read the message, or `None` if it is known to hold no readings.
 pub fn recognise(message: &Message<'_>) -> Option<Recognised> {
     const ZIGBEE: &str = "preset = \"zigbee2mqtt\"";
     const TASMOTA: &str = "preset = \"tasmota\"";
@@ -25,7 +35,7 @@ pub fn recognise(message: &Message<'_>) -> Option<Recognised> {
     if message.payload.is_empty() || message.topic.is_empty() || message.topic.contains(['\0', '+', '#']) {
         return None;
     }
-    let (keys, name, pattern) = match message.topic.split('/').collect::<Vec<_>>()[..] {
+    let (settings, name, topic) = match message.topic.split('/').collect::<Vec<_>>()[..] {
         [first, ..] if first.starts_with('$') => return None,
         ["homeassistant", .., "config"]
         | ["tasmota", "discovery", ..]
@@ -37,11 +47,13 @@ pub fn recognise(message: &Message<'_>) -> Option<Recognised> {
         | ["application", _, "device", _, "command", _] => return None,
         ["spBv1.0", ..] => ("format = \"sparkplug\"", "sparkplug", "spBv1.0/#"),
         ["zigbee2mqtt", _] => (ZIGBEE, "zigbee", "zigbee2mqtt/{device}"),
-        ["zigbee2mqtt", ..] => return Some(Recognised { keys: ZIGBEE, pattern: None }),
+        ["zigbee2mqtt", ..] => return Some(Recognised { settings: ZIGBEE, pattern: None }),
         ["tele", _, "SENSOR"] => (TASMOTA, "tasmota", "tele/{device}/SENSOR"),
         ["tele", _, "STATE"] => (TASMOTA, "tasmota_state", "tele/{device}/STATE"),
         [_, "events", "rpc"] => (SHELLY, "shelly", "{device}/events/rpc"),
-        [_, "status", part] if part.contains(':') => return Some(Recognised { keys: SHELLY, pattern: None }),
+        [_, "status", part] if part.contains(':') => {
+            return Some(Recognised { settings: SHELLY, pattern: None });
+        }
         ["v3", _, "devices", _, "up"] => {
             ("preset = \"the-things-stack\"", "lorawan", "v3/{application}/devices/{device}/up")
         }
@@ -53,12 +65,13 @@ pub fn recognise(message: &Message<'_>) -> Option<Recognised> {
         ["v1", "gateway", "telemetry"] => {
             ("preset = \"thingsboard-gateway\"", "telemetry", "v1/gateway/telemetry")
         }
-        _ => return Some(Recognised { keys: format_keys(message.payload), pattern: None }),
+        _ => return Some(Recognised { settings: format_setting(message.payload), pattern: None }),
     };
-    Some(Recognised { keys, pattern: Some((name, pattern)) })
+    Some(Recognised { settings, pattern: Some(KnownStream { name, topic }) })
 }
 
-fn format_keys(payload: &[u8]) -> &'static str {
+/// Returns the policy's `format` line for a payload, or [`Recognised::PLAIN`] if it needs none.
+fn format_setting(payload: &[u8]) -> &'static str {
     const SENML: &str = "format = \"senml\"";
     let mut document = Document::default();
     let Ok(text) = text::payload_text(payload) else {
@@ -76,6 +89,7 @@ fn format_keys(payload: &[u8]) -> &'static str {
     }
 }
 
+/// Returns whether `pack` is an array whose records use one of the labels of `names` and one of `values`.
 fn is_senml(pack: Node<'_>, names: [&str; 2], values: [&str; 4]) -> bool {
     let has = |labels: &[&str]| {
         pack.children().flat_map(Node::children).any(|member| labels.contains(&member.key()))
@@ -88,7 +102,7 @@ fn is_opcua(message: Node<'_>) -> bool {
         || (message.get("DataSetWriterId").is_some() && message.get("Payload").is_some())
 }
 
-/// `name[,tags] key=value`, unlike `key=value key=value`.
+/// Returns whether the text begins as `name[,tags] key=value`, rather than as `key=value key=value`.
 fn is_line_protocol(text: &str) -> bool {
     let line = text.lines().find(|line| !line.starts_with('#')).unwrap_or_default().replace("\\ ", "_");
     line.split_once(' ').is_some_and(|(series, fields)| {

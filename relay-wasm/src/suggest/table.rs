@@ -1,30 +1,28 @@
-//! Writes one group of topics as a commented `[[stream]]` table.
+//! Writes one group of observed topics as a commented `[[stream]]` table for a gateway's configuration.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use weir_cdm::decimal::Decimal;
 use weir_cdm::settings::{key, quoted};
-use weir_cdm::time::MILLISECOND;
 
-use super::observed::Numbers;
-use super::patterns::Group;
+use super::observed::NumberStats;
+use super::patterns::TopicGroup;
 use super::{is_identity_name, period_for};
 
-/// The rest are merged without loss, as any measure with no tolerance is.
-const MOST_TOLERANCES: usize = 100;
+/// The most measures that get a tolerance. The rest are merged without loss, as any with no tolerance is.
+const MAX_TOLERANCES: usize = 100;
 
-/// `names` holds the names of the streams so far.
-pub fn write(group: &Group<'_>, names: &mut Vec<String>) -> String {
+/// Returns the group's table in TOML. `names` holds the names of the streams so far, and gains this one's.
+pub fn write(group: &TopicGroup<'_>, names: &mut Vec<String>) -> String {
     let (example, first) = group.members[0];
     let mut intervals: Vec<_> = group.members.iter().filter_map(|(_, topic)| topic.interval()).collect();
     intervals.sort_unstable();
     let interval = intervals.get(intervals.len() / 2).copied();
-    let pace = interval.map(|nanos| {
-        format!(", about {} s apart", Decimal::new((nanos / MILLISECOND.unsigned_abs()).into(), -3))
-    });
+    let pace = interval
+        .map(|interval| format!(", about {} s apart", Decimal::new(interval.as_millis().cast_signed(), -3)));
     let plural = |count: u64, word: &str| format!("{count} {word}{}", if count == 1 { "" } else { "s" });
-    let (messages, topics) =
-        (plural(group.messages(), "message"), plural(group.members.len() as u64, "topic"));
+    let messages = plural(group.messages(), "message");
+    let topics = plural(group.members.len() as u64, "topic");
 
     let mut lines = vec![
         format!("# {messages} on {topics}{}, as on {}", pace.unwrap_or_default(), quoted(example)),
@@ -36,7 +34,7 @@ pub fn write(group: &Group<'_>, names: &mut Vec<String>) -> String {
             period_for(interval)
         ),
     ];
-    lines.extend(first.recognised.keys.lines().map(String::from));
+    lines.extend(first.recognised.settings.lines().map(String::from));
     if group.quantity_level.is_some() {
         lines.push("measure_name = \"{quantity}\"  # that level of the topic names the column".into());
     }
@@ -45,8 +43,8 @@ pub fn write(group: &Group<'_>, names: &mut Vec<String>) -> String {
         let list: Vec<_> = dimensions.iter().map(|name| quoted(name)).collect();
         lines.push(format!("dimensions = [{}]  # several devices share a topic", list.join(", ")));
     }
-    if let Some(fault) = group.members.iter().find_map(|(_, topic)| topic.fault.as_ref()) {
-        lines.push(format!("# Not every message could be read: {}", quoted(fault)));
+    if let Some(last_rejection) = group.members.iter().find_map(|(_, topic)| topic.last_rejection.as_ref()) {
+        lines.push(format!("# Not every message could be read: {}", quoted(last_rejection)));
     }
     let measures = measures(group);
     if !measures.is_empty() {
@@ -55,13 +53,13 @@ pub fn write(group: &Group<'_>, names: &mut Vec<String>) -> String {
                 .into(),
         );
         lines.extend(
-            measures.iter().take(MOST_TOLERANCES).map(|(name, numbers)| tolerance_line(name, numbers)),
+            measures.iter().take(MAX_TOLERANCES).map(|(name, numbers)| tolerance_line(name, numbers)),
         );
     }
     lines.join("\n") + "\n"
 }
 
-/// A name that SQL takes without quotes.
+/// Makes a name that SQL takes without quotes and that is not in `taken`, and adds it there.
 fn unique_name(words: &str, taken: &mut Vec<String>) -> String {
     let lower = words.to_lowercase();
     let words: Vec<_> =
@@ -77,9 +75,10 @@ fn unique_name(words: &str, taken: &mut Vec<String>) -> String {
     name
 }
 
-/// Other formats and presets have their own ways of naming devices.
-fn payload_dimensions<'a>(group: &Group<'a>) -> Vec<&'a str> {
-    let plain = group.members.iter().filter(|(_, topic)| topic.recognised.keys.is_empty());
+/// Returns the fields that tell apart devices which share a topic. Only plain JSON is considered, since other
+/// formats and presets have their own ways of naming devices.
+fn payload_dimensions<'a>(group: &TopicGroup<'a>) -> Vec<&'a str> {
+    let plain = group.members.iter().filter(|(_, topic)| topic.recognised.settings.is_empty());
     let fields = plain.flat_map(|(_, topic)| &topic.fields).filter(|(_, field)| field.tells_devices_apart());
     let mut seen = BTreeSet::new();
     let is_free = |name: &&str| {
@@ -89,8 +88,9 @@ fn payload_dimensions<'a>(group: &Group<'a>) -> Vec<&'a str> {
     fields.map(|(name, _)| name.as_str()).filter(is_free).collect()
 }
 
-fn measures<'a>(group: &Group<'a>) -> BTreeMap<&'a str, Numbers> {
-    let mut measures = BTreeMap::<&str, Numbers>::new();
+/// Returns the statistics of each numeric measure, over all the group's topics.
+fn measures<'a>(group: &TopicGroup<'a>) -> BTreeMap<&'a str, NumberStats> {
+    let mut measures = BTreeMap::<&str, NumberStats>::new();
     for (topic_name, topic) in &group.members {
         for (name, field) in &topic.fields {
             let name =
@@ -106,11 +106,14 @@ fn measures<'a>(group: &Group<'a>) -> BTreeMap<&'a str, Numbers> {
     measures
 }
 
-/// The usual change between readings, which is mostly noise, but no more than 1% of the readings' size.
-fn tolerance_line(name: &str, numbers: &Numbers) -> String {
-    let (name, seen) = (key(name), format!("seen from {} to {}", short(numbers.low), short(numbers.high)));
+/// Returns a line that sets a measure's tolerance to the usual change between readings, which is mostly
+/// noise, but to at most 1% of their size. It is commented out if the measure is constant or may be a
+/// counter.
+fn tolerance_line(name: &str, numbers: &NumberStats) -> String {
+    let name = key(name);
+    let seen = format!("seen from {} to {}", short(numbers.low), short(numbers.high));
     let size = numbers.low.abs().max(numbers.high.abs());
-    let usual_change = numbers.travel / numbers.steps.max(1) as f64;
+    let usual_change = numbers.total_change / numbers.steps.max(1) as f64;
     match round_down(usual_change.min(size / 100.0)) {
         None => format!("# {name} = 0  # {seen}, with no change to judge by"),
         Some(_) if !numbers.ever_fell && numbers.steps >= 5 => {
@@ -122,13 +125,14 @@ fn tolerance_line(name: &str, numbers: &Numbers) -> String {
     }
 }
 
-/// To 1, 2 or 5 times a power of ten, if that is a number of ordinary size.
+/// Rounds down to 1, 2 or 5 times a power of ten. Returns `None` for zero and for extreme sizes.
 fn round_down(amount: f64) -> Option<Decimal> {
     let amount = Decimal::from_f64(amount).filter(|_| (1e-12..1e15).contains(&amount))?;
     let exponent = amount.magnitude()? - 1;
     [5, 2, 1].into_iter().map(|digit| Decimal::new(digit, exponent)).find(|&round| round <= amount)
 }
 
+/// Formats a number to six significant digits.
 fn short(number: f64) -> String {
     format!("{number:.5e}")
         .parse::<Decimal>()

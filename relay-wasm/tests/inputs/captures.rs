@@ -1,4 +1,4 @@
-//! Captures, and the ids that a replay adds.
+//! Tests reading and writing captures (files of recorded MQTT messages), and adding ids to replayed payloads.
 
 use weir_relay::files::capture::{Captured, Lines, parse_line, write_line};
 use weir_relay::files::{Records, with_id};

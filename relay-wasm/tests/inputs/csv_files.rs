@@ -1,4 +1,5 @@
-//! CSV in the forms that people save: the same rows as the clean file, or an error that says what to do.
+//! Tests CSV in the forms that people save. Each must give the same rows as the clean file, or an error that
+//! says what to do.
 
 use std::io::Read;
 
@@ -14,10 +15,12 @@ const ROWS: [&str; 2] = [
     "2024-02-01T00:00:00Z [device=p2] motor_temp=7",
 ];
 
+/// Returns a policy for [`CLEAN`], with `keys` as further lines of TOML.
 fn pump(keys: &str) -> Policy {
     policy("sdm/{device}", &format!("tolerance = {{ flow = 1, motor_temp = 0.1 }}\n{keys}"))
 }
 
+/// Returns [`CLEAN`] with other text for the time column's header and its two cells.
 fn with_times(header: &str, first: &str, second: &str) -> String {
     CLEAN
         .replacen("time", header, 1)
@@ -25,6 +28,7 @@ fn with_times(header: &str, first: &str, second: &str) -> String {
         .replace("2024-02-01T00:00:00Z", second)
 }
 
+/// Returns the content of [`CLEAN`] in many layouts, locales and encodings.
 fn saved_forms() -> Vec<Vec<u8>> {
     let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let european = CLEAN.replace(',', ";").replace('.', ",");

@@ -1,4 +1,4 @@
-//! Damaged input gives an answer or an error, and never a panic.
+//! Damages payloads and files at random, and tests that each gives rows or an error, and never a panic.
 
 use fastrand::Rng;
 use weir_cdm::policy::Policy;
@@ -10,7 +10,8 @@ use weir_relay::suggest::Survey;
 use crate::{NOW, decoder, policy, read_file, send, survey};
 
 const ROUNDS: usize = 300;
-const SPLINTERS: [&str; 24] = [
+/// Pieces of text that are likely to upset a parser.
+const FRAGMENTS: [&str; 24] = [
     "\"",
     "\\",
     "\\u",
@@ -37,6 +38,7 @@ const SPLINTERS: [&str; 24] = [
     "#",
 ];
 
+/// Returns a copy in which up to three short stretches are replaced or removed.
 fn damaged(original: &[u8], random: &mut Rng) -> Vec<u8> {
     let mut bytes = original.to_vec();
     for _ in 0..random.usize(1..4) {
@@ -45,7 +47,7 @@ fn damaged(original: &[u8], random: &mut Rng) -> Vec<u8> {
         let patch = match random.u8(..4) {
             0 => vec![random.u8(..)],
             1 => Vec::new(),
-            _ => SPLINTERS[random.usize(..SPLINTERS.len())].into(),
+            _ => FRAGMENTS[random.usize(..FRAGMENTS.len())].into(),
         };
         bytes.splice(start..end, patch);
     }
@@ -56,22 +58,23 @@ fn damaged(original: &[u8], random: &mut Rng) -> Vec<u8> {
 fn damaged_payloads_are_read_or_rejected() {
     let mut random = Rng::with_seed(4);
     let mut survey = Survey::default();
-    let (mut read, mut rejected) = (0, 0);
+    let mut read = 0;
+    let mut rejected = 0;
     for line in include_str!("../cases/payloads.jsonl").lines() {
-        let (case, sent): (serde_json::Value, _) =
-            (serde_json::from_str(line).unwrap(), capture::parse_line(line).unwrap());
+        let case: serde_json::Value = serde_json::from_str(line).unwrap();
+        let sent = capture::parse_line(line).unwrap();
         let mut decoder = decoder(
             "#",
             case["policy"].as_str().unwrap_or("time_zone = 'Europe/Berlin'\nrebirth_interval = '1s'"),
         );
         for _ in 0..ROUNDS {
-            let (payload, arrival) =
-                (damaged(&sent.payload, &mut random), [NOW, Time::MIN, Time::MAX][random.usize(..3)]);
-            *if send(&mut decoder, &sent.topic, &payload, arrival).0.is_ok() {
-                &mut read
+            let payload = damaged(&sent.payload, &mut random);
+            let arrival = [NOW, Time::MIN, Time::MAX][random.usize(..3)];
+            if send(&mut decoder, &sent.topic, &payload, arrival).0.is_ok() {
+                read += 1;
             } else {
-                &mut rejected
-            } += 1;
+                rejected += 1;
+            }
             survey.observe(&Message { topic: &sent.topic, payload: &payload, arrival, retain: false });
         }
     }
@@ -90,9 +93,13 @@ fn damaged_files_give_valid_messages_or_an_error() {
         let mut read = 0;
         for _ in 0..ROUNDS {
             let file = damaged(original.as_bytes(), &mut random);
-            read += usize::from(read_file(&given, &file).is_ok());
-            if let Ok(text) = guess_policy(&file[..], "s") {
-                read += usize::from(read_file(&Policy::from_toml(&text).unwrap(), &file).is_ok());
+            if read_file(&given, &file).is_ok() {
+                read += 1;
+            }
+            if let Ok(text) = guess_policy(&file[..], "s")
+                && read_file(&Policy::from_toml(&text).unwrap(), &file).is_ok()
+            {
+                read += 1;
             }
         }
         assert!(read > 0);

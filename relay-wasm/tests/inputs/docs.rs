@@ -1,4 +1,5 @@
-//! Runs the examples in `docs/inputs.md`.
+//! Runs the examples in `docs/inputs.md`. Its code blocks come in pairs: a policy, and then a sample of input
+//! in which the lines that begin with `=> ` are the expected rows.
 
 use weir_cdm::policy::Policy;
 use weir_relay::Decoder;
@@ -26,6 +27,7 @@ fn each_policy_reads_its_sample_as_shown() {
     }
 }
 
+/// Decodes lines of `TOPIC PAYLOAD`, where a binary payload is written as `hex:DIGITS`, and returns the rows.
 fn decode_all(policy: &Policy, messages: &[&str]) -> Vec<String> {
     let mut decoder = BuiltIn::open(policy, &[]).unwrap();
     let rows = messages.iter().flat_map(|line| {

@@ -1,6 +1,6 @@
-//! Each format's own rules.
+//! Tests the rules and limits of each payload format: JSON, CBOR, SenML, line protocol and OPC UA.
 
-use weir_relay::payload::{MOST_DEPTH, MOST_NAME_BYTES, MOST_VALUES};
+use weir_relay::payload::{MAX_DEPTH, MAX_FIELD_NAME_BYTES, MAX_VALUES};
 
 use crate::{decode, rejection, rows};
 
@@ -55,10 +55,10 @@ fn json_that_is_cut_anywhere_or_out_of_step_is_rejected() {
 #[test]
 fn limits_hold_exactly() {
     let nested = |depth| format!("{}1{}", "[".repeat(depth), "]".repeat(depth));
-    assert_eq!(decode("", nested(MOST_DEPTH)).rows().count(), 1);
-    assert!(rejection("", nested(MOST_DEPTH + 1)).contains("nests"));
-    assert!(rejection("", format!("[{}1]", "1,".repeat(MOST_VALUES))).contains("values"));
-    let name = "n".repeat(MOST_NAME_BYTES);
+    assert_eq!(decode("", nested(MAX_DEPTH)).rows().count(), 1);
+    assert!(rejection("", nested(MAX_DEPTH + 1)).contains("nests"));
+    assert!(rejection("", format!("[{}1]", "1,".repeat(MAX_VALUES))).contains("values"));
+    let name = "n".repeat(MAX_FIELD_NAME_BYTES);
     let out = decode("", format!(r#"{{"{name}":1,"{name}x":{{"a":[1,2]}}}}"#));
     assert_eq!((rows(&out), out.refused_values), (vec![format!("{name}=1")], 2));
     let repeated = format!(r#"{{"id":"{}","r":[{}1]}}"#, "x".repeat(100_000), "1,".repeat(1_000));

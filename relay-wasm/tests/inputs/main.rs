@@ -1,9 +1,10 @@
-//! Payloads and files, read through the public interface.
+//! Tests of reading payloads and files through the crate's public interface, and the helpers that they share.
 
 mod captures;
 mod cases;
 mod csv_files;
 mod damage;
+mod deprecated;
 mod docs;
 mod formats;
 mod mapping;
@@ -19,6 +20,7 @@ use weir_relay::{Decoded, Decoder, Message, Rejection, Value};
 /// 2026-03-10T09:00:00Z
 const NOW: Time = 1_773_133_200 * SECOND;
 
+/// Returns a policy for `topic`, with `keys` as further lines of TOML.
 fn policy(topic: &str, keys: &str) -> Policy {
     Policy::from_toml(&format!("name = 'test'\ntopic = '{topic}'\n{keys}")).unwrap()
 }
@@ -27,6 +29,7 @@ fn decoder(topic: &str, keys: &str) -> BuiltIn {
     BuiltIn::open(&policy(topic, keys), &[]).unwrap()
 }
 
+/// Decodes one message, and returns the outcome with the decoder's output.
 fn send(
     decoder: &mut BuiltIn,
     topic: &str,
@@ -37,18 +40,19 @@ fn send(
     (decoder.decode(&Message { topic, payload: payload.as_ref(), arrival, retain: false }, &mut out), out)
 }
 
-/// One message on a topic with no dimensions.
+/// Decodes one message, which must be accepted, on a topic that gives no dimensions.
 fn decode(keys: &str, payload: impl AsRef<[u8]>) -> Decoded {
     let (outcome, out) = send(&mut decoder("t", keys), "t", payload, NOW);
     outcome.unwrap();
     out
 }
 
+/// Decodes one message, which must be rejected, and returns the cause.
 fn rejection(keys: &str, payload: impl AsRef<[u8]>) -> String {
     send(&mut decoder("t", keys), "t", payload, NOW).0.unwrap_err().0
 }
 
-/// Each row as its time, `[dimensions]` and values.
+/// Returns each row as text: its time, its `[dimensions]` and its values.
 fn full_rows(decoded: &Decoded) -> Vec<String> {
     let rows = decoded.rows().map(|row| {
         let dimensions: Vec<_> = row.dimensions().map(|(name, value)| format!("{name}={value}")).collect();
@@ -62,14 +66,14 @@ fn full_rows(decoded: &Decoded) -> Vec<String> {
     rows.collect()
 }
 
-/// As [`full_rows`], without the arrival time, today's date and empty brackets.
+/// Returns [`full_rows`] without the time if it is [`NOW`], the date if it is that day's, and empty brackets.
 fn rows(decoded: &Decoded) -> Vec<String> {
     let short =
         |row: &String| row.replace("2026-03-10T09:00:00Z ", "").replace("2026-03-10T", "").replace("[] ", "");
     full_rows(decoded).iter().map(short).collect()
 }
 
-/// A file's rows as the same policy decodes them, and its notes.
+/// Returns a file's rows, as the same policy decodes its messages, and the reader's notes.
 fn read_file(policy: &Policy, bytes: impl AsRef<[u8]>) -> Result<(Vec<String>, Vec<String>), FileError> {
     let mut records = Records::open(bytes.as_ref(), policy)?;
     let mut decoder = BuiltIn::open(policy, &[]).unwrap();

@@ -1,4 +1,4 @@
-//! The policy's keys: dimensions, names, ids and clocks.
+//! Tests the policy's settings that map a payload to rows: dimensions, names, ids, defaults and clocks.
 
 use weir_cdm::frame::{Catalogue, Frame};
 use weir_cdm::policy::Policy;
@@ -65,10 +65,12 @@ fn a_repeated_last_seen_has_the_same_id_on_its_own_device_only() {
 #[test]
 fn cached_state_is_a_duplicate_after_a_restart_days_later() {
     let policy = "name = 'z'\ntopic = 'z/{device}'\npreset = 'zigbee2mqtt'";
-    let (mut state, mut catalogue) = (Vec::new(), Catalogue::default());
+    let mut state = Vec::new();
+    let mut catalogue = Catalogue::default();
     let ledgers = [(0, NOW), (3, NOW), (4, NOW + 4 * DAY)].map(|(day, last_seen)| {
         let mut relay = Relay::<BuiltIn>::open(policy, &state, 1).unwrap();
-        let (payload, arrival) = (format!(r#"{{"t":1,"last_seen":{last_seen}}}"#), NOW + day * DAY);
+        let payload = format!(r#"{{"t":1,"last_seen":{last_seen}}}"#);
+        let arrival = NOW + day * DAY;
         relay.push([Message { topic: "z/a", payload: payload.as_bytes(), arrival, retain: false }]);
         let request =
             CutRequest { start: day as u64, length: 1, watermark: arrival, ..CutRequest::default() };

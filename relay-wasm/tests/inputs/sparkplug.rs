@@ -1,4 +1,4 @@
-//! Sparkplug B, with payloads spelled out field by field.
+//! Tests the Sparkplug B decoder, with protobuf payloads that are built field by field.
 
 use prost::encoding::encode_varint;
 use weir_cdm::time::{MINUTE, SECOND};
@@ -7,6 +7,7 @@ use weir_relay::{Decoded, Decoder, Event};
 
 use crate::{NOW, decoder, policy, rows, send};
 
+// The numbers of a metric's protobuf fields.
 const NAME: u64 = 1;
 const ALIAS: u64 = 2;
 const TYPE: u64 = 4;
@@ -15,6 +16,7 @@ const LONG: u64 = 11;
 const BYTES: u64 = 16;
 const TEMPLATE: u64 = 18;
 
+/// Encodes a protobuf field that holds a varint.
 fn number(tag: u64, value: u64) -> Vec<u8> {
     let mut out = Vec::new();
     encode_varint(tag << 3, &mut out);
@@ -22,6 +24,7 @@ fn number(tag: u64, value: u64) -> Vec<u8> {
     out
 }
 
+/// Encodes a length-delimited protobuf field, which is wire type 2.
 fn bytes(tag: u64, value: impl AsRef<[u8]>) -> Vec<u8> {
     let mut out = number(tag, value.as_ref().len() as u64);
     out[0] |= 2;
@@ -29,25 +32,29 @@ fn bytes(tag: u64, value: impl AsRef<[u8]>) -> Vec<u8> {
     out
 }
 
-/// A payload or a template that holds one metric. Several are joined end to end.
+/// Encodes a payload or a template that holds one metric. Joined end to end, several hold several.
 fn metric(fields: &[Vec<u8>]) -> Vec<u8> {
     bytes(2, fields.concat())
 }
 
+/// Encodes a birth's metric, with the value 0.
 fn birth(name: &str, alias: u64, datatype: u64) -> Vec<u8> {
     metric(&[bytes(NAME, name), number(ALIAS, alias), number(TYPE, datatype), number(INT, 0)])
 }
 
+/// Encodes a metric that has only an alias and an integer.
 fn data(alias: u64, bits: u64) -> Vec<u8> {
     metric(&[number(ALIAS, alias), number(INT, bits)])
 }
 
+/// Decodes a message under `spBv1.0/g/`, which must be accepted.
 fn accept(decoder: &mut BuiltIn, topic: &str, payload: Vec<u8>) -> Decoded {
     let (outcome, out) = send(decoder, &format!("spBv1.0/g/{topic}"), payload, NOW);
     outcome.unwrap();
     out
 }
 
+/// Returns the values that a new decoder reads from a node's data message.
 fn values(payload: Vec<u8>) -> String {
     rows(&accept(&mut decoder("#", ""), "NDATA/n", payload)).concat().replace("[group=g node=n] ", "")
 }

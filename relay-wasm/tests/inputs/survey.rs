@@ -1,4 +1,4 @@
-//! Streams suggested from traffic.
+//! Tests the stream policies that a `Survey` suggests from observed messages.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use weir_relay::{Decoder, Message};
 
 use crate::{NOW, rows, send};
 
-/// The suggested streams by their topic filters. Each has to be a policy that the decoder accepts.
+/// Returns the suggested streams by their topic filters. Each has to be a policy that the decoder accepts.
 pub fn streams(survey: &Survey) -> BTreeMap<String, Policy> {
     let text = survey.streams_toml();
     let policies = text.split("[[stream]]").skip(1).map(|table| {
@@ -53,7 +53,8 @@ fn like_topics_share_a_pattern_with_suggested_figures() {
     }
     let streams = streams(&survey);
     assert_eq!(streams.keys().collect::<Vec<_>>(), ["home/+/+", "radio", "sdm/fan/+", "sdm/pump/+"]);
-    let (pump, fan) = (&streams["sdm/pump/+"], &streams["sdm/fan/+"]);
+    let pump = &streams["sdm/pump/+"];
+    let fan = &streams["sdm/fan/+"];
     assert_eq!(
         (pump.name.as_str(), pump.period.to_string(), fan.period.to_string()),
         ("pump", "1m".into(), "15m".into())

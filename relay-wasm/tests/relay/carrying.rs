@@ -1,12 +1,13 @@
-//! What passes from one slice to the next: held readings, the catalogue, and a heartbeat's silence.
+//! Tests what the relay carries from one slice to the next: held readings, the catalogue and its hints, and
+//! the last values sent, by which a policy with a heartbeat defers frames.
 
 use weir_cdm::frame::{Catalogue, Frame, FrameError};
 use weir_cdm::time::SECOND;
 use weir_relay::{CutRequest, Relay};
 
-use crate::harness::{Lines, Rig};
+use crate::harness::{LineDecoder, Rig};
 
-/// Each group's start and length in seconds, and its rows.
+/// Returns each group's start and length in seconds, and its number of rows.
 fn periods(frame: &Frame) -> Vec<(i64, i64, u32)> {
     frame
         .groups
@@ -68,7 +69,7 @@ fn a_damaged_or_newer_state_is_refused() {
     rig.send("pump", 1, "a=1 s=on");
     rig.send("pump", 61, "a=1 s=on");
     rig.end_period(60);
-    let open = |state: &[u8]| Relay::<Lines>::open(&rig.policy, state, rig.generation);
+    let open = |state: &[u8]| Relay::<LineDecoder>::open(&rig.policy, state, rig.generation);
     assert!(open(&rig.state[..rig.state.len() - 1]).is_err_and(|error| error.contains("damaged")));
     assert!(open(b"\xA1\x67version\x02").is_err_and(|error| error.contains("newer module")));
     for (index, bit) in (0..rig.state.len()).flat_map(|index| [(index, 1), (index, 0x20)]) {
@@ -80,21 +81,27 @@ fn a_damaged_or_newer_state_is_refused() {
     }
 }
 
-/// The minutes at whose end a frame is sent, when `a` is 20 but for the rows given.
-fn beats(news: &[(i64, i64, &str)]) -> Vec<i64> {
+/// Returns the minutes at whose end a frame is sent, when the same row comes once a minute for 11 minutes.
+/// Each entry of `news` adds a row: the minute in which it arrives, its time in seconds, and its fields.
+fn minutes_with_frames(news: &[(i64, i64, &str)]) -> Vec<i64> {
     let mut rig = Rig::new("heartbeat = \"5m\"\ntolerance.a = 0.5\nthresholds.a = [19.6]");
     let mut readings = 0;
     let minutes = (1..=11).filter(|minute| {
         rig.send("pump", 60 * minute - 30, "a=20 f=true s=run");
-        news.iter()
-            .filter(|row| row.0 == *minute)
-            .for_each(|(_, second, fields)| rig.send("pump", *second, fields));
+        for &(arrival_minute, second, fields) in news {
+            if arrival_minute == *minute {
+                rig.send("pump", second, fields);
+            }
+        }
         let frame = rig.cut(60 * minute * SECOND, *minute < 11);
         for group in frame.iter().flat_map(|frame| &frame.groups) {
             assert_eq!(group.period.length, 60 * SECOND);
             readings += group.rows as usize;
         }
-        frame.inspect(|_| rig.reopen()).is_some()
+        if frame.is_some() {
+            rig.reopen();
+        }
+        frame.is_some()
     });
     let minutes = minutes.collect();
     assert_eq!(readings, 11 + news.len());
@@ -103,13 +110,13 @@ fn beats(news: &[(i64, i64, &str)]) -> Vec<i64> {
 
 #[test]
 fn a_heartbeat_keeps_silent_until_there_is_news() {
-    assert_eq!(beats(&[]), [1, 6, 11]);
-    assert_eq!(beats(&[(3, 125, "a=20.5")]), [1, 6, 11]);
+    assert_eq!(minutes_with_frames(&[]), [1, 6, 11]);
+    assert_eq!(minutes_with_frames(&[(3, 125, "a=20.5")]), [1, 6, 11]);
     for news in ["a=20.51", "a=19.55", "f=false", "s=stop", "b=1"] {
-        assert_eq!(beats(&[(3, 125, news)]), [1, 3, 8, 11], "{news}");
+        assert_eq!(minutes_with_frames(&[(3, 125, news)]), [1, 3, 8, 11], "{news}");
     }
-    assert_eq!(beats(&[(3, 5, "a=20")]), [1, 3, 8, 11]);
-    assert_eq!(beats(&[(3, 181, "a=99")]), [1, 4, 9, 11]);
+    assert_eq!(minutes_with_frames(&[(3, 5, "a=20")]), [1, 3, 8, 11]);
+    assert_eq!(minutes_with_frames(&[(3, 181, "a=99")]), [1, 4, 9, 11]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Seeded policies and streams, with the values and times that are hardest to get right.
+//! Generates policies and streams from a seed, with the values and times that are hardest to get right.
 
 use fastrand::Rng;
 use weir_cdm::time::{MILLISECOND, MINUTE, SECOND, Time};
@@ -13,6 +13,7 @@ pub struct Row {
 }
 
 impl Row {
+    /// Returns the row as a line for the harness's decoder.
     pub fn payload(&self) -> String {
         self.fields.iter().fold(self.time.to_string(), |line, (name, value)| format!("{line} {name}={value}"))
     }
@@ -29,7 +30,7 @@ fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())]
 }
 
-/// Everything but the detail, the coarseness and the encoding.
+/// Returns random policy settings in TOML, apart from the detail, the coarseness and the encoding.
 pub fn settings(random: &mut Rng) -> String {
     let mut lines = vec![
         pick(random, &["", "", "max_gap = \"4s\""]).to_owned(),
@@ -55,8 +56,10 @@ pub fn settings(random: &mut Rng) -> String {
 
 /// One series' source of values.
 struct Signal {
+    /// Which arm of [`Signal::next`] writes the values.
     style: u8,
     level: f64,
+    /// The probability that a row has this series.
     presence: f64,
 }
 
@@ -94,19 +97,35 @@ impl Signal {
     }
 }
 
+/// A simulated device.
+struct Device {
+    name: String,
+    /// The time of its next row, before jitter.
+    clock: Time,
+    spacing_nanos: i64,
+    jitter_nanos: i64,
+    signals: [Signal; MEASURES.len()],
+}
+
+/// Returns up to four slices of a minute each, from up to three devices. Each slice runs a little past its
+/// watermark, and the last cut is not periodic, so that nothing stays held back.
 pub fn slices(random: &mut Rng) -> Vec<Slice> {
     let origin = pick(random, &[0, -3 * MINUTE, 29_000_000 * MINUTE]);
     let mut devices: Vec<_> = (0..random.u8(1..4))
         .map(|device| {
-            let spacing = pick(random, &[SECOND, 900 * MILLISECOND, 5 * SECOND, 25 * SECOND, 200 * SECOND]);
-            let jitter = pick(random, &[1, 1, 2 * MILLISECOND, 20 * MILLISECOND, 3 * SECOND, 90 * SECOND]);
-            (format!("unit-{device}"), origin, spacing, jitter, MEASURES.map(|_| Signal::new(random)))
+            let spacing_nanos =
+                pick(random, &[SECOND, 900 * MILLISECOND, 5 * SECOND, 25 * SECOND, 200 * SECOND]);
+            let jitter_nanos =
+                pick(random, &[1, 1, 2 * MILLISECOND, 20 * MILLISECOND, 3 * SECOND, 90 * SECOND]);
+            let signals = MEASURES.map(|_| Signal::new(random));
+            Device { name: format!("unit-{device}"), clock: origin, spacing_nanos, jitter_nanos, signals }
         })
         .collect();
     let count = random.i64(1..5);
     let slices = (1..=count).map(|index| {
-        let (watermark, mut rows) = (origin + index * MINUTE, Vec::new());
-        for (device, clock, spacing, jitter, signals) in &mut devices {
+        let watermark = origin + index * MINUTE;
+        let mut rows = Vec::new();
+        for Device { name, clock, spacing_nanos, jitter_nanos, signals } in &mut devices {
             while *clock < watermark + 6 * SECOND {
                 let mut fields = Vec::new();
                 for (measure, signal) in MEASURES.into_iter().zip(signals.iter_mut()) {
@@ -114,13 +133,14 @@ pub fn slices(random: &mut Rng) -> Vec<Slice> {
                         fields.push((measure, signal.next(random)));
                     }
                 }
-                let beats = if *jitter == 2 * MILLISECOND { 30 * MILLISECOND * random.i64(0..4) } else { 0 };
+                let delay_nanos =
+                    if *jitter_nanos == 2 * MILLISECOND { 30 * MILLISECOND * random.i64(0..4) } else { 0 };
                 rows.push(Row {
-                    device: device.clone(),
-                    time: *clock + beats - random.i64(0..*jitter),
+                    device: name.clone(),
+                    time: *clock + delay_nanos - random.i64(0..*jitter_nanos),
                     fields,
                 });
-                *clock += *spacing * pick(random, &[1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0, 6]);
+                *clock += *spacing_nanos * pick(random, &[1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0, 6]);
             }
         }
         Slice { rows, watermark, periodic: index < count && random.u8(..4) > 0 }

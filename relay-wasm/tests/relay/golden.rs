@@ -1,4 +1,5 @@
-//! Version 1 of the wire format is frozen. `WEIR_BLESS=1` writes these files anew.
+//! Tests that version 1 of the wire format stays frozen: the golden files hold the same frames, plain and
+//! packed, and each frame must decode and encode to its own bytes. `WEIR_BLESS=1` writes the files anew.
 //!
 //! The packed file may be written anew only for a new version. While it still reads as the plain one
 //! does, a relay is free to merge and to choose hints differently.
@@ -11,17 +12,18 @@ use weir_cdm::policy::Encoding;
 
 use crate::generate;
 use crate::harness::Rig;
-use crate::properties::{feed, manner};
+use crate::properties::{detail_settings, feed};
 
 fn path(encoding: Encoding) -> PathBuf {
     let name = if encoding == Encoding::Packed { "packed-v1.cbor" } else { "plain-v1.cbor" };
     [env!("CARGO_MANIFEST_DIR"), "tests", "golden", name].iter().collect()
 }
 
+/// Overwrites both golden files with frames from the current relay.
 fn bless() {
     let mut files = [(Encoding::Packed, Vec::new()), (Encoding::Plain, Vec::new())];
     for mut random in (0..10).map(Rng::with_seed) {
-        let mut rig = Rig::new(&(manner(&mut random) + &generate::settings(&mut random)));
+        let mut rig = Rig::new(&(detail_settings(&mut random) + &generate::settings(&mut random)));
         for slice in generate::slices(&mut random) {
             let frame = feed(&mut rig, &slice, 1000);
             files
@@ -32,15 +34,17 @@ fn bless() {
     files.iter().for_each(|(encoding, bytes)| std::fs::write(path(*encoding), bytes).unwrap());
 }
 
-/// The frames of a CBOR sequence, each of which must encode to its own bytes.
+/// Returns the frames of a golden file, which is a CBOR sequence. Each must encode to its own bytes.
 fn read(encoding: Encoding) -> Vec<Frame> {
     let file = std::fs::read(path(encoding)).unwrap();
-    let (mut rest, mut catalogue, mut frames) = (&file[..], Catalogue::default(), Vec::new());
+    let mut rest = &file[..];
+    let mut catalogue = Catalogue::default();
+    let mut frames = Vec::new();
     while !rest.is_empty() {
         let whole = rest;
         ciborium::from_reader::<ciborium::Value, _>(&mut rest).unwrap();
         let bytes = &whole[..whole.len() - rest.len()];
-        // A stream's first frame reads with no catalogue, and begins the next one.
+        // Only a stream's first frame decodes with no catalogue, so such a frame begins the next stream.
         if Frame::decode(bytes, &mut Catalogue::default()).is_ok() {
             catalogue = Catalogue::default();
         }

@@ -1,4 +1,5 @@
-//! A relay with the host's and central's bookkeeping around it, fed through a decoder of lines.
+//! The test rig: a relay with the bookkeeping that a gateway and central would do around it, and a simple
+//! decoder of text lines to feed it.
 
 use weir_cdm::decimal::Decimal;
 use weir_cdm::frame::{Catalogue, Frame};
@@ -8,9 +9,9 @@ use weir_relay::{CutRequest, Decoded, Decoder, Event, Message, Rejection, Relay,
 
 /// Reads lines of `NANOSECONDS name=value ...`. The topic is the device. `#id=` sets the message's
 /// id and `@name=` a dimension.
-pub struct Lines;
+pub struct LineDecoder;
 
-impl Decoder for Lines {
+impl Decoder for LineDecoder {
     fn open(_: &Policy, _: &[u8]) -> Result<Self, String> {
         Ok(Self)
     }
@@ -32,6 +33,7 @@ impl Decoder for Lines {
     }
 }
 
+/// Reads a field's text as a flag or a number, or else as a state.
 pub fn value(text: &str) -> Value<'_> {
     match (text.parse::<bool>(), text.parse::<Decimal>()) {
         (Ok(flag), _) => Value::Flag(flag),
@@ -40,8 +42,9 @@ pub fn value(text: &str) -> Value<'_> {
     }
 }
 
+/// A relay, with its carried state as the host keeps it and its catalogue as central keeps it.
 pub struct Rig {
-    pub relay: Relay<Lines>,
+    pub relay: Relay<LineDecoder>,
     pub policy: String,
     pub state: Vec<u8>,
     pub generation: u32,
@@ -49,6 +52,7 @@ pub struct Rig {
     pub events: Vec<Event>,
     /// Every frame so far, as it was sent.
     pub sent: Vec<Vec<u8>>,
+    /// The current slice's first position in the journal, and its length.
     start: u64,
     length: u64,
 }
@@ -73,6 +77,7 @@ impl Rig {
         }
     }
 
+    /// Restarts the relay from the state of its last cut.
     pub fn reopen(&mut self) {
         self.relay = Relay::open(&self.policy, &self.state, self.generation).unwrap();
     }
@@ -82,12 +87,14 @@ impl Rig {
         self.reopen();
     }
 
+    /// Restarts the relay with a new, empty catalogue, as a restart of the gateway does.
     pub fn begin_generation(&mut self) {
-        (self.generation, self.catalogue) = (self.generation + 1, Catalogue::default());
+        self.generation += 1;
+        self.catalogue = Catalogue::default();
         self.reopen();
     }
 
-    /// Says how many were taken.
+    /// Pushes messages, keeps their events, and returns how many were taken.
     pub fn push<'a>(&mut self, messages: impl IntoIterator<Item = Message<'a>>) -> u32 {
         let progress = self.relay.push(messages);
         self.events.extend(progress.events);
@@ -95,7 +102,7 @@ impl Rig {
         progress.taken
     }
 
-    /// One row that arrives when it is timed.
+    /// Pushes one row, whose time and arrival are both `second`.
     pub fn send(&mut self, device: &str, second: i64, fields: &str) {
         let payload = format!("{} {fields}", second * SECOND);
         let message =
@@ -103,6 +110,7 @@ impl Rig {
         assert_eq!(self.push([message]), 1);
     }
 
+    /// Cuts, and returns the decoded frame, or `None` if the relay deferred it.
     pub fn cut(&mut self, watermark: Time, periodic: bool) -> Option<Frame> {
         self.length += 1;
         let request = CutRequest {
@@ -114,7 +122,8 @@ impl Rig {
             ..CutRequest::default()
         };
         let result = self.relay.cut(&request)?;
-        (self.start, self.length) = (self.start + self.length, 0);
+        self.start += self.length;
+        self.length = 0;
         if let Some(state) = result.state {
             self.state = state;
         }
@@ -123,7 +132,7 @@ impl Rig {
         Some(frame)
     }
 
-    /// A periodic cut that has to give a frame.
+    /// Makes a periodic cut at `second`, which must not be deferred.
     pub fn end_period(&mut self, second: i64) -> Frame {
         self.cut(second * SECOND, true).unwrap()
     }

@@ -1,4 +1,5 @@
-//! What becomes of each message, and the limits on what is admitted.
+//! Tests how a frame's ledger accounts for each message (counted, empty, rejected or duplicate), and the
+//! limits on series, events and the size of a slice.
 
 use weir_cdm::frame::MAX_FRAME_BYTES;
 use weir_cdm::ledger::Ledger;

@@ -1,4 +1,4 @@
-//! The relay from outside: messages in, decoded frames out.
+//! Tests of the relay through its public interface: messages go in, and the frames that come out are decoded.
 
 mod alarms;
 mod carrying;

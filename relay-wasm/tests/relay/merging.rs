@@ -1,11 +1,11 @@
-//! Worked cases of items, numbers and kinds.
+//! Worked examples of merging readings into blocks: their items, their exponents, flags, states and counters.
 
 use weir_cdm::frame::{Block, Counter, Frame, Item, Kind};
 use weir_cdm::time::SECOND;
 
 use crate::harness::Rig;
 
-/// One frame of one device's rows, a second apart.
+/// Returns the frame that `rows` give, as one device's rows a second apart.
 fn merge(settings: &str, rows: &[&str]) -> Frame {
     let mut rig = Rig::new(settings);
     (0..).zip(rows).for_each(|(second, fields)| rig.send("pump", second, fields));
@@ -20,7 +20,7 @@ fn item(count: u32, low: i128, high: i128) -> Item {
     Item { count, low, high }
 }
 
-/// With η = 10%: a's 9, 11, 10 have the mean 10 and deviate by 1, which is η exactly. With 12 the
+/// With a tolerance of 10%, a's 9, 11, 10 have the mean 10 and deviate by 1, which just fits. With 12 the
 /// mean would be 10.5 and the deviation 1.5, so an item ends. The next ends because of b alone:
 /// 100, 100, 130 have the mean 110 and deviate by 20.
 #[test]
@@ -85,11 +85,12 @@ fn flags_and_states_keep_every_change() {
     assert_eq!((&mixed.kind, &mixed.items[..]), (&Kind::Gauge, &[item(2, 1, 1), item(1, 2, 2)][..]));
 }
 
-/// The increase, resets, rollovers and glitches of readings that are `step` seconds apart. They must
-/// be the same whether or not periods end between them.
+/// Returns the increase, resets, rollovers and glitches of readings that are `step` seconds apart, and
+/// asserts that they are the same whether or not periods end between the readings.
 fn counted(rule: &str, step: i64, values: &[i64]) -> [i128; 4] {
     let [together, apart] = ["1h", "1s"].map(|period| {
-        let (mut rig, mut sums) = (Rig::new(&format!("period = \"{period}\"\ncounters.n = {rule}")), [0; 4]);
+        let mut rig = Rig::new(&format!("period = \"{period}\"\ncounters.n = {rule}"));
+        let mut sums = [0; 4];
         for (index, value) in (0..).zip(values) {
             rig.send("meter", index * step, &format!("n={value}"));
             if period == "1h" && index as usize + 1 < values.len() {

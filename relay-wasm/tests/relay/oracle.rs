@@ -1,4 +1,5 @@
-//! Holds a frame against the rows that it was made from, in arithmetic of unlimited precision.
+//! Checks a frame against the rows that it was made from, in arithmetic of unlimited precision: each reading
+//! is in one item and within its tolerance, and each total is exact up to the block's rounding.
 
 use bigdecimal::{BigDecimal, Zero};
 use weir_cdm::frame::{Block, Catalogue, Frame, Group, Kind};
@@ -17,12 +18,13 @@ fn in_units(units: i128, block: &Block) -> BigDecimal {
     big(format!("{units}e{}", block.exponent))
 }
 
-/// `rows` are those that the frame has to hold, in their order of arrival.
+/// Panics unless the frame holds exactly `rows`, which are in their order of arrival.
 pub fn check(frame: &Frame, catalogue: &Catalogue, policy: &Policy, rows: &[Row]) {
     let floored = |row: &Row| time::floor(row.time, policy.time_step.nanos());
     let mut covered = 0;
     for group in &frame.groups {
-        let (device, period) = (&catalogue.dimensions(group.device)[0].1, group.period);
+        let device = &catalogue.dimensions(group.device)[0].1;
+        let period = group.period;
         let is_member =
             |row: &&Row| row.device == *device && time::floor(row.time, period.length) == period.start;
         let mut members: Vec<_> =
@@ -41,11 +43,13 @@ pub fn check(frame: &Frame, catalogue: &Catalogue, policy: &Policy, rows: &[Row]
     assert_eq!(covered, rows.iter().map(|row| row.fields.len()).sum::<usize>());
 }
 
+/// Checks one block. `members` are its group's rows in order of time, and `times` their times.
 fn check_block(block: &Block, catalogue: &Catalogue, policy: &Policy, members: &[&Row], times: &[Time]) {
     let measure = catalogue.series(block.series).measure;
     let rows: Vec<_> = (0..block.total.count).map(|reading| block.rows.row(reading) as usize).collect();
     let texts =
         rows.iter().map(|&row| &members[row].fields.iter().find(|field| field.0 == measure).unwrap().1);
+    // Tolerances apply only to a block that holds nothing but numbers.
     let mut is_measured = true;
     let truths: Vec<_> = texts
         .map(|text| {
@@ -68,7 +72,7 @@ fn check_block(block: &Block, catalogue: &Catalogue, policy: &Policy, members: &
         Some(resolution) if is_measured => big(resolution),
         _ => tolerance(truth) / 1_000_000,
     };
-    // Digits may go only below the resolution, or beyond the 25th.
+    // Digits may be lost only below the resolution, or beyond the 25th.
     let lost = |truth: &BigDecimal| resolution(truth).max(truth.abs() * big("1e-24"));
     let in_block = |truth: &BigDecimal| {
         truth.with_scale_round((-block.exponent).into(), bigdecimal::RoundingMode::HalfUp)
@@ -81,15 +85,16 @@ fn check_block(block: &Block, catalogue: &Catalogue, policy: &Policy, members: &
     assert!((in_units(total.max, block) - truths.iter().max().unwrap()).abs() <= half_unit);
 
     assert_eq!(block.detail, policy.detail);
-    let (mut truths, mut rows) = (&truths[..], &rows[..]);
+    let mut truths = &truths[..];
+    let mut rows = &rows[..];
     for (index, item) in block.items.iter().enumerate() {
-        let (truths, rows) = (
-            truths.split_off(..item.count as usize).unwrap(),
-            rows.split_off(..item.count as usize).unwrap(),
-        );
-        let (low, high) = (in_units(item.low, block), in_units(item.high, block));
+        let truths = truths.split_off(..item.count as usize).unwrap();
+        let rows = rows.split_off(..item.count as usize).unwrap();
+        let low = in_units(item.low, block);
+        let high = in_units(item.high, block);
         assert!(truths.iter().all(|truth| &low - &half_unit <= *truth && *truth <= &high + &half_unit));
-        // The decoded value times a volume, so that nothing is divided.
+        // The item's decoded value is `scaled / volume`. It is kept as a fraction, so that nothing is
+        // divided.
         let (scaled, volume) = match block.detail {
             Detail::Totals => continue,
             Detail::Exact => (in_units(block.item_sums[index], block), big(item.count)),
@@ -113,7 +118,7 @@ fn check_block(block: &Block, catalogue: &Catalogue, policy: &Policy, members: &
     }
 }
 
-/// The paper's items hold all measures, so no item goes on past the start of another series' next.
+/// With exact detail, all of a device's items end together. So no item may span a boundary of another series.
 fn check_shared_cuts(group: &Group) {
     let exact = || group.blocks.iter().filter(|block| block.detail == Detail::Exact);
     for block in exact() {

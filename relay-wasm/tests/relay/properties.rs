@@ -1,4 +1,4 @@
-//! What holds for every generated stream.
+//! Property tests: what must hold of the frames of every generated policy and stream.
 
 use fastrand::Rng;
 use weir_cdm::frame::{Catalogue, Frame};
@@ -12,17 +12,19 @@ use crate::oracle;
 
 const DETAILS: [&str; 6] = ["bounded", "bounded", "bounded", "exact", "raw", "totals"];
 
-/// `WEIR_SEEDS` asks for a longer search.
+/// Returns a generator for each of `usual` seeds, or for as many as `WEIR_SEEDS` asks.
 fn seeds(usual: u64) -> impl Iterator<Item = Rng> {
     let count = std::env::var("WEIR_SEEDS").map_or(usual, |count| count.parse().unwrap());
     (0..count).inspect(|seed| println!("seed {seed}")).map(Rng::with_seed)
 }
 
-pub fn manner(random: &mut Rng) -> String {
+/// Returns a random `detail`, and perhaps a `coarseness`, as lines of a policy.
+pub fn detail_settings(random: &mut Rng) -> String {
     let coarseness = ["", "", "coarseness = 2.5\n"][random.usize(..3)];
     format!("detail = \"{}\"\n{coarseness}", DETAILS[random.usize(..DETAILS.len())])
 }
 
+/// Pushes the slice's rows, `batch` at a time, then cuts and returns the frame.
 pub fn feed(rig: &mut Rig, slice: &Slice, batch: usize) -> Frame {
     let payloads: Vec<_> = slice.rows.iter().map(|row| (row, row.payload())).collect();
     for batch in payloads.chunks(batch) {
@@ -40,7 +42,7 @@ pub fn feed(rig: &mut Rig, slice: &Slice, batch: usize) -> Frame {
 #[test]
 fn every_reading_is_in_one_item_and_within_tolerance_and_totals_are_exact() {
     for mut random in seeds(300) {
-        let mut rig = Rig::new(&(manner(&mut random) + &generate::settings(&mut random)));
+        let mut rig = Rig::new(&(detail_settings(&mut random) + &generate::settings(&mut random)));
         let policy = Policy::from_toml(&rig.policy).unwrap();
         let mut waiting = Vec::new();
         for slice in generate::slices(&mut random) {
@@ -59,7 +61,7 @@ fn every_reading_is_in_one_item_and_within_tolerance_and_totals_are_exact() {
 #[test]
 fn frames_come_back_from_both_encodings_after_the_catalogue_has_grown() {
     for mut random in seeds(100) {
-        let mut rig = Rig::new(&(manner(&mut random) + &generate::settings(&mut random)));
+        let mut rig = Rig::new(&(detail_settings(&mut random) + &generate::settings(&mut random)));
         let frames: Vec<_> =
             generate::slices(&mut random).iter().map(|slice| feed(&mut rig, slice, 1000)).collect();
         for (mut frame, sent) in frames.into_iter().zip(&rig.sent) {
@@ -79,15 +81,16 @@ fn frames_come_back_from_both_encodings_after_the_catalogue_has_grown() {
 #[test]
 fn reopening_and_batching_change_no_byte() {
     for mut random in seeds(100) {
-        let settings = manner(&mut random) + &generate::settings(&mut random);
-        let (mut steady, mut restless) = (Rig::new(&settings), Rig::new(&settings));
+        let settings = detail_settings(&mut random) + &generate::settings(&mut random);
+        let mut steady = Rig::new(&settings);
+        let mut reopened = Rig::new(&settings);
         for slice in generate::slices(&mut random) {
             feed(&mut steady, &slice, 1000);
-            restless.reopen();
-            feed(&mut restless, &slice, random.usize(1..9));
-            assert_eq!(steady.state, restless.state);
+            reopened.reopen();
+            feed(&mut reopened, &slice, random.usize(1..9));
+            assert_eq!(steady.state, reopened.state);
         }
-        assert_eq!(steady.sent, restless.sent);
+        assert_eq!(steady.sent, reopened.sent);
     }
 }
 
@@ -111,9 +114,11 @@ fn a_revision_has_the_same_ids_blocks_and_totals() {
         outlines.collect::<Vec<_>>()
     };
     for mut random in seeds(100) {
-        let (settings, wanted) = (generate::settings(&mut random), [5, 0, 2]);
-        let mut original = Rig::new(&(manner(&mut random) + &settings));
-        let mut again = Rig::new(&format!("only_series = {wanted:?}\n{}{settings}", manner(&mut random)));
+        let settings = generate::settings(&mut random);
+        let wanted = [5, 0, 2];
+        let mut original = Rig::new(&(detail_settings(&mut random) + &settings));
+        let mut again =
+            Rig::new(&format!("only_series = {wanted:?}\n{}{settings}", detail_settings(&mut random)));
         for slice in generate::slices(&mut random) {
             let frame = feed(&mut original, &slice, 1000);
             again.catalogue = original.catalogue.clone();
@@ -125,13 +130,14 @@ fn a_revision_has_the_same_ids_blocks_and_totals() {
     }
 }
 
-/// The checksum is made right again, so that the damage reaches the decoder proper.
+/// Returns a frame with a byte or two changed. Its checksum is then corrected, so that the damage gets past
+/// it.
 fn damage(bytes: &[u8], random: &mut Rng) -> Vec<u8> {
     let mut bytes = bytes.to_vec();
-    let (body, head) = (
-        bytes.len() - 2,
-        if bytes[0] >> 5 == 2 { [1, 2, 3, 5][usize::from((bytes[0] & 31).saturating_sub(23))] } else { 0 },
-    );
+    let body = bytes.len() - 2;
+    // A packed frame is a CBOR byte string, and the checksum does not cover that string's head.
+    let head =
+        if bytes[0] >> 5 == 2 { [1, 2, 3, 5][usize::from((bytes[0] & 31).saturating_sub(23))] } else { 0 };
     for _ in 0..random.u8(1..3) {
         bytes[random.usize(head..body)] ^= if random.bool() { 1 << random.u8(..8) } else { random.u8(1..) };
     }
@@ -146,7 +152,7 @@ fn damage(bytes: &[u8], random: &mut Rng) -> Vec<u8> {
 fn a_damaged_frame_is_refused_or_keeps_every_rule() {
     let mut accepted = 0;
     for mut random in seeds(40) {
-        let mut rig = Rig::new(&(manner(&mut random) + &generate::settings(&mut random)));
+        let mut rig = Rig::new(&(detail_settings(&mut random) + &generate::settings(&mut random)));
         for slice in generate::slices(&mut random) {
             let before = rig.catalogue.clone();
             let frame = feed(&mut rig, &slice, 1000);
@@ -157,7 +163,9 @@ fn a_damaged_frame_is_refused_or_keeps_every_rule() {
                 assert!(Frame::decode(&flipped, &mut before.clone()).is_err());
                 assert!(Frame::decode(&bytes[..random.usize(..bytes.len())], &mut before.clone()).is_err());
                 for _ in 0..8 {
-                    accepted += u32::from(survives(&damage(&bytes, &mut random), &before));
+                    if survives(&damage(&bytes, &mut random), &before) {
+                        accepted += 1;
+                    }
                 }
             }
         }
@@ -165,6 +173,8 @@ fn a_damaged_frame_is_refused_or_keeps_every_rule() {
     assert!(accepted > 0, "no damage got past the checks, so none of what follows them was tested");
 }
 
+/// Returns whether the bytes decode. If so the frame must encode and decode again, and if not the catalogue
+/// must be unchanged.
 fn survives(bytes: &[u8], before: &Catalogue) -> bool {
     let mut catalogue = before.clone();
     let Ok(frame) = Frame::decode(bytes, &mut catalogue) else {

@@ -3,10 +3,10 @@
 use weir_cdm::policy::{MESSAGE_ID_FIELD, Policy};
 use wildmatch::WildMatch;
 
-use super::table::Row;
-use crate::files::{FileError, shown};
+use super::table::CsvRow;
+use crate::files::{FileError, excerpt};
 
-/// Best first.
+/// Names of a time column, as [`folded`] writes them, best first.
 const TIME_NAMES: [&str; 19] = [
     "time",
     "timestamp",
@@ -28,7 +28,8 @@ const TIME_NAMES: [&str; 19] = [
     "datum",
     "fecha",
 ];
-/// The rank of a name such as `created_at`. Plain names of a time rank before it, and all others after.
+/// The [`time_rank`] of a name that only hints at a time, such as `created_at`. Plain names of a time rank
+/// before it, and all other names after.
 pub const HINTS_AT_TIME: usize = TIME_NAMES.len() + 1;
 
 /// Units that follow a name with no brackets. `A` and `C` are left out: they also name phases.
@@ -37,12 +38,13 @@ const UNITS: [&str; 24] = [
     "ppm", "ppb", "lux", "kg", "mm", "cm", "dB", "degC",
 ];
 
-/// A name without its letter case, spaces and punctuation.
+/// Returns a name in lower case, without its spaces and punctuation.
 fn folded(name: &str) -> String {
     name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
-/// `Flow (l/min)`, `Flow [l/min]` and `Flow l/min` are all `Flow` and `l/min`.
+/// Splits a header into its name and unit. `Flow (l/min)`, `Flow [l/min]` and `Flow l/min` all give `Flow`
+/// and `l/min`.
 pub fn split_unit(header: &str) -> (&str, Option<&str>) {
     let bracketed = header.strip_suffix([')', ']', '）']).and_then(|rest| rest.split_once(['(', '[', '（']));
     let is_unit = |word: &str| {
@@ -57,29 +59,31 @@ pub fn split_unit(header: &str) -> (&str, Option<&str>) {
     if name.is_empty() { (header, None) } else { (name, Some(unit.trim())) }
 }
 
-/// A name that SQL takes without quotes, as far as its words allow.
-pub fn plain(name: &str) -> String {
+/// Returns a name in lower case with underscores for spaces, which SQL usually takes without quotes.
+pub fn sql_name(name: &str) -> String {
     name.to_lowercase().split_whitespace().collect::<Vec<_>>().join("_")
 }
 
-/// How surely a header names the time. The policy's own names are 0.
+/// Returns how surely a header names the time column. Lower is surer, and a name that the policy gives is 0.
 pub fn time_rank(header: &str, policy: &Policy) -> usize {
     let given = policy.csv.time_column.iter().chain(&policy.time_field).flat_map(|names| &names.0);
-    if given.into_iter().any(|name| closeness(header, name).is_some()) {
+    if given.into_iter().any(|name| name_distance(header, name).is_some()) {
         return 0;
     }
     let name = folded(split_unit(header).0);
     let hints = ["time", "date", "stamp", "epoch"].iter().any(|hint| name.contains(hint))
-        || plain(header).ends_with("_at")
+        || sql_name(header).ends_with("_at")
         || name == "t";
-    TIME_NAMES
-        .iter()
-        .position(|known| *known == name)
-        .map_or(HINTS_AT_TIME + usize::from(!hints), |rank| rank + 1)
+    match TIME_NAMES.iter().position(|known| *known == name) {
+        Some(rank) => rank + 1,
+        None if hints => HINTS_AT_TIME,
+        None => HINTS_AT_TIME + 1,
+    }
 }
 
-/// How much has to be overlooked for a header to be a name: nothing, its spelling, or its unit too.
-fn closeness(header: &str, name: &str) -> Option<u8> {
+/// Returns 0 if the header is exactly `name`, 1 if it is apart from case and punctuation, 2 if it is once its
+/// unit is dropped too, and otherwise `None`.
+fn name_distance(header: &str, name: &str) -> Option<u8> {
     let wanted = folded(name);
     match header {
         _ if header == name => Some(0),
@@ -89,39 +93,39 @@ fn closeness(header: &str, name: &str) -> Option<u8> {
     }
 }
 
-/// The column that a name in the policy means.
-pub fn find(header: &Row, name: &str) -> Result<Option<usize>, FileError> {
+/// Returns the index of the column that best matches a name in the policy. Fails if two match equally well.
+pub fn find(header: &CsvRow, name: &str) -> Result<Option<usize>, FileError> {
     let columns = header.cells.iter().enumerate();
     let mut matches: Vec<_> =
-        columns.filter_map(|(column, cell)| Some((closeness(cell, name)?, column))).collect();
+        columns.filter_map(|(column, cell)| Some((name_distance(cell, name)?, column))).collect();
     matches.sort_unstable();
     match matches[..] {
         [(best, first), (next, second), ..] if best == next => Err(FileError::at(
             header.line,
             format!(
                 "the columns {} and {} could both be the policy's \"{name}\"; rename one, or give the whole header in the policy",
-                shown(header.cell(first)),
-                shown(header.cell(second))
+                excerpt(header.cell(first)),
+                excerpt(header.cell(second))
             ),
         )),
         _ => Ok(matches.first().map(|&(_, column)| column)),
     }
 }
 
-/// Each column's field name: the policy's spelling where it has one, and otherwise the header's.
-pub fn field_names(header: &Row, policy: &Policy) -> Result<Vec<String>, FileError> {
+/// Returns each column's field name: the policy's spelling where it has one, and otherwise the header's.
+pub fn field_names(header: &CsvRow, policy: &Policy) -> Result<Vec<String>, FileError> {
     let (globs, names): (Vec<&str>, Vec<&str>) =
         mentioned(policy).partition(|name| name.contains(['*', '?']));
     let globs: Vec<_> = globs.into_iter().filter(|&glob| glob != "*").map(WildMatch::new).collect();
     let is_mentioned = |name: &str| globs.iter().any(|glob| glob.matches(name));
     let by_glob = |cell: &str| {
-        let spellings = [cell.to_owned(), split_unit(cell).0.to_owned(), plain(split_unit(cell).0)];
+        let spellings = [cell.to_owned(), split_unit(cell).0.to_owned(), sql_name(split_unit(cell).0)];
         spellings.into_iter().find(|name| is_mentioned(name)).unwrap_or_else(|| cell.to_owned())
     };
     let mut fields: Vec<(u8, String)> = header.cells.iter().map(|cell| (u8::MAX, by_glob(cell))).collect();
     for name in names {
         if let Some(column) = find(header, name)?
-            && let Some(distance) = closeness(header.cell(column), name)
+            && let Some(distance) = name_distance(header.cell(column), name)
             && distance < fields[column].0
         {
             fields[column] = (distance, name.into());
@@ -130,7 +134,7 @@ pub fn field_names(header: &Row, policy: &Policy) -> Result<Vec<String>, FileErr
     Ok(fields.into_iter().map(|(_, name)| name).collect())
 }
 
-/// Every name and glob by which a policy refers to a field.
+/// Returns every name and glob by which a policy refers to a field.
 fn mentioned(policy: &Policy) -> impl Iterator<Item = &str> {
     let lists = policy.include.iter().chain(&policy.exclude).chain([&policy.states]).flat_map(|list| &list.0);
     (policy.rename.iter().map(|entry| entry.0))

@@ -1,4 +1,5 @@
-//! Writes a row as the topic and JSON from which the same policy reads it back.
+//! Turns a CSV row into an MQTT message: a topic and a JSON payload, shaped so that decoding them under
+//! the same policy gives back the row's time, dimensions and fields.
 
 use std::fmt::Write;
 
@@ -6,55 +7,62 @@ use weir_cdm::policy::{Literal, MESSAGE_ID_FIELD, Policy};
 use weir_cdm::time::{Time, rfc3339};
 use weir_cdm::topic::{Level, TopicPattern};
 
-use super::cells::{Column, Content};
+use super::cells::{ColumnContent, ColumnParser};
 use super::headers;
 use super::sample::Sample;
-use super::table::Row;
-use super::times::Times;
+use super::table::CsvRow;
+use super::times::TimeColumns;
 use crate::files::notes::Notes;
-use crate::files::{FileError, Record, json_string, shown};
-use crate::payload::names::Rules;
+use crate::files::{FileError, Record, excerpt, json_string};
+use crate::payload::names::FieldRules;
 use crate::payload::text::Raw;
 
-/// Fills a wildcard for which the file has no column.
+/// The text for an unnamed wildcard in the policy's topic, if the file has no `topic` column.
 const ANY_LEVEL: &str = "csv";
 
-pub struct Messages {
+/// The plan of which column goes where in a message.
+pub struct MessagePlan {
     pattern: TopicPattern,
     topic: Vec<Part>,
-    /// Dimensions and ids, each with its key as JSON. They go beside the time.
+    /// The JSON key and the column index of each dimension and id. They go at the top level, beside the time.
     envelope: Vec<(String, usize)>,
     /// The keys under which the policy's `rows` and `root` look for the fields.
     nesting: Vec<Part>,
-    fields: Vec<Field>,
+    fields: Vec<FieldColumn>,
     /// Columns with no name, which must stay empty.
     unnamed: Vec<usize>,
     delimiter: u8,
 }
 
+/// The source of a level of the topic, or of a key in the payload.
 enum Part {
     Fixed(String),
     /// A column's index, and the dimension that it fills.
     Cell(usize, String),
+    /// The index of a column that holds the whole topic.
     WholeTopic(usize),
 }
 
-struct Field {
+/// A column that holds readings.
+struct FieldColumn {
     index: usize,
     name: String,
+    /// The name as a JSON string.
     key: String,
-    column: Column,
+    column: ColumnParser,
+    /// Texts that stand for no reading.
     sentinels: Vec<String>,
 }
 
-impl Messages {
+impl MessagePlan {
+    /// Assigns the sample's columns. Fails if the policy needs a column that the file lacks.
     pub fn plan(
         sample: &Sample,
-        times: &Times,
+        times: &TimeColumns,
         policy: &Policy,
         notes: &mut Notes,
     ) -> Result<Self, FileError> {
-        let mut claims = Claims { sample, taken: [&times.columns[..], &times.repeats].concat() };
+        let mut claims = ClaimedColumns { sample, taken: [&times.columns[..], &times.repeats].concat() };
         let topic = topic_parts(&policy.topic, &mut claims)?;
         let mut nesting = Vec::new();
         for (key, dimension) in policy.row_steps() {
@@ -94,11 +102,12 @@ impl Messages {
         })
     }
 
-    pub fn write(&mut self, row: &Row, time: Time, notes: &mut Notes) -> Result<Record, String> {
+    /// Returns the message for one row, or what is wrong with the row.
+    pub fn write(&mut self, row: &CsvRow, time: Time, notes: &mut Notes) -> Result<Record, String> {
         if let Some(&index) = self.unnamed.iter().find(|&&index| !row.cell(index).is_empty()) {
             return Err(format!(
                 "{} is in column {}, which has no name in the header",
-                shown(row.cell(index)),
+                excerpt(row.cell(index)),
                 index + 1
             ));
         }
@@ -141,13 +150,15 @@ impl Messages {
         })
     }
 
-    fn topic(&self, row: &Row, notes: &mut Notes) -> Result<String, String> {
+    /// Returns the row's topic, which must be valid and match the policy's.
+    fn topic(&self, row: &CsvRow, notes: &mut Notes) -> Result<String, String> {
         for part in &self.topic {
-            let (Part::Cell(_, name), cell) = (part, part.text(row)) else { continue };
+            let Part::Cell(_, name) = part else { continue };
+            let cell = part.text(row);
             if !fits_topic_level(cell) {
                 return Err(format!(
                     "{} cannot fill the topic's level {{{name}}}, which may not hold /, +, # or a control character; take that level out of the topic and set dimensions = [\"{name}\"]",
-                    shown(cell)
+                    excerpt(cell)
                 ));
             }
             if cell.is_empty() {
@@ -165,14 +176,14 @@ impl Messages {
         } else {
             Err(format!(
                 "the row's topic would be {}, which the policy's stream cannot receive",
-                shown(&topic)
+                excerpt(&topic)
             ))
         }
     }
 }
 
 impl Part {
-    fn text<'a>(&'a self, row: &'a Row) -> &'a str {
+    fn text<'a>(&'a self, row: &'a CsvRow) -> &'a str {
         match self {
             Self::Fixed(text) => text,
             Self::Cell(index, _) | Self::WholeTopic(index) => row.cell(*index),
@@ -184,23 +195,26 @@ pub fn fits_topic_level(cell: &str) -> bool {
     !cell.contains(|c: char| c.is_control() || matches!(c, '/' | '+' | '#'))
 }
 
+/// Appends a JSON key and its colon, after a comma unless the object has just been opened.
 fn begin_member(json: &mut String, key: &str) {
     json.extend([if json.ends_with('{') { "" } else { "," }, key, ":"]);
 }
 
 /// Keeps track of the columns that are something other than a field.
-struct Claims<'a> {
+struct ClaimedColumns<'a> {
     sample: &'a Sample,
     taken: Vec<usize>,
 }
 
-impl Claims<'_> {
+impl ClaimedColumns<'_> {
+    /// Returns the index of the column `name`, if there is one, and marks it as taken.
     fn find(&mut self, name: &str) -> Result<Option<usize>, FileError> {
         let index = headers::find(&self.sample.header, name)?;
         self.taken.extend(index);
         Ok(index)
     }
 
+    /// Takes the column `name`, which the policy's setting `key` requires.
     fn cell(&mut self, name: &str, key: &str) -> Result<Part, FileError> {
         Ok(Part::Cell(self.find(name)?.ok_or_else(|| self.missing(name, key))?, name.into()))
     }
@@ -214,7 +228,9 @@ impl Claims<'_> {
     }
 }
 
-fn topic_parts(pattern: &TopicPattern, claims: &mut Claims<'_>) -> Result<Vec<Part>, FileError> {
+/// Returns the source of each level of the topic. A pattern with an unnamed wildcard takes the whole topic
+/// from the file's `topic` column, if there is one.
+fn topic_parts(pattern: &TopicPattern, claims: &mut ClaimedColumns<'_>) -> Result<Vec<Part>, FileError> {
     let has_wildcard = pattern.levels().iter().any(|level| matches!(level, Level::Any | Level::Rest));
     let mut parts = Vec::new();
     if has_wildcard
@@ -236,16 +252,18 @@ fn topic_parts(pattern: &TopicPattern, claims: &mut Claims<'_>) -> Result<Vec<Pa
     Ok(parts)
 }
 
+/// Returns the plan for each of `columns` that the policy keeps.
 fn fields(
     sample: &Sample,
     columns: &[usize],
     policy: &Policy,
     notes: &mut Notes,
-) -> Result<Vec<Field>, FileError> {
+) -> Result<Vec<FieldColumn>, FileError> {
     let mut names = headers::field_names(&sample.header, policy)?;
     // With `measure_name`, the policy's rules go by names that differ from row to row.
-    let mut rules = Rules::new(policy).filter(|_| policy.measure_name.is_none());
-    let (mut fields, mut measures) = (Vec::<Field>::new(), Vec::new());
+    let mut rules = FieldRules::new(policy).filter(|_| policy.measure_name.is_none());
+    let mut fields = Vec::<FieldColumn>::new();
+    let mut measures = Vec::new();
     for &index in columns {
         let mut name = std::mem::take(&mut names[index]);
         // The decoder would take these for a second time.
@@ -255,7 +273,7 @@ fn fields(
         if fields.iter().any(|field| field.name == name) {
             return Err(FileError::at(
                 sample.header.line,
-                format!("two columns are named {}; rename one", shown(&name)),
+                format!("two columns are named {}; rename one", excerpt(&name)),
             ));
         }
         let rule = match rules.as_mut().map(|rules| rules.get(&name)) {
@@ -265,27 +283,28 @@ fn fields(
         let sentinels: Vec<String> = (rule.iter().flat_map(|rule| &rule.sentinels))
             .filter_map(|sentinel| if let Literal::Text(text) = sentinel { Some(text.clone()) } else { None })
             .collect();
-        let mut column =
-            Column::examine(sample.column(index).filter(|cell| sentinels.iter().all(|known| known != cell)));
+        let mut column = ColumnParser::examine(
+            sample.column(index).filter(|cell| sentinels.iter().all(|known| known != cell)),
+        );
         let measure = rule.map_or(&name, |rule| &rule.name);
         if rule.is_some_and(|rule| rule.is_state) {
-            column.content = Content::Text;
+            column.content = ColumnContent::Text;
         } else if policy
             .tolerance
             .entry(measure)
             .is_some_and(|(key, tolerance)| key == measure && !tolerance.is_lossless())
         {
-            column.content = Content::Numbers;
-        } else if column.content == Content::Text
+            column.content = ColumnContent::Numbers;
+        } else if column.content == ColumnContent::Text
             && sample.column(index).all(|cell| cell.starts_with(char::is_numeric))
         {
             notes.assume(&format!(
                 "the column {} is kept as text, since its cells are not plain numbers",
-                shown(&name)
+                excerpt(&name)
             ));
         }
         measures.push(measure.clone());
-        fields.push(Field { index, key: json_string(&name), name, column, sentinels });
+        fields.push(FieldColumn { index, key: json_string(&name), name, column, sentinels });
     }
     settle_marks(&mut fields, policy);
     for (name, _) in policy.tolerance.iter().filter(|_| policy.measure_name.is_none()) {
@@ -298,11 +317,11 @@ fn fields(
     Ok(fields)
 }
 
-/// A column that does not show its decimal mark has the one on which the others agree.
-fn settle_marks(fields: &mut [Field], policy: &Policy) {
-    let mut shown = fields.iter().filter_map(|field| field.column.mark);
-    let agreed = shown.next().filter(|&first| shown.all(|mark| mark == first));
-    for Field { column, .. } in fields {
+/// Sets each column's decimal mark: the policy's, or else its own, or else the one on which the others agree.
+fn settle_marks(fields: &mut [FieldColumn], policy: &Policy) {
+    let mut marks = fields.iter().filter_map(|field| field.column.mark);
+    let agreed = marks.next().filter(|&first| marks.all(|mark| mark == first));
+    for FieldColumn { column, .. } in fields {
         column.mark = policy.csv.decimal_mark.or(column.mark).or(agreed);
     }
 }

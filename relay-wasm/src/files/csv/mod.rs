@@ -1,7 +1,7 @@
-//! CSV as people and spreadsheets save it. Each row becomes one JSON message.
+//! Reads CSV as people and spreadsheets save it. Each row becomes one JSON message.
 //!
-//! A `Sample` of the first rows settles the delimiter and header, the time columns, and what each other
-//! column holds. Then the file is read from its start again.
+//! A `Sample` of the first rows determines the delimiter and header, the time columns, and what each other
+//! column holds. Then the file is read again from its start.
 
 mod cells;
 mod guess;
@@ -17,42 +17,45 @@ use std::io::Read;
 use weir_cdm::policy::{Format, Policy};
 
 pub use self::guess::guess_policy;
-use self::message::Messages;
+use self::message::MessagePlan;
 pub use self::plain::read_table;
 use self::sample::Sample;
-use self::table::{Row, Table};
-use self::times::Times;
+use self::table::{CsvRow, RowReader};
+use self::times::TimeColumns;
 use super::notes::Notes;
-use super::source::Source;
-use super::{FileError, Record, shown};
+use super::source::TextSource;
+use super::{FileError, Record, excerpt};
 
-pub struct Rows<R> {
-    table: Table<R>,
-    header: Row,
-    times: Times,
-    messages: Messages,
-    row: Row,
+/// Reads a CSV file's rows as the messages of one stream.
+pub struct CsvReader<R> {
+    table: RowReader<R>,
+    header: CsvRow,
+    times: TimeColumns,
+    messages: MessagePlan,
+    /// A buffer for the current row.
+    row: CsvRow,
 }
 
-impl<R: Read> Rows<R> {
-    pub fn open(source: Source<R>, policy: &Policy, notes: &mut Notes) -> Result<Self, FileError> {
+impl<R: Read> CsvReader<R> {
+    pub fn open(source: TextSource<R>, policy: &Policy, notes: &mut Notes) -> Result<Self, FileError> {
         if policy.format.is_some_and(|format| format != Format::Json) {
             return Err(FileError::whole(
                 "the rows of a CSV file are sent as JSON, and the policy's format is another; remove format, or use a capture",
             ));
         }
         let mut sample = Sample::take(source.head(), policy)?;
-        let times = Times::find(&mut sample, policy, notes)?;
-        let messages = Messages::plan(&sample, &times, policy, notes)?;
+        let times = TimeColumns::find(&mut sample, policy, notes)?;
+        let messages = MessagePlan::plan(&sample, &times, policy, notes)?;
         Ok(Self {
-            table: Table::new(source, sample.delimiter),
+            table: RowReader::new(source, sample.delimiter),
             header: sample.header,
             times,
             messages,
-            row: Row::default(),
+            row: CsvRow::default(),
         })
     }
 
+    /// Returns the message of the next row of data, or `None` at the end of the file.
     pub fn next(&mut self, notes: &mut Notes) -> Result<Option<Record>, FileError> {
         let Self { table, header, times, messages, row } = self;
         while table.read(row)? {
@@ -74,7 +77,7 @@ impl<R: Read> Rows<R> {
                     row.line,
                     format!(
                         "{} is beyond the header's {} columns; put quotes around cells that hold the delimiter, or set delimiter or header_line under [csv]",
-                        shown(extra),
+                        excerpt(extra),
                         header.cells.len()
                     ),
                 ));

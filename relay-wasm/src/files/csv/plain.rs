@@ -1,27 +1,35 @@
-//! A table of facts with no time column, such as sites or limits, as text.
+//! Reads a CSV file that has no time column, such as a list of sites or limits, as a table of text.
 
 use std::io::Read;
 
 use weir_cdm::policy::{DecimalMark, Policy};
 
-use super::cells::{is_gap, is_number, readings};
+use super::cells::{is_missing_value, is_number, parse_with_each_mark};
 use super::sample::Sample;
-use super::table::{Row, Table};
-use crate::files::source::Source;
-use crate::files::{FileError, shown};
+use super::table::{CsvRow, RowReader};
+use crate::files::source::TextSource;
+use crate::files::{FileError, excerpt};
 
-/// The header and the rows below it. Numbers with a decimal comma are given a point, and
-/// `n/a` and its like among numbers become empty.
+/// Returns the column names of a CSV file, and the rows below them, each with one cell for every name.
+///
+/// Numbers with a decimal comma or grouped thousands are rewritten plainly, and `n/a` and its like among
+/// numbers become empty. If `mark` is `None`, each column's decimal mark is worked out from its cells.
+/// Fails if that is ambiguous, or if a row is wider than the header.
 pub fn read_table(
     reader: impl Read,
     mark: Option<DecimalMark>,
 ) -> Result<(Vec<String>, Vec<Vec<String>>), FileError> {
-    let source = Source::open(reader, None)?;
+    let source = TextSource::open(reader, None)?;
     let no_hints = Policy::from_toml("name = 'table'\ntopic = 'table'").map_err(FileError::whole)?;
     let delimiter = Sample::take(source.head(), &no_hints).map_or(b',', |sample| sample.delimiter);
-    let (mut table, mut rows, mut row) = (Table::new(source, delimiter), Vec::new(), Row::default());
+    let mut table = RowReader::new(source, delimiter);
+    let mut rows = Vec::new();
+    let mut row = CsvRow::default();
     while table.read(&mut row)? {
-        rows.extend((!row.cell(0).starts_with("```")).then(|| row.clone()));
+        // A table pasted from Markdown may still have its code fences.
+        if !row.cell(0).starts_with("```") {
+            rows.push(row.clone());
+        }
     }
     // A title above the header fills one cell.
     let titles = rows.iter().position(|row| row.filled().count() > 1).unwrap_or(0);
@@ -35,13 +43,14 @@ pub fn read_table(
             format!("the row has more cells than the {width} that line {} names", header.line),
         ));
     }
-    let cells = |row: &Row| (0..width).map(|column| row.cell(column).to_owned()).collect::<Vec<_>>();
+    let cells = |row: &CsvRow| (0..width).map(|column| row.cell(column).to_owned()).collect::<Vec<_>>();
     let mut texts: Vec<_> = rows.iter().map(cells).collect();
     for column in 0..width {
-        let others =
-            || rows.iter().map(|row| row.cell(column)).filter(|cell| !cell.is_empty() && !is_gap(cell));
+        let others = || {
+            rows.iter().map(|row| row.cell(column)).filter(|cell| !cell.is_empty() && !is_missing_value(cell))
+        };
         if others().next().is_some() && others().all(is_number) {
-            texts.iter_mut().filter(|row| is_gap(&row[column])).for_each(|row| row[column].clear());
+            texts.iter_mut().filter(|row| is_missing_value(&row[column])).for_each(|row| row[column].clear());
         }
         let mark = match mark {
             Some(mark) => Some(mark),
@@ -52,32 +61,40 @@ pub fn read_table(
             .map(|row| &mut row[column])
             .filter(|cell| cell.contains(',') || (cell.contains('.') && mark == Some(DecimalMark::Comma)))
         {
-            let (point, comma) = readings(cell);
+            let (point, comma) = parse_with_each_mark(cell);
             let number = mark.and_then(|mark| if mark == DecimalMark::Comma { comma } else { point });
-            number.into_iter().for_each(|number| *cell = number.to_string());
+            if let Some(number) = number {
+                *cell = number.to_string();
+            }
         }
     }
     Ok((cells(header), texts))
 }
 
-/// The decimal mark of a column of numbers, or nothing for a column of text.
-fn mark_of(rows: &[Row], column: usize, delimiter: u8) -> Result<Option<DecimalMark>, FileError> {
+/// Returns the decimal mark of a column of numbers, or `None` for a column of text.
+fn mark_of(rows: &[CsvRow], column: usize, delimiter: u8) -> Result<Option<DecimalMark>, FileError> {
     let filled = || {
-        rows.iter().map(|row| (row, row.cell(column))).filter(|(_, cell)| !cell.is_empty() && !is_gap(cell))
+        rows.iter()
+            .map(|row| (row, row.cell(column)))
+            .filter(|(_, cell)| !cell.is_empty() && !is_missing_value(cell))
     };
-    let fits = (
-        filled().all(|(_, cell)| readings(cell).0.is_some()),
-        filled().all(|(_, cell)| readings(cell).1.is_some()),
-    );
-    let doubtful = filled()
-        .find(|(_, cell)| readings(cell).0 != readings(cell).1 && (cell.contains(',') || delimiter == b';'));
-    match (fits, doubtful) {
-        ((true, true), Some((row, cell))) => Err(FileError::at(
+    let fits_point = filled().all(|(_, cell)| parse_with_each_mark(cell).0.is_some());
+    let fits_comma = filled().all(|(_, cell)| parse_with_each_mark(cell).1.is_some());
+    let doubtful = filled().find(|(_, cell)| {
+        let (point, comma) = parse_with_each_mark(cell);
+        point != comma && (cell.contains(',') || delimiter == b';')
+    });
+    match doubtful {
+        Some((row, cell)) if fits_point && fits_comma => Err(FileError::at(
             row.line,
-            format!("{} may have a decimal or a thousands mark; say which with --decimal-mark", shown(cell)),
+            format!(
+                "{} may have a decimal or a thousands mark; say which with --decimal-mark",
+                excerpt(cell)
+            ),
         )),
-        ((true, _), _) => Ok(Some(DecimalMark::Point)),
-        ((false, comma), _) => Ok(comma.then_some(DecimalMark::Comma)),
+        _ if fits_point => Ok(Some(DecimalMark::Point)),
+        _ if fits_comma => Ok(Some(DecimalMark::Comma)),
+        _ => Ok(None),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Rows of trimmed text cells, with the lines on which they begin.
+//! Splits a CSV file into rows of trimmed text cells, and tracks the line on which each row begins.
 
 use std::borrow::Cow;
 use std::io::Read;
@@ -6,53 +6,55 @@ use std::io::Read;
 use csv::{ByteRecord, ReaderBuilder, StringRecord};
 
 use crate::files::FileError;
-use crate::files::source::{self, Source};
+use crate::files::source::{self, TextSource};
 
 #[derive(Clone, Debug, Default)]
-pub struct Row {
+pub struct CsvRow {
+    /// The line on which the row begins, counted from 1.
     pub line: u64,
     pub cells: StringRecord,
-    /// A cell was not UTF-8.
+    /// Whether a cell was not UTF-8, and was read as Windows-1252.
     pub is_legacy_text: bool,
 }
 
-impl Row {
-    /// Empty beyond the row's end.
+impl CsvRow {
+    /// Returns a cell's text, which is empty beyond the row's end.
     pub fn cell(&self, column: usize) -> &str {
         self.cells.get(column).unwrap_or_default()
     }
 
+    /// Returns the cells that are not empty.
     pub fn filled(&self) -> impl Iterator<Item = &str> {
         self.cells.iter().filter(|cell| !cell.is_empty())
     }
 
-    /// The number of cells, not counting empty ones at the end.
+    /// Returns the number of cells, not counting empty ones at the end.
     pub fn filled_width(&self) -> usize {
         self.cells.len() - self.cells.iter().rev().take_while(|cell| cell.is_empty()).count()
     }
 }
 
-pub struct Table<R> {
-    reader: csv::Reader<Source<R>>,
+pub struct RowReader<R> {
+    reader: csv::Reader<TextSource<R>>,
     record: ByteRecord,
 }
 
-impl<R: Read> Table<R> {
-    pub fn new(source: Source<R>, delimiter: u8) -> Self {
+impl<R: Read> RowReader<R> {
+    pub fn new(source: TextSource<R>, delimiter: u8) -> Self {
         let reader =
             ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(source);
         Self { reader, record: ByteRecord::new() }
     }
 
-    /// Reads the next row that has anything in it, if there is one.
-    pub fn read(&mut self, row: &mut Row) -> Result<bool, FileError> {
+    /// Reads the next row that is not blank into `row`. Returns false at the end of the file.
+    pub fn read(&mut self, row: &mut CsvRow) -> Result<bool, FileError> {
         loop {
             let start = self.reader.position().line();
             self.reader.get_mut().begin_line();
             if !self.reader.read_byte_record(&mut self.record).map_err(|error| FileError::at(start, error))? {
                 return Ok(false);
             }
-            // Counted back from the end, because the reader passes over blank lines before a row.
+            // The row's line is counted back from its end, because the reader skips blank lines before a row.
             let breaks = self.record.as_slice().iter().filter(|&&byte| byte == b'\n').count() as u64;
             let after = self.reader.position().line().saturating_sub(breaks);
             if self.reader.get_ref().has_ended() {
@@ -73,9 +75,10 @@ impl<R: Read> Table<R> {
     }
 }
 
+/// Returns a cell without white space and stray control characters at its ends.
 fn trimmed(cell: &str) -> &str {
     let text = cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\0' | '\u{1a}' | '\u{feff}'));
-    // After a space, the parser takes quotes for part of the cell.
+    // After a leading space, the parser takes quotes for part of the cell, so they are removed here.
     let unquoted = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
     unquoted.filter(|_| cell.starts_with(' ')).map_or(text, str::trim)
 }

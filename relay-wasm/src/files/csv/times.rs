@@ -1,50 +1,60 @@
-//! Finds the columns that hold the time, and reads them.
+//! Finds the columns of a CSV file that hold the time, and reads each row's time from them. The time may be
+//! in one column, or split into a date and a time of day. Whatever is ambiguous is an error with advice.
 
 use weir_cdm::decimal::Decimal;
 use weir_cdm::policy::{DateOrder, DecimalMark, Policy};
 use weir_cdm::time::{SECOND, Time};
 
+use super::cells::{DATE_ORDERS, date_in_any_order, is_date, is_time};
 use super::headers::{self, HINTS_AT_TIME};
 use super::sample::Sample;
-use super::table::Row;
+use super::table::CsvRow;
 use crate::files::notes::Notes;
-use crate::files::{FileError, shown};
+use crate::files::{FileError, excerpt};
 use crate::payload::text::local_number;
-use crate::payload::timestamp::{self, Calendar, Written};
+use crate::payload::timestamp::{self, TimeParser, WrittenTime};
 
-const ORDERS: [DateOrder; 3] = [DateOrder::DayFirst, DateOrder::MonthFirst, DateOrder::YearFirst];
 /// From 1990 to 2100. Outside it, a number with no declared unit is more likely a count or an elapsed time.
 const LIKELY_EPOCHS: std::ops::Range<Time> = 631_152_000 * SECOND..4_102_444_800 * SECOND;
-/// How many cells show what a column holds.
+/// How many cells of a column are examined to find its shape.
 const SHAPE_CELLS: usize = 200;
 
+/// Which part of a time a column holds. A column with several shapes takes the greatest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Shape {
+    /// A time of day.
     Clock,
     Date,
+    /// A date with a time of day, or a count from the epoch.
     Instant,
 }
 
-pub struct Times {
-    /// The date or whole time first, and then any other parts.
+/// Reads the time of each row of one file.
+pub struct TimeColumns {
+    /// The indexes of the time's columns: the date or whole time first, and then any other parts.
     pub columns: Vec<usize>,
-    /// Columns that say the time again, which would be a new state in every row.
+    /// Other columns that give the time again. They are left out, since each would be a new state in every
+    /// row.
     pub repeats: Vec<usize>,
-    calendar: Calendar,
+    parser: TimeParser,
+    /// Whether the policy sets `time_unit`.
     has_unit: bool,
+    /// Whether the policy sets `time_zone`.
     has_zone: bool,
-    /// The orders that fit every date in the sample.
+    /// The orders of day, month and year that fit every date in the sample.
     orders: Vec<DateOrder>,
+    /// The previous row's time, which settles an hour that the clocks repeat.
     previous: Time,
 }
 
-impl Times {
-    /// Leaves only rows of data in the sample.
+impl TimeColumns {
+    /// Chooses the time columns and the order of dates. Also removes from `sample` the rows that are not
+    /// data.
     pub fn find(sample: &mut Sample, policy: &Policy, notes: &mut Notes) -> Result<Self, FileError> {
         let mut times = Self {
             columns: Vec::new(),
             repeats: Vec::new(),
-            calendar: Calendar::new(policy).map_err(FileError::whole)?,
+            parser: TimeParser::new(policy).map_err(FileError::whole)?,
             has_unit: policy.time_unit.is_some(),
             has_zone: policy.time_zone.is_some(),
             orders: Vec::new(),
@@ -61,18 +71,19 @@ impl Times {
         };
         for column in (0..ranks.len()).filter(|column| !times.columns.contains(column)) {
             if ranks[column] == 0 || (shapes[column].is_some() && ranks[column] < HINTS_AT_TIME) {
-                let (used, other) = (sample.header.cell(times.columns[0]), sample.header.cell(column));
+                let used = sample.header.cell(times.columns[0]);
+                let other = sample.header.cell(column);
                 notes.assume(&format!(
                     "the time is taken from {}, and {} is left out; to change that, set time_column under [csv]",
-                    shown(used),
-                    shown(other)
+                    excerpt(used),
+                    excerpt(other)
                 ));
                 times.repeats.push(column);
             }
         }
         sample.rows.retain(|row| times.is_data(row));
         if sample.rows.is_empty() {
-            let name = shown(sample.header.cell(times.columns[0]));
+            let name = excerpt(sample.header.cell(times.columns[0]));
             return Err(FileError::whole(format!(
                 "no row has a time in the column {name}; set time_column under [csv]"
             )));
@@ -88,30 +99,32 @@ impl Times {
                 row.line,
                 format!(
                     "{} could be an epoch or a date and hour; set time_unit = \"s\" or time_format = \"%Y%m%d%H\"",
-                    shown(row.cell(times.columns[0]))
+                    excerpt(row.cell(times.columns[0]))
                 ),
             ));
         }
         Ok(times)
     }
 
-    /// Whether the row is meant to have a time, unlike a row of units, a total, a comment or a footer.
-    pub fn is_data(&self, row: &Row) -> bool {
+    /// Returns whether the row is meant to have a time, unlike a row of units, a total, a comment or a
+    /// footer.
+    pub fn is_data(&self, row: &CsvRow) -> bool {
         let cell = row.cell(self.columns[0]);
         let is_remark = cell.starts_with('#') || row.filled().nth(1).is_none();
         cell.contains(char::is_numeric) && (!is_remark || is_time(cell))
     }
 
-    pub fn read(&mut self, row: &Row, notes: &mut Notes) -> Result<Time, String> {
+    /// Returns the row's time, or what is wrong with it. Rows must be given in the file's order.
+    pub fn read(&mut self, row: &CsvRow, notes: &mut Notes) -> Result<Time, String> {
         let cell = row.cell(self.columns[0]);
         let rest = self.columns[1..].iter().map(|&column| row.cell(column)).collect::<Vec<_>>().join(" ");
         let whole = if rest.is_empty() { cell.to_owned() } else { format!("{cell} {rest}") };
-        let written = match self.calendar.formatted(&whole) {
+        let written = match self.parser.formatted(&whole) {
             Some(written) => written,
             None if self.columns.len() > 1 => {
                 let clock =
                     timestamp::read(&format!("2000-01-01 {rest}"), None).filter(|it| it.clock.is_some());
-                Written { date: self.written(cell)?.date, ..clock.ok_or_else(|| unreadable(&whole))? }
+                WrittenTime { date: self.written(cell)?.date, ..clock.ok_or_else(|| unreadable(&whole))? }
             }
             None => match self.epoch(cell) {
                 Some(time) => return time.inspect(|&time| self.previous = time),
@@ -124,14 +137,14 @@ impl Times {
         if written.clock.is_none() {
             notes.assume("dates with no time of day were read as midnight");
         }
-        if self.calendar.is_repeated(written) {
+        if self.parser.is_repeated(written) {
             notes.tally("times in an hour that the clocks repeat, placed nearest the row before", row.line);
         }
-        self.previous = self.calendar.resolve(written, self.previous).ok_or_else(|| out_of_range(&whole))?;
+        self.previous = self.parser.resolve(written, self.previous).ok_or_else(|| out_of_range(&whole))?;
         Ok(self.previous)
     }
 
-    /// Nothing, if the cell is not a count.
+    /// Reads the cell as a count from the epoch. Returns `None` if it is not such a count.
     fn epoch(&self, cell: &str) -> Option<Result<Time, String>> {
         if cell.contains(':') || (!self.has_unit && cell.len() != 10 && digits_only(cell).is_some()) {
             return None;
@@ -140,43 +153,47 @@ impl Times {
             .parse()
             .ok()
             .or_else(|| local_number(cell, DecimalMark::Comma).filter(|_| cell.contains(',')))?;
-        Some(match self.calendar.epoch(count, self.previous) {
+        Some(match self.parser.epoch(count, self.previous) {
+            // A spreadsheet saves a long number as in `1.71E+12`, which drops its last digits.
             _ if cell.find(['e', 'E']).is_some_and(|digits| digits <= 10) && count.magnitude() > Some(9) => {
                 Err(format!(
                     "the time {} has lost its last digits; save the file again with that column formatted as a whole number",
-                    shown(cell)
+                    excerpt(cell)
                 ))
             }
             Some(time) if self.has_unit || LIKELY_EPOCHS.contains(&time) => Ok(time),
             None if self.has_unit => Err(out_of_range(cell)),
             _ => Err(format!(
                 "the time {} is a number that is not a recent epoch; set time_unit to \"spreadsheet\" (days), \"s\", \"ms\", \"us\" or \"ns\", or set time_column under [csv]",
-                shown(cell)
+                excerpt(cell)
             )),
         })
     }
 
-    fn written(&self, cell: &str) -> Result<Written, String> {
+    /// Reads a date, with any time after it. All the orders that fit the sample and this cell must agree.
+    fn written(&self, cell: &str) -> Result<WrittenTime, String> {
         let only_order = if let [order] = self.orders[..] { Some(order) } else { None };
         if let Some(written) = timestamp::read(cell, only_order).or_else(|| digits_only(cell)) {
             return Ok(written);
         }
-        let mut readings = self.orders.iter().filter_map(|&order| timestamp::read(cell, Some(order)));
-        match readings.next() {
-            Some(first) if readings.all(|other| other == first) => Ok(first),
+        let mut parse_with_each_mark =
+            self.orders.iter().filter_map(|&order| timestamp::read(cell, Some(order)));
+        match parse_with_each_mark.next() {
+            Some(first) if parse_with_each_mark.all(|other| other == first) => Ok(first),
             Some(_) => Err(format!(
                 "in {} the day or the month could come first; set date_order to \"dmy\", \"mdy\" or \"ymd\" under [csv]",
-                shown(cell)
+                excerpt(cell)
             )),
             None if is_date(cell) => Err(format!(
                 "{} does not have its day, month and year in the order of the other dates; correct it, or set date_order under [csv]",
-                shown(cell)
+                excerpt(cell)
             )),
             None => Err(unreadable(cell)),
         }
     }
 
-    /// What most of a column's cells are. Numbers count only under a name that suggests a time.
+    /// Returns the column's shape, or `None` unless at least half its cells are parts of a time. Numbers
+    /// count only if the header's `rank` suggests a time.
     fn shape(&self, sample: &Sample, column: usize, rank: usize) -> Option<Shape> {
         let shape = |cell: &str| {
             let is_number = cell.parse::<Decimal>().is_ok();
@@ -184,13 +201,13 @@ impl Times {
                 return None;
             }
             let written = self
-                .calendar
+                .parser
                 .formatted(cell)
-                .or_else(|| in_any_order(cell))
+                .or_else(|| date_in_any_order(cell))
                 .or_else(|| digits_only(cell).filter(|_| cell.len() != 10));
             match written {
                 // A spreadsheet gives a date's own column a time of midnight.
-                Some(Written { clock, offset: None, .. })
+                Some(WrittenTime { clock, offset: None, .. })
                     if clock.unwrap_or_default() == jiff::civil::Time::MIN =>
                 {
                     Some(Shape::Date)
@@ -210,6 +227,7 @@ impl Times {
     }
 }
 
+/// Returns the index of a column that the policy's `csv.time_column` names.
 fn named(sample: &Sample, name: &str) -> Result<usize, FileError> {
     headers::find(&sample.header, name)?.ok_or_else(|| {
         FileError::at(
@@ -219,6 +237,7 @@ fn named(sample: &Sample, name: &str) -> Result<usize, FileError> {
     })
 }
 
+/// Chooses the time columns by each column's shape and the rank of its header. Fails if two are equally good.
 fn choose(sample: &Sample, ranks: &[usize], shapes: &[Option<Shape>]) -> Result<Vec<usize>, FileError> {
     let refusal =
         |cause: String| FileError::at(sample.header.line, format!("{cause}; set time_column under [csv]"));
@@ -231,7 +250,7 @@ fn choose(sample: &Sample, ranks: &[usize], shapes: &[Option<Shape>]) -> Result<
         (_, Some(date), Some(clock)) => vec![date, clock],
         (Some(instant), Some(date), None) if is_named(date) && ranks[instant] > HINTS_AT_TIME => vec![date],
         (Some(column), ..) | (None, Some(column), None) => vec![column],
-        // Reading the column that is named for it will show what is wrong with its cells.
+        // No column looks like a time. Reading the one that is named like one will show what is wrong.
         (None, None, _) => {
             let column =
                 (0..ranks.len()).filter(|&column| is_named(column)).min_by_key(|&column| ranks[column]);
@@ -247,7 +266,7 @@ fn choose(sample: &Sample, ranks: &[usize], shapes: &[Option<Shape>]) -> Result<
         && shapes[date] == Some(Shape::Date)
         && let Some(other) = (0..ranks.len()).find(is_unread)
     {
-        let [date, other] = [date, other].map(|column| shown(sample.header.cell(column)));
+        let [date, other] = [date, other].map(|column| excerpt(sample.header.cell(column)));
         return Err(FileError::at(
             sample.header.line,
             format!(
@@ -260,16 +279,17 @@ fn choose(sample: &Sample, ranks: &[usize], shapes: &[Option<Shape>]) -> Result<
             other != column && (ranks[other], shapes[other]) == (ranks[column], shapes[column])
         };
         if let Some(rival) = (0..ranks.len()).find(is_rival) {
-            let [first, second] = [column, rival].map(|column| shown(sample.header.cell(column)));
+            let [first, second] = [column, rival].map(|column| excerpt(sample.header.cell(column)));
             return Err(refusal(format!("the time could be in {first} or in {second}")));
         }
     }
     Ok(columns)
 }
 
-/// If the dates contradict each other, the orders of the earlier ones, so that the first misfit is reported.
+/// Returns the orders of day, month and year that fit all the dates. If the dates contradict each other,
+/// the earlier ones win, so that reading reports the first misfit.
 fn fitting_orders<'a>(cells: impl Iterator<Item = &'a str> + Clone) -> Vec<DateOrder> {
-    let mut orders = ORDERS.to_vec();
+    let mut orders = DATE_ORDERS.to_vec();
     for cell in cells.clone() {
         let fits = |order: &DateOrder| timestamp::read(cell, Some(*order)).is_some();
         if orders.iter().any(fits) {
@@ -282,8 +302,8 @@ fn fitting_orders<'a>(cells: impl Iterator<Item = &'a str> + Clone) -> Vec<DateO
     orders
 }
 
-/// `20240131`, and the same followed by the hour, minute and second.
-fn digits_only(cell: &str) -> Option<Written> {
+/// Reads a date such as `20240131`, which the hour, the minute and the second may follow.
+fn digits_only(cell: &str) -> Option<WrittenTime> {
     let is_recent = cell.starts_with("19") || cell.starts_with("20");
     let fits =
         is_recent && matches!(cell.len(), 8 | 10 | 12 | 14) && cell.bytes().all(|byte| byte.is_ascii_digit());
@@ -291,26 +311,13 @@ fn digits_only(cell: &str) -> Option<Written> {
     timestamp::read(&format!("{date}T{clock:0<6}"), None)
 }
 
-fn in_any_order(cell: &str) -> Option<Written> {
-    ORDERS.into_iter().find_map(|order| timestamp::read(cell, Some(order)))
-}
-
-fn is_date(cell: &str) -> bool {
-    in_any_order(cell).is_some()
-}
-
-/// Whether the cell is a date or a time of day.
-pub fn is_time(cell: &str) -> bool {
-    is_date(cell) || timestamp::clock(cell).is_some()
-}
-
 fn unreadable(text: &str) -> String {
     format!(
         "{} is not a date and time in a known spelling; write it as in 2026-03-10 09:00:00, or set time_format, or time_column under [csv]",
-        shown(text)
+        excerpt(text)
     )
 }
 
 fn out_of_range(text: &str) -> String {
-    format!("the time {} is not between 1678 and 2261; correct it, or check time_unit", shown(text))
+    format!("the time {} is not between 1678 and 2261; correct it, or check time_unit", excerpt(text))
 }

@@ -1,48 +1,57 @@
-//! What births have said about each edge node's metrics.
+//! Remembers what Sparkplug's birth messages have said about the metrics of each edge node and device:
+//! the names behind their numeric aliases, and their data types. This is part of the carried state.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use weir_cdm::time::Time;
 
 /// What the tables may take of the module's memory, counting `ENTRY_BYTES` beside each name.
-const MOST_BYTES: usize = 8 << 20;
+const MAX_TABLES_BYTES: usize = 8 << 20;
 const ENTRY_BYTES: usize = 64;
-/// A map's first entry allocates room for eleven.
-const SOURCE_BYTES: usize = 16 * ENTRY_BYTES;
+/// The overhead of one table. A map's first entry allocates room for eleven.
+const TABLE_BYTES: usize = 16 * ENTRY_BYTES;
 
+/// The table of each node and device, in bounded memory.
 #[derive(Default, Serialize, Deserialize)]
-#[serde(from = "Saved")]
+#[serde(from = "StoredBirths")]
 pub struct Births {
     /// By `group/node` or `group/node/device`.
-    sources: BTreeMap<String, Source>,
+    sources: BTreeMap<String, MetricTable>,
+    /// The estimated memory of all the tables.
     #[serde(skip)]
     bytes: usize,
 }
 
+/// The stored form of [`Births`], from which `bytes` is computed again.
 #[derive(Deserialize)]
-struct Saved {
-    sources: BTreeMap<String, Source>,
+struct StoredBirths {
+    sources: BTreeMap<String, MetricTable>,
 }
 
-impl From<Saved> for Births {
-    fn from(Saved { sources }: Saved) -> Self {
+impl From<StoredBirths> for Births {
+    fn from(StoredBirths { sources }: StoredBirths) -> Self {
         Self { bytes: sources.iter().map(|(key, source)| source.bytes(key)).sum(), sources }
     }
 }
 
+/// What the last birth of one node or device said.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Source {
+pub struct MetricTable {
+    /// Each metric's name, by its alias.
     pub names: BTreeMap<u64, String>,
-    /// Only of the metrics whose values cannot be read without them.
+    /// Data types by name, but only of the metrics whose values cannot be read without them.
     pub datatypes: BTreeMap<String, u32>,
+    /// When the node was last asked to send its births again.
     rebirth_asked: Option<Time>,
 }
 
-impl Source {
+impl MetricTable {
+    /// Returns the estimated memory of this table and its key.
     fn bytes(&self, key: &str) -> usize {
         let names = self.names.values().chain(self.datatypes.keys());
-        SOURCE_BYTES + key.len() + names.map(|name| name.len() + ENTRY_BYTES).sum::<usize>()
+        TABLE_BYTES + key.len() + names.map(|name| name.len() + ENTRY_BYTES).sum::<usize>()
     }
 }
 
@@ -51,11 +60,12 @@ impl Births {
         self.sources.is_empty()
     }
 
-    pub fn get(&self, key: &str) -> Option<&Source> {
+    pub fn get(&self, key: &str) -> Option<&MetricTable> {
         self.sources.get(key)
     }
 
-    /// A node's birth may number everything anew, so its devices' aliases are void until their own.
+    /// Drops the tables of a node's devices. A node's birth may renumber everything, so their aliases are
+    /// void until their own births.
     pub fn forget_devices(&mut self, node: &str) {
         let prefix = format!("{node}/");
         let devices = self.sources.range(prefix.clone()..).map(|(key, _)| key);
@@ -64,29 +74,34 @@ impl Births {
         }
     }
 
-    /// Replaces what was known of a source. If there is no room, it is forgotten and the result is false.
-    pub fn record(&mut self, key: &str, mut source: Source) -> bool {
+    /// Replaces the table under `key`, and returns whether there was room. If not, the old one is dropped
+    /// too.
+    pub fn record(&mut self, key: &str, mut source: MetricTable) -> bool {
         source.rebirth_asked = self.remove(key).and_then(|old| old.rebirth_asked);
         let bytes = self.bytes + source.bytes(key);
-        if bytes <= MOST_BYTES {
+        if bytes <= MAX_TABLES_BYTES {
             self.sources.insert(key.into(), source);
             self.bytes = bytes;
         }
-        bytes <= MOST_BYTES
+        bytes <= MAX_TABLES_BYTES
     }
 
-    /// Whether the node may be asked for a birth now, in which case it is taken to have been.
-    pub fn may_ask(&mut self, node: &str, now: Time, interval: i64) -> bool {
+    /// Returns whether `interval` has passed since the node was last asked for a birth, and if so records
+    /// that it is being asked now.
+    pub fn claim_rebirth_request(&mut self, node: &str, now: Time, interval: Duration) -> bool {
         if !self.sources.contains_key(node) {
-            self.record(node, Source::default());
+            self.record(node, MetricTable::default());
         }
-        let due = |source: &&mut Source| {
-            source.rebirth_asked.is_none_or(|asked| now.abs_diff(asked) >= interval.unsigned_abs())
-        };
-        self.sources.get_mut(node).filter(due).map(|source| source.rebirth_asked = Some(now)).is_some()
+        let Some(table) = self.sources.get_mut(node) else { return false };
+        let is_due =
+            table.rebirth_asked.is_none_or(|asked| Duration::from_nanos(now.abs_diff(asked)) >= interval);
+        if is_due {
+            table.rebirth_asked = Some(now);
+        }
+        is_due
     }
 
-    fn remove(&mut self, key: &str) -> Option<Source> {
+    fn remove(&mut self, key: &str) -> Option<MetricTable> {
         self.sources.remove(key).inspect(|source| self.bytes -= source.bytes(key))
     }
 }

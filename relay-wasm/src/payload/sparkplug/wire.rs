@@ -14,6 +14,7 @@ pub struct Payload {
     pub metrics: Vec<Vec<u8>>,
 }
 
+/// One value, identified by its name, its alias or both.
 #[derive(prost::Message)]
 pub struct Metric {
     #[prost(string, tag = "1")]
@@ -26,12 +27,13 @@ pub struct Metric {
     pub datatype: u32,
     #[prost(bool, tag = "7")]
     pub is_null: bool,
-    #[prost(oneof = "Content", tags = "10, 11, 12, 13, 14, 15, 16, 17, 18")]
-    pub content: Option<Content>,
+    #[prost(oneof = "MetricValue", tags = "10, 11, 12, 13, 14, 15, 16, 17, 18")]
+    pub content: Option<MetricValue>,
 }
 
+/// A metric's value. What its bits or bytes mean depends on the metric's data type.
 #[derive(prost::Oneof)]
-pub enum Content {
+pub enum MetricValue {
     /// 32 bits by the schema, but some encoders extend the sign to 64.
     #[prost(uint64, tag = "10")]
     Int(u64),
@@ -53,6 +55,7 @@ pub enum Content {
     Template(Template),
 }
 
+/// A structured value whose members are metrics, or the definition of such a type.
 #[derive(prost::Message)]
 pub struct Template {
     #[prost(bytes = "vec", repeated, tag = "2")]
@@ -61,18 +64,20 @@ pub struct Template {
     pub is_definition: bool,
 }
 
+// Sparkplug's codes of data types. Codes 1 to 4 are signed integers of 1, 2, 4 and 8 bytes, and 5 to 8
+// are the unsigned ones.
 pub const UNKNOWN: u32 = 0;
 pub const BOOLEAN: u32 = 11;
 const FLOAT: u32 = 9;
 const DOUBLE: u32 = 10;
 const DATE_TIME: u32 = 13;
-/// The array types of 1 to 12 follow in the same order from here.
+/// The codes of arrays of the types 1 to 12 follow in the same order from here.
 const INT8_ARRAY: u32 = 22;
 const BOOLEAN_ARRAY: u32 = 32;
 const STRING_ARRAY: u32 = 33;
 const DATE_TIME_ARRAY: u32 = 34;
 
-/// The bytes of an integer type, and whether it is signed.
+/// Returns the width of an integer type in bytes, and whether it is signed. `None` for any other type.
 fn integer_type(datatype: u32) -> Option<(usize, bool)> {
     match datatype {
         1..=4 => Some((1 << (datatype - 1), true)),
@@ -82,7 +87,8 @@ fn integer_type(datatype: u32) -> Option<(usize, bool)> {
     }
 }
 
-/// Masks to the declared width and then applies the sign, which reads narrow and extended encodings alike.
+/// Reads an integer of the given type. Masking to its width and then applying the sign reads both narrow
+/// and sign-extended encodings.
 pub fn integer(bits: u64, datatype: u32) -> Raw<'static> {
     match integer_type(datatype) {
         Some((bytes, true)) => {
@@ -96,11 +102,13 @@ pub fn integer(bits: u64, datatype: u32) -> Raw<'static> {
     }
 }
 
+/// Returns a converted float as a value. A NaN or an infinity, which has no decimal, is absent.
 pub fn float(number: Option<Decimal>) -> Raw<'static> {
     number.map_or(Raw::Absent, Raw::Number)
 }
 
-/// The elements of a packed array, if the bytes are one.
+/// Returns the elements of a packed little-endian array, or `None` if the type or the bytes are not an
+/// array's.
 pub fn array(bytes: &[u8], datatype: u32) -> Option<Box<dyn Iterator<Item = Raw<'_>> + '_>> {
     let element = match datatype {
         INT8_ARRAY..BOOLEAN_ARRAY => datatype - INT8_ARRAY + 1,

@@ -1,0 +1,107 @@
+//! Decides when a slice is full, by keeping an upper bound on the size of its frame.
+//!
+//! Each reading is charged more than it can take in a packed frame, whatever the policy's detail and
+//! encoding. So a slice that fitted once fits when it is run again for finer detail. The charge is also
+//! about what a reading takes in a plain frame. A plain frame that is too large all the same is sent packed.
+
+use weir_cdm::frame::MAX_FRAME_BYTES;
+
+use crate::decoded::Value;
+use crate::merge::{Extent, MeasureSettings};
+
+/// What a slice may be charged in all. The rest of a frame is left for its header.
+const CAPACITY_BYTES: u32 = MAX_FRAME_BYTES as u32 - 4096;
+/// The charge for a reading. Packed, a value of 27 digits, a time to the nanosecond and a row's number
+/// take 21 bytes.
+const READING_BYTES: u32 = 28;
+const SPARE_BYTES_PER_READING: u32 = READING_BYTES - 21;
+/// The charge for a catalogue entry, apart from its names.
+pub(super) const ENTRY_BYTES: u32 = 48;
+
+/// What the current slice has been charged, against the size limit of a frame.
+#[derive(Debug, Default)]
+pub(super) struct FrameBudget {
+    used_bytes: u32,
+    readings: u32,
+}
+
+/// Follows one series through a slice, to tell when a reading may begin a new block.
+#[derive(Debug, Default)]
+pub(super) struct SizeEstimate {
+    /// The number of the last reading's period, or `None` before the first reading.
+    period: Option<i64>,
+    /// The decimal places of the readings that can share a block, rounded to the measure's resolution.
+    extent: Extent,
+    /// The places of all readings with no digit rounded away, as in a block that has a flag.
+    lossless_extent: Extent,
+    has_flag: bool,
+}
+
+impl SizeEstimate {
+    pub fn is_empty(&self) -> bool {
+        self.period.is_none()
+    }
+
+    /// Records a reading in the period with this number, and returns the most bytes that it can add to a
+    /// frame.
+    pub fn add(&mut self, period: i64, value: Value<'_>, settings: &MeasureSettings) -> u32 {
+        let mut blocks = 0;
+        if self.period != Some(period) {
+            self.period = Some(period);
+            blocks += 1;
+        }
+        let mut cost = READING_BYTES;
+        match value {
+            Value::Text(text) => cost += text.len() as u32 + 3,
+            // A value far from the others in size needs a block of its own, which splits theirs in two.
+            _ if !self.joins_others(value, settings) => blocks += 2,
+            _ => {}
+        }
+        cost + blocks * settings.max_block_bytes()
+    }
+
+    /// Records the value's decimal places, and returns whether it can share a block with the earlier ones.
+    fn joins_others(&mut self, value: Value<'_>, settings: &MeasureSettings) -> bool {
+        let own = Extent::of(value);
+        self.has_flag |= matches!(value, Value::Flag(_));
+        self.lossless_extent = self.lossless_extent.join(own);
+        let wider = self.extent.join(own.down_to(settings.finest_exponent()));
+        if wider.fits() {
+            self.extent = wider;
+        }
+        wider.fits() && (!self.has_flag || self.lossless_extent.fits())
+    }
+}
+
+impl FrameBudget {
+    /// Returns whether a message of this size is all but sure to fit.
+    pub fn may_take(&self, payload_bytes: usize) -> bool {
+        let reserve = payload_bytes.min(16 << 10) as u32 * 256 + (64 << 10);
+        self.used_bytes + reserve <= CAPACITY_BYTES
+    }
+
+    /// Returns whether another row can be held back at a cut, and still leave the next slice enough room.
+    pub fn may_hold_more(&self) -> bool {
+        self.used_bytes < CAPACITY_BYTES / 2
+    }
+
+    /// Returns whether the costliest possible reading would still fit.
+    pub fn has_space(&self) -> bool {
+        self.used_bytes + (32 << 10) <= CAPACITY_BYTES
+    }
+
+    /// Returns the bytes that a packed frame of the slice is sure to leave unused.
+    pub fn spare_bytes(&self) -> u32 {
+        (CAPACITY_BYTES + self.readings * SPARE_BYTES_PER_READING).saturating_sub(self.used_bytes)
+    }
+
+    pub fn charge_reading(&mut self, bytes: u32) {
+        self.readings += 1;
+        self.charge(bytes);
+    }
+
+    pub fn charge(&mut self, bytes: u32) {
+        // The cap keeps the sums in the methods above from overflowing.
+        self.used_bytes = self.used_bytes.saturating_add(bytes).min(2 * CAPACITY_BYTES);
+    }
+}
