@@ -12,6 +12,7 @@ import agility
 import fleet
 import gateway
 import urgency
+import wakeups
 from rig import Rig
 
 import central
@@ -33,6 +34,7 @@ def main() -> None:
         "single-writes": gateway.single_writes,
         "module": gateway.module,
         "idle": gateway.idle,
+        "wakeups": wakeups.wakeups,
         "scaling": central.scaling,
         "queries": partial(central.queries, csv=options.data.resolve()),
         "joins": central.joins,

@@ -6,7 +6,7 @@
 //! both sides of a boundary between items. The search counts that cost, so a device's series tend to
 //! share their boundaries.
 
-use weir_cdm::frame::{Allowance, Grid, Item, bit_length};
+use weir_cdm::frame::{WidthLimit, Grid, Item, bit_length};
 use weir_cdm::policy::Tolerance;
 
 use super::{Cadence, DraftBlock, Point};
@@ -28,7 +28,7 @@ const STAMP_SHARE: f32 = 0.6;
 pub(super) fn count_moves(draft: &DraftBlock, tolerance: &Tolerance) -> u32 {
     let block = &draft.block;
     let width =
-        Allowance::new(tolerance, block.exponent, block.rounded).width(block.total.min, block.total.max);
+        WidthLimit::new(tolerance, block.exponent, block.rounded).width(block.total.min, block.total.max);
     let mut low = draft.points[0].units;
     let mut high = low;
     let mut moves = 0;
@@ -238,7 +238,7 @@ fn items_on_grid(draft: &mut DraftBlock, grid: &Grid, path: &[u64]) {
 /// Makes each item as long as the tolerance allows. This serves blocks whose range is too wide for a grid.
 fn items_off_grid(draft: &mut DraftBlock) {
     let DraftBlock { block, points } = draft;
-    let allowance = Allowance::new(&block.tolerance, block.exponent, block.rounded);
+    let allowance = WidthLimit::new(&block.tolerance, block.exponent, block.rounded);
     for &Point { units, begins_item, .. } in points.iter() {
         let wider = |item: &Item| Item {
             count: item.count + 1,

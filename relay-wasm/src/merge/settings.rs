@@ -47,7 +47,7 @@ impl MeasureSettings {
         let configured = policy.tolerance.get(measure).copied().unwrap_or_default();
         let mut thresholds = policy.thresholds_of(measure);
         // Globs that overlap can add up to more thresholds than a frame can hold.
-        thresholds.truncate(Policy::MOST_THRESHOLDS);
+        thresholds.truncate(Policy::MAX_THRESHOLDS);
         let mut settings = Self {
             configured,
             announced: configured.under(policy.tolerance_ceiling.get(measure)),

@@ -4,7 +4,7 @@
 //! value, against which packed frames are encoded. A generation is one numbering of it, begun from empty.
 
 use serde_bytes::ByteBuf;
-use weir_cdm::frame::{self, Additions, Catalogue, Entry, Envelope, FrameError, Rule, Timing};
+use weir_cdm::frame::{self, Additions, Catalogue, Entry, Envelope, FrameError, MeasureHint, PeriodHint};
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{self, Time};
 
@@ -84,8 +84,8 @@ impl SentCatalogue {
     /// them.
     pub fn has_stale_rule(&self, measure: &Measure) -> bool {
         let known = self.catalogue.as_of(self.catalogue.len());
-        let blank = Rule::default();
-        let rule = measure.wire_id.and_then(|id| known.rule(id)).unwrap_or(&blank);
+        let blank = MeasureHint::default();
+        let rule = measure.wire_id.and_then(|id| known.measure_hint(id)).unwrap_or(&blank);
         rule.tolerance != measure.settings.announced || rule.thresholds != measure.settings.thresholds
     }
 
@@ -166,8 +166,8 @@ impl SentCatalogue {
         let mut timing_hints = Vec::new();
         let mut series_hints = Vec::new();
         // A budget switches back and forth between multiples of a period, which must not grow the catalogue.
-        if known.timing().is_none_or(|timing| period % timing.period != 0) {
-            rules.push(Entry::Timing(Timing { origin: time::floor(watermark, period), period }));
+        if known.period_hint().is_none_or(|timing| period % timing.period != 0) {
+            rules.push(Entry::Timing(PeriodHint { origin: time::floor(watermark, period), period }));
         }
         let mut rule_checked = vec![false; registry.measures.len()];
         for &id in sending {
@@ -181,24 +181,24 @@ impl SentCatalogue {
             };
             if !rule_checked[series.measure as usize] {
                 rule_checked[series.measure as usize] = true;
-                let blank = Rule { measure: measure_id, ..Rule::default() };
-                let rule = Rule {
+                let blank = MeasureHint { measure: measure_id, ..MeasureHint::default() };
+                let rule = MeasureHint {
                     measure: measure_id,
                     tolerance: measure.settings.announced,
                     thresholds: measure.settings.thresholds.clone(),
                     words: measure.words.clone(),
                 };
-                if rule != *known.rule(measure_id).unwrap_or(&blank) {
+                if rule != *known.measure_hint(measure_id).unwrap_or(&blank) {
                     rules.push(Entry::Rule(rule));
                 }
             }
             let timing_hint = device
                 .hint_learner
-                .review(|stats, periods| stats.hint(device_id, periods, known.pace(device_id)));
+                .review(|stats, periods| stats.hint(device_id, periods, known.timing_hint(device_id)));
             timing_hints.extend(timing_hint.map(Entry::Pace));
             let series_hint = series
                 .hint_learner
-                .review(|stats, periods| stats.hint(series_id, periods, known.habit(series_id)));
+                .review(|stats, periods| stats.hint(series_id, periods, known.series_hint(series_id)));
             series_hints.extend(series_hint.map(Entry::Habit));
         }
         [rules, timing_hints, series_hints].concat()

@@ -1,7 +1,7 @@
 //! Builds a slice's frame from the devices' logs, one group at a time. A group is one device's rows in
 //! one period. At a periodic cut, rows of the period that has just begun are held back for the next frame.
 
-use weir_cdm::frame::{Block, Edition, Group, Header, Kind, MAX_FRAME_BYTES, Period, Slice, Stamp, Writer};
+use weir_cdm::frame::{Block, CatalogueView, Group, Header, Kind, MAX_FRAME_BYTES, Period, Slice, Stamp, Writer};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::policy::{Encoding, Policy};
 use weir_cdm::time::{self, MILLISECOND, Time};
@@ -135,7 +135,7 @@ fn take_outgoing(
 /// Turns rows into groups, with buffers that serve one group after another.
 struct GroupBuilder<'a> {
     policy: &'a Policy,
-    hints: Edition<'a>,
+    hints: CatalogueView<'a>,
     merger: Merger,
     /// If the frame is a revision of some series only, their catalogue ids, sorted.
     wanted: Option<Vec<u32>>,
@@ -160,7 +160,7 @@ impl<'a> GroupBuilder<'a> {
         let Registry { devices, measures, series, .. } = registry;
         let cadence = Cadence::new(&self.times, period.start);
         let device = &mut devices[device as usize];
-        let timing_hint = self.hints.pace(device.wire_id?);
+        let timing_hint = self.hints.timing_hint(device.wire_id?);
         let missed = timing_hint.is_some_and(|hint| misses_timing_hint(&cadence, hint));
         device.hint_learner.learn(missed, |stats, periods| {
             stats.add(&cadence, rows.len() as u32, rows[0].0 - period.start, period.length, periods)
@@ -189,7 +189,7 @@ impl<'a> GroupBuilder<'a> {
             let readings = &mut self.columns[series.slot as usize];
             let MergedBlock { block, moves } = &parts[parts.len() - 1];
             series.counter = counter;
-            let missed = self.hints.habit(block.series).is_some_and(|hint| misses_series_hint(block, hint));
+            let missed = self.hints.series_hint(block.series).is_some_and(|hint| misses_series_hint(block, hint));
             series.hint_learner.learn(missed, |stats, periods| stats.add(block, *moves, periods));
             let Reading { row, value } = readings[readings.len() - 1];
             let time = self.times[row as usize];

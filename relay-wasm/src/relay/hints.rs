@@ -8,7 +8,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use weir_cdm::decimal::{Decimal, Rounding};
-use weir_cdm::frame::{Block, Habit, MAX_VALUE, Pace, TICKS, bit_length, digits_to_bits};
+use weir_cdm::frame::{Block, SeriesHint, MAX_VALUE, TimingHint, TICKS, bit_length, digits_to_bits};
 
 use crate::merge::Cadence;
 
@@ -100,7 +100,7 @@ impl<T: Default> HintLearner<T> {
 }
 
 /// Returns whether a block's minimum is many times further from the hint's base than the hint expects.
-pub(super) fn misses_series_hint(block: &Block, hint: &Habit) -> bool {
+pub(super) fn misses_series_hint(block: &Block, hint: &SeriesHint) -> bool {
     let base = hint.base.to_units(block.exponent, Rounding::Nearest);
     let drift = base.and_then(|base| block.total.min.checked_sub(base));
     let usual = i64::from(hint.drift_bits) + i64::from(digits_to_bits(hint.exponent));
@@ -108,7 +108,7 @@ pub(super) fn misses_series_hint(block: &Block, hint: &Habit) -> bool {
 }
 
 /// Returns whether a device's rows come at under half or over twice the rate that the hint expects.
-pub(super) fn misses_timing_hint(cadence: &Cadence, hint: &Pace) -> bool {
+pub(super) fn misses_timing_hint(cadence: &Cadence, hint: &TimingHint) -> bool {
     let usual = (hint.spacing as i64).saturating_mul(TICKS[usize::from(hint.tick)]);
     cadence.spacing_nanos > 0 && !(usual / 2..=usual.saturating_mul(2)).contains(&cadence.spacing_nanos)
 }
@@ -245,7 +245,7 @@ impl SeriesStats {
 
     /// Returns the hint for the series with this catalogue id, or `None` if it equals `known` or is out of
     /// range.
-    pub fn hint(&self, series: u32, periods: u32, known: Option<&Habit>) -> Option<Habit> {
+    pub fn hint(&self, series: u32, periods: u32, known: Option<&SeriesHint>) -> Option<SeriesHint> {
         let BlockForm { kind, exponent, rounded } = self.form.leader;
         let exponent = i32::from(exponent);
         let bits = |mean: &Mean| {
@@ -270,12 +270,12 @@ impl SeriesStats {
             Decimal::new(self.mean_min.to_units(place, Rounding::Nearest)?, place)
         };
         let activity = if 2 * varying_periods > periods {
-            Habit::activity(self.activity.moves.into(), self.activity.readings.into())
+            SeriesHint::activity(self.activity.moves.into(), self.activity.readings.into())
         } else {
             0
         };
         let hint =
-            Habit { series, kind, exponent, rounded, base, drift_bits, spread_bits, activity, lattice };
+            SeriesHint { series, kind, exponent, rounded, base, drift_bits, spread_bits, activity, lattice };
         Some(hint).filter(|hint| known != Some(hint))
     }
 }
@@ -366,13 +366,13 @@ impl DeviceStats {
 
     /// Returns the hint for the device with this catalogue id, or `None` if it equals `known` or is out of
     /// range.
-    pub fn hint(&self, device: u32, periods: u32, known: Option<&Pace>) -> Option<Pace> {
+    pub fn hint(&self, device: u32, periods: u32, known: Option<&TimingHint>) -> Option<TimingHint> {
         let tick = *TICKS.get(usize::from(self.tick.leader))? as u64;
         let ticks = |nanos: u64| nanos.saturating_add(tick / 2) / tick;
         let bits = |nanos: u64| bit_length(ticks(nanos).into()) as u8;
         let offset_scatter =
             if periods > 2 { self.offset.scatter_nanos } else { self.jitter.mean_nanos.saturating_mul(2) };
-        let hint = Pace {
+        let hint = TimingHint {
             device,
             rows: self.rows.get()?.try_into().ok()?,
             rows_bits: self.rows_bits.get().unwrap_or(0).try_into().ok()?,

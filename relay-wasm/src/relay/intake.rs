@@ -21,7 +21,7 @@ const SAMPLE_BYTES: usize = 120;
 /// The least time, by arrival, between two warnings about refused values.
 const WARNING_INTERVAL: Duration = Duration::from_secs(10 * 60);
 /// How far from the epoch a reading may be. Any period that holds such a time has both its ends in range.
-const MAX_TIME_NANOS: u64 = (i64::MAX - 2 * Policy::LONGEST_PERIOD.nanos()) as u64;
+const MAX_TIME_NANOS: u64 = (i64::MAX - 2 * Policy::MAX_PERIOD.nanos()) as u64;
 
 /// The events of one push. Those beyond [`MAX_EVENTS`] of a kind are dropped.
 #[derive(Default)]

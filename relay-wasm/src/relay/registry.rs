@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use foldhash::fast::FixedState;
 use serde::{Deserialize, Serialize};
-use weir_cdm::frame::{MAX_DIMENSIONS, Rule};
+use weir_cdm::frame::{MAX_DIMENSIONS, MeasureHint};
 use weir_cdm::policy::{Policy, RESERVED_COLUMNS};
 use weir_cdm::time::Time;
 
@@ -195,7 +195,7 @@ impl Measure {
     /// Adds new texts to those that the catalogue lists for the measure, as far as there is room.
     pub fn learn_words(&mut self, words: &[String]) {
         for word in words.iter().filter(|word| word.len() <= MAX_WORD_BYTES) {
-            if self.words.len() < Rule::MOST_WORDS && !self.words.contains(word) {
+            if self.words.len() < MeasureHint::MAX_WORDS && !self.words.contains(word) {
                 self.words.push(word.clone());
             }
         }
@@ -204,13 +204,13 @@ impl Measure {
     /// Returns whether a measure read from a carried state is within the catalogue's limits.
     pub fn is_valid(&self) -> bool {
         is_name(&self.name)
-            && self.words.len() <= Rule::MOST_WORDS
+            && self.words.len() <= MeasureHint::MAX_WORDS
             && self.words.iter().all(|word| word.len() <= MAX_WORD_BYTES)
     }
 
     /// Returns the most bytes that the measure's catalogue entry and its rule take in a frame.
     fn entry_bytes(&self) -> u32 {
-        let words = if self.text { Rule::MOST_WORDS * (MAX_WORD_BYTES + 2) } else { 0 };
+        let words = if self.text { MeasureHint::MAX_WORDS * (MAX_WORD_BYTES + 2) } else { 0 };
         let unit = self.settings.unit.as_ref().map_or(0, String::len);
         4 * ENTRY_BYTES + (self.name.len() + unit + words) as u32
     }

@@ -1,9 +1,11 @@
 //! Tests that version 1 of the wire format stays frozen: the golden files hold the same frames, plain and
-//! packed, and each frame must decode and encode to its own bytes. `WEIR_BLESS=1` writes the files anew.
+//! packed, and each frame must decode and encode to its own bytes.
 //!
-//! The packed file may be written anew only for a new version. While it still reads as the plain one
-//! does, a relay is free to merge and to choose hints differently.
+//! A golden file is never written again. A new version of the format gets files of its own, with
+//! `WEIR_BLESS=v2`. A relay is free to merge and to choose hints differently, as no test makes these frames anew.
 
+use std::fs::File;
+use std::io::Write;
 use std::path::PathBuf;
 
 use fastrand::Rng;
@@ -14,13 +16,13 @@ use crate::generate;
 use crate::harness::Rig;
 use crate::properties::{detail_settings, feed};
 
-fn path(encoding: Encoding) -> PathBuf {
-    let name = if encoding == Encoding::Packed { "packed-v1.cbor" } else { "plain-v1.cbor" };
-    [env!("CARGO_MANIFEST_DIR"), "tests", "golden", name].iter().collect()
+fn path(encoding: Encoding, version: &str) -> PathBuf {
+    let kind = if encoding == Encoding::Packed { "packed" } else { "plain" };
+    [env!("CARGO_MANIFEST_DIR"), "tests", "golden", &format!("{kind}-{version}.cbor")].iter().collect()
 }
 
-/// Overwrites both golden files with frames from the current relay.
-fn bless() {
+/// Writes both golden files of a new version, with frames from the current relay.
+fn bless(version: &str) {
     let mut files = [(Encoding::Packed, Vec::new()), (Encoding::Plain, Vec::new())];
     for mut random in (0..10).map(Rng::with_seed) {
         let mut rig = Rig::new(&(detail_settings(&mut random) + &generate::settings(&mut random)));
@@ -31,12 +33,15 @@ fn bless() {
                 .for_each(|(encoding, bytes)| bytes.extend(frame.encode(&rig.catalogue, *encoding)));
         }
     }
-    files.iter().for_each(|(encoding, bytes)| std::fs::write(path(*encoding), bytes).unwrap());
+    for (encoding, bytes) in files {
+        let mut file = File::create_new(path(encoding, version)).expect("this version has no golden files yet");
+        file.write_all(&bytes).unwrap();
+    }
 }
 
 /// Returns the frames of a golden file, which is a CBOR sequence. Each must encode to its own bytes.
 fn read(encoding: Encoding) -> Vec<Frame> {
-    let file = std::fs::read(path(encoding)).unwrap();
+    let file = std::fs::read(path(encoding, "v1")).unwrap();
     let mut rest = &file[..];
     let mut catalogue = Catalogue::default();
     let mut frames = Vec::new();
@@ -57,8 +62,8 @@ fn read(encoding: Encoding) -> Vec<Frame> {
 
 #[test]
 fn stored_frames_read_as_they_did() {
-    if std::env::var_os("WEIR_BLESS").is_some() {
-        bless();
+    if let Ok(version) = std::env::var("WEIR_BLESS") {
+        bless(&version);
     }
     let packed = read(Encoding::Packed);
     assert!(packed.len() >= 10 && packed == read(Encoding::Plain));

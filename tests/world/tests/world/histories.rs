@@ -4,7 +4,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use weir_central::repository;
-use weir_cdm::billing::{CONNECTION, Tariff};
+use weir_cdm::billing::{CONNECTION_BYTES, Tariff};
 use weir_cdm::time::{self, HOUR, MILLISECOND, MINUTE, SECOND, Time, rfc3339};
 use weir_central::model::GatewayState;
 use weir_central::database::Store;
@@ -294,7 +294,7 @@ impl History {
         let (status, Allowance { connections, restores }) = (self.world.status(), &self.allowance);
         let frames = Tariff::new("g", "s").frames(status.frames, status.frame_bytes);
         let searches = if self.world.limits.max_payload.is_some() { 10 } else { 0 };
-        let bound = frames * (4 + restores) + CONNECTION * (connections + restores + searches + 2);
+        let bound = frames * (4 + restores) + CONNECTION_BYTES * (connections + restores + searches + 2);
         assert!(self.world.billed <= bound, "{} > {bound}: {:?}", self.world.billed, self.allowance);
     }
 }
