@@ -1,259 +1,264 @@
-//! The gateway's parts, tied together but not yet set in motion.
+//! Ties the gateway's parts together, and carries out what involves several of them: starting and
+//! reconfiguring streams, central's orders, metering, shedding and background jobs.
+//!
+//! A [`Gateway`] does nothing by itself. Its driver steps the workers and calls the methods here, in
+//! real time or in virtual time. Any of them may block on the disk.
 
-use std::collections::VecDeque;
 use std::io;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use weir_cdm::control::Steer;
 use weir_cdm::control::link::Condition;
-use weir_cdm::control::{Fetch, Steer};
-use weir_cdm::time::{self, MILLISECOND, Time};
-use weir_cdm::units::Budget;
+use weir_cdm::policy::Steering;
+use weir_cdm::time::{self, MILLISECOND, Time, TimeExt};
 use weir_mqtt::Publication;
 
-use crate::budget::Purse;
 use crate::disk::Disk;
-use crate::host::Limits;
+use crate::drill_down::DrillDowns;
 use crate::intake::Intake;
 use crate::journal::Journal;
+use crate::link_status::PublishedLink;
 use crate::listening::Listening;
 use crate::lock;
-use crate::modules::{Compiler, Deployer, Modules, TrustedKey};
-use crate::policies::STEER;
-use crate::resources::{ACCOUNTS, Upkeep};
-use crate::shedding::{LoadLimits, Shedder};
+use crate::metering::MeteredBudget;
+use crate::modules::{Compiler, Deployer, Modules, TrialStream};
+use crate::policies::{PolicyStore, RemoteOutcome};
+use crate::policy_text::PolicyText;
+use crate::settings::{LinkTimers, Settings};
+use crate::shedding::{LoadLimits, LoadMonitor, StreamLoad, Usage};
 use crate::spool::{Run, Spool};
-use crate::stream::{PolicyText, Stream, Worker};
-use crate::uplink::revision::{self, Revision};
+use crate::stream::{Command, Stream, Worker};
+use crate::wakeup::Wakeups;
 
-const MOST_FETCHES_WAITING: usize = 1_000;
-
-/// What a gateway is made of, whether real or in memory.
+/// What a gateway is made of, whether on disk or in memory.
 pub struct Parts {
     pub id: String,
     pub journals: Arc<dyn Disk>,
-    /// The journals do not outlast the process.
+    /// Whether the journals are lost when the process ends.
     pub volatile: bool,
     pub module_files: Arc<dyn Disk>,
     pub spool: Arc<Spool>,
     pub compiler: Arc<Compiler>,
-    /// The source of run numbers.
+    /// The source of the numbers that name this start, its runs and its catalogues. The playground
+    /// draws them in the same order, to make the same frames.
     pub random: fastrand::Rng,
 }
 
-/// What can change while a gateway runs.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Settings {
-    pub streams: Vec<Arc<PolicyText>>,
-    /// Shared equally among the streams.
-    pub journal_size: u64,
-    pub spool_size: u64,
-    pub max_payload: usize,
-    /// A larger frame is sent in pieces.
-    pub max_frame: usize,
-    pub module_limits: Limits,
-    pub trusted_keys: Vec<TrustedKey>,
-    pub budget: Option<Budget>,
-    pub upkeep: Upkeep,
-    pub load_limits: LoadLimits,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            streams: Vec::new(),
-            journal_size: 512_000_000,
-            spool_size: 256_000_000,
-            max_payload: 256 << 10,
-            max_frame: 120_000,
-            module_limits: Limits::default(),
-            trusted_keys: Vec::new(),
-            budget: None,
-            upkeep: Upkeep::default(),
-            load_limits: LoadLimits::default(),
-        }
-    }
-}
-
+/// One gateway, shared by its threads. Each part guards its own state.
 pub struct Gateway {
-    pub id: String,
-    pub boot: u32,
+    pub(crate) id: String,
+    /// A random number that tells this start of the gateway from every other.
+    pub(crate) boot: u32,
     pub spool: Arc<Spool>,
-    pub modules: Arc<Modules>,
-    pub deployer: Deployer,
+    pub(crate) modules: Arc<Modules>,
+    pub(crate) deployer: Deployer,
+    pub(crate) budget: Arc<MeteredBudget>,
+    pub(crate) drill_downs: DrillDowns,
+    pub(crate) link: PublishedLink,
+    pub(crate) listening: Listening,
+    pub(crate) load: LoadMonitor,
+    pub(crate) wakeups: Arc<Wakeups>,
+    intake: Intake,
+    policies: PolicyStore,
     journals: Arc<dyn Disk>,
-    volatile: bool,
+    are_journals_volatile: bool,
     random: Mutex<fastrand::Rng>,
-    intake: Mutex<Intake>,
     streams: Mutex<Vec<Arc<Stream>>>,
-    fetches: Mutex<VecDeque<Fetch>>,
-    /// Answers to fetches. Central asks again for any that is lost.
-    pub(crate) revisions: Mutex<Vec<Revision>>,
-    /// Locked before the purse, where both are.
-    pub(crate) steer: Mutex<Steer>,
-    pub(crate) purse: Arc<Mutex<Purse>>,
-    /// The cost of the backlog, as of a count of the spool's changes.
-    pub(crate) owed: Mutex<Option<(u64, u64)>>,
-    pub(crate) limits: Mutex<(Upkeep, LoadLimits)>,
-    pub(crate) shedder: Mutex<Shedder>,
-    max_frame: AtomicUsize,
-    pub(crate) listening: Mutex<Listening>,
-    /// Its devices publish to an existing broker.
-    pub(crate) has_local_queue: AtomicBool,
-    /// Of this boot. Central ignores a report with a lower number, so it outlasts a reload of the uplink.
-    pub(crate) reports_sent: AtomicU32,
-    /// These two are written by the uplink alone.
-    pub(crate) link_conditions: Mutex<Vec<Condition>>,
-    pub(crate) keep_alive_ceiling: Mutex<Option<i64>>,
+    uplink_settings: Mutex<UplinkSettings>,
+    has_local_queue: AtomicBool,
 }
 
+/// The part of the [`Settings`] that the uplink reads as it goes.
+#[derive(Clone, Copy, Default)]
+struct UplinkSettings {
+    timers: LinkTimers,
+    max_frame: usize,
+}
+
+/// Starting, reconfiguring and stopping.
 impl Gateway {
-    /// Also gives the workers, which the caller keeps stepping until they finish. The gateway counts
-    /// as not listening until [`Gateway::handle_listening`].
+    /// Returns the gateway and its workers, which the caller keeps stepping until they finish. The
+    /// gateway counts as not listening until [`Gateway::handle_listening`].
     pub fn open(mut parts: Parts, settings: &Settings, now: Time) -> Result<(Arc<Self>, Vec<Worker>)> {
-        parts.spool.claim(&parts.id)?;
+        let spool = parts.spool;
+        spool.claim(&parts.id)?;
         let modules =
-            Modules::open(parts.compiler, parts.module_files, parts.spool.clone(), settings.module_limits)?;
-        let steer: Steer = parts.spool.setting(STEER)?.unwrap_or_default();
-        let mut purse = Purse::new(&parts.id, parts.spool.setting(ACCOUNTS)?.unwrap_or_default(), now);
-        purse.set_granted(steer.grant, now);
+            Modules::open(parts.compiler, parts.module_files, spool.clone(), settings.module_limits)?;
+        let policies = PolicyStore::open(spool.clone())?;
+        let budget = MeteredBudget::open(&parts.id, spool.clone(), &policies.steer(), now)?;
+        let wakeups = Arc::new(Wakeups::default());
         let gateway = Self {
-            steer: Mutex::new(steer),
-            purse: Arc::new(Mutex::new(purse)),
-            owed: Mutex::default(),
-            limits: Mutex::new((settings.upkeep, settings.load_limits)),
-            shedder: Mutex::default(),
-            max_frame: settings.max_frame.into(),
-            listening: Mutex::default(),
-            has_local_queue: AtomicBool::new(false),
-            reports_sent: AtomicU32::new(0),
-            link_conditions: Mutex::default(),
-            keep_alive_ceiling: Mutex::default(),
             id: parts.id,
             boot: parts.random.u32(..),
-            spool: parts.spool,
             deployer: Deployer::new(modules.clone()),
+            budget: Arc::new(budget),
+            drill_downs: DrillDowns::new(spool.clone(), modules.clone(), wakeups.clone()),
+            link: PublishedLink::default(),
+            listening: Listening::new(spool.clone(), wakeups.clone()),
+            load: LoadMonitor::default(),
+            intake: Intake::new(wakeups.clone()),
+            spool,
             modules,
+            wakeups,
+            policies,
             journals: parts.journals,
-            volatile: parts.volatile,
+            are_journals_volatile: parts.volatile,
             random: Mutex::new(parts.random),
-            intake: Mutex::default(),
             streams: Mutex::default(),
-            fetches: Mutex::default(),
-            revisions: Mutex::default(),
+            uplink_settings: Mutex::default(),
+            has_local_queue: AtomicBool::new(false),
         };
         let mut workers = Vec::new();
         // A stream that has left the config file may still have messages to merge and frames to send.
         for name in gateway.spool.streams()? {
             if settings.streams.iter().all(|stream| stream.policy.name != name)
-                && let Some(policy) = gateway.last_policy(&name)?
+                && let Some(policy) = gateway.policies.last_run(&name)?
             {
                 workers.push(gateway.begin_stream(policy, u64::MAX, now)?);
             }
         }
         workers.extend(gateway.configure(settings, now)?);
-        gateway.resume_listening()?;
+        gateway.listening.resume(&gateway.streams())?;
         Ok((Arc::new(gateway), workers))
     }
 
-    /// Applies settings, and gives the workers of new streams. The workers of streams that were
+    /// Applies settings, and returns the workers of new streams. The worker of a stream that was
     /// removed must have finished before a stream of the same name is added again.
     pub fn configure(&self, settings: &Settings, now: Time) -> Result<Vec<Worker>> {
         self.spool.set_capacity(settings.spool_size);
         self.modules.set_limits(settings.module_limits);
         self.deployer.trust(settings.trusted_keys.clone());
-        self.intake().max_payload = settings.max_payload;
-        self.max_frame.store(settings.max_frame, Relaxed);
-        *lock(&self.limits) = (settings.upkeep, settings.load_limits);
-        lock(&self.purse).set_own(settings.budget, now);
-        let share = settings.journal_size / settings.streams.len().max(1) as u64;
+        self.intake.set_max_payload(settings.max_payload);
+        *lock(&self.uplink_settings) =
+            UplinkSettings { timers: settings.link_timers, max_frame: settings.max_frame };
+        self.load.set_limits(settings.load_limits);
+        self.budget.set_own(settings.budget, now);
+        let workers = self.configure_streams(settings, now);
+        self.wakeups.meter.notify();
+        self.wakeups.shedder.notify();
+        self.wakeups.uplink.notify();
+        workers
+    }
+
+    fn configure_streams(&self, settings: &Settings, now: Time) -> Result<Vec<Worker>> {
+        let journal_capacity = settings.journal_size / settings.streams.len().max(1) as u64;
         let mut workers = Vec::new();
         for configured in &settings.streams {
             let name = &configured.policy.name;
-            let stream = match self.stream(name).filter(|stream| stream.journal.live().is_some()) {
-                Some(stream) => stream,
-                None => {
-                    let policy = match self.last_policy(name)? {
+            let stream = match self.stream(name) {
+                Some(stream) if stream.is_live() => stream,
+                ended => {
+                    let policy = match self.policies.last_run(name)? {
                         Some(last) => last,
-                        None => self.effective_policy(configured)?,
+                        None => self.policies.effective(configured, ended.as_deref())?,
                     };
-                    workers.push(self.begin_stream(policy, share, now)?);
-                    self.stream(name).context("the stream was just begun")?
+                    let worker = self.begin_stream(policy, journal_capacity, now)?;
+                    let stream = worker.stream().clone();
+                    workers.push(worker);
+                    stream
                 }
             };
-            stream.journal.set_capacity(share);
-            if stream.state().configured.replace(configured.clone()).as_ref() != Some(configured) {
-                let policy = self.effective_policy(configured)?;
+            stream.journal.set_capacity(journal_capacity);
+            // The open slice may be too large for the new capacity.
+            stream.wake_worker();
+            if self.policies.set_configured(configured) {
+                let policy = self.policies.effective(configured, Some(&stream))?;
                 if policy.own_text() != configured.text {
                     tracing::warn!(
                         "stream {name} runs central's policy, not the config file's; `weir policy unset` undoes that"
                     );
                 }
-                self.intake().change_policy(name, policy, true, now);
+                self.intake.change_policy(name, policy, true, now);
             }
         }
-        self.intake().close(|stream| {
-            let removed = settings.streams.iter().all(|configured| configured.policy.name != stream.name);
-            stream.state().configured.take_if(|_| removed);
-            removed
+        self.intake.end_runs(|stream| {
+            let is_removed = settings.streams.iter().all(|configured| configured.policy.name != stream.name);
+            if is_removed {
+                self.policies.remove_configured(&stream.name);
+            }
+            is_removed
         });
         Ok(workers)
     }
 
-    fn begin_stream(&self, policy: Arc<PolicyText>, journal_size: u64, now: Time) -> Result<Worker> {
-        let name = policy.policy.name.clone();
-        let journal = Journal::open(self.journals.clone(), &name, journal_size)?;
-        let taken: Vec<_> = self.spool.runs(&name)?.iter().map(|run| run.run).chain(journal.runs()).collect();
+    /// Opens a stream's journal, begins a new run in it, and returns the stream's worker. The stream
+    /// takes the place of any earlier one of its name.
+    fn begin_stream(&self, policy: Arc<PolicyText>, journal_capacity: u64, now: Time) -> Result<Worker> {
+        let name = &policy.policy.name;
+        let journal = Journal::open(self.journals.clone(), name, journal_capacity)?;
+        let earlier_runs: Vec<_> =
+            self.spool.runs(name)?.iter().map(|run| run.run).chain(journal.runs()).collect();
         let mut random = lock(&self.random).fork();
-        let run = std::iter::repeat_with(|| random.u32(..))
-            .find(|run| !taken.contains(run))
-            .context("numbers do not run out")?;
+        let mut run = random.u32(..);
+        while earlier_runs.contains(&run) {
+            run = random.u32(..);
+        }
         let began = time::floor(now, MILLISECOND);
-        let stream = Stream::new(
-            journal,
-            policy.clone(),
-            time::floor(now - policy.policy.grace().nanos(), policy.policy.period.nanos()),
-        );
-        let live = Run { run, began, volatile: self.volatile, position: 0, closed: false, watermark: began };
+        let volatile = self.are_journals_volatile;
+        let live = Run { run, began, volatile, position: 0, closed: false, watermark: began };
+        let stream = Stream::new(journal, policy.clone(), self.wakeups.clone(), now);
         let worker = Worker::new(
             stream.clone(),
             self.spool.clone(),
             self.modules.clone(),
-            self.purse.clone(),
+            self.budget.clone(),
             live,
             random,
         )?;
-        self.intake().add(stream.clone(), policy.policy.topic.clone(), run);
+        self.intake.begin_run(stream.clone(), policy.policy.topic.clone(), run);
+        self.policies.remove_configured(name);
+        self.load.forget(name);
         let mut streams = lock(&self.streams);
-        streams.retain(|other| other.name != name);
+        streams.retain(|other| other.name != *name);
         streams.push(stream);
         Ok(worker)
     }
 
-    pub(crate) fn max_frame(&self) -> usize {
-        self.max_frame.load(Relaxed)
+    /// Ends every run. The workers then make their last frames and finish.
+    pub fn close(&self) {
+        self.intake.end_runs(|_| true);
     }
+}
 
-    pub fn intake(&self) -> MutexGuard<'_, Intake> {
-        lock(&self.intake)
+/// The devices' side, and the streams.
+impl Gateway {
+    pub fn intake(&self) -> &Intake {
+        &self.intake
     }
 
     /// Journals all of the messages or none.
     pub fn append(&self, messages: &[Publication], now: Time) -> io::Result<()> {
-        self.intake().append(messages, now)
+        self.intake.append(messages, now)
     }
 
-    pub fn sync(&self) {
+    /// Makes every journalled message survive a power cut.
+    pub(crate) fn sync(&self) {
         self.streams().iter().for_each(|stream| stream.journal.sync());
     }
 
-    /// Ends every run. The workers then make their last frames and finish.
-    pub fn close(&self) {
-        self.intake().close(|_| true);
+    /// Records that the gateway has begun to take its devices' messages.
+    pub fn handle_listening(&self, now: Time) {
+        self.listening.handle_listening(now);
     }
 
-    /// Those taken out of the config file too.
+    /// Records that the gateway may miss what its devices have published after `since`.
+    pub fn handle_not_listening(&self, since: Time) {
+        self.listening.handle_not_listening(since);
+    }
+
+    /// Returns whether the devices publish to an existing broker, which may queue messages for the gateway.
+    pub(crate) fn has_local_queue(&self) -> bool {
+        self.has_local_queue.load(Relaxed)
+    }
+
+    pub(crate) fn set_has_local_queue(&self, has_local_queue: bool) {
+        self.has_local_queue.store(has_local_queue, Relaxed);
+    }
+
+    /// Returns every stream, including those that have been taken out of the config file.
     pub fn streams(&self) -> Vec<Arc<Stream>> {
         lock(&self.streams).clone()
     }
@@ -262,42 +267,201 @@ impl Gateway {
         lock(&self.streams).iter().find(|stream| stream.name == name).cloned()
     }
 
-    pub(crate) fn queue_fetch(&self, fetch: Fetch) {
-        let mut fetches = lock(&self.fetches);
-        if fetches.len() < MOST_FETCHES_WAITING && !fetches.contains(&fetch) {
-            fetches.push_back(fetch);
-        }
+    /// Returns whether the config file has a stream of this name.
+    pub(crate) fn is_configured(&self, stream: &str) -> bool {
+        self.policies.configured(stream).is_some()
     }
 
-    /// A user waits for a drill-down or a deployment.
-    pub(crate) fn is_serving(&self) -> bool {
-        !lock(&self.fetches).is_empty() || !lock(&self.revisions).is_empty() || self.deployer.is_busy()
+    /// Returns what the gateway's operator should know.
+    pub fn conditions(&self) -> Vec<Condition> {
+        let mut conditions = self.link.conditions();
+        conditions.extend(self.listening.condition());
+        // Only the first stream of each kind is named. One cause, such as a full disk, usually stops
+        // them all, and each condition that is reported costs bytes.
+        let streams = self.streams();
+        conditions.extend(streams.iter().find_map(|stream| {
+            let failure = stream.read_status(|status| status.failure.clone())?;
+            let message = format!("stream {} is held up: {failure}", stream.name);
+            Some(Condition::new(Condition::STREAM_FAILED, message))
+        }));
+        conditions.extend(streams.iter().find_map(|stream| {
+            let trap = stream.read_status(|status| status.trap.clone())?;
+            let message =
+                format!("the module failed on a message of {}, which is quarantined: {trap}", stream.name);
+            Some(Condition::new(Condition::MODULE_TRAPPED, message))
+        }));
+        conditions
     }
+}
 
-    /// Does one piece of slow work off the hot path: a fetch or a deployment. Says whether there was any.
-    pub fn do_chore(&self, now: impl Fn() -> Time) -> Result<bool> {
-        let fetch = lock(&self.fetches).pop_front();
-        if let Some(fetch) = fetch {
-            let answer = revision::answer(self, fetch);
-            lock(&self.revisions).push(answer);
-            return Ok(true);
-        }
-        let installed = self.deployer.install_ordered(&self.live_streams())?;
-        if installed {
-            self.intake().cut_all(now());
-        }
-        Ok(installed)
-    }
-
-    /// Takes a module from the watched file, if its content is new.
-    pub fn install_watched(&self, bytes: &[u8], now: impl Fn() -> Time) -> Result<()> {
-        if self.deployer.install_watched(bytes, &self.live_streams())? {
-            self.intake().cut_all(now());
+/// Central's orders, and the slow jobs that they lead to.
+impl Gateway {
+    /// Takes a stream's policy from central. A `text` of `None` goes back to the config file's. A
+    /// refusal is no error: it goes into the stream's status, from where it is reported.
+    pub(crate) fn set_policy(&self, name: &str, version: u64, text: Option<&str>, now: Time) -> Result<()> {
+        let Some(stream) = self.stream(name) else { return Ok(()) };
+        let Some(configured) = self.policies.configured(name) else { return Ok(()) };
+        match self.policies.set_remote(&configured, version, text)? {
+            RemoteOutcome::Outdated => {}
+            RemoteOutcome::Stored => {
+                let policy = self.policies.effective(&configured, Some(&stream))?;
+                self.intake.change_policy(name, policy, true, now);
+            }
+            RemoteOutcome::Refused(cause) => {
+                tracing::error!("refused policy {version} for {name}: {cause}");
+                stream.send(Command::ReportRefusedPolicy { version, cause });
+            }
         }
         Ok(())
     }
 
-    fn live_streams(&self) -> Vec<Arc<Stream>> {
-        self.streams().into_iter().filter(|stream| stream.journal.live().is_some()).collect()
+    /// Takes the orders of central's controller: a budget, and adjustments to the streams' policies.
+    pub(crate) fn set_steering(&self, steer: Steer, now: Time) -> Result<()> {
+        let Some(before) = self.policies.set_steer(&steer)? else { return Ok(()) };
+        self.budget.set_granted(&steer, now);
+        self.wakeups.meter.notify();
+        self.wakeups.uplink.notify();
+        for stream in self.streams() {
+            let Some(configured) = self.policies.configured(&stream.name) else { continue };
+            let old = before.streams.get(&stream.name).cloned().unwrap_or_default();
+            let new = steer.streams.get(&stream.name).cloned().unwrap_or_default();
+            if old != new {
+                // An extra frame costs bytes, so a change of coarseness alone waits for the next cut.
+                let at_once = Steering { coarseness: new.coarseness, ..old } != new;
+                let policy = self.policies.effective(&configured, Some(&stream))?;
+                self.intake.change_policy(&stream.name, policy, at_once, now);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether a user waits for a drill-down or a deployment.
+    pub(crate) fn is_serving(&self) -> bool {
+        self.drill_downs.is_busy() || self.deployer.is_busy()
+    }
+
+    /// Does one piece of slow work: answers a drill-down, or tries out and installs a module that has
+    /// arrived. Returns whether there was any. `now` is a function, as a trial may take seconds.
+    pub fn run_background_job(&self, now: impl Fn() -> Time) -> Result<bool> {
+        if self.drill_downs.answer_next(|name| Some(self.stream(name)?.journal.clone())) {
+            return Ok(true);
+        }
+        let outcome = self.deployer.install_ordered(&self.trial_streams());
+        self.switch_modules_after(outcome, now)
+    }
+
+    /// Tries out and installs the content of the watched module file, unless it has been dealt with before.
+    pub(crate) fn install_watched(&self, bytes: &[u8], now: impl Fn() -> Time) -> Result<()> {
+        let outcome = self.deployer.install_watched(bytes, &self.trial_streams());
+        self.switch_modules_after(outcome, now).map(drop)
+    }
+
+    /// Passes on the `outcome` of an installation, which says whether there was a module to deal with.
+    /// Workers change modules only between slices, so they are all cut.
+    fn switch_modules_after(&self, outcome: Result<bool>, now: impl Fn() -> Time) -> Result<bool> {
+        match outcome {
+            Ok(false) => return outcome,
+            Ok(true) => self.intake.cut_all(now()),
+            // A choice of module holds even if it could not be written to the spool.
+            Err(_) => {}
+        }
+        self.streams().iter().for_each(|stream| stream.wake_worker());
+        self.wakeups.uplink.notify();
+        outcome
+    }
+
+    fn trial_streams(&self) -> Vec<TrialStream> {
+        let live = self.streams().into_iter().filter(|stream| stream.is_live());
+        live.map(|stream| TrialStream {
+            name: stream.name.clone(),
+            policy: stream.policy().text.clone(),
+            journal: stream.journal.clone(),
+        })
+        .collect()
+    }
+}
+
+/// The limits on the uplink's bytes, and on the machine's time and memory.
+impl Gateway {
+    /// Charges the budgets with `link_bytes`, which is what the uplink has used since the process
+    /// started. Under a budget, call it about once a second while anything happens, and with
+    /// `is_final` once the uplink has closed for good.
+    pub fn meter(&self, now: Time, link_bytes: u64, is_final: bool) -> Result<()> {
+        let running: Vec<_> = self.streams().iter().map(|stream| stream.policy()).collect();
+        let policies: Vec<_> = running.iter().map(|running| &running.policy).collect();
+        self.budget.meter(now, link_bytes, is_final, &policies, self.link_timers())
+    }
+
+    /// Returns the size in bytes above which a frame is sent in pieces.
+    pub(crate) fn max_frame(&self) -> usize {
+        lock(&self.uplink_settings).max_frame
+    }
+
+    /// Returns the timers in the config file.
+    pub(crate) fn configured_link_timers(&self) -> LinkTimers {
+        lock(&self.uplink_settings).timers
+    }
+
+    /// Returns the configured timers, lengthened as far as the budgets need.
+    pub(crate) fn affordable_link_timers(&self) -> LinkTimers {
+        self.budget.affordable_timers(self.configured_link_timers())
+    }
+
+    /// Returns the timers to use: the affordable ones, with a keep-alive no longer than the link bears.
+    /// It is never shorter than the configured one for that reason.
+    pub(crate) fn link_timers(&self) -> LinkTimers {
+        let mut timers = self.affordable_link_timers();
+        if let Some(ceiling) = self.link.keep_alive_ceiling() {
+            timers.keep_alive = timers.keep_alive.min(ceiling.max(self.configured_link_timers().keep_alive));
+        }
+        timers
+    }
+
+    /// Returns how long the oldest record that a stream's worker has not read may have waited.
+    pub(crate) fn lag(&self, stream: &Stream, now: Time) -> Duration {
+        let written = stream.journal.next_position();
+        let status = stream.status();
+        if status.read_to >= written {
+            Duration::ZERO
+        } else if status.is_caught_up {
+            // The worker may have slept for long before there was anything to read.
+            now.since(status.read_until.max(self.intake.received(&stream.name).unread_since))
+        } else {
+            now.since(status.read_until)
+        }
+    }
+
+    /// Returns whether the shedder has found a stream to be too far behind its journal.
+    pub(crate) fn is_lagging(&self, stream: &str) -> bool {
+        self.load.decision(stream).is_lagging
+    }
+
+    /// Gives the shedder one measurement, and throttles each stream as it decides. Call it a few times
+    /// a second while there is load.
+    pub fn shed(&self, now: Time, limits: LoadLimits, usage: Usage) {
+        let streams = self.streams();
+        let mut loads = Vec::new();
+        for stream in &streams {
+            let priority = stream.policy().policy.priority;
+            let load = StreamLoad { priority, lag: self.lag(stream, now), fill: stream.journal.fill() };
+            loads.push((stream.name.as_str(), load));
+        }
+        for (name, decision) in self.load.handle_load(limits, usage, &loads) {
+            if let Some(stream) = self.stream(name) {
+                stream.send(Command::SetThrottle(decision));
+            }
+            // Central is told which streams lag.
+            self.wakeups.uplink.notify();
+        }
+    }
+
+    /// Returns whether the shedder has anything to watch: a worker with records to read, or a stream
+    /// that is throttled or lagging. While it has not, only `Wakeups::shedder` calls for a measurement.
+    pub(crate) fn has_load(&self) -> bool {
+        let has_work = |stream: &Arc<Stream>| {
+            let written = stream.journal.next_position();
+            stream.read_status(|status| !status.is_caught_up || status.read_to < written)
+        };
+        !self.load.is_at_rest() || self.streams().iter().any(has_work)
     }
 }

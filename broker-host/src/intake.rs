@@ -1,192 +1,346 @@
-//! The way into the journals: messages by topic, and a mark whenever a cut is due.
+//! The intake is the way into the journals. It routes each message to the streams whose topic
+//! filter matches, and writes a *mark* wherever a stream's worker is to cut a frame.
+//!
+//! Marks are written under the same lock as messages, so a message that arrives after a cut is due
+//! always lies after its mark. A stream with nothing to cut gets no marks.
 
+use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use weir_cdm::billing::packet_size;
 use weir_cdm::policy::Priority;
-use weir_cdm::time::{self, Time};
+use weir_cdm::time::Time;
 use weir_cdm::topic::TopicPattern;
 use weir_mqtt::Publication;
 
 use crate::journal::{Record, Writer};
-use crate::shedding::Sieve;
-use crate::stream::{PolicyText, Stream};
+use crate::lock;
+use crate::policy_text::PolicyText;
+use crate::shedding::Decimator;
+use crate::stream::{Command, Stream};
+use crate::wakeup::Wakeups;
+
+/// Writes to the journals of all live streams. Its methods may block on the disk.
+pub struct Intake {
+    /// Held over writes to the disk.
+    writers: Mutex<Writers>,
+    /// Has a lock of its own, so that it can be read while the disk is slow.
+    published: Mutex<Published>,
+    wakeups: Arc<Wakeups>,
+}
 
 #[derive(Default)]
-pub struct Intake {
-    lanes: Vec<Lane>,
-    pub max_payload: usize,
-    pub counts: Counts,
-    /// Why the last messages could not be journalled, if they could not.
+struct Writers {
+    streams: Vec<StreamWriter>,
+    max_payload_bytes: usize,
+}
+
+#[derive(Default)]
+struct Published {
+    status: IntakeStatus,
+    /// By the stream's name.
+    received: BTreeMap<String, Received>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct IntakeStatus {
+    pub counts: IntakeCounts,
+    /// Why the last messages could not be journalled, or `None` if they were.
     pub refusal: Option<String>,
 }
 
-/// Since the gateway started.
+/// What the intake has taken since the gateway started.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Counts {
+pub struct IntakeCounts {
+    /// The messages that matched at least one stream.
     pub messages: u64,
-    /// As MQTT packets at QoS 1.
+    /// Their size as MQTT packets at QoS 1.
     pub bytes: u64,
-    /// Messages on no stream's topic.
+    /// The messages that matched no stream.
     pub unmatched: u64,
 }
 
-struct Lane {
+/// What one stream has been sent in its live run.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Received {
+    pub messages: u64,
+    /// Their size as MQTT packets at QoS 1.
+    pub bytes: u64,
+    /// When a record was last appended behind which the worker had nothing left to read.
+    pub unread_since: Time,
+}
+
+/// The writing end of one stream's journal.
+struct StreamWriter {
     stream: Arc<Stream>,
     pattern: TopicPattern,
-    writer: Writer,
-    progress: Progress,
+    journal: Writer,
+    marks: MarkState,
     priority: Priority,
-    sieve: Sieve,
-    /// Of the batch being written.
+    decimator: Decimator,
     batch: Batch,
 }
 
+/// One stream's part of the messages being written.
 #[derive(Default)]
 struct Batch {
-    /// One message in this many is kept.
-    mesh: u16,
-    shed: u64,
+    keep_one_in: u16,
+    /// The messages that matched, including those that were shed.
     messages: u64,
     bytes: u64,
+    shed: u64,
 }
 
+/// What decides whether a mark is due.
 #[derive(Clone, Copy, Default)]
-struct Progress {
-    /// The period's end that was last found to be past its grace.
-    boundary: Time,
+struct MarkState {
+    /// The schedule's watermark when the clock was last looked at.
+    watermark: Time,
     /// There are messages after the last mark.
-    unmarked: bool,
+    has_unmarked_messages: bool,
 }
 
 impl Intake {
-    /// Begins a run of the stream.
-    pub fn add(&mut self, stream: Arc<Stream>, pattern: TopicPattern, run: u32) {
-        let writer = Writer::begin(stream.journal.clone(), run);
-        self.lanes.push(Lane {
+    pub(crate) fn new(wakeups: Arc<Wakeups>) -> Self {
+        Self { writers: Mutex::default(), published: Mutex::default(), wakeups }
+    }
+
+    pub fn status(&self) -> IntakeStatus {
+        lock(&self.published).status.clone()
+    }
+
+    pub(crate) fn received(&self, stream: &str) -> Received {
+        lock(&self.published).received.get(stream).copied().unwrap_or_default()
+    }
+
+    /// Of a message with a larger payload, only the topic and the size are journalled.
+    pub(crate) fn set_max_payload(&self, bytes: usize) {
+        lock(&self.writers).max_payload_bytes = bytes;
+    }
+
+    /// Begins a run of the stream, for the messages that match `pattern`.
+    pub(crate) fn begin_run(&self, stream: Arc<Stream>, pattern: TopicPattern, run: u32) {
+        lock(&self.published).received.insert(stream.name.clone(), Received::default());
+        lock(&self.writers).streams.push(StreamWriter {
+            journal: Writer::begin(stream.journal.clone(), run),
             stream,
             pattern,
-            writer,
-            progress: Progress::default(),
+            marks: MarkState::default(),
             priority: Priority::default(),
-            sieve: Sieve::default(),
+            decimator: Decimator::default(),
             batch: Batch::default(),
         });
     }
 
-    /// Ends the runs of these streams.
-    pub fn close(&mut self, mut closing: impl FnMut(&Stream) -> bool) {
-        self.lanes.retain(|lane| !closing(&lane.stream));
+    /// Ends the runs of the streams that `should_end` selects. Their workers then make their last frames.
+    pub(crate) fn end_runs(&self, mut should_end: impl FnMut(&Stream) -> bool) {
+        for writer in lock(&self.writers).streams.extract_if(.., |writer| should_end(&writer.stream)) {
+            drop(writer.journal);
+            writer.stream.wake_worker();
+            self.wakeups.uplink.notify();
+        }
     }
 
     /// Journals all of the messages or none.
-    pub fn append(&mut self, messages: &[Publication], arrival: Time) -> io::Result<()> {
-        let (mut counts, max_payload) = (self.counts, self.max_payload);
-        let written = self.write(arrival, |lanes| {
-            let highest = lanes.iter().map(|lane| lane.priority).max().unwrap_or_default();
-            lanes.iter_mut().for_each(|lane| lane.begin_batch(highest));
-            for Publication { topic, payload, replay, oversize, .. } in messages {
-                let record = match oversize.or((payload.len() > max_payload).then_some(payload.len())) {
-                    Some(size) => Record::Oversize { topic, size: size as u64, arrival },
-                    None => Record::Message { topic, payload, arrival, retain: *replay },
-                };
-                let (mut matched, size) = (false, packet_size(topic, payload.len()));
-                for lane in lanes.iter_mut().filter(|lane| lane.pattern.matches(topic)) {
-                    if lane.sieve.keeps(topic, lane.batch.mesh) {
-                        lane.writer.add(&record);
-                    } else {
-                        lane.batch.shed += 1;
-                    }
-                    (lane.batch.messages, lane.batch.bytes) =
-                        (lane.batch.messages + 1, lane.batch.bytes + size);
-                    (lane.progress.unmarked, matched) = (true, true);
-                }
-                counts.messages += u64::from(matched);
-                counts.unmatched += u64::from(!matched);
-                counts.bytes += if matched { size } else { 0 };
-            }
-            // In the same write as the rest, so that no crash can leave them uncounted.
-            for lane in lanes.iter_mut().filter(|lane| lane.batch.shed > 0) {
-                lane.writer.add(&Record::Shed { count: lane.batch.shed, arrival });
-            }
+    pub(crate) fn append(&self, messages: &[Publication], arrival: Time) -> io::Result<()> {
+        let Writers { streams, max_payload_bytes } = &mut *lock(&self.writers);
+        let mut added = IntakeCounts::default();
+        let written = self.write(streams, arrival, |streams| {
+            added = route(streams, messages, arrival, *max_payload_bytes);
         });
-        self.refusal = written.as_ref().err().map(io::Error::to_string);
+        let Published { status, received } = &mut *lock(&self.published);
+        status.refusal = written.as_ref().err().map(io::Error::to_string);
         written?;
-        self.counts = counts;
-        for Lane { stream, batch, .. } in self.lanes.iter().filter(|lane| lane.batch.messages > 0) {
-            let received = &mut stream.state().received;
-            *received = (received.0 + batch.messages, received.1 + batch.bytes);
+        status.counts.messages += added.messages;
+        status.counts.bytes += added.bytes;
+        status.counts.unmatched += added.unmatched;
+        for StreamWriter { stream, batch, .. } in streams.iter().filter(|writer| writer.batch.messages > 0) {
+            let Some(received) = received.get_mut(&stream.name) else { continue };
+            // Central is told the size of a stream's messages as soon as there is one.
+            if received.messages == 0 {
+                self.wakeups.uplink.notify();
+            }
+            received.messages += batch.messages;
+            received.bytes += batch.bytes;
         }
         Ok(())
     }
 
-    /// Marks the cuts that have come due. One that cannot be written is due again at the next call.
-    pub fn tick(&mut self, now: Time) {
-        let _ = self.write(now, |_| {});
+    /// Marks the cuts that have come due. A mark that cannot be written stays due.
+    pub fn tick(&self, now: Time) {
+        let _ = self.write(&mut lock(&self.writers).streams, now, |_| {});
     }
 
-    /// Asks every stream for a cut now, as before a swap.
-    pub fn cut_all(&mut self, now: Time) {
-        let _ = self.write(now, |lanes| lanes.iter_mut().for_each(|lane| lane.mark(false)));
+    /// Returns when [`Intake::tick`] is next needed, which is `now` if a mark is overdue. Returns
+    /// `None` if no stream has anything to cut. Whatever brings the time forward notifies `Wakeups::cuts`.
+    pub(crate) fn next_deadline(&self, now: Time) -> Option<Time> {
+        lock(&self.writers).streams.iter().filter_map(|writer| writer.next_mark(now)).min()
     }
 
-    /// Has a stream take up a policy for the messages that arrive from now on, or after its next cut.
-    pub fn change_policy(&mut self, name: &str, policy: Arc<PolicyText>, at_once: bool, now: Time) {
-        let _ = self.write(now, |lanes| {
-            lanes
-                .iter_mut()
-                .filter(|lane| at_once && lane.stream.name == name)
-                .for_each(|lane| lane.mark(false))
+    /// Asks every stream for a cut now, as before a change of module.
+    pub fn cut_all(&self, now: Time) {
+        let _ = self.write(&mut lock(&self.writers).streams, now, |streams| {
+            streams.iter_mut().for_each(|writer| writer.mark(false));
         });
-        if let Some(lane) = self.lanes.iter_mut().find(|lane| lane.stream.name == name) {
-            lane.pattern = policy.policy.topic.clone();
-            let position = lane.stream.journal.live().map_or(0, |(_, next)| next);
-            lane.stream.state().wanted = Some((policy, position));
+    }
+
+    /// Has a stream switch to `policy`. With `at_once` the stream is cut here, so the policy applies to
+    /// every message from now on. Otherwise it applies from the stream's next cut.
+    pub(crate) fn change_policy(&self, name: &str, policy: Arc<PolicyText>, at_once: bool, now: Time) {
+        let streams = &mut lock(&self.writers).streams;
+        let index = streams.iter().position(|writer| writer.stream.name == name);
+        let _ = self.write(streams, now, |streams| {
+            if at_once && let Some(index) = index {
+                streams[index].mark(false);
+            }
+        });
+        if let Some(index) = index {
+            let writer = &mut streams[index];
+            writer.pattern = policy.policy.topic.clone();
+            let from_position = writer.stream.journal.next_position();
+            writer.stream.send(Command::ChangePolicy { policy, from_position });
         }
     }
 
-    fn write(&mut self, now: Time, add: impl FnOnce(&mut [Lane])) -> io::Result<()> {
-        let before: Vec<_> = self.lanes.iter().map(|lane| lane.progress).collect();
-        self.lanes.iter_mut().for_each(|lane| lane.mark_if_due(now));
-        add(&mut self.lanes);
-        let staged = self.lanes.iter_mut().try_for_each(|lane| lane.writer.stage());
-        for (lane, before) in self.lanes.iter_mut().zip(before) {
-            if staged.is_ok() {
-                lane.writer.publish();
-            } else {
-                lane.writer.discard();
-                lane.progress = before;
+    /// Writes the marks that are due and then the records that `add` adds, to all journals or to none.
+    fn write(
+        &self,
+        streams: &mut [StreamWriter],
+        now: Time,
+        add: impl FnOnce(&mut [StreamWriter]),
+    ) -> io::Result<()> {
+        let marks_before: Vec<_> = streams.iter().map(|writer| writer.marks).collect();
+        streams.iter_mut().for_each(|writer| writer.mark_if_due(now));
+        add(streams);
+        let staged = streams.iter_mut().try_for_each(|writer| writer.journal.stage());
+        for (writer, before) in streams.iter_mut().zip(marks_before) {
+            if staged.is_err() {
+                writer.journal.discard();
+                writer.marks = before;
+                // A full journal may have begun a new segment, so that the worker can release the last.
+                writer.stream.wake_worker();
+                self.wakeups.shedder.notify();
+            } else if writer.journal.has_batch() {
+                self.publish(writer, now);
+                if writer.marks.has_unmarked_messages && !before.has_unmarked_messages {
+                    self.wakeups.cuts.notify();
+                }
             }
         }
         staged
     }
+
+    /// Lets the worker see a stream's staged records, and wakes the loops that they concern.
+    fn publish(&self, writer: &mut StreamWriter, now: Time) {
+        let stream = &writer.stream;
+        // A worker sleeps while it has nothing to read, so its own status cannot say since when it lags.
+        let position = stream.journal.next_position();
+        if stream.read_status(|status| status.read_to >= position)
+            && let Some(received) = lock(&self.published).received.get_mut(&stream.name)
+        {
+            received.unread_since = now;
+        }
+        writer.journal.publish();
+        // Central has to hear that the stream is no longer idle, even if its worker is held up.
+        if stream.read_status(|status| status.is_idle) {
+            self.wakeups.uplink.notify();
+        }
+        stream.wake_worker();
+        self.wakeups.sync.notify();
+        self.wakeups.shedder.notify();
+    }
 }
 
-impl Lane {
-    /// A full journal holds up every device. That loses nothing, so a stream is thinned only if it is
-    /// low, or would hold up one of higher priority.
+/// Adds each message to the batch of every stream that it matches, and returns the counts.
+fn route(
+    streams: &mut [StreamWriter],
+    messages: &[Publication],
+    arrival: Time,
+    max_payload_bytes: usize,
+) -> IntakeCounts {
+    let highest = streams.iter().map(|writer| writer.priority).max().unwrap_or_default();
+    streams.iter_mut().for_each(|writer| writer.begin_batch(highest));
+    let mut counts = IntakeCounts::default();
+    for Publication { topic, payload, replay, oversize, .. } in messages {
+        // The broker has already dropped the payload of a message that was too large for it.
+        let record = match *oversize {
+            Some(size) => Record::Oversize { topic, size: size as u64, arrival },
+            None if payload.len() > max_payload_bytes => {
+                Record::Oversize { topic, size: payload.len() as u64, arrival }
+            }
+            None => Record::Message { topic, payload, arrival, retain: *replay },
+        };
+        let packet_bytes = packet_size(topic, payload.len());
+        let mut is_matched = false;
+        for writer in streams.iter_mut().filter(|writer| writer.pattern.matches(topic)) {
+            writer.add_message(topic, &record, packet_bytes);
+            is_matched = true;
+        }
+        if is_matched {
+            counts.messages += 1;
+            counts.bytes += packet_bytes;
+        } else {
+            counts.unmatched += 1;
+        }
+    }
+    // Shed messages are counted in the same write as the rest, so that no crash can leave them uncounted.
+    for writer in streams.iter_mut().filter(|writer| writer.batch.shed > 0) {
+        writer.journal.add(&Record::Shed { count: writer.batch.shed, arrival });
+    }
+    counts
+}
+
+impl StreamWriter {
+    /// Decides how far to thin the next batch. A full journal holds up every device, which loses
+    /// nothing. So a stream is thinned only if its priority is low, or below the `highest` of any stream.
     fn begin_batch(&mut self, highest: Priority) {
         let gives_way = self.priority == Priority::Low || self.priority < highest;
-        self.batch = Batch {
-            mesh: if gives_way { Sieve::mesh(self.stream.journal.fill()) } else { 1 },
-            ..Batch::default()
-        };
+        let keep_one_in = if gives_way { Decimator::keep_one_in(self.stream.journal.fill()) } else { 1 };
+        self.batch = Batch { keep_one_in, ..Batch::default() };
     }
 
-    /// Any change of boundary is a cut, so a clock that steps either way cannot stall the stream.
+    fn add_message(&mut self, topic: &str, record: &Record<'_>, packet_bytes: u64) {
+        if self.decimator.keeps(topic, self.batch.keep_one_in) {
+            self.journal.add(record);
+        } else {
+            self.batch.shed += 1;
+        }
+        self.batch.messages += 1;
+        self.batch.bytes += packet_bytes;
+        self.marks.has_unmarked_messages = true;
+    }
+
+    /// Any change of the watermark is a cut, so a clock that steps either way cannot stall the stream.
     fn mark_if_due(&mut self, now: Time) {
-        let policy = self.stream.state().running.clone();
+        let policy = self.stream.policy();
         self.priority = policy.policy.priority;
-        let boundary = time::floor(now - policy.policy.grace().nanos(), policy.policy.period.nanos());
-        if std::mem::replace(&mut self.progress.boundary, boundary) != boundary {
+        let watermark = policy.schedule().watermark_at(now);
+        if watermark != self.marks.watermark {
+            self.marks.watermark = watermark;
             self.mark(true);
         }
     }
 
+    /// Adds a mark, unless there is nothing to cut. `periodic` is set if the clock calls for it.
     fn mark(&mut self, periodic: bool) {
-        if std::mem::take(&mut self.progress.unmarked) || self.stream.state().waiting {
-            self.writer.add(&Record::Cut { watermark: self.progress.boundary, periodic });
+        if self.has_anything_to_cut() {
+            self.journal.add(&Record::Cut { watermark: self.marks.watermark, periodic });
+            self.marks.has_unmarked_messages = false;
         }
+    }
+
+    /// The worker may hold readings back at a cut, and then needs another with no new message.
+    fn has_anything_to_cut(&self) -> bool {
+        self.marks.has_unmarked_messages || self.stream.read_status(|status| status.needs_cut)
+    }
+
+    fn next_mark(&self, now: Time) -> Option<Time> {
+        if !self.has_anything_to_cut() {
+            return None;
+        }
+        let schedule = self.stream.policy().schedule();
+        let is_overdue = schedule.watermark_at(now) != self.marks.watermark;
+        Some(if is_overdue { now } else { schedule.next_cut_after(now) })
     }
 }

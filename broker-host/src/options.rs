@@ -1,4 +1,4 @@
-//! The command line of `weir-gateway`. It is here so that `weir` can write its manual page.
+//! The command line of `weir-gateway`. It is in the library so that `weir` can write its manual page.
 
 use std::path::PathBuf;
 

@@ -1,103 +1,150 @@
-//! Which policy each stream runs: the config file's or central's, with the controller's steering over it.
+//! Works out which policy each stream should run.
+//!
+//! A stream's policy comes from the config file, unless central has set another. Over either lies
+//! *steering*: adjustments that central's controller orders, such as a coarser tolerance. What central
+//! sends is kept in the spool, so it outlasts a restart. The policy that actually runs is the worker's.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use weir_cdm::control::{MAX_POLICY_BYTES, Steer};
-use weir_cdm::policy::{Policy, Steering};
-use weir_cdm::time::Time;
 
-use crate::stream::{PolicyText, running_key};
-use crate::{Gateway, lock};
+use crate::lock;
+use crate::policy_text::{PolicyText, check_live};
+use crate::spool::Spool;
+use crate::stream::{Stream, running_policy_key};
 
-/// The spool's setting that holds the controller's last orders.
-pub(crate) const STEER: &str = "steer";
+/// The key of the spool's setting that holds the controller's last orders.
+const STEER_KEY: &str = "steer";
 
-/// What central last set for a stream: a version, and a text unless it went back to the config file.
+/// What central last set for a stream, as it is stored: a version, and a text. The text is `None` if
+/// central has told the stream to go back to the config file.
 type RemotePolicy = (u64, Option<String>);
 
-fn remote_key(stream: &str) -> String {
+fn remote_policy_key(stream: &str) -> String {
     format!("policy/{stream}")
 }
 
-impl Gateway {
-    /// What is left of earlier runs is merged under the policy that it arrived under.
-    pub(crate) fn last_policy(&self, stream: &str) -> Result<Option<Arc<PolicyText>>> {
-        let text = self.spool.setting::<String>(&running_key(stream))?;
+/// What has become of a policy that central has sent.
+pub(crate) enum RemoteOutcome {
+    Stored,
+    /// The same or a later version is stored already.
+    Outdated,
+    /// The policy is invalid or passes the config file's limits, for this reason.
+    Refused(String),
+}
+
+/// The sources of the streams' policies.
+pub(crate) struct PolicyStore {
+    spool: Arc<Spool>,
+    /// The config file's policy for each stream that is in it.
+    configured: Mutex<HashMap<String, Arc<PolicyText>>>,
+    steer: Mutex<Steer>,
+}
+
+impl PolicyStore {
+    pub fn open(spool: Arc<Spool>) -> Result<Self> {
+        let steer = spool.setting(STEER_KEY)?.unwrap_or_default();
+        Ok(Self { spool, configured: Mutex::default(), steer: Mutex::new(steer) })
+    }
+
+    /// Returns the config file's policy for a stream, or `None` if the stream is not in the file.
+    pub fn configured(&self, stream: &str) -> Option<Arc<PolicyText>> {
+        lock(&self.configured).get(stream).cloned()
+    }
+
+    /// Records a policy from the config file. Returns whether it is new or has changed.
+    pub fn set_configured(&self, policy: &Arc<PolicyText>) -> bool {
+        let before = lock(&self.configured).insert(policy.policy.name.clone(), policy.clone());
+        before.as_ref() != Some(policy)
+    }
+
+    pub fn remove_configured(&self, stream: &str) {
+        lock(&self.configured).remove(stream);
+    }
+
+    /// Returns the controller's latest orders.
+    pub fn steer(&self) -> Steer {
+        lock(&self.steer).clone()
+    }
+
+    /// Stores the controller's orders, and returns those that they replace. Returns `None`, and
+    /// changes nothing, if they are no newer.
+    pub fn set_steer(&self, steer: &Steer) -> Result<Option<Steer>> {
+        let mut current = lock(&self.steer);
+        if steer.version <= current.version {
+            return Ok(None);
+        }
+        self.spool.set_setting(STEER_KEY, steer)?;
+        Ok(Some(std::mem::replace(&mut *current, steer.clone())))
+    }
+
+    /// Checks and stores central's policy for a stream. A `text` of `None` goes back to `configured`.
+    pub fn set_remote(
+        &self,
+        configured: &PolicyText,
+        version: u64,
+        text: Option<&str>,
+    ) -> Result<RemoteOutcome> {
+        let name = &configured.policy.name;
+        let (stored_version, _) = self.remote(name)?;
+        if version <= stored_version {
+            return Ok(RemoteOutcome::Outdated);
+        }
+        if let Err(error) = check_remote(configured, text.unwrap_or(&configured.text), version) {
+            return Ok(RemoteOutcome::Refused(error.to_string()));
+        }
+        self.spool.set_setting(&remote_policy_key(name), &(version, text))?;
+        Ok(RemoteOutcome::Stored)
+    }
+
+    fn remote(&self, stream: &str) -> Result<RemotePolicy> {
+        Ok(self.spool.setting(&remote_policy_key(stream))?.unwrap_or_default())
+    }
+
+    /// Returns the policy that a stream last ran. A worker starts with it, so that what is left of
+    /// earlier runs is merged under the policy that it arrived under.
+    pub fn last_run(&self, stream: &str) -> Result<Option<Arc<PolicyText>>> {
+        let text = self.spool.setting::<String>(&running_policy_key(stream))?;
         Ok(text.and_then(|text| PolicyText::parse(&text, 0).ok()))
     }
 
-    /// Central's policy if it has set one that fits the config file, or else the file's.
-    pub(crate) fn effective_policy(&self, configured: &PolicyText) -> Result<Arc<PolicyText>> {
+    /// Returns the policy that a stream should run: central's if that fits the config file, or else
+    /// the file's, with steering applied. Steering that cannot be applied leaves a notice on `stream`.
+    pub fn effective(&self, configured: &PolicyText, stream: Option<&Stream>) -> Result<Arc<PolicyText>> {
         let name = &configured.policy.name;
-        let (version, text) = self.spool.setting::<RemotePolicy>(&remote_key(name))?.unwrap_or_default();
+        let (version, text) = self.remote(name)?;
         let remote = text.and_then(|text| {
             check_remote(configured, &text, version)
                 .inspect_err(|error| tracing::warn!("central's policy for {name} is set aside: {error}"))
                 .ok()
         });
-        let own = remote.map_or_else(|| PolicyText::parse(&configured.text, version), Ok)?;
+        let unsteered = match remote {
+            Some(remote) => remote,
+            None => PolicyText::parse(&configured.text, version)?,
+        };
         let steering = lock(&self.steer).streams.get(name).cloned().unwrap_or_default();
-        Ok(own.steered(&steering).unwrap_or_else(|error| {
-            tracing::warn!("the controller's steering of {name} is set aside: {error}");
-            if let Some(stream) = self.stream(name) {
-                stream.notice("", &format!("steering is set aside: {error}"), None);
-            }
-            own
-        }))
-    }
-
-    /// Takes a policy from central. A refusal goes into the stream's state, to be reported.
-    pub fn set_policy(&self, name: &str, version: u64, text: Option<&str>, now: Time) -> Result<()> {
-        let Some(stream) = self.stream(name) else { return Ok(()) };
-        let Some(configured) = stream.state().configured.clone() else { return Ok(()) };
-        if version <= self.spool.setting::<RemotePolicy>(&remote_key(name))?.unwrap_or_default().0 {
-            return Ok(());
-        }
-        match check_remote(&configured, text.unwrap_or(&configured.text), version) {
-            Ok(_) => {
-                self.spool.set_setting(&remote_key(name), &(version, text))?;
-                let policy = self.effective_policy(&configured)?;
-                self.intake().change_policy(name, policy, true, now);
-            }
+        match unsteered.steered(&steering) {
+            Ok(steered) => Ok(steered),
             Err(error) => {
-                tracing::error!("refused policy {version} for {name}: {error}");
-                stream.state().policy_error = Some((version, error.to_string()));
+                tracing::warn!("the controller's steering of {name} is set aside: {error}");
+                if let Some(stream) = stream {
+                    stream.add_notice("", &format!("steering is set aside: {error}"), None);
+                }
+                Ok(unsteered)
             }
         }
-        Ok(())
-    }
-
-    /// Takes the controller's orders.
-    pub fn set_steering(&self, steer: Steer, now: Time) -> Result<()> {
-        let mut current = lock(&self.steer);
-        if steer.version <= current.version {
-            return Ok(());
-        }
-        self.spool.set_setting(STEER, &steer)?;
-        lock(&self.purse).set_granted(steer.grant, now);
-        let before = std::mem::replace(&mut *current, steer.clone());
-        drop(current);
-        for stream in self.streams() {
-            let Some(configured) = stream.state().configured.clone() else { continue };
-            let [old, new] =
-                [&before, &steer].map(|steer| steer.streams.get(&stream.name).cloned().unwrap_or_default());
-            if old != new {
-                // A frame out of turn is paid for, and coarseness can wait for the next.
-                let at_once = Steering { coarseness: new.coarseness, ..old } != new;
-                let policy = self.effective_policy(&configured)?;
-                self.intake().change_policy(&stream.name, policy, at_once, now);
-            }
-        }
-        Ok(())
     }
 }
 
-/// The gateway's own limits outrank central: what it listens to, and how many series it keeps.
+/// Parses a policy from central, and checks it against the config file's. The gateway's own limits
+/// outrank central: which topics it listens to, and how many series it keeps.
 fn check_remote(configured: &PolicyText, text: &str, version: u64) -> Result<Arc<PolicyText>> {
     ensure!(text.len() <= MAX_POLICY_BYTES, "the policy is over the limit of {MAX_POLICY_BYTES} bytes");
     let remote = PolicyText::parse(text, version).map_err(|error| anyhow!("{error}"))?;
-    let (ours, theirs): (&Policy, &Policy) = (&configured.policy, &remote.policy);
+    let ours = &configured.policy;
+    let theirs = &remote.policy;
     if theirs.name != ours.name || theirs.topic.filter() != ours.topic.filter() {
         bail!(
             "a stream's name and topic filter are set in the gateway's config file, as {} on {}",
@@ -110,6 +157,6 @@ fn check_remote(configured: &PolicyText, text: &str, version: u64) -> Result<Arc
         "the gateway's config file limits max_series to {}",
         ours.max_series
     );
-    crate::config::check_live(theirs)?;
+    check_live(theirs)?;
     Ok(remote)
 }

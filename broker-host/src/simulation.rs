@@ -1,4 +1,8 @@
-//! A gateway in memory, whose clock is the times in a file.
+//! A gateway in memory with one stream, whose clock follows the times of the messages that it is given.
+//!
+//! `weir simulate` and `weir tune` run a file through it to see the frames that a real gateway would
+//! make. It has the real intake, worker and module, and a perfect link: every frame and alarm is
+//! taken from the spool as soon as it is there.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,54 +12,67 @@ use weir_cdm::control::{self, Notice, Status};
 use weir_cdm::frame::{self, Envelope, Frame};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::policy::raw_policy;
-use weir_cdm::time::Time;
+use weir_cdm::time::{Time, TimeExt, from_nanos};
 use weir_mqtt::Publication;
 
-use crate::budget::{Counting, Purse};
+use crate::budget::Counting;
 use crate::disk::Memory;
+use crate::gateway::{Gateway, Parts};
 use crate::host::{BUILT_IN, Host};
 use crate::modules::Compiler;
-use crate::spool::Spool;
-use crate::stream::{PolicyText, Step, Worker, run_again};
-use crate::{Gateway, Parts, Settings, lock};
+use crate::policy_text::{PolicyText, check_live};
+use crate::replay::replay_slice;
+use crate::settings::Settings;
+use crate::spool::{AckedRange, Spool};
+use crate::stream::{Step, Worker};
 
 /// Messages wait for the worker up to this many bytes, as they do in a real gateway's batches.
 const BATCH_BYTES: usize = 64 << 10;
+/// A small journal has small segments, so merged messages leave memory soon. The playground assumes this size.
+const JOURNAL_BYTES: u64 = 128 << 20;
 
-/// Compiles `module`, or the built-in one, keeping the result in the user's cache folder.
+/// Compiles `module`, or else the built-in one, and keeps the result in the user's cache folder.
 pub fn compiler(module: Option<&[u8]>) -> Result<Arc<Compiler>> {
     let folder = |variable| std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
     let cache = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")));
     Compiler::new(Host::new(cache.map(|cache| cache.join("weir/compiled")))?, module.unwrap_or(BUILT_IN))
 }
 
-/// A frame, and the same slice with nothing merged.
+/// What one cut has produced.
 pub struct Cut {
+    /// The frame as it would be sent.
     pub frame: Vec<u8>,
+    /// The same slice with nothing merged, against which the frame's error can be measured.
     pub raw: Frame,
 }
 
 pub struct Simulation {
     gateway: Arc<Gateway>,
     worker: Worker,
-    period: i64,
-    grace: i64,
+    policy: Arc<PolicyText>,
     now: Time,
+    /// The size of the messages that the worker has not been run on yet.
     unmerged_bytes: usize,
-    /// The budget's clock, which runs only in periods that have messages, and whether the open one has.
-    active: (Time, bool),
-    /// What frames and alarms have cost, as the budget counts.
+    /// The budget's clock. It starts at 0 and runs only in periods that have messages, so a gap in a
+    /// file earns no bytes.
+    budget_time: Time,
+    has_messages_this_period: bool,
+    /// The bytes that frames and alarms have cost, as the budget counts them.
     pub spent: u64,
-    /// Raised and cleared.
+    /// How often an alarm has been raised or cleared.
     pub alarms: u64,
 }
 
 impl Simulation {
-    /// The run's number follows from `seed`, so the same input can give the same frames.
+    /// The run's number follows from `seed`, so the same input and seed give the same frames.
     pub fn new(compiler: Arc<Compiler>, policy: Arc<PolicyText>, seed: u64, start: Time) -> Result<Self> {
-        crate::config::check_live(&policy.policy)?;
-        let (period, grace) = (policy.policy.period.nanos(), policy.policy.grace().nanos());
-        let settings = Settings { streams: vec![policy], spool_size: u64::MAX, ..Settings::default() };
+        check_live(&policy.policy)?;
+        let settings = Settings {
+            streams: vec![policy.clone()],
+            journal_size: JOURNAL_BYTES,
+            spool_size: u64::MAX,
+            ..Settings::default()
+        };
         let parts = Parts {
             id: "simulation".into(),
             journals: Arc::new(Memory::default()),
@@ -65,46 +82,39 @@ impl Simulation {
             compiler,
             random: fastrand::Rng::with_seed(seed),
         };
-        // Small segments, so that merged messages leave memory soon.
-        let (gateway, mut workers) =
-            Gateway::open(parts, &Settings { journal_size: 128 << 20, ..settings }, start)?;
+        let (gateway, mut workers) = Gateway::open(parts, &settings, start)?;
         Ok(Self {
             gateway,
             worker: workers.remove(0),
-            period,
-            grace,
+            policy,
             now: start,
             unmerged_bytes: 0,
-            active: (0, false),
+            budget_time: 0,
+            has_messages_this_period: false,
             spent: 0,
             alarms: 0,
         })
     }
 
-    /// Keeps to `bytes` in all, over this many periods that have messages. Call it before the first.
+    /// Sets a budget of `bytes` in all, over this many periods that have messages. The id `gateway`
+    /// counts toward the size of each packet's topic. Call this before the first message.
     pub fn limit(&mut self, gateway: &str, bytes: u64, periods: u64, counting: Counting) {
-        let length = self.period.saturating_mul(periods.try_into().unwrap_or(i64::MAX));
-        *lock(&self.gateway.purse) = Purse::once(gateway, bytes, length, counting);
-        self.accrue();
+        let periods = periods.try_into().unwrap_or(i64::MAX);
+        let length = from_nanos(self.policy.policy.period.nanos().saturating_mul(periods));
+        self.gateway.budget.limit_once(gateway, bytes, length, counting);
+        self.end_budget_period();
     }
 
-    /// Frames that the budget made coarser than the policy.
+    /// Returns the number of frames that the budget made coarser than the policy.
     pub fn coarsened_frames(&self) -> u64 {
-        self.worker.stream().state().coarsened_frames
+        self.worker.stream().status().coarsened_frames
     }
 
-    fn accrue(&mut self) {
-        self.active = (self.active.0 + self.period * i64::from(self.active.1), false);
-        let policy = self.worker.stream().state().running.clone();
-        let mut purse = lock(&self.gateway.purse);
-        purse.expect(0, 0);
-        purse.advance(self.active.0, self.spent, &[(&policy.policy.name, policy.policy.priority)]);
-    }
-
-    /// Gives the frames that were cut before the message arrived. Time never goes back.
+    /// Takes a message, and returns the frames that have been cut since the last call. The clock never
+    /// goes back: a message whose `arrival` is in the past arrives now.
     pub fn push(&mut self, message: Publication, arrival: Time) -> Result<Vec<Cut>> {
         let mut frames = self.advance(arrival)?;
-        self.active.1 = true;
+        self.has_messages_this_period = true;
         self.unmerged_bytes += message.payload.len() + message.topic.len();
         self.gateway.append(&[message], self.now)?;
         if self.unmerged_bytes >= BATCH_BYTES {
@@ -113,37 +123,47 @@ impl Simulation {
         Ok(frames)
     }
 
-    /// Lets the last grace run out, and ends the run.
+    /// Lets the last grace run out, ends the run, and returns the remaining frames.
     pub fn finish(&mut self) -> Result<Vec<Cut>> {
-        let mut frames = self.advance(self.now + self.grace)?;
-        self.accrue();
+        let mut frames = self.advance(self.policy.schedule().end_of_grace(self.now))?;
+        self.end_budget_period();
         self.gateway.close();
         frames.extend(self.merge()?);
         Ok(frames)
     }
 
+    /// Returns what has become of the messages that are in frames so far.
     pub fn ledger(&self) -> Ledger {
-        self.worker.stream().state().ledger
+        self.worker.stream().status().ledger
     }
 
-    /// The latest rejections and warnings.
+    /// Returns the latest rejections and warnings.
     pub fn notices(&self) -> Vec<Notice> {
-        self.worker.stream().state().notices.iter().cloned().collect()
+        self.worker.stream().notices()
     }
 
+    /// Gives the stream its bytes for the period that is ending, if that had messages.
+    fn end_budget_period(&mut self) {
+        if self.has_messages_this_period {
+            self.budget_time = self.budget_time.plus(self.policy.policy.period.duration());
+            self.has_messages_this_period = false;
+        }
+        self.gateway.budget.meter_ideal_link(self.budget_time, self.spent, &self.policy.policy);
+    }
+
+    /// Moves the clock on to `to`, and makes the timed cuts on the way until nothing is left to cut.
     fn advance(&mut self, to: Time) -> Result<Vec<Cut>> {
         let mut frames = Vec::new();
         loop {
-            let next_cut =
-                weir_cdm::time::floor(self.now - self.grace, self.period) + self.period + self.grace;
-            if next_cut > to {
+            let next_cut = self.policy.schedule().next_cut_after(self.now);
+            if next_cut > to || next_cut == self.now {
                 break;
             }
             self.now = next_cut;
-            self.accrue();
+            self.end_budget_period();
             self.gateway.intake().tick(self.now);
             frames.extend(self.merge()?);
-            if !self.worker.stream().state().waiting {
+            if !self.worker.stream().read_status(|status| status.needs_cut) {
                 break;
             }
         }
@@ -151,53 +171,59 @@ impl Simulation {
         Ok(frames)
     }
 
+    /// Runs the worker until it has caught up, and takes its alarms and frames as central would.
     fn merge(&mut self) -> Result<Vec<Cut>> {
         while self.worker.step(self.now)? == Step::Worked {}
         self.unmerged_bytes = 0;
-        let (spool, mut frames) = (&self.gateway.spool, Vec::new());
-        let mut after = 0;
+        let spool = &self.gateway.spool;
         for alarm in spool.alarms(i32::MAX as usize)? {
-            spool.remove_alarms(&[alarm.0])?;
-            let (stream, size) = (alarm.1.clone(), control::encode(&Status::Alarms(vec![alarm])).len());
-            self.spent += lock(&self.gateway.purse).cost(&stream, size);
+            spool.remove_alarms(&[alarm.id])?;
+            let stream = alarm.stream.clone();
+            let message = control::encode(&Status::Alarms(vec![alarm.into_wire()]));
+            self.spent += self.gateway.budget.cost(&stream, message.len());
             self.alarms += 1;
         }
-        while let Some(frame) = spool.next_waiting(after)? {
-            after = frame.id;
-            self.spent += lock(&self.gateway.purse).cost(&frame.stream, frame.bytes.len());
+        let mut frames = Vec::new();
+        let mut last_id = 0;
+        while let Some(frame) = spool.next_waiting(last_id)? {
+            last_id = frame.id;
+            self.spent += self.gateway.budget.cost(&frame.stream, frame.bytes.len());
             frames.push(Cut { raw: self.unmerged(&frame.bytes)?, frame: frame.bytes });
         }
         if !frames.is_empty() {
-            let name = &self.worker.stream().name;
-            spool.acknowledge(
-                &spool
-                    .runs(name)?
-                    .iter()
-                    .map(|run| (name.clone(), run.run, 0, run.position))
-                    .collect::<Vec<_>>(),
-            )?;
-            spool.forget_delivered(usize::MAX)?;
-            while self.worker.stream().journal.evict() {}
+            self.forget_committed()?;
         }
         Ok(frames)
     }
 
+    /// Frees the memory of all committed frames, and of the messages that they were made from.
+    fn forget_committed(&self) -> Result<()> {
+        let spool = &self.gateway.spool;
+        let stream = self.worker.stream();
+        let mut ranges = Vec::new();
+        for run in spool.runs(&stream.name)? {
+            ranges.push(AckedRange { stream: stream.name.clone(), run: run.run, positions: 0..run.position });
+        }
+        spool.acknowledge(&ranges)?;
+        spool.forget_delivered(usize::MAX)?;
+        while stream.journal.evict() {}
+        Ok(())
+    }
+
+    /// Runs a frame's slice again under a policy that merges nothing, and returns the result decoded.
     fn unmerged(&self, frame: &[u8]) -> Result<Frame> {
-        let (gateway, stream) = (&self.gateway, self.worker.stream());
+        let Gateway { spool, modules, .. } = &*self.gateway;
+        let stream = self.worker.stream();
         let Envelope::Frame { slice, .. } = frame::open(frame)? else {
             bail!("the simulation lost messages")
         };
-        let mut record = gateway
-            .spool
-            .slice(&stream.name, slice.run, slice.start)?
-            .context("the slice has left the spool")?;
-        record.recipe.policy = raw_policy(&record.recipe.policy, None)?;
-        let (module, mut catalogue) = (
-            gateway.modules.get(&record.recipe.module)?,
-            gateway.spool.catalogue(&stream.name, record.generation)?,
-        );
-        let cut = run_again(&module, gateway.modules.limits(), &stream.journal, &record, &mut catalogue)?
+        let mut record =
+            spool.slice(&stream.name, slice.run, slice.start)?.context("the slice has left the spool")?;
+        record.checkpoint.policy = raw_policy(&record.checkpoint.policy, None)?;
+        let module = modules.get(&record.checkpoint.module)?;
+        let mut catalogue = spool.catalogue(&stream.name, record.generation)?;
+        let output = replay_slice(&module, modules.limits(), &stream.journal, &record, &mut catalogue)?
             .context("the slice has left the journal")?;
-        Ok(Frame::decode(&cut.made.bytes, &mut catalogue)?)
+        Ok(Frame::decode(&output.frame.bytes, &mut catalogue)?)
     }
 }

@@ -1,4 +1,5 @@
-//! The `weir-gateway` program.
+//! The `weir-gateway` program. It runs the gateway, or else checks its config file, gives its data
+//! folder to a new id, or compiles a module on behalf of a running gateway.
 
 use std::io::Read;
 use std::process::ExitCode;
@@ -20,6 +21,7 @@ fn main() -> ExitCode {
         }
         Some(path) if options.adopt => weir_gateway::service::adopt(&Config::load(&path)?),
         Some(path) => weir_service::block_on(weir_gateway::service::run(&path)),
+        // Without a config file, the options require `--compile`.
         None => {
             let mut module = Vec::new();
             std::io::stdin().read_to_end(&mut module)?;

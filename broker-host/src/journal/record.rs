@@ -1,12 +1,17 @@
-//! The journal's bytes.
+//! How a journal's records are encoded and parsed.
 //!
-//! A segment is a run of records and nothing else; its name holds the format's version. A record is
-//! `checksum: u32, length: u32, index: u64, kind: u8, time: i64` and then a body, all little-endian.
-//! The CRC-32 starts from the run's number and covers all that follows it. Because each record has
-//! its index, a reader can find its way again after damage and tell how much is gone.
+//! A segment file is a sequence of records and nothing else; its name holds the format's version.
+//! A record is `checksum: u32, length: u32, index: u64, kind: u8, time: i64` and then a body of
+//! `length` bytes, all little-endian. The body is a topic after its length as a `u16`, and then the
+//! payload or a `u64`. The CRC-32 starts from the run's number and covers all that follows it. The
+//! index is the record's position in its run, so after damage a reader can find the next record
+//! and tell how many are gone.
+//!
+//! The fuzzer includes this file by its path, so it imports nothing from the rest of the crate.
 
 use weir_cdm::time::Time;
 
+/// The bytes of a record before its body.
 pub const HEADER: usize = 25;
 
 const MESSAGE: u8 = 1;
@@ -18,44 +23,33 @@ const SHED: u8 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Record<'a> {
-    Message {
-        topic: &'a str,
-        payload: &'a [u8],
-        arrival: Time,
-        retain: bool,
-    },
-    /// A message that was too large to keep.
-    Oversize {
-        topic: &'a str,
-        size: u64,
-        arrival: Time,
-    },
-    /// Messages that were thinned out.
-    Shed {
-        count: u64,
-        arrival: Time,
-    },
-    /// Asks for a cut. It is in the journal so that a slice ends in the same place however often it is run.
-    Cut {
-        watermark: Time,
-        periodic: bool,
-    },
+    /// An MQTT message from a device. `retain` is set if the broker replayed it as a retained message.
+    Message { topic: &'a str, payload: &'a [u8], arrival: Time, retain: bool },
+    /// Stands for a message whose payload, of `size` bytes, was too large to keep.
+    Oversize { topic: &'a str, size: u64, arrival: Time },
+    /// Stands for `count` messages that were dropped because the journal was nearly full.
+    Shed { count: u64, arrival: Time },
+    /// A *mark*, which asks the worker to cut a frame here. It is in the journal so that a slice ends
+    /// in the same place however often it is replayed. `periodic` is set if the clock called for it.
+    Cut { watermark: Time, periodic: bool },
 }
 
+/// What [`parse`] finds at the start of some bytes.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Parsed<'a> {
+    /// A valid record, with its position in the run and its size in bytes.
     Record {
         record: Record<'a>,
         index: u64,
         size: usize,
     },
-    /// This many bytes are needed to tell.
+    /// This many bytes are needed, in all, to tell whether there is a record.
     Short(usize),
     Invalid,
 }
 
 impl Record<'_> {
-    /// `None` for a mark.
+    /// Returns when the record's messages arrived, or `None` for a mark.
     pub fn arrival(&self) -> Option<Time> {
         match *self {
             Self::Message { arrival, .. } | Self::Oversize { arrival, .. } | Self::Shed { arrival, .. } => {
@@ -65,7 +59,7 @@ impl Record<'_> {
         }
     }
 
-    /// Returns how many messages it stands for.
+    /// Returns how many messages the record stands for.
     pub fn messages(&self) -> u64 {
         match *self {
             Self::Message { .. } | Self::Oversize { .. } => 1,
@@ -74,37 +68,33 @@ impl Record<'_> {
         }
     }
 
+    /// Appends the record to `out`, as the record at position `index` of `run`.
     pub fn encode(&self, run: u32, index: u64, out: &mut Vec<u8>) {
-        let size;
-        let (kind, time, topic, rest): (_, _, _, &[u8]) = match *self {
-            Self::Message { topic, payload, arrival, retain } => {
-                (if retain { RETAINED_MESSAGE } else { MESSAGE }, arrival, topic, payload)
-            }
-            Self::Oversize { topic, size: bytes, arrival } => {
-                size = bytes.to_le_bytes();
-                (OVERSIZE, arrival, topic, &size)
-            }
-            Self::Shed { count, arrival } => {
-                size = count.to_le_bytes();
-                (SHED, arrival, "", &size)
-            }
-            Self::Cut { watermark, periodic } => {
-                (if periodic { PERIODIC_CUT } else { CUT }, watermark, "", &[])
-            }
+        let mut put = |kind: u8, time: Time, topic: &str, rest: &[u8]| {
+            // MQTT allows no longer topic, but one that was not UTF-8 may have grown when it was repaired.
+            let topic = &topic[..topic.floor_char_boundary(u16::MAX.into())];
+            let start = out.len();
+            out.extend([0; 4]);
+            out.extend(((2 + topic.len() + rest.len()) as u32).to_le_bytes());
+            out.extend(index.to_le_bytes());
+            out.push(kind);
+            out.extend(time.to_le_bytes());
+            out.extend((topic.len() as u16).to_le_bytes());
+            out.extend(topic.as_bytes());
+            out.extend(rest);
+            let checksum = checksum(run, &out[start + 4..]);
+            out[start..start + 4].copy_from_slice(&checksum.to_le_bytes());
         };
-        // MQTT allows no longer topic, but one that was not UTF-8 may have grown.
-        let topic = &topic[..topic.floor_char_boundary(u16::MAX.into())];
-        let start = out.len();
-        out.extend([0; 4]);
-        out.extend(((2 + topic.len() + rest.len()) as u32).to_le_bytes());
-        out.extend(index.to_le_bytes());
-        out.push(kind);
-        out.extend(time.to_le_bytes());
-        out.extend((topic.len() as u16).to_le_bytes());
-        out.extend(topic.as_bytes());
-        out.extend(rest);
-        let checksum = checksum(run, &out[start + 4..]);
-        out[start..start + 4].copy_from_slice(&checksum.to_le_bytes());
+        match *self {
+            Self::Message { topic, payload, arrival, retain } => {
+                put(if retain { RETAINED_MESSAGE } else { MESSAGE }, arrival, topic, payload)
+            }
+            Self::Oversize { topic, size, arrival } => put(OVERSIZE, arrival, topic, &size.to_le_bytes()),
+            Self::Shed { count, arrival } => put(SHED, arrival, "", &count.to_le_bytes()),
+            Self::Cut { watermark, periodic } => {
+                put(if periodic { PERIODIC_CUT } else { CUT }, watermark, "", &[])
+            }
+        }
     }
 }
 
@@ -114,23 +104,29 @@ fn checksum(run: u32, bytes: &[u8]) -> u32 {
     hasher.finalize()
 }
 
-/// Reads the record at the start of `bytes`. An index outside `plausible` shows damage early,
-/// before a damaged length is believed.
+/// Parses the record at the start of `bytes`. A record whose index is outside `plausible` is
+/// invalid, which catches most damage before a damaged length makes the caller read far ahead.
 pub fn parse(bytes: &[u8], run: u32, plausible: std::ops::Range<u64>) -> Parsed<'_> {
     let Some(header) = bytes.first_chunk::<HEADER>() else { return Parsed::Short(HEADER) };
-    let word = |at: usize| u32::from_le_bytes(header[at..at + 4].try_into().expect("four bytes"));
-    let long = |at: usize| u64::from_le_bytes(header[at..at + 8].try_into().expect("eight bytes"));
-    let (size, index, kind) = (HEADER.saturating_add(word(4) as usize), long(8), header[16]);
+    let u32_at = |at: usize| u32::from_le_bytes(header[at..at + 4].try_into().expect("four bytes"));
+    let u64_at = |at: usize| u64::from_le_bytes(header[at..at + 8].try_into().expect("eight bytes"));
+    let size = HEADER.saturating_add(u32_at(4) as usize);
+    let index = u64_at(8);
+    let kind = header[16];
     if !plausible.contains(&index) || !(MESSAGE..=SHED).contains(&kind) {
         return Parsed::Invalid;
     }
     let Some(whole) = bytes.get(..size) else { return Parsed::Short(size) };
-    let record =
-        (checksum(run, &whole[4..]) == word(0)).then(|| body(kind, long(17) as Time, &whole[HEADER..]));
-    record.flatten().map_or(Parsed::Invalid, |record| Parsed::Record { record, index, size })
+    if checksum(run, &whole[4..]) != u32_at(0) {
+        return Parsed::Invalid;
+    }
+    match parse_body(kind, u64_at(17) as Time, &whole[HEADER..]) {
+        Some(record) => Parsed::Record { record, index, size },
+        None => Parsed::Invalid,
+    }
 }
 
-fn body(kind: u8, time: Time, body: &[u8]) -> Option<Record<'_>> {
+fn parse_body(kind: u8, time: Time, body: &[u8]) -> Option<Record<'_>> {
     let (length, rest) = body.split_first_chunk()?;
     let (topic, rest) = rest.split_at_checked(u16::from_le_bytes(*length).into())?;
     let topic = str::from_utf8(topic).ok()?;

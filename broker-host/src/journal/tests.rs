@@ -1,6 +1,9 @@
+//! Tests that damage to a journal costs only the damaged records, and that a full one refuses more.
+
 use super::*;
 use crate::disk::Memory;
 
+/// Appends a message whose payload is `number`, as a record of 50 bytes.
 fn append(writer: &mut Writer, number: u64) -> io::Result<()> {
     writer.add(&Record::Message {
         topic: "a/b",
@@ -17,7 +20,7 @@ fn append(writer: &mut Writer, number: u64) -> io::Result<()> {
     staged
 }
 
-/// A journal of run 7 with the numbers below `count`, in records of 50 bytes.
+/// Returns a disk with a journal of run 7 that holds the numbers below `count`, 20 to a segment.
 fn written(count: u64) -> Arc<Memory> {
     let disk = Arc::new(Memory::default());
     let mut writer = Writer::begin(Journal::open(disk.clone(), "Süd/1", 16_000).unwrap(), 7);
@@ -25,11 +28,13 @@ fn written(count: u64) -> Arc<Memory> {
     disk
 }
 
+/// Returns the numbers that can still be read, and how the run ends.
 fn read_back(disk: Arc<Memory>) -> (Vec<u64>, Ahead) {
     let journal = Journal::open(disk, "Süd/1", 16_000).unwrap();
-    let (mut reader, mut numbers) = (Reader::new(journal.clone(), 7, 0), Vec::new());
+    let mut reader = Reader::new(journal.clone(), 7, 0);
+    let mut numbers = Vec::new();
     loop {
-        match reader.look().unwrap() {
+        match reader.peek().unwrap() {
             Ahead::Records => {
                 let Some((Record::Message { payload, .. }, size)) = reader.records().next() else {
                     panic!("not a message")
@@ -82,7 +87,7 @@ fn a_full_journal_refuses_until_its_oldest_part_is_committed() {
     journal.release(7, 25);
     append(&mut writer, 320).unwrap();
     assert_eq!((journal.size(), journal.live()), (15_050, Some((7, 321))));
-    assert_eq!(Reader::new(journal, 7, 0).look().unwrap(), Ahead::Gap(20));
+    assert_eq!(Reader::new(journal, 7, 0).peek().unwrap(), Ahead::Gap(20));
 }
 
 #[test]

@@ -1,35 +1,63 @@
-//! The threads: one for each stream's worker, and one each for the clock, syncing, limits and slow chores.
+//! The threads that drive a gateway in real time: one for each stream's worker, and one each for cut
+//! marks, syncing, metering, shedding and slow jobs.
+//!
+//! None of them polls. Each does its work, and then sleeps until its next deadline or its [`Wakeup`].
+//! Each also has a minimum interval between two rounds of work. Under load that gathers the work into
+//! batches, and waking a thread costs almost nothing, as its wake-up is still pending.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use weir_cdm::control::MAX_MODULE_BYTES;
+use weir_cdm::time::TimeExt;
 use weir_mqtt::Meter;
 
-use super::load::{self, Probe};
+use super::load::LoadProbe;
+use super::module_watch::ModuleWatch;
 use super::now;
 use crate::config::Config;
+use crate::gateway::Gateway;
+use crate::lock;
 use crate::stream::{Step, Stream, Worker};
-use crate::{Gateway, lock};
+use crate::wakeup::{Wakeup, Wakeups};
 
-/// Workers poll rather than being woken, so that messages reach the module in batches.
-const POLL: Duration = Duration::from_millis(20);
-/// A stream that is held to a duty works this long at a time.
-const STINT: Duration = Duration::from_millis(2);
+/// A worker that has caught up lets messages gather for this long, so that they reach the module in batches.
+const MIN_BATCH_INTERVAL: Duration = Duration::from_millis(20);
+/// Deadlines are on the wall clock, which may step, and sleeps are not. A worker sleeps this long at most.
+/// Until it notices a step forward, its watermark is only behind, which is the safe side.
+const MAX_WORKER_SLEEP: Duration = Duration::from_secs(60);
+/// A throttled worker works this long before each rest.
+const WORK_QUANTUM: Duration = Duration::from_millis(2);
+/// Paces the retries of a mark that cannot be written.
+const MIN_MARK_INTERVAL: Duration = Duration::from_millis(40);
+/// While a cut is pending, a step of the wall clock is noticed within this time.
+const MAX_MARK_SLEEP: Duration = Duration::from_secs(1);
+/// A journalled message waits this long at most before a sync begins.
 const SYNC_INTERVAL: Duration = Duration::from_secs(1);
-const LOAD_INTERVAL: Duration = Duration::from_millis(200);
-const CGROUP_INTERVAL: Duration = Duration::from_secs(10);
-const AFTER_ERROR: Duration = Duration::from_secs(1);
+const METER_INTERVAL: Duration = Duration::from_secs(1);
+/// A budget's room grows and its window renews even while nothing happens.
+const IDLE_METER_INTERVAL: Duration = Duration::from_secs(10);
+const SHED_INTERVAL: Duration = Duration::from_millis(200);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-pub struct Background {
-    workers: Vec<(Arc<Stream>, JoinHandle<()>)>,
-    others: Vec<JoinHandle<()>>,
-    stopping: Arc<AtomicBool>,
-    watched: Arc<Mutex<Option<PathBuf>>>,
+/// The handles of a gateway's threads. Its methods block.
+pub(super) struct Background {
+    gateway: Arc<Gateway>,
+    workers: Mutex<Vec<(Arc<Stream>, JoinHandle<()>)>>,
+    loops: Mutex<Vec<RunningLoop>>,
+    is_stopping: Arc<AtomicBool>,
+    module_file: Arc<Mutex<Option<PathBuf>>>,
+}
+
+/// Picks the wake-up that a loop waits on.
+type WakeupOf = fn(&Wakeups) -> &Wakeup;
+
+struct RunningLoop {
+    thread: JoinHandle<()>,
+    wakeup: WakeupOf,
 }
 
 impl Background {
@@ -39,160 +67,189 @@ impl Background {
         config: &Config,
         meter: Arc<Meter>,
     ) -> Result<Self> {
-        let mut background = Self {
-            workers: Vec::new(),
-            others: Vec::new(),
-            stopping: Arc::default(),
-            watched: Arc::default(),
+        let background = Self {
+            gateway: gateway.clone(),
+            workers: Mutex::default(),
+            loops: Mutex::default(),
+            is_stopping: Arc::default(),
+            module_file: Arc::default(),
         };
-        *lock(&background.watched) = watched_path(config);
-        let mut watcher = Watcher { path: background.watched.clone(), seen: None, taken: None };
-        // Before the first message, which the built-in module might not understand.
-        watcher.take_up(gateway, true);
+        let mut watch = ModuleWatch::new();
+        // This comes before the first message, which the built-in module might not understand.
+        if let Some(path) = module_file(config) {
+            watch.install_at_start(gateway, &path).unwrap_or_else(|error| pause_after(&error));
+        }
         gateway.meter(now(), meter.total(), false).unwrap_or_else(|error| tracing::error!("{error:#}"));
-        background.add(workers, config)?;
-        background.repeat("clock", 2 * POLL, gateway, |gateway| gateway.intake().tick(now()))?;
-        background.repeat("sync", SYNC_INTERVAL, gateway, move |gateway| {
-            gateway.sync();
-            if let Err(error) = gateway.meter(now(), meter.total(), false) {
-                tracing::error!("cannot keep the budget's accounts: {error:#}");
-            }
-        })?;
-        let (mut probe, mut cgroup) = (Probe::new(), (load::cgroup_limits(), Instant::now()));
-        background.repeat("limits", LOAD_INTERVAL, gateway, move |gateway| {
-            if cgroup.1.elapsed() >= CGROUP_INTERVAL {
-                cgroup = (load::cgroup_limits(), Instant::now());
-            }
-            let ((cpu, memory), _) = cgroup;
-            gateway.shed(now(), gateway.load_limits().within(cpu, memory), probe.usage());
-        })?;
-        background.repeat("chores", 2 * POLL, gateway, move |gateway| {
-            watcher.take_up(gateway, false);
-            while gateway.do_chore(now).inspect_err(pause_after).unwrap_or(false) {}
-        })?;
+        background.reconfigure(workers, config)?;
+
+        background.spawn_loop("cuts", |wakeups| &wakeups.cuts, MIN_MARK_INTERVAL, mark_cuts)?;
+        background.spawn_loop(
+            "sync",
+            |wakeups| &wakeups.sync,
+            SYNC_INTERVAL,
+            |gateway| {
+                gateway.sync();
+                None
+            },
+        )?;
+        let meter_budgets = move |gateway: &Gateway| meter_budgets(gateway, meter.total());
+        background.spawn_loop("meter", |wakeups| &wakeups.meter, METER_INTERVAL, meter_budgets)?;
+        let mut probe = LoadProbe::new();
+        let shed_load = move |gateway: &Gateway| shed_load(gateway, &mut probe);
+        background.spawn_loop("shedder", |wakeups| &wakeups.shedder, SHED_INTERVAL, shed_load)?;
+        let module_file = background.module_file.clone();
+        let run_jobs = move |gateway: &Gateway| {
+            let path = lock(&module_file).clone();
+            run_jobs(gateway, &mut watch, path)
+        };
+        background.spawn_loop("jobs", |wakeups| &wakeups.jobs, Duration::ZERO, run_jobs)?;
         Ok(background)
     }
 
-    pub fn add(&mut self, workers: Vec<Worker>, config: &Config) -> Result<()> {
-        *lock(&self.watched) = watched_path(config);
-        for mut worker in workers {
-            let (stream, stopping) = (worker.stream().clone(), self.stopping.clone());
-            let work = move || {
-                let mut worked = Duration::ZERO;
-                loop {
-                    let began = Instant::now();
-                    match worker.step(now()) {
-                        Ok(Step::Worked) => {
-                            worked += began.elapsed();
-                            if worked >= STINT {
-                                rest(std::mem::take(&mut worked), worker.stream(), &stopping);
-                            }
-                        }
-                        Ok(Step::CaughtUp) => thread::sleep(POLL),
-                        Ok(Step::Finished) => return,
-                        // The journal has the messages, for the next start.
-                        Err(error) if stopping.load(Relaxed) => return tracing::error!("{error:#}"),
-                        Err(error) => pause_after(&error.context(format!("stream {}", worker.stream().name))),
-                    }
-                }
-            };
-            self.workers.push((stream, thread::Builder::new().name("stream".into()).spawn(work)?));
+    /// Starts a thread for each of the new `workers`, and watches the module file that `config` names.
+    pub fn reconfigure(&self, workers: Vec<Worker>, config: &Config) -> Result<()> {
+        *lock(&self.module_file) = module_file(config);
+        self.gateway.wakeups.jobs.notify();
+        for worker in workers {
+            let stream = worker.stream().clone();
+            let is_stopping = self.is_stopping.clone();
+            let thread =
+                thread::Builder::new().name("stream".into()).spawn(move || drive(worker, &is_stopping))?;
+            lock(&self.workers).push((stream, thread));
         }
         Ok(())
     }
 
-    pub fn wait_for_closed_streams(&mut self) {
-        for (_, worker) in self.workers.extract_if(.., |(stream, _)| stream.journal.live().is_none()) {
-            let _ = worker.join();
+    /// Waits until the workers of streams that take no more messages have made their last frames.
+    pub fn join_ended_workers(&self) {
+        for (_, thread) in lock(&self.workers).extract_if(.., |(stream, _)| !stream.is_live()) {
+            let _ = thread.join();
         }
     }
 
-    /// Waits for the workers' last frames. The gateway has to be closed first.
-    pub fn finish(mut self) {
-        self.stopping.store(true, Relaxed);
-        self.wait_for_closed_streams();
-        for thread in self.others {
+    /// Waits for the workers' last frames, and ends every thread. The gateway has to be closed first.
+    pub fn finish(&self) {
+        self.is_stopping.store(true, SeqCst);
+        self.join_ended_workers();
+        for RunningLoop { thread, wakeup } in lock(&self.loops).drain(..) {
+            wakeup(&self.gateway.wakeups).notify();
             thread.thread().unpark();
             let _ = thread.join();
         }
     }
 
-    fn repeat(
-        &mut self,
+    /// Starts a thread that runs `round` at once, and then whenever it is woken or the time that `round`
+    /// returned has passed. Two rounds begin at least `min_interval` apart.
+    fn spawn_loop(
+        &self,
         name: &str,
-        interval: Duration,
-        gateway: &Arc<Gateway>,
-        mut job: impl FnMut(&Gateway) + Send + 'static,
+        wakeup: WakeupOf,
+        min_interval: Duration,
+        mut round: impl FnMut(&Gateway) -> Option<Duration> + Send + 'static,
     ) -> Result<()> {
-        let (gateway, stopping) = (gateway.clone(), self.stopping.clone());
-        self.others.push(thread::Builder::new().name(name.into()).spawn(move || {
-            while !stopping.load(Relaxed) {
-                job(&gateway);
-                thread::park_timeout(interval);
+        let gateway = self.gateway.clone();
+        let is_stopping = self.is_stopping.clone();
+        let thread = thread::Builder::new().name(name.into()).spawn(move || {
+            while !is_stopping.load(SeqCst) {
+                let began = Instant::now();
+                wakeup(&gateway.wakeups).wait(round(&gateway));
+                while began.elapsed() < min_interval && !is_stopping.load(SeqCst) {
+                    thread::park_timeout(min_interval.saturating_sub(began.elapsed()));
+                }
             }
-        })?);
+        })?;
+        lock(&self.loops).push(RunningLoop { thread, wakeup });
         Ok(())
     }
 }
 
-/// Waits until the work just done is no more than the stream's duty allows, which may rise meanwhile.
-fn rest(worked: Duration, stream: &Stream, stopping: &AtomicBool) {
+fn module_file(config: &Config) -> Option<PathBuf> {
+    config.module.file.as_ref().map(|file| config.folder.join(file))
+}
+
+/// Writes the cut marks that are due. Like the three functions after it, this is one round of a loop,
+/// and returns the time until the next, or `None` to wait for a wake-up.
+fn mark_cuts(gateway: &Gateway) -> Option<Duration> {
+    gateway.intake().tick(now());
+    let now = now();
+    Some(gateway.intake().next_deadline(now)?.since(now).min(MAX_MARK_SLEEP))
+}
+
+fn meter_budgets(gateway: &Gateway, link_bytes: u64) -> Option<Duration> {
+    if let Err(error) = gateway.meter(now(), link_bytes, false) {
+        tracing::error!("cannot keep the budget's accounts: {error:#}");
+        return Some(METER_INTERVAL);
+    }
+    if !gateway.budget.is_limited() {
+        return None;
+    }
+    // The uplink may be waiting for room in the budget.
+    gateway.wakeups.uplink.notify();
+    let is_active = |stream: &Arc<Stream>| stream.is_live() && !stream.read_status(|status| status.is_idle);
+    let is_busy = gateway.streams().iter().any(is_active) || gateway.budget.is_in_arrears();
+    Some(if is_busy { METER_INTERVAL } else { IDLE_METER_INTERVAL })
+}
+
+fn shed_load(gateway: &Gateway, probe: &mut LoadProbe) -> Option<Duration> {
+    let cgroup = probe.cgroup_limits();
+    gateway.shed(now(), gateway.load.limits().within(cgroup.cores, cgroup.memory_bytes), probe.usage());
+    gateway.has_load().then_some(SHED_INTERVAL)
+}
+
+fn run_jobs(gateway: &Gateway, watch: &mut ModuleWatch, module_file: Option<PathBuf>) -> Option<Duration> {
+    let retry = |error| {
+        pause_after(&error);
+        Some(Duration::ZERO)
+    };
+    let next_look = watch.poll(gateway, module_file.as_deref()).unwrap_or_else(retry);
+    match gateway.run_background_job(now) {
+        Ok(true) => Some(Duration::ZERO),
+        Ok(false) => next_look,
+        Err(error) => retry(error),
+    }
+}
+
+/// Steps a worker until it has finished, or until it fails while the gateway is stopping.
+fn drive(mut worker: Worker, is_stopping: &AtomicBool) {
+    let mut worked = Duration::ZERO;
+    loop {
+        let began = Instant::now();
+        let step_time = now();
+        match worker.step(step_time) {
+            Ok(Step::Worked) => {
+                worked += began.elapsed();
+                if worked >= WORK_QUANTUM {
+                    rest(&mut worker, std::mem::take(&mut worked), is_stopping);
+                }
+            }
+            Ok(Step::CaughtUp) => {
+                let caught_up = Instant::now();
+                let deadline = worker.next_deadline(step_time);
+                worker.stream().wait_for_work(deadline.map(|due| due.since(now()).min(MAX_WORKER_SLEEP)));
+                thread::sleep(MIN_BATCH_INTERVAL.saturating_sub(caught_up.elapsed()));
+            }
+            Ok(Step::Finished) => return,
+            // The journal keeps the messages for the next start.
+            Err(error) if is_stopping.load(SeqCst) => return tracing::error!("{error:#}"),
+            Err(error) => pause_after(&error.context(format!("stream {}", worker.stream().name))),
+        }
+    }
+}
+
+/// Sleeps until the time `worked` is no more than the worker's duty allows. The shedder may raise the
+/// duty meanwhile, so a long rest is taken in parts.
+fn rest(worker: &mut Worker, worked: Duration, is_stopping: &AtomicBool) {
     let began = Instant::now();
-    while !stopping.load(Relaxed) {
-        let due = worked.mul_f64(1.0 / stream.state().pace.duty - 1.0).saturating_sub(began.elapsed());
-        if due.is_zero() {
+    while !is_stopping.load(SeqCst) {
+        let left = worked.mul_f64(1.0 / worker.poll_duty() - 1.0).saturating_sub(began.elapsed());
+        if left.is_zero() {
             return;
         }
-        thread::sleep(due.min(LOAD_INTERVAL));
+        thread::sleep(left.min(SHED_INTERVAL));
     }
 }
 
 fn pause_after(error: &anyhow::Error) {
     tracing::error!("{error:#}; trying again");
-    thread::sleep(AFTER_ERROR);
-}
-
-fn watched_path(config: &Config) -> Option<PathBuf> {
-    config.module.file.as_ref().map(|file| config.folder.join(file))
-}
-
-type Signature = (PathBuf, SystemTime, u64);
-
-struct Watcher {
-    path: Arc<Mutex<Option<PathBuf>>>,
-    seen: Option<Signature>,
-    taken: Option<Signature>,
-}
-
-impl Watcher {
-    /// Unless told to act `at_once`, waits until the file has stopped changing.
-    fn take_up(&mut self, gateway: &Gateway, at_once: bool) {
-        let Some(path) = lock(&self.path).clone() else {
-            self.taken = None;
-            return gateway.modules.unwatch().unwrap_or_else(|error| pause_after(&error));
-        };
-        let signature =
-            std::fs::metadata(&path).and_then(|file| Ok((path.clone(), file.modified()?, file.len())));
-        if let Some(error) = signature.as_ref().err().filter(|_| at_once) {
-            tracing::warn!("cannot read module.file {}: {error}; watching for it", path.display());
-        }
-        let signature = signature.ok();
-        let steady = std::mem::replace(&mut self.seen, signature.clone()) == signature;
-        if (steady || at_once) && signature != self.taken {
-            let installed = match &signature {
-                Some((_, _, size)) if *size > MAX_MODULE_BYTES as u64 => {
-                    tracing::error!("{} is over the limit of 16 MiB", path.display());
-                    Ok(())
-                }
-                Some(_) => std::fs::read(&path)
-                    .map_err(anyhow::Error::from)
-                    .and_then(|bytes| gateway.install_watched(&bytes, now)),
-                None => Ok(()),
-            };
-            match installed {
-                Ok(()) => self.taken = signature,
-                Err(error) => pause_after(&error.context(format!("module.file {}", path.display()))),
-            }
-        }
-    }
+    thread::sleep(RETRY_DELAY);
 }

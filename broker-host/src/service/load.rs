@@ -1,31 +1,55 @@
-//! What this process uses, and what its cgroup allows it, as Linux tells them.
+//! Measures the CPU time and memory that this process uses, and finds its cgroup's limits on them,
+//! by reading Linux's `/proc` and `/sys`. The shedder and `/metrics` use the figures.
 
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::shedding::Usage;
 
-/// Linux gives CPU time to programs in hundredths of a second, whatever its own tick.
+/// Linux reports CPU time in hundredths of a second, whatever its own tick.
 const TICKS_PER_SECOND: f64 = 100.0;
+/// A cgroup's limits may change, so they are read again once they are this old.
+const MAX_CGROUP_AGE: Duration = Duration::from_secs(10);
 
-pub struct Probe {
-    last: Option<(Instant, f64)>,
-    cpu: f64,
+/// The tightest limits of the process's cgroup and those above it. `None` means no limit.
+#[derive(Clone, Copy)]
+pub(super) struct CgroupLimits {
+    pub cores: Option<f64>,
+    pub memory_bytes: Option<u64>,
 }
 
-impl Probe {
+/// Takes the shedder's measurements.
+pub(super) struct LoadProbe {
+    /// When the last measurement was taken, and the seconds of CPU time that had been used by then.
+    last: Option<(Instant, f64)>,
+    /// A moving average of the cores in use.
+    cores: f64,
+    cgroup: CgroupLimits,
+    cgroup_read_at: Instant,
+}
+
+impl LoadProbe {
     pub fn new() -> Self {
-        Self { last: None, cpu: 0.0 }
+        Self { last: None, cores: 0.0, cgroup: limits_from(read), cgroup_read_at: Instant::now() }
     }
 
-    /// All zero where there is no `/proc`.
+    /// Returns the recent use of CPU and the present use of memory. Both are zero where there is no `/proc`.
     pub fn usage(&mut self) -> Usage {
-        let (now, seconds) = (Instant::now(), cpu_seconds().unwrap_or_default());
+        let now = Instant::now();
+        let seconds = cpu_seconds().unwrap_or_default();
         if let Some((then, before)) = self.last.replace((now, seconds)) {
-            // Ticks are coarse, so one look alone says little.
-            self.cpu = self.cpu.midpoint((seconds - before) / (now - then).as_secs_f64());
+            // Ticks are coarse, so one measurement alone says little.
+            self.cores = self.cores.midpoint((seconds - before) / (now - then).as_secs_f64());
         }
-        Usage { cpu: self.cpu, memory: resident_bytes().unwrap_or_default() }
+        Usage { cpu: self.cores, memory: resident_bytes().unwrap_or_default() }
+    }
+
+    pub fn cgroup_limits(&mut self) -> CgroupLimits {
+        if self.cgroup_read_at.elapsed() >= MAX_CGROUP_AGE {
+            self.cgroup = limits_from(read);
+            self.cgroup_read_at = Instant::now();
+        }
+        self.cgroup
     }
 }
 
@@ -33,37 +57,36 @@ fn read(path: &Path) -> Option<String> {
     std::fs::read_to_string(path).ok()
 }
 
-pub fn cpu_seconds() -> Option<f64> {
+/// Returns the CPU time that the process has used, in user and kernel mode together.
+pub(super) fn cpu_seconds() -> Option<f64> {
     let stat = read(Path::new("/proc/self/stat"))?;
+    // The fields are counted from the end of the program's name, which may contain spaces.
     let user_and_system = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
     Some(user_and_system.filter_map(|ticks| ticks.parse::<f64>().ok()).sum::<f64>() / TICKS_PER_SECOND)
 }
 
-pub fn resident_bytes() -> Option<u64> {
+pub(super) fn resident_bytes() -> Option<u64> {
     let status = read(Path::new("/proc/self/status"))?;
     let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
     Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
 }
 
-/// The cores and bytes that the process's cgroup and those above it allow.
-pub fn cgroup_limits() -> (Option<f64>, Option<u64>) {
-    limits_from(read)
-}
-
-fn limits_from(read: impl Fn(&Path) -> Option<String>) -> (Option<f64>, Option<u64>) {
+/// Finds the limits in the files of either version of cgroups. `read` returns a file's content.
+fn limits_from(read: impl Fn(&Path) -> Option<String>) -> CgroupLimits {
     let membership = read(Path::new("/proc/self/cgroup")).unwrap_or_default();
-    // Version 2 has one tree, under no controller's name. Version 1 has one for each.
-    let folders = membership.lines().filter_map(|line| line.split_once(':')?.1.split_once(':')).flat_map(
-        |(controllers, path)| -> Vec<PathBuf> {
-            let root = Path::new("/sys/fs/cgroup").join(controllers);
-            Path::new(path.trim_start_matches('/')).ancestors().map(|group| root.join(group)).collect()
-        },
-    );
+    let mut folders: Vec<PathBuf> = Vec::new();
+    // Each line is `id:controllers:path`. Version 2 has one tree, under no controller's name, and
+    // version 1 has a tree for each controller.
+    for (controllers, path) in membership.lines().filter_map(|line| line.split_once(':')?.1.split_once(':')) {
+        let root = Path::new("/sys/fs/cgroup").join(controllers);
+        folders.extend(Path::new(path.trim_start_matches('/')).ancestors().map(|group| root.join(group)));
+    }
     let numbers = |folder: &Path, files: &[&str]| -> Vec<f64> {
         let text: Vec<_> = files.iter().filter_map(|file| read(&folder.join(file))).collect();
         text.join(" ").split_whitespace().filter_map(|word| word.parse().ok()).collect()
     };
-    let (mut cores, mut bytes) = (Vec::new(), Vec::new());
+    let mut cores = Vec::new();
+    let mut bytes = Vec::new();
     for folder in folders {
         if let [quota, period] = numbers(&folder, &["cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"])[..]
             && quota > 0.0
@@ -74,15 +97,18 @@ fn limits_from(read: impl Fn(&Path) -> Option<String>) -> (Option<f64>, Option<u
         // Version 1 spells "no limit" as a huge number.
         bytes.extend(limits.into_iter().map(|limit| limit as u64).filter(|limit| *limit < 1 << 60));
     }
-    (cores.into_iter().reduce(f64::min), bytes.into_iter().min())
+    CgroupLimits { cores: cores.into_iter().reduce(f64::min), memory_bytes: bytes.into_iter().min() }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    /// Returns the cores and bytes that are allowed on a machine with these paths and contents.
     fn limits(files: &[(&str, &str)]) -> (Option<f64>, Option<u64>) {
-        limits_from(|path| files.iter().find(|file| Path::new(file.0) == path).map(|file| file.1.into()))
+        let found =
+            limits_from(|path| files.iter().find(|file| Path::new(file.0) == path).map(|file| file.1.into()));
+        (found.cores, found.memory_bytes)
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! `/healthz` and `/metrics`.
+//! The gateway's HTTP server: `/healthz` for a supervisor, and `/metrics` for Prometheus.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -16,24 +16,29 @@ use weir_service::http::Limits;
 use weir_service::metrics::{CONTENT_TYPE, Metrics};
 use weir_service::origin;
 
-use super::{load, now};
+use super::{blocking, load, now};
 use crate::config::Config;
-use crate::{Gateway, lock};
+use crate::gateway::Gateway;
+use crate::stream::Stream;
 
 const MAX_CONNECTIONS: usize = 64;
 
+/// What the handlers read their answers from.
 #[derive(Clone)]
 struct Sources {
     gateway: Arc<Gateway>,
     meter: Arc<Meter>,
+    /// Whether central has answered on the link that is up.
     heard: Arc<AtomicBool>,
+    /// Whether the server listens only on this machine.
     loopback: bool,
 }
 
 /// Serves until it is dropped.
-pub struct Http(JoinHandle<()>);
+pub(super) struct HttpServer(JoinHandle<()>);
 
-impl Http {
+impl HttpServer {
+    /// Opens the port that the config names. Returns `None` if it names none.
     pub async fn bind(config: &Config) -> Result<Option<TcpListener>> {
         match config.http {
             Some(address) => Ok(Some(weir_mqtt::bind(address, "http").await?)),
@@ -59,20 +64,20 @@ impl Http {
     }
 }
 
-impl Drop for Http {
+impl Drop for HttpServer {
     fn drop(&mut self) {
         self.0.abort();
     }
 }
 
-/// An uplink that is down is no ill health: the gateway is made for that. Nor is a condition that
-/// it has found a way around, which is only listed.
+/// Answers 503 if the gateway needs an operator's help. An uplink that is down does not count, as the
+/// gateway is made for that. Nor does a condition that it has found a way around, which is only listed.
 async fn health(State(sources): State<Sources>) -> (StatusCode, String) {
     const NEEDING_HELP: [&str; 3] =
         [Condition::DUPLICATE_ID, Condition::FRAME_STUCK, Condition::STREAM_FAILED];
-    let (refusal, conditions) = tokio::task::block_in_place(|| {
-        (sources.gateway.intake().refusal.clone(), sources.gateway.conditions())
-    });
+    let gateway = sources.gateway;
+    let (refusal, conditions) =
+        blocking(move || (gateway.intake().status().refusal, gateway.conditions())).await;
     let needs_help = conditions.iter().any(|condition| NEEDING_HELP.contains(&condition.kind.as_str()));
     let (status, mut text) = match refusal {
         Some(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("devices are being held back: {cause}\n")),
@@ -90,14 +95,16 @@ async fn metrics(
     headers: HeaderMap,
 ) -> Result<([(header::HeaderName, &'static str); 1], String), (StatusCode, String)> {
     origin::check(&headers, sources.loopback).map_err(|cause| (StatusCode::FORBIDDEN, cause))?;
-    let text = tokio::task::block_in_place(|| gather(&sources))
+    let text = blocking(move || gather(&sources))
+        .await
         .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}")))?;
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], text))
 }
 
+/// Returns every metric in Prometheus's text format. It reads the spool, so it blocks.
 fn gather(Sources { gateway, meter, heard, .. }: &Sources) -> Result<String> {
     let mut out = Metrics::new("weir_gateway");
-    let counts = gateway.intake().counts;
+    let counts = gateway.intake().status().counts;
     out.counter("messages_total", "Messages journalled.", &[], counts.messages);
     out.counter("message_bytes_total", "Their size as MQTT packets.", &[], counts.bytes);
     out.counter("unmatched_messages_total", "Messages on no stream's topic.", &[], counts.unmatched);
@@ -117,7 +124,7 @@ fn gather(Sources { gateway, meter, heard, .. }: &Sources) -> Result<String> {
         "module_failed",
         "Whether the module last chosen is not running.",
         &[],
-        gateway.modules.choice().error.is_some().into(),
+        gateway.modules.deployment_status().error.is_some().into(),
     );
     for condition in gateway.conditions() {
         out.gauge("condition", "Present while /healthz names it.", &[("kind", &condition.kind)], 1);
@@ -129,8 +136,9 @@ fn gather(Sources { gateway, meter, heard, .. }: &Sources) -> Result<String> {
         load::cpu_seconds().unwrap_or_default(),
     );
     out.gauge("resident_bytes", "Memory in use.", &[], load::resident_bytes().unwrap_or_default());
-    let purse = lock(&gateway.purse);
-    for (source, spending) in [("config", purse.own().map(|own| own.1)), ("central", purse.granted())] {
+    let budgets = gateway.budget.status();
+    let own = budgets.own.map(|(_, spending)| spending);
+    for (source, spending) in [("config", own), ("central", budgets.granted)] {
         if let Some(spending) = spending {
             out.gauge(
                 "budget_bytes",
@@ -146,52 +154,56 @@ fn gather(Sources { gateway, meter, heard, .. }: &Sources) -> Result<String> {
             );
         }
     }
-    drop(purse);
     for stream in gateway.streams() {
-        let labels = [("stream", stream.name.as_str())];
-        let backlog = gateway.spool.backlog(&stream.name)?;
-        out.gauge("backlog_frames", "Frames that central has not acknowledged.", &labels, backlog.frames);
-        out.gauge("backlog_bytes", "Their size.", &labels, backlog.bytes);
-        out.gauge("journal_bytes", "The journal's size.", &labels, stream.journal.size());
-        out.counter(
-            "journal_written_bytes_total",
-            "Bytes appended to the journal.",
-            &labels,
-            stream.journal.bytes_written(),
-        );
-        let written = stream.journal.live().map_or(0, |(_, next)| next);
-        let lag = stream.lag(now()) / weir_cdm::time::SECOND;
-        out.gauge("lag_seconds", "How far the module is behind the journal.", &labels, lag as u64);
-        let state = stream.state();
-        out.histogram("latency_seconds", "From a message's arrival to the module.", &labels, &state.latency);
-        out.gauge(
-            "duty_percent",
-            "The time that the stream may work.",
-            &labels,
-            (100.0 * state.pace.duty) as u64,
-        );
-        out.counter(
-            "coarsened_frames_total",
-            "Frames that a budget made coarser.",
-            &labels,
-            state.coarsened_frames,
-        );
-        out.gauge(
-            "lag_messages",
-            "Journalled records that the module has not been given.",
-            &labels,
-            written.saturating_sub(state.read_to),
-        );
-        out.gauge("policy_version", "The version of the policy that runs.", &labels, state.running.version);
-        out.counter("frame_bytes_total", "The size of the frames made.", &labels, state.frame_bytes);
-        for (cause, count) in Ledger::NAMES.into_iter().zip(state.ledger.counts()) {
-            out.counter(
-                "ledger_total",
-                "What became of messages, rows and values.",
-                &[labels[0], ("cause", cause)],
-                count,
-            );
-        }
+        gather_stream(&mut out, gateway, &stream)?;
     }
     Ok(out.text())
+}
+
+fn gather_stream(out: &mut Metrics, gateway: &Gateway, stream: &Stream) -> Result<()> {
+    let labels = [("stream", stream.name.as_str())];
+    let backlog = gateway.spool.backlog(&stream.name)?;
+    out.gauge("backlog_frames", "Frames that central has not acknowledged.", &labels, backlog.frames);
+    out.gauge("backlog_bytes", "Their size.", &labels, backlog.bytes);
+    out.gauge("journal_bytes", "The journal's size.", &labels, stream.journal.size());
+    out.counter(
+        "journal_written_bytes_total",
+        "Bytes appended to the journal.",
+        &labels,
+        stream.journal.bytes_written(),
+    );
+    let written = stream.journal.next_position();
+    let lag = gateway.lag(stream, now());
+    out.gauge("lag_seconds", "How far the module is behind the journal.", &labels, lag.as_secs());
+    let status = stream.status();
+    out.histogram("latency_seconds", "From a message's arrival to the module.", &labels, &status.latency);
+    out.gauge(
+        "duty_percent",
+        "The time that the stream may work.",
+        &labels,
+        (100.0 * gateway.load.decision(&stream.name).throttle.duty) as u64,
+    );
+    out.counter(
+        "coarsened_frames_total",
+        "Frames that a budget made coarser.",
+        &labels,
+        status.coarsened_frames,
+    );
+    out.gauge(
+        "lag_messages",
+        "Journalled records that the module has not been given.",
+        &labels,
+        written.saturating_sub(status.read_to),
+    );
+    out.gauge("policy_version", "The version of the policy that runs.", &labels, status.policy.version);
+    out.counter("frame_bytes_total", "The size of the frames made.", &labels, status.frame_bytes);
+    for (cause, count) in Ledger::NAMES.into_iter().zip(status.ledger.counts()) {
+        out.counter(
+            "ledger_total",
+            "What became of messages, rows and values.",
+            &[labels[0], ("cause", cause)],
+            count,
+        );
+    }
+    Ok(())
 }

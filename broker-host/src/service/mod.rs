@@ -1,164 +1,230 @@
-//! The gateway in real time: threads, sockets and the clock around [`Gateway`].
+//! Runs a [`Gateway`] in real time, with threads, sockets and the system's clock.
+//!
+//! Async tasks handle only the sockets: the devices' broker (`local`), the link to central (`uplink`)
+//! and HTTP (`metrics`). Whatever may touch a file or the spool runs on the threads in `background`,
+//! or is passed to `blocking`.
 
 mod background;
 mod load;
 mod local;
 mod metrics;
+mod module_watch;
 mod process;
 mod uplink;
 
 use std::fs::File;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
 use ring::rand::SecureRandom;
-
 use weir_mqtt::Meter;
+use weir_mqtt::link::Dialer;
 use weir_service::{lock_data_dir, now};
 
 pub use process::run;
 
-use crate::config::{self, Config, Durability};
+use crate::config::{Config, Durability, UplinkConfig};
 use crate::disk::{Disk, Folder, Memory};
+use crate::gateway::{Gateway, Parts};
 use crate::host::BUILT_IN;
-use crate::modules::Compiler;
+use crate::modules::{Compiler, keep_for_later_versions};
 use crate::spool::Spool;
-use crate::{Gateway, Parts};
 use background::Background;
-use local::Local;
-use metrics::Http;
+use local::{Local, LocalPlan};
+use metrics::HttpServer;
 use uplink::UplinkTask;
 
 /// A running gateway.
 pub struct Service {
     pub gateway: Arc<Gateway>,
+    /// Counts the bytes on the uplink.
     pub meter: Arc<Meter>,
-    config: Config,
-    background: Background,
+    config: Arc<Config>,
+    background: Arc<Background>,
     local: Local,
     uplink: UplinkTask,
-    http: Option<Http>,
-    _lock: File,
+    http: Option<HttpServer>,
+    /// Keeps any other gateway out of the data folder.
+    _data_lock: File,
 }
 
 impl Service {
-    /// Needs neither the uplink nor an existing local broker to be there yet. `compiler` is given
-    /// a folder that it may keep compiled modules in.
+    /// Starts a gateway. Neither central nor an existing local broker has to be reachable yet.
+    /// `compiler` is given a folder in which it may keep compiled modules.
     pub async fn start(
         config: Config,
-        compiler: impl FnOnce(&Path) -> Result<Arc<Compiler>>,
+        compiler: impl FnOnce(&Path) -> Result<Arc<Compiler>> + Send + 'static,
     ) -> Result<Self> {
+        let config = Arc::new(config);
         let meter = Arc::<Meter>::default();
-        let local = local::Plan::new(&config)?;
-        let dialer = uplink::dialer(&config, meter.clone())?;
-        let lock = lock_data_dir(&config.folder.join(&config.data_dir), "gateway")?;
-        let listener = local.bind().await?;
-        let http = Http::bind(&config).await?;
-        let (gateway, workers) = tokio::task::block_in_place(|| {
-            Gateway::open(parts(&config, compiler)?, &config.settings, now())
-        })?;
-        let background = Background::start(&gateway, workers, &config, meter.clone())?;
-        let local = local.start(listener, &gateway)?;
+        let (plan, dialer) = read_credentials(&config, &meter).await?;
+        let folder = data_folder(&config);
+        let data_lock = blocking(move || lock_data_dir(&folder, "gateway")).await?;
+        let local_listener = plan.bind().await?;
+        let http_listener = HttpServer::bind(&config).await?;
+        let (gateway, background) = blocking({
+            let config = config.clone();
+            let meter = meter.clone();
+            move || {
+                let (gateway, workers) =
+                    Gateway::open(open_parts(&config, compiler)?, &config.settings, now())?;
+                let background = Background::start(&gateway, workers, &config, meter)?;
+                anyhow::Ok((gateway, Arc::new(background)))
+            }
+        })
+        .await?;
+        let local = plan.start(local_listener, &gateway).await?;
         local.wait_briefly_for_subscription().await;
         let uplink = UplinkTask::start(&gateway, dialer, Arc::default());
-        let http = http.map(|listener| Http::start(listener, &gateway, &meter, &uplink.heard));
-        Ok(Self { gateway, meter, config, background, local, uplink, http, _lock: lock })
+        let http = http_listener.map(|listener| HttpServer::start(listener, &gateway, &meter, &uplink.heard));
+        Ok(Self { gateway, meter, config, background, local, uplink, http, _data_lock: data_lock })
     }
 
-    /// Where the embedded broker listens.
+    /// Returns where the embedded broker listens, if there is one.
     pub fn local_address(&self) -> Option<SocketAddr> {
         self.local.address()
     }
 
-    /// Everything that can fail is tried before anything changes. `credentials` reads secrets
-    /// and certificates again even where the settings are as they were.
-    pub async fn reload(&mut self, config: Config, credentials: bool) -> Result<()> {
-        let old = &self.config;
-        let in_memory = |config: &Config| config.journal.sync == Durability::Memory;
+    /// Moves to a new config. Files are read and ports opened first, so a mistake in the config changes
+    /// nothing. With `renew_credentials`, connections that use a secret or a certificate are made anew
+    /// even where their settings are as they were.
+    pub async fn reload(&mut self, config: Config, renew_credentials: bool) -> Result<()> {
+        let config = Arc::new(config);
+        let old = self.config.clone();
         ensure!(
-            (&config.id, &config.data_dir, in_memory(&config)) == (&old.id, &old.data_dir, in_memory(old)),
+            config.id == old.id
+                && config.data_dir == old.data_dir
+                && is_volatile(&config) == is_volatile(&old),
             "id, data_dir and a journal in memory change only with a restart"
         );
-        let plan = local::Plan::new(&config)?;
-        let dialer = uplink::dialer(&config, self.meter.clone())?;
-        let listener = if config.local.listen == old.local.listen { None } else { plan.bind().await? };
-        let http = if config.http == old.http { None } else { Some(Http::bind(&config).await?) };
+        let (plan, dialer) = read_credentials(&config, &self.meter).await?;
+        let local_listener = if config.local.listen == old.local.listen { None } else { plan.bind().await? };
+        let has_new_http = config.http != old.http;
+        let http_listener = if has_new_http { HttpServer::bind(&config).await? } else { None };
 
-        let workers = tokio::task::block_in_place(|| {
-            self.background.wait_for_closed_streams();
-            self.gateway.configure(&config.settings, now())
-        })?;
-        self.background.add(workers, &config)?;
-        self.local.change(plan, listener, credentials, &self.gateway).await?;
-        if (config::Uplink {
-            budget: old.uplink.budget,
-            max_frame: old.uplink.max_frame,
-            ..config.uplink.clone()
-        }) != old.uplink
-            || (credentials && (config.uplink.url.first.tls || config.uplink.password.is_some()))
-        {
+        blocking({
+            let gateway = self.gateway.clone();
+            let background = self.background.clone();
+            let config = config.clone();
+            let link_bytes = self.meter.total();
+            move || {
+                background.join_ended_workers();
+                // A new budget does not pay for the bytes from before it.
+                gateway.budget.charge(link_bytes);
+                let workers = gateway.configure(&config.settings, now())?;
+                background.reconfigure(workers, &config)
+            }
+        })
+        .await?;
+        self.local.change(plan, local_listener, renew_credentials).await?;
+        if needs_new_uplink(&old.uplink, &config.uplink, renew_credentials) {
             self.uplink.abort();
             self.uplink = UplinkTask::start(&self.gateway, dialer, self.uplink.heard.clone());
         }
-        if let Some(listener) = http {
-            self.http = listener
-                .map(|listener| Http::start(listener, &self.gateway, &self.meter, &self.uplink.heard));
+        if has_new_http {
+            self.http = http_listener
+                .map(|listener| HttpServer::start(listener, &self.gateway, &self.meter, &self.uplink.heard));
         }
         self.config = config;
         Ok(())
     }
 
     /// Takes no more messages, cuts every stream, and gives the uplink a moment to deliver.
-    pub async fn stop(self) {
-        self.gateway.handle_stopping(now());
+    pub async fn stop(mut self) {
+        let gateway = self.gateway.clone();
+        blocking(move || gateway.listening.handle_stop(now())).await;
         self.local.stop().await;
-        self.gateway.close();
-        tokio::task::block_in_place(|| {
-            self.gateway.sync();
+        let gateway = self.gateway.clone();
+        blocking(move || {
+            gateway.close();
+            gateway.sync();
             self.background.finish();
-        });
+        })
+        .await;
         self.uplink.finish().await;
-        if let Err(error) = self.gateway.meter(now(), self.meter.total(), true) {
-            tracing::error!("cannot keep the budget's accounts: {error:#}");
-        }
+        // This may hold the last reference to the spool, which writes to the disk as it closes.
+        let local = self.local;
+        blocking(move || {
+            if let Err(error) = self.gateway.meter(now(), self.meter.total(), true) {
+                tracing::error!("cannot keep the budget's accounts: {error:#}");
+            }
+            drop((self.http, local));
+        })
+        .await;
     }
+}
+
+/// Runs `work` on a thread that may block, and returns its result. If the caller is cancelled, the
+/// work still runs to its end.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop the caller too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+/// Returns whether the link to central has to be made anew. A running uplink follows a change of
+/// `budget` or `max_frame` by itself.
+fn needs_new_uplink(old: &UplinkConfig, new: &UplinkConfig, renew_credentials: bool) -> bool {
+    let has_changed = UplinkConfig { budget: old.budget, max_frame: old.max_frame, ..new.clone() } != *old;
+    let has_credentials = new.url.first.tls || new.password.is_some();
+    has_changed || (renew_credentials && has_credentials)
+}
+
+/// Reads the secrets and certificates for the devices' side and for the uplink.
+async fn read_credentials(config: &Arc<Config>, meter: &Arc<Meter>) -> Result<(LocalPlan, Dialer)> {
+    let config = config.clone();
+    let meter = meter.clone();
+    blocking(move || Ok((LocalPlan::new(&config)?, uplink::dialer(&config, meter)?))).await
 }
 
 /// Reads the secrets and certificates that a start would, and opens no port.
 pub fn check_credentials(config: &Config) -> Result<()> {
-    local::Plan::new(config)?;
+    LocalPlan::new(config)?;
     uplink::dialer(config, Arc::default()).map(drop)
 }
 
 /// Gives the data folder to the config file's id, whatever an earlier id has left in it.
 pub fn adopt(config: &Config) -> Result<()> {
-    let _lock = lock_data_dir(&config.folder.join(&config.data_dir), "gateway")?;
+    let _lock = lock_data_dir(&data_folder(config), "gateway")?;
     open_spool(config)?.adopt(&config.id)
 }
 
-fn open_spool(config: &Config) -> Result<Spool> {
-    Spool::open(&config.folder.join(&config.data_dir).join("spool.db"), config.settings.spool_size)
+fn data_folder(config: &Config) -> PathBuf {
+    config.folder.join(&config.data_dir)
 }
 
-fn parts(config: &Config, compiler: impl FnOnce(&Path) -> Result<Arc<Compiler>>) -> Result<Parts> {
-    let folder = config.folder.join(&config.data_dir);
-    let volatile = config.journal.sync == Durability::Memory;
+/// Returns whether the journals are kept in memory.
+fn is_volatile(config: &Config) -> bool {
+    config.journal.sync == Durability::Memory
+}
+
+fn open_spool(config: &Config) -> Result<Spool> {
+    Spool::open(&data_folder(config).join("spool.db"), config.settings.spool_size)
+}
+
+/// Opens or creates everything in the data folder.
+fn open_parts(config: &Config, compiler: impl FnOnce(&Path) -> Result<Arc<Compiler>>) -> Result<Parts> {
+    let folder = data_folder(config);
+    let volatile = is_volatile(config);
     let spool = open_spool(config)?;
-    for stream in spool.streams()?.iter().filter(|_| volatile) {
-        ensure!(
-            spool.runs(stream)?.iter().all(|run| run.closed || run.volatile),
-            "the journal on disk still has messages of {stream}; start and stop the gateway once before you set journal.sync = \"memory\""
-        );
-    }
     let journals: Arc<dyn Disk> = if volatile {
+        for stream in spool.streams()? {
+            ensure!(
+                spool.runs(&stream)?.iter().all(|run| run.closed || run.volatile),
+                "the journal on disk still has messages of {stream}; start and stop the gateway once before you set journal.sync = \"memory\""
+            );
+        }
         Arc::new(Memory::default())
     } else {
         Arc::new(Folder::create(folder.join("journal"))?)
     };
     let module_files = Arc::new(Folder::create(folder.join("modules"))?);
-    crate::modules::keep_for_later_versions(&*module_files, BUILT_IN);
+    keep_for_later_versions(&*module_files, BUILT_IN);
     let mut seed = [0; 8];
     ring::rand::SystemRandom::new()
         .fill(&mut seed)

@@ -1,32 +1,35 @@
-//! The times in which the gateway was not listening to its devices, until central has been told of them.
+//! The state machine that turns "listening" and "not listening" events into a short list of gaps.
+//!
+//! The spool stores these types by the names of their fields and variants.
 
 use serde::{Deserialize, Serialize};
 use weir_cdm::control::link::{Condition, Unobserved};
 use weir_cdm::time::Time;
 
-/// The spool's setting that holds a [`Listening`].
-pub(crate) const LISTENING: &str = "listening";
-/// Those that central has been told of are kept too, in case it is restored from a backup.
+/// Gaps that central has been told of are kept too, up to this many in all, in case central is
+/// restored from a backup.
 const MAX_GAPS: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Listening {
-    /// Those that have ended, oldest first.
+pub(super) struct ListeningHistory {
+    /// The gaps that have ended, oldest first.
     gaps: Vec<Gap>,
     state: State,
     #[serde(skip)]
     changes: u64,
 }
 
+/// A time in which the gateway was not listening.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Gap {
     time: Unobserved,
+    /// Central has answered a report that named this gap.
     is_told: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 enum State {
-    /// This data folder's gateway has never listened.
+    /// No gateway has ever listened with this data folder.
     #[default]
     New,
     Listening {
@@ -35,18 +38,20 @@ enum State {
     NotListening {
         since: Time,
     },
+    /// The gateway is shutting down in good order.
     Stopped {
         since: Time,
     },
 }
 
-impl Listening {
-    /// Whether the gateway's last life ended in a way that does not say when.
+impl ListeningHistory {
+    /// Returns whether the history does not say when the gateway stopped listening, as after a crash.
     pub fn has_no_end(&self) -> bool {
         matches!(self.state, State::New | State::Listening { .. })
     }
 
-    /// The gateway has started. `last_activity` is the latest time that its spool and journals reach.
+    /// The gateway has started, and does not listen yet. `last_activity` is the latest time that its
+    /// spool and journals reach.
     pub fn handle_start(&mut self, last_activity: Option<Time>) {
         let since = match self.state {
             State::New => last_activity,
@@ -56,6 +61,7 @@ impl Listening {
         self.state = since.map_or(State::New, |since| State::NotListening { since });
     }
 
+    /// The gateway has begun to take its devices' messages, which ends any gap.
     pub fn handle_listening(&mut self, now: Time) {
         let from = match self.state {
             State::Listening { .. } | State::Stopped { .. } => return,
@@ -66,7 +72,7 @@ impl Listening {
         self.state = State::Listening { since: now };
     }
 
-    /// Nothing has been heard from the devices' broker after `since`.
+    /// The gateway may miss what its devices have published after `since`.
     pub fn handle_not_listening(&mut self, since: Time) {
         match self.state {
             State::NotListening { .. } | State::Stopped { .. } => return,
@@ -76,26 +82,28 @@ impl Listening {
         self.state = State::NotListening { since };
     }
 
-    /// The first subscription is late. On an empty data folder, only the first report can name the time before it.
+    /// The first subscription is late, so the first report will go out before it. With an empty data
+    /// folder only that report can tell central of the time before the start, so that gap is recorded now.
     pub fn handle_late(&mut self, now: Time) {
         if self.state == State::New {
             self.handle_not_listening(now);
         }
     }
 
-    /// Central is told that the gateway stops, so this is only for the next start.
+    /// The gateway is shutting down. Central is told so directly, and this only marks where the gap
+    /// begins that the next start will report.
     pub fn handle_stop(&mut self, now: Time) {
         if let State::Listening { .. } = self.state {
             self.state = State::Stopped { since: now };
         }
     }
 
-    /// Rises whenever there is news for central.
+    /// Returns a number that rises whenever there is news for central.
     pub fn changes(&self) -> u64 {
         self.changes
     }
 
-    /// Returns the times for a report. A full one repeats those that central has been told of.
+    /// Returns the unobserved times for a report. A full report repeats those that central has been told of.
     pub fn report(&self, is_full: bool) -> Vec<Unobserved> {
         let ended = self.gaps.iter().filter(|gap| is_full || !gap.is_told).map(|gap| gap.time);
         let lasting = match self.state {
@@ -105,12 +113,19 @@ impl Listening {
         ended.chain(lasting).collect()
     }
 
+    /// Central has answered a report that named `times`.
     pub fn handle_told(&mut self, times: &[Unobserved]) {
-        self.gaps.iter_mut().for_each(|gap| gap.is_told |= times.contains(&gap.time));
-        // Central has worked out the ends of one that has no start or runs backwards. Later it would do so wrongly.
+        for gap in &mut self.gaps {
+            if times.contains(&gap.time) {
+                gap.is_told = true;
+            }
+        }
+        // Central works out for itself the ends of a gap that has no start or runs backwards. It would
+        // get them wrong if it were told again later, so such a gap is told only once.
         self.gaps.retain(|gap| !gap.is_told || (gap.time.from.is_some() && gap.time.from <= gap.time.to));
     }
 
+    /// Returns the condition to show to an operator while the gateway is not listening.
     pub fn condition(&self) -> Option<Condition> {
         matches!(self.state, State::NotListening { .. }).then(|| {
             let message = "the gateway is not subscribed at the devices' broker, so readings may be missed";
@@ -128,9 +143,10 @@ impl Listening {
             self.gaps.remove(oldest_told);
             return;
         }
-        // Joining the two that are closest claims the least time wrongly.
+        // Joining the two gaps that are closest marks the least time as unobserved that was not.
         let distance = |&later: &usize| {
-            let (end, start) = (self.gaps[later - 1].time.to, self.gaps[later].time.from);
+            let end = self.gaps[later - 1].time.to;
+            let start = self.gaps[later].time.from;
             end.zip(start).map_or(u64::MAX, |(end, start)| start.abs_diff(end))
         };
         if let Some(later) = (1..self.gaps.len()).min_by_key(distance) {
@@ -145,7 +161,7 @@ mod tests {
 
     #[test]
     fn a_broker_that_comes_and_goes_leaves_few_gaps_that_cover_every_absence() {
-        let mut listening = Listening::default();
+        let mut listening = ListeningHistory::default();
         listening.handle_listening(0);
         let absences: Vec<_> = (1..200).map(|turn| turn * turn * 10..turn * turn * 10 + 5).collect();
         for absence in &absences {

@@ -1,0 +1,45 @@
+//! Thins a stream whose journal would otherwise overflow, by keeping one message in k on each topic.
+
+use std::collections::HashMap;
+use std::hash::BuildHasher;
+
+/// Thinning begins, with k = 2, when this fraction of the journal is not merged.
+const START_FILL: f64 = 0.75;
+/// With each further fraction of this size, k doubles.
+const FILL_PER_DOUBLING: f64 = 0.025;
+const MAX_DOUBLINGS: u32 = 10;
+/// Past this many topics the counts start again, which keeps more messages, never fewer.
+const MAX_TOPICS: usize = 100_000;
+
+/// Counts each topic apart, so that no device is silenced by the rhythm of the others.
+#[derive(Default)]
+pub(crate) struct Decimator {
+    /// The messages seen while thinning, by a hash of their topic.
+    seen: HashMap<u64, u16>,
+}
+
+impl Decimator {
+    /// Returns k for a journal of which the fraction `fill` is not merged.
+    pub fn keep_one_in(fill: f64) -> u16 {
+        if fill < START_FILL {
+            return 1;
+        }
+        let doublings = ((fill - START_FILL) / FILL_PER_DOUBLING) as u32;
+        2 << doublings.min(MAX_DOUBLINGS)
+    }
+
+    /// Counts a message on `topic`, and returns whether to keep it.
+    pub fn keeps(&mut self, topic: &str, keep_one_in: u16) -> bool {
+        // Only Sparkplug's data messages are thinned, as they cannot be read without its birth messages.
+        if keep_one_in == 1 || (topic.starts_with("spBv1.0/") && !topic.contains("DATA/")) {
+            return true;
+        }
+        if self.seen.len() >= MAX_TOPICS {
+            self.seen.clear();
+        }
+        let seen = self.seen.entry(self.seen.hasher().hash_one(topic)).or_default();
+        let is_kept = seen.is_multiple_of(keep_one_in);
+        *seen = seen.wrapping_add(1);
+        is_kept
+    }
+}

@@ -1,0 +1,164 @@
+//! What a worker does when its module fails. The open slice is then run again, so nothing is lost.
+//!
+//! The worker replays parts of the slice to find the cause. A message that the module fails on is
+//! *quarantined*: set aside in the spool, and counted in the ledger. A deployed module that fails too
+//! often, or without any message, is rolled back. The built-in module has nothing to be rolled back
+//! to, so the worker replaces its carried state or avoids the kind of cut that fails.
+
+use anyhow::{Result, bail};
+use weir_cdm::frame::Catalogue;
+
+use super::Worker;
+use crate::host::Fault;
+use crate::journal::{Ahead, Reader, Record};
+use crate::replay::{ReplayError, SliceEnd, replay_slice};
+use crate::spool::Checkpoint;
+
+/// A deployed module is rolled back if it fails on this many messages with no good one between them.
+const MAX_FAILURES_IN_A_ROW: u32 = 3;
+/// It is also rolled back after more than this many in one slice, as finding each takes several replays.
+const MAX_FAILURES_PER_SLICE: usize = 20;
+
+/// Counts the messages in a row that a module has failed on, across slices.
+#[derive(Default)]
+pub(super) struct FailureCounter {
+    in_a_row: u32,
+    /// The messages of committed slices that were not quarantined.
+    taken: u64,
+    /// How many messages the module had taken, committed or not, when it last failed.
+    taken_at_last_failure: u64,
+}
+
+impl FailureCounter {
+    pub fn handle_commit(&mut self, taken: u64) {
+        self.taken += taken;
+    }
+
+    /// Counts a failure after `taken_of_slice` good messages of the open slice. Returns the failures in a row.
+    fn count(&mut self, taken_of_slice: u64) -> u32 {
+        let taken = self.taken + taken_of_slice;
+        self.in_a_row = if taken == self.taken_at_last_failure { self.in_a_row + 1 } else { 1 };
+        self.taken_at_last_failure = taken;
+        self.in_a_row
+    }
+}
+
+impl Worker {
+    /// Removes the cause of `fault`. `offered_to` is the position up to which the module had been
+    /// offered the open slice.
+    pub(super) fn recover(&mut self, fault: &Fault, offered_to: u64) -> Result<()> {
+        let is_built_in = self.modules.unless_built_in(self.checkpoint.module).is_none();
+        let run = self.runs[0];
+        tracing::error!("the module failed on stream {}: {fault}", self.stream.name);
+        if self.fails_before(run.position)? {
+            // Even an empty slice fails, so no message is the cause.
+            return if is_built_in { self.rebuild_state(fault) } else { self.roll_back_module(fault) };
+        }
+        if !self.fails_before(offered_to)? {
+            // Only a periodic cut fails, which the built-in module can do without.
+            self.must_flush = is_built_in;
+            return if is_built_in { Ok(()) } else { self.roll_back_module(fault) };
+        }
+        let culprit = self.bisect(run.position, offered_to)?;
+        let messages_before = self.stream.journal.messages_in(run.run, run.position..culprit);
+        let in_a_row = self.failures.count(messages_before.saturating_sub(self.quarantine.len() as u64));
+        let is_module_at_fault =
+            in_a_row >= MAX_FAILURES_IN_A_ROW || self.quarantine.len() >= MAX_FAILURES_PER_SLICE;
+        if is_module_at_fault && !is_built_in {
+            return self.roll_back_module(fault);
+        }
+        if !is_built_in {
+            self.status.trap = Some(fault.to_string());
+        }
+        self.quarantine_message(culprit, fault)
+    }
+
+    fn roll_back_module(&self, fault: &Fault) -> Result<()> {
+        self.modules.reject(self.checkpoint.module, &self.stream.name, fault)
+    }
+
+    /// Returns the position of the record that the module fails on, given an end of the slice at
+    /// which it does not fail and one at which it does.
+    fn bisect(&self, mut sound: u64, mut failing: u64) -> Result<u64> {
+        while failing - sound > 1 {
+            let middle = sound.midpoint(failing);
+            if self.fails_before(middle)? {
+                failing = middle;
+            } else {
+                sound = middle;
+            }
+        }
+        Ok(sound)
+    }
+
+    /// Returns whether the module fails on the open slice if that is flushed at position `end`.
+    fn fails_before(&self, end: u64) -> Result<bool> {
+        let mut catalogue = self.spool.catalogue(&self.stream.name, self.generation)?;
+        let run = self.runs[0];
+        let outcome = self.begin_slice(&self.checkpoint, run).and_then(|mut slice| {
+            slice.run_to(end, &self.quarantine)?;
+            slice.cut(SliceEnd { watermark: run.watermark, periodic: false, last: false }, &mut catalogue)?;
+            Ok(())
+        });
+        match outcome {
+            Ok(()) => Ok(false),
+            Err(ReplayError::Fault(_)) => Ok(true),
+            Err(ReplayError::Storage(error)) => Err(error),
+        }
+    }
+
+    fn quarantine_message(&mut self, position: u64, fault: &Fault) -> Result<()> {
+        let mut reader = Reader::new(self.stream.journal.clone(), self.runs[0].run, position);
+        if reader.peek()? == Ahead::Records
+            && let Some((Record::Message { topic, payload, arrival, .. }, _)) = reader.records().next()
+        {
+            tracing::error!("a message on {topic:?} is quarantined in the spool");
+            self.stream.add_notice(topic, &format!("quarantined: {fault}"), Some(payload));
+            self.spool.quarantine(&self.stream.name, arrival, topic, payload, &fault.0)?;
+            self.quarantine.insert(position);
+        }
+        Ok(())
+    }
+
+    /// Replaces a carried state that the built-in module cannot use, and begins a new catalogue.
+    fn rebuild_state(&mut self, fault: &Fault) -> Result<()> {
+        if self.checkpoint.state.is_empty() {
+            bail!("stream {} cannot run even with no carried state: {fault}", self.stream.name);
+        }
+        let rebuilt = self.replay_previous_slice()?;
+        tracing::error!(
+            "the carried state of stream {} is unusable, and is {}",
+            self.stream.name,
+            if rebuilt.is_some() { "rebuilt from the journal" } else { "begun anew" }
+        );
+        self.stream.add_notice("", "the carried state was unusable and has been replaced", None);
+        self.checkpoint.state = rebuilt.unwrap_or_default();
+        self.generation = self.random.u32(..);
+        Ok(())
+    }
+
+    /// Returns the state that the slice before the open one leaves, which brings back the readings
+    /// that it held over. Returns `None` if that slice cannot be replayed.
+    fn replay_previous_slice(&mut self) -> Result<Option<Vec<u8>>> {
+        let run = self.runs[0];
+        let module = self.modules.get(&self.checkpoint.module)?;
+        let Some((mut previous, _)) = self.spool.newest_slice(&self.stream.name)? else { return Ok(None) };
+        if previous.slice.run != run.run || previous.slice.positions().end != run.position {
+            return Ok(None);
+        }
+        previous.generation = self.random.u32(..);
+        // The state that the previous slice started from may be unusable too.
+        for state in [previous.checkpoint.state.clone(), Vec::new()] {
+            previous.checkpoint = Checkpoint { state, ..self.checkpoint.clone() };
+            let limits = self.modules.limits();
+            let outcome =
+                replay_slice(&module, limits, &self.stream.journal, &previous, &mut Catalogue::default());
+            if let Ok(Some(output)) = outcome
+                && output.state.is_some()
+            {
+                return Ok(output.state);
+            }
+        }
+        Ok(None)
+    }
+}
