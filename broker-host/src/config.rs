@@ -1,14 +1,18 @@
-//! `gateway.toml`.
+//! Reads and checks `gateway.toml`.
+//!
+//! The structs mirror the file's tables. What a running gateway can change is gathered into [`Settings`].
+//! A struct's `expecting` attribute is how error messages name its table.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 use weir_cdm::frame::MAX_FRAME_BYTES;
 use weir_cdm::policy::Policy;
 use weir_cdm::settings;
-use weir_cdm::time::{HOUR, MILLISECOND, SECOND};
+use weir_cdm::time::{HOUR, MILLISECOND, SECOND, to_nanos};
 use weir_cdm::topic::check_name;
 use weir_cdm::units::{Budget, Cores, Size, Span};
 use weir_mqtt::tls::TlsFiles;
@@ -16,47 +20,54 @@ use weir_mqtt::{BrokerUrl, BrokerUrls, Secret, SecretSource};
 
 use crate::host::Limits;
 use crate::modules::TrustedKey;
+use crate::policy_text::{PolicyText, check_live};
+use crate::settings::{LinkTimers, Settings};
 use crate::shedding::LoadLimits;
-use crate::stream::PolicyText;
-use crate::{Settings, Upkeep};
 
-const MOST_STREAMS: usize = 256;
-const LARGEST_PAYLOAD: Size = Size(16 << 20);
-const MIN_FRAME_LIMIT: usize = 1_000;
-const SMALLEST_JOURNAL: u64 = 1_000_000;
-const SMALLEST_SPOOL: Size = Size(10_000);
+const MAX_STREAMS: usize = 256;
+/// The highest `local.max_payload`.
+const MAX_PAYLOAD_BYTES: usize = 16 << 20;
+/// The lowest `uplink.max_frame`.
+const MIN_FRAME_LIMIT_BYTES: usize = 1_000;
+/// The least journal that each stream needs.
+const MIN_JOURNAL_BYTES: u64 = 1_000_000;
+const MIN_SPOOL_SIZE: Size = Size(10_000);
+/// The default `journal.max_size` for a journal in memory.
+const DEFAULT_MEMORY_JOURNAL_BYTES: u64 = 32_000_000;
 
+/// A gateway's config file.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
-    pub id: String,
-    pub data_dir: PathBuf,
-    /// Serves `/healthz` and `/metrics`.
-    pub http: Option<SocketAddr>,
-    pub local: Local,
-    pub uplink: Uplink,
+    pub(crate) id: String,
+    pub(crate) data_dir: PathBuf,
+    /// The address at which to serve `/healthz` and `/metrics`.
+    pub(crate) http: Option<SocketAddr>,
+    pub(crate) local: LocalConfig,
+    pub(crate) uplink: UplinkConfig,
     #[serde(default)]
-    pub journal: Journal,
+    pub(crate) journal: JournalConfig,
     #[serde(default)]
-    pub spool: Spool,
+    spool: SpoolConfig,
     #[serde(default)]
-    pub module: Module,
+    pub(crate) module: ModuleConfig,
     #[serde(default)]
-    limits: Load,
-    /// Read as policies too, so that a mistake is shown with its line in this file.
+    limits: LimitsConfig,
+    /// Modules are given each `[[stream]]` table as text. The tables are parsed here as well, so that a
+    /// mistake is shown with its line in the config file.
     #[serde(default)]
     stream: Vec<Policy>,
     #[serde(skip)]
     pub settings: Settings,
-    /// Where relative paths start.
+    /// The folder that relative paths start from.
     #[serde(skip)]
-    pub folder: PathBuf,
+    pub(crate) folder: PathBuf,
 }
 
-/// The devices' broker: embedded with `listen`, or an existing one with `url`.
+/// `[local]`, the devices' broker: an embedded one with `listen`, or an existing one with `url`.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Local {
+#[serde(deny_unknown_fields, expecting = "struct Local")]
+pub(crate) struct LocalConfig {
     pub listen: Option<SocketAddr>,
     pub url: Option<BrokerUrl>,
     pub username: Option<String>,
@@ -67,9 +78,10 @@ pub struct Local {
     pub max_payload: Option<Size>,
 }
 
+/// `[uplink]`, the connection to central's broker.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Uplink {
+#[serde(deny_unknown_fields, expecting = "struct Uplink")]
+pub(crate) struct UplinkConfig {
     pub url: BrokerUrls,
     pub username: Option<String>,
     pub password: Option<SecretSource>,
@@ -79,61 +91,66 @@ pub struct Uplink {
     pub keep_alive: Span,
     #[serde(default = "default_max_backoff")]
     pub max_backoff: Span,
-    /// Connects this often, sends what there is and hangs up, instead of staying connected.
+    /// If set, the gateway connects this often, sends what it has and disconnects.
     pub connect_every: Option<Span>,
     pub budget: Option<Budget>,
     /// A larger frame is sent in pieces.
     pub max_frame: Option<Size>,
 }
 
-/// Past these the gateway sheds load.
+fn default_keep_alive() -> Span {
+    Span::from_nanos(to_nanos(LinkTimers::default().keep_alive))
+}
+
+fn default_max_backoff() -> Span {
+    Span::from_nanos(to_nanos(LinkTimers::default().max_backoff))
+}
+
+/// `[limits]`, beyond which the gateway sheds load.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Load {
+#[serde(deny_unknown_fields, expecting = "struct Load")]
+struct LimitsConfig {
     cpu: Option<Cores>,
     memory: Option<Size>,
     lag: Option<Span>,
 }
 
-fn default_keep_alive() -> Span {
-    Span::from_nanos(Upkeep::default().keep_alive)
-}
-
-fn default_max_backoff() -> Span {
-    Span::from_nanos(Upkeep::default().max_backoff)
-}
-
+/// `[journal]`, the log of raw messages.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Journal {
+#[serde(deny_unknown_fields, expecting = "struct Journal")]
+pub(crate) struct JournalConfig {
     #[serde(default)]
     pub sync: Durability,
     max_size: Option<Size>,
 }
 
+/// When the journal reaches the disk.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Durability {
-    /// Synced each second.
+pub(crate) enum Durability {
+    /// It is synced each second.
     #[default]
     Second,
-    /// Synced before every acknowledgement.
+    /// It is synced before every acknowledgement to a device.
     Always,
-    /// Never on disk.
+    /// It is never on disk.
     Memory,
 }
 
+/// `[spool]`, the store of frames.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Spool {
+#[serde(deny_unknown_fields, expecting = "struct Spool")]
+struct SpoolConfig {
     max_size: Option<Size>,
 }
 
+/// `[module]`, where relay modules may come from and what they may use.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Module {
-    /// Watched: a change is tried and swapped in.
+#[serde(deny_unknown_fields, expecting = "struct Module")]
+pub(crate) struct ModuleConfig {
+    /// A module file to watch. When it changes, the new module is tried and swapped in.
     pub file: Option<PathBuf>,
+    /// The keys whose signature lets central deploy a module.
     #[serde(default)]
     trusted_keys: Vec<TrustedKey>,
     max_memory: Option<Size>,
@@ -145,6 +162,7 @@ impl Config {
         weir_service::load_config(path, |bytes, folder| Self::parse(&settings::file_text(bytes)?, folder))
     }
 
+    /// Parses and checks a config file's text. Relative paths in it start from `folder`.
     pub fn parse(text: &str, folder: &Path) -> Result<Self> {
         let mut config: Self = settings::parse(text)?;
         config.folder = folder.into();
@@ -161,30 +179,32 @@ impl Config {
                 .and_then(|stream| check_live(&stream.policy).map(|()| stream));
             streams.push(stream.with_context(|| format!("stream {:?}", policy.name))?);
         }
-        let usual = Settings::default();
-        let usual_journal =
-            if self.journal.sync == Durability::Memory { 32_000_000 } else { usual.journal_size };
+        let defaults = Settings::default();
+        let default_journal_size = match self.journal.sync {
+            Durability::Memory => DEFAULT_MEMORY_JOURNAL_BYTES,
+            Durability::Second | Durability::Always => defaults.journal_size,
+        };
         Ok(Settings {
             streams,
-            journal_size: self.journal.max_size.map_or(usual_journal, |size| size.0),
-            spool_size: self.spool.max_size.map_or(usual.spool_size, |size| size.0),
-            max_payload: self.local.max_payload.map_or(usual.max_payload, |size| size.0 as usize),
-            max_frame: self.uplink.max_frame.map_or(usual.max_frame, |size| size.0 as usize),
+            journal_size: self.journal.max_size.map_or(default_journal_size, |size| size.0),
+            spool_size: self.spool.max_size.map_or(defaults.spool_size, |size| size.0),
+            max_payload: self.local.max_payload.map_or(defaults.max_payload, |size| size.0 as usize),
+            max_frame: self.uplink.max_frame.map_or(defaults.max_frame, |size| size.0 as usize),
             module_limits: Limits {
-                memory: self.module.max_memory.map_or(usual.module_limits.memory, |size| size.0 as usize),
-                time: self.module.max_time.map_or(usual.module_limits.time, Span::duration),
+                memory: self.module.max_memory.map_or(defaults.module_limits.memory, |size| size.0 as usize),
+                time: self.module.max_time.map_or(defaults.module_limits.time, Span::duration),
             },
             trusted_keys: self.module.trusted_keys.clone(),
             budget: self.uplink.budget,
-            upkeep: Upkeep {
-                keep_alive: self.uplink.keep_alive.nanos(),
-                max_backoff: self.uplink.max_backoff.nanos(),
-                connect_every: self.uplink.connect_every.map(Span::nanos),
+            link_timers: LinkTimers {
+                keep_alive: self.uplink.keep_alive.duration(),
+                max_backoff: self.uplink.max_backoff.duration(),
+                connect_every: self.uplink.connect_every.map(Span::duration),
             },
             load_limits: LoadLimits {
                 cpu: self.limits.cpu.map(|cores| cores.0),
                 memory: self.limits.memory.map(|size| size.0),
-                lag: self.limits.lag.map_or(usual.load_limits.lag, Span::nanos),
+                lag: self.limits.lag.map_or(defaults.load_limits.lag, Span::duration),
             },
         })
     }
@@ -193,8 +213,8 @@ impl Config {
         check_name("a gateway's id", &self.id).map_err(|error| anyhow!(error))?;
         let Settings { streams, journal_size, spool_size, max_payload, module_limits, .. } = &self.settings;
         ensure!(
-            (1..=MOST_STREAMS).contains(&streams.len()),
-            "a gateway needs 1 to {MOST_STREAMS} [[stream]] tables, each with a name and a topic"
+            (1..=MAX_STREAMS).contains(&streams.len()),
+            "a gateway needs 1 to {MAX_STREAMS} [[stream]] tables, each with a name and a topic"
         );
         for (index, stream) in streams.iter().enumerate() {
             let name = &stream.policy.name;
@@ -218,23 +238,23 @@ impl Config {
             "in [local], the embedded broker needs a password beside the username"
         );
         ensure!(
-            (MIN_FRAME_LIMIT..=MAX_FRAME_BYTES).contains(&self.settings.max_frame),
+            (MIN_FRAME_LIMIT_BYTES..=MAX_FRAME_BYTES).contains(&self.settings.max_frame),
             "uplink.max_frame must be from 1kB to 16MiB"
         );
         ensure!(
-            self.local.max_connections.is_none_or(|most| (1..=100_000).contains(&most)),
+            self.local.max_connections.is_none_or(|limit| (1..=100_000).contains(&limit)),
             "local.max_connections must be from 1 to 100000"
         );
         ensure!(
-            (1..=LARGEST_PAYLOAD.0).contains(&(*max_payload as u64)),
+            (1..=MAX_PAYLOAD_BYTES).contains(max_payload),
             "local.max_payload must be from 1 byte to 16 MiB"
         );
-        let least = SMALLEST_JOURNAL.max(4 * *max_payload as u64) * streams.len() as u64;
+        let min_journal_size = MIN_JOURNAL_BYTES.max(4 * *max_payload as u64) * streams.len() as u64;
         ensure!(
-            *journal_size >= least,
-            "journal.max_size must be at least {least} bytes for these streams and this max_payload"
+            *journal_size >= min_journal_size,
+            "journal.max_size must be at least {min_journal_size} bytes for these streams and this max_payload"
         );
-        ensure!(*spool_size >= SMALLEST_SPOOL.0, "spool.max_size must be at least {SMALLEST_SPOOL}");
+        ensure!(*spool_size >= MIN_SPOOL_SIZE.0, "spool.max_size must be at least {MIN_SPOOL_SIZE}");
         ensure!(
             (5 * SECOND..=18 * HOUR).contains(&self.uplink.keep_alive.nanos()),
             "uplink.keep_alive must be from 5s to 18h"
@@ -243,20 +263,19 @@ impl Config {
             self.uplink.max_backoff.nanos() >= 100 * MILLISECOND,
             "uplink.max_backoff must be at least 100ms"
         );
-        self.uplink
-            .budget
-            .map_or(Ok(()), Budget::check_for_a_gateway)
-            .map_err(|error| anyhow!("uplink.budget: {error}"))?;
+        if let Some(budget) = self.uplink.budget {
+            budget.check_for_a_gateway().map_err(|error| anyhow!("uplink.budget: {error}"))?;
+        }
         let LoadLimits { memory, lag, .. } = self.settings.load_limits;
         ensure!(memory.is_none_or(|bytes| bytes >= 48_000_000), "limits.memory must be at least 48MB");
-        ensure!(lag >= 500 * MILLISECOND, "limits.lag must be at least 500ms");
+        ensure!(lag >= Duration::from_millis(500), "limits.lag must be at least 500ms");
         ensure!(module_limits.memory >= 32 << 20, "module.max_memory must be at least 32MiB");
         ensure!(module_limits.time.as_millis() >= 500, "module.max_time must be at least 500ms");
         Ok(())
     }
 }
 
-/// Returns the user name with its password, which is empty if there is none.
+/// Returns the user name and its password, which is empty if none is set. Returns `None` without a user name.
 pub(crate) fn read_login(
     username: Option<&String>,
     password: Option<&SecretSource>,
@@ -264,12 +283,4 @@ pub(crate) fn read_login(
 ) -> Result<Option<(String, Secret)>> {
     let password = password.map_or(Ok(Secret::new("")), |source| source.read(folder))?;
     Ok(username.map(|username| (username.clone(), password)))
-}
-
-/// Refuses the keys that only a drill-down may use.
-pub(crate) fn check_live(policy: &Policy) -> Result<()> {
-    if policy.only_series.is_some() {
-        bail!("only_series is for drill-downs, and would leave every other series unsent");
-    }
-    Ok(())
 }

@@ -1,4 +1,6 @@
-//! A folder of files, on disk or in memory.
+//! A flat folder of files, on disk or in memory, in which the gateway keeps its journals and modules.
+//!
+//! The traits let simulations run without a file system, and let tests inject a full or faulty disk.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -9,14 +11,17 @@ use std::sync::{Arc, Mutex};
 
 use crate::lock;
 
+/// A folder without subfolders.
 pub trait Disk: Send + Sync {
-    /// The name and length of each file whose name begins with `prefix`, sorted by name.
+    /// Returns the name and the length in bytes of each file whose name begins with `prefix`, sorted by name.
     fn list(&self, prefix: &str) -> io::Result<Vec<(String, u64)>>;
-    /// An empty file, whose name survives a power cut.
+    /// Creates an empty file in place of any of that name. The name survives a power cut.
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>>;
+    /// Opens an existing file for reading and writing.
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>>;
     fn remove(&self, name: &str) -> io::Result<()>;
 
+    /// Returns a file's whole content.
     fn read(&self, name: &str) -> io::Result<Vec<u8>> {
         let file = self.open(name)?;
         let mut bytes = vec![0; file.length()? as usize];
@@ -24,6 +29,7 @@ pub trait Disk: Send + Sync {
         Ok(bytes)
     }
 
+    /// Creates or replaces a file, and syncs it. A crash may leave it half written.
     fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
         let file = self.create(name)?;
         file.write_at(0, bytes)?;
@@ -31,21 +37,24 @@ pub trait Disk: Send + Sync {
     }
 }
 
+/// An open file. It has no cursor, so several threads can use it at once.
 pub trait File: Send + Sync {
     fn length(&self) -> io::Result<u64>;
-    /// Fills the whole buffer.
+    /// Fills the whole buffer, and fails if the file ends first.
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     fn truncate(&self, length: u64) -> io::Result<()>;
+    /// Makes what has been written survive a power cut.
     fn sync(&self) -> io::Result<()>;
 
-    /// Whether its name has been removed while it is open.
+    /// Returns whether the file has been deleted while open, so that writes to it would be lost.
     fn is_removed(&self) -> bool {
         false
     }
 }
 
-pub struct Folder(PathBuf);
+/// A folder in the file system.
+pub(crate) struct Folder(PathBuf);
 
 impl Folder {
     pub fn create(path: PathBuf) -> io::Result<Self> {
@@ -68,7 +77,7 @@ impl Disk for Folder {
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
-        // Somebody may have removed it to free the disk.
+        // Somebody may have removed the folder to free disk space.
         fs::create_dir_all(&self.0)?;
         let file =
             fs::File::options().read(true).write(true).create(true).truncate(true).open(self.0.join(name))?;
@@ -111,6 +120,7 @@ impl File for fs::File {
     }
 }
 
+/// A folder in memory.
 #[derive(Default)]
 pub struct Memory(Mutex<BTreeMap<String, Arc<Mutex<Vec<u8>>>>>);
 
@@ -153,7 +163,8 @@ impl File for Mutex<Vec<u8>> {
     }
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        let (mut content, start) = (lock(self), offset as usize);
+        let mut content = lock(self);
+        let start = offset as usize;
         let length = content.len().max(start + bytes.len());
         content.resize(length, 0);
         content[start..start + bytes.len()].copy_from_slice(bytes);

@@ -1,62 +1,98 @@
-//! Metered bytes against one budget, window after window.
+//! Counts metered bytes against one budget, window after window.
+//!
+//! A window is the day or month for which a budget's bytes have to last. The gateway's clock may be unset
+//! or may step, and neither must earn it a fresh budget.
 
 use serde::{Deserialize, Serialize};
 use weir_cdm::control::{Grant, Spending};
 use weir_cdm::time::{SECOND, Time};
 
-/// A clock before 2020 has not been set yet.
-const EARLIEST_BELIEVED: Time = 1_577_836_800 * SECOND;
+/// The start of 2020. A clock that shows an earlier time has not been set yet.
+const MIN_PLAUSIBLE_TIME: Time = 1_577_836_800 * SECOND;
 
+/// One budget's current window, and what has been spent in it. The spool stores it by its field names.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Account {
     pub grant: Grant,
+    /// The start of the current window.
     start: Time,
+    /// The end of the current window.
     end: Time,
     /// When counting began in this window.
     since: Time,
+    /// The bytes spent in this window.
     pub spent: u64,
-    /// The start of the window that the clock last stepped back from.
-    left: Option<Time>,
+    /// The start of the window that the clock has stepped back from, if it has.
+    #[serde(rename = "left")]
+    stepped_back_from: Option<Time>,
 }
 
 impl Account {
+    /// Opens an account in the window that holds `now`.
     pub fn open(grant: Grant, now: Time) -> Self {
         let window = grant.budget.window(now);
-        let mut account =
-            Self { grant, start: window.start, end: window.end, since: now, spent: 0, left: None };
-        account.change(grant, now);
+        let mut account = Self {
+            grant,
+            start: window.start,
+            end: window.end,
+            since: now,
+            spent: 0,
+            stepped_back_from: None,
+        };
+        account.set_grant(grant, now);
         account
     }
 
-    /// With one window, from 0 to `length`.
-    pub fn once(grant: Grant, length: i64) -> Self {
-        Self { grant, start: 0, end: length, since: 0, spent: 0, left: None }
+    /// Opens an account with a single window, which runs from time 0 to `end`.
+    pub fn once(grant: Grant, end: Time) -> Self {
+        Self { grant, start: 0, end, since: 0, spent: 0, stepped_back_from: None }
     }
 
-    /// What was spent stays spent, even if windows now begin on another day.
-    pub fn change(&mut self, grant: Grant, now: Time) {
+    /// Changes the budget. What was spent stays spent even if windows begin on another day from here on,
+    /// unless the new window is shorter than the one in which the bytes were counted.
+    pub fn set_grant(&mut self, grant: Grant, now: Time) {
         if grant.budget.renewal != self.grant.budget.renewal {
             let window = grant.budget.window(now);
-            self.spent *= u64::from(self.end - self.start <= window.end - window.start);
-            (self.start, self.end, self.since) = (window.start, window.end, now);
+            if window.end - window.start < self.end - self.start {
+                self.spent = 0;
+            }
+            self.start = window.start;
+            self.end = window.end;
+            self.since = now;
         }
         self.grant = grant;
-        let reported = grant.quota.filter(|quota| quota.window == self.start).map_or(0, |quota| quota.spent);
-        self.spent = self.spent.max(reported);
-    }
-
-    /// Moves to the window that holds `now`. Only a step forward to a new one earns a new budget.
-    pub fn renew(&mut self, now: Time) {
-        if now >= self.end || (EARLIEST_BELIEVED..self.start).contains(&now) {
-            let window = self.grant.budget.window(now);
-            self.spent *= u64::from(now < self.end || self.left == Some(window.start));
-            self.left = (now < self.end).then(|| self.left.unwrap_or(self.start));
-            self.since = if self.end <= EARLIEST_BELIEVED { now } else { window.start };
-            (self.start, self.end) = (window.start, window.end);
+        // Central remembers what was spent even if the gateway has lost its spool.
+        if let Some(quota) = grant.quota
+            && quota.window == self.start
+        {
+            self.spent = self.spent.max(quota.spent);
         }
     }
 
-    pub fn having_spent(self, spent: u64) -> Self {
+    /// Moves to the window that holds `now`. Only a step forward to a new window earns a new budget.
+    pub fn renew(&mut self, now: Time) {
+        let has_ended = now >= self.end;
+        let has_stepped_back = (MIN_PLAUSIBLE_TIME..self.start).contains(&now);
+        if !has_ended && !has_stepped_back {
+            return;
+        }
+        let window = self.grant.budget.window(now);
+        if has_ended {
+            let is_return = self.stepped_back_from == Some(window.start);
+            if !is_return {
+                self.spent = 0;
+            }
+            self.stepped_back_from = None;
+        } else {
+            self.stepped_back_from.get_or_insert(self.start);
+        }
+        let was_clock_unset = self.end <= MIN_PLAUSIBLE_TIME;
+        self.since = if was_clock_unset { now } else { window.start };
+        self.start = window.start;
+        self.end = window.end;
+    }
+
+    pub fn with_spent(self, spent: u64) -> Self {
         Self { spent, ..self }
     }
 
@@ -64,27 +100,32 @@ impl Account {
         Spending { window: self.start, limit: self.grant.limit(self.start), spent: self.spent }
     }
 
-    pub fn time_left(&self, now: Time) -> i64 {
+    /// Returns the time to the window's end. It is at least 1, so that it can be divided by.
+    pub fn nanos_left(&self, now: Time) -> i64 {
         (self.end - now.clamp(self.start, self.end)).max(1)
     }
 
-    /// What frames may still be planned for. A budget that began late in its window is cut to fit.
+    /// Returns the bytes that may still be planned for frames, which is negative if they are overspent.
+    /// A budget that began late in its window is reduced in proportion, unless central has set a quota.
     pub fn unplanned(&self) -> f64 {
         let has_quota = self.grant.quota.is_some_and(|quota| quota.window == self.start);
-        let part = if has_quota { 1.0 } else { self.part_left(self.since) };
-        Spending::plannable(self.spending().limit) * part - self.spent as f64
+        let fraction = if has_quota { 1.0 } else { self.fraction_left(self.since) };
+        Spending::plannable(self.spending().limit) * fraction - self.spent as f64
     }
 
-    /// What may be sent now. A reserve is let out over the window, so that a gateway which has run
-    /// dry can still call in. The last of it covers what is under way when the link is closed.
+    /// Returns the bytes that may be sent now, which is the limit less what is spent and two reserves.
+    /// One reserve is released over the window, so that a gateway which has spent the rest can still
+    /// connect now and then. The other covers what is in flight when the link is closed.
     pub fn room(&self, now: Time) -> i64 {
         let limit = self.spending().limit as f64;
-        let reserve = (limit / 200.0).max(2_000.0) + limit / 40.0 * self.part_left(now);
-        (limit - reserve) as i64 - self.spent.min(1 << 62) as i64
+        let closing_reserve = (limit / 200.0).max(2_000.0);
+        let unreleased_reserve = limit / 40.0 * self.fraction_left(now);
+        (limit - (closing_reserve + unreleased_reserve)) as i64 - self.spent.min(1 << 62) as i64
     }
 
-    fn part_left(&self, from: Time) -> f64 {
-        self.time_left(from) as f64 / (self.end - self.start).max(1) as f64
+    /// Returns the fraction of the window that lies after `from`.
+    fn fraction_left(&self, from: Time) -> f64 {
+        self.nanos_left(from) as f64 / (self.end - self.start).max(1) as f64
     }
 }
 
@@ -96,8 +137,9 @@ mod tests {
 
     #[test]
     fn a_clock_that_steps_back_and_is_set_right_earns_nothing() {
-        let (grant, today) = (Grant { budget: "1MB/day".parse().unwrap(), quota: None }, 20_000 * DAY);
-        let mut account = Account::open(grant, today).having_spent(700);
+        let grant = Grant { budget: "1MB/day".parse().unwrap(), quota: None };
+        let today = 20_000 * DAY;
+        let mut account = Account::open(grant, today).with_spent(700);
         let spent = [today - 90 * DAY, today + 5, today + DAY].map(|now| {
             account.renew(now);
             account.spent

@@ -1,12 +1,13 @@
-//! Keeping the uplink within its budgets, with or without central.
+//! Keeps the uplink within its data budgets, with or without central.
 //!
-//! An [`account`] counts metered bytes against one budget. The [`Purse`] spreads what is left of
-//! them over the time that is left, and over the streams. [`Thrift`] finds the finest frame that a
-//! stream can then afford. As a last resort the uplink holds frames back, and hangs up.
+//! A budget allows some bytes in each window, which is a day or a month. An account counts metered bytes
+//! against one budget. The [`BudgetAllocator`] spreads what is left of the budgets over the time that is
+//! left, and over the streams. [`CoarseningSearch`] finds the finest frame that a stream can then afford.
+//! As a last resort the uplink holds frames back, and disconnects.
 
 mod account;
-mod purse;
-mod thrift;
+mod allocator;
+mod coarsening;
 
-pub use purse::{Counting, Purse, Saved};
-pub use thrift::{Occasion, Thrift};
+pub use allocator::{BudgetAllocator, Counting, SavedAccounts};
+pub use coarsening::{CoarseningSearch, OversizeCut};

@@ -1,4 +1,6 @@
-//! Compiled modules on disk. A cache that cannot be read or written costs only time.
+//! Keeps compiled modules on disk. A cache that cannot be read or written costs only time.
+//!
+//! Each file is named by its module's digest, and holds a SHA-256 checksum followed by the machine code.
 
 use std::fs;
 use std::io;
@@ -11,9 +13,11 @@ use weir_cdm::control::Digest;
 
 use super::digest;
 
-const MOST_FILES: usize = 6;
+/// The oldest files beyond this many are deleted.
+const MAX_FILES: usize = 6;
 
-pub fn load(engine: &Engine, folder: &Path, module: &Digest) -> Option<Component> {
+/// Returns the compiled module, or `None` if it is absent, damaged or made for another engine.
+pub(super) fn load(engine: &Engine, folder: &Path, module: &Digest) -> Option<Component> {
     let file = fs::read(folder.join(hex::encode(module.as_slice()))).ok()?;
     let (checksum, code) = file.split_first_chunk::<32>()?;
     if *checksum != *digest(code) {
@@ -29,7 +33,7 @@ pub fn load(engine: &Engine, folder: &Path, module: &Digest) -> Option<Component
     component.ok()
 }
 
-pub fn store(component: &Component, folder: &Path, module: &Digest) {
+pub(super) fn store(component: &Component, folder: &Path, module: &Digest) {
     if let Err(error) = try_store(component, folder, module) {
         tracing::debug!("cannot keep a compiled module in {}: {error}", folder.display());
     }
@@ -42,7 +46,7 @@ fn try_store(component: &Component, folder: &Path, module: &Digest) -> io::Resul
         .filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path())))
         .collect();
     files.sort();
-    for (_, old) in files.iter().rev().skip(MOST_FILES - 1) {
+    for (_, old) in files.iter().rev().skip(MAX_FILES - 1) {
         fs::remove_file(old)?;
     }
     let code = component.serialize().map_err(|error| io::Error::other(error.to_string()))?;

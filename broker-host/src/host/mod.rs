@@ -1,6 +1,10 @@
 //! Runs relay modules in wasmtime, within limits on time and memory.
+//!
+//! A relay module is the WebAssembly component that turns a stream's messages into frames. A [`Host`]
+//! compiles one into a [`Module`], and each [`Instance`] of that works through one slice of a journal.
 
 mod cache;
+mod epochs;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -15,6 +19,8 @@ use weir_cdm::control::Digest;
 
 pub use bindings::{CutRequest, CutResult, Event, Message, Progress};
 
+use epochs::EpochTicker;
+
 mod bindings {
     wasmtime::component::bindgen!({
         path: "../relay-wasm/wit",
@@ -25,26 +31,28 @@ mod bindings {
 /// The relay that is built with the gateway, as a component.
 pub const BUILT_IN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/relay.wasm"));
 
-const EPOCH: Duration = Duration::from_millis(100);
 /// The address space that each instance reserves. With wasmtime's own 4 GiB, only 125 instances fit in
 /// the 39 bits that many Arm kernels give a process.
 const MEMORY_RESERVATION: u64 = 256 << 20;
 
+/// Returns the SHA-256 digest, by which a module is known.
 pub fn digest(bytes: &[u8]) -> Digest {
     Digest::new(
         ring::digest::digest(&ring::digest::SHA256, bytes).as_ref().try_into().expect("SHA-256 has 32 bytes"),
     )
 }
 
-/// What a module did wrong. Its instance is of no use afterwards.
+/// What a module did wrong. An instance that has faulted cannot be used again.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Fault(pub String);
 
+/// What one instance of a module may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
+    /// In bytes.
     pub memory: usize,
-    /// For one call.
+    /// The longest that one call into the module may take.
     pub time: Duration,
 }
 
@@ -54,9 +62,13 @@ impl Default for Limits {
     }
 }
 
+/// The wasmtime engine, which compiles modules.
 pub struct Host {
     engine: Engine,
+    ticker: Arc<EpochTicker>,
+    /// The folder for compiled modules.
     cache: Option<PathBuf>,
+    /// The program that compiles in a child process.
     compiler: Option<PathBuf>,
 }
 
@@ -66,24 +78,20 @@ impl Host {
         let mut config = Config::new();
         config.epoch_interruption(true).cranelift_nan_canonicalization(true);
         config.memory_reservation(MEMORY_RESERVATION).memory_reservation_for_growth(MEMORY_RESERVATION);
-        let engine = Engine::new(&config).map_err(plain)?;
-        let weak = engine.weak();
-        std::thread::Builder::new().name("epochs".into()).spawn(move || {
-            while weak.upgrade().map(|engine| engine.increment_epoch()).is_some() {
-                std::thread::sleep(EPOCH);
-            }
-        })?;
-        Ok(Self { engine, cache, compiler: None })
+        let engine = Engine::new(&config).map_err(to_anyhow)?;
+        let ticker = EpochTicker::start(&engine)?;
+        Ok(Self { engine, ticker, cache, compiler: None })
     }
 
-    /// Has `weir-gateway --compile` fill the cache. Compiling takes more memory than all else that a
-    /// gateway does, and only a process that ends gives it all back.
+    /// Has `program --compile` fill the cache, where `program` is `weir-gateway`. Compiling takes more
+    /// memory than all else that a gateway does, and only a process that exits gives it all back.
     pub fn compiling_with(self, program: Option<PathBuf>) -> Self {
         Self { compiler: program, ..self }
     }
 
-    /// If this fails, compiling here shows why.
-    fn compile_apart(&self, bytes: &[u8]) -> Option<()> {
+    /// Compiles into the cache in a child process. Returns `None` on any failure: the caller then compiles
+    /// in this process, which shows the cause.
+    fn compile_in_child(&self, bytes: &[u8]) -> Option<()> {
         let mut command = Command::new(self.compiler.as_ref()?);
         let mut child = command
             .arg("--compile")
@@ -96,37 +104,47 @@ impl Host {
         child.wait().ok()?.success().then_some(())
     }
 
+    /// Compiles a module or loads it from the cache, and checks that it has a relay's interface.
     pub fn compile(&self, bytes: &[u8]) -> anyhow::Result<Arc<Module>> {
         if bytes.starts_with(b"\0asm\x01\0\0\0") {
             bail!("the file is a core WebAssembly module; make it a component with `weir module pack`");
         }
         let digest = digest(bytes);
         let cached = || cache::load(&self.engine, self.cache.as_ref()?, &digest);
-        let component = match cached().or_else(|| self.compile_apart(bytes).and_then(|()| cached())) {
+        let mut component = cached();
+        if component.is_none() && self.compile_in_child(bytes).is_some() {
+            component = cached();
+        }
+        let component = match component {
             Some(component) => component,
             None => {
                 let component = Component::from_binary(&self.engine, bytes)
-                    .map_err(plain)
+                    .map_err(to_anyhow)
                     .context("the file is not a whole WebAssembly component")?;
-                self.cache.iter().for_each(|folder| cache::store(&component, folder, &digest));
+                if let Some(folder) = &self.cache {
+                    cache::store(&component, folder, &digest);
+                }
                 component
             }
         };
         let linked = Linker::new(&self.engine).instantiate_pre(&component).and_then(bindings::RelayPre::new);
         let linked = linked
-            .map_err(plain)
+            .map_err(to_anyhow)
             .context("the component is not a weir:relay@1 module that imports nothing")?;
-        Ok(Arc::new(Module { digest, linked }))
+        Ok(Arc::new(Module { digest, linked, ticker: self.ticker.clone() }))
     }
 }
 
+/// A compiled relay module.
 pub struct Module {
-    pub digest: Digest,
+    pub(crate) digest: Digest,
     linked: bindings::RelayPre<StoreLimits>,
+    ticker: Arc<EpochTicker>,
 }
 
 impl Module {
-    /// A fresh instance, opened with a policy and a carried state.
+    /// Returns a fresh instance, opened with a policy's text, the state that the last cut carried over,
+    /// and the generation of the stream's catalogue.
     pub fn open(
         &self,
         limits: Limits,
@@ -142,9 +160,12 @@ impl Module {
             .instances(8);
         let mut store = Store::new(self.linked.engine(), caps.trap_on_grow_failure(true).build());
         store.limiter(|caps| caps);
-        store.set_epoch_deadline(epochs(limits));
-        let relay = self.linked.instantiate(&mut store).map_err(|error| fault(&error, limits))?;
-        let mut instance = Instance { store, relay, limits };
+        // Instantiating runs the module's start function, which may loop like any other.
+        let running = self.ticker.keep_ticking();
+        store.set_epoch_deadline(epochs::deadline(limits.time));
+        let relay = self.linked.instantiate(&mut store).map_err(|error| to_fault(&error, limits))?;
+        drop(running);
+        let mut instance = Instance { store, relay, limits, ticker: self.ticker.clone() };
         instance
             .call(|relay, store| relay.call_open(store, policy, state, generation))?
             .map_err(|refusal| Fault(format!("the module refused to start: {refusal}")))?;
@@ -152,21 +173,27 @@ impl Module {
     }
 }
 
+/// A running relay module. Its methods are those of the `weir:relay` interface.
 pub struct Instance {
     store: Store<StoreLimits>,
     relay: bindings::Relay,
     limits: Limits,
+    ticker: Arc<EpochTicker>,
 }
 
 impl Instance {
+    /// Feeds messages to the module, which may take only the first few.
     pub fn push(&mut self, messages: &[Message<'_>]) -> Result<Progress, Fault> {
         self.call(|relay, store| relay.call_push(store, messages))
     }
 
+    /// Asks for the frame of the messages pushed so far. Only a periodic cut may return `None`,
+    /// and the slice then goes on.
     pub fn cut(&mut self, request: CutRequest) -> Result<Option<CutResult>, Fault> {
         self.call(|relay, store| relay.call_cut(store, request))
     }
 
+    /// Returns, as JSON, how the module reads one message.
     pub fn describe(&mut self, message: Message<'_>) -> Result<String, Fault> {
         self.call(|relay, store| relay.call_describe(store, message))
     }
@@ -175,21 +202,17 @@ impl Instance {
         &mut self,
         call: impl FnOnce(&bindings::Relay, &mut Store<StoreLimits>) -> wasmtime::Result<T>,
     ) -> Result<T, Fault> {
-        self.store.set_epoch_deadline(epochs(self.limits));
-        call(&self.relay, &mut self.store).map_err(|error| fault(&error, self.limits))
+        let _running = self.ticker.keep_ticking();
+        self.store.set_epoch_deadline(epochs::deadline(self.limits.time));
+        call(&self.relay, &mut self.store).map_err(|error| to_fault(&error, self.limits))
     }
 }
 
-fn plain(error: wasmtime::Error) -> anyhow::Error {
+fn to_anyhow(error: wasmtime::Error) -> anyhow::Error {
     anyhow::anyhow!("{error:#}")
 }
 
-/// One more than the time needs, as the first epoch may be nearly over.
-fn epochs(limits: Limits) -> u64 {
-    (limits.time.as_millis() / EPOCH.as_millis()) as u64 + 1
-}
-
-fn fault(error: &wasmtime::Error, limits: Limits) -> Fault {
+fn to_fault(error: &wasmtime::Error, limits: Limits) -> Fault {
     let cause = error.root_cause().to_string();
     Fault(match error.downcast_ref::<Trap>() {
         Some(Trap::Interrupt) => format!("the module ran past its time limit of {:?}", limits.time),

@@ -1,76 +1,86 @@
-//! Drives the [`Uplink`] over a real link.
+//! Drives the [`Uplink`] state machine over a real MQTT connection.
+//!
+//! An async task dials, moves packets and sleeps. Each step of the state machine may block on the spool, so
+//! it runs on the blocking pool. The task sleeps until the state machine's next deadline, a packet, or the
+//! gateway's wake-up.
 
 use std::io::ErrorKind::{ConnectionReset, PermissionDenied, UnexpectedEof};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use weir_cdm::control::{self, Status};
 use weir_mqtt::link::{Dialer, Link, Received};
 use weir_mqtt::{Meter, Publication};
 
-use super::now;
-use crate::Gateway;
+use super::{blocking, now};
 use crate::config::{self, Config};
-use crate::uplink::{Ending, Uplink};
+use crate::gateway::Gateway;
+use crate::lock;
+use crate::uplink::{Elapsed, Ending, Uplink};
 
-const POLL: Duration = Duration::from_millis(25);
-/// How often a link that is down looks for a reason to come up.
-const WATCH: Duration = Duration::from_millis(50);
+/// The longest sleep. Deadlines are on a monotonic clock, and this bounds how late a step of the wall
+/// clock is noticed.
+const MAX_SLEEP: Duration = Duration::from_secs(30);
 /// How long a shutdown waits for central. Frames that it does not get stay in the spool.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long a settled link stays up for central's next word before the gateway hangs up.
+/// How long central has to be silent before the gateway hangs up, in case it has more to say.
 const LINGER: Duration = Duration::from_secs(2);
-/// With `connect_every`: how long a link is kept up while central does not answer.
+/// With `connect_every`, how long a connection is kept while central does not answer.
 const UNHEARD_TIMEOUT: Duration = Duration::from_secs(60);
-const AFTER_ERROR: Duration = Duration::from_secs(1);
+/// The wait after the spool has failed.
+const RETRY_AFTER_ERROR: Duration = Duration::from_secs(1);
 
-pub fn dialer(whole: &Config, meter: Arc<Meter>) -> Result<Dialer> {
-    let config = &whole.uplink;
-    let client_id = config.client_id.clone().unwrap_or_else(|| format!("weir-{}", whole.id));
-    let mut dialer = Dialer::to_any(&config.url, client_id, config.tls.as_ref(), &whole.folder)?;
-    for url in config.url.iter().filter(|url| !url.tls && !url.is_loopback()) {
+/// Returns the dialer for central's broker. It reads the password and the certificates from their files.
+pub(super) fn dialer(config: &Config, meter: Arc<Meter>) -> Result<Dialer> {
+    let Config { id, uplink, folder, .. } = config;
+    let client_id = uplink.client_id.clone().unwrap_or_else(|| format!("weir-{id}"));
+    let mut dialer = Dialer::to_any(&uplink.url, client_id, uplink.tls.as_ref(), folder)?;
+    for url in uplink.url.iter().filter(|url| !url.tls && !url.is_loopback()) {
         tracing::warn!("the uplink to {url} is not encrypted; use mqtts://");
     }
-    dialer.login = config::read_login(config.username.as_ref(), config.password.as_ref(), &whole.folder)?;
-    dialer.filters = vec![format!("{}/#", control::control_topic(&whole.id))];
-    dialer.will = Some(Publication::new(control::status_topic(&whole.id), control::encode(&Status::Offline)));
+    dialer.login = config::read_login(uplink.username.as_ref(), uplink.password.as_ref(), folder)?;
+    dialer.filters = vec![format!("{}/#", control::control_topic(id))];
+    dialer.will = Some(Publication::new(control::status_topic(id), control::encode(&Status::Offline)));
     dialer.meter = meter;
     dialer.may_be_slow = true;
     Ok(dialer)
 }
 
-pub struct UplinkTask {
-    /// Central has answered on the link that is up.
+/// The handle of the task that drives the uplink.
+pub(super) struct UplinkTask {
+    /// Whether a connection is up and central has answered on it. Only the task writes it.
     pub heard: Arc<AtomicBool>,
-    finishing: watch::Sender<bool>,
+    stopping: watch::Sender<bool>,
     task: JoinHandle<()>,
 }
 
 impl UplinkTask {
     pub fn start(gateway: &Arc<Gateway>, dialer: Dialer, heard: Arc<AtomicBool>) -> Self {
-        let (finishing, watcher) = watch::channel(false);
+        let (stopping, stopping_receiver) = watch::channel(false);
         let driver = Driver {
-            uplink: Uplink::new(gateway.clone()),
-            dialer,
             gateway: gateway.clone(),
+            uplink: Arc::new(Mutex::new(Uplink::new(gateway.clone()))),
+            dialer,
             heard: heard.clone(),
-            finishing: watcher,
+            stopping: stopping_receiver,
             origin: Instant::now(),
         };
-        Self { heard, finishing, task: tokio::spawn(driver.run()) }
+        Self { heard, stopping, task: tokio::spawn(driver.run()) }
     }
 
+    /// Drops the connection at once. Whatever central has not acknowledged stays in the spool.
     pub fn abort(&self) {
         self.task.abort();
     }
 
+    /// Gives the uplink a few seconds to deliver what is left and to tell central that the gateway stops.
     pub async fn finish(mut self) {
-        self.finishing.send_replace(true);
+        self.stopping.send_replace(true);
         if !matches!(timeout(FLUSH_TIMEOUT, &mut self.task).await, Ok(Ok(()))) {
             tracing::warn!(
                 "central has not acknowledged everything; the rest stays in the spool for the next start"
@@ -82,58 +92,72 @@ impl UplinkTask {
 
 struct Driver {
     gateway: Arc<Gateway>,
-    uplink: Uplink,
+    /// Locked only in [`Driver::step`], one step at a time. The lock serves to lend it to another thread.
+    uplink: Arc<Mutex<Uplink>>,
     dialer: Dialer,
     heard: Arc<AtomicBool>,
-    finishing: watch::Receiver<bool>,
+    stopping: watch::Receiver<bool>,
+    /// The start of the state machine's clock.
     origin: Instant,
 }
 
+/// The readings of the clock and of the link's meter at the start of a step.
+#[derive(Clone, Copy)]
+struct Readings {
+    now: Elapsed,
+    link_bytes: u64,
+}
+
+/// The outcome of a step while there is no connection.
+struct OfflineStep {
+    is_due: Result<bool>,
+    is_affordable: bool,
+    deadline: Option<Elapsed>,
+}
+
+/// The outcome of a step on a connection.
+struct OnlineStep {
+    to_publish: Vec<Publication>,
+    /// What to tell central on hanging up, if it is time for that.
+    farewell: Result<Option<Status>>,
+    is_heard: bool,
+    deadline: Option<Elapsed>,
+}
+
 impl Driver {
+    /// Connects again and again, until the gateway stops.
     async fn run(mut self) {
         while self.wait_until_due().await {
-            let meter = self.dialer.meter.clone();
-            let connections = meter.connections.load(Relaxed);
-            self.dialer.keep_alive = self.uplink.handle_dialing(self.origin.elapsed(), meter.total());
-            let ending = match self.dialer.connect().await {
-                Err(error) => {
-                    tracing::warn!("{error}; trying again");
-                    let was_reached = meter.connections.load(Relaxed) > connections;
-                    let was_turned_down =
-                        matches!(error.kind(), PermissionDenied | UnexpectedEof | ConnectionReset);
-                    if was_reached && was_turned_down { Ending::Refused } else { Ending::Unreachable }
-                }
-                Ok(mut link) => match self.converse(&mut link).await {
-                    Err(error) => {
-                        tracing::warn!("the uplink is down: {error}");
-                        Ending::Lost
-                    }
-                    Ok(farewell) => {
-                        link.publish(&self.uplink.status(&farewell));
-                        link.close().await;
-                        if farewell == Status::Stopped {
-                            return;
-                        }
-                        Ending::HungUp
-                    }
-                },
-            };
+            let Some(ending) = self.connect_once().await else { return };
             self.heard.store(false, Relaxed);
-            self.uplink.handle_ended(ending, self.origin.elapsed(), meter.total());
+            self.step(move |uplink, readings| uplink.handle_ended(ending, readings.now, readings.link_bytes))
+                .await;
+            self.gateway.wakeups.meter.notify();
         }
     }
 
-    /// Returns `false` if the gateway is stopping and its budget allows no connection.
+    /// Returns `true` when it is time to connect, or `false` if the gateway is stopping and its budget
+    /// allows no connection.
     async fn wait_until_due(&mut self) -> bool {
         let mut has_warned = false;
         loop {
-            match self.uplink.is_due(self.origin.elapsed()) {
+            let mut step = self
+                .step(|uplink, readings| OfflineStep {
+                    is_due: uplink.is_due(readings.now),
+                    is_affordable: uplink.is_affordable(),
+                    deadline: uplink.next_deadline(),
+                })
+                .await;
+            match step.is_due {
                 Ok(true) => return true,
                 Ok(false) => {}
-                Err(error) => complain(&error).await,
+                Err(error) => {
+                    pause_after_error(&error).await;
+                    step.deadline = Some(Elapsed::ZERO);
+                }
             }
-            if !self.uplink.is_affordable() {
-                if *self.finishing.borrow() {
+            if !step.is_affordable {
+                if *self.stopping.borrow() {
                     return false;
                 }
                 if !has_warned {
@@ -143,67 +167,166 @@ impl Driver {
                     has_warned = true;
                 }
             }
+            let wake_at = self.wake_time(step.deadline);
             tokio::select! {
-                () = sleep(WATCH) => {}
-                Ok(()) = self.finishing.changed() => self.uplink.handle_stopping(),
+                () = sleep_until(wake_at) => {}
+                () = self.gateway.wakeups.uplink.notified() => {}
+                Ok(()) = self.stopping.changed() => self.step(|uplink, _| uplink.handle_stopping()).await,
             }
         }
     }
 
-    /// Ends with what to say on leaving, or with the link's failure.
-    async fn converse(&mut self, link: &mut Link) -> std::io::Result<Status> {
+    /// Makes one attempt to connect, and serves the connection until it ends. Returns how it ended, or
+    /// `None` if the gateway has told central that it stops.
+    async fn connect_once(&mut self) -> Option<Ending> {
+        let connections_before = self.dialer.meter.connections.load(Relaxed);
+        self.dialer.keep_alive =
+            self.step(|uplink, readings| uplink.handle_dialing(readings.now, readings.link_bytes)).await;
+        let mut link = match self.dialer.connect().await {
+            Ok(link) => link,
+            Err(error) => {
+                tracing::warn!("{error}; trying again");
+                let was_reached = self.dialer.meter.connections.load(Relaxed) > connections_before;
+                let was_turned_down =
+                    matches!(error.kind(), PermissionDenied | UnexpectedEof | ConnectionReset);
+                return Some(if was_reached && was_turned_down {
+                    Ending::Refused
+                } else {
+                    Ending::Unreachable
+                });
+            }
+        };
+        match self.serve(&mut link).await {
+            Ok(farewell) => {
+                link.publish(&Publication::new(
+                    control::status_topic(&self.gateway.id),
+                    control::encode(&farewell),
+                ));
+                link.close().await;
+                (farewell != Status::Stopped).then_some(Ending::HungUp)
+            }
+            Err(error) => {
+                tracing::warn!("the uplink is down: {error}");
+                Some(Ending::Lost)
+            }
+        }
+    }
+
+    /// Passes messages both ways. Returns what to tell central on hanging up, or the link's failure.
+    async fn serve(&self, link: &mut Link) -> std::io::Result<Status> {
         tracing::info!("the uplink to {} is up", link.url);
-        self.uplink.handle_connected();
-        let mut tick = interval(POLL);
-        tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (connected, mut last_news) = (Instant::now(), Instant::now());
+        self.step(|uplink, _| uplink.handle_connected()).await;
+        // This copy leaves the change unseen for `wait_until_due`, in case the connection breaks.
+        let mut stopping = self.stopping.clone();
+        let unheard_at = Instant::now() + UNHEARD_TIMEOUT;
+        let mut quiet_at = Instant::now() + LINGER;
+        let mut wake_at = Instant::now();
         loop {
             let received = tokio::select! {
+                // The link goes first, because it writes what is queued only while it is polled.
+                biased;
                 received = link.receive() => received?,
-                _ = tick.tick() => Vec::new(),
+                () = self.gateway.wakeups.uplink.notified() => Vec::new(),
+                Ok(()) = stopping.changed() => Vec::new(),
+                () = sleep_until(wake_at) => Vec::new(),
             };
-            if !received.is_empty() {
-                last_news = Instant::now();
+            let woken_at = Instant::now();
+            let has_received = !received.is_empty();
+            if has_received {
+                quiet_at = woken_at + LINGER;
             }
-            let finishing = *self.finishing.borrow();
-            let is_quiet = last_news.elapsed() >= LINGER;
-            let wants_to_leave = finishing || (is_quiet && self.uplink.wants_to_leave());
-            // The spool syncs to disk, which other tasks should not wait for.
-            let settled = if received.is_empty() {
-                self.step(link, received, wants_to_leave)
-            } else {
-                tokio::task::block_in_place(|| self.step(link, received, wants_to_leave))
-            };
-            match settled {
-                Ok(true) => return Ok(if finishing { Status::Stopped } else { Status::Offline }),
-                Ok(false) if is_quiet && self.uplink.should_hang_up() => return Ok(Status::Offline),
-                Ok(false) => {}
-                Err(error) => complain(&error).await,
+            let is_stopping = *stopping.borrow();
+            let is_quiet = woken_at >= quiet_at;
+            let mut step = self
+                .step(move |uplink, readings| exchange(uplink, received, readings, is_stopping, is_quiet))
+                .await;
+            for message in &step.to_publish {
+                link.publish(message);
             }
-            if self.uplink.is_heard() {
+            if has_received || !step.to_publish.is_empty() {
+                self.gateway.wakeups.meter.notify();
+            }
+            match step.farewell {
+                Ok(Some(farewell)) => return Ok(farewell),
+                Ok(None) => {}
+                Err(error) => {
+                    pause_after_error(&error).await;
+                    step.deadline = Some(Elapsed::ZERO);
+                }
+            }
+
+            wake_at = self.wake_time(step.deadline);
+            if !is_quiet {
+                wake_at = wake_at.min(quiet_at);
+            }
+            if step.is_heard {
                 self.heard.store(true, Relaxed);
-            } else if connected.elapsed() >= UNHEARD_TIMEOUT && self.gateway.upkeep().connect_every.is_some()
-            {
-                return Ok(Status::Offline);
+            } else if self.gateway.configured_link_timers().connect_every.is_some() {
+                if Instant::now() >= unheard_at {
+                    return Ok(Status::Offline);
+                }
+                wake_at = wake_at.min(unheard_at);
             }
         }
     }
 
-    /// Returns whether the gateway wants to leave and may.
-    fn step(&mut self, link: &mut Link, received: Vec<Received>, wants_to_leave: bool) -> Result<bool> {
-        for (message, _) in received.into_iter().filter_map(Received::into_message) {
-            if let Err(error) = self.uplink.handle_control(&message.payload, now()) {
-                tracing::warn!("a message on {:?} was not acted on: {error:#}", message.topic);
-            }
-        }
-        for message in self.uplink.poll(self.origin.elapsed(), self.dialer.meter.total())? {
-            link.publish(&message);
-        }
-        Ok(wants_to_leave && self.uplink.is_settled()?)
+    /// Runs one step of the state machine on the blocking pool, with its clock brought up to date.
+    async fn step<T: Send + 'static>(
+        &self,
+        step: impl FnOnce(&mut Uplink, Readings) -> T + Send + 'static,
+    ) -> T {
+        let uplink = self.uplink.clone();
+        let meter = self.dialer.meter.clone();
+        let origin = self.origin;
+        blocking(move || {
+            let mut uplink = lock(&uplink);
+            let readings = Readings { now: origin.elapsed(), link_bytes: meter.total() };
+            uplink.handle_woken(readings.now, readings.link_bytes);
+            step(&mut uplink, readings)
+        })
+        .await
+    }
+
+    /// Returns when to wake for a deadline of the state machine.
+    fn wake_time(&self, deadline: Option<Elapsed>) -> Instant {
+        let latest = self.origin.elapsed() + MAX_SLEEP;
+        self.origin + deadline.map_or(latest, |deadline| deadline.min(latest))
     }
 }
 
-async fn complain(error: &anyhow::Error) {
+/// Gives the state machine central's messages and collects its own. `is_quiet` says that central has been
+/// silent for [`LINGER`].
+fn exchange(
+    uplink: &mut Uplink,
+    received: Vec<Received>,
+    readings: Readings,
+    is_stopping: bool,
+    is_quiet: bool,
+) -> OnlineStep {
+    for (message, _) in received.into_iter().filter_map(Received::into_message) {
+        if let Err(error) = uplink.handle_control(&message.payload, now()) {
+            tracing::warn!("a message on {:?} was not acted on: {error:#}", message.topic);
+        }
+    }
+    let (to_publish, farewell) = match uplink.poll(readings.now, readings.link_bytes) {
+        Ok(messages) => (messages, farewell(uplink, is_stopping, is_quiet)),
+        Err(error) => (Vec::new(), Err(error)),
+    };
+    OnlineStep { to_publish, farewell, is_heard: uplink.is_heard(), deadline: uplink.next_deadline() }
+}
+
+/// Returns what to tell central on hanging up, or `None` to stay connected.
+fn farewell(uplink: &Uplink, is_stopping: bool, is_quiet: bool) -> Result<Option<Status>> {
+    if is_stopping && uplink.is_settled()? {
+        return Ok(Some(Status::Stopped));
+    }
+    if is_quiet && ((uplink.wants_to_leave() && uplink.is_settled()?) || uplink.should_hang_up()) {
+        return Ok(Some(Status::Offline));
+    }
+    Ok(None)
+}
+
+async fn pause_after_error(error: &anyhow::Error) {
     tracing::error!("the uplink cannot use the spool: {error:#}");
-    sleep(AFTER_ERROR).await;
+    sleep(RETRY_AFTER_ERROR).await;
 }

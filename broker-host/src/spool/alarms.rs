@@ -1,4 +1,4 @@
-//! Alarms that central has not heard yet.
+//! The queue of alarms that central has not acknowledged yet.
 
 use anyhow::Result;
 use rusqlite::{Connection, params};
@@ -7,67 +7,98 @@ use weir_cdm::control;
 
 use super::Spool;
 
-/// Beyond this only each series' latest is kept. The readings behind the others are still in frames.
-const KEPT: usize = 1_000;
+/// With this many in the queue, a new alarm replaces the earlier ones of its series and limit. The readings
+/// behind those are still in frames.
+const MAX_PENDING_ALARMS: usize = 1_000;
+
+/// An alarm in the queue.
+pub(crate) struct PendingAlarm {
+    /// The number by which central acknowledges it. Later alarms have higher numbers.
+    pub id: u64,
+    pub stream: String,
+    pub alarm: Alarm,
+}
+
+impl PendingAlarm {
+    /// Returns the form in which an alarm is sent to central.
+    pub fn into_wire(self) -> (u64, String, Alarm) {
+        (self.id, self.stream, self.alarm)
+    }
+}
 
 impl Spool {
-    /// An alarm that waits already, from a slice that is being run again, is not added twice.
-    pub fn add_alarms(&self, stream: &str, alarms: &[Alarm]) -> Result<()> {
+    /// Queues alarms. One that is in the queue already, because its slice is being replayed, is not added twice.
+    pub(crate) fn add_alarms(&self, stream: &str, alarms: &[Alarm]) -> Result<()> {
         self.write(|database| {
             let mut add = database.prepare_cached("INSERT OR IGNORE INTO alarm VALUES (NULL, ?, ?)")?;
             for alarm in alarms {
-                let given_up = remove_superseded(database, stream, alarm)?;
-                let alarm = Alarm { suppressed: alarm.suppressed.saturating_add(given_up), ..alarm.clone() };
+                let removed = remove_superseded(database, stream, alarm)?;
+                let alarm = Alarm { suppressed: alarm.suppressed.saturating_add(removed), ..alarm.clone() };
                 add.execute(params![stream, control::encode(&alarm)])?;
             }
             Ok(())
         })
     }
 
-    /// The oldest ones, each with its number and stream.
-    pub fn alarms(&self, at_most: usize) -> Result<Vec<(u64, String, Alarm)>> {
+    /// Returns the oldest alarms in the queue, in order.
+    pub(crate) fn alarms(&self, max_alarms: usize) -> Result<Vec<PendingAlarm>> {
         let database = self.database();
         let mut oldest = database.prepare_cached("SELECT id, stream, body FROM alarm ORDER BY id LIMIT ?")?;
-        let rows = oldest.query_map([at_most], |row| <(u64, String, Vec<u8>)>::try_from(row))?;
-        rows.map(|row| {
-            let (id, stream, body) = row?;
-            Ok((id, stream, control::decode(&body)?))
-        })
-        .collect()
+        let mut rows = oldest.query([max_alarms])?;
+        let mut alarms = Vec::new();
+        while let Some(row) = rows.next()? {
+            let body: Vec<u8> = row.get(2)?;
+            alarms.push(PendingAlarm {
+                id: row.get(0)?,
+                stream: row.get(1)?,
+                alarm: control::decode(&body)?,
+            });
+        }
+        Ok(alarms)
     }
 
-    /// The number of the newest alarm that waits.
-    pub fn newest_alarm(&self) -> Result<Option<u64>> {
-        Ok(self.database().prepare_cached("SELECT max(id) FROM alarm")?.query_row([], |row| row.get(0))?)
+    /// Returns whether any alarm is in the queue.
+    pub(crate) fn has_alarms(&self) -> Result<bool> {
+        Ok(self.database().prepare_cached("SELECT 1 FROM alarm")?.exists([])?)
     }
 
-    pub fn remove_alarms(&self, ids: &[u64]) -> Result<()> {
+    pub(crate) fn remove_alarms(&self, ids: &[u64]) -> Result<()> {
         self.write(|database| {
             let mut remove = database.prepare_cached("DELETE FROM alarm WHERE id = ?")?;
-            Ok(ids.iter().try_for_each(|&id| remove.execute([id as i64]).map(drop))?)
+            for &id in ids {
+                remove.execute([id as i64])?;
+            }
+            Ok(())
         })
     }
 }
 
-/// Makes room if too many wait, and gives the number of raisings that go untold by it.
+/// If the queue is full, removes the alarms that `latest` supersedes. Returns how many raisings those
+/// stood for, so that `latest` can report them as suppressed.
 fn remove_superseded(database: &Connection, stream: &str, latest: &Alarm) -> Result<u64> {
-    if database.query_row("SELECT count(*) FROM alarm", [], |row| row.get::<_, usize>(0))? < KEPT {
+    let pending: usize = database.query_row("SELECT count(*) FROM alarm", [], |row| row.get(0))?;
+    if pending < MAX_PENDING_ALARMS {
         return Ok(0);
     }
-    let mut waiting = database.prepare_cached("SELECT id, body FROM alarm WHERE stream = ?")?;
+    let mut of_stream = database.prepare_cached("SELECT id, body FROM alarm WHERE stream = ?")?;
     let rows: Vec<(i64, Vec<u8>)> =
-        waiting.query_map([stream], |row| row.try_into())?.collect::<Result<_, _>>()?;
-    let subject =
-        |alarm: &Alarm| (alarm.name.clone(), alarm.measure.clone(), alarm.dimensions.clone(), alarm.limit);
-    let mut untold = 0_u64;
+        of_stream.query_map([stream], |row| row.try_into())?.collect::<Result<_, _>>()?;
+    let mut raisings = 0_u64;
     for (id, body) in rows {
         let alarm: Alarm = control::decode(&body)?;
-        if subject(&alarm) == subject(latest) && alarm.time < latest.time {
+        let is_same_subject = alarm.name == latest.name
+            && alarm.measure == latest.measure
+            && alarm.dimensions == latest.dimensions
+            && alarm.limit == latest.limit;
+        if is_same_subject && alarm.time < latest.time {
             database.execute("DELETE FROM alarm WHERE id = ?", [id])?;
-            untold = untold.saturating_add(alarm.suppressed).saturating_add(alarm.raised.into());
+            raisings = raisings.saturating_add(alarm.suppressed);
+            if alarm.raised {
+                raisings = raisings.saturating_add(1);
+            }
         }
     }
-    Ok(untold)
+    Ok(raisings)
 }
 
 #[cfg(test)]
@@ -92,11 +123,12 @@ mod tests {
         };
         spool.add_alarms("s", &[alarm("calm", 0)]).unwrap();
         (0..3_000).for_each(|time| spool.add_alarms("s", &[alarm("flapping", time)]).unwrap());
-        let kept = spool.alarms(9_999).unwrap();
-        assert!(kept.len() <= KEPT && kept[0].2.measure == "calm" && kept.last().unwrap().2.time == 2_999);
-        assert_eq!(
-            kept.iter().map(|(_, _, alarm)| alarm.suppressed + u64::from(alarm.raised)).sum::<u64>(),
-            1_500
+        let kept: Vec<_> = spool.alarms(9_999).unwrap().into_iter().map(|pending| pending.alarm).collect();
+        assert!(
+            kept.len() <= MAX_PENDING_ALARMS
+                && kept[0].measure == "calm"
+                && kept.last().unwrap().time == 2_999
         );
+        assert_eq!(kept.iter().map(|alarm| alarm.suppressed + u64::from(alarm.raised)).sum::<u64>(), 1_500);
     }
 }

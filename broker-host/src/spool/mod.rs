@@ -1,15 +1,23 @@
-//! What the gateway has committed, in SQLite: frames, carried state and journal positions.
+//! The spool is the SQLite database of all that the gateway has committed.
 //!
-//! A commit is synced before its frame can be sent, so central never holds what a power cut could
-//! make the gateway forget.
+//! It holds each frame until central has acknowledged it, and afterwards while there is room. With the
+//! frames it holds how far each stream has come in its journal, the checkpoints from which slices can be
+//! replayed, unsent alarms, and a few settings. A commit is synced before its frame can be sent, so
+//! central never holds what a power cut could make the gateway forget.
+//!
+//! A run is the part of a stream's journal that one start of the gateway wrote, in which messages have
+//! positions from 0. A slice is the range of a run's positions that one frame covers.
 
 mod alarms;
+mod catalogues;
+mod checkpoints;
 mod commit;
 mod delivery;
+mod eviction;
+mod frames;
 mod owner;
-mod recipes;
-mod room;
 mod slices;
+mod tombstones;
 
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -19,30 +27,35 @@ use anyhow::{Context, Result, bail};
 use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use weir_cdm::time::Time;
 
-pub use commit::{Commit, Made, Run};
-pub use delivery::{Backlog, Waiting};
-pub use recipes::Recipe;
-pub use slices::SliceRecord;
+pub(crate) use alarms::PendingAlarm;
+pub use checkpoints::Checkpoint;
+pub(crate) use commit::{Commit, Run};
+pub use delivery::PendingFrame;
+pub(crate) use delivery::{AckedRange, Reconciled, RefusedFrame};
+pub(crate) use frames::EncodedFrame;
+pub(crate) use slices::SliceRecord;
 
 use crate::lock;
 
 /// Each entry takes the schema from the version before it to the next.
 const MIGRATIONS: [&str; 2] = [include_str!("schema.sql"), include_str!("schema2.sql")];
-const QUARANTINE_KEPT: u32 = 100;
+const MAX_QUARANTINED_MESSAGES: u32 = 100;
 
+/// The database. Its methods block on a lock and on the disk, so async code must not call them.
 pub struct Spool {
     database: Mutex<Connection>,
     /// Locked after the database.
-    heads: Mutex<recipes::Heads>,
+    latest_checkpoints: Mutex<checkpoints::LatestCheckpoints>,
+    /// The bytes of frames beyond which a commit evicts some.
     capacity: AtomicU64,
-    /// Rises whenever there may be something new to send.
     changes: AtomicU64,
 }
 
 impl Spool {
-    /// A damaged file is set aside and a new one begun, to be filled from the journal.
-    pub fn open(path: &Path, capacity: u64) -> Result<Self> {
+    /// Opens or creates a spool. A damaged file is set aside and a new one begun, to be filled from the journal.
+    pub(crate) fn open(path: &Path, capacity: u64) -> Result<Self> {
         let attempt = || Self::prepare(Connection::open(path)?, capacity);
         let opened = match attempt() {
             Err(error) if is_damage(&error) => {
@@ -65,13 +78,14 @@ impl Spool {
         Self::prepare(Connection::open_in_memory()?, capacity)
     }
 
-    /// A copy in memory, as of now.
+    /// Returns a copy in memory of the spool as it is now.
     pub fn snapshot(&self) -> Result<Self> {
         let mut copy = Connection::open_in_memory()?;
         rusqlite::backup::Backup::new(&self.database(), &mut copy)?.step(-1)?;
         Self::prepare(copy, self.capacity.load(Relaxed))
     }
 
+    /// Configures a database, checks its integrity, and brings its schema up to date.
     fn prepare(mut database: Connection, capacity: u64) -> Result<Self> {
         // Exclusive locking needs no shared-memory file, so the spool opens on a full disk.
         // A commit changes a dozen pages by a few bytes each, so small pages spare the flash. A spool keeps
@@ -90,60 +104,64 @@ impl Spool {
             .into());
         }
         let version: usize = database.query_row("PRAGMA user_version", [], |row| row.get(0))?;
-        let Some(due) = MIGRATIONS.get(version..) else {
+        let Some(migrations) = MIGRATIONS.get(version..) else {
             bail!("it was written by a newer gateway; upgrade this one")
         };
-        if !due.is_empty() {
+        if !migrations.is_empty() {
             let transaction = database.transaction()?;
-            due.iter().try_for_each(|migration| transaction.execute_batch(migration))?;
+            for migration in migrations {
+                transaction.execute_batch(migration)?;
+            }
             transaction.pragma_update(None, "user_version", MIGRATIONS.len())?;
             transaction.commit()?;
         }
         Ok(Self {
             database: Mutex::new(database),
-            heads: Mutex::default(),
+            latest_checkpoints: Mutex::default(),
             capacity: capacity.into(),
             changes: 0.into(),
         })
     }
 
-    pub fn set_capacity(&self, capacity: u64) {
+    pub(crate) fn set_capacity(&self, capacity: u64) {
         self.capacity.store(capacity, Relaxed);
     }
 
-    pub fn changes(&self) -> u64 {
+    /// Returns a counter that rises whenever frames or alarms may have changed. While it stays the same,
+    /// a caller need not query them again.
+    pub(crate) fn changes(&self) -> u64 {
         self.changes.load(Relaxed)
     }
 
+    /// Returns the bytes that count toward the capacity.
     pub fn size(&self) -> Result<u64> {
-        room::usage(&self.database())
+        eviction::used_bytes(&self.database())
     }
 
-    pub fn setting<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+    /// Returns the value stored under `key`. Settings are CBOR, so a struct's field names are stored too.
+    pub(crate) fn setting<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         let bytes: Option<Vec<u8>> = self
             .database()
             .query_row("SELECT value FROM setting WHERE key = ?", [key], |row| row.get(0))
             .optional()?;
-        bytes
-            .map(|bytes| {
-                ciborium::from_reader(&bytes[..])
-                    .with_context(|| format!("the spool's setting {key} is unreadable"))
-            })
-            .transpose()
+        let Some(bytes) = bytes else { return Ok(None) };
+        let value = ciborium::from_reader(&bytes[..])
+            .with_context(|| format!("the spool's setting {key} is unreadable"))?;
+        Ok(Some(value))
     }
 
-    pub fn set_setting(&self, key: &str, value: &impl Serialize) -> Result<()> {
+    pub(crate) fn set_setting(&self, key: &str, value: &impl Serialize) -> Result<()> {
         let mut bytes = Vec::new();
         ciborium::into_writer(value, &mut bytes)?;
         self.database().execute("INSERT OR REPLACE INTO setting VALUES (?, ?)", params![key, bytes])?;
         Ok(())
     }
 
-    /// Keeps a message that no module could take, for whoever looks into it.
-    pub fn quarantine(
+    /// Keeps a message that no module could take, for an operator to examine. Only the latest are kept.
+    pub(crate) fn quarantine(
         &self,
         stream: &str,
-        arrival: i64,
+        arrival: Time,
         topic: &str,
         payload: &[u8],
         cause: &str,
@@ -153,7 +171,10 @@ impl Spool {
             "INSERT INTO quarantine VALUES (NULL, ?, ?, ?, ?, ?)",
             params![stream, arrival, topic, payload, cause],
         )?;
-        database.execute("DELETE FROM quarantine WHERE id <= last_insert_rowid() - ?", [QUARANTINE_KEPT])?;
+        database.execute(
+            "DELETE FROM quarantine WHERE id <= last_insert_rowid() - ?",
+            [MAX_QUARANTINED_MESSAGES],
+        )?;
         Ok(())
     }
 
@@ -161,6 +182,7 @@ impl Spool {
         lock(&self.database)
     }
 
+    /// Runs `change` in one transaction, and counts it in [`Self::changes`].
     fn write<T>(&self, change: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
         let mut database = self.database();
         let transaction = database.transaction()?;
@@ -171,8 +193,8 @@ impl Spool {
     }
 }
 
-/// Whether an error of the journal or the spool means that the disk is full.
-pub fn is_disk_full(error: &anyhow::Error) -> bool {
+/// Returns whether an error of the journal or the spool means that the disk is full.
+pub(crate) fn is_disk_full(error: &anyhow::Error) -> bool {
     error.chain().any(|cause| {
         let code = cause.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
         let kind = cause.downcast_ref().map(std::io::Error::kind);

@@ -1,6 +1,6 @@
 CREATE TABLE setting (key TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
 
--- What a slice was, or will be, run with. A new row is written only when something changes.
+-- Checkpoints: what a slice was, or will be, run with. A new row is written only when something changes.
 CREATE TABLE recipe (
     id INTEGER PRIMARY KEY,
     module BLOB NOT NULL,

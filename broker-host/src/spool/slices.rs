@@ -1,4 +1,6 @@
-//! What is kept of each slice so that it can be run again, for as long as the journal holds it.
+//! Keeps what is needed to replay each committed slice, for as long as the journal holds its messages.
+//!
+//! Drill-downs replay slices, and so does the trial of a new module.
 
 use std::collections::BTreeSet;
 
@@ -8,32 +10,37 @@ use weir_cdm::control::Digest;
 use weir_cdm::frame::Slice;
 use weir_cdm::time::Time;
 
-use super::{Made, Recipe, Spool, recipes};
+use super::Spool;
+use super::checkpoints::{self, Checkpoint};
+use super::frames::EncodedFrame;
 
-/// What is needed to run a committed slice again.
+/// All that is needed, beside the journal, to make a committed slice's frame again.
 #[derive(Default)]
-pub struct SliceRecord {
+pub(crate) struct SliceRecord {
     pub slice: Slice,
+    /// The generation of the catalogue that the frame used.
     pub generation: u32,
     pub watermark: Time,
+    /// Whether the slice ended with a period.
     pub periodic: bool,
-    pub recipe: Recipe,
+    /// What the slice started from.
+    pub checkpoint: Checkpoint,
     /// The positions of the messages that the module was not given.
     pub quarantined: BTreeSet<u64>,
 }
 
 impl Spool {
     /// Returns the slice that starts at a position of a run.
-    pub fn slice(&self, stream: &str, run: u32, start: u64) -> Result<Option<SliceRecord>> {
+    pub(crate) fn slice(&self, stream: &str, run: u32, start: u64) -> Result<Option<SliceRecord>> {
         let database = self.database();
         let sql = "SELECT * FROM slice WHERE stream = ? AND run = ? AND start = ?";
         let found = database.query_row(sql, params![stream, run, start], read).optional()?;
-        let Some((record, recipe)) = found else { return Ok(None) };
-        Ok(Some(SliceRecord { recipe: recipes::read(&database, recipe)?, ..record }))
+        let Some((record, checkpoint_id)) = found else { return Ok(None) };
+        Ok(Some(SliceRecord { checkpoint: checkpoints::read(&database, checkpoint_id)?, ..record }))
     }
 
     /// Returns the stream's newest slice with any messages, and its frame, if the spool still has both.
-    pub fn newest_slice(&self, stream: &str) -> Result<Option<(SliceRecord, Vec<u8>)>> {
+    pub(crate) fn newest_slice(&self, stream: &str) -> Result<Option<(SliceRecord, Vec<u8>)>> {
         let sql = "SELECT run, start, bytes FROM frame
                    WHERE +stream = ? AND messages > 0 AND generation IS NOT NULL ORDER BY id DESC LIMIT 1";
         let newest = self.database().query_row(sql, [stream], |row| row.try_into()).optional()?;
@@ -41,7 +48,7 @@ impl Spool {
         Ok(self.slice(stream, run, start)?.map(|record| (record, frame)))
     }
 
-    /// Returns the bytes that a stream's slices and recipes take.
+    /// Returns the bytes that a stream's slices and checkpoints take. They count toward the journal's size.
     pub fn slice_bytes(&self, stream: &str) -> Result<u64> {
         let database = self.database();
         let mut bytes = database.prepare_cached("SELECT bytes FROM stream WHERE name = ?")?;
@@ -50,7 +57,7 @@ impl Spool {
 
     /// Forgets the slices that the journal no longer holds. `held` has each of its runs, with the
     /// position of the first record that it still has.
-    pub fn forget_slices(&self, stream: &str, held: &[(u32, u64)]) -> Result<()> {
+    pub(crate) fn forget_slices(&self, stream: &str, held: &[(u32, u64)]) -> Result<()> {
         self.write(|database| {
             let mut runs = database.prepare_cached("SELECT DISTINCT run FROM slice WHERE stream = ?")?;
             let runs: Vec<u32> = runs.query_map([stream], |row| row.get(0))?.collect::<Result<_, _>>()?;
@@ -61,12 +68,12 @@ impl Spool {
                     held.iter().find(|(held, _)| *held == run).map_or(i64::MAX as u64, |&(_, first)| first);
                 forget.execute(params![stream, run, first])?;
             }
-            recipes::forget_unused(database, stream)
+            checkpoints::forget_unused(database, stream)
         })
     }
 
-    /// The modules that slices in the spool were made with.
-    pub fn modules_in_use(&self) -> Result<Vec<Digest>> {
+    /// Returns the modules that the stored checkpoints name.
+    pub(crate) fn modules_in_use(&self) -> Result<Vec<Digest>> {
         let database = self.database();
         let mut modules = database.prepare("SELECT DISTINCT module FROM recipe")?;
         Ok(modules.query_map([], |row| row.get(0).map(Digest::new))?.collect::<Result<_, _>>()?)
@@ -76,13 +83,13 @@ impl Spool {
 pub(super) fn insert(
     database: &Connection,
     stream: &str,
-    made: &Made,
-    recipe: i64,
+    frame: &EncodedFrame,
+    checkpoint_id: i64,
     quarantined: &BTreeSet<u64>,
 ) -> Result<()> {
-    let Slice { run, start, length, last } = made.header.slice;
+    let Slice { run, start, length, last } = frame.header.slice;
     let quarantined: Vec<_> = quarantined.iter().map(u64::to_string).collect();
-    // An empty slice has the start of the one that follows it.
+    // An empty slice has the same start as the next, which replaces it.
     database
         .prepare_cached("DELETE FROM slice WHERE stream = ? AND run = ? AND start = ?")?
         .execute(params![stream, run, start])?;
@@ -92,16 +99,16 @@ pub(super) fn insert(
         start,
         length,
         last,
-        made.header.generation,
-        recipe,
-        made.header.watermark,
-        made.periodic,
+        frame.header.generation,
+        checkpoint_id,
+        frame.header.watermark,
+        frame.periodic,
         quarantined.join(" ")
     ])?;
     Ok(())
 }
 
-/// Returns a slice's record without its recipe, and the recipe's id.
+/// Returns a slice's record without its checkpoint, and the checkpoint's id.
 fn read(row: &Row) -> rusqlite::Result<(SliceRecord, i64)> {
     let quarantined: String = row.get("quarantined")?;
     let record = SliceRecord {
@@ -114,7 +121,7 @@ fn read(row: &Row) -> rusqlite::Result<(SliceRecord, i64)> {
         generation: row.get("generation")?,
         watermark: row.get("watermark")?,
         periodic: row.get("periodic")?,
-        recipe: Recipe::default(),
+        checkpoint: Checkpoint::default(),
         quarantined: quarantined.split(' ').filter_map(|position| position.parse().ok()).collect(),
     };
     Ok((record, row.get("recipe")?))

@@ -1,56 +1,74 @@
-//! Comparing every run with a central that has started anew, as its store may come from a backup.
+//! Compares every run with a central that has restarted, as its store may have come from a backup.
 //!
-//! The runs may be too many for one message, so they go a page at a time. Only the report with the
-//! last page is marked as full, and central counts the gateway as online only from that one on.
+//! An ordinary report lists only the runs that have something to deliver. A comparison lists the others too.
+//! They may be too many for one message, so they go a page at a time. Only the report with the last page is
+//! marked as full, and central counts the gateway as online only from that report on. Central's *epoch* is
+//! a number that it draws at each start.
 
 use anyhow::Result;
 
 use crate::spool::Spool;
 
+/// Only this many of a stream's latest runs are compared or reported.
+pub(super) const MAX_RUNS_PER_STREAM: usize = 1_000;
 /// The most that a run takes in central's answer, apart from its stream's name.
 const RUN_BYTES: usize = 32;
 
-pub struct Comparison {
-    /// The streams and runs that are still to be compared, oldest first.
-    runs: Vec<(String, u32)>,
-    /// How many of them the latest report listed.
-    listed: usize,
-    /// Of the central that has answered the earlier pages.
+pub(super) struct RunId {
+    pub stream: String,
+    pub run: u32,
+}
+
+pub(super) struct RunComparison {
+    /// The runs that are still to be compared, each stream's oldest first.
+    remaining: Vec<RunId>,
+    /// How many of those the latest page listed.
+    page_length: usize,
+    /// The epoch of the central that has answered the earlier pages.
     epoch: Option<u32>,
 }
 
+/// The runs for one report.
 #[derive(Default)]
-pub struct Page<'a> {
-    pub runs: &'a [(String, u32)],
+pub(super) struct Page<'a> {
+    pub runs: &'a [RunId],
     pub is_last: bool,
 }
 
-impl Comparison {
-    /// Takes in each stream's latest `max_runs`.
-    pub fn begin(spool: &Spool, max_runs: usize) -> Result<Self> {
-        let mut runs = Vec::new();
+impl RunComparison {
+    /// Starts a comparison of the runs that have committed any positions.
+    pub fn begin(spool: &Spool) -> Result<Self> {
+        let mut remaining = Vec::new();
         for stream in spool.streams()? {
-            let all = spool.runs(&stream)?;
-            let latest = &all[all.len().saturating_sub(max_runs)..];
-            runs.extend(latest.iter().filter(|run| run.position > 0).map(|run| (stream.clone(), run.run)));
+            let runs = spool.runs(&stream)?;
+            let latest = &runs[runs.len().saturating_sub(MAX_RUNS_PER_STREAM)..];
+            for run in latest.iter().filter(|run| run.position > 0) {
+                remaining.push(RunId { stream: stream.clone(), run: run.run });
+            }
         }
-        Ok(Self { runs, listed: 0, epoch: None })
+        Ok(Self { remaining, page_length: 0, epoch: None })
     }
 
-    /// Half of `max_bytes` is left for the rest of the report.
+    /// Returns the first runs that have not been answered. They take up to half of `max_bytes`, and leave
+    /// the other half for the rest of the report.
     pub fn next_page(&mut self, max_bytes: usize) -> Page<'_> {
         let mut bytes = 0;
-        let fits = |(stream, _): &&(String, u32)| {
-            bytes += RUN_BYTES + stream.len();
-            bytes <= max_bytes / 2
-        };
-        self.listed = self.runs.iter().take_while(fits).count();
-        Page { runs: &self.runs[..self.listed], is_last: self.listed == self.runs.len() }
+        self.page_length = 0;
+        for run in &self.remaining {
+            bytes += RUN_BYTES + run.stream.len();
+            if bytes > max_bytes / 2 {
+                break;
+            }
+            self.page_length += 1;
+        }
+        Page { runs: &self.remaining[..self.page_length], is_last: self.page_length == self.remaining.len() }
     }
 
-    /// Moves on to the next page. Returns `false` if another central has answered the earlier ones.
+    /// Moves on to the next page. Returns `false` if the earlier pages were answered under another epoch,
+    /// in which case the comparison is void.
     pub fn handle_answered(&mut self, epoch: u32) -> bool {
-        self.runs.drain(..std::mem::take(&mut self.listed));
+        self.remaining.drain(..self.page_length);
+        self.page_length = 0;
         self.epoch.replace(epoch).is_none_or(|earlier| earlier == epoch)
     }
 }

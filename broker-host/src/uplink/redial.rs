@@ -1,36 +1,41 @@
-//! When to connect again.
+//! Decides when to connect again after a failure. There are three backoffs, and the longest wait counts.
 //!
-//! An attempt that reaches no broker costs little, so those come at most `uplink.max_backoff` apart.
-//! An attempt that pays for a handshake and delivers nothing has a backoff of its own, which grows to
-//! an hour. Only a delivery resets the two.
+//! - An attempt that reaches no broker costs little, so those come at most `uplink.max_backoff` apart.
+//! - An attempt that pays for a handshake and delivers nothing is *wasted*, and those come up to an hour
+//!   apart. A delivery resets this backoff and the first.
+//! - Two gateways with one id throw each other off the broker, so each stays away longer every time.
 
 use std::time::Duration;
 
 use weir_cdm::control::link::Condition;
 
 use super::Elapsed;
+use super::backoff::doubled;
 
 const FIRST_WAIT: Duration = Duration::from_millis(100);
-/// An attempt that was billed more got as far as a TLS handshake or a report.
+/// An attempt that was billed more than this got as far as a TLS handshake or a report.
 const MAX_CHEAP_ATTEMPT_BYTES: u64 = 1_000;
-const FIRST_SPACING: Duration = Duration::from_secs(1);
-const MAX_SPACING: Duration = Duration::from_secs(3_600);
+/// The time from the start of a wasted attempt to the next attempt: at first, and at most.
+const FIRST_WASTED_WAIT: Duration = Duration::from_secs(1);
+const MAX_WASTED_WAIT: Duration = Duration::from_secs(3_600);
 /// A connection that lasts this long was not wasted, even if there was nothing to deliver.
-const LASTING: Duration = Duration::from_secs(600);
-/// From this many wasted connections on, the operator is told.
-const NOTABLE_WASTE: u32 = 5;
-/// How long a gateway leaves the link to another that has its id: at first, and at most.
-const FIRST_TURN: Duration = Duration::from_secs(30);
-const MAX_TURN: Duration = Duration::from_secs(1_800);
+const STABLE_AFTER: Duration = Duration::from_secs(600);
+/// From this many wasted attempts on, the operator is told.
+const NOTABLE_WASTED_ATTEMPTS: u32 = 5;
+/// How long a gateway leaves the broker to another that has its id: at first, and at most.
+const FIRST_DUPLICATE_WAIT: Duration = Duration::from_secs(30);
+const MAX_DUPLICATE_WAIT: Duration = Duration::from_secs(1_800);
 
 #[derive(Debug)]
-pub struct Redial {
+pub(super) struct Redial {
     random: fastrand::Rng,
-    /// Attempts since the last delivery, and how many of them were not cheap.
+    /// The number of failed attempts since the last delivery.
     failures: u32,
+    /// How many of those were wasted.
     wasted: u32,
-    /// Connections in a row on which central said that the id is a duplicate.
-    turns: u32,
+    /// The number of connections in a row on which central said that the id is a duplicate.
+    duplicates: u32,
+    /// The attempt or connection in progress.
     attempt: Option<Attempt>,
     not_before: Elapsed,
     /// When the last attempt that was not cheap ended.
@@ -53,24 +58,30 @@ impl Redial {
             random: fastrand::Rng::with_seed(seed),
             failures: 0,
             wasted: 0,
-            turns: 0,
+            duplicates: 0,
             attempt: None,
             not_before: Elapsed::ZERO,
             last_paid: Elapsed::ZERO,
         }
     }
 
+    /// Returns whether the backoffs allow an attempt.
     pub fn is_due(&self, now: Elapsed) -> bool {
         now >= self.not_before
     }
 
-    /// Returns how long ago the gateway last paid for a connection.
-    pub fn time_away(&self, now: Elapsed) -> Duration {
-        now.saturating_sub(self.last_paid)
+    /// Returns when the backoffs end, and when the connection in progress counts as stable.
+    pub fn deadlines(&self) -> impl Iterator<Item = Elapsed> {
+        self.attempt.map(|attempt| attempt.began + STABLE_AFTER).into_iter().chain([self.not_before])
     }
 
-    /// Starts afresh, for a reason that cannot come again and again.
-    pub fn hurry(&mut self) {
+    /// Returns when the last connection that the gateway paid for ended.
+    pub fn last_paid(&self) -> Elapsed {
+        self.last_paid
+    }
+
+    /// Allows an attempt at once. The caller's reason must be one that cannot come again and again.
+    pub fn reset(&mut self) {
         self.failures = 0;
         self.wasted = 0;
         self.not_before = Elapsed::ZERO;
@@ -80,7 +91,7 @@ impl Redial {
         self.attempt = Some(Attempt { began: now, link_bytes, has_delivered: false, is_duplicate: false });
     }
 
-    /// Central has acknowledged a frame, a piece of one or an alarm.
+    /// Notes that central has acknowledged a frame, a piece of one or an alarm.
     pub fn handle_delivery(&mut self) {
         self.failures = 0;
         self.wasted = 0;
@@ -89,55 +100,56 @@ impl Redial {
         }
     }
 
-    /// Takes what central's latest answer says of the gateway's id.
+    /// Notes whether central's latest answer says that another gateway has this one's id.
     pub fn handle_answer(&mut self, is_duplicate: bool) {
         if !is_duplicate {
-            self.turns = 0;
+            self.duplicates = 0;
         }
         if let Some(attempt) = &mut self.attempt {
             attempt.is_duplicate = is_duplicate;
         }
     }
 
-    /// The gateway has hung up with its work done.
+    /// Notes that the gateway has hung up with its work done, which calls for no backoff.
     pub fn handle_hung_up(&mut self, now: Elapsed) {
         self.attempt = None;
         self.last_paid = now;
     }
 
+    /// Notes that the attempt has failed or its connection has broken, and sets the time of the next.
     pub fn handle_failed(&mut self, now: Elapsed, link_bytes: u64, max_backoff: Duration) {
         let Some(attempt) = self.attempt.take() else { return };
-        let has_lasted = now >= attempt.began + LASTING;
-        let doublings = if has_lasted { 0 } else { self.failures };
+        let was_stable = now >= attempt.began + STABLE_AFTER;
+        let doublings = if was_stable { 0 } else { self.failures };
         self.failures = self.failures.saturating_add(1);
-        self.not_before = now + self.jittered(FIRST_WAIT, doublings, max_backoff);
+        self.not_before = now + self.jitter(doubled(FIRST_WAIT, doublings, max_backoff));
         if link_bytes.saturating_sub(attempt.link_bytes) > MAX_CHEAP_ATTEMPT_BYTES {
             self.last_paid = now;
-            if !attempt.has_delivered && !has_lasted {
-                let spacing = self.jittered(FIRST_SPACING, self.wasted, MAX_SPACING);
-                self.not_before = self.not_before.max(attempt.began + spacing);
+            if !attempt.has_delivered && !was_stable {
+                let wait = self.jitter(doubled(FIRST_WASTED_WAIT, self.wasted, MAX_WASTED_WAIT));
+                self.not_before = self.not_before.max(attempt.began + wait);
                 self.wasted = self.wasted.saturating_add(1);
             }
         }
         // Connecting throws the other gateway off, and a delivery does not change that.
         if attempt.is_duplicate {
-            let turn = self.jittered(FIRST_TURN, self.turns, MAX_TURN);
-            self.not_before = self.not_before.max(now + turn);
-            self.turns = self.turns.saturating_add(1);
+            let wait = self.jitter(doubled(FIRST_DUPLICATE_WAIT, self.duplicates, MAX_DUPLICATE_WAIT));
+            self.not_before = self.not_before.max(now + wait);
+            self.duplicates = self.duplicates.saturating_add(1);
         }
     }
 
+    /// Returns a warning while attempts keep being wasted.
     pub fn condition(&self, now: Elapsed) -> Option<Condition> {
-        let is_lasting = self.attempt.is_some_and(|attempt| now >= attempt.began + LASTING);
-        (self.wasted >= NOTABLE_WASTE && !is_lasting).then(|| {
+        let is_stable = self.attempt.is_some_and(|attempt| now >= attempt.began + STABLE_AFTER);
+        (self.wasted >= NOTABLE_WASTED_ATTEMPTS && !is_stable).then(|| {
             let message = "connections keep ending with nothing delivered, so they are spaced out; the gateway's log has the cause";
             Condition::new(Condition::BACKING_OFF, message)
         })
     }
 
-    /// Returns from half to all of a wait that has been doubled some times.
-    fn jittered(&mut self, first: Duration, doublings: u32, longest: Duration) -> Duration {
-        let wait = (first * (1 << doublings.min(24))).min(longest);
+    /// Returns a random time from half to all of `wait`.
+    fn jitter(&mut self, wait: Duration) -> Duration {
         wait.mul_f64(0.5 + self.random.f64() / 2.0)
     }
 }
@@ -148,7 +160,9 @@ mod tests {
 
     #[test]
     fn attempts_that_reach_no_broker_come_up_to_the_longest_backoff_apart() {
-        let (mut redial, mut now, mut billed) = (Redial::new(1), Elapsed::ZERO, 0);
+        let mut redial = Redial::new(1);
+        let mut now = Elapsed::ZERO;
+        let mut billed = 0;
         let mut waits = Vec::new();
         for _ in 0..30 {
             redial.handle_dialing(now, billed);

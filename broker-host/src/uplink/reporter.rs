@@ -1,105 +1,125 @@
-//! What the gateway reports, and when. Reports are paid for, so a steady gateway sends none.
+//! Decides when the gateway sends central a report, and keeps track of the answer.
+//!
+//! Reports are paid for, so a steady gateway sends none. One goes out on connecting, on request, when the
+//! last has timed out, and when something has changed that central has to know.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
+use weir_cdm::control::Report;
 use weir_cdm::control::link::{Condition, LinkReport};
-use weir_cdm::control::{Report, RunReport, Spending, StreamReport};
 
-use super::Elapsed;
-use super::backoff::{Throttle, retry_timeout};
-use super::comparison::Comparison;
-use crate::spool::Run;
-use crate::{Gateway, lock};
+use super::backoff::{RateLimiter, retry_timeout};
+use super::comparison::RunComparison;
+use super::{Elapsed, report};
+use crate::gateway::Gateway;
 
-/// The spool's setting that holds the epoch of the last central to answer a full report.
-pub const COMPARED_WITH: &str = "compared with";
-const MOST_RUNS_LISTED: usize = 1_000;
-/// From this many repetitions of a report on, the operator is told.
-const NOTABLE_ATTEMPTS: u32 = 2;
-/// Notices alone cause a report this often at most.
-const NOTICE_INTERVAL: Duration = Duration::from_secs(3_600);
+/// The key of the spool's setting that holds the epoch of the last central with which every run was compared.
+pub(super) const COMPARED_WITH_KEY: &str = "compared with";
+/// From this many timeouts in a row on, the operator is told.
+const NOTABLE_TIMEOUTS: u32 = 2;
+/// Notices alone cause a report at most this often.
+const MIN_NOTICE_INTERVAL: Duration = Duration::from_secs(3_600);
 
-/// Spending alone causes a report at each twentieth of a budget, if that is this many bytes.
-const LEAST_SPENDING_TOLD: u64 = 30_000;
-
-/// A report as it was sent.
 #[derive(Clone)]
-pub struct Sent {
+pub(super) struct SentReport {
     pub report: Report,
     pub link: LinkReport,
-    pub at: Elapsed,
+    pub sent_at: Elapsed,
 }
 
-/// The parts of the link's report whose change calls for another.
+/// The parts of the link's report whose change calls for another report.
 #[derive(Default, PartialEq)]
 struct LinkOutline {
-    kinds_of_condition: Vec<String>,
+    condition_kinds: Vec<String>,
     listening_changes: u64,
 }
 
 #[derive(Default)]
-pub struct Reporter {
-    asked: bool,
-    /// Central may lack runs that the gateway thinks are delivered.
-    wants_comparison: bool,
-    comparison: Option<Comparison>,
+pub(super) struct Reporter {
+    /// Whether the next poll sends a report even if nothing has changed.
+    is_requested: bool,
+    /// Whether central may lack runs that the gateway thinks are delivered, so that all have to be compared.
+    needs_comparison: bool,
+    comparison: Option<RunComparison>,
     /// The last report, while it is unanswered.
-    awaited: Option<Sent>,
-    attempts: u32,
-    /// The parts of the last report whose change calls for another.
-    told: Report,
-    told_backlog: bool,
-    told_link: LinkOutline,
-    /// Keeps a condition or a local broker that comes and goes from causing report after report.
-    link_news: Throttle,
+    awaited: Option<SentReport>,
+    /// The number of reports in a row that have timed out.
+    timeouts: u32,
+    last_outline: Report,
+    last_link_outline: LinkOutline,
+    /// Whether the last report showed a backlog. If so, central is told when it is gone.
+    last_had_backlog: bool,
+    /// Keeps a condition, or a local broker, that comes and goes from causing report after report.
+    link_reports: RateLimiter,
+    /// Before this time, notices alone cause no report.
     notices_due: Elapsed,
 }
 
 impl Reporter {
+    /// Forgets the unanswered report and requests a new one, for a new connection.
     pub fn start_over(&mut self) {
-        (self.asked, self.awaited, self.attempts) = (true, None, 0);
+        self.is_requested = true;
+        self.awaited = None;
+        self.timeouts = 0;
     }
 
-    pub fn ask(&mut self) {
-        self.asked = true;
+    pub fn request_report(&mut self) {
+        self.is_requested = true;
     }
 
+    /// Returns whether a report is still to be sent or answered.
     pub fn is_waiting(&self) -> bool {
-        self.asked || self.awaited.is_some()
+        self.is_requested || self.awaited.is_some()
     }
 
+    /// Returns when the unanswered report times out, and when news that is held back may be reported.
+    pub fn deadlines(&self) -> impl Iterator<Item = Elapsed> {
+        [self.link_reports.allowed_at(), self.notices_due].into_iter().chain(self.timeout_at())
+    }
+
+    fn timeout_at(&self) -> Option<Elapsed> {
+        Some(self.awaited.as_ref()?.sent_at + retry_timeout(self.timeouts))
+    }
+
+    /// Returns a warning if reports keep going unanswered.
     pub fn condition(&self) -> Option<Condition> {
-        (self.attempts >= NOTABLE_ATTEMPTS).then(|| {
+        (self.timeouts >= NOTABLE_TIMEOUTS).then(|| {
             let message =
                 "central does not answer; check that it runs, and that the broker lets this gateway publish";
             Condition::new(Condition::UNANSWERED, message)
         })
     }
 
-    pub fn awaited(&self, boot: u32, number: u32) -> Option<Sent> {
-        self.awaited.clone().filter(|sent| (sent.report.boot, sent.report.number) == (boot, number))
+    /// Returns the unanswered report, if it has this boot and number.
+    pub fn awaited(&self, boot: u32, number: u32) -> Option<SentReport> {
+        self.awaited.clone().filter(|sent| sent.report.boot == boot && sent.report.number == number)
     }
 
-    /// Takes the answer of the central that has this epoch. `backlog_grew` if it lacks frames which it
-    /// once had. Returns whether every run has now been compared with it.
-    pub fn handle_answered(&mut self, epoch: u32, backlog_grew: bool) -> bool {
-        let Some(Sent { report, .. }) = self.awaited.take() else { return false };
-        self.attempts = 0;
-        let is_same_central =
+    /// Notes that the central with this epoch has answered. `has_backlog_grown` says that it lacks frames
+    /// which it once had. Returns whether this completes the comparison of every run with that central.
+    pub fn handle_answered(&mut self, epoch: u32, has_backlog_grown: bool) -> bool {
+        let Some(SentReport { report, .. }) = self.awaited.take() else { return false };
+        self.timeouts = 0;
+        let is_page_accepted =
             self.comparison.as_mut().is_some_and(|comparison| comparison.handle_answered(epoch));
-        let is_compared = is_same_central && report.full;
-        if is_compared || !is_same_central {
+        let is_complete = is_page_accepted && report.full;
+        if is_page_accepted && !is_complete {
+            // There are more pages.
+            self.needs_comparison = true;
+        } else {
             self.comparison = None;
+            // A comparison starts over if central has restarted, during the last one or since.
+            self.needs_comparison = !is_complete && (report.full || report.compared_with != Some(epoch));
         }
-        self.wants_comparison =
-            !is_compared && (report.full || report.compared_with != Some(epoch) || is_same_central);
-        self.asked |= backlog_grew || self.wants_comparison;
-        is_compared
+        if has_backlog_grown || self.needs_comparison {
+            self.is_requested = true;
+        }
+        is_complete
     }
 
-    /// `link` lacks only the times without listening. The answer is to fit in `max_bytes`.
+    /// Returns the report to send now, if one is due. `link` lacks only its unobserved times. The report
+    /// lists few enough runs for central's answer to fit in `max_bytes`.
     pub fn poll(
         &mut self,
         gateway: &Gateway,
@@ -107,140 +127,89 @@ impl Reporter {
         now: Elapsed,
         link_bytes: u64,
         max_bytes: usize,
-    ) -> Result<Option<&Sent>> {
-        let outline = outline(gateway);
-        let link_outline = LinkOutline {
-            kinds_of_condition: link.conditions.iter().map(|condition| condition.kind.clone()).collect(),
-            listening_changes: lock(&gateway.listening).changes(),
-        };
-        let has_link_news = link_outline != self.told_link && self.link_news.allows(now);
-        let unanswered =
-            self.awaited.as_ref().is_some_and(|sent| now >= sent.at + retry_timeout(self.attempts));
-        let has_news = || -> Result<bool> {
-            let notices = now >= self.notices_due
-                && gateway.streams().iter().any(|stream| !stream.state().notices.is_empty());
-            Ok(outline != self.told
-                || has_link_news
-                || notices
-                || (self.told_backlog && gateway.spool.next_waiting(0)?.is_none()))
-        };
-        // News waits for the last report's answer, so that a silent central is not paid for.
-        if !(self.asked || unanswered || (self.awaited.is_none() && has_news()?)) {
+    ) -> Result<Option<&SentReport>> {
+        let has_timed_out = self.timeout_at().is_some_and(|timeout_at| now >= timeout_at);
+        let is_forced = self.is_requested || has_timed_out;
+        // News waits for the last report's answer, so that reports to a silent central are few.
+        if !is_forced && self.awaited.is_some() {
             return Ok(None);
         }
-        let compared_with = gateway.spool.setting(COMPARED_WITH)?;
-        if self.comparison.is_none() && (self.wants_comparison || compared_with.is_none()) {
-            self.comparison = Some(Comparison::begin(&gateway.spool, MOST_RUNS_LISTED)?);
+        let outline = report::outline(gateway);
+        let link_outline = LinkOutline {
+            condition_kinds: link.conditions.iter().map(|condition| condition.kind.clone()).collect(),
+            listening_changes: gateway.listening.changes(),
+        };
+        let has_link_news = link_outline != self.last_link_outline && self.link_reports.allows(now);
+        if !is_forced && !has_link_news && !self.has_gateway_news(gateway, &outline, now)? {
+            return Ok(None);
+        }
+
+        let report = self.build_report(gateway, &outline, link_bytes, max_bytes)?;
+        link.unobserved = gateway.listening.report(report.full);
+        if report.streams.iter().any(|stream| !stream.notices.is_empty()) {
+            self.notices_due = now + MIN_NOTICE_INTERVAL;
+        }
+        if has_timed_out {
+            self.timeouts += 1;
+        }
+        if has_link_news && !self.is_requested {
+            self.link_reports.record(now, 0);
+        }
+        self.is_requested = false;
+        self.last_had_backlog = report.streams.iter().any(|stream| stream.backlog_frames > 0);
+        self.last_outline = outline;
+        self.last_link_outline = link_outline;
+        Ok(Some(self.awaited.insert(SentReport { report, link, sent_at: now })))
+    }
+
+    /// Returns whether anything but the link has changed enough to call for a report.
+    fn has_gateway_news(&self, gateway: &Gateway, outline: &Report, now: Elapsed) -> Result<bool> {
+        if *outline != self.last_outline {
+            return Ok(true);
+        }
+        if now >= self.notices_due && gateway.streams().iter().any(|stream| stream.has_notices()) {
+            return Ok(true);
+        }
+        Ok(self.last_had_backlog && !gateway.spool.has_waiting()?)
+    }
+
+    /// Fills in an outline, with the next page of runs if a comparison is in progress.
+    fn build_report(
+        &mut self,
+        gateway: &Gateway,
+        outline: &Report,
+        link_bytes: u64,
+        max_bytes: usize,
+    ) -> Result<Report> {
+        let compared_with = gateway.spool.setting(COMPARED_WITH_KEY)?;
+        if self.comparison.is_none() && (self.needs_comparison || compared_with.is_none()) {
+            self.comparison = Some(RunComparison::begin(&gateway.spool)?);
         }
         let page =
             self.comparison.as_mut().map(|comparison| comparison.next_page(max_bytes)).unwrap_or_default();
         let mut report = Report {
             boot: gateway.boot,
-            number: gateway.reports_sent.fetch_add(1, Relaxed).wrapping_add(1),
+            number: gateway.link.next_report_number(),
             full: page.is_last,
             software: env!("CARGO_PKG_VERSION").into(),
             link_bytes,
             compared_with,
             ..outline.clone()
         };
-        fill_in_spending(&mut report, gateway);
-        let unanswered_streams = self.awaited.as_ref().map_or(&[][..], |sent| &sent.report.streams);
+        report::add_spending(&mut report, gateway);
         for stream in &mut report.streams {
-            fill_in(stream, gateway, page.runs)?;
-            if stream.notices.is_empty() {
-                stream.notices = unanswered_streams
-                    .iter()
-                    .filter(|other| other.name == stream.name)
-                    .flat_map(|other| other.notices.clone())
-                    .collect();
+            report::add_stream_details(stream, gateway, page.runs)?;
+            // The notices of an unanswered report are repeated, unless there are newer ones.
+            if stream.notices.is_empty()
+                && let Some(unanswered) = &self.awaited
+                && let Some(earlier) =
+                    unanswered.report.streams.iter().find(|other| other.name == stream.name)
+            {
+                stream.notices = earlier.notices.clone();
             }
         }
-        let configured =
-            |name: &str| gateway.stream(name).is_some_and(|stream| stream.state().configured.is_some());
-        report.streams.retain(|stream| !stream.runs.is_empty() || configured(&stream.name));
-        if report.streams.iter().any(|stream| !stream.notices.is_empty()) {
-            self.notices_due = now + NOTICE_INTERVAL;
-        }
-        self.told_backlog = report.streams.iter().any(|stream| stream.backlog_frames > 0);
-        self.attempts += u32::from(unanswered);
-        if has_link_news && !self.asked {
-            self.link_news.record(now, 0);
-        }
-        link.unobserved = lock(&gateway.listening).report(report.full);
-        self.asked = false;
-        self.told = outline;
-        self.told_link = link_outline;
-        Ok(Some(self.awaited.insert(Sent { report, link, at: now })))
+        // A stream that has left the config file is reported only while it has runs to list.
+        report.streams.retain(|stream| !stream.runs.is_empty() || gateway.is_configured(&stream.name));
+        Ok(report)
     }
-}
-
-/// The parts of a report that central has to hear of when they change.
-fn outline(gateway: &Gateway) -> Report {
-    let streams = gateway.streams();
-    let streams = streams.iter().map(|stream| {
-        let live = stream.journal.live();
-        let state = stream.state();
-        StreamReport {
-            name: stream.name.clone(),
-            policy_version: state.running.version,
-            policy_checksum: crc32fast::hash(state.running.own_text().as_bytes()),
-            policy_error: state.policy_error.clone(),
-            module: state.module,
-            runs: live.iter().map(|&(run, _)| RunReport(run, 0, false)).collect(),
-            idle: state.idle && live.is_some_and(|(_, next)| next == state.read_to),
-            lateness: state.lateness,
-            lagging: state.lagging,
-            message_size: state.received.0.min(1),
-            ..StreamReport::default()
-        }
-    });
-    let (streams, mut choice): (Vec<_>, _) = (streams.collect(), gateway.modules.choice());
-    // A deployment is not dealt with until every stream has switched.
-    let chosen = |stream: &str| gateway.modules.unless_built_in(gateway.modules.current(stream));
-    if streams
-        .iter()
-        .any(|stream: &StreamReport| !stream.runs.is_empty() && stream.module != chosen(&stream.name))
-    {
-        choice.deployment = choice.deployment.saturating_sub(1);
-    }
-    let mut report =
-        Report { deployment: choice.deployment, module_error: choice.error, streams, ..Report::default() };
-    fill_in_spending(&mut report, gateway);
-    let round = |spending: &mut Spending| spending.spent /= (spending.limit / 20).max(LEAST_SPENDING_TOLD);
-    report.own_budget.iter_mut().map(|own| &mut own.1).chain(&mut report.granted).for_each(round);
-    Report { upkeep: 0, ..report }
-}
-
-/// Central takes bytes back only once it has both the orders' version and what was spent under them.
-fn fill_in_spending(report: &mut Report, gateway: &Gateway) {
-    let (steer, purse) = (lock(&gateway.steer), lock(&gateway.purse));
-    (report.steering, report.own_budget) = (steer.version, purse.own());
-    (report.granted, report.upkeep) = (purse.granted(), purse.upkeep());
-}
-
-/// Lists the runs that have something to deliver, and those that are to be compared.
-fn fill_in(report: &mut StreamReport, gateway: &Gateway, to_compare: &[(String, u32)]) -> Result<()> {
-    let mut journalled = Vec::new();
-    // In this order, so that a commit in between makes the report more cautious, not less.
-    if let Some(stream) = gateway.stream(&report.name) {
-        journalled = stream.journal.runs();
-        let mut state = stream.state();
-        report.watermark = state.watermark;
-        report.message_size = state.received.1.checked_div(state.received.0).unwrap_or_default();
-        report.notices = state.notices.drain(..).collect();
-    }
-    let runs = gateway.spool.runs(&report.name)?;
-    let backlog = gateway.spool.backlog(&report.name)?;
-    // Those that the worker has not yet entered in the spool are still to come.
-    journalled.retain(|run| report.runs.iter().all(|live| live.0 != *run));
-    report.runs.extend(journalled.into_iter().rev().map(|run| RunReport(run, 0, false)));
-    report.runs.retain(|live| runs.iter().all(|run| run.run != live.0));
-    let is_to_compare =
-        |run: &Run| to_compare.iter().any(|(stream, other)| *stream == report.name && *other == run.run);
-    let is_listed = |run: &&Run| !run.closed || backlog.runs.contains(&run.run) || is_to_compare(run);
-    let listed = runs.iter().rev().filter(is_listed).take(MOST_RUNS_LISTED);
-    report.runs.extend(listed.map(|run| RunReport(run.run, run.position, run.closed)));
-    (report.backlog_frames, report.backlog_bytes, report.backlog_from) =
-        (backlog.frames, backlog.bytes, backlog.from);
-    Ok(())
 }

@@ -1,57 +1,78 @@
-//! Sending the answers to drill-downs. They are not in the spool, so one that the broker may have found
-//! too large is kept here, and goes again in smaller pieces.
+//! Sends revisions, the frames of raw readings that answer drill-downs.
+//!
+//! Revisions are not in the spool. Each is kept here for a while after it is sent, in case the broker finds
+//! it too large and hangs up. It then goes again on the next connection, perhaps in smaller pieces.
+
+use std::time::Duration;
 
 use weir_cdm::control::Fetch;
 use weir_mqtt::Publication;
 
 use super::Elapsed;
 use super::route::Route;
+use crate::spool::AckedRange;
 
 /// Enough to halve the default `max_frame` down to a few kilobytes.
 const MAX_ATTEMPTS: u32 = 7;
-/// A connection that lasts this long after a revision was not ended by it.
-const KEPT_FOR: Elapsed = Elapsed::from_secs(60);
+/// If the connection lasts this long after a revision was sent, the broker has accepted it.
+const KEPT_FOR: Duration = Duration::from_secs(60);
 
-struct Unacknowledged {
+struct PendingRevision {
     fetch: Fetch,
     frame: Vec<u8>,
     attempts: u32,
-    /// When it was sent on this connection, and the size of its largest piece.
-    sent: Option<(Elapsed, usize)>,
+    /// `None` until it is sent on this connection.
+    sent: Option<SentRevision>,
+}
+
+#[derive(Clone, Copy)]
+struct SentRevision {
+    kept_until: Elapsed,
+    largest_piece_bytes: usize,
 }
 
 #[derive(Default)]
-pub struct RevisionSender(Vec<Unacknowledged>);
+pub(super) struct RevisionSender(Vec<PendingRevision>);
 
 impl RevisionSender {
     pub fn push(&mut self, fetch: Fetch, frame: Vec<u8>) {
-        self.0.push(Unacknowledged { fetch, frame, attempts: 0, sent: None });
+        self.0.push(PendingRevision { fetch, frame, attempts: 0, sent: None });
     }
 
-    /// Takes an acknowledgement's streams, runs, starts and ends.
-    pub fn handle_ack(&mut self, ranges: &[(String, u32, u64, u64)]) {
-        self.0.retain(|Unacknowledged { fetch, .. }| {
-            !ranges.iter().any(|(stream, run, start, end)| {
-                (stream, *run) == (&fetch.stream, fetch.run) && (*start..*end).contains(&fetch.start)
+    /// Forgets the revisions of the slices that start within acknowledged ranges.
+    pub fn handle_ack(&mut self, ranges: &[AckedRange]) {
+        self.0.retain(|PendingRevision { fetch, .. }| {
+            !ranges.iter().any(|range| {
+                range.stream == fetch.stream
+                    && range.run == fetch.run
+                    && range.positions.contains(&fetch.start)
             })
         });
     }
 
-    /// The connection has ended. Returns the size of the largest message that was under way.
+    /// Notes that the connection has ended, and gives up on the revisions that smaller pieces cannot help.
+    /// Returns the size in bytes of the largest message that was in flight, or 0 if there was none.
     pub fn handle_lost(&mut self, route: &Route) -> usize {
-        let sizes = self.0.iter_mut().filter_map(|revision| revision.sent.take());
-        let largest = sizes.map(|(_, size)| size).max().unwrap_or(0);
+        let in_flight = self.0.iter_mut().filter_map(|revision| revision.sent.take());
+        let largest = in_flight.map(|sent| sent.largest_piece_bytes).max().unwrap_or(0);
         self.0.retain(|revision| route.takes_pieces && revision.attempts < MAX_ATTEMPTS);
         largest
     }
 
+    /// Returns when each revision that has been sent is forgotten.
+    pub fn deadlines(&self) -> impl Iterator<Item = Elapsed> {
+        self.0.iter().filter_map(|revision| Some(revision.sent?.kept_until))
+    }
+
+    /// Returns the messages of the revisions that have not been sent on this connection.
     pub fn poll(&mut self, route: &Route, now: Elapsed) -> Vec<Publication> {
-        self.0.retain(|revision| revision.sent.is_none_or(|(at, _)| now < at + KEPT_FOR));
+        self.0.retain(|revision| revision.sent.is_none_or(|sent| now < sent.kept_until));
         let mut messages = Vec::new();
         for revision in self.0.iter_mut().filter(|revision| revision.sent.is_none()) {
-            let pieces = route.all(&revision.fetch.stream, &revision.frame);
+            let pieces = route.all_publications(&revision.fetch.stream, &revision.frame);
+            let largest_piece_bytes = pieces.iter().map(|piece| piece.payload.len()).max().unwrap_or(0);
             revision.attempts += 1;
-            revision.sent = Some((now, pieces.iter().map(|piece| piece.payload.len()).max().unwrap_or(0)));
+            revision.sent = Some(SentRevision { kept_until: now + KEPT_FOR, largest_piece_bytes });
             messages.extend(pieces);
         }
         messages

@@ -1,4 +1,7 @@
-//! How a message of a `cdm/` topic goes out: whole, or in pieces.
+//! Turns a frame, tombstone or catalogue into MQTT publications: whole or in pieces, and on which topic.
+//!
+//! Brokers limit the size of a message and the characters in a topic without saying so. The route adapts to
+//! both from what is lost.
 
 use std::collections::BTreeSet;
 
@@ -9,10 +12,12 @@ use weir_mqtt::Publication;
 use super::Elapsed;
 use super::piece_size::PieceSize;
 
-pub struct Route {
+pub(super) struct Route {
+    /// The gateway's id, which is in every topic.
     gateway: String,
+    /// The config file's limit on the bytes of a message.
     pub max_frame: usize,
-    /// Central has said that it takes pieces. Otherwise every message goes whole.
+    /// Whether central has said that it takes pieces. Otherwise every message goes whole.
     pub takes_pieces: bool,
     pub piece_size: PieceSize,
     /// Streams whose own topic the broker seems to refuse. A piece names its stream, so it can go on another.
@@ -31,13 +36,13 @@ impl Route {
     }
 
     /// Returns the most bytes that a message should have.
-    pub fn limit(&self) -> usize {
+    pub fn max_message_bytes(&self) -> usize {
         self.piece_size.limit(self.max_frame)
     }
 
     /// Returns the next thing to publish of a message whose first `offset` bytes have arrived.
     /// `id` is the message's [`message_id`].
-    pub fn next(&self, stream: &str, id: i64, message: &[u8], offset: usize) -> Publication {
+    pub fn next_publication(&self, stream: &str, id: i64, message: &[u8], offset: usize) -> Publication {
         if self.goes_whole(stream, message) {
             return Publication::new(control::frame_topic(&self.gateway, stream), message.to_vec());
         }
@@ -53,23 +58,27 @@ impl Route {
         Publication::new(control::frame_topic(&self.gateway, &level), control::encode(&piece))
     }
 
-    /// Returns everything to publish of a message that is not acknowledged.
-    pub fn all(&self, stream: &str, message: &[u8]) -> Vec<Publication> {
+    /// Returns all the publications of a message, for one whose pieces do not wait for central's feedback.
+    pub fn all_publications(&self, stream: &str, message: &[u8]) -> Vec<Publication> {
         let step = if self.goes_whole(stream, message) { usize::MAX } else { self.piece_length() };
         let id = message_id(message);
-        (0..message.len()).step_by(step).map(|offset| self.next(stream, id, message, offset)).collect()
+        (0..message.len())
+            .step_by(step)
+            .map(|offset| self.next_publication(stream, id, message, offset))
+            .collect()
     }
 
-    /// Returns whether later messages will be smaller.
+    /// Notes the loss of a message of `size` bytes. Returns whether later messages will be smaller.
     pub fn handle_lost(&mut self, size: usize, now: Elapsed) -> bool {
         self.takes_pieces && self.piece_size.handle_lost(size, now)
     }
 
-    /// Nothing of this stream arrives. Returns whether there is another topic to try.
+    /// Moves a stream of which nothing arrives to a topic that every broker accepts. Returns whether that is a change.
     pub fn reroute(&mut self, stream: &str) -> bool {
         self.takes_pieces && portable_level(stream) != stream && self.rerouted.insert(stream.into())
     }
 
+    /// Returns a warning for each way in which the route has had to adapt.
     pub fn conditions(&self) -> impl Iterator<Item = Condition> {
         let topic = self.rerouted.first().map(|stream| {
             let message = format!(
@@ -82,11 +91,11 @@ impl Route {
     }
 
     fn goes_whole(&self, stream: &str, message: &[u8]) -> bool {
-        let fits = message.len() <= self.limit();
+        let fits = message.len() <= self.max_message_bytes();
         !self.takes_pieces || (fits && !self.rerouted.contains(stream))
     }
 
     fn piece_length(&self) -> usize {
-        self.limit() - MAX_PIECE_OVERHEAD
+        self.max_message_bytes() - MAX_PIECE_OVERHEAD
     }
 }

@@ -1,4 +1,7 @@
-//! The uplink between conversations: when it connects, with which keep-alive, and when it hangs up.
+//! Decides when the uplink connects, and with which keep-alive.
+//!
+//! A gateway connects when its backoffs are over, if `connect_every` and its budget allow. An alarm
+//! overrides both of those.
 
 use std::time::Duration;
 
@@ -9,9 +12,9 @@ use weir_cdm::control::link::Condition;
 use super::Elapsed;
 use super::keep_alive::KeepAliveCeiling;
 use super::redial::Redial;
-use crate::{Gateway, lock};
+use crate::gateway::Gateway;
 
-/// How often a gateway whose budget is spent calls in, so that users' orders still reach it.
+/// How often a gateway whose budget is spent connects all the same, so that users' orders still reach it.
 const CALL_IN_INTERVAL: Duration = Duration::from_secs(86_400);
 
 /// How an attempt to connect, or the connection that it made, has ended.
@@ -19,7 +22,7 @@ const CALL_IN_INTERVAL: Duration = Duration::from_secs(86_400);
 pub enum Ending {
     /// No broker was reached, or the handshake failed before it could answer.
     Unreachable,
-    /// The broker was reached, and did not take the connection.
+    /// The broker was reached, and did not accept the connection.
     Refused,
     /// The connection broke.
     Lost,
@@ -27,76 +30,96 @@ pub enum Ending {
     HungUp,
 }
 
-pub(super) struct Schedule {
+pub(super) struct ConnectionSchedule {
     pub redial: Redial,
     ceiling: KeepAliveCeiling,
-    /// The keep-alive of the latest attempt, in nanoseconds.
-    keep_alive: Option<i64>,
-    /// With `connect_every`: when the next connection is due.
-    next_call: Elapsed,
-    /// An alarm waited when this was last looked at.
-    has_alarm: bool,
+    /// The keep-alive that the latest attempt asked for.
+    keep_alive: Option<Duration>,
+    /// With `connect_every`, when the next connection is due.
+    next_connection: Elapsed,
+    /// Whether an alarm that waits has already cut a backoff short.
+    has_hurried_for_alarm: bool,
 }
 
-impl Schedule {
+impl ConnectionSchedule {
+    /// The seed sets the jitter of the backoffs.
     pub fn new(seed: u64) -> Self {
         Self {
             redial: Redial::new(seed),
             ceiling: KeepAliveCeiling::default(),
             keep_alive: None,
-            next_call: Elapsed::ZERO,
-            has_alarm: false,
+            next_connection: Elapsed::ZERO,
+            has_hurried_for_alarm: false,
         }
     }
 
-    pub fn keep_alive(&self) -> Option<i64> {
+    /// Returns the keep-alive that the latest attempt asked for.
+    pub fn keep_alive(&self) -> Option<Duration> {
         self.keep_alive
     }
 
-    /// Only the first of the alarms that wait cuts a backoff short. The next can do so once it is delivered.
+    /// Returns whether to connect now. A new alarm cuts a backoff short, but further alarms do not until
+    /// central has acknowledged one.
     pub fn is_due(&mut self, gateway: &Gateway, now: Elapsed) -> Result<bool> {
-        let has_alarm = gateway.spool.newest_alarm()?.is_some();
-        if has_alarm && !self.has_alarm {
-            self.redial.hurry();
+        let has_alarm = gateway.spool.has_alarms()?;
+        if has_alarm && !self.has_hurried_for_alarm {
+            self.redial.reset();
         }
-        self.has_alarm = has_alarm;
-        let is_wanted = has_alarm || (now >= self.next_call && self.is_affordable(gateway, now));
+        self.has_hurried_for_alarm = has_alarm;
+        let is_wanted = has_alarm || (now >= self.next_connection && self.is_affordable(gateway, now));
         Ok(is_wanted && self.redial.is_due(now))
     }
 
+    /// Returns whether the budget has room for a connection, or the daily one that needs no room is due.
     pub fn is_affordable(&self, gateway: &Gateway, now: Elapsed) -> bool {
-        let purse = lock(&gateway.purse);
-        purse.room() >= CONNECTION as i64
-            || (purse.may_call_in() && self.redial.time_away(now) >= CALL_IN_INTERVAL)
+        gateway.budget.room() >= CONNECTION as i64
+            || (gateway.budget.may_call_in() && now >= self.call_in_at())
     }
 
-    pub fn hurry(&mut self) {
-        self.redial.hurry();
-        self.next_call = Elapsed::ZERO;
+    fn call_in_at(&self) -> Elapsed {
+        self.redial.last_paid() + CALL_IN_INTERVAL
     }
 
-    /// Returns the keep-alive to ask for.
+    /// Returns the times at which a connection may become due, or a condition may end.
+    pub fn deadlines(&self) -> impl Iterator<Item = Elapsed> {
+        [self.next_connection, self.call_in_at()]
+            .into_iter()
+            .chain(self.redial.deadlines())
+            .chain(self.ceiling.deadline())
+    }
+
+    /// Makes a connection due at once, if the budget allows one.
+    pub fn cancel_waits(&mut self) {
+        self.redial.reset();
+        self.next_connection = Elapsed::ZERO;
+    }
+
+    /// Notes that an attempt begins. Returns the keep-alive to ask for.
     pub fn handle_dialing(&mut self, gateway: &Gateway, now: Elapsed, link_bytes: u64) -> Duration {
         self.redial.handle_dialing(now, link_bytes);
-        duration(*self.keep_alive.insert(gateway.upkeep().keep_alive))
+        let keep_alive = gateway.link_timers().keep_alive;
+        self.keep_alive = Some(keep_alive);
+        keep_alive
     }
 
     pub fn handle_accepted(&mut self) {
         self.ceiling.handle_accepted();
     }
 
-    /// Returns the longest keep-alive that the broker is thought to take.
-    pub fn keep_alive_ceiling(&mut self, now: Elapsed) -> Option<i64> {
+    /// Returns the longest keep-alive that the broker is thought to accept, unless that has expired by `now`.
+    pub fn keep_alive_ceiling(&mut self, now: Elapsed) -> Option<Duration> {
         self.ceiling.expire(now);
         self.ceiling.get()
     }
 
+    /// Notes that central has acknowledged alarms.
     pub fn handle_alarms_heard(&mut self) {
         self.redial.handle_delivery();
-        self.has_alarm = false;
+        self.has_hurried_for_alarm = false;
     }
 
-    /// `last_sent` is when the gateway last published, and `was_heard` whether central answered.
+    /// Schedules the next attempt. `last_sent` is when the gateway last published, and `was_heard` says
+    /// whether central answered on the connection that has ended.
     pub fn handle_ended(
         &mut self,
         gateway: &Gateway,
@@ -106,41 +129,39 @@ impl Schedule {
         now: Elapsed,
         link_bytes: u64,
     ) {
-        let (upkeep, configured) = (gateway.upkeep(), gateway.configured_upkeep().keep_alive);
+        let timers = gateway.link_timers();
+        let configured = gateway.configured_link_timers().keep_alive;
         let tried = self.keep_alive.unwrap_or(configured);
         match ending {
             Ending::Unreachable => {}
             Ending::Refused => self.ceiling.handle_refused(tried, configured, now),
-            Ending::Lost => {
-                let idle = now.saturating_sub(last_sent).as_nanos().try_into().unwrap_or(i64::MAX);
-                self.ceiling.handle_lost(tried, configured, idle, now);
-            }
-            Ending::HungUp => self.next_call = now + upkeep.connect_every.map(duration).unwrap_or_default(),
+            Ending::Lost => self.ceiling.handle_lost(tried, configured, now.saturating_sub(last_sent), now),
+            Ending::HungUp => self.next_connection = now + timers.connect_every.unwrap_or_default(),
         }
         if ending == Ending::HungUp && was_heard {
             self.redial.handle_hung_up(now);
         } else {
-            self.redial.handle_failed(now, link_bytes, duration(upkeep.max_backoff));
+            self.redial.handle_failed(now, link_bytes, timers.max_backoff);
         }
     }
 
-    /// A broker takes a keep-alive only on connecting, so one that is far off is worth a new connection.
+    /// Returns whether the keep-alive in use is far enough from the right one to be worth a new connection,
+    /// which is the only way to change it. A return to the configured keep-alive always is.
     pub fn needs_other_keep_alive(&self, gateway: &Gateway) -> bool {
-        let (upkeep, Some(actual)) = (gateway.upkeep(), self.keep_alive) else { return false };
-        let is_budget_gone = upkeep.keep_alive == gateway.configured_upkeep().keep_alive;
-        let ratio = upkeep.keep_alive as f64 / actual as f64;
-        upkeep.connect_every.is_none()
-            && (!(0.25..=1.5).contains(&ratio) || (is_budget_gone && upkeep.keep_alive != actual))
+        let Some(actual) = self.keep_alive else { return false };
+        let timers = gateway.link_timers();
+        if timers.connect_every.is_some() {
+            return false;
+        }
+        let wanted = timers.keep_alive;
+        let ratio = wanted.as_nanos() as f64 / actual.as_nanos() as f64;
+        let is_configured_wanted = wanted == gateway.configured_link_timers().keep_alive;
+        !(0.25..=1.5).contains(&ratio) || (is_configured_wanted && wanted != actual)
     }
 
+    /// Returns warnings about the keep-alive and about wasted connections.
     pub fn conditions(&self, gateway: &Gateway, now: Elapsed) -> impl Iterator<Item = Condition> {
-        self.ceiling
-            .condition(gateway.affordable_upkeep().keep_alive)
-            .into_iter()
-            .chain(self.redial.condition(now))
+        let keep_alive = self.ceiling.condition(gateway.affordable_link_timers().keep_alive);
+        keep_alive.into_iter().chain(self.redial.condition(now))
     }
-}
-
-fn duration(nanos: i64) -> Duration {
-    Duration::from_nanos(nanos.unsigned_abs())
 }

@@ -1,8 +1,10 @@
-//! Storing what each slice was run with, in room that follows what has changed.
+//! Stores checkpoints, each of which is the module, policy and carried state that a slice starts from.
 //!
 //! A carried state may be far larger than a frame, and little of it changes from one cut to the next.
-//! So a stream's recipes form chains: the first of a chain is compressed by itself, and each later
+//! So a stream's checkpoints form chains: the first of a chain is compressed by itself, and each later
 //! one with the one before it as zstd's prefix, which leaves only the difference.
+//!
+//! In the schema, the table of checkpoints and the columns that refer to it are named `recipe`.
 
 use std::collections::HashMap;
 use std::io::{Read, Write};
@@ -11,65 +13,73 @@ use anyhow::Result;
 use rusqlite::{Connection, OptionalExtension, params};
 use weir_cdm::control::Digest;
 
-/// Bounds the work of reading a recipe.
+/// Bounds the work of reading a checkpoint.
 const MAX_CHAIN_LENGTH: usize = 256;
-/// A chain is kept whole while any of it is needed, so its deltas may come to this many times its start.
+/// A chain is kept whole while any of it is needed, so it ends at this many times the size of its first link.
 const MAX_CHAIN_GROWTH: usize = 8;
+/// Takes the place of a state that cannot be read. No module accepts it.
 const DAMAGED_STATE: &[u8] = b"damaged";
 const COMPRESSION_LEVEL: i32 = 3;
 /// The sizes of window that zstd takes, as powers of two. Its decoder refuses more by default.
 const WINDOW_LOGS: std::ops::RangeInclusive<u32> = 10..=27;
 
-/// With a slice and a generation, all that a frame is made from.
+/// What a slice starts from. With the slice's messages and a catalogue generation, it determines the frame.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Recipe {
-    pub module: Digest,
-    pub policy: String,
+pub struct Checkpoint {
+    pub(crate) module: Digest,
+    /// The policy's text.
+    pub(crate) policy: String,
+    /// What the module carried over from the slice before. The gateway does not interpret it.
     pub state: Vec<u8>,
 }
 
-impl Recipe {
-    pub fn is_damaged(&self) -> bool {
+impl Checkpoint {
+    /// Returns whether this stands for a checkpoint that could not be read.
+    pub(crate) fn is_damaged(&self) -> bool {
         self.state == DAMAGED_STATE
     }
 }
 
-/// A recipe that has been read from the end of its chain.
+/// A stored checkpoint, decompressed.
 struct Unpacked {
     id: i64,
     module: Digest,
     /// The policy's length in four bytes, the policy and the state.
     content: Vec<u8>,
-    /// The stored size of each recipe in the chain, up to this one. A recipe of version 1 is in no chain.
+    /// The stored size of each checkpoint in the chain, up to this one. It is empty for a checkpoint that
+    /// was stored under schema version 1, which had no chains.
     chain: Vec<usize>,
 }
 
-/// Each stream's latest recipe, so that a commit need not read its chain.
+/// A cache of each stream's latest checkpoint, so that a commit need not read its chain.
 #[derive(Default)]
-pub(super) struct Heads(HashMap<String, Unpacked>);
+pub(super) struct LatestCheckpoints(HashMap<String, Unpacked>);
 
-impl Heads {
-    /// Makes a recipe the stream's latest, and returns its id.
-    pub fn store(&mut self, database: &Connection, stream: &str, recipe: &Recipe) -> Result<i64> {
-        let content = join(&recipe.policy, &recipe.state);
-        let head = match (self.0.remove(stream), latest_id(database, stream)?) {
-            // It differs if the transaction that stored it was rolled back.
-            (Some(head), Some(latest)) if head.id == latest => Some(head),
-            (_, Some(latest)) => unpack(database, latest)?,
+impl LatestCheckpoints {
+    /// Makes a checkpoint the stream's latest, and returns its id. Writes nothing if it is that already.
+    pub fn store(&mut self, database: &Connection, stream: &str, checkpoint: &Checkpoint) -> Result<i64> {
+        let content = join(&checkpoint.policy, &checkpoint.state);
+        let previous = match (self.0.remove(stream), latest_id(database, stream)?) {
+            // The cache is stale if the transaction that filled it was rolled back.
+            (Some(cached), Some(id)) if cached.id == id => Some(cached),
+            (_, Some(id)) => unpack(database, id)?,
             (_, None) => None,
         };
-        let head = match head {
-            Some(head) if head.module == recipe.module && head.content == content => head,
-            head => insert(database, stream, recipe.module, content, head.filter(Unpacked::has_room))?,
+        let latest = match previous {
+            Some(previous) if previous.module == checkpoint.module && previous.content == content => previous,
+            previous => {
+                let parent = previous.filter(Unpacked::can_extend_chain);
+                insert(database, stream, checkpoint.module, content, parent)?
+            }
         };
-        let id = head.id;
-        self.0.insert(stream.into(), head);
+        let id = latest.id;
+        self.0.insert(stream.into(), latest);
         Ok(id)
     }
 }
 
 impl Unpacked {
-    fn has_room(&self) -> bool {
+    fn can_extend_chain(&self) -> bool {
         (1..MAX_CHAIN_LENGTH).contains(&self.chain.len())
             && self.chain.iter().sum::<usize>() < MAX_CHAIN_GROWTH * self.chain[0]
     }
@@ -80,14 +90,15 @@ pub(super) fn latest_id(database: &Connection, stream: &str) -> Result<Option<i6
     Ok(latest.query_row([stream], |row| row.get(0)).optional()?)
 }
 
-/// A damaged recipe comes with a state that no module takes, which a worker then rebuilds from the journal.
-pub(super) fn read(database: &Connection, id: i64) -> Result<Recipe> {
-    let recipe = unpack(database, id)?.and_then(|Unpacked { module, content, .. }| {
+/// Reads a checkpoint. A damaged one is returned with a state that no module accepts, which makes a
+/// worker rebuild the state from the journal.
+pub(super) fn read(database: &Connection, id: i64) -> Result<Checkpoint> {
+    let checkpoint = unpack(database, id)?.and_then(|Unpacked { module, content, .. }| {
         let (length, rest) = content.split_first_chunk()?;
         let (policy, state) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-        Some(Recipe { module, policy: str::from_utf8(policy).ok()?.into(), state: state.into() })
+        Some(Checkpoint { module, policy: str::from_utf8(policy).ok()?.into(), state: state.into() })
     });
-    Ok(recipe.unwrap_or_else(|| Recipe { state: DAMAGED_STATE.into(), ..Recipe::default() }))
+    Ok(checkpoint.unwrap_or_else(|| Checkpoint { state: DAMAGED_STATE.into(), ..Checkpoint::default() }))
 }
 
 /// Removes the chains that neither a slice nor the stream's next cut needs.
@@ -102,10 +113,13 @@ pub(super) fn forget_unused(database: &Connection, stream: &str) -> Result<()> {
     Ok(())
 }
 
+/// Returns the content of an [`Unpacked`].
 fn join(policy: &str, state: &[u8]) -> Vec<u8> {
     [&(policy.len() as u32).to_le_bytes(), policy.as_bytes(), state].concat()
 }
 
+/// Stores a checkpoint as a difference from `parent`, or else as the start of a chain. A trigger makes it
+/// the stream's latest.
 fn insert(
     database: &Connection,
     stream: &str,
@@ -122,18 +136,19 @@ fn insert(
     Ok(Unpacked { id, module, content, chain })
 }
 
-/// Returns `None` if the chain is damaged.
+/// Decompresses a chain up to the checkpoint `id`. Returns `None` if the chain is damaged.
 fn unpack(database: &Connection, id: i64) -> Result<Option<Unpacked>> {
     let sql = "WITH RECURSIVE chain (id) AS (SELECT ?1 UNION SELECT parent FROM recipe JOIN chain USING (id))
                SELECT module, policy, state, packed FROM chain JOIN recipe USING (id) ORDER BY id";
     let mut statement = database.prepare_cached(sql)?;
     let mut unpacked = Unpacked { id, module: Digest::default(), content: Vec::new(), chain: Vec::new() };
-    for row in
-        statement.query_map([id], |row| <([u8; 32], String, Vec<u8>, Option<Vec<u8>>)>::try_from(row))?
-    {
-        let (module, policy, state, packed) = row?;
-        unpacked.module = Digest::new(module);
-        let Some(packed) = packed else {
+    let mut rows = statement.query([id])?;
+    while let Some(row) = rows.next()? {
+        unpacked.module = Digest::new(row.get("module")?);
+        let Some(packed) = row.get::<_, Option<Vec<u8>>>("packed")? else {
+            // Schema version 1 stored the policy and the state uncompressed.
+            let policy: String = row.get("policy")?;
+            let state: Vec<u8> = row.get("state")?;
             return Ok(Some(Unpacked { content: join(&policy, &state), ..unpacked }));
         };
         let Ok(content) = decompress(&packed, &unpacked.content) else { return Ok(None) };
