@@ -39,7 +39,7 @@ const DEFAULT_MEMORY_JOURNAL_BYTES: u64 = 32_000_000;
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
-    pub(crate) id: String,
+    pub id: String,
     pub(crate) data_dir: PathBuf,
     /// The address at which to serve `/healthz` and `/metrics`.
     pub(crate) http: Option<SocketAddr>,
