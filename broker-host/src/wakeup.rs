@@ -36,11 +36,16 @@ impl Wakeup {
     /// Blocks the thread until a notification or the end of `timeout`. `None` sets no time limit.
     pub fn wait(&self, timeout: Option<Duration>) {
         let guard = lock(&self.falling_asleep);
-        let has_no_news = |_: &mut ()| !self.is_pending.swap(false, SeqCst);
+        let has_no_news = |_: &mut ()| !self.take();
         match timeout {
             Some(timeout) => drop(self.thread.wait_timeout_while(guard, timeout, has_no_news)),
             None => drop(self.thread.wait_while(guard, has_no_news).unwrap_or_else(PoisonError::into_inner)),
         }
+    }
+
+    /// Clears a pending notification, and returns whether there was one.
+    pub fn take(&self) -> bool {
+        self.is_pending.swap(false, SeqCst)
     }
 
     /// Waits for a notification in an async task. Cancelling the wait loses no notification.
@@ -48,7 +53,7 @@ impl Wakeup {
         loop {
             // The future is made before the check, so that it hears a notification that follows the check.
             let notified = self.task.notified();
-            if self.is_pending.swap(false, SeqCst) {
+            if self.take() {
                 return;
             }
             notified.await;

@@ -13,10 +13,8 @@ fn main() -> ExitCode {
     let options = Options::parse();
     weir_service::main("info", || match options.config {
         Some(path) if options.check => {
-            let config = Config::load(&path)?;
-            weir_gateway::service::check_credentials(&config)?;
-            let Config { id, settings, .. } = config;
-            println!("{} is valid: gateway {id} with {} streams", path.display(), settings.streams.len());
+            let summary = weir_gateway::service::check(&Config::load(&path)?)?;
+            println!("{} is valid: {summary}", path.display());
             Ok(())
         }
         Some(path) if options.adopt => weir_gateway::service::adopt(&Config::load(&path)?),

@@ -182,10 +182,12 @@ async fn read_credentials(config: &Arc<Config>, meter: &Arc<Meter>) -> Result<(L
     blocking(move || Ok((LocalPlan::new(&config)?, uplink::dialer(&config, meter)?))).await
 }
 
-/// Reads the secrets and certificates that a start would, and opens no port.
-pub fn check_credentials(config: &Config) -> Result<()> {
+/// Reads the secrets and certificates that a start would, and opens no port. Returns a few words that
+/// describe the gateway.
+pub fn check(config: &Config) -> Result<String> {
     LocalPlan::new(config)?;
-    uplink::dialer(config, Arc::default()).map(drop)
+    uplink::dialer(config, Arc::default())?;
+    Ok(format!("gateway {} with {} streams", config.id, config.settings.streams.len()))
 }
 
 /// Gives the data folder to the config file's id, whatever an earlier id has left in it.

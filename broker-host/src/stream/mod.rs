@@ -106,6 +106,11 @@ impl Stream {
         self.worker_wakeup.wait(timeout);
     }
 
+    #[cfg(test)]
+    pub(crate) fn take_worker_wakeup(&self) -> bool {
+        self.worker_wakeup.take()
+    }
+
     /// Keeps a notice for the next report to central. Returns whether it differs from those already kept.
     pub(crate) fn add_notice(&self, topic: &str, cause: &str, payload: Option<&[u8]>) -> bool {
         let is_new = self.notices.add(topic, cause, payload);

@@ -465,3 +465,6 @@ impl Gateway {
         !self.load.is_at_rest() || self.streams().iter().any(has_work)
     }
 }
+
+#[cfg(test)]
+mod tests;
