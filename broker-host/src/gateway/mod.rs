@@ -49,7 +49,7 @@ pub struct Parts {
 
 /// One gateway, shared by its threads. Each part guards its own state.
 pub struct Gateway {
-    pub(crate) id: String,
+    pub id: String,
     /// A random number that tells this start of the gateway from every other.
     pub(crate) boot: u32,
     pub spool: Arc<Spool>,
