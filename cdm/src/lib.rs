@@ -22,6 +22,7 @@ mod math;
 pub mod policy;
 pub mod ranges;
 mod serde_util;
+pub mod schedule;
 pub mod settings;
 mod text_list;
 pub mod time;
