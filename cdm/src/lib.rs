@@ -15,6 +15,7 @@ pub mod frame;
 pub mod ledger;
 pub mod policy;
 pub mod ranges;
+pub mod schedule;
 pub mod settings;
 pub mod time;
 pub mod topic;
