@@ -1,57 +1,68 @@
-//! A series as the marks that a chart draws, at most a few for each of its columns.
+//! Reduces a series to the marks that a chart draws, at most a few for each column of pixels.
 
 use std::ops::Range;
 
-use weir_cdm::policy::Detail;
+use weir_analysis::accuracy::BlockItems;
+use weir_analysis::memory_store::{MemoryStore, unit_size};
 use weir_cdm::time::Time;
-use weir_query::source::Block;
 
-use crate::milliseconds;
-use crate::store::Store;
+use crate::to_milliseconds;
 
-/// Five numbers for each mark: its first and last time, its least and greatest value, and the value
-/// that stands for it. Items within one column share a mark.
-pub fn marks(store: &Store, series: u32, window: Range<Time>, columns: u32) -> Vec<f64> {
-    let column = (milliseconds(window.end) - milliseconds(window.start)) / f64::from(columns.max(1));
-    let mut marks = Vec::<[f64; 5]>::new();
+/// A box that holds one item of merged readings, or several items that fall within one column.
+struct Mark {
+    first_ms: f64,
+    last_ms: f64,
+    low: f64,
+    high: f64,
+    /// The value that stands for the readings in the box.
+    estimate: f64,
+}
+
+/// Returns the marks of a series in a window, each as the five numbers of a [`Mark`] in their order.
+pub fn marks(store: &MemoryStore, series: u32, window: Range<Time>, columns: u32) -> Vec<f64> {
+    let column_ms = (to_milliseconds(window.end) - to_milliseconds(window.start)) / f64::from(columns.max(1));
+    let mut marks = Vec::<Mark>::new();
     for (group, block) in store.blocks(series, window.clone()) {
-        let time = |reading| {
-            let place = group.clock.partition_point(|stamp| stamp.row < block.rows.row(reading));
-            group.clock[place].time
+        let time_of = |reading| {
+            let stamp = group.clock.partition_point(|stamp| stamp.row < block.rows.row(reading));
+            group.clock[stamp].time
         };
-        let (unit, mut readings) = (unit(block), 0);
+        let unit = unit_size(block);
+        let mut readings_before = 0;
         for (index, item) in block.items.iter().enumerate() {
-            let (first, last) = (time(readings), time(readings + item.count - 1));
-            readings += item.count;
+            let first = time_of(readings_before);
+            let last = time_of(readings_before + item.count - 1);
+            readings_before += item.count;
             if last < window.start || first >= window.end {
                 continue;
             }
-            let (first, last) = (milliseconds(first), milliseconds(last));
-            let (low, high) = (item.low as f64 * unit, item.high as f64 * unit);
+            let low = item.low as f64 * unit;
+            let mark = Mark {
+                first_ms: to_milliseconds(first),
+                last_ms: to_milliseconds(last),
+                low,
+                high: item.high as f64 * unit,
+                estimate: low + BlockItems::from(block).estimate_above_low(index) * unit,
+            };
             match marks.last_mut() {
-                Some(mark) if mark[0] <= first && last - mark[0] < column => {
-                    let (low, high) = (mark[2].min(low), mark[3].max(high));
-                    *mark = [mark[0], mark[1].max(last), low, high, low.midpoint(high)];
+                Some(previous)
+                    if previous.first_ms <= mark.first_ms && mark.last_ms - previous.first_ms < column_ms =>
+                {
+                    previous.absorb(&mark);
                 }
-                _ => marks.push([first, last, low, high, low + above_low(block, index) * unit]),
+                _ => marks.push(mark),
             }
         }
     }
-    marks.into_flattened()
+    marks.iter().flat_map(|mark| [mark.first_ms, mark.last_ms, mark.low, mark.high, mark.estimate]).collect()
 }
 
-/// What one of a block's units is worth.
-pub fn unit(block: &Block) -> f64 {
-    10_f64.powi(block.summary.exponent)
-}
-
-/// How many units above its low end an item's readings are taken to be.
-pub fn above_low(block: &Block, index: usize) -> f64 {
-    let item = block.items[index];
-    match block.detail {
-        Detail::Exact => {
-            (block.item_sums[index] - item.low * i128::from(item.count)) as f64 / f64::from(item.count)
-        }
-        _ => (item.high - item.low) as f64 / 2.0,
+impl Mark {
+    /// Widens the box to hold a later mark too.
+    fn absorb(&mut self, later: &Mark) {
+        self.last_ms = self.last_ms.max(later.last_ms);
+        self.low = self.low.min(later.low);
+        self.high = self.high.max(later.high);
+        self.estimate = self.low.midpoint(self.high);
     }
 }

@@ -1,4 +1,5 @@
-//! Policies as text: suggested, adjusted, and stripped for the playground's own needs.
+//! Writes and edits the text of policies: suggestions for a file, changes from the page's sliders, and the
+//! variants that the playground needs for itself.
 
 use std::collections::BTreeMap;
 
@@ -11,11 +12,12 @@ use weir_relay::files::capture::Lines;
 use weir_relay::files::guess_policy;
 use weir_relay::suggest::Survey;
 
-use crate::{Result, cause, parse};
+use crate::{Result, error_text, parse_policy};
 
-/// These lead a policy, and the rest follow by name.
+/// These keys are written first, and the rest follow in alphabetical order.
 const FIRST_KEYS: [&str; 4] = ["name", "topic", "period", "detail"];
 
+/// The values of the sliders that have been moved.
 #[derive(Deserialize)]
 pub struct Changes {
     period: Option<String>,
@@ -24,76 +26,94 @@ pub struct Changes {
     tolerance: BTreeMap<String, String>,
 }
 
+/// Returns a policy for each stream in a capture, or one named `stream` for a CSV file.
 pub fn suggest(file: &[u8], stream: &str) -> Result<Vec<String>> {
-    let guess = guess_policy(file, stream).map_err(cause)?;
+    let guess = guess_policy(file, stream).map_err(error_text)?;
     let mut survey = Survey::default();
-    // The first line of a CSV file ends this.
-    for captured in Lines::open(file).map_err(cause)?.map_while(|line| line.ok()) {
-        let (topic, payload) = (captured.topic.as_str(), captured.payload.as_slice());
+    // A CSV file is not a capture, so its first line ends this loop and the survey stays empty.
+    for captured in Lines::open(file).map_err(error_text)?.map_while(|line| line.ok()) {
+        let topic = captured.topic.as_str();
+        let payload = captured.payload.as_slice();
         let arrival = captured.arrival.unwrap_or_default();
         survey.observe(&Message { topic, payload, arrival, retain: captured.retain });
     }
-    let streams = stream_texts(&survey.streams_toml()).map_err(cause)?;
+    let streams = stream_texts(&survey.streams_toml()).map_err(error_text)?;
     if streams.is_empty() {
         Ok(vec![guess])
     } else {
-        streams.iter().map(|text| table(text).map(write)).collect()
+        streams.iter().map(|text| parse_table(text).map(to_text)).collect()
     }
 }
 
-/// With no changes the text stays as it is. Otherwise its comments are lost.
+/// Returns the policy with the changes in it. Its comments are lost, unless there are no changes.
 pub fn adjust(text: &str, Changes { period, detail, tolerance }: Changes) -> Result<String> {
     if period.is_none() && detail.is_none() && tolerance.is_empty() {
         return Ok(text.into());
     }
-    let mut policy = table(text)?;
-    policy.extend(period.map(|period| ("period".into(), period.into())));
-    policy.extend(detail.map(|detail| ("detail".into(), detail.into())));
-    let mut tolerances = tolerances(text, typed)?;
+    let mut policy = parse_table(text)?;
+    if let Some(period) = period {
+        policy.insert("period".into(), period.into());
+    }
+    if let Some(detail) = detail {
+        policy.insert("detail".into(), detail.into());
+    }
+    let mut tolerances = map_tolerances(text, tolerance_value)?;
     for (measure, amount) in tolerance {
         let amount = amount.parse().map_err(|error| format!("for \"{measure}\": {error}"))?;
-        tolerances.insert(measure, typed(&amount));
+        tolerances.insert(measure, tolerance_value(&amount));
     }
-    policy.extend((!tolerances.is_empty()).then(|| ("tolerance".into(), tolerances.into())));
-    Ok(write(policy))
+    if !tolerances.is_empty() {
+        policy.insert("tolerance".into(), tolerances.into());
+    }
+    Ok(to_text(policy))
 }
 
-/// What bears on how a file becomes messages. A tolerance's name does, since it finds a column.
-pub fn for_reading(text: &str) -> Result<String> {
+/// Returns the policy without what the sliders change, none of which affects how a file becomes messages.
+/// Tolerances are set to 0 rather than removed, because their names select columns.
+pub fn reading_keys(text: &str) -> Result<String> {
     let mut policy = without(text, &["period", "detail"])?;
-    policy.insert("tolerance".into(), tolerances(text, |_| 0.into())?.into());
+    policy.insert("tolerance".into(), map_tolerances(text, |_| 0.into())?.into());
     Ok(policy.to_string())
 }
 
-/// The policy that keeps every digit of every reading, and cuts whenever it is asked to.
+/// Returns the variant of a policy that keeps every digit of every reading, and never puts a cut off.
 pub fn lossless(text: &str) -> Result<String> {
-    let mut policy = without(&for_reading(text)?, &["resolution", "coarseness", "heartbeat", "encoding"])?;
-    policy.insert("period".into(), parse(text)?.period.to_string().into());
+    let mut policy = without(&reading_keys(text)?, &["resolution", "coarseness", "heartbeat", "encoding"])?;
+    policy.insert("period".into(), parse_policy(text)?.period.to_string().into());
     policy.insert("detail".into(), "raw".into());
     Ok(policy.to_string())
 }
 
-fn table(text: &str) -> Result<Table> {
-    settings::parse(text).map_err(cause)
+fn parse_table(text: &str) -> Result<Table> {
+    settings::parse(text).map_err(error_text)
 }
 
 fn without(text: &str, keys: &[&str]) -> Result<Table> {
-    Ok(table(text)?.into_iter().filter(|(key, _)| !keys.contains(&key.as_str())).collect())
+    Ok(parse_table(text)?.into_iter().filter(|(key, _)| !keys.contains(&key.as_str())).collect())
 }
 
-/// Under whole names, where the text may have nested tables.
-fn tolerances(text: &str, value: impl Fn(&Tolerance) -> Value) -> Result<Table> {
-    Ok(parse(text)?.tolerance.iter().map(|(name, tolerance)| (name.into(), value(tolerance))).collect())
+/// Returns a flat table of each tolerance's full name and its `value`, even if the text nests tables.
+fn map_tolerances(text: &str, value: impl Fn(&Tolerance) -> Value) -> Result<Table> {
+    Ok(parse_policy(text)?
+        .tolerance
+        .iter()
+        .map(|(name, tolerance)| (name.into(), value(tolerance)))
+        .collect())
 }
 
-/// A bare number where that is read back the same.
-fn typed(tolerance: &Tolerance) -> Value {
+/// Returns a tolerance as a TOML number if that reads back as the same tolerance, and otherwise as a string.
+fn tolerance_value(tolerance: &Tolerance) -> Value {
     let text = tolerance.to_string();
-    let float = text.parse::<f64>().ok().filter(|number| number.to_string().parse() == Ok(*tolerance));
-    text.parse().ok().map(Value::Integer).or(float.map(Value::Float)).unwrap_or(text.into())
+    if let Ok(integer) = text.parse() {
+        return Value::Integer(integer);
+    }
+    match text.parse::<f64>() {
+        Ok(float) if float.to_string().parse() == Ok(*tolerance) => Value::Float(float),
+        _ => text.into(),
+    }
 }
 
-fn write(mut policy: Table) -> String {
+fn to_text(mut policy: Table) -> String {
     let first: String =
         FIRST_KEYS.iter().filter_map(|&key| Some(format!("{key} = {}\n", policy.remove(key)?))).collect();
     let rest = policy.to_string();

@@ -1,0 +1,153 @@
+//! One run's frames, decoded and held in memory, as a source for the query engine.
+//!
+//! A frame holds a *group* for each device and period, and a group holds a *block* for each series. The ids
+//! of devices and series are those of the run's catalogue.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use weir_cdm::frame::{self, Catalogue, Period};
+use weir_cdm::ledger::Ledger;
+use weir_cdm::time::Time;
+use weir_query::source::{
+    Block, Device, Group, Measure, Missing, Series, Source, SourceError, Summary, Table, Visitor,
+};
+
+pub const ALL_TIME: Range<Time> = Time::MIN..Time::MAX;
+
+#[derive(Default)]
+pub struct MemoryStore {
+    pub catalogue: Catalogue,
+    /// What became of the run's messages.
+    pub ledger: Ledger,
+    /// Each device's groups, ordered by the start of their period and then by their frame.
+    groups: Vec<Vec<Group>>,
+}
+
+impl MemoryStore {
+    pub fn decode(frames: &[Vec<u8>]) -> crate::Result<Self> {
+        let Self { mut catalogue, mut ledger, mut groups } = Self::default();
+        for (slice, bytes) in (0..).zip(frames) {
+            let keep = |group: frame::Group| {
+                let frame::Group { device, period, rows, clock, blocks } = group;
+                let blocks = blocks
+                    .into_iter()
+                    .map(|block| Block::as_sent(block.series.into(), period, block))
+                    .collect();
+                groups.resize_with(groups.len().max(device as usize + 1), Vec::new);
+                groups[device as usize].push(Group { slice, period, rows, clock, blocks });
+            };
+            ledger += frame::visit(bytes, &mut catalogue, keep)?.ledger;
+        }
+        for device_groups in &mut groups {
+            device_groups.sort_by_key(|group| group.period.start);
+        }
+        Ok(Self { catalogue, ledger, groups })
+    }
+
+    /// Returns the blocks of a series whose periods overlap the window. An unknown series has none.
+    pub fn blocks(&self, series: u32, window: Range<Time>) -> impl Iterator<Item = (&Group, &Block)> {
+        let groups = if series < self.catalogue.series_count() {
+            self.overlapping(self.catalogue.series(series).device.into(), window)
+        } else {
+            &[]
+        };
+        groups.iter().flat_map(move |group| {
+            let first = group.blocks.partition_point(|block| block.series < series.into());
+            let blocks =
+                group.blocks[first..].iter().take_while(move |block| block.series == i64::from(series));
+            blocks.map(move |block| (group, block))
+        })
+    }
+
+    pub fn reading_count(&self, series: u32) -> u64 {
+        self.blocks(series, ALL_TIME).map(|(_, block)| u64::from(block.summary.total.count)).sum()
+    }
+
+    /// Returns the sorted names of the dimensions that any device has.
+    pub fn dimensions(&self) -> Vec<String> {
+        let all = (0..self.catalogue.device_count()).flat_map(|device| self.catalogue.dimensions(device));
+        all.map(|(name, _)| name).collect::<BTreeSet<_>>().into_iter().cloned().collect()
+    }
+
+    /// Returns a device's groups whose periods overlap the window. All periods of a run have one length,
+    /// so the groups are ordered by their ends as well as by their starts.
+    fn overlapping(&self, device: i64, window: Range<Time>) -> &[Group] {
+        let groups = self.groups.get(device as usize).map_or(&[][..], Vec::as_slice);
+        let groups = &groups[..groups.partition_point(|group| group.period.start < window.end)];
+        &groups[groups.partition_point(|group| group.period.start + group.period.length <= window.start)..]
+    }
+}
+
+/// Returns the value of a 1 among a block's integers, such as 0.01 for readings with two decimals.
+pub fn unit_size(block: &Block) -> f64 {
+    10_f64.powi(block.summary.exponent)
+}
+
+/// Passes each value to the visitor, until the visitor asks to stop.
+fn visit_each<T>(mut values: impl Iterator<Item = T>, visit: Visitor<'_, T>) -> Result<(), SourceError> {
+    let _ = values.try_for_each(visit);
+    Ok(())
+}
+
+impl Source for MemoryStore {
+    fn tables(&self) -> Result<Vec<Table>, SourceError> {
+        let all = (0..self.catalogue.series_count()).map(|id| self.catalogue.series(id));
+        let names: BTreeSet<_> = all.map(|series| (series.measure, series.text)).collect();
+        let measures = names.into_iter().map(|(name, text)| Measure { name: name.into(), text, unit: None });
+        let name = self.catalogue.stream().unwrap_or_default().into();
+        Ok(vec![Table { name, dimensions: self.dimensions(), measures: measures.collect() }])
+    }
+
+    fn devices(&self, _table: &str) -> Result<Vec<Device>, SourceError> {
+        let device = |id: u32| Device {
+            id: id.into(),
+            gateway: crate::FILE_GATEWAY.into(),
+            dimensions: self.catalogue.dimensions(id).into(),
+            series: Vec::new(),
+        };
+        let mut devices: Vec<_> = (0..self.catalogue.device_count()).map(device).collect();
+        for id in 0..self.catalogue.series_count() {
+            let info = self.catalogue.series(id);
+            let series = Series { id: id.into(), measure: info.measure.into(), text: info.text };
+            devices[info.device as usize].series.push(series);
+        }
+        Ok(devices)
+    }
+
+    fn totals(
+        &self,
+        series: i64,
+        window: Range<Time>,
+        visit: Visitor<'_, Summary>,
+    ) -> Result<(), SourceError> {
+        visit_each(self.blocks(series as u32, window).map(|(_, block)| block.summary), visit)
+    }
+
+    fn row_counts(
+        &self,
+        device: i64,
+        window: Range<Time>,
+        visit: Visitor<'_, (Period, u32)>,
+    ) -> Result<(), SourceError> {
+        visit_each(self.overlapping(device, window).iter().map(|group| (group.period, group.rows)), visit)
+    }
+
+    fn groups(
+        &self,
+        device: i64,
+        series: &[i64],
+        window: Range<Time>,
+        visit: Visitor<'_, Group>,
+    ) -> Result<(), SourceError> {
+        let narrowed = |group: &Group| {
+            let blocks = group.blocks.iter().filter(|block| series.contains(&block.series));
+            Group { blocks: blocks.cloned().collect(), clock: group.clock.clone(), ..*group }
+        };
+        visit_each(self.overlapping(device, window).iter().map(narrowed), visit)
+    }
+
+    fn missing(&self, _table: &str, _window: Range<Time>) -> Result<Vec<Missing>, SourceError> {
+        Ok(Vec::new())
+    }
+}

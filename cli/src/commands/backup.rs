@@ -1,0 +1,90 @@
+//! `weir backup` and `weir restore`. A backup is itself a store, in one SQLite file, whether it was copied from
+//! SQLite or from PostgreSQL.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use weir_central::config::Config;
+use weir_central::store::{Location, Store};
+
+use crate::output::{count, print};
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+struct StoreOptions {
+    /// Use the store that this config file of central names
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Use this store, which is an SQLite file or a postgres:// URL
+    #[arg(long, value_name = "FILE|URL")]
+    db: Option<Location>,
+}
+
+#[derive(clap::Args)]
+pub struct BackupOptions {
+    /// The backup file to write, which must not exist yet
+    backup: PathBuf,
+    #[command(flatten)]
+    of: StoreOptions,
+}
+
+#[derive(clap::Args)]
+pub struct RestoreOptions {
+    /// The file that `weir backup` wrote. To move to another database, name the old store instead
+    backup: Location,
+    #[command(flatten)]
+    into: StoreOptions,
+}
+
+impl StoreOptions {
+    fn location(&self) -> Result<Location> {
+        match &self.config {
+            Some(path) => Config::load(path)?.store(),
+            None => self.db.clone().context("give --config or --db"),
+        }
+    }
+}
+
+/// Copies every row, and returns their number as text for the user.
+fn copy(from: &Store, to: &Store) -> Result<String> {
+    let progress = indicatif::ProgressBar::no_length();
+    progress.set_style(indicatif::ProgressStyle::with_template("Copying: {human_pos} rows")?);
+    let rows = to.fill_from(from, weir_service::now(), || progress.inc(1));
+    progress.finish_and_clear();
+    rows.map(count)
+}
+
+pub fn backup(BackupOptions { backup, of }: &BackupOptions) -> Result<()> {
+    let is_url = backup.to_str().is_some_and(Location::is_url);
+    ensure!(!is_url, "a backup is a file; `weir restore FROM --db URL` copies a store into PostgreSQL");
+    ensure!(!backup.exists(), "{} is there already, and a backup overwrites nothing", backup.display());
+    let store = Store::open_existing(of.location()?)?;
+    let folder = backup.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+    let write = || {
+        // The copy has a temporary name until it is complete, and only its owner can read it.
+        let unfinished = tempfile::NamedTempFile::new_in(folder)?;
+        let to = Store::open(unfinished.path())?;
+        let rows = copy(&store, &to)?;
+        to.seal()?;
+        unfinished.persist_noclobber(backup)?.sync_all()?;
+        std::fs::File::open(folder)?.sync_all()?;
+        anyhow::Ok(rows)
+    };
+    let rows = write().with_context(|| format!("cannot write the backup {}", backup.display()))?;
+    print(format!("{rows} rows are in {}", backup.display()))
+}
+
+pub fn restore(RestoreOptions { backup, into }: &RestoreOptions) -> Result<()> {
+    let from = Store::open_existing(backup)?;
+    let location = into.location()?;
+    if into.config.is_some()
+        && let Location::File(path) = &location
+        && let Some(data_dir) = path.parent()
+    {
+        std::fs::create_dir_all(data_dir).context("cannot create the data_dir")?;
+    }
+    let rows =
+        copy(&from, &Store::open(&location)?).with_context(|| format!("cannot restore into {location}"))?;
+    eprintln!("Repeat any `weir gateway add` or `weir gateway revoke` that came after the backup.");
+    print(format!("{rows} rows are in {location}"))
+}

@@ -1,0 +1,56 @@
+//! `weir budget`: limits the bytes that a gateway may send, or that all gateways may send together.
+
+use anyhow::Result;
+use ureq::http::Method;
+use weir_cdm::units::Budget;
+use weir_central::api::BudgetRequest;
+
+use crate::client::central::CentralOptions;
+use crate::output::print;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Give each of some gateways a budget, or give all gateways one budget to share
+    Set {
+        /// The budget, such as 500kB/day or 20MB/month. "20MB/month from 15" renews on the 15th
+        budget: Budget,
+        #[command(flatten)]
+        scope: BudgetScope,
+    },
+    /// Remove a budget that `weir budget set` gave. A budget in a gateway's config file still applies
+    Unset(BudgetScope),
+}
+
+#[derive(clap::Args)]
+pub struct BudgetScope {
+    /// Change the budget of each of these gateways, separated by commas, or of `all`
+    #[arg(long, value_name = "GATEWAY|all", value_delimiter = ',', required_unless_present = "pool")]
+    to: Vec<String>,
+    /// Change the pool, which is shared by all gateways that have no budget of their own
+    #[arg(long, conflicts_with = "to")]
+    pool: bool,
+    #[command(flatten)]
+    central: CentralOptions,
+}
+
+pub fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Set { budget, scope } => {
+            send(&scope, Method::PUT, &serde_json::to_vec(&BudgetRequest { budget })?, &budget.rounded())
+        }
+        Command::Unset(scope) => send(&scope, Method::DELETE, &[], "no budget from central"),
+    }
+}
+
+/// Sends the request for the pool or for each gateway. `outcome` is what the user is told that each now has.
+fn send(scope: &BudgetScope, method: Method, body: &[u8], outcome: &str) -> Result<()> {
+    let central = scope.central.connect()?;
+    if scope.pool {
+        central.text(method, &["budget"], body)?;
+        return print(format!("The pool has {outcome}. `weir controller` shows what comes of it."));
+    }
+    central.resolve_gateways(&scope.to, |_| true)?.iter().try_for_each(|gateway| {
+        central.text(method.clone(), &["gateways", gateway, "budget"], body)?;
+        print(format!("{gateway} has {outcome}"))
+    })
+}

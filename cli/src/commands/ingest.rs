@@ -1,0 +1,102 @@
+//! `weir ingest`: puts a file of frames into a store.
+//!
+//! A frame does not name its stream. It names a *generation* of the stream's catalogue, and only the frame
+//! that starts that catalogue has the stream's name. So the file is read twice: for names, and then to store.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use weir_cdm::frame::{self, Catalogue, Envelope, FrameError};
+use weir_central::store::{Location, Store};
+
+use crate::importer::{ImportTarget, Importer, RunConflict, generation_of};
+use crate::input::frame_file::for_each_frame;
+use crate::output::{count, print};
+
+const REMEDY: &str = "Frames cannot be split, but `weir simulate --db --on-overlap skip` stores the rest of the file that they were made from. If they are other readings, name their --gateway, or give --on-overlap keep.";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The file of frames, as `weir simulate --frames` writes it
+    frames: PathBuf,
+    /// Write to this store (an SQLite file or a postgres:// URL), creating it if need be
+    #[arg(long, value_name = "FILE|URL")]
+    db: Location,
+    /// Store the frames under this gateway id [default: local]
+    #[arg(long, value_name = "ID")]
+    gateway: Option<String>,
+    /// Choose what happens if the store already has readings of the same series and times
+    #[arg(long, value_enum, default_value_t)]
+    on_overlap: OnOverlap,
+    /// Store the frames under this stream, if neither the file nor the store has the frame that names it
+    #[arg(long, value_name = "NAME")]
+    stream: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum OnOverlap {
+    /// Store nothing, and say which readings overlap
+    #[default]
+    Refuse,
+    /// Store every frame, so that queries count both the old readings and the new
+    Keep,
+}
+
+/// Returns the stream's name for each generation whose catalogue starts in the file.
+fn find_streams(path: &Path) -> Result<HashMap<u32, String>> {
+    let mut streams = HashMap::new();
+    for_each_frame(path, "Reading", |bytes| {
+        let envelope = frame::open(bytes)?;
+        let mut catalogue = Catalogue::default();
+        let generation = generation_of(&envelope);
+        let read = match envelope {
+            _ if streams.contains_key(&generation) => Ok(()),
+            Envelope::Frame { .. } => frame::visit(bytes, &mut catalogue, drop).map(drop),
+            Envelope::Catalogue { additions, .. } => catalogue.extend(&additions).map(drop),
+            Envelope::Tombstone(_) => Ok(()),
+        };
+        streams.extend(catalogue.stream().map(|stream| (generation, stream.to_owned())));
+        match read {
+            Err(FrameError::MissingCatalogue { .. }) => Ok(()),
+            read => Ok(read?),
+        }
+    })?;
+    Ok(streams)
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let streams = find_streams(&options.frames)?;
+    let store = Store::open(&options.db)?;
+    // The store parks a frame until the catalogue entries that it needs have come.
+    let parked_before = store.parked()?;
+    let target = ImportTarget {
+        gateway: options.gateway.as_deref(),
+        keeps_overlap: options.on_overlap == OnOverlap::Keep,
+        remedy: REMEDY,
+    };
+    let imported = Importer::run(&store, target, |importer| {
+        for_each_frame(&options.frames, "Storing", |bytes| {
+            let generation = generation_of(&frame::open(bytes)?);
+            let stored = if streams.contains_key(&generation) {
+                None
+            } else {
+                importer.tables.stream_of(importer.gateway, generation)?
+            };
+            let stream = streams.get(&generation).or(stored.as_ref()).or(options.stream.as_ref());
+            importer.add(stream.context("neither the file nor the store has the start of its catalogue; ingest the first frames first, or name its --stream")?, bytes)
+        })
+    });
+    if let Some(conflict) = imported.as_ref().err().and_then(|error| error.downcast_ref::<RunConflict>()) {
+        bail!(conflict.explain(&store, target.gateway_id())?);
+    }
+    let ((), counts) = imported?;
+    let waiting = store.parked()?.saturating_sub(parked_before);
+    ensure!(
+        waiting == 0,
+        "{} frames are stored, but {} wait for catalogue entries that the file lacks; ingest the frames before them",
+        count(counts.stored),
+        count(waiting)
+    );
+    print(format!("{} frames stored, {} known already", count(counts.stored), count(counts.known)))
+}

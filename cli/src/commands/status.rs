@@ -1,0 +1,124 @@
+//! `weir status`: prints each gateway and each of its streams, as central or a store knows them.
+
+use std::fmt::Write;
+
+use anyhow::Result;
+use weir_cdm::units::Size;
+use weir_central::api::{GatewayStatus, SteeringStatus, StreamStatus};
+use weir_central::store::{Location, Store};
+use weir_query::source::{MissingKind, MissingState};
+
+use crate::client::central::CentralOptions;
+use crate::output::{self, Format, count, describe, escape_controls, print};
+
+const MAX_NOTICES_SHOWN: usize = 3;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Read this store (an SQLite file or a postgres:// URL) directly rather than ask central
+    #[arg(long, value_name = "FILE|URL")]
+    db: Option<Location>,
+    /// Print the result in this format
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    #[command(flatten)]
+    central: CentralOptions,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let fleet = match &options.db {
+        Some(db) => weir_central::hub::fleet(&Store::open_existing(db)?, weir_service::now())?,
+        None => options.central.connect()?.fleet()?,
+    };
+    if options.format == Format::Json {
+        return print(serde_json::to_string(&fleet)?);
+    }
+    let mut text =
+        if fleet.gateways.is_empty() { "No gateway has connected yet.".into() } else { String::new() };
+    fleet.gateways.iter().try_for_each(|gateway| describe_gateway(gateway, &mut text))?;
+    print(text.lines().map(escape_controls).collect::<Vec<_>>().join("\n"))
+}
+
+/// Returns the version that runs, and also the version that central has ordered if that is newer.
+fn version(running: u64, wanted: u64) -> String {
+    if wanted > running { format!("{running} ({wanted} is wanted)") } else { running.to_string() }
+}
+
+fn describe_gateway(gateway: &GatewayStatus, out: &mut String) -> std::fmt::Result {
+    write!(out, "{}: {}", gateway.id, format!("{:?}", gateway.state).to_lowercase())?;
+    if let Some(time) = &gateway.last_contact {
+        write!(out, ", last contact {time}")?;
+    }
+    if let Some(software) = &gateway.software {
+        write!(
+            out,
+            ", version {software}, deployment {}",
+            version(gateway.deployment, gateway.wanted_deployment)
+        )?;
+    }
+    writeln!(out)?;
+    for condition in &gateway.conditions {
+        writeln!(out, "  {}", escape_controls(&condition.to_string()))?;
+    }
+    if let Some(error) = &gateway.module_error {
+        writeln!(out, "  module {}", escape_controls(error))?;
+    }
+    for budget in &gateway.budgets {
+        writeln!(out, "  spent {}", describe::spending(budget))?;
+    }
+    for stream in &gateway.streams {
+        describe_stream(stream, out)?;
+    }
+    writeln!(out)
+}
+
+/// Lists the steering, which is what central's controller has changed in a stream's policy.
+fn describe_steering(steering: &SteeringStatus) -> String {
+    let mut parts = Vec::new();
+    parts.extend(steering.period.map(|period| format!("period {period}")));
+    parts.extend(steering.coarseness.map(|factor| format!("tolerances times {factor}")));
+    parts.extend(steering.ceilings.iter().map(|(measure, ceiling)| format!("{measure} within {ceiling}")));
+    parts.extend(steering.thresholds.keys().map(|measure| format!("thresholds on {measure}")));
+    parts.extend(steering.alarms.iter().map(|name| format!("alarm {name}")));
+    parts.join(", ")
+}
+
+fn describe_stream(stream: &StreamStatus, out: &mut String) -> std::fmt::Result {
+    let module = stream.module.as_ref().map_or("built-in", |digest| digest.get(..12).unwrap_or(digest));
+    writeln!(
+        out,
+        "  {}: policy {}, module {module}",
+        stream.name,
+        version(stream.policy_version, stream.wanted_policy_version)
+    )?;
+    if let Some(error) = &stream.policy_error {
+        writeln!(out, "    policy refused: {}", escape_controls(error))?;
+    }
+    if stream.pinned {
+        writeln!(out, "    pinned")?;
+    }
+    if let Some(steering) = &stream.steering {
+        writeln!(out, "    steered  {}", describe_steering(steering))?;
+    }
+    writeln!(out, "    stored   {} frames, {}", count(stream.frames), Size(stream.frame_bytes))?;
+    writeln!(out, "    backlog  {} frames, {}", count(stream.backlog_frames), Size(stream.backlog_bytes))?;
+    writeln!(out, "    ledger   {}", output::ledger(|name| stream.ledger.get(name).copied().unwrap_or(0)))?;
+    for missing in &stream.missing {
+        let word = match (missing.state, missing.kind) {
+            (MissingState::Lost, MissingKind::Unobserved) => "unseen ",
+            (MissingState::Lost, _) => "lost   ",
+            (MissingState::Outstanding, _) => "to come",
+        };
+        writeln!(
+            out,
+            "    {word}  from {} to {}: {}",
+            missing.from.as_deref().unwrap_or("any time"),
+            missing.to.as_deref().unwrap_or("now"),
+            missing.cause
+        )?;
+    }
+    for notice in stream.notices.iter().take(MAX_NOTICES_SHOWN) {
+        writeln!(out, "    notice   {}: {}", escape_controls(&notice.topic), escape_controls(&notice.cause))?;
+    }
+    Ok(())
+}

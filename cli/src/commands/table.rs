@@ -1,0 +1,68 @@
+//! `weir table`: tables of fixed facts, such as where each device is, which queries can join to readings.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use weir_cdm::policy::DecimalMark;
+use weir_central::api::TableRequest;
+use weir_central::store::{Location, Store};
+
+use crate::client::central::{CentralOptions, NamedResource};
+use crate::input;
+use crate::output::{count, escape_controls, print};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Import a CSV file as a table, replacing any imported table of the same name
+    Import {
+        /// The CSV file, whose first row names the columns
+        file: PathBuf,
+        /// Give the table this name [default: the file's name without its extension]
+        #[arg(long)]
+        name: Option<String>,
+        /// Take this character as the decimal mark, where a number such as 1,234 is ambiguous
+        #[arg(long, value_parser = [".", ","])]
+        decimal_mark: Option<String>,
+        /// Write directly to this store (an SQLite file or a postgres:// URL) rather than through central
+        #[arg(long, value_name = "FILE|URL")]
+        db: Option<Location>,
+        #[command(flatten)]
+        central: CentralOptions,
+    },
+    /// Remove an imported table
+    Drop {
+        #[command(flatten)]
+        named: NamedResource,
+        /// Write directly to this store (an SQLite file or a postgres:// URL) rather than through central
+        #[arg(long, value_name = "FILE|URL")]
+        db: Option<Location>,
+    },
+}
+
+pub fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Import { file, name, decimal_mark, db, central } => {
+            let mark =
+                decimal_mark.map(|mark| if mark == "," { DecimalMark::Comma } else { DecimalMark::Point });
+            let (columns, rows) = weir_relay::files::read_table(input::open(&file)?, mark)
+                .with_context(|| format!("in {}", file.display()))?;
+            let named = NamedResource {
+                name: name.unwrap_or_else(|| file.file_stem().unwrap_or_default().to_string_lossy().into()),
+                central,
+            };
+            let content = TableRequest { columns, rows };
+            match db {
+                Some(db) => Store::open(&db)?.import_table(&named.name, &content).map(drop)?,
+                None => named.put("tables", &content)?,
+            }
+            print(format!(
+                "{} has {} rows of {}",
+                named.name,
+                count(content.rows.len() as u64),
+                escape_controls(&content.columns.join(", "))
+            ))
+        }
+        Command::Drop { named, db: Some(db) } => Store::open_existing(&db)?.drop_table(&named.name),
+        Command::Drop { named, db: None } => named.delete("tables"),
+    }
+}

@@ -1,0 +1,133 @@
+//! The file that is being tuned, which can be run through a simulated gateway under any number of policies.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use weir_analysis::tuning::edit_policy;
+use weir_analysis::tuning::trials::{RangeMeter, TrialMeter, TrialRunner};
+use weir_cdm::ledger::Ledger;
+use weir_cdm::time::Time;
+use weir_central::store::Store;
+use weir_gateway::modules::Compiler;
+use weir_gateway::simulation::{Cut, Simulation};
+use weir_gateway::stream::PolicyText;
+use weir_mqtt::Publication;
+
+use crate::importer::{ImportTarget, Importer};
+use crate::input::external_sort::SortedMessages;
+use crate::{input, output};
+
+#[derive(clap::Args)]
+pub struct DataOptions {
+    /// The CSV file, or the capture from `weir record`, to measure
+    pub file: PathBuf,
+    /// Read the file under this policy. Without one, a lossless policy is worked out from the data
+    #[arg(long, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+    /// Decode and merge with this relay module rather than the built-in one
+    #[arg(long, value_name = "FILE")]
+    pub module: Option<PathBuf>,
+}
+
+pub struct DataFile {
+    /// The user's policy, or the one that was worked out from the file.
+    pub policy: Arc<PolicyText>,
+    messages: SortedMessages,
+    compiler: Arc<Compiler>,
+}
+
+enum RunEvent {
+    Message(Time, Publication),
+    Frame(Cut),
+}
+
+impl DataFile {
+    pub fn open(options: &DataOptions) -> Result<Self> {
+        let policy = input::policy_for(&options.file, options.policy.as_deref())?;
+        let messages = SortedMessages::open(&options.file, &policy.policy)?;
+        Ok(Self { policy, messages, compiler: input::compile_module(options.module.as_deref())? })
+    }
+
+    /// Returns a store in memory that has every reading of the file with all its digits.
+    pub fn lossless_store(&self) -> Result<Store> {
+        let policy_text = edit_policy(&self.policy.text, |policy| {
+            policy.retain(|key, _| !["tolerance", "resolution", "heartbeat"].contains(&key));
+            policy.insert("detail".into(), "raw".into());
+        })?;
+        let store = Store::in_memory()?;
+        let (ledger, _) = Importer::run(&store, ImportTarget::default(), |importer| {
+            self.run(&policy_text, |event| match event {
+                RunEvent::Frame(cut) => importer.add(&self.policy.policy.name, &cut.frame),
+                RunEvent::Message(..) => Ok(()),
+            })
+        })?;
+        note_uncounted(ledger);
+        Ok(store)
+    }
+
+    /// Returns each numeric measure's greatest reading less its least.
+    pub fn ranges(&self) -> Result<BTreeMap<String, f64>> {
+        let mut meter = RangeMeter::default();
+        let ledger = self.run(&self.policy.text, |event| match event {
+            RunEvent::Frame(cut) => Ok(meter.add_frame(&cut.frame)?),
+            RunEvent::Message(..) => Ok(()),
+        })?;
+        note_uncounted(ledger);
+        Ok(meter.finish())
+    }
+
+    /// Runs the file, and passes the messages and the frames to `handle` in the order in which they come
+    /// about. Returns what became of the messages.
+    fn run(&self, policy_text: &str, mut handle: impl FnMut(RunEvent) -> Result<()>) -> Result<Ledger> {
+        let policy = PolicyText::parse(policy_text, 0)?;
+        let bar = output::progress("Merging", self.messages.message_count);
+        let mut messages = self.messages.rewound()?.peekable();
+        let start = messages.peek().and_then(|first| first.as_ref().ok()).map_or(0, |(time, _)| *time);
+        let mut simulation =
+            Simulation::new(self.compiler.clone(), policy, self.messages.fingerprint.0, start)?;
+        for message in bar.wrap_iter(messages) {
+            let (time, message) = message?;
+            for cut in simulation.push(message.clone(), time)? {
+                handle(RunEvent::Frame(cut))?;
+            }
+            handle(RunEvent::Message(time, message))?;
+        }
+        for cut in simulation.finish()? {
+            handle(RunEvent::Frame(cut))?;
+        }
+        let ledger = simulation.ledger();
+        ensure!(
+            ledger.counted > 0,
+            "none of the file's messages gave a reading; `weir decode` shows how a capture is read"
+        );
+        Ok(ledger)
+    }
+}
+
+impl TrialRunner for DataFile {
+    type Error = anyhow::Error;
+
+    fn run_trial(&self, policy_text: &str, meter: &mut TrialMeter) -> Result<()> {
+        self.run(policy_text, |event| {
+            match event {
+                RunEvent::Message(time, message) => meter.add_message(time, &message.topic, &message.payload),
+                RunEvent::Frame(cut) => meter.add_frame(&cut.frame, &cut.raw)?,
+            }
+            Ok(())
+        })?;
+        Ok(())
+    }
+}
+
+/// Tells the user if some messages gave no readings, since the results leave those out.
+fn note_uncounted(ledger: Ledger) {
+    if ledger.counted < ledger.messages() {
+        let counts: BTreeMap<_, _> = Ledger::NAMES.into_iter().zip(ledger.counts()).collect();
+        eprintln!(
+            "note: messages: {}; `weir simulate` gives the causes",
+            output::ledger(|name| counts[name])
+        );
+    }
+}

@@ -1,0 +1,191 @@
+//! Puts a file's frames into a store, for `weir simulate --db`, `weir ingest` and `weir tune`.
+//!
+//! Frames go through central's own ingest code. On top of that, the importer compares the new readings with
+//! the stored ones by series and time, and refuses a file that would make queries count a reading twice.
+
+use std::collections::BTreeMap;
+use std::fmt::{Display, Write};
+
+use anyhow::{Result, anyhow, bail};
+use weir_analysis::FILE_GATEWAY;
+use weir_cdm::frame::{self, Envelope, FrameError, Slice};
+use weir_cdm::topic::check_name;
+use weir_central::api::GatewayState;
+use weir_central::ingest::{Ingest, Outcome};
+use weir_central::store::{Store, Tables};
+use weir_gateway::stream::PolicyText;
+
+use crate::output::{count, escape_controls};
+
+const MAX_OVERLAPS_LISTED: usize = 5;
+
+/// Where a file's readings go, and what happens if the store has some of them.
+#[derive(Clone, Copy, Default)]
+pub struct ImportTarget<'a> {
+    /// The gateway to store the frames under, which frames do not name themselves. `None` stores them under
+    /// [`FILE_GATEWAY`]. They may then be from any gateway, so they are compared with the readings of all.
+    pub gateway: Option<&'a str>,
+    /// Whether readings that overlap stored ones are stored anyway, with a note to the user.
+    pub keeps_overlap: bool,
+    /// The advice that ends the error message if the file is refused.
+    pub remedy: &'a str,
+}
+
+impl<'a> ImportTarget<'a> {
+    pub fn gateway_id(&self) -> &'a str {
+        self.gateway.unwrap_or(FILE_GATEWAY)
+    }
+}
+
+/// Puts frames into a store in one transaction.
+pub struct Importer<'a> {
+    pub tables: &'a Tables,
+    pub gateway: &'a str,
+    ingest: Ingest,
+    counts: FrameCounts,
+    /// The slices that were new to the store, by stream and run.
+    added: BTreeMap<(String, u32), Vec<Slice>>,
+}
+
+/// How many frames changed the store, and how many it had already.
+#[derive(Default)]
+pub struct FrameCounts {
+    pub stored: u64,
+    pub known: u64,
+}
+
+/// The error for frames of a run that the store has with other contents, as when the same file was imported
+/// under another policy.
+#[derive(Debug)]
+pub struct RunConflict {
+    stream: String,
+    run: u32,
+}
+
+impl Display for RunConflict {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "the store has these readings of {} already, merged under another policy", self.stream)
+    }
+}
+
+impl std::error::Error for RunConflict {}
+
+impl Importer<'_> {
+    /// Stores everything that `import` adds, or nothing if there is an error, which may be a [`RunConflict`].
+    pub fn run<T>(
+        store: &Store,
+        target: ImportTarget<'_>,
+        import: impl FnOnce(&mut Importer<'_>) -> Result<T>,
+    ) -> Result<(T, FrameCounts)> {
+        let gateway = target.gateway_id();
+        check_name("a gateway's id", gateway).map_err(|error| anyhow!(error))?;
+        store.write_for([gateway], |tables| {
+            tables.add_gateway(gateway, GatewayState::Imported)?;
+            let mut importer = Importer {
+                tables,
+                gateway,
+                ingest: Ingest::default(),
+                counts: FrameCounts::default(),
+                added: BTreeMap::new(),
+            };
+            let outcome = import(&mut importer)?;
+            importer.check_overlaps(target)?;
+            Ok((outcome, importer.counts))
+        })
+    }
+
+    /// Stores the policy if it has counters, because queries need it to interpret a counter that falls.
+    /// The policy of a real gateway is left alone.
+    pub fn set_policy(&self, text: &PolicyText) -> Result<()> {
+        let is_imported = self.tables.known_gateway(self.gateway)?.state == GatewayState::Imported;
+        if is_imported && !text.policy.counters.is_empty() {
+            let source = self.tables.source_id(self.gateway, &text.policy.name)?;
+            self.tables.set_running_policy(source, &text.text)?;
+        }
+        Ok(())
+    }
+
+    pub fn add(&mut self, stream: &str, frame: &[u8]) -> Result<()> {
+        let conflict = |run| RunConflict { stream: stream.into(), run };
+        let accepted = self.ingest.accept(self.tables, self.gateway, stream, frame, weir_service::now());
+        let outcomes = match accepted {
+            Err(error) if matches!(error.downcast_ref(), Some(FrameError::CatalogueConflict)) => {
+                bail!(conflict(generation_of(&frame::open(frame)?)))
+            }
+            outcomes => outcomes?,
+        };
+        for outcome in outcomes {
+            match outcome {
+                Outcome::Stored(slice) => {
+                    self.added.entry((stream.into(), slice.run)).or_default().push(slice);
+                    self.counts.stored += 1;
+                }
+                Outcome::Refined(_) | Outcome::Lost(_) => self.counts.stored += 1,
+                Outcome::Known(_) => self.counts.known += 1,
+                Outcome::Overlaps(slice) => bail!(conflict(slice.run)),
+                Outcome::NeedsCatalogue(..) | Outcome::NeedsSlice => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if the new slices overlap stored readings. A user who names the gateway has said which site
+    /// the file is from, so an overlap with another site's devices of the same names is only noted.
+    fn check_overlaps(&self, target: ImportTarget<'_>) -> Result<()> {
+        let (mut refused, mut noted) = (Vec::new(), Vec::new());
+        for ((stream, _), slices) in &self.added {
+            for overlap in self.tables.overlaps(self.gateway, stream, slices)? {
+                let is_other_site = target.gateway.is_some_and(|gateway| gateway != overlap.gateway);
+                if target.keeps_overlap || is_other_site {
+                    noted.push(overlap);
+                } else {
+                    refused.push(overlap);
+                }
+            }
+        }
+        if !refused.is_empty() {
+            bail!(
+                "nothing was stored, as the file overlaps readings in the store:{}\n{}",
+                list(&refused),
+                target.remedy
+            );
+        }
+        if !noted.is_empty() {
+            eprintln!(
+                "note: the file overlaps these stored readings, and queries count both:{}",
+                list(&noted)
+            );
+        }
+        Ok(())
+    }
+}
+
+impl RunConflict {
+    /// Returns the refusal, with the stored readings that it is about.
+    pub fn explain(&self, store: &Store, gateway: &str) -> Result<String> {
+        let overlaps = store.overlaps_of_run(gateway, &self.stream, self.run)?;
+        Ok(format!("nothing was stored, as {self}:{}\nUse another --db or --gateway.", list(&overlaps)))
+    }
+}
+
+/// Returns the generation of the catalogue that a message refers to, which identifies its stream. A tombstone
+/// has none, so its run is returned: a run's first generation has the same number as the run.
+pub fn generation_of(envelope: &Envelope) -> u32 {
+    match envelope {
+        Envelope::Frame { generation, .. } | Envelope::Catalogue { generation, .. } => *generation,
+        Envelope::Tombstone(tombstone) => tombstone.slice.run,
+    }
+}
+
+/// Returns the first few overlaps, each on a new line.
+fn list(overlaps: &[impl Display]) -> String {
+    let mut text = String::new();
+    for overlap in overlaps.iter().take(MAX_OVERLAPS_LISTED) {
+        text += "\n  ";
+        text += &escape_controls(&overlap.to_string());
+    }
+    if overlaps.len() > MAX_OVERLAPS_LISTED {
+        let _ = write!(text, "\n  and {} more", count((overlaps.len() - MAX_OVERLAPS_LISTED) as u64));
+    }
+    text
+}

@@ -1,0 +1,64 @@
+//! Reads the files that the user names: policies, relay modules, data and frames. Errors name the file.
+
+pub mod external_sort;
+pub mod frame_file;
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use weir_cdm::settings::file_text;
+use weir_gateway::modules::Compiler;
+use weir_gateway::stream::PolicyText;
+use weir_relay::files::guess_policy;
+
+/// How a core WebAssembly module begins. A component has another version number there.
+const CORE_MODULE_HEADER: &[u8] = b"\0asm\x01\0\0\0";
+
+pub fn open(path: &Path) -> Result<File> {
+    File::open(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub fn policy(path: &Path) -> Result<Arc<PolicyText>> {
+    file_text(&read(path)?)
+        .and_then(|text| PolicyText::parse(&text, 0))
+        .with_context(|| format!("in {}", path.display()))
+}
+
+/// Returns the policy in the file `given`. Without one, it works out a lossless policy from the `data` file,
+/// and shows that to the user.
+pub fn policy_for(data: &Path, given: Option<&Path>) -> Result<Arc<PolicyText>> {
+    if let Some(path) = given {
+        return policy(path);
+    }
+    let stem = data.file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
+    let name: String = stem.chars().map(|c| if c.is_alphanumeric() { c } else { '_' }).collect();
+    let text = guess_policy(open(data)?, &name[..name.floor_char_boundary(64)])
+        .with_context(|| format!("in {}", data.display()))?;
+    eprintln!("No --policy was given, so this one is used:\n\n{}\n", text.trim_end());
+    Ok(PolicyText::parse(&text, 0)?)
+}
+
+/// Compiles the relay module in a file, or the built-in module if no file is named.
+pub fn compile_module(path: Option<&Path>) -> Result<Arc<Compiler>> {
+    let component = path.map(module).transpose()?;
+    weir_gateway::simulation::compiler(component.as_deref())
+}
+
+/// Returns a relay module as a component. A core module, which is what `cargo build` makes, is wrapped.
+pub fn module(path: &Path) -> Result<Vec<u8>> {
+    let bytes = read(path)?;
+    if !bytes.starts_with(CORE_MODULE_HEADER) {
+        return Ok(bytes);
+    }
+    let component = wit_component::ComponentEncoder::default()
+        .validate(true)
+        .module(&bytes)
+        .and_then(|mut encoder| encoder.encode());
+    component.with_context(|| format!("{} is not a whole relay module; see docs/modules.md", path.display()))
+}
