@@ -131,3 +131,43 @@ fn note_uncounted(ledger: Ledger) {
         );
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use weir_analysis::direct_run::DirectRun;
+    use weir_analysis::fingerprint::Fingerprint;
+    use weir_cdm::time::{DAY, SECOND, rfc3339};
+    use weir_relay::files::Records;
+
+    use super::*;
+
+    /// The playground has no gateway. It imitates the gateway's random draws and journal positions.
+    #[test]
+    fn a_direct_run_makes_the_same_frames_as_a_simulated_gateway() {
+        let mut csv = String::from("time,device,level\n");
+        for second in (0..200).chain(1_000..1_100) {
+            csv += &format!("{},a,{}\n", rfc3339(20_000 * DAY + second * SECOND), second % 7);
+        }
+        let policy = "name = 'tank'\ntopic = 'tank/{device}'\nperiod = '1m'\ntolerance = { level = 2 }";
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("tank.csv");
+        let policy_file = folder.path().join("tank.toml");
+        std::fs::write(&file, &csv).unwrap();
+        std::fs::write(&policy_file, policy).unwrap();
+        let data = DataFile::open(&DataOptions { file, policy: Some(policy_file), module: None }).unwrap();
+        let mut frames = Vec::new();
+        let collect = |event| {
+            if let RunEvent::Frame(cut) = event {
+                frames.push(cut.frame);
+            }
+            Ok(())
+        };
+        data.run(policy, collect).unwrap();
+
+        let records: Vec<_> =
+            Records::open(csv.as_bytes(), &data.policy.policy).unwrap().map(Result::unwrap).collect();
+        let direct = DirectRun::new(policy, &records, Fingerprint::of(&records).run_number()).unwrap();
+        assert!(frames.len() > 4);
+        assert_eq!(direct.frames, frames);
+    }
+}
