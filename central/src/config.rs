@@ -1,4 +1,4 @@
-//! `central.toml`.
+//! The settings of `central.toml`, and the checks that they must pass before central starts.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -11,21 +11,27 @@ use weir_cdm::units::{Size, Span};
 use weir_mqtt::tls::TlsFiles;
 use weir_mqtt::{BrokerUrls, Secret, SecretSource};
 
-use crate::store::{self, Location};
+use crate::database::{self, Location};
+use crate::model::Retention;
 
-/// Room for an acknowledgement, or for the message that stands in for a larger result.
-const MIN_PACKET_LIMIT: u64 = 1_000;
-/// Timers count whole milliseconds, so messages cannot be spaced more closely.
+/// The smallest `broker.max_packet`. It has room for an acknowledgement, or for the notice that
+/// replaces a result which is too large.
+const MIN_PACKET_LIMIT_BYTES: u64 = 1_000;
+/// The largest `broker.max_publish_rate`, in messages a second. Timers count whole milliseconds, so
+/// messages cannot be spaced more closely.
 const MAX_PUBLISH_RATE: u32 = 1_000;
 
+/// The content of `central.toml`.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
+    /// The folder of the SQLite store and the certificate authority. [`Config::data_dir`] resolves it.
     pub data_dir: PathBuf,
     /// A PostgreSQL URL. Without one, the store is a file in `data_dir`.
     #[serde(default, deserialize_with = "secret")]
     pub store: Option<Secret>,
     pub store_password: Option<SecretSource>,
+    /// The address on which the HTTP API and the web apps are served.
     #[serde(default = "default_http")]
     pub http: SocketAddr,
     pub http_tls: Option<TlsFiles>,
@@ -36,7 +42,7 @@ pub struct Config {
     pub query: QueryLimits,
     #[serde(default)]
     pub retention: Retention,
-    /// Where relative paths start.
+    /// The config file's folder, at which relative paths start.
     #[serde(skip)]
     pub folder: PathBuf,
 }
@@ -55,14 +61,16 @@ fn default_http() -> SocketAddr {
 pub struct Broker {
     pub listen: Option<SocketAddr>,
     pub url: Option<BrokerUrls>,
-    /// Whether centrals on one store have the broker deal out frames, where it can.
-    #[serde(default = "yes")]
+    /// Whether several centrals use an MQTT shared subscription where the broker supports it, so that
+    /// each frame goes to only one of them.
+    #[serde(default = "default_shared_subscription")]
     pub shared_subscription: bool,
-    /// Use TLS with certificates from central's own authority, on both sides.
+    /// Whether both sides use TLS with certificates from central's own authority.
     #[serde(default)]
     pub certificates: bool,
     /// Where gateways reach the broker, for the config that `weir gateway add` prints.
     pub public_url: Option<BrokerUrls>,
+    /// The most clients that the embedded broker admits at once.
     #[serde(default = "default_max_connections")]
     pub max_connections: usize,
     /// The largest packet that an existing broker takes.
@@ -75,7 +83,7 @@ pub struct Broker {
     pub tls: Option<TlsFiles>,
 }
 
-fn yes() -> bool {
+fn default_shared_subscription() -> bool {
     true
 }
 
@@ -83,6 +91,7 @@ fn default_max_connections() -> usize {
     10_000
 }
 
+/// The bearer tokens of the HTTP API. Without an admin token, every client is an admin.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Tokens {
@@ -90,11 +99,12 @@ pub struct Tokens {
     pub admin: Option<SecretSource>,
 }
 
+/// Limits on the queries that clients send.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct QueryLimits {
     pub max_time: Span,
-    /// Others wait their turn, for as long as `max_time`.
+    /// How many queries run at once. A further one waits for its turn, for at most `max_time`.
     pub max_concurrent: usize,
 }
 
@@ -104,23 +114,13 @@ impl Default for QueryLimits {
     }
 }
 
-/// How long each level of detail is kept. Whatever is not set is kept for ever.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Retention {
-    /// After this, items give way to their period's totals.
-    pub items: Option<Span>,
-    /// After this, those are merged into hours.
-    pub totals: Option<Span>,
-    /// After this, hours are merged into days.
-    pub hourly: Option<Span>,
-}
-
 impl Config {
+    /// Reads and checks a config file.
     pub fn load(path: &Path) -> Result<Self> {
         weir_service::load_config(path, |bytes, folder| Self::parse(&settings::file_text(bytes)?, folder))
     }
 
+    /// Parses and checks the text of a config file that is in `folder`.
     pub fn parse(text: &str, folder: &Path) -> Result<Self> {
         let config = Self { folder: folder.into(), ..settings::parse(text)? };
         config.check()?;
@@ -131,9 +131,10 @@ impl Config {
         self.folder.join(&self.data_dir)
     }
 
+    /// Returns where the store is. This reads PostgreSQL's password, if one is configured.
     pub fn store(&self) -> Result<Location> {
         let Some(url) = self.store.clone() else {
-            return Ok(Location::File(self.data_dir().join(store::FILE_NAME)));
+            return Ok(Location::File(self.data_dir().join(database::FILE_NAME)));
         };
         let password = self.store_password.as_ref().map(|source| source.read(&self.folder)).transpose()?;
         Ok(Location::Postgres { url, password, folder: self.folder.clone() })
@@ -175,7 +176,7 @@ impl Config {
         );
         if let Some(size) = broker.max_packet {
             ensure!(broker.url.is_some(), "broker.max_packet is for an existing broker, which url names");
-            ensure!(size.0 >= MIN_PACKET_LIMIT, "broker.max_packet must be at least 1kB");
+            ensure!(size.0 >= MIN_PACKET_LIMIT_BYTES, "broker.max_packet must be at least 1kB");
         }
         if let Some(rate) = broker.max_publish_rate {
             ensure!(

@@ -1,251 +1,202 @@
-//! Central in real time: MQTT, HTTP and the clock around the [`Hub`].
-
-mod admission;
-mod broker_client;
-mod cluster;
-mod drill_down;
-mod health;
-mod http;
-mod inbox;
-mod mqtt;
-mod outbox;
-mod packet_limit;
-mod queries;
-mod scheduler;
-mod standing;
-mod steering;
+//! Starts and stops central: opens the store, and connects the writer, the background tasks and the transports.
 
 use std::fs::File;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio::sync::{OwnedMutexGuard, broadcast, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use weir_cdm::control;
-use weir_mqtt::Publication;
-use weir_service::{lock, lock_data_dir, now};
+use weir_service::{lock_data_dir, now};
 
-use crate::config::{Config, Retention};
-use crate::hub::{Counts, Event, Hub, Term};
-use crate::store::{Store, StoreError};
-use health::{Health, PassOutcome};
-use inbox::Inbox;
-use outbox::Outbox;
-use queries::{Pools, Queries, Readers};
-use scheduler::Scheduler;
+pub use crate::transport::http::{WebApps, WebFile};
 
-const TICK: Duration = Duration::from_secs(1);
-/// As long as a lease. By then the other centrals have taken over this one's gateways.
-const MAX_STORE_TROUBLE: Duration = Duration::from_secs(15);
-const MAX_HUB_WAIT: Duration = Duration::from_secs(30);
-/// For a connection on which to make a quick read.
-const MAX_READER_WAIT: Duration = Duration::from_secs(10);
-/// How long a task that polls the store waits after a failure, as each attempt may be a new connection.
-const STORE_RETRY: Duration = Duration::from_secs(2);
+use crate::config::Config;
+use crate::database::{Location, Store};
+use crate::hub::Hub;
+use crate::model::Retention;
+use crate::runtime::continuous::Scheduler;
+use crate::runtime::drill_down::DrillDownRunner;
+use crate::runtime::inbox::Inbox;
+use crate::runtime::readers::{PoolFactory, QueryRunner, ReaderPool};
+use crate::runtime::status_feed::StatusFeed;
+use crate::runtime::writer::{self, Channels, Writer, WriterThread};
+use crate::runtime::{alarms, cluster, controller, external_writes, retention, run_blocking, webhooks};
+use crate::transport::{http, mqtt};
+
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
-const EVENTS_BUFFERED: usize = 4_096;
-
-/// What the parts of a running central share.
-pub(crate) struct Central {
-    /// Tasks wait for it in their order, and without taking up a thread.
-    hub: Arc<tokio::sync::Mutex<Hub>>,
-    /// A copy of the hub's, which can be read while the hub waits for the store.
-    counts: Mutex<Counts>,
-    name: u32,
-    /// Other centrals may be using the same store and broker.
-    is_one_of_several: bool,
-    /// There is one while this central leads.
-    term: watch::Sender<Option<Term>>,
-    health: Arc<Health>,
-    inbox: Inbox,
-    outbox: Outbox,
-    /// For the quick reads of clients that have a token, or need none.
-    readers: Readers,
-    /// For the quick reads that anybody can cause.
-    anonymous: Readers,
-    /// For the quick reads of central's own tasks.
-    background: Readers,
-    queries: Queries,
-    scheduler: Scheduler,
-    events: broadcast::Sender<Event>,
-    /// Changes when a continuous query may have a new result.
-    results: watch::Sender<()>,
-}
-
-impl Central {
-    /// Runs something on the hub, off the async threads, and sends on what comes of it. Fails if the hub stays busy.
-    async fn with_hub<T: Send + 'static>(
-        self: &Arc<Self>,
-        action: impl FnOnce(&mut Hub) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let hub = timeout(MAX_HUB_WAIT, self.hub.clone().lock_owned()).await;
-        let hub = hub.map_err(|_| StoreError::transient("central is waiting for its store; try again"))?;
-        self.run_on(hub, action).await
-    }
-
-    /// As [`Central::with_hub`], for what gateways and the broker do, which the hub must not miss. The
-    /// wait ends because every statement of those ahead has a time limit.
-    async fn tell_hub<T: Send + 'static>(
-        self: &Arc<Self>,
-        action: impl FnOnce(&mut Hub) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.run_on(self.hub.clone().lock_owned().await, action).await
-    }
-
-    async fn run_on<T: Send + 'static>(
-        self: &Arc<Self>,
-        mut hub: OwnedMutexGuard<Hub>,
-        action: impl FnOnce(&mut Hub) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let central = self.clone();
-        tokio::task::spawn_blocking(move || {
-            let outcome = action(&mut hub);
-            *lock(&central.counts) = hub.counts();
-            if hub.poll_new_round() {
-                central.inbox.keep_only_frames();
-            }
-            hub.poll_outgoing().into_iter().for_each(|message| central.outbox.send(message));
-            for event in hub.poll_events() {
-                if central.is_one_of_several {
-                    central.outbox.send(Publication::new(cluster::EVENTS_TOPIC, control::encode(&event)));
-                }
-                let _ = central.events.send(event);
-            }
-            if central.term.send_if_modified(|term| std::mem::replace(term, hub.term()) != *term)
-                && central.is_one_of_several
-            {
-                tracing::info!(
-                    "this central {}",
-                    if hub.term().is_some() { "leads now" } else { "leads no more" }
-                );
-            }
-            outcome
-        })
-        .await?
-    }
-
-    /// Whether it has long been without its store, and should leave its share of the frames to the others.
-    fn stands_aside(&self) -> bool {
-        self.is_one_of_several && self.health.store_trouble_time() > MAX_STORE_TROUBLE
-    }
-
-    async fn ingest(self: Arc<Self>) {
-        let mut ticked = Instant::now();
-        loop {
-            let batch = timeout(TICK, self.inbox.take()).await.unwrap_or_default();
-            let messages = batch.messages;
-            let (idle, tick) = (messages.is_empty(), ticked.elapsed() >= TICK);
-            if tick {
-                ticked = Instant::now();
-            }
-            let fill = self.inbox.fill();
-            self.health.begin_pass();
-            let handled = self.tell_hub(move |hub| {
-                hub.handle_pressure(&messages, fill, now());
-                let stored = if idle { Ok(()) } else { hub.handle_messages(&messages, now()) };
-                let seated = if tick { hub.keep_seat(now()) } else { Ok(()) };
-                if tick {
-                    hub.handle_tick(now());
-                }
-                // Only a tick is sure to reach PostgreSQL, and only a message to reach SQLite.
-                stored.and(seated).map(|()| if hub.store().is_shared() { tick } else { !idle })
-            });
-            let outcome = match handled.await {
-                Ok(true) => PassOutcome::Reached,
-                Ok(false) => PassOutcome::Untried,
-                Err(error) => {
-                    tracing::error!("cannot store frames, so gateways keep them: {error:#}");
-                    PassOutcome::Failed(error)
-                }
-            };
-            self.health.end_pass(outcome, !batch.has_more);
-        }
-    }
-}
 
 /// A running central. Dropping it stops it.
 pub struct Service {
     pub http_address: SocketAddr,
-    /// Of the embedded broker.
+    /// The address of the embedded broker. `None` if central uses an existing broker.
     pub broker_address: Option<SocketAddr>,
-    central: Arc<Central>,
     tasks: JoinSet<()>,
-    _lock: File,
+    writer_thread: WriterThread,
+    _data_dir_lock: File,
 }
 
 impl Service {
-    pub async fn start(config: &Config) -> Result<Self> {
-        let web = http::Plan::new(config).await?;
-        let listener = match config.broker.listen {
+    /// Starts central, and returns once it listens. `web_apps` finds the files of the dashboard and the playground.
+    pub async fn start(config: &Config, web_apps: WebApps) -> Result<Self> {
+        // The ports come first, so that a central which cannot have them leaves the store alone.
+        let http_server = http::Server::bind(config).await?;
+        let broker_listener = match config.broker.listen {
             Some(address) => Some(weir_mqtt::bind(address, "broker.listen").await?),
             None => None,
         };
-        let file = lock_data_dir(&config.data_dir(), "central")?;
+        let own_config = config.clone();
+        let OpenStore { data_dir_lock, location, hub } =
+            run_blocking(move || OpenStore::new(&own_config)).await?;
 
-        let (store, name) = (Store::open(config.store()?)?, fastrand::u32(..));
-        let is_shared = store.is_shared();
-        let hub = if listener.is_some() {
-            Hub::new(store, name, now())?
-        } else {
-            Hub::beside_others(store, name, now())?
+        let central_name = hub.name();
+        let store_is_shared = hub.store().supports_cluster();
+        let is_clustered = store_is_shared && broker_listener.is_none();
+        let channels = Channels::new(Inbox::new(store_is_shared));
+        let (writer, writer_thread) = writer::start(hub, channels.clone(), is_clustered)?;
+        let pools = PoolFactory { location, health: channels.health.clone() };
+        let parts = Parts {
+            central_name,
+            is_clustered,
+            writer,
+            channels,
+            anonymous_readers: pools.quick_pool(2)?,
+            background_readers: pools.quick_pool(2)?,
+            pools,
         };
-        let pools = Pools { location: config.store()?, health: Arc::default() };
-        let quick = |size| pools.readers(size, MAX_READER_WAIT, "the store is slow to answer; try again");
-        let max_time = config.query.max_time.duration();
-        let busy = "central is busy with other queries; try again, or raise query.max_concurrent";
-        let central = Arc::new(Central {
-            term: watch::Sender::new(hub.term()),
-            hub: Arc::new(hub.into()),
-            counts: Mutex::default(),
-            name,
-            is_one_of_several: is_shared && listener.is_none(),
-            health: pools.health.clone(),
-            inbox: Inbox::new(is_shared),
-            outbox: Outbox::default(),
-            readers: quick(4)?,
-            anonymous: quick(2)?,
-            background: quick(2)?,
-            queries: Queries {
-                readers: pools.readers(config.query.max_concurrent, max_time, busy)?,
-                max_time,
-            },
-            scheduler: Scheduler::new(&pools, max_time)?,
-            events: broadcast::Sender::new(EVENTS_BUFFERED),
-            results: watch::Sender::new(()),
-        });
+
         let mut tasks = JoinSet::new();
-        let broker_address = mqtt::start(config, listener, &central, &mut tasks)?;
-        tasks.spawn(central.clone().ingest());
-        if central.is_one_of_several {
-            tasks.spawn(central.clone().watch_results());
-        }
-        tasks.spawn(central.clone().drop_orphans());
-        tasks.spawn(central.clone().run_continuous());
-        tasks.spawn(central.clone().run_webhooks());
-        tasks.spawn(central.clone().run_controller());
-        tasks.spawn(central.clone().run_alarms());
-        if config.retention != Retention::default() {
-            tasks.spawn(central.clone().run_retention(config.retention));
-        }
-        let http_address = web.start(&central, &mut tasks)?;
-        Ok(Self { http_address, broker_address, central, tasks, _lock: file })
+        let broker_address = mqtt::start(config, broker_listener, parts.mqtt_handles(), &mut tasks).await?;
+        parts.spawn_background_tasks(config, &mut tasks)?;
+        let http_handles = parts.http_handles(config, &mut tasks)?;
+        let http_address = http_server.start(http_handles, web_apps, &mut tasks)?;
+        Ok(Self { http_address, broker_address, tasks, writer_thread, _data_dir_lock: data_dir_lock })
     }
 
-    /// Whatever is not committed by now is unacknowledged, and will be sent again.
+    /// Stops central. A frame that is not committed by now is unacknowledged, so its gateway sends it again.
     pub async fn stop(mut self) -> Result<()> {
         self.tasks.shutdown().await;
-        let leave = self.central.tell_hub(|hub| hub.handle_disconnected(now()));
-        timeout(STOP_TIMEOUT, leave).await.context("central stops without having reached its store")?
+        let stopped = timeout(STOP_TIMEOUT, self.writer_thread.stop()).await;
+        stopped.context("central stops without having reached its store")?
     }
 }
 
-/// Runs until SIGTERM or SIGINT.
-pub async fn run(config: &Config) -> Result<()> {
+/// Runs central until SIGTERM or SIGINT.
+pub async fn run(config: &Config, web_apps: WebApps) -> Result<()> {
     let termination = weir_service::termination()?;
-    let service = Service::start(config).await?;
+    let service = Service::start(config, web_apps).await?;
     termination.await;
     service.stop().await
+}
+
+/// The outcome of the part of starting that blocks.
+struct OpenStore {
+    data_dir_lock: File,
+    location: Location,
+    hub: Hub,
+}
+
+impl OpenStore {
+    fn new(config: &Config) -> Result<Self> {
+        let data_dir_lock = lock_data_dir(&config.data_dir(), "central")?;
+        let location = config.store()?;
+        let store = Store::open(location.clone())?;
+        let name = fastrand::u32(..);
+        let hub = if config.broker.listen.is_some() {
+            Hub::new(store, name, now())?
+        } else {
+            Hub::new_clustered(store, name, now())?
+        };
+        Ok(Self { data_dir_lock, location, hub })
+    }
+}
+
+/// The handles that are dealt out to tasks and transports. This exists only while central starts.
+struct Parts {
+    /// The random number that tells this process from other centrals.
+    central_name: u32,
+    /// Whether other centrals may be using the same store and broker.
+    is_clustered: bool,
+    writer: Writer,
+    channels: Channels,
+    pools: PoolFactory,
+    /// For the quick reads that anybody can cause, without a token or a valid certificate.
+    anonymous_readers: ReaderPool,
+    /// For the quick reads of central's own tasks.
+    background_readers: ReaderPool,
+}
+
+impl Parts {
+    fn mqtt_handles(&self) -> mqtt::Handles {
+        mqtt::Handles {
+            central_name: self.central_name,
+            is_clustered: self.is_clustered,
+            writer: self.writer.clone(),
+            channels: self.channels.clone(),
+            anonymous_readers: self.anonymous_readers.clone(),
+            background_readers: self.background_readers.clone(),
+        }
+    }
+
+    fn spawn_background_tasks(&self, config: &Config, tasks: &mut JoinSet<()>) -> Result<()> {
+        let Self { writer, pools, background_readers: readers, .. } = self;
+        let Channels { outbox, notifications, .. } = &self.channels;
+
+        let max_time = config.query.max_time.duration();
+        let scheduler = Scheduler::new(
+            writer.clone(),
+            readers.clone(),
+            outbox.clone(),
+            notifications.clone(),
+            pools,
+            max_time,
+        )?;
+        tasks.spawn(scheduler.run());
+        tasks.spawn(webhooks::run(writer.clone(), readers.clone(), notifications.results.clone()));
+        tasks.spawn(alarms::run(writer.clone(), readers.clone(), outbox.clone(), notifications.clone()));
+        // A round keeps its connection for a long time, so the controller has its own.
+        tasks.spawn(controller::run(writer.clone(), pools.quick_pool(1)?, notifications.store.clone()));
+        if config.retention != Retention::default() {
+            tasks.spawn(retention::run(writer.clone(), config.retention));
+        }
+
+        if self.is_clustered {
+            tasks.spawn(cluster::announce_leaders_results(readers.clone(), notifications.clone()));
+            tasks.spawn(cluster::remove_orphans_of_other_centrals(writer.clone(), readers.clone()));
+        } else {
+            tasks.spawn(cluster::remove_orphans_of_earlier_runs(writer.clone(), self.central_name));
+        }
+        tasks.spawn(external_writes::run(pools.location.clone(), self.is_clustered, notifications.clone()));
+        Ok(())
+    }
+
+    /// Also spawns the task that feeds the live status.
+    fn http_handles(&self, config: &Config, tasks: &mut JoinSet<()>) -> Result<http::Handles> {
+        let Channels { outbox, health, notifications, events, .. } = self.channels.clone();
+        let readers = self.pools.quick_pool(4)?;
+        let max_time = config.query.max_time.duration();
+        let busy = "central is busy with other queries; try again, or raise query.max_concurrent";
+        let queries =
+            QueryRunner { pool: self.pools.pool(config.query.max_concurrent, max_time, busy)?, max_time };
+        let status_feed = Arc::new(StatusFeed::default());
+        tasks.spawn(status_feed.clone().run(readers.clone(), health.clone(), notifications.store));
+        Ok(http::Handles {
+            central_name: self.central_name,
+            writer: self.writer.clone(),
+            readers,
+            anonymous_readers: self.anonymous_readers.clone(),
+            drill_down: DrillDownRunner {
+                queries: queries.clone(),
+                writer: self.writer.clone(),
+                outbox: outbox.clone(),
+                events,
+            },
+            queries,
+            health,
+            outbox,
+            new_results: notifications.results,
+            status_feed,
+        })
+    }
 }

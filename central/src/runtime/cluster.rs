@@ -1,113 +1,95 @@
-//! What several centrals, and a broker of several nodes, add to the service.
+//! The tasks that deal with what other centrals leave in the store, and the request for a resync.
+//!
+//! A cluster is several centrals on one PostgreSQL store. The writer renews this central's lease, and
+//! [`external_writes`](super::external_writes) makes the tasks look for the others' writes.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::{interval, sleep};
-use weir_mqtt::Publication;
-use weir_mqtt::link::{Dialer, Link, Received};
+use tokio::time::sleep;
 
-use super::broker_client::Redial;
-use super::{Central, lock};
-use crate::hub::Term;
-use crate::store::Tables;
+use super::changes::Notifications;
+use super::readers::ReaderPool;
+use super::writer::Writer;
+use crate::database::Reader;
+use crate::features::continuous;
+use crate::repository;
 
-/// Where a central tells the others how a gateway answered a fetch, which any of them may have sent.
-pub const EVENTS_TOPIC: &str = "centrals/events";
-const POLL: Duration = Duration::from_millis(200);
-const PROBE_INTERVAL: Duration = Duration::from_secs(2);
-const PROBE_PATIENCE: Duration = Duration::from_secs(10);
+const ORPHAN_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 
-impl Central {
-    /// Waits until this central leads. Work that only one may do starts here, and writes by [`Central::lead`].
-    pub(super) async fn leading(&self) -> Term {
-        let mut term = self.term.subscribe();
-        loop {
-            if let Some(term) = *term.borrow_and_update() {
-                return term;
-            }
-            let _ = term.changed().await;
+/// Tells the hub that messages from gateways may have been lost. Every gateway then counts as offline
+/// until it has reported again.
+pub async fn request_resync(writer: &Writer, cause: &str) {
+    tracing::warn!("{cause}; all gateways are asked to report");
+    let request = writer.run_without_timeout(|hub| {
+        hub.request_resync();
+        Ok(())
+    });
+    // This fails only while central is stopping.
+    let _ = request.await;
+}
+
+/// Wakes this central's clients that follow results whenever the leader has stored one. Never returns.
+pub async fn announce_leaders_results(readers: ReaderPool, notifications: Notifications) {
+    let mut external_writes = notifications.external.subscribe();
+    let mut announced = None;
+    loop {
+        external_writes.changed().await;
+        if let Ok(newest) = readers.read(|store| repository::results::newest_id(store)).await
+            && newest != announced
+        {
+            announced = newest;
+            notifications.results.notify();
         }
     }
+}
 
-    pub(super) async fn lead<T: Send + 'static>(
-        self: &Arc<Self>,
-        term: Term,
-        change: impl FnOnce(&Tables) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.with_hub(move |hub| hub.lead(term, change)).await
+/// Removes orphans, which are the temporary queries that clients followed through a central that is gone.
+///
+/// A query must be an orphan in two checks in a row, as its central may only have lost the database for
+/// a moment. Only the leading central checks. Never returns.
+pub async fn remove_orphans_of_other_centrals(writer: Writer, readers: ReaderPool) {
+    let mut suspects = Vec::new();
+    loop {
+        suspects = check_orphans(&writer, &readers, suspects).await.unwrap_or_default();
+        sleep(ORPHAN_CHECK_INTERVAL).await;
     }
+}
 
-    pub(super) async fn doubt(self: &Arc<Self>, cause: &str) {
-        tracing::warn!("{cause}; all gateways are asked to report");
-        let doubt = self.tell_hub(|hub| {
-            hub.handle_doubt();
+/// Removes the `suspects` that are still orphans, and returns the names of all present orphans.
+async fn check_orphans(writer: &Writer, readers: &ReaderPool, suspects: Vec<String>) -> Result<Vec<String>> {
+    let token = writer.wait_for_lead().await;
+    if suspects.is_empty() {
+        return readers.read(|store| orphans_in_cluster(store)).await;
+    }
+    let removal = writer.write_as_leader(token, move |tx| {
+        let orphans = orphans_in_cluster(tx)?;
+        for name in orphans.iter().filter(|name| suspects.contains(name)) {
+            repository::continuous::remove(tx, name)?;
+        }
+        Ok(orphans)
+    });
+    removal.await
+}
+
+fn orphans_in_cluster(db: &Reader) -> Result<Vec<String>> {
+    let centrals: Vec<_> = repository::cluster::view(db)?.members.iter().map(|member| member.name).collect();
+    continuous::orphans(db, &centrals)
+}
+
+/// Removes the temporary queries that earlier runs of a single central have left. Returns when that is done.
+pub async fn remove_orphans_of_earlier_runs(writer: Writer, central_name: u32) {
+    loop {
+        let token = writer.wait_for_lead().await;
+        let removal = writer.write_as_leader(token, move |tx| {
+            for name in continuous::orphans(tx, &[central_name])? {
+                repository::continuous::remove(tx, &name)?;
+            }
             Ok(())
         });
-        let _ = doubt.await;
-    }
-
-    /// Wakes this central's followers when the leader has stored a result.
-    pub(super) async fn watch_results(self: Arc<Self>) {
-        let mut seen = None;
-        loop {
-            sleep(POLL).await;
-            if self.results.receiver_count() > 0
-                && let Ok(newest) = self.background.read(|store| store.newest_result()).await
-                && std::mem::replace(&mut seen, newest) != newest
-            {
-                self.results.send_replace(());
-            }
+        if removal.await.is_ok() {
+            return;
         }
-    }
-}
-
-/// A broker's node that dies, or is cut off from the rest, publishes no wills for its clients.
-/// So central keeps a link to each node, and sends probes from each to the others.
-pub struct Probes {
-    pub central: Arc<Central>,
-    pub topic: String,
-    /// When one last came from a node to a node.
-    pub heard: Mutex<HashMap<(u8, u8), Instant>>,
-}
-
-impl Probes {
-    pub async fn watch(self: Arc<Self>, node: u8, dialer: Dialer) {
-        let mut redial = Redial::new(Duration::from_secs(1));
-        loop {
-            let mut link = dialer.reconnect(&mut redial.backoff).await;
-            tracing::info!("watching the node {}", dialer.url);
-            let began = Instant::now();
-            let error = self.exchange(node, &mut link).await;
-            redial.handle_lost_link(began.elapsed());
-            lock(&self.heard).retain(|(from, to), _| *from != node && *to != node);
-            self.central.doubt(&format!("lost the node {}: {error}", dialer.url)).await;
-        }
-    }
-
-    async fn exchange(&self, node: u8, link: &mut Link) -> std::io::Error {
-        let mut tick = interval(PROBE_INTERVAL);
-        loop {
-            tokio::select! {
-                biased;
-                received = link.receive() => {
-                    let received = match received {
-                        Ok(received) => received,
-                        Err(error) => return error,
-                    };
-                    let probes = received.into_iter().filter_map(Received::into_message);
-                    let senders = probes.filter_map(|(probe, _)| probe.payload.first().copied());
-                    lock(&self.heard).extend(senders.map(|from| ((from, node), Instant::now())));
-                }
-                _ = tick.tick() => {
-                    link.publish(&Publication::new(self.topic.clone(), vec![node]));
-                    if lock(&self.heard).extract_if(|_, heard| heard.elapsed() > PROBE_PATIENCE).count() > 0 {
-                        self.central.doubt("the broker's nodes no longer reach each other").await;
-                    }
-                }
-            }
-        }
+        sleep(ORPHAN_CHECK_INTERVAL).await;
     }
 }

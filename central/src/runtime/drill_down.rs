@@ -1,38 +1,50 @@
-//! Making an answer narrower on request, with raw readings from the gateways' journals.
+//! Drill-down: narrows the intervals of an answer by fetching raw readings from the gateways' journals.
+//!
+//! The query engine names the slices (the stretches of a journal that frames were made from) whose
+//! approximations make an answer too wide. Each is requested from its gateway, and the reply is stored
+//! like any frame. Then the query is answered again.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::sync::broadcast::error::RecvError;
+use tokio::sync::broadcast::{self, error::RecvError};
 use tokio::time::{Instant, timeout_at};
 use weir_cdm::control::{self, Control, Fetch};
 use weir_cdm::decimal::Decimal;
+use weir_mqtt::Publication;
 use weir_query::Answer;
 
-use super::Central;
+use super::outbox::Outbox;
+use super::readers::QueryRunner;
+use super::writer::Writer;
 use crate::api::DrillDown;
 use crate::hub::Event;
-use crate::refuse;
+use crate::model::bad_request;
 
-const MOST_SLICES: usize = 10_000;
-/// Fetches under way at once.
-const WINDOW: usize = 16;
-/// How long the gateways may all stay silent.
-const PATIENCE: Duration = Duration::from_secs(30);
+const MAX_SLICES: usize = 10_000;
+const MAX_FETCHES_IN_FLIGHT: usize = 16;
+/// The request ends when no gateway has answered for this long.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 
-impl Central {
-    /// Fetches what makes the answer too wide and answers again, until that is of no more use.
-    pub(super) async fn drill_down(
-        self: &Arc<Self>,
-        sql: &str,
-        within: Decimal,
-    ) -> Result<(Answer, DrillDown)> {
+/// Answers queries that ask for intervals within a given width.
+pub struct DrillDownRunner {
+    pub queries: QueryRunner,
+    pub writer: Writer,
+    pub outbox: Arc<Outbox>,
+    pub events: broadcast::Sender<Event>,
+}
+
+impl DrillDownRunner {
+    /// Fetches and answers again until no interval is wider than `within`, or nothing is left to fetch.
+    /// Returns the last answer, and a report of what was fetched.
+    pub async fn answer(&self, sql: &str, within: Decimal) -> Result<(Answer, DrillDown)> {
         if within < Decimal::ZERO {
-            refuse!("within is a width, and cannot be negative");
+            bad_request!("within is a width, and cannot be negative");
         }
-        let (mut report, mut tried) = (DrillDown::default(), BTreeSet::new());
+        let mut report = DrillDown::default();
+        let mut tried = BTreeSet::new();
         loop {
             let answer = self.queries.answer(sql, move |options| options.within = Some(within)).await?;
             let wanted: Vec<_> = answer
@@ -46,64 +58,75 @@ impl Central {
                 return Ok((answer, report));
             }
             let slices = tried.iter().map(|wanted| wanted.slice).collect::<BTreeSet<_>>().len();
-            if slices > MOST_SLICES {
-                refuse!(
-                    "that would fetch {slices} slices, and one request may fetch {MOST_SLICES}; ask for a shorter time or a greater width"
+            if slices > MAX_SLICES {
+                bad_request!(
+                    "that would fetch {slices} slices, and one request may fetch {MAX_SLICES}; ask for a shorter time or a greater width"
                 );
             }
-            let plan = self.with_hub(|hub| hub.plan_fetches(wanted)).await?;
-            plan.obstacles.into_iter().for_each(|obstacle| report.note(obstacle));
-            self.fetch(plan.fetches.into(), &mut report).await?;
+            let plan = self.writer.run(|hub| hub.plan_fetches(wanted)).await?;
+            for obstacle in plan.obstacles {
+                report.note(obstacle);
+            }
+            self.fetch(plan.fetches.into(), &mut report).await;
         }
     }
 
-    async fn fetch(
-        self: &Arc<Self>,
-        mut unsent: VecDeque<(String, Fetch)>,
-        report: &mut DrillDown,
-    ) -> Result<()> {
-        let (mut events, mut waiting, mut deadline) =
-            (self.events.subscribe(), Vec::new(), Instant::now() + PATIENCE);
+    /// Sends each fetch to the gateway that is named with it, and waits until all are answered or time out.
+    async fn fetch(&self, mut unsent: VecDeque<(String, Fetch)>, report: &mut DrillDown) {
+        let mut events = self.events.subscribe();
+        let mut in_flight = Vec::new();
+        let mut deadline = Instant::now() + REPLY_TIMEOUT;
         loop {
-            while let Some((gateway, fetch)) = unsent.pop_front_if(|_| waiting.len() < WINDOW) {
+            while let Some((gateway, fetch)) =
+                unsent.pop_front_if(|_| in_flight.len() < MAX_FETCHES_IN_FLIGHT)
+            {
                 let request = Control::Fetch(fetch.clone());
-                let request = weir_mqtt::Publication::new(request.topic(&gateway), control::encode(&request));
+                let request = Publication::new(request.topic(&gateway), control::encode(&request));
                 report.bytes += (request.topic.len() + request.payload.len()) as u64;
                 self.outbox.send(request);
-                waiting.push((gateway, fetch));
+                in_flight.push((gateway, fetch));
             }
-            if waiting.is_empty() {
-                return Ok(());
+            if in_flight.is_empty() {
+                return;
             }
             let event = match timeout_at(deadline, events.recv()).await {
                 Ok(Ok(event)) => event,
                 Ok(Err(RecvError::Lagged(_))) => continue,
                 Ok(Err(RecvError::Closed)) | Err(_) => {
-                    waiting.iter().for_each(|(gateway, _)| {
+                    for (gateway, _) in &in_flight {
                         report.note(format!(
-                            "{gateway} did not answer in {PATIENCE:?}; what it sends later is stored"
-                        ))
-                    });
-                    return Ok(());
+                            "{gateway} did not answer in {REPLY_TIMEOUT:?}; what it sends later is stored"
+                        ));
+                    }
+                    return;
                 }
             };
-            let answers = |(gateway, fetch): &(String, Fetch)| match &event {
-                Event::Resent { gateway: from, stream, slice, .. } => {
-                    (gateway, &fetch.stream, fetch.run, fetch.start) == (from, stream, slice.run, slice.start)
-                }
-                Event::Unavailable { gateway: from, fetch: refused, .. } => {
-                    (gateway, fetch) == (from, refused)
-                }
+            let Some(index) = in_flight.iter().position(|(gateway, fetch)| is_reply(&event, gateway, fetch))
+            else {
+                continue;
             };
-            let Some(index) = waiting.iter().position(answers) else { continue };
-            waiting.swap_remove(index);
-            deadline = Instant::now() + PATIENCE;
+            in_flight.swap_remove(index);
+            deadline = Instant::now() + REPLY_TIMEOUT;
             match event {
                 Event::Resent { bytes, .. } => {
-                    (report.slices, report.bytes) = (report.slices + 1, report.bytes + bytes as u64)
+                    report.slices += 1;
+                    report.bytes += bytes as u64;
                 }
                 Event::Unavailable { gateway, cause, .. } => report.note(format!("{gateway}: {cause}")),
             }
         }
+    }
+}
+
+/// Returns whether `event` is this gateway's reply to this fetch.
+fn is_reply(event: &Event, gateway: &str, fetch: &Fetch) -> bool {
+    match event {
+        Event::Resent { gateway: sender, stream, slice, .. } => {
+            sender == gateway
+                && *stream == fetch.stream
+                && slice.run == fetch.run
+                && slice.start == fetch.start
+        }
+        Event::Unavailable { gateway: sender, fetch: refused, .. } => sender == gateway && refused == fetch,
     }
 }

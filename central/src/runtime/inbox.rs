@@ -1,4 +1,7 @@
-//! Messages that wait for the hub. Each gateway has a queue of its own, and the queues take turns.
+//! The inbox: a bounded queue of the gateways' messages, between the MQTT transport and the writer.
+//!
+//! Each sending gateway has a queue of its own. The writer takes a batch at a time, for one
+//! transaction, and the queues fill it in round-robin order, so that no gateway can starve another.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Mutex;
@@ -7,23 +10,25 @@ use tokio::sync::Notify;
 use weir_mqtt::Publication;
 use weir_service::lock;
 
-/// Past this, senders are not read until the store has caught up.
-const MAX_BYTES: usize = 32 << 20;
-/// Beside its largest message. This is far more than a gateway leaves unacknowledged, and less
-/// than makes central ask the others to pause.
+/// The size of the whole inbox. When it is full, senders are not read until the store has caught up.
+const MAX_INBOX_BYTES: usize = 32 << 20;
+/// One sender's share, not counting its largest message. This is far more than a gateway leaves
+/// unacknowledged, and too little to make central ask the other gateways to pause.
 const MAX_SENDER_BYTES: usize = 4 << 20;
-/// For one transaction.
 const MAX_BATCH_BYTES: usize = 1 << 20;
 const MAX_BATCH_MESSAGES: usize = 1_000;
-/// Each takes a lock and a savepoint. Other centrals wait for the one, and PostgreSQL is slow past 64 of the other.
+/// The batch limit on PostgreSQL, where each message takes a lock and a savepoint. Other centrals
+/// wait for the locks, and a transaction becomes slow with more than 64 savepoints.
 const MAX_SHARED_BATCH_MESSAGES: usize = 60;
-/// A gateway's frames that are stored together share one acknowledgement.
+/// How many messages one sender adds to a batch in its turn. Frames that are stored together share
+/// one acknowledgement, so a turn is longer than one message.
 const MAX_TURN_MESSAGES: usize = 30;
 
 pub struct Inbox {
     max_batch_messages: usize,
     queues: Mutex<Queues>,
-    filled: Notify,
+    has_messages: Notify,
+    has_shrunk: Notify,
 }
 
 #[derive(Default)]
@@ -38,18 +43,19 @@ struct Queues {
 struct Queue {
     messages: VecDeque<Publication>,
     bytes: usize,
-    /// The weight of the largest message that it has held.
-    largest: usize,
-    /// How many messages have given way to later ones.
+    /// The size of the largest message that the queue has held.
+    largest_bytes: usize,
+    /// How many messages were dropped to make room for later ones.
     evicted: u64,
 }
 
 impl Queue {
     fn is_over_share(&self) -> bool {
-        self.bytes >= MAX_SENDER_BYTES + self.largest
+        self.bytes >= MAX_SENDER_BYTES + self.largest_bytes
     }
 }
 
+/// What became of a message that was offered to the inbox.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Offer {
     Taken,
@@ -58,15 +64,15 @@ pub enum Offer {
     Full,
 }
 
-#[derive(Default)]
+/// The messages for one transaction.
 pub struct Batch {
     pub messages: Vec<Publication>,
-    /// More messages were waiting than it could hold.
+    /// Whether more messages were waiting than the batch could hold.
     pub has_more: bool,
 }
 
-/// Roughly the memory that a message takes.
-pub fn weight(message: &Publication) -> usize {
+/// Returns roughly how much memory a queued message takes.
+pub fn memory_bytes(message: &Publication) -> usize {
     256 + message.topic.len() + message.payload.len()
 }
 
@@ -74,6 +80,7 @@ fn is_frame(message: &Publication) -> bool {
     message.topic.starts_with("cdm/")
 }
 
+/// Returns the id of the gateway that sent a message, which is the second level of its topic.
 fn sender(message: &Publication) -> &str {
     message.topic.split('/').nth(1).unwrap_or_default()
 }
@@ -84,14 +91,15 @@ impl Queues {
             self.turns.push_back(sender.clone());
             Queue::default()
         });
-        queue.bytes += weight(&message);
-        self.bytes += weight(&message);
-        queue.largest = queue.largest.max(weight(&message));
+        queue.bytes += memory_bytes(&message);
+        self.bytes += memory_bytes(&message);
+        queue.largest_bytes = queue.largest_bytes.max(memory_bytes(&message));
         queue.messages.push_back(message);
     }
 
     fn pop_batch(&mut self, max_messages: usize) -> Batch {
-        let (mut messages, mut bytes) = (Vec::new(), 0);
+        let mut messages = Vec::new();
+        let mut bytes = 0;
         while bytes < MAX_BATCH_BYTES
             && messages.len() < max_messages
             && let Some(sender) = self.turns.pop_front()
@@ -101,8 +109,8 @@ impl Queues {
             while let Some(message) =
                 queue.messages.pop_front_if(|_| bytes < MAX_BATCH_BYTES && messages.len() < turn_end)
             {
-                queue.bytes -= weight(&message);
-                bytes += weight(&message);
+                queue.bytes -= memory_bytes(&message);
+                bytes += memory_bytes(&message);
                 messages.push(message);
             }
             if queue.messages.is_empty() {
@@ -119,62 +127,79 @@ impl Queues {
 impl Inbox {
     pub fn new(store_is_shared: bool) -> Self {
         let max_batch_messages = if store_is_shared { MAX_SHARED_BATCH_MESSAGES } else { MAX_BATCH_MESSAGES };
-        Self { max_batch_messages, queues: Mutex::default(), filled: Notify::new() }
+        Self {
+            max_batch_messages,
+            queues: Mutex::default(),
+            has_messages: Notify::new(),
+            has_shrunk: Notify::new(),
+        }
     }
 
-    /// The part of the inbox that is in use, where 1 is all of it.
+    /// Returns the fraction of the inbox that is in use.
     pub fn fill(&self) -> f64 {
-        lock(&self.queues).bytes as f64 / MAX_BYTES as f64
+        lock(&self.queues).bytes as f64 / MAX_INBOX_BYTES as f64
     }
 
+    /// Drops the waiting status messages. After a resync they are out of date, and every gateway reports anew.
     pub fn keep_only_frames(&self) {
         let mut queues = lock(&self.queues);
         let Queues { mut by_sender, turns, .. } = std::mem::take(&mut *queues);
         for queue in turns.iter().filter_map(|sender| by_sender.remove(sender)) {
             queue.messages.into_iter().filter(is_frame).for_each(|message| queues.push(message));
         }
+        self.has_shrunk.notify_one();
     }
 
+    /// Queues a copy of the message if there is room for it. Never blocks.
     pub fn offer(&self, message: &Publication) -> Offer {
         let mut queues = lock(&self.queues);
         if queues.by_sender.get(sender(message)).is_some_and(Queue::is_over_share) {
             return Offer::OverShare;
         }
-        if queues.bytes >= MAX_BYTES {
+        if queues.bytes >= MAX_INBOX_BYTES {
             return Offer::Full;
         }
         queues.push(message.clone());
-        self.filled.notify_one();
+        self.has_messages.notify_one();
         Offer::Taken
     }
 
-    /// Drops the oldest messages of this one's sender until it is within its share. A gateway sends again
-    /// what is not answered, and its will, being its last message, stays.
+    /// Drops the oldest messages of `message`'s sender until that sender is within its share. This loses
+    /// nothing: a gateway sends again what is not acknowledged, and its MQTT will is its last message.
     pub fn make_room_for(&self, message: &Publication) {
         let Queues { by_sender, bytes, .. } = &mut *lock(&self.queues);
         let Some(queue) = by_sender.get_mut(sender(message)) else { return };
         while queue.is_over_share()
             && let Some(oldest) = queue.messages.pop_front()
         {
-            queue.bytes -= weight(&oldest);
-            *bytes -= weight(&oldest);
+            queue.bytes -= memory_bytes(&oldest);
+            *bytes -= memory_bytes(&oldest);
             queue.evicted += 1;
             if queue.evicted.is_power_of_two() {
-                let (sender, count) = (sender(message), queue.evicted);
+                let sender = sender(message);
+                let count = queue.evicted;
                 tracing::warn!("{sender:?} floods central, and {count} of its messages are passed over");
             }
         }
     }
 
-    /// Waits for messages. Each sender's stay in their order. Safe to cancel.
-    pub async fn take(&self) -> Batch {
-        loop {
-            let batch = lock(&self.queues).pop_batch(self.max_batch_messages);
-            if !batch.messages.is_empty() {
-                return batch;
-            }
-            self.filled.notified().await;
+    /// Removes and returns the next batch, which is empty if the inbox is. Each sender's messages keep their order.
+    pub fn take_batch(&self) -> Batch {
+        let batch = lock(&self.queues).pop_batch(self.max_batch_messages);
+        if !batch.messages.is_empty() {
+            self.has_shrunk.notify_one();
         }
+        batch
+    }
+
+    /// Waits until a message has been queued since the last such wait. Only the writer calls this.
+    pub async fn wait_for_message(&self) {
+        self.has_messages.notified().await;
+    }
+
+    /// Waits until messages have been removed since the last such wait. Only the broker's client calls this.
+    pub async fn wait_for_room(&self) {
+        self.has_shrunk.notified().await;
     }
 }
 
@@ -182,8 +207,8 @@ impl Inbox {
 mod tests {
     use super::*;
 
-    #[tokio::test]
-    async fn a_flood_keeps_no_other_gateway_out_of_the_inbox_or_the_next_batch() {
+    #[test]
+    fn a_flood_keeps_no_other_gateway_out_of_the_inbox_or_the_next_batch() {
         let inbox = Inbox::new(true);
         let numbered = |number: u32| Publication::new("cdm/loud/s", number.to_be_bytes().to_vec());
         let taken = (0..).take_while(|number| inbox.offer(&numbered(*number)) == Offer::Taken).count();
@@ -194,12 +219,12 @@ mod tests {
 
         let quiet = Publication::new("status/quiet", "will");
         assert_eq!(inbox.offer(&quiet), Offer::Taken);
-        let mut messages = inbox.take().await.messages;
+        let mut messages = inbox.take_batch().messages;
         messages.remove(messages.iter().position(|message| *message == quiet).unwrap());
         inbox.offer(&quiet);
         inbox.keep_only_frames();
         while inbox.fill() > 0.0 {
-            messages.extend(inbox.take().await.messages);
+            messages.extend(inbox.take_batch().messages);
         }
         assert!(messages.into_iter().eq((1..=taken as u32).map(numbered)));
     }

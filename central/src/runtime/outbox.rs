@@ -1,7 +1,9 @@
-//! Messages that wait for the broker, up to a number of bytes.
+//! The outbox: a bounded queue of the messages that central has yet to publish over MQTT.
 //!
-//! MQTT delivers these at most once anyway. A gateway sends again what is not acknowledged, and
-//! central repeats its orders, so one that finds no room is dropped and counted.
+//! Control messages (acknowledgements and orders for gateways) and results (of continuous queries
+//! and alarms) wait in separate queues. A message that finds its queue full is dropped and counted.
+//! That is safe, because MQTT delivers these messages at most once anyway: a gateway sends again
+//! what is not acknowledged, and central repeats its orders.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Mutex;
@@ -12,17 +14,18 @@ use weir_cdm::control::{self, Control};
 use weir_mqtt::Publication;
 use weir_service::lock;
 
-use super::inbox::weight;
+use super::inbox::memory_bytes;
 
-/// Results have this much room, and so has everything else, so that no query crowds out acknowledgements.
-const MAX_BYTES: usize = 32 << 20;
-/// With its topic, a merged acknowledgement fits the smallest `broker.max_packet`.
+/// The size of each of the two queues. With a queue of their own, results never crowd out acknowledgements.
+const MAX_QUEUE_BYTES: usize = 32 << 20;
+/// The largest payload of a merged acknowledgement. With its topic, it fits the smallest `broker.max_packet`.
 const MAX_MERGED_BYTES: usize = 800;
 
 #[derive(Default)]
 pub struct Outbox {
     queues: Mutex<Queues>,
-    filled: Notify,
+    has_messages: Notify,
+    /// How many messages were dropped or replaced by a notice.
     unsent: AtomicU64,
 }
 
@@ -38,13 +41,14 @@ struct Queues {
 struct Queue {
     messages: VecDeque<Publication>,
     bytes: usize,
-    /// How many messages have left it, which is also the number of the first that is waiting.
+    /// How many messages have left the queue. Messages are numbered from 0 as they enter, so this is
+    /// also the number of the message at the front.
     popped: u64,
     /// The number of the last message that is waiting for each gateway.
     latest: HashMap<String, u64>,
 }
 
-/// Whether a message is a query's result or an alarm. Those may be on any topic but central's own.
+/// Returns whether a message is a query's result or an alarm, which may be on any topic but central's own.
 pub fn is_result(message: &Publication) -> bool {
     !message.topic.starts_with("control/") && !message.topic.starts_with("centrals/")
 }
@@ -54,7 +58,7 @@ fn recipient(message: &Publication) -> Option<&str> {
     message.topic.strip_prefix("control/")?.split('/').next()
 }
 
-/// Returns one message that says what both do, if they are the same or both are acknowledgements.
+/// Returns one message that replaces both, if they are equal or are acknowledgements that fit in one.
 fn merge(earlier: &Publication, later: &Publication) -> Option<Publication> {
     if earlier == later {
         return Some(later.clone());
@@ -77,29 +81,29 @@ fn merge(earlier: &Publication, later: &Publication) -> Option<Publication> {
 }
 
 impl Queue {
-    /// Merges a message into the last that is waiting for its gateway, if it can. Merging it into an
-    /// earlier one would change the order in which the gateway hears things.
-    fn absorb(&mut self, message: &Publication) -> bool {
+    /// Merges a message into the last one that is waiting for its gateway, and returns whether that
+    /// was possible. Merging it into an earlier one would reorder the gateway's messages.
+    fn try_merge(&mut self, message: &Publication) -> bool {
         let Some(number) = recipient(message).and_then(|gateway| self.latest.get(gateway)) else {
             return false;
         };
         let waiting = &mut self.messages[(number - self.popped) as usize];
         let Some(merged) = merge(waiting, message) else { return false };
-        self.bytes = self.bytes + weight(&merged) - weight(waiting);
+        self.bytes = self.bytes + memory_bytes(&merged) - memory_bytes(waiting);
         *waiting = merged;
         true
     }
 
     /// Returns false if there is no room.
     fn push(&mut self, message: &Publication) -> bool {
-        if self.bytes + weight(message) > MAX_BYTES {
+        if self.bytes + memory_bytes(message) > MAX_QUEUE_BYTES {
             return false;
         }
-        if !self.absorb(message) {
+        if !self.try_merge(message) {
             if let Some(gateway) = recipient(message) {
                 self.latest.insert(gateway.into(), self.popped + self.messages.len() as u64);
             }
-            self.bytes += weight(message);
+            self.bytes += memory_bytes(message);
             self.messages.push_back(message.clone());
         }
         true
@@ -113,7 +117,7 @@ impl Queue {
             self.latest.remove(gateway);
         }
         self.popped += 1;
-        self.bytes -= weight(&message);
+        self.bytes -= memory_bytes(&message);
         Some(message)
     }
 }
@@ -128,27 +132,28 @@ impl Queues {
 }
 
 impl Outbox {
+    /// Queues a message, or drops and counts it if its queue is full. Never blocks.
     pub fn send(&self, message: Publication) {
         let mut queues = lock(&self.queues);
         let queue = if is_result(&message) { &mut queues.results } else { &mut queues.control };
         if queue.push(&message) {
-            self.filled.notify_one();
+            self.has_messages.notify_one();
         } else {
             self.note_unsent(&message, "too much is waiting for the broker");
         }
     }
 
-    /// Waits for the next message. Each gateway's stay in their order, and so do results. Safe to cancel.
+    /// Waits for the next message. Each gateway's messages keep their order, and so do results. Safe to cancel.
     pub async fn take(&self) -> Publication {
         loop {
             if let Some(message) = lock(&self.queues).pop() {
                 return message;
             }
-            self.filled.notified().await;
+            self.has_messages.notified().await;
         }
     }
 
-    /// Counts a message that is not published whole. The log names ever fewer of them, so that it is not flooded.
+    /// Counts a message that is not published whole. Only the 1st, 2nd, 4th, 8th and so on are logged.
     pub fn note_unsent(&self, message: &Publication, cause: &str) {
         let count = self.unsent.fetch_add(1, Relaxed) + 1;
         if count.is_power_of_two() {
@@ -156,6 +161,7 @@ impl Outbox {
         }
     }
 
+    /// Returns how many messages have not been published whole since central started.
     pub fn unsent(&self) -> u64 {
         self.unsent.load(Relaxed)
     }
@@ -182,7 +188,8 @@ mod tests {
 
     #[test]
     fn results_that_find_no_room_are_counted_and_hold_up_no_acknowledgement() {
-        let (outbox, result) = (Outbox::default(), Publication::new("results/q", vec![0; 1 << 20]));
+        let outbox = Outbox::default();
+        let result = Publication::new("results/q", vec![0; 1 << 20]);
         (0..40).for_each(|_| outbox.send(result.clone()));
         outbox.send(ack("g", &[(0, 1)]));
         let sent = drain(&outbox);
@@ -194,7 +201,8 @@ mod tests {
 
     #[test]
     fn waiting_acknowledgements_are_merged_but_overtake_nothing() {
-        let (outbox, hello) = (Outbox::default(), message("a", Control::Hello));
+        let outbox = Outbox::default();
+        let hello = message("a", Control::Hello);
         let acks = [ack("a", &[(0, 1)]), ack("b", &[(1, 2)]), ack("a", &[(1, 2)]), ack("a", &[(5, 6)])];
         acks.into_iter().for_each(|ack| outbox.send(ack));
         [hello.clone(), hello.clone(), ack("a", &[(6, 7)])].into_iter().for_each(|next| outbox.send(next));

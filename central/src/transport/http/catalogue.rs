@@ -1,4 +1,4 @@
-//! What there is to ask about: tables, their columns and their devices.
+//! Routes that list what SQL can ask about: the streams and static tables, their columns, and a stream's devices.
 
 use std::collections::BTreeMap;
 
@@ -12,16 +12,21 @@ use weir_cdm::units::Span;
 use weir_query::source::{self, Measure, Source, Table};
 use weir_service::now;
 
-use super::routes::{Reply, Shared, bad_request, json};
-use crate::refuse;
-use crate::store::Store;
+use super::AppState;
+use super::reply::{HttpError, Reply, parse_json};
+use crate::database::Store;
+use crate::features::queries::Snapshot;
+use crate::model::bad_request;
+use crate::repository;
 
-const MOST_DEVICES: usize = 200;
+/// How many devices one response lists.
+const MAX_DEVICES: usize = 200;
 
+/// The values that identify a device, by the dimensions' names.
 type Dimensions = BTreeMap<String, String>;
 
 #[derive(Serialize)]
-pub(super) struct Catalogue {
+pub struct Catalogue {
     streams: Vec<Table>,
     static_tables: Vec<StaticTable>,
 }
@@ -32,23 +37,26 @@ struct StaticTable {
     columns: Vec<String>,
 }
 
+/// The query string that selects devices. A device must match every part that is given.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Filter {
-    /// Words that must each be in the gateway's id or a dimension's value, in any case.
+pub struct Filter {
+    /// Words that must each be in the gateway's id or a dimension's value, ignoring case.
     #[serde(default)]
     search: String,
     gateway: Option<String>,
-    /// A JSON object.
+    /// All of the device's dimensions, as a JSON object.
     dimensions: Option<String>,
 }
 
 #[derive(Serialize)]
-pub(super) struct Devices {
+pub struct Devices {
     devices: Vec<Device>,
+    /// How many devices match, including those past [`MAX_DEVICES`].
     total: usize,
 }
 
+/// A device, with the timing of the policy that its stream runs at its gateway, if that is known.
 #[derive(Serialize)]
 struct Device {
     gateway: String,
@@ -59,9 +67,9 @@ struct Device {
     max_gap_ms: Option<i64>,
 }
 
-pub(super) async fn tables(State(central): Shared) -> Reply<Json<Catalogue>> {
+pub async fn tables(State(app): AppState) -> Reply<Json<Catalogue>> {
     let read = |store: &Store| {
-        let snapshot = store.snapshot(now())?;
+        let snapshot = Snapshot::open(store, now())?;
         let describe = |name: String| {
             let columns = snapshot.static_table(&name)?.columns.into_iter().map(|column| column.name);
             Ok(StaticTable { name, columns: columns.collect() })
@@ -69,17 +77,17 @@ pub(super) async fn tables(State(central): Shared) -> Reply<Json<Catalogue>> {
         let static_tables = snapshot.static_tables()?.into_iter().map(describe).collect::<Result<_>>()?;
         Ok(Catalogue { streams: snapshot.tables()?, static_tables })
     };
-    Ok(Json(central.readers.read(read).await?))
+    Ok(Json(app.readers.read(read).await?))
 }
 
-pub(super) async fn devices(
-    State(central): Shared,
+pub async fn devices(
+    State(app): AppState,
     Path(stream): Path<String>,
     filter: Result<Query<Filter>, QueryRejection>,
 ) -> Reply<Json<Devices>> {
     let Query(Filter { search, gateway, dimensions }) =
-        filter.map_err(|rejection| bad_request(rejection.body_text()))?;
-    let dimensions: Option<Dimensions> = dimensions.map(|text| json(text.as_bytes())).transpose()?;
+        filter.map_err(|rejection| HttpError::bad_request(rejection.body_text()))?;
+    let dimensions: Option<Dimensions> = dimensions.map(|text| parse_json(text.as_bytes())).transpose()?;
     let search = search.to_lowercase();
     let wanted = move |device: &source::Device| {
         let names = device.dimensions.iter().map(|(_, value)| value).chain([&device.gateway]);
@@ -89,13 +97,14 @@ pub(super) async fn devices(
                 .split_whitespace()
                 .all(|word| names.clone().any(|name| name.to_lowercase().contains(word)))
     };
-    Ok(Json(central.readers.read(move |store| find(store, &stream, wanted)).await?))
+    Ok(Json(app.readers.read(move |store| find_devices(store, &stream, wanted)).await?))
 }
 
-fn find(store: &Store, stream: &str, wanted: impl Fn(&source::Device) -> bool) -> Result<Devices> {
-    let snapshot = store.snapshot(now())?;
+/// Returns the stream's devices that are `wanted`, ordered by gateway and dimensions.
+fn find_devices(store: &Store, stream: &str, wanted: impl Fn(&source::Device) -> bool) -> Result<Devices> {
+    let snapshot = Snapshot::open(store, now())?;
     let Some(table) = snapshot.tables()?.into_iter().find(|table| table.name == stream) else {
-        refuse!("there is no stream {stream:?}; SHOW TABLES lists them");
+        bad_request!("there is no stream {stream:?}; SHOW TABLES lists them");
     };
     let mut found = snapshot.devices(stream)?;
     found.retain(wanted);
@@ -103,14 +112,13 @@ fn find(store: &Store, stream: &str, wanted: impl Fn(&source::Device) -> bool) -
 
     let milliseconds = |span: Span| span.nanos() / 1_000_000;
     let mut devices = Vec::new();
-    for at_gateway in found[..found.len().min(MOST_DEVICES)].chunk_by(|a, b| a.gateway == b.gateway) {
-        let source = store
-            .sources_of_gateway(&at_gateway[0].gateway)?
+    for at_gateway in found[..found.len().min(MAX_DEVICES)].chunk_by(|a, b| a.gateway == b.gateway) {
+        let source = repository::sources::of_gateway(store, &at_gateway[0].gateway)?
             .into_iter()
             .find(|source| source.stream == stream);
         let policy = source.and_then(|source| Policy::from_toml(&source.running_policy?).ok());
         devices.extend(at_gateway.iter().map(|device| {
-            let has = |measure: &&Measure| {
+            let is_measured = |measure: &&Measure| {
                 device
                     .series
                     .iter()
@@ -119,7 +127,7 @@ fn find(store: &Store, stream: &str, wanted: impl Fn(&source::Device) -> bool) -
             Device {
                 gateway: device.gateway.clone(),
                 dimensions: device.dimensions.iter().cloned().collect(),
-                measures: table.measures.iter().filter(has).cloned().collect(),
+                measures: table.measures.iter().filter(is_measured).cloned().collect(),
                 period_ms: policy.as_ref().map(|policy| milliseconds(policy.period)),
                 heartbeat_ms: policy.as_ref().and_then(|policy| policy.heartbeat).map(milliseconds),
                 max_gap_ms: policy.as_ref().and_then(|policy| policy.max_gap).map(milliseconds),

@@ -1,4 +1,5 @@
-//! Who may make a request.
+//! Authorisation: finds each request's role from its bearer token, and refuses requests that lack the
+//! role for their route or that a browser sends on behalf of another site.
 
 use anyhow::{Result, ensure};
 use axum::extract::{Request, State};
@@ -7,11 +8,12 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use weir_mqtt::{Secret, SecretSource};
 
-use super::Problem;
+use super::reply::HttpError;
 use crate::config::Config;
 
-const SHORTEST_TOKEN: usize = 16;
+const MIN_TOKEN_BYTES: usize = 16;
 
+/// What a client may do. Each role includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
@@ -21,15 +23,22 @@ pub enum Role {
 }
 
 impl Role {
-    pub(super) fn require(self, needed: Self) -> Result<(), Problem> {
-        match self {
-            _ if self >= needed => Ok(()),
-            Self::Anyone => Err(Problem(StatusCode::UNAUTHORIZED, "a valid token is needed; send it as `Authorization: Bearer TOKEN`, or set WEIR_TOKEN for `weir`".into())),
-            _ => Err(Problem(StatusCode::FORBIDDEN, "this needs the admin token".into())),
+    /// Fails with 401 or 403 unless this role includes `needed`.
+    pub fn require(self, needed: Self) -> Result<(), HttpError> {
+        if self >= needed {
+            Ok(())
+        } else if self == Self::Anyone {
+            Err(HttpError::new(
+                StatusCode::UNAUTHORIZED,
+                "a valid token is needed; send it as `Authorization: Bearer TOKEN`, or set WEIR_TOKEN for `weir`",
+            ))
+        } else {
+            Err(HttpError::new(StatusCode::FORBIDDEN, "this needs the admin token"))
         }
     }
 }
 
+/// The configured tokens. Without an admin token, every client is an admin.
 #[derive(Clone)]
 pub struct Guard {
     read: Option<Secret>,
@@ -37,12 +46,13 @@ pub struct Guard {
 }
 
 impl Guard {
+    /// Reads the tokens from the files or variables that the config names.
     pub fn new(config: &Config) -> Result<Self> {
         let read = |source: &Option<SecretSource>| -> Result<_> {
             let token = source.as_ref().map(|source| source.read(&config.folder)).transpose()?;
             ensure!(
-                token.as_ref().is_none_or(|token| token.expose().len() >= SHORTEST_TOKEN),
-                "a token needs at least {SHORTEST_TOKEN} characters; `openssl rand -hex 32` makes one"
+                token.as_ref().is_none_or(|token| token.expose().len() >= MIN_TOKEN_BYTES),
+                "a token needs at least {MIN_TOKEN_BYTES} characters; `openssl rand -hex 32` makes one"
             );
             Ok(token)
         };
@@ -54,12 +64,13 @@ impl Guard {
             .get(header::AUTHORIZATION)
             .and_then(|value| value.to_str().ok()?.split_once(' '))
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let fits = |token: &Option<Secret>| {
-            token.as_ref().zip(offered).is_some_and(|(token, (_, offered))| token.matches(offered.trim()))
+        let is_offered = |token: &Option<Secret>| match (token, offered) {
+            (Some(token), Some((_, offered))) => token.matches(offered.trim()),
+            _ => false,
         };
-        if self.admin.is_none() || fits(&self.admin) {
+        if self.admin.is_none() || is_offered(&self.admin) {
             Role::Admin
-        } else if fits(&self.read) {
+        } else if is_offered(&self.read) {
             Role::Reader
         } else {
             Role::Anyone
@@ -67,20 +78,20 @@ impl Guard {
     }
 }
 
-/// Refuses foreign pages and roles below `needed`, and tells the handler the caller's role.
-pub async fn admit(
+/// Middleware that refuses cross-site requests and roles below `needed`, and passes the [`Role`] to the handler.
+pub async fn authorise(
     State((guard, needed)): State<(Guard, Role)>,
     mut request: Request,
     next: Next,
 ) -> Response {
     let role = guard.role(request.headers());
-    // With tokens the host may be any, as behind a proxy: a foreign page has no token to send.
-    let foreign = weir_service::origin::check(request.headers(), guard.admin.is_none())
-        .map_err(|cause| Problem(StatusCode::FORBIDDEN, cause));
+    // With tokens, any Host header is allowed, as a proxy needs: another site's page has no token to send.
+    let same_site = weir_service::origin::check(request.headers(), guard.admin.is_none())
+        .map_err(|cause| HttpError::new(StatusCode::FORBIDDEN, cause));
     request.extensions_mut().insert(role);
-    let mut response = match foreign.and_then(|()| role.require(needed)) {
+    let mut response = match same_site.and_then(|()| role.require(needed)) {
         Ok(()) => next.run(request).await,
-        Err(problem) => problem.into_response(),
+        Err(error) => error.into_response(),
     };
     if response.status() == StatusCode::UNAUTHORIZED {
         response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));

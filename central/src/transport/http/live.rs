@@ -1,69 +1,60 @@
-//! The fleet's status as server-sent events. It is read from the store, where other centrals write too.
+//! `/api/v1/live`: the fleet's status as server-sent events, with a new event whenever it changes.
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Extension;
 use axum::extract::State;
-use axum::http::StatusCode;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
-use super::Problem;
-use super::recent::Recent;
-use super::routes::{Reply, Shared, status};
-use crate::service::Central;
+use super::AppState;
+use super::reply::{HttpError, Reply};
+use crate::runtime::status_feed::LatestStatus;
 
-const MOST_WATCHERS: usize = 100;
-const INTERVAL: Duration = Duration::from_secs(1);
+const MAX_WATCHERS: usize = 100;
 
-pub(super) struct Watchers {
-    places: Arc<Semaphore>,
-    status: Recent<Option<Arc<str>>>,
-}
+/// Holds one permit for each client that may watch.
+#[derive(Clone)]
+pub struct WatcherLimit(Arc<Semaphore>);
 
-impl Default for Watchers {
+impl Default for WatcherLimit {
     fn default() -> Self {
-        Self { places: Arc::new(Semaphore::new(MOST_WATCHERS)), status: Recent::default() }
+        Self(Arc::new(Semaphore::new(MAX_WATCHERS)))
     }
 }
 
-pub(super) async fn watch(
-    State(central): Shared,
-    Extension(all): Extension<Arc<Watchers>>,
-) -> Reply<Response> {
-    let place = all.places.clone().try_acquire_owned().map_err(|_| {
-        Problem(StatusCode::SERVICE_UNAVAILABLE, format!("{MOST_WATCHERS} clients watch the fleet already"))
-    })?;
-    let events =
-        futures_util::stream::unfold(Watcher { central, all, sent: None, _place: place }, Watcher::next);
-    // Without the header, nginx holds events back.
+pub async fn watch(State(app): AppState, Extension(limit): Extension<WatcherLimit>) -> Reply<Response> {
+    let permit = limit
+        .0
+        .try_acquire_owned()
+        .map_err(|_| HttpError::unavailable(format!("{MAX_WATCHERS} clients watch the fleet already")))?;
+    let mut updates = app.status_feed.subscribe();
+    // The first event is the status as it is now.
+    updates.mark_changed();
+    let events = futures_util::stream::unfold(Watcher { updates, _permit: permit }, Watcher::next);
+    // Without the header, nginx buffers the events.
     Ok(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default())).into_response())
 }
 
+/// One client's stream of events.
 struct Watcher {
-    central: Arc<Central>,
-    all: Arc<Watchers>,
-    sent: Option<Arc<str>>,
-    _place: OwnedSemaphorePermit,
+    updates: watch::Receiver<LatestStatus>,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Watcher {
-    /// Ends if the store cannot be read, so that nobody takes old news for current.
+    /// Waits for the next event. The stream ends if the store cannot be read, so that no client takes an
+    /// old status for the current one.
     async fn next(mut self) -> Option<(Result<Event, Infallible>, Self)> {
         loop {
-            if self.sent.is_some() {
-                tokio::time::sleep(INTERVAL).await;
-            }
-            let read = async {
-                let fleet = status(State(self.central.clone())).await.ok()?;
-                Some(serde_json::to_string(&fleet.0).ok()?.into())
-            };
-            let text = self.all.status.get(INTERVAL / 2, read).await?;
-            if self.sent.replace(text.clone()).as_ref() != Some(&text) {
-                return Some((Ok(Event::default().data(text)), self));
+            self.updates.changed().await.ok()?;
+            let status = self.updates.borrow_and_update().clone();
+            match status {
+                LatestStatus::Pending => {}
+                LatestStatus::Json(text) => return Some((Ok(Event::default().data(text)), self)),
+                LatestStatus::Unavailable => return None,
             }
         }
     }

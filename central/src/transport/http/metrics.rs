@@ -1,14 +1,64 @@
-//! Central's Prometheus metrics.
+//! `/metrics`: central's counters and the fleet's state, in Prometheus's text format.
+//!
+//! The counters are copies that the writer publishes, so a scrape never waits for a write.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
+use axum::extract::State;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
 use weir_query::source::{MissingKind, MissingState};
-use weir_service::metrics::Metrics;
+use weir_service::metrics::{CONTENT_TYPE, Metrics};
+use weir_service::now;
 
-use crate::api::{Fleet, GatewayState};
+use super::AppState;
+use super::reply::{HttpError, Reply};
+use crate::api::{BudgetKind, Fleet};
+use crate::features::fleet;
 use crate::hub::Counts;
+use crate::model::GatewayState;
+use crate::repository;
 
-pub fn text(counts: Counts, unsent: u64, (conflicts, alarms): (usize, usize), fleet: &Fleet) -> String {
+/// Prometheus waits 10 s by default, and an error from central says more than its own timeout would.
+const SCRAPE_TIMEOUT: Duration = Duration::from_secs(9);
+
+/// Everything that one scrape shows.
+struct Sample {
+    counts: Counts,
+    unsent_messages: u64,
+    conflicts: u64,
+    raised_alarms: u64,
+    fleet: Fleet,
+}
+
+pub async fn scrape(State(app): AppState) -> Reply<Response> {
+    let counts = app.writer.counts();
+    let unsent_messages = app.outbox.unsent();
+    let read = app.readers.read(move |store| {
+        Ok(render(Sample {
+            counts,
+            unsent_messages,
+            conflicts: repository::controller::conflicts(store)?.len() as u64,
+            raised_alarms: repository::alarms::raised(store)?.len() as u64,
+            fleet: fleet::status(store, now())?,
+        }))
+    });
+    let text = tokio::time::timeout(SCRAPE_TIMEOUT, read)
+        .await
+        .map_err(|_| HttpError::unavailable(format!("the store did not answer in {SCRAPE_TIMEOUT:?}")))??;
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], text).into_response())
+}
+
+fn budget_label(kind: BudgetKind) -> &'static str {
+    match kind {
+        BudgetKind::Config => "config",
+        BudgetKind::Central => "central",
+        BudgetKind::Pool => "pool",
+    }
+}
+
+fn render(Sample { counts, unsent_messages, conflicts, raised_alarms, fleet }: Sample) -> String {
     let mut out = Metrics::new("weir_central");
     out.counter("frames_total", "Frames and tombstones stored.", &[], counts.frames);
     out.counter("duplicate_frames_total", "Frames that the store had already.", &[], counts.duplicates);
@@ -22,11 +72,11 @@ pub fn text(counts: Counts, unsent: u64, (conflicts, alarms): (usize, usize), fl
         "unsent_messages_total",
         "Messages for which the broker had no room, or that were too large for it.",
         &[],
-        unsent,
+        unsent_messages,
     );
     out.counter("items_total", "Items stored.", &[], counts.items);
-    out.gauge("conflicts", "Sets of demands that the controller cannot all meet.", &[], conflicts as u64);
-    out.gauge("alarms_raised", "Alarms that have not been cleared.", &[], alarms as u64);
+    out.gauge("conflicts", "Sets of demands that the controller cannot all meet.", &[], conflicts);
+    out.gauge("alarms_raised", "Alarms that have not been cleared.", &[], raised_alarms);
     for gateway in &fleet.gateways {
         let labels = [("gateway", gateway.id.as_str())];
         out.gauge(
@@ -58,8 +108,7 @@ pub fn text(counts: Counts, unsent: u64, (conflicts, alarms): (usize, usize), fl
             );
         }
         for budget in &gateway.budgets {
-            let kind = format!("{:?}", budget.kind).to_lowercase();
-            let labels = [labels[0], ("kind", &kind)];
+            let labels = [labels[0], ("kind", budget_label(budget.kind))];
             out.gauge("budget_limit_bytes", "What it may spend in this day or month.", &labels, budget.limit);
             out.gauge("budget_spent_bytes", "What it has spent, as last reported.", &labels, budget.spent);
         }

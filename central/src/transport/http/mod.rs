@@ -1,46 +1,86 @@
-//! The HTTP API.
+//! The HTTP transport: the JSON API, server-sent events, metrics and the web apps.
+//!
+//! [`routes`] lists every route with the role that it needs, and [`guard`] checks that role. The handlers
+//! are in one file for each subject. They read through pools of connections, and write through the writer.
 
 mod apps;
+mod cache;
 mod catalogue;
+mod continuous;
+mod controller;
+mod fleet;
 mod guard;
+mod health;
 mod live;
 mod metrics;
 mod pages;
-mod recent;
+mod query;
+mod reply;
+mod results;
 mod routes;
-mod standing;
-mod steering;
+mod static_tables;
+mod webhooks;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::Result;
-use axum::Json;
-use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use weir_mqtt::tls::TlsServer;
 use weir_service::http::{Limits, serve};
 
-use super::Central;
-use crate::Refusal;
-use crate::api::Failure;
+pub use apps::{WebApps, WebFile};
+
 use crate::config::Config;
-use crate::store::FailureKind;
+use crate::runtime::changes::Signal;
+use crate::runtime::drill_down::DrillDownRunner;
+use crate::runtime::health::Health;
+use crate::runtime::outbox::Outbox;
+use crate::runtime::readers::{QueryRunner, ReaderPool};
+use crate::runtime::run_blocking;
+use crate::runtime::status_feed::StatusFeed;
+use crate::runtime::writer::Writer;
 use guard::Guard;
 
-/// Settings that have been read and checked, and the port.
-pub struct Plan {
+/// What the handlers use of the runtime.
+pub struct Handles {
+    /// The random number that tells this process from other centrals.
+    pub central_name: u32,
+    pub writer: Writer,
+    /// For the quick reads of clients that have a token, or need none.
+    pub readers: ReaderPool,
+    /// For the quick reads that anybody can cause.
+    pub anonymous_readers: ReaderPool,
+    pub queries: QueryRunner,
+    pub drill_down: DrillDownRunner,
+    pub health: Health,
+    pub outbox: Arc<Outbox>,
+    /// Announces that a continuous query may have a new result.
+    pub new_results: Signal,
+    pub status_feed: Arc<StatusFeed>,
+}
+
+/// The extractor through which a handler gets the [`Handles`].
+type AppState = axum::extract::State<Arc<Handles>>;
+
+/// An HTTP server that has its port, tokens and certificate, but does not serve yet.
+pub struct Server {
     listener: TcpListener,
     tls: Option<TlsServer>,
     guard: Guard,
 }
 
-impl Plan {
-    pub async fn new(config: &Config) -> Result<Self> {
-        let guard = Guard::new(config)?;
-        let tls = config.http_tls.as_ref().map(|files| files.server(&config.folder)).transpose()?;
+impl Server {
+    pub async fn bind(config: &Config) -> Result<Self> {
+        let own_config = config.clone();
+        let read_files = run_blocking(move || {
+            let guard = Guard::new(&own_config)?;
+            let tls =
+                own_config.http_tls.as_ref().map(|files| files.server(&own_config.folder)).transpose()?;
+            Ok((guard, tls))
+        });
+        let (guard, tls) = read_files.await?;
         if tls.is_none() && !config.http.ip().is_loopback() {
             tracing::warn!(
                 "tokens reach {} unencrypted; set [http_tls], or put a TLS proxy in front",
@@ -50,36 +90,12 @@ impl Plan {
         Ok(Self { listener: weir_mqtt::bind(config.http, "http").await?, tls, guard })
     }
 
-    pub(super) fn start(self, central: &Arc<Central>, tasks: &mut JoinSet<()>) -> Result<SocketAddr> {
+    /// Spawns the task that serves requests, and returns its address.
+    pub fn start(self, handles: Handles, web_apps: WebApps, tasks: &mut JoinSet<()>) -> Result<SocketAddr> {
         let address = self.listener.local_addr()?;
         tracing::info!("serving http{}://{address}", if self.tls.is_some() { "s" } else { "" });
-        let routes = routes::all(central.clone(), self.guard);
+        let routes = routes::all(handles, web_apps, self.guard);
         tasks.spawn(serve(self.listener, self.tls, routes, Limits::default()));
         Ok(address)
-    }
-}
-
-/// Any failure, as JSON with a fitting status.
-pub(super) struct Problem(StatusCode, String);
-
-impl From<anyhow::Error> for Problem {
-    fn from(error: anyhow::Error) -> Self {
-        if error.is::<Refusal>() {
-            return Self(StatusCode::BAD_REQUEST, format!("{error:#}"));
-        }
-        tracing::error!("a request failed: {error:#}");
-        let status = match FailureKind::of(&error) {
-            Some(FailureKind::Transient) => StatusCode::SERVICE_UNAVAILABLE,
-            Some(FailureKind::BadData) => StatusCode::BAD_REQUEST,
-            Some(FailureKind::Full) => StatusCode::INSUFFICIENT_STORAGE,
-            Some(FailureKind::Unreadable) | None => StatusCode::INTERNAL_SERVER_ERROR,
-        };
-        Self(status, format!("{error:#}"))
-    }
-}
-
-impl IntoResponse for Problem {
-    fn into_response(self) -> Response {
-        (self.0, Json(Failure { error: self.1 })).into_response()
     }
 }

@@ -1,4 +1,7 @@
-//! Published pages: the answers of chosen queries, for people with no token.
+//! Routes for published pages. A page shows the answer of one query, which an admin has chosen, to anybody.
+//!
+//! Visitors need no token, so their cost is bounded: however many come, they cause one query at a time,
+//! and at most one for each page in [`MAX_ANSWER_AGE`].
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -14,137 +17,150 @@ use serde::Serialize;
 use weir_cdm::time::{self, SECOND, rfc3339};
 use weir_query::Answer;
 use weir_query::source::{MissingKind, MissingState};
-use weir_service::now;
+use weir_service::{lock, now};
 
-use super::Problem;
-use super::recent::Recent;
-use super::routes::{Reply, Shared, bad_request, json};
+use super::AppState;
+use super::cache::Cached;
+use super::reply::{HttpError, Reply, parse_json};
 use crate::api::Page;
-use crate::refuse;
-use crate::service::{Central, lock};
+use crate::model::bad_request;
+use crate::repository;
+use crate::runtime::readers::QueryRunner;
 
-const LARGEST_ANSWER: usize = 1 << 20;
-const LIFE: Duration = Duration::from_secs(10);
+const MAX_ANSWER_BYTES: usize = 1 << 20;
+const MAX_ANSWER_AGE: Duration = Duration::from_secs(10);
 /// How long a visitor may wait for other pages' queries.
-const MAX_WAIT: Duration = Duration::from_secs(30);
+const MAX_TURN_WAIT: Duration = Duration::from_secs(30);
 
-/// However many visitors come, they cause one query at a time, and one for each page in [`LIFE`].
+/// The pages' latest responses.
 #[derive(Default)]
-pub(super) struct Answers {
-    by_name: Mutex<HashMap<String, Arc<Kept>>>,
-    turn: tokio::sync::Mutex<()>,
+pub struct PageCache {
+    by_name: Mutex<HashMap<String, Arc<CachedPage>>>,
+    /// Held while a page's query runs.
+    query_turn: tokio::sync::Mutex<()>,
 }
 
-struct Kept {
+struct CachedPage {
     page: Page,
-    body: Recent<Option<Bytes>>,
+    /// The response, or `None` if the query failed. A failure is cached too.
+    body: Cached<Option<Bytes>>,
 }
 
-impl Answers {
-    /// What is kept for a page is forgotten when the page changes, which another central may have done.
-    fn of(&self, name: &str, page: Option<Page>) -> Option<Arc<Kept>> {
+impl PageCache {
+    /// Returns the entry for a page as it is now stored, or `None` if there is no such page. The old entry is
+    /// dropped if the page has changed, which another central may have done.
+    fn entry(&self, name: &str, stored: Option<Page>) -> Option<Arc<CachedPage>> {
         let mut by_name = lock(&self.by_name);
-        let (known, page) = (by_name.remove(name), page?);
-        let kept = known
-            .filter(|kept| kept.page == page)
-            .unwrap_or_else(|| Arc::new(Kept { page, body: Recent::default() }));
-        by_name.insert(name.into(), kept.clone());
-        Some(kept)
+        let old = by_name.remove(name);
+        let page = stored?;
+        let entry = match old {
+            Some(old) if old.page == page => old,
+            _ => Arc::new(CachedPage { page, body: Cached::default() }),
+        };
+        by_name.insert(name.into(), entry.clone());
+        Some(entry)
     }
 }
 
 #[derive(Serialize)]
-pub(super) struct Listed {
+pub struct NamedPage {
     name: String,
     #[serde(flatten)]
     page: Page,
 }
 
-/// It leaves out the SQL and `missing`, which name tables and gateways.
+/// What a visitor is sent. It leaves out the SQL and the answer's `missing`, which name tables and gateways.
 #[derive(Serialize)]
-struct Public<'a> {
+struct PublicPage<'a> {
     title: &'a str,
     description: &'a str,
     chart: bool,
+    /// When the query was answered, in RFC 3339.
     answered: String,
+    /// Whether readings that the query covers are lost.
     lost: bool,
+    /// Whether the query covers a time in which a gateway was not listening to its devices.
     unobserved: bool,
     answer: Answer,
 }
 
-async fn render(central: &Central, page: &Page) -> Result<Bytes> {
-    let mut answer = central.queries.answer(&page.sql, |_| {}).await?;
+/// Answers a page's query, and returns the JSON for its visitors.
+async fn render(queries: &QueryRunner, page: &Page) -> Result<Bytes> {
+    let mut answer = queries.answer(&page.sql, |_| {}).await?;
     let missing = std::mem::take(&mut answer.missing);
     let unobserved = missing.iter().any(|missing| missing.kind == MissingKind::Unobserved);
     let lost = missing
         .iter()
         .any(|missing| missing.state == MissingState::Lost && missing.kind != MissingKind::Unobserved);
-    let Page { title, description, chart, .. } = page;
-    let answered = rfc3339(time::floor(now(), SECOND));
-    let body = serde_json::to_vec(&Public {
-        title,
-        description,
-        chart: *chart,
-        answered,
+    let body = serde_json::to_vec(&PublicPage {
+        title: &page.title,
+        description: &page.description,
+        chart: page.chart,
+        answered: rfc3339(time::floor(now(), SECOND)),
         lost,
         unobserved,
         answer,
     })?;
-    if body.len() > LARGEST_ANSWER {
-        refuse!("a page may hold {} MiB; ask for fewer rows or wider buckets", LARGEST_ANSWER >> 20);
+    if body.len() > MAX_ANSWER_BYTES {
+        bad_request!("a page may hold {} MiB; ask for fewer rows or wider buckets", MAX_ANSWER_BYTES >> 20);
     }
     Ok(body.into())
 }
 
-pub(super) async fn show(
-    State(central): Shared,
-    Extension(answers): Extension<Arc<Answers>>,
+/// Serves a page to a visitor. The cause of a failure goes only to the log, as it may name tables.
+pub async fn show(
+    State(app): AppState,
+    Extension(cache): Extension<Arc<PageCache>>,
     Path(name): Path<String>,
 ) -> Reply<Response> {
-    let unavailable =
-        || Problem(StatusCode::SERVICE_UNAVAILABLE, "this page cannot be shown just now".into());
+    let unavailable = || HttpError::unavailable("this page cannot be shown just now");
     let log = |error: &anyhow::Error| tracing::warn!("cannot answer the page {name:?}: {error:#}");
     let wanted = name.clone();
-    let page = central.anonymous.read(move |store| store.page(&wanted)).await.inspect_err(log);
-    let kept = answers
-        .of(&name, page.map_err(|_| unavailable())?)
-        .ok_or_else(|| Problem(StatusCode::NOT_FOUND, "no page is published under this name".into()))?;
-    let make = async {
-        let _turn = answers.turn.lock().await;
-        render(&central, &kept.page).await.inspect_err(log).ok()
+    let read = app.anonymous_readers.read(move |store| repository::pages::find(store, &wanted));
+    let stored = read.await.inspect_err(log).map_err(|_| unavailable())?;
+    let entry = cache
+        .entry(&name, stored.map(Page::from))
+        .ok_or_else(|| HttpError::not_found("no page is published under this name"))?;
+    let compute = async {
+        let _turn = cache.query_turn.lock().await;
+        render(&app.queries, &entry.page).await.inspect_err(log).ok()
     };
-    let body = tokio::time::timeout(MAX_WAIT + central.queries.max_time, kept.body.get(LIFE, make)).await;
-    let body = body.ok().flatten().ok_or_else(unavailable)?;
+    let max_wait = MAX_TURN_WAIT + app.queries.max_time;
+    let Ok(Some(body)) = tokio::time::timeout(max_wait, entry.body.get(MAX_ANSWER_AGE, compute)).await else {
+        return Err(unavailable());
+    };
     Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
 }
 
-pub(super) async fn list(State(central): Shared) -> Reply<Json<Vec<Listed>>> {
-    let pages = central.readers.read(|store| store.pages()).await?;
-    Ok(Json(pages.into_iter().map(|(name, page)| Listed { name, page }).collect()))
+pub async fn list(State(app): AppState) -> Reply<Json<Vec<NamedPage>>> {
+    let pages = app.readers.read(|store| repository::pages::all(store)).await?;
+    Ok(Json(pages.into_iter().map(|(name, page)| NamedPage { name, page: page.into() }).collect()))
 }
 
-/// The page is answered first, so that a mistake is the caller's to see.
-pub(super) async fn publish(
-    State(central): Shared,
-    Path(name): Path<String>,
-    body: Bytes,
-) -> Reply<StatusCode> {
-    let page: Page = json(&body)?;
-    weir_cdm::topic::check_name("a page's name", &name).map_err(bad_request)?;
+/// Stores a page, after answering its query once so that the admin sees any mistake.
+pub async fn publish(State(app): AppState, Path(name): Path<String>, body: Bytes) -> Reply<StatusCode> {
+    let page: Page = parse_json(&body)?;
+    weir_cdm::topic::check_name("a page's name", &name).map_err(HttpError::bad_request)?;
     if page.title.trim().is_empty() {
-        return Err(bad_request("a page needs a title"));
+        return Err(HttpError::bad_request("a page needs a title"));
     }
-    render(&central, &page).await?;
-    central.write(move |tables| tables.publish_page(&name, &page)).await?;
+    render(&app.queries, &page).await?;
+    app.writer.write(move |tx| repository::pages::put(tx, &name, &page.into())).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub(super) async fn withdraw(
-    State(central): Shared,
-    Extension(answers): Extension<Arc<Answers>>,
+pub async fn withdraw(
+    State(app): AppState,
+    Extension(cache): Extension<Arc<PageCache>>,
     Path(name): Path<String>,
 ) -> Reply<StatusCode> {
-    lock(&answers.by_name).remove(&name);
-    central.write(move |tables| tables.withdraw_page(&name)).await?;
+    lock(&cache.by_name).remove(&name);
+    let removal = app.writer.write(move |tx| {
+        if !repository::pages::remove(tx, &name)? {
+            bad_request!("there is no page {name:?}");
+        }
+        Ok(())
+    });
+    removal.await?;
     Ok(StatusCode::NO_CONTENT)
 }

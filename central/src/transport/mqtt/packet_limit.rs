@@ -1,7 +1,8 @@
-//! The largest packet that an existing broker takes from central.
+//! Keeps central's packets within the size limit of an existing broker.
 //!
-//! A broker hangs up on a packet over its limit, and each new link costs every gateway a report. So
-//! unless `broker.max_packet` gives the limit, central infers it from the links that it loses.
+//! A broker disconnects a client that sends a packet over its limit, and each reconnection makes
+//! every gateway send a report. So unless `broker.max_packet` states the limit, central infers it:
+//! when the link is twice lost just after a large result, results that large are no longer published.
 
 use std::time::{Duration, Instant};
 
@@ -9,24 +10,32 @@ use serde_json::{Map, Value};
 use weir_cdm::billing::packet_size;
 use weir_mqtt::Publication;
 
-use super::outbox::is_result;
+use crate::runtime::outbox::is_result;
 
 /// A link that lasts this long after a packet shows that the broker takes packets of that size.
 const PROOF_TIME: Duration = Duration::from_secs(10);
 /// No smaller packet is suspected of ending a link.
 const MIN_SUSPECT_BYTES: u64 = 16 << 10;
-/// One loss may be chance.
+/// How many suspicious losses in a row lower the limit. A single one may be chance.
 const LOSSES_TO_LOWER: u32 = 2;
 
+/// What is known of the broker's limit. All sizes are those of whole MQTT packets, in bytes.
 pub struct PacketLimit {
+    /// The value of `broker.max_packet`. If it is set, nothing is inferred.
     configured: Option<u64>,
     inferred: Option<u64>,
     /// The largest size that is taken to be safe.
     proven: u64,
-    /// The largest result that is not yet proven, and when it was published.
-    suspect: Option<(u64, Instant)>,
-    /// Links lost in a row just after such a result.
+    suspect: Option<Suspect>,
+    /// How many links in a row were lost while there was a suspect.
     losses: u32,
+}
+
+/// The largest result that has been published, and that the link has not yet outlasted by [`PROOF_TIME`].
+#[derive(Clone, Copy)]
+struct Suspect {
+    size: u64,
+    published: Instant,
 }
 
 fn size(message: &Publication) -> u64 {
@@ -38,7 +47,7 @@ impl PacketLimit {
         Self { configured, inferred: None, proven: MIN_SUSPECT_BYTES, suspect: None, losses: 0 }
     }
 
-    /// Call it for each message that is to be published. The error says why it may not be.
+    /// Checks a message that is about to be published, and notes its size. The error says why it is too large.
     pub fn admit(&mut self, message: &Publication, now: Instant) -> Result<(), String> {
         let size = size(message);
         if let Some(limit) = self.configured {
@@ -51,33 +60,39 @@ impl PacketLimit {
                     "it has {size} bytes, and the broker seems to refuse more than {limit}; set broker.max_packet to its limit"
                 ));
             }
-            self.settle(now);
-            if size > self.suspect.map_or(self.proven, |(suspect, _)| suspect) {
-                self.suspect = Some((size, now));
+            self.clear_proven_suspect(now);
+            if size > self.suspect.map_or(self.proven, |suspect| suspect.size) {
+                self.suspect = Some(Suspect { size, published: now });
             }
         }
         Ok(())
     }
 
+    /// Blames a lost link on the suspect, if there is one, and halves the limit if that keeps happening.
     pub fn handle_lost_link(&mut self, now: Instant) {
-        self.settle(now);
-        let Some((size, _)) = self.suspect.take() else { return self.losses = 0 };
+        self.clear_proven_suspect(now);
+        let Some(suspect) = self.suspect.take() else {
+            self.losses = 0;
+            return;
+        };
         self.losses += 1;
         if self.losses >= LOSSES_TO_LOWER {
-            self.inferred = Some(self.proven.max(size / 2));
+            self.inferred = Some(self.proven.max(suspect.size / 2));
         }
     }
 
-    fn settle(&mut self, now: Instant) {
-        if let Some((size, _)) = self.suspect.take_if(|(_, sent)| now.duration_since(*sent) >= PROOF_TIME) {
-            self.proven = size;
+    fn clear_proven_suspect(&mut self, now: Instant) {
+        let is_proven = |suspect: &mut Suspect| now.duration_since(suspect.published) >= PROOF_TIME;
+        if let Some(suspect) = self.suspect.take_if(is_proven) {
+            self.proven = suspect.size;
             self.losses = 0;
         }
     }
 }
 
-/// Returns a short message that says which result could not be published and why. `None` for other messages.
-pub fn stand_in(message: &Publication, cause: &str) -> Option<Publication> {
+/// Returns a short message that says which result could not be published, and why.
+/// Returns `None` if `message` is not a result.
+pub fn too_large_notice(message: &Publication, cause: &str) -> Option<Publication> {
     let mut fields: Map<String, Value> = serde_json::from_slice(&message.payload).ok()?;
     fields.retain(|name, _| ["query", "alarm", "id", "from", "to", "revision"].contains(&name.as_str()));
     fields.insert("error".into(), format!("the result is too large to publish: {cause}").into());
@@ -90,9 +105,11 @@ mod tests {
 
     #[test]
     fn only_losses_in_a_row_just_after_large_results_lower_the_limit() {
-        let (mut limit, start) = (PacketLimit::new(None), Instant::now());
+        let mut limit = PacketLimit::new(None);
+        let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
         let result = |bytes| Publication::new("results/q", vec![0; bytes]);
+        // Publishes a result at the second `sent`, loses the link at `lost`, and returns whether it was admitted.
         let mut lose_after = |bytes, sent, lost| {
             let admitted = limit.admit(&result(bytes), at(sent)).is_ok();
             limit.handle_lost_link(at(lost));

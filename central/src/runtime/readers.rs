@@ -1,0 +1,173 @@
+//! Reads the store through bounded pools of connections, on blocking threads and for a limited time.
+//!
+//! Each kind of reader has a pool of its own, so that one kind cannot use up another's connections.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use deadpool::Runtime;
+use deadpool::managed::{Manager, Metrics, Pool, QueueMode, RecycleResult};
+use weir_query::source::Source;
+use weir_query::{Answer, Options, QueryError};
+use weir_service::now;
+
+use super::health::Health;
+use super::run_blocking;
+use crate::database::{FailureKind, Location, Store, StoreError};
+use crate::features::queries::Snapshot;
+use crate::model::BadRequest;
+
+/// After a failover a read-only connection may lead to a replica, so it is reopened at this age.
+const MAX_READ_ONLY_AGE: Duration = Duration::from_secs(5);
+/// How long a quick read waits for a connection.
+const MAX_QUICK_READ_WAIT: Duration = Duration::from_secs(10);
+
+/// Makes pools of connections to one store.
+#[derive(Clone)]
+pub struct PoolFactory {
+    pub location: Location,
+    pub health: Health,
+}
+
+impl PoolFactory {
+    /// Returns a pool in which a read waits at most `max_wait` for a connection, and then fails with `busy_message`.
+    pub fn pool(
+        &self,
+        max_connections: usize,
+        max_wait: Duration,
+        busy_message: &'static str,
+    ) -> Result<ReaderPool> {
+        let pool = Pool::builder(self.clone())
+            .max_size(max_connections)
+            .wait_timeout(Some(max_wait))
+            // The slot that was used last is used next, so no more connections are made than are needed at once.
+            .queue_mode(QueueMode::Lifo)
+            .runtime(Runtime::Tokio1);
+        Ok(ReaderPool { pool: pool.build()?, busy_message })
+    }
+
+    /// Returns a pool for reads of a few rows, as opposed to users' SQL.
+    pub fn quick_pool(&self, max_connections: usize) -> Result<ReaderPool> {
+        self.pool(max_connections, MAX_QUICK_READ_WAIT, "the store is slow to answer; try again")
+    }
+}
+
+/// A pool's slots start empty, and the read that first uses one connects it on its own thread. So a
+/// caller that gives up cannot leave behind a connection attempt that the pool does not count.
+impl Manager for PoolFactory {
+    type Type = Option<Connection>;
+    type Error = Infallible;
+
+    async fn create(&self) -> Result<Option<Connection>, Infallible> {
+        Ok(None)
+    }
+
+    async fn recycle(&self, _: &mut Option<Connection>, _: &Metrics) -> RecycleResult<Infallible> {
+        Ok(())
+    }
+}
+
+/// The content of a slot that has been used.
+pub struct Connection {
+    store: Store,
+    opened: Instant,
+}
+
+/// One kind of reader's connections. Clones share them.
+#[derive(Clone)]
+pub struct ReaderPool {
+    pool: Pool<PoolFactory>,
+    busy_message: &'static str,
+}
+
+/// The context of the [`BadRequest`] that a query gets when its time is up.
+#[derive(Debug, thiserror::Error)]
+#[error("the query ran past query.max_time, {0:?}")]
+pub struct OutOfTime(Duration);
+
+/// Sets its flag when it is dropped, which tells a running query that its caller has gone.
+struct CancelOnDrop(Arc<AtomicBool>);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+impl ReaderPool {
+    /// Runs `read` on a blocking thread, once a connection is free.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Store) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let mut slot = self.pool.get().await.map_err(|_| StoreError::transient(self.busy_message))?;
+        let pool = self.pool.clone();
+        run_blocking(move || {
+            let PoolFactory { location, health } = pool.manager();
+            slot.take_if(|old| old.opened.elapsed() > MAX_READ_ONLY_AGE && old.store.is_read_only());
+            let connection = match &mut *slot {
+                Some(connection) => connection,
+                empty => empty
+                    .insert(Connection { store: Store::open_existing(location)?, opened: Instant::now() }),
+            };
+            connection.store.set_out_of_touch(health.is_out_of_touch());
+            read(&connection.store)
+        })
+        .await
+    }
+
+    /// Runs the query engine on a snapshot of the store, and cancels it after `max_time` or when the caller has gone.
+    pub async fn run_engine<T: Send + 'static>(
+        &self,
+        max_time: Duration,
+        work: impl FnOnce(&dyn Source, Options<'_>) -> Result<T, QueryError> + Send + 'static,
+    ) -> Result<T> {
+        let is_abandoned = Arc::new(AtomicBool::new(false));
+        let _cancel = CancelOnDrop(is_abandoned.clone());
+        self.read(move |store| {
+            let began = Instant::now();
+            let cancelled = || is_abandoned.load(Relaxed) || began.elapsed() > max_time;
+            let options = Options { cancelled: &cancelled, ..Options::new(now()) };
+            // Forgets the failure of an earlier read on this connection.
+            store.take_read_failure();
+            work(&Snapshot::open(store, now())?, options).map_err(|error| {
+                if !error.is_users_fault() {
+                    let kind = store.take_read_failure().unwrap_or(FailureKind::Unreadable);
+                    StoreError { kind, message: error.to_string() }.into()
+                } else if cancelled() {
+                    let remedy = BadRequest("narrow its window or filter its dimensions".into());
+                    anyhow::Error::new(remedy).context(OutOfTime(max_time))
+                } else {
+                    BadRequest(error.to_string()).into()
+                }
+            })
+        })
+        .await
+    }
+}
+
+/// Runs the SQL queries that clients wait for, within the limits of `[query]` in the config.
+#[derive(Clone)]
+pub struct QueryRunner {
+    pub pool: ReaderPool,
+    pub max_time: Duration,
+}
+
+impl QueryRunner {
+    /// Answers a query, after `adjust` has set its options.
+    pub async fn answer(
+        &self,
+        sql: &str,
+        adjust: impl FnOnce(&mut Options<'_>) + Send + 'static,
+    ) -> Result<Answer> {
+        let sql = sql.to_owned();
+        let query = self.pool.run_engine(self.max_time, move |source, mut options| {
+            adjust(&mut options);
+            weir_query::run(&sql, source, &options)
+        });
+        query.await
+    }
+}

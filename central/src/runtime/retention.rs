@@ -1,0 +1,44 @@
+//! The task that applies `[retention]`, by replacing old readings with ever coarser totals.
+//!
+//! It works in short transactions, between which frames are stored. Only the leading central does this.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::time::sleep;
+use weir_service::now;
+
+use super::writer::Writer;
+use crate::database::Transaction;
+use crate::model::Retention;
+use crate::repository;
+
+/// Readings come of age by the clock alone, so retention looks for them this often.
+const PASS_INTERVAL: Duration = Duration::from_secs(60);
+const PAUSE_BETWEEN_COMMITS: Duration = Duration::from_millis(10);
+const MAX_STEPS_PER_COMMIT: usize = 50;
+
+/// Makes a pass at once, and another after each [`PASS_INTERVAL`]. Never returns.
+pub async fn run(writer: Writer, retention: Retention) {
+    loop {
+        let token = writer.wait_for_lead().await;
+        match writer.write_as_leader(token, move |tx| run_steps(tx, &retention)).await {
+            Ok(true) => sleep(PAUSE_BETWEEN_COMMITS).await,
+            Ok(false) => sleep(PASS_INTERVAL).await,
+            Err(error) => {
+                tracing::error!("retention is held up: {error:#}");
+                sleep(PASS_INTERVAL).await;
+            }
+        }
+    }
+}
+
+/// Does one transaction's worth of work, and returns whether more may be due.
+fn run_steps(tx: &Transaction<'_>, retention: &Retention) -> Result<bool> {
+    for _ in 0..MAX_STEPS_PER_COMMIT {
+        if !repository::retention::run_step(tx, retention, now())? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
