@@ -30,7 +30,7 @@ impl StoreError {
     }
 }
 
-/// Whether an error is the store's and not the input's, which should then be offered again.
+/// Returns whether an error is the store's fault and not the input's, which should then be offered again.
 pub fn is_retryable(error: &anyhow::Error) -> bool {
     FailureKind::of(error).is_some_and(|kind| kind != FailureKind::BadData)
 }
@@ -49,7 +49,7 @@ impl FailureKind {
 
     fn of_sqlite(error: &ffi::Error, message: Option<&str>) -> Self {
         match error.code {
-            // Weir has no triggers, so this one is an operator's, and says nothing of the data.
+            // Weir creates no triggers. This one is an operator's, so its refusal says nothing about the data.
             _ if error.extended_code.get() == ffi::SQLITE_CONSTRAINT_TRIGGER => Self::Transient,
             ErrorCode::ConstraintViolation | ErrorCode::TooBig | ErrorCode::TypeMismatch => Self::BadData,
             // SQLite has no code of its own for a sum that does not fit.

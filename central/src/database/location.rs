@@ -1,33 +1,22 @@
-//! Where a store is: a file, or a PostgreSQL server.
+//! Where a store is: in a file, or on a PostgreSQL server.
 
 use std::ffi::OsString;
 use std::fmt;
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use tokio::task::JoinHandle;
-use tokio_postgres::config::{Host, SslMode};
-use tokio_postgres::{Client, Config, NoTls};
-use tokio_postgres_rustls::MakeRustlsConnect;
 use weir_mqtt::Secret;
-use weir_mqtt::tls::TlsFiles;
 
-const PATIENCE: Duration = Duration::from_secs(10);
-/// Longer than a frozen central can keep its locks, so that the others outlast it.
-const DEFAULT_REPLY_TIMEOUT: Duration = Duration::from_secs(20);
-const MAX_REPLY_SECONDS: u64 = 86_400;
+use super::postgres;
 
-/// Prints without its password.
+/// A store's path or URL. Neither `Display` nor `Debug` prints the password.
 #[derive(Clone, Debug)]
 pub enum Location {
     File(PathBuf),
     Postgres {
         url: Secret,
-        /// For a URL that has none. Without either, `PGPASSWORD` is used.
+        /// The password for a URL that has none. Without either, `PGPASSWORD` is used.
         password: Option<Secret>,
-        /// Where the relative paths of certificates start.
+        /// The folder where the relative paths of certificates start.
         folder: PathBuf,
     },
 }
@@ -38,7 +27,7 @@ impl Location {
     }
 }
 
-/// This cannot fail, because a command line parser would print what it refuses.
+/// This conversion cannot fail, because a command line parser would print the URL that it refuses.
 impl From<OsString> for Location {
     fn from(text: OsString) -> Self {
         match text.to_str().filter(|text| Self::is_url(text)) {
@@ -62,145 +51,9 @@ impl From<&Location> for Location {
 
 impl fmt::Display for Location {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let url = match self {
-            Self::File(path) => return path.display().fmt(out),
-            Self::Postgres { url, .. } => url,
-        };
-        let Ok(ParsedUrl { config, .. }) = parse(url.expose()) else {
-            return out.write_str("postgres://...");
-        };
-        let host = match config.get_hosts().first() {
-            Some(Host::Tcp(name)) => name.clone(),
-            _ => String::new(),
-        };
-        let port = config.get_ports().first().map(|port| format!(":{port}")).unwrap_or_default();
-        write!(out, "postgres://{host}{port}/{}", config.get_dbname().unwrap_or_default())
-    }
-}
-
-/// How to connect.
-pub struct Server {
-    config: Config,
-    tls: Option<MakeRustlsConnect>,
-    /// How long one statement may take.
-    pub reply_timeout: Duration,
-}
-
-impl Server {
-    pub fn new(url: &Secret, password: Option<&Secret>, folder: &Path) -> Result<Self> {
-        let ParsedUrl { mut config, files, reply_timeout } = parse(url.expose())?;
-        ensure!(
-            config.get_password().is_none() || password.is_none(),
-            "its password is given twice; take it out of the URL"
-        );
-        let password = password.map(|secret| secret.expose().into()).or(std::env::var("PGPASSWORD").ok());
-        if let Some(password) = password.filter(|_| config.get_password().is_none()) {
-            config.password(password);
+        match self {
+            Self::File(path) => path.display().fmt(out),
+            Self::Postgres { url, .. } => out.write_str(&postgres::url_without_password(url)),
         }
-        if config.get_application_name().is_none() {
-            config.application_name("weir");
-        }
-        config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(PATIENCE));
-        config.keepalives_idle(PATIENCE).keepalives_interval(PATIENCE).tcp_user_timeout(3 * PATIENCE);
-        let tls = files.map(|files| files.client_config(folder)).transpose()?;
-        Ok(Self { config, tls: tls.map(MakeRustlsConnect::new), reply_timeout })
-    }
-
-    /// The limit on a whole attempt to connect. The client library's own covers only opening each socket.
-    pub fn connect_timeout(&self) -> Duration {
-        let hosts = self.config.get_hosts().len().max(1) as u32;
-        self.config.get_connect_timeout().unwrap_or(&PATIENCE).saturating_mul(hosts)
-    }
-
-    /// Also returns the task that drives the connection, whose errors reach the client's calls.
-    pub async fn connect(&self) -> Result<(Client, JoinHandle<()>)> {
-        Ok(match &self.tls {
-            Some(tls) => {
-                let (client, connection) = self.config.connect(tls.clone()).await?;
-                (client, tokio::spawn(async { drop(connection.await) }))
-            }
-            None => {
-                let (client, connection) = self.config.connect(NoTls).await?;
-                (client, tokio::spawn(async { drop(connection.await) }))
-            }
-        })
-    }
-}
-
-struct ParsedUrl {
-    config: Config,
-    /// `None` without TLS. The client library reads none of libpq's keys for these files.
-    files: Option<TlsFiles>,
-    reply_timeout: Duration,
-}
-
-fn parse(url: &str) -> Result<ParsedUrl> {
-    // Either mistake would leave a piece of the password where it gets printed.
-    const ENCODE: &str = "in a password, write @ as %40, / as %2F and ? as %3F";
-    let (base, query) = url.split_once('?').unwrap_or((url, ""));
-    ensure!(base.matches('@').count() <= 1 && !query.contains('@'), "its URL is malformed; {ENCODE}");
-    let (mut files, mut mode, mut others) = (TlsFiles::default(), None, Vec::new());
-    let mut reply_timeout = DEFAULT_REPLY_TIMEOUT;
-    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-        let path = |text| PathBuf::from(&*percent_encoding::percent_decode_str(text).decode_utf8_lossy());
-        match pair.split_once('=') {
-            Some(("sslmode", text)) => mode = Some(text),
-            Some(("sslrootcert", "system")) => {}
-            Some(("sslrootcert", text)) => files.ca = Some(path(text)),
-            Some(("sslcert", text)) => files.cert = Some(path(text)),
-            Some(("sslkey", text)) => files.key = Some(path(text)),
-            Some(("reply_timeout", text)) => match text.parse() {
-                Ok(seconds @ 1..=MAX_REPLY_SECONDS) => reply_timeout = Duration::from_secs(seconds),
-                _ => bail!("reply_timeout must be a whole number of seconds from 1 to {MAX_REPLY_SECONDS}"),
-            },
-            _ => others.push(pair),
-        }
-    }
-    let url = format!("{base}?{}", others.join("&"));
-    let mut config = url.parse::<Config>().context("its URL is malformed")?;
-    let is_near = |host: &Host| match host {
-        Host::Tcp(name) => name == "localhost" || name.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback()),
-        _ => true,
-    };
-    let is_near =
-        config.get_hosts().iter().all(is_near) && config.get_hostaddrs().iter().all(|ip| ip.is_loopback());
-    let secure = match mode {
-        None => !is_near || files != TlsFiles::default(),
-        Some("disable") => false,
-        Some("require" | "verify-ca" | "verify-full") => true,
-        Some(_) => bail!("sslmode must be verify-full or disable"),
-    };
-    config.ssl_mode(if secure { SslMode::Require } else { SslMode::Disable });
-    Ok(ParsedUrl { config, files: secure.then_some(files), reply_timeout })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_password_never_prints() {
-        for url in [
-            "postgres://me:hunter2@db:5/weir",
-            "postgres://db/weir?password=hunter2",
-            "postgres://me:a@hunter2@db/weir",
-            "postgres://me:a?hunter2=1@db/weir",
-            "postgres://me:a/hunter2@db/weir",
-            "postgres://me:hunter2/weir",
-        ] {
-            let location = Location::from(OsString::from(url));
-            let printed = format!("{location} {location:?} {:?}", parse(url).err());
-            assert!(!printed.contains("hunter2"), "{printed}");
-        }
-    }
-
-    #[test]
-    fn tls_is_the_default_beyond_this_machine() {
-        let files = |url| parse(url).unwrap().files;
-        assert_eq!(files("postgres://me@localhost/weir"), None);
-        assert_eq!(files("postgres:///weir?host=/run/postgresql"), None);
-        assert_eq!(files("postgres://db/weir?sslmode=disable"), None);
-        assert_eq!(files("postgres://127.0.0.1,db/weir"), Some(TlsFiles::default()));
-        assert_eq!(files("postgres://[::1]/weir?sslrootcert=a%20b").unwrap().ca, Some("a b".into()));
     }
 }

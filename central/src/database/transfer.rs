@@ -1,112 +1,71 @@
-//! One store into another, on either engine: a backup, a restore or a move.
+//! Copying one store into another, on either backend: a backup, a restore or a move.
 //!
-//! The tables are whichever the schema has, so a new one needs nothing here.
-
-use std::ops::ControlFlow;
+//! The copy covers whichever tables the schema has, so a new table needs no change here.
 
 use anyhow::{Result, ensure};
 use weir_cdm::time::Time;
 
-use super::sql::{Row, params};
-use super::{Store, Tables};
-
-const ROWS_AT_ONCE: u64 = 500;
-
-struct Table {
-    name: String,
-    columns: usize,
-    /// It has an `id` that numbers itself.
-    numbered: bool,
-}
-
-fn tables() -> Result<Vec<Table>> {
-    let sql = "SELECT name, (SELECT count(*) FROM pragma_table_info(known.name)),
-               EXISTS (SELECT 1 FROM pragma_table_info(known.name) WHERE name = 'id' AND type = 'INTEGER' AND pk)
-               FROM sqlite_schema AS known WHERE type = 'table' AND name != 'sqlite_sequence' ORDER BY name";
-    let rows = Store::in_memory()?.all(sql, [])?;
-    Ok(rows.into_iter().map(|(name, columns, numbered)| Table { name, columns, numbered }).collect())
-}
+use super::reader::Reader;
+use super::schema::{self, Table};
+use super::store::Store;
+use super::transaction::Transaction;
 
 impl Store {
-    /// Fills this store, which has to be empty, with all of `other` as of one instant, or else with
-    /// nothing. `other` may be in use. Gives the number of rows, and tells `progress` of each.
+    /// Fills this store, which must be empty, with all of `other` as it is at one instant. A failure
+    /// leaves it empty. `other` may be in use. Calls `progress` for each row, and returns their number.
     pub fn fill_from(&self, other: &Store, now: Time, progress: impl Fn()) -> Result<u64> {
-        let (tables, _snapshot) = (tables()?, other.begin_reading()?);
-        self.write(|store| {
+        let tables = schema::tables()?;
+        let _snapshot = other.begin_read()?;
+        self.write(|tx| {
             for Table { name, .. } in &tables {
-                let row = store.first::<(i64,)>(&format!("SELECT 1 FROM {name} LIMIT 1"), [])?;
                 ensure!(
-                    row.is_none(),
+                    !tx.exists(&format!("SELECT 1 FROM {name} LIMIT 1"), [])?,
                     "it holds data already, and nothing is overwritten; choose an empty one"
                 );
             }
             let mut rows = 0;
             for table in &tables {
-                other.each_row_of(&table.name, |row| {
-                    rows += 1;
-                    progress();
-                    store.append(
-                        &table.name,
-                        (0..table.columns).map(|cell| row.value(cell)).collect::<Result<_>>()?,
-                    )
-                })?;
-                if table.numbered {
-                    store.set_last_id(&table.name, other.last_id(&table.name)?)?;
-                }
+                rows += copy_table(other, tx, table, &progress)?;
             }
-            // Nobody is listening to them here, so their answers cannot be complete.
-            store.set_all_offline(now)?;
+            // No central hears the gateways on behalf of the copy, so its answers must not count as complete.
+            tx.run("UPDATE gateway SET state = 'offline', since = ? WHERE state = 'online'", [now])?;
             Ok(rows)
         })
     }
 
-    /// Leaves an SQLite store as one file, which can be read where it cannot be written.
+    /// Closes an SQLite store and leaves it as one file, which can be read where it cannot be written.
     pub fn seal(self) -> Result<()> {
-        self.batch("PRAGMA journal_mode = DELETE")
+        self.backend.seal()
     }
 
-    /// A copy in memory, as of now.
+    /// Returns a copy of the store in memory.
     pub fn copy(&self) -> Result<Self> {
         let copy = Self::in_memory()?;
-        copy.fill_from(self, 0, || {}).map(|_| copy)
+        copy.fill_from(self, 0, || {})?;
+        Ok(copy)
     }
 }
 
-impl Tables {
-    fn each_row_of(&self, table: &str, mut visit: impl FnMut(&Row<'_>) -> Result<()>) -> Result<()> {
-        let mut read = |sql: &str| {
-            let mut rows = 0;
-            self.each(sql, [], |row| {
-                rows += 1;
-                visit(row).map(ControlFlow::Continue)
-            })
-            .map(|()| rows)
-        };
-        let select = format!("SELECT * FROM {}", self.table_or_empty(table));
-        if !self.is_shared() {
-            return read(&select).map(drop);
-        }
-        self.batch(&format!("DECLARE all_{table} NO SCROLL CURSOR FOR {select}"))?;
-        while read(&format!("FETCH {ROWS_AT_ONCE} FROM all_{table}"))? == ROWS_AT_ONCE {}
-        self.batch(&format!("CLOSE all_{table}"))
+/// Copies a table's rows and its id counter, and returns the number of rows.
+fn copy_table(from: &Reader, to: &Transaction<'_>, table: &Table, progress: &impl Fn()) -> Result<u64> {
+    let mut rows = 0;
+    let select = format!("SELECT * FROM {}", from.table_or_empty(&table.name));
+    from.backend.query_large(&select, &mut |row| {
+        rows += 1;
+        progress();
+        let values = (0..table.columns.len()).map(|column| row.value(column));
+        to.append(&table.name, values.collect::<Result<_>>()?)
+    })?;
+    if table.has_generated_id() {
+        to.backend.set_last_id(&table.name, last_id(from, &table.name)?)?;
     }
+    Ok(rows)
+}
 
-    /// The highest id that was ever given, as the ids of slices and results must not come again.
-    fn last_id(&self, table: &str) -> Result<i64> {
-        let counter = if self.is_shared() {
-            format!("SELECT last_value - CAST(NOT is_called AS INT) FROM {table}_id_seq")
-        } else {
-            format!("SELECT seq FROM sqlite_sequence WHERE name = '{table}'")
-        };
-        let ids = self.all(&format!("{counter} UNION ALL SELECT coalesce(max(id), 0) FROM {table}"), [])?;
-        Ok(ids.into_iter().map(|(id,)| id).max().unwrap_or(0))
-    }
-
-    fn set_last_id(&self, table: &str, id: i64) -> Result<()> {
-        if self.is_shared() {
-            return self.batch(&format!("SELECT setval('{table}_id_seq', {}, false)", id + 1));
-        }
-        self.run("DELETE FROM sqlite_sequence WHERE name = ?", [table])?;
-        self.run("INSERT INTO sqlite_sequence VALUES (?, ?)", params![table, id]).map(drop)
-    }
+/// Returns the highest id that a table ever gave out. The ids of slices and results must not be reused,
+/// even if their rows were deleted.
+fn last_id(db: &Reader, table: &str) -> Result<i64> {
+    let counter = db.backend.id_counter_sql(table);
+    let ids = db.all::<i64>(&format!("{counter} UNION ALL SELECT coalesce(max(id), 0) FROM {table}"), [])?;
+    Ok(ids.into_iter().max().unwrap_or(0))
 }

@@ -1,12 +1,12 @@
-//! Values on their way into statements and out of rows, the same for both engines.
+//! SQL values in a form that is the same for both backends, and their conversion to and from Rust types.
 
 use std::borrow::Cow;
 
 use anyhow::{Context, Result, bail};
 
-/// PostgreSQL wants to know the type of a parameter even when it is null.
+/// The type of a [`Value`]. PostgreSQL needs the type of a parameter even when it is null.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub(crate) enum ValueType {
     Integer,
     Wide,
     Real,
@@ -14,10 +14,12 @@ pub enum Kind {
     Blob,
 }
 
+/// A statement's parameter, or a column of a row.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Value<'a> {
-    Null(Kind),
+pub(crate) enum Value<'a> {
+    Null(ValueType),
     Integer(i64),
+    /// An integer of 128 bits, for a column of the schema's type WIDE.
     Wide(i128),
     Real(f64),
     Text(Cow<'a, str>),
@@ -25,18 +27,18 @@ pub enum Value<'a> {
 }
 
 impl Value<'_> {
-    pub fn kind(&self) -> Kind {
+    pub(super) fn value_type(&self) -> ValueType {
         match self {
             Self::Null(kind) => *kind,
-            Self::Integer(_) => Kind::Integer,
-            Self::Wide(_) => Kind::Wide,
-            Self::Real(_) => Kind::Real,
-            Self::Text(_) => Kind::Text,
-            Self::Blob(_) => Kind::Blob,
+            Self::Integer(_) => ValueType::Integer,
+            Self::Wide(_) => ValueType::Wide,
+            Self::Real(_) => ValueType::Real,
+            Self::Text(_) => ValueType::Text,
+            Self::Blob(_) => ValueType::Blob,
         }
     }
 
-    pub fn into_owned(self) -> Value<'static> {
+    pub(super) fn into_owned(self) -> Value<'static> {
         match self {
             Self::Null(kind) => Value::Null(kind),
             Self::Integer(number) => Value::Integer(number),
@@ -48,20 +50,22 @@ impl Value<'_> {
     }
 }
 
-/// What can be a statement's parameter.
-pub trait Bind {
+/// A Rust type that can be a statement's parameter.
+pub(crate) trait Bind {
     fn value(&self) -> Result<Value<'_>>;
 
-    fn kind() -> Kind
+    /// Returns the type that a null in its place has.
+    fn value_type() -> ValueType
     where
         Self: Sized;
 }
 
-/// What can be read from a column.
-pub trait Cell: Sized {
-    fn read(value: Value<'_>) -> Result<Self>;
+/// A Rust type that can be read from a column.
+pub(crate) trait FromValue: Sized {
+    fn from_value(value: Value<'_>) -> Result<Self>;
 }
 
+/// Implements [`Bind`] for some types, given the variant of [`Value`] and an expression for its content.
 macro_rules! bind {
     ($kind:ident: $($type:ty),+ => |$it:ident| $value:expr) => {$(
         impl Bind for $type {
@@ -71,8 +75,8 @@ macro_rules! bind {
                 Ok(Value::$kind($value))
             }
 
-            fn kind() -> Kind {
-                Kind::$kind
+            fn value_type() -> ValueType {
+                ValueType::$kind
             }
         }
     )+};
@@ -91,70 +95,74 @@ impl<T: Bind> Bind for &T {
         T::value(self)
     }
 
-    fn kind() -> Kind {
-        T::kind()
+    fn value_type() -> ValueType {
+        T::value_type()
     }
 }
 
 impl<T: Bind> Bind for Option<T> {
     fn value(&self) -> Result<Value<'_>> {
-        self.as_ref().map_or(Ok(Value::Null(T::kind())), T::value)
+        self.as_ref().map_or(Ok(Value::Null(T::value_type())), T::value)
     }
 
-    fn kind() -> Kind {
-        T::kind()
+    fn value_type() -> ValueType {
+        T::value_type()
     }
 }
 
 #[cold]
 fn unexpected<T>(value: &Value<'_>) -> Result<T> {
-    bail!("the store is damaged: it has {:?} where {} belongs", value.kind(), std::any::type_name::<T>())
+    bail!(
+        "the store is damaged: it has {:?} where {} belongs",
+        value.value_type(),
+        std::any::type_name::<T>()
+    )
 }
 
-impl Cell for i128 {
+impl FromValue for i128 {
     #[inline]
-    fn read(value: Value<'_>) -> Result<Self> {
+    fn from_value(value: Value<'_>) -> Result<Self> {
         match value {
             Value::Integer(number) => Ok(number.into()),
             Value::Wide(number) => Ok(number),
-            // SQLite's integers end at 64 bits.
+            // SQLite's integers end at 64 bits, so a larger one is stored as text.
             Value::Text(text) => text.parse().context("a number in the store is damaged"),
             other => unexpected(&other),
         }
     }
 }
 
-macro_rules! integer_cells {
+macro_rules! integers_from_value {
     ($($type:ty),+) => {$(
-        impl Cell for $type {
+        impl FromValue for $type {
             #[inline]
-            fn read(value: Value<'_>) -> Result<Self> {
-                i128::read(value)?.try_into().context("a number in the store is out of range")
+            fn from_value(value: Value<'_>) -> Result<Self> {
+                i128::from_value(value)?.try_into().context("a number in the store is out of range")
             }
         }
     )+};
 }
 
-integer_cells!(u8, u16, u32, u64, usize, i32, i64);
+integers_from_value!(u8, u16, u32, u64, usize, i32, i64);
 
-impl Cell for bool {
+impl FromValue for bool {
     #[inline]
-    fn read(value: Value<'_>) -> Result<Self> {
-        Ok(i128::read(value)? != 0)
+    fn from_value(value: Value<'_>) -> Result<Self> {
+        Ok(i128::from_value(value)? != 0)
     }
 }
 
-impl Cell for f64 {
-    fn read(value: Value<'_>) -> Result<Self> {
+impl FromValue for f64 {
+    fn from_value(value: Value<'_>) -> Result<Self> {
         match value {
             Value::Real(number) => Ok(number),
-            other => Ok(i128::read(other)? as f64),
+            other => Ok(i128::from_value(other)? as f64),
         }
     }
 }
 
-impl Cell for String {
-    fn read(value: Value<'_>) -> Result<Self> {
+impl FromValue for String {
+    fn from_value(value: Value<'_>) -> Result<Self> {
         match value {
             Value::Text(text) => Ok(text.into_owned()),
             other => unexpected(&other),
@@ -162,8 +170,8 @@ impl Cell for String {
     }
 }
 
-impl Cell for Vec<u8> {
-    fn read(value: Value<'_>) -> Result<Self> {
+impl FromValue for Vec<u8> {
+    fn from_value(value: Value<'_>) -> Result<Self> {
         match value {
             Value::Blob(bytes) => Ok(bytes.into_owned()),
             other => unexpected(&other),
@@ -171,20 +179,20 @@ impl Cell for Vec<u8> {
     }
 }
 
-impl Cell for [u8; 32] {
-    fn read(value: Value<'_>) -> Result<Self> {
-        Vec::read(value)?.try_into().ok().context("a digest in the store is damaged")
+impl FromValue for [u8; 32] {
+    fn from_value(value: Value<'_>) -> Result<Self> {
+        Vec::from_value(value)?.try_into().ok().context("a digest in the store is damaged")
     }
 }
 
-impl<T: Cell> Cell for Option<T> {
-    fn read(value: Value<'_>) -> Result<Self> {
-        if matches!(value, Value::Null(_)) { Ok(None) } else { T::read(value).map(Some) }
+impl<T: FromValue> FromValue for Option<T> {
+    fn from_value(value: Value<'_>) -> Result<Self> {
+        if matches!(value, Value::Null(_)) { Ok(None) } else { T::from_value(value).map(Some) }
     }
 }
 
-/// A statement's parameters: `[]`, a short array of one type, or [`params!`].
-pub trait Params {
+/// A statement's parameters: `[]`, a short array of one type, or the result of `params!`.
+pub(crate) trait Params {
     fn values(&self) -> Result<Vec<Value<'_>>>;
 }
 
@@ -220,50 +228,10 @@ macro_rules! array_params {
 
 array_params!(1 2 3 4 5 6 7 8);
 
+/// Lists parameters of different types.
 macro_rules! params {
     ($($param:expr),+ $(,)?) => {
-        &[$(&$param as &dyn $crate::store::sql::Bind),+] as &[&dyn $crate::store::sql::Bind]
+        &[$(&$param as &dyn $crate::database::Bind),+] as &[&dyn $crate::database::Bind]
     };
 }
 pub(crate) use params;
-
-pub enum Row<'a> {
-    Sqlite(&'a rusqlite::Row<'a>),
-    Postgres(&'a tokio_postgres::Row),
-}
-
-impl Row<'_> {
-    #[inline]
-    pub fn value(&self, column: usize) -> Result<Value<'_>> {
-        match self {
-            Self::Sqlite(row) => super::sqlite::read(row.get_ref(column)?),
-            Self::Postgres(row) => Ok(row.try_get(column)?),
-        }
-    }
-
-    #[inline]
-    pub fn get<T: Cell>(&self, column: usize) -> Result<T> {
-        T::read(self.value(column)?)
-    }
-}
-
-/// A tuple of a row's first columns.
-pub trait FromRow: Sized {
-    fn from_row(row: &Row<'_>) -> Result<Self>;
-}
-
-macro_rules! tuples {
-    () => {};
-    ($first:ident $($rest:ident)*) => {
-        impl<$first: Cell, $($rest: Cell),*> FromRow for ($first, $($rest),*) {
-            fn from_row(row: &Row<'_>) -> Result<Self> {
-                let mut columns = 0..;
-                let mut next = || columns.next().unwrap_or_default();
-                Ok((row.get::<$first>(next())?, $(row.get::<$rest>(next())?),*))
-            }
-        }
-        tuples!($($rest)*);
-    };
-}
-
-tuples!(A B C D E F G H I J K L M N O P);

@@ -1,93 +1,90 @@
-//! Alarms, each once however often it is sent.
+//! The alarms that gateways have sent. Each is stored once, however often it is sent.
+//!
+//! An alarm's subject is its name, series and limit. The latest alarm on a subject is active if it
+//! raises the alarm, and not if it clears it. An alarm is unpublished until central has passed it on.
 
 use anyhow::Result;
 use ring::digest::{SHA256, digest};
-use serde_json::value::RawValue;
 use weir_cdm::alarm::Alarm;
 use weir_cdm::control;
-use weir_cdm::time::{Time, rfc3339};
+use weir_cdm::time::Time;
 
-use super::Tables;
-use super::sql::params;
-use crate::api::AlarmEvent;
+use crate::database::{FromRow, Reader, Row, Transaction, params};
+use crate::model::StoredAlarm;
 
-/// For each stream at each gateway, beside those that are still raised.
-const KEPT: u32 = 1_000;
+/// Older alarms of a source are deleted, unless they are active or unpublished.
+const MAX_ALARMS_PER_SOURCE: u32 = 1_000;
 
-impl Tables {
-    pub fn add_alarm(&self, source: i64, alarm: &Alarm, now: Time) -> Result<()> {
-        let content = control::encode(alarm);
-        let subject = control::encode(&(&alarm.name, &alarm.measure, &alarm.dimensions, alarm.limit));
-        let [whole, subject] = [&content, &subject].map(|bytes| digest(&SHA256, bytes).as_ref().to_vec());
-        let known = self.first::<(i64,)>(
-            "SELECT id FROM alarm WHERE source = ? AND digest = ?",
-            params![source, whole],
-        )?;
-        if known.is_some() {
-            return Ok(());
-        }
-        self.run(
-            "UPDATE alarm SET active = 0 WHERE source = ? AND subject = ? AND active = 1",
-            params![source, subject],
-        )?;
-        self.run(
-            "INSERT INTO alarm (source, digest, subject, content, received, active, published) VALUES (?, ?, ?, ?, ?, ?, 0)",
-            params![source, whole, subject, content, now, alarm.raised],
-        )?;
-        let old = "DELETE FROM alarm WHERE source = ?1 AND active = 0 AND published = 1
-                   AND id <= (SELECT id FROM alarm WHERE source = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)";
-        self.run(old, params![source, KEPT]).map(drop)
-    }
-
-    fn alarms_where(&self, condition: &str) -> Result<Vec<AlarmEvent>> {
-        let sql = format!(
-            "SELECT alarm.id, gateway, stream, content, received FROM alarm JOIN source ON source.id = alarm.source WHERE {condition}"
-        );
-        let events = self.all::<(_, _, _, Vec<u8>, _)>(&sql, [])?.into_iter().map(
-            |(id, gateway, stream, content, received)| {
-                let Alarm { name, measure, dimensions, limit, raised, time, value, suppressed } =
-                    control::decode(&content)?;
-                Ok(AlarmEvent {
-                    alarm: name,
-                    id,
-                    raised,
-                    gateway,
-                    stream,
-                    dimensions: dimensions.into_iter().collect(),
-                    measure,
-                    limit: limit.to_string(),
-                    value: RawValue::from_string(value.to_string())?,
-                    time: rfc3339(time),
-                    received: rfc3339(received),
-                    suppressed,
-                })
-            },
-        );
-        events.collect()
-    }
-
-    /// Those that are raised now, or else the latest hundred of any kind. Newest first.
-    pub fn alarms(&self, active: bool) -> Result<Vec<AlarmEvent>> {
-        self.alarms_where(if active {
-            "active = 1 ORDER BY alarm.id DESC"
-        } else {
-            "true ORDER BY alarm.id DESC LIMIT 100"
+impl FromRow for StoredAlarm {
+    fn from_row(row: &Row<'_>) -> Result<Self> {
+        Ok(Self {
+            id: row.get(0)?,
+            gateway: row.get(1)?,
+            stream: row.get(2)?,
+            alarm: control::decode(&row.get::<Vec<u8>>(3)?)?,
+            received: row.get(4)?,
         })
     }
+}
 
-    pub fn has_unpublished_alarms(&self) -> Result<bool> {
-        Ok(self.first::<(i64,)>("SELECT id FROM alarm WHERE published = 0 LIMIT 1", [])?.is_some())
-    }
+fn select(db: &Reader, condition: &str) -> Result<Vec<StoredAlarm>> {
+    let sql = format!(
+        "SELECT alarm.id, gateway, stream, content, received
+         FROM alarm JOIN source ON source.id = alarm.source WHERE {condition}"
+    );
+    db.all(&sql, [])
+}
 
-    pub fn take_unpublished_alarms(&self) -> Result<Vec<AlarmEvent>> {
-        let alarms = self.alarms_where("published = 0 ORDER BY alarm.id LIMIT 500")?;
-        for alarm in &alarms {
-            self.run("UPDATE alarm SET published = 1 WHERE id = ?", [alarm.id])?;
-        }
-        Ok(alarms)
-    }
+fn sha256(bytes: &[u8]) -> Vec<u8> {
+    digest(&SHA256, bytes).as_ref().to_vec()
+}
 
-    pub fn retire_alarm(&self, id: i64) -> Result<()> {
-        self.run("UPDATE alarm SET active = 0 WHERE id = ?", [id]).map(drop)
+/// Stores an alarm unless it is stored already. It supersedes earlier alarms on its subject.
+pub fn add(tx: &Transaction<'_>, source: i64, alarm: &Alarm, now: Time) -> Result<()> {
+    let content = control::encode(alarm);
+    let content_digest = sha256(&content);
+    if tx.exists("SELECT id FROM alarm WHERE source = ? AND digest = ?", params![source, content_digest])? {
+        return Ok(());
     }
+    let subject = sha256(&control::encode(&(&alarm.name, &alarm.measure, &alarm.dimensions, alarm.limit)));
+    tx.run(
+        "UPDATE alarm SET active = 0 WHERE source = ? AND subject = ? AND active = 1",
+        params![source, subject],
+    )?;
+    tx.run(
+        "INSERT INTO alarm (source, digest, subject, content, received, active, published)
+         VALUES (?, ?, ?, ?, ?, ?, 0)",
+        params![source, content_digest, subject, content, now, alarm.raised],
+    )?;
+    let delete_oldest = "DELETE FROM alarm WHERE source = ?1 AND active = 0 AND published = 1
+        AND id <= (SELECT id FROM alarm WHERE source = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)";
+    tx.run(delete_oldest, params![source, MAX_ALARMS_PER_SOURCE])
+}
+
+/// Returns the active alarms, newest first.
+pub fn raised(db: &Reader) -> Result<Vec<StoredAlarm>> {
+    select(db, "active = 1 ORDER BY alarm.id DESC")
+}
+
+/// Returns the latest hundred alarms, active or not, newest first.
+pub fn latest(db: &Reader) -> Result<Vec<StoredAlarm>> {
+    select(db, "true ORDER BY alarm.id DESC LIMIT 100")
+}
+
+pub fn has_unpublished(db: &Reader) -> Result<bool> {
+    db.exists("SELECT id FROM alarm WHERE published = 0 LIMIT 1", [])
+}
+
+/// Returns the oldest unpublished alarms, 500 at most, and marks them as published.
+pub fn take_unpublished(tx: &Transaction<'_>) -> Result<Vec<StoredAlarm>> {
+    let alarms = select(tx, "published = 0 ORDER BY alarm.id LIMIT 500")?;
+    for alarm in &alarms {
+        tx.run("UPDATE alarm SET published = 1 WHERE id = ?", [alarm.id])?;
+    }
+    Ok(alarms)
+}
+
+/// Makes an alarm inactive, although its gateway has not cleared it.
+pub fn retire(tx: &Transaction<'_>, id: i64) -> Result<()> {
+    tx.run("UPDATE alarm SET active = 0 WHERE id = ?", [id])
 }

@@ -1,4 +1,10 @@
-//! Items and times as compact blobs of LEB128 numbers, each beginning with its format's version.
+//! The store's binary formats for a group's clock and for a block's items.
+//!
+//! A clock gives the times of some of a group's rows. An item is a number of successive readings and
+//! the band of values that they lie in. A blob begins with the version of its format, and the rest is
+//! mostly LEB128 numbers. Decoding a damaged blob may give an error or wrong values, but never panics.
+//!
+//! A fuzz target includes this file by its path, so it must import nothing from this crate.
 
 use anyhow::{Context, Result, bail, ensure};
 use weir_cdm::decimal::Decimal;
@@ -7,12 +13,24 @@ use weir_cdm::policy::Detail;
 use weir_query::source::{Block, Summary};
 
 const VERSION: u8 = 1;
+/// A level of detail is stored as its index here.
 const DETAILS: [Detail; 4] = [Detail::Totals, Detail::Bounded, Detail::Exact, Detail::Raw];
 const DAMAGED: &str = "a blob in the store is damaged";
+/// The longest LEB128 form of a number of 128 bits.
+const MAX_NUMBER_BYTES: usize = 19;
 
-struct Writer(Vec<u8>);
+// The first number of a block's blob is a header. Its lowest two bits are the kind of the measure, the
+// next two are the level of detail, and the rest are these flags.
+/// The series has readings in only some of the group's rows, which are listed.
+const HAS_ROW_LIST: usize = 1 << 4;
+const HAS_THRESHOLDS: usize = 1 << 5;
+/// It is not known in which of the group's rows the series has readings.
+const IS_UNPLACED: usize = 1 << 6;
 
-impl Writer {
+struct Encoder(Vec<u8>);
+
+impl Encoder {
+    /// Writes an unsigned number as LEB128: seven bits to a byte, lowest first, the top bit set if more follow.
     fn natural(&mut self, number: impl Into<u128>) {
         let mut number = number.into();
         while number > 127 {
@@ -26,14 +44,16 @@ impl Writer {
         self.natural(count as u64);
     }
 
+    /// Writes a signed number in zigzag form, so that small ones of either sign are short.
     fn integer(&mut self, number: i128) {
         self.natural(((number << 1) ^ (number >> 127)) as u128);
     }
 }
 
-struct Reader<'a>(&'a [u8]);
+/// The part of a blob that is yet to be read. Its methods mirror those of [`Encoder`].
+struct Decoder<'a>(&'a [u8]);
 
-impl<'a> Reader<'a> {
+impl<'a> Decoder<'a> {
     fn open(blob: &'a [u8]) -> Result<Self> {
         match blob {
             [VERSION, rest @ ..] => Ok(Self(rest)),
@@ -42,7 +62,8 @@ impl<'a> Reader<'a> {
     }
 
     fn natural<T: TryFrom<u128>>(&mut self) -> Result<T> {
-        let length = self.0.iter().take(19).position(|byte| byte & 128 == 0).context(DAMAGED)? + 1;
+        let length =
+            self.0.iter().take(MAX_NUMBER_BYTES).position(|byte| byte & 128 == 0).context(DAMAGED)? + 1;
         let number = self
             .bytes(length)?
             .iter()
@@ -59,8 +80,10 @@ impl<'a> Reader<'a> {
         self.0.split_off(..length).context(DAMAGED)
     }
 
+    /// Reads a count, and then that many elements.
     fn list<T>(&mut self, mut element: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let count: usize = self.natural()?;
+        // Each element takes at least a byte, so a damaged count cannot exhaust memory.
         ensure!(count <= self.0.len(), DAMAGED);
         let mut list = Vec::with_capacity(count);
         for _ in 0..count {
@@ -70,40 +93,45 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Each stamp is its step in time, in the largest unit that fits all, with a flag for whether
-/// rows were skipped, and then how many.
+/// Encodes a clock as a unit of time, a count, and its stamps. The unit is the largest that divides every
+/// step. A stamp is its step from the one before, in that unit, with a lowest bit that says whether rows
+/// were skipped. If they were, their number follows.
 pub fn encode_clock(period: Period, clock: &[Stamp]) -> Vec<u8> {
-    let mut out = Writer(vec![VERSION]);
+    let mut out = Encoder(vec![VERSION]);
     let unit = clock.iter().fold(0, |unit, stamp| gcd(stamp.time.abs_diff(period.start), unit)).max(1);
     out.natural(unit);
     out.count(clock.len());
-    let (mut next_row, mut time) = (0, period.start);
+    let mut next_row = 0;
+    let mut time = period.start;
     for stamp in clock {
         let skipped = stamp.row - next_row;
         out.natural(u128::from(stamp.time.abs_diff(time) / unit) << 1 | u128::from(skipped > 0));
         if skipped > 0 {
             out.natural(skipped);
         }
-        (next_row, time) = (stamp.row + 1, stamp.time);
+        next_row = stamp.row + 1;
+        time = stamp.time;
     }
     out.0
 }
 
 pub fn decode_clock(period: Period, blob: &[u8]) -> Result<Vec<Stamp>> {
-    let mut blob = Reader::open(blob)?;
+    let mut blob = Decoder::open(blob)?;
     let unit: i64 = blob.natural()?;
-    let (mut next_row, mut time) = (0_u32, period.start);
+    let mut next_row = 0_u32;
+    let mut time = period.start;
     blob.list(|blob| {
         let step: i64 = blob.natural()?;
         let row = next_row.wrapping_add(if step & 1 == 1 { blob.natural()? } else { 0 });
-        (next_row, time) = (row.wrapping_add(1), time.wrapping_add((step >> 1).wrapping_mul(unit)));
+        next_row = row.wrapping_add(1);
+        time = time.wrapping_add((step >> 1).wrapping_mul(unit));
         Ok(Stamp { row, time })
     })
 }
 
-/// Items come back to the same few bands, so those are listed once and each item is one number.
+/// Encodes all of a block but its series and its summary, which have columns of their own.
 pub fn encode_items(block: &Block) -> Vec<u8> {
-    let mut out = Writer(vec![VERSION]);
+    let mut out = Encoder(vec![VERSION]);
     let kind = match block.kind {
         Kind::Gauge => 0,
         Kind::Flag => 1,
@@ -111,17 +139,26 @@ pub fn encode_items(block: &Block) -> Vec<u8> {
         Kind::State(_) => 3,
     };
     let detail = DETAILS.iter().position(|detail| *detail == block.detail).expect("every detail is listed");
-    let flags = [block.rows != Presence::All, !block.thresholds.is_empty(), !block.placed];
-    out.count(
-        flags.iter().rev().fold(0, |bits, &flag| bits << 1 | usize::from(flag)) << 4 | detail << 2 | kind,
-    );
+    let mut header = detail << 2 | kind;
+    if block.rows != Presence::All {
+        header |= HAS_ROW_LIST;
+    }
+    if !block.thresholds.is_empty() {
+        header |= HAS_THRESHOLDS;
+    }
+    if !block.placed {
+        header |= IS_UNPLACED;
+    }
+    out.count(header);
     match &block.kind {
         Kind::Gauge | Kind::Flag => {}
         Kind::Counter(counter) => {
-            [counter.first, counter.last, counter.increase].into_iter().for_each(|value| out.integer(value));
-            [counter.resets, counter.rollovers, counter.glitches]
-                .into_iter()
-                .for_each(|count| out.natural(count));
+            out.integer(counter.first);
+            out.integer(counter.last);
+            out.integer(counter.increase);
+            out.natural(counter.resets);
+            out.natural(counter.rollovers);
+            out.natural(counter.glitches);
         }
         Kind::State(words) => {
             out.count(words.len());
@@ -133,7 +170,11 @@ pub fn encode_items(block: &Block) -> Vec<u8> {
     }
     if let Presence::Rows(rows) = &block.rows {
         out.count(rows.len());
-        std::iter::once(&0).chain(rows).zip(rows).for_each(|(before, row)| out.natural(row - before));
+        let mut previous = 0;
+        for &row in rows {
+            out.natural(row - previous);
+            previous = row;
+        }
     }
     if !block.thresholds.is_empty() {
         out.count(block.thresholds.len());
@@ -148,31 +189,40 @@ pub fn encode_items(block: &Block) -> Vec<u8> {
     out.0
 }
 
-fn encode_bands(block: &Block, out: &mut Writer) {
+/// Encodes a block's items. They return to the same few bands, so the bands are listed once, sorted, and
+/// each item is then one number that combines its count with the index of its band.
+fn encode_bands(block: &Block, out: &mut Encoder) {
     let mut bands: Vec<_> = block.items.iter().map(|item| (item.low, item.high)).collect();
     bands.sort_unstable();
     bands.dedup();
     out.count(bands.len());
-    let (mut previous, mut step, mut width) = (block.summary.total.min, 0, 0);
+    // Bands tend to be evenly spaced and equally wide, so only changes in their step and width are written.
+    let mut previous_low = block.summary.total.min;
+    let mut step = 0;
+    let mut width = 0;
     for &(low, high) in &bands {
-        out.integer(low - previous - step);
+        out.integer(low - previous_low - step);
         out.integer(high - low - width);
-        (previous, step, width) = (low, low - previous, high - low);
+        step = low - previous_low;
+        width = high - low;
+        previous_low = low;
     }
     out.count(block.items.len());
     for item in &block.items {
         let band = bands.partition_point(|band| *band < (item.low, item.high));
         out.natural(u128::from(item.count - 1) * bands.len() as u128 + band as u128);
     }
+    // Only exact blocks have item sums. Each is written as its excess over the lowest sum possible.
     for (item, sum) in block.items.iter().zip(&block.item_sums) {
         out.integer(sum.wrapping_sub(item.low.wrapping_mul(item.count.into())));
     }
 }
 
+/// Decodes the result of [`encode_items`], given the parts of the block that it leaves out.
 pub fn decode_items(series: i64, summary: Summary, blob: &[u8]) -> Result<Block> {
-    let mut blob = Reader::open(blob)?;
-    let bits: usize = blob.natural()?;
-    let kind = match bits & 3 {
+    let mut blob = Decoder::open(blob)?;
+    let header: usize = blob.natural()?;
+    let kind = match header & 3 {
         0 => Kind::Gauge,
         1 => Kind::Flag,
         2 => Kind::Counter(Counter {
@@ -189,34 +239,40 @@ pub fn decode_items(series: i64, summary: Summary, blob: &[u8]) -> Result<Block>
         })?),
     };
     let mut row = 0_u32;
-    let next_row = |blob: &mut Reader<'_>| {
+    let next_row = |blob: &mut Decoder<'_>| {
         row = row.wrapping_add(blob.natural()?);
         Ok(row)
     };
-    let rows = if bits & 16 == 0 { Presence::All } else { Presence::Rows(blob.list(next_row)?) };
-    let thresholds = if bits & 32 == 0 {
+    let rows = if header & HAS_ROW_LIST == 0 { Presence::All } else { Presence::Rows(blob.list(next_row)?) };
+    let thresholds = if header & HAS_THRESHOLDS == 0 {
         Vec::new()
     } else {
         blob.list(|blob| Ok(Decimal::new(blob.integer()?, i16::try_from(blob.integer()?)?.into())))?
     };
-    let (detail, total) = (DETAILS[bits >> 2 & 3], summary.total);
+    let detail = DETAILS[header >> 2 & 3];
+    let total = summary.total;
     let items = if detail == Detail::Totals {
         vec![Item { count: total.count, low: total.min, high: total.max }]
     } else {
         decode_bands(total.min, &mut blob)?
     };
-    let sums = items
-        .iter()
-        .filter(|_| detail == Detail::Exact)
-        .map(|item| Ok(blob.integer()?.wrapping_add(item.low.wrapping_mul(item.count.into()))));
-    let item_sums = sums.collect::<Result<_>>()?;
-    Ok(Block { series, summary, kind, rows, placed: bits & 64 == 0, detail, items, item_sums, thresholds })
+    let mut item_sums = Vec::new();
+    if detail == Detail::Exact {
+        for item in &items {
+            item_sums.push(blob.integer()?.wrapping_add(item.low.wrapping_mul(item.count.into())));
+        }
+    }
+    let placed = header & IS_UNPLACED == 0;
+    Ok(Block { series, summary, kind, rows, placed, detail, items, item_sums, thresholds })
 }
 
-fn decode_bands(min: i128, blob: &mut Reader<'_>) -> Result<Vec<Item>> {
-    let (mut low, mut step, mut width) = (min, 0_i128, 0_i128);
+fn decode_bands(min: i128, blob: &mut Decoder<'_>) -> Result<Vec<Item>> {
+    let mut low = min;
+    let mut step = 0_i128;
+    let mut width = 0_i128;
     let bands = blob.list(|blob| {
-        (step, width) = (step.wrapping_add(blob.integer()?), width.wrapping_add(blob.integer()?));
+        step = step.wrapping_add(blob.integer()?);
+        width = width.wrapping_add(blob.integer()?);
         low = low.wrapping_add(step);
         Ok((low, low.wrapping_add(width)))
     })?;

@@ -1,4 +1,4 @@
-//! Which stored readings a file that is imported would overlap.
+//! Finds the stored readings that an imported file would overlap, so that none is counted twice.
 //!
 //! The store does not know the time of every reading. It knows a [`Stretch`] for each series in each
 //! period: the time from its first reading there to its last. Readings overlap where two stretches of
@@ -11,14 +11,16 @@ use std::ops::{ControlFlow, Range, RangeInclusive};
 use anyhow::Result;
 use weir_cdm::frame::Slice;
 use weir_cdm::time::{self, DAY, Time, rfc3339};
-use weir_query::source::{Block, Device, Group, Source};
+use weir_query::source::{Block, Device, Group};
 
-use super::sql::params;
-use super::{Snapshot, StoredSlice, Tables};
+use super::scans::Scanner;
+use super::{slices, sources};
+use crate::database::{Reader, params};
+use crate::model::StoredSlice;
 
 /// A device's dimensions, by name.
 pub type Dimensions = BTreeMap<String, String>;
-/// From the time of one reading to that of another.
+/// The time from one reading to another, both included.
 pub type Stretch = RangeInclusive<Time>;
 /// A device's stretches by measure. Those of one measure are sorted, and no two share an instant.
 type Stretches = BTreeMap<String, Vec<Stretch>>;
@@ -52,73 +54,71 @@ impl fmt::Display for Overlap {
     }
 }
 
-impl Tables {
-    /// Returns where slices that were just stored overlap the readings of any other run, at any gateway.
-    /// The slices must be of one run, whose own readings may interleave, as late ones do.
-    pub fn overlaps(&self, gateway: &str, stream: &str, imported: &[Slice]) -> Result<Vec<Overlap>> {
-        let Some(first) = imported.first() else { return Ok(Vec::new()) };
-        let mut slices = self.slices_of_run(gateway, stream, first.run)?;
-        let of_run = ids(&slices);
-        let starts: HashSet<u64> = imported.iter().map(|slice| slice.start).collect();
-        slices.retain(|stored| starts.contains(&stored.slice.start));
-        let Some(window) = window_of(&slices) else { return Ok(Vec::new()) };
-        let new = ids(&slices);
-        let is_new = |slice| new.contains(&slice);
-        let is_of_other_run = |slice| !of_run.contains(&slice);
+/// Returns where slices that were just stored overlap the readings of any other run, at any gateway.
+/// The slices must be of one run, whose own readings may interleave, as late ones do.
+pub fn of_import(db: &Reader, gateway: &str, stream: &str, imported: &[Slice]) -> Result<Vec<Overlap>> {
+    let Some(first) = imported.first() else { return Ok(Vec::new()) };
+    let mut slices = slices_of_run(db, gateway, stream, first.run)?;
+    let ids_of_run = ids(&slices);
+    let starts: HashSet<u64> = imported.iter().map(|slice| slice.start).collect();
+    slices.retain(|stored| starts.contains(&stored.slice.start));
+    let Some(window) = window_of(&slices) else { return Ok(Vec::new()) };
+    let new_ids = ids(&slices);
+    let is_new = |slice| new_ids.contains(&slice);
+    let is_of_other_run = |slice| !ids_of_run.contains(&slice);
 
-        let snapshot = self.as_source(0)?;
-        let mut overlaps = Vec::new();
-        for alike in devices_by_dimensions(&snapshot, stream)?.values() {
-            let Some(own) = alike.iter().find(|device| device.gateway == gateway) else { continue };
-            for other in alike {
-                // Most imports have nothing beside them, which this finds out without reading any items.
-                let Some(rows) = time_of_rows(&snapshot, other, window.clone(), is_of_other_run)? else {
-                    continue;
-                };
-                let window = *rows.start()..rows.end().saturating_add(1);
-                let stored = stretches(&snapshot, other, window.clone(), is_of_other_run)?;
-                let added = stretches(&snapshot, own, window, is_new)?;
-                overlaps.extend(shared_time(&stored, &added).map(|times| Overlap::new(stream, other, times)));
-            }
+    let scanner = Scanner::new(db)?;
+    let mut overlaps = Vec::new();
+    for alike in devices_by_dimensions(&scanner, stream)?.values() {
+        let Some(own) = alike.iter().find(|device| device.gateway == gateway) else { continue };
+        for other in alike {
+            // Most imports have no stored readings near them, which this finds out without reading items.
+            let Some(rows) = time_of_rows(&scanner, other, window.clone(), is_of_other_run)? else {
+                continue;
+            };
+            let window = *rows.start()..rows.end().saturating_add(1);
+            let stored = stretches(&scanner, other, window.clone(), is_of_other_run)?;
+            let added = stretches(&scanner, own, window, is_new)?;
+            overlaps.extend(shared_time(&stored, &added).map(|times| Overlap::new(stream, other, times)));
         }
-        Ok(overlaps)
     }
-
-    /// Returns the stored readings of a run, which another version of that run would overlap.
-    pub fn overlaps_of_run(&self, gateway: &str, stream: &str, run: u32) -> Result<Vec<Overlap>> {
-        let slices = self.slices_of_run(gateway, stream, run)?;
-        let Some(window) = window_of(&slices) else { return Ok(Vec::new()) };
-        let of_run = ids(&slices);
-        let snapshot = self.as_source(0)?;
-        let mut overlaps = Vec::new();
-        for device in snapshot.devices(stream)?.iter().filter(|device| device.gateway == gateway) {
-            let times = time_of_rows(&snapshot, device, window.clone(), |slice| of_run.contains(&slice))?;
-            overlaps.extend(times.map(|times| Overlap::new(stream, device, times)));
-        }
-        Ok(overlaps)
-    }
-
-    /// Returns a look-up of the times that a stream's stored readings cover. With `None` for `gateway`,
-    /// the readings of every gateway count.
-    pub fn stored_times(&self, stream: &str, gateway: Option<&str>) -> Result<StoredTimes<'_>> {
-        let snapshot = self.as_source(0)?;
-        let mut devices = devices_by_dimensions(&snapshot, stream)?;
-        for alike in devices.values_mut() {
-            alike.retain(|device| gateway.is_none_or(|gateway| device.gateway == gateway));
-        }
-        Ok(StoredTimes { snapshot, devices, days: HashMap::new() })
-    }
-
-    fn slices_of_run(&self, gateway: &str, stream: &str, run: u32) -> Result<Vec<StoredSlice>> {
-        self.slices("source = ? AND run = ?", params![self.source_id(gateway, stream)?, run])
-    }
+    Ok(overlaps)
 }
 
-/// Says of single readings whether they overlap stored ones. It is quickest when asked in order of time.
+/// Returns the stored readings of a run, which another version of that run would overlap.
+pub fn of_run(db: &Reader, gateway: &str, stream: &str, run: u32) -> Result<Vec<Overlap>> {
+    let slices = slices_of_run(db, gateway, stream, run)?;
+    let Some(window) = window_of(&slices) else { return Ok(Vec::new()) };
+    let ids_of_run = ids(&slices);
+    let scanner = Scanner::new(db)?;
+    let mut overlaps = Vec::new();
+    for device in scanner.devices(stream)?.iter().filter(|device| device.gateway == gateway) {
+        let times = time_of_rows(&scanner, device, window.clone(), |slice| ids_of_run.contains(&slice))?;
+        overlaps.extend(times.map(|times| Overlap::new(stream, device, times)));
+    }
+    Ok(overlaps)
+}
+
+/// Returns a look-up of the times that a stream's stored readings cover. `None` selects every gateway.
+pub fn stored_times<'a>(db: &'a Reader, stream: &str, gateway: Option<&str>) -> Result<StoredTimes<'a>> {
+    let scanner = Scanner::new(db)?;
+    let mut devices = devices_by_dimensions(&scanner, stream)?;
+    for alike in devices.values_mut() {
+        alike.retain(|device| gateway.is_none_or(|gateway| device.gateway == gateway));
+    }
+    Ok(StoredTimes { scanner, devices, days: HashMap::new() })
+}
+
+fn slices_of_run(db: &Reader, gateway: &str, stream: &str, run: u32) -> Result<Vec<StoredSlice>> {
+    let Some(source) = sources::find_id(db, gateway, stream)? else { return Ok(Vec::new()) };
+    slices::select(db, "source = ? AND run = ?", params![source, run])
+}
+
+/// Tells whether single readings overlap stored ones. It is quickest when asked in order of time.
 pub struct StoredTimes<'a> {
-    snapshot: Snapshot<'a>,
+    scanner: Scanner<'a>,
     devices: BTreeMap<Dimensions, Vec<Device>>,
-    /// The day that was last asked about, by the id of the device.
+    /// A cache of the day that was last asked about, by the id of the device.
     days: HashMap<i64, Day>,
 }
 
@@ -138,8 +138,7 @@ impl StoredTimes<'_> {
         let start = time::floor(time, DAY);
         for device in self.devices.get(dimensions).into_iter().flatten() {
             if self.days.get(&device.id).is_none_or(|day| day.start != start) {
-                let stretches =
-                    stretches(&self.snapshot, device, start..start.saturating_add(DAY), |_| true)?;
+                let stretches = stretches(&self.scanner, device, start..start.saturating_add(DAY), |_| true)?;
                 self.days.insert(device.id, Day { start, stretches });
             }
             let Some(stretches) = self.days[&device.id].stretches.get(measure) else { continue };
@@ -152,9 +151,10 @@ impl StoredTimes<'_> {
     }
 }
 
-fn devices_by_dimensions(snapshot: &Snapshot<'_>, stream: &str) -> Result<BTreeMap<Dimensions, Vec<Device>>> {
+/// Returns a stream's devices, with those of different gateways that have the same dimensions together.
+fn devices_by_dimensions(scanner: &Scanner<'_>, stream: &str) -> Result<BTreeMap<Dimensions, Vec<Device>>> {
     let mut devices = BTreeMap::<_, Vec<_>>::new();
-    for device in snapshot.devices(stream)? {
+    for device in scanner.devices(stream)? {
         devices.entry(device.dimensions.iter().cloned().collect()).or_default().push(device);
     }
     Ok(devices)
@@ -170,20 +170,20 @@ fn window_of(slices: &[StoredSlice]) -> Option<Range<Time>> {
     Some(*all.start()..all.end().saturating_add(1))
 }
 
-/// Returns the shortest stretch that holds all of these.
+/// Returns the shortest stretch that holds all of `stretches`, or `None` if there are none.
 fn hull(stretches: impl IntoIterator<Item = Stretch>) -> Option<Stretch> {
     stretches.into_iter().reduce(|all, one| *all.start().min(one.start())..=*all.end().max(one.end()))
 }
 
 /// Returns the part of `window` from a device's first row in the chosen slices to its last.
 fn time_of_rows(
-    snapshot: &Snapshot<'_>,
+    scanner: &Scanner<'_>,
     device: &Device,
     window: Range<Time>,
     is_chosen: impl Fn(i64) -> bool,
 ) -> Result<Option<Stretch>> {
     let mut found = Vec::new();
-    snapshot.groups(device.id, &[], window.clone(), &mut |group| {
+    scanner.groups(device.id, &[], window.clone(), &mut |group| {
         if let (Some(first), Some(last)) = (group.clock.first(), group.clock.last())
             && is_chosen(group.slice)
         {
@@ -196,14 +196,14 @@ fn time_of_rows(
 
 /// Returns a device's stretches from the chosen slices, in the periods that reach into `window`.
 fn stretches(
-    snapshot: &Snapshot<'_>,
+    scanner: &Scanner<'_>,
     device: &Device,
     window: Range<Time>,
     is_chosen: impl Fn(i64) -> bool,
 ) -> Result<Stretches> {
     let series: Vec<i64> = device.series.iter().map(|series| series.id).collect();
     let mut by_series = HashMap::<i64, Vec<Stretch>>::new();
-    snapshot.groups(device.id, &series, window, &mut |group| {
+    scanner.groups(device.id, &series, window, &mut |group| {
         if is_chosen(group.slice) {
             for block in &group.blocks {
                 by_series.entry(block.series).or_default().extend(stretch_of(&group, block));
@@ -253,7 +253,8 @@ fn shared_time(stored: &Stretches, added: &Stretches) -> Option<Stretch> {
     let mut shared = Vec::new();
     for (measure, stored) in stored {
         let Some(added) = added.get(measure) else { continue };
-        let (mut stored, mut added) = (stored.iter().peekable(), added.iter().peekable());
+        let mut stored = stored.iter().peekable();
+        let mut added = added.iter().peekable();
         while let (Some(old), Some(new)) = (stored.peek(), added.peek()) {
             let both = *old.start().max(new.start())..=*old.end().min(new.end());
             if !both.is_empty() {

@@ -1,41 +1,32 @@
-//! Queries that are published as pages.
+//! Published pages, which are queries whose answers anyone may see. Each is stored as JSON under its name.
 
 use anyhow::Result;
 
-use super::Tables;
-use crate::api::Page;
-use crate::refuse;
+use crate::database::{Reader, Transaction};
+use crate::model::StoredPage;
 
-impl Tables {
-    /// Replaces any page of that name.
-    pub fn publish_page(&self, name: &str, page: &Page) -> Result<()> {
-        self.run(
-            "INSERT INTO page VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET definition = ?2",
-            [name, &serde_json::to_string(page)?],
-        )?;
-        Ok(())
-    }
+/// Stores a page, in place of any of that name.
+pub fn put(tx: &Transaction<'_>, name: &str, page: &StoredPage) -> Result<()> {
+    let sql = "INSERT INTO page VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET definition = ?2";
+    tx.run(sql, [name, &serde_json::to_string(page)?])
+}
 
-    pub fn withdraw_page(&self, name: &str) -> Result<()> {
-        if self.run("DELETE FROM page WHERE name = ?", [name])? == 0 {
-            refuse!("there is no page {name:?}");
-        }
-        Ok(())
-    }
+/// Deletes a page, and returns whether there was one of that name.
+pub fn remove(tx: &Transaction<'_>, name: &str) -> Result<bool> {
+    Ok(tx.run_counted("DELETE FROM page WHERE name = ?", [name])? > 0)
+}
 
-    /// The name may come from anyone, and PostgreSQL takes no NUL in text.
-    pub fn page(&self, name: &str) -> Result<Option<Page>> {
-        if name.contains('\0') {
-            return Ok(None);
-        }
-        let found: Option<(String,)> = self.first("SELECT definition FROM page WHERE name = ?", [name])?;
-        Ok(found.map(|(definition,)| serde_json::from_str(&definition)).transpose()?)
+pub fn find(db: &Reader, name: &str) -> Result<Option<StoredPage>> {
+    // The name may come from anyone, and PostgreSQL takes no NUL in text.
+    if name.contains('\0') {
+        return Ok(None);
     }
+    let json = db.first::<String>("SELECT definition FROM page WHERE name = ?", [name])?;
+    Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
+}
 
-    pub fn pages(&self) -> Result<Vec<(String, Page)>> {
-        self.all::<(String, String)>("SELECT name, definition FROM page ORDER BY name", [])?
-            .into_iter()
-            .map(|(name, definition)| Ok((name, serde_json::from_str(&definition)?)))
-            .collect()
-    }
+/// Returns every page with its name, sorted by name.
+pub fn all(db: &Reader) -> Result<Vec<(String, StoredPage)>> {
+    let rows = db.all::<(String, String)>("SELECT name, definition FROM page ORDER BY name", [])?;
+    rows.into_iter().map(|(name, json)| Ok((name, serde_json::from_str(&json)?))).collect()
 }

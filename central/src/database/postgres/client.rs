@@ -11,16 +11,16 @@ use tokio::time::timeout;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Row, Statement, ToStatement};
 
-use crate::store::StoreError;
-use crate::store::location::Server;
+use super::server::Server;
+use crate::database::failure::StoreError;
 
-/// How long a client that is closed in good order may take to say goodbye.
+/// How long an orderly close may wait to send the server its Terminate message.
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(100);
 
 type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
 
-/// None of its methods may be called on an async thread.
-pub struct Client {
+/// One connection, with a runtime of its own. No method may be called on an async thread.
+pub(super) struct Client {
     client: tokio_postgres::Client,
     /// The task that moves bytes. It runs only during calls, and dropping the runtime closes its socket.
     connection: JoinHandle<()>,
@@ -30,16 +30,16 @@ pub struct Client {
 /// The server gave no answer in time. The connection cannot be used again.
 #[derive(Debug, thiserror::Error)]
 #[error("timed out after {0:?}")]
-pub struct TimedOut(Duration);
+pub(super) struct TimedOut(Duration);
 
-/// A client, and how long each call may take.
-pub struct Calls<'a> {
+/// A client with a time limit for each call.
+pub(super) struct TimedClient<'a> {
     client: &'a Client,
     limit: Duration,
 }
 
 impl Client {
-    pub fn connect(server: &Server) -> Result<Self> {
+    pub(super) fn connect(server: &Server) -> Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let limit = server.connect_timeout();
         let connected = runtime.block_on(async { timeout(limit, server.connect()).await });
@@ -53,36 +53,40 @@ impl Client {
         }
     }
 
-    pub fn within(&self, limit: Duration) -> Calls<'_> {
-        Calls { client: self, limit }
+    pub(super) fn with_timeout(&self, limit: Duration) -> TimedClient<'_> {
+        TimedClient { client: self, limit }
     }
 
-    pub fn close(self) {
+    pub(super) fn close(self) {
         let Self { client, connection, runtime } = self;
         drop(client);
         let _ = runtime.block_on(async { timeout(CLOSE_TIMEOUT, connection).await });
     }
 }
 
-impl Calls<'_> {
-    pub fn batch(&self, sql: &str) -> Result<()> {
+impl TimedClient<'_> {
+    pub(super) fn batch(&self, sql: &str) -> Result<()> {
         self.wait(self.client.client.batch_execute(sql))
     }
 
-    pub fn prepare(&self, sql: &str, types: &[Type]) -> Result<Statement> {
+    pub(super) fn prepare(&self, sql: &str, types: &[Type]) -> Result<Statement> {
         self.wait(self.client.client.prepare_typed(sql, types))
     }
 
-    pub fn execute(&self, statement: &Statement, parameters: Parameters<'_>) -> Result<u64> {
+    pub(super) fn execute(&self, statement: &Statement, parameters: Parameters<'_>) -> Result<u64> {
         self.wait(self.client.client.execute(statement, parameters))
     }
 
-    pub fn query(&self, sql: &(impl ToStatement + ?Sized), parameters: Parameters<'_>) -> Result<Vec<Row>> {
+    pub(super) fn query(
+        &self,
+        sql: &(impl ToStatement + ?Sized),
+        parameters: Parameters<'_>,
+    ) -> Result<Vec<Row>> {
         self.wait(self.client.client.query(sql, parameters))
     }
 
     /// Runs a query whose answer is one boolean.
-    pub fn is_true(&self, sql: &str, parameters: Parameters<'_>) -> Result<bool> {
+    pub(super) fn is_true(&self, sql: &str, parameters: Parameters<'_>) -> Result<bool> {
         Ok(self.wait(self.client.client.query_one(sql, parameters))?.try_get(0)?)
     }
 

@@ -1,4 +1,7 @@
-//! The engine for several centrals: a connection to PostgreSQL, made again when it breaks.
+//! A connection to PostgreSQL that is made again when it breaks, though never inside a transaction.
+//!
+//! The session tracks the state of the transaction, caches prepared statements, and buffers appended
+//! rows so that they reach the server in bulk.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -9,68 +12,77 @@ use tokio_postgres::Statement;
 use tokio_postgres::error::{Severity, SqlState};
 use tokio_postgres::types::ToSql;
 
-use super::client::{Calls, Client, TimedOut};
+use super::client::{Client, TimedClient, TimedOut};
 use super::dialect;
-use super::months::Partition;
-use super::value::Value;
-use crate::store::location::Server;
-use crate::store::{FailureKind, StoreError};
+use super::partitions::Partition;
+use super::server::Server;
+use crate::database::failure::{FailureKind, StoreError};
+use crate::database::value::Value;
 
-/// Each statement is written for an index, which statistics of a young table would talk the planner
-/// out of. A commit has to be durable, because a gateway may forget a frame once it is acknowledged.
+/// The settings of each new connection. Sequential scans are off because every statement is written
+/// for an index, which the planner would pass over while a table is still small. A commit has to be
+/// durable, because a gateway may forget a frame once it is acknowledged.
 const SETTINGS: &str =
     "SET search_path = weir; SET enable_seqscan = off; SET jit = off; SET client_min_messages = error;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
-const MOST_APPENDED_BYTES: usize = 4 << 20;
-/// For each statement of a migration, which may have to index a large table.
+/// Buffered rows are sent once they take this much memory.
+const MAX_APPENDED_BYTES: usize = 4 << 20;
+/// The limit on each statement of a migration, which may have to index a large table.
 const MIGRATION_TIMEOUT: Duration = Duration::from_secs(3_600);
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     Idle,
     InTransaction,
-    /// The server would answer COMMIT by rolling back, and call that a success.
+    /// A statement of the transaction has failed. The server would answer COMMIT by rolling back, and
+    /// report success.
     Failed,
 }
 
-pub struct Session {
+pub(super) struct Session {
     server: Server,
+    /// `None` until the first statement, and after the connection has broken.
     client: Option<Client>,
-    /// How often it has connected.
-    pub number: u64,
-    /// Whether the server took no writes when the connection was made, as a replica does not.
+    /// How many times the session has connected.
+    pub connection_number: u64,
+    /// Whether the server refused writes when the connection was made, as a replica does.
     pub is_read_only: bool,
     state: State,
     /// How long the server may work on one statement, its waits for locks included.
     statement_timeout: Duration,
+    /// Prepared statements, by their SQL.
     statements: HashMap<String, Statement>,
     /// For each table, the columns of the rows that are yet to be sent.
     appended: BTreeMap<String, Vec<Vec<Value<'static>>>>,
     appended_bytes: usize,
-    tables: HashMap<String, Target>,
+    append_targets: HashMap<String, AppendTarget>,
+    cursors_declared: u64,
 }
 
-/// A table that rows are appended to.
-struct Target {
+/// What the session has learnt of a table that rows are appended to.
+struct AppendTarget {
+    /// Inserts many rows, given as one array for each column.
     insert: Statement,
-    /// The column that it is partitioned by.
-    period: Option<usize>,
+    /// The index of the column `period`, if the table is partitioned by it.
+    period_column: Option<usize>,
+    /// The partitions that are known to exist.
     partitions: Vec<Partition>,
 }
 
 impl Session {
-    pub fn open(server: Server) -> Result<Self> {
+    pub(super) fn open(server: Server) -> Result<Self> {
         let mut session = Self {
             statement_timeout: server.reply_timeout,
             server,
             is_read_only: false,
             client: None,
-            number: 0,
+            connection_number: 0,
             state: State::Idle,
             statements: HashMap::new(),
             appended: BTreeMap::new(),
             appended_bytes: 0,
-            tables: HashMap::new(),
+            append_targets: HashMap::new(),
+            cursors_declared: 0,
         };
         let encoding = session.query("SELECT current_setting('server_encoding')", &[])?;
         let encoding: &str = encoding[0].get(0);
@@ -78,25 +90,33 @@ impl Session {
         Ok(session)
     }
 
-    pub fn run(&mut self, sql: &str, values: &[Value<'_>]) -> Result<usize> {
+    /// Runs a statement, and returns the number of rows that it changed.
+    pub(super) fn execute(&mut self, sql: &str, values: &[Value<'_>]) -> Result<usize> {
         self.call(false, |session| {
             let statement = session.prepared(sql, values)?;
             Ok(session.client()?.execute(&statement, &references(values))? as usize)
         })
     }
 
-    pub fn query(&mut self, sql: &str, values: &[Value<'_>]) -> Result<Vec<tokio_postgres::Row>> {
+    pub(super) fn query(&mut self, sql: &str, values: &[Value<'_>]) -> Result<Vec<tokio_postgres::Row>> {
         self.call(sql.starts_with("SELECT"), |session| {
             let statement = session.prepared(sql, values)?;
             session.client()?.query(&statement, &references(values))
         })
     }
 
-    pub fn batch(&mut self, sql: &str) -> Result<()> {
+    pub(super) fn batch(&mut self, sql: &str) -> Result<()> {
         self.call(false, |session| session.client()?.batch(sql))
     }
 
-    pub fn begin(&mut self, sql: &str) -> Result<()> {
+    /// Returns a name that no cursor of this session has had.
+    pub(super) fn new_cursor_name(&mut self) -> String {
+        self.cursors_declared += 1;
+        format!("cursor_{}", self.cursors_declared)
+    }
+
+    /// Runs `sql`, which begins a transaction. If that fails, no transaction is left open.
+    pub(super) fn begin(&mut self, sql: &str) -> Result<()> {
         ensure!(self.state == State::Idle, "a transaction cannot begin inside another");
         let begun = self.call(true, |session| session.client()?.batch(sql));
         self.state = State::InTransaction;
@@ -104,19 +124,19 @@ impl Session {
     }
 
     /// Gives the statements in the rest of this transaction the time that a migration needs.
-    pub fn allow_migration(&mut self) -> Result<()> {
+    pub(super) fn allow_migration(&mut self) -> Result<()> {
         self.statement_timeout = MIGRATION_TIMEOUT;
         self.batch(&format!("SET LOCAL statement_timeout = {}", MIGRATION_TIMEOUT.as_millis()))
     }
 
-    pub fn commit(&mut self) -> Result<()> {
+    pub(super) fn commit(&mut self) -> Result<()> {
         ensure!(self.state == State::InTransaction, "a statement failed, so nothing was committed");
         self.batch("COMMIT")?;
         self.end_transaction();
         Ok(())
     }
 
-    pub fn roll_back(&mut self) {
+    pub(super) fn roll_back(&mut self) {
         if self.undo("ROLLBACK").is_err() {
             self.disconnect();
         }
@@ -128,17 +148,19 @@ impl Session {
         self.statement_timeout = self.server.reply_timeout;
     }
 
-    pub fn undo(&mut self, sql: &str) -> Result<()> {
+    /// Runs `sql`, which rolls back the transaction or a part of it, and forgets the buffered rows.
+    pub(super) fn undo(&mut self, sql: &str) -> Result<()> {
         self.appended.clear();
         self.appended_bytes = 0;
-        self.tables.values_mut().for_each(|table| table.partitions.clear());
+        // The rollback may remove partitions that the transaction created.
+        self.append_targets.values_mut().for_each(|table| table.partitions.clear());
         self.batch(sql)?;
         self.state = State::InTransaction;
         Ok(())
     }
 
-    /// Rows go to the server together, before the next statement.
-    pub fn append(&mut self, table: &str, row: Vec<Value<'_>>) -> Result<()> {
+    /// Buffers a row. Buffered rows go to the server together, before the next statement.
+    pub(super) fn append(&mut self, table: &str, row: Vec<Value<'_>>) -> Result<()> {
         let columns = self.appended.entry(table.into()).or_insert_with(|| vec![Vec::new(); row.len()]);
         for (column, value) in columns.iter_mut().zip(row) {
             self.appended_bytes += size_of::<Value<'_>>()
@@ -149,7 +171,7 @@ impl Session {
                 };
             column.push(value.into_owned());
         }
-        if self.state == State::Idle || self.appended_bytes > MOST_APPENDED_BYTES {
+        if self.state == State::Idle || self.appended_bytes > MAX_APPENDED_BYTES {
             self.flush()
         } else {
             Ok(())
@@ -160,7 +182,8 @@ impl Session {
         self.call(false, |_| Ok(()))
     }
 
-    /// What is `repeatable` is tried once more if an idle connection turns out to have broken.
+    /// Sends the buffered rows, and runs `action`. Outside a transaction, an action that is `repeatable`
+    /// is tried once more on a new connection if the old one turns out to have broken.
     fn call<T>(&mut self, repeatable: bool, action: impl Fn(&mut Self) -> Result<T>) -> Result<T> {
         // The client runs a runtime of its own, which cannot be done on an async thread.
         block_in_place(|| {
@@ -180,22 +203,24 @@ impl Session {
         })
     }
 
-    fn client(&mut self) -> Result<Calls<'_>> {
+    /// Returns the client, after connecting if there is no connection and no transaction is open.
+    fn client(&mut self) -> Result<TimedClient<'_>> {
         // The server's own limit comes first, so that it stops its work and the connection survives.
         let limit = self.statement_timeout + self.statement_timeout / 4;
         if self.client.is_none() && self.state == State::Idle {
             let client = Client::connect(&self.server)?;
-            let (calls, milliseconds) = (client.within(limit), self.statement_timeout.as_millis());
-            calls.batch(&format!("SET statement_timeout = {milliseconds}; {SETTINGS}"))?;
+            let timed = client.with_timeout(limit);
+            let milliseconds = self.statement_timeout.as_millis();
+            timed.batch(&format!("SET statement_timeout = {milliseconds}; {SETTINGS}"))?;
             self.is_read_only =
-                calls.is_true("SELECT current_setting('transaction_read_only') = 'on'", &[])?;
-            self.number += 1;
+                timed.is_true("SELECT current_setting('transaction_read_only') = 'on'", &[])?;
+            self.connection_number += 1;
             self.client = Some(client);
         }
         let client = self.client.as_ref();
         Ok(client
             .with_context(|| StoreError::transient("the connection to the database broke"))?
-            .within(limit))
+            .with_timeout(limit))
     }
 
     fn disconnect(&mut self) {
@@ -203,26 +228,27 @@ impl Session {
             block_in_place(|| client.close());
         }
         self.statements.clear();
-        self.tables.clear();
+        self.append_targets.clear();
     }
 
     fn prepared(&mut self, sql: &str, values: &[Value<'_>]) -> Result<Statement> {
         if let Some(statement) = self.statements.get(sql) {
             return Ok(statement.clone());
         }
-        let types: Vec<_> = values.iter().map(|value| value.kind().in_postgres()).collect();
-        let statement = self.client()?.prepare(&dialect::statement_for_postgres(sql), &types)?;
+        let types: Vec<_> = values.iter().map(|value| value.value_type().in_postgres()).collect();
+        let statement = self.client()?.prepare(&dialect::translate_statement(sql), &types)?;
         self.statements.insert(sql.into(), statement.clone());
         Ok(statement)
     }
 
+    /// Inserts the buffered rows with one statement for each table, creating the partitions that they need.
     fn send_appended(&mut self) -> Result<()> {
         self.appended_bytes = 0;
         for (table, columns) in std::mem::take(&mut self.appended) {
-            let known = self.tables.remove(&table);
+            let known = self.append_targets.remove(&table);
             let client = self.client()?;
-            let mut target = known.map_or_else(|| Target::find(&client, &table), Ok)?;
-            for value in target.period.map_or(&[][..], |column| &columns[column]) {
+            let mut target = known.map_or_else(|| AppendTarget::find(&client, &table), Ok)?;
+            for value in target.period_column.map_or(&[][..], |column| &columns[column]) {
                 if let Value::Integer(period) = value
                     && !target.partitions.iter().any(|partition| partition.periods.contains(period))
                 {
@@ -232,7 +258,7 @@ impl Session {
                 }
             }
             client.execute(&target.insert, &references(&columns))?;
-            self.tables.insert(table, target);
+            self.append_targets.insert(table, target);
         }
         Ok(())
     }
@@ -244,8 +270,8 @@ impl Drop for Session {
     }
 }
 
-impl Target {
-    fn find(client: &Calls<'_>, table: &str) -> Result<Self> {
+impl AppendTarget {
+    fn find(client: &TimedClient<'_>, table: &str) -> Result<Self> {
         let select = client.prepare(&format!("SELECT * FROM {table}"), &[])?;
         let columns = select.columns();
         let arrays: Vec<_> = columns
@@ -258,7 +284,7 @@ impl Target {
         Ok(Self {
             insert: client
                 .prepare(&format!("INSERT INTO {table} SELECT * FROM unnest({})", arrays.join(", ")), &[])?,
-            period: columns.iter().position(|column| partitioned && column.name() == "period"),
+            period_column: columns.iter().position(|column| partitioned && column.name() == "period"),
             partitions: Vec::new(),
         })
     }
@@ -268,8 +294,8 @@ fn references<T: ToSql + Sync>(values: &[T]) -> Vec<&(dyn ToSql + Sync)> {
     values.iter().map(|value| value as _).collect()
 }
 
-/// Whether the connection is of no more use. One that is read-only may lead to a replica, where a
-/// new one would reach the primary.
+/// Returns whether an error makes the connection useless. A connection that refuses a write counts,
+/// because it may lead to a replica where a new one would reach the primary.
 fn is_fatal(error: &anyhow::Error) -> bool {
     let Some(cause) = error.downcast_ref::<tokio_postgres::Error>() else { return error.is::<TimedOut>() };
     match cause.as_db_error() {

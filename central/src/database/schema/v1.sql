@@ -1,12 +1,15 @@
--- Times are nanoseconds since the Unix epoch, but for periods, which are in milliseconds.
--- This is SQLite's dialect with two words more, WIDE and BY MONTH; sql/dialect.rs translates it.
+-- Version 1 of the store's schema.
+--
+-- Times are nanoseconds since the Unix epoch, except periods and their lengths, which are in milliseconds.
+-- This is SQLite's dialect with two more words, which each backend translates: WIDE is an integer of
+-- 128 bits, and a table BY MONTH is partitioned by its period on PostgreSQL.
 
 CREATE TABLE gateway (
     id TEXT PRIMARY KEY,
     state TEXT NOT NULL,            -- online, offline, stopped, revoked or imported
     since INTEGER,
     last_contact INTEGER,
-    report BLOB                     -- its latest, as it was sent
+    report BLOB                     -- its latest report, as it was sent
 );
 
 CREATE TABLE credential (
@@ -28,7 +31,7 @@ CREATE TABLE source (
     wanted_policy TEXT,             -- null: the gateway's config file
     wanted_version INTEGER NOT NULL DEFAULT 0,
     pinned INTEGER NOT NULL DEFAULT 0,
-    sums TEXT NOT NULL DEFAULT '{}', -- over its frames, for the controller
+    sums TEXT NOT NULL DEFAULT '{}', -- usage figures over its frames, for the controller
     UNIQUE (stream, gateway)
 );
 CREATE INDEX source_by_gateway ON source (gateway);
@@ -80,7 +83,7 @@ CREATE TABLE device (
     id INTEGER PRIMARY KEY,
     source INTEGER NOT NULL,
     dimensions TEXT NOT NULL,       -- a JSON object, sorted by name
-    digest BLOB NOT NULL,           -- of those, which may be too long for an index
+    digest BLOB NOT NULL,           -- of the dimensions, which may be too long for an index
     UNIQUE (source, digest)
 );
 
@@ -122,7 +125,7 @@ CREATE TABLE loss (
     stop INTEGER NOT NULL,
     earliest INTEGER NOT NULL,
     latest INTEGER NOT NULL,
-    positions INTEGER NOT NULL,     -- those, and the messages, that no stored slice has made good
+    positions INTEGER NOT NULL,     -- how many positions, and messages, no stored slice covers
     messages INTEGER NOT NULL,
     PRIMARY KEY (source, run, start)
 ) WITHOUT ROWID;
@@ -186,7 +189,7 @@ CREATE TABLE change (
 -- Windows that are to be answered, or to be answered again.
 CREATE TABLE due (query TEXT NOT NULL, stop INTEGER NOT NULL, not_before INTEGER NOT NULL, failed INTEGER NOT NULL, PRIMARY KEY (query, stop)) WITHOUT ROWID;
 
--- The latest revision for each window.
+-- The latest result of each window of a continuous query.
 CREATE TABLE result (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     query TEXT NOT NULL,
@@ -201,6 +204,7 @@ CREATE INDEX result_by_query ON result (query, id);
 
 CREATE TABLE webhook (name TEXT PRIMARY KEY, url TEXT NOT NULL, error TEXT);
 
+-- Webhook calls that have not succeeded yet.
 CREATE TABLE call (
     result INTEGER PRIMARY KEY,
     webhook TEXT NOT NULL,
@@ -211,7 +215,7 @@ CREATE TABLE call (
 );
 CREATE INDEX call_by_webhook ON call (webhook, result);
 
--- The pool is under the empty name.
+-- Budgets that were set at central. The pool, which gateways share, has the empty name.
 CREATE TABLE budget (gateway TEXT PRIMARY KEY, budget TEXT NOT NULL, since INTEGER NOT NULL);
 
 -- The controller's orders for a gateway, and what it remembers of it.
@@ -223,7 +227,7 @@ CREATE INDEX decision_by_gateway ON decision (gateway, id);
 -- The conflicts of the controller's last round.
 CREATE TABLE clash (place INTEGER NOT NULL, content TEXT NOT NULL);
 
--- It has rows while a round is wanted.
+-- Requests for a round of the controller. A round is wanted while there is any row.
 CREATE TABLE nudge (mark INTEGER NOT NULL);
 
 CREATE TABLE alarm (

@@ -1,4 +1,5 @@
--- What only PostgreSQL has. A backup holds none of it.
+-- The tables and views that only PostgreSQL has: the cluster's members, and views for other programs.
+-- A backup holds none of this.
 
 CREATE TABLE weir_store (version BIGINT NOT NULL, round BIGINT NOT NULL, epoch BIGINT NOT NULL);
 INSERT INTO weir_store VALUES (0, 0, 0);

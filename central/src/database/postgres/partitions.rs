@@ -1,21 +1,27 @@
-//! PostgreSQL's partitions of the tables that are kept `BY MONTH`, made when their first row comes.
+//! The monthly partitions of the tables that the schema marks `BY MONTH`.
+//!
+//! These tables are partitioned by their column `period`, which is the start of a period of readings
+//! in milliseconds. A partition is created when its first row is inserted.
 
 use anyhow::Result;
 use jiff::ToSpan;
 use jiff::civil::{Date, date};
 use jiff::tz::TimeZone;
 
-use super::Lock;
-use super::client::Calls;
+use super::client::TimedClient;
+use super::locks;
+use crate::database::backend::Lock;
 
-/// Outside these years a clock is wrong, and gets no table for each month that it makes up.
-const FIRST: Date = date(2000, 1, 1);
-const END: Date = date(2100, 1, 1);
+/// A time outside these years comes from a wrong clock. All earlier times share one partition and all
+/// later ones another, so that such a clock cannot create a table for each month that it makes up.
+const MONTHS_START: Date = date(2000, 1, 1);
+const MONTHS_END: Date = date(2100, 1, 1);
 
 #[derive(Debug, PartialEq)]
-pub struct Partition {
+pub(super) struct Partition {
+    /// What is added to the table's name, such as `2024_02`.
     suffix: String,
-    /// The starts of its periods, in milliseconds.
+    /// The values of `period` that belong here, in milliseconds.
     pub periods: std::ops::Range<i64>,
 }
 
@@ -24,8 +30,10 @@ fn milliseconds(day: Date) -> Result<i64> {
 }
 
 impl Partition {
-    pub fn holding(period: i64) -> Result<Self> {
-        let (first, end) = (milliseconds(FIRST)?, milliseconds(END)?);
+    /// Returns the partition for a period that starts at this millisecond.
+    pub(super) fn holding(period: i64) -> Result<Self> {
+        let first = milliseconds(MONTHS_START)?;
+        let end = milliseconds(MONTHS_END)?;
         let (suffix, periods) = if period < first {
             ("early".into(), i64::MIN..first)
         } else if period >= end {
@@ -38,17 +46,19 @@ impl Partition {
         Ok(Self { suffix, periods })
     }
 
-    /// Attaching a table, unlike creating it as a partition, does not wait for queries to end.
-    pub fn ensure(&self, client: &Calls<'_>, table: &str) -> Result<()> {
+    /// Creates this partition of `table` unless it exists.
+    pub(super) fn ensure(&self, client: &TimedClient<'_>, table: &str) -> Result<()> {
         let name = format!("{table}_{}", self.suffix);
         if client.is_true("SELECT to_regclass($1) IS NOT NULL", &[&name])? {
             return Ok(());
         }
-        client.batch(&Lock::Schema.statement())?;
-        let made = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = $1";
-        if !client.query(made, &[&name])?.is_empty() {
+        client.batch(&locks::statement(Lock::Schema))?;
+        // Another central may have created the partition while this one waited for the lock.
+        let exists = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = $1";
+        if !client.query(exists, &[&name])?.is_empty() {
             return Ok(());
         }
+        // Attaching a table, unlike creating it as a partition, does not wait for queries to end.
         client.batch(&format!(
             "CREATE TABLE {name} (LIKE {table}); ALTER TABLE {table} ATTACH PARTITION {name} FOR VALUES FROM ('{}') TO ('{}')",
             self.periods.start, self.periods.end
@@ -68,7 +78,8 @@ mod tests {
             assert_eq!(Partition::holding(partition.periods.end - 1).unwrap(), partition);
             let next = Partition::holding(partition.periods.end).unwrap();
             assert_eq!(next.periods.start, partition.periods.end);
-            (partition, count) = (next, count + 1);
+            partition = next;
+            count += 1;
         }
         assert_eq!(count, 1_202);
         assert_eq!(Partition::holding(1_709_251_199_999).unwrap().suffix, "2024_02");

@@ -1,4 +1,4 @@
--- What version 2 adds to schema.sql. Two columns there take a further value:
+-- Version 2 of the store's schema. Beside these tables, two columns of version 1 take a further value:
 --   slice.aged is 3 for a row that retention has merged with its neighbours.
 --   change.writer is -1 for a row that is kept for the continuous query "/<name>" in its stream.
 

@@ -1,4 +1,4 @@
-//! Values in PostgreSQL's binary format.
+//! Conversions between [`Value`] and PostgreSQL's binary wire format.
 
 use std::borrow::Cow;
 use std::error::Error;
@@ -6,16 +6,18 @@ use std::error::Error;
 use bytes::{BufMut, BytesMut};
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
-use super::value::{Kind, Value};
+use crate::database::value::{Value, ValueType};
 
-type Failure = Box<dyn Error + Sync + Send>;
+type BoxedError = Box<dyn Error + Sync + Send>;
 
-/// NUMERIC is a count of digits, the first one's weight, a sign and a scale, then digits of this base.
+/// A NUMERIC is a sequence of 16-bit words: the number of digits, the power of the base that the first
+/// digit stands for (its weight), the sign, the scale, and then the digits in this base.
 const BASE: u128 = 10_000;
+/// The sign word of a negative NUMERIC.
 const NEGATIVE: u16 = 0x4000;
 
-impl Kind {
-    pub fn in_postgres(self) -> Type {
+impl ValueType {
+    pub(super) fn in_postgres(self) -> Type {
         match self {
             Self::Integer => Type::INT8,
             Self::Wide => Type::NUMERIC,
@@ -27,28 +29,45 @@ impl Kind {
 }
 
 fn write_numeric(number: i128, out: &mut BytesMut) {
-    let rests = std::iter::successors(Some(number.unsigned_abs()), |rest| Some(rest / BASE));
-    let digits: Vec<_> = rests.take_while(|rest| *rest > 0).map(|rest| (rest % BASE) as u16).collect();
+    let mut digits = Vec::new();
+    let mut rest = number.unsigned_abs();
+    while rest > 0 {
+        digits.push((rest % BASE) as u16);
+        rest /= BASE;
+    }
     let count = digits.len() as u16;
-    let header = [count, count.saturating_sub(1), if number < 0 { NEGATIVE } else { 0 }, 0];
-    header.into_iter().chain(digits.into_iter().rev()).for_each(|word| out.put_u16(word));
+    let weight = count.saturating_sub(1);
+    let sign = if number < 0 { NEGATIVE } else { 0 };
+    let scale = 0;
+    for word in [count, weight, sign, scale].into_iter().chain(digits.into_iter().rev()) {
+        out.put_u16(word);
+    }
 }
 
-/// Nothing unless it is a whole number of 128 bits.
+/// Returns `None` unless the NUMERIC is a whole number that fits in 128 bits.
 fn read_numeric(bytes: &[u8]) -> Option<i128> {
     let mut words = bytes.as_chunks().0.iter().map(|word| u16::from_be_bytes(*word));
-    let (_, weight, sign, _) = (words.next()?, words.next()? as i16, words.next()?, words.next()?);
-    let size = (0..=weight)
-        .try_fold(0_u128, |size, _| size.checked_mul(BASE)?.checked_add(words.next().unwrap_or(0).into()))?;
+    let _count = words.next()?;
+    let weight = words.next()? as i16;
+    let sign = words.next()?;
+    let _scale = words.next()?;
+    let mut magnitude = 0_u128;
+    for _ in 0..=weight {
+        let digit = words.next().unwrap_or(0);
+        magnitude = magnitude.checked_mul(BASE)?.checked_add(digit.into())?;
+    }
+    let has_fraction = words.any(|digit| digit > 0);
+    if has_fraction {
+        return None;
+    }
     match sign {
-        _ if words.any(|fraction| fraction > 0) => None,
-        0 => size.try_into().ok(),
-        NEGATIVE => 0_i128.checked_sub_unsigned(size),
+        0 => magnitude.try_into().ok(),
+        NEGATIVE => 0_i128.checked_sub_unsigned(magnitude),
         _ => None,
     }
 }
 
-/// PostgreSQL's text cannot hold NUL, and a device's may. This keeps the order of texts.
+/// Escapes NUL, which a device's text may hold and PostgreSQL's cannot. Escaped texts sort as before.
 fn escape(text: &str) -> Cow<'_, str> {
     if text.contains(['\0', '\x01']) {
         text.replace('\x01', "\x011").replace('\0', "\x010").into()
@@ -66,18 +85,18 @@ fn unescape(text: &str) -> Cow<'_, str> {
 }
 
 impl ToSql for Value<'_> {
-    fn to_sql(&self, wanted: &Type, out: &mut BytesMut) -> Result<IsNull, Failure> {
+    fn to_sql(&self, wanted: &Type, out: &mut BytesMut) -> Result<IsNull, BoxedError> {
         match (self, wanted) {
             (Self::Null(_), _) => return Ok(IsNull::Yes),
             (Self::Wide(number), &Type::NUMERIC) => write_numeric(*number, out),
-            // These two are how a wide number comes out of SQLite.
+            // A wide number that is copied from an SQLite store arrives as an integer or as text.
             (Self::Integer(number), &Type::NUMERIC) => write_numeric((*number).into(), out),
             (Self::Text(text), &Type::NUMERIC) => write_numeric(text.parse()?, out),
             (Self::Integer(number), &Type::INT8) => out.put_i64(*number),
             (Self::Real(number), &Type::FLOAT8) => out.put_f64(*number),
             (Self::Text(text), &Type::TEXT) => out.put_slice(escape(text).as_bytes()),
             (Self::Blob(bytes), &Type::BYTEA) => out.put_slice(bytes),
-            _ => return Err(format!("{:?} cannot be stored as {wanted}", self.kind()).into()),
+            _ => return Err(format!("{:?} cannot be stored as {wanted}", self.value_type()).into()),
         }
         Ok(IsNull::No)
     }
@@ -90,7 +109,7 @@ impl ToSql for Value<'_> {
 }
 
 impl<'a> FromSql<'a> for Value<'a> {
-    fn from_sql(given: &Type, bytes: &'a [u8]) -> Result<Self, Failure> {
+    fn from_sql(given: &Type, bytes: &'a [u8]) -> Result<Self, BoxedError> {
         Ok(match *given {
             Type::BOOL => Self::Integer(bool::from_sql(given, bytes)?.into()),
             Type::INT4 => Self::Integer(i32::from_sql(given, bytes)?.into()),
@@ -103,8 +122,8 @@ impl<'a> FromSql<'a> for Value<'a> {
         })
     }
 
-    fn from_sql_null(_: &Type) -> Result<Self, Failure> {
-        Ok(Self::Null(Kind::Integer))
+    fn from_sql_null(_: &Type) -> Result<Self, BoxedError> {
+        Ok(Self::Null(ValueType::Integer))
     }
 
     fn accepts(_: &Type) -> bool {

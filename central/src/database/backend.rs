@@ -1,0 +1,150 @@
+//! The [`Backend`] trait, which lists everything that SQLite and PostgreSQL do differently.
+
+use std::fs::File;
+use std::ops::ControlFlow;
+
+use anyhow::Result;
+
+use super::row::Row;
+use super::value::Value;
+
+/// Is given each row of a query's result, and may end the query early.
+pub(super) type RowVisitor<'a> = &'a mut dyn FnMut(&Row<'_>) -> Result<ControlFlow<()>>;
+
+/// A lock that a write transaction holds until it ends.
+///
+/// Only PostgreSQL takes these, as advisory locks. SQLite has one writer at a time anyway. Locks are
+/// taken in the order of the variants, so that no two writers wait for each other.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Lock {
+    /// Held by every writer except ingest and the renewal of a lease.
+    Writer,
+    /// Held to change which centrals are members of the cluster.
+    ChangeMembership,
+    /// The shared form of `ChangeMembership`: many may hold it, and the membership stays as it is.
+    KeepMembership,
+    /// Covers everything that is stored of the gateways whose ids have this hash.
+    Gateway(i32),
+    /// Held to migrate the schema or to add a partition.
+    Schema,
+}
+
+impl Lock {
+    pub(crate) fn gateway(id: &str) -> Self {
+        Self::Gateway(crc32fast::hash(id.as_bytes()) as i32 & i32::MAX)
+    }
+}
+
+/// Tells other processes that a central is listening to its gateways, for as long as it is held.
+///
+/// It is a lock on a file beside an SQLite store, so it ends with its process however that ends.
+pub struct PresenceLock {
+    /// `None` for a store that needs no such file.
+    pub(super) _file: Option<File>,
+}
+
+/// Whose tables a database holds.
+pub(super) enum Contents {
+    Empty,
+    Weir { version: usize },
+    OtherProgram,
+}
+
+/// One connection to a database. Statements are in SQLite's dialect, and a backend translates them.
+pub(super) trait Backend: Send {
+    // Statements.
+
+    /// Runs statements that have no parameters.
+    fn batch(&self, sql: &str) -> Result<()>;
+
+    /// Runs a statement, and returns the number of rows that it changed.
+    fn execute(&self, sql: &str, values: &[Value<'_>]) -> Result<usize>;
+
+    /// Runs a query. `visit` may run other statements on this connection.
+    fn query(&self, sql: &str, values: &[Value<'_>], visit: RowVisitor<'_>) -> Result<()>;
+
+    /// Runs an INSERT of one row, and returns the `id` that the row got.
+    fn insert(&self, sql: &str, values: &[Value<'_>]) -> Result<i64>;
+
+    /// Inserts a whole row. The backend may hold it back until the next statement.
+    fn append(&self, table: &str, row: Vec<Value<'_>>) -> Result<()>;
+
+    /// Returns whether [`Backend::query`] reads rows one by one, and not all into memory first.
+    fn streams_rows(&self) -> bool;
+
+    /// Returns an SQL expression whose value differs between transactions that are open at once.
+    fn transaction_id_sql(&self) -> &'static str;
+
+    // Transactions. A `begin_` method that fails leaves no transaction open.
+
+    /// Begins a transaction that only reads, and sees the store at one instant.
+    fn begin_read(&self) -> Result<()>;
+
+    /// Begins a transaction that writes, and takes `locks` in the order given.
+    fn begin_write(&self, locks: &[Lock]) -> Result<()>;
+
+    /// Waits for one more lock.
+    fn lock(&self, lock: Lock) -> Result<()>;
+
+    /// Takes a lock if it is free, and returns whether it was.
+    fn try_lock(&self, lock: Lock) -> Result<bool>;
+
+    fn commit(&self) -> Result<()>;
+
+    fn roll_back(&self);
+
+    /// Undoes all that followed a savepoint, and releases it. The transaction stays usable.
+    fn roll_back_to(&self, savepoint: &str) -> Result<()>;
+
+    // The schema.
+
+    fn contents(&self) -> Result<Contents>;
+
+    fn table_names(&self) -> Result<Vec<String>>;
+
+    /// Returns this database's name for a column type, given SQLite's name for it.
+    fn column_type(&self, sqlite_type: &str) -> String;
+
+    /// Inside a write transaction: waits for any other central's migration, and keeps others out.
+    fn prepare_migration(&self) -> Result<()>;
+
+    /// Takes the schema to `version` from the one before. `sql` is that version's file in `schema/`.
+    fn migrate_to(&self, version: usize, sql: &str) -> Result<()>;
+
+    /// Lets reads go on while another connection writes. A transaction must not be open.
+    fn enable_concurrent_reads(&self) -> Result<()>;
+
+    // Copying a store.
+
+    /// Inside a transaction: runs a query whose result may be too large for memory.
+    fn query_large(&self, sql: &str, visit: &mut dyn FnMut(&Row<'_>) -> Result<()>) -> Result<()>;
+
+    /// Returns a query for the state of the counter that numbers a table's rows.
+    fn id_counter_sql(&self, table: &str) -> String;
+
+    /// Makes a table number its next row `id + 1`.
+    fn set_last_id(&self, table: &str, id: i64) -> Result<()>;
+
+    /// Leaves the store in a form that can be read where it cannot be written.
+    fn seal(&self) -> Result<()>;
+
+    // Other users of the store.
+
+    /// Returns whether several centrals can share the store.
+    fn supports_cluster(&self) -> bool;
+
+    /// Returns a number that rises each time that the connection is made again.
+    fn connection_number(&self) -> u64;
+
+    /// Returns whether the connection leads to a server that takes no writes, such as a replica.
+    fn is_read_only(&self) -> bool;
+
+    /// Returns a number that changes when another connection commits, if the database has one.
+    fn foreign_commits(&self) -> Result<Option<u64>>;
+
+    /// Returns `None` if another process holds the lock at this moment.
+    fn lock_presence(&self) -> Result<Option<PresenceLock>>;
+
+    /// Returns whether every gateway has a living central to hear it.
+    fn is_central_present(&self) -> Result<bool>;
+}

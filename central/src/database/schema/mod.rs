@@ -1,0 +1,106 @@
+//! The store's schema: creating and migrating it, and listing its tables.
+//!
+//! Each version is an SQL file in this folder, which takes the schema there from the version before.
+
+use anyhow::{Result, bail, ensure};
+
+use super::backend::Contents;
+use super::reader::Reader;
+use super::row::{FromRow, Row};
+use super::sqlite::Sqlite;
+use super::transaction::Transaction;
+
+/// The files of versions 1, 2 and so on.
+const MIGRATIONS: [&str; 2] = [include_str!("v1.sql"), include_str!("v2.sql")];
+const LATEST_VERSION: usize = MIGRATIONS.len();
+
+/// A table of the latest schema.
+pub(super) struct Table {
+    pub name: String,
+    pub columns: Vec<Column>,
+}
+
+pub(super) struct Column {
+    name: String,
+    sqlite_type: String,
+    is_in_primary_key: bool,
+}
+
+impl FromRow for Column {
+    fn from_row(row: &Row<'_>) -> Result<Self> {
+        Ok(Self { name: row.get(0)?, sqlite_type: row.get(1)?, is_in_primary_key: row.get(2)? })
+    }
+}
+
+impl Table {
+    /// Returns whether the table has an `id` column that numbers itself.
+    pub(super) fn has_generated_id(&self) -> bool {
+        let is_id = |column: &Column| column.name == "id" && column.sqlite_type == "INTEGER";
+        self.columns.iter().any(|column| is_id(column) && column.is_in_primary_key)
+    }
+}
+
+/// Returns the tables of the latest schema, sorted by name. It reads them from a new store in memory.
+pub(super) fn tables() -> Result<Vec<Table>> {
+    let db = in_memory()?;
+    let names =
+        "SELECT name FROM sqlite_schema WHERE type = 'table' AND name != 'sqlite_sequence' ORDER BY name";
+    let mut tables = Vec::new();
+    for name in db.all::<String>(names, [])? {
+        let columns = db.all("SELECT name, type, pk FROM pragma_table_info(?) ORDER BY cid", [&name])?;
+        tables.push(Table { name, columns });
+    }
+    Ok(tables)
+}
+
+/// Returns a connection to a new SQLite database in memory, which has the latest schema.
+pub(super) fn in_memory() -> Result<Reader> {
+    let db = Reader::new(Box::new(Sqlite::in_memory()?));
+    migrate(&db)?;
+    Ok(db)
+}
+
+/// Brings an empty database or an older store to the latest version, in one transaction.
+pub(super) fn migrate(db: &Reader) -> Result<()> {
+    if version(db)? == LATEST_VERSION {
+        return Ok(());
+    }
+    let tx = Transaction::begin(db, Vec::new())?;
+    tx.backend.prepare_migration()?;
+    // Another central may have migrated the store while this one waited.
+    for next in version(db)? + 1..=LATEST_VERSION {
+        tx.backend.migrate_to(next, MIGRATIONS[next - 1])?;
+    }
+    tx.commit()
+}
+
+/// Checks that a store is Weir's, and has the tables that its version lacks read as empty.
+pub(super) fn accept_without_migration(db: &mut Reader) -> Result<()> {
+    let version = version(db)?;
+    ensure!(version > 0, "Weir has stored nothing in this database");
+    if version == LATEST_VERSION {
+        return Ok(());
+    }
+    let present = db.backend.table_names()?;
+    for table in tables()?.into_iter().filter(|table| !present.contains(&table.name)) {
+        let null = |column: &Column| {
+            format!("CAST(NULL AS {}) AS {}", db.backend.column_type(&column.sqlite_type), column.name)
+        };
+        let nulls: Vec<String> = table.columns.iter().map(null).collect();
+        let subquery = format!("(SELECT {} WHERE false) AS {}", nulls.join(", "), table.name);
+        db.empty_tables.insert(table.name, subquery);
+    }
+    Ok(())
+}
+
+/// Returns the version of the store's schema, or 0 for a database that is still empty.
+fn version(db: &Reader) -> Result<usize> {
+    match db.backend.contents()? {
+        Contents::Empty => Ok(0),
+        Contents::OtherProgram => bail!("it is another program's database; choose another"),
+        Contents::Weir { version } if version > LATEST_VERSION => {
+            bail!("it has version {version}, which a newer Weir wrote; upgrade this one")
+        }
+        Contents::Weir { version } => Ok(version),
+    }
+}

@@ -1,0 +1,67 @@
+//! Records of how much of a stream central has, and what is known to be lost.
+//!
+//! A gateway numbers the messages of a stream by position within a run, and sends one frame for each
+//! slice, which is a range of those positions.
+
+use std::ops::Range;
+
+use weir_cdm::frame::Slice;
+use weir_cdm::ledger::Ledger;
+use weir_cdm::time::Time;
+
+/// A slice whose frame has been stored.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoredSlice {
+    pub id: i64,
+    /// The id of the source, which is one stream at one gateway.
+    pub source: i64,
+    pub slice: Slice,
+    /// The generation of the catalogue that names the frame's series.
+    pub generation: u32,
+    /// The times of the first and the last reading, or `None` if there are no readings.
+    pub times: Option<(Time, Time)>,
+    /// Counts what became of the slice's messages.
+    pub ledger: Ledger,
+    /// Whether retention has removed the slice's items, so that it can be neither refined nor replaced.
+    pub aged: bool,
+}
+
+/// Successive positions of a run that need not be sent again, as each is stored or known to be lost.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CoveredSpan {
+    pub run: u32,
+    pub positions: Range<u64>,
+    /// The watermark of the span's last slice.
+    pub watermark: Time,
+    /// Whether the run ends with this span.
+    pub closed: bool,
+    /// When central first heard of the stream's next run, if it has.
+    pub succeeded: Option<Time>,
+}
+
+/// A stretch of time in which readings of a stream are, or may be, missing for good.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Loss {
+    pub from: Time,
+    pub to: Time,
+    /// The number of messages lost. It is 0 for [`LossKind::Unobserved`].
+    pub messages: u64,
+    pub kind: LossKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LossKind {
+    /// The gateway sent a tombstone in place of the messages.
+    Dropped,
+    /// The gateway shed the messages under load, and the ledgers of the stored slices count them.
+    Thinned,
+    /// The gateway was not listening, so nobody knows whether there were any messages.
+    Unobserved,
+}
+
+/// What has arrived of a message that a gateway sends in pieces.
+pub(crate) enum Assembly {
+    /// The number of bytes from the start of the message up to the first missing piece.
+    Partial(u32),
+    Whole(Vec<u8>),
+}

@@ -1,0 +1,130 @@
+//! Records of gateways: their state, their streams, their credentials and what is deployed to them.
+
+use serde::{Deserialize, Serialize};
+use weir_cdm::control::link::LinkReport;
+use weir_cdm::control::{ModuleOffer, Report};
+use weir_cdm::ledger::Ledger;
+use weir_cdm::time::Time;
+use weir_mqtt::tls::Fingerprint;
+
+use super::controller::Usage;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GatewayState {
+    Online,
+    Offline,
+    /// The gateway shut down with everything delivered.
+    Stopped,
+    /// The gateway's credentials are revoked, and central ignores it.
+    Revoked,
+    /// The gateway's frames came from a file, and not over a link.
+    Imported,
+}
+
+impl GatewayState {
+    const ALL: [Self; 5] = [Self::Online, Self::Offline, Self::Stopped, Self::Revoked, Self::Imported];
+
+    /// Returns the word that the store has for this state.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Online => "online",
+            Self::Offline => "offline",
+            Self::Stopped => "stopped",
+            Self::Revoked => "revoked",
+            Self::Imported => "imported",
+        }
+    }
+
+    /// Returns the state for a word of [`GatewayState::as_str`].
+    pub(crate) fn from_stored(word: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|state| state.as_str() == word)
+    }
+}
+
+/// What central knows of one gateway.
+#[derive(Clone, Debug, PartialEq)]
+pub struct GatewayRow {
+    pub id: String,
+    pub state: GatewayState,
+    /// When the gateway entered that state.
+    pub since: Option<Time>,
+    pub last_contact: Option<Time>,
+    /// The gateway's latest report of what it runs and has yet to send.
+    pub report: Option<Report>,
+    /// The part of that report that is about the link. A gateway of the first release sends none.
+    pub link: Option<LinkReport>,
+    /// Until this time, two gateways are taken to be using this id.
+    pub duplicate_until: Option<Time>,
+}
+
+impl GatewayRow {
+    /// Returns whether two gateways are taken to be using this id.
+    pub fn is_duplicate(&self, now: Time) -> bool {
+        self.duplicate_until.is_some_and(|until| now < until)
+    }
+}
+
+/// A source, which is one stream at one gateway.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SourceRow {
+    pub id: i64,
+    pub gateway: String,
+    pub stream: String,
+    /// The number of frames stored.
+    pub frames: u64,
+    pub frame_bytes: u64,
+    /// The sum of the stored slices' ledgers. It leaves out the messages that tombstones stand for.
+    pub ledger: Ledger,
+    /// The TOML of the policy that the gateway last said it runs.
+    pub running_policy: Option<String>,
+    /// The TOML of the policy that central has ordered. `None` leaves it to the gateway's config file.
+    pub wanted_policy: Option<String>,
+    /// The version of that order, which the gateway reports once it has dealt with it.
+    pub wanted_version: u64,
+    /// Whether the operator has told the controller to leave this stream alone.
+    pub pinned: bool,
+    pub usage: Usage,
+}
+
+/// A gateway's note of a message that it rejected, or of another problem with a stream.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoredNotice {
+    /// When central received the notice.
+    pub time: Time,
+    pub topic: String,
+    pub cause: String,
+    /// The start of a rejected payload.
+    pub sample: Option<String>,
+}
+
+/// A client certificate that central has issued to a gateway.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Credential {
+    pub gateway: String,
+    pub fingerprint: Fingerprint,
+    pub revoked: bool,
+}
+
+/// An order for a gateway to run a WebAssembly module.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Deployment {
+    pub version: u64,
+    /// `None` orders the built-in module.
+    pub module: Option<ModuleOffer>,
+    /// The version that a rollback returns to.
+    pub previous: Option<u64>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::GatewayState;
+
+    #[test]
+    fn the_stored_words_for_states_stay_as_released() {
+        let words = GatewayState::ALL.map(GatewayState::as_str);
+        assert_eq!(words, ["online", "offline", "stopped", "revoked", "imported"]);
+        assert_eq!(words.map(GatewayState::from_stored), GatewayState::ALL.map(Some));
+        assert_eq!(GatewayState::from_stored("Online"), None);
+    }
+}

@@ -1,0 +1,60 @@
+//! Uploaded WebAssembly modules, and the deployments that order gateways to run them.
+//!
+//! A module is stored deflated, as it is sent, under its SHA-256 digest.
+
+use anyhow::Result;
+use weir_cdm::control::{Digest, MODULE_CHUNK_BYTES, ModuleOffer};
+
+use crate::database::{FromRow, Reader, Row, Transaction, params};
+use crate::model::Deployment;
+
+impl FromRow for Deployment {
+    fn from_row(row: &Row<'_>) -> Result<Self> {
+        let digest: Option<[u8; 32]> = row.get(2)?;
+        let size: Option<u64> = row.get(3)?;
+        let signature: Option<Vec<u8>> = row.get(4)?;
+        let module = match (digest, size, signature) {
+            (Some(digest), Some(size), Some(signature)) => {
+                Some(ModuleOffer { digest: digest.into(), size, signature: signature.into() })
+            }
+            _ => None,
+        };
+        Ok(Self { version: row.get(0)?, previous: row.get(1)?, module })
+    }
+}
+
+/// Stores a module, unless it is stored already.
+pub fn add_module(tx: &Transaction<'_>, digest: &Digest, deflated: &[u8]) -> Result<()> {
+    tx.run("INSERT INTO module VALUES (?, ?) ON CONFLICT DO NOTHING", params![**digest, deflated])
+}
+
+/// Returns the deflated size of a module in bytes, or `None` if it has not been uploaded.
+pub fn module_size(db: &Reader, digest: &Digest) -> Result<Option<u64>> {
+    db.first("SELECT length(deflated) FROM module WHERE digest = ?", [**digest])
+}
+
+/// Returns up to [`MODULE_CHUNK_BYTES`] of a deflated module from `offset` on, or `None` if the module
+/// has not been uploaded.
+pub fn module_chunk(db: &Reader, digest: &Digest, offset: u32) -> Result<Option<Vec<u8>>> {
+    db.first(
+        "SELECT substr(deflated, CAST(? + 1 AS INT), CAST(? AS INT)) FROM module WHERE digest = ?",
+        params![offset, MODULE_CHUNK_BYTES, **digest],
+    )
+}
+
+/// Returns a gateway's deployment of this version. `None` for `version` selects its latest.
+pub fn find(db: &Reader, gateway: &str, version: Option<u64>) -> Result<Option<Deployment>> {
+    let sql = "SELECT version, previous, digest, length(deflated), signature
+               FROM deployment LEFT JOIN module ON digest = module
+               WHERE gateway = ?1 AND (?2 IS NULL OR version = ?2) ORDER BY version DESC LIMIT 1";
+    db.first(sql, params![gateway, version])
+}
+
+pub fn add(tx: &Transaction<'_>, gateway: &str, deployment: &Deployment) -> Result<()> {
+    let digest = deployment.module.as_ref().map(|offer| *offer.digest);
+    let signature = deployment.module.as_ref().map(|offer| offer.signature.as_slice());
+    tx.run(
+        "INSERT INTO deployment VALUES (?, ?, ?, ?, ?)",
+        params![gateway, deployment.version, digest, signature, deployment.previous],
+    )
+}

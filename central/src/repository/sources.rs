@@ -1,0 +1,136 @@
+//! Sources, each of which is one stream at one gateway: their policies, and sums over their frames.
+
+use anyhow::{Context, Result};
+use weir_cdm::ledger::Ledger;
+
+use super::controller;
+use crate::database::{FromRow, Params, Reader, Row, Transaction, params};
+use crate::model::SourceRow;
+use crate::model::controller::Usage;
+
+const FIND_ID: &str = "SELECT id FROM source WHERE gateway = ? AND stream = ?";
+
+/// The running sums over a source's stored frames.
+pub(super) struct Sums {
+    pub frames: u64,
+    pub frame_bytes: u64,
+    pub ledger: Ledger,
+    pub usage: Usage,
+}
+
+/// Reads the columns `frames, frame_bytes, ledger, sums`.
+impl FromRow for Sums {
+    fn from_row(row: &Row<'_>) -> Result<Self> {
+        Ok(Self {
+            frames: row.get(0)?,
+            frame_bytes: row.get(1)?,
+            ledger: serde_json::from_str(&row.get::<String>(2)?)?,
+            usage: serde_json::from_str(&row.get::<String>(3)?)?,
+        })
+    }
+}
+
+impl FromRow for SourceRow {
+    fn from_row(row: &Row<'_>) -> Result<Self> {
+        let Sums { frames, frame_bytes, ledger, usage } = Sums::from_row(row)?;
+        Ok(Self {
+            frames,
+            frame_bytes,
+            ledger,
+            usage,
+            id: row.get(4)?,
+            gateway: row.get(5)?,
+            stream: row.get(6)?,
+            running_policy: row.get(7)?,
+            wanted_policy: row.get(8)?,
+            wanted_version: row.get(9)?,
+            pinned: row.get(10)?,
+        })
+    }
+}
+
+fn select(db: &Reader, condition: &str, values: impl Params) -> Result<Vec<SourceRow>> {
+    let sql = format!(
+        "SELECT frames, frame_bytes, ledger, sums, id, gateway, stream, running_policy, wanted_policy, wanted_version, pinned
+         FROM source WHERE {condition} ORDER BY gateway, stream"
+    );
+    db.all(&sql, values)
+}
+
+/// Returns every source, sorted by gateway and stream.
+pub fn all(db: &Reader) -> Result<Vec<SourceRow>> {
+    select(db, "true", [])
+}
+
+pub fn find(db: &Reader, id: i64) -> Result<Option<SourceRow>> {
+    Ok(select(db, "id = ?", [id])?.pop())
+}
+
+pub fn of_stream(db: &Reader, stream: &str) -> Result<Vec<SourceRow>> {
+    select(db, "stream = ?", [stream])
+}
+
+pub fn of_gateway(db: &Reader, gateway: &str) -> Result<Vec<SourceRow>> {
+    select(db, "gateway = ?", [gateway])
+}
+
+pub(super) fn find_id(db: &Reader, gateway: &str, stream: &str) -> Result<Option<i64>> {
+    db.first(FIND_ID, [gateway, stream])
+}
+
+/// Returns a source's id, after adding the source if it is new.
+pub fn find_or_add(tx: &Transaction<'_>, gateway: &str, stream: &str) -> Result<i64> {
+    tx.find_or_insert(FIND_ID, "INSERT INTO source (gateway, stream) VALUES (?, ?)", params![gateway, stream])
+}
+
+/// Returns whether any gateway has a stream of this name, in upper or lower case.
+pub fn has_stream_ignoring_case(db: &Reader, name: &str) -> Result<bool> {
+    db.exists("SELECT id FROM source WHERE lower(stream) = ?", [name.to_ascii_lowercase()])
+}
+
+/// Returns the TOML of the policy that the gateway last said it runs.
+pub fn running_policy(db: &Reader, source: i64) -> Result<Option<String>> {
+    Ok(db.first::<Option<String>>("SELECT running_policy FROM source WHERE id = ?", [source])?.flatten())
+}
+
+/// Stores the TOML of the policy that the gateway runs, and requests a round of the controller.
+pub fn set_running_policy(tx: &Transaction<'_>, source: i64, text: &str) -> Result<()> {
+    tx.run("UPDATE source SET running_policy = ? WHERE id = ?", params![text, source])?;
+    controller::request_round(tx)
+}
+
+/// Stores the TOML of the policy that the gateway is to run. `None` returns it to its config file's.
+pub fn set_wanted_policy(tx: &Transaction<'_>, source: i64, version: u64, text: Option<&str>) -> Result<()> {
+    tx.run(
+        "UPDATE source SET wanted_version = ?, wanted_policy = ? WHERE id = ?",
+        params![version, text, source],
+    )
+}
+
+/// Sets whether the controller has to leave a source alone, and requests a round.
+pub fn set_pinned(tx: &Transaction<'_>, source: i64, pinned: bool) -> Result<()> {
+    tx.run("UPDATE source SET pinned = ? WHERE id = ?", params![pinned, source])?;
+    controller::request_round(tx)
+}
+
+/// Reads a source's sums, changes them, and stores them. The transaction must have locked its gateway.
+pub(super) fn update_sums(tx: &Transaction<'_>, source: i64, change: impl FnOnce(&mut Sums)) -> Result<()> {
+    let sql = "SELECT frames, frame_bytes, ledger, sums FROM source WHERE id = ?";
+    let mut sums: Sums = tx.first(sql, [source])?.context("the store has no such source")?;
+    change(&mut sums);
+    let ledger = serde_json::to_string(&sums.ledger)?;
+    let usage = serde_json::to_string(&sums.usage)?;
+    tx.run(
+        "UPDATE source SET frames = ?, frame_bytes = ?, ledger = ?, sums = ? WHERE id = ?",
+        params![sums.frames, sums.frame_bytes, ledger, usage, source],
+    )
+}
+
+/// Keeps ingest from a source's gateway until the transaction ends, if that takes no waiting. Returns
+/// whether the source may now be changed.
+pub(super) fn try_lock(tx: &Transaction<'_>, source: i64) -> Result<bool> {
+    match find(tx, source)? {
+        Some(source) => tx.try_lock_gateway(&source.gateway),
+        None => Ok(true),
+    }
+}

@@ -1,0 +1,89 @@
+//! Webhooks, and for each the queue of calls that deliver continuous queries' results to it.
+//!
+//! A call stays in the store until it succeeds or is given up, so it survives a restart.
+
+use anyhow::Result;
+use weir_cdm::time::Time;
+
+use crate::database::{FromRow, Reader, Row, Transaction, params};
+use crate::model::{WebhookCall, WebhookRow};
+
+/// Beyond this, a webhook's oldest calls are given up. It is over a day of results at one a second.
+const MAX_WAITING_CALLS: u32 = 100_000;
+
+impl FromRow for WebhookRow {
+    fn from_row(row: &Row<'_>) -> Result<Self> {
+        Ok(Self { name: row.get(0)?, waiting: row.get(1)?, error: row.get(2)? })
+    }
+}
+
+impl FromRow for WebhookCall {
+    fn from_row(row: &Row<'_>) -> Result<Self> {
+        Ok(Self {
+            result: row.get(0)?,
+            webhook: row.get(1)?,
+            url: row.get(2)?,
+            key: row.get(3)?,
+            body: row.get(4)?,
+            attempts: row.get(5)?,
+            not_before: row.get(6)?,
+        })
+    }
+}
+
+/// Returns every webhook, sorted by name.
+pub fn all(db: &Reader) -> Result<Vec<WebhookRow>> {
+    db.all(
+        "SELECT name, (SELECT count(*) FROM call WHERE webhook = name), error FROM webhook ORDER BY name",
+        [],
+    )
+}
+
+/// Stores a webhook. One that exists gets the new URL, and keeps its waiting calls.
+pub fn add(tx: &Transaction<'_>, name: &str, url: &str) -> Result<()> {
+    let sql =
+        "INSERT INTO webhook VALUES (?1, ?2, NULL) ON CONFLICT (name) DO UPDATE SET url = ?2, error = NULL";
+    tx.run(sql, [name, url])
+}
+
+/// Deletes a webhook and its waiting calls, and returns whether there was one of that name.
+pub fn remove(tx: &Transaction<'_>, name: &str) -> Result<bool> {
+    tx.run("DELETE FROM call WHERE webhook = ?", [name])?;
+    Ok(tx.run_counted("DELETE FROM webhook WHERE name = ?", [name])? > 0)
+}
+
+/// Queues a call for the result with the id `result`. `key` is the call's idempotency key.
+pub fn add_call(tx: &Transaction<'_>, result: i64, webhook: &str, key: &str, body: &str) -> Result<()> {
+    tx.run("INSERT INTO call VALUES (?, ?, ?, ?, 0, 0)", params![result, webhook, key, body])?;
+    let delete_oldest = "DELETE FROM call WHERE webhook = ?1
+        AND result <= (SELECT result FROM call WHERE webhook = ?1 ORDER BY result DESC LIMIT 1 OFFSET ?2)";
+    if tx.run_counted(delete_oldest, params![webhook, MAX_WAITING_CALLS])? > 0 {
+        tracing::warn!("webhook {webhook} has {MAX_WAITING_CALLS} calls waiting, so the oldest is given up");
+    }
+    Ok(())
+}
+
+/// Returns each webhook's oldest call, if it is due. Calls are made in order, so later ones wait for it.
+pub fn due_calls(db: &Reader, now: Time) -> Result<Vec<WebhookCall>> {
+    let sql = "SELECT result, name, url, key, body, attempts, not_before
+               FROM webhook JOIN call ON result = (SELECT min(result) FROM call WHERE webhook = name)
+               WHERE not_before <= ?";
+    db.all(sql, [now])
+}
+
+/// Records the outcome of an attempt. The call is tried again at `retry`, or deleted if that is `None`.
+pub fn settle_call(
+    tx: &Transaction<'_>,
+    call: &WebhookCall,
+    error: Option<&str>,
+    retry: Option<Time>,
+) -> Result<()> {
+    tx.run("UPDATE webhook SET error = ? WHERE name = ?", params![error, call.webhook])?;
+    match retry {
+        Some(time) => tx.run(
+            "UPDATE call SET attempts = attempts + 1, not_before = ? WHERE result = ?",
+            [time, call.result],
+        ),
+        None => tx.run("DELETE FROM call WHERE result = ?", [call.result]),
+    }
+}
