@@ -1,249 +1,289 @@
-//! Central's half of the conversation with gateways, as a state machine over the store.
+//! The hub: central's one writer, which opens transactions and hands the work to the features.
+//!
+//! It is a state machine without sockets or a clock. `handle_*` methods take input, `poll_*` methods
+//! return output, and [`Hub::next_deadline`] says when [`Hub::handle_timeout`] is due. Its output
+//! only ever speaks of what has been committed.
 
-mod duplicates;
-mod frames;
-mod orders;
-mod reports;
-mod seat;
-mod status;
-mod steering;
-mod unobserved;
-
-use std::collections::{BTreeMap, HashMap};
-
-use anyhow::{Context, Result, anyhow, bail};
-use weir_cdm::control::{self, Control, Fetch, MODULE_CHUNK_BYTES, Status};
-use weir_cdm::frame::Slice;
-use weir_cdm::time::{SECOND, Time};
-use weir_cdm::topic::check_name;
+use anyhow::Result;
+use weir_cdm::time::Time;
 use weir_mqtt::Publication;
 
-pub use orders::FetchPlan;
-pub use seat::Term;
-pub use status::{all_conditions, controller, fleet};
+use crate::database::{FailureKind, Store, Transaction};
+pub use crate::features::cluster::FencingToken;
+use crate::features::cluster::{FollowUp, Membership};
+use crate::features::controller::{Round, RoundInput, RoundOutcome};
+use crate::features::effects::Effects;
+pub use crate::features::effects::{Changes, Event};
+use crate::features::fleet::Sessions;
+pub use crate::features::ingest::Counts;
+use crate::features::ingest::{self, FetchPlan, Ingest};
+use crate::features::sender::Sender;
+use crate::repository;
 
-use crate::api::GatewayState;
-use crate::ingest::Ingest;
-use crate::store::{Store, Tables, is_retryable};
-use duplicates::Boots;
-use frames::{Acks, Sender};
+/// How often a batch is tried again after a transient failure of a shared store.
+const MAX_BATCH_RETRIES: usize = 2;
 
-/// The same request is not sent to a gateway more often than this.
-const REQUEST_INTERVAL: i64 = 2 * SECOND;
-
+/// The store's writing connection, and the state that each feature keeps in memory.
 pub struct Hub {
     store: Store,
-    state: State,
-}
-
-#[derive(Default)]
-struct State {
-    epoch: u32,
-    seat: seat::Seat,
+    membership: Membership,
     ingest: Ingest,
-    peers: HashMap<String, Peer>,
-    outbox: Vec<Publication>,
-    events: Vec<Event>,
-    counts: Counts,
-}
-
-/// What this process knows of a gateway.
-#[derive(Default)]
-struct Peer {
-    /// Of its latest report: the boot and the number.
-    latest: Option<(u32, u32)>,
-    boots: Boots,
-    /// While a report is wanted: how often one has been asked for, and when to ask again.
-    reminder: Option<(u32, Time)>,
-    requests: Vec<(Control, Time)>,
-}
-
-/// Since central started.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Counts {
-    pub frames: u64,
-    pub duplicates: u64,
-    pub refused: u64,
-    pub items: u64,
-}
-
-/// How a gateway answered a fetch.
-#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub enum Event {
-    Resent { gateway: String, stream: String, slice: Slice, bytes: usize },
-    Unavailable { gateway: String, fetch: Fetch, cause: String },
+    sessions: Sessions,
+    effects: Effects,
 }
 
 impl Hub {
+    /// Starts a central that has the store to itself, and is listening to its embedded broker.
+    ///
+    /// `epoch` is a random number. A gateway that sees a new one compares all its runs with the store.
+    pub fn new(store: Store, epoch: u32, now: Time) -> Result<Self> {
+        let mut hub = Self::new_clustered(store, epoch, now)?;
+        hub.membership.listen_alone();
+        hub.maintain_membership(now)?;
+        hub.membership.poll_resync();
+        Ok(hub)
+    }
+
+    /// Starts a central on an existing broker. It takes its share of the work from [`Hub::handle_connected`] on.
+    pub fn new_clustered(store: Store, epoch: u32, now: Time) -> Result<Self> {
+        Ok(Self {
+            membership: Membership::new(&store, epoch, now)?,
+            store,
+            ingest: Ingest::default(),
+            sessions: Sessions::new(epoch),
+            effects: Effects::default(),
+        })
+    }
+
     pub fn store(&self) -> &Store {
         &self.store
     }
 
+    /// Returns the random number by which other centrals know this process.
+    pub(crate) fn name(&self) -> u32 {
+        self.membership.name()
+    }
+
     pub fn counts(&self) -> Counts {
-        Counts { items: self.state.ingest.items, ..self.state.counts }
+        self.ingest.counts()
     }
 
-    /// What is to be sent to gateways. It only ever speaks of what has been committed.
+    /// Returns a token for [`Hub::lead`] while this central leads, as far as it knows.
+    pub fn fencing_token(&self) -> Option<FencingToken> {
+        self.membership.fencing_token()
+    }
+
+    /// Returns the messages to be sent to gateways.
     pub fn poll_outgoing(&mut self) -> Vec<Publication> {
-        std::mem::take(&mut self.state.outbox)
+        std::mem::take(&mut self.effects.outgoing)
     }
 
+    /// Returns gateways' answers to fetches.
     pub fn poll_events(&mut self) -> Vec<Event> {
-        std::mem::take(&mut self.state.events)
+        std::mem::take(&mut self.effects.events)
     }
 
-    /// Asks again for reports that have not come. Asking a gateway that is away costs it nothing.
-    pub fn handle_tick(&mut self, now: Time) {
-        let mut due = Vec::new();
-        for (gateway, peer) in &mut self.state.peers {
-            if let Some((attempts, when)) = peer.reminder.as_mut().filter(|(_, when)| *when <= now) {
-                *attempts += 1;
-                *when = now + reports::reminder_delay(*attempts);
-                due.push(gateway.clone());
+    /// Returns what has been written since the last call.
+    pub fn poll_changes(&mut self) -> Changes {
+        std::mem::take(&mut self.effects.changes)
+    }
+
+    /// Returns true once after each resync. The caller must then discard the `status/` messages that
+    /// are waiting, because a gateway that reported before the resync may have gone unnoticed since.
+    pub fn poll_resync(&mut self) -> bool {
+        self.membership.poll_resync()
+    }
+
+    /// Returns when [`Hub::handle_timeout`] is due, which any other call may change. `None` if no timer runs.
+    pub fn next_deadline(&self, now: Time) -> Option<Time> {
+        self.membership.next_deadline(now).into_iter().chain(self.sessions.next_deadline()).min()
+    }
+
+    /// Renews the lease, makes a resync if one is due, and asks again for reports that have not come.
+    pub fn handle_timeout(&mut self, now: Time) -> Result<()> {
+        let outcome = self.maintain_membership(now);
+        self.sessions.send_reminders(&mut self.effects, now);
+        outcome
+    }
+
+    /// Takes note that the broker is connected. `has_shared_subscription` says that the broker gives
+    /// each frame to one central only. Gateways may have been there all along, so they are asked to report.
+    pub fn handle_connected(&mut self, has_shared_subscription: bool, now: Time) -> Result<()> {
+        self.membership.handle_connected(has_shared_subscription);
+        if self.membership.is_clustered() { self.maintain_membership(now) } else { self.request_reports(now) }
+    }
+
+    /// Takes note that the broker is lost, and leaves this central's gateways to the others.
+    pub fn handle_disconnected(&mut self, now: Time) -> Result<()> {
+        self.membership.handle_disconnected();
+        self.maintain_membership(now)
+    }
+
+    /// Has every gateway count as offline until it reports again. Call it when messages may have been lost.
+    pub fn request_resync(&mut self) {
+        self.membership.request_resync();
+    }
+
+    /// Stores this central's share of the messages, in one transaction. A bad message is logged and
+    /// skipped. If the store fails, nothing is acknowledged, and gateways send it all again.
+    pub fn handle_messages(&mut self, messages: &[Publication], now: Time) -> Result<()> {
+        let mut outcome = self.store_share(messages, now);
+        // A rebalance, a broken connection or a deadlock between centrals is soon over.
+        for _ in 0..MAX_BATCH_RETRIES {
+            let failure = outcome.as_ref().err().and_then(FailureKind::of);
+            if failure == Some(FailureKind::Transient) && self.membership.is_clustered() {
+                outcome = self.maintain_membership(now).and_then(|()| self.store_share(messages, now));
             }
         }
-        due.sort();
-        due.iter().for_each(|gateway| self.state.hello(gateway, now));
+        // One of the lost messages may be a gateway's MQTT will, which the broker does not send twice.
+        if outcome.is_err() && messages.iter().any(|message| !Sender::of(message).sent_frame) {
+            self.request_resync();
+        }
+        outcome
     }
 
-    fn transact<T>(&mut self, change: impl FnOnce(&Tables, &mut State) -> Result<T>) -> Result<T> {
-        self.state.undo_on_failure(|state| self.store.write(|tables| change(tables, state)))
+    /// Asks the senders of these frames to slow down if the inbox is filling up. `fill` is from 0 to 1.
+    pub fn handle_pressure(&mut self, messages: &[Publication], fill: f64, now: Time) {
+        for sender in messages.iter().map(Sender::of).filter(|sender| sender.sent_frame) {
+            self.sessions.request_pause(&mut self.effects, sender.gateway, fill, now);
+        }
     }
-}
 
-impl State {
-    fn undo_on_failure<T>(&mut self, transaction: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let (outgoing, events, counts, items) =
-            (self.outbox.len(), self.events.len(), self.counts, self.ingest.items);
-        transaction(self).inspect_err(|_| {
-            self.ingest.forget();
-            self.outbox.truncate(outgoing);
-            self.events.truncate(events);
-            self.peers.values_mut().for_each(|peer| peer.requests.clear());
-            (self.counts, self.ingest.items) = (counts, items);
+    /// Makes a user's change, in one transaction.
+    pub fn write<T>(&mut self, change: impl FnOnce(&Transaction<'_>) -> Result<T>) -> Result<T> {
+        let outcome = self.store.write(change)?;
+        self.effects.changes.settings = true;
+        Ok(outcome)
+    }
+
+    /// As [`Hub::write`], for a change to what a gateway should run. A gateway that is online is told at once.
+    pub fn order<T>(
+        &mut self,
+        gateway: &str,
+        now: Time,
+        change: impl FnOnce(&Transaction<'_>) -> Result<T>,
+    ) -> Result<T> {
+        self.undo_on_failure(|hub| {
+            hub.store.write(|tx| {
+                let outcome = change(tx)?;
+                hub.sessions.reconcile_if_online(tx, &mut hub.effects, gateway, now)?;
+                hub.effects.changes.settings = true;
+                Ok(outcome)
+            })
         })
     }
 
-    fn handle_all(&mut self, tables: &Tables, messages: &[&Publication], now: Time) -> Result<()> {
-        let mut acks = BTreeMap::new();
-        for message in messages {
-            match self.handle(tables, message, &mut acks, now) {
-                Err(error) if is_retryable(&error) => return Err(error),
-                Err(error) => {
-                    self.counts.refused += 1;
-                    tracing::error!("refused a message on {:?}: {error:#}", message.topic);
-                }
-                Ok(()) => {}
-            }
-        }
-        acks.into_iter().for_each(|(gateway, ranges)| self.send(gateway, &Control::Ack(ranges)));
-        Ok(())
-    }
-
-    fn handle<'a>(
+    /// Makes a change that only the leader may make. Fails if the token is out of date.
+    /// No other central can take the lead while the transaction lasts.
+    pub fn lead<T>(
         &mut self,
-        tables: &Tables,
-        message: &'a Publication,
-        acks: &mut Acks<'a>,
-        now: Time,
-    ) -> Result<()> {
-        let (gateway, stream) = match message.topic.split('/').collect::<Vec<_>>()[..] {
-            ["cdm", gateway, stream] => (gateway, Some(stream)),
-            ["status", gateway] => (gateway, None),
-            _ => return Ok(()),
-        };
-        check_name("a gateway's id", gateway)
-            .and_then(|()| stream.map_or(Ok(()), |stream| check_name("a stream's name", stream)))
-            .map_err(|error| anyhow!(error))?;
-        if let Some(size) = message.oversize {
-            bail!("it has {size} bytes, and a frame may have {}", weir_cdm::frame::MAX_FRAME_BYTES);
-        }
-        match stream {
-            Some(stream) => {
-                self.handle_frame_topic(tables, Sender { gateway, stream }, &message.payload, acks, now)
-            }
-            None => tables.attempt(|| self.handle_status(tables, gateway, &message.payload, now)),
-        }
+        token: FencingToken,
+        change: impl FnOnce(&Transaction<'_>) -> Result<T>,
+    ) -> Result<T> {
+        self.store.write(|tx| {
+            self.membership.check_token(tx, token)?;
+            let outcome = change(tx)?;
+            self.effects.changes.round_requested |= repository::controller::is_round_requested(tx)?;
+            Ok(outcome)
+        })
     }
 
-    fn handle_status(&mut self, tables: &Tables, gateway: &str, payload: &[u8], now: Time) -> Result<()> {
-        let status = control::decode(payload)?;
-        admit(tables, gateway, now)?;
-        match status {
-            Status::Report(report) => {
-                self.handle_report(tables, gateway, report, control::link::decode_link(payload)?, now)?;
-            }
-            Status::Offline | Status::Stopped => {
-                tables.set_state(
-                    gateway,
-                    if status == Status::Stopped { GatewayState::Stopped } else { GatewayState::Offline },
-                    now,
-                )?;
-                // This may be the will of a connection that the gateway has since replaced.
-                self.peers.entry(gateway.into()).or_default().requests.clear();
-                self.hello(gateway, now);
-            }
-            Status::Policy { stream, text } => reports::learn_policy(tables, gateway, &stream, &text)?,
-            Status::Want { digest, offset } => {
-                let offered = tables
-                    .deployment(gateway, None)?
-                    .and_then(|deployment| deployment.module)
-                    .filter(|offer| offer.digest == digest && offset < offer.size);
-                if offered.is_some() {
-                    let bytes = tables
-                        .module_chunk(&digest, offset as u32)?
-                        .filter(|bytes| bytes.len() <= MODULE_CHUNK_BYTES)
-                        .context("the module is not in the store")?;
-                    self.send(gateway, &Control::Chunk { digest, offset, bytes: bytes.into() });
-                }
-            }
-            Status::Alarms(alarms) => {
-                for (_, stream, alarm) in &alarms {
-                    // The name becomes a level of a topic.
-                    check_name("a stream's name", stream)
-                        .and_then(|()| check_name("an alarm's name", &alarm.name))
-                        .map_err(|error| anyhow!(error))?;
-                    tables.add_alarm(tables.source_id(gateway, stream)?, alarm, now)?;
-                }
-                self.send(gateway, &Control::Heard(alarms.iter().map(|(number, ..)| *number).collect()));
-            }
-            Status::Unavailable(fetch, cause) => {
-                self.events.push(Event::Unavailable { gateway: gateway.into(), fetch, cause })
+    /// Stores a round of the controller that was decided on a snapshot, and sends its orders.
+    /// `token` must be from before the snapshot was read.
+    pub fn apply_round(&mut self, token: FencingToken, round: &Round, now: Time) -> Result<RoundOutcome> {
+        let outcome = self.lead(token, |tx| round.store_unless_stale(tx))?;
+        if outcome == RoundOutcome::Applied {
+            self.send_orders(round, now)?;
+        }
+        Ok(outcome)
+    }
+
+    /// Reads, decides and stores a round of the controller in one transaction, and sends its orders.
+    /// Such a round cannot go stale, but it holds up every other write while it is decided.
+    pub fn steer(&mut self, token: FencingToken, now: Time) -> Result<()> {
+        let round = self.lead(token, |tx| {
+            let round = RoundInput::read_in_transaction(tx, now)?.decide();
+            round.store(tx)?;
+            Ok(round)
+        })?;
+        self.send_orders(&round, now)
+    }
+
+    /// Turns pairs of a stored slice's id and a series' id into fetches, which gateways answer with an [`Event`].
+    pub fn plan_fetches(&mut self, wanted: Vec<(i64, i64)>) -> Result<FetchPlan> {
+        self.undo_on_failure(|hub| hub.store.write(|tx| ingest::plan_fetches(tx, &mut hub.ingest, wanted)))
+    }
+
+    /// Runs a transaction. If it fails, the state in memory is rolled back with it.
+    fn undo_on_failure<T>(&mut self, transaction: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let checkpoint = self.effects.checkpoint();
+        let counts = self.ingest.counts();
+        let outcome = transaction(self);
+        if outcome.is_err() {
+            self.effects.roll_back(checkpoint);
+            self.ingest.roll_back(counts);
+            self.sessions.forget_requests();
+        }
+        outcome
+    }
+
+    fn store_share(&mut self, messages: &[Publication], now: Time) -> Result<()> {
+        let share: Vec<_> = messages.iter().filter(|message| self.membership.accepts(message)).collect();
+        if share.is_empty() {
+            return Ok(());
+        }
+        self.undo_on_failure(|hub| {
+            hub.store.write_in_round(share.iter().map(|message| Sender::of(message).gateway), |tx| {
+                hub.membership.check_view(tx)?;
+                ingest::handle_batch(tx, &mut hub.ingest, &mut hub.sessions, &mut hub.effects, &share, now)
+            })
+        })
+    }
+
+    fn maintain_membership(&mut self, now: Time) -> Result<()> {
+        let mut follow_up = FollowUp::default();
+        let outcome = self.membership.maintain(&self.store, &mut follow_up, now);
+        self.effects.changes.ingested |= follow_up.states_changed;
+        if follow_up.clear_cache {
+            self.ingest.clear_cache();
+        }
+        if let Some(epoch) = follow_up.restart_sessions_with_epoch {
+            self.sessions = Sessions::new(epoch);
+        }
+        if follow_up.request_reports {
+            self.request_reports(now).inspect_err(|_| self.request_resync())?;
+        }
+        outcome?;
+        self.review_orders(now)
+    }
+
+    fn request_reports(&mut self, now: Time) -> Result<()> {
+        let is_own = |gateway: &str| self.membership.owns(gateway);
+        self.sessions.request_reports(&self.store, &mut self.effects, is_own, now)
+    }
+
+    fn send_orders(&mut self, round: &Round, now: Time) -> Result<()> {
+        round.steered_gateways().try_for_each(|gateway| self.reconcile(gateway, now).map(drop))
+    }
+
+    /// Follows up the orders that this central has sent to other centrals' gateways. Their reports
+    /// reach it only through the store, so that is where it sees whether an order was carried out.
+    fn review_orders(&mut self, now: Time) -> Result<()> {
+        for gateway in self.sessions.due_for_reminder(now) {
+            if !self.membership.owns(&gateway) && !self.reconcile(&gateway, now)? {
+                self.sessions.remove(&gateway);
             }
         }
         Ok(())
     }
 
-    fn send(&mut self, gateway: &str, message: &Control) {
-        self.outbox.push(Publication::new(message.topic(gateway), control::encode(message)));
-    }
-
-    /// Sends a message unless the same was sent a moment ago.
-    fn request(&mut self, gateway: &str, message: Control, now: Time) {
-        let requests = &mut self.peers.entry(gateway.into()).or_default().requests;
-        requests.retain(|(_, sent)| now.abs_diff(*sent) < REQUEST_INTERVAL.unsigned_abs());
-        if requests.iter().all(|(earlier, _)| *earlier != message) {
-            requests.push((message.clone(), now));
-            self.send(gateway, &message);
-        }
-    }
-
-    /// Asks for a report, now and until one comes.
-    fn hello(&mut self, gateway: &str, now: Time) {
-        self.peers.entry(gateway.into()).or_default().remind(now);
-        self.request(gateway, Control::Hello, now);
+    /// Sends a gateway the orders that it has not carried out. Returns whether it is online.
+    fn reconcile(&mut self, gateway: &str, now: Time) -> Result<bool> {
+        self.undo_on_failure(|hub| {
+            hub.store.write(|tx| hub.sessions.reconcile_if_online(tx, &mut hub.effects, gateway, now))
+        })
     }
 }
 
-impl Peer {
-    fn remind(&mut self, now: Time) {
-        self.reminder.get_or_insert((0, now + reports::reminder_delay(0)));
-    }
-}
-
-fn admit(tables: &Tables, gateway: &str, now: Time) -> Result<GatewayState> {
-    match tables.touch_gateway(gateway, now)? {
-        GatewayState::Revoked => bail!("the gateway is revoked; `weir gateway add` lets it back in"),
-        state => Ok(state),
-    }
-}
+#[cfg(test)]
+mod tests;

@@ -1,5 +1,9 @@
-//! The JSON of the HTTP API. Times are RFC 3339.
+//! The JSON bodies of the HTTP API, shared by central and the `weir` command. Times are RFC 3339.
+//!
+//! None of these types is stored. Those that show a stored record convert from it in `convert`,
+//! so that the API and the store's format can change apart.
 
+mod convert;
 mod steering;
 
 use std::collections::BTreeMap;
@@ -11,83 +15,86 @@ use weir_cdm::units::Span;
 use weir_query::Answer;
 use weir_query::source::Missing;
 
+pub use crate::model::GatewayState;
+pub use crate::model::continuous::Window;
 pub use steering::{
     AlarmEvent, Alarms, BudgetKind, BudgetRequest, BudgetStatus, Conflict, Controller, Decision,
     SteeringStatus,
 };
 
+/// The status of every gateway that central knows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fleet {
     pub gateways: Vec<GatewayStatus>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum GatewayState {
-    Online,
-    Offline,
-    /// It shut down with everything delivered.
-    Stopped,
-    Revoked,
-    /// Its frames came from a file.
-    Imported,
-}
-
+/// One gateway, as of its last report.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GatewayStatus {
     pub id: String,
     pub state: GatewayState,
     pub last_contact: Option<String>,
+    /// The version of Weir that the gateway runs.
     pub software: Option<String>,
     /// Metered bytes from the gateway's start to its last report.
     pub link_bytes: u64,
-    /// The last deployment that the gateway has dealt with, and the last that was ordered.
+    /// The version of the last deployment of a relay module that the gateway has run or refused.
     pub deployment: u64,
+    /// The version of the last deployment that was ordered.
     pub wanted_deployment: u64,
+    /// Why the gateway does not run the deployed module.
     pub module_error: Option<String>,
     /// What its operator should know, such as a duplicate id.
     #[serde(default)]
     pub conditions: Vec<Condition>,
-    /// The version of the controller's orders that is in force, and of its latest.
+    /// The version of the controller's orders that is in force.
     pub steering_version: u64,
+    /// The version of the controller's latest orders.
     pub wanted_steering_version: u64,
-    /// It keeps to all of them.
+    /// The gateway keeps to all of these budgets at once.
     pub budgets: Vec<BudgetStatus>,
     pub streams: Vec<StreamStatus>,
 }
 
+/// One stream at one gateway.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StreamStatus {
     pub name: String,
-    /// The gateway has it in its config file, or still has frames of it.
+    /// Whether the gateway has the stream in its config file, or still has frames of it.
     pub active: bool,
     pub policy_version: u64,
     pub wanted_policy_version: u64,
+    /// Why the gateway refused the wanted policy.
     pub policy_error: Option<String>,
     /// The SHA-256 of the module that runs, or null for the built-in one.
     pub module: Option<String>,
-    /// As of the gateway's last report.
+    /// The frames that waited at the gateway at its last report.
     pub backlog_frames: u64,
     pub backlog_bytes: u64,
+    /// The frames that central has stored.
     pub frames: u64,
     pub frame_bytes: u64,
     /// What a carrier would bill for its frames, with acknowledgements, TLS and TCP/IP.
     pub billed_bytes: u64,
-    /// Its messages as MQTT packets.
+    /// The size of the devices' messages as MQTT packets.
     pub raw_bytes: u64,
     /// What a carrier would bill for its messages, each sent on its own at QoS 1 over TLS.
     #[serde(default)]
     pub raw_billed_bytes: u64,
+    /// Whether a user has forbidden the controller to change the stream's period and tolerances.
     pub pinned: bool,
     pub steering: Option<SteeringStatus>,
     /// The gateway is under load, and has fallen behind its journal.
     pub lagging: bool,
+    /// The number of the devices' messages, by what became of them.
     pub ledger: BTreeMap<String, u64>,
+    /// The times for which readings are outstanding or lost.
     pub missing: Vec<Missing>,
     /// The latest rejections and warnings.
     pub notices: Vec<Notice>,
 }
 
+/// A gateway's warning about a device's message, or its reason for rejecting one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Notice {
     pub time: String,
@@ -119,13 +126,16 @@ pub enum Format {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct DeployRequest {
-    /// The SHA-256 of an uploaded module and its signature, both in hexadecimal.
+    /// The SHA-256 of an uploaded module, in hexadecimal.
     pub module: String,
+    /// The module's signature, in hexadecimal.
     pub signature: String,
 }
 
+/// The answer to the upload of a relay module.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Uploaded {
+    /// The module's SHA-256, in hexadecimal.
     pub module: String,
     /// What each gateway has to be sent.
     pub transfer_bytes: u64,
@@ -140,11 +150,13 @@ pub struct Ordered {
     pub module: Option<String>,
 }
 
+/// The body of every error response.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
     pub error: String,
 }
 
+/// The response to a query.
 #[derive(Serialize)]
 pub struct Answered<'a> {
     #[serde(flatten)]
@@ -153,25 +165,28 @@ pub struct Answered<'a> {
     pub drill_down: Option<DrillDown>,
 }
 
-/// What asking `within` a width came to.
+/// The outcome of fetching raw readings to bring an answer `within` a width.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DrillDown {
-    /// No interval is wider than was asked for.
+    /// Whether no interval is wider than was asked for.
     pub met: bool,
+    /// How many slices of their journals the gateways sent again.
     pub slices: u64,
-    /// The requests and the frames that answered them.
+    /// The size of the requests and of the frames that answered them.
     pub bytes: u64,
     /// Why the answer is not narrower.
     pub notes: Vec<String>,
 }
 
 impl DrillDown {
+    /// Adds a note, unless it is there already.
     pub fn note(&mut self, note: String) {
         if !self.notes.contains(&note) {
             self.notes.push(note);
         }
     }
 
+    /// Judges the final answer. If it is still too wide, at least one note says why.
     pub fn conclude(&mut self, answer: &Answer, within: Decimal) {
         self.met = answer.is_within(within);
         if self.met {
@@ -182,13 +197,14 @@ impl DrillDown {
     }
 }
 
+/// A query that central answers for one window of time after another.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ContinuousQuery {
     pub sql: String,
     #[serde(default)]
     pub window: Window,
-    /// For an automatic window: the average distance from the whole history's answer is to be less.
+    /// For an automatic window: the limit on its answers' average distance from the whole history's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_distance: Option<Decimal>,
     /// How far apart windows end, if they are to overlap.
@@ -200,7 +216,7 @@ pub struct ContinuousQuery {
     /// The width that intervals should stay within.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub precision: Option<Decimal>,
-    /// Gateways watch its condition, and tell each crossing at once. It then has no windows.
+    /// Whether gateways watch its condition and report each crossing at once. An alarm has no windows.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub alarm: bool,
     /// Where results with rows go besides `results/<name>`.
@@ -210,63 +226,22 @@ pub struct ContinuousQuery {
     pub webhook: Option<String>,
 }
 
-/// Written as a length of time, or `"auto"`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub enum Window {
-    Fixed(Span),
-    Auto,
-}
-
-impl Default for Window {
-    fn default() -> Self {
-        Self::Fixed(Span::from_nanos(weir_cdm::time::MINUTE))
-    }
-}
-
-impl std::str::FromStr for Window {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        if text.trim().eq_ignore_ascii_case("auto") {
-            return Ok(Self::Auto);
-        }
-        text.parse().map(Self::Fixed).map_err(|error| format!("{error}, or \"auto\""))
-    }
-}
-
-impl TryFrom<String> for Window {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl From<Window> for String {
-    fn from(window: Window) -> Self {
-        match window {
-            Window::Fixed(length) => length.to_string(),
-            Window::Auto => "auto".into(),
-        }
-    }
-}
-
 /// What an automatic window was last set to.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sizing {
     pub window: Span,
     /// The average distance from the whole history's answer, in the worst group and column.
     pub distance: Option<f64>,
-    /// If not, the window is as long as it may be.
+    /// Whether that is less than the query's `max_distance`. If not, the window is as long as it may be.
     pub met: bool,
-    /// The most rows that such a window held of late, and the rows of the whole history.
+    /// The most rows that such a window held of late.
     pub window_rows: u64,
     pub history_rows: u64,
     /// The share of the history's rows that the query can do without.
     pub memory_saved: f64,
 }
 
+/// A registered continuous query.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ContinuousStatus {
     pub name: String,
@@ -290,6 +265,7 @@ pub struct Page {
     pub chart: bool,
 }
 
+/// The content of a static table, which queries can join to streams.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TableRequest {
@@ -303,11 +279,12 @@ pub struct WebhookRequest {
     pub url: String,
 }
 
-/// The URL is left out, as it may hold a secret.
+/// A registered webhook. Its URL is left out, as it may hold a secret.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WebhookStatus {
     pub name: String,
     /// Calls that have not succeeded yet.
     pub waiting: u64,
+    /// Why the last call failed.
     pub error: Option<String>,
 }

@@ -1,4 +1,7 @@
-//! The JSON for budgets, the controller and alarms.
+//! The HTTP API's JSON for budgets, the controller and alarms.
+//!
+//! The controller *steers* gateways: it lays periods and tolerances over their streams' policies, so
+//! that continuous queries are met within byte budgets.
 
 use std::collections::BTreeMap;
 
@@ -14,6 +17,7 @@ pub struct BudgetRequest {
     pub budget: Budget,
 }
 
+/// Where a budget was set. The `Debug` form of a variant, in lower case, is a metric's label.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum BudgetKind {
@@ -21,6 +25,7 @@ pub enum BudgetKind {
     Config,
     /// Set at central for this gateway.
     Central,
+    /// Set at central, and shared by the gateways that have no budget of their own there.
     Pool,
 }
 
@@ -31,9 +36,9 @@ pub struct BudgetStatus {
     pub budget: Budget,
     pub from: String,
     pub to: String,
-    /// For a member of the pool, its quota.
+    /// The bytes that may be spent in the window. For a member of the pool, this is its quota.
     pub limit: u64,
-    /// As last reported.
+    /// The bytes spent in the window, as last reported.
     pub spent: u64,
 }
 
@@ -43,17 +48,20 @@ pub struct SteeringStatus {
     pub period: Option<Span>,
     /// Multiplies the policy's tolerances.
     pub coarseness: Option<Decimal>,
+    /// By measure, the coarsest tolerance allowed.
     pub ceilings: BTreeMap<String, Tolerance>,
+    /// By measure, the values that queries compare it with.
     pub thresholds: BTreeMap<String, Vec<Decimal>>,
-    /// The names of queries.
+    /// The names of the alarm queries that the gateway watches.
     pub alarms: Vec<String>,
 }
 
+/// The controller's status.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Controller {
     pub pool: Option<BudgetStatus>,
     pub conflicts: Vec<Conflict>,
-    /// The latest, newest first.
+    /// The latest decisions, newest first.
     pub decisions: Vec<Decision>,
 }
 
@@ -63,25 +71,29 @@ pub struct Conflict {
     pub queries: Vec<String>,
     pub gateways: Vec<String>,
     pub cause: String,
-    /// What would fit.
+    /// What the user could change so that the demands fit.
     pub remedy: String,
 }
 
+/// One change that the controller made, and why.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Decision {
     pub time: String,
     pub gateway: String,
+    /// Null for a change to the gateway's budget.
     pub stream: Option<String>,
     pub change: String,
     pub reason: String,
 }
 
-/// A series has passed a limit, or is back.
+/// A series has passed a limit, or has come back within it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AlarmEvent {
+    /// The name of the alarm's rule or query.
     pub alarm: String,
     /// Rises with every alarm.
     pub id: i64,
+    /// False if the series has come back within the limit.
     pub raised: bool,
     pub gateway: String,
     pub stream: String,
@@ -89,9 +101,11 @@ pub struct AlarmEvent {
     pub measure: String,
     /// As in `> 130`.
     pub limit: String,
-    /// Those of the reading. The number has every digit.
+    /// The reading, with every digit.
     pub value: Box<RawValue>,
+    /// The reading's time.
     pub time: String,
+    /// When central stored the alarm.
     pub received: String,
     /// Readings since the stream's last alarm that would have raised one, but for the rate limit.
     pub suppressed: u64,
@@ -99,6 +113,8 @@ pub struct AlarmEvent {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Alarms {
+    /// The alarms that are raised now, newest first.
     pub raised: Vec<AlarmEvent>,
+    /// The latest hundred events of either kind, newest first.
     pub latest: Vec<AlarmEvent>,
 }

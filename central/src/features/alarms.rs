@@ -1,53 +1,59 @@
-//! Alarms at central: publishing those that gateways have sent, and retiring those that nothing watches any more.
+//! Alarms at central: storing those that gateways send, and publishing each once.
+//!
+//! A gateway raises an alarm when a reading passes a limit, and clears it when the series is back.
+//! The rule comes from a stream's policy, or from a continuous query that is marked as an alarm.
 
-use anyhow::Result;
-use weir_cdm::alarm::AlarmRule;
+use anyhow::{Result, anyhow};
+use weir_cdm::alarm::Alarm;
+use weir_cdm::time::Time;
+use weir_cdm::topic::check_name;
 use weir_mqtt::Publication;
 
-use crate::api::GatewayState;
-use crate::controller::Site;
-use crate::store::Tables;
+use crate::api::{AlarmEvent, Alarms};
+use crate::database::{Reader, Transaction};
+use crate::features::continuous::trigger_actions;
+use crate::model::{ResultRevision, StoredAlarm};
+use crate::repository::{alarms, continuous, results, sources};
 
-/// Gives what is to be sent for the alarms that have come in. A query's own also go where its results would.
-pub fn publish(tables: &Tables) -> Result<Vec<Publication>> {
-    let (queries, mut messages) = (tables.standing()?, Vec::new());
-    for alarm in tables.take_unpublished_alarms()? {
-        let text = serde_json::to_string(&alarm)?;
-        messages.push(Publication::new(format!("results/{}", alarm.alarm), text.clone()));
-        if let Some(query) = queries.iter().find(|query| query.definition.alarm && query.name == alarm.alarm)
+/// Stores an alarm that a gateway has sent, unless it is stored already.
+pub(crate) fn record(
+    tx: &Transaction<'_>,
+    gateway: &str,
+    stream: &str,
+    alarm: &Alarm,
+    now: Time,
+) -> Result<()> {
+    check_name("a stream's name", stream).map_err(|error| anyhow!(error))?;
+    // The name becomes a level of a topic.
+    check_name("an alarm's name", &alarm.name).map_err(|error| anyhow!(error))?;
+    alarms::add(tx, sources::find_or_add(tx, gateway, stream)?, alarm, now)
+}
+
+/// Marks a batch of the oldest unpublished alarms as published, and returns the messages to send for them.
+/// A query's alarm is also stored as a result of that query, and goes to its topic and webhook.
+pub fn publish(tx: &Transaction<'_>) -> Result<Vec<Publication>> {
+    let queries = continuous::all(tx)?;
+    let mut messages = Vec::new();
+    for event in to_events(alarms::take_unpublished(tx)?)? {
+        let text = serde_json::to_string(&event)?;
+        messages.push(Publication::new(format!("results/{}", event.alarm), text.clone()));
+        if let Some(query) = queries.iter().find(|query| query.definition.alarm && query.name == event.alarm)
         {
-            // No window ends before 1970, so these places are free.
-            let (id, _) = tables.add_result(&query.name, -alarm.id, (0, &[], true), |_| Ok(text.clone()))?;
-            messages.extend(crate::continuous::act(tables, &query.definition, id, &text)?);
+            // A result is keyed by the end of its window, and an alarm has none. No real window ends
+            // before 1970, so the alarm's negated id serves as a key.
+            let revision = ResultRevision { revision: 0, digest: Vec::new(), has_rows: true };
+            let result = results::add(tx, &query.name, -event.id, &revision, |_| Ok(text.clone()))?;
+            messages.extend(trigger_actions(tx, &query.definition, &result)?);
         }
     }
     Ok(messages)
 }
 
-/// A gateway forgets an alarm whose rule is gone, and never clears it.
-pub fn retire(tables: &Tables, sites: &[Site]) -> Result<()> {
-    for alarm in tables.alarms(true)? {
-        let Some(site) = sites.iter().find(|site| site.id == alarm.gateway) else { continue };
-        let dimensions: Vec<_> = alarm.dimensions.clone().into_iter().collect();
-        let is_its_rule = |rule: &AlarmRule| {
-            rule.name == alarm.alarm
-                && rule.watches_measure(&alarm.measure)
-                && rule.watches_device(&dimensions)
-                && rule.limits().any(|limit| limit.to_string() == alarm.limit)
-        };
-        let source = site.sources.iter().find(|source| source.policy.0.name == alarm.stream);
-        let pushed_down =
-            site.record.steer.streams.get(&alarm.stream).map_or(&[][..], |steering| &steering.alarms);
-        let is_gone = match source {
-            _ if site.state == GatewayState::Revoked => true,
-            // The rule may be back before the gateway has heard that it was gone.
-            _ if site.report.steering != site.record.steer.version => false,
-            Some(source) => !source.policy.0.alarms.iter().chain(pushed_down).any(is_its_rule),
-            None => site.report.streams.iter().all(|stream| stream.name != alarm.stream),
-        };
-        if is_gone {
-            tables.retire_alarm(alarm.id)?;
-        }
-    }
-    Ok(())
+/// Returns the alarms that are raised now, and the latest events.
+pub fn status(db: &Reader) -> Result<Alarms> {
+    Ok(Alarms { raised: to_events(alarms::raised(db)?)?, latest: to_events(alarms::latest(db)?)? })
+}
+
+fn to_events(stored: Vec<StoredAlarm>) -> Result<Vec<AlarmEvent>> {
+    stored.into_iter().map(|alarm| Ok(alarm.try_into()?)).collect()
 }

@@ -1,249 +1,184 @@
-//! This central's place among those that share its store.
+//! This central's place among the centrals that share its store.
 //!
-//! Any central may store any frame. But a gateway's reports and its will have to be taken in their
-//! order, so each gateway is in the care of one central, chosen by its id. Whenever a message may
-//! have gone unheard, a new round begins: gateways are dealt out again, and all are asked to report.
+//! On SQLite there is only one central ([`single`]). On PostgreSQL there may be several ([`member`]).
+//!
+//! Either way, central has to know which gateways are online, and it learns that one has gone from
+//! the gateway's MQTT will. So whenever a message may have been lost, it makes a *resync*: every
+//! gateway counts as offline until it has reported again, and all are asked to report.
 
-use anyhow::{Result, ensure};
-use weir_cdm::time::Time;
+mod member;
+mod single;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use weir_cdm::time::{Time, TimeExt};
 use weir_mqtt::Publication;
 
-use super::{Hub, State};
-use crate::api::GatewayState;
-use crate::store::{FailureKind, Move, Presence, Roll, Store, StoreError, Tables};
+use crate::database::{Store, Transaction};
+use crate::features::sender::Sender;
+use member::ClusterMember;
+use single::SingleCentral;
 
-/// What a leader has to show with each of its writes.
+/// How often a lease is renewed, and how soon a resync that has failed is tried again.
+const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The leader's term, which the store checks on each of the leader's writes. No term is given out twice.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Term(i64);
+pub struct FencingToken(i64);
 
-#[derive(Default)]
-pub(super) struct Seat {
-    /// Random, and the same for as long as the process lives.
+/// Says which gateways and messages are this central's, and whether it leads.
+pub(crate) struct Membership {
+    /// A random number, the same for as long as the process lives.
     name: u32,
-    /// It has an embedded broker, where no other central could hear its gateways.
-    alone: bool,
-    listening: bool,
-    /// The broker gives each frame to one central only.
-    frames_are_dealt: bool,
-    /// The store's connection on which it joined.
-    connection: Option<u64>,
-    roll: Roll,
-    /// Messages may have been lost since the round began.
-    doubt: bool,
-    /// Given up while there is doubt.
-    presence: Option<Presence>,
-    round_is_new: bool,
+    role: Role,
+    hearing: Hearing,
+    last_maintained: Option<Time>,
 }
 
-/// The gateway that a message is from, and whether it is on `cdm/`.
-pub(super) fn sender(message: &Publication) -> (&str, bool) {
-    let mut levels = message.topic.split('/');
-    let is_frame = levels.next() == Some("cdm");
-    (levels.next().unwrap_or_default(), is_frame)
+enum Role {
+    Single(SingleCentral),
+    Clustered(ClusterMember),
 }
 
-impl Seat {
-    fn place(&self) -> Option<usize> {
-        self.roll.centrals.iter().position(|(_, name)| *name == self.name)
-    }
-
-    /// Without a roll the store is not shared.
-    fn cares_for(&self, gateway: &str) -> bool {
-        let hash = crc32fast::hash(gateway.as_bytes()) as usize;
-        hash.checked_rem(self.roll.centrals.len()).is_none_or(|place| Some(place) == self.place())
-    }
-
-    fn wants(&self, message: &Publication) -> bool {
-        match sender(message) {
-            (gateway, true) => self.frames_are_dealt || self.cares_for(gateway),
-            (gateway, false) => !self.round_is_new && self.cares_for(gateway),
-        }
-    }
+/// Whether this central hears all that its gateways say.
+#[derive(Default)]
+struct Hearing {
+    /// The broker is connected.
+    is_listening: bool,
+    /// Messages may have been lost since the last resync.
+    needs_resync: bool,
+    /// A resync has been made, and the `status/` messages from before it are not yet discarded.
+    has_resynced: bool,
 }
 
-impl Hub {
-    /// A central that is the only one on its store. `epoch` is a random number, by which gateways
-    /// know to compare every run with this store.
-    pub fn new(store: Store, epoch: u32, now: Time) -> Result<Self> {
-        let mut hub = Self::beside_others(store, epoch, now)?;
-        (hub.state.seat.alone, hub.state.seat.listening) = (true, true);
-        hub.keep_seat(now)?;
-        hub.state.seat.round_is_new = false;
-        Ok(hub)
-    }
+/// What the hub has to do after [`Membership::maintain`], even if that call has failed halfway.
+#[derive(Default)]
+pub(crate) struct FollowUp {
+    /// Gateways have been set offline.
+    pub states_changed: bool,
+    /// The store may hold less than it did, so ingest's cache of it is void.
+    pub clear_cache: bool,
+    /// Gateways have been assigned anew, and the store has this epoch.
+    pub restart_sessions_with_epoch: Option<u32>,
+    /// This central's gateways are to be asked to report.
+    pub request_reports: bool,
+}
 
-    /// A central that takes its share of the work from [`Hub::handle_connected`] on.
-    pub fn beside_others(store: Store, epoch: u32, now: Time) -> Result<Self> {
-        if !store.is_shared() {
-            store.set_all_offline(now)?;
-        }
-        Ok(Self {
-            store,
-            state: State { epoch, seat: Seat { name: epoch, ..Seat::default() }, ..State::default() },
-        })
+impl Membership {
+    pub fn new(store: &Store, name: u32, now: Time) -> Result<Self> {
+        let role = if store.supports_cluster() {
+            Role::Clustered(ClusterMember::new(name))
+        } else {
+            Role::Single(SingleCentral::start(store, now)?)
+        };
+        Ok(Self { name, role, hearing: Hearing::default(), last_maintained: None })
     }
 
     pub fn name(&self) -> u32 {
-        self.state.seat.name
+        self.name
     }
 
-    /// Gateways may have been on an existing broker all along, so they are asked to report.
-    pub fn handle_connected(&mut self, frames_are_dealt: bool, now: Time) -> Result<()> {
-        let seat = &mut self.state.seat;
-        (seat.listening, seat.frames_are_dealt) = (true, frames_are_dealt);
-        if self.store.is_shared() { self.keep_seat(now) } else { self.call_gateways(now) }
+    /// Returns whether the store is one that other centrals could share.
+    pub fn is_clustered(&self) -> bool {
+        matches!(self.role, Role::Clustered(_))
     }
 
-    pub fn handle_disconnected(&mut self, now: Time) -> Result<()> {
-        self.state.seat.listening = false;
-        self.handle_doubt();
-        self.keep_seat(now)
-    }
-
-    /// For when messages may have been lost on their way here.
-    pub fn handle_doubt(&mut self) {
-        (self.state.seat.doubt, self.state.seat.presence) = (true, None);
-    }
-
-    /// True once for each new round. Whatever is waiting on `status/` then has to be thrown away,
-    /// as a gateway that reported before the round may have gone unnoticed since.
-    pub fn poll_new_round(&mut self) -> bool {
-        std::mem::take(&mut self.state.seat.round_is_new)
-    }
-
-    /// Renews the lease, and begins a round if one is due. Call it every second.
-    pub fn keep_seat(&mut self, now: Time) -> Result<()> {
-        if !self.store.is_shared() {
-            if self.state.seat.doubt {
-                self.store.set_all_offline(now)?;
-                (self.state.seat.doubt, self.state.seat.round_is_new) = (false, true);
-                if self.state.seat.listening {
-                    self.call_gateways(now)?;
-                }
-            }
-            if self.state.seat.presence.is_none() {
-                self.state.seat.presence = self.store.attend()?;
-            }
-            return Ok(());
+    /// Starts listening to an embedded broker. No other central could hear its gateways, so none may join.
+    pub fn listen_alone(&mut self) {
+        self.hearing.is_listening = true;
+        if let Role::Clustered(member) = &mut self.role {
+            member.is_exclusive = true;
         }
-        let (store, seat) = (&self.store, &mut self.state.seat);
-        if !seat.listening {
-            seat.roll = Roll::default();
-            if seat.connection.is_some() {
-                store.regroup(seat.name, Move::Leave, now)?;
-            }
-            seat.connection = None;
-            return Ok(());
-        }
-        let is_on_roll = store.roll()?.centrals.iter().any(|(_, name)| *name == seat.name);
-        if !is_on_roll || seat.connection != Some(store.connection()) {
-            // The database may have come back as a replica or from a backup, with less than it had.
-            self.state.ingest.forget();
-            store.regroup(seat.name, Move::Join { alone: seat.alone, epoch: fastrand::u32(..) }, now)?;
-            (seat.connection, seat.roll) = (Some(store.connection()), Roll::default());
-        } else {
-            store.renew_lease(seat.name)?;
-            if seat.doubt || !store.is_attended()? {
-                store.regroup(seat.name, Move::Stay, now)?;
-            }
-        }
-        seat.doubt = false;
-        let roll = store.roll()?;
-        if roll != seat.roll {
-            (self.state.epoch, seat.roll, seat.round_is_new) = (roll.epoch, roll, true);
-            self.state.peers.clear();
-            self.call_gateways(now).inspect_err(|_| self.handle_doubt())?;
-        }
-        self.review_orders(now)
     }
 
-    /// There is one while this central leads, as far as it knows.
-    pub fn term(&self) -> Option<Term> {
-        let seat = &self.state.seat;
-        let leader = seat.roll.centrals.first().filter(|(_, name)| *name == seat.name);
-        if self.store.is_shared() { leader.map(|(term, _)| Term(*term)) } else { Some(Term::default()) }
+    pub fn handle_connected(&mut self, has_shared_subscription: bool) {
+        self.hearing.is_listening = true;
+        if let Role::Clustered(member) = &mut self.role {
+            member.has_shared_subscription = has_shared_subscription;
+        }
     }
 
-    /// A write that is made only if the term still lasts. No other can begin meanwhile.
-    pub fn lead<T>(&self, term: Term, change: impl FnOnce(&Tables) -> Result<T>) -> Result<T> {
-        self.store.write(|tables| {
-            ensure!(
-                !tables.is_shared() || tables.roll()?.centrals.first() == Some(&(term.0, self.name())),
-                StoreError::transient(
-                    "this central has lost the lead, to another or with its connection to the store"
-                )
-            );
-            change(tables)
-        })
+    pub fn handle_disconnected(&mut self) {
+        self.hearing.is_listening = false;
+        self.request_resync();
     }
 
-    /// One transaction for those of the messages that are this central's. A bad one is logged and
-    /// passed over; if the store fails, nothing is acknowledged and the gateways send it all again.
-    pub fn handle_messages(&mut self, messages: &[Publication], now: Time) -> Result<()> {
-        let mut outcome = self.take_share(messages, now);
-        // A new round, a broken connection or a deadlock between centrals is soon over.
-        for _ in 0..2 {
-            let failure = outcome.as_ref().err().and_then(FailureKind::of);
-            if failure == Some(FailureKind::Transient) && self.store.is_shared() {
-                outcome = self.keep_seat(now).and_then(|()| self.take_share(messages, now));
-            }
+    /// Has the next [`Membership::maintain`] make a resync.
+    pub fn request_resync(&mut self) {
+        self.hearing.needs_resync = true;
+        if let Role::Single(single) = &mut self.role {
+            single.release_presence();
         }
-        // A will is not sent twice.
-        if outcome.is_err() && messages.iter().any(|message| !sender(message).1) {
-            self.handle_doubt();
-        }
-        outcome
     }
 
-    fn take_share(&mut self, messages: &[Publication], now: Time) -> Result<()> {
-        let (store, state) = (&self.store, &mut self.state);
-        let share: Vec<_> = messages.iter().filter(|message| state.seat.wants(message)).collect();
-        if share.is_empty() || (store.is_shared() && !state.seat.listening) {
-            return Ok(());
-        }
-        state.undo_on_failure(|state| {
-            store.write_in_round(share.iter().map(|message| sender(message).0), |tables| {
-                let seat = &state.seat;
-                if tables.is_shared() {
-                    ensure!(
-                        seat.connection == Some(tables.connection()) && tables.roll()? == seat.roll,
-                        StoreError::transient("a new round has begun")
-                    );
-                }
-                state.handle_all(tables, &share, now)
-            })
-        })
+    /// Returns true once after each resync. Until then, no `status/` message is accepted.
+    pub fn poll_resync(&mut self) -> bool {
+        std::mem::take(&mut self.hearing.has_resynced)
     }
 
-    fn call_gateways(&mut self, now: Time) -> Result<()> {
-        for gateway in self.store.gateways()? {
-            if !matches!(gateway.state, GatewayState::Revoked | GatewayState::Imported)
-                && self.state.seat.cares_for(&gateway.id)
-            {
-                self.state.hello(&gateway.id, now);
-            }
+    /// Returns when [`Membership::maintain`] is due. `None` for a single central that is in good order.
+    pub fn next_deadline(&self, now: Time) -> Option<Time> {
+        if matches!(&self.role, Role::Single(single) if !single.has_work(&self.hearing)) {
+            return None;
         }
-        Ok(())
+        match self.last_maintained {
+            Some(last) if last <= now => Some(last.plus(MAINTENANCE_INTERVAL)),
+            // A clock that has been set back must not let the lease run out.
+            _ => Some(now),
+        }
     }
 
-    /// The reports of another central's gateway come here only through the store. So that is where
-    /// this one sees whether an order that it sent was carried out.
-    fn review_orders(&mut self, now: Time) -> Result<()> {
-        let State { peers, seat, .. } = &self.state;
-        let due = peers.iter().filter(|(gateway, peer)| {
-            peer.reminder.is_some_and(|(_, when)| when <= now) && !seat.cares_for(gateway)
-        });
-        for gateway in due.map(|(gateway, _)| gateway.clone()).collect::<Vec<_>>() {
-            self.transact(|tables, state| {
-                tables.lock_gateway(&gateway)?;
-                let online = tables.gateway(&gateway)?.filter(|known| known.state == GatewayState::Online);
-                match online.and_then(|known| known.report) {
-                    Some(report) => state.reconcile(tables, &gateway, &report, now)?,
-                    None => drop(state.peers.remove(&gateway)),
-                }
-                Ok(())
-            })?;
+    /// Keeps this central's place, and makes a resync if one is due.
+    pub fn maintain(&mut self, store: &Store, follow_up: &mut FollowUp, now: Time) -> Result<()> {
+        self.last_maintained = Some(now);
+        match &mut self.role {
+            Role::Single(single) => single.maintain(store, &mut self.hearing, follow_up, now),
+            Role::Clustered(member) => member.maintain(store, &mut self.hearing, follow_up, now),
         }
-        Ok(())
+    }
+
+    /// Returns whether this central takes the gateway's reports and its will.
+    pub fn owns(&self, gateway: &str) -> bool {
+        match &self.role {
+            Role::Single(_) => true,
+            Role::Clustered(member) => member.owns(gateway),
+        }
+    }
+
+    /// Returns whether this central should store the message.
+    pub fn accepts(&self, message: &Publication) -> bool {
+        let sender = Sender::of(message);
+        if !sender.sent_frame && self.hearing.has_resynced {
+            return false;
+        }
+        match &self.role {
+            Role::Single(_) => true,
+            Role::Clustered(member) => self.hearing.is_listening && member.accepts(sender),
+        }
+    }
+
+    /// Returns a token while this central leads, as far as it knows. A single central always does.
+    pub fn fencing_token(&self) -> Option<FencingToken> {
+        match &self.role {
+            Role::Single(_) => Some(FencingToken::default()),
+            Role::Clustered(member) => member.fencing_token(),
+        }
+    }
+
+    /// Fails unless the store shows that this central still leads under the token.
+    pub fn check_token(&self, tx: &Transaction<'_>, token: FencingToken) -> Result<()> {
+        match &self.role {
+            Role::Single(_) => Ok(()),
+            Role::Clustered(member) => member.check_token(tx, token),
+        }
+    }
+
+    /// Fails if gateways have been assigned anew since the last [`Membership::maintain`].
+    pub fn check_view(&self, tx: &Transaction<'_>) -> Result<()> {
+        match &self.role {
+            Role::Single(_) => Ok(()),
+            Role::Clustered(member) => member.check_view(tx),
+        }
     }
 }

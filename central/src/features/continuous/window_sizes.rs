@@ -1,109 +1,99 @@
-//! WindowSized: continuous queries whose window is the smallest that stays near the whole history's answer.
+//! Automatic windows: finds the shortest window whose answers stay near those over the whole history.
 //!
-//! A query is sized again whenever the history that it was sized on has grown by a tenth. A new size
-//! holds for the windows that have not come due. Earlier ones keep theirs, also when they are revised.
+//! This is the WindowSized method. A window is a whole number of *steps*, the time between the ends of
+//! two windows. A query is sized again whenever the history that it was sized on has grown by a tenth.
+//! A new size holds for the windows that have not come due. Earlier ones keep theirs, also when they are revised.
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 use weir_cdm::time::{self, Time};
 use weir_cdm::units::Span;
 use weir_query::sizing::History;
 use weir_query::source::Source;
 use weir_query::{Options, QueryError};
 
-use crate::api::{ContinuousQuery, Sizing, Window};
-use crate::continuous::MOST_OVERLAP;
-use crate::store::{Standing, Tables};
+use super::MAX_OVERLAPPING_WINDOWS;
+use crate::database::Transaction;
+use crate::model::continuous::{QueryDefinition, StoredContinuousQuery, StoredSizing, Window};
+use crate::repository::continuous;
 
-/// How many of the latest slides have their results compared. Older behaviour no longer decides the size.
-const COMPARED: usize = 1_000;
-/// Enough for all the results that are kept, as sizings come to be 100 slides apart.
-const LENGTHS_KEPT: usize = 200;
+/// How many of the latest steps have their results compared. Older behaviour does not decide the size.
+const MAX_COMPARED_STEPS: usize = 1_000;
+/// Enough for all the results that are kept, as sizings come to be 100 steps apart.
+const MAX_KEPT_LENGTHS: usize = 200;
 
-/// What is stored of a query's sizings.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Sizes {
-    pub latest: Option<Sizing>,
-    /// Why the last attempt failed.
-    pub error: Option<String>,
-    next: Time,
-    /// Each length, after the end of the first window that has it. Rising.
-    lengths: Vec<(Time, Span)>,
+/// The outcome of [`measure`].
+pub struct Measured {
+    /// `None` if there were no results to compare.
+    sizing: Option<StoredSizing>,
+    /// How many steps of history the sizing rests on.
+    steps: usize,
 }
 
-/// A sizing, unless there were no results to compare, and on how many slides it rests.
-pub struct Measured(Option<Sizing>, usize);
-
-impl Standing {
-    /// Of the window with this end. Until a query has been sized, that is one slide.
-    pub fn length(&self, end: Time) -> i64 {
-        let lengths = &self.sizes.lengths;
-        match self.definition.window {
-            Window::Fixed(length) => length.nanos(),
-            Window::Auto => (lengths.iter().rfind(|(since, _)| *since <= end).or(lengths.first()))
-                .map_or(self.definition.step(), |(_, length)| length.nanos()),
-        }
-    }
-
-    /// Of any window that may yet be revised.
-    pub fn longest(&self) -> i64 {
-        self.sizes.lengths.iter().map(|(_, length)| length.nanos()).fold(self.length(Time::MAX), i64::max)
-    }
-
-    /// Just before a window is answered, so that it has the benefit.
-    pub fn needs_sizing(&self, now: Time) -> bool {
-        // No sizing is put off for so long, unless the clock was far ahead at the last one.
-        let too_late = now.saturating_add(self.definition.step().saturating_mul(COMPARED as i64));
-        let is_due = now >= self.sizes.next || self.sizes.next > too_late;
-        self.definition.window == Window::Auto && now >= self.next_end && is_due
-    }
+/// Returns whether to size the query now. That is done just before a window is answered, so that the window benefits.
+pub fn needs_sizing(query: &StoredContinuousQuery, now: Time) -> bool {
+    // No sizing is put off for so long, unless the clock was far ahead at the last one.
+    let too_late =
+        now.saturating_add(query.definition.step_nanos().saturating_mul(MAX_COMPARED_STEPS as i64));
+    let is_due = now >= query.sizes.next_sizing || query.sizes.next_sizing > too_late;
+    query.definition.window == Window::Auto && now >= query.next_end && is_due
 }
 
-/// Sizes a query on the slides that have ended by `options.now`.
+/// Sizes a query on the steps that have ended by `options.now`. This is slow, and only reads.
 pub fn measure(
-    query: &ContinuousQuery,
+    query: &QueryDefinition,
     source: &dyn Source,
     options: &Options<'_>,
 ) -> Result<Measured, QueryError> {
-    let (step, epsilon) = (query.step(), query.max_distance.unwrap_or_default().to_f64());
-    let (end, largest) = (time::floor(options.now, step), MOST_OVERLAP as usize);
-    let times = end.saturating_sub(step.saturating_mul((COMPARED + largest) as i64))..end;
-    let history = History::read(&query.sql, source, options, (times, step), COMPARED)?;
-    let sizing = history.search(epsilon, largest, options)?.map(|(size, distance)| {
-        let (window_rows, history_rows) = (history.rows_in_window(size), history.rows());
-        Sizing {
-            window: Span::from_nanos(step * size as i64),
+    let step = query.step_nanos();
+    let max_distance = query.max_distance.unwrap_or_default().to_f64();
+    let max_window_steps = MAX_OVERLAPPING_WINDOWS as usize;
+    let end = time::floor(options.now, step);
+    let times = end.saturating_sub(step.saturating_mul((MAX_COMPARED_STEPS + max_window_steps) as i64))..end;
+    let history = History::read(&query.sql, source, options, (times, step), MAX_COMPARED_STEPS)?;
+    let sizing = history.search(max_distance, max_window_steps, options)?.map(|(window_steps, distance)| {
+        let window_rows = history.rows_in_window(window_steps);
+        let history_rows = history.rows();
+        StoredSizing {
+            window: Span::from_nanos(step * window_steps as i64),
             distance: distance.is_finite().then_some(distance),
-            met: distance < epsilon,
+            met: distance < max_distance,
             window_rows,
             history_rows,
             memory_saved: 1.0 - window_rows as f64 / history_rows.max(1) as f64,
         }
     });
-    Ok(Measured(sizing, history.steps_with_history().min(COMPARED)))
+    Ok(Measured { sizing, steps: history.steps_with_history().min(MAX_COMPARED_STEPS) })
 }
 
-/// A query that cannot be sized keeps its window.
-pub fn record(tables: &Tables, query: &Standing, outcome: Result<Measured, String>, now: Time) -> Result<()> {
-    let Some(Standing { name, definition, next_end, mut sizes, .. }) =
-        tables.standing()?.into_iter().find(|current| current.is_same_query(query))
+/// Stores the outcome of [`measure`], and when to size again. A query that cannot be sized keeps its window.
+/// Does nothing if the query has been dropped or replaced meanwhile.
+pub fn record(
+    tx: &Transaction<'_>,
+    query: &StoredContinuousQuery,
+    outcome: Result<Measured, String>,
+    now: Time,
+) -> Result<()> {
+    let Some(StoredContinuousQuery { name, definition, next_end, mut sizes, .. }) =
+        continuous::all(tx)?.into_iter().find(|current| current.is_same_query(query))
     else {
         return Ok(());
     };
     sizes.error = outcome.as_ref().err().map(|error| format!("its window cannot be sized: {error}"));
-    let Measured(sizing, slides) = outcome.unwrap_or(Measured(None, COMPARED / 10));
-    let step = definition.step();
-    sizes.next = time::floor(now, step).saturating_add(step * (slides as i64 / 10).max(1));
-    if let Some(Sizing { window, .. }) = sizing {
+    // After a failure, the next attempt is ten steps later.
+    let measured = outcome.unwrap_or(Measured { sizing: None, steps: MAX_COMPARED_STEPS / 10 });
+    let step = definition.step_nanos();
+    sizes.next_sizing = time::floor(now, step).saturating_add(step * (measured.steps as i64 / 10).max(1));
+    if let Some(StoredSizing { window, .. }) = measured.sizing {
+        // The windows from before the first sizing stay one step long.
         if sizes.lengths.is_empty() {
             sizes.lengths.push((Time::MIN, Span::from_nanos(step)));
         }
         if sizes.lengths.last().is_some_and(|(_, length)| *length != window) {
             tracing::info!("continuous query {name} now has a window of {window}");
             sizes.lengths.push((next_end, window));
-            sizes.lengths.drain(..sizes.lengths.len().saturating_sub(LENGTHS_KEPT));
+            sizes.lengths.drain(..sizes.lengths.len().saturating_sub(MAX_KEPT_LENGTHS));
         }
-        sizes.latest = sizing;
+        sizes.latest = measured.sizing;
     }
-    tables.set_sizes(&name, &sizes)
+    continuous::set_sizes(tx, &name, &sizes)
 }

@@ -1,4 +1,8 @@
-//! Fitting streams into one budget, and saying what had to give.
+//! Fits streams into one budget, and says which demands had to give way.
+//!
+//! Streams first take longer periods and coarser tolerances, as far as queries allow. If even the
+//! cheapest such choices cost too much, demands are *relaxed*: precisions and delays are doubled,
+//! and in the end dropped. The user is then shown a conflict. All rates and costs are in bytes a second.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,215 +10,281 @@ use weir_cdm::billing::Tariff;
 use weir_cdm::policy::Steering;
 use weir_cdm::units::{Budget, Span};
 
-use super::load::Load;
-use super::menu::{self, Menu};
-use super::terms::{Demand, Slack, Terms};
-use super::{Record, Site, Source, seconds, usual_pace};
-use crate::api::Conflict;
+use super::constraints::{Constraints, relaxed_delay, relaxed_precision};
+use super::cost_curve::{self, CostCurve};
+use super::input::{Demand, GatewayInput, StreamInput};
+use super::pace::even_rate;
+use crate::model::controller::{ControllerState, Load, Relaxation, StoredConflict, seconds};
 
-/// A demand that was loosened is taken up again only if it fits in this part of the budget.
-const MARGIN: f64 = 0.85;
+/// A demand that was relaxed is restored only if it fits in this part of the rate, so that it does not flap.
+const RESTORE_MARGIN: f64 = 0.85;
 
 /// One stream at one gateway, as a round works on it.
-pub struct Lane<'a> {
-    pub site: usize,
+pub(super) struct StreamPlan<'a> {
+    /// The gateway's place in the round's input.
+    pub gateway_index: usize,
     pub gateway: &'a str,
-    pub source: &'a Source,
+    pub stream: &'a StreamInput,
+    /// The demands that apply to this stream at this gateway.
     pub demands: Vec<&'a Demand>,
+    /// The steering that the last round ordered.
     pub in_force: Steering,
     pub load: Option<Load>,
     tariff: Tariff,
-    slack_before: Slack,
-    pub slack: Slack,
-    pub terms: Terms,
-    pub menu: Menu,
-    /// The budget that last made it cheaper.
-    pub bound_by: Option<String>,
+    last_rounds_relaxation: Relaxation,
+    pub relaxation: Relaxation,
+    pub constraints: Constraints,
+    pub curve: CostCurve,
+    /// The name of the allowance that last made the stream cheaper.
+    pub limited_by: Option<String>,
 }
 
-impl<'a> Lane<'a> {
+impl<'a> StreamPlan<'a> {
+    /// Returns a plan with nothing relaxed, and the dearest choice that the demands allow.
     pub fn new(
-        index: usize,
-        site: &'a Site,
-        record: &Record,
-        source: &'a Source,
-        demands: &'a [Demand],
+        gateway_index: usize,
+        gateway: &'a GatewayInput,
+        state: &ControllerState,
+        stream: &'a StreamInput,
+        all_demands: &'a [Demand],
     ) -> Self {
-        let policy = &source.policy.0;
+        let policy = &stream.policy.parsed;
         let applies = |demand: &&Demand| {
             demand.stream == policy.name
-                && demand.gateways.as_ref().is_none_or(|only| only.contains(&site.id))
+                && demand.gateways.as_ref().is_none_or(|only| only.contains(&gateway.id))
         };
-        let demands: Vec<_> = demands.iter().filter(applies).collect();
-        let memory = record.streams.get(&policy.name).copied().unwrap_or_default();
-        let in_force = record.steer.streams.get(&policy.name).cloned().unwrap_or_default();
-        let (terms, tariff) =
-            (Terms::new(source, &demands, Slack::default()), Tariff::new(&site.id, &policy.name));
+        let demands: Vec<_> = all_demands.iter().filter(applies).collect();
+        let stream_state = state.streams.get(&policy.name).copied().unwrap_or_default();
+        let load = stream_state.estimator.load;
+        let in_force = state.steer.streams.get(&policy.name).cloned().unwrap_or_default();
+        let constraints = Constraints::new(stream, &demands, Relaxation::default());
+        let tariff = Tariff::new(&gateway.id, &policy.name);
         let period = in_force.period.unwrap_or(policy.period).nanos();
         Self {
-            site: index,
-            gateway: &site.id,
-            source,
-            menu: Menu::new(source, &terms, memory.gauge.load, &tariff, period),
+            gateway_index,
+            gateway: &gateway.id,
+            stream,
+            curve: CostCurve::new(stream, &constraints, load, &tariff, period),
             demands,
             in_force,
-            load: memory.gauge.load,
+            load,
             tariff,
-            slack_before: memory.slack,
-            slack: Slack::default(),
-            terms,
-            bound_by: None,
+            last_rounds_relaxation: stream_state.relaxation,
+            relaxation: Relaxation::default(),
+            constraints,
+            limited_by: None,
         }
     }
 
+    /// Returns the stream's name.
     pub fn name(&self) -> &'a str {
-        &self.source.policy.0.name
+        self.stream.name()
     }
 
-    fn under(&self, slack: Slack) -> (Terms, Menu) {
-        let terms = Terms::new(self.source, &self.demands, self.slack.or(slack));
-        let period = self.in_force.period.unwrap_or(self.source.policy.0.period).nanos();
-        let menu = Menu::new(self.source, &terms, self.load, &self.tariff, period);
-        (terms, menu)
+    /// Returns the constraints and the curve that the stream would have if it were relaxed this far as well.
+    fn with_relaxation(&self, relaxation: Relaxation) -> (Constraints, CostCurve) {
+        let constraints = Constraints::new(self.stream, &self.demands, self.relaxation.union(relaxation));
+        let period = self.in_force.period.unwrap_or(self.stream.policy.parsed.period).nanos();
+        let curve = CostCurve::new(self.stream, &constraints, self.load, &self.tariff, period);
+        (constraints, curve)
     }
 
-    fn least_cost(&self, slack: Slack) -> f64 {
-        if self.slack.or(slack) == self.slack {
-            self.menu.least_cost()
-        } else {
-            self.under(slack).1.least_cost()
+    /// Returns the cost of the cheapest choice if the stream were relaxed this far as well.
+    fn min_cost(&self, relaxation: Relaxation) -> f64 {
+        if self.relaxation.union(relaxation) == self.relaxation {
+            return self.curve.min_cost();
         }
+        let (_, curve) = self.with_relaxation(relaxation);
+        curve.min_cost()
     }
 }
 
-/// A gateway's budget, or the pool.
-pub struct Scope {
+/// By the stream's name. A query is met at all gateways or not at all, so streams of one name are relaxed together.
+type Relaxations<'a> = BTreeMap<&'a str, Relaxation>;
+
+/// Returns the least that the streams named in `relaxations` can cost under them.
+fn min_cost(plans: &[&mut StreamPlan<'_>], relaxations: &Relaxations<'_>) -> f64 {
+    plans.iter().filter_map(|plan| Some(plan.min_cost(*relaxations.get(plan.name())?))).sum()
+}
+
+/// A further relaxation of the streams of one name, and the cost that it saves.
+struct RelaxationStep<'a> {
+    stream: &'a str,
+    relaxation: Relaxation,
+    saving: f64,
+}
+
+/// Returns the first of the candidates that makes the streams of this name cheaper than `current` does.
+fn first_saving_step<'a>(
+    plans: &[&mut StreamPlan<'_>],
+    stream: &'a str,
+    current: Relaxation,
+    candidates: impl IntoIterator<Item = Relaxation>,
+) -> Option<RelaxationStep<'a>> {
+    let cost = |relaxation| min_cost(plans, &[(stream, relaxation)].into());
+    let before = cost(current);
+    candidates
+        .into_iter()
+        .map(|relaxation| RelaxationStep { stream, relaxation, saving: before - cost(relaxation) })
+        .find(|step| step.saving > before * 1e-6)
+}
+
+/// Returns the smallest relaxations of a stream's precision and of its delay that save anything.
+fn query_steps<'a>(
+    plans: &[&mut StreamPlan<'_>],
+    stream: &'a str,
+    current: Relaxation,
+) -> Vec<RelaxationStep<'a>> {
+    let precisions = (current.precision_doublings + 1..=Relaxation::NO_PRECISION)
+        .map(|precision_doublings| Relaxation { precision_doublings, ..current });
+    let delays = (current.delay_doublings + 1..=Relaxation::NO_DELAY)
+        .map(|delay_doublings| Relaxation { delay_doublings, ..current });
+    let mut steps = Vec::new();
+    steps.extend(first_saving_step(plans, stream, current, precisions));
+    steps.extend(first_saving_step(plans, stream, current, delays.clone()));
+    if steps.is_empty() {
+        // Where both hold the period down, neither saves anything alone.
+        let both = delays.map(|delay| Relaxation { precision_doublings: Relaxation::NO_PRECISION, ..delay });
+        steps.extend(first_saving_step(plans, stream, current, both));
+    }
+    steps
+}
+
+/// Relaxes greedily, each time by the step that saves most, until the streams fit or no step saves more.
+/// The demands of queries give way before the ceilings and pins of policies.
+fn relax_to_fit<'a>(plans: &[&mut StreamPlan<'a>], rate: f64) -> Relaxations<'a> {
+    let by_saving = |a: &RelaxationStep<'_>, b: &RelaxationStep<'_>| a.saving.total_cmp(&b.saving);
+    let mut relaxations: Relaxations<'_> =
+        plans.iter().map(|plan| (plan.name(), Relaxation::default())).collect();
+    while min_cost(plans, &relaxations) > rate {
+        let of_queries =
+            relaxations.iter().flat_map(|(&stream, &current)| query_steps(plans, stream, current));
+        let of_ceilings = relaxations.iter().filter_map(|(&stream, &current)| {
+            first_saving_step(plans, stream, current, [Relaxation { ignores_ceilings: true, ..current }])
+        });
+        let Some(step) = of_queries.max_by(by_saving).or_else(|| of_ceilings.max_by(by_saving)) else {
+            break;
+        };
+        relaxations.insert(step.stream, step.relaxation);
+    }
+    relaxations
+}
+
+/// What a gateway's budget, or the pool, leaves for frames.
+pub(super) struct Allowance {
+    /// For the user, as in "the pool of 1MB/day".
     pub name: String,
     pub budget: Budget,
-    /// Bytes a second for frames.
     pub rate: f64,
 }
 
-/// By stream. A query is met at all gateways or not at all, so they are loosened together.
-type Slacks<'a> = BTreeMap<&'a str, Slack>;
-
-fn least_cost(lanes: &[&mut Lane<'_>], slacks: &Slacks<'_>) -> f64 {
-    lanes.iter().filter_map(|lane| Some(lane.least_cost(*slacks.get(lane.name())?))).sum()
-}
-
-/// Each step loosens what saves most, until the streams fit or nothing saves more. Queries yield before ceilings.
-fn loosened<'a>(lanes: &[&mut Lane<'a>], rate: f64) -> Slacks<'a> {
-    let mut slacks: Slacks<'_> = lanes.iter().map(|lane| (lane.name(), Slack::default())).collect();
-    while least_cost(lanes, &slacks) > rate {
-        let first_saving = |name: &'a str, steps: &mut dyn Iterator<Item = Slack>| {
-            let cost = |slack| least_cost(lanes, &[(name, slack)].into());
-            let before = cost(slacks[name]);
-            steps.map(|slack| (before - cost(slack), name, slack)).find(|step| step.0 > before * 1e-6)
-        };
-        let of_queries = slacks.iter().flat_map(|(&name, &slack)| {
-            let mut precisions =
-                (slack.precision + 1..=Slack::NO_PRECISION).map(|precision| Slack { precision, ..slack });
-            let mut delays = (slack.delay + 1..=Slack::NO_DELAY).map(|delay| Slack { delay, ..slack });
-            // Where both hold the period down, neither saves anything alone.
-            let mut both = delays.clone().map(|slack| Slack { precision: Slack::NO_PRECISION, ..slack });
-            match [first_saving(name, &mut precisions), first_saving(name, &mut delays)] {
-                [None, None] => [first_saving(name, &mut both), None],
-                steps => steps,
-            }
-        });
-        let of_ceilings = slacks.iter().filter_map(|(&name, &slack)| {
-            first_saving(name, &mut std::iter::once(Slack { ceilings: true, ..slack }))
-        });
-        let by_saving = |a: &(f64, &str, Slack), b: &(f64, &str, Slack)| a.0.total_cmp(&b.0);
-        match of_queries.flatten().max_by(by_saving).or_else(|| of_ceilings.max_by(by_saving)) {
-            Some((_, name, slack)) => slacks.insert(name, slack),
-            None => break,
-        };
-    }
-    slacks
-}
-
-impl Scope {
-    pub fn fit(&self, lanes: &mut [&mut Lane<'_>]) -> Option<Conflict> {
-        let mut before = Slacks::new();
-        for lane in lanes.iter() {
-            let slack = before.entry(lane.name()).or_default();
-            *slack = slack.or(lane.slack_before);
-        }
-        let needed: f64 = lanes.iter().map(|lane| lane.menu.least_cost()).sum();
-        let is_strict = before.values().all(|slack| *slack == Slack::default());
-        let mut slacks = loosened(lanes, if is_strict { self.rate } else { MARGIN * self.rate });
-        let is_no_stricter = slacks.iter().all(|(name, slack)| slack.or(before[name]) == *slack);
-        if is_no_stricter && least_cost(lanes, &before) <= self.rate {
-            slacks = before;
-        }
-        let conflict = self.conflict(lanes, &slacks, needed);
-        for lane in lanes.iter_mut() {
-            let slack = lane.slack.or(slacks[lane.name()]);
-            if slack != lane.slack {
-                (lane.terms, lane.menu) = lane.under(slack);
-                (lane.slack, lane.bound_by) = (slack, Some(self.name.clone()));
+impl Allowance {
+    /// Makes the plans cheap enough for this allowance. Returns a conflict if any demand had to give way.
+    pub fn fit(&self, plans: &mut [&mut StreamPlan<'_>]) -> Option<StoredConflict> {
+        let needed_rate: f64 = plans.iter().map(|plan| plan.curve.min_cost()).sum();
+        let relaxations = self.choose_relaxations(plans);
+        let conflict = self.conflict(plans, &relaxations, needed_rate);
+        for plan in plans.iter_mut() {
+            let relaxation = plan.relaxation.union(relaxations[plan.name()]);
+            if relaxation != plan.relaxation {
+                (plan.constraints, plan.curve) = plan.with_relaxation(relaxation);
+                plan.relaxation = relaxation;
+                plan.limited_by = Some(self.name.clone());
             }
         }
-        let costs: Vec<_> = lanes.iter().map(|lane| lane.menu.cost()).collect();
-        menu::buy(&mut lanes.iter_mut().map(|lane| &mut lane.menu).collect::<Vec<_>>(), self.rate);
-        for (lane, _) in lanes.iter_mut().zip(costs).filter(|(lane, before)| lane.menu.cost() < *before) {
-            lane.bound_by = Some(self.name.clone());
+        let costs_before: Vec<_> = plans.iter().map(|plan| plan.curve.cost()).collect();
+        cost_curve::allocate(
+            &mut plans.iter_mut().map(|plan| &mut plan.curve).collect::<Vec<_>>(),
+            self.rate,
+        );
+        for (plan, cost_before) in plans.iter_mut().zip(costs_before) {
+            if plan.curve.cost() < cost_before {
+                plan.limited_by = Some(self.name.clone());
+            }
         }
         conflict
     }
 
-    fn conflict(&self, lanes: &[&mut Lane<'_>], slacks: &Slacks<'_>, needed: f64) -> Option<Conflict> {
-        let (mut queries, mut gateways, mut eased) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
-        let fits = least_cost(lanes, slacks) <= self.rate;
-        for lane in lanes {
-            let (slack, all) = (lane.slack.or(slacks[lane.name()]), &lane.demands);
-            let mut ease = |query: Option<&String>, what: String| {
+    /// Returns how far to relax each stream. The last round's relaxations are kept while they fit,
+    /// unless something stricter fits with a margin.
+    fn choose_relaxations<'a>(&self, plans: &[&mut StreamPlan<'a>]) -> Relaxations<'a> {
+        let mut before = Relaxations::new();
+        for plan in plans {
+            let relaxation = before.entry(plan.name()).or_default();
+            *relaxation = relaxation.union(plan.last_rounds_relaxation);
+        }
+        let was_relaxed = before.values().any(|relaxation| *relaxation != Relaxation::default());
+        let fresh = relax_to_fit(plans, if was_relaxed { RESTORE_MARGIN * self.rate } else { self.rate });
+        let is_no_stricter =
+            fresh.iter().all(|(name, relaxation)| relaxation.union(before[name]) == *relaxation);
+        if is_no_stricter && min_cost(plans, &before) <= self.rate { before } else { fresh }
+    }
+
+    /// Returns the conflict that describes the relaxations. `needed_rate` is the least cost without them.
+    fn conflict(
+        &self,
+        plans: &[&mut StreamPlan<'_>],
+        relaxations: &Relaxations<'_>,
+        needed_rate: f64,
+    ) -> Option<StoredConflict> {
+        let mut queries = BTreeSet::new();
+        let mut gateways = BTreeSet::new();
+        let mut concessions = BTreeSet::new();
+        let fits = min_cost(plans, relaxations) <= self.rate;
+        for plan in plans {
+            let relaxation = plan.relaxation.union(relaxations[plan.name()]);
+            let mut concede = |query: Option<&String>, concession: String| {
                 queries.extend(query.cloned());
-                gateways.insert(lane.gateway.to_owned());
-                eased.insert(what);
+                gateways.insert(plan.gateway.to_owned());
+                concessions.insert(concession);
             };
-            for demand in all.iter().filter(|_| !lane.source.pinned) {
-                let (query, name) = (Some(&demand.query), &demand.query);
-                match slack.precision_of(demand, all) {
-                    same if same == lane.slack.precision_of(demand, all) => {}
-                    Some(width) => ease(query, format!("a precision of {width} for {name}")),
-                    None => ease(query, format!("no precision for {name}")),
+            for demand in plan.demands.iter().filter(|_| !plan.stream.pinned) {
+                let name = &demand.query;
+                match relaxed_precision(demand, &plan.demands, relaxation) {
+                    same if same == relaxed_precision(demand, &plan.demands, plan.relaxation) => {}
+                    Some(width) => concede(Some(name), format!("a precision of {width} for {name}")),
+                    None => concede(Some(name), format!("no precision for {name}")),
                 }
-                match slack.delay_of(demand, all) {
-                    same if same == lane.slack.delay_of(demand, all) => {}
-                    Some(delay) => ease(query, format!("a delay of {} for {name}", Span::from_nanos(delay))),
-                    None => ease(query, format!("no delay for {name}")),
+                match relaxed_delay(demand, &plan.demands, relaxation) {
+                    same if same == relaxed_delay(demand, &plan.demands, plan.relaxation) => {}
+                    Some(delay) => {
+                        concede(Some(name), format!("a delay of {} for {name}", Span::from_nanos(delay)))
+                    }
+                    None => concede(Some(name), format!("no delay for {name}")),
                 }
             }
-            if slack.ceilings != lane.slack.ceilings {
-                let obstacle = if lane.source.pinned { "pin" } else { "tolerance ceilings" };
-                ease(None, format!("totals alone for {}, despite its {obstacle}", lane.name()));
+            if relaxation.ignores_ceilings != plan.relaxation.ignores_ceilings {
+                let obstacle = if plan.stream.pinned { "pin" } else { "tolerance ceilings" };
+                concede(None, format!("totals alone for {}, despite its {obstacle}", plan.name()));
             }
             if !fits {
-                ease(None, "periods that the gateway lengthens by itself".into());
+                concede(None, "periods that the gateway lengthens by itself".into());
             }
         }
-        let over = |rate: f64| Budget {
+        if concessions.is_empty() {
+            return None;
+        }
+        let as_budget = |rate: f64| Budget {
             bytes: (rate.max(0.0) * seconds(self.budget.length())) as u64,
             ..self.budget
         };
-        let lacking = (needed / MARGIN - self.rate).max(0.0) / usual_pace(self.budget);
+        // The suggested budget makes up the shortfall, and a tenth of that again.
+        let shortfall = (needed_rate / RESTORE_MARGIN - self.rate).max(0.0) / even_rate(self.budget);
         let enough =
-            Budget { bytes: (self.budget.bytes as f64 * (1.0 + 1.1 * lacking)) as u64, ..self.budget };
-        (!eased.is_empty()).then(|| Conflict {
+            Budget { bytes: (self.budget.bytes as f64 * (1.0 + 1.1 * shortfall)) as u64, ..self.budget };
+        Some(StoredConflict {
             queries: queries.into_iter().collect(),
             gateways: gateways.into_iter().collect(),
             cause: format!(
                 "{} leaves {} for frames, and what is asked needs {}",
                 self.name,
-                over(self.rate).rounded(),
-                over(needed / MARGIN).rounded()
+                as_budget(self.rate).rounded(),
+                as_budget(needed_rate / RESTORE_MARGIN).rounded()
             ),
             remedy: format!(
                 "a budget of {} would fit; so would what is in force meanwhile: {}",
                 enough.rounded(),
-                Vec::from_iter(eased).join(", ")
+                Vec::from_iter(concessions).join(", ")
             ),
         })
     }

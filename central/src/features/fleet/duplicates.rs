@@ -1,44 +1,46 @@
-//! Telling that two gateways have the same id.
+//! Detects two gateways that have the same id.
 //!
 //! Each start of a gateway draws a boot number. A gateway that has started again never goes back
 //! to an earlier number, so numbers that keep coming back belong to two gateways.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
-use weir_cdm::time::{MINUTE, Time};
+use weir_cdm::time::{Time, TimeExt};
 
-const BOOTS_REMEMBERED: usize = 8;
-/// One or two may be reports that were overtaken.
+const MAX_REMEMBERED_BOOTS: usize = 8;
+/// How often earlier boots must return to show a duplicate. One or two may be reports that were overtaken.
 const MIN_RETURNS: u32 = 3;
-/// The gateways' turns at most quadruple from one to the next, so the belief outlasts the next turn.
-const TURNS_BELIEVED: i64 = 6;
-const MIN_BELIEF: i64 = 3 * MINUTE;
-const MAX_BELIEF: i64 = 60 * MINUTE;
+/// A duplicate is assumed for this many times the interval between the last two returns. That interval
+/// at most quadruples from one return to the next, so the assumption outlasts the next return.
+const INTERVALS_ASSUMED: u32 = 6;
+const MIN_ASSUMED_TIME: Duration = Duration::from_secs(3 * 60);
+const MAX_ASSUMED_TIME: Duration = Duration::from_secs(60 * 60);
 
 /// The boots that have reported under one id.
 #[derive(Default)]
-pub struct Boots {
-    /// The latest one is last.
+pub(super) struct BootHistory {
+    /// The latest boot is last.
     seen: VecDeque<u32>,
+    /// How often a report has come from a boot that another had since followed.
     returns: u32,
     last_return: Option<Time>,
 }
 
 /// How a report's boot relates to the reports before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sighting {
-    /// It is the first report, or has the boot of the one before.
+pub(super) enum Sighting {
+    /// The report is the first, or has the boot of the report before.
     Same,
+    /// The boot has not been seen before, so the gateway has restarted.
     New,
     /// An earlier boot is back, which may be a report that was overtaken.
     Returned,
-    /// Two gateways have the id. Without further signs, that is believed until this time.
-    Duplicate {
-        until: Time,
-    },
+    /// Two gateways have the id. Without further signs, that is assumed until this time.
+    Duplicate { until: Time },
 }
 
-impl Boots {
+impl BootHistory {
     pub fn handle_report(&mut self, boot: u32, now: Time) -> Sighting {
         let sighting = match self.seen.back() {
             None => Sighting::Same,
@@ -47,7 +49,7 @@ impl Boots {
             Some(_) => Sighting::New,
         };
         self.seen.retain(|&seen| seen != boot);
-        if self.seen.len() == BOOTS_REMEMBERED {
+        if self.seen.len() == MAX_REMEMBERED_BOOTS {
             self.seen.pop_front();
         }
         self.seen.push_back(boot);
@@ -55,13 +57,13 @@ impl Boots {
     }
 
     fn count_return(&mut self, now: Time) -> Sighting {
-        let turn = self.last_return.replace(now).map_or(0, |last| now.saturating_sub(last));
+        let interval = self.last_return.replace(now).map_or(Duration::ZERO, |last| now.since(last));
         self.returns = self.returns.saturating_add(1);
         if self.returns < MIN_RETURNS {
             return Sighting::Returned;
         }
-        let belief = turn.saturating_mul(TURNS_BELIEVED).clamp(MIN_BELIEF, MAX_BELIEF);
-        Sighting::Duplicate { until: now.saturating_add(belief) }
+        let assumed = interval.saturating_mul(INTERVALS_ASSUMED).clamp(MIN_ASSUMED_TIME, MAX_ASSUMED_TIME);
+        Sighting::Duplicate { until: now.plus(assumed) }
     }
 }
 
@@ -70,7 +72,7 @@ mod tests {
     use super::*;
 
     fn is_duplicate(reports: &[u32]) -> bool {
-        let mut boots = Boots::default();
+        let mut boots = BootHistory::default();
         reports.iter().any(|&boot| matches!(boots.handle_report(boot, 0), Sighting::Duplicate { .. }))
     }
 

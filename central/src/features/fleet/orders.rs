@@ -1,174 +1,121 @@
-//! What an admin asks of gateways. Orders are stored first, so an offline gateway gets them later.
+//! What an admin orders gateways to run: a stream's policy, and the relay module that makes its frames.
+//!
+//! These functions only store the order, under a version that is higher than any before it. Call them
+//! through [`Hub::order`](crate::hub::Hub::order), which sends it to a gateway that is online.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use anyhow::{Context, Result};
-use weir_cdm::control::{Digest, Fetch, MAX_MODULE_BYTES, MAX_POLICY_BYTES, ModuleOffer, Report};
-use weir_cdm::frame::Slice;
+use anyhow::Result;
+use weir_cdm::control::{Digest, MAX_MODULE_BYTES, MAX_POLICY_BYTES, ModuleOffer, Report};
 use weir_cdm::policy::Policy;
-use weir_cdm::time::Time;
 
-use super::{Hub, State};
-use crate::api::{GatewayState, Ordered, Uploaded};
-use crate::store::{Deployment, SourceRow, Tables};
-use crate::{Refusal, refuse};
+use crate::api::{Ordered, Uploaded};
+use crate::database::Transaction;
+use crate::model::{BadRequest, Deployment, GatewayState, bad_request};
+use crate::repository::{deployments, gateways, sources};
 
-#[derive(Default)]
-pub struct FetchPlan {
-    /// Each with its gateway.
-    pub fetches: Vec<(String, Fetch)>,
-    /// Why the rest cannot be asked for.
-    pub obstacles: BTreeSet<String>,
+/// A relay module in the form in which gateways are sent it.
+pub struct PreparedModule {
+    /// The SHA-256 of the module before it was deflated.
+    digest: Digest,
+    deflated: Vec<u8>,
 }
 
-impl Hub {
-    /// Without text, the stream goes back to the gateway's config file.
-    pub fn set_policy(
-        &mut self,
-        gateway: &str,
-        stream: &str,
-        text: Option<&str>,
-        now: Time,
-    ) -> Result<Ordered> {
-        if let Some(text) = text {
-            if text.len() > MAX_POLICY_BYTES {
-                refuse!("the policy is over the limit of {MAX_POLICY_BYTES} bytes");
-            }
-            let name = Policy::from_toml(text).map_err(|error| Refusal(error.0))?.name;
-            if name != stream {
-                refuse!("the policy is named {name:?}, so it is not for the stream {stream:?}");
-            }
-        }
-        self.order(gateway, now, |tables, report| {
-            let Some(running) = report.streams.iter().find(|running| running.name == stream) else {
-                let names: Vec<_> = report.streams.iter().map(|stream| stream.name.as_str()).collect();
-                refuse!("gateway {gateway} has reported no stream {stream:?}; it has {names:?}, and streams are added in its config file");
-            };
-            let source = tables.source_id(gateway, stream)?;
-            let wanted = tables.source(source)?.map_or(0, |source| source.wanted_version);
-            let version = wanted.max(running.policy_version) + 1;
-            tables.set_wanted_policy(source, version, text)?;
-            Ok(Ordered { version, module: None })
-        })
-    }
-
-    /// Stores a module that [`prepare_module`](Self::prepare_module) has made ready.
-    pub fn add_module(&mut self, (digest, deflated): (Digest, Vec<u8>)) -> Result<Uploaded> {
-        self.store.add_module(&digest, &deflated)?;
-        Ok(Uploaded { module: hex::encode(digest.as_slice()), transfer_bytes: deflated.len() as u64 })
-    }
-
-    /// A module's digest, and the bytes that gateways are sent. This is slow and needs no hub.
-    pub fn prepare_module(bytes: &[u8]) -> Result<(Digest, Vec<u8>)> {
+impl PreparedModule {
+    /// Hashes and deflates a module. This is slow, so it is done before the transaction.
+    pub fn new(bytes: &[u8]) -> Result<Self> {
         if bytes.len() > MAX_MODULE_BYTES {
-            refuse!("the module is over the limit of {} MiB", MAX_MODULE_BYTES >> 20);
+            bad_request!("the module is over the limit of {} MiB", MAX_MODULE_BYTES >> 20);
         }
         let digest: [u8; 32] = ring::digest::digest(&ring::digest::SHA256, bytes).as_ref().try_into()?;
-        Ok((digest.into(), miniz_oxide::deflate::compress_to_vec(bytes, 9)))
-    }
-
-    /// Central passes the signature on unchecked: only the gateway knows whom it trusts.
-    pub fn deploy(
-        &mut self,
-        gateway: &str,
-        digest: Digest,
-        signature: Vec<u8>,
-        now: Time,
-    ) -> Result<Ordered> {
-        self.order(gateway, now, |tables, report| {
-            let Some(size) = tables.module_size(&digest)? else {
-                refuse!("no module with that digest has been uploaded")
-            };
-            let latest = tables.deployment(gateway, None)?;
-            let took =
-                |latest: &Deployment| report.deployment == latest.version && report.module_error.is_none();
-            let previous =
-                latest.and_then(|latest| if took(&latest) { Some(latest.version) } else { latest.previous });
-            add_deployment(
-                tables,
-                gateway,
-                report,
-                Some(ModuleOffer { digest, size, signature: signature.into() }),
-                previous,
-            )
-        })
-    }
-
-    /// Goes back to the module before the last deployment, and in the end to the built-in one.
-    pub fn roll_back(&mut self, gateway: &str, now: Time) -> Result<Ordered> {
-        self.order(gateway, now, |tables, report| {
-            let previous = tables.deployment(gateway, None)?.and_then(|latest| latest.previous);
-            let target =
-                previous.map(|version| tables.deployment(gateway, Some(version))).transpose()?.flatten();
-            let (module, previous) = target.map_or((None, None), |target| (target.module, target.previous));
-            add_deployment(tables, gateway, report, module, previous)
-        })
-    }
-
-    /// Turns stored slices and series into requests to gateways, which answer with an [`Event`](super::Event).
-    pub fn plan_fetches(&mut self, wanted: Vec<(i64, i64)>) -> Result<FetchPlan> {
-        let mut by_slice = BTreeMap::<i64, Vec<i64>>::new();
-        wanted.into_iter().for_each(|(slice, series)| by_slice.entry(slice).or_default().push(series));
-        self.transact(|tables, state| {
-            let mut plan = FetchPlan::default();
-            for (id, series) in by_slice {
-                let Some(stored) = tables.slice(id)?.filter(|stored| !stored.aged) else {
-                    plan.obstacles.insert("retention has turned some of these readings into totals".into());
-                    continue;
-                };
-                let SourceRow { gateway, stream, .. } =
-                    tables.source(stored.source)?.context("a slice has no source")?;
-                match tables.known_gateway(&gateway)?.state {
-                    GatewayState::Online => {
-                        let series = state.ingest.wire_ids(tables, &stored, &stream, &series)?;
-                        let Slice { run, start, .. } = stored.slice;
-                        plan.fetches.push((
-                            gateway,
-                            Fetch { stream, run, start, generation: stored.generation, series },
-                        ));
-                    }
-                    GatewayState::Imported => {
-                        plan.obstacles.extend([format!("the frames of {gateway} came from a file")])
-                    }
-                    _ => plan.obstacles.extend([format!("{gateway} is offline")]),
-                }
-            }
-            Ok(plan)
-        })
-    }
-
-    fn order(
-        &mut self,
-        gateway: &str,
-        now: Time,
-        record: impl FnOnce(&Tables, &Report) -> Result<Ordered>,
-    ) -> Result<Ordered> {
-        self.transact(|tables, state: &mut State| {
-            tables.lock_gateway(gateway)?;
-            let known = tables.known_gateway(gateway)?;
-            if matches!(known.state, GatewayState::Revoked | GatewayState::Imported) {
-                refuse!("gateway {gateway} takes no orders: it is revoked, or its frames came from a file");
-            }
-            let report = known.report.unwrap_or_default();
-            let ordered = record(tables, &report)?;
-            if known.state == GatewayState::Online {
-                state.reconcile(tables, gateway, &report, now)?;
-            }
-            Ok(ordered)
-        })
+        Ok(Self { digest: digest.into(), deflated: miniz_oxide::deflate::compress_to_vec(bytes, 9) })
     }
 }
 
+/// Stores a module, so that it can be deployed.
+pub fn add_module(tx: &Transaction<'_>, module: &PreparedModule) -> Result<Uploaded> {
+    deployments::add_module(tx, &module.digest, &module.deflated)?;
+    Ok(Uploaded {
+        module: hex::encode(module.digest.as_slice()),
+        transfer_bytes: module.deflated.len() as u64,
+    })
+}
+
+/// Orders a stream to run a policy. With `None`, the stream goes back to the gateway's config file.
+pub fn set_policy(tx: &Transaction<'_>, gateway: &str, stream: &str, text: Option<&str>) -> Result<Ordered> {
+    if let Some(text) = text {
+        if text.len() > MAX_POLICY_BYTES {
+            bad_request!("the policy is over the limit of {MAX_POLICY_BYTES} bytes");
+        }
+        let name = Policy::from_toml(text).map_err(|error| BadRequest(error.0))?.name;
+        if name != stream {
+            bad_request!("the policy is named {name:?}, so it is not for the stream {stream:?}");
+        }
+    }
+    let report = lock_for_order(tx, gateway)?;
+    let Some(running) = report.streams.iter().find(|running| running.name == stream) else {
+        let names: Vec<_> = report.streams.iter().map(|stream| stream.name.as_str()).collect();
+        bad_request!(
+            "gateway {gateway} has reported no stream {stream:?}; it has {names:?}, and streams are added in its config file"
+        );
+    };
+    let source = sources::find_or_add(tx, gateway, stream)?;
+    let wanted_version = sources::find(tx, source)?.map_or(0, |source| source.wanted_version);
+    let version = wanted_version.max(running.policy_version) + 1;
+    sources::set_wanted_policy(tx, source, version, text)?;
+    Ok(Ordered { version, module: None })
+}
+
+/// Orders a gateway to run an uploaded module. Central passes the signature on unchecked, because
+/// only the gateway knows whom it trusts.
+pub fn deploy(tx: &Transaction<'_>, gateway: &str, digest: Digest, signature: Vec<u8>) -> Result<Ordered> {
+    let report = lock_for_order(tx, gateway)?;
+    let Some(size) = deployments::module_size(tx, &digest)? else {
+        bad_request!("no module with that digest has been uploaded")
+    };
+    // A rollback must not return to a deployment that the gateway never ran.
+    let previous = deployments::find(tx, gateway, None)?.and_then(|latest| {
+        let is_running = report.deployment == latest.version && report.module_error.is_none();
+        if is_running { Some(latest.version) } else { latest.previous }
+    });
+    let offer = ModuleOffer { digest, size, signature: signature.into() };
+    add_deployment(tx, gateway, &report, Some(offer), previous)
+}
+
+/// Orders a gateway back to the module before its last deployment, and in the end to the built-in one.
+pub fn roll_back(tx: &Transaction<'_>, gateway: &str) -> Result<Ordered> {
+    let report = lock_for_order(tx, gateway)?;
+    let target = match deployments::find(tx, gateway, None)?.and_then(|latest| latest.previous) {
+        Some(version) => deployments::find(tx, gateway, Some(version))?,
+        None => None,
+    };
+    match target {
+        Some(target) => add_deployment(tx, gateway, &report, target.module, target.previous),
+        None => add_deployment(tx, gateway, &report, None, None),
+    }
+}
+
+/// Keeps ingest from a gateway until the transaction ends, and returns its last report.
+/// Fails if the gateway takes no orders.
+fn lock_for_order(tx: &Transaction<'_>, gateway: &str) -> Result<Report> {
+    tx.lock_gateway(gateway)?;
+    let known = gateways::require(tx, gateway)?;
+    if matches!(known.state, GatewayState::Revoked | GatewayState::Imported) {
+        bad_request!("gateway {gateway} takes no orders: it is revoked, or its frames came from a file");
+    }
+    Ok(known.report.unwrap_or_default())
+}
+
+/// A `module` of `None` is the built-in one. `previous` is the version that a rollback returns to.
 fn add_deployment(
-    tables: &Tables,
+    tx: &Transaction<'_>,
     gateway: &str,
     report: &Report,
     module: Option<ModuleOffer>,
     previous: Option<u64>,
 ) -> Result<Ordered> {
-    let version =
-        tables.deployment(gateway, None)?.map_or(0, |latest| latest.version).max(report.deployment) + 1;
+    let latest_version = deployments::find(tx, gateway, None)?.map_or(0, |latest| latest.version);
+    // The gateway is ahead of a store that has come from a backup.
+    let version = latest_version.max(report.deployment) + 1;
     let digest = module.as_ref().map(|offer| hex::encode(offer.digest.as_slice()));
-    tables.add_deployment(gateway, &Deployment { version, module, previous })?;
+    deployments::add(tx, gateway, &Deployment { version, module, previous })?;
     Ok(Ordered { version, module: digest })
 }

@@ -1,45 +1,42 @@
-//! The fleet as `weir status` shows it.
+//! Builds the fleet's status, as `weir status` and the dashboard show it, from the store.
 
 use anyhow::Result;
 use weir_cdm::billing::{self, Tariff};
 use weir_cdm::control::link::Condition;
-use weir_cdm::control::{Spending, Steer};
+use weir_cdm::control::{Report, Steer};
 use weir_cdm::ledger::Ledger;
+use weir_cdm::policy::Steering;
 use weir_cdm::time::{self, SECOND, Time, rfc3339};
 use weir_cdm::units::Budget;
 
-use crate::api::{BudgetKind, BudgetStatus, Controller, Fleet, GatewayStatus, SteeringStatus, StreamStatus};
-use crate::completeness;
-use crate::store::{GatewayRow, LossKind, SourceRow, Store, Tables};
+use crate::api::{BudgetKind, BudgetStatus, Fleet, GatewayStatus, SteeringStatus, StreamStatus};
+use crate::database::{Reader, Store};
+use crate::features::queries::{Snapshot, completeness};
+use crate::model::controller::Pool;
+use crate::model::{GatewayRow, LossKind, SourceRow};
+use crate::repository::{controller, coverage, deployments, gateways, notices, sources};
 
-pub fn fleet(store: &Store, now: Time) -> Result<Fleet> {
-    let (snapshot, tables) = (store.snapshot(now)?, &**store);
-    let (mut records, budgets, pool) = (tables.records()?, tables.gateway_budgets()?, tables.pool()?);
-    let gateways = tables.gateways()?.into_iter().map(|gateway| {
-        let gateway = snapshot.as_far_as_known(gateway);
-        let steer = records.remove(&gateway.id).unwrap_or_default().steer;
-        let streams = tables
-            .sources_of_gateway(&gateway.id)?
+/// Returns the status of every gateway and stream, as of one instant.
+pub fn status(store: &Store, now: Time) -> Result<Fleet> {
+    let snapshot = Snapshot::open(store, now)?;
+    let mut controller_states = controller::states(store)?;
+    let budgets = controller::gateway_budgets(store)?;
+    let pool = controller::pool(store)?;
+    let mut statuses = Vec::new();
+    for gateway in gateways::all(store)? {
+        let gateway = snapshot.with_known_state(gateway);
+        let steer = controller_states.remove(&gateway.id).unwrap_or_default().steer;
+        let streams = sources::of_gateway(store, &gateway.id)?
             .into_iter()
-            .map(|source| stream(tables, &gateway, source, &steer, now))
+            .map(|source| stream_status(store, &gateway, source, &steer, now))
             .collect::<Result<_>>()?;
         let conditions = conditions(&gateway, now);
         let report = gateway.report.unwrap_or_default();
-        let own =
-            report.own_budget.map(|(budget, told)| spending(BudgetKind::Config, budget, Some(told), now));
-        let granted = match (budgets.get(&gateway.id), pool.zip(steer.grant)) {
-            (Some(&budget), _) => Some(spending(BudgetKind::Central, budget, report.granted, now)),
-            (None, share) => share.map(|(pool, grant)| BudgetStatus {
-                limit: grant.limit(pool.budget.window(now).start),
-                ..spending(BudgetKind::Pool, pool.budget, report.granted, now)
-            }),
-        };
-        Ok(GatewayStatus {
+        statuses.push(GatewayStatus {
             steering_version: report.steering,
             wanted_steering_version: steer.version,
-            budgets: granted.into_iter().chain(own).collect(),
-            wanted_deployment: tables
-                .deployment(&gateway.id, None)?
+            budgets: budget_statuses(&report, budgets.get(&gateway.id).copied(), pool, &steer, now),
+            wanted_deployment: deployments::find(store, &gateway.id, None)?
                 .map_or(0, |deployment| deployment.version),
             id: gateway.id,
             state: gateway.state,
@@ -50,9 +47,18 @@ pub fn fleet(store: &Store, now: Time) -> Result<Fleet> {
             module_error: report.module_error,
             conditions,
             streams,
-        })
-    });
-    Ok(Fleet { gateways: gateways.collect::<Result<_>>()? })
+        });
+    }
+    Ok(Fleet { gateways: statuses })
+}
+
+/// Returns every gateway's conditions, each with the gateway's id. A condition is a trouble that an operator should know of.
+pub fn all_conditions(db: &Reader, now: Time) -> Result<Vec<(String, Condition)>> {
+    let mut all = Vec::new();
+    for gateway in gateways::all(db)? {
+        all.extend(conditions(&gateway, now).into_iter().map(|condition| (gateway.id.clone(), condition)));
+    }
+    Ok(all)
 }
 
 /// Returns the conditions that the gateway last reported, and a duplicate id, which only central can see.
@@ -62,43 +68,44 @@ fn conditions(gateway: &GatewayRow, now: Time) -> Vec<Condition> {
     duplicate.into_iter().chain(reported).collect()
 }
 
-/// Returns every gateway's conditions, each with the gateway's id.
-pub fn all_conditions(tables: &Tables, now: Time) -> Result<Vec<(String, Condition)>> {
-    let mut all = Vec::new();
-    for gateway in tables.gateways()? {
-        all.extend(conditions(&gateway, now).into_iter().map(|condition| (gateway.id.clone(), condition)));
+/// Returns the budgets that a gateway keeps to: its budget at central or else its quota of the pool,
+/// and then the budget in its config file.
+fn budget_statuses(
+    report: &Report,
+    central_budget: Option<Budget>,
+    pool: Option<Pool>,
+    steer: &Steer,
+    now: Time,
+) -> Vec<BudgetStatus> {
+    let mut statuses = Vec::new();
+    if let Some(budget) = central_budget {
+        statuses.push(BudgetStatus::new(BudgetKind::Central, budget, report.granted, now));
+    } else if let Some((pool, grant)) = pool.zip(steer.grant) {
+        statuses.push(BudgetStatus {
+            limit: grant.limit(pool.budget.window(now).start),
+            ..BudgetStatus::new(BudgetKind::Pool, pool.budget, report.granted, now)
+        });
     }
-    Ok(all)
+    if let Some((budget, spending)) = report.own_budget {
+        statuses.push(BudgetStatus::new(BudgetKind::Config, budget, Some(spending), now));
+    }
+    statuses
 }
 
-pub fn controller(tables: &Tables, now: Time) -> Result<Controller> {
-    let records = tables.records()?;
-    let pool = tables.pool()?.map(|pool| BudgetStatus {
-        limit: pool.limit(now),
-        spent: records
-            .values()
-            .map(|record| record.spent_of_pool(pool.budget.window(now).start))
-            .fold(0, u64::saturating_add),
-        ..spending(BudgetKind::Pool, pool.budget, None, now)
-    });
-    Ok(Controller { pool, conflicts: tables.conflicts()?, decisions: tables.decisions(None)? })
-}
-
-fn spending(kind: BudgetKind, budget: Budget, told: Option<Spending>, now: Time) -> BudgetStatus {
-    let window = budget.window(now);
-    let spent = told.filter(|told| told.window == window.start).map_or(0, |told| told.spent);
-    BudgetStatus {
-        kind,
-        budget,
-        from: rfc3339(window.start),
-        to: rfc3339(window.end),
-        limit: budget.bytes,
-        spent,
+fn steering_status(steering: Steering) -> SteeringStatus {
+    let mut alarms: Vec<_> = steering.alarms.into_iter().map(|rule| rule.name).collect();
+    alarms.dedup();
+    SteeringStatus {
+        period: steering.period,
+        coarseness: steering.coarseness,
+        ceilings: steering.ceilings,
+        thresholds: steering.thresholds,
+        alarms,
     }
 }
 
-fn stream(
-    tables: &Tables,
+fn stream_status(
+    db: &Reader,
     gateway: &GatewayRow,
     source: SourceRow,
     steer: &Steer,
@@ -107,35 +114,26 @@ fn stream(
     let reported =
         gateway.report.iter().flat_map(|report| &report.streams).find(|stream| stream.name == source.stream);
     let report = reported.cloned().unwrap_or_default();
-    let (losses, mut ledger) = (tables.losses(source.id)?, source.ledger);
+    let losses = coverage::losses(db, source.id)?;
+    // The source's ledger counts only the messages of stored slices.
+    let mut ledger = source.ledger;
     for loss in losses.iter().filter(|loss| loss.kind == LossKind::Dropped) {
         ledger += Ledger { dropped: loss.messages, ..Ledger::default() };
     }
-    let steering = steer.streams.get(&source.stream).cloned().map(|steering| {
-        let mut alarms: Vec<_> = steering.alarms.into_iter().map(|rule| rule.name).collect();
-        alarms.dedup();
-        let (period, coarseness) = (steering.period, steering.coarseness);
-        SteeringStatus {
-            period,
-            coarseness,
-            ceilings: steering.ceilings,
-            thresholds: steering.thresholds,
-            alarms,
-        }
-    });
     let messages = source.ledger.messages();
     let raw_bytes = messages.saturating_mul(report.message_size);
+    let spans = coverage::spans(db, source.id)?;
     Ok(StreamStatus {
         billed_bytes: Tariff::new(&gateway.id, &source.stream).frames(source.frames, source.frame_bytes),
         raw_bytes,
         raw_billed_bytes: if raw_bytes == 0 { 0 } else { billing::raw_messages(messages, raw_bytes) },
         pinned: source.pinned,
-        steering,
+        steering: steer.streams.get(&source.stream).cloned().map(steering_status),
         lagging: report.lagging,
         missing: completeness::missing(
             gateway,
             &source.stream,
-            &tables.spans(source.id)?,
+            &spans,
             &losses,
             &(Time::MIN..Time::MAX),
             now,
@@ -154,6 +152,6 @@ fn stream(
         frames: source.frames,
         frame_bytes: source.frame_bytes,
         ledger: Ledger::NAMES.into_iter().map(String::from).zip(ledger.counts()).collect(),
-        notices: tables.notices(source.id)?,
+        notices: notices::of_source(db, source.id)?.into_iter().map(Into::into).collect(),
     })
 }

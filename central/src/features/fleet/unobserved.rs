@@ -1,4 +1,6 @@
-//! Working out from a report when its gateway was not listening to its devices.
+//! Works out from a report when its gateway was not listening to its devices.
+//!
+//! Readings from such an *unobserved* time may have been missed, so answers over it say so.
 
 use std::ops::RangeInclusive;
 
@@ -6,12 +8,11 @@ use weir_cdm::control::Report;
 use weir_cdm::control::link::LinkReport;
 use weir_cdm::time::Time;
 
-use crate::api::GatewayState;
-use crate::store::GatewayRow;
+use crate::model::{GatewayRow, GatewayState};
 
-/// Returns the times that have ended. `known` is the gateway as it was before the report, and
+/// Returns the unobserved times that have ended. `known` is the gateway as it was before the report, and
 /// `last_listening` the latest time that its earlier frames and reports reach.
-pub fn ended(
+pub(super) fn ended(
     known: &GatewayRow,
     last_listening: Option<Time>,
     report: &Report,

@@ -1,21 +1,27 @@
-//! What the store lacks of one stream at one gateway, from its gaps and the gateway's last report.
+//! Works out which readings the store lacks of one stream at one gateway, so that an answer can say
+//! whether it is complete.
+//!
+//! Readings are *outstanding* if they may still arrive, and *lost* if they never will. The evidence is
+//! the gateway's state, its last report, and the stored *spans*. A span is an unbroken range of stored
+//! positions in one *run* of the gateway's journal. Its *watermark* is the time that the gateway had
+//! reached at its end: later readings are timed no earlier, less the lateness that the report gives.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use weir_cdm::control::{RunReport, StreamReport};
-use weir_cdm::time::{self, MINUTE, SECOND, Time, rfc3339};
+use weir_cdm::time::{self, SECOND, Time, TimeExt, rfc3339, to_nanos};
 use weir_query::source::{Missing, MissingKind as Kind, MissingState};
 
-use crate::api::GatewayState;
-use crate::store::{GatewayRow, Loss, LossKind, Span};
+use crate::model::{CoveredSpan, GatewayRow, GatewayState, Loss, LossKind};
 
 /// For at most this long after a clean shutdown a gateway is taken to be down. Later it may be
 /// collecting again with no uplink.
-const PRESUMED_DOWN: i64 = MINUTE;
+const MAX_PRESUMED_DOWN: Duration = Duration::from_secs(60);
 /// Silence never means "nothing to send" for longer, whatever the keep-alive.
-const MAX_SILENCE: i64 = 3 * MINUTE;
+const MAX_SILENCE: Duration = Duration::from_secs(3 * 60);
 
-/// Readings timed from `from` to `to`. Nothing at either end means no bound.
+/// Missing readings, timed from `from` to `to`. `None` at either end means no bound.
 #[derive(Debug)]
 struct Hole {
     state: MissingState,
@@ -25,16 +31,18 @@ struct Hole {
     cause: String,
 }
 
-/// An outstanding frame may hold readings of any later time, as devices' clocks run ahead.
+/// Returns a hole without an end, because devices' clocks can run ahead, so an outstanding frame
+/// may hold readings of any later time.
 fn outstanding(from: Option<Time>, kind: Kind, cause: impl Into<String>) -> Hole {
     Hole { state: MissingState::Outstanding, kind, from, to: None, cause: cause.into() }
 }
 
-/// At most one outstanding stretch, and every lost one, that touch the window.
-pub fn missing(
+/// Returns the missing stretches that touch the window: every lost one, and at most one that is
+/// outstanding, which has the earliest start and the most telling cause of all that are.
+pub(crate) fn missing(
     gateway: &GatewayRow,
     stream: &str,
-    spans: &[Span],
+    spans: &[CoveredSpan],
     losses: &[Loss],
     window: &Range<Time>,
     now: Time,
@@ -44,7 +52,7 @@ pub fn missing(
         .partition(|hole| hole.state == MissingState::Outstanding);
     let from = waiting.iter().map(|hole| hole.from).min().flatten();
     let waiting = waiting.into_iter().next().map(|first| Hole { from, ..first });
-    let dropped = losses.iter().map(of_loss);
+    let dropped = losses.iter().map(hole_of_loss);
     let touches = |hole: &Hole| {
         !window.is_empty()
             && hole.from.is_none_or(|from| from < window.end)
@@ -62,7 +70,7 @@ pub fn missing(
     waiting.into_iter().chain(lost).chain(dropped).filter(touches).map(named).collect()
 }
 
-fn of_loss(&Loss { from, to, messages, kind }: &Loss) -> Hole {
+fn hole_of_loss(&Loss { from, to, messages, kind }: &Loss) -> Hole {
     let (kind, cause) = match kind {
         LossKind::Unobserved => return unobserved(Some(from), Some(to)),
         LossKind::Thinned => (
@@ -83,12 +91,12 @@ fn unobserved(from: Option<Time>, to: Option<Time>) -> Hole {
 }
 
 /// Returns how long a broker waits for a client with a keep-alive of so many seconds.
-fn broker_timeout(keep_alive: u32) -> i64 {
-    i64::from(keep_alive) * (SECOND * 3 / 2)
+fn broker_timeout(keep_alive: u32) -> Duration {
+    Duration::from_millis(1_500) * keep_alive
 }
 
 /// Returns how long the gateway's silence counts as "nothing to send".
-fn silence_allowed(gateway: &GatewayRow) -> i64 {
+fn silence_allowed(gateway: &GatewayRow) -> Duration {
     gateway.link.as_ref().map_or(MAX_SILENCE, |link| broker_timeout(link.keep_alive).min(MAX_SILENCE))
 }
 
@@ -98,18 +106,18 @@ fn silence_allowed(gateway: &GatewayRow) -> i64 {
 /// heard within its timeout, so a gateway that is online was in contact no longer ago than that.
 fn silent_since(gateway: &GatewayRow, now: Time) -> Option<Time> {
     let keep_alive = gateway.link.as_ref().map(|link| link.actual_keep_alive.unwrap_or(link.keep_alive));
-    let last_ping = keep_alive.map(|keep_alive| now.saturating_sub(broker_timeout(keep_alive)));
+    let last_ping = keep_alive.map(|keep_alive| now.minus(broker_timeout(keep_alive)));
     let last_contact = gateway.last_contact.max(last_ping)?;
-    (now.saturating_sub(last_contact) > silence_allowed(gateway)).then_some(last_contact)
+    (now.since(last_contact) > silence_allowed(gateway)).then_some(last_contact)
 }
 
 /// Returns what may be missing because of the gateway's state. Readings that it has not sent are
-/// timed no earlier than `frontier`.
-fn of_state(gateway: &GatewayRow, frontier: Time, has_moved_on: bool, now: Time) -> Option<Hole> {
+/// timed no earlier than `frontier`. `has_moved_on` says that the newest run that it reported has ended.
+fn hole_of_state(gateway: &GatewayRow, frontier: Time, has_moved_on: bool, now: Time) -> Option<Hole> {
     let since = |time: Option<Time>| {
         time.map(|time| format!(" since {}", rfc3339(time::floor(time, SECOND)))).unwrap_or_default()
     };
-    let presumed_down = PRESUMED_DOWN.min(silence_allowed(gateway)).unsigned_abs();
+    let presumed_down = to_nanos(MAX_PRESUMED_DOWN.min(silence_allowed(gateway))).unsigned_abs();
     match gateway.state {
         GatewayState::Online if has_moved_on => {
             Some(outstanding(Some(frontier), Kind::Offline, "the gateway is stopping or has started again"))
@@ -135,35 +143,40 @@ fn of_state(gateway: &GatewayRow, frontier: Time, has_moved_on: bool, now: Time)
     }
 }
 
-/// The most telling cause comes first.
-fn holes(gateway: &GatewayRow, stream: &str, spans: &[Span], now: Time) -> Vec<Hole> {
+/// Returns all the holes but the stored losses. The most telling cause comes first.
+fn holes(gateway: &GatewayRow, stream: &str, spans: &[CoveredSpan], now: Time) -> Vec<Hole> {
     let runs = || spans.chunk_by(|a, b| a.run == b.run);
-    let nothing = StreamReport::default();
+    let empty_report = StreamReport::default();
     let report = match (&gateway.report, gateway.state) {
-        (_, GatewayState::Revoked) => &nothing,
+        (_, GatewayState::Revoked) => &empty_report,
         _ if gateway.is_duplicate(now) => {
             let cause = "two gateways have this id, and only one at a time can deliver";
             return vec![outstanding(None, Kind::Offline, cause)];
         }
-        (Some(report), _) => report.streams.iter().find(|report| report.name == stream).unwrap_or(&nothing),
-        (None, GatewayState::Imported) => return runs().flat_map(unreported).collect(),
+        (Some(report), _) => {
+            report.streams.iter().find(|report| report.name == stream).unwrap_or(&empty_report)
+        }
+        (None, GatewayState::Imported) => return runs().flat_map(holes_of_imported_run).collect(),
         (None, _) => return vec![outstanding(None, Kind::Offline, "the gateway has not reported yet")],
     };
     let mut holes = Vec::new();
     let spans_of = |run| runs().find(|spans| spans[0].run == run).unwrap_or_default();
-    if !report.name.is_empty() {
+    let is_stream_reported = !report.name.is_empty();
+    if is_stream_reported {
+        // A span that reaches past the end of the reported run is newer than the report.
         let newest = report
             .runs
             .first()
             .and_then(|&RunReport(run, end, _)| spans_of(run).last().filter(|span| span.positions.end > end));
         let frontier = newest.map_or(report.watermark, |span| span.watermark).saturating_sub(report.lateness);
-        let has_moved_on =
-            report.runs.first().is_none_or(|run| run.2) || newest.is_some_and(|span| span.closed);
-        holes.extend(of_state(gateway, frontier, has_moved_on, now));
+        let has_moved_on = report.runs.first().is_none_or(|&RunReport(_, _, closed)| closed)
+            || newest.is_some_and(|span| span.closed);
+        holes.extend(hole_of_state(gateway, frontier, has_moved_on, now));
         let times = gateway.link.iter().flat_map(|link| &link.unobserved);
         holes.extend(times.filter(|time| time.to.is_none()).map(|time| unobserved(time.from, None)));
-        let lasting = holes.iter().find(|hole| hole.kind == Kind::Unobserved).map(|hole| hole.from);
-        if let Some(from) = lasting.filter(|_| gateway.link.as_ref().is_some_and(|link| link.has_local_queue))
+        let unobserved_since = holes.iter().find(|hole| hole.kind == Kind::Unobserved).map(|hole| hole.from);
+        if let Some(from) =
+            unobserved_since.filter(|_| gateway.link.as_ref().is_some_and(|link| link.has_local_queue))
         {
             holes.push(outstanding(
                 from,
@@ -172,35 +185,30 @@ fn holes(gateway: &GatewayRow, stream: &str, spans: &[Span], now: Time) -> Vec<H
             ));
         }
     }
-    for (index, listed) in report.runs.iter().enumerate() {
-        holes.extend(of_listed_run(
-            spans_of(listed.0),
-            *listed,
-            report,
-            index == 0 && gateway.state == GatewayState::Stopped,
-            index == 0,
-        ));
+    for (index, &listed) in report.runs.iter().enumerate() {
+        let is_newest = index == 0;
+        holes.extend(holes_of_listed_run(spans_of(listed.0), listed, report, gateway.state, is_newest));
     }
     for spans in runs() {
         match report.runs.iter().find(|listed| listed.0 == spans[0].run) {
-            Some(&RunReport(_, end, true)) => holes.extend(abandoned(spans, end)),
+            Some(&RunReport(_, end, true)) => holes.extend(holes_of_abandoned_run(spans, end)),
             Some(_) => {}
-            None => holes.extend(abandoned(spans, 0)),
+            None => holes.extend(holes_of_abandoned_run(spans, 0)),
         }
     }
     holes
 }
 
-/// Each stretch of positions before or between spans, with the spans on either side.
-fn gaps(spans: &[Span]) -> impl Iterator<Item = (Option<&Span>, &Span)> {
+/// Returns the spans on either side of each gap in a run. A gap at the run's start has no span before it.
+fn gaps(spans: &[CoveredSpan]) -> impl Iterator<Item = (Option<&CoveredSpan>, &CoveredSpan)> {
     std::iter::once(None)
         .chain(spans.iter().map(Some))
         .zip(spans)
         .filter(|(_, after)| after.positions.start > 0)
 }
 
-/// Frames from a file: whatever is absent may be in another.
-fn unreported(spans: &[Span]) -> Vec<Hole> {
+/// Returns the holes in a run whose frames came from a file. They are outstanding, as another file may fill them.
+fn holes_of_imported_run(spans: &[CoveredSpan]) -> Vec<Hole> {
     let gap =
         gaps(spans).next().map(|_| outstanding(None, Kind::Backlog, "frames are missing from the sequence"));
     let tail = spans.last().filter(|span| !span.closed).map(|span| {
@@ -209,13 +217,15 @@ fn unreported(spans: &[Span]) -> Vec<Hole> {
     gap.into_iter().chain(tail).collect()
 }
 
-fn of_listed_run(
-    spans: &[Span],
+/// Returns what is outstanding of a run that the report lists, with the position `end` that it had reached.
+fn holes_of_listed_run(
+    spans: &[CoveredSpan],
     RunReport(_, end, closed): RunReport,
     report: &StreamReport,
-    stopped: bool,
-    live: bool,
+    state: GatewayState,
+    is_newest: bool,
 ) -> Vec<Hole> {
+    // The store has every position before `held`.
     let unbroken = spans.first().filter(|span| span.positions.start == 0);
     let held = unbroken.map_or(0, |span| span.positions.end);
     let after_held = unbroken.map(|span| span.watermark.saturating_sub(report.lateness));
@@ -229,9 +239,11 @@ fn of_listed_run(
     }
     let ended = spans.last().is_some_and(|span| span.closed && span.positions.end > end);
     let has_gap = spans.last().is_some_and(|span| span.positions.end > held.max(end));
-    let quiet = live && report.idle && held <= end;
+    let quiet = is_newest && report.idle && held <= end;
+    let stopped = is_newest && state == GatewayState::Stopped;
+    // An open run may have readings that are newer than the report, unless something shows that it has none.
     if !closed && (has_gap || !(ended || quiet || stopped)) {
-        let from = if live && held <= end {
+        let from = if is_newest && held <= end {
             Some(report.watermark.saturating_sub(report.lateness))
         } else {
             after_held
@@ -249,8 +261,8 @@ fn of_listed_run(
     holes
 }
 
-/// What is absent from position `from` on, of a run that the gateway will send no more of.
-fn abandoned(spans: &[Span], from: u64) -> Vec<Hole> {
+/// Returns as lost what is absent from position `from` on, of a run that the gateway will send no more of.
+fn holes_of_abandoned_run(spans: &[CoveredSpan], from: u64) -> Vec<Hole> {
     let lost = |from, to| Hole {
         state: MissingState::Lost,
         kind: Kind::Dropped,

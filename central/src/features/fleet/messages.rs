@@ -1,0 +1,79 @@
+//! Handles what a gateway publishes on `status/<gateway>`, which is everything but its frames.
+
+use anyhow::{Context, Result, bail};
+use weir_cdm::control::{self, Control, Digest, MODULE_CHUNK_BYTES, Status};
+use weir_cdm::time::Time;
+
+use super::policies::record_running_policy;
+use super::reports::handle_report;
+use super::sessions::Sessions;
+use crate::database::Transaction;
+use crate::features::alarms;
+use crate::features::effects::{Effects, Event};
+use crate::model::GatewayState;
+use crate::repository::{deployments, gateways};
+
+/// Records that a gateway was heard from, adding it if it is new. Returns its state, or fails if it is revoked.
+pub(crate) fn admit(tx: &Transaction<'_>, gateway: &str, now: Time) -> Result<GatewayState> {
+    match gateways::touch(tx, gateway, now)? {
+        GatewayState::Revoked => bail!("the gateway is revoked; `weir gateway add` lets it back in"),
+        state => Ok(state),
+    }
+}
+
+/// Decodes one status message, stores what it says, and queues the answer.
+pub(crate) fn handle_status(
+    tx: &Transaction<'_>,
+    sessions: &mut Sessions,
+    effects: &mut Effects,
+    gateway: &str,
+    payload: &[u8],
+    now: Time,
+) -> Result<()> {
+    let status = control::decode(payload)?;
+    admit(tx, gateway, now)?;
+    match status {
+        Status::Report(report) => {
+            let link = control::link::decode_link(payload)?;
+            handle_report(tx, sessions, effects, gateway, report, link, now)?;
+        }
+        Status::Offline | Status::Stopped => {
+            let state = if status == Status::Stopped { GatewayState::Stopped } else { GatewayState::Offline };
+            gateways::set_state(tx, gateway, state, now)?;
+            // This may be the MQTT will of a connection that the gateway has since replaced.
+            sessions.forget_requests_to(gateway);
+            sessions.request_report(effects, gateway, now);
+        }
+        Status::Policy { stream, text } => record_running_policy(tx, effects, gateway, &stream, &text)?,
+        Status::Want { digest, offset } => send_module_chunk(tx, effects, gateway, digest, offset)?,
+        Status::Alarms(raised) => {
+            for (_, stream, alarm) in &raised {
+                alarms::record(tx, gateway, stream, alarm, now)?;
+            }
+            effects.changes.alarms_added = true;
+            effects.send(gateway, &Control::Heard(raised.iter().map(|(number, ..)| *number).collect()));
+        }
+        Status::Unavailable(fetch, cause) => {
+            effects.events.push(Event::Unavailable { gateway: gateway.into(), fetch, cause });
+        }
+    }
+    Ok(())
+}
+
+/// Sends the part of a relay module that starts at `offset`, if the module is in the gateway's latest deployment.
+fn send_module_chunk(
+    tx: &Transaction<'_>,
+    effects: &mut Effects,
+    gateway: &str,
+    digest: Digest,
+    offset: u64,
+) -> Result<()> {
+    let offer = deployments::find(tx, gateway, None)?.and_then(|deployment| deployment.module);
+    if offer.is_some_and(|offer| offer.digest == digest && offset < offer.size) {
+        let bytes = deployments::module_chunk(tx, &digest, offset as u32)?
+            .filter(|bytes| bytes.len() <= MODULE_CHUNK_BYTES)
+            .context("the module is not in the store")?;
+        effects.send(gateway, &Control::Chunk { digest, offset, bytes: bytes.into() });
+    }
+    Ok(())
+}

@@ -1,0 +1,251 @@
+//! What this process remembers of its exchange with each gateway, and the requests that it sends them.
+//!
+//! MQTT may lose any message. So while a gateway owes a report, or has not carried out an order,
+//! a *reminder* asks it to report, with exponential backoff. The report shows what to send again.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use weir_cdm::control::{Control, Report};
+use weir_cdm::time::{Time, TimeExt, to_nanos};
+use weir_cdm::topic::check_name;
+
+use super::duplicates::{BootHistory, Sighting};
+use super::policies::record_running_policy;
+use crate::database::{Reader, Transaction};
+use crate::features::effects::Effects;
+use crate::model::GatewayState;
+use crate::repository::{controller, deployments, gateways, sources};
+
+/// The same request is not sent to a gateway more often than this.
+const MIN_REQUEST_INTERVAL: Duration = Duration::from_secs(2);
+const FIRST_REMINDER_DELAY: Duration = Duration::from_secs(10);
+const MAX_REMINDER_DOUBLINGS: u32 = 8;
+/// How long gateways are asked to pause for each quarter of the inbox that is full.
+const PAUSE_MILLISECONDS_PER_QUARTER: u32 = 10_000;
+
+/// The sessions with all gateways. Nothing here is stored, so a restart begins them afresh.
+pub(crate) struct Sessions {
+    /// A random number that changes whenever the store may have lost data. A gateway that sees a new
+    /// one compares all its runs with the store.
+    pub(super) epoch: u32,
+    by_gateway: HashMap<String, Session>,
+}
+
+#[derive(Default)]
+struct Session {
+    latest_report: Option<ReportId>,
+    boots: BootHistory,
+    /// `None` unless a report is wanted.
+    reminder: Option<Reminder>,
+    /// The requests of the last [`MIN_REQUEST_INTERVAL`], and when each was sent.
+    recent_requests: Vec<(Control, Time)>,
+}
+
+/// A gateway numbers its reports, from the start again at each boot.
+#[derive(Clone, Copy)]
+struct ReportId {
+    boot: u32,
+    number: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Reminder {
+    /// How many reminders have gone unanswered.
+    sent: u32,
+    due: Time,
+}
+
+impl Reminder {
+    fn after(sent: u32, now: Time) -> Self {
+        Self { sent, due: now.plus(FIRST_REMINDER_DELAY * (1 << sent.min(MAX_REMINDER_DOUBLINGS))) }
+    }
+}
+
+impl Sessions {
+    pub fn new(epoch: u32) -> Self {
+        Self { epoch, by_gateway: HashMap::new() }
+    }
+
+    fn session(&mut self, gateway: &str) -> &mut Session {
+        self.by_gateway.entry(gateway.into()).or_default()
+    }
+
+    pub fn remove(&mut self, gateway: &str) {
+        self.by_gateway.remove(gateway);
+    }
+
+    /// Lets every request be sent again at once. Call it when queued messages have been rolled back.
+    pub fn forget_requests(&mut self) {
+        for session in self.by_gateway.values_mut() {
+            session.recent_requests.clear();
+        }
+    }
+
+    /// Lets every request to one gateway be sent again at once.
+    pub(super) fn forget_requests_to(&mut self, gateway: &str) {
+        self.session(gateway).recent_requests.clear();
+    }
+
+    /// Takes note of a report, and returns what its boot number shows. `None` if a later report has overtaken it.
+    pub(super) fn note_report(&mut self, gateway: &str, report: &Report, now: Time) -> Option<Sighting> {
+        let session = self.session(gateway);
+        if session
+            .latest_report
+            .is_some_and(|latest| latest.boot == report.boot && report.number < latest.number)
+        {
+            return None;
+        }
+        session.latest_report = Some(ReportId { boot: report.boot, number: report.number });
+        Some(session.boots.handle_report(report.boot, now))
+    }
+
+    /// Returns when the first reminder is due. `None` if no gateway owes a report.
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.by_gateway.values().filter_map(|session| session.reminder).map(|reminder| reminder.due).min()
+    }
+
+    /// Returns the ids of the gateways whose reminders are due, sorted.
+    pub fn due_for_reminder(&self, now: Time) -> Vec<String> {
+        let is_due = |session: &Session| session.reminder.is_some_and(|reminder| reminder.due <= now);
+        let due = self.by_gateway.iter().filter(|(_, session)| is_due(session));
+        let mut gateways: Vec<_> = due.map(|(gateway, _)| gateway.clone()).collect();
+        gateways.sort();
+        gateways
+    }
+
+    /// Asks again for reports that have not come. Asking a gateway that is offline costs it nothing.
+    pub fn send_reminders(&mut self, effects: &mut Effects, now: Time) {
+        for gateway in self.due_for_reminder(now) {
+            if let Some(reminder) = &mut self.session(&gateway).reminder {
+                *reminder = Reminder::after(reminder.sent + 1, now);
+            }
+            self.request(effects, &gateway, Control::Hello, now);
+        }
+    }
+
+    /// Starts the gateway's reminder, unless it is running.
+    pub(super) fn expect_report(&mut self, gateway: &str, now: Time) {
+        self.session(gateway).reminder.get_or_insert(Reminder::after(0, now));
+    }
+
+    /// Sends a message, unless the same was sent a moment ago.
+    pub fn request(&mut self, effects: &mut Effects, gateway: &str, message: Control, now: Time) {
+        let recent = &mut self.session(gateway).recent_requests;
+        // The distance counts both ways, as the clock may have been set back.
+        recent.retain(|(_, sent)| now.abs_diff(*sent) < to_nanos(MIN_REQUEST_INTERVAL).unsigned_abs());
+        if recent.iter().all(|(earlier, _)| *earlier != message) {
+            effects.send(gateway, &message);
+            recent.push((message, now));
+        }
+    }
+
+    /// Asks for a report, now and until one comes.
+    pub fn request_report(&mut self, effects: &mut Effects, gateway: &str, now: Time) {
+        self.expect_report(gateway, now);
+        self.request(effects, gateway, Control::Hello, now);
+    }
+
+    /// Asks for a report from each gateway that could send one, and for which `is_own` holds.
+    pub fn request_reports(
+        &mut self,
+        db: &Reader,
+        effects: &mut Effects,
+        is_own: impl Fn(&str) -> bool,
+        now: Time,
+    ) -> Result<()> {
+        for gateway in gateways::all(db)? {
+            if !matches!(gateway.state, GatewayState::Revoked | GatewayState::Imported) && is_own(&gateway.id)
+            {
+                self.request_report(effects, &gateway.id, now);
+            }
+        }
+        Ok(())
+    }
+
+    /// Asks a gateway to hold back its frames, if a quarter or more of the inbox is full. `fill` is from 0 to 1.
+    pub fn request_pause(&mut self, effects: &mut Effects, gateway: &str, fill: f64, now: Time) {
+        let quarters = (4.0 * fill) as u32;
+        if quarters > 0 && check_name("", gateway).is_ok() {
+            self.request(effects, gateway, Control::Pause(quarters * PAUSE_MILLISECONDS_PER_QUARTER), now);
+        }
+    }
+
+    /// As [`Sessions::reconcile`], with the gateway's stored report. Returns whether the gateway is online.
+    pub fn reconcile_if_online(
+        &mut self,
+        tx: &Transaction<'_>,
+        effects: &mut Effects,
+        gateway: &str,
+        now: Time,
+    ) -> Result<bool> {
+        tx.lock_gateway(gateway)?;
+        let online = gateways::find(tx, gateway)?.filter(|known| known.state == GatewayState::Online);
+        let Some(report) = online.and_then(|known| known.report) else { return Ok(false) };
+        self.reconcile(tx, effects, gateway, &report, now)?;
+        Ok(true)
+    }
+
+    /// Sends each policy, deployment and steering that is newer than the report shows.
+    /// The gateway's reminder runs while there is any, and stops otherwise.
+    pub(super) fn reconcile(
+        &mut self,
+        tx: &Transaction<'_>,
+        effects: &mut Effects,
+        gateway: &str,
+        report: &Report,
+        now: Time,
+    ) -> Result<()> {
+        let mut orders = reconcile_policies(tx, effects, gateway, report)?;
+        if let Some(deployment) = deployments::find(tx, gateway, None)?
+            && deployment.version > report.deployment
+        {
+            orders.push(Control::Deploy { version: deployment.version, module: deployment.module });
+        }
+        let steer = controller::state(tx, gateway)?.steer;
+        if steer.version > report.steering {
+            orders.push(Control::Steer(steer));
+        }
+        if orders.iter().any(|order| !matches!(order, Control::Describe(_))) {
+            self.expect_report(gateway, now);
+        } else {
+            self.session(gateway).reminder = None;
+        }
+        for order in orders {
+            self.request(effects, gateway, order, now);
+        }
+        Ok(())
+    }
+}
+
+/// Returns an order for each stream that lacks its wanted policy, and a request for the text of each
+/// running policy that central does not know. A report carries only the checksums of policies.
+fn reconcile_policies(
+    tx: &Transaction<'_>,
+    effects: &mut Effects,
+    gateway: &str,
+    report: &Report,
+) -> Result<Vec<Control>> {
+    let mut orders = Vec::new();
+    for source in sources::of_gateway(tx, gateway)? {
+        let Some(stream) = report.streams.iter().find(|stream| stream.name == source.stream) else {
+            continue;
+        };
+        let is_running = |text: &String| crc32fast::hash(text.as_bytes()) == stream.policy_checksum;
+        let refused_version = stream.policy_error.as_ref().map_or(0, |(version, _)| *version);
+        if source.wanted_version > refused_version.max(stream.policy_version) {
+            orders.push(Control::Policy {
+                stream: source.stream,
+                version: source.wanted_version,
+                text: source.wanted_policy,
+            });
+        } else if !source.running_policy.as_ref().is_some_and(is_running) {
+            match source.wanted_policy.filter(is_running) {
+                Some(text) => record_running_policy(tx, effects, gateway, &source.stream, &text)?,
+                None => orders.push(Control::Describe(source.stream)),
+            }
+        }
+    }
+    Ok(orders)
+}
