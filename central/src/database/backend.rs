@@ -38,7 +38,7 @@ impl Lock {
 /// Tells other processes that a central is listening to its gateways, for as long as it is held.
 ///
 /// It is a lock on a file beside an SQLite store, so it ends with its process however that ends.
-pub struct PresenceLock {
+pub(crate) struct PresenceLock {
     /// `None` for a store that needs no such file.
     pub(super) _file: Option<File>,
 }
@@ -138,9 +138,6 @@ pub(super) trait Backend: Send {
 
     /// Returns whether the connection leads to a server that takes no writes, such as a replica.
     fn is_read_only(&self) -> bool;
-
-    /// Returns a number that changes when another connection commits, if the database has one.
-    fn foreign_commits(&self) -> Result<Option<u64>>;
 
     /// Returns `None` if another process holds the lock at this moment.
     fn lock_presence(&self) -> Result<Option<PresenceLock>>;

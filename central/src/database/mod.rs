@@ -39,8 +39,7 @@ mod transaction;
 mod transfer;
 mod value;
 
-pub(crate) use backend::Lock;
-pub use backend::PresenceLock;
+pub(crate) use backend::{Lock, PresenceLock};
 pub use failure::{FailureKind, StoreError, is_retryable};
 pub use location::Location;
 pub use reader::Reader;

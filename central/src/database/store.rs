@@ -73,11 +73,6 @@ impl Store {
         self.backend.lock_presence()
     }
 
-    /// Returns a number that changes whenever another connection commits. It is `None` on PostgreSQL.
-    pub(crate) fn foreign_commits(&self) -> Result<Option<u64>> {
-        self.backend.foreign_commits()
-    }
-
     /// Makes all reads on this connection see the store at one instant, until the result is dropped.
     pub(crate) fn begin_read(&self) -> Result<ReadTransaction<'_>> {
         ReadTransaction::begin(&self.reader)

@@ -40,7 +40,7 @@ fn sha256(bytes: &[u8]) -> Vec<u8> {
 }
 
 /// Stores an alarm unless it is stored already. It supersedes earlier alarms on its subject.
-pub fn add(tx: &Transaction<'_>, source: i64, alarm: &Alarm, now: Time) -> Result<()> {
+pub(crate) fn add(tx: &Transaction<'_>, source: i64, alarm: &Alarm, now: Time) -> Result<()> {
     let content = control::encode(alarm);
     let content_digest = sha256(&content);
     if tx.exists("SELECT id FROM alarm WHERE source = ? AND digest = ?", params![source, content_digest])? {
@@ -67,7 +67,7 @@ pub fn raised(db: &Reader) -> Result<Vec<StoredAlarm>> {
 }
 
 /// Returns the latest hundred alarms, active or not, newest first.
-pub fn latest(db: &Reader) -> Result<Vec<StoredAlarm>> {
+pub(crate) fn latest(db: &Reader) -> Result<Vec<StoredAlarm>> {
     select(db, "true ORDER BY alarm.id DESC LIMIT 100")
 }
 
@@ -76,7 +76,7 @@ pub fn has_unpublished(db: &Reader) -> Result<bool> {
 }
 
 /// Returns the oldest unpublished alarms, 500 at most, and marks them as published.
-pub fn take_unpublished(tx: &Transaction<'_>) -> Result<Vec<StoredAlarm>> {
+pub(crate) fn take_unpublished(tx: &Transaction<'_>) -> Result<Vec<StoredAlarm>> {
     let alarms = select(tx, "published = 0 ORDER BY alarm.id LIMIT 500")?;
     for alarm in &alarms {
         tx.run("UPDATE alarm SET published = 1 WHERE id = ?", [alarm.id])?;
@@ -85,6 +85,6 @@ pub fn take_unpublished(tx: &Transaction<'_>) -> Result<Vec<StoredAlarm>> {
 }
 
 /// Makes an alarm inactive, although its gateway has not cleared it.
-pub fn retire(tx: &Transaction<'_>, id: i64) -> Result<()> {
+pub(crate) fn retire(tx: &Transaction<'_>, id: i64) -> Result<()> {
     tx.run("UPDATE alarm SET active = 0 WHERE id = ?", [id])
 }

@@ -10,7 +10,12 @@ use weir_cdm::frame::{self, Additions, Catalogue, Envelope};
 use crate::database::{Reader, Transaction, params};
 
 /// Adds to `catalogue` the stored entries that it lacks. Another central may have stored some.
-pub fn load_new_entries(db: &Reader, source: i64, generation: u32, catalogue: &mut Catalogue) -> Result<()> {
+pub(crate) fn load_new_entries(
+    db: &Reader,
+    source: i64,
+    generation: u32,
+    catalogue: &mut Catalogue,
+) -> Result<()> {
     let sql =
         "SELECT additions FROM catalogue WHERE source = ? AND generation = ? AND first >= ? ORDER BY first";
     for message in db.all::<Vec<u8>>(sql, params![source, generation, catalogue.len()])? {
@@ -23,7 +28,12 @@ pub fn load_new_entries(db: &Reader, source: i64, generation: u32, catalogue: &m
 }
 
 /// Stores entries that follow on from those that are stored.
-pub fn extend(tx: &Transaction<'_>, source: i64, generation: u32, additions: &Additions) -> Result<()> {
+pub(crate) fn extend(
+    tx: &Transaction<'_>,
+    source: i64,
+    generation: u32,
+    additions: &Additions,
+) -> Result<()> {
     let message = frame::encode_catalogue(generation, additions);
     tx.run("INSERT INTO catalogue VALUES (?, ?, ?, ?)", params![source, generation, additions.first, message])
 }

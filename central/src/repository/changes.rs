@@ -28,7 +28,7 @@ impl FromRow for StreamChange {
 
 /// Notes that a stream's readings in `times` have changed. An empty range says that only its
 /// completeness has. Nothing is stored while there is no continuous query.
-pub fn note(tx: &Transaction<'_>, stream: &str, times: Range<Time>) -> Result<()> {
+pub(crate) fn note(tx: &Transaction<'_>, stream: &str, times: Range<Time>) -> Result<()> {
     // Each transaction writes rows of its own. If it relied on an equal row that another has committed,
     // the planner could take that row before this transaction's readings were visible.
     let writer = tx.id_sql();
@@ -39,12 +39,12 @@ pub fn note(tx: &Transaction<'_>, stream: &str, times: Range<Time>) -> Result<()
 }
 
 /// Returns whether [`take`] would return any change.
-pub fn any(db: &Reader) -> Result<bool> {
+pub(crate) fn any(db: &Reader) -> Result<bool> {
     db.exists("SELECT writer FROM change WHERE writer != ? LIMIT 1", [DEFERRED])
 }
 
 /// Removes and returns the changes that are not deferred, sorted and without duplicates.
-pub fn take(tx: &Transaction<'_>) -> Result<Vec<StreamChange>> {
+pub(crate) fn take(tx: &Transaction<'_>) -> Result<Vec<StreamChange>> {
     let sql = "DELETE FROM change WHERE writer != ? RETURNING stream, start, stop";
     let mut changes = tx.run_returning::<StreamChange>(sql, [DEFERRED])?;
     changes.sort_by(|a, b| {
@@ -55,20 +55,20 @@ pub fn take(tx: &Transaction<'_>) -> Result<Vec<StreamChange>> {
 }
 
 /// Keeps a change for a query that cannot deal with it now.
-pub fn defer(tx: &Transaction<'_>, query: &str, times: &Range<Time>) -> Result<()> {
+pub(crate) fn defer(tx: &Transaction<'_>, query: &str, times: &Range<Time>) -> Result<()> {
     let values = params![deferred_key(query), times.start, times.end, DEFERRED];
     tx.run("INSERT INTO change VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", values)
 }
 
 /// Returns the names of the queries that have deferred changes.
-pub fn queries_with_deferred(db: &Reader) -> Result<HashSet<String>> {
+pub(crate) fn queries_with_deferred(db: &Reader) -> Result<HashSet<String>> {
     let names =
         db.all::<String>("SELECT DISTINCT substr(stream, 2) FROM change WHERE writer = ?", [DEFERRED])?;
     Ok(names.into_iter().collect())
 }
 
 /// Removes a query's deferred changes, and returns their times.
-pub fn take_deferred(tx: &Transaction<'_>, query: &str) -> Result<Vec<Range<Time>>> {
+pub(crate) fn take_deferred(tx: &Transaction<'_>, query: &str) -> Result<Vec<Range<Time>>> {
     let sql = "DELETE FROM change WHERE stream = ? AND writer = ? RETURNING start, stop";
     let rows = tx.run_returning::<(Time, Time)>(sql, params![deferred_key(query), DEFERRED])?;
     Ok(rows.into_iter().map(|(start, end)| start..end).collect())

@@ -33,7 +33,7 @@ impl FromRow for ViewRow {
 }
 
 /// Returns the cluster's members, including any that have died since the last [`rebalance`].
-pub fn view(db: &Reader) -> Result<ClusterView> {
+pub(crate) fn view(db: &Reader) -> Result<ClusterView> {
     let sql = "SELECT round, epoch, term, name FROM weir_store LEFT JOIN central ON true ORDER BY term";
     let rows = db.all::<ViewRow>(sql, [])?;
     let &ViewRow { round, epoch, .. } = rows.first().context("the store has lost its version")?;
@@ -42,7 +42,7 @@ pub fn view(db: &Reader) -> Result<ClusterView> {
 
 /// Renews the lease of the central `name`. This is a transaction of its own that takes no lock, so a
 /// long write by another central cannot make the lease run out.
-pub fn renew_lease(store: &Store, name: u32) -> Result<()> {
+pub(crate) fn renew_lease(store: &Store, name: u32) -> Result<()> {
     store.write_holding(Vec::new(), |tx| set_renewed(tx, name))
 }
 
@@ -52,7 +52,7 @@ fn set_renewed(tx: &Transaction<'_>, name: u32) -> Result<()> {
 
 /// Applies a change to the membership of the central `name`, removes dead centrals, and starts a new
 /// round, all in one transaction. In the new round no gateway is online until it has reported.
-pub fn rebalance(store: &Store, name: u32, change: MembershipChange, now: Time) -> Result<()> {
+pub(crate) fn rebalance(store: &Store, name: u32, change: MembershipChange, now: Time) -> Result<()> {
     store.write_holding(vec![Lock::Writer, Lock::ChangeMembership], |tx| {
         if matches!(change, MembershipChange::Stay) {
             set_renewed(tx, name)?;

@@ -33,7 +33,12 @@ pub fn all(db: &Reader) -> Result<Vec<StoredContinuousQuery>> {
 }
 
 /// Stores a query whose first window ends at `next_end`, after removing any query of that name.
-pub fn add(tx: &Transaction<'_>, name: &str, definition: &QueryDefinition, next_end: Time) -> Result<()> {
+pub(crate) fn add(
+    tx: &Transaction<'_>,
+    name: &str,
+    definition: &QueryDefinition,
+    next_end: Time,
+) -> Result<()> {
     remove(tx, name)?;
     tx.run(
         "INSERT INTO continuous (name, definition, next_end, sharpening) VALUES (?, ?, ?, '{}')",
@@ -52,24 +57,24 @@ pub fn remove(tx: &Transaction<'_>, name: &str) -> Result<bool> {
 }
 
 /// Stores the end of the query's first window that has not yet come due.
-pub fn set_next_end(tx: &Transaction<'_>, name: &str, next_end: Time) -> Result<()> {
+pub(crate) fn set_next_end(tx: &Transaction<'_>, name: &str, next_end: Time) -> Result<()> {
     tx.run("UPDATE continuous SET next_end = ? WHERE name = ?", params![next_end, name])
 }
 
 /// Stores the lengths that have been chosen for the query's automatic window.
-pub fn set_sizes(tx: &Transaction<'_>, name: &str, sizes: &WindowSizes) -> Result<()> {
+pub(crate) fn set_sizes(tx: &Transaction<'_>, name: &str, sizes: &WindowSizes) -> Result<()> {
     tx.run("UPDATE continuous SET sizes = ? WHERE name = ?", params![serde_json::to_string(sizes)?, name])
 }
 
 /// Stores how much finer than usual the query needs its readings, and requests a round of the controller.
-pub fn set_sharpening(tx: &Transaction<'_>, name: &str, sharpening: Sharpening) -> Result<()> {
+pub(crate) fn set_sharpening(tx: &Transaction<'_>, name: &str, sharpening: Sharpening) -> Result<()> {
     let json = serde_json::to_string(&sharpening)?;
     tx.run("UPDATE continuous SET sharpening = ? WHERE name = ?", params![json, name])?;
     controller::request_round(tx)
 }
 
 /// Stores why the query's last window could not be answered. `None` records that it was answered.
-pub fn set_error(tx: &Transaction<'_>, name: &str, error: Option<&str>) -> Result<()> {
+pub(crate) fn set_error(tx: &Transaction<'_>, name: &str, error: Option<&str>) -> Result<()> {
     tx.run(
         "UPDATE continuous SET error = ?1 WHERE name = ?2 AND error IS DISTINCT FROM ?1",
         params![error, name],

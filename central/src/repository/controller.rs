@@ -19,7 +19,7 @@ const MAX_DECISIONS_PER_GATEWAY: u32 = 200;
 
 /// Asks for a round ahead of the controller's schedule. A request is a new row, so concurrent writers
 /// never wait for each other.
-pub fn request_round(tx: &Transaction<'_>) -> Result<()> {
+pub(crate) fn request_round(tx: &Transaction<'_>) -> Result<()> {
     tx.run("INSERT INTO nudge VALUES (1)", [])
 }
 
@@ -27,18 +27,23 @@ pub fn is_round_requested(db: &Reader) -> Result<bool> {
     db.exists("SELECT mark FROM nudge LIMIT 1", [])
 }
 
-pub fn count_round_requests(db: &Reader) -> Result<u64> {
+pub(crate) fn count_round_requests(db: &Reader) -> Result<u64> {
     Ok(db.first("SELECT count(*) FROM nudge", [])?.unwrap_or(0))
 }
 
-/// Deletes the requests for a round, and returns how many there were.
-pub fn clear_round_requests(tx: &Transaction<'_>) -> Result<u64> {
-    Ok(tx.run_counted("DELETE FROM nudge", [])? as u64)
+/// Deletes the requests that a round has served. `seen` is how many there were when the round read its
+/// input. If more have been made since, one request is left, so that another round follows.
+pub(crate) fn settle_round_requests(tx: &Transaction<'_>, seen: u64) -> Result<()> {
+    let deleted = tx.run_counted("DELETE FROM nudge", [])? as u64;
+    if deleted > seen {
+        request_round(tx)?;
+    }
+    Ok(())
 }
 
 /// Sets a gateway's budget, or the pool's if `gateway` is `None`, and requests a round. `None` for
 /// `budget` removes it.
-pub fn set_budget(
+pub(crate) fn set_budget(
     tx: &Transaction<'_>,
     gateway: Option<&str>,
     budget: Option<Budget>,
@@ -62,41 +67,41 @@ fn parse_budget(text: &str) -> Result<Budget> {
 }
 
 /// Returns the budget that gateways share, if one is set.
-pub fn pool(db: &Reader) -> Result<Option<Pool>> {
+pub(crate) fn pool(db: &Reader) -> Result<Option<Pool>> {
     let sql = "SELECT budget, since FROM budget WHERE gateway = ?";
     let Some((text, since)) = db.first::<(String, Time)>(sql, [POOL_KEY])? else { return Ok(None) };
     Ok(Some(Pool { budget: parse_budget(&text)?, since }))
 }
 
 /// Returns the budgets that were set at central for single gateways, by gateway.
-pub fn gateway_budgets(db: &Reader) -> Result<BTreeMap<String, Budget>> {
+pub(crate) fn gateway_budgets(db: &Reader) -> Result<BTreeMap<String, Budget>> {
     let rows =
         db.all::<(String, String)>("SELECT gateway, budget FROM budget WHERE gateway != ?", [POOL_KEY])?;
     rows.into_iter().map(|(gateway, text)| Ok((gateway, parse_budget(&text)?))).collect()
 }
 
 /// Returns the controller's state for each gateway that has one.
-pub fn states(db: &Reader) -> Result<BTreeMap<String, ControllerState>> {
+pub(crate) fn states(db: &Reader) -> Result<BTreeMap<String, ControllerState>> {
     let rows = db.all::<(String, Vec<u8>)>("SELECT gateway, record FROM steering", [])?;
     rows.into_iter().map(|(gateway, bytes)| Ok((gateway, control::decode(&bytes)?))).collect()
 }
 
 /// Returns the controller's state for a gateway, or the default if it has none yet.
-pub fn state(db: &Reader, gateway: &str) -> Result<ControllerState> {
+pub(crate) fn state(db: &Reader, gateway: &str) -> Result<ControllerState> {
     match db.first::<Vec<u8>>("SELECT record FROM steering WHERE gateway = ?", [gateway])? {
         Some(bytes) => Ok(control::decode(&bytes)?),
         None => Ok(ControllerState::default()),
     }
 }
 
-pub fn set_state(tx: &Transaction<'_>, gateway: &str, state: &ControllerState) -> Result<()> {
+pub(crate) fn set_state(tx: &Transaction<'_>, gateway: &str, state: &ControllerState) -> Result<()> {
     let sql =
         "INSERT INTO steering VALUES (?, ?) ON CONFLICT (gateway) DO UPDATE SET record = excluded.record";
     tx.run(sql, params![gateway, control::encode(state)])
 }
 
 /// Logs a decision, and deletes the gateway's oldest beyond the limit.
-pub fn add_decision(tx: &Transaction<'_>, decision: &StoredDecision) -> Result<()> {
+pub(crate) fn add_decision(tx: &Transaction<'_>, decision: &StoredDecision) -> Result<()> {
     tx.run(
         "INSERT INTO decision (gateway, content) VALUES (?, ?)",
         params![decision.gateway, serde_json::to_string(decision)?],
@@ -120,7 +125,7 @@ pub fn conflicts(db: &Reader) -> Result<Vec<StoredConflict>> {
 }
 
 /// Replaces the stored conflicts.
-pub fn set_conflicts(tx: &Transaction<'_>, conflicts: &[StoredConflict]) -> Result<()> {
+pub(crate) fn set_conflicts(tx: &Transaction<'_>, conflicts: &[StoredConflict]) -> Result<()> {
     tx.run("DELETE FROM clash", [])?;
     for (place, conflict) in conflicts.iter().enumerate() {
         tx.run("INSERT INTO clash VALUES (?, ?)", params![place, serde_json::to_string(conflict)?])?;

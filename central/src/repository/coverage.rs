@@ -82,13 +82,13 @@ pub(super) fn span_at(db: &Reader, source: i64, run: u32, position: u64) -> Resu
 }
 
 /// Records when a run was first heard of. Runs have random numbers, so this is what puts them in order.
-pub fn note_run(tx: &Transaction<'_>, source: i64, run: u32, now: Time) -> Result<()> {
+pub(crate) fn note_run(tx: &Transaction<'_>, source: i64, run: u32, now: Time) -> Result<()> {
     let sql = "INSERT INTO run (source, run, first_seen) VALUES (?, ?, ?) ON CONFLICT DO NOTHING";
     tx.run(sql, params![source, run, now])
 }
 
 /// Returns the covered positions of a run.
-pub fn held(db: &Reader, source: i64, run: u32) -> Result<Ranges> {
+pub(crate) fn held(db: &Reader, source: i64, run: u32) -> Result<Ranges> {
     let sql = "SELECT start, stop FROM span WHERE source = ? AND run = ? ORDER BY start";
     Ok(db.all::<(u64, u64)>(sql, params![source, run])?.into())
 }
@@ -102,13 +102,13 @@ pub fn spans(db: &Reader, source: i64) -> Result<Vec<CoveredSpan>> {
 }
 
 /// Returns the latest watermark of the gateway's stored frames.
-pub fn latest_watermark(db: &Reader, gateway: &str) -> Result<Option<Time>> {
+pub(crate) fn latest_watermark(db: &Reader, gateway: &str) -> Result<Option<Time>> {
     let sql = "SELECT max(watermark) FROM span JOIN source ON source.id = span.source WHERE gateway = ?";
     Ok(db.first::<Option<Time>>(sql, [gateway])?.flatten())
 }
 
 /// Returns a source's losses, sorted by kind and time. Times of thinning that touch are joined into one.
-pub fn losses(db: &Reader, source: i64) -> Result<Vec<Loss>> {
+pub(crate) fn losses(db: &Reader, source: i64) -> Result<Vec<Loss>> {
     let unobserved = db.table_or_empty("unobserved");
     let sql = format!(
         "SELECT CAST(0 AS BIGINT), earliest, latest, messages FROM loss WHERE source = ?1

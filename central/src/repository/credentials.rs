@@ -16,7 +16,7 @@ impl FromRow for Credential {
 
 /// Stores a credential, and adds its gateway if that is new. A revoked gateway is let back in, but its
 /// old credentials stay revoked.
-pub fn add(tx: &Transaction<'_>, gateway: &str, fingerprint: &Fingerprint) -> Result<()> {
+pub(crate) fn add(tx: &Transaction<'_>, gateway: &str, fingerprint: &Fingerprint) -> Result<()> {
     gateways::add(tx, gateway, GatewayState::Offline)?;
     tx.run("UPDATE gateway SET state = 'offline' WHERE id = ? AND state = 'revoked'", [gateway])?;
     tx.run("INSERT INTO credential VALUES (?, ?, 0)", params![fingerprint, gateway])
@@ -32,16 +32,16 @@ pub fn revoke(tx: &Transaction<'_>, gateway: &str, now: Time) -> Result<()> {
 }
 
 /// Returns the gateway that a credential belongs to, or `None` if the credential is unknown or revoked.
-pub fn holder(db: &Reader, fingerprint: &Fingerprint) -> Result<Option<String>> {
+pub(crate) fn holder(db: &Reader, fingerprint: &Fingerprint) -> Result<Option<String>> {
     db.first("SELECT gateway FROM credential WHERE fingerprint = ? AND revoked = 0", [fingerprint])
 }
 
 /// Returns every credential, revoked or not, sorted by gateway.
-pub fn all(db: &Reader) -> Result<Vec<Credential>> {
+pub(crate) fn all(db: &Reader) -> Result<Vec<Credential>> {
     db.all("SELECT gateway, fingerprint, revoked FROM credential ORDER BY gateway", [])
 }
 
 /// Returns the number of revoked credentials. It never falls, so a change shows a new revocation.
-pub fn count_revoked(db: &Reader) -> Result<u64> {
+pub(crate) fn count_revoked(db: &Reader) -> Result<u64> {
     Ok(db.first("SELECT count(*) FROM credential WHERE revoked = 1", [])?.unwrap_or(0))
 }

@@ -24,18 +24,18 @@ impl FromRow for Deployment {
 }
 
 /// Stores a module, unless it is stored already.
-pub fn add_module(tx: &Transaction<'_>, digest: &Digest, deflated: &[u8]) -> Result<()> {
+pub(crate) fn add_module(tx: &Transaction<'_>, digest: &Digest, deflated: &[u8]) -> Result<()> {
     tx.run("INSERT INTO module VALUES (?, ?) ON CONFLICT DO NOTHING", params![**digest, deflated])
 }
 
 /// Returns the deflated size of a module in bytes, or `None` if it has not been uploaded.
-pub fn module_size(db: &Reader, digest: &Digest) -> Result<Option<u64>> {
+pub(crate) fn module_size(db: &Reader, digest: &Digest) -> Result<Option<u64>> {
     db.first("SELECT length(deflated) FROM module WHERE digest = ?", [**digest])
 }
 
 /// Returns up to [`MODULE_CHUNK_BYTES`] of a deflated module from `offset` on, or `None` if the module
 /// has not been uploaded.
-pub fn module_chunk(db: &Reader, digest: &Digest, offset: u32) -> Result<Option<Vec<u8>>> {
+pub(crate) fn module_chunk(db: &Reader, digest: &Digest, offset: u32) -> Result<Option<Vec<u8>>> {
     db.first(
         "SELECT substr(deflated, CAST(? + 1 AS INT), CAST(? AS INT)) FROM module WHERE digest = ?",
         params![offset, MODULE_CHUNK_BYTES, **digest],
@@ -43,14 +43,14 @@ pub fn module_chunk(db: &Reader, digest: &Digest, offset: u32) -> Result<Option<
 }
 
 /// Returns a gateway's deployment of this version. `None` for `version` selects its latest.
-pub fn find(db: &Reader, gateway: &str, version: Option<u64>) -> Result<Option<Deployment>> {
+pub(crate) fn find(db: &Reader, gateway: &str, version: Option<u64>) -> Result<Option<Deployment>> {
     let sql = "SELECT version, previous, digest, length(deflated), signature
                FROM deployment LEFT JOIN module ON digest = module
                WHERE gateway = ?1 AND (?2 IS NULL OR version = ?2) ORDER BY version DESC LIMIT 1";
     db.first(sql, params![gateway, version])
 }
 
-pub fn add(tx: &Transaction<'_>, gateway: &str, deployment: &Deployment) -> Result<()> {
+pub(crate) fn add(tx: &Transaction<'_>, gateway: &str, deployment: &Deployment) -> Result<()> {
     let digest = deployment.module.as_ref().map(|offer| *offer.digest);
     let signature = deployment.module.as_ref().map(|offer| offer.signature.as_slice());
     tx.run(

@@ -44,7 +44,7 @@ fn select(db: &Reader, condition: &str, values: impl Params) -> Result<Vec<Gatew
 }
 
 /// Returns every gateway, sorted by id.
-pub fn all(db: &Reader) -> Result<Vec<GatewayRow>> {
+pub(crate) fn all(db: &Reader) -> Result<Vec<GatewayRow>> {
     select(db, "true", [])
 }
 
@@ -67,7 +67,7 @@ pub fn add(tx: &Transaction<'_>, id: &str, state: GatewayState) -> Result<()> {
 
 /// Records that a gateway was heard from, unless it is revoked, and returns its state. A gateway that is
 /// new is added as offline.
-pub fn touch(tx: &Transaction<'_>, id: &str, now: Time) -> Result<GatewayState> {
+pub(crate) fn touch(tx: &Transaction<'_>, id: &str, now: Time) -> Result<GatewayState> {
     let sql = "INSERT INTO gateway VALUES (?1, 'offline', ?2, ?2, NULL)
                ON CONFLICT (id) DO UPDATE SET last_contact = ?2 WHERE gateway.state != 'revoked' RETURNING state";
     match tx.run_returning::<String>(sql, params![id, now])?.pop() {
@@ -77,13 +77,13 @@ pub fn touch(tx: &Transaction<'_>, id: &str, now: Time) -> Result<GatewayState> 
 }
 
 /// Sets a gateway's state and, if that is a change, the time since which it has had it.
-pub fn set_state(tx: &Transaction<'_>, id: &str, state: GatewayState, now: Time) -> Result<()> {
+pub(crate) fn set_state(tx: &Transaction<'_>, id: &str, state: GatewayState, now: Time) -> Result<()> {
     let sql = "UPDATE gateway SET state = ?2, since = ?3 WHERE id = ?1 AND state != ?2";
     tx.run(sql, params![id, state.as_str(), now])
 }
 
 /// Marks every online gateway as offline.
-pub fn set_all_offline(tx: &Transaction<'_>, now: Time) -> Result<()> {
+pub(crate) fn set_all_offline(tx: &Transaction<'_>, now: Time) -> Result<()> {
     tx.run("UPDATE gateway SET state = 'offline', since = ? WHERE state = 'online'", [now])
 }
 
@@ -92,20 +92,20 @@ pub fn set_report(tx: &Transaction<'_>, id: &str, report: &Report) -> Result<()>
 }
 
 /// Stores the part of a gateway's latest report that is about its link. `None` records that it had none.
-pub fn set_link_report(tx: &Transaction<'_>, id: &str, report: Option<&LinkReport>) -> Result<()> {
+pub(crate) fn set_link_report(tx: &Transaction<'_>, id: &str, report: Option<&LinkReport>) -> Result<()> {
     let sql = "INSERT INTO link VALUES (?1, ?2, NULL) ON CONFLICT (gateway) DO UPDATE SET report = ?2";
     tx.run(sql, params![id, report.map(control::encode)])
 }
 
 /// Records that two gateways are taken to be using this id until the given time.
-pub fn set_duplicate_until(tx: &Transaction<'_>, id: &str, until: Time) -> Result<()> {
+pub(crate) fn set_duplicate_until(tx: &Transaction<'_>, id: &str, until: Time) -> Result<()> {
     let sql =
         "INSERT INTO link VALUES (?1, NULL, ?2) ON CONFLICT (gateway) DO UPDATE SET duplicate_until = ?2";
     tx.run(sql, params![id, until])
 }
 
 /// Records a time in which a gateway was not listening to its devices. Adding it again changes nothing.
-pub fn add_unobserved(tx: &Transaction<'_>, id: &str, time: RangeInclusive<Time>) -> Result<()> {
+pub(crate) fn add_unobserved(tx: &Transaction<'_>, id: &str, time: RangeInclusive<Time>) -> Result<()> {
     merge_unobserved(tx, id, time)?;
     let times = unobserved(tx, id)?;
     if times.len() > MAX_UNOBSERVED_PER_GATEWAY {

@@ -22,7 +22,7 @@ impl FromRow for StoredNotice {
 }
 
 /// Stores a notice in place of any with the same topic and cause, and deletes the oldest beyond the limit.
-pub fn add(tx: &Transaction<'_>, source: i64, notice: &Notice, now: Time) -> Result<()> {
+pub(crate) fn add(tx: &Transaction<'_>, source: i64, notice: &Notice, now: Time) -> Result<()> {
     tx.run(
         "DELETE FROM notice WHERE source = ? AND topic = ? AND cause = ?",
         params![source, notice.topic, notice.cause],
@@ -37,6 +37,6 @@ pub fn add(tx: &Transaction<'_>, source: i64, notice: &Notice, now: Time) -> Res
 }
 
 /// Returns a source's notices, newest first.
-pub fn of_source(db: &Reader, source: i64) -> Result<Vec<StoredNotice>> {
+pub(crate) fn of_source(db: &Reader, source: i64) -> Result<Vec<StoredNotice>> {
     db.all("SELECT time, topic, cause, sample FROM notice WHERE source = ? ORDER BY id DESC", [source])
 }

@@ -12,7 +12,13 @@ use crate::database::{Reader, Transaction, params};
 const MAX_PARKED_BYTES_PER_SOURCE: u64 = 64 << 20;
 
 /// Parks a frame, unless it is parked already or the source has too much parked.
-pub fn add(tx: &Transaction<'_>, source: i64, generation: u32, slice: Slice, frame: &[u8]) -> Result<()> {
+pub(crate) fn add(
+    tx: &Transaction<'_>,
+    source: i64,
+    generation: u32,
+    slice: Slice,
+    frame: &[u8],
+) -> Result<()> {
     let sql = "INSERT INTO parked SELECT ?1, ?2, ?3, ?4, ?5
                WHERE NOT EXISTS (SELECT 1 FROM parked WHERE source = ?1 AND start = ?4 AND frame = ?5)
                AND (SELECT coalesce(sum(length(frame)), 0) FROM parked WHERE source = ?1) < ?6";
@@ -21,7 +27,12 @@ pub fn add(tx: &Transaction<'_>, source: i64, generation: u32, slice: Slice, fra
 
 /// Removes and returns the frames of the slice `only` or, if that is `None`, of the whole catalogue
 /// generation. They are sorted by position.
-pub fn take(tx: &Transaction<'_>, source: i64, generation: u32, only: Option<Slice>) -> Result<Vec<Vec<u8>>> {
+pub(crate) fn take(
+    tx: &Transaction<'_>,
+    source: i64,
+    generation: u32,
+    only: Option<Slice>,
+) -> Result<Vec<Vec<u8>>> {
     let mut frames: Vec<(u64, Vec<u8>)> = match only {
         Some(slice) => tx.run_returning(
             "DELETE FROM parked WHERE source = ? AND start = ? AND run = ? RETURNING start, frame",

@@ -18,7 +18,7 @@ const MAX_PIECE_BYTES_PER_SOURCE: u64 = 4 * MAX_FRAME_BYTES as u64;
 const MAX_PIECE_AGE: Duration = Duration::from_secs(30 * 86_400);
 
 /// Stores a piece. If that completes its message, returns the message and deletes its pieces.
-pub fn add(tx: &Transaction<'_>, source: i64, piece: &Piece, now: Time) -> Result<Assembly> {
+pub(crate) fn add(tx: &Transaction<'_>, source: i64, piece: &Piece, now: Time) -> Result<Assembly> {
     let size = piece.size as usize;
     let end = piece.offset as usize + piece.bytes.len();
     ensure!(

@@ -33,7 +33,7 @@ fn fineness(block: &Block) -> impl Ord {
     (block.detail, Reverse(widest_item), block.items.len())
 }
 
-pub fn add_group(tx: &Transaction<'_>, source: i64, device: i64, group: &Group) -> Result<()> {
+pub(crate) fn add_group(tx: &Transaction<'_>, source: i64, device: i64, group: &Group) -> Result<()> {
     let start_millis = group.period.start / MILLISECOND;
     let length_millis = group.period.length / MILLISECOND;
     let clock = blob::encode_clock(group.period, &group.clock);
@@ -63,14 +63,14 @@ pub fn add_group(tx: &Transaction<'_>, source: i64, device: i64, group: &Group) 
 
 /// Records that a source has a period of this length. A scan looks back by the longest such length for
 /// periods that reach into its window.
-pub fn note_period(tx: &Transaction<'_>, source: i64, length_nanos: i64) -> Result<()> {
+pub(crate) fn note_period(tx: &Transaction<'_>, source: i64, length_nanos: i64) -> Result<()> {
     let sql = "UPDATE source SET longest_period = ?2 WHERE id = ?1 AND longest_period < ?2";
     tx.run(sql, params![source, length_nanos / MILLISECOND])
 }
 
 /// Replaces the stored blocks of a group with those of `group` that are finer and have the same totals.
 /// Returns whether any block was replaced. None is if the two versions' rows or clocks disagree.
-pub fn refine_group(tx: &Transaction<'_>, source: i64, device: i64, group: &Group) -> Result<bool> {
+pub(crate) fn refine_group(tx: &Transaction<'_>, source: i64, device: i64, group: &Group) -> Result<bool> {
     let start_millis = group.period.start / MILLISECOND;
     let length_millis = group.period.length / MILLISECOND;
     let stored_clock = tx.first::<Vec<u8>>(

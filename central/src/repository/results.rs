@@ -24,13 +24,13 @@ impl FromRow for StoredResult {
 }
 
 /// Returns the revision of a window's result, or `None` if the window has no result.
-pub fn last_revision(db: &Reader, query: &str, end: Time) -> Result<Option<ResultRevision>> {
+pub(crate) fn last_revision(db: &Reader, query: &str, end: Time) -> Result<Option<ResultRevision>> {
     db.first("SELECT revision, gist, has_rows FROM result WHERE query = ? AND stop = ?", params![query, end])
 }
 
 /// Stores a window's result in place of any earlier one, and deletes the query's oldest results beyond
 /// the limit. `render` is given the new result's id, and returns its text.
-pub fn add(
+pub(crate) fn add(
     tx: &Transaction<'_>,
     query: &str,
     end: Time,
@@ -59,11 +59,11 @@ pub fn after(db: &Reader, query: &str, id: i64, limit: usize) -> Result<Vec<Stor
 }
 
 /// Returns the id of the newest result of any query.
-pub fn newest_id(db: &Reader) -> Result<Option<i64>> {
+pub(crate) fn newest_id(db: &Reader) -> Result<Option<i64>> {
     Ok(db.first::<Option<i64>>("SELECT max(id) FROM result", [])?.flatten())
 }
 
 /// Returns the id to give [`after`] so that it starts with the query's newest result, or 0 if it has none.
-pub fn id_before_newest(db: &Reader, query: &str) -> Result<i64> {
+pub(crate) fn id_before_newest(db: &Reader, query: &str) -> Result<i64> {
     Ok(db.first("SELECT coalesce(max(id) - 1, 0) FROM result WHERE query = ?", [query])?.unwrap_or(0))
 }

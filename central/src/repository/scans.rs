@@ -29,7 +29,7 @@ const GROUPS_PER_BATCH: usize = 64;
 /// Scans readings by the id of a device or a series, which must come from [`Scanner::devices`].
 ///
 /// It should be used within one transaction, because it keeps what it has learnt of the store.
-pub struct Scanner<'a> {
+pub(crate) struct Scanner<'a> {
     db: &'a Reader,
     /// The longest period of any source.
     longest_period_millis: i64,
@@ -59,7 +59,7 @@ impl FromRow for SeriesRow {
 }
 
 impl<'a> Scanner<'a> {
-    pub fn new(db: &'a Reader) -> Result<Self> {
+    pub(crate) fn new(db: &'a Reader) -> Result<Self> {
         let longest = db.first("SELECT coalesce(max(longest_period), 0) FROM source", [])?;
         Ok(Self {
             db,
@@ -70,7 +70,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Returns a stream's devices at every gateway, with their series.
-    pub fn devices(&self, stream: &str) -> Result<Vec<Device>> {
+    pub(crate) fn devices(&self, stream: &str) -> Result<Vec<Device>> {
         let sql = "SELECT source, device.id, gateway, dimensions, series.id, name, text
                    FROM source JOIN device ON source = source.id JOIN series ON device = device.id
                    JOIN measure ON measure.id = measure WHERE source.stream = ? ORDER BY device.id, series.id";
@@ -95,12 +95,12 @@ impl<'a> Scanner<'a> {
     }
 
     /// Returns the id of the source that a device belongs to.
-    pub fn source_of_device(&self, device: i64) -> Result<i64> {
+    pub(crate) fn source_of_device(&self, device: i64) -> Result<i64> {
         self.source_by_device.borrow().get(&device).copied().context("no table has that device")
     }
 
     /// Visits the totals of a series in each period that overlaps `window`.
-    pub fn totals(&self, series: i64, window: Range<Time>, visit: Visitor<'_, Summary>) -> Result<()> {
+    pub(crate) fn totals(&self, series: i64, window: Range<Time>, visit: Visitor<'_, Summary>) -> Result<()> {
         let sql = format!(
             "SELECT {SUMMARY_COLUMNS} FROM total WHERE series = ?2 AND {OVERLAPS_WINDOW} ORDER BY period, slice, part"
         );
@@ -109,7 +109,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Visits the period and the number of rows of each group of a device that overlaps `window`.
-    pub fn row_counts(
+    pub(crate) fn row_counts(
         &self,
         device: i64,
         window: Range<Time>,
@@ -123,7 +123,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Visits each group of a device that overlaps `window`, with the blocks of the given series.
-    pub fn groups(
+    pub(crate) fn groups(
         &self,
         device: i64,
         series: &[i64],

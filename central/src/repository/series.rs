@@ -22,12 +22,12 @@ impl FromRow for Measure {
 }
 
 /// Adds a dimension to a stream, unless the stream has it.
-pub fn add_dimension(tx: &Transaction<'_>, stream: &str, name: &str) -> Result<()> {
+pub(crate) fn add_dimension(tx: &Transaction<'_>, stream: &str, name: &str) -> Result<()> {
     tx.run("INSERT INTO dimension (stream, name) VALUES (?, ?) ON CONFLICT DO NOTHING", [stream, name])
 }
 
 /// Returns the id of a source's device, given the names and values of its dimensions in any order.
-pub fn device_id(
+pub(crate) fn device_id(
     tx: &Transaction<'_>,
     source: i64,
     stream: &str,
@@ -47,7 +47,7 @@ pub fn device_id(
 
 /// Returns the id of a stream's measure, and stores its unit if one is given. A name with numbers and the
 /// same name with text are two measures.
-pub fn measure_id(
+pub(crate) fn measure_id(
     tx: &Transaction<'_>,
     stream: &str,
     name: &str,
@@ -66,7 +66,7 @@ pub fn measure_id(
     Ok(id)
 }
 
-pub fn series_id(tx: &Transaction<'_>, device: i64, measure: i64) -> Result<i64> {
+pub(crate) fn series_id(tx: &Transaction<'_>, device: i64, measure: i64) -> Result<i64> {
     tx.find_or_insert(
         "SELECT id FROM series WHERE device = ? AND measure = ?",
         "INSERT INTO series (device, measure) VALUES (?, ?)",
@@ -75,7 +75,7 @@ pub fn series_id(tx: &Transaction<'_>, device: i64, measure: i64) -> Result<i64>
 }
 
 /// Returns every stream as a table for queries, sorted by name. Columns are in the order first seen.
-pub fn streams(db: &Reader) -> Result<Vec<Table>> {
+pub(crate) fn streams(db: &Reader) -> Result<Vec<Table>> {
     let mut tables = Vec::new();
     for name in db.all::<String>("SELECT DISTINCT stream FROM source ORDER BY stream", [])? {
         let dimensions = db.all("SELECT name FROM dimension WHERE stream = ? ORDER BY id", [&name])?;

@@ -61,12 +61,12 @@ pub(super) fn select(db: &Reader, condition: &str, values: impl Params) -> Resul
     db.all(&format!("SELECT {columns} FROM slice WHERE {condition}"), values)
 }
 
-pub fn find(db: &Reader, id: i64) -> Result<Option<StoredSlice>> {
+pub(crate) fn find(db: &Reader, id: i64) -> Result<Option<StoredSlice>> {
     Ok(select(db, "id = ?", [id])?.pop())
 }
 
 /// Returns the stored slices that share a position with `slice`, or that start where it starts.
-pub fn touching(db: &Reader, source: i64, slice: Slice) -> Result<Vec<StoredSlice>> {
+pub(crate) fn touching(db: &Reader, source: i64, slice: Slice) -> Result<Vec<StoredSlice>> {
     let values = params![source, slice.run, slice.start, slice.start + slice.length.max(1)];
     // Stored slices do not overlap, so of those that start earlier only the last can reach into this one.
     let from = "coalesce((SELECT max(start) FROM slice WHERE source = ?1 AND run = ?2 AND start <= ?3), 0)";
@@ -79,7 +79,7 @@ pub fn touching(db: &Reader, source: i64, slice: Slice) -> Result<Vec<StoredSlic
 }
 
 /// Records a frame's slice, adds it to its source's sums, and returns its id.
-pub fn add(tx: &Transaction<'_>, new: &NewSlice<'_>, now: Time) -> Result<i64> {
+pub(crate) fn add(tx: &Transaction<'_>, new: &NewSlice<'_>, now: Time) -> Result<i64> {
     let Header { slice, generation, watermark, ledger, .. } = new.frame.header;
     let (earliest, latest) = new.times.unzip();
     let id = tx.insert(
@@ -144,7 +144,7 @@ fn add_thinning(tx: &Transaction<'_>, slice_id: i64, new: &NewSlice<'_>) -> Resu
 }
 
 /// Deletes a slice and its readings, so that a longer slice can take its place.
-pub fn remove(tx: &Transaction<'_>, stored: &StoredSlice) -> Result<()> {
+pub(crate) fn remove(tx: &Transaction<'_>, stored: &StoredSlice) -> Result<()> {
     readings::remove_of_slice(tx, stored)?;
     tx.run("DELETE FROM thinning WHERE source = ? AND slice = ?", [stored.source, stored.id])?;
     sources::update_sums(tx, stored.source, |sums| {

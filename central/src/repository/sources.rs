@@ -58,19 +58,19 @@ fn select(db: &Reader, condition: &str, values: impl Params) -> Result<Vec<Sourc
 }
 
 /// Returns every source, sorted by gateway and stream.
-pub fn all(db: &Reader) -> Result<Vec<SourceRow>> {
+pub(crate) fn all(db: &Reader) -> Result<Vec<SourceRow>> {
     select(db, "true", [])
 }
 
-pub fn find(db: &Reader, id: i64) -> Result<Option<SourceRow>> {
+pub(crate) fn find(db: &Reader, id: i64) -> Result<Option<SourceRow>> {
     Ok(select(db, "id = ?", [id])?.pop())
 }
 
-pub fn of_stream(db: &Reader, stream: &str) -> Result<Vec<SourceRow>> {
+pub(crate) fn of_stream(db: &Reader, stream: &str) -> Result<Vec<SourceRow>> {
     select(db, "stream = ?", [stream])
 }
 
-pub fn of_gateway(db: &Reader, gateway: &str) -> Result<Vec<SourceRow>> {
+pub(crate) fn of_gateway(db: &Reader, gateway: &str) -> Result<Vec<SourceRow>> {
     select(db, "gateway = ?", [gateway])
 }
 
@@ -84,12 +84,12 @@ pub fn find_or_add(tx: &Transaction<'_>, gateway: &str, stream: &str) -> Result<
 }
 
 /// Returns whether any gateway has a stream of this name, in upper or lower case.
-pub fn has_stream_ignoring_case(db: &Reader, name: &str) -> Result<bool> {
+pub(crate) fn has_stream_ignoring_case(db: &Reader, name: &str) -> Result<bool> {
     db.exists("SELECT id FROM source WHERE lower(stream) = ?", [name.to_ascii_lowercase()])
 }
 
 /// Returns the TOML of the policy that the gateway last said it runs.
-pub fn running_policy(db: &Reader, source: i64) -> Result<Option<String>> {
+pub(crate) fn running_policy(db: &Reader, source: i64) -> Result<Option<String>> {
     Ok(db.first::<Option<String>>("SELECT running_policy FROM source WHERE id = ?", [source])?.flatten())
 }
 
@@ -100,7 +100,12 @@ pub fn set_running_policy(tx: &Transaction<'_>, source: i64, text: &str) -> Resu
 }
 
 /// Stores the TOML of the policy that the gateway is to run. `None` returns it to its config file's.
-pub fn set_wanted_policy(tx: &Transaction<'_>, source: i64, version: u64, text: Option<&str>) -> Result<()> {
+pub(crate) fn set_wanted_policy(
+    tx: &Transaction<'_>,
+    source: i64,
+    version: u64,
+    text: Option<&str>,
+) -> Result<()> {
     tx.run(
         "UPDATE source SET wanted_version = ?, wanted_policy = ? WHERE id = ?",
         params![version, text, source],
@@ -108,7 +113,7 @@ pub fn set_wanted_policy(tx: &Transaction<'_>, source: i64, version: u64, text: 
 }
 
 /// Sets whether the controller has to leave a source alone, and requests a round.
-pub fn set_pinned(tx: &Transaction<'_>, source: i64, pinned: bool) -> Result<()> {
+pub(crate) fn set_pinned(tx: &Transaction<'_>, source: i64, pinned: bool) -> Result<()> {
     tx.run("UPDATE source SET pinned = ? WHERE id = ?", params![pinned, source])?;
     controller::request_round(tx)
 }

@@ -47,13 +47,19 @@ pub fn add(tx: &Transaction<'_>, name: &str, url: &str) -> Result<()> {
 }
 
 /// Deletes a webhook and its waiting calls, and returns whether there was one of that name.
-pub fn remove(tx: &Transaction<'_>, name: &str) -> Result<bool> {
+pub(crate) fn remove(tx: &Transaction<'_>, name: &str) -> Result<bool> {
     tx.run("DELETE FROM call WHERE webhook = ?", [name])?;
     Ok(tx.run_counted("DELETE FROM webhook WHERE name = ?", [name])? > 0)
 }
 
 /// Queues a call for the result with the id `result`. `key` is the call's idempotency key.
-pub fn add_call(tx: &Transaction<'_>, result: i64, webhook: &str, key: &str, body: &str) -> Result<()> {
+pub(crate) fn add_call(
+    tx: &Transaction<'_>,
+    result: i64,
+    webhook: &str,
+    key: &str,
+    body: &str,
+) -> Result<()> {
     tx.run("INSERT INTO call VALUES (?, ?, ?, ?, 0, 0)", params![result, webhook, key, body])?;
     let delete_oldest = "DELETE FROM call WHERE webhook = ?1
         AND result <= (SELECT result FROM call WHERE webhook = ?1 ORDER BY result DESC LIMIT 1 OFFSET ?2)";
@@ -64,7 +70,7 @@ pub fn add_call(tx: &Transaction<'_>, result: i64, webhook: &str, key: &str, bod
 }
 
 /// Returns each webhook's oldest call, if it is due. Calls are made in order, so later ones wait for it.
-pub fn due_calls(db: &Reader, now: Time) -> Result<Vec<WebhookCall>> {
+pub(crate) fn due_calls(db: &Reader, now: Time) -> Result<Vec<WebhookCall>> {
     let sql = "SELECT result, name, url, key, body, attempts, not_before
                FROM webhook JOIN call ON result = (SELECT min(result) FROM call WHERE webhook = name)
                WHERE not_before <= ?";
@@ -72,7 +78,7 @@ pub fn due_calls(db: &Reader, now: Time) -> Result<Vec<WebhookCall>> {
 }
 
 /// Records the outcome of an attempt. The call is tried again at `retry`, or deleted if that is `None`.
-pub fn settle_call(
+pub(crate) fn settle_call(
     tx: &Transaction<'_>,
     call: &WebhookCall,
     error: Option<&str>,

@@ -15,18 +15,18 @@ const OR_REPLACE: &str =
     "ON CONFLICT (query, stop) DO UPDATE SET not_before = excluded.not_before, failed = excluded.failed";
 
 /// Schedules a window to be answered from `not_before` on. `None` makes it dormant.
-pub fn set_due(tx: &Transaction<'_>, query: &str, end: Time, not_before: Option<Time>) -> Result<()> {
+pub(crate) fn set_due(tx: &Transaction<'_>, query: &str, end: Time, not_before: Option<Time>) -> Result<()> {
     let sql = format!("INSERT INTO due VALUES (?, ?, ?, 0) {OR_REPLACE}");
     tx.run(&sql, params![query, end, not_before.unwrap_or(DORMANT)])
 }
 
 /// Schedules a window whose query failed for another try at `retry`. It holds up no later window.
-pub fn set_failed(tx: &Transaction<'_>, query: &str, end: Time, retry: Time) -> Result<()> {
+pub(crate) fn set_failed(tx: &Transaction<'_>, query: &str, end: Time, retry: Time) -> Result<()> {
     tx.run(&format!("INSERT INTO due VALUES (?, ?, ?, 1) {OR_REPLACE}"), params![query, end, retry])
 }
 
 /// Makes every window that has a result and ends after the given time due at once.
-pub fn set_answered_due(tx: &Transaction<'_>, query: &str, ending_after: Time) -> Result<()> {
+pub(crate) fn set_answered_due(tx: &Transaction<'_>, query: &str, ending_after: Time) -> Result<()> {
     let sql = format!(
         "INSERT INTO due SELECT query, stop, 0, 0 FROM result WHERE query = ? AND stop > ? {OR_REPLACE}"
     );
@@ -35,19 +35,19 @@ pub fn set_answered_due(tx: &Transaction<'_>, query: &str, ending_after: Time) -
 
 /// Makes the query's oldest window that has not failed due at once. Windows become complete in their
 /// order, so no later one can be complete before it is.
-pub fn wake_oldest(tx: &Transaction<'_>, query: &str) -> Result<()> {
+pub(crate) fn wake_oldest(tx: &Transaction<'_>, query: &str) -> Result<()> {
     let sql = "UPDATE due SET not_before = 0 WHERE query = ?1
                AND stop = (SELECT min(stop) FROM due WHERE query = ?1 AND failed = 0) AND not_before > 0";
     tx.run(sql, [query])
 }
 
 /// Takes a window off the schedule.
-pub fn clear_due(tx: &Transaction<'_>, query: &str, end: Time) -> Result<()> {
+pub(crate) fn clear_due(tx: &Transaction<'_>, query: &str, end: Time) -> Result<()> {
     tx.run("DELETE FROM due WHERE query = ? AND stop = ?", params![query, end])
 }
 
 /// Returns the ends of up to `limit` windows that are due, oldest first.
-pub fn due(db: &Reader, query: &str, now: Time, limit: usize) -> Result<Vec<Time>> {
+pub(crate) fn due(db: &Reader, query: &str, now: Time, limit: usize) -> Result<Vec<Time>> {
     db.all(
         "SELECT stop FROM due WHERE query = ? AND not_before <= ? ORDER BY stop LIMIT ?",
         params![query, now, limit],
@@ -55,7 +55,7 @@ pub fn due(db: &Reader, query: &str, now: Time, limit: usize) -> Result<Vec<Time
 }
 
 /// Returns the earliest time at which a window of the query is due, or `None` if all are dormant.
-pub fn next_due_time(db: &Reader, query: &str) -> Result<Option<Time>> {
+pub(crate) fn next_due_time(db: &Reader, query: &str) -> Result<Option<Time>> {
     let sql = "SELECT min(not_before) FROM due WHERE query = ? AND not_before < ?";
     Ok(db.first::<Option<Time>>(sql, params![query, DORMANT])?.flatten())
 }

@@ -203,10 +203,6 @@ impl Backend for Postgres {
         self.session.borrow().is_read_only
     }
 
-    fn foreign_commits(&self) -> Result<Option<u64>> {
-        Ok(None)
-    }
-
     /// A central shows its presence by its lease in the table `central`, so this lock holds nothing.
     fn lock_presence(&self) -> Result<Option<PresenceLock>> {
         Ok(Some(PresenceLock { _file: None }))

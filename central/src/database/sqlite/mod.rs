@@ -196,11 +196,6 @@ impl Backend for Sqlite {
         false
     }
 
-    fn foreign_commits(&self) -> Result<Option<u64>> {
-        let version: i64 = self.connection.query_row("PRAGMA data_version", [], |row| row.get(0))?;
-        Ok(Some(version as u64))
-    }
-
     fn lock_presence(&self) -> Result<Option<PresenceLock>> {
         let Some(path) = self.presence_path() else { return Ok(Some(PresenceLock { _file: None })) };
         let file = File::create(&path).with_context(|| format!("cannot write {}", path.display()))?;
