@@ -17,7 +17,7 @@ pub use conclusion::conclude;
 pub(crate) use conclusion::trigger_actions;
 pub use planning::{Job, next_deadline, plan, plan_except};
 pub use registration::register;
-pub(crate) use registration::{check_windows, orphans, temporary_name};
+pub(crate) use registration::{orphans, temporary_name};
 
 /// How many of a query's windows may overlap, which is the most steps that a window may be long.
 const MAX_OVERLAPPING_WINDOWS: i64 = 1_000;

@@ -48,7 +48,7 @@ pub fn register(tx: &Transaction<'_>, name: &str, query: &QueryDefinition, now: 
 }
 
 /// Fails unless the query's window, slide and max distance go together.
-pub(crate) fn check_windows(query: &QueryDefinition) -> Result<()> {
+fn check_windows(query: &QueryDefinition) -> Result<()> {
     let length = query.min_window_nanos();
     let step = query.step_nanos();
     if step < SECOND || step > length || length / step > MAX_OVERLAPPING_WINDOWS {
