@@ -1,0 +1,157 @@
+//! Builds the fleet's status, as `weir status` and the dashboard show it, from the store.
+
+use anyhow::Result;
+use weir_cdm::billing::{self, Tariff};
+use weir_cdm::control::link::Condition;
+use weir_cdm::control::{Report, Steer};
+use weir_cdm::ledger::Ledger;
+use weir_cdm::policy::Steering;
+use weir_cdm::time::{self, SECOND, Time, rfc3339};
+use weir_cdm::units::Budget;
+
+use crate::api::{BudgetKind, BudgetStatus, Fleet, GatewayStatus, SteeringStatus, StreamStatus};
+use crate::database::{Reader, Store};
+use crate::features::queries::{Snapshot, completeness};
+use crate::model::controller::Pool;
+use crate::model::{GatewayRow, LossKind, SourceRow};
+use crate::repository::{controller, coverage, deployments, gateways, notices, sources};
+
+/// Returns the status of every gateway and stream, as of one instant.
+pub fn status(store: &Store, now: Time) -> Result<Fleet> {
+    let snapshot = Snapshot::open(store, now)?;
+    let mut controller_states = controller::states(store)?;
+    let budgets = controller::gateway_budgets(store)?;
+    let pool = controller::pool(store)?;
+    let mut statuses = Vec::new();
+    for gateway in gateways::all(store)? {
+        let gateway = snapshot.with_known_state(gateway);
+        let steer = controller_states.remove(&gateway.id).unwrap_or_default().steer;
+        let streams = sources::of_gateway(store, &gateway.id)?
+            .into_iter()
+            .map(|source| stream_status(store, &gateway, source, &steer, now))
+            .collect::<Result<_>>()?;
+        let conditions = conditions(&gateway, now);
+        let report = gateway.report.unwrap_or_default();
+        statuses.push(GatewayStatus {
+            steering_version: report.steering,
+            wanted_steering_version: steer.version,
+            budgets: budget_statuses(&report, budgets.get(&gateway.id).copied(), pool, &steer, now),
+            wanted_deployment: deployments::find(store, &gateway.id, None)?
+                .map_or(0, |deployment| deployment.version),
+            id: gateway.id,
+            state: gateway.state,
+            last_contact: gateway.last_contact.map(|contact| rfc3339(time::floor(contact, SECOND))),
+            software: Some(report.software).filter(|software| !software.is_empty()),
+            link_bytes: report.link_bytes,
+            deployment: report.deployment,
+            module_error: report.module_error,
+            conditions,
+            streams,
+        });
+    }
+    Ok(Fleet { gateways: statuses })
+}
+
+/// Returns every gateway's conditions, each with the gateway's id. A condition is a trouble that an operator should know of.
+pub fn all_conditions(db: &Reader, now: Time) -> Result<Vec<(String, Condition)>> {
+    let mut all = Vec::new();
+    for gateway in gateways::all(db)? {
+        all.extend(conditions(&gateway, now).into_iter().map(|condition| (gateway.id.clone(), condition)));
+    }
+    Ok(all)
+}
+
+/// Returns the conditions that the gateway last reported, and a duplicate id, which only central can see.
+fn conditions(gateway: &GatewayRow, now: Time) -> Vec<Condition> {
+    let duplicate = gateway.is_duplicate(now).then(Condition::duplicate_id);
+    let reported = gateway.link.iter().flat_map(|link| link.conditions.iter().cloned());
+    duplicate.into_iter().chain(reported).collect()
+}
+
+/// Returns the budgets that a gateway keeps to: its budget at central or else its quota of the pool,
+/// and then the budget in its config file.
+fn budget_statuses(
+    report: &Report,
+    central_budget: Option<Budget>,
+    pool: Option<Pool>,
+    steer: &Steer,
+    now: Time,
+) -> Vec<BudgetStatus> {
+    let mut statuses = Vec::new();
+    if let Some(budget) = central_budget {
+        statuses.push(BudgetStatus::new(BudgetKind::Central, budget, report.granted, now));
+    } else if let Some((pool, grant)) = pool.zip(steer.grant) {
+        statuses.push(BudgetStatus {
+            limit: grant.limit(pool.budget.window(now).start),
+            ..BudgetStatus::new(BudgetKind::Pool, pool.budget, report.granted, now)
+        });
+    }
+    if let Some((budget, spending)) = report.own_budget {
+        statuses.push(BudgetStatus::new(BudgetKind::Config, budget, Some(spending), now));
+    }
+    statuses
+}
+
+fn steering_status(steering: Steering) -> SteeringStatus {
+    let mut alarms: Vec<_> = steering.alarms.into_iter().map(|rule| rule.name).collect();
+    alarms.dedup();
+    SteeringStatus {
+        period: steering.period,
+        coarseness: steering.coarseness,
+        ceilings: steering.ceilings,
+        thresholds: steering.thresholds,
+        alarms,
+    }
+}
+
+fn stream_status(
+    db: &Reader,
+    gateway: &GatewayRow,
+    source: SourceRow,
+    steer: &Steer,
+    now: Time,
+) -> Result<StreamStatus> {
+    let reported =
+        gateway.report.iter().flat_map(|report| &report.streams).find(|stream| stream.name == source.stream);
+    let report = reported.cloned().unwrap_or_default();
+    let losses = coverage::losses(db, source.id)?;
+    // The source's ledger counts only the messages of stored slices.
+    let mut ledger = source.ledger;
+    for loss in losses.iter().filter(|loss| loss.kind == LossKind::Dropped) {
+        ledger += Ledger { dropped: loss.messages, ..Ledger::default() };
+    }
+    let messages = source.ledger.messages();
+    let raw_bytes = messages.saturating_mul(report.message_size);
+    let spans = coverage::spans(db, source.id)?;
+    Ok(StreamStatus {
+        billed_bytes: Tariff::new(&gateway.id, &source.stream).frames(source.frames, source.frame_bytes),
+        raw_bytes,
+        raw_billed_bytes: if raw_bytes == 0 { 0 } else { billing::raw_messages(messages, raw_bytes) },
+        pinned: source.pinned,
+        steering: steer.streams.get(&source.stream).cloned().map(steering_status),
+        lagging: report.lagging,
+        missing: completeness::missing(
+            gateway,
+            &source.stream,
+            &spans,
+            &losses,
+            &(Time::MIN..Time::MAX),
+            now,
+        ),
+        name: source.stream,
+        active: reported.is_some(),
+        policy_version: report.policy_version,
+        wanted_policy_version: source.wanted_version,
+        policy_error: report
+            .policy_error
+            .filter(|(version, _)| *version >= source.wanted_version)
+            .map(|(_, cause)| cause),
+        module: report.module.map(|digest| hex::encode(digest.as_slice())),
+        backlog_frames: report.backlog_frames,
+        backlog_bytes: report.backlog_bytes,
+        frames: source.frames,
+        frame_bytes: source.frame_bytes,
+        ledger: Ledger::NAMES.into_iter().map(String::from).zip(ledger.counts()).collect(),
+        notices: notices::of_source(db, source.id)?.into_iter().map(Into::into).collect(),
+    })
+}

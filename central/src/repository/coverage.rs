@@ -1,0 +1,132 @@
+//! Which positions of each run central has dealt with, and in which times readings are lost.
+//!
+//! A position is covered once a frame or a tombstone for it is stored. Covered positions that touch are
+//! kept as one span. Acknowledgements, and the completeness of answers, are worked out from the spans.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use weir_cdm::frame::Slice;
+use weir_cdm::ranges::Ranges;
+use weir_cdm::time::Time;
+
+use crate::database::{FromRow, Reader, Row, Transaction, params};
+use crate::model::{CoveredSpan, Loss, LossKind};
+
+/// The columns `start, stop, watermark, closed` of the table `span`.
+pub(super) struct SpanRow {
+    pub positions: Range<u64>,
+    pub watermark: Time,
+    /// Whether the run ends with this span.
+    pub closed: bool,
+}
+
+impl FromRow for SpanRow {
+    fn from_row(row: &Row<'_>) -> Result<Self> {
+        Ok(Self { positions: row.get(0)?..row.get(1)?, watermark: row.get(2)?, closed: row.get(3)? })
+    }
+}
+
+impl FromRow for CoveredSpan {
+    fn from_row(row: &Row<'_>) -> Result<Self> {
+        let SpanRow { positions, watermark, closed } = SpanRow::from_row(row)?;
+        Ok(Self { positions, watermark, closed, run: row.get(4)?, succeeded: row.get(5)? })
+    }
+}
+
+impl FromRow for Loss {
+    fn from_row(row: &Row<'_>) -> Result<Self> {
+        // The query in `losses` numbers the kinds in this order.
+        let kind = [LossKind::Dropped, LossKind::Thinned, LossKind::Unobserved][row.get::<usize>(0)?];
+        Ok(Self { kind, from: row.get(1)?, to: row.get(2)?, messages: row.get(3)? })
+    }
+}
+
+/// Marks a slice's positions as covered, by merging them with the spans that they touch.
+pub(super) fn extend(
+    tx: &Transaction<'_>,
+    source: i64,
+    slice: Slice,
+    watermark: Time,
+    now: Time,
+) -> Result<()> {
+    note_run(tx, source, slice.run, now)?;
+    let positions = slice.positions();
+    let touching = "DELETE FROM span WHERE source = ? AND run = ? AND stop >= ? AND start <= ?
+                    RETURNING start, stop, watermark, closed";
+    let mut spans: Vec<SpanRow> =
+        tx.run_returning(touching, params![source, slice.run, positions.start, positions.end])?;
+    spans.push(SpanRow { positions, watermark, closed: slice.last });
+    let start = spans.iter().map(|span| span.positions.start).min();
+    // On a tie this picks the new slice, as it comes last.
+    let furthest = spans.iter().max_by_key(|span| span.positions.end).expect("one was just added");
+    tx.run(
+        "INSERT INTO span VALUES (?, ?, ?, ?, ?, ?)",
+        params![source, slice.run, start, furthest.positions.end, furthest.watermark, furthest.closed],
+    )
+}
+
+/// Undoes the ending of a run by its `last` slice. The end of a run takes one position of its own.
+pub(super) fn reopen_run(tx: &Transaction<'_>, source: i64, last: Slice) -> Result<()> {
+    tx.run(
+        "UPDATE span SET closed = 0, stop = stop - 1 WHERE source = ? AND run = ? AND stop = ?",
+        params![source, last.run, last.positions().end],
+    )
+}
+
+/// Returns the span that holds a position.
+pub(super) fn span_at(db: &Reader, source: i64, run: u32, position: u64) -> Result<Option<SpanRow>> {
+    let sql = "SELECT start, stop, watermark, closed FROM span
+               WHERE source = ?1 AND run = ?2 AND start <= ?3 AND stop > ?3";
+    db.first(sql, params![source, run, position])
+}
+
+/// Records when a run was first heard of. Runs have random numbers, so this is what puts them in order.
+pub(crate) fn note_run(tx: &Transaction<'_>, source: i64, run: u32, now: Time) -> Result<()> {
+    let sql = "INSERT INTO run (source, run, first_seen) VALUES (?, ?, ?) ON CONFLICT DO NOTHING";
+    tx.run(sql, params![source, run, now])
+}
+
+/// Returns the covered positions of a run.
+pub(crate) fn held(db: &Reader, source: i64, run: u32) -> Result<Ranges> {
+    let sql = "SELECT start, stop FROM span WHERE source = ? AND run = ? ORDER BY start";
+    Ok(db.all::<(u64, u64)>(sql, params![source, run])?.into())
+}
+
+/// Returns a source's spans, sorted by run and position.
+pub fn spans(db: &Reader, source: i64) -> Result<Vec<CoveredSpan>> {
+    let sql = "WITH runs AS (SELECT run, lead(first_seen) OVER (ORDER BY id) AS succeeded FROM run WHERE source = ?1)
+               SELECT start, stop, watermark, closed, run, succeeded FROM span JOIN runs USING (run)
+               WHERE source = ?1 ORDER BY run, start";
+    db.all(sql, [source])
+}
+
+/// Returns the latest watermark of the gateway's stored frames.
+pub(crate) fn latest_watermark(db: &Reader, gateway: &str) -> Result<Option<Time>> {
+    let sql = "SELECT max(watermark) FROM span JOIN source ON source.id = span.source WHERE gateway = ?";
+    Ok(db.first::<Option<Time>>(sql, [gateway])?.flatten())
+}
+
+/// Returns a source's losses, sorted by kind and time. Times of thinning that touch are joined into one.
+pub(crate) fn losses(db: &Reader, source: i64) -> Result<Vec<Loss>> {
+    let unobserved = db.table_or_empty("unobserved");
+    let sql = format!(
+        "SELECT CAST(0 AS BIGINT), earliest, latest, messages FROM loss WHERE source = ?1
+         UNION ALL SELECT 1, earliest, latest, messages FROM thinning WHERE source = ?1
+         UNION ALL SELECT 2, earliest, latest, 0 FROM {unobserved} JOIN source USING (gateway) WHERE id = ?1
+         ORDER BY 1, 2"
+    );
+    let mut losses = Vec::<Loss>::new();
+    for loss in db.all::<Loss>(&sql, [source])? {
+        match losses.last_mut() {
+            Some(last)
+                if loss.kind == LossKind::Thinned && last.kind == loss.kind && last.to >= loss.from =>
+            {
+                last.to = last.to.max(loss.to);
+                last.messages = last.messages.saturating_add(loss.messages);
+            }
+            _ => losses.push(loss),
+        }
+    }
+    Ok(losses)
+}
