@@ -1,5 +1,7 @@
 """Fails if a Rust module imports from a layer above its own, or if modules import each other in a circle.
 
+It also fails if a crate depends on one that it has to build without.
+
 Usage: layers.py [WORKSPACE]
 
 Paths that begin with `crate`, `super`, `self` or the name of a child module are followed through
@@ -154,9 +156,9 @@ def find_upward_imports(modules: dict[ModulePath, Module], layers: list[list[str
 
 
 def check_modules(workspace: Path) -> list[str]:
-    """Returns a line for each fault in the crates of the workspace."""
+    """Returns a line for each wrong import in the crates of the workspace."""
     faults = [f"{name}/src is not there" for name in LAYERS if not (workspace / name / "src").is_dir()]
-    for source in sorted([*workspace.glob("*/src"), *workspace.glob("relay-wasm/*/src")]):
+    for source in sorted([*workspace.glob("*/src"), *workspace.glob("*/*/src")]):
         modules = read_crate(source)
         faults += find_circles(sibling_imports(modules))
         if layers := LAYERS.get(str(source.parent.relative_to(workspace))):
@@ -164,5 +166,18 @@ def check_modules(workspace: Path) -> list[str]:
     return faults
 
 
+def check_dependencies(workspace: Path) -> list[str]:
+    """Returns a line for each forbidden dependency, whether direct or not."""
+    faults = []
+    for crate, forbidden in FORBIDDEN_DEPENDENCIES.items():
+        command = ["cargo", "tree", "--locked", "--prefix", "none", "--package", crate]
+        tree = subprocess.run(command, cwd=workspace, stdout=subprocess.PIPE, text=True, check=True).stdout
+        used = {line.partition(" ")[0] for line in tree.splitlines()}
+        faults += [f"{crate} must not depend on {name}" for name in sorted(used & forbidden)]
+    return faults
+
+
 if __name__ == "__main__":
-    sys.exit("\n".join(check_modules(Path(sys.argv[1] if len(sys.argv) > 1 else "."))) or None)
+    root = Path(sys.argv[1] if len(sys.argv) > 1 else ".")
+    if found := check_modules(root) + check_dependencies(root):
+        sys.exit("\n".join(found))

@@ -16,7 +16,7 @@ TARGET = Path(os.environ.get("CARGO_TARGET_DIR", HERE.parent / "target")).resolv
 WEIR = str(TARGET / "release/weir")
 GATEWAY = str(TARGET / "release/weir-gateway")
 LOAD = str(TARGET / "release/examples/load")
-POLICY_FILE = HERE.parent / "cli/src/eval/load.toml"
+POLICY_FILE = HERE.parent / "cli/src/commands/eval/load.toml"
 POLICY = POLICY_FILE.read_text()
 Process = subprocess.Popen[bytes]
 

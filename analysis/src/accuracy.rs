@@ -35,8 +35,8 @@ impl<'a> From<&'a frame::Block> for BlockItems<'a> {
     }
 }
 
-impl<'a> From<&'a source::Block> for BlockItems<'a> {
-    fn from(block: &'a source::Block) -> Self {
+impl<'a> From<&'a source::StoredBlock> for BlockItems<'a> {
+    fn from(block: &'a source::StoredBlock) -> Self {
         let rounded = block.summary.rounded;
         Self { detail: block.detail, items: &block.items, item_sums: &block.item_sums, rounded }
     }

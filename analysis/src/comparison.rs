@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use weir_cdm::decimal::{Decimal, Rounding};
 use weir_cdm::frame::Kind;
-use weir_query::source::Block;
+use weir_query::source::StoredBlock;
 
 use crate::accuracy::{BlockItems, MeasureAccuracy};
 use crate::memory_store::{ALL_TIME, MemoryStore, unit_size};
@@ -86,7 +86,7 @@ fn readings(lossless: &MemoryStore, series: u32) -> impl Iterator<Item = Reading
 }
 
 /// Returns the block's worst error in the measure's own unit, and takes its readings from `true_readings`.
-fn worst_error(block: &Block, true_readings: &mut impl Iterator<Item = Reading>) -> f64 {
+fn worst_error(block: &StoredBlock, true_readings: &mut impl Iterator<Item = Reading>) -> f64 {
     let exponent = block.summary.exponent;
     let in_block_units = true_readings.map(|reading| {
         if reading.exponent == exponent {

@@ -10,7 +10,7 @@ use weir_cdm::frame::{self, Catalogue, Period};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::time::Time;
 use weir_query::source::{
-    Block, Device, Group, Measure, Missing, Series, Source, SourceError, Summary, Table, Visitor,
+    StoredBlock, Device, StoredGroup, Measure, Missing, Series, DataSource, SourceError, BlockSummary, Table, Visitor,
 };
 
 pub const ALL_TIME: Range<Time> = Time::MIN..Time::MAX;
@@ -21,7 +21,7 @@ pub struct MemoryStore {
     /// What became of the run's messages.
     pub ledger: Ledger,
     /// Each device's groups, ordered by the start of their period and then by their frame.
-    groups: Vec<Vec<Group>>,
+    groups: Vec<Vec<StoredGroup>>,
 }
 
 impl MemoryStore {
@@ -32,10 +32,10 @@ impl MemoryStore {
                 let frame::Group { device, period, rows, clock, blocks } = group;
                 let blocks = blocks
                     .into_iter()
-                    .map(|block| Block::as_sent(block.series.into(), period, block))
+                    .map(|block| StoredBlock::as_sent(block.series.into(), period, block))
                     .collect();
                 groups.resize_with(groups.len().max(device as usize + 1), Vec::new);
-                groups[device as usize].push(Group { slice, period, rows, clock, blocks });
+                groups[device as usize].push(StoredGroup { slice, period, rows, clock, blocks });
             };
             ledger += frame::visit(bytes, &mut catalogue, keep)?.ledger;
         }
@@ -46,7 +46,7 @@ impl MemoryStore {
     }
 
     /// Returns the blocks of a series whose periods overlap the window. An unknown series has none.
-    pub fn blocks(&self, series: u32, window: Range<Time>) -> impl Iterator<Item = (&Group, &Block)> {
+    pub fn blocks(&self, series: u32, window: Range<Time>) -> impl Iterator<Item = (&StoredGroup, &StoredBlock)> {
         let groups = if series < self.catalogue.series_count() {
             self.overlapping(self.catalogue.series(series).device.into(), window)
         } else {
@@ -72,7 +72,7 @@ impl MemoryStore {
 
     /// Returns a device's groups whose periods overlap the window. All periods of a run have one length,
     /// so the groups are ordered by their ends as well as by their starts.
-    fn overlapping(&self, device: i64, window: Range<Time>) -> &[Group] {
+    fn overlapping(&self, device: i64, window: Range<Time>) -> &[StoredGroup] {
         let groups = self.groups.get(device as usize).map_or(&[][..], Vec::as_slice);
         let groups = &groups[..groups.partition_point(|group| group.period.start < window.end)];
         &groups[groups.partition_point(|group| group.period.start + group.period.length <= window.start)..]
@@ -80,7 +80,7 @@ impl MemoryStore {
 }
 
 /// Returns the value of a 1 among a block's integers, such as 0.01 for readings with two decimals.
-pub fn unit_size(block: &Block) -> f64 {
+pub fn unit_size(block: &StoredBlock) -> f64 {
     10_f64.powi(block.summary.exponent)
 }
 
@@ -90,7 +90,7 @@ fn visit_each<T>(mut values: impl Iterator<Item = T>, visit: Visitor<'_, T>) -> 
     Ok(())
 }
 
-impl Source for MemoryStore {
+impl DataSource for MemoryStore {
     fn tables(&self) -> Result<Vec<Table>, SourceError> {
         let all = (0..self.catalogue.series_count()).map(|id| self.catalogue.series(id));
         let names: BTreeSet<_> = all.map(|series| (series.measure, series.text)).collect();
@@ -119,7 +119,7 @@ impl Source for MemoryStore {
         &self,
         series: i64,
         window: Range<Time>,
-        visit: Visitor<'_, Summary>,
+        visit: Visitor<'_, BlockSummary>,
     ) -> Result<(), SourceError> {
         visit_each(self.blocks(series as u32, window).map(|(_, block)| block.summary), visit)
     }
@@ -138,11 +138,11 @@ impl Source for MemoryStore {
         device: i64,
         series: &[i64],
         window: Range<Time>,
-        visit: Visitor<'_, Group>,
+        visit: Visitor<'_, StoredGroup>,
     ) -> Result<(), SourceError> {
-        let narrowed = |group: &Group| {
+        let narrowed = |group: &StoredGroup| {
             let blocks = group.blocks.iter().filter(|block| series.contains(&block.series));
-            Group { blocks: blocks.cloned().collect(), clock: group.clock.clone(), ..*group }
+            StoredGroup { blocks: blocks.cloned().collect(), clock: group.clock.clone(), ..*group }
         };
         visit_each(self.overlapping(device, window).iter().map(narrowed), visit)
     }

@@ -143,7 +143,7 @@ impl MeteredBudget {
             max_backoff: allocator.affordable_interval(FAILED_ATTEMPT_BYTES, configured.max_backoff),
             connect_every: configured
                 .connect_every
-                .map(|every| allocator.affordable_interval(billing::CONNECTION, every)),
+                .map(|every| allocator.affordable_interval(billing::CONNECTION_BYTES, every)),
         }
     }
 
@@ -232,7 +232,7 @@ impl State {
 /// Returns the bytes a day that the link takes for its own pings or connections.
 fn upkeep_per_day(timers: LinkTimers, policies: &[&Policy]) -> u64 {
     if let Some(every) = timers.connect_every {
-        return billing::CONNECTION * DAY as u64 / to_nanos(every).max(1) as u64;
+        return billing::CONNECTION_BYTES * DAY as u64 / to_nanos(every).max(1) as u64;
     }
     // Frames keep a link alive as well as pings do.
     if policies.iter().any(|policy| policy.period.duration() < timers.keep_alive) {

@@ -5,7 +5,7 @@
 //! - `load subscribe PORT FILTER MESSAGES`: ends when that many have come.
 //! - `load module`: the relay in wasmtime beside the same code run natively.
 
-#[path = "../src/eval/fleet.rs"]
+#[path = "../src/commands/eval/fleet.rs"]
 mod fleet;
 
 use std::alloc::{GlobalAlloc, Layout, System};

@@ -10,9 +10,9 @@ use anyhow::{Result, anyhow, bail};
 use weir_analysis::FILE_GATEWAY;
 use weir_cdm::frame::{self, Envelope, FrameError, Slice};
 use weir_cdm::topic::check_name;
-use weir_central::api::GatewayState;
-use weir_central::ingest::{Ingest, Outcome};
-use weir_central::store::{Store, Tables};
+use weir_central::model::GatewayState;
+use weir_central::features::ingest::{Ingest, Outcome};
+use weir_central::database::{Store, Tables};
 use weir_gateway::stream::PolicyText;
 
 use crate::output::{count, escape_controls};
@@ -79,7 +79,7 @@ impl Importer<'_> {
     ) -> Result<(T, FrameCounts)> {
         let gateway = target.gateway_id();
         check_name("a gateway's id", gateway).map_err(|error| anyhow!(error))?;
-        store.write_for([gateway], |tables| {
+        store.write_for([gateway], |tx| {
             tables.add_gateway(gateway, GatewayState::Imported)?;
             let mut importer = Importer {
                 tables,

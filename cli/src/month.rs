@@ -6,7 +6,7 @@ use weir_cdm::billing;
 use weir_cdm::estimate::DEFAULT_KEEP_ALIVE;
 use weir_cdm::time::{self, DAY, HOUR, MINUTE, SECOND};
 use weir_cdm::units::{Budget, Span};
-use weir_gateway::budget::Purse;
+use weir_gateway::budget::BudgetAllocator;
 
 use crate::output::figure;
 
@@ -29,7 +29,7 @@ pub struct LinkOptions {
 impl LinkOptions {
     /// Returns how often a gateway pings. A budget spaces the pings out if it cannot pay for them.
     pub fn keep_alive(&self, budget: Option<Budget>) -> Span {
-        let mut purse = Purse::default();
+        let mut purse = BudgetAllocator::default();
         purse.set_own(budget, 0);
         let spaced = purse.interval(billing::ping(), self.keep_alive.nanos());
         Span::from_nanos(time::floor(spaced, SECOND).min(MAX_KEEP_ALIVE.nanos()))

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use ring::rand::SecureRandom;
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use weir_cdm::control::signed_text;
-use weir_central::credentials::write_private;
+use weir_central::features::credentials::write_private;
 use weir_gateway::host;
 use weir_mqtt::SecretSource;
 

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-#[path = "../../central/src/store/blob.rs"]
+#[path = "../../central/src/repository/blob.rs"]
 mod blob;
 
 use libfuzzer_sys::fuzz_target;
@@ -11,10 +11,10 @@ use weir_cdm::frame::{Counter, Item, Kind, MAX_VALUE, Period, Presence, Stamp, T
 use weir_cdm::policy::Detail;
 use weir_cdm::time::{MINUTE, SECOND};
 use weir_fuzz::{NOW, sow};
-use weir_query::source::{Block, Summary};
+use weir_query::source::{StoredBlock, BlockSummary};
 
 const PERIOD: Period = Period { start: NOW, length: MINUTE };
-const SUMMARY: Summary = Summary {
+const SUMMARY: BlockSummary = BlockSummary {
     period: PERIOD,
     exponent: -1,
     rounded: false,
@@ -34,7 +34,7 @@ fuzz_target!(init: sow("blobs", seeds()), |input: &[u8]| {
     }
 });
 
-fn is_encodable(block: &Block) -> bool {
+fn is_encodable(block: &StoredBlock) -> bool {
     let mut values = block.items.iter().flat_map(|item| [item.low, item.high]);
     !block.items.is_empty()
         && values.all(|value| value.unsigned_abs() < MAX_VALUE.unsigned_abs())
@@ -48,7 +48,7 @@ fn seeds() -> Vec<Vec<u8>> {
     for kind in [Kind::Gauge, Kind::Flag, Kind::Counter(counter), Kind::State(vec!["a".into(), "é".into()])]
     {
         for detail in [Detail::Totals, Detail::Bounded, Detail::Exact, Detail::Raw] {
-            seeds.push(blob::encode_items(&Block {
+            seeds.push(blob::encode_items(&StoredBlock {
                 series: 1,
                 summary: SUMMARY,
                 kind: kind.clone(),

@@ -4,7 +4,7 @@
 //! sieves 1, 2, 3 and so on. Each point holds the average absolute distance from the ideal answer.
 
 use serde::Serialize;
-use weir_query::sizing::{Curve, worst};
+use weir_query::sizing::{Curve, max_distances};
 
 use crate::{AnalysisError, Result};
 
@@ -46,7 +46,7 @@ impl DistanceCurves {
         if curves.is_empty() {
             return Err(AnalysisError::NoNumbers);
         }
-        let distances = worst(&curves);
+        let distances = max_distances(&curves);
         let curves = curves
             .into_iter()
             .map(|Curve { group, column, distances }| ColumnCurve {

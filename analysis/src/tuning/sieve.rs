@@ -4,7 +4,7 @@
 
 use serde::Serialize;
 use weir_cdm::units::Span;
-use weir_query::sizing::{Choice, Readings, Sieved, Windows, largest_sieve};
+use weir_query::sizing::{Choice, RawReadings, SieveResults, Windows, largest_sieve};
 
 use super::curves::DistanceCurves;
 use crate::Result;
@@ -44,9 +44,9 @@ impl SieveSearch {
     }
 
     /// Tries each sieve on `readings`, which have to be those that `sql` selects.
-    pub fn run(&self, sql: &str, readings: &Readings) -> Result<SieveStudy> {
+    pub fn run(&self, sql: &str, readings: &RawReadings) -> Result<SieveStudy> {
         let Self { window, slide, max_k, max_distance } = *self;
-        let Sieved { curves, kept } = readings.sieve(self.windows()?, max_k);
+        let SieveResults { curves, kept } = readings.sieve(self.windows()?, max_k);
         let mut curves =
             DistanceCurves::new(curves, max_distance, |curve| largest_sieve(curve, max_distance).best)?;
         curves.curves.sort_by_key(|curve| curve.best);
@@ -76,7 +76,7 @@ mod tests {
     fn study(records: &[Record]) -> SieveStudy {
         let sql = "SELECT avg(level) FROM tank";
         let (_, store) = merged_and_lossless("", records);
-        let readings = Readings::read(sql, &store, &weir_query::Options::new(START), false).unwrap();
+        let readings = RawReadings::read(sql, &store, &weir_query::Options::new(START), false).unwrap();
         let minute = Span::from_nanos(MINUTE);
         SieveSearch { window: minute, slide: minute, max_k: 10, max_distance: 0.001 }
             .run(sql, &readings)

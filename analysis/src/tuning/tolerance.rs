@@ -136,7 +136,7 @@ fn coarseness_candidates(period: Span) -> Vec<Setting> {
 /// Returns the policy's own period, and then its round multiples up to `max_period`. Only multiples are
 /// tried, so that a query over whole periods of the new policy covers whole periods of the old one too.
 fn period_candidates(original: Span, max_period: Span) -> impl Iterator<Item = Span> {
-    let max_period = max_period.min(Policy::LONGEST_PERIOD);
+    let max_period = max_period.min(Policy::MAX_PERIOD);
     let multiples = round_spans().filter(move |&period| {
         original < period && period <= max_period && period.nanos() % original.nanos() == 0
     });

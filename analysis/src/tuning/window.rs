@@ -7,7 +7,7 @@ use serde::Serialize;
 use weir_cdm::time::{DAY, Time};
 use weir_cdm::units::Span;
 use weir_query::sizing::{Choice, History, smallest_window};
-use weir_query::source::Source;
+use weir_query::source::DataSource;
 
 use super::curves::DistanceCurves;
 use super::round_spans;
@@ -39,7 +39,7 @@ impl WindowStudy {
     /// the whole history. Without a `slide`, one is chosen to suit the length of the history.
     pub fn new(
         sql: &str,
-        source: &dyn Source,
+        source: &dyn DataSource,
         max_distance: f64,
         slide: Option<Span>,
         now: Time,

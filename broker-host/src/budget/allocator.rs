@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use weir_cdm::billing::{CONNECTION, Tariff};
+use weir_cdm::billing::{CONNECTION_BYTES, Tariff};
 use weir_cdm::control::{Grant, Spending};
 use weir_cdm::policy::Priority;
 use weir_cdm::time::{DAY, Time, from_nanos, to_nanos};
@@ -271,7 +271,7 @@ impl BudgetAllocator {
     pub(crate) fn may_call_in(&self) -> bool {
         self.accounts[OWN].is_none_or(|account| {
             let Spending { spent, limit, .. } = account.spending();
-            spent.saturating_add(CONNECTION) <= limit || spent > limit
+            spent.saturating_add(CONNECTION_BYTES) <= limit || spent > limit
         })
     }
 

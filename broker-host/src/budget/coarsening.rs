@@ -96,7 +96,7 @@ impl CoarseningSearch {
 
         let since = self.postponed_since.unwrap_or(cut.watermark);
         let waited_nanos = cut.watermark.saturating_sub(since);
-        let may_wait = cut.periodic && (0..Policy::LONGEST_PERIOD.nanos() / 4).contains(&waited_nanos);
+        let may_wait = cut.periodic && (0..Policy::MAX_PERIOD.nanos() / 4).contains(&waited_nanos);
         if fitting.is_none() && may_wait && cheapest.is_some() {
             self.postponed_since = Some(since);
             return Ok(None);
@@ -126,7 +126,7 @@ fn ladder(cut: OversizeCut) -> Vec<Steering> {
         let would_merge =
             cut.first_reading.div_euclid(shorter_nanos) != cut.last_reading.div_euclid(shorter_nanos);
         let ends_at_cut = !cut.periodic || cut.watermark.rem_euclid(longer_nanos) == 0;
-        if longer_nanos > Policy::LONGEST_PERIOD.nanos() || !would_merge || !ends_at_cut {
+        if longer_nanos > Policy::MAX_PERIOD.nanos() || !would_merge || !ends_at_cut {
             break;
         }
         ladder.push(Steering { period: Some(Span::from_nanos(longer_nanos)), ..totals.clone() });

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use weir_cdm::billing::CONNECTION;
+use weir_cdm::billing::CONNECTION_BYTES;
 use weir_cdm::control::link::Condition;
 
 use super::Elapsed;
@@ -72,7 +72,7 @@ impl ConnectionSchedule {
 
     /// Returns whether the budget has room for a connection, or the daily one that needs no room is due.
     pub fn is_affordable(&self, gateway: &Gateway, now: Elapsed) -> bool {
-        gateway.budget.room() >= CONNECTION as i64
+        gateway.budget.room() >= CONNECTION_BYTES as i64
             || (gateway.budget.may_call_in() && now >= self.call_in_at())
     }
 

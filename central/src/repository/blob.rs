@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use weir_cdm::decimal::Decimal;
 use weir_cdm::frame::{Counter, Item, Kind, Period, Presence, Stamp, gcd};
 use weir_cdm::policy::Detail;
-use weir_query::source::{Block, Summary};
+use weir_query::source::{StoredBlock, BlockSummary};
 
 const VERSION: u8 = 1;
 /// A level of detail is stored as its index here.
@@ -130,7 +130,7 @@ pub fn decode_clock(period: Period, blob: &[u8]) -> Result<Vec<Stamp>> {
 }
 
 /// Encodes all of a block but its series and its summary, which have columns of their own.
-pub fn encode_items(block: &Block) -> Vec<u8> {
+pub fn encode_items(block: &StoredBlock) -> Vec<u8> {
     let mut out = Encoder(vec![VERSION]);
     let kind = match block.kind {
         Kind::Gauge => 0,
@@ -191,7 +191,7 @@ pub fn encode_items(block: &Block) -> Vec<u8> {
 
 /// Encodes a block's items. They return to the same few bands, so the bands are listed once, sorted, and
 /// each item is then one number that combines its count with the index of its band.
-fn encode_bands(block: &Block, out: &mut Encoder) {
+fn encode_bands(block: &StoredBlock, out: &mut Encoder) {
     let mut bands: Vec<_> = block.items.iter().map(|item| (item.low, item.high)).collect();
     bands.sort_unstable();
     bands.dedup();
@@ -219,7 +219,7 @@ fn encode_bands(block: &Block, out: &mut Encoder) {
 }
 
 /// Decodes the result of [`encode_items`], given the parts of the block that it leaves out.
-pub fn decode_items(series: i64, summary: Summary, blob: &[u8]) -> Result<Block> {
+pub fn decode_items(series: i64, summary: BlockSummary, blob: &[u8]) -> Result<StoredBlock> {
     let mut blob = Decoder::open(blob)?;
     let header: usize = blob.natural()?;
     let kind = match header & 3 {
@@ -263,7 +263,7 @@ pub fn decode_items(series: i64, summary: Summary, blob: &[u8]) -> Result<Block>
         }
     }
     let placed = header & IS_UNPLACED == 0;
-    Ok(Block { series, summary, kind, rows, placed, detail, items, item_sums, thresholds })
+    Ok(StoredBlock { series, summary, kind, rows, placed, detail, items, item_sums, thresholds })
 }
 
 fn decode_bands(min: i128, blob: &mut Decoder<'_>) -> Result<Vec<Item>> {
@@ -304,9 +304,9 @@ mod tests {
             let detail = DETAILS[turn % 4];
             let counter =
                 Counter { first: size, last: -1, increase: 7, resets: 1, rollovers: 2, glitches: 3 };
-            let block = Block {
+            let block = StoredBlock {
                 series: 5,
-                summary: Summary { period, exponent: -3, rounded: true, total },
+                summary: BlockSummary { period, exponent: -3, rounded: true, total },
                 kind: random
                     .choice([
                         Kind::Gauge,

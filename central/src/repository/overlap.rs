@@ -11,7 +11,7 @@ use std::ops::{ControlFlow, Range, RangeInclusive};
 use anyhow::Result;
 use weir_cdm::frame::Slice;
 use weir_cdm::time::{self, DAY, Time, rfc3339};
-use weir_query::source::{Block, Device, Group};
+use weir_query::source::{StoredBlock, Device, StoredGroup};
 
 use super::scans::Scanner;
 use super::{slices, sources};
@@ -220,7 +220,7 @@ fn stretches(
 }
 
 /// Returns the time from a block's first reading to its last. `None` if it has no readings.
-fn stretch_of(group: &Group, block: &Block) -> Option<Stretch> {
+fn stretch_of(group: &StoredGroup, block: &StoredBlock) -> Option<Stretch> {
     // Retention forgets in which of its group's rows a series has readings.
     let (first_row, last_row) = if block.placed {
         let last_reading = block.summary.total.count.checked_sub(1)?;

@@ -10,7 +10,7 @@ use std::ops::ControlFlow;
 use anyhow::Result;
 use weir_cdm::frame::Stamp;
 use weir_cdm::time::MILLISECOND;
-use weir_query::source::{Block, Group, Summary};
+use weir_query::source::{StoredBlock, StoredGroup, BlockSummary};
 
 use super::blob;
 use super::scans::{SUMMARY_COLUMNS, read_summary};
@@ -22,25 +22,25 @@ const BLOCK_KEY: &str = "source = ?1 AND series = ?2 AND period = ?3 AND slice =
 
 /// Returns each block with its part number, which is its index among the blocks of its series. A series
 /// has several blocks only where its values cannot share an exponent.
-fn numbered_parts(blocks: &[Block]) -> impl Iterator<Item = (usize, &Block)> {
+fn numbered_parts(blocks: &[StoredBlock]) -> impl Iterator<Item = (usize, &StoredBlock)> {
     blocks.chunk_by(|a, b| a.series == b.series).flat_map(|of_series| of_series.iter().enumerate())
 }
 
 /// Returns a key by which the finer of two versions of a block is the greater: by level of detail, then
 /// by a narrower widest item, then by more items. So the same version is kept whichever arrives first.
-fn fineness(block: &Block) -> impl Ord {
+fn fineness(block: &StoredBlock) -> impl Ord {
     let widest_item = block.items.iter().map(|item| item.high - item.low).max();
     (block.detail, Reverse(widest_item), block.items.len())
 }
 
-pub(crate) fn add_group(tx: &Transaction<'_>, source: i64, device: i64, group: &Group) -> Result<()> {
+pub(crate) fn add_group(tx: &Transaction<'_>, source: i64, device: i64, group: &StoredGroup) -> Result<()> {
     let start_millis = group.period.start / MILLISECOND;
     let length_millis = group.period.length / MILLISECOND;
     let clock = blob::encode_clock(group.period, &group.clock);
     let row = params![source, device, start_millis, group.slice, length_millis, group.rows, clock];
     tx.append("sequence", row.values()?)?;
     for (part, block) in numbered_parts(&group.blocks) {
-        let Summary { exponent, rounded, total, .. } = block.summary;
+        let BlockSummary { exponent, rounded, total, .. } = block.summary;
         let row = params![
             source,
             block.series,
@@ -70,7 +70,7 @@ pub(crate) fn note_period(tx: &Transaction<'_>, source: i64, length_nanos: i64) 
 
 /// Replaces the stored blocks of a group with those of `group` that are finer and have the same totals.
 /// Returns whether any block was replaced. None is if the two versions' rows or clocks disagree.
-pub(crate) fn refine_group(tx: &Transaction<'_>, source: i64, device: i64, group: &Group) -> Result<bool> {
+pub(crate) fn refine_group(tx: &Transaction<'_>, source: i64, device: i64, group: &StoredGroup) -> Result<bool> {
     let start_millis = group.period.start / MILLISECOND;
     let length_millis = group.period.length / MILLISECOND;
     let stored_clock = tx.first::<Vec<u8>>(
@@ -116,7 +116,7 @@ fn merge_clocks(mut clock: Vec<Stamp>, other: &[Stamp]) -> Option<Vec<Stamp>> {
 }
 
 /// Deletes the stored group that has the period and slice of `group`, if there is one.
-pub(super) fn remove_group(tx: &Transaction<'_>, source: i64, device: i64, group: &Group) -> Result<()> {
+pub(super) fn remove_group(tx: &Transaction<'_>, source: i64, device: i64, group: &StoredGroup) -> Result<()> {
     let key = params![source, device, group.period.start / MILLISECOND, group.slice];
     tx.run(
         "DELETE FROM total

@@ -10,7 +10,7 @@ use anyhow::Result;
 use weir_cdm::frame::Period;
 use weir_cdm::time::{self, DAY, HOUR, MILLISECOND, Time};
 use weir_cdm::units::Span;
-use weir_query::source::Group;
+use weir_query::source::StoredGroup;
 
 use super::scans::Scan;
 use super::slices::{FULL_DETAIL, ROLLED_UP, TOTALS_ONLY};
@@ -141,7 +141,7 @@ fn merge_into(
     tx: &Transaction<'_>,
     source: i64,
     device: i64,
-    group: &Group,
+    group: &StoredGroup,
     targets: &[RollUp],
 ) -> Result<()> {
     readings::remove_group(tx, source, device, group)?;
@@ -155,7 +155,7 @@ fn merge_into(
         let mut groups = groups_of(tx, source, device, target.slice_id, period.start..=period.start)?;
         groups.push(group.clone());
         if let Some(merged) = weir_query::roll_up(&groups, period) {
-            let merged = Group { slice: target.slice_id, ..merged };
+            let merged = StoredGroup { slice: target.slice_id, ..merged };
             readings::remove_group(tx, source, device, &merged)?;
             readings::note_period(tx, source, length)?;
             return readings::add_group(tx, source, device, &merged);
@@ -171,7 +171,7 @@ fn groups_of(
     device: i64,
     slice_id: i64,
     times: RangeInclusive<Time>,
-) -> Result<Vec<Group>> {
+) -> Result<Vec<StoredGroup>> {
     let series: Vec<i64> = db.all("SELECT id FROM series WHERE device = ? ORDER BY id", [device])?;
     let longest_period_millis =
         db.first("SELECT longest_period FROM source WHERE id = ?", [source])?.unwrap_or(0);

@@ -11,7 +11,7 @@ use std::ops::{ControlFlow, Range};
 use anyhow::{Context, Result};
 use weir_cdm::frame::{Period, Total};
 use weir_cdm::time::{MILLISECOND, Time};
-use weir_query::source::{Device, Group, Series, Summary, Visitor};
+use weir_query::source::{Device, StoredGroup, Series, BlockSummary, Visitor};
 
 use super::blob;
 use crate::database::{FromRow, Reader, Row};
@@ -100,7 +100,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Visits the totals of a series in each period that overlaps `window`.
-    pub(crate) fn totals(&self, series: i64, window: Range<Time>, visit: Visitor<'_, Summary>) -> Result<()> {
+    pub(crate) fn totals(&self, series: i64, window: Range<Time>, visit: Visitor<'_, BlockSummary>) -> Result<()> {
         let sql = format!(
             "SELECT {SUMMARY_COLUMNS} FROM total WHERE series = ?2 AND {OVERLAPS_WINDOW} ORDER BY period, slice, part"
         );
@@ -128,7 +128,7 @@ impl<'a> Scanner<'a> {
         device: i64,
         series: &[i64],
         window: Range<Time>,
-        visit: Visitor<'_, Group>,
+        visit: Visitor<'_, StoredGroup>,
     ) -> Result<()> {
         self.scan(&self.source_by_device, device, window)?.groups(device, series, None, visit)
     }
@@ -159,7 +159,7 @@ struct EncodedGroup {
 
 struct EncodedBlock {
     series: i64,
-    summary: Summary,
+    summary: BlockSummary,
     items: Vec<u8>,
 }
 
@@ -172,9 +172,9 @@ fn read_period(row: &Row<'_>) -> Result<Period> {
 }
 
 /// Reads a row that begins with [`SUMMARY_COLUMNS`].
-pub(super) fn read_summary(row: &Row<'_>) -> Result<Summary> {
+pub(super) fn read_summary(row: &Row<'_>) -> Result<BlockSummary> {
     let total = Total { count: row.get(4)?, sum: row.get(5)?, min: row.get(6)?, max: row.get(7)? };
-    Ok(Summary { period: read_period(row)?, exponent: row.get(2)?, rounded: row.get(3)?, total })
+    Ok(BlockSummary { period: read_period(row)?, exponent: row.get(2)?, rounded: row.get(3)?, total })
 }
 
 impl Scan<'_> {
@@ -185,7 +185,7 @@ impl Scan<'_> {
         device: i64,
         series: &[i64],
         only_slice: Option<i64>,
-        visit: Visitor<'_, Group>,
+        visit: Visitor<'_, StoredGroup>,
     ) -> Result<()> {
         let sql = format!(
             "SELECT period, length, slice, rows, clock FROM sequence
@@ -217,7 +217,7 @@ impl Scan<'_> {
         &self,
         mut groups: Vec<EncodedGroup>,
         series: &[i64],
-        visit: Visitor<'_, Group>,
+        visit: Visitor<'_, StoredGroup>,
     ) -> Result<ControlFlow<()>> {
         let Some((first, last)) = groups.first().zip(groups.last()) else {
             return Ok(ControlFlow::Continue(()));
@@ -246,7 +246,7 @@ impl Scan<'_> {
                 .into_iter()
                 .map(|block| blob::decode_items(block.series, block.summary, &block.items))
                 .collect::<Result<_>>()?;
-            if visit(Group { slice, period, rows, clock, blocks }).is_break() {
+            if visit(StoredGroup { slice, period, rows, clock, blocks }).is_break() {
                 return Ok(ControlFlow::Break(()));
             }
         }

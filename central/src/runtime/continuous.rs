@@ -17,7 +17,7 @@ use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use weir_cdm::time::Time;
-use weir_query::source::Source;
+use weir_query::source::DataSource;
 use weir_query::{Options, QueryError};
 use weir_service::now;
 
@@ -283,7 +283,7 @@ impl Scheduler {
         &self,
         query: &StoredContinuousQuery,
         is_slow: &mut bool,
-        work: impl FnOnce(&dyn Source, Options<'_>) -> Result<T, QueryError> + Clone + Send + 'static,
+        work: impl FnOnce(&dyn DataSource, Options<'_>) -> Result<T, QueryError> + Clone + Send + 'static,
     ) -> Result<T, String> {
         let lanes = if query.is_temporary() { &self.followed } else { &self.registered };
         if !*is_slow {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use deadpool::Runtime;
 use deadpool::managed::{Manager, Metrics, Pool, QueueMode, RecycleResult};
-use weir_query::source::Source;
+use weir_query::source::DataSource;
 use weir_query::{Answer, Options, QueryError};
 use weir_service::now;
 
@@ -123,7 +123,7 @@ impl ReaderPool {
     pub async fn run_engine<T: Send + 'static>(
         &self,
         max_time: Duration,
-        work: impl FnOnce(&dyn Source, Options<'_>) -> Result<T, QueryError> + Send + 'static,
+        work: impl FnOnce(&dyn DataSource, Options<'_>) -> Result<T, QueryError> + Send + 'static,
     ) -> Result<T> {
         let is_abandoned = Arc::new(AtomicBool::new(false));
         let _cancel = CancelOnDrop(is_abandoned.clone());

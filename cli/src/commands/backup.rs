@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use weir_central::config::Config;
-use weir_central::store::{Location, Store};
+use weir_central::database::{Location, Store};
 
 use crate::output::{count, print};
 

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use weir_cdm::settings::quoted;
 use weir_central::config::Config;
-use weir_central::credentials::{Authority, CENTRAL_NAME, mosquitto_acl};
-use weir_central::store::Store;
+use weir_central::features::credentials::{Authority, CENTRAL_NAME, mosquitto_acl};
+use weir_central::database::Store;
 use weir_mqtt::{BrokerUrl, BrokerUrls};
 
 use crate::output::print;
@@ -72,7 +72,7 @@ pub fn run(command: Command) -> Result<()> {
         }
         Command::Revoke { id, central } => {
             let (config, store) = central.open()?;
-            store.write(|tables| tables.revoke(&id, weir_service::now()))?;
+            store.write(|tx| tables.revoke(&id, weir_service::now()))?;
             let more = if config.broker.url.is_some() {
                 " Central ignores it; to close the broker to it too, renew the ACL file."
             } else {

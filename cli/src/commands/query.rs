@@ -7,10 +7,11 @@ use std::io::{BufRead, BufReader};
 use anyhow::{Result, bail};
 use serde::Deserialize;
 use ureq::http::Method;
+use weir_central::features::queries::Snapshot;
 use weir_cdm::decimal::Decimal;
 use weir_cdm::units::Size;
 use weir_central::api::{Answered, DrillDown, QueryRequest, Sizing};
-use weir_central::store::{Location, Store};
+use weir_central::database::{Location, Store};
 use weir_query::Answer;
 
 use super::continuous::WindowOptions;
@@ -68,7 +69,7 @@ pub fn run(options: &Options) -> Result<()> {
             let store = Store::open_existing(db)?;
             let now = weir_service::now();
             let answer =
-                weir_query::run(&options.sql, &store.snapshot(now)?, &weir_query::Options::new(now))?;
+                weir_query::run(&options.sql, &Snapshot::open(store, now)?, &weir_query::Options::new(now))?;
             let drill_down = options.within.map(|within| {
                 let mut report = DrillDown::default();
                 if !answer.is_within(within) {

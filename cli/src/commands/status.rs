@@ -5,7 +5,7 @@ use std::fmt::Write;
 use anyhow::Result;
 use weir_cdm::units::Size;
 use weir_central::api::{GatewayStatus, SteeringStatus, StreamStatus};
-use weir_central::store::{Location, Store};
+use weir_central::database::{Location, Store};
 use weir_query::source::{MissingKind, MissingState};
 
 use crate::client::central::CentralOptions;
@@ -27,7 +27,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let fleet = match &options.db {
-        Some(db) => weir_central::hub::fleet(&Store::open_existing(db)?, weir_service::now())?,
+        Some(db) => weir_central::features::fleet::status(&Store::open_existing(db)?, weir_service::now())?,
         None => options.central.connect()?.fleet()?,
     };
     if options.format == Format::Json {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use weir_cdm::policy::DecimalMark;
 use weir_central::api::TableRequest;
-use weir_central::store::{Location, Store};
+use weir_central::database::{Location, Store};
 
 use crate::client::central::{CentralOptions, NamedResource};
 use crate::input;

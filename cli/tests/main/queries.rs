@@ -241,7 +241,7 @@ fn every_documented_route_exists_and_csv_is_exported() {
             );
         }
     }
-    let routed = include_str!("../../../central/src/service/http/routes.rs")
+    let routed = include_str!("../../../central/src/transport/http/routes.rs")
         .split('"')
         .filter(|text| text.starts_with("/api/v1/") && !text.contains(' '));
     routed.for_each(|route| assert!(paths.contains_key(route), "{route} is not documented"));

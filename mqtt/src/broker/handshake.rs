@@ -3,7 +3,6 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
-use std::sync::Arc;
 use std::time::Duration;
 
 use rumqttd::protocol::{ConnAck, ConnectReturnCode, LastWill, Packet, QoS};

@@ -27,7 +27,7 @@ impl Transit {
     pub fn handle_sent(&mut self, bytes: usize, now: Instant) {
         let time = MAX_TIME_PER_BYTE * bytes.try_into().unwrap_or(u32::MAX);
         let queued_until = self.latest_arrival.filter(|&arrival| arrival > now);
-        self.max_message_time = if queued_until.is_some() { self.longest.max(time) } else { time };
+        self.max_message_time = if queued_until.is_some() { self.max_message_time.max(time) } else { time };
         self.latest_arrival = Some(queued_until.unwrap_or(now) + time);
     }
 

@@ -182,7 +182,7 @@ impl Context<'_> {
     /// Returns a time from which a scan meets the reading that is in force at `start`, if there is one.
     fn start_with_reading_before(&self, series: i64, start: Time, hold_nanos: Option<i64>) -> Result<Time> {
         // A reading may come at the end of a period of the greatest length, and then be held for another.
-        let farthest = hold_nanos.unwrap_or(2 * Policy::LONGEST_PERIOD.nanos());
+        let farthest = hold_nanos.unwrap_or(2 * Policy::MAX_PERIOD.nanos());
         let mut back = SECOND;
         loop {
             let from = start.saturating_sub(back.min(farthest));

@@ -8,7 +8,7 @@ use anyhow::Result;
 use weir_cdm::time::{self, Time};
 use weir_cdm::units::Span;
 use weir_query::sizing::History;
-use weir_query::source::Source;
+use weir_query::source::DataSource;
 use weir_query::{Options, QueryError};
 
 use super::MAX_OVERLAPPING_WINDOWS;
@@ -41,7 +41,7 @@ pub fn needs_sizing(query: &StoredContinuousQuery, now: Time) -> bool {
 /// Sizes a query on the steps that have ended by `options.now`. This is slow, and only reads.
 pub fn measure(
     query: &QueryDefinition,
-    source: &dyn Source,
+    source: &dyn DataSource,
     options: &Options<'_>,
 ) -> Result<Measured, QueryError> {
     let step = query.step_nanos();

@@ -37,7 +37,7 @@ fn check_pool_size(db: &Reader, pool: Budget) -> Result<()> {
         !own_budgets.contains_key(&member.id)
             && !matches!(member.state, GatewayState::Revoked | GatewayState::Imported)
     });
-    let min_bytes = Budget::SMALLEST_FOR_A_GATEWAY * members.len().next_power_of_two() as u64;
+    let min_bytes = Budget::MIN_GATEWAY_BYTES * members.len().next_power_of_two() as u64;
     if pool.bytes < min_bytes {
         bad_request!(
             "{pool} would hardly pay for connecting {} gateways; give {} at least",

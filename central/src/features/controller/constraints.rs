@@ -86,7 +86,7 @@ pub(super) fn relaxed_delay(demand: &Demand, all: &[&Demand], relaxation: Relaxa
         0 => 0,
         doublings => strictest.max(SECOND / 2).saturating_mul(1 << doublings),
     };
-    Some(demand.delay_nanos?.max(shortest.min(Policy::LONGEST_PERIOD.nanos())))
+    Some(demand.delay_nanos?.max(shortest.min(Policy::MAX_PERIOD.nanos())))
 }
 
 /// Returns whether every window of the demand is complete within `delay` under this period.
@@ -112,14 +112,14 @@ fn candidate_periods(policy: &Policy, demands: &[&Demand]) -> Vec<i64> {
     // Each longer period is the next round one if that is at most three times as long, or else the double.
     let longer = std::iter::successors(Some(own), |&last| {
         let next = round.iter().find(|&&period| period > last && period <= 3 * last && period % own == 0);
-        Some(next.copied().unwrap_or(2 * last)).filter(|&next| next <= Policy::LONGEST_PERIOD.nanos())
+        Some(next.copied().unwrap_or(2 * last)).filter(|&next| next <= Policy::MAX_PERIOD.nanos())
     });
     let shorter = round.iter().copied().filter(|&period| period < own);
     let precise_demands = demands.iter().filter(|demand| demand.precision.is_some());
     let aligned_with_all = precise_demands.map(|demand| demand.alignment_nanos).reduce(common_divisor);
     let mut periods: Vec<_> = longer.chain(shorter).chain(aligned_with_all).collect();
     periods.retain(|&period| {
-        (Policy::SHORTEST_PERIOD.nanos()..=Policy::LONGEST_PERIOD.nanos()).contains(&period)
+        (Policy::MIN_PERIOD.nanos()..=Policy::MAX_PERIOD.nanos()).contains(&period)
             && period / own <= MAX_PERIOD_MULTIPLE
             && (period < own || period % own == 0)
             && period % policy.time_step.nanos() == 0

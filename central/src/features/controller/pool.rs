@@ -27,7 +27,7 @@ const HEADROOM: f64 = 1.5;
 /// An order and its report cost about a kilobyte, so smaller changes to a quota are not made.
 const MIN_CHANGE_BYTES: f64 = 8_000.0;
 /// With less than this, a gateway would hang up before it could be given more.
-const MIN_GRANT_BYTES: u64 = Budget::SMALLEST_FOR_A_GATEWAY;
+const MIN_GRANT_BYTES: u64 = Budget::MIN_GATEWAY_BYTES;
 
 /// A gateway of the pool whose quota this round may change.
 struct ActiveMember {

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use weir_cdm::frame::{self, Catalogue};
-use weir_query::source::{Block, Group};
+use weir_query::source::{StoredBlock, StoredGroup};
 
 use crate::database::Transaction;
 use crate::repository::{catalogues, series};
@@ -61,12 +61,12 @@ impl CachedCatalogue {
         source: OpenSource<'_>,
         slice_id: i64,
         group: frame::Group,
-    ) -> Result<(i64, Group)> {
+    ) -> Result<(i64, StoredGroup)> {
         let frame::Group { device, period, rows, clock, blocks, .. } = group;
         let blocks = blocks
             .into_iter()
-            .map(|block| Ok(Block::as_sent(self.series_id(source, block.series)?, period, block)));
-        let group = Group { slice: slice_id, period, rows, clock, blocks: blocks.collect::<Result<_>>()? };
+            .map(|block| Ok(StoredBlock::as_sent(self.series_id(source, block.series)?, period, block)));
+        let group = StoredGroup { slice: slice_id, period, rows, clock, blocks: blocks.collect::<Result<_>>()? };
         Ok((self.device_id(source, device)?, group))
     }
 

@@ -10,7 +10,7 @@ use weir_cdm::frame::Period;
 use weir_cdm::policy::Policy;
 use weir_cdm::time::Time;
 use weir_query::source::{
-    CounterPolicy, Device, Group, Missing, Source, SourceError, Summary, Table, Visitor,
+    CounterPolicy, Device, StoredGroup, Missing, DataSource, SourceError, BlockSummary, Table, Visitor,
 };
 
 use super::completeness;
@@ -88,7 +88,7 @@ fn source_error(error: anyhow::Error) -> SourceError {
     SourceError(format!("cannot read the store: {error:#}"))
 }
 
-impl Source for Snapshot<'_> {
+impl DataSource for Snapshot<'_> {
     fn tables(&self) -> Result<Vec<Table>, SourceError> {
         series::streams(self.db).map_err(source_error)
     }
@@ -101,7 +101,7 @@ impl Source for Snapshot<'_> {
         &self,
         series: i64,
         window: Range<Time>,
-        visit: Visitor<'_, Summary>,
+        visit: Visitor<'_, BlockSummary>,
     ) -> Result<(), SourceError> {
         self.scanner.totals(series, window, visit).map_err(source_error)
     }
@@ -120,7 +120,7 @@ impl Source for Snapshot<'_> {
         device: i64,
         series: &[i64],
         window: Range<Time>,
-        visit: Visitor<'_, Group>,
+        visit: Visitor<'_, StoredGroup>,
     ) -> Result<(), SourceError> {
         self.scanner.groups(device, series, window, visit).map_err(source_error)
     }

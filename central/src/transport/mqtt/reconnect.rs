@@ -34,6 +34,6 @@ impl ReconnectPolicy {
             self.unstable_links = self.unstable_links.saturating_add(1);
         }
         let is_flapping = self.unstable_links >= MAX_UNSTABLE_LINKS;
-        self.backoff.set_longest(if is_flapping { MAX_FLAPPING_WAIT } else { self.usual_max_wait });
+        self.backoff.set_max_delay(if is_flapping { MAX_FLAPPING_WAIT } else { self.usual_max_wait });
     }
 }

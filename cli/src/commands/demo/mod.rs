@@ -21,7 +21,7 @@ use weir_cdm::ledger::Ledger;
 use weir_cdm::time::{self, SECOND, Time, TimeExt};
 use weir_cdm::units::Size;
 use weir_central::service::Service as Central;
-use weir_central::store::{Location, Store};
+use weir_central::database::{Location, Store};
 use weir_gateway::service::Service as Gateway;
 use weir_mqtt::{BrokerUrl, Publication};
 use weir_relay::files::capture::{Captured, write_line};
@@ -225,9 +225,9 @@ impl Demo {
     /// Asks the gateways for frames until central has every message that they have received.
     async fn await_delivery(&self) -> Result<()> {
         for gateway in self.gateways.iter().map(|gateway| &gateway.gateway) {
-            let sent = gateway.intake().counts.messages;
+            let sent = gateway.intake().status().counts.messages;
             let merged =
-                || gateway.streams().iter().map(|stream| stream.state().ledger.messages()).sum::<u64>();
+                || gateway.streams().iter().map(|stream| stream.status().ledger.messages()).sum::<u64>();
             while merged() < sent || gateway.spool.next_waiting(0)?.is_some() {
                 gateway.intake().cut_all(now());
                 sleep(Duration::from_millis(100)).await;
@@ -271,7 +271,7 @@ fn savings_line(store: &Location) -> Result<String> {
     let mut messages = 0;
     let mut raw = 0;
     let mut weir = 0;
-    for gateway in weir_central::hub::fleet(&Store::open_existing(store)?, now())?.gateways {
+    for gateway in weir_central::features::fleet::status(&Store::open_existing(store)?, now())?.gateways {
         // The size of a stream's messages comes in a report, which may follow its first frames.
         for stream in gateway.streams.iter().filter(|stream| stream.raw_billed_bytes > 0) {
             let counts = Ledger::NAMES.map(|name| stream.ledger.get(name).copied().unwrap_or(0));
@@ -313,7 +313,7 @@ async fn send_history(
     let mut file =
         BufWriter::new(File::create(capture).with_context(|| format!("cannot write {}", capture.display()))?);
     let streams = gateway.gateway.streams();
-    let periods = streams.iter().map(|stream| stream.state().running.policy.period.nanos());
+    let periods = streams.iter().map(|stream| stream.policy().policy.period.nanos());
     let period = periods.min().context("the gateway has no stream")?;
     let mut publisher = connect(gateway).await?;
     let mut messages = Vec::new();

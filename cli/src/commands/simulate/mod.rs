@@ -14,7 +14,7 @@ use weir_analysis::accuracy::AccuracyMeter;
 use weir_analysis::cost::{Cost, CostMeter};
 use weir_cdm::time::TimeExt;
 use weir_cdm::units::{Budget, Size, Span};
-use weir_central::store::{Location, Store};
+use weir_central::database::{Location, Store};
 use weir_gateway::budget::Counting;
 use weir_gateway::modules::Compiler;
 use weir_gateway::simulation::{Cut, Simulation};

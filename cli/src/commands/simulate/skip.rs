@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use weir_cdm::description::Description;
 use weir_cdm::time::{self, Time, TimeExt, rfc3339};
 use weir_cdm::units::Span;
-use weir_central::store::Tables;
+use weir_central::database::Tables;
 use weir_gateway::host::{Limits, Message};
 use weir_gateway::modules::Compiler;
 use weir_gateway::stream::PolicyText;

@@ -9,7 +9,7 @@ use weir_analysis::tuning::edit_policy;
 use weir_analysis::tuning::trials::{RangeMeter, TrialMeter, TrialRunner};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::time::Time;
-use weir_central::store::Store;
+use weir_central::database::Store;
 use weir_gateway::modules::Compiler;
 use weir_gateway::simulation::{Cut, Simulation};
 use weir_gateway::stream::PolicyText;

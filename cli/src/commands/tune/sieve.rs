@@ -5,10 +5,11 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use weir_central::features::queries::Snapshot;
 use weir_analysis::tuning::sieve::{SieveSearch, SieveStudy};
 use weir_cdm::decimal::Decimal;
 use weir_cdm::units::Span;
-use weir_query::sizing::{Choice, Readings};
+use weir_query::sizing::{Choice, RawReadings};
 
 use super::curves;
 use super::data_file::{DataFile, DataOptions};
@@ -55,9 +56,9 @@ pub fn run(options: &Options) -> Result<()> {
     let windows = search.windows()?;
     let store = data.lossless_store()?;
     let keeps_whole_rows = options.out.is_some();
-    let readings = Readings::read(
+    let readings = RawReadings::read(
         &options.sql,
-        &store.snapshot(now)?,
+        &Snapshot::open(store, now)?,
         &weir_query::Options::new(now),
         keeps_whole_rows,
     )?;
