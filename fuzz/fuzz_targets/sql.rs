@@ -15,7 +15,7 @@ mod support {
 use std::cell::{Cell, RefCell};
 
 use libfuzzer_sys::fuzz_target;
-use support::memory::Memory;
+use support::memory::MemoryStore;
 use support::streams::{self, START};
 use weir_cdm::decimal::Decimal;
 use weir_cdm::time::{MINUTE, SECOND};
@@ -24,7 +24,7 @@ use weir_query::{Answer, Limits, Options, StaticTable};
 
 const SITES: &str = "device,height,open,since\na,1.5,true,2024-05-01\nb,,false,2024-05-01 00:00:10";
 /// A query that is cancelled ends, so one that times out is one that does not poll.
-const MOST_POLLS: u32 = 50;
+const MAX_POLLS: u32 = 50;
 const STATEMENTS: [&str; 16] = [
     "SHOW TABLES;",
     "DESCRIBE plant",
@@ -45,18 +45,19 @@ const STATEMENTS: [&str; 16] = [
     "SELECT max(time) + INTERVAL '1' DAY, sum(\"float\") FROM plant WHERE time >= '2024-05-01T00:00:03+00:00'",
 ];
 
-thread_local!(static STORE: RefCell<Memory> = RefCell::new(store()));
+thread_local!(static STORE: RefCell<MemoryStore> = RefCell::new(store()));
 
 fuzz_target!(init: sow("sql", seeds()), |input: &[u8]| {
     let mut texts = sections(input).map(String::from_utf8_lossy);
-    let (sql, sites) = (texts.next().unwrap_or_default(), texts.next());
+    let sql = texts.next().unwrap_or_default();
+    let sites = texts.next();
     STORE.with_borrow_mut(|store| {
         store.statics = Vec::from_iter(static_table(sites.as_deref().unwrap_or(SITES)));
         ask(&sql, store);
     });
 });
 
-fn store() -> Memory {
+fn store() -> MemoryStore {
     let mut stream = streams::generate(&mut fastrand::Rng::with_seed(1));
     stream.rows = stream.rows.into_iter().step_by(3).take(30).collect();
     stream.store("").aged(START + 10 * SECOND)
@@ -68,10 +69,10 @@ fn static_table(text: &str) -> Option<StaticTable> {
     StaticTable::from_text("sites", header, rows).ok()
 }
 
-fn ask(sql: &str, store: &Memory) {
+fn ask(sql: &str, store: &MemoryStore) {
     let polls = Cell::new(0);
     let options = Options {
-        cancelled: &|| polls.replace(polls.get() + 1) > MOST_POLLS,
+        cancelled: &|| polls.replace(polls.get() + 1) > MAX_POLLS,
         limits: Limits { rows: 1_000, memory: 16 << 20, ..Limits::default() },
         within: Some(Decimal::ONE),
         ..Options::new(START + MINUTE)

@@ -1,24 +1,28 @@
-//! Times the engine over a store in memory: joins against the mean item volume V, beside the 1/V²
-//! of "Processing Distributed Compound-Data Streams", and then totals and narrow buckets.
+//! Times the engine over a store in memory.
+//!
+//! First come joins, for several mean numbers V of readings in an item. "Processing Distributed Compound-Data
+//! Streams" predicts a cost of 1/V², which is printed beside the measured one. Then come a query that totals
+//! answer, and one with buckets narrower than a period.
 
 #[path = "../tests/support/mod.rs"]
 mod support;
 
 use std::time::Instant;
 
-use support::memory::Memory;
-use support::stream::{Kind, Measure, Row, Stream};
+use support::memory::MemoryStore;
+use support::stream::{MeasureKind, Row, TestMeasure, TestStream};
 use support::streams::START;
 use weir_cdm::time::{HOUR, MINUTE, SECOND, Time};
 use weir_query::{Answer, Cell, Options};
 
 const BASICS: &str = "count(level), sum(level), avg(level), min(level), max(level)";
 
-/// One device whose level steps out of its tolerance every `volume` readings.
-fn steps(name: &str, period: i64, readings: i64, spacing: i64, volume: i64) -> Stream {
+/// Returns a stream of one device whose level steps out of its tolerance every `volume` readings.
+fn steps(name: &str, period: i64, readings: i64, spacing: i64, volume: i64) -> TestStream {
     let mut random = fastrand::Rng::with_seed(1);
     let row = |index: i64| {
-        let (time, level) = (START + index * spacing, index / volume % 7 * 1000 + random.i64(0..20));
+        let time = START + index * spacing;
+        let level = index / volume % 7 * 1000 + random.i64(0..20);
         Row {
             gateway: "site".into(),
             device: "one".into(),
@@ -27,13 +31,13 @@ fn steps(name: &str, period: i64, readings: i64, spacing: i64, volume: i64) -> S
             cells: vec![Some(format!("{level}e-2"))],
         }
     };
-    let measures = vec![Measure::new("level", Kind::Gauge, Some("1"))];
-    Stream { name: name.into(), period, measures, rows: (0..readings).map(row).collect() }
+    let measures = vec![TestMeasure::new("level", MeasureKind::Gauge, Some("1"))];
+    TestStream { name: name.into(), period, measures, rows: (0..readings).map(row).collect() }
 }
 
-/// The best of three runs, in milliseconds.
+/// Returns the shortest time of three runs, in milliseconds, and the answer.
 #[allow(clippy::disallowed_methods, reason = "a benchmark reads the clock")]
-fn timed(sql: &str, store: &Memory) -> (f64, Answer) {
+fn timed(sql: &str, store: &MemoryStore) -> (f64, Answer) {
     let run = |_| {
         let start = Instant::now();
         let answer = weir_query::run(sql, store, &Options::new(Time::MAX)).unwrap();
@@ -49,7 +53,7 @@ fn main() {
     println!("{:>6} {:>10} {:>10} {:>10}  pairs", "V", "join ms", "relative", "1/V²");
     let mut unmerged = None;
     for volume in [1, 2, 4, 8, 16, 30, 60] {
-        let mut store = Memory::default();
+        let mut store = MemoryStore::default();
         for stream in ["one", "other"].map(|name| steps(name, HOUR, READINGS, SECOND, volume)) {
             stream.send(&stream.policy("", true), &mut store);
         }
@@ -57,8 +61,8 @@ fn main() {
         let volume = 2.0 * READINGS as f64 / blocks.map(|block| block.items.len()).sum::<usize>() as f64;
         let (time, answer) = timed(join, &store);
         let Cell::Number(pairs) = &answer.rows[0][0] else { panic!("a count is a number") };
-        let (relative, [low, high]) =
-            (time / *unmerged.get_or_insert(time), [&pairs.low, &pairs.high].map(|end| end.clone().unwrap()));
+        let relative = time / *unmerged.get_or_insert(time);
+        let [low, high] = [&pairs.low, &pairs.high].map(|end| end.clone().unwrap());
         println!("{volume:>6.1} {time:>10.2} {relative:>10.5} {:>10.5}  {low} to {high}", volume.powi(-2));
     }
 

@@ -1,6 +1,6 @@
-//! Holds generated queries over real data against SQLite on the raw readings.
+//! Checks the engine on real data: compares its answers to random queries with SQLite's on the raw readings.
 //!
-//! The folder has pairs of NAME.csv (time, device and numeric measures) and its policy NAME.toml.
+//! The folder must hold pairs of NAME.csv (time, device and numeric measures) and its policy NAME.toml.
 
 #[path = "../tests/support/mod.rs"]
 mod support;
@@ -10,7 +10,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use support::check::{Report, check};
-use support::stream::{Measure, Row, Stream};
+use support::stream::{Row, TestMeasure, TestStream};
 use weir_cdm::policy::Policy;
 use weir_cdm::time::Time;
 
@@ -27,12 +27,14 @@ fn main() -> ExitCode {
     }
 }
 
+/// Returns whether every file passed.
 fn check_folder() -> Result<bool, Box<dyn Error>> {
     let mut arguments = std::env::args().skip(1);
     let folder = arguments.next().ok_or(USAGE)?;
     let mut number =
         |default| arguments.next().map_or(Ok(default), |text| text.parse::<u64>().or(Err(USAGE)));
-    let (queries, mut random) = (number(300)? as usize, fastrand::Rng::with_seed(number(1)?));
+    let queries = number(300)? as usize;
+    let mut random = fastrand::Rng::with_seed(number(1)?);
     let entries = std::fs::read_dir(&folder).map_err(|error| format!("{folder}: {error}"))?;
     let mut files = entries.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
     files.retain(|path| path.extension().is_some_and(|extension| extension == "csv"));
@@ -55,19 +57,20 @@ fn check_folder() -> Result<bool, Box<dyn Error>> {
     Ok(passed)
 }
 
-fn load(file: &Path) -> Result<Stream, Box<dyn Error>> {
+fn load(file: &Path) -> Result<TestStream, Box<dyn Error>> {
     let policy = Policy::from_toml(&std::fs::read_to_string(file.with_extension("toml"))?)?;
     let mut reader = csv::Reader::from_path(file)?;
     let header = reader.headers()?.clone();
     if !header.iter().take(2).eq(["time", "device"]) {
         return Err("the first columns must be time and device".into());
     }
-    let measures = header.iter().skip(2).map(|name| Measure {
+    let measures = header.iter().skip(2).map(|name| TestMeasure {
         name: name.into(),
         tolerance: policy.tolerance.get(name).map(ToString::to_string),
-        ..Measure::default()
+        ..TestMeasure::default()
     });
-    let (mut rows, mut arrival) = (Vec::new(), Time::MIN);
+    let mut rows = Vec::new();
+    let mut arrival = Time::MIN;
     for record in reader.records() {
         let record = record?;
         let time = Time::try_from(record[0].parse::<jiff::Timestamp>()?.as_nanosecond())?;
@@ -82,5 +85,5 @@ fn load(file: &Path) -> Result<Stream, Box<dyn Error>> {
     if rows.is_empty() {
         return Err("it has no readings".into());
     }
-    Ok(Stream { measures: measures.collect(), name: policy.name, period: policy.period.nanos(), rows })
+    Ok(TestStream { measures: measures.collect(), name: policy.name, period: policy.period.nanos(), rows })
 }

@@ -1,4 +1,5 @@
-//! Cuts the time axis into buckets, by a fixed width or by the calendar, on any zone's clock.
+//! The buckets of `time_bucket` and `date_trunc`: time divided by a fixed width or by the calendar, on the
+//! clock of any zone.
 
 use std::ops::Range;
 
@@ -7,23 +8,26 @@ use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 use weir_cdm::time::{DAY, SECOND, Time};
 
+/// A way to divide time into buckets.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Bucketing {
     pub width: Width,
+    /// The zone whose local time is divided. `None` is UTC.
     pub zone: Option<TimeZone>,
 }
 
-/// Counted from the start of 1970. No width is zero or over 100 years.
+/// The width of a bucket. Buckets are counted from the start of 1970. No width is zero or over 100 years.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Width {
     Nanoseconds(i64),
-    /// From Monday.
+    /// A week that begins on Monday.
     Week,
     Months(i32),
 }
 
 impl Bucketing {
-    /// The longest stretch around `time` in which the zone's clock stays in one bucket.
+    /// Returns the bucket that holds `time`: the longest range around it in which the zone's clock stays in
+    /// one bucket of local time. A change of the zone's offset may lengthen or shorten it.
     pub fn around(&self, time: Time) -> Range<Time> {
         let time = i128::from(time);
         let stored = |time: i128| time.clamp(Time::MIN.into(), Time::MAX.into()) as Time;
@@ -35,6 +39,7 @@ impl Bucketing {
         let local = self.width.around(time + offset(time));
         let inside = |time| local.contains(&(time + offset(time)));
 
+        // Move the start back through the changes of offset, until one of them leaves the local bucket.
         let mut start = local.start - offset(time);
         // Transitions fall on whole seconds, and the search is for those strictly before.
         let next_second = time - time.rem_euclid(SECOND.into()) + i128::from(SECOND);
@@ -48,6 +53,7 @@ impl Bucketing {
             }
             start = local.start - offset(change - 1);
         }
+        // Move the end forward in the same way.
         let mut end = local.end - offset(time);
         let this_second = instant(next_second - i128::from(SECOND));
         for change in zone.following(this_second).map(|change| change.timestamp().as_nanosecond()) {
@@ -65,6 +71,7 @@ impl Bucketing {
 }
 
 impl Width {
+    /// Returns the bucket around a local time, in nanoseconds on the local clock.
     fn around(self, local: i128) -> Range<i128> {
         let fixed = |width: i64, origin: i64| {
             let start = local - (local - i128::from(origin)).rem_euclid(width.into());
@@ -84,6 +91,7 @@ impl Width {
     }
 }
 
+/// Returns the start, in nanoseconds, of a month that is counted from January 1970.
 fn month_start(month: i32) -> i128 {
     let date = Date::new(1970 + month.div_euclid(12) as i16, month.rem_euclid(12) as i8 + 1, 1)
         .expect("a century either side of a stored time is a date");

@@ -1,10 +1,11 @@
-//! Answers about tables and plans rather than readings.
+//! Answers `SHOW TABLES`, `DESCRIBE` and `EXPLAIN`, which read no readings.
 
 use crate::answer::{Answer, Cell};
 use crate::error::Result;
 use crate::plan::{Plan, Relation};
-use crate::source::Source;
+use crate::source::DataSource;
 
+/// Returns an answer whose cells are all text, with `None` as NULL.
 fn listing<const N: usize>(columns: [&str; N], rows: Vec<[Option<&str>; N]>) -> Answer {
     let cells = |row: [Option<&str>; N]| {
         row.map(|text| text.map_or(Cell::Null, |text| Cell::Text(text.into()))).into()
@@ -12,8 +13,9 @@ fn listing<const N: usize>(columns: [&str; N], rows: Vec<[Option<&str>; N]>) -> 
     Answer::new(columns.map(String::from).into(), rows.into_iter().map(cells).collect(), Vec::new())
 }
 
-pub fn show_tables(source: &dyn Source) -> Result<Answer> {
-    let (streams, statics) = (source.tables()?, source.static_tables()?);
+pub fn show_tables(source: &dyn DataSource) -> Result<Answer> {
+    let streams = source.tables()?;
+    let statics = source.static_tables()?;
     let streams = streams.iter().map(|table| [Some(table.name.as_str()), Some("stream")]);
     let mut rows: Vec<_> =
         streams.chain(statics.iter().map(|name| [Some(name.as_str()), Some("static")])).collect();

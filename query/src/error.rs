@@ -1,26 +1,62 @@
-//! Why a query has no answer, and what to do about it.
+//! The errors of a query. Each message names the cause and, where there is one, the remedy.
 
 use crate::source::SourceError;
 
+/// Why a query has no answer.
 #[derive(Debug, thiserror::Error)]
 pub enum QueryError {
+    /// The text is not SQL. The string is the parser's message.
     #[error("the SQL cannot be read: {0}")]
     Syntax(String),
+    /// The query names a table that does not exist.
     #[error("there is no table \"{name}\"; {}", choices("tables", name, known))]
-    UnknownTable { name: String, known: Vec<String> },
+    UnknownTable {
+        /// The name as the query spells it.
+        name: String,
+        /// The tables that exist.
+        known: Vec<String>,
+    },
+    /// The query names a column that its tables do not have.
     #[error("there is no column \"{name}\"; {}", choices("columns", name, known))]
-    UnknownColumn { name: String, known: Vec<String> },
+    UnknownColumn {
+        /// The name as the query spells it.
+        name: String,
+        /// The columns that exist.
+        known: Vec<String>,
+    },
+    /// The query calls a function that does not exist.
     #[error("there is no function \"{name}\"; {}", choices("functions", name, known))]
-    UnknownFunction { name: String, known: Vec<String> },
+    UnknownFunction {
+        /// The name, in lower case.
+        name: String,
+        /// The functions that exist.
+        known: Vec<String>,
+    },
+    /// The query uses SQL that the engine does not implement.
     #[error("{what} is not supported; {remedy}")]
-    Unsupported { what: String, remedy: &'static str },
-    /// The SQL can be read, but has no meaning.
+    Unsupported {
+        /// The construct that is refused.
+        what: String,
+        /// What to write instead.
+        remedy: &'static str,
+    },
+    /// The SQL parses but has no meaning, as when types do not match.
     #[error("{0}")]
     Invalid(String),
+    /// The query is too large, or needs more than [`crate::Limits`] allow.
     #[error("the query is over the limit of {limit} {unit}; {remedy}")]
-    Limit { limit: usize, unit: &'static str, remedy: &'static str },
+    Limit {
+        /// The limit that was passed.
+        limit: usize,
+        /// What the limit counts.
+        unit: &'static str,
+        /// How to make the query smaller.
+        remedy: &'static str,
+    },
+    /// [`crate::Options::cancelled`] returned true.
     #[error("the query was stopped before it had finished; ask for a shorter time or fewer devices")]
     Cancelled,
+    /// The store failed.
     #[error("the store cannot be read: {0}")]
     Source(#[from] SourceError),
 }
@@ -28,7 +64,7 @@ pub enum QueryError {
 pub type Result<T, E = QueryError> = std::result::Result<T, E>;
 
 impl QueryError {
-    /// Whether the remedy is another query, rather than a repair of the service.
+    /// Returns whether the remedy is another query, rather than a repair of the service.
     pub fn is_users_fault(&self) -> bool {
         !matches!(self, Self::Source(_))
     }
@@ -42,9 +78,10 @@ pub fn invalid<T>(message: impl Into<String>) -> Result<T> {
     Err(QueryError::Invalid(message.into()))
 }
 
+/// Returns the end of a message about an unknown name: the most similar known name, and a list of them all.
 fn choices(plural: &str, name: &str, known: &[String]) -> String {
-    const MOST_LISTED: usize = 40;
-    const LEAST_LIKENESS: f64 = 0.5;
+    const MAX_LISTED: usize = 40;
+    const MIN_SIMILARITY: f64 = 0.5;
     if known.is_empty() {
         return format!("there are no {plural} yet, as no readings have been stored");
     }
@@ -52,11 +89,11 @@ fn choices(plural: &str, name: &str, known: &[String]) -> String {
     let guess = known
         .iter()
         .map(|other| (strsim::normalized_damerau_levenshtein(&name, &other.to_lowercase()), other))
-        .filter(|(likeness, _)| *likeness >= LEAST_LIKENESS)
+        .filter(|(similarity, _)| *similarity >= MIN_SIMILARITY)
         .max_by(|left, right| left.0.total_cmp(&right.0));
-    let mut list = known[..known.len().min(MOST_LISTED)].join(", ");
-    if known.len() > MOST_LISTED {
-        list += &format!(" and {} more", known.len() - MOST_LISTED);
+    let mut list = known[..known.len().min(MAX_LISTED)].join(", ");
+    if known.len() > MAX_LISTED {
+        list += &format!(" and {} more", known.len() - MAX_LISTED);
     }
     match guess {
         Some((_, guess)) => format!("did you mean \"{guess}\"? The {plural} are: {list}"),

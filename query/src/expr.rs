@@ -1,4 +1,5 @@
-//! Expressions with their names resolved, evaluated over sets of possible values.
+//! Expressions with their names resolved, and their evaluation. Operands are sets of possible values, and a
+//! result holds every value that those operands could produce.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -9,12 +10,13 @@ use crate::bucket::Bucketing;
 use crate::interval::Interval;
 use crate::like::Pattern;
 use crate::number::Number;
-use crate::value::{Known, Truth, Value};
+use crate::value::{Truth, Value, ValueSet};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Expr {
     Constant(Value),
-    /// An index into the plan's slots, and so into the values that an expression is given.
+    /// A column, group key or aggregate, by its index among the plan's slots. [`Expr::eval`] takes a value
+    /// for each slot.
     Slot(usize),
     Call(Op, Vec<Expr>),
 }
@@ -33,11 +35,12 @@ pub enum Op {
     Divide,
     Abs,
     Root,
-    /// To a multiple of this power of ten, halves away from zero.
+    /// Rounds to a multiple of this power of ten, with halves away from zero.
     Round(i32),
+    /// Returns the start of the bucket that holds a time.
     Bucket(Bucketing),
     Coalesce,
-    /// Pairs of a condition and a result, and then the result for none of them.
+    /// Takes pairs of a condition and a result, followed by the ELSE result.
     Case,
 }
 
@@ -73,18 +76,20 @@ impl Comparison {
     }
 
     fn apply(self, left: &Value, right: &Value) -> Truth {
+        // Find which orderings the two sides may have.
         let (less, equal, greater) = match (&left.known, &right.known) {
-            (Known::Null, _) | (_, Known::Null) => (false, false, false),
-            (Known::Number(a), Known::Number(b)) => {
-                let (lowest, highest) = (a.low.cmp(&b.high), a.high.cmp(&b.low));
+            (ValueSet::Null, _) | (_, ValueSet::Null) => (false, false, false),
+            (ValueSet::Number(a), ValueSet::Number(b)) => {
+                let lowest = a.low.cmp(&b.high);
+                let highest = a.high.cmp(&b.low);
                 (lowest.is_lt(), lowest.is_le() && highest.is_ge(), highest.is_gt())
             }
-            (Known::Text(a), Known::Text(b)) => (
+            (ValueSet::Text(a), ValueSet::Text(b)) => (
                 a.first() < b.last(),
                 a.iter().any(|word| b.binary_search(word).is_ok()),
                 a.last() > b.first(),
             ),
-            (&Known::Truth { yes, no }, &Known::Truth { yes: other_yes, no: other_no }) => {
+            (&ValueSet::Truth { yes, no }, &ValueSet::Truth { yes: other_yes, no: other_no }) => {
                 (no && other_yes, (yes && other_yes) || (no && other_no), yes && other_no)
             }
             _ => (true, true, true),
@@ -99,7 +104,7 @@ impl Comparison {
 }
 
 impl Expr {
-    /// Works out at once what needs no data.
+    /// Builds a call, and folds it into a constant if all its arguments are constants.
     pub fn call(op: Op, arguments: Vec<Self>) -> Self {
         if arguments.iter().all(|argument| matches!(argument, Self::Constant(_))) {
             Self::Constant(op.apply(&arguments, &[]))
@@ -116,7 +121,7 @@ impl Expr {
         }
     }
 
-    /// Whether any slot that it reads passes the test.
+    /// Returns whether the expression reads any slot that passes the test.
     pub fn reads(&self, test: &mut impl FnMut(usize) -> bool) -> bool {
         match self {
             Self::Constant(_) => false,
@@ -125,6 +130,7 @@ impl Expr {
         }
     }
 
+    /// Returns the slots that the expression reads, sorted and distinct.
     pub fn slots(&self) -> Vec<usize> {
         let mut slots = Vec::new();
         self.reads(&mut |slot| {
@@ -136,6 +142,7 @@ impl Expr {
         slots
     }
 
+    /// Returns the number of nodes in the expression.
     pub fn size(&self) -> usize {
         match self {
             Self::Call(_, arguments) => 1 + arguments.iter().map(Self::size).sum::<usize>(),
@@ -143,7 +150,7 @@ impl Expr {
         }
     }
 
-    /// Whether its digits may never end, so that even an exact result has two bounds.
+    /// Returns whether the result's digits may never end, so that it has two bounds even for exact operands.
     pub fn divides(&self) -> bool {
         match self {
             Self::Constant(value) => !value.is_settled(),
@@ -155,7 +162,7 @@ impl Expr {
     }
 }
 
-/// The outcomes of all the conditions joined by AND.
+/// Returns the possible outcomes of the conditions joined by AND.
 pub fn all_hold<'a>(conditions: impl IntoIterator<Item = &'a Expr>, slots: &[Value]) -> Truth {
     conjunction(conditions.into_iter().map(|condition| condition.eval(slots).truth()))
 }
@@ -206,13 +213,14 @@ impl Op {
     }
 }
 
+/// Rounds to a multiple of `10^place`, with halves away from zero.
 fn round(number: &Number, place: i32) -> Number {
     let size = number.abs().round(place, Rounding::Nearest);
     if number.sign().is_lt() { -&size } else { size }
 }
 
 fn like(pattern: &Pattern, value: &Value) -> Truth {
-    let Known::Text(words) = &value.known else { return value.truth() };
+    let ValueSet::Text(words) = &value.known else { return value.truth() };
     let matching = words.iter().filter(|word| pattern.matches(word)).count();
     Truth { yes: matching > 0, no: matching < words.len(), null: value.nullable }
 }
@@ -223,8 +231,8 @@ fn unary(value: &Value, apply: impl Fn(&Interval) -> Value) -> Value {
 
 fn binary(left: &Value, right: &Value, apply: impl Fn(&Interval, &Interval) -> Value) -> Value {
     match (&left.known, &right.known) {
-        (Known::Number(a), Known::Number(b)) => apply(a, b).or_null(left.nullable || right.nullable),
-        (Known::Null, _) | (_, Known::Null) => Value::NULL,
+        (ValueSet::Number(a), ValueSet::Number(b)) => apply(a, b).or_null(left.nullable || right.nullable),
+        (ValueSet::Null, _) | (_, ValueSet::Null) => Value::NULL,
         _ => Value::ANY,
     }
 }
@@ -241,10 +249,12 @@ fn coalesce(arguments: &[Expr], slots: &[Value]) -> Value {
     result
 }
 
+/// Returns the union of the results of every branch that may be taken.
 fn case(arguments: &[Expr], slots: &[Value]) -> Value {
     let mut result: Option<Value> = None;
     for branch in arguments.chunks(2) {
-        let (last, condition) = (branch.len() - 1, all_hold(&branch[..branch.len() - 1], slots));
+        let last = branch.len() - 1;
+        let condition = all_hold(&branch[..branch.len() - 1], slots);
         if condition.yes {
             let value = branch[last].eval(slots);
             result = Some(result.map_or_else(|| (*value).clone(), |earlier| earlier.either(&value)));

@@ -1,11 +1,11 @@
 //! Closed intervals with an estimate, and arithmetic that keeps the truth inside them.
 
 use weir_cdm::decimal::Rounding;
-use weir_cdm::time::Time;
 
-use crate::number::Number;
+use crate::number::{Enclosure, Number};
+use crate::time_bounds::TimeBounds;
 
-/// `low <= estimate <= high`. The ends may be infinite, and the estimate is not.
+/// Bounds on a number, with `low <= estimate <= high`. The bounds may be infinite, but the estimate is not.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Interval {
     pub low: Number,
@@ -13,11 +13,12 @@ pub struct Interval {
     pub high: Number,
 }
 
-/// Products are cut off at this power of ten and its inverse, which bounds the cost of any expression.
-const LARGEST_PLACE: i32 = 2500;
+/// Products and quotients are rounded outwards beyond this power of ten and its inverse, which bounds the
+/// cost of any expression.
+const MAX_EXPONENT: i32 = 2500;
 
 impl Interval {
-    /// Clamps the estimate.
+    /// Returns an interval whose estimate is clamped between the bounds.
     pub fn new(low: Number, estimate: Number, high: Number) -> Self {
         let estimate = if estimate < low {
             low.clone()
@@ -33,8 +34,8 @@ impl Interval {
         Self { low: number.clone(), estimate: number.clone(), high: number }
     }
 
-    /// Both ends are included.
-    pub fn of_times(first: Time, last: Time) -> Self {
+    /// Returns the interval of a time within the bounds, with their middle as the estimate.
+    pub fn of_times(TimeBounds { first, last }: TimeBounds) -> Self {
         Self { low: first.into(), estimate: first.midpoint(last).into(), high: last.into() }
     }
 
@@ -42,6 +43,7 @@ impl Interval {
         self.low == self.high
     }
 
+    /// Returns the narrowest interval that holds both, with the estimate of `self`.
     pub fn hull(&self, other: &Self) -> Self {
         Self {
             low: (&self.low).min(&other.low).clone(),
@@ -50,9 +52,11 @@ impl Interval {
         }
     }
 
-    /// What is left of it between two bounds. If nothing is, there was no such value, and it stays as it is.
+    /// Returns the part of the interval from `low` to `high`. If there is no such part, no reading had such a
+    /// value, and the interval is returned unchanged.
     pub fn confined(&self, low: &Number, high: &Number) -> Self {
-        let (low, high) = (low.max(&self.low), high.min(&self.high));
+        let low = low.max(&self.low);
+        let high = high.min(&self.high);
         if low > high { self.clone() } else { Self::new(low.clone(), self.estimate.clone(), high.clone()) }
     }
 
@@ -70,8 +74,7 @@ impl Interval {
 
     pub fn times(&self, other: &Self) -> Self {
         self.at_corners(other, &self.estimate * &other.estimate, |left, right| {
-            let product = left * right;
-            (product.clone(), product)
+            Enclosure::exactly(left * right)
         })
     }
 
@@ -79,12 +82,12 @@ impl Interval {
         self.low.sign().is_le() && self.high.sign().is_ge()
     }
 
-    /// Holds the quotient wherever the divisor is not zero.
+    /// Returns an interval that holds the quotient wherever the divisor is not zero.
     pub fn over(&self, divisor: &Self) -> Self {
         let estimate = if divisor.estimate.sign().is_eq() {
             Number::ZERO
         } else {
-            self.estimate.divide(&divisor.estimate).0
+            self.estimate.divide(&divisor.estimate).low
         };
         if divisor.holds_zero() {
             return Self::bounded(Number::NEG_INFINITY, estimate, Number::INFINITY);
@@ -92,29 +95,33 @@ impl Interval {
         self.at_corners(divisor, estimate, Number::divide)
     }
 
+    /// Applies an operation to each pair of ends, and returns the hull of the results. `bounds` returns a
+    /// lower and an upper bound of one result.
     fn at_corners(
         &self,
         other: &Self,
         estimate: Number,
-        bounds: impl Fn(&Number, &Number) -> (Number, Number),
+        bounds: impl Fn(&Number, &Number) -> Enclosure,
     ) -> Self {
-        let (mut low, mut high) = bounds(&self.low, &other.low);
+        let Enclosure { mut low, mut high } = bounds(&self.low, &other.low);
         if !(self.is_point() && other.is_point()) {
             for (left, right) in
                 [(&self.low, &other.high), (&self.high, &other.low), (&self.high, &other.high)]
             {
                 let corner = bounds(left, right);
-                (low, high) = (low.min(corner.0), high.max(corner.1));
+                low = low.min(corner.low);
+                high = high.max(corner.high);
             }
         }
         Self::bounded(low, estimate, high)
     }
 
+    /// Returns an interval whose ends are rounded outwards to stay within [`MAX_EXPONENT`].
     fn bounded(low: Number, estimate: Number, high: Number) -> Self {
-        let largest = Number::new(1, LARGEST_PLACE);
-        let huge = |number: &Number| number.magnitude().is_some_and(|size| size > LARGEST_PLACE);
+        let largest = Number::new(1, MAX_EXPONENT);
+        let huge = |number: &Number| number.magnitude().is_some_and(|size| size > MAX_EXPONENT);
         let below = |number: Number| match (huge(&number), number.sign().is_lt()) {
-            (false, _) => number.round(-LARGEST_PLACE, Rounding::Down),
+            (false, _) => number.round(-MAX_EXPONENT, Rounding::Down),
             (true, false) => largest.clone(),
             (true, true) => Number::NEG_INFINITY,
         };
@@ -123,17 +130,18 @@ impl Interval {
     }
 
     pub fn abs(&self) -> Self {
-        let (low, high) = (self.low.abs(), self.high.abs());
+        let low = self.low.abs();
+        let high = self.high.abs();
         let least = if self.holds_zero() { Number::ZERO } else { (&low).min(&high).clone() };
         Self { low: least, estimate: self.estimate.abs(), high: low.max(high) }
     }
 
-    /// Holds the square root wherever the value is not negative.
+    /// Returns an interval that holds the square root wherever the value is not negative.
     pub fn root(&self) -> Self {
-        Self::new(self.low.root().0, self.estimate.root().0, self.high.root().1)
+        Self::new(self.low.root().low, self.estimate.root().low, self.high.root().high)
     }
 
-    /// Through a function that never falls.
+    /// Applies a function to the bounds and the estimate. The function must never decrease.
     pub fn map(&self, rising: impl Fn(&Number) -> Number) -> Self {
         Self { low: rising(&self.low), estimate: rising(&self.estimate), high: rising(&self.high) }
     }

@@ -1,16 +1,33 @@
-//! SQL over totals and items. Every number comes with an interval that holds the true answer.
+//! Weir's SQL engine. It answers queries over summarised readings, and every number in an answer comes with
+//! an interval that holds the true value.
 //!
-//! The engine reads through a [`source::Source`], and has no I/O or clock of its own. A query goes
-//! from text (`sql`) to a `plan`, which `scan` runs: it selects items, and feeds them to the
-//! `aggregate`s or joins them. Expressions (`expr`) work on sets of possible values (`value`), so a
-//! condition holds certainly, possibly or not at all. `rows` orders the result into an [`Answer`].
-//! [`sizing`] finds out how little of a stream a query needs, and [`needs`] how finely.
+//! # What is stored
+//!
+//! A *stream* is a table. Its *dimensions* tell devices apart and its *measures* hold readings; a *series* is
+//! one measure of one device. A stored *group* holds one device's rows for one *period* of time, with
+//! *blocks* for each series. A block has a *total* (count, sum, minimum and maximum) and *items*. An item
+//! stands for successive readings by their count and their *band*, the range that holds their values. Only
+//! some rows keep their time. A *drill-down* fetches a block's raw readings from its gateway, to narrow an
+//! answer.
+//!
+//! # How a query runs
+//!
+//! The engine reads through a [`source::DataSource`], and has no I/O or clock of its own. `sql` turns text
+//! into a `plan`. `scan` runs the plan: it selects items, and feeds them to the `aggregate`s or joins them.
+//! Expressions (`expr`) work on sets of possible values (`value`), so a condition holds certainly, possibly
+//! or not at all. `rows` orders the result into an [`Answer`].
+//!
+//! [`sizing`] finds how short a window, or how sparse a sample, still answers a query. [`needs()`] tells
+//! which devices and measures a query reads, and [`age`] and [`roll_up`] shrink old data.
+
+#![warn(missing_docs)]
 
 mod aggregate;
 mod answer;
 mod bucket;
 mod catalogue;
 mod counter;
+mod deprecated;
 mod error;
 mod expr;
 mod interval;
@@ -21,25 +38,30 @@ mod options;
 mod plan;
 mod retention;
 mod rows;
+mod scale;
 mod scan;
 pub mod sizing;
 pub mod source;
 mod sql;
 mod statics;
+mod time_bounds;
+mod timestamp;
 mod value;
 
-pub use answer::{Answer, Bounds, Cell, Wanted};
+pub use answer::{Answer, Bounds, Cell, WantedBlock};
+#[allow(deprecated, reason = "keeps the earlier paths")]
+pub use deprecated::Wanted;
 pub use error::QueryError;
 pub use needs::{Needs, needs};
 pub use number::Number;
 pub use options::{Limits, Options};
 pub use retention::{age, roll_up};
-use source::Source;
+use source::DataSource;
 use sql::Statement;
 pub use statics::{StaticColumn, StaticKind, StaticTable, StaticTableError};
 
-/// Answers one statement.
-pub fn run(sql: &str, source: &dyn Source, options: &Options<'_>) -> Result<Answer, QueryError> {
+/// Parses and answers one statement: `SELECT`, `EXPLAIN SELECT`, `SHOW TABLES` or `DESCRIBE`.
+pub fn run(sql: &str, source: &dyn DataSource, options: &Options<'_>) -> Result<Answer, QueryError> {
     match sql::parse(sql, &options.limits)? {
         Statement::Select(query) => scan::execute(&sql::plan(&query, source, options)?, source, options),
         Statement::Explain(query) => Ok(catalogue::explain(&sql::plan(&query, source, options)?)),
@@ -49,13 +71,13 @@ pub fn run(sql: &str, source: &dyn Source, options: &Options<'_>) -> Result<Answ
 }
 
 /// Returns whether a statement calls `increase`, `falls` or `resets`, whose results in a window also depend
-/// on readings before and after it. Nothing is looked up.
+/// on readings before and after the window. It looks only at the text.
 pub fn uses_counters(sql: &str) -> bool {
-    sql::calls_any(sql, &counter::Metric::NAMES.map(|(name, _)| name))
+    sql::calls_any(sql, &counter::CounterMetric::NAMES.map(|(name, _)| name))
 }
 
-/// The tables that a statement reads, as it spells them: an unquoted name may differ from the
-/// table's in case. A table joined to itself is there twice. Nothing is looked up.
+/// Returns the tables that a statement reads, as the statement spells them: an unquoted name may differ from
+/// the table's in case. A table joined to itself is listed twice. The tables need not exist.
 pub fn tables_of(sql: &str) -> Result<Vec<String>, QueryError> {
     sql::table_names(&sql::parse(sql, &Limits::default())?)
 }

@@ -1,53 +1,63 @@
 //! The patterns of LIKE and ILIKE.
 
+/// A compiled pattern, in which `%` matches any text and `_` any one character.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pattern {
+    /// The pattern as it was written, for EXPLAIN.
     pub text: String,
-    signs: Vec<Sign>,
+    tokens: Vec<PatternToken>,
     ignore_case: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Sign {
+enum PatternToken {
     Literal(char),
     AnyOne,
     AnyRun,
 }
 
 impl Pattern {
-    /// Gives nothing if the pattern ends in its escape character.
+    /// Compiles a pattern. Returns `None` if it ends in its escape character.
     pub fn new(text: &str, escape: Option<char>, ignore_case: bool) -> Option<Self> {
-        let (mut signs, mut characters) = (Vec::new(), text.chars());
+        let mut tokens = Vec::new();
+        let mut characters = text.chars();
         while let Some(character) = characters.next() {
-            signs.push(match character {
-                _ if Some(character) == escape => Sign::Literal(fold(characters.next()?, ignore_case)),
-                '%' => Sign::AnyRun,
-                '_' => Sign::AnyOne,
-                _ => Sign::Literal(fold(character, ignore_case)),
+            tokens.push(match character {
+                _ if Some(character) == escape => {
+                    PatternToken::Literal(fold_case(characters.next()?, ignore_case))
+                }
+                '%' => PatternToken::AnyRun,
+                '_' => PatternToken::AnyOne,
+                _ => PatternToken::Literal(fold_case(character, ignore_case)),
             });
         }
-        Some(Self { text: text.into(), signs, ignore_case })
+        Some(Self { text: text.into(), tokens, ignore_case })
     }
 
-    /// Only the latest `%` is ever tried again, so no pattern takes exponential time.
+    /// Returns whether the whole text matches. A mismatch backtracks only to the latest `%`, so no pattern
+    /// takes exponential time.
     pub fn matches(&self, text: &str) -> bool {
-        let (mut rest, mut signs) = (text.chars(), &self.signs[..]);
+        let mut rest = text.chars();
+        let mut tokens = &self.tokens[..];
         let mut retry = None;
         loop {
-            if let [Sign::AnyRun, after @ ..] = signs {
-                signs = after;
+            if let [PatternToken::AnyRun, after @ ..] = tokens {
+                tokens = after;
                 retry = Some((rest.clone(), after));
                 continue;
             }
-            let Some(character) = rest.next() else { return signs.is_empty() };
-            match (signs, &mut retry) {
-                ([Sign::AnyOne, after @ ..], _) => signs = after,
-                ([Sign::Literal(wanted), after @ ..], _) if *wanted == fold(character, self.ignore_case) => {
-                    signs = after;
+            let Some(character) = rest.next() else { return tokens.is_empty() };
+            match (tokens, &mut retry) {
+                ([PatternToken::AnyOne, after @ ..], _) => tokens = after,
+                ([PatternToken::Literal(wanted), after @ ..], _)
+                    if *wanted == fold_case(character, self.ignore_case) =>
+                {
+                    tokens = after;
                 }
                 (_, Some((from, after))) => {
                     from.next();
-                    (rest, signs) = (from.clone(), *after);
+                    rest = from.clone();
+                    tokens = *after;
                 }
                 (_, None) => return false,
             }
@@ -55,7 +65,7 @@ impl Pattern {
     }
 }
 
-fn fold(character: char, ignore_case: bool) -> char {
+fn fold_case(character: char, ignore_case: bool) -> char {
     if ignore_case { character.to_lowercase().next().unwrap_or(character) } else { character }
 }
 

@@ -1,4 +1,5 @@
-//! What a statement needs of the streams that it reads, for whoever steers them.
+//! Works out what a statement needs of each stream that it reads. Central uses that to steer the gateways'
+//! detail, and to turn a query into alarm rules that a gateway can check.
 
 use std::collections::BTreeMap;
 
@@ -12,27 +13,32 @@ use crate::error::{Result, invalid};
 use crate::expr::{Comparison, Expr, Op};
 use crate::options::Options;
 use crate::plan::{ALL_TIME, Field, Function, Plan, Side};
-use crate::source::Source;
+use crate::source::DataSource;
 use crate::sql::{self, Statement};
-use crate::value::Known;
+use crate::value::ValueSet;
 
+/// What a statement needs of one stream.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Needs {
+    /// The stream's name.
     pub stream: String,
-    /// The values that it confines dimensions to, `gateway` among them.
+    /// The values to which the statement confines each dimension, `gateway` included. A dimension that is not
+    /// listed may have any value.
     pub only: BTreeMap<String, Vec<String>>,
-    /// Those whose items it reads, even over whole periods.
+    /// The measures whose items are read even over whole periods. It is empty if totals answer the statement.
     pub measures: Vec<String>,
-    /// Its buckets of time begin on multiples of this.
+    /// If the statement groups by time, a length in nanoseconds on whose multiples all its buckets begin.
     pub bucket: Option<i64>,
-    /// The constants that it compares measures with.
+    /// Each measure that the statement compares with a constant, and that constant.
     pub thresholds: Vec<(String, Decimal)>,
-    /// If it has rows just when a reading passes one of these.
+    /// Limits on measures, such that the statement has rows exactly when a reading passes one. `None` if the
+    /// statement is not of that form.
     limits: Option<Vec<(String, Limit)>>,
 }
 
 impl Needs {
-    /// The same question, as a gateway can ask it of each reading.
+    /// Returns rules named `name` with which a gateway checks the statement's condition on each reading.
+    /// Fails if the condition is more than a comparison of measures with constants.
     pub fn alarm_rules(&self, name: &str) -> Result<Vec<AlarmRule>> {
         let Some(limits) = &self.limits else {
             return invalid(
@@ -51,14 +57,15 @@ impl Needs {
     }
 }
 
-/// One for each stream that it reads. It looks up names, and reads no readings.
-pub fn needs(sql: &str, source: &dyn Source, options: &Options<'_>) -> Result<Vec<Needs>> {
+/// Returns what a statement needs of each stream that it reads, or an empty list unless it is a `SELECT`.
+/// Names are looked up in the source, but no readings are read.
+pub fn needs(sql: &str, source: &dyn DataSource, options: &Options<'_>) -> Result<Vec<Needs>> {
     let Statement::Select(query) = sql::parse(sql, &options.limits)? else { return Ok(Vec::new()) };
     let plan = sql::plan(&query, source, options)?;
     Ok(plan.sides.iter().filter_map(|side| plan.needs_of(side)).collect())
 }
 
-/// The terms of a condition that are joined by OR, or else itself.
+/// Returns the terms of a condition that are joined by OR, or else the condition alone.
 fn alternatives(condition: &Expr) -> Vec<&Expr> {
     match condition {
         Expr::Call(Op::Or, terms) => terms.iter().flat_map(alternatives).collect(),
@@ -66,25 +73,39 @@ fn alternatives(condition: &Expr) -> Vec<&Expr> {
     }
 }
 
-/// A slot against a constant, turned so that the slot is on the left.
-fn comparison(condition: &Expr) -> Option<(usize, Comparison, &Known)> {
+/// A condition of the form `slot <comparison> constant`.
+struct SlotComparison<'a> {
+    slot: usize,
+    comparison: Comparison,
+    constant: &'a ValueSet,
+}
+
+/// Returns the condition with its slot on the left, or `None` unless it compares a slot with a constant.
+fn slot_comparison(condition: &Expr) -> Option<SlotComparison<'_>> {
     let Expr::Call(Op::Compare(comparison), pair) = condition else { return None };
     match &pair[..] {
-        [Expr::Slot(slot), Expr::Constant(value)] => Some((*slot, *comparison, &value.known)),
-        [Expr::Constant(value), Expr::Slot(slot)] => Some((*slot, comparison.flipped(), &value.known)),
+        [Expr::Slot(slot), Expr::Constant(value)] => {
+            Some(SlotComparison { slot: *slot, comparison: *comparison, constant: &value.known })
+        }
+        [Expr::Constant(value), Expr::Slot(slot)] => {
+            Some(SlotComparison { slot: *slot, comparison: comparison.flipped(), constant: &value.known })
+        }
         _ => None,
     }
 }
 
-fn decimal(value: &Known) -> Option<Decimal> {
-    let Known::Number(interval) = value else { return None };
+/// Returns a constant as a [`Decimal`], or `None` if no `Decimal` equals it.
+fn decimal(value: &ValueSet) -> Option<Decimal> {
+    let ValueSet::Number(interval) = value else { return None };
     let number = interval.low.to_decimal(Rounding::Down);
     (number == interval.high.to_decimal(Rounding::Up) && number.is_in_range()).then_some(number)
 }
 
 impl Plan {
+    /// Returns `None` for a side that has only static tables.
     fn needs_of(&self, side: &Side) -> Option<Needs> {
-        let (mut only, mut is_plain) = (BTreeMap::<_, Vec<_>>::new(), true);
+        let mut only = BTreeMap::<_, Vec<_>>::new();
+        let mut is_plain = true;
         for condition in &side.device_filter {
             match self.confinement(condition) {
                 Some((name, values)) => {
@@ -94,7 +115,9 @@ impl Plan {
             }
         }
         let mut thresholds = Vec::new();
-        side.row_filter.iter().for_each(|condition| self.find_thresholds(condition, &mut thresholds));
+        for condition in &side.row_filter {
+            self.find_thresholds(condition, &mut thresholds);
+        }
         let measures = side.measures.iter().filter(|_| !self.totals_suffice());
         is_plain &= self.relations.len() == 1 && side.window == ALL_TIME;
         Some(Needs {
@@ -111,11 +134,18 @@ impl Plan {
         })
     }
 
+    /// Returns the dimension and its allowed values, if the condition is `dimension = 'text'` or an OR of
+    /// such.
     fn confinement(&self, condition: &Expr) -> Option<(String, Vec<String>)> {
-        let terms: Vec<_> = alternatives(condition).into_iter().map(comparison).collect::<Option<_>>()?;
-        let dimension = terms.first()?.0;
+        let terms: Vec<_> =
+            alternatives(condition).into_iter().map(slot_comparison).collect::<Option<_>>()?;
+        let dimension = terms.first()?.slot;
         let values = terms.iter().map(|term| match term {
-            (slot, Comparison::EQUAL, Known::Text(words)) if *slot == dimension => Some(words[0].to_string()),
+            SlotComparison { slot, comparison: Comparison::EQUAL, constant: ValueSet::Text(words) }
+                if *slot == dimension =>
+            {
+                Some(words[0].to_string())
+            }
             _ => None,
         });
         let slot = &self.slots[dimension];
@@ -125,19 +155,25 @@ impl Plan {
     }
 
     fn find_thresholds(&self, condition: &Expr, found: &mut Vec<(String, Decimal)>) {
-        if let Some((slot, _, value)) = comparison(condition).filter(|term| self.slots[term.0].is_measure()) {
-            found.extend(decimal(value).map(|value| (self.slots[slot].name.clone(), value)));
+        if let Some(term) = slot_comparison(condition)
+            && self.slots[term.slot].is_measure()
+        {
+            found.extend(decimal(term.constant).map(|value| (self.slots[term.slot].name.clone(), value)));
         } else if let Expr::Call(_, terms) = condition {
-            terms.iter().for_each(|term| self.find_thresholds(term, found));
+            for term in terms {
+                self.find_thresholds(term, found);
+            }
         }
     }
 
+    /// Returns the alarm limits that equal the query's only condition, whether that is in WHERE or in HAVING.
     fn limits(&self, side: &Side) -> Option<Vec<(String, Limit)>> {
-        let (([condition], None) | ([], Some(condition))) = (&side.row_filter[..], &self.having) else {
-            return None;
+        let condition = match (&side.row_filter[..], &self.having) {
+            ([condition], None) | ([], Some(condition)) => condition,
+            _ => return None,
         };
         let limit = |term| {
-            let (slot, comparison, value) = comparison(term)?;
+            let SlotComparison { slot, comparison, constant: value } = slot_comparison(term)?;
             let (way, extreme) = match comparison {
                 Comparison::GREATER => (alarm::Comparison::Above, Function::Max),
                 Comparison::AT_LEAST => (alarm::Comparison::AtLeast, Function::Max),

@@ -1,4 +1,5 @@
-//! Exact decimal arithmetic: 128 bits while they suffice, and any length beyond.
+//! Exact decimal arithmetic. A number has a 128-bit mantissa while that suffices, and any length beyond.
+//! Quotients and roots, whose digits may never end, are returned as a lower and an upper bound.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -11,21 +12,36 @@ use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive, Zero};
 use weir_cdm::decimal::{Decimal, DecimalError, Rounding, power_of_ten};
 use weir_cdm::time::Time;
 
-/// A decimal number of any length. Inside the engine it may also be an interval's open end.
+/// A decimal number of any length. Inside the engine it may also be infinite, as an interval's open end.
 #[derive(Clone, Debug)]
-pub struct Number(Form);
+pub struct Number(Repr);
 
 #[derive(Clone, Debug)]
-enum Form {
+enum Repr {
+    /// A mantissa and its power of ten.
     Small(Mantissa, i32),
     Big(Box<BigDecimal>),
-    Infinite { negative: bool },
+    Infinite {
+        negative: bool,
+    },
 }
 
-/// Packed, because the alignment of `i128` would make every number a third larger.
+/// An `i128` that is packed, because its usual alignment would make every number a third larger.
 #[derive(Clone, Copy, Debug)]
 #[repr(Rust, packed(4))]
 struct Mantissa(i128);
+
+/// Two numbers between which a result lies. They are equal if the result is known exactly.
+pub(crate) struct Enclosure {
+    pub low: Number,
+    pub high: Number,
+}
+
+impl Enclosure {
+    pub fn exactly(number: Number) -> Self {
+        Self { low: number.clone(), high: number }
+    }
+}
 
 /// Digits that a quotient or a root has beyond those printed, to survive further arithmetic.
 const GUARD_DIGITS: i32 = 7;
@@ -33,18 +49,19 @@ const GUARD_DIGITS: i32 = 7;
 const LONG_DIGITS: i32 = 48;
 
 impl Number {
+    /// The number 0.
     pub const ZERO: Self = Self::new(0, 0);
     pub(crate) const ONE: Self = Self::new(1, 0);
     pub(crate) const HALF: Self = Self::new(5, -1);
-    pub(crate) const INFINITY: Self = Self(Form::Infinite { negative: false });
-    pub(crate) const NEG_INFINITY: Self = Self(Form::Infinite { negative: true });
+    pub(crate) const INFINITY: Self = Self(Repr::Infinite { negative: false });
+    pub(crate) const NEG_INFINITY: Self = Self(Repr::Infinite { negative: true });
 
-    /// `mantissa × 10^exponent`.
+    /// Returns `mantissa × 10^exponent`.
     pub const fn new(mantissa: i128, exponent: i32) -> Self {
-        Self(Form::Small(Mantissa(mantissa), exponent))
+        Self(Repr::Small(Mantissa(mantissa), exponent))
     }
 
-    /// An estimated count, to a millionth. Bounds never pass through here.
+    /// Rounds an estimated count to a millionth, but never down to zero. It must not be used for a bound.
     pub(crate) fn estimated(count: f64) -> Self {
         if count == 0.0 { Self::ZERO } else { Self::new(((count * 1e6).round() as i128).max(1), -6) }
     }
@@ -53,36 +70,37 @@ impl Number {
         let (digits, scale) = big.as_bigint_and_scale();
         match digits.to_i128() {
             Some(mantissa) => Self::new(mantissa, -scale as i32),
-            None => Self(Form::Big(Box::new(big))),
+            None => Self(Repr::Big(Box::new(big))),
         }
     }
 
-    /// Callers deal with infinity first.
+    /// Returns the number as a `BigDecimal`. Infinity becomes zero, so callers must handle it first.
     fn big(&self) -> Cow<'_, BigDecimal> {
         match &self.0 {
-            Form::Small(mantissa, exponent) => {
+            Repr::Small(mantissa, exponent) => {
                 Cow::Owned(BigDecimal::new(BigInt::from(mantissa.0), -i64::from(*exponent)))
             }
-            Form::Big(big) => Cow::Borrowed(big),
-            Form::Infinite { .. } => Cow::Owned(BigDecimal::zero()),
+            Repr::Big(big) => Cow::Borrowed(big),
+            Repr::Infinite { .. } => Cow::Owned(BigDecimal::zero()),
         }
     }
 
+    /// Returns the mantissa and the exponent, if the number is held in 128 bits.
     fn small(&self) -> Option<(i128, i32)> {
-        if let Form::Small(mantissa, exponent) = self.0 { Some((mantissa.0, exponent)) } else { None }
+        if let Repr::Small(mantissa, exponent) = self.0 { Some((mantissa.0, exponent)) } else { None }
     }
 
     pub(crate) fn is_finite(&self) -> bool {
-        !matches!(self.0, Form::Infinite { .. })
+        !matches!(self.0, Repr::Infinite { .. })
     }
 
-    /// How it compares with zero.
+    /// Returns how the number compares with zero.
     pub(crate) fn sign(&self) -> Ordering {
         match &self.0 {
-            Form::Small(mantissa, _) => { mantissa.0 }.cmp(&0),
-            Form::Big(big) => big.sign().cmp(&Sign::NoSign),
-            Form::Infinite { negative: true } => Ordering::Less,
-            Form::Infinite { negative: false } => Ordering::Greater,
+            Repr::Small(mantissa, _) => { mantissa.0 }.cmp(&0),
+            Repr::Big(big) => big.sign().cmp(&Sign::NoSign),
+            Repr::Infinite { negative: true } => Ordering::Less,
+            Repr::Infinite { negative: false } => Ordering::Greater,
         }
     }
 
@@ -90,29 +108,29 @@ impl Number {
         if self.sign().is_lt() { -self } else { self.clone() }
     }
 
-    /// The least `m` with `abs(self) < 10^m`, or nothing for zero and infinity.
+    /// Returns the least `m` with `abs(self) < 10^m`, or `None` for zero and infinity.
     pub(crate) fn magnitude(&self) -> Option<i32> {
         match &self.0 {
-            Form::Small(mantissa, exponent) => Some(digits(mantissa.0)? + exponent),
-            Form::Big(big) => Some((big.digits() as i64 - big.fractional_digit_count()) as i32),
-            Form::Infinite { .. } => None,
+            Repr::Small(mantissa, exponent) => Some(digits(mantissa.0)? + exponent),
+            Repr::Big(big) => Some((big.digits() as i64 - big.fractional_digit_count()) as i32),
+            Repr::Infinite { .. } => None,
         }
     }
 
-    /// The place of the last digit that is printed of a number whose digits never end:
-    /// 17 digits, and more where a long integer needs them.
+    /// Returns the power of ten of the last digit that is printed of a number whose digits never end. 17
+    /// digits are printed, and more where a long integer part needs them.
     pub(crate) fn last_printed_place(magnitude: i32) -> i32 {
         magnitude - (magnitude + 3).clamp(17, 31)
     }
 
-    /// Rounded to a multiple of `10^place`.
+    /// Rounds to a multiple of `10^place`.
     pub(crate) fn round(&self, place: i32, rounding: Rounding) -> Self {
         match &self.0 {
-            Form::Small(mantissa, exponent) if *exponent < place => {
+            Repr::Small(mantissa, exponent) if *exponent < place => {
                 let units = Decimal::new(mantissa.0, *exponent).to_units(place, rounding);
                 Self::new(units.expect("a coarser unit needs fewer digits"), place)
             }
-            Form::Big(big) if big.fractional_digit_count() > -i64::from(place) => {
+            Repr::Big(big) if big.fractional_digit_count() > -i64::from(place) => {
                 let mode = match rounding {
                     Rounding::Down => RoundingMode::Floor,
                     Rounding::Nearest => RoundingMode::HalfUp,
@@ -124,7 +142,7 @@ impl Number {
         }
     }
 
-    /// A whole number, or the nearest that 128 bits hold.
+    /// Rounds to a whole number, saturating at the limits of `i128`.
     pub(crate) fn to_integer(&self, rounding: Rounding) -> i128 {
         let whole = self.round(0, rounding);
         let exact = match whole.small() {
@@ -135,31 +153,31 @@ impl Number {
         exact.unwrap_or(if self.sign().is_lt() { i128::MIN } else { i128::MAX })
     }
 
-    /// Nanoseconds as the nearest instant that can be stored.
+    /// Rounds a number of nanoseconds to a [`Time`], saturating at its limits.
     pub(crate) fn to_time(&self, rounding: Rounding) -> Time {
         self.to_integer(rounding).clamp(Time::MIN.into(), Time::MAX.into()) as Time
     }
 
-    /// Rounded to the digits that a [`Decimal`] holds.
+    /// Rounds to the number of digits that a [`Decimal`] holds.
     pub fn to_decimal(&self, rounding: Rounding) -> Decimal {
         let place = self.magnitude().unwrap_or(0) - weir_cdm::decimal::DIGITS as i32;
         let (mantissa, exponent) = self.round(place, rounding).small().unwrap_or_default();
         Decimal::new(mantissa, exponent)
     }
 
-    /// The nearest double.
+    /// Returns the nearest double.
     pub fn to_f64(&self) -> f64 {
         self.to_string().parse().expect("a printed number is a float")
     }
 
-    /// Numbers just below and above the quotient, equal if it ends soon enough. The divisor is not zero.
-    pub(crate) fn divide(&self, divisor: &Self) -> (Self, Self) {
-        let both = |number: Self| (number.clone(), number);
+    /// Returns a lower and an upper bound of the quotient, which are equal if its digits end soon enough. The
+    /// divisor must not be zero.
+    pub(crate) fn divide(&self, divisor: &Self) -> Enclosure {
         if !self.is_finite() {
-            return both(self * divisor);
+            return Enclosure::exactly(self * divisor);
         }
         if !divisor.is_finite() || self.sign().is_eq() {
-            return both(Self::ZERO);
+            return Enclosure::exactly(Self::ZERO);
         }
         if divisor.sign().is_lt() {
             return (-self).divide(&-divisor);
@@ -167,28 +185,30 @@ impl Number {
         if let Some(bounds) = self.small().zip(divisor.small()).and_then(|(a, b)| divide_small(a, b)) {
             return bounds;
         }
-        let (top, bottom) = (self.big(), divisor.big());
+        let top = self.big();
+        let bottom = divisor.big();
         let shift = (i64::from(LONG_DIGITS) + bottom.digits() as i64 - top.digits() as i64).max(0);
-        let ((top, top_scale), (bottom, bottom_scale)) =
-            (top.as_bigint_and_scale(), bottom.as_bigint_and_scale());
+        let (top, top_scale) = top.as_bigint_and_scale();
+        let (bottom, bottom_scale) = bottom.as_bigint_and_scale();
         let top = &*top * BigInt::from(10).pow(shift as u32);
-        let (quotient, rest) = (&top / &*bottom, &top % &*bottom);
+        let quotient = &top / &*bottom;
+        let rest = &top % &*bottom;
         let scale = top_scale + shift - bottom_scale;
         let at = |digits: BigInt| Self::from_big(BigDecimal::new(digits, scale).normalized());
         match rest.sign() {
-            Sign::NoSign => both(at(quotient)),
-            Sign::Plus => (at(quotient.clone()), at(quotient + 1)),
-            Sign::Minus => (at(&quotient - 1), at(quotient)),
+            Sign::NoSign => Enclosure::exactly(at(quotient)),
+            Sign::Plus => Enclosure { low: at(quotient.clone()), high: at(quotient + 1) },
+            Sign::Minus => Enclosure { low: at(&quotient - 1), high: at(quotient) },
         }
     }
 
-    /// Numbers just below and above the square root, taking what is negative as zero.
-    pub(crate) fn root(&self) -> (Self, Self) {
+    /// Returns a lower and an upper bound of the square root. A negative number counts as zero.
+    pub(crate) fn root(&self) -> Enclosure {
         if self.sign().is_le() {
-            return (Self::ZERO, Self::ZERO);
+            return Enclosure::exactly(Self::ZERO);
         }
         if !self.is_finite() {
-            return (Self::INFINITY, Self::INFINITY);
+            return Enclosure::exactly(Self::INFINITY);
         }
         let big = self.big();
         let (digits, scale) = big.as_bigint_and_scale();
@@ -198,11 +218,12 @@ impl Number {
         let root = square.sqrt();
         let above = if &root * &root == square { root.clone() } else { &root + 1 };
         let at = |digits: BigInt| Self::from_big(BigDecimal::new(digits, (scale + shift) / 2).normalized());
-        (at(root), at(above))
+        Enclosure { low: at(root), high: at(above) }
     }
 }
 
-/// A checked 128-bit product is slow, and that of two 64-bit numbers needs no check.
+/// Multiplies, and returns `None` on overflow. A checked 128-bit product is slow, so it is avoided for
+/// factors that fit 64 bits.
 #[inline]
 fn product(left: i128, right: i128) -> Option<i128> {
     match (i64::try_from(left), i64::try_from(right)) {
@@ -211,47 +232,58 @@ fn product(left: i128, right: i128) -> Option<i128> {
     }
 }
 
+/// Returns the number of decimal digits, or `None` for zero.
 fn digits(mantissa: i128) -> Option<i32> {
     Some(mantissa.unsigned_abs().checked_ilog10()? as i32 + 1)
 }
 
-/// Gives nothing if 128 bits leave too few digits. The divisor is positive.
-fn divide_small(
-    (top, top_place): (i128, i32),
-    (bottom, bottom_place): (i128, i32),
-) -> Option<(Number, Number)> {
+/// The fast path of [`Number::divide`], on pairs of a mantissa and an exponent. Returns `None` if 128 bits
+/// leave too few digits. The divisor must be positive.
+fn divide_small((top, top_place): (i128, i32), (bottom, bottom_place): (i128, i32)) -> Option<Enclosure> {
     let shift = if bottom == 1 { 0 } else { (38 - digits(top)?).max(0) };
     let top = top * power_of_ten(shift as u32)?;
-    let (mut quotient, mut place) = (top.div_euclid(bottom), top_place - shift - bottom_place);
+    let mut quotient = top.div_euclid(bottom);
+    let mut place = top_place - shift - bottom_place;
     if quotient.checked_mul(bottom)? == top {
         // Without its trailing zeros the quotient stays on the fast path.
         for zeros in [16, 16, 8, 4, 2, 1] {
             let power = power_of_ten(zeros)?;
             if quotient % power == 0 {
-                (quotient, place) = (quotient / power, place + zeros as i32);
+                quotient /= power;
+                place += zeros as i32;
             }
         }
-        return Some((Number::new(quotient, place), Number::new(quotient, place)));
+        return Some(Enclosure::exactly(Number::new(quotient, place)));
     }
-    (place + GUARD_DIGITS <= Number::last_printed_place(digits(quotient)? + place))
-        .then(|| (Number::new(quotient, place), Number::new(quotient + 1, place)))
+    if place + GUARD_DIGITS > Number::last_printed_place(digits(quotient)? + place) {
+        return None;
+    }
+    Some(Enclosure { low: Number::new(quotient, place), high: Number::new(quotient + 1, place) })
 }
 
-/// Both mantissas in the finer unit, if they fit.
+/// Two mantissas that share the exponent `place`.
+struct Aligned {
+    left: i128,
+    right: i128,
+    place: i32,
+}
+
+/// Brings two numbers to the finer of their units. Returns `None` if either then needs more than 128 bits.
 #[inline]
-fn align(left: &Number, right: &Number) -> Option<(i128, i128, i32)> {
-    let ((left, left_place), (right, right_place)) = (left.small()?, right.small()?);
+fn align(left: &Number, right: &Number) -> Option<Aligned> {
+    let (left, left_place) = left.small()?;
+    let (right, right_place) = right.small()?;
     if left_place == right_place || right == 0 {
-        return Some((left, right, left_place));
+        return Some(Aligned { left, right, place: left_place });
     }
     if left == 0 {
-        return Some((left, right, right_place));
+        return Some(Aligned { left, right, place: right_place });
     }
     let factor = power_of_ten(left_place.abs_diff(right_place))?;
     if left_place > right_place {
-        Some((product(left, factor)?, right, right_place))
+        Some(Aligned { left: product(left, factor)?, right, place: right_place })
     } else {
-        Some((left, product(right, factor)?, left_place))
+        Some(Aligned { left, right: product(right, factor)?, place: left_place })
     }
 }
 
@@ -259,7 +291,9 @@ impl Add for &Number {
     type Output = Number;
 
     fn add(self, other: Self) -> Number {
-        match align(self, other).and_then(|(left, right, place)| Some((left.checked_add(right)?, place))) {
+        match align(self, other)
+            .and_then(|Aligned { left, right, place }| Some((left.checked_add(right)?, place)))
+        {
             Some((sum, place)) => Number::new(sum, place),
             None if !self.is_finite() => self.clone(),
             None if !other.is_finite() => other.clone(),
@@ -287,10 +321,10 @@ impl Neg for &Number {
 
     fn neg(self) -> Number {
         match &self.0 {
-            Form::Small(mantissa, exponent) if { mantissa.0 } != i128::MIN => {
+            Repr::Small(mantissa, exponent) if { mantissa.0 } != i128::MIN => {
                 Number::new(-mantissa.0, *exponent)
             }
-            Form::Infinite { negative } => Number(Form::Infinite { negative: !negative }),
+            Repr::Infinite { negative } => Number(Repr::Infinite { negative: !negative }),
             _ => Number::from_big(-&*self.big()),
         }
     }
@@ -311,14 +345,14 @@ impl Mul for &Number {
         } else if self.is_finite() && other.is_finite() {
             Number::from_big(&*self.big() * &*other.big())
         } else {
-            Number(Form::Infinite { negative: self.sign() != other.sign() })
+            Number(Repr::Infinite { negative: self.sign() != other.sign() })
         }
     }
 }
 
 impl Ord for Number {
     fn cmp(&self, other: &Self) -> Ordering {
-        if let Some((left, right, _)) = align(self, other) {
+        if let Some(Aligned { left, right, .. }) = align(self, other) {
             return left.cmp(&right);
         }
         self.sign().cmp(&other.sign()).then_with(|| {
@@ -373,26 +407,26 @@ impl FromStr for Number {
 
     fn from_str(text: &str) -> Result<Self, DecimalError> {
         /// Far beyond any answer, and small enough to keep arithmetic quick.
-        const MOST_DIGITS: u64 = 20_000;
-        if text.len() as u64 > MOST_DIGITS {
+        const MAX_DIGITS: u64 = 20_000;
+        if text.len() as u64 > MAX_DIGITS {
             return Err(DecimalError::OutOfRange);
         }
         let big = BigDecimal::from_str(text).map_err(|_| DecimalError::NotANumber)?;
-        let in_range = big.fractional_digit_count().unsigned_abs() <= MOST_DIGITS;
+        let in_range = big.fractional_digit_count().unsigned_abs() <= MAX_DIGITS;
         if in_range { Ok(Self::from_big(big)) } else { Err(DecimalError::OutOfRange) }
     }
 }
 
-/// Every digit, and valid JSON.
+/// Prints every digit. A finite number prints as valid JSON.
 impl fmt::Display for Number {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Form::Small(mantissa, exponent) => Decimal::new(mantissa.0, *exponent).fmt(out),
-            Form::Big(big) => match Self::from_big(big.normalized()).0 {
-                Form::Big(big) => big.write_plain_string(out),
+            Repr::Small(mantissa, exponent) => Decimal::new(mantissa.0, *exponent).fmt(out),
+            Repr::Big(big) => match Self::from_big(big.normalized()).0 {
+                Repr::Big(big) => big.write_plain_string(out),
                 small => Self(small).fmt(out),
             },
-            Form::Infinite { negative } => out.write_str(if *negative { "-inf" } else { "inf" }),
+            Repr::Infinite { negative } => out.write_str(if *negative { "-inf" } else { "inf" }),
         }
     }
 }
@@ -411,17 +445,19 @@ mod tests {
             Number::new(mantissa, random.i32(-spread..=spread))
         };
         for _ in 0..3000 {
-            let (a, b) = (draw(), draw());
-            let (x, y) = (a.big().into_owned(), b.big().into_owned());
+            let a = draw();
+            let b = draw();
+            let x = a.big().into_owned();
+            let y = b.big().into_owned();
             assert_eq!(*(&a - &b).big(), &x - &y);
             assert_eq!(*(&a * &b).big(), &x * &y);
             assert_eq!(a.cmp(&b), x.cmp(&y));
             assert_eq!((&a + &b).to_string().parse(), Ok(&a + &b));
             if b.sign().is_gt() {
-                let (low, high) = a.divide(&b);
+                let Enclosure { low, high } = a.divide(&b);
                 assert!(&low * &b <= a && a <= &high * &b, "{a} / {b}");
                 assert!(&(&high - &low) * &Number::new(1, 22) <= high.abs(), "{a} / {b}");
-                let (low, high) = b.root();
+                let Enclosure { low, high } = b.root();
                 assert!(&low * &low <= b && b <= &high * &high, "root of {b}");
             }
         }

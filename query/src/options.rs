@@ -1,4 +1,4 @@
-//! What a caller decides about a query, and the meter that holds the query to it.
+//! The options and limits of a query, and the [`ResourceMeter`] that enforces them.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -8,33 +8,39 @@ use weir_cdm::time::Time;
 
 use crate::error::{QueryError, Result};
 
+/// What the caller decides about one query.
 #[derive(Clone)]
 pub struct Options<'a> {
     /// The value of `now()`.
     pub now: Time,
+    /// The most that the query may use.
     pub limits: Limits,
-    /// Polled often. Once it is true the query ends with [`QueryError::Cancelled`].
+    /// Polled often. Once it returns true, the query ends with [`QueryError::Cancelled`].
     pub cancelled: &'a dyn Fn() -> bool,
-    /// Asks for [`crate::Answer::too_wide`]: the blocks that make `high - low` greater than this.
+    /// The greatest `high - low` that the caller wants in a cell. If it is set, [`crate::Answer::too_wide`]
+    /// lists the blocks that make cells wider.
     pub within: Option<Decimal>,
     /// Narrows the query's own time filter. In a join it applies to the later reading of each pair.
     pub window: Option<Range<Time>>,
 }
 
 impl Options<'_> {
+    /// Returns options with the default limits, and with no cancellation, target width or window.
     pub fn new(now: Time) -> Self {
         Self { now, limits: Limits::default(), cancelled: &|| false, within: None, window: None }
     }
 }
 
+/// The most that one query may use. Beyond a limit it ends with [`QueryError::Limit`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
-    /// Rows of the answer, and groups on the way to it.
+    /// The most rows in the answer, and the most groups on the way to it.
     pub rows: usize,
-    /// Bytes held for groups, rows and join windows, as the engine reckons them.
+    /// The most bytes held for groups, rows and join windows, as the engine estimates them.
     pub memory: usize,
+    /// The greatest length of the statement.
     pub sql_bytes: usize,
-    /// Levels of brackets. The stack allows no more than the default.
+    /// The most levels of brackets. A value above the default has no effect, as the stack allows no more.
     pub nesting: usize,
 }
 
@@ -44,31 +50,34 @@ impl Default for Limits {
     }
 }
 
-pub struct Meter<'a> {
+/// Counts the work and the memory of a running query, and ends the query at a limit or on cancellation.
+pub struct ResourceMeter<'a> {
     options: &'a Options<'a>,
     steps: Cell<usize>,
     bytes: Cell<usize>,
 }
 
-impl<'a> Meter<'a> {
+impl<'a> ResourceMeter<'a> {
     const STEPS_BETWEEN_POLLS: usize = 128;
 
     pub fn new(options: &'a Options<'a>) -> Self {
         Self { options, steps: Cell::new(0), bytes: Cell::new(0) }
     }
 
+    /// Counts a unit of work, and polls for cancellation every so often.
     pub fn step(&self) -> Result<()> {
         let steps = self.steps.replace(self.steps.get().wrapping_add(1));
         let cancelled = steps.is_multiple_of(Self::STEPS_BETWEEN_POLLS) && (self.options.cancelled)();
         if cancelled { Err(QueryError::Cancelled) } else { Ok(()) }
     }
 
+    /// Counts memory as held until [`Self::release`]. Fails if that passes the limit.
     pub fn hold(&self, bytes: usize) -> Result<()> {
         self.bytes.set(self.bytes.get().saturating_add(bytes));
         self.check_room(0)
     }
 
-    /// For memory that is given back at once.
+    /// Fails unless `bytes` more would fit, but does not count them. It is for short-lived buffers.
     pub fn check_room(&self, bytes: usize) -> Result<()> {
         let limit = self.options.limits.memory;
         if self.bytes.get().saturating_add(bytes) > limit {

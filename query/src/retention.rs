@@ -1,4 +1,5 @@
-//! Gives up detail of old data: items age into totals, and totals roll up into longer periods.
+//! Shrinks old data in two steps: [`age`] replaces items with totals, and [`roll_up`] merges totals into
+//! longer periods.
 //!
 //! Counts, sums, extremes, counters' increases and the count of each state stay exact for whole periods.
 
@@ -10,13 +11,13 @@ use weir_cdm::policy::Detail;
 use weir_cdm::time::Time;
 
 use crate::counter::roll_up::TimedBlock;
-use crate::counter::span::bounding_tally;
+use crate::counter::segment::bounding_tally;
 use crate::counter::{self, time_range};
-use crate::source::{Block, Group, Summary};
+use crate::source::{BlockSummary, StoredBlock, StoredGroup};
 
-/// Replaces a group's items with totals, and drops the times that only they needed. The group
-/// must have all its blocks. Changing states and flags become one unplaced block for each value.
-pub fn age(group: &mut Group) {
+/// Replaces a group's items with totals, and drops the times that only the items needed. The group must have
+/// all its blocks. A state or flag that changes becomes one unplaced block for each of its values.
+pub fn age(group: &mut StoredGroup) {
     group.blocks = group.blocks.iter().flat_map(totals_by_value).collect();
     let ends = group.blocks.iter().filter(|block| block.placed).flat_map(|block| match &block.rows {
         Presence::All => [None, None],
@@ -26,10 +27,10 @@ pub fn age(group: &mut Group) {
     group.clock.retain(|stamp| needed.contains(&stamp.row));
 }
 
-/// Merges one device's groups, each with all its blocks, into one of unplaced totals under the first
-/// one's slice. Gives nothing if there are none, if one is not wholly in `period`, or if they have
-/// 2^32 rows or more.
-pub fn roll_up(groups: &[Group], period: Period) -> Option<Group> {
+/// Merges one device's groups, each with all its blocks, into one group of unplaced totals, which takes the
+/// first group's slice. Returns `None` if there are no groups, if one is not wholly in `period`, or if they
+/// have 2^32 rows or more.
+pub fn roll_up(groups: &[StoredGroup], period: Period) -> Option<StoredGroup> {
     let end = |period: Period| period.start.saturating_add(period.length);
     if groups.iter().any(|group| group.period.start < period.start || end(group.period) > end(period)) {
         return None;
@@ -44,7 +45,7 @@ pub fn roll_up(groups: &[Group], period: Period) -> Option<Group> {
 
     let mut in_order: Vec<_> = groups.iter().collect();
     in_order.sort_by_key(|group| group.clock.first().map_or(Time::MIN, |stamp| stamp.time));
-    let mut by_series: BTreeMap<i64, Vec<Block>> = BTreeMap::new();
+    let mut by_series: BTreeMap<i64, Vec<StoredBlock>> = BTreeMap::new();
     let mut counters: BTreeMap<i64, Vec<TimedBlock>> = BTreeMap::new();
     for group in in_order {
         for mut block in group.blocks.iter().flat_map(totals_by_value) {
@@ -53,7 +54,9 @@ pub fn roll_up(groups: &[Group], period: Period) -> Option<Group> {
                 times = Some(time_range(group, &block));
                 block.kind = Kind::Counter(bounding_tally(&block, counter));
             }
-            (block.summary.period, block.placed, block.rows) = (period, false, Presence::All);
+            block.summary.period = period;
+            block.placed = false;
+            block.rows = Presence::All;
             if let Some(times) = times {
                 counters.entry(block.series).or_default().push(TimedBlock { block, times });
                 continue;
@@ -68,7 +71,7 @@ pub fn roll_up(groups: &[Group], period: Period) -> Option<Group> {
     for (series, blocks) in counters {
         by_series.entry(series).or_default().extend(counter::roll_up::roll_up(blocks, period, merge));
     }
-    Some(Group {
+    Some(StoredGroup {
         slice: groups.first()?.slice,
         period,
         rows,
@@ -77,9 +80,10 @@ pub fn roll_up(groups: &[Group], period: Period) -> Option<Group> {
     })
 }
 
-fn of_total(block: &Block, summary: Summary, kind: Kind, placed: bool) -> Block {
+/// Returns a block of the same series whose only item is the total in `summary`.
+fn of_total(block: &StoredBlock, summary: BlockSummary, kind: Kind, placed: bool) -> StoredBlock {
     let Total { count, min, max, .. } = summary.total;
-    Block {
+    StoredBlock {
         series: block.series,
         summary,
         kind,
@@ -92,7 +96,8 @@ fn of_total(block: &Block, summary: Summary, kind: Kind, placed: bool) -> Block 
     }
 }
 
-fn totals_by_value(block: &Block) -> Vec<Block> {
+/// Reduces a block to totals: one block for each value of a flag or state, and otherwise a single block.
+fn totals_by_value(block: &StoredBlock) -> Vec<StoredBlock> {
     let total = &block.summary.total;
     let mut counts: BTreeMap<i128, u32> = BTreeMap::new();
     match block.kind {
@@ -101,11 +106,13 @@ fn totals_by_value(block: &Block) -> Vec<Block> {
             counts.extend([(0, total.count - set), (1, set)].into_iter().filter(|(_, count)| *count > 0));
         }
         Kind::State(_) if block.items.iter().all(|item| item.low == item.high) => {
-            block.items.iter().for_each(|item| *counts.entry(item.low).or_default() += item.count);
+            for item in &block.items {
+                *counts.entry(item.low).or_default() += item.count;
+            }
         }
         _ => {
             let total = of_total(block, block.summary, block.kind.clone(), block.placed);
-            return vec![Block { rows: block.rows.clone(), ..total }];
+            return vec![StoredBlock { rows: block.rows.clone(), ..total }];
         }
     }
     let placed = block.placed && counts.len() == 1;
@@ -115,21 +122,23 @@ fn totals_by_value(block: &Block) -> Vec<Block> {
             other => (other.clone(), value),
         };
         let total = Total { count, sum: value * i128::from(count), min: value, max: value };
-        of_total(block, Summary { total, ..block.summary }, kind, placed)
+        of_total(block, BlockSummary { total, ..block.summary }, kind, placed)
     };
     counts.into_iter().map(of_value).collect()
 }
 
-/// One block for both, if that loses nothing.
-fn merge(earlier: &Block, later: &Block) -> Option<Block> {
-    let (one, other) = (&earlier.summary, &later.summary);
+/// Merges two blocks of totals into an unplaced one. Returns `None` if that would overflow or lose
+/// information.
+fn merge(earlier: &StoredBlock, later: &StoredBlock) -> Option<StoredBlock> {
+    let one = &earlier.summary;
+    let other = &later.summary;
     // Rounding is by half a unit, so a rounded block must keep its unit.
     if one.rounded != other.rounded || (one.rounded && one.exponent != other.exponent) {
         return None;
     }
     let exponent = one.exponent.min(other.exponent);
-    let (first, second) =
-        (power_of_ten(one.exponent.abs_diff(exponent))?, power_of_ten(other.exponent.abs_diff(exponent))?);
+    let first = power_of_ten(one.exponent.abs_diff(exponent))?;
+    let second = power_of_ten(other.exponent.abs_diff(exponent))?;
     let value = |units: i128, factor: i128| {
         units.checked_mul(factor).filter(|units| units.unsigned_abs() < MAX_VALUE as u128)
     };
@@ -158,5 +167,5 @@ fn merge(earlier: &Block, later: &Block) -> Option<Block> {
         min: value(one.total.min, first)?.min(value(other.total.min, second)?),
         max: value(one.total.max, first)?.max(value(other.total.max, second)?),
     };
-    Some(of_total(earlier, Summary { exponent, total, ..*one }, kind, false))
+    Some(of_total(earlier, BlockSummary { exponent, total, ..*one }, kind, false))
 }

@@ -1,54 +1,59 @@
-//! What is known of one SQL value: the set of values that it may have.
+//! SQL values under uncertainty. Readings are stored as ranges, so a [`Value`] is the set of values that an
+//! expression may have, and a [`Truth`] is the set of outcomes that a condition may have.
 
 use std::rc::Rc;
 
 use crate::interval::Interval;
 use crate::number::Number;
 
-/// Times and spans are numbers of nanoseconds, and differ from numbers only in how they are read and shown.
+/// An SQL type. Times and durations are numbers of nanoseconds, and differ from numbers only in how they are
+/// parsed and shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Type {
     Number,
     Text,
     Time,
-    Span,
-    Truth,
+    Duration,
+    Boolean,
 }
 
 impl Type {
+    /// Returns the name that error messages and `DESCRIBE` use.
     pub fn name(self) -> &'static str {
         match self {
             Self::Number => "number",
             Self::Text => "text",
             Self::Time => "time",
-            Self::Span => "interval",
-            Self::Truth => "boolean",
+            Self::Duration => "interval",
+            Self::Boolean => "boolean",
         }
     }
 }
 
+/// The values that an expression may have.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Value {
-    pub known: Known,
-    /// It may also be NULL.
+    pub known: ValueSet,
+    /// Whether NULL is among the possible values.
     pub nullable: bool,
 }
 
+/// The possible values other than NULL.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Known {
+pub enum ValueSet {
+    /// There are none: the value is certainly NULL.
     Null,
-    /// Anything: a column that has not been read yet.
+    /// Any value is possible, as for a column that has not been read yet.
     Any,
+    /// A number, time or duration within the interval.
     Number(Interval),
-    /// One of these, which are sorted.
+    /// One of these texts, which are sorted and distinct.
     Text(Rc<[Rc<str>]>),
-    Truth {
-        yes: bool,
-        no: bool,
-    },
+    /// A boolean, which may be true if `yes` is set and may be false if `no` is set.
+    Truth { yes: bool, no: bool },
 }
 
-/// The outcomes that a condition may have.
+/// The outcomes that a condition may have. Each field is set if that outcome is possible.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Truth {
     pub yes: bool,
@@ -56,9 +61,9 @@ pub struct Truth {
     pub null: bool,
 }
 
-/// One value of a grouping column. NULL sorts last, as in PostgreSQL.
+/// One definite value, by which rows can be grouped or sorted. NULL sorts last, as in PostgreSQL.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Part {
+pub enum Scalar {
     Truth(bool),
     Number(Number),
     Text(Rc<str>),
@@ -66,8 +71,8 @@ pub enum Part {
 }
 
 impl Value {
-    pub const NULL: Self = Self { known: Known::Null, nullable: true };
-    pub const ANY: Self = Self { known: Known::Any, nullable: true };
+    pub const NULL: Self = Self { known: ValueSet::Null, nullable: true };
+    pub const ANY: Self = Self { known: ValueSet::Any, nullable: true };
 
     pub fn number(number: impl Into<Number>) -> Self {
         Interval::point(number.into()).into()
@@ -77,79 +82,99 @@ impl Value {
         Self::one_of(vec![text.into()])
     }
 
+    /// Returns a value that is one of the texts, or NULL if there are none.
     pub fn one_of(mut words: Vec<Rc<str>>) -> Self {
         words.sort();
         words.dedup();
-        if words.is_empty() { Self::NULL } else { Self { known: Known::Text(words.into()), nullable: false } }
+        if words.is_empty() {
+            Self::NULL
+        } else {
+            Self { known: ValueSet::Text(words.into()), nullable: false }
+        }
     }
 
     pub fn is_null(&self) -> bool {
-        matches!(self.known, Known::Null)
+        matches!(self.known, ValueSet::Null)
     }
 
+    /// Adds NULL to the possible values if `nullable` is set.
     pub fn or_null(mut self, nullable: bool) -> Self {
         self.nullable |= nullable;
         self
     }
 
     pub fn interval(&self) -> Option<&Interval> {
-        if let Known::Number(interval) = &self.known { Some(interval) } else { None }
+        if let ValueSet::Number(interval) = &self.known { Some(interval) } else { None }
     }
 
-    /// Whether only one value is possible.
+    /// Returns whether only one value is possible.
     pub fn is_settled(&self) -> bool {
         match &self.known {
-            Known::Null => true,
-            Known::Any => false,
-            Known::Number(interval) => !self.nullable && interval.is_point(),
-            Known::Text(words) => !self.nullable && words.len() == 1,
-            Known::Truth { yes, no } => !self.nullable && yes != no,
+            ValueSet::Null => true,
+            ValueSet::Any => false,
+            ValueSet::Number(interval) => !self.nullable && interval.is_point(),
+            ValueSet::Text(words) => !self.nullable && words.len() == 1,
+            ValueSet::Truth { yes, no } => !self.nullable && yes != no,
         }
     }
 
-    /// The value is this one or the other. The estimate stays this one's.
+    /// Returns the union of two sets of possible values. A number keeps the estimate of `self`.
     pub fn either(&self, other: &Self) -> Self {
         let known = match (&self.known, &other.known) {
-            (Known::Null, known) | (known, Known::Null) => known.clone(),
-            (Known::Number(left), Known::Number(right)) => Known::Number(left.hull(right)),
-            (Known::Text(left), Known::Text(right)) => Self::one_of([&left[..], &right[..]].concat()).known,
-            (Known::Truth { yes, no }, Known::Truth { yes: also_yes, no: also_no }) => {
-                Known::Truth { yes: yes | also_yes, no: no | also_no }
+            (ValueSet::Null, known) | (known, ValueSet::Null) => known.clone(),
+            (ValueSet::Number(left), ValueSet::Number(right)) => ValueSet::Number(left.hull(right)),
+            (ValueSet::Text(left), ValueSet::Text(right)) => {
+                Self::one_of([&left[..], &right[..]].concat()).known
             }
-            _ => Known::Any,
+            (ValueSet::Truth { yes, no }, ValueSet::Truth { yes: also_yes, no: also_no }) => {
+                ValueSet::Truth { yes: yes | also_yes, no: no | also_no }
+            }
+            _ => ValueSet::Any,
         };
         Self { known, nullable: self.nullable || other.nullable }
     }
 
+    /// Returns the outcomes that the value may have as a condition.
     pub fn truth(&self) -> Truth {
         match self.known {
-            Known::Null => Truth { yes: false, no: false, null: true },
-            Known::Truth { yes, no } => Truth { yes, no, null: self.nullable },
+            ValueSet::Null => Truth { yes: false, no: false, null: true },
+            ValueSet::Truth { yes, no } => Truth { yes, no, null: self.nullable },
             _ => Truth { yes: true, no: true, null: self.nullable },
         }
     }
 
-    /// Every value that it may have, unless they are a range of numbers.
-    pub fn parts(&self) -> Option<Vec<Part>> {
-        let mut parts = match &self.known {
-            Known::Null => Vec::new(),
-            Known::Number(interval) if interval.is_point() => vec![Part::Number(interval.low.clone())],
-            Known::Any | Known::Number(_) => return None,
-            Known::Text(words) => words.iter().cloned().map(Part::Text).collect(),
-            Known::Truth { yes, no } => {
-                [no.then_some(false), yes.then_some(true)].into_iter().flatten().map(Part::Truth).collect()
+    /// Lists every possible value. Returns `None` if they cannot be listed, as for a range of numbers.
+    pub fn scalars(&self) -> Option<Vec<Scalar>> {
+        let mut scalars = match &self.known {
+            ValueSet::Null => Vec::new(),
+            ValueSet::Number(interval) if interval.is_point() => vec![Scalar::Number(interval.low.clone())],
+            ValueSet::Any | ValueSet::Number(_) => return None,
+            ValueSet::Text(words) => words.iter().cloned().map(Scalar::Text).collect(),
+            ValueSet::Truth { yes, no } => {
+                let mut scalars = Vec::new();
+                if *no {
+                    scalars.push(Scalar::Truth(false));
+                }
+                if *yes {
+                    scalars.push(Scalar::Truth(true));
+                }
+                scalars
             }
         };
-        parts.extend(self.nullable.then_some(Part::Null));
-        Some(parts)
+        if self.nullable {
+            scalars.push(Scalar::Null);
+        }
+        Some(scalars)
     }
 }
 
 impl Truth {
+    /// Returns the outcome of a condition that is known to be true or known to be false.
     pub fn of(holds: bool) -> Self {
         Self { yes: holds, no: !holds, null: false }
     }
 
+    /// Returns whether the condition is certainly true.
     pub fn is_certain(self) -> bool {
         self.yes && !self.no && !self.null
     }
@@ -158,6 +183,7 @@ impl Truth {
         Self { yes: self.no, no: self.yes, null: self.null }
     }
 
+    /// Returns the possible outcomes of SQL's three-valued AND.
     pub fn and(self, other: Self) -> Self {
         Self {
             yes: self.yes && other.yes,
@@ -169,23 +195,23 @@ impl Truth {
 
 impl From<Truth> for Value {
     fn from(Truth { yes, no, null }: Truth) -> Self {
-        if yes || no { Self { known: Known::Truth { yes, no }, nullable: null } } else { Self::NULL }
+        if yes || no { Self { known: ValueSet::Truth { yes, no }, nullable: null } } else { Self::NULL }
     }
 }
 
 impl From<Interval> for Value {
     fn from(interval: Interval) -> Self {
-        Self { known: Known::Number(interval), nullable: false }
+        Self { known: ValueSet::Number(interval), nullable: false }
     }
 }
 
-impl From<&Part> for Value {
-    fn from(part: &Part) -> Self {
-        match part {
-            Part::Truth(holds) => Truth::of(*holds).into(),
-            Part::Number(number) => Self::number(number.clone()),
-            Part::Text(text) => Self::one_of(vec![text.clone()]),
-            Part::Null => Self::NULL,
+impl From<&Scalar> for Value {
+    fn from(scalar: &Scalar) -> Self {
+        match scalar {
+            Scalar::Truth(holds) => Truth::of(*holds).into(),
+            Scalar::Number(number) => Self::number(number.clone()),
+            Scalar::Text(text) => Self::one_of(vec![text.clone()]),
+            Scalar::Null => Self::NULL,
         }
     }
 }

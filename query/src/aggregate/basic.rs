@@ -1,7 +1,9 @@
-//! COUNT, SUM, AVG, MIN and MAX (section 3.4 of "Processing Distributed Compound-Data Streams").
+//! COUNT, SUM, AVG, MIN and MAX over readings that are known by their bounds. A reading is *sure* if it
+//! certainly counts, and *optional* if it may. The estimates follow section 3.4 of "Processing Distributed
+//! Compound-Data Streams": an item that is partly selected counts in proportion.
 
-use super::portion::{End, Line, Portion, Volume};
-use super::{Fold, Reach};
+use super::portion::{End, Portion, SumBound, Volume};
+use super::{Accumulator, Extent};
 use crate::interval::Interval;
 use crate::number::Number;
 use crate::value::Value;
@@ -9,7 +11,7 @@ use crate::value::Value;
 #[derive(Default)]
 pub struct Count(Volume);
 
-impl Fold for Count {
+impl Accumulator for Count {
     fn add(&mut self, portion: &Portion) -> usize {
         self.0 += portion.volume();
         0
@@ -23,16 +25,18 @@ impl Fold for Count {
 #[derive(Default)]
 pub struct Sum {
     sum: Interval,
+    /// Whether some reading certainly counts, so that the sum is not NULL.
     any_sure: bool,
+    /// Whether some reading may count.
     any: bool,
 }
 
-impl Fold for Sum {
+impl Accumulator for Sum {
     fn add(&mut self, portion: &Portion) -> usize {
         let volume = portion.volume();
         self.any_sure |= volume.sure > 0;
         self.any |= volume.most() > 0;
-        self.sum = self.sum.plus(&portion.sum(&End::BOTH.map(|end| portion.lines(end))));
+        self.sum = self.sum.plus(&portion.sum(&End::BOTH.map(|end| portion.sum_bounds(end))));
         0
     }
 
@@ -44,71 +48,76 @@ impl Fold for Sum {
 #[derive(Default)]
 pub struct Mean {
     volume: Volume,
-    lines: [Line; 2],
+    /// A bound on the sum for each [`End`].
+    sum_bounds: [SumBound; 2],
     estimated_sum: Number,
-    /// Holds every reading.
+    /// An interval that holds every reading, and so the mean.
     hull: Option<Interval>,
 }
 
-impl Fold for Mean {
+impl Accumulator for Mean {
     fn add(&mut self, portion: &Portion) -> usize {
         self.volume += portion.volume();
         for piece in &portion.pieces {
             self.hull =
                 Some(self.hull.as_ref().map_or_else(|| piece.value.clone(), |hull| hull.hull(&piece.value)));
         }
-        let lines = End::BOTH.map(|end| portion.lines(end));
-        self.estimated_sum += &portion.sum(&lines).estimate;
+        let sum_bounds = End::BOTH.map(|end| portion.sum_bounds(end));
+        self.estimated_sum += &portion.sum(&sum_bounds).estimate;
         let mut grown = 0;
-        for (total, (own, from_parent)) in self.lines.iter_mut().zip(lines) {
-            let line = from_parent.filter(|other| other.merit() > own.merit()).unwrap_or(own);
-            total.base += &line.base;
-            grown += size_of_val(&line.optional[..]);
-            total.optional.extend(line.optional);
+        for (total, (own, from_parent)) in self.sum_bounds.iter_mut().zip(sum_bounds) {
+            // Either bound is valid, so take the one that is likely to be tighter.
+            let sum_bound = from_parent.filter(|other| other.score() > own.score()).unwrap_or(own);
+            total.base += &sum_bound.base;
+            grown += size_of_val(&sum_bound.optional[..]);
+            total.optional.extend(sum_bound.optional);
         }
         grown
     }
 
     fn finish(&mut self) -> Value {
-        let (volume, hull) = (self.volume, self.hull.take().unwrap_or_default());
-        volume.qualify(|| {
+        let volume = self.volume;
+        let hull = self.hull.take().unwrap_or_default();
+        volume.value_or_null(|| {
             let weight = volume.weight();
             let estimate = if weight.sign().is_gt() {
-                self.estimated_sum.divide(&weight).0
+                self.estimated_sum.divide(&weight).low
             } else {
                 hull.estimate.clone()
             };
             if volume.sure == 0 {
                 return Interval::new(hull.low, estimate, hull.high);
             }
-            let [low, high] = self.lines.each_mut().map(|line| least_mean(line, volume.sure));
+            let [low, high] = self.sum_bounds.each_mut().map(|sum_bound| least_mean(sum_bound, volume.sure));
             Interval::new(low.max(hull.low), estimate, (-&high).min(hull.high))
         })
     }
 }
 
-/// The mean is least when the optional readings below it count, and no others.
-fn least_mean(line: &mut Line, mut count: i128) -> Number {
-    line.optional.sort_unstable();
-    let mut sum = line.base.clone();
-    for (value, more) in &line.optional {
+/// Returns a lower bound of the mean of `count` sure readings and any of the optional ones. The mean is least
+/// when the optional readings below it count, and no others.
+fn least_mean(sum_bound: &mut SumBound, mut count: i128) -> Number {
+    sum_bound.optional.sort_unstable();
+    let mut sum = sum_bound.base.clone();
+    for (value, more) in &sum_bound.optional {
         if value * &count.into() >= sum {
             break;
         }
         sum += &(value * &(*more).into());
         count += more;
     }
-    sum.divide(&count.into()).0
+    sum.divide(&count.into()).low
 }
 
 /// MIN, or MAX as the minimum of the negated values.
 pub struct Extreme {
     end: End,
+    /// A lower bound of the minimum.
     low: Number,
     estimate: Number,
-    /// From the readings that surely count.
+    /// An upper bound of the minimum, from the readings that surely count.
     at_most: Option<Number>,
-    /// From all, for when none surely counts.
+    /// The highest bound of any optional reading, which serves if no reading surely counts.
     ceiling: Number,
 }
 
@@ -123,6 +132,7 @@ impl Extreme {
         }
     }
 
+    /// Notes that the minimum is at most `bound`.
     fn cap(&mut self, bound: Number) {
         if self.at_most.as_ref().is_none_or(|known| bound < *known) {
             self.at_most = Some(bound);
@@ -136,12 +146,12 @@ fn lower(number: &mut Number, to: Number) {
     }
 }
 
-impl Fold for Extreme {
+impl Accumulator for Extreme {
     fn add(&mut self, portion: &Portion) -> usize {
         let end = self.end;
         // The total may fix a lone reading better than its band does.
         let lone = (portion.parent.is_some() && portion.volume() == Volume::exactly(1))
-            .then(|| portion.sum(&End::BOTH.map(|end| portion.lines(end))));
+            .then(|| portion.sum(&End::BOTH.map(|end| portion.sum_bounds(end))));
         for piece in &portion.pieces {
             let value = lone.as_ref().unwrap_or(&piece.value);
             lower(&mut self.low, end.near(value));
@@ -172,8 +182,8 @@ impl Fold for Extreme {
             .or_null(self.at_most.is_none())
     }
 
-    fn depends_on(&self, reach: &Reach, result: &Interval) -> bool {
+    fn depends_on(&self, extent: &Extent, result: &Interval) -> bool {
         let end = self.end;
-        self.at_most.is_none() || reach.value.interval().is_none_or(|band| end.near(band) < end.far(result))
+        self.at_most.is_none() || extent.value.interval().is_none_or(|band| end.near(band) < end.far(result))
     }
 }

@@ -1,43 +1,50 @@
 //! The running state of every aggregate of every group.
+//!
+//! The scan feeds in readings that are known only by their bounds, and that may or may not count. Each
+//! [`Accumulator`] turns those into an interval that holds the true result. For a drill-down,
+//! [`Accumulators`] also records which blocks leave each result in doubt.
 
 mod basic;
 mod percentile;
 mod picks;
 pub mod portion;
-mod spread;
+mod variance;
 
 use std::collections::BTreeMap;
 
-use portion::{End, Portion, Position, Sighting, Volume};
+use portion::{End, Observation, Portion, Position, Volume};
 
-use crate::answer::Wanted;
+use crate::answer::WantedBlock;
 use crate::error::Result;
 use crate::interval::Interval;
-use crate::options::Meter;
+use crate::options::ResourceMeter;
 use crate::plan::{Function, Plan};
 use crate::value::Value;
 
-/// One aggregate of one group. It takes either portions or sightings, and says by how many bytes it grew.
-trait Fold {
+/// The state of one aggregate of one group. An implementation overrides either `add` or `observe`.
+trait Accumulator {
+    /// Takes numeric readings. Returns by how many bytes the state grew.
     fn add(&mut self, _: &Portion) -> usize {
         0
     }
 
-    fn see(&mut self, _: &Sighting) -> usize {
+    /// Takes a value of any type. Returns by how many bytes the state grew.
+    fn observe(&mut self, _: &Observation) -> usize {
         0
     }
 
+    /// Returns the result. It is called once.
     fn finish(&mut self) -> Value;
 
-    /// Whether knowing these readings exactly could narrow the result.
-    fn depends_on(&self, _: &Reach, _result: &Interval) -> bool {
+    /// Returns whether knowing the readings in this extent exactly could narrow the result.
+    fn depends_on(&self, _: &Extent, _result: &Interval) -> bool {
         true
     }
 }
 
-/// Where in value and in time some doubtful readings lie.
+/// Where some readings lie, in value and in the order of time.
 #[derive(Clone)]
-pub struct Reach {
+pub struct Extent {
     pub value: Value,
     pub earliest: Position,
     pub latest: Position,
@@ -52,17 +59,19 @@ pub enum Existence {
     Certain,
 }
 
-pub struct Folds<'a> {
+/// The accumulators of a query. Groups are numbered by the scan, and aggregates by the plan.
+pub struct Accumulators<'a> {
     plan: &'a Plan,
-    meter: &'a Meter<'a>,
+    meter: &'a ResourceMeter<'a>,
+    /// Whether each group has rows.
     existence: Vec<Existence>,
-    /// By group, and then by aggregate.
-    folds: Vec<Option<Box<dyn Fold>>>,
-    /// By the index of a fold: the blocks whose raw detail would tell it more.
-    doubts: BTreeMap<usize, BTreeMap<Wanted, Reach>>,
+    /// Ordered by group and then by aggregate. Each is made when it is first fed.
+    accumulators: Vec<Option<Box<dyn Accumulator>>>,
+    /// For the index of an accumulator, the blocks whose raw detail would tell it more.
+    doubts: BTreeMap<usize, BTreeMap<WantedBlock, Extent>>,
 }
 
-fn start(function: &Function) -> Box<dyn Fold> {
+fn new_accumulator(function: &Function) -> Box<dyn Accumulator> {
     match function {
         Function::Count => Box::<basic::Count>::default(),
         Function::Distinct => Box::<picks::Distinct>::default(),
@@ -72,35 +81,36 @@ fn start(function: &Function) -> Box<dyn Fold> {
         Function::Avg | Function::OverTime { mean: true, .. } => Box::<basic::Mean>::default(),
         Function::Min => Box::new(basic::Extreme::new(End::Low)),
         Function::Max => Box::new(basic::Extreme::new(End::High)),
-        Function::Percentile { fraction, between } => {
-            Box::new(percentile::Percentile::new(fraction.clone(), *between))
+        Function::Percentile { fraction, interpolate } => {
+            Box::new(percentile::Percentile::new(fraction.clone(), *interpolate))
         }
-        Function::Spread { sample, root } => Box::new(spread::Spread::new(*sample, *root)),
+        Function::Variance { sample, root } => Box::new(variance::Variance::new(*sample, *root)),
         Function::First => Box::new(picks::First::new(false)),
         Function::Last => Box::new(picks::First::new(true)),
     }
 }
 
-impl Reach {
+impl Extent {
+    /// Returns the extent of readings whose position is unknown or does not matter.
     pub fn anytime(value: Value) -> Self {
         Self {
             value,
-            earliest: (i64::MIN, 0, i64::MIN, 0),
-            latest: (i64::MAX, usize::MAX, i64::MAX, u32::MAX),
+            earliest: Position { time: i64::MIN, device: 0, slice: i64::MIN, row: 0 },
+            latest: Position { time: i64::MAX, device: usize::MAX, slice: i64::MAX, row: u32::MAX },
         }
     }
 }
 
-impl<'a> Folds<'a> {
-    pub fn new(plan: &'a Plan, meter: &'a Meter<'a>) -> Self {
-        Self { plan, meter, existence: Vec::new(), folds: Vec::new(), doubts: BTreeMap::new() }
+impl<'a> Accumulators<'a> {
+    pub fn new(plan: &'a Plan, meter: &'a ResourceMeter<'a>) -> Self {
+        Self { plan, meter, existence: Vec::new(), accumulators: Vec::new(), doubts: BTreeMap::new() }
     }
 
     pub fn existence(&self, group: usize) -> Existence {
         self.existence.get(group).copied().unwrap_or_default()
     }
 
-    /// Notes that the group has rows, or may have.
+    /// Notes that the group has rows if `sure` is set, and otherwise that it may have.
     pub fn note_rows(&mut self, group: usize, sure: bool) {
         if self.existence.len() <= group {
             self.existence.resize(group + 1, Existence::None);
@@ -113,30 +123,31 @@ impl<'a> Folds<'a> {
         group * self.plan.aggregates.len() + aggregate
     }
 
-    fn fold(&mut self, group: usize, aggregate: usize) -> Result<&mut Box<dyn Fold>> {
+    fn accumulator(&mut self, group: usize, aggregate: usize) -> Result<&mut Box<dyn Accumulator>> {
         let index = self.index(group, aggregate);
-        if let Some(more) = (index + 1).checked_sub(self.folds.len()) {
-            self.meter.hold(more * size_of::<Box<dyn Fold>>())?;
-            self.folds.resize_with(index + 1, || None);
+        if let Some(more) = (index + 1).checked_sub(self.accumulators.len()) {
+            self.meter.hold(more * size_of::<Box<dyn Accumulator>>())?;
+            self.accumulators.resize_with(index + 1, || None);
         }
-        Ok(match &mut self.folds[index] {
-            Some(fold) => fold,
+        Ok(match &mut self.accumulators[index] {
+            Some(accumulator) => accumulator,
             empty => {
-                let fold = start(&self.plan.aggregates[aggregate].function);
-                self.meter.hold(size_of_val(&*fold))?;
-                empty.insert(fold)
+                let accumulator = new_accumulator(&self.plan.aggregates[aggregate].function);
+                self.meter.hold(size_of_val(&*accumulator))?;
+                empty.insert(accumulator)
             }
         })
     }
 
+    /// Feeds a portion to an aggregate that takes numbers.
     pub fn add(&mut self, group: usize, aggregate: usize, portion: &Portion) -> Result<()> {
-        let grown = self.fold(group, aggregate)?.add(portion);
+        let grown = self.accumulator(group, aggregate)?.add(portion);
         self.meter.hold(grown)
     }
 
     /// Feeds readings that share one value, in whichever form the aggregate takes.
-    pub fn feed(&mut self, group: usize, aggregate: usize, reach: &Reach, volume: Volume) -> Result<()> {
-        let Reach { value, earliest, latest } = reach;
+    pub fn feed(&mut self, group: usize, aggregate: usize, extent: &Extent, volume: Volume) -> Result<()> {
+        let Extent { value, earliest, latest } = extent;
         if value.is_null() {
             return Ok(());
         }
@@ -152,37 +163,55 @@ impl<'a> Folds<'a> {
                 &Portion::of(value.interval().cloned().unwrap_or_default(), volume),
             );
         }
-        let (sure, most) = (volume.sure > 0, volume.most());
-        let sighting = Sighting { value: value.clone(), sure, most, earliest: *earliest, latest: *latest };
-        let grown = self.fold(group, aggregate)?.see(&sighting);
+        let sure = volume.sure > 0;
+        let most = volume.most();
+        let observation =
+            Observation { value: value.clone(), sure, most, earliest: *earliest, latest: *latest };
+        let grown = self.accumulator(group, aggregate)?.observe(&observation);
         self.meter.hold(grown)
     }
 
-    pub fn doubt(&mut self, group: usize, aggregate: usize, blocks: &[Wanted], reach: &Reach) -> Result<()> {
+    /// Records that these blocks hold readings, within `extent`, that leave the aggregate inexact.
+    pub fn record_doubt(
+        &mut self,
+        group: usize,
+        aggregate: usize,
+        blocks: &[WantedBlock],
+        extent: &Extent,
+    ) -> Result<()> {
         for block in blocks {
             let doubts = self.doubts.entry(self.index(group, aggregate)).or_default();
             if let Some(known) = doubts.get_mut(block) {
-                known.value = known.value.either(&reach.value);
-                (known.earliest, known.latest) =
-                    (known.earliest.min(reach.earliest), known.latest.max(reach.latest));
+                known.value = known.value.either(&extent.value);
+                known.earliest = known.earliest.min(extent.earliest);
+                known.latest = known.latest.max(extent.latest);
             } else {
-                // A tree's first entry takes a whole node.
-                self.meter.hold(size_of::<(Wanted, Reach)>() * if doubts.is_empty() { 11 } else { 2 })?;
-                doubts.insert(*block, reach.clone());
+                // The first entry of a B-tree allocates a whole node, which has room for 11.
+                self.meter
+                    .hold(size_of::<(WantedBlock, Extent)>() * if doubts.is_empty() { 11 } else { 2 })?;
+                doubts.insert(*block, extent.clone());
             }
         }
         Ok(())
     }
 
-    /// The aggregate's value, and the blocks whose raw detail could narrow it. Frees its state.
-    pub fn finish(&mut self, group: usize, aggregate: usize) -> (Value, Vec<Wanted>) {
+    /// Returns the aggregate's value, and the blocks whose raw detail could narrow it. Frees its state.
+    pub fn finish(&mut self, group: usize, aggregate: usize) -> (Value, Vec<WantedBlock>) {
         let index = self.index(group, aggregate);
-        let fold = self.folds.get_mut(index).and_then(Option::take);
-        let mut fold = fold.inspect(|fold| self.meter.release(size_of_val(&**fold)));
-        let fold = fold.get_or_insert_with(|| start(&self.plan.aggregates[aggregate].function));
-        let value = fold.finish();
+        let accumulator = self.accumulators.get_mut(index).and_then(Option::take);
+        let mut accumulator =
+            accumulator.inspect(|accumulator| self.meter.release(size_of_val(&**accumulator)));
+        let accumulator =
+            accumulator.get_or_insert_with(|| new_accumulator(&self.plan.aggregates[aggregate].function));
+        let value = accumulator.finish();
         let result = value.interval().cloned().unwrap_or_default();
         let doubts = self.doubts.remove(&index).unwrap_or_default().into_iter();
-        (value, doubts.filter(|(_, reach)| fold.depends_on(reach, &result)).map(|(block, _)| block).collect())
+        (
+            value,
+            doubts
+                .filter(|(_, extent)| accumulator.depends_on(extent, &result))
+                .map(|(block, _)| block)
+                .collect(),
+        )
     }
 }

@@ -1,25 +1,29 @@
-//! Percentiles. They never fall when a reading rises, so the bands' ends bound them.
+//! Percentiles and the median. A percentile never falls when a reading rises, so it is bounded by its values
+//! with every reading at the low end of its band, and with every reading at the high end.
 
 use weir_cdm::decimal::Rounding;
 
 use super::portion::{End, Piece, Portion, Volume};
-use super::{Fold, Reach};
+use super::{Accumulator, Extent};
 use crate::interval::Interval;
 use crate::number::Number;
 use crate::value::Value;
 
 pub struct Percentile {
+    /// Which percentile, from 0 to 1.
     fraction: Number,
-    between: bool,
+    /// Whether the result is interpolated between two readings, as for `percentile_cont`.
+    interpolate: bool,
     pieces: Vec<Piece>,
     volume: Volume,
 }
 
 impl Percentile {
-    pub fn new(fraction: Number, between: bool) -> Self {
-        Self { fraction, between, pieces: Vec::new(), volume: Volume::default() }
+    pub fn new(fraction: Number, interpolate: bool) -> Self {
+        Self { fraction, interpolate, pieces: Vec::new(), volume: Volume::default() }
     }
 
+    /// Returns one chosen value of each piece with the piece's volume, sorted by that value.
     fn sorted(&self, value: impl Fn(&Interval) -> Number) -> Vec<(Number, Volume)> {
         let mut sorted: Vec<_> =
             self.pieces.iter().map(|piece| (value(&piece.value), piece.volume)).collect();
@@ -27,7 +31,7 @@ impl Percentile {
         sorted
     }
 
-    /// The percentile if each piece had one value and a known number of readings.
+    /// Returns the percentile as it would be if each piece had `count` readings of exactly `value`.
     fn of_points(&self, value: impl Fn(&Interval) -> Number, count: impl Fn(Volume) -> i128) -> Number {
         let sorted = self.sorted(value);
         let all: i128 = sorted.iter().map(|(_, volume)| count(*volume)).sum();
@@ -39,7 +43,7 @@ impl Percentile {
             });
             found.or(sorted.last()).map(|(value, _)| value.clone()).unwrap_or_default()
         };
-        if !self.between {
+        if !self.interpolate {
             return at(((&self.fraction * &all.into()).to_integer(Rounding::Up) - 1).max(0));
         }
         let place = &self.fraction * &(all - 1).into();
@@ -48,22 +52,27 @@ impl Percentile {
         &(&at(index) * &(&Number::ONE - &part)) + &(&at(index + 1) * &part)
     }
 
-    /// The first value that could be the percentile's reading, if all optional readings up to it
-    /// count and none beyond it does.
+    /// Returns one bound for when some readings are optional. It is the first value, from that end, that
+    /// could be the percentile if all optional readings up to it count and none beyond it does.
     fn outermost(&self, end: End) -> Number {
         let fraction = if end == End::Low { self.fraction.clone() } else { &Number::ONE - &self.fraction };
-        let (mut passed, mut beyond) = (0, self.volume.sure);
+        let mut passed = 0;
+        let mut beyond = self.volume.sure;
         let found = self.sorted(|value| end.near(value)).into_iter().find(|(_, volume)| {
-            (passed, beyond) = (passed + volume.most(), beyond - volume.sure);
-            let needed = &fraction * &(passed + beyond - i128::from(self.between)).into();
+            passed += volume.most();
+            beyond -= volume.sure;
+            let most_counted = passed + beyond;
+            // Interpolation counts the gaps between readings, of which there is one fewer.
+            let positions = if self.interpolate { most_counted - 1 } else { most_counted };
+            let needed = &fraction * &positions.into();
             let reached = Number::from(passed);
-            beyond == 0 || reached > needed || (reached == needed && !self.between && end == End::Low)
+            beyond == 0 || reached > needed || (reached == needed && !self.interpolate && end == End::Low)
         });
         end.signed(&found.map(|(value, _)| value).unwrap_or_default())
     }
 }
 
-impl Fold for Percentile {
+impl Accumulator for Percentile {
     fn add(&mut self, portion: &Portion) -> usize {
         self.volume += portion.volume();
         self.pieces.extend(portion.pieces.iter().cloned());
@@ -71,8 +80,10 @@ impl Fold for Percentile {
     }
 
     fn finish(&mut self) -> Value {
-        let likely = |volume: Volume| (volume.mean().round() as i128).max(i128::from(self.volume.sure == 0));
-        self.volume.qualify(|| {
+        // If no reading is sure, each piece counts at least once, so that there is an estimate.
+        let min_count = if self.volume.sure == 0 { 1 } else { 0 };
+        let likely = |volume: Volume| (volume.mean().round() as i128).max(min_count);
+        self.volume.value_or_null(|| {
             let [low, high] = End::BOTH.map(|end| match self.volume.maybe {
                 0 => self.of_points(|value| end.signed(&end.near(value)), Volume::most),
                 _ => self.outermost(end),
@@ -81,10 +92,11 @@ impl Fold for Percentile {
         })
     }
 
-    /// With the count certain, a band beside the answer decides nothing, unless it is interpolated with.
-    fn depends_on(&self, reach: &Reach, result: &Interval) -> bool {
+    /// If the count is certain and nothing is interpolated, a band that lies outside the result cannot change
+    /// it.
+    fn depends_on(&self, extent: &Extent, result: &Interval) -> bool {
         self.volume.maybe > 0
-            || self.between
-            || reach.value.interval().is_none_or(|band| band.low <= result.high && result.low <= band.high)
+            || self.interpolate
+            || extent.value.interval().is_none_or(|band| band.low <= result.high && result.low <= band.high)
     }
 }

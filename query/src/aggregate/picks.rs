@@ -2,87 +2,99 @@
 
 use std::collections::BTreeMap;
 
-use super::portion::{Position, Sighting};
-use super::{Fold, Reach};
+use super::portion::{Observation, Position};
+use super::{Accumulator, Extent};
 use crate::interval::Interval;
 use crate::number::Number;
-use crate::value::{Part, Value};
+use crate::value::{Scalar, Value};
 
-/// The first reading, or the last as the first in the mirrored order.
+/// Finds the first reading, or the last as the first in the reversed order.
 pub struct First {
-    mirrored: bool,
-    /// Each with the earliest position that it may have.
+    reversed: bool,
+    /// The values that may be the first, each with the earliest position that it may have.
     candidates: Vec<(Position, Value)>,
-    /// Some reading surely comes no later than this.
-    deadline: Option<Position>,
+    /// Some reading surely comes no later than this, so no reading after it can be the first.
+    cutoff: Option<Position>,
 }
 
 impl First {
-    pub fn new(mirrored: bool) -> Self {
-        Self { mirrored, candidates: Vec::new(), deadline: None }
+    pub fn new(reversed: bool) -> Self {
+        Self { reversed, candidates: Vec::new(), cutoff: None }
     }
 
+    /// Returns the earliest and the latest position in the order being searched.
     fn oriented(&self, earliest: Position, latest: Position) -> (Position, Position) {
-        let mirror = |(time, device, slice, row): Position| (!time, !device, !slice, !row);
-        if self.mirrored { (mirror(latest), mirror(earliest)) } else { (earliest, latest) }
+        // A bitwise NOT reverses the order of integers, and cannot overflow.
+        let mirror = |Position { time, device, slice, row }| Position {
+            time: !time,
+            device: !device,
+            slice: !slice,
+            row: !row,
+        };
+        if self.reversed { (mirror(latest), mirror(earliest)) } else { (earliest, latest) }
     }
 
-    fn is_in_time(&self, position: Position) -> bool {
-        self.deadline.is_none_or(|deadline| position <= deadline)
+    fn may_be_first(&self, position: Position) -> bool {
+        self.cutoff.is_none_or(|cutoff| position <= cutoff)
     }
 }
 
-impl Fold for First {
-    fn see(&mut self, sighting: &Sighting) -> usize {
-        let (earliest, latest) = self.oriented(sighting.earliest, sighting.latest);
-        if !self.is_in_time(earliest) {
+impl Accumulator for First {
+    fn observe(&mut self, observation: &Observation) -> usize {
+        let (earliest, latest) = self.oriented(observation.earliest, observation.latest);
+        if !self.may_be_first(earliest) {
             return 0;
         }
         let room = self.candidates.capacity();
-        if sighting.sure && self.is_in_time(latest) {
-            self.deadline = Some(latest);
+        if observation.sure && self.may_be_first(latest) {
+            self.cutoff = Some(latest);
             self.candidates.retain(|(position, _)| *position <= latest);
         }
-        self.candidates.push((earliest, sighting.value.clone()));
+        self.candidates.push((earliest, observation.value.clone()));
         (self.candidates.capacity() - room) * size_of::<(Position, Value)>()
     }
 
     fn finish(&mut self) -> Value {
         self.candidates.sort_by_key(|(position, _)| *position);
         let value = self.candidates.iter().fold(Value::NULL, |known, (_, value)| known.either(value));
-        Value { nullable: self.deadline.is_none(), ..value }
+        Value { nullable: self.cutoff.is_none(), ..value }
     }
 
-    fn depends_on(&self, reach: &Reach, _: &Interval) -> bool {
-        self.is_in_time(self.oriented(reach.earliest, reach.latest).0)
+    fn depends_on(&self, extent: &Extent, _: &Interval) -> bool {
+        self.may_be_first(self.oriented(extent.earliest, extent.latest).0)
     }
 }
 
+/// COUNT(DISTINCT).
 #[derive(Default)]
 pub struct Distinct {
-    /// Whether each value surely occurs.
-    seen: BTreeMap<Part, bool>,
+    /// Each value that may occur, with whether it surely does.
+    seen: BTreeMap<Scalar, bool>,
     /// How many readings are known only by a range, and so may each be a value of their own.
     unknown: i128,
     any_sure: bool,
 }
 
-impl Fold for Distinct {
-    fn see(&mut self, sighting: &Sighting) -> usize {
-        self.any_sure |= sighting.sure;
-        let Some(parts) = sighting.value.parts() else {
-            self.unknown += sighting.most;
+impl Accumulator for Distinct {
+    fn observe(&mut self, observation: &Observation) -> usize {
+        self.any_sure |= observation.sure;
+        let Some(scalars) = observation.value.scalars() else {
+            self.unknown += observation.most;
             return 0;
         };
-        let (before, sure) = (self.seen.len(), sighting.sure && parts.len() == 1);
-        for part in parts.into_iter().filter(|part| *part != Part::Null) {
-            *self.seen.entry(part).or_default() |= sure;
+        let before = self.seen.len();
+        let sure = observation.sure && scalars.len() == 1;
+        for scalar in scalars.into_iter().filter(|scalar| *scalar != Scalar::Null) {
+            *self.seen.entry(scalar).or_default() |= sure;
         }
-        (self.seen.len() - before) * 2 * size_of::<(Part, bool)>()
+        (self.seen.len() - before) * 2 * size_of::<(Scalar, bool)>()
     }
 
     fn finish(&mut self) -> Value {
-        let sure = self.seen.values().filter(|sure| **sure).count().max(self.any_sure.into());
+        let mut sure = self.seen.values().filter(|sure| **sure).count();
+        if self.any_sure {
+            sure = sure.max(1);
+        }
         let [low, named] = [sure, self.seen.len()].map(|count| Number::from(count as i128));
         Interval::new(low, named.clone(), &named + &self.unknown.into()).into()
     }

@@ -1,13 +1,17 @@
-//! What aggregates are fed: readings known by their bounds, some of which may not count.
+//! The input of aggregates: readings that are known by their bounds, some of which may not count.
+//!
+//! A filter or a bucket often selects only a part of an item. The total of the whole item or block, its
+//! *parent*, still limits the sum and the extremes of that part, so a [`Portion`] carries it along.
 
 use weir_cdm::frame::Total;
 use weir_cdm::time::Time;
 
 use crate::interval::Interval;
 use crate::number::Number;
+use crate::scale::Scale;
 use crate::value::Value;
 
-/// From `sure` to `sure + maybe` readings, pairs or nanoseconds.
+/// An uncertain count, from `sure` to `sure + maybe`, of readings, pairs of readings or nanoseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Volume {
     pub sure: i128,
@@ -23,16 +27,17 @@ pub struct Piece {
     pub volume: Volume,
 }
 
-/// Pieces, with what is known of the item or block from which they were cut.
+/// The selected readings of one item or block, with what its total says about them.
 #[derive(Clone, Debug, Default)]
 pub struct Portion {
     pub pieces: Vec<Piece>,
-    pub parent: Option<Parent>,
+    pub parent: Option<ParentTotal>,
 }
 
-/// Each pair is indexed by [`End`], and in that end's terms.
+/// What the total of a whole item or block says about a selected part of it. Each array is indexed by
+/// [`End`], and its entry for the high end is about the negated values.
 #[derive(Clone, Debug)]
-pub struct Parent {
+pub struct ParentTotal {
     /// Each piece's bounds before a filter narrowed them: they hold for the readings left out too.
     pub bands: Vec<Interval>,
     /// How far the parent's sum may fall short of every reading being at its band's far end.
@@ -41,7 +46,8 @@ pub struct Parent {
     pub attained: [Option<Number>; 2],
 }
 
-/// An upper bound is a lower bound of the negated values, so each rule is written for one end only.
+/// Which bound is being worked out. An upper bound is a lower bound of the negated values, so each rule is
+/// written once, for a lower bound.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
     Low,
@@ -50,19 +56,28 @@ pub enum End {
 
 /// A lower bound of a sum: `base`, plus a value for each optional reading that counts.
 #[derive(Clone, Debug, Default)]
-pub struct Line {
+pub struct SumBound {
     pub base: Number,
+    /// Pairs of a value and the number of optional readings that have it.
     pub optional: Vec<(Number, i128)>,
 }
 
-/// Orders readings: by time, then by device, slice and row.
-pub type Position = (Time, usize, i64, u32);
+/// A reading's place in the order that `first` and `last` use. The fields are compared in turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    pub time: Time,
+    /// The device's rank in the order of gateways and dimensions.
+    pub device: usize,
+    pub slice: i64,
+    pub row: u32,
+}
 
 /// A value of some readings, for the aggregates that take any type.
-pub struct Sighting {
+pub struct Observation {
     pub value: Value,
+    /// Whether at least one of the readings certainly counts.
     pub sure: bool,
-    /// How many readings it may stand for.
+    /// The most readings that the value may stand for.
     pub most: i128,
     pub earliest: Position,
     pub latest: Position,
@@ -73,19 +88,22 @@ impl Volume {
         Self { sure: count.into(), maybe: 0, expected: 0.0 }
     }
 
+    /// Returns the greatest that the count can be.
     pub fn most(self) -> i128 {
         self.sure + self.maybe
     }
 
+    /// Returns the estimate of the count.
     pub fn mean(self) -> f64 {
         self.sure as f64 + self.expected
     }
 
-    /// The same readings under one more condition, which is as likely as not.
+    /// If `doubt` is set, returns the volume under one more condition, which is taken to be as likely as not.
     pub fn doubted_if(self, doubt: bool) -> Self {
         if doubt { Self { sure: 0, maybe: self.most(), expected: self.mean() / 2.0 } } else { self }
     }
 
+    /// Returns the estimate of the count as a decimal, whose sure part is exact.
     pub fn weight(self) -> Number {
         &Number::from(self.sure) + &Number::estimated(self.expected)
     }
@@ -94,8 +112,9 @@ impl Volume {
         Interval::new(self.sure.into(), self.weight(), self.most().into())
     }
 
-    /// An aggregate's value over these readings: NULL if there are none.
-    pub fn qualify(self, value: impl FnOnce() -> Interval) -> Value {
+    /// Returns an aggregate's value over these readings: NULL if there are none, and nullable if none is
+    /// sure.
+    pub fn value_or_null(self, value: impl FnOnce() -> Interval) -> Value {
         if self.most() == 0 { Value::NULL } else { Value::from(value()).or_null(self.sure == 0) }
     }
 }
@@ -111,7 +130,9 @@ impl std::ops::AddAssign for Volume {
 impl std::iter::Sum for Volume {
     fn sum<I: Iterator<Item = Self>>(volumes: I) -> Self {
         let mut all = Self::default();
-        volumes.for_each(|volume| all += volume);
+        for volume in volumes {
+            all += volume;
+        }
         all
     }
 }
@@ -119,66 +140,29 @@ impl std::iter::Sum for Volume {
 impl End {
     pub const BOTH: [Self; 2] = [Self::Low, Self::High];
 
+    /// Returns the number, negated for the high end.
     pub fn signed(self, number: &Number) -> Number {
         if self == Self::Low { number.clone() } else { -number }
     }
 
+    /// Returns the interval's bound at this end, negated for the high end.
     pub fn near(self, interval: &Interval) -> Number {
         self.signed(if self == Self::Low { &interval.low } else { &interval.high })
     }
 
+    /// Returns the interval's bound at the opposite end, negated for the high end.
     pub fn far(self, interval: &Interval) -> Number {
         self.signed(if self == Self::Low { &interval.high } else { &interval.low })
     }
 }
 
-/// The units in which a block counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Scale {
-    pub exponent: i32,
-    pub rounded: bool,
-}
-
-impl Scale {
-    /// Bounds on a sum of `readings` values that were each rounded.
-    pub fn widen(self, low: i128, high: i128, readings: i128) -> (Number, Number) {
-        let (low, high) = (Number::new(low, self.exponent), Number::new(high, self.exponent));
-        if !self.rounded {
-            return (low, high);
-        }
-        let error = Number::new(5 * readings, self.exponent - 1);
-        (&low - &error, &high + &error)
-    }
-
-    /// With its middle as the estimate.
-    pub fn band(self, low: i128, high: i128) -> Interval {
-        let estimate = match low == high {
-            true => Number::new(low, self.exponent),
-            false => Number::new(low.saturating_add(high).saturating_mul(5), self.exponent - 1),
-        };
-        let (low, high) = self.widen(low, high, 1);
-        Interval { low, estimate, high }
-    }
-
-    /// With the mean, to a millionth of a unit, as the estimate.
-    pub fn band_of_total(self, total: &Total) -> Interval {
-        let count = i128::from(total.count.max(1));
-        let (low, high) = self.widen(total.min, total.max, 1);
-        let mean = match total.sum.checked_mul(1_000_000) {
-            Some(fine) => Number::new(fine / count, self.exponent - 6),
-            None => Number::new(total.sum / count, self.exponent),
-        };
-        Interval::new(low, mean, high)
-    }
-}
-
-impl Parent {
-    /// `reach` is the sum of all its readings at their bands' low ends, and at their high ends.
-    /// `holds` says whether the sure readings must include its minimum, and its maximum.
+impl ParentTotal {
+    /// `band_sums` has the sum of all the parent's readings at their bands' low ends, and at their high ends.
+    /// `holds` tells whether the sure readings must include the parent's minimum, and its maximum.
     pub fn new(
         scale: Scale,
         total: &Total,
-        reach: [i128; 2],
+        band_sums: [i128; 2],
         holds: [bool; 2],
         bands: Vec<Interval>,
     ) -> Self {
@@ -187,10 +171,13 @@ impl Parent {
         let slack = |gap: i128| &Number::new(gap, scale.exponent) + &Number::new(rounding, scale.exponent);
         Self {
             bands,
-            slack: [slack(reach[1].saturating_sub(total.sum)), slack(total.sum.saturating_sub(reach[0]))],
+            slack: [
+                slack(band_sums[1].saturating_sub(total.sum)),
+                slack(total.sum.saturating_sub(band_sums[0])),
+            ],
             attained: [
-                holds[0].then(|| scale.widen(total.min, total.min, 1).1),
-                holds[1].then(|| -&scale.widen(total.max, total.max, 1).0),
+                holds[0].then(|| scale.widen(total.min, total.min, 1).high),
+                holds[1].then(|| -&scale.widen(total.max, total.max, 1).low),
             ],
         }
     }
@@ -201,11 +188,12 @@ impl Portion {
         Self { pieces: vec![Piece { value, volume }], parent: None }
     }
 
-    /// Some of the readings of which only a total is known.
+    /// Returns a portion of `volume` readings out of those of which only the total is known.
     pub fn of_total(scale: Scale, total: &Total, volume: Volume) -> Self {
-        let (band, count) = (scale.band_of_total(total), i128::from(total.count));
-        let reach = [total.min, total.max].map(|extreme| extreme.saturating_mul(count));
-        let parent = Parent::new(scale, total, reach, [volume.sure == count; 2], vec![band.clone()]);
+        let band = scale.band_of_total(total);
+        let count = i128::from(total.count);
+        let band_sums = [total.min, total.max].map(|extreme| extreme.saturating_mul(count));
+        let parent = ParentTotal::new(scale, total, band_sums, [volume.sure == count; 2], vec![band.clone()]);
         Self { parent: Some(parent), ..Self::of(band, volume) }
     }
 
@@ -213,48 +201,55 @@ impl Portion {
         self.pieces.iter().map(|piece| piece.volume).sum()
     }
 
-    /// One bound from the pieces themselves, and one from the parent's sum less what is left out.
-    pub fn lines(&self, end: End) -> (Line, Option<Line>) {
-        let line = |base: Number, value: &dyn Fn(usize) -> Number| {
-            let mut line = Line { base, optional: Vec::new() };
+    /// Returns two bounds on the sum at one end: one from the pieces themselves, and one, if there is a
+    /// parent, from its sum less what is left out.
+    pub fn sum_bounds(&self, end: End) -> (SumBound, Option<SumBound>) {
+        let sum_bound = |base: Number, value: &dyn Fn(usize) -> Number| {
+            let mut sum_bound = SumBound { base, optional: Vec::new() };
             for (index, Piece { volume, .. }) in self.pieces.iter().enumerate() {
                 let value = value(index);
-                line.base += &(&value * &volume.sure.into());
-                line.optional.extend((volume.maybe > 0).then_some((value, volume.maybe)));
+                sum_bound.base += &(&value * &volume.sure.into());
+                if volume.maybe > 0 {
+                    sum_bound.optional.push((value, volume.maybe));
+                }
             }
-            line
+            sum_bound
         };
         (
-            line(Number::ZERO, &|index| end.near(&self.pieces[index].value)),
-            (self.parent.as_ref())
-                .map(|parent| line(-&parent.slack[end as usize], &|index| end.far(&parent.bands[index]))),
+            sum_bound(Number::ZERO, &|index| end.near(&self.pieces[index].value)),
+            (self.parent.as_ref()).map(|parent| {
+                sum_bound(-&parent.slack[end as usize], &|index| end.far(&parent.bands[index]))
+            }),
         )
     }
 
-    /// The paper's estimate (section 3.4), within the bounds of both ends' lines.
-    pub fn sum(&self, lines: &[(Line, Option<Line>); 2]) -> Interval {
-        let [low, high] = lines
+    /// Returns the sum, within the tightest of the bounds that [`Self::sum_bounds`] returned for each end.
+    /// The estimate adds up each piece's mean times its expected count.
+    pub fn sum(&self, sum_bounds: &[(SumBound, Option<SumBound>); 2]) -> Interval {
+        let [low, high] = sum_bounds
             .each_ref()
-            .map(|(own, from_parent)| from_parent.iter().map(Line::least).fold(own.least(), Number::max));
+            .map(|(own, from_parent)| from_parent.iter().map(SumBound::least).fold(own.least(), Number::max));
         let high = -&high;
         let mut estimate = Number::ZERO;
         if low != high {
-            self.pieces
-                .iter()
-                .for_each(|piece| estimate += &(&piece.value.estimate * &piece.volume.weight()));
+            for piece in &self.pieces {
+                estimate += &(&piece.value.estimate * &piece.volume.weight());
+            }
         }
         Interval::new(low, estimate, high)
     }
 }
 
-impl Line {
+impl SumBound {
+    /// Returns the least that the bound can be, which is when only the negative optional readings count.
     fn least(&self) -> Number {
         let falling = self.optional.iter().filter(|(value, _)| value.sign().is_lt());
         falling.fold(self.base.clone(), |sum, (value, count)| &sum + &(value * &(*count).into()))
     }
 
-    /// Twice its value when half the optional readings count.
-    pub fn merit(&self) -> Number {
+    /// Returns twice the bound's value when half the optional readings count. A higher score means a tighter
+    /// bound.
+    pub fn score(&self) -> Number {
         self.optional
             .iter()
             .fold(&self.base + &self.base, |sum, (value, count)| &sum + &(value * &(*count).into()))

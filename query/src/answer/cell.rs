@@ -5,31 +5,38 @@ use weir_cdm::decimal::Rounding;
 
 use crate::interval::Interval;
 use crate::number::Number;
-use crate::value::{Known, Type, Value};
+use crate::value::{Type, Value, ValueSet};
 
+/// One value of an [`crate::Answer`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cell {
+    /// SQL's NULL.
     Null,
+    /// A condition whose outcome is certain.
     Bool(bool),
     /// A dimension, a state, or a time that is known exactly.
     Text(String),
-    /// Lengths of time are seconds.
+    /// A number with its interval. A duration is given in seconds.
     Number(Bounds<Number>),
     /// A time that is not known exactly, in RFC 3339.
     Time(Bounds<String>),
-    /// Text, or `false` and `true`, of which one is right.
+    /// Several texts, or `false` and `true`, of which one is the true value.
     OneOf(Vec<String>),
 }
 
-/// An estimate, and ends between which the truth lies. An unbounded end is `None`.
+/// An estimate, and bounds between which the true value lies.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Bounds<T> {
+    /// The estimate.
     pub value: T,
+    /// The lower bound, inclusive, or `None` if there is none.
     pub low: Option<T>,
+    /// The upper bound, inclusive, or `None` if there is none.
     pub high: Option<T>,
 }
 
 impl<T: PartialEq> Bounds<T> {
+    /// Returns whether the two bounds exist and are equal.
     pub fn is_exact(&self) -> bool {
         self.low.is_some() && self.low == self.high
     }
@@ -39,23 +46,24 @@ impl<T: PartialEq> Bounds<T> {
 const ESTIMATE_DIGITS: i32 = 7;
 
 impl Cell {
-    /// `divides` says that the bounds may stand for digits that never end.
+    /// Rounds a value for an answer. `divides` is set if the bounds may stand for digits that never end.
     pub(crate) fn new(value: &Value, kind: Type, divides: bool) -> Self {
         match (&value.known, kind) {
-            (Known::Null | Known::Any, _) => Self::Null,
-            (Known::Text(words), _) if words.len() == 1 => Self::Text(words[0].to_string()),
-            (Known::Text(words), _) => Self::OneOf(words.iter().map(|word| word.to_string()).collect()),
-            (Known::Truth { yes: true, no: true }, _) => Self::OneOf(vec!["false".into(), "true".into()]),
-            (Known::Truth { yes, .. }, _) => Self::Bool(*yes),
-            (Known::Number(interval), Type::Time) => time(interval),
-            (Known::Number(interval), Type::Span) => {
+            (ValueSet::Null | ValueSet::Any, _) => Self::Null,
+            (ValueSet::Text(words), _) if words.len() == 1 => Self::Text(words[0].to_string()),
+            (ValueSet::Text(words), _) => Self::OneOf(words.iter().map(|word| word.to_string()).collect()),
+            (ValueSet::Truth { yes: true, no: true }, _) => Self::OneOf(vec!["false".into(), "true".into()]),
+            (ValueSet::Truth { yes, .. }, _) => Self::Bool(*yes),
+            (ValueSet::Number(interval), Type::Time) => time(interval),
+            (ValueSet::Number(interval), Type::Duration) => {
                 Self::Number(printable(&interval.map(|end| end * &Number::new(1, -9)), divides))
             }
-            (Known::Number(interval), _) => Self::Number(printable(interval, divides)),
+            (ValueSet::Number(interval), _) => Self::Number(printable(interval, divides)),
         }
     }
 
-    /// `high - low`, with times in seconds. Nothing if it is unbounded or one of several words.
+    /// Returns `high - low`, with times in seconds. Returns `None` if the cell is unbounded or one of several
+    /// texts.
     pub fn width(&self) -> Option<Number> {
         let seconds = |text: &Option<String>| {
             Some(Number::new(text.as_ref()?.parse::<Timestamp>().ok()?.as_nanosecond(), -9))
@@ -68,6 +76,7 @@ impl Cell {
         }
     }
 
+    /// Returns about how much memory the cell takes.
     pub(crate) fn bytes(&self) -> usize {
         size_of::<Self>()
             + match self {
@@ -92,13 +101,16 @@ fn time(interval: &Interval) -> Cell {
     }
 }
 
+/// Rounds an interval to the digits that are worth printing. Bounds are rounded outwards, except that a
+/// quotient or root of exact numbers becomes a point.
 fn printable(interval: &Interval, divides: bool) -> Bounds<Number> {
     let point =
         |number: Number| Bounds { value: number.clone(), low: Some(number.clone()), high: Some(number) };
     if interval.is_point() {
         return point(interval.low.clone());
     }
-    let (mut low, mut high) = (interval.low.clone(), interval.high.clone());
+    let mut low = interval.low.clone();
+    let mut high = interval.high.clone();
     let width = (&high - &low).magnitude();
     let last_place = |number: &Number| Number::last_printed_place(number.magnitude().unwrap_or(0));
     if divides {
@@ -106,8 +118,8 @@ fn printable(interval: &Interval, divides: bool) -> Bounds<Number> {
         if width.is_some_and(|width| width < last_place(&low) - 2) && !interval.holds_zero() {
             return point(low.round(last_place(&low), Rounding::Nearest));
         }
-        (low, high) =
-            (low.round(last_place(&low), Rounding::Down), high.round(last_place(&high), Rounding::Up));
+        low = low.round(last_place(&low), Rounding::Down);
+        high = high.round(last_place(&high), Rounding::Up);
     }
     let place = width.map_or_else(|| last_place(&interval.estimate), |width| width - ESTIMATE_DIGITS);
     let place = if divides { place.max(last_place(&interval.estimate)) } else { place };

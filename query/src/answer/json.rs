@@ -1,4 +1,4 @@
-//! Cells as JSON. Numbers pass as their text, so that no digit is lost either way.
+//! Writes and reads cells as JSON. Numbers pass as their text, so that no digit is lost in either direction.
 
 use serde::de::Error as _;
 use serde::ser::{Error as _, SerializeStruct};
@@ -37,8 +37,9 @@ impl Serialize for Cell {
     }
 }
 
+/// A cell that is a JSON object, with its bounds still unparsed.
 #[derive(Deserialize)]
-struct Object<'a> {
+struct RawCell<'a> {
     #[serde(borrow)]
     value: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -48,7 +49,7 @@ struct Object<'a> {
     one_of: Option<Vec<String>>,
 }
 
-impl Object<'_> {
+impl RawCell<'_> {
     fn bounds<T>(&self, read: impl Fn(&str) -> serde_json::Result<T>) -> serde_json::Result<Bounds<T>> {
         let [value, low, high] =
             [self.value, self.low, self.high].map(|raw| raw.map(|raw| read(raw.get())).transpose());
@@ -66,7 +67,7 @@ fn read_cell(text: &str) -> serde_json::Result<Cell> {
         Some(b't' | b'f') => Cell::Bool(serde_json::from_str(text)?),
         Some(b'"') => Cell::Text(serde_json::from_str(text)?),
         _ => match serde_json::from_str(text)? {
-            Object { one_of: Some(words), .. } => Cell::OneOf(words),
+            RawCell { one_of: Some(words), .. } => Cell::OneOf(words),
             object if object.value.is_some_and(|value| value.get().starts_with('"')) => {
                 Cell::Time(object.bounds(|text| serde_json::from_str(text))?)
             }

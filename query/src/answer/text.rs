@@ -1,4 +1,5 @@
-//! An answer as CSV, and as a table for a terminal.
+//! Formats an answer as CSV, and as a table for a terminal. Devices choose much of the text, so both forms
+//! escape it.
 
 use std::fmt::Display;
 
@@ -8,15 +9,15 @@ use super::{Answer, Bounds, Cell};
 use crate::source::MissingState;
 
 impl Answer {
-    /// A column with intervals is followed by `_low` and `_high`. If some rows are only possible, a
-    /// last column `certain` tells which.
+    /// Returns the answer as CSV. A column `x` with intervals is followed by `x_low` and `x_high`. If some
+    /// rows are only possible, a last column `certain` tells which.
     pub fn to_csv(&self) -> String {
         let has_bounds: Vec<_> = (0..self.columns.len())
             .map(|column| self.column(column).any(|cell| matches!(cell, Cell::Number(_) | Cell::Time(_))))
             .collect();
         let fields = |bounded: bool, all: [String; 3]| all.into_iter().take(if bounded { 3 } else { 1 });
         let header = (self.columns.iter().zip(&has_bounds)).flat_map(|(name, bounded)| {
-            fields(*bounded, ["", "_low", "_high"].map(|end| defused(name) + end))
+            fields(*bounded, ["", "_low", "_high"].map(|end| escape_formulas(name) + end))
         });
         let marked = !self.possible.is_empty();
         let mut writer = csv::WriterBuilder::new().flexible(true).from_writer(Vec::new());
@@ -30,11 +31,15 @@ impl Answer {
         String::from_utf8(writer.into_inner().expect("memory takes any record")).expect("every field is text")
     }
 
-    /// Exact cells are plain, and others are followed by their interval.
+    /// Returns the answer as an aligned table, followed by a line for each range of missing readings. An
+    /// estimate that is not exact is followed by its interval.
     pub fn to_table(&self) -> String {
-        let header: Vec<_> = self.columns.iter().map(|name| escaped(name)).collect();
-        let body: Vec<Vec<_>> =
-            self.rows.iter().map(|row| row.iter().map(|cell| escaped(&shown(cell))).collect()).collect();
+        let header: Vec<_> = self.columns.iter().map(|name| escape_controls(name)).collect();
+        let body: Vec<Vec<_>> = self
+            .rows
+            .iter()
+            .map(|row| row.iter().map(|cell| escape_controls(&display_text(cell))).collect())
+            .collect();
         let layout: Vec<_> = (0..header.len())
             .map(|column| {
                 let widths =
@@ -62,7 +67,7 @@ impl Answer {
             let ends = [("from", &missing.from), ("to", &missing.to)];
             let times: String =
                 ends.iter().filter_map(|(word, time)| Some(format!(" {word} {}", time.as_ref()?))).collect();
-            table += &escaped(&format!(
+            table += &escape_controls(&format!(
                 "{state}: {} of gateway {}{times}: {}",
                 missing.stream, missing.gateway, missing.cause
             ));
@@ -77,13 +82,14 @@ impl Answer {
 }
 
 impl Cell {
-    /// Its estimate alone, as a field of a CSV file.
+    /// Returns the cell's estimate alone, as a field of a CSV file.
     pub(crate) fn csv_field(&self) -> String {
         let [estimate, ..] = csv_fields(self);
         estimate
     }
 }
 
+/// Returns the cell's estimate, lower bound and upper bound.
 fn csv_fields(cell: &Cell) -> [String; 3] {
     fn ends(bounds: &Bounds<impl Display>) -> [String; 3] {
         [Some(&bounds.value), bounds.low.as_ref(), bounds.high.as_ref()]
@@ -92,14 +98,14 @@ fn csv_fields(cell: &Cell) -> [String; 3] {
     match cell {
         Cell::Null => Default::default(),
         Cell::Number(bounds) => ends(bounds),
-        Cell::Time(bounds) => ends(bounds).map(|time| defused(&time)),
-        other => std::array::from_fn(|_| defused(&shown(other))),
+        Cell::Time(bounds) => ends(bounds).map(|time| escape_formulas(&time)),
+        other => std::array::from_fn(|_| escape_formulas(&display_text(other))),
     }
 }
 
-/// An apostrophe keeps a spreadsheet from running text as a formula. In many locales a spreadsheet
+/// Puts an apostrophe before text that a spreadsheet would run as a formula. In many locales a spreadsheet
 /// splits at semicolons, and so sees cells and rows begin inside a field.
-fn defused(text: &str) -> String {
+fn escape_formulas(text: &str) -> String {
     let cells = text.split_inclusive([';', '\t', '\n', '\r']).map(|cell| {
         let content = cell.trim_start_matches(|start: char| start.is_whitespace() || start == '"');
         if content.starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell.into() }
@@ -108,7 +114,7 @@ fn defused(text: &str) -> String {
     if text.starts_with(['\t', '\r']) { format!("'{safe}") } else { safe }
 }
 
-fn shown(cell: &Cell) -> String {
+fn display_text(cell: &Cell) -> String {
     fn with_interval(bounds: &Bounds<impl Display + PartialEq>) -> String {
         if bounds.is_exact() {
             return bounds.value.to_string();
@@ -127,8 +133,9 @@ fn shown(cell: &Cell) -> String {
     }
 }
 
-/// Devices choose this text, and must not move the cursor or turn the line around.
-fn escaped(text: &str) -> String {
+/// Escapes control characters, line separators and bidirectional overrides, so that a device's text cannot
+/// move the terminal's cursor or reverse the line.
+fn escape_controls(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
         if character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {

@@ -1,12 +1,14 @@
-//! What a counter did, worked out from the blocks that are stored.
+//! Works out the increase, falls and resets of a counter, such as an energy meter, from its stored blocks.
 //!
-//! A gateway's own tally of a block's increase depends on what that gateway remembered, so it serves
-//! only as evidence about the inside of the block. [`span`] describes successive readings by their
-//! ends and extremes, and [`walk`] goes through the spans in the order of time and judges each fall.
-//! [`roll_up`] merges old blocks where that hides no fall.
+//! Each block carries a *tally*: the increase and the falls that its gateway saw. A tally depends on what
+//! that gateway remembered, so it serves only as evidence about the inside of the block. [`segment`]
+//! describes successive readings by their ends and extremes, and [`walk`] goes through the segments in the
+//! order of time and judges each fall. [`roll_up`] merges old blocks where that hides no fall.
+//!
+//! A fall is a *small step* if it is at most [`small_step`] times the lower reading, and otherwise *deep*.
 
 pub mod roll_up;
-pub mod span;
+pub mod segment;
 pub mod walk;
 
 use weir_cdm::frame::Presence;
@@ -14,11 +16,13 @@ use weir_cdm::policy::small_step;
 use weir_cdm::time::{MILLISECOND, Time};
 
 use crate::number::Number;
-use crate::source::{Block, Group};
+use crate::source::{StoredBlock, StoredGroup};
+use crate::time_bounds::TimeBounds;
 
 /// The aggregates over a counter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Metric {
+pub enum CounterMetric {
+    /// How much the counter grew, across resets and wraps.
     Increase,
     /// Readings that are lower than the one before.
     Falls,
@@ -26,7 +30,7 @@ pub enum Metric {
     Resets,
 }
 
-impl Metric {
+impl CounterMetric {
     /// Each metric with the name of its SQL function.
     pub const NAMES: [(&str, Self); 3] =
         [("increase", Self::Increase), ("falls", Self::Falls), ("resets", Self::Resets)];
@@ -47,21 +51,21 @@ pub fn is_near(value: &Number, level: &Number) -> bool {
 }
 
 /// Returns the time of a row that begins or ends an item.
-pub fn time_of_row(group: &Group, row: u32) -> Time {
+pub fn time_of_row(group: &StoredGroup, row: u32) -> Time {
     let index = group.clock.partition_point(|stamp| stamp.row < row);
     group.clock.get(index).map_or(group.period.start, |stamp| stamp.time)
 }
 
 /// Returns the times of a counter block's first and last reading, or bounds on them if those were
 /// not kept.
-pub fn time_range(group: &Group, block: &Block) -> (Time, Time) {
+pub fn time_range(group: &StoredGroup, block: &StoredBlock) -> TimeBounds {
     let (first_row, last_row) = match &block.rows {
         rows if block.placed => (rows.row(0), rows.row(block.summary.total.count.saturating_sub(1))),
         Presence::Rows(offsets) if offsets.len() == 2 => {
             let time = |offset: u32| group.period.start.saturating_add(i64::from(offset) * MILLISECOND);
-            return (time(offsets[0]), time(offsets[1]));
+            return TimeBounds { first: time(offsets[0]), last: time(offsets[1]) };
         }
         _ => (0, group.rows.saturating_sub(1)),
     };
-    (time_of_row(group, first_row), time_of_row(group, last_row))
+    TimeBounds { first: time_of_row(group, first_row), last: time_of_row(group, last_row) }
 }

@@ -1,4 +1,5 @@
-//! Merges a counter's old blocks, but keeps those apart between which it may have been reset.
+//! Merges a counter's old blocks for retention. Blocks between which the counter may have been reset stay
+//! apart, so that its increase can still be worked out.
 
 use std::cmp::Ordering;
 
@@ -6,24 +7,26 @@ use weir_cdm::frame::{Counter, Kind, Period, Presence};
 use weir_cdm::time::{MILLISECOND, Time};
 
 use super::is_near;
-use super::span::falls_within;
+use super::segment::falls_within;
 use crate::number::Number;
-use crate::source::Block;
+use crate::source::StoredBlock;
+use crate::time_bounds::TimeBounds;
 
 /// An unplaced block of a counter, with the times of its first and last reading.
 pub struct TimedBlock {
-    pub block: Block,
-    pub times: (Time, Time),
+    pub block: StoredBlock,
+    pub times: TimeBounds,
 }
 
-/// Returns the blocks of one series in the order of time, each with its times in `rows`.
-/// `merge_totals` gives one block for two, whose record is that of the second following the first.
+/// Merges the blocks of one series, and returns them in the order of time. Each holds in `rows` the
+/// milliseconds from the period's start to its first and last reading. `merge_totals` returns one block for
+/// two, with the tally of the second following the first.
 pub fn roll_up(
     mut blocks: Vec<TimedBlock>,
     period: Period,
-    merge_totals: impl Fn(&Block, &Block) -> Option<Block>,
-) -> Vec<Block> {
-    blocks.sort_by_key(|timed| timed.times.0);
+    merge_totals: impl Fn(&StoredBlock, &StoredBlock) -> Option<StoredBlock>,
+) -> Vec<StoredBlock> {
+    blocks.sort_by_key(|timed| timed.times.first);
     let mut merged: Vec<TimedBlock> = Vec::new();
     for later in blocks {
         let follows_rise = merged.last_chunk().is_some_and(|[before, earlier]| rises_into(before, earlier));
@@ -35,8 +38,8 @@ pub fn roll_up(
     }
     let offset = |time: Time| u32::try_from(time.abs_diff(period.start) / MILLISECOND as u64).ok();
     let with_times = |TimedBlock { block, times }| {
-        let offsets = offset(times.0).zip(offset(times.1));
-        Block {
+        let offsets = offset(times.first).zip(offset(times.last));
+        StoredBlock {
             rows: offsets.map_or(Presence::All, |(first, last)| Presence::Rows(vec![first, last])),
             ..block
         }
@@ -44,7 +47,8 @@ pub fn roll_up(
     merged.into_iter().map(with_times).collect()
 }
 
-fn value(block: &Block, units: i128) -> Number {
+/// Converts an integer in the block's unit to a number.
+fn value(block: &StoredBlock, units: i128) -> Number {
     Number::new(units, block.summary.exponent)
 }
 
@@ -55,7 +59,7 @@ fn rises_into(before: &TimedBlock, next: &TimedBlock) -> bool {
     };
     match value(&before.block, left.last).cmp(&value(&next.block, right.first)) {
         Ordering::Less => true,
-        Ordering::Equal => left.first < left.last && falls_within(&before.block, left).1 == 0,
+        Ordering::Equal => left.first < left.last && falls_within(&before.block, left).max == 0,
         Ordering::Greater => false,
     }
 }
@@ -66,7 +70,7 @@ fn merge(
     earlier: &TimedBlock,
     later: &TimedBlock,
     follows_rise: bool,
-    merge_totals: impl Fn(&Block, &Block) -> Option<Block>,
+    merge_totals: impl Fn(&StoredBlock, &StoredBlock) -> Option<StoredBlock>,
 ) -> Option<TimedBlock> {
     let (Kind::Counter(left), Kind::Counter(right)) = (&earlier.block.kind, &later.block.kind) else {
         return None;
@@ -75,20 +79,20 @@ fn merge(
     if left.rollovers > 0 || right.rollovers > 0 {
         return None;
     }
-    let overlap = later.times.0 < earlier.times.1;
-    let (earlier_falls, later_falls) =
-        (falls_within(&earlier.block, left).1, falls_within(&later.block, right).1);
+    let overlap = later.times.first < earlier.times.last;
+    let earlier_falls = falls_within(&earlier.block, left).max;
+    let later_falls = falls_within(&later.block, right).max;
     let falls = if overlap {
         earlier_falls + u64::from(later.block.summary.total.count)
     } else {
-        let between = value(&later.block, right.first) < value(&earlier.block, left.last);
-        earlier_falls + later_falls + u64::from(between)
+        let falls_between = value(&later.block, right.first) < value(&earlier.block, left.last);
+        earlier_falls + later_falls + if falls_between { 1 } else { 0 }
     };
 
     let mut block = merge_totals(&earlier.block, &later.block)?;
     let Kind::Counter(mut counter) = block.kind else { return None };
     let total = block.summary.total;
-    if later.times.1 < earlier.times.1 {
+    if later.times.last < earlier.times.last {
         let Kind::Counter(reversed) = merge_totals(&later.block, &earlier.block)?.kind else { return None };
         counter.last = reversed.last;
     }
@@ -96,6 +100,7 @@ fn merge(
     if !(is_narrow || falls == 0 && follows_rise) {
         return None;
     }
+    // Rewrite the tally so that `falls_within` finds at least the falls that the two blocks may have had.
     let rise = total.max - counter.first;
     let counter = if falls == 0 {
         Counter { increase: counter.increase.min(total.max).max(rise), glitches: 0, ..counter }
@@ -103,6 +108,7 @@ fn merge(
         Counter { increase: counter.increase.max(rise), glitches: falls.try_into().ok()?, ..counter }
     };
     block.kind = Kind::Counter(counter);
-    let keeps_shape = falls > 0 || falls_within(&block, &counter).1 == 0;
-    keeps_shape.then(|| TimedBlock { block, times: (earlier.times.0, earlier.times.1.max(later.times.1)) })
+    let keeps_shape = falls > 0 || falls_within(&block, &counter).max == 0;
+    let times = TimeBounds { first: earlier.times.first, last: earlier.times.last.max(later.times.last) };
+    keeps_shape.then_some(TimedBlock { block, times })
 }

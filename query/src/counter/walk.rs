@@ -1,35 +1,37 @@
-//! Goes through a counter's spans in the order of time, and judges each fall.
+//! Goes through a counter's segments in the order of time, and judges each fall.
 //!
-//! The counter's level is its highest reading since it last started anew, and it grows by passing
-//! that level. A deep fall waits for the next rise: it was a glitch if that comes back to the level,
-//! and a reset or a wrap if the counter goes on from below.
+//! The counter's *level* is its highest reading since it last started anew, and it grows by passing that
+//! level. A small step back is a *dip*, and adds nothing until the counter passes the level again. A deep
+//! fall waits for the next rise: it was a glitch if that comes back to the level, and a reset or a wrap if
+//! the counter goes on from below.
 
 use weir_cdm::policy::Resets;
 use weir_cdm::time::{DAY, Time};
 
-use super::span::{Shape, Span};
-use super::{Metric, highest_level_near, is_near};
+use super::segment::{Segment, Shape};
+use super::{CounterMetric, highest_level_near, is_near};
 use crate::interval::Interval;
 use crate::number::Number;
 use crate::source::CounterPolicy;
 
 /// A counter that stays below its level for longer than this, and for more than [`MAX_DIP_READINGS`],
 /// may have been set back for good.
-pub const MAX_DIP_TIME: i64 = DAY;
+pub const MAX_DIP_NANOS: i64 = DAY;
+/// See [`MAX_DIP_NANOS`].
 pub const MAX_DIP_READINGS: u64 = 100;
 
-/// What some readings add to the metric. `T` is the caller's name for their span.
+/// What some readings add to the metric. `T` is the caller's handle for their segment.
 pub struct Contribution<T> {
     pub owner: T,
     pub amount: Interval,
     pub location: Location,
     /// How far rounding may have moved each reading that the amount is reckoned from.
     pub error: Number,
-    /// How many readings those are, beside the two at the ends of a stretch of growth.
+    /// How many such readings there are, beside the two at the ends of a stretch of growth.
     pub further_readings: u64,
 }
 
-/// Which of a span's readings make a contribution.
+/// Which of a segment's readings make a contribution.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Location {
     First,
@@ -40,11 +42,11 @@ pub enum Location {
 
 /// A deep fall that is yet to be judged.
 struct Fall<T> {
-    /// The span that begins with the lowest reading since the fall.
+    /// The segment that begins with the lowest reading since the fall.
     owner: T,
     low: Number,
     error: Number,
-    /// The gateway took it for a reset.
+    /// Whether the gateway took the fall for a reset.
     seen_as_reset: bool,
 }
 
@@ -57,19 +59,34 @@ struct Dip<T> {
     climbs: Vec<(T, Number)>,
 }
 
+/// Bounds on the counter's level. They differ after readings whose order is not known.
+#[derive(Default)]
+struct Level {
+    low: Number,
+    high: Number,
+}
+
+impl Level {
+    fn exactly(value: Number) -> Self {
+        Self { low: value.clone(), high: value }
+    }
+}
+
+/// The state of one pass over one counter, which yields the [`Contribution`]s to one metric.
 pub struct Walk<T> {
-    metric: Metric,
+    metric: CounterMetric,
     /// `None` if the store does not have the stream's policy.
     policy: Option<CounterPolicy>,
     /// The counter's range, as a gateway's record of a wrap shows it. It serves only for that fall, since
     /// it is too small if the store lacks the reading before.
     recorded_range: Option<Number>,
-    previous: Option<Span>,
-    /// Bounds on the level. They differ after readings whose order is not known.
-    level: (Number, Number),
+    previous: Option<Segment>,
+    level: Level,
+    /// How far rounding may have moved the level.
     level_error: Number,
-    /// When the counter was last at its level, and how many readings have followed.
+    /// When the counter was last at its level.
     level_time: Time,
+    /// How many readings have followed `level_time`.
     readings_below: u64,
     fall: Option<Fall<T>>,
     dip: Option<Dip<T>>,
@@ -86,7 +103,7 @@ fn counted(least: u64, most: u64) -> Interval {
 }
 
 impl<T: Clone> Walk<T> {
-    pub fn new(metric: Metric, policy: Option<CounterPolicy>) -> Self {
+    pub fn new(metric: CounterMetric, policy: Option<CounterPolicy>) -> Self {
         Self {
             metric,
             policy,
@@ -107,52 +124,54 @@ impl<T: Clone> Walk<T> {
         std::mem::take(&mut self.contributions)
     }
 
-    /// Returns the spans whose contributions depend on readings that have yet to come.
+    /// Returns the segments whose contributions depend on readings that have yet to come.
     pub fn unsettled(&self) -> impl Iterator<Item = &T> {
         let climbs = self.dip.iter().flat_map(|dip| &dip.climbs).map(|(owner, _)| owner);
         self.fall.iter().map(|fall| &fall.owner).chain(climbs)
     }
 
-    /// Settles what is open with intervals that hold either outcome.
+    /// Settles an open fall or dip with intervals that hold either outcome.
     pub fn finish(&mut self) {
         self.settle_fall(false);
         self.give_up_dip();
     }
 
-    /// Takes the next span. It makes at least one contribution, if only of zero.
-    pub fn step(&mut self, owner: &T, span: &Span) {
-        self.count_falls(owner, span);
-        if let Some(headroom) = &span.tally.headroom {
+    /// Takes the next segment, which makes at least one contribution, if only of zero.
+    pub fn step(&mut self, owner: &T, segment: &Segment) {
+        self.count_falls(owner, segment);
+        if let Some(headroom) = &segment.tally.headroom {
             let before = match (&self.fall, &self.previous) {
                 (None, Some(previous)) => &previous.last,
-                (Some(_), _) => &self.level.0,
-                (None, None) => &span.first,
+                (Some(_), _) => &self.level.low,
+                (None, None) => &segment.first,
             };
             self.recorded_range = Some(headroom + before);
         }
         if self.previous.is_none() {
-            self.level = (span.first.clone(), span.first.clone());
+            self.level = Level::exactly(segment.first.clone());
             // The gateway knew an earlier reading, which the store does not have.
-            if let Some(step) = span.tally.step_before.clone() {
+            if let Some(step) = segment.tally.step_before.clone() {
                 let growth = Interval::new(Number::ZERO, step.clone(), step);
-                self.add(Metric::Increase, owner, growth, Location::First);
+                self.add(CounterMetric::Increase, owner, growth, Location::First);
             }
         }
-        self.level_error = (&self.level_error).max(&span.error).clone();
-        self.add(Metric::Resets, owner, Interval::default(), Location::First);
-        if !self.follow(owner, span) {
-            self.bound(owner, span);
+        self.level_error = (&self.level_error).max(&segment.error).clone();
+        self.add(CounterMetric::Resets, owner, Interval::default(), Location::First);
+        if !self.follow(owner, segment) {
+            self.bound(owner, segment);
         }
-        self.previous = Some(span.clone());
+        self.previous = Some(segment.clone());
     }
 
     fn resets(&self) -> Resets {
         self.policy.map_or(Resets::Auto, |policy| policy.resets)
     }
 
-    fn add(&mut self, metric: Metric, owner: &T, amount: Interval, location: Location) {
+    /// Records a contribution, unless it is to another metric than this walk's.
+    fn add(&mut self, metric: CounterMetric, owner: &T, amount: Interval, location: Location) {
         if metric == self.metric {
-            let error = if metric == Metric::Increase { self.level_error.clone() } else { Number::ZERO };
+            let error =
+                if metric == CounterMetric::Increase { self.level_error.clone() } else { Number::ZERO };
             let owner = owner.clone();
             self.contributions.push(Contribution { owner, amount, location, error, further_readings: 0 });
         }
@@ -160,155 +179,177 @@ impl<T: Clone> Walk<T> {
 
     /// Adds growth across resets, each of which brings in the rounding of two more readings.
     fn add_across_resets(&mut self, owner: &T, growth: Interval, location: Location, resets: u64) {
-        self.add(Metric::Increase, owner, growth, location);
-        if let Some(added) = self.contributions.last_mut().filter(|_| self.metric == Metric::Increase) {
+        self.add(CounterMetric::Increase, owner, growth, location);
+        if let Some(added) = self.contributions.last_mut().filter(|_| self.metric == CounterMetric::Increase)
+        {
             added.further_readings = 2 * resets;
         }
     }
 
-    fn count_falls(&mut self, owner: &T, span: &Span) {
-        let at_first = match &self.previous {
-            Some(previous) if previous.ends_known && span.ends_known => {
-                let fell = u64::from(span.first < previous.last);
-                counted(fell, fell)
-            }
-            Some(previous) => counted(0, u64::from(span.min < previous.max)),
-            None => counted(0, 0),
-        };
-        self.add(Metric::Falls, owner, at_first, Location::First);
-        self.add(Metric::Falls, owner, counted(span.falls.0, span.falls.1), Location::Anywhere);
+    fn count_falls(&mut self, owner: &T, segment: &Segment) {
+        let at_first =
+            match &self.previous {
+                Some(previous) if previous.ends_known && segment.ends_known => {
+                    if segment.first < previous.last { counted(1, 1) } else { counted(0, 0) }
+                }
+                Some(previous) if segment.min < previous.max => counted(0, 1),
+                _ => counted(0, 0),
+            };
+        self.add(CounterMetric::Falls, owner, at_first, Location::First);
+        self.add(
+            CounterMetric::Falls,
+            owner,
+            counted(segment.falls.min, segment.falls.max),
+            Location::Anywhere,
+        );
     }
 
-    /// Follows a span whose readings can be judged. Returns false if they cannot, and then has judged
-    /// at most the fall that ended before the span.
-    fn follow(&mut self, owner: &T, span: &Span) -> bool {
+    /// Follows a segment whose readings can be judged. Returns false if they cannot, in which case at most
+    /// the fall that ended before the segment has been judged.
+    fn follow(&mut self, owner: &T, segment: &Segment) -> bool {
         match self.resets() {
             Resets::Never if self.rollover().is_none() => {
-                self.grow(owner, span);
+                self.grow(owner, segment);
                 true
             }
-            Resets::Always if span.shape != Shape::Rising || self.level.0 < self.level.1 => false,
+            Resets::Always if segment.shape != Shape::Rising || self.level.low < self.level.high => false,
             Resets::Always => {
-                if span.first < self.level.0 {
-                    self.begin_fall(owner, span);
+                if segment.first < self.level.low {
+                    self.begin_fall(owner, segment);
                     self.settle_fall(true);
                 }
-                self.grow(owner, span);
+                self.grow(owner, segment);
                 true
             }
-            _ if span.shape == Shape::Unknown => false,
-            _ if self.level.0 < self.level.1 => self.follow_from_unknown_level(owner, span),
-            _ => self.follow_from_known_level(owner, span),
+            _ if segment.shape == Shape::Unknown => false,
+            _ if self.level.low < self.level.high => self.follow_from_unknown_level(owner, segment),
+            _ => self.follow_from_known_level(owner, segment),
         }
     }
 
-    fn follow_from_known_level(&mut self, owner: &T, span: &Span) -> bool {
-        let is_dropout = span.shape == Shape::Dropouts;
-        let lowest = if is_dropout { &span.first } else { &span.min };
+    fn follow_from_known_level(&mut self, owner: &T, segment: &Segment) -> bool {
+        let is_dropout = segment.shape == Shape::Dropouts;
+        let lowest = if is_dropout { &segment.first } else { &segment.min };
         if let Some(fall) = &mut self.fall {
-            fall.seen_as_reset |= span.tally.reset;
+            fall.seen_as_reset |= segment.tally.reset;
             // The gateway's tally counts only if it was reckoned from the same level.
-            let recovers_within = span.tally.recovered
-                && span.first.sign().is_eq()
-                && span.tally.increase == &span.max - &self.level.0;
-            if is_near(&span.first, &self.level.0) || is_dropout && recovers_within {
+            let recovers_within = segment.tally.recovered
+                && segment.first.sign().is_eq()
+                && segment.tally.increase == &segment.max - &self.level.low;
+            if is_near(&segment.first, &self.level.low) || is_dropout && recovers_within {
                 self.fall = None;
                 if recovers_within {
-                    self.grow(owner, span);
+                    self.grow(owner, segment);
                     return true;
                 }
-            } else if span.first > fall.low {
+            } else if segment.first > fall.low {
                 self.settle_fall(true);
             }
         }
-        if is_near(lowest, &self.level.0) {
-            self.grow(owner, span);
+        if is_near(lowest, &self.level.low) {
+            self.grow(owner, segment);
             return true;
         }
-        if span.first > span.min || is_dropout {
+        if segment.first > segment.min || is_dropout {
             return false;
         }
-        // The span begins with its lowest reading, which is far below the level.
-        if self.resets() == Resets::Never && self.fall.is_none() && self.wrap_step(&span.first).is_none() {
-            self.grow(owner, span);
+        // The segment begins with its lowest reading, which is far below the level.
+        if self.resets() == Resets::Never && self.fall.is_none() && self.wrap_step(&segment.first).is_none() {
+            self.grow(owner, segment);
             return true;
         }
-        if self.fall.as_ref().is_none_or(|fall| span.first < fall.low) {
-            self.begin_fall(owner, span);
+        if self.fall.as_ref().is_none_or(|fall| segment.first < fall.low) {
+            self.begin_fall(owner, segment);
         }
-        if span.min == span.max {
-            self.readings_below += span.readings;
-            self.add(Metric::Increase, owner, Interval::default(), Location::First);
+        if segment.min == segment.max {
+            self.readings_below += segment.readings;
+            self.add(CounterMetric::Increase, owner, Interval::default(), Location::First);
             return true;
         }
-        if !is_near(&span.max, &self.level.0) {
+        if !is_near(&segment.max, &self.level.low) {
             self.settle_fall(true);
-        } else if span.readings == 2 {
+        } else if segment.readings == 2 {
             self.fall = None;
         } else {
             return false;
         }
-        self.grow(owner, span);
+        self.grow(owner, segment);
         true
     }
 
-    fn follow_from_unknown_level(&mut self, owner: &T, span: &Span) -> bool {
-        if is_near(&span.min, &self.level.1) {
-            self.grow(owner, span);
+    fn follow_from_unknown_level(&mut self, owner: &T, segment: &Segment) -> bool {
+        if is_near(&segment.min, &self.level.high) {
+            self.grow(owner, segment);
             return true;
         }
         let Some(before) = self.previous.as_ref().filter(|previous| previous.ends_known) else {
             return false;
         };
-        if span.shape != Shape::Rising || span.first < before.last {
+        if segment.shape != Shape::Rising || segment.first < before.last {
             return false;
         }
         // A rise ends any fall, after which the level is near the readings.
-        let has_risen = span.max > before.last && self.resets() == Resets::Auto;
-        self.grow(owner, span);
+        let has_risen = segment.max > before.last && self.resets() == Resets::Auto;
+        self.grow(owner, segment);
         if has_risen {
-            self.level.1 = highest_level_near(&span.max).min(self.level.1.clone());
+            self.level.high = highest_level_near(&segment.max).min(self.level.high.clone());
         }
         true
     }
 
-    /// Follows a span in which the counter does not start anew.
-    fn grow(&mut self, owner: &T, span: &Span) {
-        let (least, most) = (growth_above(&span.max, &self.level.1), growth_above(&span.max, &self.level.0));
-        self.add(Metric::Increase, owner, Interval::new(least, most.clone(), most), Location::NewHighs);
-        if self.resets() == Resets::Auto && self.level.0 == self.level.1 {
-            self.follow_dip(owner, span);
+    /// Follows a segment in which the counter does not start anew.
+    fn grow(&mut self, owner: &T, segment: &Segment) {
+        let least = growth_above(&segment.max, &self.level.high);
+        let most = growth_above(&segment.max, &self.level.low);
+        self.add(
+            CounterMetric::Increase,
+            owner,
+            Interval::new(least, most.clone(), most),
+            Location::NewHighs,
+        );
+        if self.resets() == Resets::Auto && self.level.low == self.level.high {
+            self.follow_dip(owner, segment);
         }
-        if span.max >= self.level.1 {
-            self.level_error = span.error.clone();
-            (self.level_time, self.readings_below) =
-                if span.last == span.max { (span.times.1, 0) } else { (span.times.0, span.readings) };
+        if segment.max >= self.level.high {
+            self.level_error = segment.error.clone();
+            if segment.last == segment.max {
+                self.level_time = segment.times.last;
+                self.readings_below = 0;
+            } else {
+                self.level_time = segment.times.first;
+                self.readings_below = segment.readings;
+            }
         } else {
-            self.readings_below += span.readings;
+            self.readings_below += segment.readings;
         }
-        self.level = ((&self.level.0).max(&span.max).clone(), (&self.level.1).max(&span.max).clone());
+        self.level = Level {
+            low: (&self.level.low).max(&segment.max).clone(),
+            high: (&self.level.high).max(&segment.max).clone(),
+        };
     }
 
-    fn follow_dip(&mut self, owner: &T, span: &Span) {
-        let level = self.level.0.clone();
-        let is_made_up = span.max >= level;
+    /// Tracks the rises below the level, which count as possible growth once a dip has lasted too long.
+    fn follow_dip(&mut self, owner: &T, segment: &Segment) {
+        let level = self.level.low.clone();
+        let is_made_up = segment.max >= level;
         let is_overdue = self.readings_below > MAX_DIP_READINGS
-            && span.times.0.saturating_sub(self.level_time) > MAX_DIP_TIME;
+            && segment.times.first.saturating_sub(self.level_time) > MAX_DIP_NANOS;
         let at = |value: &Number| Dip { lowest: value.clone(), highest: value.clone(), climbs: Vec::new() };
-        if span.first < level && is_near(&span.first, &level) {
-            let dip = self.dip.get_or_insert_with(|| at(&span.first));
-            if span.first < dip.lowest {
-                (dip.lowest, dip.highest) = (span.first.clone(), span.first.clone());
+        if segment.first < level && is_near(&segment.first, &level) {
+            let dip = self.dip.get_or_insert_with(|| at(&segment.first));
+            if segment.first < dip.lowest {
+                dip.lowest = segment.first.clone();
+                dip.highest = segment.first.clone();
             }
         }
         if let Some(dip) = &mut self.dip {
-            let climb = growth_above((&span.max).min(&level), &dip.highest);
+            let climb = growth_above((&segment.max).min(&level), &dip.highest);
             dip.highest += &climb;
             if is_overdue {
                 self.give_up_dip();
                 let estimate = if is_made_up { Number::ZERO } else { climb.clone() };
                 self.add(
-                    Metric::Increase,
+                    CounterMetric::Increase,
                     owner,
                     Interval::new(Number::ZERO, estimate, climb),
                     Location::NewHighs,
@@ -318,7 +359,7 @@ impl<T: Clone> Walk<T> {
             }
         }
         if is_made_up {
-            self.dip = (span.last < span.max).then(|| at(&span.last));
+            self.dip = (segment.last < segment.max).then(|| at(&segment.last));
         }
     }
 
@@ -327,7 +368,7 @@ impl<T: Clone> Walk<T> {
         let climbs = self.dip.as_mut().map(|dip| std::mem::take(&mut dip.climbs));
         for (owner, climb) in climbs.into_iter().flatten() {
             self.add(
-                Metric::Increase,
+                CounterMetric::Increase,
                 &owner,
                 Interval::new(Number::ZERO, Number::ZERO, climb),
                 Location::NewHighs,
@@ -335,9 +376,10 @@ impl<T: Clone> Walk<T> {
         }
     }
 
-    fn begin_fall(&mut self, owner: &T, span: &Span) {
-        let seen_as_reset = span.tally.reset || self.fall.as_ref().is_some_and(|fall| fall.seen_as_reset);
-        let (low, error) = (span.first.clone(), span.error.clone());
+    fn begin_fall(&mut self, owner: &T, segment: &Segment) {
+        let seen_as_reset = segment.tally.reset || self.fall.as_ref().is_some_and(|fall| fall.seen_as_reset);
+        let low = segment.first.clone();
+        let error = segment.error.clone();
         self.fall = Some(Fall { owner: owner.clone(), low, error, seen_as_reset });
     }
 
@@ -356,20 +398,22 @@ impl<T: Clone> Walk<T> {
             (None, None) if self.policy.is_some() || fall.seen_as_reset => Interval::point(from_zero),
             // It may have been a wrap, whose step is at most a third of the fall.
             (None, None) => {
-                let longest_step = (&self.level.0 - &fall.low).divide(&3_i64.into()).1;
+                let longest_step = (&self.level.low - &fall.low).divide(&3_i64.into()).high;
                 Interval::new(from_zero.clone(), from_zero.clone(), longest_step.max(from_zero))
             }
         };
         if certain {
             self.give_up_dip();
-            (self.dip, self.recorded_range) = (None, None);
-            self.level = (fall.low.clone(), fall.low);
+            self.dip = None;
+            self.recorded_range = None;
+            self.level = Level::exactly(fall.low);
         } else {
             growth.low = Number::ZERO;
         }
         self.add_across_resets(&fall.owner, growth, Location::First, 1);
-        let resets = Interval::new(i64::from(certain).into(), Number::ONE, Number::ONE);
-        self.add(Metric::Resets, &fall.owner, resets, Location::First);
+        let min_resets = if certain { Number::ONE } else { Number::ZERO };
+        let resets = Interval::new(min_resets, Number::ONE, Number::ONE);
+        self.add(CounterMetric::Resets, &fall.owner, resets, Location::First);
         self.level_error = (&self.level_error).max(&fall.error).clone();
     }
 
@@ -385,46 +429,50 @@ impl<T: Clone> Walk<T> {
     /// Returns the step from the level to `value` through a wrap at `range`, if that is at most a quarter
     /// of the range.
     fn step_through(&self, range: &Number, value: &Number) -> Option<Number> {
-        let step = &(range - &self.level.0) + value;
-        let fits = self.level.0 <= *range && step >= Number::ZERO && &step * &4_i64.into() <= *range;
+        let step = &(range - &self.level.low) + value;
+        let fits = self.level.low <= *range && step >= Number::ZERO && &step * &4_i64.into() <= *range;
         fits.then_some(step)
     }
 
-    /// Bounds what a span adds whose readings cannot be judged.
-    fn bound(&mut self, owner: &T, span: &Span) {
+    /// Adds bounds on the contributions of a segment whose readings cannot be judged.
+    fn bound(&mut self, owner: &T, segment: &Segment) {
         self.finish();
-        let lowest_level = self.level.0.clone();
-        let level = (&self.level.1).max(&span.max).clone();
-        let may_fall_at_first = (if span.ends_known { &span.first } else { &span.min }) < &self.level.1;
-        let falls = span.falls.1 + u64::from(may_fall_at_first);
+        let lowest_level = self.level.low.clone();
+        let level = (&self.level.high).max(&segment.max).clone();
+        let may_fall_at_first =
+            (if segment.ends_known { &segment.first } else { &segment.min }) < &self.level.high;
+        let falls = if may_fall_at_first { segment.falls.max + 1 } else { segment.falls.max };
         // A wrap adds at most a third of the level beyond what a reset adds.
         let was_seen_to_wrap = self.recorded_range.take().is_some();
         let may_wrap =
-            was_seen_to_wrap || self.rollover().is_some() || self.policy.is_none() && !span.tally.reset;
-        let wrap = if may_wrap { level.abs().divide(&3_i64.into()).1 } else { Number::ZERO };
-        let from_bottom = growth_above(&span.max, (&span.min).min(&Number::ZERO));
-        let mut most =
-            &growth_above(&span.max, &lowest_level) + &(&(&from_bottom + &wrap) * &i128::from(falls).into());
-        if span.tally.is_upper_bound {
-            let at_first = if may_fall_at_first { span.first.abs() } else { &span.first - &lowest_level };
+            was_seen_to_wrap || self.rollover().is_some() || self.policy.is_none() && !segment.tally.reset;
+        let wrap = if may_wrap { level.abs().divide(&3_i64.into()).high } else { Number::ZERO };
+        let from_bottom = growth_above(&segment.max, (&segment.min).min(&Number::ZERO));
+        let mut most = &growth_above(&segment.max, &lowest_level)
+            + &(&(&from_bottom + &wrap) * &i128::from(falls).into());
+        if segment.tally.is_upper_bound {
+            let at_first =
+                if may_fall_at_first { segment.first.abs() } else { &segment.first - &lowest_level };
             let unseen_wraps = &wrap * &i128::from(falls).into();
-            most = most.min(&(&span.tally.increase + &at_first) + &unseen_wraps);
+            most = most.min(&(&segment.tally.increase + &at_first) + &unseen_wraps);
         }
-        let least = growth_above(&span.max, &self.level.1);
+        let least = growth_above(&segment.max, &self.level.high);
         // A counter that ends at its old level or above has most likely not been reset.
-        let is_back = span.last >= self.level.1 && self.resets() != Resets::Always;
-        let estimate = if is_back { least.clone() } else { span.tally.increase.clone() };
+        let is_back = segment.last >= self.level.high && self.resets() != Resets::Always;
+        let estimate = if is_back { least.clone() } else { segment.tally.increase.clone() };
         self.add_across_resets(
             owner,
             Interval::new(least.clone(), estimate, most.max(least)),
             Location::Anywhere,
             falls,
         );
-        self.add(Metric::Resets, owner, counted(0, falls), Location::Anywhere);
+        self.add(CounterMetric::Resets, owner, counted(0, falls), Location::Anywhere);
 
-        let last = if span.ends_known { &span.last } else { &span.min };
-        let is_last = self.resets() == Resets::Always && span.ends_known;
-        self.level = (last.clone(), if is_last { last.clone() } else { level });
-        (self.dip, self.level_time, self.readings_below) = (None, span.times.1, 0);
+        let last = if segment.ends_known { &segment.last } else { &segment.min };
+        let is_last = self.resets() == Resets::Always && segment.ends_known;
+        self.level = Level { low: last.clone(), high: if is_last { last.clone() } else { level } };
+        self.dip = None;
+        self.level_time = segment.times.last;
+        self.readings_below = 0;
     }
 }

@@ -1,32 +1,40 @@
-//! Sorts a query's conditions and keys by what they need: a window, a device, a row or a pair.
+//! Places each condition and key of a query where it is cheapest to apply. A condition becomes part of a time
+//! window, a filter on devices, a filter on rows, or a condition of the join.
 
 use std::ops::{Range, RangeInclusive};
 
 use weir_cdm::decimal::Rounding;
 use weir_cdm::time::Time;
 
-use super::{ALL_TIME, Field, Function, Join, Plan, Relation, Side};
+use super::{ALL_TIME, Field, Function, Join, MeasureBounds, Plan, Relation, Side};
 use crate::error::{Result, invalid, unsupported};
 use crate::expr::{Comparison, Expr, Op};
 use crate::number::Number;
 
-/// Beyond any difference of two times, and far from overflowing.
-const FAR: i128 = 1 << 70;
+/// Stands for an open end. It is beyond any difference of two times, and far from overflowing.
+const UNBOUNDED_NANOS: i128 = 1 << 70;
 
-/// A sum of multiples of the two sides' times, and a constant.
+/// The expression `factors[0] × first side's time + factors[1] × second side's time + constant`.
 #[derive(Default)]
-struct Linear {
+struct TimeSum {
     factors: [i32; 2],
     constant: Number,
 }
 
 impl Plan {
+    /// Completes a bound plan: forms its sides, and places the conditions of WHERE and ON and the keys in
+    /// them. `window` narrows the query's own time filter.
     pub fn arrange(&mut self, conditions: Vec<Expr>, window: Option<Range<Time>>) -> Result<()> {
         let conditions = split_conjunctions(conditions);
         self.check_item_columns(&conditions)?;
         self.form_sides(&conditions)?;
         let window = window.unwrap_or(ALL_TIME);
-        let mut join = Join { lag: -FAR..=FAR, equal: Vec::new(), pair_filter: Vec::new(), window };
+        let mut join = Join {
+            lag_nanos: -UNBOUNDED_NANOS..=UNBOUNDED_NANOS,
+            equal: Vec::new(),
+            pair_filter: Vec::new(),
+            window,
+        };
         for condition in conditions {
             self.place(condition, &mut join);
         }
@@ -40,6 +48,7 @@ impl Plan {
         self.check_over_time()
     }
 
+    /// Refuses `last_time` and `readings` in conditions, keys and aggregates.
     fn check_item_columns(&self, conditions: &[Expr]) -> Result<()> {
         let arguments = self.aggregates.iter().map(|aggregate| &aggregate.argument);
         let mut slots = conditions.iter().chain(&self.keys).chain(arguments).flat_map(Expr::slots);
@@ -52,7 +61,7 @@ impl Plan {
         }
     }
 
-    /// Each static table goes with the stream to which a condition ties it, or else with the first.
+    /// Makes a side for each stream. A static table joins the side that a condition ties it to, or the first.
     fn form_sides(&mut self, conditions: &[Expr]) -> Result<()> {
         for (index, relation) in self.relations.iter().enumerate() {
             if let Relation::Stream(table) = relation {
@@ -84,30 +93,35 @@ impl Plan {
         self.sides.iter().position(|side| side.relations.contains(&relation))
     }
 
-    /// The one side that an expression reads, or nothing if it reads both.
-    fn home(&self, expr: &Expr) -> Option<usize> {
+    /// Returns the only side that an expression reads: 0 if it reads neither, and `None` if it reads both.
+    fn only_side_of(&self, expr: &Expr) -> Option<usize> {
         let reads = |side| expr.reads(&mut |slot| self.side_of(self.slots[slot].relation) == Some(side));
-        (!(reads(0) && reads(1))).then(|| usize::from(reads(1)))
+        match (reads(0), reads(1)) {
+            (true, true) => None,
+            (false, true) => Some(1),
+            (_, false) => Some(0),
+        }
     }
 
+    /// Adds one condition to a window, to the join or to a filter.
     fn place(&mut self, condition: Expr, join: &mut Join) {
         if let Some((factors, range)) = self.time_range(&condition) {
             let reversed = -range.end()..=-range.start();
-            let meet = |lag: &RangeInclusive<i128>, range: RangeInclusive<i128>| {
-                *lag.start().max(range.start())..=*lag.end().min(range.end())
+            let meet = |lag_nanos: &RangeInclusive<i128>, range: RangeInclusive<i128>| {
+                *lag_nanos.start().max(range.start())..=*lag_nanos.end().min(range.end())
             };
             match factors {
                 [1, 0] => return narrow(&mut self.sides[0].window, range),
                 [-1, 0] => return narrow(&mut self.sides[0].window, reversed),
                 [0, 1] => return narrow(&mut self.sides[1].window, range),
                 [0, -1] => return narrow(&mut self.sides[1].window, reversed),
-                [-1, 1] => return join.lag = meet(&join.lag, range),
-                [1, -1] => return join.lag = meet(&join.lag, reversed),
+                [-1, 1] => return join.lag_nanos = meet(&join.lag_nanos, range),
+                [1, -1] => return join.lag_nanos = meet(&join.lag_nanos, reversed),
                 _ => {}
             }
         }
         // A quotient is not known to its last digit, so it may leave even a device in doubt.
-        match (self.home(&condition), self.varies(&condition) || condition.divides()) {
+        match (self.only_side_of(&condition), self.varies(&condition) || condition.divides()) {
             (Some(side), false) => self.sides[side].device_filter.push(condition),
             (Some(side), true) => {
                 let bounds = self.measure_bounds(&condition);
@@ -116,26 +130,31 @@ impl Plan {
             }
             (None, varies) => match &condition {
                 Expr::Call(Op::Compare(Comparison::EQUAL), pair)
-                    if !varies && pair.iter().all(|end| self.home(end).is_some()) =>
+                    if !varies && pair.iter().all(|end| self.only_side_of(end).is_some()) =>
                 {
-                    let first = usize::from(self.home(&pair[0]) == Some(1));
-                    join.equal.push([pair[first].clone(), pair[1 - first].clone()]);
+                    let (first, second) =
+                        if self.only_side_of(&pair[0]) == Some(1) { (1, 0) } else { (0, 1) };
+                    join.equal.push([pair[first].clone(), pair[second].clone()]);
                 }
                 _ => join.pair_filter.push(condition),
             },
         }
     }
 
-    /// The range to which a condition confines a sum of the sides' times, if it does just that.
+    /// If a condition only confines a sum of multiples of the sides' times, returns the two factors and the
+    /// range of that sum.
     fn time_range(&self, condition: &Expr) -> Option<([i32; 2], RangeInclusive<i128>)> {
         let Expr::Call(Op::Compare(comparison), pair) = condition else { return None };
-        let (mut left, mut right, mut comparison) = (&pair[0], &pair[1], *comparison);
+        let mut left = &pair[0];
+        let mut right = &pair[1];
+        let mut comparison = *comparison;
         if matches!(right, Expr::Call(Op::Abs, _)) {
-            (left, right, comparison) = (right, left, comparison.flipped());
+            std::mem::swap(&mut left, &mut right);
+            comparison = comparison.flipped();
         }
-        let mut sum = Linear::default();
+        let mut sum = TimeSum::default();
         if let Expr::Call(Op::Abs, inner) = left {
-            let mut limit = Linear::default();
+            let mut limit = TimeSum::default();
             self.add_term(&mut sum, &inner[0], 1)?;
             self.add_term(&mut limit, right, 1)?;
             let below = solve(comparison, &(&limit.constant - &sum.constant))?;
@@ -148,13 +167,14 @@ impl Plan {
         Some((sum.factors, solve(comparison, &-&sum.constant)?))
     }
 
-    fn add_term(&self, sum: &mut Linear, term: &Expr, sign: i32) -> Option<()> {
+    /// Adds `sign × term` to the sum. Returns `None` if the term is not a sum of times and constants.
+    fn add_term(&self, sum: &mut TimeSum, term: &Expr, sign: i32) -> Option<()> {
         match term {
             Expr::Constant(value) if value.is_settled() => {
                 sum.constant += &(&value.interval()?.low * &Number::from(i64::from(sign)));
             }
             Expr::Slot(slot) if self.slots[*slot].field == Field::Time => {
-                sum.factors[self.home(term)?] += sign
+                sum.factors[self.only_side_of(term)?] += sign
             }
             Expr::Call(op @ (Op::Add | Op::Subtract), pair) => {
                 self.add_term(sum, &pair[0], sign)?;
@@ -165,17 +185,23 @@ impl Plan {
         Some(())
     }
 
-    fn measure_bounds(&self, condition: &Expr) -> Option<(usize, Number, Number)> {
+    /// Returns the bounds that a condition of the form `measure <comparison> constant` puts on the measure.
+    fn measure_bounds(&self, condition: &Expr) -> Option<MeasureBounds> {
         let Expr::Call(Op::Compare(comparison), pair) = condition else { return None };
-        let (slot, Expr::Constant(limit)) = (self.bare_measure(&pair[0])?, &pair[1]) else { return None };
+        let slot = self.bare_measure(&pair[0])?;
+        let Expr::Constant(limit) = &pair[1] else { return None };
         let limit = limit.interval()?;
         let low = if comparison.less { Number::NEG_INFINITY } else { limit.low.clone() };
-        Some((slot, low, if comparison.greater { Number::INFINITY } else { limit.high.clone() }))
+        let high = if comparison.greater { Number::INFINITY } else { limit.high.clone() };
+        Some(MeasureBounds { slot, low, high })
     }
 
+    /// Checks that the join has a bounded lag, and narrows each side's window to the times that can have a
+    /// partner.
     fn finish_join(&mut self, join: Join) -> Result<()> {
-        let (least, most) = (*join.lag.start(), *join.lag.end());
-        if least <= -FAR || most >= FAR {
+        let least = *join.lag_nanos.start();
+        let most = *join.lag_nanos.end();
+        if least <= -UNBOUNDED_NANOS || most >= UNBOUNDED_NANOS {
             return invalid(
                 "a join of two streams needs a window; add a condition such as \
                  b.time BETWEEN a.time - INTERVAL '5s' AND a.time + INTERVAL '5s'",
@@ -194,23 +220,25 @@ impl Plan {
         let (start, last) = ends(&join.window);
         narrow(&mut self.sides[0].window, start - most.max(0)..=last);
         narrow(&mut self.sides[1].window, start + least.min(0)..=last);
-        let [first, second] = [0, 1].map(|side| ends(&self.sides[side].window));
-        narrow(&mut self.sides[0].window, second.0 - most..=second.1 - least);
-        narrow(&mut self.sides[1].window, first.0 + least..=first.1 + most);
+        let (first_start, first_last) = ends(&self.sides[0].window);
+        let (second_start, second_last) = ends(&self.sides[1].window);
+        narrow(&mut self.sides[0].window, second_start - most..=second_last - least);
+        narrow(&mut self.sides[1].window, first_start + least..=first_last + most);
         self.join = Some(join);
         Ok(())
     }
 
+    /// Assigns each key to the side that it reads, and finds each side's bucket of time.
     fn place_keys(&mut self) -> Result<()> {
         for (index, key) in self.keys.iter().enumerate() {
-            let Some(home) = self.home(key) else {
+            let Some(only_side_of) = self.only_side_of(key) else {
                 return unsupported(
                     "grouping by an expression over both streams",
                     "group by columns of each",
                 );
             };
             let varies = self.varies(key);
-            let side = &mut self.sides[home];
+            let side = &mut self.sides[only_side_of];
             match key {
                 Expr::Call(Op::Bucket(bucketing), time)
                     if side.bucket.is_none() && matches!(time[0], Expr::Slot(_)) && varies =>
@@ -224,6 +252,7 @@ impl Plan {
         Ok(())
     }
 
+    /// Lists in each side the slots that the query reads of it.
     fn collect_slots(&mut self) {
         let mut read = vec![false; self.slots.len()];
         let exprs = (self.sides.iter().flat_map(|side| side.device_filter.iter().chain(&side.row_filter)))
@@ -232,7 +261,9 @@ impl Plan {
             .chain(self.aggregates.iter().map(|aggregate| &aggregate.argument))
             .chain(self.outputs.iter().map(|output| &output.expr))
             .chain(self.order.iter().map(|sort| &sort.expr));
-        exprs.flat_map(Expr::slots).for_each(|slot| read[slot] = true);
+        for slot in exprs.flat_map(Expr::slots) {
+            read[slot] = true;
+        }
         for side in &mut self.sides {
             let keys = side.keys.iter().map(|key| &self.keys[*key]);
             let deciding: Vec<_> = side.row_filter.iter().chain(keys).flat_map(Expr::slots).collect();
@@ -242,14 +273,21 @@ impl Plan {
                     continue;
                 }
                 side.slots.push(index);
-                side.measures.extend(slot.is_measure().then_some(index));
-                side.deciding.extend((slot.is_measure() && deciding.contains(&index)).then_some(index));
-                side.time = side.time.or((slot.field == Field::Time).then_some(index));
+                if slot.is_measure() {
+                    side.measures.push(index);
+                    if deciding.contains(&index) {
+                        side.deciding.push(index);
+                    }
+                }
+                if slot.field == Field::Time && side.time.is_none() {
+                    side.time = Some(index);
+                }
             }
         }
     }
 
-    /// A value that is held over time has no one time of its own to filter or group by.
+    /// Refuses an aggregate over time if the query uses `time` other than in its window and bucket. A value
+    /// that is held over time has no single time to filter or group by.
     fn check_over_time(&self) -> Result<()> {
         let side = &self.sides[0];
         let bucket = side.bucket.as_ref().map(|(position, _)| *position);
@@ -268,6 +306,7 @@ impl Plan {
     }
 }
 
+/// Replaces each AND with its terms, keeping their order.
 fn split_conjunctions(mut pending: Vec<Expr>) -> Vec<Expr> {
     let mut conditions = Vec::new();
     while let Some(condition) = pending.pop() {
@@ -280,20 +319,21 @@ fn split_conjunctions(mut pending: Vec<Expr>) -> Vec<Expr> {
     conditions
 }
 
-/// The whole numbers that compare so with `limit`, if they are one range.
+/// Returns the integers `n` for which `n <comparison> limit` holds, or `None` if they are not one range.
 fn solve(comparison: Comparison, limit: &Number) -> Option<RangeInclusive<i128>> {
-    let [floor, ceiling] =
-        [Rounding::Down, Rounding::Up].map(|way| limit.to_integer(way).clamp(2 - FAR, FAR - 2));
+    let [floor, ceiling] = [Rounding::Down, Rounding::Up]
+        .map(|way| limit.to_integer(way).clamp(2 - UNBOUNDED_NANOS, UNBOUNDED_NANOS - 2));
     match comparison {
         Comparison::EQUAL => Some(ceiling..=floor),
-        Comparison::LESS => Some(-FAR..=ceiling - 1),
-        Comparison::AT_MOST => Some(-FAR..=floor),
-        Comparison::GREATER => Some(floor + 1..=FAR),
-        Comparison::AT_LEAST => Some(ceiling..=FAR),
+        Comparison::LESS => Some(-UNBOUNDED_NANOS..=ceiling - 1),
+        Comparison::AT_MOST => Some(-UNBOUNDED_NANOS..=floor),
+        Comparison::GREATER => Some(floor + 1..=UNBOUNDED_NANOS),
+        Comparison::AT_LEAST => Some(ceiling..=UNBOUNDED_NANOS),
         _ => None,
     }
 }
 
+/// Intersects a window with an inclusive range of nanoseconds.
 fn narrow(window: &mut Range<Time>, to: RangeInclusive<i128>) {
     let stored = |time: i128| time.clamp(Time::MIN.into(), Time::MAX.into()) as Time;
     *window = window.start.max(stored(*to.start()))..window.end.min(stored(to.end() + 1));

@@ -9,10 +9,10 @@ use weir_cdm::units::Span;
 use super::{ALL_TIME, Field, Plan, Side};
 use crate::bucket::Width;
 use crate::expr::{Expr, Op};
-use crate::value::{Known, Value};
+use crate::value::{Value, ValueSet};
 
 impl Plan {
-    /// Pairs of a step and its detail, in the order in which they are taken.
+    /// Returns the name and the detail of each step, in the order in which the steps are taken.
     pub fn explain(&self) -> Vec<(&'static str, String)> {
         let mut steps = Vec::new();
         for side in &self.sides {
@@ -25,7 +25,8 @@ impl Plan {
                 none if none.is_empty() => ("nested-loop join", "every device with every device".into()),
                 equal => ("hash join", equal),
             });
-            let [least, most] = [join.lag.start(), join.lag.end()].map(|lag| Decimal::new(*lag, -9));
+            let [least, most] =
+                [join.lag_nanos.start(), join.lag_nanos.end()].map(|lag_nanos| Decimal::new(*lag_nanos, -9));
             steps.push((
                 "join window",
                 format!("the second reading from {least} s to {most} s after the first"),
@@ -74,6 +75,7 @@ impl Plan {
         format!("{}({})", aggregate.name, self.show(&aggregate.argument))
     }
 
+    /// Returns an expression as SQL-like text, for EXPLAIN and for error messages.
     pub fn show(&self, expr: &Expr) -> String {
         let (op, arguments) = match expr {
             Expr::Constant(value) => return show_constant(value),
@@ -121,10 +123,10 @@ impl Plan {
 
 fn show_constant(value: &Value) -> String {
     match &value.known {
-        Known::Number(interval) => interval.estimate.to_string(),
-        Known::Text(words) => format!("'{}'", words.join("' or '")),
-        Known::Truth { yes, .. } => yes.to_string(),
-        Known::Null | Known::Any => "NULL".into(),
+        ValueSet::Number(interval) => interval.estimate.to_string(),
+        ValueSet::Text(words) => format!("'{}'", words.join("' or '")),
+        ValueSet::Truth { yes, .. } => yes.to_string(),
+        ValueSet::Null | ValueSet::Any => "NULL".into(),
     }
 }
 

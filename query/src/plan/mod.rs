@@ -1,4 +1,7 @@
-//! A query with its names resolved and each condition put where it is cheapest to test.
+//! The plan of a query: its names are resolved, and each condition is put where it is cheapest to test.
+//!
+//! `sql` builds a plan, [`Plan::arrange`] places its conditions, and `scan` runs it. Expressions refer to
+//! columns, group keys and aggregates by their index in [`Plan::slots`].
 
 mod arrange;
 mod explain;
@@ -8,7 +11,7 @@ use std::ops::{Range, RangeInclusive};
 use weir_cdm::time::Time;
 
 use crate::bucket::Bucketing;
-use crate::counter::Metric;
+use crate::counter::CounterMetric;
 use crate::expr::Expr;
 use crate::number::Number;
 use crate::source::Table;
@@ -18,19 +21,22 @@ use crate::value::Type;
 pub const ALL_TIME: Range<Time> = Time::MIN..Time::MAX;
 
 pub struct Plan {
+    /// The tables of FROM, in order.
     pub relations: Vec<Relation>,
+    /// The name by which the query refers to each relation.
     pub aliases: Vec<String>,
     pub slots: Vec<Slot>,
-    /// One, or two for a join of streams.
+    /// One side, or two for a join of streams.
     pub sides: Vec<Side>,
     pub join: Option<Join>,
-    /// The outputs, HAVING and ORDER BY then read only keys and aggregates.
+    /// Whether rows are grouped. If so, the outputs, HAVING and ORDER BY read only keys and aggregates.
     pub grouped: bool,
+    /// The expressions of GROUP BY.
     pub keys: Vec<Expr>,
     pub aggregates: Vec<Aggregate>,
     pub having: Option<Expr>,
     pub outputs: Vec<Output>,
-    pub order: Vec<Sort>,
+    pub order: Vec<SortKey>,
     pub limit: Option<usize>,
     pub offset: usize,
 }
@@ -40,62 +46,80 @@ pub enum Relation {
     Static(StaticTable),
 }
 
-/// Something that expressions read.
+/// A value that expressions read: a column of a relation, or a group's key or aggregate.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Slot {
+    /// The index of the column's relation. It is 0 for a key or an aggregate.
     pub relation: usize,
     pub name: String,
     pub field: Field,
     pub kind: Type,
 }
 
+/// Where a slot's value comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Field {
     Time,
     Gateway,
     Dimension,
     Measure,
-    /// Of an item: the time of its last reading.
+    /// The column `last_time` of a listed item: the time of its last reading.
     LastTime,
-    /// Of an item: its volume.
+    /// The column `readings` of a listed item: how many readings it stands for.
     Readings,
+    /// The column of a static table at this index.
     Static(usize),
+    /// The value of the plan's key at this index.
     Key(usize),
+    /// The result of the plan's aggregate at this index.
     Aggregate(usize),
 }
 
-/// A stream with the static tables that are joined to it.
+/// One input of the query: a stream with the static tables that are joined to it.
 #[derive(Default)]
 pub struct Side {
-    /// The stream's name. A query may have static tables alone.
+    /// The stream's name, or `None` if the query has only static tables.
     pub stream: Option<String>,
-    /// The stream's relation first.
+    /// Indices of the plan's relations, with the stream first.
     pub relations: Vec<usize>,
+    /// The times that the query selects.
     pub window: Range<Time>,
     /// Conditions on dimensions and static columns.
     pub device_filter: Vec<Expr>,
+    /// Conditions that must be tested for each row.
     pub row_filter: Vec<Expr>,
     /// What `row_filter` implies about the measures of the rows that pass it.
-    pub bounds: Vec<(usize, Number, Number)>,
+    pub bounds: Vec<MeasureBounds>,
     /// The slots that the query reads of this side.
     pub slots: Vec<usize>,
+    /// The measures among `slots`.
     pub measures: Vec<usize>,
-    /// Those of `measures` that decide whether a row counts, and in which group.
+    /// The measures that decide whether a row counts, and in which group.
     pub deciding: Vec<usize>,
+    /// The slot of the `time` column, if the query reads it.
     pub time: Option<usize>,
-    /// Indices of the plan's keys.
+    /// The indices of the plan's keys that read this side.
     pub keys: Vec<usize>,
-    /// Which of `keys` is a bucket of the time.
+    /// The position in `keys` of the key that is a bucket of time, and its buckets.
     pub bucket: Option<(usize, Bucketing)>,
-    /// Some key other than the bucket differs between a device's rows.
+    /// Whether some key other than the bucket differs between a device's rows.
     pub keys_vary: bool,
 }
 
+/// A closed range, perhaps infinite, that holds a measure in every row that passes the filter.
+pub struct MeasureBounds {
+    pub slot: usize,
+    pub low: Number,
+    pub high: Number,
+}
+
+/// The conditions of a join of two streams.
 pub struct Join {
-    /// The second side's time minus the first's.
-    pub lag: RangeInclusive<i128>,
+    /// The range allowed for the second side's time minus the first's.
+    pub lag_nanos: RangeInclusive<i128>,
     /// Dimensions and static columns that must be equal: the first side's, and the second's.
     pub equal: Vec<[Expr; 2]>,
+    /// The other conditions, which are tested for each pair of items.
     pub pair_filter: Vec<Expr>,
     /// Where the later reading of a pair must lie.
     pub window: Range<Time>,
@@ -116,33 +140,38 @@ pub enum Function {
     Avg,
     Min,
     Max,
-    /// With `between`, interpolated between the two nearest readings.
+    /// The percentile at `fraction`, from 0 to 1. With `interpolate`, it lies between the two nearest
+    /// readings.
     Percentile {
         fraction: Number,
-        between: bool,
+        interpolate: bool,
     },
-    Spread {
+    /// The variance of a sample or else of a population. With `root`, the standard deviation.
+    Variance {
         sample: bool,
         root: bool,
     },
     First,
     Last,
-    Counter(Metric),
-    /// The sum or mean over time, each reading of `measure` standing for at most `hold`.
+    Counter(CounterMetric),
+    /// The sum or the mean over time. Each reading of the slot `measure` holds until the next, but for at
+    /// most `hold_nanos`, or for one period if that is `None`.
     OverTime {
         measure: usize,
-        hold: Option<i64>,
+        hold_nanos: Option<i64>,
         mean: bool,
     },
 }
 
+/// A column of the select list.
 pub struct Output {
     pub name: String,
     pub expr: Expr,
     pub kind: Type,
 }
 
-pub struct Sort {
+/// A term of ORDER BY.
+pub struct SortKey {
     pub expr: Expr,
     pub descending: bool,
     pub nulls_first: bool,
@@ -158,6 +187,7 @@ impl Relation {
 }
 
 impl Field {
+    /// Returns whether the column describes a listed item rather than a row.
     pub fn is_of_items(self) -> bool {
         matches!(self, Self::LastTime | Self::Readings)
     }
@@ -172,30 +202,31 @@ impl Slot {
         matches!(self.field, Field::Aggregate(_))
     }
 
-    /// Whether it differs between the rows of one device.
+    /// Returns whether the value differs between the rows of one device.
     pub fn varies(&self) -> bool {
         matches!(self.field, Field::Time | Field::Measure)
     }
 }
 
 impl Function {
-    /// Whether a period's total answers it for the whole period.
+    /// Returns whether a period's total answers the function for the whole period.
     pub fn is_totalled(&self) -> bool {
         matches!(self, Self::Count | Self::Sum | Self::Avg | Self::Min | Self::Max)
     }
 }
 
 impl Plan {
+    /// Returns whether the expression's value may differ between the rows of one device.
     pub fn varies(&self, expr: &Expr) -> bool {
         expr.reads(&mut |slot| self.slots[slot].varies())
     }
 
-    /// The slot, if the expression is nothing but a measure.
+    /// Returns the slot if the expression is just a measure.
     pub fn bare_measure(&self, expr: &Expr) -> Option<usize> {
         if let Expr::Slot(slot) = expr { self.slots[*slot].is_measure().then_some(*slot) } else { None }
     }
 
-    /// Whether whole periods can be answered without reading their items.
+    /// Returns whether whole periods can be answered without reading their items.
     pub fn totals_suffice(&self) -> bool {
         let [side] = &self.sides[..] else { return false };
         self.grouped
@@ -211,7 +242,8 @@ impl Plan {
             })
     }
 
-    /// Whether an output's digits may never end.
+    /// Returns whether an output's digits may never end, because it or an aggregate in it divides or takes a
+    /// root.
     pub fn divides(&self, expr: &Expr) -> bool {
         expr.divides()
             || expr.reads(&mut |slot| {
@@ -220,7 +252,7 @@ impl Plan {
                 argument.divides()
                     || matches!(
                         function,
-                        Function::Avg | Function::Spread { .. } | Function::OverTime { mean: true, .. }
+                        Function::Avg | Function::Variance { .. } | Function::OverTime { mean: true, .. }
                     )
             })
     }

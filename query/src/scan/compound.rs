@@ -1,19 +1,20 @@
-//! Projection (Definition 3): selected rows as compound items of the measures that the query names.
+//! Gathers selected rows into *compound items*, which are the rows of a listing and the inputs of a join. A
+//! compound item stands for several readings by one band for each measure that the query names. This is
+//! projection in "Processing Distributed Compound-Data Streams".
 
 use std::rc::Rc;
 
-use weir_cdm::time::Time;
-
+use super::group_view::{GroupView, Place};
 use super::keys::Keys;
 use super::members::Member;
-use super::selector::{Run, Selector, by_group};
-use super::sheet::{Place, Sheet};
+use super::selector::{RowRun, Selector, by_group};
 use super::{Context, Scan};
 use crate::aggregate::portion::Volume;
-use crate::answer::Wanted;
+use crate::answer::WantedBlock;
 use crate::error::Result;
 use crate::interval::Interval;
 use crate::plan::{Field, Plan, Side};
+use crate::time_bounds::TimeBounds;
 use crate::value::Value;
 
 /// Selected rows that lie in one item of every measure, and in one group.
@@ -21,29 +22,34 @@ pub struct Compound {
     /// For each of the side's slots, a value that holds for all the rows.
     values: Vec<Value>,
     pub group: usize,
-    pub runs: Vec<Run>,
+    pub runs: Vec<RowRun>,
     pub volume: Volume,
-    pub times: (Time, Time),
-    /// For a drill-down, the blocks that it comes from.
-    pub blocks: Rc<[Wanted]>,
+    pub times: TimeBounds,
+    /// The blocks that a drill-down would fetch.
+    pub blocks: Rc<[WantedBlock]>,
 }
 
 impl Compound {
+    /// Writes the item's values into the side's slots.
     pub fn load(&self, side: &Side, slots: &mut [Value]) {
         for (slot, value) in side.slots.iter().zip(&self.values) {
             slots[*slot] = value.clone();
         }
     }
 
-    /// Sets the columns that describe it as a row of a listing.
+    /// Sets the columns `time`, `last_time` and `readings`, which describe the item as a row of a listing.
     pub fn describe(&self, plan: &Plan, side: &Side, volume: Volume, slots: &mut [Value]) {
         let mut sure = self.runs.iter().filter(|run| run.volume.sure > 0).map(|run| run.times);
-        let (first, last) =
-            (sure.clone().next().unwrap_or(self.times), sure.next_back().unwrap_or(self.times));
+        let first = sure.clone().next().unwrap_or(self.times);
+        let last = sure.next_back().unwrap_or(self.times);
         for &slot in &side.slots {
             slots[slot] = match plan.slots[slot].field {
-                Field::Time => Interval::of_times(self.times.0, first.1).into(),
-                Field::LastTime => Interval::of_times(last.0, self.times.1).into(),
+                Field::Time => {
+                    Interval::of_times(TimeBounds { first: self.times.first, last: first.last }).into()
+                }
+                Field::LastTime => {
+                    Interval::of_times(TimeBounds { first: last.first, last: self.times.last }).into()
+                }
                 Field::Readings => volume.interval().into(),
                 _ => continue,
             };
@@ -56,7 +62,7 @@ impl Compound {
 }
 
 impl Context<'_> {
-    /// Hands over a member's compounds, a stored group at a time, for as long as `each` wants more.
+    /// Visits a member's compound items, a stored group at a time, for as long as `each` returns true.
     pub(super) fn compounds(
         &self,
         side: &Side,
@@ -64,21 +70,20 @@ impl Context<'_> {
         keys: &mut Keys,
         mut each: impl FnMut(Compound) -> Result<bool>,
     ) -> Result<()> {
-        let (mut selector, mut slots) = (Selector::new(*self, side), vec![Value::ANY; self.plan.slots.len()]);
+        let mut selector = Selector::new(*self, side);
+        let mut slots = vec![Value::ANY; self.plan.slots.len()];
         member.load(side, &mut slots);
-        self.sheets(side, member, side.window.clone(), |sheet| {
-            let blocks: Rc<[Wanted]> = match self.options.within {
-                Some(_) => sheet.wanted(&side.measures, true).into(),
+        self.visit_groups(side, member, side.window.clone(), |view| {
+            let blocks: Rc<[WantedBlock]> = match self.options.within {
+                Some(_) => view.wanted(&side.measures, true).into(),
                 None => Rc::default(),
             };
-            let mut runs = selector.runs(sheet, &mut slots, keys)?;
+            let mut runs = selector.runs(view, &mut slots, keys)?;
             for (group, runs) in by_group(&mut runs) {
-                for runs in runs.chunk_by(|left, right| in_same_items(sheet, left, right)) {
+                for runs in runs.chunk_by(|left, right| in_same_items(view, left, right)) {
                     self.meter.step()?;
-                    let times = runs
-                        .iter()
-                        .fold(runs[0].times, |all, run| (all.0.min(run.times.0), all.1.max(run.times.1)));
-                    sheet.load_selected(side, runs[0].rows.start, times, self.plan.grouped, &mut slots);
+                    let times = runs.iter().fold(runs[0].times, |all, run| all.hull(run.times));
+                    view.load_selected(side, runs[0].rows.start, times, self.plan.grouped, &mut slots);
                     let values = side.slots.iter().map(|slot| slots[*slot].clone()).collect();
                     let volume = runs.iter().map(|run| run.volume).sum();
                     if !each(Compound {
@@ -98,15 +103,17 @@ impl Context<'_> {
     }
 }
 
-/// With no measure there are no items, and rows are told apart as far as the clock allows.
-fn in_same_items(sheet: &Sheet<'_>, left: &Run, right: &Run) -> bool {
+/// Returns whether two runs lie in the same item of every measure. Rows with no reading have no items, and
+/// are told apart as far as the clock allows.
+fn in_same_items(view: &GroupView<'_>, left: &RowRun, right: &RowRun) -> bool {
     let mut places =
-        sheet.columns.iter().map(|column| (column.place(left.rows.start), column.place(right.rows.start)));
+        view.columns.iter().map(|column| (column.place(left.rows.start), column.place(right.rows.start)));
     let any_item = places.clone().any(|(place, _)| place != Place::Absent);
     any_item && places.all(|(left, right)| left == right)
 }
 
 impl Scan<'_> {
+    /// Adds a row to the answer for each of a member's compound items.
     pub(super) fn list(&mut self, side: &Side, member: &Member) -> Result<()> {
         let context = self.context;
         context.compounds(side, member, &mut self.keys, |compound| {

@@ -1,4 +1,5 @@
-//! Folds the selected items of one device into aggregates.
+//! Feeds the selected items of one device to the aggregates, for queries that totals alone cannot answer.
+//! Counters and aggregates over time have passes of their own.
 
 use std::ops::Range;
 
@@ -6,35 +7,31 @@ use weir_cdm::frame::Period;
 use weir_cdm::time::Time;
 
 use super::Scan;
+use super::group_view::{GroupView, MeasureColumn};
 use super::members::Member;
-use super::selector::{Run, Selector, by_group};
-use super::shares::{Outline, portions};
-use super::sheet::{Column, Sheet};
-use crate::aggregate::Reach;
+use super::selector::{RowRun, Selector, by_group};
+use super::shares::{BandSummary, portions};
+use crate::aggregate::Extent;
 use crate::aggregate::portion::Volume;
 use crate::error::Result;
 use crate::expr::Expr;
 use crate::plan::{Function, Plan, Side};
 use crate::value::Value;
 
-/// Aggregates that are fed alike.
+/// An input of aggregates, which is worked out once for all that share it.
 enum Input {
-    /// A measure as it stands, so that totals apply.
-    Measure {
-        slot: usize,
-        aggregates: Vec<usize>,
-    },
-    Expression {
-        aggregate: usize,
-    },
+    /// A measure with no arithmetic on it, so that its blocks' totals apply.
+    Measure { slot: usize, aggregates: Vec<usize> },
+    /// The argument of one aggregate, which is evaluated for each run of rows.
+    Expression { aggregate: usize },
 }
 
-/// One group's runs in one sheet.
+/// The rows that one group of the query selects from one stored group.
 pub struct Selection<'a> {
     pub side: &'a Side,
-    pub sheet: &'a Sheet<'a>,
+    pub view: &'a GroupView<'a>,
     pub group: usize,
-    pub runs: &'a [Run],
+    pub runs: &'a [RowRun],
 }
 
 fn inputs(plan: &Plan) -> Vec<Input> {
@@ -60,14 +57,14 @@ fn inputs(plan: &Plan) -> Vec<Input> {
     inputs
 }
 
-/// Whether such rows leave the aggregate less than exact.
+/// Returns whether rows with this value and volume leave the aggregate inexact.
 pub fn is_doubtful(function: &Function, value: &Value, volume: Volume) -> bool {
     !value.is_null()
         && (volume.maybe > 0 || value.nullable || (*function != Function::Count && !value.is_settled()))
 }
 
 impl Scan<'_> {
-    /// Takes the groups that overlap the window and whose periods are `wanted`.
+    /// Aggregates the member's stored groups that overlap the window and whose periods are `wanted`.
     pub(super) fn fold_items(
         &mut self,
         side: &Side,
@@ -76,29 +73,31 @@ impl Scan<'_> {
         mut wanted: impl FnMut(Period) -> bool,
     ) -> Result<()> {
         let context = self.context;
-        let (inputs, mut selector) = (inputs(context.plan), Selector::new(context, side));
-        context.sheets(side, member, window, |sheet| {
-            if !wanted(sheet.group.period) {
+        let inputs = inputs(context.plan);
+        let mut selector = Selector::new(context, side);
+        context.visit_groups(side, member, window, |view| {
+            if !wanted(view.group.period) {
                 return Ok(true);
             }
-            let outlines: Vec<Vec<_>> = sheet
+            let band_summaries: Vec<Vec<_>> = view
                 .columns
                 .iter()
-                .map(|column| column.blocks.iter().map(|block| Outline::new(block)).collect())
+                .map(|column| column.blocks.iter().map(|block| BandSummary::new(block)).collect())
                 .collect();
-            let mut runs = selector.runs(sheet, &mut self.slots, &mut self.keys)?;
+            let mut runs = selector.runs(view, &mut self.slots, &mut self.keys)?;
             for (group, runs) in by_group(&mut runs) {
                 context.meter.step()?;
-                self.folds.note_rows(group, runs.iter().any(|run| run.volume.sure > 0));
-                let selection = Selection { side, sheet, group, runs };
-                let column =
-                    |slot: usize| sheet.columns.iter().zip(&outlines).find(|(column, _)| column.slot == slot);
+                self.accumulators.note_rows(group, runs.iter().any(|run| run.volume.sure > 0));
+                let selection = Selection { side, view, group, runs };
+                let column = |slot: usize| {
+                    view.columns.iter().zip(&band_summaries).find(|(column, _)| column.slot == slot)
+                };
                 for input in &inputs {
                     match input {
                         Input::Expression { aggregate } => self.fold_expression(&selection, *aggregate)?,
                         Input::Measure { slot, aggregates } => {
-                            let Some((column, outlines)) = column(*slot) else { continue };
-                            self.fold_measure(&selection, column, outlines, aggregates)?;
+                            let Some((column, band_summaries)) = column(*slot) else { continue };
+                            self.fold_measure(&selection, column, band_summaries, aggregates)?;
                         }
                     }
                 }
@@ -110,25 +109,27 @@ impl Scan<'_> {
     fn fold_measure(
         &mut self,
         selection: &Selection<'_>,
-        column: &Column<'_>,
-        outlines: &[Outline],
+        column: &MeasureColumn<'_>,
+        band_summaries: &[BandSummary],
         aggregates: &[usize],
     ) -> Result<()> {
-        let Selection { side, sheet, group, runs } = *selection;
-        for (mut portion, whole) in portions(column, outlines, sheet.group.rows, runs) {
-            for (_, low, high) in side.bounds.iter().filter(|(slot, ..)| *slot == column.slot) {
-                portion.pieces.iter_mut().for_each(|piece| piece.value = piece.value.confined(low, high));
+        let Selection { side, view, group, runs } = *selection;
+        for (mut portion, whole) in portions(column, band_summaries, view.group.rows, runs) {
+            for bounds in side.bounds.iter().filter(|bounds| bounds.slot == column.slot) {
+                for piece in &mut portion.pieces {
+                    piece.value = piece.value.confined(&bounds.low, &bounds.high);
+                }
             }
             for &aggregate in aggregates {
-                self.folds.add(group, aggregate, &portion)?;
+                self.accumulators.add(group, aggregate, &portion)?;
                 let function = &self.context.plan.aggregates[aggregate].function;
                 if self.context.options.within.is_none() || (whole && function.is_totalled()) {
                     continue;
                 }
                 for piece in &portion.pieces {
-                    let reach = Reach::anytime(piece.value.clone().into());
-                    if is_doubtful(function, &reach.value, piece.volume) {
-                        self.doubt(selection, aggregate, &reach, piece.volume)?;
+                    let extent = Extent::anytime(piece.value.clone().into());
+                    if is_doubtful(function, &extent.value, piece.volume) {
+                        self.record_doubt(selection, aggregate, &extent, piece.volume)?;
                     }
                 }
             }
@@ -137,36 +138,38 @@ impl Scan<'_> {
     }
 
     fn fold_expression(&mut self, selection: &Selection<'_>, index: usize) -> Result<()> {
-        let Selection { side, sheet, group, runs } = *selection;
+        let Selection { side, view, group, runs } = *selection;
         let plan = self.context.plan;
         let aggregate = &plan.aggregates[index];
         let varies = plan.varies(&aggregate.argument);
         let at_once = !varies && !matches!(aggregate.function, Function::First | Function::Last);
         for runs in runs.chunks(if at_once { runs.len() } else { 1 }) {
             self.context.meter.step()?;
-            let (run, volume) = (&runs[0], runs.iter().map(|run| run.volume).sum());
+            let run = &runs[0];
+            let volume = runs.iter().map(|run| run.volume).sum();
             if varies {
-                let sharp = !matches!(aggregate.argument, Expr::Slot(_));
-                sheet.load_selected(side, run.rows.start, run.times, sharp, &mut self.slots);
+                let for_comparison = !matches!(aggregate.argument, Expr::Slot(_));
+                view.load_selected(side, run.rows.start, run.times, for_comparison, &mut self.slots);
             }
-            let (earliest, latest) = sheet.positions(&run.rows, run.times);
-            let reach = Reach { value: aggregate.argument.eval(&self.slots).into_owned(), earliest, latest };
-            self.folds.feed(group, index, &reach, volume)?;
-            let unordered =
-                matches!(aggregate.function, Function::First | Function::Last) && run.times.0 < run.times.1;
-            if unordered || is_doubtful(&aggregate.function, &reach.value, volume) {
-                self.doubt(selection, index, &reach, volume)?;
+            let (earliest, latest) = view.positions(&run.rows, run.times);
+            let extent =
+                Extent { value: aggregate.argument.eval(&self.slots).into_owned(), earliest, latest };
+            self.accumulators.feed(group, index, &extent, volume)?;
+            let unordered = matches!(aggregate.function, Function::First | Function::Last)
+                && run.times.first < run.times.last;
+            if unordered || is_doubtful(&aggregate.function, &extent.value, volume) {
+                self.record_doubt(selection, index, &extent, volume)?;
             }
         }
         Ok(())
     }
 
     /// Notes the blocks whose raw detail would settle some readings of an aggregate.
-    fn doubt(
+    fn record_doubt(
         &mut self,
         selection: &Selection<'_>,
         aggregate: usize,
-        reach: &Reach,
+        extent: &Extent,
         volume: Volume,
     ) -> Result<()> {
         if self.context.options.within.is_none() {
@@ -181,6 +184,11 @@ impl Scan<'_> {
         }
         // A measure's own raw items give the times of all the rows that matter to it.
         let times = plan.bare_measure(argument).is_none() && (volume.maybe > 0 || reads_time);
-        self.folds.doubt(selection.group, aggregate, &selection.sheet.wanted(&slots, times), reach)
+        self.accumulators.record_doubt(
+            selection.group,
+            aggregate,
+            &selection.view.wanted(&slots, times),
+            extent,
+        )
     }
 }

@@ -1,5 +1,8 @@
-//! The sliding-window join (Definition 4 and section 3.3 of "Processing Distributed Compound-Data
-//! Streams"). A pair of items stands for V × V pairs of readings, at the cost of one.
+//! Joins two streams within a sliding window of time.
+//!
+//! Devices are first matched by the join's equal columns. Their items are then paired in the order of time. A
+//! pair of items with V readings each stands for V × V pairs of readings, at the cost of one (section 3.3 of
+//! "Processing Distributed Compound-Data Streams").
 
 use std::collections::HashMap;
 
@@ -13,9 +16,10 @@ use crate::aggregate::portion::Volume;
 use crate::error::Result;
 use crate::expr::all_hold;
 use crate::plan::Join;
-use crate::value::Part;
+use crate::time_bounds::TimeBounds;
+use crate::value::Scalar;
 
-/// Each side numbers its own share of a group's key, and a pair of those numbers makes a group.
+/// Each side numbers its own part of a group's key, and a pair of those numbers identifies a group.
 #[derive(Default)]
 struct PairKeys {
     sides: [Keys; 2],
@@ -29,7 +33,8 @@ impl Scan<'_> {
         for bucket in
             self.hash_members(join)?.into_iter().filter(|sides| sides.iter().all(|side| !side.is_empty()))
         {
-            let (mut arrivals, mut held) = (Vec::new(), 0);
+            let mut arrivals = Vec::new();
+            let mut held = 0;
             for (index, members) in bucket.iter().enumerate() {
                 for member in members {
                     context.compounds(
@@ -54,18 +59,19 @@ impl Scan<'_> {
         Ok(())
     }
 
-    /// Both sides' members, in a bucket for each value of the equal columns. With no such columns
+    /// Returns both sides' members in a hash bucket for each value of the equal columns. With no such columns
     /// there is one bucket, and the join is a nested loop.
     fn hash_members(&mut self, join: &Join) -> Result<Vec<[Vec<Member>; 2]>> {
         let context = self.context;
-        let (mut values, mut buckets) = (Keys::default(), Vec::<[Vec<Member>; 2]>::new());
+        let mut values = Keys::default();
+        let mut buckets: Vec<[Vec<Member>; 2]> = Vec::new();
         for (index, side) in context.plan.sides.iter().enumerate() {
             for member in context.members(side)? {
                 member.load(side, &mut self.slots);
                 let key =
-                    join.equal.iter().map(|pair| keys::only_part(context.plan, &pair[index], &self.slots));
+                    join.equal.iter().map(|pair| keys::only_scalar(context.plan, &pair[index], &self.slots));
                 let key = key.collect::<Result<Vec<_>>>()?;
-                if !key.contains(&Part::Null) {
+                if !key.contains(&Scalar::Null) {
                     let bucket = values.intern(key, context.meter)?;
                     buckets.resize_with(buckets.len().max(bucket + 1), Default::default);
                     buckets[bucket][index].push(member);
@@ -75,18 +81,22 @@ impl Scan<'_> {
         Ok(buckets)
     }
 
-    /// Each item, in the order of time, expires what it has left behind in the other side's window,
-    /// probes the rest, and is inserted into its own.
+    /// Pairs the items, each given with the index of its side. In the order of time, each item evicts the
+    /// expired items from the other side's window, is paired with the rest, and enters its own side's window.
     fn slide(&mut self, join: &Join, arrivals: &[(usize, Compound)], keys: &mut PairKeys) -> Result<()> {
         // With the second side's clock set back by the least lag, a long delay needs no long window.
-        let shifted = |side: usize, time: Time| i128::from(time) - [0, *join.lag.start()][side];
-        let lifetimes = [join.lag.end() - join.lag.start(), 0];
+        let shifted = |side: usize, time: Time| {
+            if side == 0 { i128::from(time) } else { i128::from(time) - join.lag_nanos.start() }
+        };
+        // How long after its last reading an item of each side can still meet a partner.
+        let lifetimes = [join.lag_nanos.end() - join.lag_nanos.start(), 0];
         let mut order: Vec<_> = arrivals.iter().collect();
-        order.sort_by_key(|(side, compound)| shifted(*side, compound.times.0));
+        order.sort_by_key(|(side, compound)| shifted(*side, compound.times.first));
         let mut windows: [Vec<&Compound>; 2] = Default::default();
         for (side, arrived) in order {
-            let (now, other) = (shifted(*side, arrived.times.0), 1 - side);
-            windows[other].retain(|held| shifted(other, held.times.1) + lifetimes[other] >= now);
+            let now = shifted(*side, arrived.times.first);
+            let other = 1 - side;
+            windows[other].retain(|held| shifted(other, held.times.last) + lifetimes[other] >= now);
             arrived.load(&self.context.plan.sides[*side], &mut self.slots);
             for held in &windows[other] {
                 if self.rows.is_full() {
@@ -99,7 +109,8 @@ impl Scan<'_> {
         Ok(())
     }
 
-    /// The slots already hold the values of the side that is not `unloaded`.
+    /// Counts the pairs of readings in two items that meet the join's conditions, and aggregates or lists
+    /// them. The slots must already hold the values of the side that is not `unloaded`.
     fn probe(
         &mut self,
         join: &Join,
@@ -107,14 +118,15 @@ impl Scan<'_> {
         unloaded: usize,
         keys: &mut PairKeys,
     ) -> Result<()> {
-        let (plan, meter) = (self.context.plan, self.context.meter);
+        let plan = self.context.plan;
+        let meter = self.context.meter;
         meter.step()?;
         let [first, second] = pair;
         let mut volume = Volume::default();
         match overlap(join, first.times, second.times) {
             Overlap::None => {}
             Overlap::All => volume = product(first.volume, second.volume),
-            Overlap::Part(_) => {
+            Overlap::Partial(_) => {
                 for one in &first.runs {
                     meter.step()?;
                     for other in &second.runs {
@@ -122,7 +134,7 @@ impl Scan<'_> {
                         volume += match overlap(join, one.times, other.times) {
                             Overlap::None => continue,
                             Overlap::All => all,
-                            Overlap::Part(chance) => {
+                            Overlap::Partial(chance) => {
                                 Volume { sure: 0, maybe: all.most(), expected: all.mean() * chance }
                             }
                         };
@@ -145,12 +157,13 @@ impl Scan<'_> {
             return self.fold_slots(group, volume, 0, &blocks);
         }
         let mut slots = self.slots.clone();
-        pair.iter()
-            .zip(&plan.sides)
-            .for_each(|(compound, side)| compound.describe(plan, side, volume, &mut slots));
+        for (compound, side) in pair.iter().zip(&plan.sides) {
+            compound.describe(plan, side, volume, &mut slots);
+        }
         self.rows.push(&slots, volume.sure > 0, |_| blocks.clone())
     }
 
+    /// Returns the group of a pair, given each side's number for its part of the key.
     fn pair_group(&mut self, shares: [usize; 2], keys: &mut PairKeys) -> Result<usize> {
         let plan = self.context.plan;
         if plan.keys.is_empty() {
@@ -159,9 +172,11 @@ impl Scan<'_> {
         if let Some(group) = keys.groups.get(&shares) {
             return Ok(*group);
         }
-        let mut key = vec![Part::Null; plan.keys.len()];
+        let mut key = vec![Scalar::Null; plan.keys.len()];
         for ((side, keys), share) in plan.sides.iter().zip(&keys.sides).zip(shares) {
-            side.keys.iter().zip(keys.key(share)).for_each(|(index, part)| key[*index] = part.clone());
+            for (index, part) in side.keys.iter().zip(keys.key(share)) {
+                key[*index] = part.clone();
+            }
         }
         let group = self.keys.intern(key, self.context.meter)?;
         keys.groups.insert(shares, group);
@@ -172,25 +187,30 @@ impl Scan<'_> {
 /// How many pairs of readings, from two ranges of time, meet the join's conditions on time.
 enum Overlap {
     None,
-    /// With an estimate of the fraction.
-    Part(f64),
+    /// Some pairs may. The number estimates their fraction.
+    Partial(f64),
     All,
 }
 
-fn overlap(join: &Join, first: (Time, Time), second: (Time, Time)) -> Overlap {
-    let (least, most) =
-        (i128::from(second.0) - i128::from(first.1), i128::from(second.1) - i128::from(first.0));
-    let (from, to) = (least.max(*join.lag.start()), most.min(*join.lag.end()));
-    let later = (first.0.max(second.0), first.1.max(second.1));
-    if from > to || later.1 < join.window.start || later.0 >= join.window.end {
+fn overlap(join: &Join, one: TimeBounds, other: TimeBounds) -> Overlap {
+    // The least and the greatest lag of any pair, and the part of that range which the join allows.
+    let least = i128::from(other.first) - i128::from(one.last);
+    let most = i128::from(other.last) - i128::from(one.first);
+    let from = least.max(*join.lag_nanos.start());
+    let to = most.min(*join.lag_nanos.end());
+    // Bounds on the time of a pair's later reading.
+    let later = TimeBounds { first: one.first.max(other.first), last: one.last.max(other.last) };
+    if from > to || later.last < join.window.start || later.first >= join.window.end {
         Overlap::None
-    } else if (from, to) == (least, most) && join.window.start <= later.0 && later.1 < join.window.end {
+    } else if from == least && to == most && join.window.start <= later.first && later.last < join.window.end
+    {
         Overlap::All
     } else {
-        Overlap::Part((to - from + 1) as f64 / (most - least + 1) as f64)
+        Overlap::Partial((to - from + 1) as f64 / (most - least + 1) as f64)
     }
 }
 
+/// Returns the number of pairs that two volumes of readings make.
 fn product(left: Volume, right: Volume) -> Volume {
     let sure = left.sure * right.sure;
     let maybe = left.most() * right.most() - sure;

@@ -1,52 +1,55 @@
-//! Numbers the groups of a query by their keys.
+//! Numbers the groups of GROUP BY, and evaluates their keys.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use crate::error::{Result, invalid};
 use crate::expr::Expr;
-use crate::options::Meter;
+use crate::options::ResourceMeter;
 use crate::plan::Plan;
-use crate::value::{Part, Value};
+use crate::value::{Scalar, Value};
 
+/// Gives each distinct key a number, from 0 in the order of first use.
 #[derive(Default)]
 pub struct Keys {
-    numbers: BTreeMap<Rc<[Part]>, usize>,
-    keys: Vec<Rc<[Part]>>,
+    numbers: BTreeMap<Rc<[Scalar]>, usize>,
+    keys: Vec<Rc<[Scalar]>>,
 }
 
 impl Keys {
     const BYTES_PER_ENTRY: usize = 80;
 
-    pub fn intern(&mut self, key: Vec<Part>, meter: &Meter<'_>) -> Result<usize> {
+    /// Returns the key's number. A new key counts towards the limits on rows and memory.
+    pub fn intern(&mut self, key: Vec<Scalar>, meter: &ResourceMeter<'_>) -> Result<usize> {
         if let Some(number) = self.numbers.get(&key[..]) {
             return Ok(*number);
         }
         meter.check_rows(self.keys.len() + 1)?;
         meter.hold(Self::BYTES_PER_ENTRY + size_of_val(&key[..]))?;
-        let key: Rc<[Part]> = key.into();
+        let key: Rc<[Scalar]> = key.into();
         self.numbers.insert(key.clone(), self.keys.len());
         self.keys.push(key);
         Ok(self.keys.len() - 1)
     }
 
-    pub fn key(&self, number: usize) -> &[Part] {
+    pub fn key(&self, number: usize) -> &[Scalar] {
         &self.keys[number]
     }
 
-    pub fn into_sorted(self) -> impl Iterator<Item = (Rc<[Part]>, usize)> {
+    pub fn into_sorted(self) -> impl Iterator<Item = (Rc<[Scalar]>, usize)> {
         self.numbers.into_iter()
     }
 }
 
-/// Every group that a key may put a row in.
-pub fn parts(plan: &Plan, key: &Expr, slots: &[Value]) -> Result<Vec<Part>> {
-    key.eval(slots).parts().map_or_else(|| only_a_range(plan, key), Ok)
+/// Returns every value that a key may have for a row. Fails if it is known only as a range of numbers.
+pub fn scalars(plan: &Plan, key: &Expr, slots: &[Value]) -> Result<Vec<Scalar>> {
+    key.eval(slots).scalars().map_or_else(|| only_a_range(plan, key), Ok)
 }
 
-pub fn only_part(plan: &Plan, key: &Expr, slots: &[Value]) -> Result<Part> {
-    <[Part; 1]>::try_from(parts(plan, key, slots)?)
-        .map_or_else(|_| only_a_range(plan, key), |[part]| Ok(part))
+/// Returns the value of a key that must have exactly one.
+pub fn only_scalar(plan: &Plan, key: &Expr, slots: &[Value]) -> Result<Scalar> {
+    <[Scalar; 1]>::try_from(scalars(plan, key, slots)?)
+        .map_or_else(|_| only_a_range(plan, key), |[scalar]| Ok(scalar))
 }
 
 fn only_a_range<T>(plan: &Plan, key: &Expr) -> Result<T> {

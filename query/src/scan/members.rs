@@ -1,4 +1,5 @@
-//! Finds the devices that pass a side's filter, each with the static rows that join it.
+//! Finds the *members* of a side of the query: the devices that pass its filter, each with the rows of static
+//! tables that join it.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -9,24 +10,29 @@ use crate::expr::{Comparison, Expr, Op, all_hold};
 use crate::plan::{Field, Relation, Side, Slot};
 use crate::source::Device;
 use crate::statics::StaticTable;
-use crate::value::{Part, Type, Value};
+use crate::value::{Scalar, Type, Value};
 
+/// A device with one row of each static table that is joined to it. A device that matches several rows makes
+/// several members.
 #[derive(Clone)]
 pub struct Member {
+    /// `None` if the query has only static tables.
     pub device: Option<Rc<Device>>,
-    /// Its place in the order of gateway and dimensions, which breaks ties in time.
+    /// The member's place in the order of gateway and dimensions, which breaks ties in time.
     pub rank: usize,
-    /// A value for each of the side's slots. Those that vary by row are unknown.
-    facts: Vec<Value>,
+    /// A value for each of the side's slots. Slots that vary by row hold [`Value::ANY`].
+    fixed_values: Vec<Value>,
 }
 
 impl Member {
+    /// Writes the member's dimensions and static columns into the slots.
     pub fn load(&self, side: &Side, slots: &mut [Value]) {
-        for (slot, fact) in side.slots.iter().zip(&self.facts) {
-            slots[*slot] = fact.clone();
+        for (slot, fixed_value) in side.slots.iter().zip(&self.fixed_values) {
+            slots[*slot] = fixed_value.clone();
         }
     }
 
+    /// Returns the id of the device's series of a measure, if it has one.
     pub fn series(&self, measure: &Slot) -> Option<i64> {
         let mut all = self.device.as_ref()?.series.iter();
         all.find(|series| series.measure == measure.name && series.text == (measure.kind == Type::Text))
@@ -35,10 +41,11 @@ impl Member {
 }
 
 impl Context<'_> {
+    /// Returns the members that may have rows that pass the side's filters, by rising rank.
     pub(super) fn members(&self, side: &Side) -> Result<Vec<Member>> {
         let mut members = match &side.stream {
             Some(stream) => self.devices(side, stream)?,
-            None => vec![Member { device: None, rank: 0, facts: vec![Value::ANY; side.slots.len()] }],
+            None => vec![Member { device: None, rank: 0, fixed_values: vec![Value::ANY; side.slots.len()] }],
         };
         let mut slots = vec![Value::ANY; self.plan.slots.len()];
         members.retain(|member| passes(side, member, &mut slots));
@@ -47,7 +54,9 @@ impl Context<'_> {
                 members = self.join_static(side, &members, position, table)?;
             }
         }
-        members.iter_mut().enumerate().for_each(|(rank, member)| member.rank = rank);
+        for (rank, member) in members.iter_mut().enumerate() {
+            member.rank = rank;
+        }
         Ok(members)
     }
 
@@ -57,18 +66,21 @@ impl Context<'_> {
             (&left.gateway, &left.dimensions).cmp(&(&right.gateway, &right.dimensions))
         });
         let member = |device: Device| {
-            let facts = side.slots.iter().map(|slot| &self.plan.slots[*slot]).map(|slot| match slot.field {
-                Field::Gateway => Value::text(&device.gateway),
-                Field::Dimension => (device.dimensions.iter().find(|(name, _)| *name == slot.name))
-                    .map_or(Value::NULL, |(_, value)| Value::text(value)),
-                _ => Value::ANY,
-            });
-            Member { facts: facts.collect(), device: Some(Rc::new(device)), rank: 0 }
+            let fixed_values =
+                side.slots.iter().map(|slot| &self.plan.slots[*slot]).map(|slot| match slot.field {
+                    Field::Gateway => Value::text(&device.gateway),
+                    Field::Dimension => (device.dimensions.iter().find(|(name, _)| *name == slot.name))
+                        .map_or(Value::NULL, |(_, value)| Value::text(value)),
+                    _ => Value::ANY,
+                });
+            Member { fixed_values: fixed_values.collect(), device: Some(Rc::new(device)), rank: 0 }
         };
         Ok(devices.into_iter().map(member).collect())
     }
 
-    /// Joins the side's relation at `position` to members that have those before it.
+    /// Joins the static table at `position` in the side's relations to members that already have the
+    /// relations before it. It uses an index if there is an equality to join on, and otherwise tries every
+    /// row.
     fn join_static(
         &self,
         side: &Side,
@@ -84,26 +96,27 @@ impl Context<'_> {
             }
             _ => None,
         };
-        let link = self.link(side, position);
-        let mut index: BTreeMap<Option<Vec<Part>>, Vec<usize>> = BTreeMap::new();
+        let equality = self.equality(side, position);
+        let mut index: BTreeMap<Option<Vec<Scalar>>, Vec<usize>> = BTreeMap::new();
         for row in 0..table.rows.len() {
             self.meter.step()?;
-            index.entry(link.and_then(|(slot, _)| value(slot, row)?.parts())).or_default().push(row);
+            index.entry(equality.and_then(|(slot, _)| value(slot, row)?.scalars())).or_default().push(row);
         }
-        let (mut joined, mut slots) = (Vec::new(), vec![Value::ANY; self.plan.slots.len()]);
+        let mut joined = Vec::new();
+        let mut slots = vec![Value::ANY; self.plan.slots.len()];
         for member in members {
             member.load(side, &mut slots);
-            let key = link.and_then(|(_, known)| known.eval(&slots).parts());
+            let key = equality.and_then(|(_, known)| known.eval(&slots).scalars());
             for row in index.get(&key).into_iter().flatten() {
                 self.meter.step()?;
                 let mut member = member.clone();
-                for (fact, slot) in member.facts.iter_mut().zip(&side.slots) {
+                for (fixed_value, slot) in member.fixed_values.iter_mut().zip(&side.slots) {
                     if let Some(value) = value(*slot, *row) {
-                        *fact = value;
+                        *fixed_value = value;
                     }
                 }
                 if passes(side, &member, &mut slots) {
-                    self.meter.hold(size_of::<Member>() + size_of_val(&member.facts[..]))?;
+                    self.meter.hold(size_of::<Member>() + size_of_val(&member.fixed_values[..]))?;
                     joined.push(member);
                 }
             }
@@ -111,8 +124,9 @@ impl Context<'_> {
         Ok(joined)
     }
 
-    /// A column of the relation at `position` that must equal something known before it is joined.
-    fn link<'s>(&self, side: &'s Side, position: usize) -> Option<(usize, &'s Expr)> {
+    /// Finds an equality to join on: a column of the relation at `position`, and an expression over earlier
+    /// relations that it must equal.
+    fn equality<'s>(&self, side: &'s Side, position: usize) -> Option<(usize, &'s Expr)> {
         let relation_of = |slot: usize| self.plan.slots[slot].relation;
         side.device_filter.iter().find_map(|condition| {
             let Expr::Call(Op::Compare(Comparison::EQUAL), pair) = condition else { return None };
@@ -128,7 +142,7 @@ impl Context<'_> {
     }
 }
 
-/// Whether some row of the member could pass, whatever is still unknown.
+/// Returns whether some row of the member could pass the side's filters, whatever is still unknown.
 fn passes(side: &Side, member: &Member, slots: &mut [Value]) -> bool {
     member.load(side, slots);
     all_hold(side.device_filter.iter().chain(&side.row_filter), slots).yes

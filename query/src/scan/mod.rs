@@ -1,12 +1,15 @@
 //! Runs a plan over a source.
 //!
-//! Each device's stored groups are laid out as a [`sheet`], whose rows the [`selector`] sorts into
-//! runs that certainly, possibly or do not count. Runs are then folded into aggregates ([`items`],
-//! [`over_time`], [`counter`]), or gathered into [`compound`]s to be listed or joined. Whole periods skip all
-//! that where their [`totals`] suffice.
+//! Each stored group of a device is laid out as a table by [`group_view`]. The [`selector`] divides its rows
+//! into runs that certainly count, possibly count or do not count. The runs are then fed to aggregates
+//! ([`items`], [`over_time`], [`counter`]), or gathered into [`compound`] items to be listed or joined. Whole
+//! periods skip all that where their [`totals`] suffice.
+//!
+//! A `group` number in this module is a group of GROUP BY, not a stored group.
 
 mod compound;
 mod counter;
+mod group_view;
 mod items;
 mod join;
 mod keys;
@@ -14,36 +17,35 @@ mod members;
 mod over_time;
 mod selector;
 mod shares;
-mod sheet;
 mod totals;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
 
+use group_view::GroupView;
 use keys::Keys;
 use members::Member;
-use sheet::Sheet;
 use weir_cdm::time::Time;
 
-use crate::aggregate::portion::Volume;
-use crate::aggregate::{Existence, Folds, Reach};
-use crate::answer::{Answer, Wanted};
+use crate::aggregate::portion::{Position, Volume};
+use crate::aggregate::{Accumulators, Existence, Extent};
+use crate::answer::{Answer, WantedBlock};
 use crate::error::Result;
 use crate::expr::all_hold;
-use crate::options::{Meter, Options};
+use crate::options::{Options, ResourceMeter};
 use crate::plan::{Field, Function, Plan, Side};
-use crate::rows::{Rows, Sink};
-use crate::source::{Missing, Source, SourceError, Visitor};
+use crate::rows::{RowCollector, Sink};
+use crate::source::{DataSource, Missing, SourceError, Visitor};
 use crate::value::Value;
 
 /// What every step of one query works with.
 #[derive(Clone, Copy)]
 struct Context<'a> {
     plan: &'a Plan,
-    source: &'a dyn Source,
+    source: &'a dyn DataSource,
     options: &'a Options<'a>,
-    meter: &'a Meter<'a>,
+    meter: &'a ResourceMeter<'a>,
 }
 
 /// What a query has gathered so far.
@@ -52,20 +54,20 @@ struct Scan<'a> {
     /// The current value of each slot.
     slots: Vec<Value>,
     keys: Keys,
-    folds: Folds<'a>,
-    rows: Rows<'a>,
+    accumulators: Accumulators<'a>,
+    rows: RowCollector<'a>,
     /// By gateway, the window widened to the readings outside it by which its counters were judged.
     counter_windows: BTreeMap<String, Range<Time>>,
 }
 
-pub fn execute(plan: &Plan, source: &dyn Source, options: &Options<'_>) -> Result<Answer> {
+pub fn execute(plan: &Plan, source: &dyn DataSource, options: &Options<'_>) -> Result<Answer> {
     run(plan, source, options, None)
 }
 
-/// Hands over the rows or groups one by one, with no HAVING, ORDER BY or LIMIT, and keeps none.
+/// Passes the slots of each row or group to `each`, without HAVING, ORDER BY or LIMIT, and keeps none.
 pub fn visit_rows(
     plan: &Plan,
-    source: &dyn Source,
+    source: &dyn DataSource,
     options: &Options<'_>,
     each: impl FnMut(&[Value]) -> Result<()>,
 ) -> Result<()> {
@@ -73,20 +75,25 @@ pub fn visit_rows(
     run(plan, source, options, Some(&|slots| each.borrow_mut()(slots))).map(drop)
 }
 
-fn run(plan: &Plan, source: &dyn Source, options: &Options<'_>, sink: Option<Sink<'_>>) -> Result<Answer> {
-    let meter = Meter::new(options);
+fn run(
+    plan: &Plan,
+    source: &dyn DataSource,
+    options: &Options<'_>,
+    sink: Option<Sink<'_>>,
+) -> Result<Answer> {
+    let meter = ResourceMeter::new(options);
     let mut scan = Scan {
         context: Context { plan, source, options, meter: &meter },
         slots: vec![Value::ANY; plan.slots.len()],
         keys: Keys::default(),
-        folds: Folds::new(plan, &meter),
-        rows: Rows::new(plan, options, &meter),
+        accumulators: Accumulators::new(plan, &meter),
+        rows: RowCollector::new(plan, options, &meter),
         counter_windows: BTreeMap::new(),
     };
     scan.rows.sink = sink;
     if plan.grouped && plan.keys.is_empty() {
         let only = scan.keys.intern(Vec::new(), &meter)?;
-        scan.folds.note_rows(only, true);
+        scan.accumulators.note_rows(only, true);
     }
     match &plan.join {
         Some(join) => scan.join(join)?,
@@ -102,6 +109,7 @@ fn hull(one: &Range<Time>, other: &Range<Time>) -> Range<Time> {
 }
 
 impl Scan<'_> {
+    /// Scans a query that does not join two streams, device by device.
     fn single(&mut self, side: &Side) -> Result<()> {
         let plan = self.context.plan;
         for member in self.context.members(side)? {
@@ -120,8 +128,8 @@ impl Scan<'_> {
             }
             for (index, aggregate) in plan.aggregates.iter().enumerate() {
                 match aggregate.function {
-                    Function::OverTime { measure, hold, .. } => {
-                        self.fold_over_time(side, &member, index, measure, hold)?;
+                    Function::OverTime { measure, hold_nanos, .. } => {
+                        self.fold_over_time(side, &member, index, measure, hold_nanos)?;
                     }
                     Function::Counter(metric) => self.fold_counter(side, &member, index, metric)?,
                     _ => {}
@@ -131,6 +139,7 @@ impl Scan<'_> {
         Ok(())
     }
 
+    /// Takes one row of a query that has only static tables.
     fn static_row(&mut self, side: &Side, member: &Member) -> Result<()> {
         let Context { plan, meter, .. } = self.context;
         let truth = all_hold(&side.row_filter, &self.slots);
@@ -138,8 +147,11 @@ impl Scan<'_> {
         if !truth.yes {
             Ok(())
         } else if plan.grouped {
-            let key =
-                plan.keys.iter().map(|key| keys::only_part(plan, key, &self.slots)).collect::<Result<_>>()?;
+            let key = plan
+                .keys
+                .iter()
+                .map(|key| keys::only_scalar(plan, key, &self.slots))
+                .collect::<Result<_>>()?;
             let group = self.keys.intern(key, meter)?;
             self.fold_slots(group, volume, member.rank, &[])
         } else {
@@ -148,29 +160,36 @@ impl Scan<'_> {
     }
 
     /// Feeds every aggregate with rows that all have the slots' current values.
-    fn fold_slots(&mut self, group: usize, volume: Volume, rank: usize, blocks: &[Wanted]) -> Result<()> {
-        self.folds.note_rows(group, volume.sure > 0);
+    fn fold_slots(
+        &mut self,
+        group: usize,
+        volume: Volume,
+        rank: usize,
+        blocks: &[WantedBlock],
+    ) -> Result<()> {
+        self.accumulators.note_rows(group, volume.sure > 0);
         for (index, aggregate) in self.context.plan.aggregates.iter().enumerate() {
-            let position = (0, rank, 0, 0);
-            let reach = Reach {
+            let position = Position { time: 0, device: rank, slice: 0, row: 0 };
+            let extent = Extent {
                 value: aggregate.argument.eval(&self.slots).into_owned(),
                 earliest: position,
                 latest: position,
             };
-            self.folds.feed(group, index, &reach, volume)?;
-            if items::is_doubtful(&aggregate.function, &reach.value, volume) {
-                self.folds.doubt(group, index, blocks, &reach)?;
+            self.accumulators.feed(group, index, &extent, volume)?;
+            if items::is_doubtful(&aggregate.function, &extent.value, volume) {
+                self.accumulators.record_doubt(group, index, blocks, &extent)?;
             }
         }
         Ok(())
     }
 
+    /// Turns each group that may exist into a row, in the order of the keys.
     fn finish_groups(&mut self) -> Result<()> {
         let plan = self.context.plan;
         let mut blocks = vec![Vec::new(); plan.slots.len()];
         for (key, group) in std::mem::take(&mut self.keys).into_sorted().filter(|_| plan.grouped) {
             self.context.meter.step()?;
-            let existence = self.folds.existence(group);
+            let existence = self.accumulators.existence(group);
             if existence == Existence::None || self.rows.is_full() {
                 continue;
             }
@@ -178,7 +197,9 @@ impl Scan<'_> {
                 match slot.field {
                     Field::Key(part) => self.slots[index] = (&key[part]).into(),
                     Field::Aggregate(aggregate) => {
-                        (self.slots[index], blocks[index]) = self.folds.finish(group, aggregate)
+                        let (value, wanted) = self.accumulators.finish(group, aggregate);
+                        self.slots[index] = value;
+                        blocks[index] = wanted;
                     }
                     _ => {}
                 }
@@ -190,7 +211,7 @@ impl Scan<'_> {
 }
 
 impl Context<'_> {
-    /// Runs one of the source's scans with a visitor that may fail, and that says whether to go on.
+    /// Runs one of the source's scans with a visitor that may fail, and that returns whether to go on.
     fn visit<T>(
         &self,
         scan: impl FnOnce(Visitor<'_, T>) -> Result<(), SourceError>,
@@ -207,12 +228,13 @@ impl Context<'_> {
         outcome
     }
 
-    fn sheets(
+    /// Visits the member's stored groups that overlap the window, for as long as `each` returns true.
+    fn visit_groups(
         &self,
         side: &Side,
         member: &Member,
         window: Range<Time>,
-        mut each: impl FnMut(&Sheet<'_>) -> Result<bool>,
+        mut each: impl FnMut(&GroupView<'_>) -> Result<bool>,
     ) -> Result<()> {
         let Some(device) = member.device.as_ref().filter(|_| !window.is_empty()) else { return Ok(()) };
         let columns: Vec<_> =
@@ -224,11 +246,11 @@ impl Context<'_> {
         };
         self.visit(
             |visit| self.source.groups(device.id, &series, window, visit),
-            |group| each(&Sheet::new(&group, side, &columns, member.rank)),
+            |group| each(&GroupView::new(&group, side, &columns, member.rank)),
         )
     }
 
-    /// What is missing from the query's tables, times and gateways.
+    /// Returns the missing readings that could matter to the query's tables, times and gateways.
     fn missing(&self, counter_windows: &BTreeMap<String, Range<Time>>) -> Result<Vec<Missing>> {
         let mut all = Vec::new();
         for side in self.plan.sides.iter().filter(|side| !side.window.is_empty()) {

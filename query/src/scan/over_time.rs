@@ -1,5 +1,7 @@
-//! Aggregates over time. A reading stands until the next one of its series, for at most a set hold;
-//! time beyond that is a gap and counts for nothing.
+//! Feeds the aggregates over time, `time_weighted_avg` and `time_in_state`.
+//!
+//! A reading stays in force until the next one of its series, but for no longer than its *hold*. Time beyond
+//! that is a gap, and counts for nothing.
 
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{SECOND, Time};
@@ -8,112 +10,137 @@ use super::keys::Keys;
 use super::members::Member;
 use super::selector::Selector;
 use super::{Context, Scan};
-use crate::aggregate::Reach;
+use crate::aggregate::Extent;
 use crate::aggregate::portion::{Position, Volume};
-use crate::answer::Wanted;
+use crate::answer::WantedBlock;
 use crate::error::Result;
 use crate::plan::{ALL_TIME, Side};
-use crate::value::{Part, Value};
+use crate::value::{Scalar, Value};
 
-/// A run of rows that have, or may have, a reading of the series.
-struct Holder {
+/// A run of rows that have, or may have, a reading of the series, whose value is then held.
+struct HeldValue {
     earliest: Position,
     latest: Position,
+    /// Whether the rows certainly have a reading.
     present: bool,
-    /// The least and the greatest that its hold can be.
-    hold: (i64, i64),
-    /// Its key among those without a bucket. None if the filter rejects it.
+    /// The least that the hold can be.
+    min_hold_nanos: i64,
+    /// The greatest that the hold can be.
+    max_hold_nanos: i64,
+    /// The number of the rows' key, leaving the bucket aside. `None` if the filter rejects the rows.
     key: Option<usize>,
+    /// Whether the rows certainly pass the filter and have that key.
     selected: bool,
     value: Value,
-    blocks: Vec<Wanted>,
+    /// The blocks that a drill-down would fetch.
+    blocks: Vec<WantedBlock>,
 }
 
-impl Holder {
+impl HeldValue {
+    /// Returns the time from which the value is certainly no longer held.
     fn expiry(&self) -> Time {
-        self.latest.0.saturating_add(self.hold.1)
+        self.latest.time.saturating_add(self.max_hold_nanos)
     }
 
     fn has_surely_begun(&self, time: Time) -> bool {
-        self.present && self.latest.0 <= time
+        self.present && self.latest.time <= time
     }
 }
 
 impl Scan<'_> {
+    /// Feeds one aggregate with the values of one member's series, each weighted by the nanoseconds it is
+    /// held.
     pub(super) fn fold_over_time(
         &mut self,
         side: &Side,
         member: &Member,
         aggregate: usize,
         measure: usize,
-        hold: Option<i64>,
+        hold_nanos: Option<i64>,
     ) -> Result<()> {
         let context = self.context;
         let Some(series) = member.series(&context.plan.slots[measure]).filter(|_| !side.window.is_empty())
         else {
             return Ok(());
         };
-        let from = context.start_with_reading_before(series, side.window.start, hold)?;
-        let (mut selector, mut keys, mut holders) =
-            (Selector::timeless(context, side), Keys::default(), Vec::new());
+        let from = context.start_with_reading_before(series, side.window.start, hold_nanos)?;
+        let mut selector = Selector::timeless(context, side);
+        let mut keys = Keys::default();
+        let mut held_values = Vec::new();
         let argument = &context.plan.aggregates[aggregate].argument;
-        context.sheets(side, member, from..side.window.end, |sheet| {
-            let period = sheet.group.period.length;
+        context.visit_groups(side, member, from..side.window.end, |view| {
+            let period = view.group.period.length;
             // Rolling up forgets the periods in which the readings were sent.
-            let hold = hold.map_or((if sheet.placed { period } else { 0 }, period), |hold| (hold, hold));
+            let min_hold_nanos = hold_nanos.unwrap_or(if view.placed { period } else { 0 });
+            let max_hold_nanos = hold_nanos.unwrap_or(period);
             let blocks = match context.options.within {
-                Some(_) => sheet.wanted(&[&side.deciding[..], &[measure]].concat(), false),
+                Some(_) => view.wanted(&[&side.deciding[..], &[measure]].concat(), false),
                 None => Vec::new(),
             };
-            for run in selector.runs(sheet, &mut self.slots, &mut keys)? {
-                sheet.load(run.rows.start, false, &mut self.slots);
-                let (absent, present) = (self.slots[measure].is_null(), !self.slots[measure].nullable);
+            for run in selector.runs(view, &mut self.slots, &mut keys)? {
+                view.load(run.rows.start, false, &mut self.slots);
+                let absent = self.slots[measure].is_null();
+                let present = !self.slots[measure].nullable;
                 if absent {
                     continue;
                 }
-                sheet.load_selected(side, run.rows.start, run.times, false, &mut self.slots);
-                let (earliest, latest) = sheet.positions(&run.rows, run.times);
+                view.load_selected(side, run.rows.start, run.times, false, &mut self.slots);
+                let (earliest, latest) = view.positions(&run.rows, run.times);
                 let value = Value { nullable: false, ..argument.eval(&self.slots).into_owned() };
-                let (key, selected, blocks) = (run.group, run.volume.sure > 0, blocks.clone());
-                holders.push(Holder { earliest, latest, present, hold, key, selected, value, blocks });
+                let key = run.group;
+                let selected = run.volume.sure > 0;
+                let blocks = blocks.clone();
+                held_values.push(HeldValue {
+                    earliest,
+                    latest,
+                    present,
+                    min_hold_nanos,
+                    max_hold_nanos,
+                    key,
+                    selected,
+                    value,
+                    blocks,
+                });
             }
-            context.meter.check_room(size_of_val(&holders[..]))?;
+            context.meter.check_room(size_of_val(&held_values[..]))?;
             Ok(true)
         })?;
-        holders.sort_by_key(|holder| holder.earliest);
-        self.sweep(side, aggregate, &holders, &keys)
+        held_values.sort_by_key(|held| held.earliest);
+        self.sweep(side, aggregate, &held_values, &keys)
     }
 
-    /// Walks the window in stretches within which the same holders may be the standing one.
-    fn sweep(&mut self, side: &Side, aggregate: usize, holders: &[Holder], keys: &Keys) -> Result<()> {
+    /// Sweeps the window, up to now, in stretches within which the same values may be the one in force. The
+    /// values must be sorted by their earliest position.
+    fn sweep(&mut self, side: &Side, aggregate: usize, held_values: &[HeldValue], keys: &Keys) -> Result<()> {
         let end = side.window.end.min(self.context.options.now);
-        let (mut time, mut waiting, mut active) = (side.window.start, holders.iter().peekable(), Vec::new());
+        let mut time = side.window.start;
+        let mut waiting = held_values.iter().peekable();
+        let mut active = Vec::new();
         let mut bucket = 0..0;
         while time < end {
             self.context.meter.step()?;
-            active.extend(std::iter::from_fn(|| waiting.next_if(|holder| holder.earliest.0 <= time)));
-            let newest = active
-                .iter()
-                .filter(|holder| holder.has_surely_begun(time))
-                .map(|holder| holder.earliest)
-                .max();
-            active.retain(|holder| Some(holder.latest) >= newest && time < holder.expiry());
-            let mut next = waiting.peek().map_or(end, |holder| holder.earliest.0.min(end));
-            if let Some(hold) = active.iter().map(|holder| holder.hold.0).min() {
-                let covered_to = newest.map_or(time, |newest| newest.0.saturating_add(hold));
+            active.extend(std::iter::from_fn(|| waiting.next_if(|held| held.earliest.time <= time)));
+            // A value that has certainly begun replaces every value that certainly came before it.
+            let newest =
+                active.iter().filter(|held| held.has_surely_begun(time)).map(|held| held.earliest).max();
+            active.retain(|held| Some(held.latest) >= newest && time < held.expiry());
+            let mut next = waiting.peek().map_or(end, |held| held.earliest.time.min(end));
+            if let Some(hold_nanos) = active.iter().map(|held| held.min_hold_nanos).min() {
+                // Up to this time, some value is certainly in force.
+                let covered_to = newest.map_or(time, |newest| newest.time.saturating_add(hold_nanos));
                 if !bucket.contains(&time) {
                     bucket = side.bucket.as_ref().map_or(ALL_TIME, |(_, bucketing)| bucketing.around(time));
                 }
-                let events = active.iter().flat_map(|holder| [holder.latest.0, holder.expiry()]);
+                let events = active.iter().flat_map(|held| [held.latest.time, held.expiry()]);
                 next = events
                     .chain([covered_to, bucket.end])
                     .filter(|event| *event > time)
                     .fold(next, Time::min);
                 let key_of = |key: usize| {
                     let mut key = keys.key(key).to_vec();
-                    side.bucket
-                        .iter()
-                        .for_each(|(position, _)| key[*position] = Part::Number(bucket.start.into()));
+                    if let Some((position, _)) = &side.bucket {
+                        key[*position] = Scalar::Number(bucket.start.into());
+                    }
                     key
                 };
                 let length = Volume::exactly(i128::from(next) - i128::from(time));
@@ -124,26 +151,27 @@ impl Scan<'_> {
         Ok(())
     }
 
+    /// Feeds a stretch of `length` nanoseconds, in which any of the `active` values may be in force, to each
+    /// group that it may belong to.
     fn fold_stretch(
         &mut self,
         aggregate: usize,
-        active: &[&Holder],
+        active: &[&HeldValue],
         length: Volume,
-        key_of: impl Fn(usize) -> Vec<Part>,
+        key_of: impl Fn(usize) -> Vec<Scalar>,
     ) -> Result<()> {
-        let mut keys: Vec<_> = active.iter().filter_map(|holder| holder.key).collect();
+        let mut keys: Vec<_> = active.iter().filter_map(|held| held.key).collect();
         keys.sort_unstable();
         keys.dedup();
         for key in keys {
-            let own = active.iter().filter(|holder| holder.key == Some(key));
-            let value = own.map(|holder| holder.value.clone()).reduce(|any, value| any.either(&value));
-            let reach = Reach::anytime(value.unwrap_or(Value::NULL));
-            let length =
-                length.doubted_if(!active.iter().all(|holder| holder.selected && holder.key == Some(key)));
+            let own = active.iter().filter(|held| held.key == Some(key));
+            let value = own.map(|held| held.value.clone()).reduce(|any, value| any.either(&value));
+            let extent = Extent::anytime(value.unwrap_or(Value::NULL));
+            let length = length.doubted_if(!active.iter().all(|held| held.selected && held.key == Some(key)));
             let group = self.keys.intern(key_of(key), self.context.meter)?;
-            self.folds.feed(group, aggregate, &reach, length)?;
-            for holder in active.iter().filter(|_| length.maybe > 0 || !reach.value.is_settled()) {
-                self.folds.doubt(group, aggregate, &holder.blocks, &reach)?;
+            self.accumulators.feed(group, aggregate, &extent, length)?;
+            for held in active.iter().filter(|_| length.maybe > 0 || !extent.value.is_settled()) {
+                self.accumulators.record_doubt(group, aggregate, &held.blocks, &extent)?;
             }
         }
         Ok(())
@@ -151,13 +179,14 @@ impl Scan<'_> {
 }
 
 impl Context<'_> {
-    /// A time from which a scan meets the reading that stands at `start`, if one does.
-    fn start_with_reading_before(&self, series: i64, start: Time, hold: Option<i64>) -> Result<Time> {
-        // A reading may be at the end of a longest period, and then stand for another.
-        let farthest = hold.unwrap_or(2 * Policy::LONGEST_PERIOD.nanos());
+    /// Returns a time from which a scan meets the reading that is in force at `start`, if there is one.
+    fn start_with_reading_before(&self, series: i64, start: Time, hold_nanos: Option<i64>) -> Result<Time> {
+        // A reading may come at the end of a period of the greatest length, and then be held for another.
+        let farthest = hold_nanos.unwrap_or(2 * Policy::LONGEST_PERIOD.nanos());
         let mut back = SECOND;
         loop {
-            let (from, mut found) = (start.saturating_sub(back.min(farthest)), None);
+            let from = start.saturating_sub(back.min(farthest));
+            let mut found = None;
             if back >= farthest || from == Time::MIN {
                 return Ok(from);
             }
@@ -165,8 +194,9 @@ impl Context<'_> {
                 |visit| self.source.totals(series, from..start, visit),
                 |summary| {
                     let period = summary.period;
-                    found = found
-                        .max((period.start.saturating_add(period.length) <= start).then_some(period.start));
+                    if period.start.saturating_add(period.length) <= start {
+                        found = found.max(Some(period.start));
+                    }
                     Ok(true)
                 },
             )?;

@@ -1,53 +1,67 @@
-//! Cuts the portions that one group's runs take of a measure's items, keeping what the totals say.
+//! Turns the rows that one group selects into [`Portion`]s of a measure's items, for the aggregates. Each
+//! portion keeps what the total of its item or block says about it.
 
 use weir_cdm::frame::Item;
 use weir_cdm::policy::Detail;
 
-use super::selector::Run;
-use super::sheet::{Column, Place};
-use crate::aggregate::portion::{Parent, Piece, Portion, Volume};
-use crate::source::Block;
+use super::group_view::{MeasureColumn, Place};
+use super::selector::RowRun;
+use crate::aggregate::portion::{ParentTotal, Piece, Portion, Volume};
+use crate::source::StoredBlock;
 
-/// What is worked out once for a block of bands, however many groups share it.
-pub struct Outline {
+/// Facts about a block's bands that are worked out once, however many groups share the block.
+pub struct BandSummary {
     /// The sum of all readings at their bands' low ends, and at their high ends.
-    reach: [i128; 2],
+    band_sums: [i128; 2],
     /// How many items could hold the block's minimum, and its maximum.
     touching: [usize; 2],
 }
 
-struct Share {
+/// The readings that a group selects of one item, or of the whole block if `item` is `None`.
+struct ItemShare {
     block: usize,
     item: Option<usize>,
     volume: Volume,
 }
 
-fn touches(block: &Block, item: &Item) -> [bool; 2] {
+/// Returns whether the item could hold the block's minimum, and its maximum.
+fn touches(block: &StoredBlock, item: &Item) -> [bool; 2] {
     [item.low <= block.summary.total.min, item.high >= block.summary.total.max]
 }
 
-impl Outline {
-    pub fn new(block: &Block) -> Self {
-        let mut outline = Self { reach: [0; 2], touching: [0; 2] };
+impl BandSummary {
+    pub fn new(block: &StoredBlock) -> Self {
+        let mut band_summary = Self { band_sums: [0; 2], touching: [0; 2] };
         for item in &block.items {
             for (end, bound) in [item.low, item.high].into_iter().enumerate() {
-                outline.reach[end] =
-                    outline.reach[end].saturating_add(bound.saturating_mul(item.count.into()));
-                outline.touching[end] += usize::from(touches(block, item)[end]);
+                band_summary.band_sums[end] =
+                    band_summary.band_sums[end].saturating_add(bound.saturating_mul(item.count.into()));
+                if touches(block, item)[end] {
+                    band_summary.touching[end] += 1;
+                }
             }
         }
-        outline
+        band_summary
     }
 }
 
-/// Each portion comes with whether it is a whole item or block whose total is known.
-pub fn portions(column: &Column<'_>, outlines: &[Outline], rows: u32, runs: &[Run]) -> Vec<(Portion, bool)> {
+/// Returns the portions that the runs select, each with whether it is a whole item or block whose total is
+/// known. `rows` is the number of rows in the stored group.
+pub fn portions(
+    column: &MeasureColumn<'_>,
+    band_summaries: &[BandSummary],
+    rows: u32,
+    runs: &[RowRun],
+) -> Vec<(Portion, bool)> {
     let mut portions = Vec::new();
     for shares in shares(column, rows, runs).chunk_by(|left, right| left.block == right.block) {
-        let (block, outline) = (column.blocks[shares[0].block], &outlines[shares[0].block]);
+        let block = column.blocks[shares[0].block];
+        let band_summary = &band_summaries[shares[0].block];
+        // The items without a sum of their own make one portion, whose parent is the block.
         let mut banded = Portion::default();
+        // How many wholly selected items could hold the block's minimum, and its maximum.
         let mut wholly_in = [0; 2];
-        for &Share { item, volume, .. } in shares {
+        for &ItemShare { item, volume, .. } in shares {
             if let Some(total) = block.total_of(item) {
                 portions.push((
                     Portion::of_total(block.scale(), &total, volume),
@@ -59,10 +73,11 @@ pub fn portions(column: &Column<'_>, outlines: &[Outline], rows: u32, runs: &[Ru
             if let Some(item) =
                 item.map(|item| &block.items[item]).filter(|item| volume.sure == item.count.into())
             {
-                wholly_in
-                    .iter_mut()
-                    .zip(touches(block, item))
-                    .for_each(|(count, touches)| *count += usize::from(touches));
+                for (count, touches) in wholly_in.iter_mut().zip(touches(block, item)) {
+                    if touches {
+                        *count += 1;
+                    }
+                }
             }
         }
         if banded.pieces.is_empty() {
@@ -71,8 +86,9 @@ pub fn portions(column: &Column<'_>, outlines: &[Outline], rows: u32, runs: &[Ru
         let total = &block.summary.total;
         if block.detail != Detail::Raw {
             let bands = banded.pieces.iter().map(|piece| piece.value.clone()).collect();
-            let holds = [0, 1].map(|end| wholly_in[end] == outline.touching[end]);
-            banded.parent = Some(Parent::new(block.scale(), total, outline.reach, holds, bands));
+            let holds = [0, 1].map(|end| wholly_in[end] == band_summary.touching[end]);
+            banded.parent =
+                Some(ParentTotal::new(block.scale(), total, band_summary.band_sums, holds, bands));
         }
         let whole = banded.volume().sure == total.count.into();
         portions.push((banded, whole));
@@ -80,8 +96,9 @@ pub fn portions(column: &Column<'_>, outlines: &[Outline], rows: u32, runs: &[Ru
     portions
 }
 
-fn shares(column: &Column<'_>, rows: u32, runs: &[Run]) -> Vec<Share> {
-    let mut shares: Vec<Share> = Vec::new();
+/// Adds up the volume that the runs select of each item.
+fn shares(column: &MeasureColumn<'_>, rows: u32, runs: &[RowRun]) -> Vec<ItemShare> {
+    let mut shares: Vec<ItemShare> = Vec::new();
     for run in runs {
         match (column.place(run.rows.start), shares.last_mut()) {
             (Place::Absent, _) => {}
@@ -89,21 +106,22 @@ fn shares(column: &Column<'_>, rows: u32, runs: &[Run]) -> Vec<Share> {
             (Place::In { block, item }, Some(last)) if (last.block, last.item) == (block, item) => {
                 last.volume += run.volume
             }
-            (Place::In { block, item }, _) => shares.push(Share { block, item, volume: run.volume }),
+            (Place::In { block, item }, _) => shares.push(ItemShare { block, item, volume: run.volume }),
         }
     }
     shares
 }
 
-/// A block's readings may be in any rows, but no more of them can be left out than rows are.
-fn scattered(column: &Column<'_>, rows: u32, selected: Volume) -> Vec<Share> {
-    let share = |(index, block): (usize, &&Block)| {
+/// Returns the share of each block whose readings may be in any rows. No more of a block's readings can be
+/// left out than there are rows left out.
+fn scattered(column: &MeasureColumn<'_>, rows: u32, selected: Volume) -> Vec<ItemShare> {
+    let share = |(index, block): (usize, &&StoredBlock)| {
         let count = i128::from(block.summary.total.count);
         let sure = (count - (i128::from(rows) - selected.sure)).clamp(0, count);
         let maybe = (count.min(selected.most()) - sure).max(0);
         let expected =
             (count as f64 * selected.mean() / f64::from(rows) - sure as f64).clamp(0.0, maybe as f64);
-        Share { block: index, item: None, volume: Volume { sure, maybe, expected } }
+        ItemShare { block: index, item: None, volume: Volume { sure, maybe, expected } }
     };
     column.blocks.iter().enumerate().map(share).collect()
 }

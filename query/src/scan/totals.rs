@@ -1,4 +1,5 @@
-//! Answers whole periods from their totals, and leaves to the items only the periods that are cut.
+//! Answers whole periods from their totals. Items are read only for the *partial* periods, which the window
+//! or a bucket divides.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -9,25 +10,30 @@ use weir_cdm::time::Time;
 use super::Scan;
 use super::members::Member;
 use super::selector::Selector;
-use crate::aggregate::portion::{Portion, Scale, Volume};
-use crate::aggregate::{Existence, Reach};
+use crate::aggregate::portion::{Portion, Volume};
+use crate::aggregate::{Existence, Extent};
 use crate::error::Result;
 use crate::plan::Side;
-use crate::source::Summary;
+use crate::scale::Scale;
+use crate::source::BlockSummary;
 
-/// Totals of one group that share a scale, added in plain integers.
-struct Pending {
+/// Totals of one group that share a scale. They are added as plain integers, which is faster than feeding
+/// each to the aggregates.
+struct PendingTotal {
     group: usize,
     scale: Scale,
     total: Total,
 }
 
-impl Pending {
+impl PendingTotal {
+    /// Adds another total to this one. Returns `None`, and changes nothing, if their groups or scales differ
+    /// or a sum would overflow.
     fn absorb(&mut self, other: &Self) -> Option<()> {
         if (self.group, self.scale) != (other.group, other.scale) {
             return None;
         }
-        let (own, more) = (&self.total, &other.total);
+        let own = &self.total;
+        let more = &other.total;
         self.total = Total {
             count: own.count.checked_add(more.count)?,
             sum: own.sum.checked_add(more.sum)?,
@@ -39,54 +45,61 @@ impl Pending {
 }
 
 impl Scan<'_> {
+    /// Feeds the aggregates with one member's readings.
     pub(super) fn fold_totals(&mut self, side: &Side, member: &Member) -> Result<()> {
         let context = self.context;
         let Some(device) = member.device.as_ref().filter(|_| !side.window.is_empty()) else { return Ok(()) };
-        let (mut selector, mut cut) = (Selector::new(context, side), BTreeSet::new());
+        let mut selector = Selector::new(context, side);
+        let mut partial = BTreeSet::new();
         for &slot in &side.measures {
             if let Some(series) = member.series(&context.plan.slots[slot]) {
-                self.fold_series(side, slot, series, &mut selector, &mut cut)?;
+                self.fold_series(side, slot, series, &mut selector, &mut partial)?;
             }
         }
-        self.fold_row_counts(side, device.id, &mut selector, &mut cut)?;
-        context.meter.release(cut.len() * size_of::<Period>() * 2);
-        for stretch in stretches(&cut) {
+        self.fold_row_counts(side, device.id, &mut selector, &mut partial)?;
+        context.meter.release(partial.len() * size_of::<Period>() * 2);
+        for stretch in merged_ranges(&partial) {
             // A period that no scan listed has nothing that the query asks about.
-            self.fold_items(side, member, stretch, |period| cut.contains(&period))?;
+            self.fold_items(side, member, stretch, |period| partial.contains(&period))?;
         }
         Ok(())
     }
 
-    fn note_cut(&self, period: Period, cut: &mut BTreeSet<Period>) -> Result<bool> {
-        self.context.meter.hold(usize::from(cut.insert(period)) * size_of::<Period>() * 2)?;
+    /// Remembers a partial period. Returns true, so that the scan goes on.
+    fn note_partial(&self, period: Period, partial: &mut BTreeSet<Period>) -> Result<bool> {
+        if partial.insert(period) {
+            self.context.meter.hold(size_of::<Period>() * 2)?;
+        }
         Ok(true)
     }
 
+    /// Feeds the totals of one series' whole periods to the aggregates of its slot, and notes its partial
+    /// periods.
     fn fold_series(
         &mut self,
         side: &Side,
         slot: usize,
         series: i64,
         selector: &mut Selector<'_>,
-        cut: &mut BTreeSet<Period>,
+        partial: &mut BTreeSet<Period>,
     ) -> Result<()> {
         let context = self.context;
         // A lossless measure changes its exponent from block to block, among a few.
-        const MOST_PENDING: usize = 8;
-        let mut pending: Vec<Pending> = Vec::new();
+        const MAX_PENDING: usize = 8;
+        let mut pending: Vec<PendingTotal> = Vec::new();
         context.visit(
             |visit| context.source.totals(series, side.window.clone(), visit),
-            |Summary { period, exponent, rounded, total }| {
+            |BlockSummary { period, exponent, rounded, total }| {
                 if !selector.holds_whole(period) {
-                    return self.note_cut(period, cut);
+                    return self.note_partial(period, partial);
                 }
-                let next = Pending {
+                let next = PendingTotal {
                     group: selector.group(&self.slots, &mut self.keys)?,
                     scale: Scale { exponent, rounded },
                     total,
                 };
                 if pending.iter_mut().rev().all(|earlier| earlier.absorb(&next).is_none()) {
-                    if pending.len() == MOST_PENDING {
+                    if pending.len() == MAX_PENDING {
                         self.flush(slot, &mut pending)?;
                     }
                     pending.push(next);
@@ -97,38 +110,40 @@ impl Scan<'_> {
         self.flush(slot, &mut pending)
     }
 
-    fn flush(&mut self, slot: usize, pending: &mut Vec<Pending>) -> Result<()> {
+    fn flush(&mut self, slot: usize, pending: &mut Vec<PendingTotal>) -> Result<()> {
         let plan = self.context.plan;
-        for Pending { group, scale, total } in pending.drain(..) {
+        for PendingTotal { group, scale, total } in pending.drain(..) {
             let portion = Portion::of_total(scale, &total, Volume::exactly(total.count));
-            self.folds.note_rows(group, true);
+            self.accumulators.note_rows(group, true);
             for (index, aggregate) in plan.aggregates.iter().enumerate() {
                 if plan.bare_measure(&aggregate.argument) == Some(slot) {
-                    self.folds.add(group, index, &portion)?;
+                    self.accumulators.add(group, index, &portion)?;
                 }
             }
         }
         Ok(())
     }
 
-    /// Feeds the aggregates that read no measure, and finds the groups whose rows have none of those read.
+    /// Feeds the aggregates that read no measure, such as `count(*)`. It also finds the groups that have rows
+    /// but no reading of the query's measures.
     fn fold_row_counts(
         &mut self,
         side: &Side,
         device: i64,
         selector: &mut Selector<'_>,
-        cut: &mut BTreeSet<Period>,
+        partial: &mut BTreeSet<Period>,
     ) -> Result<()> {
-        let (context, plan) = (self.context, self.context.plan);
+        let context = self.context;
+        let plan = self.context.plan;
         let of_rows: Vec<_> = (plan.aggregates.iter().enumerate())
             .filter(|(_, aggregate)| plan.bare_measure(&aggregate.argument).is_none())
             .map(|(index, aggregate)| {
-                (index, Reach::anytime(aggregate.argument.eval(&self.slots).into_owned()))
+                (index, Extent::anytime(aggregate.argument.eval(&self.slots).into_owned()))
             })
             .collect();
         if of_rows.is_empty() && side.bucket.is_none() {
             let group = selector.group(&self.slots, &mut self.keys)?;
-            if self.folds.existence(group) == Existence::Certain {
+            if self.accumulators.existence(group) == Existence::Certain {
                 return Ok(());
             }
         }
@@ -137,7 +152,7 @@ impl Scan<'_> {
             |visit| context.source.row_counts(device, side.window.clone(), visit),
             |(period, rows)| {
                 if !selector.holds_whole(period) {
-                    return self.note_cut(period, cut);
+                    return self.note_partial(period, partial);
                 }
                 let group = selector.group(&self.slots, &mut self.keys)?;
                 match counts.last_mut() {
@@ -148,24 +163,24 @@ impl Scan<'_> {
             },
         )?;
         for (group, rows) in counts {
-            self.folds.note_rows(group, true);
-            for (aggregate, reach) in &of_rows {
-                self.folds.feed(group, *aggregate, reach, Volume::exactly(rows))?;
+            self.accumulators.note_rows(group, true);
+            for (aggregate, extent) in &of_rows {
+                self.accumulators.feed(group, *aggregate, extent, Volume::exactly(rows))?;
             }
         }
         Ok(())
     }
 }
 
-/// The times that the periods cover. Each period lies in exactly one stretch.
-fn stretches(periods: &BTreeSet<Period>) -> Vec<Range<Time>> {
-    let mut stretches: Vec<Range<Time>> = Vec::new();
+/// Merges periods that touch or overlap into ranges of time. Each period lies in exactly one range.
+fn merged_ranges(periods: &BTreeSet<Period>) -> Vec<Range<Time>> {
+    let mut merged_ranges: Vec<Range<Time>> = Vec::new();
     for period in periods {
         let end = period.start.saturating_add(period.length);
-        match stretches.last_mut() {
+        match merged_ranges.last_mut() {
             Some(last) if period.start <= last.end => last.end = last.end.max(end),
-            _ => stretches.push(period.start..end),
+            _ => merged_ranges.push(period.start..end),
         }
     }
-    stretches
+    merged_ranges
 }

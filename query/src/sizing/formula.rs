@@ -1,13 +1,14 @@
-//! Aggregates that can be added up, and arithmetic on them.
+//! Evaluates a query's columns in floating point, from statistics that can be merged. Sizing can then try
+//! many windows without running the query again.
 
 use crate::error::{Result, unsupported};
 use crate::expr::{Expr, Op};
 use crate::plan::{Aggregate, Field, Function, Plan};
 use crate::value::Value;
 
-/// What every supported aggregate needs to know of some readings.
+/// The statistics of some readings, from which every supported aggregate follows.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Tally {
+pub struct RunningStats {
     pub count: f64,
     pub sum: f64,
     pub min: f64,
@@ -16,24 +17,31 @@ pub struct Tally {
     pub deviations: f64,
 }
 
-impl Tally {
+impl RunningStats {
     pub fn of(reading: f64) -> Self {
         Self { count: 1.0, sum: reading, min: reading, max: reading, deviations: 0.0 }
     }
 
+    /// Merges in the statistics of further readings.
     pub fn add(&mut self, other: &Self) {
         if self.count == 0.0 {
             *self = *other;
         } else if other.count > 0.0 {
-            let (count, apart) = (self.count + other.count, self.sum / self.count - other.sum / other.count);
+            let count = self.count + other.count;
+            let apart = self.sum / self.count - other.sum / other.count;
             self.deviations += other.deviations + apart * apart * self.count * other.count / count;
-            (self.count, self.sum) = (count, self.sum + other.sum);
-            (self.min, self.max) = (self.min.min(other.min), self.max.max(other.max));
+            self.count = count;
+            self.sum += other.sum;
+            self.min = self.min.min(other.min);
+            self.max = self.max.max(other.max);
         }
     }
 
-    pub fn add_each(tallies: &mut [Self], others: &[Self]) {
-        tallies.iter_mut().zip(others).for_each(|(tally, other)| tally.add(other));
+    /// Merges each of `others` into the statistics at the same index.
+    pub fn add_each(stats: &mut [Self], others: &[Self]) {
+        for (entry, other) in stats.iter_mut().zip(others) {
+            entry.add(other);
+        }
     }
 
     fn result(&self, function: &Function) -> Option<f64> {
@@ -43,8 +51,9 @@ impl Tally {
             Function::Sum => Some(self.sum),
             Function::Min => Some(self.min),
             Function::Max => Some(self.max),
-            Function::Spread { sample, root } => {
-                let variance = self.deviations / (self.count - f64::from(*sample));
+            Function::Variance { sample, root } => {
+                let divisor = if *sample { self.count - 1.0 } else { self.count };
+                let variance = self.deviations / divisor;
                 Some(if *root { variance.sqrt() } else { variance })
             }
             _ => Some(self.sum / self.count),
@@ -52,20 +61,22 @@ impl Tally {
     }
 }
 
-/// A value's estimate. Text is only ever counted, and stands as 0.
+/// Returns a value's estimate, or `None` for NULL. Text is only ever counted, and stands as 0.
 pub fn number(value: &Value) -> Option<f64> {
     (!value.is_null()).then(|| value.interval().map_or(0.0, |interval| interval.estimate.to_f64()))
 }
 
-/// A column of the select list, over one tally for each distinct argument of an aggregate.
+/// A column of the select list, evaluated over one [`RunningStats`] for each distinct argument of an
+/// aggregate.
 pub enum Formula {
     Constant(Option<f64>),
+    /// A function, and the index of its argument.
     Aggregate(Function, usize),
     Call(Op, Vec<Formula>),
 }
 
 impl Formula {
-    /// Adds to `arguments` those that it is the first to use.
+    /// Translates an output of the plan, and appends to `arguments` the aggregates' arguments that are new.
     pub fn new(plan: &Plan, expr: &Expr, arguments: &mut Vec<Expr>) -> Result<Self> {
         const PLAIN: &str = "use + - * /, abs, sqrt and round on aggregates and numbers";
         match expr {
@@ -75,7 +86,7 @@ impl Formula {
                     return unsupported("sizing a column that mixes keys and aggregates", PLAIN);
                 };
                 let Aggregate { name, function, argument } = &plan.aggregates[index];
-                if !function.is_totalled() && !matches!(function, Function::Spread { .. }) {
+                if !function.is_totalled() && !matches!(function, Function::Variance { .. }) {
                     let what = if *function == Function::Distinct { "count(DISTINCT)" } else { name };
                     return unsupported(
                         format!("sizing {what}"),
@@ -99,13 +110,14 @@ impl Formula {
         }
     }
 
-    /// Nothing stands for NULL.
-    pub fn eval(&self, tallies: &[Tally]) -> Option<f64> {
+    /// Returns the column's value, or `None` if it is NULL or not finite.
+    pub fn eval(&self, stats: &[RunningStats]) -> Option<f64> {
         let result = match self {
             Self::Constant(number) => (*number)?,
-            Self::Aggregate(function, place) => tallies[*place].result(function)?,
+            Self::Aggregate(function, place) => stats[*place].result(function)?,
             Self::Call(op, terms) => {
-                let (left, right) = (terms[0].eval(tallies)?, || terms[1].eval(tallies));
+                let left = terms[0].eval(stats)?;
+                let right = || terms[1].eval(stats);
                 match op {
                     Op::Add => left + right()?,
                     Op::Subtract => left - right()?,
@@ -120,15 +132,16 @@ impl Formula {
         result.is_finite().then_some(result)
     }
 
-    /// Whether any of its aggregates has readings among these.
-    pub fn has_readings(&self, tallies: &[Tally]) -> bool {
+    /// Returns whether any aggregate in the formula has readings in these statistics.
+    pub fn has_readings(&self, stats: &[RunningStats]) -> bool {
         match self {
             Self::Constant(_) => false,
-            Self::Aggregate(_, place) => tallies[*place].count > 0.0,
-            Self::Call(_, terms) => terms.iter().any(|term| term.has_readings(tallies)),
+            Self::Aggregate(_, place) => stats[*place].count > 0.0,
+            Self::Call(_, terms) => terms.iter().any(|term| term.has_readings(stats)),
         }
     }
 
+    /// Visits each aggregate in the formula, with the index of its argument.
     pub fn functions(&self, visit: &mut impl FnMut(&Function, usize)) {
         match self {
             Self::Constant(_) => {}

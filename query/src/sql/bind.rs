@@ -1,62 +1,52 @@
-//! Gives expressions their slots and types.
+//! Binds expressions: resolves the names in a syntax tree to slots, and checks and infers types.
 
 use sqlparser::ast::{self, BinaryOperator, DataType, Ident, UnaryOperator};
 use weir_cdm::decimal::Decimal;
 use weir_cdm::time::Time;
 
-use super::literals::{interval_text, like_pattern, literal, parse_span, parse_time, quoted, type_of};
+use super::literals::{interval_text, like_pattern, literal, parse_duration, parse_time, quoted, type_of};
 use super::parse::too_deep;
 use super::scope::{Name, Scope};
+use super::typed::TypedExpr;
 use crate::error::{QueryError, Result, invalid, unsupported};
 use crate::expr::{Comparison, Expr, Op};
 use crate::plan::Aggregate;
 use crate::value::{Truth, Type, Value};
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Typed {
-    pub expr: Expr,
-    pub kind: Type,
-}
-
+/// The state of binding one query.
 pub struct Binder {
     pub scope: Scope,
     pub now: Time,
+    /// The distinct aggregates met so far.
     pub aggregates: Vec<Aggregate>,
     /// Names of the select list, which HAVING and ORDER BY may use outside aggregates.
-    pub aliases: Vec<(String, Typed)>,
-    /// Where we are, if aggregates have no meaning there.
+    pub aliases: Vec<(String, TypedExpr)>,
+    /// The name of the clause being bound, if aggregates are not allowed in it.
     pub no_aggregates_in: Option<&'static str>,
     depth: usize,
     nodes: usize,
 }
 
-/// Expressions are evaluated by recursion. A chain of AND or OR is one level.
-const MOST_LEVELS: usize = 64;
-/// BETWEEN, IN and aliases repeat an operand, which nesting would multiply.
-const MOST_NODES: usize = 100_000;
+/// The greatest depth of an expression, which is evaluated by recursion. A chain of AND or OR is one level.
+const MAX_DEPTH: usize = 64;
+/// The most nodes in a query. BETWEEN, IN and aliases repeat an operand, which nesting would multiply.
+const MAX_NODES: usize = 100_000;
+/// Completes the message "... is not supported; ".
 pub const SEE_THE_MANUAL: &str = "docs/queries.md lists the SQL that is";
-
-impl Typed {
-    pub fn constant(value: Value, kind: Type) -> Self {
-        Self { expr: Expr::Constant(value), kind }
-    }
-
-    pub fn call(op: Op, arguments: Vec<Expr>, kind: Type) -> Self {
-        Self { expr: Expr::call(op, arguments), kind }
-    }
-}
 
 impl Binder {
     pub fn new(now: Time) -> Self {
-        let (aggregates, aliases) = (Vec::new(), Vec::new());
+        let aggregates = Vec::new();
+        let aliases = Vec::new();
         Self { scope: Scope::default(), now, aggregates, aliases, no_aggregates_in: None, depth: 0, nodes: 0 }
     }
 
-    /// `wanted` only settles what could be read in two ways, such as a quoted literal.
-    pub fn bind(&mut self, expr: &ast::Expr, wanted: Option<Type>) -> Result<Typed> {
+    /// Binds an expression. `wanted` is only a hint, for what could be read in two ways, such as a quoted
+    /// literal.
+    pub fn bind(&mut self, expr: &ast::Expr, wanted: Option<Type>) -> Result<TypedExpr> {
         self.count_nodes(1)?;
-        if self.depth == MOST_LEVELS {
-            return Err(too_deep(MOST_LEVELS));
+        if self.depth == MAX_DEPTH {
+            return Err(too_deep(MAX_DEPTH));
         }
         self.depth += 1;
         let typed = self.bind_node(expr, wanted);
@@ -66,22 +56,23 @@ impl Binder {
 
     pub fn count_nodes(&mut self, nodes: usize) -> Result<()> {
         self.nodes += nodes;
-        if self.nodes > MOST_NODES {
-            return Err(QueryError::Limit { limit: MOST_NODES, unit: "terms", remedy: "simplify it" });
+        if self.nodes > MAX_NODES {
+            return Err(QueryError::Limit { limit: MAX_NODES, unit: "terms", remedy: "simplify it" });
         }
         Ok(())
     }
 
-    /// A number serves as a condition, true unless it is zero, because flags are stored as numbers.
+    /// Binds an expression that must have the type `kind`. Flags are stored as numbers, so a number converts
+    /// to a condition that is true unless it is zero, and a condition converts to 1 or 0.
     pub fn bind_as(&mut self, expr: &ast::Expr, kind: Type) -> Result<Expr> {
         let typed = self.bind(expr, Some(kind))?;
         match (typed.kind, kind) {
             (found, _) if found == kind => Ok(typed.expr),
-            (Type::Number, Type::Truth) => Ok(Expr::call(
+            (Type::Number, Type::Boolean) => Ok(Expr::call(
                 Op::Compare(Comparison::UNEQUAL),
                 vec![typed.expr, Expr::Constant(Value::number(0_i64))],
             )),
-            (Type::Truth, Type::Number) => {
+            (Type::Boolean, Type::Number) => {
                 self.count_nodes(typed.expr.size())?;
                 let [one, zero] = [1_i64, 0].map(|number| Expr::Constant(Value::number(number)));
                 let fails = Expr::call(Op::Not, vec![typed.expr.clone()]);
@@ -94,9 +85,9 @@ impl Binder {
         }
     }
 
-    fn bind_node(&mut self, expr: &ast::Expr, wanted: Option<Type>) -> Result<Typed> {
+    fn bind_node(&mut self, expr: &ast::Expr, wanted: Option<Type>) -> Result<TypedExpr> {
         use ast::Expr as Sql;
-        let truth = |expr| Typed { expr, kind: Type::Truth };
+        let truth = |expr| TypedExpr { expr, kind: Type::Boolean };
         let negated_if =
             |negated: bool, expr| truth(if negated { Expr::call(Op::Not, vec![expr]) } else { expr });
         match expr {
@@ -111,12 +102,13 @@ impl Binder {
                 data_type,
                 format: None,
             } => self.cast(expr, data_type),
-            Sql::Interval(interval) => {
-                Ok(Typed::constant(Value::number(parse_span(&interval_text(interval)?)?), Type::Span))
-            }
+            Sql::Interval(interval) => Ok(TypedExpr::constant(
+                Value::number(parse_duration(&interval_text(interval)?)?),
+                Type::Duration,
+            )),
             Sql::Function(function) => self.function(function, wanted),
             Sql::UnaryOp { op: UnaryOperator::Not, expr } => {
-                Ok(negated_if(true, self.bind_as(expr, Type::Truth)?))
+                Ok(negated_if(true, self.bind_as(expr, Type::Boolean)?))
             }
             Sql::UnaryOp { op: op @ (UnaryOperator::Minus | UnaryOperator::Plus), expr } => {
                 self.signed(*op, expr)
@@ -130,7 +122,7 @@ impl Binder {
             Sql::IsTrue(inner) | Sql::IsNotTrue(inner) | Sql::IsFalse(inner) | Sql::IsNotFalse(inner) => {
                 let test = negated_if(
                     matches!(expr, Sql::IsFalse(_) | Sql::IsNotFalse(_)),
-                    self.bind_as(inner, Type::Truth)?,
+                    self.bind_as(inner, Type::Boolean)?,
                 );
                 let known =
                     Expr::call(Op::Coalesce, vec![test.expr, Expr::Constant(Truth::of(false).into())]);
@@ -165,7 +157,8 @@ impl Binder {
         }
     }
 
-    fn name(&mut self, parts: &[Ident], wanted: Option<Type>) -> Result<Typed> {
+    /// Binds a name to an alias of the select list where those are allowed, or else to a column.
+    fn name(&mut self, parts: &[Ident], wanted: Option<Type>) -> Result<TypedExpr> {
         if self.no_aggregates_in.is_none()
             && let Some((_, typed)) =
                 Name::new(parts).select(self.aliases.iter().collect(), |alias| &alias.0)?.first()
@@ -177,8 +170,8 @@ impl Binder {
         self.scope.column(parts, wanted)
     }
 
-    /// Both the numbers and the text of a measure that has both, and otherwise the one expression.
-    pub fn every_form(&mut self, expr: &ast::Expr) -> Result<Vec<Expr>> {
+    /// Returns two expressions for a measure that has both numbers and text, and otherwise one.
+    pub fn bind_all_types(&mut self, expr: &ast::Expr) -> Result<Vec<Expr>> {
         let mut forms = vec![self.bind(expr, None)?.expr];
         if is_name(expr) {
             forms.push(self.bind(expr, Some(Type::Text))?.expr);
@@ -191,27 +184,28 @@ impl Binder {
     }
 
     fn is_null(&mut self, expr: &ast::Expr) -> Result<Expr> {
-        let tests = self.every_form(expr)?.into_iter().map(|form| Expr::call(Op::IsNull, vec![form]));
+        let tests = self.bind_all_types(expr)?.into_iter().map(|form| Expr::call(Op::IsNull, vec![form]));
         Ok(Expr::call(Op::And, tests.collect()))
     }
 
-    fn cast(&mut self, expr: &ast::Expr, to: &DataType) -> Result<Typed> {
+    fn cast(&mut self, expr: &ast::Expr, to: &DataType) -> Result<TypedExpr> {
         let kind = type_of(to)?;
         if *to == DataType::Date && !matches!(expr, ast::Expr::Value(_)) {
             return unsupported("a cast to DATE", "write date_trunc('day', time)");
         }
-        Ok(Typed { expr: self.bind_as(expr, kind)?, kind })
+        Ok(TypedExpr { expr: self.bind_as(expr, kind)?, kind })
     }
 
-    fn signed(&mut self, op: UnaryOperator, expr: &ast::Expr) -> Result<Typed> {
-        let Typed { expr: size, kind } = self.bind(expr, Some(Type::Number))?;
-        if !matches!(kind, Type::Number | Type::Span) {
+    fn signed(&mut self, op: UnaryOperator, expr: &ast::Expr) -> Result<TypedExpr> {
+        let TypedExpr { expr: size, kind } = self.bind(expr, Some(Type::Number))?;
+        if !matches!(kind, Type::Number | Type::Duration) {
             return invalid(format!("{expr} is of type {}, which has no sign", kind.name()));
         }
         let op = if op == UnaryOperator::Minus { Op::Subtract } else { Op::Add };
-        Ok(Typed::call(op, vec![Expr::Constant(Value::number(0_i64)), size], kind))
+        Ok(TypedExpr::call(op, vec![Expr::Constant(Value::number(0_i64)), size], kind))
     }
 
+    /// Binds a chain of ANDs or of ORs as a single call, without recursing along the chain.
     fn chain(&mut self, mut rest: &ast::Expr, joint: &BinaryOperator) -> Result<Expr> {
         let mut terms = Vec::new();
         while let ast::Expr::BinaryOp { left, op, right } = rest
@@ -222,11 +216,11 @@ impl Binder {
         }
         terms.push(rest);
         let terms =
-            terms.into_iter().rev().map(|term| self.bind_as(term, Type::Truth)).collect::<Result<_>>()?;
+            terms.into_iter().rev().map(|term| self.bind_as(term, Type::Boolean)).collect::<Result<_>>()?;
         Ok(Expr::call(if *joint == BinaryOperator::And { Op::And } else { Op::Or }, terms))
     }
 
-    fn binary(&mut self, left: &ast::Expr, op: &BinaryOperator, right: &ast::Expr) -> Result<Typed> {
+    fn binary(&mut self, left: &ast::Expr, op: &BinaryOperator, right: &ast::Expr) -> Result<TypedExpr> {
         let comparison = match op {
             BinaryOperator::Plus => return self.arithmetic(left, Op::Add, right),
             BinaryOperator::Minus => return self.arithmetic(left, Op::Subtract, right),
@@ -240,26 +234,26 @@ impl Binder {
             BinaryOperator::GtEq => Comparison::AT_LEAST,
             _ => return unsupported(format!("the operator {op}"), "use + - * / = <> < <= > >= AND OR NOT"),
         };
-        Ok(Typed { expr: self.compare(left, comparison, right)?, kind: Type::Truth })
+        Ok(TypedExpr { expr: self.compare(left, comparison, right)?, kind: Type::Boolean })
     }
 
-    fn arithmetic(&mut self, left: &ast::Expr, op: Op, right: &ast::Expr) -> Result<Typed> {
+    fn arithmetic(&mut self, left: &ast::Expr, op: Op, right: &ast::Expr) -> Result<TypedExpr> {
         let first = self.bind(left, quoted(left).map(|_| Type::Time))?;
         let moves_a_time =
             first.kind == Type::Time && quoted(right).is_some_and(|text| parse_time(text).is_err());
         let second = self.bind(
             right,
-            Some(if moves_a_time { Type::Span } else { first.kind }).filter(|_| quoted(right).is_some()),
+            Some(if moves_a_time { Type::Duration } else { first.kind }).filter(|_| quoted(right).is_some()),
         )?;
         let kind = match (first.kind, &op, second.kind) {
-            (Type::Number, _, Type::Number) | (Type::Span, Op::Divide, Type::Span) => Type::Number,
-            (Type::Time, Op::Add | Op::Subtract, Type::Span) | (Type::Span, Op::Add, Type::Time) => {
+            (Type::Number, _, Type::Number) | (Type::Duration, Op::Divide, Type::Duration) => Type::Number,
+            (Type::Time, Op::Add | Op::Subtract, Type::Duration) | (Type::Duration, Op::Add, Type::Time) => {
                 Type::Time
             }
             (Type::Time, Op::Subtract, Type::Time)
-            | (Type::Span, Op::Add | Op::Subtract, Type::Span)
-            | (Type::Span, Op::Multiply | Op::Divide, Type::Number)
-            | (Type::Number, Op::Multiply, Type::Span) => Type::Span,
+            | (Type::Duration, Op::Add | Op::Subtract, Type::Duration)
+            | (Type::Duration, Op::Multiply | Op::Divide, Type::Number)
+            | (Type::Number, Op::Multiply, Type::Duration) => Type::Duration,
             (one, _, other) => {
                 return invalid(format!(
                     "there is no such arithmetic on {left} ({}) and {right} ({}); use numbers, or a time and an INTERVAL",
@@ -268,9 +262,10 @@ impl Binder {
                 ));
             }
         };
-        Ok(Typed::call(op, vec![first.expr, second.expr], kind))
+        Ok(TypedExpr::call(op, vec![first.expr, second.expr], kind))
     }
 
+    /// Binds a comparison. A literal takes the type of the other side, and so does a name that has two types.
     pub fn compare(&mut self, left: &ast::Expr, comparison: Comparison, right: &ast::Expr) -> Result<Expr> {
         if matches!(left, ast::Expr::Value(_)) && !matches!(right, ast::Expr::Value(_)) {
             return self.compare(right, comparison.flipped(), left);
@@ -297,9 +292,14 @@ impl Binder {
         Ok(Expr::call(Op::Compare(comparison), vec![first.expr, second.expr]))
     }
 
-    /// Expressions that must share a type: that of the first which is not NULL.
-    pub fn alike(&mut self, exprs: &[&ast::Expr], wanted: Option<Type>) -> Result<(Vec<Expr>, Type)> {
-        let (mut bound, mut kind) = (Vec::new(), None);
+    /// Binds expressions that must share a type, which is that of the first that is not NULL.
+    pub fn bind_same_type(
+        &mut self,
+        exprs: &[&ast::Expr],
+        wanted: Option<Type>,
+    ) -> Result<(Vec<Expr>, Type)> {
+        let mut bound = Vec::new();
+        let mut kind = None;
         for expr in exprs {
             bound.push(match kind {
                 Some(kind) => self.bind_as(expr, kind)?,
@@ -319,19 +319,20 @@ impl Binder {
         branches: &[ast::CaseWhen],
         otherwise: Option<&ast::Expr>,
         wanted: Option<Type>,
-    ) -> Result<Typed> {
+    ) -> Result<TypedExpr> {
         let results: Vec<_> = branches.iter().map(|branch| &branch.result).chain(otherwise).collect();
-        let (results, kind) = self.alike(&results, wanted)?;
-        let (mut results, mut arguments) = (results.into_iter(), Vec::new());
+        let (results, kind) = self.bind_same_type(&results, wanted)?;
+        let mut results = results.into_iter();
+        let mut arguments = Vec::new();
         for (branch, result) in branches.iter().zip(&mut results) {
             arguments.push(match operand {
                 Some(operand) => self.compare(operand, Comparison::EQUAL, &branch.condition)?,
-                None => self.bind_as(&branch.condition, Type::Truth)?,
+                None => self.bind_as(&branch.condition, Type::Boolean)?,
             });
             arguments.push(result);
         }
         arguments.push(results.next().unwrap_or(Expr::Constant(Value::NULL)));
-        Ok(Typed::call(Op::Case, arguments, kind))
+        Ok(TypedExpr::call(Op::Case, arguments, kind))
     }
 }
 

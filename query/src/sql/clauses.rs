@@ -1,11 +1,12 @@
-//! Refuses the clauses that have no meaning here. The patterns name every field, so that none
-//! that a newer parser adds can be ignored by accident.
+//! Refuses the clauses that the parser accepts and the engine does not implement. The patterns name every
+//! field, so that a clause added by a newer parser cannot be ignored by accident.
 
 use sqlparser::ast::{self, SetExpr};
 
 use super::bind::SEE_THE_MANUAL;
 use crate::error::{Result, unsupported};
 
+/// Takes pairs of whether a clause is present and its name, and fails on the first that is present.
 pub fn refuse(clauses: &[(bool, &str)]) -> Result<()> {
     match clauses.iter().find(|(present, _)| *present) {
         Some((_, name)) => unsupported(*name, SEE_THE_MANUAL),
@@ -13,6 +14,7 @@ pub fn refuse(clauses: &[(bool, &str)]) -> Result<()> {
     }
 }
 
+/// Returns the query's SELECT, if it has only supported clauses.
 pub fn plain_select(query: &ast::Query) -> Result<&ast::Select> {
     let ast::Query {
         with,
@@ -81,6 +83,7 @@ pub fn plain_select(query: &ast::Query) -> Result<&ast::Select> {
     Ok(select)
 }
 
+/// Returns the name and the alias of a table in FROM, if it has nothing else.
 pub fn plain_table(factor: &ast::TableFactor) -> Result<(&ast::ObjectName, Option<&ast::Ident>)> {
     let ast::TableFactor::Table {
         name,
@@ -113,6 +116,7 @@ pub fn plain_table(factor: &ast::TableFactor) -> Result<(&ast::ObjectName, Optio
     Ok((name, alias.as_ref().map(|alias| &alias.name)))
 }
 
+/// Refuses a `*` that has modifiers.
 pub fn plain_wildcard(options: &ast::WildcardAdditionalOptions) -> Result<()> {
     let ast::WildcardAdditionalOptions {
         wildcard_token: _,

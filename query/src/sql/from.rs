@@ -8,12 +8,12 @@ use super::parse::Statement;
 use super::scope::{Name, find_relation};
 use crate::error::{Result, invalid, unsupported};
 use crate::expr::{Comparison, Expr};
-use crate::source::Source;
+use crate::source::DataSource;
 use crate::value::Type;
 
-const MOST_TABLES: usize = 8;
+const MAX_TABLES: usize = 8;
 
-/// The tables that a statement reads, as it spells them.
+/// Returns the tables that a statement reads, as it spells them.
 pub fn table_names(statement: &Statement) -> Result<Vec<String>> {
     let query = match statement {
         Statement::Select(query) | Statement::Explain(query) => query,
@@ -27,6 +27,7 @@ pub fn table_names(statement: &Statement) -> Result<Vec<String>> {
     Ok(names)
 }
 
+/// Returns each table of FROM with the constraint of its join. Refuses joins that are not inner.
 fn factors(select: &ast::Select) -> Result<Vec<(&ast::TableFactor, &JoinConstraint)>> {
     const INNER: &str = "only inner joins are: write JOIN ... ON";
     let mut factors = Vec::new();
@@ -45,15 +46,15 @@ fn factors(select: &ast::Select) -> Result<Vec<(&ast::TableFactor, &JoinConstrai
             });
         }
     }
-    if factors.len() > MOST_TABLES {
-        return invalid(format!("a query may join at most {MOST_TABLES} tables"));
+    if factors.len() > MAX_TABLES {
+        return invalid(format!("a query may join at most {MAX_TABLES} tables"));
     }
     Ok(factors)
 }
 
 impl Binder {
-    /// Brings the tables into scope, and gives the conditions of their joins.
-    pub fn tables(&mut self, select: &ast::Select, source: &dyn Source) -> Result<Vec<Expr>> {
+    /// Brings the tables into scope, and returns the conditions of their joins.
+    pub fn tables(&mut self, select: &ast::Select, source: &dyn DataSource) -> Result<Vec<Expr>> {
         let mut conditions = Vec::new();
         for (factor, constraint) in factors(select)? {
             let (name, alias) = plain_table(factor)?;
@@ -78,7 +79,7 @@ impl Binder {
                 conditions.push(self.compare(&left, Comparison::EQUAL, &right)?);
             }
             match constraint {
-                JoinConstraint::On(condition) => conditions.push(self.bind_as(condition, Type::Truth)?),
+                JoinConstraint::On(condition) => conditions.push(self.bind_as(condition, Type::Boolean)?),
                 JoinConstraint::Natural => return unsupported("NATURAL JOIN", "name the columns with USING"),
                 JoinConstraint::Using(_) | JoinConstraint::None => {}
             }
@@ -86,7 +87,7 @@ impl Binder {
         Ok(conditions)
     }
 
-    /// The earlier table that has a column of USING.
+    /// Marks a column of USING as shared. Returns the alias of the earlier table that has it, and its name.
     fn shared_column(&mut self, column: &ast::ObjectName) -> Result<(String, Ident)> {
         let [ast::ObjectNamePart::Identifier(name)] = &column.0[..] else {
             return invalid(format!("USING ({column}) must name a column without its table"));

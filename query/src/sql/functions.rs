@@ -4,17 +4,18 @@ use sqlparser::ast::{self, DuplicateTreatment, FunctionArg, FunctionArgExpr, Fun
 use weir_cdm::decimal::Rounding;
 use weir_cdm::time::DAY;
 
-use super::bind::{Binder, SEE_THE_MANUAL, Typed};
+use super::bind::{Binder, SEE_THE_MANUAL};
 use super::literals::{fixed_width, interval_text, parse_calendar_unit, parse_width, parse_zone, quoted};
+use super::typed::TypedExpr;
 use crate::bucket::{Bucketing, Width};
-use crate::counter::Metric;
+use crate::counter::CounterMetric;
 use crate::error::{QueryError, Result, invalid, unsupported};
 use crate::expr::{Comparison, Expr, Op};
 use crate::number::Number;
 use crate::plan::{Aggregate, Field, Function, Slot};
 use crate::value::{Type, Value};
 
-/// Each function with a call that shows its use.
+/// The name of each scalar function, with an example for error messages.
 const SCALARS: [(&str, &str); 9] = [
     ("abs", "abs(flow)"),
     ("coalesce", "coalesce(flow, 0)"),
@@ -26,6 +27,7 @@ const SCALARS: [(&str, &str); 9] = [
     ("sqrt", "sqrt(flow)"),
     ("time_bucket", "time_bucket('5m', time) or time_bucket('1d', time, 'Europe/Berlin')"),
 ];
+/// The name of each aggregate, with an example for error messages.
 const AGGREGATES: [(&str, &str); 22] = [
     ("avg", "avg(flow)"),
     ("count", "count(*), count(flow) or count(DISTINCT device)"),
@@ -51,10 +53,10 @@ const AGGREGATES: [(&str, &str); 22] = [
     ("variance", "variance(flow)"),
 ];
 
-/// A call, reduced to the parts that have a meaning here.
+/// A function call, reduced to the parts that the engine supports.
 struct Call<'a> {
     name: String,
-    /// With the expression of WITHIN GROUP last. Empty for `count(*)`.
+    /// The arguments, with the expression of WITHIN GROUP last. It is empty for `count(*)`.
     arguments: Vec<&'a ast::Expr>,
     star: bool,
     distinct: bool,
@@ -102,15 +104,16 @@ impl<'a> Call<'a> {
             [order] if call.name.starts_with("percentile_") && order.options.asc != Some(false) => {
                 call.arguments.push(&order.expr);
             }
-            _ => return call.misused(),
+            _ => return call.usage_error(),
         }
         if call.name != "count" && call.distinct {
             return unsupported(format!("{}(DISTINCT ...)", call.name), "only count takes DISTINCT");
         }
-        if call.star && (call.name != "count" || call.distinct) { call.misused() } else { Ok(call) }
+        if call.star && (call.name != "count" || call.distinct) { call.usage_error() } else { Ok(call) }
     }
 
-    fn misused<T>(&self) -> Result<T> {
+    /// Returns the error for a call that fits no known form: the function's usage, or that it is unknown.
+    fn usage_error<T>(&self) -> Result<T> {
         let mut all = SCALARS.iter().chain(&AGGREGATES);
         let known = all.clone().map(|(name, _)| (*name).to_owned()).collect();
         match all.find(|(name, _)| *name == self.name) {
@@ -121,10 +124,10 @@ impl<'a> Call<'a> {
 }
 
 impl Binder {
-    pub fn function(&mut self, function: &ast::Function, wanted: Option<Type>) -> Result<Typed> {
+    pub fn function(&mut self, function: &ast::Function, wanted: Option<Type>) -> Result<TypedExpr> {
         let call = Call::new(function)?;
         if AGGREGATES.iter().all(|(name, _)| *name != call.name) {
-            return if call.filter.is_some() { call.misused() } else { self.scalar(&call, wanted) };
+            return if call.filter.is_some() { call.usage_error() } else { self.scalar(&call, wanted) };
         }
         if let Some(place) = self.no_aggregates_in.replace("another aggregate") {
             return invalid(format!(
@@ -136,35 +139,42 @@ impl Binder {
         typed
     }
 
-    fn scalar(&mut self, call: &Call<'_>, wanted: Option<Type>) -> Result<Typed> {
+    fn scalar(&mut self, call: &Call<'_>, wanted: Option<Type>) -> Result<TypedExpr> {
         let (op, argument) = match (call.name.as_str(), &call.arguments[..]) {
             ("now" | "current_timestamp", []) => {
-                return Ok(Typed::constant(Value::number(self.now), Type::Time));
+                return Ok(TypedExpr::constant(Value::number(self.now), Type::Time));
             }
             ("current_date", []) => {
-                return Ok(Typed::constant(Value::number(weir_cdm::time::floor(self.now, DAY)), Type::Time));
+                return Ok(TypedExpr::constant(
+                    Value::number(weir_cdm::time::floor(self.now, DAY)),
+                    Type::Time,
+                ));
             }
             ("coalesce", arguments @ [_, ..]) => {
-                let (arguments, kind) = self.alike(arguments, wanted)?;
-                return Ok(Typed::call(Op::Coalesce, arguments, kind));
+                let (arguments, kind) = self.bind_same_type(arguments, wanted)?;
+                return Ok(TypedExpr::call(Op::Coalesce, arguments, kind));
             }
             ("time_bucket" | "date_trunc", [width, time, zone @ ..]) if zone.len() <= 1 => {
                 let width = match (call.name.as_str(), quoted(width)) {
                     ("time_bucket", _) => self.width(width)?,
                     (_, Some(unit)) => parse_calendar_unit(unit)?,
-                    (_, None) => return call.misused(),
+                    (_, None) => return call.usage_error(),
                 };
                 let zone = zone
                     .first()
-                    .map(|zone| quoted(zone).map_or_else(|| call.misused(), parse_zone))
+                    .map(|zone| quoted(zone).map_or_else(|| call.usage_error(), parse_zone))
                     .transpose()?;
                 let time = self.bind_as(time, Type::Time)?;
-                return Ok(Typed::call(Op::Bucket(Bucketing { width, zone }), vec![time], Type::Time));
+                return Ok(TypedExpr::call(Op::Bucket(Bucketing { width, zone }), vec![time], Type::Time));
             }
             ("abs", [argument]) => {
-                let Typed { expr, kind } = self.bind(argument, Some(Type::Number))?;
-                let has_size = matches!(kind, Type::Number | Type::Span);
-                return if has_size { Ok(Typed::call(Op::Abs, vec![expr], kind)) } else { call.misused() };
+                let TypedExpr { expr, kind } = self.bind(argument, Some(Type::Number))?;
+                let has_size = matches!(kind, Type::Number | Type::Duration);
+                return if has_size {
+                    Ok(TypedExpr::call(Op::Abs, vec![expr], kind))
+                } else {
+                    call.usage_error()
+                };
             }
             ("sqrt", [argument]) => (Op::Root, argument),
             ("round", [argument]) => (Op::Round(0), argument),
@@ -172,19 +182,20 @@ impl Binder {
                 let digits = self.constant(digits, Type::Number)?.to_integer(Rounding::Nearest);
                 (Op::Round(-digits.clamp(-1000, 1000) as i32), argument)
             }
-            _ => return call.misused(),
+            _ => return call.usage_error(),
         };
-        Ok(Typed::call(op, vec![self.bind_as(argument, Type::Number)?], Type::Number))
+        Ok(TypedExpr::call(op, vec![self.bind_as(argument, Type::Number)?], Type::Number))
     }
 
     fn width(&mut self, width: &ast::Expr) -> Result<Width> {
         match (width, quoted(width)) {
             (_, Some(text)) => parse_width(text),
             (ast::Expr::Interval(interval), _) => parse_width(&interval_text(interval)?),
-            _ => fixed_width(self.constant(width, Type::Span)?.to_integer(Rounding::Nearest)),
+            _ => fixed_width(self.constant(width, Type::Duration)?.to_integer(Rounding::Nearest)),
         }
     }
 
+    /// Returns the value of an expression that must be a constant number or duration.
     pub fn constant(&mut self, expr: &ast::Expr, kind: Type) -> Result<Number> {
         match self.bind_as(expr, kind)? {
             Expr::Constant(value) if value.is_settled() && !value.is_null() => {
@@ -194,17 +205,17 @@ impl Binder {
         }
     }
 
-    fn aggregate(&mut self, call: &Call<'_>, wanted: Option<Type>) -> Result<Typed> {
-        let spread = |sample, root| Function::Spread { sample, root };
+    fn aggregate(&mut self, call: &Call<'_>, wanted: Option<Type>) -> Result<TypedExpr> {
+        let spread = |sample, root| Function::Variance { sample, root };
         let (function, argument) = match (call.name.as_str(), &call.arguments[..]) {
             ("count", _) => return self.count(call),
-            (name, [counter]) if Metric::named(name).is_some() && call.filter.is_none() => {
-                let metric = Metric::named(name).expect("the guard found it");
+            (name, [counter]) if CounterMetric::named(name).is_some() && call.filter.is_none() => {
+                let metric = CounterMetric::named(name).expect("the guard found it");
                 let counter = self.measure(call, counter, Type::Number)?;
                 return self.register(
                     call,
                     Function::Counter(metric),
-                    Typed { expr: Expr::Slot(counter), kind: Type::Number },
+                    TypedExpr { expr: Expr::Slot(counter), kind: Type::Number },
                 );
             }
             ("time_weighted_avg" | "time_in_state", _) if call.filter.is_none() => {
@@ -214,7 +225,7 @@ impl Binder {
                 for order in order {
                     let order = self.bind(order, None)?.expr;
                     if !matches!(order, Expr::Slot(slot) if self.scope.slots[slot].field == Field::Time) {
-                        return call.misused();
+                        return call.usage_error();
                     }
                 }
                 let argument = self.bind(argument, wanted)?;
@@ -233,7 +244,7 @@ impl Binder {
             ("variance" | "var_samp", [argument]) => (spread(true, false), argument),
             ("var_pop", [argument]) => (spread(false, false), argument),
             ("median", [argument]) => {
-                (Function::Percentile { fraction: Number::HALF, between: true }, argument)
+                (Function::Percentile { fraction: Number::HALF, interpolate: true }, argument)
             }
             ("percentile", [argument, fraction])
             | ("percentile_cont" | "percentile_disc", [fraction, argument]) => {
@@ -241,36 +252,40 @@ impl Binder {
                 if fraction < Number::ZERO || fraction > Number::ONE {
                     return invalid(format!("the percentile {fraction} must be from 0 to 1, such as 0.95"));
                 }
-                (Function::Percentile { fraction, between: call.name != "percentile_disc" }, argument)
+                (Function::Percentile { fraction, interpolate: call.name != "percentile_disc" }, argument)
             }
-            _ => return call.misused(),
+            _ => return call.usage_error(),
         };
         let typed = self.bind(argument, Some(Type::Number))?;
         let typed = match (typed.kind, &function) {
             (Type::Number, _) => typed,
-            (Type::Span, Function::Sum | Function::Avg) => typed,
-            (Type::Time | Type::Span, Function::Min | Function::Max | Function::Percentile { .. }) => typed,
-            _ => Typed { expr: self.bind_as(argument, Type::Number)?, kind: Type::Number },
+            (Type::Duration, Function::Sum | Function::Avg) => typed,
+            (Type::Time | Type::Duration, Function::Min | Function::Max | Function::Percentile { .. }) => {
+                typed
+            }
+            _ => TypedExpr { expr: self.bind_as(argument, Type::Number)?, kind: Type::Number },
         };
         self.register(call, function, typed)
     }
 
-    fn count(&mut self, call: &Call<'_>) -> Result<Typed> {
+    /// Binds `count`. For a measure with both numbers and text, it adds the counts of the two.
+    fn count(&mut self, call: &Call<'_>) -> Result<TypedExpr> {
         let forms = match &call.arguments[..] {
             [] if call.star => vec![Expr::Constant(Value::number(1_i64))],
-            [argument] => self.every_form(argument)?,
-            _ => return call.misused(),
+            [argument] => self.bind_all_types(argument)?,
+            _ => return call.usage_error(),
         };
         let function = if call.distinct { Function::Distinct } else { Function::Count };
         let mut counts = Vec::new();
         for expr in forms {
-            counts.push(self.register(call, function.clone(), Typed { expr, kind: Type::Number })?.expr);
+            counts.push(self.register(call, function.clone(), TypedExpr { expr, kind: Type::Number })?.expr);
         }
         let expr = if counts.len() == 1 { counts.swap_remove(0) } else { Expr::call(Op::Add, counts) };
-        Ok(Typed { expr, kind: Type::Number })
+        Ok(TypedExpr { expr, kind: Type::Number })
     }
 
-    fn over_time(&mut self, call: &Call<'_>) -> Result<Typed> {
+    /// Binds `time_weighted_avg` and `time_in_state`.
+    fn over_time(&mut self, call: &Call<'_>) -> Result<TypedExpr> {
         let (measure, expr, hold) = match (call.name.as_str(), &call.arguments[..]) {
             ("time_weighted_avg", [measure, hold @ ..]) if hold.len() <= 1 => {
                 let measure = self.measure(call, measure, Type::Number)?;
@@ -280,36 +295,39 @@ impl Binder {
                 let test = self.compare(measure, Comparison::EQUAL, state)?;
                 let measures: Vec<_> =
                     test.slots().into_iter().filter(|slot| self.scope.slots[*slot].is_measure()).collect();
-                let [measure] = measures[..] else { return call.misused() };
+                let [measure] = measures[..] else { return call.usage_error() };
                 // Weights are nanoseconds, so this makes the sum seconds.
                 let [inside, outside] =
                     [1, 0].map(|units| Expr::Constant(Value::number(Number::new(units, -9))));
                 (measure, Expr::call(Op::Case, vec![test, inside, outside]), hold)
             }
-            _ => return call.misused(),
+            _ => return call.usage_error(),
         };
-        let hold = hold.first().map(|hold| self.constant(hold, Type::Span)).transpose()?;
-        let hold = hold.map(|hold| hold.to_time(Rounding::Nearest));
-        if hold.is_some_and(|hold| hold <= 0) {
+        let hold = hold.first().map(|hold| self.constant(hold, Type::Duration)).transpose()?;
+        let hold_nanos = hold.map(|hold| hold.to_time(Rounding::Nearest));
+        if hold_nanos.is_some_and(|hold_nanos| hold_nanos <= 0) {
             return invalid(format!("the last argument of {} must be longer than zero", call.name));
         }
-        let function = Function::OverTime { measure, hold, mean: call.name == "time_weighted_avg" };
-        self.register(call, function, Typed { expr, kind: Type::Number })
+        let function = Function::OverTime { measure, hold_nanos, mean: call.name == "time_weighted_avg" };
+        self.register(call, function, TypedExpr { expr, kind: Type::Number })
     }
 
+    /// Returns the slot of an argument that must be just a measure.
     fn measure(&mut self, call: &Call<'_>, expr: &ast::Expr, kind: Type) -> Result<usize> {
         match self.bind_as(expr, kind)? {
             Expr::Slot(slot) if self.scope.slots[slot].is_measure() => Ok(slot),
-            _ => call.misused(),
+            _ => call.usage_error(),
         }
     }
 
-    fn register(&mut self, call: &Call<'_>, function: Function, argument: Typed) -> Result<Typed> {
-        let Typed { expr: mut argument, kind } = argument;
+    /// Adds an aggregate to the query unless it is there already, and returns an expression that reads its
+    /// result. FILTER becomes a CASE that makes the argument NULL.
+    fn register(&mut self, call: &Call<'_>, function: Function, argument: TypedExpr) -> Result<TypedExpr> {
+        let TypedExpr { expr: mut argument, kind } = argument;
         if let Some(filter) = call.filter {
             argument = Expr::call(
                 Op::Case,
-                vec![self.bind_as(filter, Type::Truth)?, argument, Expr::Constant(Value::NULL)],
+                vec![self.bind_as(filter, Type::Boolean)?, argument, Expr::Constant(Value::NULL)],
             );
         }
         let aggregate = Aggregate { name: call.name.clone(), function, argument };

@@ -1,49 +1,42 @@
 //! Reads literals: numbers, times, lengths of time, patterns, bucket widths and zones.
 
-use jiff::Timestamp;
-use jiff::civil::DateTime;
-use jiff::fmt::temporal::Pieces;
 use jiff::tz::{TimeZone, TimeZoneDatabase};
 use sqlparser::ast::{self, DataType};
 use weir_cdm::decimal::Decimal;
 use weir_cdm::time::{DAY, HOUR, MILLISECOND, MINUTE, SECOND};
 use weir_cdm::units::Span;
 
-use super::bind::Typed;
+use super::typed::TypedExpr;
 use crate::bucket::Width;
 use crate::error::{QueryError, Result, invalid, unsupported};
 use crate::like::Pattern;
+use crate::timestamp::parse_timestamp;
 use crate::value::{Truth, Type, Value};
 
-/// Nanoseconds since the epoch. A time without an offset is in UTC.
+/// Returns nanoseconds since the epoch. A time without an offset is in UTC.
 pub fn parse_time(text: &str) -> Result<i128> {
-    let bare = text.trim().trim_end_matches("UTC").trim_end();
-    let in_its_zone = || {
-        let pieces = Pieces::parse(bare).ok()?;
-        let zone = pieces.to_time_zone().ok()?.unwrap_or(TimeZone::UTC);
-        zone.to_timestamp(bare.parse::<DateTime>().ok()?).ok()
-    };
-    match bare.parse::<Timestamp>().ok().or_else(in_its_zone) {
-        Some(instant) => Ok(instant.as_nanosecond()),
+    match parse_timestamp(text) {
+        Some(nanos) => Ok(nanos),
         None => invalid(format!(
             "'{text}' is not a time; write it as in '2024-05-01T12:00:00Z', '2024-05-01 14:00:00+02:00' or '2024-05-01'"
         )),
     }
 }
 
-/// Nanoseconds, which may be negative.
-pub fn parse_span(text: &str) -> Result<i64> {
+/// Returns a duration in nanoseconds, which may be negative.
+pub fn parse_duration(text: &str) -> Result<i64> {
     let (sign, size) = text.trim().strip_prefix('-').map_or((1, text), |size| (-1, size));
     Ok(sign * size.parse::<Span>().map_err(QueryError::Invalid)?.nanos())
 }
 
+/// Parses the first argument of `time_bucket`: a number of months or years, or a fixed duration.
 pub fn parse_width(text: &str) -> Result<Width> {
     let lower = text.trim().to_lowercase();
     let (count, unit) = lower.split_at(lower.find(|c: char| !c.is_ascii_digit()).unwrap_or(0));
     let months = match unit.trim().trim_end_matches('s') {
         "mo" | "mon" | "month" => 1,
         "y" | "year" => 12,
-        _ => return fixed_width(parse_span(text)?.into()),
+        _ => return fixed_width(parse_duration(text)?.into()),
     };
     match count.parse::<i32>().ok().and_then(|count| count.checked_mul(months)) {
         Some(months @ 1..=1200) => Ok(Width::Months(months)),
@@ -58,7 +51,7 @@ pub fn fixed_width(nanoseconds: i128) -> Result<Width> {
     }
 }
 
-/// The first argument of `date_trunc`.
+/// Parses the first argument of `date_trunc`.
 pub fn parse_calendar_unit(text: &str) -> Result<Width> {
     Ok(match text.to_lowercase().trim_end_matches('s') {
         "millisecond" => Width::Nanoseconds(MILLISECOND),
@@ -78,7 +71,7 @@ pub fn parse_calendar_unit(text: &str) -> Result<Width> {
     })
 }
 
-/// From the bundled database, so that every machine cuts the same buckets.
+/// Looks a zone up in the bundled database, so that every machine makes the same buckets.
 pub fn parse_zone(name: &str) -> Result<TimeZone> {
     match TimeZoneDatabase::bundled().get(name) {
         Ok(zone) if !zone.is_unknown() => Ok(zone),
@@ -86,12 +79,13 @@ pub fn parse_zone(name: &str) -> Result<TimeZone> {
     }
 }
 
-/// The text of a literal in single quotes.
+/// Returns the text of a literal in single quotes, or `None` for any other expression.
 pub fn quoted(expr: &ast::Expr) -> Option<&str> {
     let ast::Expr::Value(value) = expr else { return None };
     if let ast::Value::SingleQuotedString(text) = &value.value { Some(text) } else { None }
 }
 
+/// Returns the amount and the unit of an INTERVAL as one text, such as `5 minutes`.
 pub fn interval_text(interval: &ast::Interval) -> Result<String> {
     let amount = match &*interval.value {
         ast::Expr::Value(value) if matches!(value.value, ast::Value::Number(..)) => Some(value.to_string()),
@@ -123,9 +117,9 @@ pub fn type_of(data_type: &DataType) -> Result<Type> {
     use ast::ExactNumberInfo::None as Unlimited;
     Ok(match data_type {
         DataType::Timestamp(None, _) | DataType::Date | DataType::Datetime(None) => Type::Time,
-        DataType::Interval { fields: None, precision: None } => Type::Span,
+        DataType::Interval { fields: None, precision: None } => Type::Duration,
         DataType::Text | DataType::Varchar(None) => Type::Text,
-        DataType::Boolean | DataType::Bool => Type::Truth,
+        DataType::Boolean | DataType::Bool => Type::Boolean,
         DataType::Numeric(Unlimited) | DataType::Decimal(Unlimited) | DataType::Float(Unlimited) => {
             Type::Number
         }
@@ -139,15 +133,16 @@ pub fn type_of(data_type: &DataType) -> Result<Type> {
     })
 }
 
-pub fn literal(value: &ast::Value, wanted: Option<Type>) -> Result<Typed> {
+/// Binds a literal, as the `wanted` type if it can be read as that.
+pub fn literal(value: &ast::Value, wanted: Option<Type>) -> Result<TypedExpr> {
     let number = |text: &str| match text.trim().parse::<Decimal>() {
-        Ok(number) => Ok(Typed::constant(Value::number(number), Type::Number)),
+        Ok(number) => Ok(TypedExpr::constant(Value::number(number), Type::Number)),
         Err(cause) => invalid(format!("'{text}' is {cause}; a number is needed there")),
     };
     let (value, kind) = match (value, wanted) {
         (ast::Value::Null, _) => (Value::NULL, wanted.unwrap_or(Type::Number)),
         (ast::Value::Boolean(holds), Some(Type::Number)) => (Value::number(i64::from(*holds)), Type::Number),
-        (ast::Value::Boolean(holds), _) => (Truth::of(*holds).into(), Type::Truth),
+        (ast::Value::Boolean(holds), _) => (Truth::of(*holds).into(), Type::Boolean),
         (ast::Value::Number(text, _), Some(Type::Text)) => (Value::text(text), Type::Text),
         (ast::Value::Number(text, _), _) | (ast::Value::SingleQuotedString(text), Some(Type::Number)) => {
             return number(text);
@@ -155,11 +150,11 @@ pub fn literal(value: &ast::Value, wanted: Option<Type>) -> Result<Typed> {
         (ast::Value::SingleQuotedString(text), Some(Type::Time)) => {
             (Value::number(parse_time(text)?), Type::Time)
         }
-        (ast::Value::SingleQuotedString(text), Some(Type::Span)) => {
-            (Value::number(parse_span(text)?), Type::Span)
+        (ast::Value::SingleQuotedString(text), Some(Type::Duration)) => {
+            (Value::number(parse_duration(text)?), Type::Duration)
         }
         (ast::Value::SingleQuotedString(text), _) => (Value::text(text), Type::Text),
         _ => return unsupported(format!("the literal {value}"), "write a number, or text in single quotes"),
     };
-    Ok(Typed::constant(value, kind))
+    Ok(TypedExpr::constant(value, kind))
 }

@@ -1,13 +1,17 @@
-//! From SQL text to a [`crate::plan::Plan`].
+//! Turns SQL text into a [`crate::plan::Plan`].
+//!
+//! [`mod@parse`] makes a syntax tree. Binding then resolves its names to slots and checks its types:
+//! [`select`] binds the statement, [`from`] its tables, and [`mod@bind`] and [`functions`] its expressions.
 
 mod bind;
 mod clauses;
 mod from;
 mod functions;
-pub mod literals;
+mod literals;
 mod parse;
 mod scope;
 mod select;
+mod typed;
 
 pub use from::table_names;
 pub use parse::{Statement, calls_any, parse};

@@ -1,4 +1,4 @@
-//! Parses SQL within bounds on stack and time, whatever the text.
+//! Parses SQL into a syntax tree, within bounds on stack and time whatever the text.
 
 use std::cell::Cell;
 
@@ -18,18 +18,20 @@ pub enum Statement {
     Describe(ObjectName),
 }
 
-/// The parser makes a chain of operators into a tree as deep as the chain is long, and drops and
-/// prints trees by recursion. Literals and commas add no depth, so long IN lists are free.
-const MOST_WORDS: usize = 1000;
+/// The most names, keywords and operators in a statement. The parser makes a chain of operators into a tree
+/// as deep as the chain is long, and drops and prints trees by recursion. Literals and commas add no depth
+/// and are not counted, so an IN list may be long.
+const MAX_WORDS: usize = 1000;
 const STATEMENTS: &str = "write SELECT, EXPLAIN SELECT, SHOW TABLES or DESCRIBE and a table";
 
-/// PostgreSQL's spelling, with a budget: the parser tries some forms twice at each level of brackets.
+/// PostgreSQL's spelling, with a limit on attempts to parse an expression. The parser tries some forms twice
+/// at each level of brackets, which would otherwise take exponential time.
 #[derive(Debug)]
-struct Budgeted {
+struct BudgetedDialect {
     attempts_left: Cell<usize>,
 }
 
-impl Dialect for Budgeted {
+impl Dialect for BudgetedDialect {
     fn is_identifier_start(&self, character: char) -> bool {
         character.is_alphabetic() || character == '_'
     }
@@ -48,6 +50,7 @@ impl Dialect for Budgeted {
     }
 }
 
+/// Parses exactly one statement, which may end in semicolons.
 pub fn parse(sql: &str, limits: &Limits) -> Result<Statement> {
     if sql.len() > limits.sql_bytes {
         return Err(QueryError::Limit {
@@ -57,7 +60,7 @@ pub fn parse(sql: &str, limits: &Limits) -> Result<Statement> {
         });
     }
     let nesting = limits.nesting.min(Limits::default().nesting);
-    let dialect = Budgeted { attempts_left: Cell::new(1000 + 4 * sql.len()) };
+    let dialect = BudgetedDialect { attempts_left: Cell::new(1000 + 4 * sql.len()) };
     let tokens = Tokenizer::new(&dialect, sql)
         .tokenize_with_location()
         .map_err(|error| QueryError::Syntax(error.to_string()))?;
@@ -88,7 +91,7 @@ pub fn parse(sql: &str, limits: &Limits) -> Result<Statement> {
 
 /// Returns whether the text has a call of one of these functions.
 pub fn calls_any(sql: &str, functions: &[&str]) -> bool {
-    let dialect = Budgeted { attempts_left: Cell::new(0) };
+    let dialect = BudgetedDialect { attempts_left: Cell::new(0) };
     let mut tokens = Tokenizer::new(&dialect, sql).tokenize().unwrap_or_default();
     tokens.retain(|token| !matches!(token, Token::Whitespace(_)));
     tokens.windows(2).any(|pair| match pair {
@@ -107,6 +110,7 @@ pub fn too_deep(limit: usize) -> QueryError {
     }
 }
 
+/// Returns `None` if the text does not begin like a supported statement.
 fn statement(parser: &mut Parser<'_>) -> Result<Option<Statement>, ParserError> {
     if parser.parse_keywords(&[Keyword::SHOW, Keyword::TABLES]) {
         return Ok(Some(Statement::ShowTables));
@@ -122,8 +126,11 @@ fn statement(parser: &mut Parser<'_>) -> Result<Option<Statement>, ParserError> 
     Ok(Some(if explain { Statement::Explain(query) } else { Statement::Select(query) }))
 }
 
+/// Refuses tokens on which the parser would recurse too deeply.
 fn check_size(tokens: &[TokenWithSpan], nesting: usize) -> Result<()> {
-    let (mut depth, mut words, mut previous) = (0_usize, 0, Keyword::NoKeyword);
+    let mut depth = 0_usize;
+    let mut words = 0;
+    let mut previous = Keyword::NoKeyword;
     for TokenWithSpan { token, .. } in tokens {
         let keyword = if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword };
         match token {
@@ -145,9 +152,9 @@ fn check_size(tokens: &[TokenWithSpan], nesting: usize) -> Result<()> {
             return Err(too_deep(nesting));
         }
     }
-    if words > MOST_WORDS {
+    if words > MAX_WORDS {
         let remedy = "shorten it, for example with IN in place of many ORs";
-        return Err(QueryError::Limit { limit: MOST_WORDS, unit: "names, keywords and operators", remedy });
+        return Err(QueryError::Limit { limit: MAX_WORDS, unit: "names, keywords and operators", remedy });
     }
     Ok(())
 }

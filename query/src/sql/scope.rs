@@ -1,17 +1,18 @@
-//! The tables of a query, and the slots that their columns are given.
+//! Resolves the names of tables and columns, and gives each column that a query reads a slot.
 
 use sqlparser::ast::{Ident, ObjectName};
 
-use super::bind::Typed;
+use super::typed::TypedExpr;
 use crate::error::{QueryError, Result, invalid};
 use crate::expr::Expr;
 use crate::plan::{Field, Relation, Slot};
-use crate::source::Source;
+use crate::source::DataSource;
 use crate::value::Type;
 
+/// The tables that a query can refer to, and the slots allotted so far.
 #[derive(Default)]
 pub struct Scope {
-    /// Each under its alias, or else its name.
+    /// Each table of FROM under its alias, or else under its name.
     pub relations: Vec<(String, Relation)>,
     pub slots: Vec<Slot>,
     /// Columns of `USING`, which need no qualifier though two tables have them.
@@ -34,7 +35,8 @@ impl Name {
         Self::new(&name.0.iter().filter_map(|part| part.as_ident().cloned()).collect::<Vec<_>>())
     }
 
-    /// Those of exactly this name, or else, unless it was quoted, those that differ in case.
+    /// Returns the candidates with exactly this name. If there are none and the name was not quoted, returns
+    /// those that differ only in case, and fails if they have several spellings.
     pub fn select<T>(&self, mut candidates: Vec<T>, name_of: impl Fn(&T) -> &str) -> Result<Vec<T>> {
         if self.quoted || candidates.iter().any(|candidate| name_of(candidate) == self.text) {
             candidates.retain(|candidate| name_of(candidate) == self.text);
@@ -54,9 +56,10 @@ impl Name {
     }
 }
 
-/// A stream hides a static table of its name.
-pub fn find_relation(name: &ObjectName, source: &dyn Source) -> Result<Relation> {
-    let (name, mut streams) = (Name::of_object(name), source.tables()?);
+/// Looks a table up in the source. A stream hides a static table of the same name.
+pub fn find_relation(name: &ObjectName, source: &dyn DataSource) -> Result<Relation> {
+    let name = Name::of_object(name);
+    let mut streams = source.tables()?;
     let known: Vec<_> =
         streams.iter().map(|table| table.name.clone()).chain(source.static_tables()?).collect();
     let found = name.select(known.iter().enumerate().collect(), |(_, name)| name)?;
@@ -68,7 +71,8 @@ pub fn find_relation(name: &ObjectName, source: &dyn Source) -> Result<Relation>
 }
 
 impl Relation {
-    /// As `*` gives them, for the relation of this index. A measure may stand twice, as numbers and as text.
+    /// Returns the columns in the order of `*`, as slots of the relation at index `relation`. A measure may
+    /// occur twice, as numbers and as text.
     pub fn columns(&self, relation: usize) -> Vec<Slot> {
         let slot = |name: &str, field, kind| Slot { relation, name: name.into(), field, kind };
         match self {
@@ -98,15 +102,17 @@ impl Relation {
 }
 
 impl Scope {
-    pub fn slot(&mut self, slot: Slot) -> Typed {
+    /// Returns an expression that reads the slot, which is added if it is new.
+    pub fn slot(&mut self, slot: Slot) -> TypedExpr {
         let kind = slot.kind;
         let index = self.slots.iter().position(|known| *known == slot).unwrap_or_else(|| {
             self.slots.push(slot);
             self.slots.len() - 1
         });
-        Typed { expr: Expr::Slot(index), kind }
+        TypedExpr { expr: Expr::Slot(index), kind }
     }
 
+    /// Returns the index of the relation with this alias.
     pub fn relation(&self, name: &Name) -> Result<Option<usize>> {
         let found = name.select(self.relations.iter().enumerate().collect(), |(_, (alias, _))| alias)?;
         Ok(found.first().map(|(index, _)| *index))
@@ -116,7 +122,8 @@ impl Scope {
         self.relations[relation].1.columns(relation)
     }
 
-    /// The columns of one relation that a name stands for. There is at least one.
+    /// Returns the columns that a name, perhaps qualified, stands for. There is at least one, and all belong
+    /// to one relation. A column's own name may contain dots, so every split of the name is tried.
     pub fn lookup(&self, parts: &[Ident]) -> Result<Vec<Slot>> {
         let everything = || (0..self.relations.len()).flat_map(|relation| self.columns(relation));
         let mut searches = Vec::new();
@@ -155,8 +162,8 @@ impl Scope {
         Err(QueryError::UnknownColumn { name: name.text, known })
     }
 
-    /// Where a name has numbers and text, it means the numbers unless text is wanted.
-    pub fn column(&mut self, parts: &[Ident], wanted: Option<Type>) -> Result<Typed> {
+    /// Binds a column. A name that has both numbers and text means the numbers, unless text is wanted.
+    pub fn column(&mut self, parts: &[Ident], wanted: Option<Type>) -> Result<TypedExpr> {
         let mut found = self.lookup(parts)?;
         found.sort_by_key(|slot| (Some(slot.kind) != wanted, slot.is_measure(), slot.kind == Type::Text));
         let mut slot = found.swap_remove(0);

@@ -1,36 +1,39 @@
-//! Binds a whole SELECT, clause by clause.
+//! Binds a whole SELECT, clause by clause: resolves its names, checks its types and builds its plan.
 
 use sqlparser::ast::{
     self, GroupByExpr, LimitClause, OrderByKind, SelectItem, SelectItemQualifiedWildcardKind,
 };
 use weir_cdm::decimal::Rounding;
 
-use super::bind::{Binder, SEE_THE_MANUAL, Typed};
+use super::bind::{Binder, SEE_THE_MANUAL};
 use super::clauses::{plain_select, plain_wildcard, refuse};
 use super::scope::Name;
+use super::typed::TypedExpr;
 use crate::error::{QueryError, Result, invalid, unsupported};
 use crate::expr::Expr;
 use crate::options::Options;
-use crate::plan::{Field, Output, Plan, Slot, Sort};
-use crate::source::Source;
+use crate::plan::{Field, Output, Plan, Slot, SortKey};
+use crate::source::DataSource;
 use crate::value::Type;
 
-const MOST_COLUMNS: usize = 2000;
+const MAX_COLUMNS: usize = 2000;
 
-pub fn plan(query: &ast::Query, source: &dyn Source, options: &Options<'_>) -> Result<Plan> {
+/// Returns the plan of a query, ready to run.
+pub fn plan(query: &ast::Query, source: &dyn DataSource, options: &Options<'_>) -> Result<Plan> {
     let (mut plan, conditions) = bind(query, source, options)?;
     plan.arrange(conditions, options.window.clone())?;
     Ok(plan)
 }
 
-/// A plan that can still be changed, and the conditions that [`Plan::arrange`] has yet to place in it.
-pub fn bind(query: &ast::Query, source: &dyn Source, options: &Options<'_>) -> Result<(Plan, Vec<Expr>)> {
+/// Returns a plan that can still be changed, and the conditions that [`Plan::arrange`] has yet to place in
+/// it.
+pub fn bind(query: &ast::Query, source: &dyn DataSource, options: &Options<'_>) -> Result<(Plan, Vec<Expr>)> {
     let select = plain_select(query)?;
     let mut binder = Binder::new(options.now);
     binder.no_aggregates_in = Some("WHERE or ON");
     let mut conditions = binder.tables(select, source)?;
     conditions
-        .extend(select.selection.as_ref().map(|filter| binder.bind_as(filter, Type::Truth)).transpose()?);
+        .extend(select.selection.as_ref().map(|filter| binder.bind_as(filter, Type::Boolean)).transpose()?);
 
     binder.no_aggregates_in = None;
     let columns = binder.select_list(&select.projection)?;
@@ -38,21 +41,23 @@ pub fn bind(query: &ast::Query, source: &dyn Source, options: &Options<'_>) -> R
     let mut keys = binder.group_by(&select.group_by, &columns)?;
     binder.no_aggregates_in = None;
     binder.aliases = columns.clone();
-    let mut having = select.having.as_ref().map(|having| binder.bind_as(having, Type::Truth)).transpose()?;
+    let mut having =
+        select.having.as_ref().map(|having| binder.bind_as(having, Type::Boolean)).transpose()?;
     let mut order = binder.order_by(query.order_by.as_ref(), &columns)?;
     let (limit, offset) = binder.limit(query.limit_clause.as_ref())?;
 
     let mut grouped = !keys.is_empty() || !binder.aggregates.is_empty() || having.is_some();
     if select.distinct.is_some() {
         refuse(&[(grouped, "SELECT DISTINCT together with aggregates or GROUP BY")])?;
-        (keys, grouped) = (columns.iter().map(|(_, typed)| typed.clone()).collect(), true);
+        keys = columns.iter().map(|(_, typed)| typed.clone()).collect();
+        grouped = true;
     }
     let mut outputs: Vec<_> =
-        columns.into_iter().map(|(name, Typed { expr, kind })| Output { name, expr, kind }).collect();
+        columns.into_iter().map(|(name, TypedExpr { expr, kind })| Output { name, expr, kind }).collect();
     if grouped {
         let exprs = outputs.iter_mut().map(|output| &mut output.expr);
         for expr in exprs.chain(&mut having).chain(order.iter_mut().map(|sort| &mut sort.expr)) {
-            binder.over_groups(expr, &keys)?;
+            binder.rewrite_over_groups(expr, &keys)?;
         }
     }
     let (aliases, relations) = binder.scope.relations.into_iter().unzip();
@@ -75,7 +80,8 @@ pub fn bind(query: &ast::Query, source: &dyn Source, options: &Options<'_>) -> R
 }
 
 impl Binder {
-    fn select_list(&mut self, items: &[SelectItem]) -> Result<Vec<(String, Typed)>> {
+    /// Returns the name and the expression of each selected column.
+    fn select_list(&mut self, items: &[SelectItem]) -> Result<Vec<(String, TypedExpr)>> {
         let mut columns = Vec::new();
         for item in items {
             match item {
@@ -109,9 +115,9 @@ impl Binder {
                 }
                 _ => return invalid(format!("{item} needs a table; add FROM")),
             }
-            if columns.len() > MOST_COLUMNS {
+            if columns.len() > MAX_COLUMNS {
                 return Err(QueryError::Limit {
-                    limit: MOST_COLUMNS,
+                    limit: MAX_COLUMNS,
                     unit: "columns",
                     remedy: "name those you need",
                 });
@@ -120,8 +126,9 @@ impl Binder {
         Ok(columns)
     }
 
-    fn expand(&mut self, relation: usize, columns: &mut Vec<(String, Typed)>) {
-        for slot in self.scope.columns(relation).into_iter().take(MOST_COLUMNS + 1) {
+    /// Adds the columns that `*` selects of a relation.
+    fn expand(&mut self, relation: usize, columns: &mut Vec<(String, TypedExpr)>) {
+        for slot in self.scope.columns(relation).into_iter().take(MAX_COLUMNS + 1) {
             let name = match &self.scope.relations[..] {
                 [_] => slot.name.clone(),
                 several => format!("{}.{}", several[relation].0, slot.name),
@@ -130,7 +137,11 @@ impl Binder {
         }
     }
 
-    fn group_by(&mut self, group_by: &GroupByExpr, columns: &[(String, Typed)]) -> Result<Vec<Typed>> {
+    fn group_by(
+        &mut self,
+        group_by: &GroupByExpr,
+        columns: &[(String, TypedExpr)],
+    ) -> Result<Vec<TypedExpr>> {
         let exprs = match group_by {
             GroupByExpr::Expressions(exprs, modifiers) if modifiers.is_empty() => exprs,
             _ => return unsupported(group_by.to_string(), "list the columns"),
@@ -138,8 +149,8 @@ impl Binder {
         let mut keys = Vec::new();
         for expr in exprs {
             let aggregated =
-                |typed: &Typed| typed.expr.reads(&mut |slot| self.scope.slots[slot].is_aggregate());
-            let key = match listed(expr, columns)? {
+                |typed: &TypedExpr| typed.expr.reads(&mut |slot| self.scope.slots[slot].is_aggregate());
+            let key = match selected_column(expr, columns)? {
                 Some(column) if !aggregated(column) => column.clone(),
                 Some(_) if matches!(expr, ast::Expr::Value(_)) => {
                     return invalid(format!(
@@ -158,28 +169,33 @@ impl Binder {
     fn order_by(
         &mut self,
         order_by: Option<&ast::OrderBy>,
-        columns: &[(String, Typed)],
-    ) -> Result<Vec<Sort>> {
+        columns: &[(String, TypedExpr)],
+    ) -> Result<Vec<SortKey>> {
         let terms = match order_by {
             None => return Ok(Vec::new()),
             Some(ast::OrderBy { kind: OrderByKind::Expressions(terms), interpolate: None }) => terms,
             Some(other) => return unsupported(other.to_string(), SEE_THE_MANUAL),
         };
-        let mut order: Vec<Sort> = Vec::new();
+        let mut order: Vec<SortKey> = Vec::new();
         for ast::OrderByExpr { expr, options, with_fill } in terms {
             refuse(&[(with_fill.is_some(), "WITH FILL")])?;
-            let expr = match listed(expr, columns)? {
+            let expr = match selected_column(expr, columns)? {
                 Some(column) => column.expr.clone(),
                 None => self.bind(expr, None)?.expr,
             };
             let descending = options.asc == Some(false);
             if order.iter().all(|sort| sort.expr != expr) {
-                order.push(Sort { expr, descending, nulls_first: options.nulls_first.unwrap_or(descending) });
+                order.push(SortKey {
+                    expr,
+                    descending,
+                    nulls_first: options.nulls_first.unwrap_or(descending),
+                });
             }
         }
         Ok(order)
     }
 
+    /// Returns the LIMIT, if there is one, and the OFFSET.
     fn limit(&mut self, clause: Option<&LimitClause>) -> Result<(Option<usize>, usize)> {
         let (limit, offset) = match clause {
             None => (None, None),
@@ -198,8 +214,8 @@ impl Binder {
         Ok((limit.map(&mut count).transpose()?, offset.map(&mut count).transpose()?.unwrap_or(0)))
     }
 
-    /// Makes an expression read nothing but a group's keys and aggregates.
-    fn over_groups(&mut self, expr: &mut Expr, keys: &[Typed]) -> Result<()> {
+    /// Rewrites an expression to read only a group's keys and aggregates. Fails if it needs any other column.
+    fn rewrite_over_groups(&mut self, expr: &mut Expr, keys: &[TypedExpr]) -> Result<()> {
         if let Some(index) = keys.iter().position(|key| key.expr == *expr) {
             let slot = Slot {
                 relation: 0,
@@ -216,15 +232,18 @@ impl Binder {
                 self.scope.slots[*slot].name
             )),
             Expr::Call(_, arguments) => {
-                arguments.iter_mut().try_for_each(|argument| self.over_groups(argument, keys))
+                arguments.iter_mut().try_for_each(|argument| self.rewrite_over_groups(argument, keys))
             }
             _ => Ok(()),
         }
     }
 }
 
-/// The column of the select list that a position or a bare name stands for.
-fn listed<'a>(expr: &ast::Expr, columns: &'a [(String, Typed)]) -> Result<Option<&'a Typed>> {
+/// Returns the column of the select list that a position or a bare name stands for, if any.
+fn selected_column<'a>(
+    expr: &ast::Expr,
+    columns: &'a [(String, TypedExpr)],
+) -> Result<Option<&'a TypedExpr>> {
     match expr {
         ast::Expr::Value(value) => {
             match value

@@ -1,9 +1,10 @@
-//! Cases worked out by hand.
+//! Aggregates over small streams, with estimates and bounds that the comments derive. The estimates follow
+//! section 3.4 of "Processing Distributed Compound-Data Streams".
 
 use weir_cdm::time::{HOUR, Time};
 
 use crate::fixture::{gauge, plant, refusal, rows, stream};
-use crate::support::stream::{Kind, Measure};
+use crate::support::stream::{MeasureKind, TestMeasure};
 
 const BASICS: &str = "count(v), sum(v), avg(v), min(v), max(v)";
 
@@ -53,7 +54,8 @@ fn the_total_narrows_a_cut_period() {
 
 #[test]
 fn no_digit_is_lost() {
-    let lossless = |lines| stream("s", vec![Measure::new("v", Kind::Gauge, None)], lines).store("");
+    let lossless =
+        |lines| stream("s", vec![TestMeasure::new("v", MeasureKind::Gauge, None)], lines).store("");
     let store =
         lossless(&["0 d 18446744073709551615", "1 d 18446744073709551614", "2 d 18446744073709551614"]);
     assert_eq!(
@@ -84,7 +86,7 @@ fn a_threshold_makes_a_predicate_certain() {
     assert_eq!(rows(&plant(), "SELECT count(*) FROM pump WHERE voltage > 230"), ["4"]);
     // Rounded to the resolution, the first two readings both equal the threshold.
     let lines = ["0 d 229.99999999", "1 d 229", "2 d 230.00000001", "3 d 231"];
-    let measure = Measure { threshold: Some("230".into()), ..gauge("v", "5") };
+    let measure = TestMeasure { threshold: Some("230".into()), ..gauge("v", "5") };
     assert_eq!(
         rows(&stream("s", vec![measure], &lines).store(""), "SELECT count(*) FROM s WHERE v > 230"),
         ["2"]

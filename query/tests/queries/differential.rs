@@ -1,4 +1,5 @@
-//! Generated queries over generated streams, against SQLite on the raw readings.
+//! Checks that every interval holds the true answer, for random queries over random streams. SQLite works out
+//! the truth from the raw readings.
 
 use fastrand::Rng;
 
@@ -11,7 +12,7 @@ const QUERIES_PER_STREAM: usize = 100;
 #[test]
 fn the_truth_is_inside_every_interval() {
     let mut report = Report::default();
-    // Another first seed searches further.
+    // Set `WEIR_SEED` to try other streams.
     let first = std::env::var("WEIR_SEED").map_or(0, |seed| seed.parse().unwrap());
     for seed in first..first + STREAMS {
         let mut random = Rng::with_seed(seed);

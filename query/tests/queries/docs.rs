@@ -1,4 +1,4 @@
-//! Runs every SQL block of the manual.
+//! Runs every SQL example in docs/queries.md, so that the page stays true.
 
 use crate::fixture::{answer, plant};
 

@@ -8,19 +8,22 @@ use weir_relay::payload::BuiltIn;
 use weir_relay::{CutRequest, Message, Relay};
 
 use crate::fixture::lines;
-use crate::support::memory::Memory;
+use crate::support::memory::MemoryStore;
 
 /// The relay keeps readings that are up to this far from 1970.
-const FARTHEST: Time = Time::MAX - 62 * DAY;
-const TIMES: [Time; 6] = [-FARTHEST, -FARTHEST + DAY, 0, FARTHEST - DAY, FARTHEST - MILLISECOND, FARTHEST];
+const MAX_TIME: Time = Time::MAX - 62 * DAY;
+const TIMES: [Time; 6] = [-MAX_TIME, -MAX_TIME + DAY, 0, MAX_TIME - DAY, MAX_TIME - MILLISECOND, MAX_TIME];
 
-/// Each reading is followed by a cut and a restart. The two at the very ends of the axis are refused.
-fn store(settings: &str) -> Memory {
+/// Returns a store of the far readings, each followed by a cut and a restart of the relay. The relay refuses
+/// the two at the very ends of the axis.
+fn store(settings: &str) -> MemoryStore {
     let policy = format!(
         "name = 's'\ntopic = '{{device}}'\nmax_gap = '1h'\nheartbeat = '36500d'\nrepeat_window = '36500d'\n\
          counters.n = {{}}\ntolerance.n = 1\n{settings}\n[[alarm]]\nname = 'high'\nmeasure = 'n'\nabove = 3"
     );
-    let (mut store, mut state, mut catalogue) = (Memory::default(), Vec::new(), Catalogue::default());
+    let mut store = MemoryStore::default();
+    let mut state = Vec::new();
+    let mut catalogue = Catalogue::default();
     for (value, arrival) in [Time::MIN].into_iter().chain(TIMES).chain([Time::MAX]).enumerate() {
         let mut relay = Relay::<BuiltIn>::open(&policy, &state, 1).unwrap();
         let payload = format!("{{\"n\":{value},\"weir_id\":\"a:{value}\"}}");
@@ -82,9 +85,10 @@ fn far_readings_are_kept_and_answered() {
 
 #[test]
 fn window_sizes_are_studied_up_to_the_ends_of_the_axis() {
-    let (store, sql) = (store("period = '1m'"), "SELECT avg(n) FROM s");
+    let store = store("period = '1m'");
+    let sql = "SELECT avg(n) FROM s";
     for step in [365 * DAY, 36_500 * DAY] {
-        let history = History::read(sql, &store, &Options::new(0), (-FARTHEST - DAY..FARTHEST + 1, step), 2);
+        let history = History::read(sql, &store, &Options::new(0), (-MAX_TIME - DAY..MAX_TIME + 1, step), 2);
         assert_eq!(history.unwrap().rows(), 6);
     }
 }

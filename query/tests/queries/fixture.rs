@@ -1,16 +1,16 @@
-//! Small streams written out by hand, and answers as short lines of text.
+//! Helpers for the tests: small streams written as text, and answers printed as short lines to compare.
 
 use weir_cdm::time::{DAY, MINUTE, SECOND, Time};
 use weir_query::{Answer, Cell, Options, StaticTable};
 
-use crate::support::memory::Memory;
-use crate::support::stream::{Kind, Measure, Row, Stream};
+use crate::support::memory::MemoryStore;
+use crate::support::stream::{MeasureKind, Row, TestMeasure, TestStream};
 use crate::support::streams::START;
 
 pub const NOW: Time = START + DAY;
 
-/// Each row is `second device cell...`, with `-` for no reading. Periods are a minute long.
-pub fn stream(name: &str, measures: Vec<Measure>, rows: &[&str]) -> Stream {
+/// Builds a stream with periods of a minute. Each row is `second device cell...`, with `-` for no reading.
+pub fn stream(name: &str, measures: Vec<TestMeasure>, rows: &[&str]) -> TestStream {
     let row = |line: &&str| {
         let mut words = line.split(' ');
         let time = START + words.next().unwrap().parse::<i64>().unwrap() * SECOND;
@@ -18,17 +18,20 @@ pub fn stream(name: &str, measures: Vec<Measure>, rows: &[&str]) -> Stream {
         let cells = words.map(|word| (word != "-").then(|| word.into())).collect();
         Row { gateway: "north".into(), device, time, arrival: time, cells }
     };
-    Stream { name: name.into(), period: MINUTE, measures, rows: rows.iter().map(row).collect() }
+    TestStream { name: name.into(), period: MINUTE, measures, rows: rows.iter().map(row).collect() }
 }
 
-pub fn gauge(name: &str, tolerance: &str) -> Measure {
-    Measure::new(name, Kind::Gauge, Some(tolerance))
+pub fn gauge(name: &str, tolerance: &str) -> TestMeasure {
+    TestMeasure::new(name, MeasureKind::Gauge, Some(tolerance))
 }
 
-/// The streams `pump` and `tank` and the static table `sites`.
-pub fn plant() -> Memory {
-    let voltage = Measure { threshold: Some("230".into()), ..gauge("voltage", "2") };
-    let others = [Measure::new("energy", Kind::Counter, Some("5")), Measure::new("mode", Kind::State, None)];
+/// Returns a store with the streams `pump` and `tank` and the static table `sites`.
+pub fn plant() -> MemoryStore {
+    let voltage = TestMeasure { threshold: Some("230".into()), ..gauge("voltage", "2") };
+    let others = [
+        TestMeasure::new("energy", MeasureKind::Counter, Some("5")),
+        TestMeasure::new("mode", MeasureKind::State, None),
+    ];
     let pump = stream(
         "pump",
         [gauge("flow", "1"), voltage].into_iter().chain(others).collect(),
@@ -53,15 +56,17 @@ pub fn plant() -> Memory {
     store
 }
 
-pub fn answer(store: &Memory, sql: &str) -> Answer {
+pub fn answer(store: &MemoryStore, sql: &str) -> Answer {
     weir_query::run(sql, store, &Options::new(NOW)).unwrap_or_else(|error| panic!("{sql}: {error}"))
 }
 
-pub fn refusal(store: &Memory, sql: &str) -> String {
+/// Returns the message of a query that must fail.
+pub fn refusal(store: &MemoryStore, sql: &str) -> String {
     weir_query::run(sql, store, &Options::new(NOW)).expect_err(sql).to_string()
 }
 
-/// Intervals are `low<value<high`, times lose their date, and a row that is only possible ends in `?`.
+/// Prints each row as a line. Intervals are `low<value<high`, times lose their date and hour, and a row that
+/// is only possible ends in `?`.
 pub fn lines(answer: &Answer) -> Vec<String> {
     let spell = |cell: &Cell| match cell {
         Cell::Null => "NULL".into(),
@@ -83,6 +88,7 @@ pub fn lines(answer: &Answer) -> Vec<String> {
     answer.rows.iter().enumerate().map(line).collect()
 }
 
-pub fn rows(store: &Memory, sql: &str) -> Vec<String> {
+/// Runs a query, and returns its rows as [`lines`] prints them.
+pub fn rows(store: &MemoryStore, sql: &str) -> Vec<String> {
     lines(&answer(store, sql))
 }

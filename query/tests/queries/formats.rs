@@ -1,4 +1,4 @@
-//! Answers as JSON, CSV and tables.
+//! Tests how answers are written as JSON, CSV and tables for a terminal.
 
 use weir_query::Answer;
 

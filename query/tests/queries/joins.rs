@@ -1,4 +1,4 @@
-//! Joins of streams with each other and with static tables.
+//! Tests joins of streams with each other and with static tables.
 
 use weir_query::{StaticKind, StaticTable, StaticTableError};
 

@@ -1,7 +1,7 @@
-//! Names, literals and clauses.
+//! Tests the SQL that the engine accepts: names, literals, expressions and clauses.
 
 use crate::fixture::{answer, gauge, plant, refusal, rows, stream};
-use crate::support::stream::{Kind, Measure};
+use crate::support::stream::{MeasureKind, TestMeasure};
 
 #[test]
 fn names_may_be_anything_that_a_device_sends() {
@@ -33,7 +33,7 @@ fn names_may_be_anything_that_a_device_sends() {
 #[test]
 fn a_measure_may_have_numbers_and_text() {
     let mut store = stream("s", vec![gauge("v", "1")], &["0 d 1", "1 d 5"]).store("");
-    let words = stream("s", vec![Measure::new("v", Kind::State, None)], &["61 d broken"]);
+    let words = stream("s", vec![TestMeasure::new("v", MeasureKind::State, None)], &["61 d broken"]);
     words.send(&words.policy("", true), &mut store);
     assert_eq!(
         rows(&store, "SELECT count(v), sum(v), last(v::text), count(*) FILTER (WHERE v = 'broken') FROM s"),

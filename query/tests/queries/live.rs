@@ -1,4 +1,5 @@
-//! What central needs for completeness, drill-down and continuous queries.
+//! Tests what central relies on while readings arrive: whether an answer is complete, which blocks a
+//! drill-down should fetch, and the windows of continuous queries.
 
 use weir_cdm::decimal::Decimal;
 use weir_cdm::time::SECOND;
@@ -38,7 +39,8 @@ fn a_drill_down_wants_only_the_edges() {
     let rows: Vec<_> = (0..300).map(|second| format!("{second} d {} {}", second % 3, second % 2)).collect();
     let rows: Vec<_> = rows.iter().map(String::as_str).collect();
     let stream = stream("s", vec![gauge("v", "5"), gauge("w", "5")], &rows);
-    let (store, raw) = (stream.store(""), stream.store("detail = \"raw\""));
+    let store = stream.store("");
+    let raw = stream.store("detail = \"raw\"");
     for (list, truth) in [("count(v), sum(v)", "240 240"), ("count(*)", "240")] {
         let sql = format!(
             "SELECT {list} FROM s WHERE time >= '2024-05-01T00:00:30Z' AND time < '2024-05-01T00:04:30Z'"
@@ -50,8 +52,8 @@ fn a_drill_down_wants_only_the_edges() {
         let edges = [0, 4].map(|period| store.devices[0].groups[period].slice);
         assert_eq!(wide.too_wide.iter().map(|wanted| wanted.slice).collect::<Vec<_>>(), edges);
         assert!(!wide.is_within(Decimal::ONE) && within(&store, 1000).too_wide.is_empty());
-        let revised = store.revised(&wide.too_wide, &raw);
-        let exact = within(&revised, 0);
+        let drilled_down = store.drilled_down(&wide.too_wide, &raw);
+        let exact = within(&drilled_down, 0);
         assert_eq!(
             (lines(&exact), exact.widest(), exact.too_wide),
             (vec![truth.into()], Some(Decimal::ZERO), vec![])

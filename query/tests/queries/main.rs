@@ -1,5 +1,8 @@
+//! Tests of the query engine through its public interface, over stores in memory that the real relay fills.
+
 mod aggregates;
 mod counters;
+mod deprecated;
 mod differential;
 mod docs;
 mod far_times;

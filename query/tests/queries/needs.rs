@@ -1,4 +1,4 @@
-//! What statements need of their streams.
+//! Tests `needs`: which measures a statement needs in detail, and when a gateway can check it as an alarm.
 
 use weir_cdm::time::{HOUR, MINUTE};
 use weir_query::{Needs, Options};

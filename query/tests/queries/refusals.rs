@@ -1,4 +1,5 @@
-//! What cannot be answered is refused in words, and no text brings the engine down.
+//! Tests that a query which cannot be answered is refused with its cause, and that no text crashes or stalls
+//! the engine.
 
 use weir_query::{Limits, Options, QueryError, run};
 
@@ -47,7 +48,8 @@ fn a_refusal_names_its_cause() {
 
 #[test]
 fn limits_hold_and_give_their_figure() {
-    let (store, sql) = (plant(), "SELECT median(flow) FROM pump GROUP BY time_bucket('1s', time)");
+    let store = plant();
+    let sql = "SELECT median(flow) FROM pump GROUP BY time_bucket('1s', time)";
     let under = |limits| run(sql, &store, &Options { limits, ..Options::new(NOW) }).unwrap_err().to_string();
     assert!(under(Limits { rows: 3, ..Limits::default() }).contains("limit of 3 rows"));
     assert!(under(Limits { memory: 900, ..Limits::default() }).contains("limit of 900 bytes of memory"));
@@ -119,7 +121,8 @@ fn no_shape_of_sql_exhausts_stack_or_time() {
 
 #[test]
 fn spliced_queries_are_answered_or_refused() {
-    let (store, mut random) = (plant(), fastrand::Rng::with_seed(1));
+    let store = plant();
+    let mut random = fastrand::Rng::with_seed(1);
     let queries: Vec<Vec<_>> =
         examples().map(|sql| sql.split_inclusive([' ', '(', ')', ',']).collect()).collect();
     let odd = [

@@ -1,12 +1,15 @@
-//! Window and sieve curves against the paper's formulas, worked out from scratch on the raw rows.
+//! Compares the curves of window sizes and sieves with their definitions, worked out directly on the raw
+//! rows.
 
 use fastrand::Rng;
 use weir_cdm::time::{SECOND, Time, rfc3339};
 use weir_query::Options;
-use weir_query::sizing::{Choice, Curve, History, Readings, Windows, largest_sieve, smallest_window, worst};
+use weir_query::sizing::{
+    Choice, Curve, History, RawReadings, Windows, largest_sieve, max_distances, smallest_window,
+};
 
 use crate::fixture::{NOW, gauge, plant};
-use crate::support::stream::{Row, Stream};
+use crate::support::stream::{Row, TestStream};
 use crate::support::streams::START;
 
 const DEVICES: [&str; 3] = ["a", "b", "c"];
@@ -36,9 +39,10 @@ const COLUMNS: [Column; 9] = [
     }),
 ];
 
-/// Drifting noise far from zero, with silences, missing readings and equal times.
-fn generate(random: &mut Rng) -> Stream {
-    let (mut time, mut level) = (START + random.i64(0..20) * SECOND, 100_000_000);
+/// Returns a stream of drifting noise far from zero, with silences, missing readings and equal times.
+fn generate(random: &mut Rng) -> TestStream {
+    let mut time = START + random.i64(0..20) * SECOND;
+    let mut level = 100_000_000;
     let rows = (0..random.usize(120..200)).map(|_| {
         time += if random.u8(..40) == 0 { 45 * SECOND } else { random.i64(0..4) * SECOND / 2 };
         level += random.i64(-30..=30);
@@ -48,11 +52,16 @@ fn generate(random: &mut Rng) -> Stream {
         Row { gateway: "g".into(), device: DEVICES[random.usize(..3)].into(), time, arrival: time, cells }
     });
     let rows = rows.collect();
-    Stream { name: "s".into(), period: 5 * SECOND, measures: vec![gauge("x", "3"), gauge("y", "3")], rows }
+    TestStream {
+        name: "s".into(),
+        period: 5 * SECOND,
+        measures: vec![gauge("x", "3"), gauge("y", "3")],
+        rows,
+    }
 }
 
-/// One device's rows that have an `x`, and a `y` of at least `least_y`.
-fn series(stream: &Stream, device: &str, least_y: f64) -> Vec<(Time, f64)> {
+/// Returns the time and `x` of one device's rows that have an `x`, and a `y` of at least `least_y`.
+fn series(stream: &TestStream, device: &str, least_y: f64) -> Vec<(Time, f64)> {
     let cell = |row: &Row, index: usize| row.cells[index].as_ref().map(|text| text.parse::<f64>().unwrap());
     let rows = stream.rows.iter().filter(|row| row.device == device && cell(row, 1).unwrap() >= least_y);
     rows.filter_map(|row| Some((row.time, cell(row, 0)?))).collect()
@@ -62,7 +71,8 @@ fn between(rows: &[(Time, f64)], from: Time, to: Time) -> Vec<f64> {
     rows.iter().filter(|(time, _)| (from..to).contains(time)).map(|(_, x)| *x).collect()
 }
 
-/// Equations 1.1 to 1.4, for the instants that end at `ends` and have readings.
+/// Returns the mean difference between the result over the whole history and that over the last `size` steps,
+/// at each of the `ends` whose step has readings.
 fn average_distance(rows: &[(Time, f64)], query: Column, ends: &[Time], step: i64, size: i64) -> f64 {
     let current = ends.iter().filter(|end| !between(rows, **end - step, **end).is_empty());
     let distances = current.filter_map(|&end| {
@@ -92,18 +102,22 @@ fn select(rest: &str) -> String {
     format!("SELECT {} FROM s {rest}", COLUMNS.map(|column| column.0).join(", "))
 }
 
-/// The ends of the steps from the first row to the last.
+/// Returns the ends of the steps from the first row to the last.
 fn ends(rows: impl Iterator<Item = Time> + Clone, step: i64) -> Vec<Time> {
-    let (first, last) = (rows.clone().min().unwrap(), rows.max().unwrap());
+    let first = rows.clone().min().unwrap();
+    let last = rows.max().unwrap();
     (first / step + 1..=last / step + 1).map(|index| index * step).collect()
 }
 
 #[test]
 fn window_curves_equal_the_papers_formulas() {
     for seed in 0..12 {
-        let (mut random, options) = (Rng::with_seed(seed), Options::new(NOW));
-        let (stream, step) = (generate(&mut random), random.i64(3..12) * SECOND);
-        let (store, sql) = (stream.lossless_store(), select("WHERE y >= 1 GROUP BY device"));
+        let mut random = Rng::with_seed(seed);
+        let options = Options::new(NOW);
+        let stream = generate(&mut random);
+        let step = random.i64(3..12) * SECOND;
+        let store = stream.lossless_store();
+        let sql = select("WHERE y >= 1 GROUP BY device");
         let extent = History::extent(&sql, &store, &options).unwrap().unwrap();
         let history = History::read(&sql, &store, &options, (extent, step), usize::MAX).unwrap();
         let curves = history.curves();
@@ -133,10 +147,13 @@ fn window_curves_equal_the_papers_formulas() {
 fn a_search_of_recent_steps_over_merged_items_is_held_against_the_whole_history() {
     let mut sizes = Vec::new();
     for seed in 0..20 {
-        let (stream, options) = (generate(&mut Rng::with_seed(seed)), Options::new(NOW));
-        let (store, step) = (stream.store(""), stream.period);
+        let stream = generate(&mut Rng::with_seed(seed));
+        let options = Options::new(NOW);
+        let store = stream.store("");
+        let step = stream.period;
         let all = ends(stream.rows.iter().map(|row| row.time), step);
-        let (end, compared) = (all[all.len() - 2], &all[all.len() - 13..all.len() - 1]);
+        let end = all[all.len() - 2];
+        let compared = &all[all.len() - 13..all.len() - 1];
         let rows: Vec<_> = DEVICES.iter().flat_map(|device| series(&stream, device, 0.0)).collect();
         let expected: Vec<_> =
             (1..=6).map(|size| average_distance(&rows, COLUMNS[0], compared, step, size)).collect();
@@ -156,10 +173,11 @@ fn a_search_of_recent_steps_over_merged_items_is_held_against_the_whole_history(
 fn sieve_curves_and_the_training_set_equal_every_kth_reading() {
     for seed in 0..12 {
         let mut random = Rng::with_seed(seed);
-        let (stream, slide) = (generate(&mut random), random.i64(4..15) * SECOND);
+        let stream = generate(&mut random);
+        let slide = random.i64(4..15) * SECOND;
         let length = slide + random.i64(10..40) * SECOND;
         let sql = select("WHERE y >= 1 AND x IS NOT NULL");
-        let readings = Readings::read(&sql, &stream.lossless_store(), &Options::new(NOW), true).unwrap();
+        let readings = RawReadings::read(&sql, &stream.lossless_store(), &Options::new(NOW), true).unwrap();
         let windows = Windows::new(length, slide).unwrap();
         let sieved = readings.sieve(windows, 5);
 
@@ -211,12 +229,13 @@ fn a_window_must_be_under_its_threshold_and_a_sieve_at_most_at_it() {
     assert_eq!(largest_sieve(&[0.0, 1.0, 1.5, 1.0, f64::INFINITY], 1.0), Choice { best: 4, safe: 2 });
     let curve =
         |distances: [f64; 2]| Curve { group: Vec::new(), column: String::new(), distances: distances.into() };
-    assert_eq!(worst(&[curve([1.0, 4.0]), curve([2.0, 3.0])]), [2.0, 4.0]);
+    assert_eq!(max_distances(&[curve([1.0, 4.0]), curve([2.0, 3.0])]), [2.0, 4.0]);
 }
 
 #[test]
 fn what_cannot_be_sized_is_refused_by_name() {
-    let (store, options) = (plant(), Options::new(NOW));
+    let store = plant();
+    let options = Options::new(NOW);
     for (sql, cause) in [
         ("SELECT flow FROM pump", "needs a SELECT with an aggregate"),
         ("SHOW TABLES", "needs a SELECT with an aggregate"),
@@ -230,6 +249,6 @@ fn what_cannot_be_sized_is_refused_by_name() {
         let error = History::extent(sql, &store, &options).unwrap_err().to_string();
         assert!(error.contains(cause), "{sql}: {error}");
     }
-    let merged = Readings::read("SELECT avg(flow) FROM pump", &store, &options, false);
+    let merged = RawReadings::read("SELECT avg(flow) FROM pump", &store, &options, false);
     assert!(merged.err().unwrap().to_string().contains("needs raw readings"));
 }

@@ -1,4 +1,5 @@
-//! Holds the engine's answers, over stores of every detail, against the oracle's.
+//! The differential check: compares the engine's answers, over stores of every level of detail, with the
+//! oracle's true answers.
 
 use std::collections::BTreeSet;
 
@@ -8,26 +9,29 @@ use weir_cdm::decimal::Decimal;
 use weir_cdm::time::Time;
 use weir_query::{Answer, Cell, Number, Options};
 
-use super::memory::Memory;
-use super::oracle::{Groups, Oracle, Truth};
+use super::memory::MemoryStore;
+use super::oracle::{Groups, Oracle, TrueValue};
 use super::questions::{self, Function, Question, ROLLED_PERIODS};
-use super::stream::Stream;
+use super::stream::TestStream;
 
+/// Counts of what was checked, and the faults found.
 #[derive(Default)]
 pub struct Report {
     pub queries: usize,
     pub answers: usize,
     pub cells: usize,
     pub faults: Vec<String>,
-    /// Of the cells that are not exact, those that a tenth of the tolerance made narrower, and all.
+    /// How many of the `inexact` cells became narrower with a tenth of the tolerance.
     pub narrowed: usize,
+    /// How many cells had an interval of some width.
     pub inexact: usize,
-    /// The sum of the fractions of their width that those cells kept, each taken as at most 1.
+    /// The sum, over the `inexact` cells, of the fraction of its width that each kept, taken as at most 1.
     pub kept: f64,
 }
 
 impl Report {
-    /// Wide intervals would hold the truth too, but would not shrink.
+    /// Returns whether intervals shrink with the tolerance. Needlessly wide ones would hold the truth too,
+    /// but would not shrink.
     pub fn widths_shrink(&self) -> bool {
         self.narrowed * 4 >= self.inexact * 3 && self.kept <= 0.5 * self.inexact as f64
     }
@@ -46,10 +50,15 @@ impl Report {
     }
 }
 
-pub fn check(stream: &Stream, queries: usize, random: &mut Rng, report: &mut Report) {
-    let (oracle, bounded, raw) = (Oracle::new(stream), stream.store(""), stream.store("detail = \"raw\""));
-    let (middle, long) = (stream.rows[stream.rows.len() / 2].time, ROLLED_PERIODS * stream.period);
-    let (lossless, fine) = (stream.lossless_store(), stream.store("coarseness = 0.1"));
+/// Asks `queries` random queries of the stream in each kind of store, and adds the outcome to the report.
+pub fn check(stream: &TestStream, queries: usize, random: &mut Rng, report: &mut Report) {
+    let oracle = Oracle::new(stream);
+    let bounded = stream.store("");
+    let raw = stream.store("detail = \"raw\"");
+    let middle = stream.rows[stream.rows.len() / 2].time;
+    let long = ROLLED_PERIODS * stream.period;
+    let lossless = stream.lossless_store();
+    let fine = stream.store("coarseness = 0.1");
     let others = [
         ("exact", stream.store("detail = \"exact\"")),
         ("totals", stream.store("detail = \"totals\"")),
@@ -82,17 +91,18 @@ pub fn check(stream: &Stream, queries: usize, random: &mut Rng, report: &mut Rep
             }
         }
         if turn % (1 + stream.rows.len() / 2000) == 0 {
-            let drilled = trial.ask("drilled", &bounded.revised(&answer.too_wide, &raw));
+            let drilled = trial.ask("drilled", &bounded.drilled_down(&answer.too_wide, &raw));
             let best = trial.ask("raw", &raw);
             trial.expect_no_wider(&drilled, &best);
         }
     }
 }
 
+/// One query with its true answer.
 struct Trial<'a> {
     question: Question,
     sql: String,
-    truth: Groups<Vec<Truth>>,
+    truth: Groups<Vec<TrueValue>>,
     report: &'a mut Report,
 }
 
@@ -110,14 +120,15 @@ fn key_of(row: &[Cell], keys: usize) -> Vec<String> {
     row[..keys].iter().map(spell).collect()
 }
 
-/// `endless` lets an exact cell be a quotient or a root rounded to 17 digits.
-fn holds(cell: &Cell, truth: &Truth, endless: bool) -> bool {
+/// Returns whether the cell holds the true value. `endless` lets an exact cell be a quotient or a root that
+/// is rounded to 17 digits.
+fn holds(cell: &Cell, truth: &TrueValue, endless: bool) -> bool {
     match (cell, truth) {
         // Where there may be no readings, an interval holds provided there are any.
-        (_, Truth::Null) => true,
-        (Cell::Text(text), Truth::Text(word)) => text == word,
-        (Cell::OneOf(words), Truth::Text(word)) => words.contains(word),
-        (Cell::Number(bounds), Truth::Number { top, bottom, root }) => {
+        (_, TrueValue::Null) => true,
+        (Cell::Text(text), TrueValue::Text(word)) => text == word,
+        (Cell::OneOf(words), TrueValue::Text(word)) => words.contains(word),
+        (Cell::Number(bounds), TrueValue::Number { top, bottom, root }) => {
             let (Some(low), Some(high)) = (&bounds.low, &bounds.high) else { return false };
             let slack = if endless && bounds.is_exact() {
                 big(low).abs() * BigDecimal::new(1.into(), 16)
@@ -144,7 +155,8 @@ impl Trial<'_> {
         answer.rows.iter().map(|row| (key_of(row, keys), &row[keys..])).collect()
     }
 
-    fn ask(&mut self, name: &str, store: &Memory) -> Answer {
+    /// Runs the query on a store, and records a fault if the answer misses the truth.
+    fn ask(&mut self, name: &str, store: &MemoryStore) -> Answer {
         let window = self.question.continuous.then(|| self.question.window.clone());
         let options = Options {
             window,
@@ -153,7 +165,9 @@ impl Trial<'_> {
         };
         let answer = weir_query::run(&self.sql, store, &options)
             .unwrap_or_else(|error| panic!("{name}: {error}: {}", self.sql));
-        let (keys, mut faults, mut seen) = (self.question.keys.len(), Vec::new(), BTreeSet::new());
+        let keys = self.question.keys.len();
+        let mut faults = Vec::new();
+        let mut seen = BTreeSet::new();
         for (index, row) in answer.rows.iter().enumerate() {
             let key = key_of(row, keys);
             let Some(truths) = self.truth.get(&key).filter(|_| seen.insert(key.clone())) else {
@@ -172,7 +186,7 @@ impl Trial<'_> {
                     }
                     ref other => matches!(other, Function::OverTime { state: None, .. }),
                 };
-                let invented = name == "lossless" && matches!(truth, Truth::Null) && *cell != Cell::Null;
+                let invented = name == "lossless" && matches!(truth, TrueValue::Null) && *cell != Cell::Null;
                 if invented || !holds(cell, truth, endless) {
                     faults
                         .push(format!("{key:?}: {} misses {truth:?}", serde_json::to_string(cell).unwrap()));
@@ -190,6 +204,7 @@ impl Trial<'_> {
         answer
     }
 
+    /// Records a fault unless every row is certain and the aggregates chosen by `must_be` are exact.
     fn expect_points(
         &mut self,
         name: &str,
@@ -206,9 +221,10 @@ impl Trial<'_> {
         }
     }
 
-    /// Pairs the widths of the cells of the true answer's groups.
+    /// Returns the widths in both answers of each cell of the true answer's groups.
     fn widths(&self, one: &Answer, other: &Answer) -> Vec<[Option<Number>; 2]> {
-        let (one, other) = (self.rows(one), self.rows(other));
+        let one = self.rows(one);
+        let other = self.rows(other);
         let rows = self.truth.keys().filter_map(|key| Some((*one.get(key)?, *other.get(key)?)));
         rows.flat_map(|(one, other)| one.iter().zip(other))
             .map(|(one, other)| [one.width(), other.width()])
@@ -223,14 +239,16 @@ impl Trial<'_> {
             // Less than this comes from the resolution, which no tolerance changes.
             if width > 1e-3 && width.is_finite() {
                 self.report.inexact += 1;
-                self.report.narrowed += usize::from(finer < width);
+                if finer < width {
+                    self.report.narrowed += 1;
+                }
                 self.report.kept += (finer / width).min(1.0);
             }
         }
     }
 
-    /// Fetching the blocks that an answer asks for must be about as good as fetching them all. What
-    /// is left then is rounding, whose bound may differ a little between items and totals.
+    /// Checks that fetching the blocks that an answer asks for is about as good as fetching them all. What is
+    /// left then is rounding, whose bound may differ a little between items and totals.
     fn expect_no_wider(&mut self, drilled: &Answer, best: &Answer) {
         for [width, least] in self.widths(drilled, best) {
             if least

@@ -1,18 +1,20 @@
-//! What each raw reading of a counter adds, by the rules of docs/queries.md. It shares no code with the engine.
+//! A reference model of counters: what each raw reading adds, by the rules of docs/queries.md. It shares no
+//! code with the engine.
 
 use bigdecimal::{BigDecimal, Zero};
 use weir_cdm::policy::Resets;
 
+/// What one reading contributes to `increase`, `falls` and `resets`.
 #[derive(Clone, Debug, Default)]
 pub struct Step {
     pub growth: BigDecimal,
     pub fell: bool,
     pub reset: bool,
-    /// No rise follows this reset, so it may yet prove to be a glitch.
+    /// Whether no rise follows this reset, so that it may yet prove to be a glitch.
     pub open: bool,
 }
 
-/// `values` are one series' readings in the order of time.
+/// Returns the step of each of one series' readings, which must be in the order of time.
 pub fn steps(values: &[BigDecimal], resets: Resets, rollover: Option<i64>) -> Vec<Step> {
     let mut steps = vec![Step::default(); values.len()];
     let Some(mut level) = values.first() else { return steps };
@@ -25,7 +27,8 @@ pub fn steps(values: &[BigDecimal], resets: Resets, rollover: Option<i64>) -> Ve
     for (index, value) in values.iter().enumerate().skip(1) {
         steps[index].fell = *value < values[index - 1];
         if value >= level {
-            (steps[index].growth, level) = (value - level, value);
+            steps[index].growth = value - level;
+            level = value;
             continue;
         }
         let next_other = values[index..].iter().find(|other| *other != value);
@@ -37,8 +40,8 @@ pub fn steps(values: &[BigDecimal], resets: Resets, rollover: Option<i64>) -> Ve
         };
         if is_reset {
             steps[index].growth = wrap(value, level).unwrap_or_else(|| value.clone().max(BigDecimal::zero()));
-            (steps[index].reset, steps[index].open) =
-                (true, next_other.is_none() && resets != Resets::Always);
+            steps[index].reset = true;
+            steps[index].open = next_other.is_none() && resets != Resets::Always;
             level = value;
         }
     }

@@ -1,4 +1,5 @@
-//! A source in memory.
+//! A store in memory that the engine can query. It takes decoded frames, and imitates central's retention and
+//! drill-down.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -7,15 +8,16 @@ use weir_cdm::frame::{Catalogue, Frame, Period};
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{Time, floor};
 use weir_query::source::*;
-use weir_query::{StaticTable, Wanted};
+use weir_query::{StaticTable, WantedBlock};
 
 #[derive(Clone, Default)]
-pub struct Memory {
+pub struct MemoryStore {
     tables: Vec<Table>,
-    /// A device's id is its index.
-    pub devices: Vec<Stored>,
-    /// A series' id is its index, and this is its device's.
-    owners: Vec<usize>,
+    /// The devices, each at the index that is its id.
+    pub devices: Vec<StoredDevice>,
+    /// For each series, at the index that is its id, the index of its device.
+    device_of_series: Vec<usize>,
+    /// The number of frames added, which is the id of the latest slice.
     slices: i64,
     pub statics: Vec<StaticTable>,
     pub missing: Vec<Missing>,
@@ -25,32 +27,33 @@ pub struct Memory {
     pub groups_read: Cell<usize>,
 }
 
+/// A device with its stored groups.
 #[derive(Clone)]
-pub struct Stored {
+pub struct StoredDevice {
     table: String,
     device: Device,
-    /// By the start of the period, and then by slice.
-    pub groups: Vec<Group>,
+    /// Ordered by the start of the period, and then by slice.
+    pub groups: Vec<StoredGroup>,
     longest_period: i64,
 }
 
-impl Memory {
+impl MemoryStore {
+    /// Stores a frame as a new slice.
     pub fn add(&mut self, gateway: &str, catalogue: &Catalogue, frame: Frame) {
         self.slices += 1;
         for group in frame.groups {
             let device =
                 self.device(catalogue.stream().unwrap(), gateway, catalogue.dimensions(group.device));
             let period = group.period;
-            let blocks = group
-                .blocks
-                .into_iter()
-                .map(|block| Block::as_sent(self.series(device, catalogue, block.series), period, block));
+            let blocks = group.blocks.into_iter().map(|block| {
+                StoredBlock::as_sent(self.series(device, catalogue, block.series), period, block)
+            });
             let blocks = blocks.collect();
             let stored = &mut self.devices[device];
             let place = stored.groups.partition_point(|earlier| earlier.period.start <= period.start);
             stored.groups.insert(
                 place,
-                Group { slice: self.slices, period, rows: group.rows, clock: group.clock, blocks },
+                StoredGroup { slice: self.slices, period, rows: group.rows, clock: group.clock, blocks },
             );
             stored.longest_period = stored.longest_period.max(period.length);
         }
@@ -67,6 +70,7 @@ impl Memory {
         self.tables.iter_mut().find(|table| table.name == name).unwrap()
     }
 
+    /// Returns the index of a device, which is added if it is new.
     fn device(&mut self, table: &str, gateway: &str, dimensions: &[(String, String)]) -> usize {
         let known = self.devices.iter().position(|stored| {
             stored.table == table
@@ -81,38 +85,50 @@ impl Memory {
                 dimensions: dimensions.into(),
                 series: Vec::new(),
             };
-            self.devices.push(Stored { table: table.into(), device, groups: Vec::new(), longest_period: 0 });
+            self.devices.push(StoredDevice {
+                table: table.into(),
+                device,
+                groups: Vec::new(),
+                longest_period: 0,
+            });
             id
         })
     }
 
+    /// Returns the store's id for the catalogue's series `id`, which is added if it is new.
     fn series(&mut self, device: usize, catalogue: &Catalogue, id: u32) -> i64 {
-        let (info, all) = (catalogue.series(id), &mut self.devices[device].device.series);
+        let info = catalogue.series(id);
+        let all = &mut self.devices[device].device.series;
         if let Some(series) =
             all.iter().find(|series| series.measure == info.measure && series.text == info.text)
         {
             return series.id;
         }
-        all.push(Series { id: self.owners.len() as i64, measure: info.measure.into(), text: info.text });
-        self.owners.push(device);
+        all.push(Series {
+            id: self.device_of_series.len() as i64,
+            measure: info.measure.into(),
+            text: info.text,
+        });
+        self.device_of_series.push(device);
         let measure = Measure { name: info.measure.into(), text: info.text, unit: info.unit.map(Into::into) };
         let table = self.table(catalogue.stream().unwrap());
         if !table.measures.contains(&measure) {
             table.measures.push(measure);
         }
-        self.owners.len() as i64 - 1
+        self.device_of_series.len() as i64 - 1
     }
 
+    /// Replaces items with totals in the periods that start before `before`.
     pub fn aged(mut self, before: Time) -> Self {
         let groups = self.devices.iter_mut().flat_map(|stored| &mut stored.groups);
         groups.filter(|group| group.period.start < before).for_each(weir_query::age);
         self
     }
 
-    /// Rolls up the periods of the given length that start before `before`.
+    /// Merges groups into periods of `length` nanoseconds, where those start before `before`.
     pub fn rolled_up(mut self, length: i64, before: Time) -> Self {
         for stored in &mut self.devices {
-            let start = |group: &Group| floor(group.period.start, length);
+            let start = |group: &StoredGroup| floor(group.period.start, length);
             let chunks = stored.groups.chunk_by(|left, right| start(left) == start(right));
             let merged = chunks.flat_map(|groups| match start(&groups[0]) {
                 start if start < before => {
@@ -120,16 +136,19 @@ impl Memory {
                 }
                 _ => groups.to_vec(),
             });
-            (stored.groups, stored.longest_period) = (merged.collect(), length);
+            stored.groups = merged.collect();
+            stored.longest_period = length;
         }
         self
     }
 
-    /// As after a drill-down: the wanted blocks, and their times, come from a store of the same slices.
-    pub fn revised(&self, wanted: &[Wanted], raw: &Self) -> Self {
-        let mut revised = self.clone();
+    /// Returns the store as it would be after a drill-down. The wanted blocks, and their times, come from
+    /// `raw`, which must hold the same slices in raw detail.
+    pub fn drilled_down(&self, wanted: &[WantedBlock], raw: &Self) -> Self {
+        let mut drilled_down = self.clone();
         let finer = raw.devices.iter().flat_map(|stored| &stored.groups);
-        for (group, finer) in revised.devices.iter_mut().flat_map(|stored| &mut stored.groups).zip(finer) {
+        for (group, finer) in drilled_down.devices.iter_mut().flat_map(|stored| &mut stored.groups).zip(finer)
+        {
             for series in
                 wanted.iter().filter(|wanted| wanted.slice == finer.slice).map(|wanted| wanted.series)
             {
@@ -143,11 +162,11 @@ impl Memory {
             group.clock.sort_by_key(|stamp| stamp.row);
             group.clock.dedup();
         }
-        revised
+        drilled_down
     }
 
-    fn overlapping(&self, device: usize, window: Range<Time>) -> impl Iterator<Item = &Group> {
-        let Stored { groups, longest_period, .. } = &self.devices[device];
+    fn overlapping(&self, device: usize, window: Range<Time>) -> impl Iterator<Item = &StoredGroup> {
+        let StoredDevice { groups, longest_period, .. } = &self.devices[device];
         let first = groups
             .partition_point(|group| group.period.start.saturating_add(*longest_period) <= window.start);
         let early_enough = groups[first..].iter().take_while(move |group| group.period.start < window.end);
@@ -155,12 +174,12 @@ impl Memory {
     }
 }
 
-fn hand_out<T>(mut all: impl Iterator<Item = T>, visit: Visitor<'_, T>) -> Result<(), SourceError> {
+fn visit_all<T>(mut all: impl Iterator<Item = T>, visit: Visitor<'_, T>) -> Result<(), SourceError> {
     let _stopped = all.try_for_each(visit);
     Ok(())
 }
 
-impl Source for Memory {
+impl DataSource for MemoryStore {
     fn tables(&self) -> Result<Vec<Table>, SourceError> {
         Ok(self.tables.clone())
     }
@@ -178,10 +197,11 @@ impl Source for Memory {
         &self,
         series: i64,
         window: Range<Time>,
-        visit: Visitor<'_, Summary>,
+        visit: Visitor<'_, BlockSummary>,
     ) -> Result<(), SourceError> {
-        let blocks = self.overlapping(self.owners[series as usize], window).flat_map(|group| &group.blocks);
-        hand_out(blocks.filter(|block| block.series == series).map(|block| block.summary), visit)
+        let blocks =
+            self.overlapping(self.device_of_series[series as usize], window).flat_map(|group| &group.blocks);
+        visit_all(blocks.filter(|block| block.series == series).map(|block| block.summary), visit)
     }
 
     fn row_counts(
@@ -190,7 +210,7 @@ impl Source for Memory {
         window: Range<Time>,
         visit: Visitor<'_, (Period, u32)>,
     ) -> Result<(), SourceError> {
-        hand_out(self.overlapping(device as usize, window).map(|group| (group.period, group.rows)), visit)
+        visit_all(self.overlapping(device as usize, window).map(|group| (group.period, group.rows)), visit)
     }
 
     fn groups(
@@ -198,15 +218,15 @@ impl Source for Memory {
         device: i64,
         series: &[i64],
         window: Range<Time>,
-        visit: Visitor<'_, Group>,
+        visit: Visitor<'_, StoredGroup>,
     ) -> Result<(), SourceError> {
         let groups = self.overlapping(device as usize, window).map(|group| {
             self.groups_read.set(self.groups_read.get() + 1);
             let blocks =
                 group.blocks.iter().filter(|block| series.contains(&block.series)).cloned().collect();
-            Group { clock: group.clock.clone(), blocks, ..*group }
+            StoredGroup { clock: group.clock.clone(), blocks, ..*group }
         });
-        hand_out(groups, visit)
+        visit_all(groups, visit)
     }
 
     fn missing(&self, table: &str, window: Range<Time>) -> Result<Vec<Missing>, SourceError> {

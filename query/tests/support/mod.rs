@@ -1,5 +1,5 @@
-//! Shared by the tests and the examples: raw rows go through the real relay into a store in memory,
-//! and generated queries over that store are held against SQLite over the rows.
+//! Shared by the tests and the examples. Raw rows go through the real relay into a store in memory, and the
+//! engine's answers over that store are compared with SQLite's over the raw rows.
 
 #![allow(dead_code, reason = "each test and example uses a part of it")]
 

@@ -1,5 +1,7 @@
-//! The true answers. SQLite filters, joins and groups the raw rows. Its doubles cannot add 1e300 and
-//! 1e-300, so it hands each group's readings back as text, to be reduced in exact decimals.
+//! Works out the true answer to a generated query from the raw rows, without the engine.
+//!
+//! SQLite filters, joins and groups the rows. Its doubles cannot add 1e300 and 1e-300, so it returns each
+//! group's readings as text, which are then aggregated in exact decimals.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,17 +13,20 @@ use weir_cdm::time::{Time, floor, rfc3339};
 
 use super::growth::steps;
 use super::questions::{Aggregate, Function, Question};
-use super::stream::{Kind, Row, Stream};
+use super::stream::{MeasureKind, Row, TestStream};
 
+/// A stream's raw rows in SQLite. Beside each measure are columns with its exact text, the time of the
+/// series' next reading, and for a counter the growth at that reading.
 pub struct Oracle {
     database: Connection,
     period: i64,
-    /// A counter ends with a fall that no later reading judges.
+    /// Whether a counter ends with a fall that no later reading judges.
     pub has_open_fall: bool,
 }
 
+/// The true value of one cell.
 #[derive(Debug)]
-pub enum Truth {
+pub enum TrueValue {
     Null,
     Text(String),
     /// `top / bottom`, or with `root` its square root.
@@ -32,24 +37,24 @@ pub enum Truth {
     },
 }
 
-/// By each group's key, spelled as the engine's cells print.
+/// A value for each group, by its key as the engine's cells print it.
 pub type Groups<T> = BTreeMap<Vec<String>, T>;
 
-fn quotient(top: BigDecimal, bottom: i64) -> Truth {
-    if bottom > 0 { Truth::Number { top, bottom: bottom.into(), root: false } } else { Truth::Null }
+fn quotient(top: BigDecimal, bottom: i64) -> TrueValue {
+    if bottom > 0 { TrueValue::Number { top, bottom: bottom.into(), root: false } } else { TrueValue::Null }
 }
 
-/// The name of a column that goes with `a."name"`.
-fn beside(column: &str, suffix: &str) -> String {
+/// Returns the name of a helper column, such as `a."flow text"` for `a."flow"`.
+fn helper_column(column: &str, suffix: &str) -> String {
     format!("{} {suffix}\"", column.strip_suffix('"').unwrap())
 }
 
 impl Oracle {
-    pub fn new(stream: &Stream) -> Self {
+    pub fn new(stream: &TestStream) -> Self {
         let database = Connection::open_in_memory().unwrap();
         let columns: String = (stream.measures.iter())
             .map(|measure| {
-                let kind = if measure.kind == Kind::State { "TEXT" } else { "NUMERIC" };
+                let kind = if measure.kind == MeasureKind::State { "TEXT" } else { "NUMERIC" };
                 format!(
                     ", \"{0}\" {kind}, \"{0} text\" TEXT, \"{0} next\" INTEGER, \"{0} growth\" TEXT",
                     measure.name
@@ -85,8 +90,8 @@ impl Oracle {
         Self { database, period: stream.period, has_open_fall }
     }
 
-    /// The groups of the true answer, each with its aggregates.
-    pub fn answer(&self, question: &Question) -> Groups<Vec<Truth>> {
+    /// Returns the groups of the true answer, each with its aggregates.
+    pub fn answer(&self, question: &Question) -> Groups<Vec<TrueValue>> {
         let having =
             question.more_rows_than.map(|rows| format!("HAVING count(*) > {rows}")).unwrap_or_default();
         let lists: Vec<_> = question.aggregates.iter().map(list).collect();
@@ -96,7 +101,7 @@ impl Oracle {
             let mut over_time = self.over_time(question, aggregate);
             for (key, truths) in &mut answer {
                 truths.push(match &mut over_time {
-                    Some(by_group) => by_group.remove(key).unwrap_or(Truth::Null),
+                    Some(by_group) => by_group.remove(key).unwrap_or(TrueValue::Null),
                     None => reduce(aggregate, groups[key][index].split_terminator('|').collect()),
                 });
             }
@@ -104,6 +109,8 @@ impl Oracle {
         answer
     }
 
+    /// Groups by the first `keys` keys. For each expression in `lists`, returns its values in the group's
+    /// rows, joined by `|`.
     fn select(
         &self,
         question: &Question,
@@ -119,13 +126,14 @@ impl Oracle {
             let devices = if join.same_device { "AND a.device = b.device" } else { "" };
             format!(
                 "CROSS JOIN t b INDEXED BY by_time ON b.time BETWEEN a.time + {} AND a.time + {} {devices}",
-                join.lag.0, join.lag.1
+                join.min_lag_nanos, join.max_lag_nanos
             )
         });
         let filter = question.filter.as_ref().map_or("true", |filter| &filter.sqlite);
         let grouping =
             if names.is_empty() { String::new() } else { format!("GROUP BY {}", names.join(", ")) };
-        let (list, join) = (columns.join(", "), join.unwrap_or_default());
+        let list = columns.join(", ");
+        let join = join.unwrap_or_default();
         let sql = format!("SELECT {list} FROM t a {join} WHERE {times} AND {filter} {grouping} {having}");
         let mut statement = self.database.prepare(&sql).unwrap();
         let rows = statement.query_map([], |row| {
@@ -144,21 +152,26 @@ impl Oracle {
         rows.unwrap().map(Result::unwrap).collect()
     }
 
-    fn over_time(&self, question: &Question, aggregate: &Aggregate) -> Option<Groups<Truth>> {
+    /// Returns the true value of an aggregate over time for each group, or `None` for any other aggregate.
+    fn over_time(&self, question: &Question, aggregate: &Aggregate) -> Option<Groups<TrueValue>> {
         let Function::OverTime { state, hold } = &aggregate.function else { return None };
-        let (column, hold, window) = (&aggregate.columns[0], hold.unwrap_or(self.period), &question.window);
-        let until = format!("min(coalesce({}, {}), a.time + {hold})", beside(column, "next"), Time::MAX);
-        let list = format!("a.time || ' ' || {until} || ' ' || {}", beside(column, "text"));
+        let column = &aggregate.columns[0];
+        let hold = hold.unwrap_or(self.period);
+        let window = &question.window;
+        let until =
+            format!("min(coalesce({}, {}), a.time + {hold})", helper_column(column, "next"), Time::MAX);
+        let list = format!("a.time || ' ' || {until} || ' ' || {}", helper_column(column, "text"));
         let times = format!("a.time BETWEEN {} AND {}", window.start - hold, window.end);
-        let keys = question.keys.len() - usize::from(question.bucket.is_some());
+        // SQLite groups by every key but the bucket, which a held value may outlast.
+        let keys = if question.bucket.is_some() { question.keys.len() - 1 } else { question.keys.len() };
         let mut sums: Groups<(BigDecimal, i64)> = Groups::new();
         for (key, lists) in self.select(question, keys, &[list], &times, "") {
             for entry in lists[0].split_terminator('|') {
                 let [from, until, value] = entry.split(' ').collect::<Vec<_>>()[..] else {
                     panic!("{entry}")
                 };
-                let (mut from, until) =
-                    (window.start.max(from.parse().unwrap()), window.end.min(until.parse().unwrap()));
+                let mut from = window.start.max(from.parse().unwrap());
+                let until = window.end.min(until.parse().unwrap());
                 let value = state.as_ref().map_or_else(
                     || value.parse().unwrap(),
                     |state| BigDecimal::from(u8::from(state == value)),
@@ -169,7 +182,8 @@ impl Oracle {
                     let key = key.iter().cloned().chain(bucket.map(|bucket| rfc3339(bucket.start))).collect();
                     let (sum, length) = sums.entry(key).or_default();
                     *sum += &value * BigDecimal::from(to - from);
-                    (*length, from) = (*length + to - from, to);
+                    *length = *length + to - from;
+                    from = to;
                 }
             }
         }
@@ -179,10 +193,10 @@ impl Oracle {
 }
 
 /// Fills in the growth of each counter's readings. Returns whether a fall is left open.
-fn add_growth(database: &Connection, stream: &Stream, rows: &[&Row]) -> bool {
+fn add_growth(database: &Connection, stream: &TestStream, rows: &[&Row]) -> bool {
     let mut has_open_fall = false;
     for (column, measure) in
-        stream.measures.iter().enumerate().filter(|(_, measure)| measure.kind == Kind::Counter)
+        stream.measures.iter().enumerate().filter(|(_, measure)| measure.kind == MeasureKind::Counter)
     {
         let mut series: BTreeMap<_, (Vec<i64>, Vec<BigDecimal>)> = BTreeMap::new();
         for (id, row) in (1..).zip(rows) {
@@ -203,26 +217,28 @@ fn add_growth(database: &Connection, stream: &Stream, rows: &[&Row]) -> bool {
 }
 
 fn within_window(question: &Question) -> String {
-    let (start, last) = (question.window.start, question.window.end - 1);
+    let start = question.window.start;
+    let last = question.window.end - 1;
     match &question.join {
         Some(join) if question.continuous => {
             format!(
                 "a.time BETWEEN {} AND {last} AND max(a.time, b.time) BETWEEN {start} AND {last}",
-                start - join.lag.1.max(0)
+                start - join.max_lag_nanos.max(0)
             )
         }
         _ => format!("a.time BETWEEN {start} AND {last}"),
     }
 }
 
-/// What an aggregate needs of each row, which is NULL if any part is.
+/// Returns SQL for the text of an aggregate's operands in one row, which is NULL if any operand is.
 fn list(aggregate: &Aggregate) -> String {
     let suffix = if aggregate.function == Function::Plain("increase") { "growth" } else { "text" };
-    let columns: Vec<_> = aggregate.columns.iter().map(|column| beside(column, suffix)).collect();
+    let columns: Vec<_> = aggregate.columns.iter().map(|column| helper_column(column, suffix)).collect();
     if columns.is_empty() { "1".into() } else { columns.join(" || ' ' || ") }
 }
 
-fn reduce(aggregate: &Aggregate, entries: Vec<&str>) -> Truth {
+/// Aggregates the operands of a group's rows exactly.
+fn reduce(aggregate: &Aggregate, entries: Vec<&str>) -> TrueValue {
     let count = entries.len() as i64;
     let number = |entry: &&str| {
         let operands = entry.split(' ').map(|text| text.parse::<BigDecimal>().unwrap());
@@ -234,13 +250,13 @@ fn reduce(aggregate: &Aggregate, entries: Vec<&str>) -> Truth {
         operands.reduce(apply).unwrap()
     };
     let one = |entry: &&str| {
-        entry.parse().map_or_else(|_| Truth::Text(entry.to_string()), |number| quotient(number, 1))
+        entry.parse().map_or_else(|_| TrueValue::Text(entry.to_string()), |number| quotient(number, 1))
     };
     let numbers = || entries.iter().map(number);
     match &aggregate.function {
         Function::Plain("count") => quotient(count.into(), 1),
         Function::Distinct => quotient((entries.iter().collect::<BTreeSet<_>>().len() as i64).into(), 1),
-        _ if entries.is_empty() => Truth::Null,
+        _ if entries.is_empty() => TrueValue::Null,
         Function::Plain("sum" | "increase") => quotient(numbers().sum(), 1),
         Function::Plain("avg") => quotient(numbers().sum(), count),
         Function::Plain("min") => quotient(numbers().min().unwrap(), 1),
@@ -248,26 +264,28 @@ fn reduce(aggregate: &Aggregate, entries: Vec<&str>) -> Truth {
         Function::Plain("first") => one(&entries[0]),
         Function::Plain("last") => one(&entries[entries.len() - 1]),
         Function::Plain(spread) => {
-            let (sum, squares): (BigDecimal, BigDecimal) =
-                (numbers().sum(), numbers().map(|number| number.square()).sum());
+            let sum: BigDecimal = numbers().sum();
+            let squares: BigDecimal = numbers().map(|number| number.square()).sum();
             match quotient(
                 squares * BigDecimal::from(count) - sum.square(),
-                count * (count - i64::from(!spread.ends_with("pop"))),
+                count * if spread.ends_with("pop") { count } else { count - 1 },
             ) {
-                Truth::Number { top, bottom, .. } => {
-                    Truth::Number { top, bottom, root: spread.starts_with("stddev") }
+                TrueValue::Number { top, bottom, .. } => {
+                    TrueValue::Number { top, bottom, root: spread.starts_with("stddev") }
                 }
                 null => null,
             }
         }
         Function::Percentile { hundredths, between } => {
-            let (mut sorted, hundredths): (Vec<_>, _) = (numbers().collect(), usize::from(*hundredths));
+            let mut sorted: Vec<_> = numbers().collect();
+            let hundredths = usize::from(*hundredths);
             sorted.sort();
             if !between {
                 return quotient(sorted[(hundredths * sorted.len()).div_ceil(100).max(1) - 1].clone(), 1);
             }
             let place = hundredths * (sorted.len() - 1);
-            let (below, above) = (&sorted[place / 100], &sorted[place.div_ceil(100)]);
+            let below = &sorted[place / 100];
+            let above = &sorted[place.div_ceil(100)];
             quotient(
                 below * BigDecimal::from(100) + (above - below) * BigDecimal::from(place as u64 % 100),
                 100,

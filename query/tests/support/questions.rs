@@ -1,54 +1,57 @@
-//! Generates queries over a stream, and spells them for the engine.
+//! Generates random queries over a stream. A [`Question`] describes one, so that both the engine and the
+//! oracle can answer it.
 
 use std::ops::Range;
 
 use fastrand::Rng;
 use weir_cdm::time::{MILLISECOND, Time, floor, rfc3339};
 
-use super::stream::{Kind, Measure, Stream};
+use super::stream::{MeasureKind, TestMeasure, TestStream};
 
-/// Periods to one of a rolled-up store.
+/// How many periods are merged into one in a rolled-up store.
 pub const ROLLED_PERIODS: i64 = 4;
 
-/// The stream is `a`, and in a join also `b`.
+/// A generated query. The stream has the alias `a`, and in a join also `b`.
 pub struct Question {
     pub window: Range<Time>,
-    /// The window is given in the options, not in the SQL.
+    /// Whether the window is given in the options, as for a continuous query, and not in the SQL.
     pub continuous: bool,
     pub join: Option<Join>,
-    pub filter: Option<Text>,
-    pub keys: Vec<Text>,
+    pub filter: Option<SqlText>,
+    pub keys: Vec<SqlText>,
     /// The width of the last key, if that is a bucket.
     pub bucket: Option<i64>,
     pub aggregates: Vec<Aggregate>,
-    /// HAVING count(*) is above this.
+    /// If set, the query has `HAVING count(*) >` this.
     pub more_rows_than: Option<usize>,
-    /// Window and buckets are whole rolled-up periods, and nothing else divides a device's rows.
+    /// Whether the window and buckets are whole rolled-up periods, and nothing else divides a device's rows.
     pub whole: bool,
 }
 
+/// A join of the stream with itself, in which the lag is `b.time - a.time`.
 pub struct Join {
     pub same_device: bool,
-    pub lag: (i64, i64),
+    pub min_lag_nanos: i64,
+    pub max_lag_nanos: i64,
 }
 
 /// SQL as the engine and as SQLite spell it.
 #[derive(Clone)]
-pub struct Text {
+pub struct SqlText {
     pub engine: String,
     pub sqlite: String,
 }
 
 pub struct Aggregate {
     pub function: Function,
-    /// None for `count(*)`, or one column, or two with `operator` between them.
+    /// No column for `count(*)`, or one, or two with `operator` between them.
     pub columns: Vec<String>,
     pub operator: char,
 }
 
 #[derive(Clone, PartialEq)]
 pub enum Function {
-    /// One that takes nothing but its argument.
+    /// An aggregate of this name that takes nothing but its argument.
     Plain(&'static str),
     Distinct,
     Percentile {
@@ -62,8 +65,8 @@ pub enum Function {
     },
 }
 
-fn both(text: String) -> Text {
-    Text { engine: text.clone(), sqlite: text }
+fn same_for_both(text: String) -> SqlText {
+    SqlText { engine: text.clone(), sqlite: text }
 }
 
 impl Question {
@@ -72,7 +75,7 @@ impl Question {
         let columns: Vec<_> =
             keys.iter().cloned().chain(self.aggregates.iter().map(Aggregate::sql)).collect();
         let mut sql = format!("SELECT {} FROM {table} a", columns.join(", "));
-        if let Some(Join { same_device, lag: (least, most) }) = self.join {
+        if let Some(Join { same_device, min_lag_nanos: least, max_lag_nanos: most }) = self.join {
             sql += &format!(
                 " JOIN {table} b ON b.time BETWEEN a.time + INTERVAL '{least}ns' AND a.time + INTERVAL '{most}ns'"
             );
@@ -117,21 +120,31 @@ impl Aggregate {
         }
     }
 
+    /// Returns whether totals answer the aggregate exactly over whole periods.
     pub fn is_totalled(&self) -> bool {
         self.columns.len() < 2
             && matches!(self.function, Function::Plain("count" | "sum" | "avg" | "min" | "max" | "increase"))
     }
 }
 
+/// A measure chosen for a query.
+struct ChosenColumn<'a> {
+    /// The quoted name, after an alias of the stream.
+    column: String,
+    measure: &'a TestMeasure,
+    /// A value that the measure has near the window.
+    value: String,
+}
+
 pub struct Generator<'a> {
-    stream: &'a Stream,
+    stream: &'a TestStream,
     random: &'a mut Rng,
     aliases: &'static [&'static str],
     /// The index of a row near which the window lies.
     anchor: usize,
 }
 
-pub fn generate(stream: &Stream, random: &mut Rng) -> Question {
+pub fn generate(stream: &TestStream, random: &mut Rng) -> Question {
     let aliases: &[_] = if random.u8(..5) == 0 { &["a", "b"] } else { &["a"] };
     let anchor = random.usize(..stream.rows.len());
     Generator { stream, random, aliases, anchor }.question()
@@ -142,24 +155,31 @@ impl<'a> Generator<'a> {
         choices[self.random.usize(..choices.len())].clone()
     }
 
-    fn span(&mut self, longest: i64) -> i64 {
+    /// Returns a random length of time of at most `longest` nanoseconds.
+    fn random_nanos(&mut self, longest: i64) -> i64 {
         let step = self.pick(&[MILLISECOND, self.stream.period / 20]);
         floor(self.random.i64(0..=longest), step)
     }
 
     fn question(&mut self) -> Question {
-        let (period, time, joined) =
-            (self.stream.period, self.stream.rows[self.anchor].time, self.aliases.len() == 2);
-        let (long, whole) = (ROLLED_PERIODS * period, !joined && self.random.u8(..6) == 0);
+        let period = self.stream.period;
+        let time = self.stream.rows[self.anchor].time;
+        let joined = self.aliases.len() == 2;
+        let long = ROLLED_PERIODS * period;
+        let whole = !joined && self.random.u8(..6) == 0;
         let window = match self.random.u8(..6) {
             _ if whole => floor(time, long)..floor(time, long) + long * self.random.i64(1..=2),
             0 => time..time + MILLISECOND,
             1 => floor(time, period)..floor(time, period) + period,
-            _ => time - self.span(period)..time + self.span(if joined { period } else { 4 * period }),
+            _ => {
+                time - self.random_nanos(period)
+                    ..time + self.random_nanos(if joined { period } else { 4 * period })
+            }
         };
         let join = joined.then(|| {
-            let least = self.span(period / 5) - period / 8;
-            Join { same_device: self.random.bool(), lag: (least, least + self.span(period / 8)) }
+            let least = self.random_nanos(period / 5) - period / 8;
+            let same_device = self.random.bool();
+            Join { same_device, min_lag_nanos: least, max_lag_nanos: least + self.random_nanos(period / 8) }
         });
         let aggregates: Vec<_> = (0..self.random.usize(1..=4)).map(|_| self.aggregate()).collect();
         let timeless =
@@ -171,7 +191,7 @@ impl<'a> Generator<'a> {
         if let Some(width) = bucket {
             let alias = self.pick(self.aliases);
             let sqlite = format!("{alias}.time / {width} * {width}");
-            keys.push(Text { engine: format!("time_bucket('{width}ns', {alias}.time)"), sqlite });
+            keys.push(SqlText { engine: format!("time_bucket('{width}ns', {alias}.time)"), sqlite });
         }
         let more_rows_than = (self.random.u8(..8) == 0).then(|| self.random.usize(..20));
         Question {
@@ -187,35 +207,36 @@ impl<'a> Generator<'a> {
         }
     }
 
-    /// A column of one of the kinds, or else a gauge, with a value that it has near the window.
-    fn column(&mut self, kinds: &[Kind]) -> (String, &'a Measure, String) {
+    /// Chooses a measure of one of the kinds, or a gauge if the stream has none of them.
+    fn column(&mut self, kinds: &[MeasureKind]) -> ChosenColumn<'a> {
         let stream = self.stream;
-        let of = |kinds: &[Kind]| {
+        let of = |kinds: &[MeasureKind]| {
             (0..stream.measures.len()).filter(|index| kinds.contains(&stream.measures[*index].kind)).collect()
         };
-        let candidates: Vec<_> =
-            Some(of(kinds)).filter(|found: &Vec<_>| !found.is_empty()).unwrap_or_else(|| of(&[Kind::Gauge]));
+        let candidates: Vec<_> = Some(of(kinds))
+            .filter(|found: &Vec<_>| !found.is_empty())
+            .unwrap_or_else(|| of(&[MeasureKind::Gauge]));
         let index = self.pick(&candidates);
         let from = (self.anchor + self.random.usize(..20)).min(stream.rows.len());
         let value =
             stream.rows[from..].iter().chain(&stream.rows).find_map(|row| row.cells[index].clone()).unwrap();
         let measure = &stream.measures[index];
-        (format!("{}.\"{}\"", self.pick(self.aliases), measure.name), measure, value)
+        ChosenColumn { column: format!("{}.\"{}\"", self.pick(self.aliases), measure.name), measure, value }
     }
 
     fn number(&mut self) -> String {
-        self.column(&[Kind::Gauge, Kind::Counter, Kind::Flag]).0
+        self.column(&[MeasureKind::Gauge, MeasureKind::Counter, MeasureKind::Flag]).column
     }
 
     fn aggregate(&mut self) -> Aggregate {
         let of = |function, columns| Aggregate { function, columns, operator: '-' };
-        let hold = self.random.bool().then(|| MILLISECOND + self.span(2 * self.stream.period));
+        let hold = self.random.bool().then(|| MILLISECOND + self.random_nanos(2 * self.stream.period));
         let choice = self.random.u8(..if self.aliases.len() == 1 { 20 } else { 14 });
         let function = match choice {
             0 => return of(Function::Plain("count"), Vec::new()),
             1 => {
                 let function = self.pick(&[Function::Distinct, Function::Plain("count")]);
-                return of(function, vec![self.column(&[Kind::State, Kind::Flag]).0]);
+                return of(function, vec![self.column(&[MeasureKind::State, MeasureKind::Flag]).column]);
             }
             2..10 => Function::Plain(self.pick(&["count", "sum", "avg", "min", "max"])),
             10 | 11 => Function::Percentile {
@@ -225,15 +246,18 @@ impl<'a> Generator<'a> {
             12 | 13 => Function::Plain(self.pick(&["stddev", "stddev_pop", "var_samp", "var_pop"])),
             14 | 15 => {
                 let name = self.pick(&["first", "last"]);
-                return of(Function::Plain(name), vec![self.column(&[Kind::Gauge, Kind::State]).0]);
+                return of(
+                    Function::Plain(name),
+                    vec![self.column(&[MeasureKind::Gauge, MeasureKind::State]).column],
+                );
             }
             16 => return of(Function::OverTime { state: None, hold }, vec![self.number()]),
             _ => {
-                let (column, measure, value) =
-                    self.column(if choice == 17 { &[Kind::State] } else { &[Kind::Counter] });
+                let ChosenColumn { column, measure, value } =
+                    self.column(if choice == 17 { &[MeasureKind::State] } else { &[MeasureKind::Counter] });
                 let function = match measure.kind {
-                    Kind::State => Function::OverTime { state: Some(value), hold },
-                    Kind::Counter => Function::Plain("increase"),
+                    MeasureKind::State => Function::OverTime { state: Some(value), hold },
+                    MeasureKind::Counter => Function::Plain("increase"),
                     _ => Function::Plain("avg"),
                 };
                 return of(function, vec![column]);
@@ -243,43 +267,51 @@ impl<'a> Generator<'a> {
         Aggregate { function, columns, operator: self.pick(&['-', '+', '*']) }
     }
 
-    fn key(&mut self, of_devices: bool) -> Text {
+    fn key(&mut self, of_devices: bool) -> SqlText {
         let alias = self.pick(self.aliases);
-        let (column, measure, value) = self.column(&[Kind::State, Kind::Flag, Kind::Gauge]);
-        both(match self.random.u8(..if of_devices { 2 } else { 4 }) {
+        let ChosenColumn { column, measure, value } =
+            self.column(&[MeasureKind::State, MeasureKind::Flag, MeasureKind::Gauge]);
+        same_for_both(match self.random.u8(..if of_devices { 2 } else { 4 }) {
             0 => format!("{alias}.device"),
             1 => format!("{alias}.gateway"),
-            _ if measure.kind == Kind::Gauge => format!("({column} > {value})"),
+            _ if measure.kind == MeasureKind::Gauge => format!("({column} > {value})"),
             _ => column,
         })
     }
 
-    fn condition(&mut self, depth: u8, timeless: bool) -> Text {
-        let (alias, comparison) =
-            (self.pick(self.aliases), self.pick(&["<", "<=", ">", ">=", ">", "<", "=", "<>"]));
-        let (column, measure, value) = self.column(&[Kind::Gauge, Kind::Counter, Kind::Flag, Kind::State]);
-        both(match self.random.u8(if depth == 0 { 3..12 } else { 0..12 }) {
+    /// Returns a condition of at most `depth` levels of AND and OR. A `timeless` one does not read `time`.
+    fn condition(&mut self, depth: u8, timeless: bool) -> SqlText {
+        let alias = self.pick(self.aliases);
+        let comparison = self.pick(&["<", "<=", ">", ">=", ">", "<", "=", "<>"]);
+        let ChosenColumn { column, measure, value } =
+            self.column(&[MeasureKind::Gauge, MeasureKind::Counter, MeasureKind::Flag, MeasureKind::State]);
+        same_for_both(match self.random.u8(if depth == 0 { 3..12 } else { 0..12 }) {
             choice @ 0..3 => {
-                let (left, right) =
-                    (self.condition(depth - 1, timeless), self.condition(depth - 1, timeless));
-                let (negation, joint) =
-                    (self.pick(&["", "", "NOT "]), if choice == 0 { "OR" } else { "AND" });
+                let left = self.condition(depth - 1, timeless);
+                let right = self.condition(depth - 1, timeless);
+                let negation = self.pick(&["", "", "NOT "]);
+                let joint = if choice == 0 { "OR" } else { "AND" };
                 let join = |left: &str, right: &str| format!("{negation}({left} {joint} {right})");
-                return Text {
+                return SqlText {
                     engine: join(&left.engine, &right.engine),
                     sqlite: join(&left.sqlite, &right.sqlite),
                 };
             }
             3 if !timeless => {
-                let time = self.stream.rows[self.anchor].time + self.span(self.stream.period);
+                let time = self.stream.rows[self.anchor].time + self.random_nanos(self.stream.period);
                 let with = |time: String| format!("{alias}.time {comparison} {time}");
-                return Text { engine: with(format!("'{}'", rfc3339(time))), sqlite: with(time.to_string()) };
+                return SqlText {
+                    engine: with(format!("'{}'", rfc3339(time))),
+                    sqlite: with(time.to_string()),
+                };
             }
             4 => format!("{alias}.device IN ('{}', 'other')", self.stream.rows[self.anchor].device),
             5 => format!("{column} IS {}NULL", self.pick(&["", "NOT "])),
             6 => format!("{} {comparison} {}", self.number(), self.number()),
-            7 if measure.kind == Kind::State => format!("{column} {}LIKE 'r_n%'", self.pick(&["", "NOT "])),
-            _ if measure.kind == Kind::State => format!("{column} {comparison} '{value}'"),
+            7 if measure.kind == MeasureKind::State => {
+                format!("{column} {}LIKE 'r_n%'", self.pick(&["", "NOT "]))
+            }
+            _ if measure.kind == MeasureKind::State => format!("{column} {comparison} '{value}'"),
             7 => format!("{column} {}BETWEEN 0 AND {value}", self.pick(&["", "NOT "])),
             8 | 9 => format!("{column} {comparison} {}", measure.threshold.as_ref().unwrap_or(&value)),
             _ => format!("{column} {comparison} {value}"),

@@ -1,4 +1,4 @@
-//! Raw rows with their policy, and the gateways that merge them.
+//! Describes a test stream by its raw rows, and sends them through the real relay into a store in memory.
 
 use std::collections::BTreeSet;
 
@@ -8,27 +8,28 @@ use weir_cdm::time::{MILLISECOND, Time, floor, rfc3339};
 use weir_relay::payload::BuiltIn;
 use weir_relay::{CutRequest, Message, Relay};
 
-use super::memory::Memory;
+use super::memory::MemoryStore;
 
-pub struct Stream {
+pub struct TestStream {
     pub name: String,
+    /// The length of a period, in nanoseconds.
     pub period: i64,
-    pub measures: Vec<Measure>,
-    /// In the order of arrival.
+    pub measures: Vec<TestMeasure>,
+    /// The rows, in the order of arrival.
     pub rows: Vec<Row>,
 }
 
 #[derive(Clone, Default)]
-pub struct Measure {
+pub struct TestMeasure {
     pub name: String,
-    pub kind: Kind,
-    /// As a policy spells it.
+    pub kind: MeasureKind,
+    /// The tolerance as a policy spells it.
     pub tolerance: Option<String>,
     pub threshold: Option<String>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Kind {
+pub enum MeasureKind {
     #[default]
     Gauge,
     Counter,
@@ -46,38 +47,39 @@ pub struct Row {
     pub cells: Vec<Option<String>>,
 }
 
-impl Measure {
-    pub fn new(name: &str, kind: Kind, tolerance: Option<&str>) -> Self {
+impl TestMeasure {
+    pub fn new(name: &str, kind: MeasureKind, tolerance: Option<&str>) -> Self {
         Self { name: name.into(), kind, tolerance: tolerance.map(Into::into), threshold: None }
     }
 }
 
-impl Stream {
+impl TestStream {
     pub fn has_late_counter_readings(&self) -> bool {
         let late_cells = self
             .rows
             .iter()
             .filter(|row| row.arrival != row.time)
             .flat_map(|row| row.cells.iter().zip(&self.measures));
-        late_cells.into_iter().any(|(cell, measure)| cell.is_some() && measure.kind == Kind::Counter)
+        late_cells.into_iter().any(|(cell, measure)| cell.is_some() && measure.kind == MeasureKind::Counter)
     }
 
-    /// `settings` are further lines of the policy.
-    pub fn store(&self, settings: &str) -> Memory {
-        let mut store = Memory::default();
+    /// Returns a store that holds the stream. `settings` are further lines of the policy.
+    pub fn store(&self, settings: &str) -> MemoryStore {
+        let mut store = MemoryStore::default();
         self.send(&self.policy(settings, true), &mut store);
         store
     }
 
-    /// With no tolerance there is no resolution either, so that every digit arrives.
-    pub fn lossless_store(&self) -> Memory {
-        let mut store = Memory::default();
+    /// Returns a store of raw readings with every digit. Its policy has no tolerance, and so rounds nothing.
+    pub fn lossless_store(&self) -> MemoryStore {
+        let mut store = MemoryStore::default();
         self.send(&self.policy("detail = \"raw\"", false), &mut store);
         store
     }
 
+    /// Returns the stream's policy as TOML, with the measures' tolerances only if `tolerant` is set.
     pub fn policy(&self, settings: &str, tolerant: bool) -> String {
-        let section = |line: &dyn Fn(&Measure) -> Option<String>| -> String {
+        let section = |line: &dyn Fn(&TestMeasure) -> Option<String>| -> String {
             let lines = self
                 .measures
                 .iter()
@@ -90,11 +92,12 @@ impl Stream {
             self.period / MILLISECOND,
             section(&|measure| Some(format!("{:?}", measure.tolerance.as_ref().filter(|_| tolerant)?))),
             section(&|measure| Some(format!("[{}]", measure.threshold.as_ref()?))),
-            section(&|measure| (measure.kind == Kind::Counter).then(|| "{}".into())),
+            section(&|measure| (measure.kind == MeasureKind::Counter).then(|| "{}".into())),
         )
     }
 
-    pub fn send(&self, policy: &str, store: &mut Memory) {
+    /// Runs a relay for each gateway, cuts a frame as each period ends, and adds the frames to the store.
+    pub fn send(&self, policy: &str, store: &mut MemoryStore) {
         store.policy.get_or_insert_with(|| Policy::from_toml(policy).unwrap());
         let grace = floor(self.period / 6, MILLISECOND).min(10_000 * MILLISECOND);
         for name in self.rows.iter().map(|row| &row.gateway).collect::<BTreeSet<_>>() {
@@ -107,7 +110,8 @@ impl Stream {
                 if watermark.replace(due).is_some_and(|earlier| earlier < due) {
                     gateway.cut(due, true, false);
                 }
-                let (topic, payload) = (format!("sdm/{}", row.device), self.payload(row));
+                let topic = format!("sdm/{}", row.device);
+                let payload = self.payload(row);
                 let message = || Message {
                     topic: &topic,
                     payload: payload.as_bytes(),
@@ -126,8 +130,8 @@ impl Stream {
     fn payload(&self, row: &Row) -> String {
         let fields = self.measures.iter().zip(&row.cells).filter_map(|(measure, cell)| {
             let value = match (measure.kind, cell.as_ref()?) {
-                (Kind::State, word) => format!("{word:?}"),
-                (Kind::Flag, flag) => (flag == "1").to_string(),
+                (MeasureKind::State, word) => format!("{word:?}"),
+                (MeasureKind::Flag, flag) => (flag == "1").to_string(),
                 (_, number) => number.clone(),
             };
             Some(format!(",{:?}:{value}", measure.name))
@@ -136,22 +140,27 @@ impl Stream {
     }
 }
 
+/// A relay with the little of a gateway that is needed to cut frames.
 struct Gateway<'a> {
     name: &'a str,
     relay: Relay<BuiltIn>,
     catalogue: Catalogue,
+    /// The position of the first message of the next slice.
     start: u64,
+    /// The number of messages since the last cut.
     length: u64,
-    store: &'a mut Memory,
+    store: &'a mut MemoryStore,
 }
 
 impl Gateway<'_> {
     fn cut(&mut self, watermark: Time, periodic: bool, last: bool) {
-        let (start, length) = (self.start, self.length + 1);
+        let start = self.start;
+        let length = self.length + 1;
         let request =
             CutRequest { run: 1, start, length, last, watermark, periodic, ..CutRequest::default() };
         let frame = Frame::decode(&self.relay.cut(&request).unwrap().frame, &mut self.catalogue).unwrap();
-        (self.start, self.length) = (start + length, 0);
+        self.start = start + length;
+        self.length = 0;
         self.store.add(self.name, &self.catalogue, frame);
     }
 }

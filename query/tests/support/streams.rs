@@ -1,9 +1,10 @@
-//! Generates awkward streams.
+//! Generates random streams with the cases that are hard for the engine: extreme numbers, missing and late
+//! readings, equal times, long pauses, and counters that are reset.
 
 use fastrand::Rng;
 use weir_cdm::time::{MILLISECOND, SECOND, Time};
 
-use super::stream::{Kind, Measure, Row, Stream};
+use super::stream::{MeasureKind, Row, TestMeasure, TestStream};
 
 /// 2024-05-01T00:00:00Z.
 pub const START: Time = 1_714_521_600 * SECOND;
@@ -12,17 +13,18 @@ const PERIODS: i64 = 8;
 const STATES: [&str; 4] = ["idle", "running", "run-down", "fault"];
 const EXTREMES: [&str; 8] = ["0", "1e300", "-1e300", "1e-300", "-2.5e-300", "7", "-0.125", "3e150"];
 
-pub fn generate(random: &mut Rng) -> Stream {
-    let with_threshold = |threshold: &str, measure| Measure { threshold: Some(threshold.into()), ..measure };
+pub fn generate(random: &mut Rng) -> TestStream {
+    let with_threshold =
+        |threshold: &str, measure| TestMeasure { threshold: Some(threshold.into()), ..measure };
     let measures = vec![
-        with_threshold("1", Measure::new("walk", Kind::Gauge, Some("0.5"))),
-        with_threshold("50", Measure::new("float", Kind::Gauge, Some("2"))),
-        Measure::new("sparse", Kind::Gauge, Some("5% or 0.2")),
-        Measure::new("wild", Kind::Gauge, [None, Some("1%"), Some("1")][random.usize(..3)]),
-        Measure::new("long", Kind::Gauge, Some("3")),
-        Measure::new("energy", Kind::Counter, Some("15")),
-        Measure::new("valve", Kind::Flag, None),
-        Measure::new("mode", Kind::State, None),
+        with_threshold("1", TestMeasure::new("walk", MeasureKind::Gauge, Some("0.5"))),
+        with_threshold("50", TestMeasure::new("float", MeasureKind::Gauge, Some("2"))),
+        TestMeasure::new("sparse", MeasureKind::Gauge, Some("5% or 0.2")),
+        TestMeasure::new("wild", MeasureKind::Gauge, [None, Some("1%"), Some("1")][random.usize(..3)]),
+        TestMeasure::new("long", MeasureKind::Gauge, Some("3")),
+        TestMeasure::new("energy", MeasureKind::Counter, Some("15")),
+        TestMeasure::new("valve", MeasureKind::Flag, None),
+        TestMeasure::new("mode", MeasureKind::State, None),
     ];
     let lateness = [0.0, 0.0, 0.1][random.usize(..3)];
     let mut rows = Vec::new();
@@ -30,14 +32,20 @@ pub fn generate(random: &mut Rng) -> Stream {
         rows.extend(device_rows(random, gateway, device, lateness));
     }
     rows.sort_by_key(|row| row.arrival);
-    Stream { name: "plant".into(), period: PERIOD, measures, rows }
+    TestStream { name: "plant".into(), period: PERIOD, measures, rows }
 }
 
+/// Returns one device's rows. `lateness` is the chance that a row arrives late.
 fn device_rows(random: &mut Rng, gateway: &str, device: &str, lateness: f64) -> Vec<Row> {
-    let (tick, presence) = ([1, 250, 500][random.usize(..3)], [0.1, 0.5][random.usize(..2)]);
-    let (mut time, mut rows) = (START + random.i64(0..3) * SECOND, Vec::new());
-    let (mut walk, mut float, mut energy) = (random.i32(-150..150), 48.0 + 4.0 * random.f64(), 300);
-    let (mut valve, mut mode) = (false, STATES[0]);
+    let tick = [1, 250, 500][random.usize(..3)];
+    let presence = [0.1, 0.5][random.usize(..2)];
+    let mut time = START + random.i64(0..3) * SECOND;
+    let mut rows = Vec::new();
+    let mut walk = random.i32(-150..150);
+    let mut float = 48.0 + 4.0 * random.f64();
+    let mut energy = 300;
+    let mut valve = false;
+    let mut mode = STATES[0];
     while time < START + PERIODS * PERIOD {
         let late = !rows.is_empty() && random.f64() < lateness;
         walk += random.i32(-25..=25);
@@ -56,7 +64,8 @@ fn device_rows(random: &mut Rng, gateway: &str, device: &str, lateness: f64) -> 
         let often = |random: &mut Rng, chance: f64, text: String| {
             (rows.is_empty() || random.f64() < chance).then_some(text)
         };
-        let (sparse, long) = (random.i32(-3..40), i64::MAX - random.i64(0..8));
+        let sparse = random.i32(-3..40);
+        let long = i64::MAX - random.i64(0..8);
         let wild = EXTREMES[random.usize(..EXTREMES.len())];
         let cells = vec![
             Some(format!("{walk}e-2")),

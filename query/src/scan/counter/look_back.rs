@@ -1,11 +1,13 @@
-//! Finds from the totals how far before a window a counter's walk has to begin.
+//! Finds how far before a window the walk over a counter has to begin. The increase in the window depends on
+//! the counter's *level*, its highest reading since it last started anew, which may have been reached long
+//! before. Only totals are read.
 
 use std::ops::Range;
 
 use weir_cdm::policy::Resets;
 use weir_cdm::time::Time;
 
-use crate::counter::walk::{MAX_DIP_READINGS, MAX_DIP_TIME};
+use crate::counter::walk::{MAX_DIP_NANOS, MAX_DIP_READINGS};
 use crate::error::Result;
 use crate::number::Number;
 use crate::scan::Context;
@@ -43,7 +45,7 @@ impl Context<'_> {
         }
         // The level of a counter that is never reset may have been reached at any time.
         let never_resets = policy.is_some_and(|policy| policy.resets == Resets::Never);
-        let mut back = if never_resets { i64::MAX } else { MAX_DIP_TIME };
+        let mut back = if never_resets { i64::MAX } else { MAX_DIP_NANOS };
         loop {
             let from = if back == i64::MAX { Time::MIN } else { end.saturating_sub(back) };
             let (periods, readings) = self.extremes(series, from..end)?;
@@ -58,15 +60,19 @@ impl Context<'_> {
 
     /// Returns the extremes of each period that overlaps `times`, and the number of readings in all.
     fn extremes(&self, series: i64, times: Range<Time>) -> Result<(Vec<Extremes>, u64)> {
-        let (mut periods, mut readings, mut end) = (Vec::<Extremes>::new(), 0, Time::MIN);
+        let mut periods = Vec::<Extremes>::new();
+        let mut readings = 0;
+        let mut end = Time::MIN;
         self.visit(
             |visit| self.source.totals(series, times, visit),
             |summary| {
-                let (period, total) = (summary.period, summary.total);
+                let period = summary.period;
+                let total = summary.total;
                 let [min, max] = [total.min, total.max].map(|units| Number::new(units, summary.exponent));
                 match periods.last_mut().filter(|_| period.start < end) {
                     Some(same) => {
-                        (same.min, same.max) = (min.min(same.min.clone()), max.max(same.max.clone()))
+                        same.min = min.min(same.min.clone());
+                        same.max = max.max(same.max.clone());
                     }
                     None => periods.push(Extremes { start: period.start, min, max }),
                 }
@@ -83,7 +89,8 @@ impl Context<'_> {
 /// Returns the start of the last period that lies wholly at or above all before it. The counter is at
 /// its level from that period's first reading on, whatever came earlier.
 fn last_fresh_start(periods: &[Extremes]) -> Option<Time> {
-    let (mut start, mut highest) = (periods.first()?.start, &periods.first()?.max);
+    let mut start = periods.first()?.start;
+    let mut highest = &periods.first()?.max;
     for period in periods {
         if period.min >= *highest {
             start = period.start;

@@ -1,27 +1,28 @@
-//! The aggregates over a counter: its blocks are walked in the order of time, and what each reading
-//! contributes goes to the group that selects it.
+//! Feeds the aggregates over a counter: `increase`, `falls` and `resets`. The counter's blocks are walked in
+//! the order of time (see [`crate::counter::walk`]), and what each reading contributes goes to the group that
+//! selects it.
 //!
-//! The walk begins before the window, where the counter's level is known, and goes on past it until
+//! The walk begins before the window, where the counter's level is known, and goes on past the window until
 //! the falls inside it are judged.
 
 mod look_back;
-mod pieces;
+mod sections;
 
 use std::ops::Range;
 use std::rc::Rc;
 
-use pieces::{Piece, Pieces, SelectedBlock, Share};
+use sections::{Section, Sections, SelectedBlock, SelectedRange};
 use weir_cdm::frame::{Kind, Presence};
 use weir_cdm::time::Time;
 
+use super::group_view::{GroupView, MeasureColumn, Place};
 use super::members::Member;
-use super::selector::{Run, Selector};
-use super::sheet::{Column, Place, Sheet};
+use super::selector::{RowRun, Selector};
 use super::{Scan, hull};
-use crate::aggregate::Reach;
+use crate::aggregate::Extent;
 use crate::aggregate::portion::{Portion, Volume};
-use crate::counter::Metric;
-use crate::counter::span::bounding_tally;
+use crate::counter::CounterMetric;
+use crate::counter::segment::bounding_tally;
 use crate::counter::walk::{Contribution, Walk};
 use crate::error::{Result, invalid};
 use crate::interval::Interval;
@@ -32,41 +33,48 @@ use crate::value::Value;
 /// One aggregate's pass over one series.
 struct Pass {
     aggregate: usize,
-    walk: Walk<Rc<Piece>>,
+    walk: Walk<Rc<Section>>,
     /// The blocks of periods that later groups may still overlap.
     waiting: Vec<SelectedBlock>,
+    /// The end of the latest period in `waiting`.
     waiting_until: Time,
-    stretch: Option<Stretch>,
-    /// From the last reading before the window to the one that judges the last fall inside it.
-    /// It holds the window.
+    pending: Option<PendingAmount>,
+    /// The times that the result depends on: the window, widened to the last reading before it and to the
+    /// reading that judges the last fall inside it.
     depends_on: Range<Time>,
 }
 
 impl Pass {
     /// Returns whether later readings can still change what the selected ones contribute.
     fn is_unsettled(&self) -> bool {
-        self.walk.unsettled().any(|piece| piece.is_selected())
+        self.walk.unsettled().any(|section| section.is_selected())
     }
 }
 
-/// What successive readings contribute to one group. The rounding of those between its ends cancels out.
-struct Stretch {
+/// What successive readings contribute to one group, gathered before it is widened for rounding. The rounding
+/// of the readings between the two ends cancels out.
+struct PendingAmount {
     group: usize,
     amount: Interval,
+    /// How far rounding may have moved each reading.
     error: Number,
+    /// How many readings' rounding affects the amount.
     rounded_readings: u64,
+    /// Whether the group certainly has one of the readings.
     sure: bool,
 }
 
 impl Scan<'_> {
+    /// Feeds one aggregate with the contributions of one member's counter.
     pub(super) fn fold_counter(
         &mut self,
         side: &Side,
         member: &Member,
         aggregate: usize,
-        metric: Metric,
+        metric: CounterMetric,
     ) -> Result<()> {
-        let (context, plan) = (self.context, self.context.plan);
+        let context = self.context;
+        let plan = self.context.plan;
         let Some(slot) = plan.bare_measure(&plan.aggregates[aggregate].argument) else { return Ok(()) };
         let (Some(device), Some(series)) = (&member.device, member.series(&plan.slots[slot])) else {
             return Ok(());
@@ -78,12 +86,12 @@ impl Scan<'_> {
             walk: Walk::new(metric, policy),
             waiting: Vec::new(),
             waiting_until: Time::MIN,
-            stretch: None,
+            pending: None,
             depends_on: side.window.clone(),
         };
         let mut selector = Selector::new(context, side);
-        context.sheets(side, member, from..Time::MAX, |sheet| {
-            let period = sheet.group.period;
+        context.visit_groups(side, member, from..Time::MAX, |view| {
+            let period = view.group.period;
             if period.start >= pass.waiting_until {
                 self.walk_waiting(&mut pass, side)?;
                 if period.start >= side.window.end && !pass.is_unsettled() {
@@ -91,30 +99,32 @@ impl Scan<'_> {
                 }
             }
             pass.waiting_until = pass.waiting_until.max(period.start.saturating_add(period.length));
-            let runs = selector.runs(sheet, &mut self.slots, &mut self.keys)?;
-            self.select_blocks(&mut pass, side, sheet, slot, &runs)?;
+            let runs = selector.runs(view, &mut self.slots, &mut self.keys)?;
+            self.select_blocks(&mut pass, side, view, slot, &runs)?;
             Ok(true)
         })?;
         self.walk_waiting(&mut pass, side)?;
         pass.walk.finish();
         self.fold_contributions(&mut pass)?;
-        self.end_stretch(&mut pass)?;
+        self.flush_pending(&mut pass)?;
         let widened = self.counter_windows.entry(device.gateway.clone()).or_insert(side.window.clone());
         *widened = hull(widened, &pass.depends_on);
         Ok(())
     }
 
+    /// Adds a stored group's blocks of the counter to those that wait. Fails if a selected block is not a
+    /// counter's.
     fn select_blocks(
         &self,
         pass: &mut Pass,
         side: &Side,
-        sheet: &Sheet<'_>,
+        view: &GroupView<'_>,
         slot: usize,
-        runs: &[Run],
+        runs: &[RowRun],
     ) -> Result<()> {
-        let Some(column) = sheet.column(slot) else { return Ok(()) };
+        let Some(column) = view.column(slot) else { return Ok(()) };
         for (index, block) in column.blocks.iter().enumerate() {
-            let shares = shares(sheet, column, index, runs);
+            let shares = shares(view, column, index, runs);
             let Kind::Counter(counter) = block.kind else {
                 if shares.is_empty() {
                     continue;
@@ -127,29 +137,30 @@ impl Scan<'_> {
                 ));
             };
             let wanted = match self.context.options.within {
-                Some(_) => sheet.wanted(&[&side.deciding[..], &[slot]].concat(), false),
+                Some(_) => view.wanted(&[&side.deciding[..], &[slot]].concat(), false),
                 None => Vec::new(),
             };
             let counter = bounding_tally(block, counter);
-            let selected = SelectedBlock::new(sheet.group, index, block, counter, shares, wanted);
+            let selected = SelectedBlock::new(view.group, index, block, counter, shares, wanted);
             self.context.meter.hold(selected.bytes())?;
             pass.waiting.push(selected);
         }
         Ok(())
     }
 
+    /// Walks the waiting blocks. No later block may overlap them.
     fn walk_waiting(&mut self, pass: &mut Pass, side: &Side) -> Result<()> {
         let blocks = std::mem::take(&mut pass.waiting);
         let held = blocks.iter().map(SelectedBlock::bytes).sum();
-        for piece in Pieces::in_order(blocks).map(Rc::new) {
+        for section in Sections::in_order(blocks).map(Rc::new) {
             self.context.meter.step()?;
-            for span in &piece.spans {
-                if span.times.1 < side.window.start {
-                    pass.depends_on.start = span.times.1;
-                } else if span.times.1 >= side.window.end && pass.is_unsettled() {
-                    pass.depends_on.end = span.times.1;
+            for segment in &section.segments {
+                if segment.times.last < side.window.start {
+                    pass.depends_on.start = segment.times.last;
+                } else if segment.times.last >= side.window.end && pass.is_unsettled() {
+                    pass.depends_on.end = segment.times.last;
                 }
-                pass.walk.step(&piece, span);
+                pass.walk.step(&section, segment);
             }
             self.fold_contributions(pass)?;
         }
@@ -157,70 +168,77 @@ impl Scan<'_> {
         Ok(())
     }
 
+    /// Divides the contributions that the walk has settled among the groups.
     fn fold_contributions(&mut self, pass: &mut Pass) -> Result<()> {
         for contribution in pass.walk.take_contributions() {
-            let Contribution { owner: piece, amount, location, error, further_readings } = contribution;
-            let parts = piece.divide(&amount, location);
+            let Contribution { owner: section, amount, location, error, further_readings } = contribution;
+            let parts = section.divide(&amount, location);
             if parts.is_empty() {
-                self.end_stretch(pass)?;
+                self.flush_pending(pass)?;
             }
             for part in parts {
                 if !part.amount.is_point() {
-                    self.folds.doubt(
+                    self.accumulators.record_doubt(
                         part.group,
                         pass.aggregate,
-                        &piece.wanted(),
-                        &Reach::anytime(Value::ANY),
+                        &section.wanted(),
+                        &Extent::anytime(Value::ANY),
                     )?;
                 }
                 let is_whole = part.ends == 0;
-                if !is_whole || pass.stretch.as_ref().is_some_and(|stretch| stretch.group != part.group) {
-                    self.end_stretch(pass)?;
+                if !is_whole || pass.pending.as_ref().is_some_and(|pending| pending.group != part.group) {
+                    self.flush_pending(pass)?;
                 }
-                let stretch = pass.stretch.get_or_insert_with(|| Stretch {
+                let pending = pass.pending.get_or_insert_with(|| PendingAmount {
                     group: part.group,
                     amount: Interval::default(),
                     error: Number::ZERO,
                     rounded_readings: part.ends.max(2),
                     sure: part.sure,
                 });
-                stretch.amount = stretch.amount.plus(&part.amount);
-                stretch.error = (&stretch.error).max(&error).clone();
-                stretch.rounded_readings += further_readings;
+                pending.amount = pending.amount.plus(&part.amount);
+                pending.error = (&pending.error).max(&error).clone();
+                pending.rounded_readings += further_readings;
                 if !is_whole {
-                    self.end_stretch(pass)?;
+                    self.flush_pending(pass)?;
                 }
             }
         }
         Ok(())
     }
 
-    fn end_stretch(&mut self, pass: &mut Pass) -> Result<()> {
-        let Some(Stretch { group, amount, error, rounded_readings, sure }) = pass.stretch.take() else {
+    /// Widens the pending amount by its rounding error, and feeds it to the aggregate.
+    fn flush_pending(&mut self, pass: &mut Pass) -> Result<()> {
+        let Some(PendingAmount { group, amount, error, rounded_readings, sure }) = pass.pending.take() else {
             return Ok(());
         };
         let error = &error * &i128::from(rounded_readings).into();
         let amount =
             Interval::new((&amount.low - &error).max(Number::ZERO), amount.estimate, &amount.high + &error);
         let once = if sure { Volume::exactly(1) } else { Volume { sure: 0, maybe: 1, expected: 1.0 } };
-        self.folds.add(group, pass.aggregate, &Portion::of(amount, once))
+        self.accumulators.add(group, pass.aggregate, &Portion::of(amount, once))
     }
 }
 
 /// Returns which readings of a column's block the runs select, by rising reading.
-fn shares(sheet: &Sheet<'_>, column: &Column<'_>, index: usize, runs: &[Run]) -> Vec<Share> {
+fn shares(
+    view: &GroupView<'_>,
+    column: &MeasureColumn<'_>,
+    index: usize,
+    runs: &[RowRun],
+) -> Vec<SelectedRange> {
     let block = column.blocks[index];
     let inside = runs.iter().filter_map(|run| match column.place(run.rows.start) {
         Place::In { block, .. } if block != index => None,
         Place::Absent => None,
         place => Some((run.group?, run, place)),
     });
-    if sheet.placed {
+    if view.placed {
         let reading = |row: u32| match &block.rows {
             Presence::All => row,
             Presence::Rows(rows) => rows.partition_point(|present| *present < row) as u32,
         };
-        let share = |(group, run, _): (usize, &Run, Place)| Share {
+        let share = |(group, run, _): (usize, &RowRun, Place)| SelectedRange {
             group,
             readings: reading(run.rows.start)..reading(run.rows.end),
             sure: run.volume.sure > 0,
@@ -231,11 +249,11 @@ fn shares(sheet: &Sheet<'_>, column: &Column<'_>, index: usize, runs: &[Run]) ->
     let count = block.summary.total.count;
     let mut rows_lacking = std::collections::BTreeMap::new();
     for (group, run, place) in inside {
-        let rows = if place == Place::Scattered { sheet.group.rows } else { count };
+        let rows = if place == Place::Scattered { view.group.rows } else { count };
         *rows_lacking.entry(group).or_insert(i128::from(rows)) -= run.volume.sure;
     }
     rows_lacking
         .into_iter()
-        .map(|(group, lacking)| Share { group, readings: 0..count, sure: lacking == 0 })
+        .map(|(group, lacking)| SelectedRange { group, readings: 0..count, sure: lacking == 0 })
         .collect()
 }

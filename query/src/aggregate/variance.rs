@@ -1,21 +1,27 @@
-//! Variance and standard deviation.
+//! Variance and standard deviation of readings that are known by their bands.
 //!
-//! The root of the sum of squared deviations is a seminorm, so it differs from that of the bands'
-//! middles by at most the norm of their half-widths. One more reading never lowers it.
+//! The root of the sum of squared deviations is a seminorm. It therefore differs from its value for the
+//! bands' middles by at most the Euclidean norm of their half-widths. One more reading never lowers it, so
+//! the sure readings give the lower bound, and all readings give the upper bound.
 
-use super::Fold;
+use super::Accumulator;
 use super::portion::{Portion, Volume};
 use crate::interval::Interval;
-use crate::number::Number;
+use crate::number::{Enclosure, Number};
 use crate::value::Value;
 
 #[derive(Default)]
-pub struct Spread {
+pub struct Variance {
+    /// Whether to divide by one less than the count.
     sample: bool,
+    /// Whether the result is the standard deviation.
     root: bool,
     volume: Volume,
+    /// The sums over the readings that surely count.
     sure: Moments,
+    /// The sums over all the readings that may count.
     all: Moments,
+    /// Whether some reading has an infinite bound.
     unbounded: bool,
 }
 
@@ -35,37 +41,39 @@ impl Moments {
         self.radii += &(&(radius * radius) * &count.into());
     }
 
-    /// Bounds on the sum of squared deviations of `count` readings.
+    /// Returns bounds on the sum of squared deviations of `count` readings.
     fn deviations(&self, count: i128) -> Interval {
         if count < 2 {
             return Interval::default();
         }
         let count = Number::from(count);
-        let (low, high) = (&(&self.squares * &count) - &(&self.middles * &self.middles)).divide(&count);
+        let Enclosure { low, high } =
+            (&(&self.squares * &count) - &(&self.middles * &self.middles)).divide(&count);
         let of_middles = Interval::new(low.clone(), low, high);
         if self.radii.sign().is_eq() {
             return of_middles;
         }
-        let error = self.radii.root().1;
+        let error = self.radii.root().high;
         let norm = of_middles.root().plus(&Interval::new(-&error, Number::ZERO, error));
         norm.map(|end| if end.sign().is_lt() { Number::ZERO } else { end * end })
     }
 }
 
-impl Spread {
+impl Variance {
     pub fn new(sample: bool, root: bool) -> Self {
         Self { sample, root, ..Self::default() }
     }
 }
 
-impl Fold for Spread {
+impl Accumulator for Variance {
     fn add(&mut self, portion: &Portion) -> usize {
         for piece in &portion.pieces {
             let Interval { low, high, .. } = &piece.value;
             self.volume += piece.volume;
             self.unbounded |= !low.is_finite() || !high.is_finite();
             if !self.unbounded {
-                let (middle, radius) = (&(low + high) * &Number::HALF, &(high - low) * &Number::HALF);
+                let middle = &(low + high) * &Number::HALF;
+                let radius = &(high - low) * &Number::HALF;
                 self.sure.add(&middle, &radius, piece.volume.sure);
                 self.all.add(&middle, &radius, piece.volume.most());
             }
@@ -74,18 +82,24 @@ impl Fold for Spread {
     }
 
     fn finish(&mut self) -> Value {
-        let (fewest, most) =
-            (self.volume.sure - i128::from(self.sample), self.volume.most() - i128::from(self.sample));
+        // The least and the greatest that the divisor can be.
+        let correction = if self.sample { 1 } else { 0 };
+        let fewest = self.volume.sure - correction;
+        let most = self.volume.most() - correction;
         if most < 1 {
             return Value::NULL;
         }
         let variance = if self.unbounded {
             Interval::new(Number::ZERO, Number::ZERO, Number::INFINITY)
         } else {
-            let (sure, all) =
-                (self.sure.deviations(self.volume.sure), self.all.deviations(self.volume.most()));
+            let sure = self.sure.deviations(self.volume.sure);
+            let all = self.all.deviations(self.volume.most());
             let [fewest, most] = [fewest.max(1), most].map(Number::from);
-            Interval::new(sure.low.divide(&most).0, all.estimate.divide(&most).0, all.high.divide(&fewest).1)
+            Interval::new(
+                sure.low.divide(&most).low,
+                all.estimate.divide(&most).low,
+                all.high.divide(&fewest).high,
+            )
         };
         Value::from(if self.root { variance.root() } else { variance }).or_null(fewest < 1)
     }

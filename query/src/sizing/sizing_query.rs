@@ -1,34 +1,38 @@
-//! A query taken apart, so that its rows can be read in another shape than it asks for.
+//! Takes a query apart for sizing. Its tables and filters are kept, while the caller chooses anew what to
+//! group by and what to select.
 
 use super::formula::Formula;
 use crate::error::{Result, invalid, unsupported};
 use crate::expr::Expr;
 use crate::options::Options;
 use crate::plan::{Aggregate, Field, Output, Plan, Relation, Slot};
-use crate::source::Source;
+use crate::source::DataSource;
 use crate::sql::{self, Statement};
-use crate::value::{Part, Type, Value};
+use crate::value::{Scalar, Type, Value};
 
 /// A column of the select list that has an aggregate in it.
-pub struct Column {
+pub struct ResultColumn {
     pub name: String,
     pub formula: Formula,
 }
 
-pub struct Study {
-    /// With the query's tables, and nothing yet to group by or to select.
+/// A query over one stream, split into its filters, keys and result columns.
+pub struct SizingQuery {
+    /// The query's tables, with at first nothing to group by or to select.
     plan: Plan,
     conditions: Vec<Expr>,
+    /// The query's own GROUP BY expressions.
     pub keys: Vec<Expr>,
-    pub columns: Vec<Column>,
-    /// What each tally is of.
+    pub columns: Vec<ResultColumn>,
+    /// The distinct arguments of the query's aggregates.
     pub arguments: Vec<Expr>,
     /// The stream's own columns, the time first.
     pub fields: Vec<Slot>,
 }
 
-impl Study {
-    pub fn new(sql: &str, source: &dyn Source, options: &Options<'_>) -> Result<Self> {
+impl SizingQuery {
+    /// Fails unless the statement aggregates one stream into numbers, without grouping by time.
+    pub fn new(sql: &str, source: &dyn DataSource, options: &Options<'_>) -> Result<Self> {
         const WANTED: &str =
             "sizing needs a SELECT with an aggregate over one stream, as in SELECT avg(flow) FROM pump";
         let Statement::Select(query) = sql::parse(sql, &options.limits)? else { return invalid(WANTED) };
@@ -43,7 +47,8 @@ impl Study {
                 "the windows take the place of buckets",
             );
         }
-        let (mut columns, mut arguments) = (Vec::new(), Vec::new());
+        let mut columns = Vec::new();
+        let mut arguments = Vec::new();
         for Output { name, expr, kind } in &plan.outputs {
             if !expr.reads(&mut |slot| plan.slots[slot].is_aggregate()) {
                 continue;
@@ -51,7 +56,10 @@ impl Study {
             if *kind != Type::Number {
                 return invalid(format!("sizing measures distances between numbers, and {name} is not one"));
             }
-            columns.push(Column { name: name.clone(), formula: Formula::new(&plan, expr, &mut arguments)? });
+            columns.push(ResultColumn {
+                name: name.clone(),
+                formula: Formula::new(&plan, expr, &mut arguments)?,
+            });
         }
         if columns.is_empty() {
             return invalid(WANTED);
@@ -63,11 +71,17 @@ impl Study {
             }
         }
         let keys = std::mem::take(&mut plan.keys);
-        (plan.aggregates, plan.outputs, plan.order) = Default::default();
-        (plan.grouped, plan.having, plan.limit, plan.offset) = (false, None, None, 0);
+        plan.aggregates.clear();
+        plan.outputs.clear();
+        plan.order.clear();
+        plan.grouped = false;
+        plan.having = None;
+        plan.limit = None;
+        plan.offset = 0;
         Ok(Self { plan, conditions, keys, columns, arguments, fields })
     }
 
+    /// Returns an expression that reads the slot, which is added to the plan if it is new.
     pub fn read(&mut self, slot: Slot) -> Expr {
         let slots = &mut self.plan.slots;
         Expr::Slot(slots.iter().position(|known| *known == slot).unwrap_or_else(|| {
@@ -80,12 +94,13 @@ impl Study {
         self.read(self.fields[0].clone())
     }
 
-    /// Has the rows grouped by this as well, and gives what reads a group's value of it.
+    /// Adds a key to group by, and returns an expression that reads a group's value of it.
     pub fn group_by(&mut self, key: Expr) -> Expr {
         self.plan.keys.push(key);
         self.derived(Field::Key(self.plan.keys.len() - 1))
     }
 
+    /// Adds an aggregate unless it is there already, and returns an expression that reads its result.
     pub fn aggregate(&mut self, aggregate: Aggregate) -> Expr {
         let all = &mut self.plan.aggregates;
         let index = all.iter().position(|known| *known == aggregate).unwrap_or_else(|| {
@@ -100,14 +115,15 @@ impl Study {
         self.read(Slot { relation: 0, name: String::new(), field, kind: Type::Number })
     }
 
-    /// Visits each group or else each row, in whose slots `wanted` can be evaluated. Gives back the columns.
+    /// Runs the plan, and visits the slots of each group, or of each row if nothing is grouped. The `wanted`
+    /// expressions can be evaluated on those slots. Returns the query's result columns.
     pub fn scan<'a>(
         mut self,
         wanted: impl IntoIterator<Item = &'a Expr>,
-        source: &dyn Source,
+        source: &dyn DataSource,
         options: &Options<'_>,
         each: impl FnMut(&[Value]) -> Result<()>,
-    ) -> Result<Vec<Column>> {
+    ) -> Result<Vec<ResultColumn>> {
         let output = |expr: &Expr| Output { name: String::new(), expr: expr.clone(), kind: Type::Number };
         self.plan.outputs = wanted.into_iter().map(output).collect();
         self.plan.arrange(self.conditions, options.window.clone())?;
@@ -116,20 +132,22 @@ impl Study {
     }
 }
 
-pub fn parts(keys: &[Expr], slots: &[Value]) -> Result<Vec<Part>> {
-    let part = |key: &Expr| match key.eval(slots).parts().as_deref() {
-        Some([part]) => Ok(part.clone()),
+/// Evaluates the keys of a row. Fails if one has more than one possible value.
+pub fn scalars(keys: &[Expr], slots: &[Value]) -> Result<Vec<Scalar>> {
+    let scalar = |key: &Expr| match key.eval(slots).scalars().as_deref() {
+        Some([scalar]) => Ok(scalar.clone()),
         _ => invalid("a row's group is not known exactly; group by dimensions, states or flags"),
     };
-    keys.iter().map(part).collect()
+    keys.iter().map(scalar).collect()
 }
 
-pub fn spelled(group: &[Part]) -> Vec<String> {
-    let text = |part: &Part| match part {
-        Part::Truth(holds) => holds.to_string(),
-        Part::Number(number) => number.to_string(),
-        Part::Text(text) => text.to_string(),
-        Part::Null => "NULL".into(),
+/// Returns a group's key as text.
+pub fn key_as_text(group: &[Scalar]) -> Vec<String> {
+    let text = |scalar: &Scalar| match scalar {
+        Scalar::Truth(holds) => holds.to_string(),
+        Scalar::Number(number) => number.to_string(),
+        Scalar::Text(text) => text.to_string(),
+        Scalar::Null => "NULL".into(),
     };
     group.iter().map(text).collect()
 }

@@ -1,0 +1,57 @@
+//! Turns the integers of a stored block into intervals that hold the original readings.
+
+use weir_cdm::frame::Total;
+
+use crate::interval::Interval;
+use crate::number::{Enclosure, Number};
+use crate::source::StoredBlock;
+
+/// The unit in which a block counts its values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scale {
+    /// The unit is `10^exponent`.
+    pub exponent: i32,
+    /// Whether the readings were rounded to the unit, so that each may be off by half of one.
+    pub rounded: bool,
+}
+
+impl StoredBlock {
+    pub(crate) fn scale(&self) -> Scale {
+        Scale { exponent: self.summary.exponent, rounded: self.summary.rounded }
+    }
+}
+
+impl Scale {
+    /// Returns bounds on the true sum of `readings` values whose stored sum is from `low` to `high` units.
+    pub fn widen(self, low: i128, high: i128, readings: i128) -> Enclosure {
+        let low = Number::new(low, self.exponent);
+        let high = Number::new(high, self.exponent);
+        if !self.rounded {
+            return Enclosure { low, high };
+        }
+        let error = Number::new(5 * readings, self.exponent - 1);
+        Enclosure { low: &low - &error, high: &high + &error }
+    }
+
+    /// Returns the bounds of a reading stored as `low` to `high` units, with their middle as the estimate.
+    pub fn band(self, low: i128, high: i128) -> Interval {
+        let estimate = if low == high {
+            Number::new(low, self.exponent)
+        } else {
+            Number::new(low.saturating_add(high).saturating_mul(5), self.exponent - 1)
+        };
+        let Enclosure { low, high } = self.widen(low, high, 1);
+        Interval { low, estimate, high }
+    }
+
+    /// Returns the bounds of any reading of a total. The estimate is the mean, to a millionth of a unit.
+    pub fn band_of_total(self, total: &Total) -> Interval {
+        let count = i128::from(total.count.max(1));
+        let Enclosure { low, high } = self.widen(total.min, total.max, 1);
+        let mean = match total.sum.checked_mul(1_000_000) {
+            Some(fine) => Number::new(fine / count, self.exponent - 6),
+            None => Number::new(total.sum / count, self.exponent),
+        };
+        Interval::new(low, mean, high)
+    }
+}
