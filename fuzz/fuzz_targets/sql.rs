@@ -49,8 +49,8 @@ thread_local!(static STORE: RefCell<MemoryStore> = RefCell::new(store()));
 
 fuzz_target!(init: sow("sql", seeds()), |input: &[u8]| {
     let mut texts = sections(input).map(String::from_utf8_lossy);
-let sql = texts.next().unwrap_or_default();
-let sites = texts.next();
+    let sql = texts.next().unwrap_or_default();
+    let sites = texts.next();
     STORE.with_borrow_mut(|store| {
         store.statics = Vec::from_iter(static_table(sites.as_deref().unwrap_or(SITES)));
         ask(&sql, store);
