@@ -35,6 +35,8 @@ mod row;
 mod schema;
 mod sqlite;
 mod store;
+#[cfg(test)]
+mod tests;
 mod transaction;
 mod transfer;
 mod value;
