@@ -16,8 +16,8 @@ use super::changes::{Signal, Subscription};
 use super::readers::ReaderPool;
 use super::timers::{STORE_RETRY_DELAY, Throttle};
 use super::writer::Writer;
-use crate::features::controller::{ROUND_INTERVAL, RoundInput};
-use crate::hub::{FencingToken, RoundOutcome};
+use crate::features::controller::{ROUND_INTERVAL, RoundInput, RoundOutcome};
+use crate::hub::FencingToken;
 use crate::repository;
 
 /// The shortest time between two rounds, and between two checks for a requested round.
@@ -27,19 +27,25 @@ const PAUSE_FACTOR: u32 = 9;
 /// After this many snapshots in a row have gone stale, the round runs on the writer, where none can.
 const MAX_STALE_ROUNDS: u32 = 3;
 
+struct FinishedRound {
+    /// When time alone makes the next round due. `None` if it never does.
+    deadline: Option<Time>,
+    /// How long reading and deciding took, without the waits for a connection and for the writer.
+    work_time: Duration,
+}
+
 /// Runs rounds as they come due. Never returns.
 pub async fn run(writer: Writer, readers: ReaderPool, store_changed: Signal) {
     let mut changes = store_changed.subscribe();
     loop {
         let token = writer.wait_for_lead().await;
         changes.mark_seen();
-        let began = Instant::now();
         match run_round(&writer, token, &readers).await {
-            Ok(deadline) => {
+            Ok(FinishedRound { deadline, work_time }) => {
                 let ended = Instant::now();
                 // A monotonic deadline is safe from steps of the wall clock.
                 let deadline = deadline.map(|deadline| ended + deadline.since(now()).min(ROUND_INTERVAL));
-                sleep((began.elapsed() * PAUSE_FACTOR).clamp(MIN_PAUSE, ROUND_INTERVAL)).await;
+                sleep((work_time * PAUSE_FACTOR).clamp(MIN_PAUSE, ROUND_INTERVAL)).await;
                 wait_until_due(&readers, &mut changes, ended, deadline).await;
             }
             Err(error) => {
@@ -50,21 +56,28 @@ pub async fn run(writer: Writer, readers: ReaderPool, store_changed: Signal) {
     }
 }
 
-/// Runs one round. Returns when time alone makes the next one due, or `None` if it never does.
-async fn run_round(writer: &Writer, token: FencingToken, readers: &ReaderPool) -> Result<Option<Time>> {
+/// Runs one round, and begins it again if its snapshot has gone stale before it could be stored.
+async fn run_round(writer: &Writer, token: FencingToken, readers: &ReaderPool) -> Result<FinishedRound> {
+    let mut work_time = Duration::ZERO;
     for _ in 0..MAX_STALE_ROUNDS {
-        let round = readers.read(|store| Ok(RoundInput::read(store, now())?.decide())).await?;
-        let deadline = round.next_deadline();
+        let decide = readers.read(|store| {
+            let began = Instant::now();
+            let round = RoundInput::read(store, now())?.decide();
+            Ok((round, began.elapsed()))
+        });
+        let (round, took) = decide.await?;
+        work_time += took;
+        let finished = FinishedRound { deadline: round.next_deadline(), work_time };
         if !round.needs_write() {
-            return Ok(deadline);
+            return Ok(finished);
         }
         match writer.run(move |hub| hub.apply_round(token, &round, now())).await? {
-            RoundOutcome::Applied => return Ok(deadline),
+            RoundOutcome::Applied => return Ok(finished),
             RoundOutcome::Stale => {}
         }
     }
     writer.run(move |hub| hub.steer(token, now())).await?;
-    Ok(Some(now().plus(ROUND_INTERVAL)))
+    Ok(FinishedRound { deadline: Some(now().plus(ROUND_INTERVAL)), work_time })
 }
 
 /// Waits until a round is requested or `deadline` comes. A change to the store sets a deadline if there is none.

@@ -5,12 +5,11 @@
 //! idle. PostgreSQL has no file to watch, so there the tasks are told to look at a fixed interval.
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::time::Duration;
 
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
-use tokio::io::unix::AsyncFd;
+use tokio::net::unix::pipe;
 use tokio::time::{sleep, timeout};
 
 use super::changes::Notifications;
@@ -50,49 +49,54 @@ async fn notify_every(interval: Duration, notifications: &Notifications) {
 /// Notifies after each write to an SQLite store. Returns only if inotify fails.
 async fn watch_file(path: &Path, notifications: &Notifications) -> anyhow::Result<()> {
     let path = path.to_owned();
-    let events = AsyncFd::new(run_blocking(move || Ok(watch_folder_of(&path)?)).await?)?;
+    let events = run_blocking(move || Ok(FileEvents::for_folder_of(&path)?)).await?;
     // The first notification covers what was written before the watch began.
     loop {
         sleep(SETTLE_TIME).await;
-        discard_events(&events)?;
+        events.discard()?;
         notifications.notify_external_write();
-        if timeout(SLOW_COMMIT_TIME, wait_for_event(&events)).await.is_err() {
+        if timeout(SLOW_COMMIT_TIME, events.wait()).await.is_err() {
             notifications.notify_external_write();
-            wait_for_event(&events).await?;
+            events.wait().await?;
         }
     }
 }
 
-/// Watches the store's whole folder, because commits go to the write-ahead log beside the file.
-fn watch_folder_of(store: &Path) -> io::Result<OwnedFd> {
-    let store = store.canonicalize()?;
-    let events = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC)?;
-    inotify::add_watch(
-        &events,
-        store.parent().unwrap_or(&store),
-        WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE,
-    )?;
-    Ok(events)
-}
+/// A queue of inotify's events. Only their presence matters, so they are never parsed.
+struct FileEvents(pipe::Receiver);
 
-async fn wait_for_event(events: &AsyncFd<OwnedFd>) -> io::Result<()> {
-    loop {
-        events.readable().await?.clear_ready();
-        if discard_events(events)? {
-            return Ok(());
-        }
+impl FileEvents {
+    /// Watches the store's whole folder, because commits go to the write-ahead log beside the file.
+    fn for_folder_of(store: &Path) -> io::Result<Self> {
+        let store = store.canonicalize()?;
+        let queue = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC)?;
+        inotify::add_watch(
+            &queue,
+            store.parent().unwrap_or(&store),
+            WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE,
+        )?;
+        // The queue is no pipe, but it is read as one is, and this is tokio's safe way to wait on it.
+        Ok(Self(pipe::Receiver::from_owned_fd_unchecked(queue)?))
     }
-}
 
-/// Empties inotify's queue without blocking, and returns whether it held any event.
-fn discard_events(events: &AsyncFd<OwnedFd>) -> io::Result<bool> {
-    let mut buffer = [0_u8; 4_096];
-    let mut had_events = false;
-    loop {
-        match rustix::io::read(events, &mut buffer) {
-            Ok(_) => had_events = true,
-            Err(rustix::io::Errno::AGAIN) => return Ok(had_events),
-            Err(error) => return Err(error.into()),
+    /// Waits until there are events, and discards them. Safe to cancel.
+    async fn wait(&self) -> io::Result<()> {
+        while !self.discard()? {
+            self.0.readable().await?;
+        }
+        Ok(())
+    }
+
+    /// Empties the queue without blocking, and returns whether it held any event.
+    fn discard(&self) -> io::Result<bool> {
+        let mut buffer = [0_u8; 4_096];
+        let mut had_events = false;
+        loop {
+            match self.0.try_read(&mut buffer) {
+                Ok(_) => had_events = true,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(had_events),
+                Err(error) => return Err(error),
+            }
         }
     }
 }
@@ -106,11 +110,11 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let store = folder.path().join("weir.db");
         std::fs::write(&store, "").unwrap();
-        let events = AsyncFd::new(watch_folder_of(&store).unwrap()).unwrap();
+        let events = FileEvents::for_folder_of(&store).unwrap();
         std::fs::read(&store).unwrap();
-        assert!(!discard_events(&events).unwrap());
+        assert!(timeout(Duration::from_millis(50), events.wait()).await.is_err());
         std::fs::write(folder.path().join("weir.db-wal"), "commit").unwrap();
-        timeout(Duration::from_secs(30), wait_for_event(&events)).await.unwrap().unwrap();
-        assert!(!discard_events(&events).unwrap());
+        timeout(Duration::from_secs(30), events.wait()).await.unwrap().unwrap();
+        assert!(!events.discard().unwrap());
     }
 }

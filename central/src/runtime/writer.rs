@@ -433,7 +433,7 @@ mod tests {
             let runs = runs.clone();
             writer.run_within(Duration::from_millis(50), move |_| Ok(runs.fetch_add(1, Relaxed)))
         });
-        for outcome in join_all(jobs).await {
+        for outcome in tokio::task::unconstrained(join_all(jobs)).await {
             assert_eq!(FailureKind::of(&outcome.unwrap_err()), Some(FailureKind::Transient));
         }
         assert_eq!(writer.jobs.capacity(), 0);

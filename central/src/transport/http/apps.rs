@@ -3,7 +3,7 @@
 //! Central does not contain the files. The program that starts it passes in a function that finds them.
 
 use axum::extract::{Path, State};
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 
 use super::reply::{HttpError, Reply};
