@@ -11,7 +11,7 @@ use weir_mqtt::Publication;
 use crate::database::{FailureKind, Store, Transaction};
 pub use crate::features::cluster::FencingToken;
 use crate::features::cluster::{FollowUp, Membership};
-pub use crate::features::controller::RoundOutcome;
+pub(crate) use crate::features::controller::RoundOutcome;
 use crate::features::controller::{Round, RoundInput};
 use crate::features::effects::Effects;
 pub use crate::features::effects::{Changes, Event};
@@ -121,7 +121,7 @@ impl Hub {
     }
 
     /// Has every gateway count as offline until it reports again. Call it when messages may have been lost.
-    pub fn request_resync(&mut self) {
+    pub(crate) fn request_resync(&mut self) {
         self.membership.request_resync();
     }
 
@@ -191,7 +191,12 @@ impl Hub {
 
     /// Stores a round of the controller that was decided on a snapshot, and sends its orders.
     /// `token` must be from before the snapshot was read.
-    pub fn apply_round(&mut self, token: FencingToken, round: &Round, now: Time) -> Result<RoundOutcome> {
+    pub(crate) fn apply_round(
+        &mut self,
+        token: FencingToken,
+        round: &Round,
+        now: Time,
+    ) -> Result<RoundOutcome> {
         let outcome = self.lead(token, |tx| round.store_unless_stale(tx))?;
         if outcome == RoundOutcome::Applied {
             self.send_orders(round, now)?;
@@ -211,7 +216,7 @@ impl Hub {
     }
 
     /// Turns pairs of a stored slice's id and a series' id into fetches, which gateways answer with an [`Event`].
-    pub fn plan_fetches(&mut self, wanted: Vec<(i64, i64)>) -> Result<FetchPlan> {
+    pub(crate) fn plan_fetches(&mut self, wanted: Vec<(i64, i64)>) -> Result<FetchPlan> {
         self.undo_on_failure(|hub| hub.store.write(|tx| ingest::plan_fetches(tx, &mut hub.ingest, wanted)))
     }
 

@@ -50,7 +50,7 @@ pub fn publish(tx: &Transaction<'_>) -> Result<Vec<Publication>> {
 }
 
 /// Returns the alarms that are raised now, and the latest events.
-pub fn status(db: &Reader) -> Result<Alarms> {
+pub(crate) fn status(db: &Reader) -> Result<Alarms> {
     Ok(Alarms { raised: to_events(alarms::raised(db)?)?, latest: to_events(alarms::latest(db)?)? })
 }
 

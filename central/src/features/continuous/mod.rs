@@ -1,6 +1,6 @@
 //! Continuous queries: queries that central answers for one window of time after another.
 //!
-//! A query is stored by [`register`]. Then, whenever [`next_deadline`] has passed, the runtime calls
+//! A query is stored by [`register`]. Then, whenever `next_deadline` has passed, the runtime calls
 //! [`plan`] for the windows that are due, runs the query on each, and gives the answer to [`conclude`].
 //!
 //! A window is published as soon as it is complete, or when the query's delay has passed. Whenever
@@ -15,7 +15,8 @@ pub mod window_sizes;
 
 pub use conclusion::conclude;
 pub(crate) use conclusion::trigger_actions;
-pub use planning::{Job, next_deadline, plan, plan_except};
+pub(crate) use planning::next_deadline;
+pub use planning::{Job, plan, plan_except};
 pub use registration::register;
 pub(crate) use registration::{orphans, temporary_name};
 

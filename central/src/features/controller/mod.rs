@@ -29,5 +29,4 @@ mod round;
 pub use admin::{set_budget, set_pinned, status};
 pub use decision::{ControllerOutput, decide};
 pub use input::{ControllerInput, Demand, GatewayInput, RunningPolicy, StreamInput};
-pub(crate) use round::ROUND_INTERVAL;
-pub use round::{Round, RoundInput, RoundOutcome};
+pub(crate) use round::{ROUND_INTERVAL, Round, RoundInput, RoundOutcome};

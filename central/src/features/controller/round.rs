@@ -36,7 +36,7 @@ use crate::repository::{alarms, continuous, controller, gateways, series, source
 pub(crate) const ROUND_INTERVAL: Duration = Duration::from_secs(30);
 
 /// All that a round needs from the store.
-pub struct RoundInput {
+pub(crate) struct RoundInput {
     input: ControllerInput,
     premises: Premises,
     conflicts: Vec<StoredConflict>,
@@ -44,7 +44,7 @@ pub struct RoundInput {
 }
 
 /// A round that has been decided, and is yet to be stored.
-pub struct Round {
+pub(crate) struct Round {
     now: Time,
     premises: Premises,
     /// Only the gateways whose state has changed.
@@ -59,7 +59,7 @@ pub struct Round {
 
 /// What came of trying to store a round.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RoundOutcome {
+pub(crate) enum RoundOutcome {
     Applied,
     /// The store has changed in a way that matters since the round was read. Nothing was written.
     Stale,
@@ -135,7 +135,7 @@ impl RoundInput {
     }
 
     /// Reads the input inside a transaction that the caller has begun.
-    pub(crate) fn read_in_transaction(db: &Reader, now: Time) -> Result<Self> {
+    pub fn read_in_transaction(db: &Reader, now: Time) -> Result<Self> {
         // These are counted first, so that no request is settled whose cause the round has not seen.
         let round_requests = controller::count_round_requests(db)?;
         let rows = FleetRows::read(db)?;
@@ -205,12 +205,12 @@ impl Round {
     }
 
     /// Returns the ids of the gateways that have a new order.
-    pub(crate) fn steered_gateways(&self) -> impl Iterator<Item = &str> {
+    pub fn steered_gateways(&self) -> impl Iterator<Item = &str> {
         self.new_states.iter().filter(|new| new.has_new_order).map(|new| new.gateway.as_str())
     }
 
     /// Stores a round that was read in an earlier transaction, unless it has gone stale.
-    pub(crate) fn store_unless_stale(&self, tx: &Transaction<'_>) -> Result<RoundOutcome> {
+    pub fn store_unless_stale(&self, tx: &Transaction<'_>) -> Result<RoundOutcome> {
         if self.is_stale(tx)? {
             return Ok(RoundOutcome::Stale);
         }
@@ -239,7 +239,7 @@ impl Round {
     }
 
     /// Stores the round without checking it. It must have been read in the same transaction.
-    pub(crate) fn store(&self, tx: &Transaction<'_>) -> Result<()> {
+    pub fn store(&self, tx: &Transaction<'_>) -> Result<()> {
         controller::settle_round_requests(tx, self.premises.round_requests)?;
         for new in &self.new_states {
             controller::set_state(tx, &new.gateway, &new.state)?;

@@ -17,7 +17,7 @@ use crate::repository::{gateways, slices, sources};
 
 /// What can be fetched of the readings that a query wants, and why the rest cannot.
 #[derive(Default)]
-pub struct FetchPlan {
+pub(crate) struct FetchPlan {
     /// Pairs of a gateway's id and a fetch to send it.
     pub fetches: Vec<(String, Fetch)>,
     /// Sentences for the user.

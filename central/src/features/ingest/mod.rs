@@ -10,6 +10,5 @@ mod fetches;
 mod frames;
 
 pub(crate) use batch::handle_batch;
-pub use fetches::FetchPlan;
-pub(crate) use fetches::plan_fetches;
+pub(crate) use fetches::{FetchPlan, plan_fetches};
 pub use frames::{Counts, Ingest, Outcome};
