@@ -23,6 +23,7 @@ pub struct Schedule {
 /// What has gone into a stream since its last cut.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct OpenSlice {
+    /// The module has been given at least one message.
     pub has_messages: bool,
     /// The time of the earliest reading that waits for a frame, which an earlier cut may have held back.
     pub earliest: Option<Time>,
@@ -42,6 +43,7 @@ pub enum MarkAction {
 }
 
 impl Schedule {
+    /// Returns the schedule that follows from the policy's period and grace.
     pub fn new(policy: &Policy) -> Self {
         Self { period_nanos: policy.period.nanos(), grace_nanos: policy.grace().nanos() }
     }
