@@ -12,7 +12,8 @@ use weir_cdm::frame::{self, Envelope, FrameError, Slice};
 use weir_cdm::topic::check_name;
 use weir_central::model::GatewayState;
 use weir_central::features::ingest::{Ingest, Outcome};
-use weir_central::database::{Store, Tables};
+use weir_central::database::{Store, Transaction};
+use weir_central::repository::{gateways, overlap, sources};
 use weir_gateway::stream::PolicyText;
 
 use crate::output::{count, escape_controls};
@@ -39,7 +40,7 @@ impl<'a> ImportTarget<'a> {
 
 /// Puts frames into a store in one transaction.
 pub struct Importer<'a> {
-    pub tables: &'a Tables,
+    pub tx: &'a Transaction<'a>,
     pub gateway: &'a str,
     ingest: Ingest,
     counts: FrameCounts,
@@ -80,9 +81,9 @@ impl Importer<'_> {
         let gateway = target.gateway_id();
         check_name("a gateway's id", gateway).map_err(|error| anyhow!(error))?;
         store.write_for([gateway], |tx| {
-            tables.add_gateway(gateway, GatewayState::Imported)?;
+            gateways::add(tx, gateway, GatewayState::Imported)?;
             let mut importer = Importer {
-                tables,
+                tx,
                 gateway,
                 ingest: Ingest::default(),
                 counts: FrameCounts::default(),
@@ -97,17 +98,17 @@ impl Importer<'_> {
     /// Stores the policy if it has counters, because queries need it to interpret a counter that falls.
     /// The policy of a real gateway is left alone.
     pub fn set_policy(&self, text: &PolicyText) -> Result<()> {
-        let is_imported = self.tables.known_gateway(self.gateway)?.state == GatewayState::Imported;
+        let is_imported = gateways::require(self.tx, self.gateway)?.state == GatewayState::Imported;
         if is_imported && !text.policy.counters.is_empty() {
-            let source = self.tables.source_id(self.gateway, &text.policy.name)?;
-            self.tables.set_running_policy(source, &text.text)?;
+            let source = sources::find_or_add(self.tx, self.gateway, &text.policy.name)?;
+            sources::set_running_policy(self.tx, source, &text.text)?;
         }
         Ok(())
     }
 
     pub fn add(&mut self, stream: &str, frame: &[u8]) -> Result<()> {
         let conflict = |run| RunConflict { stream: stream.into(), run };
-        let accepted = self.ingest.accept(self.tables, self.gateway, stream, frame, weir_service::now());
+        let accepted = self.ingest.accept(self.tx, self.gateway, stream, frame, weir_service::now());
         let outcomes = match accepted {
             Err(error) if matches!(error.downcast_ref(), Some(FrameError::CatalogueConflict)) => {
                 bail!(conflict(generation_of(&frame::open(frame)?)))
@@ -123,7 +124,7 @@ impl Importer<'_> {
                 Outcome::Refined(_) | Outcome::Lost(_) => self.counts.stored += 1,
                 Outcome::Known(_) => self.counts.known += 1,
                 Outcome::Overlaps(slice) => bail!(conflict(slice.run)),
-                Outcome::NeedsCatalogue(..) | Outcome::NeedsSlice => {}
+                Outcome::NeedsCatalogue { .. } | Outcome::NeedsSlice => {}
             }
         }
         Ok(())
@@ -132,9 +133,10 @@ impl Importer<'_> {
     /// Fails if the new slices overlap stored readings. A user who names the gateway has said which site
     /// the file is from, so an overlap with another site's devices of the same names is only noted.
     fn check_overlaps(&self, target: ImportTarget<'_>) -> Result<()> {
-        let (mut refused, mut noted) = (Vec::new(), Vec::new());
+        let mut refused = Vec::new();
+        let mut noted = Vec::new();
         for ((stream, _), slices) in &self.added {
-            for overlap in self.tables.overlaps(self.gateway, stream, slices)? {
+            for overlap in overlap::of_import(self.tx, self.gateway, stream, slices)? {
                 let is_other_site = target.gateway.is_some_and(|gateway| gateway != overlap.gateway);
                 if target.keeps_overlap || is_other_site {
                     noted.push(overlap);
@@ -163,7 +165,7 @@ impl Importer<'_> {
 impl RunConflict {
     /// Returns the refusal, with the stored readings that it is about.
     pub fn explain(&self, store: &Store, gateway: &str) -> Result<String> {
-        let overlaps = store.overlaps_of_run(gateway, &self.stream, self.run)?;
+        let overlaps = overlap::of_run(store, gateway, &self.stream, self.run)?;
         Ok(format!("nothing was stored, as {self}:{}\nUse another --db or --gateway.", list(&overlaps)))
     }
 }

@@ -18,6 +18,7 @@ mod input;
 mod month;
 mod output;
 mod signing;
+mod web_apps;
 
 use std::process::ExitCode;
 

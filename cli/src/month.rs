@@ -29,9 +29,9 @@ pub struct LinkOptions {
 impl LinkOptions {
     /// Returns how often a gateway pings. A budget spaces the pings out if it cannot pay for them.
     pub fn keep_alive(&self, budget: Option<Budget>) -> Span {
-        let mut purse = BudgetAllocator::default();
-        purse.set_own(budget, 0);
-        let spaced = purse.interval(billing::ping(), self.keep_alive.nanos());
+        let mut allocator = BudgetAllocator::default();
+        allocator.set_own(budget, 0);
+        let spaced = time::to_nanos(allocator.affordable_interval(billing::ping(), self.keep_alive.duration()));
         Span::from_nanos(time::floor(spaced, SECOND).min(MAX_KEEP_ALIVE.nanos()))
     }
 }

@@ -2,6 +2,7 @@
 //! an HTTP server.
 
 mod files;
+mod folder_events;
 pub mod http;
 pub mod metrics;
 pub mod origin;
@@ -15,6 +16,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 pub use files::{load_config, lock_data_dir};
+pub use folder_events::FolderEvents;
 
 /// Locks a mutex. Under [`main`] a panic ends the process, so the lock is never poisoned.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -1,12 +1,13 @@
 //! The gateway as a process: it answers signals, and loads its config file again when that changes.
 
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{sleep, timeout};
+use weir_service::FolderEvents;
 
 use super::{Service, blocking};
 use crate::config::Config;
@@ -15,8 +16,8 @@ use crate::lock;
 use crate::modules::Compiler;
 use crate::wakeup::Wakeup;
 
-/// How often the config file is read while it stays the same.
-const WATCH_INTERVAL: Duration = Duration::from_secs(2);
+/// The config file is read this often even with no event, because a network file system sends none.
+const MAX_WATCH_INTERVAL: Duration = Duration::from_secs(60);
 /// A file that is being saved may be valid and yet lack its last streams. So a change counts only once
 /// the file has stayed the same for this long.
 const SETTLING_TIME: Duration = Duration::from_millis(500);
@@ -31,7 +32,7 @@ pub async fn run(path: &Path) -> Result<()> {
         Compiler::new(Host::new(Some(cache.into()))?.compiling_with(std::env::current_exe().ok()), BUILT_IN)
     };
     let mut service = Service::start(file.load().await?, compiler).await?;
-    let _watching = file.watch()?;
+    let watch = tokio::spawn(file.clone().watch());
     loop {
         let is_hangup = tokio::select! {
             () = &mut termination => break,
@@ -43,6 +44,7 @@ pub async fn run(path: &Path) -> Result<()> {
             Err(error) => tracing::error!("the settings stay as they were: {error:#}"),
         }
     }
+    watch.abort();
     tracing::info!("stopping: cutting and flushing");
     service.stop().await;
     Ok(())
@@ -70,21 +72,44 @@ impl ConfigFile {
         .await
     }
 
-    /// Starts a thread that notifies `changed` of each new content. It ends when the result is dropped.
-    fn watch(self: &Arc<Self>) -> Result<mpsc::Sender<()>> {
-        let file = self.clone();
-        let (stop, stopped) = mpsc::channel();
-        std::thread::Builder::new().name("config".into()).spawn(move || {
-            let sleep = |length| stopped.recv_timeout(length) == Err(RecvTimeoutError::Timeout);
-            while sleep(WATCH_INTERVAL) {
-                let content = file.read();
-                let is_new = || content != *lock(&file.loaded);
-                if is_new() && sleep(SETTLING_TIME) && file.read() == content && is_new() {
-                    *lock(&file.loaded) = content;
-                    file.changed.notify();
+    /// Notifies `changed` of each new content. Never returns.
+    async fn watch(self: Arc<Self>) {
+        loop {
+            // The watch is made anew each time, as the file may have become a link to another folder. It
+            // begins before the file is read, so that no change falls between the two.
+            let path = self.path.clone();
+            let events = blocking(move || FolderEvents::around(&path)).await;
+            if self.has_new_content().await {
+                self.changed.notify();
+            }
+            match events {
+                Ok(events) => drop(timeout(MAX_WATCH_INTERVAL, events.wait()).await),
+                Err(error) => {
+                    tracing::warn!("cannot watch {}, so it is read once a minute: {error}", self.path.display());
+                    sleep(MAX_WATCH_INTERVAL).await;
                 }
             }
-        })?;
-        Ok(stop)
+            sleep(SETTLING_TIME).await;
+        }
+    }
+
+    /// Returns whether the file has settled on a content that has not been loaded, and marks that as loaded.
+    async fn has_new_content(self: &Arc<Self>) -> bool {
+        let file = self.clone();
+        blocking(move || {
+            let content = file.read();
+            if content == *lock(&file.loaded) {
+                return false;
+            }
+            std::thread::sleep(SETTLING_TIME);
+            let has_settled = file.read() == content;
+            let mut loaded = lock(&file.loaded);
+            let is_new = has_settled && content != *loaded;
+            if is_new {
+                *loaded = content;
+            }
+            is_new
+        })
+        .await
     }
 }

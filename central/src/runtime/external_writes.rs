@@ -4,13 +4,11 @@
 //! the other centrals of a cluster. An SQLite store is watched with inotify, which costs nothing while it is
 //! idle. PostgreSQL has no file to watch, so there the tasks are told to look at a fixed interval.
 
-use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
-use tokio::net::unix::pipe;
 use tokio::time::{sleep, timeout};
+use weir_service::FolderEvents;
 
 use super::changes::Notifications;
 use super::run_blocking;
@@ -49,7 +47,8 @@ async fn notify_every(interval: Duration, notifications: &Notifications) {
 /// Notifies after each write to an SQLite store. Returns only if inotify fails.
 async fn watch_file(path: &Path, notifications: &Notifications) -> anyhow::Result<()> {
     let path = path.to_owned();
-    let events = run_blocking(move || Ok(FileEvents::for_folder_of(&path)?)).await?;
+    // Commits go to the write-ahead log beside the file.
+    let events = run_blocking(move || Ok(FolderEvents::around(&path)?)).await?;
     // The first notification covers what was written before the watch began.
     loop {
         sleep(SETTLE_TIME).await;
@@ -59,62 +58,5 @@ async fn watch_file(path: &Path, notifications: &Notifications) -> anyhow::Resul
             notifications.notify_external_write();
             events.wait().await?;
         }
-    }
-}
-
-/// A queue of inotify's events. Only their presence matters, so they are never parsed.
-struct FileEvents(pipe::Receiver);
-
-impl FileEvents {
-    /// Watches the store's whole folder, because commits go to the write-ahead log beside the file.
-    fn for_folder_of(store: &Path) -> io::Result<Self> {
-        let store = store.canonicalize()?;
-        let queue = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC)?;
-        inotify::add_watch(
-            &queue,
-            store.parent().unwrap_or(&store),
-            WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE,
-        )?;
-        // The queue is no pipe, but it is read as one is, and this is tokio's safe way to wait on it.
-        Ok(Self(pipe::Receiver::from_owned_fd_unchecked(queue)?))
-    }
-
-    /// Waits until there are events, and discards them. Safe to cancel.
-    async fn wait(&self) -> io::Result<()> {
-        while !self.discard()? {
-            self.0.readable().await?;
-        }
-        Ok(())
-    }
-
-    /// Empties the queue without blocking, and returns whether it held any event.
-    fn discard(&self) -> io::Result<bool> {
-        let mut buffer = [0_u8; 4_096];
-        let mut had_events = false;
-        loop {
-            match self.0.try_read(&mut buffer) {
-                Ok(_) => had_events = true,
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(had_events),
-                Err(error) => return Err(error),
-            }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn a_write_beside_the_store_is_an_event_and_a_read_is_none() {
-        let folder = tempfile::tempdir().unwrap();
-        let store = folder.path().join("weir.db");
-        std::fs::write(&store, "").unwrap();
-        let events = FileEvents::for_folder_of(&store).unwrap();
-        std::fs::read(&store).unwrap();
-        assert!(timeout(Duration::from_millis(50), events.wait()).await.is_err());
-        std::fs::write(folder.path().join("weir.db-wal"), "commit").unwrap();
-        timeout(Duration::from_secs(30), events.wait()).await.unwrap().unwrap();
-        assert!(!events.discard().unwrap());
     }
 }

@@ -72,7 +72,7 @@ pub fn run(command: Command) -> Result<()> {
         }
         Command::Revoke { id, central } => {
             let (config, store) = central.open()?;
-            store.write(|tx| tables.revoke(&id, weir_service::now()))?;
+            store.write(|tx| weir_central::repository::credentials::revoke(tx, &id, weir_service::now()))?;
             let more = if config.broker.url.is_some() {
                 " Central ignores it; to close the broker to it too, renew the ACL file."
             } else {

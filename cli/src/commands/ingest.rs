@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use weir_cdm::frame::{self, Catalogue, Envelope, FrameError};
+use weir_central::repository::parked;
 use weir_central::database::{Location, Store};
 
 use crate::importer::{ImportTarget, Importer, RunConflict, generation_of};
@@ -69,7 +70,7 @@ pub fn run(options: &Options) -> Result<()> {
     let streams = find_streams(&options.frames)?;
     let store = Store::open(&options.db)?;
     // The store parks a frame until the catalogue entries that it needs have come.
-    let parked_before = store.parked()?;
+    let parked_before = parked::count(&store)?;
     let target = ImportTarget {
         gateway: options.gateway.as_deref(),
         keeps_overlap: options.on_overlap == OnOverlap::Keep,
@@ -81,7 +82,7 @@ pub fn run(options: &Options) -> Result<()> {
             let stored = if streams.contains_key(&generation) {
                 None
             } else {
-                importer.tables.stream_of(importer.gateway, generation)?
+                weir_central::repository::catalogues::stream_of(importer.tx, importer.gateway, generation)?
             };
             let stream = streams.get(&generation).or(stored.as_ref()).or(options.stream.as_ref());
             importer.add(stream.context("neither the file nor the store has the start of its catalogue; ingest the first frames first, or name its --stream")?, bytes)
@@ -91,7 +92,7 @@ pub fn run(options: &Options) -> Result<()> {
         bail!(conflict.explain(&store, target.gateway_id())?);
     }
     let ((), counts) = imported?;
-    let waiting = store.parked()?.saturating_sub(parked_before);
+    let waiting = parked::count(&store)?.saturating_sub(parked_before);
     ensure!(
         waiting == 0,
         "{} frames are stored, but {} wait for catalogue entries that the file lacks; ingest the frames before them",

@@ -69,7 +69,7 @@ pub fn run(options: &Options) -> Result<()> {
             let store = Store::open_existing(db)?;
             let now = weir_service::now();
             let answer =
-                weir_query::run(&options.sql, &Snapshot::open(store, now)?, &weir_query::Options::new(now))?;
+                weir_query::run(&options.sql, &Snapshot::open(&store, now)?, &weir_query::Options::new(now))?;
             let drill_down = options.within.map(|within| {
                 let mut report = DrillDown::default();
                 if !answer.is_within(within) {

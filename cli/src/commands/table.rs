@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use weir_cdm::policy::DecimalMark;
 use weir_central::api::TableRequest;
 use weir_central::database::{Location, Store};
+use weir_central::features::queries::static_tables::{self, PreparedTable};
 
 use crate::client::central::{CentralOptions, NamedResource};
 use crate::input;
@@ -52,7 +53,10 @@ pub fn run(command: Command) -> Result<()> {
             };
             let content = TableRequest { columns, rows };
             match db {
-                Some(db) => Store::open(&db)?.import_table(&named.name, &content).map(drop)?,
+                Some(db) => {
+let table = PreparedTable::new(&named.name, &content)?;
+Store::open(&db)?.write(|tx| static_tables::import(tx, &table))?;
+}
                 None => named.put("tables", &content)?,
             }
             print(format!(
@@ -62,7 +66,7 @@ pub fn run(command: Command) -> Result<()> {
                 escape_controls(&content.columns.join(", "))
             ))
         }
-        Command::Drop { named, db: Some(db) } => Store::open_existing(&db)?.drop_table(&named.name),
+        Command::Drop { named, db: Some(db) } => Store::open_existing(&db)?.write(|tx| static_tables::remove(tx, &named.name)),
         Command::Drop { named, db: None } => named.delete("tables"),
     }
 }

@@ -1,7 +1,6 @@
 //! The relay modules in this workspace that tests deploy: `level_logger` and `faulty_module`.
 
 use std::path::PathBuf;
-use std::process::Command;
 use std::sync::OnceLock;
 
 /// Builds the modules, once for each test program, and returns the path of the named one.

@@ -15,7 +15,7 @@ pub mod window_sizes;
 
 pub use conclusion::conclude;
 pub(crate) use conclusion::trigger_actions;
-pub(crate) use planning::next_deadline;
+pub use planning::next_deadline;
 pub use planning::{Job, plan, plan_except};
 pub use registration::register;
 pub(crate) use registration::{orphans, temporary_name};

@@ -30,7 +30,7 @@ pub struct Job {
 
 /// Returns when [`plan_except`] next has work, which is `now` or earlier if it has some already.
 /// `None` if only a write can give it any. A query's window is sized just when one ends, so this covers sizing too.
-pub(crate) fn next_deadline(db: &Reader, busy: &HashSet<String>, now: Time) -> Result<Option<Time>> {
+pub fn next_deadline(db: &Reader, busy: &HashSet<String>, now: Time) -> Result<Option<Time>> {
     if changes::any(db)? {
         return Ok(Some(now));
     }

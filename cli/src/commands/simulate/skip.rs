@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use weir_cdm::description::Description;
 use weir_cdm::time::{self, Time, TimeExt, rfc3339};
 use weir_cdm::units::Span;
-use weir_central::database::Tables;
+use weir_central::database::Reader;
+use weir_central::repository::overlap;
 use weir_gateway::host::{Limits, Message};
 use weir_gateway::modules::Compiler;
 use weir_gateway::stream::PolicyText;
@@ -38,9 +39,9 @@ pub struct Input<'a> {
 impl Skipped {
     /// Finds the messages all of whose readings overlap stored ones: at `gateway`, or with `None` at any.
     /// A message that overlaps only in part stays, and the import is then refused.
-    pub fn find(input: &Input<'_>, tables: &Tables, gateway: Option<&str>) -> Result<Self> {
+    pub fn find(input: &Input<'_>, db: &Reader, gateway: Option<&str>) -> Result<Self> {
         let policy = &input.policy.policy;
-        let mut stored = tables.stored_times(&policy.name, gateway)?;
+        let mut stored = overlap::stored_times(db, &policy.name, gateway)?;
         let open = || input.compiler.built_in().open(Limits::default(), &input.policy.text, &[], 0);
         // A decoder may learn from one message how to read the next, so a second one sees only those that stay.
         let mut reader_of_all = open()?;

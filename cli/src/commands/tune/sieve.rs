@@ -58,7 +58,7 @@ pub fn run(options: &Options) -> Result<()> {
     let keeps_whole_rows = options.out.is_some();
     let readings = RawReadings::read(
         &options.sql,
-        &Snapshot::open(store, now)?,
+        &Snapshot::open(&store, now)?,
         &weir_query::Options::new(now),
         keeps_whole_rows,
     )?;

@@ -56,7 +56,7 @@ pub fn run(options: &Options) -> Result<()> {
     let max_distance = options.max_distance.to_f64();
     let study = WindowStudy::new(
         &options.sql,
-        &Snapshot::open(store, now)?,
+        &Snapshot::open(&store, now)?,
         max_distance,
         options.slide,
         weir_service::now(),
