@@ -10,7 +10,8 @@ use weir_cdm::frame::{self, Catalogue, Period};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::time::Time;
 use weir_query::source::{
-    StoredBlock, Device, StoredGroup, Measure, Missing, Series, DataSource, SourceError, BlockSummary, Table, Visitor,
+    BlockSummary, DataSource, Device, Measure, Missing, Series, SourceError, StoredBlock, StoredGroup, Table,
+    Visitor,
 };
 
 pub const ALL_TIME: Range<Time> = Time::MIN..Time::MAX;
@@ -46,7 +47,11 @@ impl MemoryStore {
     }
 
     /// Returns the blocks of a series whose periods overlap the window. An unknown series has none.
-    pub fn blocks(&self, series: u32, window: Range<Time>) -> impl Iterator<Item = (&StoredGroup, &StoredBlock)> {
+    pub fn blocks(
+        &self,
+        series: u32,
+        window: Range<Time>,
+    ) -> impl Iterator<Item = (&StoredGroup, &StoredBlock)> {
         let groups = if series < self.catalogue.series_count() {
             self.overlapping(self.catalogue.series(series).device.into(), window)
         } else {

@@ -3,10 +3,9 @@
 use weir_cdm::decimal::Decimal;
 use weir_cdm::time::{MILLISECOND, SECOND, Time, rfc3339};
 use weir_gateway::host::{self, Host, Limits};
+use weir_gateway::modules::Compiler;
 use weir_relay::payload::BuiltIn;
 use weir_relay::{CutRequest, Message, Relay};
-use weir_gateway::modules::Compiler;
-
 
 const START: Time = 1_780_000_000 * SECOND;
 

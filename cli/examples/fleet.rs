@@ -26,7 +26,7 @@ use weir_mqtt::Publication;
 use weir_mqtt::link::{Backoff, Dialer, Link, Received};
 use weir_mqtt::tls::TlsFiles;
 
-const POLICY: &str = include_str!("../src/eval/load.toml");
+const POLICY: &str = include_str!("../src/commands/eval/load.toml");
 const DEVICES: usize = 10;
 const READING_INTERVAL: i64 = 15 * SECOND;
 /// The real gateway looks more often, which a thousand on one machine cannot afford.

@@ -10,9 +10,9 @@ use anyhow::{Result, anyhow, bail};
 use weir_analysis::FILE_GATEWAY;
 use weir_cdm::frame::{self, Envelope, FrameError, Slice};
 use weir_cdm::topic::check_name;
-use weir_central::model::GatewayState;
-use weir_central::features::ingest::{Ingest, Outcome};
 use weir_central::database::{Store, Transaction};
+use weir_central::features::ingest::{Ingest, Outcome};
+use weir_central::model::GatewayState;
 use weir_central::repository::{gateways, overlap, sources};
 use weir_gateway::stream::PolicyText;
 

@@ -31,7 +31,8 @@ impl LinkOptions {
     pub fn keep_alive(&self, budget: Option<Budget>) -> Span {
         let mut allocator = BudgetAllocator::default();
         allocator.set_own(budget, 0);
-        let spaced = time::to_nanos(allocator.affordable_interval(billing::ping(), self.keep_alive.duration()));
+        let spaced =
+            time::to_nanos(allocator.affordable_interval(billing::ping(), self.keep_alive.duration()));
         Span::from_nanos(time::floor(spaced, SECOND).min(MAX_KEEP_ALIVE.nanos()))
     }
 }

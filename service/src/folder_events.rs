@@ -14,7 +14,8 @@ impl FolderEvents {
     /// the file alone would miss a new file that replaces it. This touches the disk, so it may block.
     pub fn around(file: &Path) -> io::Result<Self> {
         let queue = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC)?;
-        let changes = WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE | WatchFlags::CREATE | WatchFlags::MOVED_TO;
+        let changes =
+            WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE | WatchFlags::CREATE | WatchFlags::MOVED_TO;
         for path in [Some(std::path::absolute(file)?), file.canonicalize().ok()].into_iter().flatten() {
             inotify::add_watch(&queue, path.parent().unwrap_or(&path), changes)?;
         }

@@ -93,7 +93,13 @@ fn describe_query(query: &ContinuousStatus) -> String {
     let schedule = if definition.alarm {
         "an alarm".into()
     } else {
-        format!("{} every {}", String::from(definition.window), Span::from_nanos(weir_central::model::continuous::QueryDefinition::from(definition.clone()).step_nanos()))
+        format!(
+            "{} every {}",
+            String::from(definition.window),
+            Span::from_nanos(
+                weir_central::model::continuous::QueryDefinition::from(definition.clone()).step_nanos()
+            )
+        )
     };
     let mut text = format!("{}: {schedule}: {}", query.name, escape_controls(&definition.sql));
     if let Some(sizing) = &query.sizing {

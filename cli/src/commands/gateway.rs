@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use weir_cdm::settings::quoted;
 use weir_central::config::Config;
-use weir_central::features::credentials::{Authority, CENTRAL_NAME, mosquitto_acl};
 use weir_central::database::Store;
+use weir_central::features::credentials::{Authority, CENTRAL_NAME, mosquitto_acl};
 use weir_mqtt::{BrokerUrl, BrokerUrls};
 
 use crate::output::print;

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use weir_cdm::frame::{self, Catalogue, Envelope, FrameError};
-use weir_central::repository::parked;
 use weir_central::database::{Location, Store};
+use weir_central::repository::parked;
 
 use crate::importer::{ImportTarget, Importer, RunConflict, generation_of};
 use crate::input::frame_file::for_each_frame;

@@ -161,7 +161,9 @@ impl Command {
     pub fn run(self) -> Result<()> {
         match self {
             Self::Demo(options) => block_on(demo::run(options)),
-            Self::Central { config } => block_on(weir_central::service::run(&Config::load(&config)?, crate::web_apps::file)),
+            Self::Central { config } => {
+                block_on(weir_central::service::run(&Config::load(&config)?, crate::web_apps::file))
+            }
             Self::Query(options) => query::run(&options),
             Self::Continuous(command) => continuous::run(command),
             Self::Webhook(command) => webhook::run(command),

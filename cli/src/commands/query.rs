@@ -7,11 +7,11 @@ use std::io::{BufRead, BufReader};
 use anyhow::{Result, bail};
 use serde::Deserialize;
 use ureq::http::Method;
-use weir_central::features::queries::Snapshot;
 use weir_cdm::decimal::Decimal;
 use weir_cdm::units::Size;
 use weir_central::api::{Answered, DrillDown, QueryRequest, Sizing};
 use weir_central::database::{Location, Store};
+use weir_central::features::queries::Snapshot;
 use weir_query::Answer;
 
 use super::continuous::WindowOptions;

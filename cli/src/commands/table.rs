@@ -54,9 +54,9 @@ pub fn run(command: Command) -> Result<()> {
             let content = TableRequest { columns, rows };
             match db {
                 Some(db) => {
-let table = PreparedTable::new(&named.name, &content)?;
-Store::open(&db)?.write(|tx| static_tables::import(tx, &table))?;
-}
+                    let table = PreparedTable::new(&named.name, &content)?;
+                    Store::open(&db)?.write(|tx| static_tables::import(tx, &table))?;
+                }
                 None => named.put("tables", &content)?,
             }
             print(format!(
@@ -66,7 +66,9 @@ Store::open(&db)?.write(|tx| static_tables::import(tx, &table))?;
                 escape_controls(&content.columns.join(", "))
             ))
         }
-        Command::Drop { named, db: Some(db) } => Store::open_existing(&db)?.write(|tx| static_tables::remove(tx, &named.name)),
+        Command::Drop { named, db: Some(db) } => {
+            Store::open_existing(&db)?.write(|tx| static_tables::remove(tx, &named.name))
+        }
         Command::Drop { named, db: None } => named.delete("tables"),
     }
 }

@@ -1,13 +1,11 @@
 //! An alarm on its way from a device to `results/` and to `weir alarms`.
 
 use serde_json::json;
-use weir_cdm::time::SECOND;
-use weir_gateway::Settings;
 use weir_mqtt::Publication;
-use weir_testkit::{PATIENCE, until};
 use weir_testkit::mqtt::{publish, subscribe};
+use weir_testkit::{PATIENCE, until};
 
-use crate::support::{Site};
+use crate::support::Site;
 
 const POLICY: &str = "name = 's'\ntopic = 's/{device}'\nperiod = '15m'\ntolerance.v = 3\n";
 const RULE: &str = "[[alarm]]\nname = 'high'\nmeasure = 'v'\nabove = 100\nhold = '1s'";

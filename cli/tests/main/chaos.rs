@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use weir_testkit::mqtt::publish;
 use weir_testkit::{module, until};
-use weir_testkit::mqtt::{publish};
 
 use crate::live::flows;
+use crate::support::Site;
 use crate::support::readings::{POLICY, assert_exact, csv, row_count};
-use crate::support::{Site};
 
 const KILLS: usize = 20;
 const SWAPS_PER_KILL: usize = 5;

@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use weir_gateway::host::{BUILT_IN, digest};
 use weir_testkit::{postgres, until};
 
+use crate::support::Site;
 use crate::support::readings::{POLICY, assert_exact, csv, row_count};
-use crate::support::{Site};
 
 const VERSIONS: [&str; 2] = ["v1", "v2"];
 

@@ -1,14 +1,10 @@
 //! Counters across periods, runs and files.
 
-use std::collections::BTreeMap;
-
-use serde_json::{Value, json};
-use weir_cdm::time::SECOND;
-use weir_gateway::stream::PolicyText;
+use serde_json::Value;
 use weir_mqtt::Publication;
-use weir_testkit::mqtt::{publish};
+use weir_testkit::mqtt::publish;
 
-use crate::support::{Site};
+use crate::support::Site;
 
 const POLICY: &str = "name = 'meter'\ntopic = 'm/{device}'\ncounters.total = {}\n";
 

@@ -6,7 +6,7 @@ use serde_json::Value;
 use weir_cdm::estimate::DEFAULT_KEEP_ALIVE;
 use weir_testkit::{eventually, free_port};
 
-use crate::support::{Site};
+use crate::support::Site;
 
 const MONTH_SECONDS: f64 = 30.0 * 86_400.0;
 const KEEP_ALIVE_BYTES: f64 = 204.0;
@@ -57,7 +57,7 @@ fn raw_mqtt_costs_its_messages_and_keep_alives_whatever_the_period() {
 
 #[test]
 fn keep_alives_are_billed_unless_frames_keep_the_link_busy() {
-    assert_eq!(DEFAULT_KEEP_ALIVE, weir_gateway::LinkTimers::default().keep_alive);
+    assert_eq!(DEFAULT_KEEP_ALIVE, weir_cdm::time::to_nanos(weir_gateway::LinkTimers::default().keep_alive));
     let site = site(every(10, 60));
     let keep_alives = |period, options| {
         report(&site, "simulate", period, options)["weir_megabytes_a_month"]["keep_alives"].clone()

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Site};
+use crate::support::Site;
 use crate::support::readings::POLICY;
 
 #[test]

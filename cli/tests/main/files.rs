@@ -6,10 +6,10 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use weir_cdm::decimal::Decimal;
-use weir_testkit::{module};
+use weir_testkit::module;
 
+use crate::support::Site;
 use crate::support::readings::{POLICY, assert_exact, csv, row_count};
-use crate::support::{Site};
 
 fn simulated() -> (Site, String) {
     let (site, data) = (Site::new(POLICY), csv(2_000));

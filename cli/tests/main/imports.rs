@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use serde_json::{Value, json};
-use weir_central::repository;
 use weir_cdm::time::{SECOND, rfc3339};
-use weir_central::model::Retention;
 use weir_central::database::Store;
+use weir_central::model::Retention;
+use weir_central::repository;
 
-use crate::support::{Site};
+use crate::support::Site;
 use crate::support::readings::assert_exact;
 
 const POLICY: &str = "name = 'pump'\ntopic = 'sdm/pump/{device}'\nperiod = '1m'\n[tolerance]\nflow = 3\n";

@@ -1,31 +1,19 @@
 //! One client's or query's fault holds up no other.
 
-use std::io::{ErrorKind, Read, Write};
-use std::net::TcpStream;
-use std::time::Duration;
+use std::io::Write;
 
 use axum::Router;
-use axum::routing::{get, post};
-use serde_json::{Value, json};
-use tokio::runtime::Runtime;
 use weir_cdm::time::{self, MILLISECOND, MINUTE, Time, rfc3339};
-use weir_central::hub;
-use weir_central::database::is_retryable;
-use weir_mqtt::Publication;
-use weir_mqtt::tls::{TlsFiles, TlsServer};
-use weir_service::http::Limits;
+use weir_mqtt::tls::TlsFiles;
 use weir_service::now;
 use weir_testkit::frames::{frame, message};
 use weir_testkit::http::{ONE_CLIENT, await_hang_up, begin_request, serve};
-use weir_testkit::{PATIENCE, until};
 use weir_testkit::http::{http, metric};
 use weir_testkit::mqtt::{publish, subscribe};
-use weir_testkit::frames::{frame, message};
-use weir_testkit::http::{ONE_CLIENT, await_hang_up, begin_request, serve};
-use weir_testkit::{totals_of};
+use weir_testkit::{PATIENCE, until};
 
+use crate::support::Site;
 use crate::support::readings::POLICY;
-use crate::support::{Site};
 
 #[test]
 fn a_frame_that_the_database_refuses_keeps_no_other_out() {

@@ -3,12 +3,12 @@
 use std::io::Write;
 
 use weir_mqtt::Publication;
-use weir_testkit::{block_on, eventually, free_port, until};
-use weir_testkit::mqtt::{dialer, publish};
 use weir_testkit::http::{http, metric};
+use weir_testkit::mqtt::{dialer, publish};
+use weir_testkit::{block_on, eventually, free_port, until};
 
+use crate::support::Site;
 use crate::support::readings::{POLICY, csv, replay_and_check};
-use crate::support::{Site};
 
 const COUNT: &str = "SELECT count(flow) FROM pump";
 

@@ -4,17 +4,14 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 
 use serde_json::{Value, json};
-use weir_cdm::time::{SECOND, Time, rfc3339};
-use weir_central::api::ContinuousQuery;
-use weir_central::features::continuous;
-use weir_gateway::stream::PolicyText;
+use weir_cdm::time::SECOND;
 use weir_mqtt::Publication;
 use weir_mqtt::link::Received;
 use weir_mqtt::tls::TlsFiles;
 use weir_service::http::Limits;
-use weir_testkit::{PATIENCE, block_on, until};
+use weir_testkit::http::http;
 use weir_testkit::mqtt::{dialer, publish};
-use weir_testkit::http::{http};
+use weir_testkit::{PATIENCE, block_on, until};
 
 use crate::support::readings::{POLICY, csv};
 use crate::support::{Site, WEIR};

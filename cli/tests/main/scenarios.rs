@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 use weir_cdm::time::{SECOND, rfc3339};
-use weir_testkit::{eventually};
-use weir_testkit::http::{http};
+use weir_testkit::eventually;
+use weir_testkit::http::http;
 
 use crate::support::{Process, Site};
 

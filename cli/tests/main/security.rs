@@ -5,13 +5,13 @@ use std::net::TcpStream;
 use weir_mqtt::Publication;
 use weir_mqtt::link::Dialer;
 use weir_mqtt::tls::TlsFiles;
-use weir_testkit::{block_on, until};
-use weir_testkit::mqtt::{dialer};
 use weir_testkit::http::{http, metric};
+use weir_testkit::mqtt::dialer;
+use weir_testkit::{block_on, until};
 
 use crate::live::flows;
+use crate::support::Site;
 use crate::support::readings::POLICY;
-use crate::support::{Site};
 
 fn dialer_as(site: &Site, gateway: &str) -> Dialer {
     let file = |name| Some(site.path(&format!("{gateway}-credentials/{name}")));

@@ -1,15 +1,11 @@
 //! The commands that steer a running gateway: continuous queries, pins and budgets.
 
-use serde_json::{Value, json};
-use weir_cdm::control::Spending;
-use weir_cdm::time::SECOND;
-use weir_central::hub;
-use weir_gateway::Settings;
+use serde_json::Value;
 use weir_mqtt::Publication;
-use weir_testkit::{PATIENCE, until};
 use weir_testkit::mqtt::{publish, subscribe};
+use weir_testkit::{PATIENCE, until};
 
-use crate::support::{Site};
+use crate::support::Site;
 
 #[test]
 fn a_stricter_query_tightens_a_running_gateway_and_dropping_it_relaxes_it() {

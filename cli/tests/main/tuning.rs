@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Site};
+use crate::support::Site;
 use crate::support::readings::{POLICY, csv};
 
 /// A reading a second for two minutes: 0, 0, 0, 8 over and over.

@@ -1,13 +1,13 @@
 //! Real gateways on untidy sites.
 
 use weir_mqtt::Publication;
-use weir_testkit::http::{http};
-use weir_testkit::mqtt::{publish};
-use weir_testkit::{until};
+use weir_testkit::http::http;
+use weir_testkit::mqtt::publish;
+use weir_testkit::until;
 
 use crate::live::flows;
+use crate::support::Site;
 use crate::support::readings::POLICY;
-use crate::support::{Site};
 
 const COUNT: &str = "SELECT count(flow) FROM pump";
 
@@ -151,7 +151,7 @@ fn a_renamed_gateway_delivers_nothing_twice() {
     flows(&site, 10);
     site.await_value(COUNT, 110);
     until("it is acknowledged", || {
-        crate::support::metric(site.gateway_http, r#"weir_gateway_backlog_bytes{stream="pump"}"#) == 0
+        weir_testkit::http::metric(site.gateway_http, r#"weir_gateway_backlog_bytes{stream="pump"}"#) == 0
     });
     central.stop();
     flows(&site, 1);

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use weir_mqtt::Publication;
-use weir_testkit::http::{http};
-use weir_testkit::mqtt::{publish};
-use weir_testkit::{until};
+use weir_testkit::http::http;
+use weir_testkit::mqtt::publish;
+use weir_testkit::until;
 
+use crate::support::Site;
 use crate::support::readings::POLICY;
-use crate::support::{Site};
 
 const ADMIN: &str = "Authorization: Bearer admin-0123456789abcdef\r\n";
 const READER: &str = "Authorization: Bearer read-0123456789abcdef\r\n";

@@ -1,17 +1,14 @@
 //! `--window auto` through the commands and the HTTP API.
 
-use std::collections::BTreeMap;
-
-use serde_json::{Value, json};
+use serde_json::json;
 use weir_cdm::time::{self, SECOND, rfc3339};
-use weir_central::features::continuous::{self, window_sizes};
 use weir_mqtt::Publication;
-use weir_testkit::{eventually};
-use weir_testkit::http::{http};
-use weir_testkit::mqtt::{publish};
+use weir_testkit::eventually;
+use weir_testkit::http::http;
+use weir_testkit::mqtt::publish;
 
+use crate::support::Site;
 use crate::support::readings::POLICY;
-use crate::support::{Site};
 
 #[test]
 fn an_automatic_window_is_registered_and_reported_through_the_commands_and_the_api() {

@@ -4,7 +4,6 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::{Child, Command};
 
-
 use weir_testkit::{eventually, until};
 
 /// A process that is killed when it is dropped. Its output is shown if the test fails.
@@ -67,4 +66,3 @@ impl Drop for Process {
         }
     }
 }
-

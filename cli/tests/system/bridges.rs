@@ -1,8 +1,8 @@
 //! A Mosquitto bridge into the embedded broker.
 
 use weir_mqtt::Publication;
+use weir_testkit::mqtt::publish;
 use weir_testkit::{free_port, until};
-use weir_testkit::mqtt::{publish};
 
 use crate::support::{Process, Site};
 

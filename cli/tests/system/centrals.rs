@@ -6,19 +6,19 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use weir_central::repository;
 use weir_cdm::control::{self, Control};
 use weir_cdm::frame::{Slice, Tombstone};
 use weir_cdm::ledger::Ledger;
 use weir_central::hub::Hub;
+use weir_central::repository;
 use weir_mqtt::Publication;
 use weir_mqtt::link::Received;
 use weir_service::now;
+use weir_testkit::http::metric;
+use weir_testkit::mqtt::{dialer, publish, subscribe};
 use weir_testkit::postgres::{self, Server, sql};
 use weir_testkit::proxy::Proxy;
 use weir_testkit::{PATIENCE, block_on, eventually, free_port, until};
-use weir_testkit::mqtt::{dialer, publish, subscribe};
-use weir_testkit::http::{metric};
 
 use crate::support::readings::{POLICY, assert_exact, csv, row_count};
 use crate::support::{Process, Site};
@@ -344,7 +344,8 @@ fn a_leader_that_has_lost_its_lease_cannot_write() {
         hub.handle_connected(true, now()).unwrap();
         hub
     });
-    let write = |hub: &Hub, term| hub.lead(term, |tx| repository::webhooks::add(tx, "hook", "http://localhost"));
+    let write =
+        |hub: &Hub, term| hub.lead(term, |tx| repository::webhooks::add(tx, "hook", "http://localhost"));
     let first = old.fencing_token().unwrap();
     assert_eq!(new.fencing_token(), None);
     write(&old, first).unwrap();

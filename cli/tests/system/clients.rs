@@ -1,6 +1,6 @@
 //! Python programs that use other people's libraries and none of our code.
 
-use crate::support::{Site};
+use crate::support::Site;
 use crate::support::readings::POLICY;
 
 fn python(site: &Site, script: &str, arguments: &[&str]) -> String {

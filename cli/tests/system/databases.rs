@@ -6,13 +6,13 @@ use std::process::Command;
 
 use postgres::{Client, NoTls};
 use weir_mqtt::Publication;
+use weir_testkit::http::{http, metric};
+use weir_testkit::mqtt::publish;
 use weir_testkit::postgres::{PASSWORD, Server, sql};
 use weir_testkit::{PATIENCE, until};
-use weir_testkit::http::{http, metric};
-use weir_testkit::mqtt::{publish};
 
+use crate::support::Site;
 use crate::support::readings::{POLICY, row_count};
-use crate::support::{Site};
 
 const COUNT: &str = "SELECT count(flow) FROM pump";
 const CENTRALS_BACKENDS: &str =

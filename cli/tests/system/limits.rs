@@ -1,12 +1,12 @@
 //! A gateway between real brokers that have limits.
 
 use weir_mqtt::Publication;
-use weir_testkit::{await_port, free_port, until};
 use weir_testkit::http::{http, metric};
-use weir_testkit::mqtt::{publish};
+use weir_testkit::mqtt::publish;
+use weir_testkit::{await_port, free_port, until};
 
+use crate::support::Site;
 use crate::support::readings::POLICY;
-use crate::support::{Site};
 
 const COUNT: &str = "SELECT count(flow) FROM pump";
 

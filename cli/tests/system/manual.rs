@@ -5,8 +5,8 @@ use std::path::Path;
 
 use weir_cdm::time::{SECOND, rfc3339};
 use weir_mqtt::Publication;
-use weir_testkit::mqtt::{publish};
-use weir_testkit::{until};
+use weir_testkit::mqtt::publish;
+use weir_testkit::until;
 
 use crate::support::readings::POLICY;
 use crate::support::{Site, WEIR};

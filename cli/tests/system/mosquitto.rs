@@ -1,6 +1,6 @@
 //! Mosquitto as either broker, and its clients against the embedded one.
 
-use weir_testkit::{until};
+use weir_testkit::until;
 
 use crate::support::readings::{POLICY, csv, replay_and_check};
 use crate::support::{Process, Site};

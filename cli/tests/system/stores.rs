@@ -6,12 +6,12 @@ use std::fmt::Write;
 
 use rusqlite::Connection;
 use rusqlite::types::Value;
+use weir_testkit::http::http;
 use weir_testkit::postgres::{PASSWORD, Server, sql};
-use weir_testkit::http::{http};
-use weir_testkit::{until};
+use weir_testkit::until;
 
+use crate::support::Site;
 use crate::support::readings::{POLICY, assert_exact, csv, replay_and_check, row_count};
-use crate::support::{Site};
 
 #[test]
 fn a_replay_is_exact_through_crashes_of_the_database() {

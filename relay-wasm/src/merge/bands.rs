@@ -6,7 +6,7 @@
 //! both sides of a boundary between items. The search counts that cost, so a device's series tend to
 //! share their boundaries.
 
-use weir_cdm::frame::{WidthLimit, Grid, Item, bit_length};
+use weir_cdm::frame::{Grid, Item, WidthLimit, bit_length};
 use weir_cdm::policy::Tolerance;
 
 use super::{Cadence, DraftBlock, Point};

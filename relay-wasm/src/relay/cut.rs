@@ -1,7 +1,9 @@
 //! Builds a slice's frame from the devices' logs, one group at a time. A group is one device's rows in
 //! one period. At a periodic cut, rows of the period that has just begun are held back for the next frame.
 
-use weir_cdm::frame::{Block, CatalogueView, Group, Header, Kind, MAX_FRAME_BYTES, Period, Slice, Stamp, Writer};
+use weir_cdm::frame::{
+    Block, CatalogueView, Group, Header, Kind, MAX_FRAME_BYTES, Period, Slice, Stamp, Writer,
+};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::policy::{Encoding, Policy};
 use weir_cdm::time::{self, MILLISECOND, Time};
@@ -189,7 +191,8 @@ impl<'a> GroupBuilder<'a> {
             let readings = &mut self.columns[series.slot as usize];
             let MergedBlock { block, moves } = &parts[parts.len() - 1];
             series.counter = counter;
-            let missed = self.hints.series_hint(block.series).is_some_and(|hint| misses_series_hint(block, hint));
+            let missed =
+                self.hints.series_hint(block.series).is_some_and(|hint| misses_series_hint(block, hint));
             series.hint_learner.learn(missed, |stats, periods| stats.add(block, *moves, periods));
             let Reading { row, value } = readings[readings.len() - 1];
             let time = self.times[row as usize];

@@ -8,7 +8,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use weir_cdm::decimal::{Decimal, Rounding};
-use weir_cdm::frame::{Block, SeriesHint, MAX_VALUE, TimingHint, TICKS, bit_length, digits_to_bits};
+use weir_cdm::frame::{Block, MAX_VALUE, SeriesHint, TICKS, TimingHint, bit_length, digits_to_bits};
 
 use crate::merge::Cadence;
 

@@ -34,7 +34,8 @@ fn bless(version: &str) {
         }
     }
     for (encoding, bytes) in files {
-        let mut file = File::create_new(path(encoding, version)).expect("this version has no golden files yet");
+        let mut file =
+            File::create_new(path(encoding, version)).expect("this version has no golden files yet");
         file.write_all(&bytes).unwrap();
     }
 }

@@ -66,11 +66,18 @@ pub fn answer_due(store: &Store, now: Time) -> Vec<(Time, Value)> {
         if jobs.is_empty() {
             return results;
         }
-        assert!(deadline.is_some_and(|deadline| deadline <= now), "central would have slept through a due window");
+        assert!(
+            deadline.is_some_and(|deadline| deadline <= now),
+            "central would have slept through a due window"
+        );
         for job in &jobs {
-            let options =
-                weir_query::Options { window: Some(job.window.clone()), ..weir_query::Options::new(job.window.end) };
-            let answer = weir_query::run(&job.query.definition.sql, &Snapshot::open(store, now).unwrap(), &options).unwrap();
+            let options = weir_query::Options {
+                window: Some(job.window.clone()),
+                ..weir_query::Options::new(job.window.end)
+            };
+            let answer =
+                weir_query::run(&job.query.definition.sql, &Snapshot::open(store, now).unwrap(), &options)
+                    .unwrap();
             for message in store.write(|tx| continuous::conclude(tx, job, Ok(answer), now)).unwrap() {
                 let result: Value = serde_json::from_slice(&message.payload).unwrap();
                 assert_eq!(

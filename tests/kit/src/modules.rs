@@ -6,9 +6,8 @@ use std::sync::OnceLock;
 /// Builds the modules, once for each test program, and returns the path of the named one.
 pub fn module(name: &str) -> PathBuf {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
-    let folder = FOLDER.get_or_init(|| {
-        weir_relay_builder::compile(&["faulty-module", "level-logger"], &profile_folder())
-    });
+    let folder = FOLDER
+        .get_or_init(|| weir_relay_builder::compile(&["faulty-module", "level-logger"], &profile_folder()));
     folder.join(name).with_extension("wasm")
 }
 

@@ -14,10 +14,13 @@ use std::sync::{Arc, OnceLock};
 use serde_json::Value;
 use weir_cdm::control::{self, Control, Fetch};
 use weir_cdm::time::{MILLISECOND, SECOND, Time, rfc3339};
+use weir_cdm::units::Budget;
 use weir_central::api::{Ordered, StreamStatus};
+use weir_central::database::Store;
+use weir_central::features::controller;
 use weir_central::features::fleet;
 use weir_central::hub::Hub;
-use weir_central::database::Store;
+use weir_central::repository;
 use weir_gateway::disk::Memory;
 use weir_gateway::host::{BUILT_IN, Host};
 use weir_gateway::modules::Compiler;
@@ -25,9 +28,6 @@ use weir_gateway::stream::PolicyText;
 use weir_gateway::{Gateway, Parts, Settings};
 use weir_mqtt::Publication;
 use weir_testkit::{central, postgres};
-use weir_cdm::units::Budget;
-use weir_central::features::controller;
-use weir_central::repository;
 
 pub use link::{Faults, Limits};
 pub use node::Node;
@@ -177,7 +177,7 @@ impl World {
         if let Some(url) = &self.database {
             self.hub = Hub::new(Store::in_memory().unwrap(), 0, self.now).unwrap();
             postgres::sql(url, "DROP SCHEMA weir CASCADE");
-            let backup = std::mem::replace(&mut store, central::weir_testkit::central::open_store(url));
+            let backup = std::mem::replace(&mut store, central::open_store(url));
             store.fill_from(&backup, self.now, || {}).unwrap();
         }
         self.hub = Hub::new(store, self.random.u32(1..), self.now).unwrap();
@@ -210,7 +210,9 @@ impl World {
                 None => assert_eq!(self.hub.counts().refused, expected),
             }
         }
-        if self.next_round.is_some_and(|due| due <= now || repository::controller::is_round_requested(self.hub.store()).unwrap()) {
+        if self.next_round.is_some_and(|due| {
+            due <= now || repository::controller::is_round_requested(self.hub.store()).unwrap()
+        }) {
             self.steer();
             self.next_round = Some(now + 30 * SECOND);
         }

@@ -9,7 +9,7 @@ use axum::extract::{Path, Query, State};
 use serde::{Deserialize, Serialize};
 use weir_cdm::policy::Policy;
 use weir_cdm::units::Span;
-use weir_query::source::{self, Measure, DataSource, Table};
+use weir_query::source::{self, DataSource, Measure, Table};
 use weir_service::now;
 
 use super::AppState;

@@ -20,8 +20,8 @@ use toml::{Table, Value};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::time::{self, SECOND, Time, TimeExt};
 use weir_cdm::units::Size;
-use weir_central::service::Service as Central;
 use weir_central::database::{Location, Store};
+use weir_central::service::Service as Central;
 use weir_gateway::service::Service as Gateway;
 use weir_mqtt::{BrokerUrl, Publication};
 use weir_relay::files::capture::{Captured, write_line};
@@ -102,7 +102,9 @@ pub async fn run(options: Options) -> Result<()> {
     set(&mut config, &["http"], options.http.to_string());
     set(&mut config, &["broker", "listen"], "127.0.0.1:0");
     let config = weir_central::config::Config::parse(&config.to_string(), &folder)?;
-    let central = Central::start(&config, crate::web_apps::file).await.context("central cannot start (--http sets its address)")?;
+    let central = Central::start(&config, crate::web_apps::file)
+        .await
+        .context("central cannot start (--http sets its address)")?;
     let location = config.store()?;
     let config = scenario.config(&folder, "gateway.toml")?;
     let config = config.unwrap_or_else(|| Table::from_iter([("stream".into(), vec![policy].into())]));

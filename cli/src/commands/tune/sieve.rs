@@ -5,10 +5,10 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use weir_central::features::queries::Snapshot;
 use weir_analysis::tuning::sieve::{SieveSearch, SieveStudy};
 use weir_cdm::decimal::Decimal;
 use weir_cdm::units::Span;
+use weir_central::features::queries::Snapshot;
 use weir_query::sizing::{Choice, RawReadings};
 
 use super::curves;

@@ -6,13 +6,13 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use weir_central::features::queries::Snapshot;
 use weir_analysis::tuning::round_spans;
 use weir_analysis::tuning::window::{WindowStudy, window_of_size};
 use weir_cdm::decimal::Decimal;
 use weir_cdm::time::{MILLISECOND, SECOND};
 use weir_cdm::units::Span;
 use weir_central::database::{Location, Store};
+use weir_central::features::queries::Snapshot;
 use weir_query::sizing::Choice;
 
 use super::curves;

@@ -1,13 +1,10 @@
 //! Alarms from the gateway to `results/`, over a faulty link and as their rules change.
 
 use serde_json::json;
-use weir_central::repository;
 use weir_cdm::time::SECOND;
+use weir_central::repository;
 use weir_gateway::Settings;
-use weir_mqtt::Publication;
-use weir_testkit::{PATIENCE, until};
 use weir_world::{Faults, World, reading};
-
 
 const POLICY: &str = "name = 's'\ntopic = 's/{device}'\nperiod = '15m'\ntolerance.v = 3\n";
 const RULE: &str = "[[alarm]]\nname = 'high'\nmeasure = 'v'\nabove = 100\nhold = '1s'";
@@ -73,7 +70,8 @@ fn a_query_is_pushed_down_as_an_alarm_and_retired_with_it() {
 fn central_and_the_gateway_agree_on_what_is_raised_when_rules_come_and_go() {
     let mut world = World::steered(POLICY, Settings::default());
     let watch = |world: &mut World, devices: &str| {
-        world.register(json!({"sql": format!("SELECT * FROM s WHERE v > 50 AND device IN ({devices})"), "alarm": true}),
+        world.register(
+            json!({"sql": format!("SELECT * FROM s WHERE v > 50 AND device IN ({devices})"), "alarm": true}),
         );
         (0..3).for_each(|_| send(world, 9, 1));
     };

@@ -1,12 +1,11 @@
 //! A gateway and its budget, in virtual time.
 
 use serde_json::json;
-use weir_central::repository;
 use weir_cdm::time::{self, DAY, HOUR, MINUTE, Time, rfc3339};
+use weir_central::repository;
 use weir_gateway::Settings;
+use weir_testkit::totals_of;
 use weir_world::{START, World, reading};
-use weir_testkit::{totals_of};
-
 
 const POLICY: &str = "name = 's'\ntopic = 's/{device}'\nperiod = '10m'\ntolerance.v = 3\n";
 const MIDNIGHT: Time = START - START % DAY + DAY;
@@ -103,8 +102,8 @@ fn a_query_that_the_budget_cannot_pay_for_is_named_with_what_would_fit() {
         let query = json!({"sql": "SELECT avg(v) FROM s", "window": "1m", "delay": delay});
         world.register_as(name, query).unwrap()
     };
-    world.register("patient", "2h");
-    world.register("eager", "1m");
+    register(&world, "patient", "2h");
+    register(&world, "eager", "1m");
     world.set_budget(None, "200kB/day".parse().ok()).unwrap();
     run(&mut world, HOUR, &mut readings);
     let conflicts = repository::controller::conflicts(world.hub.store()).unwrap();
@@ -115,10 +114,10 @@ fn a_query_that_the_budget_cannot_pay_for_is_named_with_what_would_fit() {
     };
     let (budget, delay) = (between("a budget of ", " would"), between("a delay of ", " for"));
 
-    world.register("eager", &delay);
+    register(&world, "eager", &delay);
     run(&mut world, HOUR, &mut readings);
     assert_eq!(repository::controller::conflicts(world.hub.store()).unwrap(), [], "{conflict:?}");
-    world.register("eager", "1m");
+    register(&world, "eager", "1m");
     run(&mut world, HOUR, &mut readings);
     assert_eq!(repository::controller::conflicts(world.hub.store()).unwrap().len(), 1);
     world.set_budget(None, Some(budget.parse().unwrap())).unwrap();

@@ -1,18 +1,13 @@
 //! Continuous queries: when a window is answered, and when its answer is revised.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
+use std::io::Write;
 
 use serde_json::{Value, json};
-use weir_central::features::queries::Snapshot;
-use weir_cdm::time::{SECOND, Time, rfc3339};
-use weir_central::api::ContinuousQuery;
+use weir_cdm::time::{SECOND, Time};
 use weir_central::features::continuous;
+use weir_central::features::queries::Snapshot;
 use weir_gateway::stream::PolicyText;
 use weir_mqtt::Publication;
-use weir_mqtt::link::Received;
-use weir_mqtt::tls::TlsFiles;
-use weir_testkit::{PATIENCE, block_on, until};
 use weir_world::{START, World, reading};
 
 use crate::mishaps::run_for;
@@ -42,8 +37,7 @@ fn results_over(world: &mut World, seconds: usize) -> Vec<(i64, u64, bool, i64)>
 fn sliding_windows_wait_to_be_complete_and_are_revised_by_late_data_and_after_outages() {
     let mut world = World::started(1);
     run_for(&mut world, 15);
-    world.register(json!({"sql": "SELECT count(v) FROM s", "window": "20s", "slide": "10s", "delay": "5s"}),
-    );
+    world.register(json!({"sql": "SELECT count(v) FROM s", "window": "20s", "slide": "10s", "delay": "5s"}));
     assert_eq!(results_over(&mut world, 20), [(20, 0, true, 20), (30, 0, true, 20)]);
 
     world.publish(&[reading(0, START + 15 * SECOND, 1, "")]);
@@ -76,8 +70,11 @@ fn a_change_that_comes_while_a_window_is_being_answered_revises_it() {
     let job = world.hub.store().write(|tx| continuous::plan(tx, world.now)).unwrap().remove(0);
     let options =
         weir_query::Options { window: Some(job.window.clone()), ..weir_query::Options::new(world.now) };
-    let stale =
-        weir_query::run(&job.query.definition.sql, &Snapshot::open(world.hub.store(), world.now).unwrap(), &options);
+    let stale = weir_query::run(
+        &job.query.definition.sql,
+        &Snapshot::open(world.hub.store(), world.now).unwrap(),
+        &options,
+    );
 
     world.publish(&[reading(0, START + SECOND, 1, "")]);
     world.settle();

@@ -3,17 +3,17 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use weir_central::repository;
 use weir_cdm::billing::{CONNECTION_BYTES, Tariff};
 use weir_cdm::time::{self, HOUR, MILLISECOND, MINUTE, SECOND, Time, rfc3339};
-use weir_central::model::GatewayState;
 use weir_central::database::Store;
+use weir_central::model::GatewayState;
+use weir_central::repository;
 use weir_gateway::disk::Disk;
 use weir_gateway::stream::PolicyText;
 use weir_mqtt::Publication;
 use weir_testkit::frames;
+use weir_testkit::totals_of;
 use weir_world::{Faults, Limits, START, Storage, World, reading};
-use weir_testkit::{totals_of};
 
 use crate::uplink::HANDSHAKE;
 
@@ -87,7 +87,7 @@ impl History {
             ..Limits::default()
         };
         world.settings.budget = (random.u8(..5) == 0).then(|| "1MB/day".parse().unwrap());
-        world.settings.link_timers.keep_alive = KEEP_ALIVE;
+        world.settings.link_timers.keep_alive = time::from_nanos(KEEP_ALIVE);
         world.settings.streams = vec![PolicyText::parse(&policy(), 0).unwrap()];
         world.restart();
         Self {
@@ -252,7 +252,12 @@ impl History {
             return;
         }
         let truth = totals_of(self.acknowledged.iter().filter(|row| row.time < end).map(|row| row.value));
-        let state = || (repository::gateways::find(world.hub.store(), "g"), repository::coverage::spans(world.hub.store(), 1));
+        let state = || {
+            (
+                repository::gateways::find(world.hub.store(), "g"),
+                repository::coverage::spans(world.hub.store(), 1),
+            )
+        };
         if world.settings.budget.is_some() {
             // A budget may lengthen a period across the window's end.
             let bounds = ["low", "high"].map(|end| answer["rows"][0][0][end].as_i64().unwrap());

@@ -8,9 +8,8 @@ use weir_gateway::disk::Disk;
 use weir_gateway::stream::PolicyText;
 use weir_mqtt::Publication;
 use weir_query::source::{Missing, MissingKind, MissingState};
+use weir_testkit::totals_of;
 use weir_world::{POLICY, START, Storage, World, reading};
-use weir_testkit::{totals_of};
-
 
 /// One noisy reading a second.
 pub fn run_for(world: &mut World, seconds: usize) -> Vec<i64> {

@@ -6,12 +6,11 @@ use ring::signature::{Ed25519KeyPair, KeyPair};
 use weir_cdm::control::{self, Status, signed_text};
 use weir_cdm::time::SECOND;
 use weir_central::features::fleet;
-use weir_central::hub::Hub;
 use weir_gateway::host::{Limits, digest};
 use weir_gateway::stream::PolicyText;
-use weir_testkit::{module};
+use weir_testkit::module;
+use weir_testkit::totals_of;
 use weir_world::{Faults, World, compile, reading};
-use weir_testkit::{totals_of};
 
 use crate::mishaps::run_for;
 

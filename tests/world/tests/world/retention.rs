@@ -1,18 +1,16 @@
 //! Retention, in virtual time.
 
 use serde_json::json;
-use weir_central::repository;
 use weir_cdm::frame::{Catalogue, Frame, Slice, Tombstone};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::time::{self, DAY, HOUR, MILLISECOND, MINUTE, SECOND, Time, rfc3339};
 use weir_cdm::units::Span;
 use weir_central::model::Retention;
-use weir_central::hub::Hub;
-use weir_central::database::Store;
+use weir_central::repository;
 use weir_mqtt::Publication;
 use weir_testkit::central::{age_into_days, row_counts};
+use weir_testkit::totals_of;
 use weir_world::{START, World, reading};
-use weir_testkit::{totals_of};
 
 use crate::mishaps::run_for;
 
@@ -43,11 +41,15 @@ fn the_records_of_aged_frames_do_not_grow_with_their_number_and_resends_change_n
     let (ledger, missing) = (world.status().ledger, world.status().missing);
     assert_eq!((ledger["counted"], ledger["rejected"]), (values.len() as u64, 114));
     age_into_days(world.hub.store(), world.now);
-    let kept = row_counts(world.hub.store(), ["slice", "span", "catalogue", "total", "loss", "parked"], world.now);
+    let kept =
+        row_counts(world.hub.store(), ["slice", "span", "catalogue", "total", "loss", "parked"], world.now);
     assert_eq!(kept, [4, 2, 0, 1, 0, 0]);
 
     world.hub.handle_messages(&frames_sent(&world), world.now).unwrap();
-    assert_eq!(row_counts(world.hub.store(), ["slice", "span", "total", "loss", "parked"], world.now), [4, 2, 1, 0, 0]);
+    assert_eq!(
+        row_counts(world.hub.store(), ["slice", "span", "total", "loss", "parked"], world.now),
+        [4, 2, 1, 0, 0]
+    );
     assert_eq!((world.status().ledger, world.status().missing), (ledger, missing));
     assert_eq!(world.totals(""), totals_of(values));
 }
@@ -73,7 +75,16 @@ fn a_tombstone_for_aged_frames_and_lost_ones_counts_just_the_lost() {
         ledger: Ledger { dropped, ..Ledger::default() },
     };
     let store = world.hub.store();
-    store.write(|tx| repository::slices::add_tombstone(tx, repository::sources::find_or_add(tx, "g", "s")?, &tombstone, world.now)).unwrap();
+    store
+        .write(|tx| {
+            repository::slices::add_tombstone(
+                tx,
+                repository::sources::find_or_add(tx, "g", "s")?,
+                &tombstone,
+                world.now,
+            )
+        })
+        .unwrap();
     assert_eq!((world.status().ledger["counted"], world.status().ledger["dropped"]), (1_500, 5));
 }
 
@@ -114,7 +125,12 @@ fn whole_buckets_stay_exact_and_other_intervals_true_as_data_ages() {
     let retention = Retention { items: age(1), totals: age(2), hourly: age(3) };
     let age_all = |world: &mut World| {
         world.settle();
-        while world.hub.store().write(|tx| repository::retention::run_step(tx, &retention, world.now)).unwrap() {}
+        while world
+            .hub
+            .store()
+            .write(|tx| repository::retention::run_step(tx, &retention, world.now))
+            .unwrap()
+        {}
     };
     age_all(&mut world);
     // Late readings join days that are merged already, and a resend changes nothing.

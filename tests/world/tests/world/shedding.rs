@@ -4,8 +4,8 @@ use weir_cdm::time::{SECOND, rfc3339};
 use weir_gateway::shedding::{LoadLimits, Usage};
 use weir_gateway::stream::PolicyText;
 use weir_mqtt::Publication;
+use weir_testkit::totals_of;
 use weir_world::{POLICY, START, World, reading};
-use weir_testkit::{totals_of};
 
 use crate::mishaps::run_for;
 

@@ -1,13 +1,11 @@
 //! The controller changes the period and the tolerances of a gateway to suit continuous queries.
 
 use serde_json::{Value, json};
-use weir_central::repository;
 use weir_cdm::control::Spending;
 use weir_cdm::time::SECOND;
 use weir_central::features::controller;
+use weir_central::repository;
 use weir_gateway::Settings;
-use weir_mqtt::Publication;
-use weir_testkit::{PATIENCE, until};
 use weir_world::{Faults, Storage, World};
 
 use crate::mishaps::run_for;
@@ -29,7 +27,8 @@ fn running(world: &World) -> String {
 fn results(world: &mut World, seconds: usize) -> Vec<(i64, Value)> {
     let second = |_| {
         run_for(world, 1);
-        world.answer_due()
+        world
+            .answer_due()
             .into_iter()
             .map(|(end, result)| ((world.now - end) / SECOND, result))
             .collect::<Vec<_>>()
@@ -45,7 +44,8 @@ fn conflict(world: &World) -> String {
 #[test]
 fn a_query_gets_its_delay_and_precision_and_a_pin_outranks_it() {
     let mut world = world("");
-    world.register(json!({"sql": "SELECT median(v) FROM s", "window": "20s", "delay": "15s", "precision": 100}),
+    world.register(
+        json!({"sql": "SELECT median(v) FROM s", "window": "20s", "delay": "15s", "precision": 100}),
     );
     results(&mut world, 45);
     assert_eq!(running(&world), "10s 50");

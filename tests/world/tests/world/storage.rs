@@ -6,8 +6,8 @@ use weir_cdm::control::Fetch;
 use weir_cdm::frame::{self, Envelope};
 use weir_cdm::time::SECOND;
 use weir_gateway::disk::Disk;
+use weir_testkit::totals_of;
 use weir_world::{BadBlock, World, reading};
-use weir_testkit::{totals_of};
 
 use crate::mishaps::{lost, run_for};
 
@@ -68,7 +68,7 @@ fn what_a_period_adds_to_the_spool_follows_what_has_changed() {
     let mut world = world_with_many_series(u64::MAX);
     let spool = world.storage.spool.clone();
     let stored = || spool.size().unwrap() + spool.slice_bytes("s").unwrap();
-    let (before, state) = (stored(), spool.recipe("s").unwrap().unwrap().state.len() as u64);
+    let (before, state) = (stored(), spool.checkpoint("s").unwrap().unwrap().state.len() as u64);
     run_for(&mut world, 1_000);
     let each_period = (stored() - before) / 100;
     assert!(each_period < 1_000 && state > 20 * each_period, "{each_period} of {state}");

@@ -9,8 +9,8 @@ use weir_central::hub::Event;
 use weir_gateway::stream::PolicyText;
 use weir_gateway::uplink::Uplink;
 use weir_mqtt::Publication;
+use weir_testkit::totals_of;
 use weir_world::{Limits, POLICY, World, reading};
-use weir_testkit::{totals_of};
 
 use crate::mishaps::{lost, run_for};
 

@@ -3,14 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use weir_central::features::queries::Snapshot;
-use weir_central::repository;
 use weir_cdm::time::{self, SECOND, rfc3339};
 use weir_central::features::continuous::{self, window_sizes};
-use weir_mqtt::Publication;
-use weir_testkit::{eventually};
+use weir_central::features::queries::Snapshot;
+use weir_central::repository;
 use weir_world::{START, World, reading};
-
 
 /// Sends one reading in each slide, and gives the new results by the seconds of their ends.
 fn slides(world: &mut World, values: impl IntoIterator<Item = i64>) -> BTreeMap<i64, Value> {
@@ -19,9 +16,14 @@ fn slides(world: &mut World, values: impl IntoIterator<Item = i64>) -> BTreeMap<
         world.publish(&[reading(0, world.now - 5 * SECOND, value, "")]);
         (0..10).for_each(|_| world.advance(SECOND));
         let (store, now) = (world.hub.store(), world.now);
-        for query in repository::continuous::all(store).unwrap().iter().filter(|query| window_sizes::needs_sizing(query, now)) {
+        for query in repository::continuous::all(store)
+            .unwrap()
+            .iter()
+            .filter(|query| window_sizes::needs_sizing(query, now))
+        {
             let options = weir_query::Options::new(now);
-            let measured = window_sizes::measure(&query.definition, &Snapshot::open(store, now).unwrap(), &options);
+            let measured =
+                window_sizes::measure(&query.definition, &Snapshot::open(store, now).unwrap(), &options);
             store.write(|tx| window_sizes::record(tx, query, Ok(measured.unwrap()), now)).unwrap();
         }
         results.extend(world.answer_due().into_iter().map(|(end, result)| ((end - START) / SECOND, result)));
@@ -33,7 +35,8 @@ fn slides(world: &mut World, values: impl IntoIterator<Item = i64>) -> BTreeMap<
 fn a_window_grows_with_noise_shrinks_with_calm_and_keeps_its_length_when_revised() {
     let mut world = World::started(1);
     world.advance(time::floor(world.now, 10 * SECOND) + 16 * SECOND - world.now);
-    world.register(json!({"sql": "SELECT avg(v) FROM s", "window": "auto", "slide": "10s", "max_distance": 20}),
+    world.register(
+        json!({"sql": "SELECT avg(v) FROM s", "window": "auto", "slide": "10s", "max_distance": 20}),
     );
     let sizing = |results: &BTreeMap<i64, Value>| results.last_key_value().unwrap().1["sizing"].clone();
 

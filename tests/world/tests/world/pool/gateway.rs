@@ -1,4 +1,5 @@
-//! A gateway for a simulated month: the real purse and thrift, over frames that the real relay makes once.
+//! A model of a gateway that is quick enough to run for a month. It has the real budget allocator and coarsening
+//! search, but the real relay makes each kind of frame only once, and its size is then reused.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,10 +9,11 @@ use weir_cdm::control::{self, Report, Steer, StreamReport};
 use weir_cdm::decimal::Decimal;
 use weir_cdm::frame::{Catalogue, Frame};
 use weir_cdm::policy::{Policy, Priority, Steering};
-use weir_cdm::time::{DAY, MILLISECOND, MINUTE, Time, rfc3339};
+use weir_cdm::time::{DAY, MILLISECOND, MINUTE, Time, from_nanos, rfc3339};
+use weir_central::features::controller::{GatewayInput, RunningPolicy, StreamInput};
 use weir_central::model::GatewayState;
-use weir_central::features::controller::{Record, Site, Source, Usage};
-use weir_gateway::budget::{OversizeCut, BudgetAllocator, SavedAccounts, CoarseningSearch};
+use weir_central::model::controller::{ControllerState, Usage};
+use weir_gateway::budget::{BudgetAllocator, CoarseningSearch, OversizeCut, SavedAccounts};
 use weir_relay::payload::BuiltIn;
 use weir_relay::{CutRequest, Message, Relay};
 
@@ -20,7 +22,7 @@ const POLICY: &str = "name = 's'\ntopic = 's'\nperiod = '15m'\ntime_step = '1s'\
 /// A multiple of every period that is tried.
 const ORIGIN: Time = 20_480 * DAY;
 
-/// Random walks, each step up to `noise` tolerances.
+/// A site's sensors: random walks, in which each step is up to `noise` tolerances.
 #[derive(Clone, Copy, Debug)]
 pub struct Plant {
     pub series: usize,
@@ -29,19 +31,19 @@ pub struct Plant {
 }
 
 #[derive(Clone)]
-struct Made {
+struct MeasuredFrame {
     frame: Frame,
     bytes: usize,
     /// The mean width of a reading's interval.
     width: f64,
 }
 
-/// By rows a period, periods, and the steering.
+/// The frames made so far, by the rows in a period, the number of periods, and the encoded steering.
 #[derive(Default)]
-pub struct Frames(HashMap<(i64, i64, Vec<u8>), Made>);
+pub struct Frames(HashMap<(i64, i64, Vec<u8>), MeasuredFrame>);
 
 impl Plant {
-    fn make(self, periods: i64, steering: &Steering) -> Made {
+    fn make(self, periods: i64, steering: &Steering) -> MeasuredFrame {
         let mut relay = Relay::<BuiltIn>::open(&steering.apply(POLICY).unwrap(), &[], 1).unwrap();
         let (mut random, mut values, mut catalogue) =
             (fastrand::Rng::with_seed(1), vec![0.0; self.series], Catalogue::default());
@@ -77,38 +79,43 @@ impl Plant {
                 .flat_map(|group| &mut group.blocks)
                 .for_each(|block| block.items = Vec::new());
             let readings = (periods.end - periods.start) * self.rows_a_period * self.series as i64;
-            Made { frame, bytes: bytes.len(), width: widths / readings as f64 }
+            MeasuredFrame { frame, bytes: bytes.len(), width: widths / readings as f64 }
         });
         made
     }
 
-    /// What a period's frame is billed under the policy.
+    /// Returns what a period's frame is billed under the policy.
     pub fn need(self) -> u64 {
         Tariff::new("site-00", "s").billed(self.make(1, &Steering::default()).bytes)
     }
 }
 
-pub struct Outpost {
+pub struct ModelGateway {
     pub plant: Plant,
     pub is_online: bool,
     pub billed: u64,
-    /// Summed over series and periods.
+    /// The widths of intervals and the delays in periods, each summed over all series and periods.
     pub widths: f64,
     pub delays: f64,
     pub series_periods: f64,
     frames: Frames,
     steer: Steer,
-    purse: BudgetAllocator,
-    thrift: CoarseningSearch,
+    allocator: BudgetAllocator,
+    coarsening: CoarseningSearch,
+    /// The number of periods that wait for a frame.
     pending: i64,
-    told: u64,
+    /// How much of its grant it had spent at its last report, in the steps that cause a report.
+    reported_step: u64,
 }
 
-impl Outpost {
-    pub fn new(id: String, plant: Plant, now: Time) -> (Self, Site) {
-        let purse = BudgetAllocator::new(&id, SavedAccounts::default(), now);
-        let source = Source {
-            policy: Arc::new((Policy::from_toml(POLICY).unwrap(), POLICY.into())),
+impl ModelGateway {
+    pub fn new(id: String, plant: Plant, now: Time) -> (Self, GatewayInput) {
+        let allocator = BudgetAllocator::new(&id, SavedAccounts::default(), now);
+        let source = StreamInput {
+            policy: Arc::new(RunningPolicy {
+                parsed: Policy::from_toml(POLICY).unwrap(),
+                text: POLICY.into(),
+            }),
             measures: (0..plant.series).map(|index| format!("m{index}")).collect(),
             pinned: false,
             usage: Usage::default(),
@@ -117,76 +124,95 @@ impl Outpost {
             streams: vec![StreamReport { name: "s".into(), ..StreamReport::default() }],
             ..Report::default()
         };
-        let (state, record) = (GatewayState::Online, Record::default());
-        let site = Site { id, state, last_contact: now, budget: None, report, sources: vec![source], record };
-        let (frames, steer, thrift) = Default::default();
-        let (widths, delays, series_periods) = (0.0, 0.0, 0.0);
-        let outpost = Self {
+        let input = GatewayInput {
+            id,
+            state: GatewayState::Online,
+            last_contact: now,
+            budget: None,
+            report,
+            streams: vec![source],
+            controller_state: ControllerState::default(),
+        };
+        let gateway = Self {
             plant,
             is_online: true,
             billed: 0,
-            widths,
-            delays,
-            series_periods,
-            frames,
-            steer,
-            purse,
-            thrift,
+            widths: 0.0,
+            delays: 0.0,
+            series_periods: 0.0,
+            frames: Frames::default(),
+            steer: Steer::default(),
+            allocator,
+            coarsening: CoarseningSearch::default(),
             pending: 0,
-            told: 0,
+            reported_step: 0,
         };
-        (outpost, site)
+        (gateway, input)
     }
 
     /// Takes any new orders, and reports as a gateway would. Both are billed.
-    pub fn converse(&mut self, site: &mut Site, now: Time) {
-        site.state = if self.is_online { GatewayState::Online } else { GatewayState::Offline };
+    pub fn exchange_messages(&mut self, input: &mut GatewayInput, now: Time) {
+        input.state = if self.is_online { GatewayState::Online } else { GatewayState::Offline };
         if !self.is_online {
             return;
         }
-        site.last_contact = now;
-        let is_steered = site.record.steer.version > self.steer.version;
+        input.last_contact = now;
+        let is_steered = input.controller_state.steer.version > self.steer.version;
         if is_steered {
-            self.steer = site.record.steer.clone();
-            self.purse.set_granted(self.steer.grant, now);
+            self.steer = input.controller_state.steer.clone();
+            self.allocator.set_granted(self.steer.grant, now);
             self.billed += billing::billed(30 + control::encode(&self.steer).len() as u64);
         }
         let part =
-            self.purse.granted().map_or(0, |spending| spending.spent / (spending.limit / 20).max(30_000));
-        if std::mem::replace(&mut self.told, part) != part || is_steered {
-            (site.report.steering, site.report.granted) = (self.steer.version, self.purse.granted());
+            self.allocator.granted().map_or(0, |spending| spending.spent / (spending.limit / 20).max(30_000));
+        if std::mem::replace(&mut self.reported_step, part) != part || is_steered {
+            (input.report.steering, input.report.granted) = (self.steer.version, self.allocator.granted());
             self.billed +=
-                billing::billed(80 + control::encode(&site.report).len() as u64) + billing::billed(70);
+                billing::billed(80 + control::encode(&input.report).len() as u64) + billing::billed(70);
         }
     }
 
-    /// Ends one of the policy's periods. One that is cut off spends all the same, which is the worst case for a pool.
-    pub fn end_period(&mut self, site: &mut Site, now: Time) {
-        self.purse.expect(0, 0);
-        self.purse.advance(now - 1, self.billed, &[("s", Priority::Normal)]);
+    /// Ends one of the policy's periods. A gateway that is cut off spends all the same, which is the worst case for a pool.
+    pub fn end_period(&mut self, input: &mut GatewayInput, now: Time) {
+        self.allocator.set_expected_costs(0, 0);
+        self.allocator.advance(now - 1, self.billed, &[("s", Priority::Normal)]);
         let steered = self.steer.streams.get("s").cloned().unwrap_or_default();
         let period = steered.period.map_or(PERIOD, |period| period.nanos());
         self.pending += 1;
-        if now % period != 0 || !self.thrift.is_due(now, period) {
+        if now % period != 0 || !self.coarsening.is_due(now, from_nanos(period)) {
             return;
         }
-        let (plant, pending, tariff) = (self.plant, self.pending, Tariff::new(&site.id, "s"));
-        let mut make = |thrifty: &Steering| {
-            let coarseness =
-                [steered.coarseness, thrifty.coarseness].into_iter().flatten().reduce(Decimal::times);
-            let steering =
-                Steering { coarseness, period: thrifty.period.or(steered.period), ..thrifty.clone() };
+        let (plant, pending, tariff) = (self.plant, self.pending, Tariff::new(&input.id, "s"));
+        let mut make = |coarser_steering: &Steering| {
+            let coarseness = [steered.coarseness, coarser_steering.coarseness]
+                .into_iter()
+                .flatten()
+                .reduce(Decimal::times);
+            let steering = Steering {
+                coarseness,
+                period: coarser_steering.period.or(steered.period),
+                ..coarser_steering.clone()
+            };
             let key = (plant.rows_a_period, pending, control::encode(&steering));
             let made = self.frames.0.entry(key.clone()).or_insert_with(|| plant.make(pending, &steering));
             Ok::<_, ()>(Some((tariff.billed(made.bytes), key)))
         };
         let (wanted, mut key) = make(&Steering::default()).unwrap().unwrap();
-        let allowance = self.purse.allowance("s", wanted, period);
+        let allowance = self.allocator.allowance("s", wanted, from_nanos(period));
         if wanted > allowance {
-            let times = (now - pending * PERIOD, now - 1);
             match self
-                .thrift
-                .choose(OversizeCut { period, watermark: now, periodic: true, times, allowance }, make)
+                .coarsening
+                .choose(
+                    OversizeCut {
+                        period: from_nanos(period),
+                        watermark: now,
+                        periodic: true,
+                        first_reading: now - pending * PERIOD,
+                        last_reading: now - 1,
+                        allowance,
+                    },
+                    make,
+                )
                 .unwrap()
             {
                 Some(coarser) => key = coarser,
@@ -194,13 +220,13 @@ impl Outpost {
             }
         }
         let made = self.frames.0.get_mut(&key).unwrap();
-        if self.purse.room() < tariff.billed(made.bytes) as i64 {
+        if self.allocator.room() < tariff.billed(made.bytes) as i64 {
             return;
         }
         made.frame.header.watermark = now;
-        site.sources[0].usage.add(&made.frame, made.bytes, &tariff, now);
-        self.purse.pay("s", tariff.billed(made.bytes));
-        self.thrift.handle_cut();
+        input.streams[0].usage.add(&made.frame, made.bytes, &tariff, now);
+        self.allocator.pay("s", tariff.billed(made.bytes));
+        self.coarsening.handle_cut();
         self.billed += tariff.billed(made.bytes);
         let weight = (plant.series as i64 * std::mem::take(&mut self.pending)) as f64;
         self.widths += weight * made.width;

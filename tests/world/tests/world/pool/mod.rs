@@ -1,29 +1,32 @@
-//! Fleets on one pool, in virtual time. `--nocapture` shows the figures, and `WEIR_FLEETS` sets how many are drawn.
+//! Fleets of modelled gateways that share one budget, the pool, under the real controller for a simulated month.
+//! `--nocapture` shows the figures, and `WEIR_FLEETS` sets how many fleets are drawn.
 
-mod outpost;
+mod gateway;
 
 use std::ops::Range;
 
-use outpost::{Outpost, PERIOD, Plant};
+use gateway::{ModelGateway, PERIOD, Plant};
 use weir_cdm::policy::Steering;
 use weir_cdm::time::{DAY, HOUR, Time};
 use weir_cdm::units::{Budget, Renewal};
-use weir_central::features::controller::{self, Pool, ControllerInput};
+use weir_central::features::controller::{self, ControllerInput};
+use weir_central::model::controller::Pool;
 
 /// 2026-06-01, which begins a month of 30 days.
 const START: Time = 20_605 * DAY;
-/// In rounds. One an hour is as often as a stream gives a new sample.
+/// The rounds in which some gateways send more. There is a round an hour, as the controller samples a stream hourly.
 const BURST: Range<i64> = 10 * 24..13 * 24;
+/// The number of rounds after an event within which the steering has to stop changing.
 const SETTLING: i64 = 10;
 
 struct Fleet {
-    outposts: Vec<Outpost>,
-    situation: ControllerInput,
+    gateways: Vec<ModelGateway>,
+    input: ControllerInput,
     /// For each gateway, the rounds that changed its steering, and to what.
     changes: Vec<Vec<(i64, Steering)>>,
 }
 
-/// From 1 to 12 series, a row every 5 s to 5 minutes, and from nearly still to very noisy.
+/// Returns random plants: from 1 to 12 series, a row every 5 s to 5 minutes, and from nearly still to very noisy.
 fn plants(count: usize, seed: u64) -> Vec<Plant> {
     let mut random = fastrand::Rng::with_seed(seed);
     let plant = |_| Plant {
@@ -36,38 +39,41 @@ fn plants(count: usize, seed: u64) -> Vec<Plant> {
 
 impl Fleet {
     fn new(plants: &[Plant], pool: Option<Budget>) -> Self {
-        let (outposts, sites) = (plants.iter().enumerate())
-            .map(|(index, plant)| Outpost::new(format!("site-{index:02}"), *plant, START))
+        let (gateways, inputs) = (plants.iter().enumerate())
+            .map(|(index, plant)| ModelGateway::new(format!("site-{index:02}"), *plant, START))
             .unzip();
         let pool = pool.map(|budget| Pool { budget, since: START });
-        let situation = ControllerInput { now: START, pool, demands: Vec::new(), sites };
-        Self { outposts, situation, changes: vec![Vec::new(); plants.len()] }
+        let input = ControllerInput { now: START, pool, demands: Vec::new(), gateways: inputs };
+        Self { gateways, input, changes: vec![Vec::new(); plants.len()] }
     }
 
-    /// A round, and the hour after it.
+    /// Runs a round of the controller, and then the gateways for an hour.
     fn hour(&mut self) {
-        let now = self.situation.now;
-        controller::decide(&mut self.situation);
-        let sites = self.outposts.iter_mut().zip(&mut self.situation.sites).zip(&mut self.changes);
-        for ((outpost, site), changes) in sites {
-            let steering = site.record.steer.streams.get("s").cloned().unwrap_or_default();
+        let now = self.input.now;
+        controller::decide(&mut self.input);
+        let gateways = self.gateways.iter_mut().zip(&mut self.input.gateways).zip(&mut self.changes);
+        for ((gateway, input), changes) in gateways {
+            let steering = input.controller_state.steer.streams.get("s").cloned().unwrap_or_default();
             if changes.last().map_or(&Steering::default(), |last| &last.1) != &steering {
                 changes.push(((now - START) / HOUR, steering));
             }
             for end in (now + PERIOD..=now + HOUR).step_by(PERIOD as usize) {
-                outpost.converse(site, end - PERIOD);
-                outpost.end_period(site, end);
+                gateway.exchange_messages(input, end - PERIOD);
+                gateway.end_period(input, end);
             }
         }
-        self.situation.now += HOUR;
+        self.input.now += HOUR;
     }
 
-    /// A tenth of the gateways send ten times as much for three days.
+    /// Runs for 30 days. A tenth of the gateways send ten times as much for three days.
     fn month(mut self) -> Self {
         for round in 0..30 * 24 {
-            for plant in self.outposts.iter_mut().step_by(10).map(|outpost| &mut outpost.plant) {
-                plant.rows_a_period *= if round == BURST.start { 10 } else { 1 };
-                plant.rows_a_period /= if round == BURST.end { 10 } else { 1 };
+            for plant in self.gateways.iter_mut().step_by(10).map(|gateway| &mut gateway.plant) {
+                if round == BURST.start {
+                    plant.rows_a_period *= 10;
+                } else if round == BURST.end {
+                    plant.rows_a_period /= 10;
+                }
             }
             self.hour();
         }
@@ -75,12 +81,12 @@ impl Fleet {
     }
 
     fn billed(&self) -> u64 {
-        self.outposts.iter().map(|outpost| outpost.billed).sum()
+        self.gateways.iter().map(|gateway| gateway.billed).sum()
     }
 
-    fn mean(&self, of: fn(&Outpost) -> f64) -> f64 {
-        self.outposts.iter().map(of).sum::<f64>()
-            / self.outposts.iter().map(|outpost| outpost.series_periods).sum::<f64>()
+    fn mean(&self, of: fn(&ModelGateway) -> f64) -> f64 {
+        self.gateways.iter().map(of).sum::<f64>()
+            / self.gateways.iter().map(|gateway| gateway.series_periods).sum::<f64>()
     }
 }
 
@@ -92,17 +98,17 @@ fn a_pool_beats_equal_shares_over_a_month_and_settles_after_a_burst() {
         let budget = Budget { bytes: need * 7 / 10, renewal: Renewal::Monthly(1) };
         let mut equal = Fleet::new(&plants, None);
         equal
-            .situation
-            .sites
+            .input
+            .gateways
             .iter_mut()
-            .for_each(|site| site.budget = Some(Budget { bytes: budget.bytes / 50, ..budget }));
+            .for_each(|input| input.budget = Some(Budget { bytes: budget.bytes / 50, ..budget }));
         let (pooled, equal) = (Fleet::new(&plants, Some(budget)).month(), equal.month());
 
         let events = [0, BURST.start, BURST.end];
         let since_event = |round: i64| round - events.iter().rfind(|event| **event <= round).unwrap();
         let rounds: Vec<_> = pooled.changes.iter().flatten().map(|change| since_event(change.0)).collect();
-        let [width, equal_width] = [&pooled, &equal].map(|fleet| fleet.mean(|outpost| outpost.widths));
-        let [delay, equal_delay] = [&pooled, &equal].map(|fleet| fleet.mean(|outpost| outpost.delays));
+        let [width, equal_width] = [&pooled, &equal].map(|fleet| fleet.mean(|gateway| gateway.widths));
+        let [delay, equal_delay] = [&pooled, &equal].map(|fleet| fleet.mean(|gateway| gateway.delays));
         let [used, equal_used] = [&pooled, &equal].map(|fleet| fleet.billed() as f64 / budget.bytes as f64);
         println!(
             "seed {seed}: {} used {used:.3} against {equal_used:.3}, width {width:.2} against {equal_width:.2}, periods a frame \
@@ -134,10 +140,10 @@ fn a_pool_holds_whoever_is_cut_off_and_whenever() {
             let before = fleet.billed();
             for _ in 0..24 {
                 fleet.hour();
-                for (outpost, plant) in fleet.outposts.iter_mut().zip(&plants) {
-                    outpost.is_online ^= random.u8(..8) == 0;
+                for (gateway, plant) in fleet.gateways.iter_mut().zip(&plants) {
+                    gateway.is_online ^= random.u8(..8) == 0;
                     if random.u8(..12) == 0 {
-                        outpost.plant.rows_a_period = plant.rows_a_period * [1, 5][random.usize(..2)];
+                        gateway.plant.rows_a_period = plant.rows_a_period * [1, 5][random.usize(..2)];
                     }
                 }
             }
