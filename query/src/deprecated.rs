@@ -2,6 +2,7 @@
 //!
 //! Each alias is re-exported from the module in which the name stood.
 
+// A trait can only be re-exported, and the compiler gives no warning for a deprecated re-export.
 #[deprecated(note = "use `source::DataSource`")]
 pub use crate::source::DataSource as Source;
 use crate::{sizing, source};

@@ -82,8 +82,8 @@ impl Accumulator for Variance {
     }
 
     fn finish(&mut self) -> Value {
-        // The least and the greatest that the divisor can be.
         let correction = if self.sample { 1 } else { 0 };
+        // The least and the greatest that the divisor can be.
         let fewest = self.volume.sure - correction;
         let most = self.volume.most() - correction;
         if most < 1 {

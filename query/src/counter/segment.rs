@@ -199,8 +199,8 @@ impl Segment {
         }
     }
 
-    /// Describes a whole block, as two segments if it is known to have a single deep fall. `is_steady` is
-    /// called only if the totals do not settle the block's shape.
+    /// Describes a whole block, as two segments if it is known to have a single fall. That fall has to be deep
+    /// if the block is unplaced. `is_steady` is called only if the totals do not settle the block's shape.
     pub fn of_block(
         block: &StoredBlock,
         counter: &Counter,

@@ -231,14 +231,14 @@ impl Plan {
     /// Assigns each key to the side that it reads, and finds each side's bucket of time.
     fn place_keys(&mut self) -> Result<()> {
         for (index, key) in self.keys.iter().enumerate() {
-            let Some(only_side_of) = self.only_side_of(key) else {
+            let Some(side_index) = self.only_side_of(key) else {
                 return unsupported(
                     "grouping by an expression over both streams",
                     "group by columns of each",
                 );
             };
             let varies = self.varies(key);
-            let side = &mut self.sides[only_side_of];
+            let side = &mut self.sides[side_index];
             match key {
                 Expr::Call(Op::Bucket(bucketing), time)
                     if side.bucket.is_none() && matches!(time[0], Expr::Slot(_)) && varies =>
