@@ -2,7 +2,9 @@
 //! filter matches, and writes a *mark* wherever a stream's worker is to cut a frame.
 //!
 //! Marks are written under the same lock as messages, so a message that arrives after a cut is due
-//! always lies after its mark. A stream with nothing to cut gets no marks.
+//! always lies after its mark. The clock is read under that lock too. Otherwise a writer that had waited
+//! for the lock could bring a time from before the last mark, which would look like a step of the clock
+//! and cost two more frames. A stream with nothing to cut gets no marks.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -14,6 +16,7 @@ use weir_cdm::time::Time;
 use weir_cdm::topic::TopicPattern;
 use weir_mqtt::Publication;
 
+use crate::clock::Clock;
 use crate::journal::{Record, Writer};
 use crate::lock;
 use crate::policy_text::PolicyText;
@@ -67,7 +70,8 @@ pub(crate) struct Received {
     pub messages: u64,
     /// Their size as MQTT packets at QoS 1.
     pub bytes: u64,
-    /// When a record was last appended behind which the worker had nothing left to read.
+    /// When the worker's present backlog began: the earliest time at which a record has been appended
+    /// since the worker had last read the whole journal. No unread message has arrived before this.
     pub unread_since: Time,
 }
 
@@ -143,8 +147,9 @@ impl Intake {
     }
 
     /// Journals all of the messages or none.
-    pub(crate) fn append(&self, messages: &[Publication], arrival: Time) -> io::Result<()> {
+    pub(crate) fn append(&self, messages: &[Publication], clock: impl Clock) -> io::Result<()> {
         let Writers { streams, max_payload_bytes } = &mut *lock(&self.writers);
+        let arrival = clock.now();
         let mut added = IntakeCounts::default();
         let written = self.write(streams, arrival, |streams| {
             added = route(streams, messages, arrival, *max_payload_bytes);
@@ -168,8 +173,9 @@ impl Intake {
     }
 
     /// Marks the cuts that have come due. A mark that cannot be written stays due.
-    pub fn tick(&self, now: Time) {
-        let _ = self.write(&mut lock(&self.writers).streams, now, |_| {});
+    pub fn tick(&self, clock: impl Clock) {
+        let streams = &mut lock(&self.writers).streams;
+        let _ = self.write(streams, clock.now(), |_| {});
     }
 
     /// Returns when [`Intake::tick`] is next needed, which is `now` if a mark is overdue. Returns
@@ -179,18 +185,25 @@ impl Intake {
     }
 
     /// Asks every stream for a cut now, as before a change of module.
-    pub fn cut_all(&self, now: Time) {
-        let _ = self.write(&mut lock(&self.writers).streams, now, |streams| {
+    pub fn cut_all(&self, clock: impl Clock) {
+        let streams = &mut lock(&self.writers).streams;
+        let _ = self.write(streams, clock.now(), |streams| {
             streams.iter_mut().for_each(|writer| writer.mark(false));
         });
     }
 
     /// Has a stream switch to `policy`. With `at_once` the stream is cut here, so the policy applies to
     /// every message from now on. Otherwise it applies from the stream's next cut.
-    pub(crate) fn change_policy(&self, name: &str, policy: Arc<PolicyText>, at_once: bool, now: Time) {
+    pub(crate) fn change_policy(
+        &self,
+        name: &str,
+        policy: Arc<PolicyText>,
+        at_once: bool,
+        clock: impl Clock,
+    ) {
         let streams = &mut lock(&self.writers).streams;
         let index = streams.iter().position(|writer| writer.stream.name == name);
-        let _ = self.write(streams, now, |streams| {
+        let _ = self.write(streams, clock.now(), |streams| {
             if at_once && let Some(index) = index {
                 streams[index].mark(false);
             }
@@ -236,10 +249,12 @@ impl Intake {
         let stream = &writer.stream;
         // A worker sleeps while it has nothing to read, so its own status cannot say since when it lags.
         let position = stream.journal.next_position();
-        if stream.read_status(|status| status.read_to >= position)
-            && let Some(received) = lock(&self.published).received.get_mut(&stream.name)
-        {
-            received.unread_since = now;
+        // A worker that is still reading an earlier run is at position 0 of the live one.
+        let has_read_all =
+            stream.read_status(|status| status.read_to >= position && (position > 0 || status.is_caught_up));
+        if let Some(received) = lock(&self.published).received.get_mut(&stream.name) {
+            // The minimum matters only if the clock has stepped back.
+            received.unread_since = if has_read_all { now } else { received.unread_since.min(now) };
         }
         writer.journal.publish();
         // Central has to hear that the stream is no longer idle, even if its worker is held up.

@@ -18,6 +18,7 @@
 //! [`service`] drives it in real time, and [`simulation`] by the times in a file.
 
 pub mod budget;
+mod clock;
 pub mod config;
 pub mod disk;
 mod drill_down;
@@ -42,6 +43,7 @@ pub mod stream;
 pub mod uplink;
 mod wakeup;
 
+pub use clock::Clock;
 pub use gateway::{Gateway, Parts};
 pub use options::Options;
 pub use settings::{LinkTimers, Settings};

@@ -105,7 +105,7 @@ impl PolicyStore {
 
     /// Returns the policy that a stream last ran. A worker starts with it, so that what is left of
     /// earlier runs is merged under the policy that it arrived under.
-    pub fn last_run(&self, stream: &str) -> Result<Option<Arc<PolicyText>>> {
+    pub fn last_running_policy(&self, stream: &str) -> Result<Option<Arc<PolicyText>>> {
         let text = self.spool.setting::<String>(&running_policy_key(stream))?;
         Ok(text.and_then(|text| PolicyText::parse(&text, 0).ok()))
     }

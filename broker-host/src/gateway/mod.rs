@@ -16,6 +16,7 @@ use weir_cdm::policy::Steering;
 use weir_cdm::time::{self, MILLISECOND, Time, TimeExt};
 use weir_mqtt::Publication;
 
+use crate::clock::Clock;
 use crate::disk::Disk;
 use crate::drill_down::DrillDowns;
 use crate::intake::Intake;
@@ -115,7 +116,7 @@ impl Gateway {
         // A stream that has left the config file may still have messages to merge and frames to send.
         for name in gateway.spool.streams()? {
             if settings.streams.iter().all(|stream| stream.policy.name != name)
-                && let Some(policy) = gateway.policies.last_run(&name)?
+                && let Some(policy) = gateway.policies.last_running_policy(&name)?
             {
                 workers.push(gateway.begin_stream(policy, u64::MAX, now)?);
             }
@@ -127,7 +128,7 @@ impl Gateway {
 
     /// Applies settings, and returns the workers of new streams. The worker of a stream that was
     /// removed must have finished before a stream of the same name is added again.
-    pub fn configure(&self, settings: &Settings, now: Time) -> Result<Vec<Worker>> {
+    pub fn configure(&self, settings: &Settings, clock: impl Clock) -> Result<Vec<Worker>> {
         self.spool.set_capacity(settings.spool_size);
         self.modules.set_limits(settings.module_limits);
         self.deployer.trust(settings.trusted_keys.clone());
@@ -135,15 +136,15 @@ impl Gateway {
         *lock(&self.uplink_settings) =
             UplinkSettings { timers: settings.link_timers, max_frame: settings.max_frame };
         self.load.set_limits(settings.load_limits);
-        self.budget.set_own(settings.budget, now);
-        let workers = self.configure_streams(settings, now);
+        self.budget.set_own(settings.budget, clock.now());
+        let workers = self.configure_streams(settings, clock);
         self.wakeups.meter.notify();
         self.wakeups.shedder.notify();
         self.wakeups.uplink.notify();
         workers
     }
 
-    fn configure_streams(&self, settings: &Settings, now: Time) -> Result<Vec<Worker>> {
+    fn configure_streams(&self, settings: &Settings, clock: impl Clock) -> Result<Vec<Worker>> {
         let journal_capacity = settings.journal_size / settings.streams.len().max(1) as u64;
         let mut workers = Vec::new();
         for configured in &settings.streams {
@@ -151,11 +152,11 @@ impl Gateway {
             let stream = match self.stream(name) {
                 Some(stream) if stream.is_live() => stream,
                 ended => {
-                    let policy = match self.policies.last_run(name)? {
+                    let policy = match self.policies.last_running_policy(name)? {
                         Some(last) => last,
                         None => self.policies.effective(configured, ended.as_deref())?,
                     };
-                    let worker = self.begin_stream(policy, journal_capacity, now)?;
+                    let worker = self.begin_stream(policy, journal_capacity, clock.now())?;
                     let stream = worker.stream().clone();
                     workers.push(worker);
                     stream
@@ -171,7 +172,7 @@ impl Gateway {
                         "stream {name} runs central's policy, not the config file's; `weir policy unset` undoes that"
                     );
                 }
-                self.intake.change_policy(name, policy, true, now);
+                self.intake.change_policy(name, policy, true, clock);
             }
         }
         self.intake.end_runs(|stream| {
@@ -230,8 +231,8 @@ impl Gateway {
     }
 
     /// Journals all of the messages or none.
-    pub fn append(&self, messages: &[Publication], now: Time) -> io::Result<()> {
-        self.intake.append(messages, now)
+    pub fn append(&self, messages: &[Publication], clock: impl Clock) -> io::Result<()> {
+        self.intake.append(messages, clock)
     }
 
     /// Makes every journalled message survive a power cut.
@@ -272,6 +273,20 @@ impl Gateway {
         self.policies.configured(stream).is_some()
     }
 
+    /// Returns the watermark that central is to be told for a stream. An idle stream's is the clock's
+    /// as of its worker's last step, and the clock may since have stepped back. So it is capped by the
+    /// arrival of any messages that the worker has yet to read.
+    pub(crate) fn watermark(&self, stream: &Stream) -> Time {
+        // This is read first, as it moves on once the worker has read those messages.
+        let unread_since = self.intake.received(&stream.name).unread_since;
+        let status = stream.status();
+        if status.is_watermark_from_clock && status.read_to < stream.journal.next_position() {
+            status.watermark.min(status.policy.schedule().watermark_at(unread_since))
+        } else {
+            status.watermark
+        }
+    }
+
     /// Returns what the gateway's operator should know.
     pub fn conditions(&self) -> Vec<Condition> {
         let mut conditions = self.link.conditions();
@@ -298,14 +313,20 @@ impl Gateway {
 impl Gateway {
     /// Takes a stream's policy from central. A `text` of `None` goes back to the config file's. A
     /// refusal is no error: it goes into the stream's status, from where it is reported.
-    pub(crate) fn set_policy(&self, name: &str, version: u64, text: Option<&str>, now: Time) -> Result<()> {
+    pub(crate) fn set_policy(
+        &self,
+        name: &str,
+        version: u64,
+        text: Option<&str>,
+        clock: impl Clock,
+    ) -> Result<()> {
         let Some(stream) = self.stream(name) else { return Ok(()) };
         let Some(configured) = self.policies.configured(name) else { return Ok(()) };
         match self.policies.set_remote(&configured, version, text)? {
             RemoteOutcome::Outdated => {}
             RemoteOutcome::Stored => {
                 let policy = self.policies.effective(&configured, Some(&stream))?;
-                self.intake.change_policy(name, policy, true, now);
+                self.intake.change_policy(name, policy, true, clock);
             }
             RemoteOutcome::Refused(cause) => {
                 tracing::error!("refused policy {version} for {name}: {cause}");
@@ -316,9 +337,9 @@ impl Gateway {
     }
 
     /// Takes the orders of central's controller: a budget, and adjustments to the streams' policies.
-    pub(crate) fn set_steering(&self, steer: Steer, now: Time) -> Result<()> {
+    pub(crate) fn set_steering(&self, steer: Steer, clock: impl Clock) -> Result<()> {
         let Some(before) = self.policies.set_steer(&steer)? else { return Ok(()) };
-        self.budget.set_granted(&steer, now);
+        self.budget.set_granted(&steer, clock.now());
         self.wakeups.meter.notify();
         self.wakeups.uplink.notify();
         for stream in self.streams() {
@@ -329,7 +350,7 @@ impl Gateway {
                 // An extra frame costs bytes, so a change of coarseness alone waits for the next cut.
                 let at_once = Steering { coarseness: new.coarseness, ..old } != new;
                 let policy = self.policies.effective(&configured, Some(&stream))?;
-                self.intake.change_policy(&stream.name, policy, at_once, now);
+                self.intake.change_policy(&stream.name, policy, at_once, clock);
             }
         }
         Ok(())
@@ -361,7 +382,7 @@ impl Gateway {
     fn switch_modules_after(&self, outcome: Result<bool>, now: impl Fn() -> Time) -> Result<bool> {
         match outcome {
             Ok(false) => return outcome,
-            Ok(true) => self.intake.cut_all(now()),
+            Ok(true) => self.intake.cut_all(&now),
             // A choice of module holds even if it could not be written to the spool.
             Err(_) => {}
         }
@@ -422,13 +443,11 @@ impl Gateway {
         let written = stream.journal.next_position();
         let status = stream.status();
         if status.read_to >= written {
-            Duration::ZERO
-        } else if status.is_caught_up {
-            // The worker may have slept for long before there was anything to read.
-            now.since(status.read_until.max(self.intake.received(&stream.name).unread_since))
-        } else {
-            now.since(status.read_until)
+            return Duration::ZERO;
         }
+        // The worker may have slept for long before there was anything to read, and a step that fails
+        // leaves `read_until` as it was before that sleep.
+        now.since(status.read_until.max(self.intake.received(&stream.name).unread_since))
     }
 
     /// Returns whether the shedder has found a stream to be too far behind its journal.

@@ -1,14 +1,17 @@
 //! Tests that the intake's and the workers' deadlines and wake-ups are complete, and that commands
-//! reach a worker. The gateway is in memory and its time is virtual.
+//! reach a worker. Also tests watermarks, marks and lag around a worker's sleep. The gateway is in memory
+//! and its time is virtual.
 
 use std::sync::LazyLock;
 
+use weir_cdm::control::{self, Status};
 use weir_cdm::time::{DAY, HOUR, MINUTE, SECOND};
 
 use super::*;
 use crate::disk::Memory;
 use crate::host::{BUILT_IN, Host};
 use crate::stream::Step;
+use crate::uplink::{Elapsed, Uplink};
 
 const START: Time = 20_000 * DAY;
 const POLICY: &str = "name = 's'\ntopic = 's'\nperiod = '1m'\ngrace = '10s'\n";
@@ -127,6 +130,67 @@ fn lag_counts_from_the_first_unread_message_and_not_from_the_workers_last_step()
     publish(&gateway, START + 51 * SECOND);
     assert_eq!(gateway.lag(worker.stream(), START + 52 * SECOND), Duration::from_secs(2));
     assert!(gateway.has_load());
+}
+
+#[test]
+fn a_message_after_a_backward_step_of_the_clock_caps_an_idle_streams_watermark() {
+    let (gateway, mut worker) = open();
+    let stream = worker.stream().clone();
+    catch_up(&mut worker, START + HOUR);
+    assert!(stream.status().is_idle);
+    assert_eq!(reported_watermark(&gateway), START + HOUR - MINUTE);
+
+    publish(&gateway, START);
+    assert_eq!(reported_watermark(&gateway), START - MINUTE, "before the worker has woken");
+    catch_up(&mut worker, START);
+    assert_eq!(stream.status().watermark, START - MINUTE);
+    assert_eq!(reported_watermark(&gateway), START - MINUTE);
+}
+
+/// Returns the stream's watermark in the report with which a new connection begins.
+fn reported_watermark(gateway: &Arc<Gateway>) -> Time {
+    let mut uplink = Uplink::new(gateway.clone());
+    uplink.handle_dialing(Elapsed::START, 0);
+    uplink.handle_connected();
+    let messages = uplink.poll(Elapsed::START, 0).unwrap();
+    let Ok(Status::Report(report)) = control::decode(&messages[0].payload) else { panic!("no report") };
+    report.streams[0].watermark
+}
+
+#[test]
+fn a_tick_cannot_overtake_a_message_whose_time_has_been_read() {
+    let cut_due = START + 70 * SECOND;
+    let (in_order, _worker) = open();
+    publish(&in_order, cut_due - SECOND);
+    publish(&in_order, cut_due - 1);
+    in_order.intake().tick(cut_due);
+
+    let (raced, _worker) = open();
+    publish(&raced, cut_due - SECOND);
+    std::thread::scope(|scope| {
+        // The tick is given time to go first, which it can only if the intake is not locked yet.
+        let slow_clock = || {
+            scope.spawn(|| raced.intake().tick(cut_due));
+            std::thread::sleep(Duration::from_millis(200));
+            cut_due - 1
+        };
+        raced.append(&[Publication::new("s", br#"{"v":1}"#.to_vec())], slow_clock).unwrap();
+    });
+    raced.intake().tick(cut_due);
+    let journal_bytes = |gateway: &Gateway| gateway.stream("s").unwrap().journal.bytes_written();
+    assert_eq!(journal_bytes(&raced), journal_bytes(&in_order));
+}
+
+#[test]
+fn lag_does_not_count_the_sleep_before_a_step_that_fails() {
+    let (gateway, mut worker) = open();
+    catch_up(&mut worker, START);
+    // The worker has to write the new policy to the spool before it reads the message.
+    gateway.set_policy("s", 1, Some(&POLICY.replace("1m", "2m")), START + 50 * SECOND).unwrap();
+    publish(&gateway, START + 50 * SECOND);
+    gateway.spool.refuse_writes();
+    assert!(worker.step(START + 51 * SECOND).is_err());
+    assert_eq!(gateway.lag(worker.stream(), START + 52 * SECOND), Duration::from_secs(2));
 }
 
 #[test]

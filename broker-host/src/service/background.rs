@@ -1,9 +1,11 @@
 //! The threads that drive a gateway in real time: one for each stream's worker, and one each for cut
 //! marks, syncing, metering, shedding and slow jobs.
 //!
-//! None of them polls. Each does its work, and then sleeps until its next deadline or its [`Wakeup`].
-//! Each also has a minimum interval between two rounds of work. Under load that gathers the work into
-//! batches, and waking a thread costs almost nothing, as its wake-up is still pending.
+//! Each does its work, and then sleeps until its next deadline or its [`Wakeup`]. Most also have a
+//! minimum interval between two rounds of work. Under load that gathers the work into batches, and waking
+//! a thread costs almost nothing, as its wake-up is still pending.
+//!
+//! One thing is polled: if `module.file` is set, the thread for slow jobs looks at that file every 2 s.
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -27,7 +29,8 @@ use crate::wakeup::{Wakeup, Wakeups};
 /// A worker that has caught up lets messages gather for this long, so that they reach the module in batches.
 const MIN_BATCH_INTERVAL: Duration = Duration::from_millis(20);
 /// Deadlines are on the wall clock, which may step, and sleeps are not. A worker sleeps this long at most.
-/// Until it notices a step forward, its watermark is only behind, which is the safe side.
+/// Until it notices a step forward, its watermark is only behind, which is the safe side. After a step back,
+/// the first message caps the watermark: see [`Gateway::watermark`].
 const MAX_WORKER_SLEEP: Duration = Duration::from_secs(60);
 /// A throttled worker works this long before each rest.
 const WORK_QUANTUM: Duration = Duration::from_millis(2);
@@ -170,21 +173,25 @@ fn module_file(config: &Config) -> Option<PathBuf> {
 /// Writes the cut marks that are due. Like the three functions after it, this is one round of a loop,
 /// and returns the time until the next, or `None` to wait for a wake-up.
 fn mark_cuts(gateway: &Gateway) -> Option<Duration> {
-    gateway.intake().tick(now());
+    gateway.intake().tick(now);
     let now = now();
     Some(gateway.intake().next_deadline(now)?.since(now).min(MAX_MARK_SLEEP))
 }
 
 fn meter_budgets(gateway: &Gateway, link_bytes: u64) -> Option<Duration> {
-    if let Err(error) = gateway.meter(now(), link_bytes, false) {
+    let metered = gateway.meter(now(), link_bytes, false);
+    let is_limited = gateway.budget.is_limited();
+    if is_limited {
+        // The uplink may be waiting for room in the budget, which may have grown in spite of an error.
+        gateway.wakeups.uplink.notify();
+    }
+    if let Err(error) = metered {
         tracing::error!("cannot keep the budget's accounts: {error:#}");
         return Some(METER_INTERVAL);
     }
-    if !gateway.budget.is_limited() {
+    if !is_limited {
         return None;
     }
-    // The uplink may be waiting for room in the budget.
-    gateway.wakeups.uplink.notify();
     let is_active = |stream: &Arc<Stream>| stream.is_live() && !stream.read_status(|status| status.is_idle);
     let is_busy = gateway.streams().iter().any(is_active) || gateway.budget.is_in_arrears();
     Some(if is_busy { METER_INTERVAL } else { IDLE_METER_INTERVAL })
@@ -241,7 +248,8 @@ fn drive(mut worker: Worker, is_stopping: &AtomicBool) {
 fn rest(worker: &mut Worker, worked: Duration, is_stopping: &AtomicBool) {
     let began = Instant::now();
     while !is_stopping.load(SeqCst) {
-        let left = worked.mul_f64(1.0 / worker.poll_duty() - 1.0).saturating_sub(began.elapsed());
+        worker.handle_commands();
+        let left = worked.mul_f64(1.0 / worker.duty() - 1.0).saturating_sub(began.elapsed());
         if left.is_zero() {
             return;
         }

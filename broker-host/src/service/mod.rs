@@ -113,7 +113,7 @@ impl Service {
                 background.join_ended_workers();
                 // A new budget does not pay for the bytes from before it.
                 gateway.budget.charge(link_bytes);
-                let workers = gateway.configure(&config.settings, now())?;
+                let workers = gateway.configure(&config.settings, now)?;
                 background.reconfigure(workers, &config)
             }
         })

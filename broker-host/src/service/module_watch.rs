@@ -29,7 +29,7 @@ impl FileVersion {
     }
 }
 
-/// In both of its versions, `None` stands for a file that is missing.
+/// What is known of the watched file. In `seen` and `handled`, `None` stands for a file that is missing.
 pub(super) struct ModuleWatch {
     /// What the last look found.
     seen: Option<FileVersion>,

@@ -85,7 +85,10 @@ impl ConfigFile {
             match events {
                 Ok(events) => drop(timeout(MAX_WATCH_INTERVAL, events.wait()).await),
                 Err(error) => {
-                    tracing::warn!("cannot watch {}, so it is read once a minute: {error}", self.path.display());
+                    tracing::warn!(
+                        "cannot watch {}, so it is read once a minute: {error}",
+                        self.path.display()
+                    );
                     sleep(MAX_WATCH_INTERVAL).await;
                 }
             }

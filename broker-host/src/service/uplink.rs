@@ -23,8 +23,8 @@ use crate::gateway::Gateway;
 use crate::lock;
 use crate::uplink::{Elapsed, Ending, Uplink};
 
-/// The longest sleep. Deadlines are on a monotonic clock, and this bounds how late a step of the wall
-/// clock is noticed.
+/// The state machine is stepped at least this often, even with no deadline and no wake-up. That charges
+/// the budget for the link's pings, which the state machine never sees.
 const MAX_SLEEP: Duration = Duration::from_secs(30);
 /// How long a shutdown waits for central. Frames that it does not get stay in the spool.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
@@ -153,7 +153,7 @@ impl Driver {
                 Ok(false) => {}
                 Err(error) => {
                     pause_after_error(&error).await;
-                    step.deadline = Some(Elapsed::ZERO);
+                    step.deadline = Some(Elapsed::START);
                 }
             }
             if !step.is_affordable {
@@ -251,7 +251,7 @@ impl Driver {
                 Ok(None) => {}
                 Err(error) => {
                     pause_after_error(&error).await;
-                    step.deadline = Some(Elapsed::ZERO);
+                    step.deadline = Some(Elapsed::START);
                 }
             }
 
@@ -280,7 +280,7 @@ impl Driver {
         let origin = self.origin;
         blocking(move || {
             let mut uplink = lock(&uplink);
-            let readings = Readings { now: origin.elapsed(), link_bytes: meter.total() };
+            let readings = Readings { now: Elapsed::from_start(origin.elapsed()), link_bytes: meter.total() };
             uplink.handle_woken(readings.now, readings.link_bytes);
             step(&mut uplink, readings)
         })
@@ -290,7 +290,7 @@ impl Driver {
     /// Returns when to wake for a deadline of the state machine.
     fn wake_time(&self, deadline: Option<Elapsed>) -> Instant {
         let latest = self.origin.elapsed() + MAX_SLEEP;
-        self.origin + deadline.map_or(latest, |deadline| deadline.min(latest))
+        self.origin + deadline.map_or(latest, |deadline| deadline.since_start().min(latest))
     }
 }
 
@@ -304,7 +304,7 @@ fn exchange(
     is_quiet: bool,
 ) -> OnlineStep {
     for (message, _) in received.into_iter().filter_map(Received::into_message) {
-        if let Err(error) = uplink.handle_control(&message.payload, now()) {
+        if let Err(error) = uplink.handle_control(&message.payload, now) {
             tracing::warn!("a message on {:?} was not acted on: {error:#}", message.topic);
         }
     }

@@ -178,6 +178,12 @@ impl Spool {
         Ok(())
     }
 
+    /// Makes every later write fail, as on a broken disk.
+    #[cfg(test)]
+    pub(crate) fn refuse_writes(&self) {
+        self.database().pragma_update(None, "query_only", true).unwrap();
+    }
+
     fn database(&self) -> MutexGuard<'_, Connection> {
         lock(&self.database)
     }

@@ -33,6 +33,8 @@ pub struct StreamStatus {
     pub(crate) is_idle: bool,
     /// The readings before this time are in committed frames, except for those that are late.
     pub(crate) watermark: Time,
+    /// The watermark was taken from the clock while the stream was idle, and no message has been read since.
+    pub(crate) is_watermark_from_clock: bool,
     /// How far behind the watermark late readings may be.
     pub(crate) lateness: Duration,
     /// The position in the live run up to which the worker has read.
@@ -61,6 +63,7 @@ impl StreamStatus {
             is_caught_up: false,
             is_idle: false,
             watermark,
+            is_watermark_from_clock: false,
             lateness: Duration::ZERO,
             read_to: 0,
             read_until: watermark,

@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::Result;
 use weir_cdm::control::link::{self, Condition, Feedback, LinkAnswer};
 use weir_cdm::control::{self, Control, Holds, Report, RunReport};
-use weir_cdm::time::Time;
 
 use super::report::policy_checksum;
 use super::reporter::{COMPARED_WITH_KEY, SentReport};
 use super::responder::Request;
 use super::{ExpiringCondition, Uplink};
+use crate::clock::Clock;
 use crate::spool::{AckedRange, Reconciled, RefusedFrame, Spool};
 use crate::stream::Command;
 
@@ -20,8 +20,8 @@ const MAX_PAUSE: Duration = Duration::from_secs(120);
 const REFUSAL_SHOWN_FOR: Duration = Duration::from_secs(86_400);
 
 impl Uplink {
-    /// Acts on one message from central. `now` is the time on the wall clock.
-    pub fn handle_control(&mut self, payload: &[u8], now: Time) -> Result<()> {
+    /// Acts on one message from central. `clock` gives the wall-clock time, for orders that cut a stream.
+    pub fn handle_control(&mut self, payload: &[u8], clock: impl Clock) -> Result<()> {
         if let Ok(feedback) = control::decode(payload) {
             return self.handle_feedback(feedback);
         }
@@ -45,7 +45,7 @@ impl Uplink {
                 }
             }
             Control::Policy { stream, version, text } => {
-                self.gateway.set_policy(&stream, version, text.as_deref(), now)?;
+                self.gateway.set_policy(&stream, version, text.as_deref(), clock)?;
             }
             Control::Deploy { version, module } => {
                 self.gateway.deployer.handle_order(version, module)?;
@@ -56,7 +56,7 @@ impl Uplink {
                 self.gateway.wakeups.jobs.notify();
             }
             Control::Fetch(fetch) => self.gateway.drill_downs.queue(fetch),
-            Control::Steer(steer) => self.gateway.set_steering(steer, now)?,
+            Control::Steer(steer) => self.gateway.set_steering(steer, clock)?,
             Control::Heard(alarms) => {
                 self.gateway.spool.remove_alarms(&alarms)?;
                 self.schedule.handle_alarms_heard();

@@ -97,7 +97,7 @@ impl KeepAliveCeiling {
 mod tests {
     use super::*;
 
-    const NOW: Elapsed = Elapsed::ZERO;
+    const NOW: Elapsed = Elapsed::START;
     const MINUTE: Duration = Duration::from_secs(60);
     const HOUR: Duration = Duration::from_secs(3_600);
 

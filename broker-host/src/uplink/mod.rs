@@ -19,6 +19,7 @@ mod alarm_sender;
 mod backoff;
 mod chunk_requester;
 mod comparison;
+mod elapsed;
 mod frame_sender;
 mod inbound;
 mod keep_alive;
@@ -42,6 +43,7 @@ use weir_cdm::control::link::{self, Condition, LinkReport};
 use weir_cdm::control::{self, Status};
 use weir_mqtt::Publication;
 
+pub use elapsed::Elapsed;
 pub use schedule::Ending;
 
 use crate::drill_down::Revision;
@@ -56,9 +58,6 @@ use responder::Responder;
 use revision_sender::RevisionSender;
 use route::Route;
 use schedule::ConnectionSchedule;
-
-/// An instant on a monotonic clock, as the time since an origin that the driver chooses.
-pub type Elapsed = Duration;
 
 /// The protocol's state. Wherever a method takes `link_bytes`, that is the reading of the link's meter:
 /// the bytes billed in both directions since the process started.
@@ -107,13 +106,13 @@ impl Uplink {
             responder: Responder::default(),
             alarms: AlarmSender::default(),
             chunks: ChunkRequester::default(),
-            now: Elapsed::ZERO,
+            now: Elapsed::START,
             is_heard: false,
-            paused_until: Elapsed::ZERO,
-            last_sent: Elapsed::ZERO,
+            paused_until: Elapsed::START,
+            last_sent: Elapsed::START,
             needs_another_poll: false,
             catalogue_restarts: RateLimiter::default(),
-            duplicate_until: Elapsed::ZERO,
+            duplicate_until: Elapsed::START,
             last_refusal: None,
         }
     }

@@ -60,8 +60,8 @@ impl Redial {
             wasted: 0,
             duplicates: 0,
             attempt: None,
-            not_before: Elapsed::ZERO,
-            last_paid: Elapsed::ZERO,
+            not_before: Elapsed::START,
+            last_paid: Elapsed::START,
         }
     }
 
@@ -84,7 +84,7 @@ impl Redial {
     pub fn reset(&mut self) {
         self.failures = 0;
         self.wasted = 0;
-        self.not_before = Elapsed::ZERO;
+        self.not_before = Elapsed::START;
     }
 
     pub fn handle_dialing(&mut self, now: Elapsed, link_bytes: u64) {
@@ -161,7 +161,7 @@ mod tests {
     #[test]
     fn attempts_that_reach_no_broker_come_up_to_the_longest_backoff_apart() {
         let mut redial = Redial::new(1);
-        let mut now = Elapsed::ZERO;
+        let mut now = Elapsed::START;
         let mut billed = 0;
         let mut waits = Vec::new();
         for _ in 0..30 {

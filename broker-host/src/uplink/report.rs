@@ -95,7 +95,7 @@ pub(super) fn add_stream_details(
     let mut journal_runs = Vec::new();
     if let Some(stream) = gateway.stream(&report.name) {
         journal_runs = stream.journal.runs();
-        report.watermark = stream.read_status(|status| status.watermark);
+        report.watermark = gateway.watermark(&stream);
         let received = gateway.intake().received(&report.name);
         report.message_size = received.bytes.checked_div(received.messages).unwrap_or_default();
         report.notices = stream.take_notices();

@@ -48,7 +48,7 @@ impl ConnectionSchedule {
             redial: Redial::new(seed),
             ceiling: KeepAliveCeiling::default(),
             keep_alive: None,
-            next_connection: Elapsed::ZERO,
+            next_connection: Elapsed::START,
             has_hurried_for_alarm: false,
         }
     }
@@ -91,7 +91,7 @@ impl ConnectionSchedule {
     /// Makes a connection due at once, if the budget allows one.
     pub fn cancel_waits(&mut self) {
         self.redial.reset();
-        self.next_connection = Elapsed::ZERO;
+        self.next_connection = Elapsed::START;
     }
 
     /// Notes that an attempt begins. Returns the keep-alive to ask for.
@@ -135,7 +135,7 @@ impl ConnectionSchedule {
         match ending {
             Ending::Unreachable => {}
             Ending::Refused => self.ceiling.handle_refused(tried, configured, now),
-            Ending::Lost => self.ceiling.handle_lost(tried, configured, now.saturating_sub(last_sent), now),
+            Ending::Lost => self.ceiling.handle_lost(tried, configured, now - last_sent, now),
             Ending::HungUp => self.next_connection = now + timers.connect_every.unwrap_or_default(),
         }
         if ending == Ending::HungUp && was_heard {

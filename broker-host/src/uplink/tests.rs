@@ -44,7 +44,7 @@ fn connected_uplink(compiler: &Arc<Compiler>) -> Uplink {
     while workers[0].step(START + HOUR).unwrap() == Step::Worked {}
     assert!(gateway.spool.has_waiting().unwrap());
     let mut uplink = Uplink::new(gateway);
-    uplink.handle_dialing(Elapsed::ZERO, 0);
+    uplink.handle_dialing(Elapsed::START, 0);
     uplink.handle_connected();
     uplink
 }
@@ -60,7 +60,7 @@ fn exchange(uplink: &mut Uplink, now: Elapsed) -> Vec<Publication> {
         }
         for message in &messages {
             if let Ok(Status::Report(report)) = control::decode(&message.payload)
-                && (now.as_secs() / 3_600).is_multiple_of(2)
+                && (now.since_start().as_secs() / 3_600).is_multiple_of(2)
             {
                 let holds = Holds { boot: report.boot, number: report.number, epoch: 1, runs: Vec::new() };
                 for answer in [Control::Holds(holds), Control::Describe("s".into())] {
@@ -87,8 +87,8 @@ fn run(mut uplink: Uplink, next: impl Fn(&Uplink, Elapsed) -> Elapsed) -> (Vec<(
     uplink.gateway.spool.add_alarms("s", &[alarm]).unwrap();
     let mut sent = Vec::new();
     let mut wakeups = 0;
-    let mut now = Elapsed::ZERO;
-    while now < Duration::from_secs(6 * 3_600) {
+    let mut now = Elapsed::START;
+    while now < Elapsed::from_start(Duration::from_secs(6 * 3_600)) {
         sent.extend(exchange(&mut uplink, now).into_iter().map(|message| (now, message.payload.to_vec())));
         wakeups += 1;
         now = next(&uplink, now);
@@ -109,7 +109,7 @@ fn a_driver_that_sleeps_until_each_deadline_misses_nothing() {
 
     // Without a connection, the deadline is the first instant at which the next attempt is due.
     let mut uplink = connected_uplink(&compiler);
-    let mut now = Elapsed::ZERO;
+    let mut now = Elapsed::START;
     for _ in 0..15 {
         uplink.handle_ended(Ending::Unreachable, now, 0);
         now = uplink.next_deadline().unwrap();

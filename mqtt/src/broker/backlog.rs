@@ -108,7 +108,7 @@ impl Backlog {
 
     /// Calls the host on a thread that may block, and returns how many messages it took.
     async fn deliver(&mut self, shared: &Shared) -> usize {
-        let _permit = shared.deliveries.acquire().await;
+        let _permit = shared.deliveries.acquire(shared.host.max_concurrent_deliveries()).await;
         let host = shared.host.clone();
         let messages = std::mem::take(&mut self.messages);
         let call = tokio::task::spawn_blocking(move || (host.deliver(&messages), messages));

@@ -12,6 +12,7 @@ mod bridge;
 mod client;
 mod codec;
 mod connections;
+mod delivery_limiter;
 mod handshake;
 mod keep_alive;
 mod router;
@@ -23,7 +24,7 @@ use std::time::Duration;
 
 use rumqttd::protocol::QoS;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
@@ -33,17 +34,18 @@ use crate::tls::TlsServer;
 use crate::{Publication, SetupError};
 use admission::Admission;
 use connections::Connections;
+use delivery_limiter::DeliveryLimiter;
 use router::Router;
 
 /// Sockets that have not been admitted yet. Past this many the oldest is closed.
 const MAX_PENDING_SOCKETS: usize = 2_048;
 /// Expired sessions are freed at most this often. One that has expired cannot be resumed in the meantime.
 const MIN_EXPIRY_INTERVAL: Duration = Duration::from_secs(10);
-/// Bounds the threads that a burst of clients can occupy in [`Host::deliver`].
-const MAX_CONCURRENT_DELIVERIES: usize = 4;
+/// What [`Host::max_concurrent_deliveries`] returns unless the host says otherwise.
+pub const DEFAULT_CONCURRENT_DELIVERIES: usize = 4;
 
-/// The program that the broker is part of. Its methods may block, because the broker never calls them on
-/// the async runtime's workers.
+/// The program that the broker is part of. `admit` and `deliver` may block, because the broker never
+/// calls them on the async runtime's workers.
 pub trait Host: Send + Sync + 'static {
     /// Returns what the client may do, or the reason for refusing it.
     fn admit(&self, peer: &Peer) -> Result<Access, String>;
@@ -53,6 +55,15 @@ pub trait Host: Send + Sync + 'static {
     ///
     /// A host that is full must return rather than wait for room, because other clients wait for the call.
     fn deliver(&self, messages: &[Publication]) -> usize;
+
+    /// Returns how many calls of [`Host::deliver`] may be under way at once, from 1 to 256. Each call
+    /// occupies a thread, so the default is low, which bounds the threads and memory that a burst of
+    /// clients can take. A host whose calls share a slow step, such as a sync to disk, should allow many.
+    ///
+    /// The broker asks before each call, so the answer may change at any time. This method must not block.
+    fn max_concurrent_deliveries(&self) -> usize {
+        DEFAULT_CONCURRENT_DELIVERIES
+    }
 }
 
 #[derive(Clone)]
@@ -66,8 +77,7 @@ pub struct Settings {
 /// The state that the broker's tasks share.
 struct Shared {
     host: Arc<dyn Host>,
-    /// Has a permit for each call of [`Host::deliver`] that may be under way.
-    deliveries: Semaphore,
+    deliveries: DeliveryLimiter,
     settings: Mutex<Settings>,
     admission: Admission,
     connections: Connections,
@@ -103,7 +113,7 @@ impl Broker {
         let shared = Arc::new(Shared {
             admission: Admission::new(host.clone()),
             host,
-            deliveries: Semaphore::new(MAX_CONCURRENT_DELIVERIES),
+            deliveries: DeliveryLimiter::new(),
             settings: Mutex::new(settings),
             connections: Connections::default(),
             router: Mutex::default(),

@@ -180,9 +180,15 @@ impl Local {
                 if has_same_credentials && plan.config == self.config && dialer.filters == self.filters => {}
             _ => {
                 let gateway = self.sink.gateway.clone();
-                let sink = self.sink.clone();
-                blocking(move || sink.gateway.handle_not_listening(now())).await;
+                let since = now();
+                let record_not_listening = || {
+                    let gateway = gateway.clone();
+                    blocking(move || gateway.handle_not_listening(since))
+                };
+                record_not_listening().await;
                 self.stop().await;
+                // The old subscriber may have recorded that it listens just before it stopped.
+                record_not_listening().await;
                 *self = plan.start(listener, &gateway).await?;
             }
         }

@@ -12,6 +12,8 @@ use crate::lock;
 
 /// Messages are journalled in parts of about this size, as a broker's backlog may exceed the journal.
 const PART_BYTES: usize = 64 << 10;
+/// When every message is synced, the clients that wait together share one sync, so many are let in at once.
+const MAX_DELIVERIES_WHEN_SYNCING: usize = 256;
 /// A journal that keeps refusing messages is logged this often at most.
 const MIN_LOG_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -47,7 +49,7 @@ impl JournalSink {
         let mut taken = 0;
         while taken < messages.len() {
             let part = first_part(&messages[taken..]);
-            if let Err(error) = self.gateway.append(part, now()) {
+            if let Err(error) = self.gateway.append(part, now) {
                 self.log_refusal(&error);
                 break;
             }
@@ -102,5 +104,13 @@ impl broker::Host for JournalSink {
     /// The broker calls this where blocking is allowed.
     fn deliver(&self, messages: &[Publication]) -> usize {
         self.journal(messages)
+    }
+
+    fn max_concurrent_deliveries(&self) -> usize {
+        if lock(&self.settings).sync_always {
+            MAX_DELIVERIES_WHEN_SYNCING
+        } else {
+            broker::DEFAULT_CONCURRENT_DELIVERIES
+        }
     }
 }

@@ -183,13 +183,14 @@ impl Worker {
         }
     }
 
-    /// Returns the fraction of the time that the shedder lets this worker work, by its latest command.
-    pub(crate) fn poll_duty(&mut self) -> f64 {
-        self.handle_commands();
+    /// Returns the fraction of the time that the shedder lets this worker work, as of the last
+    /// [`Worker::handle_commands`].
+    pub(crate) fn duty(&self) -> f64 {
         self.load.throttle.duty
     }
 
-    fn handle_commands(&mut self) {
+    /// Takes the commands that have been sent to the stream. Every step begins with this.
+    pub(crate) fn handle_commands(&mut self) {
         for command in self.stream.commands.take() {
             match command {
                 Command::ChangePolicy { policy, from_position } => {
@@ -249,6 +250,7 @@ impl Worker {
             }
         };
         let pause = slice.advance(u64::MAX, &self.quarantine)?;
+        self.cap_idle_watermark(slice);
         self.handle_events(std::mem::take(&mut slice.events))?;
         for &arrival in &slice.arrivals {
             self.status.latency.observe(now.saturating_sub(arrival));
@@ -296,6 +298,21 @@ impl Worker {
         Ok(if is_caught_up { Step::CaughtUp } else { Step::Worked })
     }
 
+    /// Lowers the watermark of a stream that was idle to the schedule's for the messages that have ended
+    /// the idleness, as the clock may have stepped back while the worker slept. The last arrival stands
+    /// for the whole batch, because a mark lies between any two messages whose watermarks differ.
+    fn cap_idle_watermark(&mut self, slice: &SliceRun) {
+        let status = &mut self.status;
+        if status.is_watermark_from_clock
+            && slice.counts.messages > 0
+            && let Some(arrival) = slice.last_arrival
+        {
+            status.watermark = status.watermark.min(status.policy.schedule().watermark_at(arrival));
+            status.is_watermark_from_clock = false;
+        }
+    }
+
+    /// Returns what the schedule needs to know of the open slice in order to decide on a cut.
     fn describe(&self, slice: &SliceRun) -> OpenSlice {
         let max_bytes = schedule::max_slice_bytes(self.stream.journal.capacity(), self.load.is_lagging);
         OpenSlice {
@@ -377,6 +394,7 @@ impl Worker {
         if status.is_idle {
             // An idle stream has no cuts, so its watermark follows the clock.
             status.watermark = status.policy.schedule().watermark_at(now);
+            status.is_watermark_from_clock = true;
             self.lateness = LatenessEstimator::default();
         }
         if let Some(earliest) = slice.earliest {
