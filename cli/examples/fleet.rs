@@ -20,7 +20,7 @@ use weir_gateway::disk::Memory;
 use weir_gateway::modules::Compiler;
 use weir_gateway::spool::Spool;
 use weir_gateway::stream::{PolicyText, Step, Worker};
-use weir_gateway::uplink::{Ending, Uplink};
+use weir_gateway::uplink::{Elapsed, Ending, Uplink};
 use weir_gateway::{Gateway, Parts, Settings};
 use weir_mqtt::Publication;
 use weir_mqtt::link::{Backoff, Dialer, Link, Received};
@@ -106,7 +106,10 @@ impl Site {
         enough: impl Fn(&Uplink) -> Result<bool>,
     ) -> Result<()> {
         loop {
-            self.uplink.poll(origin.elapsed(), 0)?.iter().for_each(|message| link.publish(message));
+            self.uplink
+                .poll(Elapsed::from_start(origin.elapsed()), 0)?
+                .iter()
+                .for_each(|message| link.publish(message));
             if enough(&self.uplink)? {
                 return Ok(());
             }
@@ -131,7 +134,7 @@ impl Site {
                 Ok(()) => break link,
                 Err(error) => eprintln!("{}: {error:#}", self.gateway.id),
             }
-            self.uplink.handle_ended(Ending::Lost, origin.elapsed(), 0);
+            self.uplink.handle_ended(Ending::Lost, Elapsed::from_start(origin.elapsed()), 0);
         };
         settled.send((Instant::now(), self.dialer.meter.total() - before))?;
         self.converse(&mut link, origin, |_| Ok(settled.is_closed())).await?;

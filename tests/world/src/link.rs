@@ -143,7 +143,7 @@ impl World {
     }
 
     fn elapsed(&self) -> Elapsed {
-        Duration::from_nanos((self.now - START) as u64)
+        Elapsed::from_start(Duration::from_nanos((self.now - START) as u64))
     }
 
     fn node_mut(&mut self, which: Which) -> Option<&mut Node> {

@@ -231,7 +231,7 @@ impl Demo {
             let merged =
                 || gateway.streams().iter().map(|stream| stream.status().ledger.messages()).sum::<u64>();
             while merged() < sent || gateway.spool.next_waiting(0)?.is_some() {
-                gateway.intake().cut_all(now());
+                gateway.intake().cut_all(now);
                 sleep(Duration::from_millis(100)).await;
             }
         }
@@ -331,7 +331,7 @@ async fn send_history(
         let next = time + SECOND;
         if time::floor(next, period) > time || next >= times.end {
             publisher.replay(messages.drain(..), MAX_SPEED).await?;
-            gateway.gateway.intake().cut_all(now());
+            gateway.gateway.intake().cut_all(now);
         }
     }
     Ok(file.flush()?)
