@@ -1,5 +1,9 @@
 //! Asks the same aggregates of a merged run and of a lossless one, with central's own SQL engine. This
 //! shows the interval that a query would return beside the true value.
+//!
+//! A *run* is the frames made from one file. Merging keeps only a range for successive readings, so a query
+//! over a merged run answers with an interval that holds the true value. A *series* is one measure of one
+//! device.
 
 use std::ops::Range;
 

@@ -1,4 +1,9 @@
 //! Compares a whole merged run with a lossless run of the same messages, measure by measure.
+//!
+//! A *run* is the frames made from one file. Merging replaces successive readings of a series (one measure of
+//! one device) by an *item*, which keeps only their count and range; a *block* is a series' items in one
+//! period. The lossless run supplies the true readings, from which each measure's worst error and spread are
+//! found.
 
 use std::collections::BTreeMap;
 

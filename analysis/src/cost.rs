@@ -1,5 +1,8 @@
 //! What a file's messages cost to send: each on its own, in compressed batches, or as Weir's frames.
 //!
+//! A *frame* is a gateway's message of merged readings, normally one a period, and a *run* is one pass over the
+//! file.
+//!
 //! Bytes are counted in two ways. *Packet* bytes are the MQTT packets alone. *Billed* bytes add what a
 //! carrier also charges for: acknowledgements, TLS and TCP/IP. Monthly figures are always billed bytes.
 

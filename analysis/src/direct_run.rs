@@ -1,8 +1,11 @@
 //! Runs messages through the built-in relay without a gateway, with the messages' times as the clock.
 //!
-//! The relay is asked for a frame wherever a gateway would cut, by [`weir_cdm::schedule`]. A frame names
-//! the slice of the gateway's journal that it was made from. There is no journal here, so positions and
-//! bytes are counted as if there were: one record for each message, and one mark for each timed cut.
+//! The *relay* is the code that merges readings, and a *cut* asks it for a frame of those that it has;
+//! [`weir_cdm::schedule`] says when. A real gateway logs messages in a *journal*, and each frame names its
+//! *slice*, the journal's records between two cuts. There is no journal here, so positions and bytes are
+//! counted as if there were: one record for each message, and one *mark* for each timed cut. A cut's
+//! *watermark* is the time up to which it accounts for the readings that have arrived. It trails the clock by
+//! the *grace*, a wait for readings still on their way.
 
 use weir_cdm::policy::Policy;
 use weir_cdm::schedule::{self, MarkAction, OpenSlice, Schedule};
@@ -44,11 +47,13 @@ pub struct DirectRun {
 impl DirectRun {
     /// Runs `records` in the order given. `run_number` is written into every frame.
     pub fn new(policy_text: &str, records: &[Record], run_number: u32) -> Result<Self> {
+        // Messages are taken as they come, so this stream is never behind its input.
+        let lagging = false;
         Self::with_slice_limit(
             policy_text,
             records,
             run_number,
-            schedule::max_slice_bytes(JOURNAL_BYTES, false),
+            schedule::max_slice_bytes(JOURNAL_BYTES, lagging),
         )
     }
 
@@ -156,11 +161,20 @@ impl Runner {
         let last_watermark = self.schedule.watermark_at(to);
         while watermark < last_watermark && self.open_slice().is_waiting() {
             watermark = self.schedule.next_watermark(watermark);
+            // The mark is a journal record of its own, with no topic or payload.
             self.count_record(0);
-            match self.schedule.action_at_mark(self.open_slice(), watermark, true) {
+            let is_timed = true;
+            match self.schedule.action_at_mark(self.open_slice(), watermark, is_timed) {
+                // No frame is due at this mark, so the slice stays open.
                 MarkAction::Skip => {}
-                MarkAction::PeriodicCut => self.cut(watermark, true),
-                MarkAction::Flush => self.cut(watermark, false),
+                MarkAction::PeriodicCut => {
+                    let periodic = true;
+                    self.cut(watermark, periodic);
+                }
+                MarkAction::Flush => {
+                    let periodic = false;
+                    self.cut(watermark, periodic);
+                }
             }
         }
         self.now = self.now.max(to);
@@ -202,7 +216,8 @@ impl Runner {
     fn finish(mut self) -> DirectRun {
         self.advance_clock(self.schedule.end_of_grace(self.now));
         self.slice.last = true;
-        self.cut(schedule::closing_watermark(self.last_arrival), false);
+        let periodic = false;
+        self.cut(schedule::closing_watermark(self.last_arrival), periodic);
         self.output
     }
 
@@ -213,7 +228,8 @@ impl Runner {
 
     /// Cuts before the clock asks for it, because the relay is full or the slice is too large.
     fn cut_early(&mut self) {
-        self.cut(self.schedule.watermark_at(self.last_arrival), false);
+        let periodic = false;
+        self.cut(self.schedule.watermark_at(self.last_arrival), periodic);
     }
 
     /// Asks the relay for a frame. The relay may put a `periodic` cut off, and the slice then stays open.
@@ -238,7 +254,8 @@ impl Runner {
 }
 
 fn open_relay(policy_text: &str, run_number: u32) -> Result<Relay<BuiltIn>> {
-    Relay::open(policy_text, &[], run_number).map_err(AnalysisError::Relay)
+    let carried_state = &[];
+    Relay::open(policy_text, carried_state, run_number).map_err(AnalysisError::Relay)
 }
 
 /// Returns `None` if the payload is too large for a gateway to accept.

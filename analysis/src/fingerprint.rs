@@ -1,4 +1,8 @@
 //! Numbers that are derived from a file's messages, so that the same file always gives the same frames.
+//!
+//! Every frame (a gateway's message of merged readings) carries a *run number*, which a real gateway draws at
+//! random when it starts. Seeding that draw with a hash of the messages lets central's database recognise a
+//! file that is imported twice.
 
 use weir_relay::files::Record;
 

@@ -1,7 +1,8 @@
-//! One run's frames, decoded and held in memory, as a source for the query engine.
+//! The frames made from one file (a *run*), decoded and held in memory for the query engine to read.
 //!
-//! A frame holds a *group* for each device and period, and a group holds a *block* for each series. The ids
-//! of devices and series are those of the run's catalogue.
+//! A frame holds a *group* for each device and period. A group holds a *block* for each series, or measure of
+//! that device: its exact count, sum and extremes, and ranges that bound the merged readings. Devices and
+//! series go by numeric ids, which the run's *catalogue* maps to names.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -153,6 +154,7 @@ impl DataSource for MemoryStore {
     }
 
     fn missing(&self, _table: &str, _window: Range<Time>) -> Result<Vec<Missing>, SourceError> {
+        // Every frame of the run is here, so no readings are lost or still to come.
         Ok(Vec::new())
     }
 }

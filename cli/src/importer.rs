@@ -1,7 +1,14 @@
-//! Puts a file's frames into a store, for `weir simulate --db`, `weir ingest` and `weir tune`.
+//! Puts a file's frames (messages of merged readings) into a store (central's database), for `weir simulate
+//! --db`, `weir ingest` and `weir tune`.
 //!
-//! Frames go through central's own ingest code. On top of that, the importer compares the new readings with
-//! the stored ones by series and time, and refuses a file that would make queries count a reading twice.
+//! A *run* is the messages that a gateway receives for one stream between a start and a stop, and each frame
+//! covers one *slice*, a range of them. A real gateway numbers a run at random, but a simulated one derives the
+//! number from a hash of the file's messages. So a file that is imported again has the same run number, and
+//! central's ingest code, which the frames go through, recognises its slices.
+//!
+//! That does not catch two different files that share readings. The importer therefore also compares the new
+//! readings with the stored ones by series (one measure of one device) and time, and refuses a file that would
+//! make queries count a reading twice.
 
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
@@ -44,7 +51,7 @@ pub struct Importer<'a> {
     pub gateway: &'a str,
     ingest: Ingest,
     counts: FrameCounts,
-    /// The slices that were new to the store, by stream and run.
+    /// The slices that were new to the store, by stream and run number. Only these are checked for overlaps.
     added: BTreeMap<(String, u32), Vec<Slice>>,
 }
 
@@ -55,8 +62,8 @@ pub struct FrameCounts {
     pub known: u64,
 }
 
-/// The error for frames of a run that the store has with other contents, as when the same file was imported
-/// under another policy.
+/// The error for a run number that the store already has with other contents. That can happen when a file is
+/// imported again under another policy: its messages give the same run number, but other frames.
 #[derive(Debug)]
 pub struct RunConflict {
     stream: String,
@@ -100,12 +107,14 @@ impl Importer<'_> {
     pub fn set_policy(&self, text: &PolicyText) -> Result<()> {
         let is_imported = gateways::require(self.tx, self.gateway)?.state == GatewayState::Imported;
         if is_imported && !text.policy.counters.is_empty() {
+            // A source is the store's record of one stream at one gateway.
             let source = sources::find_or_add(self.tx, self.gateway, &text.policy.name)?;
             sources::set_running_policy(self.tx, source, &text.text)?;
         }
         Ok(())
     }
 
+    /// Stores one frame of `stream`. Fails with a [`RunConflict`] if it contradicts the stored frames of its run.
     pub fn add(&mut self, stream: &str, frame: &[u8]) -> Result<()> {
         let conflict = |run| RunConflict { stream: stream.into(), run };
         let accepted = self.ingest.accept(self.tx, self.gateway, stream, frame, weir_service::now());
@@ -121,9 +130,14 @@ impl Importer<'_> {
                     self.added.entry((stream.into(), slice.run)).or_default().push(slice);
                     self.counts.stored += 1;
                 }
+                // The frame added detail to a stored slice, or reported a slice as lost. Either changes the
+                // store, but brings no new readings that could overlap.
                 Outcome::Refined(_) | Outcome::Lost(_) => self.counts.stored += 1,
                 Outcome::Known(_) => self.counts.known += 1,
+                // The store has the same messages of this run, but divided into other slices.
                 Outcome::Overlaps(slice) => bail!(conflict(slice.run)),
+                // The frame builds on names, or on a slice, that the store lacks. The store sets such a frame
+                // aside, and its outcome is counted if a later frame supplies what it needs.
                 Outcome::NeedsCatalogue { .. } | Outcome::NeedsSlice => {}
             }
         }
@@ -170,8 +184,11 @@ impl RunConflict {
     }
 }
 
-/// Returns the generation of the catalogue that a message refers to, which identifies its stream. A tombstone
-/// has none, so its run is returned: a run's first generation has the same number as the run.
+/// Returns a number that a message shares with others of its stream, since frames do not name their stream.
+///
+/// The number is the *generation*: the id of the catalogue, or list of names, that the message's numeric ids
+/// refer to. A tombstone, which stands in for lost frames, refers to no catalogue. Its run number serves
+/// instead, because a run's first catalogue takes that number as its generation.
 pub fn generation_of(envelope: &Envelope) -> u32 {
     match envelope {
         Envelope::Frame { generation, .. } | Envelope::Catalogue { generation, .. } => *generation,

@@ -1,5 +1,9 @@
 //! What the monthly figures of `weir simulate` and `weir tune tolerance` assume: the option that sets the
 //! keep-alive, and the sentences that state the assumptions in a report.
+//!
+//! A file's cost is scaled to a month of billed bytes. Those include *keep-alives*, the pings that hold a
+//! silent connection open. A gateway with a *budget*, a limit on bytes, may ping less often than it is
+//! configured to.
 
 use weir_analysis::cost::MonthBasis;
 use weir_cdm::billing;

@@ -1,4 +1,7 @@
 //! The Ed25519 key with which relay modules are signed, and the file that holds it.
+//!
+//! A relay module is the WebAssembly program that decodes and merges a gateway's messages. Gateways check the
+//! signature before they run one that central sends.
 
 use std::path::Path;
 

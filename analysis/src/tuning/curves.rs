@@ -1,6 +1,7 @@
 //! Curves of how far a query's answers are from the ideal, as its window grows or its sieve gets coarser.
 //!
-//! A query has one curve for each group and each numeric column. A curve's points are the window sizes or
+//! A *sieve* of `k` keeps one row in every `k`, and the ideal is the answer over all rows. A query has one
+//! curve for each numeric column in each group of its `GROUP BY`. A curve's points are the window sizes or
 //! sieves 1, 2, 3 and so on. Each point holds the average absolute distance from the ideal answer.
 
 use serde::Serialize;

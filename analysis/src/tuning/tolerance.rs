@@ -1,5 +1,9 @@
 //! Measures bytes against error over a range of tolerances, and searches for a policy that fits a budget.
 //!
+//! A *policy* is a stream's settings. Its *tolerances* are the errors that merging may add to readings, and its
+//! *period* is how often they are sent. A *budget* limits the bytes, and a *trial* measures the file under one
+//! variant of the policy.
+//!
 //! A policy gets cheaper with a greater coarseness, which multiplies all its tolerances, or with a longer
 //! period. The search tries each of the two alone, and both together only if neither is enough.
 

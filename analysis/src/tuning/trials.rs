@@ -1,6 +1,8 @@
 //! Trials: runs of one file under variants of one policy, each measured for its cost and its errors.
 //!
-//! A variant changes the policy's period, or its *coarseness*, which is a factor on all its tolerances.
+//! A *policy* sets how often a stream's readings are sent (the *period*) and how much error merging may add to
+//! them (the *tolerances*). A variant changes the period, or the *coarseness*, which is a factor on all the
+//! tolerances. Errors come from comparing each frame, or message of merged readings, with an unmerged one.
 //! Running a file needs I/O, so the caller does that, as a [`TrialRunner`].
 
 use std::collections::BTreeMap;
@@ -110,6 +112,7 @@ impl<R: TrialRunner> Trials<R> {
         edit_policy(&self.policy_text, |table| {
             table.remove("coarseness");
             match coarseness {
+                // A policy with no `coarseness` key already has a factor of 1.
                 Some(Decimal::ONE) => {}
                 Some(factor) => {
                     table.insert("coarseness".into(), factor.to_f64().into());

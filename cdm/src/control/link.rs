@@ -1,6 +1,9 @@
 //! The control messages about the uplink itself: pieces of large messages, refusals, and conditions that
 //! an operator should know of.
 //!
+//! The *uplink* is the MQTT connection from a gateway to central. It carries *frames* of merged readings on the
+//! `cdm/` topics, and the gateway's status message, its *report*.
+//!
 //! A gateway shows that it knows these messages by adding a [`LinkReport`] to its report, and central by
 //! adding a [`LinkAnswer`] to its answer. Both go under the key `l`, which the first release ignores.
 //! Neither side sends a [`Piece`] or [`Feedback`] to a peer that has not added its key.

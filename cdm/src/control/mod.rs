@@ -3,6 +3,11 @@
 //! Every message is the CBOR array `[version, body]`, sent at QoS 0. None has to arrive: a gateway
 //! repeats its [`Report`] until it is answered, and central derives what to send from the report. Keys
 //! are short to save bytes on metered links. Readers ignore keys that they do not know.
+//!
+//! A gateway logs each stream's raw messages in a *journal*, whose *positions* count records within one *run*,
+//! from a start of the gateway to its end. A *frame* carries the merged readings of one *slice*, a range of
+//! positions, under ids that a *catalogue* maps to names. A *module* is the WebAssembly program that does the
+//! merging.
 
 pub mod link;
 mod report;
@@ -157,7 +162,7 @@ pub struct Fetch {
     /// The slice's first journal position.
     #[serde(rename = "p")]
     pub start: u64,
-    /// The catalogue that `series` belong to.
+    /// Identifies the catalogue, or list of names, that the ids in `series` refer to.
     #[serde(rename = "g")]
     pub generation: u32,
     /// The catalogue ids of the series that are wanted.

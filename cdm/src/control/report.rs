@@ -1,5 +1,9 @@
 //! The report in which a gateway tells central its state. Central compares it with the state that it
 //! wants, and sends whatever is missing.
+//!
+//! A gateway logs each stream's raw messages in a *journal*, and a *run* is that log from one start of the
+//! gateway to its end. A WebAssembly *module* merges the messages into *frames*, under the stream's settings,
+//! its *policy*. A *budget* limits the bytes that the link may carry in a day or a month.
 
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +24,7 @@ pub struct Report {
     /// Whether every run that the gateway remembers is listed, not only those with something to deliver.
     #[serde(rename = "f", skip_serializing_if = "is_default")]
     pub full: bool,
-    /// Central's epoch when it last answered a full report.
+    /// The `epoch` in central's last answer to a full report. Central draws a new one each time that it starts.
     #[serde(rename = "c", skip_serializing_if = "is_default")]
     pub compared_with: Option<u32>,
     /// The gateway's software version.
@@ -41,7 +45,7 @@ pub struct Report {
     /// The budget in the gateway's config file, and the spending against it.
     #[serde(rename = "u", skip_serializing_if = "is_default")]
     pub own_budget: Option<(Budget, Spending)>,
-    /// The spending against the budget that central granted.
+    /// The spending against the budget that central has set, as opposed to the one in the config file.
     #[serde(rename = "g", skip_serializing_if = "is_default")]
     pub granted: Option<Spending>,
     /// Under a budget, the bytes a day that keeping the link up costs.

@@ -1,5 +1,9 @@
 //! What central's controller orders of a gateway (a byte budget and overrides of its policies), and the
 //! spending that the gateway reports back.
+//!
+//! A *budget* limits the bytes on a gateway's link in each *window*, a day or a month. Gateways may share one
+//! budget, a *pool*, and each then has a *quota* of it. A *policy* is a stream's settings; the overrides
+//! change, among other things, how often it is sent and how much error merging may add.
 
 use std::collections::BTreeMap;
 

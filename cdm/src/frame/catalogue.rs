@@ -1,7 +1,10 @@
 //! The catalogue: the names that a frame's ids stand for, and the hints that help to pack frames.
 //!
-//! A frame carries only the entries that are new, so its reader keeps the catalogue. Entries are only
-//! ever appended. Each start of a gateway begins a new catalogue, called a generation.
+//! A frame (a gateway's message of merged readings) refers by number to devices, measures and *series*, each of
+//! which is one measure of one device. A *hint* records typical values or timing, so that the compressed
+//! ("packed") encoding need only code the differences. A frame carries only the entries that are new, so its
+//! reader keeps the catalogue. Entries are only ever appended. Each start of a gateway begins a new catalogue,
+//! called a *generation*.
 
 use std::collections::BTreeSet;
 
@@ -163,6 +166,7 @@ impl Catalogue {
         }
         let subject = EntryIndex { entry: index, hints: Vec::new() };
         match entry {
+            // The stream is always entry 0, so it needs no index.
             Entry::Stream { .. } => {}
             Entry::Device { .. } => {
                 self.devices.push(subject);
@@ -188,6 +192,7 @@ impl Catalogue {
                 self.identities.remove(&identity);
             }
             match entry {
+                // `push` indexed nothing for it.
                 Entry::Stream { .. } => {}
                 Entry::Device { .. } => {
                     self.devices.pop();

@@ -1,6 +1,9 @@
 //! Validates the headers, catalogue entries and single values of everything that is decoded.
 //!
-//! `check_groups` builds on these checks to validate a frame's groups.
+//! Frames come from the network, so these bounds are what keeps later arithmetic from overflowing. A *slice* is
+//! the range of the gateway's message log that a frame covers, and its *coarseness* is a factor on its
+//! tolerances. *Catalogue entries* name a frame's ids, or are *hints* of typical values that help compression.
+//! `check_groups` builds on these checks to validate the readings.
 
 use super::error::*;
 use super::hints::{MeasureHint, TICKS};

@@ -1,8 +1,10 @@
 //! Validates each decoded group against the invariants of the frame model, whatever its encoding.
 //!
-//! A group holds one device's rows in one period. Each of its blocks holds one series, as a total and
-//! a list of items. The order matters: each check makes the arithmetic and the indexing of the later
-//! checks safe.
+//! A *group* holds one device's rows (its readings at one time) in one period. Each of its *blocks* holds one
+//! measure, as an exact total and a list of *items*, which keep only the count and the bounds of successive
+//! readings. Queries derive guaranteed intervals from those, so they must agree with each other, and with the
+//! block's *lattice*, a step that divides every difference between its values. The order matters: each check
+//! makes the arithmetic and the indexing of the later checks safe.
 
 use super::catalogue::CatalogueView;
 use super::check::{self, are_thresholds, is_exponent, is_tolerance, is_value};

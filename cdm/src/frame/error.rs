@@ -1,4 +1,8 @@
 //! The limits of a frame, and the ways in which reading one fails.
+//!
+//! A frame is a gateway's message of merged readings. A *block* is its readings of one measure of one device in
+//! one period, as integers times a power of ten. Frames use ids from a *catalogue* of names that earlier frames
+//! have built up, so a sound frame may be unreadable until those arrive.
 
 /// The version of both encodings, and of tombstones and catalogue messages.
 pub const VERSION: u32 = 1;

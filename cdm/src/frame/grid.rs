@@ -1,8 +1,10 @@
 //! The grid of value bands that a block's items are taken from, so that a frame need only number them.
 //!
-//! An item is a run of readings that all lie in one band, from a low to a high value. The relay and the
-//! decoder derive the same grid from a block's extremes, tolerance and thresholds. A band's number is its
-//! level. Values count the block's unit, `10^exponent`.
+//! A *block* is the readings of one measure of one device in one period, in units of `10^exponent`. They are
+//! merged into *items*: successive readings that all lie in one *band*, a range narrow enough for its middle to
+//! be within tolerance of each. Encoder and decoder derive the same grid from the block's extremes, tolerance
+//! and *thresholds*, the values that no item may straddle. A band's number is its *level*. The block's
+//! *lattice* is a step that divides every difference between its values.
 
 use std::ops::RangeInclusive;
 

@@ -1,7 +1,9 @@
-//! Hints: catalogue entries that say what to expect, so that a packed frame codes only what differs.
+//! Hints say what values and timing to expect, so that a packed (compressed) frame codes only what differs.
 //!
-//! A frame is packed against the latest hints among the entries that it may use. A wrong hint costs bytes
-//! and nothing else.
+//! They travel in the *catalogue*, the list of names that a stream's frames build up, and a frame is packed
+//! against the latest hints among the entries that it may use. A *series* is one measure of one device, a
+//! *block* is its readings in one period, and a *row* is a device's readings at one time. A wrong hint costs
+//! bytes and nothing else.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,6 +1,9 @@
 //! The entry points for the messages of a `cdm/` topic: frames, tombstones and catalogue messages.
 //!
-//! Each function here chooses between the plain and the packed encoding, and leaves the work to it.
+//! A *frame* carries merged readings, in one *group* for each device and period. A *tombstone* stands in for
+//! frames that were lost, and a *catalogue* message carries the names behind the frames' ids. Each function
+//! here chooses between the plain (ordinary CBOR) and the packed (compressed) encoding, and leaves the work to
+//! it.
 
 use super::catalogue::Catalogue;
 use super::error::{FrameError, MAX_FRAME_BYTES};

@@ -1,8 +1,12 @@
-//! Frames: the totals and items of one slice of a journal, and their two encodings.
+//! Frames, the messages in which a gateway sends merged readings, and their two encodings.
 //!
-//! A [`Writer`] takes a frame group by group and returns its bytes. [`open`] tells what a message on a
-//! `cdm/` topic is, and [`visit`] or [`Frame::decode`] reads a frame against its [`Catalogue`]. Whichever
-//! encoding a frame came in, it passes the same checks before a caller sees it.
+//! A frame covers one *slice*, a range of the gateway's log of raw messages. It has a *group* for each device
+//! and period, with exact totals and with *items*, which keep only the count and the range of successive
+//! readings.
+//!
+//! A [`Writer`] takes a frame group by group and returns its bytes. [`open`] tells what a message on a `cdm/`
+//! topic is, and [`visit`] or [`Frame::decode`] reads a frame against its [`Catalogue`], which maps its ids to
+//! names. Whichever encoding a frame came in, it passes the same checks before a caller sees it.
 
 mod catalogue;
 mod check;

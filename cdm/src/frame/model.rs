@@ -1,8 +1,10 @@
 //! The content of a frame, whichever way it is encoded.
 //!
-//! A [`Frame`] covers one [`Slice`] of a gateway's journal. It has a [`Group`] for each device and
-//! period, and each group has a [`Block`] for each series (one measure of one device). A block holds an
-//! exact [`Total`], and [`Item`]s that bound its readings.
+//! A gateway logs raw messages in a *journal*, and saves bytes by merging successive readings, each to within a
+//! *tolerance*. A [`Frame`] covers one [`Slice`] of that journal. It has a [`Group`] for each device and
+//! period, and each group has a [`Block`] for each series (one measure of one device). A block holds an exact
+//! [`Total`], and [`Item`]s that only bound its readings. Names are replaced by ids into a *catalogue*, a list
+//! that frames extend as they go.
 
 use serde::{Deserialize, Serialize};
 

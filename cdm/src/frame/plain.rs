@@ -1,5 +1,9 @@
 //! The plain encoding of frames and tombstones: a CBOR map with text keys, which any CBOR library reads.
 //!
+//! A frame has a *group* for each device and period, with a *block* for each measure. A block's *items* each
+//! give the count and the bounds of successive readings that were merged. A *tombstone* stands in for frames
+//! that were lost.
+//!
 //! The outer map and the array of groups are walked by hand, so that one group at a time is in memory.
 
 use std::collections::BTreeMap;

@@ -1,5 +1,9 @@
 //! A view of a frame to print for people: names in place of ids, RFC 3339 times, and decimal values.
 //!
+//! A frame has a *group* for each device and period, with a *block* for each measure. Single readings are
+//! mostly not known: a block has their exact total, and *items* that each bound several successive ones. The
+//! names come from the *catalogue*, which earlier frames have built up.
+//!
 //! It is only ever serialised, and is not a wire format.
 
 use serde::{Serialize, Serializer};

@@ -1,4 +1,7 @@
 //! `weir alarms`: lists the alarms that are raised now, and the latest times that any was raised or cleared.
+//!
+//! An alarm is a condition on readings that gateways watch themselves, and report to central as soon as it
+//! changes.
 
 use anyhow::Result;
 use ureq::http::Method;

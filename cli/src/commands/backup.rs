@@ -1,5 +1,8 @@
 //! `weir backup` and `weir restore`. A backup is itself a store, in one SQLite file, whether it was copied from
 //! SQLite or from PostgreSQL.
+//!
+//! A *store* is the database in which central, the server, keeps what gateways have sent. Both commands copy
+//! every row of one store into an empty one.
 
 use std::path::{Path, PathBuf};
 

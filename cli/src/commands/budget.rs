@@ -1,4 +1,7 @@
 //! `weir budget`: limits the bytes that a gateway may send, or that all gateways may send together.
+//!
+//! Such a limit, for a day or a month, is a *budget*, and one that gateways share is the *pool*. This command
+//! only records it at central, whose controller then adjusts how often and how precisely the gateways send.
 
 use anyhow::Result;
 use ureq::http::Method;

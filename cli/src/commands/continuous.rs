@@ -1,4 +1,8 @@
 //! `weir continuous`: queries that central answers again for each new window of time.
+//!
+//! Gateways merge readings within a tolerance and send them once a period, so an answer is an interval that
+//! holds the true value, and comes with a delay. A query may ask for a precision and a delay, and central then
+//! adjusts the gateways to meet them.
 
 use anyhow::Result;
 use ureq::http::Method;

@@ -1,5 +1,9 @@
 //! `weir controller`: shows the decisions of central's controller, which adjusts gateways' periods and
 //! tolerances to suit budgets and continuous queries, and the demands that it cannot meet together.
+//!
+//! A *period* is how often a gateway sends, and a *tolerance* is the error that it may add by merging readings.
+//! Raising either saves bytes, which a *budget* limits, but makes answers later or less precise. The *pool* is
+//! a budget that gateways share.
 
 use anyhow::Result;
 use ureq::http::Method;
@@ -30,6 +34,7 @@ pub fn run(Options { gateway, format, central }: &Options) -> Result<()> {
             state.decisions = central.json(Method::GET, &["gateways", gateway, "decisions"], &[])?;
             state.conflicts.retain(|conflict| conflict.gateways.contains(gateway));
         }
+        // Only the text for people is shortened. JSON keeps every decision that central sent.
         None if *format == Format::Json => {}
         None => state.decisions.truncate(MAX_DECISIONS_SHOWN),
     }

@@ -1,5 +1,8 @@
 //! `weir decode`: prints, for each message of a capture, the readings that the relay module finds in it, or
 //! why it rejects the message.
+//!
+//! A *capture* is a file of recorded MQTT messages. The *relay module* is the WebAssembly program with which a
+//! gateway reads payloads, under a stream's settings, its *policy*. Nothing is merged or stored here.
 
 use std::path::PathBuf;
 
@@ -35,7 +38,11 @@ pub fn run(options: &Options) -> Result<()> {
     let place = || format!("in {}", options.capture.display());
     let lines = Lines::open(input::open(&options.capture)?).with_context(place)?;
     let compiler = input::compile_module(options.module.as_deref())?;
-    let open = || compiler.built_in().open(Limits::default(), &policy.text, &[], 0);
+    // An instance starts with no memory of earlier messages. It makes no frames, so the number that would
+    // identify their catalogue of names does not matter.
+    let carried_state = &[];
+    let generation = 0;
+    let open = || compiler.built_in().open(Limits::default(), &policy.text, carried_state, generation);
     let mut instance = open()?;
     for line in lines {
         let captured = line.with_context(place)?;

@@ -1,5 +1,9 @@
 //! `weir deploy` and `weir rollback`: change, from central, the relay module that gateways run.
 //!
+//! A *relay module* is the WebAssembly program that decodes and merges a gateway's messages. It is signed here
+//! and uploaded to central, which passes an *order* to run it on to each gateway. A module *traps* when it
+//! crashes on a message.
+//!
 //! With `--canary`, a few gateways get the module first. If any of them fails with it, they are rolled back
 //! and the rest never get it.
 

@@ -1,7 +1,8 @@
-//! `weir ingest`: puts a file of frames into a store.
+//! `weir ingest`: puts a file of frames (messages of merged readings) into a store (central's database).
 //!
-//! A frame does not name its stream. It names a *generation* of the stream's catalogue, and only the frame
-//! that starts that catalogue has the stream's name. So the file is read twice: for names, and then to store.
+//! Frames use numeric ids in place of names. The list of names is the *catalogue*, which frames extend as they
+//! go and identify by a number, its *generation*. Only the message that starts a catalogue has the name of its
+//! stream. So the file is read twice: for the streams' names, and then to store.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -55,10 +56,12 @@ fn find_streams(path: &Path) -> Result<HashMap<u32, String>> {
             _ if streams.contains_key(&generation) => Ok(()),
             Envelope::Frame { .. } => frame::visit(bytes, &mut catalogue, drop).map(drop),
             Envelope::Catalogue { additions, .. } => catalogue.extend(&additions).map(drop),
+            // A tombstone only reports lost frames, and holds no names.
             Envelope::Tombstone(_) => Ok(()),
         };
         streams.extend(catalogue.stream().map(|stream| (generation, stream.to_owned())));
         match read {
+            // This frame continues a catalogue that began earlier, so it does not have the stream's name.
             Err(FrameError::MissingCatalogue { .. }) => Ok(()),
             read => Ok(read?),
         }
@@ -69,7 +72,7 @@ fn find_streams(path: &Path) -> Result<HashMap<u32, String>> {
 pub fn run(options: &Options) -> Result<()> {
     let streams = find_streams(&options.frames)?;
     let store = Store::open(&options.db)?;
-    // The store parks a frame until the catalogue entries that it needs have come.
+    // The store sets a frame aside ("parks" it) until the catalogue entries that it needs have come.
     let parked_before = parked::count(&store)?;
     let target = ImportTarget {
         gateway: options.gateway.as_deref(),

@@ -1,5 +1,8 @@
 //! `weir init`: listens to a broker, and writes a gateway's config file with a stream for each family of
 //! topics that it hears.
+//!
+//! A *stream* is the messages that match one topic filter, with the settings for reading and merging them. The
+//! file is only a suggestion: the user should check its *tolerances*, the errors that merging may add.
 
 use std::path::PathBuf;
 

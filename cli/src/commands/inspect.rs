@@ -1,4 +1,8 @@
 //! `weir inspect`: prints each frame of a file as a line of JSON.
+//!
+//! A frame is a gateway's message of merged readings, with numeric ids in place of names. The names are in a
+//! *catalogue*, which is identified by a number, its *generation*. The file may also hold catalogue entries on
+//! their own, and *tombstones*, which stand in for frames that were lost.
 
 use std::collections::HashMap;
 use std::path::PathBuf;

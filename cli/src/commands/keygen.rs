@@ -1,4 +1,7 @@
 //! `weir keygen`: makes the key that signs relay modules, and prints the public half for gateways to trust.
+//!
+//! A relay module is the WebAssembly program that decodes and merges a gateway's messages. A gateway accepts
+//! one from central only if a key that it trusts has signed it.
 
 use std::path::PathBuf;
 

@@ -1,4 +1,8 @@
 //! `weir policy`: changes, from central, the policy by which gateways merge a stream's readings.
+//!
+//! A *stream* is the messages of one topic filter, and its *policy* sets how often they are sent and how much
+//! error merging may add. Central's controller may adjust both to suit byte limits and queries, unless the
+//! stream is *pinned*.
 
 use std::path::PathBuf;
 

@@ -1,6 +1,9 @@
 //! `weir query`: answers SQL once, from central or from a store, or follows a continuous query's results.
 //!
-//! With `--within`, central *drills down*: it fetches raw readings from gateways to narrow the intervals.
+//! Gateways merge readings lossily, so each number in an answer is an interval that holds the true value. With
+//! `--within`, central *drills down*: it narrows the intervals by fetching raw readings from gateways, in
+//! *slices* (the messages behind one frame). A *store* is central's database, read directly. A *continuous
+//! query* is answered again for each window of time, and a *revision* is a new result for the same window.
 
 use std::io::{BufRead, BufReader};
 

@@ -1,4 +1,7 @@
 //! `weir replay`: publishes a file's messages to a broker, as the devices would have.
+//!
+//! The file is CSV, or a capture of recorded MQTT messages. The *policy*, a stream's settings, says how a CSV
+//! row becomes a topic and a payload.
 
 use std::path::PathBuf;
 

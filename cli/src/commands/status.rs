@@ -1,4 +1,9 @@
 //! `weir status`: prints each gateway and each of its streams, as central or a store knows them.
+//!
+//! A *stream* is the messages of one topic filter, which a WebAssembly *module* merges into frames under the
+//! stream's settings, its *policy*. The *backlog* is the frames not yet delivered, and the *ledger* counts
+//! messages by what became of them. A *notice* is a rejection or a warning about one message, and a *condition*
+//! is a fault that the gateway has now.
 
 use std::fmt::Write;
 

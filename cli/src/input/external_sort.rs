@@ -3,6 +3,9 @@
 //! Messages are sorted in chunks, which are written to one scratch file and merged as they are read back.
 //! The whole file is read before the first message is returned, so a bad line stops a command before it
 //! has published or stored anything.
+//!
+//! A data file is CSV or a *capture* of recorded MQTT messages. A capture goes through the same scratch file,
+//! but keeps its order.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};

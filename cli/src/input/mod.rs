@@ -1,4 +1,7 @@
 //! Reads the files that the user names: policies, relay modules, data and frames. Errors name the file.
+//!
+//! A *policy* is the TOML that says how a stream's messages are read and merged. A *relay module* is the
+//! WebAssembly program that does so, and *frames* are the messages that it makes.
 
 pub mod external_sort;
 pub mod frame_file;

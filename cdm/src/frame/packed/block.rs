@@ -1,8 +1,11 @@
-//! Codes one block, which is the readings of one series in a group.
+//! Codes one block of a compressed frame: one measure's readings in a *group*, which is one device's rows in
+//! one period.
 //!
-//! In order come its rows, its kind, its parameters (such as tolerance and exponent), its extremes, its
-//! items, its sum, and a counter's or a state's own fields. Each is predicted from the catalogue's hints
-//! and from the frame's earlier blocks.
+//! In order come its rows, its kind, its parameters (such as tolerance and exponent), its extremes, its *items*
+//! (successive readings merged into a count and a range), its sum, and a counter's or a text measure's own
+//! fields. Each is predicted from the frame's earlier blocks and from *hints*, the typical values that the
+//! sender has announced. An argument named `source` is the value to write when encoding, and `None` when
+//! decoding.
 
 use super::numbers::{bits, bucket, checked_cast, out_of_range};
 use super::predictor::{Channel, Field, hash};
@@ -145,6 +148,7 @@ impl<C: Channel> GroupCoder<'_, C> {
             self.detail = block.detail;
         }
         match (self.recent.get(&expected.measure), self.view.measure_hint(expected.measure)) {
+            // Flags and states are never merged within a tolerance, so none is predicted.
             _ if !measured => {}
             (Some(recent), _) => {
                 block.tolerance = recent.tolerance;
@@ -155,6 +159,7 @@ impl<C: Channel> GroupCoder<'_, C> {
                 block.thresholds =
                     if block.detail == Detail::Totals { Vec::new() } else { hint.thresholds.clone() };
             }
+            // With nothing to predict from, the prediction stays at no tolerance and no thresholds.
             (None, None) => {}
         }
         let usual =

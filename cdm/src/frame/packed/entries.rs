@@ -1,7 +1,9 @@
 //! Codes the catalogue entries that a packed message adds.
 //!
-//! Each entry is predicted from earlier entries of the same message and from nothing else, so that
-//! entries can be decoded with no catalogue.
+//! The *catalogue* is the list that maps a frame's ids to devices, measures and series (one measure of one
+//! device), and holds *hints* of their typical values and timing. Each entry is predicted from earlier entries
+//! of the same message and from nothing else, so that entries can be decoded with no catalogue. `source` is the
+//! value to write when encoding, and `None` when decoding.
 
 use super::numbers::{bits, checked_cast, out_of_range};
 use super::predictor::{Channel, Coder, Field, hash};

@@ -2,6 +2,10 @@
 //!
 //! For each group come its device, its period and its number of rows, then the id and the block of each
 //! series, and last its timestamps.
+//!
+//! A *row* is the device's readings at one time, and a *block* holds those of one *series*, or measure of that
+//! device. A device's timing *hint* gives its usual number of rows, and the frame's *watermark* is the time up
+//! to which it accounts for readings. `source` is the value to write when encoding, and `None` when decoding.
 
 use super::numbers::{bits, bucket, checked_cast, out_of_range};
 use super::predictor::{Channel, Field, hash};

@@ -1,4 +1,10 @@
 //! Codes the header of a packed message: its version, kind, slice, watermark and ledger.
+//!
+//! The *slice* is the range of records in the gateway's message log (its *journal*) that a frame covers, within
+//! one *run*, or start of the gateway. The *generation* identifies the catalogue of names that its ids refer
+//! to, and usually equals the run's number. The *watermark* is the time up to which the frame accounts for
+//! readings, and the *ledger* counts messages by what became of them. `source` is the value to write when
+//! encoding, and `None` when decoding.
 
 use super::numbers::{bits, checked_cast};
 use super::predictor::{Channel, Coder, Field};

@@ -3,6 +3,9 @@
 //! Times count ticks, the unit that [`timestamps`](super::timestamps) chose for the group. A stride is a
 //! number of ticks that divides every gap exactly. A quantum is a number of strides that the gaps are
 //! only nearly multiples of, as when a device's timer is coarse.
+//!
+//! A *group* is one device's rows in one period, and only some of its rows have a timestamp. `source` is the
+//! value to write when encoding, and `None` when decoding.
 
 use super::numbers::{bits, bucket, checked_cast, out_of_range};
 use super::predictor::{Channel, Field, hash};

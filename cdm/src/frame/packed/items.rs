@@ -1,7 +1,9 @@
 //! Codes a block's items, each of which is a run of readings within one band of values.
 //!
-//! Where every band is on the block's [`Grid`], each reading is coded as a level, which is the number of
-//! its band. Otherwise each item's length and bounds are coded explicitly.
+//! A *block* is one measure's readings from one device in one period, and an item keeps only the count and the
+//! bounds (the *band*) of successive ones. Where every band is on the block's [`Grid`] of possible bands, each
+//! reading is coded as a *level*, which is the number of its band. Otherwise each item's length and bounds are
+//! coded explicitly. `source` is the value to write when encoding, and `None` when decoding.
 
 use super::level_predictor::LevelPredictor;
 use super::numbers::bits;
@@ -31,7 +33,8 @@ impl<C: Channel> GroupCoder<'_, C> {
     ) -> Result<(), FrameError> {
         let whole = Item { count: block.total.count, low: block.total.min, high: block.total.max };
         let raw = block.detail == Detail::Raw;
-        let grid = Grid::new(block, 0, raw).filter(|_| raw || block.detail == Detail::Bounded);
+        let overlap = 0;
+        let grid = Grid::new(block, overlap, raw).filter(|_| raw || block.detail == Detail::Bounded);
         let levels = grid.as_ref().map_or(0, Grid::levels);
         let single = source.map(|source| source.items.len() == 1);
         let model = Field::Grid.model(0, [levels.min(2) as u32], [levels.min(2) as u32]);
@@ -82,7 +85,8 @@ impl<C: Channel> GroupCoder<'_, C> {
         let choices = u128::from(Grid::MAX_OVERLAP) + 1;
         block.overlap =
             self.coder.bounded(model, choices, 2, source.map(|source| source.overlap.into())) as u8;
-        if block.overlap == 0 { without_overlap } else { Grid::new(block, block.overlap, false) }
+        let single_valued = false;
+        if block.overlap == 0 { without_overlap } else { Grid::new(block, block.overlap, single_valued) }
     }
 
     /// Codes a level for each reading, and builds the items from them. `source` has each item's level.

@@ -1,9 +1,11 @@
-//! Predicts the level of a block's next reading. A level is the number of a band on the block's grid.
+//! Predicts the *level* of the next reading in a *block*, which is one series (one measure of one device) in
+//! one period. The block's range is covered by bands as wide as its tolerance allows, and a reading is sent
+//! only as its band's number, the level.
 //!
 //! There are two models, whose log odds the coder mixes. The first is a Student's t distribution around a
-//! linear prediction, from the series' own past and from how the two series before it moved in the same
-//! row. The second is a histogram of the levels so far, which also knows that the lowest and the highest
-//! level must each occur.
+//! linear prediction, from the series' own past and from how its *neighbours*, the two series coded before it,
+//! moved at the same time. The second is a histogram of the levels so far, which also knows that the lowest and
+//! the highest level must each occur.
 
 use super::numbers::{bits, bucket};
 use super::predictor::hash;
@@ -301,7 +303,7 @@ impl LevelPredictor {
         [self.current().points[0], self.current().points[3]]
     }
 
-    /// Returns the points below and above the current level.
+    /// Returns the boundaries just below and just above the current level.
     pub fn sides(&self) -> [CdfPoint; 2] {
         [self.current().points[1], self.current().points[2]]
     }

@@ -1,7 +1,9 @@
-//! Codes one reading's level, which is the number of its band on the block's grid.
+//! Codes one reading's *level*. Readings are sent only to within a tolerance: their range is covered by a grid
+//! of bands, and the level is the number of the reading's band.
 //!
-//! First comes whether the level changes. If it does, the direction and a search for the new level
-//! follow. Each decision mixes in the log odds of the [`LevelPredictor`].
+//! First comes whether the level changes; a *run* here is the readings since it last did. If it changes, the
+//! direction and a search for the new level follow. Each decision mixes in the log odds of the
+//! [`LevelPredictor`]. `source` is the value to write when encoding, and `None` when decoding.
 
 use super::level_predictor::{CdfPoint, LevelPredictor};
 use super::numbers::{bits, bucket};

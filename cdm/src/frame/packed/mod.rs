@@ -1,5 +1,8 @@
 //! The packed encoding: one CBOR byte string that holds a range-coded message and its checksum.
 //!
+//! A frame holds merged readings, in a *group* for each device and period, with a *block* for each measure. Its
+//! *catalogue entries* give the names behind its ids.
+//!
 //! Every part of a frame is binarised, that is, broken into binary decisions. The [`predictor`] gives
 //! each decision a probability, and the [`range_coder`] turns decisions into bytes. A message is its
 //! preamble ([`header`]) and its new catalogue [`entries`]. A frame goes on with the rest of its header

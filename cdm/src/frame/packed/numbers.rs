@@ -1,6 +1,9 @@
 //! Binarisation: how numbers and text are broken into the binary decisions that are range coded.
 //!
 //! Each method takes the value when encoding and `None` when decoding, and returns the value.
+//!
+//! A `Model` holds the contexts from which a decision's probability is predicted, and a *node* numbers the
+//! decisions within one value, so that each learns its own probability.
 
 use super::predictor::{Channel, Coder, Field, Model, hash};
 use crate::decimal::Decimal;

@@ -1,4 +1,8 @@
 //! Codes a block's presence: the rows of its group in which its series has a reading.
+//!
+//! A *group* is one device's rows in one period, and a *row* is its readings at one time. A *block* holds one
+//! measure (a *series*) of the group, which need not be in every row. `source` is the value to write when
+//! encoding, and `None` when decoding.
 
 use super::numbers::{bits, checked_cast};
 use super::predictor::{Channel, Field, hash};

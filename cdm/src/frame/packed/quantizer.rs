@@ -2,6 +2,9 @@
 //!
 //! These often lie on steps much coarser than the block's unit. Coding the index of the step then takes
 //! fewer bits than coding the value, and loses nothing.
+//!
+//! A *block* is one measure's readings from one device in one period, held as integers in a *unit* that is a
+//! power of ten.
 
 use super::numbers::out_of_range;
 use crate::decimal::power_of_ten;

@@ -1,7 +1,9 @@
 //! What the coder of a frame's groups remembers, to predict each group and block from those before.
 //!
-//! The encoder and the decoder update this state alike, from what has been coded so far. The methods
-//! that code each part are in the sibling modules, starting from `group`.
+//! A *group* is one device's rows in one period, and a *block* is one measure of it, merged into *items* that
+//! each bound successive readings. A *hint* gives the typical values of a device or a measure, and a *residual*
+//! is how far a value was from its prediction. The encoder and the decoder update this state alike, from what
+//! has been coded so far. The methods that code each part are in the sibling modules, starting from `group`.
 
 use std::collections::BTreeMap;
 

@@ -1,7 +1,10 @@
 //! Codes a group's timestamps: which rows have one, their unit (the tick), and the first and last.
 //!
-//! Times count ticks from the period's start, and are predicted from the device's timing hint.
-//! [`inner_times`](super::inner_times) codes the times between the first and the last.
+//! A *group* is one device's rows in one period. Successive readings are merged into *items*, so only the rows
+//! at which an item begins or ends need a time. Times count ticks from the period's start, and are predicted
+//! from the device's timing *hint*, its usual offset and spacing. [`inner_times`](super::inner_times) codes the
+//! times between the first and the last. `source` is the value to write when encoding, and `None` when
+//! decoding.
 
 use super::inner_times::ScaledTiming;
 use super::numbers::{bits, bucket, out_of_range};

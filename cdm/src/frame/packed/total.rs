@@ -1,8 +1,10 @@
 //! Codes a block's total: the minimum and maximum before the block's items, and the sum after them.
 //!
-//! The extremes are coded as residuals from the series' prediction. "Drift" is the minimum's distance
-//! from its predicted value, and "spread" is the distance between the extremes. The lattice is a step
-//! that divides every difference between the block's values.
+//! A *block* is one measure's readings from one device in one period; its total is exact, while its *items*
+//! only bound the readings, and so narrow down the possible sums. The extremes are coded as differences from a
+//! prediction. *Drift* is the minimum's distance from its predicted value, and *spread* is the distance between
+//! the extremes. The *lattice* is a step that divides every difference between the block's values. An argument
+//! named `source` is the value to write when encoding, and `None` when decoding.
 
 use super::numbers::{bits, bucket, out_of_range};
 use super::predictor::{Channel, Field, hash};

@@ -230,6 +230,7 @@ impl Demo {
             let sent = gateway.intake().status().counts.messages;
             let merged =
                 || gateway.streams().iter().map(|stream| stream.status().ledger.messages()).sum::<u64>();
+            // The spool is the gateway's queue of unacknowledged frames. Asking for one after id 0 finds any.
             while merged() < sent || gateway.spool.next_waiting(0)?.is_some() {
                 gateway.intake().cut_all(now());
                 sleep(Duration::from_millis(100)).await;
@@ -297,7 +298,8 @@ fn url(address: SocketAddr, tls: bool) -> BrokerUrl {
 
 async fn connect(gateway: &Gateway) -> Result<Publisher> {
     let address = gateway.local_address().context("the demo's brokers are embedded")?;
-    let mut publisher = Publisher::connect(BrokerOptions::default().dialer(url(address, false))?).await?;
+    let tls = false;
+    let mut publisher = Publisher::connect(BrokerOptions::default().dialer(url(address, tls))?).await?;
     // An id would make each message larger than a device's own, and so overstate the saving.
     publisher.with_ids = false;
     Ok(publisher)

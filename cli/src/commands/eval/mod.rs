@@ -2,6 +2,9 @@
 //!
 //! Messages are sent at rising rates. Each rate is held for a while, and every message has to be accounted for
 //! before the next rate begins: either central has it, or the gateway's ledger says why not.
+//!
+//! The *ledger* counts messages by what became of them. An overloaded gateway may *shed* messages, which is to
+//! drop them and count them there.
 
 mod fleet;
 mod report;

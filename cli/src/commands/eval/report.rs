@@ -1,4 +1,8 @@
 //! What `weir eval` measures, and how it is shown.
+//!
+//! Each step of the test offers messages at one rate. A message is *consumed* when the gateway's relay module,
+//! which decodes and merges it, takes it, and *shed* if the gateway drops it to keep up. The figures come from
+//! the gateway's Prometheus metrics and from `/proc`.
 
 use std::collections::BTreeMap;
 

@@ -1,5 +1,10 @@
 //! `weir simulate`: runs a file through a gateway in memory, with the file's own times as the clock, and
 //! reports the cost and the error. The frames can also go to a file or into a store.
+//!
+//! A gateway saves bytes by merging successive readings, each to within a tolerance that the stream's *policy*
+//! sets, and sends the result in messages called *frames*. The error is found by comparing each frame with an
+//! unmerged one of the same messages. A *budget* limits the bytes, and is met by merging more coarsely. The
+//! *store* is central's database.
 
 mod report;
 mod skip;
@@ -128,7 +133,8 @@ impl Job<'_> {
             };
             self.skipped = Skipped::find(&input, store, self.target.gateway)?;
         }
-        // The seed decides the run's number, so the store recognises the same messages when they come again.
+        // The seed decides the run number, which is in every frame and by which the store knows a frame that it
+        // has. It comes from a hash of the messages, so importing the same ones again changes nothing.
         let seed = self.messages.fingerprint.0.wrapping_add(self.skipped.messages);
         let import = |seed| Importer::run(store, self.target, |importer| self.simulate(seed, Some(importer)));
         let imported = match import(seed) {

@@ -1,5 +1,10 @@
 //! The report of `weir simulate`, as JSON and as text: what Weir's frames cost beside plainer ways of sending
 //! the same messages, and each measure's worst error.
+//!
+//! A frame is a message in which successive readings are merged into *items*, each a count and a range of
+//! values. The error is how far a true reading lies from the value that stands for its item. A *budget* is a
+//! limit on bytes, which is met by widening tolerances or, at the extreme, by sending only each period's
+//! totals.
 
 use std::collections::BTreeMap;
 

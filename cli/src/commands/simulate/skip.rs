@@ -1,4 +1,8 @@
 //! `weir simulate --on-overlap skip`: finds the messages of a file whose readings a store already has.
+//!
+//! Importing those messages would make queries count their readings twice. The store (central's database) keeps
+//! readings merged, so they are matched by device, measure and time, not by value. Each message is decoded into
+//! *rows*, each the readings of one device at one time, and is skipped only if the store covers all of them.
 
 use std::collections::BTreeSet;
 
@@ -19,7 +23,7 @@ use crate::output::{self, count, escape_controls};
 #[derive(Default)]
 pub struct Skipped {
     /// Whether each message, in order, is left out. It is empty if the file was not compared with a store.
-    flags: Vec<bool>,
+    is_skipped: Vec<bool>,
     pub messages: u64,
     /// The times of the first and the last reading that is left out.
     times: Option<(Time, Time)>,
@@ -31,6 +35,7 @@ pub struct Skipped {
 pub struct Input<'a> {
     pub messages: &'a SortedMessages,
     pub policy: &'a PolicyText,
+    /// Supplies the relay module, the WebAssembly program that finds the readings in a message.
     pub compiler: &'a Compiler,
     /// How long after its own time each message arrives.
     pub lag: Span,
@@ -42,10 +47,18 @@ impl Skipped {
     pub fn find(input: &Input<'_>, db: &Reader, gateway: Option<&str>) -> Result<Self> {
         let policy = &input.policy.policy;
         let mut stored = overlap::stored_times(db, &policy.name, gateway)?;
-        let open = || input.compiler.built_in().open(Limits::default(), &input.policy.text, &[], 0);
-        // A decoder may learn from one message how to read the next, so a second one sees only those that stay.
-        let mut reader_of_all = open()?;
-        let mut reader_of_rest = open()?;
+        // Each decoder starts with no memory of earlier messages. It makes no frames, so the number that would
+        // identify their catalogue of names does not matter.
+        let carried_state = &[];
+        let generation = 0;
+        let open = || {
+            input.compiler.built_in().open(Limits::default(), &input.policy.text, carried_state, generation)
+        };
+        // A decoder may learn from one message how to read the next, so skipping a message can change what later
+        // ones mean. To detect that, one decoder sees the whole file and another sees only the messages that are
+        // kept, as the import will. They must agree on every kept message.
+        let mut whole_file_decoder = open()?;
+        let mut kept_only_decoder = open()?;
         let mut skipped = Self::default();
         let mut arrival = Time::MIN;
         let bar = output::progress("Comparing", input.messages.message_count);
@@ -54,12 +67,13 @@ impl Skipped {
             arrival = arrival.max(time.plus(input.lag.duration()));
             let message =
                 Message { topic: &message.topic, payload: &message.payload, arrival, retain: message.replay };
-            let description = reader_of_all.describe(message.clone())?;
+            let description = whole_file_decoder.describe(message.clone())?;
             let rows = serde_json::from_str::<Description>(&description)?.readings;
 
             let mut is_stored = !rows.is_empty();
             let mut gateways = BTreeSet::new();
             for row in &rows {
+                // The store has times rounded down to the policy's step, so the comparison rounds alike.
                 let time = time::floor(row.time, policy.time_step.nanos());
                 for measure in row.measures() {
                     let gateway = stored.gateway_covering(&row.dimensions, measure, time)?;
@@ -67,7 +81,7 @@ impl Skipped {
                     gateways.extend(gateway.map(str::to_owned));
                 }
             }
-            skipped.flags.push(is_stored);
+            skipped.is_skipped.push(is_stored);
             if is_stored {
                 skipped.messages += 1;
                 skipped.gateways.append(&mut gateways);
@@ -77,7 +91,7 @@ impl Skipped {
                 }
             } else {
                 ensure!(
-                    reader_of_rest.describe(message.clone())? == description,
+                    kept_only_decoder.describe(message.clone())? == description,
                     "the message on {} at {} cannot be read without an earlier one that the store has, such as a Sparkplug birth; nothing was stored; use another --db, or cut the capture at a birth",
                     escape_controls(message.topic),
                     rfc3339(time)
@@ -89,7 +103,7 @@ impl Skipped {
 
     /// Returns whether the message with this index in the file is left out.
     pub fn contains(&self, index: usize) -> bool {
-        self.flags.get(index).is_some_and(|flag| *flag)
+        self.is_skipped.get(index).is_some_and(|is_skipped| *is_skipped)
     }
 
     /// Returns a sentence on what is left out. `None` if nothing is.
@@ -98,7 +112,7 @@ impl Skipped {
         Some(format!(
             "{} of {} messages are skipped, from {} to {}, as the store has their times at gateway {}",
             count(self.messages),
-            count(self.flags.len() as u64),
+            count(self.is_skipped.len() as u64),
             rfc3339(first),
             rfc3339(last),
             self.gateways.iter().map(String::as_str).collect::<Vec<_>>().join(", "),

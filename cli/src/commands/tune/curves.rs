@@ -1,7 +1,8 @@
 //! Shows the curves of `weir tune window` and `weir tune sieve` as a table and as a chart.
 //!
-//! A curve's points are the window sizes or sieves 1, 2, 3 and so on. Each holds the average distance of a
-//! query's answers from the ideal ones.
+//! Both commands ask how few rows a query can do with: a shorter window, or a *sieve* of `k`, which keeps one
+//! row in every `k`. A curve's points are the window sizes or sieves 1, 2, 3 and so on. Each holds the average
+//! distance of the query's answers from those over all the rows.
 
 use weir_analysis::tuning::curves::DistanceCurves;
 use weir_query::sizing::Choice;

@@ -1,4 +1,8 @@
 //! The file that is being tuned, which can be run through a simulated gateway under any number of policies.
+//!
+//! A *policy* is a stream's settings, including the error that merging readings may add. Each pass over the
+//! file yields *frames*, the messages that a gateway would send. A `Cut` holds one frame together with its
+//! unmerged twin, from which errors are measured.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -60,6 +64,7 @@ impl DataFile {
         let (ledger, _) = Importer::run(&store, ImportTarget::default(), |importer| {
             self.run(&policy_text, |event| match event {
                 RunEvent::Frame(cut) => importer.add(&self.policy.policy.name, &cut.frame),
+                // A store takes only frames. The messages matter only where their cost is measured.
                 RunEvent::Message(..) => Ok(()),
             })
         })?;
@@ -72,6 +77,7 @@ impl DataFile {
         let mut meter = RangeMeter::default();
         let ledger = self.run(&self.policy.text, |event| match event {
             RunEvent::Frame(cut) => Ok(meter.add_frame(&cut.frame)?),
+            // The frames already hold the exact minimum and maximum of the messages' readings.
             RunEvent::Message(..) => Ok(()),
         })?;
         note_uncounted(ledger);

@@ -1,5 +1,8 @@
 //! `weir tune sieve`: finds the largest `k` for which one in every `k` rows of a window gives nearly the same
 //! answers as all the rows.
+//!
+//! Keeping one row in every `k` is called a *sieve* of `k`. The file is loaded with nothing merged, so any
+//! distance between answers is due to the sieve alone.
 
 use std::fs::File;
 use std::path::PathBuf;

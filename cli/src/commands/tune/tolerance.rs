@@ -1,5 +1,9 @@
 //! `weir tune tolerance`: shows bytes against error as a policy's tolerances grow, and finds a policy that
 //! fits a budget.
+//!
+//! A *tolerance* is the error that merging may add to a reading, and a *budget* is a limit on bytes. Each
+//! *trial* runs the file with one period (how often data is sent) and one *coarseness*, a factor on all the
+//! tolerances of the stream's settings, its *policy*.
 
 use std::path::PathBuf;
 

@@ -1,5 +1,8 @@
 //! `weir tune window`: finds the shortest window over which a query's answers stay near those over the whole
 //! history of a file or a store.
+//!
+//! The query is answered once every *slide*, and the windows tried are multiples of that. A data file is first
+//! loaded, with nothing merged, into a *store* (a database like central's) in memory.
 
 use std::fs::File;
 use std::io::Read;
