@@ -1,7 +1,8 @@
 //! The last steps of a query: HAVING, the select list, ORDER BY and LIMIT.
 //!
-//! Rows are sorted by their estimates. Where intervals overlap, the true order may differ, so a row that
-//! LIMIT or OFFSET might truly have excluded is marked as only possible.
+//! Readings are stored merged, so a value is an interval with an estimate, and a row may be only *possible*:
+//! not certain to be in the true answer. Rows are sorted by their estimates. Where intervals overlap, the true
+//! order may differ, so a row that LIMIT or OFFSET might truly have excluded is marked as only possible.
 
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
@@ -24,6 +25,7 @@ pub struct RowCollector<'a> {
     meter: &'a ResourceMeter<'a>,
     /// If set, it takes each row, and the answer stays empty.
     pub sink: Option<Sink<'a>>,
+    /// The widest interval that the caller wants in a cell, if it set a limit.
     within: Option<Number>,
     /// Whether each output's digits may never end.
     divides: Vec<bool>,
@@ -39,6 +41,7 @@ struct ResultRow {
     ranks: Vec<SortValue>,
     /// Whether the row is certainly in the true answer.
     certain: bool,
+    /// The stored blocks whose raw readings could narrow the cells that are wider than `within`, or decide HAVING.
     too_wide: Vec<WantedBlock>,
 }
 

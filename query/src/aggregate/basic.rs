@@ -1,6 +1,9 @@
-//! COUNT, SUM, AVG, MIN and MAX over readings that are known by their bounds. A reading is *sure* if it
-//! certainly counts, and *optional* if it may. The estimates follow section 3.4 of "Processing Distributed
-//! Compound-Data Streams": an item that is partly selected counts in proportion.
+//! COUNT, SUM, AVG, MIN and MAX, each as an interval that holds the true result.
+//!
+//! Readings are stored merged, and arrive as a [`Portion`]: *pieces* that each have bounds on the value (a
+//! *band*) and a count, perhaps with the stored total of the *parent* that they were selected from. A reading is
+//! *sure* if it certainly counts, and *optional* if it may. The estimates follow section 3.4 of "Processing
+//! Distributed Compound-Data Streams": merged readings that are partly selected count in proportion.
 
 use super::portion::{End, Portion, SumBound, Volume};
 use super::{Accumulator, Extent};
@@ -159,6 +162,7 @@ impl Accumulator for Extreme {
             match end.far(value) {
                 far if piece.volume.sure > 0 => self.cap(far),
                 far if far > self.ceiling => self.ceiling = far,
+                // These optional readings cannot raise the ceiling.
                 _ => {}
             }
         }

@@ -1,8 +1,9 @@
-//! The running state of every aggregate of every group.
+//! The running state of every aggregate of every group of GROUP BY.
 //!
-//! The scan feeds in readings that are known only by their bounds, and that may or may not count. Each
-//! [`Accumulator`] turns those into an interval that holds the true result. For a drill-down,
-//! [`Accumulators`] also records which blocks leave each result in doubt.
+//! Readings are stored merged, so the scan feeds in values that are known only by their bounds, and that may or
+//! may not count. Each [`Accumulator`] turns those into an interval that holds the true result.
+//! [`Accumulators`] also records which *blocks* (a series' stored readings of one period) leave each result in
+//! doubt, so that their raw readings can be fetched from the gateway to narrow it.
 
 mod basic;
 mod percentile;
@@ -85,8 +86,10 @@ fn new_accumulator(function: &Function) -> Box<dyn Accumulator> {
             Box::new(percentile::Percentile::new(fraction.clone(), *interpolate))
         }
         Function::Variance { sample, root } => Box::new(variance::Variance::new(*sample, *root)),
-        Function::First => Box::new(picks::First::new(false)),
-        Function::Last => Box::new(picks::First::new(true)),
+        Function::First | Function::Last => {
+            let reversed = matches!(function, Function::Last);
+            Box::new(picks::First::new(reversed))
+        }
     }
 }
 

@@ -1,5 +1,8 @@
-//! Percentiles and the median. A percentile never falls when a reading rises, so it is bounded by its values
-//! with every reading at the low end of its band, and with every reading at the high end.
+//! Bounds percentiles and the median of merged readings. They arrive in *pieces*, each with a *band* that holds
+//! the values, and a count of the readings that are *sure* to pass the filter and of the *optional* ones that may.
+//!
+//! A percentile never falls when a reading rises, so it is bounded by its values with every reading at the low
+//! end of its band, and with every reading at the high end.
 
 use weir_cdm::decimal::Rounding;
 

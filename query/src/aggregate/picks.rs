@@ -1,4 +1,8 @@
 //! Aggregates that take values of any type: first, last and COUNT(DISTINCT).
+//!
+//! Readings are stored merged, so an [`Observation`] gives only the values that some readings may have, bounds
+//! on their [`Position`] (a time, with fields that break ties), and whether any of them surely passes the
+//! query's filter. Each result covers every outcome that the observations allow.
 
 use std::collections::BTreeMap;
 

@@ -1,7 +1,10 @@
 //! The input of aggregates: readings that are known by their bounds, some of which may not count.
 //!
-//! A filter or a bucket often selects only a part of an item. The total of the whole item or block, its
-//! *parent*, still limits the sum and the extremes of that part, so a [`Portion`] carries it along.
+//! A series' readings in one period are stored as a *block*, which has their *total* (count, sum, minimum and
+//! maximum) and *items*: successive readings merged into a count and a *band* of values. A filter or a time
+//! bucket often selects only a part of an item, in which a reading is *sure* if it certainly counts and
+//! *optional* if it may. The total of the whole item or block, the *parent*, still limits the sum and the
+//! extremes of that part, so a [`Portion`] carries it along.
 
 use weir_cdm::frame::Total;
 use weir_cdm::time::Time;
@@ -68,7 +71,9 @@ pub struct Position {
     pub time: Time,
     /// The device's rank in the order of gateways and dimensions.
     pub device: usize,
+    /// The id of the batch in which the gateway sent the reading.
     pub slice: i64,
+    /// The row's index among the device's rows of that batch and period.
     pub row: u32,
 }
 

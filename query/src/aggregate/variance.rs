@@ -1,4 +1,5 @@
-//! Variance and standard deviation of readings that are known by their bands.
+//! Bounds the variance and standard deviation of merged readings, each known only by its *band*, a range that
+//! holds its value. A reading is *sure* if it certainly passes the query's filter; the others only may.
 //!
 //! The root of the sum of squared deviations is a seminorm. It therefore differs from its value for the
 //! bands' middles by at most the Euclidean norm of their half-widths. One more reading never lowers it, so

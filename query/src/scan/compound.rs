@@ -1,6 +1,9 @@
-//! Gathers selected rows into *compound items*, which are the rows of a listing and the inputs of a join. A
-//! compound item stands for several readings by one band for each measure that the query names. This is
-//! projection in "Processing Distributed Compound-Data Streams".
+//! Gathers selected rows into *compound items*, which are the rows of a listing (a query that does not group)
+//! and the inputs of a join. This is projection in "Processing Distributed Compound-Data Streams".
+//!
+//! Each measure is stored as *items*, which merge successive readings into a *band* that holds their values.
+//! The items of different measures end at different rows. A compound item is the rows that share an item in
+//! every measure that the query names, so it has one band for each.
 
 use std::rc::Rc;
 
@@ -21,11 +24,14 @@ use crate::value::Value;
 pub struct Compound {
     /// For each of the side's slots, a value that holds for all the rows.
     values: Vec<Value>,
+    /// The number of the rows' GROUP BY key, or in a join, of this side's part of it.
     pub group: usize,
+    /// The same rows, divided wherever the bounds on their times change.
     pub runs: Vec<RowRun>,
+    /// How many rows certainly count, and how many more may.
     pub volume: Volume,
     pub times: TimeBounds,
-    /// The blocks that a drill-down would fetch.
+    /// The stored blocks whose raw readings, if fetched from the gateway, could narrow the answer.
     pub blocks: Rc<[WantedBlock]>,
 }
 
@@ -74,8 +80,9 @@ impl Context<'_> {
         let mut slots = vec![Value::ANY; self.plan.slots.len()];
         member.load(side, &mut slots);
         self.visit_groups(side, member, side.window.clone(), |view| {
+            let with_times = true;
             let blocks: Rc<[WantedBlock]> = match self.options.within {
-                Some(_) => view.wanted(&side.measures, true).into(),
+                Some(_) => view.wanted(&side.measures, with_times).into(),
                 None => Rc::default(),
             };
             let mut runs = selector.runs(view, &mut slots, keys)?;

@@ -1,7 +1,10 @@
-//! Presents one stored group as a table: for each row and measure, it finds the item that holds the reading.
+//! Presents one *stored group*, a device's rows in one period, as a table of bounds on each row's values and time.
 //!
-//! A block is *placed* if it says which rows its readings are in. Retention may forget that, and the view
-//! then knows only that a reading is somewhere in an unplaced block.
+//! Readings are not stored singly: a measure has *blocks* of *items*, and an item stands for successive readings
+//! by their count and their *band*, the range of their values. Only the *stamped* rows keep their time, in the
+//! group's `clock`, and the others lie between the stamps around them. A block is *placed* if it says which rows
+//! its readings are in. Shrinking old data may forget that, and the view then knows only that a reading is
+//! somewhere in an unplaced block.
 
 use std::ops::Range;
 
@@ -28,12 +31,13 @@ pub struct GroupView<'a> {
     shuffled: bool,
     /// Whether every block of every column is placed.
     pub placed: bool,
-    /// The rank of the member that the group belongs to.
+    /// The device's place in the order of gateways and dimensions, which breaks ties in time.
     rank: usize,
 }
 
 /// The blocks of one measure, and where each row's reading is in them.
 pub struct MeasureColumn<'a> {
+    /// The measure's index among the values that expressions read.
     pub slot: usize,
     pub blocks: Vec<&'a StoredBlock>,
     /// Consecutive ranges of rows, each as its exclusive end and the place of its readings. The last is open.
@@ -159,8 +163,8 @@ impl<'a> GroupView<'a> {
         }
     }
 
-    /// Returns the blocks of these slots that a drill-down could fetch in finer detail. If `times` is set, it
-    /// adds enough other blocks that every row would then have its time.
+    /// Returns the blocks of these slots that a drill-down (a request for the gateway's raw readings) could
+    /// refine. If `times` is set, it adds enough other blocks that every row would then have its time.
     pub fn wanted(&self, slots: &[usize], times: bool) -> Vec<WantedBlock> {
         let named = self.columns.iter().filter(|column| slots.contains(&column.slot));
         let mut blocks: Vec<&StoredBlock> = named.flat_map(|column| column.blocks.iter().copied()).collect();

@@ -1,5 +1,9 @@
-//! Feeds the selected items of one device to the aggregates, for queries that totals alone cannot answer.
-//! Counters and aggregates over time have passes of their own.
+//! Feeds one device's selected rows to the aggregates, for queries that the periods' totals cannot answer.
+//!
+//! Readings are stored merged into *items*, each a count and a *band* that holds the values; a *block* has a
+//! measure's items for one period, and their total. An aggregate therefore gets bounds on a value, with a
+//! [`Volume`] that says how many rows certainly count and how many more may. If the caller limits the width of
+//! the answer (`Options::within`), each *doubt* is recorded too: the blocks whose raw readings could narrow it.
 
 use std::ops::Range;
 
@@ -26,7 +30,7 @@ enum Input {
     Expression { aggregate: usize },
 }
 
-/// The rows that one group of the query selects from one stored group.
+/// The rows that one group of GROUP BY (`group`) selects from a device's stored rows of one period (`view`).
 pub struct Selection<'a> {
     pub side: &'a Side,
     pub view: &'a GroupView<'a>,
@@ -38,6 +42,7 @@ fn inputs(plan: &Plan) -> Vec<Input> {
     let mut inputs = Vec::new();
     for (index, aggregate) in plan.aggregates.iter().enumerate() {
         match (&aggregate.function, plan.bare_measure(&aggregate.argument)) {
+            // These depend on the order of the readings, and have passes of their own.
             (Function::OverTime { .. } | Function::Counter(_), _) => {}
             (Function::First | Function::Last | Function::Distinct, _) | (_, None) => {
                 inputs.push(Input::Expression { aggregate: index });
@@ -142,6 +147,7 @@ impl Scan<'_> {
         let plan = self.context.plan;
         let aggregate = &plan.aggregates[index];
         let varies = plan.varies(&aggregate.argument);
+        // An argument that is the same in every row is fed once for all the runs, unless their order matters.
         let at_once = !varies && !matches!(aggregate.function, Function::First | Function::Last);
         for runs in runs.chunks(if at_once { runs.len() } else { 1 }) {
             self.context.meter.step()?;

@@ -1,8 +1,11 @@
-//! Joins two streams within a sliding window of time.
+//! Joins two streams, the *sides*, within a sliding window of time.
 //!
-//! Devices are first matched by the join's equal columns. Their items are then paired in the order of time. A
-//! pair of items with V readings each stands for V × V pairs of readings, at the cost of one (section 3.3 of
-//! "Processing Distributed Compound-Data Streams").
+//! Readings are stored merged, so the join pairs *items* ([`Compound`]), each of which stands for several rows
+//! by bounds on their values and times. The *members* of the sides (devices, with their static rows) are first
+//! matched by the join's equal columns, and their items are then paired in the order of time. A pair of items
+//! with V readings each stands for V × V pairs of readings, at the cost of one (section 3.3 of "Processing
+//! Distributed Compound-Data Streams"). A [`Volume`] says how many of those pairs certainly match and how many
+//! more may; a pair's *lag* is its time on the second side less its time on the first.
 
 use std::collections::HashMap;
 
@@ -71,6 +74,7 @@ impl Scan<'_> {
                 let key =
                     join.equal.iter().map(|pair| keys::only_scalar(context.plan, &pair[index], &self.slots));
                 let key = key.collect::<Result<Vec<_>>>()?;
+                // NULL equals nothing, so such a member has no partner.
                 if !key.contains(&Scalar::Null) {
                     let bucket = values.intern(key, context.meter)?;
                     buckets.resize_with(buckets.len().max(bucket + 1), Default::default);
@@ -124,6 +128,7 @@ impl Scan<'_> {
         let [first, second] = pair;
         let mut volume = Volume::default();
         match overlap(join, first.times, second.times) {
+            // The volume stays zero.
             Overlap::None => {}
             Overlap::All => volume = product(first.volume, second.volume),
             Overlap::Partial(_) => {
@@ -154,7 +159,9 @@ impl Scan<'_> {
         let blocks = [&first.blocks[..], &second.blocks[..]].concat();
         if plan.grouped {
             let group = self.pair_group([first.group, second.group], keys)?;
-            return self.fold_slots(group, volume, 0, &blocks);
+            // Pairs are not ordered by device.
+            let rank = 0;
+            return self.fold_slots(group, volume, rank, &blocks);
         }
         let mut slots = self.slots.clone();
         for (compound, side) in pair.iter().zip(&plan.sides) {

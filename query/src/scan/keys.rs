@@ -1,4 +1,7 @@
 //! Numbers the groups of GROUP BY, and evaluates their keys.
+//!
+//! Stored readings are known only within bounds, so a key may have several possible values for one row. A finite
+//! set of them can be listed, but a range of numbers cannot, and grouping by one is an error.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;

@@ -1,5 +1,9 @@
-//! Finds the *members* of a side of the query: the devices that pass its filter, each with the rows of static
-//! tables that join it.
+//! Finds the *members* of a side of the query: the devices that may pass its filters, each with the rows of
+//! static (imported) tables that join it. A *side* is one stream with its static tables and conditions; a join
+//! of two streams has two.
+//!
+//! No readings are read here. The filters are tested with every *slot* (a column, by its index in the plan)
+//! that is not yet known set to "any value", so a member is dropped only if none of its rows could pass.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;

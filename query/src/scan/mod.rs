@@ -1,9 +1,11 @@
-//! Runs a plan over a source.
+//! Runs a plan over stored readings, which are merged lossily: a row's values and time may be known only within
+//! bounds, so it may be uncertain whether the row counts.
 //!
-//! Each stored group of a device is laid out as a table by [`group_view`]. The [`selector`] divides its rows
-//! into runs that certainly count, possibly count or do not count. The runs are then fed to aggregates
-//! ([`items`], [`over_time`], [`counter`]), or gathered into [`compound`] items to be listed or joined. Whole
-//! periods skip all that where their [`totals`] suffice.
+//! Each *side* of the plan (a stream with its filters; a join has two) is read one *member* at a time, which is
+//! a device with the static rows joined to it. [`group_view`] lays out a *stored group*, a device's rows in one
+//! period, as a table, and the [`selector`] divides that into runs of rows that certainly count, possibly count
+//! or do not count. The runs are fed to aggregates ([`items`], [`over_time`], [`counter`]), or gathered into
+//! [`compound`] items to be listed or joined; whole periods skip all that where their [`totals`] suffice.
 //!
 //! A `group` number in this module is a group of GROUP BY, not a stored group.
 
@@ -51,12 +53,14 @@ struct Context<'a> {
 /// What a query has gathered so far.
 struct Scan<'a> {
     context: Context<'a>,
-    /// The current value of each slot.
+    /// The current value of each slot: a column, key or aggregate that expressions refer to by index.
     slots: Vec<Value>,
+    /// The numbers given to the groups of GROUP BY so far.
     keys: Keys,
     accumulators: Accumulators<'a>,
     rows: RowCollector<'a>,
-    /// By gateway, the window widened to the readings outside it by which its counters were judged.
+    /// For each gateway, the query's window widened to cover the readings outside it that were used to judge
+    /// its counters. Readings that are missing there also make the answer incomplete.
     counter_windows: BTreeMap<String, Range<Time>>,
 }
 
@@ -91,9 +95,11 @@ fn run(
         counter_windows: BTreeMap::new(),
     };
     scan.rows.sink = sink;
+    // Aggregates without GROUP BY return one row, even if there are no readings.
     if plan.grouped && plan.keys.is_empty() {
         let only = scan.keys.intern(Vec::new(), &meter)?;
-        scan.accumulators.note_rows(only, true);
+        let sure = true;
+        scan.accumulators.note_rows(only, sure);
     }
     match &plan.join {
         Some(join) => scan.join(join)?,
@@ -132,6 +138,7 @@ impl Scan<'_> {
                         self.fold_over_time(side, &member, index, measure, hold_nanos)?;
                     }
                     Function::Counter(metric) => self.fold_counter(side, &member, index, metric)?,
+                    // The other aggregates were fed above.
                     _ => {}
                 }
             }
@@ -153,13 +160,15 @@ impl Scan<'_> {
                 .map(|key| keys::only_scalar(plan, key, &self.slots))
                 .collect::<Result<_>>()?;
             let group = self.keys.intern(key, meter)?;
-            self.fold_slots(group, volume, member.rank, &[])
+            let blocks_to_fetch = &[];
+            self.fold_slots(group, volume, member.rank, blocks_to_fetch)
         } else {
             self.rows.push(&self.slots, volume.sure > 0, |_| Vec::new())
         }
     }
 
-    /// Feeds every aggregate with rows that all have the slots' current values.
+    /// Feeds every aggregate with `volume` rows that all have the slots' current values. `rank` orders the rows
+    /// for `first` and `last`, and `blocks` are those whose raw readings could narrow an inexact result.
     fn fold_slots(
         &mut self,
         group: usize,
@@ -201,6 +210,7 @@ impl Scan<'_> {
                         self.slots[index] = value;
                         blocks[index] = wanted;
                     }
+                    // After grouping, expressions read only keys and aggregates.
                     _ => {}
                 }
             }

@@ -1,7 +1,10 @@
-//! Feeds the aggregates over time, `time_weighted_avg` and `time_in_state`.
+//! Feeds `time_weighted_avg` and `time_in_state`, which weight each reading by how long it is in force: until
+//! the next reading of its series (one measure of one device), but for no longer than its *hold*.
 //!
-//! A reading stays in force until the next one of its series, but for no longer than its *hold*. Time beyond
-//! that is a gap, and counts for nothing.
+//! Readings are stored merged, so their values and times may be known only within bounds, and several readings
+//! may be candidates for the one in force. Time is therefore cut into stretches with the same candidates, and
+//! each stretch is fed with a value that covers them all. Its length is a [`Volume`], a count of nanoseconds
+//! that certainly count (`sure`) and that only may (`maybe`). Time beyond every hold counts for nothing.
 
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{SECOND, Time};
@@ -17,9 +20,11 @@ use crate::error::Result;
 use crate::plan::{ALL_TIME, Side};
 use crate::value::{Scalar, Value};
 
-/// A run of rows that have, or may have, a reading of the series, whose value is then held.
+/// Successive rows that have, or may have, a reading of the series, whose value is then held.
 struct HeldValue {
+    /// The earliest that the first row can be. A position is a time, with further fields that break ties.
     earliest: Position,
+    /// The latest that the last row can be.
     latest: Position,
     /// Whether the rows certainly have a reading.
     present: bool,
@@ -27,12 +32,15 @@ struct HeldValue {
     min_hold_nanos: i64,
     /// The greatest that the hold can be.
     max_hold_nanos: i64,
-    /// The number of the rows' key, leaving the bucket aside. `None` if the filter rejects the rows.
+    /// Which GROUP BY key the rows have, as a number in the `Keys` that `sweep` is given. The key's time bucket
+    /// is a placeholder, since a value may be held across buckets. `None` if the filter rejects the rows, which
+    /// still end the hold of the reading before them.
     key: Option<usize>,
     /// Whether the rows certainly pass the filter and have that key.
     selected: bool,
+    /// The aggregate's argument for these rows.
     value: Value,
-    /// The blocks that a drill-down would fetch.
+    /// The stored blocks whose raw readings, if fetched from the gateway, could narrow the answer.
     blocks: Vec<WantedBlock>,
 }
 
@@ -48,8 +56,11 @@ impl HeldValue {
 }
 
 impl Scan<'_> {
-    /// Feeds one aggregate with the values of one member's series, each weighted by the nanoseconds it is
-    /// held.
+    /// Feeds one aggregate with the values of one series, each weighted by the nanoseconds it is held.
+    ///
+    /// `side` has the query's time window, filters and keys for the stream. `member` is the device, with any
+    /// rows of static tables joined to it. `aggregate` and `measure` index the plan's aggregates and slots.
+    /// Without `hold_nanos`, the hold is the length of the period over which the reading was summarised.
     pub(super) fn fold_over_time(
         &mut self,
         side: &Side,
@@ -64,27 +75,36 @@ impl Scan<'_> {
             return Ok(());
         };
         let from = context.start_with_reading_before(series, side.window.start, hold_nanos)?;
+        // A reading from before the window may be in force within it, so the window and the time buckets are
+        // left for `sweep` to apply.
         let mut selector = Selector::timeless(context, side);
         let mut keys = Keys::default();
         let mut held_values = Vec::new();
         let argument = &context.plan.aggregates[aggregate].argument;
         context.visit_groups(side, member, from..side.window.end, |view| {
             let period = view.group.period.length;
-            // Rolling up forgets the periods in which the readings were sent.
+            // Old data may be rolled up into longer periods, and is then no longer `placed`. The original period
+            // is forgotten, so the default hold may be anything up to the longer one.
             let min_hold_nanos = hold_nanos.unwrap_or(if view.placed { period } else { 0 });
             let max_hold_nanos = hold_nanos.unwrap_or(period);
+            // `within` is the width of interval that the caller asks for. Raw readings can help if they are of
+            // the measure itself, or of the `deciding` measures, which the filter and the keys read.
+            let with_times = false;
+            let for_comparison = false;
             let blocks = match context.options.within {
-                Some(_) => view.wanted(&[&side.deciding[..], &[measure]].concat(), false),
+                Some(_) => view.wanted(&[&side.deciding[..], &[measure]].concat(), with_times),
                 None => Vec::new(),
             };
             for run in selector.runs(view, &mut self.slots, &mut keys)? {
-                view.load(run.rows.start, false, &mut self.slots);
+                view.load(run.rows.start, for_comparison, &mut self.slots);
+                // The rows certainly lack a reading, certainly have one, or (if neither is set) may have one.
                 let absent = self.slots[measure].is_null();
                 let present = !self.slots[measure].nullable;
                 if absent {
+                    // A row without a reading does not end the hold of the previous one.
                     continue;
                 }
-                view.load_selected(side, run.rows.start, run.times, false, &mut self.slots);
+                view.load_selected(side, run.rows.start, run.times, for_comparison, &mut self.slots);
                 let (earliest, latest) = view.positions(&run.rows, run.times);
                 let value = Value { nullable: false, ..argument.eval(&self.slots).into_owned() };
                 let key = run.group;
@@ -102,6 +122,7 @@ impl Scan<'_> {
                     blocks,
                 });
             }
+            // Fail if the list has outgrown the query's memory limit.
             context.meter.check_room(size_of_val(&held_values[..]))?;
             Ok(true)
         })?;
@@ -152,7 +173,7 @@ impl Scan<'_> {
     }
 
     /// Feeds a stretch of `length` nanoseconds, in which any of the `active` values may be in force, to each
-    /// group that it may belong to.
+    /// group of GROUP BY that it may belong to. `key_of` turns a held value's `key` into the full key.
     fn fold_stretch(
         &mut self,
         aggregate: usize,

@@ -1,5 +1,10 @@
-//! Applies the window, WHERE and GROUP BY to a stored group: decides which of its rows count, in which group
-//! of the query, and how surely. This is selection in "Processing Distributed Compound-Data Streams".
+//! Applies the time window, WHERE and GROUP BY to a *stored group*, which is one device's rows in one period.
+//! This is selection in "Processing Distributed Compound-Data Streams".
+//!
+//! Successive readings are stored merged into *items* that keep a range of values, and only *stamped* rows keep
+//! their time. A row may therefore only possibly pass the filter, or belong to one of several groups. The result
+//! is a list of [`RowRun`]s, each with a [`Volume`]: how many of its rows certainly count, and how many more may.
+//! A plain "group" is one of GROUP BY, except in `view.group`.
 
 use std::ops::Range;
 
@@ -123,8 +128,10 @@ impl<'a> Selector<'a> {
             let rows = row..stretch.end.max(row + 1);
             let mut from = stretch.times.first.max(self.window.start);
             let last = stretch.times.last.min(self.window.end - 1);
+            // Only the `deciding` measures, those that the filter or the keys read, affect selection.
             if from <= last && !self.side.deciding.is_empty() {
-                view.load(row, true, slots);
+                let for_comparison = true;
+                view.load(row, for_comparison, slots);
             }
             row = rows.end;
             while from <= last {

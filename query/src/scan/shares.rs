@@ -1,5 +1,9 @@
-//! Turns the rows that one group selects into [`Portion`]s of a measure's items, for the aggregates. Each
-//! portion keeps what the total of its item or block says about it.
+//! Turns the rows that one group of GROUP BY selects into [`Portion`]s, the input of the aggregates.
+//!
+//! A measure's readings in one period are stored as a *block*: their total (count, sum, minimum and maximum),
+//! and *items* that each stand for successive readings by a count and a *band* of values. A query may select
+//! only some of an item's readings, its *share*. Each portion keeps what the total of its item or block says
+//! about it, which often bounds a sum or an extreme better than the bands do.
 
 use weir_cdm::frame::Item;
 use weir_cdm::policy::Detail;
@@ -101,6 +105,7 @@ fn shares(column: &MeasureColumn<'_>, rows: u32, runs: &[RowRun]) -> Vec<ItemSha
     let mut shares: Vec<ItemShare> = Vec::new();
     for run in runs {
         match (column.place(run.rows.start), shares.last_mut()) {
+            // Rows without a reading add nothing to an aggregate of the measure.
             (Place::Absent, _) => {}
             (Place::Scattered, _) => return scattered(column, rows, runs.iter().map(|run| run.volume).sum()),
             (Place::In { block, item }, Some(last)) if (last.block, last.item) == (block, item) => {

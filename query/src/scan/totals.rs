@@ -1,5 +1,9 @@
-//! Answers whole periods from their totals. Items are read only for the *partial* periods, which the window
-//! or a bucket divides.
+//! Answers aggregates from *totals*: the count, sum, minimum and maximum that are stored for each series (one
+//! measure of one device) in each period of time.
+//!
+//! A total serves only if its whole period lies in the query's window and in one time bucket. For the other,
+//! *partial* periods, the finer *items* (successive readings merged into a range of values) are read instead.
+//! A `group` here is the number of a group of GROUP BY.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -45,7 +49,7 @@ impl PendingTotal {
 }
 
 impl Scan<'_> {
-    /// Feeds the aggregates with one member's readings.
+    /// Feeds the aggregates with the readings of one member: a device, with the static rows joined to it.
     pub(super) fn fold_totals(&mut self, side: &Side, member: &Member) -> Result<()> {
         let context = self.context;
         let Some(device) = member.device.as_ref().filter(|_| !side.window.is_empty()) else { return Ok(()) };
@@ -114,7 +118,8 @@ impl Scan<'_> {
         let plan = self.context.plan;
         for PendingTotal { group, scale, total } in pending.drain(..) {
             let portion = Portion::of_total(scale, &total, Volume::exactly(total.count));
-            self.accumulators.note_rows(group, true);
+            let sure = true;
+            self.accumulators.note_rows(group, sure);
             for (index, aggregate) in plan.aggregates.iter().enumerate() {
                 if plan.bare_measure(&aggregate.argument) == Some(slot) {
                     self.accumulators.add(group, index, &portion)?;
@@ -163,7 +168,8 @@ impl Scan<'_> {
             },
         )?;
         for (group, rows) in counts {
-            self.accumulators.note_rows(group, true);
+            let sure = true;
+            self.accumulators.note_rows(group, sure);
             for (aggregate, extent) in &of_rows {
                 self.accumulators.feed(group, *aggregate, extent, Volume::exactly(rows))?;
             }

@@ -1,4 +1,8 @@
 //! Binds a whole SELECT, clause by clause: resolves its names, checks its types and builds its plan.
+//!
+//! A *relation* is a table in FROM. Bound expressions read *slots*, which are numbered places for the values of
+//! columns, group keys and aggregates. The conditions of WHERE and ON are kept apart until [`Plan::arrange`]
+//! decides where each is cheapest to test: as a time window, on devices, on rows or in the join.
 
 use sqlparser::ast::{
     self, GroupByExpr, LimitClause, OrderByKind, SelectItem, SelectItemQualifiedWildcardKind,
@@ -40,6 +44,7 @@ pub fn bind(query: &ast::Query, source: &dyn DataSource, options: &Options<'_>) 
     binder.no_aggregates_in = Some("GROUP BY");
     let mut keys = binder.group_by(&select.group_by, &columns)?;
     binder.no_aggregates_in = None;
+    // From here on, an expression may use the names of the selected columns.
     binder.aliases = columns.clone();
     let mut having =
         select.having.as_ref().map(|having| binder.bind_as(having, Type::Boolean)).transpose()?;
@@ -60,11 +65,12 @@ pub fn bind(query: &ast::Query, source: &dyn DataSource, options: &Options<'_>) 
             binder.rewrite_over_groups(expr, &keys)?;
         }
     }
-    let (aliases, relations) = binder.scope.relations.into_iter().unzip();
+    let (table_aliases, relations) = binder.scope.relations.into_iter().unzip();
     let plan = Plan {
-        aliases,
+        aliases: table_aliases,
         relations,
         slots: binder.scope.slots,
+        // `Plan::arrange` fills in these two: how each stream is scanned, and how two streams are joined.
         sides: Vec::new(),
         join: None,
         grouped,
@@ -218,6 +224,7 @@ impl Binder {
     fn rewrite_over_groups(&mut self, expr: &mut Expr, keys: &[TypedExpr]) -> Result<()> {
         if let Some(index) = keys.iter().position(|key| key.expr == *expr) {
             let slot = Slot {
+                // A key belongs to no one table, so this is a placeholder.
                 relation: 0,
                 name: format!("key {}", index + 1),
                 field: Field::Key(index),
@@ -234,6 +241,7 @@ impl Binder {
             Expr::Call(_, arguments) => {
                 arguments.iter_mut().try_for_each(|argument| self.rewrite_over_groups(argument, keys))
             }
+            // Constants and aggregates already have one value for each group.
             _ => Ok(()),
         }
     }

@@ -1,6 +1,6 @@
 //! Finds how far before a window the walk over a counter has to begin. The increase in the window depends on
 //! the counter's *level*, its highest reading since it last started anew, which may have been reached long
-//! before. Only totals are read.
+//! before. Only *totals* are read: the count, sum, minimum and maximum that are stored for each period.
 
 use std::ops::Range;
 

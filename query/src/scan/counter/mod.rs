@@ -1,9 +1,11 @@
-//! Feeds the aggregates over a counter: `increase`, `falls` and `resets`. The counter's blocks are walked in
-//! the order of time (see [`crate::counter::walk`]), and what each reading contributes goes to the group that
-//! selects it.
+//! Feeds the aggregates over a counter: `increase`, `falls` and `resets`. Readings are stored merged, in
+//! *blocks* that each summarise one period, so what a reading contributes may be known only within bounds. The
+//! blocks are walked in the order of time (see [`crate::counter::walk`]), and each contribution goes to the
+//! group of GROUP BY that selects its reading.
 //!
-//! The walk begins before the window, where the counter's level is known, and goes on past the window until
-//! the falls inside it are judged.
+//! The walk begins before the query's window, where the counter's *level* (its highest reading since it last
+//! started anew) is known. It goes on past the window until each fall inside it is judged, as a reset or a
+//! glitch for example.
 
 mod look_back;
 mod sections;

@@ -1,5 +1,6 @@
 //! Arranges a counter's blocks into *sections* that follow one another in time, and divides what a section
-//! contributes among the groups that select its readings.
+//! contributes among the groups of GROUP BY that select its readings. A *block* summarises readings of one
+//! period by their total and by *items*, which merge successive readings into a range of values.
 //!
 //! Blocks overlap in time when readings arrive late. Readings whose order is then unknown share a section.
 
