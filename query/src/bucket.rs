@@ -1,5 +1,5 @@
-//! The buckets of `time_bucket` and `date_trunc`: time divided by a fixed width or by the calendar, on the
-//! clock of any zone.
+//! The *buckets* of `time_bucket` and `date_trunc`: the successive ranges of time by which a query groups its
+//! rows. They have a fixed width or follow the calendar, on the clock of any time zone.
 
 use std::ops::Range;
 

@@ -1,4 +1,5 @@
-//! Answers `SHOW TABLES`, `DESCRIBE` and `EXPLAIN`, which read no readings.
+//! Answers `SHOW TABLES`, `DESCRIBE` and `EXPLAIN`, which describe tables or plans and read no stored readings.
+//! "Catalogue" has its SQL sense here, and is unrelated to the catalogue of ids that gateways send.
 
 use crate::answer::{Answer, Cell};
 use crate::error::Result;

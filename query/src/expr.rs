@@ -1,5 +1,8 @@
-//! Expressions with their names resolved, and their evaluation. Operands are sets of possible values, and a
-//! result holds every value that those operands could produce.
+//! Expressions with their names resolved, and their evaluation.
+//!
+//! Readings are stored merged, and are known only within bounds. An operand is therefore a set of possible
+//! values, and a result holds every value that the operands could produce. Expressions read their inputs from
+//! *slots*, a list with one value for each column, group key and aggregate of the query.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -92,8 +95,10 @@ impl Comparison {
             (&ValueSet::Truth { yes, no }, &ValueSet::Truth { yes: other_yes, no: other_no }) => {
                 (no && other_yes, (yes && other_yes) || (no && other_no), yes && other_no)
             }
+            // Nothing is known of how these compare, so any ordering is possible.
             _ => (true, true, true),
         };
+        // For each ordering: whether it is possible, and whether the comparison holds for it.
         let outcomes = [(less, self.less), (equal, self.equal), (greater, self.greater)];
         Truth {
             yes: outcomes.contains(&(true, true)),

@@ -1,4 +1,7 @@
 //! Closed intervals with an estimate, and arithmetic that keeps the truth inside them.
+//!
+//! Readings are stored merged, and are known only within bounds, so a number that a query works out is an
+//! interval. Its bounds are guaranteed, while the estimate is only a best guess between them.
 
 use weir_cdm::decimal::Rounding;
 

@@ -1,5 +1,8 @@
-//! Works out what a statement needs of each stream that it reads. Central uses that to steer the gateways'
-//! detail, and to turn a query into alarm rules that a gateway can check.
+//! Works out what a statement needs of each stream (table of readings) that it reads. Central, the server, uses
+//! that to choose how finely gateways report, and to turn a query into alarm rules that a gateway can check.
+//!
+//! Gateways summarise each period's readings as a *total* (count, sum, minimum and maximum) and as *items*
+//! (successive readings merged into a range of values). A statement that totals can answer needs no items.
 
 use std::collections::BTreeMap;
 

@@ -1,6 +1,10 @@
 //! Shrinks old data in two steps: [`age`] replaces items with totals, and [`roll_up`] merges totals into
 //! longer periods.
 //!
+//! A *group* holds one device's rows for one period, with *blocks* for each measure. A block has a *total*
+//! (count, sum, minimum and maximum) and *items* (successive readings merged into a range of values). It is
+//! *placed* while it still says which rows its readings are in.
+//!
 //! Counts, sums, extremes, counters' increases and the count of each state stay exact for whole periods.
 
 use std::collections::{BTreeMap, BTreeSet};

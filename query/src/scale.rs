@@ -1,4 +1,8 @@
 //! Turns the integers of a stored block into intervals that hold the original readings.
+//!
+//! A *block* summarises one measure's readings in a period, and counts their values in a decimal unit to which
+//! they may have been rounded. Its *total* is their count, sum, minimum and maximum, and a *band* is a range
+//! that holds the values of some of them.
 
 use weir_cdm::frame::Total;
 

@@ -1,5 +1,6 @@
-//! SQL values under uncertainty. Readings are stored as ranges, so a [`Value`] is the set of values that an
-//! expression may have, and a [`Truth`] is the set of outcomes that a condition may have.
+//! SQL values under uncertainty. Successive readings are merged, within a tolerance, and stored as a range. A
+//! [`Value`] is therefore the set of values that an expression may have, and a [`Truth`] is the set of outcomes
+//! that a condition may have.
 
 use std::rc::Rc;
 

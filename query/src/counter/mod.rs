@@ -1,7 +1,8 @@
-//! Works out the increase, falls and resets of a counter, such as an energy meter, from its stored blocks.
+//! Works out the increase, falls and resets of a counter, such as an energy meter, from its stored *blocks*. A
+//! block is a lossy summary of the readings in one period, so the results are intervals.
 //!
-//! Each block carries a *tally*: the increase and the falls that its gateway saw. A tally depends on what
-//! that gateway remembered, so it serves only as evidence about the inside of the block. [`segment`]
+//! Each block carries a *tally*: the increase and the falls that the gateway which sent it saw. A tally depends
+//! on what that gateway remembered, so it serves only as evidence about the inside of the block. [`segment`]
 //! describes successive readings by their ends and extremes, and [`walk`] goes through the segments in the
 //! order of time and judges each fall. [`roll_up`] merges old blocks where that hides no fall.
 //!

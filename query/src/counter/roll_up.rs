@@ -1,5 +1,9 @@
-//! Merges a counter's old blocks for retention. Blocks between which the counter may have been reset stay
-//! apart, so that its increase can still be worked out.
+//! Merges a counter's old *blocks*, each the summary of one period's readings, into a longer period to save
+//! space. Blocks between which the counter may have been reset stay apart, so that its increase can still be
+//! worked out.
+//!
+//! A block's *tally* is the increase and the falls that its gateway saw. The blocks here are *unplaced*: they no
+//! longer say which rows their readings were in.
 
 use std::cmp::Ordering;
 

@@ -1,5 +1,9 @@
-//! Describes successive readings of a counter, a *segment*, by what a block's total, items and tally show of
-//! them. The parent module explains tallies and small steps.
+//! Describes successive readings of a counter, a *segment*, as far as their lossy summary shows them.
+//!
+//! That summary is a *block*. It has a *total* (count, sum, minimum and maximum), *items* (successive readings
+//! merged into a count and a range of values) and a *tally* (the increase and the falls that the gateway saw).
+//! A fall is a *small step* if it is slight beside the lower reading, and otherwise *deep*; the parent module
+//! sets the limit.
 
 use weir_cdm::frame::{Counter, Presence, Total};
 use weir_cdm::time::Time;

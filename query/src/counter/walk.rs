@@ -1,4 +1,5 @@
-//! Goes through a counter's segments in the order of time, and judges each fall.
+//! Goes through a counter's *segments* in the order of time, and judges each fall. A segment is successive
+//! readings of which only a summary is known (ends, extremes and bounds on the falls), so results are intervals.
 //!
 //! The counter's *level* is its highest reading since it last started anew, and it grows by passing that
 //! level. A small step back is a *dip*, and adds nothing until the counter passes the level again. A deep
@@ -132,7 +133,8 @@ impl<T: Clone> Walk<T> {
 
     /// Settles an open fall or dip with intervals that hold either outcome.
     pub fn finish(&mut self) {
-        self.settle_fall(false);
+        let certain = false;
+        self.settle_fall(certain);
         self.give_up_dip();
     }
 
@@ -216,7 +218,8 @@ impl<T: Clone> Walk<T> {
             Resets::Always => {
                 if segment.first < self.level.low {
                     self.begin_fall(owner, segment);
-                    self.settle_fall(true);
+                    let certain = true;
+                    self.settle_fall(certain);
                 }
                 self.grow(owner, segment);
                 true
@@ -243,7 +246,8 @@ impl<T: Clone> Walk<T> {
                     return true;
                 }
             } else if segment.first > fall.low {
-                self.settle_fall(true);
+                let certain = true;
+                self.settle_fall(certain);
             }
         }
         if is_near(lowest, &self.level.low) {
@@ -267,7 +271,8 @@ impl<T: Clone> Walk<T> {
             return true;
         }
         if !is_near(&segment.max, &self.level.low) {
-            self.settle_fall(true);
+            let certain = true;
+            self.settle_fall(certain);
         } else if segment.readings == 2 {
             self.fall = None;
         } else {

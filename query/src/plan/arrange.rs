@@ -1,5 +1,9 @@
-//! Places each condition and key of a query where it is cheapest to apply. A condition becomes part of a time
-//! window, a filter on devices, a filter on rows, or a condition of the join.
+//! Places each condition and GROUP BY key of a query where it is cheapest to apply. A condition becomes part of
+//! a time window, a filter on devices, a filter on rows, or a condition of the join.
+//!
+//! The tables of FROM, the *relations*, are first divided into *sides*: each is one stream of readings with the
+//! static tables joined to it, so a join of streams has two. A *slot* is a column, key or aggregate that
+//! expressions read by its index.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -71,6 +75,7 @@ impl Plan {
         }
         match self.sides.len() {
             0 => self.sides.push(Side { window: ALL_TIME, ..Side::default() }),
+            // Each stream already has its side.
             1 | 2 => {}
             _ => return unsupported("a join of more than two streams", "join two, and any static tables"),
         }
@@ -117,6 +122,7 @@ impl Plan {
                 [0, -1] => return narrow(&mut self.sides[1].window, reversed),
                 [-1, 1] => return join.lag_nanos = meet(&join.lag_nanos, range),
                 [1, -1] => return join.lag_nanos = meet(&join.lag_nanos, reversed),
+                // Neither one side's time nor the difference of the two, so it is placed as a filter below.
                 _ => {}
             }
         }

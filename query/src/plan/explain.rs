@@ -1,4 +1,7 @@
 //! Puts a plan into words, for EXPLAIN.
+//!
+//! A *side* of a plan is one stream with its static tables and filters. It is read from *totals* (each period's
+//! count, sum, minimum and maximum) or from the finer *items* (successive readings merged into a range of values).
 
 use std::ops::Range;
 

@@ -2,6 +2,9 @@
 //!
 //! `sql` builds a plan, [`Plan::arrange`] places its conditions, and `scan` runs it. Expressions refer to
 //! columns, group keys and aggregates by their index in [`Plan::slots`].
+//!
+//! A *stream* is a table of readings, whose *dimensions* tell devices apart and whose *measures* hold the values.
+//! Successive readings are stored merged into *items*, and a query that does not group lists those.
 
 mod arrange;
 mod explain;

@@ -128,7 +128,7 @@ impl<'a> Selector<'a> {
             let rows = row..stretch.end.max(row + 1);
             let mut from = stretch.times.first.max(self.window.start);
             let last = stretch.times.last.min(self.window.end - 1);
-            // Only the `deciding` measures, those that the filter or the keys read, affect selection.
+            // Measures matter here only if some are `deciding`, that is, read by the filter or the keys.
             if from <= last && !self.side.deciding.is_empty() {
                 let for_comparison = true;
                 view.load(row, for_comparison, slots);

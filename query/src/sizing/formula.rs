@@ -1,5 +1,6 @@
-//! Evaluates a query's columns in floating point, from statistics that can be merged. Sizing can then try
-//! many windows without running the query again.
+//! Evaluates a query's columns in floating point, from statistics that can be merged. *Sizing*, the search for
+//! the shortest window or sparsest sample that still answers a query, can then try many candidates without
+//! running the query again.
 
 use crate::error::{Result, unsupported};
 use crate::expr::{Expr, Op};

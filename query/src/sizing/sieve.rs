@@ -98,8 +98,9 @@ impl RawReadings {
             .into_iter()
             .chain([&keys, &arguments, &device, &fields].into_iter().flatten());
         let results = sizing_query.scan(wanted, source, options, |slots| {
+            let divides = false;
             let field =
-                |(expr, slot): (&Expr, &Slot)| Cell::new(&expr.eval(slots), slot.kind, false).csv_field();
+                |(expr, slot): (&Expr, &Slot)| Cell::new(&expr.eval(slots), slot.kind, divides).csv_field();
             let row = RawRow {
                 time: whole_number(&time.eval(slots).either(&last_time.eval(slots)))?,
                 arguments: arguments.iter().map(|argument| number(&argument.eval(slots))).collect(),

@@ -1,5 +1,5 @@
-//! Takes a query apart for sizing. Its tables and filters are kept, while the caller chooses anew what to
-//! group by and what to select.
+//! Takes a query apart for *sizing*, the search for the shortest window or sparsest sample that still answers
+//! it. Its tables and filters are kept, while the caller chooses anew what to group by and what to select.
 
 use super::formula::Formula;
 use crate::error::{Result, invalid, unsupported};

@@ -1,4 +1,5 @@
-//! Binds expressions: resolves the names in a syntax tree to slots, and checks and infers types.
+//! Binds expressions: resolves the names in a syntax tree, and checks and infers types. A name becomes a *slot*,
+//! the index under which the running query keeps the current value of a column, group key or aggregate.
 
 use sqlparser::ast::{self, BinaryOperator, DataType, Ident, UnaryOperator};
 use weir_cdm::decimal::Decimal;

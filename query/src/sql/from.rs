@@ -1,4 +1,5 @@
-//! Binds FROM and its joins. All joins are inner, so their conditions simply add to WHERE.
+//! Binds FROM and its joins: finds each table (a *relation*), and resolves the names in the joins' conditions.
+//! All joins are inner, so their conditions simply add to WHERE.
 
 use sqlparser::ast::{self, Ident, JoinConstraint, JoinOperator};
 
@@ -81,6 +82,7 @@ impl Binder {
             match constraint {
                 JoinConstraint::On(condition) => conditions.push(self.bind_as(condition, Type::Boolean)?),
                 JoinConstraint::Natural => return unsupported("NATURAL JOIN", "name the columns with USING"),
+                // USING was turned into equalities above, and a join without a constraint adds no condition.
                 JoinConstraint::Using(_) | JoinConstraint::None => {}
             }
         }

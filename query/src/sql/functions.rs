@@ -1,4 +1,5 @@
-//! Binds calls of functions and aggregates.
+//! Binds calls of functions and aggregates: checks their names, arguments and types, and turns them into the
+//! plan's expressions. An aggregate's call becomes a *slot*, the index under which its result will be kept.
 
 use sqlparser::ast::{self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArguments};
 use weir_cdm::decimal::Rounding;
@@ -84,6 +85,7 @@ impl<'a> Call<'a> {
             Self { name, arguments: Vec::new(), star: false, distinct: false, filter: filter.as_deref() };
         match args {
             _ if null_treatment.is_some() || *parameters != FunctionArguments::None => return odd(),
+            // A call without brackets has no arguments to collect.
             FunctionArguments::None => {}
             FunctionArguments::List(list) if list.clauses.is_empty() => {
                 call.distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
@@ -100,6 +102,7 @@ impl<'a> Call<'a> {
             _ => return odd(),
         }
         match &within_group[..] {
+            // The percentile functions require WITHIN GROUP, and no others take it.
             [] if !call.name.starts_with("percentile_") => {}
             [order] if call.name.starts_with("percentile_") && order.options.asc != Some(false) => {
                 call.arguments.push(&order.expr);
@@ -206,7 +209,6 @@ impl Binder {
     }
 
     fn aggregate(&mut self, call: &Call<'_>, wanted: Option<Type>) -> Result<TypedExpr> {
-        let spread = |sample, root| Function::Variance { sample, root };
         let (function, argument) = match (call.name.as_str(), &call.arguments[..]) {
             ("count", _) => return self.count(call),
             (name, [counter]) if CounterMetric::named(name).is_some() && call.filter.is_none() => {
@@ -239,10 +241,14 @@ impl Binder {
             ("avg", [argument]) => (Function::Avg, argument),
             ("min", [argument]) => (Function::Min, argument),
             ("max", [argument]) => (Function::Max, argument),
-            ("stddev" | "stddev_samp", [argument]) => (spread(true, true), argument),
-            ("stddev_pop", [argument]) => (spread(false, true), argument),
-            ("variance" | "var_samp", [argument]) => (spread(true, false), argument),
-            ("var_pop", [argument]) => (spread(false, false), argument),
+            ("stddev" | "stddev_samp", [argument]) => {
+                (Function::Variance { sample: true, root: true }, argument)
+            }
+            ("stddev_pop", [argument]) => (Function::Variance { sample: false, root: true }, argument),
+            ("variance" | "var_samp", [argument]) => {
+                (Function::Variance { sample: true, root: false }, argument)
+            }
+            ("var_pop", [argument]) => (Function::Variance { sample: false, root: false }, argument),
             ("median", [argument]) => {
                 (Function::Percentile { fraction: Number::HALF, interpolate: true }, argument)
             }

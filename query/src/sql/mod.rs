@@ -1,6 +1,7 @@
 //! Turns SQL text into a [`crate::plan::Plan`].
 //!
-//! [`mod@parse`] makes a syntax tree. Binding then resolves its names to slots and checks its types:
+//! [`mod@parse`] makes a syntax tree. *Binding* then checks its types and resolves its names to *slots*, the
+//! indices under which a running query keeps the values of columns, group keys and aggregates:
 //! [`select`] binds the statement, [`from`] its tables, and [`mod@bind`] and [`functions`] its expressions.
 
 mod bind;

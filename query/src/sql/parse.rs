@@ -116,7 +116,8 @@ fn statement(parser: &mut Parser<'_>) -> Result<Option<Statement>, ParserError> 
         return Ok(Some(Statement::ShowTables));
     }
     if parser.parse_one_of_keywords(&[Keyword::DESCRIBE, Keyword::DESC]).is_some() {
-        return Ok(Some(Statement::Describe(parser.parse_object_name(false)?)));
+        let in_table_clause = false;
+        return Ok(Some(Statement::Describe(parser.parse_object_name(in_table_clause)?)));
     }
     let explain = parser.parse_keyword(Keyword::EXPLAIN);
     if !parser.peek_keyword(Keyword::SELECT) {
@@ -135,6 +136,7 @@ fn check_size(tokens: &[TokenWithSpan], nesting: usize) -> Result<()> {
         let keyword = if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword };
         match token {
             Token::Whitespace(_) => continue,
+            // These add no depth, so a long list of literals does not count towards the limit.
             Token::Comma | Token::Number(..) | Token::SingleQuotedString(_) => {}
             Token::LParen | Token::LBracket | Token::LBrace => (depth, words) = (depth + 1, words + 1),
             Token::RParen | Token::RBracket | Token::RBrace => depth = depth.saturating_sub(1),

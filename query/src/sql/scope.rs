@@ -1,4 +1,6 @@
-//! Resolves the names of tables and columns, and gives each column that a query reads a slot.
+//! Resolves the names of tables and columns, and gives each column that a query reads a *slot*: the index under
+//! which the running query keeps its current value. A *relation* is a table of FROM, either a stream of readings
+//! or a static table that a user imported.
 
 use sqlparser::ast::{Ident, ObjectName};
 
