@@ -19,9 +19,8 @@ use crate::features::fleet::Sessions;
 pub use crate::features::ingest::Counts;
 use crate::features::ingest::{self, FetchPlan, Ingest};
 use crate::features::sender::Sender;
-use crate::repository;
 
-/// How often a batch is tried again after a transient failure of a shared store.
+/// How often a batch is tried again after a transient failure of PostgreSQL.
 const MAX_BATCH_RETRIES: usize = 2;
 
 /// The store's writing connection, and the state that each feature keeps in memory.
@@ -36,9 +35,11 @@ pub struct Hub {
 impl Hub {
     /// Starts a central that has the store to itself, and is listening to its embedded broker.
     ///
-    /// `epoch` is a random number. A gateway that sees a new one compares all its runs with the store.
-    pub fn new(store: Store, epoch: u32, now: Time) -> Result<Self> {
-        let mut hub = Self::new_clustered(store, epoch, now)?;
+    /// `id_and_epoch` is a random number with two uses. It is this central's id, which a cluster knows as the
+    /// member's `name`. It is also the epoch that gateways are told, unless a PostgreSQL store supplies one.
+    /// A gateway that sees a new epoch compares all its runs with the store.
+    pub fn new(store: Store, id_and_epoch: u32, now: Time) -> Result<Self> {
+        let mut hub = Self::with_external_broker(store, id_and_epoch, now)?;
         hub.membership.listen_alone();
         hub.maintain_membership(now)?;
         hub.membership.poll_resync();
@@ -46,12 +47,13 @@ impl Hub {
     }
 
     /// Starts a central on an existing broker. It takes its share of the work from [`Hub::handle_connected`] on.
-    pub fn new_clustered(store: Store, epoch: u32, now: Time) -> Result<Self> {
+    /// `id_and_epoch` is as for [`Hub::new`].
+    pub fn with_external_broker(store: Store, id_and_epoch: u32, now: Time) -> Result<Self> {
         Ok(Self {
-            membership: Membership::new(&store, epoch, now)?,
+            membership: Membership::new(&store, id_and_epoch, now)?,
             store,
             ingest: Ingest::default(),
-            sessions: Sessions::new(epoch),
+            sessions: Sessions::new(id_and_epoch),
             effects: Effects::default(),
         })
     }
@@ -84,7 +86,7 @@ impl Hub {
         std::mem::take(&mut self.effects.events)
     }
 
-    /// Returns what has been written since the last call.
+    /// Returns what gateways' messages and resyncs have changed in the store since the last call.
     pub fn poll_changes(&mut self) -> Changes {
         std::mem::take(&mut self.effects.changes)
     }
@@ -111,7 +113,7 @@ impl Hub {
     /// each frame to one central only. Gateways may have been there all along, so they are asked to report.
     pub fn handle_connected(&mut self, has_shared_subscription: bool, now: Time) -> Result<()> {
         self.membership.handle_connected(has_shared_subscription);
-        if self.membership.is_clustered() { self.maintain_membership(now) } else { self.request_reports(now) }
+        if self.store.is_on_postgres() { self.maintain_membership(now) } else { self.request_reports(now) }
     }
 
     /// Takes note that the broker is lost, and leaves this central's gateways to the others.
@@ -132,7 +134,7 @@ impl Hub {
         // A rebalance, a broken connection or a deadlock between centrals is soon over.
         for _ in 0..MAX_BATCH_RETRIES {
             let failure = outcome.as_ref().err().and_then(FailureKind::of);
-            if failure == Some(FailureKind::Transient) && self.membership.is_clustered() {
+            if failure == Some(FailureKind::Transient) && self.store.is_on_postgres() {
                 outcome = self.maintain_membership(now).and_then(|()| self.store_share(messages, now));
             }
         }
@@ -152,9 +154,7 @@ impl Hub {
 
     /// Makes a user's change, in one transaction.
     pub fn write<T>(&mut self, change: impl FnOnce(&Transaction<'_>) -> Result<T>) -> Result<T> {
-        let outcome = self.store.write(change)?;
-        self.effects.changes.settings = true;
-        Ok(outcome)
+        self.store.write(change)
     }
 
     /// As [`Hub::write`], for a change to what a gateway should run. A gateway that is online is told at once.
@@ -168,7 +168,6 @@ impl Hub {
             hub.store.write(|tx| {
                 let outcome = change(tx)?;
                 hub.sessions.reconcile_if_online(tx, &mut hub.effects, gateway, now)?;
-                hub.effects.changes.settings = true;
                 Ok(outcome)
             })
         })
@@ -183,9 +182,7 @@ impl Hub {
     ) -> Result<T> {
         self.store.write(|tx| {
             self.membership.check_token(tx, token)?;
-            let outcome = change(tx)?;
-            self.effects.changes.round_requested |= repository::controller::is_round_requested(tx)?;
-            Ok(outcome)
+            change(tx)
         })
     }
 
@@ -239,10 +236,20 @@ impl Hub {
             return Ok(());
         }
         self.undo_on_failure(|hub| {
-            hub.store.write_in_round(share.iter().map(|message| Sender::of(message).gateway), |tx| {
-                hub.membership.check_view(tx)?;
-                ingest::handle_batch(tx, &mut hub.ingest, &mut hub.sessions, &mut hub.effects, &share, now)
-            })
+            hub.store.write_with_stable_membership(
+                share.iter().map(|message| Sender::of(message).gateway),
+                |tx| {
+                    hub.membership.check_view(tx)?;
+                    ingest::handle_batch(
+                        tx,
+                        &mut hub.ingest,
+                        &mut hub.sessions,
+                        &mut hub.effects,
+                        &share,
+                        now,
+                    )
+                },
+            )
         })
     }
 

@@ -51,9 +51,9 @@ impl Service {
             run_blocking(move || OpenStore::new(&own_config)).await?;
 
         let central_name = hub.name();
-        let store_is_shared = hub.store().supports_cluster();
-        let is_clustered = store_is_shared && broker_listener.is_none();
-        let channels = Channels::new(Inbox::new(store_is_shared));
+        let is_on_postgres = hub.store().is_on_postgres();
+        let is_clustered = is_on_postgres && broker_listener.is_none();
+        let channels = Channels::new(Inbox::new(is_on_postgres));
         let (writer, writer_thread) = writer::start(hub, channels.clone(), is_clustered)?;
         let pools = PoolFactory { location, health: channels.health.clone() };
         let parts = Parts {
@@ -106,7 +106,7 @@ impl OpenStore {
         let hub = if config.broker.listen.is_some() {
             Hub::new(store, name, now())?
         } else {
-            Hub::new_clustered(store, name, now())?
+            Hub::with_external_broker(store, name, now())?
         };
         Ok(Self { data_dir_lock, location, hub })
     }
@@ -153,7 +153,7 @@ impl Parts {
             max_time,
         )?;
         tasks.spawn(scheduler.run());
-        tasks.spawn(webhooks::run(writer.clone(), readers.clone(), notifications.results.clone()));
+        tasks.spawn(webhooks::run(writer.clone(), readers.clone(), notifications.webhook_calls.clone()));
         tasks.spawn(alarms::run(writer.clone(), readers.clone(), outbox.clone(), notifications.clone()));
         // A round keeps its connection for a long time, so the controller has its own.
         tasks.spawn(controller::run(writer.clone(), pools.quick_pool(1)?, notifications.store.clone()));

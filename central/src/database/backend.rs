@@ -130,8 +130,8 @@ pub(super) trait Backend: Send {
 
     // Other users of the store.
 
-    /// Returns whether several centrals can share the store.
-    fn supports_cluster(&self) -> bool;
+    /// Returns whether the store is PostgreSQL, the only kind that several centrals can share.
+    fn is_on_postgres(&self) -> bool;
 
     /// Returns a number that rises each time that the connection is made again.
     fn connection_number(&self) -> u64;
@@ -142,6 +142,6 @@ pub(super) trait Backend: Send {
     /// Returns `None` if another process holds the lock at this moment.
     fn lock_presence(&self) -> Result<Option<PresenceLock>>;
 
-    /// Returns whether every gateway has a living central to hear it.
+    /// Returns whether every gateway is owned by a central that is alive.
     fn is_central_present(&self) -> Result<bool>;
 }

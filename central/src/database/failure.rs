@@ -5,7 +5,7 @@ use std::error::Error;
 use rusqlite::{ErrorCode, ffi};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FailureKind {
+pub(crate) enum FailureKind {
     /// The store is busy, slow, out of reach or read-only. The same input may succeed later.
     Transient,
     /// The database refuses a value or a row, and always will. Other input is not affected.
@@ -19,7 +19,7 @@ pub enum FailureKind {
 /// A failure that central detects by itself, such as a wait that reaches its limit.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub struct StoreError {
+pub(crate) struct StoreError {
     pub kind: FailureKind,
     pub message: String,
 }

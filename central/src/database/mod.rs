@@ -42,12 +42,15 @@ mod transfer;
 mod value;
 
 pub(crate) use backend::{Lock, PresenceLock};
-pub use failure::{FailureKind, StoreError, is_retryable};
+pub use failure::is_retryable;
+pub(crate) use failure::{FailureKind, StoreError};
 pub use location::Location;
 pub use reader::Reader;
 pub(crate) use row::{FromRow, Row};
-pub use store::{FILE_NAME, Store};
-pub use transaction::{ReadTransaction, Transaction};
+pub(crate) use store::FILE_NAME;
+pub use store::Store;
+pub(crate) use transaction::ReadTransaction;
+pub use transaction::Transaction;
 pub(crate) use value::{Bind, Params, params};
 
 /// "Weir" in ASCII. It marks an SQLite file as Weir's, and sets Weir's locks apart on PostgreSQL.

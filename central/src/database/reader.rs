@@ -19,7 +19,7 @@ pub struct Reader {
     /// For each table that an earlier version's store lacks, a subquery that has its columns and no rows.
     pub(super) empty_tables: BTreeMap<String, String>,
     read_failure: Cell<Option<FailureKind>>,
-    is_out_of_touch: Cell<bool>,
+    may_have_missed_messages: Cell<bool>,
 }
 
 impl Reader {
@@ -28,7 +28,7 @@ impl Reader {
             backend,
             empty_tables: BTreeMap::new(),
             read_failure: Cell::new(None),
-            is_out_of_touch: Cell::new(false),
+            may_have_missed_messages: Cell::new(false),
         }
     }
 
@@ -92,16 +92,16 @@ impl Reader {
         self.backend.is_read_only()
     }
 
-    /// Records whether the central that reads through this connection has stopped hearing its gateways.
+    /// Records whether the central that reads through this connection may have missed gateways' messages.
     /// A central knows of its own trouble sooner than its presence lock or its lease shows it.
-    pub(crate) fn set_out_of_touch(&self, is_out_of_touch: bool) {
-        self.is_out_of_touch.set(is_out_of_touch);
+    pub(crate) fn set_may_have_missed_messages(&self, may_have_missed_messages: bool) {
+        self.may_have_missed_messages.set(may_have_missed_messages);
     }
 
     /// Returns whether all that gateways say would reach a central. If not, a gateway that the store
     /// has as online may have gone offline unnoticed.
     pub(crate) fn is_central_listening(&self) -> Result<bool> {
-        if self.is_out_of_touch.get() {
+        if self.may_have_missed_messages.get() {
             return Ok(false);
         }
         self.backend.is_central_present().inspect_err(|error| self.read_failure.set(FailureKind::of(error)))

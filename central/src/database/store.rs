@@ -13,7 +13,7 @@ use super::sqlite::Sqlite;
 use super::transaction::{ReadTransaction, Transaction};
 
 /// The name of the SQLite store in central's data folder.
-pub const FILE_NAME: &str = "weir.db";
+pub(crate) const FILE_NAME: &str = "weir.db";
 
 /// One connection to the store. It reads as a [`Reader`], and writes only through a [`Transaction`].
 pub struct Store {
@@ -62,9 +62,9 @@ impl Store {
         Ok(Self { reader: schema::in_memory()? })
     }
 
-    /// Returns whether several centrals can share this store, as they can on PostgreSQL.
-    pub(crate) fn supports_cluster(&self) -> bool {
-        self.backend.supports_cluster()
+    /// Returns whether the store is PostgreSQL, the only kind that several centrals can share.
+    pub(crate) fn is_on_postgres(&self) -> bool {
+        self.backend.is_on_postgres()
     }
 
     /// Shows other processes that a central is listening, until the lock is dropped. Returns `None` if a
@@ -94,9 +94,9 @@ impl Store {
         self.write_holding(gateways.into_iter().map(Lock::gateway).collect(), change)
     }
 
-    /// Does what [`Store::write_for`] does, and keeps the cluster in its present round meanwhile: no
+    /// Does what [`Store::write_for`] does, and holds off every resynchronisation of the cluster, so no
     /// central joins or leaves until the transaction has ended.
-    pub(crate) fn write_in_round<'a, T>(
+    pub(crate) fn write_with_stable_membership<'a, T>(
         &self,
         gateways: impl IntoIterator<Item = &'a str>,
         change: impl FnOnce(&Transaction<'_>) -> Result<T>,

@@ -1,4 +1,7 @@
 //! Transactions. A function that writes takes a [`Transaction`], so it cannot be called outside one.
+//!
+//! That a [`Reader`] runs no SQL that writes is a convention, which neither the types nor the database
+//! enforce. A statement that writes and returns rows belongs in [`Transaction::run_returning`].
 
 use std::ops::Deref;
 
@@ -11,7 +14,7 @@ use super::row::FromRow;
 use super::value::{Bind, Params, Value};
 
 /// While this lives, all reads on its connection see the store at one instant. Others go on writing.
-pub struct ReadTransaction<'a> {
+pub(crate) struct ReadTransaction<'a> {
     reader: &'a Reader,
 }
 

@@ -94,7 +94,7 @@ impl Authority {
     }
 
     /// Returns the files of central's certificate, which serves as a server's and as a client's.
-    pub fn central_files(&self) -> TlsFiles {
+    pub(crate) fn central_files(&self) -> TlsFiles {
         let file = |name| Some(self.folder.join(name));
         TlsFiles {
             ca: file("ca.pem"),

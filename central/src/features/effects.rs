@@ -17,18 +17,15 @@ pub enum Event {
     Unavailable { gateway: String, fetch: Fetch, cause: String },
 }
 
-/// What this process has written to the store, so that only the tasks concerned are woken.
-/// A flag may be set though nothing has changed, but never the other way round.
+/// What gateways' messages and resyncs have changed in the store, so that only the tasks concerned are woken.
+/// Other writes need no flag, as the writer announces a change after each of its jobs.
+/// A flag may be set though nothing has changed, but is never left unset after a change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Changes {
     /// Frames, reports or gateways' states were stored, so answers and the fleet's status may differ.
     pub ingested: bool,
     /// Alarms wait to be published.
     pub alarms_added: bool,
-    /// The controller has been asked for a round.
-    pub round_requested: bool,
-    /// A user has changed something, such as a budget, a policy, a continuous query or a webhook.
-    pub settings: bool,
 }
 
 /// What the features have to tell the rest of central.

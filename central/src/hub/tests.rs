@@ -60,7 +60,8 @@ fn is_round_requested(hub: &Hub) -> bool {
 fn an_idle_hub_has_no_deadline_and_no_round_to_store() {
     let mut hub = new_hub();
     report(&mut hub, "g", 0);
-    assert_eq!(hub.poll_changes(), Changes { ingested: true, round_requested: true, ..Changes::default() });
+    assert_eq!(hub.poll_changes(), Changes { ingested: true, alarms_added: false });
+    assert!(is_round_requested(&hub));
     let round = decide_round(&hub);
     assert_eq!(apply(&mut hub, &round), RoundOutcome::Applied);
 
@@ -140,9 +141,8 @@ fn a_report_during_a_round_does_not_discard_it_and_gets_a_round_of_its_own() {
     let mut hub = hub_with_pool();
     let round = decide_round(&hub);
     report(&mut hub, "h", 0);
-    hub.poll_changes();
     assert_eq!(apply(&mut hub, &round), RoundOutcome::Applied);
-    assert!(hub.poll_changes().round_requested);
+    assert!(is_round_requested(&hub));
     assert_eq!([ordered_version(&hub, "g"), ordered_version(&hub, "h")], [1, 0]);
 
     let round = decide_round(&hub);

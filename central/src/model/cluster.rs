@@ -3,8 +3,9 @@
 /// The cluster's members at one moment.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct ClusterView {
-    /// Rises whenever a gateway's message may have gone unheard. Each round deals the gateways out anew.
-    pub round: i64,
+    /// Rises with each resynchronisation, which assigns the gateways to the members anew. There is one
+    /// whenever the members change, or a gateway's message may have been missed.
+    pub version: i64,
     /// A random number that changes whenever the store may have been put back to an earlier state. A
     /// gateway that sees a new one compares all its runs with the store.
     pub epoch: u32,
@@ -21,7 +22,7 @@ pub(crate) struct Member {
     pub name: u32,
 }
 
-/// What a central does with its own membership when it starts a new round.
+/// What a central does with its own membership when it resynchronises the cluster.
 pub(crate) enum MembershipChange {
     Join {
         /// Whether the central must be the only member, because its broker is embedded.

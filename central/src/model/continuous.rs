@@ -61,7 +61,7 @@ impl QueryDefinition {
     }
 
     /// Returns whether the query asks anything of gateways, which the controller then has to arrange.
-    pub fn steers(&self) -> bool {
+    pub(crate) fn steers(&self) -> bool {
         self.delay.is_some() || self.precision.is_some() || self.alarm
     }
 }
@@ -134,7 +134,7 @@ impl StoredContinuousQuery {
     }
 
     /// Returns the length of the window that ends at `end`. An automatic window is one step long until it is sized.
-    pub fn window_nanos(&self, end: Time) -> i64 {
+    pub(crate) fn window_nanos(&self, end: Time) -> i64 {
         if let Window::Fixed(length) = self.definition.window {
             return length.nanos();
         }
@@ -193,7 +193,7 @@ pub(crate) struct Sharpening {
 }
 
 impl Sharpening {
-    pub const MAX_HALVINGS: u8 = 8;
+    pub(crate) const MAX_HALVINGS: u8 = 8;
     /// The time allowed for new tolerances to reach the gateways.
     const ORDER_LATENCY: Duration = Duration::from_secs(2);
 

@@ -209,12 +209,12 @@ pub(crate) struct Relaxation {
 
 impl Relaxation {
     /// At this many doublings, precisions are ignored altogether.
-    pub const NO_PRECISION: u8 = 7;
+    pub(crate) const NO_PRECISION: u8 = 7;
     /// At this many doublings, delays are ignored altogether.
-    pub const NO_DELAY: u8 = 24;
+    pub(crate) const NO_DELAY: u8 = 24;
 
     /// Returns the relaxation that is as loose as either of the two in every respect.
-    pub fn union(self, other: Self) -> Self {
+    pub(crate) fn union(self, other: Self) -> Self {
         Self {
             precision_doublings: self.precision_doublings.max(other.precision_doublings),
             delay_doublings: self.delay_doublings.max(other.delay_doublings),

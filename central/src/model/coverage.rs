@@ -36,21 +36,22 @@ pub struct CoveredSpan {
     /// Whether the run ends with this span.
     pub closed: bool,
     /// When central first heard of the stream's next run, if it has.
-    pub succeeded: Option<Time>,
+    pub next_run_seen_at: Option<Time>,
 }
 
 /// A stretch of time in which readings of a stream are, or may be, missing for good.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Loss {
+pub(crate) struct Loss {
     pub from: Time,
     pub to: Time,
-    /// The number of messages lost. It is 0 for [`LossKind::Unobserved`].
+    /// The number of messages lost. It is 0 for [`LossKind::Unobserved`]. For [`LossKind::Dropped`], 0
+    /// means that the journal's end did not survive, so an unknown number of messages may be lost.
     pub messages: u64,
     pub kind: LossKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LossKind {
+pub(crate) enum LossKind {
     /// The gateway sent a tombstone in place of the messages.
     Dropped,
     /// The gateway shed the messages under load, and the ledgers of the stored slices count them.

@@ -3,7 +3,7 @@
 /// The user's mistake, as opposed to a failure of central's. The text is shown to the user.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct BadRequest(pub String);
+pub(crate) struct BadRequest(pub String);
 
 /// Returns from the function with a [`BadRequest`]. It takes the arguments of `format!`.
 macro_rules! bad_request {

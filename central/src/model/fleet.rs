@@ -60,7 +60,7 @@ pub struct GatewayRow {
 
 impl GatewayRow {
     /// Returns whether two gateways are taken to be using this id.
-    pub fn is_duplicate(&self, now: Time) -> bool {
+    pub(crate) fn is_duplicate(&self, now: Time) -> bool {
         self.duplicate_until.is_some_and(|until| now < until)
     }
 }
@@ -89,7 +89,7 @@ pub struct SourceRow {
 
 /// A gateway's note of a message that it rejected, or of another problem with a stream.
 #[derive(Clone, Debug, PartialEq)]
-pub struct StoredNotice {
+pub(crate) struct StoredNotice {
     /// When central received the notice.
     pub time: Time,
     pub topic: String,
@@ -100,7 +100,7 @@ pub struct StoredNotice {
 
 /// A client certificate that central has issued to a gateway.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Credential {
+pub(crate) struct Credential {
     pub gateway: String,
     pub fingerprint: Fingerprint,
     pub revoked: bool,
@@ -108,7 +108,7 @@ pub struct Credential {
 
 /// An order for a gateway to run a WebAssembly module.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Deployment {
+pub(crate) struct Deployment {
     pub version: u64,
     /// `None` orders the built-in module.
     pub module: Option<ModuleOffer>,

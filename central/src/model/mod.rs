@@ -2,6 +2,9 @@
 //!
 //! A record that is stored as JSON or CBOR is a type of its own, apart from the HTTP API's, so that
 //! either can change without the other. Its serde names are part of the store's format.
+//!
+//! The exceptions are [`GatewayState`] and [`continuous::Window`], which the API shares. A change to either
+//! changes both the store's format and the API.
 
 mod alarm;
 mod cluster;
@@ -16,11 +19,12 @@ mod retention;
 
 pub use alarm::StoredAlarm;
 pub(crate) use cluster::{ClusterView, Member, MembershipChange};
-pub(crate) use coverage::Assembly;
-pub use coverage::{CoveredSpan, Loss, LossKind, StoredSlice};
-pub use error::BadRequest;
-pub(crate) use error::bad_request;
-pub use fleet::{Credential, Deployment, GatewayRow, GatewayState, SourceRow, StoredNotice};
-pub use page::StoredPage;
-pub use results::{ResultRevision, StoredResult, StreamChange, WebhookCall, WebhookRow};
+pub(crate) use coverage::{Assembly, Loss, LossKind};
+pub use coverage::{CoveredSpan, StoredSlice};
+pub(crate) use error::{BadRequest, bad_request};
+pub(crate) use fleet::{Credential, Deployment, StoredNotice};
+pub use fleet::{GatewayRow, GatewayState, SourceRow};
+pub(crate) use page::StoredPage;
+pub(crate) use results::{ResultRevision, StreamChange, WebhookCall};
+pub use results::{StoredResult, WebhookRow};
 pub use retention::Retention;

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 /// A query whose answer anyone may see as a web page, without a token. It is stored as JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct StoredPage {
+pub(crate) struct StoredPage {
     pub title: String,
     #[serde(default)]
     pub description: String,

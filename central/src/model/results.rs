@@ -6,7 +6,7 @@ use weir_cdm::time::Time;
 
 /// A note that a stream's stored readings have changed, so that windows may have to be answered again.
 #[derive(Clone, Debug, PartialEq)]
-pub struct StreamChange {
+pub(crate) struct StreamChange {
     pub stream: String,
     /// The times of the readings. It is empty if only the stream's completeness has changed.
     pub times: Range<Time>,
@@ -14,7 +14,7 @@ pub struct StreamChange {
 
 /// What is kept of a window's result in order to tell whether a later answer revises it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct ResultRevision {
+pub(crate) struct ResultRevision {
     /// Rises each time that the window's result is replaced.
     pub revision: u32,
     /// A digest of the rows, and of whether they are complete.
@@ -43,7 +43,7 @@ pub struct WebhookRow {
 
 /// A webhook call that has not succeeded yet.
 #[derive(Clone, Debug)]
-pub struct WebhookCall {
+pub(crate) struct WebhookCall {
     /// The id of the result that the call delivers, which also identifies the call.
     pub result: i64,
     pub webhook: String,

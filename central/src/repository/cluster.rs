@@ -1,6 +1,6 @@
 //! The membership of the centrals that share a PostgreSQL store.
 //!
-//! These statements are PostgreSQL's alone, so they are only for a store that supports a cluster.
+//! These statements are PostgreSQL's alone, so they are not for an SQLite store.
 //!
 //! Each central has a row in the table `central`, with a term: a number that is never given twice. A
 //! central is alive while its connection holds an advisory lock on its term and it renews its lease.
@@ -16,9 +16,9 @@ use crate::model::{ClusterView, Member, MembershipChange};
 /// The first half of the key of a term's lock. The view `centrals` has the same number.
 const TERM_LOCK_CLASS: i32 = 1_466_263_924;
 
-/// The cluster's round and epoch, and one of its members if it has any.
+/// The cluster's version and epoch, and one of its members if it has any.
 struct ViewRow {
-    round: i64,
+    version: i64,
     epoch: u32,
     member: Option<Member>,
 }
@@ -28,20 +28,23 @@ impl FromRow for ViewRow {
         let term: Option<i64> = row.get(2)?;
         let name: Option<u32> = row.get(3)?;
         let member = term.zip(name).map(|(term, name)| Member { term, name });
-        Ok(Self { round: row.get(0)?, epoch: row.get(1)?, member })
+        Ok(Self { version: row.get(0)?, epoch: row.get(1)?, member })
     }
 }
 
 /// Returns the cluster's members, including any that have died since the last [`rebalance`].
 pub(crate) fn view(db: &Reader) -> Result<ClusterView> {
+    // The column `round` has the cluster's version. The column `version` has the schema's.
     let sql = "SELECT round, epoch, term, name FROM weir_store LEFT JOIN central ON true ORDER BY term";
     let rows = db.all::<ViewRow>(sql, [])?;
-    let &ViewRow { round, epoch, .. } = rows.first().context("the store has lost its version")?;
-    Ok(ClusterView { round, epoch, members: rows.iter().filter_map(|row| row.member).collect() })
+    let &ViewRow { version, epoch, .. } = rows.first().context("the store has lost its version")?;
+    Ok(ClusterView { version, epoch, members: rows.iter().filter_map(|row| row.member).collect() })
 }
 
 /// Renews the lease of the central `name`. This is a transaction of its own that takes no lock, so a
 /// long write by another central cannot make the lease run out.
+///
+/// This also succeeds on a new connection, which lacks the term's lock. The caller must check for that.
 pub(crate) fn renew_lease(store: &Store, name: u32) -> Result<()> {
     store.write_holding(Vec::new(), |tx| set_renewed(tx, name))
 }
@@ -50,8 +53,8 @@ fn set_renewed(tx: &Transaction<'_>, name: u32) -> Result<()> {
     tx.run("UPDATE central SET renewed = clock_timestamp() WHERE name = ?", [name])
 }
 
-/// Applies a change to the membership of the central `name`, removes dead centrals, and starts a new
-/// round, all in one transaction. In the new round no gateway is online until it has reported.
+/// Applies a change to the membership of the central `name`, removes dead centrals, and raises the
+/// cluster's version, all in one transaction. After that no gateway is online until it has reported.
 pub(crate) fn rebalance(store: &Store, name: u32, change: MembershipChange, now: Time) -> Result<()> {
     store.write_holding(vec![Lock::Writer, Lock::ChangeMembership], |tx| {
         if matches!(change, MembershipChange::Stay) {

@@ -30,7 +30,7 @@ impl FromRow for SpanRow {
 impl FromRow for CoveredSpan {
     fn from_row(row: &Row<'_>) -> Result<Self> {
         let SpanRow { positions, watermark, closed } = SpanRow::from_row(row)?;
-        Ok(Self { positions, watermark, closed, run: row.get(4)?, succeeded: row.get(5)? })
+        Ok(Self { positions, watermark, closed, run: row.get(4)?, next_run_seen_at: row.get(5)? })
     }
 }
 
@@ -87,16 +87,16 @@ pub(crate) fn note_run(tx: &Transaction<'_>, source: i64, run: u32, now: Time) -
     tx.run(sql, params![source, run, now])
 }
 
-/// Returns the covered positions of a run.
-pub(crate) fn held(db: &Reader, source: i64, run: u32) -> Result<Ranges> {
+/// Returns the positions of a run that are stored or known to be lost.
+pub(crate) fn covered_positions(db: &Reader, source: i64, run: u32) -> Result<Ranges> {
     let sql = "SELECT start, stop FROM span WHERE source = ? AND run = ? ORDER BY start";
     Ok(db.all::<(u64, u64)>(sql, params![source, run])?.into())
 }
 
 /// Returns a source's spans, sorted by run and position.
 pub fn spans(db: &Reader, source: i64) -> Result<Vec<CoveredSpan>> {
-    let sql = "WITH runs AS (SELECT run, lead(first_seen) OVER (ORDER BY id) AS succeeded FROM run WHERE source = ?1)
-               SELECT start, stop, watermark, closed, run, succeeded FROM span JOIN runs USING (run)
+    let sql = "WITH runs AS (SELECT run, lead(first_seen) OVER (ORDER BY id) AS next_run_seen_at FROM run WHERE source = ?1)
+               SELECT start, stop, watermark, closed, run, next_run_seen_at FROM span JOIN runs USING (run)
                WHERE source = ?1 ORDER BY run, start";
     db.all(sql, [source])
 }

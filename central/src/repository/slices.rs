@@ -164,7 +164,7 @@ pub(crate) fn remove(tx: &Transaction<'_>, stored: &StoredSlice) -> Result<()> {
 pub fn add_tombstone(tx: &Transaction<'_>, source: i64, tombstone: &Tombstone, now: Time) -> Result<()> {
     let slice = tombstone.slice;
     let range = slice.positions();
-    if coverage::held(tx, source, slice.run)?.covers(range.clone()) {
+    if coverage::covered_positions(tx, source, slice.run)?.covers(range.clone()) {
         return Ok(());
     }
     let stored = touching(tx, source, slice)?;

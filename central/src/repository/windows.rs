@@ -14,10 +14,14 @@ const DORMANT: Time = Time::MAX;
 const OR_REPLACE: &str =
     "ON CONFLICT (query, stop) DO UPDATE SET not_before = excluded.not_before, failed = excluded.failed";
 
-/// Schedules a window to be answered from `not_before` on. `None` makes it dormant.
-pub(crate) fn set_due(tx: &Transaction<'_>, query: &str, end: Time, not_before: Option<Time>) -> Result<()> {
-    let sql = format!("INSERT INTO due VALUES (?, ?, ?, 0) {OR_REPLACE}");
-    tx.run(&sql, params![query, end, not_before.unwrap_or(DORMANT)])
+/// Schedules a window to be answered from `not_before` on.
+pub(crate) fn set_due(tx: &Transaction<'_>, query: &str, end: Time, not_before: Time) -> Result<()> {
+    tx.run(&format!("INSERT INTO due VALUES (?, ?, ?, 0) {OR_REPLACE}"), params![query, end, not_before])
+}
+
+/// Keeps a window on the schedule, but due at no time until it is woken.
+pub(crate) fn set_dormant(tx: &Transaction<'_>, query: &str, end: Time) -> Result<()> {
+    set_due(tx, query, end, DORMANT)
 }
 
 /// Schedules a window whose query failed for another try at `retry`. It holds up no later window.

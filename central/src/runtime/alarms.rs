@@ -29,7 +29,7 @@ pub async fn run(writer: Writer, readers: ReaderPool, outbox: Arc<Outbox>, notif
         let token = writer.wait_for_lead().await;
         new_alarms.mark_seen();
         match publish_some(&writer, token, &readers, &outbox).await {
-            Ok(true) => notifications.results.notify(),
+            Ok(true) => notifications.notify_new_result(),
             Ok(false) => new_alarms.changed().await,
             Err(error) => {
                 tracing::error!("alarms are held up: {error:#}");

@@ -1,6 +1,6 @@
 //! Notifications that the store has changed, which wake the tasks that depend on it.
 //!
-//! A notification carries no data and may be a false alarm: a task that is woken reads the store.
+//! A notification carries no data and may be spurious: a task that is woken reads the store.
 
 use tokio::sync::watch;
 
@@ -11,13 +11,21 @@ pub struct Notifications {
     pub store: Signal,
     /// A gateway's alarm may be waiting to be published.
     pub alarms: Signal,
-    /// A continuous query may have a new result, and with it a webhook call.
+    /// A continuous query may have a new result. Only the clients that follow results subscribe.
     pub results: Signal,
+    /// A webhook call may have been added, for a result or an alarm.
+    pub webhook_calls: Signal,
     /// Another process may have written to the store.
     pub external: Signal,
 }
 
 impl Notifications {
+    /// Announces a result that this central has stored, and the webhook calls that may have come with it.
+    pub fn notify_new_result(&self) {
+        self.results.notify();
+        self.webhook_calls.notify();
+    }
+
     /// Wakes every task whose work another process can cause.
     pub fn notify_external_write(&self) {
         self.external.notify();
@@ -33,6 +41,10 @@ pub struct Signal(watch::Sender<()>);
 impl Signal {
     pub fn notify(&self) {
         self.0.send_replace(());
+    }
+
+    pub fn has_subscribers(&self) -> bool {
+        self.0.receiver_count() > 0
     }
 
     /// Returns a subscription to later notifications. Subscribe before the first read, so that none is missed.

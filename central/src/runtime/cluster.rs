@@ -10,6 +10,7 @@ use tokio::time::sleep;
 
 use super::changes::Notifications;
 use super::readers::ReaderPool;
+use super::timers::STORE_RETRY_DELAY;
 use super::writer::Writer;
 use crate::database::Reader;
 use crate::features::continuous;
@@ -29,17 +30,25 @@ pub async fn request_resync(writer: &Writer, cause: &str) {
     let _ = request.await;
 }
 
-/// Wakes this central's clients that follow results whenever the leader has stored one. Never returns.
+/// Wakes this central's clients that follow results whenever the leader has stored one. While no client
+/// follows any, the store is not read. Never returns.
 pub async fn announce_leaders_results(readers: ReaderPool, notifications: Notifications) {
     let mut external_writes = notifications.external.subscribe();
     let mut announced = None;
     loop {
         external_writes.changed().await;
-        if let Ok(newest) = readers.read(|store| repository::results::newest_id(store)).await
-            && newest != announced
-        {
-            announced = newest;
-            notifications.results.notify();
+        if !notifications.results.has_subscribers() {
+            announced = None;
+            continue;
+        }
+        match readers.read(|store| repository::results::newest_id(store)).await {
+            Ok(newest) if newest == announced => {}
+            Ok(newest) => {
+                announced = newest;
+                notifications.results.notify();
+            }
+            // The writer reports the store's failures.
+            Err(_) => sleep(STORE_RETRY_DELAY).await,
         }
     }
 }

@@ -272,7 +272,7 @@ impl Scheduler {
             for message in conclude.await? {
                 self.outbox.send(message);
             }
-            self.notifications.results.notify();
+            self.notifications.notify_new_result();
         }
         Ok(())
     }

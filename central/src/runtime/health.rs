@@ -1,9 +1,9 @@
 //! Tracks whether central is receiving its gateways' messages and storing them.
 //!
-//! The writer reports the start and the end of each step of its work, and the MQTT transport reports
-//! the state of its link. `/healthz` shows the outcome, and queries use it to decide whether an answer
-//! may be called complete. A hang is found by the time since a step began, so asking never waits for
-//! the writer or the store.
+//! The writer reports the start and the end of each turn of its loop, and what each batch and each timeout
+//! has shown about the store. The MQTT transport reports the state of its link. `/healthz` shows the
+//! outcome, and queries use it to decide whether an answer may be called complete. A hang is found by
+//! the time since a turn began, so asking never waits for the writer or the store.
 
 use std::time::{Duration, Instant};
 
@@ -12,10 +12,12 @@ use tokio::time::timeout;
 
 use crate::database::FailureKind;
 
-/// A step of the writer that has taken longer than this means that the store hangs.
-const MAX_STEP_TIME: Duration = Duration::from_secs(5);
+/// A turn of the writer's loop that has taken longer than this means that the store hangs.
+const MAX_TURN_TIME: Duration = Duration::from_secs(5);
 /// As long as a lease. By then the other centrals have taken over this one's gateways.
 const MAX_STORE_TROUBLE_TIME: Duration = Duration::from_secs(15);
+/// How long a failed batch counts at least, however often the lease is renewed meanwhile.
+const MIN_BATCH_FAILURE_TIME: Duration = Duration::from_secs(1);
 
 /// What `/healthz` reports when central is not healthy.
 pub struct Trouble {
@@ -31,9 +33,11 @@ pub struct Health(watch::Sender<State>);
 
 #[derive(Default)]
 struct State {
-    /// When the writer began its present step. `None` between steps.
-    step_began: Option<Instant>,
+    /// When the writer began its present turn. `None` between turns.
+    turn_began: Option<Instant>,
     store_failure: Option<StoreFailure>,
+    last_batch_failed_at: Option<Instant>,
+    has_batch_failed_since_renewal: bool,
     /// Whether messages that piled up while the store was hung or failing may still be waiting.
     is_catching_up: bool,
     /// Why there is no link to the broker. `None` if the link is up, or the broker is embedded.
@@ -47,24 +51,46 @@ struct StoreFailure {
     since: Instant,
 }
 
-/// What a step of the writer has shown about the store.
-pub enum StoreOutcome {
-    Working,
-    /// The step proves nothing, as it may not have used the store.
-    Unknown,
-    Failed(anyhow::Error),
+/// How a step of the writer ended. A step stores one batch of messages, or handles the hub's timeout.
+pub enum StepOutcome {
+    /// A batch was committed, which shows that frames can be stored.
+    BatchStored,
+    BatchFailed(anyhow::Error),
+    /// The timeout renewed the lease. That shows that the store is up, but not that it takes frames.
+    LeaseRenewed,
+    TimeoutFailed(anyhow::Error),
+    /// The step succeeded, but it may not have used the store.
+    Inconclusive,
 }
 
 impl State {
+    fn note_failure(&mut self, error: &anyhow::Error) {
+        self.store_failure = Some(StoreFailure {
+            kind: FailureKind::of(error),
+            cause: format!("{error:#}"),
+            since: self.troubled_since().unwrap_or_else(Instant::now),
+        });
+    }
+
+    /// Ends the store's failure, unless batches still fail. A store may renew leases and yet refuse frames.
+    fn note_renewal(&mut self) {
+        let has_batch_just_failed =
+            self.last_batch_failed_at.is_some_and(|failed_at| failed_at.elapsed() < MIN_BATCH_FAILURE_TIME);
+        if !self.has_batch_failed_since_renewal && !has_batch_just_failed {
+            self.store_failure = None;
+        }
+        self.has_batch_failed_since_renewal = false;
+    }
+
     fn hung_since(&self) -> Option<Instant> {
-        self.step_began.filter(|began| began.elapsed() > MAX_STEP_TIME)
+        self.turn_began.filter(|began| began.elapsed() > MAX_TURN_TIME)
     }
 
     fn troubled_since(&self) -> Option<Instant> {
         self.store_failure.as_ref().map(|failure| failure.since).or(self.hung_since())
     }
 
-    fn is_out_of_touch(&self) -> bool {
+    fn may_have_missed_messages(&self) -> bool {
         self.troubled_since().is_some() || self.is_catching_up || self.broker_trouble.is_some()
     }
 
@@ -72,9 +98,9 @@ impl State {
         self.troubled_since().is_some_and(|since| since.elapsed() > MAX_STORE_TROUBLE_TIME)
     }
 
-    /// Returns how long it is until time alone may change what the methods above return.
+    /// Returns how long it is until the turn counts as hung or the store as lost, whichever is next.
     fn time_to_next_limit(&self) -> Option<Duration> {
-        let hangs = self.step_began.map(|began| began + MAX_STEP_TIME);
+        let hangs = self.turn_began.map(|began| began + MAX_TURN_TIME);
         let loses_store = self.troubled_since().map(|since| since + MAX_STORE_TROUBLE_TIME);
         let now = Instant::now();
         [hangs, loses_store].into_iter().flatten().filter_map(|limit| limit.checked_duration_since(now)).min()
@@ -82,36 +108,54 @@ impl State {
 }
 
 impl Health {
-    pub fn begin_step(&self) {
-        self.0.send_modify(|state| state.step_began = Some(Instant::now()));
+    pub fn begin_turn(&self) {
+        self.0.send_modify(|state| state.turn_began = Some(Instant::now()));
     }
 
-    /// Ends the writer's step. `emptied_inbox` says whether it took all the messages that were waiting.
-    pub fn end_step(&self, outcome: StoreOutcome, emptied_inbox: bool) {
+    pub fn end_turn(&self) {
         self.0.send_modify(|state| {
             if state.hung_since().is_some() {
                 state.is_catching_up = true;
-            } else if emptied_inbox {
-                state.is_catching_up = false;
-            } else if state.store_failure.is_some() {
+            }
+            state.turn_began = None;
+        });
+    }
+
+    /// Records what a step of the present turn has shown about the store.
+    pub fn end_step(&self, outcome: StepOutcome) {
+        self.0.send_modify(|state| {
+            if state.store_failure.is_some() {
                 state.is_catching_up = true;
             }
-            let since = state.troubled_since().unwrap_or_else(Instant::now);
-            state.step_began = None;
             match outcome {
-                StoreOutcome::Working => state.store_failure = None,
-                StoreOutcome::Unknown => {}
-                StoreOutcome::Failed(error) => {
-                    let kind = FailureKind::of(&error);
-                    state.store_failure = Some(StoreFailure { kind, cause: format!("{error:#}"), since });
+                StepOutcome::BatchStored => state.store_failure = None,
+                StepOutcome::BatchFailed(error) => {
+                    state.note_failure(&error);
+                    state.last_batch_failed_at = Some(Instant::now());
+                    state.has_batch_failed_since_renewal = true;
                 }
+                StepOutcome::LeaseRenewed => state.note_renewal(),
+                StepOutcome::TimeoutFailed(error) => state.note_failure(&error),
+                StepOutcome::Inconclusive => {}
             }
         });
     }
 
-    /// Records that the writer has found the inbox empty, and so has caught up.
-    pub fn note_empty_inbox(&self) {
+    /// Records that the writer has dealt with every message that was waiting when its turn began.
+    pub fn note_caught_up(&self) {
         self.0.send_if_modified(|state| std::mem::take(&mut state.is_catching_up));
+    }
+
+    /// Moves every recorded instant into the past, as if `elapsed` had passed.
+    #[cfg(test)]
+    pub fn simulate_time_passing(&self, elapsed: Duration) {
+        self.0.send_modify(|state| {
+            let failing_since = state.store_failure.as_mut().map(|failure| &mut failure.since);
+            let instants = [state.turn_began.as_mut(), state.last_batch_failed_at.as_mut(), failing_since];
+            for instant in instants.into_iter().flatten() {
+                *instant -= elapsed;
+            }
+        });
     }
 
     /// Records why there is no link to the broker. `None` means that the link is up.
@@ -119,14 +163,14 @@ impl Health {
         self.0.send_modify(|state| state.broker_trouble = cause);
     }
 
-    /// Returns whether a gateway may have sent something, such as its MQTT will, that the store does not show.
-    pub fn is_out_of_touch(&self) -> bool {
-        self.0.borrow().is_out_of_touch()
+    /// Returns whether a gateway may have sent something, such as its MQTT will, that the store lacks.
+    pub fn may_have_missed_messages(&self) -> bool {
+        self.0.borrow().may_have_missed_messages()
     }
 
-    /// Waits until [`Health::is_out_of_touch`] returns `wanted`.
-    pub async fn wait_for_out_of_touch(&self, wanted: bool) {
-        self.wait_until(|state| state.is_out_of_touch() == wanted).await;
+    /// Waits until [`Health::may_have_missed_messages`] returns `wanted`.
+    pub async fn wait_until_may_have_missed_messages_is(&self, wanted: bool) {
+        self.wait_until(|state| state.may_have_missed_messages() == wanted).await;
     }
 
     /// Waits until the store has been hung or failing for as long as a lease lasts.

@@ -19,7 +19,7 @@ const MAX_BATCH_BYTES: usize = 1 << 20;
 const MAX_BATCH_MESSAGES: usize = 1_000;
 /// The batch limit on PostgreSQL, where each message takes a lock and a savepoint. Other centrals
 /// wait for the locks, and a transaction becomes slow with more than 64 savepoints.
-const MAX_SHARED_BATCH_MESSAGES: usize = 60;
+const MAX_POSTGRES_BATCH_MESSAGES: usize = 60;
 /// How many messages one sender adds to a batch in its turn. Frames that are stored together share
 /// one acknowledgement, so a turn is longer than one message.
 const MAX_TURN_MESSAGES: usize = 30;
@@ -125,8 +125,9 @@ impl Queues {
 }
 
 impl Inbox {
-    pub fn new(store_is_shared: bool) -> Self {
-        let max_batch_messages = if store_is_shared { MAX_SHARED_BATCH_MESSAGES } else { MAX_BATCH_MESSAGES };
+    pub fn new(is_on_postgres: bool) -> Self {
+        let max_batch_messages =
+            if is_on_postgres { MAX_POSTGRES_BATCH_MESSAGES } else { MAX_BATCH_MESSAGES };
         Self {
             max_batch_messages,
             queues: Mutex::default(),

@@ -113,7 +113,7 @@ impl ReaderPool {
                 empty => empty
                     .insert(Connection { store: Store::open_existing(location)?, opened: Instant::now() }),
             };
-            connection.store.set_out_of_touch(health.is_out_of_touch());
+            connection.store.set_may_have_missed_messages(health.may_have_missed_messages());
             read(&connection.store)
         })
         .await

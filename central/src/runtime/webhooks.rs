@@ -43,15 +43,15 @@ struct Calls {
     busy: HashSet<String>,
 }
 
-/// Makes calls as they come due. `new_results` announces that one may have been added. Never returns.
-pub async fn run(writer: Writer, readers: ReaderPool, new_results: Signal) {
-    let mut results = new_results.subscribe();
+/// Makes calls as they come due. `calls_added` announces that one may have been added. Never returns.
+pub async fn run(writer: Writer, readers: ReaderPool, calls_added: Signal) {
+    let mut new_calls = calls_added.subscribe();
     // Loading root certificates reads files. It fails only if the runtime is shutting down.
     let Ok(agent) = run_blocking(|| Ok(http_agent())).await else { return };
     let mut calls = Calls { agent, running: JoinSet::new(), busy: HashSet::new() };
     loop {
         let token = writer.fencing_token();
-        results.mark_seen();
+        new_calls.mark_seen();
         let mut deadline = None;
         if token.is_some() {
             // The writer reports the store's failures.
@@ -66,7 +66,7 @@ pub async fn run(writer: Writer, readers: ReaderPool, new_results: Signal) {
                 calls.busy.remove(&attempt.call.webhook);
                 record(&writer, attempt).await;
             }
-            () = results.changed() => {}
+            () = new_calls.changed() => {}
             () = sleep_towards(deadline) => {}
             () = writer.wait_for_other_token(token) => {}
         }

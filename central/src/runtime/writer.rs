@@ -1,8 +1,8 @@
 //! The writer: the one thread that owns the [`Hub`], and so makes all of this central's writes.
 //!
-//! It repeats three steps: store a batch from the inbox, handle the hub's timeout if that is due, and run
-//! one job from a bounded queue. A job is any other write, such as an admin's order or a continuous query's
-//! result. So ingest comes first and waits for one job at most, and a flood of frames starves no job.
+//! Each turn of its loop has three steps: store a batch from the inbox, handle the hub's timeout if that is
+//! due, and run one job from a bounded queue. A job is any other write, such as an admin's order or a continuous
+//! query's result. So ingest comes first and waits for one job at most, and a flood of frames starves no job.
 //! With nothing to do, the thread sleeps until a message, a job or the hub's next deadline.
 //!
 //! After each step it passes on what the hub has produced: messages, events, counts, the fencing token and
@@ -19,7 +19,7 @@ use weir_mqtt::Publication;
 use weir_service::now;
 
 use super::changes::Notifications;
-use super::health::{Health, StoreOutcome};
+use super::health::{Health, StepOutcome};
 use super::inbox::Inbox;
 use super::outbox::Outbox;
 use super::timers::sleep_towards;
@@ -72,7 +72,7 @@ pub struct Writer {
     fencing_token: watch::Receiver<Option<FencingToken>>,
 }
 
-/// Owns the writer's thread, which ends after its present step when this is dropped.
+/// Owns the writer's thread, which ends after its present turn when this is dropped.
 pub struct WriterThread {
     stop: oneshot::Sender<StopRequest>,
 }
@@ -81,16 +81,7 @@ pub struct WriterThread {
 pub fn start(hub: Hub, channels: Channels, is_clustered: bool) -> Result<(Writer, WriterThread)> {
     let (job_sender, jobs) = mpsc::channel(MAX_QUEUED_JOBS);
     let (stop_sender, stop) = oneshot::channel();
-    let worker = Worker {
-        counts: watch::Sender::new(hub.counts()),
-        fencing_token: watch::Sender::new(hub.fencing_token()),
-        has_lease: hub.store().supports_cluster(),
-        hub,
-        channels,
-        is_clustered,
-        timeout_not_before: Instant::now(),
-        retry_at: None,
-    };
+    let worker = Worker::new(hub, channels, is_clustered);
     let writer = Writer {
         jobs: job_sender,
         counts: worker.counts.subscribe(),
@@ -221,15 +212,31 @@ struct Worker {
     channels: Channels,
     counts: watch::Sender<Counts>,
     fencing_token: watch::Sender<Option<FencingToken>>,
+    /// Whether other centrals may be using the same store and broker.
     is_clustered: bool,
     /// Whether the store is PostgreSQL, where the hub's timeout renews a lease.
-    has_lease: bool,
+    is_on_postgres: bool,
+    /// The earliest time at which the hub's timeout may be handled again.
     timeout_not_before: Instant,
-    /// After a failure, when to handle the hub's timeout whatever its deadline is, to see if the store is back.
+    /// After a failure, when to handle the hub's timeout whatever its deadline is. That retries the lease's
+    /// renewal or a pending resync. On SQLite, only the next stored batch shows that the store works again.
     retry_at: Option<Instant>,
 }
 
 impl Worker {
+    fn new(hub: Hub, channels: Channels, is_clustered: bool) -> Self {
+        Self {
+            counts: watch::Sender::new(hub.counts()),
+            fencing_token: watch::Sender::new(hub.fencing_token()),
+            is_on_postgres: hub.store().is_on_postgres(),
+            hub,
+            channels,
+            is_clustered,
+            timeout_not_before: Instant::now(),
+            retry_at: None,
+        }
+    }
+
     fn run(mut self, mut jobs: mpsc::Receiver<Job>, mut stop: oneshot::Receiver<StopRequest>) {
         // This runtime is only for sleeping. The steps run outside it, where they may block.
         let sleeper = tokio::runtime::Builder::new_current_thread().enable_time().build();
@@ -241,11 +248,8 @@ impl Worker {
                 Err(oneshot::error::TryRecvError::Closed) => return,
                 Err(oneshot::error::TryRecvError::Empty) => {}
             }
-            let has_ingested = self.ingest();
-            let has_timed_out = self.handle_timeout();
-            if let Some(job) = next_job.take().or_else(|| jobs.try_recv().ok()) {
-                self.run_job(job);
-            } else if !has_ingested && !has_timed_out {
+            let had_work = self.take_turn(|| next_job.take().or_else(|| jobs.try_recv().ok()));
+            if !had_work {
                 let stop_request = sleeper.block_on(async {
                     tokio::select! {
                         request = &mut stop => return Some(request),
@@ -268,18 +272,44 @@ impl Worker {
         let _ = request.send(outcome);
     }
 
+    /// Takes each of the three steps that has work, and returns whether any had.
+    ///
+    /// The turn is timed as a whole, because a gateway's message may have to wait for all of it. A job's
+    /// failure is its caller's to report, but a job that hangs shows in central's health.
+    fn take_turn(&mut self, next_job: impl FnOnce() -> Option<Job>) -> bool {
+        self.channels.health.begin_turn();
+        let has_ingested = self.ingest();
+        let has_timed_out = self.handle_timeout();
+        let job = next_job();
+        let has_job = job.is_some();
+        if let Some(job) = job {
+            job(self);
+            // Any job may have written.
+            self.channels.notifications.store.notify();
+        }
+        self.channels.health.end_turn();
+        has_ingested || has_timed_out || has_job
+    }
+
     /// Stores one batch from the inbox, and returns whether there was any.
     fn ingest(&mut self) -> bool {
         let batch = self.channels.inbox.take_batch();
         if batch.messages.is_empty() {
-            self.channels.health.note_empty_inbox();
+            self.channels.health.note_caught_up();
             return false;
         }
-        self.channels.health.begin_step();
         self.hub.handle_pressure(&batch.messages, self.channels.inbox.fill(), now());
-        let stored = self.hub.handle_messages(&batch.messages, now());
-        // On PostgreSQL the whole batch may have been for other centrals, so its success proves nothing.
-        self.end_step(stored, !self.has_lease, !batch.has_more);
+        let outcome = match self.hub.handle_messages(&batch.messages, now()) {
+            // On PostgreSQL the whole batch may have been for other centrals, so its success proves nothing.
+            Ok(()) if self.is_on_postgres => StepOutcome::Inconclusive,
+            Ok(()) => StepOutcome::BatchStored,
+            Err(error) => StepOutcome::BatchFailed(error),
+        };
+        self.record(outcome);
+        if !batch.has_more {
+            self.channels.health.note_caught_up();
+        }
+        self.publish_output();
         true
     }
 
@@ -291,13 +321,18 @@ impl Worker {
         if !is_due || Instant::now() < self.timeout_not_before {
             return false;
         }
-        self.channels.health.begin_step();
         let handled = self.hub.handle_timeout(time);
         self.retry_at = None;
         let pause = if handled.is_ok() { MIN_TIMEOUT_INTERVAL } else { RETRY_DELAY };
         self.timeout_not_before = Instant::now() + pause;
-        // Without a lease to renew, the timeout may not have used the store.
-        self.end_step(handled, self.has_lease, false);
+        let outcome = match handled {
+            Ok(()) if self.is_on_postgres => StepOutcome::LeaseRenewed,
+            // Without a lease to renew, the timeout may not have used the store.
+            Ok(()) => StepOutcome::Inconclusive,
+            Err(error) => StepOutcome::TimeoutFailed(error),
+        };
+        self.record(outcome);
+        self.publish_output();
         true
     }
 
@@ -309,28 +344,14 @@ impl Worker {
         sleep_until(self.timeout_not_before).await;
     }
 
-    /// A job's failure is its caller's to report, but a job that hangs shows in central's health.
-    fn run_job(&mut self, job: Job) {
-        self.channels.health.begin_step();
-        job(self);
-        self.channels.health.end_step(StoreOutcome::Unknown, false);
-        self.channels.notifications.store.notify();
-    }
-
-    /// Ends a step of ingest or a timeout. `proves_store` says whether its success shows that the store works.
-    fn end_step(&mut self, result: Result<()>, proves_store: bool, emptied_inbox: bool) {
-        let outcome = match result {
-            Ok(()) if proves_store => StoreOutcome::Working,
-            Ok(()) => StoreOutcome::Unknown,
-            Err(error) => {
-                tracing::error!("cannot store frames, so gateways keep them: {error:#}");
-                self.retry_at.get_or_insert(Instant::now() + RETRY_DELAY);
-                StoreOutcome::Failed(error)
-            }
-        };
-        // Health comes first, so that a task which is woken reads the store with the right health.
-        self.channels.health.end_step(outcome, emptied_inbox);
-        self.publish_output();
+    /// Records a step's outcome in central's health, and plans a retry if the step failed. Call it before
+    /// [`Worker::publish_output`], so that a task which is woken reads the store with the right health.
+    fn record(&mut self, outcome: StepOutcome) {
+        if let StepOutcome::BatchFailed(error) | StepOutcome::TimeoutFailed(error) = &outcome {
+            tracing::error!("cannot store frames, so gateways keep them: {error:#}");
+            self.retry_at.get_or_insert(Instant::now() + RETRY_DELAY);
+        }
+        self.channels.health.end_step(outcome);
     }
 
     /// Passes on what the hub has produced since the last call.
@@ -456,6 +477,70 @@ mod tests {
         let message = timeout(Duration::from_secs(30), channels.outbox.take()).await.unwrap();
         assert_eq!(control::decode::<Control>(&message.payload).unwrap(), Control::Hello);
         assert!(now() >= deadline);
+    }
+
+    /// Returns a worker without a thread, on a store in memory.
+    fn new_worker() -> Worker {
+        let hub = Hub::new(Store::in_memory().unwrap(), 1, now()).unwrap();
+        Worker::new(hub, Channels::new(Inbox::new(true)), false)
+    }
+
+    fn ingest_a_message(worker: &mut Worker) {
+        worker.channels.inbox.offer(&Publication::new("cdm/g/s", "not a frame"));
+        assert!(worker.ingest());
+    }
+
+    /// Lets a second pass, and handles the hub's timeout.
+    fn renew_lease(worker: &mut Worker) {
+        worker.channels.health.simulate_time_passing(Duration::from_secs(1));
+        worker.retry_at = Some(Instant::now());
+        worker.timeout_not_before = Instant::now();
+        assert!(worker.handle_timeout());
+    }
+
+    #[test]
+    fn renewing_the_lease_does_not_hide_that_batches_fail() {
+        let mut worker = new_worker();
+        let health = worker.channels.health.clone();
+        // Batches fail on a read-only store, while the timeout succeeds and counts as a renewal.
+        worker.is_on_postgres = true;
+        worker.hub.write(|tx| tx.batch("PRAGMA query_only = ON")).unwrap();
+        for _ in 0..16 {
+            ingest_a_message(&mut worker);
+            renew_lease(&mut worker);
+            assert!(health.trouble().is_some());
+            assert!(health.may_have_missed_messages());
+        }
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let is_lost = async { timeout(Duration::ZERO, health.wait_until_store_is_lost()).await.is_ok() };
+        assert!(runtime.block_on(is_lost));
+
+        // No batch has failed since the last renewal.
+        renew_lease(&mut worker);
+        assert!(health.trouble().is_none());
+    }
+
+    #[test]
+    fn the_limit_for_a_hang_applies_to_a_whole_turn() {
+        let mut worker = new_worker();
+        let health = worker.channels.health.clone();
+        worker.channels.inbox.offer(&Publication::new("cdm/g/s", "not a frame"));
+        // The batch and the job take 3 s each, so neither alone reaches the limit.
+        let job: Job = Box::new(|worker| {
+            let health = &worker.channels.health;
+            assert!(health.trouble().is_none());
+            health.simulate_time_passing(Duration::from_secs(3));
+            assert!(health.trouble().is_some());
+        });
+        worker.take_turn(|| {
+            health.simulate_time_passing(Duration::from_secs(3));
+            Some(job)
+        });
+        // Messages may have piled up, until a turn finds the inbox empty.
+        assert!(health.trouble().is_none());
+        assert!(health.may_have_missed_messages());
+        worker.take_turn(|| None);
+        assert!(!health.may_have_missed_messages());
     }
 
     #[tokio::test]

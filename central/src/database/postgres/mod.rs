@@ -191,7 +191,7 @@ impl Backend for Postgres {
         Ok(())
     }
 
-    fn supports_cluster(&self) -> bool {
+    fn is_on_postgres(&self) -> bool {
         true
     }
 

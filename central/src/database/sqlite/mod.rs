@@ -184,7 +184,7 @@ impl Backend for Sqlite {
         self.batch("PRAGMA journal_mode = DELETE")
     }
 
-    fn supports_cluster(&self) -> bool {
+    fn is_on_postgres(&self) -> bool {
         false
     }
 

@@ -11,8 +11,8 @@
 use anyhow::{Result, ensure};
 use weir_cdm::time::Time;
 
-use super::{FencingToken, FollowUp, Hearing};
-use crate::database::{Store, StoreError, Transaction};
+use super::{BrokerState, FencingToken, FollowUp};
+use crate::database::{Reader, Store, StoreError, Transaction};
 use crate::features::sender::Sender;
 use crate::model::{ClusterView, Member, MembershipChange};
 use crate::repository::cluster;
@@ -24,7 +24,7 @@ pub(super) struct ClusterMember {
     pub is_exclusive: bool,
     /// The broker gives each frame to one central only.
     pub has_shared_subscription: bool,
-    /// The number of the database connection on which it joined. The lease ends with that connection.
+    /// The number of the database connection on which this central joined. The lease ends with that connection.
     connection: Option<u64>,
     /// The cluster as last seen. It is empty while this central is not a member.
     view: ClusterView,
@@ -39,18 +39,16 @@ impl ClusterMember {
     pub fn maintain(
         &mut self,
         store: &Store,
-        hearing: &mut Hearing,
+        broker: &mut BrokerState,
         follow_up: &mut FollowUp,
         now: Time,
     ) -> Result<()> {
-        if !hearing.is_listening {
+        if !broker.is_connected {
             return self.leave(store, follow_up, now);
         }
-        let is_member = cluster::view(store)?.members.iter().any(|member| member.name == self.name);
-        if is_member && self.connection == Some(store.connection_number()) {
-            cluster::renew_lease(store, self.name)?;
-            // The second case is another member whose lease has run out.
-            if hearing.needs_resync || !store.is_central_listening()? {
+        if self.renew_lease(store)? {
+            // `is_central_listening` is false here if another member's lease has run out.
+            if broker.needs_resync || !store.is_central_listening()? {
                 cluster::rebalance(store, self.name, MembershipChange::Stay, now)?;
             }
         } else {
@@ -58,17 +56,33 @@ impl ClusterMember {
             follow_up.clear_cache = true;
             self.join(store, now)?;
         }
-        hearing.needs_resync = false;
+        broker.needs_resync = false;
 
         let view = cluster::view(store)?;
         if view != self.view {
-            hearing.has_resynced = true;
+            broker.has_resynced = true;
             follow_up.states_changed = true;
             follow_up.restart_sessions_with_epoch = Some(view.epoch);
             follow_up.request_reports = true;
             self.view = view;
         }
         Ok(())
+    }
+
+    /// Renews the lease, and returns whether this central is still a member. If not, it has to join anew.
+    fn renew_lease(&self, store: &Store) -> Result<bool> {
+        let is_listed = cluster::view(store)?.members.iter().any(|member| member.name == self.name);
+        if !is_listed || !self.holds_term_lock(store) {
+            return Ok(false);
+        }
+        cluster::renew_lease(store, self.name)?;
+        // Beginning a transaction replaces a broken connection without an error.
+        Ok(self.holds_term_lock(store))
+    }
+
+    /// Returns whether the connection is still the one that took the lock on this central's term.
+    fn holds_term_lock(&self, db: &Reader) -> bool {
+        self.connection == Some(db.connection_number())
     }
 
     fn join(&mut self, store: &Store, now: Time) -> Result<()> {
@@ -118,7 +132,7 @@ impl ClusterMember {
 
     pub fn check_view(&self, tx: &Transaction<'_>) -> Result<()> {
         ensure!(
-            self.connection == Some(tx.connection_number()) && cluster::view(tx)? == self.view,
+            self.holds_term_lock(tx) && cluster::view(tx)? == self.view,
             StoreError::transient("a new round has begun")
         );
         Ok(())

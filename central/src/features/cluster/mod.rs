@@ -3,8 +3,8 @@
 //! On SQLite there is only one central ([`single`]). On PostgreSQL there may be several ([`member`]).
 //!
 //! Either way, central has to know which gateways are online, and it learns that one has gone from
-//! the gateway's MQTT will. So whenever a message may have been lost, it makes a *resync*: every
-//! gateway counts as offline until it has reported again, and all are asked to report.
+//! the gateway's MQTT will. So whenever a message may have been lost, it makes a *resync* (resynchronisation):
+//! every gateway counts as offline until it has reported again, and all are asked to report.
 
 mod member;
 mod single;
@@ -32,20 +32,22 @@ pub(crate) struct Membership {
     /// A random number, the same for as long as the process lives.
     name: u32,
     role: Role,
-    hearing: Hearing,
+    broker: BrokerState,
     last_maintained: Option<Time>,
 }
 
 enum Role {
+    /// The store is SQLite.
     Single(SingleCentral),
-    Clustered(ClusterMember),
+    /// The store is PostgreSQL. This central may still be the only member.
+    Member(ClusterMember),
 }
 
-/// Whether this central hears all that its gateways say.
+/// The state of the link to the broker, and whether gateways' messages may have been missed.
 #[derive(Default)]
-struct Hearing {
+struct BrokerState {
     /// The broker is connected.
-    is_listening: bool,
+    is_connected: bool,
     /// Messages may have been lost since the last resync.
     needs_resync: bool,
     /// A resync has been made, and the `status/` messages from before it are not yet discarded.
@@ -57,7 +59,7 @@ struct Hearing {
 pub(crate) struct FollowUp {
     /// Gateways have been set offline.
     pub states_changed: bool,
-    /// The store may hold less than it did, so ingest's cache of it is void.
+    /// The store may hold less than it did, so ingest's cache of it must be cleared.
     pub clear_cache: bool,
     /// Gateways have been assigned anew, and the store has this epoch.
     pub restart_sessions_with_epoch: Option<u32>,
@@ -67,46 +69,41 @@ pub(crate) struct FollowUp {
 
 impl Membership {
     pub fn new(store: &Store, name: u32, now: Time) -> Result<Self> {
-        let role = if store.supports_cluster() {
-            Role::Clustered(ClusterMember::new(name))
+        let role = if store.is_on_postgres() {
+            Role::Member(ClusterMember::new(name))
         } else {
             Role::Single(SingleCentral::start(store, now)?)
         };
-        Ok(Self { name, role, hearing: Hearing::default(), last_maintained: None })
+        Ok(Self { name, role, broker: BrokerState::default(), last_maintained: None })
     }
 
     pub fn name(&self) -> u32 {
         self.name
     }
 
-    /// Returns whether the store is one that other centrals could share.
-    pub fn is_clustered(&self) -> bool {
-        matches!(self.role, Role::Clustered(_))
-    }
-
     /// Starts listening to an embedded broker. No other central could hear its gateways, so none may join.
     pub fn listen_alone(&mut self) {
-        self.hearing.is_listening = true;
-        if let Role::Clustered(member) = &mut self.role {
+        self.broker.is_connected = true;
+        if let Role::Member(member) = &mut self.role {
             member.is_exclusive = true;
         }
     }
 
     pub fn handle_connected(&mut self, has_shared_subscription: bool) {
-        self.hearing.is_listening = true;
-        if let Role::Clustered(member) = &mut self.role {
+        self.broker.is_connected = true;
+        if let Role::Member(member) = &mut self.role {
             member.has_shared_subscription = has_shared_subscription;
         }
     }
 
     pub fn handle_disconnected(&mut self) {
-        self.hearing.is_listening = false;
+        self.broker.is_connected = false;
         self.request_resync();
     }
 
     /// Has the next [`Membership::maintain`] make a resync.
     pub fn request_resync(&mut self) {
-        self.hearing.needs_resync = true;
+        self.broker.needs_resync = true;
         if let Role::Single(single) = &mut self.role {
             single.release_presence();
         }
@@ -114,12 +111,12 @@ impl Membership {
 
     /// Returns true once after each resync. Until then, no `status/` message is accepted.
     pub fn poll_resync(&mut self) -> bool {
-        std::mem::take(&mut self.hearing.has_resynced)
+        std::mem::take(&mut self.broker.has_resynced)
     }
 
-    /// Returns when [`Membership::maintain`] is due. `None` for a single central that is in good order.
+    /// Returns when [`Membership::maintain`] is due. `None` for a single central with nothing to do.
     pub fn next_deadline(&self, now: Time) -> Option<Time> {
-        if matches!(&self.role, Role::Single(single) if !single.has_work(&self.hearing)) {
+        if matches!(&self.role, Role::Single(single) if !single.has_work(&self.broker)) {
             return None;
         }
         match self.last_maintained {
@@ -129,12 +126,12 @@ impl Membership {
         }
     }
 
-    /// Keeps this central's place, and makes a resync if one is due.
+    /// Renews this central's lease or takes its presence lock, and makes a resync if one is due.
     pub fn maintain(&mut self, store: &Store, follow_up: &mut FollowUp, now: Time) -> Result<()> {
         self.last_maintained = Some(now);
         match &mut self.role {
-            Role::Single(single) => single.maintain(store, &mut self.hearing, follow_up, now),
-            Role::Clustered(member) => member.maintain(store, &mut self.hearing, follow_up, now),
+            Role::Single(single) => single.maintain(store, &mut self.broker, follow_up, now),
+            Role::Member(member) => member.maintain(store, &mut self.broker, follow_up, now),
         }
     }
 
@@ -142,19 +139,19 @@ impl Membership {
     pub fn owns(&self, gateway: &str) -> bool {
         match &self.role {
             Role::Single(_) => true,
-            Role::Clustered(member) => member.owns(gateway),
+            Role::Member(member) => member.owns(gateway),
         }
     }
 
     /// Returns whether this central should store the message.
     pub fn accepts(&self, message: &Publication) -> bool {
         let sender = Sender::of(message);
-        if !sender.sent_frame && self.hearing.has_resynced {
+        if !sender.sent_frame && self.broker.has_resynced {
             return false;
         }
         match &self.role {
             Role::Single(_) => true,
-            Role::Clustered(member) => self.hearing.is_listening && member.accepts(sender),
+            Role::Member(member) => self.broker.is_connected && member.accepts(sender),
         }
     }
 
@@ -162,7 +159,7 @@ impl Membership {
     pub fn fencing_token(&self) -> Option<FencingToken> {
         match &self.role {
             Role::Single(_) => Some(FencingToken::default()),
-            Role::Clustered(member) => member.fencing_token(),
+            Role::Member(member) => member.fencing_token(),
         }
     }
 
@@ -170,7 +167,7 @@ impl Membership {
     pub fn check_token(&self, tx: &Transaction<'_>, token: FencingToken) -> Result<()> {
         match &self.role {
             Role::Single(_) => Ok(()),
-            Role::Clustered(member) => member.check_token(tx, token),
+            Role::Member(member) => member.check_token(tx, token),
         }
     }
 
@@ -178,7 +175,7 @@ impl Membership {
     pub fn check_view(&self, tx: &Transaction<'_>) -> Result<()> {
         match &self.role {
             Role::Single(_) => Ok(()),
-            Role::Clustered(member) => member.check_view(tx),
+            Role::Member(member) => member.check_view(tx),
         }
     }
 }

@@ -6,7 +6,7 @@
 use anyhow::Result;
 use weir_cdm::time::Time;
 
-use super::{FollowUp, Hearing};
+use super::{BrokerState, FollowUp};
 use crate::database::{PresenceLock, Store};
 use crate::repository::gateways;
 
@@ -28,24 +28,24 @@ impl SingleCentral {
     }
 
     /// Returns whether [`SingleCentral::maintain`] has anything to do.
-    pub fn has_work(&self, hearing: &Hearing) -> bool {
-        hearing.needs_resync || self.presence.is_none()
+    pub fn has_work(&self, broker: &BrokerState) -> bool {
+        broker.needs_resync || self.presence.is_none()
     }
 
     /// Makes a resync if one is due, and then takes the presence lock.
     pub fn maintain(
         &mut self,
         store: &Store,
-        hearing: &mut Hearing,
+        broker: &mut BrokerState,
         follow_up: &mut FollowUp,
         now: Time,
     ) -> Result<()> {
-        if hearing.needs_resync {
+        if broker.needs_resync {
             store.write(|tx| gateways::set_all_offline(tx, now))?;
-            hearing.needs_resync = false;
-            hearing.has_resynced = true;
+            broker.needs_resync = false;
+            broker.has_resynced = true;
             follow_up.states_changed = true;
-            follow_up.request_reports = hearing.is_listening;
+            follow_up.request_reports = broker.is_connected;
         }
         if self.presence.is_none() {
             self.presence = store.lock_presence()?;

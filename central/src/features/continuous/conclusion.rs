@@ -71,11 +71,11 @@ pub fn conclude(
         sharpening::take_result(tx, &current, window.start, &answer, now)?;
         windows::wake_oldest(tx, name)?;
     } else if last.is_none() && now < deadline {
-        windows::set_due(tx, name, window.end, Some(deadline))?;
+        windows::set_due(tx, name, window.end, deadline)?;
         return Ok(Vec::new());
     } else {
         // The window is published as it is, and is not due again until something changes.
-        windows::set_due(tx, name, window.end, None)?;
+        windows::set_dormant(tx, name, window.end)?;
     }
     if last.as_ref().is_some_and(|last| last.digest == digest) {
         return Ok(Vec::new());

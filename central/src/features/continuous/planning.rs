@@ -19,7 +19,7 @@ const MAX_WINDOWS_MARKED: i64 = 10_000;
 /// For each query in one plan, so that none starves the others.
 const MAX_JOBS_PER_QUERY: usize = 32;
 /// The time from which a window is due if it is due at once.
-const AT_ONCE: Option<Time> = Some(0);
+const AT_ONCE: Time = 0;
 
 /// A window to be answered.
 #[derive(Clone, Debug)]

@@ -1,4 +1,4 @@
-//! A round's way out of the store and back into it: read a snapshot, decide, and store the result.
+//! A round of the controller, in three steps: read a snapshot, decide, and store the result.
 //!
 //! Only the last step needs the writer, so frames, reports and users' changes go on in between.
 //! A round is still right after frames and reports have come:
@@ -8,8 +8,12 @@
 //!   Later spending stays within quotas that are reserved already.
 //! - A request for a round that was made after the snapshot is kept for the next one.
 //!
-//! The round is *stale*, and is discarded, if a user has changed a setting, if another round has been
-//! stored, or if a gateway has reported a version that the round was about to give to a new order.
+//! The round is *stale*, and is discarded, in three cases:
+//!
+//! - A gateway's order or its share of the pool differs from the snapshot's, as another round has changed it.
+//! - The number of waiting requests for a round has changed, and so have the [`Settings`]. A change to a
+//!   setting that requests no round goes unnoticed.
+//! - A gateway has reported a version at least as high as the round was about to give to its new order.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;

@@ -44,7 +44,7 @@ pub(crate) fn handle_status(
             sessions.forget_requests_to(gateway);
             sessions.request_report(effects, gateway, now);
         }
-        Status::Policy { stream, text } => record_running_policy(tx, effects, gateway, &stream, &text)?,
+        Status::Policy { stream, text } => record_running_policy(tx, gateway, &stream, &text)?,
         Status::Want { digest, offset } => send_module_chunk(tx, effects, gateway, digest, offset)?,
         Status::Alarms(raised) => {
             for (_, stream, alarm) in &raised {

@@ -6,14 +6,12 @@ use weir_cdm::policy::Policy;
 use weir_cdm::topic::check_name;
 
 use crate::database::Transaction;
-use crate::features::effects::Effects;
 use crate::repository::{series, sources};
 
 /// Stores a stream's running policy, which also asks the controller for a round.
 /// The columns that the policy names are added too, so that they can be queried before the first frame.
 pub(super) fn record_running_policy(
     tx: &Transaction<'_>,
-    effects: &mut Effects,
     gateway: &str,
     stream: &str,
     text: &str,
@@ -21,7 +19,6 @@ pub(super) fn record_running_policy(
     ensure!(text.len() <= MAX_POLICY_BYTES, "a policy may have {MAX_POLICY_BYTES} bytes");
     check_name("a stream's name", stream).map_err(|error| anyhow!(error))?;
     sources::set_running_policy(tx, sources::find_or_add(tx, gateway, stream)?, text)?;
-    effects.changes.round_requested = true;
     // A newer gateway may know keys that this central does not.
     let Ok(policy) = Policy::from_toml(text) else { return Ok(()) };
     for name in policy.dimension_names() {

@@ -63,7 +63,6 @@ pub(super) fn handle_report(
     if is_trusted {
         if known.report.is_none_or(|before| before.steering != report.steering) {
             controller::request_round(tx)?;
-            effects.changes.round_requested = true;
         }
         gateways::set_report(tx, gateway, &report)?;
         gateways::set_link_report(tx, gateway, link.as_ref())?;
@@ -114,9 +113,9 @@ fn record_streams(
         }
         for &RunReport(run, ..) in stream.runs.iter().rev() {
             coverage::note_run(tx, source, run, now)?;
-            let held = coverage::held(tx, source, run)?;
-            if held.end() > 0 {
-                runs.push((stream.name.clone(), run, held));
+            let covered = coverage::covered_positions(tx, source, run)?;
+            if covered.end() > 0 {
+                runs.push((stream.name.clone(), run, covered));
             }
         }
         for notice in stream.notices.drain(..).take(MAX_NOTICES_PER_STREAM) {

@@ -197,7 +197,7 @@ impl Sessions {
         report: &Report,
         now: Time,
     ) -> Result<()> {
-        let mut orders = reconcile_policies(tx, effects, gateway, report)?;
+        let mut orders = reconcile_policies(tx, gateway, report)?;
         if let Some(deployment) = deployments::find(tx, gateway, None)?
             && deployment.version > report.deployment
         {
@@ -221,12 +221,7 @@ impl Sessions {
 
 /// Returns an order for each stream that lacks its wanted policy, and a request for the text of each
 /// running policy that central does not know. A report carries only the checksums of policies.
-fn reconcile_policies(
-    tx: &Transaction<'_>,
-    effects: &mut Effects,
-    gateway: &str,
-    report: &Report,
-) -> Result<Vec<Control>> {
+fn reconcile_policies(tx: &Transaction<'_>, gateway: &str, report: &Report) -> Result<Vec<Control>> {
     let mut orders = Vec::new();
     for source in sources::of_gateway(tx, gateway)? {
         let Some(stream) = report.streams.iter().find(|stream| stream.name == source.stream) else {
@@ -242,7 +237,7 @@ fn reconcile_policies(
             });
         } else if !source.running_policy.as_ref().is_some_and(is_running) {
             match source.wanted_policy.filter(is_running) {
-                Some(text) => record_running_policy(tx, effects, gateway, &source.stream, &text)?,
+                Some(text) => record_running_policy(tx, gateway, &source.stream, &text)?,
                 None => orders.push(Control::Describe(source.stream)),
             }
         }

@@ -99,7 +99,7 @@ impl Ingest {
     }
 
     /// Drops what is cached of the store.
-    pub fn clear_cache(&mut self) {
+    pub(crate) fn clear_cache(&mut self) {
         self.catalogues.clear();
     }
 

@@ -2,9 +2,10 @@
 //! whether it is complete.
 //!
 //! Readings are *outstanding* if they may still arrive, and *lost* if they never will. The evidence is
-//! the gateway's state, its last report, and the stored *spans*. A span is an unbroken range of stored
-//! positions in one *run* of the gateway's journal. Its *watermark* is the time that the gateway had
-//! reached at its end: later readings are timed no earlier, less the lateness that the report gives.
+//! the gateway's state, its last report, and the *spans*. A span is an unbroken range of positions in one
+//! *run* of the gateway's journal, each of which is stored or known to be lost. Its *watermark* is the time
+//! that the gateway had reached at its end: later readings are timed no earlier, less the lateness that
+//! the report gives.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -38,7 +39,7 @@ fn outstanding(from: Option<Time>, kind: Kind, cause: impl Into<String>) -> Hole
 }
 
 /// Returns the missing stretches that touch the window: every lost one, and at most one that is
-/// outstanding, which has the earliest start and the most telling cause of all that are.
+/// outstanding, which has the earliest start and the most informative cause of all that are.
 pub(crate) fn missing(
     gateway: &GatewayRow,
     stream: &str,
@@ -143,7 +144,7 @@ fn hole_of_state(gateway: &GatewayRow, frontier: Time, has_moved_on: bool, now: 
     }
 }
 
-/// Returns all the holes but the stored losses. The most telling cause comes first.
+/// Returns all the holes but the stored losses. The most informative cause comes first.
 fn holes(gateway: &GatewayRow, stream: &str, spans: &[CoveredSpan], now: Time) -> Vec<Hole> {
     let runs = || spans.chunk_by(|a, b| a.run == b.run);
     let empty_report = StreamReport::default();
@@ -225,28 +226,28 @@ fn holes_of_listed_run(
     state: GatewayState,
     is_newest: bool,
 ) -> Vec<Hole> {
-    // The store has every position before `held`.
+    // Every position before `covered_until` is stored or known to be lost.
     let unbroken = spans.first().filter(|span| span.positions.start == 0);
-    let held = unbroken.map_or(0, |span| span.positions.end);
-    let after_held = unbroken.map(|span| span.watermark.saturating_sub(report.lateness));
+    let covered_until = unbroken.map_or(0, |span| span.positions.end);
+    let uncovered_from = unbroken.map(|span| span.watermark.saturating_sub(report.lateness));
     let mut holes = Vec::new();
-    if held < end {
+    if covered_until < end {
         holes.push(outstanding(
-            report.backlog_from.map(|from| after_held.map_or(from, |other| other.min(from))),
+            report.backlog_from.map(|from| uncovered_from.map_or(from, |other| other.min(from))),
             Kind::Backlog,
             "a backlog of frames is on its way",
         ));
     }
     let ended = spans.last().is_some_and(|span| span.closed && span.positions.end > end);
-    let has_gap = spans.last().is_some_and(|span| span.positions.end > held.max(end));
-    let quiet = is_newest && report.idle && held <= end;
+    let has_gap = spans.last().is_some_and(|span| span.positions.end > covered_until.max(end));
+    let quiet = is_newest && report.idle && covered_until <= end;
     let stopped = is_newest && state == GatewayState::Stopped;
     // An open run may have readings that are newer than the report, unless something shows that it has none.
     if !closed && (has_gap || !(ended || quiet || stopped)) {
-        let from = if is_newest && held <= end {
+        let from = if is_newest && covered_until <= end {
             Some(report.watermark.saturating_sub(report.lateness))
         } else {
-            after_held
+            uncovered_from
         };
         holes.push(match (has_gap, report.lagging) {
             (true, _) => outstanding(from, Kind::Backlog, "frames are on their way"),
@@ -276,6 +277,6 @@ fn holes_of_abandoned_run(spans: &[CoveredSpan], from: u64) -> Vec<Hole> {
     let tail = spans
         .last()
         .filter(|span| !span.closed && span.positions.end >= from)
-        .map(|span| lost(Some(span.watermark), span.succeeded));
+        .map(|span| lost(Some(span.watermark), span.next_run_seen_at));
     gaps.chain(tail).collect()
 }

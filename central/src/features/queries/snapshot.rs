@@ -1,4 +1,4 @@
-//! The store at one instant, as the query engine's [`Source`] of tables, readings and completeness.
+//! The store at one instant, as the query engine's [`DataSource`] of tables, readings and completeness.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -10,7 +10,7 @@ use weir_cdm::frame::Period;
 use weir_cdm::policy::Policy;
 use weir_cdm::time::Time;
 use weir_query::source::{
-    CounterPolicy, Device, StoredGroup, Missing, DataSource, SourceError, BlockSummary, Table, Visitor,
+    BlockSummary, CounterPolicy, DataSource, Device, Missing, SourceError, StoredGroup, Table, Visitor,
 };
 
 use super::completeness;
