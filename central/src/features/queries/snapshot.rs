@@ -1,4 +1,4 @@
-//! The store at one instant, as the query engine's [`Source`] of tables, readings and completeness.
+//! The store at one instant, as the query engine's [`DataSource`] of tables, readings and completeness.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
