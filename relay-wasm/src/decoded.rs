@@ -1,5 +1,9 @@
-//! The interface between decoders and the relay: a [`Decoder`] reads a [`Message`] into the rows of a
-//! [`Decoded`], and the relay merges those rows without knowing the payload's format.
+//! The interface between decoders, which know a payload format, and the relay, which compresses readings for the
+//! server without knowing it. A [`Decoder`] reads a [`Message`] into the rows of a [`Decoded`]. A row has a time,
+//! dimensions (names and values that identify a device) and fields (its readings).
+//!
+//! The host is the program that embeds the relay, usually a gateway, and a module is a relay and a decoder built
+//! as WebAssembly. At each cut, normally once a period, the relay turns its rows into a frame for the server.
 
 use std::ops::Range;
 
@@ -12,7 +16,7 @@ use weir_cdm::time::Time;
 /// accepts.
 pub const MAX_NAME_BYTES: usize = 256;
 
-/// One MQTT message, as the gateway journalled it.
+/// One MQTT message, as the gateway recorded it on arrival.
 #[derive(Clone, Copy, Debug)]
 pub struct Message<'a> {
     /// The topic on which the message was published.
@@ -50,7 +54,7 @@ pub struct Rejection(pub String);
 /// Something for the host to act on at once.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
-    /// A message could not be read, and the ledger counts it as rejected.
+    /// A message could not be read, and is counted as rejected in the next frame.
     Rejected {
         /// The message's topic.
         topic: String,

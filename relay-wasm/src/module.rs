@@ -1,5 +1,8 @@
 //! Exposes a [`Relay`] as a WebAssembly component of the world in `wit/relay.wit`, by converting between
 //! the generated types and the crate's own. [`export_module`](crate::export_module) expands to calls of this.
+//!
+//! Such a component is called a module. A gateway loads one to turn a stream's MQTT messages into the compact
+//! frames that it sends to the server, and a user can supply one that reads another payload format.
 
 use std::cell::RefCell;
 use std::marker::PhantomData;

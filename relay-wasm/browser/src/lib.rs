@@ -1,4 +1,6 @@
 //! The playground's WebAssembly module: `weir simulate` and `weir query` over a file in a browser's memory.
+//! It shows what a policy (a stream's settings) saves and loses when the relay, a gateway's compressor, merges
+//! readings within a tolerance into items (a count and a range of values) and encodes them as frames.
 //!
 //! The file is read into `messages`, which run through the relay twice: once under the user's policy, and
 //! once with nothing lost. `weir_analysis` does the running and compares the two runs. This crate keeps the

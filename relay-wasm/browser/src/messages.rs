@@ -1,4 +1,6 @@
-//! Reads a CSV file or a capture into messages, in the order in which `weir simulate` sends them.
+//! Reads the file that a user gives the browser playground, CSV or a capture (recorded MQTT messages), into
+//! messages for one stream. They come in the order in which the command `weir simulate` sends them, so that the
+//! playground and the command give the same results.
 
 use weir_analysis::fingerprint::Fingerprint;
 use weir_cdm::policy::Policy;
@@ -11,8 +13,8 @@ pub struct Messages {
     pub records: Vec<Record>,
     /// What was assumed or skipped while the file was read.
     pub notes: Vec<String>,
-    /// The number that `weir simulate` would give this file's run. It is part of every frame, so using the
-    /// same number makes the frames of the two equal byte for byte.
+    /// The id that `weir simulate` would give this sequence of messages. It is part of every frame (a message of
+    /// merged readings), so using the same id makes the frames of the two equal byte for byte.
     pub run_number: u32,
 }
 

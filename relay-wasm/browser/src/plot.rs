@@ -1,4 +1,7 @@
-//! Reduces a series to the marks that a chart draws, at most a few for each column of pixels.
+//! Reduces a series (one measure of one device) to the marks that a chart draws, at most a few for each column
+//! of pixels. Readings are stored merged into items, each only a count, a range of values, and a first and last
+//! time, so a mark is a box and not a point. Items come in blocks, and a block's group (one device in one
+//! period) holds the times of the rows at which they begin and end.
 
 use std::ops::Range;
 

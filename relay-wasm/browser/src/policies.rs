@@ -1,5 +1,7 @@
-//! Writes and edits the text of policies: suggestions for a file, changes from the page's sliders, and the
-//! variants that the playground needs for itself.
+//! Writes and edits the TOML text of policies for the browser playground. A policy is a stream's settings: how
+//! its messages are read, and the tolerances within which readings may be merged lossily. This suggests policies
+//! for a file, applies changes from the page's sliders, and derives two variants: a lossless one to compare
+//! with, and one without the sliders' settings, which tells whether the file must be read again.
 
 use std::collections::BTreeMap;
 
@@ -76,7 +78,7 @@ pub fn reading_keys(text: &str) -> Result<String> {
     Ok(policy.to_string())
 }
 
-/// Returns the variant of a policy that keeps every digit of every reading, and never puts a cut off.
+/// Returns the variant of a policy that keeps every digit of every reading, and never defers sending.
 pub fn lossless(text: &str) -> Result<String> {
     let mut policy = without(&reading_keys(text)?, &["resolution", "coarseness", "heartbeat", "encoding"])?;
     policy.insert("period".into(), parse_policy(text)?.period.to_string().into());

@@ -1,4 +1,6 @@
-//! Turns the figures of `weir_analysis` into the JSON that the playground's page reads.
+//! Turns the figures of `weir_analysis` into the JSON that the playground's page reads. They compare two runs of
+//! one file: one with readings merged lossily within a tolerance, and one with nothing lost. An aggregate over
+//! merged readings is an interval that contains the true answer, and is reported beside that answer.
 
 use std::collections::BTreeMap;
 

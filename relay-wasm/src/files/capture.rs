@@ -109,7 +109,8 @@ pub struct Lines<R> {
 impl<R: Read> Lines<R> {
     /// Starts reading a capture. Fails if it cannot be read, or is empty or an archive.
     pub fn open(reader: R) -> Result<Self, FileError> {
-        TextSource::open(reader, None).map(Self::new)
+        let encoding = None;
+        TextSource::open(reader, encoding).map(Self::new)
     }
 
     fn new(source: TextSource<R>) -> Self {
@@ -171,7 +172,8 @@ pub(super) struct CaptureReader<R> {
 
 impl<R: Read> CaptureReader<R> {
     pub fn new(source: TextSource<R>, policy: &Policy) -> Result<Self, FileError> {
-        let decoder = BuiltIn::open(policy, &[]).map_err(FileError::whole)?;
+        let no_state = &[];
+        let decoder = BuiltIn::open(policy, no_state).map_err(FileError::whole)?;
         Ok(Self { lines: Lines::new(source), topic: policy.topic.clone(), decoder, previous: None })
     }
 

@@ -1,5 +1,6 @@
-//! Reads saved data as the messages that a gateway would have received. A file is either CSV or a
-//! [`capture`] of MQTT messages.
+//! Reads saved data as the MQTT messages that a gateway would have received, so that it can be processed as
+//! live traffic is. A file is either CSV or a [`capture`], a recording of messages. The policy (the settings
+//! of the stream that the messages are for) says which topics and fields are expected.
 //!
 //! Files are read as streams. A file's layout is worked out from its first megabyte, and a later row that
 //! does not fit is an error. Whatever is assumed or skipped is listed in [`Records::notes`].
@@ -114,7 +115,8 @@ impl<R: Read> Iterator for Records<R> {
 /// Returns a lossless policy in TOML for a file that has none, guessed from the file's first megabyte.
 pub fn guess_policy(reader: impl Read, stream_name: &str) -> Result<String, FileError> {
     check_name("a stream's name", stream_name).map_err(FileError::whole)?;
-    let source = TextSource::open(reader, None)?;
+    let encoding = None;
+    let source = TextSource::open(reader, encoding)?;
     if capture::is_capture(source.head()) {
         return Ok(format!("name = {}\ntopic = \"#\"\n", quoted(stream_name)));
     }

@@ -1,5 +1,6 @@
-//! Prepares a file for the CSV and capture readers. It converts a declared encoding to UTF-8, makes every
-//! line end in `\n`, limits the length of a line, and lets the start be inspected before it is read.
+//! Prepares a file for the readers of CSV and of captures (recorded MQTT messages). It converts a declared
+//! encoding to UTF-8, makes every line end in `\n`, limits the length of a line, and lets the start be
+//! inspected before it is read.
 
 use std::borrow::Cow;
 use std::io::{self, Chain, Cursor, Read};
@@ -38,6 +39,7 @@ impl<R: Read> TextSource<R> {
             [0x1f, 0x8b, ..] => {
                 return Err(FileError::whole("this file is compressed with gzip; unpack it first"));
             }
+            // Anything else is taken for text.
             _ => {}
         }
         let named = label.map(|label| {

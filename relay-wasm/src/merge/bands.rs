@@ -1,10 +1,11 @@
-//! Splits blocks into items for `detail = "bounded"`, aiming at the fewest bits in a packed frame.
+//! Merges readings lossily for `detail = "bounded"`, aiming at the fewest bits in a packed (compressed) frame.
+//! A block, which is one measure's readings from one device in one period, is split into items: successive
+//! readings that are sent only as a count and a band of values that contains them all.
 //!
-//! A block's grid covers its range of values with bands as wide as the tolerance allows. A band's number is
-//! its level, and an item is a run of readings in one band. Where bands overlap, a reading fits several,
-//! and a shortest-path search (Viterbi's) chooses among them. The frame must carry the times of the rows on
-//! both sides of a boundary between items. The search counts that cost, so a device's series tend to
-//! share their boundaries.
+//! A block's grid covers its range with bands as wide as the tolerance allows, and a band's number is its
+//! level. Where bands overlap, a reading fits several, and a shortest-path search (Viterbi's) chooses among
+//! them. The frame must carry, or stamp, the times of the rows on both sides of a boundary between items.
+//! The search counts that cost, so a device's blocks tend to share their boundaries.
 
 use weir_cdm::frame::{Grid, Item, WidthLimit, bit_length};
 use weir_cdm::policy::Tolerance;
@@ -23,8 +24,8 @@ const OVERLAP_BITS: f32 = 0.6;
 /// The share of a row's time that a boundary is charged for, since a later series may need the same time.
 const STAMP_SHARE: f32 = 0.6;
 
-/// Returns how often a reading does not fit into one band of the greatest width with the readings since
-/// the last such move. This measures how active a series is, whichever items are chosen.
+/// Counts moves: readings that do not fit into one band of the greatest width together with all those since
+/// the previous move. This measures how active the readings are, whichever items are chosen.
 pub(super) fn count_moves(draft: &DraftBlock, tolerance: &Tolerance) -> u32 {
     let block = &draft.block;
     let width =
@@ -53,7 +54,7 @@ struct SearchStep {
     from: [u8; MAX_CHOICES],
 }
 
-/// Chooses the items of one group after another, and reuses its buffers.
+/// Chooses the items of one group (a device's blocks of one period) after another, and reuses its buffers.
 #[derive(Default)]
 pub(super) struct BandPlanner {
     /// For each row, whether an earlier block already needs its time to be sent.
@@ -97,23 +98,26 @@ impl BandPlanner {
     /// Returns the cheapest grid, sets the block's overlap, and leaves each reading's level in `best_path`.
     /// Returns `None` if the block's range is too wide for a grid.
     fn choose_grid(&mut self, draft: &mut DraftBlock, moves: u32) -> Option<Grid> {
-        let mut grid = Grid::new(&draft.block, 0, false)?;
+        let single_valued = false;
+        let no_overlap = 0;
+        let mut grid = Grid::new(&draft.block, no_overlap, single_valued)?;
         self.best_path.clear();
         if grid.levels() == 1 {
             self.best_path.resize(draft.points.len(), 0);
             return Some(grid);
         }
         let busyness = moves as f32 / draft.points.len() as f32;
+        // The more often the readings move, the fewer degrees of overlap are tried.
         let overlaps: &[u8] = match busyness {
             _ if busyness > 0.3 => &[0],
             _ if busyness > 0.15 => &[0, 1],
             _ => &[0, 1, 2],
         };
-        let mut best_bits = self.search(draft, &grid, 0, busyness);
+        let mut best_bits = self.search(draft, &grid, no_overlap, busyness);
         let mut levels = grid.levels();
         std::mem::swap(&mut self.path, &mut self.best_path);
         for &overlap in &overlaps[1..] {
-            let denser = Grid::new(&draft.block, overlap, false)?;
+            let denser = Grid::new(&draft.block, overlap, single_valued)?;
             if denser.levels() == levels {
                 continue;
             }
@@ -215,7 +219,7 @@ impl BandPlanner {
     }
 }
 
-/// Makes an item of each run of points that `path` puts on one level.
+/// Makes an item of each stretch of successive points that `path` puts on one level.
 fn items_on_grid(draft: &mut DraftBlock, grid: &Grid, path: &[u64]) {
     let DraftBlock { block, points } = draft;
     let value = |place: u64| block.total.min + i128::from(place).wrapping_mul(block.lattice);

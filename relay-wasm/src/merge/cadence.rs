@@ -1,5 +1,8 @@
-//! Measures how evenly one device's rows are spaced in one period. That decides what their times cost
-//! in a packed frame, and is what the device's timing hint is learned from.
+//! Measures how evenly one device's rows (its readings at one instant) are spaced in one period.
+//!
+//! A packed frame, the compressed form of a gateway's message to the server, spends fewer bits on a time the
+//! more predictable it is. Merging weighs that cost when it chooses which rows' times to send. The same
+//! figures teach the relay the device's usual timing, which later frames are encoded against.
 
 use weir_cdm::frame::{TICKS, bit_length, coarsest_tick};
 use weir_cdm::time::Time;

@@ -1,5 +1,6 @@
-//! Handles counters, the measures that only rise until they are reset or roll over. This decides where
-//! their blocks end, and computes the tally of growth and falls that each block carries.
+//! Handles counters, the measures that only rise until they are reset or roll over. Readings reach the
+//! server, central, in blocks that summarise them lossily, which could hide a fall. So this decides where a
+//! counter's blocks end, and computes from the readings the tally of growth and falls that each one carries.
 //!
 //! Central judges falls from the blocks' ends and extremes, so a block ends where it would hide a fall
 //! that may be a reset. The tally is part of the wire format, and its rules are fixed. In it, a fall
@@ -21,7 +22,7 @@ const MAX_GLITCH_DURATION: Duration = Duration::from_secs(2 * 60);
 /// How much older than the last reading a higher one can be, and still count as late.
 const MAX_LATENESS: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// Where a counter stood after its last block. It is part of the carried state.
+/// Where a counter stood after its last block. It is saved with the relay's state, and so survives restarts.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct CounterMemory {
     /// The time of the last reading.
@@ -81,7 +82,7 @@ fn in_units(number: Decimal, exponent: i32) -> Option<i128> {
     number.to_units(exponent, Rounding::Nearest).filter(|units| units.unsigned_abs() < MAX_VALUE as u128)
 }
 
-/// Turns a gauge's block into a counter's by giving it a tally, and advances `memory` past it.
+/// Turns a block of plain numbers (a gauge's) into a counter's by adding a tally, and advances `memory` past it.
 /// Readings older than the remembered one are late, and add nothing to the tally.
 pub(super) fn record(
     draft: &mut DraftBlock,

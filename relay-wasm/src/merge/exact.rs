@@ -1,5 +1,8 @@
-//! Splits blocks into items for `detail = "exact"`. An item takes in row after row, until one would put
-//! any measure's deviation from its mean beyond the tolerance. Then all the device's items end together.
+//! Merges readings for `detail = "exact"`. A block (one measure's readings from one device in one period) is
+//! split into items, which keep only the count, range and sum of successive readings. Those figures are exact,
+//! but the single readings are lost. An item takes in row after row (the device's readings at one instant),
+//! until one would put any measure's deviation from its mean beyond the tolerance. Then all the device's
+//! items end together.
 //!
 //! This is the algorithm Generating_Compound_Stream of Zhang, Li, Wang, Li and Guo, "Processing
 //! Distributed Compound-Data Streams", section 3.1.
@@ -76,19 +79,20 @@ impl ItemBuilder {
     }
 }
 
-/// Gives items to all the blocks of a group that has `rows` rows.
+/// Gives items to all of one device's blocks of a period, in which it has `rows` rows.
 pub(super) fn make_items(drafts: &mut [DraftBlock], rows: u32) {
     let mut builders: Vec<_> = drafts.iter().map(|draft| ItemBuilder::new(&draft.block)).collect();
     // For each row, the blocks that have a reading in it. With this index, a device with many sparse
     // series takes time in proportion to its readings.
-    let mut members: Vec<Vec<u32>> = vec![Vec::new(); rows as usize];
+    let mut blocks_by_row: Vec<Vec<u32>> = vec![Vec::new(); rows as usize];
     for (index, draft) in (0..).zip(drafts.iter()) {
-        draft.points.iter().for_each(|point| members[point.row as usize].push(index));
+        draft.points.iter().for_each(|point| blocks_by_row[point.row as usize].push(index));
     }
+    // The blocks that have an unfinished item.
     let mut open: Vec<usize> = Vec::new();
-    for members in &members {
-        let members = || members.iter().map(|&index| index as usize);
-        let fits = members().all(|index| {
+    for indexes in &blocks_by_row {
+        let blocks_in_row = || indexes.iter().map(|&index| index as usize);
+        let fits = blocks_in_row().all(|index| {
             let builder = &builders[index];
             let draft = &drafts[index];
             let begins_later_block =
@@ -98,7 +102,7 @@ pub(super) fn make_items(drafts: &mut [DraftBlock], rows: u32) {
         if !fits {
             open.drain(..).for_each(|index| builders[index].close(&mut drafts[index].block));
         }
-        for index in members() {
+        for index in blocks_in_row() {
             let builder = &mut builders[index];
             let value = drafts[index].points[builder.next].units;
             if builder.item.count == 0 {

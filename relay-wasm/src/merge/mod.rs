@@ -1,7 +1,10 @@
-//! Merges one device's readings of one period, called a group, into the blocks of a frame.
+//! Compresses readings for a frame, the message that a gateway sends to the server. Merging is lossy: it may
+//! misstate a reading by up to the tolerance that the stream's policy allows. It works on one group at a
+//! time, which is one device's rows (its readings at one instant) in one period.
 //!
-//! A block holds readings of one series as integers, in units of a power of ten. It has a total (their
-//! exact count, sum, minimum and maximum) and items (successive readings merged into a count and a range).
+//! A block holds readings of one series (one measure of the device) as integers, in units of a power of ten,
+//! with a total (their exact count, sum, minimum and maximum) and items (successive readings merged into a
+//! count and a range).
 //!
 //! [`scale`] makes the blocks and their totals, which do not depend on the policy's `detail`. The readings
 //! are then split into items, by [`bands`] for each series or by [`exact`] for all series together.
@@ -38,7 +41,7 @@ pub(crate) struct Reading<'a> {
 
 /// The readings of one series in a group, of which there is at least one.
 pub(crate) struct Column<'a> {
-    /// The series' id in the catalogue.
+    /// The id by which frames refer to the series.
     pub series: u32,
     pub readings: &'a [Reading<'a>],
     pub settings: &'a MeasureSettings,
@@ -63,7 +66,7 @@ struct DraftBlock {
     points: Vec<Point>,
 }
 
-/// A finished block, with a figure from which its series' hint is learned.
+/// A finished block, with how active its readings were. Later frames compress better for knowing that.
 pub(crate) struct MergedBlock {
     pub block: Block,
     /// How often the readings left the configured tolerance. See [`bands::count_moves`].
@@ -151,7 +154,7 @@ impl Merger {
     ) -> usize {
         let settings = column.settings;
         let cost = settings.max_block_bytes();
-        // Flags would become a block of another kind if they were split from the numbers beside them.
+        // Flags (booleans) would become a block of another kind if split from the numbers beside them.
         let is_counter = || {
             settings.counter.is_some() && rest.iter().all(|reading| matches!(reading.value, Value::Number(_)))
         };
@@ -173,6 +176,7 @@ impl Merger {
                 point.zone = zone(&block.thresholds, number_of(reading.value));
             }
         } else if self.max_gap_nanos == i64::MAX {
+            // With neither thresholds nor a limit on gaps, nothing forces a boundary.
             return;
         }
         for index in 1..points.len() {

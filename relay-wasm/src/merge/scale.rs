@@ -1,6 +1,10 @@
-//! Turns a series' readings into blocks of integers. A block's values are counted in units of ten to its
-//! exponent, and a state's are indexes into its list of words. This chooses the exponent, rounds to it,
-//! and finds the block's total and its lattice, which is the common step between its values.
+//! Turns one measure's readings from one device and period into blocks: lists of integers on a common scale,
+//! ready to be merged. Numbers are counted in units of ten to the block's exponent, flags (booleans) are 1 or
+//! 0, and states (texts) are indexes into the block's list of words.
+//!
+//! This chooses the exponent and rounds to it, dropping digits below the resolution, the finest unit that
+//! the measure keeps. It also finds the block's total (count, sum, minimum and maximum) and its lattice, which
+//! is the common step between its values.
 
 use std::collections::BTreeMap;
 
@@ -80,6 +84,7 @@ impl Scale {
                     self.resolution = settings.resolution(number.abs());
                 }
             }
+            // Zero, or a number whose size has no bearing on the resolution, affects only the extent.
             Value::Number(_) => {}
             _ => self.flags += 1,
         }
@@ -94,7 +99,7 @@ impl Scale {
 }
 
 /// Returns a block of as many of the readings, from the first, as can share an exponent.
-/// `rows` is the number of rows in the group.
+/// `rows` is the number of rows that the device has in the period, with or without this measure.
 pub(super) fn next_block(
     series: u32,
     readings: &[Reading<'_>],

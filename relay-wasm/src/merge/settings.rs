@@ -1,4 +1,10 @@
-//! The settings of a policy that apply to one measure, looked up once so that merging matches no globs.
+//! What a stream's policy (its settings) says about one measure, such as `flow`, looked up once so that
+//! merging matches no globs.
+//!
+//! Merging is lossy: successive readings become one item, a count and a range of values, which may misstate
+//! each by up to the tolerance. A block is one device's items for the measure in a period, with their total
+//! (count, sum, minimum and maximum), and a frame is the message that carries blocks to the server. Before
+//! merging, a block's readings are rounded to a power of ten, which is called the resolution.
 
 use weir_cdm::alarm::AlarmRule;
 use weir_cdm::decimal::Decimal;
@@ -6,38 +12,44 @@ use weir_cdm::policy::{CounterRule, Policy, Resets, Tolerance};
 
 use crate::decoded::MAX_NAME_BYTES;
 
-/// Unless the policy sets a resolution, readings keep this many digits below the tolerance's first.
+/// Unless the policy sets a resolution, readings keep this many digits after the tolerance's leading digit.
 const SPARE_DIGITS: i32 = 6;
 /// An exponent below that of any number, which stands for no rounding.
 const UNLIMITED: i32 = i16::MIN as i32;
-/// The most that a block's keys and total, its group's, and the hints about both take in a frame.
+/// The most bytes that a block adds to a frame, apart from its readings and thresholds. This allows for its
+/// CBOR keys and total, for the record of its device and period, and for the hints that may go with them,
+/// which describe typical values and timing so that frames compress better.
 const BLOCK_BYTES: u32 = 512;
-/// The most that each threshold adds to a block.
+/// The most bytes that each threshold adds to a block.
 const THRESHOLD_BYTES: u32 = 160;
 
-/// How one measure is merged and watched.
+/// How one measure is merged, and which alarms watch it.
 #[derive(Default)]
 pub(crate) struct MeasureSettings {
     /// The tolerance as the policy gives it.
     pub configured: Tolerance,
-    /// The configured tolerance, capped by `tolerance_ceiling`. The catalogue carries this one.
+    /// The configured tolerance, capped by the policy's `tolerance_ceiling`. The server is told this one as
+    /// the measure's usual tolerance.
     pub announced: Tolerance,
-    /// The tolerance in force: the configured one, widened by the policy's coarseness and then capped.
+    /// The tolerance that merging uses: the configured one times the policy's `coarseness` (a factor on all
+    /// the stream's tolerances), and then capped.
     pub tolerance: Tolerance,
-    /// The values that no item may straddle, in ascending order.
+    /// The values that no item may straddle, so that comparisons with them have definite answers. Ascending.
     pub thresholds: Vec<Decimal>,
     pub alarms: Vec<AlarmRule>,
+    /// Set if the measure is a counter, which only rises until it is reset or rolls over.
     pub counter: Option<CounterRule>,
+    /// Which of a counter's falls are new starts from zero.
     pub resets: Resets,
     pub unit: Option<String>,
-    /// The exponent of the resolution that the policy sets.
-    resolution: Option<i32>,
-    /// The result of [`MeasureSettings::resolution`] for a value of zero.
+    /// The resolution as a power of ten (-2 for 0.01), if the policy sets one.
+    policy_exponent: Option<i32>,
+    /// The result of [`MeasureSettings::resolution`] for zero, where a relative tolerance allows nothing.
     finest_exponent: i32,
 }
 
 impl MeasureSettings {
-    /// Looks up `measure` in the policy. If `text` is set it is a state, and only its unit applies.
+    /// Looks up `measure` in the policy. `text` says that its values are text, to which only the unit applies.
     pub fn new(policy: &Policy, measure: &str, text: bool) -> Self {
         let unit =
             policy.units.get(measure).map(|unit| unit[..unit.floor_char_boundary(MAX_NAME_BYTES)].into());
@@ -48,43 +60,46 @@ impl MeasureSettings {
         let mut thresholds = policy.thresholds_of(measure);
         // Globs that overlap can add up to more thresholds than a frame can hold.
         thresholds.truncate(Policy::MAX_THRESHOLDS);
+        let ceiling = policy.tolerance_ceiling.get(measure);
         let mut settings = Self {
             configured,
-            announced: configured.under(policy.tolerance_ceiling.get(measure)),
+            announced: configured.under(ceiling),
             tolerance: policy.tolerance_in_force(measure),
             thresholds,
             alarms: policy.alarms.iter().filter(|rule| rule.watches_measure(measure)).cloned().collect(),
             counter: policy.counters.get(measure).cloned(),
             resets: policy.resets.get(measure).copied().unwrap_or_default(),
             unit,
-            resolution: policy.resolution.get(measure).map(|resolution| resolution.exponent()),
+            policy_exponent: policy.resolution.get(measure).map(|resolution| resolution.exponent()),
             finest_exponent: UNLIMITED,
         };
         settings.finest_exponent = settings.resolution(Decimal::ZERO);
         settings
     }
 
-    /// Returns the most that one of the measure's blocks takes in a frame, apart from its readings.
+    /// Returns the most bytes that one of the measure's blocks takes in a frame, apart from its readings.
     pub fn max_block_bytes(&self) -> u32 {
         BLOCK_BYTES + THRESHOLD_BYTES * self.thresholds.len() as u32
     }
 
-    /// Returns the lowest exponent that a block of this measure's numbers can have.
+    /// Returns the finest resolution that a block of this measure's numbers can have, as a power of ten.
     pub fn finest_exponent(&self) -> i32 {
         self.finest_exponent
     }
 
-    /// Returns whether the resolution depends on the values.
+    /// Returns whether the resolution depends on the values, because it is derived from a relative tolerance.
     pub fn is_relative(&self) -> bool {
-        self.resolution.is_none() && !self.configured.relative.is_zero()
+        self.policy_exponent.is_none() && !self.configured.relative.is_zero()
     }
 
-    /// Returns the exponent to which a block is rounded, given its smallest absolute value other than zero.
-    /// A counter is never rounded to more than whole units.
+    /// Returns a block's resolution as a power of ten, given its smallest absolute value other than zero.
+    /// It is the policy's, or else derived from the tolerance. A counter's is never coarser than 1.
     pub fn resolution(&self, smallest: Decimal) -> i32 {
         let Tolerance { absolute, relative } = self.configured;
-        let size = absolute.magnitude().max(relative.times(smallest).magnitude());
-        let exponent = self.resolution.or(size.map(|size| size - 1 - SPARE_DIGITS)).unwrap_or(UNLIMITED);
+        // A magnitude is one more than the exponent of the leading digit, and `None` for zero.
+        let magnitude = absolute.magnitude().max(relative.times(smallest).magnitude());
+        let derived = magnitude.map(|magnitude| magnitude - 1 - SPARE_DIGITS);
+        let exponent = self.policy_exponent.or(derived).unwrap_or(UNLIMITED);
         if self.counter.is_some() { exponent.min(0) } else { exponent }
     }
 }

@@ -1,5 +1,6 @@
-//! Sorts values that each have a time of their own into rows, one for each time. SenML, OPC UA and
-//! Sparkplug need this.
+//! Sorts values that each have a time of their own into rows, a row being one device's readings at one time.
+//! SenML, OPC UA and Sparkplug need this. The rows go to the sink, which applies the stream's settings to the
+//! output of every payload format.
 
 use std::ops::Range;
 

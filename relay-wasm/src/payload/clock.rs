@@ -1,5 +1,7 @@
-//! Reads the times in payloads, and checks that they are plausible. Whether a time is used depends only on
-//! the policy and on its own message's arrival. This also warns of devices that seem to write local time.
+//! Reads the times in payloads, and checks that they are plausible, since devices' clocks are often wrong. A
+//! row of readings whose time is unusable takes its message's arrival at the gateway instead. Whether a time
+//! is used depends only on the policy (the stream's settings) and on that arrival, never on other messages.
+//! This also warns of devices that seem to write local time.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -107,6 +109,7 @@ impl TimeChecker {
         };
         let is_full = self.suspects.len() == Self::MAX_SUSPECTS;
         match self.suspects.get_mut(topic) {
+            // The same offset as before continues the topic's streak.
             Some(streak) if streak.half_hours == half_hours => {}
             Some(streak) => *streak = fresh,
             None if is_full => return None,

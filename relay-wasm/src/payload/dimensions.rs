@@ -1,4 +1,5 @@
-//! Holds the dimensions of the row being read: the names and values that say which device it is from.
+//! Holds the dimensions of the row of readings being decoded: the names and values, such as `site=north`, that
+//! say which device it is from. Each becomes a column of the stream's SQL table, so their names must not clash.
 
 use std::ops::Range;
 

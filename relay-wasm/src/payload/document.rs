@@ -1,4 +1,5 @@
-//! A JSON or CBOR payload as one flat list of values, in buffers that every message reuses.
+//! A parsed JSON or CBOR payload as one flat list of values, in buffers that every message reuses. Both
+//! formats are scanned into this form, so the code that finds readings in a payload is written only once.
 
 use std::fmt::{Display, Write};
 use std::ops::Range;

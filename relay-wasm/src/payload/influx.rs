@@ -1,5 +1,6 @@
-//! Reads InfluxDB's line protocol: `measurement,tag=value field=value time`. Each line is a row, and its
-//! measurement and tags are the row's dimensions.
+//! Reads InfluxDB's line protocol: `measurement,tag=value field=value time`. Each line is a row (one device's
+//! readings at one time), and its measurement and tags are the row's dimensions, which identify the device.
+//! Rows are written to the sink, which applies the stream's settings to them.
 
 use std::borrow::Cow;
 

@@ -98,6 +98,7 @@ impl Scanner<'_> {
 
     fn key(&mut self) -> Result<Range<usize>, Rejection> {
         match self.peek() {
+            // A quoted key is read below.
             Some(b'"') => {}
             Some(b'0'..=b'9') => return Err(self.expected("a key in quotes (is this a decimal comma?)")),
             _ => return Err(self.expected("a key in quotes")),

@@ -1,8 +1,9 @@
-//! Implements `dedupe_by_time`: a message with the same time as its device's previous one is given that
-//! message's id, so that the relay drops it as a resend.
+//! Implements the setting `dedupe_by_time`. The relay, which takes in decoded messages, drops one whose id it
+//! has counted before. So a message with the same time as its device's previous one is given that message's
+//! id, and is dropped as a resend.
 //!
 //! The time itself would do as an id, but the relay would have to remember every one. The ids made here
-//! are `sender:number` with consecutive numbers, which cost it one range for each device.
+//! are `sender:number` with consecutive numbers, which the relay remembers as one range for each device.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -15,7 +16,7 @@ const MAX_DEVICES: usize = 10_000;
 /// The most that is remembered of a device's key and its message's own id together.
 const MAX_KEY_BYTES: usize = 512;
 
-/// The latest message of each device. It is part of the carried state.
+/// The latest message of each device. It is saved with the decoder's state, and so survives restarts.
 #[derive(Default, Serialize, Deserialize)]
 pub struct LastTimes(BTreeMap<String, LatestMessage>);
 

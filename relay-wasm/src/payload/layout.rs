@@ -1,5 +1,7 @@
-//! Finds the rows of a JSON or CBOR document, and in each its time, dimensions and fields. The policy's
-//! `rows`, `root`, `time_field`, `dimensions` and `extra_fields` say where to look.
+//! Finds the rows of a JSON or CBOR document. A row is one device's readings at one time: it has that time,
+//! dimensions (values that identify the device) and fields (the readings). The keys `rows`, `root`,
+//! `time_field`, `dimensions` and `extra_fields` of the policy, which is the stream's settings, say where to
+//! look. What is found is written to the sink, which applies the rest of the policy.
 
 use weir_cdm::policy::{Literal, MESSAGE_ID_FIELD, Policy, Texts};
 

@@ -1,4 +1,6 @@
-//! The built-in decoder's part of the carried state, which outlasts restarts and changes of module.
+//! What the built-in decoder must remember from earlier messages in order to read later ones. The gateway stores
+//! it as bytes and hands it back after a restart, or after the stream's decoding code has been replaced, so the
+//! bytes may be another decoder's.
 
 use serde::{Deserialize, Serialize};
 

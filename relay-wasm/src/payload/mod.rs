@@ -1,4 +1,5 @@
-//! The built-in decoder, which reads every payload format that a policy can name.
+//! The built-in decoder, which reads an MQTT payload into rows: a time, dimensions (values that identify a
+//! device) and fields (its readings). It handles every format that a policy, a stream's settings, can name.
 //!
 //! JSON and CBOR are scanned into a flat `Document`, in which `layout`, `senml` or `opcua` finds the
 //! rows. `influx` and `sparkplug` read their payloads directly. All of them write to a `Sink`, which

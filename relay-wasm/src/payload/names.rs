@@ -1,5 +1,6 @@
-//! Applies the policy's settings that go by a field's name: which fields are kept, what their measures are
-//! called, which are states, and which values are sentinels that stand for no reading.
+//! Applies those of a stream's settings (its policy) that go by the name of a payload's field. They say which
+//! fields are kept, under what name each is stored as a measure, which are states (kept as text), and which
+//! values are sentinels that stand for no reading.
 
 use std::collections::HashMap;
 

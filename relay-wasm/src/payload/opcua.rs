@@ -1,5 +1,7 @@
-//! Reads OPC UA PubSub messages in JSON (OPC 10000-14), with or without their optional headers. The
-//! publisher and the writer are dimensions, and each field of a data set is a measure.
+//! Reads OPC UA PubSub messages in JSON (OPC 10000-14), with or without their optional headers. The publisher
+//! and the writer become dimensions, which identify a device, and each field of a data set becomes a measure,
+//! a named quantity. The values are sorted into one row for each time and written to the sink, which applies
+//! the stream's settings to them. A member here is a key of a JSON object, with its value.
 
 use weir_cdm::decimal::Rounding;
 use weir_cdm::policy::MESSAGE_ID_FIELD;
@@ -71,7 +73,10 @@ pub fn read(message: Node<'_>, batch: &mut Batch, sink: &mut Sink<'_>) -> Result
         }
         // A header with no payload keeps the connection alive.
         (None, None) if is_header(message) => {}
-        (None, None) => data_set(message, RowTime::Missing, false, batch, sink)?,
+        (None, None) => {
+            let all_bad = false;
+            data_set(message, RowTime::Missing, all_bad, batch, sink)?;
+        }
     }
     sink.dimensions().truncate(outer);
     Ok(())

@@ -1,4 +1,6 @@
 //! Reads SenML (RFC 8428), in JSON or CBOR. A pack is an array of records, each with one named value.
+//! The values are sorted into rows, one for each time, and written to the sink, which applies the stream's
+//! settings to them.
 
 use weir_cdm::decimal::{Decimal, Rounding};
 use weir_cdm::time::{SECOND, Time};
@@ -54,6 +56,7 @@ pub fn read(pack: Node<'_>, batch: &mut Batch, sink: &mut Sink<'_>) -> Result<()
         match (value, record.sum) {
             (Some(value), _) => batch.add(stamp, &name, value)?,
             (None, None) if !record.name.is_empty() => sink.count(Raw::Absent),
+            // A sum is added below, and a record with no name, value or sum only sets base fields.
             (None, _) => {}
         }
         if let Some(sum) = record.sum {
@@ -84,6 +87,7 @@ fn record<'a>(node: Node<'a>, base: &mut BaseFields<'a>) -> Result<SenmlRecord<'
                     "the SenML label {label:.40} must be understood, and is unknown"
                 )));
             }
+            // SenML lets a reader ignore any other label, such as that of a unit.
             _ => {}
         }
     }

@@ -1,5 +1,7 @@
-//! Every payload format writes its rows to a [`Sink`], which applies the policy to them: it names and
-//! filters fields, interprets text, fills in defaults and checks times. The result goes into a [`Decoded`].
+//! The last step of decoding, which all payload formats share. Each format writes rows to a [`Sink`]: a time,
+//! dimensions (names and values that identify a device) and fields (its readings). The sink applies the policy,
+//! which is the stream's settings: it names and filters fields, interprets text, fills in defaults and checks
+//! times. The result goes into a [`Decoded`].
 
 use weir_cdm::policy::{DecimalMark, Literal, Policy};
 use weir_cdm::time::Time;
@@ -179,6 +181,7 @@ impl<'a> Sink<'a> {
         let spelled;
         let value = match rules.as_mut().map(|rules| rules.get(name)) {
             None => interpreted(raw, *mark),
+            // The policy leaves this field out.
             Some(None) => return Ok(()),
             Some(Some(rule)) => {
                 name = &rule.name;

@@ -1,4 +1,6 @@
-//! Decodes text payloads, and works out what a piece of text means: a number, a flag, a state or no reading.
+//! Decodes text payloads, and works out what a piece of text means. Devices often send values as text, which
+//! may be a number, a flag (a boolean, such as `on`), a word for no reading, or else a state, which is a value
+//! that stays text, such as `running`.
 
 use std::borrow::Cow;
 

@@ -1,4 +1,5 @@
 //! Parses dates and times in the many spellings of devices and spreadsheets, and resolves them to instants.
+//! What the text leaves open, such as its zone or unit, can be set in the policy, the stream's settings.
 
 use jiff::civil::{self, Date, DateTime};
 use jiff::fmt::strtime::BrokenDownTime;

@@ -1,8 +1,9 @@
 //! Checks each reading against the limits of the policy's alarms, and raises and clears those alarms.
 //!
-//! An alarm is raised at once, and cleared only after a hold time and with hysteresis. A series that
-//! flaps therefore stays raised, and central errs toward alarm. The hold time and the rate limit go by
-//! arrival times, so running a slice again raises the same alarms.
+//! An alarm belongs to a series, which is one measure of one device. It is raised at once, and cleared only
+//! after a hold time and with hysteresis, so a series that flaps stays raised and the server errs toward
+//! alarm. The hold time and the rate limit go by the messages' arrival times, so processing the same messages
+//! again raises the same alarms.
 
 use serde::{Deserialize, Serialize};
 use weir_cdm::alarm::{Alarm, AlarmRule};
@@ -85,6 +86,8 @@ impl AlarmChecker<'_> {
                         arrival: self.arrival,
                     });
                 }
+                // Nothing to report: the reading is within a limit whose alarm is not raised or may not clear
+                // yet, or the rate limit refused the alarm.
                 _ => continue,
             }
             self.alarms.push(Alarm {

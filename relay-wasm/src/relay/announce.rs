@@ -1,7 +1,10 @@
-//! Keeps the catalogue as central has it, and works out the entries that each frame adds to it.
+//! Keeps a copy of the catalogue as the server, central, has it, and works out the entries that each frame
+//! (a message of merged readings) adds to it.
 //!
-//! The catalogue says what the ids in a frame stand for. It also holds hints, such as a series' usual
-//! value, against which packed frames are encoded. A generation is one numbering of it, begun from empty.
+//! The catalogue says which device, measure or series (one measure of one device) each id in a frame stands
+//! for. It also holds each measure's rule (its tolerance, thresholds and known texts) and hints, such as a
+//! series' usual value, against which frames are compressed. A generation is one numbering of it, begun from
+//! empty. The registry is the relay's own list of the same things, and outlasts generations.
 
 use serde_bytes::ByteBuf;
 use weir_cdm::frame::{self, Additions, Catalogue, Entry, Envelope, FrameError, MeasureHint, PeriodHint};
@@ -18,7 +21,7 @@ const ENTRIES_PER_MESSAGE: usize = 400;
 pub(super) struct SentCatalogue {
     pub generation: u32,
     pub catalogue: Catalogue,
-    /// The catalogue as the carried state keeps it: one or more encoded messages for each frame's additions.
+    /// The catalogue as it is saved across restarts: one or more encoded messages for each frame's additions.
     pub messages: Vec<ByteBuf>,
 }
 
@@ -92,8 +95,8 @@ impl SentCatalogue {
     /// Assigns wire ids to the series that a frame is about to send, adds the hints that are due, and
     /// returns the new entries for the frame's header.
     ///
-    /// A revision, which is a slice run again for some of its series, gets the same ids and no hints.
-    /// Hints depend on the policy, and would conflict with those that the slice's first frame brought.
+    /// A revision, which is an earlier frame's messages merged again for some series only, gets the same ids
+    /// and no hints. Hints depend on the policy, and would conflict with those that the first frame brought.
     pub fn announce(
         &mut self,
         policy: &Policy,
@@ -165,7 +168,8 @@ impl SentCatalogue {
         let mut rules = Vec::new();
         let mut timing_hints = Vec::new();
         let mut series_hints = Vec::new();
-        // A budget switches back and forth between multiples of a period, which must not grow the catalogue.
+        // To meet a limit on bytes, central switches back and forth between multiples of a period. That must
+        // not grow the catalogue, so a multiple of the known period needs no new entry.
         if known.period_hint().is_none_or(|timing| period % timing.period != 0) {
             rules.push(Entry::Timing(PeriodHint { origin: time::floor(watermark, period), period }));
         }

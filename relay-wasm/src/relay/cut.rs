@@ -1,5 +1,10 @@
-//! Builds a slice's frame from the devices' logs, one group at a time. A group is one device's rows in
-//! one period. At a periodic cut, rows of the period that has just begun are held back for the next frame.
+//! Makes a cut: merges the rows that wait in the devices' logs into a frame, the message for the server.
+//!
+//! It builds one group at a time, which is one device's rows in one period, with each series (one measure of
+//! the device) summarised lossily in blocks. On the way it learns hints, the typical values and timing against
+//! which later frames are compressed, and which the catalogue lists along with the frames' ids (wire ids). At
+//! a periodic cut, rows of the period that has just begun are held back for the next frame. If the policy has
+//! `only_series`, the frame is a revision, which resends just those series of an earlier frame.
 
 use weir_cdm::frame::{
     Block, CatalogueView, Group, Header, Kind, MAX_FRAME_BYTES, Period, Slice, Stamp, Writer,
@@ -51,7 +56,7 @@ pub(super) fn build_frame(
     };
     let mut wanted = policy.only_series.clone();
     wanted.iter_mut().for_each(|ids| ids.sort_unstable());
-    // A plain frame may turn out too large, so a packed one is always written as well.
+    // A plain (uncompressed) frame may turn out too large, so a packed one is always written as well.
     let mut packed = Writer::new(&header, &sent_catalogue.catalogue, Encoding::Packed);
     let mut plain = (policy.encoding == Encoding::Plain)
         .then(|| Writer::new(&header, &sent_catalogue.catalogue, Encoding::Plain));
@@ -75,6 +80,7 @@ pub(super) fn build_frame(
             } else {
                 rows.push((time, log));
             }
+            // Skips to the next row. The copy of the reader in `rows` reads these fields later.
             while log.next_field().is_some() {}
         }
         rows.sort_by_key(|row| row.0);
@@ -141,7 +147,7 @@ struct GroupBuilder<'a> {
     merger: Merger,
     /// If the frame is a revision of some series only, their catalogue ids, sorted.
     wanted: Option<Vec<u32>>,
-    /// The current group's readings, indexed by each series' slot in its device.
+    /// The current group's readings, indexed by each series' slot, its position in its device's list.
     columns: Vec<Vec<Reading<'a>>>,
     /// The time of each of the current group's rows.
     times: Vec<Time>,
@@ -196,7 +202,8 @@ impl<'a> GroupBuilder<'a> {
             series.hint_learner.learn(missed, |stats, periods| stats.add(block, *moves, periods));
             let Reading { row, value } = readings[readings.len() - 1];
             let time = self.times[row as usize];
-            // After a late reading, the relay cannot tell which item central takes for the latest.
+            // After a reading older than one already sent, the relay cannot tell which the server takes for
+            // the latest. So it forgets the value, and the next reading counts as a change.
             let is_latest = series.last_sent.as_deref().is_none_or(|&(sent_time, _)| sent_time <= time);
             series.last_sent = (is_latest && self.policy.heartbeat.is_some())
                 .then(|| Box::new((time, LastSent::new(block, value, &measure.settings))));

@@ -1,4 +1,6 @@
-//! Writes a decoded or rejected message as the JSON that `weir decode` prints.
+//! Writes a decoded or rejected message as the JSON that `weir decode` prints, so that a user can see how a
+//! payload is read. A decoded message is rows, each with a time, dimensions (which say what device it is from)
+//! and fields (its named values).
 
 use weir_cdm::time::rfc3339;
 
@@ -8,7 +10,7 @@ fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
-/// Returns a JSON object of names and encoded values. If a name comes twice the first counts, as in a frame.
+/// Returns a JSON object of names and encoded values. If a name comes twice the first counts, as in the relay.
 fn object<'a>(members: impl Iterator<Item = (&'a str, String)>) -> String {
     let mut seen = std::collections::BTreeSet::new();
     let members = members.filter(|(name, _)| seen.insert(*name));

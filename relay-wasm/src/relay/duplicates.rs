@@ -1,8 +1,10 @@
-//! Recognises what has been counted before: a resent message by its id, and, if the policy has a
-//! `repeat_window`, a repeated row by its content.
+//! Keeps readings from being counted twice. It recognises a resent message by the id that the decoder gave
+//! it, and, if the stream's policy has a `repeat_window`, a repeated row (a device's readings at one time) by
+//! its content.
 //!
 //! All memory here is bounded, and what is forgotten counts again. So a limit can let a duplicate
-//! through, and can never lose a reading. The field names are those of the carried state.
+//! through, and can never lose a reading. The field names are those of the carried state, which the relay
+//! saves across restarts.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;

@@ -1,8 +1,10 @@
-//! Decides when a slice is full, by keeping an upper bound on the size of its frame.
+//! Decides when a slice (the messages that go into one frame for the server) is full, by keeping an upper
+//! bound on the frame's size. A reading costs extra if it may begin a block, the record that holds readings of
+//! one measure, device and period as integers on one decimal scale.
 //!
-//! Each reading is charged more than it can take in a packed frame, whatever the policy's detail and
-//! encoding. So a slice that fitted once fits when it is run again for finer detail. The charge is also
-//! about what a reading takes in a plain frame. A plain frame that is too large all the same is sent packed.
+//! Each reading is charged more than it can take in a packed (compressed) frame, however finely it is merged.
+//! So a slice that fitted once fits when it is merged again in finer detail. The charge is also about what a
+//! reading takes in a plain frame, and a plain frame that is too large all the same is sent packed.
 
 use weir_cdm::frame::MAX_FRAME_BYTES;
 
@@ -14,8 +16,9 @@ const CAPACITY_BYTES: u32 = MAX_FRAME_BYTES as u32 - 4096;
 /// The charge for a reading. Packed, a value of 27 digits, a time to the nanosecond and a row's number
 /// take 21 bytes.
 const READING_BYTES: u32 = 28;
+/// The part of that charge which a packed frame never uses.
 const SPARE_BYTES_PER_READING: u32 = READING_BYTES - 21;
-/// The charge for a catalogue entry, apart from its names.
+/// The charge for an entry that introduces a device, measure or series to the server, apart from its names.
 pub(super) const ENTRY_BYTES: u32 = 48;
 
 /// What the current slice has been charged, against the size limit of a frame.
@@ -32,7 +35,7 @@ pub(super) struct SizeEstimate {
     period: Option<i64>,
     /// The decimal places of the readings that can share a block, rounded to the measure's resolution.
     extent: Extent,
-    /// The places of all readings with no digit rounded away, as in a block that has a flag.
+    /// The places of all readings with no digit rounded away, as in a block that has a flag (a boolean).
     lossless_extent: Extent,
     has_flag: bool,
 }
@@ -55,6 +58,7 @@ impl SizeEstimate {
             Value::Text(text) => cost += text.len() as u32 + 3,
             // A value far from the others in size needs a block of its own, which splits theirs in two.
             _ if !self.joins_others(value, settings) => blocks += 2,
+            // A number or flag that shares a block costs only `READING_BYTES`.
             _ => {}
         }
         cost + blocks * settings.max_block_bytes()

@@ -1,5 +1,9 @@
-//! Decides whether a periodic cut can be deferred. Under a policy with a `heartbeat`, a stream whose
-//! readings have not changed sends a frame only once in each heartbeat.
+//! Decides whether a periodic cut, which merges the waiting readings into a frame for the server, can be
+//! deferred. A policy's `heartbeat` is a length of time: while no reading differs by more than the tolerance
+//! from what was last sent, the stream saves bytes by sending only one frame in each heartbeat.
+//!
+//! A cut's watermark is the time up to which it covers readings. One that is timed before the last frame's
+//! watermark is late.
 
 use weir_cdm::policy::Policy;
 use weir_cdm::time::Time;
@@ -42,6 +46,7 @@ pub(super) fn may_defer(
     for device in &registry.devices {
         let mut log = LogReader::new(device.log.bytes());
         while let Some(time) = log.next_row() {
+            // Rows of the period that has just begun would wait for the next frame in any case.
             let is_held = (request.watermark..next_cut).contains(&time);
             while let Some((series, value)) = log.next_field() {
                 if !is_held && !is_unchanged(series, value) {

@@ -1,10 +1,12 @@
-//! Learns the hints that make packed frames smaller: what a series' blocks usually look like, and when a
-//! device's rows usually come. A packed frame encodes only how a period differs from its hints.
+//! Learns hints: what the blocks of a series (one measure of one device) usually look like, and when a
+//! device's rows usually come. A block is a summary of the series' readings in one period. The hints go to the
+//! server in the catalogue, a list that both ends keep, and a packed (compressed) frame then encodes only how
+//! a period differs from them.
 //!
-//! A device or series is observed over its first periods in a generation of the catalogue, and its hint is
-//! announced a few times on the way. Learning restarts only if the hint keeps missing, and with exponential
-//! backoff, so the catalogue grows at most with the logarithm of time.
-//! Only the readings count, not their items, so a slice teaches the same at any detail.
+//! A device or series is observed over its first periods after a catalogue is begun, and its hint is reviewed
+//! a few times on the way. Learning restarts only if the hint keeps missing, and with exponential backoff, so
+//! the catalogue grows at most with the logarithm of time. It does not depend on how finely readings are
+//! merged, so the same messages teach the same hints at any `detail`.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use weir_cdm::decimal::{Decimal, Rounding};
@@ -21,7 +23,7 @@ const FAR_OFF_BITS: i64 = 4;
 /// A [`Mean`] is kept in fixed point, with this denominator.
 const MEAN_SCALE: i64 = 16;
 
-/// Stores a struct as an array of the listed fields, which keeps the carried state small.
+/// Stores a struct as an array of the listed fields, which keeps the relay's saved state small.
 /// The order of the list is part of the state's format.
 macro_rules! stored_as_array {
     ($name:ident $(<$parameter:ident>)?: $($field:ident),+) => {
@@ -99,7 +101,7 @@ impl<T: Default> HintLearner<T> {
     }
 }
 
-/// Returns whether a block's minimum is many times further from the hint's base than the hint expects.
+/// Returns whether a block's minimum is many times further from the usual one (`base`) than the hint expects.
 pub(super) fn misses_series_hint(block: &Block, hint: &SeriesHint) -> bool {
     let base = hint.base.to_units(block.exponent, Rounding::Nearest);
     let drift = base.and_then(|base| block.total.min.checked_sub(base));
@@ -187,8 +189,10 @@ pub(super) struct SeriesStats {
     /// The common step between values. Zero stands for none.
     #[serde(rename = "g")]
     lattice: Vote<Decimal>,
+    /// The minimum that most blocks have, if there is one.
     #[serde(rename = "m")]
     common_min: Vote<Decimal>,
+    /// A running mean of the blocks' minimums.
     #[serde(rename = "c")]
     mean_min: Decimal,
     /// The distance of a block's minimum from `mean_min`, as [`size_bits`] gives it.

@@ -1,5 +1,7 @@
-//! Takes in one message: decodes it, drops it if it is a duplicate, appends its rows to the devices' logs,
-//! and counts it in the ledger under exactly one outcome.
+//! Takes in one MQTT message: decodes it into rows (a device's readings at one time), drops it if it is a
+//! duplicate, and appends the rows to the devices' in-memory logs. There they wait to be merged into a frame,
+//! the message that goes to the server. The registry holds those logs, and admits each new series (one measure
+//! of one device). Every message is counted under exactly one outcome in the ledger, which the frame carries.
 
 use std::time::Duration;
 
@@ -65,7 +67,7 @@ struct RowOutcomes {
 }
 
 impl<D: Decoder> Relay<D> {
-    /// Adds one message to the slice.
+    /// Adds one message to those that the next frame covers.
     pub(super) fn take_message(&mut self, message: &Message<'_>, events: &mut Events) {
         self.decoded.clear();
         let outcome = self.decoder.decode(message, &mut self.decoded);
@@ -135,8 +137,9 @@ impl<D: Decoder> Relay<D> {
         self.decoded.rows().any(|row| {
             write_key(&mut self.key, row.dimensions());
             let Some(device) = self.registry.device(&self.key) else { return false };
+            let first_slot = 0;
             row.fields().any(|(name, value)| {
-                self.registry.find(device, 0, name, matches!(value, Value::Text(_))).is_some()
+                self.registry.find(device, first_slot, name, matches!(value, Value::Text(_))).is_some()
             })
         })
     }
@@ -185,7 +188,8 @@ fn log_row(
 ) -> bool {
     let mut open = registry.open_row(policy, time::floor(row.time, policy.time_step.nanos()));
     let mut device = registry.device(key);
-    // Fields usually come in the same order each time, so the series in the next slot is tried first.
+    // A slot is an index into the device's list of series. Fields usually come in the same order each time, so
+    // the series in the next slot is tried first.
     let mut slot = 0;
     for (name, value) in row.fields() {
         let text = matches!(value, Value::Text(_));

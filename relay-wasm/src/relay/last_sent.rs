@@ -1,5 +1,10 @@
-//! Remembers which values count as unchanged after a series' last item was sent. Under a policy with a
-//! `heartbeat`, a frame can be deferred for as long as every reading is among them.
+//! Remembers which values of a series (one measure of one device) count as unchanged since it was last sent.
+//! Under a policy with a `heartbeat`, the next frame to the server can be deferred for up to that long, while
+//! every reading is among them.
+//!
+//! Readings are sent lossily, as a block of items, each a range that contains successive readings. So a number
+//! is unchanged if it is within the tolerance of the last item's middle, and has crossed none of the policy's
+//! thresholds.
 
 use serde::{Deserialize, Serialize};
 use weir_cdm::decimal::{Decimal, Rounding};
@@ -8,14 +13,14 @@ use weir_cdm::frame::{Block, Kind, zone};
 use crate::decoded::Value;
 use crate::merge::{MeasureSettings, number_of};
 
-/// The values that count as unchanged. They are fixed when the item is sent, so a slice that is run again
-/// with other detail is deferred at the same cuts.
+/// The values that count as unchanged. They are fixed when the item is sent, so the same frames are deferred
+/// if the messages are merged again with another `detail`.
 #[derive(Serialize, Deserialize)]
 pub(super) enum LastSent {
     /// The least and the greatest such number, and the [`zone`] among the thresholds in which it must lie.
     #[serde(rename = "n")]
     Number(Decimal, Decimal, u8),
-    /// The state that was last sent.
+    /// The text that was last sent.
     #[serde(rename = "t")]
     Text(String),
 }

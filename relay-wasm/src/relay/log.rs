@@ -1,8 +1,10 @@
-//! An in-memory log of one device's rows that wait for a frame, at a few bytes a reading. Rows that are
-//! held back at a cut go into the carried state in this form, so the encoding must not change.
+//! An in-memory log of one device's rows (its readings at one time) that wait to be merged and sent, at a few
+//! bytes a reading. Rows that must wait for a later period are saved with the relay's state in this form, and
+//! another version may read them, so the encoding must not change.
 //!
 //! A row is its time minus that of the row before, then its fields, then a zero byte. A field is the number
-//! `(series + 1) << 2 | type`, then its value. Numbers are LEB128, and signed ones are zigzag-encoded.
+//! `(series + 1) << 2 | type`, then its value, where `series` is the relay's id for one measure of the device.
+//! Numbers are LEB128, and signed ones are zigzag-encoded.
 
 use weir_cdm::decimal::Decimal;
 use weir_cdm::frame::MAX_TEXT_BYTES;

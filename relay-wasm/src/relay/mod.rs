@@ -1,7 +1,11 @@
-//! The relay's state machine: messages are pushed in, and cuts take frames out.
+//! The relay's state machine, which turns a stream's MQTT messages into frames: compact messages for the
+//! server, in which readings are merged lossily within a tolerance. The host (the program that embeds the
+//! relay) pushes messages in, and normally once a period makes a cut, which yields the frame for the slice of
+//! messages since the last cut.
 //!
-//! [`intake`] appends each row to its device's [`log`], under the ids of the [`registry`]. At a
-//! [`cut`] the logs are merged into a frame, and what has to outlive the slice goes into the [`state`].
+//! [`intake`] appends each row to its device's [`log`], under the ids of the [`registry`]. At a [`cut`] the
+//! logs are merged into a frame, and what has to outlive the slice goes into the carried [`state`], which the
+//! host stores. Frames name devices and measures by ids from a catalogue, which [`announce`] keeps.
 
 mod alarms;
 mod announce;
@@ -41,7 +45,8 @@ pub struct Relay<D> {
     duplicates: DuplicateFilter,
     sent_catalogue: SentCatalogue,
     alarm_limiter: AlarmRateLimiter,
-    /// The watermark of the last frame, kept only under a heartbeat.
+    /// The last frame's [`CutRequest::watermark`]. It is kept only if the policy has a `heartbeat`, which lets
+    /// frames be deferred for that long while readings do not change.
     last_sent: Option<Time>,
     /// The state that the host last received, to tell whether it has changed.
     saved: Vec<u8>,
@@ -68,7 +73,7 @@ pub struct Progress {
 /// Describes the slice that [`Relay::cut`] is to end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CutRequest {
-    /// The run of the journal that holds the slice. Each start of the gateway begins a run.
+    /// Identifies the run that holds the slice: the gateway's log of raw messages from one start to its exit.
     pub run: u32,
     /// The slice's first position in the run.
     pub start: u64,
@@ -102,8 +107,8 @@ pub struct CutResult {
 }
 
 impl<D: Decoder> Relay<D> {
-    /// Creates a relay from a policy and a carried state, which is empty at first. If `generation` is not
-    /// the one in the state, a new catalogue is begun under that number.
+    /// Creates a relay from a policy and a carried state, which is empty at first. `generation` numbers the
+    /// catalogue of ids. If it is not the one in the state, an empty catalogue is begun under that number.
     ///
     /// Returns an error message if the policy is invalid, the state is damaged or of another version, or
     /// the decoder refuses to open.

@@ -1,11 +1,11 @@
-//! The alarms that are currently raised on a series. They are part of the carried state, so that a
-//! restart neither raises them again nor forgets to clear them.
+//! The alarms that are currently raised on a series, which is one measure of one device. The relay saves them
+//! with its state, so that a restart neither raises them again nor forgets to clear them.
 
 use serde::{Deserialize, Serialize};
 use weir_cdm::alarm::{AlarmRule, Limit};
 use weir_cdm::time::Time;
 
-/// A limit that a series is past, as central was last told.
+/// A limit that a series is past, as the server was last told.
 #[derive(Serialize, Deserialize)]
 pub(super) struct RaisedAlarm {
     /// The name of the alarm's rule.

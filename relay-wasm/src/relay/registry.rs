@@ -1,8 +1,10 @@
-//! The devices, measures and series that a relay has admitted, and their readings that wait for a frame.
+//! The devices, measures and series that a relay has admitted, and their readings that wait for a frame (the
+//! next message to the server). Each reading is charged to the frame budget, which bounds that frame's size.
 //!
-//! An id here is an index into one of the registry's lists. These ids outlast a generation of the catalogue,
-//! and [`announce`](super::announce) maps them to the catalogue's, the wire ids. Hash maps are only ever
-//! looked up, so their order cannot affect a frame. The serde names are those of the carried state.
+//! An id here is an index into one of the registry's lists. Frames use other ids, the wire ids, from a
+//! catalogue that the server shares and that each start of the gateway begins afresh, and
+//! [`announce`](super::announce) assigns those. Hash maps are only ever looked up, so their order cannot
+//! affect a frame. The serde names are those of the carried state, which the relay saves across restarts.
 
 use std::collections::HashMap;
 
@@ -20,7 +22,7 @@ use super::raised::{self, RaisedAlarm};
 use crate::decoded::{MAX_NAME_BYTES, Row, Value};
 use crate::merge::{CounterMemory, MeasureSettings};
 
-/// A state's text that is longer than this stays out of the catalogue, and is spelled out in each frame.
+/// A text value that is longer than this stays out of the catalogue, and is spelled out in each frame.
 const MAX_WORD_BYTES: usize = 64;
 /// Ends each name and value in a device's key. No UTF-8 text has this byte.
 const SEPARATOR: u8 = 0xFF;
@@ -34,6 +36,7 @@ pub(super) struct Device {
     /// The id in the catalogue, or `None` until a frame has announced it.
     #[serde(rename = "i", default, skip_serializing_if = "Option::is_none")]
     pub wire_id: Option<u32>,
+    /// Learns when its rows usually come, so that their times compress better.
     #[serde(rename = "l", default)]
     pub hint_learner: HintLearner<DeviceStats>,
     /// The ids of its series in the order in which they first came, which is usually that of a message's
@@ -55,7 +58,7 @@ pub(super) struct Measure {
     pub words: Vec<String>,
     #[serde(skip)]
     pub settings: MeasureSettings,
-    /// Whether its catalogue entries have been charged to this slice's frame budget.
+    /// Whether its catalogue entries have been charged to the budget of the next frame.
     #[serde(skip)]
     charged: bool,
 }
@@ -72,11 +75,13 @@ pub(super) struct Series {
     /// The day, from the epoch, on which its last reading arrived.
     #[serde(rename = "a")]
     pub day: i32,
+    /// Learns its usual values, so that they compress better.
     #[serde(rename = "l", default)]
     pub hint_learner: HintLearner<SeriesStats>,
     #[serde(rename = "c", default, skip_serializing_if = "Option::is_none")]
     pub counter: Option<Box<CounterMemory>>,
-    /// Under a heartbeat, the time of the last reading sent, and the values that would count as unchanged.
+    /// The time of the last reading sent, and the values that would count as unchanged. It is kept only if the
+    /// policy has a `heartbeat`, which lets frames be deferred while nothing changes.
     #[serde(rename = "s", default, skip_serializing_if = "Option::is_none")]
     pub last_sent: Option<Box<(Time, LastSent)>>,
     /// The alarms that are raised on it.
@@ -208,7 +213,7 @@ impl Measure {
             && self.words.iter().all(|word| word.len() <= MAX_WORD_BYTES)
     }
 
-    /// Returns the most bytes that the measure's catalogue entry and its rule take in a frame.
+    /// Returns the most bytes that the measure's catalogue entries, with its unit and texts, take in a frame.
     fn entry_bytes(&self) -> u32 {
         let words = if self.text { MeasureHint::MAX_WORDS * (MAX_WORD_BYTES + 2) } else { 0 };
         let unit = self.settings.unit.as_ref().map_or(0, String::len);

@@ -1,7 +1,8 @@
-//! Tells a retained message that is new from one that the broker has delivered before.
+//! Tells a retained MQTT message that is new from one that the broker has delivered before. A broker replays
+//! a topic's retained message at each new subscription, and its readings must not be counted twice.
 //!
 //! A broker does not say which live messages it retains, so the relay keeps a digest of the last
-//! message on every topic.
+//! message on every topic. The digests are part of the carried state, which the relay saves across restarts.
 
 use std::collections::HashMap;
 
@@ -9,7 +10,7 @@ use foldhash::fast::FixedState;
 
 use crate::decoded::Message;
 
-/// The size of an [`TopicDigests`] in the carried state.
+/// The size of a [`TopicDigests`] in the carried state.
 const ENTRY_BYTES: usize = 16;
 
 /// What the relay has seen on each topic.

@@ -1,7 +1,10 @@
-//! Writes and reads the carried state: what a relay keeps from one slice to the next, as versioned CBOR.
+//! Writes and reads the carried state: what a relay must remember from one frame (its message to the server)
+//! to the next, as versioned CBOR. That includes the registry of devices, measures and series, the readings
+//! held back for the next frame, and the catalogue, which lists the ids that the server has been told. Each
+//! start of a gateway begins a new generation of the catalogue, from empty.
 //!
-//! The gateway stores it and may hand it to an older or newer module, so its keys must not change, and
-//! everything read from it is checked.
+//! The gateway stores the state and may hand it to an older or newer module (a WebAssembly build of the
+//! relay), so its keys must not change, and everything read from it is checked.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -34,13 +37,16 @@ struct StoredStateRef<'a> {
     series: &'a [Series],
     /// The logs of the rows that were held back for the next frame. Empty logs are left out.
     held: Vec<&'a Bytes>,
+    /// The day, from the epoch, on which the last message arrived.
     today: i32,
+    /// The time up to which the last frame covered readings, if the policy has a `heartbeat`.
     last_sent: Option<Time>,
     #[serde(rename = "repeats")]
     duplicates: &'a DuplicateFilter,
     decoder: &'a Bytes,
     #[serde(rename = "throttle", skip_serializing_if = "Option::is_none")]
     alarm_limiter: Option<&'a AlarmRateLimiter>,
+    /// Digests of each topic's last messages, by which replays of retained ones are recognised.
     topics: ByteBuf,
 }
 
@@ -168,7 +174,7 @@ pub(super) fn read(bytes: &[u8], policy: &Policy, generation: u32) -> Result<Res
 }
 
 /// Returns the registry, and for each stored series its new id, which is `None` if it was dropped.
-/// Returns `None` if the state is inconsistent.
+/// `renewed` says that a new generation begins. Returns `None` if the state is inconsistent.
 fn rebuild(state: &mut StoredState, policy: &Policy, renewed: bool) -> Option<(Registry, Vec<Option<u32>>)> {
     let mut kept: Vec<_> = state
         .series

@@ -1,4 +1,5 @@
-//! Suggests stream policies for the messages that a broker carries.
+//! Suggests streams for the messages that an MQTT broker carries. A stream is the messages that match one topic
+//! pattern, and its policy says how to read them and how much error compressing their readings may add.
 //!
 //! Each message's publisher or format is recognised, and the message is decoded. Only statistics about its
 //! topic and fields are kept. Topics that carry the same kind of data are then grouped into topic patterns,
@@ -57,7 +58,8 @@ impl Survey {
         }
         let decoder = self.decoders.entry(topic.recognised.settings).or_insert_with_key(|settings| {
             let policy = Policy::from_toml(&format!("name = 'survey'\ntopic = '#'\n{settings}"));
-            BuiltIn::open(&policy.expect("the keys are our own"), &[]).expect("the keys are our own")
+            let no_state = &[];
+            BuiltIn::open(&policy.expect("the keys are our own"), no_state).expect("the keys are our own")
         });
         self.decoded.clear();
         match decoder.decode(message, &mut self.decoded) {

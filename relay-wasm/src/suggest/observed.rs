@@ -1,5 +1,6 @@
-//! Gathers statistics about one topic and its fields, from which its stream's period, dimensions and
-//! tolerances are suggested.
+//! Gathers statistics about one MQTT topic and the fields of its payloads, from which settings are suggested.
+//! Those are the period (how long readings are collected before they are sent), the dimensions (fields that
+//! say which device a reading is from) and the tolerances (the error that lossy merging may add).
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;

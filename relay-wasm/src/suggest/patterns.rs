@@ -1,5 +1,6 @@
-//! Groups the observed topics into patterns such as `plant/{device}/status`, in which the levels that vary
-//! have names. Each group becomes one suggested stream.
+//! Groups the topics seen on an MQTT broker into patterns such as `plant/{device}/status`, in which the levels
+//! that vary have names. Each group becomes one suggested stream: the messages that match one pattern, which
+//! are read with the same settings and stored in one SQL table.
 
 use std::collections::BTreeMap;
 

@@ -1,5 +1,8 @@
 //! Recognises a well-known publisher, such as Zigbee2MQTT or Tasmota, from a message's topic, or else the
 //! format from its payload.
+//!
+//! The result says which settings a policy (a stream's configuration) needs in order to read such messages,
+//! so that one can be suggested for a broker's traffic.
 
 use crate::Message;
 use crate::payload::document::{Document, Node};

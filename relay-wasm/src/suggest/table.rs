@@ -1,4 +1,6 @@
-//! Writes one group of observed topics as a commented `[[stream]]` table for a gateway's configuration.
+//! Writes a commented `[[stream]]` table for a gateway's configuration, from the statistics of a group of MQTT
+//! topics that carry the same kind of data. A gateway merges readings lossily, so the table also proposes
+//! tolerances: for each measure (a named quantity), the largest error that merging may add.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,5 +1,5 @@
-//! Works out from a sample what a CSV column holds, and reads its cells. The hard part is numbers, which
-//! may have a decimal point or comma, grouped thousands and a unit.
+//! Works out from a file's first rows what a CSV column holds, and reads its cells. The hard part is numbers,
+//! which may have a point or a comma as their decimal mark, grouped thousands and a unit.
 
 use weir_cdm::decimal::Decimal;
 use weir_cdm::policy::DateOrder;
@@ -55,6 +55,7 @@ impl ColumnParser {
             match (point, comma) {
                 (Some(_), None) => points += 1,
                 (None, Some(_)) => commas += 1,
+                // A cell that is a number with both marks, or with neither, favours neither.
                 _ => {}
             }
         }

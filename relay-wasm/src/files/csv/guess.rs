@@ -1,4 +1,5 @@
-//! Guesses a lossless policy for a CSV file that has none. Each column other than the time becomes a
+//! Guesses a policy (the settings by which data is read and compressed) for a CSV file that has none. The
+//! policy is lossless: it allows no error in the readings. Each column other than the time becomes a
 //! dimension (which device a row is from), a measure (a number) or a state (a text).
 
 use std::collections::{BTreeMap, BTreeSet};

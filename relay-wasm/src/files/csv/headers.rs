@@ -1,4 +1,6 @@
-//! Matches the names that people put above columns to the names in a policy.
+//! Matches the names that people put above CSV columns to the names in a policy, the settings that say which
+//! fields a stream reads. Headers vary in letter case and punctuation and may end in a unit, so matches are
+//! ranked by how close they are. This also ranks headers by how surely they name the time column.
 
 use weir_cdm::policy::{MESSAGE_ID_FIELD, Policy};
 use wildmatch::WildMatch;

@@ -1,5 +1,7 @@
-//! Turns a CSV row into an MQTT message: a topic and a JSON payload, shaped so that decoding them under
-//! the same policy gives back the row's time, dimensions and fields.
+//! Turns a CSV row into an MQTT message, so that a file can be processed as live traffic is. The policy (a
+//! stream's settings) says where in a topic and a JSON payload the decoder looks for the time, the dimensions
+//! (the values that identify a device) and the fields (its readings). This puts each column in that place, so
+//! that decoding the message gives back the row.
 
 use std::fmt::Write;
 
@@ -74,6 +76,7 @@ impl MessagePlan {
         for (name, path) in &policy.dimensions.0 {
             match claims.find(name)?.or(claims.find(path)?) {
                 Some(index) => envelope.push((json_string(path), index)),
+                // The decoder fills in the default, so the file needs no column for it.
                 None if policy.defaults.get(name).is_some() => {}
                 None => return Err(claims.missing(name, "dimensions")),
             }

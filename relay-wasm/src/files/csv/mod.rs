@@ -1,4 +1,5 @@
-//! Reads CSV as people and spreadsheets save it. Each row becomes one JSON message.
+//! Reads CSV as people and spreadsheets save it. Each row becomes one MQTT message with a JSON payload, shaped
+//! to suit the stream's policy (its settings), so that a file is decoded as live traffic is.
 //!
 //! A `Sample` of the first rows determines the delimiter and header, the time columns, and what each other
 //! column holds. Then the file is read again from its start.

@@ -19,7 +19,8 @@ pub fn read_table(
     reader: impl Read,
     mark: Option<DecimalMark>,
 ) -> Result<(Vec<String>, Vec<Vec<String>>), FileError> {
-    let source = TextSource::open(reader, None)?;
+    let encoding = None;
+    let source = TextSource::open(reader, encoding)?;
     let no_hints = Policy::from_toml("name = 'table'\ntopic = 'table'").map_err(FileError::whole)?;
     let delimiter = Sample::take(source.head(), &no_hints).map_or(b',', |sample| sample.delimiter);
     let mut table = RowReader::new(source, delimiter);

@@ -84,7 +84,8 @@ impl Sample {
         rows.retain(|row| row.line > header.line && row.cells != header.cells);
         if rows.is_empty() {
             // An unclosed quote in the first row is the likelier cause, and reading on reports it.
-            let mut table = RowReader::new(TextSource::open(head, None)?, delimiter);
+            let encoding = None;
+            let mut table = RowReader::new(TextSource::open(head, encoding)?, delimiter);
             while table.read(&mut CsvRow::default())? {}
             return Err(FileError::at(header.line, "there are no rows below this header"));
         }
@@ -105,7 +106,8 @@ impl Sample {
 /// Returns the first rows. It stops quietly at an error, which may only be due to where the sample ends.
 /// Reading the whole file reports a real one.
 fn read_rows(head: &[u8], delimiter: u8, max_rows: usize) -> Result<Vec<CsvRow>, FileError> {
-    let mut table = RowReader::new(TextSource::open(head, None)?, delimiter);
+    let encoding = None;
+    let mut table = RowReader::new(TextSource::open(head, encoding)?, delimiter);
     let mut rows = Vec::new();
     let mut row = CsvRow::default();
     while rows.len() < max_rows && table.read(&mut row) == Ok(true) {

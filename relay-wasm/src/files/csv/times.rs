@@ -1,5 +1,6 @@
 //! Finds the columns of a CSV file that hold the time, and reads each row's time from them. The time may be
 //! in one column, or split into a date and a time of day. Whatever is ambiguous is an error with advice.
+//! The policy, which is the user's settings for the stream, can name the column and give its format and zone.
 
 use weir_cdm::decimal::Decimal;
 use weir_cdm::policy::{DateOrder, DecimalMark, Policy};

@@ -1,5 +1,6 @@
 //! Remembers what Sparkplug's birth messages have said about the metrics of each edge node and device:
-//! the names behind their numeric aliases, and their data types. This is part of the carried state.
+//! the names behind their numeric aliases, and their data types. Later messages may give only an alias, and
+//! births are seldom repeated, so this is saved with the decoder's state and survives restarts.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -1,5 +1,8 @@
 //! Reads Sparkplug B. An edge node or one of its devices first sends a birth message, which names its
 //! metrics and gives their types. Its data messages may then refer to a metric by a numeric alias alone.
+//!
+//! Metrics are written to the sink, which applies the stream's settings, as one row of readings for each time.
+//! The topic supplies the rows' dimensions, the names and values that identify their device.
 
 mod births;
 mod wire;
@@ -116,7 +119,9 @@ impl Sparkplug {
         }
         for (name, index) in [("group", start + 1), ("node", start + 3), ("device", start + 4)] {
             match (self.pattern.levels().get(index), levels.get(index)) {
+                // The pattern has made this level a dimension already, or the topic has no such level.
                 (Some(Level::Named(_)), _) | (_, None) => {}
+                // If the pattern names some levels, its unnamed wildcards are not dimensions.
                 (Some(Level::Any), _) if has_names => {}
                 (_, Some(value)) => sink.dimensions().push(name, value),
             }

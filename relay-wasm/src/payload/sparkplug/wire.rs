@@ -1,4 +1,6 @@
-//! The parts of Sparkplug B's protobuf schema that hold readings, and what their numbers mean.
+//! The parts of the protobuf schema of Sparkplug B, an industrial MQTT format, that hold readings. A payload is
+//! a list of metrics, each a value with a name or a numeric alias. This also interprets a value by its metric's
+//! data type, since the schema alone does not say, for example, whether an integer is signed.
 
 use weir_cdm::decimal::Decimal;
 
