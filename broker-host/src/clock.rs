@@ -2,6 +2,8 @@
 //!
 //! The intake reads the time only once it holds its lock, so that its writers' times are in the order
 //! of their records. The service therefore passes its clock. A driver in virtual time passes a [`Time`].
+//!
+//! The *intake* is the part that appends devices' messages, as records, to the logs on disk.
 
 use weir_cdm::time::Time;
 

@@ -1,6 +1,8 @@
 //! A flat folder of files, on disk or in memory, in which the gateway keeps its journals and modules.
 //!
 //! The traits let simulations run without a file system, and let tests inject a full or faulty disk.
+//!
+//! A *journal* is the log of a stream's raw messages, and a *module* is the WebAssembly code that merges them.
 
 use std::collections::BTreeMap;
 use std::fs;

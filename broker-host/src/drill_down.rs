@@ -3,6 +3,9 @@
 //! Central sends a fetch, which names a slice and a few series. The uplink queues it here, and a background
 //! job replays that slice from the journal with nothing merged. The resulting frame is called a revision,
 //! and the uplink collects it. Nothing here is stored: central asks again for any answer that is lost.
+//!
+//! A *frame* holds readings merged with some loss, but the *journal*, a log on disk, keeps the raw messages for
+//! a while; a *slice* is the part of it behind one frame.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};

@@ -1,4 +1,6 @@
 //! What the uplink publishes about its link, for the health check, the metrics and the budgets to read.
+//!
+//! The *uplink* is the gateway's MQTT connection to central, the server, and a *budget* limits its bytes.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};

@@ -3,6 +3,9 @@
 //! [`BudgetAllocator`] only calculates. [`MeteredBudget`] shares it between the workers and the
 //! uplink, tells it the time, the bytes on the link and the cost of the backlog, and keeps its
 //! accounts in the spool so that a restart earns no new budget.
+//!
+//! A *budget* limits the bytes on the link to central in a day or a month. The *spool* is the gateway's
+//! database, and the *backlog* is the frames of merged readings that wait there to be delivered.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;

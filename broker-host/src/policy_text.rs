@@ -1,4 +1,7 @@
 //! A stream's policy in both of its forms: parsed for the gateway, and as TOML for the relay module.
+//!
+//! A *policy* is a stream's settings: its topic filter, how payloads are read and how readings are merged. The
+//! *relay module* is the WebAssembly code that does the reading and merging.
 
 use std::sync::Arc;
 

@@ -2,6 +2,8 @@
 //!
 //! A window is the day or month for which a budget's bytes have to last. The gateway's clock may be unset
 //! or may step, and neither must earn it a fresh budget.
+//!
+//! A *budget* limits the bytes that the gateway's link to central, the server, may carry.
 
 use serde::{Deserialize, Serialize};
 use weir_cdm::control::{Grant, Spending};

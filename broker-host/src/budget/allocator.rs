@@ -4,6 +4,8 @@
 //! the budget just as it renews. Whatever else the link costs is metered, leaves less for the remaining
 //! time, and so lowers that rate. A gateway may have two budgets, its own from the config file and one
 //! granted by central, and the tighter of them decides.
+//!
+//! A *budget* limits the link's bytes in a day or a month, and a *frame* is one message of merged readings.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

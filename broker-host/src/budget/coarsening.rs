@@ -3,6 +3,10 @@
 //! The candidates form a ladder from fine to coarse: wider tolerances first, then totals only, then totals
 //! over longer periods. Each rung tried costs a run of the module, so the search starts near the last
 //! choice. If no rung fits, a periodic cut is postponed, so that a later one can merge several periods.
+//!
+//! A *frame* carries readings that a WebAssembly *module* has merged within a *tolerance*, the largest error
+//! that the stream's settings (its *policy*) allow, along with exact *totals* for each period. A *cut* is where
+//! one frame's messages end.
 
 use std::time::Duration;
 

@@ -3,6 +3,9 @@
 //!
 //! A [`Gateway`] does nothing by itself. Its driver steps the workers and calls the methods here, in
 //! real time or in virtual time. Any of them may block on the disk.
+//!
+//! Central is the server, and its *orders* change a stream's settings or its WebAssembly module. *Metering*
+//! counts the link's bytes against a budget, and *shedding* holds streams back under overload.
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

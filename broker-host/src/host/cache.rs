@@ -1,6 +1,8 @@
 //! Keeps compiled modules on disk. A cache that cannot be read or written costs only time.
 //!
 //! Each file is named by its module's digest, and holds a SHA-256 checksum followed by the machine code.
+//!
+//! A *module* is the WebAssembly code that merges a stream's readings.
 
 use std::fs;
 use std::io;

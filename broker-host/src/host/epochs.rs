@@ -2,6 +2,8 @@
 //!
 //! Compiled code checks the counter in each loop and function, and traps once it passes the store's
 //! deadline. A thread advances the counter while a module runs, and sleeps while none does.
+//!
+//! A *module* is the WebAssembly code that merges a stream's readings, and the store is wasmtime's `Store`.
 
 use std::io;
 use std::sync::Arc;

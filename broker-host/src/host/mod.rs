@@ -2,6 +2,9 @@
 //!
 //! A relay module is the WebAssembly component that turns a stream's messages into frames. A [`Host`]
 //! compiles one into a [`Module`], and each [`Instance`] of that works through one slice of a journal.
+//!
+//! The *journal* is the log of a stream's raw messages, and a *slice* is the part of it that is merged into one
+//! *frame*, a message for central.
 
 mod cache;
 mod epochs;

@@ -128,6 +128,7 @@ impl Journal {
                 [_, _, _, extension] if extension.starts_with("journal") => {
                     bail!("{name} was written by a newer gateway; upgrade this one")
                 }
+                // Any other file is not a segment, so it is left alone.
                 _ => {}
             }
         }

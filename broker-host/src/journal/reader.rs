@@ -2,6 +2,9 @@
 //!
 //! A caller asks [`Reader::peek`] what comes next, looks at [`Reader::records`], and moves on with
 //! [`Reader::consume`].
+//!
+//! A *journal* is the log on disk of a stream's raw messages. A *run* is the part written from one start of the
+//! gateway until it stops, and a record's *position* is its number in the run.
 
 use std::io;
 use std::ops::Range;

@@ -1,4 +1,8 @@
 //! Appends the records of one run to a journal, in batches, and makes room for them by eviction.
+//!
+//! A *journal* is the log on disk of a stream's raw messages, in files called *segments*, and a *run* is the
+//! part written from one start of the gateway until it stops. *Eviction* deletes old segments whose messages
+//! have been merged.
 
 use std::io;
 use std::sync::Arc;
@@ -83,6 +87,7 @@ impl Writer {
         }
         loop {
             match self.write() {
+                // The disk was full and an eviction has made room, so the write is tried again.
                 Err(error) if error.kind() == io::ErrorKind::StorageFull && self.journal.evict() => {}
                 outcome => return outcome,
             }

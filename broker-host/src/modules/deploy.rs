@@ -2,6 +2,9 @@
 //!
 //! A deployed module's signature is checked first, and then the module is downloaded, deflated and in
 //! chunks. Every new module has a trial before it runs: each stream's last slice is replayed through it.
+//!
+//! A *relay module* is the WebAssembly code that merges a stream's messages into frames for central, the server,
+//! and a *slice* is the messages behind one frame.
 
 use std::sync::{Arc, Mutex};
 

@@ -2,6 +2,9 @@
 //!
 //! [`Modules`] keeps the modules that have passed a trial, newest on top, with the built-in one beneath
 //! them all. The [`Deployer`] adds to them, from central or from a watched file.
+//!
+//! A *relay module* is the WebAssembly code that merges a stream's messages into frames for central, the server.
+//! Its *trial* is a replay of recent messages through it.
 
 mod deploy;
 
@@ -257,6 +260,7 @@ impl Modules {
                     selection.good.push(digest);
                     selection.good.drain(..selection.good.len().saturating_sub(MAX_GOOD_MODULES));
                 }
+                // The refusal is recorded above, and the modules that have passed stay as they are.
                 Err(_) => {}
             }
             selection.failed.retain(|(_, failed)| selection.good.contains(failed));

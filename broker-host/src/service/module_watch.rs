@@ -1,4 +1,6 @@
 //! Watches the file that `module.file` names, and installs its content whenever that changes.
+//!
+//! The file holds a *module*: the WebAssembly code that merges the streams' readings.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};

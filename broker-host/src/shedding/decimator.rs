@@ -1,4 +1,6 @@
 //! Thins a stream whose journal would otherwise overflow, by keeping one message in k on each topic.
+//!
+//! The *journal* is the log, capped in size, where the stream's raw messages wait to be merged.
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;

@@ -1,4 +1,8 @@
 //! The gateway's shedder, with its limits and what it has decided about each stream.
+//!
+//! When CPU time or memory is short, the *shedder* gives streams a *throttle*, which limits what their workers
+//! may use. A throttled stream *lags*: its messages wait in its journal, the log on disk, until they can be
+//! read.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -69,6 +73,7 @@ impl LoadMonitor {
             match (before.is_lagging, decision.is_lagging) {
                 (false, true) => tracing::warn!("stream {name} lags in its journal"),
                 (true, false) => tracing::info!("stream {name} has caught up"),
+                // Only a change is logged.
                 _ => {}
             }
             if decision != before {

@@ -1,4 +1,7 @@
-//! The queue of alarms that central has not acknowledged yet.
+//! The queue of alarms that central, the server, has not acknowledged yet.
+//!
+//! An alarm says that a series (one measure of one device) has passed a limit, or has come back. The queue is a
+//! table in the spool, the gateway's SQLite database, so it outlasts outages and restarts.
 
 use anyhow::Result;
 use rusqlite::{Connection, params};

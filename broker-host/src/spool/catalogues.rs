@@ -1,8 +1,9 @@
-//! Stores each stream's catalogues, which give the series that frames refer to by number.
+//! Stores each stream's catalogues in the spool, the gateway's SQLite database.
 //!
-//! A frame carries only the entries that it adds to its catalogue. They are kept apart from the frames, so
-//! that the whole catalogue can be rebuilt after those frames are evicted. A catalogue that is begun anew
-//! has another generation.
+//! A frame, the message that carries merged readings to central, names devices, measures and series by number,
+//! and a *catalogue* says what the numbers mean. A frame carries only the entries that it adds. They are kept
+//! apart from the frames, so that the whole catalogue can be rebuilt after those frames are evicted. A catalogue
+//! that is begun anew has another *generation*, a number that tells it from the earlier ones.
 
 use anyhow::{Result, anyhow, bail};
 use rusqlite::{Connection, params};

@@ -5,6 +5,9 @@
 //! one with the one before it as zstd's prefix, which leaves only the difference.
 //!
 //! In the schema, the table of checkpoints and the columns that refer to it are named `recipe`.
+//!
+//! The *module* is the WebAssembly code that merges a *slice*, the messages between two *cuts*, into a frame;
+//! the *policy* is its settings, and the *carried state* is what it remembers between slices.
 
 use std::collections::HashMap;
 use std::io::{Read, Write};

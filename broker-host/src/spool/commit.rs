@@ -1,4 +1,8 @@
 //! The worker's side of the spool: reading how far a stream has come, and committing its next step.
+//!
+//! The *spool* is the gateway's SQLite database. A stream's *worker* merges its logged messages into *frames*
+//! for central, one for each *slice* (a range of messages) of a *run* (the log from one start of the gateway
+//! until it stops).
 
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;

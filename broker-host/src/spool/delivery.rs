@@ -3,6 +3,9 @@
 //! Frames have ids that rise in the order of their commits. Central acknowledges ranges of a run's
 //! positions. A row covers `start .. start + length + last`, because the end of a run takes a position.
 //! In the SQL, a `+` before a column keeps SQLite from choosing that column's index.
+//!
+//! The *spool* is the gateway's database, a *frame* is a message of merged readings, and *positions* number a
+//! stream's raw messages within a *run*, which lasts from one start of the gateway until it stops.
 
 use std::ops::Range;
 

@@ -2,6 +2,9 @@
 //!
 //! Frames that central has are deleted first. Then frames that wait are reduced to their totals, and only
 //! then replaced by tombstones. Each step takes the oldest frame first.
+//!
+//! The *spool* is the database where *frames* of merged readings wait for central, the server. *Totals* are each
+//! series' count, sum, minimum and maximum in a period, and a *tombstone* says how many messages were lost.
 
 use anyhow::Result;
 use rusqlite::{Connection, OptionalExtension, params};

@@ -2,6 +2,9 @@
 //!
 //! The enums here are stored as their numbers, which must not change. They display as those numbers, so
 //! that a statement can hold them as literals, which SQLite needs in order to use a partial index.
+//!
+//! A *frame* is a message of merged readings for central, the server. A *tombstone* stands in for one that was
+//! given up, and says how many messages it held.
 
 use std::fmt;
 

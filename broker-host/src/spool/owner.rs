@@ -1,5 +1,7 @@
 //! Records which gateway a spool belongs to. Central keeps each id's frames apart, so readings that one id
 //! has delivered would be counted again if another id sent them.
+//!
+//! The *spool* is the gateway's database, where *frames* of merged readings wait for central, the server.
 
 use anyhow::{Result, bail};
 use rusqlite::params;
@@ -45,6 +47,7 @@ impl Spool {
                 tracing::warn!("the gateway {owner} is now {id}; what it has delivered stays under {owner}");
                 self.disown_delivered()?;
             }
+            // Without an earlier owner there are no deliveries to disown.
             None => {}
         }
         self.set_setting(OWNER_KEY, &id)

@@ -1,6 +1,10 @@
 //! Keeps what is needed to replay each committed slice, for as long as the journal holds its messages.
 //!
-//! Drill-downs replay slices, and so does the trial of a new module.
+//! The *journal* is the log of a stream's raw messages, a *run* is the part of it written since one start of the
+//! gateway, and a *slice* is the part of a run that was merged into one frame for central. Merging loses detail,
+//! so a user's request for the raw readings (a *drill-down*) is answered by replaying the slice. The trial of a
+//! new module, the WebAssembly code that merges, replays slices too. A replay starts from a *checkpoint*: the
+//! module, its settings and its state when the slice began.
 
 use std::collections::BTreeSet;
 

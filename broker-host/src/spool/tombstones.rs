@@ -1,5 +1,9 @@
-//! Makes and stores tombstones. A tombstone is sent in place of a frame that central will never get, so
-//! that central counts its messages as dropped and stops waiting for its positions.
+//! Makes tombstones, and stores them in the spool, the gateway's SQLite database.
+//!
+//! A stream's messages are numbered by *position* within a *run*, which lasts from one start of the gateway
+//! until it stops. Each frame carries the merged readings of a range of positions, its *slice*, to central. A
+//! *tombstone* is sent in place of a frame that central will never get, so that central counts its messages as
+//! dropped and stops waiting for its positions.
 
 use std::ops::Range;
 

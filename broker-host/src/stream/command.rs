@@ -1,4 +1,8 @@
-//! What the rest of the gateway can ask of a stream's worker.
+//! What the rest of the gateway can ask of a stream's worker, which merges the stream's messages into frames.
+//!
+//! A *policy* is the stream's settings, and a *cut* is where one frame's messages end. The *live run* is the
+//! messages logged since the gateway started. The *catalogue* gives meaning to the numeric ids in frames, and
+//! gets another *generation* number whenever it is begun anew.
 
 use std::mem::discriminant;
 use std::sync::{Arc, Mutex};

@@ -1,6 +1,8 @@
 //! *Notices* tell central's users why a stream's messages were rejected, or what else went wrong.
 //!
 //! They travel in reports over a link that is paid for, so only the latest few are kept, and each is short.
+//!
+//! Central is the server, and a *report* is the gateway's status message to it.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;

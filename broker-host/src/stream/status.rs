@@ -1,4 +1,9 @@
 //! What a stream's worker publishes about itself, for the intake, the shedder, the uplink and `/metrics`.
+//!
+//! The worker reads the stream's raw messages from a log, the *journal*, and feeds them to a WebAssembly
+//! *module* that merges their readings as the stream's settings, its *policy*, say. At each *cut* the messages
+//! since the last one, a *slice*, become a *frame* for central, the server. The *live run* is the part of the
+//! journal written since the gateway started.
 
 use std::sync::Arc;
 use std::time::Duration;

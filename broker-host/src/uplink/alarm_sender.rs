@@ -1,4 +1,6 @@
 //! Sends the spool's alarms at once, in order, and again until central has acknowledged them.
+//!
+//! The *spool* is the gateway's database, where alarms wait for central, the server.
 
 use anyhow::Result;
 use weir_cdm::control::{self, Status};

@@ -1,4 +1,7 @@
 //! Asks central for the next chunk of a module that is being downloaded, and asks again if none comes.
+//!
+//! A *module* is the WebAssembly code that merges a stream's readings, which central, the server, can replace.
+//! The link is billed by the byte, so each repeat of a request backs off further.
 
 use weir_cdm::control::{Digest, Status};
 

@@ -4,6 +4,9 @@
 //! They may be too many for one message, so they go a page at a time. Only the report with the last page is
 //! marked as full, and central counts the gateway as online only from that report on. Central's *epoch* is
 //! a number that it draws at each start.
+//!
+//! A *run* is a stream's messages from one start of the gateway until it stops, and a *report* is the gateway's
+//! status message to central, the server.
 
 use anyhow::Result;
 

@@ -1,4 +1,8 @@
 //! Acts on the messages that central sends to the gateway: acknowledgements, answers, requests and orders.
+//!
+//! Central is the server, and its *orders* change a stream's settings or its WebAssembly module. A *frame* is a
+//! message of merged readings, whose numeric ids are listed in one *generation* (edition) of a *catalogue*. A
+//! *tombstone* replaces a frame that was given up.
 
 use std::time::Duration;
 

@@ -1,7 +1,10 @@
-//! Falls back to a shorter keep-alive when the broker does not accept the long one that a budget calls for.
+//! Falls back to a shorter MQTT keep-alive when the broker does not accept a long one.
 //!
-//! MQTT 3.1.1 cannot tell a client the broker's limit, so three values are tried in turn: the budget's
-//! keep-alive, one that hosted brokers accept, and the one in the config file.
+//! A *budget* limits the bytes that the gateway's link may carry in a day or a month. Pings count against it, so
+//! a tight budget calls for a keep-alive of up to 18 hours, which hosted brokers refuse. MQTT 3.1.1 cannot tell
+//! a client the broker's limit, so three values are tried in turn: the budget's keep-alive, one that hosted
+//! brokers accept, and the one in the config file (`configured`). The value fallen back to is called the
+//! *ceiling*.
 
 use std::time::Duration;
 
@@ -24,9 +27,11 @@ const MAX_IDLE_LOSSES: u32 = 3;
 #[derive(Debug, Default)]
 pub(super) struct KeepAliveCeiling {
     ceiling: Option<Ceiling>,
+    /// Whether an earlier ceiling has expired, so that the next one gets the longer lifetime.
     has_expired_before: bool,
     /// Whether even the config file's keep-alive was refused, so that the refusals have another cause.
     is_inconclusive: bool,
+    /// How many lost connections in a row looked as if the broker had closed them for being idle.
     idle_losses: u32,
 }
 
@@ -47,7 +52,8 @@ impl KeepAliveCeiling {
         self.ceiling.map(|ceiling| ceiling.expires_at)
     }
 
-    /// Notes that the broker was reached, and refused a connection that asked for the keep-alive `tried`.
+    /// Notes that the broker was reached, and refused a connection that asked for the keep-alive `tried`. The
+    /// next shorter value becomes the ceiling. If there is none, the ceiling is dropped and the search restarts.
     pub fn handle_refused(&mut self, tried: Duration, configured: Duration, now: Elapsed) {
         let shorter = [WIDELY_ACCEPTED.max(configured), configured].into_iter().find(|&step| step < tried);
         if shorter.is_none() {
@@ -74,6 +80,10 @@ impl KeepAliveCeiling {
 
     /// Notes that a connection with the keep-alive `tried` broke, `idle` after the gateway's last message.
     pub fn handle_lost(&mut self, tried: Duration, configured: Duration, idle: Duration, now: Elapsed) {
+        // A broker that applies its own keep-alive closes a silent connection before the first ping is due, at
+        // `tried`. Brokers are assumed to allow `WIDELY_ACCEPTED` (19 minutes), so an earlier loss is put down
+        // to the network. Falling back to that value would not have prevented it, as no ping would have gone
+        // yet.
         let was_cut_short = tried > configured && (WIDELY_ACCEPTED..tried).contains(&idle);
         self.idle_losses = if was_cut_short { self.idle_losses + 1 } else { 0 };
         if self.idle_losses == MAX_IDLE_LOSSES {
@@ -82,7 +92,9 @@ impl KeepAliveCeiling {
         }
     }
 
-    /// Returns a warning if the ceiling is below `wanted`, the keep-alive that the budget calls for.
+    /// Returns a *condition*, a named fault that the gateway's operator is shown while it lasts, if the ceiling
+    /// is below `wanted`, the keep-alive that the budget calls for. Inconclusive refusals give none, because the
+    /// keep-alive is probably not their cause.
     pub fn condition(&self, wanted: Duration) -> Option<Condition> {
         let ceiling = self.get().filter(|&ceiling| ceiling < wanted && !self.is_inconclusive)?;
         let message = format!(

@@ -92,6 +92,7 @@ impl PieceSize {
                 self.limit = Limit::Unknown;
                 self.failed_trials = 0;
             }
+            // There is no limit, or it is not yet due to be lifted, or this message is too small to disprove it.
             _ => {}
         }
     }

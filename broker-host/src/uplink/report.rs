@@ -2,6 +2,9 @@
 //!
 //! A report is built in two steps. Its *outline* has the parts whose change is worth a report, and needs
 //! no query of the spool. The details are added only when a report is sent.
+//!
+//! A *run* is a stream's messages from one start of the gateway until it stops. The *backlog* is the frames of
+//! merged readings that wait in the *spool*, the gateway's database.
 
 use anyhow::Result;
 use weir_cdm::control::{Report, RunReport, Spending, StreamReport};

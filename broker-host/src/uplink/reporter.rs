@@ -2,6 +2,8 @@
 //!
 //! Reports are paid for, so a steady gateway sends none. One goes out on connecting, on request, when the
 //! last has timed out, and when something has changed that central has to know.
+//!
+//! A *report* is the gateway's status message to central, the server, over a link that is billed by the byte.
 
 use std::time::Duration;
 

@@ -2,6 +2,9 @@
 //!
 //! Central repeats a request until it has the answer, and an answer may be large and may never get through.
 //! So the answers to each distinct request are rate limited.
+//!
+//! A *catalogue* gives meaning to the numeric ids in a stream's frames, and has another *generation* number
+//! whenever it is begun anew. A *policy* is a stream's settings.
 
 use std::collections::BTreeMap;
 

@@ -2,6 +2,9 @@
 //!
 //! Revisions are not in the spool. Each is kept here for a while after it is sent, in case the broker finds
 //! it too large and hangs up. It then goes again on the next connection, perhaps in smaller pieces.
+//!
+//! Ordinary frames hold readings merged with some loss, and a *drill-down* is a user's request for the raw ones.
+//! The *spool* is the database where ordinary frames wait for central.
 
 use std::time::Duration;
 

@@ -2,6 +2,9 @@
 //!
 //! Brokers limit the size of a message and the characters in a topic without saying so. The route adapts to
 //! both from what is lost.
+//!
+//! A *frame* carries merged readings to central, a *tombstone* replaces a frame that was given up, and a
+//! *catalogue* gives meaning to the numeric ids in frames.
 
 use std::collections::BTreeSet;
 

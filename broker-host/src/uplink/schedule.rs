@@ -2,6 +2,9 @@
 //!
 //! A gateway connects when its backoffs are over, if `connect_every` and its budget allow. An alarm
 //! overrides both of those.
+//!
+//! The *uplink* is the MQTT connection to central, the server, and a *budget* limits its bytes in a day or a
+//! month. A *condition* is a named fault that the operator is shown while it lasts.
 
 use std::time::Duration;
 
@@ -133,6 +136,7 @@ impl ConnectionSchedule {
         let configured = gateway.configured_link_timers().keep_alive;
         let tried = self.keep_alive.unwrap_or(configured);
         match ending {
+            // No broker answered, so nothing was learnt about the keep-alive.
             Ending::Unreachable => {}
             Ending::Refused => self.ceiling.handle_refused(tried, configured, now),
             Ending::Lost => self.ceiling.handle_lost(tried, configured, now - last_sent, now),

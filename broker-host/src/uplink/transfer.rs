@@ -1,4 +1,8 @@
-//! The progress of one frame on its way to central, which may take several pieces and several attempts.
+//! The progress of one frame, a message of merged readings, on its way to central, the server.
+//!
+//! Brokers limit the size of a message, so a large frame goes in *pieces*, one at a time, and central answers
+//! each with how much it has. Any piece may be lost and need another attempt. A *report* is the gateway's status
+//! message, whose answer shows what has arrived.
 
 use weir_cdm::control::link::message_id;
 

@@ -1,4 +1,7 @@
 //! Puts devices' messages into the journals, whichever broker they come through.
+//!
+//! A *journal* is the log on disk of one stream's raw messages. A message is written there before it is
+//! acknowledged.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};

@@ -1,6 +1,10 @@
 //! Keeps a frame within the uplink's budget, by running its slice again under a coarser policy.
 //!
 //! The budget's `CoarseningSearch` chooses which policies to try. This file runs the trials.
+//!
+//! A *frame* carries the readings of a *slice*, a range of the stream's messages, merged with as much loss as
+//! the stream's settings (its *policy*) allow, so a coarser policy can save bytes. The *budget* limits the
+//! link's bytes in a day or a month.
 
 use weir_cdm::frame::Catalogue;
 use weir_cdm::policy::Steering;
@@ -77,6 +81,7 @@ impl Worker {
                     *slice = self.replay_open_slice(&self.checkpoint, end_position)?;
                     return Ok(None);
                 }
+                // No cheaper frame was chosen and the cut is not postponed, so the policy's own frame stands.
                 _ => {}
             }
         }

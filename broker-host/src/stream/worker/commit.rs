@@ -3,6 +3,9 @@
 //! Each commit is one transaction of the spool, which also moves the run's position on. So every
 //! position of a run is covered exactly once, by a frame or else by a *tombstone*, which tells
 //! central that the messages there are lost.
+//!
+//! The *spool* is the gateway's database, a *frame* is a message of merged readings, and *positions* number a
+//! stream's raw messages within a *run*, which lasts from one start of the gateway until it stops.
 
 use anyhow::Result;
 use weir_cdm::frame::{Slice, Tombstone};

@@ -1,4 +1,9 @@
-//! Acts on the events that a module raises while it reads messages.
+//! Acts on the events that a stream's *module* raises: the WebAssembly code that reads devices' messages and
+//! merges their readings for central, the server.
+//!
+//! Users can replace the module, so its events are checked before use. A *notice* is a short account of a
+//! problem, which goes to central with the gateway's next status report. The *spool* is the gateway's database,
+//! where an alarm waits until central has acknowledged it.
 //!
 //! | Kind | Body | What is done |
 //! |---|---|---|
@@ -16,10 +21,12 @@ use crate::host::Event;
 
 const MAX_ALARM_BYTES: usize = 20_000;
 const MAX_TOPIC_BYTES: usize = 1024;
-/// Keeps a flood of bad payloads from flooding the log too.
+/// Keeps a flood of bad payloads from flooding the log too. A *slice* is the messages that are merged into one
+/// frame for central, normally a period's worth. The count restarts when that frame is committed.
 const MAX_LOG_LINES_PER_SLICE: u32 = 5;
 
 impl Worker {
+    /// Handles the events in the order in which they were raised. Fails only if the alarms cannot be stored.
     pub(super) fn handle_events(&mut self, events: Vec<Event>) -> Result<()> {
         let mut alarms = Vec::new();
         let mut sample_for_next = None;
@@ -39,12 +46,17 @@ impl Worker {
                 "alarm" => match control::decode(&body) {
                     Ok(alarm) if body.len() <= MAX_ALARM_BYTES => alarms.push(alarm),
                     _ => {
+                        // The alarm is malformed or too large. The notice has no topic and no sample of a
+                        // payload.
                         self.stream.add_notice("", "the module raised an alarm that cannot be read", None);
                     }
                 },
                 "publish" if is_valid_topic(&topic) => {
                     self.stream.add_device_message(Publication::new(topic, body));
                 }
+                // The module interface (`relay.wit`) has a host ignore kinds that it does not know, which lets a
+                // newer module run on an older gateway. A `publish` with an invalid topic is dropped here too: a
+                // broker may close the connection of a client that publishes to one.
                 _ => {}
             }
         }
@@ -56,6 +68,8 @@ impl Worker {
     }
 }
 
+/// Returns whether a module may publish to `topic`. MQTT forbids an empty topic, wildcards and NUL. The limit on
+/// length is the gateway's own.
 fn is_valid_topic(topic: &str) -> bool {
     !topic.is_empty() && topic.len() <= MAX_TOPIC_BYTES && !topic.contains(['+', '#', '\0'])
 }

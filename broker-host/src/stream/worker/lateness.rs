@@ -1,7 +1,9 @@
 //! Estimates a stream's *lateness*: how far behind its watermark readings still arrive.
 //!
-//! Central needs the figure to tell whether an answer is complete. Each change of it costs a
-//! report, so it rises at once and with a margin, and falls only after several calm slices.
+//! The *watermark* is the time before which the gateway has put every reading that it has into a frame for
+//! central. Central needs the lateness to tell whether more readings may yet change an answer. Each change of it
+//! costs a status report over a paid link, so it rises at once and with a margin, and falls only after several
+//! calm slices. A *slice* is the messages that go into one frame.
 
 use std::time::Duration;
 

@@ -4,6 +4,9 @@
 //! again when the stream wakes it or its next deadline comes. This file decides when to cut and
 //! takes the stream's commands. `commit` makes a cut durable, `coarsen` keeps it within the budget,
 //! `events` handles what the module raises, and `recovery` deals with a module that fails.
+//!
+//! The *journal* is the log of raw messages, with one *run* for each start of the gateway; at a *cut*, a
+//! WebAssembly *module* merges the messages since the last cut, a *slice*, into a *frame* for central.
 
 mod coarsen;
 mod commit;

@@ -4,6 +4,10 @@
 //! *quarantined*: set aside in the spool, and counted in the ledger. A deployed module that fails too
 //! often, or without any message, is rolled back. The built-in module has nothing to be rolled back
 //! to, so the worker replaces its carried state or avoids the kind of cut that fails.
+//!
+//! The *module* is the WebAssembly code that merges a *slice*, the messages between two *cuts*, and its *carried
+//! state* is what it remembers between slices. The *spool* is the gateway's database, and the *ledger* counts
+//! messages by what became of them.
 
 use anyhow::{Result, bail};
 use weir_cdm::frame::Catalogue;
