@@ -3,6 +3,12 @@
 //! It is a state machine without sockets or a clock. `handle_*` methods take input, `poll_*` methods
 //! return output, and [`Hub::next_deadline`] says when [`Hub::handle_timeout`] is due. Its output
 //! only ever speaks of what has been committed.
+//!
+//! Gateways send it *frames* of readings and *reports* of their status. It sends them acknowledgements, *orders*
+//! that say what to run, and *fetches*, which ask for stored readings again in full detail. Several centrals may
+//! share a store: each then renews a *lease* to stay a member, and one *leads*, which includes running the
+//! controller's *rounds*, the passes that tune what gateways send. When messages may have been lost, a *resync*
+//! has every gateway count as offline until it reports again.
 
 use anyhow::Result;
 use weir_cdm::time::Time;
@@ -37,7 +43,7 @@ impl Hub {
     ///
     /// `id_and_epoch` is a random number with two uses. It is this central's id, which a cluster knows as the
     /// member's `name`. It is also the epoch that gateways are told, unless a PostgreSQL store supplies one.
-    /// A gateway that sees a new epoch compares all its runs with the store.
+    /// A gateway that sees a new epoch checks again which of its messages the store has, even those acknowledged.
     pub fn new(store: Store, id_and_epoch: u32, now: Time) -> Result<Self> {
         let mut hub = Self::with_external_broker(store, id_and_epoch, now)?;
         hub.membership.listen_alone();

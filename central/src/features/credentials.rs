@@ -166,6 +166,7 @@ pub fn mosquitto_acl(db: &Reader) -> Result<String> {
             revoked if revoked < own.len() => tracing::warn!(
                 "{gateway} is left out: Mosquitto cannot tell its revoked certificate from its new one, so give the gateway a new id"
             ),
+            // All its certificates are revoked, so it gets no rights.
             _ => {}
         }
     }

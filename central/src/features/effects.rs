@@ -11,13 +11,14 @@ use weir_mqtt::Publication;
 /// How a gateway answered a fetch, which is a request to send stored readings again in full detail.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
-    /// A frame of `bytes` bytes came for a slice that the store already had.
+    /// A frame of `bytes` bytes came for a slice (a range of a stream's messages) that the store already had.
     Resent { gateway: String, stream: String, slice: Slice, bytes: usize },
     /// The gateway cannot send what was asked for.
     Unavailable { gateway: String, fetch: Fetch, cause: String },
 }
 
 /// What gateways' messages and resyncs have changed in the store, so that only the tasks concerned are woken.
+/// (A resync sets every gateway offline until it reports again, because messages may have been lost.)
 /// Other writes need no flag, as the writer announces a change after each of its jobs.
 /// A flag may be set though nothing has changed, but is never left unset after a change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

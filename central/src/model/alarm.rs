@@ -1,4 +1,7 @@
 //! An alarm as central stores it.
+//!
+//! Gateways check readings against limits themselves, so that an alarm need not wait for the readings to be sent.
+//! A limit is watched for each *series*, which is one measure of one device.
 
 use weir_cdm::alarm::Alarm;
 use weir_cdm::time::Time;

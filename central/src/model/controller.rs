@@ -1,7 +1,11 @@
 //! What the controller stores: its state for each gateway, its decisions, and the sums that it goes by.
 //!
-//! The controller steers gateways: it lays periods and tolerances over their policies, so that
-//! continuous queries are met within byte budgets. Its logic is in `features::controller`.
+//! A gateway sends a *frame* for each *period* of time. For each series (one measure of one device), that has an
+//! exact *total* and *items*, which are readings merged to within a *tolerance*. Longer periods and wider
+//! tolerances take fewer bytes, but make answers later and less precise. The controller *steers* gateways: in each
+//! *round* it chooses both, overriding the streams' own settings (their *policies*), so that continuous queries
+//! are met within *budgets*, the bytes allowed in a day or a month (a *budget window*). Its logic is in
+//! `features::controller`.
 //!
 //! These types are stored by field name, most of them under `#[serde(default)]`. A field that is
 //! renamed without `#[serde(rename)]` would silently start again from its default.
@@ -47,12 +51,13 @@ pub struct Usage {
     pub(crate) item_bytes: f64,
     /// The readings in those frames.
     pub(crate) item_readings: f64,
-    /// The readings in those frames, each weighted by `coarseness ^ -ELASTICITY`.
+    /// The readings in those frames, each weighted by `coarseness ^ -ELASTICITY`. A frame's coarseness is the
+    /// factor by which its tolerances were multiplied.
     #[serde(rename = "fineness")]
     pub(crate) weighted_item_readings: f64,
     /// The start of the first frame's period.
     pub(crate) since: Time,
-    /// The latest watermark.
+    /// The time up to which the frames reach: their latest watermark, but no later than their arrival.
     pub(crate) until: Time,
 }
 
@@ -165,10 +170,10 @@ pub(crate) struct Load {
     pub series_per_frame: f64,
     #[serde(rename = "readings")]
     pub readings_per_second: f64,
-    /// At the policy's own tolerances.
+    /// What a reading would take at the policy's own tolerances.
     #[serde(rename = "item_bytes")]
     pub item_bytes_per_reading: f64,
-    /// `None` unless most periods have no frame.
+    /// The measured rate of frames, for a stream so quiet that most periods have no frame. Otherwise `None`.
     #[serde(rename = "sparse_frames")]
     pub sparse_frames_per_second: Option<f64>,
     /// False in the round in which the load has jumped, or was first measured.
@@ -196,10 +201,10 @@ pub(crate) struct LoadEstimator {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Relaxation {
-    /// How often the strictest precision is doubled.
+    /// How many times the strictest precision (the width that a query allows its answers' intervals) is doubled.
     #[serde(rename = "precision")]
     pub precision_doublings: u8,
-    /// How often the strictest delay is doubled.
+    /// How many times the strictest delay (the time that a query allows for an answer) is doubled.
     #[serde(rename = "delay")]
     pub delay_doublings: u8,
     /// Whether the stream may send totals alone, though its policy is pinned or has tolerance ceilings.

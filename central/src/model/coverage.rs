@@ -1,7 +1,9 @@
 //! Records of how much of a stream central has, and what is known to be lost.
 //!
-//! A gateway numbers the messages of a stream by position within a run, and sends one frame for each
-//! slice, which is a range of those positions.
+//! A gateway logs a stream's messages in a journal, where each has a *position* within a *run*, the stretch from
+//! one start of the gateway to its end. It sends a *frame*, a lossy summary, for each *slice*, which is a range of
+//! those positions. For slices that it has had to give up it sends a *tombstone*, which only counts their
+//! messages. From these records central tells whether an answer lacks readings, and whether they may still come.
 
 use std::ops::Range;
 
@@ -16,13 +18,14 @@ pub struct StoredSlice {
     /// The id of the source, which is one stream at one gateway.
     pub source: i64,
     pub slice: Slice,
-    /// The generation of the catalogue that names the frame's series.
+    /// Which of the gateway's catalogues explains the numbers by which the frame names its devices and measures.
     pub generation: u32,
     /// The times of the first and the last reading, or `None` if there are no readings.
     pub times: Option<(Time, Time)>,
     /// Counts what became of the slice's messages.
     pub ledger: Ledger,
-    /// Whether retention has removed the slice's items, so that it can be neither refined nor replaced.
+    /// Whether the slice is so old that only its totals (count, sum, minimum and maximum) are kept. No later frame
+    /// can then refine or replace it.
     pub aged: bool,
 }
 
@@ -31,7 +34,8 @@ pub struct StoredSlice {
 pub struct CoveredSpan {
     pub run: u32,
     pub positions: Range<u64>,
-    /// The watermark of the span's last slice.
+    /// The watermark of the span's last slice: every reading that the gateway had by this time, and that is timed
+    /// before it, is in that slice or an earlier one.
     pub watermark: Time,
     /// Whether the run ends with this span.
     pub closed: bool,

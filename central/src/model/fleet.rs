@@ -1,4 +1,9 @@
 //! Records of gateways: their state, their streams, their credentials and what is deployed to them.
+//!
+//! A gateway runs beside the devices, and sends their readings to central in *frames*, each a lossy summary of
+//! some messages. A *stream* is the messages of one MQTT topic filter, and its *policy* says how they are read and
+//! merged. That work is done by a WebAssembly *module*, which an admin can replace. A gateway tells central what
+//! it is running in a status message, its *report*.
 
 use serde::{Deserialize, Serialize};
 use weir_cdm::control::link::LinkReport;
@@ -74,7 +79,8 @@ pub struct SourceRow {
     /// The number of frames stored.
     pub frames: u64,
     pub frame_bytes: u64,
-    /// The sum of the stored slices' ledgers. It leaves out the messages that tombstones stand for.
+    /// Counts the messages of the stored frames by what became of them. It leaves out the messages of frames that
+    /// the gateway gave up without delivering them.
     pub ledger: Ledger,
     /// The TOML of the policy that the gateway last said it runs.
     pub running_policy: Option<String>,
@@ -84,6 +90,7 @@ pub struct SourceRow {
     pub wanted_version: u64,
     /// Whether the operator has told the controller to leave this stream alone.
     pub pinned: bool,
+    /// The sums over the frames from which the controller estimates what the stream costs.
     pub usage: Usage,
 }
 

@@ -1,4 +1,8 @@
-//! The `[retention]` section of central's config file.
+//! The `[retention]` section of central's config file, which says when old readings are made coarser to save
+//! space.
+//!
+//! Readings are stored by *period*, a fixed length of time. For each measure of each device, a period has exact
+//! *totals*, and *items*, each of which stands for successive readings by their count and their range of values.
 
 use serde::Deserialize;
 use weir_cdm::units::Span;

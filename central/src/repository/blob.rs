@@ -1,8 +1,10 @@
 //! The store's binary formats for a group's clock and for a block's items.
 //!
-//! A clock gives the times of some of a group's rows. An item is a number of successive readings and
-//! the band of values that they lie in. A blob begins with the version of its format, and the rest is
-//! mostly LEB128 numbers. Decoding a damaged blob may give an error or wrong values, but never panics.
+//! A *group* is one device's readings in one period of time. Its *rows* are the instants at which the device
+//! reported, and its *clock* has the times of only some of them, as *stamps*. A *block* is the group's readings of
+//! one measure (a *series*), merged lossily into *items*: each is a count of successive readings and the *band* of
+//! values that they lie in. A blob begins with the version of its format, and the rest is mostly LEB128 numbers.
+//! Decoding a damaged blob may give an error or wrong values, but never panics.
 //!
 //! A fuzz target includes this file by its path, so it must import nothing from this crate.
 
@@ -23,6 +25,7 @@ const MAX_NUMBER_BYTES: usize = 19;
 // next two are the level of detail, and the rest are these flags.
 /// The series has readings in only some of the group's rows, which are listed.
 const HAS_ROW_LIST: usize = 1 << 4;
+/// The block lists thresholds, which are values that none of its items straddles.
 const HAS_THRESHOLDS: usize = 1 << 5;
 /// It is not known in which of the group's rows the series has readings.
 const IS_UNPLACED: usize = 1 << 6;
@@ -151,6 +154,7 @@ pub fn encode_items(block: &StoredBlock) -> Vec<u8> {
     }
     out.count(header);
     match &block.kind {
+        // These kinds carry no data beyond their number in the header.
         Kind::Gauge | Kind::Flag => {}
         Kind::Counter(counter) => {
             out.integer(counter.first);

@@ -1,8 +1,9 @@
 //! Central's copies of gateways' catalogues.
 //!
-//! A catalogue lists a stream's devices and measures, so that frames can name them by number. It only
-//! grows, until the gateway starts a new generation of it. Each batch of additions is stored as the
-//! message that would carry it.
+//! A catalogue lists a stream's devices and measures, so that *frames* (the messages that carry readings) can name
+//! them by number. Each *source*, which is one stream at one gateway, has its own. It only grows, until the
+//! gateway starts again with an empty one under a new *generation* number. Each batch of additions is stored as
+//! the message that would carry it.
 
 use anyhow::{Result, bail};
 use weir_cdm::frame::{self, Additions, Catalogue, Envelope};

@@ -1,5 +1,6 @@
 //! The queue through which ingest tells continuous queries which readings have changed.
 //!
+//! A continuous query is answered for one window of time after another, and again when a window's readings change.
 //! Ingest notes a change for a stream, and the planner takes it and marks the affected windows as due.
 //! A query that is busy at that moment gets a deferred copy of the change, which it takes later.
 
@@ -12,7 +13,8 @@ use weir_cdm::time::Time;
 use crate::database::{FromRow, Reader, Row, Transaction, params};
 use crate::model::StreamChange;
 
-/// The value of the column `writer` in a deferred change.
+/// The value of the column `writer` in a deferred change. Otherwise that column tells concurrent transactions
+/// apart.
 const DEFERRED: i64 = -1;
 
 /// Returns the value of the column `stream` in a query's deferred changes. No stream's name has a `/`.
@@ -26,8 +28,8 @@ impl FromRow for StreamChange {
     }
 }
 
-/// Notes that a stream's readings in `times` have changed. An empty range says that only its
-/// completeness has. Nothing is stored while there is no continuous query.
+/// Notes that a stream's readings in `times` have changed. An empty range says that none has, but that fewer may
+/// still be on their way. Nothing is stored while there is no continuous query.
 pub(crate) fn note(tx: &Transaction<'_>, stream: &str, times: Range<Time>) -> Result<()> {
     // Each transaction writes rows of its own. If it relied on an equal row that another has committed,
     // the planner could take that row before this transaction's readings were visible.

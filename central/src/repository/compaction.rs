@@ -1,9 +1,12 @@
-//! The last stage of retention, which shrinks the store's bookkeeping.
+//! The last stage of retention, which shrinks the store's bookkeeping once old readings are rolled up into hours.
 //!
-//! Successive slices whose readings are rolled up become one row of the table `slice`. That row covers
-//! the same positions and has the sum of their ledgers, so a frame that is sent again is still
-//! recognised, and nothing that central reports changes. Catalogues and scheduled windows that are no
-//! longer needed are deleted too.
+//! A gateway numbers a stream's messages by *position* within a *run* (from one of its starts to its end). It
+//! sends each *slice*, a range of positions, as a frame, or else a *tombstone* to say that the slice is lost. The
+//! table `slice` has a row for each frame, with a *ledger* that counts its messages by what became of them.
+//! Successive rolled-up slices become one row here, with the same positions and the sum of their ledgers, so a
+//! frame that is sent again is still recognised, and nothing that central reports changes. Continuous queries'
+//! scheduled windows and *catalogues* (the names for the numbers in frames) are deleted too, once they are no
+//! longer needed.
 
 use anyhow::Result;
 use weir_cdm::time::Time;
@@ -23,7 +26,7 @@ const LOOKBACK_SLICES: usize = 2 * EDGE_SLICES + 1;
 const MAX_STEP_SLICES: usize = 8 * EDGE_SLICES;
 const MAX_STEP_ROWS: usize = 1_000;
 
-/// A row of the table `thinning`: the times in which the gateway shed some of a slice's messages.
+/// A row of the table `thinning`: the times in which an overloaded gateway discarded some of a slice's messages.
 struct Thinning {
     slice_id: i64,
     earliest: Time,
@@ -50,8 +53,8 @@ pub(super) fn run_step(tx: &Transaction<'_>, cutoff: Time, now: Time) -> Result<
 
 /// Marks slices without readings as rolled up, and returns whether there were any to mark.
 ///
-/// Such a slice has no age. It is marked once another slice follows it, as no longer one can replace it
-/// then, or once the run that it ends is old.
+/// Such a slice has no age. It is marked once another slice follows it, as it can then no longer be replaced by
+/// a longer slice with the same start, or once the run that it ends is old.
 fn age_empty_slices(tx: &Transaction<'_>, cutoff: Time) -> Result<bool> {
     let sql = "UPDATE slice SET aged = ?1 WHERE id IN (
         SELECT id FROM slice AS own WHERE aged = 0 AND latest IS NULL AND (
@@ -189,7 +192,8 @@ fn merge_thinning(tx: &Transaction<'_>, source: i64, merged_id: i64, slice_ids: 
     Ok(())
 }
 
-/// Deletes a catalogue unless a parked frame needs it, or a slice that a drill-down could still refine.
+/// Deletes a catalogue unless a frame that waits to be stored needs it, or a slice that could still be sent again
+/// in finer detail.
 /// Should a frame need it after all, central asks the gateway for it.
 fn delete_unused_catalogue(tx: &Transaction<'_>, source: i64, generation: u32) -> Result<()> {
     let sql = "DELETE FROM catalogue WHERE source = ?1 AND generation = ?2

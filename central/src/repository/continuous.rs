@@ -1,5 +1,8 @@
 //! Continuous queries: their definitions, and the state that each keeps between windows.
 //!
+//! A continuous query is SQL that central answers for one window of time after another. The *controller* tunes
+//! what gateways send to suit these queries, so a change in their needs requests a *round*, one pass of its work.
+//!
 //! What they work through is in [`changes`] and [`windows`](super::windows), and what they produce is
 //! in [`results`](super::results) and [`webhooks`](super::webhooks).
 

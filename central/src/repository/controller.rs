@@ -1,7 +1,10 @@
 //! What the controller works from and what it has decided: budgets, requests for a round, its state
 //! for each gateway, and its log of decisions and conflicts.
 //!
-//! The controller steers gateways so that they keep to their byte budgets. It runs in rounds.
+//! The controller tunes how often and how precisely gateways send readings, so that they keep to their *budgets*
+//! of bytes for a day or a month. It works in passes called *rounds*, and a request for one is a row of the table
+//! `nudge`. A *decision* is a change that a round made. A *conflict*, in the table `clash`, names demands that a
+//! round could not all meet.
 
 use std::collections::BTreeMap;
 

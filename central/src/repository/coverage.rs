@@ -1,7 +1,10 @@
 //! Which positions of each run central has dealt with, and in which times readings are lost.
 //!
-//! A position is covered once a frame or a tombstone for it is stored. Covered positions that touch are
-//! kept as one span. Acknowledgements, and the completeness of answers, are worked out from the spans.
+//! The messages of a *source* (one stream at one gateway) are numbered by *position* within a *run*, which lasts
+//! from one start of the gateway to its end. For each *slice*, a range of positions, the gateway sends a frame
+//! with the readings or a tombstone that says they are lost, and either makes the positions *covered*. Covered
+//! positions that touch are kept as one *span*, whose *watermark* is the time that the gateway had reached at its
+//! end. Acknowledgements, and whether an answer may still lack readings, are worked out from the spans.
 
 use std::ops::Range;
 
@@ -107,7 +110,8 @@ pub(crate) fn latest_watermark(db: &Reader, gateway: &str) -> Result<Option<Time
     Ok(db.first::<Option<Time>>(sql, [gateway])?.flatten())
 }
 
-/// Returns a source's losses, sorted by kind and time. Times of thinning that touch are joined into one.
+/// Returns a source's losses, sorted by kind and time. Times of thinning, in which an overloaded gateway discarded
+/// a share of the messages, are joined into one where they touch.
 pub(crate) fn losses(db: &Reader, source: i64) -> Result<Vec<Loss>> {
     let unobserved = db.table_or_empty("unobserved");
     let sql = format!(

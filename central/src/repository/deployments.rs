@@ -1,6 +1,8 @@
 //! Uploaded WebAssembly modules, and the deployments that order gateways to run them.
 //!
-//! A module is stored deflated, as it is sent, under its SHA-256 digest.
+//! A module is the code with which a gateway reads payloads and merges their values, in place of its built-in one.
+//! It is stored deflated, as it is sent, under its SHA-256 digest. A gateway's deployments are numbered by
+//! version, and the earlier ones are kept for rolling back.
 
 use anyhow::Result;
 use weir_cdm::control::{Digest, MODULE_CHUNK_BYTES, ModuleOffer};
@@ -17,6 +19,7 @@ impl FromRow for Deployment {
             (Some(digest), Some(size), Some(signature)) => {
                 Some(ModuleOffer { digest: digest.into(), size, signature: signature.into() })
             }
+            // The deployment names no module, and so orders the built-in one.
             _ => None,
         };
         Ok(Self { version: row.get(0)?, previous: row.get(1)?, module })

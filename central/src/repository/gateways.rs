@@ -1,4 +1,8 @@
 //! Gateways: their state, what they last reported, and the times in which they were not listening.
+//!
+//! A *report* is a gateway's status message, of which only the latest is kept. Its part about the connection to
+//! central, the *link report*, is in the table `link`. An *unobserved* time is one in which the gateway was not
+//! listening to its devices. It is recorded so that answers over it can say that readings may have been missed.
 
 use std::ops::RangeInclusive;
 

@@ -1,4 +1,7 @@
-//! The latest notices of each source, in which a gateway tells of rejected messages and other problems.
+//! The latest notices of each source, which is one stream at one gateway.
+//!
+//! A notice is a gateway's note of a problem, such as a device's message that it had to reject. Notices are there
+//! for an operator to read in the fleet's status, so only a few are kept, and a repeat replaces the earlier one.
 
 use anyhow::Result;
 use weir_cdm::control::Notice;

@@ -1,7 +1,9 @@
 //! Parked frames, which arrived before something that they depend on and wait in the store for it.
 //!
-//! A frame waits for the catalogue entries that it uses. A revision, which is a finer version of a
-//! slice, waits for that slice.
+//! A frame carries the merged readings of a *slice*, a range of the messages of a *source* (one stream at one
+//! gateway). It names devices and measures by numbers from the gateway's *catalogue*, of which each start begins a
+//! new *generation*, so it has to wait for the entries that it uses. A frame that sends a slice again in finer
+//! detail waits for the first version of that slice.
 
 use anyhow::Result;
 use weir_cdm::frame::Slice;

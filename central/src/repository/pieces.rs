@@ -1,6 +1,7 @@
 //! Reassembly of the messages that a gateway splits into pieces to get them over its link.
 //!
-//! The pieces wait in the store, and not in memory, because each may reach a different central.
+//! The pieces wait in the store, and not in memory, because each may reach a different one of the centrals that
+//! share it. They are kept by *source*, which is one stream at one gateway.
 
 use std::time::Duration;
 

@@ -1,8 +1,11 @@
 //! Writing readings: adding a group, refining it with a finer version, and deleting it.
 //!
-//! A group is one device's readings in one period of one slice. It is a row of the table `sequence`,
-//! which has its clock: the times of some of its rows. Each of its blocks, with the totals and items of
-//! one series, is a row of the table `total`. Both tables give periods in milliseconds.
+//! Gateways merge readings lossily, and send them a *slice* (a range of a stream's messages) at a time. A slice
+//! may come again in finer detail. A *group* is one device's readings in one period of time of one slice: a row of
+//! the table `sequence`, whose *clock* has the times of some of the instants at which the device reported (its
+//! `rows`). Each of its *blocks* is a row of the table `total`, with one measure's exact count, sum, minimum and
+//! maximum, and its *items*, each of which stands for successive readings by their count and range of values. A
+//! `source` is the id of one stream at one gateway, and both tables give periods in milliseconds.
 
 use std::cmp::Reverse;
 use std::ops::ControlFlow;
@@ -21,7 +24,7 @@ const GROUP_KEY: &str = "source = ?1 AND device = ?2 AND period = ?3 AND slice =
 const BLOCK_KEY: &str = "source = ?1 AND series = ?2 AND period = ?3 AND slice = ?4 AND part = ?5";
 
 /// Returns each block with its part number, which is its index among the blocks of its series. A series
-/// has several blocks only where its values cannot share an exponent.
+/// (one measure of one device) has several blocks only where its values cannot share a decimal exponent.
 fn numbered_parts(blocks: &[StoredBlock]) -> impl Iterator<Item = (usize, &StoredBlock)> {
     blocks.chunk_by(|a, b| a.series == b.series).flat_map(|of_series| of_series.iter().enumerate())
 }

@@ -1,5 +1,8 @@
 //! The results of continuous queries: for each window, the latest revision.
 //!
+//! A continuous query is answered for one window of time after another. Readings can arrive late or be refined, so
+//! a window may be answered again, and the changed answer is a new *revision* of its result.
+//!
 //! A window is known by its query's name and the time at which it ends. Every new result, and every new
 //! revision, gets a higher id than all before it, so a client follows a query by the last id it has seen.
 

@@ -1,8 +1,10 @@
 //! Retention, which makes old readings coarser so that the store stays small.
 //!
-//! As readings age, their items are dropped and only each period's totals remain. Later those totals
-//! are rolled up into hours, and the hours into days. Last, `compaction` merges the slices' own rows.
-//! The work is done in small steps, each in its own transaction, so that ingest never waits for long.
+//! Readings are stored in *groups*: one device's readings in one period of time of one *slice*, the range of a
+//! stream's messages that a gateway sent together. A group has exact *totals* (count, sum, minimum and maximum)
+//! and *items*, which approximate the single readings. As readings age their items are dropped, and later the
+//! totals are *rolled up* into hours, and the hours into days. Last, `compaction` merges the rows that record the
+//! slices. The work is done in small steps, each in its own transaction, so that ingest never waits for long.
 
 use std::ops::{ControlFlow, RangeInclusive};
 
@@ -85,6 +87,7 @@ fn roll_up_next_hour(tx: &Transaction<'_>, cutoff: Time) -> Result<bool> {
         }
         Ok(())
     })?;
+    // This changes nothing if the merge succeeded, as the hour's rows are then gone.
     set_hour_aside(tx, &hour)?;
     Ok(true)
 }

@@ -1,8 +1,11 @@
 //! Reading stored readings in the order of time, for the query engine and for retention.
 //!
-//! The table `sequence` has a row for each group, which is one device's readings in one period of one
-//! slice. The table `total` has a row for each of a group's blocks, with the totals and items of one
-//! series. Both give periods in milliseconds.
+//! Readings are stored merged, by *source* (one stream at one gateway) and *slice* (the range of its messages that
+//! was sent together). The table `sequence` has a row for each *group*, which is one device's readings in one
+//! period of time of one slice. Its `rows` counts the instants at which the device reported, and its `clock` has
+//! the times of some. The table `total` has a row for each of a group's *blocks*: the exact totals of one *series*
+//! (a measure of that device), and its *items*, each of which stands for successive readings by their count and
+//! range of values. Both tables give periods in milliseconds.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
@@ -232,6 +235,7 @@ impl Scan<'_> {
             self.db.each(&sql, [self.source, series, first_millis, last_millis], |row| {
                 let summary = read_summary(row)?;
                 let key = (summary.period.start, row.get(8)?);
+                // The range of periods may also hold blocks of groups outside this batch, which are skipped.
                 if let Ok(index) =
                     groups.binary_search_by_key(&key, |group| (group.period.start, group.slice))
                 {

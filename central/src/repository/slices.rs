@@ -1,8 +1,11 @@
 //! The record of each slice that has arrived, as a frame or as a tombstone.
 //!
-//! A slice is a range of positions in a run of a source's messages. A tombstone stands for a slice
-//! whose messages the gateway has lost. Recording either keeps the source's sums, its losses and its
-//! [`coverage`] in step. A frame's readings are stored apart, by [`readings`].
+//! The messages of a *source* (one stream at one gateway) are numbered by *position* within a *run*, which lasts
+//! from one start of the gateway to its end. A *slice* is a range of positions. A *frame* carries a slice's merged
+//! readings, a *ledger* that counts its messages by what became of them, and a *watermark*, the time that the
+//! gateway had reached. A *tombstone* stands for a slice whose messages the gateway has lost. Recording either
+//! keeps the source's sums, its losses and its [`coverage`] in step. A frame's readings are stored apart, by
+//! [`readings`].
 
 use std::ops::Range;
 
@@ -20,7 +23,7 @@ use crate::model::StoredSlice;
 // The values of the column `slice.aged`, which says how far retention has taken a slice.
 /// The slice is as its frame had it.
 pub(super) const FULL_DETAIL: u8 = 0;
-/// The slice's items are gone, and its totals remain.
+/// Only each period's count, sum, minimum and maximum remain, and nothing of the single readings.
 pub(super) const TOTALS_ONLY: u8 = 1;
 /// The slice's totals are merged into hours or days.
 pub(super) const ROLLED_UP: u8 = 2;
@@ -122,7 +125,7 @@ fn reduce_losses(tx: &Transaction<'_>, source: i64, slice: Slice, messages: u64)
     Ok(())
 }
 
-/// Records the times that the messages which the gateway shed from a slice may have had.
+/// Records the times that a slice's *shed* messages may have had: those that an overloaded gateway discarded.
 ///
 /// A shed message is never parsed, so its time is unknown. It arrived after the slice before, and within
 /// a period of this slice's watermark or of its readings.

@@ -1,4 +1,10 @@
 //! Sources, each of which is one stream at one gateway: their policies, and sums over their frames.
+//!
+//! A *policy* is the TOML that says how a stream's messages are read and merged. The store has both the one that
+//! the gateway runs and the one that an admin wants, as an order may take long to arrive. A *frame* is a message
+//! of merged readings, and its *ledger* counts the original messages by what became of them. The *controller*
+//! tunes the merging to fit queries and byte budgets, so a change that bears on it requests a *round*, one pass of
+//! its work.
 
 use anyhow::{Context, Result};
 use weir_cdm::ledger::Ledger;

@@ -1,5 +1,7 @@
 //! Webhooks, and for each the queue of calls that deliver continuous queries' results to it.
 //!
+//! A webhook is a named URL, and a *call* is one HTTP POST of a result to it. A result is posted to one webhook at
+//! most, so its id is also the call's key in the table, and gives the order of the queue.
 //! A call stays in the store until it succeeds or is given up, so it survives a restart.
 
 use anyhow::Result;

@@ -1,8 +1,9 @@
 //! The schedule of continuous queries: the windows that are to be answered, or answered again.
 //!
-//! A window is known by its query's name and the time at which it ends. Its row in the table `due` has
-//! the earliest time to answer it. A dormant window has no such time: it has been answered while it was
-//! incomplete, and waits to be woken when the stream's completeness changes.
+//! A window is a range of time, known by its query's name and its end (the column `stop`). Its row in the table
+//! `due` has the earliest time to answer it. A window is *complete* once no more of its readings are expected. A
+//! *dormant* window is due at no time: it was answered while incomplete, and is woken when it may have become
+//! complete.
 
 use anyhow::Result;
 use weir_cdm::time::Time;

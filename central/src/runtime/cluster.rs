@@ -1,7 +1,10 @@
 //! The tasks that deal with what other centrals leave in the store, and the request for a resync.
 //!
-//! A cluster is several centrals on one PostgreSQL store. The writer renews this central's lease, and
-//! [`external_writes`](super::external_writes) makes the tasks look for the others' writes.
+//! A cluster is several centrals on one PostgreSQL store. One of them, the *leader*, runs the continuous queries,
+//! including the *temporary* ones that last only while a client follows their results through any central. The
+//! writer thread keeps up this central's membership, and [`external_writes`](super::external_writes) makes the
+//! tasks look for the others' writes. A *resync* has all gateways report their status again, after messages may
+//! have been lost.
 
 use std::time::Duration;
 
@@ -42,6 +45,7 @@ pub async fn announce_leaders_results(readers: ReaderPool, notifications: Notifi
             continue;
         }
         match readers.read(|store| repository::results::newest_id(store)).await {
+            // The other central's write was not a new result.
             Ok(newest) if newest == announced => {}
             Ok(newest) => {
                 announced = newest;

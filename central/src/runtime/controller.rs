@@ -3,7 +3,8 @@
 //! One run is a round. It reads a snapshot and decides on a blocking thread, so ingest goes on meanwhile,
 //! and the writer only stores the outcome. A round begins when a write has requested one, at the last
 //! round's deadline, or [`ROUND_INTERVAL`] after the last round if the store has changed since.
-//! Only the leading central runs rounds.
+//! Where several centrals share a store, only their leader runs rounds, and its [`FencingToken`] shows at each
+//! write that it still leads.
 
 use std::time::Duration;
 
@@ -73,6 +74,7 @@ async fn run_round(writer: &Writer, token: FencingToken, readers: &ReaderPool) -
         }
         match writer.run(move |hub| hub.apply_round(token, &round, now())).await? {
             RoundOutcome::Applied => return Ok(finished),
+            // Something that the round relied on changed after its snapshot, so it is decided again.
             RoundOutcome::Stale => {}
         }
     }

@@ -1,8 +1,10 @@
 //! Drill-down: narrows the intervals of an answer by fetching raw readings from the gateways' journals.
 //!
-//! The query engine names the slices (the stretches of a journal that frames were made from) whose
-//! approximations make an answer too wide. Each is requested from its gateway, and the reply is stored
-//! like any frame. Then the query is answered again.
+//! Gateways merge readings lossily before they send them, so an answer is an interval that contains the true
+//! value. But a gateway keeps the raw messages for a while, in its *journal*. The query engine names the *slices*
+//! (the stretches of a journal that were sent together) whose approximations make an answer too wide. Each is
+//! requested from its gateway, and the reply is stored by ingest like any other readings. Then the query is
+//! answered again.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -91,6 +93,8 @@ impl DrillDownRunner {
             }
             let event = match timeout_at(deadline, events.recv()).await {
                 Ok(Ok(event)) => event,
+                // A reply among the missed events leaves its fetch to time out. Its readings are stored all the
+                // same.
                 Ok(Err(RecvError::Lagged(_))) => continue,
                 Ok(Err(RecvError::Closed)) | Err(_) => {
                     for (gateway, _) in &in_flight {

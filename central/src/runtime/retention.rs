@@ -1,6 +1,8 @@
-//! The task that applies `[retention]`, by replacing old readings with ever coarser totals.
+//! The task that applies the config's `[retention]` section, which saves space by replacing old readings with
+//! totals (count, sum, minimum and maximum) over ever longer times.
 //!
-//! It works in short transactions, between which frames are stored. Only the leading central does this.
+//! It works in short transactions, so that new readings are stored in between. Where several centrals share a
+//! store, only their leader does this.
 
 use std::time::Duration;
 

@@ -1,4 +1,10 @@
 //! Decides what comes of a window's answer: to wait for missing readings, to try again, or to publish a result.
+//!
+//! A continuous query is answered for one window of time after another. Readings can arrive late, so an answer
+//! that is not *complete* is held back until the query's delay has passed, and one that changes after it was
+//! published goes out again as a new *revision*. Gateways merge readings lossily, so an answer's values are
+//! intervals, and the query's *precision* is the width that they should stay within. A query's *actions* are its
+//! webhook and its own MQTT topic.
 
 use std::ops::Range;
 use std::time::Duration;

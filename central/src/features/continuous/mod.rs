@@ -3,8 +3,9 @@
 //! A query is stored by [`register`]. Then, whenever `next_deadline` has passed, the runtime calls
 //! [`plan`] for the windows that are due, runs the query on each, and gives the answer to [`conclude`].
 //!
-//! A window is published as soon as it is complete, or when the query's delay has passed. Whenever
-//! its answer changes after that, it is published again under the next revision.
+//! Readings can arrive late. A window's answer is published as soon as it is *complete*, meaning that no more are
+//! expected, or else when the query's *delay* after the window's end has passed. Whenever the answer changes after
+//! that, it is published again under the next *revision* number.
 
 mod conclusion;
 mod planning;
@@ -20,5 +21,6 @@ pub use planning::{Job, plan, plan_except};
 pub use registration::register;
 pub(crate) use registration::{orphans, temporary_name};
 
-/// How many of a query's windows may overlap, which is the most steps that a window may be long.
+/// How many of a query's windows may overlap. That is also the greatest length of a window in *steps*, the time
+/// between the ends of two successive windows.
 const MAX_OVERLAPPING_WINDOWS: i64 = 1_000;

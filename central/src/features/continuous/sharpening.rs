@@ -1,8 +1,10 @@
 //! Sharpening: asks the controller for finer tolerances when a query's results miss its precision.
 //!
-//! The controller sets tolerances so that each reading meets the precision, but a sum of readings, or
-//! a tolerance that is a percentage, can still be too wide. A miss halves the tolerances at once, as often
-//! as it takes. A halving is undone only after a run of results that were far narrower than needed.
+//! Gateways merge readings to within a *tolerance*, so a continuous query's results are intervals, and its
+//! *precision* is the width that they should stay within. The controller sets tolerances so that each reading
+//! meets the precision, but a sum of readings, or a tolerance that is a percentage, can still be too wide. A miss
+//! halves the tolerances at once, as often as it takes. A halving is undone only after several results in a row
+//! were far narrower than needed.
 
 use anyhow::Result;
 use weir_cdm::decimal::{Decimal, Rounding};
@@ -27,7 +29,7 @@ pub(super) fn take_result(
     answer: &Answer,
     now: Time,
 ) -> Result<()> {
-    // A temporary query is a reader's, and may spend none of the gateways' bytes.
+    // A temporary query belongs to a client that only follows results, and may spend none of the gateways' bytes.
     let Some(precision) = query.definition.precision.filter(|_| !query.is_temporary()) else { return Ok(()) };
     // Times are left out, as no tolerance narrows them.
     let numbers = answer.rows.iter().flatten().filter(|cell| matches!(cell, Cell::Number(_)));

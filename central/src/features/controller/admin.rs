@@ -1,4 +1,8 @@
 //! The controller as an admin meets it: setting budgets, pinning streams, and reading its status.
+//!
+//! A *budget* limits the bytes on a gateway's link in a day or a month, and the *pool* is one budget that gateways
+//! share. The controller keeps within them by changing how often a stream's readings are sent (its period) and how
+//! much error merging them may add (its tolerances). *Pinning* a stream keeps both as its own settings have them.
 
 use anyhow::Result;
 use weir_cdm::time::Time;

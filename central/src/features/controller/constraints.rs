@@ -1,9 +1,11 @@
 //! Turns the demands of continuous queries on one stream into the periods and tolerances that it may have.
 //!
-//! A gateway sends a frame each *period*. A query's delay limits the period, because a window is complete
-//! only when its last frame is in. A query's precision needs periods that divide its windows, and puts
-//! a *ceiling* on the tolerance of each measure that it reads. Lengths of time are in nanoseconds here,
-//! as most of the work is divisibility.
+//! A gateway sends a *frame* each *period*, with exact totals and with *items*, which are readings merged to
+//! within a *tolerance*. The stream's *policy* has the user's values for both, and they stay if the stream is
+//! *pinned*. A query's *delay* (how soon it wants answers) limits the period, because a window is complete only
+//! when its last frame is in. Its *precision* (how wide its answers' intervals may be) needs periods that divide
+//! its windows, and puts a *ceiling* on the tolerance of each measure that it reads. A *relaxation* loosens both
+//! to fit a byte budget. Lengths of time are in nanoseconds here, as most of the work is divisibility.
 
 use std::collections::BTreeMap;
 

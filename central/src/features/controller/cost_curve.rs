@@ -1,12 +1,14 @@
-//! Prices what a stream can be steered to, and allocates a rate of bytes among streams.
+//! Prices the settings that the controller can give a stream, and allocates a rate of bytes among streams.
 //!
-//! A stream has two settings: its period, and its *coarseness*, the factor on its policy's tolerances.
-//! Each choice has a *cost*, in bytes a second, and a *loss* of detail. For each series, the loss is
-//! the tolerance over the policy's, plus the period over the policy's.
+//! Once a *period*, a gateway sends exact *totals* for each series (one measure of one device), and *items*, which
+//! are readings merged to within a *tolerance*. The controller chooses the period and the *coarseness*, a factor
+//! on the tolerances in the stream's *policy* (the user's settings). Each choice has a *cost*, in bytes a second,
+//! which follows from the stream's measured *load*, and a *loss* of detail. For each series, the loss is the
+//! tolerance over the policy's, plus the period over the policy's.
 //!
 //! Allocation is by a Lagrange multiplier, the *price* of a byte: every stream picks the least
-//! `loss + price × cost`, at the lowest price at which the costs fit. A last byte then narrows intervals
-//! equally wherever it is spent, which is the best that a budget can buy.
+//! `loss + price × cost`, at the lowest price at which the costs fit. A last byte then narrows the intervals of
+//! answers equally wherever it is spent, which is the best that a budget can buy.
 
 use std::collections::BTreeMap;
 

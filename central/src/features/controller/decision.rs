@@ -1,4 +1,11 @@
-//! The pure core of a round: [`decide`] works out every gateway's steering and budget.
+//! The core of a *round*, one pass of the controller: [`decide`] works out each gateway's order, with no I/O.
+//!
+//! Gateways merge readings within a tolerance and send them once a period, so bytes can be saved at the cost of
+//! precision and delay. An order has *steering*, which overrides those settings for each stream, and a *grant*:
+//! the budget of bytes for a day or a month that central gives the gateway, either its own or a share of the
+//! *pool*. An *allowance* is the rate that a budget leaves for readings, and a stream's *load* is how much data it
+//! produces. What continuous queries ask of streams are *demands*, and those that cannot be met are reported as
+//! *conflicts*.
 
 use std::collections::BTreeMap;
 
@@ -98,7 +105,8 @@ fn own_allowance(gateway: &GatewayInput, now: Time) -> Option<Allowance> {
     let allowance = |name: &str, budget: Budget, reported: Option<Spending>| {
         let current = reported.filter(|spending| spending.window == budget.window(now).start);
         let unspent = Spending::plannable(budget.bytes) - current.map_or(0, |spending| spending.spent) as f64;
-        // Only a debt changes the plan, as the gateway spends a surplus by itself.
+        // Overspending lowers the rate. Underspending does not raise it, as the gateway spends a surplus by
+        // itself.
         let rate = corrected_rate(even_rate(budget), unspent, budget, now).min(even_rate(budget));
         Allowance {
             name: format!("{name} of {}", budget.rounded()),

@@ -1,8 +1,11 @@
-//! Fits streams into one budget, and says which demands had to give way.
+//! Fits streams into one budget of bytes, and says which demands of continuous queries had to give way.
 //!
-//! Streams first take longer periods and coarser tolerances, as far as queries allow. If even the
-//! cheapest such choices cost too much, demands are *relaxed*: precisions and delays are doubled,
-//! and in the end dropped. The user is then shown a conflict. All rates and costs are in bytes a second.
+//! A stream costs less if it is sent less often (a longer *period*) or its readings are merged with more error (a
+//! coarser *tolerance*), and its *curve* prices those choices. A query's *demand* limits them by a *delay*, how
+//! soon it wants answers, and a *precision*, how wide their intervals may be. If even the cheapest choices allowed
+//! cost too much, demands are *relaxed*: precisions and delays are doubled, and in the end dropped. Last to give
+//! way are the user's own *ceilings* on tolerances, and *pins*, which tell the controller to leave a stream alone.
+//! The user is then shown a *conflict*. All rates and costs are in bytes a second.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -240,6 +243,7 @@ impl Allowance {
             };
             for demand in plan.demands.iter().filter(|_| !plan.stream.pinned) {
                 let name = &demand.query;
+                // A demand that this allowance loosens no further than it already was is no concession.
                 match relaxed_precision(demand, &plan.demands, relaxation) {
                     same if same == relaxed_precision(demand, &plan.demands, plan.relaxation) => {}
                     Some(width) => concede(Some(name), format!("a precision of {width} for {name}")),

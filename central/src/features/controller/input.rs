@@ -1,4 +1,9 @@
-//! All that one round of the controller goes by, as plain data.
+//! All that one *round* (one pass) of the controller goes by, as plain data.
+//!
+//! A gateway sends a stream's readings once a *period*, as exact *totals* and as *items*, which are readings
+//! merged to within a *tolerance*. Answers that need items are therefore intervals. The user sets period and
+//! tolerances in the stream's *policy*. The controller overrides them with *steering*, to meet the *demands* of
+//! continuous queries within *budgets*, which limit a link's bytes in a day or a month.
 
 use std::sync::Arc;
 
@@ -96,7 +101,8 @@ pub struct Demand {
     pub(super) measures: Vec<String>,
     /// How often tolerances are halved beyond what the precision implies, because results were too wide.
     pub(super) halvings: u8,
-    /// Pairs of a measure and a value that the query compares it with.
+    /// Pairs of a measure and a value that the query compares it with. A gateway that is told of such a value
+    /// merges no readings across it, so the comparison has a definite answer.
     pub(super) thresholds: Vec<(String, Decimal)>,
     /// The rules for gateways to watch, if the query is an alarm.
     pub(super) alarms: Vec<AlarmRule>,

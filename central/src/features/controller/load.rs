@@ -1,7 +1,9 @@
-//! Estimates a stream's load: how much data it produces, whatever it is steered to.
+//! Estimates a stream's load: how much data it produces, whatever settings the controller has given it.
 //!
-//! Ingest keeps running sums over the stream's frames, its [`Usage`]. Their growth since the last
-//! estimate is a *sample*. The load is a moving average of the samples, which starts afresh at a jump.
+//! A gateway sends a *frame* each period, with exact totals and with *items*, which are readings merged to within
+//! a tolerance. Items take fewer bytes at a higher *coarseness*, the factor on the tolerances, so that is divided
+//! out. Ingest keeps running sums over the stream's frames, its [`Usage`]. Their growth since the last estimate is
+//! a *sample*. The load is a moving average of the samples, which starts afresh when the rate of readings jumps.
 
 use weir_cdm::decimal::Decimal;
 use weir_cdm::time::{HOUR, SECOND, Time};

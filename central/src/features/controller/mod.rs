@@ -1,7 +1,10 @@
 //! The controller: from continuous queries, budgets and what gateways have sent, to each gateway's steering.
 //!
-//! *Steering* is what central lays over a stream's policy: another period, coarser or finer tolerances,
-//! thresholds and alarms. It goes to the gateway in one versioned order, together with its budget.
+//! A gateway sends a stream's readings once a *period*, in a *frame*, merged to within a *tolerance*. Longer
+//! periods and coarser tolerances save bytes of its *budget*, but make answers later and less precise. *Steering*
+//! is what central lays over the user's own settings for a stream: another period, other tolerances, *thresholds*
+//! (values that no merge may straddle) and alarms. It goes to the gateway in one versioned order, together with
+//! its budget.
 //!
 //! The controller works in *rounds*. `round` reads a snapshot of the store, calls [`decide`], which has no
 //! I/O or clock, and stores the result. Within [`decide`]:

@@ -1,6 +1,8 @@
 //! Finds the raised alarms that no rule watches any more.
 //!
-//! A gateway forgets an alarm whose rule is gone, and never clears it. So central has to retire it.
+//! Gateways check readings against alarm rules, which come from a stream's own settings (its *policy*) or from the
+//! controller's order on behalf of continuous queries (its *steering*). A gateway forgets an alarm whose rule is
+//! gone, and never clears it. So central has to retire it.
 
 use weir_cdm::alarm::AlarmRule;
 

@@ -1,4 +1,11 @@
-//! Turns a round's plan for a stream into the steering that is sent, and puts each change and its reason into words.
+//! Turns the controller's plan for a stream into the steering that is sent, and puts each change into words.
+//!
+//! A gateway merges readings to within a tolerance and sends them once a period, as the stream's *policy* says.
+//! *Steering* overrides that with another period, a *coarseness* (a factor on all tolerances), *ceilings* on
+//! single measures' tolerances, *thresholds* (values that no merge may straddle) and alarm rules. A stream that a
+//! user has *pinned* takes only the alarm rules. A *demand* is what one continuous query asks of the stream, such
+//! as a *precision*, the greatest width of its answers' intervals. One that cannot be met is logged as a
+//! *conflict*.
 
 use weir_cdm::control::Grant;
 use weir_cdm::decimal::Decimal;
@@ -71,6 +78,8 @@ pub(super) fn steering(plan: &StreamPlan<'_>, conflicts: &mut Vec<StoredConflict
                 values.push(*value);
             }
         }
+        // Thresholds that the policy cannot take are left out. Answers stay correct without them, only less
+        // definite.
         if extended != steering && validate(&extended).is_ok() {
             steering = extended;
         }
@@ -103,6 +112,7 @@ fn obstacle(plan: &StreamPlan<'_>, demand: &Demand) -> Option<Obstacle> {
     let precision = relaxed_precision(demand, &plan.demands, plan.relaxation);
     let is_late = delay.is_some_and(|delay| !is_timely(policy, period, demand, delay));
     let is_misaligned = precision.is_some() && demand.alignment_nanos % period != 0;
+    // A merged reading may be off by the tolerance in either direction.
     let item_width = |tolerance: Decimal| tolerance.times(Decimal::new(2, 0));
     let is_too_wide = |tolerance: Decimal| precision.is_some_and(|width| item_width(tolerance) > width);
     let is_coarse =

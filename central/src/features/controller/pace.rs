@@ -1,4 +1,8 @@
 //! The rate, in bytes a second, at which to spend a budget so that it lasts until it is renewed.
+//!
+//! A budget limits the bytes on a gateway's link in each *window*, a day or a month. Only a part of it is
+//! *plannable*, which leaves a margin. A *surplus* is what would be left over at the window's end if spending went
+//! on at the even rate, and a *debt* is what would be lacking.
 
 use weir_cdm::control::Spending;
 use weir_cdm::time::Time;

@@ -1,11 +1,14 @@
 //! Divides one budget, the pool, among gateways, any of which may be cut off at any time.
 //!
-//! Each gateway gets a *quota* for the current budget window and keeps to it by itself, so the pool holds
-//! as long as the quotas add up to no more. Bytes are therefore given only once they are free, and
-//! they are free only once their holder has confirmed a lower quota. Until then they stay *reserved*.
+//! A budget limits the bytes sent in each *window*, a day or a month. Each gateway gets a *quota* for the current
+//! window and keeps to it by itself, so the pool holds as long as the quotas add up to no more. Bytes are
+//! therefore given only once they are free, and they are free only once their holder has confirmed a lower quota.
+//! Until then they stay *reserved*.
 //!
-//! For the windows for which it has no quota, a gateway has a *standing share*, reserved in the same way.
-//! A gateway plans to spend only a part of its quota, which `Spending::plannable` returns.
+//! For the windows for which it has no quota, a gateway has a *standing share*, reserved in the same way, and the
+//! two together are its *grant*. A gateway plans to spend only a part of its quota, which `Spending::plannable`
+//! returns. The controller divides the pool anew in each *round*, by the *plans* that say what each stream will
+//! cost.
 
 use weir_cdm::control::{Grant, Spending};
 use weir_cdm::time::Time;

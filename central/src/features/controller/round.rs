@@ -1,7 +1,12 @@
 //! A round of the controller, in three steps: read a snapshot, decide, and store the result.
 //!
-//! Only the last step needs the writer, so frames, reports and users' changes go on in between.
-//! A round is still right after frames and reports have come:
+//! The controller tunes how often and how precisely gateways send readings, so that continuous queries are met
+//! within byte budgets. A round is one pass of it, and gives each gateway a versioned *order*. For gateways that
+//! share a budget, the *pool*, the order has a *quota* of bytes, which a gateway confirms by reporting the order's
+//! version.
+//!
+//! Only the last step needs the thread that writes the store, so gateways' *frames* (readings) and *reports*
+//! (status) and users' changes go on in between. A round is still right after frames and reports have come:
 //!
 //! - It writes nothing that ingest writes, except that both can mark an alarm as no longer raised.
 //! - The pool frees bytes only for a confirmation that is in the snapshot, and a confirmation stays true.
@@ -91,7 +96,7 @@ struct Settings {
     gateway_budgets: BTreeMap<String, Budget>,
     pinned_sources: Vec<i64>,
     revoked_gateways: Vec<String>,
-    /// The queries that steer, by name.
+    /// By name, the continuous queries that ask something of gateways: a delay, a precision or an alarm.
     queries: BTreeMap<String, QueryDefinition>,
 }
 
@@ -105,7 +110,8 @@ struct FleetRows {
 impl FleetRows {
     fn read(db: &Reader) -> Result<Self> {
         let mut steering_queries = continuous::all(db)?;
-        // A temporary query is a reader's, and may spend none of the gateways' bytes.
+        // A temporary query belongs to a client that only follows results, and may spend none of the gateways'
+        // bytes.
         steering_queries.retain(|query| query.definition.steers() && !query.is_temporary());
         Ok(Self { gateways: gateways::all(db)?, sources: sources::all(db)?, steering_queries })
     }

@@ -1,4 +1,9 @@
-//! Handles what a gateway publishes on `status/<gateway>`, which is everything but its frames.
+//! Handles what a gateway publishes on `status/<gateway>`, which is everything but its frames of readings.
+//!
+//! That is its *report* of what it runs and has yet to send, word that it has gone, a stream's *policy*
+//! (settings), alarms, and word that it cannot supply raw readings that central asked for. It also asks here,
+//! chunk by chunk, for a *relay module*: WebAssembly code for reading and merging payloads, which an admin has
+//! deployed to it.
 
 use anyhow::{Context, Result, bail};
 use weir_cdm::control::{self, Control, Digest, MODULE_CHUNK_BYTES, Status};

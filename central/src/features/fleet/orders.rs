@@ -1,4 +1,5 @@
-//! What an admin orders gateways to run: a stream's policy, and the relay module that makes its frames.
+//! What an admin orders gateways to run: a stream's *policy*, the TOML that says how its messages are read and
+//! merged, and the *relay module*, the WebAssembly code that does so. An order for a module is a *deployment*.
 //!
 //! These functions only store the order, under a version that is higher than any before it. Call them
 //! through [`Hub::order`](crate::hub::Hub::order), which sends it to a gateway that is online.

@@ -1,8 +1,10 @@
 //! Answers a gateway's report with what central holds of its journals, and with the orders that it lacks.
 //!
-//! A report lists each stream's *runs*: the numbered stretches of its journal. To save bytes, it leaves
-//! out the runs that the gateway knows to be delivered, unless it is a *full* report. The *link report*
-//! is a part that gateways of the first release do not send.
+//! A *report* is a gateway's status message. It lists each stream's *runs*: the stretches of its *journal* (its
+//! log of messages) from one *boot* (start) to its end. To save bytes, it leaves out the runs that the gateway
+//! knows to be delivered, unless it is a *full* report. That knowledge holds only under one *epoch*, a number that
+//! central changes to have gateways compare all their runs with the store again. The *link report* is a part that
+//! gateways of the first release do not send, and a *notice* is a note of a problem, such as a rejected message.
 
 use anyhow::{Result, anyhow, ensure};
 use weir_cdm::control::link::{LinkAnswer, LinkReport, encode_holds};

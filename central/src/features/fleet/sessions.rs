@@ -1,7 +1,10 @@
 //! What this process remembers of its exchange with each gateway, and the requests that it sends them.
 //!
-//! MQTT may lose any message. So while a gateway owes a report, or has not carried out an order,
-//! a *reminder* asks it to report, with exponential backoff. The report shows what to send again.
+//! An *order* tells a gateway what to run: a stream's *policy* (its settings), a *deployment* (the code that
+//! merges readings) or *steering* (the controller's changes to policies). Each has a version, which the gateway
+//! repeats in its status message, the *report*. MQTT may lose any message. So while a gateway owes a report, or
+//! has not carried out an order, a *reminder* asks it to report, with exponential backoff. The report shows what
+//! to send again.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -28,7 +31,7 @@ const PAUSE_MILLISECONDS_PER_QUARTER: u32 = 10_000;
 /// The sessions with all gateways. Nothing here is stored, so a restart begins them afresh.
 pub(crate) struct Sessions {
     /// A random number that changes whenever the store may have lost data. A gateway that sees a new
-    /// one compares all its runs with the store.
+    /// one checks again which of its messages the store has, even those that were acknowledged.
     pub(super) epoch: u32,
     by_gateway: HashMap<String, Session>,
 }
@@ -164,7 +167,8 @@ impl Sessions {
         Ok(())
     }
 
-    /// Asks a gateway to hold back its frames, if a quarter or more of the inbox is full. `fill` is from 0 to 1.
+    /// Asks a gateway to hold back its readings, if a quarter or more of central's queue of incoming messages is
+    /// full. `fill` is from 0 to 1.
     pub fn request_pause(&mut self, effects: &mut Effects, gateway: &str, fill: f64, now: Time) {
         let quarters = (4.0 * fill) as u32;
         if quarters > 0 && check_name("", gateway).is_ok() {

@@ -1,4 +1,10 @@
 //! Builds the fleet's status, as `weir status` and the dashboard show it, from the store.
+//!
+//! It sets what each gateway last *reported* beside what central *wants* of it: each stream's *policy* (its
+//! settings), the *steering* (the controller's changes to those) and the *deployment* (the WebAssembly code that
+//! merges readings). Each has a version, so a difference shows an order that is not yet carried out. It also shows
+//! the spending of *budgets*, which limit a link's bytes, and each stream's *ledger*, which counts messages by
+//! what became of them.
 
 use anyhow::Result;
 use weir_cdm::billing::{self, Tariff};
@@ -115,7 +121,8 @@ fn stream_status(
         gateway.report.iter().flat_map(|report| &report.streams).find(|stream| stream.name == source.stream);
     let report = reported.cloned().unwrap_or_default();
     let losses = coverage::losses(db, source.id)?;
-    // The source's ledger counts only the messages of stored slices.
+    // The source's ledger counts only the messages that reached central in frames, so add those that were given
+    // up.
     let mut ledger = source.ledger;
     for loss in losses.iter().filter(|loss| loss.kind == LossKind::Dropped) {
         ledger += Ledger { dropped: loss.messages, ..Ledger::default() };

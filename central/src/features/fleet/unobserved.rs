@@ -1,6 +1,8 @@
 //! Works out from a report when its gateway was not listening to its devices.
 //!
-//! Readings from such an *unobserved* time may have been missed, so answers over it say so.
+//! Readings from such an *unobserved* time may have been missed, so answers over it say so. A *report* is a
+//! gateway's status message, whose `boot` number changes at each start. Its *link report* lists the unobserved
+//! times. Gateways of the first release send none, so for them only the gap around a restart can be inferred.
 
 use std::ops::RangeInclusive;
 
@@ -21,7 +23,8 @@ pub(super) fn ended(
 ) -> Vec<RangeInclusive<Time>> {
     let has_restarted = known.report.as_ref().is_some_and(|before| before.boot != report.boot);
     let stopped = known.since.filter(|_| known.state == GatewayState::Stopped);
-    // This is all that is known of a box that was replaced, and of a gateway of the first release.
+    // The fallback for when the gateway cannot say since when it was not listening: its hardware was replaced, or
+    // it is of the first release.
     let end_of_last_boot = stopped.or(last_listening).filter(|_| has_restarted);
     let Some(link) = link else {
         return end_of_last_boot.map(|from| from.min(now)..=now).into_iter().collect();

@@ -1,6 +1,9 @@
 //! The entry point of ingest: a batch of gateways' messages is stored in one transaction, and answered.
 //!
-//! A message on a `cdm/` topic is a frame, or a piece of a frame that is too large for the link.
+//! A message on a `cdm/` topic is a *frame*, or a piece of a frame that is too large for the link. A frame has the
+//! merged readings of a *slice*: a range of positions in one *run* (from a start to its end) of the gateway's
+//! journal of messages. The gateway keeps the frame, and sends it again, until central acknowledges those
+//! positions. Messages on `status/` topics are passed to the `fleet` module.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -76,6 +79,7 @@ impl<'a> Batch<'a> {
         let (gateway, stream) = match message.topic.split('/').collect::<Vec<_>>()[..] {
             ["cdm", gateway, stream] => (gateway, Some(stream)),
             ["status", gateway] => (gateway, None),
+            // No other topic carries anything from a gateway to central.
             _ => return Ok(()),
         };
         check_name("a gateway's id", gateway).map_err(|error| anyhow!(error))?;
@@ -163,6 +167,7 @@ impl<'a> Batch<'a> {
                     let request = Control::Catalogue(stream.into(), generation, first_entry);
                     self.sessions.request(self.effects, gateway, request, self.now);
                 }
+                // The frame waits in the store, and is acknowledged when the slice that it refines releases it.
                 Outcome::NeedsSlice => {}
             }
         }

@@ -1,8 +1,9 @@
 //! Gateways' catalogues, kept in memory together with the store's ids for what they name.
 //!
-//! A frame names its devices and series by small numbers, its *wire ids*. A *catalogue* lists what
-//! those stand for. Each *source*, which is one stream at one gateway, has its own catalogue, and
-//! starts it afresh under a new *generation* number from time to time.
+//! A *frame*, the message that carries readings, names its devices and *series* (each one measure of one device)
+//! by small numbers, its *wire ids*. A *catalogue* lists what those stand for. Each *source*, which is one stream
+//! at one gateway, has its own catalogue, and starts it afresh under a new *generation* number when the gateway
+//! starts.
 
 use std::collections::HashMap;
 
@@ -55,7 +56,8 @@ impl CatalogueCache {
 }
 
 impl CachedCatalogue {
-    /// Replaces the wire ids in a frame's group by the store's. Returns the device's id, and the group.
+    /// Replaces the wire ids in a *group*, one device's readings in one period, by the store's. `slice_id` is the
+    /// id under which its frame is recorded. Returns the device's id, and the group.
     pub fn translate(
         &mut self,
         source: OpenSource<'_>,

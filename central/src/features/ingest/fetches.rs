@@ -1,7 +1,9 @@
-//! Planning fetches: requests that a gateway send some series of a stored slice again, as raw readings.
+//! Planning fetches: requests that a gateway send some stored readings again, this time unmerged.
 //!
-//! `weir query --within` uses them to narrow an answer. A fetch has to name series by the gateway's
-//! own numbers, which is why it is planned here, beside the catalogues.
+//! Gateways merge readings lossily, so answers are intervals, and `weir query --within` uses fetches to narrow
+//! them. A fetch names a *slice* (a range of a stream's messages that was sent together) and some *series* in it
+//! (each one measure of one device). It has to use the gateway's own numbers for the series, which are listed in
+//! the gateway's *catalogue*. That is why it is planned here, where ingest keeps the catalogues.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,9 +1,11 @@
 //! Stores frames so that each reading counts once, in whatever order and however often they come.
 //!
-//! A frame summarises a *slice*: a range of positions in a gateway's journal. A *revision* is a
-//! frame that sends a slice again in finer detail. A *tombstone* says that a slice is lost.
-//! A frame that cannot be stored yet, for want of its catalogue or of the slice that it revises,
-//! is *parked* in the store, and taken up again when that arrives.
+//! A frame summarises a *slice*: a range of positions in a gateway's journal of one stream's messages. It is
+//! lossy, as successive readings are merged into *items*, so a *revision* may send the slice again with finer
+//! ones. A *tombstone* says that a slice is lost. Frames name devices and measures by numbers from the gateway's
+//! *catalogue*, of which each start begins a new *generation*. A frame that cannot be stored yet, for want of its
+//! catalogue or of the slice that it revises, is *parked* in the store, and taken up again when that arrives. A
+//! slice is *aged* once retention has dropped its items and left only totals.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
@@ -28,7 +30,7 @@ pub enum Outcome {
     Refined(Slice),
     /// The store had as much already.
     Known(Slice),
-    /// Some of its records are stored under other slices, which were cut in other places.
+    /// Some of its messages are stored under other slices, whose bounds differ. The rest is booked as lost.
     Overlaps(Slice),
     /// The message was a tombstone, and the slice is booked as lost.
     Lost(Slice),
@@ -280,7 +282,8 @@ fn note_completeness_change(source: OpenSource<'_>) -> Result<()> {
     changes::note(source.tx, source.stream, 0..0)
 }
 
-/// Returns whether retention has taken a slice's items, and perhaps merged it with its neighbours, into `stored`.
+/// Returns whether `stored` is aged and has all the positions of `slice`, so that a frame for `slice` can add
+/// nothing. It may be longer than `slice`, because retention merges old slices with their neighbours.
 fn is_aged_cover(stored: &StoredSlice, slice: Slice) -> bool {
     stored.aged && stored.slice.start <= slice.start && slice.positions().end <= stored.slice.positions().end
 }

@@ -1,8 +1,9 @@
 //! Ingest: from gateways' MQTT messages to the store.
 //!
-//! `handle_batch` is the entry point. It passes `status/` messages to the fleet, and frames to
-//! [`Ingest`], which stores each reading once. The frames are then acknowledged.
-//! `weir ingest` uses [`Ingest`] directly, for frames from a file.
+//! `handle_batch` is the entry point. It passes `status/` messages to the `fleet` module, and *frames*, the
+//! messages that carry readings, to [`Ingest`]. A gateway sends a frame until it is acknowledged, so [`Ingest`]
+//! sees to it that each reading is stored once. The frames are then acknowledged. `weir ingest` uses [`Ingest`]
+//! directly, for frames from a file.
 
 mod batch;
 mod catalogue_cache;

@@ -1,11 +1,12 @@
 //! Works out which readings the store lacks of one stream at one gateway, so that an answer can say
 //! whether it is complete.
 //!
-//! Readings are *outstanding* if they may still arrive, and *lost* if they never will. The evidence is
-//! the gateway's state, its last report, and the *spans*. A span is an unbroken range of positions in one
-//! *run* of the gateway's journal, each of which is stored or known to be lost. Its *watermark* is the time
-//! that the gateway had reached at its end: later readings are timed no earlier, less the lateness that
-//! the report gives.
+//! Readings are *outstanding* if they may still arrive, and *lost* if they never will. The evidence is the
+//! gateway's state, its last *report* (status message), and the *spans*. A gateway numbers a stream's messages by
+//! *position* in its *journal*, anew for each *run* (from one start to its end), and sends them in *frames*. A
+//! span is an unbroken range of positions in one run, each of which is stored or known to be lost. Its *watermark*
+//! is the time that the gateway had reached at its end: later readings are timed no earlier, less the lateness
+//! that the report gives.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -192,8 +193,11 @@ fn holes(gateway: &GatewayRow, stream: &str, spans: &[CoveredSpan], now: Time) -
     }
     for spans in runs() {
         match report.runs.iter().find(|listed| listed.0 == spans[0].run) {
+            // The run is closed, so the gateway will send nothing beyond the end that it reports.
             Some(&RunReport(_, end, true)) => holes.extend(holes_of_abandoned_run(spans, end)),
+            // The run is still open, so what it lacks is outstanding, and the loop above has added that.
             Some(_) => {}
+            // The gateway no longer lists the run, so whatever it lacks, from position 0 on, is lost.
             None => holes.extend(holes_of_abandoned_run(spans, 0)),
         }
     }

@@ -1,4 +1,9 @@
 //! The store at one instant, as the query engine's [`DataSource`] of tables, readings and completeness.
+//!
+//! Each stream is a table, fed by one *source* at each gateway that has the stream. Readings are stored merged: a
+//! *group* is one device's readings in one period of time, with exact totals and approximate values for each of
+//! its *series* (measures). Readings may also be late or lost, so the engine asks what is `missing` from a window
+//! of time, which depends in part on whether each gateway is online.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
