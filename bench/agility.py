@@ -1,6 +1,7 @@
-"""The cold-chain query and two changes to it, in Weir and in Node-RED: that they agree, and their sizes.
+"""Runs the cold-chain query and two changes to it in Weir and in Node-RED, checks that their results agree,
+and reports the size of each change.
 
-Each folder of cold-chain/ holds the files that its step changes. The first step's for Weir are the example's.
+Each folder of cold-chain/ holds the files that its step changes. Weir's first step uses the example's files.
 """
 
 import difflib
@@ -21,7 +22,7 @@ EXAMPLE = HERE.parent / "examples/cold-chain"
 
 
 class Pager(ThreadingHTTPServer):
-    """Keeps the latest call about each window, by the window's end."""
+    """A webhook server that keeps the latest call about each window, by the window's end."""
 
     def __init__(self) -> None:
         self.calls: dict[float, Any] = {}
@@ -43,7 +44,7 @@ class Pager(ThreadingHTTPServer):
 
 
 def simulated(rig: Rig) -> list[Message]:
-    """The scenario's history, from both vans in order of time."""
+    """Returns the scenario's simulated messages, from both vans in order of time."""
     options = ["--scenario", "cold-chain", "--data-dir", ".", "--http", f"127.0.0.1:{rig.http}"]
     rig.start("Weir is running", WEIR, "demo", *options)
     rig.close()
@@ -63,7 +64,7 @@ def replay(rig: Rig, messages: list[Message]) -> None:
 
 
 def start_weir(rig: Rig, files: Files, pager: Pager, first: list[Message]) -> None:
-    """A query can only name columns that have had readings, so a few are sent first, from long ago."""
+    """Starts Weir and sends `first`, some old readings, as a query can only name columns that have some."""
     rig.central()
     config = files["gateway.toml"].replace(":1883", f":{rig.local}").replace(":1884", f":{rig.broker}")
     (rig.folder / "gateway.toml").write_text(config)
@@ -76,7 +77,7 @@ def start_weir(rig: Rig, files: Files, pager: Pager, first: list[Message]) -> No
 
 
 def start_node_red(rig: Rig, files: Files, pager: Pager) -> None:
-    """A function node's code is kept in a file of its own here, so that it can be read and compared."""
+    """Starts Node-RED. Each function node's code is in its own file, so that it can be read and compared."""
     nodes = json.loads(files["flows.json"])
     nodes = [node | {"func": files[node["func"]]} if "func" in node else node for node in nodes]
     (rig.folder / "flows.json").write_text(json.dumps(nodes))
@@ -85,7 +86,10 @@ def start_node_red(rig: Rig, files: Files, pager: Pager) -> None:
 
 
 def disagreement(weir: Any, node_red: Any) -> str | None:
-    """Node-RED has the raw readings: its numbers must be in Weir's intervals, and its rows among Weir's."""
+    """Returns how two results differ, or None if they agree.
+
+    Node-RED has the raw readings, so its numbers must be in Weir's intervals, and its rows among Weir's.
+    """
     exact = {row[0]: row for row in node_red["rows"]}
     for index, row in enumerate(weir["rows"]):
         truth = exact.pop(row[0], None)
@@ -133,7 +137,7 @@ def compare(new_rig: Callable[[], Rig], files: Files, messages: list[Message]) -
 
 
 def size(before: Files, after: Files, *names: str) -> str:
-    """The lines and the tokens (words, numbers and signs) that were added or removed, but for comments."""
+    """Returns how many lines and tokens (words, numbers, signs) were added or removed, ignoring comments."""
 
     def text(files: Files) -> str:
         return re.sub(r"(?m)^#.*", "", "".join(files.get(name, "") for name in names))

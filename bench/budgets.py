@@ -1,5 +1,8 @@
-"""Each data set under a budget of 70% of what its policy needs. It fails unless the budget is kept,
-80% of it is used, and every interval holds the truth. The oracle is the one kept with the data sets."""
+"""Simulates each data set under a byte budget of 70% of what its policy needs.
+
+It fails unless the budget is kept, 80% of it is used, and every interval holds the true answer. The true
+answers come from the oracle that is kept with the data sets.
+"""
 
 import argparse
 import importlib

@@ -1,4 +1,4 @@
-"""Ingest, scaling, and queries beside SQLite on the raw readings."""
+"""Benchmarks of central: ingest, scaling, and query times against SQLite on the raw readings."""
 
 import json
 import random
@@ -17,7 +17,7 @@ DEVICES = 40
 
 
 def scaling(new_rig: Callable[[], Rig]) -> None:
-    """Through `weir simulate`, which runs the gateway's own code, and then `weir ingest`."""
+    """Makes frames with `weir simulate`, which runs the gateway's own code, and times `weir ingest`."""
     policy, chance = str(POLICY_FILE), random.Random(1)
     for devices, rows in [(100, 60_000), (1_000, 60_000), (100, 600_000), (1_000, 600_000)]:
         rig, levels = new_rig(), [[50.0] * 5 for _ in range(devices)]
@@ -41,6 +41,7 @@ def joins(new_rig: Callable[[], Rig]) -> None:
 
 
 def seconds(action: Callable[[], object]) -> float:
+    """Returns the median duration of five runs."""
     times = []
     for _ in range(5):
         began = time.perf_counter()
@@ -50,7 +51,7 @@ def seconds(action: Callable[[], object]) -> float:
 
 
 def queries(new_rig: Callable[[], Rig], csv: Path) -> None:
-    """The file's rows are repeated for each of 40 devices."""
+    """Times queries in Weir and in SQLite, with the file's rows repeated for each of 40 devices."""
     rig, policy = new_rig(), csv.with_suffix(".toml")
     table = tomllib.loads(policy.read_text())["name"]
     header, *lines = csv.read_text().splitlines()

@@ -1,4 +1,4 @@
-"""A fleet that reconnects all at once, over TLS, and what each gateway costs the servers."""
+"""Benchmarks a fleet that reconnects all at once over TLS, and what each gateway costs the servers."""
 
 import json
 import os
@@ -21,7 +21,7 @@ OUTAGE_MINUTES = 30
 
 
 class Postgres:
-    """With its defaults, so each commit is synced."""
+    """A PostgreSQL server with its default settings, so each commit is synced."""
 
     def __init__(self, rig: Rig) -> None:
         self.programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
@@ -47,7 +47,7 @@ class Postgres:
 
 
 def family_cpu_seconds(process: Process) -> float:
-    """With that of its children, living and dead."""
+    """Returns the CPU time of a process and of its children, running or ended."""
     ticks = 0
     for stat in Path("/proc").glob("[0-9]*/stat"):
         try:
@@ -60,7 +60,7 @@ def family_cpu_seconds(process: Process) -> float:
 
 
 def start_centrals(rig: Rig, store: str, count: int) -> dict[str, list[Process]]:
-    """Issues the credentials too. With PostgreSQL as the store, the broker is Mosquitto."""
+    """Issues credentials and starts the centrals. With PostgreSQL as the store, the broker is Mosquitto."""
     place = f"url = 'mqtts://127.0.0.1:{rig.broker}'" if store else f"listen = '127.0.0.1:{rig.broker}'"
     for index in range(count):
         http = free_port() if index else rig.http

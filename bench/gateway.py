@@ -1,4 +1,4 @@
-"""The gateway's speed, memory and idle cost, beside Mosquitto and Node-RED."""
+"""Benchmarks the gateway's speed, memory and idle cost against Mosquitto and Node-RED."""
 
 import shutil
 import time
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rig import GATEWAY, HERE, LOAD, WEIR, Process, Rig, cpu_seconds, megabytes, until
 
-# The processes whose CPU counts, what waits for the last message to be dealt with, and a final check.
+# A system under test: the processes whose CPU counts, a wait for the last message, and a final check.
 Contender = tuple[list[Process], Callable[[], object], Callable[[], object]]
 MONTH = 30 * 86_400
 
@@ -32,7 +32,7 @@ def mosquitto(rig: Rig, messages: int) -> Contender:
 
 
 def node_red(rig: Rig, messages: int) -> Contender:
-    """The flow sends one message on for each thousand that it has merged."""
+    """Starts a Node-RED flow that sends one message on for each thousand that it has merged."""
     broker = rig.mosquitto()
     shutil.copy(HERE / "node-red/flows.json", rig.folder)
     flow = rig.node_red()
@@ -43,7 +43,7 @@ def node_red(rig: Rig, messages: int) -> Contender:
 def race(
     new_rig: Callable[[], Rig], contender: Callable[[Rig, int], Contender], messages: int, *rate: str
 ) -> tuple[float, float]:
-    """Messages a second, and microseconds of CPU for each."""
+    """Sends messages through a contender, and returns messages a second and microseconds of CPU for each."""
     rig = new_rig()
     processes, finish, check = contender(rig, messages)
     cpu, began = sum(map(cpu_seconds, processes)), time.perf_counter()
@@ -78,7 +78,7 @@ def module(new_rig: Callable[[], Rig]) -> None:
 
 
 def soak(new_rig: Callable[[], Rig]) -> None:
-    """5,000 series, each with a reading a second."""
+    """Runs the gateway under a steady load of 5,000 series, each with a reading a second."""
     rig = new_rig()
     rig.central()
     gateway = rig.gateway()
@@ -91,7 +91,7 @@ def soak(new_rig: Callable[[], Rig]) -> None:
 
 
 def idle(new_rig: Callable[[], Rig]) -> None:
-    """Over TLS with client certificates. Pings are sped up, and their cost is scaled to a month."""
+    """Measures an idle link over TLS with client certificates. Pings are sped up, then scaled to a month."""
     rig, pings = new_rig(), 6
     central = rig.central("certificates = true")
     rig.run(WEIR, "gateway", "add", "site-1", "--out", "keys")

@@ -1,4 +1,4 @@
-"""The megabytes a month of `weir simulate` beside the kernel's count for a real gateway with the same rows.
+"""Compares `weir simulate`'s megabytes a month with the kernel's count for a real gateway on the same rows.
 
 The keep-alive is shortened so that a minute stands for a month. The rig is wire_bytes.py, which is kept
 with the data sets, and needs root, iproute2 and nftables. It fails if an estimate is off by over 5%.

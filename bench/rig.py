@@ -1,4 +1,5 @@
-"""Processes on loopback in a scratch folder, and what the kernel says of them."""
+"""The benchmarks' test rig: starts processes on loopback in a scratch folder, and reads their CPU and memory
+use from the kernel."""
 
 import json
 import os
@@ -40,7 +41,7 @@ def cpu_seconds(process: Process) -> float:
 
 
 def megabytes(process: Process, field: str) -> float:
-    """VmRSS is the memory in use now, and VmHWM the most so far."""
+    """Returns a field of the process's status: VmRSS is the memory in use now, and VmHWM its peak."""
     lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
 
@@ -66,7 +67,7 @@ class Rig:
     def start(
         self, ready: str, *command: str, env: dict[str, str] | None = None, user: int | None = None
     ) -> Process:
-        """Returns once the process has printed `ready`."""
+        """Starts a process, and returns once it has printed `ready`."""
         log = self.folder / f"{len(self.processes)}.log"
         with log.open("wb") as out:
             process = subprocess.Popen(
@@ -82,7 +83,7 @@ class Rig:
         return subprocess.run(command, cwd=self.folder, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     def timed(self, *command: str) -> tuple[float, float]:
-        """A command's seconds, and its peak memory in MB."""
+        """Runs a command, and returns its duration in seconds and its peak memory in MB."""
         began = time.perf_counter()
         process = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL)
         peak = 0.0
@@ -112,7 +113,7 @@ class Rig:
         return self.start("is up", GATEWAY, "--config", "gateway.toml")
 
     def mosquitto(self, port: int | None = None, more: str = "") -> Process:
-        """Its queue is unbounded, or it would drop messages at this pace."""
+        """Starts Mosquitto with an unbounded queue, as it would otherwise drop messages at this pace."""
         limits = "max_queued_messages 0\nmax_inflight_messages 0\nset_tcp_nodelay true"
         config = f"listener {port or self.local} 127.0.0.1\nallow_anonymous true\n{limits}\n{more}"
         (self.folder / "mosquitto.conf").write_text(config)
@@ -126,11 +127,11 @@ class Rig:
         options = ["--userDir", ".", "-D", "uiHost=127.0.0.1", "--no-telemetry", "--port", str(self.http)]
         env = {"BROKER_PORT": str(self.local)} | (env or {})
         flow = self.start("Connected to broker", program, *options, "flows.json", env=env)
-        time.sleep(1)  # it subscribes after it has said so
+        time.sleep(1)  # Node-RED subscribes only after it has logged that it is ready.
         return flow
 
     def metric(self, name: str) -> float:
-        """Summed over its labels."""
+        """Returns a metric's value, summed over its labels."""
         lines = fetch(self.gateway_http, "/metrics").splitlines()
         return sum(float(line.split()[-1]) for line in lines if line.startswith(f"weir_gateway_{name}"))
 

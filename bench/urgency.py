@@ -1,4 +1,4 @@
-"""What must not wait: an alarm under a long period, and a critical stream under overload."""
+"""Benchmarks the latency of urgent data: an alarm under a long period, and a critical stream in overload."""
 
 import subprocess
 import time
@@ -13,7 +13,7 @@ LIMITS = "[limits]\ncpu = '20%'\nmemory = '96MB'\nlag = '5s'\n[journal]\nmax_siz
 
 
 def sender(rig: Rig) -> Callable[[int], None]:
-    """Publishes a value on the topic `vital`."""
+    """Returns a function that publishes a value on the topic `vital`."""
     command = ["mosquitto_pub", "-h", "127.0.0.1", "-p", str(rig.local), "-q", "1", "-t", "vital", "-l"]
     process = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0)
     rig.processes.append(process)
@@ -61,7 +61,7 @@ def count(rig: Rig, table: str) -> int:
 
 
 def capacity(new_rig: Callable[[], Rig]) -> int:
-    """The highest rate, in steps of a quarter, at which the low stream stays within a second for 12 s."""
+    """Returns the highest rate, in steps of a quarter, at which the low stream keeps within 1 s for 12 s."""
     rig, rate = new_rig(), 3_050
     limited(rig)
     while True:
