@@ -1,4 +1,5 @@
-//! The `weir-gateway` program.
+//! The `weir-gateway` program. It runs the gateway, or else checks its config file, gives its data
+//! folder to a new id, or compiles a module on behalf of a running gateway.
 
 use std::io::Read;
 use std::process::ExitCode;
@@ -12,14 +13,13 @@ fn main() -> ExitCode {
     let options = Options::parse();
     weir_service::main("info", || match options.config {
         Some(path) if options.check => {
-            let config = Config::load(&path)?;
-            weir_gateway::service::check_credentials(&config)?;
-            let Config { id, settings, .. } = config;
-            println!("{} is valid: gateway {id} with {} streams", path.display(), settings.streams.len());
+            let summary = weir_gateway::service::check(&Config::load(&path)?)?;
+            println!("{} is valid: {summary}", path.display());
             Ok(())
         }
         Some(path) if options.adopt => weir_gateway::service::adopt(&Config::load(&path)?),
         Some(path) => weir_service::block_on(weir_gateway::service::run(&path)),
+        // Without a config file, the options require `--compile`.
         None => {
             let mut module = Vec::new();
             std::io::stdin().read_to_end(&mut module)?;

@@ -1,0 +1,146 @@
+//! Answers a gateway's report with what central holds of its journals, and with the orders that it lacks.
+//!
+//! A report lists each stream's *runs*: the numbered stretches of its journal. To save bytes, it leaves
+//! out the runs that the gateway knows to be delivered, unless it is a *full* report. The *link report*
+//! is a part that gateways of the first release do not send.
+
+use anyhow::{Result, anyhow, ensure};
+use weir_cdm::control::link::{LinkAnswer, LinkReport, encode_holds};
+use weir_cdm::control::{Control, Holds, Report, RunReport};
+use weir_cdm::time::{SECOND, Time};
+use weir_cdm::topic::check_name;
+
+use super::duplicates::Sighting;
+use super::sessions::Sessions;
+use super::unobserved;
+use crate::database::Transaction;
+use crate::features::effects::Effects;
+use crate::model::{GatewayRow, GatewayState};
+use crate::repository::{changes, controller, coverage, gateways, notices, sources};
+
+const MAX_STREAMS: usize = 1_000;
+const MAX_RUNS_PER_STREAM: usize = 2_000;
+/// Further notices in one report are ignored.
+const MAX_NOTICES_PER_STREAM: usize = 3;
+const MAX_LINK_ENTRIES: usize = 100;
+/// Versions stay below this, so that central can add to them and store them as signed numbers.
+const VERSION_LIMIT: u64 = 1 << 62;
+
+pub(super) fn handle_report(
+    tx: &Transaction<'_>,
+    sessions: &mut Sessions,
+    effects: &mut Effects,
+    gateway: &str,
+    mut report: Report,
+    link: Option<LinkReport>,
+    now: Time,
+) -> Result<()> {
+    check_limits(&report, link.as_ref())?;
+    let Some(sighting) = sessions.note_report(gateway, &report, now) else { return Ok(()) };
+    if let Sighting::Duplicate { until } = sighting {
+        tracing::error!("two gateways have the id {gateway}; give one another id");
+        gateways::set_duplicate_until(tx, gateway, until)?;
+    }
+    let known = gateways::require(tx, gateway)?;
+    // Nothing shows which of two boots is the later, but the next report will.
+    let is_boot_in_doubt = sighting != Sighting::Same && !known.is_duplicate(now);
+    if link.is_some() || matches!(sighting, Sighting::Same | Sighting::New) {
+        record_unobserved(tx, &known, &report, link.as_ref(), now)?;
+    }
+
+    let holds = record_streams(tx, gateway, &mut report, sessions.epoch, now)?;
+    if link.is_some() {
+        let seconds_left = known.duplicate_until.map(|until| until.saturating_sub(now) / SECOND);
+        let answer = LinkAnswer { duplicate_for: seconds_left.and_then(|left| left.try_into().ok()) };
+        effects.send_answer(gateway, encode_holds(&holds, &answer));
+    } else {
+        effects.send(gateway, &Control::Holds(holds));
+    }
+
+    // A gateway that last compared its runs under another epoch leaves out runs that this store may
+    // lack. The epoch in the answer makes it send a full report.
+    let is_trusted = report.full || report.compared_with == Some(sessions.epoch);
+    if is_trusted {
+        if known.report.is_none_or(|before| before.steering != report.steering) {
+            controller::request_round(tx)?;
+            effects.changes.round_requested = true;
+        }
+        gateways::set_report(tx, gateway, &report)?;
+        gateways::set_link_report(tx, gateway, link.as_ref())?;
+        gateways::set_state(tx, gateway, GatewayState::Online, now)?;
+        sessions.reconcile(tx, effects, gateway, &report, now)?;
+    }
+    if is_boot_in_doubt || !is_trusted {
+        sessions.expect_report(gateway, now);
+    }
+    Ok(())
+}
+
+fn check_limits(report: &Report, link: Option<&LinkReport>) -> Result<()> {
+    let streams_fit = report.streams.len() <= MAX_STREAMS
+        && report
+            .streams
+            .iter()
+            .all(|stream| stream.runs.len() <= MAX_RUNS_PER_STREAM && stream.policy_version < VERSION_LIMIT);
+    ensure!(
+        streams_fit && report.deployment.max(report.steering) < VERSION_LIMIT,
+        "a report may list {MAX_STREAMS} streams of {MAX_RUNS_PER_STREAM} runs, with versions below 2^62"
+    );
+    ensure!(
+        link.is_none_or(|link| link.conditions.len().max(link.unobserved.len()) <= MAX_LINK_ENTRIES),
+        "a report may list {MAX_LINK_ENTRIES} conditions, and as many times without listening"
+    );
+    Ok(())
+}
+
+/// Stores the streams and runs that a report lists, and moves its notices into the store.
+/// Returns the positions that the store holds of those runs.
+fn record_streams(
+    tx: &Transaction<'_>,
+    gateway: &str,
+    report: &mut Report,
+    epoch: u32,
+    now: Time,
+) -> Result<Holds> {
+    let mut runs = Vec::new();
+    for stream in &mut report.streams {
+        check_name("a stream's name", &stream.name).map_err(|error| anyhow!(error))?;
+        let source = sources::find_or_add(tx, gateway, &stream.name)?;
+        // No reading has changed, but the report may make a continuous query's window complete.
+        changes::note(tx, &stream.name, 0..0)?;
+        if report.full {
+            // This store may lack more than the backlog, and the gateway does not know that yet.
+            stream.backlog_from = None;
+        }
+        for &RunReport(run, ..) in stream.runs.iter().rev() {
+            coverage::note_run(tx, source, run, now)?;
+            let held = coverage::held(tx, source, run)?;
+            if held.end() > 0 {
+                runs.push((stream.name.clone(), run, held));
+            }
+        }
+        for notice in stream.notices.drain(..).take(MAX_NOTICES_PER_STREAM) {
+            notices::add(tx, source, &notice, now)?;
+        }
+    }
+    Ok(Holds { boot: report.boot, number: report.number, epoch, runs })
+}
+
+/// Stores the times, as far as they have ended, in which the gateway was not listening to its devices.
+fn record_unobserved(
+    tx: &Transaction<'_>,
+    known: &GatewayRow,
+    report: &Report,
+    link: Option<&LinkReport>,
+    now: Time,
+) -> Result<()> {
+    if link.is_some_and(|link| link.unobserved.is_empty()) {
+        return Ok(());
+    }
+    let reported = known.report.iter().flat_map(|before| &before.streams).map(|stream| stream.watermark);
+    let last_listening = reported.chain(coverage::latest_watermark(tx, &known.id)?).max();
+    for time in unobserved::ended(known, last_listening, report, link, now) {
+        gateways::add_unobserved(tx, &known.id, time)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,202 @@
+//! Starts and stops central: opens the store, and connects the writer, the background tasks and the transports.
+
+use std::fs::File;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use weir_service::{lock_data_dir, now};
+
+pub use crate::transport::http::{WebApps, WebFile};
+
+use crate::config::Config;
+use crate::database::{Location, Store};
+use crate::hub::Hub;
+use crate::model::Retention;
+use crate::runtime::continuous::Scheduler;
+use crate::runtime::drill_down::DrillDownRunner;
+use crate::runtime::inbox::Inbox;
+use crate::runtime::readers::{PoolFactory, QueryRunner, ReaderPool};
+use crate::runtime::status_feed::StatusFeed;
+use crate::runtime::writer::{self, Channels, Writer, WriterThread};
+use crate::runtime::{alarms, cluster, controller, external_writes, retention, run_blocking, webhooks};
+use crate::transport::{http, mqtt};
+
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A running central. Dropping it stops it.
+pub struct Service {
+    pub http_address: SocketAddr,
+    /// The address of the embedded broker. `None` if central uses an existing broker.
+    pub broker_address: Option<SocketAddr>,
+    tasks: JoinSet<()>,
+    writer_thread: WriterThread,
+    _data_dir_lock: File,
+}
+
+impl Service {
+    /// Starts central, and returns once it listens. `web_apps` finds the files of the dashboard and the playground.
+    pub async fn start(config: &Config, web_apps: WebApps) -> Result<Self> {
+        // The ports come first, so that a central which cannot have them leaves the store alone.
+        let http_server = http::Server::bind(config).await?;
+        let broker_listener = match config.broker.listen {
+            Some(address) => Some(weir_mqtt::bind(address, "broker.listen").await?),
+            None => None,
+        };
+        let own_config = config.clone();
+        let OpenStore { data_dir_lock, location, hub } =
+            run_blocking(move || OpenStore::new(&own_config)).await?;
+
+        let central_name = hub.name();
+        let store_is_shared = hub.store().supports_cluster();
+        let is_clustered = store_is_shared && broker_listener.is_none();
+        let channels = Channels::new(Inbox::new(store_is_shared));
+        let (writer, writer_thread) = writer::start(hub, channels.clone(), is_clustered)?;
+        let pools = PoolFactory { location, health: channels.health.clone() };
+        let parts = Parts {
+            central_name,
+            is_clustered,
+            writer,
+            channels,
+            anonymous_readers: pools.quick_pool(2)?,
+            background_readers: pools.quick_pool(2)?,
+            pools,
+        };
+
+        let mut tasks = JoinSet::new();
+        let broker_address = mqtt::start(config, broker_listener, parts.mqtt_handles(), &mut tasks).await?;
+        parts.spawn_background_tasks(config, &mut tasks)?;
+        let http_handles = parts.http_handles(config, &mut tasks)?;
+        let http_address = http_server.start(http_handles, web_apps, &mut tasks)?;
+        Ok(Self { http_address, broker_address, tasks, writer_thread, _data_dir_lock: data_dir_lock })
+    }
+
+    /// Stops central. A frame that is not committed by now is unacknowledged, so its gateway sends it again.
+    pub async fn stop(mut self) -> Result<()> {
+        self.tasks.shutdown().await;
+        let stopped = timeout(STOP_TIMEOUT, self.writer_thread.stop()).await;
+        stopped.context("central stops without having reached its store")?
+    }
+}
+
+/// Runs central until SIGTERM or SIGINT.
+pub async fn run(config: &Config, web_apps: WebApps) -> Result<()> {
+    let termination = weir_service::termination()?;
+    let service = Service::start(config, web_apps).await?;
+    termination.await;
+    service.stop().await
+}
+
+/// The outcome of the part of starting that blocks.
+struct OpenStore {
+    data_dir_lock: File,
+    location: Location,
+    hub: Hub,
+}
+
+impl OpenStore {
+    fn new(config: &Config) -> Result<Self> {
+        let data_dir_lock = lock_data_dir(&config.data_dir(), "central")?;
+        let location = config.store()?;
+        let store = Store::open(location.clone())?;
+        let name = fastrand::u32(..);
+        let hub = if config.broker.listen.is_some() {
+            Hub::new(store, name, now())?
+        } else {
+            Hub::new_clustered(store, name, now())?
+        };
+        Ok(Self { data_dir_lock, location, hub })
+    }
+}
+
+/// The handles that are dealt out to tasks and transports. This exists only while central starts.
+struct Parts {
+    /// The random number that tells this process from other centrals.
+    central_name: u32,
+    /// Whether other centrals may be using the same store and broker.
+    is_clustered: bool,
+    writer: Writer,
+    channels: Channels,
+    pools: PoolFactory,
+    /// For the quick reads that anybody can cause, without a token or a valid certificate.
+    anonymous_readers: ReaderPool,
+    /// For the quick reads of central's own tasks.
+    background_readers: ReaderPool,
+}
+
+impl Parts {
+    fn mqtt_handles(&self) -> mqtt::Handles {
+        mqtt::Handles {
+            central_name: self.central_name,
+            is_clustered: self.is_clustered,
+            writer: self.writer.clone(),
+            channels: self.channels.clone(),
+            anonymous_readers: self.anonymous_readers.clone(),
+            background_readers: self.background_readers.clone(),
+        }
+    }
+
+    fn spawn_background_tasks(&self, config: &Config, tasks: &mut JoinSet<()>) -> Result<()> {
+        let Self { writer, pools, background_readers: readers, .. } = self;
+        let Channels { outbox, notifications, .. } = &self.channels;
+
+        let max_time = config.query.max_time.duration();
+        let scheduler = Scheduler::new(
+            writer.clone(),
+            readers.clone(),
+            outbox.clone(),
+            notifications.clone(),
+            pools,
+            max_time,
+        )?;
+        tasks.spawn(scheduler.run());
+        tasks.spawn(webhooks::run(writer.clone(), readers.clone(), notifications.results.clone()));
+        tasks.spawn(alarms::run(writer.clone(), readers.clone(), outbox.clone(), notifications.clone()));
+        // A round keeps its connection for a long time, so the controller has its own.
+        tasks.spawn(controller::run(writer.clone(), pools.quick_pool(1)?, notifications.store.clone()));
+        if config.retention != Retention::default() {
+            tasks.spawn(retention::run(writer.clone(), config.retention));
+        }
+
+        if self.is_clustered {
+            tasks.spawn(cluster::announce_leaders_results(readers.clone(), notifications.clone()));
+            tasks.spawn(cluster::remove_orphans_of_other_centrals(writer.clone(), readers.clone()));
+        } else {
+            tasks.spawn(cluster::remove_orphans_of_earlier_runs(writer.clone(), self.central_name));
+        }
+        tasks.spawn(external_writes::run(pools.location.clone(), self.is_clustered, notifications.clone()));
+        Ok(())
+    }
+
+    /// Also spawns the task that feeds the live status.
+    fn http_handles(&self, config: &Config, tasks: &mut JoinSet<()>) -> Result<http::Handles> {
+        let Channels { outbox, health, notifications, events, .. } = self.channels.clone();
+        let readers = self.pools.quick_pool(4)?;
+        let max_time = config.query.max_time.duration();
+        let busy = "central is busy with other queries; try again, or raise query.max_concurrent";
+        let queries =
+            QueryRunner { pool: self.pools.pool(config.query.max_concurrent, max_time, busy)?, max_time };
+        let status_feed = Arc::new(StatusFeed::default());
+        tasks.spawn(status_feed.clone().run(readers.clone(), health.clone(), notifications.store));
+        Ok(http::Handles {
+            central_name: self.central_name,
+            writer: self.writer.clone(),
+            readers,
+            anonymous_readers: self.anonymous_readers.clone(),
+            drill_down: DrillDownRunner {
+                queries: queries.clone(),
+                writer: self.writer.clone(),
+                outbox: outbox.clone(),
+                events,
+            },
+            queries,
+            health,
+            outbox,
+            new_results: notifications.results,
+            status_feed,
+        })
+    }
+}

@@ -1,0 +1,162 @@
+//! `/metrics`: central's counters and the fleet's state, in Prometheus's text format.
+//!
+//! The counters are copies that the writer publishes, so a scrape never waits for a write.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use weir_query::source::{MissingKind, MissingState};
+use weir_service::metrics::{CONTENT_TYPE, Metrics};
+use weir_service::now;
+
+use super::AppState;
+use super::reply::{HttpError, Reply};
+use crate::api::{BudgetKind, Fleet};
+use crate::features::fleet;
+use crate::hub::Counts;
+use crate::model::GatewayState;
+use crate::repository;
+
+/// Prometheus waits 10 s by default, and an error from central says more than its own timeout would.
+const SCRAPE_TIMEOUT: Duration = Duration::from_secs(9);
+
+/// Everything that one scrape shows.
+struct Sample {
+    counts: Counts,
+    unsent_messages: u64,
+    conflicts: u64,
+    raised_alarms: u64,
+    fleet: Fleet,
+}
+
+pub async fn scrape(State(app): AppState) -> Reply<Response> {
+    let counts = app.writer.counts();
+    let unsent_messages = app.outbox.unsent();
+    let read = app.readers.read(move |store| {
+        Ok(render(Sample {
+            counts,
+            unsent_messages,
+            conflicts: repository::controller::conflicts(store)?.len() as u64,
+            raised_alarms: repository::alarms::raised(store)?.len() as u64,
+            fleet: fleet::status(store, now())?,
+        }))
+    });
+    let text = tokio::time::timeout(SCRAPE_TIMEOUT, read)
+        .await
+        .map_err(|_| HttpError::unavailable(format!("the store did not answer in {SCRAPE_TIMEOUT:?}")))??;
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], text).into_response())
+}
+
+fn budget_label(kind: BudgetKind) -> &'static str {
+    match kind {
+        BudgetKind::Config => "config",
+        BudgetKind::Central => "central",
+        BudgetKind::Pool => "pool",
+    }
+}
+
+fn render(Sample { counts, unsent_messages, conflicts, raised_alarms, fleet }: Sample) -> String {
+    let mut out = Metrics::new("weir_central");
+    out.counter("frames_total", "Frames and tombstones stored.", &[], counts.frames);
+    out.counter("duplicate_frames_total", "Frames that the store had already.", &[], counts.duplicates);
+    out.counter(
+        "refused_messages_total",
+        "Messages that were damaged, over a limit or from a revoked gateway.",
+        &[],
+        counts.refused,
+    );
+    out.counter(
+        "unsent_messages_total",
+        "Messages for which the broker had no room, or that were too large for it.",
+        &[],
+        unsent_messages,
+    );
+    out.counter("items_total", "Items stored.", &[], counts.items);
+    out.gauge("conflicts", "Sets of demands that the controller cannot all meet.", &[], conflicts);
+    out.gauge("alarms_raised", "Alarms that have not been cleared.", &[], raised_alarms);
+    for gateway in &fleet.gateways {
+        let labels = [("gateway", gateway.id.as_str())];
+        out.gauge(
+            "gateway_online",
+            "Whether the gateway is connected.",
+            &labels,
+            (gateway.state == GatewayState::Online).into(),
+        );
+        let contact = gateway.last_contact.as_ref().and_then(|time| time.parse::<jiff::Timestamp>().ok());
+        out.gauge(
+            "gateway_last_contact_seconds",
+            "When it was last heard from, in Unix time.",
+            &labels,
+            contact.map_or(0, |time| time.as_second().unsigned_abs()),
+        );
+        out.gauge(
+            "gateway_module_failed",
+            "Whether the module last chosen is not running.",
+            &labels,
+            gateway.module_error.is_some().into(),
+        );
+        let kinds: BTreeSet<_> = gateway.conditions.iter().map(|condition| condition.kind.as_str()).collect();
+        for kind in kinds {
+            out.gauge(
+                "gateway_condition",
+                "Present while `weir status` names it.",
+                &[labels[0], ("kind", kind)],
+                1,
+            );
+        }
+        for budget in &gateway.budgets {
+            let labels = [labels[0], ("kind", budget_label(budget.kind))];
+            out.gauge("budget_limit_bytes", "What it may spend in this day or month.", &labels, budget.limit);
+            out.gauge("budget_spent_bytes", "What it has spent, as last reported.", &labels, budget.spent);
+        }
+        for stream in &gateway.streams {
+            let labels = [labels[0], ("stream", stream.name.as_str())];
+            out.gauge(
+                "stream_lagging",
+                "Whether it lags in its journal under load.",
+                &labels,
+                stream.lagging.into(),
+            );
+            out.counter("frame_bytes_total", "The size of the frames stored.", &labels, stream.frame_bytes);
+            out.gauge(
+                "backlog_frames",
+                "Frames at the gateway, as of its last report.",
+                &labels,
+                stream.backlog_frames,
+            );
+            out.gauge(
+                "policy_version",
+                "The version of the policy that runs.",
+                &labels,
+                stream.policy_version,
+            );
+            let lost = stream.missing.iter().filter(|missing| missing.state == MissingState::Lost);
+            let (unobserved, lost): (Vec<_>, Vec<_>) =
+                lost.partition(|missing| missing.kind == MissingKind::Unobserved);
+            out.gauge(
+                "lost_ranges",
+                "Stretches of time from which readings are lost.",
+                &labels,
+                lost.len() as u64,
+            );
+            out.gauge(
+                "unobserved_ranges",
+                "Stretches of time in which the gateway was not listening, so that readings may have been missed.",
+                &labels,
+                unobserved.len() as u64,
+            );
+            for (cause, count) in &stream.ledger {
+                out.gauge(
+                    "ledger",
+                    "What became of messages, rows and values.",
+                    &[labels[0], labels[1], ("cause", cause)],
+                    *count,
+                );
+            }
+        }
+    }
+    out.text()
+}
