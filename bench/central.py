@@ -17,7 +17,7 @@ DEVICES = 40
 
 
 def scaling(new_rig: Callable[[], Rig]) -> None:
-    """Makes frames with `weir simulate`, which runs the gateway's own code, and times `weir ingest`."""
+    """Times `weir simulate`, which runs the gateway's own code, and then `weir ingest` on its frames."""
     policy, chance = str(POLICY_FILE), random.Random(1)
     for devices, rows in [(100, 60_000), (1_000, 60_000), (100, 600_000), (1_000, 600_000)]:
         rig, levels = new_rig(), [[50.0] * 5 for _ in range(devices)]

@@ -21,8 +21,10 @@ pub mod ledger;
 mod math;
 pub mod policy;
 pub mod ranges;
-mod serde_util;
 pub mod schedule;
+#[cfg(feature = "schema")]
+mod schema;
+mod serde_util;
 pub mod settings;
 mod text_list;
 pub mod time;

@@ -80,6 +80,7 @@ pub trait DataSource {
 
 /// A stream as an SQL table. Beside the columns listed here, it has `time` and `gateway`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Table {
     /// The stream's name.
     pub name: String,
@@ -91,6 +92,7 @@ pub struct Table {
 
 /// A column of readings.
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Measure {
     /// The column's name.
     pub name: String,
@@ -208,6 +210,7 @@ impl StoredBlock {
 
 /// Readings that a gateway has, or had, and that the store lacks.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Missing {
     /// The name of the gateway.
     pub gateway: String,
@@ -217,9 +220,11 @@ pub struct Missing {
     pub state: MissingState,
     /// Why the readings are missing.
     pub kind: MissingKind,
-    /// The start of the time affected, in RFC 3339, or `None` if it is open.
+    /// The start of the time affected, in RFC 3339, or `None` (null) if it is open.
+    #[cfg_attr(feature = "schema", schemars(extend("format" = "date-time")))]
     pub from: Option<String>,
-    /// The end of the time affected, in RFC 3339, or `None` if it is open.
+    /// The end of the time affected, in RFC 3339, or `None` (null) if it is open.
+    #[cfg_attr(feature = "schema", schemars(extend("format" = "date-time")))]
     pub to: Option<String>,
     /// An explanation for people. Its wording may change.
     pub cause: String,
@@ -238,6 +243,7 @@ impl Missing {
 /// Whether missing readings may still arrive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub enum MissingState {
     /// The readings may yet arrive, so the answer is not complete.
     Outstanding,
@@ -245,9 +251,10 @@ pub enum MissingState {
     Lost,
 }
 
-/// Why readings are missing.
+/// Why readings are missing. Later releases may add kinds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub enum MissingKind {
     /// The gateway holds the readings until their period ends.
     Uncut,

@@ -54,8 +54,10 @@ pub struct Unobserved {
 
 /// Something about a gateway that its operator should know.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Condition {
     /// One of the constants of this type, or a word that a later release adds.
+    #[cfg_attr(feature = "schema", schemars(extend("examples" = [Self::DUPLICATE_ID, Self::PACKET_LIMIT, Self::FRAME_STUCK, Self::NOT_LISTENING])))]
     pub kind: String,
     /// A description for people, whose wording may change.
     pub message: String,

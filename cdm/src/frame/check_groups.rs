@@ -76,7 +76,7 @@ pub(super) fn check_presence(block: &Block, group_rows: u32) -> Result<(), Frame
     ensure(valid, "a block's rows do not match its count")?;
     let counted: u64 = block.items.iter().map(|item| u64::from(item.count)).sum();
     ensure(
-        counted == count.into() && block.items.iter().all(|item| item.count > 0),
+        counted == u64::from(count) && block.items.iter().all(|item| item.count > 0),
         "a block's items do not add up to its count",
     )
 }

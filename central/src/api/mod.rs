@@ -2,12 +2,16 @@
 //!
 //! None of these types is stored. Those that show a stored record convert from it in `convert`,
 //! so that the API and the store's format can change apart.
+//!
+//! The OpenAPI document and the web apps' types are generated from these types, with the doc comments as
+//! descriptions. Run `make api` after changing either.
 
 mod convert;
 mod steering;
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_cdm::control::link::Condition;
 use weir_cdm::decimal::Decimal;
@@ -23,16 +27,18 @@ pub use steering::{
 };
 
 /// The status of every gateway that central knows.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Fleet {
     pub gateways: Vec<GatewayStatus>,
 }
 
 /// One gateway, as of its last report.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Gateway")]
 pub struct GatewayStatus {
     pub id: String,
     pub state: GatewayState,
+    #[schemars(extend("format" = "date-time"))]
     pub last_contact: Option<String>,
     /// The version of Weir that the gateway runs.
     pub software: Option<String>,
@@ -44,7 +50,7 @@ pub struct GatewayStatus {
     pub wanted_deployment: u64,
     /// Why the gateway does not run the deployed module.
     pub module_error: Option<String>,
-    /// What its operator should know, such as a duplicate id.
+    /// What its operator should know, such as a duplicate id. Later releases may add kinds.
     #[serde(default)]
     pub conditions: Vec<Condition>,
     /// The version of the controller's orders that is in force.
@@ -57,7 +63,8 @@ pub struct GatewayStatus {
 }
 
 /// One stream at one gateway.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Stream")]
 pub struct StreamStatus {
     pub name: String,
     /// Whether the gateway has the stream in its config file, or still has frames of it.
@@ -76,9 +83,10 @@ pub struct StreamStatus {
     pub frame_bytes: u64,
     /// What a carrier would bill for its frames, with acknowledgements, TLS and TCP/IP.
     pub billed_bytes: u64,
-    /// The size of the devices' messages as MQTT packets.
+    /// The size of the devices' messages as MQTT packets, from their mean size.
     pub raw_bytes: u64,
     /// What a carrier would bill for its messages, each sent on its own at QoS 1 over TLS.
+    /// Compare this with `billed_bytes`.
     #[serde(default)]
     pub raw_billed_bytes: u64,
     /// Whether a user has forbidden the controller to change the stream's period and tolerances.
@@ -95,8 +103,9 @@ pub struct StreamStatus {
 }
 
 /// A gateway's warning about a device's message, or its reason for rejecting one.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Notice {
+    #[schemars(extend("format" = "date-time"))]
     pub time: String,
     pub topic: String,
     pub cause: String,
@@ -104,7 +113,7 @@ pub struct Notice {
     pub sample: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct QueryRequest {
     pub sql: String,
@@ -115,7 +124,7 @@ pub struct QueryRequest {
     pub within: Option<Decimal>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
     #[default]
@@ -123,17 +132,17 @@ pub enum Format {
     Csv,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DeployRequest {
     /// The SHA-256 of an uploaded module, in hexadecimal.
     pub module: String,
-    /// The module's signature, in hexadecimal.
+    /// The module's Ed25519 signature, in hexadecimal.
     pub signature: String,
 }
 
 /// The answer to the upload of a relay module.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Uploaded {
     /// The module's SHA-256, in hexadecimal.
     pub module: String,
@@ -142,22 +151,23 @@ pub struct Uploaded {
 }
 
 /// The answer to an order. The gateway has carried it out when it reports this version.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Ordered {
     pub version: u64,
-    /// For a deployment: the module, or null for the built-in one.
+    /// For a deployment: the module's SHA-256, which is left out for the built-in one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub module: Option<String>,
 }
 
 /// The body of every error response.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
     pub error: String,
 }
 
 /// The response to a query.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Answer")]
 pub struct Answered<'a> {
     #[serde(flatten)]
     pub answer: &'a Answer,
@@ -166,7 +176,7 @@ pub struct Answered<'a> {
 }
 
 /// The outcome of fetching raw readings to bring an answer `within` a width.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct DrillDown {
     /// Whether no interval is wider than was asked for.
     pub met: bool,
@@ -198,11 +208,13 @@ impl DrillDown {
 }
 
 /// A query that central answers for one window of time after another.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ContinuousQuery {
     pub sql: String,
+    /// The length of each window, or `auto`.
     #[serde(default)]
+    #[schemars(with = "String", extend("examples" = ["5m", "auto"]))]
     pub window: Window,
     /// For an automatic window: the limit on its answers' average distance from the whole history's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -216,18 +228,20 @@ pub struct ContinuousQuery {
     /// The width that intervals should stay within.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub precision: Option<Decimal>,
-    /// Whether gateways watch its condition and report each crossing at once. An alarm has no windows.
+    /// Whether gateways watch its condition and report each crossing at once. An alarm has no windows,
+    /// and its results are alarms.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub alarm: bool,
     /// Where results with rows go besides `results/<name>`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub topic: Option<String>,
+    /// The name of a webhook to call for the results that have rows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub webhook: Option<String>,
 }
 
 /// What an automatic window was last set to.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Sizing {
     pub window: Span,
     /// The average distance from the whole history's answer, in the worst group and column.
@@ -242,7 +256,7 @@ pub struct Sizing {
 }
 
 /// A registered continuous query.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ContinuousStatus {
     pub name: String,
     pub definition: ContinuousQuery,
@@ -252,8 +266,31 @@ pub struct ContinuousStatus {
     pub error: Option<String>,
 }
 
+/// A continuous query's answer for one window, as sent to followers, topics and webhooks.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Result")]
+pub struct PublishedResult<'a> {
+    /// The query's name.
+    pub query: &'a str,
+    /// Rises with every result of any query.
+    pub id: i64,
+    #[schemars(extend("format" = "date-time"))]
+    pub from: String,
+    #[schemars(extend("format" = "date-time"))]
+    pub to: String,
+    /// Zero at first, and one more each time that this window's answer changes.
+    pub revision: u32,
+    /// Whether the intervals are as narrow as the query wants them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub precise: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sizing: Option<Sizing>,
+    #[serde(flatten)]
+    pub answer: &'a Answer,
+}
+
 /// A query whose answer anyone may see.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Page {
     pub title: String,
@@ -266,21 +303,29 @@ pub struct Page {
 }
 
 /// The content of a static table, which queries can join to streams.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TableRequest {
     pub columns: Vec<String>,
     pub rows: Vec<Vec<String>>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// The answer to the import of a static table.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ImportedTable {
+    /// How many rows the table has.
+    pub rows: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WebhookRequest {
+    /// Begins with `http://` or `https://`.
     pub url: String,
 }
 
 /// A registered webhook. Its URL is left out, as it may hold a secret.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct WebhookStatus {
     pub name: String,
     /// Calls that have not succeeded yet.

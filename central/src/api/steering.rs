@@ -5,20 +5,22 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use weir_cdm::decimal::Decimal;
 use weir_cdm::policy::Tolerance;
 use weir_cdm::units::{Budget, Span};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BudgetRequest {
     pub budget: Budget,
 }
 
-/// Where a budget was set. The `Debug` form of a variant, in lower case, is a metric's label.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Where a budget was set.
+// The `Debug` form of a variant, in lower case, is a metric's label.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum BudgetKind {
     /// In the gateway's config file.
@@ -30,11 +32,14 @@ pub enum BudgetKind {
 }
 
 /// A budget in its present window.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Budget")]
 pub struct BudgetStatus {
     pub kind: BudgetKind,
     pub budget: Budget,
+    #[schemars(extend("format" = "date-time"))]
     pub from: String,
+    #[schemars(extend("format" = "date-time"))]
     pub to: String,
     /// The bytes that may be spent in the window. For a member of the pool, this is its quota.
     pub limit: u64,
@@ -43,7 +48,8 @@ pub struct BudgetStatus {
 }
 
 /// What the controller lays over a policy.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Steering")]
 pub struct SteeringStatus {
     pub period: Option<Span>,
     /// Multiplies the policy's tolerances.
@@ -57,7 +63,7 @@ pub struct SteeringStatus {
 }
 
 /// The controller's status.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Controller {
     pub pool: Option<BudgetStatus>,
     pub conflicts: Vec<Conflict>,
@@ -66,7 +72,7 @@ pub struct Controller {
 }
 
 /// Demands that cannot all be met.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Conflict {
     pub queries: Vec<String>,
     pub gateways: Vec<String>,
@@ -76,8 +82,9 @@ pub struct Conflict {
 }
 
 /// One change that the controller made, and why.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Decision {
+    #[schemars(extend("format" = "date-time"))]
     pub time: String,
     pub gateway: String,
     /// Null for a change to the gateway's budget.
@@ -87,7 +94,8 @@ pub struct Decision {
 }
 
 /// A series has passed a limit, or has come back within it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Alarm")]
 pub struct AlarmEvent {
     /// The name of the alarm's rule or query.
     pub alarm: String,
@@ -102,16 +110,19 @@ pub struct AlarmEvent {
     /// As in `> 130`.
     pub limit: String,
     /// The reading, with every digit.
+    #[schemars(with = "serde_json::Number")]
     pub value: Box<RawValue>,
     /// The reading's time.
+    #[schemars(extend("format" = "date-time"))]
     pub time: String,
     /// When central stored the alarm.
+    #[schemars(extend("format" = "date-time"))]
     pub received: String,
     /// Readings since the stream's last alarm that would have raised one, but for the rate limit.
     pub suppressed: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Alarms {
     /// The alarms that are raised now, newest first.
     pub raised: Vec<AlarmEvent>,

@@ -1,5 +1,6 @@
 //! Records of gateways: their state, their streams, their credentials and what is deployed to them.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_cdm::control::link::LinkReport;
 use weir_cdm::control::{ModuleOffer, Report};
@@ -9,7 +10,7 @@ use weir_mqtt::tls::Fingerprint;
 
 use super::controller::Usage;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum GatewayState {
     Online,

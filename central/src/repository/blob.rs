@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use weir_cdm::decimal::Decimal;
 use weir_cdm::frame::{Counter, Item, Kind, Period, Presence, Stamp, gcd};
 use weir_cdm::policy::Detail;
-use weir_query::source::{StoredBlock, BlockSummary};
+use weir_query::source::{BlockSummary, StoredBlock};
 
 const VERSION: u8 = 1;
 /// A level of detail is stored as its index here.

@@ -11,7 +11,7 @@ use std::ops::{ControlFlow, Range, RangeInclusive};
 use anyhow::Result;
 use weir_cdm::frame::Slice;
 use weir_cdm::time::{self, DAY, Time, rfc3339};
-use weir_query::source::{StoredBlock, Device, StoredGroup};
+use weir_query::source::{Device, StoredBlock, StoredGroup};
 
 use super::scans::Scanner;
 use super::{slices, sources};

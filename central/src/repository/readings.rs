@@ -10,7 +10,7 @@ use std::ops::ControlFlow;
 use anyhow::Result;
 use weir_cdm::frame::Stamp;
 use weir_cdm::time::MILLISECOND;
-use weir_query::source::{StoredBlock, StoredGroup, BlockSummary};
+use weir_query::source::{BlockSummary, StoredBlock, StoredGroup};
 
 use super::blob;
 use super::scans::{SUMMARY_COLUMNS, read_summary};
@@ -70,7 +70,12 @@ pub(crate) fn note_period(tx: &Transaction<'_>, source: i64, length_nanos: i64) 
 
 /// Replaces the stored blocks of a group with those of `group` that are finer and have the same totals.
 /// Returns whether any block was replaced. None is if the two versions' rows or clocks disagree.
-pub(crate) fn refine_group(tx: &Transaction<'_>, source: i64, device: i64, group: &StoredGroup) -> Result<bool> {
+pub(crate) fn refine_group(
+    tx: &Transaction<'_>,
+    source: i64,
+    device: i64,
+    group: &StoredGroup,
+) -> Result<bool> {
     let start_millis = group.period.start / MILLISECOND;
     let length_millis = group.period.length / MILLISECOND;
     let stored_clock = tx.first::<Vec<u8>>(
@@ -116,7 +121,12 @@ fn merge_clocks(mut clock: Vec<Stamp>, other: &[Stamp]) -> Option<Vec<Stamp>> {
 }
 
 /// Deletes the stored group that has the period and slice of `group`, if there is one.
-pub(super) fn remove_group(tx: &Transaction<'_>, source: i64, device: i64, group: &StoredGroup) -> Result<()> {
+pub(super) fn remove_group(
+    tx: &Transaction<'_>,
+    source: i64,
+    device: i64,
+    group: &StoredGroup,
+) -> Result<()> {
     let key = params![source, device, group.period.start / MILLISECOND, group.slice];
     tx.run(
         "DELETE FROM total

@@ -11,7 +11,7 @@ use std::ops::{ControlFlow, Range};
 use anyhow::{Context, Result};
 use weir_cdm::frame::{Period, Total};
 use weir_cdm::time::{MILLISECOND, Time};
-use weir_query::source::{Device, StoredGroup, Series, BlockSummary, Visitor};
+use weir_query::source::{BlockSummary, Device, Series, StoredGroup, Visitor};
 
 use super::blob;
 use crate::database::{FromRow, Reader, Row};
@@ -100,7 +100,12 @@ impl<'a> Scanner<'a> {
     }
 
     /// Visits the totals of a series in each period that overlaps `window`.
-    pub(crate) fn totals(&self, series: i64, window: Range<Time>, visit: Visitor<'_, BlockSummary>) -> Result<()> {
+    pub(crate) fn totals(
+        &self,
+        series: i64,
+        window: Range<Time>,
+        visit: Visitor<'_, BlockSummary>,
+    ) -> Result<()> {
         let sql = format!(
             "SELECT {SUMMARY_COLUMNS} FROM total WHERE series = ?2 AND {OVERLAPS_WINDOW} ORDER BY period, slice, part"
         );

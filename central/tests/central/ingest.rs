@@ -2,8 +2,8 @@
 
 use weir_cdm::control::{self, Control};
 use weir_cdm::time::{self, MINUTE};
-use weir_central::hub::{Changes, Hub};
 use weir_central::database::Store;
+use weir_central::hub::{Changes, Hub};
 use weir_mqtt::Publication;
 use weir_testkit::central::{query, totals};
 use weir_testkit::frames::{frame, message};
@@ -45,7 +45,10 @@ fn frames_count_once_in_whatever_order_and_however_often_they_come() {
 #[test]
 fn a_gap_is_neither_acknowledged_nor_called_complete_until_it_is_filled() {
     let mut hub = new_hub();
-    let first_three = format!("SELECT count(v) FROM s WHERE time < '{}'", time::rfc3339(time::floor(NOW, MINUTE) - 97 * MINUTE));
+    let first_three = format!(
+        "SELECT count(v) FROM s WHERE time < '{}'",
+        time::rfc3339(time::floor(NOW, MINUTE) - 97 * MINUTE)
+    );
     hub.handle_messages(&[frame_at(0), frame_at(2)], NOW).unwrap();
     assert_eq!(acknowledged(&mut hub), [(0, 1), (2, 3)]);
     assert_eq!(query(hub.store(), &first_three, NOW)["complete"], false);

@@ -1,16 +1,15 @@
 //! One bad frame or failed change holds up nothing else.
 
 use serde_json::{Value, json};
-use weir_central::repository;
 use weir_cdm::time::{self, MILLISECOND, MINUTE, Time};
 use weir_central::database::is_retryable;
 use weir_central::features::fleet;
+use weir_central::repository;
 use weir_testkit::central::{age_into_days, answer_due, query, register, totals};
 use weir_testkit::frames::{frame, message};
 use weir_testkit::totals_of;
 
 use crate::{NOW, new_hub};
-
 
 /// Returns the JSON pointers of all the numbers in a value.
 fn numbers(value: &Value, path: &str) -> Vec<String> {
@@ -72,7 +71,10 @@ fn no_number_in_a_frame_holds_up_another_gateway_status_the_controller_or_retent
     answer_due(hub.store(), NOW);
     age_into_days(hub.store(), NOW);
     assert_eq!(totals(hub.store(), " WHERE gateway = 'good'", NOW), expected);
-    let items = query(hub.store(), "SELECT time FROM s WHERE gateway = 'good'", NOW)["rows"].as_array().unwrap().len();
+    let items = query(hub.store(), "SELECT time FROM s WHERE gateway = 'good'", NOW)["rows"]
+        .as_array()
+        .unwrap()
+        .len();
     assert!(items <= 3, "a day's total is at most its first reading, its last, and those between");
 }
 
@@ -81,11 +83,13 @@ fn a_panic_undoes_its_own_change_and_no_other() {
     let hub = new_hub();
     let written = hub.store().write(|tx| {
         repository::webhooks::add(tx, "before", "")?;
-        let failure = tx.attempt::<()>(|| repository::webhooks::add(tx, "bad", "").map(|()| panic!("on purpose")));
+        let failure =
+            tx.attempt::<()>(|| repository::webhooks::add(tx, "bad", "").map(|()| panic!("on purpose")));
         assert!(!is_retryable(&failure.unwrap_err()));
         repository::webhooks::add(tx, "later", "")
     });
     written.unwrap();
-    let names: Vec<_> = repository::webhooks::all(hub.store()).unwrap().into_iter().map(|webhook| webhook.name).collect();
+    let names: Vec<_> =
+        repository::webhooks::all(hub.store()).unwrap().into_iter().map(|webhook| webhook.name).collect();
     assert_eq!(names, ["before", "later"]);
 }

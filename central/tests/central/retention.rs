@@ -1,17 +1,16 @@
 //! Retention of frames that are written out by hand. `tests/world` has the cases that need a gateway.
 
 use serde_json::json;
-use weir_central::repository;
 use weir_cdm::time::{self, DAY, HOUR, MINUTE};
 use weir_cdm::units::Span;
 use weir_central::database::Store;
 use weir_central::hub::Hub;
 use weir_central::model::Retention;
+use weir_central::repository;
 use weir_testkit::central::{age_into_days, row_counts};
 use weir_testkit::frames::{frame, message};
 
 use crate::{NOW, new_hub, stream_status};
-
 
 #[test]
 fn stretches_of_thinning_are_merged_and_shown_as_before() {

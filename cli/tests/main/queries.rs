@@ -241,10 +241,10 @@ fn every_documented_route_exists_and_csv_is_exported() {
             );
         }
     }
-    let routed = include_str!("../../../central/src/transport/http/routes.rs")
-        .split('"')
-        .filter(|text| text.starts_with("/api/v1/") && !text.contains(' '));
-    routed.for_each(|route| assert!(paths.contains_key(route), "{route} is not documented"));
+    // Central generates what it serves from its table of routes, so no route is missing from the document.
+    let (_, response) = http(site.http, "GET /api/v1/openapi.json", "", "");
+    let (_, served) = response.split_once("\r\n\r\n").unwrap();
+    assert!(serde_json::from_str::<Value>(served).unwrap() == document, "run `make api`");
     let (_, response) =
         http(site.http, "POST /api/v1/query", "", r#"{"sql": "SHOW TABLES", "format": "csv"}"#);
     assert!(response.contains("text/csv") && response.contains("weir-complete: true"), "{response}");

@@ -2,6 +2,8 @@
 
 mod cell;
 mod json;
+#[cfg(feature = "schema")]
+mod schema;
 mod text;
 
 pub use cell::{Bounds, Cell};
@@ -15,10 +17,12 @@ use crate::source::{Missing, MissingState};
 ///
 /// Serialise it straight to JSON text: a `serde_json::Value` would round its numbers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Answer {
     /// The names of the columns.
     pub columns: Vec<String>,
     /// The rows, each with one cell for each column.
+    #[cfg_attr(feature = "schema", schemars(with = "Vec<Vec<schema::CellJson>>"))]
     pub rows: Vec<Vec<Cell>>,
     /// Whether no readings that matter to the query are still outstanding.
     pub complete: bool,

@@ -5,7 +5,7 @@
 //! results between calls, and converts them for JavaScript in `report` and `plot`.
 //!
 //! Times cross to JavaScript as milliseconds, records as JSON and errors as text.
-//! `dashboards/src/playground/relay/face.ts` declares the JavaScript side.
+//! `dashboards/src/playground/relay/module.ts` declares the JavaScript side.
 
 #![cfg(target_arch = "wasm32")]
 

@@ -105,10 +105,10 @@ impl<C: Channel> GroupCoder<'_, C> {
         let surplus = bucket(bits(left) as i32 - bits(hint.rows) as i32, 3);
         let model = Field::Rows.model(
             0,
-            [hash([later.min(3), surplus]), (left == hint.rows.into()).into()],
+            [hash([later.min(3), surplus]), (left == u64::from(hint.rows)).into()],
             [later.min(1)],
         );
-        let rows = if left > 0 && self.coder.flag(model, source.map(|rows| left == rows.into())) {
+        let rows = if left > 0 && self.coder.flag(model, source.map(|rows| left == u64::from(rows))) {
             left.into()
         } else {
             // Rows that were held back make the last group's count differ a little from what is left.

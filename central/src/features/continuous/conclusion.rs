@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ring::digest::{SHA256, digest};
-use serde::Serialize;
 use weir_cdm::time::{Time, TimeExt, from_nanos, rfc3339};
 use weir_mqtt::Publication;
 use weir_query::Answer;
 
 use super::planning::Job;
 use super::sharpening;
-use crate::api::Sizing;
+use crate::api::PublishedResult;
 use crate::database::Transaction;
 use crate::model::continuous::{QueryDefinition, StoredContinuousQuery};
 use crate::model::{ResultRevision, StoredResult};
@@ -22,24 +21,6 @@ const MAX_RESULT_BYTES: usize = 1 << 20;
 /// A query that names no delay waits this long, or one window if that is longer, for a window to be complete.
 const MIN_DEFAULT_DELAY: Duration = Duration::from_secs(120);
 const MIN_RETRY_DELAY: Duration = Duration::from_secs(60);
-
-/// The JSON of a result.
-#[derive(Serialize)]
-struct PublishedResult<'a> {
-    query: &'a str,
-    /// Rises with every result of any query.
-    id: i64,
-    from: String,
-    to: String,
-    revision: u32,
-    /// Whether the intervals are as narrow as the query wants them.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    precise: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    sizing: Option<Sizing>,
-    #[serde(flatten)]
-    answer: &'a Answer,
-}
 
 /// Records a window's answer, or the reason why it has none. Returns the messages to be published.
 /// Does nothing if the query has been dropped or replaced since the job was planned.

@@ -66,7 +66,8 @@ impl CachedCatalogue {
         let blocks = blocks
             .into_iter()
             .map(|block| Ok(StoredBlock::as_sent(self.series_id(source, block.series)?, period, block)));
-        let group = StoredGroup { slice: slice_id, period, rows, clock, blocks: blocks.collect::<Result<_>>()? };
+        let group =
+            StoredGroup { slice: slice_id, period, rows, clock, blocks: blocks.collect::<Result<_>>()? };
         Ok((self.device_id(source, device)?, group))
     }
 

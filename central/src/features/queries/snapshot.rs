@@ -10,7 +10,7 @@ use weir_cdm::frame::Period;
 use weir_cdm::policy::Policy;
 use weir_cdm::time::Time;
 use weir_query::source::{
-    CounterPolicy, Device, StoredGroup, Missing, DataSource, SourceError, BlockSummary, Table, Visitor,
+    BlockSummary, CounterPolicy, DataSource, Device, Missing, SourceError, StoredGroup, Table, Visitor,
 };
 
 use super::completeness;

@@ -6,10 +6,11 @@ use anyhow::Result;
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_cdm::policy::Policy;
 use weir_cdm::units::Span;
-use weir_query::source::{self, Measure, DataSource, Table};
+use weir_query::source::{self, DataSource, Measure, Table};
 use weir_service::now;
 
 use super::AppState;
@@ -25,39 +26,41 @@ const MAX_DEVICES: usize = 200;
 /// The values that identify a device, by the dimensions' names.
 type Dimensions = BTreeMap<String, String>;
 
-#[derive(Serialize)]
+/// Every table that SQL can read.
+#[derive(Serialize, JsonSchema)]
 pub struct Catalogue {
     streams: Vec<Table>,
     static_tables: Vec<StaticTable>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct StaticTable {
     name: String,
     columns: Vec<String>,
 }
 
 /// The query string that selects devices. A device must match every part that is given.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Filter {
     /// Words that must each be in the gateway's id or a dimension's value, ignoring case.
     #[serde(default)]
     search: String,
+    /// The gateway's exact id.
     gateway: Option<String>,
     /// All of the device's dimensions, as a JSON object.
     dimensions: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Devices {
     devices: Vec<Device>,
-    /// How many devices match, including those past [`MAX_DEVICES`].
+    /// How many devices match, including those that are not listed.
     total: usize,
 }
 
 /// A device, with the timing of the policy that its stream runs at its gateway, if that is known.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Device {
     gateway: String,
     dimensions: Dimensions,

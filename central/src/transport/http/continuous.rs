@@ -2,14 +2,13 @@
 
 use anyhow::Result;
 use axum::Json;
-use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use weir_query::Options;
 use weir_query::sizing::History;
 use weir_service::now;
 
-use super::reply::{HttpError, Reply, parse_json};
+use super::reply::{HttpError, JsonBody, Reply};
 use super::{AppState, Handles};
 use crate::api::{ContinuousQuery, ContinuousStatus};
 use crate::features::continuous;
@@ -24,13 +23,17 @@ pub async fn list(State(app): AppState) -> Reply<Json<Vec<ContinuousStatus>>> {
 }
 
 /// Registers a query, which replaces any other of this name.
-pub async fn add(State(app): AppState, Path(name): Path<String>, body: Bytes) -> Reply<StatusCode> {
+pub async fn add(
+    State(app): AppState,
+    Path(name): Path<String>,
+    body: JsonBody<ContinuousQuery>,
+) -> Reply<StatusCode> {
     if name.starts_with(TEMPORARY_PREFIX) {
         return Err(HttpError::bad_request(format!(
             "names that begin with {TEMPORARY_PREFIX} are kept for `weir query --follow`"
         )));
     }
-    register(&app, name, parse_json(&body)?).await?;
+    register(&app, name, body.parse()?).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

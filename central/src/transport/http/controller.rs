@@ -2,13 +2,13 @@
 //! the budgets and pins that constrain it, and the alarms that gateways have raised.
 
 use axum::Json;
-use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::{Method, StatusCode};
+use weir_cdm::units::Budget;
 use weir_service::now;
 
-use super::AppState;
-use super::reply::{Reply, parse_json};
+use super::reply::{JsonBody, Reply};
+use super::{AppState, Handles};
 use crate::api::{Alarms, BudgetRequest, Controller, Decision};
 use crate::features::{alarms, controller};
 use crate::repository;
@@ -34,15 +34,26 @@ pub async fn alarms(State(app): AppState) -> Reply<Json<Alarms>> {
     Ok(Json(app.readers.read(|store| alarms::status(store)).await?))
 }
 
-/// Sets (PUT) or removes (DELETE) one gateway's budget. With no gateway in the path it is the pool, which
-/// the gateways without a budget of their own share.
-pub async fn budget(
+/// Sets one gateway's budget. With no gateway in the path it sets the pool, which the gateways without a
+/// budget of their own share.
+pub async fn set_budget(
     State(app): AppState,
-    method: Method,
     gateway: Option<Path<String>>,
-    body: Bytes,
+    body: JsonBody<BudgetRequest>,
 ) -> Reply<StatusCode> {
-    let budget = if method == Method::PUT { Some(parse_json::<BudgetRequest>(&body)?.budget) } else { None };
+    store_budget(&app, gateway, Some(body.parse()?.budget)).await
+}
+
+/// Removes one gateway's budget or, with no gateway in the path, the pool.
+pub async fn remove_budget(State(app): AppState, gateway: Option<Path<String>>) -> Reply<StatusCode> {
+    store_budget(&app, gateway, None).await
+}
+
+async fn store_budget(
+    app: &Handles,
+    gateway: Option<Path<String>>,
+    budget: Option<Budget>,
+) -> Reply<StatusCode> {
     let gateway = gateway.map(|Path(gateway)| gateway);
     app.writer.write(move |tx| controller::set_budget(tx, gateway.as_deref(), budget, now())).await?;
     Ok(StatusCode::NO_CONTENT)

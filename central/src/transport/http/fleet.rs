@@ -9,7 +9,7 @@ use axum::extract::{Path, State};
 use weir_service::now;
 
 use super::AppState;
-use super::reply::{HttpError, Reply, parse_json};
+use super::reply::{HttpError, JsonBody, Reply};
 use crate::api::{DeployRequest, Fleet, Ordered, Uploaded};
 use crate::database::Transaction;
 use crate::features::fleet::{self, PreparedModule};
@@ -59,8 +59,12 @@ pub async fn upload_module(State(app): AppState, body: Bytes) -> Reply<Json<Uplo
     Ok(Json(app.writer.write(move |tx| fleet::add_module(tx, &module)).await?))
 }
 
-pub async fn deploy(State(app): AppState, Path(gateway): Path<String>, body: Bytes) -> Reply<Json<Ordered>> {
-    let request: DeployRequest = parse_json(&body)?;
+pub async fn deploy(
+    State(app): AppState,
+    Path(gateway): Path<String>,
+    body: JsonBody<DeployRequest>,
+) -> Reply<Json<Ordered>> {
+    let request = body.parse()?;
     let digest = <[u8; 32] as hex::FromHex>::from_hex(&request.module)
         .map_err(|_| HttpError::bad_request("module must be 64 hexadecimal digits"))?;
     let signature = <[u8; 64] as hex::FromHex>::from_hex(&request.signature)

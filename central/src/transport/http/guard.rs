@@ -6,6 +6,9 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use schemars::JsonSchema;
+use serde::Serialize;
 use weir_mqtt::{Secret, SecretSource};
 
 use super::reply::HttpError;
@@ -14,7 +17,7 @@ use crate::config::Config;
 const MIN_TOKEN_BYTES: usize = 16;
 
 /// What a client may do. Each role includes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     Anyone,
@@ -36,6 +39,17 @@ impl Role {
             Err(HttpError::new(StatusCode::FORBIDDEN, "this needs the admin token"))
         }
     }
+}
+
+/// What the caller's token may do.
+#[derive(Serialize, JsonSchema)]
+pub struct Session {
+    role: Role,
+}
+
+/// Tells a client which role its token gives it.
+pub async fn session(Extension(role): Extension<Role>) -> Json<Session> {
+    Json(Session { role })
 }
 
 /// The configured tokens. Without an admin token, every client is an admin.

@@ -2,6 +2,7 @@
 //!
 //! [`routes`] lists every route with the role that it needs, and [`guard`] checks that role. The handlers
 //! are in one file for each subject. They read through pools of connections, and write through the writer.
+//! [`openapi`] generates the API's document from the same list, and from the handlers' types.
 
 mod apps;
 mod cache;
@@ -13,10 +14,13 @@ mod guard;
 mod health;
 mod live;
 mod metrics;
+mod openapi;
+mod operation;
 mod pages;
 mod query;
 mod reply;
 mod results;
+mod route;
 mod routes;
 mod static_tables;
 mod webhooks;

@@ -13,6 +13,7 @@ use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
+use schemars::JsonSchema;
 use serde::Serialize;
 use weir_cdm::time::{self, SECOND, rfc3339};
 use weir_query::Answer;
@@ -21,7 +22,7 @@ use weir_service::{lock, now};
 
 use super::AppState;
 use super::cache::Cached;
-use super::reply::{HttpError, Reply, parse_json};
+use super::reply::{HttpError, JsonBody, Reply};
 use crate::api::Page;
 use crate::model::bad_request;
 use crate::repository;
@@ -62,7 +63,8 @@ impl PageCache {
     }
 }
 
-#[derive(Serialize)]
+/// A published page, as an item of the list.
+#[derive(Serialize, JsonSchema)]
 pub struct NamedPage {
     name: String,
     #[serde(flatten)]
@@ -70,17 +72,19 @@ pub struct NamedPage {
 }
 
 /// What a visitor is sent. It leaves out the SQL and the answer's `missing`, which name tables and gateways.
-#[derive(Serialize)]
-struct PublicPage<'a> {
+#[derive(Serialize, JsonSchema)]
+pub struct PublicPage<'a> {
     title: &'a str,
     description: &'a str,
     chart: bool,
     /// When the query was answered, in RFC 3339.
+    #[schemars(extend("format" = "date-time"))]
     answered: String,
     /// Whether readings that the query covers are lost.
     lost: bool,
     /// Whether the query covers a time in which a gateway was not listening to its devices.
     unobserved: bool,
+    #[schemars(with = "crate::api::Answered<'static>")]
     answer: Answer,
 }
 
@@ -138,8 +142,12 @@ pub async fn list(State(app): AppState) -> Reply<Json<Vec<NamedPage>>> {
 }
 
 /// Stores a page, after answering its query once so that the admin sees any mistake.
-pub async fn publish(State(app): AppState, Path(name): Path<String>, body: Bytes) -> Reply<StatusCode> {
-    let page: Page = parse_json(&body)?;
+pub async fn publish(
+    State(app): AppState,
+    Path(name): Path<String>,
+    body: JsonBody<Page>,
+) -> Reply<StatusCode> {
+    let page = body.parse()?;
     weir_cdm::topic::check_name("a page's name", &name).map_err(HttpError::bad_request)?;
     if page.title.trim().is_empty() {
         return Err(HttpError::bad_request("a page needs a title"));

@@ -3,14 +3,13 @@
 //! A request with `within` asks for a drill-down, which fetches raw readings from gateways until no interval
 //! is wider than that. It spends their bytes, so it needs a POST and the admin token.
 
-use axum::body::Bytes;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 
 use super::guard::Role;
-use super::reply::{HttpError, Reply, parse_json};
+use super::reply::{HttpError, JsonBody, Reply};
 use super::{AppState, Handles};
 use crate::api::{Answered, Format, QueryRequest};
 
@@ -28,9 +27,9 @@ pub async fn from_url(
 pub async fn from_body(
     State(app): AppState,
     Extension(role): Extension<Role>,
-    body: Bytes,
+    body: JsonBody<QueryRequest>,
 ) -> Reply<Response> {
-    let request: QueryRequest = parse_json(&body)?;
+    let request = body.parse()?;
     role.require(if request.within.is_some() { Role::Admin } else { Role::Reader })?;
     answer(&app, request).await
 }

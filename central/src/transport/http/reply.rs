@@ -1,6 +1,11 @@
-//! How handlers fail: an error becomes a JSON body with a fitting HTTP status.
+//! How handlers read a JSON body, and how they fail: an error becomes a JSON body with a fitting HTTP status.
+
+use std::marker::PhantomData;
 
 use axum::Json;
+use axum::body::Bytes;
+use axum::extract::rejection::BytesRejection;
+use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::de::DeserializeOwned;
@@ -59,7 +64,26 @@ impl IntoResponse for HttpError {
     }
 }
 
-/// Parses a request's body as JSON whatever its content type says, so that `curl -d` works.
+/// A request's body that should be the JSON of a `T`, whatever its content type says, so that `curl -d` works.
+///
+/// The handler chooses when to parse it: after cheaper checks, or on a thread that may block.
+pub struct JsonBody<T>(Bytes, PhantomData<T>);
+
+impl<T: DeserializeOwned> JsonBody<T> {
+    pub fn parse(&self) -> Reply<T> {
+        parse_json(&self.0)
+    }
+}
+
+impl<T, S: Send + Sync> FromRequest<S> for JsonBody<T> {
+    type Rejection = BytesRejection;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, BytesRejection> {
+        Ok(Self(Bytes::from_request(request, state).await?, PhantomData))
+    }
+}
+
+/// Parses JSON that a client has sent, and fails with 400 if it is wrong.
 pub fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Reply<T> {
     serde_json::from_slice(body)
         .map_err(|error| HttpError::bad_request(format!("the request's JSON is wrong: {error}")))

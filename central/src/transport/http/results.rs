@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use axum::Extension;
-use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::HeaderMap;
 use axum::response::sse::{Event, KeepAlive, Sse};
@@ -18,7 +17,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use super::continuous::{register, unknown_query};
-use super::reply::{HttpError, Reply, parse_json};
+use super::reply::{HttpError, JsonBody, Reply};
 use super::{AppState, Handles};
 use crate::api::ContinuousQuery;
 use crate::database::Reader;
@@ -67,9 +66,9 @@ pub async fn follow_registered(
 pub async fn follow_temporary(
     State(app): AppState,
     Extension(limit): Extension<FollowerLimit>,
-    body: Bytes,
+    body: JsonBody<ContinuousQuery>,
 ) -> Reply<Response> {
-    let query: ContinuousQuery = parse_json(&body)?;
+    let query = body.parse()?;
     if query.topic.is_some() || query.webhook.is_some() || query.alarm {
         return Err(HttpError::bad_request(
             "an alarm, or a query with actions, has to be registered under a name",

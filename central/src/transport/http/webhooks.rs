@@ -1,12 +1,11 @@
 //! Routes that list, add and remove webhooks: the named URLs to which continuous queries may post results.
 
 use axum::Json;
-use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::{StatusCode, Uri};
 
 use super::AppState;
-use super::reply::{HttpError, Reply, parse_json};
+use super::reply::{HttpError, JsonBody, Reply};
 use crate::api::{WebhookRequest, WebhookStatus};
 use crate::model::bad_request;
 use crate::repository;
@@ -18,8 +17,12 @@ pub async fn list(State(app): AppState) -> Reply<Json<Vec<WebhookStatus>>> {
 }
 
 /// Adds a webhook, or changes the URL of the one with this name.
-pub async fn add(State(app): AppState, Path(name): Path<String>, body: Bytes) -> Reply<StatusCode> {
-    let WebhookRequest { url } = parse_json(&body)?;
+pub async fn add(
+    State(app): AppState,
+    Path(name): Path<String>,
+    body: JsonBody<WebhookRequest>,
+) -> Reply<StatusCode> {
+    let WebhookRequest { url } = body.parse()?;
     weir_cdm::topic::check_name("a webhook's name", &name).map_err(HttpError::bad_request)?;
     let is_http = |uri: Uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.host().is_some();
     if !url.parse().is_ok_and(is_http) {
