@@ -1,8 +1,9 @@
-/** Decides who is asking, and shows the view that the URL names. */
+/** The dashboard's root: signs the user in if central needs a token, and shows the view that the URL names. */
 
 import { useCallback, useEffect, useState } from "preact/hooks";
 
 import { hasToken, json, setToken } from "../shared/api";
+import type { Session } from "../shared/apiTypes";
 import { Badge, Empty, Notice, TopBar } from "../shared/ui";
 import { Control } from "./control/Control";
 import { Explore } from "./explore/Explore";
@@ -26,23 +27,24 @@ export function App() {
   return place.view === "page" ? (
     <PublishedPage name={place.params.get("name") ?? ""} />
   ) : (
-    <Gate {...place} />
+    <SignInGate {...place} />
   );
 }
 
-function Gate(place: Place) {
-  const [tokens, setTokens] = useState(0);
+/** Asks central for the token's role, and shows either the sign-in form or the dashboard. */
+function SignInGate(place: Place) {
+  const [tokenChanges, setTokenChanges] = useState(0);
   const [failed, setFailed] = useState(false);
   const now = useNow(3000);
   const session = useLoad(
-    `session ${tokens}`,
-    (signal) => json<{ role: "anyone" | "reader" | "admin" }>("session", { signal }),
+    `session ${tokenChanges}`,
+    (signal) => json<Session>("session", { signal }),
     failed && now,
   );
   useEffect(() => setFailed(session.error !== undefined), [session.error]);
   const signIn = useCallback((token: string | null) => {
     setToken(token);
-    setTokens((before) => before + 1);
+    setTokenChanges((before) => before + 1);
   }, []);
   const signOut = useCallback(() => signIn(null), [signIn]);
 

@@ -1,11 +1,14 @@
+/** Meters that show how much of a byte budget is spent. */
+
+import type { Budget } from "../shared/apiTypes";
 import { bytes, count, dateTime } from "../shared/format";
-import type { Budget } from "../shared/status";
-import { toneOf, usedOf } from "./budgets";
+import { toneOf, spentShare } from "./budgets";
 
 const SOURCES = { config: "In its config file", central: "Set at central", pool: "Its quota of the pool" };
 
 export function BudgetMeter({ label, budget }: { label: string; budget: Budget }) {
-  const [percent, tone] = [Math.min(100, 100 * usedOf(budget)), toneOf(budget, Date.now())];
+  const percent = Math.min(100, 100 * spentShare(budget));
+  const tone = toneOf(budget, Date.now());
   const text = `${bytes(budget.spent)} of ${bytes(budget.limit)}`;
   return (
     <div class={tone}>
@@ -28,7 +31,7 @@ export function renewal({ to }: Budget): string {
   return `renews ${dateTime(Date.parse(to)).slice(0, -":00".length)}`;
 }
 
-/** Each of a gateway's budgets, with where it is set. */
+/** Lists a gateway's budgets, each with where it is set. */
 export function BudgetList({ budgets }: { budgets: readonly Budget[] }) {
   if (budgets.length === 0) return <span class="muted">No budget</span>;
   return (

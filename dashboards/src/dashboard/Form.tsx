@@ -1,8 +1,10 @@
+/** A form that hands its fields to a callback instead of loading a new page. */
+
 import type { ComponentChildren as Children } from "preact";
 
 interface FormProps {
   class?: string;
-  /** `text` gives the trimmed content of the field with a name. */
+  /** `text` returns the trimmed content of the field with the given name. */
   onSubmit: (text: (name: string) => string, data: FormData) => void;
   children: Children;
 }

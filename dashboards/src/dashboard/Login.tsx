@@ -1,3 +1,5 @@
+/** The form that asks for central's read or admin token. */
+
 import { Card, Field, Notice } from "../shared/ui";
 import { Form } from "./Form";
 

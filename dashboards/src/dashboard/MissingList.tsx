@@ -1,24 +1,33 @@
+/** Lists the time ranges whose readings are outstanding or lost, each with its cause. */
+
+import type { Missing } from "../shared/apiTypes";
 import { dateTime } from "../shared/format";
-import { type Fate, type Missing, fateOf } from "../shared/status";
+import { type MissingStatus, missingStatusOf } from "../shared/status";
 import { Badge, type Tone } from "../shared/ui";
 
-const MOST = 50;
+const MAX_LISTED = 50;
 
-const TONES: Record<Fate, Tone> = { outstanding: "info", thinned: "warn", unobserved: "warn", lost: "bad" };
+const TONES: Record<MissingStatus, Tone> = {
+  outstanding: "info",
+  thinned: "warn",
+  unobserved: "warn",
+  lost: "bad",
+};
 
 export function MissingList({ missing }: { missing: readonly Missing[] }) {
   const at = (word: string, time: string | null) =>
     time === null ? "" : ` ${word} ${dateTime(Date.parse(time))}`;
   return (
     <ul class="notes small">
-      {missing.slice(0, MOST).map((each) => (
+      {missing.slice(0, MAX_LISTED).map((each) => (
         <li>
-          <Badge tone={TONES[fateOf(each)]}>{fateOf(each)}</Badge> {each.stream} at {each.gateway}
+          <Badge tone={TONES[missingStatusOf(each)]}>{missingStatusOf(each)}</Badge> {each.stream} at{" "}
+          {each.gateway}
           {at("from", each.from)}
           {at("to", each.to)}: {each.cause}
         </li>
       ))}
-      {missing.length > MOST && <li>and {missing.length - MOST} more</li>}
+      {missing.length > MAX_LISTED && <li>and {missing.length - MAX_LISTED} more</li>}
     </ul>
   );
 }

@@ -1,27 +1,18 @@
-/** One query's answer for people with no token. */
+/** Shows a published page: the answer of one query that an admin has made visible without a token. */
 
 import { useEffect } from "preact/hooks";
 
 import { request, route } from "../shared/api";
+import type { PublicPage } from "../shared/apiTypes";
 import { SECOND, dateTime } from "../shared/format";
 import { TopBar } from "../shared/ui";
-import { type Answer, parseKeepingDigits } from "./answer";
+import { type KeepingDigits, parseKeepingDigits } from "./answer";
 import { Loaded, useLoad, useNow } from "./hooks";
 import { isInexact } from "./results/cells";
 import { ResultChart } from "./results/ResultChart";
 import { ResultTable } from "./results/ResultTable";
 
-interface Page {
-  title: string;
-  description: string;
-  chart: boolean;
-  answered: string;
-  /** Some readings that the answer should have had are lost. */
-  lost: boolean;
-  /** A gateway was not listening for some of the time that the answer is about. */
-  unobserved: boolean;
-  answer: Answer;
-}
+type Page = KeepingDigits<PublicPage>;
 
 export function PublishedPage({ name }: { name: string }) {
   const page = useLoad(

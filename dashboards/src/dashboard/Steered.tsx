@@ -1,7 +1,9 @@
-import { type StreamStatus, phrasesOf } from "../shared/status";
+/** A line that says how the controller overrides ("steers") a stream's policy, with a link to its reasons. */
+
+import type { StreamStatus } from "../shared/apiTypes";
+import { phrasesOf } from "../shared/status";
 import { href } from "./location";
 
-/** What the controller lays over a stream's policy, if anything. */
 export function Steered({ gateway, stream: { steering } }: { gateway: string; stream: StreamStatus }) {
   if (steering === null) return null;
   return (

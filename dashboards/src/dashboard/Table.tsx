@@ -1,3 +1,5 @@
+/** A table that shows its first rows, and more on request. */
+
 import type { ComponentChildren as Children } from "preact";
 import { useState } from "preact/hooks";
 
@@ -7,7 +9,7 @@ export interface Column<T> {
   title: string;
   cell: (row: T, index: number) => Children;
   numeric?: boolean;
-  /** It takes a whole line when the table folds. */
+  /** Whether the cell takes a whole line when the table folds. */
   broad?: boolean;
 }
 
@@ -15,15 +17,15 @@ interface TableProps<T> {
   label: string;
   columns: readonly Column<T>[];
   rows: readonly T[];
-  /** How many rows to show at first, and to add on request. */
+  /** How many rows to show at first. Each request for more doubles the number. */
   step?: number;
-  /** On a phone each row becomes a block, so that nothing has to be scrolled to. */
+  /** Whether each row becomes a block on a phone, so that no sideways scrolling is needed. */
   folding?: boolean;
   isCurrent?: (row: T) => boolean;
 }
 
 export function Table<T>({ label, columns, rows, step = 100, folding, isCurrent }: TableProps<T>) {
-  const [most, setMost] = useState(step);
+  const [shownRows, setShownRows] = useState(step);
   return (
     <div>
       <div class="scroll" tabIndex={0} role="group" aria-label={label}>
@@ -38,7 +40,7 @@ export function Table<T>({ label, columns, rows, step = 100, folding, isCurrent 
             </tr>
           </thead>
           <tbody>
-            {rows.slice(0, most).map((row, index) => (
+            {rows.slice(0, shownRows).map((row, index) => (
               <tr aria-current={isCurrent?.(row)}>
                 {columns.map(({ title, numeric, broad, cell }) => (
                   <td class={numeric ? "number" : broad ? "broad" : undefined} data-title={title}>
@@ -50,10 +52,10 @@ export function Table<T>({ label, columns, rows, step = 100, folding, isCurrent 
           </tbody>
         </table>
       </div>
-      {rows.length > most && (
+      {rows.length > shownRows && (
         <p class="row more muted">
-          {count(most)} of {count(rows.length)} shown
-          <button onClick={() => setMost(most * 2)}>Show more</button>
+          {count(shownRows)} of {count(rows.length)} shown
+          <button onClick={() => setShownRows(shownRows * 2)}>Show more</button>
         </p>
       )}
     </div>

@@ -1,6 +1,6 @@
-/** The states of gateways and of orders to them, in words as well as colours. */
+/** Badges that show the states of gateways, and of the orders sent to them, in words as well as colours. */
 
-import type { Gateway, StreamStatus } from "../shared/status";
+import type { Gateway, StreamStatus } from "../shared/apiTypes";
 import { Badge, type Tone } from "../shared/ui";
 
 const TONES: Partial<Record<Gateway["state"], Tone>> = { online: "good", offline: "bad", stopped: "warn" };
@@ -13,7 +13,7 @@ export function LaggingBadge({ streams }: { streams: readonly StreamStatus[] }) 
   return streams.some(({ lagging }) => lagging) ? <Badge tone="warn">lagging</Badge> : null;
 }
 
-/** The controller has orders that the gateway has not confirmed. */
+/** Shows a badge while the controller has orders that the gateway has not confirmed. */
 export function OrdersBadge({ steering_version, wanted_steering_version }: Gateway) {
   return steering_version < wanted_steering_version ? <Badge tone="info">orders pending</Badge> : null;
 }

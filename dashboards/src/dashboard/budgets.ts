@@ -1,22 +1,25 @@
-/** How much of a budget is gone. */
+/** Works out how much of a gateway's byte budget is spent, and whether that deserves a warning. */
 
-import type { Budget, Gateway } from "../shared/status";
+import type { Budget, Gateway } from "../shared/apiTypes";
 import type { Tone } from "../shared/ui";
 
-const NEARLY = 0.9;
+const WARNING_SHARE = 0.9;
 
-export function usedOf({ spent, limit }: Budget): number {
+/** Returns the share of a budget that is spent, where 1 is all of it. */
+export function spentShare({ spent, limit }: Budget): number {
   return limit > 0 ? spent / limit : 1;
 }
 
-/** The one of which most is gone. A gateway keeps to all that it has. */
+/** Returns the budget with the largest share spent. A gateway keeps to all of its budgets at once. */
 export function tightest({ budgets }: Pick<Gateway, "budgets">): Budget | undefined {
-  return budgets.toSorted((a, b) => usedOf(b) - usedOf(a))[0];
+  return budgets.toSorted((a, b) => spentShare(b) - spentShare(a))[0];
 }
 
-/** A budget is there to be spent, so little left is a worry only if more of the time is left. */
+/** Returns "bad" for a spent budget, and "warn" for a nearly spent one that is running out faster than its time. */
 export function toneOf(budget: Budget, now: number): Tone | undefined {
-  const [from, to, used] = [Date.parse(budget.from), Date.parse(budget.to), usedOf(budget)];
+  const from = Date.parse(budget.from);
+  const to = Date.parse(budget.to);
+  const used = spentShare(budget);
   if (used >= 1) return "bad";
-  return used >= NEARLY && used > (now - from) / (to - from) ? "warn" : undefined;
+  return used >= WARNING_SHARE && used > (now - from) / (to - from) ? "warn" : undefined;
 }

@@ -1,4 +1,4 @@
-/** Waiting for central, and showing that. */
+/** Hooks that load data from central or send it changes, and that track their progress and errors. */
 
 import type { ComponentChildren as Children } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
@@ -7,7 +7,7 @@ import { messageOf } from "../shared/api";
 import { Empty, Notice } from "../shared/ui";
 
 export interface Loading<T> {
-  /** The last value that came. While `busy`, it may be for an earlier key. */
+  /** The last value that was loaded. While `busy`, it may be for an earlier key. */
   value?: T;
   error?: string;
   busy: boolean;
@@ -15,8 +15,9 @@ export interface Loading<T> {
 }
 
 /**
- * A new `key` abandons the call under way. A new `version` means the same question may have a newer
- * answer, and waits its turn, so that frequent news cannot starve a slow call.
+ * Runs `load`, and again when `key` or `version` changes. A new `key` is another request, and aborts the call
+ * under way. A new `version` refreshes the same request after that call ends, so that frequent refreshes cannot
+ * starve a slow call.
  */
 export function useLoad<T>(
   key: string,
@@ -29,7 +30,8 @@ export function useLoad<T>(
 
   useEffect(() => {
     const abandon = new AbortController();
-    let [wanted, done] = [0, 0];
+    let wanted = 0;
+    let done = 0;
     const work = async () => {
       while (done < wanted) {
         const asked = wanted;
@@ -38,7 +40,7 @@ export function useLoad<T>(
           (error: unknown) => ({ error: messageOf(error) }),
         );
         if (abandon.signal.aborted) return;
-        // A failed refresh keeps what is shown. A failed new question must not show an old answer.
+        // A failed refresh keeps the value. A failure for a new key must not show the old key's value.
         setState((before) => ({ ...(before.key === key && before), key, ...outcome }));
         done = asked;
       }
@@ -65,6 +67,7 @@ export function useLoad<T>(
   };
 }
 
+/** Renders a loaded value with `children`, or shows that it is loading or has failed. */
 export function Loaded<T>({ from, children }: { from: Loading<T>; children: (value: T) => Children }) {
   return (
     <>
@@ -78,11 +81,12 @@ export function Loaded<T>({ from, children }: { from: Loading<T>; children: (val
 
 export interface Action {
   busy: boolean;
-  /** What the work resolved to, or why it failed. */
+  /** A notice with the message that the work returned, or with why it failed. */
   outcome: Children;
   run: (work: () => Promise<Children>) => void;
 }
 
+/** Tracks work that the user starts, such as saving a form. */
 export function useAction(): Action {
   const [state, setState] = useState<Omit<Action, "run">>({ busy: false, outcome: null });
   const run: Action["run"] = (work) => {
@@ -95,7 +99,7 @@ export function useAction(): Action {
   return { ...state, run };
 }
 
-/** The time, renewed at an interval. */
+/** Returns the current time, and renders again every `interval` milliseconds. */
 export function useNow(interval: number): number {
   const [now, set] = useState(Date.now);
   useEffect(() => {

@@ -1,18 +1,18 @@
-/** The fleet's status, as central sends it whenever it changes. */
+/** Follows the fleet's status, which central sends as server-sent events whenever it changes. */
 
 import { useEffect, useState } from "preact/hooks";
 
 import { ApiError, messageOf, request } from "../shared/api";
-import type { Fleet } from "../shared/status";
+import type { Fleet } from "../shared/apiTypes";
 
-const RETRY = 2000;
-/** Central sends a comment every 15 s, so a longer silence is a dead connection. */
-const LONGEST_SILENCE = 40_000;
+const RETRY_DELAY_MS = 2000;
+/** Central sends a comment every 15 s, so a longer silence means that the connection is dead. */
+const MAX_SILENCE_MS = 40_000;
 
-/** EventSource cannot send a token in a header, so this reads the events itself. */
+/** Passes each event's data to `handle` until the connection ends. EventSource is not used, as it cannot send a token. */
 async function listen(closed: AbortSignal, handle: (data: string) => void): Promise<never> {
   const silent = new AbortController();
-  const watch = () => setTimeout(() => silent.abort(new Error("Central has gone silent.")), LONGEST_SILENCE);
+  const watch = () => setTimeout(() => silent.abort(new Error("Central has gone silent.")), MAX_SILENCE_MS);
   let watchdog = watch();
   const response = await request("live", { signal: AbortSignal.any([closed, silent.signal]) });
   const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
@@ -33,6 +33,7 @@ export interface Live {
   trouble?: string;
 }
 
+/** Returns the latest status, and reconnects after a failure. `onRefused` is called if the token is refused. */
 export function useLive(onRefused: () => void): Live {
   const [live, setLive] = useState<Live>({});
   const [attempt, setAttempt] = useState(0);
@@ -40,14 +41,14 @@ export function useLive(onRefused: () => void): Live {
     const closed = new AbortController();
     const again = () => setAttempt((before) => before + 1);
     document.addEventListener("visibilitychange", again, closed);
-    // A browser has six connections for each host, so hidden tabs give theirs up.
+    // A browser allows six connections to each host, so a hidden tab does not keep one.
     if (!document.hidden) {
       listen(closed.signal, (data) => setLive({ fleet: JSON.parse(data) as Fleet })).catch(
         (error: unknown) => {
           if (closed.signal.aborted) return;
           if (error instanceof ApiError && error.status === 401) onRefused();
           setLive((before) => ({ ...before, trouble: messageOf(error) }));
-          setTimeout(() => closed.signal.aborted || again(), RETRY);
+          setTimeout(() => closed.signal.aborted || again(), RETRY_DELAY_MS);
         },
       );
     }

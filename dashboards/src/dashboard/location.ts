@@ -1,4 +1,4 @@
-/** The view and its settings live after the # of the URL, so that any link restores what it showed. */
+/** Routing. The view and its settings are kept after the # of the URL, so that a link restores what was shown. */
 
 import { useEffect, useState } from "preact/hooks";
 
@@ -9,6 +9,7 @@ export interface Place {
 
 type Changes = Record<string, string | readonly string[] | undefined>;
 
+/** Returns a link to a view, with the settings of `base` and these changes. `undefined` removes a setting. */
 export function href(view: string, changes: Changes = {}, base?: URLSearchParams): string {
   const params = new URLSearchParams(base);
   for (const [key, value] of Object.entries(changes)) {
@@ -23,7 +24,7 @@ function current(): Place {
   return { view, params: new URLSearchParams(search) };
 }
 
-/** Changes some settings of the current view. The browser's Back undoes it. */
+/** Changes some settings of the current view. The browser's Back button undoes the change. */
 export function change(changes: Changes): void {
   const { view, params } = current();
   location.hash = href(view, changes, params);

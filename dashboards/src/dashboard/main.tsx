@@ -1,3 +1,5 @@
+/** The dashboard's entry point, which index.html loads. */
+
 import { render } from "preact";
 
 import { App } from "./App";

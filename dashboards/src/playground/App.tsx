@@ -1,4 +1,4 @@
-/** The page: which file is open, and the ways of opening another. */
+/** The playground's root. It tracks which data file is open, and lets the user choose or drop another. */
 
 import { useCallback, useEffect, useRef, useState } from "preact/hooks";
 
@@ -6,20 +6,20 @@ import { messageOf } from "../shared/api";
 import { Notice, TopBar } from "../shared/ui";
 import { HAS_CENTRAL } from "./ApplyPolicy";
 import { Workbench } from "./Workbench";
-import { LARGEST_POLICY, type Source, isPolicy, sourceOf } from "./opening";
+import { MAX_POLICY_BYTES, type Source, isPolicy, sourceOf } from "./opening";
 import { sample } from "./sample";
 
 interface Opened {
   source: Source;
   /** A policy file's text. Each file that is opened is a new object. */
   given?: { policy: string };
-  /** How many data files came before. */
+  /** How many data files were opened before this one. */
   turn: number;
 }
 
 const sampleSource = () => sourceOf(new File([sample()], "pump.csv"), true);
 
-/** Says whether files are being held over the page. */
+/** Calls `onDrop` with dropped files, and returns whether files are being dragged over the page. */
 function useDrop(onDrop: (files: File[]) => void): boolean {
   const [held, setHeld] = useState(false);
   useEffect(() => {
@@ -45,10 +45,11 @@ export function App() {
   const open = useCallback(
     (files: File[]) => {
       const read = async (): Promise<Opened> => {
-        const [policies, data] = [files.filter(isPolicy), files.filter((file) => !isPolicy(file))];
+        const policies = files.filter(isPolicy);
+        const data = files.filter((file) => !isPolicy(file));
         if (policies.length > 1 || data.length > 1)
           throw new Error("Open one data file, one policy, or one of each.");
-        if (policies[0] && policies[0].size > LARGEST_POLICY)
+        if (policies[0] && policies[0].size > MAX_POLICY_BYTES)
           throw new Error(`${policies[0].name} is too large to be a policy.`);
         const text = policies[0] && new Uint8Array(await policies[0].arrayBuffer());
         // A policy that was opened over the sample is meant for the data that follows it.

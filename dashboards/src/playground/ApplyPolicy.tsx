@@ -1,17 +1,17 @@
-/** Has a gateway run the policy, after showing exactly what it will be sent. */
+/** Sends the playground's policy to a real gateway through central, after showing exactly what will be sent. */
 
 import { useCallback, useEffect, useRef, useState } from "preact/hooks";
 
 import { ApiError, messageOf, setToken } from "../shared/api";
 import { Choice, Empty, Field, Notice, Select, type Tone } from "../shared/ui";
-import { type Target, blend, isRunning, order, targets } from "./central";
+import { type Target, mergeWithRunningPolicy, isRunning, order, targets } from "./central";
 import type { Outcome, Relay } from "./relay/client";
 import { useLatest } from "./useLatest";
 
 /** `make playground` marks its copy of the page, which has no API beside it. */
 export const HAS_CENTRAL = !("standalone" in document.documentElement.dataset);
 
-const POLL = 1000;
+const POLL_INTERVAL_MS = 1000;
 
 export function ApplyPolicy({
   relay,
@@ -46,8 +46,8 @@ export function ApplyPolicy({
     all[0];
   const preview = useLatest(
     useCallback(async () => {
-      if (scope === "whole") return { policy: outcome.policy, strangers: [] };
-      return target && guarded(blend(relay, outcome, target));
+      if (scope === "whole") return { policy: outcome.policy, unknownMeasures: [] };
+      return target && guarded(mergeWithRunningPolicy(relay, outcome, target));
     }, [relay, outcome, target, scope, guarded]),
   );
   const policy = preview.busy || preview.error ? undefined : preview.value?.policy;
@@ -59,7 +59,7 @@ export function ApplyPolicy({
     const when = to.state === "online" ? "at its next cut" : "when it connects";
     setVerdict({ tone: "info", text: `Ordered. ${to.gateway} takes it up ${when}; you may close this.` });
     while (dialog.current?.open && !(await isRunning(to, version)))
-      await new Promise((go) => setTimeout(go, POLL));
+      await new Promise((go) => setTimeout(go, POLL_INTERVAL_MS));
     setVerdict({ tone: "good", text: `${to.gateway} runs version ${version} of ${to.stream}.` });
   };
   const error = fleet.error ?? preview.error;
@@ -103,9 +103,9 @@ export function ApplyPolicy({
                 : "This replaces the stream's policy. Its name and topic must be the stream's own:"}
             </p>
             <pre class="preview">{policy}</pre>
-            {preview.value && preview.value.strangers.length > 0 && (
+            {preview.value && preview.value.unknownMeasures.length > 0 && (
               <Notice tone="warn">
-                The stream has sent no measure named {preview.value.strangers.join(", ")}.
+                The stream has sent no measure named {preview.value.unknownMeasures.join(", ")}.
               </Notice>
             )}
           </>

@@ -1,14 +1,14 @@
-/** The headline: bytes, data and cost a month, and the worst error. */
+/** The playground's headline figures: the file's bytes, the data and cost for a month, and the worst error. */
 
 import { useState } from "preact/hooks";
 
 import { bytes, duration, figure } from "../shared/format";
 import { Stat } from "../shared/ui";
-import type { Measure, Report, Ways } from "./relay/face";
+import type { Measure, Report, ByteComparison } from "./relay/module";
 
 const money = (amount: number) => (amount >= 1000 ? figure(amount) : amount.toFixed(2));
 
-export function saving({ raw, weir }: Ways): string {
+export function saving({ raw, weir }: ByteComparison): string {
   return raw >= weir ? `${figure(raw / weir, 3)}× smaller` : `${figure(weir / raw, 3)}× larger`;
 }
 

@@ -1,11 +1,13 @@
+/** A table of the file's measures, in which each one's tolerance can be edited. */
+
 import { useState } from "preact/hooks";
 
 import { count, figure } from "../shared/format";
 import { Card } from "../shared/ui";
-import type { Changes, Measure, Report } from "./relay/face";
+import type { Changes, Measure, Report } from "./relay/module";
 
-/** More rows would slow every move of a slider. The policy's text reaches the rest. */
-const MOST_ROWS = 200;
+/** More rows would slow every move of a slider. The other measures can be edited in the policy's text. */
+const MAX_ROWS = 200;
 
 interface Props {
   report: Report;
@@ -16,7 +18,7 @@ interface Props {
 
 export function MeasureTable({ report: { measures, series }, shown, onChoose, onChange }: Props) {
   const drawable = new Set(series.map(({ measure }) => measure));
-  const cut = measures.length > MOST_ROWS && `the first ${MOST_ROWS} of ${count(measures.length)}`;
+  const cut = measures.length > MAX_ROWS && `the first ${MAX_ROWS} of ${count(measures.length)}`;
   return (
     <Card title="Measures" flush actions={cut && <span class="muted small">{cut}</span>}>
       <div class="scroll measures">
@@ -31,7 +33,7 @@ export function MeasureTable({ report: { measures, series }, shown, onChoose, on
             </tr>
           </thead>
           <tbody>
-            {measures.slice(0, MOST_ROWS).map((measure) => (
+            {measures.slice(0, MAX_ROWS).map((measure) => (
               <tr key={measure.name} aria-current={measure === shown}>
                 <td>
                   {drawable.has(measure.name) ? (
@@ -58,7 +60,7 @@ export function MeasureTable({ report: { measures, series }, shown, onChoose, on
   );
 }
 
-/** What is typed stays until the relay has another tolerance, so a mistake can be put right. */
+/** An input that keeps what was typed until the relay reports another tolerance, so that a mistake can be corrected. */
 function ToleranceField({
   measure: { name, tolerance },
   onChange,

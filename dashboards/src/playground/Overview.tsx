@@ -1,4 +1,4 @@
-/** The whole series in a strip, on which the window is dragged. */
+/** A small chart of the whole series, on which the user drags the window that the main chart shows. */
 
 import { useCallback, useRef } from "preact/hooks";
 
@@ -6,15 +6,18 @@ import { type Mark, type Range, extent } from "../shared/chart/model";
 import { dateTime } from "../shared/format";
 import { marksOf } from "./marks";
 import type { Relay } from "./relay/client";
-import type { Series } from "./relay/face";
+import type { Series } from "./relay/module";
 import { useLatest } from "./useLatest";
 import { wholeOf } from "./windows";
 
-const [WIDTH, HEIGHT] = [1000, 100];
-/** In pixels: how near counts as on the window, and how far a press moves before it is a drag. */
-const [REACH, SLACK] = [10, 4];
+const WIDTH = 1000;
+const HEIGHT = 100;
+/** A press this near the window counts as on it. */
+const GRAB_MARGIN_PIXELS = 10;
+/** A press becomes a drag once it has moved this far. */
+const MIN_DRAG_PIXELS = 4;
 
-/** A box for each mark, so that no line crosses a gap. */
+/** Returns an SVG path with a box for each mark, so that no line crosses a gap. */
 function outline(marks: Mark[], [first, last]: Range): string {
   const [least, most] = extent([{ label: "", colour: "", style: "boxes", marks }], [first, last]) ?? [0, 1];
   const x = (time: number) => (((time - first) / (last - first)) * WIDTH).toFixed(1);
@@ -58,19 +61,21 @@ export function Overview({ relay, series, range: [from, to], onChange }: Props) 
           if (event.button !== 0) return;
           event.currentTarget.setPointerCapture(event.pointerId);
           const { time, pixel } = locate(event);
-          const isOnIt = from - REACH * pixel <= time && time <= to + REACH * pixel;
+          const isOnIt = from - GRAB_MARGIN_PIXELS * pixel <= time && time <= to + GRAB_MARGIN_PIXELS * pixel;
           const canMove = to - from < (last - first) * 0.9;
           press.current = { time, held: isOnIt && canMove ? [from, to] : undefined };
         }}
         onPointerMove={(event) => {
-          const [start, { time, pixel }] = [press.current, locate(event)];
+          const start = press.current;
+          const { time, pixel } = locate(event);
           if (!start) return;
-          start.dragged ||= Math.abs(time - start.time) > SLACK * pixel;
+          start.dragged ||= Math.abs(time - start.time) > MIN_DRAG_PIXELS * pixel;
           if (start.held) onChange([start.held[0] + time - start.time, start.held[1] + time - start.time]);
           else if (start.dragged) onChange([Math.min(time, start.time), Math.max(time, start.time)]);
         }}
         onPointerUp={() => {
-          const [start, half] = [press.current, (to - from) / 2];
+          const start = press.current;
+          const half = (to - from) / 2;
           if (start && !start.held && !start.dragged) onChange([start.time - half, start.time + half]);
           press.current = undefined;
         }}

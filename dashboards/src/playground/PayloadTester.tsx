@@ -1,4 +1,4 @@
-/** How a pasted message is read, as `weir decode` shows it. */
+/** Shows the readings that the relay decodes from a pasted message, as `weir decode` does. */
 
 import { useCallback, useMemo, useState } from "preact/hooks";
 
@@ -6,12 +6,12 @@ import { plural } from "../shared/format";
 import { Badge, Card, Choice, Field, Notice, Select } from "../shared/ui";
 import { type Draft, FORMATS, bytesOf, draftOf } from "./payloads";
 import type { Outcome, Relay } from "./relay/client";
-import type { Description, Reading } from "./relay/face";
+import type { Description, Reading } from "./relay/module";
 import { useLatest } from "./useLatest";
 
 type Reader = "policy" | keyof typeof FORMATS;
 
-const MOST_ROWS = 20;
+const MAX_ROWS = 20;
 const READERS = [
   ["policy", "This policy"] as const,
   ...Object.entries(FORMATS).map(([format, { name }]) => [format as Reader, name] as const),
@@ -86,11 +86,11 @@ function Read({ description }: { description: Description }) {
     return <Notice tone="info">The message is understood, and holds no readings.</Notice>;
   return (
     <div class="scroll described">
-      {readings.slice(0, MOST_ROWS).map((reading, index) => (
+      {readings.slice(0, MAX_ROWS).map((reading, index) => (
         <Row key={index} reading={reading} />
       ))}
-      {readings.length > MOST_ROWS && (
-        <p class="muted">and {plural(readings.length - MOST_ROWS, "more row")}</p>
+      {readings.length > MAX_ROWS && (
+        <p class="muted">and {plural(readings.length - MAX_ROWS, "more row")}</p>
       )}
     </div>
   );

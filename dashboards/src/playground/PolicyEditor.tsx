@@ -1,4 +1,4 @@
-/** The policy as TOML: to edit, to save, and to apply. */
+/** An editor for the policy's TOML, from which the policy can be saved or applied to a gateway. */
 
 import { useEffect, useState } from "preact/hooks";
 
@@ -8,19 +8,19 @@ import { ApplyPolicy, HAS_CENTRAL } from "./ApplyPolicy";
 import type { Source } from "./opening";
 import type { Outcome } from "./relay/client";
 
-const TYPING_PAUSE = 600;
+const TYPING_PAUSE_MS = 600;
 
 interface Props {
   source: Source;
   text: string;
-  /** Only if the text ran. */
+  /** The result of running the text, which is absent if that failed. */
   outcome?: Outcome;
   busy: boolean;
   onEdit: (text: string) => void;
 }
 
 export function PolicyEditor({ source: { file, relay }, text, outcome, busy, onEdit }: Props) {
-  /** It is shown until the relay has answered for it. */
+  /** What the user has typed, which is shown until the relay has run it. */
   const [draft, setDraft] = useState<{ text: string; sent?: boolean }>();
   const [applying, setApplying] = useState(false);
   useEffect(() => {
@@ -29,7 +29,7 @@ export function PolicyEditor({ source: { file, relay }, text, outcome, busy, onE
     const timer = setTimeout(() => {
       setDraft({ ...draft, sent: true });
       onEdit(draft.text);
-    }, TYPING_PAUSE);
+    }, TYPING_PAUSE_MS);
     return () => clearTimeout(timer);
   }, [draft, busy, onEdit]);
 

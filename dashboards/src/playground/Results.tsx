@@ -1,4 +1,4 @@
-/** The sliders, and all that they redraw. */
+/** Lays out the sliders, and the views of the relay's report that change with them. */
 
 import { useState } from "preact/hooks";
 
@@ -8,7 +8,7 @@ import { MeasureTable } from "./MeasureTable";
 import { SeriesView } from "./SeriesView";
 import { Sliders } from "./Sliders";
 import type { Relay } from "./relay/client";
-import type { Changes, Report, Series } from "./relay/face";
+import type { Changes, Report, Series } from "./relay/module";
 
 interface Props {
   relay: Relay;

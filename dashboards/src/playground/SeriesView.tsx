@@ -1,4 +1,4 @@
-/** One series in a window of time: its readings and items, and the window's aggregates. */
+/** Charts one series in a window of time: its raw readings and the items that replace them, with the window's aggregates. */
 
 import { useCallback, useMemo, useState } from "preact/hooks";
 
@@ -9,7 +9,7 @@ import { Overview } from "./Overview";
 import { WindowTable } from "./WindowTable";
 import { dotsOf, marksOf } from "./marks";
 import type { Relay } from "./relay/client";
-import type { Measure, Report, Series } from "./relay/face";
+import type { Measure, Report, Series } from "./relay/module";
 import { useLatest } from "./useLatest";
 import { firstWindow, fitted, wholeOf, wholePeriods } from "./windows";
 
@@ -32,7 +32,7 @@ export function SeriesView({ relay, report, series, measure, onChoose }: Props) 
   const range = useMemo(() => [from, to] as const, [from, to]);
   const choose = (wanted: Range) => setChosen(fitted(wanted, whole));
 
-  // Each report has new series, so each redraws.
+  // Each report has new series objects, so every new report redraws the chart.
   const drawn = useLatest(
     useCallback(async () => {
       const [items, readings] = await Promise.all([

@@ -1,17 +1,19 @@
+/** The sliders that change the policy's tolerance, period and level of detail. */
+
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 
 import { duration } from "../shared/format";
 import { Badge, Card } from "../shared/ui";
 import { saving, withUnit } from "./Figures";
-import type { Changes, Measure, Report } from "./relay/face";
+import type { Changes, Measure, Report } from "./relay/module";
 import { DETAILS, PERIODS, TOLERANCE_STEPS, positionOf, tolerancesAt } from "./scales";
 
 interface Props {
   report: Report;
-  /** The one in the chart. */
+  /** The measure that the chart shows. */
   measure?: Measure;
-  /** These are ahead of the report while the relay works. */
+  /** The sliders' settings, which are newer than the report while the relay works. */
   changes: Changes;
   onChange: (changes: Changes) => void;
 }

@@ -1,4 +1,4 @@
-/** What central would answer for the window, beside what the raw readings give. */
+/** A table of the aggregates that central would answer for the window, beside their true values from the raw readings. */
 
 import { useCallback } from "preact/hooks";
 
@@ -7,7 +7,7 @@ import { timeSpan } from "../shared/format";
 import { Badge, Card, Notice } from "../shared/ui";
 import { show } from "./intervals";
 import type { Relay } from "./relay/client";
-import type { Aggregate, Series } from "./relay/face";
+import type { Aggregate, Series } from "./relay/module";
 import { useLatest } from "./useLatest";
 
 interface Props {

@@ -1,4 +1,4 @@
-/** One open file: the policy that is wished for, and what the relay last made of it. */
+/** The playground for one open file. It holds the requested policy, runs it in the relay, and shows the latest result. */
 
 import { useCallback, useEffect, useState } from "preact/hooks";
 
@@ -7,15 +7,15 @@ import { Badge, Empty, Notice, Select } from "../shared/ui";
 import { PayloadTester } from "./PayloadTester";
 import { PolicyEditor } from "./PolicyEditor";
 import { Results } from "./Results";
-import { type Source, type Wish, firstWish, suggestions } from "./opening";
-import type { Changes, Report } from "./relay/face";
+import { type Source, type PolicyRequest, firstRequest, suggestions } from "./opening";
+import type { Changes, Report } from "./relay/module";
 import { useLatest } from "./useLatest";
 
 export function Workbench({ source, given }: { source: Source; given?: { policy: string } }) {
   const { file, relay } = source;
   const [streams, setStreams] = useState<string[]>([]);
   const [stream, setStream] = useState("0");
-  const [wish, setWish] = useState<Wish>();
+  const [requested, setRequested] = useState<PolicyRequest>();
 
   useEffect(() => {
     let current = true;
@@ -23,20 +23,24 @@ export function Workbench({ source, given }: { source: Source; given?: { policy:
       if (given) return { policy: given.policy, changes: {} };
       const found = await suggestions(source);
       setStreams(found);
-      return firstWish(relay, found[Number(stream)] ?? "");
+      return firstRequest(relay, found[Number(stream)] ?? "");
     };
-    void begin().then((first) => current && setWish(first));
+    void begin().then((first) => current && setRequested(first));
     return () => (current = false);
   }, [source, relay, given, stream]);
 
   const run = useLatest(
-    useCallback(async () => wish && relay.call("run", wish.policy, wish.changes), [relay, wish]),
+    useCallback(
+      async () => requested && relay.call("run", requested.policy, requested.changes),
+      [relay, requested],
+    ),
   );
-  const [outcome, busy] = [run.value, run.busy || !wish];
-  // A policy that fails stays in the editor, to be put right, until a slider goes on from the last that ran.
-  const typedAndFailed = run.error !== undefined && Object.keys(wish?.changes ?? {}).length === 0;
+  const outcome = run.value;
+  const busy = run.busy || !requested;
+  // A policy that fails stays in the editor to be corrected. Moving a slider returns to the last policy that ran.
+  const typedAndFailed = run.error !== undefined && Object.keys(requested?.changes ?? {}).length === 0;
   const change = (more: Changes) =>
-    setWish((before) => {
+    setRequested((before) => {
       const { policy, changes } =
         before && !typedAndFailed ? before : { policy: outcome?.policy ?? "", changes: {} };
       return {
@@ -72,21 +76,21 @@ export function Workbench({ source, given }: { source: Source; given?: { policy:
       )}
       {outcome && <Remarks report={outcome.report} />}
       {outcome && (
-        <Results relay={relay} report={outcome.report} changes={wish?.changes ?? {}} onChange={change} />
+        <Results relay={relay} report={outcome.report} changes={requested?.changes ?? {}} onChange={change} />
       )}
       {!outcome && !run.error && (
         <div class="card opening">
           <Empty title={`Reading ${file.name}…`} />
         </div>
       )}
-      {wish && (outcome ?? run.error) && (
+      {requested && (outcome ?? run.error) && (
         <div class="halves">
           <PolicyEditor
             source={source}
-            text={outcome && !typedAndFailed ? outcome.policy : wish.policy}
+            text={outcome && !typedAndFailed ? outcome.policy : requested.policy}
             outcome={run.error === undefined ? outcome : undefined}
             busy={busy}
-            onEdit={(policy) => setWish({ policy, changes: {} })}
+            onEdit={(policy) => setRequested({ policy, changes: {} })}
           />
           {outcome && <PayloadTester relay={relay} outcome={outcome} />}
         </div>
@@ -100,7 +104,7 @@ function contents({ measures, messages, devices }: Report): string {
   return `${plural(readings, "reading")} in ${plural(messages, "message")} from ${plural(devices.length, "device")}`;
 }
 
-/** What was assumed about the file, and whatever in it was not counted. */
+/** Lists what was assumed about the file, and whatever in it was not counted. */
 function Remarks({ report: { ledger, notes } }: { report: Report }) {
   const uncounted = Object.entries(ledger)
     .filter(([cause, amount]) => cause !== "counted" && amount > 0)

@@ -1,8 +1,9 @@
-/** What applying a policy needs of central. */
+/** The calls to central with which the playground applies a policy to a stream of a real gateway. */
 
 import { json, request, route } from "../shared/api";
+import type { Answer, Fleet, Ordered, QueryRequest } from "../shared/apiTypes";
 import { quoted } from "../shared/sql";
-import { type Fleet, takesOrders } from "../shared/status";
+import { takesOrders } from "../shared/status";
 import type { Outcome, Relay } from "./relay/client";
 import { PERIODS } from "./scales";
 
@@ -14,6 +15,7 @@ export interface Target {
 
 const policyRoute = ({ gateway, stream }: Target) => route`gateways/${gateway}/policies/${stream}`;
 
+/** Returns the active streams of the gateways that take orders. */
 export async function targets(): Promise<Target[]> {
   const { gateways } = await json<Fleet>("status");
   return gateways
@@ -23,11 +25,16 @@ export async function targets(): Promise<Target[]> {
     );
 }
 
-/** The stream's own policy with the playground's merging. `strangers` are measures that the stream has not sent. */
-export async function blend(relay: Relay, { report }: Outcome, target: Target) {
+/**
+ * Returns the stream's running policy with the playground's period, detail and tolerances. `unknownMeasures` are
+ * the file's measures that the stream has never sent.
+ */
+export async function mergeWithRunningPolicy(relay: Relay, { report }: Outcome, target: Target) {
   const running = await (await request(policyRoute(target))).text();
   const query = async (sql: string) =>
-    (await json<{ rows: string[][] }>("query", { method: "POST", body: { sql } })).rows.map(([name]) => name);
+    (await json<Answer>("query", { method: "POST", body: { sql } satisfies QueryRequest })).rows.map(
+      ([name]) => name,
+    );
   const hasTable = (await query("SHOW TABLES")).includes(target.stream);
   const columns = hasTable ? await query(`DESCRIBE ${quoted(target.stream)}`) : [];
   const numeric = report.measures.filter((measure) => measure.numeric);
@@ -38,16 +45,16 @@ export async function blend(relay: Relay, { report }: Outcome, target: Target) {
   });
   return {
     policy,
-    strangers: numeric.map(({ name }) => name).filter((name) => hasTable && !columns.includes(name)),
+    unknownMeasures: numeric.map(({ name }) => name).filter((name) => hasTable && !columns.includes(name)),
   };
 }
 
-/** Gives the version that the gateway will report once it runs the policy. */
+/** Orders a policy, and returns the version that the gateway will report once it runs it. */
 export async function order(target: Target, policy: string): Promise<number> {
-  return (await json<{ version: number }>(policyRoute(target), { method: "PUT", body: policy })).version;
+  return (await json<Ordered>(policyRoute(target), { method: "PUT", body: policy })).version;
 }
 
-/** Whether the gateway runs that version yet. Throws its reason if it has refused. */
+/** Returns whether the gateway runs that version yet. Throws the gateway's reason if it has refused. */
 export async function isRunning(target: Target, version: number): Promise<boolean> {
   const { gateways } = await json<Fleet>("status");
   const stream = gateways

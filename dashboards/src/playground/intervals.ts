@@ -1,13 +1,13 @@
-/** An aggregate's numbers as text. Bounds are rounded outward, so what is shown still holds the truth. */
+/** Formats an aggregate's answer and true value. Bounds are rounded outward, so they still contain the true value. */
 
-import type { Aggregate, Digits } from "./relay/face";
+import type { Aggregate, Digits } from "./relay/module";
 
 export interface Shown {
-  /** Nothing if the answer is exact. */
+  /** Absent if the answer is exact. */
   interval?: string;
   value: string;
   truth: string;
-  /** Where the truth lies from the low end, 0, to the high end, 1. */
+  /** Where the true value lies in the interval, from 0 at the low end to 1 at the high end. */
   place?: number;
 }
 

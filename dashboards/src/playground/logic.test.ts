@@ -1,9 +1,11 @@
+/** Tests the playground's calculations that need no browser. */
+
 import { expect, test } from "vitest";
 
 import { show } from "./intervals";
 import { streamName } from "./opening";
 import { bytesOf, draftOf } from "./payloads";
-import type { Digits } from "./relay/face";
+import type { Digits } from "./relay/module";
 import { TOLERANCE_STEPS, positionOf, toleranceAt } from "./scales";
 import { fitted, wholePeriods } from "./windows";
 

@@ -1,3 +1,5 @@
+/** The playground's entry point, which playground.html loads. */
+
 import { render } from "preact";
 
 import { App } from "./App";

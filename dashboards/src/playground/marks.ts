@@ -1,4 +1,4 @@
-/** The relay's marks, five numbers each, as the chart wants them. */
+/** Converts the relay's flat arrays, with five numbers for each mark (from, to, low, high, value), for the chart. */
 
 import type { Mark } from "../shared/chart/model";
 import { figure } from "../shared/format";
@@ -10,7 +10,7 @@ export function marksOf(numbers: Float64Array): Mark[] {
   });
 }
 
-/** Readings that share a column are drawn as the least and the greatest of them. */
+/** Returns dots for raw readings. Those in one column of the chart are drawn as their minimum and maximum. */
 export function dotsOf(numbers: Float64Array): Mark[] {
   return marksOf(numbers).flatMap((mark) => {
     if (mark.low === mark.high) return mark;

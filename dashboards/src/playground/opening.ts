@@ -1,13 +1,13 @@
-/** From a file to the first policy that is shown for it. */
+/** Opens a data file in the playground, and works out the first policy to show for it. */
 
 import { bytes } from "../shared/format";
 import { Relay } from "./relay/client";
-import type { Changes } from "./relay/face";
+import type { Changes } from "./relay/module";
 import { FIRST_TOLERANCE, tolerancesAt } from "./scales";
 
 /** A file takes many times its size in memory, of which WebAssembly has 4 GB at most. */
-const LARGEST_FILE = 50e6;
-export const LARGEST_POLICY = 1e6;
+const MAX_FILE_BYTES = 50e6;
+export const MAX_POLICY_BYTES = 1e6;
 
 export interface Source {
   file: File;
@@ -15,8 +15,8 @@ export interface Source {
   isSample: boolean;
 }
 
-/** A policy as it was typed or suggested, and what the sliders have done to it since. */
-export interface Wish {
+/** A policy as it was typed or suggested, and the changes that the sliders have made since. */
+export interface PolicyRequest {
   policy: string;
   changes: Changes;
 }
@@ -26,8 +26,8 @@ export function isPolicy(file: File): boolean {
 }
 
 export function sourceOf(file: File, isSample = false): Source {
-  if (file.size > LARGEST_FILE) {
-    const limit = `the playground takes up to ${bytes(LARGEST_FILE)}`;
+  if (file.size > MAX_FILE_BYTES) {
+    const limit = `the playground takes up to ${bytes(MAX_FILE_BYTES)}`;
     throw new Error(
       `${file.name} is ${bytes(file.size)}, and ${limit}. Open a part of it, or use weir simulate.`,
     );
@@ -35,7 +35,7 @@ export function sourceOf(file: File, isSample = false): Source {
   return { file, relay: new Relay(file), isSample };
 }
 
-/** As `weir simulate` names a stream after its file. */
+/** Returns the stream's name for a file, as `weir simulate` derives it. */
 export function streamName(fileName: string): string {
   const letters = fileName
     .replace(/(?<=.)\.[^.]*$/, "")
@@ -45,14 +45,14 @@ export function streamName(fileName: string): string {
   return letters.slice(0, fitting.read) || "readings";
 }
 
-/** Where nothing can be worked out, a policy to start from. Running it says what is wrong. */
+/** Returns suggested policies. If that fails, it returns a minimal one, whose run then reports what is wrong. */
 export async function suggestions({ file, relay }: Source): Promise<string[]> {
   const name = streamName(file.name);
   return relay.call("suggest", name).catch(() => [`name = "${name}"\ntopic = "sdm/${name}"\n`]);
 }
 
-/** A lossless suggestion would show no bands, so it is given tolerances that suit the readings. */
-export async function firstWish(relay: Relay, policy: string): Promise<Wish> {
+/** Returns the first request for a policy. A lossless one would show no bands, so it gets tolerances that suit the data. */
+export async function firstRequest(relay: Relay, policy: string): Promise<PolicyRequest> {
   // Only the spreads are wanted, and totals are the quickest to make.
   const measures = await relay.call("run", policy, { detail: "totals" }).then(
     ({ report }) => report.measures,

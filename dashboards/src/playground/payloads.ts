@@ -1,4 +1,4 @@
-/** Messages for the payload tester. */
+/** The payload tester's example messages, and conversions between a payload's bytes and its text or hex. */
 
 export interface Draft {
   topic: string;
@@ -8,7 +8,7 @@ export interface Draft {
 
 const text = (topic: string, payload: string): Draft => ({ topic, payload, spelling: "text" });
 
-/** By the policy's `format`. */
+/** An example for each value of a policy's `format`. */
 export const FORMATS = {
   json: {
     name: "JSON",

@@ -1,9 +1,9 @@
-/** Three hours at a simulated pumping station. Nothing here is measured. */
+/** Generates the playground's sample CSV file: three hours at a simulated pumping station. Nothing here is measured. */
 
 const START = Date.UTC(2026, 2, 10, 6);
 const SECONDS = 3 * 3600;
 
-/** The Lehmer generator, so that the sample is always the same. */
+/** Returns a source of noise. It is a seeded Lehmer generator, so that the sample is always the same. */
 function noiseFrom(seed: number): (size: number) => number {
   const uniform = () => (seed = (seed * 48271) % 2147483647) / 2147483647;
   return (size) => (uniform() + uniform() + uniform() - 1.5) * size;
@@ -11,7 +11,11 @@ function noiseFrom(seed: number): (size: number) => number {
 
 function pump(name: string, seed: number): (second: number) => string {
   const noise = noiseFrom(seed);
-  let [speed, demand, drift, mains, temperature] = [0.9, 0, 0, 0, 55];
+  let speed = 0.9;
+  let demand = 0;
+  let drift = 0;
+  let mains = 0;
+  let temperature = 55;
   return (second) => {
     const resting = (second + seed * 97) % 4100 > 3650;
     speed += ((resting ? 0.62 : 1) - speed) * 0.03;

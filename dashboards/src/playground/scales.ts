@@ -1,17 +1,17 @@
-/** What the sliders' positions stand for. */
+/** Maps the sliders' positions to tolerances, periods and levels of detail. */
 
 import { DAY, HOUR, MINUTE, SECOND } from "../shared/format";
-import type { Detail, Measure } from "./relay/face";
+import type { Detail, Measure } from "./relay/module";
 
-/** Position 0 loses nothing. The rest rise from 0.02% to 20% of a measure's spread, ten to a decade. */
+/** Position 0 is lossless. The rest rise from 0.02% to 20% of a measure's spread, ten to a decade. */
 export const TOLERANCE_STEPS = 31;
-/** 2% of the spread. */
+/** The slider's first position, which is 2% of the spread. */
 export const FIRST_TOLERANCE = 21;
-const LEAST_SHARE = 0.0002;
+const MIN_SPREAD_SHARE = 0.0002;
 
 export function toleranceAt(position: number, { spread }: Pick<Measure, "spread">): string {
   if (position === 0) return "0";
-  return String(Number((spread * LEAST_SHARE * 10 ** ((position - 1) / 10)).toPrecision(2)));
+  return String(Number((spread * MIN_SPREAD_SHARE * 10 ** ((position - 1) / 10)).toPrecision(2)));
 }
 
 export function tolerancesAt(position: number, measures: readonly Measure[]): Record<string, string> {
@@ -19,11 +19,11 @@ export function tolerancesAt(position: number, measures: readonly Measure[]): Re
   return Object.fromEntries(numeric.map((measure) => [measure.name, toleranceAt(position, measure)]));
 }
 
-/** A relative tolerance has no one size, so it is placed by the error that it led to. */
+/** Returns a tolerance's position. A relative tolerance has no fixed size, so its worst error is used instead. */
 export function positionOf(tolerance: string, measure: Pick<Measure, "spread" | "worstError">): number {
   const size = Number.isNaN(Number(tolerance)) ? measure.worstError : Number(tolerance);
   if (size <= 0 || measure.spread === 0) return 0;
-  const position = Math.round(1 + 10 * Math.log10(size / measure.spread / LEAST_SHARE));
+  const position = Math.round(1 + 10 * Math.log10(size / measure.spread / MIN_SPREAD_SHARE));
   return Math.max(1, Math.min(TOLERANCE_STEPS, position));
 }
 

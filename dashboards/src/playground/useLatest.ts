@@ -1,3 +1,5 @@
+/** A hook that keeps slow work from queueing up while the user drags a slider. */
+
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 
 import { messageOf } from "../shared/api";
@@ -9,30 +11,30 @@ export interface Latest<T> {
   busy: boolean;
 }
 
-/** Asks whenever `ask` changes, one at a time. Questions that are overtaken while they wait are never asked. */
+/** Calls `ask` whenever it changes, one call at a time. If it changes several times meanwhile, only the last is called. */
 export function useLatest<T>(ask: () => Promise<T>): Latest<T> {
   const [state, setState] = useState<{ value?: T; error?: string; answered?: unknown }>({});
   const queue = useRef<{ next?: () => Promise<T>; running?: boolean }>({});
 
   useLayoutEffect(() => {
-    const line = queue.current;
+    const pending = queue.current;
     const work = async () => {
-      line.running = true;
-      for (let asked = line.next; asked; asked = line.next) {
-        line.next = undefined;
+      pending.running = true;
+      for (let asked = pending.next; asked; asked = pending.next) {
+        pending.next = undefined;
         const answered = asked;
         await asked().then(
           (value) => setState({ value, answered }),
           (error: unknown) => setState(({ value }) => ({ value, error: messageOf(error), answered })),
         );
-        // What the answer makes the page ask goes first, so that a dragged slider cannot starve the chart.
+        // Yield, so that requests caused by this answer go first and a dragged slider cannot starve the chart.
         await new Promise((resolve) => setTimeout(resolve));
       }
-      line.running = false;
+      pending.running = false;
     };
-    line.next = ask;
-    if (!line.running) void work();
-    return () => (line.next = undefined);
+    pending.next = ask;
+    if (!pending.running) void work();
+    return () => (pending.next = undefined);
   }, [ask]);
 
   return { value: state.value, error: state.error, busy: state.answered !== ask };

@@ -1,7 +1,7 @@
-/** The window of time that is drawn and asked about: whole milliseconds, with the end left out. */
+/** Calculates the window of time that the playground draws and queries. It is whole milliseconds, with the end excluded. */
 
 import type { Range } from "../shared/chart/model";
-import type { Series } from "./relay/face";
+import type { Series } from "./relay/module";
 
 const FIRST_READINGS = 220;
 
@@ -20,10 +20,11 @@ export function fitted([from, to]: Range, [first, last]: Range): Range {
   return [Math.floor(start / step) * step, roundEnd((start + length) / step) * step];
 }
 
-/** Few enough readings to tell apart, from the middle of the series. */
+/** Returns a window in the middle of the series, with few enough readings to tell apart. */
 export function firstWindow(series: Series): Range {
   const [first, last] = wholeOf(series);
-  const [middle, half] = [(first + last) / 2, ((last - first) * FIRST_READINGS) / series.readings / 2];
+  const middle = (first + last) / 2;
+  const half = ((last - first) * FIRST_READINGS) / series.readings / 2;
   return fitted([middle - half, middle + half], [first, last]);
 }
 

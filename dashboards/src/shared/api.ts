@@ -1,6 +1,8 @@
-/** Central's HTTP API, with the token of whoever has signed in. */
+/** Calls central's HTTP API, with the token of the user who has signed in. */
 
-const TOKEN = "weir.token";
+import type { Failure } from "./apiTypes";
+
+const TOKEN_STORAGE_KEY = "weir.token";
 
 export class ApiError extends Error {
   /** `status` is 0 if central did not answer. */
@@ -13,29 +15,30 @@ export class ApiError extends Error {
 }
 
 export function hasToken(): boolean {
-  return sessionStorage.getItem(TOKEN) !== null;
+  return sessionStorage.getItem(TOKEN_STORAGE_KEY) !== null;
 }
 
 /** The token is kept for this tab only, and never appears in a URL. */
 export function setToken(token: string | null): void {
-  if (token === null) sessionStorage.removeItem(TOKEN);
-  else sessionStorage.setItem(TOKEN, token);
+  if (token === null) sessionStorage.removeItem(TOKEN_STORAGE_KEY);
+  else sessionStorage.setItem(TOKEN_STORAGE_KEY, token);
 }
 
-/** A route under /api/v1, with each inserted name escaped: route`gateways/${id}/deploy`. */
+/** Builds a route under /api/v1, escaping each inserted name: route`gateways/${id}/deploy`. */
 export function route(parts: TemplateStringsArray, ...names: (string | number)[]): string {
   return String.raw(parts, ...names.map(encodeURIComponent));
 }
 
 export interface Call {
   method?: "GET" | "POST" | "PUT" | "DELETE";
-  /** Text and files go as they are, and anything else as JSON. */
+  /** Text and files are sent as they are, and anything else as JSON. */
   body?: string | Blob | object;
   signal?: AbortSignal;
 }
 
+/** Sends a request to a route under /api/v1. Throws an `ApiError` unless it succeeds. */
 export async function request(path: string, { method = "GET", body, signal }: Call = {}): Promise<Response> {
-  const token = sessionStorage.getItem(TOKEN);
+  const token = sessionStorage.getItem(TOKEN_STORAGE_KEY);
   const response = await fetch(`api/v1/${path}`, {
     method,
     signal,
@@ -45,7 +48,7 @@ export async function request(path: string, { method = "GET", body, signal }: Ca
     throw signal?.aborted ? error : new ApiError("Central cannot be reached.", 0);
   });
   if (response.ok) return response;
-  const failure = (await response.json().catch(() => ({}))) as { error?: string };
+  const failure = (await response.json().catch(() => ({}))) as Partial<Failure>;
   throw new ApiError(failure.error ?? `Central answered with status ${response.status}.`, response.status);
 }
 

@@ -1,3 +1,5 @@
+/** Saves content that the page has made as a file on the user's machine. */
+
 export function download(name: string, content: Blob): void {
   const link = Object.assign(document.createElement("a"), {
     href: URL.createObjectURL(content),

@@ -1,4 +1,4 @@
-/** Numbers and times for people. Times are milliseconds since 1970, shown in the browser's zone. */
+/** Formats numbers and times for display. Times are milliseconds since 1970, shown in the browser's zone. */
 
 export const SECOND = 1000;
 export const MINUTE = 60 * SECOND;
@@ -13,7 +13,7 @@ export function plural(value: number, noun: string, nouns = `${noun}s`): string 
   return `${count(value)} ${value === 1 ? noun : nouns}`;
 }
 
-/** Rounded to significant digits, but never within the whole part. */
+/** Formats a number to `digits` significant digits, without ever rounding its whole part. */
 export function figure(value: number, digits = 4): string {
   if (!Number.isFinite(value)) return Number.isNaN(value) ? "–" : value > 0 ? "∞" : "-∞";
   if (value !== 0 && (Math.abs(value) < 1e-6 || Math.abs(value) >= 1e15))
@@ -22,7 +22,7 @@ export function figure(value: number, digits = 4): string {
   return (value + 0).toLocaleString("en-US", { maximumSignificantDigits: digits });
 }
 
-/** Rounded outward, so that it still holds what it held. */
+/** Formats an interval with its ends rounded outward, so that it still contains the true value. */
 export function interval(low: number, high: number, digits = 6): string {
   const end = (value: number, outward: -1 | 1) => {
     const near = Number(value.toPrecision(digits));
@@ -32,7 +32,7 @@ export function interval(low: number, high: number, digits = 6): string {
   return `[${end(low, -1)}, ${end(high, 1)}]`;
 }
 
-/** In powers of 1000, as carriers bill. */
+/** Formats a size in powers of 1000, as carriers bill. */
 export function bytes(value: number): string {
   const units = ["B", "kB", "MB", "GB", "TB"];
   let unit = 0;
@@ -52,7 +52,7 @@ export function ago(time: number, now: number): string {
   return now - time < SECOND ? "just now" : `${duration(Math.floor((now - time) / SECOND) * SECOND)} ago`;
 }
 
-/** `2026-03-10 08:00:17`, with milliseconds if there are any. */
+/** Formats a time as `2026-03-10 08:00:17`, with milliseconds if there are any. */
 export function dateTime(time: number): string {
   const shifted = new Date(time - new Date(time).getTimezoneOffset() * MINUTE);
   return shifted
@@ -61,9 +61,10 @@ export function dateTime(time: number): string {
     .replace(/(\.000)?Z$/, "");
 }
 
-/** The end leaves out the date if it is that of the start. */
+/** Formats a range of time. The end's date is left out if it is the same as the start's. */
 export function timeSpan(from: number, to: number): string {
-  const [start, end] = [dateTime(from), dateTime(to)];
+  const start = dateTime(from);
+  const end = dateTime(to);
   if (start === end) return start;
   return `${start} – ${start.slice(0, 10) === end.slice(0, 10) ? end.slice(11) : end}`;
 }

@@ -1,11 +1,11 @@
-/** Names and values from devices, made safe for SQL. */
+/** Quotes names and values for SQL. They may come from devices, so they are not trusted. */
 
-/** Always safe, whatever the dialect reserves. */
+/** Returns a name in double quotes, which is safe whatever words the dialect reserves. */
 export function quoted(name: string): string {
   return `"${name.replaceAll('"', '""')}"`;
 }
 
-/** Words that mean something of their own where a column or table could stand. */
+/** The keywords that would be misread where the name of a column or table is expected. */
 const RESERVED = new Set(
   `all and any array as asc between both by case cast ceil collate convert cross current_catalog current_date
   current_time current_timestamp current_user default desc distinct else end except exists extract false fetch floor
@@ -15,7 +15,7 @@ const RESERVED = new Set(
   with`.split(/\s+/),
 );
 
-/** Quoted only if it has to be, for SQL that people read. */
+/** Returns a name that is quoted only if it has to be, for SQL that people read. */
 export function identifier(name: string): string {
   return /^[a-z_][a-z0-9_]*$/.test(name) && !RESERVED.has(name) ? name : quoted(name);
 }

@@ -1,98 +1,25 @@
-/** What central says of the fleet. central/openapi.json describes each field. */
+/** Helpers for reading the fleet's status, which central sends. The fleet is all of its gateways. */
 
-export interface Missing {
-  gateway: string;
-  stream: string;
-  state: "outstanding" | "lost";
-  kind: "uncut" | "backlog" | "lagging" | "offline" | "thinned" | "dropped" | "unobserved";
-  from: string | null;
-  to: string | null;
-  cause: string;
-}
+import type { Fleet, Gateway, Missing, Steering, StreamStatus } from "./apiTypes";
 
 /**
- * What has become of a stretch's readings. Of a thinned one, some were left out under load and the others are
- * stored. In an unobserved one the gateway was not listening, so there may have been no readings to miss.
+ * What has become of the readings of a time range. In a thinned range, some were left out under load and the
+ * others are stored. In an unobserved range the gateway was not listening, so there may have been none to miss.
  */
-export type Fate = "outstanding" | "thinned" | "unobserved" | "lost";
+export type MissingStatus = "outstanding" | "thinned" | "unobserved" | "lost";
 
-export function fateOf({ state, kind }: Pick<Missing, "state" | "kind">): Fate {
+export function missingStatusOf({ state, kind }: Pick<Missing, "state" | "kind">): MissingStatus {
   return kind === "thinned" || kind === "unobserved" ? kind : state;
 }
 
-/** A budget in its present day or month. */
-export interface Budget {
-  kind: "config" | "central" | "pool";
-  budget: string;
-  from: string;
-  to: string;
-  /** For a member of the pool, its quota. */
-  limit: number;
-  spent: number;
-}
-
-/** What the controller lays over a policy. */
-export interface Steering {
-  period: string | null;
-  coarseness: string | null;
-  ceilings: Record<string, string>;
-  thresholds: Record<string, string[]>;
-  alarms: string[];
-}
-
-export interface StreamStatus {
-  name: string;
-  active: boolean;
-  policy_version: number;
-  wanted_policy_version: number;
-  policy_error: string | null;
-  module: string | null;
-  backlog_frames: number;
-  backlog_bytes: number;
-  frames: number;
-  frame_bytes: number;
-  billed_bytes: number;
-  raw_billed_bytes: number;
-  pinned: boolean;
-  steering: Steering | null;
-  lagging: boolean;
-  ledger: Record<string, number | undefined>;
-  missing: Missing[];
-  notices: { time: string; topic: string; cause: string; sample: string | null }[];
-}
-
-/** Something that keeps a gateway from working as it should. Later releases may add kinds. */
-export interface Condition {
-  kind: string;
-  message: string;
-}
-
-export interface Gateway {
-  id: string;
-  state: "online" | "offline" | "stopped" | "revoked" | "imported";
-  last_contact: string | null;
-  software: string | null;
-  link_bytes: number;
-  deployment: number;
-  wanted_deployment: number;
-  module_error: string | null;
-  steering_version: number;
-  wanted_steering_version: number;
-  budgets: Budget[];
-  conditions?: Condition[];
-  streams: StreamStatus[];
-}
-
-export interface Fleet {
-  gateways: Gateway[];
-}
-
+/** What each of the dashboard's views is given. `params` are the view's settings from the URL. */
 export interface ViewProps {
   fleet: Fleet;
   params: URLSearchParams;
   admin: boolean;
 }
 
+/** Returns the sum of one figure over every stream of these gateways. */
 export function total(
   gateways: readonly Gateway[],
   of: (stream: StreamStatus) => number | undefined,
@@ -100,8 +27,8 @@ export function total(
   return gateways.flatMap(({ streams }) => streams).reduce((sum, stream) => sum + (of(stream) ?? 0), 0);
 }
 
-/** Changes whenever readings are stored, of one stream or of any. */
-export function framesOf(gateways: readonly Gateway[], stream?: string): number {
+/** Returns the bytes of the stored frames of one stream, or of all. Views reload when this changes. */
+export function storedBytesOf(gateways: readonly Gateway[], stream?: string): number {
   return total(gateways, ({ name, frame_bytes }) =>
     stream === undefined || name === stream ? frame_bytes : 0,
   );
@@ -111,11 +38,12 @@ export function takesOrders({ state }: Gateway): boolean {
   return state !== "revoked" && state !== "imported";
 }
 
+/** Returns the start of the digest of the relay module that a gateway runs, or "built-in". */
 export function moduleOf({ streams }: Gateway): string {
   return streams.find(({ active }) => active)?.module?.slice(0, 12) ?? "built-in";
 }
 
-/** One phrase for each thing that is laid over a policy. */
+/** Returns a phrase for each setting with which the controller overrides a policy. */
 export function phrasesOf({ period, coarseness, ceilings, thresholds, alarms }: Steering): string[] {
   return [
     ...(period === null ? [] : [`period ${period}`]),

@@ -1,14 +1,14 @@
-/** Light or dark: the system's choice until the user makes one. */
+/** The light or dark theme. It follows the system's setting until the user chooses one. */
 
 import { useEffect, useState } from "preact/hooks";
 
 export type Theme = "light" | "dark";
 
-const KEY = "weir.theme";
+const THEME_STORAGE_KEY = "weir.theme";
 const system = matchMedia("(prefers-color-scheme: dark)");
 const root = document.documentElement;
 
-const chosen = localStorage.getItem(KEY);
+const chosen = localStorage.getItem(THEME_STORAGE_KEY);
 if (chosen !== null) root.dataset.theme = chosen;
 
 function current(): Theme {
@@ -17,7 +17,7 @@ function current(): Theme {
 
 export function setTheme(theme: Theme): void {
   root.dataset.theme = theme;
-  localStorage.setItem(KEY, theme);
+  localStorage.setItem(THEME_STORAGE_KEY, theme);
   system.dispatchEvent(new Event("change"));
 }
 
@@ -31,7 +31,7 @@ export function useTheme(): Theme {
   return theme;
 }
 
-/** Resolves tokens such as `--accent` for a canvas, which understands neither var() nor light-dark(). */
+/** Returns a function that resolves CSS variables such as `--accent`, as a canvas knows no var() or light-dark(). */
 export function palette(): (token: string) => string {
   const known = new Map<string, string>();
   return (token) => {

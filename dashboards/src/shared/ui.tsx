@@ -1,4 +1,4 @@
-/** The small parts that both apps are made of. Their styles are in base.css. */
+/** The small components that the dashboard and the playground share. Their styles are in base.css. */
 
 import type { ComponentChildren as Children } from "preact";
 
@@ -38,7 +38,7 @@ export function TopBar({ links, children }: { links?: Children; children?: Child
 interface CardProps {
   title: string;
   actions?: Children;
-  /** No padding, for a table. */
+  /** Removes the padding, as suits a table. */
   flush?: boolean;
   children: Children;
 }
@@ -55,7 +55,7 @@ export function Card({ title, actions, flush, children }: CardProps) {
   );
 }
 
-/** One headline figure. Put several in a `.stats`. */
+/** Shows one headline figure. Put several in a `.stats` element. */
 export function Stat({
   label,
   value,
@@ -108,7 +108,7 @@ export function Field({ label, children }: { label: string; children: Children }
 
 interface OptionsProps<T> {
   label: string;
-  /** Values, or pairs of a value and what to call it. */
+  /** Values, or pairs of a value and its label. */
   options: readonly (T | readonly [T, string])[];
   value: T | undefined;
   onChange: (value: T) => void;
@@ -118,7 +118,7 @@ function named<T extends string>(option: T | readonly [T, string]): readonly [T,
   return typeof option === "string" ? [option, option] : option;
 }
 
-/** A few options side by side. */
+/** Shows a few options as buttons side by side, of which one is pressed. */
 export function Choice<T extends string>({ label, options, value, onChange }: OptionsProps<T>) {
   return (
     <div class="choice" role="group" aria-label={label}>

@@ -1,11 +1,14 @@
+/** The form that sets or removes a byte budget: one gateway's own, or the pool that the others share. */
+
 import { useState } from "preact/hooks";
 
 import { request } from "../../shared/api";
+import type { BudgetRequest } from "../../shared/apiTypes";
 import { Form } from "../Form";
 import { useAction } from "../hooks";
 
 interface BudgetFormProps {
-  /** As in "the pool". */
+  /** The budget's name in labels, such as "the pool". */
   subject: string;
   path: string;
   current: string | undefined;
@@ -13,14 +16,19 @@ interface BudgetFormProps {
 }
 
 export function BudgetForm({ subject, path, current = "", onChange }: BudgetFormProps) {
-  // A draft is of one value. Once central has another, that is shown.
+  // A draft is an edit of the value `of`. It is discarded when central reports another value.
   const [draft, setDraft] = useState<{ of: string; text: string }>();
   if (draft && draft.of !== current) setDraft(undefined);
   const text = draft?.text ?? current;
   const action = useAction();
   const send = (budget: string | undefined) =>
     action.run(async () => {
-      await request(path, budget === undefined ? { method: "DELETE" } : { method: "PUT", body: { budget } });
+      await request(
+        path,
+        budget === undefined
+          ? { method: "DELETE" }
+          : { method: "PUT", body: { budget } satisfies BudgetRequest },
+      );
       onChange?.();
       return null;
     });

@@ -1,8 +1,9 @@
-/** The pool, and each gateway's own budget. */
+/** Shows and edits byte budgets: each gateway's own, and the pool that gateways without one share. */
 
 import { route } from "../../shared/api";
+import type { Gateway } from "../../shared/apiTypes";
 import { SECOND } from "../../shared/format";
-import type { Gateway, ViewProps } from "../../shared/status";
+import type { ViewProps } from "../../shared/status";
 import { Card, Empty } from "../../shared/ui";
 import { OrdersBadge, StateBadge } from "../badges";
 import { BudgetList, BudgetMeter, renewal } from "../BudgetMeter";

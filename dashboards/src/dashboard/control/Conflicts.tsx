@@ -1,20 +1,22 @@
+/** Lists the demands of queries and budgets that the controller cannot all meet, each with a remedy. */
+
+import type { Conflict } from "../../shared/apiTypes";
 import { count } from "../../shared/format";
 import { Badge, Card } from "../../shared/ui";
-import type { Conflict } from "../steering";
 import { type Column, Table } from "../Table";
 
-const MOST_NAMES = 5;
+const MAX_NAMES = 5;
 
 function names(all: readonly string[]) {
-  const more = all.length > MOST_NAMES ? ` and ${count(all.length - MOST_NAMES)} more` : "";
+  const more = all.length > MAX_NAMES ? ` and ${count(all.length - MAX_NAMES)} more` : "";
   return (
     <span class="names" title={all.join(", ")}>
-      {all.length === 0 ? "–" : all.slice(0, MOST_NAMES).join(", ") + more}
+      {all.length === 0 ? "–" : all.slice(0, MAX_NAMES).join(", ") + more}
     </span>
   );
 }
 
-/** Central puts commands between backticks. */
+/** Renders the text between backticks as code, which is how central marks commands. */
 function withCode(text: string) {
   return text.split("`").map((part, index) => (index % 2 === 1 ? <code>{part}</code> : part));
 }

@@ -1,4 +1,4 @@
-/** What can be changed from central. */
+/** The Control view, whose tabs hold everything that can be changed on gateways from central. */
 
 import { type ViewProps, takesOrders } from "../../shared/status";
 import { Choice, Empty, Notice } from "../../shared/ui";

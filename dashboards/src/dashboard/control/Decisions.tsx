@@ -1,12 +1,13 @@
-/** What the controller cannot meet, and what it has changed and why. */
+/** Shows the demands that the controller cannot meet, and the changes that it has made, with their reasons. */
 
 import { json, route } from "../../shared/api";
+import type { Decision } from "../../shared/apiTypes";
 import { SECOND, dateTime } from "../../shared/format";
 import type { ViewProps } from "../../shared/status";
 import { Card, Empty } from "../../shared/ui";
 import { Loaded, useLoad, useNow } from "../hooks";
 import { change } from "../location";
-import { type Decision, useController } from "../steering";
+import { useController } from "../steering";
 import { type Column, Table } from "../Table";
 import { Conflicts } from "./Conflicts";
 
@@ -57,7 +58,7 @@ export function Decisions({ fleet: { gateways }, params }: ViewProps) {
   );
 }
 
-/** Asked for apart, as the fleet's latest may hold none of this gateway's. */
+/** Loads one gateway's decisions separately, as the fleet's latest decisions may include none of them. */
 function OfGateway({ gateway }: { gateway: string }) {
   const decisions = useLoad(
     gateway,

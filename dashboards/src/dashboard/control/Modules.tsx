@@ -1,10 +1,11 @@
-/** Deploying a relay module. Signing stays on the command line, so that no page from central meets the key. */
+/** Deploys a relay module to gateways, or rolls it back. Signing stays on the command line, so no page sees the key. */
 
 import { useState } from "preact/hooks";
 
 import { json, request, route } from "../../shared/api";
+import type { DeployRequest, Gateway, Uploaded } from "../../shared/apiTypes";
 import { bytes, count, plural } from "../../shared/format";
-import { type Gateway, type ViewProps, moduleOf } from "../../shared/status";
+import { type ViewProps, moduleOf } from "../../shared/status";
 import { Card, Field } from "../../shared/ui";
 import { RolloutBadge, StateBadge, rolloutOf } from "../badges";
 import { Form } from "../Form";
@@ -12,7 +13,7 @@ import { useAction } from "../hooks";
 import { Table } from "../Table";
 import { orderEach } from "./orders";
 
-/** After the magic number and the version comes the layer, which is 0 in a core module. */
+/** Returns whether a file begins as a WebAssembly component: its layer field, after the version, is 0 in a core module. */
 function isComponent(start: string): boolean {
   return start.startsWith("\0asm") && start.endsWith("\x01\0");
 }
@@ -28,7 +29,7 @@ export function Modules({ fleet: { gateways }, admin }: ViewProps) {
       const file = data.get("module") as File;
       if (!isComponent(await file.slice(0, 8).text()))
         throw new Error(`${file.name} is not a component. Choose the file that weir module sign wrote.`);
-      const { module, transfer_bytes } = await json<{ module: string; transfer_bytes: number }>("modules", {
+      const { module, transfer_bytes } = await json<Uploaded>("modules", {
         method: "POST",
         body: file,
       });
@@ -41,7 +42,7 @@ export function Modules({ fleet: { gateways }, admin }: ViewProps) {
       await orderEach(picked, (id) =>
         request(route`gateways/${id}/deploy`, {
           method: "POST",
-          body: { module, signature: text("signature") },
+          body: { module, signature: text("signature") } satisfies DeployRequest,
         }),
       );
       return `Module ${module.slice(0, 12)} is ordered for ${chosen}.`;

@@ -1,8 +1,11 @@
+/** Edits a stream's policy, the TOML that says how it is compressed, and sends it to gateways or pins it. */
+
 import { useState } from "preact/hooks";
 
 import { request, route } from "../../shared/api";
+import type { StreamStatus } from "../../shared/apiTypes";
 import { plural } from "../../shared/format";
-import type { StreamStatus, ViewProps } from "../../shared/status";
+import type { ViewProps } from "../../shared/status";
 import { Card, Empty, Notice } from "../../shared/ui";
 import { PolicyVersion } from "../badges";
 import { Loaded, useAction, useLoad } from "../hooks";

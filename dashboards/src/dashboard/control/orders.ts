@@ -1,6 +1,8 @@
+/** Sends one order, such as a new policy or module, to several gateways. */
+
 import { messageOf } from "../../shared/api";
 
-/** Gives each gateway its order, and names those for which that failed. */
+/** Calls `order` for each gateway in turn. If any call fails, throws one error that names those gateways. */
 export async function orderEach(
   gateways: readonly string[],
   order: (gateway: string) => Promise<unknown>,

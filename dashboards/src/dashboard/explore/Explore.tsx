@@ -1,13 +1,14 @@
-/** One device's measures over time. */
+/** The Explore view: the user picks a stream and a device, and sees charts of its measures over time. */
 
 import { useState } from "preact/hooks";
 
 import { json, route } from "../../shared/api";
+import type { Device, Devices, Measure, StreamTable } from "../../shared/apiTypes";
 import { type Range, moved, seriesColour } from "../../shared/chart/model";
 import { HOUR, SECOND, count, timeSpan } from "../../shared/format";
-import { type ViewProps, framesOf } from "../../shared/status";
+import { type ViewProps, storedBytesOf } from "../../shared/status";
 import { Choice, Empty, Field, Select } from "../../shared/ui";
-import { type Device, type Devices, type Measure, type Stream, useCatalogue } from "../catalogue";
+import { useCatalogue } from "../catalogue";
 import { Loaded, useLoad, useNow } from "../hooks";
 import { change, href } from "../location";
 import { PRESETS, bounded, fixedRange, rangeParams } from "./range";
@@ -35,19 +36,23 @@ export function Explore(props: ViewProps) {
   );
 }
 
-function nameOf(device: Device, stream: Stream): string {
+function nameOf(device: Device, stream: StreamTable): string {
   const values = new Map(Object.entries(device.dimensions));
   return stream.dimensions.flatMap((name) => values.get(name) ?? []).join(" / ") || stream.name;
 }
 
-function StreamView({ stream, streams, ...props }: ViewProps & { stream: Stream; streams: Stream[] }) {
+function StreamView({
+  stream,
+  streams,
+  ...props
+}: ViewProps & { stream: StreamTable; streams: StreamTable[] }) {
   const { params, fleet } = props;
   const [search, setSearch] = useState("");
   const find = (filter: Record<string, string>, signal: AbortSignal) =>
     json<Devices>(`${route`catalogue/${stream.name}`}?${new URLSearchParams(filter).toString()}`, { signal });
-  const frames = framesOf(fleet.gateways, stream.name);
+  const frames = storedBytesOf(fleet.gateways, stream.name);
   const listed = useLoad(search, (signal) => find({ search }, signal), frames);
-  // Asked for apart from the list, which a search or its limit may leave it out of.
+  // The chosen device is loaded separately, as a search or the list's limit may leave it out of the list.
   const filter = Object.fromEntries([...params].filter(([key]) => key === "gateway" || key === "dimensions"));
   const chosen = useLoad(JSON.stringify(filter), (signal) => find(filter, signal), frames);
   const identity = ({ gateway, dimensions }: Device) => ({ gateway, dimensions: JSON.stringify(dimensions) });
@@ -104,14 +109,15 @@ function StreamView({ stream, streams, ...props }: ViewProps & { stream: Stream;
   );
 }
 
-/** One name may have both numbers and text. */
+/** Returns a key for a measure. Its name is not enough, as one name may have both numbers and text. */
 function idOf({ name, text }: Measure): string {
   return text ? `${name}::text` : name;
 }
 
 function DeviceView({ stream, device, fleet, params, admin }: ViewProps & Source) {
   const now = useNow(2 * SECOND);
-  const [fixed, last] = [fixedRange(params), params.get("last")];
+  const fixed = fixedRange(params);
+  const last = params.get("last");
   const asked = fixed ?? PRESETS.get(last ?? "");
   const life = useLoad(String(asked === undefined), async (signal) =>
     asked ? null : ((await lifetime({ stream, device }, signal)) ?? null),

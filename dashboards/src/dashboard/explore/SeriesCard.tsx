@@ -1,7 +1,10 @@
+/** The chart of one measure of one device, with its gaps shaded, from which exact readings can be fetched. */
+
+import type { Gateway } from "../../shared/apiTypes";
 import { BandChart, Legend } from "../../shared/chart/BandChart";
 import type { Layer, Range } from "../../shared/chart/model";
 import { bytes, count, duration, plural } from "../../shared/format";
-import { type Gateway, framesOf } from "../../shared/status";
+import { storedBytesOf } from "../../shared/status";
 import { Card } from "../../shared/ui";
 import { Loaded, useAction, useLoad } from "../hooks";
 import { change } from "../location";
@@ -9,14 +12,14 @@ import { type Delay, longestWait, shadesOf } from "./gaps";
 import { rangeParams } from "./range";
 import { type Series, type View, fetchExact, loadView } from "./series";
 
-/** Fetching more readings than this is confirmed first. */
-const COSTLY = 10_000;
+/** The user has to confirm a fetch of more readings than this. */
+const MAX_UNCONFIRMED_READINGS = 10_000;
 
 interface SeriesCardProps {
   series: Series;
   gateway: Gateway | undefined;
   colour: string;
-  /** A fixed range, or how far back from now. */
+  /** A fixed range, or a number of milliseconds back from now. */
   window: Range | number;
   now: number;
   height: number;
@@ -48,7 +51,7 @@ export function SeriesCard({ series, gateway, colour, window, now, height, admin
   const view = useLoad(
     JSON.stringify(window),
     (signal) => loadView(series, range, signal),
-    `${gateway?.state ?? ""} ${framesOf(gateway ? [gateway] : [], stream.name)} ${gateway?.last_contact ?? ""}`,
+    `${gateway?.state ?? ""} ${storedBytesOf(gateway ? [gateway] : [], stream.name)} ${gateway?.last_contact ?? ""}`,
   );
   const fetching = useAction();
   const title = measure.unit === null ? measure.name : `${measure.name} (${measure.unit})`;
@@ -58,7 +61,7 @@ export function SeriesCard({ series, gateway, colour, window, now, height, admin
 
   const fetchRaw = (readings: number) => {
     const question = `Fetch up to ${count(readings)} raw readings from ${device.gateway}? They cross its metered link.`;
-    if (readings > COSTLY && !confirm(question)) return;
+    if (readings > MAX_UNCONFIRMED_READINGS && !confirm(question)) return;
     fetching.run(async () => {
       const report = await fetchExact(series, range);
       view.reload();

@@ -1,6 +1,8 @@
+/** Tests how gaps in a series are found, and which cause each is given. */
+
 import { expect, test } from "vitest";
 
-import type { Missing } from "../../shared/status";
+import type { Missing } from "../../shared/apiTypes";
 import { type Delay, longestPause, longestWait, shadesOf } from "./gaps";
 
 function missing(state: Missing["state"], from: number, to?: number): Missing {

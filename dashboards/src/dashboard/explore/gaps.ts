@@ -1,11 +1,11 @@
 /** Finds the stretches of a series that have no readings, and says why each has none. */
 
+import type { Device, Missing, StreamStatus } from "../../shared/apiTypes";
 import type { Range, Shade } from "../../shared/chart/model";
 import { MINUTE } from "../../shared/format";
-import { type Missing, type StreamStatus, fateOf } from "../../shared/status";
-import type { Device } from "../catalogue";
+import { missingStatusOf } from "../../shared/status";
 
-/** An item or a bucket. */
+/** Some readings of a series over a range of time: a stored item, or a time bucket. */
 export interface Piece {
   from: number;
   to: number;
@@ -22,10 +22,10 @@ const GAPS = {
   lost: { label: "Lost", colour: "--bad", pattern: "crossed" },
 } as const;
 
-/** Why a gateway's outstanding readings are outstanding. */
+/** Why a gateway has not delivered readings: their period is still open, they are queued, or it is offline. */
 export type Delay = "uncut" | "backlog" | "offline";
 
-/** Three times the median spacing of readings: a pause that the series' own rhythm explains. */
+/** Returns the longest pause that is not a gap: three times the median spacing of the readings. */
 export function longestPause(pieces: readonly Piece[]): number {
   const spacings = pieces
     .flatMap((piece, index) => [
@@ -38,7 +38,10 @@ export function longestPause(pieces: readonly Piece[]): number {
   return 3 * (spacings.find(({ weight }) => (half -= weight) <= 0)?.spacing ?? 0);
 }
 
-/** The policy's period and heartbeat bound the wait, unless the controller, a budget or load may have lengthened it. */
+/**
+ * Returns how many milliseconds a reading may wait at a healthy gateway. The policy's period and heartbeat bound
+ * that, unless the controller, a budget or load may have lengthened it.
+ */
 export function longestWait(
   { period_ms, heartbeat_ms }: Pick<Device, "period_ms" | "heartbeat_ms">,
   hasBudget: boolean,
@@ -50,8 +53,9 @@ export function longestWait(
 
 interface Situation {
   range: Range;
-  /** In order of their start. */
+  /** The ranges that have readings, in order of their start. */
   marks: readonly { from: number; to: number }[];
+  /** A longer time without readings is a gap. */
   pause: number;
   missing: readonly Missing[];
   delay: Delay;
@@ -60,6 +64,7 @@ interface Situation {
   now: number;
 }
 
+/** Returns a shade for each gap in the range, labelled with its cause. */
 export function shadesOf({ range, marks, pause, missing, delay, longestWait, now }: Situation): Shade[] {
   const stretch = ({ from, to }: Missing) => ({
     from: from === null ? -Infinity : Date.parse(from),
@@ -67,13 +72,13 @@ export function shadesOf({ range, marks, pause, missing, delay, longestWait, now
   });
   // A thinned stretch still has readings, but a pause between them is no proof of silence.
   const lost = missing.flatMap((each) => {
-    const fate = fateOf(each);
-    return fate === "outstanding" ? [] : { ...GAPS[fate], ...stretch(each) };
+    const status = missingStatusOf(each);
+    return status === "outstanding" ? [] : { ...GAPS[status], ...stretch(each) };
   });
   let awaited = Math.min(
     ...missing.filter(({ state }) => state === "outstanding").map((each) => stretch(each).from),
   );
-  // After late readings a gateway holds a long past open, but a silence there is still a silence.
+  // After late readings a gateway reports a long past as outstanding, but an old gap in it is the sensor's silence.
   if (delay === "uncut") awaited = Math.max(awaited, now - longestWait);
   // An outage explains only what follows the last reading, unless a backlog is arriving out of order.
   if (delay !== "backlog") awaited = Math.max(awaited, marks.at(-1)?.to ?? -Infinity);
@@ -82,7 +87,8 @@ export function shadesOf({ range, marks, pause, missing, delay, longestWait, now
   const shades: Shade[] = [...lost];
   let reached = range[0];
   for (const next of [...marks, ...lost, { from: end, to: end }].sort((a, b) => a.from - b.from)) {
-    const [from, to] = [reached, Math.min(next.from, end)];
+    const from = reached;
+    const to = Math.min(next.from, end);
     reached = Math.max(reached, next.to);
     const turn = Math.min(Math.max(from, awaited), to);
     if (turn - from > pause) shades.push({ ...GAPS.silent, from, to: turn });

@@ -1,4 +1,4 @@
-/** The stretch of time that Explore shows, as its URL gives it. */
+/** Reads and writes the range of time that the Explore view shows, which is kept in the URL. */
 
 import type { Range } from "../../shared/chart/model";
 import { DAY, HOUR, MINUTE, SECOND } from "../../shared/format";
@@ -13,19 +13,22 @@ export const PRESETS = new Map([
   ["1y", 365 * DAY],
 ]);
 
-const SHORTEST = 20;
-/** Within the years that central can store. */
-const [EARLIEST, LATEST] = [Date.UTC(1700, 0), Date.UTC(2250, 0)];
+const MIN_RANGE_MS = 20;
+/** A range stays within the years that central can store. */
+const MIN_TIME = Date.UTC(1700, 0);
+const MAX_TIME = Date.UTC(2250, 0);
 
+/** Rounds a range outward to whole seconds or milliseconds, and keeps it within the limits above. */
 export function bounded([from, to]: Range): Range {
   const step = to - from > MINUTE ? SECOND : 1;
-  const start = Math.min(Math.max(Math.floor(from / step) * step, EARLIEST), LATEST - SHORTEST);
-  return [start, Math.min(Math.max(Math.ceil(to / step) * step, start + SHORTEST), LATEST)];
+  const start = Math.min(Math.max(Math.floor(from / step) * step, MIN_TIME), MAX_TIME - MIN_RANGE_MS);
+  return [start, Math.min(Math.max(Math.ceil(to / step) * step, start + MIN_RANGE_MS), MAX_TIME)];
 }
 
-/** Nothing if the URL has no `from` and `to` that are times. */
+/** Returns the range between the URL's `from` and `to`, or `undefined` if they do not make one. */
 export function fixedRange(params: URLSearchParams): Range | undefined {
-  const [from, to] = [Date.parse(params.get("from") ?? ""), Date.parse(params.get("to") ?? "")];
+  const from = Date.parse(params.get("from") ?? "");
+  const to = Date.parse(params.get("to") ?? "");
   return from < to ? bounded([from, to]) : undefined;
 }
 

@@ -1,16 +1,18 @@
-/** Reads one series for a stretch of time: its items if they are few, and otherwise buckets of totals. */
+/**
+ * Loads one series (one measure of one device) for a range of time. It is shown as its stored items, each of which
+ * stands for one or more readings, if those are few, and otherwise as time buckets.
+ */
 
+import type { Device, DrillDown, Measure, Missing, StreamTable } from "../../shared/apiTypes";
 import type { Mark, Range } from "../../shared/chart/model";
 import { DAY, HOUR, MINUTE, SECOND } from "../../shared/format";
 import { instant, literal, quoted } from "../../shared/sql";
-import type { Missing } from "../../shared/status";
-import { type Answer, type Cell, type DrillDown, ask, intervalOf, timeOf } from "../answer";
-import type { Device, Measure, Stream } from "../catalogue";
+import { type Answer, type Cell, ask, intervalOf, timeOf } from "../answer";
 import { estimateText } from "../results/cells";
 import { type Piece, longestPause } from "./gaps";
 
 export interface Source {
-  stream: Stream;
+  stream: StreamTable;
   device: Device;
 }
 
@@ -23,7 +25,7 @@ export interface View {
   marks: Mark[];
   /** For text: the names of the values 0, 1, 2 and so on. */
   levels?: string[];
-  /** The width of a bucket, unless the marks are items. */
+  /** The width of a bucket in milliseconds, unless the marks are items. */
   bucket?: number;
   readings: number;
   /** A longer time without readings is a gap. */
@@ -33,7 +35,8 @@ export interface View {
 
 const BUCKETS = 400;
 /** Items are listed if they are few enough to tell apart, or if there are no more readings than this. */
-const [FEW_ITEMS, FEW_READINGS] = [1200, 5000];
+const FEW_ITEMS = 1200;
+const FEW_READINGS = 5000;
 /** Beyond this many readings, looking for few items would cost more than it is worth. */
 const MANY_READINGS = 200_000;
 const WIDTHS = [
@@ -42,14 +45,15 @@ const WIDTHS = [
   ...[1, 2, 3, 6, 12].map((times) => times * HOUR),
 ];
 
-/** Whole periods where that is near enough, since those are exact and are read from totals alone. */
+/** Returns a bucket's width. It is whole periods where that is near enough, as those are exact and read from totals alone. */
 function bucketWidth([from, to]: Range, period: number): number {
   const least = (to - from) / BUCKETS;
   const width = WIDTHS.find((each) => each >= least) ?? Math.ceil(least / DAY) * DAY;
   return width * 8 >= period ? Math.ceil(width / period) * period : width;
 }
 
-function rowsOf({ stream, device }: Source, range?: Range): string {
+/** Returns the FROM and WHERE clauses that select a device's rows. */
+function fromWhereSql({ stream, device }: Source, range?: Range): string {
   const values = new Map(Object.entries(device.dimensions));
   const conditions = stream.dimensions.map((name) => {
     const value = values.get(name);
@@ -63,7 +67,7 @@ function columnOf({ name, text }: Measure): string {
   return quoted(name) + (text ? "::text" : "");
 }
 
-/** Numbers each state in the order in which it is met. Other cells keep their interval. */
+/** Places cells on the value axis. Text states are numbered as they are met, and numbers keep their interval. */
 function scale(measure: Measure) {
   const levels = new Map<string, number>();
   const place = (cell: Cell | undefined) => {
@@ -92,29 +96,32 @@ function itemsOf(answer: Answer, measure: Measure) {
 function bucketsOf(answer: Answer, measure: Measure, bucket: number) {
   const { place, levels } = scale(measure);
   const pieces = answer.rows.flatMap(([start, readings, cell, min, max]): Unjoined[] => {
-    const [band, from] = [place(cell), timeOf(start)];
+    const band = place(cell);
+    const from = timeOf(start);
     if (!band) return [];
-    const [low, high] = [intervalOf(min)?.low ?? band.low, intervalOf(max)?.high ?? band.high];
+    const low = intervalOf(min)?.low ?? band.low;
+    const high = intervalOf(max)?.high ?? band.high;
     return [{ ...band, low, high, from, to: from + bucket, readings: intervalOf(readings)?.value ?? 1 }];
   });
   return { pieces, levels: levels(), bucket };
 }
 
-/** A stream's own columns hide those that describe an item. */
-function canListItems({ dimensions, measures }: Stream): boolean {
+/** Returns false if the stream has its own `last_time` or `readings`, which hide the columns that describe an item. */
+function canListItems({ dimensions, measures }: StreamTable): boolean {
   const names = [...dimensions, ...measures.map(({ name }) => name)];
   return !names.includes("last_time") && !names.includes("readings");
 }
 
 export async function loadView(series: Series, range: Range, signal: AbortSignal): Promise<View> {
   const { measure, device } = series;
-  const [column, bucket] = [columnOf(measure), bucketWidth(range, device.period_ms ?? MINUTE)];
+  const column = columnOf(measure);
+  const bucket = bucketWidth(range, device.period_ms ?? MINUTE);
   const whole: Range = [Math.floor(range[0] / bucket) * bucket, Math.ceil(range[1] / bucket) * bucket];
   const [values, keys] = measure.text
     ? [column, "1, 3"]
     : [`avg(${column}), min(${column}), max(${column})`, "1"];
   const totals = await ask(
-    `SELECT time_bucket('${bucket}ms', time), count(${column}), ${values} ${rowsOf(series, whole)} GROUP BY ${keys}`,
+    `SELECT time_bucket('${bucket}ms', time), count(${column}), ${values} ${fromWhereSql(series, whole)} GROUP BY ${keys}`,
     signal,
   );
   const readingsIn = (pieces: Piece[]) => pieces.reduce((sum, piece) => sum + piece.readings, 0);
@@ -124,7 +131,7 @@ export async function loadView(series: Series, range: Range, signal: AbortSignal
   if (readings > 0 && readings <= MANY_READINGS && canListItems(series.stream)) {
     const most = readings <= FEW_READINGS ? FEW_READINGS : FEW_ITEMS;
     const items = await ask(
-      `SELECT time, last_time, readings, ${column} ${rowsOf(series, whole)} AND ${column} IS NOT NULL LIMIT ${most + 1}`,
+      `SELECT time, last_time, readings, ${column} ${fromWhereSql(series, whole)} AND ${column} IS NOT NULL LIMIT ${most + 1}`,
       signal,
     );
     if (items.rows.length <= most) found = itemsOf(items, measure);
@@ -142,18 +149,26 @@ export async function loadView(series: Series, range: Range, signal: AbortSignal
   return { ...found, range, marks, pause, readings: readingsIn(visible), missing: totals.missing ?? [] };
 }
 
-/** These are all known exactly only when every reading is, and their answer is one row however many there are. */
+/**
+ * Has central fetch the range's raw readings from the gateway, by asking for exact aggregates. These three are all
+ * exact only when every reading is, and their answer is one row however many readings there are.
+ */
 export async function fetchExact(series: Series, range: Range): Promise<DrillDown | undefined> {
   const list = ["count", "sum", "var_pop"].map((name) => `${name}(${columnOf(series.measure)})`).join(", ");
-  return (await ask(`SELECT ${list} ${rowsOf(series, range)}`, undefined, 0)).drill_down;
+  return (await ask(`SELECT ${list} ${fromWhereSql(series, range)}`, undefined, 0)).drill_down;
 }
 
-/** From a device's first reading to its last, or nothing if it has none. */
+/** Returns the range from a device's first reading to its last, or `undefined` if it has none. */
 export async function lifetime(source: Source, signal?: AbortSignal): Promise<Range | undefined> {
-  const { rows } = await ask(`SELECT time_bucket('1d', time), count(*) ${rowsOf(source)} GROUP BY 1`, signal);
+  const { rows } = await ask(
+    `SELECT time_bucket('1d', time), count(*) ${fromWhereSql(source)} GROUP BY 1`,
+    signal,
+  );
   if (rows.length === 0) return undefined;
   const edge = async (pick: string, day: number) =>
-    timeOf((await ask(`SELECT ${pick}(time) ${rowsOf(source, [day, day + DAY])}`, signal)).rows[0]?.[0]);
+    timeOf(
+      (await ask(`SELECT ${pick}(time) ${fromWhereSql(source, [day, day + DAY])}`, signal)).rows[0]?.[0],
+    );
   const [from, to] = await Promise.all([
     edge("min", timeOf(rows[0]?.[0])),
     edge("max", timeOf(rows.at(-1)?.[0])),

@@ -1,29 +1,18 @@
-/** Alarms that gateways have raised. A fleet that has never had one shows nothing. */
+/** Lists the alarms that gateways have raised. It shows nothing for a fleet that has never had one. */
 
 import { useState } from "preact/hooks";
 
 import { request } from "../../shared/api";
+import type * as Api from "../../shared/apiTypes";
 import { SECOND, count, dateTime } from "../../shared/format";
 import { Badge, Card, Choice, Notice } from "../../shared/ui";
-import { parseKeepingDigits } from "../answer";
+import { type KeepingDigits, parseKeepingDigits } from "../answer";
 import { useLoad, useNow } from "../hooks";
 import { href } from "../location";
 import { type Column, Table } from "../Table";
 
-interface Alarm {
-  alarm: string;
-  raised: boolean;
-  gateway: string;
-  stream: string;
-  dimensions: Record<string, string>;
-  measure: string;
-  limit: string;
-  value: string;
-  time: string;
-  suppressed: number;
-}
-
-type Lists = Record<"raised" | "latest", Alarm[]>;
+type Alarm = KeepingDigits<Api.Alarm>;
+type Lists = KeepingDigits<Api.Alarms>;
 
 function Source({ gateway, stream, dimensions, measure }: Alarm) {
   return (

@@ -1,9 +1,10 @@
-/** Every gateway at a glance, and one in detail. */
+/** The Fleet view: headline figures, a table of all gateways, and the details of the selected one. */
 
 import { useState } from "preact/hooks";
 
+import type { Gateway } from "../../shared/apiTypes";
 import { SECOND, ago, bytes, count, dateTime, plural } from "../../shared/format";
-import { type Gateway, type ViewProps, moduleOf, total } from "../../shared/status";
+import { type ViewProps, moduleOf, total } from "../../shared/status";
 import { Badge, Card, Empty, Notice, Stat } from "../../shared/ui";
 import { LaggingBadge, PolicyVersion, RolloutBadge, StateBadge, rolloutOf } from "../badges";
 import { BudgetMeter } from "../BudgetMeter";
@@ -22,7 +23,8 @@ const backlogBytesOf = (gateways: Gateway[]) => total(gateways, (stream) => stre
 const countedOf = (gateways: Gateway[]) => total(gateways, ({ ledger }) => ledger.counted);
 
 function LastContact({ last_contact }: Gateway) {
-  const [now, time] = [useNow(SECOND), Date.parse(last_contact ?? "")];
+  const now = useNow(SECOND);
+  const time = Date.parse(last_contact ?? "");
   return last_contact === null ? <>never</> : <span title={dateTime(time)}>{ago(time, now)}</span>;
 }
 

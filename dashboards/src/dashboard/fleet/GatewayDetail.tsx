@@ -1,10 +1,12 @@
+/** One gateway's details, with a card for each stream: its activity, and its ledger of what became of its messages. */
+
 import { useLayoutEffect, useRef } from "preact/hooks";
 
+import type { Gateway, StreamStatus } from "../../shared/apiTypes";
 import { BandChart } from "../../shared/chart/BandChart";
 import { type Layer, type Mark, type Range, seriesColour } from "../../shared/chart/model";
 import { HOUR, MINUTE, bytes, count, dateTime, plural } from "../../shared/format";
 import { instant, literal, quoted } from "../../shared/sql";
-import type { Gateway, StreamStatus } from "../../shared/status";
 import { Badge, Card, Empty, Notice } from "../../shared/ui";
 import { ask, intervalOf, timeOf } from "../answer";
 import { LaggingBadge, OrdersBadge, PolicyVersion, StateBadge } from "../badges";
@@ -17,10 +19,10 @@ import { Table } from "../Table";
 import { LOSSES } from "./health";
 import { savingOf, savingText } from "./saving";
 
-/** Each message is under one of these. The ledger's other counts are of rows and values. */
+/** Each message is counted under one of these causes. The ledger's other counts are of rows and values. */
 const CAUSES = ["counted", "duplicate", "empty", ...LOSSES];
 /** A gateway with more streams than this shows no charts, which would each cost a query. */
-const MOST_CHARTS = 12;
+const MAX_CHARTS = 12;
 
 export function GatewayDetail({ gateway }: { gateway: Gateway }) {
   const heading = useRef<HTMLDivElement>(null);
@@ -40,7 +42,7 @@ export function GatewayDetail({ gateway }: { gateway: Gateway }) {
           </span>
         )}
       </div>
-      {gateway.conditions?.map(({ message }) => (
+      {gateway.conditions.map(({ message }) => (
         <Notice tone="warn">{message}</Notice>
       ))}
       {gateway.module_error !== null && <Notice tone="bad">The module was {gateway.module_error}</Notice>}
@@ -54,7 +56,7 @@ export function GatewayDetail({ gateway }: { gateway: Gateway }) {
           key={stream.name}
           gateway={gateway.id}
           stream={stream}
-          charted={gateway.streams.length <= MOST_CHARTS}
+          charted={gateway.streams.length <= MAX_CHARTS}
         />
       ))}
     </>
@@ -135,7 +137,8 @@ function Activity({ gateway, stream }: { gateway: string; stream: StreamStatus }
         WHERE gateway = ${literal(gateway)} AND time >= ${instant(range[0])} AND time < ${instant(end)} GROUP BY 1`;
       const rows = stream.frames > 0 ? (await ask(sql, signal)).rows : [];
       const marks = rows.map(([minute, number]): Mark => {
-        const [from, value] = [timeOf(minute), intervalOf(number)?.value ?? 0];
+        const from = timeOf(minute);
+        const value = intervalOf(number)?.value ?? 0;
         return { from, to: from + MINUTE, value, low: 0, high: value, joined: false, text: count(value) };
       });
       const layer: Layer = { label: "Rows", colour: seriesColour(0), style: "boxes", marks };

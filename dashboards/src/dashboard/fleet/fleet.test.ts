@@ -1,6 +1,9 @@
+/** Tests the figures, warnings and phrases that are derived from the fleet's status. */
+
 import { expect, test } from "vitest";
 
-import { type Budget, type Gateway, fateOf, phrasesOf } from "../../shared/status";
+import type { Budget, Gateway } from "../../shared/apiTypes";
+import { missingStatusOf, phrasesOf } from "../../shared/status";
 import { tightest, toneOf } from "../budgets";
 import { conditionNames, urgency } from "./health";
 import { savingOf, savingText } from "./saving";
@@ -32,6 +35,7 @@ const WELL: Gateway = {
   steering_version: 0,
   wanted_steering_version: 0,
   budgets: [],
+  conditions: [],
   streams: [],
 };
 
@@ -44,12 +48,17 @@ test("a condition of any kind is named once, and puts its gateway among those to
 
 test("only readings that are known to be gone are called lost", () => {
   const kinds = ["dropped", "thinned", "unobserved"] as const;
-  expect(kinds.map((kind) => fateOf({ state: "lost", kind }))).toEqual(["lost", "thinned", "unobserved"]);
-  expect(fateOf({ state: "outstanding", kind: "offline" })).toBe("outstanding");
+  expect(kinds.map((kind) => missingStatusOf({ state: "lost", kind }))).toEqual([
+    "lost",
+    "thinned",
+    "unobserved",
+  ]);
+  expect(missingStatusOf({ state: "outstanding", kind: "offline" })).toBe("outstanding");
 });
 
 function budget(spent: number, limit: number): Budget {
-  const [from, to] = [new Date(0).toISOString(), new Date(100).toISOString()];
+  const from = new Date(0).toISOString();
+  const to = new Date(100).toISOString();
   return { kind: "central", budget: "", from, to, spent, limit };
 }
 

@@ -1,14 +1,14 @@
-/** What Weir's frames cost on the link, against what the devices' messages would have cost on it. */
+/** Compares the billed bytes of Weir's frames with what the devices' own messages would have cost on the link. */
 
+import type { StreamStatus } from "../../shared/apiTypes";
 import { figure } from "../../shared/format";
-import type { StreamStatus } from "../../shared/status";
 
 export interface Saving {
   raw: number;
   billed: number;
 }
 
-/** Over the streams of which both sides are known. A gateway that has just started has not told its messages' size. */
+/** Sums the streams for which both sizes are known. A gateway that has just started has not reported its messages' size. */
 export function savingOf(
   streams: readonly Pick<StreamStatus, "raw_billed_bytes" | "billed_bytes">[],
 ): Saving | undefined {

@@ -1,11 +1,13 @@
+/** A form in which the user picks aggregates, conditions and groups. build.ts turns the choices into SQL. */
+
 import type { ComponentChildren as Children } from "preact";
 import { useState } from "preact/hooks";
 
+import type { StreamTable } from "../../shared/apiTypes";
 import { Card, Select } from "../../shared/ui";
-import type { Stream } from "../catalogue";
 import { AGGREGATES, COMPARISONS, type Choices, firstChoices, sqlOf } from "./build";
 
-const LASTS = [
+const LOOKBACKS = [
   ["", "All time"] as const,
   ...["15 minutes", "1 hour", "6 hours", "1 day", "7 days", "30 days"].map(
     (last) => [last, `Last ${last}`] as const,
@@ -50,8 +52,8 @@ export function Builder({
   first,
   onSql,
 }: {
-  streams: Stream[];
-  first: Stream;
+  streams: StreamTable[];
+  first: StreamTable;
   onSql: (sql: string) => void;
 }) {
   const [{ name, choices }, setState] = useState({ name: first.name, choices: firstChoices(first) });
@@ -145,7 +147,7 @@ export function Builder({
         </div>
       </fieldset>
       <div class="pair">
-        <Select label="Time" options={LASTS} value={choices.last} onChange={(last) => choose({ last })} />
+        <Select label="Time" options={LOOKBACKS} value={choices.last} onChange={(last) => choose({ last })} />
         <Select
           label="Buckets"
           options={BUCKETS}

@@ -1,16 +1,13 @@
+/** The form that saves a query as a continuous query, which central answers for each window of time, or as an alarm. */
+
 import { useState } from "preact/hooks";
 
+import type { ContinuousQuery } from "../../shared/apiTypes";
 import { Choice, Field } from "../../shared/ui";
 import { Form } from "../Form";
 
-/** A continuous query, but for its SQL. */
-export interface Terms {
-  window?: string;
-  delay?: string;
-  precision?: string;
-  max_distance?: string;
-  alarm?: boolean;
-}
+/** The settings of a continuous query other than its SQL. */
+export type Terms = Omit<ContinuousQuery, "sql">;
 
 const KINDS = [
   ["windows", "Answer each window"],

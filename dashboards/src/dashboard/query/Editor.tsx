@@ -1,3 +1,5 @@
+/** The component for the SQL editor. It loads codemirror.ts when it is first shown. */
+
 import type { EditorView } from "@codemirror/view";
 import { useLayoutEffect, useRef } from "preact/hooks";
 

@@ -1,10 +1,11 @@
-/** SQL, typed or built, and its answer. */
+/** The Query view: an SQL editor, a form that builds SQL, the answer, and the saved queries. */
 
 import { useEffect, useState } from "preact/hooks";
 
+import type { Catalogue } from "../../shared/apiTypes";
 import type { ViewProps } from "../../shared/status";
 import { Card, Empty } from "../../shared/ui";
-import { type Catalogue, useCatalogue } from "../catalogue";
+import { useCatalogue } from "../catalogue";
 import { Loaded } from "../hooks";
 import { change } from "../location";
 import { firstChoices, sqlOf } from "./build";
@@ -23,7 +24,8 @@ export function Query(props: ViewProps) {
 
 function Workbench({ catalogue, params, admin }: ViewProps & { catalogue: Catalogue }) {
   const { streams } = catalogue;
-  const [asked, first] = [params.get("sql"), streams[0]];
+  const asked = params.get("sql");
+  const first = streams[0];
   const [sql, setSql] = useState(asked ?? (first ? sqlOf(firstChoices(first), first) : ""));
   const [runs, setRuns] = useState(0);
   useEffect(() => {

@@ -1,7 +1,10 @@
+/** Runs a query and shows its answer as a table or chart, with any readings that the answer may lack. */
+
 import { request } from "../../shared/api";
+import type { QueryRequest } from "../../shared/apiTypes";
 import { download } from "../../shared/download";
 import { plural } from "../../shared/format";
-import { fateOf } from "../../shared/status";
+import { missingStatusOf } from "../../shared/status";
 import { Badge, Card, Choice, Empty, Notice } from "../../shared/ui";
 import { ask } from "../answer";
 import { useAction, useLoad } from "../hooks";
@@ -25,10 +28,8 @@ export function Result({ sql, chart }: { sql: string; chart: boolean }) {
   }
 
   const saveCsv = async () => {
-    download(
-      "weir.csv",
-      await (await request("query", { method: "POST", body: { sql, format: "csv" } })).blob(),
-    );
+    const body: QueryRequest = { sql, format: "csv" };
+    download("weir.csv", await (await request("query", { method: "POST", body })).blob());
     return null;
   };
   const copyLink = async () => {
@@ -38,14 +39,14 @@ export function Result({ sql, chart }: { sql: string; chart: boolean }) {
     return "The link is copied. It restores this query and view.";
   };
   const { rows, complete, missing = [] } = answer;
-  const fates = new Set(missing.map(fateOf));
+  const statuses = new Set(missing.map(missingStatusOf));
   const actions = (
     <>
       <span class="muted small">{plural(rows.length, "row")}</span>
       <Badge tone={complete ? "good" : "info"}>{complete ? "Complete" : "Readings outstanding"}</Badge>
-      {fates.has("lost") && <Badge tone="bad">Readings lost</Badge>}
-      {fates.has("thinned") && <Badge tone="warn">Readings thinned</Badge>}
-      {fates.has("unobserved") && <Badge tone="warn">Readings may have been missed</Badge>}
+      {statuses.has("lost") && <Badge tone="bad">Readings lost</Badge>}
+      {statuses.has("thinned") && <Badge tone="warn">Readings thinned</Badge>}
+      {statuses.has("unobserved") && <Badge tone="warn">Readings may have been missed</Badge>}
       <Choice
         label="Show as"
         options={[

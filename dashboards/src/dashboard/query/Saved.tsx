@@ -1,9 +1,10 @@
-/** Queries that central keeps: continuous ones, and published pages. */
+/** Lists, saves and removes the queries that central keeps: continuous queries and published pages. */
 
 import type { ComponentChildren as Children } from "preact";
 import { useState } from "preact/hooks";
 
 import { json, request, route } from "../../shared/api";
+import type { ContinuousQuery, ContinuousStatus, NamedPage, Page } from "../../shared/apiTypes";
 import { Badge, Card, Empty, Field } from "../../shared/ui";
 import { Form } from "../Form";
 import { Loaded, useAction, useLoad } from "../hooks";
@@ -11,20 +12,7 @@ import { href, pageLink } from "../location";
 import { Table } from "../Table";
 import { ContinuousForm, type Terms } from "./ContinuousForm";
 
-interface Continuous {
-  name: string;
-  definition: Terms & { sql: string };
-  sizing?: { window: string };
-  error: string | null;
-}
-
-interface Page {
-  name: string;
-  title: string;
-  sql: string;
-  chart: boolean;
-}
-
+/** A row of the list. `path` is its route in the API, and `link` opens its SQL in the editor. */
 interface Entry {
   name: string;
   path: string;
@@ -32,7 +20,7 @@ interface Entry {
   kind: Children;
 }
 
-function kindOf({ definition: { window = "", delay, precision, alarm }, sizing }: Continuous): string {
+function kindOf({ definition: { window = "", delay, precision, alarm }, sizing }: ContinuousStatus): string {
   if (alarm) return "Alarm, watched by the gateways";
   return [
     `Continuous, with a window of ${window}${sizing ? ` (now ${sizing.window})` : ""}`,
@@ -43,8 +31,8 @@ function kindOf({ definition: { window = "", delay, precision, alarm }, sizing }
 
 async function loadEntries(signal: AbortSignal): Promise<Entry[]> {
   const [queries, pages] = await Promise.all([
-    json<Continuous[]>("queries", { signal }),
-    json<Page[]>("pages", { signal }),
+    json<ContinuousStatus[]>("queries", { signal }),
+    json<NamedPage[]>("pages", { signal }),
   ]);
   return [
     ...queries.map((query) => ({
@@ -74,14 +62,15 @@ export function Saved({ sql, chart, admin }: { sql: string; chart: boolean; admi
   const entries = useLoad("saved", loadEntries);
   const [form, setForm] = useState<"continuous" | "page">();
   const action = useAction();
-  const send = (path: string, body: object | undefined, said: Children) => {
+  /** Stores `body` at a route or, with no body, removes what is there. `message` is shown on success. */
+  const send = (path: string, body: ContinuousQuery | Page | undefined, message: Children) => {
     const taken = entries.value?.find((entry) => entry.path === path);
     if (taken && !confirm(`${body ? "Replace" : "Remove"} “${taken.name}”?`)) return;
     action.run(async () => {
       await request(path, { method: body ? "PUT" : "DELETE", body });
       entries.reload();
       setForm(undefined);
-      return said;
+      return message;
     });
   };
   const saveContinuous = (name: string, terms: Terms) => {
@@ -89,10 +78,8 @@ export function Saved({ sql, chart, admin }: { sql: string; chart: boolean; admi
     send(route`queries/${name}`, { sql, ...terms }, `Saved. ${where} to the topic results/${name}.`);
   };
   const publish = (text: (name: string) => string) => {
-    const [link, body] = [
-      pageLink(text("name")),
-      { sql, chart, title: text("title"), description: text("description") },
-    ];
+    const link = pageLink(text("name"));
+    const body = { sql, chart, title: text("title"), description: text("description") };
     send(
       route`pages/${text("name")}`,
       body,

@@ -1,3 +1,5 @@
+/** Tests the SQL that the query builder writes. */
+
 import { expect, test } from "vitest";
 
 import { type Choices, sqlOf } from "./build";

@@ -1,7 +1,7 @@
 /** Writes the SQL for what has been chosen in the builder. */
 
+import type { StreamTable } from "../../shared/apiTypes";
 import { identifier, literal } from "../../shared/sql";
-import type { Stream } from "../catalogue";
 
 export const AGGREGATES = ["avg", "min", "max", "sum", "count", "median", "stddev", "first", "last"] as const;
 export const COMPARISONS = ["=", "<>", "<", "<=", ">", ">=", "LIKE"] as const;
@@ -21,12 +21,12 @@ export interface Choices {
   outputs: Output[];
   conditions: Condition[];
   groups: string[];
-  /** Lengths of time, or empty for none. */
+  /** `bucket` is the width of time buckets, and `last` how far back to read. Either is empty for none. */
   bucket: string;
   last: string;
 }
 
-export function firstChoices(stream: Stream): Choices {
+export function firstChoices(stream: StreamTable): Choices {
   const outputs = stream.measures
     .filter(({ text }) => !text)
     .map(({ name }): Output => ({ aggregate: "avg", measure: name }));
@@ -39,7 +39,7 @@ export function firstChoices(stream: Stream): Choices {
   };
 }
 
-function conditionSql({ column, comparison, value }: Condition, stream: Stream): string {
+function conditionSql({ column, comparison, value }: Condition, stream: StreamTable): string {
   const isNumber =
     comparison !== "LIKE" &&
     /^-?\d+(\.\d+)?$/.test(value.trim()) &&
@@ -47,7 +47,7 @@ function conditionSql({ column, comparison, value }: Condition, stream: Stream):
   return `${identifier(column)} ${comparison} ${isNumber ? value.trim() : literal(value)}`;
 }
 
-export function sqlOf({ outputs, conditions, groups, bucket, last }: Choices, stream: Stream): string {
+export function sqlOf({ outputs, conditions, groups, bucket, last }: Choices, stream: StreamTable): string {
   const keys = [...(bucket ? [`time_bucket(${literal(bucket)}, time)`] : []), ...groups.map(identifier)];
   const values = outputs.map(({ aggregate, measure }) => `${aggregate}(${identifier(measure)})`);
   const filters = [

@@ -7,7 +7,7 @@ import { HighlightStyle, syntaxHighlighting } from "@codemirror/language";
 import { EditorView, keymap, placeholder } from "@codemirror/view";
 import { tags } from "@lezer/highlight";
 
-import type { Catalogue } from "../catalogue";
+import type { Catalogue } from "../../shared/apiTypes";
 import { KEYWORDS, complete } from "./completion";
 
 export interface EditorProps {
@@ -37,8 +37,11 @@ const theme = EditorView.theme({
   ".cm-completionDetail": { fontStyle: "normal", opacity: "0.75" },
 });
 
-/** The editor hears of a new selection a moment after it is made. Only Chrome has one for a shadow root. */
-function catchUp(view: EditorView): void {
+/**
+ * Copies the browser's selection into the editor, which otherwise learns of it a moment late. Only Chrome
+ * reports a selection for a shadow root.
+ */
+function syncSelection(view: EditorView): void {
   const made = (view.root as Partial<Pick<Document, "getSelection">>).getSelection?.();
   if (!view.state.selection.main.empty || !made?.anchorNode || !made.focusNode || made.type !== "Range")
     return;
@@ -46,10 +49,10 @@ function catchUp(view: EditorView): void {
   view.dispatch({ selection: { anchor, head: view.posAtDOM(made.focusNode, made.focusOffset) } });
 }
 
-/** Left to itself, Chrome would keep the old text's colour with an inline style, which our security policy forbids. */
+/** Replaces the selection with typed text. Chrome would do it with an inline style, which the security policy forbids. */
 function typeOverSelection({ inputType, data }: InputEvent, view: EditorView): boolean {
   if (inputType !== "insertText" || data === null) return false;
-  catchUp(view);
+  syncSelection(view);
   if (view.state.selection.main.empty) return false;
   view.dispatch(view.state.replaceSelection(data), { userEvent: "input.type" });
   return true;

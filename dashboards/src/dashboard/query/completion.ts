@@ -2,8 +2,8 @@
 
 import type { Completion, CompletionContext, CompletionResult } from "@codemirror/autocomplete";
 
+import type { Catalogue } from "../../shared/apiTypes";
 import { identifier } from "../../shared/sql";
-import type { Catalogue } from "../catalogue";
 
 export const KEYWORDS =
   `SELECT,DISTINCT,FROM,WHERE,GROUP BY,HAVING,ORDER BY,DESC,LIMIT,OFFSET,JOIN,ON,USING,AS,AND,OR,NOT,IN,BETWEEN,\

@@ -1,3 +1,5 @@
+/** Draws an answer as the panels of lines or bars that plot.ts has chosen. */
+
 import { useMemo, useState } from "preact/hooks";
 
 import { BandChart, Legend } from "../../shared/chart/BandChart";
@@ -5,7 +7,7 @@ import type { Range } from "../../shared/chart/model";
 import { count } from "../../shared/format";
 import { Empty } from "../../shared/ui";
 import type { Answer } from "../answer";
-import { type Bar, MOST_BARS, MOST_LINES, panelsOf } from "./plot";
+import { type Bar, MAX_BARS, MAX_LINES, panelsOf } from "./plot";
 import { CellView } from "./ResultTable";
 
 export function ResultChart({ answer }: { answer: Answer }) {
@@ -15,7 +17,7 @@ export function ResultChart({ answer }: { answer: Answer }) {
   return (
     <div class="stack">
       {panels.map((panel) => {
-        const most = "bars" in panel ? MOST_BARS : MOST_LINES;
+        const most = "bars" in panel ? MAX_BARS : MAX_LINES;
         return (
           <figure class="panel">
             <figcaption class="row spread">
@@ -50,7 +52,8 @@ export function ResultChart({ answer }: { answer: Answer }) {
 
 function Bars({ bars }: { bars: Bar[] }) {
   const ends = bars.flatMap(({ value, low, high }) => [value, low, high]).filter(Number.isFinite);
-  const [least, most] = [Math.min(0, ...ends), Math.max(0, ...ends)];
+  const least = Math.min(0, ...ends);
+  const most = Math.max(0, ...ends);
   const percent = (value: number) =>
     Math.max(0, Math.min(100, ((value - least) / (most - least || 1)) * 100));
   const between = (from: number, to: number) => ({

@@ -1,3 +1,5 @@
+/** Shows an answer as a table, with the interval of each value that is not exact. */
+
 import { Badge, Empty } from "../../shared/ui";
 import { type Answer, type Cell, intervalOf, isBounds } from "../answer";
 import { type Column, Table } from "../Table";

@@ -1,3 +1,5 @@
+/** Tests that cells keep their digits, and that shortened bounds are rounded outward. */
+
 import { expect, test } from "vitest";
 
 import { interval } from "../../shared/format";

@@ -1,4 +1,4 @@
-/** Cells as text. A shortened interval still holds what the full one does. */
+/** Formats an answer's cells as text. Bounds are rounded outward, so a shortened interval contains the full one. */
 
 import { dateTime } from "../../shared/format";
 import { type Bounds, type Cell, isBounds, timeOf } from "../answer";
@@ -12,8 +12,8 @@ export function shortened(text: string, toward: -1 | 0 | 1): string {
   const places = Math.max(2, whole === "0" ? fraction.search(/[1-9]/) + DIGITS : DIGITS - whole.length);
   const dropped = fraction.slice(places);
   if (!/[1-9]/.test(dropped)) return text;
-  const grows = toward === 0 ? dropped >= "5" : toward > 0 === (sign === "");
-  const digits = (BigInt(whole + fraction.slice(0, places)) + BigInt(grows))
+  const awayFromZero = toward === 0 ? dropped >= "5" : toward > 0 === (sign === "");
+  const digits = (BigInt(whole + fraction.slice(0, places)) + (awayFromZero ? 1n : 0n))
     .toString()
     .padStart(places + 1, "0");
   return `${sign}${digits.slice(0, -places)}.${digits.slice(-places)}`;
@@ -38,8 +38,9 @@ export function boundsText({ low, high }: Bounds): string {
     if (text === null) return toward < 0 ? "-∞" : "∞";
     const time = timeOf(text);
     if (Number.isNaN(time)) return shortened(text, toward);
-    // Parsing drops what is finer than a millisecond.
-    return dateTime(time + Number(toward > 0 && /\.\d{3}0*[1-9]/.test(text)));
+    // Parsing drops what is finer than a millisecond, so an upper bound has to be rounded up.
+    const roundsUp = toward > 0 && /\.\d{3}0*[1-9]/.test(text);
+    return dateTime(roundsUp ? time + 1 : time);
   };
   return `${end(low, -1)} to ${end(high, 1)}`;
 }

@@ -1,3 +1,5 @@
+/** Tests which kind of chart is chosen for an answer. */
+
 import { expect, test } from "vitest";
 
 import type { Cell } from "../answer";

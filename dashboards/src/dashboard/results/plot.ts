@@ -1,12 +1,12 @@
-/** Works out what an answer can be drawn as. Each column of numbers gets a panel, as units differ. */
+/** Decides how to chart an answer: as lines over time, or as bars. Each numeric column gets a panel, as units differ. */
 
 import { type Layer, type Mark, type Range, seriesColour } from "../../shared/chart/model";
 import { type Answer, type Cell, type Interval, intervalOf, timeOf } from "../answer";
 import { estimateText } from "./cells";
 
-export const MOST_LINES = 8;
-export const MOST_BARS = 40;
-const MOST_PANELS = 6;
+export const MAX_LINES = 8;
+export const MAX_BARS = 40;
+const MAX_PANELS = 6;
 
 export interface Bar extends Interval {
   label: string;
@@ -19,25 +19,27 @@ export type Panel = { title: string; total: number } & ({ layers: Layer[]; range
 export function panelsOf({ columns, rows, possible }: Answer): Panel[] {
   const indices = (fits: (cell: Cell | undefined) => unknown) =>
     [...columns.keys()].filter((index) => rows.some((row) => fits(row[index])));
-  const [numbers, times] = [indices(intervalOf), indices((cell) => !Number.isNaN(timeOf(cell)))];
+  const numbers = indices(intervalOf);
+  const times = indices((cell) => !Number.isNaN(timeOf(cell)));
   const keys = [...columns.keys()].filter((index) => !numbers.includes(index) && !times.includes(index));
   const labelOf = (row: Cell[]) => keys.map((index) => estimateText(row[index])).join(" · ");
-  const [start, end] = [times[0], columns.indexOf("last_time")];
-  // A time beside each key, such as when it was last seen, is no axis.
+  const start = times[0];
+  const end = columns.indexOf("last_time");
+  // If each key has only one row, its time (such as when it was last seen) is not a time axis.
   const isTimeline = start !== undefined && new Set(rows.map(labelOf)).size < rows.length;
   const drawn = end < 0 ? numbers : numbers.filter((index) => columns[index] !== "readings");
   const doubtful = new Set(possible);
   // One width for all lines, as a sparse line has no two neighbouring buckets to show it.
-  const bucket = isTimeline && end < 0 ? leastStep(rows.map((row) => timeOf(row[start]))) : undefined;
+  const bucket = isTimeline && end < 0 ? minStep(rows.map((row) => timeOf(row[start]))) : undefined;
 
-  return drawn.slice(0, MOST_PANELS).map((column) => {
+  return drawn.slice(0, MAX_PANELS).map((column) => {
     const title = columns[column] ?? "";
     const points = rows.flatMap((row, index) => {
       const interval = intervalOf(row[column]);
       const label = (labelOf(row) || title) + (doubtful.has(index) ? " (possible)" : "");
       return interval ? [{ ...interval, row, label, cell: row[column] ?? null }] : [];
     });
-    if (!isTimeline) return { title, total: points.length, bars: points.slice(0, MOST_BARS) };
+    if (!isTimeline) return { title, total: points.length, bars: points.slice(0, MAX_BARS) };
     const lines = new Map<string, Mark[]>();
     for (const { row, label, value, low, high } of points) {
       const from = timeOf(row[start]);
@@ -45,7 +47,7 @@ export function panelsOf({ columns, rows, possible }: Answer): Panel[] {
       const marks = lines.get(label) ?? lines.set(label, []).get(label);
       marks?.push({ from, to: timeOf(row[end]) || from, value, low, high, joined: false });
     }
-    const layers = [...lines].slice(0, MOST_LINES).map(([label, marks], index): Layer => ({
+    const layers = [...lines].slice(0, MAX_LINES).map(([label, marks], index): Layer => ({
       label,
       colour: seriesColour(index),
       style: end < 0 ? "line" : "boxes",
@@ -55,7 +57,7 @@ export function panelsOf({ columns, rows, possible }: Answer): Panel[] {
   });
 }
 
-function leastStep(times: number[]): number {
+function minStep(times: number[]): number {
   const rising = [...new Set(times)].filter(Number.isFinite).sort((a, b) => a - b);
   const steps = rising.slice(1).map((time, index) => time - (rising[index] ?? time));
   return steps.reduce((least, step) => Math.min(least, step), steps[0] ?? 0);

@@ -1,10 +1,10 @@
-/** The page's end of the worker. */
+/** The page's client for worker.ts, which runs the relay (the gateway's compression code) as WebAssembly. */
 
 import type { Calls, Reply, Request } from "./worker";
 
 export type Outcome = ReturnType<Calls["run"]>;
 
-/** The relay, with one file open. */
+/** A relay in a worker of its own, with one file open. */
 export class Relay {
   #worker: Worker | undefined;
   #waiting: ((reply: Reply) => void)[] = [];
@@ -24,7 +24,7 @@ export class Relay {
     });
   }
 
-  /** Ends the work in hand and frees its memory. A later call starts afresh. */
+  /** Stops the worker, which frees its memory, and fails the waiting calls. A later call starts a new worker. */
   close(error = "the file was closed"): void {
     this.#worker?.terminate();
     this.#worker = undefined;

@@ -1,7 +1,7 @@
-/** Runs the relay off the page's thread, on one file. Requests are answered in order. */
+/** The web worker that runs the relay on one file, off the page's thread. Requests are answered in order. */
 
 import type { Range } from "../../shared/chart/model";
-import type { Aggregates, Changes, Description, Face, Playground, Report } from "./face";
+import type { Aggregates, Changes, Description, RelayModule, Playground, Report } from "./module";
 
 export type Calls = ReturnType<typeof calls>;
 
@@ -10,19 +10,19 @@ export interface Request {
   values: unknown[];
 }
 
-/** After a `fatal` error, the module's memory is in no state to go on from. */
+/** After a `fatal` error the module's memory may be corrupt, so the worker must not be used again. */
 export type Reply = { value: unknown } | { error: string; fatal: boolean };
 
-/** Keeps a number's digits, where the browser gives them. */
+/** A JSON reviver that keeps a number as its source text, if the browser provides that. */
 function asText(_key: string, value: unknown, context?: { source?: string }): unknown {
   return typeof value === "number" ? (context?.source ?? String(value)) : value;
 }
 
-function calls(face: Face, playground: Playground) {
-  const adjust = (policy: string, changes: Changes) => face.adjust(policy, JSON.stringify(changes));
+function calls(relayModule: RelayModule, playground: Playground) {
+  const adjust = (policy: string, changes: Changes) => relayModule.adjust(policy, JSON.stringify(changes));
   return {
     adjust,
-    policyText: face.policyText,
+    policyText: relayModule.policyText,
     suggest: (stream: string) => playground.suggest(stream),
     run(base: string, changes: Changes) {
       const policy = adjust(base, changes);
@@ -35,16 +35,16 @@ function calls(face: Face, playground: Playground) {
     aggregates: (series: number, range: Range) =>
       JSON.parse(playground.aggregates(series, ...range)) as Aggregates,
     describe: (policy: string, topic: string, payload: Uint8Array) =>
-      JSON.parse(face.describe(policy, topic, payload, Date.now()), asText) as Description,
+      JSON.parse(relayModule.describe(policy, topic, payload, Date.now()), asText) as Description,
   };
 }
 
 async function open(file: Blob): Promise<Calls> {
   // A glob, so that the other pages can be built and linted without Rust.
-  const [face] = Object.values(import.meta.glob<Face>("/generated/relay.js", { eager: true }));
-  if (!face) throw new Error("this build has no relay module; build it with make");
-  const [bytes] = await Promise.all([file.arrayBuffer(), face.default()]);
-  return calls(face, new face.Playground(new Uint8Array(bytes)));
+  const [relayModule] = Object.values(import.meta.glob<RelayModule>("/generated/relay.js", { eager: true }));
+  if (!relayModule) throw new Error("this build has no relay module; build it with make");
+  const [bytes] = await Promise.all([file.arrayBuffer(), relayModule.default()]);
+  return calls(relayModule, new relayModule.Playground(new Uint8Array(bytes)));
 }
 
 async function answer(opened: Promise<Calls>, { name, values }: Request): Promise<Reply> {

@@ -1,4 +1,4 @@
-/** Values with their guaranteed bands over time. uPlot supplies the scales and axes. */
+/** A chart of values over time, each in the band that is certain to hold it. uPlot supplies the scales and axes. */
 
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import uPlot from "uplot";
@@ -11,19 +11,19 @@ import { type Layer, type Range, type Shade, extent, markAt, moved } from "./mod
 import { paint } from "./paint";
 
 export interface BandChartProps {
-  /** What a screen reader calls it. */
+  /** The chart's name for a screen reader. */
   label: string;
   layers: readonly Layer[];
   shades?: readonly Shade[];
   range: Range;
   height: number;
-  /** The value axis begins at zero. */
+  /** Whether the value axis begins at zero. */
   fromZero?: boolean;
-  /** For states: what to call the values 0, 1, 2 and so on. */
+  /** For a series of text states: the labels of the values 0, 1, 2 and so on. */
   levels?: readonly string[];
-  /** A stretch has been dragged over. */
+  /** Called when the user has dragged over a range of time. */
   onSelect?: (range: Range) => void;
-  /** The arrow keys, + and - or a double click ask for another range. */
+  /** Called when the arrow keys, + and -, or a double click ask for another range. */
   onMove?: (range: Range) => void;
 }
 
@@ -34,8 +34,8 @@ const KEYS: Record<string, [scale: number, shift: number] | undefined> = {
   "=": [0.5, 0],
   "-": [2, 0],
 };
-const SHORTEST_DRAG = 6;
-const HOVER_REACH = 12;
+const MIN_DRAG_PIXELS = 6;
+const HOVER_REACH_PIXELS = 12;
 const FONT = '11px Inter, system-ui, "Liberation Sans", sans-serif';
 /** uPlot's table of tick formats: the least step, the format, and what to add when the year, month or day turns. */
 const TIME_TICKS = [
@@ -103,7 +103,7 @@ export function BandChart(props: BandChartProps) {
   const plot = useRef<uPlot | undefined>(undefined);
   const latest = useRef(props);
   latest.current = props;
-  /** In pixels from the holder's left edge. */
+  /** The pointer's position, in pixels from the left edge of the chart's container. */
   const [pointer, setPointer] = useState<{ at: number; dragFrom?: number }>();
 
   useLayoutEffect(() => {
@@ -137,7 +137,8 @@ export function BandChart(props: BandChartProps) {
   );
 
   const area = plot.current?.over;
-  const [left, width] = [area?.offsetLeft ?? 0, area?.offsetWidth ?? 1];
+  const left = area?.offsetLeft ?? 0;
+  const width = area?.offsetWidth ?? 1;
   const timeAt = (position: number) => from + ((position - left) / width) * (to - from);
   const positionOf = (event: PointerEvent) =>
     Math.max(
@@ -145,7 +146,7 @@ export function BandChart(props: BandChartProps) {
       Math.min(left + width, event.clientX - (holder.current?.getBoundingClientRect().left ?? 0)),
     );
   const drag =
-    pointer?.dragFrom !== undefined && Math.abs(pointer.at - pointer.dragFrom) >= SHORTEST_DRAG
+    pointer?.dragFrom !== undefined && Math.abs(pointer.at - pointer.dragFrom) >= MIN_DRAG_PIXELS
       ? ([Math.min(pointer.at, pointer.dragFrom), Math.max(pointer.at, pointer.dragFrom)] as const)
       : undefined;
 
@@ -182,7 +183,7 @@ export function BandChart(props: BandChartProps) {
           class={`chart-cursor ${pointer.at > left + width / 2 ? "flipped" : ""}`}
           style={{ left: `${pointer.at}px` }}
         >
-          <Tooltip {...props} time={timeAt(pointer.at)} reach={(HOVER_REACH / width) * (to - from)} />
+          <Tooltip {...props} time={timeAt(pointer.at)} reach={(HOVER_REACH_PIXELS / width) * (to - from)} />
         </div>
       )}
     </div>
@@ -225,7 +226,7 @@ function Swatch({ colour, pattern }: Omit<Key, "label">) {
   return <i class={`swatch ${pattern ?? ""}`} style={{ color: `var(${colour})` }} />;
 }
 
-/** Takes layers and shades alike. */
+/** Shows a legend, whose entries may be layers or shades. */
 export function Legend({ entries }: { entries: readonly Key[] }) {
   return (
     <ul class="legend" aria-label="Legend">

@@ -1,4 +1,4 @@
-/** Draws layers and shades on uPlot's canvas. */
+/** Draws a chart's layers and shades (see model.ts) on uPlot's canvas. */
 
 import type uPlot from "uplot";
 
@@ -9,7 +9,7 @@ type Canvas = CanvasRenderingContext2D;
 interface Frame {
   canvas: Canvas;
   box: uPlot.BBox;
-  /** Canvas pixels to one CSS pixel. */
+  /** The number of canvas pixels in one CSS pixel. */
   pixel: number;
   x: (time: number) => number;
   y: (value: number) => number;
@@ -81,10 +81,11 @@ function fillAndStroke({ canvas, pixel }: Frame, band: Path2D, line: Path2D) {
   canvas.stroke(line);
 }
 
-/** At least three pixels wide, so that a single reading shows. */
+/** Adds a mark's box, which is at least three pixels wide so that a single reading shows. */
 function addBox({ x, y, pixel }: Frame, mark: Mark, band: Path2D, line: Path2D, joined: boolean) {
   const pad = Math.max(0, 1.5 * pixel - (x(mark.to) - x(mark.from)) / 2);
-  const [left, right] = [x(mark.from) - pad, x(mark.to) + pad];
+  const left = x(mark.from) - pad;
+  const right = x(mark.to) + pad;
   band.rect(left, y(mark.high), right - left, y(mark.low) - y(mark.high));
   if (joined) line.lineTo(x(mark.from), y(mark.value));
   else line.moveTo(left, y(mark.value));
@@ -92,21 +93,24 @@ function addBox({ x, y, pixel }: Frame, mark: Mark, band: Path2D, line: Path2D, 
 }
 
 function paintBoxes(frame: Frame, marks: readonly Mark[]) {
-  const [band, line] = [new Path2D(), new Path2D()];
+  const band = new Path2D();
+  const line = new Path2D();
   for (const mark of marks) addBox(frame, mark, band, line, mark.joined);
   fillAndStroke(frame, band, line);
 }
 
 function paintLine(frame: Frame, marks: readonly Mark[]) {
   const { x, y } = frame;
-  const [band, line] = [new Path2D(), new Path2D()];
+  const band = new Path2D();
+  const line = new Path2D();
   for (const run of runs(marks)) {
     if (run.length === 1) {
       for (const mark of run) addBox(frame, mark, band, line, false);
       continue;
     }
     // The ribbon is stepped, because a slope between two marks would leave out part of each one's interval.
-    const [ribbon, path] = [new Path2D(), new Path2D()];
+    const ribbon = new Path2D();
+    const path = new Path2D();
     for (const mark of run) {
       ribbon.lineTo(x(mark.from), y(mark.high));
       ribbon.lineTo(x(mark.to), y(mark.high));

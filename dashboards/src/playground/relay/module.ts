@@ -1,6 +1,9 @@
-/** The other side of relay-wasm/browser. Times are milliseconds since 1970, and errors are thrown as text. */
+/**
+ * The types of the WebAssembly module that relay-wasm/browser builds, and of the JSON that it returns.
+ * Times are milliseconds since 1970, and errors are thrown as text.
+ */
 
-export interface Face {
+export interface RelayModule {
   default: () => Promise<unknown>;
   Playground: new (file: Uint8Array) => Playground;
   adjust: (policy: string, changes: string) => string;
@@ -31,22 +34,23 @@ export interface Report {
   period: number;
   detail: Detail;
   frames: number;
-  /** The file as MQTT packets. */
-  bytes: Ways;
+  /** The file's size as MQTT packets. */
+  bytes: ByteComparison;
   /** What a carrier would bill for 30 days like the time that the file covers. */
-  monthly: Ways;
+  monthly: ByteComparison;
   covered: number;
   messages: number;
   ledger: Record<string, number>;
   measures: Measure[];
   devices: [name: string, value: string][][];
-  /** Those that can be drawn. */
+  /** The series that can be drawn. */
   series: Series[];
   notes: string[];
   example: { topic: string; payload: number[] };
 }
 
-export interface Ways {
+/** A size in bytes if each message is sent as it is, and with Weir. */
+export interface ByteComparison {
   raw: number;
   weir: number;
 }
