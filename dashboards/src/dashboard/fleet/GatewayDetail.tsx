@@ -42,7 +42,7 @@ export function GatewayDetail({ gateway }: { gateway: Gateway }) {
           </span>
         )}
       </div>
-      {gateway.conditions.map(({ message }) => (
+      {gateway.conditions?.map(({ message }) => (
         <Notice tone="warn">{message}</Notice>
       ))}
       {gateway.module_error !== null && <Notice tone="bad">The module was {gateway.module_error}</Notice>}

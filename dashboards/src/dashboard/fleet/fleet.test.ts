@@ -35,7 +35,6 @@ const WELL: Gateway = {
   steering_version: 0,
   wanted_steering_version: 0,
   budgets: [],
-  conditions: [],
   streams: [],
 };
 

@@ -13,7 +13,7 @@ export function uncounted(gateways: readonly Gateway[]): number {
 }
 
 /** Returns a short name for each kind of condition that a gateway has, known to this release or not. */
-export function conditionNames({ conditions }: Pick<Gateway, "conditions">): string[] {
+export function conditionNames({ conditions = [] }: Pick<Gateway, "conditions">): string[] {
   return [...new Set(conditions.map(({ kind }) => kind.replaceAll("_", " ")))];
 }
 
@@ -21,7 +21,7 @@ export function conditionNames({ conditions }: Pick<Gateway, "conditions">): str
 export function urgency(gateway: Gateway): number {
   if (gateway.state === "revoked") return -1;
   if (gateway.state === "offline") return 3;
-  if (gateway.conditions.length > 0) return 2;
+  if (gateway.conditions?.length) return 2;
   if (gateway.module_error !== null || gateway.streams.some(({ policy_error }) => policy_error !== null))
     return 2;
   const isStrained =
