@@ -1,7 +1,8 @@
-//! One run's frames, decoded and held in memory, as a source for the query engine.
+//! The frames made from one file (a *run*), decoded and held in memory for the query engine to read.
 //!
-//! A frame holds a *group* for each device and period, and a group holds a *block* for each series. The ids
-//! of devices and series are those of the run's catalogue.
+//! A frame holds a *group* for each device and period. A group holds a *block* for each series, or measure of
+//! that device: its exact count, sum and extremes, and ranges that bound the merged readings. Devices and
+//! series go by numeric ids, which the run's *catalogue* maps to names.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -10,7 +11,8 @@ use weir_cdm::frame::{self, Catalogue, Period};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::time::Time;
 use weir_query::source::{
-    StoredBlock, Device, StoredGroup, Measure, Missing, Series, DataSource, SourceError, BlockSummary, Table, Visitor,
+    BlockSummary, DataSource, Device, Measure, Missing, Series, SourceError, StoredBlock, StoredGroup, Table,
+    Visitor,
 };
 
 pub const ALL_TIME: Range<Time> = Time::MIN..Time::MAX;
@@ -46,7 +48,11 @@ impl MemoryStore {
     }
 
     /// Returns the blocks of a series whose periods overlap the window. An unknown series has none.
-    pub fn blocks(&self, series: u32, window: Range<Time>) -> impl Iterator<Item = (&StoredGroup, &StoredBlock)> {
+    pub fn blocks(
+        &self,
+        series: u32,
+        window: Range<Time>,
+    ) -> impl Iterator<Item = (&StoredGroup, &StoredBlock)> {
         let groups = if series < self.catalogue.series_count() {
             self.overlapping(self.catalogue.series(series).device.into(), window)
         } else {
@@ -148,6 +154,7 @@ impl DataSource for MemoryStore {
     }
 
     fn missing(&self, _table: &str, _window: Range<Time>) -> Result<Vec<Missing>, SourceError> {
+        // Every frame of the run is here, so no readings are lost or still to come.
         Ok(Vec::new())
     }
 }

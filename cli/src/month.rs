@@ -1,5 +1,9 @@
 //! What the monthly figures of `weir simulate` and `weir tune tolerance` assume: the option that sets the
 //! keep-alive, and the sentences that state the assumptions in a report.
+//!
+//! A file's cost is scaled to a month of billed bytes. Those include *keep-alives*, the pings that hold a
+//! silent connection open. A gateway with a *budget*, a limit on bytes, may ping less often than it is
+//! configured to.
 
 use weir_analysis::cost::MonthBasis;
 use weir_cdm::billing;
@@ -31,7 +35,8 @@ impl LinkOptions {
     pub fn keep_alive(&self, budget: Option<Budget>) -> Span {
         let mut allocator = BudgetAllocator::default();
         allocator.set_own(budget, 0);
-        let spaced = time::to_nanos(allocator.affordable_interval(billing::ping(), self.keep_alive.duration()));
+        let spaced =
+            time::to_nanos(allocator.affordable_interval(billing::ping(), self.keep_alive.duration()));
         Span::from_nanos(time::floor(spaced, SECOND).min(MAX_KEEP_ALIVE.nanos()))
     }
 }

@@ -1,4 +1,8 @@
 //! `weir continuous`: queries that central answers again for each new window of time.
+//!
+//! Gateways merge readings within a tolerance and send them once a period, so an answer is an interval that
+//! holds the true value, and comes with a delay. A query may ask for a precision and a delay, and central then
+//! adjusts the gateways to meet them.
 
 use anyhow::Result;
 use ureq::http::Method;
@@ -93,7 +97,13 @@ fn describe_query(query: &ContinuousStatus) -> String {
     let schedule = if definition.alarm {
         "an alarm".into()
     } else {
-        format!("{} every {}", String::from(definition.window), Span::from_nanos(weir_central::model::continuous::QueryDefinition::from(definition.clone()).step_nanos()))
+        format!(
+            "{} every {}",
+            String::from(definition.window),
+            Span::from_nanos(
+                weir_central::model::continuous::QueryDefinition::from(definition.clone()).step_nanos()
+            )
+        )
     };
     let mut text = format!("{}: {schedule}: {}", query.name, escape_controls(&definition.sql));
     if let Some(sizing) = &query.sizing {

@@ -20,8 +20,8 @@ use toml::{Table, Value};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::time::{self, SECOND, Time, TimeExt};
 use weir_cdm::units::Size;
-use weir_central::service::Service as Central;
 use weir_central::database::{Location, Store};
+use weir_central::service::Service as Central;
 use weir_gateway::service::Service as Gateway;
 use weir_mqtt::{BrokerUrl, Publication};
 use weir_relay::files::capture::{Captured, write_line};
@@ -102,7 +102,9 @@ pub async fn run(options: Options) -> Result<()> {
     set(&mut config, &["http"], options.http.to_string());
     set(&mut config, &["broker", "listen"], "127.0.0.1:0");
     let config = weir_central::config::Config::parse(&config.to_string(), &folder)?;
-    let central = Central::start(&config, crate::web_apps::file).await.context("central cannot start (--http sets its address)")?;
+    let central = Central::start(&config, crate::web_apps::file)
+        .await
+        .context("central cannot start (--http sets its address)")?;
     let location = config.store()?;
     let config = scenario.config(&folder, "gateway.toml")?;
     let config = config.unwrap_or_else(|| Table::from_iter([("stream".into(), vec![policy].into())]));
@@ -228,8 +230,9 @@ impl Demo {
             let sent = gateway.intake().status().counts.messages;
             let merged =
                 || gateway.streams().iter().map(|stream| stream.status().ledger.messages()).sum::<u64>();
+            // The spool is the gateway's queue of unacknowledged frames. Asking for one after id 0 finds any.
             while merged() < sent || gateway.spool.next_waiting(0)?.is_some() {
-                gateway.intake().cut_all(now());
+                gateway.intake().cut_all(now);
                 sleep(Duration::from_millis(100)).await;
             }
         }
@@ -295,7 +298,8 @@ fn url(address: SocketAddr, tls: bool) -> BrokerUrl {
 
 async fn connect(gateway: &Gateway) -> Result<Publisher> {
     let address = gateway.local_address().context("the demo's brokers are embedded")?;
-    let mut publisher = Publisher::connect(BrokerOptions::default().dialer(url(address, false))?).await?;
+    let tls = false;
+    let mut publisher = Publisher::connect(BrokerOptions::default().dialer(url(address, tls))?).await?;
     // An id would make each message larger than a device's own, and so overstate the saving.
     publisher.with_ids = false;
     Ok(publisher)
@@ -329,7 +333,7 @@ async fn send_history(
         let next = time + SECOND;
         if time::floor(next, period) > time || next >= times.end {
             publisher.replay(messages.drain(..), MAX_SPEED).await?;
-            gateway.gateway.intake().cut_all(now());
+            gateway.gateway.intake().cut_all(now);
         }
     }
     Ok(file.flush()?)

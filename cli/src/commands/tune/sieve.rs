@@ -1,14 +1,17 @@
 //! `weir tune sieve`: finds the largest `k` for which one in every `k` rows of a window gives nearly the same
 //! answers as all the rows.
+//!
+//! Keeping one row in every `k` is called a *sieve* of `k`. The file is loaded with nothing merged, so any
+//! distance between answers is due to the sieve alone.
 
 use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use weir_central::features::queries::Snapshot;
 use weir_analysis::tuning::sieve::{SieveSearch, SieveStudy};
 use weir_cdm::decimal::Decimal;
 use weir_cdm::units::Span;
+use weir_central::features::queries::Snapshot;
 use weir_query::sizing::{Choice, RawReadings};
 
 use super::curves;

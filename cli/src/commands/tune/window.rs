@@ -1,18 +1,21 @@
 //! `weir tune window`: finds the shortest window over which a query's answers stay near those over the whole
 //! history of a file or a store.
+//!
+//! The query is answered once every *slide*, and the windows tried are multiples of that. A data file is first
+//! loaded, with nothing merged, into a *store* (a database like central's) in memory.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use weir_central::features::queries::Snapshot;
 use weir_analysis::tuning::round_spans;
 use weir_analysis::tuning::window::{WindowStudy, window_of_size};
 use weir_cdm::decimal::Decimal;
 use weir_cdm::time::{MILLISECOND, SECOND};
 use weir_cdm::units::Span;
 use weir_central::database::{Location, Store};
+use weir_central::features::queries::Snapshot;
 use weir_query::sizing::Choice;
 
 use super::curves;
