@@ -22,6 +22,8 @@ mod math;
 pub mod policy;
 pub mod ranges;
 pub mod schedule;
+#[cfg(feature = "schema")]
+mod schema;
 mod serde_util;
 pub mod settings;
 mod text_list;

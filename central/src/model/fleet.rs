@@ -5,6 +5,7 @@
 //! merged. That work is done by a WebAssembly *module*, which an admin can replace. A gateway tells central what
 //! it is running in a status message, its *report*.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_cdm::control::link::LinkReport;
 use weir_cdm::control::{ModuleOffer, Report};
@@ -14,7 +15,7 @@ use weir_mqtt::tls::Fingerprint;
 
 use super::controller::Usage;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum GatewayState {
     Online,

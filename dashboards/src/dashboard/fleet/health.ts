@@ -1,11 +1,13 @@
-/** What an operator should look at. */
+/** Judges which gateways need an operator's attention. */
 
-import { type Gateway, total } from "../../shared/status";
+import type { Gateway } from "../../shared/apiTypes";
+import { total } from "../../shared/status";
 import { toneOf } from "../budgets";
 
 /** The causes under which a message's readings are not in the store, though they should be. */
 export const LOSSES = ["rejected", "quarantined", "shed", "dropped"];
 
+/** Returns how many messages are booked under one of the `LOSSES`. */
 export function uncounted(gateways: readonly Gateway[]): number {
   return total(gateways, ({ ledger }) => LOSSES.reduce((sum, cause) => sum + (ledger[cause] ?? 0), 0));
 }
@@ -15,7 +17,7 @@ export function conditionNames({ conditions = [] }: Pick<Gateway, "conditions">)
   return [...new Set(conditions.map(({ kind }) => kind.replaceAll("_", " ")))];
 }
 
-/** Higher is more urgent, and 0 is well. */
+/** Returns a rank for sorting gateways. Higher is more urgent, 0 is healthy, and -1 is revoked. */
 export function urgency(gateway: Gateway): number {
   if (gateway.state === "revoked") return -1;
   if (gateway.state === "offline") return 3;
@@ -25,5 +27,5 @@ export function urgency(gateway: Gateway): number {
   const isStrained =
     gateway.streams.some(({ lagging }) => lagging) ||
     gateway.budgets.some((budget) => toneOf(budget, Date.now()));
-  return Number(isStrained || gateway.state === "stopped");
+  return isStrained || gateway.state === "stopped" ? 1 : 0;
 }
