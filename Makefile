@@ -1,4 +1,4 @@
-# The debug profile builds in half the time. `make test PROFILE=release` tests what is shipped.
+# The debug profile is the quickest to build. `make test PROFILE=release` tests what is shipped.
 PROFILE := dev
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 BIN := $(TARGET)/$(PROFILE:dev=debug)
@@ -57,6 +57,11 @@ test-postgres: build
 test-web: build $(NODE_MODULES)
 	npm --prefix dashboards test
 	WEIR_BIN=$(BIN) npm --prefix dashboards run test:browser
+
+# Writes central/openapi.json from the Rust types, and the web apps' TypeScript types from that.
+api: $(NODE_MODULES)
+	WEIR_WRITE_OPENAPI=1 $(CARGO) test -p weir-central --lib the_committed_openapi_document_is_current
+	npm --prefix dashboards run api
 
 lint: lint-layers lint-rust lint-fuzz lint-scripts lint-web
 

@@ -53,7 +53,7 @@ fn a_gap_is_neither_acknowledged_nor_called_complete_until_it_is_filled() {
     assert_eq!(acknowledged(&mut hub), [(0, 1), (2, 3)]);
     assert_eq!(query(hub.store(), &first_three, NOW)["complete"], false);
     hub.handle_messages(&[frame_at(1)], NOW).unwrap();
-    assert_eq!(acknowledged(&mut hub), [(0, 3)]);
+    assert_eq!(acknowledged(&mut hub), [(1, 2)]);
     assert_eq!(query(hub.store(), &first_three, NOW)["complete"], true);
 }
 

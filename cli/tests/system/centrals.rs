@@ -340,7 +340,8 @@ fn a_gateway_that_vanishes_with_its_node_is_missed() {
 fn a_leader_that_has_lost_its_lease_cannot_write() {
     let url = Server::shared().database();
     let [mut old, mut new] = [1, 2].map(|name| {
-        let mut hub = Hub::with_external_broker(weir_testkit::central::open_store(&url), name, now()).unwrap();
+        let mut hub =
+            Hub::with_external_broker(weir_testkit::central::open_store(&url), name, now()).unwrap();
         hub.handle_connected(true, now()).unwrap();
         hub
     });
