@@ -1,5 +1,5 @@
-# The debug profile is the quickest to build. `make test PROFILE=release` tests what is shipped.
-PROFILE := dev
+# `make demo PROFILE=dev` builds sooner, but the programs are slow to compile a relay module.
+PROFILE := release
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 BIN := $(TARGET)/$(PROFILE:dev=debug)
 RELEASE := $(TARGET)/release

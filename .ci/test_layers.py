@@ -33,7 +33,11 @@ class Layers(unittest.TestCase):
         self.assertEqual(faults({"hub.rs": "use crate::model::row::Row;", "model/row.rs": row}), [])
 
     def test_a_circle_fails_even_through_a_reexport(self):
-        files = {"model/mod.rs": "pub use b::B;", "model/a.rs": "use super::B;", "model/b.rs": "use super::a::A;"}
+        files = {
+            "model/mod.rs": "pub use b::B;",
+            "model/a.rs": "use super::B;",
+            "model/b.rs": "use super::a::A;",
+        }
         self.assertEqual(faults(files), ["a circle: model::a -> model::b -> model::a"])
 
     def test_a_module_in_no_layer_fails(self):

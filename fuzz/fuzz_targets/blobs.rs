@@ -11,7 +11,7 @@ use weir_cdm::frame::{Counter, Item, Kind, MAX_VALUE, Period, Presence, Stamp, T
 use weir_cdm::policy::Detail;
 use weir_cdm::time::{MINUTE, SECOND};
 use weir_fuzz::{NOW, sow};
-use weir_query::source::{StoredBlock, BlockSummary};
+use weir_query::source::{BlockSummary, StoredBlock};
 
 const PERIOD: Period = Period { start: NOW, length: MINUTE };
 const SUMMARY: BlockSummary = BlockSummary {

@@ -1,7 +1,5 @@
 //! One client's or query's fault holds up no other.
 
-use std::io::Write;
-
 use axum::Router;
 use weir_cdm::time::{self, MILLISECOND, MINUTE, Time, rfc3339};
 use weir_mqtt::tls::TlsFiles;

@@ -1,7 +1,5 @@
 //! Continuous queries: when a window is answered, and when its answer is revised.
 
-use std::io::Write;
-
 use serde_json::{Value, json};
 use weir_cdm::time::{SECOND, Time};
 use weir_central::features::continuous;
