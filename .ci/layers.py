@@ -117,7 +117,7 @@ def resolve(modules: dict[ModulePath, Module], at: ModulePath, segments: list[st
 
 
 def sibling_imports(modules: dict[ModulePath, Module]) -> dict[ModulePath, dict[ModulePath, Path]]:
-    """Returns, for each module, the siblings that it or its children import, each with a file that does so."""
+    """Returns the siblings that each module or its children import, each with a file that does so."""
     imports: dict[ModulePath, dict[ModulePath, Path]] = defaultdict(dict)
     for user, module in modules.items():
         for segments in module.paths:
