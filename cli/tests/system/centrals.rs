@@ -16,7 +16,7 @@ use weir_mqtt::link::Received;
 use weir_service::now;
 use weir_testkit::http::metric;
 use weir_testkit::mqtt::{dialer, publish, subscribe};
-use weir_testkit::postgres::{self, Server, sql};
+use weir_testkit::postgres::{Server, sql};
 use weir_testkit::proxy::Proxy;
 use weir_testkit::{PATIENCE, block_on, eventually, free_port, until};
 
@@ -346,24 +346,26 @@ fn a_leader_that_has_lost_its_lease_cannot_write() {
         hub
     });
     let write =
-        |hub: &Hub, term| hub.lead(term, |tx| repository::webhooks::add(tx, "hook", "http://localhost"));
+        |hub: &mut Hub, term| hub.lead(term, |tx| repository::webhooks::add(tx, "hook", "http://localhost"));
     let first = old.fencing_token().unwrap();
     assert_eq!(new.fencing_token(), None);
-    write(&old, first).unwrap();
+    write(&mut old, first).unwrap();
     let refusal = Hub::new(weir_testkit::central::open_store(&url), 3, now()).err().unwrap();
     assert!(refusal.to_string().contains("need an existing broker"));
 
     sql(&url, "UPDATE weir.central SET renewed = now() - interval '16 seconds' WHERE name = 1");
     new.handle_timeout(now()).unwrap();
-    write(&new, new.fencing_token().unwrap()).unwrap();
+    let current = new.fencing_token().unwrap();
+    write(&mut new, current).unwrap();
     assert_eq!(old.fencing_token(), Some(first));
-    write(&old, first).unwrap_err();
+    write(&mut old, first).unwrap_err();
 
     // Nor does its old term count when it leads again.
     old.handle_timeout(now()).unwrap();
     assert_eq!(old.fencing_token(), None);
     new.handle_disconnected(now()).unwrap();
     old.handle_timeout(now()).unwrap();
-    write(&old, old.fencing_token().unwrap()).unwrap();
-    write(&old, first).unwrap_err();
+    let current = old.fencing_token().unwrap();
+    write(&mut old, current).unwrap();
+    write(&mut old, first).unwrap_err();
 }
