@@ -16,8 +16,9 @@ use crate::lock;
 use crate::modules::Compiler;
 use crate::wakeup::Wakeup;
 
-/// The config file is read this often even with no event, because a network file system sends none.
-const MAX_WATCH_INTERVAL: Duration = Duration::from_secs(60);
+/// The config file is read this often even with no event. There is none on a network file system, for a
+/// file that is bind-mounted by itself, or when a link higher up in the path is replaced.
+const MAX_WATCH_INTERVAL: Duration = Duration::from_secs(5);
 /// A file that is being saved may be valid and yet lack its last streams. So a change counts only once
 /// the file has stayed the same for this long.
 const SETTLING_TIME: Duration = Duration::from_millis(500);
@@ -39,6 +40,10 @@ pub async fn run(path: &Path) -> Result<()> {
             _ = hangup.recv() => true,
             () = file.changed.notified() => false,
         };
+        // The file may have changed again during the last reload. The watch reports it once it has settled.
+        if !is_hangup && !file.is_as_reported().await {
+            continue;
+        }
         match async { service.reload(file.load().await?, is_hangup).await }.await {
             Ok(()) => tracing::info!("loaded {} again", path.display()),
             Err(error) => tracing::error!("the settings stay as they were: {error:#}"),
@@ -72,6 +77,22 @@ impl ConfigFile {
         .await
     }
 
+    /// Returns whether the file still has the content that `changed` was last notified of. If not, that
+    /// content is forgotten, so that it is reported again should the file return to it.
+    async fn is_as_reported(self: &Arc<Self>) -> bool {
+        let file = self.clone();
+        blocking(move || {
+            let content = file.read();
+            let mut loaded = lock(&file.loaded);
+            let is_same = content == *loaded;
+            if !is_same {
+                *loaded = None;
+            }
+            is_same
+        })
+        .await
+    }
+
     /// Notifies `changed` of each new content. Never returns.
     async fn watch(self: Arc<Self>) {
         loop {
@@ -85,10 +106,7 @@ impl ConfigFile {
             match events {
                 Ok(events) => drop(timeout(MAX_WATCH_INTERVAL, events.wait()).await),
                 Err(error) => {
-                    tracing::warn!(
-                        "cannot watch {}, so it is read once a minute: {error}",
-                        self.path.display()
-                    );
+                    tracing::debug!("cannot watch {}: {error}", self.path.display());
                     sleep(MAX_WATCH_INTERVAL).await;
                 }
             }
