@@ -1,8 +1,9 @@
 //! MQTT for Weir: an embedded [`broker`] and a client [`link`].
 //!
 //! rumqttd and rumqttc supply the packet codecs. The sockets and the routing are ours, because
-//! both crates' own loops acknowledge too early or lose messages on reconnecting. A message is
-//! acknowledged only after its receiver has taken it.
+//! both crates' own loops acknowledge too early or lose messages on reconnecting. Here the program that uses
+//! this crate decides when an incoming message is acknowledged, so it can store the message first. The broker
+//! waits until [`broker::Host::deliver`] has accepted it, and a link until its owner says to acknowledge it.
 
 pub mod broker;
 mod endpoint;

@@ -16,7 +16,8 @@ pub struct Bucketing {
     pub zone: Option<TimeZone>,
 }
 
-/// The width of a bucket. Buckets are counted from the start of 1970. No width is zero or over 100 years.
+/// The width of a bucket. Buckets are counted from the start of 1970 on the local clock, except weeks, which are
+/// counted from its first Monday, 5 January. No width is zero or over 100 years.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Width {
     Nanoseconds(i64),
@@ -30,6 +31,8 @@ impl Bucketing {
     /// one bucket of local time. A change of the zone's offset may lengthen or shorten it.
     pub fn around(&self, time: Time) -> Range<Time> {
         let time = i128::from(time);
+        // The work is done in `i128`, as a bucket may reach beyond the times that can be stored in a `Time`.
+        // This clamps an end of the bucket to that range.
         let stored = |time: i128| time.clamp(Time::MIN.into(), Time::MAX.into()) as Time;
         let Some(zone) = &self.zone else {
             let bucket = self.width.around(time);

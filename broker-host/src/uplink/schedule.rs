@@ -1,10 +1,14 @@
 //! Decides when the uplink connects, and with which keep-alive.
 //!
-//! A gateway connects when its backoffs are over, if `connect_every` and its budget allow. An alarm
-//! overrides both of those.
+//! The *uplink* is a gateway's MQTT connection to central, the server, and a *budget* limits its bytes in a day
+//! or a month. A gateway connects when its backoffs are over, if its budget and `connect_every` (a pause between
+//! connections) allow; an alarm overrides those two. [`Redial`] keeps three backoffs, of which the longest counts:
+//! for any failure, for *wasted* attempts (which pay for a handshake and deliver nothing), and for sharing an id
+//! with another gateway. A *condition* is a named fault that the operator is shown while it lasts.
 //!
-//! The *uplink* is the MQTT connection to central, the server, and a *budget* limits its bytes in a day or a
-//! month. A *condition* is a named fault that the operator is shown while it lasts.
+//! The link's timers, such as the keep-alive, come in three forms: `configured_link_timers` are the config
+//! file's, `affordable_link_timers` are those lengthened to suit the budget, and `link_timers` are the ones to
+//! use: the affordable ones, with the keep-alive capped at the *ceiling* that the broker is thought to accept.
 
 use std::time::Duration;
 
@@ -74,11 +78,15 @@ impl ConnectionSchedule {
     }
 
     /// Returns whether the budget has room for a connection, or the daily one that needs no room is due.
+    /// `may_call_in` forbids the daily one only if it would overdraw the gateway's own budget, as opposed to one
+    /// from central, and that is not overdrawn already.
     pub fn is_affordable(&self, gateway: &Gateway, now: Elapsed) -> bool {
         gateway.budget.room() >= CONNECTION_BYTES as i64
             || (gateway.budget.may_call_in() && now >= self.call_in_at())
     }
 
+    /// Returns when the daily connection is due: a day after the end of the last connection or attempt that cost
+    /// more than a few bytes, or after the start if there has been none.
     fn call_in_at(&self) -> Elapsed {
         self.redial.last_paid() + CALL_IN_INTERVAL
     }
@@ -97,7 +105,8 @@ impl ConnectionSchedule {
         self.next_connection = Elapsed::START;
     }
 
-    /// Notes that an attempt begins. Returns the keep-alive to ask for.
+    /// Notes that an attempt begins. Returns the keep-alive to ask for. `link_bytes` is the total billed in both
+    /// directions since the process started. Its growth until `handle_ended` is what the attempt cost.
     pub fn handle_dialing(&mut self, gateway: &Gateway, now: Elapsed, link_bytes: u64) -> Duration {
         self.redial.handle_dialing(now, link_bytes);
         let keep_alive = gateway.link_timers().keep_alive;
@@ -160,6 +169,8 @@ impl ConnectionSchedule {
         let wanted = timers.keep_alive;
         let ratio = wanted.as_nanos() as f64 / actual.as_nanos() as f64;
         let is_configured_wanted = wanted == gateway.configured_link_timers().keep_alive;
+        // The one in use is kept while the wanted one is from a quarter of it to one and a half times it. One
+        // that is too short spends more on pings than planned, and one too long finds a dead link later.
         !(0.25..=1.5).contains(&ratio) || (is_configured_wanted && wanted != actual)
     }
 

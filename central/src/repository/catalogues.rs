@@ -41,6 +41,10 @@ pub(crate) fn extend(
 
 /// Returns the gateway's stream that has a catalogue generation or a run of this number. A frame in a
 /// file does not name its stream, and is matched to it this way.
+///
+/// A *run* is a stream's messages from one start of the gateway until that process ends. Its number is random,
+/// and its first catalogue takes that number as its generation. Both are searched because a frame gives its
+/// generation, whereas a *tombstone*, which stands in for lost frames, gives only its run.
 pub fn stream_of(db: &Reader, gateway: &str, number: u32) -> Result<Option<String>> {
     let sql = "SELECT stream FROM source WHERE gateway = ?1
                AND (EXISTS (SELECT 1 FROM catalogue WHERE source = source.id AND generation = ?2)

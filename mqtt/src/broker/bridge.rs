@@ -1,12 +1,14 @@
-//! Tells which of a bridge's messages may be resends of its broker's retained messages.
+//! Tells which of a bridge's messages may be resends of retained messages.
 //!
-//! A bridge sends these on each connection, behind whatever it has queued, and they look like any
-//! other message with the retain flag. So all such messages are suspect until its queue is empty.
+//! A *bridge* is another MQTT broker, such as Mosquitto, that connects to ours as a client and forwards its
+//! messages. On each connection it sends its retained messages again, behind whatever it has queued, and they
+//! look like any other message with the retain flag. So all such messages are suspect until its queue is empty.
 //!
-//! To learn when that is, the broker acknowledges what it has and sends a probe: a PUBREL, which
-//! every client must answer with a PUBCOMP. What arrives before the answer is what the bridge has in
-//! flight. A bridge keeps its window full while it has a queue, so a window that is at most half as full
-//! as it has been means that the queue is empty. This holds at any speed of the link.
+//! To learn when that is, our broker acknowledges all that it has received and sends a *probe*: a PUBREL, which
+//! every client must answer with a PUBCOMP. What arrives before the answer is what the bridge has in flight.
+//! Its *window* is the number of messages that it may have in flight, that is, unacknowledged. It keeps the window
+//! full while it has a queue, so a count of at most half the highest so far means that the queue is empty. This
+//! holds at any speed of the link.
 
 use std::time::Duration;
 
@@ -15,7 +17,7 @@ use tokio::time::Instant;
 use super::router::matches;
 use crate::Publication;
 
-/// The packet id of the probes. The broker sends nothing at QoS 2, so no real PUBREL has it.
+/// The packet id of the probes. Our broker sends nothing at QoS 2, so no real PUBREL has it.
 pub const PROBE_ID: u16 = u16::MAX;
 /// Enough for a queue of 20,000 messages with Mosquitto's window of 20.
 const MAX_PROBES: usize = 1_000;
@@ -28,8 +30,12 @@ pub fn is_notification_topic(topic: &str) -> bool {
     topic.starts_with("$SYS/broker/connection/") && topic.ends_with("/state")
 }
 
-/// Recognises a bridge that sets no flag and sends no notifications. Mosquitto's bridges begin by
-/// unsubscribing from the filters that they only send, although they have no such subscriptions.
+/// Recognises a bridge that its CONNECT does not reveal, either by the bridge flag (a bit of the protocol level,
+/// which Mosquitto sets with `try_private`) or by a will on the notification topic.
+///
+/// Mosquitto's bridges begin by unsubscribing from the topic filters that they forward to us but do not receive
+/// from us, although they have no such subscriptions. A client that does so, and then publishes a retained
+/// message that matches one of those filters, is taken for a bridge.
 #[derive(Default)]
 pub struct Detector {
     filters: Vec<String>,
@@ -47,7 +53,8 @@ impl Detector {
         }
     }
 
-    /// Returns whether this message shows the client to be a bridge. The caller leaves out notifications.
+    /// Returns whether this message shows the client to be a bridge. The caller leaves out messages on the topic
+    /// of the client's will, which is where a bridge says that it is up.
     pub fn handle_publish(&mut self, message: &Publication) -> bool {
         self.has_published = true;
         message.retain && self.filters.iter().any(|filter| matches(filter, &message.topic))
@@ -60,6 +67,7 @@ pub struct CatchUp {
     /// When the unanswered probe was sent, if there is one.
     probed_at: Option<Instant>,
     probes: usize,
+    /// The packets counted by `handle_in_flight` since the latest probe was sent.
     in_flight: usize,
     max_in_flight: usize,
     is_over: bool,
@@ -70,12 +78,14 @@ impl CatchUp {
         self.is_over
     }
 
-    /// Returns whether to send a probe. `is_held_back` says that some messages are not acknowledged yet.
+    /// Returns whether to send a probe. `is_held_back` says that the program that embeds our broker has yet to
+    /// take some of the bridge's messages, so that they are unacknowledged and the bridge has to wait.
     pub fn poll_probe(&mut self, is_held_back: bool, now: Instant) -> bool {
         match &mut self.probed_at {
             // The answer may be waiting unread, so this time is not counted against the bridge.
             Some(probed_at) if is_held_back => *probed_at = now,
             Some(probed_at) => self.is_over |= now - *probed_at > PROBE_TIMEOUT,
+            // Unacknowledged messages take up part of the window, so a probe now would count too few.
             None if is_held_back || self.is_over => {}
             None => {
                 self.probed_at = Some(now);
@@ -92,6 +102,7 @@ impl CatchUp {
         self.in_flight += 1;
     }
 
+    /// Takes the PUBCOMP that answers a probe, and judges whether the bridge's queue is empty.
     pub fn handle_answer(&mut self) {
         if self.probed_at.take().is_some() {
             self.is_over |= self.in_flight * 2 <= self.max_in_flight || self.probes >= MAX_PROBES;

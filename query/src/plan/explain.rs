@@ -2,6 +2,8 @@
 //!
 //! A *side* of a plan is one stream with its static tables and filters. It is read from *totals* (each period's
 //! count, sum, minimum and maximum) or from the finer *items* (successive readings merged into a range of values).
+//! Since merging loses the single readings, a value in a query is a set of possible values. A *slot* is an input
+//! of expressions, which they name by its index in the plan: a column, or a group's key or aggregate.
 
 use std::ops::Range;
 
@@ -108,6 +110,7 @@ impl Plan {
             Op::Like(pattern) => format!("{} LIKE '{}'", all(), pattern.text),
             Op::Abs => format!("abs({})", all()),
             Op::Root => format!("sqrt({})", all()),
+            // `place` is the power of ten to round to, and SQL counts decimals: -2 is `round(x, 2)`.
             Op::Round(place) => format!("round({}, {})", all(), -place),
             Op::Coalesce => format!("coalesce({})", all()),
             Op::Case => format!("case({})", all()),
@@ -124,6 +127,9 @@ impl Plan {
     }
 }
 
+/// Shows a constant by `known`, the set of values other than NULL that it may have. A number is an interval,
+/// shown by its best estimate, and a boolean is shown by `yes`, which says that it may be true. `Any`, which
+/// allows every value, has no spelling in SQL, and is shown as NULL.
 fn show_constant(value: &Value) -> String {
     match &value.known {
         ValueSet::Number(interval) => interval.estimate.to_string(),

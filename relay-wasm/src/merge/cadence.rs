@@ -10,9 +10,10 @@ use weir_cdm::time::Time;
 /// How many gaps are measured. The first ones tell as much as all would.
 const SAMPLE_GAPS: usize = 48;
 
+/// The timing of a device's rows in one period, judged from the first of them.
 pub(crate) struct Cadence {
     /// The coarsest unit of time that divides the sampled rows' offsets in the period, as an index into
-    /// [`TICKS`].
+    /// [`TICKS`], the units in which a frame can count time.
     pub tick: usize,
     /// The median gap between rows, or 0 if there is one row.
     pub spacing_nanos: i64,
@@ -42,7 +43,8 @@ impl Cadence {
 
     /// Returns about how many bits one more row's time takes in a packed frame.
     pub fn stamp_bits(&self) -> f32 {
-        // The jitter is measured in eighths of a tick.
+        // The jitter is measured in eighths of a tick. Below one tick the estimate is proportional to it, and
+        // from there on it grows by a bit for each doubling.
         match 8 * self.jitter_nanos / TICKS[self.tick] {
             eighths @ 0..8 => eighths as f32 * 0.3,
             eighths => bit_length(eighths as u128) as f32 - 1.5,

@@ -40,7 +40,8 @@ pub(crate) struct CounterMemory {
 }
 
 /// Returns how many of the readings, from the first, one block can hold without hiding a fall or the
-/// rise that follows it. Such a block either only rises, or lies within one small step.
+/// rise that follows it. Such a block either only rises, or lies within one small step (see `is_small_step`).
+/// With `Resets::Always` every fall is a reset, so no step counts as small.
 pub(super) fn block_length(
     readings: &[Reading<'_>],
     times: &[Time],
@@ -128,8 +129,8 @@ pub(super) fn record(
     block.kind = Kind::Counter(tally.counter);
 }
 
-/// Lowers the block's exponent to that of the numbers from which its increase is computed, if its values
-/// still fit and none of them was rounded.
+/// Makes the block's unit (ten to the power of its exponent) fine enough for `others`, the numbers from outside
+/// it that its increase is computed from. Does nothing if its values were rounded, or would no longer fit.
 fn refine(draft: &mut DraftBlock, others: impl Iterator<Item = Decimal>) {
     let DraftBlock { block, points } = draft;
     let finest = others.filter(|number| !number.is_zero()).map(Decimal::exponent).min();
@@ -157,6 +158,7 @@ struct TallyBuilder {
 }
 
 impl TallyBuilder {
+    /// Tallies one reading. A fall to zero is left unjudged while the zeros may still be a glitch.
     fn step(&mut self, time: Time, value: i128) {
         let previous = if self.zero_since.is_some() { 0 } else { self.level };
         if value != previous {

@@ -12,13 +12,14 @@ use weir_cdm::frame::{Block, Item};
 
 use super::{DraftBlock, Point};
 
-/// Tolerances are compared to this many decimals of a unit, or of the mean.
+/// Tolerances are compared to this many decimals: an absolute one of the block's unit (the power of ten in
+/// which its readings are counted), and a relative one of the mean.
 const DECIMALS: i32 = 9;
 const SCALE: i128 = 10_i128.pow(DECIMALS as u32);
 
 /// The item that is being built for one block.
 struct ItemBuilder {
-    /// The index of the block's next point.
+    /// The index of the block's next point (reading).
     next: usize,
     item: Item,
     /// The sum of the item's readings.
@@ -53,6 +54,8 @@ impl ItemBuilder {
 
     /// Returns whether the item can take `point`, which it can if no reading is then further from the mean
     /// than `max(absolute, relative * |mean|)`. Both sides are multiplied by the count, to avoid division.
+    /// `rounded` says that the block's readings were rounded to its unit. A point marked `begins_item`, which
+    /// follows a long gap in time or crosses a threshold, joins only an empty item.
     fn absorbs(&self, point: &Point, rounded: bool) -> bool {
         let item = self.with(point.units);
         let sum = self.sum + point.units;
@@ -95,6 +98,7 @@ pub(super) fn make_items(drafts: &mut [DraftBlock], rows: u32) {
         let fits = blocks_in_row().all(|index| {
             let builder = &builders[index];
             let draft = &drafts[index];
+            // A measure may have several blocks in a period. Where a later one begins, all items end.
             let begins_later_block =
                 builder.next == 0 && index > 0 && drafts[index - 1].block.series == draft.block.series;
             !begins_later_block && builder.absorbs(&draft.points[builder.next], draft.block.rounded)

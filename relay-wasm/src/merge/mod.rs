@@ -2,9 +2,10 @@
 //! misstate a reading by up to the tolerance that the stream's policy allows. It works on one group at a
 //! time, which is one device's rows (its readings at one instant) in one period.
 //!
-//! A block holds readings of one series (one measure of the device) as integers, in units of a power of ten,
-//! with a total (their exact count, sum, minimum and maximum) and items (successive readings merged into a
-//! count and a range).
+//! A series is all the readings of one measure of the device. Those in a group make one block, or several if
+//! they cannot share a scale or are a counter's that falls. A block holds them as integers, in units of a power
+//! of ten, with a total (their exact count, sum, minimum and maximum) and items (successive readings merged
+//! into a count and a range).
 //!
 //! [`scale`] makes the blocks and their totals, which do not depend on the policy's `detail`. The readings
 //! are then split into items, by [`bands`] for each series or by [`exact`] for all series together.
@@ -52,15 +53,18 @@ pub(crate) struct Column<'a> {
 /// A reading in its block's units.
 #[derive(Clone, Copy)]
 struct Point {
+    /// The value, as a multiple of ten to the power of the block's exponent.
     units: i128,
+    /// The index of the reading's row in the group.
     row: u32,
-    /// Where the reading lies among the measure's thresholds: even between two of them, and odd on one.
+    /// Where the reading lies among the measure's thresholds, the values that no item may straddle: `2i` just
+    /// below threshold `i` (or above the last, if there are `i`), and `2i + 1` on it.
     zone: u8,
     /// Whether this point must begin a new item, because of a gap in time or a crossed threshold.
     begins_item: bool,
 }
 
-/// A block that has its total and no items yet.
+/// A block that has its total, together with the readings from which its items are yet to be made.
 struct DraftBlock {
     block: Block,
     points: Vec<Point>,
@@ -69,7 +73,8 @@ struct DraftBlock {
 /// A finished block, with how active its readings were. Later frames compress better for knowing that.
 pub(crate) struct MergedBlock {
     pub block: Block,
-    /// How often the readings left the configured tolerance. See [`bands::count_moves`].
+    /// How often the readings strayed further than the configured tolerance lets one item reach.
+    /// See [`bands::count_moves`].
     pub moves: u32,
 }
 
@@ -98,7 +103,8 @@ impl Merger {
         Self { detail: policy.detail, max_gap_nanos, planner: BandPlanner::default(), spare_bytes }
     }
 
-    /// Returns the blocks of one group, in the order of `columns`. `times` holds the time of each row.
+    /// Returns the blocks of one group, in the order of `columns`. `times` holds the time of each row, and
+    /// `cadence` tells how evenly they are spaced.
     pub fn merge<'a>(
         &mut self,
         times: &[Time],
@@ -116,6 +122,7 @@ impl Merger {
                     scale::next_block(column.series, &rest[..length], times.len() as u32, column.settings);
                 let readings = rest.split_off(..draft.points.len()).expect("a block is part of its column");
                 self.mark_item_boundaries(&mut draft, readings, times);
+                // A gauge is a block of plain numbers. Blocks of flags or text are never treated as counters.
                 if let (Some(rule), Kind::Gauge) = (&column.settings.counter, &draft.block.kind) {
                     counter::record(&mut draft, times, rule, column.counter);
                 }
@@ -144,7 +151,8 @@ impl Merger {
             .collect()
     }
 
-    /// Returns the most readings that the column's next block may take, when it has `blocks` already.
+    /// Returns the most readings that the column's next block may take, when it has `blocks` already. That is
+    /// all the rest, unless it is a counter's, whose split is then charged to `spare_bytes`.
     fn block_length(
         &mut self,
         column: &Column<'_>,

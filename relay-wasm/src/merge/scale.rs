@@ -91,6 +91,8 @@ impl Scale {
         self
     }
 
+    /// Returns the exponent of the block's unit: that of the finest digit, or the resolution if that is coarser
+    /// and there are no flags.
     fn exponent(&self) -> i32 {
         let all_zero = self.extent.finest == MAX_EXPONENT;
         let wanted = if all_zero { 0 } else { self.extent.finest };
@@ -99,7 +101,8 @@ impl Scale {
 }
 
 /// Returns a block of as many of the readings, from the first, as can share an exponent.
-/// `rows` is the number of rows that the device has in the period, with or without this measure.
+/// `rows` is the number of instants in the period at which the device has readings, of this measure or another.
+/// The block has no items (merged readings) yet.
 pub(super) fn next_block(
     series: u32,
     readings: &[Reading<'_>],
@@ -133,6 +136,7 @@ pub(super) fn next_block(
     DraftBlock { block, points }
 }
 
+/// The caller of `next_block` sets `zone` and `begins_item` later, from the thresholds and the gaps in time.
 fn point(reading: &Reading<'_>, units: i128) -> Point {
     Point { units, row: reading.row, zone: 0, begins_item: false }
 }
@@ -208,6 +212,7 @@ pub(super) fn lattice(points: &[Point], total: &Total) -> i128 {
         }
         step = gcd((point.units - total.min) as u64, step);
     }
+    // The larger a step, the less likely values are to share it by chance, so the fewer are needed.
     let min_count = if step >= 64 {
         3
     } else if step >= 8 {

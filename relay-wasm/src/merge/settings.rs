@@ -44,7 +44,8 @@ pub(crate) struct MeasureSettings {
     pub unit: Option<String>,
     /// The resolution as a power of ten (-2 for 0.01), if the policy sets one.
     policy_exponent: Option<i32>,
-    /// The result of [`MeasureSettings::resolution`] for zero, where a relative tolerance allows nothing.
+    /// The result of [`MeasureSettings::resolution`] for a value of zero. A relative tolerance allows no error
+    /// there, so no block's resolution is finer.
     finest_exponent: i32,
 }
 

@@ -20,7 +20,8 @@ pub enum NodeKind {
     Text,
     /// No value, as with `null` or `nan`.
     Absent,
-    /// A value that no reading can hold.
+    /// A value that is present but cannot become a reading, such as a number out of range or a CBOR byte string.
+    /// It does not make the payload malformed.
     Refused,
 }
 
@@ -35,7 +36,7 @@ pub struct Document {
 #[derive(Debug)]
 struct Entry {
     key: Range<usize>,
-    /// The value as text. It is empty for an object or array.
+    /// Where the value's text is in the buffer; see [`Node::spelling`]. It is empty for an object or array.
     spelling: Range<usize>,
     kind: NodeKind,
     /// The index after the last entry inside this one.
@@ -124,7 +125,8 @@ impl<'a> Node<'a> {
         &self.document.text[self.entry().key.clone()]
     }
 
-    /// Returns a text, number or flag as it was written, and `None` for any other value.
+    /// Returns the text of a string, number or flag (boolean), and `None` for any other value. A number from JSON
+    /// keeps the payload's own characters. CBOR is binary, so its numbers and flags are formatted when scanned.
     pub fn spelling(self) -> Option<&'a str> {
         let written = matches!(self.kind(), NodeKind::Text | NodeKind::Number(_) | NodeKind::Flag(_));
         written.then(|| &self.document.text[self.entry().spelling.clone()])
@@ -138,7 +140,8 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// Returns the value as a field's. An object or array is refused.
+    /// Returns the value as a [`Raw`], the form that a payload's named values (its fields) have before the
+    /// stream's settings are applied to them. That holds only scalars, so an object or array is `Refused`.
     pub fn raw(self) -> Raw<'a> {
         match self.kind() {
             NodeKind::Number(number) => Raw::Number(number),

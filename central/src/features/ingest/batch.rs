@@ -37,7 +37,11 @@ struct Ack {
 struct Batch<'a> {
     tx: &'a Transaction<'a>,
     ingest: &'a mut Ingest,
+    /// What central remembers, in memory only, of its exchange with each gateway. Requests go through it, so
+    /// that the same one is not repeated too often.
     sessions: &'a mut Sessions,
+    /// The outbox of answers and events. It is rolled back with the transaction, so nothing is sent about a
+    /// write that was not committed.
     effects: &'a mut Effects,
     /// By gateway. Each gateway gets one message, when the whole batch is stored.
     acks: BTreeMap<&'a str, Vec<Ack>>,
@@ -92,6 +96,7 @@ impl<'a> Batch<'a> {
         let payload = &message.payload;
         match stream {
             Some(stream) => self.handle_frame_or_piece(gateway, stream, payload),
+            // `attempt` runs under a savepoint, so a bad message undoes only its own writes.
             None => self.tx.attempt(|| {
                 fleet::handle_status(self.tx, self.sessions, self.effects, gateway, payload, self.now)
             }),
@@ -104,6 +109,7 @@ impl<'a> Batch<'a> {
         };
         check_name("a stream's name", &piece.stream).map_err(|error| anyhow!(error))?;
         let assembly = self.tx.attempt(|| {
+            // `admit` notes that the gateway was heard from, adds it if it is new, and fails if it is revoked.
             fleet::admit(self.tx, gateway, self.now)?;
             let source = sources::find_or_add(self.tx, gateway, &piece.stream)?;
             pieces::add(self.tx, source, &piece, self.now)
@@ -121,7 +127,8 @@ impl<'a> Batch<'a> {
     /// Stores a frame. If it can never be stored, the gateway is told so, and stops sending it.
     fn store_or_refuse(&mut self, gateway: &'a str, stream: &str, message: &[u8]) -> Result<()> {
         let outcome = self.store(gateway, stream, message);
-        // A gateway of the first release sends no link report, and would not understand the refusal.
+        // `link` is the part of a gateway's status report that is about its connection. A gateway of the first
+        // release sends no such part, and would not understand the refusal.
         if let Err(error) = &outcome
             && !is_retryable(error)
             && let Some(known) = gateways::find(self.tx, gateway)?
@@ -139,35 +146,45 @@ impl<'a> Batch<'a> {
     fn store(&mut self, gateway: &'a str, stream: &str, message: &[u8]) -> Result<()> {
         // The envelope is checked first, so that garbage creates no gateway.
         frame::open(message)?;
+        // A gateway that sends frames but is not recorded as online is asked for its status.
         if fleet::admit(self.tx, gateway, self.now)? != GatewayState::Online {
             self.sessions.request_report(self.effects, gateway, self.now);
         }
+        // This event tells whoever asked for a slice again, in finer detail, that the gateway has answered.
         let resent = |slice| Event::Resent {
             gateway: gateway.into(),
             stream: stream.into(),
             slice,
             bytes: message.len(),
         };
+        // There may be several outcomes, as a message can release frames that were waiting for it.
         for outcome in self.ingest.accept(self.tx, gateway, stream, message, self.now)? {
             match outcome {
+                // A new slice, or the gateway's notice that it had to give one up.
                 Outcome::Stored(slice) | Outcome::Lost(slice) => {
                     self.ingest.counts.frames += 1;
                     self.acknowledge(gateway, stream, slice);
                 }
+                // The slice was stored already, and this frame gave its readings in finer detail.
                 Outcome::Refined(slice) => {
                     self.effects.events.push(resent(slice));
                     self.acknowledge(gateway, stream, slice);
                 }
+                // The store has as much already, or has part of it under other slices and books the rest as lost.
+                // Sending it again would not help, so it is acknowledged.
                 Outcome::Known(slice) | Outcome::Overlaps(slice) => {
                     self.ingest.counts.duplicates += 1;
                     self.effects.events.push(resent(slice));
                     self.acknowledge(gateway, stream, slice);
                 }
+                // Frames name devices and measures by numbers from the gateway's catalogue, and central lacks
+                // some entries. It asks for them, and acknowledges nothing yet.
                 Outcome::NeedsCatalogue { generation, first_entry } => {
                     let request = Control::Catalogue(stream.into(), generation, first_entry);
                     self.sessions.request(self.effects, gateway, request, self.now);
                 }
-                // The frame waits in the store, and is acknowledged when the slice that it refines releases it.
+                // The frame refines a slice that has not arrived. It waits in the store, and is acknowledged
+                // when that slice releases it.
                 Outcome::NeedsSlice => {}
             }
         }

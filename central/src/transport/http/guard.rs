@@ -99,7 +99,9 @@ pub async fn authorise(
     next: Next,
 ) -> Response {
     let role = guard.role(request.headers());
-    // With tokens, any Host header is allowed, as a proxy needs: another site's page has no token to send.
+    // An Origin header that names another site is always refused. Without an admin token, the Host header must
+    // also name the loopback interface, or a foreign page could get in by pointing its own domain at this machine
+    // (DNS rebinding). With one, such a page has no token to send, so any Host is allowed, as a proxy needs.
     let same_site = weir_service::origin::check(request.headers(), guard.admin.is_none())
         .map_err(|cause| HttpError::new(StatusCode::FORBIDDEN, cause));
     request.extensions_mut().insert(role);
