@@ -11,6 +11,7 @@
 
 pub mod alarm;
 pub mod billing;
+pub mod cause;
 pub mod control;
 pub mod decimal;
 mod deprecated;

@@ -8,6 +8,7 @@
 use std::ops::Range;
 
 use weir_cdm::alarm::Alarm;
+use weir_cdm::cause::{Cause, Effect};
 use weir_cdm::decimal::Decimal;
 use weir_cdm::policy::Policy;
 use weir_cdm::time::Time;
@@ -15,6 +16,8 @@ use weir_cdm::time::Time;
 /// The longest name or unit of a measure, and the longest name or value of a dimension, that the relay
 /// accepts.
 pub const MAX_NAME_BYTES: usize = 256;
+/// The most notes that are kept for one message. Further ones are only counted.
+const MAX_NOTES: usize = 1_000;
 
 /// One MQTT message, as the gateway recorded it on arrival.
 #[derive(Clone, Copy, Debug)]
@@ -100,7 +103,12 @@ pub struct Decoded {
     rows: Vec<RowStart>,
     dimensions: Vec<(Range<usize>, Range<usize>)>,
     fields: Vec<(Range<usize>, StoredValue)>,
+    /// The index in `fields` of each field that has a unit, rising, with that unit.
+    units: Vec<(usize, Range<usize>)>,
     id: Option<Range<usize>>,
+    notes: Vec<StoredNote>,
+    /// How often each cause was noted, by its discriminant.
+    cause_counts: [u64; Cause::ALL.len()],
     /// The number of rows that were given the arrival time because their own was unusable.
     pub retimed_rows: u64,
     /// The number of fields that held no value, such as `null`.
@@ -115,8 +123,18 @@ pub struct Decoded {
 #[derive(Debug)]
 struct RowStart {
     time: Time,
+    /// Whether the built-in decoder took the time from the payload.
+    has_own_time: bool,
     dimensions: usize,
     fields: usize,
+}
+
+/// A note whose texts are ranges of the buffer in [`Decoded`].
+#[derive(Debug)]
+struct StoredNote {
+    cause: Cause,
+    field: Range<usize>,
+    detail: Range<usize>,
 }
 
 /// A [`Value`] whose text is a range of the buffer in [`Decoded`].
@@ -130,7 +148,17 @@ enum StoredValue {
 impl Decoded {
     /// Begins a row. The dimensions and fields that follow belong to it.
     pub fn row(&mut self, time: Time) {
-        self.rows.push(RowStart { time, dimensions: self.dimensions.len(), fields: self.fields.len() });
+        self.begin_row(time, false);
+    }
+
+    /// Begins a row, and records whether `time` is from the payload rather than the arrival.
+    pub(crate) fn begin_row(&mut self, time: Time, has_own_time: bool) {
+        self.rows.push(RowStart {
+            time,
+            has_own_time,
+            dimensions: self.dimensions.len(),
+            fields: self.fields.len(),
+        });
     }
 
     /// Adds a dimension to the current row. Together, a row's dimensions identify its device.
@@ -148,6 +176,37 @@ impl Decoded {
         };
         let name = self.keep(name);
         self.fields.push((name, value));
+    }
+
+    /// Gives the unit of the field that was added last. It is stored with a new measure, unless the policy has a
+    /// unit for that measure.
+    pub fn unit(&mut self, unit: &str) {
+        if let Some(field) = self.fields.len().checked_sub(1) {
+            let unit = self.keep(unit);
+            self.units.push((field, unit));
+        }
+    }
+
+    /// Records that the value of `field` was left out, or that a row was retimed, and adds to the count that goes
+    /// with the cause's [`Effect`]. `detail` is what the payload had, such as a status code, and may be empty.
+    pub fn note(&mut self, cause: Cause, field: &str, detail: &str) {
+        match cause.effect() {
+            Effect::Absent => self.absent_values += 1,
+            Effect::Refused => self.refused_values += 1,
+            Effect::Retimed => self.retimed_rows += 1,
+            _ => {}
+        }
+        self.cause_counts[cause as usize] += 1;
+        if self.notes.len() < MAX_NOTES {
+            let field = self.keep(&field[..field.floor_char_boundary(MAX_NAME_BYTES)]);
+            let detail = self.keep(&detail[..detail.floor_char_boundary(MAX_NAME_BYTES)]);
+            self.notes.push(StoredNote { cause, field, detail });
+        }
+    }
+
+    /// Returns how often [`Decoded::note`] was called with this cause.
+    pub fn count_of(&self, cause: Cause) -> u64 {
+        self.cause_counts[cause as usize]
     }
 
     /// Sets the id by which a resend of this message is recognised.
@@ -180,6 +239,9 @@ impl Decoded {
         self.rows.clear();
         self.dimensions.clear();
         self.fields.clear();
+        self.units.clear();
+        self.notes.clear();
+        self.cause_counts.fill(0);
         self.events.clear();
         self.id = None;
         self.retimed_rows = 0;

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{DecimalMark, Texts};
+use super::{DecimalMark, Policy, Texts};
 
 /// Overrides for reading a CSV file. Whatever is `None` is detected from the file.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -20,6 +20,34 @@ pub struct CsvOptions {
     pub date_order: Option<DateOrder>,
     /// The character before a number's fraction.
     pub decimal_mark: Option<DecimalMark>,
+}
+
+/// The `[csv]` table as it is typed. Programs may build a [`CsvOptions`] field by field, so that type cannot grow,
+/// and the other keys are read through methods of [`Policy`].
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct CsvTable {
+    delimiter: Option<char>,
+    encoding: Option<String>,
+    header_line: Option<u64>,
+    time_column: Option<Texts>,
+    date_order: Option<DateOrder>,
+    decimal_mark: Option<DecimalMark>,
+    columns: Option<Texts>,
+}
+
+impl CsvTable {
+    pub(super) fn options(&self) -> CsvOptions {
+        let Self { delimiter, encoding, header_line, time_column, date_order, decimal_mark, .. } = self.clone();
+        CsvOptions { delimiter, encoding, header_line, time_column, date_order, decimal_mark }
+    }
+}
+
+impl Policy {
+    /// Returns `csv.columns`, the names of the columns of a file that has no header.
+    pub fn csv_columns(&self) -> Option<&[String]> {
+        self.csv_table.columns.as_ref().map(|columns| columns.0.as_slice())
+    }
 }
 
 /// The order of the day, month and year in a date such as `01/02/03`.

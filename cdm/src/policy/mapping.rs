@@ -5,29 +5,11 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use toml::Value;
 
-use super::{ByMeasure, Policy, RESERVED_COLUMNS};
+use super::{ByMeasure, Format, Policy, RESERVED_COLUMNS};
 use crate::decimal::Decimal;
 use crate::text_list::parse_texts;
 use crate::time::{MINUTE, SECOND, Time};
 use crate::units::Span;
-
-/// The format of a stream's payloads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Format {
-    /// JSON, or a bare value.
-    Json,
-    /// CBOR, read like JSON.
-    Cbor,
-    /// RFC 8428, in JSON or CBOR.
-    Senml,
-    /// InfluxDB's line protocol.
-    Influx,
-    /// OPC UA PubSub, in JSON.
-    Opcua,
-    /// Sparkplug B.
-    Sparkplug,
-}
 
 /// The character that separates a number's fraction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

@@ -7,18 +7,20 @@ mod by_measure;
 mod counters;
 mod csv;
 mod derived;
+mod format;
 mod mapping;
 mod preset;
 mod steering;
 pub(crate) mod tolerance;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 pub use by_measure::ByMeasure;
 pub use counters::{CounterRule, Resets, small_step};
 pub use csv::{CsvOptions, DateOrder};
 pub use derived::{raw_policy, stream_texts};
-pub use mapping::{DecimalMark, Format, Instant, Literal, NamedPaths, TimeSource, TimeUnit};
+pub use format::{Format, PayloadFormat};
+pub use mapping::{DecimalMark, Instant, Literal, NamedPaths, TimeSource, TimeUnit};
 pub use preset::Preset;
 pub use steering::Steering;
 pub use tolerance::Tolerance;
@@ -39,7 +41,7 @@ pub const MESSAGE_ID_FIELD: &str = "weir_id";
 /// The settings of one stream, as [`Policy::from_toml`] reads them. Each field is the TOML key of its
 /// name.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(remote = "Self", deny_unknown_fields)]
 pub struct Policy {
     /// The stream's name, which is its SQL table.
     pub name: String,
@@ -108,9 +110,12 @@ pub struct Policy {
     /// Catalogue ids of the only series to send. Frames are then revisions.
     pub only_series: Option<Vec<u32>>,
 
-    /// The payloads' format. With `None`, Sparkplug's topics are Sparkplug and the rest are JSON or bare
-    /// values.
+    /// The payloads' format, if it is a [`Format`]. [`Policy::payload_format`] returns any format.
+    #[serde(skip)]
     pub format: Option<Format>,
+    /// The payloads' format, unless the field `format` has it.
+    #[serde(rename = "format")]
+    other_format: Option<PayloadFormat>,
     /// Supplies the mapping keys that are not given.
     pub preset: Option<Preset>,
     /// Globs of topics whose messages hold no readings.
@@ -167,8 +172,21 @@ pub struct Policy {
     /// Asks a Sparkplug node with unknown aliases for a new birth, at most this often.
     pub rebirth_interval: Option<Span>,
     /// How to read a CSV file under this policy.
-    #[serde(default)]
+    #[serde(skip)]
     pub csv: CsvOptions,
+    /// The whole `[csv]` table, which has more keys than [`CsvOptions`].
+    #[serde(default, rename = "csv")]
+    csv_table: csv::CsvTable,
+}
+
+// `remote = "Self"` makes the derived code an inherent function, so that this can fill in the skipped fields.
+impl<'de> Deserialize<'de> for Policy {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut policy = Self::deserialize(deserializer)?;
+        policy.publish_format();
+        policy.csv = policy.csv_table.options();
+        Ok(policy)
+    }
 }
 
 /// How much a frame says about single readings, from coarsest to finest.

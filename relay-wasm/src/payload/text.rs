@@ -4,6 +4,7 @@
 
 use std::borrow::Cow;
 
+use weir_cdm::cause::Cause;
 use weir_cdm::decimal::Decimal;
 use weir_cdm::policy::DecimalMark;
 
@@ -19,6 +20,8 @@ pub enum Raw<'a> {
     Absent,
     /// A value that no reading can hold.
     Refused,
+    /// A value that the format's reader leaves out, with what the payload had in its place, such as a status.
+    LeftOut(Cause, &'a str),
 }
 
 /// Returns a payload's text without its byte order mark, padding and C string terminator. It may be in

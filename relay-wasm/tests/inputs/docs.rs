@@ -1,5 +1,5 @@
-//! Runs the examples in `docs/inputs.md`. Its code blocks come in pairs: a policy, and then a sample of input
-//! in which the lines that begin with `=> ` are the expected rows.
+//! Runs the examples in the pages on inputs. Their code blocks come in pairs: a policy, and then a sample of
+//! input in which the lines that begin with `=> ` are the expected rows.
 
 use weir_cdm::policy::Policy;
 use weir_relay::Decoder;
@@ -9,7 +9,12 @@ use crate::{NOW, full_rows, read_file, send};
 
 #[test]
 fn each_policy_reads_its_sample_as_shown() {
-    let page = include_str!("../../../docs/inputs.md");
+    check_page(include_str!("../../../docs/inputs.md"));
+    check_page(include_str!("../../../docs/industrial.md"));
+    check_page(include_str!("../../../docs/files.md"));
+}
+
+fn check_page(page: &str) {
     let blocks: Vec<_> =
         page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap()).collect();
     assert!(blocks.len() >= 2);
