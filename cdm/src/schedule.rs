@@ -5,19 +5,25 @@
 //! still under way can arrive. That period's end is the cut's *watermark*. A slice that grows too large is
 //! cut without waiting for the clock.
 //!
+//! A verbatim stream of critical priority is *prompt*. It is cut at the end of each second in which a message
+//! arrived, with no grace, so that no payload waits longer and a burst still makes only one frame a second.
+//!
 //! The gateway and the browser's playground both take these decisions from here.
 
-use crate::policy::Policy;
-use crate::time::{self, MILLISECOND, Time};
+use crate::policy::{Policy, Priority};
+use crate::time::{self, MILLISECOND, SECOND, Time};
 
 /// No slice grows much past this many journal bytes, which bounds the work of replaying one.
 pub const MAX_SLICE_BYTES: u64 = 64 << 20;
+/// The time between the cuts of a prompt stream, unless its period is shorter.
+const PROMPT_INTERVAL_NANOS: i64 = SECOND;
 
 /// The times at which a policy's cuts are due.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Schedule {
     period_nanos: i64,
     grace_nanos: i64,
+    is_prompt: bool,
 }
 
 /// What has gone into a stream since its last cut.
@@ -43,9 +49,24 @@ pub enum MarkAction {
 }
 
 impl Schedule {
-    /// Returns the schedule that follows from the policy's period and grace.
+    /// Returns the schedule that follows from the policy's period and grace, or a prompt one if the stream is
+    /// verbatim and critical.
     pub fn new(policy: &Policy) -> Self {
-        Self { period_nanos: policy.period.nanos(), grace_nanos: policy.grace().nanos() }
+        if !policy.is_verbatim() || policy.priority != Priority::Critical {
+            return Self::by_period(policy);
+        }
+        // A payload is timed at its arrival, so none can be late and no grace is needed.
+        Self { period_nanos: policy.period.nanos().min(PROMPT_INTERVAL_NANOS), grace_nanos: 0, is_prompt: true }
+    }
+
+    /// Returns the schedule of the policy's period and grace, even if the stream is prompt.
+    pub fn by_period(policy: &Policy) -> Self {
+        Self { period_nanos: policy.period.nanos(), grace_nanos: policy.grace().nanos(), is_prompt: false }
+    }
+
+    /// Returns whether messages are cut within a second of their arrival, whatever the policy's period.
+    pub fn is_prompt(self) -> bool {
+        self.is_prompt
     }
 
     /// Returns the end of the latest period whose grace has run out at `now`.
@@ -110,9 +131,20 @@ pub fn closing_watermark(last_arrival: Time) -> Time {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::time::{MINUTE, SECOND};
+    use crate::time::{HOUR, MINUTE};
 
-    const SCHEDULE: Schedule = Schedule { period_nanos: MINUTE, grace_nanos: 10 * SECOND };
+    const SCHEDULE: Schedule = Schedule { period_nanos: MINUTE, grace_nanos: 10 * SECOND, is_prompt: false };
+
+    #[test]
+    fn only_a_critical_verbatim_stream_is_cut_at_the_end_of_the_second() {
+        let next_cut = |settings: &str| {
+            let text = format!("name = 's'\ntopic = 's'\nperiod = '1h'\ngrace = '2s'\n{settings}");
+            Schedule::new(&Policy::from_toml(&text).unwrap()).next_cut_after(MINUTE + 300 * MILLISECOND)
+        };
+        assert_eq!(next_cut("format = 'verbatim'\npriority = 'critical'"), MINUTE + SECOND);
+        assert_eq!(next_cut("format = 'verbatim'"), HOUR + 2 * SECOND);
+        assert_eq!(next_cut("priority = 'critical'"), HOUR + 2 * SECOND);
+    }
 
     #[test]
     fn a_period_closes_when_its_grace_has_run_out() {

@@ -22,16 +22,19 @@ pub(super) struct GroupChecker<'a> {
     rows: Quota,
     readings: Quota,
     blocks: Quota,
+    /// The longest state that the frame's version allows.
+    max_word_bytes: usize,
 }
 
 impl<'a> GroupChecker<'a> {
-    pub fn new(view: CatalogueView<'a>) -> Self {
+    pub fn new(view: CatalogueView<'a>, version: u32) -> Self {
         Self {
             view,
             previous: None,
             rows: Quota::new("rows", MAX_READINGS),
             readings: Quota::new("readings", MAX_READINGS),
             blocks: Quota::new("blocks", MAX_BLOCKS),
+            max_word_bytes: if version == VERSION { MAX_TEXT_BYTES } else { MAX_PAYLOAD_TEXT_BYTES },
         }
     }
 
@@ -57,7 +60,7 @@ impl<'a> GroupChecker<'a> {
             previous = Some((block.series, block.rows.row(block.total.count - 1)));
             check_items(block)?;
             check_detail(block)?;
-            check_kind(block)?;
+            check_kind(block, self.max_word_bytes)?;
         }
         check_clock(group)
     }
@@ -149,7 +152,7 @@ fn check_detail(block: &Block) -> Result<(), FrameError> {
 }
 
 /// Checks what is particular to flags, states and counters.
-fn check_kind(block: &Block) -> Result<(), FrameError> {
+fn check_kind(block: &Block, max_word_bytes: usize) -> Result<(), FrameError> {
     let Total { count, min, max, .. } = block.total;
     let indexes = |length: usize| {
         block.exponent == 0
@@ -164,7 +167,7 @@ fn check_kind(block: &Block) -> Result<(), FrameError> {
         Kind::State(words) => {
             indexes(words.len())
                 && words.len() <= count as usize
-                && words.iter().all(|word| word.len() <= MAX_TEXT_BYTES)
+                && words.iter().all(|word| word.len() <= max_word_bytes)
         }
         Kind::Counter(counter) => {
             let holds =

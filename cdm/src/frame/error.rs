@@ -6,6 +6,9 @@
 
 /// The version of both encodings, and of tombstones and catalogue messages.
 pub const VERSION: u32 = 1;
+/// The version of the frames that carry a verbatim stream's payloads in a way that [`VERSION`] cannot: in texts
+/// longer than [`MAX_TEXT_BYTES`], or compressed together. It is the newest version that can be read.
+pub const PAYLOAD_VERSION: u32 = 2;
 /// The largest encoded frame.
 pub const MAX_FRAME_BYTES: usize = 16 << 20;
 /// The most readings in one frame. It also limits a frame's rows and items, and a message's entries.
@@ -20,6 +23,8 @@ pub const MAX_INCREASE: i128 = 10_i128.pow(35);
 pub const MAX_EXPONENT: i32 = 430;
 /// The longest name, unit, dimension value or state.
 pub const MAX_TEXT_BYTES: usize = 1024;
+/// The longest state in a frame of [`PAYLOAD_VERSION`]. It holds a payload of 2 MiB even in hexadecimal.
+pub const MAX_PAYLOAD_TEXT_BYTES: usize = 4 << 20;
 /// The most dimensions of one device.
 pub const MAX_DIMENSIONS: usize = 32;
 
@@ -30,7 +35,9 @@ pub enum FrameError {
     #[error("the frame is damaged, or is not a Weir frame: {0}; have it sent or written again")]
     Damaged(String),
     /// The message is of a later format version.
-    #[error("the frame has format version {version}, and this program reads version {VERSION}; upgrade it")]
+    #[error(
+        "the frame has format version {version}, and this program reads up to version {PAYLOAD_VERSION}; upgrade it"
+    )]
     NewerVersion {
         /// The message's version.
         version: u64,
@@ -100,7 +107,7 @@ impl Quota {
 }
 
 pub(super) fn check_version(version: u64) -> Result<(), FrameError> {
-    if version > VERSION.into() {
+    if version > PAYLOAD_VERSION.into() {
         return Err(FrameError::NewerVersion { version });
     }
     ensure(version > 0, "it has no version")

@@ -98,10 +98,12 @@ impl Frame {
         Ok(Self { header, groups })
     }
 
-    /// Returns the frame as a message. The catalogue must hold the frame's additions. Panics if the frame
-    /// breaks the model's rules.
+    /// Returns the frame as a message. The catalogue must hold the frame's additions. The message has
+    /// version 1 unless a state is too long for that. Panics if the frame breaks the model's rules.
     pub fn encode(&self, catalogue: &Catalogue, encoding: Encoding) -> Vec<u8> {
-        let mut writer = Writer::new(&self.header, catalogue, encoding);
+        let new_writer =
+            if self.groups.iter().any(Group::has_long_word) { Writer::for_payloads } else { Writer::new };
+        let mut writer = new_writer(&self.header, catalogue, encoding);
         self.groups.iter().for_each(|group| writer.group(group));
         writer.finish()
     }
@@ -113,14 +115,26 @@ pub struct Writer<'a>(Encoder<'a>);
 enum Encoder<'a> {
     Plain(plain::Writer),
     Packed(Box<packed::Writer<'a>>),
+    Payloads(Box<packed::PayloadWriter<'a>>),
 }
 
 impl<'a> Writer<'a> {
-    /// Begins a frame. The catalogue must hold the header's additions.
+    /// Begins a frame whose states have at most [`MAX_TEXT_BYTES`](super::MAX_TEXT_BYTES). The catalogue must
+    /// hold the header's additions.
     pub fn new(header: &Header, catalogue: &'a Catalogue, encoding: Encoding) -> Self {
         Self(match encoding {
             Encoding::Plain => Encoder::Plain(plain::Writer::new(header)),
             Encoding::Packed => Encoder::Packed(Box::new(packed::Writer::new(header, catalogue))),
+        })
+    }
+
+    /// Begins a frame whose states are whole payloads, of up to
+    /// [`MAX_PAYLOAD_TEXT_BYTES`](super::MAX_PAYLOAD_TEXT_BYTES) each. The frame has version 2 only if
+    /// version 1 cannot hold it or would be larger.
+    pub fn for_payloads(header: &Header, catalogue: &'a Catalogue, encoding: Encoding) -> Self {
+        Self(match encoding {
+            Encoding::Plain => Encoder::Plain(plain::Writer::new(header)),
+            Encoding::Packed => Encoder::Payloads(Box::new(packed::PayloadWriter::new(header, catalogue))),
         })
     }
 
@@ -129,6 +143,7 @@ impl<'a> Writer<'a> {
         match &mut self.0 {
             Encoder::Plain(writer) => writer.group(group),
             Encoder::Packed(writer) => writer.group(group),
+            Encoder::Payloads(writer) => writer.group(group),
         }
     }
 
@@ -137,6 +152,7 @@ impl<'a> Writer<'a> {
         match self.0 {
             Encoder::Plain(writer) => writer.finish(),
             Encoder::Packed(writer) => writer.finish(),
+            Encoder::Payloads(writer) => writer.finish(),
         }
     }
 }

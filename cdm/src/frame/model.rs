@@ -8,6 +8,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::error::MAX_TEXT_BYTES;
 use super::hints::{MeasureHint, PeriodHint, SeriesHint, TimingHint};
 use crate::decimal::Decimal;
 use crate::ledger::Ledger;
@@ -343,6 +344,27 @@ impl Group {
     /// Returns the time of a row, or `None` if the row has no timestamp.
     pub fn time(&self, row: u32) -> Option<Time> {
         self.clock.binary_search_by_key(&row, |stamp| stamp.row).ok().map(|index| self.clock[index].time)
+    }
+
+    /// Returns the words of all its state blocks, in order.
+    pub(super) fn words(&self) -> impl Iterator<Item = &String> {
+        self.blocks.iter().flat_map(|block| match &block.kind {
+            Kind::State(words) => &words[..],
+            _ => &[],
+        })
+    }
+
+    /// Returns the same words as [`Group::words`].
+    pub(super) fn words_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        self.blocks.iter_mut().flat_map(|block| match &mut block.kind {
+            Kind::State(words) => &mut words[..],
+            _ => &mut [],
+        })
+    }
+
+    /// Returns whether any of its words is too long for a frame of version 1.
+    pub(super) fn has_long_word(&self) -> bool {
+        self.words().any(|word| word.len() > MAX_TEXT_BYTES)
     }
 
     /// Returns for each row whether [`Group::clock`] must hold its time.

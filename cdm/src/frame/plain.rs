@@ -30,6 +30,8 @@ const ARRAY: u8 = 4;
 const MAP: u8 = 5;
 /// The CBOR byte that begins a byte string of length 2.
 const TWO_BYTES: u8 = 0x42;
+/// The index of the version's one byte in a written message, after the map's head and the key.
+const VERSION_INDEX: usize = 2 + "version".len();
 /// The keys that the outer map may have.
 const KEYS: [&str; 11] = [
     "version",
@@ -159,6 +161,9 @@ impl Writer {
     }
 
     pub fn group(&mut self, group: &Group) {
+        if group.has_long_word() {
+            self.0[VERSION_INDEX] = PAYLOAD_VERSION as u8;
+        }
         let mut implied = vec![false; group.rows as usize];
         let mut time = |row: u32| {
             implied[row as usize] = true;
@@ -302,7 +307,7 @@ pub(super) fn visit(
     };
     check::header(&header)?;
     catalogue.extend(&header.additions)?;
-    let mut checks = GroupChecker::new(catalogue.as_of(header.additions.end()));
+    let mut checks = GroupChecker::new(catalogue.as_of(header.additions.end()), fields.get("version")?);
     walk(&mut fields.raw("groups")?, ARRAY, |input| {
         let group = read_group(read_value(input)?)?;
         checks.check(&group)?;

@@ -39,7 +39,8 @@ pub struct Steering {
 }
 
 impl Steering {
-    /// Returns the TOML of the policy `text` with the overrides applied.
+    /// Returns the TOML of the policy `text` with the overrides applied. A verbatim stream keeps its detail,
+    /// because its payloads cannot be made coarser.
     pub fn apply(&self, text: &str) -> Result<String, SettingsError> {
         if *self == Self::default() {
             return Ok(text.into());
@@ -49,13 +50,15 @@ impl Steering {
         let mut set = |key: &str, value: Result<Value, toml::ser::Error>| {
             table.insert(key.into(), value.expect("settings are texts, tables and lists"));
         };
-        if let Some(factor) = self.coarseness {
-            set("coarseness", Value::try_from(factor.times(own.coarseness.unwrap_or(Decimal::ONE))));
-        }
-        if self.totals_only {
-            set("detail", Value::try_from(Detail::Totals));
-        } else if own.detail == Detail::Raw && self.coarseness > Some(Decimal::ONE) {
-            set("detail", Value::try_from(Detail::Bounded));
+        if !own.is_verbatim() {
+            if let Some(factor) = self.coarseness {
+                set("coarseness", Value::try_from(factor.times(own.coarseness.unwrap_or(Decimal::ONE))));
+            }
+            if self.totals_only {
+                set("detail", Value::try_from(Detail::Totals));
+            } else if own.detail == Detail::Raw && self.coarseness > Some(Decimal::ONE) {
+                set("detail", Value::try_from(Detail::Bounded));
+            }
         }
         if let Some(period) = self.period {
             set("period", Value::try_from(period));
@@ -91,6 +94,18 @@ impl Steering {
 mod tests {
     use super::*;
     use crate::alarm::{Comparison, Limit};
+
+    #[test]
+    fn steering_may_lengthen_the_period_of_a_verbatim_stream_and_never_coarsens_it() {
+        let period = "1h".parse().unwrap();
+        for totals_only in [false, true] {
+            let coarseness = Some(Decimal::new(8, 0));
+            let steering = Steering { coarseness, totals_only, period: Some(period), ..Steering::default() };
+            let text = steering.apply("name = 's'\ntopic = 's'\nformat = 'verbatim'").unwrap();
+            let policy = Policy::from_toml(&text).unwrap();
+            assert_eq!((policy.detail, policy.coarseness, policy.period), (Detail::Raw, None, period));
+        }
+    }
 
     #[test]
     fn steering_keeps_what_it_does_not_name() {

@@ -42,6 +42,8 @@ pub(crate) struct MeasureSettings {
     /// Which of a counter's falls are new starts from zero.
     pub resets: Resets,
     pub unit: Option<String>,
+    /// Whether its values are the whole payloads of a verbatim stream, rather than states that recur.
+    pub is_payload: bool,
     /// The resolution as a power of ten (-2 for 0.01), if the policy sets one.
     policy_exponent: Option<i32>,
     /// The result of [`MeasureSettings::resolution`] for a value of zero. A relative tolerance allows no error
@@ -55,7 +57,7 @@ impl MeasureSettings {
         let unit =
             policy.units.get(measure).map(|unit| unit[..unit.floor_char_boundary(MAX_NAME_BYTES)].into());
         if text {
-            return Self { unit, ..Self::default() };
+            return Self { unit, is_payload: policy.is_verbatim(), ..Self::default() };
         }
         let configured = policy.tolerance.get(measure).copied().unwrap_or_default();
         let mut thresholds = policy.thresholds_of(measure);
@@ -71,6 +73,7 @@ impl MeasureSettings {
             counter: policy.counters.get(measure).cloned(),
             resets: policy.resets.get(measure).copied().unwrap_or_default(),
             unit,
+            is_payload: false,
             policy_exponent: policy.resolution.get(measure).map(|resolution| resolution.exponent()),
             finest_exponent: UNLIMITED,
         };

@@ -40,9 +40,10 @@ pub(super) fn build_frame(
     let watermark = time::floor(request.watermark.max(Time::MIN + MILLISECOND), MILLISECOND);
     let next_period = watermark..watermark.saturating_add(policy.period.nanos());
     let spare_bytes = registry.frame_budget.spare_bytes();
-    let (mut outgoing, sending) = take_outgoing(policy, registry, |time| {
-        request.periodic && !request.last && next_period.contains(&time)
-    });
+    // Payloads are never merged, so holding them back would only delay them and swell the carried state.
+    let may_hold = request.periodic && !request.last && !policy.is_verbatim();
+    let (mut outgoing, sending) =
+        take_outgoing(policy, registry, |time| may_hold && next_period.contains(&time));
     let CutRequest { run, start, length, last, rejected, quarantined, shed, .. } = *request;
     ledger += Ledger { rejected, quarantined, shed, ..Ledger::default() };
     let header = Header {
@@ -57,9 +58,10 @@ pub(super) fn build_frame(
     let mut wanted = policy.only_series.clone();
     wanted.iter_mut().for_each(|ids| ids.sort_unstable());
     // A plain (uncompressed) frame may turn out too large, so a packed one is always written as well.
-    let mut packed = Writer::new(&header, &sent_catalogue.catalogue, Encoding::Packed);
+    let new_writer = if policy.is_verbatim() { Writer::for_payloads } else { Writer::new };
+    let mut packed = new_writer(&header, &sent_catalogue.catalogue, Encoding::Packed);
     let mut plain = (policy.encoding == Encoding::Plain)
-        .then(|| Writer::new(&header, &sent_catalogue.catalogue, Encoding::Plain));
+        .then(|| new_writer(&header, &sent_catalogue.catalogue, Encoding::Plain));
     let mut builder = GroupBuilder {
         policy,
         hints: sent_catalogue.catalogue.as_of(sent_catalogue.catalogue.len()),
@@ -205,9 +207,9 @@ impl<'a> GroupBuilder<'a> {
             // After a reading older than one already sent, the relay cannot tell which the server takes for
             // the latest. So it forgets the value, and the next reading counts as a change.
             let is_latest = series.last_sent.as_deref().is_none_or(|&(sent_time, _)| sent_time <= time);
-            series.last_sent = (is_latest && self.policy.heartbeat.is_some())
+            series.last_sent = (is_latest && self.policy.heartbeat.is_some() && !measure.settings.is_payload)
                 .then(|| Box::new((time, LastSent::new(block, value, &measure.settings))));
-            if let Kind::State(words) = &block.kind {
+            if let Kind::State(words) = &block.kind && !measure.settings.is_payload {
                 measure.learn_words(words);
             }
             readings.clear();

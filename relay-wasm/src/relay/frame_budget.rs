@@ -6,7 +6,8 @@
 //! So a slice that fitted once fits when it is merged again in finer detail. The charge is also about what a
 //! reading takes in a plain frame, and a plain frame that is too large all the same is sent packed.
 
-use weir_cdm::frame::MAX_FRAME_BYTES;
+use weir_cdm::frame::{MAX_FRAME_BYTES, MAX_PAYLOAD_TEXT_BYTES, MAX_TEXT_BYTES};
+use weir_cdm::policy::Policy;
 
 use crate::decoded::Value;
 use crate::merge::{Extent, MeasureSettings};
@@ -20,6 +21,14 @@ const READING_BYTES: u32 = 28;
 const SPARE_BYTES_PER_READING: u32 = READING_BYTES - 21;
 /// The charge for an entry that introduces a device, measure or series to the server, apart from its names.
 pub(super) const ENTRY_BYTES: u32 = 48;
+/// The charge for each byte of a verbatim payload. It ends a slice at about 5 MB of payloads, which a small
+/// machine compresses well within a module's limits on time and memory.
+const CHARGE_PER_PAYLOAD_BYTE: u32 = 3;
+
+/// Returns the length of the longest text that a frame of this policy can hold.
+pub(super) fn max_text_bytes(policy: &Policy) -> usize {
+    if policy.is_verbatim() { MAX_PAYLOAD_TEXT_BYTES } else { MAX_TEXT_BYTES }
+}
 
 /// What the current slice has been charged, against the size limit of a frame.
 #[derive(Debug, Default)]
@@ -55,6 +64,7 @@ impl SizeEstimate {
         }
         let mut cost = READING_BYTES;
         match value {
+            Value::Text(text) if settings.is_payload => cost += CHARGE_PER_PAYLOAD_BYTE * text.len() as u32 + 8,
             Value::Text(text) => cost += text.len() as u32 + 3,
             // A value far from the others in size needs a block of its own, which splits theirs in two.
             _ if !self.joins_others(value, settings) => blocks += 2,

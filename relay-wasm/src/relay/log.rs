@@ -7,7 +7,7 @@
 //! Numbers are LEB128, and signed ones are zigzag-encoded.
 
 use weir_cdm::decimal::Decimal;
-use weir_cdm::frame::MAX_TEXT_BYTES;
+use weir_cdm::frame::MAX_PAYLOAD_TEXT_BYTES;
 use weir_cdm::time::Time;
 
 use crate::decoded::Value;
@@ -126,7 +126,7 @@ impl<'a> LogReader<'a> {
             }
             TEXT => {
                 let length =
-                    usize::try_from(self.number()?).ok().filter(|&length| length <= MAX_TEXT_BYTES)?;
+                    usize::try_from(self.number()?).ok().filter(|&length| length <= MAX_PAYLOAD_TEXT_BYTES)?;
                 Value::Text(str::from_utf8(self.rest.split_off(..length)?).ok()?)
             }
             flag => Value::Flag(flag == TRUE),

@@ -9,7 +9,7 @@
 use super::numbers::{bits, checked_cast};
 use super::predictor::{Channel, Coder, Field};
 use crate::frame::catalogue::CatalogueView;
-use crate::frame::error::{FrameError, VERSION, check_version};
+use crate::frame::error::{FrameError, VERSION, check_version, ensure};
 use crate::frame::model::{Header, Slice};
 use crate::ledger::Ledger;
 use crate::time::SECOND;
@@ -26,7 +26,10 @@ impl<C: Channel> Coder<C> {
     pub fn preamble(&mut self, source: Option<Preamble>) -> Result<Preamble, FrameError> {
         self.channel.enter(Field::Identity);
         // The version is the first three bits of the first byte, whatever else a later version changes.
-        check_version(self.uniform(8, Some(VERSION.into())) as u64)?;
+        let version = self.uniform(8, Some(VERSION.into()));
+        check_version(version as u64)?;
+        // A message of version 2 has been unwrapped by now, and what it wraps is of version 1.
+        ensure(version == VERSION.into(), "it has two versions")?;
         let (slice, generation) = match source {
             Some(Preamble::Frame { slice, generation }) => (Some(slice), Some(generation)),
             Some(Preamble::Catalogue { generation }) => (None, Some(generation)),
