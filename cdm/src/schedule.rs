@@ -56,7 +56,11 @@ impl Schedule {
             return Self::by_period(policy);
         }
         // A payload is timed at its arrival, so none can be late and no grace is needed.
-        Self { period_nanos: policy.period.nanos().min(PROMPT_INTERVAL_NANOS), grace_nanos: 0, is_prompt: true }
+        Self {
+            period_nanos: policy.period.nanos().min(PROMPT_INTERVAL_NANOS),
+            grace_nanos: 0,
+            is_prompt: true,
+        }
     }
 
     /// Returns the schedule of the policy's period and grace, even if the stream is prompt.

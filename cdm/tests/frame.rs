@@ -117,7 +117,7 @@ fn a_plain_frame_is_ordinary_cbor() {
 #[test]
 fn each_broken_rule_is_named_and_leaves_the_catalogue_alone() {
     let cases: [(&str, i64, &str); 16] = [
-        ("version", 2, "upgrade"),
+        ("version", 3, "upgrade"),
         ("watermark", 5, "milliseconds"),
         ("slice.length", 1 << 62, "slice"),
         ("catalogue.entries.3.series.device", 1, "unknown id"),

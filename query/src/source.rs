@@ -102,6 +102,15 @@ pub struct Measure {
     pub unit: Option<String>,
 }
 
+impl Measure {
+    /// The names of the text measures in which a verbatim stream has its payloads.
+    pub const PAYLOAD_NAMES: [&'static str; 2] = ["payload", "payload_hex"];
+
+    pub(crate) fn is_payload(&self) -> bool {
+        self.text && Self::PAYLOAD_NAMES.contains(&self.name.as_str())
+    }
+}
+
 /// One set of dimension values at one gateway.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Device {

@@ -82,6 +82,8 @@ struct TokenBucket {
     last_frame: Time,
     /// `None` until the stream's first cut.
     demand: Option<Demand>,
+    /// Whether a cut of payloads waits for the bucket to fill.
+    is_waiting: bool,
 }
 
 /// What a stream would spend if no frame were coarsened.
@@ -213,6 +215,7 @@ impl BudgetAllocator {
                 savings: INITIAL_SAVINGS * left / streams.len() as f64,
                 last_frame: since,
                 demand: None,
+                is_waiting: false,
             });
             bucket.priority = priority;
         }
@@ -251,6 +254,21 @@ impl BudgetAllocator {
         (bucket.accrued + SAVINGS_DRAW * bucket.savings).clamp(0.0, left) as u64
     }
 
+    /// Returns whether a verbatim stream may make a timed cut. Its frames cannot be made cheaper, so it
+    /// overdraws its bucket and then waits until the debt is repaid. A `prompt` stream waits only while it owes
+    /// more than all that the budget has left, so it can take about half of that at once.
+    pub(crate) fn admits_payloads(&mut self, stream: &str, prompt: bool) -> bool {
+        let Some(left) = self.unplanned() else { return true };
+        let Some(bucket) = self.buckets.get_mut(stream) else { return true };
+        // What accrues is capped, so it is moved to the debt, which may be larger than the cap.
+        let repaid = (-bucket.savings).clamp(0.0, bucket.accrued);
+        bucket.savings += repaid;
+        bucket.accrued -= repaid;
+        let max_debt = if prompt { left } else { 0.0 };
+        bucket.is_waiting = -bucket.savings > max_debt;
+        !bucket.is_waiting
+    }
+
     /// Takes a committed frame's cost out of its stream's bucket. The accounts are charged when it is sent.
     pub fn pay(&mut self, stream: &str, cost: u64) {
         if let Some(bucket) = self.buckets.get_mut(stream) {
@@ -258,6 +276,7 @@ impl BudgetAllocator {
             bucket.savings += bucket.accrued - cost as f64;
             bucket.accrued = 0.0;
             bucket.last_frame = self.now;
+            bucket.is_waiting = false;
         }
     }
 
@@ -330,7 +349,7 @@ impl TokenBucket {
     /// one priority thus give up the same fraction of their demand. A stream that falls silent fades out.
     fn weight(&self, now: Time, default_rate: f64) -> f64 {
         let demand = self.demand.unwrap_or(Demand { bytes_per_nano: default_rate, measured_over_nanos: DAY });
-        let silent_nanos = now.saturating_sub(self.last_frame).max(1);
+        let silent_nanos = if self.is_waiting { 1 } else { now.saturating_sub(self.last_frame).max(1) };
         let fading = (2.0 * demand.measured_over_nanos as f64 / silent_nanos as f64).min(1.0);
         (demand.bytes_per_nano * fading * self.priority.weight()).max(f64::MIN_POSITIVE)
     }

@@ -13,7 +13,7 @@ use weir_cdm::frame::Tombstone;
 use weir_cdm::time::Time;
 
 use super::checkpoints::{self, Checkpoint};
-use super::frames::{self, EncodedFrame};
+use super::frames::{self, EncodedFrame, Form};
 use super::{Spool, catalogues, eviction, slices, tombstones};
 use crate::lock;
 
@@ -40,6 +40,8 @@ pub(crate) struct Commit<'a> {
     pub run: Run,
     /// A frame, and the checkpoint that its slice started from.
     pub frame: Option<(&'a EncodedFrame, &'a Checkpoint)>,
+    /// Whether the frame holds whole payloads, which must never be reduced to totals.
+    pub is_verbatim: bool,
     /// The positions of the frame's slice that the module was not given.
     pub quarantined: &'a BTreeSet<u64>,
     /// Stands for positions whose messages are lost.
@@ -103,7 +105,8 @@ impl Spool {
                 let mut latest = lock(&self.latest_checkpoints);
                 let checkpoint_id = latest.store(database, stream, checkpoint)?;
                 slices::insert(database, stream, frame, checkpoint_id, commit.quarantined)?;
-                frames::insert(database, stream, frame)?;
+                let form = if commit.is_verbatim { Form::Irreducible } else { Form::Original };
+                frames::insert(database, stream, frame, form)?;
                 catalogues::store_additions(database, stream, &frame.header)?;
                 if let Some(state) = commit.state {
                     let next = Checkpoint {

@@ -1,7 +1,8 @@
 //! Keeps the spool within its capacity, losing as little as it can.
 //!
 //! Frames that central has are deleted first. Then frames that wait are reduced to their totals, and only
-//! then replaced by tombstones. Each step takes the oldest frame first.
+//! then replaced by tombstones. Each step takes the oldest frame first. A frame of verbatim payloads has no
+//! useful totals, so it stays whole until it is replaced.
 //!
 //! The *spool* is the database where *frames* of merged readings wait for central, the server. *Totals* are each
 //! series' count, sum, minimum and maximum in a period, and a *tombstone* says how many messages were lost.
@@ -99,19 +100,19 @@ fn coarsen_oldest(database: &Connection, cache: &mut Option<CachedCatalogue>, re
             bytes = totals;
         }
     }
-    let sql = format!("UPDATE frame SET form = {}, bytes = ? WHERE id = ?", Form::TotalsOnly);
+    let sql = format!("UPDATE frame SET form = {}, bytes = ? WHERE id = ?", Form::Irreducible);
     database.prepare_cached(&sql)?.execute(params![bytes, id])?;
     tracing::warn!("{reason}: the oldest frame of {stream} now holds totals only");
     *cache = Some(CachedCatalogue { stream, generation, catalogue });
     Ok(true)
 }
 
-/// Replaces the oldest waiting frame of totals by a tombstone. Returns whether there was such a frame.
+/// Replaces the oldest waiting frame that cannot be made smaller by a tombstone. Returns whether there was one.
 fn drop_oldest(database: &Connection) -> Result<bool> {
     let sql = format!(
         "DELETE FROM frame WHERE id = (SELECT min(id) FROM frame WHERE delivered = {WAITING} AND form = {})
          RETURNING {}",
-        Form::TotalsOnly,
+        Form::Irreducible,
         tombstones::COLUMNS
     );
     let dropped = database.prepare_cached(&sql)?.query_row([], tombstones::for_frame).optional()?;

@@ -54,8 +54,8 @@ pub(super) enum Refusal {
 pub(super) enum Form {
     /// The frame as the module made it.
     Original = 0,
-    /// The frame reduced to its totals.
-    TotalsOnly = 1,
+    /// A frame that cannot be made smaller: one reduced to its totals, or one of verbatim payloads.
+    Irreducible = 1,
     /// A tombstone, which tells central that the messages at some positions are lost.
     Tombstone = 2,
 }
@@ -79,12 +79,11 @@ impl fmt::Display for Form {
 }
 
 /// Adds a frame that waits to be sent.
-pub(super) fn insert(database: &Connection, stream: &str, frame: &EncodedFrame) -> Result<()> {
+pub(super) fn insert(database: &Connection, stream: &str, frame: &EncodedFrame, form: Form) -> Result<()> {
     let Header { slice, generation, ledger, .. } = &frame.header;
     let sql = format!(
         "INSERT INTO frame (stream, run, start, length, last, delivered, form, earliest, latest, messages, generation, bytes)
-         VALUES (?, ?, ?, ?, ?, {WAITING}, {}, ?, ?, ?, ?, ?)",
-        Form::Original
+         VALUES (?, ?, ?, ?, ?, {WAITING}, {form}, ?, ?, ?, ?, ?)"
     );
     database.prepare_cached(&sql)?.execute(params![
         stream,

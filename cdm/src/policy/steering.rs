@@ -39,26 +39,28 @@ pub struct Steering {
 }
 
 impl Steering {
-    /// Returns the TOML of the policy `text` with the overrides applied. A verbatim stream keeps its detail,
-    /// because its payloads cannot be made coarser.
+    /// Returns the TOML of the policy `text` with the overrides applied. A verbatim stream takes only the
+    /// period, because its payloads cannot be made coarser and it has no numbers.
     pub fn apply(&self, text: &str) -> Result<String, SettingsError> {
         if *self == Self::default() {
             return Ok(text.into());
         }
         let own = Policy::from_toml(text)?;
+        let only_period = Self { period: self.period, ..Self::default() };
+        if own.is_verbatim() && *self != only_period {
+            return only_period.apply(text);
+        }
         let mut table = settings::parse::<Table>(text)?;
         let mut set = |key: &str, value: Result<Value, toml::ser::Error>| {
             table.insert(key.into(), value.expect("settings are texts, tables and lists"));
         };
-        if !own.is_verbatim() {
-            if let Some(factor) = self.coarseness {
-                set("coarseness", Value::try_from(factor.times(own.coarseness.unwrap_or(Decimal::ONE))));
-            }
-            if self.totals_only {
-                set("detail", Value::try_from(Detail::Totals));
-            } else if own.detail == Detail::Raw && self.coarseness > Some(Decimal::ONE) {
-                set("detail", Value::try_from(Detail::Bounded));
-            }
+        if let Some(factor) = self.coarseness {
+            set("coarseness", Value::try_from(factor.times(own.coarseness.unwrap_or(Decimal::ONE))));
+        }
+        if self.totals_only {
+            set("detail", Value::try_from(Detail::Totals));
+        } else if own.detail == Detail::Raw && self.coarseness > Some(Decimal::ONE) {
+            set("detail", Value::try_from(Detail::Bounded));
         }
         if let Some(period) = self.period {
             set("period", Value::try_from(period));

@@ -5,14 +5,17 @@
 //! and *items*, which approximate the single readings. As readings age their items are dropped, and later the
 //! totals are *rolled up* into hours, and the hours into days. Last, `compaction` merges the rows that record the
 //! slices. The work is done in small steps, each in its own transaction, so that ingest never waits for long.
+//!
+//! The payloads of a verbatim stream have no useful totals, so their groups stay as they are.
 
 use std::ops::{ControlFlow, RangeInclusive};
 
 use anyhow::Result;
 use weir_cdm::frame::Period;
+use weir_cdm::policy::Detail;
 use weir_cdm::time::{self, DAY, HOUR, MILLISECOND, Time};
 use weir_cdm::units::Span;
-use weir_query::source::StoredGroup;
+use weir_query::source::{Measure, StoredBlock, StoredGroup};
 
 use super::scans::Scan;
 use super::slices::{FULL_DETAIL, ROLLED_UP, TOTALS_ONLY};
@@ -130,12 +133,27 @@ fn age_slice(tx: &Transaction<'_>, stored: &StoredSlice, level: u8) -> Result<()
     let (earliest, latest) = stored.times.unwrap_or_default();
     let targets: &[RollUp] = if level == ROLLED_UP { &[HOURLY, DAILY] } else { &[] };
     for device in tx.all::<i64>("SELECT id FROM device WHERE source = ?", [stored.source])? {
-        for mut group in groups_of(tx, stored.source, device, stored.id, earliest..=latest)? {
+        let groups = groups_of(tx, stored.source, device, stored.id, earliest..=latest)?;
+        let is_raw = |block: &StoredBlock| block.detail == Detail::Raw;
+        let has_raw_block = groups.iter().any(|group| group.blocks.iter().any(is_raw));
+        let payloads = if has_raw_block { payload_series(tx, device)? } else { Vec::new() };
+        for mut group in groups {
+            if group.blocks.iter().all(|block| is_raw(block) && payloads.contains(&block.series)) {
+                continue;
+            }
             weir_query::age(&mut group);
             merge_into(tx, stored.source, device, &group, targets)?;
         }
     }
     Ok(())
+}
+
+/// Returns the ids of a device's series that have the name and type of a verbatim stream's payloads.
+fn payload_series(db: &Reader, device: i64) -> Result<Vec<i64>> {
+    let sql = "SELECT series.id FROM series JOIN measure ON measure.id = series.measure
+               WHERE series.device = ? AND measure.text = 1 AND measure.name IN (?, ?)";
+    let [as_text, as_hex] = Measure::PAYLOAD_NAMES;
+    db.all(sql, params![device, as_text, as_hex])
 }
 
 /// Moves a group into the first of the `targets` whose period holds it whole. If none does, `group`

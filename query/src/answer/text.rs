@@ -8,6 +8,9 @@ use unicode_width::UnicodeWidthStr;
 use super::{Answer, Bounds, Cell};
 use crate::source::MissingState;
 
+/// A table's cells are padded to at most this width, or one long payload would make every line as long.
+const MAX_PADDED_WIDTH: usize = 160;
+
 impl Answer {
     /// Returns the answer as CSV. A column `x` with intervals is followed by `x_low` and `x_high`. If some
     /// rows are only possible, a last column `certain` tells which.
@@ -44,12 +47,15 @@ impl Answer {
             .map(|column| {
                 let widths =
                     body.iter().chain([&header]).filter_map(|row| row.get(column)).map(|text| text.width());
-                (widths.max().unwrap_or(0), self.column(column).any(|cell| matches!(cell, Cell::Number(_))))
+                (
+                    widths.max().unwrap_or(0).min(MAX_PADDED_WIDTH),
+                    self.column(column).any(|cell| matches!(cell, Cell::Number(_))),
+                )
             })
             .collect();
         let line = |texts: &[String], note: &str| {
             let cells = texts.iter().zip(&layout).map(|(text, (width, numeric))| {
-                let padding = " ".repeat(width - text.width());
+                let padding = " ".repeat(width.saturating_sub(text.width()));
                 if *numeric { padding + text } else { format!("{text}{padding}") }
             });
             format!("{}{note}", cells.collect::<Vec<_>>().join("  ")).trim_end().to_owned() + "\n"

@@ -16,8 +16,8 @@ use super::typed::TypedExpr;
 use crate::error::{QueryError, Result, invalid, unsupported};
 use crate::expr::Expr;
 use crate::options::Options;
-use crate::plan::{Field, Output, Plan, Slot, SortKey};
-use crate::source::DataSource;
+use crate::plan::{Field, Output, Plan, Relation, Slot, SortKey};
+use crate::source::{DataSource, Measure};
 use crate::value::Type;
 
 const MAX_COLUMNS: usize = 2000;
@@ -56,6 +56,9 @@ pub fn bind(query: &ast::Query, source: &dyn DataSource, options: &Options<'_>) 
         refuse(&[(grouped, "SELECT DISTINCT together with aggregates or GROUP BY")])?;
         keys = columns.iter().map(|(_, typed)| typed.clone()).collect();
         grouped = true;
+    }
+    if !grouped && order.is_empty() {
+        order.extend(binder.order_of_arrival());
     }
     let mut outputs: Vec<_> =
         columns.into_iter().map(|(name, TypedExpr { expr, kind })| Output { name, expr, kind }).collect();
@@ -199,6 +202,17 @@ impl Binder {
             }
         }
         Ok(order)
+    }
+
+    /// Returns the order by time if the only table is a verbatim stream, whose rows are listed as they arrived.
+    /// The store has them by device, and in the order in which their frames were delivered.
+    fn order_of_arrival(&mut self) -> Option<SortKey> {
+        let [(_, Relation::Stream(table))] = &self.scope.relations[..] else { return None };
+        if table.measures.is_empty() || !table.measures.iter().all(Measure::is_payload) {
+            return None;
+        }
+        let time = self.scope.columns(0).into_iter().find(|slot| slot.field == Field::Time)?;
+        Some(SortKey { expr: self.scope.slot(time).expr, descending: false, nulls_first: false })
     }
 
     /// Returns the LIMIT, if there is one, and the OFFSET.

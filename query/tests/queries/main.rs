@@ -16,3 +16,4 @@ mod refusals;
 mod sizing;
 #[path = "../support/mod.rs"]
 mod support;
+mod verbatim;

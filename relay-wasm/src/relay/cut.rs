@@ -207,9 +207,11 @@ impl<'a> GroupBuilder<'a> {
             // After a reading older than one already sent, the relay cannot tell which the server takes for
             // the latest. So it forgets the value, and the next reading counts as a change.
             let is_latest = series.last_sent.as_deref().is_none_or(|&(sent_time, _)| sent_time <= time);
-            series.last_sent = (is_latest && self.policy.heartbeat.is_some() && !measure.settings.is_payload)
+            series.last_sent = (is_latest && self.policy.heartbeat.is_some())
                 .then(|| Box::new((time, LastSent::new(block, value, &measure.settings))));
-            if let Kind::State(words) = &block.kind && !measure.settings.is_payload {
+            if let Kind::State(words) = &block.kind
+                && !measure.settings.is_payload
+            {
                 measure.learn_words(words);
             }
             readings.clear();

@@ -64,7 +64,9 @@ impl SizeEstimate {
         }
         let mut cost = READING_BYTES;
         match value {
-            Value::Text(text) if settings.is_payload => cost += CHARGE_PER_PAYLOAD_BYTE * text.len() as u32 + 8,
+            Value::Text(text) if settings.is_payload => {
+                cost += CHARGE_PER_PAYLOAD_BYTE * text.len() as u32 + 8
+            }
             Value::Text(text) => cost += text.len() as u32 + 3,
             // A value far from the others in size needs a block of its own, which splits theirs in two.
             _ if !self.joins_others(value, settings) => blocks += 2,

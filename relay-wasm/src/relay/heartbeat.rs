@@ -25,9 +25,7 @@ pub(super) fn may_defer(
 ) -> bool {
     let (Some(heartbeat), Some(last_sent)) = (policy.heartbeat, last_sent) else { return false };
     let next_cut = request.watermark.saturating_add(policy.period.nanos());
-    // A verbatim payload is news even if it equals the one before.
-    if policy.is_verbatim()
-        || !request.periodic
+    if !request.periodic
         || request.last
         || !(last_sent..=last_sent.saturating_add(heartbeat.nanos())).contains(&next_cut)
     {

@@ -125,8 +125,9 @@ impl<'a> LogReader<'a> {
                 Value::Number(Decimal::new(self.signed()?, exponent.into()))
             }
             TEXT => {
-                let length =
-                    usize::try_from(self.number()?).ok().filter(|&length| length <= MAX_PAYLOAD_TEXT_BYTES)?;
+                let length = usize::try_from(self.number()?)
+                    .ok()
+                    .filter(|&length| length <= MAX_PAYLOAD_TEXT_BYTES)?;
                 Value::Text(str::from_utf8(self.rest.split_off(..length)?).ok()?)
             }
             flag => Value::Flag(flag == TRUE),

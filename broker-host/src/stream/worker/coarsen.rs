@@ -1,6 +1,7 @@
 //! Keeps a frame within the uplink's budget, by running its slice again under a coarser policy.
 //!
 //! The budget's `CoarseningSearch` chooses which policies to try. This file runs the trials.
+//! A verbatim stream has no coarser policy, so the budget can only postpone its cuts.
 //!
 //! A *frame* carries the readings of a *slice*, a range of the stream's messages, merged with as much loss as
 //! the stream's settings (its *policy*) allow, so a coarser policy can save bytes. The *budget* limits the
@@ -41,6 +42,9 @@ impl Worker {
         if !self.budget.is_limited() {
             let output = slice.cut(end, &mut self.catalogue)?;
             return Ok(output.map(|output| BudgetedCut { output, coarser_policy: None }));
+        }
+        if self.status.policy.policy.is_verbatim() {
+            return self.cut_payloads(slice, end);
         }
         let period = self.status.policy.policy.period.duration();
         if end.periodic && !self.coarsening.is_due(end.watermark, period) {
@@ -86,6 +90,24 @@ impl Worker {
             }
         }
         self.catalogue = catalogue;
+        Ok(Some(BudgetedCut { output, coarser_policy: None }))
+    }
+
+    /// Cuts a verbatim stream's open slice whatever its frame costs. Returns `None` if the cut is a timed one
+    /// and the stream is too far in debt for its earlier frames.
+    fn cut_payloads(
+        &mut self,
+        slice: &mut SliceRun,
+        end: SliceEnd,
+    ) -> Result<Option<BudgetedCut>, ReplayError> {
+        let prompt = self.status.policy.schedule().is_prompt();
+        if end.periodic && !self.budget.admits_payloads(&self.stream.name, prompt) {
+            return Ok(None);
+        }
+        let Some(output) = slice.cut(end, &mut self.catalogue)? else { return Ok(None) };
+        // The allowance does not limit the frame. Asking for it records the demand that sets the stream's share.
+        let period = self.status.policy.policy.period.duration();
+        self.budget.allowance(&self.stream.name, self.cost(&output), period);
         Ok(Some(BudgetedCut { output, coarser_policy: None }))
     }
 

@@ -164,6 +164,7 @@ impl Worker {
             stream: &self.stream.name,
             run,
             frame: None,
+            is_verbatim: self.status.policy.policy.is_verbatim(),
             quarantined: &self.quarantine,
             tombstone: None,
             state: None,

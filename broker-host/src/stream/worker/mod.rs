@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use weir_cdm::frame::Catalogue;
-use weir_cdm::schedule::{self, MarkAction, OpenSlice};
+use weir_cdm::schedule::{self, MarkAction, OpenSlice, Schedule};
 use weir_cdm::time::{Time, TimeExt};
 
 use super::{Command, Stream, StreamStatus, running_policy_key};
@@ -182,7 +182,8 @@ impl Worker {
             Some(arrival) if !self.status.is_idle => {
                 Some(arrival.plus(self.status.policy.policy.period.duration()))
             }
-            _ => Some(self.status.policy.schedule().next_cut_after(now)),
+            // A prompt stream too wakes only once a period while it is idle.
+            _ => Some(Schedule::by_period(&self.status.policy.policy).next_cut_after(now)),
         }
     }
 

@@ -116,10 +116,13 @@ pub(super) struct TextReader {
 impl TextReader {
     /// Stops as soon as the stream has inflated to [`MAX_FRAME_BYTES`].
     pub fn inflate(stream: &[u8]) -> Result<Self, FrameError> {
-        let texts = decompress_to_vec_with_limit(stream, MAX_FRAME_BYTES).map_err(|error| match error.status {
-            TINFLStatus::HasMoreOutput => FrameError::TooLarge { what: TEXT_BYTES, limit: MAX_FRAME_BYTES as u64 },
-            _ => damaged("its texts do not inflate"),
-        })?;
+        let texts =
+            decompress_to_vec_with_limit(stream, MAX_FRAME_BYTES).map_err(|error| match error.status {
+                TINFLStatus::HasMoreOutput => {
+                    FrameError::TooLarge { what: TEXT_BYTES, limit: MAX_FRAME_BYTES as u64 }
+                }
+                _ => damaged("its texts do not inflate"),
+            })?;
         Ok(Self { texts, position: 0, word_bytes: Quota::new(TEXT_BYTES, MAX_FRAME_BYTES as u32) })
     }
 

@@ -38,6 +38,8 @@ impl Constraints {
         let mut ceilings = BTreeMap::new();
         let mut needs_items =
             (stream.pinned || !policy.tolerance_ceiling.is_empty()) && !relaxation.ignores_ceilings;
+        // No steering reduces verbatim payloads to totals, so no plan may count on that.
+        needs_items |= policy.is_verbatim();
         if stream.pinned {
             return Self { periods: vec![own_period], ceilings, needs_items };
         }

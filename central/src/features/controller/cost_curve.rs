@@ -16,6 +16,8 @@ use weir_cdm::billing::Tariff;
 use weir_cdm::decimal::Decimal;
 use weir_cdm::frame::coarsened;
 use weir_cdm::policy::Tolerance;
+use weir_cdm::schedule::Schedule;
+use weir_cdm::time::SECOND;
 
 use super::constraints::Constraints;
 use super::input::StreamInput;
@@ -109,9 +111,12 @@ impl CostCurve {
         let policy = &stream.policy.parsed;
         let caps = CoarsenessCaps::new(stream, &constraints.ceilings);
         let weight = load.series_per_frame * policy.priority.weight();
+        let is_prompt = Schedule::new(policy).is_prompt();
         let periods = constraints.periods.iter().map(|&period| {
+            // A prompt stream is cut every second, so a longer period saves it no frames.
+            let cut_interval = if is_prompt { period.min(SECOND) } else { period };
             // A period without a reading has no frame, and a series without one has no total.
-            let frames_per_second = (1.0 / seconds(period))
+            let frames_per_second = (1.0 / seconds(cut_interval))
                 .min(load.readings_per_second)
                 .min(load.sparse_frames_per_second.unwrap_or(f64::MAX));
             let totals_per_second = (load.series_per_frame * frames_per_second).min(load.readings_per_second);

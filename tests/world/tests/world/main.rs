@@ -13,4 +13,5 @@ mod shedding;
 mod steering;
 mod storage;
 mod uplink;
+mod verbatim;
 mod window_sizes;
