@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use weir_cdm::cause::CauseCounts;
 use weir_cdm::control::{self, Notice, Status};
 use weir_cdm::frame::{self, Envelope, Frame};
 use weir_cdm::ledger::Ledger;
@@ -135,6 +136,16 @@ impl Simulation {
     /// Returns what has become of the messages that are in frames so far.
     pub fn ledger(&self) -> Ledger {
         self.worker.stream().status().ledger
+    }
+
+    /// Returns the values left out of those messages and the rows retimed, by cause.
+    pub fn causes(&self) -> CauseCounts {
+        self.worker.stream().read_status(|status| status.causes().clone())
+    }
+
+    /// Returns the first few different warnings that the module has given.
+    pub fn warnings(&self) -> Vec<Notice> {
+        self.worker.stream().warnings()
     }
 
     /// Returns the latest rejections and warnings.

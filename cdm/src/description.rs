@@ -5,14 +5,31 @@ use std::collections::BTreeMap;
 use serde::de::{Error, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 
+use crate::cause::CauseCounts;
 use crate::time::Time;
 
 /// How a relay module would read one message.
 #[derive(Debug, Deserialize)]
 pub struct Description {
-    /// The message's rows. It is empty for a message that is rejected.
+    /// The message's rows. It is empty for a message that the decoder rejects.
     #[serde(default)]
     pub readings: Vec<Row>,
+}
+
+/// What a relay module says that it would do with one message, apart from its rows. An older module gives only
+/// `rejected`.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// Why the message is rejected, if it is.
+    pub rejected: Option<String>,
+    /// Why the message is a duplicate, if it is one.
+    pub duplicate: Option<String>,
+    /// The message's values that are left out and its rows that are retimed, as a gateway would count them.
+    pub causes: CauseCounts,
+    /// Advice for the operator.
+    pub warnings: Vec<String>,
 }
 
 /// The readings of one device at one time.

@@ -32,7 +32,8 @@ macro_rules! ledger {
 ledger! {
     /// Messages whose readings are in the totals.
     counted,
-    /// Replays of retained messages that were counted before, and messages whose id was seen before.
+    /// Replays of retained messages that were counted before, messages whose id was seen before, and messages
+    /// that only repeat earlier samples.
     duplicate,
     /// Messages that were understood and held no reading.
     empty,
@@ -48,7 +49,7 @@ ledger! {
     retimed_rows,
     /// Fields that held no value: null, NaN, a sentinel, a bad status.
     absent_values,
-    /// Fields of counted messages that were left out: past a limit, or under an unknown alias.
+    /// Fields whose value could not be used, such as one past a limit or under an unknown alias.
     refused_values,
 }
 

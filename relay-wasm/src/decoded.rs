@@ -8,16 +8,16 @@
 use std::ops::Range;
 
 use weir_cdm::alarm::Alarm;
-use weir_cdm::cause::{Cause, Effect};
+use weir_cdm::cause::{Cause, CauseCounts, Effect};
 use weir_cdm::decimal::Decimal;
 use weir_cdm::policy::Policy;
 use weir_cdm::time::Time;
 
+use crate::notes::{Note, Notes};
+
 /// The longest name or unit of a measure, and the longest name or value of a dimension, that the relay
 /// accepts.
 pub const MAX_NAME_BYTES: usize = 256;
-/// The most notes that are kept for one message. Further ones are only counted.
-const MAX_NOTES: usize = 1_000;
 
 /// One MQTT message, as the gateway recorded it on arrival.
 #[derive(Clone, Copy, Debug)]
@@ -106,9 +106,7 @@ pub struct Decoded {
     /// The index in `fields` of each field that has a unit, rising, with that unit.
     units: Vec<(usize, Range<usize>)>,
     id: Option<Range<usize>>,
-    notes: Vec<StoredNote>,
-    /// How often each cause was noted, by its discriminant.
-    cause_counts: [u64; Cause::ALL.len()],
+    notes: Notes,
     /// The number of rows that were given the arrival time because their own was unusable.
     pub retimed_rows: u64,
     /// The number of fields that held no value, such as `null`.
@@ -127,14 +125,6 @@ struct RowStart {
     has_own_time: bool,
     dimensions: usize,
     fields: usize,
-}
-
-/// A note whose texts are ranges of the buffer in [`Decoded`].
-#[derive(Debug)]
-struct StoredNote {
-    cause: Cause,
-    field: Range<usize>,
-    detail: Range<usize>,
 }
 
 /// A [`Value`] whose text is a range of the buffer in [`Decoded`].
@@ -178,11 +168,12 @@ impl Decoded {
         self.fields.push((name, value));
     }
 
-    /// Gives the unit of the field that was added last. It is stored with a new measure, unless the policy has a
-    /// unit for that measure.
+    /// Gives the unit of the field that was added last. The first unit that comes for a measure is stored with it,
+    /// unless the policy has one. An empty unit is ignored, and a long one is cut to [`MAX_NAME_BYTES`].
     pub fn unit(&mut self, unit: &str) {
-        if let Some(field) = self.fields.len().checked_sub(1) {
-            let unit = self.keep(unit);
+        if let Some(field) = self.fields.len().checked_sub(1).filter(|_| !unit.is_empty()) {
+            let unit = self.keep(&unit[..unit.floor_char_boundary(MAX_NAME_BYTES)]);
+            self.units.pop_if(|(last, _)| *last == field);
             self.units.push((field, unit));
         }
     }
@@ -191,22 +182,53 @@ impl Decoded {
     /// with the cause's [`Effect`]. `detail` is what the payload had, such as a status code, and may be empty.
     pub fn note(&mut self, cause: Cause, field: &str, detail: &str) {
         match cause.effect() {
-            Effect::Absent => self.absent_values += 1,
-            Effect::Refused => self.refused_values += 1,
-            Effect::Retimed => self.retimed_rows += 1,
+            Effect::Absent => self.absent_values = self.absent_values.saturating_add(1),
+            Effect::Refused => self.refused_values = self.refused_values.saturating_add(1),
+            Effect::Retimed => self.retimed_rows = self.retimed_rows.saturating_add(1),
             _ => {}
         }
-        self.cause_counts[cause as usize] += 1;
-        if self.notes.len() < MAX_NOTES {
-            let field = self.keep(&field[..field.floor_char_boundary(MAX_NAME_BYTES)]);
-            let detail = self.keep(&detail[..detail.floor_char_boundary(MAX_NAME_BYTES)]);
-            self.notes.push(StoredNote { cause, field, detail });
-        }
+        self.notes.add(cause, field, detail);
     }
 
     /// Returns how often [`Decoded::note`] was called with this cause.
     pub fn count_of(&self, cause: Cause) -> u64 {
-        self.cause_counts[cause as usize]
+        self.noted().get(cause)
+    }
+
+    /// Returns the first 1,000 notes in order, and after those the first of each other cause.
+    pub fn notes(&self) -> impl Iterator<Item = Note<'_>> {
+        self.notes.iter()
+    }
+
+    /// Returns the counts of all notes.
+    pub(crate) fn noted(&self) -> &CauseCounts {
+        self.notes.counts()
+    }
+
+    /// Returns whether any value was left out or any row was retimed, with or without a note.
+    pub(crate) fn has_causes(&self) -> bool {
+        !self.notes.is_empty() || self.absent_values > 0 || self.refused_values > 0 || self.retimed_rows > 0
+    }
+
+    /// Gives the row with this index a time that is not its own.
+    pub(crate) fn set_time(&mut self, row: usize, time: Time) {
+        self.rows[row].time = time;
+        self.rows[row].has_own_time = false;
+    }
+
+    /// Removes the fields at these rising `positions`, which count from the message's first field, and notes each
+    /// under `cause`, whose effect must be [`Effect::Repeated`]. A row stays even if it loses all its fields.
+    pub(crate) fn remove_fields(&mut self, positions: &[usize], cause: Cause) {
+        for &position in positions {
+            self.notes.add(cause, &self.text[self.fields[position].0.clone()], "");
+        }
+        let is_kept = |position: usize| positions.binary_search(&position).is_err();
+        let moved = |position: usize| position - positions.partition_point(|&removed| removed < position);
+        let mut next = 0..;
+        self.fields.retain(|_| next.next().is_some_and(is_kept));
+        self.units.retain(|&(field, _)| is_kept(field));
+        self.units.iter_mut().for_each(|(field, _)| *field = moved(*field));
+        self.rows.iter_mut().for_each(|row| row.fields = moved(row.fields));
     }
 
     /// Sets the id by which a resend of this message is recognised.
@@ -225,6 +247,8 @@ impl Decoded {
             let next = self.rows.get(index + 1);
             Row {
                 time: start.time,
+                start,
+                units: &self.units,
                 text: &self.text,
                 dimensions: &self.dimensions
                     [start.dimensions..next.map_or(self.dimensions.len(), |next| next.dimensions)],
@@ -233,7 +257,7 @@ impl Decoded {
         })
     }
 
-    /// Removes all rows, events, counts and the id, and keeps the allocations.
+    /// Removes all rows, notes, events, counts and the id, and keeps the allocations.
     pub fn clear(&mut self) {
         self.text.clear();
         self.rows.clear();
@@ -241,7 +265,6 @@ impl Decoded {
         self.fields.clear();
         self.units.clear();
         self.notes.clear();
-        self.cause_counts.fill(0);
         self.events.clear();
         self.id = None;
         self.retimed_rows = 0;
@@ -262,6 +285,9 @@ impl Decoded {
 pub struct Row<'a> {
     /// When the values were measured.
     pub time: Time,
+    start: &'a RowStart,
+    /// The units of all the message's fields.
+    units: &'a [(usize, Range<usize>)],
     text: &'a str,
     dimensions: &'a [(Range<usize>, Range<usize>)],
     fields: &'a [(Range<usize>, StoredValue)],
@@ -283,5 +309,26 @@ impl<'a> Row<'a> {
             };
             (&self.text[name.clone()], value)
         })
+    }
+
+    /// Returns the unit of the field at this index of [`Row::fields`], or `None` if the decoder gave none.
+    #[inline]
+    pub fn unit(self, index: usize) -> Option<&'a str> {
+        if self.units.is_empty() || index >= self.fields.len() {
+            return None;
+        }
+        let found =
+            self.units.binary_search_by_key(&(self.first_field() + index), |(field, _)| *field).ok()?;
+        Some(&self.text[self.units[found].1.clone()])
+    }
+
+    /// Returns whether the built-in decoder took the row's time from the payload.
+    pub(crate) fn has_own_time(self) -> bool {
+        self.start.has_own_time
+    }
+
+    /// Returns the position of the row's first field among all those of its message.
+    pub(crate) fn first_field(self) -> usize {
+        self.start.fields
     }
 }

@@ -17,17 +17,21 @@
 
 mod decoded;
 mod deprecated;
+mod digest;
 pub mod files;
 mod limits;
 mod merge;
 #[cfg(target_arch = "wasm32")]
 #[doc(hidden)]
 pub mod module;
+mod notes;
 pub mod payload;
+mod quantity;
 mod relay;
 pub mod suggest;
 
 pub use decoded::{Decoded, Decoder, Event, MAX_NAME_BYTES, Message, Rejection, Row, Value};
+pub use notes::Note;
 pub use relay::{CutRequest, CutResult, MAX_EVENTS, Progress, Relay};
 
 /// Makes a `cdylib` a relay module that reads payloads with the given [`Decoder`].

@@ -66,9 +66,15 @@ impl<H: Home> bindings::Guest for Exports<H> {
     }
 
     fn push(messages: Vec<bindings::Message>) -> bindings::Progress {
-        let progress = with_relay::<H, _>(|relay| relay.push(messages.iter().map(borrow_message)));
-        let events = progress.events.into_iter().flat_map(to_host_events).collect();
-        bindings::Progress { taken: progress.taken, earliest: progress.earliest, events }
+        with_relay::<H, _>(|relay| {
+            let progress = relay.push(messages.iter().map(borrow_message));
+            let mut events: Vec<_> = progress.events.into_iter().flat_map(to_host_events).collect();
+            if !relay.causes().is_empty() {
+                let body = weir_cdm::control::encode(relay.causes());
+                events.push(bindings::Event { kind: "causes".into(), topic: String::new(), body });
+            }
+            bindings::Progress { taken: progress.taken, earliest: progress.earliest, events }
+        })
     }
 
     fn cut(request: bindings::CutRequest) -> Option<bindings::CutResult> {

@@ -205,5 +205,13 @@ fn gather_stream(out: &mut Metrics, gateway: &Gateway, stream: &Stream) -> Resul
             count,
         );
     }
+    for (cause, count) in status.causes().iter() {
+        out.counter(
+            "causes_total",
+            "Values left out and rows retimed, by cause.",
+            &[labels[0], ("effect", cause.effect().name()), ("cause", cause.name())],
+            count,
+        );
+    }
     Ok(())
 }

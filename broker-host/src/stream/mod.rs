@@ -5,6 +5,7 @@
 //! through which it sends the worker commands, reads the [`StreamStatus`] that the worker
 //! publishes, and collects what the worker has for central and for the devices.
 
+mod causes;
 mod command;
 mod notices;
 mod status;
@@ -26,7 +27,7 @@ use crate::lock;
 pub use crate::policy_text::PolicyText;
 use crate::wakeup::{Wakeup, Wakeups};
 use command::CommandQueue;
-use notices::NoticeQueue;
+use notices::{FirstWarnings, NoticeQueue};
 
 /// Further messages for devices are dropped until the local broker has taken these.
 const MAX_UNSENT_DEVICE_MESSAGES: usize = 100;
@@ -44,6 +45,7 @@ pub struct Stream {
     /// Only the worker writes this.
     status: Mutex<StreamStatus>,
     notices: NoticeQueue,
+    warnings: FirstWarnings,
     /// What the module wants published to devices.
     device_messages: Mutex<Vec<Publication>>,
     worker_wakeup: Wakeup,
@@ -64,6 +66,7 @@ impl Stream {
             commands: CommandQueue::default(),
             status: Mutex::new(StreamStatus::new(policy, now)),
             notices: NoticeQueue::default(),
+            warnings: FirstWarnings::default(),
             device_messages: Mutex::default(),
             worker_wakeup: Wakeup::default(),
             wakeups,
@@ -131,6 +134,11 @@ impl Stream {
 
     pub(crate) fn take_notices(&self) -> Vec<Notice> {
         self.notices.take()
+    }
+
+    /// Returns the first few different warnings that the stream's modules have given.
+    pub(crate) fn warnings(&self) -> Vec<Notice> {
+        self.warnings.to_vec()
     }
 
     pub(crate) fn take_device_messages(&self) -> Vec<Publication> {

@@ -14,6 +14,9 @@ use crate::lock;
 const MAX_NOTICES: usize = 3;
 /// The limit on a notice's topic, and on its cause.
 const MAX_TEXT_BYTES: usize = 200;
+const MAX_WARNINGS: usize = 20;
+/// The limit on the topic and on the advice of a warning that stays on this machine.
+const MAX_WARNING_BYTES: usize = 1_000;
 const MAX_SAMPLE_BYTES: usize = 120;
 const MAX_UTF8_CHARACTER_BYTES: usize = 4;
 
@@ -47,6 +50,27 @@ impl NoticeQueue {
 
     pub fn take(&self) -> Vec<Notice> {
         lock(&self.0).drain(..).collect()
+    }
+}
+
+/// The first warnings of a stream, each with the topic on which its advice was first given. A simulation reports
+/// these, since later notices displace earlier ones.
+#[derive(Default)]
+pub(super) struct FirstWarnings(Mutex<Vec<Notice>>);
+
+impl FirstWarnings {
+    /// Keeps a warning, unless one with this advice is kept or there is no room.
+    pub fn add(&self, topic: &str, advice: &str) {
+        let advice = &advice[..advice.floor_char_boundary(MAX_WARNING_BYTES)];
+        let mut warnings = lock(&self.0);
+        if warnings.len() < MAX_WARNINGS && warnings.iter().all(|kept| kept.cause != advice) {
+            let topic = &topic[..topic.floor_char_boundary(MAX_WARNING_BYTES)];
+            warnings.push(Notice { topic: topic.into(), cause: advice.into(), sample: None });
+        }
+    }
+
+    pub fn to_vec(&self) -> Vec<Notice> {
+        lock(&self.0).clone()
     }
 }
 

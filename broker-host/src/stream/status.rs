@@ -8,11 +8,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use weir_cdm::cause::CauseCounts;
 use weir_cdm::control::Digest;
 use weir_cdm::ledger::Ledger;
 use weir_cdm::time::Time;
 use weir_service::metrics::Durations;
 
+use super::causes::CauseTally;
 use crate::policy_text::PolicyText;
 
 /// A snapshot of one worker after a step. Its counters start at zero with the worker.
@@ -24,6 +26,7 @@ pub struct StreamStatus {
     pub module: Option<Digest>,
     /// What has become of the messages in committed slices.
     pub ledger: Ledger,
+    pub(crate) causes: CauseTally,
     /// The version of a policy from central that was refused, and why.
     pub(crate) policy_error: Option<(u64, String)>,
     /// Why the worker cannot go on, for as long as it cannot.
@@ -61,6 +64,7 @@ impl StreamStatus {
             policy,
             module: None,
             ledger: Ledger::default(),
+            causes: CauseTally::default(),
             policy_error: None,
             failure: None,
             trap: None,
@@ -76,6 +80,12 @@ impl StreamStatus {
             coarsened_frames: 0,
             latency: Durations::default(),
         }
+    }
+
+    /// Returns the values left out and the rows retimed in committed slices, by cause. They add up to the ledger's
+    /// sums.
+    pub fn causes(&self) -> &CauseCounts {
+        self.causes.committed()
     }
 
     /// Returns whether anything has changed since `before` that may call for a report to central.

@@ -31,7 +31,9 @@ impl Preset {
     pub(super) fn fill(self, policy: &mut Policy) {
         match self {
             Self::Zigbee2mqtt => {
-                // Cached state is published again as if it were new, with its old `last_seen`.
+                // The bridge publishes a device's cached state again under its old `last_seen`, both unchanged and
+                // after one of its own timers has changed a value. Cached values that accompany a new report have
+                // the new `last_seen`, so they cannot be told from new samples.
                 set_default(&mut policy.time_field, &["last_seen"]);
                 policy.dedupe_by_time.get_or_insert(true);
                 let commands = ["*/bridge/*", "*/set", "*/set/*", "*/get", "*/get/*", "*/availability"];
@@ -66,6 +68,21 @@ impl Preset {
                 }
             }
         }
+    }
+}
+
+impl Policy {
+    /// Returns advice for the operator if the policy's preset cannot tell apart the devices that publish on `topic`.
+    pub fn preset_advice(&self, topic: &str) -> Option<&'static str> {
+        // ThingsBoard knows a device by its MQTT credentials, which a message does not carry.
+        let merges_devices = self.preset == Some(Preset::Thingsboard)
+            && topic == "v1/devices/me/telemetry"
+            && self.dimensions.0.is_empty()
+            && self.rows.as_ref().is_none_or(|rows| !rows.contains('{'));
+        merges_devices.then_some(
+            "this topic names no device, so all devices that publish on it share their series; if there are several, \
+             set dimensions to a field that identifies each",
+        )
     }
 }
 

@@ -1,5 +1,5 @@
-//! `weir decode`: prints, for each message of a capture, the readings that the relay module finds in it, or
-//! why it rejects the message.
+//! `weir decode`: prints, for each message of a capture, the readings that the relay module finds in it, and
+//! what it leaves out or rejects and why. A summary follows on standard error.
 //!
 //! A *capture* is a file of recorded MQTT messages. The *relay module* is the WebAssembly program with which a
 //! gateway reads payloads, under a stream's settings, its *policy*. Nothing is merged or stored here.
@@ -8,15 +8,19 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::json;
+use weir_cdm::cause::CauseCounts;
+use weir_cdm::description::Outcome;
 use weir_gateway::host::{Limits, Message};
 use weir_gateway::stream::PolicyText;
 use weir_relay::files::capture::Lines;
 
 use crate::input;
-use crate::output::print;
+use crate::output::{self, count, escape_controls, print};
 
 /// The policy that is used if the user gives none.
 const ANY_TOPIC: &str = "name = \"any\"\ntopic = \"#\"\n";
+/// The most warnings that the summary repeats.
+const MAX_WARNINGS: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -44,6 +48,7 @@ pub fn run(options: &Options) -> Result<()> {
     let generation = 0;
     let open = || compiler.built_in().open(Limits::default(), &policy.text, carried_state, generation);
     let mut instance = open()?;
+    let mut summary = Summary::default();
     for line in lines {
         let captured = line.with_context(place)?;
         let topic = captured.topic.as_str();
@@ -55,18 +60,67 @@ pub fn run(options: &Options) -> Result<()> {
             retain: captured.retain,
         };
         let rejected = |cause: String| json!({"rejected": cause}).to_string();
-        if options.policy.is_some() && !pattern.matches(topic) {
-            print(rejected(format!("the topic does not match the policy's {}", pattern.filter())))?;
-            continue;
+        let description = if options.policy.is_some() && !pattern.matches(topic) {
+            rejected(format!("the topic does not match the policy's {}", pattern.filter()))
+        } else {
+            match instance.describe(message) {
+                Ok(description) => description,
+                Err(fault) => {
+                    // An instance that has trapped cannot be used again.
+                    instance = open()?;
+                    rejected(fault.0)
+                }
+            }
+        };
+        // A custom module may describe a message in a way of its own, which is printed all the same.
+        summary.add(serde_json::from_str(&description).unwrap_or_default());
+        print(description)?;
+    }
+    summary.print();
+    Ok(())
+}
+
+/// What became of all the capture's messages.
+#[derive(Default)]
+struct Summary {
+    read: u64,
+    duplicate: u64,
+    rejected: u64,
+    first_rejection: Option<String>,
+    causes: CauseCounts,
+    /// The first few different warnings.
+    warnings: Vec<String>,
+}
+
+impl Summary {
+    fn add(&mut self, outcome: Outcome) {
+        if let Some(reason) = outcome.rejected {
+            self.rejected += 1;
+            self.first_rejection.get_or_insert(reason);
+        } else if outcome.duplicate.is_some() {
+            self.duplicate += 1;
+        } else {
+            self.read += 1;
         }
-        match instance.describe(message) {
-            Ok(description) => print(description)?,
-            Err(fault) => {
-                print(rejected(fault.0))?;
-                // An instance that has trapped cannot be used again.
-                instance = open()?;
+        self.causes += &outcome.causes;
+        for warning in outcome.warnings {
+            if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
             }
         }
     }
-    Ok(())
+
+    fn print(&self) {
+        let [read, duplicate, rejected] = [self.read, self.duplicate, self.rejected].map(count);
+        eprintln!("messages: {read} read, {duplicate} duplicate, {rejected} rejected");
+        if let Some(reason) = &self.first_rejection {
+            eprintln!("first rejection: {}", escape_controls(reason));
+        }
+        for line in output::causes::lines(&self.causes) {
+            eprintln!("{line}");
+        }
+        for warning in &self.warnings {
+            eprintln!("warning: {}", escape_controls(warning));
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! What commands write: text for the terminal, progress bars, and numbers and tables for people to read.
 
+pub mod causes;
 pub mod chart;
 pub mod describe;
 pub mod report;

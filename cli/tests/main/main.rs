@@ -1,6 +1,8 @@
 //! `weir` and `weir-gateway` as real processes. These tests need no other programs.
 
 mod alarms;
+mod cases;
+mod causes;
 mod chaos;
 mod compatibility;
 mod counters;
@@ -18,5 +20,6 @@ mod steering;
 mod support;
 mod tuning;
 mod untidy;
+mod verbatim;
 mod web;
 mod window_sizes;

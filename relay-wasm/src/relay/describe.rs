@@ -1,19 +1,115 @@
-//! Writes a decoded or rejected message as the JSON that `weir decode` prints, so that a user can see how a
-//! payload is read. A decoded message is rows, each with a time, dimensions (which say what device it is from)
-//! and fields (its named values).
+//! Writes what becomes of a message as the JSON that `weir decode` prints, so that a user can see how a payload is
+//! read. A decoded message is rows, each with a time, dimensions (which say what device it is from) and fields
+//! (its named values). Every key but `readings` or `rejected` is written only if it has something to say.
+//!
+//! To tell what the relay would refuse or drop as a duplicate, described messages go through the real intake, but
+//! into a [`Preview`] that makes no frames.
 
+use weir_cdm::cause::CauseCounts;
+use weir_cdm::policy::Policy;
 use weir_cdm::time::rfc3339;
 
-use crate::decoded::{Decoded, Row, Value};
+use super::alarms::{AlarmChecker, AlarmRateLimiter};
+use super::duplicates::DuplicateFilter;
+use super::intake::{Findings, Intake, Verdict};
+use super::registry::Registry;
+use crate::decoded::{Decoded, Event, Message, Rejection, Row, Value};
+use crate::notes::{Note, Notes};
+
+/// What the relay would remember if the messages that it has described had been pushed.
+#[derive(Default)]
+pub(super) struct Preview {
+    registry: Registry,
+    duplicates: DuplicateFilter,
+}
+
+impl Preview {
+    /// Returns the JSON for a message, given the decoder's result and output.
+    pub fn describe(
+        &mut self,
+        policy: &Policy,
+        message: &Message<'_>,
+        outcome: Result<(), Rejection>,
+        decoded: &Decoded,
+    ) -> String {
+        let mut members = Vec::new();
+        let mut causes = CauseCounts::default();
+        let mut relay_notes = Notes::default();
+        let mut unit_advice = None;
+        let verdict = match outcome {
+            Err(rejection) => Verdict::Rejected(rejection.0),
+            Ok(()) => {
+                let rows = decoded.rows().filter(|row| row.fields().len() > 0);
+                members.push(("readings", array(rows.map(reading))));
+                members.extend(units(decoded).map(|units| ("units", units)));
+                self.make_room(policy, message);
+                let mut intake = Intake {
+                    policy,
+                    registry: &mut self.registry,
+                    duplicates: &mut self.duplicates,
+                    alarm_checker: AlarmChecker {
+                        alarm_limiter: &mut AlarmRateLimiter::default(),
+                        arrival: message.arrival,
+                        alarms: Vec::new(),
+                    },
+                    key: &mut Vec::new(),
+                    causes: &mut causes,
+                    notes: Some(&mut relay_notes),
+                    findings: Findings::default(),
+                };
+                let verdict = intake.take(message, decoded);
+                unit_advice = intake.findings.unit_advice;
+                verdict
+            }
+        };
+        match verdict {
+            Verdict::Counted | Verdict::Empty => {}
+            Verdict::Duplicate(reason) => members.push(("duplicate", quoted(reason))),
+            Verdict::Rejected(reason) => members.push(("rejected", quoted(&reason))),
+        }
+        let notes: Vec<_> = decoded.notes().chain(relay_notes.iter()).map(note).collect();
+        if !notes.is_empty() {
+            members.push(("notes", array(notes)));
+        }
+        if !causes.is_empty() {
+            members.push((
+                "causes",
+                object(causes.iter().map(|(cause, count)| (cause.name(), count.to_string()))),
+            ));
+        }
+        let decoders_advice = decoded.events.iter().filter_map(|event| match event {
+            Event::Warning { advice, .. } => Some(advice),
+            _ => None,
+        });
+        let warnings: Vec<_> = decoders_advice.chain(&unit_advice).map(|advice| quoted(advice)).collect();
+        if !warnings.is_empty() {
+            members.push(("warnings", array(warnings)));
+        }
+        object(members)
+    }
+
+    /// Discards the logged rows at the point where a host would have to cut.
+    fn make_room(&mut self, policy: &Policy, message: &Message<'_>) {
+        if !self.registry.frame_budget.may_take(message.payload.len()) {
+            self.registry.take_logs();
+            self.duplicates.expire(policy);
+        }
+    }
+}
 
 fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
+/// Returns a JSON array of encoded values.
+fn array(elements: impl IntoIterator<Item = String>) -> String {
+    format!("[{}]", elements.into_iter().collect::<Vec<_>>().join(","))
+}
+
 /// Returns a JSON object of names and encoded values. If a name comes twice the first counts, as in the relay.
-fn object<'a>(members: impl Iterator<Item = (&'a str, String)>) -> String {
+fn object<'a>(members: impl IntoIterator<Item = (&'a str, String)>) -> String {
     let mut seen = std::collections::BTreeSet::new();
-    let members = members.filter(|(name, _)| seen.insert(*name));
+    let members = members.into_iter().filter(|(name, _)| seen.insert(*name));
     let members: Vec<_> = members.map(|(name, value)| format!("{}:{value}", quoted(name))).collect();
     format!("{{{}}}", members.join(","))
 }
@@ -34,11 +130,24 @@ fn reading(row: Row<'_>) -> String {
     format!(r#"{{"time":"{time}","dimensions":{dimensions},"values":{values},"states":{states}}}"#)
 }
 
-pub(super) fn readings(decoded: &Decoded) -> String {
-    let rows: Vec<_> = decoded.rows().filter(|row| row.fields().len() > 0).map(reading).collect();
-    format!(r#"{{"readings":[{}]}}"#, rows.join(","))
+/// Returns the units that the payload gives, by measure, or `None` if it gives none.
+fn units(decoded: &Decoded) -> Option<String> {
+    let mut units = Vec::new();
+    for row in decoded.rows() {
+        for (index, (name, _)) in row.fields().enumerate() {
+            units.extend(row.unit(index).map(|unit| (name, quoted(unit))));
+        }
+    }
+    (!units.is_empty()).then(|| object(units))
 }
 
-pub(super) fn rejection(cause: &str) -> String {
-    format!(r#"{{"rejected":{}}}"#, quoted(cause))
+fn note(Note { cause, field, detail }: Note<'_>) -> String {
+    let members = [
+        ("field", field),
+        ("effect", cause.effect().name()),
+        ("cause", cause.name()),
+        ("detail", detail),
+        ("reason", cause.explanation()),
+    ];
+    object(members.into_iter().filter(|(_, text)| !text.is_empty()).map(|(name, text)| (name, quoted(text))))
 }

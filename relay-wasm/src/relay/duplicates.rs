@@ -14,7 +14,8 @@ use weir_cdm::policy::Policy;
 use weir_cdm::time::{Time, from_nanos};
 
 use super::retained::RetainedFilter;
-use crate::decoded::{Decoded, Message, Row, Value};
+use crate::decoded::{Decoded, Message, Row};
+use crate::digest::Digest;
 
 /// How long an id other than `sender:number` is remembered. A device may use it again after that.
 const ID_WINDOW: Duration = Duration::from_secs(10 * 60);
@@ -48,22 +49,6 @@ pub(super) struct DuplicateFilter {
     pub topics: RetainedFilter,
 }
 
-/// FNV-1a with a final mix. It is part of the state's format, so it cannot be a library's choice.
-#[derive(Clone, Copy)]
-struct Digest(u64);
-
-impl Digest {
-    fn of(bytes: &[u8]) -> Self {
-        Self(0xCBF2_9CE4_8422_2325).and(bytes)
-    }
-
-    fn and(self, bytes: &[u8]) -> Self {
-        let hash =
-            bytes.iter().fold(self.0, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3));
-        Self((hash ^ (hash >> 32) ^ bytes.len() as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(29))
-    }
-}
-
 /// A message's id. Every field but `number` is a digest.
 enum Id {
     /// An id of the form `sender:number`, under a policy that names no `dedupe` field.
@@ -83,21 +68,6 @@ fn id_of(policy: &Policy, message: &Message<'_>, decoded: &Decoded) -> Option<Id
     let digests = dimensions.map(|(name, value)| Digest::of(name.as_bytes()).and(value.as_bytes()).0);
     let device = digests.fold(Digest::of(message.topic.as_bytes()).0, u64::wrapping_add);
     Some(Id::Other { device, id: Digest::of(id.as_bytes()).0 })
-}
-
-/// Returns a digest of the row's fields that does not depend on their order.
-fn content_digest(row: Row<'_>) -> u64 {
-    let digests = row.fields().map(|(name, value)| {
-        let name = Digest::of(name.as_bytes());
-        match value {
-            Value::Number(number) => {
-                name.and(&number.mantissa().to_le_bytes()).and(&number.exponent().to_le_bytes())
-            }
-            Value::Flag(flag) => name.and(&[0xFF, flag.into()]),
-            Value::Text(text) => name.and(text.as_bytes()),
-        }
-    });
-    digests.fold(0, |sum, digest| sum.wrapping_add(digest.0))
 }
 
 impl DuplicateFilter {
@@ -123,14 +93,19 @@ impl DuplicateFilter {
     /// Returns whether the device with this key sent the same fields within the policy's `repeat_window`.
     pub fn is_repeat(&self, policy: &Policy, device: &[u8], row: Row<'_>, arrival: Time) -> bool {
         policy.repeat_window.is_some_and(|window| {
-            self.rows.contains(Digest::of(device).0, content_digest(row), arrival, from_nanos(window.nanos()))
+            self.rows.contains(
+                Digest::of(device).0,
+                Digest::of_fields(row).0,
+                arrival,
+                from_nanos(window.nanos()),
+            )
         })
     }
 
     /// Remembers a row that has been counted. This takes effect at [`DuplicateFilter::end_message`].
     pub fn note_row(&mut self, policy: &Policy, device: &[u8], row: Row<'_>) {
         if policy.repeat_window.is_some() {
-            self.fresh_rows.push((Digest::of(device).0, content_digest(row)));
+            self.fresh_rows.push((Digest::of(device).0, Digest::of_fields(row).0));
         }
     }
 

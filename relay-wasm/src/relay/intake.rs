@@ -1,142 +1,123 @@
-//! Takes in one MQTT message: decodes it into rows (a device's readings at one time), drops it if it is a
-//! duplicate, and appends the rows to the devices' in-memory logs. There they wait to be merged into a frame,
-//! the message that goes to the server. The registry holds those logs, and admits each new series (one measure
-//! of one device). Every message is counted under exactly one outcome in the ledger, which the frame carries.
+//! Takes in one decoded message: drops it if it is a duplicate, and appends its rows (a device's readings at one
+//! time) to the devices' in-memory logs. There they wait to be merged into a frame, the message that goes to the
+//! server. The registry holds those logs, and admits each new series (one measure of one device). Every message
+//! gets exactly one [`Verdict`], and every value that is left out is counted under exactly one cause.
 
-use std::time::Duration;
-
-use weir_cdm::frame::{MAX_DIMENSIONS, MAX_TEXT_BYTES};
+use weir_cdm::cause::{Cause, CauseCounts, Effect};
+use weir_cdm::ledger::Ledger;
 use weir_cdm::policy::Policy;
-use weir_cdm::time::{self, DAY, Time};
+use weir_cdm::time::{self, Time};
 
-use super::Relay;
 use super::alarms::AlarmChecker;
-use super::registry::{Refusal, Registry, write_key};
+use super::duplicates::DuplicateFilter;
+use super::frame_budget::max_text_bytes;
+use super::refusal::Refusal;
+use super::registry::{Registry, write_key};
 use super::retained::Delivery;
-use crate::decoded::{Decoder, Event, MAX_NAME_BYTES, Message, Row, Value};
+use crate::decoded::{Decoded, Message, Row, Value};
 use crate::merge::number_of;
+use crate::notes::{Note, Notes};
 
-/// The most events of each kind that one push returns. Alarms have their own rate limit.
-pub const MAX_EVENTS: usize = 64;
-/// How much of a rejected payload goes into its event.
-const SAMPLE_BYTES: usize = 120;
-/// The least time, by arrival, between two warnings about refused values.
-const WARNING_INTERVAL: Duration = Duration::from_secs(10 * 60);
 /// How far from the epoch a reading may be. Any period that holds such a time has both its ends in range.
 const MAX_TIME_NANOS: u64 = (i64::MAX - 2 * Policy::MAX_PERIOD.nanos()) as u64;
 
-/// The events of one push. Those beyond [`MAX_EVENTS`] of a kind are dropped.
-#[derive(Default)]
-pub(super) struct Events {
-    list: Vec<Event>,
-    rejections: usize,
-    warnings: usize,
-    publishes: usize,
+/// The entry of the ledger under which a message is counted.
+pub(super) enum Verdict {
+    Counted,
+    Empty,
+    /// It has the reason, in words.
+    Duplicate(&'static str),
+    /// It has the reason, in words.
+    Rejected(String),
 }
 
-impl Events {
-    fn add(&mut self, event: Event) {
-        let count = match event {
-            Event::Rejected { .. } => &mut self.rejections,
-            Event::Warning { .. } => &mut self.warnings,
-            Event::Publish { .. } => &mut self.publishes,
-            Event::Alarm(_) => return self.list.push(event),
-        };
-        if *count < MAX_EVENTS {
-            *count += 1;
-            self.list.push(event);
-        }
-    }
-
-    pub fn into_list(self) -> Vec<Event> {
-        self.list
-    }
+/// The parts of a relay that a message changes, borrowed for one message.
+pub(super) struct Intake<'a> {
+    pub policy: &'a Policy,
+    pub registry: &'a mut Registry,
+    pub duplicates: &'a mut DuplicateFilter,
+    pub alarm_checker: AlarmChecker<'a>,
+    /// A buffer for the key of the current row's device.
+    pub key: &'a mut Vec<u8>,
+    /// The counts to which the message's causes are added.
+    pub causes: &'a mut CauseCounts,
+    /// If this is given, it gets a note on each field that the relay itself leaves out.
+    pub notes: Option<&'a mut Notes>,
+    pub findings: Findings,
 }
 
 /// What became of a message's rows.
 #[derive(Default)]
-struct RowOutcomes {
-    /// Rows of which at least one field was logged.
-    kept: u64,
-    /// Rows dropped as repeats of recent ones.
-    repeated: u64,
-    /// Fields, not rows, that were left out.
-    refused: u64,
-    /// The first refusal, in words.
-    complaint: Option<String>,
+pub(super) struct Findings {
+    /// Whether any field was logged.
+    has_kept: bool,
+    /// Whether any row was dropped as a repeat of a recent one.
+    has_repeated_row: bool,
+    /// The relay's first refusal, in words.
+    pub complaint: Option<String>,
+    /// Advice on the first field whose unit is not its measure's.
+    pub unit_advice: Option<String>,
 }
 
-impl<D: Decoder> Relay<D> {
-    /// Adds one message to those that the next frame covers.
-    pub(super) fn take_message(&mut self, message: &Message<'_>, events: &mut Events) {
-        self.decoded.clear();
-        let outcome = self.decoder.decode(message, &mut self.decoded);
-        self.decoded.events.drain(..).for_each(|event| events.add(event));
-        self.registry.today = message.arrival.div_euclid(DAY) as i32;
-        let topic = || message.topic.to_owned();
-        let rejected = |cause| {
-            let sample = message.payload[..message.payload.len().min(SAMPLE_BYTES)].to_vec();
-            Event::Rejected { topic: topic(), cause, sample }
-        };
-        if let Err(rejection) = outcome {
-            self.ledger.rejected += 1;
-            return events.add(rejected(rejection.0));
+impl Intake<'_> {
+    /// Adds a message that the decoder has accepted to those that the next frame covers.
+    pub fn take(&mut self, message: &Message<'_>, decoded: &Decoded) -> Verdict {
+        if self.is_repeated_replay(message, decoded) {
+            return Verdict::Duplicate("the broker replayed a retained message that was counted before");
         }
-        if self.is_repeated_replay(message) || self.duplicates.is_resend(&self.policy, message, &self.decoded)
-        {
-            self.ledger.duplicate += 1;
-            return;
+        if self.duplicates.is_resend(self.policy, message, decoded) {
+            return Verdict::Duplicate("it is a resend of a message that was counted before");
         }
-        let outcomes = self.log_rows(message.arrival, events);
-        let refused = outcomes.refused.saturating_add(self.decoded.refused_values);
-        if outcomes.kept == 0 && outcomes.repeated > 0 {
-            self.ledger.duplicate += 1;
-            return;
+        self.log_rows(decoded, message.arrival);
+        let Findings { has_kept, has_repeated_row, complaint, .. } = &self.findings;
+        if !has_kept && *has_repeated_row {
+            // The decoder's notes were counted with the message that this one repeats.
+            return Verdict::Duplicate("its rows came before within repeat_window");
         }
-        let ledger = &mut self.ledger;
-        ledger.absent_values = ledger.absent_values.saturating_add(self.decoded.absent_values);
-        ledger.refused_values = ledger.refused_values.saturating_add(refused);
-        if outcomes.kept == 0 && refused > 0 {
-            ledger.rejected += 1;
-            let cause =
-                outcomes.complaint.clone().unwrap_or_else(|| "none of its values could be used".into());
-            events.add(rejected(cause));
+        let verdict = if *has_kept {
+            Verdict::Counted
+        } else if decoded.noted().total(Effect::Repeated) > 0 {
+            Verdict::Duplicate("it has no new sample")
+        } else if complaint.is_some() || decoded.refused_values > 0 {
+            Verdict::Rejected(complaint.clone().unwrap_or_else(|| decoders_complaint(decoded)))
         } else {
-            if outcomes.kept == 0 {
-                ledger.empty += 1;
-            } else {
-                ledger.counted += 1;
-            }
-            ledger.retimed_rows = ledger.retimed_rows.saturating_add(self.decoded.retimed_rows);
-            self.duplicates.note_id(&self.policy, message, &self.decoded);
+            Verdict::Empty
+        };
+        let is_rejected = matches!(verdict, Verdict::Rejected(_));
+        if decoded.has_causes() {
+            // A custom decoder may change the public sums without a note, so those have the last word.
+            let sums = Ledger {
+                absent_values: decoded.absent_values,
+                refused_values: decoded.refused_values,
+                retimed_rows: if is_rejected { 0 } else { decoded.retimed_rows },
+                ..Ledger::default()
+            };
+            *self.causes += &decoded.noted().reconciled_with(&sums);
         }
-        let due = self
-            .last_warning
-            .is_none_or(|last| Duration::from_nanos(last.abs_diff(message.arrival)) >= WARNING_INTERVAL);
-        if let Some(advice) = outcomes.complaint.filter(|_| due) {
-            self.last_warning = Some(message.arrival);
-            events.add(Event::Warning { topic: topic(), advice });
+        if !is_rejected {
+            self.duplicates.note_id(self.policy, message, decoded);
         }
+        verdict
     }
 
     /// Remembers the decoded message, and returns whether it is a retained one that was seen before.
-    fn is_repeated_replay(&mut self, message: &Message<'_>) -> bool {
-        if self.decoded.rows().all(|row| row.fields().len() == 0) {
+    fn is_repeated_replay(&mut self, message: &Message<'_>, decoded: &Decoded) -> bool {
+        if decoded.rows().all(|row| row.fields().len() == 0) {
             return false;
         }
         match self.duplicates.topics.observe(message, self.policy.max_series as usize) {
             Delivery::First => false,
             Delivery::Repeated => true,
             // Had the message been counted, its series would be known.
-            Delivery::Unknown => self.has_known_series(),
+            Delivery::Unknown => self.has_known_series(decoded),
         }
     }
 
     /// Returns whether any reading of the decoded message belongs to a series that has been admitted.
-    fn has_known_series(&mut self) -> bool {
-        self.decoded.rows().any(|row| {
-            write_key(&mut self.key, row.dimensions());
-            let Some(device) = self.registry.device(&self.key) else { return false };
+    fn has_known_series(&mut self, decoded: &Decoded) -> bool {
+        decoded.rows().any(|row| {
+            write_key(self.key, row.dimensions());
+            let Some(device) = self.registry.device(self.key) else { return false };
             let first_slot = 0;
             row.fields().any(|(name, value)| {
                 self.registry.find(device, first_slot, name, matches!(value, Value::Text(_))).is_some()
@@ -144,101 +125,104 @@ impl<D: Decoder> Relay<D> {
         })
     }
 
-    /// Appends the decoded rows to their devices' logs, except repeats, and checks them for alarms.
-    fn log_rows(&mut self, arrival: Time, events: &mut Events) -> RowOutcomes {
-        let mut alarm_checker =
-            AlarmChecker { alarm_limiter: &mut self.alarm_limiter, arrival, alarms: Vec::new() };
-        let mut outcomes = RowOutcomes::default();
-        let mut key = std::mem::take(&mut self.key);
-        for row in self.decoded.rows().filter(|row| row.fields().len() > 0) {
-            write_key(&mut key, row.dimensions());
-            if self.duplicates.is_repeat(&self.policy, &key, row, arrival) {
-                outcomes.repeated += 1;
-            } else if log_row(&mut self.registry, &self.policy, &key, row, &mut outcomes, &mut alarm_checker)
-            {
-                outcomes.kept += 1;
-                self.duplicates.note_row(&self.policy, &key, row);
+    /// Appends the decoded rows to their devices' logs, except repeats.
+    fn log_rows(&mut self, decoded: &Decoded, arrival: Time) {
+        for row in decoded.rows().filter(|row| row.fields().len() > 0) {
+            write_key(self.key, row.dimensions());
+            if self.duplicates.is_repeat(self.policy, self.key, row, arrival) {
+                self.findings.has_repeated_row = true;
+                self.causes.add(Cause::RepeatedRow, row.fields().len() as u64);
+                if let Some(notes) = &mut self.notes {
+                    row.fields().for_each(|(name, _)| notes.add(Cause::RepeatedRow, name, ""));
+                }
+            } else if self.log_row(row) {
+                self.findings.has_kept = true;
+                self.duplicates.note_row(self.policy, self.key, row);
             }
         }
-        alarm_checker.alarms.into_iter().for_each(|alarm| events.add(Event::Alarm(alarm.into())));
         self.duplicates.end_message(arrival);
-        self.key = key;
-        outcomes
+    }
+
+    /// Appends a row to the log of the device with the current key, checks it for alarms, and returns whether any
+    /// of its fields was kept.
+    fn log_row(&mut self, row: Row<'_>) -> bool {
+        let policy = self.policy;
+        let mut open = self.registry.open_row(policy, time::floor(row.time, policy.time_step.nanos()));
+        let mut device = self.registry.device(self.key);
+        // A slot is an index into the device's list of series. Fields usually come in the same order each time, so
+        // the series in the next slot is tried first.
+        let mut slot = 0;
+        for (index, (name, value)) in row.fields().enumerate() {
+            let text = matches!(value, Value::Text(_));
+            let registry = &mut *self.registry;
+            let mut log_field = || {
+                check_storable(policy, row.time, value)?;
+                if !registry.frame_budget.has_space() {
+                    return Err(Refusal::NoRoom);
+                }
+                let id = match device.and_then(|device| registry.find(device, slot, name, text)) {
+                    Some(id) => id,
+                    None => registry.admit(policy, device, row, name, text)?,
+                };
+                let series = &mut registry.series[id as usize];
+                series.day = registry.today;
+                device = Some(series.device);
+                slot = series.slot + 1;
+                registry.add_field(&mut open, id, value)?;
+                if !policy.alarms.is_empty() {
+                    self.alarm_checker.observe(policy, registry, id, row.time, number_of(value));
+                }
+                Ok(id)
+            };
+            match (log_field(), row.unit(index)) {
+                (Ok(_), None) => {}
+                (Ok(series), Some(unit)) => self.learn_unit(series, name, unit),
+                (Err(refusal), _) => self.refuse(refusal, row, name),
+            }
+        }
+        self.registry.close_row(open)
+    }
+
+    fn learn_unit(&mut self, series: u32, name: &str, unit: &str) {
+        let known = self.registry.learn_unit(series, unit);
+        if known != unit {
+            self.findings.unit_advice.get_or_insert_with(|| {
+                format!(
+                    "\"{name:.80}\" came in {known:.20} and now comes in {unit:.20}, and its values are stored as \
+                     they are; if they are different quantities, give them different names or streams"
+                )
+            });
+        }
+    }
+
+    #[cold]
+    fn refuse(&mut self, refusal: Refusal, row: Row<'_>, name: &str) {
+        self.causes.add(refusal.cause(), 1);
+        self.findings.complaint.get_or_insert_with(|| refusal.complaint(self.policy, row, name));
+        if let Some(notes) = &mut self.notes {
+            notes.add(refusal.cause(), name, &refusal.explanation(self.policy));
+        }
     }
 }
 
 /// Checks that a frame can hold this time and value.
-pub(super) fn check_storable(time: Time, value: Value<'_>) -> Result<(), Refusal> {
+pub(super) fn check_storable(policy: &Policy, time: Time, value: Value<'_>) -> Result<(), Refusal> {
     match value {
         _ if time.unsigned_abs() > MAX_TIME_NANOS => Err(Refusal::Time),
-        Value::Number(number) if !number.is_valid() => Err(Refusal::Value),
-        Value::Text(text) if text.len() > MAX_TEXT_BYTES => Err(Refusal::Value),
+        Value::Number(number) if !number.is_valid() => Err(Refusal::Number),
+        Value::Text(text) if text.len() > max_text_bytes(policy) => Err(Refusal::Text),
         _ => Ok(()),
     }
 }
 
-/// Appends a row to the log of the device with this `key`, and returns whether any of its fields was kept.
-fn log_row(
-    registry: &mut Registry,
-    policy: &Policy,
-    key: &[u8],
-    row: Row<'_>,
-    outcomes: &mut RowOutcomes,
-    alarm_checker: &mut AlarmChecker<'_>,
-) -> bool {
-    let mut open = registry.open_row(policy, time::floor(row.time, policy.time_step.nanos()));
-    let mut device = registry.device(key);
-    // A slot is an index into the device's list of series. Fields usually come in the same order each time, so
-    // the series in the next slot is tried first.
-    let mut slot = 0;
-    for (name, value) in row.fields() {
-        let text = matches!(value, Value::Text(_));
-        let mut log_field = || {
-            check_storable(row.time, value)?;
-            if !registry.frame_budget.has_space() {
-                return Err(Refusal::NoRoom);
-            }
-            let id = match device.and_then(|device| registry.find(device, slot, name, text)) {
-                Some(id) => id,
-                None => registry.admit(policy, device, row, name, text)?,
-            };
-            let series = &mut registry.series[id as usize];
-            series.day = registry.today;
-            device = Some(series.device);
-            slot = series.slot + 1;
-            registry.add_field(&mut open, id, value)?;
-            if !policy.alarms.is_empty() {
-                alarm_checker.observe(policy, registry, id, row.time, number_of(value));
-            }
-            Ok(())
-        };
-        if let Err(refusal) = log_field() {
-            outcomes.refused += 1;
-            outcomes.complaint.get_or_insert_with(|| complaint(refusal, policy, row, name));
-        }
-    }
-    registry.close_row(open)
-}
-
-/// Returns a sentence for the operator on why the field `name` of `row` was left out.
-fn complaint(refusal: Refusal, policy: &Policy, row: Row<'_>, name: &str) -> String {
-    let cause = match refusal {
-        Refusal::TooManySeries => format!(
-            "the stream has its {} series already; raise max_series, or use fewer dimensions",
-            policy.max_series
-        ),
-        Refusal::Name => format!("a measure's name has 1 to {MAX_NAME_BYTES} bytes; shorten it"),
-        Refusal::Dimensions => format!(
-            "a device has at most {MAX_DIMENSIONS} dimensions, each named once, with names and values of at \
-             most {MAX_NAME_BYTES} bytes"
-        ),
-        Refusal::ReservedDimension => "no dimension may be called time or gateway; rename it".into(),
-        Refusal::Value => format!("a state has at most {MAX_TEXT_BYTES} bytes, and a number is below 1e400"),
-        Refusal::Time => "its time is outside the years 1678 to 2261; check the device's clock".into(),
-        Refusal::Twice => "the row has it twice, and only the first counts".into(),
-        Refusal::NoRoom => "the message has more readings than a frame holds; send smaller messages".into(),
+/// Returns a sentence for the operator on the first value that the decoder refused.
+fn decoders_complaint(decoded: &Decoded) -> String {
+    let Some(Note { cause, field, detail }) =
+        decoded.notes().find(|note| note.cause.effect() == Effect::Refused)
+    else {
+        return "the decoder refused its values, and gave no cause".into();
     };
-    let dimensions: Vec<_> =
-        row.dimensions().take(8).map(|(name, value)| format!("{name:.40}={value:.40}")).collect();
-    format!("\"{name:.80}\" of {{{}}} is left out: {cause}", dimensions.join(", "))
+    let subject = if field.is_empty() { "a value".into() } else { format!("\"{field:.80}\"") };
+    let detail = if detail.is_empty() { String::new() } else { format!(" ({detail:.80})") };
+    format!("{subject}{detail} is left out as {}: {}", cause.name(), cause.explanation())
 }

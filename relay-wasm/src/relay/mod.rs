@@ -12,6 +12,7 @@ mod announce;
 mod cut;
 mod describe;
 mod duplicates;
+mod events;
 mod frame_budget;
 mod heartbeat;
 mod hints;
@@ -19,21 +20,30 @@ mod intake;
 mod last_sent;
 mod log;
 mod raised;
+mod refusal;
 mod registry;
 mod retained;
 mod state;
 
+use std::time::Duration;
+
+use weir_cdm::cause::CauseCounts;
 use weir_cdm::ledger::Ledger;
 use weir_cdm::policy::Policy;
-use weir_cdm::time::Time;
+use weir_cdm::time::{DAY, Time};
 
-use crate::decoded::{Decoded, Decoder, Event, Message};
-use alarms::AlarmRateLimiter;
+use crate::decoded::{Decoded, Decoder, Event, Message, Rejection};
+use alarms::{AlarmChecker, AlarmRateLimiter};
 use announce::SentCatalogue;
+use describe::Preview;
 use duplicates::DuplicateFilter;
-use intake::Events;
-pub use intake::MAX_EVENTS;
+use events::Events;
+pub use events::MAX_EVENTS;
+use intake::{Findings, Intake, Verdict};
 use registry::Registry;
+
+/// The least time, by arrival, between two warnings about refused values or differing units.
+const WARNING_INTERVAL: Duration = Duration::from_secs(10 * 60);
 
 /// Turns one stream's messages into frames. Its output depends on nothing but its input.
 pub struct Relay<D> {
@@ -50,10 +60,14 @@ pub struct Relay<D> {
     last_sent: Option<Time>,
     /// The state that the host last received, to tell whether it has changed.
     saved: Vec<u8>,
-    /// What became of the current slice's messages.
+    /// What became of the current slice's messages. Its sums of values and rows come from `causes` at the cut.
     ledger: Ledger,
-    /// The arrival time of the last message that caused a warning about a refused value.
+    causes: CauseCounts,
+    /// The arrival time of the last message that caused a warning about a refused value or a differing unit.
     last_warning: Option<Time>,
+    has_given_preset_advice: bool,
+    /// `None` until a message is described.
+    preview: Option<Box<Preview>>,
     /// The key of the current row's device. The buffer is reused, so that a lookup allocates nothing.
     key: Vec<u8>,
 }
@@ -126,7 +140,10 @@ impl<D: Decoder> Relay<D> {
             last_sent: carried.last_sent,
             saved: state.to_vec(),
             ledger: Ledger::default(),
+            causes: CauseCounts::default(),
             last_warning: None,
+            has_given_preset_advice: false,
+            preview: None,
             key: Vec::new(),
         })
     }
@@ -145,6 +162,12 @@ impl<D: Decoder> Relay<D> {
         Progress { taken, earliest: self.registry.earliest, events: events.into_list() }
     }
 
+    /// Returns the current slice's values that were left out and rows that were retimed, by cause. These add up to
+    /// `absent_values`, `refused_values` and `retimed_rows` in the ledger of the slice's frame.
+    pub fn causes(&self) -> &CauseCounts {
+        &self.causes
+    }
+
     /// Ends the slice, and returns its frame.
     ///
     /// Returns `None` only for a periodic cut under a policy with a heartbeat, when there is nothing new to
@@ -153,7 +176,8 @@ impl<D: Decoder> Relay<D> {
         if heartbeat::may_defer(&self.policy, &self.registry, &self.sent_catalogue, self.last_sent, request) {
             return None;
         }
-        let ledger = std::mem::take(&mut self.ledger);
+        let mut ledger = std::mem::take(&mut self.ledger);
+        ledger += std::mem::take(&mut self.causes).to_ledger();
         let frame =
             cut::build_frame(&self.policy, &mut self.registry, &mut self.sent_catalogue, request, ledger);
         self.last_sent = self.policy.heartbeat.map(|_| request.watermark);
@@ -176,12 +200,65 @@ impl<D: Decoder> Relay<D> {
     }
 
     /// Returns how the message is read, as the JSON that `weir decode` prints. This adds to no frame, but
-    /// the decoder may learn from the message, as it does from a Sparkplug birth.
+    /// the decoder may learn from the message, as it does from a Sparkplug birth. Duplicates and the limit on
+    /// series are judged by the messages that were described before, and not by those that were pushed.
     pub fn describe(&mut self, message: &Message<'_>) -> String {
+        let outcome = self.decode(message);
+        self.preview.get_or_insert_default().describe(&self.policy, message, outcome, &self.decoded)
+    }
+
+    /// Reads a message into `self.decoded`.
+    fn decode(&mut self, message: &Message<'_>) -> Result<(), Rejection> {
         self.decoded.clear();
-        match self.decoder.decode(message, &mut self.decoded) {
-            Ok(()) => describe::readings(&self.decoded),
-            Err(rejection) => describe::rejection(&rejection.0),
+        let outcome = self.decoder.decode(message, &mut self.decoded);
+        if !self.has_given_preset_advice
+            && let Some(advice) = self.policy.preset_advice(message.topic)
+        {
+            self.has_given_preset_advice = true;
+            self.decoded.events.push(Event::Warning { topic: message.topic.into(), advice: advice.into() });
+        }
+        outcome
+    }
+
+    /// Adds one message to the current slice, and counts it in the ledger.
+    fn take_message(&mut self, message: &Message<'_>, events: &mut Events) {
+        let outcome = self.decode(message);
+        self.decoded.events.drain(..).for_each(|event| events.add(event));
+        self.registry.today = message.arrival.div_euclid(DAY) as i32;
+        let mut intake = Intake {
+            policy: &self.policy,
+            registry: &mut self.registry,
+            duplicates: &mut self.duplicates,
+            alarm_checker: AlarmChecker {
+                alarm_limiter: &mut self.alarm_limiter,
+                arrival: message.arrival,
+                alarms: Vec::new(),
+            },
+            key: &mut self.key,
+            causes: &mut self.causes,
+            notes: None,
+            findings: Findings::default(),
+        };
+        let verdict = match outcome {
+            Ok(()) => intake.take(message, &self.decoded),
+            Err(rejection) => Verdict::Rejected(rejection.0),
+        };
+        intake.alarm_checker.alarms.into_iter().for_each(|alarm| events.add(Event::Alarm(alarm.into())));
+        match verdict {
+            Verdict::Counted => self.ledger.counted += 1,
+            Verdict::Empty => self.ledger.empty += 1,
+            Verdict::Duplicate(_) => self.ledger.duplicate += 1,
+            Verdict::Rejected(cause) => {
+                self.ledger.rejected += 1;
+                events.reject(message, cause);
+            }
+        }
+        let is_due = |last: Time| Duration::from_nanos(last.abs_diff(message.arrival)) >= WARNING_INTERVAL;
+        if let Some(advice) = intake.findings.complaint.or(intake.findings.unit_advice)
+            && self.last_warning.is_none_or(is_due)
+        {
+            self.last_warning = Some(message.arrival);
+            events.warn(message, advice);
         }
     }
 }

@@ -19,6 +19,7 @@ use super::hints::{DeviceStats, HintLearner, SeriesStats};
 use super::last_sent::LastSent;
 use super::log::Log;
 use super::raised::{self, RaisedAlarm};
+use super::refusal::Refusal;
 use crate::decoded::{MAX_NAME_BYTES, Row, Value};
 use crate::merge::{CounterMemory, MeasureSettings};
 
@@ -56,6 +57,9 @@ pub(super) struct Measure {
     pub wire_id: Option<u32>,
     /// The first texts that were seen. The catalogue lists them, so that frames need not spell them out.
     pub words: Vec<String>,
+    /// The first unit that a decoder gave. The catalogue has it unless the policy gives one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    unit: Option<String>,
     #[serde(skip)]
     pub settings: MeasureSettings,
     /// Whether its catalogue entries have been charged to the budget of the next frame.
@@ -126,27 +130,6 @@ pub(super) struct OpenRow {
     device: Option<u32>,
 }
 
-/// Why a field is left out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Refusal {
-    /// The stream has `max_series` series already.
-    TooManySeries,
-    /// The measure's name is empty or too long.
-    Name,
-    /// There are too many dimensions, or one is repeated, unnamed or too long.
-    Dimensions,
-    /// A dimension has the name of a column that every table has.
-    ReservedDimension,
-    /// The number is out of range, or the text is too long.
-    Value,
-    /// The time is too far from the epoch.
-    Time,
-    /// The row has this field already.
-    Twice,
-    /// The frame is full.
-    NoRoom,
-}
-
 /// Writes a device's dimensions as one key, whatever their order.
 pub(super) fn write_key<'a>(
     key: &mut Vec<u8>,
@@ -209,6 +192,7 @@ impl Measure {
     /// Returns whether a measure read from a carried state is within the catalogue's limits.
     pub fn is_valid(&self) -> bool {
         is_name(&self.name)
+            && self.unit.as_deref().is_none_or(is_name)
             && self.words.len() <= MeasureHint::MAX_WORDS
             && self.words.iter().all(|word| word.len() <= MAX_WORD_BYTES)
     }
@@ -294,9 +278,22 @@ impl Registry {
     pub fn add_measure(&mut self, policy: &Policy, measure: Measure) -> u32 {
         let id = self.measures.len() as u32;
         self.measure_ids[usize::from(measure.text)].insert(measure.name.clone(), id);
-        self.measures
-            .push(Measure { settings: MeasureSettings::new(policy, &measure.name, measure.text), ..measure });
+        let mut settings = MeasureSettings::new(policy, &measure.name, measure.text);
+        settings.unit = settings.unit.or_else(|| measure.unit.clone());
+        self.measures.push(Measure { settings, ..measure });
         id
+    }
+
+    /// Gives `unit` to the measure of a series that has just been logged, unless a decoder has given it one before,
+    /// and returns the one that it has now. A catalogue entry never changes, so a measure that was announced without
+    /// a unit has it from the next generation on.
+    pub fn learn_unit(&mut self, series: u32, unit: &str) -> &str {
+        let measure = &mut self.measures[self.series[series as usize].measure as usize];
+        if measure.settings.unit.is_none() {
+            measure.settings.unit = Some(unit.into());
+            self.frame_budget.charge(unit.len() as u32);
+        }
+        measure.unit.get_or_insert_with(|| unit.into())
     }
 
     pub fn add_series(&mut self, mut series: Series) -> u32 {

@@ -232,7 +232,9 @@ fn replay(registry: &mut Registry, policy: &Policy, log: &[u8], ids: &[Option<u3
             {
                 return None;
             }
-            check_storable(time, value).and_then(|()| registry.add_field(&mut row, id, value)).ok()?;
+            check_storable(policy, time, value)
+                .and_then(|()| registry.add_field(&mut row, id, value))
+                .ok()?;
         }
         registry.close_row(row);
     }

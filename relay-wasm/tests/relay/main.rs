@@ -2,11 +2,16 @@
 
 mod alarms;
 mod carrying;
+mod causes;
+mod driver;
 mod generate;
 mod golden;
 mod harness;
+mod last_times;
 mod ledger;
 mod merging;
 mod oracle;
 mod properties;
 mod retained;
+mod units;
+mod verbatim;

@@ -11,6 +11,7 @@
 //! | `sample` | The start of a payload | Added to the notice of the event that follows it |
 //! | `alarm` | An encoded alarm | Stored in the spool for central |
 //! | `publish` | A payload | Published to the devices |
+//! | `causes` | The open slice's counts by cause | Kept until the slice is committed |
 
 use anyhow::Result;
 use weir_cdm::control;
@@ -36,6 +37,9 @@ impl Worker {
                 "sample" => sample_for_next = Some(body),
                 "rejected" | "warning" => {
                     let cause = String::from_utf8_lossy(&body);
+                    if kind == "warning" {
+                        self.stream.warnings.add(&topic, &cause);
+                    }
                     let is_new = self.stream.add_notice(&topic, &cause, sample.as_deref());
                     if is_new && self.log_lines < MAX_LOG_LINES_PER_SLICE {
                         self.log_lines += 1;
@@ -51,6 +55,7 @@ impl Worker {
                         self.stream.add_notice("", "the module raised an alarm that cannot be read", None);
                     }
                 },
+                "causes" => self.status.causes.handle_report(&body),
                 "publish" if is_valid_topic(&topic) => {
                     self.stream.add_device_message(Publication::new(topic, body));
                 }

@@ -11,14 +11,16 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use weir_analysis::accuracy::{AccuracyMeter, MeasureAccuracy};
 use weir_analysis::cost::{ByTransport, Cost, MonthBasis, MonthlyBreakdown};
+use weir_cdm::cause::CauseCounts;
 use weir_cdm::decimal::Decimal;
 use weir_cdm::ledger::Ledger;
 use weir_cdm::policy::Policy;
 use weir_cdm::units::{Budget, Size, Span};
 use weir_gateway::budget::Counting;
+use weir_gateway::simulation::Simulation;
 
 use crate::month::describe_basis;
-use crate::output::{self, count};
+use crate::output::{self, count, escape_controls};
 
 #[derive(Serialize)]
 pub struct SimulationReport {
@@ -35,6 +37,9 @@ pub struct SimulationReport {
     measures: BTreeMap<String, MeasureRow>,
     /// How many messages were counted, and how many were not, by cause.
     ledger: BTreeMap<&'static str, u64>,
+    /// How many values were left out and how many rows were retimed, by cause.
+    causes: CauseCounts,
+    warnings: Vec<Warning>,
     /// How many times an alarm was raised or cleared.
     pub alarms: u64,
     /// Messages that `--on-overlap skip` left out. No other figure includes them.
@@ -80,6 +85,13 @@ impl BudgetUse {
     }
 }
 
+/// Advice that the module gave, with the topic on which it first did so.
+#[derive(Serialize)]
+struct Warning {
+    topic: String,
+    advice: String,
+}
+
 #[derive(Serialize)]
 struct MeasureRow {
     tolerance: String,
@@ -107,10 +119,28 @@ impl SimulationReport {
             month: cost.month_basis(),
             measures,
             ledger: Ledger::NAMES.into_iter().zip(ledger.counts()).collect(),
+            causes: CauseCounts::default(),
+            warnings: Vec::new(),
             alarms: 0,
             skipped: 0,
             budget: None,
         }
+    }
+
+    /// Adds the simulation's counts by cause, and its module's warnings.
+    pub fn add_causes(&mut self, simulation: &Simulation) {
+        self.causes = simulation.causes();
+        let warnings = simulation.warnings().into_iter();
+        self.warnings =
+            warnings.map(|notice| Warning { topic: notice.topic, advice: notice.cause }).collect();
+    }
+
+    /// Returns an indented line for each cause and each warning.
+    fn causes_to_text(&self) -> String {
+        let warnings = self.warnings.iter().map(|Warning { topic, advice }| {
+            format!("warning on {}: {}", escape_controls(topic), escape_controls(advice))
+        });
+        output::causes::lines(&self.causes).chain(warnings).map(|line| format!("  {line}\n")).collect()
     }
 
     pub fn to_text(&self) -> String {
@@ -153,11 +183,12 @@ impl SimulationReport {
             ]);
         }
         format!(
-            "{}: {} readings in {} frames\nmessages: {}\n\n{}{month}\n{}{}\n{}",
+            "{}: {} readings in {} frames\nmessages: {}\n{}\n{}{month}\n{}{}\n{}",
             self.stream,
             count(self.readings),
             count(self.frames),
             output::ledger(|name| self.ledger[name]),
+            self.causes_to_text(),
             output::table(&transports),
             if self.alarms > 0 {
                 format!(
