@@ -20,7 +20,7 @@ use crate::clock::Clock;
 use crate::journal::{Record, Writer};
 use crate::lock;
 use crate::policy_text::PolicyText;
-use crate::shedding::Decimator;
+use crate::shedding::{Decimator, ShedNotices};
 use crate::stream::{Command, Stream};
 use crate::wakeup::Wakeups;
 
@@ -83,6 +83,7 @@ struct StreamWriter {
     marks: MarkState,
     priority: Priority,
     decimator: Decimator,
+    shed_notices: ShedNotices,
     batch: Batch,
 }
 
@@ -93,6 +94,7 @@ struct Batch {
     /// The messages that matched, including those that were shed.
     messages: u64,
     bytes: u64,
+    /// The shed messages that have no record of their own.
     shed: u64,
 }
 
@@ -133,6 +135,7 @@ impl Intake {
             marks: MarkState::default(),
             priority: Priority::default(),
             decimator: Decimator::default(),
+            shed_notices: ShedNotices::default(),
             batch: Batch::default(),
         });
     }
@@ -231,6 +234,8 @@ impl Intake {
             if staged.is_err() {
                 writer.journal.discard();
                 writer.marks = before;
+                // The discarded records may have included notices, which are then needed again.
+                writer.shed_notices = ShedNotices::default();
                 // A full journal may have begun a new segment, so that the worker can release the last.
                 writer.stream.wake_worker();
                 self.wakeups.shedder.notify();
@@ -289,7 +294,7 @@ fn route(
         let packet_bytes = packet_size(topic, payload.len());
         let mut is_matched = false;
         for writer in streams.iter_mut().filter(|writer| writer.pattern.matches(topic)) {
-            writer.add_message(topic, &record, packet_bytes);
+            writer.add_message(topic, &record, arrival, packet_bytes);
             is_matched = true;
         }
         if is_matched {
@@ -301,7 +306,7 @@ fn route(
     }
     // Shed messages are counted in the same write as the rest, so that no crash can leave them uncounted.
     for writer in streams.iter_mut().filter(|writer| writer.batch.shed > 0) {
-        writer.journal.add(&Record::Shed { count: writer.batch.shed, arrival });
+        writer.journal.add(&Record::Shed { topic: "", count: writer.batch.shed, arrival });
     }
     counts
 }
@@ -315,9 +320,12 @@ impl StreamWriter {
         self.batch = Batch { keep_one_in, ..Batch::default() };
     }
 
-    fn add_message(&mut self, topic: &str, record: &Record<'_>, packet_bytes: u64) {
+    fn add_message(&mut self, topic: &str, record: &Record<'_>, arrival: Time, packet_bytes: u64) {
         if self.decimator.keeps(topic, self.batch.keep_one_in) {
             self.journal.add(record);
+            self.shed_notices.handle_kept(topic);
+        } else if self.shed_notices.handle_shed(topic) {
+            self.journal.add(&Record::Shed { topic, count: 1, arrival });
         } else {
             self.batch.shed += 1;
         }

@@ -27,6 +27,7 @@ pub mod schedule;
 mod schema;
 mod serde_util;
 pub mod settings;
+pub mod sparkplug;
 mod text_list;
 pub mod time;
 pub mod topic;

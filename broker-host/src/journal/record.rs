@@ -27,8 +27,9 @@ pub enum Record<'a> {
     Message { topic: &'a str, payload: &'a [u8], arrival: Time, retain: bool },
     /// Stands for a message whose payload, of `size` bytes, was too large to keep.
     Oversize { topic: &'a str, size: u64, arrival: Time },
-    /// Stands for `count` messages that were dropped because the journal was nearly full.
-    Shed { count: u64, arrival: Time },
+    /// Stands for `count` messages that were dropped because the journal was nearly full. `topic` is
+    /// empty unless the module is to be told that messages on it are missing here.
+    Shed { topic: &'a str, count: u64, arrival: Time },
     /// A *mark*, which asks the worker to cut a frame here. It is in the journal so that a slice ends
     /// in the same place however often it is replayed. `periodic` is set if the clock called for it.
     Cut { watermark: Time, periodic: bool },
@@ -90,7 +91,7 @@ impl Record<'_> {
                 put(if retain { RETAINED_MESSAGE } else { MESSAGE }, arrival, topic, payload)
             }
             Self::Oversize { topic, size, arrival } => put(OVERSIZE, arrival, topic, &size.to_le_bytes()),
-            Self::Shed { count, arrival } => put(SHED, arrival, "", &count.to_le_bytes()),
+            Self::Shed { topic, count, arrival } => put(SHED, arrival, topic, &count.to_le_bytes()),
             Self::Cut { watermark, periodic } => {
                 put(if periodic { PERIODIC_CUT } else { CUT }, watermark, "", &[])
             }
@@ -137,7 +138,7 @@ fn parse_body(kind: u8, time: Time, body: &[u8]) -> Option<Record<'_>> {
         OVERSIZE => {
             Record::Oversize { topic, size: u64::from_le_bytes(rest.try_into().ok()?), arrival: time }
         }
-        SHED => Record::Shed { count: u64::from_le_bytes(rest.try_into().ok()?), arrival: time },
+        SHED => Record::Shed { topic, count: u64::from_le_bytes(rest.try_into().ok()?), arrival: time },
         _ => Record::Cut { watermark: time, periodic: kind == PERIODIC_CUT },
     })
 }

@@ -5,6 +5,8 @@
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 
+use weir_cdm::sparkplug::{MessageKind, SparkplugTopic};
+
 /// Thinning begins, with k = 2, when this fraction of the journal is not merged.
 const START_FILL: f64 = 0.75;
 /// With each further fraction of this size, k doubles.
@@ -32,8 +34,8 @@ impl Decimator {
 
     /// Counts a message on `topic`, and returns whether to keep it.
     pub fn keeps(&mut self, topic: &str, keep_one_in: u16) -> bool {
-        // Only Sparkplug's data messages are thinned, as they cannot be read without its birth messages.
-        if keep_one_in == 1 || (topic.starts_with("spBv1.0/") && !topic.contains("DATA/")) {
+        // Of Sparkplug's messages only the data are thinned, as births and deaths say how to read the rest.
+        if keep_one_in == 1 || SparkplugTopic::parse(topic).is_some_and(|it| it.kind != MessageKind::Data) {
             return true;
         }
         if self.seen.len() >= MAX_TOPICS {

@@ -9,11 +9,13 @@
 
 mod decimator;
 mod monitor;
+mod notices;
 
 use std::time::Duration;
 
 pub(crate) use decimator::Decimator;
 pub(crate) use monitor::{LoadDecision, LoadMonitor};
+pub(crate) use notices::ShedNotices;
 use weir_cdm::policy::Priority;
 
 /// A stream always runs a little, so that it is seen to be alive.

@@ -118,6 +118,26 @@ fn the_decimator_keeps_every_kth_message_of_each_topic() {
 }
 
 #[test]
+fn sparkplug_births_and_deaths_are_kept_even_behind_a_prefix() {
+    let mut decimator = Decimator::default();
+    for topic in ["site/spBv1.0/g/NBIRTH/n", "spBv1.0/g/DDEATH/n/d", "spBv1.0/DATA/NBIRTH/n"] {
+        assert!((0..8).all(|_| decimator.keeps(topic, 4)), "{topic}");
+    }
+}
+
+#[test]
+fn each_gap_in_a_sparkplug_nodes_messages_has_one_notice() {
+    let mut notices = ShedNotices::default();
+    assert!(!notices.handle_shed("sdm/pump/p1"));
+    assert!(notices.handle_shed("spBv1.0/g/NDATA/n"));
+    assert!(!notices.handle_shed("spBv1.0/g/DDATA/n/d"));
+    assert!(notices.handle_shed("spBv1.0/g/NDATA/other"));
+    notices.handle_kept("spBv1.0/g/DDATA/n/d");
+    assert!(notices.handle_shed("spBv1.0/g/NDATA/n"));
+    assert!(!notices.handle_shed("spBv1.0/g/NDATA/other"));
+}
+
+#[test]
 fn no_topic_is_silenced_by_another() {
     let mut decimator = Decimator::default();
     let mut kept = [0; 5_000];

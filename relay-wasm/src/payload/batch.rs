@@ -13,7 +13,7 @@ use crate::Rejection;
 /// Values of one device that are waiting to be written as rows.
 #[derive(Default)]
 pub struct Batch {
-    /// All names and texts, end to end. The entries index into this.
+    /// All names, texts and units, end to end. The entries index into this.
     text: String,
     entries: Vec<TimedValue>,
 }
@@ -23,9 +23,10 @@ struct TimedValue {
     /// How many values of this name and time came before. Each needs a row of its own.
     repeat: usize,
     name: Range<usize>,
-    /// A text is stored empty here. Its content lies in the batch's `text`, between the name and `end`.
+    /// A value that has a text is stored with an empty one, and its own lies at `text`.
     value: Raw<'static>,
-    end: usize,
+    text: Range<usize>,
+    unit: Range<usize>,
 }
 
 impl Batch {
@@ -35,25 +36,42 @@ impl Batch {
     }
 
     pub fn add(&mut self, stamp: RowTime, name: &str, value: Raw<'_>) -> Result<(), Rejection> {
+        self.add_with_unit(stamp, name, value, "")
+    }
+
+    /// Adds a value. `unit` may be empty, and is ignored unless the value is a number.
+    pub fn add_with_unit(
+        &mut self,
+        stamp: RowTime,
+        name: &str,
+        value: Raw<'_>,
+        unit: &str,
+    ) -> Result<(), Rejection> {
         if self.entries.len() == MAX_VALUES {
             return Err(too_many_values());
         }
-        let start = self.text.len();
         // An overlong name is cut short, but stays long enough for the sink to refuse it.
-        self.text.push_str(&name[..name.ceil_char_boundary(MAX_FIELD_NAME_BYTES + 1)]);
-        let name = start..self.text.len();
-        let value = match value {
-            Raw::Number(number) => Raw::Number(number),
-            Raw::Flag(flag) => Raw::Flag(flag),
-            Raw::Absent => Raw::Absent,
-            Raw::Refused => Raw::Refused,
-            Raw::Text(text) => {
-                self.text.push_str(text);
-                Raw::Text("")
-            }
+        let name = self.keep(&name[..name.ceil_char_boundary(MAX_FIELD_NAME_BYTES + 1)]);
+        let unit = self.keep(if matches!(value, Raw::Number(_)) { unit } else { "" });
+        let (value, text) = match value {
+            Raw::Number(number) => (Raw::Number(number), ""),
+            Raw::Flag(flag) => (Raw::Flag(flag), ""),
+            Raw::Absent => (Raw::Absent, ""),
+            Raw::Refused => (Raw::Refused, ""),
+            Raw::Text(text) => (Raw::Text(""), text),
+            Raw::State(text) => (Raw::State(""), text),
+            Raw::LeftOut(cause, detail) => (Raw::LeftOut(cause, ""), detail),
         };
-        self.entries.push(TimedValue { stamp, repeat: 0, name, value, end: self.text.len() });
+        let text = self.keep(text);
+        self.entries.push(TimedValue { stamp, repeat: 0, name, value, text, unit });
         Ok(())
+    }
+
+    /// Appends `text` to the buffer, and returns its range there.
+    fn keep(&mut self, text: &str) -> Range<usize> {
+        let start = self.text.len();
+        self.text.push_str(text);
+        start..self.text.len()
     }
 
     /// Writes a row for each time, earliest first, and empties the batch.
@@ -71,11 +89,18 @@ impl Batch {
         for row in entries.chunk_by(|a, b| (a.stamp, a.repeat) == (b.stamp, b.repeat)) {
             sink.begin(row[0].stamp);
             for entry in row {
+                let own_text = &text[entry.text.clone()];
                 let value = match entry.value {
-                    Raw::Text(_) => Raw::Text(&text[entry.name.end..entry.end]),
+                    Raw::Text(_) => Raw::Text(own_text),
+                    Raw::State(_) => Raw::State(own_text),
+                    Raw::LeftOut(cause, _) => Raw::LeftOut(cause, own_text),
                     value => value,
                 };
-                sink.field(&text[entry.name.clone()], value)?;
+                let name = &text[entry.name.clone()];
+                match &text[entry.unit.clone()] {
+                    "" => sink.field(name, value)?,
+                    unit => sink.field_with_unit(name, value, unit)?,
+                }
             }
             sink.end()?;
         }

@@ -2,6 +2,7 @@
 //! The values are sorted into rows, one for each time, and written to the sink, which applies the stream's
 //! settings to them.
 
+use weir_cdm::cause::Cause;
 use weir_cdm::decimal::{Decimal, Rounding};
 use weir_cdm::time::{SECOND, Time};
 
@@ -9,6 +10,8 @@ use super::MAX_FIELD_NAME_BYTES;
 use super::batch::Batch;
 use super::clock::RowTime;
 use super::document::{Node, NodeKind};
+use super::memory::DecoderState;
+use super::names::BARE_FIELD;
 use super::sink::Sink;
 use super::text::Raw;
 use crate::Rejection;
@@ -20,6 +23,7 @@ const FIRST_ABSOLUTE_TIME: i128 = (1 << 28) * SECOND as i128;
 #[derive(Default)]
 struct BaseFields<'a> {
     name: &'a str,
+    unit: &'a str,
     time: Option<Node<'a>>,
     value: Option<Node<'a>>,
     sum: Option<Node<'a>>,
@@ -29,6 +33,7 @@ struct BaseFields<'a> {
 #[derive(Default)]
 struct SenmlRecord<'a> {
     name: &'a str,
+    unit: &'a str,
     time: Option<Node<'a>>,
     number: Option<Node<'a>>,
     /// A text, boolean or data value.
@@ -37,7 +42,15 @@ struct SenmlRecord<'a> {
 }
 
 /// Writes the pack's values as rows, one for each time. A sum becomes the measure `<name>.sum`.
-pub fn read(pack: Node<'_>, batch: &mut Batch, sink: &mut Sink<'_>) -> Result<(), Rejection> {
+///
+/// Records of one name and different units are different quantities. The first unit that a name ever has keeps the
+/// name, and each other unit has the measure `<name>[<unit>]`, which no valid SenML name can clash with.
+pub fn read(
+    pack: Node<'_>,
+    memory: &mut DecoderState,
+    batch: &mut Batch,
+    sink: &mut Sink<'_>,
+) -> Result<(), Rejection> {
     if !pack.is_array() || !pack.children().all(Node::is_object) {
         return Err(Rejection("invalid SenML: a pack is an array of objects".into()));
     }
@@ -45,20 +58,34 @@ pub fn read(pack: Node<'_>, batch: &mut Batch, sink: &mut Sink<'_>) -> Result<()
     let mut name = String::new();
     for node in pack.children() {
         let record = record(node, &mut base)?;
-        if base.name.len() + record.name.len() > MAX_FIELD_NAME_BYTES {
-            sink.count(Raw::Refused);
+        let value = record.number.map(|number| plus_base(number, base.value)).or(record.other);
+        let has_content = value.is_some() || record.sum.is_some();
+        // A record with no name, value or sum only sets base fields.
+        if !has_content && record.name.is_empty() {
+            continue;
+        }
+        // A base unit is meant for the pack's numbers, and says nothing about its texts and booleans.
+        let takes_base_unit = record.unit.is_empty() && (record.number.is_some() || record.sum.is_some());
+        let unit = if takes_base_unit { base.unit } else { record.unit };
+        if base.name.len() + record.name.len() > MAX_FIELD_NAME_BYTES || unit.len() > MAX_FIELD_NAME_BYTES {
+            sink.note(Cause::OverLimit, record.name, "the name or the unit is too long");
             continue;
         }
         name.clear();
         name.extend([base.name, record.name]);
-        let stamp = stamp(base.time, record.time, sink.message.arrival);
-        let value = record.number.map(|number| plus_base(number, base.value)).or(record.other);
-        match (value, record.sum) {
-            (Some(value), _) => batch.add(stamp, &name, value)?,
-            (None, None) if !record.name.is_empty() => sink.count(Raw::Absent),
-            // A sum is added below, and a record with no name, value or sum only sets base fields.
-            (None, _) => {}
+        if has_content && !unit.is_empty() && !memory.first_units.is_first(&name, unit) {
+            if name.is_empty() {
+                name.push_str(BARE_FIELD);
+            }
+            name.extend(["[", unit, "]"]);
         }
+        let stamp = stamp(base.time, record.time, sink.message.arrival);
+        match value {
+            Some(value) => batch.add_with_unit(stamp, &name, value, unit)?,
+            None if !has_content => sink.note(Cause::NoValue, &name, ""),
+            None => {}
+        }
+        // A sum is an integral over time, so the record's unit is not the sum's.
         if let Some(sum) = record.sum {
             name.push_str(".sum");
             batch.add(stamp, &name, plus_base(sum, base.sum))?;
@@ -74,20 +101,23 @@ fn record<'a>(node: Node<'a>, base: &mut BaseFields<'a>) -> Result<SenmlRecord<'
         match member.key() {
             "bn" | "-2" => base.name = member.spelling().unwrap_or_default(),
             "bt" | "-3" => base.time = Some(member),
+            "bu" | "-4" => base.unit = member.spelling().unwrap_or_default(),
             "bv" | "-5" => base.value = Some(member),
             "bs" | "-6" => base.sum = Some(member),
             "n" | "0" => record.name = member.spelling().unwrap_or_default(),
+            "u" | "1" => record.unit = member.spelling().unwrap_or_default(),
             "v" | "2" => record.number = Some(member),
-            "vs" | "3" | "vb" | "4" => record.other = Some(member.raw()),
+            "vs" | "3" => record.other = Some(member.spelling().map_or(member.raw(), Raw::State)),
+            "vb" | "4" => record.other = Some(member.raw()),
             "s" | "5" => record.sum = Some(member),
             "t" | "6" => record.time = Some(member),
-            "vd" | "8" => record.other = Some(Raw::Refused),
+            "vd" | "8" => record.other = Some(Raw::LeftOut(Cause::Unsupported, "a data value")),
             label if label.ends_with('_') => {
                 return Err(Rejection(format!(
                     "the SenML label {label:.40} must be understood, and is unknown"
                 )));
             }
-            // SenML lets a reader ignore any other label, such as that of a unit.
+            // SenML lets a reader ignore any other label.
             _ => {}
         }
     }

@@ -1,5 +1,6 @@
 //! Tests of reading payloads and files through the crate's public interface, and the helpers that they share.
 
+mod annotations;
 mod captures;
 mod cases;
 mod csv_files;
@@ -8,6 +9,8 @@ mod deprecated;
 mod docs;
 mod formats;
 mod mapping;
+mod opcua;
+mod senml;
 mod sparkplug;
 mod survey;
 

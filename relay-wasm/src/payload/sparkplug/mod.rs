@@ -1,124 +1,185 @@
 //! Reads Sparkplug B. An edge node or one of its devices first sends a birth message, which names its
 //! metrics and gives their types. Its data messages may then refer to a metric by a numeric alias alone.
 //!
-//! Metrics are written to the sink, which applies the stream's settings, as one row of readings for each time.
-//! The topic supplies the rows' dimensions, the names and values that identify their device.
+//! [`compression`] unpacks a payload, [`session`] decides whether the last birth still applies to it, and
+//! [`metrics`] reads its values. They go to the sink, which applies the stream's settings, as one row of readings
+//! for each time. The topic supplies the rows' dimensions, the names and values that identify their device.
 
-mod births;
+mod compression;
+mod metrics;
+mod properties;
+mod session;
 mod wire;
 
-use prost::Message as _;
-use weir_cdm::decimal::Decimal;
 use weir_cdm::policy::Policy;
-use weir_cdm::time::{MILLISECOND, Time, from_nanos};
+use weir_cdm::sparkplug::{MessageKind, NAMESPACE, SparkplugTopic};
+use weir_cdm::time::from_nanos;
 use weir_cdm::topic::{Level, TopicPattern};
 use weir_cdm::units::Span;
 
-pub use self::births::Births;
-use self::births::MetricTable;
-use self::wire::{Metric, MetricValue, Payload};
+use self::metrics::{Counts, MetricReader, Repeats};
+use self::session::Source;
 use super::batch::Batch;
-use super::clock::RowTime;
+use super::memory::{Births, DecoderState, MetricTable, Samples, digest};
+use super::names::Globs;
 use super::sink::Sink;
-use super::text::Raw;
-use super::{MAX_FIELD_NAME_BYTES, too_deep};
 use crate::{Event, Rejection};
-
-/// How deep templates may nest. Decoding each level copies all that is below it.
-const MAX_TEMPLATE_DEPTH: usize = 8;
-/// The metric that asks a node to send its births again.
-const REBIRTH: &str = "Node Control/Rebirth";
 
 pub struct Sparkplug {
     pattern: TopicPattern,
+    excluded_topics: Globs,
+    /// Device ids that stand for all devices: an arbitrary one, and one that each excluded glob would match.
+    sample_devices: Vec<String>,
     /// The least time between two requests for a node's births. If `None`, no request is ever sent.
     rebirth_interval: Option<Span>,
 }
 
 impl Sparkplug {
     pub fn new(policy: &Policy) -> Self {
-        Self { pattern: policy.topic.clone(), rebirth_interval: policy.rebirth_interval }
+        let globs = policy.exclude_topics.iter().flat_map(|globs| &globs.0);
+        let last_levels = globs.filter_map(|glob| glob.rsplit('/').next());
+        Self {
+            pattern: policy.topic.clone(),
+            excluded_topics: Globs::new(policy.exclude_topics.as_ref()),
+            // No real id has a `+`, so only wildcards match it.
+            sample_devices: last_levels.chain(["*"]).map(|level| level.replace(['*', '?'], "+")).collect(),
+            rebirth_interval: policy.rebirth_interval,
+        }
     }
 
-    /// Writes the metrics of the sink's message as rows. A birth also updates `births`. Data with unknown
-    /// aliases may cause a request for a new birth, and is rejected if none of its metrics is known.
-    pub fn read(&self, births: &mut Births, batch: &mut Batch, sink: &mut Sink<'_>) -> Result<(), Rejection> {
-        let levels: Vec<&str> = sink.message.topic.split('/').collect();
-        // A bridge may have put levels of its own in front.
-        let start = levels.iter().position(|&level| level == "spBv1.0").unwrap_or(0);
-        let (group, kind, node, device) = match levels[start..] {
-            [_, "STATE", _] | ["STATE", _] | [_, _, "NDEATH" | "DDEATH" | "NCMD" | "DCMD", ..] => {
-                return Ok(());
-            }
-            [_, group, kind @ ("NBIRTH" | "NDATA"), node] => (group, kind, node, None),
-            [_, group, kind @ ("DBIRTH" | "DDATA"), node, device] => (group, kind, node, Some(device)),
-            _ => {
-                return Err(Rejection(
-                    "the topic is not spBv1.0/group/type/node, or that and /device".into(),
-                ));
-            }
+    /// Writes the metrics of the sink's message as rows, and updates what is remembered of its node. An empty
+    /// payload stands for a message that the gateway has withheld.
+    pub fn read(
+        &self,
+        memory: &mut DecoderState,
+        batch: &mut Batch,
+        sink: &mut Sink<'_>,
+    ) -> Result<(), Rejection> {
+        let message = sink.message;
+        let Some(topic) = SparkplugTopic::parse(message.topic) else {
+            return if message.payload.is_empty() { Ok(()) } else { check_other_topic(message.topic) };
         };
-        self.dimensions(&levels, start, sink);
-        let node_key = [&levels[..start], &[group, node]].concat().join("/");
-        let key = device.map_or(node_key.clone(), |device| format!("{node_key}/{device}"));
-
-        let is_birth = kind.ends_with("BIRTH");
-        // Even a birth that cannot be read may have given the old aliases new meanings.
-        if is_birth {
-            births.record(&key, MetricTable::default());
-            if device.is_none() {
-                births.forget_devices(&node_key);
-            }
+        if topic.kind == MessageKind::Command {
+            return Ok(());
         }
-        let payload = Payload::decode(sink.message.payload).map_err(invalid)?;
-        let known = births.get(&key);
-        let mut reader = MetricReader {
-            known,
-            born: is_birth.then(MetricTable::default),
-            batch,
-            named: 0,
-            unknown: 0,
-            sink,
-        };
-        reader.metrics(&payload.metrics, "", stamp(payload.timestamp), 0)?;
-        let MetricReader { born, named, unknown, .. } = reader;
+        let source = Source::new(topic);
+        if message.payload.is_empty() {
+            source.handle_unread(&mut memory.births);
+            return Ok(());
+        }
+        let outcome = self.read_payload(&source, memory, batch, sink);
+        if memory.samples.end_message(outcome.is_ok()) {
+            sink.advise_once(Samples::TOO_MANY);
+        }
+        outcome
+    }
 
-        if let Some(source) = born {
-            if !births.record(&key, source) {
-                sink.advise_once(
-                    "there are too many Sparkplug aliases to remember; split the nodes over several streams",
-                );
+    fn read_payload(
+        &self,
+        source: &Source<'_>,
+        memory: &mut DecoderState,
+        batch: &mut Batch,
+        sink: &mut Sink<'_>,
+    ) -> Result<(), Rejection> {
+        let DecoderState { births, samples, .. } = memory;
+        let message = sink.message;
+        let payload = compression::decode(message.payload).inspect_err(|_| source.handle_unread(births))?;
+        let verdict = source.handle_message(births, message, &payload, || self.sees_all(&source.topic));
+        if verdict.has_voided_aliases && !verdict.is_repeat {
+            self.ask_for_birth(source, births, sink);
+        }
+        if source.topic.kind == MessageKind::Death {
+            return Ok(());
+        }
+
+        self.dimensions(&source.topic, sink);
+        let is_birth = source.topic.kind == MessageKind::Birth;
+        let mut reader = MetricReader {
+            known: births.get(&source.key).filter(|_| verdict.is_current && !is_birth),
+            born: (verdict.is_current && is_birth).then(MetricTable::default),
+            samples,
+            device: digest([source.key.as_bytes()]),
+            repeats: match (verdict.is_repeat, is_birth || message.retain) {
+                (true, _) => Repeats::Always,
+                (false, true) => Repeats::IfKnown,
+                (false, false) => Repeats::Never,
+            },
+            batch,
+            sink,
+            counts: Counts::default(),
+        };
+        reader.read(&payload.metrics, wire::stamp(payload.timestamp))?;
+        let MetricReader { born, counts, .. } = reader;
+
+        if let Some(table) = born
+            && !source.define(births, table, &payload)
+        {
+            sink.advise_once(
+                "there are too many Sparkplug aliases to remember; split the nodes over several streams",
+            );
+        }
+        if counts.undefined > 0 && !is_birth {
+            if verdict.is_current {
+                self.ask_for_birth(source, births, sink);
             }
-        } else if unknown > 0 {
-            let now = sink.message.arrival;
-            if self.rebirth_interval.is_some_and(|interval| {
-                births.claim_rebirth_request(&node_key, now, from_nanos(interval.nanos()))
-            }) {
-                let topic = [&levels[..=start], &[group, "NCMD", node]].concat().join("/");
-                sink.event(Event::Publish { topic, payload: rebirth_request(now) });
-            }
-            if named == 0 {
-                return Err(Rejection(
-                    "unknown Sparkplug alias: no birth that defines it was seen; restart the node, or set rebirth_interval".into(),
-                ));
+            if counts.named == 0 {
+                return Err(self.unknown_aliases());
             }
         }
         batch.flush(sink)
     }
 
-    /// Adds the topic's dimensions. `start` is the index of the level `spBv1.0`. The whole topic, which
-    /// differs between a birth and its data, cannot be a dimension, so unnamed levels get Sparkplug's own
-    /// names.
-    fn dimensions(&self, levels: &[&str], start: usize, sink: &mut Sink<'_>) {
+    /// Returns whether the stream gets every numbered message of the topic's node, whatever devices it has.
+    fn sees_all(&self, topic: &SparkplugTopic<'_>) -> bool {
+        let is_seen = |topic: String| self.pattern.matches(&topic) && !self.excluded_topics.matches(&topic);
+        let sees_device = |device| {
+            ["DBIRTH", "DDATA", "DDEATH"]
+                .iter()
+                .all(|kind| is_seen(format!("{}/{device}", topic.of_type(kind))))
+        };
+        ["NBIRTH", "NDATA"].iter().all(|kind| is_seen(topic.of_type(kind)))
+            && self.sample_devices.iter().all(sees_device)
+    }
+
+    /// Asks the node to send its births again if the policy allows that, and otherwise warns.
+    fn ask_for_birth(&self, source: &Source<'_>, births: &mut Births, sink: &mut Sink<'_>) {
+        let Some(interval) = self.rebirth_interval else {
+            return sink.advise_once(
+                "a Sparkplug birth may have been missed, so values that depend on it are left out until the next one; set rebirth_interval, and the gateway will ask for it",
+            );
+        };
+        let now = sink.message.arrival;
+        if births.claim_rebirth_request(&source.node, now, from_nanos(interval.nanos())) {
+            sink.event(Event::Publish {
+                topic: source.topic.of_type("NCMD"),
+                payload: wire::rebirth_request(now),
+            });
+        }
+    }
+
+    fn unknown_aliases(&self) -> Rejection {
+        let remedy = match self.rebirth_interval {
+            Some(_) => "the node is asked for a new one, which has to be within max_payload",
+            None => "restart the node, or set rebirth_interval",
+        };
+        Rejection(format!("unknown Sparkplug alias: no current birth defines it; {remedy}"))
+    }
+
+    /// Adds the topic's dimensions. The whole topic, which differs between a birth and its data, cannot be a
+    /// dimension, so unnamed levels get Sparkplug's own names.
+    fn dimensions(&self, topic: &SparkplugTopic<'_>, sink: &mut Sink<'_>) {
         let has_names = self.pattern.names().next().is_some();
         self.pattern
             .dimensions(sink.message.topic)
             .for_each(|(name, value)| sink.dimensions().push(name, value));
-        if start > 0 && !has_names {
-            sink.dimensions().push("prefix", &levels[..start].join("/"));
+        if let Some(prefix) = topic.prefix.strip_suffix('/').filter(|_| !has_names) {
+            sink.dimensions().push("prefix", prefix);
         }
-        for (name, index) in [("group", start + 1), ("node", start + 3), ("device", start + 4)] {
-            match (self.pattern.levels().get(index), levels.get(index)) {
+        let start = topic.prefix.matches('/').count();
+        for (name, offset, value) in
+            [("group", 1, Some(topic.group)), ("node", 3, Some(topic.node)), ("device", 4, topic.device)]
+        {
+            match (self.pattern.levels().get(start + offset), value) {
                 // The pattern has made this level a dimension already, or the topic has no such level.
                 (Some(Level::Named(_)), _) | (_, None) => {}
                 // If the pattern names some levels, its unnamed wildcards are not dimensions.
@@ -129,131 +190,13 @@ impl Sparkplug {
     }
 }
 
-/// Reads the metrics of one message into a batch.
-struct MetricReader<'a, 'b> {
-    /// The table from the sender's last birth.
-    known: Option<&'a MetricTable>,
-    /// The table that a birth is building.
-    born: Option<MetricTable>,
-    batch: &'a mut Batch,
-    sink: &'a mut Sink<'b>,
-    /// The number of metrics whose names are known.
-    named: usize,
-    /// The number of values that cannot be read without a birth.
-    unknown: usize,
-}
-
-impl MetricReader<'_, '_> {
-    /// Reads the metrics of the payload, or of the template named `parent`. Those with no time take `outer`.
-    fn metrics(
-        &mut self,
-        encoded: &[Vec<u8>],
-        parent: &str,
-        outer: RowTime,
-        depth: usize,
-    ) -> Result<(), Rejection> {
-        for bytes in encoded {
-            let metric = Metric::decode(bytes.as_slice()).map_err(invalid)?;
-            let by_alias = || self.known?.names.get(&metric.alias?).cloned();
-            let name = match metric.name.as_str() {
-                "" => by_alias(),
-                name if parent.is_empty() => Some(name.into()),
-                name => Some(format!("{parent}/{name}")),
-            };
-            let Some(name) = name else {
-                self.unknown += 1;
-                self.sink.count(Raw::Refused);
-                continue;
-            };
-            self.named += 1;
-            if name.len() > MAX_FIELD_NAME_BYTES {
-                self.sink.count(Raw::Refused);
-                continue;
-            }
-            self.learn(&name, &metric);
-            let is_housekeeping =
-                name == "bdSeq" || name.starts_with("Node Control/") || name.starts_with("Device Control/");
-            if !is_housekeeping {
-                let own = stamp(metric.timestamp);
-                self.value(&name, &metric, if own == RowTime::Missing { outer } else { own }, depth)?;
-            }
-        }
-        Ok(())
+/// Accepts a host's state, and a death or command whose topic has the wrong number of levels, as none of them holds
+/// a reading.
+fn check_other_topic(topic: &str) -> Result<(), Rejection> {
+    let levels: Vec<&str> = topic.split('/').collect();
+    let start = levels.iter().position(|&level| level == NAMESPACE).unwrap_or(0);
+    match levels[start..] {
+        [_, "STATE", _] | ["STATE", _] | [_, _, "NDEATH" | "DDEATH" | "NCMD" | "DCMD", ..] => Ok(()),
+        _ => Err(Rejection("the topic is not spBv1.0/group/type/node, or that and /device".into())),
     }
-
-    /// If the message is a birth, records the metric's alias and type.
-    fn learn(&mut self, name: &str, metric: &Metric) {
-        let Some(source) = &mut self.born else { return };
-        source.names.extend(metric.alias.map(|alias| (alias, name.into())));
-        if !matches!(
-            metric.content,
-            Some(
-                MetricValue::Float(_)
-                    | MetricValue::Double(_)
-                    | MetricValue::Boolean(_)
-                    | MetricValue::Text(_)
-            )
-        ) {
-            source.datatypes.insert(name.into(), metric.datatype);
-        }
-    }
-
-    /// Adds the metric's value to the batch, or each element of an array, or each member of a template.
-    fn value(&mut self, name: &str, metric: &Metric, stamp: RowTime, depth: usize) -> Result<(), Rejection> {
-        let datatype = match metric.datatype {
-            wire::UNKNOWN => {
-                self.known.and_then(|known| known.datatypes.get(name)).copied().unwrap_or(wire::UNKNOWN)
-            }
-            declared => declared,
-        };
-        let raw = match metric.content.as_ref().filter(|_| !metric.is_null) {
-            None => Raw::Absent,
-            Some(MetricValue::Int(bits) | MetricValue::Long(bits)) => wire::integer(*bits, datatype),
-            Some(MetricValue::Float(number)) => wire::float(Decimal::from_f32(*number)),
-            Some(MetricValue::Double(number)) => wire::float(Decimal::from_f64(*number)),
-            Some(MetricValue::Boolean(flag)) => Raw::Flag(*flag),
-            Some(MetricValue::Text(text)) => Raw::Text(text),
-            Some(MetricValue::DataSet(_)) => Raw::Refused,
-            Some(MetricValue::Bytes(bytes)) => match wire::array(bytes, datatype) {
-                Some(elements) => {
-                    let mut elements = elements.enumerate();
-                    return elements
-                        .try_for_each(|(index, raw)| self.batch.add(stamp, &format!("{name}.{index}"), raw));
-                }
-                None => Raw::Refused,
-            },
-            Some(MetricValue::Template(template)) if template.is_definition => return Ok(()),
-            Some(MetricValue::Template(_)) if depth == MAX_TEMPLATE_DEPTH => {
-                return Err(too_deep(MAX_TEMPLATE_DEPTH));
-            }
-            Some(MetricValue::Template(template)) => {
-                return self.metrics(&template.metrics, name, stamp, depth + 1);
-            }
-        };
-        if raw == Raw::Refused && datatype == wire::UNKNOWN {
-            self.unknown += 1;
-        }
-        self.batch.add(stamp, name, raw)
-    }
-}
-
-/// Converts milliseconds since the epoch. Encoders write 0 for a time that they do not have.
-fn stamp(millis: Option<u64>) -> RowTime {
-    match millis {
-        None | Some(0) => RowTime::Missing,
-        Some(millis) => Time::try_from(millis).ok().and_then(|millis| millis.checked_mul(MILLISECOND)).into(),
-    }
-}
-
-/// Returns the payload of a command that asks a node to send its births again.
-fn rebirth_request(now: Time) -> Vec<u8> {
-    let timestamp = u64::try_from(now / MILLISECOND).ok();
-    let content = Some(MetricValue::Boolean(true));
-    let metric =
-        Metric { name: REBIRTH.into(), timestamp, datatype: wire::BOOLEAN, content, ..Metric::default() };
-    Payload { timestamp, metrics: vec![metric.encode_to_vec()] }.encode_to_vec()
-}
-
-fn invalid(_: prost::DecodeError) -> Rejection {
-    Rejection("invalid Sparkplug B: the payload is cut off, or is not its protobuf".into())
 }

@@ -2,9 +2,18 @@
 //! a list of metrics, each a value with a name or a numeric alias. This also interprets a value by its metric's
 //! data type, since the schema alone does not say, for example, whether an integer is signed.
 
+use prost::Message as _;
 use weir_cdm::decimal::Decimal;
+use weir_cdm::time::{MILLISECOND, Time};
 
+use crate::Rejection;
+use crate::payload::clock::RowTime;
 use crate::payload::text::Raw;
+
+/// The metric that numbers a node's connections to its broker.
+pub const BD_SEQ: &str = "bdSeq";
+/// The metric that asks a node to send its births again.
+const REBIRTH: &str = "Node Control/Rebirth";
 
 /// Metrics stay encoded until they are read, one at a time, which bounds memory and recursion.
 #[derive(prost::Message)]
@@ -14,6 +23,30 @@ pub struct Payload {
     pub timestamp: Option<u64>,
     #[prost(bytes = "vec", repeated, tag = "2")]
     pub metrics: Vec<Vec<u8>>,
+    #[prost(uint64, optional, tag = "3")]
+    pub seq: Option<u64>,
+    /// Says what `body` is.
+    #[prost(bytes = "vec", tag = "4")]
+    pub uuid: Vec<u8>,
+    #[prost(bytes = "vec", tag = "5")]
+    pub body: Vec<u8>,
+}
+
+impl Payload {
+    /// Returns the first readable metric with this name.
+    pub fn find(&self, name: &str) -> Option<Metric> {
+        self.metrics
+            .iter()
+            .filter_map(|bytes| decode::<Metric>(bytes).ok())
+            .find(|metric| metric.name == name)
+    }
+
+    pub fn bd_seq(&self) -> Option<u64> {
+        match self.find(BD_SEQ)?.content? {
+            MetricValue::Int(number) | MetricValue::Long(number) => Some(number),
+            _ => None,
+        }
+    }
 }
 
 /// One value, identified by its name, its alias or both.
@@ -29,6 +62,9 @@ pub struct Metric {
     pub datatype: u32,
     #[prost(bool, tag = "7")]
     pub is_null: bool,
+    /// An encoded [`PropertySet`].
+    #[prost(bytes = "vec", tag = "9")]
+    pub properties: Vec<u8>,
     #[prost(oneof = "MetricValue", tags = "10, 11, 12, 13, 14, 15, 16, 17, 18")]
     pub content: Option<MetricValue>,
 }
@@ -66,10 +102,70 @@ pub struct Template {
     pub is_definition: bool,
 }
 
+/// A metric's properties, as two lists of the same length. Each value is an encoded [`PropertyValue`].
+#[derive(prost::Message)]
+pub struct PropertySet {
+    #[prost(bytes = "vec", repeated, tag = "1")]
+    pub keys: Vec<Vec<u8>>,
+    #[prost(bytes = "vec", repeated, tag = "2")]
+    pub values: Vec<Vec<u8>>,
+}
+
+#[derive(prost::Message)]
+pub struct PropertyValue {
+    #[prost(uint32, tag = "1")]
+    pub datatype: u32,
+    #[prost(bool, tag = "2")]
+    pub is_null: bool,
+    #[prost(oneof = "PropertyContent", tags = "3, 4, 5, 6, 7, 8")]
+    pub content: Option<PropertyContent>,
+}
+
+/// The value of a property, unless that is a further set of properties.
+#[derive(prost::Oneof)]
+pub enum PropertyContent {
+    #[prost(uint64, tag = "3")]
+    Int(u64),
+    #[prost(uint64, tag = "4")]
+    Long(u64),
+    #[prost(float, tag = "5")]
+    Float(f32),
+    #[prost(double, tag = "6")]
+    Double(f64),
+    #[prost(bool, tag = "7")]
+    Boolean(bool),
+    #[prost(bytes, tag = "8")]
+    Text(Vec<u8>),
+}
+
+/// Decodes any of the messages above.
+pub fn decode<M: prost::Message + Default>(bytes: &[u8]) -> Result<M, Rejection> {
+    M::decode(bytes)
+        .map_err(|_| Rejection("invalid Sparkplug B: the payload is cut off, or is not its protobuf".into()))
+}
+
+/// Converts milliseconds since the epoch. Encoders write 0 for a time that they do not have.
+pub fn stamp(millis: Option<u64>) -> RowTime {
+    match millis {
+        None | Some(0) => RowTime::Missing,
+        Some(millis) => Time::try_from(millis).ok().and_then(|millis| millis.checked_mul(MILLISECOND)).into(),
+    }
+}
+
+/// Returns the payload of a command that asks a node to send its births again.
+pub fn rebirth_request(now: Time) -> Vec<u8> {
+    let timestamp = u64::try_from(now / MILLISECOND).ok();
+    let content = Some(MetricValue::Boolean(true));
+    let metric = Metric { name: REBIRTH.into(), timestamp, datatype: BOOLEAN, content, ..Metric::default() };
+    Payload { timestamp, metrics: vec![metric.encode_to_vec()], ..Payload::default() }.encode_to_vec()
+}
+
 // Sparkplug's codes of data types. Codes 1 to 4 are signed integers of 1, 2, 4 and 8 bytes, and 5 to 8
 // are the unsigned ones.
 pub const UNKNOWN: u32 = 0;
-pub const BOOLEAN: u32 = 11;
+pub const INT8: u32 = 1;
+pub const UINT8: u32 = 5;
+const BOOLEAN: u32 = 11;
 const FLOAT: u32 = 9;
 const DOUBLE: u32 = 10;
 const DATE_TIME: u32 = 13;
@@ -89,19 +185,40 @@ fn integer_type(datatype: u32) -> Option<(usize, bool)> {
     }
 }
 
-/// Reads an integer of the given type. Masking to its width and then applying the sign reads both narrow
-/// and sign-extended encodings.
-pub fn integer(bits: u64, datatype: u32) -> Raw<'static> {
-    match integer_type(datatype) {
-        Some((bytes, true)) => {
-            Raw::Number(((bits << (64 - 8 * bytes)).cast_signed() >> (64 - 8 * bytes)).into())
-        }
-        Some((bytes, false)) => Raw::Number((bits & (u64::MAX >> (64 - 8 * bytes))).into()),
-        None if datatype == BOOLEAN => Raw::Flag(bits != 0),
-        // With no type, a number that has its top bit set may be large or negative.
-        None if (1 << 31..1 << 32).contains(&bits) || bits >= 1 << 63 => Raw::Refused,
-        None => Raw::Number(bits.into()),
+/// Reads an integer of the given type, or returns `None` for a type that is no integer or boolean. Masking to its
+/// width and then applying the sign reads both narrow and sign-extended encodings.
+fn integer(bits: u64, datatype: u32) -> Option<Raw<'static>> {
+    if datatype == BOOLEAN {
+        return Some(Raw::Flag(bits != 0));
     }
+    let (bytes, is_signed) = integer_type(datatype)?;
+    let spare_bits = 64 - 8 * bytes;
+    Some(Raw::Number(if is_signed {
+        ((bits << spare_bits).cast_signed() >> spare_bits).into()
+    } else {
+        (bits << spare_bits >> spare_bits).into()
+    }))
+}
+
+/// Reads an `int_value`. Without a type it returns `None` if the types disagree on the number, which they do if its
+/// highest set bit is the sign of an Int8, an Int16 or an Int32: 244 may be -12, but 100 and 300 are certain.
+pub fn int(bits: u64, datatype: u32) -> Option<Raw<'static>> {
+    let may_be_negative = matches!(bits, 0x80..=0xff | 0x8000..=0xffff | 0x8000_0000..);
+    integer(bits, datatype).or((!may_be_negative).then(|| Raw::Number(bits.into())))
+}
+
+/// Reads a `long_value`. Without a type it returns `None` if the top bit is set, as Int64 and UInt64 then disagree.
+pub fn long(bits: u64, datatype: u32) -> Option<Raw<'static>> {
+    integer(bits, datatype).or((bits.cast_signed() >= 0).then(|| Raw::Number(bits.into())))
+}
+
+/// Returns whether an encoder could have written `bits` for an integer of this type: in the type's own width, or
+/// with its sign extended to 32 or 64 bits. This is `true` for any other type.
+pub fn fits(bits: u64, datatype: u32) -> bool {
+    let Some((bytes @ ..8, _)) = integer_type(datatype) else { return true };
+    let sign_and_above = |number: u64| number >> (8 * bytes - 1);
+    let extended = [u32::MAX.into(), u64::MAX].map(sign_and_above);
+    sign_and_above(bits) <= 1 || extended.contains(&sign_and_above(bits))
 }
 
 /// Returns a converted float as a value. A NaN or an infinity, which has no decimal, is absent.
@@ -122,7 +239,7 @@ pub fn array(bytes: &[u8], datatype: u32) -> Option<Box<dyn Iterator<Item = Raw<
             return Some(Box::new(bits.take(u32::from_le_bytes(*count) as usize)));
         }
         STRING_ARRAY => {
-            return Some(Box::new(str::from_utf8(bytes).ok()?.split_terminator('\0').map(Raw::Text)));
+            return Some(Box::new(str::from_utf8(bytes).ok()?.split_terminator('\0').map(Raw::State)));
         }
         _ => return None,
     };
@@ -132,7 +249,7 @@ pub fn array(bytes: &[u8], datatype: u32) -> Option<Box<dyn Iterator<Item = Raw<
         match element {
             FLOAT => float(Decimal::from_f32(f32::from_bits(bits as u32))),
             DOUBLE => float(Decimal::from_f64(f64::from_bits(bits))),
-            _ => integer(bits, element),
+            _ => integer(bits, element).unwrap_or(Raw::Refused),
         }
     });
     bytes.len().is_multiple_of(width).then(|| Box::new(elements) as _)

@@ -10,6 +10,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use weir_cdm::frame::{self, Catalogue, Slice};
+use weir_cdm::sparkplug::SparkplugTopic;
 use weir_cdm::time::Time;
 
 use crate::host::{CutRequest, Event, Fault, Instance, Limits, Message, Module};
@@ -176,13 +177,17 @@ impl SliceRun {
         match other_record {
             Some(Record::Cut { watermark, periodic }) => pause = Pause::Mark { watermark, periodic },
             Some(Record::Oversize { topic, size, arrival }) => {
+                self.offered_to = position + 1;
+                report_withheld(&mut self.instance, topic, arrival)?;
                 let body = format!("a message of {size} bytes is over max_payload").into_bytes();
                 self.events.push(Event { kind: "rejected".into(), topic: topic.into(), body });
                 self.counts.oversize += 1;
                 self.counts.messages += 1;
                 self.last_arrival = Some(arrival);
             }
-            Some(Record::Shed { count, arrival }) => {
+            Some(Record::Shed { topic, count, arrival }) => {
+                self.offered_to = position + 1;
+                report_withheld(&mut self.instance, topic, arrival)?;
                 self.counts.shed += count;
                 self.counts.messages += count.max(1);
                 self.last_arrival = Some(arrival);
@@ -291,6 +296,16 @@ impl SliceRun {
     }
 }
 
+/// Tells the module that a Sparkplug message is withheld from it, by having it describe an empty message on the
+/// same topic. Its decoder learns from that as from any message, but the ledger does not count it, so the host
+/// alone counts the message. A module that makes nothing of an empty payload is unaffected.
+fn report_withheld(instance: &mut Instance, topic: &str, arrival: Time) -> Result<(), Fault> {
+    if SparkplugTopic::parse(topic).is_some() {
+        instance.describe(Message { topic, payload: &[], arrival, retain: false })?;
+    }
+    Ok(())
+}
+
 /// Runs `module` over a slice that was committed earlier. Returns `None` if the journal no longer
 /// holds all of the slice, or the module does not take all of it.
 pub(crate) fn replay_slice(
@@ -310,3 +325,6 @@ pub(crate) fn replay_slice(
     let end = SliceEnd { watermark: record.watermark, periodic: record.periodic, last };
     Ok(Some(slice.force_cut(end, catalogue)?))
 }
+
+#[cfg(test)]
+mod tests;

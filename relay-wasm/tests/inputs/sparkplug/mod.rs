@@ -1,18 +1,27 @@
 //! Tests the Sparkplug B decoder, with protobuf payloads that are built field by field.
 
+mod compression;
+mod repeats;
+mod sessions;
+mod simulated;
+mod values;
+
 use prost::encoding::encode_varint;
 use weir_cdm::time::{MINUTE, SECOND};
 use weir_relay::payload::BuiltIn;
-use weir_relay::{Decoded, Decoder, Event};
+use weir_relay::{Decoded, Decoder, Event, Message};
 
 use crate::{NOW, decoder, policy, rows, send};
 
 // The numbers of a metric's protobuf fields.
 const NAME: u64 = 1;
 const ALIAS: u64 = 2;
+const TIME: u64 = 3;
 const TYPE: u64 = 4;
+const PROPERTIES: u64 = 9;
 const INT: u64 = 10;
 const LONG: u64 = 11;
+const TEXT: u64 = 15;
 const BYTES: u64 = 16;
 const TEMPLATE: u64 = 18;
 
@@ -45,6 +54,65 @@ fn birth(name: &str, alias: u64, datatype: u64) -> Vec<u8> {
 /// Encodes a metric that has only an alias and an integer.
 fn data(alias: u64, bits: u64) -> Vec<u8> {
     metric(&[number(ALIAS, alias), number(INT, bits)])
+}
+
+/// Encodes a metric's `double_value`, which is field 13 with wire type 1.
+fn double(value: f64) -> Vec<u8> {
+    [&[13 << 3 | 1][..], &value.to_le_bytes()].concat()
+}
+
+/// Returns the Sparkplug time of this many seconds after 08:00.
+fn millis(second: u64) -> u64 {
+    NOW as u64 / 1_000_000 - 3_600_000 + second * 1_000
+}
+
+/// Encodes a payload that is sent at `second`.
+fn numbered(second: u64, seq: u64, metrics: Vec<u8>) -> Vec<u8> {
+    [number(1, millis(second)), metrics, number(3, seq)].concat()
+}
+
+fn bd_seq(connection: u64) -> Vec<u8> {
+    metric(&[bytes(NAME, "bdSeq"), number(TYPE, 4), number(LONG, connection)])
+}
+
+/// Returns the values in all rows, without their times and dimensions.
+fn fields(out: &Decoded) -> String {
+    let rows = rows(out);
+    rows.iter().map(|row| row.split_once("] ").unwrap().1).collect::<Vec<_>>().join(" ")
+}
+
+/// A decoder that is restarted before each message, so that all it remembers has to be in its state.
+struct Stream {
+    filter: &'static str,
+    keys: &'static str,
+    state: Vec<u8>,
+}
+
+impl Stream {
+    fn new(filter: &'static str, keys: &'static str) -> Self {
+        Self { filter, keys, state: Vec::new() }
+    }
+
+    /// Decodes a message under `spBv1.0/g/`. A rejected one gives no rows.
+    fn deliver(&mut self, topic: &str, payload: &[u8], retain: bool) -> Decoded {
+        let mut decoder = BuiltIn::open(&policy(self.filter, self.keys), &self.state).unwrap();
+        let mut out = Decoded::default();
+        let message = Message { topic: &format!("spBv1.0/g/{topic}"), payload, arrival: NOW, retain };
+        let outcome = decoder.decode(&message, &mut out);
+        assert!(outcome.is_ok() || out.rows().count() == 0);
+        self.state = decoder.state();
+        out
+    }
+
+    /// Returns the values of a live message.
+    fn read(&mut self, topic: &str, payload: Vec<u8>) -> String {
+        fields(&self.deliver(topic, &payload, false))
+    }
+
+    /// Returns the values of a message that a broker replays from its retained ones.
+    fn replay(&mut self, topic: &str, payload: Vec<u8>) -> String {
+        fields(&self.deliver(topic, &payload, true))
+    }
 }
 
 /// Decodes a message under `spBv1.0/g/`, which must be accepted.
@@ -146,7 +214,8 @@ fn a_rebirth_is_requested_only_if_allowed_and_not_too_often() {
         state = decoder.state();
         events
     };
-    assert_eq!(requests("", NOW), []);
+    let events = requests("", NOW);
+    assert!(matches!(&events[..], [Event::Warning { advice, .. }] if advice.contains("rebirth_interval")));
     let millis = NOW as u64 / 1_000_000;
     let rebirth =
         metric(&[bytes(NAME, "Node Control/Rebirth"), number(3, millis), number(TYPE, 11), number(14, 1)]);
