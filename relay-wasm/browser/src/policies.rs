@@ -7,12 +7,11 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use toml::{Table, Value};
-use weir_cdm::policy::{Tolerance, stream_texts};
+use weir_cdm::policy::Tolerance;
 use weir_cdm::settings;
-use weir_relay::Message;
 use weir_relay::files::capture::Lines;
 use weir_relay::files::guess_policy;
-use weir_relay::suggest::Survey;
+use weir_relay::suggest::{SuggestedStream, Survey};
 
 use crate::{Result, error_text, parse_policy};
 
@@ -34,17 +33,13 @@ pub fn suggest(file: &[u8], stream: &str) -> Result<Vec<String>> {
     let mut survey = Survey::default();
     // A CSV file is not a capture, so its first line ends this loop and the survey stays empty.
     for captured in Lines::open(file).map_err(error_text)?.map_while(|line| line.ok()) {
-        let topic = captured.topic.as_str();
-        let payload = captured.payload.as_slice();
-        let arrival = captured.arrival.unwrap_or_default();
-        survey.observe(&Message { topic, payload, arrival, retain: captured.retain });
+        survey.observe_at(&captured.topic, &captured.payload, captured.arrival.filter(|_| !captured.retain));
     }
-    let streams = stream_texts(&survey.streams_toml()).map_err(error_text)?;
+    let streams = survey.suggest().streams;
     if streams.is_empty() {
-        Ok(vec![guess])
-    } else {
-        streams.iter().map(|text| parse_table(text).map(to_text)).collect()
+        return Ok(vec![guess]);
     }
+    Ok(streams.iter().map(SuggestedStream::policy_toml).collect())
 }
 
 /// Returns the policy with the changes in it. Its comments are lost, unless there are no changes.

@@ -1,140 +1,139 @@
-//! Gathers statistics about one MQTT topic and the fields of its payloads, from which settings are suggested.
-//! Those are the period (how long readings are collected before they are sent), the dimensions (fields that
-//! say which device a reading is from) and the tolerances (the error that lossy merging may add).
+//! Decodes a group's sampled messages under the suggested keys, and collects what each measure's values were.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::BuildHasher;
-use std::time::Duration;
 
-use foldhash::fast::FixedState;
-use weir_cdm::time::Time;
+use weir_cdm::decimal::Decimal;
+use weir_cdm::policy::Policy;
 
-use super::is_identity_name;
-use super::recognise::Recognised;
-use crate::payload::names::BARE_FIELD;
-use crate::{Decoded, Message, Value};
+use super::opaque::Delimited;
+use super::patterns::TopicGroup;
+use crate::payload::BuiltIn;
+use crate::{Decoded, Decoder, Value};
 
-pub struct TopicStats {
-    pub recognised: Recognised,
-    /// The number of messages that held readings.
-    pub messages: u64,
-    pub fields: BTreeMap<String, FieldStats>,
+const MAX_MEASURES: usize = 10_000;
+const MAX_SERIES: usize = 50_000;
+const MAX_READINGS_PER_SERIES: usize = 2_000;
+const MAX_READINGS: usize = 2_000_000;
+/// The number of a measure's texts that are looked at.
+const MAX_TEXTS: usize = 64;
+const MAX_TEXT_BYTES: usize = 128;
+
+#[derive(Default)]
+pub struct Observed {
+    pub measures: BTreeMap<String, MeasureSample>,
     /// Why the last rejected message was rejected.
     pub last_rejection: Option<String>,
-    /// The arrivals of live messages. Retained ones say nothing about how often a device publishes.
-    live: Option<Arrivals>,
-}
-
-struct Arrivals {
-    first: Time,
-    last: Time,
-    /// The number of messages after the first.
-    gaps: u64,
+    series: usize,
+    readings: usize,
 }
 
 #[derive(Default)]
-pub struct FieldStats {
-    /// The number of values seen.
-    pub count: u64,
-    /// `None` if no value was a number.
-    pub numbers: Option<NumberStats>,
-    /// Hashes of the first few values, if the field's name suggests a device's id.
-    identities: BTreeSet<u64>,
+pub struct MeasureSample {
+    /// The numbers of each device, in the order of their arrival.
+    pub series: BTreeMap<String, Vec<f64>>,
+    /// The power of ten of the finest digit in any of the numbers. It is at most 0.
+    pub exponent: i32,
+    pub has_flags: bool,
+    texts: Vec<String>,
 }
 
-/// The range of a field's numbers, and how they change.
-#[derive(Clone, Copy)]
-pub struct NumberStats {
-    pub low: f64,
-    pub high: f64,
-    /// The sum of the absolute changes from one reading to the next.
-    pub total_change: f64,
-    /// The number of those changes.
-    pub steps: u64,
-    pub ever_fell: bool,
-    last: f64,
-}
-
-impl TopicStats {
-    pub fn new(recognised: Recognised) -> Self {
-        Self { recognised, messages: 0, fields: BTreeMap::new(), last_rejection: None, live: None }
+impl Observed {
+    /// Fails if the policy is not valid.
+    pub fn of(group: &TopicGroup<'_>, policy_text: &str) -> Result<Self, String> {
+        let policy = Policy::from_toml(policy_text).map_err(|error| error.0)?;
+        let no_state = &[];
+        let mut decoder = BuiltIn::open(&policy, no_state)?;
+        let mut observed = Self::default();
+        let mut messages: Vec<_> = group
+            .members
+            .iter()
+            .flat_map(|topic| topic.sample.kept.iter().map(|kept| (topic.name, kept)))
+            .collect();
+        // A Sparkplug birth has to come before the data that follows it on another topic.
+        messages.sort_by_key(|(_, kept)| kept.number);
+        let mut decoded = Decoded::default();
+        for (topic, kept) in messages {
+            decoded.clear();
+            match decoder.decode(&kept.on(topic), &mut decoded) {
+                Ok(()) => observed.add(&decoded),
+                Err(cause) => observed.last_rejection = Some(cause.0),
+            }
+        }
+        Ok(observed)
     }
 
-    /// Adds a decoded message, and returns the number of new fields, which is at most `room`.
-    pub fn observe(&mut self, message: &Message<'_>, decoded: &Decoded, room: usize) -> usize {
-        if decoded.rows().next().is_none() {
-            return 0;
-        }
-        self.messages += 1;
-        if !message.retain {
-            match &mut self.live {
-                Some(arrivals) => {
-                    arrivals.last = message.arrival;
-                    arrivals.gaps += 1;
+    fn add(&mut self, decoded: &Decoded) {
+        for row in decoded.rows() {
+            let device: String = row.dimensions().flat_map(|(_, value)| [value, "\0"]).collect();
+            for (name, value) in row.fields() {
+                if self.measures.len() == MAX_MEASURES && !self.measures.contains_key(name) {
+                    continue;
                 }
-                None => self.live = Some(Arrivals { first: message.arrival, last: message.arrival, gaps: 0 }),
+                let measure = self.measures.entry(name.into()).or_default();
+                match value {
+                    Value::Number(number) if self.readings < MAX_READINGS => {
+                        let is_new = !measure.series.contains_key(&device);
+                        if !is_new || (self.series < MAX_SERIES && device.len() <= 4 * MAX_TEXT_BYTES) {
+                            self.series += usize::from(is_new);
+                            self.readings += usize::from(measure.add_number(&device, number));
+                        }
+                    }
+                    Value::Flag(_) => measure.has_flags = true,
+                    Value::Text(text) if measure.texts.len() < MAX_TEXTS => {
+                        measure.texts.push(text[..text.floor_char_boundary(MAX_TEXT_BYTES)].into());
+                    }
+                    Value::Number(_) | Value::Text(_) => {}
+                }
             }
         }
-        let before = self.fields.len();
-        for (name, value) in decoded.rows().flat_map(|row| row.fields()) {
-            if self.fields.len() - before < room || self.fields.contains_key(name) {
-                self.fields.entry(name.into()).or_default().observe(name, value);
-            }
-        }
-        self.fields.len() - before
-    }
-
-    /// Returns whether any payload named its fields. If all were bare values, only the topic says what they
-    /// are.
-    pub fn has_fields_by_name(&self) -> bool {
-        self.fields.keys().any(|name| name != BARE_FIELD)
-    }
-
-    /// Returns the mean time between live messages, or `None` if there were fewer than two.
-    pub fn interval(&self) -> Option<Duration> {
-        let Arrivals { first, last, gaps } = self.live.as_ref()?;
-        last.abs_diff(*first).checked_div(*gaps).map(Duration::from_nanos)
     }
 }
 
-impl FieldStats {
-    const MAX_IDENTITIES: usize = 64;
-
-    fn observe(&mut self, name: &str, value: Value<'_>) {
-        self.count += 1;
-        if self.identities.len() < Self::MAX_IDENTITIES && is_identity_name(name) {
-            self.identities.insert(FixedState::default().hash_one(format!("{value:?}")));
+impl MeasureSample {
+    /// Returns whether the number was kept.
+    fn add_number(&mut self, device: &str, number: Decimal) -> bool {
+        let series = self.series.entry(device.into()).or_default();
+        let has_room = series.len() < MAX_READINGS_PER_SERIES;
+        if has_room {
+            series.push(number.to_f64());
+            self.exponent = self.exponent.min(number.exponent());
         }
-        let Value::Number(number) = value else { return };
-        let last = number.to_f64();
-        let first =
-            NumberStats { low: last, high: last, total_change: 0.0, steps: 0, ever_fell: false, last };
-        self.numbers = Some(self.numbers.map_or(first, |before| NumberStats {
-            total_change: before.total_change + (last - before.last).abs(),
-            steps: before.steps + 1,
-            ever_fell: before.ever_fell || last < before.last,
-            ..first.merged(before)
-        }));
+        has_room
     }
 
-    /// Returns whether the field seems to identify several devices that share the topic. An id that seldom
-    /// repeats identifies messages instead.
-    pub fn tells_devices_apart(&self) -> bool {
-        let distinct = self.identities.len();
-        (2..Self::MAX_IDENTITIES).contains(&distinct) && distinct as u64 * 2 <= self.count
+    /// Returns whether any value was text, which a tolerance would refuse.
+    pub fn has_texts(&self) -> bool {
+        !self.texts.is_empty()
     }
-}
 
-impl NumberStats {
-    /// Returns the statistics of both sets of numbers together.
-    pub fn merged(self, other: Self) -> Self {
-        Self {
-            low: self.low.min(other.low),
-            high: self.high.max(other.high),
-            total_change: self.total_change + other.total_change,
-            steps: self.steps + other.steps,
-            ever_fell: self.ever_fell || other.ever_fell,
-            last: self.last,
-        }
+    pub fn is_only_text(&self) -> bool {
+        self.series.is_empty() && !self.has_flags && self.has_texts()
+    }
+
+    /// Returns the layout of the texts, if they are all delimited numbers.
+    pub fn delimited(&self) -> Option<Delimited> {
+        let first = Delimited::of(self.texts.first()?)?;
+        self.texts.iter().all(|text| Delimited::of(text).is_some()).then_some(first)
+    }
+
+    /// Returns the unit, if every value is a number followed by that unit, as in `21.5 °C`.
+    pub fn unit_in_text(&self) -> Option<&str> {
+        let mut units = self.texts.iter().map(|text| {
+            let (number, unit) =
+                text.split_at(text.find(|c: char| !c.is_ascii_digit() && !"+-.".contains(c))?);
+            let is_unit = unit.trim().chars().count() <= 6 && !unit.contains(|c: char| c.is_ascii_digit());
+            // Text such as `3B` is more likely a label.
+            let is_measured = number.contains('.') || unit.starts_with([' ', '%', '°']);
+            (number.parse::<Decimal>().is_ok() && is_unit && is_measured).then_some(unit.trim())
+        });
+        let first = units.next()??;
+        units.all(|unit| unit == Some(first)).then_some(first)
+    }
+
+    /// Returns whether the texts are long and hardly ever repeat, as with ids of messages and raw frames.
+    pub fn never_repeats(&self) -> bool {
+        let count = self.texts.len();
+        let distinct = self.texts.iter().collect::<BTreeSet<_>>().len();
+        count >= 10 && distinct * 10 >= count * 9 && self.texts.iter().all(|text| text.len() >= 12)
     }
 }

@@ -2,128 +2,229 @@
 //! that vary have names. Each group becomes one suggested stream: the messages that match one pattern, which
 //! are read with the same settings and stored in one SQL table.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::observed::TopicStats;
-use super::recognise::KnownStream;
-
-/// A topic's name and its statistics.
-pub type Member<'a> = (&'a str, &'a TopicStats);
+use super::recognise::{KnownStream, Recognised};
+use super::sample::Topic;
+use super::{sites, words};
 
 /// Topics with unlike fields are split into at most this many streams. If there would be more, the topics are
 /// taken for differing devices of one kind.
 const MAX_SPLIT_STREAMS: usize = 12;
 
+type Members<'a> = Vec<&'a Topic<'a>>;
+/// Topics by their text at one level.
+type ByLevel<'a> = BTreeMap<&'a str, Members<'a>>;
+
 /// The topics of one suggested stream.
 pub struct TopicGroup<'a> {
-    pub pattern: String,
-    /// What to call the stream, before it is made unique.
-    pub name: String,
-    /// If the payloads are bare values, the index of the topic level that names their measure.
+    /// The levels of the pattern.
+    pub levels: Vec<String>,
+    /// The stream's name, if its publisher is well known.
+    known_name: Option<&'static str>,
+    /// The index of the topic level that names the measure, if the payloads do not.
     pub quantity_level: Option<usize>,
-    pub members: Vec<Member<'a>>,
+    /// The site's name, if all the topics have the same one at the level `{site}`.
+    pub site: Option<&'a str>,
+    pub members: Members<'a>,
 }
 
-impl TopicGroup<'_> {
+impl<'a> TopicGroup<'a> {
     pub fn messages(&self) -> u64 {
-        self.members.iter().map(|(_, topic)| topic.messages).sum()
+        self.members.iter().map(|topic| topic.sample.messages).sum()
+    }
+
+    pub fn pattern(&self) -> String {
+        self.levels.join("/")
+    }
+
+    pub fn recognised(&self) -> &'a Recognised {
+        &self.members[0].recognised
+    }
+
+    /// Returns what to call the stream, before it is made unique.
+    pub fn name(&self) -> String {
+        let words: Vec<_> = self.literals().into_iter().flatten().filter(|&text| text != "sdm").collect();
+        self.known_name.map_or_else(|| words.join("_"), String::from)
+    }
+
+    /// Returns the text of each level, or `None` for a wildcard.
+    fn literals(&self) -> Vec<Option<&str>> {
+        self.levels.iter().map(|level| Some(level.as_str()).filter(|text| !is_wildcard(text))).collect()
+    }
+
+    /// Returns whether some topic would match both this group's pattern and `levels`.
+    fn overlaps(&self, levels: &[String]) -> bool {
+        let has_rest = self.levels.last().is_some_and(|last| last == "#");
+        let agree = |(a, b): (&String, &String)| a == b || is_wildcard(a) || is_wildcard(b);
+        (has_rest || self.levels.len() == levels.len()) && self.levels.iter().zip(levels).all(agree)
     }
 }
 
+fn is_wildcard(level: &str) -> bool {
+    level.starts_with(['{', '#'])
+}
+
 /// Groups the topics of a known publisher under its own pattern, and the rest by their depth and fields.
-pub fn group(topics: Vec<Member<'_>>) -> Vec<TopicGroup<'_>> {
+/// `site_names` are names that the site may go by.
+pub fn group<'a>(topics: Members<'a>, site_names: &[&str]) -> Vec<TopicGroup<'a>> {
     let mut groups = Vec::new();
-    for (fixed, members) in partition(&topics, |(_, topic)| topic.recognised.pattern) {
+    for (fixed, members) in partition(&topics, |topic| topic.recognised.pattern) {
         if let Some(KnownStream { name, topic }) = fixed {
+            let levels = topic.split('/').map(String::from).collect();
             groups.push(TopicGroup {
-                pattern: topic.into(),
-                name: name.into(),
+                levels,
+                known_name: Some(name),
                 quantity_level: None,
+                site: None,
                 members,
             });
             continue;
         }
-        for members in partition(&members, |(name, _)| name.split('/').count()).into_values() {
-            divide(members, &mut groups);
+        for (depth, members) in partition(&members, |topic| topic.name.split('/').count()) {
+            let is_alone =
+                topics.iter().filter(|topic| topic.name.split('/').count() == depth).count() == members.len();
+            divide(members, is_alone, &mut groups);
         }
+    }
+    for index in 0..groups.len() {
+        generalise(&mut groups, index, site_names);
     }
     groups
 }
 
 fn partition<'a, K: Ord>(
-    members: &[Member<'a>],
-    key: impl Fn(Member<'a>) -> K,
-) -> BTreeMap<K, Vec<Member<'a>>> {
+    members: &[&'a Topic<'a>],
+    key: impl Fn(&'a Topic<'a>) -> K,
+) -> BTreeMap<K, Members<'a>> {
     let mut parts = BTreeMap::<K, Vec<_>>::new();
     members.iter().for_each(|&member| parts.entry(key(member)).or_default().push(member));
     parts
 }
 
-/// Partitions topics by their text at one level.
-fn by_level<'a>(members: &[Member<'a>], level: usize) -> BTreeMap<&'a str, Vec<Member<'a>>> {
-    partition(members, |(name, _)| name.split('/').nth(level).unwrap_or_default())
-}
-
 /// Splits topics of one depth by the text of a level until each part is alike, so no two patterns overlap.
-fn divide<'a>(members: Vec<Member<'a>>, groups: &mut Vec<TopicGroup<'a>>) {
-    let levels: Vec<_> =
-        (0..members[0].0.split('/').count()).map(|level| by_level(&members, level)).collect();
+/// `is_alone` says that no other topic has this depth.
+fn divide<'a>(members: Members<'a>, is_alone: bool, groups: &mut Vec<TopicGroup<'a>>) {
+    let by_level = |level| partition(&members, |topic| topic.name.split('/').nth(level).unwrap_or_default());
+    let levels: Vec<_> = (0..members[0].name.split('/').count()).map(by_level).collect();
     let varying = levels.iter().filter(|parts| parts.len() > 1);
-    // A pattern of nothing but wildcards would take in every other publisher too.
-    let split = if varying.clone().count() == levels.len() {
-        levels.first()
-    } else if are_alike(&members) {
+    // The best level gives few enough parts, then parts that are each alike, then the fewest parts.
+    let best = varying.clone().min_by_key(|parts| {
+        (parts.len() > MAX_SPLIT_STREAMS, !parts.values().all(|part| are_alike(part)), parts.len())
+    });
+    let is_alike = are_alike(&members);
+    // A pattern of nothing but wildcards would take in every other publisher too. It is kept for topics such as
+    // `leeds/p1` and `york/p2`, which are many or have the same named fields.
+    let are_sites = is_alone
+        && levels.len() > 1
+        && is_alike
+        && (members[0].has_fields_by_name() || levels[0].len() > MAX_SPLIT_STREAMS);
+    let split = if varying.count() == levels.len() && !are_sites {
+        if is_alike { levels.iter().min_by_key(|parts| parts.len()) } else { best }
+    } else if is_alike {
         None
     } else {
-        // The best level gives few enough parts, then parts that are each alike, then the fewest parts.
-        let best = varying.min_by_key(|parts| {
-            (parts.len() > MAX_SPLIT_STREAMS, !parts.values().all(|part| are_alike(part)), parts.len())
-        });
         best.filter(|parts| parts.len() <= MAX_SPLIT_STREAMS || !have_one_format(&members))
     };
     match split {
-        Some(parts) => parts.values().for_each(|part| divide(part.clone(), groups)),
-        None => groups.push(named(&levels, members)),
+        Some(parts) => parts.values().for_each(|part| divide(part.clone(), false, groups)),
+        None => groups.push(named(&levels, members.clone())),
     }
 }
 
-fn have_one_format(members: &[Member<'_>]) -> bool {
-    let format = |(_, topic): &Member<'_>| (topic.recognised.settings, topic.has_fields_by_name());
-    members.iter().all(|member| format(member) == format(&members[0]))
+fn have_one_format(members: &[&Topic<'_>]) -> bool {
+    let format = |topic: &Topic<'_>| (topic.recognised.settings, topic.has_fields_by_name());
+    members.iter().all(|member| format(member) == format(members[0]))
 }
 
 /// Returns whether the topics have one format, and each shares at least half its fields with the topic that
 /// has the most.
-fn are_alike(members: &[Member<'_>]) -> bool {
-    let fullest = members.iter().map(|(_, topic)| &topic.fields).max_by_key(|fields| fields.len());
-    let is_like = |topic: &TopicStats| {
-        let shared =
-            topic.fields.keys().filter(|&name| fullest.is_some_and(|fields| fields.contains_key(name)));
+fn are_alike(members: &[&Topic<'_>]) -> bool {
+    let fullest = members.iter().map(|topic| &topic.fields).max_by_key(|fields| fields.len());
+    let is_like = |topic: &Topic<'_>| {
+        let shared = topic.fields.iter().filter(|&name| fullest.is_some_and(|fields| fields.contains(name)));
         shared.count() * 2 >= topic.fields.len()
     };
-    have_one_format(members) && members.iter().all(|(_, topic)| is_like(topic))
+    have_one_format(members) && members.iter().all(|topic| is_like(topic))
 }
 
-/// Makes a group, whose pattern gives a name to each level that varies. `levels` holds [`by_level`] of each.
-fn named<'a>(levels: &[BTreeMap<&'a str, Vec<Member<'a>>>], members: Vec<Member<'a>>) -> TopicGroup<'a> {
+/// Makes a group, whose pattern gives a name to each level that varies.
+fn named<'a>(levels: &[ByLevel<'a>], members: Members<'a>) -> TopicGroup<'a> {
     // Braces cannot be written in a pattern, so a level that has them is matched by name.
-    let literal = |level: usize| {
-        levels[level].keys().next().filter(|text| levels[level].len() == 1 && !text.contains(['{', '}']))
+    let literal = |parts: &ByLevel<'a>| {
+        parts.keys().next().copied().filter(|text| parts.len() == 1 && !text.contains(['{', '}']))
     };
-    let mut open: Vec<_> = (0..levels.len()).filter(|&level| literal(level).is_none()).collect();
-    let is_numbered =
-        |level: usize| levels[level].keys().all(|text| text.contains(|c: char| c.is_ascii_digit()));
-    let is_bare = !members[0].1.has_fields_by_name();
-    let quantity_level = open.pop_if(|level| is_bare && !is_numbered(*level));
-    let parts = (0..levels.len()).map(|level| match literal(level) {
+    let literals: Vec<_> = levels.iter().map(literal).collect();
+    let mut open: Vec<_> = (0..levels.len()).filter(|&level| literals[level].is_none()).collect();
+    let is_site = |level: &usize| {
+        level + 1 < levels.len()
+            && levels[*level].keys().all(|text| sites::is_marked(&literals, *level, text))
+    };
+    let marked_site = open.iter().copied().find(is_site);
+    open.retain(|&level| Some(level) != marked_site);
+    let quantity_level = quantity_level(levels, &open, &members);
+    open.retain(|&level| Some(level) != quantity_level);
+    let device = open.pop();
+    let site = marked_site.or(open.first().copied());
+    let texts = literals.iter().enumerate().map(|(level, literal)| match literal {
         Some(text) => text.to_string(),
         None if quantity_level == Some(level) => "{quantity}".into(),
-        None if open.last() == Some(&level) => "{device}".into(),
-        None if open.first() == Some(&level) => "{site}".into(),
+        None if device == Some(level) => "{device}".into(),
+        None if site == Some(level) => "{site}".into(),
         None => format!("{{level{}}}", level + 1),
     });
-    let pattern = parts.collect::<Vec<_>>().join("/");
-    let words: Vec<_> =
-        (0..levels.len()).filter_map(literal).copied().filter(|&text| text != "sdm").collect();
-    TopicGroup { pattern, name: words.join("_"), quantity_level, members }
+    TopicGroup { levels: texts.collect(), known_name: None, quantity_level, site: None, members }
+}
+
+/// Returns which of the `open` levels says what the payloads' values measure, if the payloads do not.
+fn quantity_level(levels: &[ByLevel<'_>], open: &[usize], members: &[&Topic<'_>]) -> Option<usize> {
+    let is_bare = !members[0].has_fields_by_name();
+    if !is_bare && !members.iter().all(|topic| topic.has_unnamed_value()) {
+        return None;
+    }
+    let names_quantities = |level: &usize| {
+        let texts = || levels[*level].keys();
+        let stems: BTreeSet<_> =
+            texts().map(|text| text.trim_end_matches(|c: char| !c.is_alphabetic())).collect();
+        stems.len() > 1 && texts().filter(|text| words::is_quantity(text)).count() * 3 >= texts().count()
+    };
+    let has_several_units = members.iter().any(|topic| topic.unit != members[0].unit);
+    let is_unnumbered =
+        |level: &usize| !levels[*level].keys().all(|text| text.contains(|c: char| c.is_ascii_digit()));
+    let last = open.last().copied().filter(|level| (is_bare || has_several_units) && is_unnumbered(level));
+    open.iter().copied().rfind(names_quantities).or(last)
+}
+
+/// Turns the levels of a group's pattern that name its one site or its one device into dimensions, unless the
+/// pattern would then take in another group's topics.
+fn generalise(groups: &mut [TopicGroup<'_>], index: usize, site_names: &[&str]) {
+    let has = |group: &TopicGroup<'_>, name: &str| group.levels.iter().any(|level| level == name);
+    if groups[index].known_name.is_some() {
+        return;
+    }
+    if !has(&groups[index], "{site}")
+        && let Some(level) = sites::constant_level(&groups[index].literals(), site_names)
+        && open_level(groups, index, level, "{site}")
+    {
+        groups[index].site = groups[index].members[0].name.split('/').nth(level);
+    }
+    let is_device =
+        |text: &Option<&str>| text.is_some_and(|text| sites::is_numbered(text) && !words::is_quantity(text));
+    if !has(&groups[index], "{device}")
+        && let Some(level) = groups[index].literals().iter().rposition(is_device).filter(|&level| level > 0)
+    {
+        open_level(groups, index, level, "{device}");
+    }
+}
+
+/// Replaces one level of a group's pattern with `name`, and returns whether that was possible.
+fn open_level(groups: &mut [TopicGroup<'_>], index: usize, level: usize, name: &str) -> bool {
+    let mut levels = groups[index].levels.clone();
+    levels[level] = name.into();
+    let is_free = groups.iter().enumerate().all(|(other, group)| other == index || !group.overlaps(&levels));
+    let is_possible = is_free && levels.len() > 1;
+    if is_possible {
+        groups[index].levels = levels;
+    }
+    is_possible
 }

@@ -9,7 +9,7 @@ use crate::payload::document::{Document, Node};
 use crate::payload::{cbor, json, text};
 
 /// How a message should be read.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Recognised {
     /// The lines of TOML that a policy needs to read it, such as a `preset` or a `format`.
     pub settings: &'static str,
@@ -27,6 +27,35 @@ pub struct KnownStream {
 impl Recognised {
     /// JSON and bare values need no settings.
     pub const PLAIN: &str = "";
+    pub const CBOR: &str = "format = \"cbor\"";
+    pub const VERBATIM: &str = "format = \"verbatim\"";
+    const THE_THINGS_STACK: &str = "preset = \"the-things-stack\"";
+    const CHIRPSTACK: &str = "preset = \"chirpstack\"";
+
+    /// Returns whether the payloads are JSON or CBOR with no known layout.
+    pub fn is_generic(&self) -> bool {
+        [Self::PLAIN, Self::CBOR].contains(&self.settings)
+    }
+
+    /// Returns the path to the part of a payload whose layout is the device's own choice, if there is one.
+    pub fn free_part(&self) -> Option<&'static [&'static str]> {
+        match self.settings {
+            Self::PLAIN | Self::CBOR => Some(&[]),
+            Self::THE_THINGS_STACK => Some(&["uplink_message", "decoded_payload"]),
+            Self::CHIRPSTACK => Some(&["object"]),
+            _ => None,
+        }
+    }
+
+    /// Returns a JSON or CBOR payload's outermost value, or `None` if the payload is malformed.
+    pub fn scan<'a>(&self, payload: &[u8], document: &'a mut Document) -> Option<Node<'a>> {
+        if self.settings == Self::CBOR {
+            cbor::scan(payload, document).ok()?;
+        } else {
+            json::scan(&text::payload_text(payload).ok()?, document).ok()?;
+        }
+        Some(document.top())
+    }
 }
 
 /// Returns how to read the message, or `None` if it is known to hold no readings.
@@ -58,10 +87,10 @@ pub fn recognise(message: &Message<'_>) -> Option<Recognised> {
             return Some(Recognised { settings: SHELLY, pattern: None });
         }
         ["v3", _, "devices", _, "up"] => {
-            ("preset = \"the-things-stack\"", "lorawan", "v3/{application}/devices/{device}/up")
+            (Recognised::THE_THINGS_STACK, "lorawan", "v3/{application}/devices/{device}/up")
         }
         ["application", _, "device", _, "event", "up"] => {
-            ("preset = \"chirpstack\"", "lorawan", "application/{application}/device/{device}/event/up")
+            (Recognised::CHIRPSTACK, "lorawan", "application/{application}/device/{device}/event/up")
         }
         ["application", _, "device", _, "event", _] => return None,
         ["v1", "devices", "me", "telemetry"] => (THINGSBOARD, "telemetry", "v1/devices/me/telemetry"),
@@ -80,7 +109,7 @@ fn format_setting(payload: &[u8]) -> &'static str {
     let Ok(text) = text::payload_text(payload) else {
         return match cbor::scan(payload, &mut document).map(|()| document.top()) {
             Ok(top) if is_senml(top, ["0", "-2"], ["2", "3", "4", "5"]) => SENML,
-            Ok(top) if !top.is_scalar() => "format = \"cbor\"",
+            Ok(top) if !top.is_scalar() => Recognised::CBOR,
             _ => Recognised::PLAIN,
         };
     };

@@ -1,64 +1,218 @@
-//! Writes a commented `[[stream]]` table for a gateway's configuration, from the statistics of a group of MQTT
-//! topics that carry the same kind of data. A gateway merges readings lossily, so the table also proposes
-//! tolerances: for each measure (a named quantity), the largest error that merging may add.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! Suggests one stream for a group of MQTT topics that carry the same kind of data, and writes it as commented
+//! TOML. A gateway merges readings lossily, so the stream also has tolerances: for each measure (a named
+//! quantity), the largest error that merging may add.
 
 use weir_cdm::decimal::Decimal;
 use weir_cdm::settings::{key, quoted};
+use weir_cdm::units::Span;
 
-use super::observed::NumberStats;
+use super::comments::{CHECK, list};
+use super::observed::{MeasureSample, Observed};
 use super::patterns::TopicGroup;
-use super::{is_identity_name, period_for};
+use super::period::period_for;
+use super::recognise::Recognised;
+use super::tolerance::{self, Advice};
+use super::{layout, opaque};
 
-/// The most measures that get a tolerance. The rest are merged without loss, as any with no tolerance is.
-const MAX_TOLERANCES: usize = 100;
+/// The most measures that get a line of one kind. Any with no tolerance is merged without loss.
+const MAX_MEASURE_LINES: usize = 1_000;
+const TOLERANCE_COMMENT: &str = "how far a merged value may lie from a reading; with none, nothing is lost";
 
-/// Returns the group's table in TOML. `names` holds the names of the streams so far, and gains this one's.
-pub fn write(group: &TopicGroup<'_>, names: &mut Vec<String>) -> String {
-    let (example, first) = group.members[0];
-    let mut intervals: Vec<_> = group.members.iter().filter_map(|(_, topic)| topic.interval()).collect();
-    intervals.sort_unstable();
-    let interval = intervals.get(intervals.len() / 2).copied();
-    let pace = interval
-        .map(|interval| format!(", about {} s apart", Decimal::new(interval.as_millis().cast_signed(), -3)));
-    let plural = |count: u64, word: &str| format!("{count} {word}{}", if count == 1 { "" } else { "s" });
-    let messages = plural(group.messages(), "message");
-    let topics = plural(group.members.len() as u64, "topic");
+/// A stream that suits a group of topics.
+#[derive(Clone, Debug)]
+pub struct SuggestedStream {
+    name: String,
+    topic: String,
+    messages: u64,
+    period: Span,
+    /// A comment on what was seen.
+    summary: String,
+    /// The lines of TOML that say how payloads are read, and comments.
+    lines: Vec<String>,
+    /// The lines of the table of tolerances.
+    tolerances: Vec<String>,
+    needs_own_policy: bool,
+}
 
-    let mut lines = vec![
-        format!("# {messages} on {topics}{}, as on {}", pace.unwrap_or_default(), quoted(example)),
-        "[[stream]]".into(),
-        format!("name = {}", quoted(&unique_name(&group.name, names))),
-        format!("topic = {}", quoted(&group.pattern)),
+impl SuggestedStream {
+    /// `names` holds the names of the streams so far, and gains this one's. Fails if no valid policy was found.
+    pub(super) fn new(group: &TopicGroup<'_>, names: &mut Vec<String>) -> Result<Self, String> {
+        let mut intervals: Vec<_> =
+            group.members.iter().filter_map(|topic| topic.sample.interval()).collect();
+        intervals.sort_unstable();
+        let interval = intervals.get(intervals.len() / 2).copied();
+        let pace = interval.map(|interval| {
+            format!(", about {} s apart", Decimal::new(interval.as_millis().cast_signed(), -3))
+        });
+        let plural = |count: u64, word: &str| format!("{count} {word}{}", if count == 1 { "" } else { "s" });
+        let summary = format!(
+            "# {} on {}{}, as on {}",
+            plural(group.messages(), "message"),
+            plural(group.members.len() as u64, "topic"),
+            pace.unwrap_or_default(),
+            quoted(group.members[0].name)
+        );
+        let settings = group.recognised().settings;
+        let layout = layout::suggest(group);
+        let is_read_by_default = [Recognised::PLAIN, Recognised::VERBATIM].contains(&settings)
+            || settings.starts_with("preset")
+            || settings.contains("sparkplug");
+        let mut stream = Self {
+            name: unique_name(&group.name(), names),
+            topic: group.pattern(),
+            messages: group.messages(),
+            period: period_for(interval),
+            summary,
+            lines: settings.lines().map(String::from).chain(layout.lines).collect(),
+            tolerances: Vec::new(),
+            needs_own_policy: layout.is_needed || !is_read_by_default,
+        };
+        if settings == Recognised::VERBATIM {
+            stream
+                .lines
+                .extend(opaque::kind(group.members.iter().flat_map(|topic| topic.sample.payloads())).offer());
+            return Ok(stream);
+        }
+        let mut observed = Observed::of(group, &stream.policy_toml())?;
+        let line_count = stream.lines.len();
+        stream.advise_on_texts(&observed, group.recognised().is_generic());
+        if stream.lines.len() > line_count {
+            observed = Observed::of(group, &stream.policy_toml())?;
+        }
+        stream.advise_on_numbers(&observed);
+        if let Some(cause) = &observed.last_rejection {
+            stream.lines.push(format!("{CHECK}not every message could be read: {}", quoted(cause)));
+        }
+        Ok(stream)
+    }
+
+    /// Adds lines for the measures whose texts would make useless states.
+    fn advise_on_texts(&mut self, observed: &Observed, is_generic: bool) {
+        let mut unique = Vec::new();
+        for (name, measure) in
+            plain_measures(observed).filter(|(_, it)| it.is_only_text()).take(MAX_MEASURE_LINES)
+        {
+            if let Some(delimited) = measure.delimited().filter(|_| is_generic) {
+                let keys = delimited.keys(name).join(", ");
+                self.lines
+                    .push(format!("# split.{} = {{ {keys} }}  # several numbers in one text", key(name)));
+            } else if let Some(unit) = measure.unit_in_text() {
+                let has_line =
+                    self.lines.iter().any(|line| line.starts_with(&format!("units.{} ", key(name))));
+                if !has_line {
+                    self.lines.push(format!(
+                        "units.{} = {}  # with this, the numbers before the unit are read",
+                        key(name),
+                        quoted(unit)
+                    ));
+                }
+            } else if measure.never_repeats() && is_generic {
+                unique.push(name.clone());
+            }
+        }
+        // Leaving out every measure would leave nothing to send.
+        if !unique.is_empty() && unique.len() < observed.measures.len() {
+            self.lines.push(format!(
+                "exclude = [{}]  # text that never repeats is costly as a state",
+                list(&unique)
+            ));
+        } else if !unique.is_empty() {
+            self.lines.push(format!(
+                "{CHECK}the texts never repeat, so format = \"verbatim\" may suit them better."
+            ));
+        }
+    }
+
+    /// Adds each measure's tolerance, or a comment that says why it has none.
+    fn advise_on_numbers(&mut self, observed: &Observed) {
+        for (name, measure) in
+            plain_measures(observed).filter(|(_, it)| !it.series.is_empty()).take(MAX_MEASURE_LINES)
+        {
+            let values = || measure.series.values().flatten().copied();
+            let low = short(values().fold(f64::INFINITY, f64::min));
+            let high = short(values().fold(f64::NEG_INFINITY, f64::max));
+            let seen = format!("seen from {low} to {high}");
+            let key = key(name);
+            match tolerance::advise(name, measure) {
+                Advice::Tolerance(amount) => self.tolerances.push(format!("{key} = {amount}  # {seen}")),
+                Advice::Lossless(reason) => self.tolerances.push(format!("# {key} = 0  # {seen}, {reason}")),
+                Advice::Counter => self.lines.push(format!(
+                    "# counters.{key} = {{}}  # {seen}, and it does not fall; uncomment this if it is a counter"
+                )),
+            }
+        }
+    }
+
+    /// Returns the stream's name, which no other suggested stream has.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Returns the stream's topic pattern.
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    /// Returns how many of the surveyed messages belong to the stream.
+    pub fn messages(&self) -> u64 {
+        self.messages
+    }
+
+    /// Returns whether a policy with no mapping keys would misread the stream's messages.
+    pub fn needs_own_policy(&self) -> bool {
+        self.needs_own_policy
+    }
+
+    /// Returns a sentence for each thing that the user should check. The TOML has them as comments.
+    pub fn checks(&self) -> impl Iterator<Item = &str> {
+        self.lines.iter().filter_map(|line| line.strip_prefix(CHECK))
+    }
+
+    /// Returns the stream as a `[[stream]]` table of a gateway's configuration.
+    pub fn stream_toml(&self) -> String {
         format!(
-            "period = \"{}\"  # the usual delay; totals over whole periods are exact",
-            period_for(interval)
-        ),
-    ];
-    lines.extend(first.recognised.settings.lines().map(String::from));
-    if group.quantity_level.is_some() {
-        lines.push("measure_name = \"{quantity}\"  # that level of the topic names the column".into());
+            "{}\n[[stream]]\n{}{}",
+            self.summary,
+            self.keys(&self.name),
+            self.tolerance_table("stream.tolerance", false)
+        )
     }
-    let dimensions = payload_dimensions(group);
-    if !dimensions.is_empty() {
-        let list: Vec<_> = dimensions.iter().map(|name| quoted(name)).collect();
-        lines.push(format!("dimensions = [{}]  # several devices share a topic", list.join(", ")));
+
+    /// Returns the stream as a policy file.
+    pub fn policy_toml(&self) -> String {
+        self.keys(&self.name) + &self.tolerance_table("tolerance", false)
     }
-    if let Some(last_rejection) = group.members.iter().find_map(|(_, topic)| topic.last_rejection.as_ref()) {
-        lines.push(format!("# Not every message could be read: {}", quoted(last_rejection)));
+
+    /// Returns the stream as a policy file for the stream `name`, with its tolerances as comments.
+    pub fn lossless_policy_toml(&self, name: &str) -> String {
+        self.keys(name) + &self.tolerance_table("tolerance", true)
     }
-    let measures = measures(group);
-    if !measures.is_empty() {
-        lines.push(
-            "[stream.tolerance]  # how far a merged value may lie from a reading; with none, nothing is lost"
-                .into(),
-        );
-        lines.extend(
-            measures.iter().take(MAX_TOLERANCES).map(|(name, numbers)| tolerance_line(name, numbers)),
-        );
+
+    fn keys(&self, name: &str) -> String {
+        let lines: String = self.lines.iter().flat_map(|line| [line, "\n"]).collect();
+        format!(
+            "name = {}\ntopic = {}\nperiod = \"{}\"  # the usual delay; totals over whole periods are exact\n{lines}",
+            quoted(name),
+            quoted(&self.topic),
+            self.period
+        )
     }
-    lines.join("\n") + "\n"
+
+    fn tolerance_table(&self, header: &str, is_lossless: bool) -> String {
+        if self.tolerances.is_empty() {
+            return String::new();
+        }
+        let lines = self
+            .tolerances
+            .iter()
+            .flat_map(|line| [if is_lossless && !line.starts_with('#') { "# " } else { "" }, line, "\n"]);
+        format!("[{header}]  # {TOLERANCE_COMMENT}\n{}", lines.collect::<String>())
+    }
+}
+
+/// Returns the measures that a policy can name. There, a name with `*` or `?` would be a glob over others.
+fn plain_measures(observed: &Observed) -> impl Iterator<Item = (&String, &MeasureSample)> {
+    observed.measures.iter().filter(|(name, _)| !name.contains(['*', '?']))
 }
 
 /// Makes a name that SQL takes without quotes and that is not in `taken`, and adds it there.
@@ -77,66 +231,8 @@ fn unique_name(words: &str, taken: &mut Vec<String>) -> String {
     name
 }
 
-/// Returns the fields that tell apart devices which share a topic. Only plain JSON is considered, since other
-/// formats and presets have their own ways of naming devices.
-fn payload_dimensions<'a>(group: &TopicGroup<'a>) -> Vec<&'a str> {
-    let plain = group.members.iter().filter(|(_, topic)| topic.recognised.settings.is_empty());
-    let fields = plain.flat_map(|(_, topic)| &topic.fields).filter(|(_, field)| field.tells_devices_apart());
-    let mut seen = BTreeSet::new();
-    let is_free = |name: &&str| {
-        let name = name.to_lowercase();
-        !group.pattern.contains(&format!("{{{name}}}")) && seen.insert(name)
-    };
-    fields.map(|(name, _)| name.as_str()).filter(is_free).collect()
-}
-
-/// Returns the statistics of each numeric measure, over all the group's topics.
-fn measures<'a>(group: &TopicGroup<'a>) -> BTreeMap<&'a str, NumberStats> {
-    let mut measures = BTreeMap::<&str, NumberStats>::new();
-    for (topic_name, topic) in &group.members {
-        for (name, field) in &topic.fields {
-            let name =
-                group.quantity_level.and_then(|level| topic_name.split('/').nth(level)).unwrap_or(name);
-            // In a policy, a name with these marks would be a glob over other measures.
-            if let Some(numbers) =
-                field.numbers.filter(|_| !is_identity_name(name) && !name.contains(['*', '?']))
-            {
-                measures.entry(name).and_modify(|known| *known = known.merged(numbers)).or_insert(numbers);
-            }
-        }
-    }
-    measures
-}
-
-/// Returns a line that sets a measure's tolerance to the usual change between readings, which is mostly
-/// noise, but to at most 1% of their size. It is commented out if the measure is constant or may be a
-/// counter.
-fn tolerance_line(name: &str, numbers: &NumberStats) -> String {
-    let name = key(name);
-    let seen = format!("seen from {} to {}", short(numbers.low), short(numbers.high));
-    let size = numbers.low.abs().max(numbers.high.abs());
-    let usual_change = numbers.total_change / numbers.steps.max(1) as f64;
-    match round_down(usual_change.min(size / 100.0)) {
-        None => format!("# {name} = 0  # {seen}, with no change to judge by"),
-        Some(_) if !numbers.ever_fell && numbers.steps >= 5 => {
-            format!(
-                "# {name} = 0  # {seen} and never falling; if it is a counter, list it under [stream.counters]"
-            )
-        }
-        Some(tolerance) => format!("{name} = {tolerance}  # {seen}"),
-    }
-}
-
-/// Rounds down to 1, 2 or 5 times a power of ten. Returns `None` for zero and for extreme sizes.
-fn round_down(amount: f64) -> Option<Decimal> {
-    let amount = Decimal::from_f64(amount).filter(|_| (1e-12..1e15).contains(&amount))?;
-    let exponent = amount.magnitude()? - 1;
-    [5, 2, 1].into_iter().map(|digit| Decimal::new(digit, exponent)).find(|&round| round <= amount)
-}
-
 /// Formats a number to six significant digits.
 fn short(number: f64) -> String {
-    format!("{number:.5e}")
-        .parse::<Decimal>()
-        .map_or_else(|_| number.to_string(), |rounded| rounded.to_string())
+    Decimal::from_f64(tolerance::trimmed(number))
+        .map_or_else(|| number.to_string(), |rounded| rounded.to_string())
 }

@@ -9,10 +9,13 @@ mod deprecated;
 mod docs;
 mod formats;
 mod mapping;
+mod quality;
 mod opcua;
 mod senml;
 mod sparkplug;
 mod survey;
+mod survey_layouts;
+mod survey_tolerances;
 
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{SECOND, Time, rfc3339};

@@ -2,25 +2,87 @@
 
 use std::collections::BTreeMap;
 
-use weir_cdm::policy::Policy;
+use weir_cdm::policy::{Policy, stream_texts};
 use weir_cdm::time::SECOND;
 use weir_relay::files::capture;
 use weir_relay::payload::BuiltIn;
 use weir_relay::suggest::Survey;
-use weir_relay::{Decoder, Message};
+use weir_relay::{Decoded, Decoder, Message};
 
 use crate::{NOW, rows, send};
 
 /// Returns the suggested streams by their topic filters. Each has to be a policy that the decoder accepts.
 pub fn streams(survey: &Survey) -> BTreeMap<String, Policy> {
-    let text = survey.streams_toml();
-    let policies = text.split("[[stream]]").skip(1).map(|table| {
-        let policy = Policy::from_toml(&table.replace("\n[stream.", "\n["))
-            .unwrap_or_else(|error| panic!("{error}\n{text}"));
+    policies(&survey.streams_toml())
+}
+
+fn policies(config: &str) -> BTreeMap<String, Policy> {
+    let texts = stream_texts(config).unwrap_or_else(|error| panic!("{error}\n{config}"));
+    let policies = texts.iter().map(|text| {
+        let policy = Policy::from_toml(text).unwrap_or_else(|error| panic!("{error}\n{config}"));
         BuiltIn::open(&policy, &[]).unwrap();
         (policy.topic.filter(), policy)
     });
     policies.collect()
+}
+
+/// Messages, and the streams that were suggested for them.
+pub struct Surveyed {
+    /// Each message's topic, payload and arrival in seconds after [`NOW`].
+    messages: Vec<(String, String, i64)>,
+    pub text: String,
+}
+
+impl Surveyed {
+    pub fn of(messages: impl Iterator<Item = (String, String, i64)>) -> Self {
+        let messages: Vec<_> = messages.collect();
+        let mut survey = Survey::default();
+        messages.iter().for_each(|(topic, payload, second)| observe(&mut survey, topic, payload, *second));
+        Self { messages, text: survey.streams_toml() }
+    }
+
+    /// Returns the streams after a user has uncommented the lines that begin with one of `offers`, and deleted the
+    /// line `removed`.
+    pub fn edited(&self, offers: &[&str], removed: &str) -> Self {
+        let lines = self.text.lines().filter(|line| *line != removed).map(|line| {
+            let offered =
+                line.strip_prefix("# ").filter(|rest| offers.iter().any(|offer| rest.starts_with(offer)));
+            offered.unwrap_or(line)
+        });
+        Self { messages: self.messages.clone(), text: lines.collect::<Vec<_>>().join("\n") }
+    }
+
+    /// Returns the policy of the one stream that takes the topic.
+    pub fn policy(&self, topic: &str) -> Policy {
+        let mut matching: Vec<_> =
+            policies(&self.text).into_values().filter(|it| it.topic.matches(topic)).collect();
+        assert_eq!(matching.len(), 1, "{topic}\n{}", self.text);
+        matching.remove(0)
+    }
+
+    fn read_at(&self, topic: &str, payload: &str, second: i64) -> Decoded {
+        let mut decoder = BuiltIn::open(&self.policy(topic), &[]).unwrap();
+        let (outcome, out) = send(&mut decoder, topic, payload, NOW + second * SECOND);
+        outcome.unwrap();
+        out
+    }
+
+    pub fn read(&self, topic: &str, payload: &str) -> Decoded {
+        self.read_at(topic, payload, 0)
+    }
+
+    /// Decodes one of the surveyed messages.
+    pub fn decoded(&self, index: usize) -> Decoded {
+        let (topic, payload, second) = &self.messages[index];
+        self.read_at(topic, payload, *second)
+    }
+
+    /// Returns the rows of one of the surveyed messages, with their times unless those are its arrival.
+    pub fn rows(&self, index: usize) -> Vec<String> {
+        let arrival = weir_cdm::time::rfc3339(NOW + self.messages[index].2 * SECOND).to_string();
+        let clock = format!("{} ", arrival.trim_start_matches("2026-03-10T"));
+        rows(&self.decoded(index)).iter().map(|row| row.trim_start_matches(&clock).to_owned()).collect()
+    }
 }
 
 fn observe(survey: &mut Survey, topic: &str, payload: &str, second: i64) {
@@ -114,4 +176,76 @@ fn a_flood_of_topics_is_cut_off_and_reported() {
     (0..6_000).for_each(|device| observe(&mut survey, &format!("a/{device}"), r#"{"v":1}"#, 0));
     assert_eq!(streams(&survey).keys().collect::<Vec<_>>(), ["a/+"]);
     assert!(survey.streams_toml().contains("Left out: 1000 messages"));
+}
+
+fn survey_of(topics: &[String], site_name: Option<&str>) -> Survey {
+    let mut survey = Survey::default();
+    site_name.into_iter().for_each(|name| survey.add_site_name(name));
+    for topic in topics {
+        observe(
+            &mut survey,
+            topic,
+            if topic.contains("tank") { r#"{"level":1}"# } else { r#"{"flow":1}"# },
+            0,
+        );
+    }
+    survey
+}
+
+fn patterns(survey: &Survey) -> Vec<String> {
+    survey.suggest().streams.iter().map(|stream| format!("{} {}", stream.name(), stream.topic())).collect()
+}
+
+#[test]
+fn gateways_that_each_see_one_site_get_the_same_streams() {
+    for (prefix, pattern, sites, is_given) in [
+        ("sites/@", "sites/{site}", ["leeds", "york"], false),
+        ("acme/@", "acme/{site}", ["leeds", "york"], false),
+        ("@", "{site}", ["plant-north", "store7"], false),
+        ("@", "{site}", ["ws017", "ws018"], false),
+        ("@", "{site}", ["leeds", "york"], true),
+    ] {
+        let [first, second] = sites.map(|site| {
+            let topics = ["pump/p1", "pump/p2", "tank/t1", "tank/t2"]
+                .map(|rest| format!("{}/{rest}", prefix.replace('@', site)));
+            let survey = survey_of(&topics, is_given.then_some(site));
+            assert_eq!(survey.suggest().site.as_deref(), Some(site));
+            patterns(&survey)
+        });
+        assert_eq!(first, second);
+        assert!(first[0].ends_with(&format!("pump {pattern}/pump/{{device}}")), "{first:?}");
+    }
+    let survey = survey_of(&["sdm/pump/p1".into()], None);
+    assert_eq!((patterns(&survey), survey.suggest().site), (vec!["pump sdm/pump/{device}".to_owned()], None));
+}
+
+#[test]
+fn forty_sites_make_one_table_for_each_kind_of_device() {
+    let at_each_site = |rests: &[&str]| {
+        let site = |number: u8| format!("{}{}", char::from(b'a' + number / 8), char::from(b'a' + number % 8));
+        let topics =
+            (0..40).flat_map(|number| rests.iter().map(move |rest| format!("{}/{rest}", site(number))));
+        survey_of(&topics.collect::<Vec<_>>(), None)
+    };
+    let survey = at_each_site(&["pump/p1", "pump/p2", "tank/t1", "tank/t2"]);
+    assert_eq!(patterns(&survey), ["pump {site}/pump/{device}", "tank {site}/tank/{device}"]);
+    assert_eq!(survey.suggest().site, None);
+    assert_eq!(patterns(&at_each_site(&["p1", "p2"])), ["readings {site}/{device}"]);
+}
+
+#[test]
+fn a_site_stays_in_the_pattern_if_another_stream_would_lose_its_topics() {
+    let mut survey = Survey::default();
+    observe(&mut survey, "site-1/data", r#"{"flow":1}"#, 0);
+    observe(&mut survey, "site-2/data", "boiler,a=b temp=1", 0);
+    assert_eq!(streams(&survey).keys().collect::<Vec<_>>(), ["site-1/data", "site-2/data"]);
+}
+
+#[test]
+fn a_busy_topic_does_not_crowd_a_slow_one_out_of_the_sample() {
+    let mut survey = Survey::default();
+    let large = format!(r#"{{"flow":1{}}}"#, " ".repeat(200_000));
+    (0..200).for_each(|second| observe(&mut survey, "busy", &large, second));
+    observe(&mut survey, "slow", r#"{"level":1}"#, 200);
+    assert_eq!(survey.suggest().streams.iter().map(|stream| stream.messages()).collect::<Vec<_>>(), [200, 1]);
 }
