@@ -5,6 +5,7 @@
 //! simulated gateway for that, and the playground uses [`direct_run`]. Then:
 //!
 //! - [`cost`] adds up the bytes of the messages and of the frames, and scales them to a month.
+//! - [`bill`] adds up the monthly cost of a gateway's streams.
 //! - [`accuracy`] finds each measure's worst error, frame by frame.
 //! - [`memory_store`] holds a whole run. [`comparison`] and [`aggregates`] compare a merged run with a
 //!   lossless one.
@@ -14,6 +15,7 @@
 
 pub mod accuracy;
 pub mod aggregates;
+pub mod bill;
 pub mod comparison;
 pub mod cost;
 pub mod direct_run;

@@ -1,5 +1,5 @@
-//! What the monthly figures of `weir simulate` and `weir tune tolerance` assume: the option that sets the
-//! keep-alive, and the sentences that state the assumptions in a report.
+//! What the monthly figures of `weir simulate`, `weir init` and `weir tune tolerance` assume: the option that
+//! sets the keep-alive, and the sentences that state the assumptions in a report.
 //!
 //! A file's cost is scaled to a month of billed bytes. Those include *keep-alives*, the pings that hold a
 //! silent connection open. A gateway with a *budget*, a limit on bytes, may ping less often than it is
@@ -31,6 +31,11 @@ pub struct LinkOptions {
 }
 
 impl LinkOptions {
+    /// Returns the keep-alive that the user gave, unless it is a gateway's default.
+    pub fn unusual_keep_alive(&self) -> Option<Span> {
+        Some(self.keep_alive).filter(|keep_alive| keep_alive.nanos() != DEFAULT_KEEP_ALIVE)
+    }
+
     /// Returns how often a gateway pings. A budget spaces the pings out if it cannot pay for them.
     pub fn keep_alive(&self, budget: Option<Budget>) -> Span {
         let mut allocator = BudgetAllocator::default();
@@ -50,20 +55,25 @@ fn parse_keep_alive(text: &str) -> Result<Span, String> {
 }
 
 pub fn describe_basis(basis: &MonthBasis) -> String {
+    describe_basis_of("the file", basis)
+}
+
+/// `source` says what the figures were worked out from.
+pub fn describe_basis_of(source: &str, basis: &MonthBasis) -> String {
     let left_out = if basis.left_out_seconds > 0.0 {
         format!(", without its break of {}", duration(basis.left_out_seconds))
     } else {
         String::new()
     };
     format!(
-        "A month is 30 days like the {} that the file covers{left_out}.\nIt is billed with acknowledgements, TLS, TCP/IP, reports and a keep-alive of {}.\n",
+        "A month is 30 days like the {} that {source} covers{left_out}.\nIt is billed with acknowledgements, TLS, TCP/IP, reports and a keep-alive of {}.\n",
         duration(basis.covered_seconds),
         basis.keep_alive
     )
 }
 
 /// Returns three digits of a length of time, in the longest unit of which it has at least two.
-fn duration(seconds: f64) -> String {
+pub fn duration(seconds: f64) -> String {
     let units = [(DAY, "days"), (HOUR, "hours"), (MINUTE, "minutes")];
     let nanos = seconds * SECOND as f64;
     let (unit, name) =

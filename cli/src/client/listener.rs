@@ -26,6 +26,10 @@ pub struct ListenOptions {
 }
 
 impl ListenOptions {
+    pub fn subscribes_to(&self, topic: &str) -> bool {
+        self.topic.iter().any(|pattern| pattern.matches(topic))
+    }
+
     /// Passes each batch of messages to `handle_batch`, with its arrival time. A batch may be empty. It stops
     /// after `duration`, at `max_messages` or on Ctrl-C, and returns how many messages there were.
     pub async fn listen(
@@ -53,7 +57,7 @@ impl ListenOptions {
             };
             let mut messages: Vec<_> =
                 received.into_iter().filter_map(Received::into_message).map(|(message, _)| message).collect();
-            messages.retain(|message| self.topic.iter().any(|pattern| pattern.matches(&message.topic)));
+            messages.retain(|message| self.subscribes_to(&message.topic));
             for message in messages.extract_if(.., |message| message.oversize.is_some()) {
                 tracing::warn!("a message on {:?} is over 1 MiB, and is left out", message.topic);
             }

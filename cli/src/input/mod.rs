@@ -3,6 +3,7 @@
 //! A *policy* is the TOML that says how a stream's messages are read and merged. A *relay module* is the
 //! WebAssembly program that does so, and *frames* are the messages that it makes.
 
+mod capture_policy;
 pub mod external_sort;
 pub mod frame_file;
 
@@ -39,12 +40,38 @@ pub fn policy_for(data: &Path, given: Option<&Path>) -> Result<Arc<PolicyText>> 
     if let Some(path) = given {
         return policy(path);
     }
+    let text =
+        guess_policy(open(data)?, &stream_name(data)).with_context(|| format!("in {}", data.display()))?;
+    announced(&text)
+}
+
+/// As [`policy_for`], but a capture with no policy is read as `weir init` would read it, and not as one stream of
+/// plain JSON. `stream` chooses among the streams of such a capture.
+pub fn surveyed_policy_for(
+    data: &Path,
+    given: Option<&Path>,
+    stream: Option<&str>,
+) -> Result<Arc<PolicyText>> {
+    if given.is_none()
+        && let Some(text) = capture_policy::suggest(data, &stream_name(data), stream)?
+    {
+        return announced(&text);
+    }
+    policy_for(data, given)
+}
+
+/// Returns the name of the stream, and so of the table, for a file that has no policy.
+fn stream_name(data: &Path) -> String {
     let stem = data.file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
-    let name: String = stem.chars().map(|c| if c.is_alphanumeric() { c } else { '_' }).collect();
-    let text = guess_policy(open(data)?, &name[..name.floor_char_boundary(64)])
-        .with_context(|| format!("in {}", data.display()))?;
+    let mut name: String = stem.chars().map(|c| if c.is_alphanumeric() { c } else { '_' }).collect();
+    name.truncate(name.floor_char_boundary(64));
+    name
+}
+
+/// Shows the user a policy that was worked out for them, and parses it.
+fn announced(text: &str) -> Result<Arc<PolicyText>> {
     eprintln!("No --policy was given, so this one is used:\n\n{}\n", text.trim_end());
-    Ok(PolicyText::parse(&text, 0)?)
+    Ok(PolicyText::parse(text, 0)?)
 }
 
 /// Compiles the relay module in a file, or the built-in module if no file is named.

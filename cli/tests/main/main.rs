@@ -10,6 +10,7 @@ mod estimates;
 mod eval;
 mod files;
 mod imports;
+mod init;
 mod isolation;
 mod live;
 mod queries;

@@ -44,6 +44,9 @@ pub struct Options {
     /// Merge under this policy. Without one, a lossless policy is worked out from the data
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
+    /// Read only this stream of a capture, by the name that `weir init` would give it
+    #[arg(long, value_name = "NAME", conflicts_with = "policy")]
+    stream: Option<String>,
     /// Put the frames into this store (an SQLite file or a postgres:// URL), for `weir query --db`
     #[arg(long, value_name = "FILE|URL")]
     db: Option<Location>,
@@ -105,7 +108,8 @@ struct Outcome {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let policy = input::policy_for(&options.file, options.policy.as_deref())?;
+    let policy =
+        input::surveyed_policy_for(&options.file, options.policy.as_deref(), options.stream.as_deref())?;
     let messages = SortedMessages::open(&options.file, &policy.policy)?;
     let compiler = input::compile_module(options.module.as_deref())?;
     let target = ImportTarget {
