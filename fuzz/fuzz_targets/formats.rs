@@ -1,4 +1,4 @@
-//! CBOR, SenML, line protocol, OPC UA and Sparkplug through the relay, and its carried state.
+//! Every format but JSON through the relay, and its carried state.
 
 #![no_main]
 

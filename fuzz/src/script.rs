@@ -3,6 +3,9 @@
 //! The first section is two bytes that choose the policy, and then the carried state. Each later
 //! section is a byte of flags, a topic, a newline and a payload.
 
+use std::borrow::Cow;
+
+use weir_cdm::policy::Policy;
 use weir_cdm::time::{DAY, HOUR, MILLISECOND, MINUTE, SECOND};
 use weir_relay::Message;
 
@@ -33,25 +36,33 @@ const MERGING: [&str; 8] = [
 pub struct Scripts(Vec<Sample>);
 
 impl Scripts {
+    pub fn new(samples: Vec<Sample>) -> Self {
+        Self(samples)
+    }
+
     pub fn of(wanted: impl Fn(&Sample) -> bool) -> Self {
         Self(samples::payloads().into_iter().filter(wanted).collect())
     }
 
     /// Gives the state at the end, unless the policy or the state at the start was refused.
     pub fn play(&self, input: &[u8]) -> Option<Vec<u8>> {
+        self.play_with(input, |payload| payload.into())
+    }
+
+    /// As [`Scripts::play`], but sends what `encode` makes of each payload.
+    pub fn play_with(&self, input: &[u8], encode: impl Fn(&[u8]) -> Cow<'_, [u8]>) -> Option<Vec<u8>> {
         let mut sections = sections(input);
         let (&[mapping, merging], state) = sections.next()?.split_first_chunk()?;
-        let policy = format!(
-            "{}\n{}",
-            MERGING[usize::from(merging) % MERGING.len()],
-            self.0[usize::from(mapping) % self.0.len()].policy
-        );
-        let mut rig = Rig::open(&policy, state, if merging & NEW_GENERATION == 0 { 1 } else { 2 })?;
+        let own = &self.0[usize::from(mapping) % self.0.len()].policy;
+        let merged = format!("{}\n{own}", MERGING[usize::from(merging) % MERGING.len()]);
+        // A policy may have a key of its own that the choice repeats, and a verbatim one refuses most choices.
+        let policy = if Policy::from_toml(&merged).is_ok() { &merged } else { own };
+        let mut rig = Rig::open(policy, state, if merging & NEW_GENERATION == 0 { 1 } else { 2 })?;
         let mut now = NOW;
         for (&flags, rest) in sections.filter_map(<[u8]>::split_first) {
             let mut parts = rest.splitn(2, |&byte| byte == b'\n');
             let topic = String::from_utf8_lossy(parts.next()?);
-            let payload = parts.next().unwrap_or_default();
+            let payload = &encode(parts.next().unwrap_or_default());
             now = now.saturating_add(STEPS[usize::from(flags) % STEPS.len()]);
             rig.push(Message { topic: &topic, payload, arrival: now, retain: flags & RETAIN != 0 });
             if flags & CUT != 0 && rig.cut(now, flags & PERIODIC != 0) && flags & RESTART != 0 {

@@ -5,11 +5,14 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use toml::Value;
 
-use super::{ByMeasure, Format, Policy, RESERVED_COLUMNS};
+use super::{ByMeasure, Policy, RESERVED_COLUMNS};
 use crate::decimal::Decimal;
 use crate::text_list::parse_texts;
 use crate::time::{MINUTE, SECOND, Time};
 use crate::units::Span;
+
+/// The keys that hold a row's time unless the policy names another, best first. Letter case is ignored.
+pub const TIME_KEYS: [&str; 3] = ["time", "timestamp", "ts"];
 
 /// The character that separates a number's fraction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -121,7 +124,7 @@ pub(super) fn default_max_time_ahead() -> Span {
 }
 
 impl Policy {
-    /// Returns each step of the path `rows`, with the dimension's name if the step is written `{name}`.
+    /// Returns each step of the path `rows`, with its name if the step is written `{name}`.
     pub fn row_steps(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
         let steps = self.rows.iter().flat_map(|path| path.split('.')).filter(|step| !step.is_empty());
         steps.map(|step| (step, step.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'))))
@@ -130,13 +133,32 @@ impl Policy {
     /// Returns the dimensions that the policy names: in the topic, in `rows` and in `dimensions`.
     pub fn dimension_names(&self) -> impl Iterator<Item = &str> {
         let in_payload = self.dimensions.0.iter().map(|(name, _)| name.as_str());
-        self.topic.names().chain(self.row_steps().filter_map(|(_, name)| name)).chain(in_payload)
+        let in_rows = self.row_steps().filter_map(|(_, name)| name).filter(|name| !self.names_time(name));
+        self.topic.names().chain(in_rows).chain(in_payload)
+    }
+
+    /// Returns whether a column, or a step `{name}` of `rows`, gives the time: whether `time_field` or
+    /// [`TIME_KEYS`] has its name.
+    pub fn names_time(&self, name: &str) -> bool {
+        self.time_field.iter().flat_map(|paths| &paths.0).any(|path| path == name)
+            || TIME_KEYS.iter().any(|key| key.eq_ignore_ascii_case(name))
+    }
+
+    /// Returns whether every row should have a time, because the policy itself says where it is. The paths that a
+    /// preset supplies are optional.
+    pub fn expects_times(&self) -> bool {
+        self.time_source == TimeSource::Payload
+            && !self.time_field_is_preset
+            && self.time_field.as_ref().is_some_and(|paths| !paths.0.is_empty())
     }
 
     pub(super) fn check_mapping(&self) -> Result<(), String> {
         self.check_dimensions()?;
         self.check_format()?;
         self.check_names()?;
+        if let Some((measure, _)) = self.scale.iter().find(|(_, factor)| factor.is_zero()) {
+            return Err(format!("the scale of \"{measure}\" is 0, which would erase every reading"));
+        }
         if self.rebirth_interval.is_some_and(|interval| interval.nanos() < SECOND) {
             return Err("rebirth_interval must be at least 1s".into());
         }
@@ -163,29 +185,6 @@ impl Policy {
             seen.push(folded);
         }
         Ok(())
-    }
-
-    /// Refuses keys that choose paths under a format with a fixed layout, which would ignore them
-    /// unnoticed.
-    fn check_format(&self) -> Result<(), String> {
-        let Some(format @ (Format::Senml | Format::Influx | Format::Opcua | Format::Sparkplug)) = self.format
-        else {
-            return Ok(());
-        };
-        let keys = [
-            ("preset", self.preset.is_some()),
-            ("rows", self.rows.is_some()),
-            ("root", self.root.is_some()),
-            ("time_field", self.time_field.is_some()),
-            ("extra_fields", !self.extra_fields.0.is_empty()),
-            ("dimensions", !self.dimensions.0.is_empty() && format != Format::Influx),
-        ];
-        match keys.iter().find(|(_, given)| *given) {
-            Some((key, _)) => {
-                Err(format!("{key} applies to the formats json and cbor; remove it or the format"))
-            }
-            None => Ok(()),
-        }
     }
 
     /// Checks the globs in `rename` and `defaults`.

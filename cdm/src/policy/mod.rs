@@ -8,8 +8,11 @@ mod counters;
 mod csv;
 mod derived;
 mod format;
+mod format_keys;
 mod mapping;
 mod preset;
+mod quality;
+mod records;
 mod steering;
 pub(crate) mod tolerance;
 
@@ -17,11 +20,15 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 pub use by_measure::ByMeasure;
 pub use counters::{CounterRule, Resets, small_step};
-pub use csv::{CsvOptions, DateOrder};
+pub use csv::{CsvOptions, DateOrder, RepeatedHour, TotalRows};
 pub use derived::{raw_policy, stream_texts};
 pub use format::{Format, PayloadFormat};
-pub use mapping::{DecimalMark, Instant, Literal, NamedPaths, TimeSource, TimeUnit};
+pub use mapping::{DecimalMark, Instant, Literal, NamedPaths, TIME_KEYS, TimeSource, TimeUnit};
 pub use preset::Preset;
+pub use records::{
+    BinaryField, BinaryKind, BinaryType, ByteEncoding, DEFAULT_DELIMITER, MAX_RECORD_FIELDS, Split, Splits,
+    is_skipped_column,
+};
 pub use steering::Steering;
 pub use tolerance::Tolerance;
 
@@ -116,11 +123,21 @@ pub struct Policy {
     /// The payloads' format, unless the field `format` has it.
     #[serde(rename = "format")]
     other_format: Option<PayloadFormat>,
+    /// The text between the columns of a delimited payload. A space stands for any run of white space.
+    pub delimiter: Option<String>,
+    /// The names of a delimited payload's columns.
+    pub columns: Option<Texts>,
+    /// The numbers in a binary payload.
+    pub fields: Option<Vec<BinaryField>>,
+    /// Fields that hold several values, as delimited text or as encoded bytes.
+    #[serde(default)]
+    pub split: Splits,
     /// Supplies the mapping keys that are not given.
     pub preset: Option<Preset>,
     /// Globs of topics whose messages hold no readings.
     pub exclude_topics: Option<Texts>,
-    /// The path to an array of readings. A step `{name}` takes every key, as a dimension.
+    /// The path to an array of readings. A step `{name}` takes every key, as a dimension or as the time, and a
+    /// step `*` takes every key and drops it.
     pub rows: Option<String>,
     /// Paths to the object that holds the fields. The first that exists is used.
     pub root: Option<Texts>,
@@ -145,6 +162,16 @@ pub struct Policy {
     /// Values that mean "no reading".
     #[serde(default)]
     pub sentinels: ByMeasure<Vec<Literal>>,
+    /// Read through [`Policy::quality_fields`].
+    quality_field: Option<Texts>,
+    /// Read through [`Policy::good_qualities`].
+    good_quality: Option<quality::GoodQuality>,
+    /// The factor by which a measure's values are multiplied.
+    #[serde(default)]
+    pub scale: ByMeasure<Decimal>,
+    /// What is added to a measure's values, after `scale`.
+    #[serde(default)]
+    pub offset: ByMeasure<Decimal>,
     /// The values of measures and dimensions whose keys are missing.
     #[serde(default)]
     pub defaults: ByMeasure<Literal>,
@@ -155,6 +182,9 @@ pub struct Policy {
     pub time_source: TimeSource,
     /// Paths to the time, tried before `time`, `timestamp` and `ts`.
     pub time_field: Option<Texts>,
+    /// Whether the preset supplied `time_field`.
+    #[serde(skip)]
+    time_field_is_preset: bool,
     /// The unit of numeric times. With `None`, it is inferred from the number's size.
     pub time_unit: Option<TimeUnit>,
     /// A `strftime` pattern, for times in an unusual spelling.
@@ -184,6 +214,9 @@ impl<'de> Deserialize<'de> for Policy {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut policy = Self::deserialize(deserializer)?;
         policy.publish_format();
+        if policy.is_verbatim() {
+            policy.detail = Detail::Raw;
+        }
         policy.csv = policy.csv_table.options();
         Ok(policy)
     }
@@ -270,7 +303,11 @@ impl Policy {
     /// Parses and checks a policy.
     pub fn from_toml(text: &str) -> Result<Self, SettingsError> {
         let mut policy: Self = settings::parse(text)?;
+        if policy.is_verbatim() {
+            policy.check_verbatim(&settings::parse(text)?).map_err(SettingsError)?;
+        }
         if let Some(preset) = policy.preset {
+            policy.time_field_is_preset = policy.time_field.is_none();
             preset.fill(&mut policy);
         }
         policy.check().map_err(SettingsError)?;
@@ -312,6 +349,7 @@ impl Policy {
     fn check(&self) -> Result<(), String> {
         check_name("a stream's name", &self.name)?;
         self.check_mapping()?;
+        self.check_quality()?;
         self.check_times()?;
         self.check_measures()?;
         self.check_counters()?;

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use weir_cdm::cause::Cause;
 use weir_cdm::policy::{Policy, TimeSource};
 use weir_cdm::time::{HOUR, MINUTE, Time, TimeExt, from_nanos};
 
@@ -71,12 +72,12 @@ impl TimeChecker {
     pub fn read(&self, value: Raw<'_>, arrival: Time) -> RowTime {
         match value {
             Raw::Number(count) => self.parser.epoch(count, arrival).into(),
-            Raw::Text(text) => match self.parser.instant(text, arrival) {
+            Raw::Text(text) | Raw::State(text) => match self.parser.instant(text, arrival) {
                 None if text::keyword(text) == Some(Raw::Absent) => RowTime::Missing,
                 time => time.into(),
             },
             Raw::Absent => RowTime::Missing,
-            Raw::Flag(_) | Raw::Refused => RowTime::Unusable,
+            Raw::Flag(_) | Raw::Refused | Raw::LeftOut(..) => RowTime::Unusable,
         }
     }
 
@@ -89,6 +90,15 @@ impl TimeChecker {
                 RowTime::Unusable
             }
             _ => stamp,
+        }
+    }
+
+    /// Returns why a row with this stamp, which [`TimeChecker::check`] finds unusable, takes the arrival.
+    pub fn cause_of_retiming(&self, stamp: RowTime) -> Cause {
+        match stamp {
+            RowTime::At(time) if time < self.earliest => Cause::TimeTooEarly,
+            RowTime::At(_) => Cause::TimeAhead,
+            _ => Cause::UnreadableTime,
         }
     }
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 use weir_cdm::decimal::Decimal;
 
 use super::text::Raw;
-use super::{MAX_FIELD_NAME_BYTES, MAX_VALUES, too_many_values};
+use super::{MAX_VALUES, too_many_values};
 use crate::Rejection;
 
 /// The type of a value in a document, with the value itself unless that is text.
@@ -25,12 +25,15 @@ pub enum NodeKind {
     Refused,
 }
 
-/// Values in the order written. An object or array is followed by all that it contains.
+/// Values in the order written. An object or array is followed by all that it contains. The JSON inside strings
+/// comes after the payload's own values.
 #[derive(Debug, Default)]
 pub struct Document {
     /// The buffer that holds every key and spelling. The entries' ranges index into it.
     pub text: String,
     entries: Vec<Entry>,
+    /// The strings that begin like a JSON object and cannot be read as one, by rising index, each with the cause.
+    broken_json: Vec<(usize, Rejection)>,
 }
 
 #[derive(Debug)]
@@ -41,12 +44,15 @@ struct Entry {
     kind: NodeKind,
     /// The index after the last entry inside this one.
     end: usize,
+    /// For a string that holds JSON, the index of that JSON's outermost value. Otherwise the entry's own index.
+    content: usize,
 }
 
 impl Document {
     pub fn clear(&mut self) {
         self.text.clear();
         self.entries.clear();
+        self.broken_json.clear();
     }
 
     /// Appends `text` to the buffer, and returns its range there.
@@ -67,7 +73,7 @@ impl Document {
         if index == MAX_VALUES {
             return Err(too_many_values());
         }
-        self.entries.push(Entry { key, spelling, kind, end: index + 1 });
+        self.entries.push(Entry { key, spelling, kind, end: index + 1, content: index });
         Ok(index)
     }
 
@@ -81,7 +87,32 @@ impl Document {
         self.node(0)
     }
 
-    fn node(&self, index: usize) -> Node<'_> {
+    /// Returns the number of values.
+    pub fn value_count(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Has `scan` add the JSON that the string at `index` holds, so that paths can lead into the string. If `scan`
+    /// fails, the string stays mere text.
+    pub fn embed(&mut self, index: usize, scan: impl FnOnce(&str, &mut Self) -> Result<(), Rejection>) {
+        let source = self.node(index).written().to_owned();
+        let content = self.entries.len();
+        let text_length = self.text.len();
+        match scan(&source, self) {
+            Ok(()) => self.entries[index].content = content,
+            Err(cause) => {
+                self.entries.truncate(content);
+                self.text.truncate(text_length);
+                // Plenty of ordinary text begins with a square bracket.
+                if source.trim_start().starts_with('{') {
+                    self.broken_json.push((index, cause));
+                }
+            }
+        }
+    }
+
+    /// Returns the value at `index`.
+    pub fn node(&self, index: usize) -> Node<'_> {
         Node { document: self, index }
     }
 }
@@ -118,6 +149,37 @@ impl<'a> Node<'a> {
 
     pub fn is_scalar(self) -> bool {
         !self.is_object() && !self.is_array()
+    }
+
+    /// Returns whether this is a string whose JSON has been scanned.
+    pub fn holds_json(self) -> bool {
+        self.entry().content != self.index
+    }
+
+    /// Returns the JSON inside this string if it has been scanned, and otherwise the value itself.
+    pub fn opened(self) -> Self {
+        self.at(self.entry().content)
+    }
+
+    /// Fails if this is a string that begins like a JSON object, and was found not to be one.
+    pub fn check_embedded_json(self) -> Result<(), Rejection> {
+        let broken = &self.document.broken_json;
+        match broken.binary_search_by_key(&self.index, |(index, _)| *index) {
+            Ok(position) => {
+                Err(Rejection(format!("in the string \"{:.60}\": {}", self.key(), broken[position].1)))
+            }
+            Err(_) => Ok(()),
+        }
+    }
+
+    /// Returns whether this has exactly `length` children. It looks at no more than one beyond that.
+    pub fn has_length(self, length: usize) -> bool {
+        self.children().take(length + 1).count() == length
+    }
+
+    /// Returns what the payload has for a scalar of any kind, which is empty if it has no form as text.
+    pub fn written(self) -> &'a str {
+        &self.document.text[self.entry().spelling.clone()]
     }
 
     /// Returns the value's key in its object, or an empty text if it is in none.
@@ -165,58 +227,27 @@ impl<'a> Node<'a> {
 
     /// Returns the object's member with the key `step`, or the array's element at that position.
     pub fn get(self, step: &str) -> Option<Self> {
-        if self.is_array() {
-            self.children().nth(step.parse().ok()?)
+        let container = self.opened();
+        if container.is_array() {
+            container.children().nth(step.parse().ok()?)
         } else {
-            self.children().find(|child| child.key() == step)
+            container.children().find(|child| child.key() == step)
         }
     }
 
-    /// Follows a path whose steps are joined by dots. Keys may have dots of their own.
+    /// Follows a path whose steps are joined by dots. Keys may have dots of their own, and a path may go
+    /// on inside a string that holds JSON.
     pub fn find(self, path: &str) -> Option<Self> {
         if path.is_empty() {
             return Some(self);
         }
-        if self.is_array() {
+        if self.opened().is_array() {
             let (step, rest) = path.split_once('.').unwrap_or((path, ""));
             return self.get(step)?.find(rest);
         }
-        self.children().find_map(|child| match path.strip_prefix(child.key())? {
+        self.opened().children().find_map(|child| match path.strip_prefix(child.key())? {
             "" => Some(child),
             rest => child.find(rest.strip_prefix('.')?),
         })
-    }
-
-    /// Calls `visit` with the dotted path and the value of each scalar in or below this value, apart from
-    /// children whose indexes are in `skipped`. `name` holds this value's path, and is restored on success.
-    pub fn flatten(
-        self,
-        name: &mut String,
-        skipped: &[usize],
-        visit: &mut impl FnMut(&str, Raw<'a>) -> Result<(), Rejection>,
-    ) -> Result<(), Rejection> {
-        if self.is_scalar() {
-            return visit(name, self.raw());
-        }
-        let length = name.len();
-        for (position, child) in self.children().enumerate() {
-            if skipped.contains(&child.index) {
-                continue;
-            }
-            // A name that is already too long will be refused, so no time is spent on extending it.
-            if length <= MAX_FIELD_NAME_BYTES {
-                if length > 0 {
-                    name.push('.');
-                }
-                if self.is_array() {
-                    write!(name, "{position}").expect("a String takes any text");
-                } else {
-                    name.push_str(child.key());
-                }
-            }
-            child.flatten(name, skipped, visit)?;
-            name.truncate(length);
-        }
-        Ok(())
     }
 }

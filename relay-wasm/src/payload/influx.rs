@@ -53,7 +53,7 @@ pub fn read(text: &str, chosen: &[(String, String)], sink: &mut Sink<'_>) -> Res
         sink.begin(stamp);
         for (key, value) in pairs.drain(..) {
             match value {
-                FieldValue::Quoted(text) => sink.field(&key, Raw::Text(&text))?,
+                FieldValue::Quoted(text) => sink.field(&key, Raw::State(&text))?,
                 FieldValue::Plain(raw) => sink.field(&key, raw)?,
             }
         }

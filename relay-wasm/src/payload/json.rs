@@ -12,14 +12,34 @@ use super::text::{self, Raw};
 use super::{MAX_DEPTH, too_deep};
 use crate::Rejection;
 
+/// How many times JSON may be wrapped in a string. Each level makes another copy of its text.
+const MAX_EMBEDDING_LEVELS: usize = 2;
+
 /// Replaces the document's contents. `source` has no padding at either end.
 pub fn scan(source: &str, document: &mut Document) -> Result<(), Rejection> {
     document.clear();
-    document.text.push_str(source);
-    if !source.starts_with(['{', '[', '"']) {
-        return bare(source, document);
+    if source.starts_with(['{', '[', '"']) { append(source, document) } else { bare(source, document) }
+}
+
+/// Scans the objects and arrays that the document's strings hold, down to [`MAX_EMBEDDING_LEVELS`].
+pub fn scan_embedded(document: &mut Document) {
+    let mut level = 0..document.value_count();
+    for _ in 0..MAX_EMBEDDING_LEVELS {
+        for index in level.clone() {
+            let node = document.node(index);
+            if matches!(node.kind(), NodeKind::Text) && node.written().trim_start().starts_with(['{', '[']) {
+                document.embed(index, append);
+            }
+        }
+        level = level.end..document.value_count();
     }
-    let mut scanner = Scanner { source, at: 0, document };
+}
+
+/// Adds the one JSON value in `source` to the document.
+fn append(source: &str, document: &mut Document) -> Result<(), Rejection> {
+    let start = document.text.len();
+    document.text.push_str(source);
+    let mut scanner = Scanner { source, start, at: 0, document };
     scanner.value(0..0, 0)?;
     match scanner.peek() {
         None => Ok(()),
@@ -34,13 +54,15 @@ fn bare(source: &str, document: &mut Document) -> Result<(), Rejection> {
     }
     // Home Assistant's word for an entity that has no state yet.
     let kind = if source == "unknown" { NodeKind::Absent } else { NodeKind::Text };
+    document.text.push_str(source);
     document.push(0..0, kind, 0..source.len()).map(drop)
 }
 
-/// A recursive-descent parser. The document's text begins with a copy of `source`, so a range of the
-/// source is also a range of that text.
+/// A recursive-descent parser. The document's text has a copy of `source`, so most values need no copy of their own.
 struct Scanner<'a> {
     source: &'a str,
+    /// Where the copy of `source` begins in the document's text.
+    start: usize,
     /// The offset of the next byte to read.
     at: usize,
     document: &'a mut Document,
@@ -122,7 +144,7 @@ impl Scanner<'_> {
         let mut run = self.at;
         if self.skip_unescaped()? {
             self.at += 1;
-            return Ok(run..self.at - 1);
+            return Ok(self.start + run..self.start + self.at - 1);
         }
         let start = self.document.text.len();
         loop {
@@ -187,7 +209,7 @@ impl Scanner<'_> {
             },
         };
         self.at = spelling.end;
-        Ok((kind, spelling))
+        Ok((kind, self.start + spelling.start..self.start + spelling.end))
     }
 
     #[cold]

@@ -1,34 +1,46 @@
 //! The built-in decoder, which reads an MQTT payload into rows: a time, dimensions (values that identify a
 //! device) and fields (its readings). It handles every format that a policy, a stream's settings, can name.
 //!
-//! JSON and CBOR are scanned into a flat `Document`, in which `layout`, `senml` or `opcua` finds the
-//! rows. `influx` and `sparkplug` read their payloads directly. All of them write to a `Sink`, which
-//! applies the parts of the policy that every format shares: dimensions, names, sentinels (values that
-//! stand for no reading), defaults and the checks on devices' clocks.
+//! JSON, CBOR, delimited text and binary records are scanned into a flat `Document`, in which `layout`, `senml` or
+//! `opcua` finds the rows. `influx`, `sparkplug` and `verbatim` read their payloads directly. All of them write to
+//! a `Sink`, which applies the parts of the policy that every format shares: dimensions, names, sentinels (values
+//! that stand for no reading), units, scaling, defaults and the checks on devices' clocks.
 
 mod batch;
+mod binary;
 pub(crate) mod cbor;
 mod clock;
+mod delimited;
 mod dimensions;
 pub(crate) mod document;
+mod expectations;
 mod influx;
 pub(crate) mod json;
 mod last_times;
 mod layout;
+mod learned_units;
 mod memory;
+mod name_watch;
 pub(crate) mod names;
 mod opcua;
+pub(crate) mod quality;
+mod row_writer;
+mod scaling;
 mod senml;
 mod sink;
 mod sparkplug;
 pub(crate) mod text;
 pub(crate) mod timestamp;
+mod values;
+mod verbatim;
 
-use weir_cdm::policy::{Format, MESSAGE_ID_FIELD, Policy};
+use weir_cdm::policy::{BinaryField, MESSAGE_ID_FIELD, PayloadFormat, Policy};
 
 use self::batch::Batch;
+use self::delimited::DelimitedRecord;
 use self::document::{Document, Node};
 use self::layout::Layout;
+use self::learned_units::LearnedUnits;
 use self::memory::DecoderState;
 use self::names::Globs;
 use self::sink::{Mapping, Sink};
@@ -39,15 +51,18 @@ use crate::{Decoded, Decoder, Message, Rejection};
 pub use crate::deprecated::{MOST_CBOR_BYTES, MOST_DEPTH, MOST_NAME_BYTES, MOST_PAYLOAD_BYTES, MOST_VALUES};
 pub use crate::limits::{MAX_CBOR_BYTES, MAX_DEPTH, MAX_FIELD_NAME_BYTES, MAX_PAYLOAD_BYTES, MAX_VALUES};
 
-/// The [`Decoder`] for JSON, bare values, CBOR, SenML, InfluxDB line protocol, OPC UA and Sparkplug B.
+/// The [`Decoder`] for every [`PayloadFormat`].
 pub struct BuiltIn {
     /// `None` reads Sparkplug on Sparkplug's topics, and JSON on all others.
-    format: Option<Format>,
+    format: Option<PayloadFormat>,
     excluded_topics: Globs,
     /// The path of the field that holds a message's id, if the policy names one.
     id_field: Option<String>,
     /// The dimension name and the key of each tag to keep. If this is empty, all tags are kept.
     influx_tags: Vec<(String, String)>,
+    delimited: DelimitedRecord,
+    binary_fields: Vec<BinaryField>,
+    dedupe_by_time: bool,
     mapping: Mapping,
     layout: Layout,
     sparkplug: Sparkplug,
@@ -59,11 +74,17 @@ pub struct BuiltIn {
 impl Decoder for BuiltIn {
     fn open(policy: &Policy, state: &[u8]) -> Result<Self, String> {
         Ok(Self {
-            format: policy.format,
+            format: policy.payload_format(),
             excluded_topics: Globs::new(policy.exclude_topics.as_ref()),
             id_field: policy.dedupe.clone(),
             influx_tags: policy.dimensions.0.clone(),
-            mapping: Mapping::new(policy)?,
+            delimited: DelimitedRecord::new(
+                policy.delimiter.as_deref(),
+                policy.columns.as_ref().map_or(&[], |columns| &columns.0),
+            ),
+            binary_fields: policy.fields.clone().unwrap_or_default(),
+            dedupe_by_time: policy.dedupe_by_time.unwrap_or(false),
+            mapping: Mapping::new(policy, LearnedUnits::from_state(state))?,
             layout: Layout::new(policy),
             sparkplug: Sparkplug::new(policy),
             memory: DecoderState::from_state(state),
@@ -73,58 +94,109 @@ impl Decoder for BuiltIn {
     }
 
     fn decode(&mut self, message: &Message<'_>, out: &mut Decoded) -> Result<(), Rejection> {
-        // An empty payload clears a retained message or says that a device has gone.
-        if message.payload.is_empty() || self.excluded_topics.matches(message.topic) {
+        let by_topic =
+            || if is_sparkplug(message.topic) { PayloadFormat::Sparkplug } else { PayloadFormat::Json };
+        let format = self.format.unwrap_or_else(by_topic);
+        let payload = message.payload;
+        // In other formats, an empty payload clears a retained message or says that a device has gone.
+        let reads_empty = matches!(format, PayloadFormat::Sparkplug | PayloadFormat::Verbatim);
+        if (payload.is_empty() && !reads_empty) || self.excluded_topics.matches(message.topic) {
             return Ok(());
         }
-        if message.payload.len() > MAX_PAYLOAD_BYTES {
+        if payload.len() > MAX_PAYLOAD_BYTES {
             return Err(Rejection(format!("the payload is longer than {MAX_PAYLOAD_BYTES} bytes")));
         }
-        let by_topic = || if is_sparkplug(message.topic) { Format::Sparkplug } else { Format::Json };
-        let format = self.format.unwrap_or_else(by_topic);
-        let sink = &mut Sink::new(&mut self.mapping, message, out);
-        self.batch.clear();
-        if format != Format::Sparkplug {
-            sink.topic_dimensions();
+        self.read(format, message, out)?;
+        if self.dedupe_by_time {
+            self.memory.last_times.identify(message, out);
         }
-        let payload = message.payload;
-        let batch = &mut self.batch;
-        match format {
-            Format::Sparkplug => self.sparkplug.read(&mut self.memory.births, batch, sink)?,
-            Format::Influx => influx::read(&text::payload_text(payload)?, &self.influx_tags, sink)?,
-            Format::Json | Format::Cbor | Format::Senml | Format::Opcua => {
-                let top = scan(format, payload, &mut self.document)?;
-                let own_id = self.id_field.as_deref().and_then(|path| top.find(path));
-                if let Some(id) =
-                    own_id.and_then(Node::spelling).or_else(|| top.get(MESSAGE_ID_FIELD)?.spelling())
-                {
-                    sink.set_id(id);
-                }
-                match format {
-                    Format::Senml => senml::read(top, batch, sink)?,
-                    Format::Opcua => opcua::read(top, batch, sink)?,
-                    _ => self.layout.read(top, own_id, sink)?,
-                }
-            }
-        }
-        sink.identify_by_time(&mut self.memory.last_times);
         Ok(())
     }
 
     fn state(&self) -> Vec<u8> {
-        self.memory.state()
+        let mut state = self.memory.state();
+        self.mapping.learned_units().append_to(&mut state);
+        state
     }
 }
 
-/// Scans a JSON or CBOR payload into `document`, and returns its outermost value.
-fn scan<'a>(format: Format, payload: &[u8], document: &'a mut Document) -> Result<Node<'a>, Rejection> {
-    // CBOR's arrays and tags begin with bytes that no JSON does.
-    if format == Format::Cbor || (format == Format::Senml && matches!(payload, [0x80..=0xdb, ..])) {
-        cbor::scan(payload, document)?;
-    } else {
-        json::scan(&text::payload_text(payload)?, document)?;
+impl BuiltIn {
+    /// Writes the rows of a message in this format to `out`.
+    fn read(
+        &mut self,
+        format: PayloadFormat,
+        message: &Message<'_>,
+        out: &mut Decoded,
+    ) -> Result<(), Rejection> {
+        let Self { id_field, layout, memory, document, batch, .. } = self;
+        let id_field = id_field.as_deref();
+        let payload = message.payload;
+        let mut sink = Sink::new(&mut self.mapping, message, out);
+        batch.clear();
+        if format != PayloadFormat::Sparkplug {
+            sink.topic_dimensions();
+        }
+        match format {
+            PayloadFormat::Sparkplug => self.sparkplug.read(memory, batch, &mut sink)?,
+            PayloadFormat::Influx => {
+                influx::read(&text::payload_text(payload)?, &self.influx_tags, &mut sink)?
+            }
+            PayloadFormat::Verbatim => verbatim::read(payload, &mut sink)?,
+            PayloadFormat::Senml | PayloadFormat::Opcua => {
+                scan(format, payload, document)?;
+                let top = document.top();
+                take_id(top, id_field, &mut sink);
+                if format == PayloadFormat::Senml {
+                    senml::read(top, memory, batch, &mut sink)?;
+                } else {
+                    opcua::read(top, memory, batch, &mut sink)?;
+                }
+            }
+            PayloadFormat::Delimited | PayloadFormat::Binary => {
+                document.clear();
+                let scanned = if format == PayloadFormat::Binary {
+                    binary::scan(payload, &self.binary_fields, document)
+                } else {
+                    self.delimited.scan(&text::delimited_text(payload)?, document)
+                };
+                let records = document.node(scanned?);
+                // A single record is the whole message, so it may hold the message's id.
+                let top = records.children().next().filter(|_| records.has_length(1)).unwrap_or(records);
+                layout.read(top, take_id(top, id_field, &mut sink), &mut sink)?;
+            }
+            _ => {
+                scan(format, payload, document)?;
+                if layout.has_paths() {
+                    json::scan_embedded(document);
+                }
+                let top = document.top();
+                layout.read(top, take_id(top, id_field, &mut sink), &mut sink)?;
+            }
+        }
+        sink.finish();
+        Ok(())
     }
-    Ok(document.top())
+}
+
+/// Scans a JSON or CBOR payload into `document`.
+fn scan(format: PayloadFormat, payload: &[u8], document: &mut Document) -> Result<(), Rejection> {
+    // CBOR's arrays and tags begin with bytes that no JSON does.
+    if format == PayloadFormat::Cbor
+        || (format == PayloadFormat::Senml && matches!(payload, [0x80..=0xdb, ..]))
+    {
+        cbor::scan(payload, document)
+    } else {
+        json::scan(&text::payload_text(payload)?, document)
+    }
+}
+
+/// Gives the sink the message's id, if it has one. Returns the value at `id_field`, the policy's path to the id.
+fn take_id<'a>(top: Node<'a>, id_field: Option<&str>, sink: &mut Sink<'_>) -> Option<Node<'a>> {
+    let own_id = id_field.and_then(|path| top.find(path));
+    if let Some(id) = own_id.and_then(Node::spelling).or_else(|| top.get(MESSAGE_ID_FIELD)?.spelling()) {
+        sink.set_id(id);
+    }
+    own_id
 }
 
 fn is_sparkplug(topic: &str) -> bool {

@@ -1,14 +1,16 @@
 //! Applies those of a stream's settings (its policy) that go by the name of a payload's field. They say which
-//! fields are kept, under what name each is stored as a measure, which are states (kept as text), and which
-//! values are sentinels that stand for no reading.
+//! fields are kept, under what name each is stored as a measure, which are states (kept as text), which are
+//! scaled, and which values are sentinels that stand for no reading.
 
 use std::collections::HashMap;
 
 use foldhash::fast::FixedState;
+use weir_cdm::decimal::Decimal;
 use weir_cdm::policy::{ByMeasure, Format, Literal, Policy, Texts};
 use wildmatch::WildMatch;
 
 use super::dimensions::Dimensions;
+use super::scaling::Scaling;
 
 /// The name of a value that has none of its own.
 pub const BARE_FIELD: &str = "value";
@@ -33,6 +35,7 @@ pub struct FieldRule {
     /// Whether values are kept as text even if they look like numbers.
     pub is_state: bool,
     pub sentinels: Vec<Literal>,
+    pub scaling: Option<Scaling>,
 }
 
 /// Works out each field's [`FieldRule`] from the policy, and caches it.
@@ -42,6 +45,8 @@ pub struct FieldRules {
     states: Globs,
     rename: ByMeasure<String>,
     sentinels: ByMeasure<Vec<Literal>>,
+    scale: ByMeasure<Decimal>,
+    offset: ByMeasure<Decimal>,
     /// Each known field's index in `rules`. Globs are slow, and a stream has few names.
     known: HashMap<String, usize, FixedState>,
     /// `None` for a field that is left out.
@@ -57,12 +62,15 @@ impl FieldRules {
         let selects = policy.include.is_some() || policy.exclude.is_some();
         let changes =
             !policy.rename.is_empty() || !policy.sentinels.is_empty() || !policy.states.0.is_empty();
-        (selects || changes).then(|| Self {
+        let scales = !policy.scale.is_empty() || !policy.offset.is_empty();
+        (selects || changes || scales).then(|| Self {
             include: policy.include.as_ref().map(|globs| Globs::new(Some(globs))),
             exclude: Globs::new(policy.exclude.as_ref()),
             states: Globs::new(Some(&policy.states)),
             rename: policy.rename.clone(),
             sentinels: policy.sentinels.clone(),
+            scale: policy.scale.clone(),
+            offset: policy.offset.clone(),
             known: HashMap::default(),
             rules: Vec::new(),
         })
@@ -90,8 +98,21 @@ impl FieldRules {
             return None;
         }
         let sentinels = self.sentinels.get(&name).or(self.sentinels.get(field)).cloned().unwrap_or_default();
-        Some(FieldRule { is_state: either(&self.states), sentinels, name })
+        let scale = number_for(&self.scale, field, &name);
+        let offset = number_for(&self.offset, field, &name);
+        let scaling = (scale.is_some() || offset.is_some()).then(|| Scaling {
+            scale: scale.unwrap_or(Decimal::ONE),
+            offset: offset.unwrap_or(Decimal::ZERO),
+        });
+        Some(FieldRule { is_state: either(&self.states), sentinels, scaling, name })
     }
+}
+
+/// Returns the table's entry for a field that is renamed to `name`. An entry under either name wins over a glob.
+fn number_for(table: &ByMeasure<Decimal>, field: &str, name: &str) -> Option<Decimal> {
+    let named =
+        |wanted: &str| table.entry(wanted).filter(|(key, _)| *key == wanted).map(|(_, number)| number);
+    named(name).or(named(field)).or(table.get(name)).or(table.get(field)).copied()
 }
 
 /// Returns `new`, with each `*` in it replaced by the part of `field` that the `*` of `glob` matched.

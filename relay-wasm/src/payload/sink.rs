@@ -1,23 +1,28 @@
 //! The last step of decoding, which all payload formats share. Each format writes rows to a [`Sink`]: a time,
 //! dimensions (names and values that identify a device) and fields (its readings). The sink applies the policy,
-//! which is the stream's settings: it names and filters fields, interprets text, fills in defaults and checks
-//! times. The result goes into a [`Decoded`].
+//! which is the stream's settings: it names and filters fields, interprets their values, fills in defaults and
+//! checks times. The result goes into a [`Decoded`], with a note on each value that is left out.
 
+use std::collections::BTreeSet;
+
+use weir_cdm::cause::Cause;
 use weir_cdm::policy::{DecimalMark, Literal, Policy};
-use weir_cdm::time::Time;
+use weir_cdm::time::rfc3339;
 use weir_cdm::topic::{Level, TopicPattern};
 
+use super::MAX_FIELD_NAME_BYTES;
 use super::clock::{RowTime, TimeChecker};
 use super::dimensions::Dimensions;
-use super::last_times::LastTimes;
-use super::names::{BARE_FIELD, FieldRule, FieldRules, NameTemplate};
+use super::learned_units::LearnedUnits;
+use super::name_watch::NameWatch;
+use super::names::{BARE_FIELD, FieldRules, NameTemplate};
+use super::row_writer::{RetimingNote, RowWriter};
 use super::text::{self, Raw};
-use super::{MAX_FIELD_NAME_BYTES, MAX_VALUES, too_many_values};
-use crate::{Decoded, Event, Message, Rejection, Value};
+use super::values::ValueReader;
+use crate::{Decoded, Event, Message, Rejection};
 
-/// The most bytes of names, dimensions and texts in one message's rows. Rows repeat their dimensions and
-/// fields their paths, so a small payload can expand a great deal.
-const MAX_EXPANDED_BYTES: usize = 8 << 20;
+/// The most warnings about single measures that one decoder gives.
+const MAX_MEASURE_WARNINGS: usize = 64;
 
 /// The part of a sink that lasts from one message to the next: the policy's settings, and buffers.
 pub struct Mapping {
@@ -26,18 +31,22 @@ pub struct Mapping {
     /// apart.
     topic_is_dimension: bool,
     clock: TimeChecker,
+    /// The first path in `time_field`, if every row should have a time.
+    expected_time: Option<String>,
     rules: Option<FieldRules>,
     template: Option<NameTemplate>,
-    mark: DecimalMark,
+    values: ValueReader,
+    watch: NameWatch,
     defaults: Vec<FieldDefault>,
-    dedupe_by_time: bool,
     /// The warnings that have been given, and are not repeated.
     advice_given: Vec<&'static str>,
+    /// The measures whose values have drawn a warning.
+    measures_warned_of: BTreeSet<String>,
     dimensions: Dimensions,
     /// A buffer for the name that the template makes.
     name: String,
-    /// With `dedupe_by_time`, the topic and dimensions of the row that gave `Sink::own_time`.
-    device: String,
+    /// A buffer for a number that is written as text.
+    spelled: String,
 }
 
 /// The value that a field takes in a row that lacks it.
@@ -49,31 +58,39 @@ struct FieldDefault {
 }
 
 impl Mapping {
-    pub fn new(policy: &Policy) -> Result<Self, String> {
+    pub fn new(policy: &Policy, units: LearnedUnits) -> Result<Self, String> {
         let levels = policy.topic.levels();
         let unnamed = policy.topic.names().next().is_none();
         let defaults =
             policy.defaults.iter().filter(|(name, _)| policy.dimension_names().all(|known| known != *name));
+        let time_field = policy.time_field.as_ref().and_then(|paths| paths.0.first());
         Ok(Self {
             topic: policy.topic.clone(),
             topic_is_dimension: levels.contains(&Level::Rest) || (unnamed && levels.contains(&Level::Any)),
             clock: TimeChecker::new(policy)?,
+            expected_time: time_field.filter(|_| policy.expects_times()).cloned(),
             rules: FieldRules::new(policy),
             template: policy
                 .measure_name
                 .as_deref()
                 .map(|text| NameTemplate::new(text, policy))
                 .transpose()?,
-            mark: policy.decimal_mark.unwrap_or(DecimalMark::Point),
+            values: ValueReader::new(policy, units),
+            watch: NameWatch::new(policy),
             defaults: defaults
                 .map(|(name, value)| FieldDefault { name: name.into(), value: value.clone(), seen: false })
                 .collect(),
-            dedupe_by_time: policy.dedupe_by_time.unwrap_or(false),
             advice_given: Vec::new(),
+            measures_warned_of: BTreeSet::new(),
             dimensions: Dimensions::default(),
             name: String::new(),
-            device: String::new(),
+            spelled: String::new(),
         })
+    }
+
+    /// Returns the units that have to be carried across a restart.
+    pub fn learned_units(&self) -> &LearnedUnits {
+        self.values.learned_units()
     }
 }
 
@@ -84,35 +101,12 @@ pub struct Sink<'a> {
     row: RowWriter<'a>,
     /// Whether a time of this message has been checked for a zone offset. Only its first is.
     clock_watched: bool,
-    /// With `dedupe_by_time`, the time of the last row that had one of its own.
-    own_time: Option<Time>,
-}
-
-/// Writes rows to the output. It begins each at its first value, so that no row is empty.
-struct RowWriter<'a> {
-    out: &'a mut Decoded,
-    arrival: Time,
-    stamp: RowTime,
-    /// Whether the current row has been begun in the output.
-    begun: bool,
-    /// The values written for this message.
-    values: usize,
-    /// The bytes that this message has used of [`MAX_EXPANDED_BYTES`].
-    bytes: usize,
 }
 
 impl<'a> Sink<'a> {
     pub fn new(mapping: &'a mut Mapping, message: &'a Message<'a>, out: &'a mut Decoded) -> Self {
         mapping.dimensions.truncate(0);
-        let row = RowWriter {
-            out,
-            arrival: message.arrival,
-            stamp: RowTime::Missing,
-            begun: false,
-            values: 0,
-            bytes: 0,
-        };
-        Self { message, mapping, row, clock_watched: false, own_time: None }
+        Self { message, mapping, row: RowWriter::new(out, message.arrival), clock_watched: false }
     }
 
     /// Adds the dimensions that the message's topic gives.
@@ -147,6 +141,12 @@ impl<'a> Sink<'a> {
 
     /// Starts a row, with the dimensions that have been pushed.
     pub fn begin(&mut self, stamp: RowTime) {
+        self.begin_written(stamp, "", "");
+    }
+
+    /// As [`Sink::begin`], for a time that the payload has as `text` under `key`. Those go into the note if the
+    /// row is retimed.
+    pub fn begin_written(&mut self, stamp: RowTime, key: &str, text: &str) {
         let Message { topic, arrival, retain, .. } = *self.message;
         if let RowTime::At(time) = stamp
             && !retain
@@ -154,202 +154,158 @@ impl<'a> Sink<'a> {
         {
             self.clock_watched = true;
             if let Some(advice) = self.mapping.clock.watch_for_zone_offset(topic, time, arrival) {
-                self.event(Event::Warning { topic: topic.into(), advice });
+                self.warn(advice);
             }
         }
-        self.row.stamp = self.mapping.clock.check(stamp, arrival);
-        self.row.begun = false;
-        for default in &mut self.mapping.defaults {
+        let Mapping { clock, expected_time, defaults, .. } = &mut *self.mapping;
+        match (clock.check(stamp, arrival), expected_time) {
+            (RowTime::At(time), _) => self.row.start(Some(time), None),
+            (RowTime::Missing, None) => self.row.start(None, None),
+            (RowTime::Missing, Some(path)) => {
+                self.row.start(None, Some(RetimingNote::new(Cause::MissingTime, path, "")));
+            }
+            (RowTime::Unusable, _) => {
+                let cause = clock.cause_of_retiming(stamp);
+                let key = if key.is_empty() { "time" } else { key };
+                let note = match stamp {
+                    RowTime::At(time) if text.is_empty() => RetimingNote::new(cause, key, &rfc3339(time)),
+                    _ => RetimingNote::new(cause, key, text),
+                };
+                self.row.start(None, Some(note));
+            }
+        }
+        for default in defaults {
             default.seen = false;
         }
     }
 
     /// Adds a field to the row, unless the policy leaves it out. `path` is empty for a bare value.
     pub fn field(&mut self, path: &str, raw: Raw<'_>) -> Result<(), Rejection> {
-        let Mapping { rules, template, mark, defaults, dimensions, name: scratch, .. } = &mut *self.mapping;
-        let mut name = if path.is_empty() { BARE_FIELD } else { path };
+        self.field_with_unit(path, raw, "")
+    }
+
+    /// As [`Sink::field`], for a value whose format gives its unit. An empty `unit` is none.
+    pub fn field_with_unit(&mut self, path: &str, raw: Raw<'_>, unit: &str) -> Result<(), Rejection> {
+        let Mapping {
+            rules,
+            template,
+            values,
+            watch,
+            defaults,
+            dimensions,
+            measures_warned_of,
+            name: scratch,
+            spelled,
+            ..
+        } = &mut *self.mapping;
+        let mut field = if path.is_empty() { BARE_FIELD } else { path };
         if let Some(template) = template {
-            template.write(name, dimensions, scratch);
+            template.write(field, dimensions, scratch);
             // An overlong name is refused below, but is charged for the time that writing it took.
             self.row.charge(scratch.len().saturating_sub(MAX_FIELD_NAME_BYTES))?;
-            name = scratch;
+            field = scratch;
         }
-        if name.len() > MAX_FIELD_NAME_BYTES {
-            self.count(Raw::Refused);
+        if field.len() > MAX_FIELD_NAME_BYTES {
+            self.row.out.note(Cause::OverLimit, field, "the name is too long");
             return Ok(());
         }
-        let spelled;
-        let value = match rules.as_mut().map(|rules| rules.get(name)) {
-            None => interpreted(raw, *mark),
+        let rule = match rules.as_mut().map(|rules| rules.get(field)) {
             // The policy leaves this field out.
-            Some(None) => return Ok(()),
-            Some(Some(rule)) => {
-                name = &rule.name;
-                match (raw, interpreted(raw, *mark)) {
-                    (_, value) if is_sentinel(rule, raw, value) => Raw::Absent,
-                    (Raw::Text(_), value) if rule.is_state && value != Raw::Absent => raw,
-                    (Raw::Number(number), _) if rule.is_state => {
-                        spelled = number.to_string();
-                        Raw::Text(&spelled)
-                    }
-                    (_, value) => value,
-                }
+            Some(None) => {
+                watch.observe_excluded(field);
+                return Ok(());
             }
+            rule => rule.flatten(),
         };
+        let name = rule.map_or(field, |rule| &rule.name);
+        let reading = values.read(field, rule, raw, spelled);
+        watch.observe(field, name, reading.value);
         if let Some(default) = defaults.iter_mut().find(|default| default.name == name) {
             default.seen = true;
         }
-        self.row.put(name, value, dimensions, template.as_ref())?;
-        if let Raw::Text(text) = value
-            && *mark == DecimalMark::Point
-            && text.contains(',')
-            && text::local_number(text.trim(), DecimalMark::Comma).is_some()
+        if self.row.put(name, reading.value, dimensions, template.as_ref())? {
+            let unit = if reading.has_learned_unit { values.learned_units().get(name) } else { unit };
+            // A scaled value is no longer in the unit in which it was sent.
+            if !unit.is_empty() && rule.is_none_or(|rule| rule.scaling.is_none()) {
+                self.row.charge(unit.len())?;
+                self.row.out.unit(unit);
+            }
+        }
+        if matches!(reading.value, Raw::Number(_) | Raw::Flag(_)) {
+            return Ok(());
+        }
+        let has_decimal_comma = match reading.value {
+            Raw::Text(text) | Raw::LeftOut(Cause::NotANumber, text) => {
+                values.decimal_mark() == DecimalMark::Point
+                    && !matches!(raw, Raw::State(_))
+                    && text.contains(',')
+                    && text::local_number(text.trim(), DecimalMark::Comma).is_some()
+            }
+            _ => false,
+        };
+        if has_decimal_comma {
+            self.advise_once("a value looks like a number with a decimal comma; to read it as a number, set decimal_mark = \",\"");
+        } else if let Raw::LeftOut(Cause::Misaligned, _) = reading.value {
+            self.advise_once("an array of values and the array of times beside it differ in length, so those values are left out; if the array is not meant to go with the times, list it in exclude");
+        } else if measures_warned_of.len() < MAX_MEASURE_WARNINGS
+            && !measures_warned_of.contains(name)
+            && let Some(advice) = values.advice(field, name, reading.value, || watch.has_had_number(name))
         {
-            self.advise_once("a value looks like a number with a decimal comma, and is kept as text; to read it as a number, set decimal_mark = \",\"");
+            measures_warned_of.insert(name.into());
+            self.warn(advice);
         }
         Ok(())
+    }
+
+    /// Adds a text to the row exactly as it is, whatever the policy says about names and values.
+    pub fn untouched_field(&mut self, name: &str, text: &str) -> Result<(), Rejection> {
+        self.row.put(name, Raw::Text(text), &self.mapping.dimensions, None).map(drop)
     }
 
     /// Ends the row, and fills in the defaults of fields that it lacks. A row with no values gets no
     /// defaults.
     pub fn end(&mut self) -> Result<(), Rejection> {
-        let Mapping { defaults, dimensions, template, dedupe_by_time, device, .. } = &mut *self.mapping;
-        if !self.row.begun {
+        let Mapping { defaults, dimensions, template, .. } = &mut *self.mapping;
+        if !self.row.has_values() {
             return Ok(());
         }
         for default in defaults.iter().filter(|default| !default.seen) {
-            self.row.put(&default.name, literal(&default.value), dimensions, template.as_ref())?;
-        }
-        if *dedupe_by_time && let RowTime::At(time) = self.row.stamp {
-            device.clear();
-            device.push_str(self.message.topic);
-            dimensions.iter().for_each(|(_, value)| device.extend(["\0", value]));
-            self.row.charge(device.len())?;
-            self.own_time = Some(time);
+            self.row.put(&default.name, text::literal(&default.value), dimensions, template.as_ref())?;
         }
         Ok(())
     }
 
-    /// With `dedupe_by_time`, sets the finished message's id from its time. If it has several rows, the last
-    /// row's time stands for them all.
-    pub fn identify_by_time(&mut self, last_times: &mut LastTimes) {
-        let Some(time) = self.own_time else { return };
-        if let Some(id) = last_times.id(&self.mapping.device, time, self.message.arrival, self.row.out.id()) {
-            self.row.out.set_id(id);
+    /// Ends a message that has been read without error.
+    pub fn finish(mut self) {
+        for advice in self.mapping.watch.end_message() {
+            self.warn(advice);
         }
     }
 
-    /// Counts a value that is in no row, as absent if it is [`Raw::Absent`] and otherwise as refused.
+    /// Counts a value that has no name and is in no row.
     pub fn count(&mut self, raw: Raw<'_>) {
-        self.row.count(raw);
+        self.row.leave_out("", raw);
+    }
+
+    /// Records that the value of `field` is left out. `detail` is what the payload had.
+    pub fn note(&mut self, cause: Cause, field: &str, detail: &str) {
+        self.row.out.note(cause, field, detail);
     }
 
     pub fn event(&mut self, event: Event) {
         self.row.out.events.push(event);
     }
 
+    /// Warns the operator. The caller sees to it that the warning is not repeated.
+    pub fn warn(&mut self, advice: String) {
+        self.event(Event::Warning { topic: self.message.topic.into(), advice });
+    }
+
     /// Warns the operator, unless this decoder has given the same advice before.
     pub fn advise_once(&mut self, advice: &'static str) {
         if !self.mapping.advice_given.contains(&advice) {
             self.mapping.advice_given.push(advice);
-            self.event(Event::Warning { topic: self.message.topic.into(), advice: advice.into() });
+            self.warn(advice.into());
         }
-    }
-}
-
-impl RowWriter<'_> {
-    /// Writes one value, after the row's time and dimensions if it is the first. A name that a dimension or
-    /// a reserved column has gains underscores.
-    fn put(
-        &mut self,
-        name: &str,
-        raw: Raw<'_>,
-        dimensions: &Dimensions,
-        template: Option<&NameTemplate>,
-    ) -> Result<(), Rejection> {
-        let (value, length) = match raw {
-            Raw::Number(number) => (Value::Number(number), 0),
-            Raw::Flag(flag) => (Value::Flag(flag), 0),
-            Raw::Text(text) => (Value::Text(text), text.len()),
-            Raw::Absent | Raw::Refused => {
-                self.count(raw);
-                return Ok(());
-            }
-        };
-        let mut free_name = String::new();
-        if dimensions.is_taken(name) {
-            // Devices often repeat their topic's id in the payload. The dimension holds it already.
-            if dimensions.get(name).is_some_and(|known| {
-                raw == Raw::Text(known) || raw == text::interpret(known, DecimalMark::Point)
-            }) {
-                return Ok(());
-            }
-            free_name.push_str(name);
-            while dimensions.is_taken(&free_name) {
-                free_name.push('_');
-            }
-        }
-        if !self.begun {
-            self.begun = true;
-            if self.stamp == RowTime::Unusable {
-                self.out.retimed_rows += 1;
-            }
-            self.out.row(if let RowTime::At(time) = self.stamp { time } else { self.arrival });
-            for (name, value) in
-                dimensions.iter().filter(|(name, _)| !template.is_some_and(|it| it.uses(name)))
-            {
-                self.charge(name.len() + value.len() + 16)?;
-                self.out.dimension(name, value);
-            }
-        }
-        self.values += 1;
-        if self.values > MAX_VALUES {
-            return Err(too_many_values());
-        }
-        self.charge(name.len() + length)?;
-        self.out.field(if free_name.is_empty() { name } else { &free_name }, value);
-        Ok(())
-    }
-
-    fn count(&mut self, raw: Raw<'_>) {
-        match raw {
-            Raw::Absent => self.out.absent_values += 1,
-            _ => self.out.refused_values += 1,
-        }
-    }
-
-    /// Charges `bytes` to the message, and rejects it if that passes [`MAX_EXPANDED_BYTES`].
-    fn charge(&mut self, bytes: usize) -> Result<(), Rejection> {
-        self.bytes += bytes;
-        if self.bytes > MAX_EXPANDED_BYTES {
-            return Err(Rejection(format!(
-                "the names and dimensions of the payload's rows come to more than {MAX_EXPANDED_BYTES} bytes; send it in parts"
-            )));
-        }
-        Ok(())
-    }
-}
-
-fn interpreted(raw: Raw<'_>, mark: DecimalMark) -> Raw<'_> {
-    match raw {
-        Raw::Text(text) => text::interpret(text, mark),
-        _ => raw,
-    }
-}
-
-/// Returns whether a field's value, as written (`raw`) or as interpreted (`value`), stands for no reading.
-fn is_sentinel(rule: &FieldRule, raw: Raw<'_>, value: Raw<'_>) -> bool {
-    rule.sentinels.iter().any(|sentinel| match (sentinel, raw) {
-        (Literal::Text(sentinel), Raw::Text(text)) if sentinel == text.trim() => true,
-        // TOML cannot write integers past 63 bits except in quotes.
-        _ => interpreted(literal(sentinel), DecimalMark::Point) == value,
-    })
-}
-
-fn literal(value: &Literal) -> Raw<'_> {
-    match value {
-        Literal::Number(number) => Raw::Number(*number),
-        Literal::Flag(flag) => Raw::Flag(*flag),
-        Literal::Text(text) => Raw::Text(text),
     }
 }

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 
 use weir_cdm::cause::Cause;
 use weir_cdm::decimal::Decimal;
-use weir_cdm::policy::DecimalMark;
+use weir_cdm::policy::{DecimalMark, Literal};
 
 use crate::Rejection;
 
@@ -16,6 +16,8 @@ pub enum Raw<'a> {
     Number(Decimal),
     Flag(bool),
     Text(&'a str),
+    /// Text that its format types as a string. It is read as a number only if the policy expects one.
+    State(&'a str),
     /// No value, as with `null` or `nan`.
     Absent,
     /// A value that no reading can hold.
@@ -47,8 +49,26 @@ pub fn payload_text(payload: &[u8]) -> Result<Cow<'_, str>, Rejection> {
     text.map(|text| unpadded(&text).to_owned().into()).ok_or_else(not_text)
 }
 
+/// As [`payload_text`], but keeps the white space at either end of UTF-8, where a tab may be a delimiter.
+pub fn delimited_text(payload: &[u8]) -> Result<Cow<'_, str>, Rejection> {
+    let text = match str::from_utf8(payload) {
+        Ok(text) => text.trim_start_matches('\u{feff}').trim_end_matches('\0').into(),
+        Err(_) => payload_text(payload)?,
+    };
+    if text.contains('\0') { Err(not_text()) } else { Ok(text) }
+}
+
+/// Returns a value that the policy gives as if a payload had it.
+pub fn literal(value: &Literal) -> Raw<'_> {
+    match value {
+        Literal::Number(number) => Raw::Number(*number),
+        Literal::Flag(flag) => Raw::Flag(*flag),
+        Literal::Text(text) => Raw::Text(text),
+    }
+}
+
 pub fn not_text() -> Rejection {
-    Rejection("the payload is not text; if it is CBOR, set format = \"cbor\"".into())
+    Rejection("the payload is not text; set format = \"cbor\", \"binary\" or \"verbatim\"".into())
 }
 
 /// Reads a word for true, false or no reading. Returns `None` for any other word.

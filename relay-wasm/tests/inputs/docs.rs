@@ -10,6 +10,7 @@ use crate::{NOW, full_rows, read_file, send};
 #[test]
 fn each_policy_reads_its_sample_as_shown() {
     check_page(include_str!("../../../docs/inputs.md"));
+    check_page(include_str!("../../../docs/ecosystems.md"));
     check_page(include_str!("../../../docs/industrial.md"));
     check_page(include_str!("../../../docs/files.md"));
 }
