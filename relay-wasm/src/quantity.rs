@@ -181,9 +181,21 @@ mod tests {
 
     #[test]
     fn other_text_that_begins_with_a_digit_is_not_split() {
-        for text in
-            ["3rd", "12:30", "1.2.3", "1.2.3 V", "0x1F", "12", "1e5", "5 pm", "12 Main St", "1-2", "W", "-", ""]
-        {
+        for text in [
+            "3rd",
+            "12:30",
+            "1.2.3",
+            "1.2.3 V",
+            "0x1F",
+            "12",
+            "1e5",
+            "5 pm",
+            "12 Main St",
+            "1-2",
+            "W",
+            "-",
+            "",
+        ] {
             assert_eq!(split_unit(text), None, "{text}");
         }
     }

@@ -34,11 +34,15 @@ pub(super) struct CsvTable {
     date_order: Option<DateOrder>,
     decimal_mark: Option<DecimalMark>,
     columns: Option<Texts>,
+    later_columns: Option<Texts>,
+    repeated_hour: Option<RepeatedHour>,
+    totals: Option<TotalRows>,
 }
 
 impl CsvTable {
     pub(super) fn options(&self) -> CsvOptions {
-        let Self { delimiter, encoding, header_line, time_column, date_order, decimal_mark, .. } = self.clone();
+        let Self { delimiter, encoding, header_line, time_column, date_order, decimal_mark, .. } =
+            self.clone();
         CsvOptions { delimiter, encoding, header_line, time_column, date_order, decimal_mark }
     }
 }
@@ -48,6 +52,47 @@ impl Policy {
     pub fn csv_columns(&self) -> Option<&[String]> {
         self.csv_table.columns.as_ref().map(|columns| columns.0.as_slice())
     }
+
+    /// Returns `csv.later_columns`, the columns that only headers far down a file name.
+    pub fn csv_later_columns(&self) -> &[String] {
+        self.csv_table.later_columns.as_ref().map_or(&[], |columns| columns.0.as_slice())
+    }
+
+    /// Returns `csv.repeated_hour`. With `None`, the order of the file's rows decides.
+    pub fn csv_repeated_hour(&self) -> Option<RepeatedHour> {
+        self.csv_table.repeated_hour
+    }
+
+    /// Returns `csv.totals`. With `None`, a row that looks like a total is an error.
+    pub fn csv_totals(&self) -> Option<TotalRows> {
+        self.csv_table.totals
+    }
+}
+
+/// How a file's rows are placed in the hour that the clocks repeat when summer time ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum RepeatedHour {
+    /// Each device's rows run forward in time.
+    OldestFirst,
+    /// Each device's rows run backward in time.
+    NewestFirst,
+    /// Every such row is from before the clocks went back.
+    Earlier,
+    /// Every such row is from after the clocks went back.
+    Later,
+}
+
+/// What becomes of a row that has a time, and holds the sum of the rows above it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum TotalRows {
+    /// It is left out.
+    Skip,
+    /// It is a reading like any other.
+    Keep,
 }
 
 /// The order of the day, month and year in a date such as `01/02/03`.

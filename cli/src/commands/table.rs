@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use weir_cdm::policy::DecimalMark;
+use anyhow::{Context, Result, anyhow};
 use weir_central::api::TableRequest;
 use weir_central::database::{Location, Store};
 use weir_central::features::queries::static_tables::{self, PreparedTable};
+use weir_relay::files::{FileError, Table, read_static_table};
 
 use crate::client::central::{CentralOptions, NamedResource};
 use crate::input;
@@ -24,6 +24,9 @@ pub enum Command {
         /// Take this character as the decimal mark, where a number such as 1,234 is ambiguous
         #[arg(long, value_parser = [".", ","])]
         decimal_mark: Option<String>,
+        /// Read the file with this line of a policy, such as 'csv.date_order = "dmy"' (may be repeated)
+        #[arg(long = "set", value_name = "TOML")]
+        settings: Vec<String>,
         /// Write directly to this store (an SQLite file or a postgres:// URL) rather than through central
         #[arg(long, value_name = "FILE|URL")]
         db: Option<Location>,
@@ -42,11 +45,17 @@ pub enum Command {
 
 pub fn run(command: Command) -> Result<()> {
     match command {
-        Command::Import { file, name, decimal_mark, db, central } => {
-            let mark =
-                decimal_mark.map(|mark| if mark == "," { DecimalMark::Comma } else { DecimalMark::Point });
-            let (columns, rows) = weir_relay::files::read_table(input::open(&file)?, mark)
-                .with_context(|| format!("in {}", file.display()))?;
+        Command::Import { file, name, decimal_mark, mut settings, db, central } => {
+            if let Some(mark) = decimal_mark {
+                settings.insert(0, format!("csv.decimal_mark = '{mark}'"));
+            }
+            let Table { columns, rows, notes, .. } =
+                read_static_table(input::open(&file)?, &settings.join("\n"))
+                    .map_err(|error| with_options(&error))
+                    .with_context(|| format!("in {}", file.display()))?;
+            for note in notes {
+                eprintln!("note: {}", escape_controls(&note));
+            }
             let named = NamedResource {
                 name: name.unwrap_or_else(|| file.file_stem().unwrap_or_default().to_string_lossy().into()),
                 central,
@@ -71,4 +80,21 @@ pub fn run(command: Command) -> Result<()> {
         }
         Command::Drop { named, db: None } => named.delete("tables"),
     }
+}
+
+/// Returns the error with each of its remedies as options of this command, since a table has no policy.
+fn with_options(error: &FileError) -> anyhow::Error {
+    let mut text = FileError { line: error.line, cause: error.problem().into() }.to_string();
+    let remedies = error.remedies();
+    if !remedies.is_empty() {
+        text.push_str(
+            "\nTo settle it, add the options of one choice, in place of any that set the same keys.",
+        );
+    }
+    for remedy in remedies {
+        let option = |line: &str| format!("--set '{}'", line.replace('\'', r"'\''"));
+        let options: Vec<_> = remedy.toml.lines().map(option).collect();
+        text.push_str(&format!("\n\n  # {}\n  {}", remedy.meaning, options.join(" ")));
+    }
+    anyhow!(text)
 }

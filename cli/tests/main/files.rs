@@ -156,6 +156,19 @@ fn odd_names_can_be_queried_and_stay_text() {
     assert!(exported.lines().nth(1).unwrap().trim_start_matches('"').starts_with("'=1+1"), "{exported}");
 }
 
+#[test]
+fn a_static_tables_dates_compare_as_dates_once_their_order_is_settled() {
+    let site = Site::new(POLICY);
+    site.write("sites.csv", "device;serviced\np1;05/11/2023\np2;01/02/2026\np3;12/12/2024\n");
+    let refusal = site.refusal("table import sites.csv --db sites.db");
+    let option = refusal.lines().find(|line| line.contains("dmy")).unwrap_or_else(|| panic!("{refusal}"));
+    assert_eq!(option.trim(), r#"--set 'csv.date_order = "dmy"'"#);
+    let import = ["table", "import", "sites.csv", "--db", "sites.db", "--set", r#"csv.date_order = "dmy""#];
+    site.attempt("weir", &import).unwrap();
+    let sql = "SELECT device FROM sites WHERE serviced > '2023-06-01' AND serviced < '2025-01-01' ORDER BY 1";
+    assert_eq!(ask(&site, "sites.db", sql)["rows"], serde_json::json!([["p1"], ["p3"]]));
+}
+
 #[derive(Deserialize)]
 struct Reading {
     time: Option<String>,

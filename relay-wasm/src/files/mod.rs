@@ -3,10 +3,12 @@
 //! of the stream that the messages are for) says which topics and fields are expected.
 //!
 //! Files are read as streams. A file's layout is worked out from its first megabyte, and a later row that
-//! does not fit is an error. Whatever is assumed or skipped is listed in [`Records::notes`].
+//! does not fit is an error. So is a file that can be read in two ways, and [`FileError::remedies`] then has the
+//! settings for each. Whatever is assumed or skipped is listed in [`Records::notes`].
 
 pub mod capture;
 mod csv;
+mod error;
 mod notes;
 mod source;
 
@@ -17,7 +19,8 @@ use weir_cdm::settings::quoted;
 use weir_cdm::time::Time;
 use weir_cdm::topic::check_name;
 
-pub use self::csv::read_table;
+pub use self::csv::{Table, read_static_table, read_table};
+pub use self::error::{FileError, Remedy};
 use self::notes::Notes;
 use self::source::TextSource;
 use crate::payload::document::Document;
@@ -36,27 +39,6 @@ pub struct Record {
     pub retain: bool,
     /// The line on which the message begins in the file, counted from 1.
     pub line: u64,
-}
-
-/// Why a file cannot be read.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{}{cause}", line.map(|line| format!("line {line}: ")).unwrap_or_default())]
-pub struct FileError {
-    /// The line at fault, counted from 1, or `None` if the error concerns the whole file.
-    pub line: Option<u64>,
-    /// What is wrong, and usually how to correct it.
-    pub cause: String,
-}
-
-impl FileError {
-    /// Returns an error that concerns the whole file.
-    fn whole(cause: impl ToString) -> Self {
-        Self { line: None, cause: cause.to_string() }
-    }
-
-    fn at(line: u64, cause: impl ToString) -> Self {
-        Self { line: Some(line), cause: cause.to_string() }
-    }
 }
 
 /// An iterator over a file's messages for one stream, in the file's order. It ends after the first error.
@@ -112,7 +94,8 @@ impl<R: Read> Iterator for Records<R> {
     }
 }
 
-/// Returns a lossless policy in TOML for a file that has none, guessed from the file's first megabyte.
+/// Returns a lossless policy in TOML for a file that has none, guessed from the file's first megabyte. If no
+/// policy can be guessed without a choice by the user, each of the error's remedies is a whole policy.
 pub fn guess_policy(reader: impl Read, stream_name: &str) -> Result<String, FileError> {
     check_name("a stream's name", stream_name).map_err(FileError::whole)?;
     let encoding = None;
@@ -120,7 +103,7 @@ pub fn guess_policy(reader: impl Read, stream_name: &str) -> Result<String, File
     if capture::is_capture(source.head()) {
         return Ok(format!("name = {}\ntopic = \"#\"\n", quoted(stream_name)));
     }
-    csv::guess_policy(source.head(), stream_name)
+    csv::guess_policy(&source, stream_name)
 }
 
 /// Returns the payload with `id` added as its message id, or unchanged if it has one already.

@@ -69,6 +69,11 @@ impl<R: Read> TextSource<R> {
         &head[..head.iter().rposition(|&byte| byte == b'\n').map_or(head.len(), |end| end + 1)]
     }
 
+    /// Returns whether [`TextSource::head`] is the whole file.
+    pub fn is_head_whole(&self) -> bool {
+        (self.text.get_ref().0.get_ref().len() as u64) < HEAD_BYTES
+    }
+
     /// Restarts the count of bytes toward the limit on a line's length.
     pub fn begin_line(&mut self) {
         self.line_bytes = 0;

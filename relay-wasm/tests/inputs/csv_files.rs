@@ -141,7 +141,7 @@ fn faults_are_errors_and_never_other_numbers() {
         (CLEAN.replace("02-01", "02-30"), Some(3), "2024-02-30"),
         (CLEAN.replace("device", "unit"), Some(1), "needs a column \"device\""),
         (CLEAN.replace("flow,motor_temp", "Flow (l/s),Flow (l/min)"), Some(1), "could both be"),
-        (CLEAN.replace("flow,motor_temp", "a,a"), Some(1), "two columns"),
+        (CLEAN.replace("flow,motor_temp", "ts,ts_"), Some(1), "two columns"),
         (with_times("time", "31/01/2024", "02/13/2024"), Some(3), "order"),
         (with_times("time", "13:05:00", "13:06:00"), Some(2), "not a date"),
         (with_times("time", "1.70671E+12", "1.70675E+12"), Some(2), "lost its last digits"),

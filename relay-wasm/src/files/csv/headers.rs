@@ -2,9 +2,12 @@
 //! fields a stream reads. Headers vary in letter case and punctuation and may end in a unit, so matches are
 //! ranked by how close they are. This also ranks headers by how surely they name the time column.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use weir_cdm::policy::{MESSAGE_ID_FIELD, Policy};
 use wildmatch::WildMatch;
 
+use super::remedies;
 use super::table::CsvRow;
 use crate::files::{FileError, excerpt};
 
@@ -61,6 +64,35 @@ pub fn split_unit(header: &str) -> (&str, Option<&str>) {
     if name.is_empty() { (header, None) } else { (name, Some(unit.trim())) }
 }
 
+/// Returns a header without the `#` that some loggers put before it, and with a number after each name that is
+/// repeated, as in `usage`, `usage_2`. The number goes before any unit.
+pub fn distinct_names(header: &CsvRow) -> CsvRow {
+    let mut names: Vec<_> = header.cells.iter().map(String::from).collect();
+    if let Some(first) = header.cell(0).strip_prefix('#').filter(|rest| !rest.is_empty()) {
+        names[0] = first.trim_start().into();
+    }
+    let mut taken: BTreeSet<_> = names.iter().cloned().collect();
+    let mut uses = BTreeMap::<String, usize>::new();
+    for name in names.iter_mut().filter(|name| !name.is_empty()) {
+        let count = uses.entry(name.clone()).or_default();
+        *count += 1;
+        if *count > 1 {
+            let (short, unit) = name.split_at(split_unit(name).0.len());
+            while !taken.insert(format!("{short}_{count}{unit}")) {
+                *count += 1;
+            }
+            *name = format!("{short}_{count}{unit}");
+        }
+    }
+    CsvRow { cells: names.iter().collect(), ..header.clone() }
+}
+
+/// Returns whether two headers name one column: they have one unit, and names that differ at most in letter case.
+pub fn is_same_column(first: &str, second: &str) -> bool {
+    let ((first, first_unit), (second, second_unit)) = (split_unit(first), split_unit(second));
+    first.eq_ignore_ascii_case(second) && first_unit == second_unit
+}
+
 /// Returns a name in lower case with underscores for spaces, which SQL usually takes without quotes.
 pub fn sql_name(name: &str) -> String {
     name.to_lowercase().split_whitespace().collect::<Vec<_>>().join("_")
@@ -72,6 +104,11 @@ pub fn time_rank(header: &str, policy: &Policy) -> usize {
     if given.into_iter().any(|name| name_distance(header, name).is_some()) {
         return 0;
     }
+    usual_time_rank(header)
+}
+
+/// Returns the [`time_rank`] of a header that the policy does not name.
+pub fn usual_time_rank(header: &str) -> usize {
     let name = folded(split_unit(header).0);
     let hints = ["time", "date", "stamp", "epoch"].iter().any(|hint| name.contains(hint))
         || sql_name(header).ends_with("_at")
@@ -102,14 +139,16 @@ pub fn find(header: &CsvRow, name: &str) -> Result<Option<usize>, FileError> {
         columns.filter_map(|(column, cell)| Some((name_distance(cell, name)?, column))).collect();
     matches.sort_unstable();
     match matches[..] {
-        [(best, first), (next, second), ..] if best == next => Err(FileError::at(
-            header.line,
-            format!(
-                "the columns {} and {} could both be the policy's \"{name}\"; rename one, or give the whole header in the policy",
-                excerpt(header.cell(first)),
-                excerpt(header.cell(second))
-            ),
-        )),
+        [(best, first), (next, second), ..] if best == next => {
+            let [one, other] = [first, second].map(|column| excerpt(header.cell(column)));
+            let choose = |column: usize| {
+                let mut names: Vec<_> = header.cells.iter().collect();
+                names[column] = name;
+                remedies::columns(format!("It is {}.", excerpt(header.cell(column))), header.line, &names)
+            };
+            let cause = format!("the columns {one} and {other} could both be the policy's {}", excerpt(name));
+            Err(FileError::at(header.line, cause).with_remedies([first, second].map(choose)))
+        }
         _ => Ok(matches.first().map(|&(_, column)| column)),
     }
 }
@@ -144,6 +183,8 @@ fn mentioned(policy: &Policy) -> impl Iterator<Item = &str> {
         .chain(policy.resolution.iter().map(|entry| entry.0))
         .chain(policy.thresholds.iter().map(|entry| entry.0))
         .chain(policy.counters.iter().map(|entry| entry.0))
+        .chain(policy.scale.iter().map(|entry| entry.0))
+        .chain(policy.offset.iter().map(|entry| entry.0))
         .chain(policy.units.iter().map(|entry| entry.0))
         .chain(policy.sentinels.iter().map(|entry| entry.0))
         .chain(policy.defaults.iter().map(|entry| entry.0))

@@ -5,18 +5,19 @@
 
 use std::fmt::Write;
 
-use weir_cdm::policy::{Literal, MESSAGE_ID_FIELD, Policy};
+use weir_cdm::decimal::Decimal;
+use weir_cdm::policy::{MESSAGE_ID_FIELD, Policy};
 use weir_cdm::time::{Time, rfc3339};
 use weir_cdm::topic::{Level, TopicPattern};
 
-use super::cells::{ColumnContent, ColumnParser};
-use super::headers;
+use super::devices::Devices;
+use super::fields::{self, Field};
 use super::sample::Sample;
 use super::table::CsvRow;
 use super::times::TimeColumns;
+use super::{headers, remedies};
 use crate::files::notes::Notes;
 use crate::files::{FileError, Record, excerpt, json_string};
-use crate::payload::names::FieldRules;
 use crate::payload::text::Raw;
 
 /// The text for an unnamed wildcard in the policy's topic, if the file has no `topic` column.
@@ -24,16 +25,18 @@ const ANY_LEVEL: &str = "csv";
 
 /// The plan of which column goes where in a message.
 pub struct MessagePlan {
-    pattern: TopicPattern,
+    policy: Policy,
+    /// The columns that tell devices apart.
+    pub devices: Devices,
     topic: Vec<Part>,
     /// The JSON key and the column index of each dimension and id. They go at the top level, beside the time.
     envelope: Vec<(String, usize)>,
     /// The keys under which the policy's `rows` and `root` look for the fields.
     nesting: Vec<Part>,
-    fields: Vec<FieldColumn>,
+    fields: Vec<Field>,
     /// Columns with no name, which must stay empty.
     unnamed: Vec<usize>,
-    delimiter: u8,
+    header: CsvRow,
 }
 
 /// The source of a level of the topic, or of a key in the payload.
@@ -45,15 +48,13 @@ enum Part {
     WholeTopic(usize),
 }
 
-/// A column that holds readings.
-struct FieldColumn {
-    index: usize,
-    name: String,
-    /// The name as a JSON string.
-    key: String,
-    column: ColumnParser,
-    /// Texts that stand for no reading.
-    sentinels: Vec<String>,
+/// A row as a message.
+pub struct RowMessage {
+    pub record: Record,
+    /// The key that [`Devices::key`] gives the row.
+    pub device: u64,
+    /// The number in each field of the row, if it has one.
+    pub numbers: Vec<Option<Decimal>>,
 }
 
 impl MessagePlan {
@@ -65,6 +66,7 @@ impl MessagePlan {
         notes: &mut Notes,
     ) -> Result<Self, FileError> {
         let mut claims = ClaimedColumns { sample, taken: [&times.columns[..], &times.repeats].concat() };
+        let time_columns = claims.taken.len();
         let topic = topic_parts(&policy.topic, &mut claims)?;
         let mut nesting = Vec::new();
         for (key, dimension) in policy.row_steps() {
@@ -81,6 +83,7 @@ impl MessagePlan {
                 None => return Err(claims.missing(name, "dimensions")),
             }
         }
+        let devices = Devices::new(claims.taken[time_columns..].to_vec());
         for id in policy.dedupe.as_deref().into_iter().chain([MESSAGE_ID_FIELD]) {
             envelope.extend(claims.find(id)?.map(|index| (json_string(id), index)));
         }
@@ -93,26 +96,30 @@ impl MessagePlan {
             notes.assume("the first column has no name, and is left out");
             unnamed.remove(0);
         }
-        let fields = fields(sample, &named, policy, notes)?;
+        let fields = fields::plan(sample, &named, &devices, policy, notes)?;
         Ok(Self {
-            pattern: policy.topic.clone(),
+            policy: policy.clone(),
+            devices,
             topic,
             envelope,
             nesting,
             fields,
             unnamed,
-            delimiter: sample.delimiter,
+            header: sample.header.clone(),
         })
     }
 
     /// Returns the message for one row, or what is wrong with the row.
-    pub fn write(&mut self, row: &CsvRow, time: Time, notes: &mut Notes) -> Result<Record, String> {
+    pub fn write(&mut self, row: &CsvRow, time: Time, notes: &mut Notes) -> Result<RowMessage, FileError> {
         if let Some(&index) = self.unnamed.iter().find(|&&index| !row.cell(index).is_empty()) {
-            return Err(format!(
+            let cause = format!(
                 "{} is in column {}, which has no name in the header",
                 excerpt(row.cell(index)),
                 index + 1
-            ));
+            );
+            return Err(
+                FileError::at(row.line, cause).with_remedies([remedies::named_columns(&self.header, row)])
+            );
         }
         let mut json = format!("{{\"time\":\"{}\"", rfc3339(time));
         for (key, index) in self.envelope.iter().filter(|(_, index)| !row.cell(*index).is_empty()) {
@@ -123,46 +130,43 @@ impl MessagePlan {
             begin_member(&mut json, &json_string(part.text(row)));
             json.push('{');
         }
-        for field in self.fields.iter_mut().filter(|field| !row.cell(field.index).is_empty()) {
-            let cell = row.cell(field.index);
-            let is_sentinel = field.sentinels.iter().any(|sentinel| sentinel == cell);
-            let value = if is_sentinel {
-                Raw::Absent
-            } else {
-                field.column.read(cell, &field.name, self.delimiter)?
-            };
-            if value == Raw::Refused {
-                notes.tally("words in columns of numbers, taken as no reading", row.line);
+        let device = self.devices.key(row);
+        let mut numbers = vec![None; self.fields.len()];
+        for (field, number) in self.fields.iter_mut().zip(&mut numbers) {
+            if row.cell(field.index).is_empty() {
+                continue;
+            }
+            let value = field.read(row, device, &self.policy, notes)?;
+            if let Raw::Number(value) = value {
+                *number = Some(value);
             }
             begin_member(&mut json, &field.key);
             match value {
                 Raw::Number(number) => write!(json, "{number}"),
                 Raw::Flag(flag) => write!(json, "{flag}"),
                 Raw::Text(text) => json.write_str(&json_string(text)),
-                Raw::Absent | Raw::Refused => json.write_str("null"),
+                _ => json.write_str("null"),
             }
             .expect("a String takes any text");
         }
         json.extend(std::iter::repeat_n('}', self.nesting.len() + 1));
-        Ok(Record {
-            topic: self.topic(row, notes)?,
-            payload: json.into_bytes(),
-            time,
-            retain: false,
-            line: row.line,
-        })
+        let topic = self.topic(row, notes)?;
+        let record = Record { topic, payload: json.into_bytes(), time, retain: false, line: row.line };
+        Ok(RowMessage { record, device, numbers })
     }
 
     /// Returns the row's topic, which must be valid and match the policy's.
-    fn topic(&self, row: &CsvRow, notes: &mut Notes) -> Result<String, String> {
+    fn topic(&self, row: &CsvRow, notes: &mut Notes) -> Result<String, FileError> {
         for part in &self.topic {
             let Part::Cell(_, name) = part else { continue };
             let cell = part.text(row);
             if !fits_topic_level(cell) {
-                return Err(format!(
-                    "{} cannot fill the topic's level {{{name}}}, which may not hold /, +, # or a control character; take that level out of the topic and set dimensions = [\"{name}\"]",
+                let cause = format!(
+                    "{} cannot fill the topic's level {{{name}}}, which may not hold /, +, # or a control character",
                     excerpt(cell)
-                ));
+                );
+                let remedy = remedies::dimension_out_of_topic(&self.policy, name);
+                return Err(FileError::at(row.line, cause).with_remedies([remedy]));
             }
             if cell.is_empty() {
                 notes.tally(
@@ -174,13 +178,14 @@ impl MessagePlan {
         let topic = self.topic.iter().map(|part| part.text(row)).collect::<Vec<_>>().join("/");
         let is_valid =
             (1..=usize::from(u16::MAX)).contains(&topic.len()) && topic.split('/').all(fits_topic_level);
-        if is_valid && self.pattern.matches(&topic) {
+        if is_valid && self.policy.topic.matches(&topic) {
             Ok(topic)
         } else {
-            Err(format!(
+            let cause = format!(
                 "the row's topic would be {}, which the policy's stream cannot receive",
                 excerpt(&topic)
-            ))
+            );
+            Err(FileError::at(row.line, cause))
         }
     }
 }
@@ -253,78 +258,4 @@ fn topic_parts(pattern: &TopicPattern, claims: &mut ClaimedColumns<'_>) -> Resul
         });
     }
     Ok(parts)
-}
-
-/// Returns the plan for each of `columns` that the policy keeps.
-fn fields(
-    sample: &Sample,
-    columns: &[usize],
-    policy: &Policy,
-    notes: &mut Notes,
-) -> Result<Vec<FieldColumn>, FileError> {
-    let mut names = headers::field_names(&sample.header, policy)?;
-    // With `measure_name`, the policy's rules go by names that differ from row to row.
-    let mut rules = FieldRules::new(policy).filter(|_| policy.measure_name.is_none());
-    let mut fields = Vec::<FieldColumn>::new();
-    let mut measures = Vec::new();
-    for &index in columns {
-        let mut name = std::mem::take(&mut names[index]);
-        // The decoder would take these for a second time.
-        if ["time", "timestamp", "ts"].contains(&name.to_lowercase().as_str()) {
-            name.push('_');
-        }
-        if fields.iter().any(|field| field.name == name) {
-            return Err(FileError::at(
-                sample.header.line,
-                format!("two columns are named {}; rename one", excerpt(&name)),
-            ));
-        }
-        let rule = match rules.as_mut().map(|rules| rules.get(&name)) {
-            Some(None) => continue,
-            rule => rule.flatten(),
-        };
-        let sentinels: Vec<String> = (rule.iter().flat_map(|rule| &rule.sentinels))
-            .filter_map(|sentinel| if let Literal::Text(text) = sentinel { Some(text.clone()) } else { None })
-            .collect();
-        let mut column = ColumnParser::examine(
-            sample.column(index).filter(|cell| sentinels.iter().all(|known| known != cell)),
-        );
-        let measure = rule.map_or(&name, |rule| &rule.name);
-        if rule.is_some_and(|rule| rule.is_state) {
-            column.content = ColumnContent::Text;
-        } else if policy
-            .tolerance
-            .entry(measure)
-            .is_some_and(|(key, tolerance)| key == measure && !tolerance.is_lossless())
-        {
-            column.content = ColumnContent::Numbers;
-        } else if column.content == ColumnContent::Text
-            && sample.column(index).all(|cell| cell.starts_with(char::is_numeric))
-        {
-            notes.assume(&format!(
-                "the column {} is kept as text, since its cells are not plain numbers",
-                excerpt(&name)
-            ));
-        }
-        measures.push(measure.clone());
-        fields.push(FieldColumn { index, key: json_string(&name), name, column, sentinels });
-    }
-    settle_marks(&mut fields, policy);
-    for (name, _) in policy.tolerance.iter().filter(|_| policy.measure_name.is_none()) {
-        if !name.contains(['*', '?']) && measures.iter().all(|measure| measure != name) {
-            notes.assume(&format!(
-                "the policy has a tolerance for \"{name}\", and the file has no such column"
-            ));
-        }
-    }
-    Ok(fields)
-}
-
-/// Sets each column's decimal mark: the policy's, or else its own, or else the one on which the others agree.
-fn settle_marks(fields: &mut [FieldColumn], policy: &Policy) {
-    let mut marks = fields.iter().filter_map(|field| field.column.mark);
-    let agreed = marks.next().filter(|&first| marks.all(|mark| mark == first));
-    for FieldColumn { column, .. } in fields {
-        column.mark = policy.csv.decimal_mark.or(column.mark).or(agreed);
-    }
 }

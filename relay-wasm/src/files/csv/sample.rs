@@ -1,95 +1,117 @@
-//! Finds the delimiter and the header of a CSV file, and keeps its first rows, from which the rest of its
-//! layout is worked out.
+//! Keeps the first rows of a CSV file, from which what its columns hold is worked out.
 
-use std::cmp::Reverse;
+use std::io::Read;
 
 use weir_cdm::policy::Policy;
 
-use super::table::{CsvRow, RowReader};
+use super::layout::{Content, Layout};
+use super::sections::{RowKind, Sections};
+use super::table::{CsvRow, RowReader, first_rows};
 use super::{cells, headers};
+use crate::files::notes::Notes;
 use crate::files::source::TextSource;
 use crate::files::{FileError, excerpt};
 
-/// How many rows are searched for the header.
-const MAX_HEADER_SEARCH_ROWS: usize = 100;
-const MAX_COLUMNS: usize = 4_096;
-
 pub struct Sample {
     pub delimiter: u8,
+    /// A distinct name for each column of the first header, and then for each that later headers add.
     pub header: CsvRow,
-    /// The rows below the header.
+    /// The first header as it is written.
+    pub written_header: CsvRow,
+    /// The rows below the header, with their cells in its order.
     pub rows: Vec<CsvRow>,
-}
-
-/// How much a row looks like the header. Scores compare field by field, and the greatest wins.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct HeaderScore {
-    /// Whether a cell has a usual name of a time column.
-    names_time: bool,
-    /// Whether at least half the rows below are no wider than this one.
-    covers_rows: bool,
-    /// The number of cells that could be names.
-    words: usize,
-}
-
-/// A row that could be the header, if the file has this delimiter.
-struct Candidate {
-    score: HeaderScore,
-    delimiter: u8,
-    header: CsvRow,
+    /// Whether the file has no further rows.
+    pub is_whole: bool,
+    /// The columns that, by InfluxDB's `#group` annotation, identify a series.
+    pub group_key: Vec<usize>,
+    /// The state in which reading the file begins.
+    pub sections: Sections,
 }
 
 impl Sample {
-    /// Tries each possible delimiter and header row in `head`, and takes the pair that scores best.
-    pub fn take(head: &[u8], policy: &Policy) -> Result<Self, FileError> {
-        let delimiters = match (policy.csv.delimiter, head) {
-            (Some(delimiter), _) => vec![delimiter as u8],
-            (None, [b's', b'e', b'p', b'=', delimiter, b'\n', ..]) => vec![*delimiter],
-            (None, _) => b",;\t|".to_vec(),
-        };
-        let mut candidates = Vec::new();
-        for delimiter in delimiters {
-            let rows = read_rows(
-                head,
-                delimiter,
-                policy.csv.header_line.map_or(MAX_HEADER_SEARCH_ROWS, |_| usize::MAX),
-            )?;
-            for (index, row) in rows.iter().enumerate() {
-                let score = match policy.csv.header_line {
-                    Some(line) => (row.line == line).then(|| HeaderScore {
-                        names_time: false,
-                        covers_rows: false,
-                        words: row.filled().count(),
-                    }),
-                    None => header_score(row, &rows[index + 1..], policy),
-                };
-                candidates.extend(score.map(|score| Candidate { score, delimiter, header: row.clone() }));
+    /// Returns a sample with no rows yet. `replaced` is the file's own header, if `csv.columns` replaces it.
+    pub fn new(layout: Layout, replaced: Option<&CsvRow>, policy: &Policy, notes: &mut Notes) -> Self {
+        let header = headers::distinct_names(&layout.header);
+        for (name, written) in header.cells.iter().zip(&layout.header.cells).skip(1) {
+            if name != written {
+                let [name, written] = [name, written].map(excerpt);
+                notes.assume(&format!(
+                    "{written} names more than one column, so a later one is called {name}"
+                ));
             }
         }
-        let best =
-            candidates.into_iter().min_by_key(|candidate| (Reverse(candidate.score), candidate.header.line));
-        let Candidate { delimiter, mut header, .. } = best.ok_or_else(|| {
-            FileError::whole(
-                "no line names the columns, as time,device,flow would; add one, or set delimiter or header_line under [csv]",
-            )
-        })?;
-        if header.cells.len() > MAX_COLUMNS {
-            return Err(FileError::at(header.line, format!("there are more than {MAX_COLUMNS} columns")));
+        Self {
+            delimiter: layout.delimiter,
+            sections: Sections::new(&header, replaced, policy),
+            header,
+            written_header: layout.header,
+            rows: Vec::new(),
+            is_whole: true,
+            group_key: Vec::new(),
         }
-        // Some loggers write their header as a comment.
-        if let Some(first) = header.cell(0).strip_prefix('#').filter(|rest| !rest.is_empty()) {
-            header.cells = [first.trim_start()].into_iter().chain(header.cells.iter().skip(1)).collect();
-        }
-        let mut rows = read_rows(head, delimiter, usize::MAX)?;
-        rows.retain(|row| row.line > header.line && row.cells != header.cells);
-        if rows.is_empty() {
+    }
+
+    /// Takes the rows of a file of readings that are in its first megabyte.
+    pub fn take(
+        source: &TextSource<impl Read>,
+        policy: &Policy,
+        notes: &mut Notes,
+    ) -> Result<Self, FileError> {
+        let head = source.head();
+        let layout = Layout::find(head, policy, Content::Readings)?;
+        let header_line = layout.header.line;
+        let rows = first_rows(head, layout.delimiter, usize::MAX)?;
+        let replaced = rows.iter().find(|row| row.line == header_line && policy.csv_columns().is_some());
+        let mut sample = Self::new(layout, replaced, policy, notes);
+        sample.is_whole = source.is_head_whole();
+        sample.add_rows(rows);
+        if sample.rows.is_empty() {
             // An unclosed quote in the first row is the likelier cause, and reading on reports it.
             let encoding = None;
-            let mut table = RowReader::new(TextSource::open(head, encoding)?, delimiter);
+            let mut table = RowReader::new(TextSource::open(head, encoding)?, sample.delimiter);
             while table.read(&mut CsvRow::default())? {}
-            return Err(FileError::at(header.line, "there are no rows below this header"));
+            return Err(FileError::at(header_line, "there are no rows below this header"));
         }
-        Ok(Self { delimiter, header, rows })
+        Ok(sample)
+    }
+
+    /// Adds the rows below the header, and the columns that later headers name.
+    fn add_rows(&mut self, rows: Vec<CsvRow>) {
+        let mut sections = self.sections.clone();
+        let mut group = None;
+        let mut is_new_section = true;
+        for row in rows {
+            if row.cell(0) == "#group" {
+                group = Some(row.clone());
+            }
+            if row.line <= self.header.line {
+                continue;
+            }
+            match sections.observe(&row) {
+                RowKind::Annotation => {}
+                RowKind::Header => is_new_section = true,
+                RowKind::Other => {
+                    if is_new_section && cells::has_time(&row) {
+                        is_new_section = false;
+                        sections.add_new_columns();
+                        if let Some(group) = group.take() {
+                            self.extend_group_key(&sections.arrange(&group).unwrap_or(group));
+                        }
+                    }
+                    self.rows.push(sections.arrange(&row).unwrap_or(row));
+                }
+            }
+        }
+        self.header.cells = sections.columns.iter().collect();
+        self.sections.columns = sections.columns;
+    }
+
+    fn extend_group_key(&mut self, annotation: &CsvRow) {
+        for (column, cell) in annotation.cells.iter().enumerate() {
+            if cell == "true" && !self.group_key.contains(&column) {
+                self.group_key.push(column);
+            }
+        }
     }
 
     /// Returns the cells of a column that are not empty.
@@ -101,33 +123,4 @@ impl Sample {
     pub fn listed(&self) -> String {
         self.header.filled().take(20).map(excerpt).collect::<Vec<_>>().join(", ")
     }
-}
-
-/// Returns the first rows. It stops quietly at an error, which may only be due to where the sample ends.
-/// Reading the whole file reports a real one.
-fn read_rows(head: &[u8], delimiter: u8, max_rows: usize) -> Result<Vec<CsvRow>, FileError> {
-    let encoding = None;
-    let mut table = RowReader::new(TextSource::open(head, encoding)?, delimiter);
-    let mut rows = Vec::new();
-    let mut row = CsvRow::default();
-    while rows.len() < max_rows && table.read(&mut row) == Ok(true) {
-        rows.push(row.clone());
-    }
-    Ok(rows)
-}
-
-/// Scores a row as a header, or returns `None` if it cannot be one. Rows of titles, group names or units
-/// score lower, because they have fewer words or name no time.
-fn header_score(row: &CsvRow, below: &[CsvRow], policy: &Policy) -> Option<HeaderScore> {
-    let words = row.filled().filter(|cell| !cells::is_number(cell)).count();
-    let is_epoch = |cell: &str| cell.len() >= 10 && cells::is_number(cell);
-    if row.filled().count() < 2
-        || words == 0
-        || row.filled().any(|cell| cells::is_time(cell) || is_epoch(cell))
-    {
-        return None;
-    }
-    let overflows = below.iter().filter(|next| next.filled_width() > row.cells.len()).count();
-    let names_time = row.filled().any(|cell| headers::time_rank(cell, policy) < headers::HINTS_AT_TIME);
-    Some(HeaderScore { names_time, covers_rows: overflows * 2 <= below.len(), words })
 }

@@ -5,8 +5,9 @@ use std::io::Read;
 
 use csv::{ByteRecord, ReaderBuilder, StringRecord};
 
-use crate::files::FileError;
+use crate::files::notes::Notes;
 use crate::files::source::{self, TextSource};
+use crate::files::{FileError, excerpt};
 
 #[derive(Clone, Debug, Default)]
 pub struct CsvRow {
@@ -28,6 +29,19 @@ impl CsvRow {
         self.cells.iter().filter(|cell| !cell.is_empty())
     }
 
+    /// Fails if the row has more cells that are not empty than `header` has columns.
+    pub fn check_width(&self, header: &Self) -> Result<(), FileError> {
+        let width = header.cells.len();
+        let Some(extra) = self.cells.iter().skip(width).find(|cell| !cell.is_empty()) else { return Ok(()) };
+        Err(FileError::at(
+            self.line,
+            format!(
+                "{} is beyond the header's {width} columns; put quotes around cells that hold the delimiter",
+                excerpt(extra)
+            ),
+        ))
+    }
+
     /// Returns the number of cells, not counting empty ones at the end.
     pub fn filled_width(&self) -> usize {
         self.cells.len() - self.cells.iter().rev().take_while(|cell| cell.is_empty()).count()
@@ -44,6 +58,27 @@ impl<R: Read> RowReader<R> {
         let reader =
             ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(source);
         Self { reader, record: ByteRecord::new() }
+    }
+
+    /// Reads the next row below the line `header_line` into `row`. Returns false at the end of the file.
+    pub fn read_below(
+        &mut self,
+        header_line: u64,
+        row: &mut CsvRow,
+        notes: &mut Notes,
+    ) -> Result<bool, FileError> {
+        while self.read(row)? {
+            if row.is_legacy_text {
+                notes.assume("the file is not UTF-8 and was read as Windows-1252; if names look wrong, set csv.encoding");
+            }
+            if row.line > header_line {
+                return Ok(true);
+            }
+            if row.line < header_line {
+                notes.tally("lines skipped above the header", row.line);
+            }
+        }
+        Ok(false)
     }
 
     /// Reads the next row that is not blank into `row`. Returns false at the end of the file.
@@ -73,6 +108,19 @@ impl<R: Read> RowReader<R> {
             }
         }
     }
+}
+
+/// Returns the first rows of `head`. It stops quietly at an error, which may only be due to where `head` ends.
+/// Reading the whole file reports a real one.
+pub fn first_rows(head: &[u8], delimiter: u8, max_rows: usize) -> Result<Vec<CsvRow>, FileError> {
+    let encoding = None;
+    let mut table = RowReader::new(TextSource::open(head, encoding)?, delimiter);
+    let mut rows = Vec::new();
+    let mut row = CsvRow::default();
+    while rows.len() < max_rows && table.read(&mut row) == Ok(true) {
+        rows.push(row.clone());
+    }
+    Ok(rows)
 }
 
 /// Returns a cell without white space and stray control characters at its ends.
