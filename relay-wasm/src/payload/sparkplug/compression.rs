@@ -11,6 +11,9 @@ const COMPRESSED_UUID: &[u8] = b"SPBV1.0_COMPRESSED";
 
 /// Decodes a payload, or the one inside it if it is compressed.
 pub fn decode(bytes: &[u8]) -> Result<Payload, Rejection> {
+    if bytes.len() > MAX_PAYLOAD_BYTES {
+        return Err(Rejection(format!("the payload is longer than {MAX_PAYLOAD_BYTES} bytes")));
+    }
     let outer: Payload = wire::decode(bytes)?;
     if outer.uuid != COMPRESSED_UUID {
         return Ok(outer);
