@@ -14,9 +14,8 @@ pub const OPC_DA_GOOD: i128 = 192;
 /// An OPC UA status code from this value up is Uncertain or Bad.
 pub const OPC_UA_FIRST_NOT_GOOD: i128 = 0x4000_0000;
 
-/// Where a policy expects a row's quality, and which qualities it takes for good.
+/// The qualities that a policy takes for good.
 pub struct QualityRule {
-    paths: Vec<String>,
     /// `None` if the policy lists none, so that the usual ones apply.
     good: Option<Vec<Literal>>,
 }
@@ -31,6 +30,11 @@ pub enum Quality<'a> {
 }
 
 impl<'a> Quality<'a> {
+    /// Returns the quality of a row that states both this and `other`. It is good only if both are.
+    pub fn and(self, other: Self) -> Self {
+        if self == Self::Good { other } else { self }
+    }
+
     /// Returns what to give the sink for one of the row's values.
     pub fn apply(self, raw: Raw<'a>) -> Raw<'a> {
         match self {
@@ -42,30 +46,19 @@ impl<'a> Quality<'a> {
 
 impl QualityRule {
     pub fn new(policy: &Policy) -> Self {
-        Self { paths: policy.quality_fields().to_vec(), good: policy.good_qualities().map(<[_]>::to_vec) }
+        Self { good: policy.good_qualities().map(<[_]>::to_vec) }
     }
 
-    /// Returns a row's quality, which is good only if it is good at every path. `find` looks a path up for the
-    /// row. The index of each value found is added to `consumed`, so that it does not become a measure.
-    pub fn judge<'a>(
-        &self,
-        find: impl Fn(&str) -> Option<Node<'a>>,
-        consumed: &mut Vec<usize>,
-        sink: &mut Sink<'_>,
-    ) -> Quality<'a> {
-        let mut quality = Quality::Good;
-        for node in self.paths.iter().filter_map(|path| find(path)) {
-            consumed.push(node.index);
-            if self.is_good(node) {
-                continue;
-            }
-            if self.good.is_none() && node.number().is_some_and(Decimal::is_zero) {
-                sink.advise_once("a quality of 0 is taken for bad, as in OPC DA, and its values are left out; set good_quality = 0 if it means good, as in OPC UA, or else good_quality = 192");
-            }
-            let stated = status_member(node, "Symbol").or(status_member(node, "Code")).unwrap_or(node);
-            quality = Quality::NotGood(stated.spelling().unwrap_or_default());
+    /// Judges the value at one of the policy's `quality_field` paths.
+    pub fn judge<'a>(&self, stated: Node<'a>, sink: &mut Sink<'_>) -> Quality<'a> {
+        if self.is_good(stated) {
+            return Quality::Good;
         }
-        quality
+        if self.good.is_none() && stated.number().is_some_and(Decimal::is_zero) {
+            sink.advise_once("a quality of 0 is taken for bad, as in OPC DA, and its values are left out; set good_quality = 0 if it means good, as in OPC UA, or else good_quality = 192");
+        }
+        let shown = status_member(stated, "Symbol").or(status_member(stated, "Code")).unwrap_or(stated);
+        Quality::NotGood(shown.spelling().unwrap_or_default())
     }
 
     fn is_good(&self, node: Node<'_>) -> bool {

@@ -60,7 +60,7 @@ impl<'a> Walk<'a, '_> {
         } else {
             self.write_with_records(parts)?
         };
-        if root.is_none() && !has_records {
+        if root.is_none() && !has_records && self.quality(&parts) == Quality::Good {
             self.sink.note(Cause::NoValue, "root", "");
             paths.root_watch.report(self.top, self.sink);
         }
@@ -106,6 +106,9 @@ impl<'a> Walk<'a, '_> {
         }
         if let Some(root) = root {
             self.fields("", root, FieldFilter { skips_consumed: true, skips_arrays, left_out })?;
+        } else if cells.is_empty() && quality != Quality::Good {
+            // OPC UA sends no value beside a Bad status.
+            self.sink.field("", quality.apply(Raw::Absent))?;
         }
         for (position, cell) in cells.iter().enumerate() {
             let is_taken = paths.lookups.iter().any(|it| it.role != Role::ExtraField && it.path == cell.name);
@@ -149,12 +152,13 @@ impl<'a> Walk<'a, '_> {
         'a: 'n,
     {
         let paths = self.paths;
-        let mut stated = Vec::new();
-        for (slot, lookup) in paths.lookups_for(Role::Quality) {
-            stated.extend(self.take_value(slot, parts, |_| true).map(|node| (&lookup.path, node)));
+        let mut quality = Quality::Good;
+        for (slot, _) in paths.lookups_for(Role::Quality) {
+            if let Some(stated) = self.take_value(slot, parts, |_| true) {
+                quality = quality.and(paths.quality.judge(stated, self.sink));
+            }
         }
-        let find = |path: &str| stated.iter().find(|(known, _)| *known == path).map(|(_, node)| *node);
-        paths.quality.judge(find, &mut Vec::new(), self.sink)
+        quality
     }
 
     /// Writes each scalar in or below `node` as a field, whose name is its dotted path after `prefix`.
