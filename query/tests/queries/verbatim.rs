@@ -83,7 +83,7 @@ fn a_long_payload_is_whole_in_every_form_of_the_answer() {
     let first = csv::Reader::from_reader(csv.as_bytes()).into_records().next().unwrap().unwrap();
     assert!(first[0] == long);
     let lengths: Vec<_> = answer.to_table().lines().map(str::len).collect();
-    assert!(matches!(lengths[..], [..200, ..200, 150_000.., ..200]), "{lengths:?}");
+    assert!(matches!(lengths[..], [0..200, 0..200, 150_000..300_000, 0..200]), "{lengths:?}");
 }
 
 #[test]
