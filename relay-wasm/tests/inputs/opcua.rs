@@ -191,7 +191,9 @@ fn past_the_limit_on_samples_the_oldest_count_again() {
         let message =
             format!(r#"{{"DataSetWriterId":{writer},"Payload":{{"T":{}}}}}"#, sample(writer, &elements));
         let out = send(&mut decoder, "t", message, NOW).1;
-        (out.count_of(Cause::RepeatedSample), matches!(out.events[..], [Event::Warning { .. }]))
+        let has_warned =
+            matches!(&out.events[..], [Event::Warning { advice, .. }] if advice.contains("too many"));
+        (out.count_of(Cause::RepeatedSample), has_warned)
     };
     assert_eq!(
         [1, 2, 3, 3, 1].map(&mut frame),

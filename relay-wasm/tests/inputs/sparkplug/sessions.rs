@@ -1,8 +1,9 @@
 //! Tests when a node's aliases hold and when they are void.
 
+use std::collections::BTreeMap;
+
 use ciborium::cbor;
 use serde::Deserialize;
-use std::collections::BTreeMap;
 use weir_relay::{CutRequest, Relay};
 
 use super::*;
