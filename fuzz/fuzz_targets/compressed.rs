@@ -38,7 +38,7 @@ fn variants(sample: &Sample) -> Vec<Sample> {
     };
     let mut variants = Vec::new();
     for method in [DEFLATE, ZLIB, GZIP] {
-        variants.push(variant(&|payload| [&[method], payload].concat()));
+        variants.push(variant(&|payload| [&[method][..], payload].concat()));
         variants.push(variant(&|payload| [vec![UNCHANGED], compress(method, payload)].concat()));
     }
     variants

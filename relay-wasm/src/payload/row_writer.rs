@@ -119,7 +119,7 @@ impl<'a> RowWriter<'a> {
     }
 
     /// Notes that `raw` is not stored as a value of the measure `name`.
-    pub fn leave_out(&mut self, name: &str, raw: Raw<'_>) {
+    fn leave_out(&mut self, name: &str, raw: Raw<'_>) {
         match raw {
             Raw::LeftOut(cause, detail) => self.out.note(cause, name, detail),
             Raw::Absent => self.out.note(Cause::NoValue, name, ""),

@@ -247,7 +247,8 @@ impl<'a> Sink<'a> {
             self.advise_once("a value looks like a number with a decimal comma; to read it as a number, set decimal_mark = \",\"");
         } else if let Raw::LeftOut(Cause::Misaligned, _) = reading.value {
             self.advise_once("an array of values and the array of times beside it differ in length, so those values are left out; if the array is not meant to go with the times, list it in exclude");
-        } else if measures_warned_of.len() < MAX_MEASURE_WARNINGS
+        } else if reading.is_unexpected
+            && measures_warned_of.len() < MAX_MEASURE_WARNINGS
             && !measures_warned_of.contains(name)
             && let Some(advice) = values.advice(field, name, reading.value, || watch.has_had_number(name))
         {
@@ -280,11 +281,6 @@ impl<'a> Sink<'a> {
         for advice in self.mapping.watch.end_message() {
             self.warn(advice);
         }
-    }
-
-    /// Counts a value that has no name and is in no row.
-    pub fn count(&mut self, raw: Raw<'_>) {
-        self.row.leave_out("", raw);
     }
 
     /// Records that the value of `field` is left out. `detail` is what the payload had.

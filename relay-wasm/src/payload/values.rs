@@ -27,11 +27,14 @@ pub struct Reading<'a> {
     pub value: Raw<'a>,
     /// Whether the value is in the unit that [`LearnedUnits`] has for its measure.
     pub has_learned_unit: bool,
+    /// Whether the value is not what the policy leads one to expect, so that it may call for a warning.
+    pub is_unexpected: bool,
 }
 
 impl<'a> From<Raw<'a>> for Reading<'a> {
     fn from(value: Raw<'a>) -> Self {
-        Self { value, has_learned_unit: false }
+        let is_unexpected = matches!(value, Raw::LeftOut(Cause::NotANumber | Cause::WrongUnit, _));
+        Self { value, has_learned_unit: false, is_unexpected }
     }
 }
 
@@ -120,13 +123,14 @@ impl ValueReader {
             Numeric::Required => Raw::LeftOut(Cause::NotANumber, text),
             _ => Raw::Text(text),
         };
-        let Some((digits, unit)) = split_unit(text.trim()) else { return otherwise.into() };
-        let Raw::Number(number) = text::interpret(digits, self.mark) else { return otherwise.into() };
+        let otherwise = Reading { is_unexpected: true, ..otherwise.into() };
+        let Some((digits, unit)) = split_unit(text.trim()) else { return otherwise };
+        let Raw::Number(number) = text::interpret(digits, self.mark) else { return otherwise };
         let own_unit = expected.unit.as_deref().unwrap_or(self.units.get(name));
         let power =
             Some(own_unit).filter(|own| !own.is_empty()).and_then(|own| power_of_ten_between(unit, own));
         if power.is_none() && !COMMON_UNITS.iter().any(|known| power_of_ten_between(unit, known).is_some()) {
-            return otherwise.into();
+            return otherwise;
         }
         if rule.is_some_and(|rule| is_sentinel(rule, Raw::Number(number), Raw::Number(number))) {
             return Raw::LeftOut(Cause::Sentinel, text).into();
@@ -143,10 +147,10 @@ impl ValueReader {
         if !converted.is_valid() {
             return Raw::LeftOut(Cause::Unsupported, text).into();
         }
-        Reading { value: Raw::Number(converted), has_learned_unit: expected.unit.is_none() }
+        Reading { has_learned_unit: expected.unit.is_none(), ..Raw::Number(converted).into() }
     }
 
-    /// Returns a warning, if `value`, which [`ValueReader::read`] gave for the measure `name`, calls for one.
+    /// Returns a warning, if an unexpected `value` of the measure `name` calls for one.
     pub fn advice(
         &mut self,
         field: &str,
@@ -168,15 +172,11 @@ impl ValueReader {
                     excerpt(text)
                 ))
             }
-            Raw::Text(text)
-                if self.expectations.get(field, name).numeric > Numeric::Unstated && has_had_number() =>
-            {
-                Some(format!(
-                    "\"{name}\" has had numbers, and {:?} is stored apart from them as a state; to leave such text \
+            Raw::Text(text) if has_had_number() => Some(format!(
+                "\"{name}\" has had numbers, and {:?} is stored apart from them as a state; to leave such text \
                      out, list it in sentinels or give the measure a tolerance under its own name",
-                    excerpt(text)
-                ))
-            }
+                excerpt(text)
+            )),
             _ => None,
         }
     }

@@ -91,10 +91,10 @@ fn a_quality_applies_to_its_row_wherever_the_row_gets_it() {
 
 #[test]
 fn paths_lead_into_json_inside_a_string() {
-    let inner = json!({"id": "é\"", "at": 1_773_132_000, "t": 4.5, "list": [{"v": 1}]}).to_string();
+    let inner = json!({"id": "é\"", "at": 1_773_132_000, "list": [{"v": 1}], "t": 4.5}).to_string();
     let payload = json!({"message": inner, "note": "[info] {"}).to_string();
     let keys = "root = 'message'\ndimensions = ['id']\ntime_field = 'at'";
-    assert_eq!(rows(&decode(keys, &payload)), ["08:40:00Z [id=é\"] t=4.5 list.0.v=1"]);
+    assert_eq!(rows(&decode(keys, &payload)), ["08:40:00Z [id=é\"] list.0.v=1 t=4.5"]);
     assert_eq!(rows(&decode("rows = 'message.list'\ntime_field = 'at'", &payload)), ["08:40:00Z v=1"]);
     let keys = "extra_fields = { t = 'message.t' }\nexclude = 'message'";
     assert_eq!(rows(&decode(keys, &payload)), [r#"t=4.5 note="[info] {""#]);
