@@ -120,7 +120,9 @@ fn divide<'a>(members: Members<'a>, is_alone: bool, groups: &mut Vec<TopicGroup<
         && is_alike
         && (members[0].has_fields_by_name() || levels[0].len() > MAX_SPLIT_STREAMS);
     let split = if varying.count() == levels.len() && !are_sites {
-        if is_alike { levels.iter().min_by_key(|parts| parts.len()) } else { best }
+        // The first level tells publishers apart, unless the same kinds of topic are found under several of its texts.
+        best.filter(|parts| parts.values().filter(|part| has_several_roots(part)).count() * 2 >= parts.len())
+            .or(levels.first())
     } else if is_alike {
         None
     } else {
@@ -130,6 +132,11 @@ fn divide<'a>(members: Members<'a>, is_alone: bool, groups: &mut Vec<TopicGroup<
         Some(parts) => parts.values().for_each(|part| divide(part.clone(), false, groups)),
         None => groups.push(named(&levels, members.clone())),
     }
+}
+
+fn has_several_roots(members: &[&Topic<'_>]) -> bool {
+    let root = members[0].name.split('/').next();
+    members.iter().any(|topic| topic.name.split('/').next() != root)
 }
 
 fn have_one_format(members: &[&Topic<'_>]) -> bool {

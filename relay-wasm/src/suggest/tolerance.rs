@@ -70,12 +70,13 @@ pub fn advise(name: &str, measure: &MeasureSample) -> Advice {
     };
     let smallest_step =
         moving.iter().flat_map(|series| steps(series)).map(f64::abs).filter(|&step| step > 0.0);
-    let smallest_step = smallest_step.fold(f64::INFINITY, f64::min);
-    match round_up(amount)
-        .zip(round_down(MAX_SHARE_OF_SIZE * smallest))
-        .map(|(round, limit)| round.min(limit))
-    {
-        Some(tolerance) if 2.0 * tolerance.to_f64() >= trimmed(smallest_step) => Advice::Tolerance(tolerance),
+    let smallest_step = trimmed(smallest_step.fold(f64::INFINITY, f64::min));
+    let limit = MAX_SHARE_OF_SIZE * smallest;
+    match round_up(amount).zip(round_down(limit)).map(|(round, limit)| round.min(limit)) {
+        // A band is two tolerances wide, and a narrower one than the smallest step would merge nothing.
+        Some(tolerance) if smallest_step <= limit.min(2.0 * tolerance.to_f64()) => {
+            Advice::Tolerance(tolerance)
+        }
         _ => Advice::Lossless("in steps too large to be noise"),
     }
 }

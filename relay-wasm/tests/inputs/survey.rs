@@ -230,6 +230,8 @@ fn forty_sites_make_one_table_for_each_kind_of_device() {
     let survey = at_each_site(&["pump/p1", "pump/p2", "tank/t1", "tank/t2"]);
     assert_eq!(patterns(&survey), ["pump {site}/pump/{device}", "tank {site}/tank/{device}"]);
     assert_eq!(survey.suggest().site, None);
+    let topics = ["leeds/pump/p1", "leeds/tank/t1", "york/pump/p2", "york/tank/t2"].map(String::from);
+    assert_eq!(patterns(&survey_of(&topics, None)), patterns(&survey));
     assert_eq!(patterns(&at_each_site(&["p1", "p2"])), ["readings {site}/{device}"]);
 }
 

@@ -64,6 +64,18 @@ fn opc_publisher_is_read_whether_or_not_the_sample_has_a_bad_status() {
 }
 
 #[test]
+fn a_tag_keeps_its_name_wherever_it_is_in_the_list() {
+    let survey = Surveyed::of((0..60).map(|step| {
+        let temperature = format!(r#"{{"sensorType":"temperature","value":{}}},"#, 20 + step % 3);
+        let first = if step % 3 == 0 { "" } else { &temperature };
+        let payload = format!(r#"{{"readings":[{first}{{"sensorType":"vdd","value":{}}}]}}"#, 3_400 - step);
+        (format!("lora/app/n{}", step % 2), payload, step * 5)
+    }));
+    assert_eq!(survey.rows(0), ["[device=n0] vdd=3400"]);
+    assert_eq!(survey.rows(1), ["[device=n1] temperature=21", "[device=n1] vdd=3399"]);
+}
+
+#[test]
 fn a_node_id_tells_apart_tags_with_one_display_name() {
     let item = |node: u8, name: &str| {
         format!(r#"{{"NodeId":"i={node}","DisplayName":"{name}","Value":{{"Value":{node}}}}}"#)
@@ -218,7 +230,7 @@ fn texts_that_would_be_useless_states_are_dealt_with() {
     let survey = surveyed("gw", |step| {
         format!(r#"{{"svalue":"21.5;4{step}","temp":"2{step}.5 °C","trace":"{:016x}z","n":1}}"#, step * 7_919)
     });
-    assert_eq!(survey.edited(&["split."], "\0").rows(0), ["svalue_1=21.5 svalue_2=40 temp=20.5 n=1"]);
+    assert_eq!(survey.edited(&["split."], "\0").rows(0), ["temp=20.5 n=1 svalue_1=21.5 svalue_2=40"]);
 }
 
 /// Returns a payload of a random shape. Each of its readings is a number that no other is, and is added to `sent`
