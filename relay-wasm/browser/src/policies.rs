@@ -51,6 +51,10 @@ pub fn adjust(text: &str, Changes { period, detail, tolerance }: Changes) -> Res
     if let Some(period) = period {
         policy.insert("period".into(), period.into());
     }
+    // A verbatim stream merges nothing, and refuses the keys that the other sliders set.
+    if parse_policy(text)?.is_verbatim() {
+        return Ok(to_text(policy));
+    }
     if let Some(detail) = detail {
         policy.insert("detail".into(), detail.into());
     }
@@ -75,6 +79,9 @@ pub fn reading_keys(text: &str) -> Result<String> {
 
 /// Returns the variant of a policy that keeps every digit of every reading, and never defers sending.
 pub fn lossless(text: &str) -> Result<String> {
+    if parse_policy(text)?.is_verbatim() {
+        return Ok(text.into());
+    }
     let mut policy = without(&reading_keys(text)?, &["resolution", "coarseness", "heartbeat", "encoding"])?;
     policy.insert("period".into(), parse_policy(text)?.period.to_string().into());
     policy.insert("detail".into(), "raw".into());
