@@ -66,7 +66,7 @@ fn time_cases() -> Vec<Case> {
         unguided(
             "time,v\n2024013113,1\n",
             2,
-            &["2024-01-31T13:00:00Z [] v=1", "2034-02-20T01:58:33Z [] v=1"],
+            &["2024-01-31T13:00:00Z [] v=1", "2034-02-20T01:51:53Z [] v=1"],
         ),
         case(PLAIN, "start,end\n2025-05-20 06:00,2025-05-20 07:00\n", 1, either_column),
         unguided("start,end\n2025-05-20 06:00,2025-05-20 07:00\n", 1, either_column),
@@ -262,7 +262,7 @@ fn a_guess_that_needs_two_choices_offers_policies_that_make_both() {
     let first_time =
         |toml: &str| read_file(&Policy::from_toml(toml).unwrap(), file).unwrap().0[0][..20].to_owned();
     let times: Vec<_> = policies.iter().map(|remedy| first_time(&remedy.toml)).collect();
-    assert_eq!(times, ["2024-01-31T13:00:00Z", "2034-02-20T01:58:33Z"]);
+    assert_eq!(times, ["2024-01-31T13:00:00Z", "2034-02-20T01:51:53Z"]);
 }
 
 #[test]

@@ -87,10 +87,9 @@ pub fn distinct_names(header: &CsvRow) -> CsvRow {
     CsvRow { cells: names.iter().collect(), ..header.clone() }
 }
 
-/// Returns whether two headers name one column: they have one unit, and names that differ at most in letter case.
+/// Returns whether two headers name one column. Letter case matters only in a unit, as in `mW` and `MW`.
 pub fn is_same_column(first: &str, second: &str) -> bool {
-    let ((first, first_unit), (second, second_unit)) = (split_unit(first), split_unit(second));
-    first.eq_ignore_ascii_case(second) && first_unit == second_unit
+    first.eq_ignore_ascii_case(second) && split_unit(first).1 == split_unit(second).1
 }
 
 /// Returns a name in lower case with underscores for spaces, which SQL usually takes without quotes.

@@ -1,6 +1,7 @@
 //! Finds the delimiter and the header of a CSV file.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use weir_cdm::policy::Policy;
 
@@ -119,6 +120,7 @@ fn candidates(
     content: Content,
 ) -> Result<Vec<Candidate>, FileError> {
     let mut candidates = Vec::new();
+    let mut lines_with_times = BTreeSet::new();
     for &delimiter in delimiters {
         let max_rows = policy.csv.header_line.map_or(MAX_HEADER_SEARCH_ROWS, |_| usize::MAX);
         let rows = first_rows(head, delimiter, max_rows)?;
@@ -127,6 +129,10 @@ fn candidates(
             let score = match (policy.csv.header_line, content) {
                 (Some(line), _) => (row.line == line)
                     .then(|| HeaderScore { words: row.filled().count(), ..Default::default() }),
+                (None, Content::Readings) if cells::has_time(row) => {
+                    lines_with_times.insert(row.line);
+                    None
+                }
                 (None, Content::Readings) => readings_score(row, below, policy),
                 (None, Content::Facts) => facts_score(row, above, below),
             };
@@ -139,6 +145,8 @@ fn candidates(
             }));
         }
     }
+    // A reading looks like words when it is split in the wrong places, such as at its decimal commas.
+    candidates.retain(|it| it.score.names_time || !lines_with_times.contains(&it.layout.header.line));
     Ok(candidates)
 }
 
@@ -165,11 +173,11 @@ fn best(mut candidates: Vec<Candidate>) -> Option<Layout> {
     Some(candidates.swap_remove(first).layout)
 }
 
-/// Scores a row as the header of readings, or returns `None` if it cannot be one. Rows of titles, group names or
-/// units score lower, because they have fewer words or name no time.
+/// Scores a row with no time as the header of readings, or returns `None` if it cannot be one. Rows of titles,
+/// group names or units score lower, because they have fewer words or name no time.
 fn readings_score(row: &CsvRow, below: &[CsvRow], policy: &Policy) -> Option<HeaderScore> {
     let words = row.filled().filter(|cell| !cells::is_number(cell)).count();
-    if row.filled().count() < 2 || words == 0 || cells::has_time(row) {
+    if row.filled().count() < 2 || words == 0 {
         return None;
     }
     let names_time = row.filled().any(|cell| headers::time_rank(cell, policy) < HINTS_AT_TIME);

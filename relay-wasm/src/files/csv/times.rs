@@ -69,15 +69,12 @@ impl TimeColumns {
         times.zone = ColumnZone::find(times.columns.iter().map(|&column| sample.header.cell(column)), policy);
         times.parser = times.zone.apply(times.parser);
         let clock_column = times.columns.get(1).copied();
-        let cells: Vec<_> = (sample.rows.iter())
+        // Dates that `time_format` reads need no order.
+        let is_unformatted = |row: &&CsvRow| times.parser.formatted(&times.text(row)).is_none();
+        let cells: Vec<_> = (sample.rows.iter().filter(is_unformatted))
             .map(|row| (row.cell(first), clock_column.map_or("", |column| row.cell(column))))
             .collect();
-        // Dates that `time_format` reads need no order.
-        if times.parser.formatted(&times.text(&sample.rows[0])).is_some() {
-            times.dates = DateParser::examine(&cells, policy.csv.date_order, &mut Notes::default());
-        } else {
-            times.dates = DateParser::examine(&cells, policy.csv.date_order, notes);
-        }
+        times.dates = DateParser::examine(&cells, policy.csv.date_order, notes);
         let is_hour = |cell: &str| cell.len() == 10 && digits_only(cell).is_some();
         if !times.has_unit && policy.time_format.is_none() && sample.column(first).all(is_hour) {
             let row = &sample.rows[0];
