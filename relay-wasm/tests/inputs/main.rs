@@ -3,7 +3,10 @@
 mod annotations;
 mod captures;
 mod cases;
+mod csv_columns;
 mod csv_files;
+mod csv_remedies;
+mod csv_times;
 mod damage;
 mod deprecated;
 mod docs;
@@ -17,6 +20,7 @@ mod quality;
 mod opcua;
 mod senml;
 mod sparkplug;
+mod static_tables;
 mod survey;
 mod survey_layouts;
 mod survey_tolerances;
