@@ -131,6 +131,11 @@ impl MeteredBudget {
         lock(&self.state).allocator.allowance(stream, wanted, period)
     }
 
+    /// See [`BudgetAllocator::admits_payloads`].
+    pub fn admits_payloads(&self, stream: &str, prompt: bool) -> bool {
+        lock(&self.state).allocator.admits_payloads(stream, prompt)
+    }
+
     /// See [`BudgetAllocator::pay`].
     pub fn pay(&self, stream: &str, cost: u64) {
         lock(&self.state).allocator.pay(stream, cost);

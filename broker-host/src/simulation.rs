@@ -13,6 +13,7 @@ use weir_cdm::control::{self, Notice, Status};
 use weir_cdm::frame::{self, Envelope, Frame};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::policy::raw_policy;
+use weir_cdm::schedule::Schedule;
 use weir_cdm::time::{Time, TimeExt, from_nanos};
 use weir_mqtt::Publication;
 
@@ -58,6 +59,8 @@ pub struct Simulation {
     /// file earns no bytes.
     budget_time: Time,
     has_messages_this_period: bool,
+    /// The end of the grace of the last period that had messages. A prompt stream has many cuts in one period.
+    counted_until: Time,
     /// The bytes that frames and alarms have cost, as the budget counts them.
     pub spent: u64,
     /// How often an alarm has been raised or cleared.
@@ -92,6 +95,7 @@ impl Simulation {
             unmerged_bytes: 0,
             budget_time: 0,
             has_messages_this_period: false,
+            counted_until: Time::MIN,
             spent: 0,
             alarms: 0,
         })
@@ -115,7 +119,10 @@ impl Simulation {
     /// goes back: a message whose `arrival` is in the past arrives now.
     pub fn push(&mut self, message: Publication, arrival: Time) -> Result<Vec<Cut>> {
         let mut frames = self.advance(arrival)?;
-        self.has_messages_this_period = true;
+        if self.now >= self.counted_until {
+            self.counted_until = Schedule::by_period(&self.policy.policy).next_cut_after(self.now);
+            self.has_messages_this_period = true;
+        }
         self.unmerged_bytes += message.payload.len() + message.topic.len();
         self.gateway.append(&[message], self.now)?;
         if self.unmerged_bytes >= BATCH_BYTES {

@@ -8,6 +8,7 @@ use crate::billing::{self, CONNECTION_BYTES, METER_MARGIN, PUBACK, Tariff};
 use crate::control::link::{self, LinkAnswer, LinkReport};
 use crate::control::{self, Control, Holds, Report, RunReport, StreamReport};
 use crate::policy::Policy;
+use crate::schedule::Schedule;
 use crate::time::{self, DAY, MINUTE, SECOND, Time};
 
 /// The length of the month that estimates are for, in nanoseconds.
@@ -21,7 +22,7 @@ const PING_BYTES: u64 = 2;
 pub struct Estimator {
     tariff: Tariff,
     period_nanos: i64,
-    grace_nanos: i64,
+    schedule: Schedule,
     /// The IP bytes of a report and its answer.
     report_bytes: u64,
     messages: Traffic,
@@ -93,7 +94,7 @@ impl Estimator {
         Self {
             tariff: Tariff::new(gateway, &policy.name),
             period_nanos: policy.period.nanos(),
-            grace_nanos: policy.grace().nanos(),
+            schedule: Schedule::new(policy),
             report_bytes: report_bytes(gateway, &policy.name),
             messages: silent,
             batches: silent,
@@ -122,8 +123,7 @@ impl Estimator {
     /// Adds a frame of `size` bytes, given the watermark in its header.
     pub fn add_frame(&mut self, watermark: Time, size: usize) {
         // A run's last frame is cut early. A gateway that went on would cut it at the end of its period.
-        let period_end = self.period_end(watermark.saturating_sub(1));
-        let sent = period_end.saturating_add(self.grace_nanos);
+        let sent = self.schedule.next_cut_after(self.schedule.end_of_grace(watermark.saturating_sub(1)));
         self.frames.send(sent, size, self.tariff.frames(1, size as u64));
         if let Some(last) = self.messages.last.filter(|last| *last < watermark) {
             self.idle_from = Some(sent.max(last.saturating_add(self.period_nanos)));
@@ -152,8 +152,13 @@ impl Estimator {
             spacing: self.period_nanos as f64,
             ..scaling
         };
-        let mut weir = self.frames.monthly(periodic);
-        let reports = self.reports as f64 * MONTH as f64 / periodic.packets_cover;
+        // A prompt stream's frames follow its messages rather than its periods, up to one for each cut.
+        let cut_interval = self.schedule.next_watermark(0) as f64;
+        let prompt =
+            Scaling { packets_cover: covered.max(self.frames.packets as f64 * cut_interval), ..scaling };
+        let of_frames = if self.schedule.is_prompt() { prompt } else { periodic };
+        let mut weir = self.frames.monthly(of_frames);
+        let reports = self.reports as f64 * MONTH as f64 / of_frames.packets_cover;
         weir.reports += reports * self.report_bytes as f64;
         weir.exchanges += reports;
         Estimate {

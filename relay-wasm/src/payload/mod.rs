@@ -103,7 +103,8 @@ impl Decoder for BuiltIn {
         if (payload.is_empty() && !reads_empty) || self.excluded_topics.matches(message.topic) {
             return Ok(());
         }
-        if payload.len() > MAX_PAYLOAD_BYTES {
+        // The Sparkplug reader checks the length itself, since it has to know that it has missed a birth.
+        if payload.len() > MAX_PAYLOAD_BYTES && format != PayloadFormat::Sparkplug {
             return Err(Rejection(format!("the payload is longer than {MAX_PAYLOAD_BYTES} bytes")));
         }
         self.read(format, message, out)?;

@@ -2,7 +2,7 @@
 //! packed, and each frame must decode and encode to its own bytes.
 //!
 //! A golden file is never written again. A new version of the format gets files of its own, with
-//! `WEIR_BLESS=v2`. A relay is free to merge and to choose hints differently, as no test makes these frames anew.
+//! `WEIR_BLESS=v3`. A relay is free to merge and to choose hints differently, as no test makes these frames anew.
 
 use std::fs::File;
 use std::io::Write;

@@ -132,6 +132,7 @@ impl Worker {
         self.log_lines = 0;
 
         self.status.ledger += header.ledger;
+        self.status.causes.handle_commit(&header.ledger);
         self.status.failure = None;
         self.status.frame_bytes += output.frame.bytes.len() as u64;
         self.status.watermark = end.watermark;

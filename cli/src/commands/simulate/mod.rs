@@ -258,6 +258,7 @@ impl Job<'_> {
         report.budget = budget_use;
         report.alarms = simulation.alarms;
         report.skipped = self.skipped.messages;
+        report.add_causes(&simulation);
         let is_json = self.options.format == Format::Json;
         print(if is_json { serde_json::to_string(&report)? } else { report.to_text() })?;
         match report.budget {

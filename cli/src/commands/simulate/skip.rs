@@ -91,8 +91,8 @@ impl Skipped {
                 }
             } else {
                 ensure!(
-                    kept_only_decoder.describe(message.clone())? == description,
-                    "the message on {} at {} cannot be read without an earlier one that the store has, such as a Sparkplug birth; nothing was stored; use another --db, or cut the capture at a birth",
+                    readings(&kept_only_decoder.describe(message.clone())?)? == readings(&description)?,
+                    "the message on {} at {} cannot be read without an earlier one that the store has, such as a Sparkplug birth or a sample that it repeats; nothing was stored; use another --db, or cut the capture at a birth",
                     escape_controls(message.topic),
                     rfc3339(time)
                 );
@@ -118,4 +118,9 @@ impl Skipped {
             self.gateways.iter().map(String::as_str).collect::<Vec<_>>().join(", "),
         ))
     }
+}
+
+/// Returns the rows of a description, without the warnings and notes that depend on earlier messages.
+fn readings(description: &str) -> Result<serde_json::Value> {
+    Ok(serde_json::from_str::<serde_json::Value>(description)?["readings"].take())
 }

@@ -49,7 +49,7 @@ enum RunEvent {
 
 impl DataFile {
     pub fn open(options: &DataOptions) -> Result<Self> {
-        let policy = input::policy_for(&options.file, options.policy.as_deref())?;
+        let policy = input::surveyed_policy_for(&options.file, options.policy.as_deref(), None)?;
         let messages = SortedMessages::open(&options.file, &policy.policy)?;
         Ok(Self { policy, messages, compiler: input::compile_module(options.module.as_deref())? })
     }

@@ -121,7 +121,9 @@ impl MessagePlan {
                 FileError::at(row.line, cause).with_remedies([remedies::named_columns(&self.header, row)])
             );
         }
-        let mut json = format!("{{\"time\":\"{}\"", rfc3339(time));
+        let time_field = self.policy.time_field.as_ref().and_then(|paths| paths.0.first());
+        let time_key = json_string(time_field.map_or("time", String::as_str));
+        let mut json = format!("{{{time_key}:\"{}\"", rfc3339(time));
         for (key, index) in self.envelope.iter().filter(|(_, index)| !row.cell(*index).is_empty()) {
             begin_member(&mut json, key);
             json.push_str(&json_string(row.cell(*index)));
