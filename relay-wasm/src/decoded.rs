@@ -40,7 +40,8 @@ pub trait Decoder: Sized {
     /// stream's module has been replaced it may come from another decoder.
     fn open(policy: &Policy, state: &[u8]) -> Result<Self, String>;
 
-    /// Adds the message's rows to `out`, which starts empty. If this returns an error, the rows are ignored.
+    /// Adds the message's rows to `out`, which starts empty. If this returns an error, the rows are ignored,
+    /// and only the values that it has noted as refused are counted.
     fn decode(&mut self, message: &Message<'_>, out: &mut Decoded) -> Result<(), Rejection>;
 
     /// Returns what the decoder has to remember across restarts and changes of module. Called at each cut.

@@ -11,10 +11,16 @@ impl Digest {
         Self(0xCBF2_9CE4_8422_2325).and(bytes)
     }
 
+    /// Returns the digest of what this one covers, followed by `bytes`.
     pub fn and(self, bytes: &[u8]) -> Self {
         let hash =
             bytes.iter().fold(self.0, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3));
         Self((hash ^ (hash >> 32) ^ bytes.len() as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(29))
+    }
+
+    /// Returns the digest of a sequence of texts.
+    pub fn of_texts<'a>(texts: impl IntoIterator<Item = &'a str>) -> Self {
+        texts.into_iter().fold(Self::of(&[]), |digest, text| digest.and(text.as_bytes()))
     }
 
     /// Returns the digest of a field's name and value.

@@ -1,8 +1,10 @@
 //! Implements the setting `dedupe_by_time`, for publishers that repeat a device's values under the time at which
-//! the device was last heard. When a row has the same time as its device's previous one:
+//! the device was last heard. When a field comes again under the same time:
 //!
 //! - a value that is unchanged is no new sample, and is left out;
 //! - any other value did not arise at that time, so the row takes its message's arrival time.
+//!
+//! Each field is compared with its own past, since a device may spread its fields over several messages.
 //!
 //! A message that repeats the previous one whole keeps its rows and is given that message's id, so that the relay
 //! drops it as a resend. The ids made here are `sender:number` with consecutive numbers, which the relay remembers
@@ -12,6 +14,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use weir_cdm::cause::Cause;
+use weir_cdm::policy::{Policy, Preset};
 use weir_cdm::time::{Time, rfc3339};
 
 use crate::decoded::{Decoded, Message, Row, Value};
@@ -23,6 +26,22 @@ const MAX_DEVICES: usize = 10_000;
 const MAX_VALUES: usize = 200_000;
 /// The most that is remembered of a device's key and its message's own id together.
 const MAX_KEY_BYTES: usize = 512;
+
+/// What the time in a payload says about a field that comes under it for the first time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TimeMeaning {
+    /// The field was measured at that time.
+    Measured,
+    /// The device was last heard then. All that it said came in the first message with that time, so a field that
+    /// only a later message has is a change. Zigbee2MQTT's timers send such fields if its cache is off.
+    LastHeard,
+}
+
+impl TimeMeaning {
+    pub fn of(policy: &Policy) -> Self {
+        if policy.preset == Some(Preset::Zigbee2mqtt) { Self::LastHeard } else { Self::Measured }
+    }
+}
 
 /// What each device sent last. It is saved with the decoder's state, so the field names below must not change.
 #[derive(Default, Serialize, Deserialize)]
@@ -38,12 +57,11 @@ pub struct LastTimes {
 struct Device {
     /// The time of the device's previous row.
     time: Time,
-    /// The latest value of each field that came under that time.
+    /// Each field's value with the latest time, under a digest of its name. Under the complement of that is its last
+    /// value with an earlier time, which is the current one if the clock has stepped back. If two names collide, a
+    /// repeat may be counted, but no reading is lost.
     #[serde(default)]
-    values: Values,
-    /// The device's newest time and its values, while rows with older times are coming.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    newest: Option<(Time, Values)>,
+    values: BTreeMap<u32, TimedValue>,
     /// The digest of the message that had the previous row. `None` in a state of the first release, which has no
     /// values either.
     #[serde(default)]
@@ -57,9 +75,9 @@ struct Device {
     count: u64,
 }
 
-/// The digest of each field's name and value, by a digest of its name. If two names collide, a repeat may be
-/// counted, but no reading is lost.
-type Values = BTreeMap<u32, u64>;
+/// A time, and the digest of a field's name and value. It is a tuple so that its stored form has no keys.
+#[derive(Serialize, Deserialize)]
+struct TimedValue(Time, u64);
 
 /// A row that has a time of its own.
 struct TimedRow<'a> {
@@ -92,12 +110,13 @@ impl LastTimes {
 
     /// Compares a decoded message with what its devices sent before, corrects its rows, and sets its id. Rows
     /// without a time of their own are left as they are, and rows of one message are never repeats of each other.
-    pub fn identify(&mut self, message: &Message<'_>, out: &mut Decoded) {
+    pub fn identify(&mut self, meaning: TimeMeaning, message: &Message<'_>, out: &mut Decoded) {
         let rows = timed_rows(message.topic, out);
         let Some(last) = rows.last() else { return };
         let digest = message_digest(out);
         let resent_id = self.id_if_resent(&rows, digest);
-        let corrections = if resent_id.is_some() { Corrections::default() } else { self.compare(&rows) };
+        let corrections =
+            if resent_id.is_some() { Corrections::default() } else { self.compare(meaning, &rows) };
         for row in &rows {
             self.remember(row, digest, message.arrival);
         }
@@ -127,18 +146,18 @@ impl LastTimes {
     }
 
     /// Finds the unchanged and the changed values in rows whose time has come before.
-    fn compare(&self, rows: &[TimedRow<'_>]) -> Corrections {
+    fn compare(&self, meaning: TimeMeaning, rows: &[TimedRow<'_>]) -> Corrections {
         let mut corrections = Corrections::default();
         for TimedRow { index, key, row } in rows {
-            let Some(known) = self.devices.get(key).and_then(|device| device.values_at(row.time)) else {
-                continue;
-            };
+            let Some(device) = self.devices.get(key) else { continue };
+            let new_fields_are_changes =
+                meaning == TimeMeaning::LastHeard && device.time == row.time && device.message.is_some();
             let mut first_change = None;
             for (position, (name, value)) in (row.first_field()..).zip(row.fields()) {
-                let (name_digest, value_digest) = digests(name, value);
-                if known.get(&name_digest) == Some(&value_digest) {
+                let known = device.value_at(name, row.time);
+                if known == Some(Digest::of_field(name, value).0) {
                     corrections.repeated_fields.push(position);
-                } else {
+                } else if known.is_some() || new_fields_are_changes {
                     first_change.get_or_insert(name);
                 }
             }
@@ -156,23 +175,22 @@ impl LastTimes {
     /// Records the row as its device's latest. `digest` is that of the row's message.
     fn remember(&mut self, TimedRow { key, row, .. }: &TimedRow<'_>, digest: u64, arrival: Time) {
         let mut value_count =
-            self.value_count.unwrap_or_else(|| self.devices.values().map(Device::value_count).sum());
+            self.value_count.unwrap_or_else(|| self.devices.values().map(|device| device.values.len()).sum());
         let lacks_room = self.devices.len() >= MAX_DEVICES && !self.devices.contains_key(key);
         if lacks_room || value_count + row.fields().len() > MAX_VALUES {
             self.devices.clear();
             value_count = 0;
         }
         let device = self.devices.entry(key.clone()).or_insert_with(|| Device {
-            time: row.time,
             // Messages of one batch share an arrival time, so that alone might come again.
             salt: arrival.wrapping_add_unsigned(digest),
             ..Device::default()
         });
-        value_count -= device.value_count();
-        device.move_to(row.time);
-        device.values.extend(row.fields().map(|(name, value)| digests(name, value)));
+        value_count -= device.values.len();
+        device.time = row.time;
         device.message = Some(digest);
-        self.value_count = Some(value_count + device.value_count());
+        row.fields().for_each(|(name, value)| device.set_value(name, row.time, value));
+        self.value_count = Some(value_count + device.values.len());
     }
 
     /// Returns the id of a new message whose last timed row has this `key`, which is `own` if that is given.
@@ -192,33 +210,22 @@ impl LastTimes {
 }
 
 impl Device {
-    /// Returns the values that came under `time`, or `None` if they are not known.
-    fn values_at(&self, time: Time) -> Option<&Values> {
-        match &self.newest {
-            _ if time == self.time && self.message.is_some() => Some(&self.values),
-            Some((newest, values)) if time == *newest => Some(values),
-            _ => None,
-        }
+    /// Returns the digest of the field's last value under `time`, or `None` if none is known.
+    fn value_at(&self, name: &str, time: Time) -> Option<u64> {
+        let TimedValue(known_time, digest) = self.values.get(&self.key_for(name, time))?;
+        (*known_time == time).then_some(*digest)
     }
 
-    /// Makes `time` the device's current one. The newest time's values are kept while older rows come, since a
-    /// publisher goes on repeating those after a resend or a backlog.
-    fn move_to(&mut self, time: Time) {
-        if time == self.time {
-            return;
-        }
-        let previous = (self.time, std::mem::take(&mut self.values));
-        let (newest, values) = self.newest.take().unwrap_or(previous);
-        self.time = time;
-        if time == newest {
-            self.values = values;
-        } else if time < newest && !values.is_empty() {
-            self.newest = Some((newest, values));
-        }
+    fn set_value(&mut self, name: &str, time: Time, value: Value<'_>) {
+        self.values.insert(self.key_for(name, time), TimedValue(time, Digest::of_field(name, value).0));
     }
 
-    fn value_count(&self) -> usize {
-        self.values.len() + self.newest.as_ref().map_or(0, |(_, values)| values.len())
+    /// Returns the key in `values` for the field's value at `time`. An older value leaves the latest in place, since
+    /// a publisher goes on repeating that after a resend or a backlog.
+    fn key_for(&self, name: &str, time: Time) -> u32 {
+        let key = Digest::of(name.as_bytes()).0 as u32;
+        let is_older = self.values.get(&key).is_some_and(|TimedValue(latest, _)| time < *latest);
+        if is_older { !key } else { key }
     }
 }
 
@@ -247,9 +254,4 @@ fn message_digest(decoded: &Decoded) -> u64 {
         digest = digest.and(&Digest::of_fields(row).0.to_le_bytes());
     }
     digest.0
-}
-
-/// Returns a field's key and value in [`Values`].
-fn digests(name: &str, value: Value<'_>) -> (u32, u64) {
-    (Digest::of(name.as_bytes()).0 as u32, Digest::of_field(name, value).0)
 }

@@ -39,8 +39,8 @@ use weir_cdm::policy::{BinaryField, MESSAGE_ID_FIELD, PayloadFormat, Policy};
 use self::batch::Batch;
 use self::delimited::DelimitedRecord;
 use self::document::{Document, Node};
+use self::last_times::TimeMeaning;
 use self::layout::Layout;
-use self::learned_units::LearnedUnits;
 use self::memory::DecoderState;
 use self::names::Globs;
 use self::sink::{Mapping, Sink};
@@ -62,7 +62,8 @@ pub struct BuiltIn {
     influx_tags: Vec<(String, String)>,
     delimited: DelimitedRecord,
     binary_fields: Vec<BinaryField>,
-    dedupe_by_time: bool,
+    /// `None` unless the policy sets `dedupe_by_time`.
+    dedupe_by_time: Option<TimeMeaning>,
     mapping: Mapping,
     layout: Layout,
     sparkplug: Sparkplug,
@@ -73,6 +74,7 @@ pub struct BuiltIn {
 
 impl Decoder for BuiltIn {
     fn open(policy: &Policy, state: &[u8]) -> Result<Self, String> {
+        let mut memory = DecoderState::from_state(state);
         Ok(Self {
             format: policy.payload_format(),
             excluded_topics: Globs::new(policy.exclude_topics.as_ref()),
@@ -83,11 +85,11 @@ impl Decoder for BuiltIn {
                 policy.columns.as_ref().map_or(&[], |columns| &columns.0),
             ),
             binary_fields: policy.fields.clone().unwrap_or_default(),
-            dedupe_by_time: policy.dedupe_by_time.unwrap_or(false),
-            mapping: Mapping::new(policy, LearnedUnits::from_state(state))?,
+            dedupe_by_time: (policy.dedupe_by_time == Some(true)).then(|| TimeMeaning::of(policy)),
+            mapping: Mapping::new(policy, memory.take_learned_units())?,
             layout: Layout::new(policy),
             sparkplug: Sparkplug::new(policy),
-            memory: DecoderState::from_state(state),
+            memory,
             document: Document::default(),
             batch: Batch::default(),
         })
@@ -108,16 +110,14 @@ impl Decoder for BuiltIn {
             return Err(Rejection(format!("the payload is longer than {MAX_PAYLOAD_BYTES} bytes")));
         }
         self.read(format, message, out)?;
-        if self.dedupe_by_time {
-            self.memory.last_times.identify(message, out);
+        if let Some(meaning) = self.dedupe_by_time {
+            self.memory.last_times.identify(meaning, message, out);
         }
         Ok(())
     }
 
     fn state(&self) -> Vec<u8> {
-        let mut state = self.memory.state();
-        self.mapping.learned_units().append_to(&mut state);
-        state
+        self.memory.state(self.mapping.learned_units())
     }
 }
 

@@ -15,9 +15,14 @@ use super::names::BARE_FIELD;
 use super::sink::Sink;
 use super::text::Raw;
 use crate::Rejection;
+use crate::digest::Digest;
 
 /// In nanoseconds. A smaller time is relative to now, which is taken to be the message's arrival.
 const FIRST_ABSOLUTE_TIME: i128 = (1 << 28) * SECOND as i128;
+/// The version of RFC 8428. Packs of earlier versions are read too.
+const VERSION: u64 = 10;
+/// The bit that RFC 9100 adds to the version for further units. Units are not converted here, so any will do.
+const SECONDARY_UNITS: u64 = 1 << 4;
 
 /// The base fields, which apply to their own record and all later ones until they are set again.
 #[derive(Default)]
@@ -54,10 +59,11 @@ pub fn read(
     if !pack.is_array() || !pack.children().all(Node::is_object) {
         return Err(Rejection("invalid SenML: a pack is an array of objects".into()));
     }
+    pack.children().flat_map(Node::children).try_for_each(check_understood)?;
     let mut base = BaseFields::default();
     let mut name = String::new();
     for node in pack.children() {
-        let record = record(node, &mut base)?;
+        let record = record(node, &mut base);
         let value = record.number.map(|number| plus_base(number, base.value)).or(record.other);
         let has_content = value.is_some() || record.sum.is_some();
         // A record with no name, value or sum only sets base fields.
@@ -73,7 +79,10 @@ pub fn read(
         }
         name.clear();
         name.extend([base.name, record.name]);
-        if has_content && !unit.is_empty() && !memory.first_units.is_first(&name, unit) {
+        if has_content
+            && !unit.is_empty()
+            && memory.first_units.is_first(Digest::of(name.as_bytes()), unit) != Some(true)
+        {
             if name.is_empty() {
                 name.push_str(BARE_FIELD);
             }
@@ -94,8 +103,30 @@ pub fn read(
     batch.flush(sink)
 }
 
+/// Rejects a record's member if it forbids reading the pack: an unknown version, or a label that must be understood.
+fn check_understood(member: Node<'_>) -> Result<(), Rejection> {
+    match member.key() {
+        "bver" | "-1" if member.kind() != NodeKind::Absent => {
+            let is_known = |number| {
+                (0..=VERSION).chain([VERSION | SECONDARY_UNITS]).any(|known| number == Decimal::from(known))
+            };
+            if member.number().is_some_and(is_known) {
+                return Ok(());
+            }
+            Err(Rejection(format!(
+                "the SenML version (bver) {:.40} is unknown; send version {VERSION}",
+                member.spelling().unwrap_or("given")
+            )))
+        }
+        label if label.ends_with('_') => {
+            Err(Rejection(format!("the SenML label {label:.40} must be understood, and is unknown")))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Reads a record, and stores its base fields in `base`. Each label is a word in JSON and a number in CBOR.
-fn record<'a>(node: Node<'a>, base: &mut BaseFields<'a>) -> Result<SenmlRecord<'a>, Rejection> {
+fn record<'a>(node: Node<'a>, base: &mut BaseFields<'a>) -> SenmlRecord<'a> {
     let mut record = SenmlRecord::default();
     for member in node.children() {
         match member.key() {
@@ -112,16 +143,11 @@ fn record<'a>(node: Node<'a>, base: &mut BaseFields<'a>) -> Result<SenmlRecord<'
             "s" | "5" => record.sum = Some(member),
             "t" | "6" => record.time = Some(member),
             "vd" | "8" => record.other = Some(Raw::LeftOut(Cause::Unsupported, "a data value")),
-            label if label.ends_with('_') => {
-                return Err(Rejection(format!(
-                    "the SenML label {label:.40} must be understood, and is unknown"
-                )));
-            }
             // SenML lets a reader ignore any other label.
             _ => {}
         }
     }
-    Ok(record)
+    record
 }
 
 /// Returns the value plus its base, if there is a base and the value is a number.

@@ -33,35 +33,30 @@ impl Preview {
         decoded: &Decoded,
     ) -> String {
         let mut members = Vec::new();
+        if outcome.is_ok() {
+            let rows = decoded.rows().filter(|row| row.fields().len() > 0);
+            members.push(("readings", array(rows.map(reading))));
+            members.extend(units(decoded).map(|units| ("units", units)));
+        }
+        self.make_room(policy, message);
         let mut causes = CauseCounts::default();
         let mut relay_notes = Notes::default();
-        let mut unit_advice = None;
-        let verdict = match outcome {
-            Err(rejection) => Verdict::Rejected(rejection.0),
-            Ok(()) => {
-                let rows = decoded.rows().filter(|row| row.fields().len() > 0);
-                members.push(("readings", array(rows.map(reading))));
-                members.extend(units(decoded).map(|units| ("units", units)));
-                self.make_room(policy, message);
-                let mut intake = Intake {
-                    policy,
-                    registry: &mut self.registry,
-                    duplicates: &mut self.duplicates,
-                    alarm_checker: AlarmChecker {
-                        alarm_limiter: &mut AlarmRateLimiter::default(),
-                        arrival: message.arrival,
-                        alarms: Vec::new(),
-                    },
-                    key: &mut Vec::new(),
-                    causes: &mut causes,
-                    notes: Some(&mut relay_notes),
-                    findings: Findings::default(),
-                };
-                let verdict = intake.take(message, decoded);
-                unit_advice = intake.findings.unit_advice;
-                verdict
-            }
+        let mut intake = Intake {
+            policy,
+            registry: &mut self.registry,
+            duplicates: &mut self.duplicates,
+            alarm_checker: AlarmChecker {
+                alarm_limiter: &mut AlarmRateLimiter::default(),
+                arrival: message.arrival,
+                alarms: Vec::new(),
+            },
+            key: &mut Vec::new(),
+            causes: &mut causes,
+            notes: Some(&mut relay_notes),
+            findings: Findings::default(),
         };
+        let verdict = intake.take(message, outcome, decoded);
+        let unit_advice = intake.findings.unit_advice;
         match verdict {
             Verdict::Counted | Verdict::Empty => {}
             Verdict::Duplicate(reason) => members.push(("duplicate", quoted(reason))),

@@ -14,9 +14,10 @@ use super::frame_budget::max_text_bytes;
 use super::refusal::Refusal;
 use super::registry::{Registry, write_key};
 use super::retained::Delivery;
-use crate::decoded::{Decoded, Message, Row, Value};
+use crate::decoded::{Decoded, Message, Rejection, Row, Value};
 use crate::merge::number_of;
 use crate::notes::{Note, Notes};
+use crate::quantity::power_of_ten_between;
 
 /// How far from the epoch a reading may be. Any period that holds such a time has both its ends in range.
 const MAX_TIME_NANOS: u64 = (i64::MAX - 2 * Policy::MAX_PERIOD.nanos()) as u64;
@@ -60,8 +61,19 @@ pub(super) struct Findings {
 }
 
 impl Intake<'_> {
-    /// Adds a message that the decoder has accepted to those that the next frame covers.
-    pub fn take(&mut self, message: &Message<'_>, decoded: &Decoded) -> Verdict {
+    /// Adds a message to those that the next frame covers, given the decoder's result and output.
+    pub fn take(
+        &mut self,
+        message: &Message<'_>,
+        outcome: Result<(), Rejection>,
+        decoded: &Decoded,
+    ) -> Verdict {
+        if let Err(Rejection(reason)) = outcome {
+            // The rows are ignored, but refused values may be why the decoder gave up, as with unknown aliases.
+            let refused = decoded.noted().iter().filter(|(cause, _)| cause.effect() == Effect::Refused);
+            refused.for_each(|(cause, count)| self.causes.add(cause, count));
+            return Verdict::Rejected(reason);
+        }
         if self.is_repeated_replay(message, decoded) {
             return Verdict::Duplicate("the broker replayed a retained message that was counted before");
         }
@@ -185,7 +197,7 @@ impl Intake<'_> {
 
     fn learn_unit(&mut self, series: u32, name: &str, unit: &str) {
         let known = self.registry.learn_unit(series, unit);
-        if known != unit {
+        if known != unit && power_of_ten_between(unit, known) != Some(0) {
             self.findings.unit_advice.get_or_insert_with(|| {
                 format!(
                     "\"{name:.80}\" came in {known:.20} and now comes in {unit:.20}, and its values are stored as \

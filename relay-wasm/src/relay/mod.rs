@@ -239,10 +239,7 @@ impl<D: Decoder> Relay<D> {
             notes: None,
             findings: Findings::default(),
         };
-        let verdict = match outcome {
-            Ok(()) => intake.take(message, &self.decoded),
-            Err(rejection) => Verdict::Rejected(rejection.0),
-        };
+        let verdict = intake.take(message, outcome, &self.decoded);
         intake.alarm_checker.alarms.into_iter().for_each(|alarm| events.add(Event::Alarm(alarm.into())));
         match verdict {
             Verdict::Counted => self.ledger.counted += 1,

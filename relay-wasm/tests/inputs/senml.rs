@@ -1,4 +1,4 @@
-//! Tests how SenML's units tell quantities apart.
+//! Tests how SenML's units tell quantities apart, and which packs must not be read.
 
 use weir_relay::Decoder;
 use weir_relay::payload::BuiltIn;
@@ -51,4 +51,21 @@ fn past_the_limit_every_new_name_has_its_unit() {
     }
     let pack = r#"[{"bu":"V","n":"d24999","v":1},{"n":"new","v":2},{"n":"new","u":"A","v":3}]"#;
     assert_eq!(rows(&send(&mut decoder, "t", pack, NOW).1), ["d24999=1 new[V]=2 new[A]=3"]);
+}
+
+#[test]
+fn a_pack_that_is_not_understood_is_rejected_and_claims_no_unit() {
+    let pack = |member: &str| format!(r#"[{{"n":"a","u":"V","v":1}},{{{member}}}]"#);
+    for version in ["5", "10", "10.0", "26", "null"] {
+        assert_eq!(rows(&decode(FORMAT, pack(&format!(r#""bver":{version}"#)))), ["a=1"], "{version}");
+    }
+    let mut decoder = decoder("t", FORMAT);
+    let mut reason = |payload: Vec<u8>| send(&mut decoder, "t", payload, NOW).0.unwrap_err().0;
+    for version in ["11", "42", "-1", "9.5", r#""new""#, "[]"] {
+        assert!(reason(pack(&format!(r#""bver":{version}"#)).into()).contains("bver"), "{version}");
+    }
+    assert!(reason(pack(r#""scale_":10"#).into()).contains("scale_"));
+    // [{-1: 11, 0: "x", 2: 1}]
+    assert!(reason(hex::decode("81a3200b0061780201").unwrap()).contains("(bver) 11"));
+    assert_eq!(decoder.state(), b"");
 }

@@ -142,6 +142,19 @@ fn a_resend_and_an_unreadable_message_add_no_causes() {
 }
 
 #[test]
+fn a_sparkplug_message_with_only_unknown_aliases_is_rejected_and_its_values_are_counted() {
+    // These are two metrics, with the aliases 1 and 2.
+    let payload = [0x12, 4, 0x10, 1, 0x50, 5, 0x12, 4, 0x10, 2, 0x50, 6];
+    let sent = Message { payload: &payload, ..message("spBv1.0/g/NDATA/n", 0, "") };
+    let mut driver = Driver::<BuiltIn>::new("#", "");
+    assert_eq!(driver.describe(sent)["causes"], json!({"unknown_alias": 2}));
+    driver.push(sent);
+    let (frame, causes) = driver.cut();
+    assert_eq!(frame.header.ledger, Ledger { rejected: 1, refused_values: 2, ..Ledger::default() });
+    assert_eq!(named(&causes), [("unknown_alias", 2)]);
+}
+
+#[test]
 fn a_message_with_no_new_sample_is_a_duplicate_whose_losses_still_count() {
     let (ledger, causes, _) = run(
         "",

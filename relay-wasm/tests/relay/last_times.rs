@@ -184,3 +184,38 @@ fn every_sample_counts_once_wherever_the_relay_restarts() {
         assert_eq!(counted, samples, "seed {seed}");
     }
 }
+
+#[test]
+fn rows_that_measure_name_tells_apart_keep_their_times_and_count_once() {
+    let keys = "dedupe_by_time = true\ndimensions = ['tag']\nmeasure_name = '{tag}'";
+    let mut driver = Driver::<BuiltIn>::new("z", keys);
+    let mut describe = |tag: &str, second: i64, value: i64| {
+        let payload = json!({"tag": tag, "ts": START / SECOND + second, "value": value}).to_string();
+        let described = driver.describe(message("z", 50, &payload));
+        match described.get("duplicate") {
+            Some(_) => "duplicate".to_owned(),
+            None => described["readings"][0]["time"].as_str().unwrap()[11..].to_owned(),
+        }
+    };
+    let tags = [("a", 10), ("b", 10), ("c", 5), ("d", 1)];
+    assert_eq!(
+        tags.map(|(tag, second)| describe(tag, second, 1)),
+        ["09:00:10Z", "09:00:10Z", "09:00:05Z", "09:00:01Z"]
+    );
+    assert_eq!(tags.map(|(tag, second)| describe(tag, second, 1)), ["duplicate"; 4]);
+    assert_eq!(describe("c", 5, 2), "09:00:50Z");
+}
+
+#[test]
+fn a_new_field_under_a_known_time_is_a_change_only_for_zigbee2mqtt() {
+    let messages = [(1, row("a", 0, json!({"x": 1}))), (90, row("a", 0, json!({"x": 1, "y": 2})))];
+    assert_eq!(stored(&messages), ["a.x@0", "a.y@0"]);
+
+    // With the cache off, the timer's message has only its own field, under the time of another report.
+    let mut driver = Driver::<BuiltIn>::new("z", "preset = 'zigbee2mqtt'");
+    driver.describe(message("z", 0, r#"{"occupancy":true,"last_seen":"2026-03-10T09:00:00Z"}"#));
+    driver.describe(message("z", 30, r#"{"battery":90,"last_seen":"2026-03-10T09:00:30Z"}"#));
+    let cleared =
+        driver.describe(message("z", 90, r#"{"occupancy":false,"last_seen":"2026-03-10T09:00:30Z"}"#));
+    assert_eq!(cleared["readings"][0]["time"], "2026-03-10T09:01:30Z");
+}

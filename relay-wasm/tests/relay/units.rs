@@ -51,6 +51,8 @@ fn a_second_unit_draws_a_warning_and_replaces_nothing() {
     let mut driver = Driver::new("t", "");
     units_after(&mut driver, "a=20:Cel");
     driver.begin_generation();
+    units_after(&mut driver, "a=21:°C");
+    assert!(driver.events.is_empty());
     assert_eq!(units_after(&mut driver, "a=293:K"), ["Cel"]);
     assert!(driver.warnings()[0].starts_with("\"a\" came in Cel and now comes in K"));
 }

@@ -2,22 +2,10 @@
 //! decoder's state is written at every cut.
 
 use std::collections::BTreeMap;
-use std::hash::Hasher;
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_bytes::ByteBuf;
-use siphasher::sip::SipHasher13;
-
-/// Returns a digest of a sequence of parts. Digests are stored, so the algorithm must not change.
-pub fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u64 {
-    let mut hasher = SipHasher13::new();
-    for part in parts {
-        hasher.write(&(part.len() as u32).to_le_bytes());
-        hasher.write(part);
-    }
-    hasher.finish()
-}
 
 /// Values of `N` bytes, by digest.
 #[derive(Default)]

@@ -8,7 +8,9 @@
 use serde::{Deserialize, Serialize};
 use weir_cdm::time::Time;
 
-use super::digest_map::{DigestMap, digest};
+use super::digest_map::DigestMap;
+use crate::Value;
+use crate::digest::Digest;
 use crate::payload::text::Raw;
 
 /// Past this many samples, the older half is forgotten. Each takes 20 bytes of the state.
@@ -38,14 +40,19 @@ impl Samples {
 
     /// Remembers a sample of the field `name`, and returns whether it was known already. `device` is a digest of
     /// whatever identifies the sender. A value that gives no reading is never a sample.
-    pub fn observe(&mut self, device: u64, name: &str, time: Time, value: Raw<'_>) -> bool {
-        let Some(value) = value_digest(value) else { return false };
+    pub fn observe(&mut self, device: Digest, name: &str, time: Time, value: Raw<'_>) -> bool {
+        let value = match value {
+            Raw::Number(number) => Value::Number(number),
+            Raw::Flag(flag) => Value::Flag(flag),
+            Raw::Text(text) | Raw::State(text) => Value::Text(text),
+            _ => return false,
+        };
         let mut sample = Sample::default();
         sample[..8].copy_from_slice(&time.to_le_bytes());
-        sample[8..].copy_from_slice(&(value as u32).to_le_bytes());
+        sample[8..].copy_from_slice(&(Digest::of_field("", value).0 as u32).to_le_bytes());
 
         let samples = &mut self.by_series.0;
-        let series = digest([&device.to_le_bytes()[..], name.as_bytes()]);
+        let series = device.and(name.as_bytes()).0;
         let is_out_of_order = samples.get(&series).is_some_and(|latest| time < time_of(latest));
         let key = if is_out_of_order { !series } else { series };
         let previous = samples.insert(key, sample);
@@ -83,15 +90,4 @@ impl Samples {
 
 fn time_of(sample: &Sample) -> Time {
     Time::from_le_bytes(*sample.first_chunk().expect("a sample begins with its time"))
-}
-
-fn value_digest(value: Raw<'_>) -> Option<u64> {
-    match value {
-        Raw::Number(number) => {
-            Some(digest([&number.mantissa().to_le_bytes()[..], &number.exponent().to_le_bytes()[..]]))
-        }
-        Raw::Flag(flag) => Some(flag.into()),
-        Raw::Text(text) | Raw::State(text) => Some(digest([text.as_bytes()])),
-        _ => None,
-    }
 }

@@ -1,10 +1,12 @@
-//! Remembers the first unit that came with each SenML name, since that unit's values keep the plain name.
+//! Remembers the first unit that came with each SenML name and each Sparkplug device's metric, since that unit's
+//! values keep the plain name.
 
 use std::collections::btree_map::Entry;
 
 use serde::{Deserialize, Serialize};
 
-use super::digest_map::{DigestMap, digest};
+use super::digest_map::DigestMap;
+use crate::digest::Digest;
 
 /// The most names that are remembered. None is ever forgotten, as its measure would then change its meaning.
 const MAX_NAMES: usize = 100_000;
@@ -19,20 +21,19 @@ impl FirstUnits {
         self.0.0.is_empty()
     }
 
-    /// Returns whether `unit` is the first that `name` has had. This is `false` for every unit of a name that
-    /// there is no room to remember.
-    pub fn is_first(&mut self, name: &str, unit: &str) -> bool {
+    /// Returns whether `unit` is the first that `name` has had, or `None` if the name is new and there is no room to
+    /// remember it.
+    pub fn is_first(&mut self, name: Digest, unit: &str) -> Option<bool> {
         let units = &mut self.0.0;
         let has_room = units.len() < MAX_NAMES;
-        let unit = (digest([unit.as_bytes()]) as u32).to_le_bytes();
-        match units.entry(digest([name.as_bytes()])) {
-            Entry::Occupied(first) => *first.get() == unit,
-            Entry::Vacant(entry) => {
-                if has_room {
-                    entry.insert(unit);
-                }
-                has_room
+        let unit = (Digest::of(unit.as_bytes()).0 as u32).to_le_bytes();
+        match units.entry(name.0) {
+            Entry::Occupied(first) => Some(*first.get() == unit),
+            Entry::Vacant(entry) if has_room => {
+                entry.insert(unit);
+                Some(true)
             }
+            Entry::Vacant(_) => None,
         }
     }
 }

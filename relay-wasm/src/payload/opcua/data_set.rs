@@ -10,11 +10,12 @@ use weir_cdm::time::rfc3339;
 
 use super::status::Status;
 use crate::Rejection;
+use crate::digest::Digest;
 use crate::payload::MAX_FIELD_NAME_BYTES;
 use crate::payload::batch::Batch;
 use crate::payload::clock::RowTime;
 use crate::payload::document::Node;
-use crate::payload::memory::{Samples, digest};
+use crate::payload::memory::Samples;
 use crate::payload::sink::Sink;
 use crate::payload::text::Raw;
 
@@ -65,7 +66,7 @@ pub struct DataSetReader<'a, 'b> {
     header: Header<'a>,
     samples: &'a mut Samples,
     /// The digest that stands for the data set's writer in `samples`.
-    device: u64,
+    device: Digest,
     batch: &'a mut Batch,
     sink: &'a mut Sink<'b>,
     /// The path of the value being read.
@@ -82,7 +83,7 @@ impl<'a, 'b> DataSetReader<'a, 'b> {
     ) -> Self {
         let topic = sink.message.topic;
         let dimensions = sink.dimensions().iter().flat_map(|(name, value)| [name, value]);
-        let device = digest(dimensions.chain([topic]).map(str::as_bytes));
+        let device = Digest::of_texts(dimensions.chain([topic]));
         Self { header, samples, device, batch, sink, name: String::new() }
     }
 

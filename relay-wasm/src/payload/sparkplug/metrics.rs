@@ -8,9 +8,10 @@ use weir_cdm::time::rfc3339;
 use super::properties::{Properties, Quality};
 use super::wire::{self, Metric, MetricValue};
 use crate::Rejection;
+use crate::digest::Digest;
 use crate::payload::batch::Batch;
 use crate::payload::clock::RowTime;
-use crate::payload::memory::{MetricTable, Samples};
+use crate::payload::memory::{FirstUnits, MetricTable, Samples};
 use crate::payload::sink::Sink;
 use crate::payload::text::Raw;
 use crate::payload::{MAX_FIELD_NAME_BYTES, MAX_VALUES, too_deep, too_many_values};
@@ -18,6 +19,7 @@ use crate::payload::{MAX_FIELD_NAME_BYTES, MAX_VALUES, too_deep, too_many_values
 /// How deep templates may nest. Decoding each level copies all that is below it.
 const MAX_TEMPLATE_DEPTH: usize = 8;
 const REDELIVERED: &str = "the message was delivered before";
+const UNIT_CHANGED: &str = "a Sparkplug metric's engUnit has changed, so its values now go to the measure name[unit], which needs its own settings in the policy; if only the spelling has changed, use rename to give it the plain name";
 
 /// Which of a message's samples may be repeats.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,8 +49,9 @@ pub struct MetricReader<'a, 'b> {
     /// The table that a birth is building.
     pub born: Option<MetricTable>,
     pub samples: &'a mut Samples,
-    /// The digest that stands for the sender in `samples`.
-    pub device: u64,
+    pub first_units: &'a mut FirstUnits,
+    /// The digest that stands for the sender in `samples` and `first_units`.
+    pub device: Digest,
     pub repeats: Repeats,
     pub batch: &'a mut Batch,
     pub sink: &'a mut Sink<'b>,
@@ -216,7 +219,8 @@ impl MetricReader<'_, '_> {
         self.batch.add(stamp, name, Raw::LeftOut(Cause::UnknownType, detail))
     }
 
-    /// Adds one value, unless it is a repeat.
+    /// Adds one value, unless it is a repeat. A number whose unit is not its metric's first is a different quantity,
+    /// and goes to the measure `<name>[<unit>]`.
     fn add(&mut self, stamp: RowTime, name: &str, raw: Raw<'_>, unit: &str) -> Result<(), Rejection> {
         if let RowTime::At(time) = stamp
             && self.sink.is_believable(stamp)
@@ -225,6 +229,13 @@ impl MetricReader<'_, '_> {
             if is_known && self.repeats == Repeats::IfKnown {
                 return self.batch.add(stamp, name, Raw::LeftOut(Cause::RepeatedSample, &rfc3339(time)));
             }
+        }
+        if matches!(raw, Raw::Number(_))
+            && !unit.is_empty()
+            && self.first_units.is_first(self.device.and(name.as_bytes()), unit) == Some(false)
+        {
+            self.sink.advise_once(UNIT_CHANGED);
+            return self.batch.add_with_unit(stamp, &format!("{name}[{unit}]"), raw, unit);
         }
         self.batch.add_with_unit(stamp, name, raw, unit)
     }

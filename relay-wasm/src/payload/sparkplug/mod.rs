@@ -20,9 +20,10 @@ use weir_cdm::units::Span;
 use self::metrics::{Counts, MetricReader, Repeats};
 use self::session::Source;
 use super::batch::Batch;
-use super::memory::{Births, DecoderState, MetricTable, Samples, digest};
+use super::memory::{Births, DecoderState, MetricTable, Samples};
 use super::names::Globs;
 use super::sink::Sink;
+use crate::digest::Digest;
 use crate::{Event, Rejection};
 
 pub struct Sparkplug {
@@ -81,7 +82,7 @@ impl Sparkplug {
         batch: &mut Batch,
         sink: &mut Sink<'_>,
     ) -> Result<(), Rejection> {
-        let DecoderState { births, samples, .. } = memory;
+        let DecoderState { births, samples, first_units, .. } = memory;
         let message = sink.message;
         let payload = compression::decode(message.payload).inspect_err(|_| source.handle_unread(births))?;
         let verdict = source.handle_message(births, message, &payload, || self.sees_all(&source.topic));
@@ -98,7 +99,8 @@ impl Sparkplug {
             known: births.get(&source.key).filter(|_| verdict.is_current && !is_birth),
             born: (verdict.is_current && is_birth).then(MetricTable::default),
             samples,
-            device: digest([source.key.as_bytes()]),
+            first_units,
+            device: Digest::of(source.key.as_bytes()),
             repeats: match (verdict.is_repeat, is_birth || message.retain) {
                 (true, _) => Repeats::Always,
                 (false, true) => Repeats::IfKnown,

@@ -8,8 +8,9 @@ use weir_cdm::time::{SECOND, Time};
 
 use super::wire::{self, Payload};
 use crate::Message;
+use crate::digest::Digest;
 use crate::payload::clock::RowTime;
-use crate::payload::memory::{Births, MetricTable, Session, digest};
+use crate::payload::memory::{Births, MetricTable, Session};
 
 /// How many of a node's messages are remembered, in order to recognise them if they are delivered again.
 const MAX_RECENT_MESSAGES: usize = 32;
@@ -192,7 +193,7 @@ fn remember(session: &mut Session, message: &Message<'_>, payload: &Payload) -> 
     if sent_at(payload).is_none() {
         return false;
     }
-    let digest = digest([message.topic.as_bytes(), message.payload]);
+    let digest = Digest::of(message.topic.as_bytes()).and(message.payload).0;
     if session.recent.contains(&digest) {
         return true;
     }

@@ -120,3 +120,22 @@ fn a_string_stays_text() {
     }
     assert_eq!(values(metric(&[bytes(NAME, "s"), number(TYPE, 33), bytes(BYTES, "07\0")])), r#"s.0="07""#);
 }
+
+#[test]
+fn a_metric_whose_unit_changes_goes_to_a_measure_of_its_own() {
+    let born = |unit: &str| {
+        let unit = property("engUnit", &[number(1, 12), bytes(8, unit)]);
+        metric(&[bytes(NAME, "p"), number(ALIAS, 1), number(TYPE, 3), unit, number(INT, 2)])
+    };
+    let mut stream = Stream::new("#", "");
+    assert_eq!(stream.read("NBIRTH/n", born("bar")), "p=2");
+    assert_eq!(stream.read("NBIRTH/other", born("kPa")), "p=2");
+    let out = stream.deliver("NBIRTH/n", &born("kPa"), false);
+    assert_eq!(units(&out), ["p[kPa]=kPa"]);
+    assert!(matches!(&out.events[..], [Event::Warning { advice, .. }] if advice.contains("engUnit")));
+    assert_eq!(stream.read("NDATA/n", data(1, 200)), "p[kPa]=200");
+    assert_eq!(stream.read("NBIRTH/n", born("bar")), "p=2");
+
+    stream.keys = "rename = { 'p[kPa]' = 'p' }";
+    assert_eq!(stream.read("NBIRTH/n", born("kPa")), "p=2");
+}
