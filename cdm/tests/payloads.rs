@@ -96,6 +96,21 @@ fn a_frame_keeps_version_1_until_a_text_is_too_long_for_it() {
 }
 
 #[test]
+fn version_2_is_not_used_to_save_a_few_bytes() {
+    let mut versions = Vec::new();
+    for count in 1..40 {
+        let event = |index| format!(r#"{{"event":"door opened","door":{index}}}"#);
+        let events: Vec<_> = (0..count).map(event).collect();
+        let (frame, catalogue) = frame(&events);
+        let in_version_1 = frame.encode(&catalogue, Encoding::Packed);
+        let sent = round_trip(&events, Encoding::Packed);
+        assert!(sent == in_version_1 || sent.len() + 32 <= in_version_1.len(), "{count} events");
+        versions.push(version(&sent));
+    }
+    assert_eq!(versions[..2], [VERSION; 2]);
+}
+
+#[test]
 fn a_text_past_the_limit_of_its_version_is_refused() {
     for encoding in ENCODINGS {
         round_trip(&["é".repeat(MAX_PAYLOAD_TEXT_BYTES / 2)], encoding);

@@ -25,7 +25,8 @@ const PLAIN: u8 = 1;
 const UNREPAIRED: u8 = 2;
 const CONTROL: u8 = 3;
 
-const GOLDEN: &[u8] = include_bytes!("../../relay-wasm/tests/golden/plain-v1.cbor");
+const GOLDEN_V1: &[u8] = include_bytes!("../../relay-wasm/tests/golden/plain-v1.cbor");
+const GOLDEN_V2: &[u8] = include_bytes!("../../relay-wasm/tests/golden/plain-v2.cbor");
 
 fuzz_target!(init: sow("frames", frame_seeds().into_iter().chain(control_seeds())), |input: &[u8]| {
     let mut catalogue = Catalogue::default();
@@ -101,7 +102,8 @@ fn section(message: &[u8]) -> Vec<u8> {
 /// The golden frames in both encodings, each after the catalogue that it needs. Each group is a
 /// frame of its own, because small inputs are fuzzed faster.
 fn frame_seeds() -> Vec<Vec<u8>> {
-    let (mut rest, mut catalogue, mut seeds) = (GOLDEN, Catalogue::default(), Vec::new());
+    let golden = [GOLDEN_V1, GOLDEN_V2].concat();
+    let (mut rest, mut catalogue, mut seeds) = (&golden[..], Catalogue::default(), Vec::new());
     while !rest.is_empty() {
         let whole = rest;
         ciborium::from_reader::<ciborium::Value, _>(&mut rest).unwrap();

@@ -130,7 +130,7 @@ impl<'a> Writer<'a> {
 
     /// Begins a frame whose states are whole payloads, of up to
     /// [`MAX_PAYLOAD_TEXT_BYTES`](super::MAX_PAYLOAD_TEXT_BYTES) each. The frame has version 2 only if
-    /// version 1 cannot hold it or would be larger.
+    /// version 1 cannot hold it or would be much larger.
     pub fn for_payloads(header: &Header, catalogue: &'a Catalogue, encoding: Encoding) -> Self {
         Self(match encoding {
             Encoding::Plain => Encoder::Plain(plain::Writer::new(header)),

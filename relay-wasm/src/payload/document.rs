@@ -103,8 +103,9 @@ impl Document {
             Err(cause) => {
                 self.entries.truncate(content);
                 self.text.truncate(text_length);
-                // Plenty of ordinary text begins with a square bracket.
-                if source.trim_start().starts_with('{') {
+                // Plenty of ordinary text begins with a bracket, such as a GUID in braces.
+                let after_brace = source.trim_start().strip_prefix('{');
+                if after_brace.is_some_and(|rest| rest.trim_start().starts_with('"')) {
                     self.broken_json.push((index, cause));
                 }
             }

@@ -15,9 +15,12 @@ pub enum Numeric {
     Unstated,
     /// Only `*` matches the measure, and that matches every state too.
     Possible,
-    /// A narrower glob matches it, or it has a unit, a threshold or an alarm. Central may add the last two to any
-    /// measure, so they must not cost a state its readings.
+    /// It has a unit, a threshold or an alarm. Central may add the last two to any measure, so they must not cost a
+    /// state its readings.
     Likely,
+    /// A narrower glob matches it in a setting that is only for numbers. Text is reported, but is kept, because
+    /// `temp*` also matches a state such as `temp_mode`.
+    Implied,
     /// It is named in a setting that is only for numbers, so text is refused.
     Required,
 }
@@ -31,10 +34,10 @@ pub struct Expectation {
 impl Expectation {
     /// `field` is the name before any renaming, which `scale` and `offset` also accept.
     fn new(policy: &Policy, field: &str, name: &str) -> Self {
-        let level = |key: &str, if_named| match key {
+        let level = |key: &str, if_named: Numeric| match key {
             "*" => Numeric::Possible,
             _ if key == name || key == field => if_named,
-            _ => Numeric::Likely,
+            _ => if_named.min(Numeric::Implied),
         };
         let only_for_numbers = [
             policy

@@ -1,6 +1,7 @@
 //! Compares the names that a policy uses, in keys such as `tolerance` and `scale`, with the fields that payloads
-//! have, and warns of a name that matches none. It stops once the stream's fields are known, so that it costs a
-//! running stream nothing. It gives only warnings, so none of it is carried across a restart.
+//! have, and warns of a name that matches none. It also warns of a measure that gets both numbers and states. It
+//! stops once the stream's fields are known, so that it costs a running stream's numbers nothing, and starts again
+//! if a measure gets its first state. It gives only warnings, so none of it is carried across a restart.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +9,7 @@ use weir_cdm::policy::{ByMeasure, Policy};
 use wildmatch::WildMatch;
 
 use super::text::Raw;
+use super::values::{Reading, Warn, excerpt};
 
 /// The watch ends after this many messages in a row have brought no new field.
 const MAX_QUIET_MESSAGES: u32 = 200;
@@ -30,6 +32,8 @@ struct Unmatched {
 #[derive(Default)]
 struct SeenField {
     has_had_number: bool,
+    /// The start of the first state that is a fault if the field has numbers too.
+    first_state: Option<String>,
     /// The last message that had the field, counted from 1.
     last_message: u32,
 }
@@ -47,6 +51,8 @@ pub struct NameWatch {
     fields_in_message: usize,
     /// Whether every message has had every field. Names from a template depend on the topic, so they never count.
     is_uniform: bool,
+    /// The warnings about mixed measures that are still to be given.
+    pending: Vec<String>,
 }
 
 impl NameWatch {
@@ -93,52 +99,76 @@ impl NameWatch {
             last_news: 0,
             fields_in_message: 0,
             is_uniform: policy.measure_name.is_none(),
+            pending: Vec::new(),
         }
     }
 
     /// Takes note of a field, whose final name is `name`.
     #[inline]
-    pub fn observe(&mut self, field: &str, name: &str, value: Raw<'_>) {
-        if self.is_active {
-            self.record(field, name, matches!(value, Raw::Number(_)));
+    pub fn observe(&mut self, field: &str, name: &str, reading: &Reading<'_>) {
+        if self.is_active || (reading.warn == Warn::IfMixed && self.lacks_state(name)) {
+            self.record(field, name, reading);
         }
+    }
+
+    /// Returns whether the measure has had no state so far, and there is room to remember one.
+    fn lacks_state(&self, name: &str) -> bool {
+        self.seen.get(name).map_or(self.seen.len() < MAX_FIELDS, |seen| seen.first_state.is_none())
     }
 
     /// Takes note of a field that the policy leaves out.
     #[inline]
     pub fn observe_excluded(&mut self, field: &str) {
-        self.observe(field, field, Raw::Absent);
+        self.observe(field, field, &Raw::Absent.into());
     }
 
     #[cold]
-    fn record(&mut self, field: &str, name: &str, is_number: bool) {
+    fn record(&mut self, field: &str, name: &str, reading: &Reading<'_>) {
         let message = self.messages + 1;
         // Several fields may be renamed alike, so the old name is checked even if the new one is known.
         if field != name {
             self.unmatched.retain(|entry| !(entry.takes_old_name && entry.pattern.matches(field)));
         }
-        if !self.seen.contains_key(name) {
+        let is_new = !self.seen.contains_key(name);
+        if is_new {
             self.unmatched.retain(|entry| !entry.pattern.matches(name));
             self.seen.insert(name.into(), SeenField::default());
+        }
+        if is_new || !self.is_active {
             self.last_news = message;
             self.is_active = self.seen.len() < MAX_FIELDS;
         }
-        if let Some(seen) = self.seen.get_mut(name) {
-            seen.has_had_number |= is_number;
-            if seen.last_message != message {
-                seen.last_message = message;
-                self.fields_in_message += 1;
-            }
+        let seen = self.seen.get_mut(name).expect("the field has been added");
+        if seen.last_message != message {
+            seen.last_message = message;
+            self.fields_in_message += 1;
         }
-    }
-
-    /// Returns whether the measure had a number while the watch lasted.
-    pub fn has_had_number(&self, name: &str) -> bool {
-        self.seen.get(name).is_some_and(|seen| seen.has_had_number)
+        match reading.value {
+            Raw::Number(_) if !seen.has_had_number => seen.has_had_number = true,
+            Raw::Text(text) if reading.warn == Warn::IfMixed && seen.first_state.is_none() => {
+                seen.first_state = Some(excerpt(text).into());
+            }
+            _ => return,
+        }
+        if seen.has_had_number
+            && let Some(state) = &seen.first_state
+        {
+            self.pending.push(format!(
+                "\"{name}\" has had numbers, and {state:?} is stored apart from them as a state; to leave such text \
+                 out, list it in sentinels or give the measure a tolerance under its own name"
+            ));
+        }
     }
 
     /// Ends a message, and returns the warnings that are now due.
     pub fn end_message(&mut self) -> Vec<String> {
+        let mut warnings = std::mem::take(&mut self.pending);
+        warnings.append(&mut self.unmatched_warnings());
+        warnings
+    }
+
+    /// Counts the message that has ended, and returns a warning for each name that is now taken to match nothing.
+    fn unmatched_warnings(&mut self) -> Vec<String> {
         if !self.is_active || self.fields_in_message == 0 {
             return Vec::new();
         }

@@ -18,7 +18,7 @@ use super::name_watch::NameWatch;
 use super::names::{BARE_FIELD, FieldRules, NameTemplate};
 use super::row_writer::{RetimingNote, RowWriter};
 use super::text::{self, Raw};
-use super::values::ValueReader;
+use super::values::{ValueReader, Warn};
 use crate::{Decoded, Event, Message, Rejection};
 
 /// The most warnings about single measures that one decoder gives.
@@ -219,7 +219,7 @@ impl<'a> Sink<'a> {
         };
         let name = rule.map_or(field, |rule| &rule.name);
         let reading = values.read(field, rule, raw, spelled);
-        watch.observe(field, name, reading.value);
+        watch.observe(field, name, &reading);
         if let Some(default) = defaults.iter_mut().find(|default| default.name == name) {
             default.seen = true;
         }
@@ -247,10 +247,10 @@ impl<'a> Sink<'a> {
             self.advise_once("a value looks like a number with a decimal comma; to read it as a number, set decimal_mark = \",\"");
         } else if let Raw::LeftOut(Cause::Misaligned, _) = reading.value {
             self.advise_once("an array of values and the array of times beside it differ in length, so those values are left out; if the array is not meant to go with the times, list it in exclude");
-        } else if reading.is_unexpected
+        } else if reading.warn == Warn::Always
             && measures_warned_of.len() < MAX_MEASURE_WARNINGS
             && !measures_warned_of.contains(name)
-            && let Some(advice) = values.advice(field, name, reading.value, || watch.has_had_number(name))
+            && let Some(advice) = values.advice(field, name, reading.value)
         {
             measures_warned_of.insert(name.into());
             self.warn(advice);
@@ -263,8 +263,8 @@ impl<'a> Sink<'a> {
         self.row.put(name, Raw::Text(text), &self.mapping.dimensions, None).map(drop)
     }
 
-    /// Ends the row, and fills in the defaults of fields that it lacks. A row with no values gets no
-    /// defaults.
+    /// Ends the row by filling in the defaults of fields that it lacks. A row with no values gets no defaults, and
+    /// nor does one for which this is not called.
     pub fn end(&mut self) -> Result<(), Rejection> {
         let Mapping { defaults, dimensions, template, .. } = &mut *self.mapping;
         if !self.row.has_values() {

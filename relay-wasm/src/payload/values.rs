@@ -27,14 +27,38 @@ pub struct Reading<'a> {
     pub value: Raw<'a>,
     /// Whether the value is in the unit that [`LearnedUnits`] has for its measure.
     pub has_learned_unit: bool,
-    /// Whether the value is not what the policy leads one to expect, so that it may call for a warning.
-    pub is_unexpected: bool,
+    pub warn: Warn,
+}
+
+/// Whether a value calls for a warning to the operator.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Warn {
+    Never,
+    /// It is a state, which is a fault only if its measure has numbers too.
+    IfMixed,
+    Always,
+}
+
+impl<'a> Reading<'a> {
+    /// Returns what becomes of text that is not read as a number.
+    fn of_text(text: &'a str, numeric: Numeric) -> Self {
+        let warn = match numeric {
+            Numeric::Unstated => Warn::Never,
+            Numeric::Possible | Numeric::Likely => Warn::IfMixed,
+            Numeric::Implied => Warn::Always,
+            Numeric::Required => return Raw::LeftOut(Cause::NotANumber, text).into(),
+        };
+        Self { warn, ..Raw::Text(text).into() }
+    }
 }
 
 impl<'a> From<Raw<'a>> for Reading<'a> {
     fn from(value: Raw<'a>) -> Self {
-        let is_unexpected = matches!(value, Raw::LeftOut(Cause::NotANumber | Cause::WrongUnit, _));
-        Self { value, has_learned_unit: false, is_unexpected }
+        let warn = match value {
+            Raw::LeftOut(Cause::NotANumber | Cause::WrongUnit, _) => Warn::Always,
+            _ => Warn::Never,
+        };
+        Self { value, has_learned_unit: false, warn }
     }
 }
 
@@ -98,7 +122,6 @@ impl ValueReader {
     ) -> Reading<'a> {
         let name = rule.map_or(field, |rule| &rule.name);
         let value = text::interpret(text, self.mark);
-        let is_typed = matches!(raw, Raw::State(_));
         let value = match value {
             _ if rule.is_some_and(|rule| is_sentinel(rule, raw, value)) => {
                 Raw::LeftOut(Cause::Sentinel, text)
@@ -106,7 +129,11 @@ impl ValueReader {
             Raw::Absent => Raw::LeftOut(Cause::NoValue, text),
             _ if rule.is_some_and(|rule| rule.is_state) => Raw::Text(text),
             Raw::Flag(_) => value,
-            _ if is_typed && self.expectations.get(field, name).numeric < Numeric::Likely => Raw::Text(text),
+            _ if matches!(raw, Raw::State(_))
+                && !reads_typed_string(self.expectations.get(field, name).numeric, text) =>
+            {
+                return Reading::of_text(text, self.expectations.get(field, name).numeric);
+            }
             Raw::Number(_) => value,
             Raw::Refused => Raw::LeftOut(Cause::NotANumber, text),
             _ => return self.read_quantity(field, rule, text),
@@ -118,18 +145,18 @@ impl ValueReader {
     fn read_quantity<'a>(&mut self, field: &str, rule: Option<&FieldRule>, text: &'a str) -> Reading<'a> {
         let name = rule.map_or(field, |rule| &rule.name);
         let expected = self.expectations.get(field, name);
-        let otherwise = match expected.numeric {
-            Numeric::Unstated => return Raw::Text(text).into(),
-            Numeric::Required => Raw::LeftOut(Cause::NotANumber, text),
-            _ => Raw::Text(text),
-        };
-        let otherwise = Reading { is_unexpected: true, ..otherwise.into() };
+        let otherwise = Reading::of_text(text, expected.numeric);
+        if expected.numeric == Numeric::Unstated {
+            return otherwise;
+        }
         let Some((digits, unit)) = split_unit(text.trim()) else { return otherwise };
         let Raw::Number(number) = text::interpret(digits, self.mark) else { return otherwise };
         let own_unit = expected.unit.as_deref().unwrap_or(self.units.get(name));
         let power =
             Some(own_unit).filter(|own| !own.is_empty()).and_then(|own| power_of_ten_between(unit, own));
-        if power.is_none() && !COMMON_UNITS.iter().any(|known| power_of_ten_between(unit, known).is_some()) {
+        let is_common = || COMMON_UNITS.iter().any(|known| power_of_ten_between(unit, known).is_some());
+        let is_label = expected.numeric == Numeric::Possible && looks_like_label(text);
+        if power.is_none() && (is_label || !is_common()) {
             return otherwise;
         }
         if rule.is_some_and(|rule| is_sentinel(rule, Raw::Number(number), Raw::Number(number))) {
@@ -150,14 +177,8 @@ impl ValueReader {
         Reading { has_learned_unit: expected.unit.is_none(), ..Raw::Number(converted).into() }
     }
 
-    /// Returns a warning, if an unexpected `value` of the measure `name` calls for one.
-    pub fn advice(
-        &mut self,
-        field: &str,
-        name: &str,
-        value: Raw<'_>,
-        has_had_number: impl FnOnce() -> bool,
-    ) -> Option<String> {
+    /// Returns the warning for a value of the measure `name` that is marked [`Warn::Always`].
+    pub fn advice(&mut self, field: &str, name: &str, value: Raw<'_>) -> Option<String> {
         match value {
             Raw::LeftOut(Cause::NotANumber, text) => Some(format!(
                 "\"{name}\" should be a number, so {:?} is left out; list such a value in sentinels, give its \
@@ -172,9 +193,10 @@ impl ValueReader {
                     excerpt(text)
                 ))
             }
-            Raw::Text(text) if has_had_number() => Some(format!(
-                "\"{name}\" has had numbers, and {:?} is stored apart from them as a state; to leave such text \
-                     out, list it in sentinels or give the measure a tolerance under its own name",
+            Raw::Text(text) => Some(format!(
+                "a glob in the policy makes \"{name}\" a number, but {:?} is stored as a state; to leave such text \
+                 out, list it in sentinels or give the measure a tolerance under its own name, or else list the \
+                 measure in states",
                 excerpt(text)
             )),
             _ => None,
@@ -182,7 +204,25 @@ impl ValueReader {
     }
 }
 
-fn excerpt(text: &str) -> &str {
+/// Returns whether text that its format types as a string may be read as a number. Under `*` alone, a leading zero
+/// or a letter marks an identifier, such as `0012` or `12E4`.
+fn reads_typed_string(numeric: Numeric, text: &str) -> bool {
+    let is_padded = matches!(text.trim().as_bytes(), [b'0', b'0'..=b'9', ..]);
+    match numeric {
+        Numeric::Unstated => false,
+        Numeric::Possible => !is_padded && !text.contains(char::is_alphabetic),
+        _ => true,
+    }
+}
+
+/// Returns whether the text is like the room `12A` or the video mode `4K`, whose letter only resembles a unit.
+fn looks_like_label(text: &str) -> bool {
+    let digits = text.trim().strip_suffix(['A', 'B', 'C', 'F', 'K', 'N']);
+    digits.is_some_and(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()))
+}
+
+/// Returns the start of a value, for a warning.
+pub fn excerpt(text: &str) -> &str {
     &text[..text.floor_char_boundary(40)]
 }
 

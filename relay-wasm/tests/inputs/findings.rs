@@ -17,7 +17,7 @@ pub fn warnings(decoded: &Decoded) -> Vec<String> {
 }
 
 /// Returns all the warnings that one decoder gives for these payloads.
-fn warnings_for(keys: &str, payloads: &[&str]) -> Vec<String> {
+pub fn warnings_for(keys: &str, payloads: &[&str]) -> Vec<String> {
     let mut decoder = decoder("t", keys);
     payloads.iter().flat_map(|payload| warnings(&send(&mut decoder, "t", payload, NOW).1)).collect()
 }

@@ -7,7 +7,7 @@ use weir_cdm::decimal::DIGITS;
 use weir_relay::payload::BuiltIn;
 use weir_relay::{Decoder, Value};
 
-use crate::findings::{notes, warnings};
+use crate::findings::{notes, warnings, warnings_for};
 use crate::{NOW, decode, decoder, policy, rows, send};
 
 #[test]
@@ -141,4 +141,42 @@ fn a_typed_string_is_a_number_only_if_the_policy_expects_one() {
     assert_eq!(rows(&decode("format = 'influx'", line)), [r#"[measurement=m] serial="0012" temp="21.5""#]);
     let keys = "format = 'influx'\ntolerance = { '*' = '1%', temp = 0.1 }";
     assert_eq!(rows(&decode(keys, line)), [r#"[measurement=m] serial="0012" temp=21.5"#]);
+}
+
+#[test]
+fn a_typed_string_that_is_a_plain_number_is_one_under_any_glob() {
+    let out = decode("format = 'influx'\ntolerance.'*' = '1%'", r#"m t="21.50",z="0.5",lot="12E4""#);
+    assert_eq!(rows(&out), [r#"[measurement=m] t=21.5 z=0.5 lot="12E4""#]);
+}
+
+#[test]
+fn text_under_a_glob_is_reported_once_whenever_it_comes() {
+    let (number, text, other) = (r#"{"temp":21.5}"#, r#"{"temp":"ERR"}"#, r#"{"rh":40}"#);
+    for keys in ["tolerance.'temp*' = 0.2", "tolerance.'*' = 0.2", "units.temp = '°C'"] {
+        for payloads in [
+            vec![number, number, text, text, number],
+            vec![text, number, text, number],
+            [vec![number; 500], vec![text; 2]].concat(),
+            [vec![other; 500], vec![text, number, text]].concat(),
+            [vec![other; 500], vec![number, text, number]].concat(),
+        ] {
+            let mut all = warnings_for(keys, &payloads);
+            all.retain(|one| !one.contains("no field has matched"));
+            let is_right = |one: &String| one.contains("\"temp\"") && one.contains("\"ERR\"");
+            assert!(matches!(&all[..], [one] if is_right(one)), "{keys}: {all:?}");
+        }
+    }
+    // With a narrow glob, the text is enough, so a restart cannot hide it.
+    let out = decode("tolerance.'temp*' = 0.2", text);
+    assert_eq!((rows(&out), warnings(&out).len()), (vec![r#"temp="ERR""#.into()], 1));
+    assert_eq!(warnings_for("tolerance.'temp*' = 0.2\nstates = 'temp'", &[text]), [""; 0]);
+    let keys = "format = 'influx'\ntolerance.'*' = 0.2";
+    assert_eq!(warnings_for(keys, &["m temp=21.5", r#"m temp="ERR""#]).len(), 1);
+}
+
+#[test]
+fn a_label_is_not_taken_for_a_number_with_a_unit_under_a_catch_all() {
+    let payload = r#"{"room":"12A","video":"4K","amps":"12 A","power":"850W"}"#;
+    assert_eq!(rows(&decode("tolerance.'*' = 1", payload)), [r#"room="12A" video="4K" amps=12 power=850"#]);
+    assert_eq!(rows(&decode("tolerance.value = 1", "12A")), ["value=12"]);
 }

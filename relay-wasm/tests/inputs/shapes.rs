@@ -168,3 +168,26 @@ fn every_shape_of_the_same_readings_gives_the_same_rows() {
         }
     }
 }
+
+#[test]
+fn one_tag_whose_text_begins_with_a_brace_does_not_cost_the_others() {
+    let keys = "rows = 'values'\nroot = 'v'\ndimensions = ['id']";
+    let payload = json!({"values": [
+        {"id": "guid", "v": "{0A1B-2C3D}"}, {"id": "cut", "v": "{\"a\":1"}, {"id": "flow", "v": 4},
+    ]});
+    let out = decode(keys, payload.to_string());
+    assert_eq!(rows(&out), [r#"[id=guid] value="{0A1B-2C3D}""#, "[id=flow] value=4"]);
+    assert_eq!(notes(&out), [r#"unsupported v={"a":1"#]);
+    assert_eq!(rows(&decode("root = 'v'", r#"{"v":"{0A1B}"}"#)), [r#"value="{0A1B}""#]);
+}
+
+#[test]
+fn a_default_does_not_stand_in_for_a_field_that_the_last_row_has() {
+    let payload = r#"{"ts":[1773132000,1773132060],"rms":[1,2],"battery":9}"#;
+    assert_eq!(
+        rows(&decode("defaults = { battery = 0, errors = 0 }", payload)),
+        ["08:40:00Z rms=1", "08:41:00Z battery=9 rms=2 errors=0"]
+    );
+    let keys = "split.s.columns = ['v']\ndefaults.battery = 0";
+    assert_eq!(rows(&decode(keys, r#"{"s":"1\n2","battery":9}"#)), ["v=1", "battery=9 v=2"]);
+}

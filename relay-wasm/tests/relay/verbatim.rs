@@ -181,6 +181,26 @@ fn a_retained_payload_counts_once_however_often_it_is_replayed() {
     assert!(stream.received == stream.published);
 }
 
+#[test]
+fn a_stream_that_is_not_verbatim_keeps_version_1_whatever_its_texts() {
+    for encoding in ["plain", "packed"] {
+        let policy = format!("name = 's'\ntopic = 's'\ndetail = 'raw'\nencoding = '{encoding}'");
+        let mut relay = Relay::<BuiltIn>::open(&policy, &[], 0).unwrap();
+        // These would be far smaller in version 2, and the longest would need it.
+        for length in 950..1_050 {
+            let payload = format!(r#"{{"payload":"{}"}}"#, "x".repeat(length));
+            relay.push([Message { topic: "s", payload: payload.as_bytes(), arrival: SECOND, retain: false }]);
+        }
+        let frame = relay.cut(&CutRequest { watermark: MINUTE, ..CutRequest::default() }).unwrap().frame;
+        let version = match ciborium::from_reader(&frame[..]).unwrap() {
+            ciborium::Value::Bytes(content) => content[0] >> 5,
+            map => map.into_map().unwrap()[0].1.as_integer().unwrap().try_into().unwrap(),
+        };
+        let ledger = Frame::decode(&frame, &mut Catalogue::default()).unwrap().header.ledger;
+        assert_eq!((version, ledger.counted, ledger.rejected), (1, 75, 25));
+    }
+}
+
 /// Returns the stream from which the golden files of version 2 were made. Each of its frames has a long text.
 fn golden_stream(encoding: Encoding) -> Stream {
     let mut stream = Stream::new(if encoding == Encoding::Plain { "encoding = 'plain'" } else { "" });

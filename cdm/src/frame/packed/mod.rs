@@ -52,6 +52,9 @@ const INVALID_FRAME: &str = "only a frame that keeps the model's rules is encode
 /// A frame with more bytes of payloads than this is not tried in version 1, which is slow to code long texts
 /// and seldom makes them as small.
 const MAX_INLINE_TEXT_BYTES: usize = 32 << 10;
+/// The fewest bytes that version 2 has to save on a frame that fits version 1, which an older central can read.
+/// Less is little beside the hundreds of bytes that sending any frame is billed.
+const MIN_SAVED_BYTES: usize = 32;
 
 /// Returns a message's content and its checksum as one CBOR byte string.
 fn to_cbor(content: Vec<u8>) -> Vec<u8> {
@@ -166,7 +169,7 @@ impl<'a> Writer<'a> {
     }
 }
 
-/// Encodes a packed frame of payloads in both versions at once, and keeps the smaller.
+/// Encodes a packed frame of payloads in both versions at once, and keeps version 1 unless version 2 saves enough.
 pub(super) struct PayloadWriter<'a> {
     /// The frame in version 1. `None` once that has been ruled out.
     inline: Option<Writer<'a>>,
@@ -196,7 +199,10 @@ impl<'a> PayloadWriter<'a> {
 
     pub fn finish(self) -> Vec<u8> {
         let wrapped = self.texts.wrap(&self.blanked.into_content());
-        let inline = self.inline.map(Writer::into_content).filter(|inline| inline.len() <= wrapped.len());
+        let inline = self
+            .inline
+            .map(Writer::into_content)
+            .filter(|inline| inline.len() < wrapped.len() + MIN_SAVED_BYTES);
         to_cbor(inline.unwrap_or(wrapped))
     }
 }

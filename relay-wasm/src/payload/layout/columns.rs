@@ -45,7 +45,8 @@ impl Walk<'_, '_> {
                 if lines.peek().is_none() {
                     last_cells.extend(cells);
                 } else {
-                    self.write(RowParts { root: None, cells: &cells.collect::<Vec<_>>(), ..parts })?;
+                    let cells: Vec<_> = cells.collect();
+                    self.write(RowParts { root: None, cells: &cells, is_last: false, ..parts })?;
                 }
             }
         }
@@ -112,7 +113,7 @@ impl Walk<'_, '_> {
             );
             last.time = self.time_in(times.key(), node);
             if position + 1 < length && !cells.is_empty() {
-                self.write(RowParts { root: None, cells: &cells, ..last })?;
+                self.write(RowParts { root: None, cells: &cells, is_last: false, ..last })?;
             }
         }
         cells.extend(parts.cells);

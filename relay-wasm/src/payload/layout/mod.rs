@@ -54,6 +54,8 @@ struct Walk<'a, 's> {
     visits: usize,
     /// Whether a row has been found that has something to read.
     has_found_row: bool,
+    /// Whether the walk has taken a step to every member or element of a value, so that there may be other rows.
+    has_branched: bool,
 }
 
 /// What a part of a document says about the time of the rows in it.
@@ -97,6 +99,9 @@ struct RowParts<'a> {
     cells: &'a [Cell<'a>],
     /// Whether the arrays among the fields are left to `cells`.
     skips_arrays: bool,
+    /// Whether this is the last of the rows that one part of the document stands for. Defaults go into that row
+    /// only, as do the fields for which they stand in.
+    is_last: bool,
 }
 
 impl Layout {
@@ -123,7 +128,8 @@ impl Layout {
         buffers.consumed.extend(id.into_iter().chain(top.get(MESSAGE_ID_FIELD)).map(|node| node.index));
         buffers.inherited.clear();
         buffers.inherited.resize(paths.lookups.len(), None);
-        let mut walk = Walk { paths, buffers, sink, top, visits: 0, has_found_row: false };
+        let mut walk =
+            Walk { paths, buffers, sink, top, visits: 0, has_found_row: false, has_branched: false };
         match paths.rows.as_deref() {
             Some(steps) => walk.descend(top, steps, FoundTime::Missing)?,
             None if is_batch(paths, top) => walk.descend(top, &[], FoundTime::Missing)?,
@@ -216,6 +222,7 @@ impl<'a> Walk<'a, '_> {
         rest: &'a [RowStep],
         outer_time: FoundTime<'a>,
     ) -> Result<(), Rejection> {
+        self.has_branched = true;
         let outer = self.sink.dimensions().len();
         for (position, child) in node.children().enumerate() {
             if self.buffers.consumed.contains(&child.index) {
@@ -242,6 +249,7 @@ impl<'a> Walk<'a, '_> {
     /// Writes a row for each element of `array`. If the time from around it is an array, the two are paired by
     /// position, and so are the dimensions and extra fields that are arrays.
     fn elements(&mut self, array: Node<'a>, time: FoundTime<'a>) -> Result<(), Rejection> {
+        self.has_branched = true;
         let FoundTime::Array(times) = time else {
             return array.children().try_for_each(|element| self.row(element.opened(), time));
         };
@@ -268,10 +276,24 @@ impl<'a> Walk<'a, '_> {
 
     /// Reports that the path to the rows ends early, at `node`.
     fn miss_rows(&mut self, node: Node<'_>) -> Result<(), Rejection> {
-        node.check_embedded_json()?;
-        self.sink.note(Cause::NoValue, "rows", "");
-        self.paths.rows_watch.report(self.top, self.sink);
+        if !self.refuse_broken_json(node)? {
+            self.sink.note(Cause::NoValue, "rows", "");
+            self.paths.rows_watch.report(self.top, self.sink);
+        }
         Ok(())
+    }
+
+    /// Refuses `node` if it is a string with a JSON object that cannot be read, and returns whether it is one. The
+    /// whole message is rejected, unless it may have other rows.
+    fn refuse_broken_json(&mut self, node: Node<'_>) -> Result<bool, Rejection> {
+        match node.check_embedded_json() {
+            Ok(()) => Ok(false),
+            Err(_) if self.has_branched => {
+                self.sink.note(Cause::Unsupported, node.key(), node.written());
+                Ok(true)
+            }
+            Err(rejection) => Err(rejection),
+        }
     }
 
     /// Counts visits to values, and rejects the message if they pass [`MAX_VISITS`].

@@ -42,7 +42,9 @@ impl<'a> Walk<'a, '_> {
         let root = if paths.roots.is_empty() { Some(row) } else { paths.roots.iter().find_map(holds_fields) };
         let root = root.map(Node::opened);
         if let Some(root) = root {
-            root.check_embedded_json()?;
+            if self.refuse_broken_json(root)? {
+                return Ok(());
+            }
             self.has_found_row = true;
         }
         let both = [row, root.unwrap_or(row)];
@@ -53,7 +55,7 @@ impl<'a> Walk<'a, '_> {
             scopes.iter().filter(|scope| scope.index != top).filter_map(|scope| scope.get(MESSAGE_ID_FIELD));
         self.buffers.consumed.extend(ids.map(|node| node.index));
         let time = self.find_time(scopes).or(outer_time);
-        let parts = RowParts { scopes, root, time, cells: &[], skips_arrays: false };
+        let parts = RowParts { scopes, root, time, cells: &[], skips_arrays: false, is_last: true };
         let has_records = if paths.splits.is_empty() {
             self.write_at_times(parts)?;
             false
@@ -70,7 +72,7 @@ impl<'a> Walk<'a, '_> {
 
     /// Writes exactly one row.
     pub(super) fn write(&mut self, parts: RowParts<'_>) -> Result<(), Rejection> {
-        let RowParts { scopes, root, mut time, cells, skips_arrays } = parts;
+        let RowParts { scopes, root, mut time, cells, skips_arrays, is_last } = parts;
         let paths = self.paths;
         let consumed = self.buffers.consumed.len();
         let outer = self.sink.dimensions().len();
@@ -116,7 +118,9 @@ impl<'a> Walk<'a, '_> {
                 self.fields(cell.name, cell.value, whole)?;
             }
         }
-        self.sink.end()?;
+        if is_last {
+            self.sink.end()?;
+        }
         self.buffers.consumed.truncate(consumed);
         self.sink.dimensions().truncate(outer);
         Ok(())
