@@ -1,6 +1,7 @@
 //! Why a file cannot be read, and the settings that would let it be read.
 
-/// What comes before each remedy's meaning in [`FileError::cause`].
+/// What comes before each remedy's meaning in [`FileError::cause`]. It has an empty line, which no other part of a
+/// cause may have, so that no text from a file is ever taken for a remedy.
 const REMEDY_START: &str = "\n\n  # ";
 const ADD_LINES: &str = "To settle it, put the lines of one choice at the top of the policy, in place of any that set \
     the same keys. If the policy has a heading such as [csv], that table's keys go under it, without the \"csv.\". \
@@ -30,19 +31,21 @@ pub struct Remedy {
 
 impl Remedy {
     pub(super) fn new(meaning: impl Into<String>, toml: impl Into<String>) -> Self {
-        Self { meaning: meaning.into(), toml: toml.into() }
+        Self { meaning: meaning.into().replace('\n', " "), toml: toml.into() }
     }
 }
 
 impl FileError {
     /// Returns an error that concerns the whole file.
     pub(super) fn whole(cause: impl ToString) -> Self {
-        Self { line: None, cause: cause.to_string() }
+        let cause = cause.to_string();
+        let lines: Vec<_> = cause.lines().filter(|line| !line.is_empty()).collect();
+        Self { line: None, cause: lines.join("\n") }
     }
 
     /// Returns an error at a line. Line 0 is that of a header which the policy supplies, and is not shown.
     pub(super) fn at(line: u64, cause: impl ToString) -> Self {
-        Self { line: (line > 0).then_some(line), cause: cause.to_string() }
+        Self { line: (line > 0).then_some(line), ..Self::whole(cause) }
     }
 
     /// Returns the error with these alternative lines for the policy as its remedies.
@@ -80,5 +83,20 @@ impl FileError {
     pub fn remedies(&self) -> Vec<Remedy> {
         let choices = self.cause.split(REMEDY_START).skip(1).filter_map(|choice| choice.split_once("\n  "));
         choices.map(|(meaning, toml)| Remedy::new(meaning, toml.replace("\n  ", "\n"))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_text_adds_a_remedy_or_breaks_one() {
+        let text = "a\n\n  # It is so.\n  csv.totals = \"skip\"\r\n\n\n  # b\n  c\n";
+        let plain = FileError::at(2, text);
+        assert!(plain.remedies().is_empty() && plain.problem() == plain.cause, "{plain}");
+        let offered = [Remedy::new(text, "a = 1\n  # b\nc = 2"), Remedy::new("Other.", "a = 2")];
+        let error = plain.clone().with_remedies(offered.clone());
+        assert_eq!((error.problem(), error.remedies()), (plain.problem(), offered.into()));
     }
 }

@@ -9,7 +9,7 @@ use weir_cdm::policy::RESERVED_COLUMNS;
 use weir_cdm::settings::{key, quoted};
 
 use super::columns::{self, Column, Columns, Source, Step};
-use super::comments::{CHECK, list};
+use super::comments::{CHECK, NOT_READ, list};
 use super::patterns::TopicGroup;
 use super::roles::{Roles, is_within};
 use super::words;
@@ -189,7 +189,7 @@ impl LayoutWriter {
         if !unread.is_empty() {
             self.layout
                 .lines
-                .push(format!("# Not read: {}. extra_fields would add them to each row.", list(&unread)));
+                .push(format!("{NOT_READ}{}. extra_fields would add them to each row.", list(&unread)));
         }
         let are_keys_in_rows =
             steps.is_some_and(|steps| steps.iter().all(|step| matches!(step, Step::Key(_))));

@@ -11,6 +11,8 @@ use super::{sites, words};
 /// Topics with unlike fields are split into at most this many streams. If there would be more, the topics are
 /// taken for differing devices of one kind.
 const MAX_SPLIT_STREAMS: usize = 12;
+const SITE: &str = "{site}";
+const DEVICE: &str = "{device}";
 
 type Members<'a> = Vec<&'a Topic<'a>>;
 /// Topics by their text at one level.
@@ -26,6 +28,8 @@ pub struct TopicGroup<'a> {
     pub quantity_level: Option<usize>,
     /// The site's name, if all the topics have the same one at the level `{site}`.
     pub site: Option<&'a str>,
+    /// Whether only its place in the topic suggests that `site` is a site's name.
+    pub is_site_guessed: bool,
     pub members: Members<'a>,
 }
 
@@ -46,6 +50,10 @@ impl<'a> TopicGroup<'a> {
     pub fn name(&self) -> String {
         let words: Vec<_> = self.literals().into_iter().flatten().filter(|&text| text != "sdm").collect();
         self.known_name.map_or_else(|| words.join("_"), String::from)
+    }
+
+    fn position(&self, level: &str) -> Option<usize> {
+        self.levels.iter().position(|known| known == level)
     }
 
     /// Returns the text of each level, or `None` for a wildcard.
@@ -77,6 +85,7 @@ pub fn group<'a>(topics: Members<'a>, site_names: &[&str]) -> Vec<TopicGroup<'a>
                 known_name: Some(name),
                 quantity_level: None,
                 site: None,
+                is_site_guessed: false,
                 members,
             });
             continue;
@@ -87,8 +96,19 @@ pub fn group<'a>(topics: Members<'a>, site_names: &[&str]) -> Vec<TopicGroup<'a>
             divide(members, is_alone, &mut groups);
         }
     }
-    for index in 0..groups.len() {
-        generalise(&mut groups, index, site_names);
+    let own: Vec<_> = (0..groups.len()).filter(|&index| groups[index].known_name.is_none()).collect();
+    for &index in &own {
+        open_site(&mut groups, index, site_names);
+        open_device(&mut groups, index);
+    }
+    // With no other sign of a site, a first level that all these topics share is taken for its name.
+    let roots: BTreeSet<_> = own.iter().map(|&index| &groups[index].levels[0]).collect();
+    if roots.len() == 1 && groups.iter().all(|group| group.position(SITE).is_none()) {
+        for index in own {
+            if sites::may_be_first_level(&groups[index].literals()) {
+                groups[index].is_site_guessed = open_site_level(&mut groups, index, 0);
+            }
+        }
     }
     groups
 }
@@ -176,11 +196,23 @@ fn named<'a>(levels: &[ByLevel<'a>], members: Members<'a>) -> TopicGroup<'a> {
     let texts = literals.iter().enumerate().map(|(level, literal)| match literal {
         Some(text) => text.to_string(),
         None if quantity_level == Some(level) => "{quantity}".into(),
-        None if device == Some(level) => "{device}".into(),
-        None if site == Some(level) => "{site}".into(),
-        None => format!("{{level{}}}", level + 1),
+        None if device == Some(level) => DEVICE.into(),
+        None if site == Some(level) => SITE.into(),
+        None => numbered_level(level),
     });
-    TopicGroup { levels: texts.collect(), known_name: None, quantity_level, site: None, members }
+    TopicGroup {
+        levels: texts.collect(),
+        known_name: None,
+        quantity_level,
+        site: None,
+        is_site_guessed: false,
+        members,
+    }
+}
+
+/// Returns the wildcard for a level whose meaning is unknown.
+fn numbered_level(index: usize) -> String {
+    format!("{{level{}}}", index + 1)
 }
 
 /// Returns which of the `open` levels says what the payloads' values measure, if the payloads do not.
@@ -202,29 +234,52 @@ fn quantity_level(levels: &[ByLevel<'_>], open: &[usize], members: &[&Topic<'_>]
     open.iter().copied().rfind(names_quantities).or(last)
 }
 
-/// Turns the levels of a group's pattern that name its one site or its one device into dimensions, unless the
-/// pattern would then take in another group's topics.
-fn generalise(groups: &mut [TopicGroup<'_>], index: usize, site_names: &[&str]) {
-    let has = |group: &TopicGroup<'_>, name: &str| group.levels.iter().any(|level| level == name);
-    if groups[index].known_name.is_some() {
+/// Turns the level of a group's pattern that names its one site into a dimension.
+fn open_site(groups: &mut [TopicGroup<'_>], index: usize, site_names: &[&str]) {
+    let group = &groups[index];
+    let literals = group.literals();
+    let varying = group.position(SITE);
+    let is_marked = |level: usize| {
+        let mut texts = group.members.iter().filter_map(|topic| topic.name.split('/').nth(level));
+        texts.all(|text| sites::is_marked(&literals, level, text))
+    };
+    if varying.is_some_and(is_marked) {
         return;
     }
-    if !has(&groups[index], "{site}")
-        && let Some(level) = sites::constant_level(&groups[index].literals(), site_names)
-        && open_level(groups, index, level, "{site}")
-    {
-        groups[index].site = groups[index].members[0].name.split('/').nth(level);
-    }
-    let is_device =
-        |text: &Option<&str>| text.is_some_and(|text| sites::is_numbered(text) && !words::is_quantity(text));
-    if !has(&groups[index], "{device}")
-        && let Some(level) = groups[index].literals().iter().rposition(is_device).filter(|&level| level > 0)
-    {
-        open_level(groups, index, level, "{device}");
+    if let Some(level) = sites::stated_level(&literals, site_names) {
+        // The level that varies is then a part of the site, as the lines of `sites/leeds/+/+` are.
+        if open_site_level(groups, index, level)
+            && let Some(varying) = varying
+        {
+            groups[index].levels[varying] = numbered_level(varying);
+        }
+    } else if let Some(level) = sites::likely_level(&literals).filter(|_| varying.is_none()) {
+        groups[index].is_site_guessed = open_site_level(groups, index, level);
     }
 }
 
-/// Replaces one level of a group's pattern with `name`, and returns whether that was possible.
+/// Makes one level the dimension `site`, and returns whether that was possible.
+fn open_site_level(groups: &mut [TopicGroup<'_>], index: usize, level: usize) -> bool {
+    let is_opened = open_level(groups, index, level, SITE);
+    if is_opened {
+        groups[index].site = groups[index].members[0].name.split('/').nth(level);
+    }
+    is_opened
+}
+
+/// Turns the level of a group's pattern that names its one device into a dimension.
+fn open_device(groups: &mut [TopicGroup<'_>], index: usize) {
+    let is_device =
+        |text: &Option<&str>| text.is_some_and(|text| sites::is_numbered(text) && !words::is_quantity(text));
+    if groups[index].position(DEVICE).is_none()
+        && let Some(level) = groups[index].literals().iter().rposition(is_device).filter(|&level| level > 0)
+    {
+        open_level(groups, index, level, DEVICE);
+    }
+}
+
+/// Replaces one level of a group's pattern with `name`, unless the pattern would then take in another group's
+/// topics. Returns whether it did.
 fn open_level(groups: &mut [TopicGroup<'_>], index: usize, level: usize, name: &str) -> bool {
     let mut levels = groups[index].levels.clone();
     levels[level] = name.into();

@@ -150,21 +150,28 @@ fn differs_within_messages(table: &Columns<'_>, column: &Column) -> bool {
         .any(|(&row, cell)| *first.entry(table.rows[row].message).or_insert(&cell.text) != &cell.text)
 }
 
-/// Returns whether a key holds the times of readings: it is named so, or its times keep close to the arrivals.
+/// Returns whether a key holds the times of readings. They have to keep close to the arrivals, or else be named as
+/// times and change in most messages, unlike those of `calibrated_at`.
 fn is_time(table: &Columns<'_>, column: &Column) -> bool {
     const CELLS_TRIED: usize = 200;
+    const MIN_MESSAGES_PER_TOPIC: usize = 5;
     let parser = TimeParser::default();
+    let sources = || column.cells.iter().map(|(&row, cell)| (table.rows[row], &cell.text));
+    let topics = sources().map(|(source, _)| source.topic).collect::<BTreeSet<_>>().len();
+    let messages = sources().map(|(source, _)| source.message).collect::<BTreeSet<_>>().len();
+    let times = sources().map(|(source, text)| (source.topic, text)).collect::<BTreeSet<_>>().len();
     let is_named = words::is_time_key(&column.path);
+    let is_constant = times == topics && (!is_named || messages > MIN_MESSAGES_PER_TOPIC * topics);
+    let needs_no_arrival =
+        is_named && (times * 2 > messages || words::is_key(&column.path, "time timestamp ts"));
     let fits = |(&row, cell): (&usize, &Cell)| {
         let arrival = table.rows[row].arrival;
         let time = parser.instant(&cell.text, arrival.unwrap_or_default());
         time.filter(|time| PLAUSIBLE_TIMES.contains(time)).is_some_and(|time| {
-            is_named || arrival.is_some_and(|arrival| time.abs_diff(arrival) < HOUR.unsigned_abs())
+            needs_no_arrival || arrival.is_some_and(|arrival| time.abs_diff(arrival) < HOUR.unsigned_abs())
         })
     };
     let tried = column.cells.iter().take(CELLS_TRIED);
-    let is_constant =
-        column.distinct() == 1 && (!is_named || table.rows.last().is_some_and(|last| last.message > 4));
     tried.clone().filter(|&cell| fits(cell)).count() * 2 > tried.count() && !is_constant
 }
 

@@ -6,7 +6,7 @@ use weir_cdm::decimal::Decimal;
 use weir_cdm::settings::{key, quoted};
 use weir_cdm::units::Span;
 
-use super::comments::{CHECK, list};
+use super::comments::{CHECK, NOT_READ, list};
 use super::observed::{MeasureSample, Observed};
 use super::patterns::TopicGroup;
 use super::period::period_for;
@@ -67,6 +67,12 @@ impl SuggestedStream {
             tolerances: Vec::new(),
             needs_own_policy: layout.is_needed || !is_read_by_default,
         };
+        if let Some(site) = group.site.filter(|_| group.is_site_guessed) {
+            stream.lines.push(format!(
+                "{CHECK}{} in the topic is taken for the site's name. If it is not, name the site with `weir init --site`.",
+                quoted(site)
+            ));
+        }
         if settings == Recognised::VERBATIM {
             stream
                 .lines
@@ -165,7 +171,10 @@ impl SuggestedStream {
 
     /// Returns a sentence for each thing that the user should check. The TOML has them as comments.
     pub fn checks(&self) -> impl Iterator<Item = &str> {
-        self.lines.iter().filter_map(|line| line.strip_prefix(CHECK))
+        self.lines.iter().filter_map(|line| match line.starts_with(NOT_READ) {
+            true => line.strip_prefix("# "),
+            false => line.strip_prefix(CHECK),
+        })
     }
 
     /// Returns the stream as a `[[stream]]` table of a gateway's configuration.
@@ -183,9 +192,9 @@ impl SuggestedStream {
         self.keys(&self.name) + &self.tolerance_table("tolerance", false)
     }
 
-    /// Returns the stream as a policy file for the stream `name`, with its tolerances as comments.
+    /// Returns the stream as a policy file for the stream `name`, with its tolerances and any `exclude` as comments.
     pub fn lossless_policy_toml(&self, name: &str) -> String {
-        self.keys(name) + &self.tolerance_table("tolerance", true)
+        self.keys(name).replace("\nexclude = ", "\n# exclude = ") + &self.tolerance_table("tolerance", true)
     }
 
     fn keys(&self, name: &str) -> String {

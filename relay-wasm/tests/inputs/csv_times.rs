@@ -59,6 +59,29 @@ fn a_zone_in_the_header_is_used_and_noted() {
 }
 
 #[test]
+fn an_abbreviation_stops_the_file_only_where_its_zones_disagree() {
+    for header in ["Time (CET)", "time_cet"] {
+        let winter = format!("{header},v\n2025-01-10 12:00,1\n");
+        assert_eq!(last_time("", &winter).0, "2025-01-10T11:00:00Z");
+        for later in ["2025-07-01 12:00", "2025-10-26 02:30"] {
+            let error = read_file(&policy("t", ""), &format!("{winter}{later},2\n")).unwrap_err();
+            assert_eq!((error.line, error.remedies().len()), (Some(3), 2), "{error}");
+        }
+    }
+    assert!(read_file(&policy("t", ""), "Time (CEST/CET),v\n2025-01-10 12:00,1\n").is_err());
+    for header in ["Est. time", "Ist-Zeit"] {
+        assert_eq!(last_time("", &format!("{header},v\n2025-07-01 12:00,1\n")).0, "2025-07-01T12:00:00Z");
+    }
+}
+
+#[test]
+fn daily_rows_of_several_devices_may_have_a_column_of_clock_times() {
+    let file = "day,meter,peak_at,kw\n2025-05-20,a,06:15,1\n2025-05-20,b,18:40,2\n";
+    let (rows, _) = read_file(&policy("t/{meter}", "csv.time_column = 'day'"), file).unwrap();
+    assert_eq!(rows[1], "2025-05-20T00:00:00Z [meter=b] peak_at=\"18:40\" kw=2");
+}
+
+#[test]
 fn a_cell_outranks_the_policy_and_the_policy_the_header() {
     assert_eq!(last_time("", "Time (CET),v\n2025-07-01 12:00+02:00,1\n").0, "2025-07-01T10:00:00Z");
     let (time, notes) = last_time("time_zone = '+03:00'", "Time (UTC+1),v\n2025-07-01 12:00,1\n");
@@ -117,6 +140,21 @@ fn both_passes_of_the_repeated_hour_are_told_apart_in_any_usual_order() {
             readings.reverse();
             assert_times_survive(&readings, "t/{device}");
         }
+    }
+}
+
+#[test]
+fn a_row_that_is_doubled_or_late_does_not_begin_the_second_pass() {
+    let minutes = (-180..180).map(|minute| Reading { time: CHANGE + minute * MINUTE, device: 0 });
+    let mut doubled: Vec<_> = minutes.clone().collect();
+    doubled.insert(140, doubled[140]);
+    let mut late: Vec<_> = minutes.collect();
+    late[20..26].rotate_left(1);
+    late[140..146].rotate_left(1);
+    for mut readings in [doubled, late] {
+        assert_times_survive(&readings, "t/{device}");
+        readings.reverse();
+        assert_times_survive(&readings, "t/{device}");
     }
 }
 

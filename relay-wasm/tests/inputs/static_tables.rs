@@ -44,6 +44,15 @@ fn text_and_codes_stay_as_they_are() {
 }
 
 #[test]
+fn iso_dates_stay_as_they_are_beside_a_word_or_under_a_zone() {
+    let file = "a,until\nx,2024-02-13\ny,2024-02-14\nz,never\n";
+    assert_eq!(lines(file, ""), ["a|until", "x|2024-02-13", "y|2024-02-14", "z|never"]);
+    let notes = read_static_table(file.as_bytes(), "").unwrap().notes;
+    assert!(notes[0].contains("since \"never\" on line 4 is not a date"), "{notes:?}");
+    assert_eq!(lines("a,delivery_est\nx,2024-07-13\n", "")[1], "x|2024-07-13");
+}
+
+#[test]
 fn settings_and_headers_apply_as_they_do_to_readings() {
     assert_eq!(
         lines(b"\xde\xe3 1\n", "[csv]\nencoding = 'windows-1251'\ndelimiter = ' '\ncolumns = ['a', 'a']"),

@@ -167,7 +167,7 @@ fn odd_names_are_escaped() {
         observe(&mut survey, "温度/\"x\"\\\n/{y}", &payload, step);
     }
     let streams = streams(&survey);
-    assert!(streams["温度/\"x\"\\\n/+"].tolerance.get("a.b \"c\"\n").is_some());
+    assert!(streams["+/\"x\"\\\n/+"].tolerance.get("a.b \"c\"\n").is_some());
 }
 
 #[test]
@@ -203,7 +203,8 @@ fn gateways_that_each_see_one_site_get_the_same_streams() {
         ("acme/@", "acme/{site}", ["leeds", "york"], false),
         ("@", "{site}", ["plant-north", "store7"], false),
         ("@", "{site}", ["ws017", "ws018"], false),
-        ("@", "{site}", ["leeds", "york"], true),
+        ("@", "{site}", ["leeds", "york"], false),
+        ("@", "{site}", ["test", "demo"], true),
     ] {
         let [first, second] = sites.map(|site| {
             let topics = ["pump/p1", "pump/p2", "tank/t1", "tank/t2"]
@@ -217,6 +218,56 @@ fn gateways_that_each_see_one_site_get_the_same_streams() {
     }
     let survey = survey_of(&["sdm/pump/p1".into()], None);
     assert_eq!((patterns(&survey), survey.suggest().site), (vec!["pump sdm/pump/{device}".to_owned()], None));
+}
+
+#[test]
+fn a_first_level_is_the_site_only_if_all_topics_share_it_and_it_is_no_usual_prefix() {
+    for (topics, expected) in [
+        (
+            &["leeds/pump/p1", "leeds/tank/t1"][..],
+            &["pump {site}/pump/{device}", "tank {site}/tank/{device}"][..],
+        ),
+        (
+            &["home/pump/p1", "home/tank/t1"],
+            &["home_pump home/pump/{device}", "home_tank home/tank/{device}"],
+        ),
+        (&["leeds/pump/p1", "office/tank"], &["office_tank office/tank", "leeds_pump leeds/pump/{device}"]),
+        (&["mixer/m1", "mixer/m2"], &["mixer mixer/{device}"]),
+        (
+            &["acme/leeds/pump/p1", "acme/tank"],
+            &["acme_tank acme/tank", "acme_pump acme/{site}/pump/{device}"],
+        ),
+    ] {
+        let topics: Vec<_> = topics.iter().map(|topic| topic.to_string()).collect();
+        assert_eq!(patterns(&survey_of(&topics, None)), expected);
+    }
+    let checks = |site| survey_of(&["leeds/pump/p1".into()], site).suggest().streams[0].checks().count();
+    assert_eq!((checks(None), checks(Some("leeds"))), (1, 0));
+}
+
+#[test]
+fn a_stated_site_outranks_a_level_that_varies_below_it() {
+    for (prefix, given, expected) in [
+        ("sites/leeds", None, "sites sites/{site}/{level3}/{device}"),
+        ("leeds", Some("leeds"), "readings {site}/{level2}/{device}"),
+        ("acme", None, "acme acme/{site}/{device}"),
+    ] {
+        let topics = ["north/p1", "south/p2"].map(|rest| format!("{prefix}/{rest}"));
+        assert_eq!(patterns(&survey_of(&topics, given)), [expected]);
+    }
+}
+
+#[test]
+fn a_lossless_policy_excludes_nothing_and_unread_keys_are_reported() {
+    let mut survey = Survey::default();
+    for step in 0..20 {
+        observe(&mut survey, "a", &format!(r#"{{"n":1,"trace":"{step:016x}z"}}"#), step);
+        observe(&mut survey, "b", r#"{"up":[1,2],"values":[{"id":"x","v":1},{"id":"y","v":2}]}"#, step);
+    }
+    let streams = survey.suggest().streams;
+    let excludes = |text: String| Policy::from_toml(&text).unwrap().exclude.is_some();
+    assert!(excludes(streams[0].policy_toml()) && !excludes(streams[0].lossless_policy_toml("a")));
+    assert!(streams[1].checks().any(|check| check.starts_with("Not read: \"up.0\"")), "{streams:?}");
 }
 
 #[test]

@@ -86,6 +86,21 @@ fn a_node_id_tells_apart_tags_with_one_display_name() {
 }
 
 #[test]
+fn a_time_that_each_device_repeats_is_not_the_time_of_its_readings() {
+    for (is_one_topic, days_ago) in [(false, 0), (false, 30), (true, 30)] {
+        let survey = Surveyed::of((0..30).map(|step| {
+            let device = step % 3;
+            let calibrated = iso(-device - days_ago * 8_640);
+            let topic = if is_one_topic { "meter".into() } else { format!("meter/m{device}") };
+            (topic, format!(r#"{{"device":"m{device}","flow":1,"calibrated_at":"{calibrated}"}}"#), step * 10)
+        }));
+        assert_eq!(survey.decoded(29).rows().next().unwrap().time, NOW + 290 * SECOND, "{}", survey.text);
+    }
+    let replayed = surveyed("meter", |step| format!(r#"{{"flow":1,"read_at":"{}"}}"#, iso(step - 720)));
+    assert_eq!(replayed.rows(0), ["06:59:55Z flow=1"]);
+}
+
+#[test]
 fn lists_are_found_by_their_shape() {
     for (payload, expected) in [
         (r#"{"readings":[{"sensorType":"vdd","value":3400}]}"#, &["vdd=3400"][..]),

@@ -1,7 +1,8 @@
 //! Places local times in the hour that the clocks repeat when summer time ends. Only the order of the rows tells the
-//! two passes of that hour apart: a device is in the second once its times step back, and a time that it has more
-//! often than usual is there once for each pass.
+//! two passes of that hour apart: a device is in the second once its times step back. If most of its times in that
+//! hour come more often than usual, the passes are side by side.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use weir_cdm::policy::{Policy, RepeatedHour};
@@ -14,8 +15,10 @@ use super::times::{Instants, TimeColumns};
 use crate::files::notes::Notes;
 use crate::files::{FileError, Remedy, excerpt};
 
-/// Rows that are out of order by no more than this do not show that the clocks went back.
-const MAX_JITTER_NANOS: i64 = 2 * MINUTE;
+/// A row that is out of order by no more than this does not show that the clocks went back.
+const MIN_JITTER_NANOS: i64 = 2 * MINUTE;
+/// Nor does one that is no further out than others in the sample, up to this.
+const MAX_JITTER_NANOS: i64 = 30 * MINUTE;
 
 /// Chooses an instant for each row of one file.
 pub struct PassFinder {
@@ -23,6 +26,8 @@ pub struct PassFinder {
     rule: Option<RepeatedHour>,
     /// How many rows a device usually has with one time.
     rows_per_time: usize,
+    /// The longest step back that is taken for a row out of order.
+    jitter_nanos: i64,
     /// Whether the rows of all devices together are in order, so that one device's step back holds for all.
     is_interleaved: bool,
     /// The progress of all devices together, while the rows are in the repeated hour.
@@ -38,6 +43,8 @@ struct Progress {
     time: Time,
     /// How many rows in a row have had that time.
     rows: usize,
+    /// The number of earlier times that had more rows than usual, less the number that did not.
+    doubled_lead: i64,
     has_stepped_back: bool,
 }
 
@@ -46,14 +53,22 @@ struct Progress {
 struct Steps {
     forward: usize,
     backward: usize,
+    /// The longest step each way, of those that are short enough to be jitter.
+    longest_forward: i64,
+    longest_backward: i64,
 }
 
 impl Steps {
     fn add(&mut self, from: Time, to: Time) {
-        if to > from {
-            self.forward += 1;
-        } else if to < from {
-            self.backward += 1;
+        let (count, longest) = match to.cmp(&from) {
+            Ordering::Greater => (&mut self.forward, &mut self.longest_forward),
+            Ordering::Less => (&mut self.backward, &mut self.longest_backward),
+            Ordering::Equal => return,
+        };
+        *count += 1;
+        let length = to.saturating_sub(from).saturating_abs();
+        if length < MAX_JITTER_NANOS {
+            *longest = length.max(*longest);
         }
     }
 
@@ -99,8 +114,12 @@ impl PassFinder {
         let repeats_times = counts.values().filter(|&&count| count > 1).count() * 4 > counts.len();
         let has_steps_outside = outside.forward + outside.backward > 0;
         let order = if has_steps_outside { outside.order() } else { within.order().or(overall.order()) };
+        let rule = policy.csv_repeated_hour().or(order);
+        let is_newest_first = rule == Some(RepeatedHour::NewestFirst);
+        let jitter = if is_newest_first { outside.longest_forward } else { outside.longest_backward };
         Self {
-            rule: policy.csv_repeated_hour().or(order),
+            rule,
+            jitter_nanos: jitter.max(MIN_JITTER_NANOS),
             rows_per_time: counts.values().copied().max().filter(|_| repeats_times).unwrap_or(1),
             is_interleaved: (overall.forward == 0) != (overall.backward == 0),
             file: None,
@@ -138,29 +157,32 @@ impl PassFinder {
         }
         notes.tally("times in an hour that the clocks repeat, placed by the order of the rows", row.line);
         let key = devices.key(row);
-        let device = Progress::after(self.devices.get(&key).copied(), earlier, is_newest_first);
-        let file = Progress::after(self.file, earlier, is_newest_first);
+        let device = self.advance(self.devices.get(&key).copied(), earlier);
+        let file = self.advance(self.file, earlier);
         self.devices.insert(key, device);
         self.file = Some(file);
         let is_second_pass = device.has_stepped_back
-            || device.rows > self.rows_per_time
+            || (device.rows > self.rows_per_time && device.doubled_lead >= 0)
             || (self.is_interleaved && file.has_stepped_back);
         Ok(if is_second_pass == is_newest_first { earlier } else { later })
     }
-}
 
-impl Progress {
     /// Returns the progress after one more row, whose earlier instant is `time`.
-    fn after(before: Option<Self>, time: Time, is_newest_first: bool) -> Self {
+    fn advance(&self, before: Option<Progress>, time: Time) -> Progress {
         // A row of another year begins afresh.
         let Some(before) = before.filter(|before| before.time.abs_diff(time) < DAY.unsigned_abs()) else {
-            return Self { time, rows: 1, has_stepped_back: false };
+            return Progress { time, rows: 1, doubled_lead: 0, has_stepped_back: false };
         };
+        if time == before.time {
+            return Progress { rows: before.rows + 1, ..before };
+        }
+        let is_newest_first = self.rule == Some(RepeatedHour::NewestFirst);
         let step_back = if is_newest_first { time - before.time } else { before.time - time };
-        Self {
+        Progress {
             time,
-            rows: if time == before.time { before.rows + 1 } else { 1 },
-            has_stepped_back: before.has_stepped_back || step_back > MAX_JITTER_NANOS,
+            rows: 1,
+            doubled_lead: before.doubled_lead + if before.rows > self.rows_per_time { 1 } else { -1 },
+            has_stepped_back: before.has_stepped_back || step_back > self.jitter_nanos,
         }
     }
 }

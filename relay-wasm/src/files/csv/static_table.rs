@@ -108,15 +108,21 @@ fn read_column(
     let not_number = values.iter().find(|row| !is_number(row.cell(index)));
     let parser = TimeParser::new(policy).map_err(FileError::whole)?;
     let is_written_date = |cell: &str| parser.formatted(cell).is_some() || looks_like_date(cell);
-    let dates = values.iter().filter(|row| is_written_date(row.cell(index))).count();
-    let rewritten = if is_typed && dates * 2 > values.len() {
+    let (dates, others): (Vec<&CsvRow>, Vec<_>) =
+        values.iter().partition(|row| is_written_date(row.cell(index)));
+    let is_dates = is_typed && dates.len() > others.len();
+    // ISO dates are in order as text too, so a word such as `never` may stay among them.
+    let not_date = others.first().filter(|_| is_dates && dates.iter().all(|row| is_iso(row.cell(index))));
+    let rewritten = if is_dates && not_date.is_none() {
         read_dates(field, &values, parser, policy, notes)?
     } else if is_typed && not_number.is_none() {
         values.iter().map(|row| read_number(field, row, policy, notes)).collect::<Result<_, _>>()?
     } else {
-        if let Some(row) = not_number.filter(|_| field.parser.content == ColumnContent::Numbers) {
+        let not_number = not_number.filter(|_| field.parser.content == ColumnContent::Numbers);
+        let misfit = not_date.map(|row| (row, "a date")).or(not_number.map(|row| (row, "a plain number")));
+        if let Some((row, expected)) = misfit {
             notes.assume(&format!(
-                "the column {} is kept as text, since {} on line {} is not a plain number",
+                "the column {} is kept as text, since {} on line {} is not {expected}",
                 excerpt(&field.measure),
                 excerpt(row.cell(index)),
                 row.line
@@ -196,9 +202,11 @@ fn read_dates(
             FileError::at(row.line, cause)
                 .with_remedies([remedies::sentinel(policy, &field.measure, cell), as_text()])
         })?;
-        let is_local = written.offset.is_none() && zone.is_given();
+        // A header's zone is that of the times of day, and leaves a plain date as it is.
+        let has_zone = policy.time_zone.is_some() || (zone.is_given() && written.clock.is_some());
+        let is_local = written.offset.is_none() && has_zone;
         if is_local || (written.offset.is_none() && written.clock.is_some()) {
-            zone.confirm(row.line, notes)?;
+            zone.confirm(written, row.line, notes)?;
         }
         let instant = parser.resolve(written, Time::MIN).filter(|_| is_local || written.offset.is_some());
         if instant.is_some_and(|earlier| parser.resolve(written, Time::MAX) != Some(earlier)) {

@@ -220,13 +220,21 @@ impl TimeCandidates<'_> {
         let mut rules = FieldRules::new(policy);
         let mut clocks = self.with_shape(Shape::Clock);
         clocks.retain(|&clock| rules.as_mut().is_none_or(|rules| rules.get(&fields[clock]).is_some()));
-        let dates: BTreeSet<_> = self.sample.column(date).collect();
+        let dimensions = policy.dimensions.0.iter().flat_map(|(name, path)| [name.as_str(), path.as_str()]);
+        let row_keys = policy.row_steps().filter_map(|(_, dimension)| dimension);
+        let device_names = policy.topic.names().chain(dimensions).chain(row_keys).chain(["topic"]);
+        let devices: Vec<_> =
+            device_names.filter_map(|name| headers::find(&self.sample.header, name).ok()?).collect();
+        // The rows of several devices share a date even if each has only one a day.
+        let distinct_rows = |times: &[usize]| {
+            let rows = self.sample.rows.iter().filter(|row| !row.cell(date).is_empty());
+            let keys = rows.map(|row| devices.iter().chain(times).map(|&column| row.cell(column)).collect());
+            keys.collect::<BTreeSet<Vec<_>>>().len()
+        };
+        let daily_rows = distinct_rows(&[date]);
         let partner_name = self.name(date).to_lowercase().replace("date", "time");
         let is_partner = |clock: usize| self.name(clock).to_lowercase() == partner_name;
-        let tells_rows_apart = |clock: usize| {
-            let rows = self.sample.rows.iter().filter(|row| !row.cell(date).is_empty());
-            rows.map(|row| (row.cell(date), row.cell(clock))).collect::<BTreeSet<_>>().len() > dates.len()
-        };
+        let tells_rows_apart = |clock: usize| distinct_rows(&[date, clock]) > daily_rows;
         if !clocks.iter().any(|&clock| is_partner(clock) || tells_rows_apart(clock)) {
             return Ok(());
         }

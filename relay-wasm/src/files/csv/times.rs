@@ -155,7 +155,7 @@ impl TimeColumns {
             },
         };
         if written.offset.is_none() {
-            self.zone.confirm(row.line, notes)?;
+            self.zone.confirm(written, row.line, notes)?;
         }
         if written.clock.is_none() {
             notes.assume("dates with no time of day were read as midnight");

@@ -1,11 +1,13 @@
 //! Finds the time zone that a column's header states, as in `Date Time, GMT-05:00` or `Time (Europe/Berlin)`.
 
+use jiff::tz::TimeZone;
 use weir_cdm::policy::Policy;
 use weir_cdm::settings::quoted;
+use weir_cdm::time::Time;
 
 use crate::files::notes::Notes;
 use crate::files::{FileError, Remedy, excerpt};
-use crate::payload::timestamp::{self, TimeParser};
+use crate::payload::timestamp::{self, TimeParser, WrittenTime};
 
 /// Abbreviations, and the zones that each may stand for. People write a zone's winter name all year, so that may
 /// mean the fixed offset or the place.
@@ -43,8 +45,9 @@ pub struct ColumnZone {
     header: String,
     /// The zones that the header may mean.
     stated: Vec<String>,
-    /// The policy's `time_zone`, which outranks the header.
-    declared: Option<String>,
+    /// The rules of each of those zones. There are none if the policy has a `time_zone`, which outranks the header.
+    candidates: Vec<TimeZone>,
+    has_policy_zone: bool,
     /// What the user is told when a time is read in this zone.
     note: Option<String>,
 }
@@ -69,26 +72,33 @@ impl ColumnZone {
             )),
             (Some(_), _) => None,
         };
-        Self { header, stated, declared: policy.time_zone.clone(), note }
+        let has_policy_zone = policy.time_zone.is_some();
+        let candidates =
+            stated.iter().filter(|_| !has_policy_zone).filter_map(|name| timestamp::zone(name)).collect();
+        Self { header, stated, candidates, has_policy_zone, note }
     }
 
     /// Returns whether the policy or the header gives a zone.
     pub fn is_given(&self) -> bool {
-        self.declared.is_some() || !self.stated.is_empty()
+        self.has_policy_zone || !self.stated.is_empty()
     }
 
     /// Returns the policy's parser, with the header's zone if the policy has none.
     pub fn apply(&self, parser: TimeParser) -> TimeParser {
-        let stated = self.stated.first().filter(|_| self.declared.is_none());
-        match stated.and_then(|name| timestamp::zone(name)) {
-            Some(zone) => parser.with_zone(zone),
+        match self.candidates.first() {
+            Some(zone) => parser.with_zone(zone.clone()),
             None => parser,
         }
     }
 
-    /// Notes that a time on `line` is read in this zone. Fails if the header could mean several.
-    pub fn confirm(&self, line: u64, notes: &mut Notes) -> Result<(), FileError> {
-        if self.declared.is_none() && self.stated.len() > 1 {
+    /// Notes that a time on `line` is read in this zone. Fails if the zones that the header may mean disagree
+    /// about it, as those of `CET` do in summer.
+    pub fn confirm(&self, written: WrittenTime, line: u64, notes: &mut Notes) -> Result<(), FileError> {
+        let instants = |zone: &TimeZone| {
+            let parser = TimeParser::default().with_zone(zone.clone());
+            [Time::MIN, Time::MAX].map(|near| parser.resolve(written, near))
+        };
+        if self.candidates.windows(2).any(|pair| instants(&pair[0]) != instants(&pair[1])) {
             let remedy = |zone: &String| {
                 let meaning = match zone.contains('/') {
                     true => format!("The times are those of the clocks in {zone}, with any summer time."),
@@ -116,16 +126,22 @@ fn stated_zones(header: &str) -> Vec<String> {
     if let Some(zone) = place.map(String::from).or_else(|| bare_offset().map(String::from)) {
         return vec![zone];
     }
-    let universal = from_utc(&header);
-    let abbreviated = header.split(|c: char| !c.is_alphabetic()).find_map(|word| {
-        ABBREVIATIONS.iter().find(|(abbreviation, _)| abbreviation.eq_ignore_ascii_case(word))
-    });
-    match (universal, abbreviated) {
-        (Some(zone), None) => vec![zone],
-        (Some(zone), Some(_)) if zone != "UTC" => vec![zone],
-        (_, Some((_, zones))) => zones.iter().map(|&zone| zone.into()).collect(),
-        (None, None) => Vec::new(),
+    let abbreviated = from_abbreviations(&header);
+    match from_utc(&header) {
+        Some(zone) if zone != "UTC" || abbreviated.is_empty() => vec![zone],
+        _ => abbreviated,
     }
+}
+
+/// Returns the zones of all the header's abbreviations. Some are also words, as in `Est. arrival` and `Ist-Zeit`,
+/// so one has to be in capitals, or else end the header in small letters, as in `time_cet`.
+fn from_abbreviations(header: &str) -> Vec<String> {
+    let words: Vec<_> = header.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty()).collect();
+    let is_present = |abbreviation: &str| {
+        words.contains(&abbreviation) || words.last().is_some_and(|last| *last == abbreviation.to_lowercase())
+    };
+    let present = ABBREVIATIONS.iter().filter(|(abbreviation, _)| is_present(abbreviation));
+    present.flat_map(|(_, zones)| zones.iter().map(|&zone| zone.into())).collect()
 }
 
 /// Returns `UTC`, or the offset from it, if the header has `UTC` or `GMT` as a word or in capitals.
