@@ -64,7 +64,7 @@ fn an_abbreviation_stops_the_file_only_where_its_zones_disagree() {
         let winter = format!("{header},v\n2025-01-10 12:00,1\n");
         assert_eq!(last_time("", &winter).0, "2025-01-10T11:00:00Z");
         for later in ["2025-07-01 12:00", "2025-10-26 02:30"] {
-            let error = read_file(&policy("t", ""), &format!("{winter}{later},2\n")).unwrap_err();
+            let error = read_file(&policy("t", ""), format!("{winter}{later},2\n")).unwrap_err();
             assert_eq!((error.line, error.remedies().len()), (Some(3), 2), "{error}");
         }
     }
