@@ -1,11 +1,10 @@
-# `make demo PROFILE=dev` builds sooner, but the programs are slow to compile a relay module.
 PROFILE := release
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
-BIN := $(TARGET)/$(PROFILE:dev=debug)
+BIN = $(TARGET)/$(PROFILE:dev=debug)
 RELEASE := $(TARGET)/release
 CARGO := cargo --locked
 # Every target names the whole workspace, so that dependencies are built once, with one set of features.
-ALL := --profile $(PROFILE) --workspace
+ALL = --profile $(PROFILE) --workspace
 VENV := $(TARGET)/venv
 NODE_MODULES := dashboards/node_modules/.package-lock.json
 WITH_PYTHON := PATH="$(VENV)/bin:$(PATH)"
@@ -16,6 +15,8 @@ WITH_PYTHON := PATH="$(VENV)/bin:$(PATH)"
 build: wasm-target
 	$(CARGO) build $(ALL) --bins --tests --examples
 
+# A debug build is ready much sooner, and is fast enough for the demo.
+demo: PROFILE := dev
 demo: wasm-target
 	$(CARGO) build $(ALL)
 	$(BIN)/weir demo
