@@ -11,6 +11,7 @@
 
 pub mod alarm;
 pub mod billing;
+pub mod cause;
 pub mod control;
 pub mod decimal;
 mod deprecated;
@@ -26,6 +27,7 @@ pub mod schedule;
 mod schema;
 mod serde_util;
 pub mod settings;
+pub mod sparkplug;
 mod text_list;
 pub mod time;
 pub mod topic;

@@ -7,19 +7,28 @@ mod by_measure;
 mod counters;
 mod csv;
 mod derived;
+mod format;
+mod format_keys;
 mod mapping;
 mod preset;
+mod quality;
+mod records;
 mod steering;
 pub(crate) mod tolerance;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 pub use by_measure::ByMeasure;
 pub use counters::{CounterRule, Resets, small_step};
-pub use csv::{CsvOptions, DateOrder};
+pub use csv::{CsvOptions, DateOrder, RepeatedHour, TotalRows};
 pub use derived::{raw_policy, stream_texts};
-pub use mapping::{DecimalMark, Format, Instant, Literal, NamedPaths, TimeSource, TimeUnit};
+pub use format::{Format, PayloadFormat};
+pub use mapping::{DecimalMark, Instant, Literal, NamedPaths, TIME_KEYS, TimeSource, TimeUnit};
 pub use preset::Preset;
+pub use records::{
+    BinaryField, BinaryKind, BinaryType, ByteEncoding, DEFAULT_DELIMITER, MAX_RECORD_FIELDS, Split, Splits,
+    is_skipped_column,
+};
 pub use steering::Steering;
 pub use tolerance::Tolerance;
 
@@ -39,7 +48,7 @@ pub const MESSAGE_ID_FIELD: &str = "weir_id";
 /// The settings of one stream, as [`Policy::from_toml`] reads them. Each field is the TOML key of its
 /// name.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(remote = "Self", deny_unknown_fields)]
 pub struct Policy {
     /// The stream's name, which is its SQL table.
     pub name: String,
@@ -108,14 +117,27 @@ pub struct Policy {
     /// Catalogue ids of the only series to send. Frames are then revisions.
     pub only_series: Option<Vec<u32>>,
 
-    /// The payloads' format. With `None`, Sparkplug's topics are Sparkplug and the rest are JSON or bare
-    /// values.
+    /// The payloads' format, if it is a [`Format`]. [`Policy::payload_format`] returns any format.
+    #[serde(skip)]
     pub format: Option<Format>,
+    /// The payloads' format, unless the field `format` has it.
+    #[serde(rename = "format")]
+    other_format: Option<PayloadFormat>,
+    /// The text between the columns of a delimited payload. A space stands for any run of white space.
+    pub delimiter: Option<String>,
+    /// The names of a delimited payload's columns.
+    pub columns: Option<Texts>,
+    /// The numbers in a binary payload.
+    pub fields: Option<Vec<BinaryField>>,
+    /// Fields that hold several values, as delimited text or as encoded bytes.
+    #[serde(default)]
+    pub split: Splits,
     /// Supplies the mapping keys that are not given.
     pub preset: Option<Preset>,
     /// Globs of topics whose messages hold no readings.
     pub exclude_topics: Option<Texts>,
-    /// The path to an array of readings. A step `{name}` takes every key, as a dimension.
+    /// The path to an array of readings. A step `{name}` takes every key, as a dimension or as the time, and a
+    /// step `*` takes every key and drops it.
     pub rows: Option<String>,
     /// Paths to the object that holds the fields. The first that exists is used.
     pub root: Option<Texts>,
@@ -140,6 +162,16 @@ pub struct Policy {
     /// Values that mean "no reading".
     #[serde(default)]
     pub sentinels: ByMeasure<Vec<Literal>>,
+    /// Read through [`Policy::quality_fields`].
+    quality_field: Option<Texts>,
+    /// Read through [`Policy::good_qualities`].
+    good_quality: Option<quality::GoodQuality>,
+    /// The factor by which a measure's values are multiplied.
+    #[serde(default)]
+    pub scale: ByMeasure<Decimal>,
+    /// What is added to a measure's values, after `scale`.
+    #[serde(default)]
+    pub offset: ByMeasure<Decimal>,
     /// The values of measures and dimensions whose keys are missing.
     #[serde(default)]
     pub defaults: ByMeasure<Literal>,
@@ -150,6 +182,9 @@ pub struct Policy {
     pub time_source: TimeSource,
     /// Paths to the time, tried before `time`, `timestamp` and `ts`.
     pub time_field: Option<Texts>,
+    /// Whether the preset supplied `time_field`.
+    #[serde(skip)]
+    time_field_is_preset: bool,
     /// The unit of numeric times. With `None`, it is inferred from the number's size.
     pub time_unit: Option<TimeUnit>,
     /// A `strftime` pattern, for times in an unusual spelling.
@@ -167,8 +202,24 @@ pub struct Policy {
     /// Asks a Sparkplug node with unknown aliases for a new birth, at most this often.
     pub rebirth_interval: Option<Span>,
     /// How to read a CSV file under this policy.
-    #[serde(default)]
+    #[serde(skip)]
     pub csv: CsvOptions,
+    /// The whole `[csv]` table, which has more keys than [`CsvOptions`].
+    #[serde(default, rename = "csv")]
+    csv_table: csv::CsvTable,
+}
+
+// `remote = "Self"` makes the derived code an inherent function, so that this can fill in the skipped fields.
+impl<'de> Deserialize<'de> for Policy {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut policy = Self::deserialize(deserializer)?;
+        policy.publish_format();
+        if policy.is_verbatim() {
+            policy.detail = Detail::Raw;
+        }
+        policy.csv = policy.csv_table.options();
+        Ok(policy)
+    }
 }
 
 /// How much a frame says about single readings, from coarsest to finest.
@@ -252,7 +303,11 @@ impl Policy {
     /// Parses and checks a policy.
     pub fn from_toml(text: &str) -> Result<Self, SettingsError> {
         let mut policy: Self = settings::parse(text)?;
+        if policy.is_verbatim() {
+            policy.check_verbatim(&settings::parse(text)?).map_err(SettingsError)?;
+        }
         if let Some(preset) = policy.preset {
+            policy.time_field_is_preset = policy.time_field.is_none();
             preset.fill(&mut policy);
         }
         policy.check().map_err(SettingsError)?;
@@ -294,6 +349,7 @@ impl Policy {
     fn check(&self) -> Result<(), String> {
         check_name("a stream's name", &self.name)?;
         self.check_mapping()?;
+        self.check_quality()?;
         self.check_times()?;
         self.check_measures()?;
         self.check_counters()?;

@@ -39,12 +39,17 @@ pub struct Steering {
 }
 
 impl Steering {
-    /// Returns the TOML of the policy `text` with the overrides applied.
+    /// Returns the TOML of the policy `text` with the overrides applied. A verbatim stream takes only the
+    /// period, because its payloads cannot be made coarser and it has no numbers.
     pub fn apply(&self, text: &str) -> Result<String, SettingsError> {
         if *self == Self::default() {
             return Ok(text.into());
         }
         let own = Policy::from_toml(text)?;
+        let only_period = Self { period: self.period, ..Self::default() };
+        if own.is_verbatim() && *self != only_period {
+            return only_period.apply(text);
+        }
         let mut table = settings::parse::<Table>(text)?;
         let mut set = |key: &str, value: Result<Value, toml::ser::Error>| {
             table.insert(key.into(), value.expect("settings are texts, tables and lists"));
@@ -91,6 +96,18 @@ impl Steering {
 mod tests {
     use super::*;
     use crate::alarm::{Comparison, Limit};
+
+    #[test]
+    fn steering_may_lengthen_the_period_of_a_verbatim_stream_and_never_coarsens_it() {
+        let period = "1h".parse().unwrap();
+        for totals_only in [false, true] {
+            let coarseness = Some(Decimal::new(8, 0));
+            let steering = Steering { coarseness, totals_only, period: Some(period), ..Steering::default() };
+            let text = steering.apply("name = 's'\ntopic = 's'\nformat = 'verbatim'").unwrap();
+            let policy = Policy::from_toml(&text).unwrap();
+            assert_eq!((policy.detail, policy.coarseness, policy.period), (Detail::Raw, None, period));
+        }
+    }
 
     #[test]
     fn steering_keeps_what_it_does_not_name() {

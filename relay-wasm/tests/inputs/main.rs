@@ -1,15 +1,29 @@
 //! Tests of reading payloads and files through the crate's public interface, and the helpers that they share.
 
+mod annotations;
 mod captures;
 mod cases;
+mod csv_columns;
 mod csv_files;
+mod csv_remedies;
+mod csv_times;
 mod damage;
 mod deprecated;
 mod docs;
+mod findings;
 mod formats;
 mod mapping;
+mod numbers;
+mod records;
+mod shapes;
+mod quality;
+mod opcua;
+mod senml;
 mod sparkplug;
+mod static_tables;
 mod survey;
+mod survey_layouts;
+mod survey_tolerances;
 
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{SECOND, Time, rfc3339};

@@ -132,6 +132,7 @@ impl Worker {
         self.log_lines = 0;
 
         self.status.ledger += header.ledger;
+        self.status.causes.handle_commit(&header.ledger);
         self.status.failure = None;
         self.status.frame_bytes += output.frame.bytes.len() as u64;
         self.status.watermark = end.watermark;
@@ -164,6 +165,7 @@ impl Worker {
             stream: &self.stream.name,
             run,
             frame: None,
+            is_verbatim: self.status.policy.policy.is_verbatim(),
             quarantined: &self.quarantine,
             tombstone: None,
             state: None,
