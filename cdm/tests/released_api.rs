@@ -2,9 +2,10 @@
 
 #![expect(deprecated, reason = "the deprecated names are what is tested")]
 
+use serde::Deserialize;
 use weir_cdm::billing::CONNECTION;
 use weir_cdm::frame::{Allowance, Catalogue, Edition, Entry, Grid, Habit, Pace, Rule, Timing};
-use weir_cdm::policy::Policy;
+use weir_cdm::policy::{CsvOptions, Format, Policy};
 use weir_cdm::time::MINUTE;
 use weir_cdm::units::Budget;
 
@@ -59,4 +60,26 @@ fn hints_are_found_in_an_edition_and_keep_their_wire_keys() {
     assert_eq!(edition.pace(0), Some(&pace));
     assert_eq!(edition.habit(0), Some(&habit));
     assert_eq!(catalogue.as_of(catalogue.len() - 1).habit(0), None);
+}
+
+#[test]
+fn a_policys_format_and_csv_options_keep_their_released_types() {
+    let text = "name = 's'\ntopic = 't'\nformat = 'cbor'\ncsv.delimiter = ';'";
+    let options = CsvOptions {
+        delimiter: Some(';'),
+        encoding: None,
+        header_line: None,
+        time_column: None,
+        date_order: None,
+        decimal_mark: None,
+    };
+    let through_serde = Policy::deserialize(text.parse::<toml::Table>().unwrap()).unwrap();
+    for policy in [Policy::from_toml(text).unwrap(), through_serde] {
+        let is_cbor = match policy.format.unwrap() {
+            Format::Cbor => true,
+            Format::Json | Format::Senml | Format::Influx | Format::Opcua | Format::Sparkplug => false,
+        };
+        assert!(is_cbor);
+        assert_eq!(policy.csv, options);
+    }
 }

@@ -178,7 +178,9 @@ impl SliceRun {
             Some(Record::Cut { watermark, periodic }) => pause = Pause::Mark { watermark, periodic },
             Some(Record::Oversize { topic, size, arrival }) => {
                 self.offered_to = position + 1;
-                report_withheld(&mut self.instance, topic, arrival)?;
+                if !quarantine.contains(&position) {
+                    report_withheld(&mut self.instance, topic, arrival)?;
+                }
                 let body = format!("a message of {size} bytes is over max_payload").into_bytes();
                 self.events.push(Event { kind: "rejected".into(), topic: topic.into(), body });
                 self.counts.oversize += 1;
@@ -187,7 +189,9 @@ impl SliceRun {
             }
             Some(Record::Shed { topic, count, arrival }) => {
                 self.offered_to = position + 1;
-                report_withheld(&mut self.instance, topic, arrival)?;
+                if !quarantine.contains(&position) {
+                    report_withheld(&mut self.instance, topic, arrival)?;
+                }
                 self.counts.shed += count;
                 self.counts.messages += count.max(1);
                 self.last_arrival = Some(arrival);

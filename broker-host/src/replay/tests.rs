@@ -21,7 +21,7 @@ fn data_payload(seq: u8) -> [u8; 8] {
 
 /// Returns the ledger of a slice that has a birth, then `between`, and then data with the number `seq`. The slice
 /// is run twice, and must give the same frame and state.
-fn ledger(module: &Module, between: &[Record<'_>], seq: u8) -> Ledger {
+fn ledger(module: &Module, between: &[Record<'_>], seq: u8, quarantine: &BTreeSet<u64>) -> Ledger {
     let journal = Journal::open(Arc::new(Memory::default()), "s", 1 << 20).unwrap();
     let mut writer = Writer::begin(journal.clone(), 7);
     writer.add(&Record::Message { topic: BIRTH, payload: &BIRTH_PAYLOAD, arrival: NOW, retain: false });
@@ -34,7 +34,7 @@ fn ledger(module: &Module, between: &[Record<'_>], seq: u8) -> Ledger {
     let [live, replayed] = [(); 2].map(|()| {
         let start = SliceStart { run: 7, position: 0, generation: 7 };
         let mut slice = SliceRun::begin(module, Limits::default(), &checkpoint, &journal, start).unwrap();
-        slice.run_to(journal.next_position(), &BTreeSet::new()).unwrap();
+        slice.run_to(journal.next_position(), quarantine).unwrap();
         let end = SliceEnd { watermark: NOW, periodic: false, last: false };
         slice.force_cut(end, &mut Catalogue::default()).unwrap()
     });
@@ -47,7 +47,7 @@ fn ledger(module: &Module, between: &[Record<'_>], seq: u8) -> Ledger {
 fn a_withheld_birth_voids_aliases_and_withheld_data_does_not() {
     let module = Host::new(Some(weir_testkit::compiled_modules())).unwrap().compile(BUILT_IN).unwrap();
     let outcomes = |between: &[Record<'_>], seq| {
-        let ledger = ledger(&module, between, seq);
+        let ledger = ledger(&module, between, seq, &BTreeSet::new());
         assert_eq!(ledger.messages(), ledger.counted + ledger.rejected + ledger.shed);
         [ledger.counted, ledger.rejected, ledger.shed]
     };
@@ -58,4 +58,7 @@ fn a_withheld_birth_voids_aliases_and_withheld_data_does_not() {
     assert_eq!(outcomes(&[oversize(DATA)], 2), [2, 1, 0]);
     assert_eq!(outcomes(&[shed(DATA, 1), shed("", 2)], 4), [2, 0, 3]);
     assert_eq!(outcomes(&[shed("", 3)], 4), [1, 1, 3]);
+
+    let not_told = ledger(&module, &[oversize(BIRTH)], 1, &BTreeSet::from([1]));
+    assert_eq!([not_told.counted, not_told.rejected, not_told.quarantined], [2, 1, 0]);
 }

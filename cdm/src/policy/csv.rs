@@ -1,6 +1,6 @@
 //! A policy's `[csv]` table, for a file that could be read in more than one way. A gateway ignores it.
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use super::{DecimalMark, Policy, Texts};
 
@@ -39,12 +39,11 @@ pub(super) struct CsvTable {
     totals: Option<TotalRows>,
 }
 
-impl CsvTable {
-    pub(super) fn options(&self) -> CsvOptions {
-        let Self { delimiter, encoding, header_line, time_column, date_order, decimal_mark, .. } =
-            self.clone();
-        CsvOptions { delimiter, encoding, header_line, time_column, date_order, decimal_mark }
-    }
+/// Reads the `[csv]` table, and returns the keys that [`CsvOptions`] has.
+pub(super) fn read_options<'de, D: Deserializer<'de>>(deserializer: D) -> Result<CsvOptions, D::Error> {
+    let CsvTable { delimiter, encoding, header_line, time_column, date_order, decimal_mark, .. } =
+        CsvTable::deserialize(deserializer)?;
+    Ok(CsvOptions { delimiter, encoding, header_line, time_column, date_order, decimal_mark })
 }
 
 impl Policy {

@@ -1,6 +1,6 @@
 //! The policy key `format`.
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use super::Policy;
 
@@ -70,12 +70,10 @@ impl Policy {
     pub fn is_verbatim(&self) -> bool {
         self.payload_format() == Some(PayloadFormat::Verbatim)
     }
+}
 
-    /// Moves the format that was read to the public field, if that can hold it.
-    pub(super) fn publish_format(&mut self) {
-        if let Some((format, _)) = EQUIVALENTS.iter().find(|(_, format)| Some(*format) == self.other_format) {
-            self.format = Some(*format);
-            self.other_format = None;
-        }
-    }
+/// Reads the key `format` for the field [`Policy::format`], which is `None` for a format that it cannot hold.
+pub(super) fn read_released<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Format>, D::Error> {
+    let named = Option::<PayloadFormat>::deserialize(deserializer)?;
+    Ok(EQUIVALENTS.iter().find(|(_, format)| Some(*format) == named).map(|(format, _)| *format))
 }

@@ -16,7 +16,7 @@ mod records;
 mod steering;
 pub(crate) mod tolerance;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 pub use by_measure::ByMeasure;
 pub use counters::{CounterRule, Resets, small_step};
@@ -48,7 +48,7 @@ pub const MESSAGE_ID_FIELD: &str = "weir_id";
 /// The settings of one stream, as [`Policy::from_toml`] reads them. Each field is the TOML key of its
 /// name.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(remote = "Self", deny_unknown_fields)]
+#[serde(deny_unknown_fields)]
 pub struct Policy {
     /// The stream's name, which is its SQL table.
     pub name: String,
@@ -118,10 +118,10 @@ pub struct Policy {
     pub only_series: Option<Vec<u32>>,
 
     /// The payloads' format, if it is a [`Format`]. [`Policy::payload_format`] returns any format.
-    #[serde(skip)]
+    #[serde(default, deserialize_with = "format::read_released")]
     pub format: Option<Format>,
     /// The payloads' format, unless the field `format` has it.
-    #[serde(rename = "format")]
+    #[serde(skip)]
     other_format: Option<PayloadFormat>,
     /// The text between the columns of a delimited payload. A space stands for any run of white space.
     pub delimiter: Option<String>,
@@ -202,24 +202,19 @@ pub struct Policy {
     /// Asks a Sparkplug node with unknown aliases for a new birth, at most this often.
     pub rebirth_interval: Option<Span>,
     /// How to read a CSV file under this policy.
-    #[serde(skip)]
+    #[serde(default, deserialize_with = "csv::read_options")]
     pub csv: CsvOptions,
     /// The whole `[csv]` table, which has more keys than [`CsvOptions`].
-    #[serde(default, rename = "csv")]
+    #[serde(skip)]
     csv_table: csv::CsvTable,
 }
 
-// `remote = "Self"` makes the derived code an inherent function, so that this can fill in the skipped fields.
-impl<'de> Deserialize<'de> for Policy {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut policy = Self::deserialize(deserializer)?;
-        policy.publish_format();
-        if policy.is_verbatim() {
-            policy.detail = Detail::Raw;
-        }
-        policy.csv = policy.csv_table.options();
-        Ok(policy)
-    }
+/// The keys whose values do not all fit the public fields of [`Policy`], whose types cannot grow.
+#[derive(Deserialize)]
+struct WiderKeys {
+    format: Option<PayloadFormat>,
+    #[serde(default)]
+    csv: csv::CsvTable,
 }
 
 /// How much a frame says about single readings, from coarsest to finest.
@@ -303,7 +298,11 @@ impl Policy {
     /// Parses and checks a policy.
     pub fn from_toml(text: &str) -> Result<Self, SettingsError> {
         let mut policy: Self = settings::parse(text)?;
+        let WiderKeys { format, csv } = settings::parse(text)?;
+        policy.other_format = format.filter(|_| policy.format.is_none());
+        policy.csv_table = csv;
         if policy.is_verbatim() {
+            policy.detail = Detail::Raw;
             policy.check_verbatim(&settings::parse(text)?).map_err(SettingsError)?;
         }
         if let Some(preset) = policy.preset {

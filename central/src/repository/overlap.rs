@@ -109,6 +109,12 @@ pub fn stored_times<'a>(db: &'a Reader, stream: &str, gateway: Option<&str>) -> 
     Ok(StoredTimes { scanner, devices, days: HashMap::new() })
 }
 
+/// Returns whether a stream has a device whose only dimension is its whole topic.
+pub fn has_device_named_by_topic(db: &Reader, stream: &str) -> Result<bool> {
+    let devices = devices_by_dimensions(&Scanner::new(db)?, stream)?;
+    Ok(devices.keys().any(|dimensions| dimensions.len() == 1 && dimensions.contains_key("topic")))
+}
+
 fn slices_of_run(db: &Reader, gateway: &str, stream: &str, run: u32) -> Result<Vec<StoredSlice>> {
     let Some(source) = sources::find_id(db, gateway, stream)? else { return Ok(Vec::new()) };
     slices::select(db, "source = ? AND run = ?", params![source, run])

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use weir_cdm::settings::quoted;
 use weir_relay::files::capture::Lines;
-use weir_relay::suggest::{SuggestedStream, Survey};
+use weir_relay::suggest::{SuggestedStream, Suggestion, Survey};
 
 use crate::output::{count, escape_controls};
 
@@ -17,7 +17,7 @@ pub fn suggest(path: &Path, name: &str, chosen: Option<&str>) -> Result<Option<S
     for line in Lines::open(super::open(path)?).into_iter().flatten().map_while(|line| line.ok()) {
         survey.observe_at(&line.topic, &line.payload, line.arrival.filter(|_| !line.retain));
     }
-    let streams = survey.suggest().streams;
+    let Suggestion { streams, left_out, .. } = survey.suggest();
     let stream = match (chosen, &streams[..]) {
         (Some(chosen), _) => streams.iter().find(|stream| stream.name() == chosen).with_context(|| {
             let known = if streams.is_empty() { "none".into() } else { describe(&streams) };
@@ -37,12 +37,18 @@ pub fn suggest(path: &Path, name: &str, chosen: Option<&str>) -> Result<Option<S
         }
         (None, [busiest, others @ ..]) => {
             eprintln!(
-                "note: the capture's streams need different policies, so only the busiest is read. Give --stream NAME for another: {}",
+                "note: the capture's streams need different policies, so only the busiest is read. `weir simulate --stream NAME` reads another: {}",
                 describe(others)
             );
             busiest
         }
     };
+    for check in stream.checks() {
+        eprintln!("note: {}", escape_controls(check));
+    }
+    for line in left_out {
+        eprintln!("note: left out: {}", escape_controls(&line));
+    }
     Ok(Some(stream.lossless_policy_toml(chosen.unwrap_or(name))))
 }
 

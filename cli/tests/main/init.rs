@@ -88,6 +88,8 @@ fn the_id_comes_from_a_flag_the_topics_or_the_host() {
     assert_eq!(id("a.toml", "--id box-9"), "box-9");
     assert_eq!(id("b.toml", "--site leeds"), "leeds");
     assert!(site.read("b.toml").contains("{site}/kepware"));
+    assert_eq!(id("d.toml", ""), "leeds");
+    site.write("capture.jsonl", tag_list("kepware").join("\n"));
     assert_eq!(id("c.toml", ""), site.attempt("uname", &["-n"]).unwrap().trim());
 }
 
@@ -112,6 +114,15 @@ fn simulate_with_no_policy_reads_a_capture_as_init_would() {
     site.weir("simulate capture.jsonl --db out.db --stream office_door");
     assert_eq!(first_row(&site, "SELECT sum(openings) FROM office_door"), [3.0]);
     assert!(site.refusal("simulate capture.jsonl --stream door").contains("office_door (1 messages"));
+}
+
+#[test]
+fn a_capture_that_is_stored_by_topic_is_not_stored_again_by_device() {
+    let site = site_with(&[line("pump/p1", &json!({"flow": 2}), 0), line("pump/p2", &json!({"flow": 3}), 1)]);
+    site.write("by-topic.toml", "name = 'capture'\ntopic = '#'");
+    site.weir("simulate capture.jsonl --db out.db --policy by-topic.toml");
+    assert!(site.refusal("simulate capture.jsonl --db out.db").contains("has readings by topic"));
+    assert_eq!(first_row(&site, "SELECT sum(flow) FROM capture"), [5.0]);
 }
 
 #[test]

@@ -204,13 +204,12 @@ impl ValueReader {
     }
 }
 
-/// Returns whether text that its format types as a string may be read as a number. Under `*` alone, a leading zero
-/// or a letter marks an identifier, such as `0012` or `12E4`.
+/// Returns whether text that its format types as a string may be read as a number. Unless the policy names the
+/// measure as numeric, a leading zero or a letter marks an identifier, such as `0012` or `12E4`.
 fn reads_typed_string(numeric: Numeric, text: &str) -> bool {
     let is_padded = matches!(text.trim().as_bytes(), [b'0', b'0'..=b'9', ..]);
     match numeric {
-        Numeric::Unstated => false,
-        Numeric::Possible => !is_padded && !text.contains(char::is_alphabetic),
+        Numeric::Unstated | Numeric::Possible => !is_padded && !text.contains(char::is_alphabetic),
         _ => true,
     }
 }

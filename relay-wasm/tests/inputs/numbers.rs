@@ -136,9 +136,9 @@ fn states_go_on_working_under_a_glob_and_text_among_numbers_is_reported() {
 }
 
 #[test]
-fn a_typed_string_is_a_number_only_if_the_policy_expects_one() {
-    let line = r#"m serial="0012",temp="21.5""#;
-    assert_eq!(rows(&decode("format = 'influx'", line)), [r#"[measurement=m] serial="0012" temp="21.5""#]);
+fn a_typed_string_with_a_leading_zero_is_a_number_only_if_the_policy_expects_one() {
+    let line = r#"m serial="0012",temp="021.5""#;
+    assert_eq!(rows(&decode("format = 'influx'", line)), [r#"[measurement=m] serial="0012" temp="021.5""#]);
     let keys = "format = 'influx'\ntolerance = { '*' = '1%', temp = 0.1 }";
     assert_eq!(rows(&decode(keys, line)), [r#"[measurement=m] serial="0012" temp=21.5"#]);
 }

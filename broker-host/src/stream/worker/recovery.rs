@@ -113,13 +113,21 @@ impl Worker {
 
     fn quarantine_message(&mut self, position: u64, fault: &Fault) -> Result<()> {
         let mut reader = Reader::new(self.stream.journal.clone(), self.runs[0].run, position);
-        if reader.peek()? == Ahead::Records
-            && let Some((Record::Message { topic, payload, arrival, .. }, _)) = reader.records().next()
-        {
-            tracing::error!("a message on {topic:?} is quarantined in the spool");
-            self.stream.add_notice(topic, &format!("quarantined: {fault}"), Some(payload));
-            self.spool.quarantine(&self.stream.name, arrival, topic, payload, &fault.0)?;
-            self.quarantine.insert(position);
+        if reader.peek()? != Ahead::Records {
+            return Ok(());
+        }
+        match reader.records().next() {
+            Some((Record::Message { topic, payload, arrival, .. }, _)) => {
+                tracing::error!("a message on {topic:?} is quarantined in the spool");
+                self.stream.add_notice(topic, &format!("quarantined: {fault}"), Some(payload));
+                self.spool.quarantine(&self.stream.name, arrival, topic, payload, &fault.0)?;
+                self.quarantine.insert(position);
+            }
+            // The module fails on hearing of a withheld message. That message is counted all the same.
+            Some((Record::Oversize { .. } | Record::Shed { .. }, _)) => {
+                self.quarantine.insert(position);
+            }
+            _ => {}
         }
         Ok(())
     }

@@ -20,6 +20,7 @@ use weir_analysis::cost::{Cost, CostMeter};
 use weir_cdm::time::TimeExt;
 use weir_cdm::units::{Budget, Size, Span};
 use weir_central::database::{Location, Store};
+use weir_central::repository::overlap;
 use weir_gateway::budget::Counting;
 use weir_gateway::modules::Compiler;
 use weir_gateway::simulation::{Cut, Simulation};
@@ -128,6 +129,19 @@ pub fn run(options: &Options) -> Result<()> {
 impl Job<'_> {
     /// Simulates the file, and stores its frames.
     fn import(&mut self, store: &Store) -> Result<Outcome> {
+        // Overlaps are found by dimensions, so none would be found with readings that were stored by topic.
+        let policy = &self.policy.policy;
+        if self.options.policy.is_none()
+            && self.options.on_overlap != OnOverlap::Keep
+            && policy.topic.filter() != "#"
+            && policy.dimension_names().all(|name| name != "topic")
+            && overlap::has_device_named_by_topic(store, &policy.name)?
+        {
+            bail!(
+                "nothing was stored, as the table {0} has readings by topic, and this policy would count them again under other dimensions. Use another --db, or give this as --policy:\n\nname = {0:?}\ntopic = \"#\"",
+                policy.name
+            );
+        }
         if self.options.on_overlap == OnOverlap::Skip {
             let input = skip::Input {
                 messages: &self.messages,

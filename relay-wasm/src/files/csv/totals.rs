@@ -49,7 +49,7 @@ pub struct Suspect {
     /// Whether it sums up its own device's rows rather than the whole file's.
     sums_block: bool,
     is_labelled: bool,
-    /// Whether its time lies among those of the rows that it sums up, rather than going on from them.
+    /// Whether its time is the earliest or the latest of the rows that it sums up, rather than a time of its own.
     repeats_time: bool,
 }
 
@@ -72,7 +72,7 @@ impl TotalFinder {
         let is_labelled = row.filled().any(is_label);
         // The rows of several devices share their times as a matter of course.
         let repeats_time = (sums_block || terms >= MIN_TELLING_TERMS)
-            && span.is_some_and(|(first, last)| (first..=last).contains(&message.record.time));
+            && span.is_some_and(|(first, last)| [first, last].contains(&message.record.time));
         let suspect =
             Suspect { line: row.line, device: message.device, sums_block, is_labelled, repeats_time };
         (is_labelled || repeats_time || terms >= MIN_TELLING_TERMS).then_some(suspect)

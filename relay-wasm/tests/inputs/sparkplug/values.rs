@@ -111,8 +111,9 @@ fn a_value_too_wide_for_its_births_type_is_not_cut_down() {
 }
 
 #[test]
-fn a_string_stays_text() {
-    for text in ["0012E4", "0012", "21.5"] {
+fn a_string_stays_text_unless_it_is_a_plain_number() {
+    assert_eq!(values(metric(&[bytes(NAME, "s"), number(TYPE, 12), bytes(TEXT, "21.5")])), "s=21.5");
+    for text in ["0012E4", "0012", "12E4"] {
         assert_eq!(
             values(metric(&[bytes(NAME, "s"), number(TYPE, 12), bytes(TEXT, text)])),
             format!("s={text:?}")
