@@ -3,7 +3,8 @@
 use toml::Table;
 
 use super::records::{check_columns, check_fields, is_skipped_column};
-use super::{Detail, PayloadFormat, Policy};
+use super::{BinaryField, BinaryKind, Detail, Literal, PayloadFormat, Policy};
+use crate::decimal::Decimal;
 
 /// The keys that have a meaning for a verbatim stream. Steering may add `coarseness` to any policy.
 const VERBATIM_KEYS: [&str; 14] = [
@@ -60,6 +61,7 @@ impl Policy {
                               fields = [{ name = \"temp\", at = 0, type = \"i16be\" }]";
                 let fields = self.fields.as_ref().ok_or(needed)?;
                 check_fields(fields)?;
+                fields.iter().try_for_each(|field| self.check_sentinels(field))?;
                 if self.decimal_mark.is_some() {
                     return Err("decimal_mark has no meaning with format = \"binary\"; remove it".into());
                 }
@@ -98,6 +100,30 @@ impl Policy {
             Some((key, path)) => Err(format!("{key} names \"{path}\", but {list} has {}", names.join(", "))),
             None => Ok(()),
         }
+    }
+
+    /// Refuses a sentinel that an integer field can never equal, such as `0x8000` for a signed one.
+    fn check_sentinels(&self, field: &BinaryField) -> Result<(), String> {
+        let count = 1_i128 << (8 * field.number_type.bytes);
+        let (min, max) = match field.number_type.kind {
+            BinaryKind::Unsigned => (0, count - 1),
+            BinaryKind::Signed => (-count / 2, count / 2 - 1),
+            BinaryKind::Float => return Ok(()),
+        };
+        let range = Decimal::new(min, 0)..=Decimal::new(max, 0);
+        // A glob's sentinels may be meant for another field that it matches.
+        let own = self.sentinels.iter().filter(|(name, _)| *name == field.name);
+        for sentinel in own.flat_map(|(_, sentinels)| sentinels) {
+            if let Literal::Number(number) = sentinel
+                && !range.contains(number)
+            {
+                return Err(format!(
+                    "\"{}\" can never equal its sentinel {number}, as its type holds {min} to {max}",
+                    field.name
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// Checks a verbatim stream. `typed` is its TOML, which shows whether a key was given or has its default.

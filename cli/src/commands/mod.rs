@@ -119,6 +119,9 @@ pub enum Command {
     /// Print a file of frames as lines of JSON
     Inspect(inspect::Options),
     /// Show which readings a gateway would find in each message of a capture
+    ///
+    /// Prints one line of JSON for each message, in order. It has the readings, or why the message is rejected or is
+    /// a duplicate, and a note on each value that is left out and each row that is retimed. A summary follows.
     Decode(decode::Options),
     /// Save a broker's messages to a file, called a capture
     Record(record::Options),

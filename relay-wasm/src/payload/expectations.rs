@@ -67,7 +67,7 @@ impl Expectation {
     }
 }
 
-/// Works out each field's [`Expectation`], and caches it. Only text needs one, so numbers never pay for it.
+/// Works out each field's [`Expectation`], and caches it. Only text and flags need one, so numbers never pay for it.
 pub struct Expectations {
     policy: Policy,
     known: HashMap<String, usize, FixedState>,

@@ -111,6 +111,7 @@ impl LastTimes {
     /// Compares a decoded message with what its devices sent before, corrects its rows, and sets its id. Rows
     /// without a time of their own are left as they are, and rows of one message are never repeats of each other.
     pub fn identify(&mut self, meaning: TimeMeaning, message: &Message<'_>, out: &mut Decoded) {
+        self.forget_emptied_fields(message.topic, out);
         let rows = timed_rows(message.topic, out);
         let Some(last) = rows.last() else { return };
         let digest = message_digest(out);
@@ -128,6 +129,25 @@ impl LastTimes {
             // If the publisher's clock is ahead, the arrival would put the change before the value that it replaces.
             out.set_time(index, message.arrival.max(own_time));
             out.note(Cause::UnchangedTime, &field, &rfc3339(own_time).to_string());
+        }
+    }
+
+    /// Forgets the value of each field that the message has empty, so that the same value is a change when it comes
+    /// again, as with a button's second press. An empty field is in no row, so its device is known only if the topic
+    /// has just one.
+    fn forget_emptied_fields(&mut self, topic: &str, decoded: &Decoded) {
+        if decoded.count_of(Cause::NoValue) == 0 {
+            return;
+        }
+        // A key is its topic, alone or followed by a NUL.
+        let mut devices = self.devices.range_mut(topic.to_owned()..format!("{topic}\u{1}"));
+        let (Some((_, device)), None) = (devices.next(), devices.next()) else { return };
+        for note in decoded.notes().filter(|note| note.cause == Cause::NoValue) {
+            if device.values.remove(&device.key_for(note.field, device.time)).is_some() {
+                // The next message is then no resend, whatever it holds.
+                device.message = Some(0);
+                self.value_count = self.value_count.map(|count| count - 1);
+            }
         }
     }
 

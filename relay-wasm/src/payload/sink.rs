@@ -231,7 +231,7 @@ impl<'a> Sink<'a> {
                 self.row.out.unit(unit);
             }
         }
-        if matches!(reading.value, Raw::Number(_) | Raw::Flag(_)) {
+        if reading.warn == Warn::Never && matches!(reading.value, Raw::Number(_) | Raw::Flag(_)) {
             return Ok(());
         }
         let has_decimal_comma = match reading.value {

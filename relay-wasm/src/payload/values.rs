@@ -104,12 +104,38 @@ impl ValueReader {
             _ => raw.into(),
         };
         match (reading.value, rule.and_then(|rule| rule.scaling)) {
+            (Raw::Flag(flag), _) => self.read_flag(field, rule, raw, flag),
             (Raw::Number(number), Some(scaling)) => match scaling.apply(number) {
                 Some(scaled) => Raw::Number(scaled).into(),
                 None => Raw::LeftOut(Cause::Unsupported, spell(reading.value, buffer)).into(),
             },
             _ => reading,
         }
+    }
+
+    /// Reads `raw`, which means `flag`. A flag is stored as 1 or 0, which would be a false reading of a quantity
+    /// such as a temperature.
+    fn read_flag<'a>(
+        &mut self,
+        field: &str,
+        rule: Option<&FieldRule>,
+        raw: Raw<'a>,
+        flag: bool,
+    ) -> Reading<'a> {
+        let expected = self.expectations.get(field, rule.map_or(field, |rule| &rule.name));
+        if expected.numeric != Numeric::Required {
+            return Raw::Flag(flag).into();
+        }
+        let is_scaled = rule.is_some_and(|rule| rule.scaling.is_some());
+        if !is_scaled && !expected.unit.as_deref().is_some_and(is_common_unit) {
+            return Reading { warn: Warn::Always, ..Raw::Flag(flag).into() };
+        }
+        let written = match raw {
+            Raw::Text(text) | Raw::State(text) => text,
+            _ if flag => "true",
+            _ => "false",
+        };
+        Raw::LeftOut(Cause::NotANumber, written).into()
     }
 
     /// Reads `raw`, which holds `text`.
@@ -154,9 +180,8 @@ impl ValueReader {
         let own_unit = expected.unit.as_deref().unwrap_or(self.units.get(name));
         let power =
             Some(own_unit).filter(|own| !own.is_empty()).and_then(|own| power_of_ten_between(unit, own));
-        let is_common = || COMMON_UNITS.iter().any(|known| power_of_ten_between(unit, known).is_some());
         let is_label = expected.numeric == Numeric::Possible && looks_like_label(text);
-        if power.is_none() && (is_label || !is_common()) {
+        if power.is_none() && (is_label || !is_common_unit(unit)) {
             return otherwise;
         }
         if rule.is_some_and(|rule| is_sentinel(rule, Raw::Number(number), Raw::Number(number))) {
@@ -174,7 +199,10 @@ impl ValueReader {
         if !converted.is_valid() {
             return Raw::LeftOut(Cause::Unsupported, text).into();
         }
-        Reading { has_learned_unit: expected.unit.is_none(), ..Raw::Number(converted).into() }
+        let has_learned_unit = expected.unit.is_none();
+        // With several prefixes about, chance has decided which one the policy's numbers are taken in.
+        let warn = if has_learned_unit && power != 0 { Warn::Always } else { Warn::Never };
+        Reading { value: Raw::Number(converted), has_learned_unit, warn }
     }
 
     /// Returns the warning for a value of the measure `name` that is marked [`Warn::Always`].
@@ -193,6 +221,15 @@ impl ValueReader {
                     excerpt(text)
                 ))
             }
+            Raw::Flag(_) => Some(format!(
+                "\"{name}\" should be a number, but has had a value such as true or OFF, which is stored as 1 or 0; \
+                 to leave such values out, list them in sentinels or give the measure's unit in units"
+            )),
+            Raw::Number(_) => Some(format!(
+                "\"{name}\" arrives with several prefixes, and is stored in {}, which came first; its tolerance is in \
+                 that unit too, so name the unit that you mean in units",
+                self.units.get(name)
+            )),
             Raw::Text(text) => Some(format!(
                 "a glob in the policy makes \"{name}\" a number, but {:?} is stored as a state; to leave such text \
                  out, list it in sentinels or give the measure a tolerance under its own name, or else list the \
@@ -212,6 +249,10 @@ fn reads_typed_string(numeric: Numeric, text: &str) -> bool {
         Numeric::Unstated | Numeric::Possible => !is_padded && !text.contains(char::is_alphabetic),
         _ => true,
     }
+}
+
+fn is_common_unit(unit: &str) -> bool {
+    COMMON_UNITS.iter().any(|known| power_of_ten_between(unit, known).is_some())
 }
 
 /// Returns whether the text is like the room `12A` or the video mode `4K`, whose letter only resembles a unit.

@@ -104,3 +104,11 @@ fn a_stream_of_unlike_messages_is_given_time_to_show_its_fields() {
     payloads.push(r#"{"rare":1}"#);
     assert_eq!(warnings_for(keys, &payloads.repeat(5)), [""; 0]);
 }
+
+#[test]
+fn a_quality_field_that_is_missing_draws_a_warning_unless_it_is_an_opc_ua_status() {
+    let given = |paths: &str| warnings_for(&format!("quality_field = {paths}"), &[r#"{"v":0,"q":true}"#]);
+    assert!(given("'qual'")[0].starts_with(r#"quality_field names "qual""#));
+    assert!(given("['qual', 'q']").is_empty());
+    assert!(given("'Value.StatusCode'").is_empty());
+}

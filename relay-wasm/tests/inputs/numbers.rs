@@ -4,6 +4,7 @@ use bigdecimal::BigDecimal;
 use fastrand::Rng;
 use weir_cdm::cause::Cause;
 use weir_cdm::decimal::DIGITS;
+use weir_cdm::policy::Policy;
 use weir_relay::payload::BuiltIn;
 use weir_relay::{Decoder, Value};
 
@@ -179,4 +180,35 @@ fn a_label_is_not_taken_for_a_number_with_a_unit_under_a_catch_all() {
     let payload = r#"{"room":"12A","video":"4K","amps":"12 A","power":"850W"}"#;
     assert_eq!(rows(&decode("tolerance.'*' = 1", payload)), [r#"room="12A" video="4K" amps=12 power=850"#]);
     assert_eq!(rows(&decode("tolerance.value = 1", "12A")), ["value=12"]);
+}
+
+#[test]
+fn a_flag_is_no_reading_of_a_quantity() {
+    let keys = "tolerance = { temp = 0.1, level = 0.5 }\nunits.temp = '°C'\nscale.raw = 0.1";
+    let out = decode(keys, r#"{"temp":"OFF","raw":false,"level":"on","pump":true}"#);
+    assert_eq!(rows(&out), ["level=true pump=true"]);
+    assert_eq!(notes(&out), ["not_a_number temp=OFF", "not_a_number raw=false"]);
+    assert_eq!(warnings(&out).len(), 3);
+}
+
+#[test]
+fn several_prefixes_draw_a_warning_unless_the_policy_names_the_unit() {
+    let payloads = ["1.2 kW", "850 W", "900 W"];
+    let [warning] = &warnings_for("tolerance.value = 5", &payloads)[..] else { panic!("one warning is due") };
+    assert!(warning.contains("stored in kW"), "{warning}");
+    assert!(warnings_for("tolerance.value = 5\nunits.value = 'W'", &payloads).is_empty());
+}
+
+#[test]
+fn a_sentinel_that_its_binary_field_cannot_hold_is_refused() {
+    let check = |kind: &str, sentinel: &str| {
+        let keys =
+            format!("fields = [{{ name = 't', at = 0, type = '{kind}' }}]\nsentinels.t = [{sentinel}]");
+        Policy::from_toml(&format!("name = 's'\ntopic = 't'\nformat = 'binary'\n{keys}")).map(drop)
+    };
+    assert!(check("i16be", "0x8000").unwrap_err().0.contains("-32768 to 32767"));
+    assert!(check("u8", "-1").unwrap_err().0.contains("0 to 255"));
+    for (kind, sentinel) in [("i16be", "-32768"), ("u16le", "0xffff"), ("f32be", "1e30")] {
+        assert_eq!(check(kind, sentinel), Ok(()));
+    }
 }

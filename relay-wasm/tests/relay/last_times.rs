@@ -219,3 +219,13 @@ fn a_new_field_under_a_known_time_is_a_change_only_for_zigbee2mqtt() {
         driver.describe(message("z", 90, r#"{"occupancy":false,"last_seen":"2026-03-10T09:00:30Z"}"#));
     assert_eq!(cleared["readings"][0]["time"], "2026-03-10T09:01:30Z");
 }
+
+#[test]
+fn a_value_that_comes_again_after_its_field_was_empty_is_a_new_reading() {
+    let press = row("a", 0, json!({"action": "single"}));
+    let release = row("a", 0, json!({"action": ""}));
+    assert_eq!(
+        stored(&[(0, press.clone()), (1, release), (2, press.clone()), (3, press)]),
+        ["a.action@0", "", "a.action@0", "duplicate"]
+    );
+}

@@ -11,7 +11,7 @@ use std::ops::Range;
 use anyhow::{Result, anyhow, bail};
 use weir_cdm::control::link::{Feedback, Piece, message_id};
 use weir_cdm::control::{self, Control};
-use weir_cdm::frame::{self, MAX_FRAME_BYTES, Slice};
+use weir_cdm::frame::{self, FrameError, MAX_FRAME_BYTES, Slice};
 use weir_cdm::time::Time;
 use weir_cdm::topic::check_name;
 use weir_mqtt::Publication;
@@ -124,13 +124,15 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// Stores a frame. If it can never be stored, the gateway is told so, and stops sending it.
+    /// Stores a frame. If it can never be stored, the gateway is told so, and stops sending it. A frame of a newer
+    /// version gets no answer, so that it stays outstanding until central has been upgraded.
     fn store_or_refuse(&mut self, gateway: &'a str, stream: &str, message: &[u8]) -> Result<()> {
         let outcome = self.store(gateway, stream, message);
         // `link` is the part of a gateway's status report that is about its connection. A gateway of the first
         // release sends no such part, and would not understand the refusal.
         if let Err(error) = &outcome
             && !is_retryable(error)
+            && !matches!(error.downcast_ref(), Some(FrameError::NewerVersion { .. }))
             && let Some(known) = gateways::find(self.tx, gateway)?
             && known.link.is_some()
             && known.state != GatewayState::Revoked

@@ -25,6 +25,7 @@ pub struct Paths {
     pub time_watch: PathWatch,
     pub lookups: Vec<Lookup>,
     pub quality: QualityRule,
+    pub quality_watch: PathWatch,
     pub splits: Vec<SplitField>,
     /// The names with a dot that the policy gives to fields. Such a name may lead into a string.
     dotted_names: Vec<String>,
@@ -101,7 +102,7 @@ impl SplitField {
                 let bytes = match encoding {
                     ByteEncoding::Base64 => (STANDARD_NO_PAD.decode(text.trim().trim_end_matches('=')))
                         .map_err(|_| Rejection("the text is not base64".into())),
-                    ByteEncoding::Hex => hex::decode(text.trim().trim_start_matches("0x"))
+                    ByteEncoding::Hex => hex::decode(text.trim().trim_start_matches("0x").replace(' ', ""))
                         .map_err(|_| Rejection("the text is not pairs of hexadecimal digits".into())),
                 };
                 binary::scan(&bytes?, fields, document)
@@ -190,7 +191,7 @@ impl Paths {
         };
         let dimensions = policy.dimensions.0.iter().map(|entry| lookup(Role::Dimension, entry));
         let extra_fields = policy.extra_fields.0.iter().map(|entry| lookup(Role::ExtraField, entry));
-        // A publisher may leave out a quality that is good, so a missing one draws no warning.
+        // Any one of these paths is enough, so `quality_watch` watches them together.
         let qualities = policy.quality_fields().iter().map(|path| Lookup {
             name: String::new(),
             path: path.clone(),
@@ -217,6 +218,8 @@ impl Paths {
             time_fields,
             lookups: dimensions.chain(extra_fields).chain(qualities).collect(),
             quality: QualityRule::new(policy),
+            quality_watch: PathWatch::new("quality_field", policy.quality_fields())
+                .unless(policy.quality_fields().iter().any(|path| is_opc_ua_status(path))),
             splits: policy.split.0.iter().map(|(path, split)| SplitField::new(path, split)).collect(),
             dotted_names: dotted_names(policy),
         }
@@ -247,9 +250,15 @@ impl Paths {
     /// Warns of each path that no row has had so far.
     pub fn report_unmatched(&self, top: Node<'_>, sink: &mut Sink<'_>) {
         self.time_watch.report(top, sink);
+        self.quality_watch.report(top, sink);
         self.lookups.iter().for_each(|lookup| lookup.watch.report(top, sink));
         self.splits.iter().for_each(|split| split.watch.report(top, sink));
     }
+}
+
+/// Returns whether the path ends as that of an OPC UA status does. Publishers leave such a status out if it is good.
+fn is_opc_ua_status(path: &str) -> bool {
+    matches!(path.rsplit('.').next(), Some("Status" | "StatusCode"))
 }
 
 fn texts(texts: &Option<Texts>) -> Vec<String> {

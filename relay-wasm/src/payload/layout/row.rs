@@ -159,6 +159,7 @@ impl<'a> Walk<'a, '_> {
         let mut quality = Quality::Good;
         for (slot, _) in paths.lookups_for(Role::Quality) {
             if let Some(stated) = self.take_value(slot, parts, |_| true) {
+                paths.quality_watch.settle();
                 quality = quality.and(paths.quality.judge(stated, self.sink));
             }
         }

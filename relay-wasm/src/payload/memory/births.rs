@@ -98,6 +98,7 @@ impl Births {
     /// old ones are dropped too.
     pub fn define(&mut self, key: &str, mut birth: MetricTable) -> bool {
         self.forget_definitions(key);
+        self.update(key, |table| table.units.clear());
         let added = birth.bytes(key) - MetricTable::default().bytes(key);
         if self.get_or_insert(key).is_none() || self.bytes + added > MAX_TABLES_BYTES {
             return false;
@@ -110,12 +111,12 @@ impl Births {
         true
     }
 
-    /// Drops the aliases, types and units under `key`.
+    /// Drops the aliases and types under `key`. The units stay until the next birth, so that if that is missed,
+    /// named values still go to the measure of their last known unit.
     pub fn forget_definitions(&mut self, key: &str) {
         self.update(key, |table| {
             table.names.clear();
             table.datatypes.clear();
-            table.units.clear();
         });
     }
 

@@ -135,6 +135,8 @@ fn a_metric_whose_unit_changes_goes_to_a_measure_of_its_own() {
     assert_eq!(units(&out), ["p[kPa]=kPa"]);
     assert!(matches!(&out.events[..], [Event::Warning { advice, .. }] if advice.contains("engUnit")));
     assert_eq!(stream.read("NDATA/n", data(1, 200)), "p[kPa]=200");
+    assert_eq!(stream.read("NDEATH/n", bd_seq(1)), "");
+    assert_eq!(stream.read("NDATA/n", metric(&[bytes(NAME, "p"), double(520.0)])), "p[kPa]=520");
     assert_eq!(stream.read("NBIRTH/n", born("bar")), "p=2");
 
     stream.keys = "rename = { 'p[kPa]' = 'p' }";

@@ -276,6 +276,8 @@ fn garbage_on_the_wire_changes_nothing() {
         .collect();
     let damaged_frames = garbage.len();
     garbage.extend([
+        // A frame of version 7 is not refused for good, since a later central may read it.
+        Publication::new("cdm/g/s", &b"\xa1\x67version\x07"[..]),
         Publication::new("status/g", "?"),
         Publication::new("status/g", control::encode(&Control::Hello)),
         Publication::new("status/", control::encode(&Status::Offline)),
