@@ -76,11 +76,16 @@ pub(crate) fn split_unit(text: &str) -> Option<(&str, &str)> {
     if unit.chars().count() > MAX_UNIT_CHARS {
         return None;
     }
-    let is_known = unit.split('/').all(|part| prefixed_unit(part).is_some() || OTHER_UNITS.contains(&part));
+    let is_known = is_known_unit(unit);
     let stands_apart = unit.len() < rest.len() && unit.starts_with(char::is_alphabetic);
     let is_word = !unit.contains(|c: char| c.is_whitespace() || ":,;=".contains(c))
         && !["am", "pm", "a.m.", "p.m."].iter().any(|half_day| half_day.eq_ignore_ascii_case(unit));
     (is_known || (is_word && (stands_apart || unit.starts_with(['%', '‰', '°'])))).then_some((number, unit))
+}
+
+/// Returns whether the text is a listed unit, or one divided by others as in `l/min`.
+pub(crate) fn is_known_unit(text: &str) -> bool {
+    text.split('/').all(|part| prefixed_unit(part).is_some() || OTHER_UNITS.contains(&part))
 }
 
 /// Returns the power of ten by which a number in the unit `from` is multiplied to be in the unit `to`, such as 3

@@ -52,6 +52,9 @@ fn init_reads_a_capture_and_shows_the_bill_that_simulate_does() {
         report.contains("Slow topics may have been missed") && report.contains("a sample of 30 minutes"),
         "{report}"
     );
+    let period = found["stream"][0]["period"].as_str().unwrap();
+    let row = report.lines().find(|line| line.contains("sites/{site}/kepware")).unwrap();
+    assert!(row.split(' ').any(|cell| cell == period), "{report}");
 
     site.write("found-policy.toml", found["stream"][0].as_table().unwrap().to_string());
     let simulated = site.weir("simulate capture.jsonl --policy found-policy.toml --format json");

@@ -280,6 +280,10 @@ impl Binder {
             first = Some(self.bind(left, None)?).filter(|own| own.kind == Type::Time).unwrap_or(first);
         }
         let second = self.bind(right, Some(first.kind))?;
+        if comparison.less != comparison.greater && [first.kind, second.kind].contains(&Type::Text) {
+            self.refuse_to_order_by_text(left, right)?;
+            self.refuse_to_order_by_text(right, left)?;
+        }
         if first.kind != second.kind && is_name(left) {
             first = self.bind(left, Some(second.kind))?;
         }
@@ -291,6 +295,23 @@ impl Binder {
             ));
         }
         Ok(Expr::call(Op::Compare(comparison), vec![first.expr, second.expr]))
+    }
+
+    /// Fails if `side` is a number by itself, unless the text that it is compared with is in quotes. A number may
+    /// stand for its text in a test of equality, as an id does, but the order of texts is not that of numbers.
+    fn refuse_to_order_by_text(&mut self, side: &ast::Expr, text: &ast::Expr) -> Result<()> {
+        if quoted(text).is_some() {
+            return Ok(());
+        }
+        let own = self.bind(side, None)?;
+        if own.kind != Type::Number || own.expr == Expr::Constant(Value::NULL) {
+            return Ok(());
+        }
+        invalid(format!(
+            "{text} (text) cannot be compared with {side} (number) by size, since as text 10 comes before 9; a static \
+             table's column is text if any cell is not a number, so correct those cells and import it again, or else \
+             compare as text, with a number in single quotes or ::text after a column"
+        ))
     }
 
     /// Binds expressions that must share a type, which is that of the first that is not NULL.

@@ -75,3 +75,37 @@ fn cells_of_text_are_given_types() {
         Err(StaticTableError::Ragged { row: 1, .. })
     ));
 }
+
+#[test]
+fn text_may_equal_a_number_but_is_never_ordered_by_one() {
+    let mut store = plant();
+    let cells = |line: &str| line.split(',').map(String::from).collect::<Vec<_>>();
+    let limits = ["p1,10,9,1.10", "p2,9,10,1.1", "p3,TBC,1,2"].map(cells);
+    store.statics.push(StaticTable::from_text("lim", &cells("id,most,least,fw"), &limits).unwrap());
+    for condition in [
+        "most > 9.5",
+        "9.5 <= most",
+        "most < (9)",
+        "most > -1",
+        "most BETWEEN 1 AND 20",
+        "most > least",
+        "least < most",
+        "flow > most",
+        "device >= 1",
+    ] {
+        let cause = refusal(&store, &format!("SELECT id FROM pump, lim WHERE {condition}"));
+        assert!(cause.contains("as text 10 comes before 9"), "{condition}: {cause}");
+    }
+    for (condition, expected) in [
+        ("most = 10", &["p1"][..]),
+        ("most <> 10", &["p2", "p3"]),
+        ("most IN (9, 11)", &["p2"]),
+        ("most > '9'", &["p3"]),
+        ("most < least::text", &["p1"]),
+        ("most < id", &["p1", "p2", "p3"]),
+        ("most > NULL", &[]),
+        ("fw::text = '1.10'", &["p1"]),
+    ] {
+        assert_eq!(rows(&store, &format!("SELECT id FROM lim WHERE {condition}")), expected, "{condition}");
+    }
+}

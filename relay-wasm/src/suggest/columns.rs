@@ -14,6 +14,8 @@ use crate::payload::text::{self, Raw};
 
 /// The years 2000 to 2099.
 pub const PLAUSIBLE_TIMES: Range<Time> = 946_684_800 * SECOND..4_102_444_800 * SECOND;
+/// The share of the values that have to fit a role.
+pub const NEARLY_ALL: f64 = 0.9;
 const MAX_STEPS: usize = 5;
 const MAX_LISTS: usize = 64;
 const MAX_COLUMNS: usize = 256;

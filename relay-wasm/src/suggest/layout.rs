@@ -11,6 +11,7 @@ use weir_cdm::settings::{key, quoted};
 use super::columns::{self, Column, Columns, Source, Step};
 use super::comments::{CHECK, NOT_READ, list};
 use super::patterns::TopicGroup;
+use super::quality::PossibleQuality;
 use super::roles::{Roles, is_within};
 use super::words;
 use crate::payload::document::{Document, Node};
@@ -269,6 +270,14 @@ impl LayoutWriter {
             let mut paths: Vec<_> = roles.times[..count].iter().map(|column| column.path.clone()).collect();
             paths.dedup();
             self.layout.lines.push(format!("time_field = [{}]", list(&paths)));
+        }
+        if let Some(PossibleQuality { path, good }) = &roles.possible_quality {
+            let path = quoted(path);
+            self.layout.lines.extend([
+                format!("{CHECK}{path} may be the quality of the values beside it. If so, uncomment quality_field and good_quality, or else bad values become readings."),
+                format!("# quality_field = [{path}]"),
+                format!("# good_quality = {good}"),
+            ]);
         }
         let Some(quality) = &roles.quality else { return };
         self.add(format!(

@@ -12,6 +12,7 @@ mod observed;
 mod opaque;
 mod patterns;
 mod period;
+mod quality;
 mod recognise;
 mod roles;
 mod sample;

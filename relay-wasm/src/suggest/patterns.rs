@@ -101,6 +101,11 @@ pub fn group<'a>(topics: Members<'a>, site_names: &[&str]) -> Vec<TopicGroup<'a>
         open_site(&mut groups, index, site_names);
         open_device(&mut groups, index);
     }
+    for &index in &own {
+        if let Some(level) = site_level_of_others(&groups, index) {
+            open_level(&mut groups, index, level, SITE);
+        }
+    }
     // With no other sign of a site, a first level that all these topics share is taken for its name.
     let roots: BTreeSet<_> = own.iter().map(|&index| &groups[index].levels[0]).collect();
     if roots.len() == 1 && groups.iter().all(|group| group.position(SITE).is_none()) {
@@ -256,6 +261,22 @@ fn open_site(groups: &mut [TopicGroup<'_>], index: usize, site_names: &[&str]) {
     } else if let Some(level) = sites::likely_level(&literals).filter(|_| varying.is_none()) {
         groups[index].is_site_guessed = open_site_level(groups, index, level);
     }
+}
+
+/// Returns the level at which a group with no `{site}` has one of another group's sites, after the same prefix. A
+/// kind of device that only one site has so far then gets the same pattern as the rest.
+fn site_level_of_others(groups: &[TopicGroup<'_>], index: usize) -> Option<usize> {
+    let group = &groups[index];
+    if group.position(SITE).is_some() {
+        return None;
+    }
+    groups.iter().find_map(|other| {
+        let level = other.position(SITE).filter(|level| level + 1 < group.levels.len())?;
+        let has_site =
+            |topic: &&Topic<'_>| topic.name.split('/').nth(level) == Some(group.levels[level].as_str());
+        (group.levels[..level] == other.levels[..level] && other.members.iter().any(has_site))
+            .then_some(level)
+    })
 }
 
 /// Makes one level the dimension `site`, and returns whether that was possible.

@@ -3,17 +3,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use weir_cdm::decimal::Decimal;
-use weir_cdm::settings::quoted;
 use weir_cdm::time::HOUR;
 
-use super::columns::{Cell, Column, Columns, PLAUSIBLE_TIMES};
+use super::columns::{Cell, Column, Columns, NEARLY_ALL, PLAUSIBLE_TIMES};
+use super::quality::{PossibleQuality, QualityKeys, possible_quality, quality_keys};
 use super::words;
-use crate::payload::quality::{OPC_DA_GOOD, OPC_UA_FIRST_NOT_GOOD, is_good_word};
 use crate::payload::timestamp::TimeParser;
 
-/// The share of the values that have to fit a role.
-const NEARLY_ALL: f64 = 0.9;
 /// A key of single messages with this many values is taken to identify messages rather than devices.
 const MAX_DEVICES_ON_A_TOPIC: usize = 1_000;
 const MAX_DIMENSIONS: usize = 6;
@@ -23,19 +19,13 @@ pub struct Roles<'a> {
     /// The keys that hold a time, best first.
     pub times: Vec<&'a Column>,
     pub quality: Option<QualityKeys>,
+    /// A key to offer to the user, if none plainly holds a quality.
+    pub possible_quality: Option<PossibleQuality>,
     /// The keys that hold a value whose name is elsewhere. No row has more than one of them.
     pub values: Vec<&'a Column>,
     pub tag: Option<&'a Column>,
     pub unit: Option<&'a Column>,
     pub dimensions: Vec<&'a Column>,
-}
-
-pub struct QualityKeys {
-    pub paths: Vec<String>,
-    /// The value of `good_quality` in TOML, if the usual ones do not apply.
-    pub good: Option<String>,
-    /// Whether the sample did not settle which quality is good.
-    pub is_guess: bool,
 }
 
 impl<'a> Roles<'a> {
@@ -49,8 +39,8 @@ impl<'a> Roles<'a> {
         let mut times: Vec<_> = free.extract_if(.., |column| is_time(table, column)).collect();
         times.sort_by_key(|column| time_rank(column));
         let mut values = named_values(&free);
-        let is_tagged = is_list || !values.is_empty();
-        let quality = quality_keys(&free, &values, is_tagged);
+        let quality = quality_keys(&free, &values, is_list);
+        let possible_quality = if quality.is_none() { possible_quality(&free) } else { None };
         let quality_paths = quality.iter().flat_map(|quality| &quality.paths);
         free.retain(|column| !quality_paths.clone().any(|path| is_within(&column.path, path)));
         if values.is_empty() {
@@ -58,7 +48,7 @@ impl<'a> Roles<'a> {
         }
         free.retain(|column| !values.iter().any(|value| is_within(&column.path, &value.path)));
 
-        let mut roles = Self { times, quality, values, ..Self::default() };
+        let mut roles = Self { times, quality, possible_quality, values, ..Self::default() };
         if !roles.values.is_empty() {
             let is_unit =
                 |column: &&Column| !column.is_outer && column.is_text() && words::is_unit_key(&column.path);
@@ -267,72 +257,4 @@ fn tag_rank(table: &Columns<'_>, column: &Column, is_list: bool) -> Option<(u8, 
         differs_within_messages(table, column).then_some(5)?
     };
     Some((rank, column.cells.values().map(|cell| cell.text.len()).sum()))
-}
-
-/// Returns the keys that hold a quality. `is_tagged` says whether the rows are shaped like tags' values, without
-/// which a key such as `status` is more likely the state of a machine.
-fn quality_keys(free: &[&Column], values: &[&Column], is_tagged: bool) -> Option<QualityKeys> {
-    // OPC UA writes a status only when it is not good, so the sample may have none.
-    if values.iter().any(|value| value.path.starts_with("Value.Value")) {
-        let paths = ["Value.StatusCode", "Value.Status", "StatusCode", "Status"].map(String::from).into();
-        return Some(QualityKeys { paths, good: Some("[\"good\", 0]".into()), is_guess: false });
-    }
-    free.iter()
-        .filter(|column| !column.is_outer)
-        .find_map(|column| quality_of(column, is_tagged, !values.is_empty()))
-}
-
-fn quality_of(column: &Column, is_tagged: bool, has_value: bool) -> Option<QualityKeys> {
-    let keys = |path: &str, good: Option<String>, is_guess| {
-        Some(QualityKeys { paths: vec![path.into()], good, is_guess })
-    };
-    let path = column.path.as_str();
-    if let Some((status, _)) = path.rsplit_once('.')
-        && has_value
-        && words::is_key(status, "statuscode status quality")
-        && words::is_key(path, "code symbol")
-        && column.share(|cell| is_status_word(cell) || cell.number.is_some_and(is_ua_status)) == 1.0
-    {
-        return keys(status, None, false);
-    }
-    let is_named = words::is_key(path, "quality dataquality qualitycode")
-        || (is_tagged && words::is_key(path, "q qc qual qos valid isvalid good"));
-    let may_be = is_named || (has_value && words::is_key(path, "status statuscode s"));
-    if !may_be || path.contains('.') && !has_value {
-        return None;
-    }
-    let has = |test: &dyn Fn(&Cell) -> bool| column.cells.values().any(test);
-    let is_code = |cell: &Cell, code: i128| cell.number == Some(Decimal::new(code, 0));
-    if column.share(is_status_word) > NEARLY_ALL
-        || (is_named && column.share(|cell| cell.flag.is_some()) == 1.0)
-    {
-        return keys(path, None, false);
-    }
-    if column.is_text() {
-        let word = column.cells.values().find(|cell| words::is_key(&cell.text, "ok valid"))?;
-        return has_value.then(|| keys(path, Some(quoted(&word.text)), !is_named))?;
-    }
-    if column.share(|cell| is_code(cell, OPC_DA_GOOD)) > 0.3 && (is_named || has_value) {
-        return keys(path, None, false);
-    }
-    if !has_value {
-        return None;
-    }
-    if column.share(|cell| cell.number.is_some_and(is_ua_status)) == 1.0 && has(&|cell| !is_code(cell, 0)) {
-        return keys(path, Some("0".into()), false);
-    }
-    // 0 is good in OPC UA and bad in OPC DA, and beside 1 it may be either. Most values are usually good.
-    let usual = [0, 1].into_iter().find(|&code| column.share(|cell| is_code(cell, code)) > 0.5)?;
-    (is_named || words::is_key(path, "statuscode")).then(|| keys(path, Some(usual.to_string()), true))?
-}
-
-fn is_status_word(cell: &Cell) -> bool {
-    is_good_word(&cell.text)
-        || words::split(&cell.text)
-            .first()
-            .is_some_and(|first| ["bad", "uncertain", "stale"].contains(&first.as_str()))
-}
-
-fn is_ua_status(code: Decimal) -> bool {
-    code.is_zero() || code >= Decimal::new(OPC_UA_FIRST_NOT_GOOD, 0)
 }

@@ -159,6 +159,11 @@ impl SuggestedStream {
         &self.topic
     }
 
+    /// Returns the stream's period, which is how long its readings usually wait at the gateway.
+    pub fn period(&self) -> Span {
+        self.period
+    }
+
     /// Returns how many of the surveyed messages belong to the stream.
     pub fn messages(&self) -> u64 {
         self.messages

@@ -178,3 +178,90 @@ fn a_reading_that_happens_to_be_a_sum_is_kept() {
         assert_eq!((rows.len(), notes.contains("csv.totals")), (numbers.len(), is_noted), "{notes}");
     }
 }
+
+#[test]
+fn totals_with_a_label_stop_the_file_and_can_all_be_skipped() {
+    for label in ["Daily total", "Sub-total:", "Site total"] {
+        let file = format!(
+            "Time,kWh,Note\n2026-03-01 06:00,4,\n2026-03-01 12:00,5,\n2026-03-01 23:59,9,{label}\n\
+             2026-03-02 06:00,1,\n2026-03-02 12:00,2,\n2026-03-02 23:59,3,{label}\n\
+             2026-03-03 06:00,7,\n2026-03-03 23:59,7,{label}\n"
+        );
+        let error = read_file(&guessed(&file), &file).unwrap_err();
+        assert_eq!(error.line, Some(4), "{error}");
+        let [skipped, kept] =
+            [0, 1].map(|choice| values(&policy("t", &error.remedies()[choice].toml), &file));
+        assert_eq!(skipped.0, ["kWh=4", "kWh=5", "kWh=1", "kWh=2", "kWh=7"]);
+        assert!(kept.0.len() == 8 && !kept.1.contains("totals"), "{kept:?}");
+    }
+}
+
+#[test]
+fn a_device_called_total_is_noted() {
+    let file = "time,meter,kwh\n2026-03-01,m1,4\n2026-03-01,m2,5\n2026-03-01,Total,9\n\
+        2026-03-02,m1,6\n2026-03-02,m2,7\n2026-03-02,Total,13\n";
+    let (rows, notes) = values(&guessed(file), file);
+    assert!(rows.len() == 6 && notes.contains("\"skip\": 2, the first on line 4"), "{notes}");
+    assert_eq!(values(&policy("t/{meter}", "csv.totals = 'skip'"), file).0.len(), 4);
+}
+
+#[test]
+fn readings_that_mention_a_total_never_stop_a_file_in_any_order() {
+    let mut random = fastrand::Rng::with_seed(3);
+    for _ in 0..50 {
+        let row = |step: usize| {
+            let tag = ["pH", "Total nitrogen", "Total", "flow"][step % 4];
+            format!("{},{tag},{}\n", 1_773_000_000 + step, random.u8(1..5))
+        };
+        let mut rows: Vec<_> = (0..200).map(row).collect();
+        for _ in 0..2 {
+            let file = format!("time,tag,v\n{}", rows.concat());
+            assert_eq!(values(&policy("t/{tag}", ""), &file).0.len(), 200);
+            random.shuffle(&mut rows);
+        }
+    }
+    let all_sums = "time,statistic,v\n2026-03-01,sum,1\n2026-03-02,sum,2\n2026-03-03,sum,3\n";
+    assert_eq!(values(&policy("t", "csv.totals = 'skip'"), all_sums).0.len(), 3);
+}
+
+#[test]
+fn columns_of_units_and_qualities_draw_notes_whose_keys_work() {
+    let file = "Time,Tag,Value,Unit,Quality\n2026-03-01 10:00,Power,850,W,Good\n2026-03-01 10:00,Head,3,m,Good\n\
+        2026-03-01 10:01,Power,1.2,kW,Good\n2026-03-01 10:02,Power,0,W,Bad\n";
+    let notes = values(&guessed(file), file).1;
+    let keys = ["dimensions = [\"unit\"]", "quality_field = [\"quality\"]"];
+    assert!(keys.iter().all(|line| notes.contains(line)), "{notes}");
+    assert!(notes.contains("\"kW\" on line 4") && notes.contains("\"Bad\" on line 5"), "{notes}");
+    let (rows, notes) = values(&policy("t/{tag}", &keys.join("\n")), file);
+    let expected =
+        ["[tag=Power unit=W] Value=850", "[tag=Head unit=m] Value=3", "[tag=Power unit=kW] Value=1.2"];
+    assert_eq!(rows, expected);
+    assert!(!notes.contains("the column"), "{notes}");
+    for nesting in ["rows = 'list'", "root = 'data'"] {
+        assert_eq!(values(&policy("t", &format!("{nesting}\n{}", keys[1])), file).0.len(), 3, "{nesting}");
+    }
+}
+
+#[test]
+fn one_cell_with_a_unit_is_converted_to_the_headers() {
+    for bare_rows in [2, 20_000] {
+        let start = "2026-03-01T00:00:00.000000000+00:00,1.50000000000000000000000\n".repeat(bare_rows);
+        let file = format!("Time,Power (kW)\n{start}2026-03-02T00:00Z,900 W\n");
+        let (rows, notes) = values(&guessed(&file), &file);
+        assert_eq!([&rows[0], &rows[bare_rows]], ["power=1.5", "power=0.9"]);
+        assert!(notes.contains("converted to kW"), "{notes}");
+    }
+    let other_unit = "Time,Power (kW)\n2026-03-01,1\n2026-03-02,2\n2026-03-03,9 V\n";
+    assert_eq!(read_file(&guessed(other_unit), other_unit).unwrap_err().line, Some(4));
+}
+
+#[test]
+fn a_later_header_in_another_zone_invents_no_column_and_no_remedy() {
+    let file = "Time (UTC+01:00),Flow\n2026-03-28 10:00,10\nTime (UTC+02:00),Flow\n2026-03-30 10:00,11\n";
+    assert!(!guess_policy(file.as_bytes(), "s").unwrap().contains("time_"));
+    for policy in [guessed(file), policy("t", "csv.time_column = 'time'")] {
+        let error = read_file(&policy, file).unwrap_err();
+        assert!(error.line == Some(3) && error.cause.contains("split the file"), "{error}");
+        assert!(error.remedies().is_empty(), "{error}");
+    }
+}

@@ -84,3 +84,48 @@ fn every_remedy_of_every_error_gives_the_right_cells() {
         assert_eq!(last_rows, outcomes, "{error}");
     }
 }
+
+fn notes(file: &str, settings: &str) -> String {
+    read_static_table(file.as_bytes(), settings).unwrap().notes.join("\n")
+}
+
+#[test]
+fn a_typeset_minus_or_a_listed_word_leaves_a_column_of_numbers() {
+    assert_eq!(lines("a,b\nx,2.5\ny,−30\n", "")[2], "y|-30");
+    let file = "a,most\nx,10\ny,9\nz,TBC\n";
+    let note = notes(file, "");
+    assert_eq!(lines(file, note.split_once(", set ").unwrap().1)[3], "z|");
+}
+
+#[test]
+fn codes_that_become_numbers_are_noted() {
+    let noted = notes("site,fw,serial\nleeds,1.10,12E3\nyork,1.1,14E2\n", "");
+    for part in ["\"1.10\" is 1.1;", "\"12E3\" is 12000;", "\"fw\"::text"] {
+        assert!(noted.contains(part), "{noted}");
+    }
+    assert_eq!(notes("site,cap,code\nleeds,10,007\nyork,1.5,1.10\n", ""), "");
+}
+
+#[test]
+fn a_header_that_looks_like_a_row_is_noted() {
+    for file in ["leeds,10\nyork,20\n", "leeds,north\nyork,north\n"] {
+        let note = notes(file, "");
+        let settings = &note[note.find("csv.columns").expect(file)..];
+        assert_eq!(lines(file, settings)[1..], file.replace(',', "|").lines().collect::<Vec<_>>());
+        assert_eq!([notes(file, settings), notes(file, "csv.header_line = 1")], ["", ""]);
+    }
+}
+
+#[test]
+fn a_row_of_units_is_skipped_and_a_total_is_noted() {
+    let file = "site,cap\n,(kW)\nleeds,10\nyork,20\nTotal,30\n";
+    assert_eq!(lines(file, ""), ["site|cap", "leeds|10", "york|20", "Total|30"]);
+    let noted = notes(file, "");
+    assert!(
+        noted.contains("units skipped: 1, on line 2") && noted.contains("\"skip\": 1, on line 5"),
+        "{noted}"
+    );
+    assert_eq!(lines(file, "csv.totals = 'skip'"), ["site|cap", "leeds|10", "york|20"]);
+    let facts = "unit,meaning\nkW,\nV,volts\n";
+    assert_eq!((lines(facts, "").len(), notes(facts, "")), (3, String::new()));
+}

@@ -287,6 +287,15 @@ fn forty_sites_make_one_table_for_each_kind_of_device() {
 }
 
 #[test]
+fn a_kind_of_device_at_only_one_of_the_sites_has_the_same_site_level() {
+    let topics = ["water/leeds/pump/p1", "water/york/pump/p2", "water/leeds/tank/t1"].map(String::from);
+    let survey = survey_of(&topics, None);
+    let expected = ["water_pump water/{site}/pump/{device}", "water_tank water/{site}/tank/{device}"];
+    assert_eq!(patterns(&survey), expected);
+    assert_eq!(survey.suggest().site, None);
+}
+
+#[test]
 fn a_site_stays_in_the_pattern_if_another_stream_would_lose_its_topics() {
     let mut survey = Survey::default();
     observe(&mut survey, "site-1/data", r#"{"flow":1}"#, 0);

@@ -217,6 +217,36 @@ fn what_a_quality_of_zero_means_is_worked_out_or_flagged() {
 }
 
 #[test]
+fn a_plain_quality_is_used_even_if_the_sample_is_all_good() {
+    for (payload, good, bad) in [
+        (r#"{"tags":[{"name":"lvl","value":3,"status":@}]}"#, "0", "2156658688"),
+        (r#"{"lvl":3,"status":@}"#, r#""Good""#, r#""Bad""#),
+    ] {
+        let survey = surveyed("gw", |_| payload.replace('@', good));
+        assert_eq!(survey.rows(0), ["lvl=3"], "{}", survey.text);
+        let later = survey.read("gw", &payload.replace('@', bad));
+        assert!(rows(&later).is_empty() && later.count_of(Cause::BadQuality) == 1, "{}", survey.text);
+    }
+}
+
+#[test]
+fn a_key_that_may_be_a_quality_is_offered() {
+    for (key, good, bad) in [("q", "1", "0"), ("status", r#""OK""#, r#""FAULT""#), ("valid", "true", "false")]
+    {
+        let payload = |quality: &str| format!(r#"{{"level":3,"{key}":{quality}}}"#);
+        let survey = surveyed("gw", |_| payload(good));
+        assert!(survey.text.contains(&format!("# Check: \"{key}\" may be the quality")), "{}", survey.text);
+        assert_eq!(rows(&survey.read("gw", &payload(bad))).len(), 1);
+        let taken = survey.edited(&["quality_field", "good_quality"], "\0");
+        assert_eq!(taken.rows(0), ["level=3"]);
+        assert!(rows(&taken.read("gw", &payload(bad))).is_empty(), "{}", taken.text);
+    }
+    for payload in [r#"{"level":3,"status":"running"}"#, r#"{"level":3,"q":7.5}"#, r#"{"status":"OK"}"#] {
+        assert!(!surveyed("gw", |_| payload.into()).text.contains("quality"), "{payload}");
+    }
+}
+
+#[test]
 fn delimited_binary_and_log_payloads_are_verbatim_with_an_offer() {
     let delimited = surveyed("emon", |step| format!("41{step},55,238.5"));
     assert!(delimited.policy("emon").is_verbatim());

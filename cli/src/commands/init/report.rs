@@ -15,9 +15,12 @@ use crate::output::{self, count, escape_controls};
 const MIN_PERIODS: f64 = 5.0;
 const DAY_SECONDS: f64 = 86_400.0;
 const LONGER_SAMPLE: &str = "Give a longer --duration, or a longer capture from `weir record`.";
+const PERIOD_ADVICE: &str = "A stream's table appears at central when its first period ends, and answers lag by a period. A shorter period in the file gives sooner answers and a larger bill.";
+/// Two bills are called about the same below this ratio, which would be shown as 1.0.
+const MIN_TELLING_RATIO: f64 = 1.05;
 
 pub fn text(suggestion: &Suggestion, sample: &Sample, bill: Option<&Bill>, budget: Option<Budget>) -> String {
-    let mut paragraphs = vec![streams_table(suggestion, bill)];
+    let mut paragraphs = vec![streams_table(suggestion, bill), PERIOD_ADVICE.to_owned()];
     match bill {
         Some(bill) => {
             paragraphs.push(describe_bill(bill, sample));
@@ -40,19 +43,32 @@ pub fn text(suggestion: &Suggestion, sample: &Sample, bill: Option<&Bill>, budge
 }
 
 fn streams_table(suggestion: &Suggestion, bill: Option<&Bill>) -> String {
-    let mut rows: Vec<Vec<String>> =
-        vec![["stream", "topic", "messages", "raw MB a month", "Weir MB a month"].map(String::from).into()];
+    let mut rows: Vec<Vec<String>> = vec![
+        ["stream", "topic", "period", "messages", "raw MB a month", "Weir MB a month"]
+            .map(String::from)
+            .into(),
+    ];
     for stream in &suggestion.streams {
         let own = bill.and_then(|bill| bill.streams.iter().find(|own| own.name == stream.name()));
         let [raw, weir] =
             own.map_or(["-", "-"].map(String::from), |own| [own.raw, own.weir].map(in_megabytes));
-        rows.push(vec![stream.name().into(), stream.topic().into(), count(stream.messages()), raw, weir]);
+        let period = stream.period().to_string();
+        rows.push(vec![
+            stream.name().into(),
+            stream.topic().into(),
+            period,
+            count(stream.messages()),
+            raw,
+            weir,
+        ]);
     }
     output::table(&rows)
 }
 
 fn describe_bill(bill: &Bill, sample: &Sample) -> String {
-    let comparison = if bill.weir <= bill.raw {
+    let comparison = if bill.raw.max(bill.weir) < MIN_TELLING_RATIO * bill.raw.min(bill.weir) {
+        "about the same".to_owned()
+    } else if bill.weir <= bill.raw {
         format!("{:.1}x smaller", bill.raw / bill.weir)
     } else {
         format!("{:.1}x larger", bill.weir / bill.raw)
@@ -87,11 +103,12 @@ fn describe_fit(bill: &Bill, budget: Budget) -> String {
         in_megabytes(bill.metered),
         in_megabytes(allowed)
     );
+    let margin = "The gateway counts more than the bill, because its meter allows for a separate TCP acknowledgement of each packet.";
     if bill.metered <= allowed {
-        format!("The suggested settings fit the budget of {budget}: {usage}.")
+        format!("The suggested settings fit the budget of {budget}: {usage}.\n{margin}")
     } else {
         format!(
-            "The suggested settings do not fit the budget of {budget}: {usage}. To stay within it, the gateway will widen tolerances and lengthen periods. `weir tune tolerance --budget` finds settings that fit."
+            "The suggested settings do not fit the budget of {budget}: {usage}. To stay within it, the gateway will widen tolerances and lengthen periods. `weir tune tolerance --budget` finds settings that fit.\n{margin}"
         )
     }
 }

@@ -18,7 +18,7 @@ use crate::payload::text::Raw;
 /// A column that holds values.
 pub struct Field {
     pub index: usize,
-    name: String,
+    pub name: String,
     /// The name as a JSON string.
     pub key: String,
     /// The name after any renaming.

@@ -12,6 +12,7 @@ use weir_cdm::topic::{Level, TopicPattern};
 
 use super::devices::Devices;
 use super::fields::{self, Field};
+use super::qualifiers::Qualifier;
 use super::sample::Sample;
 use super::table::CsvRow;
 use super::times::TimeColumns;
@@ -29,11 +30,13 @@ pub struct MessagePlan {
     /// The columns that tell devices apart.
     pub devices: Devices,
     topic: Vec<Part>,
-    /// The JSON key and the column index of each dimension and id. They go at the top level, beside the time.
+    /// The JSON key and the column index of each dimension, id and quality. They go at the top level, beside the time.
     envelope: Vec<(String, usize)>,
     /// The keys under which the policy's `rows` and `root` look for the fields.
     nesting: Vec<Part>,
     fields: Vec<Field>,
+    /// The fields that hold a unit or a quality, and have drawn no note yet.
+    qualifiers: Vec<Qualifier>,
     /// Columns with no name, which must stay empty.
     unnamed: Vec<usize>,
     header: CsvRow,
@@ -84,8 +87,9 @@ impl MessagePlan {
             }
         }
         let devices = Devices::new(claims.taken[time_columns..].to_vec());
-        for id in policy.dedupe.as_deref().into_iter().chain([MESSAGE_ID_FIELD]) {
-            envelope.extend(claims.find(id)?.map(|index| (json_string(id), index)));
+        let qualities = policy.quality_fields().iter().map(String::as_str);
+        for path in policy.dedupe.as_deref().into_iter().chain([MESSAGE_ID_FIELD]).chain(qualities) {
+            envelope.extend(claims.find(path)?.map(|index| (json_string(path), index)));
         }
 
         let is_free = |index: &usize| !claims.taken.contains(index);
@@ -103,6 +107,7 @@ impl MessagePlan {
             topic,
             envelope,
             nesting,
+            qualifiers: fields.iter().filter_map(|field| Qualifier::of(field, sample)).collect(),
             fields,
             unnamed,
             header: sample.header.clone(),
@@ -133,6 +138,7 @@ impl MessagePlan {
             json.push('{');
         }
         let device = self.devices.key(row);
+        self.qualifiers.retain_mut(|qualifier| !qualifier.notes_row(row, device, &self.policy, notes));
         let mut numbers = vec![None; self.fields.len()];
         for (field, number) in self.fields.iter_mut().zip(&mut numbers) {
             if row.cell(field.index).is_empty() {

@@ -93,7 +93,7 @@ impl Sample {
                 RowKind::Other => {
                     if is_new_section && cells::has_time(&row) {
                         is_new_section = false;
-                        sections.add_new_columns();
+                        sections.add_new_columns(&row);
                         if let Some(group) = group.take() {
                             self.extend_group_key(&sections.arrange(&group).unwrap_or(group));
                         }

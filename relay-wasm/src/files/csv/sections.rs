@@ -128,10 +128,15 @@ impl Sections {
         }
     }
 
-    /// Adds the current section's new columns to `columns`.
-    pub fn add_new_columns(&mut self) {
-        for (name, place) in self.header.cells.iter().zip(&mut self.places) {
-            if place.is_none() && !name.is_empty() && self.columns.len() < MAX_COLUMNS {
+    /// Adds the current section's new columns to `columns`, given its first row of data. A column of times that takes
+    /// the place of another is not added, since it is no field. [`Sections::check_time_columns`] reports it.
+    pub fn add_new_columns(&mut self, row: &CsvRow) {
+        let hints_at_time = |name: &str| headers::usual_time_rank(name) <= HINTS_AT_TIME;
+        let lacks_time = (self.first_header.cells.iter().enumerate())
+            .any(|(column, name)| hints_at_time(name) && !self.places.contains(&Some(column)));
+        for (index, (name, place)) in self.header.cells.iter().zip(&mut self.places).enumerate() {
+            let replaces_time = lacks_time && hints_at_time(name) && cells::is_time_or_epoch(row.cell(index));
+            if place.is_none() && !name.is_empty() && !replaces_time && self.columns.len() < MAX_COLUMNS {
                 *place = Some(self.columns.len());
                 self.columns.push(name.into());
             }

@@ -6,6 +6,7 @@ use std::io::Read;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::fmt::temporal::Pieces;
+use weir_cdm::decimal::Decimal;
 use weir_cdm::policy::{DecimalMark, Policy};
 use weir_cdm::time::{Time, rfc3339};
 
@@ -16,7 +17,7 @@ use super::layout::{Content, Layout, is_code_fence};
 use super::sample::Sample;
 use super::table::{CsvRow, RowReader};
 use super::zones::ColumnZone;
-use super::{headers, remedies};
+use super::{headers, remedies, static_rows};
 use crate::files::notes::Notes;
 use crate::files::source::TextSource;
 use crate::files::{FileError, excerpt};
@@ -57,7 +58,8 @@ pub fn read_static_table(reader: impl Read, settings: &str) -> Result<Table, Fil
     let policy = Policy::from_toml(&format!("name = 'table'\ntopic = 'table'\n{settings}"))
         .map_err(|error| FileError::whole(format!("in the settings: {error}")))?;
     let notes = &mut Notes::default();
-    let sample = read_rows(reader, &policy, notes)?;
+    let mut sample = read_rows(reader, &policy, notes)?;
+    static_rows::screen(&mut sample, &policy, notes);
     let names = headers::field_names(&sample.header, &policy)?.into_iter().enumerate();
     let mut rules = FieldRules::new(&policy);
     let mut fields: Vec<_> =
@@ -66,6 +68,7 @@ pub fn read_static_table(reader: impl Read, settings: &str) -> Result<Table, Fil
     let mut rows = vec![Vec::new(); sample.rows.len()];
     for field in &mut fields {
         let cells = read_column(field, &sample, &policy, notes)?;
+        note_lost_spelling(&field.measure, &cells, notes);
         rows.iter_mut().zip(cells).for_each(|(row, cell)| row.push(cell));
     }
     Ok(Table { columns: fields.into_iter().map(|field| field.measure).collect(), rows, notes: notes.lines() })
@@ -122,10 +125,11 @@ fn read_column(
         let misfit = not_date.map(|row| (row, "a date")).or(not_number.map(|row| (row, "a plain number")));
         if let Some((row, expected)) = misfit {
             notes.assume(&format!(
-                "the column {} is kept as text, since {} on line {} is not {expected}",
+                "the column {} is kept as text, since {} on line {} is not {expected}; if that stands for no value, set {}",
                 excerpt(&field.measure),
                 excerpt(row.cell(index)),
-                row.line
+                row.line,
+                remedies::sentinel(policy, &field.measure, row.cell(index)).toml
             ));
         }
         let cells = sample.rows.iter().map(|row| row.cell(index));
@@ -147,11 +151,31 @@ fn read_number(
     let any_device = 0;
     let value = field.read(row, any_device, policy, notes)?;
     Ok(match value {
-        Raw::Number(number) if cell.contains(['.', ',']) && cell.parse().ok() != Some(number) => {
+        Raw::Number(number) if cell.contains(['.', ',', '−']) && cell.parse().ok() != Some(number) => {
             number.to_string()
         }
         _ => cell.into(),
     })
+}
+
+/// Notes a column that queries will take for numbers, if a cell may be a code whose spelling matters, as `1.10` may.
+fn note_lost_spelling(name: &str, cells: &[String], notes: &mut Notes) {
+    // Queries take a column with a code such as `007` for text.
+    let is_padded = |cell: &str| matches!(cell.as_bytes(), [b'0', b'0'..=b'9', ..]);
+    let mut filled = cells.iter().filter(|cell| !cell.is_empty());
+    let may_be_code =
+        |cell: &&String| cell.contains(['e', 'E', '+']) || (cell.contains('.') && cell.ends_with('0'));
+    if filled.clone().all(|cell| !is_padded(cell) && cell.parse::<Decimal>().is_ok())
+        && let Some(cell) = filled.find(may_be_code)
+        && let Ok(number) = cell.parse::<Decimal>()
+    {
+        notes.assume(&format!(
+            "the column {} holds numbers, so {} is {number}; if they are codes, write \"{}\"::text in queries, which gives them as written",
+            excerpt(name),
+            excerpt(cell),
+            name.replace('"', "\"\"")
+        ));
+    }
 }
 
 /// Returns whether a cell is a date rather than a number, or a code such as the version `1.2.10`.

@@ -15,9 +15,16 @@ pub struct ColumnUnit {
 }
 
 impl ColumnUnit {
+    /// Returns the unit of a column with these cells. `stated` has the policy's unit and then the header's, if any.
+    /// Where most numbers are bare, they are in the last of those, and any cell with a unit is converted to it.
+    pub fn find<'a>(cells: impl Iterator<Item = &'a str> + Clone, stated: &[&str]) -> Option<Self> {
+        Self::of_cells(cells, stated)
+            .or_else(|| Some(Self { name: (*stated.last()?).into(), variants: Vec::new(), is_stated: true }))
+    }
+
     /// Returns the unit of these cells, or `None` unless the first of them or half of them have one. It is the first
     /// of `stated` that they convert to, or else the cells' own unit with no prefix or with the smallest.
-    pub fn find<'a>(cells: impl Iterator<Item = &'a str> + Clone, stated: &[&str]) -> Option<Self> {
+    fn of_cells<'a>(cells: impl Iterator<Item = &'a str> + Clone, stated: &[&str]) -> Option<Self> {
         let unit_of = |cell: &'a str| {
             let (number, unit) = split_unit(cell)?;
             // A single letter that touches the number is more often part of a label, as in `2B`.
