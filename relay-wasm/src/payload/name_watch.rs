@@ -180,7 +180,9 @@ impl NameWatch {
         let has_news = self.last_news == self.messages;
         let seen = &self.seen;
         let is_due = |entry: &mut Unmatched| {
-            is_settled || (has_news && seen.keys().any(|name| is_other_spelling(&entry.glob, name)))
+            // A state such as a remark is often in only a few messages, so uniform ones do not rule it out.
+            let is_ruled_out = if entry.key == "states" { !self.is_active } else { is_settled };
+            is_ruled_out || (has_news && seen.keys().any(|name| is_other_spelling(&entry.glob, name)))
         };
         let warning = |entry: Unmatched| {
             let mut names: Vec<_> = seen.keys().map(String::as_str).collect();
