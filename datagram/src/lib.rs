@@ -1,0 +1,1 @@
+//! An encrypted, ordered message link over UDP.
