@@ -42,6 +42,11 @@ impl<T> ByMeasure<T> {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
+
+    /// Returns the table with each value converted, and without the keys for which `convert` returns `None`.
+    pub(super) fn filter_map<U>(self, convert: impl Fn(T) -> Option<U>) -> ByMeasure<U> {
+        ByMeasure(self.0.into_iter().filter_map(|(key, value)| Some((key, convert(value)?))).collect())
+    }
 }
 
 impl<T: DeserializeOwned> ByMeasure<T> {

@@ -3,7 +3,9 @@
 use toml::Table;
 
 use super::records::{check_columns, check_fields, is_skipped_column};
-use super::{BinaryField, BinaryKind, Detail, Literal, PayloadFormat, Policy};
+use super::{
+    BinaryField, BinaryKind, Detail, Literal, PAYLOAD_HEX_MEASURE, PAYLOAD_MEASURE, PayloadFormat, Policy,
+};
 use crate::decimal::Decimal;
 
 /// The keys that have a meaning for a verbatim stream. Steering may add `coarseness` to any policy.
@@ -136,7 +138,8 @@ impl Policy {
         if typed.get("detail").is_some_and(|detail| detail.clone().try_into().ok() != Some(Detail::Raw)) {
             return Err("detail is always \"raw\" with format = \"verbatim\"; remove it".into());
         }
-        let is_taken = |name: &&str| ["payload", "payload_hex"].contains(&name.to_lowercase().as_str());
+        let is_taken =
+            |name: &&str| [PAYLOAD_MEASURE, PAYLOAD_HEX_MEASURE].contains(&name.to_lowercase().as_str());
         match self.topic.names().find(is_taken) {
             Some(name) => Err(format!(
                 "a verbatim stream has a column \"{name}\" already; give the dimension another name"

@@ -13,6 +13,7 @@ mod mapping;
 mod preset;
 mod quality;
 mod records;
+mod resolution;
 mod steering;
 pub(crate) mod tolerance;
 
@@ -29,6 +30,7 @@ pub use records::{
     BinaryField, BinaryKind, BinaryType, ByteEncoding, DEFAULT_DELIMITER, MAX_RECORD_FIELDS, Split, Splits,
     is_skipped_column,
 };
+pub use resolution::Resolution;
 pub use steering::Steering;
 pub use tolerance::Tolerance;
 
@@ -44,6 +46,10 @@ use crate::units::Span;
 pub const RESERVED_COLUMNS: [&str; 2] = ["time", "gateway"];
 /// The payload field whose value, `sender:number`, lets a resent message be recognised.
 pub const MESSAGE_ID_FIELD: &str = "weir_id";
+/// The text measure in which a verbatim stream has the payloads that are text.
+pub const PAYLOAD_MEASURE: &str = "payload";
+/// The text measure in which a verbatim stream has its other payloads, as hexadecimal digits.
+pub const PAYLOAD_HEX_MEASURE: &str = "payload_hex";
 
 /// The settings of one stream, as [`Policy::from_toml`] reads them. Each field is the TOML key of its
 /// name.
@@ -81,9 +87,12 @@ pub struct Policy {
     /// No tolerance in force is above this, whatever the coarseness.
     #[serde(default)]
     pub tolerance_ceiling: ByMeasure<Tolerance>,
-    /// A power of ten, to which finer digits are rounded.
-    #[serde(default)]
+    /// A power of ten, to which finer digits are rounded. [`Policy::resolution_of`] also returns shares.
+    #[serde(default, deserialize_with = "resolution::read_units")]
     pub resolution: ByMeasure<Decimal>,
+    /// The whole key `resolution`, with its shares of the tolerance.
+    #[serde(skip)]
+    resolutions: ByMeasure<Resolution>,
     /// Values that no item straddles.
     #[serde(default)]
     pub thresholds: ByMeasure<Vec<Decimal>>,
@@ -215,6 +224,8 @@ struct WiderKeys {
     format: Option<PayloadFormat>,
     #[serde(default)]
     csv: csv::CsvTable,
+    #[serde(default, deserialize_with = "resolution::read_all")]
+    resolution: ByMeasure<Resolution>,
 }
 
 /// How much a frame says about single readings, from coarsest to finest.
@@ -298,9 +309,10 @@ impl Policy {
     /// Parses and checks a policy.
     pub fn from_toml(text: &str) -> Result<Self, SettingsError> {
         let mut policy: Self = settings::parse(text)?;
-        let WiderKeys { format, csv } = settings::parse(text)?;
+        let WiderKeys { format, csv, resolution } = settings::parse(text)?;
         policy.other_format = format.filter(|_| policy.format.is_none());
         policy.csv_table = csv;
+        policy.resolutions = resolution;
         if policy.is_verbatim() {
             policy.detail = Detail::Raw;
             policy.check_verbatim(&settings::parse(text)?).map_err(SettingsError)?;
@@ -415,10 +427,10 @@ impl Policy {
         for measure in
             self.resolution.iter().map(|entry| entry.0).chain(self.tolerance.iter().map(|entry| entry.0))
         {
-            if let (Some(resolution), Some(tolerance)) =
-                (self.resolution.get(measure), self.tolerance.get(measure))
+            if let (Some(Resolution::Unit(resolution)), Some(tolerance)) =
+                (self.resolution_of(measure), self.tolerance.get(measure))
                 && !tolerance.absolute.is_zero()
-                && *resolution > tolerance.absolute
+                && resolution > tolerance.absolute
             {
                 return Err(format!(
                     "the resolution of \"{measure}\", {resolution}, is coarser than its tolerance, {tolerance}"

@@ -1,6 +1,7 @@
 //! The format `verbatim`, which makes each message one row whose only field is its whole payload.
 
 use weir_cdm::frame::MAX_PAYLOAD_TEXT_BYTES;
+use weir_cdm::policy::{PAYLOAD_HEX_MEASURE, PAYLOAD_MEASURE};
 
 use super::clock::RowTime;
 use super::sink::Sink;
@@ -18,8 +19,8 @@ pub fn read(payload: &[u8], sink: &mut Sink<'_>) -> Result<(), Rejection> {
     }
     sink.begin(RowTime::Missing);
     match text {
-        Some(text) => sink.untouched_field("payload", text)?,
-        None => sink.untouched_field("payload_hex", &hex::encode(payload))?,
+        Some(text) => sink.untouched_field(PAYLOAD_MEASURE, text)?,
+        None => sink.untouched_field(PAYLOAD_HEX_MEASURE, &hex::encode(payload))?,
     }
     sink.end()
 }
