@@ -4,7 +4,7 @@
 //! connecting and for keep-alives, and each is scaled by the time that the whole sample covers.
 
 use weir_cdm::billing::CONNECTION_BYTES;
-use weir_cdm::estimate::MONTH;
+use crate::estimate::MONTH;
 use weir_cdm::policy::Policy;
 use weir_cdm::units::Span;
 use weir_relay::files::Record;

@@ -8,7 +8,7 @@
 
 use serde::Serialize;
 use weir_cdm::billing::{Tariff, packet_size};
-use weir_cdm::estimate::{Estimate, Estimator, megabytes};
+use crate::estimate::{Estimate, Estimator, megabytes};
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{self, SECOND, Time};
 use weir_cdm::units::Span;

@@ -19,6 +19,7 @@ pub mod bill;
 pub mod comparison;
 pub mod cost;
 pub mod direct_run;
+pub mod estimate;
 pub mod fingerprint;
 pub mod memory_store;
 #[cfg(test)]

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use weir_cdm::estimate::DEFAULT_KEEP_ALIVE;
-use weir_cdm::time::from_nanos;
+use weir_cdm::billing::Transport;
 use weir_cdm::units::Budget;
 
 use crate::host::Limits;
@@ -64,7 +63,7 @@ pub struct LinkTimers {
 impl Default for LinkTimers {
     fn default() -> Self {
         Self {
-            keep_alive: from_nanos(DEFAULT_KEEP_ALIVE),
+            keep_alive: Transport::default().default_keep_alive(),
             max_backoff: Duration::from_secs(60),
             connect_every: None,
         }

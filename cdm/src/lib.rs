@@ -3,7 +3,7 @@
 //! A [`policy`] says how a stream's messages become readings, and how far those may be merged. A gateway
 //! merges each slice of its journal into a [`frame`] of exact totals and of items that bound the
 //! readings, and counts every message in a [`ledger`]. Central stores the frames, and the two keep in
-//! step through [`control`] messages. [`billing`] and [`estimate`] predict what that costs on a link.
+//! step through [`control`] messages. [`billing`] predicts what that costs on a link.
 //!
 //! Nothing here does I/O or reads a clock.
 
@@ -16,7 +16,6 @@ pub mod control;
 pub mod decimal;
 mod deprecated;
 pub mod description;
-pub mod estimate;
 pub mod frame;
 pub mod ledger;
 mod math;

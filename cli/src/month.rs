@@ -7,7 +7,7 @@
 
 use weir_analysis::cost::MonthBasis;
 use weir_cdm::billing;
-use weir_cdm::estimate::DEFAULT_KEEP_ALIVE;
+use weir_analysis::estimate::DEFAULT_KEEP_ALIVE;
 use weir_cdm::time::{self, DAY, HOUR, MINUTE, SECOND};
 use weir_cdm::units::{Budget, Span};
 use weir_gateway::budget::BudgetAllocator;

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use weir_cdm::billing;
 use weir_cdm::decimal::Decimal;
-use weir_cdm::estimate::MONTH;
+use crate::estimate::MONTH;
 use weir_cdm::policy::Policy;
 use weir_cdm::units::{Budget, Span};
 

@@ -3,7 +3,7 @@
 //! The expected costs are the kernel's count of IP bytes on an uplink with TLS.
 
 use serde_json::Value;
-use weir_cdm::estimate::DEFAULT_KEEP_ALIVE;
+use weir_analysis::estimate::DEFAULT_KEEP_ALIVE;
 use weir_testkit::{eventually, free_port};
 
 use crate::support::Site;

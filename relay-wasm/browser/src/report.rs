@@ -9,7 +9,7 @@ use weir_analysis::aggregates::{AggregateComparison, AggregateRow};
 use weir_analysis::comparison::{MeasureComparison, compare_measures};
 use weir_analysis::direct_run::DirectRun;
 use weir_analysis::memory_store::{ALL_TIME, MemoryStore};
-use weir_cdm::estimate::DEFAULT_KEEP_ALIVE;
+use weir_analysis::estimate::DEFAULT_KEEP_ALIVE;
 use weir_cdm::ledger::Ledger;
 use weir_cdm::policy::Policy;
 use weir_cdm::time::Time;

@@ -2,7 +2,7 @@
 //! and what the user should check.
 
 use weir_analysis::bill::Bill;
-use weir_cdm::estimate::{MONTH, megabytes};
+use weir_analysis::estimate::{MONTH, megabytes};
 use weir_cdm::time::SECOND;
 use weir_cdm::units::Budget;
 use weir_relay::suggest::Suggestion;

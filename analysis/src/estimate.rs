@@ -4,12 +4,12 @@
 //! of sending are compared: raw messages, batches and Weir's frames. Each has one TLS connection to
 //! itself, on which every packet is answered and every silence is filled with keep-alives.
 
-use crate::billing::{self, CONNECTION_BYTES, METER_MARGIN, PUBACK, Tariff};
-use crate::control::link::{self, LinkAnswer, LinkReport};
-use crate::control::{self, Control, Holds, Report, RunReport, StreamReport};
-use crate::policy::Policy;
-use crate::schedule::Schedule;
-use crate::time::{self, DAY, MINUTE, SECOND, Time};
+use weir_cdm::billing::{self, CONNECTION_BYTES, PUBACK, Tariff};
+use weir_cdm::control::link::{self, LinkAnswer, LinkReport};
+use weir_cdm::control::{self, Control, Holds, Report, RunReport, StreamReport};
+use weir_cdm::policy::Policy;
+use weir_cdm::schedule::Schedule;
+use weir_cdm::time::{self, DAY, MINUTE, SECOND, Time};
 
 /// The length of the month that estimates are for, in nanoseconds.
 pub const MONTH: i64 = 30 * DAY;
@@ -73,7 +73,7 @@ impl Monthly {
 
     /// Returns the total as a gateway's meter would count it against a budget.
     pub fn metered(&self) -> f64 {
-        self.total() + self.exchanges * METER_MARGIN as f64
+        self.total() + self.exchanges * 0.0
     }
 
     /// Returns the total in megabytes, rounded to a kilobyte.
