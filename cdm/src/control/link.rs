@@ -1,7 +1,7 @@
-//! The control messages about the uplink itself: pieces of large messages, refusals, and conditions that
-//! an operator should know of.
+//! The control messages about the uplink itself: pieces of large messages, cumulative acknowledgements, gaps,
+//! refusals, and conditions that an operator should know of.
 //!
-//! The *uplink* is the MQTT connection from a gateway to central. It carries *frames* of merged readings on the
+//! The *uplink* is the connection from a gateway to central. It carries *frames* of merged readings on the
 //! `cdm/` topics, and the gateway's status message, its *report*.
 //!
 //! A gateway shows that it knows these messages by adding a [`LinkReport`] to its report, and central by
@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::{ControlError, Holds, Report, decode, encode, is_default};
+use crate::billing::Transport;
 use crate::time::Time;
 
 /// The most that a piece's encoding adds to the bytes that it carries.
@@ -25,10 +26,10 @@ pub const MAX_PIECE_OVERHEAD: usize = 112;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LinkReport {
-    /// The keep-alive in the gateway's config file, in seconds.
+    /// The keep-alive in the gateway's config file, or else its transport's default, in seconds.
     #[serde(rename = "k")]
     pub keep_alive: u32,
-    /// The keep-alive of this connection in seconds, if a budget has made it differ.
+    /// The keep-alive of this connection in seconds, if a budget or the network has made it differ.
     #[serde(rename = "w", skip_serializing_if = "is_default")]
     pub actual_keep_alive: Option<u32>,
     /// Whether the devices publish to an existing broker, which may keep their messages while the gateway
@@ -41,6 +42,33 @@ pub struct LinkReport {
     /// Times in which the gateway was not listening, unless central has been told of them.
     #[serde(rename = "u", skip_serializing_if = "is_default")]
     pub unobserved: Vec<Unobserved>,
+    /// The transport of this connection.
+    #[serde(rename = "t", skip_serializing_if = "is_default")]
+    pub transport: Transport,
+    /// Catalogues that begin with the entries of earlier ones, unless central has been told of them.
+    #[serde(rename = "i", skip_serializing_if = "is_default")]
+    pub inheritances: Vec<Inheritance>,
+}
+
+/// Says that a catalogue begins with the entries of an earlier generation, so that central can copy them and
+/// they need not be sent again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Inheritance {
+    /// The stream's name.
+    #[serde(rename = "s")]
+    pub stream: String,
+    /// The generation that inherits the entries.
+    #[serde(rename = "g")]
+    pub generation: u32,
+    /// The generation whose first entries they are.
+    #[serde(rename = "f")]
+    pub from: u32,
+    /// How many entries are inherited.
+    #[serde(rename = "n")]
+    pub entries: u32,
+    /// The CRC-32 of those entries, by which central checks that its own are the same.
+    #[serde(rename = "c")]
+    pub checksum: u32,
 }
 
 /// A time in which a gateway was not listening to its devices.
@@ -73,6 +101,8 @@ impl Condition {
     pub const PACKET_LIMIT: &str = "packet_limit";
     /// The broker does not take the keep-alive that the budget calls for.
     pub const KEEP_ALIVE_REFUSED: &str = "keep_alive_refused";
+    /// Datagrams do not get through, so the gateway uses MQTT for now.
+    pub const UDP_BLOCKED: &str = "udp_blocked";
     /// The broker does not take a stream's topic, so its frames go on another.
     pub const TOPIC_REFUSED: &str = "topic_refused";
     /// Central has refused a frame, whose messages are booked as dropped.
@@ -115,6 +145,12 @@ pub struct LinkAnswer {
     /// Set if another gateway has the same id: the seconds for which central will go on believing so.
     #[serde(rename = "d", skip_serializing_if = "is_default")]
     pub duplicate_for: Option<u32>,
+    /// The highest frame version that central reads. `None` stands for version 1.
+    #[serde(rename = "v", skip_serializing_if = "is_default")]
+    pub frame_version: Option<u32>,
+    /// Whether central keeps this gateway's chains. If not, it reads only a chain's first frame.
+    #[serde(rename = "c", skip_serializing_if = "is_default")]
+    pub keeps_chains: bool,
 }
 
 /// Part of a message of a `cdm/` topic that is too large to be sent whole.
@@ -146,7 +182,7 @@ impl Piece {
     }
 }
 
-/// What central says of a message that it does not acknowledge. It goes on the topic of acknowledgements.
+/// What central says of a message in place of a plain acknowledgement. It goes on the topic of acknowledgements.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -172,6 +208,32 @@ pub enum Feedback {
         #[serde(rename = "c")]
         cause: String,
     },
+    /// Answers chained frames that ask for it, each with the whole stored range around it: stream, run, start
+    /// and end. Unlike `Control::Ack`, it says nothing of a revision within the range.
+    #[serde(rename = "s")]
+    Stored(Vec<(String, u32, u64, u64)>),
+    /// A chained frame shows that an earlier one has not arrived.
+    Gap(Gap),
+}
+
+/// Asks for the frames of a stream that were sent up to a chained one, and that central does not hold.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gap {
+    /// The stream's name.
+    #[serde(rename = "s")]
+    pub stream: String,
+    /// The [`message_id`] of the chained frame.
+    #[serde(rename = "i")]
+    pub id: i64,
+    /// Whether central could not read that frame, and so cannot read the rest of its chain either.
+    #[serde(rename = "b", default, skip_serializing_if = "is_default")]
+    pub is_chain_broken: bool,
+    /// The latest ranges of positions that central holds of the stream: run, start and end.
+    #[serde(rename = "r")]
+    pub held: Vec<(u32, u64, u64)>,
+    /// As in [`LinkAnswer`].
+    #[serde(rename = "c", default, skip_serializing_if = "is_default")]
+    pub keeps_chains: bool,
 }
 
 /// Returns a message's 64-bit FNV-1a hash, which names it even if central cannot decode it.
