@@ -8,10 +8,10 @@
 
 use std::collections::BTreeSet;
 
-use super::check;
 use super::error::{FrameError, damaged, ensure};
 use super::hints::{MeasureHint, PeriodHint, SeriesHint, TimingHint};
 use super::model::{Additions, Entry};
+use super::{check, checksum};
 
 /// The entries of one generation of one stream, indexed by device, measure and series.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -138,20 +138,48 @@ impl Catalogue {
     /// Appends the entries that are new, and returns whether there were any. Fails, and changes nothing,
     /// if they leave a gap, contradict known entries or are invalid.
     pub fn extend(&mut self, additions: &Additions) -> Result<bool, FrameError> {
-        let held = self.len();
+        let new = self.new_entries(additions)?;
+        self.undo_on_error(|catalogue| new.iter().try_for_each(|entry| catalogue.push(entry.clone())))?;
+        Ok(!new.is_empty())
+    }
+
+    /// Fails unless the catalogue has all these entries already.
+    pub(super) fn ensure_holds(&self, additions: &Additions) -> Result<(), FrameError> {
+        match self.new_entries(additions)? {
+            [] => Ok(()),
+            _ => Err(FrameError::MissingCatalogue { held: self.len(), needed: additions.end() }),
+        }
+    }
+
+    /// Returns the entries that the catalogue lacks. Fails if they leave a gap or contradict known entries.
+    fn new_entries<'a>(&self, additions: &'a Additions) -> Result<&'a [Entry], FrameError> {
         let Some(known) = self.entries.get(additions.first as usize..) else {
-            return Err(FrameError::MissingCatalogue { held, needed: additions.first });
+            return Err(FrameError::MissingCatalogue { held: self.len(), needed: additions.first });
         };
         if known.iter().zip(&additions.entries).any(|(known, added)| known != added) {
             return Err(FrameError::CatalogueConflict);
         }
-        for entry in additions.entries.iter().skip(known.len()) {
-            if let Err(error) = self.push(entry.clone()) {
-                self.truncate(held);
-                return Err(error);
-            }
-        }
-        Ok(self.len() > held)
+        Ok(additions.entries.get(known.len()..).unwrap_or_default())
+    }
+
+    /// Returns the CRC-32 of the first so many entries, each in its plain encoding, or of all if there are fewer.
+    /// Two parties compare it to tell whether they hold the same entries.
+    pub fn checksum(&self, entries: u32) -> u32 {
+        let mut encoded = Vec::new();
+        self.entries.iter().take(entries as usize).fold(0, |crc, entry| {
+            encoded.clear();
+            ciborium::into_writer(entry, &mut encoded).expect("writing to memory does not fail");
+            checksum::crc32(crc, &encoded)
+        })
+    }
+
+    /// Runs `action`, and removes the entries that it added if it fails.
+    pub(super) fn undo_on_error<T>(
+        &mut self,
+        action: impl FnOnce(&mut Self) -> Result<T, FrameError>,
+    ) -> Result<T, FrameError> {
+        let held = self.len();
+        action(self).inspect_err(|_| self.truncate(held))
     }
 
     /// Appends one entry. An error changes nothing.
@@ -186,7 +214,7 @@ impl Catalogue {
     }
 
     /// Removes the entries from index `length` on, which came with a frame that proved damaged.
-    pub(super) fn truncate(&mut self, length: u32) {
+    fn truncate(&mut self, length: u32) {
         for entry in self.entries.split_off(length as usize).iter().rev() {
             if let Some(identity) = Identity::of(entry) {
                 self.identities.remove(&identity);

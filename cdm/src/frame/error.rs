@@ -4,11 +4,13 @@
 //! one period, as integers times a power of ten. Frames use ids from a *catalogue* of names that earlier frames
 //! have built up, so a sound frame may be unreadable until those arrive.
 
-/// The version of both encodings, and of tombstones and catalogue messages.
+/// The first version of both encodings, and the version of tombstones and catalogue messages.
 pub const VERSION: u32 = 1;
 /// The version of the frames that carry a verbatim stream's payloads in a way that [`VERSION`] cannot: in texts
 /// longer than [`MAX_TEXT_BYTES`], or compressed together. It is the newest version that can be read.
 pub const PAYLOAD_VERSION: u32 = 2;
+/// The version of the frames that have each group's [`Jitter`](super::Jitter), and of chained frames.
+pub const TIMED_VERSION: u32 = 2;
 /// The largest encoded frame.
 pub const MAX_FRAME_BYTES: usize = 16 << 20;
 /// The most readings in one frame. It also limits a frame's rows and items, and a message's entries.

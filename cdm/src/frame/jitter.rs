@@ -6,7 +6,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::model::{Frame, Stamp};
+use super::model::{Frame, Group, Stamp};
 use crate::time::{MILLISECOND, Time};
 
 /// The most by which a row without a stamp differs from even spacing between the stamps on either side of it.
@@ -112,6 +112,12 @@ impl TimedFrame {
     pub fn new(frame: Frame, jitters: Vec<Jitter>) -> Self {
         assert_eq!(frame.groups.len(), jitters.len(), "each group has one jitter");
         Self { frame, jitters }
+    }
+
+    /// Appends a group with its jitter.
+    pub(super) fn push(&mut self, group: Group, jitter: Jitter) {
+        self.frame.groups.push(group);
+        self.jitters.push(jitter);
     }
 
     /// Reduces every block to its total. Each jitter is widened to cover the rows that lose their stamps.

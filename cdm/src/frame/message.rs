@@ -7,11 +7,14 @@
 
 use super::catalogue::Catalogue;
 use super::error::{FrameError, MAX_FRAME_BYTES};
+use super::jitter::{Jitter, TimedFrame};
 use super::model::{Additions, Entry, Envelope, Frame, Group, Header, Tombstone};
+use super::packed::{Form, Sealed};
 use super::{check, packed, plain};
 use crate::policy::Encoding;
 
-/// Checks a message's checksum and version, and returns what kind of message it is.
+/// Checks a message's checksum and version, and returns what kind of message it is. The later frames of a chain are
+/// an error here, and need [`Chain::open`](super::Chain::open).
 pub fn open(bytes: &[u8]) -> Result<Envelope, FrameError> {
     let envelope = match encoding_of(bytes)? {
         Encoding::Packed => packed::open(bytes)?,
@@ -32,25 +35,95 @@ pub fn visit(
     catalogue: &mut Catalogue,
     mut visitor: impl FnMut(Group),
 ) -> Result<Header, FrameError> {
-    let held = catalogue.len();
-    let result = match encoding_of(bytes)? {
-        Encoding::Packed => packed::visit(bytes, catalogue, &mut visitor),
-        Encoding::Plain => plain::visit(bytes, catalogue, &mut visitor),
-    };
-    result.inspect_err(|_| catalogue.truncate(held))
+    visit_timed(bytes, catalogue, |group, _| visitor(group))
+}
+
+/// As [`visit`], with each group's jitter. In a frame of version 1 that is [`Jitter::UNKNOWN`].
+pub fn visit_timed(
+    bytes: &[u8],
+    catalogue: &mut Catalogue,
+    mut visitor: impl FnMut(Group, Jitter),
+) -> Result<Header, FrameError> {
+    let decoder = Decoder::begin(bytes)?;
+    catalogue.undo_on_error(|catalogue| {
+        catalogue.extend(decoder.additions())?;
+        decoder.finish(catalogue, &mut visitor)
+    })
+}
+
+/// A frame that stands alone, read as far as it can be without its catalogue.
+enum Decoder<'a> {
+    Plain(Box<plain::Reader<'a>>),
+    Packed(Box<packed::Reader<'a>>),
+}
+
+impl<'a> Decoder<'a> {
+    fn begin(bytes: &'a [u8]) -> Result<Self, FrameError> {
+        Ok(match encoding_of(bytes)? {
+            Encoding::Plain => Self::Plain(Box::new(plain::Reader::begin(bytes)?)),
+            Encoding::Packed => Self::Packed(Box::new(packed::Reader::standing_alone(bytes)?)),
+        })
+    }
+
+    fn additions(&self) -> &Additions {
+        match self {
+            Self::Plain(reader) => reader.additions(),
+            Self::Packed(reader) => reader.additions(),
+        }
+    }
+
+    fn finish(
+        self,
+        catalogue: &Catalogue,
+        visitor: &mut dyn FnMut(Group, Jitter),
+    ) -> Result<Header, FrameError> {
+        match self {
+            Self::Plain(reader) => reader.finish(catalogue, visitor),
+            Self::Packed(reader) => Ok(reader.finish(catalogue, visitor)?.0),
+        }
+    }
 }
 
 /// Returns a message's encoding: a CBOR byte string is packed, and anything else is plain.
-fn encoding_of(bytes: &[u8]) -> Result<Encoding, FrameError> {
+pub fn encoding(bytes: &[u8]) -> Encoding {
     const BYTE_STRING: u8 = 2;
-    if bytes.len() > MAX_FRAME_BYTES {
-        return Err(FrameError::TooLarge { what: "bytes", limit: MAX_FRAME_BYTES as u64 });
-    }
-    Ok(if bytes.first().is_some_and(|head| head >> 5 == BYTE_STRING) {
+    if bytes.first().is_some_and(|head| head >> 5 == BYTE_STRING) {
         Encoding::Packed
     } else {
         Encoding::Plain
-    })
+    }
+}
+
+/// Returns the version that a message states, or `None` if it states none. The message is not checked.
+pub fn version(bytes: &[u8]) -> Option<u32> {
+    match encoding(bytes) {
+        Encoding::Packed => sealed(bytes).map(Sealed::version).filter(|&version| version > 0),
+        Encoding::Plain => plain::version(bytes),
+    }
+}
+
+/// Returns whether a message is a packed frame whose payloads are compressed together, which has no equal in
+/// version 1. The message is not checked.
+pub fn has_payloads(bytes: &[u8]) -> bool {
+    form(bytes) == Some(Form::Payloads)
+}
+
+/// Returns the form of a packed message, or `None` for any other bytes.
+pub(super) fn form(bytes: &[u8]) -> Option<Form> {
+    sealed(bytes)?.form()
+}
+
+/// Returns the content of a packed message, or `None` for any other bytes.
+pub(super) fn sealed(bytes: &[u8]) -> Option<Sealed<'_>> {
+    if encoding_of(bytes) == Ok(Encoding::Packed) { Sealed::from_cbor(bytes).ok() } else { None }
+}
+
+/// Returns a message's encoding, unless it is too large to read.
+fn encoding_of(bytes: &[u8]) -> Result<Encoding, FrameError> {
+    if bytes.len() > MAX_FRAME_BYTES {
+        return Err(FrameError::TooLarge { what: "bytes", limit: MAX_FRAME_BYTES as u64 });
+    }
+    Ok(encoding(bytes))
 }
 
 /// Returns a message that brings a catalogue up to date. It holds at most the first 8 MiB of the entries,
@@ -109,11 +182,43 @@ impl Frame {
     }
 }
 
+impl TimedFrame {
+    /// Reads a frame that stands alone, and extends the catalogue with its additions. An error changes nothing.
+    pub fn decode(bytes: &[u8], catalogue: &mut Catalogue) -> Result<Self, FrameError> {
+        let mut timed = Self::default();
+        timed.frame.header = visit_timed(bytes, catalogue, |group, jitter| timed.push(group, jitter))?;
+        Ok(timed)
+    }
+
+    /// As [`TimedFrame::decode`], for a catalogue that holds the frame's additions already, as a sender's does.
+    pub fn decode_known(bytes: &[u8], catalogue: &Catalogue) -> Result<Self, FrameError> {
+        let decoder = Decoder::begin(bytes)?;
+        catalogue.ensure_holds(decoder.additions())?;
+        let mut timed = Self::default();
+        timed.frame.header = decoder.finish(catalogue, &mut |group, jitter| timed.push(group, jitter))?;
+        Ok(timed)
+    }
+
+    /// Returns the frame as a message of version 2 that stands alone, on the same terms as [`Frame::encode`]. A
+    /// packed frame with a state of more than [`MAX_TEXT_BYTES`](super::MAX_TEXT_BYTES) has no jitters.
+    pub fn encode(&self, catalogue: &Catalogue, encoding: Encoding) -> Vec<u8> {
+        if encoding == Encoding::Packed && self.frame.groups.iter().any(Group::has_long_word) {
+            return self.frame.encode(catalogue, encoding);
+        }
+        let mut writer = Writer::timed(&self.frame.header, catalogue, encoding);
+        for (group, &jitter) in self.frame.groups.iter().zip(&self.jitters) {
+            writer.timed_group(group, jitter);
+        }
+        writer.finish()
+    }
+}
+
 /// Encodes a frame group by group, on the same terms as [`Frame::encode`].
 pub struct Writer<'a>(Encoder<'a>);
 
 enum Encoder<'a> {
     Plain(plain::Writer),
+    TimedPlain(plain::Writer),
     Packed(Box<packed::Writer<'a>>),
     Payloads(Box<packed::PayloadWriter<'a>>),
 }
@@ -125,6 +230,14 @@ impl<'a> Writer<'a> {
         Self(match encoding {
             Encoding::Plain => Encoder::Plain(plain::Writer::new(header)),
             Encoding::Packed => Encoder::Packed(Box::new(packed::Writer::new(header, catalogue))),
+        })
+    }
+
+    /// As [`Writer::new`], for a frame of version 2, which has each group's jitter.
+    pub fn timed(header: &Header, catalogue: &'a Catalogue, encoding: Encoding) -> Self {
+        Self(match encoding {
+            Encoding::Plain => Encoder::TimedPlain(plain::Writer::timed(header)),
+            Encoding::Packed => Encoder::Packed(Box::new(packed::Writer::timed(header, catalogue))),
         })
     }
 
@@ -140,9 +253,15 @@ impl<'a> Writer<'a> {
 
     /// Appends a group. Groups must come in the order of [`Frame::groups`].
     pub fn group(&mut self, group: &Group) {
+        self.timed_group(group, Jitter::UNKNOWN);
+    }
+
+    /// As [`Writer::group`], with the group's jitter. Only a frame begun with [`Writer::timed`] keeps that.
+    pub fn timed_group(&mut self, group: &Group, jitter: Jitter) {
         match &mut self.0 {
-            Encoder::Plain(writer) => writer.group(group),
-            Encoder::Packed(writer) => writer.group(group),
+            Encoder::Plain(writer) => writer.group(group, Jitter::UNKNOWN),
+            Encoder::TimedPlain(writer) => writer.group(group, jitter),
+            Encoder::Packed(writer) => writer.group(group, jitter),
             Encoder::Payloads(writer) => writer.group(group),
         }
     }
@@ -150,7 +269,7 @@ impl<'a> Writer<'a> {
     /// Ends the frame, and returns the message.
     pub fn finish(self) -> Vec<u8> {
         match self.0 {
-            Encoder::Plain(writer) => writer.finish(),
+            Encoder::Plain(writer) | Encoder::TimedPlain(writer) => writer.finish(),
             Encoder::Packed(writer) => writer.finish(),
             Encoder::Payloads(writer) => writer.finish(),
         }

@@ -426,3 +426,12 @@ pub enum Envelope {
         additions: Additions,
     },
 }
+
+/// Whether the receiver of a chained frame is asked to answer it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ack {
+    /// The receiver answers now, for this frame and for those around it.
+    AtOnce,
+    /// The answer to a later frame will do.
+    Lazy,
+}

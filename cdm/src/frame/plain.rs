@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::catalogue::Catalogue;
 use super::check_groups::{self, GroupChecker};
 use super::error::*;
+use super::jitter::Jitter;
 use super::model::*;
 use super::{check, checksum};
 use crate::decimal::Decimal;
@@ -58,6 +59,9 @@ struct PlainGroup {
     /// The times of rows at which no item begins or ends.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     stamps: Vec<(u32, Time)>,
+    /// The group's [`Jitter`] in nanoseconds, if it is known. Only version 2 has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    jitter: Option<u64>,
     blocks: Vec<PlainBlock>,
 }
 
@@ -133,7 +137,7 @@ fn begin(fields: u8) -> Vec<u8> {
 fn end(mut out: Vec<u8>) -> Vec<u8> {
     write_value(&mut out, "checksum");
     out.push(TWO_BYTES);
-    checksum::seal(out)
+    checksum::seal(out, checksum::SEED)
 }
 
 pub(super) fn encode_tombstone(tombstone: &Tombstone) -> Vec<u8> {
@@ -160,7 +164,15 @@ impl Writer {
         Self(out)
     }
 
-    pub fn group(&mut self, group: &Group) {
+    /// Begins a frame of version 2.
+    pub fn timed(header: &Header) -> Self {
+        let mut writer = Self::new(header);
+        writer.0[VERSION_INDEX] = TIMED_VERSION as u8;
+        writer
+    }
+
+    /// Appends a group. Its jitter must be unknown unless the frame was begun with [`Writer::timed`].
+    pub fn group(&mut self, group: &Group, jitter: Jitter) {
         if group.has_long_word() {
             self.0[VERSION_INDEX] = PAYLOAD_VERSION as u8;
         }
@@ -173,9 +185,10 @@ impl Writer {
         let others = group.clock.iter().filter(|stamp| !implied[stamp.row as usize]);
         let stamps = others.map(|stamp| (stamp.row, stamp.time)).collect();
         let Period { start, length } = group.period;
+        let jitter = jitter.nanos().map(i64::unsigned_abs);
         write_value(
             &mut self.0,
-            &PlainGroup { device: group.device, start, length, rows: group.rows, stamps, blocks },
+            &PlainGroup { device: group.device, start, length, rows: group.rows, stamps, jitter, blocks },
         );
     }
 
@@ -262,7 +275,7 @@ impl<'a> Fields<'a> {
         })?;
         ensure(input.is_empty(), "other bytes follow it")?;
         if fields.0.contains_key("checksum") {
-            checksum::verify(bytes)?;
+            checksum::verify(bytes, checksum::SEED)?;
         }
         check_version(fields.get("version")?)?;
         ensure(fields.0.keys().all(|key| KEYS.contains(&key.as_str())), "it has an unknown key")?;
@@ -289,36 +302,66 @@ pub(super) fn open(bytes: &[u8]) -> Result<Envelope, FrameError> {
     Ok(Envelope::Frame { slice: fields.get("slice")?, generation: fields.get("generation")? })
 }
 
-/// Decodes a frame, extends the catalogue, and passes each checked group to `visitor`.
-pub(super) fn visit(
-    bytes: &[u8],
-    catalogue: &mut Catalogue,
-    visitor: &mut dyn FnMut(Group),
-) -> Result<Header, FrameError> {
-    let fields = Fields::read(bytes)?;
-    let header = Header {
-        slice: fields.get("slice")?,
-        generation: fields.get("generation")?,
-        additions: fields.get("catalogue")?,
-        watermark: fields.get("watermark")?,
-        revision: fields.get("revision")?,
-        ledger: fields.get("ledger")?,
-        coarseness: fields.get("coarseness")?,
-    };
-    check::header(&header)?;
-    catalogue.extend(&header.additions)?;
-    let mut checks = GroupChecker::new(catalogue.as_of(header.additions.end()), fields.get("version")?);
-    walk(&mut fields.raw("groups")?, ARRAY, |input| {
-        let group = read_group(read_value(input)?)?;
-        checks.check(&group)?;
-        visitor(group);
-        Ok(())
-    })?;
-    Ok(header)
+/// Returns the version that a message states, without checking the message.
+pub(super) fn version(bytes: &[u8]) -> Option<u32> {
+    match bytes.split_first() {
+        // Weir writes the version first, and other writers need not.
+        Some((head, rest)) if head >> 5 == MAP && rest.starts_with(b"\x67version") => {
+            read_value(&mut &bytes[VERSION_INDEX..]).ok()
+        }
+        _ => Fields::read(bytes).ok()?.get("version").ok(),
+    }
+}
+
+/// Decodes a plain frame in two steps, between which its additions go into the catalogue.
+pub(super) struct Reader<'a> {
+    fields: Fields<'a>,
+    header: Header,
+}
+
+impl<'a> Reader<'a> {
+    pub fn begin(bytes: &'a [u8]) -> Result<Self, FrameError> {
+        let fields = Fields::read(bytes)?;
+        let header = Header {
+            slice: fields.get("slice")?,
+            generation: fields.get("generation")?,
+            additions: fields.get("catalogue")?,
+            watermark: fields.get("watermark")?,
+            revision: fields.get("revision")?,
+            ledger: fields.get("ledger")?,
+            coarseness: fields.get("coarseness")?,
+        };
+        check::header(&header)?;
+        Ok(Self { fields, header })
+    }
+
+    pub fn additions(&self) -> &Additions {
+        &self.header.additions
+    }
+
+    /// Passes each checked group to `visitor`. The catalogue must hold the additions.
+    pub fn finish(
+        self,
+        catalogue: &Catalogue,
+        visitor: &mut dyn FnMut(Group, Jitter),
+    ) -> Result<Header, FrameError> {
+        let version = self.fields.get("version")?;
+        let mut checks = GroupChecker::new(catalogue.as_of(self.header.additions.end()), version);
+        walk(&mut self.fields.raw("groups")?, ARRAY, |input| {
+            let plain: PlainGroup = read_value(input)?;
+            ensure(version == TIMED_VERSION || plain.jitter.is_none(), "version 1 has no jitter")?;
+            let jitter = plain.jitter.map_or(Jitter::UNKNOWN, Jitter::at_least);
+            let group = read_group(plain)?;
+            checks.check(&group)?;
+            visitor(group, jitter);
+            Ok(())
+        })?;
+        Ok(self.header)
+    }
 }
 
 fn read_group(group: PlainGroup) -> Result<Group, FrameError> {
-    let PlainGroup { device, start, length, rows, mut stamps, blocks } = group;
+    let PlainGroup { device, start, length, rows, mut stamps, blocks, .. } = group;
     let blocks =
         blocks.into_iter().map(|block| read_block(block, rows, &mut stamps)).collect::<Result<_, _>>()?;
     // Items that disagree about a row's time leave it in twice, which the checks refuse.

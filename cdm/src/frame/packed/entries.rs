@@ -69,8 +69,11 @@ macro_rules! part {
 impl<C: Channel> Coder<C> {
     /// Codes the index of the first entry, and then each entry after a flag that says that one follows.
     pub fn additions(&mut self, source: Option<&Additions>) -> Result<Additions, FrameError> {
-        let first =
-            self.number(Field::Edition.context_free(0), 6, source.map(|additions| additions.first.into()));
+        let first = source.map(|additions| additions.first);
+        let first = match self.memory.header {
+            Some(last) => self.delta(Field::Edition.context_free(2), last.entries, first)?.into(),
+            None => self.number(Field::Edition.context_free(0), 6, first.map(u128::from)),
+        };
         let mut additions = Additions { first: checked_cast(first)?, entries: Vec::new() };
         let mut previous = PreviousEntries::default();
         let mut quota = Quota::new("catalogue entries", MAX_READINGS);

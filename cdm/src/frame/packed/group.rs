@@ -7,23 +7,28 @@
 //! device. A device's timing *hint* gives its usual number of rows, and the frame's *watermark* is the time up
 //! to which it accounts for readings. `source` is the value to write when encoding, and `None` when decoding.
 
+use super::memory::Version;
 use super::numbers::{bits, bucket, checked_cast, out_of_range};
 use super::predictor::{Channel, Field, hash};
 use super::state::{GroupCoder, Residuals, RowContext};
 use crate::frame::check;
 use crate::frame::error::{FrameError, ensure};
+use crate::frame::jitter::Jitter;
 use crate::frame::model::{Block, Group, Period, Presence};
 use crate::time::MINUTE;
 
 impl<C: Channel> GroupCoder<'_, C> {
     /// Codes the next group, or returns `None` after the last. An encoder ends the frame with
     /// `Some(None)`.
-    pub fn code_next_group(&mut self, source: Option<Option<&Group>>) -> Result<Option<Group>, FrameError> {
+    pub fn code_next_group(
+        &mut self,
+        source: Option<Option<(&Group, Jitter)>>,
+    ) -> Result<Option<(Group, Jitter)>, FrameError> {
         ensure(!self.coder.channel.is_overrun(), "it is cut short")?;
-        let Some(device) = self.code_device(source.map(|group| group.map(|group| group.device)))? else {
+        let Some(device) = self.code_device(source.map(|group| group.map(|(group, _)| group.device)))? else {
             return Ok(None);
         };
-        let source = source.flatten();
+        let (source, jitter) = source.flatten().unzip();
         let period = self.code_period(device, source.map(|group| group.period))?;
         self.previous = Some((device, period));
         let rows = self.code_row_count(device, source.map(|group| group.rows))?;
@@ -33,7 +38,13 @@ impl<C: Channel> GroupCoder<'_, C> {
         let mut group = Group { device, period, rows, clock: Vec::new(), blocks: Vec::new() };
         self.code_series(&mut group, source.map(|group| &group.blocks[..]))?;
         group.clock = self.code_timestamps(&group, source.map(|group| &group.clock[..]))?;
-        Ok(Some(group))
+        if self.coder.memory.version == Version::One {
+            return Ok(Some((group, Jitter::UNKNOWN)));
+        }
+        let all_stamped = u32::from(group.clock.len() == rows as usize);
+        let model = Field::Jitter.model(0, [], [all_stamped, hash([all_stamped, device])]);
+        let number = self.coder.bounded(model, 16, 4, jitter.map(|jitter| jitter.number().into()));
+        Ok(Some((group, Jitter::from_number(number as u8).ok_or_else(out_of_range)?)))
     }
 
     /// Returns the rows still to come if each message was one row.

@@ -6,10 +6,11 @@
 //! readings, and the *ledger* counts messages by what became of them. `source` is the value to write when
 //! encoding, and `None` when decoding.
 
+use super::memory::LastHeader;
 use super::numbers::{bits, checked_cast};
 use super::predictor::{Channel, Coder, Field};
 use crate::frame::catalogue::CatalogueView;
-use crate::frame::error::{FrameError, VERSION, check_version, ensure};
+use crate::frame::error::{FrameError, damaged};
 use crate::frame::model::{Header, Slice};
 use crate::ledger::Ledger;
 use crate::time::SECOND;
@@ -21,20 +22,45 @@ pub(super) enum Preamble {
     Catalogue { generation: u32 },
 }
 
+impl Preamble {
+    /// Returns the slice and the generation, or fails unless the message is a frame.
+    pub fn of_frame(self) -> Result<(Slice, u32), FrameError> {
+        match self {
+            Self::Frame { slice, generation } => Ok((slice, generation)),
+            Self::Catalogue { .. } => Err(damaged("it is a catalogue message")),
+        }
+    }
+}
+
 impl<C: Channel> Coder<C> {
-    /// Codes the version, the catalogue's generation, the kind of message and a frame's slice.
+    /// Codes the catalogue's generation, the kind of message and a frame's slice.
     pub fn preamble(&mut self, source: Option<Preamble>) -> Result<Preamble, FrameError> {
         self.channel.enter(Field::Identity);
-        // The version is the first three bits of the first byte, whatever else a later version changes.
-        let version = self.uniform(8, Some(VERSION.into()));
-        check_version(version as u64)?;
-        // A message of version 2 has been unwrapped by now, and what it wraps is of version 1.
-        ensure(version == VERSION.into(), "it has two versions")?;
         let (slice, generation) = match source {
             Some(Preamble::Frame { slice, generation }) => (Some(slice), Some(generation)),
             Some(Preamble::Catalogue { generation }) => (None, Some(generation)),
             None => (None, None),
         };
+        if let Some(last) = self.memory.header {
+            let follows = slice.map(|slice| {
+                generation == Some(last.generation)
+                    && slice.run == last.slice.run
+                    && slice.start == last.slice.start + last.slice.length
+            });
+            if self.flag(Field::Start.context_free(0), follows) {
+                let slice = Slice {
+                    run: last.slice.run,
+                    start: last.slice.start + last.slice.length,
+                    last: self.flag(Field::Unusual.context_free(2), slice.map(|slice| slice.last)),
+                    length: self.delta(
+                        Field::Length.context_free(1),
+                        last.slice.length,
+                        slice.map(|slice| slice.length),
+                    )?,
+                };
+                return Ok(Preamble::Frame { slice, generation: last.generation });
+            }
+        }
         let generation = self.uniform(1 << 32, generation.map(u128::from)) as u32;
         if !self.flag(Field::Unusual.context_free(0), source.map(|_| slice.is_some())) {
             return Ok(Preamble::Catalogue { generation });
@@ -79,13 +105,19 @@ impl<C: Channel> Coder<C> {
         source: Option<&Header>,
     ) -> Result<(), FrameError> {
         let (origin, period) = view.period_hint().map_or((0, SECOND), |hint| (hint.origin, hint.period));
-        let slices = header.slice.start / header.slice.length.max(1);
+        let (origin, slices) = match self.memory.header {
+            Some(last) => (last.watermark, 1),
+            None => (origin, header.slice.start / header.slice.length.max(1)),
+        };
         header.watermark = self.instant(origin, period, slices, source.map(|header| header.watermark))?;
         header.revision = self.flag(Field::Unusual.context_free(3), source.map(|header| header.revision));
         if self.flag(Field::Unusual.context_free(4), source.map(|header| header.coarseness.is_some())) {
             header.coarseness = Some(self.decimal(5, source.and_then(|header| header.coarseness))?);
         }
         header.ledger = self.ledger(header.slice.length, source.map(|header| &header.ledger))?;
+        let Header { slice, generation, watermark, .. } = *header;
+        self.memory.header =
+            Some(LastHeader { slice, generation, entries: header.additions.end(), watermark });
         Ok(())
     }
 

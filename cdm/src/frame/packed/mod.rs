@@ -11,18 +11,22 @@
 //! One function for each part serves both directions, so that they cannot drift apart. Its `source` is
 //! the part when encoding and `None` when decoding, and either way it returns the part.
 //!
-//! That is version 1. Version 2 wraps such a frame, and holds its states' texts apart, as [`payloads`].
+//! Both versions go through the same functions. Version 2 adds each group's jitter, and predicts from a [`memory`]
+//! that a chain carries from frame to frame. Another of its [`form`]s wraps a frame of version 1, and holds its
+//! states' texts apart, as [`payloads`].
 //!
 //! Every context, constant and order of evaluation in this folder is part of the wire format.
 
 mod block;
 mod entries;
+mod form;
 mod group;
 mod header;
 mod inner_times;
 mod items;
 mod level_predictor;
 mod levels;
+mod memory;
 mod numbers;
 mod payloads;
 mod predictor;
@@ -33,8 +37,12 @@ mod state;
 mod timestamps;
 mod total;
 mod training;
+mod weights;
 
+use form::to_cbor;
+pub(super) use form::{Form, Sealed};
 use header::Preamble;
+pub(super) use memory::{Memory, Version};
 use payloads::{Parts, TextReader, TextWriter};
 use predictor::{Channel, Coder};
 use state::GroupCoder;
@@ -43,7 +51,8 @@ pub use training::Trainer;
 use super::catalogue::Catalogue;
 use super::check_groups::GroupChecker;
 use super::error::{FrameError, PAYLOAD_VERSION, VERSION, damaged, ensure};
-use super::model::{Additions, Envelope, Group, Header};
+use super::jitter::Jitter;
+use super::model::{Additions, Envelope, Group, Header, Slice};
 use super::{check, checksum};
 
 /// The panic message for a frame that cannot be encoded.
@@ -56,92 +65,116 @@ const MAX_INLINE_TEXT_BYTES: usize = 32 << 10;
 /// Less is little beside the hundreds of bytes that sending any frame is billed.
 const MIN_SAVED_BYTES: usize = 32;
 
-/// Returns a message's content and its checksum as one CBOR byte string.
-fn to_cbor(content: Vec<u8>) -> Vec<u8> {
-    let sealed = checksum::seal(content);
-    let mut out = Vec::with_capacity(sealed.len() + 5);
-    ciborium::into_writer(serde_bytes::Bytes::new(&sealed), &mut out)
-        .expect("writing to memory does not fail");
-    out
+/// Returns the empty memory with which a message that needs no earlier frame begins.
+fn empty_memory(form: Form) -> Memory {
+    Memory::new(if matches!(form, Form::Version1 | Form::Payloads) { Version::One } else { Version::Two })
 }
 
-/// Checks the length and checksum of a CBOR byte string, and returns the parts of its content.
-fn from_cbor(bytes: &[u8]) -> Result<Parts<'_>, FrameError> {
-    // CBOR puts a length below 24 in the first byte, and a longer one in the next 1, 2, 4 or 8 bytes.
-    let head = bytes[0] & 31;
-    let rest = &bytes[1..];
-    let digits = if (24..28).contains(&head) { 1 << (head - 24) } else { 0 };
-    let (digits, sealed) = rest.split_at_checked(digits).ok_or_else(|| damaged("it is cut short"))?;
-    let stated = digits.iter().fold(0, |length, &digit| (length << 8) | u64::from(digit));
-    let length = if head < 24 { head.into() } else { stated };
-    ensure(length == sealed.len() as u64 && length >= 2, "its length is not the one that it states")?;
-    checksum::verify(sealed)?;
-    Parts::split(&sealed[..sealed.len() - 2])
+/// Returns the coder for a message's range-coded part, and the DEFLATE stream if the message has one.
+fn decoder(
+    form: Form,
+    content: &[u8],
+    memory: Memory,
+) -> Result<(Coder<range_coder::Decoder<'_>>, Option<&[u8]>), FrameError> {
+    let parts = Parts::split(content)?;
+    let first_bytes = if parts.texts.is_some() { Form::Version1 } else { form }.first_bytes();
+    let channel = range_coder::Decoder::new(parts.coded, first_bytes);
+    Ok((Coder::new(channel.ok_or_else(|| damaged("it has two versions"))?, memory), parts.texts))
 }
 
 /// Returns what kind of message `bytes` is. Of a frame, only the preamble is decoded.
 pub(super) fn open(bytes: &[u8]) -> Result<Envelope, FrameError> {
-    let parts = from_cbor(bytes)?;
-    let mut coder = Coder::new(range_coder::Decoder::new(parts.coded));
+    let (form, content) = Sealed::from_cbor(bytes)?.standing_alone()?;
+    let (mut coder, texts) = decoder(form, content, empty_memory(form))?;
     Ok(match coder.preamble(None)? {
         Preamble::Frame { slice, generation } => Envelope::Frame { slice, generation },
         Preamble::Catalogue { generation } => {
             let additions = coder.additions(None)?;
-            ensure(coder.channel.is_at_end() && parts.texts.is_none(), "it does not end where it should")?;
+            ensure(coder.channel.is_at_end() && texts.is_none(), "it does not end where it should")?;
             Envelope::Catalogue { generation, additions }
         }
     })
 }
 
-/// Decodes a frame, extends the catalogue, and passes each checked group to `visitor`.
-pub(super) fn visit(
-    bytes: &[u8],
-    catalogue: &mut Catalogue,
-    visitor: &mut dyn FnMut(Group),
-) -> Result<Header, FrameError> {
-    let parts = from_cbor(bytes)?;
-    let mut coder = Coder::new(range_coder::Decoder::new(parts.coded));
-    let Preamble::Frame { slice, generation } = coder.preamble(None)? else {
-        return Err(damaged("it is a catalogue message"));
-    };
-    let mut header = Header { slice, generation, additions: coder.additions(None)?, ..Header::default() };
-    catalogue.extend(&header.additions)?;
-    let view = catalogue.as_of(header.additions.end());
-    coder.rest_of_header(view, &mut header, None)?;
-    check::header(&header)?;
-    let mut groups = GroupCoder::new(coder, view, &header);
-    let mut texts = parts.texts.map(TextReader::inflate).transpose()?;
-    let mut checks = GroupChecker::new(view, if texts.is_some() { PAYLOAD_VERSION } else { VERSION });
-    while let Some(mut group) = groups.code_next_group(None)? {
-        if let Some(texts) = &mut texts {
-            texts.fill_in(&mut group)?;
-        }
-        checks.check(&group)?;
-        visitor(group);
+/// Returns the slice and the generation of a chained frame.
+pub(super) fn identify(form: Form, content: &[u8], memory: Memory) -> Result<(Slice, u32), FrameError> {
+    decoder(form, content, memory)?.0.preamble(None)?.of_frame()
+}
+
+/// Decodes a packed frame in two steps, between which its additions go into the catalogue.
+pub(super) struct Reader<'a> {
+    coder: Coder<range_coder::Decoder<'a>>,
+    texts: Option<&'a [u8]>,
+    header: Header,
+}
+
+impl<'a> Reader<'a> {
+    /// Begins a message that needs no earlier frame.
+    pub fn standing_alone(bytes: &'a [u8]) -> Result<Self, FrameError> {
+        let (form, content) = Sealed::from_cbor(bytes)?.standing_alone()?;
+        Self::begin(form, content, empty_memory(form))
     }
-    ensure(groups.coder.channel.is_at_end(), "it does not end where it should")?;
-    ensure(texts.is_none_or(|texts| texts.is_at_end()), "it has more texts than states")?;
-    Ok(header)
+
+    /// Begins a message's checked content.
+    pub fn begin(form: Form, content: &'a [u8], memory: Memory) -> Result<Self, FrameError> {
+        let (mut coder, texts) = decoder(form, content, memory)?;
+        let (slice, generation) = coder.preamble(None)?.of_frame()?;
+        let header = Header { slice, generation, additions: coder.additions(None)?, ..Header::default() };
+        Ok(Self { coder, texts, header })
+    }
+
+    pub fn additions(&self) -> &Additions {
+        &self.header.additions
+    }
+
+    /// Passes each checked group to `visitor`, and returns the header and the memory for a chain's next frame. The
+    /// catalogue must hold the additions.
+    pub fn finish(
+        self,
+        catalogue: &Catalogue,
+        visitor: &mut dyn FnMut(Group, Jitter),
+    ) -> Result<(Header, Memory), FrameError> {
+        let Self { mut coder, texts, mut header } = self;
+        let view = catalogue.as_of(header.additions.end());
+        coder.rest_of_header(view, &mut header, None)?;
+        check::header(&header)?;
+        let mut groups = GroupCoder::new(coder, view, &header);
+        let mut texts = texts.map(TextReader::inflate).transpose()?;
+        let mut checks = GroupChecker::new(view, if texts.is_some() { PAYLOAD_VERSION } else { VERSION });
+        while let Some((mut group, jitter)) = groups.code_next_group(None)? {
+            if let Some(texts) = &mut texts {
+                texts.fill_in(&mut group)?;
+            }
+            checks.check(&group)?;
+            visitor(group, jitter);
+        }
+        ensure(groups.coder.channel.is_at_end(), "it does not end where it should")?;
+        ensure(texts.is_none_or(|texts| texts.is_at_end()), "it has more texts than states")?;
+        Ok((header, groups.coder.memory))
+    }
 }
 
 /// Returns a message that holds catalogue entries and no readings.
 pub(super) fn encode_catalogue(generation: u32, additions: &Additions) -> Vec<u8> {
-    let mut coder = Coder::new(range_coder::Encoder::new());
+    let form = Form::Version1;
+    let mut coder = Coder::new(range_coder::Encoder::new(form.first_bytes()), empty_memory(form));
     coder.preamble(Some(Preamble::Catalogue { generation })).expect(INVALID_FRAME);
     coder.additions(Some(additions)).expect("the entries come from a catalogue and fit one message");
-    to_cbor(coder.channel.finish())
+    to_cbor(coder.channel.finish(), checksum::SEED)
 }
 
 /// Encodes everything before a frame's groups, and returns the coder for the groups.
-fn begin<'a, C: Channel>(channel: C, header: &Header, catalogue: &'a Catalogue) -> GroupCoder<'a, C> {
-    let mut coder = Coder::new(channel);
+fn begin<'a, C: Channel>(
+    mut coder: Coder<C>,
+    header: &Header,
+    catalogue: &'a Catalogue,
+) -> GroupCoder<'a, C> {
+    let Header { slice, generation, .. } = *header;
     let view = catalogue.as_of(header.additions.end());
+    coder.preamble(Some(Preamble::Frame { slice, generation })).expect(INVALID_FRAME);
+    let additions = coder.additions(Some(&header.additions)).expect(INVALID_FRAME);
     coder
-        .preamble(Some(Preamble::Frame { slice: header.slice, generation: header.generation }))
-        .expect(INVALID_FRAME);
-    coder.additions(Some(&header.additions)).expect(INVALID_FRAME);
-    coder
-        .rest_of_header(view, &mut Header { slice: header.slice, ..Header::default() }, Some(header))
+        .rest_of_header(view, &mut Header { slice, generation, additions, ..Header::default() }, Some(header))
         .expect(INVALID_FRAME);
     GroupCoder::new(coder, view, header)
 }
@@ -150,22 +183,39 @@ fn begin<'a, C: Channel>(channel: C, header: &Header, catalogue: &'a Catalogue) 
 pub(super) struct Writer<'a>(GroupCoder<'a, range_coder::Encoder>);
 
 impl<'a> Writer<'a> {
+    /// Begins a frame of version 1.
     pub fn new(header: &Header, catalogue: &'a Catalogue) -> Self {
-        Self(begin(range_coder::Encoder::new(), header, catalogue))
+        Self::in_form(Form::Version1, Memory::new(Version::One), header, catalogue)
     }
 
-    pub fn group(&mut self, group: &Group) {
-        let coded = self.0.code_next_group(Some(Some(group))).expect(INVALID_FRAME);
-        debug_assert_eq!(coded.as_ref(), Some(group));
+    /// Begins a frame of version 2 that is part of no chain.
+    pub fn timed(header: &Header, catalogue: &'a Catalogue) -> Self {
+        Self::in_form(Form::Alone, Memory::new(Version::Two), header, catalogue)
+    }
+
+    pub fn in_form(form: Form, memory: Memory, header: &Header, catalogue: &'a Catalogue) -> Self {
+        Self(begin(Coder::new(range_coder::Encoder::new(form.first_bytes()), memory), header, catalogue))
+    }
+
+    /// Appends a group. Version 1 leaves its jitter out.
+    pub fn group(&mut self, group: &Group, jitter: Jitter) {
+        let coded = self.0.code_next_group(Some(Some((group, jitter)))).expect(INVALID_FRAME);
+        debug_assert_eq!(coded.as_ref().map(|(group, _)| group), Some(group));
     }
 
     pub fn finish(self) -> Vec<u8> {
-        to_cbor(self.into_content())
+        self.finish_with_seed(checksum::SEED).0
     }
 
-    fn into_content(mut self) -> Vec<u8> {
+    /// Returns the message with a checksum that starts from `seed`, and the memory for a chain's next frame.
+    pub fn finish_with_seed(self, seed: u16) -> (Vec<u8>, Memory) {
+        let (content, memory) = self.into_content();
+        (to_cbor(content, seed), memory)
+    }
+
+    fn into_content(mut self) -> (Vec<u8>, Memory) {
         self.0.code_next_group(Some(None)).expect(INVALID_FRAME);
-        self.0.coder.channel.finish()
+        (self.0.coder.channel.finish(), self.0.coder.memory)
     }
 }
 
@@ -188,21 +238,21 @@ impl<'a> PayloadWriter<'a> {
     }
 
     pub fn group(&mut self, group: &Group) {
-        self.blanked.group(&self.texts.take_from(group));
+        self.blanked.group(&self.texts.take_from(group), Jitter::UNKNOWN);
         if group.has_long_word() || self.texts.bytes() > MAX_INLINE_TEXT_BYTES {
             self.inline = None;
         }
         if let Some(inline) = &mut self.inline {
-            inline.group(group);
+            inline.group(group, Jitter::UNKNOWN);
         }
     }
 
     pub fn finish(self) -> Vec<u8> {
-        let wrapped = self.texts.wrap(&self.blanked.into_content());
+        let wrapped = self.texts.wrap(&self.blanked.into_content().0);
         let inline = self
             .inline
-            .map(Writer::into_content)
+            .map(|inline| inline.into_content().0)
             .filter(|inline| inline.len() < wrapped.len() + MIN_SAVED_BYTES);
-        to_cbor(inline.unwrap_or(wrapped))
+        to_cbor(inline.unwrap_or(wrapped), checksum::SEED)
     }
 }

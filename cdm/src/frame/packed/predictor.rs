@@ -5,6 +5,8 @@
 //! frame. Only arithmetic that IEEE 754 defines to the bit is used, so every machine computes the same
 //! probabilities.
 
+use super::memory::Memory;
+use super::weights::{ADAPTIVE_BITS, AdaptiveWeight};
 use crate::frame::error::{MAX_FRAME_BYTES, Quota};
 
 /// A probability is an integer out of `1 << PROBABILITY_BITS`.
@@ -15,8 +17,6 @@ pub(super) const PRIOR_BITS: u32 = 15;
 pub(super) const PRIOR_STEP: f32 = 1.0 / 32.0;
 /// One signed byte for each hashed context, made by the relay's `packing` example.
 static PRIOR: &[u8; 1 << PRIOR_BITS] = include_bytes!("prior.bin");
-/// The bits of an index into the hash table of adaptive weights.
-const ADAPTIVE_BITS: u32 = 12;
 /// The evidence that an adaptive weight starts with. Its learning rate is one over its evidence.
 const INITIAL_EVIDENCE: f32 = 2.5;
 /// A weight gathers no more evidence once it has this much, so that it goes on adapting.
@@ -125,6 +125,7 @@ pub(super) enum Field {
     /// How the times between a group's first and last are predicted.
     Rhythm,
     Time,
+    Jitter,
 }
 
 /// The hashed contexts of one decision, or of all the decisions that make up one number.
@@ -188,30 +189,17 @@ pub(super) struct MixerInputs<'a, const N: usize> {
     pub weights: &'a mut [f32; N],
 }
 
-/// A slot in the hash table of adaptive weights. It is reset when another context takes it.
-#[derive(Clone, Copy, Default)]
-struct AdaptiveWeight {
-    context: u32,
-    weight: f32,
-    evidence: f32,
-}
-
 /// Codes values through a [`Channel`], and holds the weights that one message has taught it.
 pub(super) struct Coder<C> {
     pub channel: C,
-    adaptive: Box<[AdaptiveWeight; 1 << ADAPTIVE_BITS]>,
+    pub memory: Memory,
     /// Limits the bytes of text that one message may decode to.
     pub text: Quota,
 }
 
 impl<C: Channel> Coder<C> {
-    pub fn new(channel: C) -> Self {
-        let adaptive = vec![AdaptiveWeight::default(); 1 << ADAPTIVE_BITS].try_into().ok();
-        Self {
-            channel,
-            adaptive: adaptive.expect("the length is the array's"),
-            text: Quota::new("bytes of text", MAX_FRAME_BYTES as u32),
-        }
+    pub fn new(channel: C, memory: Memory) -> Self {
+        Self { channel, memory, text: Quota::new("bytes of text", MAX_FRAME_BYTES as u32) }
     }
 
     /// Codes a boolean. As everywhere here, the value is `None` when decoding.
@@ -253,7 +241,7 @@ impl<C: Channel> Coder<C> {
         for (slot, &context) in slots.iter_mut().zip(&model.adaptive) {
             let context = at_node(context, node);
             *slot = (context >> (32 - ADAPTIVE_BITS)) as usize;
-            let adaptive = &mut self.adaptive[*slot];
+            let adaptive = &mut self.memory.weights.0[*slot];
             if adaptive.context != context {
                 *adaptive = AdaptiveWeight { context, weight: 0.0, evidence: 0.0 };
             }
@@ -271,7 +259,7 @@ impl<C: Channel> Coder<C> {
         let curvature = chance * (1.0 - chance);
         // A Newton step, so that a weight moves less the more it has seen.
         for slot in slots {
-            let adaptive = &mut self.adaptive[slot];
+            let adaptive = &mut self.memory.weights.0[slot];
             if adaptive.evidence < MAX_EVIDENCE {
                 adaptive.evidence += curvature * L as f32;
             }

@@ -3,6 +3,8 @@
 //! The output is one long number. Each decision narrows the range that the number lies in, in proportion
 //! to its probability, and leading bytes are shifted out as the range shrinks.
 
+use std::ops::Range;
+
 use super::predictor::{Channel, PROBABILITY_BITS};
 
 /// The coder looks at this many bytes at a time.
@@ -20,8 +22,10 @@ pub(super) struct Encoder {
 }
 
 impl Encoder {
-    pub fn new() -> Self {
-        Self { low: 0, range: TOP, out: Vec::new() }
+    /// Begins an output whose first byte is one of `first_bytes`.
+    pub fn new(first_bytes: Range<u8>) -> Self {
+        let low = BOTTOM * u64::from(first_bytes.start);
+        Self { low, range: BOTTOM * first_bytes.len() as u64, out: Vec::new() }
     }
 
     /// Keeps the part of the range that starts at `offset`, and renormalises.
@@ -88,12 +92,15 @@ pub(super) struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    pub fn new(input: &'a [u8]) -> Self {
+    /// Returns `None` unless the input begins with one of `first_bytes`, which are those that the encoder had.
+    pub fn new(input: &'a [u8], first_bytes: Range<u8>) -> Option<Self> {
+        input.first().filter(|first| first_bytes.contains(first))?;
         let mut decoder = Self { code: 0, range: 1, input, position: 0 };
         for _ in 0..WINDOW {
             decoder.shift();
         }
-        decoder
+        decoder.narrow(BOTTOM * u64::from(first_bytes.start), BOTTOM * first_bytes.len() as u64);
+        Some(decoder)
     }
 
     /// Reads the next byte, or zero past the end of the input.

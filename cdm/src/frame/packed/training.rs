@@ -3,9 +3,11 @@
 
 use std::collections::BTreeMap;
 
-use super::predictor::{Channel, Field, PRIOR_BITS, PRIOR_STEP, PROBABILITY_BITS};
+use super::memory::{Memory, Version};
+use super::predictor::{Channel, Coder, Field, PRIOR_BITS, PRIOR_STEP, PROBABILITY_BITS};
 use super::{INVALID_FRAME, begin};
 use crate::frame::catalogue::Catalogue;
+use crate::frame::jitter::Jitter;
 use crate::frame::model::Frame;
 
 /// Fits the weights by regularised logistic regression, one damped Newton step for each round of
@@ -40,8 +42,8 @@ impl Trainer {
     /// frame counts toward the next step.
     pub fn study(&mut self, frame: &Frame, catalogue: &Catalogue, importance: f32) -> Vec<(String, f64)> {
         self.importance = importance;
-        let mut groups = begin(&mut *self, &frame.header, catalogue);
-        for group in frame.groups.iter().map(Some).chain([None]) {
+        let mut groups = begin(Coder::new(&mut *self, Memory::new(Version::One)), &frame.header, catalogue);
+        for group in frame.groups.iter().map(|group| Some((group, Jitter::UNKNOWN))).chain([None]) {
             groups.code_next_group(Some(group)).expect(INVALID_FRAME);
         }
         std::mem::take(&mut self.bits).into_iter().map(|(field, bits)| (format!("{field:?}"), bits)).collect()
