@@ -95,12 +95,18 @@ lint-web: $(NODE_MODULES)
 	npm --prefix dashboards run lint
 
 # Also needs mosquitto, postgresql, Node and a data set: make bench DATA=pump.csv [ONLY=throughput]
+# ONLY=billed takes the folder of CSV files in SETS. ONLY=monthly needs root, iproute2 and nftables.
 DATA ?= ../shared/data/skab-pump.csv
+SETS ?= $(dir $(DATA))
+# These two need nothing from npm.
+NEEDS_NODE_RED = $(filter-out billed monthly,$(or $(ONLY),all))
 bench: wasm-target
 	$(CARGO) build --release --workspace --bins --examples
+ifneq ($(NEEDS_NODE_RED),)
 	mkdir -p $(TARGET)/node-red && cp bench/node-red/package.json $(TARGET)/node-red
 	npm install --silent --no-audit --no-fund --prefix $(TARGET)/node-red
-	python3 bench/run.py --data $(DATA) $(ONLY)
+endif
+	python3 bench/run.py --data $(DATA) --sets $(SETS) $(ONLY)
 
 wasm-target:
 	@test -d "$$(rustc --print target-libdir --target wasm32-unknown-unknown)" || rustup target add wasm32-unknown-unknown

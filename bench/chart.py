@@ -1,12 +1,12 @@
-"""Draws docs/bytes.svg from the table that billed_bytes.py prints, given on standard input."""
+"""Draws docs/bytes.svg from what billed.py prints, given on standard input."""
 
 import re
 import sys
 
-BARS = [("Weir", "#0b7285"), ("Coder with exact totals", "#6b7c8c"), ("Coder without totals", "#b8c2cc")]
-LEFT, SCALE, ROW = 140, 470, 56
-# A data set's name, then the coder's payload and billed bytes over Weir's, each without and with totals.
-TABLE_ROW = re.compile(r"^(\S+) +[\d.]+ +[\d.]+ +([\d.]+) +([\d.]+)$", re.MULTILINE)
+BARS = [("Rival at QoS 1", "#b8c2cc"), ("Weir over MQTT", "#0b7285"), ("Weir over datagrams", "#0a3d47")]
+LEFT, SCALE, ROW = 140, 440, 56
+# A data set's name, then the rival's bytes over Weir's: payload, MQTT, datagrams, and datagrams for both.
+TABLE_ROW = re.compile(r"^(\S+) +[\d.]+ +([\d.]+) +([\d.]+) +[\d.]+$", re.MULTILINE)
 
 
 def text(x: float, y: float, words: str, anchor: str = "start") -> str:
@@ -18,17 +18,18 @@ def bar(x: float, y: float, width: float, colour: str) -> str:
 
 
 def main() -> None:
-    rows = TABLE_ROW.findall(sys.stdin.read())
-    title = "Billed bytes of a purpose-built coder at the same tolerance and delay. Shorter is better."
+    table = sys.stdin.read().split("Rival with totals")[1].split("\n\n")[0]
+    rows = TABLE_ROW.findall(table)
+    title = "Billed bytes beside a purpose-built coder with exact totals. Shorter is better."
     parts = [text(12, 22, title)]
-    for x, (name, colour) in zip((LEFT, LEFT + 80, LEFT + 270), BARS, strict=True):
+    for x, (name, colour) in zip((LEFT, LEFT + 130, LEFT + 270), BARS, strict=True):
         parts += [bar(x, 36, 12, colour), text(x + 17, 47, name)]
-    for index, (name, without_totals, with_totals) in enumerate(rows):
+    for index, (name, over_mqtt, over_datagrams) in enumerate(rows):
         top = 66 + index * ROW
         parts.append(text(LEFT - 10, top + 25, name, "end"))
-        for place, times in enumerate([1, float(with_totals), float(without_totals)]):
-            y, width = top + place * 14, times * SCALE
-            parts += [bar(LEFT, y, width, BARS[place][1]), text(LEFT + width + 6, y + 11, f"{times:.2f}×")]
+        for place, share in enumerate([1, 1 / float(over_mqtt), 1 / float(over_datagrams)]):
+            y, width = top + place * 14, share * SCALE
+            parts += [bar(LEFT, y, width, BARS[place][1]), text(LEFT + width + 6, y + 11, f"{share:.0%}")]
     size = f'width="680" height="{66 + len(rows) * ROW}"'
     print(f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">')
     print(f'<rect {size} fill="white"/>', *parts, "</svg>", sep="\n")

@@ -1,6 +1,7 @@
 """Runs the benchmarks named, or all of them, one after another. It needs Linux and an idle machine."""
 
 import argparse
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -9,11 +10,12 @@ from functools import partial
 from pathlib import Path
 
 import agility
+import billed
 import fleet
 import gateway
 import urgency
 import wakeups
-from rig import Rig
+from rig import HERE, WEIR, Rig
 
 import central
 
@@ -24,12 +26,20 @@ def new_rig(stack: ExitStack) -> Rig:
     return rig
 
 
+def monthly(_: Callable[[], Rig]) -> None:
+    """It has a process of its own, because it moves to another network namespace."""
+    subprocess.run([sys.executable, HERE / "monthly.py"], check=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="a CSV file, with its policy beside it")
+    parser.add_argument("--sets", type=Path, required=True, help="a folder of CSV files")
     parser.add_argument("names", nargs="*")
     options = parser.parse_args()
     benchmarks: dict[str, Callable[[Callable[[], Rig]], None]] = {
+        "billed": lambda _: billed.benchmark(Path(WEIR), options.sets, {}),
+        "monthly": monthly,
         "throughput": gateway.throughput,
         "single-writes": gateway.single_writes,
         "module": gateway.module,
