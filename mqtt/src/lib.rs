@@ -5,6 +5,7 @@
 //! this crate decides when an incoming message is acknowledged, so it can store the message first. The broker
 //! waits until [`broker::Host::deliver`] has accepted it, and a link until its owner says to acknowledge it.
 
+mod alias;
 pub mod broker;
 mod endpoint;
 pub mod link;

@@ -76,10 +76,11 @@ pub(super) async fn review_clients(shared: Arc<Shared>) {
     loop {
         admission.review_wanted.notified().await;
         for connection in shared.connections.all() {
-            match admission.ask(&connection.peer).await {
+            let Some(peer) = &connection.peer else { continue };
+            match admission.ask(peer).await {
                 AdmissionResult::Admitted(_) => {}
                 AdmissionResult::Refused(reason) => {
-                    tracing::warn!("closing {}: {reason}", connection.peer);
+                    tracing::warn!("closing {peer}: {reason}");
                     connection.revoke();
                 }
                 AdmissionResult::Unknown => admission.review_wanted.notify_one(),

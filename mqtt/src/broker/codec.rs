@@ -5,9 +5,10 @@ use std::io;
 use bytes::{Bytes, BytesMut};
 use rumqttd::protocol::v4::V4;
 use rumqttd::protocol::v5::V5;
-use rumqttd::protocol::{Packet, Protocol, Publish};
+use rumqttd::protocol::{Packet, Protocol, Publish, PublishProperties};
 
-use super::router::Delivery;
+use super::router::{Delivery, ReceiveLimits, packet_size};
+use crate::alias::{ALIAS_PROPERTY_BYTES, OutgoingAliases};
 use crate::wire::{ProtocolVersion, malformed, sizes};
 
 /// Mosquitto sets this bit of the protocol level for a bridge with `try_private`.
@@ -35,7 +36,12 @@ pub fn requested_protocol(connect: &mut [u8]) -> io::Result<Option<Requested>> {
 }
 
 /// Builds a PUBLISH. It has QoS 1 if it has an id, and QoS 0 otherwise.
-pub fn publish_packet(Delivery { message, id, retain, is_resend }: Delivery) -> Packet {
+pub fn publish_packet(delivery: Delivery, aliases: &mut OutgoingAliases, limits: ReceiveLimits) -> Packet {
+    // The packet's length may take one more byte as well.
+    let may_grow =
+        limits.max_packet.is_none_or(|max| packet_size(&delivery) + ALIAS_PROPERTY_BYTES < max as usize);
+    let Delivery { message, id, retain, is_resend } = delivery;
+    let name = aliases.name(&message.topic, may_grow);
     // Only `deserialize` can set the QoS and the id. It reads the first byte, the id and the topic's length.
     let mut first_byte = 0x30;
     if is_resend {
@@ -49,9 +55,11 @@ pub fn publish_packet(Delivery { message, id, retain, is_resend }: Delivery) -> 
     }
     let [high, low] = id.unwrap_or(0).to_be_bytes();
     let mut publish = Publish::deserialize(vec![first_byte, high, low, 0, 0].into());
-    publish.topic = Bytes::copy_from_slice(message.topic.as_bytes());
+    publish.topic = Bytes::copy_from_slice(name.topic.as_bytes());
     publish.payload = message.payload.clone();
-    Packet::Publish(publish, None)
+    let properties =
+        name.alias.map(|alias| PublishProperties { topic_alias: Some(alias), ..Default::default() });
+    Packet::Publish(publish, properties)
 }
 
 impl ProtocolVersion {

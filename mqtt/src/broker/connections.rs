@@ -26,7 +26,8 @@ pub enum CloseReason {
 /// Lets the broker close a connection from outside its task.
 #[derive(Clone)]
 pub struct ConnectionHandle {
-    pub peer: Peer,
+    /// What the host admitted, and may be asked about again. `None` for an in-process connection.
+    pub peer: Option<Peer>,
     close: watch::Sender<Option<CloseReason>>,
 }
 
@@ -111,13 +112,13 @@ impl Connections {
     pub async fn claim(
         &self,
         key: &ClientKey,
-        peer: &Peer,
+        peer: Option<&Peer>,
         clean_start: bool,
         max_connections: usize,
     ) -> Result<(Claim, Backlog), String> {
         let close = watch::Sender::new(None);
         let (successor, backlog) = oneshot::channel();
-        let slot = Slot { handle: ConnectionHandle { peer: peer.clone(), close: close.clone() }, backlog };
+        let slot = Slot { handle: ConnectionHandle { peer: peer.cloned(), close: close.clone() }, backlog };
         let predecessor = {
             let mut table = lock(&self.table);
             table.check_room(key, max_connections)?;

@@ -2,10 +2,11 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 
 use rumqttd::protocol::{ConnAck, ConnectReturnCode, LastWill, Packet, QoS};
+use socket2::SockRef;
+use tokio::io::DuplexStream;
 use tokio::net::TcpStream;
 
 use super::access::ClientKey;
@@ -13,12 +14,21 @@ use super::admission::AdmissionResult;
 use super::codec::{Requested, requested_protocol};
 use super::router::{ReceiveLimits, is_topic};
 use super::{Access, Peer, Shared};
+use crate::alias::{IncomingAliases, MAX_ALIASED_TOPIC_BYTES};
+use crate::tcp::{self, TcpHandle};
 use crate::tls::Socket;
 use crate::wire::{Inbound, ProtocolVersion, Wire, malformed};
-use crate::{Publication, Secret, tcp};
+use crate::{Publication, Secret};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_CONNECT_BYTES: usize = 64 << 10;
+
+/// A connection on which nothing has been read yet.
+pub enum Arrival {
+    Tcp(TcpStream),
+    /// It comes from the host's own process, which has decided on its access.
+    InProcess(DuplexStream, Access),
+}
 
 /// The message to publish for a client if it goes away without a DISCONNECT.
 pub struct Will {
@@ -42,17 +52,18 @@ pub struct ConnectRequest {
     pub limits: ReceiveLimits,
     pub will: Option<Will>,
     pub has_bridge_flag: bool,
-    /// The TCP socket beneath the client's wire.
-    pub socket: RawFd,
+    /// The highest topic alias that the client accepts.
+    pub max_alias: u16,
+    pub is_in_process: bool,
 }
 
 /// Returns the connection and its request if the client is admitted. Otherwise logs the reason and returns `None`.
 pub(super) async fn accept(
-    socket: TcpStream,
+    arrival: Arrival,
     address: SocketAddr,
     shared: &Shared,
 ) -> Option<(Wire, ConnectRequest)> {
-    match tokio::time::timeout(CONNECT_TIMEOUT, read_connect(socket, address, shared)).await {
+    match tokio::time::timeout(CONNECT_TIMEOUT, read_connect(arrival, address, shared)).await {
         Ok(Ok(admitted)) => return Some(admitted),
         Ok(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
             tracing::debug!("{address} left without a word")
@@ -64,17 +75,26 @@ pub(super) async fn accept(
 }
 
 async fn read_connect(
-    socket: TcpStream,
+    arrival: Arrival,
     address: SocketAddr,
     shared: &Shared,
 ) -> io::Result<(Wire, ConnectRequest)> {
-    tcp::configure(&socket)?;
-    let raw_socket = socket.as_raw_fd();
-    let (socket, certificate) = match &shared.settings().tls {
-        Some(tls) => tls.accept(socket).await?,
-        None => (Box::new(socket) as Box<dyn Socket>, None),
+    let (mut wire, certificate, granted) = match arrival {
+        Arrival::Tcp(socket) => {
+            tcp::configure(&socket)?;
+            tcp::delay_acknowledgements(SockRef::from(&socket));
+            let handle = TcpHandle::of(&socket);
+            let (socket, certificate) = match &shared.settings().tls {
+                Some(tls) => tls.accept(socket).await?,
+                None => (Box::new(socket) as Box<dyn Socket>, None),
+            };
+            (Wire::new(socket, Some(handle), MAX_CONNECT_BYTES), certificate, None)
+        }
+        Arrival::InProcess(pipe, access) => {
+            (Wire::new(Box::new(pipe), None, MAX_CONNECT_BYTES), None, Some(access))
+        }
     };
-    let mut wire = Wire::new(socket, MAX_CONNECT_BYTES);
+    let is_in_process = granted.is_some();
     let Inbound::Packet(mut packet) = wire.next().await? else {
         return Err(malformed("the first packet is not an MQTT CONNECT"));
     };
@@ -97,7 +117,7 @@ async fn read_connect(
     });
 
     let revision = shared.admission.revision();
-    let access = match admit(shared, &peer, will.as_ref()).await {
+    let access = match admit(shared, &peer, granted, will.as_ref()).await {
         AdmissionResult::Admitted(access) => access,
         AdmissionResult::Refused(reason) => {
             refuse(&mut wire, version, ConnectReturnCode::NotAuthorized).await;
@@ -121,6 +141,9 @@ async fn read_connect(
             properties.and_then(|asked| asked.session_expiry_interval).unwrap_or(0).into(),
         ),
     };
+    if version == ProtocolVersion::V5 {
+        wire.splitter.aliases = IncomingAliases::new(MAX_ALIASED_TOPIC_BYTES);
+    }
     let request = ConnectRequest {
         version,
         peer,
@@ -136,13 +159,24 @@ async fn read_connect(
         },
         will,
         has_bridge_flag,
-        socket: raw_socket,
+        max_alias: properties.and_then(|asked| asked.topic_alias_max).unwrap_or(0),
+        is_in_process,
     };
     Ok((wire, request))
 }
 
-async fn admit(shared: &Shared, peer: &Peer, will: Option<&Will>) -> AdmissionResult {
-    match (shared.admission.ask(peer).await, will.map(|will| &will.message.topic)) {
+/// Asks the host unless it has `granted` the access already, and checks the will against the access.
+async fn admit(
+    shared: &Shared,
+    peer: &Peer,
+    granted: Option<Access>,
+    will: Option<&Will>,
+) -> AdmissionResult {
+    let verdict = match granted {
+        Some(access) => AdmissionResult::Admitted(access),
+        None => shared.admission.ask(peer).await,
+    };
+    match (verdict, will.map(|will| &will.message.topic)) {
         (AdmissionResult::Admitted(access), Some(topic))
             if !is_topic(topic) || !access.may_publish(topic) =>
         {

@@ -23,7 +23,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use rumqttd::protocol::QoS;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::io::DuplexStream;
+use tokio::net::TcpListener;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
@@ -35,10 +36,13 @@ use crate::{Publication, SetupError};
 use admission::Admission;
 use connections::Connections;
 use delivery_limiter::DeliveryLimiter;
+use handshake::Arrival;
 use router::Router;
 
 /// Sockets that have not been admitted yet. Past this many the oldest is closed.
 const MAX_PENDING_SOCKETS: usize = 2_048;
+/// What an in-process connection holds in each direction before its writer has to wait.
+const IN_PROCESS_BUFFER_BYTES: usize = 64 << 10;
 /// Expired sessions are freed at most this often. One that has expired cannot be resumed in the meantime.
 const MIN_EXPIRY_INTERVAL: Duration = Duration::from_secs(10);
 /// What [`Host::max_concurrent_deliveries`] returns unless the host says otherwise.
@@ -137,7 +141,26 @@ impl Broker {
 
     /// Sends a message to subscribers, at QoS 1 to those that asked for it. The host is not given it.
     pub fn publish(&self, message: &Publication) {
-        self.shared.router().publish(message, QoS::AtLeastOnce, None);
+        self.publish_together(std::slice::from_ref(message));
+    }
+
+    /// As [`Broker::publish`], but a subscriber gets its share of the messages in one write if they fit.
+    pub fn publish_together(&self, messages: &[Publication]) {
+        let mut router = self.shared.router();
+        for message in messages {
+            router.publish(message, QoS::AtLeastOnce, None);
+        }
+    }
+
+    /// Opens a connection in memory, for [`Dialer::connect_over`](crate::link::Dialer::connect_over). It must be
+    /// called within the runtime. `address` stands for the client in the log.
+    ///
+    /// The client gets `access` without a call of [`Host::admit`], and no review closes it, so the caller must
+    /// end the connection when its right ends. In all else it is a client like any other.
+    pub fn open_in_process(&self, access: Access, address: SocketAddr) -> DuplexStream {
+        let (client_end, broker_end) = tokio::io::duplex(IN_PROCESS_BUFFER_BYTES);
+        tokio::spawn(start_client(Arrival::InProcess(broker_end, access), address, self.shared.clone()));
+        client_end
     }
 
     /// Applies new settings. TLS and the limit on connections affect only later connections. Clients that
@@ -184,7 +207,8 @@ async fn accept(listener: TcpListener, shared: Arc<Shared>) {
         }
         match accepted {
             Ok((socket, address)) => {
-                pending.push_back(tokio::spawn(start_client(socket, address, shared.clone())).abort_handle());
+                let start = start_client(Arrival::Tcp(socket), address, shared.clone());
+                pending.push_back(tokio::spawn(start).abort_handle());
             }
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
@@ -194,8 +218,8 @@ async fn accept(listener: TcpListener, shared: Arc<Shared>) {
     }
 }
 
-async fn start_client(socket: TcpStream, address: SocketAddr, shared: Arc<Shared>) {
-    if let Some((wire, request)) = handshake::accept(socket, address, &shared).await {
+async fn start_client(arrival: Arrival, address: SocketAddr, shared: Arc<Shared>) {
+    if let Some((wire, request)) = handshake::accept(arrival, address, &shared).await {
         // The client gets a task of its own, which the listener cannot abort midway.
         tokio::spawn(client::run(wire, request, shared));
     }

@@ -6,17 +6,34 @@ use bytes::BytesMut;
 use rumqttc::mqttbytes::v4;
 use rumqttc::v5::mqttbytes::v5;
 
-use super::{Dialer, Receipt};
+use super::dialer::Dialer;
+use super::version::Evidence;
 use crate::Publication;
-use crate::wire::{ProtocolVersion, malformed};
+use crate::alias::{IncomingAliases, MAX_ALIASES, TopicName};
+use crate::wire::{ProtocolVersion, Receipt, malformed, sizes};
+
+/// The first bytes of two kinds of packet.
+const CONNACK: u8 = 0x20;
+const DISCONNECT: u8 = 0xe0;
+/// The codes with which MQTT 3.1.1 and 5 refuse a version.
+const VERSION_REFUSALS: [u8; 2] = [0x01, 0x84];
+
+/// What a broker says on accepting a client. Only MQTT 5 can say any of it.
+#[derive(Default)]
+pub struct Terms {
+    pub keep_alive: Option<u16>,
+    pub max_packet: Option<u32>,
+    pub max_alias: u16,
+    pub can_share: bool,
+}
 
 /// A packet from the broker, reduced to what a link needs of it.
 pub enum Incoming {
-    Accepted {
-        keep_alive: Option<u16>,
-        can_share: bool,
+    Accepted(Terms),
+    Refused {
+        code: String,
+        evidence: Evidence,
     },
-    Refused(String),
     /// Whether each filter was granted.
     Subscribed(Vec<bool>),
     Message(Publication, Receipt),
@@ -37,14 +54,22 @@ pub enum Outgoing<'a> {
         filters: &'a [String],
     },
     /// At QoS 1 if it has an id.
-    Publish(&'a Publication, Option<u16>),
+    Publish {
+        message: &'a Publication,
+        name: TopicName<'a>,
+        id: Option<u16>,
+    },
     Acknowledge(u16),
     Ping,
     Disconnect,
 }
 
 /// Decodes one whole packet from the broker.
-pub fn decode(version: ProtocolVersion, mut bytes: BytesMut) -> io::Result<Incoming> {
+pub fn decode(
+    version: ProtocolVersion,
+    mut bytes: BytesMut,
+    aliases: &mut IncomingAliases,
+) -> io::Result<Incoming> {
     let message = |topic, payload, retain, qos, id| {
         let message = Publication { topic, payload, retain, replay: retain, oversize: None };
         Incoming::Message(message, Receipt { qos, id })
@@ -52,9 +77,11 @@ pub fn decode(version: ProtocolVersion, mut bytes: BytesMut) -> io::Result<Incom
     Ok(match version {
         ProtocolVersion::V311 => match v4::Packet::read(&mut bytes, usize::MAX).map_err(malformed)? {
             v4::Packet::ConnAck(ack) if ack.code == v4::ConnectReturnCode::Success => {
-                Incoming::Accepted { keep_alive: None, can_share: false }
+                Incoming::Accepted(Terms::default())
             }
-            v4::Packet::ConnAck(ack) => Incoming::Refused(format!("{:?}", ack.code)),
+            v4::Packet::ConnAck(ack) => {
+                Incoming::Refused { code: format!("{:?}", ack.code), evidence: Evidence::Unrelated }
+            }
             v4::Packet::SubAck(ack) => Incoming::Subscribed(
                 ack.return_codes.iter().map(|code| *code != v4::SubscribeReasonCode::Failure).collect(),
             ),
@@ -64,31 +91,64 @@ pub fn decode(version: ProtocolVersion, mut bytes: BytesMut) -> io::Result<Incom
             v4::Packet::PubAck(ack) => Incoming::Confirmed(ack.pkid),
             _ => Incoming::Other,
         },
+        ProtocolVersion::V5 if bytes[0] == CONNACK => decode_connack_v5(bytes)?,
+        // The broker hangs up next, which ends the link as it does with MQTT 3.1.1.
+        ProtocolVersion::V5 if bytes[0] == DISCONNECT => {
+            let reason = body(&bytes)?.first().copied().unwrap_or(0);
+            tracing::warn!("the broker is closing the connection with MQTT reason code {reason:#04x}");
+            Incoming::Other
+        }
         ProtocolVersion::V5 => match v5::Packet::read(&mut bytes, None).map_err(malformed)? {
-            v5::Packet::ConnAck(ack) if ack.code == v5::ConnectReturnCode::Success => Incoming::Accepted {
-                can_share: ack
-                    .properties
-                    .as_ref()
-                    .and_then(|properties| properties.shared_subscription_available)
-                    != Some(0),
-                keep_alive: ack.properties.and_then(|properties| properties.server_keep_alive),
-            },
-            v5::Packet::ConnAck(ack) => Incoming::Refused(format!("{:?}", ack.code)),
             v5::Packet::SubAck(ack) => Incoming::Subscribed(
                 ack.return_codes
                     .iter()
                     .map(|code| matches!(code, v5::SubscribeReasonCode::Success(_)))
                     .collect(),
             ),
-            v5::Packet::Publish(sent) => message(
-                String::from_utf8_lossy(&sent.topic).into_owned(),
-                sent.payload,
-                sent.retain,
-                sent.qos as u8,
-                sent.pkid,
-            ),
+            v5::Packet::Publish(sent) => {
+                let alias = sent.properties.and_then(|properties| properties.topic_alias);
+                let topic = aliases.resolve(String::from_utf8_lossy(&sent.topic).into_owned(), alias)?;
+                message(topic, sent.payload, sent.retain, sent.qos as u8, sent.pkid)
+            }
             _ => Incoming::Other,
         },
+    })
+}
+
+/// Returns what follows a packet's fixed header.
+fn body(packet: &[u8]) -> io::Result<&[u8]> {
+    Ok(sizes(packet)?.map_or(&[], |(header, _)| &packet[header..]))
+}
+
+/// Decodes the answer to a CONNECT of MQTT 5. A broker without that version answers in the form of 3.1.1.
+fn decode_connack_v5(mut bytes: BytesMut) -> io::Result<Incoming> {
+    use v5::ConnectReturnCode as Code;
+    if body(&bytes)?.get(1).is_some_and(|code| VERSION_REFUSALS.contains(code)) {
+        return Ok(Incoming::Refused {
+            code: "UnsupportedProtocolVersion".into(),
+            evidence: Evidence::Refusal,
+        });
+    }
+    let v5::Packet::ConnAck(ack) = v5::Packet::read(&mut bytes, None).map_err(malformed)? else {
+        return Ok(Incoming::Other);
+    };
+    let refused = |evidence| Incoming::Refused { code: format!("{:?}", ack.code), evidence };
+    Ok(match (ack.code, &ack.properties) {
+        (Code::Success, None) => Incoming::Accepted(Terms { can_share: true, ..Terms::default() }),
+        (Code::Success, Some(properties)) => Incoming::Accepted(Terms {
+            keep_alive: properties.server_keep_alive,
+            max_packet: properties.max_packet_size,
+            max_alias: properties.topic_alias_max.unwrap_or(0),
+            can_share: properties.shared_subscription_available != Some(0),
+        }),
+        (
+            Code::UnspecifiedError
+            | Code::MalformedPacket
+            | Code::ProtocolError
+            | Code::ImplementationSpecificError,
+            _,
+        ) => refused(Evidence::Unclear),
+        _ => refused(Evidence::Unrelated),
     })
 }
 
@@ -128,7 +188,7 @@ fn packet_v4(packet: Outgoing<'_>) -> v4::Packet {
         Outgoing::Unsubscribe { id, filters } => {
             v4::Packet::Unsubscribe(v4::Unsubscribe { pkid: id, topics: filters.to_vec() })
         }
-        Outgoing::Publish(message, id) => {
+        Outgoing::Publish { message, id, .. } => {
             let Publication { topic, payload, retain, .. } = message.clone();
             v4::Packet::Publish(v4::Publish {
                 dup: false,
@@ -145,7 +205,7 @@ fn packet_v4(packet: Outgoing<'_>) -> v4::Packet {
     }
 }
 
-/// MQTT 5 is used only for shared and for durable subscriptions. It lets a subscriber have any number of
+/// Apart from aliases, MQTT 5 serves shared and durable subscriptions. It lets a subscriber have any number of
 /// messages unacknowledged, where a 3.1.1 broker sends a few and drops what overflows its queue behind them.
 fn packet_v5(packet: Outgoing<'_>) -> v5::Packet {
     use rumqttc::v5::mqttbytes::QoS;
@@ -154,7 +214,8 @@ fn packet_v5(packet: Outgoing<'_>) -> v5::Packet {
         Outgoing::Connect(dialer) => {
             let properties = v5::ConnectProperties {
                 session_expiry_interval: dialer.durable.then_some(u32::MAX),
-                receive_maximum: Some(u16::MAX),
+                receive_maximum: dialer.needs_v5().then_some(u16::MAX),
+                topic_alias_max: dialer.use_aliases.then_some(MAX_ALIASES),
                 ..v5::ConnectProperties::new()
             };
             v5::Packet::Connect(
@@ -180,11 +241,16 @@ fn packet_v5(packet: Outgoing<'_>) -> v5::Packet {
         Outgoing::Unsubscribe { id, filters } => {
             v5::Packet::Unsubscribe(v5::Unsubscribe { pkid: id, filters: filters.to_vec(), properties: None })
         }
-        Outgoing::Publish(message, id) => v5::Packet::Publish(v5::Publish {
-            retain: message.retain,
-            pkid: id.unwrap_or(0),
-            ..v5::Publish::new(&message.topic, qos(id.is_some()), message.payload.clone(), None)
-        }),
+        Outgoing::Publish { message, name, id } => {
+            let properties = name
+                .alias
+                .map(|alias| v5::PublishProperties { topic_alias: Some(alias), ..Default::default() });
+            v5::Packet::Publish(v5::Publish {
+                retain: message.retain,
+                pkid: id.unwrap_or(0),
+                ..v5::Publish::new(name.topic, qos(id.is_some()), message.payload.clone(), properties)
+            })
+        }
         Outgoing::Acknowledge(id) => v5::Packet::PubAck(v5::PubAck::new(id, None)),
         Outgoing::Ping => v5::Packet::PingReq(v5::PingReq),
         Outgoing::Disconnect => {

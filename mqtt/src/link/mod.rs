@@ -5,216 +5,34 @@
 
 mod backoff;
 mod codec;
+mod connect;
 mod cover;
+mod dialer;
+mod liveness;
 mod transit;
+mod version;
 
 use std::collections::VecDeque;
 use std::io;
-use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::net::TcpStream;
-use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 pub use backoff::Backoff;
 pub use cover::disjoint_cover;
+pub use dialer::Dialer;
+pub use liveness::{FoundBy, IdleFailure};
 
-use self::codec::{Incoming, Outgoing};
-use self::transit::Transit;
-use crate::meter::Metered;
-use crate::tls::{Socket, TlsClient, TlsFiles};
+use self::codec::{Incoming, Outgoing, Terms};
+use self::liveness::{Liveness, Verdict};
+use crate::alias::{ALIAS_PROPERTY_BYTES, IncomingAliases, OutgoingAliases};
 pub use crate::wire::Receipt;
-use crate::wire::{Inbound, ProtocolVersion, Wire, malformed};
-use crate::{BrokerUrl, BrokerUrls, Meter, Publication, Secret, SetupError};
+use crate::wire::{Inbound, ProtocolVersion, Wire};
+use crate::{BrokerUrl, Publication};
 
-/// Long enough for a handshake by satellite.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
-/// AWS IoT Core takes no more in one SUBSCRIBE.
-const MAX_FILTERS_PER_PACKET: usize = 8;
-
-/// The settings for connecting to a broker: where it is, and what to subscribe to on each connection.
-#[derive(Clone)]
-pub struct Dialer {
-    pub url: BrokerUrl,
-    pub client_id: String,
-    pub login: Option<(String, Secret)>,
-    pub keep_alive: Duration,
-    /// Allows for a link on which a large message takes longer than the keep-alive to cross, by waiting
-    /// that much longer for the answer to a ping.
-    pub may_be_slow: bool,
-    /// Subscribes at QoS 1 in a session that outlasts the link, so that the broker queues
-    /// messages meanwhile. Otherwise at QoS 0.
-    pub durable: bool,
-    pub filters: Vec<String>,
-    /// The name of a shared subscription's group, and the one of `filters` to subscribe to through it.
-    /// It is ignored if the broker has no shared subscriptions.
-    pub share: Option<(String, String)>,
-    /// Filters that the session may still have from earlier settings.
-    pub stale_filters: Vec<String>,
-    pub will: Option<Publication>,
-    pub max_packet: usize,
-    pub meter: Arc<Meter>,
-    tls: Option<TlsClient>,
-    /// Tried in their order when `url` fails.
-    fallbacks: Vec<(BrokerUrl, Option<TlsClient>)>,
-}
-
-impl Dialer {
-    /// Returns a dialer with default settings. Relative paths in `tls` start at `folder`.
-    pub fn new(
-        url: BrokerUrl,
-        client_id: String,
-        tls: Option<&TlsFiles>,
-        folder: &Path,
-    ) -> Result<Self, SetupError> {
-        let tls = match (url.tls, tls) {
-            (true, files) => Some(files.unwrap_or(&TlsFiles::default()).client(folder, &url.host)?),
-            (false, None) => None,
-            (false, Some(_)) => {
-                return Err(SetupError(format!(
-                    "TLS settings are given, but {url} does not use TLS; write mqtts://"
-                )));
-            }
-        };
-        Ok(Self {
-            url,
-            client_id,
-            login: None,
-            keep_alive: Duration::from_secs(60),
-            may_be_slow: false,
-            durable: false,
-            filters: Vec::new(),
-            stale_filters: Vec::new(),
-            will: None,
-            max_packet: 1 << 20,
-            meter: Arc::default(),
-            share: None,
-            tls,
-            fallbacks: Vec::new(),
-        })
-    }
-
-    /// As [`Dialer::new`], for whichever of a broker's nodes answers.
-    pub fn to_any(
-        urls: &BrokerUrls,
-        client_id: String,
-        tls: Option<&TlsFiles>,
-        folder: &Path,
-    ) -> Result<Self, SetupError> {
-        let dialer = |url: &BrokerUrl| Self::new(url.clone(), client_id.clone(), tls, folder);
-        let fallbacks = urls.iter().skip(1).map(|url| dialer(url).map(|dialer| (dialer.url, dialer.tls)));
-        Ok(Self { fallbacks: fallbacks.collect::<Result<_, _>>()?, ..dialer(&urls.first)? })
-    }
-
-    /// Returns one dialer for each URL, without fallbacks.
-    pub fn for_each_broker(&self) -> impl Iterator<Item = Self> {
-        let brokers = std::iter::once((self.url.clone(), self.tls.clone())).chain(self.fallbacks.clone());
-        brokers.map(|(url, tls)| Self { url, tls, fallbacks: Vec::new(), ..self.clone() })
-    }
-
-    /// Connects and subscribes, trying each URL once.
-    pub async fn connect(&self) -> io::Result<Link> {
-        let mut outcome = self.connect_to_first().await;
-        for fallback in self.for_each_broker().skip(1) {
-            let Err(error) = outcome else { break };
-            tracing::warn!("{error}; trying {}", fallback.url);
-            outcome = fallback.connect_to_first().await;
-        }
-        outcome
-    }
-
-    async fn connect_to_first(&self) -> io::Result<Link> {
-        let attempt = timeout(CONNECT_TIMEOUT, self.negotiate())
-            .await
-            .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
-        attempt
-            .map_err(|error| io::Error::new(error.kind(), format!("cannot connect to {}: {error}", self.url)))
-    }
-
-    /// Tries until it succeeds, waiting before each attempt as long as `backoff` says.
-    pub async fn reconnect(&self, backoff: &mut Backoff) -> Link {
-        loop {
-            sleep(backoff.next_delay()).await;
-            match self.connect().await {
-                Ok(link) => return link,
-                Err(error) => tracing::warn!("{error}; trying again"),
-            }
-        }
-    }
-
-    /// Connects with MQTT 5 if the settings gain from it, and otherwise or failing that with MQTT 3.1.1.
-    async fn negotiate(&self) -> io::Result<Link> {
-        use io::ErrorKind::{ConnectionReset, InvalidData, PermissionDenied, UnexpectedEof};
-        let wants_v5 = self.durable || self.share.is_some();
-        match self.attempt(if wants_v5 { ProtocolVersion::V5 } else { ProtocolVersion::V311 }).await {
-            // Brokers that lack MQTT 5 turn it down in any of these ways.
-            Err(error)
-                if wants_v5
-                    && matches!(
-                        error.kind(),
-                        ConnectionReset | InvalidData | PermissionDenied | UnexpectedEof
-                    ) =>
-            {
-                self.attempt(ProtocolVersion::V311).await
-            }
-            outcome => outcome,
-        }
-    }
-
-    async fn attempt(&self, version: ProtocolVersion) -> io::Result<Link> {
-        self.meter.count_attempt();
-        let socket = TcpStream::connect((self.url.host.as_str(), self.url.port)).await?;
-        crate::tcp::configure(&socket)?;
-        let socket = Metered::new(socket, self.meter.clone());
-        let socket: Box<dyn Socket> = match &self.tls {
-            Some(tls) => {
-                let (socket, resumed) = tls.connect(socket).await?;
-                self.meter.resumed_sessions.fetch_add(resumed.into(), Relaxed);
-                socket
-            }
-            None => Box::new(socket),
-        };
-        let wire = Wire::new(socket, self.max_packet);
-        let mut link = Link {
-            url: self.url.clone(),
-            is_sharing: false,
-            version,
-            wire,
-            keep_alive: self.keep_alive,
-            ping_arrival: None,
-            transit: self.may_be_slow.then(Transit::default),
-            unconfirmed_filters: VecDeque::new(),
-            last_id: 0,
-            received_queue: Vec::new(),
-        };
-        link.send(Outgoing::Connect(self));
-        match link.next_answer().await? {
-            Incoming::Accepted { keep_alive, can_share } => {
-                if let Some(seconds @ 1..) = keep_alive {
-                    link.keep_alive = Duration::from_secs(seconds.into());
-                }
-                link.is_sharing = can_share && self.share.is_some();
-            }
-            Incoming::Refused(code) => return Err(denied(format!("the broker refused: {code}"))),
-            _ => return Err(malformed("the answer is not an MQTT CONNACK")),
-        }
-        if !self.filters.is_empty() {
-            let is_sharing = link.is_sharing;
-            let filters = self.filters.iter().map(|filter| match &self.share {
-                Some((group, shared)) if is_sharing && shared == filter => format!("$share/{group}/{filter}"),
-                _ => filter.clone(),
-            });
-            link.subscribe(&filters.collect::<Vec<_>>(), self.durable).await?;
-        }
-        if !self.stale_filters.is_empty() {
-            let id = link.next_id();
-            link.send(Outgoing::Unsubscribe { id, filters: &self.stale_filters });
-        }
-        Ok(link)
-    }
-}
+/// The most that a PUBLISH has beyond its topic and payload: the fixed header, the topic's length, the
+/// packet id, the length of the properties, and an alias.
+const MAX_PUBLISH_OVERHEAD_BYTES: usize = 5 + 2 + 2 + 1 + ALIAS_PROPERTY_BYTES;
 
 fn denied(cause: String) -> io::Error {
     io::Error::new(io::ErrorKind::PermissionDenied, cause)
@@ -244,11 +62,11 @@ pub struct Link {
     pub is_sharing: bool,
     version: ProtocolVersion,
     wire: Wire,
-    keep_alive: Duration,
-    /// The latest time at which the unanswered ping can reach the broker. `None` if no ping is unanswered.
-    ping_arrival: Option<Instant>,
-    /// `None` unless [`Dialer::may_be_slow`] is set.
-    transit: Option<Transit>,
+    liveness: Liveness,
+    aliases: OutgoingAliases,
+    /// The broker's Maximum Packet Size.
+    max_packet: Option<usize>,
+    idle_failure: Option<IdleFailure>,
     /// The filters of each SUBSCRIBE that has no answer yet, oldest first.
     unconfirmed_filters: VecDeque<Vec<String>>,
     last_id: u16,
@@ -257,20 +75,80 @@ pub struct Link {
 }
 
 impl Link {
-    /// Queues a message at QoS 0. Queued packets are written during [`Link::receive`].
-    pub fn publish(&mut self, message: &Publication) {
-        if let Some(transit) = &mut self.transit {
-            transit.handle_sent(message.payload.len(), Instant::now());
+    /// `subscribed` has the filters of each SUBSCRIBE that is on its way already.
+    fn new(
+        dialer: &Dialer,
+        version: ProtocolVersion,
+        mut wire: Wire,
+        subscribed: VecDeque<Vec<String>>,
+    ) -> Self {
+        if dialer.use_aliases && version == ProtocolVersion::V5 {
+            wire.splitter.aliases = IncomingAliases::new(u16::MAX.into());
         }
-        self.send(Outgoing::Publish(message, None));
+        Self {
+            url: dialer.url.clone(),
+            is_sharing: false,
+            version,
+            wire,
+            liveness: Liveness::new(dialer.keep_alive, dialer.lazy_pings, dialer.may_be_slow),
+            aliases: OutgoingAliases::default(),
+            max_packet: None,
+            idle_failure: None,
+            last_id: subscribed.len() as u16,
+            unconfirmed_filters: subscribed,
+            received_queue: Vec::new(),
+        }
+    }
+
+    fn accept(&mut self, dialer: &Dialer, terms: &Terms) {
+        // A client may always ping sooner than it must, and the dialer's keep-alive may be all that a carrier allows.
+        if let Some(seconds @ 1..) = terms.keep_alive {
+            let limit = Duration::from_secs(seconds.into());
+            if dialer.keep_alive.is_zero() || limit < dialer.keep_alive {
+                self.liveness.keep_alive = limit;
+            }
+        }
+        if dialer.use_aliases {
+            self.aliases = OutgoingAliases::new(terms.max_alias);
+        }
+        self.max_packet = terms.max_packet.map(|bytes| bytes as usize);
+        self.is_sharing = terms.can_share && dialer.share.is_some();
+    }
+
+    /// Returns the keep-alive in use, which is the dialer's unless the broker has set a shorter one.
+    pub fn keep_alive(&self) -> Duration {
+        self.liveness.keep_alive
+    }
+
+    /// Returns the size in bytes of the largest packet that the broker takes, or `None` if it has not said.
+    pub fn max_packet(&self) -> Option<usize> {
+        self.max_packet
+    }
+
+    /// Returns a size of payload that is sure to fit [`Link::max_packet`] on this topic.
+    pub fn max_payload(&self, topic: &str) -> Option<usize> {
+        self.max_packet.map(|bytes| bytes.saturating_sub(MAX_PUBLISH_OVERHEAD_BYTES + topic.len()))
+    }
+
+    /// Queues a message at QoS 0. Queued packets are written during [`Link::receive`] or [`Link::flush`], all in
+    /// one write, so that they share a TLS record and a TCP packet as far as they fit.
+    pub fn publish(&mut self, message: &Publication) {
+        self.liveness.handle_published(message.payload.len(), Instant::now());
+        self.send_message(message, None);
     }
 
     /// Queues a message at QoS 1, and returns its packet id. Keep fewer than 65,535 unconfirmed.
-    /// A durable link is for subscribing, and reports no confirmations.
+    /// A link that may use MQTT 5, for its subscriptions or for aliases, reports no confirmations.
     pub fn publish_confirmed(&mut self, message: &Publication) -> u16 {
         let id = self.next_id();
-        self.send(Outgoing::Publish(message, Some(id)));
+        self.send_message(message, Some(id));
         id
+    }
+
+    /// Says that what has been published calls for an answer. If nothing is read for a keep-alive from the
+    /// first such call, the link pings. This matters only with [`Dialer::lazy_pings`].
+    pub fn expect_answer(&mut self) {
+        self.liveness.expect_answer(Instant::now());
     }
 
     /// Acknowledges a received message, after which the broker will not send it again.
@@ -282,6 +160,10 @@ impl Link {
 
     /// Waits for messages or confirmations. Meanwhile it writes what is queued and sends pings. Safe to cancel.
     pub async fn receive(&mut self) -> io::Result<Vec<Received>> {
+        self.exchange().await.inspect_err(|error| self.handle_failure(error))
+    }
+
+    async fn exchange(&mut self) -> io::Result<Vec<Received>> {
         loop {
             while let Some(inbound) = self.wire.splitter.next()? {
                 self.handle_packet(inbound)?;
@@ -289,28 +171,29 @@ impl Link {
             if !self.received_queue.is_empty() {
                 return Ok(std::mem::take(&mut self.received_queue));
             }
-            let deadline = self.deadline();
+            let deadline = self.liveness.deadline(self.wire.activity());
             tokio::select! {
                 biased;
                 read = self.wire.exchange(false) => {
                     read?;
-                    self.ping_arrival = None;
-                    if let Some(transit) = &mut self.transit {
-                        transit.handle_heard(Instant::now());
-                    }
+                    self.liveness.handle_heard(Instant::now());
                 }
-                () = sleep_until(deadline) => self.check_alive()?,
+                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
+                    self.check_alive()?;
+                }
             }
         }
     }
 
     /// Reads nothing for a while, but writes what is queued and keeps the broker from hanging up.
     pub async fn pause(&mut self, length: Duration) -> io::Result<()> {
-        if self.wire.outgoing.is_empty() && self.wire.last_written.elapsed() >= self.keep_alive / 2 {
+        let is_due =
+            !self.keep_alive().is_zero() && self.wire.last_written.elapsed() >= self.keep_alive() / 2;
+        if is_due && self.wire.outgoing.is_empty() {
             self.send(Outgoing::Ping);
         }
         let until = Instant::now() + length;
-        timeout_at(until, self.wire.flush()).await.unwrap_or(Ok(()))?;
+        timeout_at(until, self.flush()).await.unwrap_or(Ok(()))?;
         sleep_until(until).await;
         Ok(())
     }
@@ -320,50 +203,56 @@ impl Link {
         self.wire.last_read.elapsed()
     }
 
-    pub async fn flush(&mut self) -> io::Result<()> {
-        self.wire.flush().await
+    /// After the link has failed, returns the long silence that may have caused that. A silence is long from
+    /// 30 s, or from a quarter of the keep-alive if that is less. `None` if the broker was heard after the
+    /// last such silence.
+    pub fn idle_failure(&self) -> Option<IdleFailure> {
+        self.idle_failure
     }
 
-    /// Sends a DISCONNECT and closes the socket, so that the broker does not publish the will.
+    /// Returns the longest silence after which the link has written and then heard from the broker.
+    pub fn longest_idle_survived(&self) -> Duration {
+        self.liveness.longest_survived()
+    }
+
+    pub async fn flush(&mut self) -> io::Result<()> {
+        self.wire.flush().await.inspect_err(|error| self.handle_failure(error))
+    }
+
+    /// Sends what is queued and a DISCONNECT, so that the broker does not publish the will. Then it waits up
+    /// to a second for the broker to hang up.
     pub async fn close(mut self) {
         self.send(Outgoing::Disconnect);
-        self.wire.close().await;
-    }
-
-    /// Returns when to send a ping or, if one is unanswered, when to give the link up.
-    fn deadline(&self) -> Instant {
-        let Some(mut since) = self.ping_arrival else {
-            return self.wire.last_read.min(self.wire.last_written) + self.keep_alive;
-        };
-        // The ping may wait behind a large message in the socket.
-        if !self.wire.outgoing.is_empty() {
-            since = since.max(self.wire.last_written);
+        if self.wire.close().await {
+            self.wire.await_hang_up().await;
         }
-        since + self.keep_alive
     }
 
     fn check_alive(&mut self) -> io::Result<()> {
-        if Instant::now() < self.deadline() {
-            return Ok(());
+        match self.liveness.check(self.wire.activity(), Instant::now()) {
+            Verdict::Wait => {}
+            Verdict::Ping => self.send(Outgoing::Ping),
+            Verdict::Dead => {
+                self.wire.abandon();
+                return Err(io::Error::new(io::ErrorKind::TimedOut, "the broker stopped answering"));
+            }
         }
-        if self.ping_arrival.is_some() {
-            return Err(io::Error::new(io::ErrorKind::TimedOut, "the broker stopped answering"));
-        }
-        let now = Instant::now();
-        let queued_until = self.transit.as_ref().and_then(Transit::latest_arrival);
-        self.ping_arrival = Some(queued_until.map_or(now, |arrival| arrival.max(now)));
-        self.send(Outgoing::Ping);
         Ok(())
+    }
+
+    fn handle_failure(&mut self, error: &io::Error) {
+        self.idle_failure = self.liveness.blame(error.kind(), self.wire.activity(), Instant::now());
+    }
+
+    fn subscribe(&mut self, filters: &[String], durable: bool) {
+        let id = self.next_id();
+        self.send(Outgoing::Subscribe { id, filters, durable });
+        self.unconfirmed_filters.push_back(filters.to_vec());
     }
 
     /// Waits until the broker has granted the filters, or until a message comes. A resumed session's
     /// backlog comes before the answer, and may be too large to wait for.
-    async fn subscribe(&mut self, filters: &[String], durable: bool) -> io::Result<()> {
-        for filters in filters.chunks(MAX_FILTERS_PER_PACKET) {
-            let id = self.next_id();
-            self.send(Outgoing::Subscribe { id, filters, durable });
-            self.unconfirmed_filters.push_back(filters.to_vec());
-        }
+    async fn await_subscriptions(&mut self) -> io::Result<()> {
         while !self.unconfirmed_filters.is_empty() && self.received_queue.is_empty() {
             let inbound = self.wire.next().await?;
             self.handle_packet(inbound)?;
@@ -392,12 +281,14 @@ impl Link {
     fn handle_packet(&mut self, inbound: Inbound) -> io::Result<Option<Incoming>> {
         let received = match inbound {
             Inbound::Oversize(message, receipt) => Received::Message(message, receipt),
-            Inbound::Packet(bytes) => match codec::decode(self.version, bytes)? {
-                Incoming::Message(message, receipt) => Received::Message(message, receipt),
-                Incoming::Confirmed(id) => Received::Confirmed(id),
-                Incoming::Subscribed(granted) => return self.confirm_filters(granted).map(|()| None),
-                other => return Ok(Some(other)),
-            },
+            Inbound::Packet(bytes) => {
+                match codec::decode(self.version, bytes, &mut self.wire.splitter.aliases)? {
+                    Incoming::Message(message, receipt) => Received::Message(message, receipt),
+                    Incoming::Confirmed(id) => Received::Confirmed(id),
+                    Incoming::Subscribed(granted) => return self.confirm_filters(granted).map(|()| None),
+                    other => return Ok(Some(other)),
+                }
+            }
         };
         self.received_queue.push(received);
         Ok(None)
@@ -408,7 +299,17 @@ impl Link {
         self.last_id
     }
 
+    fn send_message(&mut self, message: &Publication, id: Option<u16>) {
+        let may_grow = self.max_payload(&message.topic).is_none_or(|max| message.payload.len() <= max);
+        let name = self.aliases.name(&message.topic, may_grow);
+        self.send(Outgoing::Publish { message, name, id });
+    }
+
     fn send(&mut self, packet: Outgoing<'_>) {
+        if self.wire.outgoing.is_empty() {
+            let found_by = if matches!(packet, Outgoing::Ping) { FoundBy::Ping } else { FoundBy::Write };
+            self.liveness.handle_writing(found_by, self.wire.activity(), Instant::now());
+        }
         if let Err(error) = codec::encode(self.version, packet, &mut self.wire.outgoing) {
             tracing::error!("cannot encode an MQTT packet: {error}");
         }

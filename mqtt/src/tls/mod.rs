@@ -1,12 +1,14 @@
 //! TLS settings for both ends, from PEM files.
 
 mod certificate;
+mod identity;
 mod verifier;
 
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bytes::{Buf, BytesMut};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
@@ -16,6 +18,8 @@ use rustls::{ClientConfig, InconsistentKeys, RootCertStore, ServerConfig};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+pub use identity::Identity;
 
 use crate::SetupError;
 use certificate::Certificate;
@@ -204,6 +208,11 @@ fn system_roots() -> Result<RootCertStore, SetupError> {
     Ok(roots)
 }
 
+/// Returns whether an error comes from TLS, rather than from the socket or from MQTT.
+pub(crate) fn is_tls_error(error: &io::Error) -> bool {
+    error.get_ref().is_some_and(|inner| inner.is::<rustls::Error>())
+}
+
 /// Opens TLS connections to one server. It keeps session tickets, so that later connections resume.
 #[derive(Clone)]
 pub struct TlsClient {
@@ -213,8 +222,19 @@ pub struct TlsClient {
 
 impl TlsClient {
     /// Makes the handshake. Returns the socket, and whether an earlier session was resumed.
-    pub(crate) async fn connect(&self, socket: impl Socket + 'static) -> io::Result<(Box<dyn Socket>, bool)> {
-        let stream = self.connector.connect(self.name.clone(), socket).await?;
+    ///
+    /// It takes as much of `first_bytes` as rustls will hold. Those are sent once the server is verified, in
+    /// the same packet as the end of the handshake. They are not early data, and so cannot be replayed.
+    pub(crate) async fn connect(
+        &self,
+        socket: impl Socket + 'static,
+        first_bytes: &mut BytesMut,
+    ) -> io::Result<(Box<dyn Socket>, bool)> {
+        let handshake = self.connector.connect_with(self.name.clone(), socket, |connection| {
+            let taken = connection.writer().write(first_bytes).unwrap_or(0);
+            first_bytes.advance(taken);
+        });
+        let stream = handshake.await?;
         let resumed = stream.get_ref().1.handshake_kind() == Some(rustls::HandshakeKind::Resumed);
         Ok((Box::new(stream), resumed))
     }

@@ -2,47 +2,17 @@
 //!
 //! With `WEIR_TEST_BROKER=mosquitto` these tests run against Mosquitto, which checks what they expect.
 
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use crate::support::{Client, Connect, DUP, Embedded, QOS_0, QOS_1, QOS_2, RETAIN, packet, until, v5, v311};
+use crate::programs::start;
+use crate::support::{Client, Connect, DUP, QOS_0, QOS_1, QOS_2, RETAIN, packet, v5, v311};
 
 /// Options of a subscription.
 const NO_LOCAL: u8 = 0x04;
 const RETAIN_AS_PUBLISHED: u8 = 0x08;
 const RETAINED_IF_NEW: u8 = 0x10;
 const NO_RETAINED: u8 = 0x20;
-
-struct Mosquitto(Child);
-
-impl Drop for Mosquitto {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
-/// Returns the address, and what keeps the broker running.
-fn start() -> (SocketAddr, Box<dyn std::any::Any>) {
-    match std::env::var("WEIR_TEST_BROKER").as_deref() {
-        Ok("embedded") | Err(_) => {
-            let embedded = Embedded::start(100);
-            (embedded.address, Box::new(embedded))
-        }
-        Ok("mosquitto") => {
-            let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-            let program = Some("/usr/sbin/mosquitto").filter(|path| Path::new(path).exists());
-            let mut command = Command::new(program.unwrap_or("mosquitto"));
-            command.args(["-p", &address.port().to_string()]).stderr(Stdio::null());
-            let mosquitto = Mosquitto(command.spawn().expect("Mosquitto is installed"));
-            until("Mosquitto listens", || TcpStream::connect(address).is_ok());
-            (address, Box::new(mosquitto))
-        }
-        Ok(other) => panic!("WEIR_TEST_BROKER is embedded or mosquitto, not {other}"),
-    }
-}
 
 /// Fails if anything is on its way to the client, by sending a message behind it.
 #[track_caller]

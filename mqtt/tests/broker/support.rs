@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use tokio::runtime::Runtime;
 use weir_mqtt::Publication;
 use weir_mqtt::broker::{Access, Broker, Host, Peer, Settings};
+use weir_mqtt::link::{Dialer, Link, Received};
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -20,6 +21,37 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(began.elapsed() < PATIENCE, "this never came about: {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
+}
+
+/// Runs a test's links, and fails if they hang.
+pub fn block_on<T>(test: impl Future<Output = T>) -> T {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(async { tokio::time::timeout(PATIENCE, test).await.expect("the test hangs") })
+}
+
+/// Returns a dialer with the options of a gateway's uplink.
+pub fn uplink_dialer(address: SocketAddr, id: &str) -> Dialer {
+    let url = format!("mqtt://{address}").parse().unwrap();
+    let mut dialer = Dialer::new(url, id.into(), None, ".".as_ref()).unwrap();
+    dialer.use_aliases = true;
+    dialer.lazy_pings = true;
+    dialer.subscribe_early = true;
+    dialer
+}
+
+/// Waits for at least `count` messages.
+pub async fn receive(link: &mut Link, count: usize) -> Vec<Publication> {
+    let mut messages = Vec::new();
+    while messages.len() < count {
+        let received = link.receive().await.unwrap();
+        messages.extend(received.into_iter().filter_map(Received::into_message).map(|(message, _)| message));
+    }
+    messages
+}
+
+/// Returns a PUBLISH of MQTT 5 at QoS 0 with a topic alias.
+pub fn aliased(topic: &str, alias: u16, payload: &str) -> Vec<u8> {
+    packet(0x30, &[string(topic), vec![3, 0x23], alias.to_be_bytes().into(), payload.into()].concat())
 }
 
 /// A client whose id is `OWNER:...` is confined to the topics under `OWNER`.
@@ -206,6 +238,12 @@ pub struct Client {
 }
 
 impl Client {
+    /// Wraps the accepted socket of a test that plays the broker.
+    pub fn accepted(socket: TcpStream) -> Self {
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        Self { socket, is_v5: true, connack: Vec::new() }
+    }
+
     fn properties(&self, properties: &[u8]) -> Vec<u8> {
         if self.is_v5 { [&[properties.len() as u8], properties].concat() } else { Vec::new() }
     }

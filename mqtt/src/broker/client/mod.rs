@@ -25,7 +25,7 @@ use super::codec::publish_packet;
 use super::connections::{Claim, CloseReason};
 use super::handshake::{ConnectRequest, Will, refuse_for_now};
 use super::keep_alive::{KeepAlive, Liveness, ReadState};
-use crate::tcp::SendProgress;
+use crate::alias::{MAX_ALIASES, OutgoingAliases};
 use crate::wire::{ProtocolVersion, Wire};
 
 /// A client that is held back is still read up to this much, so that its pings and its hanging up are seen.
@@ -45,13 +45,15 @@ pub(super) async fn run(mut wire: Wire, request: ConnectRequest, shared: Arc<Sha
     let _unfinished = shared.connections.count_as_unfinished();
     let ConnectRequest { version, ref key, ref peer, clean_start, .. } = request;
     let max_connections = shared.settings().max_connections;
-    let (claim, mut backlog) = match shared.connections.claim(key, peer, clean_start, max_connections).await {
-        Ok(claimed) => claimed,
-        Err(reason) => {
-            tracing::warn!("refused {peer}: {reason}");
-            return refuse_for_now(&mut wire, version).await;
-        }
-    };
+    let reviewed = (!request.is_in_process).then_some(peer);
+    let (claim, mut backlog) =
+        match shared.connections.claim(key, reviewed, clean_start, max_connections).await {
+            Ok(claimed) => claimed,
+            Err(reason) => {
+                tracing::warn!("refused {peer}: {reason}");
+                return refuse_for_now(&mut wire, version).await;
+            }
+        };
     shared.admission.review_if_changed_since(request.revision);
     if backlog.wills() >= MAX_WAITING_WILLS || backlog.bytes() >= MAX_INHERITED_BYTES {
         tracing::warn!(
@@ -118,6 +120,7 @@ struct Client<'a> {
     /// The ids of QoS 2 messages that the host has taken and the client has not yet released.
     unreleased: HashSet<u16>,
     has_subscribed: bool,
+    aliases: OutgoingAliases,
     bridge_detector: bridge::Detector,
     /// `None` unless the client is known to be a bridge.
     bridge: Option<CatchUp>,
@@ -139,6 +142,7 @@ impl<'a> Client<'a> {
             || request.will.as_ref().is_some_and(|will| bridge::is_notification_topic(&will.message.topic));
         Self {
             wire,
+            aliases: OutgoingAliases::new(request.max_alias),
             request,
             claim,
             backlog,
@@ -251,7 +255,7 @@ impl<'a> Client<'a> {
                 *buffer = BytesMut::new();
             }
         }
-        let progress = SendProgress::of(self.request.socket, self.wire.outgoing.len());
+        let progress = self.wire.send_progress();
         match keep_alive.check(Instant::now(), self.wire.last_read, read_state, progress) {
             Liveness::Alive => Ok(()),
             Liveness::Ping => self.send(Packet::PingResp(PingResp)),
@@ -265,6 +269,7 @@ impl<'a> Client<'a> {
         let ConnectRequest { version, peer, key, .. } = &self.request;
         let properties = (*version == ProtocolVersion::V5).then(|| ConnAckProperties {
             assigned_client_identifier: peer.client_id.is_empty().then(|| key.id.to_string()),
+            topic_alias_max: Some(MAX_ALIASES),
             shared_subscription_available: Some(0),
             subscription_identifiers_available: Some(0),
             ..ConnAckProperties::default()
@@ -290,7 +295,11 @@ impl<'a> Client<'a> {
         }
         let room = WRITE_BATCH_BYTES.saturating_sub(self.wire.outgoing.len());
         let deliveries = self.shared.router().poll_deliveries(&self.claim.key, self.request.limits, room);
-        deliveries.into_iter().try_for_each(|delivery| self.send(publish_packet(delivery)))
+        for delivery in deliveries {
+            let packet = publish_packet(delivery, &mut self.aliases, self.request.limits);
+            self.send(packet)?;
+        }
+        Ok(())
     }
 
     fn send(&mut self, packet: Packet) -> io::Result<()> {

@@ -27,10 +27,12 @@ impl Client<'_> {
         };
         // The codecs keep a PUBLISH's QoS and id private.
         let receipt =
-            (bytes[0] >> 4 == PUBLISH).then(|| publish_head(&bytes)).flatten().map(|(_, receipt)| receipt);
+            (bytes[0] >> 4 == PUBLISH).then(|| publish_head(&bytes)).flatten().map(|head| head.receipt);
         let packet = self.request.version.read(bytes)?;
-        if let (Packet::Publish(publish, _), Some(receipt)) = (&packet, receipt) {
+        if let (Packet::Publish(publish, properties), Some(receipt)) = (&packet, receipt) {
             let topic = str::from_utf8(&publish.topic).map_err(|_| malformed("a topic is not UTF-8"))?;
+            let alias = properties.as_ref().and_then(|properties| properties.topic_alias);
+            let topic = self.wire.splitter.aliases.resolve(topic.into(), alias)?;
             let message =
                 Publication { retain: publish.retain, ..Publication::new(topic, publish.payload.clone()) };
             return self.handle_publish(message, receipt).map(|()| None);

@@ -17,7 +17,7 @@ use rumqttd::protocol::{Filter, QoS, RetainForwardRule};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-pub use outbox::{Delivery, ReceiveLimits};
+pub use outbox::{Delivery, ReceiveLimits, packet_size};
 pub use topic::{is_topic, matches};
 
 use super::access::ClientKey;

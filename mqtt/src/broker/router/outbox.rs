@@ -131,7 +131,7 @@ impl Outbox {
 }
 
 /// Returns the size in bytes of the PUBLISH in MQTT 5, with no properties.
-fn packet_size(Delivery { message, id, .. }: &Delivery) -> usize {
+pub fn packet_size(Delivery { message, id, .. }: &Delivery) -> usize {
     let id_size = if id.is_some() { 2 } else { 0 };
     let body = 2 + message.topic.len() + id_size + 1 + message.payload.len();
     let length_size = body.ilog(128) as usize + 1;
