@@ -12,7 +12,7 @@ use weir_cdm::ledger::Ledger;
 use weir_cdm::time::Time;
 use weir_query::source::{
     BlockSummary, DataSource, Device, Measure, Missing, Series, SourceError, StoredBlock, StoredGroup, Table,
-    Visitor,
+    TimedGroup, Visitor,
 };
 
 pub const ALL_TIME: Range<Time> = Time::MIN..Time::MAX;
@@ -23,26 +23,27 @@ pub struct MemoryStore {
     /// What became of the run's messages.
     pub ledger: Ledger,
     /// Each device's groups, ordered by the start of their period and then by their frame.
-    groups: Vec<Vec<StoredGroup>>,
+    groups: Vec<Vec<TimedGroup>>,
 }
 
 impl MemoryStore {
     pub fn decode(frames: &[Vec<u8>]) -> crate::Result<Self> {
         let Self { mut catalogue, mut ledger, mut groups } = Self::default();
         for (slice, bytes) in (0..).zip(frames) {
-            let keep = |group: frame::Group| {
+            let keep = |group: frame::Group, jitter| {
                 let frame::Group { device, period, rows, clock, blocks } = group;
                 let blocks = blocks
                     .into_iter()
                     .map(|block| StoredBlock::as_sent(block.series.into(), period, block))
                     .collect();
                 groups.resize_with(groups.len().max(device as usize + 1), Vec::new);
-                groups[device as usize].push(StoredGroup { slice, period, rows, clock, blocks });
+                let group = StoredGroup { slice, period, rows, clock, blocks };
+                groups[device as usize].push(TimedGroup::new(group, jitter));
             };
-            ledger += frame::visit(bytes, &mut catalogue, keep)?.ledger;
+            ledger += frame::visit_timed(bytes, &mut catalogue, keep)?.ledger;
         }
         for device_groups in &mut groups {
-            device_groups.sort_by_key(|group| group.period.start);
+            device_groups.sort_by_key(|timed| timed.group.period.start);
         }
         Ok(Self { catalogue, ledger, groups })
     }
@@ -58,7 +59,7 @@ impl MemoryStore {
         } else {
             &[]
         };
-        groups.iter().flat_map(move |group| {
+        groups.iter().flat_map(move |TimedGroup { group, .. }| {
             let first = group.blocks.partition_point(|block| block.series < series.into());
             let blocks =
                 group.blocks[first..].iter().take_while(move |block| block.series == i64::from(series));
@@ -78,10 +79,11 @@ impl MemoryStore {
 
     /// Returns a device's groups whose periods overlap the window. All periods of a run have one length,
     /// so the groups are ordered by their ends as well as by their starts.
-    fn overlapping(&self, device: i64, window: Range<Time>) -> &[StoredGroup] {
+    fn overlapping(&self, device: i64, window: Range<Time>) -> &[TimedGroup] {
         let groups = self.groups.get(device as usize).map_or(&[][..], Vec::as_slice);
-        let groups = &groups[..groups.partition_point(|group| group.period.start < window.end)];
-        &groups[groups.partition_point(|group| group.period.start + group.period.length <= window.start)..]
+        let groups = &groups[..groups.partition_point(|timed| timed.group.period.start < window.end)];
+        let end = |period: Period| period.start + period.length;
+        &groups[groups.partition_point(|timed| end(timed.group.period) <= window.start)..]
     }
 }
 
@@ -136,7 +138,10 @@ impl DataSource for MemoryStore {
         window: Range<Time>,
         visit: Visitor<'_, (Period, u32)>,
     ) -> Result<(), SourceError> {
-        visit_each(self.overlapping(device, window).iter().map(|group| (group.period, group.rows)), visit)
+        visit_each(
+            self.overlapping(device, window).iter().map(|timed| (timed.group.period, timed.group.rows)),
+            visit,
+        )
     }
 
     fn groups(
@@ -146,9 +151,21 @@ impl DataSource for MemoryStore {
         window: Range<Time>,
         visit: Visitor<'_, StoredGroup>,
     ) -> Result<(), SourceError> {
-        let narrowed = |group: &StoredGroup| {
+        self.timed_groups(device, series, window, &mut |timed| visit(timed.group))
+    }
+
+    fn timed_groups(
+        &self,
+        device: i64,
+        series: &[i64],
+        window: Range<Time>,
+        visit: Visitor<'_, TimedGroup>,
+    ) -> Result<(), SourceError> {
+        let narrowed = |TimedGroup { group, timing, .. }: &TimedGroup| {
             let blocks = group.blocks.iter().filter(|block| series.contains(&block.series));
-            StoredGroup { blocks: blocks.cloned().collect(), clock: group.clock.clone(), ..*group }
+            let group =
+                StoredGroup { blocks: blocks.cloned().collect(), clock: group.clock.clone(), ..*group };
+            TimedGroup::new(group, timing.clone())
         };
         visit_each(self.overlapping(device, window).iter().map(narrowed), visit)
     }

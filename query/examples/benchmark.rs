@@ -2,7 +2,7 @@
 //!
 //! First come joins, for several mean numbers V of readings in an item. "Processing Distributed Compound-Data
 //! Streams" predicts a cost of 1/V², which is printed beside the measured one. Then come a query that totals
-//! answer, and one with buckets narrower than a period.
+//! answer, one with buckets narrower than a period, and some over long items with and without their jitter.
 
 #[path = "../tests/support/mod.rs"]
 mod support;
@@ -57,7 +57,8 @@ fn main() {
         for stream in ["one", "other"].map(|name| steps(name, HOUR, READINGS, SECOND, volume)) {
             stream.send(&stream.policy("", true), &mut store);
         }
-        let blocks = store.devices.iter().flat_map(|device| &device.groups).flat_map(|group| &group.blocks);
+        let blocks =
+            store.devices.iter().flat_map(|device| &device.groups).flat_map(|timed| &timed.group.blocks);
         let volume = 2.0 * READINGS as f64 / blocks.map(|block| block.items.len()).sum::<usize>() as f64;
         let (time, answer) = timed(join, &store);
         let Cell::Number(pairs) = &answer.rows[0][0] else { panic!("a count is a number") };
@@ -75,4 +76,18 @@ fn main() {
     let (time, answer) =
         timed(&format!("SELECT device, time_bucket('6s', time), {BASICS} FROM fine GROUP BY 1, 2"), &store);
     println!("five aggregates over 450,000 readings in {} buckets: {time:.0} ms", answer.rows.len());
+
+    let with_jitter = steps("calm", 15 * MINUTE, 90_000, SECOND, 20).store("");
+    let without = with_jitter.clone().without_jitter();
+    println!("{:>14} {:>10}  over 90,000 readings in items of 20", "with jitter ms", "without");
+    for sql in [
+        "SELECT avg(level) FROM calm WHERE level > 15",
+        "SELECT first(level), last(level) FROM calm",
+        "SELECT time_weighted_avg(level) FROM calm",
+        "SELECT time, level FROM calm",
+        "SELECT count(*), avg(level) FROM calm GROUP BY time_bucket('45s', time)",
+        "SELECT count(*) FROM calm a JOIN calm b ON abs(a.time - b.time) < INTERVAL '1m'",
+    ] {
+        println!("{:>14.2} {:>10.2}  {sql}", timed(sql, &with_jitter).0, timed(sql, &without).0);
+    }
 }

@@ -7,8 +7,8 @@
 //! one measure of one device. A stored *group* holds one device's rows for one *period* of time, with
 //! *blocks* for each series. A block has a *total* (count, sum, minimum and maximum) and *items*. An item
 //! stands for successive readings by their count and their *band*, the range that holds their values. Only
-//! some rows keep their time. A *drill-down* fetches a block's raw readings from its gateway, to narrow an
-//! answer.
+//! some rows keep their time, and a group's *jitter* says how far the others are at most from even spacing. A
+//! *drill-down* fetches a block's raw readings from its gateway, to narrow an answer.
 //!
 //! # How a query runs
 //!
@@ -46,6 +46,7 @@ mod sql;
 mod statics;
 mod time_bounds;
 mod timestamp;
+mod timing;
 mod value;
 
 pub use answer::{Answer, Bounds, Cell, WantedBlock};

@@ -21,6 +21,8 @@ use crate::source::{BlockSummary, StoredBlock, StoredGroup};
 
 /// Replaces a group's items with totals, and drops the times that only the items needed. The group must have
 /// all its blocks. A state or flag that changes becomes one unplaced block for each of its values.
+///
+/// A jitter does not hold for the new clock. [`TimedGroup::age`](crate::source::TimedGroup::age) restates it.
 pub fn age(group: &mut StoredGroup) {
     group.blocks = group.blocks.iter().flat_map(totals_by_value).collect();
     let ends = group.blocks.iter().filter(|block| block.placed).flat_map(|block| match &block.rows {
@@ -35,6 +37,11 @@ pub fn age(group: &mut StoredGroup) {
 /// first group's slice. Returns `None` if there are no groups, if one is not wholly in `period`, or if they
 /// have 2^32 rows or more.
 pub fn roll_up(groups: &[StoredGroup], period: Period) -> Option<StoredGroup> {
+    roll_up_borrowed(groups.iter().collect(), period)
+}
+
+/// Does the work of [`roll_up`] for groups that need not lie side by side in memory.
+pub(crate) fn roll_up_borrowed(groups: Vec<&StoredGroup>, period: Period) -> Option<StoredGroup> {
     let end = |period: Period| period.start.saturating_add(period.length);
     if groups.iter().any(|group| group.period.start < period.start || end(group.period) > end(period)) {
         return None;
@@ -47,7 +54,7 @@ pub fn roll_up(groups: &[StoredGroup], period: Period) -> Option<StoredGroup> {
     ];
     clock.dedup_by_key(|stamp| stamp.row);
 
-    let mut in_order: Vec<_> = groups.iter().collect();
+    let mut in_order = groups.clone();
     in_order.sort_by_key(|group| group.clock.first().map_or(Time::MIN, |stamp| stamp.time));
     let mut by_series: BTreeMap<i64, Vec<StoredBlock>> = BTreeMap::new();
     let mut counters: BTreeMap<i64, Vec<TimedBlock>> = BTreeMap::new();

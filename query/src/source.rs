@@ -5,7 +5,7 @@ use std::ops::{ControlFlow, Range};
 
 use serde::{Deserialize, Serialize};
 use weir_cdm::decimal::Decimal;
-use weir_cdm::frame::{self, Item, Kind, Period, Presence, Stamp, Total};
+use weir_cdm::frame::{self, Item, Jitter, Kind, Period, Presence, Stamp, Total};
 use weir_cdm::policy::{Detail, Policy, Resets};
 use weir_cdm::time::Time;
 
@@ -23,9 +23,9 @@ pub type Visitor<'a, T> = &'a mut dyn FnMut(T) -> ControlFlow<()>;
 
 /// A read-only view of a store. All calls on one source must see the same snapshot.
 ///
-/// The scans (`totals`, `row_counts` and `groups`) visit every record whose period overlaps the window,
-/// ordered by the start of the period and then by slice. Several slices may hold readings of one period, and
-/// periods may differ in length.
+/// The scans (`totals`, `row_counts`, `groups` and `timed_groups`) visit every record whose period overlaps the
+/// window, ordered by the start of the period and then by slice. Several slices may hold readings of one period,
+/// and periods may differ in length.
 pub trait DataSource {
     /// Returns every stream, with its columns.
     fn tables(&self) -> Result<Vec<Table>, SourceError>;
@@ -57,6 +57,19 @@ pub trait DataSource {
         window: Range<Time>,
         visit: Visitor<'_, StoredGroup>,
     ) -> Result<(), SourceError>;
+
+    /// Visits the same groups as [`DataSource::groups`], each with the bound on the times that its clock lacks.
+    /// The engine reads groups through this method. By default no group has a bound.
+    fn timed_groups(
+        &self,
+        device: i64,
+        series: &[i64],
+        window: Range<Time>,
+        visit: Visitor<'_, TimedGroup>,
+    ) -> Result<(), SourceError> {
+        let timing = Timing { jitter: Jitter::UNKNOWN, reference: None };
+        self.groups(device, series, window, &mut |group| visit(TimedGroup { group, timing: timing.clone() }))
+    }
 
     /// Returns the readings that a stream lacks within the window, from any gateway.
     fn missing(&self, table: &str, window: Range<Time>) -> Result<Vec<Missing>, SourceError>;
@@ -104,7 +117,8 @@ pub struct Measure {
 
 impl Measure {
     /// The names of the text measures in which a verbatim stream has its payloads.
-    pub const PAYLOAD_NAMES: [&'static str; 2] = ["payload", "payload_hex"];
+    pub const PAYLOAD_NAMES: [&'static str; 2] =
+        [weir_cdm::policy::PAYLOAD_MEASURE, weir_cdm::policy::PAYLOAD_HEX_MEASURE];
 
     pub(crate) fn is_payload(&self) -> bool {
         self.text && Self::PAYLOAD_NAMES.contains(&self.name.as_str())
@@ -177,6 +191,27 @@ pub struct StoredGroup {
     pub clock: Vec<Stamp>,
     /// The readings. A series may have several blocks, or none.
     pub blocks: Vec<StoredBlock>,
+}
+
+/// A stored group with its [`Timing`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct TimedGroup {
+    /// The readings and the clock.
+    pub group: StoredGroup,
+    /// The bound on the times that the clock lacks.
+    pub timing: Timing,
+}
+
+/// A jitter with the stamps that it refers to, its *reference*.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Timing {
+    /// The most by which a row differs from even spacing between the reference's stamps.
+    pub jitter: Jitter,
+    /// Some of the clock's stamps, or `None` for all of them. A clock that gains stamps keeps its earlier ones
+    /// here, because a jitter that is restated for other stamps has to be wider.
+    pub reference: Option<Vec<Stamp>>,
 }
 
 /// Readings of one series in one group: the stored form of a [`weir_cdm::frame::Block`].

@@ -15,6 +15,12 @@ impl TimeBounds {
         Self { first: time, last: time }
     }
 
+    /// Returns the bounds with each end moved into `limits`, if it lies outside.
+    pub fn clamped(self, limits: Self) -> Self {
+        let clamp = |time: Time| time.max(limits.first).min(limits.last);
+        Self { first: clamp(self.first), last: clamp(self.last) }
+    }
+
     /// Returns the narrowest bounds that hold both.
     pub fn hull(self, other: Self) -> Self {
         Self { first: self.first.min(other.first), last: self.last.max(other.last) }

@@ -45,9 +45,9 @@ impl Compound {
 
     /// Sets the columns `time`, `last_time` and `readings`, which describe the item as a row of a listing.
     pub fn describe(&self, plan: &Plan, side: &Side, volume: Volume, slots: &mut [Value]) {
-        let mut sure = self.runs.iter().filter(|run| run.volume.sure > 0).map(|run| run.times);
-        let first = sure.clone().next().unwrap_or(self.times);
-        let last = sure.next_back().unwrap_or(self.times);
+        let mut sure = self.runs.iter().filter(|run| run.volume.sure > 0).map(RowRun::timed);
+        let first = sure.clone().next().map_or(self.times, |timed| timed.first_row().times);
+        let last = sure.next_back().map_or(self.times, |timed| timed.last_row().times);
         for &slot in &side.slots {
             slots[slot] = match plan.slots[slot].field {
                 Field::Time => {

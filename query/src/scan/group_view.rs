@@ -2,28 +2,32 @@
 //!
 //! Readings are not stored singly: a measure has *blocks* of *items*, and an item stands for successive readings
 //! by their count and their *band*, the range of their values. Only the *stamped* rows keep their time, in the
-//! group's `clock`, and the others lie between the stamps around them. A block is *placed* if it says which rows
-//! its readings are in. Shrinking old data may forget that, and the view then knows only that a reading is
-//! somewhere in an unplaced block.
+//! group's `clock`. The others lie between the stamps around them, and within the group's *jitter* of even spacing
+//! if that is known. A block is *placed* if it says which rows its readings are in. Shrinking old data may forget
+//! that, and the view then knows only that a reading is somewhere in an unplaced block.
 
 use std::ops::Range;
 
 use weir_cdm::decimal::{DIGITS, MAX_MAGNITUDE, Rounding};
-use weir_cdm::frame::{Kind, Presence, Total};
+use weir_cdm::frame::{Jitter, Kind, Presence, Stamp, Total};
 use weir_cdm::policy::Detail;
 
+use super::timed_rows::{Spacing, TimedRows};
 use crate::aggregate::portion::Position;
 use crate::answer::WantedBlock;
 use crate::interval::Interval;
 use crate::number::Number;
 use crate::plan::{MeasureBounds, Side};
-use crate::source::{StoredBlock, StoredGroup};
+use crate::source::{StoredBlock, StoredGroup, TimedGroup};
 use crate::time_bounds::TimeBounds;
 use crate::value::Value;
 
 /// A stored group, with the measures that a query reads laid out by row.
 pub struct GroupView<'a> {
     pub group: &'a StoredGroup,
+    jitter: Jitter,
+    /// The stamps that the jitter refers to.
+    reference: &'a [Stamp],
     /// One column for each of the side's measures.
     pub columns: Vec<MeasureColumn<'a>>,
     /// Whether rows are numbered by the blocks of one unplaced series rather than by time, so that the clock
@@ -55,18 +59,17 @@ pub enum Place {
     Scattered,
 }
 
-/// Successive rows that lie in one item of every column, and that share the bounds on their time.
-pub struct TimedRows {
-    /// The row after the last.
-    pub end: u32,
-    pub times: TimeBounds,
-    /// How many rows lie between the two stamps that give `times`. Zero for a stamped row.
+/// Successive rows that lie in one item of every column: one stamped row, or rows between two stamps.
+pub struct Stretch {
+    pub timed: TimedRows,
+    /// How many rows lie between the two stamps. Zero for a stamped row.
     pub unstamped: u32,
 }
 
 impl<'a> GroupView<'a> {
     /// `series` has the id, if the device has one, of each of the side's measures.
-    pub fn new(group: &'a StoredGroup, side: &Side, series: &[Option<i64>], rank: usize) -> Self {
+    pub fn new(timed: &'a TimedGroup, side: &Side, series: &[Option<i64>], rank: usize) -> Self {
+        let group = &timed.group;
         let mut columns: Vec<_> = (side.measures.iter().zip(series))
             .map(|(&slot, id)| {
                 let blocks = group.blocks.iter().filter(|block| Some(block.series) == *id).collect();
@@ -86,39 +89,45 @@ impl<'a> GroupView<'a> {
             };
             column.stretches.push((u32::MAX, Place::Absent));
         }
-        Self { group, columns, shuffled: pivot.is_some(), placed, rank }
+        let (jitter, reference) = (timed.timing.jitter, timed.reference());
+        Self { group, jitter, reference, columns, shuffled: pivot.is_some(), placed, rank }
     }
 
     pub fn column(&self, slot: usize) -> Option<&MeasureColumn<'a>> {
         self.columns.iter().find(|column| column.slot == slot)
     }
 
-    /// Returns the rows from `row` up to the next at which an item or the bounds on time change.
-    pub fn stretch(&self, row: u32) -> TimedRows {
+    /// Returns whether the time of every row is known, from a stamp or from even spacing.
+    pub fn has_exact_times(&self) -> bool {
+        !self.shuffled && (self.jitter == Jitter::NONE || self.group.clock.len() == self.group.rows as usize)
+    }
+
+    /// Returns the rows from `row` up to the next that has a stamp, follows one, or begins another item.
+    pub fn stretch(&self, row: u32) -> Stretch {
         let clock = &self.group.clock;
         let period = self.group.period;
         let next = clock.partition_point(|stamp| stamp.row < row);
-        let last_instant = period.start.saturating_add(period.length - 1);
-        let mut stretch = match (next.checked_sub(1).map(|index| clock[index]), clock.get(next)) {
-            _ if self.shuffled => {
-                let first = clock.first().map_or(period.start, |stamp| stamp.time);
-                let times = TimeBounds { first, last: clock.last().map_or(last_instant, |stamp| stamp.time) };
-                TimedRows { end: self.group.rows, times, unstamped: self.group.rows }
-            }
+        let between = |before: Option<&Stamp>, after: Option<&Stamp>| TimeBounds {
+            first: before.map_or(period.start, |stamp| stamp.time),
+            last: after.map_or(period.start.saturating_add(period.length - 1), |stamp| stamp.time),
+        };
+        let mut end = self.columns.iter().fold(self.group.rows, |end, column| end.min(column.stretch(row).0));
+        let mut spacing = None;
+        let (times, unstamped) = match (next.checked_sub(1).map(|index| &clock[index]), clock.get(next)) {
+            _ if self.shuffled => (between(clock.first(), clock.last()), self.group.rows),
             (_, Some(stamp)) if stamp.row == row => {
-                TimedRows { end: row + 1, times: TimeBounds::at(stamp.time), unstamped: 0 }
+                end = row + 1;
+                (TimeBounds::at(stamp.time), 0)
             }
             (before, after) => {
-                let end = after.map_or(self.group.rows, |stamp| stamp.row);
-                let times = TimeBounds {
-                    first: before.map_or(period.start, |stamp| stamp.time),
-                    last: after.map_or(last_instant, |stamp| stamp.time),
-                };
-                TimedRows { end, times, unstamped: end - before.map_or(0, |stamp| stamp.row + 1) }
+                let next_stamped = after.map_or(self.group.rows, |stamp| stamp.row);
+                spacing = Spacing::around(row, self.reference, self.jitter);
+                end = end.min(next_stamped).min(spacing.map_or(end, |spacing| spacing.end()));
+                (between(before, after), next_stamped - before.map_or(0, |stamp| stamp.row + 1))
             }
         };
-        stretch.end = self.columns.iter().fold(stretch.end, |end, column| end.min(column.stretch(row).0));
-        stretch
+        let rows = row..end.max(row + 1);
+        Stretch { timed: TimedRows { rows: rows.clone(), times, spacing }.part(rows), unstamped }
     }
 
     /// Returns the earliest and the latest position that these rows may have among all readings.

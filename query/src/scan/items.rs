@@ -19,6 +19,7 @@ use crate::aggregate::Extent;
 use crate::aggregate::portion::Volume;
 use crate::error::Result;
 use crate::expr::Expr;
+use crate::interval::Interval;
 use crate::plan::{Function, Plan, Side};
 use crate::value::Value;
 
@@ -147,22 +148,35 @@ impl Scan<'_> {
         let plan = self.context.plan;
         let aggregate = &plan.aggregates[index];
         let varies = plan.varies(&aggregate.argument);
+        let is_time = matches!(aggregate.argument, Expr::Slot(slot) if Some(slot) == side.time);
         // An argument that is the same in every row is fed once for all the runs, unless their order matters.
         let at_once = !varies && !matches!(aggregate.function, Function::First | Function::Last);
         for runs in runs.chunks(if at_once { runs.len() } else { 1 }) {
             self.context.meter.step()?;
             let run = &runs[0];
-            let volume = runs.iter().map(|run| run.volume).sum();
+            let volume: Volume = runs.iter().map(|run| run.volume).sum();
             if varies {
                 let for_comparison = !matches!(aggregate.argument, Expr::Slot(_));
                 view.load_selected(side, run.rows.start, run.times, for_comparison, &mut self.slots);
             }
-            let (earliest, latest) = view.positions(&run.rows, run.times);
-            let extent =
-                Extent { value: aggregate.argument.eval(&self.slots).into_owned(), earliest, latest };
+            let mut value = aggregate.argument.eval(&self.slots).into_owned();
+            // Of rows that all count, only the one at an end can be the first or last in time.
+            let all_count = volume.maybe == 0 && !value.nullable && run.spacing.is_some();
+            let timed = match aggregate.function {
+                Function::First if all_count => run.timed().first_row(),
+                Function::Last if all_count => run.timed().last_row(),
+                Function::Min if all_count && is_time => run.timed().first_row(),
+                Function::Max if all_count && is_time => run.timed().last_row(),
+                _ => run.timed(),
+            };
+            if is_time {
+                value = Interval::of_times(timed.times).into();
+            }
+            let (earliest, latest) = view.positions(&timed.rows, timed.times);
+            let extent = Extent { value, earliest, latest };
             self.accumulators.feed(group, index, &extent, volume)?;
             let unordered = matches!(aggregate.function, Function::First | Function::Last)
-                && run.times.first < run.times.last;
+                && timed.times.first < timed.times.last;
             if unordered || is_doubtful(&aggregate.function, &extent.value, volume) {
                 self.record_doubt(selection, index, &extent, volume)?;
             }
@@ -189,7 +203,8 @@ impl Scan<'_> {
             slots.extend(&selection.side.deciding);
         }
         // A measure's own raw items give the times of all the rows that matter to it.
-        let times = plan.bare_measure(argument).is_none() && (volume.maybe > 0 || reads_time);
+        let may_be_at_edge = volume.maybe > 0 && !selection.view.has_exact_times();
+        let times = plan.bare_measure(argument).is_none() && (may_be_at_edge || reads_time);
         self.accumulators.record_doubt(
             selection.group,
             aggregate,

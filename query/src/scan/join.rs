@@ -11,10 +11,11 @@ use std::collections::HashMap;
 
 use weir_cdm::time::Time;
 
-use super::Scan;
 use super::compound::Compound;
 use super::keys::{self, Keys};
 use super::members::Member;
+use super::selector::RowRun;
+use super::{Scan, pairs};
 use crate::aggregate::portion::Volume;
 use crate::error::Result;
 use crate::expr::all_hold;
@@ -139,6 +140,9 @@ impl Scan<'_> {
                         volume += match overlap(join, one.times, other.times) {
                             Overlap::None => continue,
                             Overlap::All => all,
+                            Overlap::Partial(_) if one.spacing.is_some() || other.spacing.is_some() => {
+                                spaced_pairs(join, one, other, all)
+                            }
                             Overlap::Partial(chance) => {
                                 Volume { sure: 0, maybe: all.most(), expected: all.mean() * chance }
                             }
@@ -215,6 +219,17 @@ fn overlap(join: &Join, one: TimeBounds, other: TimeBounds) -> Overlap {
     } else {
         Overlap::Partial((to - from + 1) as f64 / (most - least + 1) as f64)
     }
+}
+
+/// Returns how many of `all` the pairs of two runs meet the join's conditions on time, by the spacing of their
+/// rows. Neither side selects rows after the join's window, so only its start needs a test.
+fn spaced_pairs(join: &Join, one: &RowRun, other: &RowRun, all: Volume) -> Volume {
+    let [one, other] = [one, other].map(|run| run.timed().progression());
+    let in_time = pairs::count(one, other, &join.lag_nanos, join.window.start.into());
+    if all.maybe == 0 {
+        return in_time;
+    }
+    Volume { sure: 0, maybe: in_time.most(), expected: in_time.mean() * all.mean() / all.most() as f64 }
 }
 
 /// Returns the number of pairs that two volumes of readings make.

@@ -5,20 +5,24 @@
 //! a device with the static rows joined to it. [`group_view`] lays out a *stored group*, a device's rows in one
 //! period, as a table, and the [`selector`] divides that into runs of rows that certainly count, possibly count
 //! or do not count. The runs are fed to aggregates ([`items`], [`over_time`], [`counter`]), or gathered into
-//! [`compound`] items to be listed or joined; whole periods skip all that where their [`totals`] suffice.
+//! [`compound`] items to be listed or joined; whole periods skip all that where their [`totals`] suffice. All of
+//! them learn the times of single rows from [`timed_rows`].
 //!
 //! A `group` number in this module is a group of GROUP BY, not a stored group.
 
 mod compound;
 mod counter;
 mod group_view;
+mod held_value;
 mod items;
 mod join;
 mod keys;
 mod members;
 mod over_time;
+mod pairs;
 mod selector;
 mod shares;
+mod timed_rows;
 mod totals;
 
 use std::cell::RefCell;
@@ -255,7 +259,7 @@ impl Context<'_> {
             None => columns.iter().flatten().copied().collect(),
         };
         self.visit(
-            |visit| self.source.groups(device.id, &series, window, visit),
+            |visit| self.source.timed_groups(device.id, &series, window, visit),
             |group| each(&GroupView::new(&group, side, &columns, member.rank)),
         )
     }

@@ -9,51 +9,16 @@
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{SECOND, Time};
 
+use super::held_value::{HeldValue, time_in_force};
 use super::keys::Keys;
 use super::members::Member;
 use super::selector::Selector;
 use super::{Context, Scan};
 use crate::aggregate::Extent;
-use crate::aggregate::portion::{Position, Volume};
-use crate::answer::WantedBlock;
+use crate::aggregate::portion::Volume;
 use crate::error::Result;
 use crate::plan::{ALL_TIME, Side};
 use crate::value::{Scalar, Value};
-
-/// Successive rows that have, or may have, a reading of the series, whose value is then held.
-struct HeldValue {
-    /// The earliest that the first row can be. A position is a time, with further fields that break ties.
-    earliest: Position,
-    /// The latest that the last row can be.
-    latest: Position,
-    /// Whether the rows certainly have a reading.
-    present: bool,
-    /// The least that the hold can be.
-    min_hold_nanos: i64,
-    /// The greatest that the hold can be.
-    max_hold_nanos: i64,
-    /// Which GROUP BY key the rows have, as a number in the `Keys` that `sweep` is given. The key's time bucket
-    /// is a placeholder, since a value may be held across buckets. `None` if the filter rejects the rows, which
-    /// still end the hold of the reading before them.
-    key: Option<usize>,
-    /// Whether the rows certainly pass the filter and have that key.
-    selected: bool,
-    /// The aggregate's argument for these rows.
-    value: Value,
-    /// The stored blocks whose raw readings, if fetched from the gateway, could narrow the answer.
-    blocks: Vec<WantedBlock>,
-}
-
-impl HeldValue {
-    /// Returns the time from which the value is certainly no longer held.
-    fn expiry(&self) -> Time {
-        self.latest.time.saturating_add(self.max_hold_nanos)
-    }
-
-    fn has_surely_begun(&self, time: Time) -> bool {
-        self.present && self.latest.time <= time
-    }
-}
 
 impl Scan<'_> {
     /// Feeds one aggregate with the values of one series, each weighted by the nanoseconds it is held.
@@ -79,7 +44,7 @@ impl Scan<'_> {
         // left for `sweep` to apply.
         let mut selector = Selector::timeless(context, side);
         let mut keys = Keys::default();
-        let mut held_values = Vec::new();
+        let mut held_values = Vec::<HeldValue>::new();
         let argument = &context.plan.aggregates[aggregate].argument;
         context.visit_groups(side, member, from..side.window.end, |view| {
             let period = view.group.period.length;
@@ -95,6 +60,7 @@ impl Scan<'_> {
                 Some(_) => view.wanted(&[&side.deciding[..], &[measure]].concat(), with_times),
                 None => Vec::new(),
             };
+            let first_of_group = held_values.len();
             for run in selector.runs(view, &mut self.slots, &mut keys)? {
                 view.load(run.rows.start, for_comparison, &mut self.slots);
                 // The rows certainly lack a reading, certainly have one, or (if neither is set) may have one.
@@ -110,9 +76,11 @@ impl Scan<'_> {
                 let key = run.group;
                 let selected = run.volume.sure > 0;
                 let blocks = blocks.clone();
-                held_values.push(HeldValue {
+                let spaced = (run.spacing.is_some() && present && view.placed).then(|| Box::new(run.timed()));
+                let held = HeldValue {
                     earliest,
                     latest,
+                    spaced,
                     present,
                     min_hold_nanos,
                     max_hold_nanos,
@@ -120,7 +88,10 @@ impl Scan<'_> {
                     selected,
                     value,
                     blocks,
-                });
+                };
+                if !held_values[first_of_group..].last_mut().is_some_and(|previous| previous.absorb(&held)) {
+                    held_values.push(held);
+                }
             }
             // Fail if the list has outgrown the query's memory limit.
             context.meter.check_room(size_of_val(&held_values[..]))?;
@@ -136,27 +107,30 @@ impl Scan<'_> {
         let end = side.window.end.min(self.context.options.now);
         let mut time = side.window.start;
         let mut waiting = held_values.iter().peekable();
-        let mut active = Vec::new();
+        let mut active = Vec::<&HeldValue>::new();
+        // Expired values that may still be the newest, and so may have cut short the longer hold of another.
+        let mut expired = Vec::<&HeldValue>::new();
+        let longest_hold = held_values.iter().map(|held| held.max_hold_nanos).max().unwrap_or(0);
         let mut bucket = 0..0;
         while time < end {
             self.context.meter.step()?;
             active.extend(std::iter::from_fn(|| waiting.next_if(|held| held.earliest.time <= time)));
             // A value that has certainly begun replaces every value that certainly came before it.
-            let newest =
-                active.iter().filter(|held| held.has_surely_begun(time)).map(|held| held.earliest).max();
+            let newest = active.iter().filter_map(|held| held.newest_by(time)).max();
+            expired.extend(active.iter().filter(|held| held.expiry() <= time));
+            expired.retain(|held| {
+                Some(held.latest) >= newest && time < held.latest.time.saturating_add(longest_hold)
+            });
             active.retain(|held| Some(held.latest) >= newest && time < held.expiry());
             let mut next = waiting.peek().map_or(end, |held| held.earliest.time.min(end));
-            if let Some(hold_nanos) = active.iter().map(|held| held.min_hold_nanos).min() {
-                // Up to this time, some value is certainly in force.
-                let covered_to = newest.map_or(time, |newest| newest.time.saturating_add(hold_nanos));
+            if !active.is_empty() {
+                let holds = active.iter().chain(&expired).map(|held| held.min_hold_nanos);
+                let hold_nanos = holds.fold(longest_hold, i64::min);
                 if !bucket.contains(&time) {
                     bucket = side.bucket.as_ref().map_or(ALL_TIME, |(_, bucketing)| bucketing.around(time));
                 }
-                let events = active.iter().flat_map(|held| [held.latest.time, held.expiry()]);
-                next = events
-                    .chain([covered_to, bucket.end])
-                    .filter(|event| *event > time)
-                    .fold(next, Time::min);
+                let events = active.iter().flat_map(|held| [held.begun_by(), held.expiry()]);
+                next = events.chain([bucket.end]).filter(|event| *event > time).fold(next, Time::min);
                 let key_of = |key: usize| {
                     let mut key = keys.key(key).to_vec();
                     if let Some((position, _)) = &side.bucket {
@@ -164,8 +138,10 @@ impl Scan<'_> {
                     }
                     key
                 };
-                let length = Volume::exactly(i128::from(next) - i128::from(time));
-                self.fold_stretch(aggregate, &active, length.doubted_if(covered_to <= time), key_of)?;
+                let length = time_in_force(&active, time..next, hold_nanos, self.context.meter)?;
+                if length.most() > 0 {
+                    self.fold_stretch(aggregate, &active, length, key_of)?;
+                }
             }
             time = next;
         }

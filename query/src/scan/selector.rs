@@ -2,7 +2,8 @@
 //! This is selection in "Processing Distributed Compound-Data Streams".
 //!
 //! Successive readings are stored merged into *items* that keep a range of values, and only *stamped* rows keep
-//! their time. A row may therefore only possibly pass the filter, or belong to one of several groups. The result
+//! their time exactly. A row may therefore only possibly pass the filter, or belong to one of several groups. Rows
+//! whose spacing is known are divided at each edge in time, so that only those near it are in doubt. The result
 //! is a list of [`RowRun`]s, each with a [`Volume`]: how many of its rows certainly count, and how many more may.
 //! A plain "group" is one of GROUP BY, except in `view.group`.
 
@@ -12,14 +13,15 @@ use weir_cdm::frame::{Kind, Period};
 use weir_cdm::time::Time;
 
 use super::Context;
-use super::group_view::{GroupView, TimedRows};
+use super::group_view::{GroupView, Stretch};
 use super::keys::{self, Keys};
+use super::timed_rows::{Spacing, TimedRows};
 use crate::aggregate::portion::Volume;
 use crate::bucket::Bucketing;
 use crate::error::Result;
-use crate::expr::{Expr, all_hold};
+use crate::expr::{Expr, Op, all_hold};
 use crate::interval::Interval;
-use crate::plan::{ALL_TIME, Side};
+use crate::plan::{ALL_TIME, Plan, Side};
 use crate::time_bounds::TimeBounds;
 use crate::value::{Scalar, Value};
 
@@ -30,10 +32,19 @@ pub struct RowRun {
     pub rows: Range<u32>,
     /// Bounds on the times of those of the rows that belong to the group.
     pub times: TimeBounds,
+    /// What is known of the times of single rows.
+    pub spacing: Option<Spacing>,
     /// The number of the query's group, or `None` if the filter rejects the rows.
     pub group: Option<usize>,
-    /// How many of the rows belong to the group.
+    /// How many of the rows belong to the group. Either all of them certainly do, or none does.
     pub volume: Volume,
+}
+
+impl RowRun {
+    /// Returns the rows with bounds on their times, which hold for those that belong to the group.
+    pub fn timed(&self) -> TimedRows {
+        TimedRows { rows: self.rows.clone(), times: self.times, spacing: self.spacing }
+    }
 }
 
 /// Selects the rows of one member, which is a device with its joined static rows.
@@ -42,6 +53,9 @@ pub struct Selector<'a> {
     side: &'a Side,
     window: Range<Time>,
     bucketing: Option<&'a Bucketing>,
+    /// The comparisons and buckets in the filter and the keys that depend on time alone. Each has edges in time,
+    /// as the window and `bucketing` do, but those are found by trying.
+    time_terms: Vec<&'a Expr>,
     /// The current bucket of time.
     bucket: Range<Time>,
     /// The group of the current bucket, once it is known and if no other key varies.
@@ -51,7 +65,14 @@ pub struct Selector<'a> {
 impl<'a> Selector<'a> {
     pub(super) fn new(context: Context<'a>, side: &'a Side) -> Self {
         let bucketing = side.bucket.as_ref().map(|(_, bucketing)| bucketing);
-        Self { context, side, window: side.window.clone(), bucketing, bucket: 0..0, group: None }
+        let mut time_terms = Vec::new();
+        let bucket_key = side.bucket.as_ref().map(|(position, _)| &side.keys[*position]);
+        let keys =
+            side.keys.iter().filter(|key| Some(*key) != bucket_key).map(|key| &context.plan.keys[*key]);
+        for expr in side.row_filter.iter().chain(keys) {
+            find_time_terms(context.plan, expr, &mut time_terms);
+        }
+        Self { context, side, window: side.window.clone(), bucketing, time_terms, bucket: 0..0, group: None }
     }
 
     /// Returns a selector that ignores the window, and puts all time in one bucket.
@@ -125,32 +146,67 @@ impl<'a> Selector<'a> {
         let mut row = 0;
         while row < view.group.rows {
             let stretch = view.stretch(row);
-            let rows = row..stretch.end.max(row + 1);
-            let mut from = stretch.times.first.max(self.window.start);
-            let last = stretch.times.last.min(self.window.end - 1);
+            let timed = &stretch.timed;
+            let mut from = timed.times.first.max(self.window.start);
+            let last = timed.times.last.min(self.window.end - 1);
             // Measures matter here only if some are `deciding`, that is, read by the filter or the keys.
             if from <= last && !self.side.deciding.is_empty() {
                 let for_comparison = true;
                 view.load(row, for_comparison, slots);
             }
-            row = rows.end;
+            row = timed.rows.end;
             while from <= last {
                 self.context.meter.step()?;
                 self.enter_bucket(from);
                 let times = TimeBounds { first: from, last: last.min(self.bucket.end - 1) };
-                let volume = volume_within(&stretch, rows.len() as u32, times);
-                self.classify(
-                    view,
-                    RowRun { rows: rows.clone(), times, group: None, volume },
-                    slots,
-                    keys,
-                    &mut runs,
-                )?;
                 from = times.last + 1;
+                if timed.spacing.is_none() {
+                    let volume = volume_of_unspaced(&stretch, times);
+                    let run = RowRun { rows: timed.rows.clone(), times, spacing: None, group: None, volume };
+                    self.classify(view, run, slots, keys, &mut runs)?;
+                } else if times == timed.times {
+                    self.select_spaced(view, timed, times, slots, keys, &mut runs)?;
+                } else {
+                    for rows in timed.ranges_within(times) {
+                        self.select_spaced(view, &timed.part(rows), times, slots, keys, &mut runs)?;
+                    }
+                    // Buckets that lie between two rows are skipped.
+                    from = timed.next_time(from).unwrap_or(Time::MAX);
+                }
             }
             self.context.meter.check_room(size_of_val(&runs[..]))?;
         }
         Ok(runs)
+    }
+
+    /// Classifies rows that all certainly, or all only possibly, lie within `limits`. They are halved for as long
+    /// as that may decide one of the `time_terms`.
+    fn select_spaced(
+        &mut self,
+        view: &GroupView<'_>,
+        timed: &TimedRows,
+        limits: TimeBounds,
+        slots: &mut [Value],
+        keys: &mut Keys,
+        runs: &mut Vec<RowRun>,
+    ) -> Result<()> {
+        let rows = timed.rows.clone();
+        let times = timed.times.clamped(limits);
+        if self.has_undecided_term(times, slots) && timed.first_row().times != timed.last_row().times {
+            self.context.meter.step()?;
+            let middle = rows.start.midpoint(rows.end);
+            self.select_spaced(view, &timed.part(rows.start..middle), limits, slots, keys, runs)?;
+            return self.select_spaced(view, &timed.part(middle..rows.end), limits, slots, keys, runs);
+        }
+        let run =
+            RowRun { rows, times, spacing: timed.spacing, group: None, volume: timed.volume_within(limits) };
+        self.classify(view, run, slots, keys, runs)
+    }
+
+    fn has_undecided_term(&self, times: TimeBounds, slots: &mut [Value]) -> bool {
+        let Some(time) = self.side.time.filter(|_| !self.time_terms.is_empty()) else { return false };
+        slots[time] = Interval::of_times(times).into();
+        self.time_terms.iter().any(|term| !term.eval(slots).is_settled())
     }
 
     /// Tests the filter on a run, and appends it to `runs`: once for each group that it may belong to, or
@@ -192,13 +248,25 @@ pub fn by_group(runs: &mut Vec<RowRun>) -> impl Iterator<Item = (usize, &[RowRun
     runs.chunk_by(|left, right| left.group == right.group).filter_map(|runs| Some((runs[0].group?, runs)))
 }
 
-/// Returns how many of `count` rows of `stretch` lie within `times`.
-fn volume_within(stretch: &TimedRows, count: u32, times: TimeBounds) -> Volume {
-    if times == stretch.times {
+/// Adds the outermost comparisons and buckets in an expression that read the time and no measure.
+fn find_time_terms<'a>(plan: &Plan, expr: &'a Expr, found: &mut Vec<&'a Expr>) {
+    let Expr::Call(op, arguments) = expr else { return };
+    if !matches!(op, Op::Compare(_) | Op::Bucket(_)) || expr.reads(&mut |slot| plan.slots[slot].is_measure())
+    {
+        arguments.iter().for_each(|argument| find_time_terms(plan, argument, found));
+    } else if plan.varies(expr) {
+        found.push(expr);
+    }
+}
+
+/// Returns how many rows of a stretch lie within `times`, if each may be anywhere in the stretch.
+fn volume_of_unspaced(stretch: &Stretch, times: TimeBounds) -> Volume {
+    let count = stretch.timed.rows.len() as u32;
+    if times == stretch.timed.times {
         return Volume::exactly(count);
     }
     // The estimate shares the rows out in proportion to time. The two stamped ends are counted on their own.
-    let TimeBounds { first, last } = stretch.times;
+    let TimeBounds { first, last } = stretch.timed.times;
     let covered = (times.last.saturating_add(1).min(last) - times.first) as f64 / (last - first) as f64;
     let mut stamped = 0.0;
     if times.first == first {

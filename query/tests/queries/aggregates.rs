@@ -20,12 +20,15 @@ fn section_3_4_of_the_paper() {
     let lines: Vec<_> =
         readings.enumerate().map(|(index, value)| format!("{} d {value}", 2 * index)).collect();
     let lines: Vec<_> = lines.iter().map(String::as_str).collect();
-    let store = stream("s", vec![gauge("v", "1")], &lines).store("detail = \"exact\"");
+    let spaced = stream("s", vec![gauge("v", "1")], &lines).store("detail = \"exact\"");
+    let store = spaced.clone().without_jitter();
     let window = "time >= '2024-05-01T00:00:04Z' AND time < '2024-05-01T00:00:24Z'";
     assert_eq!(
         rows(&store, &format!("SELECT count(*), count(v), sum(v), min(v), max(v) FROM s WHERE {window}")),
         ["7<10<13 7<10<13 138<200<262 9<10<11 29<30<31"]
     );
+    // The paper's items have no jitter. With one, the cut items have three and two readings inside.
+    assert_eq!(rows(&spaced, &format!("SELECT count(v), sum(v) FROM s WHERE {window}")), ["10 186<190<194"]);
     // The mean is least with three more readings of 9 and none more of the third item: 165 / 10.
     assert_eq!(rows(&store, &format!("SELECT avg(v) FROM s WHERE {window}")), ["16.5<20<23.5"]);
     assert_eq!(
@@ -48,7 +51,7 @@ fn whole_periods_are_exact_and_read_no_items() {
 fn the_total_narrows_a_cut_period() {
     let store = stream("s", vec![gauge("v", "5")], &["0 d 0", "1 d 1", "2 d 2", "3 d 1", "50 d 0"]).store("");
     // From one to four readings of 0 to 2 could add up to 8, but the whole period has only 4.
-    let sum = rows(&store, "SELECT sum(v) FROM s WHERE time < '2024-05-01T00:00:40Z'");
+    let sum = rows(&store.without_jitter(), "SELECT sum(v) FROM s WHERE time < '2024-05-01T00:00:40Z'");
     assert!(sum[0].starts_with("0<") && sum[0].ends_with("<4"), "{sum:?}");
 }
 

@@ -39,7 +39,7 @@ fn a_drill_down_wants_only_the_edges() {
     let rows: Vec<_> = (0..300).map(|second| format!("{second} d {} {}", second % 3, second % 2)).collect();
     let rows: Vec<_> = rows.iter().map(String::as_str).collect();
     let stream = stream("s", vec![gauge("v", "5"), gauge("w", "5")], &rows);
-    let store = stream.store("");
+    let store = stream.store("").without_jitter();
     let raw = stream.store("detail = \"raw\"");
     for (list, truth) in [("count(v), sum(v)", "240 240"), ("count(*)", "240")] {
         let sql = format!(
@@ -49,7 +49,7 @@ fn a_drill_down_wants_only_the_edges() {
             run(&sql, store, &Options { within: Some(width.into()), ..Options::new(NOW) }).unwrap()
         };
         let wide = within(&store, 0);
-        let edges = [0, 4].map(|period| store.devices[0].groups[period].slice);
+        let edges = [0, 4].map(|period| store.devices[0].groups[period].group.slice);
         assert_eq!(wide.too_wide.iter().map(|wanted| wanted.slice).collect::<Vec<_>>(), edges);
         assert!(!wide.is_within(Decimal::ONE) && within(&store, 1000).too_wide.is_empty());
         let drilled_down = store.drilled_down(&wide.too_wide, &raw);

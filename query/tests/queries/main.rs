@@ -8,6 +8,7 @@ mod docs;
 mod far_times;
 mod fixture;
 mod formats;
+mod jitter;
 mod joins;
 mod language;
 mod live;
@@ -16,4 +17,5 @@ mod refusals;
 mod sizing;
 #[path = "../support/mod.rs"]
 mod support;
+mod timing;
 mod verbatim;

@@ -55,7 +55,7 @@ fn limits_hold_and_give_their_figure() {
     assert!(under(Limits { memory: 900, ..Limits::default() }).contains("limit of 900 bytes of memory"));
     assert!(under(Limits { sql_bytes: 20, ..Limits::default() }).contains("limit of 20 bytes of SQL"));
     assert!(under(Limits { nesting: 0, ..Limits::default() }).contains("limit of 0 levels"));
-    let merged = stream("s", vec![gauge("v", "1")], &["0 d 1", "1 d 1", "2 d 1"]).store("");
+    let merged = stream("s", vec![gauge("v", "1")], &["0 d 1", "1 d 1", "2 d 1"]).store("").without_jitter();
     assert!(
         refusal(&merged, "SELECT count(*) FROM s GROUP BY time_bucket('1ns', time)")
             .contains("limit of 1000000 rows")

@@ -50,7 +50,8 @@ impl Report {
     }
 }
 
-/// Asks `queries` random queries of the stream in each kind of store, and adds the outcome to the report.
+/// Asks `queries` random queries of the stream in each kind of store, and adds the outcome to the report. If
+/// the stream is regular, it asks as many again that only count by time, and expects exact answers to those.
 pub fn check(stream: &TestStream, queries: usize, random: &mut Rng, report: &mut Report) {
     let oracle = Oracle::new(stream);
     let bounded = stream.store("");
@@ -63,6 +64,7 @@ pub fn check(stream: &TestStream, queries: usize, random: &mut Rng, report: &mut
         ("exact", stream.store("detail = \"exact\"")),
         ("totals", stream.store("detail = \"totals\"")),
         ("coarse", stream.store("coarseness = 10")),
+        ("without jitter", bounded.clone().without_jitter()),
         ("aged", bounded.clone().aged(Time::MAX)),
         ("half rolled up", bounded.clone().aged(middle).rolled_up(long / 2, middle)),
         ("lossless rolled up", lossless.clone().rolled_up(long / 2, Time::MAX).rolled_up(long, Time::MAX)),
@@ -94,6 +96,21 @@ pub fn check(stream: &TestStream, queries: usize, random: &mut Rng, report: &mut
             let drilled = trial.ask("drilled", &bounded.drilled_down(&answer.too_wide, &raw));
             let best = trial.ask("raw", &raw);
             trial.expect_no_wider(&drilled, &best);
+        }
+    }
+    if stream.is_regular() {
+        let stores = others.iter().filter(|(name, _)| *name != "without jitter");
+        let stores: Vec<_> =
+            stores.map(|(name, store)| (*name, store)).chain([("bounded", &bounded)]).collect();
+        for _ in 0..queries {
+            let question = questions::generate_count(stream, random);
+            let mut trial =
+                Trial { sql: question.sql(&stream.name), truth: oracle.answer(&question), question, report };
+            trial.report.queries += 1;
+            for (name, store) in &stores {
+                let answer = trial.ask(name, store);
+                trial.expect_points(name, &answer, |_| true);
+            }
         }
     }
 }

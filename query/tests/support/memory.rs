@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::ops::Range;
 
-use weir_cdm::frame::{Catalogue, Frame, Period};
+use weir_cdm::frame::{Catalogue, Jitter, Period, TimedFrame};
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{Time, floor};
 use weir_query::source::*;
@@ -33,15 +33,16 @@ pub struct StoredDevice {
     table: String,
     device: Device,
     /// Ordered by the start of the period, and then by slice.
-    pub groups: Vec<StoredGroup>,
+    pub groups: Vec<TimedGroup>,
     longest_period: i64,
 }
 
 impl MemoryStore {
     /// Stores a frame as a new slice.
-    pub fn add(&mut self, gateway: &str, catalogue: &Catalogue, frame: Frame) {
+    pub fn add(&mut self, gateway: &str, catalogue: &Catalogue, frame: impl Into<TimedFrame>) {
+        let TimedFrame { frame, jitters, .. } = frame.into();
         self.slices += 1;
-        for group in frame.groups {
+        for (group, jitter) in frame.groups.into_iter().zip(jitters) {
             let device =
                 self.device(catalogue.stream().unwrap(), gateway, catalogue.dimensions(group.device));
             let period = group.period;
@@ -50,11 +51,10 @@ impl MemoryStore {
             });
             let blocks = blocks.collect();
             let stored = &mut self.devices[device];
-            let place = stored.groups.partition_point(|earlier| earlier.period.start <= period.start);
-            stored.groups.insert(
-                place,
-                StoredGroup { slice: self.slices, period, rows: group.rows, clock: group.clock, blocks },
-            );
+            let place = stored.groups.partition_point(|earlier| earlier.group.period.start <= period.start);
+            let group =
+                StoredGroup { slice: self.slices, period, rows: group.rows, clock: group.clock, blocks };
+            stored.groups.insert(place, TimedGroup::new(group, jitter));
             stored.longest_period = stored.longest_period.max(period.length);
         }
     }
@@ -118,21 +118,30 @@ impl MemoryStore {
         self.device_of_series.len() as i64 - 1
     }
 
+    fn groups_mut(&mut self) -> impl Iterator<Item = &mut TimedGroup> {
+        self.devices.iter_mut().flat_map(|stored| &mut stored.groups)
+    }
+
+    /// Returns the store as frames of version 1 would have filled it.
+    pub fn without_jitter(mut self) -> Self {
+        self.groups_mut().for_each(|timed| timed.timing = Jitter::UNKNOWN.into());
+        self
+    }
+
     /// Replaces items with totals in the periods that start before `before`.
     pub fn aged(mut self, before: Time) -> Self {
-        let groups = self.devices.iter_mut().flat_map(|stored| &mut stored.groups);
-        groups.filter(|group| group.period.start < before).for_each(weir_query::age);
+        self.groups_mut().filter(|timed| timed.group.period.start < before).for_each(TimedGroup::age);
         self
     }
 
     /// Merges groups into periods of `length` nanoseconds, where those start before `before`.
     pub fn rolled_up(mut self, length: i64, before: Time) -> Self {
         for stored in &mut self.devices {
-            let start = |group: &StoredGroup| floor(group.period.start, length);
+            let start = |timed: &TimedGroup| floor(timed.group.period.start, length);
             let chunks = stored.groups.chunk_by(|left, right| start(left) == start(right));
             let merged = chunks.flat_map(|groups| match start(&groups[0]) {
                 start if start < before => {
-                    vec![weir_query::roll_up(groups, Period { start, length }).unwrap()]
+                    vec![TimedGroup::roll_up(groups, Period { start, length }).unwrap()]
                 }
                 _ => groups.to_vec(),
             });
@@ -147,30 +156,30 @@ impl MemoryStore {
     pub fn drilled_down(&self, wanted: &[WantedBlock], raw: &Self) -> Self {
         let mut drilled_down = self.clone();
         let finer = raw.devices.iter().flat_map(|stored| &stored.groups);
-        for (group, finer) in drilled_down.devices.iter_mut().flat_map(|stored| &mut stored.groups).zip(finer)
-        {
+        for (timed, TimedGroup { group: finer, .. }) in drilled_down.groups_mut().zip(finer) {
             for series in
                 wanted.iter().filter(|wanted| wanted.slice == finer.slice).map(|wanted| wanted.series)
             {
-                group.blocks.retain(|block| block.series != series);
+                timed.group.blocks.retain(|block| block.series != series);
                 for block in finer.blocks.iter().filter(|block| block.series == series) {
                     let rows = (0..block.summary.total.count).map(|reading| block.rows.row(reading));
-                    group.clock.extend(rows.map(|row| finer.clock[row as usize]));
-                    group.blocks.push(block.clone());
+                    let stamps: Vec<_> = rows.map(|row| finer.clock[row as usize]).collect();
+                    assert!(timed.merge_clock(&stamps, Jitter::UNKNOWN));
+                    timed.group.blocks.push(block.clone());
                 }
             }
-            group.clock.sort_by_key(|stamp| stamp.row);
-            group.clock.dedup();
         }
         drilled_down
     }
 
-    fn overlapping(&self, device: usize, window: Range<Time>) -> impl Iterator<Item = &StoredGroup> {
+    fn overlapping(&self, device: usize, window: Range<Time>) -> impl Iterator<Item = &TimedGroup> {
         let StoredDevice { groups, longest_period, .. } = &self.devices[device];
-        let first = groups
-            .partition_point(|group| group.period.start.saturating_add(*longest_period) <= window.start);
-        let early_enough = groups[first..].iter().take_while(move |group| group.period.start < window.end);
-        early_enough.filter(move |group| group.period.start + group.period.length > window.start)
+        let first = groups.partition_point(|timed| {
+            timed.group.period.start.saturating_add(*longest_period) <= window.start
+        });
+        let early_enough =
+            groups[first..].iter().take_while(move |timed| timed.group.period.start < window.end);
+        early_enough.filter(move |timed| timed.group.period.start + timed.group.period.length > window.start)
     }
 }
 
@@ -199,8 +208,9 @@ impl DataSource for MemoryStore {
         window: Range<Time>,
         visit: Visitor<'_, BlockSummary>,
     ) -> Result<(), SourceError> {
-        let blocks =
-            self.overlapping(self.device_of_series[series as usize], window).flat_map(|group| &group.blocks);
+        let blocks = self
+            .overlapping(self.device_of_series[series as usize], window)
+            .flat_map(|timed| &timed.group.blocks);
         visit_all(blocks.filter(|block| block.series == series).map(|block| block.summary), visit)
     }
 
@@ -210,7 +220,10 @@ impl DataSource for MemoryStore {
         window: Range<Time>,
         visit: Visitor<'_, (Period, u32)>,
     ) -> Result<(), SourceError> {
-        visit_all(self.overlapping(device as usize, window).map(|group| (group.period, group.rows)), visit)
+        visit_all(
+            self.overlapping(device as usize, window).map(|timed| (timed.group.period, timed.group.rows)),
+            visit,
+        )
     }
 
     fn groups(
@@ -220,11 +233,21 @@ impl DataSource for MemoryStore {
         window: Range<Time>,
         visit: Visitor<'_, StoredGroup>,
     ) -> Result<(), SourceError> {
-        let groups = self.overlapping(device as usize, window).map(|group| {
+        self.timed_groups(device, series, window, &mut |timed| visit(timed.group))
+    }
+
+    fn timed_groups(
+        &self,
+        device: i64,
+        series: &[i64],
+        window: Range<Time>,
+        visit: Visitor<'_, TimedGroup>,
+    ) -> Result<(), SourceError> {
+        let groups = self.overlapping(device as usize, window).map(|TimedGroup { group, timing, .. }| {
             self.groups_read.set(self.groups_read.get() + 1);
             let blocks =
                 group.blocks.iter().filter(|block| series.contains(&block.series)).cloned().collect();
-            StoredGroup { clock: group.clock.clone(), blocks, ..*group }
+            TimedGroup::new(StoredGroup { clock: group.clock.clone(), blocks, ..*group }, timing.clone())
         });
         visit_all(groups, visit)
     }

@@ -150,6 +150,14 @@ pub fn generate(stream: &TestStream, random: &mut Rng) -> Question {
     Generator { stream, random, aliases, anchor }.question()
 }
 
+/// Returns a query that counts rows or pairs of rows by time alone.
+pub fn generate_count(stream: &TestStream, random: &mut Rng) -> Question {
+    let mut question = generate(stream, random);
+    let count = Aggregate { function: Function::Plain("count"), columns: Vec::new(), operator: '-' };
+    let keys = question.bucket.and(question.keys.pop()).into_iter().collect();
+    Question { filter: None, keys, aggregates: vec![count], ..question }
+}
+
 impl<'a> Generator<'a> {
     fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
         choices[self.random.usize(..choices.len())].clone()

@@ -1,8 +1,8 @@
 //! Describes a test stream by its raw rows, and sends them through the real relay into a store in memory.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use weir_cdm::frame::{Catalogue, Frame};
+use weir_cdm::frame::{Catalogue, TimedFrame};
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{MILLISECOND, Time, floor, rfc3339};
 use weir_relay::payload::BuiltIn;
@@ -63,6 +63,17 @@ impl TestStream {
         late_cells.into_iter().any(|(cell, measure)| cell.is_some() && measure.kind == MeasureKind::Counter)
     }
 
+    /// Returns whether each device's rows are evenly spaced, and arrive at their own times.
+    pub fn is_regular(&self) -> bool {
+        let mut times = BTreeMap::<_, Vec<_>>::new();
+        for row in &self.rows {
+            times.entry((&row.gateway, &row.device)).or_default().push(row.time);
+        }
+        let mut triples = times.values().flat_map(|times| times.windows(3));
+        self.rows.iter().all(|row| row.arrival == row.time)
+            && triples.all(|times| times[1] - times[0] == times[2] - times[1])
+    }
+
     /// Returns a store that holds the stream. `settings` are further lines of the policy.
     pub fn store(&self, settings: &str) -> MemoryStore {
         let mut store = MemoryStore::default();
@@ -101,7 +112,8 @@ impl TestStream {
         store.policy.get_or_insert_with(|| Policy::from_toml(policy).unwrap());
         let grace = floor(self.period / 6, MILLISECOND).min(10_000 * MILLISECOND);
         for name in self.rows.iter().map(|row| &row.gateway).collect::<BTreeSet<_>>() {
-            let relay = Relay::open(policy, &[], 1).unwrap();
+            let mut relay = Relay::<BuiltIn>::open(policy, &[], 1).unwrap();
+            relay.allow_frame_version(2);
             let mut gateway =
                 Gateway { name, relay, catalogue: Catalogue::default(), start: 0, length: 0, store };
             let mut watermark = None;
@@ -158,7 +170,8 @@ impl Gateway<'_> {
         let length = self.length + 1;
         let request =
             CutRequest { run: 1, start, length, last, watermark, periodic, ..CutRequest::default() };
-        let frame = Frame::decode(&self.relay.cut(&request).unwrap().frame, &mut self.catalogue).unwrap();
+        let frame =
+            TimedFrame::decode(&self.relay.cut(&request).unwrap().frame, &mut self.catalogue).unwrap();
         self.start = start + length;
         self.length = 0;
         self.store.add(self.name, &self.catalogue, frame);

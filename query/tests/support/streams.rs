@@ -1,5 +1,6 @@
 //! Generates random streams with the cases that are hard for the engine: extreme numbers, missing and late
-//! readings, equal times, long pauses, and counters that are reset.
+//! readings, equal times, long pauses, and counters that are reset. It also generates calm streams, whose long
+//! items leave most rows without a stored time.
 
 use fastrand::Rng;
 use weir_cdm::time::{MILLISECOND, SECOND, Time};
@@ -87,4 +88,81 @@ fn device_rows(random: &mut Rng, gateway: &str, device: &str, lateness: f64) -> 
         time += pause / tick * tick * MILLISECOND;
     }
     rows
+}
+
+/// How the rows of a calm stream are spaced.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pace {
+    Regular,
+    /// Each row is a little off its regular time.
+    Jittered,
+    /// Regular, but single rows and longer runs of them are left out.
+    Gappy,
+    /// Rows come in bursts that share a time.
+    SameTime,
+    /// Regular, but some rows arrive after their period was sent.
+    Late,
+}
+
+impl Pace {
+    pub const ALL: [Self; 5] = [Self::Regular, Self::Jittered, Self::Gappy, Self::SameTime, Self::Late];
+
+    /// Returns one device's times, in milliseconds after the start.
+    fn times(self, random: &mut Rng) -> Vec<i64> {
+        let spacing = [250, 333, 500, 1_000][random.usize(..4)];
+        let wobble = if self == Self::Jittered { [1, 15, spacing][random.usize(..3)] } else { 0 };
+        let mut times = Vec::new();
+        let mut time = random.i64(0..2) * random.i64(0..3_000);
+        while time + wobble < PERIODS * PERIOD / MILLISECOND {
+            times.push(time + random.i64(0..=wobble));
+            time += match (self, random.u8(..40)) {
+                (Self::Gappy, 0) => spacing * random.i64(3..30),
+                (Self::Gappy, 1..3) => spacing * 2,
+                (Self::SameTime, 0..20) => 0,
+                (Self::SameTime, _) => spacing * 2,
+                _ => spacing,
+            };
+        }
+        times
+    }
+}
+
+/// Returns a stream whose readings seldom leave their tolerance.
+pub fn calm(pace: Pace, random: &mut Rng) -> TestStream {
+    let measures = vec![
+        TestMeasure::new("level", MeasureKind::Gauge, Some("1")),
+        TestMeasure::new("sparse", MeasureKind::Gauge, Some("2")),
+        TestMeasure::new("energy", MeasureKind::Counter, Some("40")),
+        TestMeasure::new("valve", MeasureKind::Flag, None),
+        TestMeasure::new("mode", MeasureKind::State, None),
+    ];
+    let mut rows = Vec::new();
+    for (gateway, device) in [("north", "a"), ("north", "b"), ("south", "a")] {
+        let mut level = random.i32(-150..150);
+        let mut energy = 300;
+        let mut valve = false;
+        let mut mode = STATES[0];
+        for (index, millis) in pace.times(random).into_iter().enumerate() {
+            level += random.i32(-20..=20);
+            energy += random.i32(0..5);
+            valve ^= random.u8(..40) == 0;
+            if random.u8(..30) == 0 {
+                mode = STATES[random.usize(..STATES.len())];
+            }
+            let sparse = random.i32(0..25);
+            let cells = vec![
+                Some(format!("{level}e-2")),
+                (index == 0 || random.u8(..3) == 0).then(|| format!("{sparse}e-1")),
+                Some(energy.to_string()),
+                Some(u8::from(valve).to_string()),
+                Some(mode.into()),
+            ];
+            let time = START + millis * MILLISECOND;
+            let is_late = pace == Pace::Late && random.u8(..12) == 0;
+            let arrival = if is_late { time + 2 * PERIOD } else { time };
+            rows.push(Row { gateway: gateway.into(), device: device.into(), time, arrival, cells });
+        }
+    }
+    rows.sort_by_key(|row| row.arrival);
+    TestStream { name: "plant".into(), period: PERIOD, measures, rows }
 }

@@ -122,7 +122,7 @@ pub fn summed_up(settings: &str, mut frames: Vec<(Catalogue, Frame)>) -> MemoryS
     frame.groups.iter_mut().for_each(|group| group.clock.dedup_by_key(|stamp| stamp.row));
     join_blocks(&mut frame);
     let mut store = store(settings, [(catalogue, frame)]).aged(Time::MAX);
-    let blocks = store.devices[0].groups.iter_mut().flat_map(|group| &mut group.blocks);
+    let blocks = store.devices[0].groups.iter_mut().flat_map(|timed| &mut timed.group.blocks);
     blocks.for_each(|block| block.placed = false);
     store
 }

@@ -13,7 +13,7 @@ fn a_roll_up_of_a_rising_counter_has_at_most_two_blocks() {
             &[&Vec::from_iter(1000..1030), &Vec::from_iter(second_gateway..second_gateway + 30)],
         );
         let store = store.aged(Time::MAX).rolled_up(HOUR, Time::MAX);
-        assert_eq!(store.devices[0].groups[0].blocks.len(), blocks);
+        assert_eq!(store.devices[0].groups[0].group.blocks.len(), blocks);
         assert_eq!(rows(&store, "SELECT increase(n), falls(n) FROM s"), [answer]);
     }
 }
