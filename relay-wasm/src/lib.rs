@@ -19,6 +19,7 @@ mod decoded;
 mod deprecated;
 mod digest;
 pub mod files;
+mod json;
 mod limits;
 mod merge;
 #[cfg(target_arch = "wasm32")]
@@ -56,6 +57,7 @@ macro_rules! export_module {
             }
 
     $crate::module::bindings::export_relay!(Exports with_types_in $crate::module::bindings);
+    $crate::module::optional::export_optional!(Exports with_types_in $crate::module::optional);
         };
     };
 }

@@ -1,4 +1,4 @@
-//! Exposes a [`Relay`] as a WebAssembly component of the world in `wit/relay.wit`, by converting between
+//! Exposes a [`Relay`] as a WebAssembly component of the worlds in `wit/`, by converting between
 //! the generated types and the crate's own. [`export_module`](crate::export_module) expands to calls of this.
 //!
 //! Such a component is called a module. A gateway loads one to turn a stream's MQTT messages into the compact
@@ -18,6 +18,17 @@ pub mod bindings {
         path: "wit",
         pub_export_macro: true,
         export_macro_name: "export_relay",
+    });
+}
+
+/// The same for `wit/optional/optional.wit`. It is a world of its own, so that a module need not implement it.
+#[allow(unsafe_code, clippy::all, reason = "wit-bindgen generates the canonical ABI")]
+pub mod optional {
+    wit_bindgen::generate!({
+        world: "optional",
+        path: "wit/optional",
+        pub_export_macro: true,
+        export_macro_name: "export_optional",
     });
 }
 
@@ -97,5 +108,15 @@ impl<H: Home> bindings::Guest for Exports<H> {
 
     fn describe(message: bindings::Message) -> String {
         with_relay::<H, _>(|relay| relay.describe(&borrow_message(&message)))
+    }
+}
+
+impl<H: Home> optional::Guest for Exports<H> {
+    fn allow_frame_version(version: u32) {
+        with_relay::<H, _>(|relay| relay.allow_frame_version(version));
+    }
+
+    fn inherit(state: Vec<u8>, generation: u32) -> Option<Vec<u8>> {
+        with_relay::<H, _>(|relay| relay.inherit(&state, generation))
     }
 }

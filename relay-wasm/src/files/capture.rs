@@ -11,7 +11,8 @@ use weir_cdm::topic::TopicPattern;
 
 use super::notes::Notes;
 use super::source::{self, TextSource};
-use super::{FileError, Record, excerpt, json_string};
+use super::{FileError, Record, excerpt};
+use crate::json::json_string;
 use crate::payload::BuiltIn;
 use crate::payload::timestamp::TimeParser;
 use crate::{Decoded, Decoder, Message};

@@ -23,6 +23,7 @@ pub use self::csv::{Table, read_static_table, read_table};
 pub use self::error::{FileError, Remedy};
 use self::notes::Notes;
 use self::source::TextSource;
+use crate::json::json_string;
 use crate::payload::document::Document;
 use crate::payload::{json, text};
 
@@ -118,10 +119,6 @@ pub fn with_id(payload: &[u8], id: &str) -> Option<Vec<u8>> {
     }
     let comma = if document.top().children().next().is_some() { "," } else { "" };
     Some(format!("{{\"{MESSAGE_ID_FIELD}\":{}{comma}{members}", json_string(id)).into_bytes())
-}
-
-fn json_string(text: &str) -> String {
-    serde_json::to_string(text).expect("any text is a JSON string")
 }
 
 /// Returns a file's own text for an error message: in quotes, on one line and not too long.

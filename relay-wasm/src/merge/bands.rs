@@ -79,7 +79,7 @@ pub(super) struct BandPlanner {
 }
 
 /// Returns the base 2 logarithm of a number from 1 up, to within 0.1, by reading its bits as an integer.
-fn log2(number: f32) -> f32 {
+pub(super) fn log2(number: f32) -> f32 {
     number.to_bits() as f32 / (1 << 23) as f32 - 127.0
 }
 

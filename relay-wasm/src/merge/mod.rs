@@ -8,17 +8,21 @@
 //! into a count and a range).
 //!
 //! [`scale`] makes the blocks and their totals, which do not depend on the policy's `detail`. The readings
-//! are then split into items, by [`bands`] for each series or by [`exact`] for all series together.
+//! are then split into items, by [`bands`] for each series or by [`exact`] for all series together. An item
+//! ends at a [`silence`]. Last, [`clock`] chooses the rows whose times are sent.
 
 mod bands;
 mod cadence;
+pub(crate) mod clock;
 mod counter;
 mod exact;
+mod rounding;
 mod scale;
 mod settings;
+mod silence;
 
 use weir_cdm::decimal::Decimal;
-use weir_cdm::frame::{Block, Item, Kind, zone};
+use weir_cdm::frame::{Block, Item, Kind, Presence, zone};
 use weir_cdm::policy::{Detail, Policy};
 use weir_cdm::time::Time;
 
@@ -28,6 +32,8 @@ pub(crate) use cadence::Cadence;
 pub(crate) use counter::CounterMemory;
 pub(crate) use scale::Extent;
 pub(crate) use settings::MeasureSettings;
+use silence::SilenceFinder;
+pub(crate) use silence::UsualGaps;
 
 /// A counter's readings in one group are split at its falls into at most this many blocks.
 const MAX_COUNTER_BLOCKS: usize = 64;
@@ -90,8 +96,9 @@ pub(crate) fn number_of(value: Value<'_>) -> Decimal {
 /// Merges the groups of one frame, and reuses its buffers from one to the next.
 pub(crate) struct Merger {
     detail: Detail,
-    /// The longest gap between readings that an item may span. `i64::MAX` if the policy sets none.
-    max_gap_nanos: i64,
+    /// The longest gap between readings that an item may span, if the policy sets one.
+    max_gap_nanos: Option<i64>,
+    silences: SilenceFinder,
     planner: BandPlanner,
     /// The bytes that the frame has left for the extra blocks of counters that fall.
     spare_bytes: u32,
@@ -99,20 +106,28 @@ pub(crate) struct Merger {
 
 impl Merger {
     pub fn new(policy: &Policy, spare_bytes: u32) -> Self {
-        let max_gap_nanos = policy.max_gap.map_or(i64::MAX, |gap| gap.nanos());
-        Self { detail: policy.detail, max_gap_nanos, planner: BandPlanner::default(), spare_bytes }
+        Self {
+            detail: policy.detail,
+            max_gap_nanos: policy.max_gap.map(|gap| gap.nanos()),
+            silences: SilenceFinder::default(),
+            planner: BandPlanner::default(),
+            spare_bytes,
+        }
     }
 
     /// Returns the blocks of one group, in the order of `columns`. `times` holds the time of each row, and
-    /// `cadence` tells how evenly they are spaced.
+    /// `cadence` tells how evenly they are spaced. `earlier_gaps` are those between the device's rows in earlier
+    /// periods, if they are known.
     pub fn merge<'a>(
         &mut self,
         times: &[Time],
         cadence: &Cadence,
+        earlier_gaps: Option<UsualGaps>,
         columns: impl Iterator<Item = Column<'a>>,
     ) -> Vec<MergedBlock> {
         let mut drafts = Vec::new();
         let mut moves = Vec::new();
+        let max_row_gap_nanos = self.max_gap_nanos(times.iter().copied(), earlier_gaps);
         for column in columns {
             let mut rest = column.readings;
             let first_draft = drafts.len();
@@ -121,7 +136,14 @@ impl Merger {
                 let mut draft =
                     scale::next_block(column.series, &rest[..length], times.len() as u32, column.settings);
                 let readings = rest.split_off(..draft.points.len()).expect("a block is part of its column");
-                self.mark_item_boundaries(&mut draft, readings, times);
+                let max_gap_nanos = match &draft.block.rows {
+                    Presence::All => max_row_gap_nanos,
+                    // A series that is not in every row has a spacing of its own.
+                    Presence::Rows(rows) => {
+                        self.max_gap_nanos(rows.iter().map(|&row| times[row as usize]), None)
+                    }
+                };
+                mark_item_boundaries(&mut draft, readings, times, max_gap_nanos);
                 // A gauge is a block of plain numbers. Blocks of flags or text are never treated as counters.
                 if let (Some(rule), Kind::Gauge) = (&column.settings.counter, &draft.block.kind) {
                     counter::record(&mut draft, times, rule, column.counter);
@@ -176,22 +198,36 @@ impl Merger {
         length
     }
 
-    /// Marks the points that must begin an item: those after a long gap, or across a threshold.
-    fn mark_item_boundaries(&self, draft: &mut DraftBlock, readings: &[Reading<'_>], times: &[Time]) {
-        let DraftBlock { block, points } = draft;
-        if !block.thresholds.is_empty() {
-            for (point, reading) in points.iter_mut().zip(readings) {
-                point.zone = zone(&block.thresholds, number_of(reading.value));
-            }
-        } else if self.max_gap_nanos == i64::MAX {
-            // With neither thresholds nor a limit on gaps, nothing forces a boundary.
-            return;
+    /// Returns the longest gap that an item of readings at these times may span, or `None` if it may span all.
+    fn max_gap_nanos(
+        &mut self,
+        times: impl Iterator<Item = Time> + Clone,
+        earlier_gaps: Option<UsualGaps>,
+    ) -> Option<i64> {
+        self.max_gap_nanos.or_else(|| self.silences.limit_nanos(times, earlier_gaps))
+    }
+}
+
+/// Marks the points that must begin an item: those after a long gap, or across a threshold.
+fn mark_item_boundaries(
+    draft: &mut DraftBlock,
+    readings: &[Reading<'_>],
+    times: &[Time],
+    max_gap_nanos: Option<i64>,
+) {
+    let DraftBlock { block, points } = draft;
+    if !block.thresholds.is_empty() {
+        for (point, reading) in points.iter_mut().zip(readings) {
+            point.zone = zone(&block.thresholds, number_of(reading.value));
         }
-        for index in 1..points.len() {
-            let before = points[index - 1];
-            let point = &mut points[index];
-            let gap = times[point.row as usize] - times[before.row as usize];
-            point.begins_item = point.zone != before.zone || gap > self.max_gap_nanos;
-        }
+    } else if max_gap_nanos.is_none() {
+        // With neither thresholds nor a limit on gaps, nothing forces a boundary.
+        return;
+    }
+    for index in 1..points.len() {
+        let before = points[index - 1];
+        let point = &mut points[index];
+        let gap = times[point.row as usize] - times[before.row as usize];
+        point.begins_item = point.zone != before.zone || max_gap_nanos.is_some_and(|max| gap > max);
     }
 }

@@ -12,7 +12,7 @@ use weir_cdm::decimal::{Decimal, Rounding};
 use weir_cdm::frame::{Block, Kind, MAX_EXPONENT, Presence, Total, gcd};
 use weir_cdm::policy::{Detail, Tolerance};
 
-use super::{DraftBlock, MeasureSettings, Point, Reading, number_of};
+use super::{DraftBlock, MeasureSettings, Point, Reading, number_of, rounding};
 use crate::decoded::Value;
 
 /// The significant digits that any one reading is sure to keep, unless its resolution is coarser.
@@ -124,10 +124,38 @@ pub(super) fn next_block(
         lattice: 1,
         overlap: 0,
     };
-    let points = match readings[0].value {
-        Value::Text(_) => states(&mut block, readings),
-        _ => numbers(&mut block, readings, settings),
-    };
+    if let Value::Text(_) = readings[0].value {
+        let points = states(&mut block, readings);
+        return draft(block, points, rows);
+    }
+    let (count, scale) = leading_scale(readings, settings);
+    let readings = &readings[..count];
+    if scale.flags as usize == count {
+        block.kind = Kind::Flag;
+    } else {
+        block.thresholds.clone_from(&settings.thresholds);
+    }
+    if scale.flags == 0 {
+        block.tolerance = settings.tolerance;
+    }
+    let points = numbers(&mut block, readings, scale.exponent());
+    let exact = draft(block, points, rows);
+    let coarsest =
+        settings.coarsest_exponent(scale.smallest.unwrap_or_default()).filter(|_| scale.flags == 0);
+    match coarsest
+        .and_then(|coarsest| rounding::cheaper_exponent(&exact, &settings.rounding_tolerance(), coarsest))
+    {
+        Some(exponent) => {
+            let mut block = exact.block;
+            let points = numbers(&mut block, readings, exponent);
+            draft(block, points, rows)
+        }
+        None => exact,
+    }
+}
+
+/// Gives the block the total, the rows and the lattice of its points.
+fn draft(mut block: Block, points: Vec<Point>, rows: u32) -> DraftBlock {
     block.total = total(&points);
     if block.total.count < rows {
         block.rows = Presence::Rows(points.iter().map(|point| point.row).collect());
@@ -158,8 +186,8 @@ fn states(block: &mut Block, readings: &[Reading<'_>]) -> Vec<Point> {
     points
 }
 
-/// Makes `block` one of numbers or of flags, and returns the points of the leading readings that it can hold.
-fn numbers(block: &mut Block, readings: &[Reading<'_>], settings: &MeasureSettings) -> Vec<Point> {
+/// Returns how many of the numbers or flags, from the first, one block can hold, and the scale that they need.
+fn leading_scale(readings: &[Reading<'_>], settings: &MeasureSettings) -> (usize, Scale) {
     let mut scale =
         Scale { extent: Extent::default(), smallest: None, resolution: settings.finest_exponent(), flags: 0 };
     let mut count = 0;
@@ -171,16 +199,13 @@ fn numbers(block: &mut Block, readings: &[Reading<'_>], settings: &MeasureSettin
         scale = wider;
         count += 1;
     }
-    block.exponent = scale.exponent();
-    if scale.flags as usize == count {
-        block.kind = Kind::Flag;
-    } else {
-        block.thresholds.clone_from(&settings.thresholds);
-    }
-    if scale.flags == 0 {
-        block.tolerance = settings.tolerance;
-    }
-    let points = readings[..count].iter().map(|reading| {
+    (count, scale)
+}
+
+/// Gives `block` this exponent, and returns the points of its readings, which are numbers or flags.
+fn numbers(block: &mut Block, readings: &[Reading<'_>], exponent: i32) -> Vec<Point> {
+    block.exponent = exponent;
+    let points = readings.iter().map(|reading| {
         let number = number_of(reading.value);
         block.rounded |= number.exponent() < block.exponent && !number.is_zero();
         point(

@@ -8,7 +8,7 @@
 
 use weir_cdm::alarm::AlarmRule;
 use weir_cdm::decimal::Decimal;
-use weir_cdm::policy::{CounterRule, Policy, Resets, Tolerance};
+use weir_cdm::policy::{CounterRule, Policy, Resets, Resolution, Tolerance};
 
 use crate::decoded::MAX_NAME_BYTES;
 
@@ -46,6 +46,8 @@ pub(crate) struct MeasureSettings {
     pub is_payload: bool,
     /// The resolution as a power of ten (-2 for 0.01), if the policy sets one.
     policy_exponent: Option<i32>,
+    /// The share of the tolerance by which readings may be rounded, if the policy sets one.
+    rounding_share: Option<Decimal>,
     /// The result of [`MeasureSettings::resolution`] for a value of zero. A relative tolerance allows no error
     /// there, so no block's resolution is finer.
     finest_exponent: i32,
@@ -64,17 +66,25 @@ impl MeasureSettings {
         // Globs that overlap can add up to more thresholds than a frame can hold.
         thresholds.truncate(Policy::MAX_THRESHOLDS);
         let ceiling = policy.tolerance_ceiling.get(measure);
+        let counter = policy.counters.get(measure).cloned();
+        let (policy_exponent, rounding_share) = match policy.resolution_of(measure) {
+            Some(Resolution::Unit(unit)) => (Some(unit.exponent()), None),
+            // A counter's growth is a difference of readings, which may be far smaller than their tolerance.
+            Some(Resolution::Share(share)) if counter.is_none() => (None, Some(share)),
+            _ => (None, None),
+        };
         let mut settings = Self {
             configured,
             announced: configured.under(ceiling),
             tolerance: policy.tolerance_in_force(measure),
             thresholds,
             alarms: policy.alarms.iter().filter(|rule| rule.watches_measure(measure)).cloned().collect(),
-            counter: policy.counters.get(measure).cloned(),
+            counter,
             resets: policy.resets.get(measure).copied().unwrap_or_default(),
             unit,
             is_payload: false,
-            policy_exponent: policy.resolution.get(measure).map(|resolution| resolution.exponent()),
+            policy_exponent,
+            rounding_share,
             finest_exponent: UNLIMITED,
         };
         settings.finest_exponent = settings.resolution(Decimal::ZERO);
@@ -105,5 +115,20 @@ impl MeasureSettings {
         let derived = magnitude.map(|magnitude| magnitude - 1 - SPARE_DIGITS);
         let exponent = self.policy_exponent.or(derived).unwrap_or(UNLIMITED);
         if self.counter.is_some() { exponent.min(0) } else { exponent }
+    }
+
+    /// Returns the tolerance of which rounding may use a share: the configured one, unless that in force is finer.
+    pub fn rounding_tolerance(&self) -> Tolerance {
+        self.configured.under(Some(&self.tolerance))
+    }
+
+    /// Returns the coarsest unit that the policy's share of the tolerance allows, as a power of ten, or `None` if
+    /// it allows none. `smallest` is as for [`MeasureSettings::resolution`].
+    pub fn coarsest_exponent(&self, smallest: Decimal) -> Option<i32> {
+        let share = self.rounding_share?;
+        let Tolerance { absolute, relative } = self.rounding_tolerance();
+        // Rounding moves a reading by half a unit at most.
+        let unit = absolute.max(relative.times(smallest)).times(share).times(Decimal::new(2, 0));
+        unit.magnitude().map(|magnitude| magnitude - 1)
     }
 }

@@ -62,7 +62,7 @@ impl NameWatch {
         }
         let by_final_name = [
             ("tolerance", keys(&policy.tolerance)),
-            ("resolution", keys(&policy.resolution)),
+            ("resolution", keys(policy.resolutions())),
             ("thresholds", keys(&policy.thresholds)),
             ("counters", keys(&policy.counters)),
             ("units", keys(&policy.units)),

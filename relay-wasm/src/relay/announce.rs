@@ -4,7 +4,8 @@
 //! The catalogue says which device, measure or series (one measure of one device) each id in a frame stands
 //! for. It also holds each measure's rule (its tolerance, thresholds and known texts) and hints, such as a
 //! series' usual value, against which frames are compressed. A generation is one numbering of it, begun from
-//! empty. The registry is the relay's own list of the same things, and outlasts generations.
+//! empty or with the entries of the one before. The registry is the relay's own list of the same things, and outlasts
+//! generations.
 
 use serde_bytes::ByteBuf;
 use weir_cdm::frame::{self, Additions, Catalogue, Entry, Envelope, FrameError, MeasureHint, PeriodHint};

@@ -7,7 +7,7 @@
 //! `only_series`, the frame is a revision, which resends just those series of an earlier frame.
 
 use weir_cdm::frame::{
-    Block, CatalogueView, Group, Header, Kind, MAX_FRAME_BYTES, Period, Slice, Stamp, Writer,
+    Block, CatalogueView, Group, Header, Jitter, Kind, MAX_FRAME_BYTES, Period, Slice, TIMED_VERSION, Writer,
 };
 use weir_cdm::ledger::Ledger;
 use weir_cdm::policy::{Encoding, Policy};
@@ -19,7 +19,7 @@ use super::hints::{misses_series_hint, misses_timing_hint};
 use super::last_sent::LastSent;
 use super::log::LogReader;
 use super::registry::Registry;
-use crate::merge::{Cadence, Column, MergedBlock, Merger, Reading};
+use crate::merge::{Cadence, Column, MergedBlock, Merger, Reading, UsualGaps, clock};
 
 /// A device's log, and which of its rows the frame takes.
 struct OutgoingLog {
@@ -29,9 +29,11 @@ struct OutgoingLog {
     held: u32,
 }
 
-/// Returns the encoded frame, and leaves only the held rows in the registry's logs.
+/// Returns the encoded frame, and leaves only the held rows in the registry's logs. `max_version` is the latest
+/// version of the wire format that the host takes.
 pub(super) fn build_frame(
     policy: &Policy,
+    max_version: u32,
     registry: &mut Registry,
     sent_catalogue: &mut SentCatalogue,
     request: &CutRequest,
@@ -57,8 +59,16 @@ pub(super) fn build_frame(
     };
     let mut wanted = policy.only_series.clone();
     wanted.iter_mut().for_each(|ids| ids.sort_unstable());
+    // Every payload of a verbatim stream has its own time, so there is no jitter to send.
+    let has_jitter = max_version >= TIMED_VERSION && !policy.is_verbatim();
+    let new_writer = if policy.is_verbatim() {
+        Writer::for_payloads
+    } else if has_jitter {
+        Writer::timed
+    } else {
+        Writer::new
+    };
     // A plain (uncompressed) frame may turn out too large, so a packed one is always written as well.
-    let new_writer = if policy.is_verbatim() { Writer::for_payloads } else { Writer::new };
     let mut packed = new_writer(&header, &sent_catalogue.catalogue, Encoding::Packed);
     let mut plain = (policy.encoding == Encoding::Plain)
         .then(|| new_writer(&header, &sent_catalogue.catalogue, Encoding::Plain));
@@ -67,6 +77,7 @@ pub(super) fn build_frame(
         hints: sent_catalogue.catalogue.as_of(sent_catalogue.catalogue.len()),
         merger: Merger::new(policy, spare_bytes),
         wanted,
+        has_jitter,
         columns: Vec::new(),
         times: Vec::new(),
     };
@@ -91,11 +102,11 @@ pub(super) fn build_frame(
             let length = policy.period.nanos();
             let period = Period { start: time::floor(first, length), length };
             let (rows, later) = rest.split_at(rest.partition_point(|row| row.0 < period.start + length));
-            if let Some(group) = builder.group(registry, *device, period, rows) {
+            if let Some((group, jitter)) = builder.group(registry, *device, period, rows) {
                 if let Some(plain) = &mut plain {
-                    plain.group(&group);
+                    plain.timed_group(&group, jitter);
                 }
-                packed.group(&group);
+                packed.timed_group(&group, jitter);
             }
             rest = later;
         }
@@ -149,6 +160,8 @@ struct GroupBuilder<'a> {
     merger: Merger,
     /// If the frame is a revision of some series only, their catalogue ids, sorted.
     wanted: Option<Vec<u32>>,
+    /// Whether the frame's version can hold jitters. Otherwise each is unknown.
+    has_jitter: bool,
     /// The current group's readings, indexed by each series' slot, its position in its device's list.
     columns: Vec<Vec<Reading<'a>>>,
     /// The time of each of the current group's rows.
@@ -157,15 +170,15 @@ struct GroupBuilder<'a> {
 
 impl<'a> GroupBuilder<'a> {
     /// Merges `rows` into a group, and updates what the registry remembers of the device and its series.
-    /// Each row is its time and a reader at its first field. Returns `None` if a revision wants none of the
-    /// series.
+    /// Each row is its time and a reader at its first field. Returns the group and its jitter, or `None` if a
+    /// revision wants none of the series.
     fn group(
         &mut self,
         registry: &mut Registry,
         device: u32,
         period: Period,
         rows: &[(Time, LogReader<'a>)],
-    ) -> Option<Group> {
+    ) -> Option<(Group, Jitter)> {
         let present = self.fill_columns(registry, device, rows);
         let Registry { devices, measures, series, .. } = registry;
         let cadence = Cadence::new(&self.times, period.start);
@@ -186,7 +199,8 @@ impl<'a> GroupBuilder<'a> {
                 counter,
             }
         });
-        let merged = self.merger.merge(&self.times, &cadence, columns);
+        let merged =
+            self.merger.merge(&self.times, &cadence, timing_hint.and_then(UsualGaps::from_hint), columns);
 
         let mut blocks: Vec<Block> = Vec::new();
         for ((&id, counter), parts) in present
@@ -219,12 +233,19 @@ impl<'a> GroupBuilder<'a> {
         let is_wanted =
             |block: &Block| self.wanted.as_ref().is_none_or(|ids| ids.binary_search(&block.series).is_ok());
         blocks.extend(merged.into_iter().map(|merged| merged.block).filter(is_wanted));
+        if blocks.is_empty() {
+            return None;
+        }
 
         let mut group =
             Group { device: device.wire_id?, period, rows: rows.len() as u32, clock: Vec::new(), blocks };
-        let stamps = (0..).zip(&self.times).zip(group.required_stamps()).filter(|(_, required)| *required);
-        group.clock = stamps.map(|((row, &time), _)| Stamp { row, time }).collect();
-        Some(group).filter(|group| !group.blocks.is_empty())
+        clock::set_required_stamps(&mut group, &self.times);
+        let jitter = if self.has_jitter {
+            clock::bound_times(&mut group, &self.times, &cadence)
+        } else {
+            Jitter::UNKNOWN
+        };
+        Some((group, jitter))
     }
 
     /// Fills `columns` and `times` from `rows`. Returns the series that have readings, in the catalogue's

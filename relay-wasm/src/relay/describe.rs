@@ -14,6 +14,7 @@ use super::duplicates::DuplicateFilter;
 use super::intake::{Findings, Intake, Verdict};
 use super::registry::Registry;
 use crate::decoded::{Decoded, Event, Message, Rejection, Row, Value};
+use crate::json::json_string;
 use crate::notes::{Note, Notes};
 
 /// What the relay would remember if the messages that it has described had been pushed.
@@ -59,8 +60,8 @@ impl Preview {
         let unit_advice = intake.findings.unit_advice;
         match verdict {
             Verdict::Counted | Verdict::Empty => {}
-            Verdict::Duplicate(reason) => members.push(("duplicate", quoted(reason))),
-            Verdict::Rejected(reason) => members.push(("rejected", quoted(&reason))),
+            Verdict::Duplicate(reason) => members.push(("duplicate", json_string(reason))),
+            Verdict::Rejected(reason) => members.push(("rejected", json_string(&reason))),
         }
         let notes: Vec<_> = decoded.notes().chain(relay_notes.iter()).map(note).collect();
         if !notes.is_empty() {
@@ -76,7 +77,8 @@ impl Preview {
             Event::Warning { advice, .. } => Some(advice),
             _ => None,
         });
-        let warnings: Vec<_> = decoders_advice.chain(&unit_advice).map(|advice| quoted(advice)).collect();
+        let warnings: Vec<_> =
+            decoders_advice.chain(&unit_advice).map(|advice| json_string(advice)).collect();
         if !warnings.is_empty() {
             members.push(("warnings", array(warnings)));
         }
@@ -92,10 +94,6 @@ impl Preview {
     }
 }
 
-fn quoted(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
-}
-
 /// Returns a JSON array of encoded values.
 fn array(elements: impl IntoIterator<Item = String>) -> String {
     format!("[{}]", elements.into_iter().collect::<Vec<_>>().join(","))
@@ -105,20 +103,20 @@ fn array(elements: impl IntoIterator<Item = String>) -> String {
 fn object<'a>(members: impl IntoIterator<Item = (&'a str, String)>) -> String {
     let mut seen = std::collections::BTreeSet::new();
     let members = members.into_iter().filter(|(name, _)| seen.insert(*name));
-    let members: Vec<_> = members.map(|(name, value)| format!("{}:{value}", quoted(name))).collect();
+    let members: Vec<_> = members.map(|(name, value)| format!("{}:{value}", json_string(name))).collect();
     format!("{{{}}}", members.join(","))
 }
 
 /// Returns one row as JSON, with numbers and flags under `values` and texts under `states`.
 fn reading(row: Row<'_>) -> String {
-    let dimensions = object(row.dimensions().map(|(name, value)| (name, quoted(value))));
+    let dimensions = object(row.dimensions().map(|(name, value)| (name, json_string(value))));
     let values = object(row.fields().filter_map(|(name, value)| match value {
         Value::Number(number) => Some((name, number.to_string())),
         Value::Flag(flag) => Some((name, u8::from(flag).to_string())),
         Value::Text(_) => None,
     }));
     let states = object(row.fields().filter_map(|(name, value)| match value {
-        Value::Text(text) => Some((name, quoted(text))),
+        Value::Text(text) => Some((name, json_string(text))),
         _ => None,
     }));
     let time = rfc3339(row.time);
@@ -130,7 +128,7 @@ fn units(decoded: &Decoded) -> Option<String> {
     let mut units = Vec::new();
     for row in decoded.rows() {
         for (index, (name, _)) in row.fields().enumerate() {
-            units.extend(row.unit(index).map(|unit| (name, quoted(unit))));
+            units.extend(row.unit(index).map(|unit| (name, json_string(unit))));
         }
     }
     (!units.is_empty()).then(|| object(units))
@@ -144,5 +142,10 @@ fn note(Note { cause, field, detail }: Note<'_>) -> String {
         ("detail", detail),
         ("reason", cause.explanation()),
     ];
-    object(members.into_iter().filter(|(_, text)| !text.is_empty()).map(|(name, text)| (name, quoted(text))))
+    object(
+        members
+            .into_iter()
+            .filter(|(_, text)| !text.is_empty())
+            .map(|(name, text)| (name, json_string(text))),
+    )
 }

@@ -16,6 +16,7 @@ mod events;
 mod frame_budget;
 mod heartbeat;
 mod hints;
+mod inherit;
 mod intake;
 mod last_sent;
 mod log;
@@ -28,6 +29,7 @@ mod state;
 use std::time::Duration;
 
 use weir_cdm::cause::CauseCounts;
+use weir_cdm::frame;
 use weir_cdm::ledger::Ledger;
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{DAY, Time};
@@ -49,6 +51,8 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(10 * 60);
 pub struct Relay<D> {
     policy: Policy,
     decoder: D,
+    /// The latest version of the wire format that the host takes.
+    frame_version: u32,
     /// The rows of the current message. The buffer is reused.
     decoded: Decoded,
     registry: Registry,
@@ -132,6 +136,7 @@ impl<D: Decoder> Relay<D> {
         Ok(Self {
             decoder: D::open(&policy, &carried.decoder)?,
             policy,
+            frame_version: frame::VERSION,
             decoded: Decoded::default(),
             registry: carried.registry,
             duplicates: carried.duplicates,
@@ -146,6 +151,22 @@ impl<D: Decoder> Relay<D> {
             preview: None,
             key: Vec::new(),
         })
+    }
+
+    /// Lets the relay make frames of this version or an earlier one. From version 2 on, they bound the time of
+    /// every row. Until this is called it makes version 1, except for a verbatim stream's payloads.
+    pub fn allow_frame_version(&mut self, version: u32) {
+        self.frame_version = version;
+    }
+
+    /// Returns a carried state of this relay's generation as one of a new `generation`, whose catalogue begins
+    /// with all the old one's entries. The relay itself is unchanged.
+    ///
+    /// Returns `None` if the state is unreadable or of another generation, or if the catalogue had better be
+    /// begun from empty: it has series that have been silent for 30 days, units or a period that the policy no
+    /// longer has, or mostly outdated hints.
+    pub fn inherit(&self, state: &[u8], generation: u32) -> Option<Vec<u8>> {
+        inherit::inherit(state, &self.policy, self.sent_catalogue.generation, generation)
     }
 
     /// Adds messages to the current slice, in order, until the slice is full.
@@ -178,8 +199,14 @@ impl<D: Decoder> Relay<D> {
         }
         let mut ledger = std::mem::take(&mut self.ledger);
         ledger += std::mem::take(&mut self.causes).to_ledger();
-        let frame =
-            cut::build_frame(&self.policy, &mut self.registry, &mut self.sent_catalogue, request, ledger);
+        let frame = cut::build_frame(
+            &self.policy,
+            self.frame_version,
+            &mut self.registry,
+            &mut self.sent_catalogue,
+            request,
+            ledger,
+        );
         self.last_sent = self.policy.heartbeat.map(|_| request.watermark);
         self.duplicates.expire(&self.policy);
         let state = state::write(

@@ -2,7 +2,7 @@
 //! next message to the server). Each reading is charged to the frame budget, which bounds that frame's size.
 //!
 //! An id here is an index into one of the registry's lists. Frames use other ids, the wire ids, from a
-//! catalogue that the server shares and that each start of the gateway begins afresh, and
+//! catalogue that the server shares and that a start of the gateway may begin afresh, and
 //! [`announce`](super::announce) assigns those. Hash maps are only ever looked up, so their order cannot
 //! affect a frame. The serde names are those of the carried state, which the relay saves across restarts.
 
@@ -25,6 +25,8 @@ use crate::merge::{CounterMemory, MeasureSettings};
 
 /// A text value that is longer than this stays out of the catalogue, and is spelled out in each frame.
 const MAX_WORD_BYTES: usize = 64;
+/// A series that has been silent for longer than this is dropped when a generation of the catalogue begins.
+const DAYS_REMEMBERED: i32 = 30;
 /// Ends each name and value in a device's key. No UTF-8 text has this byte.
 const SEPARATOR: u8 = 0xFF;
 
@@ -202,6 +204,13 @@ impl Measure {
         let words = if self.text { MeasureHint::MAX_WORDS * (MAX_WORD_BYTES + 2) } else { 0 };
         let unit = self.settings.unit.as_ref().map_or(0, String::len);
         4 * ENTRY_BYTES + (self.name.len() + unit + words) as u32
+    }
+}
+
+impl Series {
+    /// Returns whether it has been silent for so long that a new generation of the catalogue leaves it out.
+    pub fn is_expired(&self, today: i32) -> bool {
+        today.saturating_sub(self.day) > DAYS_REMEMBERED
     }
 }
 

@@ -1,7 +1,8 @@
 //! Writes and reads the carried state: what a relay must remember from one frame (its message to the server)
 //! to the next, as versioned CBOR. That includes the registry of devices, measures and series, the readings
 //! held back for the next frame, and the catalogue, which lists the ids that the server has been told. Each
-//! start of a gateway begins a new generation of the catalogue, from empty.
+//! start of a gateway begins a new generation of the catalogue, which is empty unless it
+//! [inherits](super::inherit) the entries of the last.
 //!
 //! The gateway stores the state and may hand it to an older or newer module (a WebAssembly build of the
 //! relay), so its keys must not change, and everything read from it is checked.
@@ -22,8 +23,6 @@ use super::retained::RetainedFilter;
 use crate::decoded::Value;
 
 const VERSION: u32 = 1;
-/// A series that has been silent for longer than this is dropped when a generation of the catalogue begins.
-const DAYS_REMEMBERED: i32 = 30;
 
 /// The stored form for writing, which borrows from the relay. It must match [`StoredState`].
 #[derive(Serialize)]
@@ -176,11 +175,8 @@ pub(super) fn read(bytes: &[u8], policy: &Policy, generation: u32) -> Result<Res
 /// Returns the registry, and for each stored series its new id, which is `None` if it was dropped.
 /// `renewed` says that a new generation begins. Returns `None` if the state is inconsistent.
 fn rebuild(state: &mut StoredState, policy: &Policy, renewed: bool) -> Option<(Registry, Vec<Option<u32>>)> {
-    let mut kept: Vec<_> = state
-        .series
-        .iter()
-        .map(|series| !renewed || state.today.saturating_sub(series.day) <= DAYS_REMEMBERED)
-        .collect();
+    let mut kept: Vec<_> =
+        state.series.iter().map(|series| !renewed || !series.is_expired(state.today)).collect();
     for log in &state.held {
         let mut log = LogReader::new(log);
         while log.next_row().is_some() {

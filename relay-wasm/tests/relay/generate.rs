@@ -42,12 +42,16 @@ pub fn settings(random: &mut Rng) -> String {
         let tolerance = pick(random, &tolerances);
         lines.push(format!("tolerance.{measure} = \"{tolerance}\""));
         match random.u8(..10) {
-            0 | 1 => lines.push(format!("thresholds.{measure} = [20, 0, 0.30000001, -3.5, 1e200]")),
+            0 | 1 => {
+                lines.push(format!("thresholds.{measure} = [20, 0, 0.30000001, -3.5, 1e200]"));
+                lines.extend(random.bool().then(|| format!("resolution.{measure} = \"25%\"")));
+            }
             2 => lines.push(format!("counters.{measure} = {{}}")),
             3 => lines.push(format!("counters.{measure} = {{ rollover = 64 }}")),
             4 if ["0.5", "2", "700"].contains(&tolerance) => {
                 lines.push(format!("resolution.{measure} = 0.1"))
             }
+            5 | 6 => lines.push(format!("resolution.{measure} = \"{}\"", pick(random, &["10%", "50%"]))),
             _ => {}
         }
     }

@@ -2,7 +2,7 @@
 //! decoder of text lines to feed it.
 
 use weir_cdm::decimal::Decimal;
-use weir_cdm::frame::{Catalogue, Frame};
+use weir_cdm::frame::{Catalogue, Frame, Jitter, TIMED_VERSION, TimedFrame, VERSION};
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{SECOND, Time};
 use weir_relay::{CutRequest, Decoded, Decoder, Event, Message, Rejection, Relay, Value};
@@ -52,6 +52,9 @@ pub struct Rig {
     pub events: Vec<Event>,
     /// Every frame so far, as it was sent.
     pub sent: Vec<Vec<u8>>,
+    /// The jitter of each of the last frame's groups.
+    pub jitters: Vec<Jitter>,
+    frame_version: u32,
     /// The current slice's first position in the journal, and its length.
     start: u64,
     length: u64,
@@ -72,14 +75,24 @@ impl Rig {
             catalogue: Catalogue::default(),
             events: Vec::new(),
             sent: Vec::new(),
+            jitters: Vec::new(),
+            frame_version: VERSION,
             start: 0,
             length: 0,
         }
     }
 
+    /// Returns a rig whose relay makes frames of version 2.
+    pub fn timed(settings: &str) -> Self {
+        let mut rig = Self { frame_version: TIMED_VERSION, ..Self::new(settings) };
+        rig.reopen();
+        rig
+    }
+
     /// Restarts the relay from the state of its last cut.
     pub fn reopen(&mut self) {
         self.relay = Relay::open(&self.policy, &self.state, self.generation).unwrap();
+        self.relay.allow_frame_version(self.frame_version);
     }
 
     pub fn change_policy(&mut self, settings: &str) {
@@ -87,7 +100,7 @@ impl Rig {
         self.reopen();
     }
 
-    /// Restarts the relay with a new, empty catalogue, as a restart of the gateway does.
+    /// Restarts the relay with a new, empty catalogue.
     pub fn begin_generation(&mut self) {
         self.generation += 1;
         self.catalogue = Catalogue::default();
@@ -127,7 +140,9 @@ impl Rig {
         if let Some(state) = result.state {
             self.state = state;
         }
-        let frame = Frame::decode(&result.frame, &mut self.catalogue).unwrap();
+        let TimedFrame { frame, jitters, .. } =
+            TimedFrame::decode(&result.frame, &mut self.catalogue).unwrap();
+        self.jitters = jitters;
         self.sent.push(result.frame);
         Some(frame)
     }

@@ -2,8 +2,8 @@
 //! is in one item and within its tolerance, and each total is exact up to the block's rounding.
 
 use bigdecimal::{BigDecimal, Zero};
-use weir_cdm::frame::{Block, Catalogue, Frame, Group, Kind};
-use weir_cdm::policy::{Detail, Policy};
+use weir_cdm::frame::{Block, Catalogue, Group, Kind, TimedFrame};
+use weir_cdm::policy::{Detail, Policy, Resolution};
 use weir_cdm::time::{self, Time};
 use weir_relay::Value;
 
@@ -19,10 +19,10 @@ fn in_units(units: i128, block: &Block) -> BigDecimal {
 }
 
 /// Panics unless the frame holds exactly `rows`, which are in their order of arrival.
-pub fn check(frame: &Frame, catalogue: &Catalogue, policy: &Policy, rows: &[Row]) {
+pub fn check(timed: &TimedFrame, catalogue: &Catalogue, policy: &Policy, rows: &[Row]) {
     let floored = |row: &Row| time::floor(row.time, policy.time_step.nanos());
     let mut covered = 0;
-    for group in &frame.groups {
+    for (group, jitter) in timed.frame.groups.iter().zip(&timed.jitters) {
         let device = &catalogue.dimensions(group.device)[0].1;
         let period = group.period;
         let is_member =
@@ -33,6 +33,11 @@ pub fn check(frame: &Frame, catalogue: &Catalogue, policy: &Policy, rows: &[Row]
         let times: Vec<_> = members.iter().map(|row| floored(row)).collect();
         assert_eq!(group.rows as usize, members.len());
         assert!(group.clock.iter().all(|stamp| stamp.time == times[stamp.row as usize]));
+        for pair in group.clock.windows(2) {
+            for row in pair[0].row + 1..pair[1].row {
+                assert!(jitter.times(pair[0], pair[1], row).contains(&times[row as usize]));
+            }
+        }
         for block in &group.blocks {
             covered += block.total.count as usize;
             check_block(block, catalogue, policy, &members, &times);
@@ -68,8 +73,9 @@ fn check_block(block: &Block, catalogue: &Catalogue, policy: &Policy, members: &
     let coarseness = big(policy.coarseness.map_or("1".into(), |factor| factor.to_string()));
 
     let half_unit = if block.rounded { in_units(5, block) / 10 } else { BigDecimal::zero() };
-    let resolution = |truth: &BigDecimal| match policy.resolution.get(measure) {
-        Some(resolution) if is_measured => big(resolution),
+    let resolution = |truth: &BigDecimal| match policy.resolution_of(measure) {
+        Some(Resolution::Unit(unit)) if is_measured => big(unit),
+        Some(Resolution::Share(share)) => tolerance(truth) * big(share),
         _ => tolerance(truth) / 1_000_000,
     };
     // Digits may be lost only below the resolution, or beyond the 25th.

@@ -1,8 +1,8 @@
 //! Property tests: what must hold of the frames of every generated policy and stream.
 
 use fastrand::Rng;
-use weir_cdm::frame::{Catalogue, Frame};
-use weir_cdm::policy::{Encoding, Policy};
+use weir_cdm::frame::{Catalogue, Frame, TimedFrame};
+use weir_cdm::policy::{Detail, Encoding, Policy};
 use weir_cdm::time::{self, MINUTE};
 use weir_relay::Message;
 
@@ -42,8 +42,11 @@ pub fn feed(rig: &mut Rig, slice: &Slice, batch: usize) -> Frame {
 #[test]
 fn every_reading_is_in_one_item_and_within_tolerance_and_totals_are_exact() {
     for mut random in seeds(300) {
-        let mut rig = Rig::new(&(detail_settings(&mut random) + &generate::settings(&mut random)));
+        let new_rig = if random.bool() { Rig::new } else { Rig::timed };
+        let mut rig = new_rig(&(detail_settings(&mut random) + &generate::settings(&mut random)));
         let policy = Policy::from_toml(&rig.policy).unwrap();
+        let mut totals_policy = policy.clone();
+        totals_policy.detail = Detail::Totals;
         let mut waiting = Vec::new();
         for slice in generate::slices(&mut random) {
             let frame = feed(&mut rig, &slice, 1000);
@@ -52,7 +55,10 @@ fn every_reading_is_in_one_item_and_within_tolerance_and_totals_are_exact() {
             let is_held =
                 |row: &generate::Row| slice.periodic && time::floor(row.time, MINUTE) == slice.watermark;
             let due: Vec<_> = waiting.extract_if(.., |row| !is_held(row)).collect();
-            oracle::check(&frame, &rig.catalogue, &policy, &due);
+            let mut timed = TimedFrame::new(frame, rig.jitters.clone());
+            oracle::check(&timed, &rig.catalogue, &policy, &due);
+            timed.coarsen_to_totals();
+            oracle::check(&timed, &rig.catalogue, &totals_policy, &due);
         }
         assert!(waiting.is_empty());
     }
@@ -82,8 +88,8 @@ fn frames_come_back_from_both_encodings_after_the_catalogue_has_grown() {
 fn reopening_and_batching_change_no_byte() {
     for mut random in seeds(100) {
         let settings = detail_settings(&mut random) + &generate::settings(&mut random);
-        let mut steady = Rig::new(&settings);
-        let mut reopened = Rig::new(&settings);
+        let mut steady = Rig::timed(&settings);
+        let mut reopened = Rig::timed(&settings);
         for slice in generate::slices(&mut random) {
             feed(&mut steady, &slice, 1000);
             reopened.reopen();

@@ -11,7 +11,8 @@ use super::sample::Sample;
 use super::table::CsvRow;
 use super::{headers, remedies};
 use crate::files::notes::Notes;
-use crate::files::{FileError, Remedy, excerpt, json_string};
+use crate::files::{FileError, Remedy, excerpt};
+use crate::json::json_string;
 use crate::payload::names::FieldRules;
 use crate::payload::text::Raw;
 

@@ -18,7 +18,8 @@ use super::table::CsvRow;
 use super::times::TimeColumns;
 use super::{headers, remedies};
 use crate::files::notes::Notes;
-use crate::files::{FileError, Record, excerpt, json_string};
+use crate::files::{FileError, Record, excerpt};
+use crate::json::json_string;
 use crate::payload::text::Raw;
 
 /// The text for an unnamed wildcard in the policy's topic, if the file has no `topic` column.
