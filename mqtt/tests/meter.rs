@@ -177,16 +177,20 @@ fn run(command: &str) {
 
 async fn compare_all(address: &str) {
     println!("{address}");
-    let (broker, mut dialer) = start(address).await;
-    dialer.keep_alive = Duration::from_secs(1);
+    let (broker, dialer) = start(address).await;
     let meter = &*dialer.meter;
     for what in ["a connection", "a resumed connection"] {
         compare(what, 1, meter, async { dialer.connect().await.unwrap().close().await }).await;
     }
     compare("a dropped connection", 5, meter, async { drop(dialer.connect().await.unwrap()) }).await;
 
+    let mut pinging = dialer.clone();
+    pinging.keep_alive = Duration::from_secs(2);
+    let mut link = pinging.connect().await.unwrap();
+    compare("two pings", 1, meter, serve(&mut link, Duration::from_secs(4))).await;
+    link.close().await;
+
     let mut link = dialer.connect().await.unwrap();
-    compare("pings", 1, meter, serve(&mut link, Duration::from_millis(3_000))).await;
     let steady = async {
         for _ in 0..32 {
             publish_cut(&mut link, 1, 30);
@@ -235,7 +239,8 @@ async fn the_meter_agrees_with_the_kernel() {
         again.args(["--ignored", "--nocapture", "the_meter_agrees_with_the_kernel"]);
         return assert!(again.status().unwrap().success());
     }
-    run("ip link set lo up mtu 1500 gso_max_size 1500");
+    // The kernel would otherwise count several segments as one packet, with one header.
+    run("ip link set lo up mtu 1500 gso_max_segs 1");
     compare_all("127.0.0.1:0").await;
     compare_all("[::1]:0").await;
 }
