@@ -45,10 +45,13 @@ test: build
 
 test-all: test test-system test-postgres test-web
 
-# Also needs mosquitto, mosquitto-clients, nats-server, postgresql, openssl and Python 3.11 or later.
+# Also needs mosquitto, mosquitto-clients, nats-server, postgresql, openssl, iproute2, nftables and Python 3.11 or later.
 test-system: build $(VENV)/installed
 	$(WITH_PYTHON) $(CARGO) test $(ALL) --test system
 	WEIR_TEST_BROKER=mosquitto $(CARGO) test $(ALL) --test broker conformance
+	$(CARGO) test $(ALL) --test broker -- --ignored
+	if unshare --map-root-user --net true; then $(CARGO) test $(ALL) --test meter -- --ignored; \
+	else echo "The meter is not compared with the kernel's count: that needs network namespaces." >&2; fi
 
 # Also needs postgresql. Each simulated history makes several databases, so there are always few of them.
 test-postgres: build
