@@ -1,5 +1,6 @@
 //! Tests version 2 of the frame format: jitters, chains, and what happens when a chain's frames go astray.
 
+use ciborium::Value;
 use fastrand::Rng;
 use weir_cdm::frame::*;
 use weir_cdm::ledger::Ledger;
@@ -222,4 +223,117 @@ fn a_checksum_covers_just_the_first_entries() {
     assert_eq!(whole.checksum(2), other.checksum(2));
     assert_ne!(whole.checksum(3), other.checksum(3));
     assert_ne!(whole.checksum(2), whole.checksum(3));
+}
+
+/// Returns a message with this content whose checksum is right for the place of `genuine` in its chain.
+fn forged(genuine: &[u8], content: &[u8]) -> Vec<u8> {
+    let shift = |crc: u16, _| (crc << 1) ^ if crc >> 15 == 1 { 0x1021 } else { 0 };
+    let crc =
+        |bytes: &[u8]| bytes.iter().fold(0, |crc, &byte| (0..8).fold(crc ^ (u16::from(byte) << 8), shift));
+    // A CRC is linear, so the seed cancels out between two contents of one length.
+    let (before, checksum) = genuine.split_last_chunk().unwrap();
+    let (head, original) = before.split_at(before.len() - content.len());
+    let checksum = u16::from_be_bytes(*checksum) ^ crc(original) ^ crc(content);
+    [head, content, &checksum.to_be_bytes()].concat()
+}
+
+#[test]
+fn any_content_under_a_right_checksum_is_an_error_or_a_valid_frame() {
+    let messages = chained(&frames(8, 12));
+    let mut random = Rng::with_seed(8);
+    let mut refused = 0;
+    for (index, message) in messages.iter().enumerate() {
+        let chain = after(&messages[..index]);
+        for _ in 0..300 {
+            let mut tail = vec![0; random.usize(1..message.len() - 4)];
+            random.fill(&mut tail);
+            let mut known = catalogue();
+            match chain.clone().decode(&forged(message, &tail), &mut known) {
+                Ok(timed) => {
+                    let plain = timed.encode(&known, Encoding::Plain);
+                    assert_eq!(TimedFrame::decode_known(&plain, &known), Ok(timed));
+                }
+                Err(error) => {
+                    assert!(error != ChainError::Broken && known == catalogue());
+                    refused += 1;
+                }
+            }
+        }
+    }
+    assert!(refused > 1000);
+}
+
+/// Replaces some of the numbers in a tree by extreme ones that most fields can hold.
+fn distort(value: &mut Value, random: &mut Rng) {
+    const FLOATS: [f64; 6] = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -1.0, 0.0, 1e300];
+    match value {
+        Value::Float(float) if random.u8(..8) == 0 => *float = FLOATS[random.usize(..FLOATS.len())],
+        Value::Integer(integer) if random.u8(..8) == 0 => {
+            let extremes = match i128::from(*integer) {
+                0..=255 => [0, 255],
+                256..=0xFFFF_FFFF => [0, u32::MAX.into()],
+                _ => [i64::MIN, i64::MAX],
+            };
+            *integer = extremes[random.usize(..2)].into();
+        }
+        Value::Array(elements) => elements.iter_mut().for_each(|element| distort(element, random)),
+        Value::Map(pairs) => pairs.iter_mut().for_each(|(_, element)| distort(element, random)),
+        _ => {}
+    }
+}
+
+#[test]
+fn a_saved_chain_with_any_numbers_is_refused_or_still_carries_frames() {
+    let frames = frames(9, 12);
+    let saved = after(&chained(&frames[..8])).to_bytes();
+    let tree: Value = ciborium::from_reader(&saved[1..]).unwrap();
+    let mut random = Rng::with_seed(9);
+    let mut accepted = 0;
+    for _ in 0..40 {
+        let mut tree = tree.clone();
+        distort(&mut tree, &mut random);
+        let mut bytes = vec![saved[0]];
+        ciborium::into_writer(&tree, &mut bytes).unwrap();
+        bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
+        let Some(mut sender) = Chain::from_bytes(&bytes) else { continue };
+        accepted += 1;
+        let mut receiver = sender.clone();
+        for timed in &frames[8..] {
+            let message = sender.encode(timed, &catalogue(), Ack::Lazy);
+            assert_eq!(receiver.decode(&message, &mut catalogue()).as_ref(), Ok(timed));
+        }
+    }
+    assert!(accepted > 10);
+}
+
+#[test]
+fn a_chain_is_small_and_makes_frames_smaller() {
+    let frames = frames(10, 200);
+    let messages = chained(&frames);
+    let in_version_1: usize =
+        frames.iter().map(|timed| timed.frame.encode(&catalogue(), Encoding::Packed).len()).sum();
+    assert!(messages.concat().len() < in_version_1 * 3 / 4);
+    assert!((48 << 10..60 << 10).contains(&after(&messages).memory_bytes()));
+}
+
+#[test]
+fn a_new_generation_keeps_the_histories_only_if_it_inherits_the_catalogue() {
+    let frames = frames(11, 20);
+    let chain = after(&chained(&frames));
+    let memory_after = |first: u32| {
+        let header =
+            Header { generation: 8, additions: catalogue().since(first), ..frames[19].frame.header.clone() };
+        let mut chain = chain.clone();
+        chain.encode(&Frame { header, groups: Vec::new() }.into(), &catalogue(), Ack::Lazy);
+        chain.memory_bytes()
+    };
+    assert_eq!(memory_after(catalogue().len()), chain.memory_bytes());
+    assert!(memory_after(0) < chain.memory_bytes());
+}
+
+#[test]
+fn a_chained_frame_names_the_entries_that_its_reader_lacks() {
+    let first = Chain::default().encode(&frames(12, 2)[1], &catalogue(), Ack::Lazy);
+    let missing = FrameError::MissingCatalogue { held: 0, needed: catalogue().len() };
+    assert_eq!(Chain::default().decode(&first, &mut Catalogue::default()), Err(missing.into()));
 }

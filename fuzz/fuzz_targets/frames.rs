@@ -1,6 +1,7 @@
 //! Frames, tombstones, catalogue messages and control messages.
 //!
-//! Each section is a byte that says what it holds, and a message. Frames share one catalogue.
+//! Each section is a byte that says what it holds, and a message. Frames share one catalogue, and
+//! chained frames one chain.
 
 #![no_main]
 
@@ -13,7 +14,7 @@ use serde_bytes::{ByteBuf, Bytes};
 use weir_cdm::control::{
     self, Control, Fetch, Holds, ModuleOffer, Notice, Report, RunReport, Status, StreamReport,
 };
-use weir_cdm::frame::{self, Catalogue, Envelope, Frame, Tombstone};
+use weir_cdm::frame::{self, Ack, Catalogue, Chain, Envelope, Frame, TimedFrame, Tombstone};
 use weir_cdm::policy::Encoding;
 use weir_fuzz::{SEPARATOR, mutate, sections, sow};
 
@@ -24,17 +25,29 @@ const PLAIN: u8 = 1;
 /// Any bytes, as they are.
 const UNREPAIRED: u8 = 2;
 const CONTROL: u8 = 3;
+/// A chained frame without its length and checksum.
+const CHAINED: u8 = 4;
+/// A saved chain without its checksum.
+const SAVED_CHAIN: u8 = 5;
 
 const GOLDEN_V1: &[u8] = include_bytes!("../../relay-wasm/tests/golden/plain-v1.cbor");
 const GOLDEN_V2: &[u8] = include_bytes!("../../relay-wasm/tests/golden/plain-v2.cbor");
+const GOLDEN_CHAINS: &[u8] = include_bytes!("../../relay-wasm/tests/golden/chained-timed.cbor");
 
-fuzz_target!(init: sow("frames", frame_seeds().into_iter().chain(control_seeds())), |input: &[u8]| {
+fuzz_target!(init: sow("frames", frame_seeds().into_iter().chain(chain_seeds()).chain(control_seeds())), |input: &[u8]| {
     let mut catalogue = Catalogue::default();
+    let mut link = Link::default();
     for (kind, bytes) in sections(input).filter_map(<[u8]>::split_first) {
-        match kind % 4 {
-            PACKED => read(&cbor(Bytes::new(&sealed(bytes))), &mut catalogue),
-            PLAIN => read(&sealed(bytes), &mut catalogue),
+        match kind % 6 {
+            PACKED => read(&cbor(Bytes::new(&sealed(bytes, SEED))), &mut catalogue),
+            PLAIN => read(&sealed(bytes, SEED), &mut catalogue),
             UNREPAIRED => read(bytes, &mut catalogue),
+            CHAINED => link.read(bytes, &mut catalogue),
+            SAVED_CHAIN => {
+                let saved = [bytes, &crc32fast::hash(bytes).to_be_bytes()].concat();
+                link.sender = Chain::from_bytes(&saved).unwrap_or_default();
+                link.copy = link.sender.clone();
+            }
             _ => {
                 read_control::<Control>(bytes);
                 read_control::<Status>(bytes);
@@ -53,17 +66,25 @@ fn cbor(value: impl Serialize) -> Vec<u8> {
     bytes
 }
 
+/// The seed of the checksum of every message but a chain's later frames.
+const SEED: u16 = 0xFFFF;
+
 /// Appends the CRC-16/CCITT-FALSE.
-fn sealed(bytes: &[u8]) -> Vec<u8> {
+fn sealed(bytes: &[u8], seed: u16) -> Vec<u8> {
     let shift = |crc: u16, _| (crc << 1) ^ if crc >> 15 == 1 { 0x1021 } else { 0 };
-    let crc = bytes.iter().fold(0xFFFF, |crc, &byte| (0..8).fold(crc ^ (u16::from(byte) << 8), shift));
+    let crc = bytes.iter().fold(seed, |crc, &byte| (0..8).fold(crc ^ (u16::from(byte) << 8), shift));
     [bytes, &crc.to_be_bytes()].concat()
 }
 
 fn read(bytes: &[u8], catalogue: &mut Catalogue) {
     let (envelope, before) = (frame::open(bytes), catalogue.clone());
-    match Frame::decode(bytes, catalogue) {
-        Ok(frame) => {
+    match TimedFrame::decode(bytes, catalogue) {
+        Ok(timed) => {
+            let frame = timed.frame.clone();
+            if frame::is_chainable(bytes) {
+                let again = TimedFrame::decode_known(&timed.encode(catalogue, Encoding::Packed), catalogue);
+                assert_eq!(again, Ok(timed));
+            }
             let (slice, generation) = (frame.header.slice, frame.header.generation);
             assert_eq!(envelope, Ok(Envelope::Frame { slice, generation }));
             for encoding in [Encoding::Packed, Encoding::Plain] {
@@ -84,6 +105,61 @@ fn read(bytes: &[u8], catalogue: &mut Catalogue) {
         }
         _ => {}
     }
+}
+
+/// The chain that reads the input's frames, and both ends of another over which each is sent on.
+#[derive(Default)]
+struct Link {
+    receiver: Chain,
+    /// The number and the CRC-32 of the frames in the receiver's chain.
+    frames: u32,
+    digest: crc32fast::Hasher,
+    sender: Chain,
+    copy: Chain,
+}
+
+impl Link {
+    fn read(&mut self, content: &[u8], catalogue: &mut Catalogue) {
+        let mut bytes = cbor(Bytes::new(&sealed(content, SEED)));
+        if frame::chain_link(&bytes).is_some_and(|link| !link.is_first) {
+            let seed = (self.digest.clone().finalize() << 6) | (self.frames % 64);
+            bytes = cbor(Bytes::new(&sealed(content, seed as u16)));
+        } else {
+            (self.frames, self.digest) = Default::default();
+        }
+        let (envelope, before) = (self.receiver.open(&bytes), catalogue.clone());
+        let Ok(timed) = self.receiver.decode(&bytes, catalogue) else {
+            return assert_eq!(*catalogue, before);
+        };
+        self.frames += 1;
+        self.digest.update(&bytes);
+        let (slice, generation) = (timed.frame.header.slice, timed.frame.header.generation);
+        assert_eq!(envelope, Ok(Envelope::Frame { slice, generation }));
+        let again = self.sender.encode(&timed, catalogue, Ack::Lazy);
+        assert_eq!(self.copy.decode(&again, catalogue), Ok(timed));
+    }
+}
+
+/// The first frames of each golden chain, and the first chain as it is saved after one frame.
+fn chain_seeds() -> Vec<Vec<u8>> {
+    let (mut rest, mut chains) = (GOLDEN_CHAINS, Vec::<Vec<Vec<u8>>>::new());
+    let mut saved = None;
+    while !rest.is_empty() {
+        let inner: ByteBuf = ciborium::from_reader(&mut rest).unwrap();
+        let bytes = cbor(&inner);
+        if frame::chain_link(&bytes).unwrap().is_first {
+            chains.push(Vec::new());
+        }
+        saved.get_or_insert_with(|| {
+            let mut chain = Chain::default();
+            chain.decode(&bytes, &mut Catalogue::default()).unwrap();
+            let saved = chain.to_bytes();
+            [&[SAVED_CHAIN], &saved[..saved.len() - 4]].concat()
+        });
+        chains.last_mut().unwrap().push([&[CHAINED], &inner[..inner.len() - 2]].concat());
+    }
+    chains.push(saved.into_iter().chain(chains[0].clone()).collect());
+    chains.iter().map(|sections| sections[..sections.len().min(10)].join(&SEPARATOR[..])).collect()
 }
 
 fn read_control<T: DeserializeOwned + Serialize + PartialEq + Debug>(bytes: &[u8]) {

@@ -246,7 +246,8 @@ impl Catalogue {
     pub fn as_of(&self, length: u32) -> CatalogueView<'_> {
         let count =
             |subjects: &[EntryIndex]| subjects.partition_point(|subject| subject.entry < length) as u32;
-        CatalogueView { catalogue: self, length, devices: count(&self.devices), series: count(&self.series) }
+        let [devices, measures, series] = [&self.devices, &self.measures, &self.series].map(|all| count(all));
+        CatalogueView { catalogue: self, length, devices, measures, series }
     }
 
     /// Returns the list that a hint's index belongs in, or `None` if the hint names an unknown id.
@@ -281,6 +282,8 @@ pub struct CatalogueView<'a> {
     length: u32,
     /// The number of devices in view.
     pub(super) devices: u32,
+    /// The number of measures in view.
+    pub(super) measures: u32,
     /// The number of series in view.
     pub(super) series: u32,
 }

@@ -13,7 +13,7 @@ use super::error::{FrameError, damaged};
 use super::jitter::TimedFrame;
 use super::message::{encoding, form, open, sealed};
 use super::model::{Ack, Envelope};
-use super::packed::{self, Form, Memory, Version};
+use super::packed::{self, Form, Memory, Mode};
 use super::{check, checksum};
 use crate::policy::Encoding;
 
@@ -22,7 +22,7 @@ pub const MAX_CHAINED_BYTES: usize = 32 << 10;
 /// How many low bits of a checksum's seed are the frame's place in its chain. The others are from the digest.
 const PLACE_BITS: u32 = 6;
 /// The first byte of a saved chain. It changes whenever the layout of a [`Memory`] does.
-const SAVED_LAYOUT: u8 = 1;
+const SAVED_LAYOUT: u8 = 2;
 
 /// How a frame belongs to its chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,7 +121,7 @@ impl Chain {
         let (form, content) = self.check(bytes)?;
         let memory = match (form, &self.0) {
             (Form::Following(_), Some(begun)) => begun.memory.for_preamble(),
-            _ => Memory::new(Version::Two),
+            _ => Memory::new(Mode::Chained),
         };
         let (slice, generation) = packed::identify(form, content, memory)?;
         check::slice(&slice)?;
@@ -141,7 +141,7 @@ impl Chain {
         };
         let mut timed = TimedFrame::default();
         let (header, memory) = catalogue.undo_on_error(|catalogue| {
-            let reader = packed::Reader::begin(form, content, memory)?;
+            let reader = packed::Reader::begin(form, content, memory, catalogue)?;
             catalogue.extend(reader.additions())?;
             reader.finish(catalogue, &mut |group, jitter| timed.push(group, jitter))
         })?;
@@ -196,7 +196,7 @@ impl Chain {
 
 impl Begun {
     fn new() -> Self {
-        Self { position: Position::default(), memory: Memory::new(Version::Two) }
+        Self { position: Position::default(), memory: Memory::new(Mode::Chained) }
     }
 }
 

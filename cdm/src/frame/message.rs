@@ -44,24 +44,24 @@ pub fn visit_timed(
     catalogue: &mut Catalogue,
     mut visitor: impl FnMut(Group, Jitter),
 ) -> Result<Header, FrameError> {
-    let decoder = Decoder::begin(bytes)?;
+    let decoder = Decoder::begin(bytes, catalogue)?;
     catalogue.undo_on_error(|catalogue| {
         catalogue.extend(decoder.additions())?;
         decoder.finish(catalogue, &mut visitor)
     })
 }
 
-/// A frame that stands alone, read as far as it can be without its catalogue.
+/// A frame that stands alone, read as far as the end of its additions.
 enum Decoder<'a> {
     Plain(Box<plain::Reader<'a>>),
     Packed(Box<packed::Reader<'a>>),
 }
 
 impl<'a> Decoder<'a> {
-    fn begin(bytes: &'a [u8]) -> Result<Self, FrameError> {
+    fn begin(bytes: &'a [u8], catalogue: &Catalogue) -> Result<Self, FrameError> {
         Ok(match encoding_of(bytes)? {
             Encoding::Plain => Self::Plain(Box::new(plain::Reader::begin(bytes)?)),
-            Encoding::Packed => Self::Packed(Box::new(packed::Reader::standing_alone(bytes)?)),
+            Encoding::Packed => Self::Packed(Box::new(packed::Reader::standing_alone(bytes, catalogue)?)),
         })
     }
 
@@ -192,7 +192,7 @@ impl TimedFrame {
 
     /// As [`TimedFrame::decode`], for a catalogue that holds the frame's additions already, as a sender's does.
     pub fn decode_known(bytes: &[u8], catalogue: &Catalogue) -> Result<Self, FrameError> {
-        let decoder = Decoder::begin(bytes)?;
+        let decoder = Decoder::begin(bytes, catalogue)?;
         catalogue.ensure_holds(decoder.additions())?;
         let mut timed = Self::default();
         timed.frame.header = decoder.finish(catalogue, &mut |group, jitter| timed.push(group, jitter))?;

@@ -2,11 +2,12 @@
 //! trains the weights that it predicts with. A data set is a file `NAME.csv` with its policy `NAME.toml`.
 //!
 //! ```text
-//! packing measure FOLDER [LAG [TOML]]    prints bytes (25 more for each frame's MQTT header) and speed,
-//!                                        with messages LAG seconds late and TOML added to each policy
+//! packing measure FOLDER [LAG [TOML]]    prints the frames' bytes in each form, and speed, with messages
+//!                                        LAG seconds late and TOML added to each policy
 //! packing generate FOLDER SEED           writes simulated data sets
-//! packing train OUT FOLDER...            writes weights for cdm/src/frame/packed/prior.bin
-//! packing validate FOLDER...             packs each set of the first folder with weights trained without it
+//! packing train VERSION OUT FOLDER...    writes weights for cdm/src/frame/packed: prior.bin for version 1,
+//!                                        and chain_prior.bin for the chains of version 2
+//! packing validate VERSION FOLDER...     packs each set of the first folder with weights trained without it
 //! ```
 
 mod generate;
@@ -21,18 +22,15 @@ use run::DataSet;
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
 fn measure(folder: &str, lag_seconds: i64, settings: &str) -> Outcome {
-    println!("{:24}{:>8}{:>10}{:>10}   ns a reading: push, cut, decode", "", "frames", "bytes", "items");
+    let columns = ["frames", "items", "version 1", "alone", "chained"].map(|name| format!("{name:>10}"));
+    println!("{:24}{}   ns a reading: push, cut, decode, chain, decode chained", "", columns.concat());
     for data in DataSet::load_all(folder)? {
         let run = data.run(settings, lag_seconds)?;
-        let [push, cut, decode] = [run.push_time, run.cut_time, run.decode_time]
-            .map(|spent| spent.as_nanos() / u128::from(run.readings.max(1)));
-        println!(
-            "{:24}{:8}{:10}{:10}   {push:5}{cut:5}{decode:5}",
-            data.name,
-            run.frames.len(),
-            run.bytes,
-            run.items
-        );
+        let counts = [run.frames.len(), run.items, run.version_1_bytes, run.alone_bytes, run.chained_bytes]
+            .map(|count| format!("{count:10}"));
+        let times = [run.push_time, run.cut_time, run.decode_time, run.chain_time, run.unchain_time]
+            .map(|spent| format!("{:6}", spent.as_nanos() / u128::from(run.readings.max(1))));
+        println!("{:24}{}   {}", data.name, counts.concat(), times.concat());
     }
     Ok(())
 }
@@ -43,8 +41,8 @@ fn main() -> Outcome {
         ["measure", folder] => measure(folder, 0, ""),
         ["measure", folder, lag, settings @ ..] => measure(folder, lag.parse()?, &settings.join("\n")),
         ["generate", folder, seed] => generate::write_all(Path::new(folder), seed.parse()?),
-        ["train", out, folders @ ..] => train::write_prior(out, folders),
-        ["validate", folders @ ..] => train::validate(folders),
+        ["train", version, out, folders @ ..] => train::write_prior(version.parse()?, out, folders),
+        ["validate", version, folders @ ..] => train::validate(version.parse()?, folders),
         _ => {
             Err("give measure, generate, train or validate, as the head of this example's main.rs shows"
                 .into())

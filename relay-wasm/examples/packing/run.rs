@@ -3,8 +3,8 @@
 use std::fs::{self, File};
 use std::time::{Duration, Instant};
 
-use weir_cdm::frame::{Catalogue, Frame};
-use weir_cdm::policy::Policy;
+use weir_cdm::frame::{Catalogue, ChainWriter, Reader, TIMED_VERSION, TimedFrame};
+use weir_cdm::policy::{Encoding, Policy};
 use weir_cdm::time::{self, SECOND, Time};
 use weir_relay::files::{Record, Records};
 use weir_relay::payload::BuiltIn;
@@ -12,8 +12,6 @@ use weir_relay::{CutRequest, Message, Relay};
 
 use crate::Outcome;
 
-/// What MQTT adds to each frame: a header, a topic and a packet id.
-const PUBLISH_BYTES: usize = 25;
 /// The number of the journal's run and of the catalogue's generation, of a size typical of a random one.
 const RUN: u32 = 0x9E37_79B9;
 
@@ -27,14 +25,22 @@ pub struct DataSet {
 /// The frames that a data set gave, and what they cost.
 #[derive(Default)]
 pub struct Run {
-    pub frames: Vec<Frame>,
+    pub frames: Vec<TimedFrame>,
     pub catalogue: Catalogue,
-    pub bytes: usize,
+    /// The frames' bytes in version 1, in version 2 standing alone, and as one chain.
+    pub version_1_bytes: usize,
+    pub alone_bytes: usize,
+    pub chained_bytes: usize,
     pub readings: u64,
     pub items: usize,
     pub push_time: Duration,
     pub cut_time: Duration,
+    /// The time to decode the frames that stand alone, to turn them into a chain, and to decode that.
     pub decode_time: Duration,
+    pub chain_time: Duration,
+    pub unchain_time: Duration,
+    writer: ChainWriter,
+    reader: Reader,
     /// The current slice's first position in the journal, and its length.
     start: u64,
     length: u64,
@@ -72,6 +78,7 @@ impl DataSet {
         let grace = policy.grace().nanos();
         let lag = lag_seconds * SECOND;
         let mut relay = Relay::<BuiltIn>::open(&text, &[], RUN)?;
+        relay.allow_frame_version(TIMED_VERSION);
         let mut run = Run::default();
         let mut rest = &self.records[..];
         // The earliest time of the readings that the last cut held back.
@@ -105,12 +112,19 @@ impl Run {
         let Some(result) = timed(&mut self.cut_time, || relay.cut(&request)) else { return Ok(None) };
         self.start += length;
         self.length = 0;
-        let frame = timed(&mut self.decode_time, || Frame::decode(&result.frame, &mut self.catalogue))?;
-        for block in frame.groups.iter().flat_map(|group| &group.blocks) {
+        let frame = timed(&mut self.decode_time, || TimedFrame::decode(&result.frame, &mut self.catalogue))?;
+        for block in frame.frame.groups.iter().flat_map(|group| &group.blocks) {
             self.readings += u64::from(block.total.count);
             self.items += block.items.len();
         }
-        self.bytes += result.frame.len() + PUBLISH_BYTES;
+        let sent = timed(&mut self.chain_time, || self.writer.write(&result.frame, &self.catalogue));
+        let received = timed(&mut self.unchain_time, || self.reader.read(&sent))?;
+        if !matches!(received, weir_cdm::frame::Message::Frame(received) if received == frame) {
+            return Err("a chained frame did not come back as it was".into());
+        }
+        self.version_1_bytes += frame.frame.encode(&self.catalogue, Encoding::Packed).len();
+        self.alone_bytes += result.frame.len();
+        self.chained_bytes += sent.len();
         self.frames.push(frame);
         Ok(result.earliest)
     }

@@ -7,14 +7,20 @@
 //! sender has announced. An argument named `source` is the value to write when encoding, and `None` when
 //! decoding.
 
-use super::numbers::{bits, bucket, checked_cast, out_of_range};
+use super::chained_total::in_usual_unit;
+use super::history::SeriesHistory;
+use super::memory::{MAX_REMEMBERED, OWN_MEASURES};
+use super::numbers::{bits, bucket, out_of_range};
 use super::predictor::{Channel, Field, hash};
-use super::state::{BlockPrediction, GroupCoder, PredictionSource, RecentBlock};
+use super::quantizer::Quantizer;
+use super::state::{BlockPrediction, GroupCoder, Past, PredictionSource, RecentBlock};
+use super::statistics::{Unit, to_float};
 use crate::decimal::Decimal;
 use crate::frame::check;
 use crate::frame::error::FrameError;
+use crate::frame::grid::WidthLimit;
 use crate::frame::hints::SeriesHint;
-use crate::frame::model::{Block, Counter, Group, Kind, Total};
+use crate::frame::model::{Block, Group, Kind, Total};
 use crate::policy::tolerance::coarsened;
 use crate::policy::{Detail, Tolerance};
 
@@ -31,6 +37,7 @@ impl<C: Channel> GroupCoder<'_, C> {
     ) -> Result<Block, FrameError> {
         self.blocks.take(1_u32)?;
         let expected = self.predict(series);
+        self.subject = self.subject_of(group.device, expected.measure);
         let (rows, count) = self.code_presence(expected.measure, group, source.map(|block| &block.rows))?;
         let mut block = Block {
             series,
@@ -49,7 +56,7 @@ impl<C: Channel> GroupCoder<'_, C> {
         };
         let kind = self.code_kind(&expected, series, source);
         self.code_parameters(&expected, kind, &mut block, source)?;
-        let twelfths = self.code_extremes(&expected, &mut block, source)?;
+        let twelfths = self.code_unit_and_extremes(&expected, kind, &mut block, source)?;
         self.code_items(&expected, &mut block, source)?;
         self.code_sum(&expected, &mut block, twelfths, source.map(|source| source.total.sum))?;
         block.kind = match (kind, source.map(|block| &block.kind)) {
@@ -66,18 +73,27 @@ impl<C: Channel> GroupCoder<'_, C> {
         Ok(block)
     }
 
-    /// Returns the best prediction that there is for a series' block.
-    fn predict(&self, series: u32) -> BlockPrediction {
+    /// Returns the best prediction that there is for a series' block. In a chain it also takes out the block's past.
+    fn predict(&mut self, series: u32) -> BlockPrediction {
         let measure = self.view.catalogue.series_ids(series).1;
+        let memory = &mut self.coder.memory;
+        self.past = memory.is_chained().then(|| Past {
+            series: memory.series.get(&series).map_or_else(SeriesHistory::default, |history| **history),
+            measure: memory.measures.remove(&measure.min(OWN_MEASURES)).unwrap_or_default(),
+        });
+        let history = self.past.as_ref().map(|past| &past.series).filter(|history| history.blocks > 0);
         let recent = self.recent.get(&measure);
-        let (hint, source) = match (recent, self.view.series_hint(series)) {
-            (Some(recent), _) if recent.hint.series == series => {
+        let (hint, source) = match (history, recent, self.view.series_hint(series)) {
+            (Some(history), ..) => (history.hint(series), PredictionSource::History),
+            (_, Some(recent), _) if recent.hint.series == series => {
                 (recent.hint, PredictionSource::PreviousBlock)
             }
-            (_, Some(hint)) if hint.drift_bits == 0 => (*hint, PredictionSource::ProvisionalHint),
-            (_, Some(hint)) => (*hint, PredictionSource::Hint),
-            (Some(recent), None) => (recent.hint, PredictionSource::OtherDevice),
-            (None, None) => (SeriesHint { lattice: 1, ..SeriesHint::default() }, PredictionSource::Nowhere),
+            (.., Some(hint)) if hint.drift_bits == 0 => (*hint, PredictionSource::ProvisionalHint),
+            (.., Some(hint)) => (*hint, PredictionSource::Hint),
+            (_, Some(recent), None) => (recent.hint, PredictionSource::OtherDevice),
+            (None, None, None) => {
+                (SeriesHint { lattice: 1, ..SeriesHint::default() }, PredictionSource::Nowhere)
+            }
         };
         BlockPrediction {
             measure,
@@ -87,7 +103,7 @@ impl<C: Channel> GroupCoder<'_, C> {
         }
     }
 
-    /// Records a block as the prediction for the next block of its measure.
+    /// Records a block as the prediction for the next block of its measure, and in a chain puts its past back.
     fn remember(&mut self, expected: &BlockPrediction, block: &Block) {
         let Total { count, min, max, .. } = block.total;
         let usual_spread = expected.rescale(expected.hint.spread_bits, block.exponent);
@@ -106,6 +122,22 @@ impl<C: Channel> GroupCoder<'_, C> {
             },
             lattice: block.lattice.try_into().unwrap_or(1),
         };
+        if let Some(Past { mut series, mut measure }) = self.past.take() {
+            let width = WidthLimit::new(&block.tolerance, block.exponent, block.rounded).width(min, min);
+            series.record_block(
+                &mut measure,
+                &mut self.neighbours,
+                block,
+                Unit::new(block.exponent).number(to_float(width)),
+            );
+            (series.kind, series.rounded, series.activity) = (hint.kind, hint.rounded, hint.activity);
+            measure.series = Some(block.series);
+            let memory = &mut self.coder.memory;
+            memory.measures.insert(expected.measure.min(OWN_MEASURES), measure);
+            if memory.series.len() < MAX_REMEMBERED || series.blocks > 1 {
+                **memory.series.entry(block.series).or_default() = series;
+            }
+        }
         let recent = RecentBlock {
             hint,
             residuals: self.residuals,
@@ -129,7 +161,7 @@ impl<C: Channel> GroupCoder<'_, C> {
         self.coder.uniform(3, kind.map(u128::from)) as u8
     }
 
-    /// Codes how the block was made: its detail, tolerance, thresholds, rounding and exponent.
+    /// Codes how the block was made: its detail, tolerance, thresholds and rounding.
     fn code_parameters(
         &mut self,
         expected: &BlockPrediction,
@@ -177,75 +209,54 @@ impl<C: Channel> GroupCoder<'_, C> {
         let model =
             Field::Form.model(3, [rounded, hash([rounded, hint.activity.min(1).into()])], [expected.measure]);
         block.rounded = self.coder.flag(model, source.map(|source| source.rounded));
+        Ok(())
+    }
+
+    /// Codes the block's exponent, extremes and lattice. Returns the quantizer to twelfths if its total fits one.
+    fn code_unit_and_extremes(
+        &mut self,
+        expected: &BlockPrediction,
+        kind: u8,
+        block: &mut Block,
+        source: Option<&Block>,
+    ) -> Result<Option<Quantizer>, FrameError> {
+        if kind != Kind::GAUGE && kind != Kind::COUNTER {
+            return self.code_extremes(expected, block, source);
+        }
+        let usual =
+            self.past.as_ref().and_then(|past| past.series.usual_exponents[usize::from(block.rounded)]);
+        let usual = usual.map(i32::from).filter(|&usual| check::is_exponent(usual));
+        let finer = source.zip(usual).and_then(|(source, usual)| in_usual_unit(source, usual));
+        let outline = finer.as_ref().or(source);
+        self.code_exponent(expected, usual, block, outline.map(|outline| outline.exponent))?;
+        let twelfths = self.code_extremes(expected, block, outline)?;
+        if usual == Some(block.exponent) && !block.rounded {
+            self.code_own_exponent(expected, block, source.map(|source| source.exponent))?;
+        }
+        Ok(twelfths)
+    }
+
+    /// Codes an exponent. `usual` is the series' usual one in a chain.
+    fn code_exponent(
+        &mut self,
+        expected: &BlockPrediction,
+        usual: Option<i32>,
+        block: &mut Block,
+        source: Option<i32>,
+    ) -> Result<(), FrameError> {
+        let hint = &expected.hint;
+        let known = u32::from(expected.source != PredictionSource::Nowhere);
+        let rounded = hash([known, hint.rounded.into()]);
         // Rounding is usually to a millionth of the tolerance.
         let resolution = block.tolerance.absolute.magnitude().filter(|_| block.rounded).map(|size| size - 7);
-        let guess = resolution.unwrap_or(hint.exponent);
+        let guess = usual.or(resolution).unwrap_or(hint.exponent);
         let change = hash([rounded, block.rounded.into(), resolution.is_some().into()]);
         let fineness = block.tolerance.absolute.magnitude().map_or(20, |size| bucket(size - guess, 7));
         let contexts =
             [change, hash([bits(block.total.count).min(4), known]), hash([block.rounded.into(), fineness])];
         let model = Field::Exponent.model(0, contexts, [hash([expected.measure, guess as u32])]);
-        block.exponent = self.coder.delta(model, guess, source.map(|source| source.exponent))?;
+        let blocks = self.past.as_ref().filter(|_| usual.is_some()).map_or(0, |past| past.series.blocks);
+        block.exponent = self.coder.delta(model.with_history(bits(blocks).min(4)), guess, source)?;
         if check::is_exponent(block.exponent) { Ok(()) } else { Err(out_of_range()) }
-    }
-
-    /// Codes a counter's falls, its first and last reading, and its increase.
-    fn code_counter(&mut self, block: &Block, source: Option<&Counter>) -> Result<Counter, FrameError> {
-        let Total { count, min, max, .. } = block.total;
-        let mut falls = [0; 3];
-        let known = source.map(|counter| [counter.resets, counter.rollovers, counter.glitches]);
-        let fell = self.coder.flag(Field::Counter.context_free(0), known.map(|falls| falls != [0; 3]));
-        if fell {
-            for (index, falls) in falls.iter_mut().enumerate() {
-                *falls =
-                    self.coder.delta(Field::Counter.context_free(1), 0, known.map(|falls| falls[index]))?;
-            }
-        }
-        let part = |part: u32| Field::Counter.model(part, [fell.into()], [fell.into()]);
-        let first = self.coder.delta(part(2), min, source.map(|counter| counter.first))?;
-        let last = self.coder.delta(part(3), max, source.map(|counter| counter.last))?;
-        // The rest of the increase is the step from the reading before the block, which is about as large
-        // as the steps within it.
-        let step = bits((max - min) as u128 / u128::from(count.max(2) - 1));
-        let model = Field::Counter.model(4, [step.min(3)], [step.min(3)]);
-        let before = self.coder.signed(model, step, source.map(|counter| counter.increase - (last - first)));
-        let [resets, rollovers, glitches] = falls;
-        Ok(Counter { first, last, increase: last - first + before, resets, rollovers, glitches })
-    }
-
-    /// Codes a state block's words, each as an index into the measure hint's words or else as text.
-    fn code_words(
-        &mut self,
-        expected: &BlockPrediction,
-        block: &Block,
-        source: Option<&[String]>,
-    ) -> Result<Vec<String>, FrameError> {
-        let known = self.view.measure_hint(expected.measure).map_or(&[][..], |hint| &hint.words);
-        let used = checked_cast::<u32, _>(block.total.max + 1)?;
-        let length =
-            self.coder.delta(Field::Word.context_free(0), used, source.map(|words| words.len() as u32))?;
-        let mut words: Vec<String> = Vec::new();
-        for index in 0..length.min(block.total.count) as usize {
-            let word = source.map(|words| words[index].as_str());
-            let place = word.map(|word| known.iter().position(|known| known == word));
-            let listed = !known.is_empty()
-                && self
-                    .coder
-                    .flag(Field::Word.model(1, [], [expected.measure]), place.map(|place| place.is_some()));
-            words.push(if listed {
-                let model = Field::Word.model(2, [], [hash([expected.measure, index.min(2) as u32])]);
-                let place = self.coder.bounded(
-                    model,
-                    known.len() as u128,
-                    5,
-                    place.flatten().map(|place| place as u128),
-                );
-                self.coder.text.take(known[place as usize].len() as u32)?;
-                known[place as usize].clone()
-            } else {
-                self.coder.text(words.last().map_or("", String::as_str), word)?
-            });
-        }
-        Ok(words)
     }
 }

@@ -2,12 +2,14 @@
 //!
 //! The *catalogue* is the list that maps a frame's ids to devices, measures and series (one measure of one
 //! device), and holds *hints* of their typical values and timing. Each entry is predicted from earlier entries
-//! of the same message and from nothing else, so that entries can be decoded with no catalogue. `source` is the
+//! of the same message, so that a catalogue message can be decoded by itself. A chain also uses older entries. `source` is the
 //! value to write when encoding, and `None` when decoding.
 
+use super::chained_hints::HintReferences;
 use super::numbers::{bits, checked_cast, out_of_range};
 use super::predictor::{Channel, Coder, Field, hash};
 use crate::decimal::Decimal;
+use crate::frame::catalogue::Catalogue;
 use crate::frame::check;
 use crate::frame::error::{FrameError, MAX_DIMENSIONS, MAX_READINGS, Quota, ensure};
 use crate::frame::hints::{MeasureHint, PeriodHint, SeriesHint, TimingHint};
@@ -20,7 +22,7 @@ const YEAR_2030: i64 = 1_893_456_000_000 * MILLISECOND;
 
 /// The last entry of each kind.
 #[derive(Default)]
-struct PreviousEntries {
+struct PreviousEntries<'a> {
     /// The tags of the last two entries, the latest first.
     tags: [u32; 2],
     dimensions: Vec<(String, String)>,
@@ -32,6 +34,8 @@ struct PreviousEntries {
     measure_hint: MeasureHint,
     timing_hint: TimingHint,
     series_hint: SeriesHint,
+    /// `None` unless the frame is chained.
+    references: Option<HintReferences<'a>>,
 }
 
 /// The numbers that stand for the variants of [`Entry`] on the wire.
@@ -69,13 +73,54 @@ macro_rules! part {
 impl<C: Channel> Coder<C> {
     /// Codes the index of the first entry, and then each entry after a flag that says that one follows.
     pub fn additions(&mut self, source: Option<&Additions>) -> Result<Additions, FrameError> {
-        let first = source.map(|additions| additions.first);
-        let first = match self.memory.header {
-            Some(last) => self.delta(Field::Edition.context_free(2), last.entries, first)?.into(),
-            None => self.number(Field::Edition.context_free(0), 6, first.map(u128::from)),
+        let first = self.first_entry(source)?;
+        self.entries(first, PreviousEntries::default(), source)
+    }
+
+    /// Codes a frame's additions. In a chain they are predicted from the catalogue's earlier entries as well.
+    pub fn frame_additions(
+        &mut self,
+        generation: u32,
+        catalogue: &Catalogue,
+        source: Option<&Additions>,
+    ) -> Result<Additions, FrameError> {
+        if !self.memory.is_chained() {
+            return self.additions(source);
+        }
+        let first = self.first_entry(source)?;
+        if first > catalogue.len() {
+            return Err(FrameError::MissingCatalogue { held: catalogue.len(), needed: first });
+        }
+        // A new generation that does not start with an empty catalogue has inherited its ids.
+        if first == 0 && self.memory.last.is_some_and(|last| last.generation != generation) {
+            self.memory.forget_ids();
+        }
+        let view = catalogue.as_of(first);
+        let newest = view.devices.checked_sub(1);
+        let previous = PreviousEntries {
+            dimensions: newest.map(|device| catalogue.dimensions(device).to_vec()).unwrap_or_default(),
+            series: (newest.unwrap_or(0), 0),
+            references: Some(HintReferences::new(view)),
+            ..PreviousEntries::default()
         };
-        let mut additions = Additions { first: checked_cast(first)?, entries: Vec::new() };
-        let mut previous = PreviousEntries::default();
+        self.entries(first, previous, source)
+    }
+
+    fn first_entry(&mut self, source: Option<&Additions>) -> Result<u32, FrameError> {
+        let first = source.map(|additions| additions.first);
+        match self.memory.last {
+            Some(last) => self.delta(Field::Edition.context_free(2), last.entries, first),
+            None => checked_cast(self.number(Field::Edition.context_free(0), 6, first.map(u128::from))),
+        }
+    }
+
+    fn entries(
+        &mut self,
+        first: u32,
+        mut previous: PreviousEntries<'_>,
+        source: Option<&Additions>,
+    ) -> Result<Additions, FrameError> {
+        let mut additions = Additions { first, entries: Vec::new() };
         let mut quota = Quota::new("catalogue entries", MAX_READINGS);
         loop {
             let index = additions.entries.len();
@@ -91,7 +136,11 @@ impl<C: Channel> Coder<C> {
     }
 
     /// Codes an entry's tag and then its fields, and records the entry in `previous`.
-    fn entry(&mut self, previous: &mut PreviousEntries, source: Option<&Entry>) -> Result<Entry, FrameError> {
+    fn entry(
+        &mut self,
+        previous: &mut PreviousEntries<'_>,
+        source: Option<&Entry>,
+    ) -> Result<Entry, FrameError> {
         let model = Field::Entry.model(0, [previous.tags[0]], [hash(previous.tags), previous.series.1]);
         let tag = self.bounded(model, 16, 4, source.map(tag_of));
         previous.tags = [tag as u32, previous.tags[0]];
@@ -123,13 +172,19 @@ impl<C: Channel> Coder<C> {
                 Entry::Rule(previous.measure_hint.clone())
             }
             tag::TIMING_HINT => {
-                previous.timing_hint =
-                    self.timing_hint(&previous.timing_hint, part!(source, Entry::Pace(hint) => hint))?;
+                let source = part!(source, Entry::Pace(hint) => hint);
+                previous.timing_hint = match &mut previous.references {
+                    Some(references) => self.chained_timing_hint(references, source)?,
+                    None => self.timing_hint(&previous.timing_hint, source)?,
+                };
                 Entry::Pace(previous.timing_hint)
             }
             tag::SERIES_HINT => {
-                previous.series_hint =
-                    self.series_hint(&previous.series_hint, part!(source, Entry::Habit(hint) => hint))?;
+                let source = part!(source, Entry::Habit(hint) => hint);
+                previous.series_hint = match &mut previous.references {
+                    Some(references) => self.chained_series_hint(references, source)?,
+                    None => self.series_hint(&previous.series_hint, source)?,
+                };
                 Entry::Habit(previous.series_hint)
             }
             _ => return Err(out_of_range()),
@@ -159,7 +214,7 @@ impl<C: Channel> Coder<C> {
     /// Codes the ids of a series' device and measure.
     fn series(
         &mut self,
-        previous: &mut PreviousEntries,
+        previous: &mut PreviousEntries<'_>,
         source: Option<(u32, u32)>,
     ) -> Result<Entry, FrameError> {
         let (last_device, last_measure) = previous.series;
@@ -172,6 +227,9 @@ impl<C: Channel> Coder<C> {
             Field::Entry.model(6, [context], [context, hash([previous.device_changed, last_measure])]);
         let measure = self.delta(model, guess, source.map(|ids| ids.1))?;
         previous.series = (device, measure);
+        if let Some(references) = &mut previous.references {
+            references.new_measures.push(measure);
+        }
         Ok(Entry::Series { device, measure })
     }
 

@@ -7,10 +7,11 @@
 //! device. A device's timing *hint* gives its usual number of rows, and the frame's *watermark* is the time up
 //! to which it accounts for readings. `source` is the value to write when encoding, and `None` when decoding.
 
-use super::memory::Version;
+use super::memory::Mode;
 use super::numbers::{bits, bucket, checked_cast, out_of_range};
 use super::predictor::{Channel, Field, hash};
-use super::state::{GroupCoder, Residuals, RowContext};
+use super::series_forecast::NeighbourMoves;
+use super::state::{GroupCoder, Residuals, RowContext, TimingPrediction};
 use crate::frame::check;
 use crate::frame::error::{FrameError, ensure};
 use crate::frame::jitter::Jitter;
@@ -31,20 +32,24 @@ impl<C: Channel> GroupCoder<'_, C> {
         let (source, jitter) = source.flatten().unzip();
         let period = self.code_period(device, source.map(|group| group.period))?;
         self.previous = Some((device, period));
+        let usual = *self.view.timing_hint(device).unwrap_or(&self.last_timing);
+        self.timing = self.predict_timing(device, period);
+        self.subject = self.subject_of(device, 0);
         let rows = self.code_row_count(device, source.map(|group| group.rows))?;
         self.residuals = Residuals::default();
+        self.neighbours = NeighbourMoves::default();
         self.row_contexts.clear();
         self.row_contexts.resize(rows as usize, RowContext::default());
         let mut group = Group { device, period, rows, clock: Vec::new(), blocks: Vec::new() };
         self.code_series(&mut group, source.map(|group| &group.blocks[..]))?;
+        self.subject = self.subject_of(device, 0);
         group.clock = self.code_timestamps(&group, source.map(|group| &group.clock[..]))?;
-        if self.coder.memory.version == Version::One {
-            return Ok(Some((group, Jitter::UNKNOWN)));
-        }
-        let all_stamped = u32::from(group.clock.len() == rows as usize);
-        let model = Field::Jitter.model(0, [], [all_stamped, hash([all_stamped, device])]);
-        let number = self.coder.bounded(model, 16, 4, jitter.map(|jitter| jitter.number().into()));
-        Ok(Some((group, Jitter::from_number(number as u8).ok_or_else(out_of_range)?)))
+        let jitter = match self.coder.memory.mode {
+            Mode::Version1 => Jitter::UNKNOWN,
+            Mode::Timed | Mode::Chained => self.code_jitter(&group, jitter)?,
+        };
+        self.remember_timing(&group, &usual, jitter);
+        Ok(Some((group, jitter)))
     }
 
     /// Returns the rows still to come if each message was one row.
@@ -68,6 +73,15 @@ impl<C: Channel> GroupCoder<'_, C> {
         if left == 0 || self.coder.flag(model, source.map(|device| device.is_none())) {
             return Ok(None);
         }
+        // A flag for each device takes too long if few of them are in each frame.
+        if self
+            .coder
+            .memory
+            .last
+            .is_some_and(|last| last.number > 0 && self.view.devices / 16 <= last.groups.saturating_add(4))
+        {
+            return Ok(Some(self.code_device_by_presence(next, source.flatten())));
+        }
         let skipped = source.flatten().map(|device| u128::from(device - next));
         let model = Field::Device.model(2, [bits(left).min(5), self.rows_per_usual(next)], [0]);
         let skipped = if left == 1 { 0 } else { self.coder.number(model, 0, skipped) };
@@ -76,7 +90,7 @@ impl<C: Channel> GroupCoder<'_, C> {
 
     /// Returns the rows left as a share of what the devices from `next` on usually send, in quarters up
     /// to 6.
-    fn rows_per_usual(&self, next: u32) -> u32 {
+    pub fn rows_per_usual(&self, next: u32) -> u32 {
         let usual = self.view.timing_hint(next).map_or(self.last_timing.rows, |hint| hint.rows);
         let expected = u64::from(usual) * u64::from(self.view.devices - next);
         (self.rows_left().saturating_mul(4) / expected.max(1)).min(6) as u32
@@ -113,8 +127,7 @@ impl<C: Channel> GroupCoder<'_, C> {
 
     /// Codes a group's number of rows: either all that are left, or a difference from the usual number.
     fn code_row_count(&mut self, device: u32, source: Option<u32>) -> Result<u32, FrameError> {
-        let known = self.view.timing_hint(device);
-        let hint = known.unwrap_or(&self.last_timing);
+        let TimingPrediction { hint, known, .. } = self.timing;
         let left = self.rows_left();
         let later = self.view.devices - device - 1;
         let surplus = bucket(bits(left) as i32 - bits(hint.rows) as i32, 3);
@@ -128,12 +141,8 @@ impl<C: Channel> GroupCoder<'_, C> {
         } else {
             // Rows that were held back make the last group's count differ a little from what is left.
             let guess = if later == 0 && hint.rows == 0 { left as i128 } else { hint.rows.into() };
-            let contexts = [
-                hash([known.is_some().into(), hint.rows_bits.min(6).into()]),
-                bits(hint.rows).min(8),
-                surplus,
-            ];
-            let model = Field::Rows.model(1, contexts, [hint.rows_bits.into()]);
+            let contexts = [hash([known, hint.rows_bits.min(6).into()]), bits(hint.rows).min(8), surplus];
+            let model = Field::Rows.model(1, contexts, [hint.rows_bits.into()]).with_subject(self.subject);
             guess
                 + self.coder.signed(model, hint.rows_bits.into(), source.map(|rows| i128::from(rows) - guess))
         };
@@ -169,6 +178,10 @@ impl<C: Channel> GroupCoder<'_, C> {
                     let measure = self.view.catalogue.series_ids(candidates[0]).1;
                     let model =
                         Field::Series.model(1, [hash([first.into(), left.min(3) as u32])], [0, measure]);
+                    let model = model.with_subject(hash([
+                        self.subject_of(group.device, measure),
+                        bits(group.rows).min(3),
+                    ]));
                     let skipped = if first && left == 1 { 0 } else { self.coder.number(model, 0, skipped) };
                     if skipped >= left as u128 {
                         return Ok(());

@@ -72,7 +72,7 @@ impl<C: Channel> GroupCoder<'_, C> {
             ],
             [0],
         );
-        if span == 0 || (span % gaps == 0 && self.coder.flag(model, is_even)) {
+        if span == 0 || (span % gaps == 0 && self.coder.flag(model.with_subject(self.subject), is_even)) {
             times.extend(inner.iter().map(|&row| even(row)));
             return Ok(());
         }
@@ -84,7 +84,8 @@ impl<C: Channel> GroupCoder<'_, C> {
             if rows.len() > QUANTUM_SAMPLE_GAPS { self.code_quantum(rows, source.as_deref()) } else { None };
         let steady_clock = source.as_ref().map(|times| predictor.fits_steady_clock(rows, times));
         let model = Field::Rhythm.model(3, [timing.spacing_bits.min(4)], [0]);
-        predictor.steady_clock = inner.len() > 2 && self.coder.flag(model, steady_clock);
+        predictor.steady_clock =
+            inner.len() > 2 && self.coder.flag(model.with_subject(self.subject), steady_clock);
         for (index, &row) in inner.iter().enumerate() {
             let source = source.as_ref().map(|times| times[index + 1]);
             let time = match quantum {
@@ -188,7 +189,11 @@ impl<C: Channel> GroupCoder<'_, C> {
             ]),
         ];
         let residual = self.coder.signed_to_depth(
-            Field::Time.model(0, contexts, adaptive),
+            Field::Time.model(0, contexts, adaptive).with_subject(hash([
+                self.subject,
+                distance.min(3),
+                expected,
+            ])),
             expected,
             2,
             source.map(|time| (time - guess).into()),
@@ -240,7 +245,7 @@ impl TimePredictor {
             time: 0,
             seen: 0,
             lag: 0.0,
-            mean_residual: if timing.known == 1 { usual_residual.min(spacing) } else { spacing / 16.0 },
+            mean_residual: if timing.known > 0 { usual_residual.min(spacing) } else { spacing / 16.0 },
             residuals: [0; 2],
             was_adjacent: false,
             rest: 0,
@@ -305,7 +310,7 @@ impl TimePredictor {
 /// A timing hint converted to the ticks of one group.
 #[derive(Clone, Copy)]
 pub(super) struct ScaledTiming {
-    /// 1 if the hint is the device's own, and 0 if it is the last group's timing. It serves as a context.
+    /// Where the hint comes from, as a context. It is 0 if that is another device.
     pub known: u32,
     pub offset: i64,
     pub offset_bits: u32,
@@ -314,14 +319,14 @@ pub(super) struct ScaledTiming {
 }
 
 impl ScaledTiming {
-    pub fn new(hint: &TimingHint, known: bool, tick: usize) -> Self {
+    pub fn new(hint: &TimingHint, known: u32, tick: usize) -> Self {
         let from = TICKS[usize::from(hint.tick)];
         let to = TICKS[tick];
         let convert = |ticks: u64| (ticks as i64).saturating_mul(from) / to;
         let shift = bits(from as u64) as i32 - bits(to as u64) as i32;
         let rescale = |bits: u8| if bits == 0 { 0 } else { (i32::from(bits) + shift).clamp(0, 62) as u32 };
         Self {
-            known: known.into(),
+            known,
             offset: convert(hint.offset),
             offset_bits: rescale(hint.offset_bits),
             spacing: convert(hint.spacing),

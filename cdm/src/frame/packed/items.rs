@@ -9,6 +9,7 @@ use super::level_predictor::LevelPredictor;
 use super::numbers::bits;
 use super::predictor::{Channel, Field, hash};
 use super::state::{BlockPrediction, GroupCoder};
+use super::statistics::{Unit, to_float};
 use crate::frame::error::{FrameError, ensure};
 use crate::frame::grid::Grid;
 use crate::frame::model::{Block, Item};
@@ -21,6 +22,13 @@ fn levels_of(block: &Block, grid: &Grid) -> Option<Vec<u64>> {
         lattice => ((value - block.total.min) / lattice) as u64,
     };
     block.items.iter().map(|item| grid.level((place(item.low), place(item.high)))).collect()
+}
+
+/// Returns the plain numbers that a block's levels cover, which reach half a lattice step past its extremes.
+fn covered_numbers(block: &Block) -> [f64; 2] {
+    let unit = Unit::new(block.exponent);
+    let ends = [block.total.min, block.total.max + block.lattice];
+    ends.map(|end| unit.number(to_float(end) - to_float(block.lattice) / 2.0))
 }
 
 impl<C: Channel> GroupCoder<'_, C> {
@@ -81,7 +89,9 @@ impl<C: Channel> GroupCoder<'_, C> {
             expected.hint.activity.into(),
             bits(block.total.count).min(7),
         ];
-        let model = Field::Grid.model(1, contexts, [expected.measure]);
+        let model = Field::Grid
+            .model(1, contexts, [expected.measure])
+            .with_subject(hash([self.subject, bits(levels).min(4)]));
         let choices = u128::from(Grid::MAX_OVERLAP) + 1;
         block.overlap =
             self.coder.bounded(model, choices, 2, source.map(|source| source.overlap.into())) as u8;
@@ -101,13 +111,19 @@ impl<C: Channel> GroupCoder<'_, C> {
         let raw = block.detail == Detail::Raw;
         // Two successive items share a level only where a silence or a threshold ended the first.
         let repeats = source.map(|(_, item_levels)| item_levels.windows(2).any(|pair| pair[0] == pair[1]));
-        let repeats =
-            !raw && self.coder.flag(Field::Grid.model(3, [grid.levels().min(2) as u32], [0]), repeats);
+        let repeats = !raw
+            && self.coder.flag(
+                Field::Grid.model(3, [grid.levels().min(2) as u32], [0]).with_subject(self.subject),
+                repeats,
+            );
         let mut readings = source.map(|(source, item_levels)| {
             let items = source.items.iter().zip(item_levels);
             items.flat_map(|(item, &level)| (0..item.count).map(move |index| (level, index == 0)))
         });
         let mut predictor = LevelPredictor::new(grid.levels(), count, block.overlap, expected);
+        if let Some(past) = &self.past {
+            predictor.resume(past, covered_numbers(block));
+        }
         for reading in 0..count {
             let row = block.rows.row(reading) as usize;
             let (level, begins) = readings.as_mut().and_then(Iterator::next).unzip();
@@ -132,6 +148,9 @@ impl<C: Channel> GroupCoder<'_, C> {
                 let value = |place: u64| block.total.min + i128::from(place).wrapping_mul(block.lattice);
                 block.items.push(Item { count: 1, low: value(low), high: value(high) });
             }
+        }
+        if let Some(past) = &mut self.past {
+            predictor.suspend(past, covered_numbers(block));
         }
     }
 

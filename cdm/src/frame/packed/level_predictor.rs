@@ -7,9 +7,11 @@
 //! moved at the same time. The second is a histogram of the levels so far, which also knows that the lowest and
 //! the highest level must each occur.
 
+use super::history::LevelWeights;
 use super::numbers::{bits, bucket};
 use super::predictor::hash;
-use super::state::BlockPrediction;
+use super::state::{BlockPrediction, Past};
+use super::statistics::{log, rate};
 
 /// The most bins that the histogram spreads the levels over.
 const BINS: usize = 32;
@@ -72,8 +74,11 @@ pub(super) struct LevelPredictor {
     pub last_run: u32,
     /// Whether the last change went back to the level that the change before it had left.
     pub returned: bool,
-    /// The mixer's weights for the two models: first for leaving a level, then for choosing the next.
-    pub mixer_weights: [[f32; 2]; 2],
+    /// The mixer's weights for the two models: for leaving a level, for choosing the next, and for choosing the
+    /// first after an earlier block.
+    pub mixer_weights: [[f32; 2]; 3],
+    /// Whether the predictor goes on from the series' earlier blocks in a chain.
+    pub is_resumed: bool,
     /// How far the two series before this one have moved since this one last did, with decay.
     pub neighbour_moves: [f32; 2],
     levels: u64,
@@ -113,13 +118,6 @@ struct Distribution {
     points: [CdfPoint; 4],
 }
 
-/// Returns the natural logarithm to within 0.005, from the bits of the number.
-fn log(number: f64) -> f32 {
-    let raw = (number as f32).to_bits();
-    let fraction = f32::from_bits((raw & 0x007F_FFFF) | 0x3F80_0000) - 1.0;
-    (((raw >> 23) as i32 - 127) as f32 + fraction * (1.346 - 0.346 * fraction)) * std::f32::consts::LN_2
-}
-
 impl LevelPredictor {
     pub fn new(levels: u64, readings: u32, overlap: u8, expected: &BlockPrediction) -> Self {
         let activity = u32::from(expected.hint.activity);
@@ -135,7 +133,8 @@ impl LevelPredictor {
             run: 0,
             last_run: 0,
             returned: false,
-            mixer_weights: [[0.0; 2]; 2],
+            mixer_weights: [[0.0; 2]; 3],
+            is_resumed: false,
             neighbour_moves: [0.0; 2],
             levels,
             left: readings,
@@ -152,6 +151,36 @@ impl LevelPredictor {
             histogram: [0.0; BINS + 2],
             distribution: None,
         }
+    }
+
+    /// Goes on from a series' past. The levels cover the plain numbers from `low` to `high`.
+    pub fn resume(&mut self, past: &Past, [low, high]: [f64; 2]) {
+        const FADING: f64 = 0.9;
+        let LevelWeights { mixer, slopes } = past.measure.levels;
+        self.mixer_weights = mixer;
+        for (slope, sums) in self.slopes.iter_mut().zip(slopes) {
+            [slope.squares, slope.products, slope.squared_products] = sums.map(|sum| sum * FADING);
+            slope.squared_products *= FADING;
+        }
+        let span = self.levels as f64;
+        let levels_per_one = span / (high - low);
+        if past.series.blocks > 0 {
+            self.is_resumed = true;
+            self.centre = ((past.series.last - low) * levels_per_one).max(0.5).min(span - 0.5);
+        }
+        if let Some(changes) = past.series.changes {
+            self.changes = self.changes.midpoint(changes.into());
+            let own = (past.series.reading_error * levels_per_one).min(span / 2.0);
+            self.scale += (own - self.scale) * 0.7;
+        }
+    }
+
+    /// Keeps what was learned for the series' next block.
+    pub fn suspend(&self, past: &mut Past, [low, high]: [f64; 2]) {
+        let slopes = self.slopes.map(|slope| [slope.squares, slope.products, slope.squared_products]);
+        past.measure.levels = LevelWeights { mixer: self.mixer_weights, slopes };
+        past.series.changes = Some(self.changes.min(255) as u8);
+        past.series.reading_error = self.scale * (high - low) / self.levels as f64;
     }
 
     /// Returns how often the level has changed lately, from 0 to 7.
@@ -254,6 +283,8 @@ impl LevelPredictor {
             }
             self.centre = centre.clamp(0.5, width - 0.5);
             width = 1.2 * self.scale + 0.3;
+        } else if self.is_resumed {
+            width = 1.2 * self.scale + 0.5;
         }
         let spare = f64::from(self.left.saturating_sub(self.unseen_extremes().count_ones())) + 0.02;
         let extreme_weight = if self.unseen_extremes() == 0 {
@@ -339,7 +370,7 @@ impl LevelPredictor {
                     slope.learn(unexplained);
                     unexplained -= prediction;
                 }
-                let rate = (1.0 / f64::from(self.seen + 2)).max(0.2);
+                let rate = if self.is_resumed { rate(self.seen + 2, 0.15) } else { rate(self.seen + 1, 0.2) };
                 self.scale += ((place + 0.5 - self.centre).abs() - self.scale) * rate;
             }
             self.mean += (place - self.mean) * (1.0 / f64::from(self.seen + 1)).max(0.1);

@@ -12,6 +12,8 @@ use super::state::RowContext;
 
 /// After more readings than this in one level, the level predictor adds little and is skipped for speed.
 const MAX_PREDICTED_RUN: u32 = 6;
+/// The node of the decisions about a first level that the series' last block predicts.
+const RESUMED_NODE: u32 = 7;
 
 impl<C: Channel> Coder<C> {
     /// Codes whether a reading leaves the level of the reading before. `stamps` counts how many of their
@@ -74,12 +76,17 @@ impl<C: Channel> Coder<C> {
         }
         // Overlapping bands are left by several levels at once.
         let unary_steps = if started && predictor.is_narrow() { predictor.overlap + 2 } else { 0 };
+        let bisection_node = match (started, predictor.is_resumed) {
+            (true, _) => 6,
+            (false, true) => RESUMED_NODE,
+            (false, false) => 5,
+        };
         let mut step = 0;
         while high.at - low.at > 1 && !predictor.is_flat(&low, &high) {
             let (split, node) = match (step < unary_steps, upward) {
                 (true, true) => (low.at + 1, step),
                 (true, false) => (high.at - 1, step),
-                (false, _) => (low.at + (high.at - low.at) / 2, if started { 6 } else { 5 }),
+                (false, _) => (low.at + (high.at - low.at) / 2, bisection_node),
             };
             let middle = predictor.point(split);
             let is_far = source.map(|level| (level >= split) == upward);
@@ -151,7 +158,7 @@ impl<C: Channel> Coder<C> {
         let inputs = MixerInputs {
             logits: LevelPredictor::log_odds(far, near),
             context: hash([node, predictor.history_context()]),
-            weights: &mut predictor.mixer_weights[1],
+            weights: &mut predictor.mixer_weights[if node == RESUMED_NODE { 2 } else { 1 }],
         };
         self.code_bit_mixing(&Field::Level.model(1, contexts, adaptive), node, inputs, source)
     }

@@ -18,12 +18,18 @@
 //! Every context, constant and order of evaluation in this folder is part of the wire format.
 
 mod block;
+mod chained_hints;
+mod chained_timing;
+mod chained_total;
 mod entries;
 mod form;
 mod group;
 mod header;
+mod history;
 mod inner_times;
 mod items;
+mod jitters;
+mod kinds;
 mod level_predictor;
 mod levels;
 mod memory;
@@ -33,7 +39,11 @@ mod predictor;
 mod presence;
 mod quantizer;
 mod range_coder;
+mod search;
+mod series_forecast;
 mod state;
+mod statistics;
+mod sum;
 mod timestamps;
 mod total;
 mod training;
@@ -42,7 +52,7 @@ mod weights;
 use form::to_cbor;
 pub(super) use form::{Form, Sealed};
 use header::Preamble;
-pub(super) use memory::{Memory, Version};
+pub(super) use memory::{Memory, Mode};
 use payloads::{Parts, TextReader, TextWriter};
 use predictor::{Channel, Coder};
 use state::GroupCoder;
@@ -67,7 +77,11 @@ const MIN_SAVED_BYTES: usize = 32;
 
 /// Returns the empty memory with which a message that needs no earlier frame begins.
 fn empty_memory(form: Form) -> Memory {
-    Memory::new(if matches!(form, Form::Version1 | Form::Payloads) { Version::One } else { Version::Two })
+    Memory::new(match form {
+        Form::Version1 | Form::Payloads => Mode::Version1,
+        Form::Alone => Mode::Timed,
+        Form::First(_) | Form::Following(_) => Mode::Chained,
+    })
 }
 
 /// Returns the coder for a message's range-coded part, and the DEFLATE stream if the message has one.
@@ -110,16 +124,22 @@ pub(super) struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     /// Begins a message that needs no earlier frame.
-    pub fn standing_alone(bytes: &'a [u8]) -> Result<Self, FrameError> {
+    pub fn standing_alone(bytes: &'a [u8], catalogue: &Catalogue) -> Result<Self, FrameError> {
         let (form, content) = Sealed::from_cbor(bytes)?.standing_alone()?;
-        Self::begin(form, content, empty_memory(form))
+        Self::begin(form, content, empty_memory(form), catalogue)
     }
 
     /// Begins a message's checked content.
-    pub fn begin(form: Form, content: &'a [u8], memory: Memory) -> Result<Self, FrameError> {
+    pub fn begin(
+        form: Form,
+        content: &'a [u8],
+        memory: Memory,
+        catalogue: &Catalogue,
+    ) -> Result<Self, FrameError> {
         let (mut coder, texts) = decoder(form, content, memory)?;
         let (slice, generation) = coder.preamble(None)?.of_frame()?;
-        let header = Header { slice, generation, additions: coder.additions(None)?, ..Header::default() };
+        let additions = coder.frame_additions(generation, catalogue, None)?;
+        let header = Header { slice, generation, additions, ..Header::default() };
         Ok(Self { coder, texts, header })
     }
 
@@ -172,7 +192,8 @@ fn begin<'a, C: Channel>(
     let Header { slice, generation, .. } = *header;
     let view = catalogue.as_of(header.additions.end());
     coder.preamble(Some(Preamble::Frame { slice, generation })).expect(INVALID_FRAME);
-    let additions = coder.additions(Some(&header.additions)).expect(INVALID_FRAME);
+    let additions =
+        coder.frame_additions(generation, catalogue, Some(&header.additions)).expect(INVALID_FRAME);
     coder
         .rest_of_header(view, &mut Header { slice, generation, additions, ..Header::default() }, Some(header))
         .expect(INVALID_FRAME);
@@ -185,12 +206,12 @@ pub(super) struct Writer<'a>(GroupCoder<'a, range_coder::Encoder>);
 impl<'a> Writer<'a> {
     /// Begins a frame of version 1.
     pub fn new(header: &Header, catalogue: &'a Catalogue) -> Self {
-        Self::in_form(Form::Version1, Memory::new(Version::One), header, catalogue)
+        Self::in_form(Form::Version1, Memory::new(Mode::Version1), header, catalogue)
     }
 
     /// Begins a frame of version 2 that is part of no chain.
     pub fn timed(header: &Header, catalogue: &'a Catalogue) -> Self {
-        Self::in_form(Form::Alone, Memory::new(Version::Two), header, catalogue)
+        Self::in_form(Form::Alone, Memory::new(Mode::Timed), header, catalogue)
     }
 
     pub fn in_form(form: Form, memory: Memory, header: &Header, catalogue: &'a Catalogue) -> Self {

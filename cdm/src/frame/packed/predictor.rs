@@ -2,11 +2,10 @@
 //!
 //! The log odds of a decision are a sum of weights, one for each context of its [`Model`]. Trained
 //! weights (the prior) are part of the format. Adaptive weights start at zero and are learned within the
-//! frame. Only arithmetic that IEEE 754 defines to the bit is used, so every machine computes the same
+//! frame, or over a whole chain. Only arithmetic that IEEE 754 defines to the bit is used, so every machine computes the same
 //! probabilities.
 
 use super::memory::Memory;
-use super::weights::{ADAPTIVE_BITS, AdaptiveWeight};
 use crate::frame::error::{MAX_FRAME_BYTES, Quota};
 
 /// A probability is an integer out of `1 << PROBABILITY_BITS`.
@@ -16,13 +15,28 @@ pub(super) const PRIOR_BITS: u32 = 15;
 /// What one step of a trained weight adds to the log odds.
 pub(super) const PRIOR_STEP: f32 = 1.0 / 32.0;
 /// One signed byte for each hashed context, made by the relay's `packing` example.
-static PRIOR: &[u8; 1 << PRIOR_BITS] = include_bytes!("prior.bin");
-/// The evidence that an adaptive weight starts with. Its learning rate is one over its evidence.
-const INITIAL_EVIDENCE: f32 = 2.5;
-/// A weight gathers no more evidence once it has this much, so that it goes on adapting.
-const MAX_EVIDENCE: f32 = 60.0;
-/// The learning rate of the weights in [`MixerInputs`].
-const MIXER_LEARNING_RATE: f32 = 0.015;
+static PRIOR: &Prior = include_bytes!("prior.bin");
+/// The same for chained frames.
+static CHAIN_PRIOR: &Prior = include_bytes!("chain_prior.bin");
+/// How the adaptive weights learn outside a chain, and in one.
+const LEARNING: Learning =
+    Learning { initial_evidence: 2.5, max_evidence: 60.0, caution: 1.0, mixer_rate: 0.015 };
+const CHAIN_LEARNING: Learning =
+    Learning { initial_evidence: 3.0, max_evidence: 100.0, caution: 0.5, mixer_rate: 0.008 };
+
+struct Learning {
+    /// The evidence that an adaptive weight starts with. Its learning rate is one over its evidence.
+    initial_evidence: f32,
+    /// A weight gathers no more evidence once it has this much, so that it goes on adapting.
+    max_evidence: f32,
+    /// How much each other weight of the same decision adds to a weight's evidence, as they all move together.
+    caution: f32,
+    /// The learning rate of the weights in [`MixerInputs`].
+    mixer_rate: f32,
+}
+
+/// A table of trained weights.
+pub(super) type Prior = [u8; 1 << PRIOR_BITS];
 
 /// Log odds are clamped to plus or minus this.
 const LOGIT_LIMIT: f32 = 11.0;
@@ -64,8 +78,8 @@ pub(super) trait Channel {
 
     /// Returns the trained weight at an index of the prior.
     #[inline]
-    fn weight(&self, slot: usize) -> f32 {
-        f32::from(PRIOR[slot] as i8) * PRIOR_STEP
+    fn weight(&self, prior: &Prior, slot: usize) -> f32 {
+        f32::from(prior[slot] as i8) * PRIOR_STEP
     }
 
     /// Names the field that the next bits belong to.
@@ -126,6 +140,8 @@ pub(super) enum Field {
     Rhythm,
     Time,
     Jitter,
+    /// A hint in a chained frame.
+    Hint,
 }
 
 /// The hashed contexts of one decision, or of all the decisions that make up one number.
@@ -136,6 +152,24 @@ pub(super) struct Model<const TRAINED: usize, const ADAPTIVE: usize> {
     id: u32,
     trained: [u32; TRAINED],
     adaptive: [u32; ADAPTIVE],
+    /// Further contexts that only a chained frame uses: one that is trained, and one that is adaptive.
+    history: Option<u32>,
+    subject: Option<u32>,
+}
+
+impl<const T: usize, const L: usize> Model<T, L> {
+    /// Adds a trained context that only a chained frame uses, for what earlier frames showed.
+    #[inline]
+    pub fn with_history(self, context: u32) -> Self {
+        Self { history: Some(hash([self.id, T as u32, context])), ..self }
+    }
+
+    /// Adds an adaptive context that only a chained frame uses. It is for one series or device, of which a single
+    /// frame has too little to learn from.
+    #[inline]
+    pub fn with_subject(self, context: u32) -> Self {
+        Self { subject: Some(hash([self.id, L as u32, context])), ..self }
+    }
 }
 
 impl Field {
@@ -154,6 +188,8 @@ impl Field {
             id,
             trained: std::array::from_fn(|index| hash([id, index as u32, trained[index]])),
             adaptive: std::array::from_fn(|index| hash([id, index as u32, adaptive[index]])),
+            history: None,
+            subject: None,
         }
     }
 
@@ -227,26 +263,49 @@ impl<C: Channel> Coder<C> {
         inputs: MixerInputs<'_, N>,
         yes: Option<bool>,
     ) -> bool {
-        let bias = prior_slot(model.id, node);
-        let mut logit = self.channel.weight(bias);
-        for &context in &model.trained {
-            logit += self.channel.weight(prior_slot(context, node));
+        if self.memory.is_chained() {
+            self.code_decision::<T, L, N, true>(model, node, inputs, yes)
+        } else {
+            self.code_decision::<T, L, N, false>(model, node, inputs, yes)
         }
+    }
+
+    /// Does the work of [`Coder::code_bit_mixing`]. `CHAINED` is a constant so that other frames pay nothing for it.
+    #[inline]
+    fn code_decision<const T: usize, const L: usize, const N: usize, const CHAINED: bool>(
+        &mut self,
+        model: &Model<T, L>,
+        node: u32,
+        inputs: MixerInputs<'_, N>,
+        yes: Option<bool>,
+    ) -> bool {
+        let (prior, learning) = if CHAINED { (CHAIN_PRIOR, CHAIN_LEARNING) } else { (PRIOR, LEARNING) };
+        let history = model.history.filter(|_| CHAINED);
+        let subject = model.subject.filter(|_| CHAINED);
+        let trained = || [model.id].into_iter().chain(model.trained.iter().copied()).chain(history);
+        let mut logit = 0.0;
+        trained().for_each(|context| logit += self.channel.weight(prior, prior_slot(context, node)));
         let mixer_slot = |index: usize| prior_slot(model.id ^ inputs.context, !(index as u32));
         for index in 0..N {
-            let weight = 1.0 / N as f32 + self.channel.weight(mixer_slot(index)) + inputs.weights[index];
+            let weight =
+                1.0 / N as f32 + self.channel.weight(prior, mixer_slot(index)) + inputs.weights[index];
             logit += weight * inputs.logits[index];
         }
-        let mut slots = [0; L];
-        for (slot, &context) in slots.iter_mut().zip(&model.adaptive) {
+        let weights = &mut self.memory.weights;
+        let mut used = 0_u8;
+        let mut claim = |context: u32| {
             let context = at_node(context, node);
-            *slot = (context >> (32 - ADAPTIVE_BITS)) as usize;
-            let adaptive = &mut self.memory.weights.0[*slot];
-            if adaptive.context != context {
-                *adaptive = AdaptiveWeight { context, weight: 0.0, evidence: 0.0 };
-            }
-            logit += adaptive.weight;
-        }
+            let slot = if CHAINED { weights.claim_either(context) } else { weights.claim(context) };
+            logit += weights.at(slot).weight;
+            used += 1;
+            slot
+        };
+        let slots = model.adaptive.map(&mut claim);
+        let subject_slot = subject.map(&mut claim);
+        // A chain lasts long enough to correct the trained weights too. For each reading that takes too long.
+        let corrects = CHAINED && !matches!(model.field, Field::Change | Field::Level | Field::Time);
+        let corrections = corrects.then(|| model.trained.map(|context| claim(!context)));
+        let history_slot = history.filter(|_| corrects).map(|context| claim(!context));
 
         let index = (logit * LOGIT_STEPS + (LOGIT_LIMIT * LOGIT_STEPS + 0.5)) as i32;
         let probability = LOGISTIC[index.clamp(0, LOGISTIC.len() as i32 - 1) as usize];
@@ -257,23 +316,25 @@ impl<C: Channel> Coder<C> {
         let outcome = if yes { 1.0 } else { 0.0 };
         let error = outcome - chance;
         let curvature = chance * (1.0 - chance);
+        let evidence = curvature * (1.0 + learning.caution * (f32::from(used) - 1.0));
         // A Newton step, so that a weight moves less the more it has seen.
-        for slot in slots {
-            let adaptive = &mut self.memory.weights.0[slot];
-            if adaptive.evidence < MAX_EVIDENCE {
-                adaptive.evidence += curvature * L as f32;
+        let mut update = |slot: usize| {
+            let adaptive = weights.at(slot);
+            if adaptive.evidence < learning.max_evidence {
+                adaptive.evidence += evidence;
             }
-            adaptive.weight += error / (INITIAL_EVIDENCE + adaptive.evidence);
+            adaptive.weight += error / (learning.initial_evidence + adaptive.evidence);
+        };
+        slots.iter().copied().chain(subject_slot).for_each(&mut update);
+        if let Some(corrections) = &corrections {
+            corrections.iter().copied().chain(history_slot).for_each(update);
         }
         for index in 0..N {
             let input = inputs.logits[index];
-            inputs.weights[index] += MIXER_LEARNING_RATE * error * input;
+            inputs.weights[index] += learning.mixer_rate * error * input;
             self.channel.train(mixer_slot(index), error * input, curvature * input * input);
         }
-        self.channel.train(bias, error, curvature);
-        for &context in &model.trained {
-            self.channel.train(prior_slot(context, node), error, curvature);
-        }
+        trained().for_each(|context| self.channel.train(prior_slot(context, node), error, curvature));
         yes
     }
 }

@@ -22,6 +22,7 @@ impl<C: Channel> GroupCoder<'_, C> {
         let before = group.blocks.last().filter(|block| block.rows != Presence::All);
         let alone = self.view.series_of(group.device).len() == 1;
         let model = Field::Presence.model(0, [hash([before.is_some().into(), alone.into()])], [0, measure]);
+        let model = model.with_subject(self.subject).with_history(bits(group.rows).min(6));
         if group.rows == 1 || self.coder.flag(model, source.map(|rows| *rows == Presence::All)) {
             return Ok((Presence::All, self.readings.take(group.rows)?));
         }

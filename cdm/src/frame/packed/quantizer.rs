@@ -7,6 +7,7 @@
 //! power of ten.
 
 use super::numbers::out_of_range;
+use super::statistics::to_float;
 use crate::decimal::power_of_ten;
 use crate::frame::check::is_value;
 use crate::frame::error::FrameError;
@@ -66,6 +67,17 @@ impl Quantizer {
             1 => value - self.origin,
             step => ((value - self.origin) * self.parts + step / 2).div_euclid(step),
         }
+    }
+
+    /// Returns the lowest index whose value is above `value`.
+    pub fn index_above(&self, value: i128) -> i128 {
+        let nearest = self.index_of(value);
+        if self.value(nearest) <= value { nearest + 1 } else { nearest }
+    }
+
+    /// Returns the distance between successive values, before they are rounded.
+    pub fn step(&self) -> f64 {
+        to_float(self.step) / to_float(self.parts)
     }
 
     /// Returns the value at an index, which must be near a block's values or their sum so as not to

@@ -7,7 +7,9 @@
 
 use std::collections::BTreeMap;
 
-use super::predictor::{Channel, Coder};
+use super::history::{MeasureHistory, SeriesHistory};
+use super::predictor::{Channel, Coder, hash};
+use super::series_forecast::NeighbourMoves;
 use crate::decimal::{Decimal, Rounding};
 use crate::frame::catalogue::CatalogueView;
 use crate::frame::check;
@@ -42,6 +44,13 @@ pub(super) struct GroupCoder<'a, C> {
     pub recent: BTreeMap<u32, RecentBlock>,
     /// One entry for each row of the current group.
     pub row_contexts: Vec<RowContext>,
+    /// The prediction of the current group's timing.
+    pub timing: TimingPrediction,
+    /// The current series or device, as a context.
+    pub subject: u32,
+    /// In a chain, the histories of the current block's series and measure, which go back after the block.
+    pub past: Option<Past>,
+    pub neighbours: NeighbourMoves,
     pub rows: Quota,
     pub readings: Quota,
     pub blocks: Quota,
@@ -50,6 +59,7 @@ pub(super) struct GroupCoder<'a, C> {
 impl<'a, C: Channel> GroupCoder<'a, C> {
     pub fn new(coder: Coder<C>, view: CatalogueView<'a>, header: &Header) -> Self {
         Self {
+            detail: coder.memory.last.map_or(Detail::Bounded, |last| last.detail),
             coder,
             view,
             coarseness: header.coarseness,
@@ -58,16 +68,44 @@ impl<'a, C: Channel> GroupCoder<'a, C> {
             previous: None,
             lead: 1,
             last_timing: TimingHint::default(),
-            detail: Detail::Bounded,
             residuals: Residuals::default(),
             had_twelfths: None,
             recent: BTreeMap::new(),
             row_contexts: Vec::new(),
+            timing: TimingPrediction::default(),
+            subject: 0,
+            past: None,
+            neighbours: NeighbourMoves::default(),
             rows: Quota::new("rows", MAX_READINGS),
             readings: Quota::new("readings", MAX_READINGS),
             blocks: Quota::new("blocks", MAX_BLOCKS),
         }
     }
+
+    /// Returns the context for what is particular to a device, or to its series of a measure. Among many devices
+    /// it is the same for all, since the table of weights has no room for each.
+    pub fn subject_of(&self, device: u32, measure: u32) -> u32 {
+        const MAX_SERIES: u32 = 64;
+        hash([if self.view.series <= MAX_SERIES { device } else { 0 }, measure])
+    }
+}
+
+/// What a chain knows of a block's series and measure.
+pub(super) struct Past {
+    /// It has no blocks if the series is new.
+    pub series: SeriesHistory,
+    pub measure: Box<MeasureHistory>,
+}
+
+/// When a group's rows are expected.
+#[derive(Clone, Copy, Default)]
+pub(super) struct TimingPrediction {
+    pub hint: TimingHint,
+    /// Where it comes from, as a context: 0 for another device, 1 for the device's hint, 2 for one earlier group in
+    /// the chain, and 3 for several.
+    pub known: u32,
+    /// Whether rows usually come a whole number of spacings apart, even after a silence.
+    pub on_beat: bool,
 }
 
 /// The last block of a measure in this frame.
@@ -100,6 +138,8 @@ pub(super) enum PredictionSource {
     Hint,
     /// The series' own last block in this frame.
     PreviousBlock,
+    /// The series' earlier blocks in a chain.
+    History,
 }
 
 impl BlockPrediction {

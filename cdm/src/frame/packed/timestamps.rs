@@ -22,8 +22,7 @@ impl<C: Channel> GroupCoder<'_, C> {
         source: Option<&[Stamp]>,
     ) -> Result<Vec<Stamp>, FrameError> {
         let rows = self.code_stamped_rows(group, source);
-        let own = self.view.timing_hint(group.device);
-        let hint = *own.unwrap_or(&self.last_timing);
+        let hint = self.timing.hint;
         let start = group.period.start;
         let tick = source.map(|stamps| match coarsest_tick(stamps.iter().map(|stamp| stamp.time - start)) {
             // A few times can be round by chance.
@@ -36,7 +35,7 @@ impl<C: Channel> GroupCoder<'_, C> {
         let source: Option<Vec<i64>> =
             source.map(|stamps| stamps.iter().map(|stamp| (stamp.time - start) / unit).collect());
         let source = source.as_deref();
-        let timing = ScaledTiming::new(&hint, own.is_some(), tick);
+        let timing = ScaledTiming::new(&hint, self.timing.known, tick);
 
         let end = (group.period.length - 1) / unit;
         let first = self.code_first_time(&timing, group.rows, end, source.map(|times| times[0]))?;
@@ -97,6 +96,14 @@ impl<C: Channel> GroupCoder<'_, C> {
             [hash([timing.known, slack.min(4)]), missing, bits(rows).min(4)],
             [timing.known],
         );
+        let beats = room.saturating_sub(timing.offset).div_euclid(timing.spacing.max(1));
+        if let Some(first) =
+            self.code_beats(Field::FirstTime, timing.offset.into(), timing.spacing, beats, source)?
+        {
+            ensure((0..=end.into()).contains(&first), "a time is outside its period")?;
+            return Ok(first as i64);
+        }
+        let model = model.with_subject(self.subject);
         let anywhere = source.map(|first| bits(first.abs_diff(timing.offset)) + 2 >= bits(end as u64).max(3));
         let first = if self.coder.flag(model, anywhere) {
             let model = Field::FirstTime.model(1, [bits(rows).min(4)], [bits(rows)]);
@@ -106,7 +113,9 @@ impl<C: Channel> GroupCoder<'_, C> {
                 hash([timing.known, timing.offset_bits.min(6)]),
                 hash([missing, (timing.offset == 0).into()]),
             ];
-            let model = Field::FirstTime.model(2, contexts, [timing.known]);
+            let model = Field::FirstTime
+                .model(2, contexts, [timing.known])
+                .with_subject(hash([self.subject, timing.offset_bits]));
             let difference = source.map(|first| i128::from(first) - i128::from(timing.offset));
             i128::from(timing.offset) + self.coder.signed(model, timing.offset_bits, difference)
         };
@@ -137,8 +146,18 @@ impl<C: Channel> GroupCoder<'_, C> {
             let miss = (i128::from(last) - predicted).unsigned_abs();
             miss == 0 || 4 * miss < mean_gap.max(end - last) as u128
         });
-        let last = if self.coder.flag(model, by_spacing) {
-            let model = Field::LastTime.model(1, [hash([timing.known, timing.spacing_bits.min(6)])], [0]);
+        let room =
+            (i128::from(end) - predicted).div_euclid(timing.spacing.max(1).into()).clamp(-1, end.into());
+        // The last of the period's beats is the likeliest.
+        let final_beat = predicted + room * i128::from(timing.spacing);
+        let last = if let Some(last) =
+            self.code_beats(Field::LastTime, final_beat, timing.spacing, room as i64, source)?
+        {
+            last
+        } else if self.coder.flag(model.with_subject(self.subject), by_spacing) {
+            let model = Field::LastTime
+                .model(1, [hash([timing.known, timing.spacing_bits.min(6)])], [0])
+                .with_subject(hash([self.subject, timing.spacing_bits]));
             predicted
                 + self.coder.signed(
                     model,

@@ -1,7 +1,7 @@
-//! Codes a block's total: the minimum and maximum before the block's items, and the sum after them.
+//! Codes a block's minimum and maximum, which come before its items.
 //!
 //! A *block* is one measure's readings from one device in one period; its total is exact, while its *items*
-//! only bound the readings, and so narrow down the possible sums. The extremes are coded as differences from a
+//! only bound the readings. The extremes are coded as differences from a
 //! prediction. *Drift* is the minimum's distance from its predicted value, and *spread* is the distance between
 //! the extremes. The *lattice* is a step that divides every difference between the block's values. An argument
 //! named `source` is the value to write when encoding, and `None` when decoding.
@@ -9,10 +9,11 @@
 use super::numbers::{bits, bucket, out_of_range};
 use super::predictor::{Channel, Field, hash};
 use super::quantizer::Quantizer;
+use super::series_forecast::{Extreme, Outlook};
 use super::state::{BlockPrediction, GroupCoder, PredictionSource, Residuals};
 use crate::decimal::{Decimal, Rounding, power_of_ten};
 use crate::frame::check::is_value;
-use crate::frame::error::{FrameError, ensure};
+use crate::frame::error::FrameError;
 use crate::frame::grid::WidthLimit;
 use crate::frame::model::Block;
 use crate::policy::Detail;
@@ -43,8 +44,6 @@ impl<'a> ScaledPrediction<'a> {
         let band = bits(width_limit.width(base, base) as u128);
         let known = |bits: u8| (bits > 0).then(|| expected.rescale(bits, block.exponent));
         let spread = known(hint.spread_bits).unwrap_or(band);
-        let lattice =
-            Decimal::new(hint.lattice.into(), hint.exponent).to_units(block.exponent, Rounding::Down);
         Self {
             expected,
             source_context: expected.source as u32,
@@ -53,9 +52,16 @@ impl<'a> ScaledPrediction<'a> {
             band,
             spread,
             drift: known(hint.drift_bits).unwrap_or(spread.max(band)),
-            lattice: lattice.filter(|&lattice| hint.lattice > 1 && lattice > 1 && is_value(lattice)),
+            lattice: usual_lattice(expected, block.exponent),
         }
     }
+}
+
+/// Returns the predicted lattice in units of `10^exponent`, if there is one.
+pub(super) fn usual_lattice(expected: &BlockPrediction, exponent: i32) -> Option<i128> {
+    let hint = Some(&expected.hint).filter(|hint| hint.lattice > 1)?;
+    let lattice = Decimal::new(hint.lattice.into(), hint.exponent).to_units(exponent, Rounding::Down);
+    lattice.filter(|&lattice| lattice > 1 && is_value(lattice))
 }
 
 impl<C: Channel> GroupCoder<'_, C> {
@@ -76,7 +82,13 @@ impl<C: Channel> GroupCoder<'_, C> {
             scaled.spread.min(6),
             before.spread,
         ];
-        let model = Field::Spread.model(0, contexts, [expected.measure, block.series]);
+        let model = Field::Spread.model(
+            0,
+            contexts,
+            [expected.measure, if self.past.is_some() { self.subject } else { block.series }],
+        );
+        let flat_blocks = self.past.as_ref().map_or(0, |past| past.series.flat_blocks);
+        let model = model.with_history(hash([(flat_blocks & 3).into(), flat_blocks.count_ones() / 2]));
         let is_flat = source.map(|source| source.total.min == source.total.max);
         let flat = block.total.count == 1 || self.coder.flag(model, is_flat);
         let mut twelfths = None;
@@ -84,22 +96,74 @@ impl<C: Channel> GroupCoder<'_, C> {
             block.lattice = self.code_lattice(&scaled, source.map(|source| source.lattice))?;
             twelfths = self.code_twelfths(&scaled, block, source);
         }
-        let zeros =
-            self.code_minimum(&scaled, block, flat, twelfths, source.map(|source| source.total.min))?;
+        let min = source.map(|source| source.total.min);
+        let outlook = self.forecast_extreme(block, Extreme::Min, flat);
+        let mut zeros = 0;
+        match outlook
+            .as_ref()
+            .and_then(|outlook| self.code_repeat(expected, block, Extreme::Min, flat, outlook, min))
+        {
+            Some(min) => block.total.min = min,
+            None => zeros = self.code_minimum(&scaled, block, flat, twelfths, outlook.as_ref(), min)?,
+        }
+        self.learn_extreme(expected, block, Extreme::Min, outlook.as_ref());
         block.total.max = block.total.min;
         self.residuals.spread = u32::from(block.total.count > 1);
         if !flat {
             let max = source.map(|source| source.total.max);
-            let quantizer = match block.lattice {
-                1 => {
-                    self.code_trailing_zeros(expected, block, twelfths, scaled.spread, 1 + zeros.min(2), max)
+            let outlook = self.forecast_extreme(block, Extreme::Max, flat);
+            if let Some(max) = outlook
+                .as_ref()
+                .and_then(|outlook| self.code_repeat(expected, block, Extreme::Max, flat, outlook, max))
+            {
+                block.total.max = max;
+                // The spread counts as the predicted one.
+                self.residuals.spread = 2 + bucket(0, 3);
+            } else {
+                let quantizer = match self.code_spread_step(&scaled, block, twelfths, max) {
+                    1 => {
+                        self.code_trailing_zeros(
+                            expected,
+                            block,
+                            twelfths,
+                            scaled.spread,
+                            1 + zeros.min(2),
+                            max,
+                        )
                         .0
-                }
-                lattice => Quantizer::even(block.total.min, lattice),
-            };
-            self.code_maximum(&scaled, block, quantizer, before, max)?;
+                    }
+                    step => Quantizer::even(block.total.min, step),
+                };
+                self.code_maximum(&scaled, block, quantizer, before, outlook.as_ref(), max)?;
+            }
+            self.learn_extreme(expected, block, Extreme::Max, outlook.as_ref());
+        }
+        if let Some(past) = &mut self.past {
+            past.series.record_extremes(block);
         }
         Ok(twelfths)
+    }
+
+    /// Returns a step that divides the distance between the extremes. A block of few readings claims no lattice,
+    /// so a chain codes whether they are on their series' usual one all the same.
+    fn code_spread_step(
+        &mut self,
+        scaled: &ScaledPrediction<'_>,
+        block: &Block,
+        twelfths: Option<Quantizer>,
+        max: Option<i128>,
+    ) -> i128 {
+        match scaled.lattice {
+            Some(usual) if self.past.is_some() && block.lattice == 1 && twelfths.is_none() => {
+                let model = Field::Lattice.model(4, [scaled.count], [scaled.expected.measure]);
+                if self.coder.flag(model, max.map(|max| (max - block.total.min) % usual == 0)) {
+                    usual
+                } else {
+                    1
+                }
+            }
+            _ => block.lattice,
+        }
     }
 
     /// Codes the minimum, and returns how many trailing zeros it was found to have. `flat` says that all
@@ -110,6 +174,7 @@ impl<C: Channel> GroupCoder<'_, C> {
         block: &mut Block,
         flat: bool,
         twelfths: Option<Quantizer>,
+        outlook: Option<&Outlook>,
         source: Option<i128>,
     ) -> Result<u32, FrameError> {
         let &ScaledPrediction { expected, source_context, base, .. } = scaled;
@@ -146,11 +211,16 @@ impl<C: Channel> GroupCoder<'_, C> {
             hash([sibling.side, sibling.drift]),
         ];
         let adaptive = [hash([expected.measure, source_context]), hash([expected.measure, before.side])];
-        let moved = self.coder.signed(
-            Field::Min.model(0, contexts, adaptive),
-            drift,
-            source.map(|min| quantizer.index_of(min) - usual),
-        );
+        let moved = match outlook {
+            Some(outlook) => {
+                self.code_forecast_extreme(expected, block, Extreme::Min, outlook, quantizer, source) - usual
+            }
+            None => self.coder.signed(
+                Field::Min.model(0, contexts, adaptive),
+                drift,
+                source.map(|min| quantizer.index_of(min) - usual),
+            ),
+        };
         block.total.min = quantizer.checked_value(usual + moved)?;
         self.residuals.side = (2 + moved.signum()) as u32;
         self.residuals.drift =
@@ -165,12 +235,11 @@ impl<C: Channel> GroupCoder<'_, C> {
         block: &mut Block,
         quantizer: Quantizer,
         before: Residuals,
+        outlook: Option<&Outlook>,
         source: Option<i128>,
     ) -> Result<(), FrameError> {
         let &ScaledPrediction { expected, source_context, .. } = scaled;
-        let min = block.total.min;
-        let nearest = quantizer.index_of(min);
-        let lowest = if quantizer.value(nearest) <= min { nearest + 1 } else { nearest };
+        let lowest = quantizer.index_above(block.total.min);
         let spread = scaled.spread.saturating_sub(quantizer.saved_bits());
         let contexts = [
             hash([source_context, spread.min(6)]),
@@ -181,8 +250,15 @@ impl<C: Channel> GroupCoder<'_, C> {
             expected.sibling.spread,
         ];
         let model = Field::Spread.model(1, contexts, [hash([expected.measure, source_context]), 0]);
-        let steps =
-            self.coder.number(model, spread, source.map(|max| (quantizer.index_of(max) - lowest) as u128));
+        let steps = match outlook {
+            Some(outlook) => {
+                (self.code_forecast_extreme(expected, block, Extreme::Max, outlook, quantizer, source)
+                    - lowest) as u128
+            }
+            None => {
+                self.coder.number(model, spread, source.map(|max| (quantizer.index_of(max) - lowest) as u128))
+            }
+        };
         block.total.max = quantizer.checked_value(lowest + steps as i128)?;
         self.residuals.spread = 2 + bucket(bits(steps) as i32 - spread as i32, 3);
         Ok(())
@@ -260,6 +336,10 @@ impl<C: Channel> GroupCoder<'_, C> {
         const MIN_EXPECTED_BITS: u32 = 8;
         let mut quantizer = twelfths.unwrap_or(Quantizer::even(0, 1));
         let mut gained = 0;
+        // One in ten ends in a zero by chance, and then asking costs more than it saves.
+        if self.past.as_ref().is_some_and(|past| past.series.blocks > 0 && past.measure.round_share < 0.25) {
+            return (quantizer, gained);
+        }
         let first = twelfths.map_or(1, |twelfths| twelfths.zeros());
         for step in (first..=Quantizer::MAX_ZEROS).filter_map(power_of_ten) {
             let left = expected_bits.saturating_sub(quantizer.saved_bits());
@@ -280,45 +360,5 @@ impl<C: Channel> GroupCoder<'_, C> {
             gained += 1;
         }
         (quantizer, gained)
-    }
-
-    /// Codes the block's sum, as its place among the sums that the items allow.
-    pub fn code_sum(
-        &mut self,
-        expected: &BlockPrediction,
-        block: &mut Block,
-        twelfths: Option<Quantizer>,
-        source: Option<i128>,
-    ) -> Result<(), FrameError> {
-        if block.detail == Detail::Exact {
-            block.total.sum = block.item_sums.iter().sum();
-            return Ok(());
-        }
-        let (least, greatest) = block.sum_bounds();
-        ensure(least <= greatest, "a block's items do not match its extremes")?;
-        let twelfths = twelfths.filter(|_| least < greatest);
-        let quantizer = twelfths.unwrap_or(Quantizer::even(least, block.lattice));
-        let lowest = quantizer.index_of(least);
-        let choices = (quantizer.index_of(greatest) - lowest) as u128 + 1;
-        let items = bits(block.items.len() as u64).min(7);
-        let count = bits(block.total.count);
-        let contexts = [
-            hash([items, block.overlap.min(1).into()]),
-            hash([items.min(2), count.min(7)]),
-            hash([items.min(3), bits(choices).saturating_sub(count).min(4)]),
-        ];
-        let model = Field::Sum.model(0, contexts, [hash([expected.measure, items.min(2)])]);
-        let place = self.coder.bounded(
-            model,
-            choices,
-            5,
-            source.map(|sum| (quantizer.index_of(sum) - lowest) as u128),
-        );
-        block.total.sum = quantizer.value(lowest + place as i128);
-        if twelfths.is_some() {
-            block.total.sum =
-                self.coder.delta(Field::Sum.model(2, [count.min(7)], [0]), block.total.sum, source)?;
-        }
-        Ok(())
     }
 }

@@ -3,11 +3,11 @@
 
 use std::collections::BTreeMap;
 
-use super::memory::{Memory, Version};
-use super::predictor::{Channel, Coder, Field, PRIOR_BITS, PRIOR_STEP, PROBABILITY_BITS};
+use super::memory::{Memory, Mode};
+use super::predictor::{Channel, Coder, Field, PRIOR_BITS, PRIOR_STEP, PROBABILITY_BITS, Prior};
 use super::{INVALID_FRAME, begin};
 use crate::frame::catalogue::Catalogue;
-use crate::frame::jitter::Jitter;
+use crate::frame::jitter::{Jitter, TimedFrame};
 use crate::frame::model::Frame;
 
 /// Fits the weights by regularised logistic regression, one damped Newton step for each round of
@@ -17,6 +17,8 @@ pub struct Trainer {
     /// The field that is being coded.
     field: Field,
     importance: f32,
+    /// The probability of the decisions whose cost is not in `bits` yet.
+    chance: f64,
     /// The cost of the current frame so far, by field.
     bits: BTreeMap<Field, f64>,
 }
@@ -33,19 +35,69 @@ struct Weight {
 impl Default for Trainer {
     fn default() -> Self {
         let weights = vec![Weight::default(); 1 << PRIOR_BITS];
-        Self { weights, field: Field::Identity, importance: 0.0, bits: BTreeMap::new() }
+        Self { weights, field: Field::Identity, importance: 0.0, chance: 1.0, bits: BTreeMap::new() }
     }
 }
 
 impl Trainer {
-    /// Codes a frame with the weights so far, and returns its bits by field. `importance` is how much the
-    /// frame counts toward the next step.
+    /// Codes a frame of version 1 with the weights so far, and returns its bits by field. `importance` is how much
+    /// the frame counts toward the next step.
     pub fn study(&mut self, frame: &Frame, catalogue: &Catalogue, importance: f32) -> Vec<(String, f64)> {
+        self.code(Memory::new(Mode::Version1), frame, &[], catalogue, importance);
+        self.take_bits()
+    }
+
+    /// As [`Trainer::study`], for frames that form one chain. Returns their bits by field, and those of each frame.
+    /// A trainer studies either chains or frames of version 1, since each have their own weights.
+    pub fn study_chain(
+        &mut self,
+        frames: &[TimedFrame],
+        catalogue: &Catalogue,
+        importance: f32,
+    ) -> (Vec<(String, f64)>, Vec<f64>) {
+        let mut memory = Memory::new(Mode::Chained);
+        let mut sizes = Vec::new();
+        let mut before = 0.0;
+        for timed in frames {
+            memory = self.code(memory, &timed.frame, &timed.jitters, catalogue, importance);
+            let total: f64 = self.bits.values().sum();
+            sizes.push(total - std::mem::replace(&mut before, total));
+        }
+        (self.take_bits(), sizes)
+    }
+
+    fn code(
+        &mut self,
+        memory: Memory,
+        frame: &Frame,
+        jitters: &[Jitter],
+        catalogue: &Catalogue,
+        importance: f32,
+    ) -> Memory {
         self.importance = importance;
-        let mut groups = begin(Coder::new(&mut *self, Memory::new(Version::One)), &frame.header, catalogue);
-        for group in frame.groups.iter().map(|group| Some((group, Jitter::UNKNOWN))).chain([None]) {
+        let mut groups = begin(Coder::new(&mut *self, memory), &frame.header, catalogue);
+        let jitters = jitters.iter().copied().chain(std::iter::repeat(Jitter::UNKNOWN));
+        for group in frame.groups.iter().zip(jitters).map(Some).chain([None]) {
             groups.code_next_group(Some(group)).expect(INVALID_FRAME);
         }
+        let memory = groups.coder.memory;
+        self.settle();
+        memory
+    }
+
+    /// Adds the cost of the decisions since the last call to their field. Taking logarithms seldom is faster.
+    fn settle(&mut self) {
+        *self.bits.entry(self.field).or_default() -= std::mem::replace(&mut self.chance, 1.0).log2();
+    }
+
+    fn spend(&mut self, chance: f64) {
+        self.chance *= chance;
+        if self.chance < 1e-200 {
+            self.settle();
+        }
+    }
+
+    fn take_bits(&mut self) -> Vec<(String, f64)> {
         std::mem::take(&mut self.bits).into_iter().map(|(field, bits)| (format!("{field:?}"), bits)).collect()
     }
 
@@ -77,20 +129,23 @@ impl Trainer {
 impl Channel for &mut Trainer {
     fn code_bit(&mut self, probability: u32, yes: bool) -> bool {
         let share = if yes { probability } else { (1 << PROBABILITY_BITS) - probability };
-        *self.bits.entry(self.field).or_default() += f64::from(PROBABILITY_BITS) - f64::from(share).log2();
+        self.spend(f64::from(share) / f64::from(1 << PROBABILITY_BITS));
         yes
     }
 
     fn code_uniform(&mut self, choices: u32, choice: u32) -> u32 {
-        *self.bits.entry(self.field).or_default() += f64::from(choices).log2();
+        self.spend(1.0 / f64::from(choices));
         choice
     }
 
-    fn weight(&self, slot: usize) -> f32 {
+    fn weight(&self, _: &Prior, slot: usize) -> f32 {
         self.weights[slot].value
     }
 
     fn enter(&mut self, field: Field) {
+        if field != self.field {
+            self.settle();
+        }
         self.field = field;
     }
 
