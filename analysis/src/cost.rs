@@ -3,15 +3,19 @@
 //! A *frame* is a gateway's message of merged readings, normally one a period, and a *run* is one pass over the
 //! file.
 //!
-//! Bytes are counted in two ways. *Packet* bytes are the MQTT packets alone. *Billed* bytes add what a
-//! carrier also charges for: acknowledgements, TLS and TCP/IP. Monthly figures are always billed bytes.
+//! Bytes are counted in two ways. *Packet* bytes are the MQTT packets alone, each with its topic in full.
+//! *Billed* bytes are what a carrier charges for, with acknowledgements and every header. Monthly figures are always billed bytes.
+
+use std::time::Duration;
 
 use serde::Serialize;
-use weir_cdm::billing::{Tariff, packet_size};
-use crate::estimate::{Estimate, Estimator, megabytes};
+use weir_cdm::billing::{Cadence, Link, Tariff, Transport, packet_size};
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{self, SECOND, Time};
 use weir_cdm::units::Span;
+
+use crate::estimate::{Estimate, Estimator, Monthly, megabytes};
+use crate::links::Links;
 
 /// A batch that has grown past this is sent before its period ends.
 const MAX_BATCH_BYTES: usize = 1 << 20;
@@ -22,8 +26,9 @@ pub struct CostMeter {
     tariff: Tariff,
     estimator: Estimator,
     period: Span,
-    keep_alive: Span,
+    links: Links,
     frames: u64,
+    frame_bytes: u64,
     bytes: ByTransport<u64>,
     /// `None` unless batches are measured.
     batch: Option<Batch>,
@@ -39,11 +44,13 @@ struct Batch {
 #[derive(Clone, Copy)]
 pub struct Cost {
     pub frames: u64,
+    /// The frames as they are sent, without any header.
+    pub frame_bytes: u64,
     /// Packet bytes, except for `weir_billed`.
     pub bytes: ByTransport<u64>,
     /// The run, scaled to a month.
     pub estimate: Estimate,
-    keep_alive: Span,
+    links: Links,
 }
 
 /// One figure for each way of sending the same messages.
@@ -66,6 +73,22 @@ pub struct MonthlyBreakdown {
     pub reports: f64,
 }
 
+/// Weir's month on one link, in megabytes.
+#[derive(Serialize)]
+pub struct LinkMonth {
+    pub total: f64,
+    #[serde(flatten)]
+    pub parts: MonthlyBreakdown,
+    pub keep_alive: Span,
+}
+
+/// Weir's month on each link.
+#[derive(Serialize)]
+pub struct LinkMonths {
+    pub mqtt: LinkMonth,
+    pub udp: LinkMonth,
+}
+
 /// What the monthly figures assume.
 #[derive(Clone, Copy, Serialize)]
 pub struct MonthBasis {
@@ -75,17 +98,21 @@ pub struct MonthBasis {
     pub left_out_seconds: f64,
     /// How often a silent connection is pinged.
     pub keep_alive: Span,
+    pub transport: Transport,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub send_every: Option<Span>,
 }
 
 impl CostMeter {
     /// Returns a meter that leaves compressed batches out, as compressing takes time.
-    pub fn new(gateway: &str, policy: &Policy, keep_alive: Span) -> Self {
+    pub fn new(gateway: &str, policy: &Policy, links: Links) -> Self {
         Self {
-            tariff: Tariff::new(gateway, &policy.name),
-            estimator: Estimator::new(gateway, policy, keep_alive.nanos()),
+            tariff: links.chosen().tariff(gateway, &policy.name, Cadence::of(policy), &[]),
+            estimator: Estimator::new(gateway, policy, links),
             period: policy.period,
-            keep_alive,
+            links,
             frames: 0,
+            frame_bytes: 0,
             bytes: ByTransport::default(),
             batch: None,
         }
@@ -114,21 +141,23 @@ impl CostMeter {
         self.estimator.add_message(arrival, topic, payload.len());
     }
 
-    /// Adds a frame of `size` bytes, given the watermark in its header.
-    pub fn add_frame(&mut self, watermark: Time, size: usize) {
+    /// Adds a frame as it is sent, given the watermark in its header.
+    pub fn add_frame(&mut self, watermark: Time, sent: &[u8]) {
         self.frames += 1;
-        self.bytes.weir += self.tariff.packet(size);
-        self.bytes.weir_billed += self.tariff.billed(size);
-        self.estimator.add_frame(watermark, size);
+        self.frame_bytes += sent.len() as u64;
+        self.bytes.weir += self.tariff.packet(sent.len());
+        self.bytes.weir_billed += self.tariff.billed(sent.len());
+        self.estimator.add_frame(watermark, sent);
     }
 
     pub fn finish(mut self) -> Cost {
         self.send_batch();
         Cost {
             frames: self.frames,
+            frame_bytes: self.frame_bytes,
             bytes: self.bytes,
-            estimate: self.estimator.estimate(),
-            keep_alive: self.keep_alive,
+            estimate: self.estimator.finish(),
+            links: self.links,
         }
     }
 
@@ -155,19 +184,43 @@ impl Cost {
     }
 
     pub fn monthly_breakdown(&self) -> MonthlyBreakdown {
-        let weir = &self.estimate.weir;
-        MonthlyBreakdown {
-            frames: megabytes(weir.data),
-            keep_alives: megabytes(weir.keep_alives),
-            reports: megabytes(weir.reports),
+        MonthlyBreakdown::of(self.estimate.weir)
+    }
+
+    pub fn link_months(&self) -> LinkMonths {
+        let month = |monthly: Monthly, link: Link| LinkMonth {
+            total: monthly.megabytes(),
+            parts: MonthlyBreakdown::of(monthly),
+            keep_alive: span(link.keep_alive),
+        };
+        LinkMonths {
+            mqtt: month(self.estimate.over_mqtt, self.links.mqtt),
+            udp: month(self.estimate.over_udp, self.links.udp),
         }
     }
 
     pub fn month_basis(&self) -> MonthBasis {
+        let link = self.links.chosen();
         MonthBasis {
             covered_seconds: self.estimate.covered as f64 / SECOND as f64,
             left_out_seconds: self.estimate.left_out as f64 / SECOND as f64,
-            keep_alive: self.keep_alive,
+            keep_alive: span(link.keep_alive),
+            transport: link.transport,
+            send_every: link.send_every.map(span),
+        }
+    }
+}
+
+fn span(length: Duration) -> Span {
+    Span::from_nanos(time::to_nanos(length))
+}
+
+impl MonthlyBreakdown {
+    fn of(monthly: Monthly) -> Self {
+        Self {
+            frames: megabytes(monthly.data),
+            keep_alives: megabytes(monthly.keep_alives),
+            reports: megabytes(monthly.reports),
         }
     }
 }
@@ -189,7 +242,7 @@ mod tests {
     /// Returns the cost of the same message every second, and a frame of 40 bytes every minute.
     fn steady_cost(minutes: i64, with_batches: bool) -> Cost {
         let policy = Policy::from_toml(&policy("")).unwrap();
-        let mut meter = CostMeter::new("local", &policy, Span::from_nanos(2 * MINUTE));
+        let mut meter = CostMeter::new("local", &policy, Links::default());
         if with_batches {
             meter = meter.with_batches();
         }
@@ -198,7 +251,7 @@ mod tests {
             for second in 0..60 {
                 meter.add_message(start + second * SECOND, "tank/a", b"{\"level\":1}");
             }
-            meter.add_frame(start + MINUTE, 40);
+            meter.add_frame(start + MINUTE, &[0; 40]);
         }
         meter.finish()
     }

@@ -7,15 +7,16 @@
 //! *watermark* is the time up to which it accounts for the readings that have arrived. It trails the clock by
 //! the *grace*, a wait for readings still on their way.
 
+use weir_cdm::frame::{self, Catalogue, ChainWriter};
 use weir_cdm::policy::Policy;
 use weir_cdm::schedule::{self, MarkAction, OpenSlice, Schedule};
 use weir_cdm::time::Time;
-use weir_cdm::units::Span;
 use weir_relay::files::Record;
 use weir_relay::payload::BuiltIn;
 use weir_relay::{CutRequest, Event, Message, Relay};
 
 use crate::cost::{Cost, CostMeter};
+use crate::links::Links;
 use crate::{AnalysisError, FILE_GATEWAY, Result};
 
 /// The default of a gateway's `max_payload`. Larger messages are rejected.
@@ -37,7 +38,10 @@ pub struct CutPoint {
 /// The result of running a file.
 #[derive(Default)]
 pub struct DirectRun {
+    /// The frames, each standing alone.
     pub frames: Vec<Vec<u8>>,
+    /// The same frames as a gateway sends them, chained to each other.
+    pub sent: Vec<Vec<u8>>,
     /// The cut of each frame. The last one follows the last message.
     pub cuts: Vec<CutPoint>,
     /// The first few distinct rejections and warnings.
@@ -80,22 +84,34 @@ impl DirectRun {
             runner.advance_clock(record.time);
             runner.push(record);
         }
-        Ok(runner.finish())
+        let mut run = runner.finish();
+        run.sent = chained(&run.frames)?;
+        Ok(run)
     }
 
     /// Returns what the run costs. `policy` and `records` are those that it was made from.
-    pub fn cost(&self, policy: &Policy, records: &[Record], keep_alive: Span) -> Cost {
-        let mut meter = CostMeter::new(FILE_GATEWAY, policy, keep_alive);
+    pub fn cost(&self, policy: &Policy, records: &[Record], links: Links) -> Cost {
+        let mut meter = CostMeter::new(FILE_GATEWAY, policy, links);
         let mut next_message = 0;
-        for (cut, frame) in self.cuts.iter().zip(&self.frames) {
+        for (cut, frame) in self.cuts.iter().zip(&self.sent) {
             for record in &records[next_message..cut.messages_before] {
                 meter.add_message(record.time, &record.topic, &record.payload);
             }
-            meter.add_frame(cut.request.watermark, frame.len());
+            meter.add_frame(cut.request.watermark, frame);
             next_message = cut.messages_before;
         }
         meter.finish()
     }
+}
+
+fn chained(frames: &[Vec<u8>]) -> Result<Vec<Vec<u8>>> {
+    let mut catalogue = Catalogue::default();
+    let mut chain = ChainWriter::default();
+    let write = |bytes: &Vec<u8>| {
+        frame::visit(bytes, &mut catalogue, drop)?;
+        Ok(chain.write(bytes, &catalogue))
+    };
+    frames.iter().map(write).collect()
 }
 
 /// Returns the frames of another policy at the cuts of an earlier run. Each series then has its readings
@@ -255,7 +271,9 @@ impl Runner {
 
 fn open_relay(policy_text: &str, run_number: u32) -> Result<Relay<BuiltIn>> {
     let carried_state = &[];
-    Relay::open(policy_text, carried_state, run_number).map_err(AnalysisError::Relay)
+    let mut relay = Relay::open(policy_text, carried_state, run_number).map_err(AnalysisError::Relay)?;
+    relay.allow_frame_version(2);
+    Ok(relay)
 }
 
 /// Returns `None` if the payload is too large for a gateway to accept.

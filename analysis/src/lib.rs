@@ -4,7 +4,8 @@
 //! The caller runs a file through the relay, which merges readings into frames. The command line uses a
 //! simulated gateway for that, and the playground uses [`direct_run`]. Then:
 //!
-//! - [`cost`] adds up the bytes of the messages and of the frames, and scales them to a month.
+//! - [`cost`] adds up the bytes of the messages and of the frames, and [`estimate`] scales them to a month on
+//!   both [`links`].
 //! - [`bill`] adds up the monthly cost of a gateway's streams.
 //! - [`accuracy`] finds each measure's worst error, frame by frame.
 //! - [`memory_store`] holds a whole run. [`comparison`] and [`aggregates`] compare a merged run with a
@@ -21,6 +22,7 @@ pub mod cost;
 pub mod direct_run;
 pub mod estimate;
 pub mod fingerprint;
+pub mod links;
 pub mod memory_store;
 #[cfg(test)]
 mod test_data;

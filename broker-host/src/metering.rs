@@ -11,13 +11,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use weir_cdm::billing::{self, Tariff};
+use weir_cdm::billing::{Cadence, Link, Transport};
 use weir_cdm::control::{Spending, Steer};
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{DAY, Time, to_nanos};
 use weir_cdm::units::Budget;
 
-use crate::budget::{BudgetAllocator, Counting};
+use crate::budget::{BudgetAllocator, BudgetedStream, Counting};
 use crate::lock;
 use crate::settings::LinkTimers;
 use crate::spool::Spool;
@@ -30,8 +30,6 @@ const MAX_KEEP_ALIVE: Duration = Duration::from_secs(18 * 3_600);
 const FAILED_ATTEMPT_BYTES: u64 = 120;
 /// The most frames of a backlog that one metering reduces to their totals.
 const MAX_FRAMES_COARSENED: usize = 200;
-/// How many frames of a backlog are taken to share one acknowledgement.
-const FRAMES_PER_ACK: u64 = 8;
 
 /// The budgets at one instant.
 pub(crate) struct BudgetStatus {
@@ -46,7 +44,6 @@ pub(crate) struct BudgetStatus {
 }
 
 pub(crate) struct MeteredBudget {
-    gateway: String,
     spool: Arc<Spool>,
     state: Mutex<State>,
 }
@@ -71,7 +68,7 @@ impl MeteredBudget {
             BudgetAllocator::new(gateway, spool.setting(ACCOUNTS_KEY)?.unwrap_or_default(), now);
         allocator.set_granted(steer.grant, now);
         let state = State { allocator, steering_version: steer.version, backlog: None };
-        Ok(Self { gateway: gateway.into(), spool, state: Mutex::new(state) })
+        Ok(Self { spool, state: Mutex::new(state) })
     }
 
     /// Sets the budget from the config file.
@@ -126,6 +123,21 @@ impl MeteredBudget {
         lock(&self.state).allocator.cost(stream, frame_bytes)
     }
 
+    /// See [`BudgetAllocator::cost_as_sent`].
+    pub fn cost_as_sent(&self, stream: &str, sent_bytes: usize) -> u64 {
+        lock(&self.state).allocator.cost_as_sent(stream, sent_bytes)
+    }
+
+    /// See [`BudgetAllocator::cost_alone`].
+    pub fn cost_alone(&self, stream: &str, bytes: usize) -> u64 {
+        lock(&self.state).allocator.cost_alone(stream, bytes)
+    }
+
+    /// See [`BudgetAllocator::handle_sent`].
+    pub fn handle_sent(&self, stream: &str, spooled_bytes: usize, sent_bytes: usize) {
+        lock(&self.state).allocator.handle_sent(stream, spooled_bytes, sent_bytes);
+    }
+
     /// See [`BudgetAllocator::allowance`].
     pub fn allowance(&self, stream: &str, wanted: u64, period: Duration) -> u64 {
         lock(&self.state).allocator.allowance(stream, wanted, period)
@@ -142,16 +154,16 @@ impl MeteredBudget {
     }
 
     /// Returns `configured`, lengthened so that pings and attempts to connect take a fifth of a budget at most.
-    pub fn affordable_timers(&self, configured: LinkTimers) -> LinkTimers {
+    pub fn affordable_timers(&self, transport: Transport, configured: LinkTimers) -> LinkTimers {
         let allocator = &lock(&self.state).allocator;
         LinkTimers {
             keep_alive: allocator
-                .affordable_interval(billing::ping(), configured.keep_alive)
+                .affordable_interval(transport.ping(), configured.keep_alive)
                 .min(MAX_KEEP_ALIVE),
             max_backoff: allocator.affordable_interval(FAILED_ATTEMPT_BYTES, configured.max_backoff),
             connect_every: configured
                 .connect_every
-                .map(|every| allocator.affordable_interval(billing::CONNECTION_BYTES, every)),
+                .map(|every| allocator.affordable_interval(transport.connection(), every)),
         }
     }
 
@@ -164,16 +176,18 @@ impl MeteredBudget {
         link_bytes: u64,
         is_final: bool,
         policies: &[&Policy],
-        timers: LinkTimers,
+        link: Link,
+        connect_every: Option<Duration>,
     ) -> Result<()> {
+        let streams: Vec<_> = policies.iter().map(|policy| BudgetedStream::of(policy)).collect();
+        lock(&self.state).allocator.set_link(link);
         if self.is_limited() {
             let backlog_cost = self.backlog_cost(policies)?;
-            lock(&self.state).allocator.set_expected_costs(backlog_cost, upkeep_per_day(timers, policies));
+            let upkeep = upkeep_per_day(link, connect_every, &streams);
+            lock(&self.state).allocator.set_expected_costs(backlog_cost, upkeep);
         }
-        let priorities: Vec<_> =
-            policies.iter().map(|policy| (policy.name.as_str(), policy.priority)).collect();
         let mut state = lock(&self.state);
-        state.allocator.advance(now, link_bytes, &priorities);
+        state.allocator.advance(now, link_bytes, &streams);
         let to_save = state.allocator.poll_saved(is_final);
         let is_in_arrears = state.allocator.is_in_arrears();
         drop(state);
@@ -194,7 +208,7 @@ impl MeteredBudget {
         lock(&self.state).allocator.is_in_arrears()
     }
 
-    /// Returns what sending the backlog will cost. Frames that go together share packets, so this errs high.
+    /// Returns what sending the backlog will cost.
     fn backlog_cost(&self, policies: &[&Policy]) -> Result<u64> {
         let spool_changes = self.spool.changes();
         if let Some(known) = lock(&self.state).backlog
@@ -205,10 +219,7 @@ impl MeteredBudget {
         let mut bytes = 0;
         for policy in policies {
             let backlog = self.spool.backlog(&policy.name)?;
-            let mean_size = backlog.bytes.checked_div(backlog.frames).unwrap_or_default();
-            let tariff = Tariff::new(&self.gateway, &policy.name);
-            bytes += backlog.frames * tariff.packet(mean_size as usize);
-            bytes += backlog.frames.div_ceil(FRAMES_PER_ACK) * tariff.billed(0);
+            bytes += lock(&self.state).allocator.cost_of_backlog(&policy.name, backlog.frames, backlog.bytes);
         }
         lock(&self.state).backlog = Some(BacklogCost { spool_changes, bytes });
         Ok(bytes)
@@ -220,10 +231,11 @@ impl MeteredBudget {
     }
 
     /// For a simulation: meters one stream on a link that has no backlog and needs no pings.
-    pub fn meter_ideal_link(&self, now: Time, link_bytes: u64, policy: &Policy) {
+    pub fn meter_ideal_link(&self, now: Time, link_bytes: u64, policy: &Policy, link: Link) {
         let allocator = &mut lock(&self.state).allocator;
+        allocator.set_link(link);
         allocator.set_expected_costs(0, 0);
-        allocator.advance(now, link_bytes, &[(&policy.name, policy.priority)]);
+        allocator.advance(now, link_bytes, &[BudgetedStream::of(policy)]);
     }
 }
 
@@ -238,13 +250,12 @@ impl State {
 }
 
 /// Returns the bytes a day that the link takes for its own pings or connections.
-fn upkeep_per_day(timers: LinkTimers, policies: &[&Policy]) -> u64 {
-    if let Some(every) = timers.connect_every {
-        return billing::CONNECTION_BYTES * DAY as u64 / to_nanos(every).max(1) as u64;
+fn upkeep_per_day(link: Link, connect_every: Option<Duration>, streams: &[BudgetedStream<'_>]) -> u64 {
+    match connect_every {
+        Some(every) => link.transport.connection() * DAY as u64 / to_nanos(every).max(1) as u64,
+        None => {
+            let cadences: Vec<Cadence> = streams.iter().map(|stream| stream.cadence).collect();
+            link.ping_bytes_a_day(&cadences)
+        }
     }
-    // Frames keep a link alive as well as pings do.
-    if policies.iter().any(|policy| policy.period.duration() < timers.keep_alive) {
-        return 0;
-    }
-    billing::ping() * DAY as u64 / to_nanos(timers.keep_alive) as u64
 }

@@ -8,9 +8,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use weir_cdm::billing::Link;
 use weir_cdm::cause::CauseCounts;
 use weir_cdm::control::{self, Notice, Status};
-use weir_cdm::frame::{self, Envelope, Frame};
+use weir_cdm::frame::{self, Catalogue, ChainWriter, Envelope, Frame, Slice, TimedFrame};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::policy::raw_policy;
 use weir_cdm::schedule::Schedule;
@@ -42,8 +43,10 @@ pub fn compiler(module: Option<&[u8]>) -> Result<Arc<Compiler>> {
 
 /// What one cut has produced.
 pub struct Cut {
-    /// The frame as it would be sent.
+    /// The frame in a form that stands alone.
     pub frame: Vec<u8>,
+    /// The frame as it would be sent, which is usually chained to those before it.
+    pub sent: Vec<u8>,
     /// The same slice with nothing merged, against which the frame's error can be measured.
     pub raw: Frame,
 }
@@ -52,6 +55,8 @@ pub struct Simulation {
     gateway: Arc<Gateway>,
     worker: Worker,
     policy: Arc<PolicyText>,
+    link: Link,
+    chain: ChainWriter,
     now: Time,
     /// The size of the messages that the worker has not been run on yet.
     unmerged_bytes: usize,
@@ -91,6 +96,8 @@ impl Simulation {
             gateway,
             worker: workers.remove(0),
             policy,
+            link: Link::default(),
+            chain: ChainWriter::default(),
             now: start,
             unmerged_bytes: 0,
             budget_time: 0,
@@ -99,6 +106,11 @@ impl Simulation {
             spent: 0,
             alarms: 0,
         })
+    }
+
+    /// Sets the link, which decides the frames' version and what a budget is charged. Call this first.
+    pub fn set_link(&mut self, link: Link) {
+        self.link = link;
     }
 
     /// Sets a budget of `bytes` in all, over this many periods that have messages. The id `gateway`
@@ -166,7 +178,7 @@ impl Simulation {
             self.budget_time = self.budget_time.plus(self.policy.policy.period.duration());
             self.has_messages_this_period = false;
         }
-        self.gateway.budget.meter_ideal_link(self.budget_time, self.spent, &self.policy.policy);
+        self.gateway.budget.meter_ideal_link(self.budget_time, self.spent, &self.policy.policy, self.link);
     }
 
     /// Moves the clock on to `to`, and makes the timed cuts on the way until nothing is left to cut.
@@ -193,20 +205,23 @@ impl Simulation {
     fn merge(&mut self) -> Result<Vec<Cut>> {
         while self.worker.step(self.now)? == Step::Worked {}
         self.unmerged_bytes = 0;
-        let spool = &self.gateway.spool;
+        let spool = self.gateway.spool.clone();
         for alarm in spool.alarms(i32::MAX as usize)? {
             spool.remove_alarms(&[alarm.id])?;
             let stream = alarm.stream.clone();
             let message = control::encode(&Status::Alarms(vec![alarm.into_wire()]));
-            self.spent += self.gateway.budget.cost(&stream, message.len());
+            self.spent += self.gateway.budget.cost_alone(&stream, message.len());
             self.alarms += 1;
         }
         let mut frames = Vec::new();
         let mut last_id = 0;
         while let Some(frame) = spool.next_waiting(last_id)? {
             last_id = frame.id;
-            self.spent += self.gateway.budget.cost(&frame.stream, frame.bytes.len());
-            frames.push(Cut { raw: self.unmerged(&frame.bytes)?, frame: frame.bytes });
+            let spooled_bytes = frame.bytes.len();
+            let cut = self.send(frame.bytes)?;
+            self.spent += self.gateway.budget.cost_as_sent(&frame.stream, cut.sent.len());
+            self.gateway.budget.handle_sent(&frame.stream, spooled_bytes, cut.sent.len());
+            frames.push(cut);
         }
         if !frames.is_empty() {
             self.forget_committed()?;
@@ -228,20 +243,40 @@ impl Simulation {
         Ok(())
     }
 
-    /// Runs a frame's slice again under a policy that merges nothing, and returns the result decoded.
-    fn unmerged(&self, frame: &[u8]) -> Result<Frame> {
-        let Gateway { spool, modules, .. } = &*self.gateway;
-        let stream = self.worker.stream();
-        let Envelope::Frame { slice, .. } = frame::open(frame)? else {
+    /// Codes one of the spool's frames as the uplink would.
+    fn send(&mut self, spooled: Vec<u8>) -> Result<Cut> {
+        let Envelope::Frame { slice, generation } = frame::open(&spooled)? else {
             bail!("the simulation lost messages")
         };
+        let catalogue = self.gateway.spool.catalogue(&self.worker.stream().name, generation)?;
+        let (frame, sent) = if self.link.frame_version >= 2 {
+            let sent = self.chain.write(&spooled, &catalogue);
+            (spooled, sent)
+        } else {
+            let frame = in_version_1(spooled, &catalogue)?;
+            (frame.clone(), frame)
+        };
+        Ok(Cut { frame, sent, raw: self.unmerged(slice, catalogue)? })
+    }
+
+    /// Runs a frame's slice again under a policy that merges nothing, and returns the result decoded.
+    fn unmerged(&self, slice: Slice, mut catalogue: Catalogue) -> Result<Frame> {
+        let Gateway { spool, modules, .. } = &*self.gateway;
+        let stream = self.worker.stream();
         let mut record =
             spool.slice(&stream.name, slice.run, slice.start)?.context("the slice has left the spool")?;
         record.checkpoint.policy = raw_policy(&record.checkpoint.policy, None)?;
         let module = modules.get(&record.checkpoint.module)?;
-        let mut catalogue = spool.catalogue(&stream.name, record.generation)?;
         let output = replay_slice(&module, modules.limits(), &stream.journal, &record, &mut catalogue)?
             .context("the slice has left the journal")?;
         Ok(Frame::decode(&output.frame.bytes, &mut catalogue)?)
     }
+}
+
+/// Returns a frame in version 1, unless it has compressed payloads, which only version 2 can hold.
+fn in_version_1(bytes: Vec<u8>, catalogue: &Catalogue) -> Result<Vec<u8>> {
+    if frame::version(&bytes) == Some(1) || frame::has_payloads(&bytes) {
+        return Ok(bytes);
+    }
+    Ok(TimedFrame::decode_known(&bytes, catalogue)?.frame.encode(catalogue, frame::encoding(&bytes)))
 }

@@ -10,15 +10,15 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use weir_cdm::billing;
 use weir_cdm::decimal::Decimal;
-use crate::estimate::MONTH;
 use weir_cdm::policy::Policy;
+use weir_cdm::time::to_nanos;
 use weir_cdm::units::{Budget, Span};
 
 use super::round_spans;
 use super::trials::{Setting, Trial, TrialRunner, Trials};
 use crate::cost::MonthBasis;
+use crate::estimate::MONTH;
 
 /// The coarseness at each point of the curve, in hundredths.
 const CURVE_COARSENESS: [i128; 7] = [25, 50, 100, 200, 400, 800, 1_600];
@@ -120,11 +120,13 @@ fn fit_budget<R: TrialRunner>(trials: &mut Trials<R>, goal: BudgetGoal) -> Resul
     }
     let policy = fitting.first().map(|trial| trials.policy_with(trial.setting)).transpose()?;
     let covered_nanos = trials.measure(Setting { coarseness: None, ..original })?.cost.estimate.covered;
-    let keep_alive = trials.keep_alive;
+    let link = trials.links.chosen();
+    let keep_alive = Span::from_nanos(to_nanos(link.keep_alive));
     Ok(BudgetFit {
         allowed_bytes: goal.budget.over(covered_nanos),
         keep_alive,
-        keep_alive_bytes: (billing::ping() as f64 * covered_nanos as f64 / keep_alive.nanos() as f64) as u64,
+        keep_alive_bytes: (link.transport.ping() as f64 * covered_nanos as f64 / keep_alive.nanos() as f64)
+            as u64,
         megabytes_a_month: monthly_bytes as f64 / 1e6,
         fitting,
         policy,
@@ -160,6 +162,7 @@ mod tests {
     use super::*;
     use crate::AnalysisError;
     use crate::direct_run::{DirectRun, rerun};
+    use crate::links::Links;
     use crate::test_data::{noisy_records, policy};
     use crate::tuning::trials::{RangeMeter, TrialMeter, default_tolerances};
 
@@ -177,7 +180,8 @@ mod tests {
                 for record in &self.0[next_message..cut.messages_before] {
                     meter.add_message(record.time, &record.topic, &record.payload);
                 }
-                meter.add_frame(&run.frames[index], &Frame::decode(&unmerged[index], &mut catalogue)?)?;
+                let unmerged = Frame::decode(&unmerged[index], &mut catalogue)?;
+                meter.add_frame(&run.frames[index], &run.sent[index], &unmerged)?;
                 next_message = cut.messages_before;
             }
             Ok(())
@@ -195,7 +199,7 @@ mod tests {
         for frame in DirectRun::new(&policy, &records, 1).unwrap().frames {
             ranges.add_frame(&frame).unwrap();
         }
-        Trials::new(InMemory(records), policy, ranges.finish(), span("2m")).unwrap()
+        Trials::new(InMemory(records), policy, ranges.finish(), Links::default()).unwrap()
     }
 
     fn fit(monthly_bytes: u64, prefers_longer_period: bool) -> BudgetFit {
@@ -219,20 +223,20 @@ mod tests {
     fn a_search_changes_only_the_preferred_setting_and_fits() {
         let mut trials = trials();
         let original = trials.original_setting();
-        let limit = (trials.measure(original).unwrap().metered_monthly_bytes() * 0.95) as u64;
+        let limit = (trials.measure(original).unwrap().monthly_bytes() * 0.95) as u64;
         let coarser = &fit(limit, false).fitting[0];
         assert!(
             coarser.setting.period == original.period && coarser.setting.coarseness > original.coarseness
         );
         let longer = &fit(limit, true).fitting[0];
         assert!(longer.setting.period > original.period && longer.setting.coarseness == original.coarseness);
-        assert!(coarser.metered_monthly_bytes().max(longer.metered_monthly_bytes()) <= limit as f64);
+        assert!(coarser.monthly_bytes().max(longer.monthly_bytes()) <= limit as f64);
     }
 
     #[test]
     fn nothing_fits_a_budget_below_the_cheapest_trial() {
         let cheapest = cheapest_trial(&mut trials(), span("10m")).unwrap();
-        let fit = fit((cheapest.metered_monthly_bytes() * 0.9) as u64, false);
+        let fit = fit((cheapest.monthly_bytes() * 0.9) as u64, false);
         assert!(fit.fitting.is_empty() && fit.policy.is_none());
     }
 

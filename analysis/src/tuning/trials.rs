@@ -17,6 +17,7 @@ use weir_cdm::units::Span;
 use super::edit_policy;
 use crate::accuracy::{AccuracyMeter, blocks};
 use crate::cost::{Cost, CostMeter};
+use crate::links::Links;
 use crate::{AnalysisError, FILE_GATEWAY, Result};
 
 /// Runs one file, any number of times.
@@ -38,9 +39,10 @@ impl TrialMeter {
         self.cost.add_message(arrival, topic, payload);
     }
 
-    /// `unmerged` is the frame of the same messages with nothing merged.
-    pub fn add_frame(&mut self, frame: &[u8], unmerged: &Frame) -> Result<()> {
-        self.cost.add_frame(unmerged.header.watermark, frame.len());
+    /// `frame` stands alone, and `sent` is its form on the link. `unmerged` is the frame of the same messages with
+    /// nothing merged.
+    pub fn add_frame(&mut self, frame: &[u8], sent: &[u8], unmerged: &Frame) -> Result<()> {
+        self.cost.add_frame(unmerged.header.watermark, sent);
         self.accuracy.add_frame(frame, unmerged)
     }
 }
@@ -60,7 +62,7 @@ pub struct Trial {
     pub setting: Setting,
     /// The frames as MQTT packets.
     pub bytes: u64,
-    /// The frames with their acknowledgements, TLS and TCP/IP.
+    /// The frames with their headers and acknowledgements.
     pub billed_bytes: u64,
     /// Everything that is billed in a month, keep-alives and reports included.
     pub megabytes_a_month: f64,
@@ -71,9 +73,9 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// Returns the bytes that a gateway would count against its budget in a month.
-    pub fn metered_monthly_bytes(&self) -> f64 {
-        self.cost.estimate.weir.metered()
+    /// Returns the bytes of a month, which are also what a gateway counts against its budget.
+    pub fn monthly_bytes(&self) -> f64 {
+        self.cost.estimate.weir.total()
     }
 }
 
@@ -82,21 +84,16 @@ pub struct Trials<R> {
     runner: R,
     policy_text: String,
     pub(super) policy: Policy,
-    pub(super) keep_alive: Span,
+    pub(super) links: Links,
     pub(super) ranges: BTreeMap<String, f64>,
     finished: Vec<Trial>,
 }
 
 impl<R: TrialRunner> Trials<R> {
     /// `ranges` come from a [`RangeMeter`]. Errors are reported for the measures that it names.
-    pub fn new(
-        runner: R,
-        policy_text: String,
-        ranges: BTreeMap<String, f64>,
-        keep_alive: Span,
-    ) -> Result<Self> {
+    pub fn new(runner: R, policy_text: String, ranges: BTreeMap<String, f64>, links: Links) -> Result<Self> {
         let policy = Policy::from_toml(&policy_text)?;
-        Ok(Self { runner, policy_text, policy, keep_alive, ranges, finished: Vec::new() })
+        Ok(Self { runner, policy_text, policy, links, ranges, finished: Vec::new() })
     }
 
     /// Returns the setting of the unchanged policy.
@@ -136,7 +133,7 @@ impl<R: TrialRunner> Trials<R> {
         let policy_text = self.policy_with(setting)?;
         let policy = Policy::from_toml(&policy_text).map_err(AnalysisError::from)?;
         let mut meter = TrialMeter {
-            cost: CostMeter::new(FILE_GATEWAY, &policy, self.keep_alive),
+            cost: CostMeter::new(FILE_GATEWAY, &policy, self.links),
             accuracy: AccuracyMeter::default(),
         };
         self.runner.run_trial(&policy_text, &mut meter)?;
@@ -165,7 +162,7 @@ impl<R: TrialRunner> Trials<R> {
         while !candidates.is_empty() {
             let middle = candidates.len() / 2;
             let trial = self.measure(candidates[middle])?;
-            if trial.metered_monthly_bytes() <= monthly_bytes as f64 {
+            if trial.monthly_bytes() <= monthly_bytes as f64 {
                 found = Some(trial);
                 candidates = &candidates[..middle];
             } else {

@@ -11,13 +11,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use weir_cdm::billing::{CONNECTION_BYTES, Tariff};
+use weir_cdm::billing::{Cadence, Link, Tariff};
 use weir_cdm::control::{Grant, Spending};
-use weir_cdm::policy::Priority;
+use weir_cdm::policy::{Policy, Priority};
 use weir_cdm::time::{DAY, Time, from_nanos, to_nanos};
 use weir_cdm::units::{Budget, Renewal};
 
 use super::account::Account;
+use super::bucket::{Demand, TokenBucket};
 
 /// The fraction of its stream's savings that one frame may take.
 const SAVINGS_DRAW: f64 = 0.25;
@@ -27,11 +28,15 @@ const INITIAL_SAVINGS: f64 = 0.02;
 const MAX_SAVINGS: f64 = 0.1;
 /// The largest fraction of a budget that goes to pings, or to attempts to connect.
 const MAX_UPKEEP: f64 = 0.2;
+/// The weight of the latest frame in each of a stream's moving averages.
+const SMOOTHING: f64 = 0.25;
+/// How many frames of a backlog are taken to share a packet and an acknowledgement.
+const BACKLOG_FRAMES_PER_PACKET: u64 = 8;
 
 /// Which bytes count toward a frame's cost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Counting {
-    /// The frame with its acknowledgement, TLS and TCP/IP, as a gateway's meter counts.
+    /// The frame with its share of every header and acknowledgement, as a gateway's meter counts.
     #[default]
     Billed,
     /// The frame's MQTT packet alone.
@@ -54,6 +59,7 @@ pub struct BudgetAllocator {
     /// The gateway's id, which is in each frame's topic and so adds to its cost.
     gateway: String,
     counting: Counting,
+    link: Link,
     accounts: [Option<Account>; 2],
     /// What [`Self::poll_saved`] last returned.
     saved: SavedAccounts,
@@ -70,29 +76,18 @@ pub struct BudgetAllocator {
     upkeep_per_day: u64,
 }
 
-/// The bytes that one stream may spend.
-#[derive(Debug)]
-struct TokenBucket {
-    tariff: Tariff,
-    priority: Priority,
-    /// The bytes that have come in since the last frame. The next frame may take them all.
-    accrued: f64,
-    /// The bytes that earlier frames left over. It is negative if they overspent.
-    savings: f64,
-    last_frame: Time,
-    /// `None` until the stream's first cut.
-    demand: Option<Demand>,
-    /// Whether a cut of payloads waits for the bucket to fill.
-    is_waiting: bool,
+/// What the allocator has to know of a stream.
+#[derive(Clone, Copy, Debug)]
+pub struct BudgetedStream<'a> {
+    pub name: &'a str,
+    pub priority: Priority,
+    pub cadence: Cadence,
 }
 
-/// What a stream would spend if no frame were coarsened.
-#[derive(Clone, Copy, Debug)]
-struct Demand {
-    /// A moving average.
-    bytes_per_nano: f64,
-    /// The time that the latest frame covered.
-    measured_over_nanos: i64,
+impl<'a> BudgetedStream<'a> {
+    pub fn of(policy: &'a Policy) -> Self {
+        Self { name: &policy.name, priority: policy.priority, cadence: Cadence::of(policy) }
+    }
 }
 
 impl BudgetAllocator {
@@ -105,6 +100,11 @@ impl BudgetAllocator {
         let grant = Grant { budget: Budget { bytes, renewal: Renewal::Daily }, quota: None };
         let saved = SavedAccounts([Some(Account::once(grant, to_nanos(length))), None]);
         Self { counting, never_renews: true, ..Self::new(gateway, saved, 0) }
+    }
+
+    /// Sets the link that frames are priced for, from the next [`Self::advance`] on.
+    pub fn set_link(&mut self, link: Link) {
+        self.link = link;
     }
 
     /// Sets or removes the config file's budget.
@@ -168,7 +168,7 @@ impl BudgetAllocator {
 
     /// Moves the clock to `now`: renews the budgets, charges them up to the meter's reading `link_bytes`,
     /// and fills the buckets of `streams`. The buckets of other streams are dropped.
-    pub fn advance(&mut self, now: Time, link_bytes: u64, streams: &[(&str, Priority)]) {
+    pub fn advance(&mut self, now: Time, link_bytes: u64, streams: &[BudgetedStream<'_>]) {
         let before = std::mem::replace(&mut self.now, now);
         if !self.never_renews {
             for account in self.accounts.iter_mut().flatten() {
@@ -205,11 +205,19 @@ impl BudgetAllocator {
     }
 
     /// Keeps one bucket for each of `streams`. A new bucket's savings come out of the `left` bytes.
-    fn sync_buckets(&mut self, streams: &[(&str, Priority)], left: f64, since: Time) {
-        self.buckets.retain(|name, _| streams.iter().any(|(stream, _)| stream == name));
-        for &(name, priority) in streams {
+    fn sync_buckets(&mut self, streams: &[BudgetedStream<'_>], left: f64, since: Time) {
+        self.buckets.retain(|name, _| streams.iter().any(|stream| stream.name == name));
+        // A stream that has no frames shares no packet.
+        let is_sending = |stream: &&BudgetedStream<'_>| {
+            self.buckets.get(stream.name).is_none_or(|bucket| bucket.fading(self.now) == 1.0)
+        };
+        let sending: Vec<_> = streams.iter().filter(is_sending).collect();
+        for &BudgetedStream { name, priority, cadence } in streams {
+            let others = sending.iter().filter(|other| other.name != name);
+            let others: Vec<_> = others.map(|other| other.cadence).collect();
             let bucket = self.buckets.entry(name.into()).or_insert_with(|| TokenBucket {
-                tariff: Tariff::new(&self.gateway, name),
+                tariff: Tariff::default(),
+                sent_fraction: 1.0,
                 priority,
                 accrued: 0.0,
                 savings: INITIAL_SAVINGS * left / streams.len() as f64,
@@ -217,6 +225,7 @@ impl BudgetAllocator {
                 demand: None,
                 is_waiting: false,
             });
+            bucket.tariff = self.link.tariff(&self.gateway, name, cadence, &others);
             bucket.priority = priority;
         }
     }
@@ -227,16 +236,54 @@ impl BudgetAllocator {
         Some((tightest - self.backlog_cost as f64).max(0.0))
     }
 
-    /// Returns what a frame of this size is charged.
-    pub(crate) fn cost(&self, stream: &str, frame_bytes: usize) -> u64 {
+    /// Notes that a frame of `spooled_bytes` has been sent as `sent_bytes`.
+    pub(crate) fn handle_sent(&mut self, stream: &str, spooled_bytes: usize, sent_bytes: usize) {
+        if let Some(bucket) = self.buckets.get_mut(stream) {
+            let latest = sent_bytes as f64 / spooled_bytes.max(1) as f64;
+            bucket.sent_fraction += SMOOTHING * (latest - bucket.sent_fraction);
+        }
+    }
+
+    /// Returns the size at which a frame that has `spooled_bytes` in the spool is expected to be sent.
+    fn expected_size(&self, stream: &str, spooled_bytes: usize) -> usize {
+        let fraction = self.buckets.get(stream).map_or(1.0, |bucket| bucket.sent_fraction);
+        (spooled_bytes as f64 * fraction).round() as usize
+    }
+
+    /// Returns what a frame that has this size in the spool is expected to cost.
+    pub(crate) fn cost(&self, stream: &str, spooled_bytes: usize) -> u64 {
+        self.cost_as_sent(stream, self.expected_size(stream, spooled_bytes))
+    }
+
+    /// Returns what a frame costs that is sent at this size.
+    pub(crate) fn cost_as_sent(&self, stream: &str, sent_bytes: usize) -> u64 {
         let cost = |tariff: &Tariff| match self.counting {
-            Counting::Billed => tariff.billed(frame_bytes),
-            Counting::Packets => tariff.packet(frame_bytes),
+            Counting::Billed => tariff.billed(sent_bytes),
+            Counting::Packets => tariff.packet(sent_bytes),
         };
         match self.buckets.get(stream) {
             Some(bucket) => cost(&bucket.tariff),
             None => cost(&Tariff::new(&self.gateway, stream)),
         }
+    }
+
+    /// Returns what a message of a stream costs that goes in a packet of its own and is answered, as an alarm is.
+    pub(crate) fn cost_alone(&self, stream: &str, bytes: usize) -> u64 {
+        let tariff = Tariff::new(&self.gateway, stream);
+        match self.counting {
+            Counting::Billed => self.link.transport.report(bytes, tariff.ack_bytes()),
+            Counting::Packets => tariff.packet(bytes),
+        }
+    }
+
+    /// Returns what it will cost to send so many of a stream's frames together, given their bytes in the spool.
+    pub(crate) fn cost_of_backlog(&self, stream: &str, frames: u64, spooled_bytes: u64) -> u64 {
+        let Some(mean) = spooled_bytes.checked_div(frames) else { return 0 };
+        let transport = self.link.transport;
+        let packets = frames.div_ceil(BACKLOG_FRAMES_PER_PACKET);
+        let message_bytes = frames * transport.message(self.expected_size(stream, mean as usize));
+        let answer = transport.answer(Tariff::new(&self.gateway, stream).ack_bytes());
+        packets * (transport.send(message_bytes.div_ceil(packets)) + answer)
     }
 
     /// Returns what the stream's next frame may cost. `wanted` is the cost of the frame that its policy
@@ -247,7 +294,7 @@ impl BudgetAllocator {
         let measured_over_nanos = self.now.saturating_sub(bucket.last_frame).max(to_nanos(period));
         let latest_rate = wanted as f64 / measured_over_nanos as f64;
         let bytes_per_nano = match bucket.demand {
-            Some(earlier) => 0.75 * earlier.bytes_per_nano + 0.25 * latest_rate,
+            Some(earlier) => (1.0 - SMOOTHING) * earlier.bytes_per_nano + SMOOTHING * latest_rate,
             None => latest_rate,
         };
         bucket.demand = Some(Demand { bytes_per_nano, measured_over_nanos });
@@ -292,7 +339,7 @@ impl BudgetAllocator {
     pub(crate) fn may_call_in(&self) -> bool {
         self.accounts[OWN].is_none_or(|account| {
             let Spending { spent, limit, .. } = account.spending();
-            spent.saturating_add(CONNECTION_BYTES) <= limit || spent > limit
+            spent.saturating_add(self.link.transport.connection()) <= limit || spent > limit
         })
     }
 
@@ -341,16 +388,5 @@ impl BudgetAllocator {
     /// Notes that the accounts from [`Self::poll_saved`] could not be stored, so that it returns them again.
     pub(crate) fn handle_unsaved(&mut self) {
         self.saved = SavedAccounts::default();
-    }
-}
-
-impl TokenBucket {
-    /// Returns the stream's claim on the inflow: its demand, times the weight of its priority. Streams of
-    /// one priority thus give up the same fraction of their demand. A stream that falls silent fades out.
-    fn weight(&self, now: Time, default_rate: f64) -> f64 {
-        let demand = self.demand.unwrap_or(Demand { bytes_per_nano: default_rate, measured_over_nanos: DAY });
-        let silent_nanos = if self.is_waiting { 1 } else { now.saturating_sub(self.last_frame).max(1) };
-        let fading = (2.0 * demand.measured_over_nanos as f64 / silent_nanos as f64).min(1.0);
-        (demand.bytes_per_nano * fading * self.priority.weight()).max(f64::MIN_POSITIVE)
     }
 }

@@ -7,7 +7,8 @@
 
 mod account;
 mod allocator;
+mod bucket;
 mod coarsening;
 
-pub use allocator::{BudgetAllocator, Counting, SavedAccounts};
+pub use allocator::{BudgetAllocator, BudgetedStream, Counting, SavedAccounts};
 pub use coarsening::{CoarseningSearch, OversizeCut};

@@ -56,6 +56,12 @@ pub struct Spending {
 }
 
 impl Spending {
+    /// Returns the bytes after each of which a gateway reports its spending: a twentieth of the budget's `limit`,
+    /// but at least 30 kB.
+    pub fn report_step(limit: u64) -> u64 {
+        (limit / 20).max(30_000)
+    }
+
     /// Returns the part of a limit that frames are planned for. The rest is for what cannot be foreseen.
     pub fn plannable(limit: u64) -> f64 {
         0.96 * limit as f64

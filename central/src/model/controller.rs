@@ -38,7 +38,7 @@ pub(crate) fn seconds(nanos: i64) -> f64 {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Usage {
-    /// The bytes that a carrier would bill, with acknowledgements, TLS and TCP/IP.
+    /// The bytes that a carrier would bill if each frame were sent and acknowledged on its own, over TLS.
     pub billed: u64,
     pub(crate) frames: u64,
     /// The number of series in each frame, summed over the frames.
@@ -62,6 +62,13 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// Returns the mean of the frames' periods in nanoseconds, to the nearest second if it is longer than one.
+    pub(crate) fn mean_period(&self) -> i64 {
+        let mean_seconds = self.covered_seconds / self.frames.max(1) as f64;
+        let rounded = if mean_seconds > 1.0 { mean_seconds.round() } else { mean_seconds };
+        (rounded * SECOND as f64).round() as i64
+    }
+
     /// Adds a frame that took `bytes` on the wire.
     pub fn add(&mut self, frame: &Frame, bytes: usize, tariff: &Tariff, now: Time) {
         let Frame { header, groups } = frame;

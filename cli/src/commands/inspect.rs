@@ -2,14 +2,14 @@
 //!
 //! A frame is a gateway's message of merged readings, with numeric ids in place of names. The names are in a
 //! *catalogue*, which is identified by a number, its *generation*. The file may also hold catalogue entries on
-//! their own, and *tombstones*, which stand in for frames that were lost.
+//! their own, and *tombstones*, which stand in for frames that were lost. Frames of version 2 are *chained*: each
+//! is coded against those before it, so they can be read only in the order in which they were sent.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::json;
-use weir_cdm::frame::{self, Catalogue, Envelope, Frame};
+use weir_cdm::frame::{Message, Reader};
 
 use crate::input::frame_file::for_each_frame;
 use crate::output::print;
@@ -21,21 +21,17 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    // Frames refer to series by number. The catalogue that names them grows from frame to frame, and each
-    // generation has its own.
-    let mut catalogues = HashMap::<u32, Catalogue>::new();
+    let mut reader = Reader::default();
     for_each_frame(&options.frames, "Reading", |bytes| {
-        print(match frame::open(bytes)? {
-            Envelope::Frame { generation, .. } => {
-                let catalogue = catalogues.entry(generation).or_default();
-                let frame = Frame::decode(bytes, catalogue)?;
-                serde_json::to_string(&frame.readable(catalogue))?
+        print(match reader.read(bytes)? {
+            Message::Frame(timed) => {
+                let catalogue = reader.catalogue_mut(timed.frame.header.generation);
+                serde_json::to_string(&timed.frame.readable(catalogue))?
             }
-            Envelope::Catalogue { generation, additions } => {
-                catalogues.entry(generation).or_default().extend(&additions)?;
+            Message::Catalogue { generation, additions } => {
                 json!({"generation": generation, "catalogue": additions}).to_string()
             }
-            Envelope::Tombstone(tombstone) => json!({"tombstone": tombstone}).to_string(),
+            Message::Tombstone(tombstone) => json!({"tombstone": tombstone}).to_string(),
         })
     })
 }

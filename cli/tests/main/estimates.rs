@@ -3,14 +3,15 @@
 //! The expected costs are the kernel's count of IP bytes on an uplink with TLS.
 
 use serde_json::Value;
-use weir_analysis::estimate::DEFAULT_KEEP_ALIVE;
 use weir_testkit::{eventually, free_port};
 
 use crate::support::Site;
 
 const MONTH_SECONDS: f64 = 30.0 * 86_400.0;
 const KEEP_ALIVE_BYTES: f64 = 204.0;
-const IDLE_MEGABYTES: f64 = KEEP_ALIVE_BYTES * MONTH_SECONDS / 120.0 / 1e6;
+const CHECK_IN_BYTES: f64 = 102.0;
+/// A day between two frames holds 95 pings at the default keep-alive of 15 minutes.
+const IDLE_MEGABYTES: f64 = KEEP_ALIVE_BYTES * 95.0 * 30.0 / 1e6;
 /// Beyond the size of its MQTT packet.
 const QOS_1_BYTES: f64 = 204.0;
 /// A midnight.
@@ -48,7 +49,7 @@ fn assert_near(value: &Value, expected: f64) {
 fn raw_mqtt_costs_its_messages_and_keep_alives_whatever_the_period() {
     let site = site(every(900, 100));
     for period in ["5s", "15m", "7d"] {
-        let report = report(&site, "simulate", period, "");
+        let report = report(&site, "simulate", period, "--keep-alive 2m");
         let each = number(&report["bytes"]["raw_mqtt"]) / 100.0 + QOS_1_BYTES + 7.0 * KEEP_ALIVE_BYTES;
         assert_near(&report["megabytes_a_month"]["raw_mqtt"], each * MONTH_SECONDS / 900.0 / 1e6);
         assert_eq!(report["month"]["covered_seconds"], 90_000.0);
@@ -57,14 +58,15 @@ fn raw_mqtt_costs_its_messages_and_keep_alives_whatever_the_period() {
 
 #[test]
 fn keep_alives_are_billed_unless_frames_keep_the_link_busy() {
-    assert_eq!(DEFAULT_KEEP_ALIVE, weir_cdm::time::to_nanos(weir_gateway::LinkTimers::default().keep_alive));
     let site = site(every(10, 60));
     let keep_alives = |period, options| {
         report(&site, "simulate", period, options)["weir_megabytes_a_month"]["keep_alives"].clone()
     };
     assert_eq!(keep_alives("1m", ""), 0.0);
     assert_near(&keep_alives("1d", ""), IDLE_MEGABYTES);
-    assert_near(&keep_alives("1d", "--keep-alive 20m"), IDLE_MEGABYTES / 10.0);
+    assert_eq!(keep_alives("15m", ""), 0.0);
+    assert_near(&keep_alives("1d", "--keep-alive 2m"), KEEP_ALIVE_BYTES * MONTH_SECONDS / 120.0 / 1e6);
+    assert_near(&keep_alives("1d", "--transport udp"), CHECK_IN_BYTES * 23.0 * 30.0 / 1e6);
     // A budget gives pings a fifth of itself at most.
     assert!((0.1..0.2).contains(&number(&keep_alives("1d", "--budget 1MB/month"))));
     assert!(site.refusal("simulate data.csv --keep-alive 0s").contains("from 5s to 18h"));
@@ -73,6 +75,63 @@ fn keep_alives_are_billed_unless_frames_keep_the_link_busy() {
     let daily = report(&site, "simulate", "1d", "");
     let frames = number(&daily["bytes"]["weir"]) * MONTH_SECONDS / 600.0 / 1e6;
     assert!((IDLE_MEGABYTES..IDLE_MEGABYTES + frames).contains(&number(&daily["megabytes_a_month"]["weir"])));
+}
+
+#[test]
+fn a_period_costs_its_frame_one_packet_and_a_part_of_an_answer() {
+    let site = site(every(1, 3_600));
+    // The bytes beyond its frame that each of a month's periods is billed.
+    let overhead = |options: &str| {
+        let report = report(&site, "simulate", "2s", options);
+        let billed = number(&report["weir_megabytes_a_month"]["frames"]) * 1e6 / (MONTH_SECONDS / 2.0);
+        billed - number(&report["frame_bytes"]) / 1_800.0
+    };
+    for (options, expected) in [
+        ("", 135.0..140.0),
+        ("--transport udp", 53.0..57.0),
+        ("--frame-version 1", 235.0..250.0),
+        ("--send-every 20s", 20.0..26.0),
+    ] {
+        let overhead = overhead(options);
+        assert!(expected.contains(&overhead), "{options}: {overhead}");
+    }
+}
+
+#[test]
+fn both_links_are_shown_whichever_is_chosen() {
+    let site = site(every(10, 600));
+    let [mqtt, udp] = ["", "--transport udp"].map(|options| report(&site, "simulate", "1m", options));
+    assert_eq!(mqtt["links"], udp["links"]);
+    assert_eq!(mqtt["megabytes_a_month"]["weir"], mqtt["links"]["mqtt"]["total"]);
+    assert_eq!(udp["megabytes_a_month"]["weir"], mqtt["links"]["udp"]["total"]);
+    assert_eq!(udp["megabytes_a_month"]["raw_mqtt"], mqtt["megabytes_a_month"]["raw_mqtt"]);
+    assert_eq!((&udp["month"]["transport"], &udp["month"]["keep_alive"]), (&"udp".into(), &"1h".into()));
+    assert!(site.weir("simulate data.csv --policy policy.toml").contains("Weir over UDP"));
+    for (option, remedy) in [
+        ("--transport tcp", "mqtt or udp"),
+        ("--send-every 0s", "from 1s to 1d"),
+        ("--frame-version 3", "1..=2"),
+    ] {
+        let refusal = site.refusal(&format!("simulate data.csv {option}"));
+        assert!(refusal.contains(remedy), "{refusal}");
+    }
+}
+
+#[test]
+fn a_budget_that_covers_the_chained_frames_coarsens_none_and_a_smaller_one_is_nearly_spent() {
+    let site = site(every(1, 3 * 3_600));
+    for transport in ["mqtt", "udp"] {
+        let simulate =
+            |more: &str| report(&site, "simulate", "1m", &format!("--transport {transport} {more}"));
+        let needed_a_day = 8.0 * number(&simulate("")["bytes"]["weir_billed"]);
+        let under = |share: f64| {
+            simulate(&format!("--billed --budget {:.0}B/day", share * needed_a_day))["budget"].clone()
+        };
+        assert_eq!(under(1.08)["coarsened_frames"], 0, "{transport}");
+        let tight = under(0.9);
+        let used = number(&tight["used_bytes"]) / number(&tight["allowed_bytes"]);
+        assert!((0.93..=1.0).contains(&used), "{transport}: {tight}");
+    }
 }
 
 #[test]

@@ -6,15 +6,17 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use weir_cdm::decimal::Decimal;
+use weir_cdm::frame;
 use weir_testkit::module;
 
 use crate::support::Site;
 use crate::support::readings::{POLICY, assert_exact, csv, row_count};
 
-fn simulated() -> (Site, String) {
+fn simulated(frame_version: u32) -> (Site, String) {
     let (site, data) = (Site::new(POLICY), csv(2_000));
     site.write("data.csv", &data);
-    site.weir("simulate data.csv --policy policy.toml --frames frames.cbor --db direct.db");
+    let outputs = "--frames frames.cbor --db direct.db";
+    site.weir(&format!("simulate data.csv --policy policy.toml --frame-version {frame_version} {outputs}"));
     (site, data)
 }
 
@@ -36,15 +38,15 @@ fn ask(site: &Site, db: &str, sql: &str) -> Value {
 }
 
 #[test]
-fn frames_build_the_same_store_in_any_order_and_any_number_of_times() {
-    let (site, data) = simulated();
+fn frames_that_stand_alone_build_the_same_store_in_any_order_and_any_number_of_times() {
+    let (site, data) = simulated(1);
     assert_exact(&site, &["--db", "direct.db"], "pump", &data);
     let mut frames = split_frames(&site);
     frames.extend(frames.clone());
     fastrand::Rng::with_seed(1).shuffle(&mut frames);
     site.write("shuffled.cbor", frames.concat());
     site.weir("ingest shuffled.cbor --db shuffled.db");
-    site.weir("simulate data.csv --policy policy.toml --db shuffled.db");
+    site.weir("simulate data.csv --policy policy.toml --frame-version 1 --db shuffled.db");
     let sql = "SELECT device, time_bucket('300ms', time), count(*), avg(flow), max(voltage) FROM pump GROUP BY 1, 2";
     assert_eq!(ask(&site, "shuffled.db", sql), ask(&site, "direct.db", sql));
     assert_eq!(ask(&site, "shuffled.db", sql)["complete"], true);
@@ -58,8 +60,27 @@ fn frames_build_the_same_store_in_any_order_and_any_number_of_times() {
 }
 
 #[test]
+fn chained_frames_are_smaller_and_hold_the_same_readings() {
+    let ((chained, data), (alone, _)) = (simulated(2), simulated(1));
+    let frames = split_frames(&chained);
+    assert!(frames.iter().all(|bytes| frame::chain_link(bytes).is_some()));
+    assert!(split_frames(&alone).iter().all(|bytes| frame::version(bytes) == Some(1)));
+    assert!(frames.concat().len() < split_frames(&alone).concat().len());
+    assert_eq!(chained.weir("inspect frames.cbor"), alone.weir("inspect frames.cbor"));
+
+    let report = chained.weir("simulate data.csv --policy policy.toml --format json");
+    assert_eq!(serde_json::from_str::<Value>(&report).unwrap()["frame_bytes"], frames.concat().len());
+    chained.weir("ingest frames.cbor --db ingested.db");
+    assert_exact(&chained, &["--db", "ingested.db"], "pump", &data);
+
+    chained.write("gap.cbor", [&frames[..3], &frames[4..]].concat().concat());
+    let refusal = chained.refusal("inspect gap.cbor");
+    assert!(refusal.contains("frame 4") && refusal.contains("does not follow"), "{refusal}");
+}
+
+#[test]
 fn a_missing_frame_makes_the_answer_incomplete_until_it_comes() {
-    let (site, data) = simulated();
+    let (site, data) = simulated(1);
     let mut frames = split_frames(&site);
     site.write("one.cbor", frames.remove(12));
     site.write("rest.cbor", frames.concat());
@@ -104,7 +125,7 @@ fn rows_in_any_order_and_a_file_saved_on_windows_give_the_same_report() {
 
 #[test]
 fn bad_input_is_refused_with_its_cause_and_remedy() {
-    let (site, _) = simulated();
+    let (site, _) = simulated(2);
     let mut frames = split_frames(&site);
     site.write("short.cbor", &frames.concat()[..700]);
     frames[3][20] ^= 4;

@@ -67,6 +67,30 @@ fn init_reads_a_capture_and_shows_the_bill_that_simulate_does() {
 }
 
 #[test]
+fn messages_that_have_no_time_are_left_out_of_the_bill_and_the_rest_are_costed() {
+    let bill = |lines: &[String]| {
+        let report = site_with(lines).weir("init capture.jsonl --out found.toml");
+        let raw = report.split_once("The bill is ").unwrap().1.split(' ').next().unwrap().to_owned();
+        (raw, report.contains("begins with 2 messages that have no time"))
+    };
+    let timed: Vec<_> = (0..100).map(|second| line("a/b", &json!({"flow": second}), second)).collect();
+    let untimed = vec![r#"{"topic": "a/b", "payload": {"flow": 1}}"#.to_owned(); 2];
+    let (raw, is_noted) = bill(&timed);
+    assert!(!is_noted);
+    assert_eq!(bill(&[untimed, timed].concat()), (raw, true));
+}
+
+#[test]
+fn the_links_settings_are_written() {
+    let site = site_with(&tag_list("kepware"));
+    let report = site.weir("init capture.jsonl --out found.toml --transport udp --send-every 15m");
+    assert!(report.contains("UDP/IP") && report.contains("every 15m"), "{report}");
+    let uplink = &config(&site, "found.toml")["uplink"];
+    assert_eq!((uplink["transport"].as_str(), uplink["send_every"].as_str()), (Some("udp"), Some("15m")));
+    assert!(uplink.get("keep_alive").is_none());
+}
+
+#[test]
 fn a_budget_is_written_and_compared_with_the_bill() {
     let site = site_with(&tag_list("kepware"));
     assert!(

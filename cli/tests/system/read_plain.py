@@ -12,7 +12,7 @@ stream = io.BytesIO(data)
 entries = []
 while stream.tell() < len(data):
     frame = cbor2.load(stream)
-    assert frame["version"] == 1
+    assert frame["version"] in (1, 2)
     entries += frame["catalogue"]["entries"]
     devices, measures, series = (
         [e[kind] for e in entries if kind in e] for kind in ("device", "measure", "series")

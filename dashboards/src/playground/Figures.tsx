@@ -17,7 +17,7 @@ export function withUnit(amount: string, { unit }: Measure): string {
 }
 
 export function Figures({
-  report: { bytes: sent, monthly, covered },
+  report: { bytes: sent, monthly, monthlyOverUdp, covered },
   measure,
 }: {
   report: Report;
@@ -37,7 +37,7 @@ export function Figures({
       <Stat
         label="Data a month, as billed"
         value={bytes(monthly.weir)}
-        note={`Raw MQTT ${bytes(monthly.raw)}, both from the file's ${duration(covered)}`}
+        note={`${bytes(monthlyOverUdp)} over UDP. Raw MQTT ${bytes(monthly.raw)}, all from the file's ${duration(covered)}`}
       />
       <Stat
         label="Cost a month"

@@ -43,7 +43,7 @@ pub struct Playground {
     /// What `lossless` was made from. It is made again only when these change.
     lossless_inputs: LosslessInputs,
     merged: MemoryStore,
-    /// The frames of the merged run, one after another.
+    /// The frames of the merged run as they are sent, one after another.
     frames: Vec<u8>,
 }
 
@@ -89,7 +89,7 @@ impl Playground {
         }
         let report = report::run_report(&policy, messages, &run, &merged, &self.lossless);
         self.merged = merged;
-        self.frames = run.frames.concat();
+        self.frames = run.sent.concat();
         report
     }
 

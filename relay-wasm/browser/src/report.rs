@@ -8,12 +8,11 @@ use serde_json::{Value, json};
 use weir_analysis::aggregates::{AggregateComparison, AggregateRow};
 use weir_analysis::comparison::{MeasureComparison, compare_measures};
 use weir_analysis::direct_run::DirectRun;
+use weir_analysis::links::Links;
 use weir_analysis::memory_store::{ALL_TIME, MemoryStore};
-use weir_analysis::estimate::DEFAULT_KEEP_ALIVE;
 use weir_cdm::ledger::Ledger;
 use weir_cdm::policy::Policy;
 use weir_cdm::time::Time;
-use weir_cdm::units::Span;
 use weir_query::{Cell, Number};
 
 use crate::messages::Messages;
@@ -27,7 +26,7 @@ pub fn run_report(
     merged: &MemoryStore,
     lossless: &MemoryStore,
 ) -> Result<String> {
-    let cost = run.cost(policy, &messages.records, Span::from_nanos(DEFAULT_KEEP_ALIVE));
+    let cost = run.cost(policy, &messages.records, Links::default());
     let megabytes = cost.megabytes_a_month();
     let measures = compare_measures(merged, lossless).map_err(error_text)?;
     let catalogue = &merged.catalogue;
@@ -40,6 +39,7 @@ pub fn run_report(
         "frames": cost.frames,
         "bytes": {"raw": cost.bytes.raw_mqtt, "weir": cost.bytes.weir},
         "monthly": {"raw": megabytes.raw_mqtt * 1e6, "weir": megabytes.weir * 1e6},
+        "monthlyOverUdp": cost.estimate.over_udp.megabytes() * 1e6,
         "covered": to_milliseconds(cost.estimate.covered),
         "messages": merged.ledger.messages(),
         "ledger": Ledger::NAMES.into_iter().zip(merged.ledger.counts()).collect::<BTreeMap<_, _>>(),

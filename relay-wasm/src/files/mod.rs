@@ -73,6 +73,11 @@ impl<R: Read> Records<R> {
         self.notes.lines()
     }
 
+    /// Lets a capture go on after an error, with the line that follows it. A CSV file still ends there.
+    pub fn resume(&mut self) {
+        self.failed &= !self.is_capture();
+    }
+
     /// Returns whether the file is a capture rather than CSV.
     pub fn is_capture(&self) -> bool {
         matches!(self.reader, FormatReader::Capture(_))

@@ -12,7 +12,6 @@
 
 use std::collections::BTreeMap;
 
-use weir_cdm::billing::Tariff;
 use weir_cdm::decimal::Decimal;
 use weir_cdm::frame::coarsened;
 use weir_cdm::policy::Tolerance;
@@ -20,7 +19,7 @@ use weir_cdm::schedule::Schedule;
 use weir_cdm::time::SECOND;
 
 use super::constraints::Constraints;
-use super::input::StreamInput;
+use super::input::{GatewayInput, StreamInput};
 use crate::model::controller::{ELASTICITY, FRAME_BYTES, Load, TOTAL_BYTES, seconds};
 
 /// Coarseness goes from 1 up to 64, in this many steps of a quarter of a doubling.
@@ -98,7 +97,7 @@ impl CostCurve {
         stream: &StreamInput,
         constraints: &Constraints,
         load: Option<Load>,
-        tariff: &Tariff,
+        gateway: &GatewayInput,
         period_in_force: i64,
     ) -> Self {
         let load = load.unwrap_or(Load {
@@ -120,6 +119,7 @@ impl CostCurve {
                 .min(load.readings_per_second)
                 .min(load.sparse_frames_per_second.unwrap_or(f64::MAX));
             let totals_per_second = (load.series_per_frame * frames_per_second).min(load.readings_per_second);
+            let tariff = gateway.tariff(stream, cut_interval);
             Choice {
                 value: period,
                 loss: weight * (period as f64 / policy.period.nanos() as f64).max(1.0),

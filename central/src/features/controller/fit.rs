@@ -9,7 +9,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use weir_cdm::billing::Tariff;
 use weir_cdm::policy::Steering;
 use weir_cdm::units::{Budget, Span};
 
@@ -33,7 +32,7 @@ pub(super) struct StreamPlan<'a> {
     /// The steering that the last round ordered.
     pub in_force: Steering,
     pub load: Option<Load>,
-    tariff: Tariff,
+    gateway_input: &'a GatewayInput,
     last_rounds_relaxation: Relaxation,
     pub relaxation: Relaxation,
     pub constraints: Constraints,
@@ -61,17 +60,16 @@ impl<'a> StreamPlan<'a> {
         let load = stream_state.estimator.load;
         let in_force = state.steer.streams.get(&policy.name).cloned().unwrap_or_default();
         let constraints = Constraints::new(stream, &demands, Relaxation::default());
-        let tariff = Tariff::new(&gateway.id, &policy.name);
         let period = in_force.period.unwrap_or(policy.period).nanos();
         Self {
             gateway_index,
             gateway: &gateway.id,
             stream,
-            curve: CostCurve::new(stream, &constraints, load, &tariff, period),
+            curve: CostCurve::new(stream, &constraints, load, gateway, period),
             demands,
             in_force,
             load,
-            tariff,
+            gateway_input: gateway,
             last_rounds_relaxation: stream_state.relaxation,
             relaxation: Relaxation::default(),
             constraints,
@@ -88,7 +86,7 @@ impl<'a> StreamPlan<'a> {
     fn with_relaxation(&self, relaxation: Relaxation) -> (Constraints, CostCurve) {
         let constraints = Constraints::new(self.stream, &self.demands, self.relaxation.union(relaxation));
         let period = self.in_force.period.unwrap_or(self.stream.policy.parsed.period).nanos();
-        let curve = CostCurve::new(self.stream, &constraints, self.load, &self.tariff, period);
+        let curve = CostCurve::new(self.stream, &constraints, self.load, self.gateway_input, period);
         (constraints, curve)
     }
 

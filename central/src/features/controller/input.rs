@@ -8,6 +8,7 @@
 use std::sync::Arc;
 
 use weir_cdm::alarm::AlarmRule;
+use weir_cdm::billing::{Cadence, Link, Tariff};
 use weir_cdm::control::Report;
 use weir_cdm::decimal::Decimal;
 use weir_cdm::policy::Policy;
@@ -36,6 +37,8 @@ pub struct GatewayInput {
     /// Its own budget at central. The budget in its config file is in the report.
     pub budget: Option<Budget>,
     pub report: Report,
+    /// `None` for a gateway of the first release, which sends and has acknowledged each frame on its own.
+    pub link: Option<Link>,
     pub streams: Vec<StreamInput>,
     /// The outcome of the last round. It is the only field that a round changes.
     pub controller_state: ControllerState,
@@ -52,9 +55,44 @@ impl GatewayInput {
         self.report.upkeep as f64 / SECONDS_PER_DAY
     }
 
-    /// Returns what a carrier would bill for all the frames of its streams that central has stored.
+    /// Returns the [`Usage::billed`] of all its streams.
     pub(super) fn billed_bytes(&self) -> u64 {
         self.streams.iter().map(|stream| stream.usage.billed).sum()
+    }
+
+    /// Returns what its frames cost on its own link, as a fraction of their [`Usage::billed`].
+    pub(super) fn discount(&self) -> f64 {
+        let on_own_link = |stream: &StreamInput| {
+            let Usage { billed, frames, .. } = stream.usage;
+            let overhead = frames * Tariff::new(&self.id, stream.name()).billed(0);
+            let period = self.period_in_force(stream);
+            self.tariff(stream, period).frames(frames, billed.saturating_sub(overhead))
+        };
+        let billed = self.billed_bytes();
+        if self.link.is_none() || billed == 0 {
+            return 1.0;
+        }
+        self.streams.iter().map(on_own_link).sum::<u64>() as f64 / billed as f64
+    }
+
+    /// Returns a stream's period in nanoseconds, under the last round's order.
+    pub(super) fn period_in_force(&self, stream: &StreamInput) -> i64 {
+        let steering = self.controller_state.steer.streams.get(stream.name());
+        steering.and_then(|steering| steering.period).unwrap_or(stream.policy.parsed.period).nanos()
+    }
+
+    /// Returns the tariff of a stream that is cut this many nanoseconds apart. The other streams are taken to keep
+    /// their periods, and share its packets unless they are idle.
+    pub(super) fn tariff(&self, stream: &StreamInput, cut_nanos: i64) -> Tariff {
+        let Some(link) = self.link else { return Tariff::new(&self.id, stream.name()) };
+        let cadence = |stream: &StreamInput, nanos| Cadence::of(&stream.policy.parsed).with_cuts_every(nanos);
+        let is_sending = |other: &&StreamInput| {
+            other.name() != stream.name()
+                && self.report.streams.iter().any(|report| report.name == other.name() && !report.idle)
+        };
+        let others = self.streams.iter().filter(is_sending);
+        let others: Vec<_> = others.map(|other| cadence(other, self.period_in_force(other))).collect();
+        link.tariff(&self.id, stream.name(), cadence(stream, cut_nanos), &others)
     }
 }
 

@@ -106,7 +106,7 @@ pub(super) fn divide(
                 gateway_index: index,
                 is_online,
                 share: *share,
-                spent: (share.reported_spent + billed_since_report) as f64,
+                spent: share.reported_spent as f64 + billed_since_report as f64 * gateway.discount(),
                 quota: grant.map_or(0, |grant| grant.limit(window.start)),
                 reason: None,
                 needed_rate: 0.0,

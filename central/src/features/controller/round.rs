@@ -349,6 +349,7 @@ fn gateway_inputs(
             last_contact: gateway.last_contact.unwrap_or_default(),
             budget: budgets.get(&gateway.id).copied(),
             controller_state: states.remove(&gateway.id).unwrap_or_default(),
+            link: gateway.link.map(|link| link.billed_link()),
             id: gateway.id,
             report,
             streams,

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use weir_analysis::bill::Bill;
+use weir_cdm::billing::Transport;
 use weir_cdm::settings::quoted;
 use weir_cdm::topic::check_name;
 use weir_cdm::units::{Budget, Span};
@@ -91,10 +92,9 @@ pub async fn run(options: Options) -> Result<()> {
     std::fs::write(&options.out, text).with_context(|| format!("cannot write {}", options.out.display()))?;
 
     let policies: Vec<_> = suggestion.streams.iter().map(SuggestedStream::policy_toml).collect();
-    let bill = Bill::estimate(&policies, &sample.records, options.link.keep_alive(options.budget))
-        .with_context(|| {
-            format!("{} is written, but its bill cannot be worked out", options.out.display())
-        })?;
+    let bill = Bill::estimate(&policies, &sample.records, options.link.links(options.budget)).with_context(
+        || format!("{} is written, but its bill cannot be worked out", options.out.display()),
+    )?;
     print(format!(
         "The gateway's id is {}, from {}. Each gateway needs its own.\n\n{}",
         escape_controls(&gateway.id),
@@ -135,8 +135,13 @@ fn preamble(options: &Options, id: &str, seen: u64) -> Result<String> {
         }
     }
     let mut uplink = format!("url = {}\n", quoted(&options.uplink.to_string()));
-    if let Some(keep_alive) = options.link.unusual_keep_alive() {
-        uplink += &format!("keep_alive = \"{keep_alive}\"\n");
+    if options.link.transport == Transport::Udp {
+        uplink += "transport = \"udp\"   # needs the keys from `weir gateway add`; see docs/udp.md\n";
+    }
+    for (key, length) in [("keep_alive", options.link.keep_alive), ("send_every", options.link.send_every)] {
+        if let Some(length) = length {
+            uplink += &format!("{key} = \"{length}\"\n");
+        }
     }
     if let Some(budget) = options.budget {
         uplink += &format!("budget = \"{budget}\"\n");

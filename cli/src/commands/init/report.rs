@@ -79,6 +79,12 @@ fn describe_bill(bill: &Bill, sample: &Sample) -> String {
         in_megabytes(bill.weir),
         describe_basis_of("the sample", &bill.basis)
     );
+    if sample.untimed > 0 {
+        text += &format!(
+            "The capture begins with {} messages that have no time, which were not costed.\n",
+            count(sample.untimed)
+        );
+    }
     if sample.is_cut_short {
         text += &format!("Only the first {} messages were costed.\n", count(sample.records.len() as u64));
     }
@@ -100,15 +106,14 @@ fn describe_fit(bill: &Bill, budget: Budget) -> String {
     let allowed = budget.over(MONTH) as f64;
     let usage = format!(
         "the gateway would count {} MB against the {} MB that it gives in 30 days",
-        in_megabytes(bill.metered),
+        in_megabytes(bill.weir),
         in_megabytes(allowed)
     );
-    let margin = "The gateway counts more than the bill, because its meter allows for a separate TCP acknowledgement of each packet.";
-    if bill.metered <= allowed {
-        format!("The suggested settings fit the budget of {budget}: {usage}.\n{margin}")
+    if bill.weir <= allowed {
+        format!("The suggested settings fit the budget of {budget}: {usage}.")
     } else {
         format!(
-            "The suggested settings do not fit the budget of {budget}: {usage}. To stay within it, the gateway will widen tolerances and lengthen periods. `weir tune tolerance --budget` finds settings that fit.\n{margin}"
+            "The suggested settings do not fit the budget of {budget}: {usage}. To stay within it, the gateway will widen tolerances and lengthen periods. `weir tune tolerance --budget` finds settings that fit."
         )
     }
 }

@@ -26,6 +26,8 @@ pub struct Sample {
     pub records: Vec<Record>,
     /// Whether there were more live messages than `records` has room for.
     pub is_cut_short: bool,
+    /// How many messages at the start of a capture have no time, and so are not in `records`.
+    pub untimed: u64,
     bytes: usize,
 }
 
@@ -59,12 +61,18 @@ impl Sample {
                 survey.observe_at(&line.topic, &line.payload, line.arrival.filter(|_| !line.retain));
             }
         }
-        // This reader gives a message that has no arrival its own time, as `weir simulate` does. It ends at one that
-        // has neither, and the report then says that there is no bill.
+        // This reader gives a message that has no arrival its own time, or else that of the message before it, as
+        // `weir simulate` does. Every line has been parsed above, so it can fail only for want of any time.
         let every_topic = Policy::from_toml("name = 'sample'\ntopic = '#'")?;
-        for record in Records::open(input::open(path)?, &every_topic)?.map_while(|record| record.ok()) {
-            if source.subscribes_to(&record.topic) {
-                sample.keep(record);
+        let mut records = Records::open(input::open(path)?, &every_topic)?;
+        while let Some(record) = records.next() {
+            match record {
+                Ok(record) if source.subscribes_to(&record.topic) => sample.keep(record),
+                Ok(_) => {}
+                Err(_) => {
+                    sample.untimed += 1;
+                    records.resume();
+                }
             }
             if sample.is_cut_short {
                 break;

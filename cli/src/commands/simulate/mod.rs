@@ -17,6 +17,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use weir_analysis::accuracy::AccuracyMeter;
 use weir_analysis::cost::{Cost, CostMeter};
+use weir_analysis::links::Links;
 use weir_cdm::time::TimeExt;
 use weir_cdm::units::{Budget, Size, Span};
 use weir_central::database::{Location, Store};
@@ -51,14 +52,17 @@ pub struct Options {
     /// Put the frames into this store (an SQLite file or a postgres:// URL), for `weir query --db`
     #[arg(long, value_name = "FILE|URL")]
     db: Option<Location>,
-    /// Write the frames to this file, for `weir inspect` and `weir ingest`
+    /// Write the frames to this file as they would be sent, for `weir inspect` and `weir ingest`
     #[arg(long, value_name = "FILE")]
     frames: Option<PathBuf>,
+    /// Make frames of this version. Those of version 1 each stand alone, and those of version 2 are chained
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..=2))]
+    frame_version: u32,
     /// Merge more coarsely where needed to stay within this budget, such as 500kB/day. Only periods that have
     /// readings add to the allowance
     #[arg(long, value_name = "SIZE/TIME")]
     budget: Option<Budget>,
-    /// Count acknowledgements, TLS and TCP/IP against the budget too, as a real gateway does
+    /// Count acknowledgements and every header against the budget too, as a real gateway does
     #[arg(long, requires = "budget")]
     billed: bool,
     /// Have each row reach the gateway this long after its own time
@@ -188,17 +192,17 @@ impl Job<'_> {
             File::create(path).map(BufWriter::new).with_context(|| format!("cannot write {}", path.display()))
         };
         let mut file = options.frames.as_ref().map(create).transpose()?;
-        let mut cost =
-            CostMeter::new(gateway, policy, options.link.keep_alive(options.budget)).with_batches();
+        let links = self.links();
+        let mut cost = CostMeter::new(gateway, policy, links).with_batches();
         let mut accuracy = AccuracyMeter::default();
         let mut handle_frames = |cuts: Vec<Cut>, cost: &mut CostMeter| -> Result<()> {
             for cut in cuts {
-                cost.add_frame(cut.raw.header.watermark, cut.frame.len());
+                cost.add_frame(cut.raw.header.watermark, &cut.sent);
                 if let Some(file) = &mut file {
-                    file.write_all(&cut.frame)?;
+                    file.write_all(&cut.sent)?;
                 }
                 if let Some(importer) = &mut importer {
-                    importer.add(&policy.name, &cut.frame)?;
+                    importer.add(&policy.name, &cut.sent)?;
                 }
                 accuracy.add_frame(&cut.frame, &cut.raw)?;
             }
@@ -211,6 +215,7 @@ impl Job<'_> {
         let mut messages = kept.map(|(_, message)| message).peekable();
         let start = messages.peek().and_then(|first| first.as_ref().ok()).map_or(0, |(time, _)| *time);
         let mut simulation = Simulation::new(self.compiler.clone(), self.policy.clone(), seed, start)?;
+        simulation.set_link(links.chosen());
         if let Some(budget) = options.budget {
             simulation.limit(
                 gateway,
@@ -230,6 +235,13 @@ impl Job<'_> {
             file.flush()?;
         }
         Ok(Outcome { simulation, cost: cost.finish(), accuracy })
+    }
+
+    fn links(&self) -> Links {
+        let mut links = self.options.link.links(self.options.budget);
+        links.mqtt.frame_version = self.options.frame_version;
+        links.udp.frame_version = self.options.frame_version;
+        links
     }
 
     fn counting(&self) -> Counting {

@@ -10,7 +10,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use weir_analysis::accuracy::{AccuracyMeter, MeasureAccuracy};
-use weir_analysis::cost::{ByTransport, Cost, MonthBasis, MonthlyBreakdown};
+use weir_analysis::cost::{ByTransport, Cost, LinkMonths, MonthBasis, MonthlyBreakdown};
+use weir_cdm::billing::Transport;
 use weir_cdm::cause::CauseCounts;
 use weir_cdm::decimal::Decimal;
 use weir_cdm::ledger::Ledger;
@@ -30,9 +31,13 @@ pub struct SimulationReport {
     frames: u64,
     /// How many items the readings were merged into.
     items: u64,
+    /// The size of all the frames as they are sent, without any header.
+    frame_bytes: u64,
     bytes: ByTransport<u64>,
     megabytes_a_month: ByTransport<f64>,
     weir_megabytes_a_month: MonthlyBreakdown,
+    /// Weir's month on each link. The other figures are for the link that the user has chosen.
+    links: LinkMonths,
     month: MonthBasis,
     measures: BTreeMap<String, MeasureRow>,
     /// How many messages were counted, and how many were not, by cause.
@@ -66,10 +71,10 @@ impl BudgetUse {
     fn to_text(&self) -> String {
         let counted = match self.counting {
             Counting::Packets => {
-                "That counts MQTT packets. A gateway also counts acknowledgements, TLS and TCP/IP, as --billed does."
+                "That counts MQTT packets. A gateway also counts acknowledgements and every header, as --billed does."
             }
             Counting::Billed => {
-                "That counts acknowledgements, TLS and TCP/IP too. A gateway also counts keep-alives and reports."
+                "That counts acknowledgements and every header too. A gateway also counts keep-alives and reports."
             }
         };
         format!(
@@ -113,9 +118,11 @@ impl SimulationReport {
             readings: measures.values().map(|measure| measure.readings).sum(),
             frames: cost.frames,
             items: measures.values().map(|measure| measure.items).sum(),
+            frame_bytes: cost.frame_bytes,
             bytes: cost.bytes,
             megabytes_a_month: cost.megabytes_a_month(),
             weir_megabytes_a_month: cost.monthly_breakdown(),
+            links: cost.link_months(),
             month: cost.month_basis(),
             measures,
             ledger: Ledger::NAMES.into_iter().zip(ledger.counts()).collect(),
@@ -156,18 +163,26 @@ impl SimulationReport {
                 format!("{megabytes:.2}"),
             ]
         };
+        let mut over_udp = transport_row("Weir over UDP", 0, self.links.udp.total);
+        over_udp[1].clear();
         let transports = [
             ["", "MQTT bytes", "smaller bill", "MB a month"].map(String::from).into(),
             transport_row("raw MQTT", bytes.raw_mqtt, monthly.raw_mqtt),
             transport_row("deflated batches", bytes.compressed_batches, monthly.compressed_batches),
-            transport_row("Weir", bytes.weir, monthly.weir),
+            transport_row("Weir", bytes.weir, self.links.mqtt.total),
+            over_udp,
         ];
+        let (chosen, other, other_name) = match self.month.transport {
+            Transport::Mqtt => ("MQTT", &self.links.udp, "UDP"),
+            Transport::Udp => ("UDP", &self.links.mqtt, "MQTT"),
+        };
         let month = format!(
-            "{}Weir spends {:.2} MB on frames, {:.2} MB on keep-alives and {:.2} MB on reports.",
+            "{}Over {chosen}, Weir spends {:.2} MB on frames, {:.2} MB on keep-alives and {:.2} MB on reports.\nThe figure over {other_name} is with a keep-alive of {}.",
             describe_basis(&self.month),
             parts.frames,
             parts.keep_alives,
-            parts.reports
+            parts.reports,
+            other.keep_alive
         );
         let mut measures =
             vec![["measure", "tolerance", "worst error", "readings", "items"].map(String::from).into()];

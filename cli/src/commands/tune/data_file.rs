@@ -119,7 +119,7 @@ impl TrialRunner for DataFile {
         self.run(policy_text, |event| {
             match event {
                 RunEvent::Message(time, message) => meter.add_message(time, &message.topic, &message.payload),
-                RunEvent::Frame(cut) => meter.add_frame(&cut.frame, &cut.raw)?,
+                RunEvent::Frame(cut) => meter.add_frame(&cut.frame, &cut.sent, &cut.raw)?,
             }
             Ok(())
         })?;
@@ -164,7 +164,7 @@ mod tests {
         let mut frames = Vec::new();
         let collect = |event| {
             if let RunEvent::Frame(cut) = event {
-                frames.push(cut.frame);
+                frames.push(cut.sent);
             }
             Ok(())
         };
@@ -174,6 +174,6 @@ mod tests {
             Records::open(csv.as_bytes(), &data.policy.policy).unwrap().map(Result::unwrap).collect();
         let direct = DirectRun::new(policy, &records, Fingerprint::of(&records).run_number()).unwrap();
         assert!(frames.len() > 4);
-        assert_eq!(direct.frames, frames);
+        assert_eq!(direct.sent, frames);
     }
 }

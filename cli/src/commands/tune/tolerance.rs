@@ -8,6 +8,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use weir_analysis::links::Links;
 use weir_analysis::tuning::edit_policy;
 use weir_analysis::tuning::tolerance::{BudgetFit, BudgetGoal, ToleranceStudy, cheapest_trial};
 use weir_analysis::tuning::trials::{Trial, Trials, default_tolerances};
@@ -51,8 +52,7 @@ enum Keep {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let keep_alive = options.link.keep_alive(options.budget);
-    let mut trials = prepare_trials(DataFile::open(&options.data)?, keep_alive)?;
+    let mut trials = prepare_trials(DataFile::open(&options.data)?, options.link.links(options.budget))?;
     let goal = options.budget.map(|budget| BudgetGoal {
         budget,
         max_period: options.max_period,
@@ -68,16 +68,16 @@ pub fn run(options: &Options) -> Result<()> {
     if study.budget.is_some_and(|fit| fit.fitting.is_empty()) {
         let cheapest = cheapest_trial(&mut trials, options.max_period)?;
         bail!(
-            "nothing fits: even totals alone every {} take {} MB of a budget a month; raise --budget or --max-period",
+            "nothing fits: even totals alone every {} take {} MB a month; raise --budget or --max-period",
             cheapest.setting.period,
-            figure(cheapest.metered_monthly_bytes() / 1e6)
+            figure(cheapest.monthly_bytes() / 1e6)
         );
     }
     Ok(())
 }
 
 /// A policy that has no tolerances is given some, as there would otherwise be nothing to vary.
-fn prepare_trials(data: DataFile, keep_alive: Span) -> Result<Trials<DataFile>> {
+fn prepare_trials(data: DataFile, links: Links) -> Result<Trials<DataFile>> {
     let ranges = data.ranges()?;
     let mut policy_text = data.policy.text.clone();
     if data.policy.policy.tolerance.iter().all(|(_, tolerance)| tolerance.is_lossless()) {
@@ -87,14 +87,14 @@ fn prepare_trials(data: DataFile, keep_alive: Span) -> Result<Trials<DataFile>> 
             policy.insert("tolerance".into(), tolerances.into());
         })?;
     }
-    Ok(Trials::new(data, policy_text, ranges, keep_alive)?)
+    Ok(Trials::new(data, policy_text, ranges, links)?)
 }
 
 /// Returns a row for each trial. The last columns are the worst errors of the first few measures.
 fn trial_table(study: &ToleranceStudy, trials: &[Trial]) -> String {
     let measures = || study.ranges.keys().take(MAX_MEASURES_IN_TABLE);
     let mut header =
-        ["coarseness", "period", "bytes", "metered", "MB a month", "error/range"].map(String::from).to_vec();
+        ["coarseness", "period", "bytes", "billed", "MB a month", "error/range"].map(String::from).to_vec();
     header.extend(measures().cloned());
     let mut rows = vec![header];
     for trial in trials {
@@ -119,7 +119,7 @@ impl Report for ToleranceStudy {
             + &describe_basis(&self.month);
         match &self.budget {
             Some(BudgetFit { megabytes_a_month, fitting, policy: Some(policy), .. }) => format!(
-                "{text}\nThese fit {} MB a month, as a gateway's meter counts them:\n\n{}\nThe first as a policy:\n\n{policy}",
+                "{text}\nThese fit {} MB a month:\n\n{}\nThe first as a policy:\n\n{policy}",
                 figure(*megabytes_a_month),
                 trial_table(self, fitting)
             ),

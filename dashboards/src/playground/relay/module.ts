@@ -38,6 +38,8 @@ export interface Report {
   bytes: ByteComparison;
   /** What a carrier would bill for 30 days like the time that the file covers. */
   monthly: ByteComparison;
+  /** Weir's month over its datagram link. `monthly` is over MQTT. */
+  monthlyOverUdp: number;
   covered: number;
   messages: number;
   ledger: Record<string, number>;

@@ -61,6 +61,7 @@ async function expectSameAsSimulate(page: Page, data: string | Buffer) {
   for (const way of ["raw_mqtt", "weir_billed"] as const) {
     expect(monthly, way).toContain(bytes(report.megabytes_a_month[way] * 1e6));
   }
+  expect(monthly).toContain(`${bytes(report.links.udp.total * 1e6)} over UDP`);
   const shown = (await cells(page, "Measures")).map(([name = "", , ...rest]) => [
     name.split(" ")[0],
     ...rest,

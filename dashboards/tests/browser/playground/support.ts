@@ -116,6 +116,7 @@ type Ways = Record<"raw_mqtt" | "weir" | "weir_billed", number>;
 interface SimulateReport {
   bytes: Ways;
   megabytes_a_month: Ways;
+  links: Record<"mqtt" | "udp", { total: number }>;
   measures: Record<string, { worst_error: number; readings: number; items: number }>;
 }
 

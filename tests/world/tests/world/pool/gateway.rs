@@ -4,16 +4,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use weir_cdm::billing::{self, Tariff};
+use weir_cdm::billing::{self, Cadence, Link, Tariff};
 use weir_cdm::control::{self, Report, Steer, StreamReport};
 use weir_cdm::decimal::Decimal;
 use weir_cdm::frame::{Catalogue, Frame};
-use weir_cdm::policy::{Policy, Priority, Steering};
+use weir_cdm::policy::{Policy, Steering};
 use weir_cdm::time::{DAY, MILLISECOND, MINUTE, Time, from_nanos, rfc3339};
 use weir_central::features::controller::{GatewayInput, RunningPolicy, StreamInput};
 use weir_central::model::GatewayState;
 use weir_central::model::controller::{ControllerState, Usage};
-use weir_gateway::budget::{BudgetAllocator, CoarseningSearch, OversizeCut, SavedAccounts};
+use weir_gateway::budget::{BudgetAllocator, BudgetedStream, CoarseningSearch, OversizeCut, SavedAccounts};
 use weir_relay::payload::BuiltIn;
 use weir_relay::{CutRequest, Message, Relay};
 
@@ -41,6 +41,10 @@ struct MeasuredFrame {
 /// The frames made so far, by the rows in a period, the number of periods, and the encoded steering.
 #[derive(Default)]
 pub struct Frames(HashMap<(i64, i64, Vec<u8>), MeasuredFrame>);
+
+fn tariff() -> Tariff {
+    Link::default().tariff("site-00", "s", Cadence::every(PERIOD), &[])
+}
 
 impl Plant {
     fn make(self, periods: i64, steering: &Steering) -> MeasuredFrame {
@@ -86,7 +90,7 @@ impl Plant {
 
     /// Returns what a period's frame is billed under the policy.
     pub fn need(self) -> u64 {
-        Tariff::new("site-00", "s").billed(self.make(1, &Steering::default()).bytes)
+        tariff().billed(self.make(1, &Steering::default()).bytes)
     }
 }
 
@@ -130,6 +134,7 @@ impl ModelGateway {
             last_contact: now,
             budget: None,
             report,
+            link: Some(Link::default()),
             streams: vec![source],
             controller_state: ControllerState::default(),
         };
@@ -175,14 +180,14 @@ impl ModelGateway {
     /// Ends one of the policy's periods. A gateway that is cut off spends all the same, which is the worst case for a pool.
     pub fn end_period(&mut self, input: &mut GatewayInput, now: Time) {
         self.allocator.set_expected_costs(0, 0);
-        self.allocator.advance(now - 1, self.billed, &[("s", Priority::Normal)]);
+        self.allocator.advance(now - 1, self.billed, &[BudgetedStream::of(&input.streams[0].policy.parsed)]);
         let steered = self.steer.streams.get("s").cloned().unwrap_or_default();
         let period = steered.period.map_or(PERIOD, |period| period.nanos());
         self.pending += 1;
         if now % period != 0 || !self.coarsening.is_due(now, from_nanos(period)) {
             return;
         }
-        let (plant, pending, tariff) = (self.plant, self.pending, Tariff::new(&input.id, "s"));
+        let (plant, pending, tariff) = (self.plant, self.pending, tariff());
         let mut make = |coarser_steering: &Steering| {
             let coarseness = [steered.coarseness, coarser_steering.coarseness]
                 .into_iter()
@@ -224,7 +229,7 @@ impl ModelGateway {
             return;
         }
         made.frame.header.watermark = now;
-        input.streams[0].usage.add(&made.frame, made.bytes, &tariff, now);
+        input.streams[0].usage.add(&made.frame, made.bytes, &Tariff::new(&input.id, "s"), now);
         self.allocator.pay("s", tariff.billed(made.bytes));
         self.coarsening.handle_cut();
         self.billed += tariff.billed(made.bytes);
