@@ -77,9 +77,9 @@ fn main() {
         timed(&format!("SELECT device, time_bucket('6s', time), {BASICS} FROM fine GROUP BY 1, 2"), &store);
     println!("five aggregates over 450,000 readings in {} buckets: {time:.0} ms", answer.rows.len());
 
-    let with_jitter = steps("calm", 15 * MINUTE, 90_000, SECOND, 20).store("");
+    let with_jitter = steps("calm", 15 * MINUTE, 360_000, SECOND, 20).store("");
     let without = with_jitter.clone().without_jitter();
-    println!("{:>14} {:>10}  over 90,000 readings in items of 20", "with jitter ms", "without");
+    println!("{:>14} {:>10}  over 360,000 readings in items of 20", "with jitter ms", "without");
     for sql in [
         "SELECT avg(level) FROM calm WHERE level > 15",
         "SELECT first(level), last(level) FROM calm",

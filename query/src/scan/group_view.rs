@@ -126,8 +126,11 @@ impl<'a> GroupView<'a> {
                 (between(before, after), next_stamped - before.map_or(0, |stamp| stamp.row + 1))
             }
         };
-        let rows = row..end.max(row + 1);
-        Stretch { timed: TimedRows { rows: rows.clone(), times, spacing }.part(rows), unstamped }
+        let mut timed = TimedRows { rows: row..end.max(row + 1), times, spacing };
+        if spacing.is_some() {
+            timed = timed.part(timed.rows.clone());
+        }
+        Stretch { timed, unstamped }
     }
 
     /// Returns the earliest and the latest position that these rows may have among all readings.

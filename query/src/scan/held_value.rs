@@ -19,7 +19,7 @@ pub struct HeldValue {
     /// The latest that the last row can be.
     pub latest: Position,
     /// The bounds on the time of each row, if those differ and every row certainly has a reading.
-    pub spaced: Option<Box<TimedRows>>,
+    pub spaced: Option<TimedRows>,
     /// Whether the rows certainly have a reading.
     pub present: bool,
     /// The least that the hold can be.
@@ -50,16 +50,14 @@ impl HeldValue {
     /// Takes in the rows of `next` if they only go on with the value of this stamped row, and returns whether
     /// it did. Both must be from one stored group. A sweep then has no need to stop between them.
     pub fn absorb(&mut self, next: &Self) -> bool {
-        let Some(both) = next.spaced.as_ref().and_then(|timed| timed.with_stamp_before()) else {
-            return false;
-        };
+        let Some(both) = next.spaced.as_ref().and_then(TimedRows::with_stamp_before) else { return false };
         let goes_on = self.present
             && self.earliest.row == both.rows.start
             && self.latest == self.earliest
             && (self.key, self.selected, &self.value) == (next.key, next.selected, &next.value);
         if goes_on {
             self.latest = next.latest;
-            self.spaced = Some(Box::new(both));
+            self.spaced = Some(both);
         }
         goes_on
     }
@@ -79,7 +77,13 @@ impl HeldValue {
         let Some(timed) = &self.spaced else {
             return (self.present && self.latest.time <= time).then_some(self.earliest);
         };
-        let row = (timed.rows.start..timed.first_where(|row| row.last > time)).next_back()?;
+        // A sweep mostly stops at the first row or after the last, and those need no search.
+        if time <= self.earliest.time {
+            return (self.begun_by() <= time).then_some(self.earliest);
+        }
+        let end =
+            if self.latest.time <= time { timed.rows.end } else { timed.first_where(|row| row.last > time) };
+        let row = (timed.rows.start..end).next_back()?;
         Some(Position { time: timed.times_of(row).first, row, ..self.earliest })
     }
 
@@ -92,7 +96,10 @@ impl HeldValue {
             Cover { sure_until: held_from(newest), possible_until: self.expiry(), next_row: Time::MAX };
         let Some(timed) = &self.spaced else { return whole };
         if timed.has_no_gap_over(hold_nanos) {
-            return Cover { sure_until: held_from(newest.map(|_| timed.last_row().times.first)), ..whole };
+            return Cover {
+                sure_until: held_from(newest.map(|_| timed.times_of(timed.rows.end - 1).first)),
+                ..whole
+            };
         }
         // A hold may end between any two rows, so they are taken one at a time.
         let times_of = |row| timed.rows.contains(&row).then(|| timed.times_of(row));

@@ -76,7 +76,7 @@ impl Scan<'_> {
                 let key = run.group;
                 let selected = run.volume.sure > 0;
                 let blocks = blocks.clone();
-                let spaced = (run.spacing.is_some() && present && view.placed).then(|| Box::new(run.timed()));
+                let spaced = (run.spacing.is_some() && present && view.placed).then(|| run.timed());
                 let held = HeldValue {
                     earliest,
                     latest,

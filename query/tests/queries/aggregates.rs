@@ -49,7 +49,8 @@ fn whole_periods_are_exact_and_read_no_items() {
 
 #[test]
 fn the_total_narrows_a_cut_period() {
-    let store = stream("s", vec![gauge("v", "5")], &["0 d 0", "1 d 1", "2 d 2", "3 d 1", "50 d 0"]).store("");
+    let store = stream("s", vec![gauge("v", "5")], &["0 d 0", "1 d 1", "2 d 2", "3 d 1", "50 d 0"])
+        .store("max_gap = \"1m\"");
     // From one to four readings of 0 to 2 could add up to 8, but the whole period has only 4.
     let sum = rows(&store.without_jitter(), "SELECT sum(v) FROM s WHERE time < '2024-05-01T00:00:40Z'");
     assert!(sum[0].starts_with("0<") && sum[0].ends_with("<4"), "{sum:?}");
