@@ -1,6 +1,6 @@
 # UNTESTED: this file has never been built.
 #   docker build -f packaging/Dockerfile -t weir .
-#   docker run -v ./central.toml:/etc/weir/central.toml -v weir:/var/lib/weir -p 8080:8080 -p 8883:8883 weir
+#   docker run -v ./central.toml:/etc/weir/central.toml -v weir:/var/lib/weir -p 8080:8080 -p 8883:8883 -p 8883:8883/udp weir
 # For a gateway, give the command: weir-gateway --config /etc/weir/gateway.toml
 FROM node:22-bookworm-slim AS node
 

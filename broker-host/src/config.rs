@@ -9,19 +9,22 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
+use weir_cdm::billing::Transport;
 use weir_cdm::frame::MAX_FRAME_BYTES;
 use weir_cdm::policy::Policy;
 use weir_cdm::settings;
 use weir_cdm::time::{HOUR, MILLISECOND, SECOND, to_nanos};
 use weir_cdm::topic::check_name;
 use weir_cdm::units::{Budget, Cores, Size, Span};
+use weir_datagram::{DEFAULT_DATAGRAM_BYTES, MAX_DATAGRAM_BYTES, MIN_DATAGRAM_BYTES};
 use weir_mqtt::tls::TlsFiles;
 use weir_mqtt::{BrokerUrl, BrokerUrls, Secret, SecretSource};
+use weir_service::DatagramUrls;
 
 use crate::host::Limits;
 use crate::modules::TrustedKey;
 use crate::policy_text::{PolicyText, check_live};
-use crate::settings::{LinkTimers, Settings};
+use crate::settings::{ConfiguredTimers, Settings};
 use crate::shedding::LoadLimits;
 
 const MAX_STREAMS: usize = 256;
@@ -78,7 +81,7 @@ pub(crate) struct LocalConfig {
     pub max_payload: Option<Size>,
 }
 
-/// `[uplink]`, the connection to central's broker.
+/// `[uplink]`, the connection to central.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "struct Uplink")]
 pub(crate) struct UplinkConfig {
@@ -87,8 +90,12 @@ pub(crate) struct UplinkConfig {
     pub password: Option<SecretSource>,
     pub client_id: Option<String>,
     pub tls: Option<TlsFiles>,
-    #[serde(default = "default_keep_alive")]
-    pub keep_alive: Span,
+    #[serde(default)]
+    pub transport: Transport,
+    #[serde(default)]
+    pub datagram: DatagramConfig,
+    /// If it is not set, the uplink finds one that suits the link.
+    pub keep_alive: Option<Span>,
     #[serde(default = "default_max_backoff")]
     pub max_backoff: Span,
     /// If set, the gateway connects this often, sends what it has and disconnects.
@@ -96,14 +103,32 @@ pub(crate) struct UplinkConfig {
     pub budget: Option<Budget>,
     /// A larger frame is sent in pieces.
     pub max_frame: Option<Size>,
+    /// If set, frames wait and go together this often.
+    pub send_every: Option<Span>,
+    /// The highest version of frames to send.
+    pub frame_version: Option<u32>,
 }
 
-fn default_keep_alive() -> Span {
-    Span::from_nanos(to_nanos(LinkTimers::default().keep_alive))
+/// `[uplink.datagram]`, which is used only with `transport = "udp"`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "struct Datagram")]
+pub(crate) struct DatagramConfig {
+    /// Where datagrams go, if not to the hosts and ports of `uplink.url`.
+    pub url: Option<DatagramUrls>,
+    /// The key file, if it is not beside `uplink.tls.key`.
+    pub key: Option<PathBuf>,
+    max_size: Option<Size>,
+}
+
+impl DatagramConfig {
+    /// Returns the largest UDP payload in either direction.
+    pub fn max_bytes(&self) -> usize {
+        self.max_size.map_or(DEFAULT_DATAGRAM_BYTES, |size| size.0 as usize)
+    }
 }
 
 fn default_max_backoff() -> Span {
-    Span::from_nanos(to_nanos(LinkTimers::default().max_backoff))
+    Span::from_nanos(to_nanos(ConfiguredTimers::default().max_backoff))
 }
 
 /// `[limits]`, beyond which the gateway sheds load.
@@ -196,11 +221,14 @@ impl Config {
             },
             trusted_keys: self.module.trusted_keys.clone(),
             budget: self.uplink.budget,
-            link_timers: LinkTimers {
-                keep_alive: self.uplink.keep_alive.duration(),
+            link_timers: ConfiguredTimers {
+                keep_alive: self.uplink.keep_alive.map(Span::duration),
                 max_backoff: self.uplink.max_backoff.duration(),
                 connect_every: self.uplink.connect_every.map(Span::duration),
             },
+            transport: self.uplink.transport,
+            send_every: self.uplink.send_every.map(Span::duration),
+            frame_version: self.uplink.frame_version.unwrap_or(defaults.frame_version),
             load_limits: LoadLimits {
                 cpu: self.limits.cpu.map(|cores| cores.0),
                 memory: self.limits.memory.map(|size| size.0),
@@ -256,8 +284,17 @@ impl Config {
         );
         ensure!(*spool_size >= MIN_SPOOL_SIZE.0, "spool.max_size must be at least {MIN_SPOOL_SIZE}");
         ensure!(
-            (5 * SECOND..=18 * HOUR).contains(&self.uplink.keep_alive.nanos()),
+            self.uplink.keep_alive.is_none_or(|span| (5 * SECOND..=18 * HOUR).contains(&span.nanos())),
             "uplink.keep_alive must be from 5s to 18h"
+        );
+        ensure!(
+            self.uplink.send_every.is_none_or(|span| (SECOND..=24 * HOUR).contains(&span.nanos())),
+            "uplink.send_every must be from 1s to 24h; leave it out to send each frame when it is cut"
+        );
+        ensure!(matches!(self.settings.frame_version, 1 | 2), "uplink.frame_version must be 1 or 2");
+        ensure!(
+            (MIN_DATAGRAM_BYTES..=MAX_DATAGRAM_BYTES).contains(&self.uplink.datagram.max_bytes()),
+            "uplink.datagram.max_size must be from {MIN_DATAGRAM_BYTES} to {MAX_DATAGRAM_BYTES} bytes"
         );
         ensure!(
             self.uplink.max_backoff.nanos() >= 100 * MILLISECOND,

@@ -10,6 +10,7 @@ use weir_cdm::time::SECOND;
 use weir_cdm::units::{Size, Span};
 use weir_mqtt::tls::TlsFiles;
 use weir_mqtt::{BrokerUrls, Secret, SecretSource};
+use weir_service::DatagramUrls;
 
 use crate::database::{self, Location};
 use crate::model::Retention;
@@ -36,6 +37,7 @@ pub struct Config {
     pub http: SocketAddr,
     pub http_tls: Option<TlsFiles>,
     pub broker: Broker,
+    pub datagram: Option<Datagram>,
     #[serde(default)]
     pub tokens: Tokens,
     #[serde(default)]
@@ -70,7 +72,7 @@ pub struct Broker {
     pub certificates: bool,
     /// Where gateways reach the broker, for the config that `weir gateway add` prints.
     pub public_url: Option<BrokerUrls>,
-    /// The most clients that the embedded broker admits at once.
+    /// The most clients that the embedded broker admits at once, and the most datagram sessions.
     #[serde(default = "default_max_connections")]
     pub max_connections: usize,
     /// The largest packet that an existing broker takes.
@@ -89,6 +91,15 @@ fn default_shared_subscription() -> bool {
 
 fn default_max_connections() -> usize {
     10_000
+}
+
+/// The datagram link, on which gateways reach central over UDP.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Datagram {
+    pub listen: SocketAddr,
+    /// Where gateways reach `listen`, for the config that `weir gateway add` prints.
+    pub public_url: Option<DatagramUrls>,
 }
 
 /// The bearer tokens of the HTTP API. Without an admin token, every client is an admin.

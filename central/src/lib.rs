@@ -14,7 +14,7 @@
 //! | [`features`] | The logic: ingest, the fleet, queries, continuous queries, the controller, the cluster |
 //! | [`hub`] | The state machine that talks with gateways. It has no socket, thread or clock |
 //! | `runtime` | The writer thread that owns the hub, its queues, the readers' pools and the background tasks |
-//! | `transport` | MQTT and HTTP |
+//! | `transport` | MQTT, datagrams and HTTP |
 //! | [`service`] | Starts all of the above from a config, and stops it |
 //!
 //! # The way of a frame

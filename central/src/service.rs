@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use weir_service::{lock_data_dir, now};
@@ -23,7 +24,8 @@ use crate::runtime::readers::{PoolFactory, QueryRunner, ReaderPool};
 use crate::runtime::status_feed::StatusFeed;
 use crate::runtime::writer::{self, Channels, Writer, WriterThread};
 use crate::runtime::{alarms, cluster, controller, external_writes, retention, run_blocking, webhooks};
-use crate::transport::{http, mqtt};
+use crate::transport::credential_cache::CredentialCache;
+use crate::transport::{datagram, http, mqtt};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -46,6 +48,7 @@ impl Service {
             Some(address) => Some(weir_mqtt::bind(address, "broker.listen").await?),
             None => None,
         };
+        let datagram_listener = datagram::Listener::bind(config).await?;
         let own_config = config.clone();
         let OpenStore { data_dir_lock, location, hub } =
             run_blocking(move || OpenStore::new(&own_config)).await?;
@@ -56,25 +59,33 @@ impl Service {
         let channels = Channels::new(Inbox::new(is_on_postgres));
         let (writer, writer_thread) = writer::start(hub, channels.clone(), is_clustered)?;
         let pools = PoolFactory { location, health: channels.health.clone() };
+        let anonymous_readers = pools.quick_pool(2)?;
         let parts = Parts {
             central_name,
             is_clustered,
             writer,
             channels,
-            anonymous_readers: pools.quick_pool(2)?,
+            credentials: Arc::new(CredentialCache::new(anonymous_readers.clone())),
+            anonymous_readers,
             background_readers: pools.quick_pool(2)?,
             pools,
         };
 
         let mut tasks = JoinSet::new();
-        let broker_address = mqtt::start(config, broker_listener, parts.mqtt_handles(), &mut tasks).await?;
+        let broker = mqtt::start(config, broker_listener, parts.mqtt_handles(), &mut tasks).await?;
+        let broker_address = broker.as_ref().map(|broker| broker.address());
+        let datagram_counts = match datagram_listener {
+            Some(listener) => Some(listener.start(config, broker, &parts.credentials, &mut tasks).await?),
+            None => None,
+        };
         parts.spawn_background_tasks(config, &mut tasks)?;
-        let http_handles = parts.http_handles(config, &mut tasks)?;
+        let http_handles = parts.http_handles(config, datagram_counts, &mut tasks)?;
         let http_address = http_server.start(http_handles, web_apps, &mut tasks)?;
         Ok(Self { http_address, broker_address, tasks, writer_thread, _data_dir_lock: data_dir_lock })
     }
 
     /// Stops central. A frame that is not committed by now is unacknowledged, so its gateway sends it again.
+    /// The broker connections of datagram sessions end without a DISCONNECT, so their wills are published.
     pub async fn stop(mut self) -> Result<()> {
         self.tasks.shutdown().await;
         let stopped = timeout(STOP_TIMEOUT, self.writer_thread.stop()).await;
@@ -121,6 +132,7 @@ struct Parts {
     writer: Writer,
     channels: Channels,
     pools: PoolFactory,
+    credentials: Arc<CredentialCache>,
     /// For the quick reads that anybody can cause, without a token or a valid certificate.
     anonymous_readers: ReaderPool,
     /// For the quick reads of central's own tasks.
@@ -134,8 +146,7 @@ impl Parts {
             is_clustered: self.is_clustered,
             writer: self.writer.clone(),
             channels: self.channels.clone(),
-            anonymous_readers: self.anonymous_readers.clone(),
-            background_readers: self.background_readers.clone(),
+            credentials: self.credentials.clone(),
         }
     }
 
@@ -157,6 +168,16 @@ impl Parts {
         tasks.spawn(alarms::run(writer.clone(), readers.clone(), outbox.clone(), notifications.clone()));
         // A round keeps its connection for a long time, so the controller has its own.
         tasks.spawn(controller::run(writer.clone(), pools.quick_pool(1)?, notifications.store.clone()));
+        let admits_certificates = config.broker.certificates && config.broker.listen.is_some();
+        if admits_certificates || config.datagram.is_some() {
+            let is_on_postgres = config.store.is_some();
+            let external_writes = notifications.external.clone();
+            tasks.spawn(self.credentials.clone().keep_current(
+                readers.clone(),
+                external_writes,
+                is_on_postgres,
+            ));
+        }
         if config.retention != Retention::default() {
             tasks.spawn(retention::run(writer.clone(), config.retention));
         }
@@ -172,7 +193,12 @@ impl Parts {
     }
 
     /// Also spawns the task that feeds the live status.
-    fn http_handles(&self, config: &Config, tasks: &mut JoinSet<()>) -> Result<http::Handles> {
+    fn http_handles(
+        &self,
+        config: &Config,
+        datagram_counts: Option<watch::Receiver<datagram::Counts>>,
+        tasks: &mut JoinSet<()>,
+    ) -> Result<http::Handles> {
         let Channels { outbox, health, notifications, events, .. } = self.channels.clone();
         let readers = self.pools.quick_pool(4)?;
         let max_time = config.query.max_time.duration();
@@ -197,6 +223,7 @@ impl Parts {
             outbox,
             new_results: notifications.results,
             status_feed,
+            datagram_counts,
         })
     }
 }

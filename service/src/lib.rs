@@ -1,6 +1,7 @@
 //! What the gateway and central share as programs: logging, signals, the clock, config files, metrics and
 //! an HTTP server.
 
+mod datagram_urls;
 mod files;
 mod folder_events;
 pub mod http;
@@ -15,6 +16,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
+pub use datagram_urls::{DatagramUrl, DatagramUrls};
 pub use files::{load_config, lock_data_dir};
 pub use folder_events::FolderEvents;
 

@@ -108,17 +108,23 @@ fn gather(Sources { gateway, meter, heard, .. }: &Sources) -> Result<String> {
     out.counter("messages_total", "Messages journalled.", &[], counts.messages);
     out.counter("message_bytes_total", "Their size as MQTT packets.", &[], counts.bytes);
     out.counter("unmatched_messages_total", "Messages on no stream's topic.", &[], counts.unmatched);
-    for (direction, bytes) in [("sent", &meter.sent), ("received", &meter.received)] {
+    for (direction, bytes) in [("sent", meter.sent()), ("received", meter.received())] {
         out.counter(
             "uplink_bytes_total",
-            "Bytes on the uplink, with TLS and TCP/IP.",
+            "Bytes on the uplink, with encryption and all headers.",
             &[("direction", direction)],
-            bytes.load(Relaxed),
+            bytes,
         );
     }
-    out.counter("uplink_connections_total", "Connections made.", &[], meter.connections.load(Relaxed));
+    out.counter(
+        "uplink_connections_total",
+        "Connections and datagram sessions made.",
+        &[],
+        meter.connections.load(Relaxed),
+    );
     out.counter("uplink_resumed_total", "TLS sessions resumed.", &[], meter.resumed_sessions.load(Relaxed));
     out.gauge("uplink_up", "Whether central answers.", &[], heard.load(Relaxed).into());
+    out.gauge("uplink_transport", "The transport in use.", &[("transport", gateway.transport().name())], 1);
     out.gauge("spool_bytes", "What counts toward spool.max_size.", &[], gateway.spool.size()?);
     out.gauge(
         "module_failed",
@@ -163,7 +169,7 @@ fn gather(Sources { gateway, meter, heard, .. }: &Sources) -> Result<String> {
 fn gather_stream(out: &mut Metrics, gateway: &Gateway, stream: &Stream) -> Result<()> {
     let labels = [("stream", stream.name.as_str())];
     let backlog = gateway.spool.backlog(&stream.name)?;
-    out.gauge("backlog_frames", "Frames that central has not acknowledged.", &labels, backlog.frames);
+    out.gauge("backlog_frames", "Frames that are unsent or await an answer.", &labels, backlog.frames);
     out.gauge("backlog_bytes", "Their size.", &labels, backlog.bytes);
     out.gauge("journal_bytes", "The journal's size.", &labels, stream.journal.size());
     out.counter(

@@ -19,8 +19,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
 use ring::rand::SecureRandom;
+use weir_cdm::billing::Transport;
 use weir_mqtt::Meter;
-use weir_mqtt::link::Dialer;
 use weir_service::{lock_data_dir, now};
 
 pub use process::run;
@@ -34,7 +34,7 @@ use crate::spool::Spool;
 use background::Background;
 use local::{Local, LocalPlan};
 use metrics::HttpServer;
-use uplink::UplinkTask;
+use uplink::{Connector, UplinkTask};
 
 /// A running gateway.
 pub struct Service {
@@ -59,7 +59,7 @@ impl Service {
     ) -> Result<Self> {
         let config = Arc::new(config);
         let meter = Arc::<Meter>::default();
-        let (plan, dialer) = read_credentials(&config, &meter).await?;
+        let (plan, connector) = read_credentials(&config, &meter).await?;
         let folder = data_folder(&config);
         let data_lock = blocking(move || lock_data_dir(&folder, "gateway")).await?;
         let local_listener = plan.bind().await?;
@@ -77,7 +77,7 @@ impl Service {
         .await?;
         let local = plan.start(local_listener, &gateway).await?;
         local.wait_briefly_for_subscription().await;
-        let uplink = UplinkTask::start(&gateway, dialer, Arc::default());
+        let uplink = UplinkTask::start(&gateway, connector, Arc::default());
         let http = http_listener.map(|listener| HttpServer::start(listener, &gateway, &meter, &uplink.heard));
         Ok(Self { gateway, meter, config, background, local, uplink, http, _data_lock: data_lock })
     }
@@ -99,7 +99,7 @@ impl Service {
                 && is_volatile(&config) == is_volatile(&old),
             "id, data_dir and a journal in memory change only with a restart"
         );
-        let (plan, dialer) = read_credentials(&config, &self.meter).await?;
+        let (plan, connector) = read_credentials(&config, &self.meter).await?;
         let local_listener = if config.local.listen == old.local.listen { None } else { plan.bind().await? };
         let has_new_http = config.http != old.http;
         let http_listener = if has_new_http { HttpServer::bind(&config).await? } else { None };
@@ -121,7 +121,7 @@ impl Service {
         self.local.change(plan, local_listener, renew_credentials).await?;
         if needs_new_uplink(&old.uplink, &config.uplink, renew_credentials) {
             self.uplink.abort();
-            self.uplink = UplinkTask::start(&self.gateway, dialer, self.uplink.heard.clone());
+            self.uplink = UplinkTask::start(&self.gateway, connector, self.uplink.heard.clone());
         }
         if has_new_http {
             self.http = http_listener
@@ -168,25 +168,26 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
 }
 
 /// Returns whether the link to central has to be made anew. A running uplink follows a change of
-/// `budget` or `max_frame` by itself.
+/// `budget`, `max_frame` or `send_every` by itself.
 fn needs_new_uplink(old: &UplinkConfig, new: &UplinkConfig, renew_credentials: bool) -> bool {
-    let has_changed = UplinkConfig { budget: old.budget, max_frame: old.max_frame, ..new.clone() } != *old;
-    let has_credentials = new.url.first.tls || new.password.is_some();
+    let UplinkConfig { budget, max_frame, send_every, .. } = *old;
+    let has_changed = UplinkConfig { budget, max_frame, send_every, ..new.clone() } != *old;
+    let has_credentials = new.url.first.tls || new.password.is_some() || new.transport == Transport::Udp;
     has_changed || (renew_credentials && has_credentials)
 }
 
 /// Reads the secrets and certificates for the devices' side and for the uplink.
-async fn read_credentials(config: &Arc<Config>, meter: &Arc<Meter>) -> Result<(LocalPlan, Dialer)> {
+async fn read_credentials(config: &Arc<Config>, meter: &Arc<Meter>) -> Result<(LocalPlan, Connector)> {
     let config = config.clone();
     let meter = meter.clone();
-    blocking(move || Ok((LocalPlan::new(&config)?, uplink::dialer(&config, meter)?))).await
+    blocking(move || Ok((LocalPlan::new(&config)?, Connector::new(&config, meter)?))).await
 }
 
 /// Reads the secrets and certificates that a start would, and opens no port. Returns a few words that
 /// describe the gateway.
 pub fn check(config: &Config) -> Result<String> {
     LocalPlan::new(config)?;
-    uplink::dialer(config, Arc::default())?;
+    Connector::new(config, Arc::default())?;
     Ok(format!("gateway {} with {} streams", config.id, config.settings.streams.len()))
 }
 

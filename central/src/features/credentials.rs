@@ -1,8 +1,8 @@
 //! Central's own certificate authority, and the credentials that it issues.
 //!
-//! A gateway's credential is a TLS client certificate with the gateway's id as its name. The store
-//! keeps each certificate's fingerprint, by which it can be revoked. The authority's own keys are
-//! files in central's data folder, so this is the one feature that reads and writes files.
+//! A gateway's credentials are a TLS client certificate with the gateway's id as its name, and a key for
+//! the datagram link. The store keeps the fingerprint of each, by which it can be revoked. The authority's
+//! own keys are files in central's data folder, so this is the one feature that reads and writes files.
 
 use std::fmt::Write as _;
 use std::fs;
@@ -15,21 +15,34 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
     KeyPair, KeyUsagePurpose,
 };
+use ring::hkdf;
 use weir_cdm::control;
+use weir_cdm::settings::quoted;
 use weir_cdm::topic::check_name;
+use weir_datagram::{PrivateKey, PublicKey};
 use weir_mqtt::broker::Access;
-use weir_mqtt::tls::{Fingerprint, TlsFiles, fingerprint};
+use weir_mqtt::tls::{Fingerprint, Identity, TlsFiles, fingerprint};
 
 use crate::database::{Reader, Store};
 use crate::repository::credentials;
 
 /// The name in central's certificate. Gateways expect it whatever address they dial.
 pub const CENTRAL_NAME: &str = "weir-central";
+/// The name of the file with a gateway's datagram key. A gateway looks for it beside its certificate's key.
+pub const DATAGRAM_KEY_FILE: &str = "datagram.key";
 
 /// The certificate authority that signs central's and gateways' certificates.
 pub struct Authority {
     folder: PathBuf,
     issuer: Issuer<'static, KeyPair>,
+    datagram_key: PrivateKey,
+}
+
+/// Which credentials [`Authority::issue`] makes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CredentialKinds {
+    CertificateAndDatagramKey,
+    DatagramKey,
 }
 
 /// Writes a file that only its owner can read. Fails if the file exists.
@@ -54,6 +67,32 @@ fn certificate_params(name: &str, hosts: Vec<String>) -> Result<CertificateParam
     Ok(params)
 }
 
+fn gateway_params(gateway: &str) -> Result<CertificateParams> {
+    let mut params = certificate_params(gateway, Vec::new())?;
+    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+    params.use_authority_key_identifier_extension = true;
+    Ok(params)
+}
+
+/// Derives central's datagram key from the authority's key, with HKDF-SHA256.
+///
+/// A key in a file of its own would be missing from earlier copies of the authority, so that each of several
+/// centrals, or a restored one, would draw another. Gateways hold the public half, so this must never change.
+fn derive_datagram_key(authority_key_pem: &str) -> Result<PrivateKey> {
+    let mut key = [0; 32];
+    hkdf::Salt::new(hkdf::HKDF_SHA256, b"weir datagram key")
+        .extract(pem::parse(authority_key_pem)?.contents())
+        .expand(&[], hkdf::HKDF_SHA256)
+        .and_then(|output| output.fill(&mut key))
+        .expect("one block of HKDF-SHA256 has 32 bytes");
+    Ok(PrivateKey::from_bytes(key))
+}
+
+/// Returns the fingerprint by which the store knows a gateway's datagram key.
+pub(crate) fn key_fingerprint(key: &PublicKey) -> Fingerprint {
+    fingerprint(key.as_bytes())
+}
+
 impl Authority {
     /// Opens the authority in central's data folder. The first call creates it, with central's own certificate.
     pub fn open(data_dir: &Path) -> Result<Self> {
@@ -66,10 +105,13 @@ impl Authority {
                 .with_context(|| format!("cannot create {}", folder.display()))?;
         }
         let path = folder.join("ca.key");
-        let key = KeyPair::from_pem(
-            &fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?,
-        )?;
-        Ok(Self { folder, issuer: Issuer::new(params, key) })
+        let read = || Self::with_key(folder, params, &fs::read_to_string(&path)?);
+        read().with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    fn with_key(folder: PathBuf, params: CertificateParams, key_pem: &str) -> Result<Self> {
+        let issuer = Issuer::new(params, KeyPair::from_pem(key_pem)?);
+        Ok(Self { folder, issuer, datagram_key: derive_datagram_key(key_pem)? })
     }
 
     /// Writes the authority into a draft folder and renames that, so that `folder` appears whole or not at all.
@@ -85,7 +127,7 @@ impl Authority {
         )?;
         central.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
-        Self { folder: draft.clone(), issuer: Issuer::new(params, key) }.sign(central, &draft, "central")?;
+        Self::with_key(draft.clone(), params, &key.serialize_pem())?.sign(central, &draft, "central")?;
         // Another process may have created the authority meanwhile, and then that one counts.
         if fs::rename(&draft, folder).is_err() && folder.exists() {
             fs::remove_dir_all(&draft)?;
@@ -109,28 +151,56 @@ impl Authority {
         Ok(weir_mqtt::tls::fingerprint_of_file(&self.folder.join("central.pem"))?)
     }
 
-    /// Writes `ca.pem`, `gateway.pem` and `gateway.key` into `out`, and records the certificate.
-    pub fn issue(&self, store: &Store, gateway: &str, out: &Path) -> Result<()> {
+    /// Returns the key by which gateways know central on the datagram link.
+    pub(crate) fn datagram_key(&self) -> PrivateKey {
+        self.datagram_key.clone()
+    }
+
+    /// Writes a gateway's credentials into `out`, and records them. A certificate is `ca.pem`, `gateway.pem`
+    /// and `gateway.key`, and a datagram key is [`DATAGRAM_KEY_FILE`]. Earlier credentials stay as they are.
+    pub fn issue(&self, store: &Store, gateway: &str, kinds: CredentialKinds, out: &Path) -> Result<()> {
         check_name("a gateway's id", gateway).map_err(|error| anyhow!(error))?;
         ensure!(
             gateway != CENTRAL_NAME && !gateway.contains('%'),
-            "a gateway with a certificate cannot be called {CENTRAL_NAME} or have % in its id"
+            "a gateway with a credential cannot be called {CENTRAL_NAME} or have % in its id"
         );
-        ensure!(
-            !out.join("gateway.key").exists(),
-            "{} holds a credential already; choose another folder with --out",
-            out.display()
-        );
+        let has_certificate = kinds == CredentialKinds::CertificateAndDatagramKey;
+        let is_taken =
+            out.join(DATAGRAM_KEY_FILE).exists() || (has_certificate && out.join("gateway.key").exists());
+        ensure!(!is_taken, "{} holds a credential already; choose another folder with --out", out.display());
         fs::DirBuilder::new()
             .recursive(true)
             .mode(0o700)
             .create(out)
             .with_context(|| format!("cannot create {}", out.display()))?;
-        let mut params = certificate_params(gateway, Vec::new())?;
-        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-        let certificate = self.sign(params, out, "gateway")?;
-        fs::copy(self.folder.join("ca.pem"), out.join("ca.pem"))?;
-        store.write(|tx| credentials::add(tx, gateway, &certificate))
+        let mut fingerprints = vec![self.write_datagram_key(gateway, out)?];
+        if has_certificate {
+            fingerprints.push(self.sign(gateway_params(gateway)?, out, "gateway")?);
+            fs::copy(self.folder.join("ca.pem"), out.join("ca.pem"))?;
+        }
+        store.write(|tx| fingerprints.iter().try_for_each(|each| credentials::add(tx, gateway, each)))
+    }
+
+    /// Returns a certificate with which central connects to an existing broker as this gateway, so that the
+    /// broker applies the gateway's own rights. Its key is never written down.
+    pub(crate) fn proxy_identity(&self, gateway: &str) -> Result<Identity> {
+        let key = KeyPair::generate()?;
+        let certificate = gateway_params(gateway)?.signed_by(&key, &self.issuer)?;
+        Ok(Identity::from_der(certificate.der().to_vec(), key.serialize_der())?)
+    }
+
+    /// Writes a new datagram key into `folder`, with the gateway's id and central's public key.
+    fn write_datagram_key(&self, gateway: &str, folder: &Path) -> Result<Fingerprint> {
+        let key = PrivateKey::generate()?;
+        let text = format!(
+            "# A Weir gateway's key for the datagram link. Keep this file secret.\n\
+             gateway = {}\nprivate_key = \"{}\"\ncentral_public_key = \"{}\"\n",
+            quoted(gateway),
+            key.to_text(),
+            self.datagram_key.public_key()
+        );
+        write_private(&folder.join(DATAGRAM_KEY_FILE), &text)?;
+        Ok(key_fingerprint(&key.public_key()))
     }
 
     /// Writes a new key and its certificate into `folder`, as `<stem>.key` and `<stem>.pem`.
@@ -171,4 +241,21 @@ pub fn mosquitto_acl(db: &Reader) -> Result<String> {
         }
     }
     Ok(acl)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_datagram_key_of_an_authority_never_changes() {
+        for line_end in ["\n", "\r\n"] {
+            let file =
+                ["-----BEGIN TEST-----", "bm90IGEgcmVhbCBrZXk=", "-----END TEST-----", ""].join(line_end);
+            assert_eq!(
+                derive_datagram_key(&file).unwrap().to_text(),
+                "TOy4b7FfmLMjLM0Xb8OS0YynYYqJMJvb/6sE/3dSY+8="
+            );
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! The client certificates that central has issued to gateways, each known by its SHA-256 fingerprint.
+//! The certificates and datagram keys that central has issued to gateways, each known by its SHA-256 fingerprint.
 
 use anyhow::Result;
 use weir_cdm::time::Time;

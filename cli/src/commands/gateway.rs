@@ -1,4 +1,4 @@
-//! `weir gateway`: issues and revokes gateways' certificates. It works directly on central's data folder and
+//! `weir gateway`: issues and revokes gateways' credentials. It works directly on central's data folder and
 //! store, so it runs on central's machine, whether or not central is running.
 
 use std::path::{Path, PathBuf};
@@ -7,20 +7,26 @@ use anyhow::{Context, Result, ensure};
 use weir_cdm::settings::quoted;
 use weir_central::config::Config;
 use weir_central::database::Store;
-use weir_central::features::credentials::{Authority, CENTRAL_NAME, mosquitto_acl};
+use weir_central::features::credentials::{
+    Authority, CENTRAL_NAME, CredentialKinds, DATAGRAM_KEY_FILE, mosquitto_acl,
+};
 use weir_mqtt::{BrokerUrl, BrokerUrls};
+use weir_service::{DatagramUrl, DatagramUrls};
 
 use crate::output::print;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Issue a certificate for a gateway, and print a gateway.toml that uses it
+    /// Issue a certificate and a datagram key for a gateway, and print a gateway.toml that uses them
     Add {
         /// The id of the gateway
         id: String,
-        /// Write the certificate and its key to this folder [default: ID-credentials]
+        /// Write the credentials to this folder [default: ID-credentials]
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
+        /// Issue only a datagram key, for a gateway that has its config and its other credentials already
+        #[arg(long)]
+        datagram_only: bool,
         #[command(flatten)]
         central: CentralFolder,
     },
@@ -54,21 +60,9 @@ impl CentralFolder {
 
 pub fn run(command: Command) -> Result<()> {
     match command {
-        Command::Add { id, out, central } => {
-            let (config, store) = central.open()?;
-            ensure!(
-                config.broker.certificates,
-                "central does not use certificates yet; set certificates = true under [broker] in {}",
-                central.config.display()
-            );
-            let url = public_url(&config)?;
+        Command::Add { id, out, datagram_only, central } => {
             let out = out.unwrap_or_else(|| format!("{id}-credentials").into());
-            Authority::open(&config.data_dir())?.issue(&store, &id, &out)?;
-            eprintln!(
-                "The credential is in {}. Save what follows as gateway.toml, and take both to the gateway.\n",
-                out.display()
-            );
-            print(gateway_config(&id, &url, &out))
+            add(&id, &out, datagram_only, &central)
         }
         Command::Revoke { id, central } => {
             let (config, store) = central.open()?;
@@ -84,6 +78,42 @@ pub fn run(command: Command) -> Result<()> {
     }
 }
 
+fn add(id: &str, out: &Path, datagram_only: bool, central: &CentralFolder) -> Result<()> {
+    let (config, store) = central.open()?;
+    ensure!(
+        config.broker.certificates || config.datagram.is_some(),
+        "central does not use certificates yet; set certificates = true under [broker] in {}, or set datagram.listen to issue only datagram keys",
+        central.config.display()
+    );
+    let urls = public_url(&config)?;
+    let has_certificate = config.broker.certificates && !datagram_only;
+    let kinds = if has_certificate {
+        CredentialKinds::CertificateAndDatagramKey
+    } else {
+        CredentialKinds::DatagramKey
+    };
+    Authority::open(&config.data_dir())?.issue(&store, id, kinds, out)?;
+
+    let datagram_table = datagram_table(datagram_urls(&config, &urls), (!has_certificate).then_some(out));
+    if datagram_only {
+        eprintln!(
+            "The key is in {}. Take it to the gateway, add what follows to its gateway.toml, and set transport = \"udp\" under [uplink].\n",
+            out.join(DATAGRAM_KEY_FILE).display()
+        );
+        return print(datagram_table.trim_end());
+    }
+    eprintln!(
+        "The credential is in {}. Save what follows as gateway.toml, and take both to the gateway.",
+        out.display()
+    );
+    if config.datagram.is_some() {
+        eprintln!("For the datagram link, set transport = \"udp\" under [uplink].");
+    }
+    eprintln!();
+    let tls_table = if has_certificate { tls_table(out) } else { String::new() };
+    print(gateway_config(id, &urls, &(tls_table + &datagram_table)))
+}
+
 /// Returns where gateways reach central's broker: `public_url`, or else the external broker's URL, or else the
 /// address that the embedded broker listens on, unless that is a wildcard.
 fn public_url(config: &Config) -> Result<BrokerUrls> {
@@ -91,20 +121,51 @@ fn public_url(config: &Config) -> Result<BrokerUrls> {
     let listening = listening.map(|address| BrokerUrl {
         host: address.ip().to_string(),
         port: address.port(),
-        tls: true,
+        tls: config.broker.certificates,
     });
     let url = config.broker.public_url.clone().or(config.broker.url.clone()).or(listening.map(Into::into));
     url.context("central cannot tell where gateways will find it; set public_url = \"mqtts://HOST:PORT\" under [broker]")
 }
 
-/// Returns the text of a gateway.toml that uses the credentials in `folder`.
-fn gateway_config(id: &str, urls: &BrokerUrls, folder: &Path) -> String {
-    let url = match &urls.iter().map(|url| quoted(&url.to_string())).collect::<Vec<_>>()[..] {
+/// Returns where gateways send datagrams, or `None` if that is taken to be the host and port of the broker's URL.
+fn datagram_urls(config: &Config, broker_urls: &BrokerUrls) -> Option<DatagramUrls> {
+    let datagram = config.datagram.as_ref()?;
+    let port = datagram.listen.port();
+    let shares_brokers_port = config.broker.listen.is_some_and(|address| address.port() == port)
+        || broker_urls.iter().any(|url| url.port == port);
+    let on_brokers_host = DatagramUrl { host: broker_urls.first.host.clone(), port };
+    datagram.public_url.clone().or((!shares_brokers_port).then(|| on_brokers_host.into()))
+}
+
+/// Returns one URL as a TOML string, or several as a list.
+fn url_setting(urls: impl Iterator<Item = impl ToString>) -> String {
+    match &urls.map(|url| quoted(&url.to_string())).collect::<Vec<_>>()[..] {
         [only] => only.clone(),
         several => format!("[{}]", several.join(", ")),
-    };
-    let [ca, cert, key] =
-        ["ca.pem", "gateway.pem", "gateway.key"].map(|name| quoted(&folder.join(name).to_string_lossy()));
+    }
+}
+
+fn path_setting(folder: &Path, name: &str) -> String {
+    quoted(&folder.join(name).to_string_lossy())
+}
+
+fn tls_table(folder: &Path) -> String {
+    let [ca, cert, key] = ["ca.pem", "gateway.pem", "gateway.key"].map(|name| path_setting(folder, name));
+    format!("[uplink.tls]\nca = {ca}\ncert = {cert}\nkey = {key}\nserver_name = \"{CENTRAL_NAME}\"\n\n")
+}
+
+/// Returns `[uplink.datagram]` with the settings that differ from their defaults. If none does, it returns
+/// nothing, because a gateway of the first release refuses the table.
+fn datagram_table(urls: Option<DatagramUrls>, key_folder: Option<&Path>) -> String {
+    let url = urls.map(|urls| format!("url = {}\n", url_setting(urls.iter())));
+    let key = key_folder.map(|folder| format!("key = {}\n", path_setting(folder, DATAGRAM_KEY_FILE)));
+    let settings: String = url.into_iter().chain(key).collect();
+    if settings.is_empty() { settings } else { format!("[uplink.datagram]\n{settings}\n") }
+}
+
+/// Returns the text of a gateway.toml. `uplink_tables` are the tables under `[uplink]`.
+fn gateway_config(id: &str, urls: &BrokerUrls, uplink_tables: &str) -> String {
+    let url = url_setting(urls.iter());
     format!(
         r#"id = {}
 data_dir = "gateway-data"   # with the package: "/var/lib/weir-gateway"
@@ -115,13 +176,7 @@ listen = "127.0.0.1:1883"
 [uplink]
 url = {url}
 
-[uplink.tls]
-ca = {ca}
-cert = {cert}
-key = {key}
-server_name = "{CENTRAL_NAME}"
-
-# Lossless until it has tolerances. `weir init` suggests streams for an existing broker.
+{uplink_tables}# Lossless until it has tolerances. `weir init` suggests streams for an existing broker.
 [[stream]]
 name = "readings"
 topic = "sdm/{{device}}"

@@ -6,6 +6,7 @@ mod causes;
 mod chaos;
 mod compatibility;
 mod counters;
+mod datagrams;
 mod estimates;
 mod eval;
 mod files;

@@ -2,9 +2,12 @@
 
 #![allow(dead_code, unused_imports, reason = "each test program uses a part")]
 
+mod datagram_proxy;
+mod datagrams;
 mod process;
 pub mod readings;
 mod site;
 
+pub use datagram_proxy::DatagramProxy;
 pub use process::Process;
 pub use site::{Site, WEIR};

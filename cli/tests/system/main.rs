@@ -6,6 +6,7 @@ mod centrals;
 mod certificates;
 mod clients;
 mod databases;
+mod datagrams;
 mod limits;
 mod manual;
 mod mosquitto;

@@ -19,6 +19,7 @@ use crate::features::fleet;
 use crate::hub::Counts;
 use crate::model::GatewayState;
 use crate::repository;
+use crate::transport::datagram;
 
 /// Prometheus waits 10 s by default, and an error from central says more than its own timeout would.
 const SCRAPE_TIMEOUT: Duration = Duration::from_secs(9);
@@ -27,6 +28,7 @@ const SCRAPE_TIMEOUT: Duration = Duration::from_secs(9);
 struct Sample {
     counts: Counts,
     unsent_messages: u64,
+    datagrams: Option<datagram::Counts>,
     conflicts: u64,
     raised_alarms: u64,
     fleet: Fleet,
@@ -35,10 +37,12 @@ struct Sample {
 pub async fn scrape(State(app): AppState) -> Reply<Response> {
     let counts = app.writer.counts();
     let unsent_messages = app.outbox.unsent();
+    let datagrams = app.datagram_counts.as_ref().map(|counts| *counts.borrow());
     let read = app.readers.read(move |store| {
         Ok(render(Sample {
             counts,
             unsent_messages,
+            datagrams,
             conflicts: repository::controller::conflicts(store)?.len() as u64,
             raised_alarms: repository::alarms::raised(store)?.len() as u64,
             fleet: fleet::status(store, now())?,
@@ -58,7 +62,44 @@ fn budget_label(kind: BudgetKind) -> &'static str {
     }
 }
 
-fn render(Sample { counts, unsent_messages, conflicts, raised_alarms, fleet }: Sample) -> String {
+fn render_datagrams(out: &mut Metrics, counts: &datagram::Counts) {
+    let traffic = &counts.traffic;
+    out.gauge("datagram_sessions", "Open sessions on the datagram link.", &[], counts.sessions);
+    out.counter("datagram_sessions_total", "Sessions that were opened.", &[], counts.opened_sessions);
+    out.counter(
+        "datagram_refused_keys_total",
+        "Handshakes with a key that is revoked or unknown.",
+        &[],
+        counts.refused_keys,
+    );
+    out.counter(
+        "datagram_dropped_messages_total",
+        "Whole messages that could not be passed on, in either direction.",
+        &[],
+        counts.dropped_messages,
+    );
+    for (direction, datagrams, bytes) in [
+        ("sent", traffic.sent_datagrams, traffic.sent_bytes),
+        ("received", traffic.received_datagrams, traffic.received_bytes),
+    ] {
+        let labels = [("direction", direction)];
+        out.counter("datagrams_total", "Datagrams on the link.", &labels, datagrams);
+        out.counter("datagram_bytes_total", "Their size, without UDP and IP.", &labels, bytes);
+    }
+    out.counter("resent_datagrams_total", "Datagrams that repeated data.", &[], traffic.resent_datagrams);
+    for (cause, count) in [
+        ("replayed", traffic.replayed),
+        ("forged", traffic.forged),
+        ("unknown_session", traffic.unknown_session),
+        ("handshake_limit", traffic.handshakes_dropped),
+        ("busy", counts.dropped_while_busy),
+        ("unsent", counts.unsent),
+    ] {
+        out.counter("dropped_datagrams_total", "Datagrams dropped, by cause.", &[("cause", cause)], count);
+    }
+}
+
+fn render(Sample { counts, unsent_messages, datagrams, conflicts, raised_alarms, fleet }: Sample) -> String {
     let mut out = Metrics::new("weir_central");
     out.counter("frames_total", "Frames and tombstones stored.", &[], counts.frames);
     out.counter("duplicate_frames_total", "Frames that the store had already.", &[], counts.duplicates);
@@ -77,6 +118,9 @@ fn render(Sample { counts, unsent_messages, conflicts, raised_alarms, fleet }: S
     out.counter("items_total", "Items stored.", &[], counts.items);
     out.gauge("conflicts", "Sets of demands that the controller cannot all meet.", &[], conflicts);
     out.gauge("alarms_raised", "Alarms that have not been cleared.", &[], raised_alarms);
+    if let Some(counts) = &datagrams {
+        render_datagrams(&mut out, counts);
+    }
     for gateway in &fleet.gateways {
         let labels = [("gateway", gateway.id.as_str())];
         out.gauge(

@@ -30,12 +30,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use weir_mqtt::tls::TlsServer;
 use weir_service::http::{Limits, serve};
 
 pub use apps::{WebApps, WebFile};
 
+use super::datagram;
 use crate::config::Config;
 use crate::runtime::changes::Signal;
 use crate::runtime::drill_down::DrillDownRunner;
@@ -63,6 +65,8 @@ pub struct Handles {
     /// Announces that a continuous query may have a new result.
     pub new_results: Signal,
     pub status_feed: Arc<StatusFeed>,
+    /// `None` unless central listens for datagrams.
+    pub datagram_counts: Option<watch::Receiver<datagram::Counts>>,
 }
 
 /// The extractor through which a handler gets the [`Handles`].

@@ -9,12 +9,12 @@ mod packet_limit;
 mod probes;
 mod reconnect;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::net::TcpListener;
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use weir_cdm::frame::MAX_FRAME_BYTES;
 use weir_mqtt::Secret;
@@ -22,9 +22,9 @@ use weir_mqtt::broker::{self, Broker};
 use weir_mqtt::link::Dialer;
 use weir_mqtt::tls::TlsFiles;
 
+use super::credential_cache::CredentialCache;
 use crate::config::Config;
 use crate::features::credentials::{Authority, CENTRAL_NAME};
-use crate::runtime::readers::ReaderPool;
 use crate::runtime::run_blocking;
 use crate::runtime::writer::{Channels, EVENTS_TOPIC, Writer};
 use broker_client::BrokerClient;
@@ -46,19 +46,17 @@ pub struct Handles {
     pub is_clustered: bool,
     pub writer: Writer,
     pub channels: Channels,
-    /// For looking up unknown certificates, which anybody can present.
-    pub anonymous_readers: ReaderPool,
-    pub background_readers: ReaderPool,
+    pub credentials: Arc<CredentialCache>,
 }
 
-/// Starts the embedded broker on `listener`, and returns its address. Without a listener, starts the
+/// Starts the embedded broker on `listener`, and returns it. Without a listener, starts the
 /// client of the existing broker and returns `None`.
 pub async fn start(
     config: &Config,
     listener: Option<TcpListener>,
     handles: Handles,
     tasks: &mut JoinSet<()>,
-) -> Result<Option<SocketAddr>> {
+) -> Result<Option<Arc<Broker>>> {
     match listener {
         Some(listener) => start_embedded(config, listener, handles, tasks).await.map(Some),
         None => start_client(config, handles, tasks).await.map(|()| None),
@@ -70,7 +68,7 @@ async fn start_embedded(
     listener: TcpListener,
     handles: Handles,
     tasks: &mut JoinSet<()>,
-) -> Result<SocketAddr> {
+) -> Result<Arc<Broker>> {
     let own_config = config.clone();
     let read_files = run_blocking(move || {
         let authority = open_authority(&own_config)?;
@@ -80,23 +78,20 @@ async fn start_embedded(
     });
     let (own_certificate, tls) = read_files.await?;
 
-    let Channels { inbox, outbox, notifications, .. } = handles.channels;
-    let hooks = Arc::new(BrokerHooks::new(inbox, handles.anonymous_readers, own_certificate));
+    let Channels { inbox, outbox, .. } = handles.channels;
+    let revocations = handles.credentials.subscribe_to_revocations();
+    let hooks =
+        BrokerHooks { inbox, credentials: handles.credentials, runtime: Handle::current(), own_certificate };
     let settings = broker::Settings {
         tls,
         max_connections: config.broker.max_connections,
         max_packet: MAX_PACKET_BYTES,
     };
-    let broker = Arc::new(Broker::start(listener, settings, hooks.clone())?);
-    let address = broker.address();
-    tracing::info!("gateways can connect to {address}");
-    if own_certificate.is_some() {
-        let is_on_postgres = config.store.is_some();
-        let readers = handles.background_readers;
-        tasks.spawn(hooks.watch_credentials(broker.clone(), readers, notifications.external, is_on_postgres));
-    }
-    tasks.spawn(embedded::publish_outbox(broker, outbox));
-    Ok(address)
+    let broker = Arc::new(Broker::start(listener, settings, Arc::new(hooks))?);
+    tracing::info!("gateways can connect to {}", broker.address());
+    tasks.spawn(embedded::close_revoked_clients(broker.clone(), revocations));
+    tasks.spawn(embedded::publish_outbox(broker.clone(), outbox));
+    Ok(broker)
 }
 
 async fn start_client(config: &Config, handles: Handles, tasks: &mut JoinSet<()>) -> Result<()> {
@@ -133,7 +128,7 @@ fn start_probes(dialer: &Dialer, central_name: u32, writer: &Writer, tasks: &mut
 }
 
 /// Returns a dialer for the existing broker, with its certificates and password read from their files.
-fn new_dialer(config: &Config, default_client_id: String) -> Result<Dialer> {
+pub(super) fn new_dialer(config: &Config, default_client_id: String) -> Result<Dialer> {
     let settings = &config.broker;
     let tls = tls_files(config, open_authority(config)?.as_ref());
     let urls = settings.url.as_ref().context("[broker] needs listen or url")?;

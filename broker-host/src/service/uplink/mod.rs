@@ -1,27 +1,32 @@
-//! Drives the [`Uplink`] state machine over a real MQTT connection.
+//! Drives the [`Uplink`] state machine over a real connection, which is MQTT or a datagram session.
 //!
 //! An async task dials, moves packets and sleeps. Each step of the state machine may block on the spool, so
 //! it runs on the blocking pool. The task sleeps until the state machine's next deadline, a packet, or the
 //! gateway's wake-up.
 
-use std::io::ErrorKind::{ConnectionReset, PermissionDenied, UnexpectedEof};
+mod connection;
+mod datagram;
+mod key_file;
+
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
+use bytes::Bytes;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use weir_cdm::control::{self, Status};
-use weir_mqtt::link::{Dialer, Link, Received};
-use weir_mqtt::{Meter, Publication};
+use weir_mqtt::Publication;
+
+pub(super) use connection::Connector;
 
 use super::{blocking, now};
-use crate::config::{self, Config};
 use crate::gateway::Gateway;
 use crate::lock;
-use crate::uplink::{Elapsed, Ending, Uplink};
+use crate::uplink::{Elapsed, Ending, Outgoing, Uplink};
+use connection::Connection;
 
 /// The state machine is stepped at least this often, even with no deadline and no wake-up. That charges
 /// the budget for the link's pings, which the state machine never sees.
@@ -35,22 +40,6 @@ const UNHEARD_TIMEOUT: Duration = Duration::from_secs(60);
 /// The wait after the spool has failed.
 const RETRY_AFTER_ERROR: Duration = Duration::from_secs(1);
 
-/// Returns the dialer for central's broker. It reads the password and the certificates from their files.
-pub(super) fn dialer(config: &Config, meter: Arc<Meter>) -> Result<Dialer> {
-    let Config { id, uplink, folder, .. } = config;
-    let client_id = uplink.client_id.clone().unwrap_or_else(|| format!("weir-{id}"));
-    let mut dialer = Dialer::to_any(&uplink.url, client_id, uplink.tls.as_ref(), folder)?;
-    for url in uplink.url.iter().filter(|url| !url.tls && !url.is_loopback()) {
-        tracing::warn!("the uplink to {url} is not encrypted; use mqtts://");
-    }
-    dialer.login = config::read_login(uplink.username.as_ref(), uplink.password.as_ref(), folder)?;
-    dialer.filters = vec![format!("{}/#", control::control_topic(id))];
-    dialer.will = Some(Publication::new(control::status_topic(id), control::encode(&Status::Offline)));
-    dialer.meter = meter;
-    dialer.may_be_slow = true;
-    Ok(dialer)
-}
-
 /// The handle of the task that drives the uplink.
 pub(super) struct UplinkTask {
     /// Whether a connection is up and central has answered on it. Only the task writes it.
@@ -60,12 +49,12 @@ pub(super) struct UplinkTask {
 }
 
 impl UplinkTask {
-    pub fn start(gateway: &Arc<Gateway>, dialer: Dialer, heard: Arc<AtomicBool>) -> Self {
+    pub fn start(gateway: &Arc<Gateway>, connector: Connector, heard: Arc<AtomicBool>) -> Self {
         let (stopping, stopping_receiver) = watch::channel(false);
         let driver = Driver {
             gateway: gateway.clone(),
             uplink: Arc::new(Mutex::new(Uplink::new(gateway.clone()))),
-            dialer,
+            connector,
             heard: heard.clone(),
             stopping: stopping_receiver,
             origin: Instant::now(),
@@ -94,7 +83,7 @@ struct Driver {
     gateway: Arc<Gateway>,
     /// Locked only in [`Driver::step`], one step at a time. The lock serves to lend it to another thread.
     uplink: Arc<Mutex<Uplink>>,
-    dialer: Dialer,
+    connector: Connector,
     heard: Arc<AtomicBool>,
     stopping: watch::Receiver<bool>,
     /// The start of the state machine's clock.
@@ -117,7 +106,7 @@ struct OfflineStep {
 
 /// The outcome of a step on a connection.
 struct OnlineStep {
-    to_publish: Vec<Publication>,
+    to_publish: Vec<Outgoing>,
     /// What to tell central on hanging up, if it is time for that.
     farewell: Result<Option<Status>>,
     is_heard: bool,
@@ -179,42 +168,28 @@ impl Driver {
     /// Makes one attempt to connect, and serves the connection until it ends. Returns how it ended, or
     /// `None` if the gateway has told central that it stops.
     async fn connect_once(&mut self) -> Option<Ending> {
-        let connections_before = self.dialer.meter.connections.load(Relaxed);
-        self.dialer.keep_alive =
+        let dial =
             self.step(|uplink, readings| uplink.handle_dialing(readings.now, readings.link_bytes)).await;
-        let mut link = match self.dialer.connect().await {
+        let mut link = match self.connector.connect(dial).await {
             Ok(link) => link,
-            Err(error) => {
-                tracing::warn!("{error}; trying again");
-                let was_reached = self.dialer.meter.connections.load(Relaxed) > connections_before;
-                let was_turned_down =
-                    matches!(error.kind(), PermissionDenied | UnexpectedEof | ConnectionReset);
-                return Some(if was_reached && was_turned_down {
-                    Ending::Refused
-                } else {
-                    Ending::Unreachable
-                });
-            }
+            Err(ending) => return Some(ending),
         };
         match self.serve(&mut link).await {
             Ok(farewell) => {
-                link.publish(&Publication::new(
-                    control::status_topic(&self.gateway.id),
-                    control::encode(&farewell),
-                ));
-                link.close().await;
+                let topic = control::status_topic(&self.gateway.id);
+                link.close(Publication::new(topic, control::encode(&farewell))).await;
                 (farewell != Status::Stopped).then_some(Ending::HungUp)
             }
             Err(error) => {
                 tracing::warn!("the uplink is down: {error}");
-                Some(Ending::Lost)
+                Some(link.loss())
             }
         }
     }
 
     /// Passes messages both ways. Returns what to tell central on hanging up, or the link's failure.
-    async fn serve(&self, link: &mut Link) -> std::io::Result<Status> {
-        tracing::info!("the uplink to {} is up", link.url);
+    async fn serve(&self, link: &mut Connection) -> std::io::Result<Status> {
+        tracing::info!("the uplink to {} is up", link.url());
         self.step(|uplink, _| uplink.handle_connected()).await;
         // This copy leaves the change unseen for `wait_until_due`, in case the connection breaks.
         let mut stopping = self.stopping.clone();
@@ -276,7 +251,7 @@ impl Driver {
         step: impl FnOnce(&mut Uplink, Readings) -> T + Send + 'static,
     ) -> T {
         let uplink = self.uplink.clone();
-        let meter = self.dialer.meter.clone();
+        let meter = self.connector.meter().clone();
         let origin = self.origin;
         blocking(move || {
             let mut uplink = lock(&uplink);
@@ -298,14 +273,17 @@ impl Driver {
 /// silent for [`LINGER`].
 fn exchange(
     uplink: &mut Uplink,
-    received: Vec<Received>,
+    received: Vec<Bytes>,
     readings: Readings,
     is_stopping: bool,
     is_quiet: bool,
 ) -> OnlineStep {
-    for (message, _) in received.into_iter().filter_map(Received::into_message) {
-        if let Err(error) = uplink.handle_control(&message.payload, now) {
-            tracing::warn!("a message on {:?} was not acted on: {error:#}", message.topic);
+    if is_stopping {
+        uplink.handle_stopping();
+    }
+    for message in received {
+        if let Err(error) = uplink.handle_control(&message, now) {
+            tracing::warn!("a message from central was not acted on: {error:#}");
         }
     }
     let (to_publish, farewell) = match uplink.poll(readings.now, readings.link_bytes) {
@@ -315,9 +293,12 @@ fn exchange(
     OnlineStep { to_publish, farewell, is_heard: uplink.is_heard(), deadline: uplink.next_deadline() }
 }
 
-/// Returns what to tell central on hanging up, or `None` to stay connected.
+/// Returns what to tell central on hanging up, or `None` to stay connected. Before a stop it saves the chains.
 fn farewell(uplink: &Uplink, is_stopping: bool, is_quiet: bool) -> Result<Option<Status>> {
     if is_stopping && uplink.is_settled()? {
+        if let Err(error) = uplink.save_for_next_start() {
+            tracing::warn!("the next start begins new chains of frames, as these cannot be kept: {error:#}");
+        }
         return Ok(Some(Status::Stopped));
     }
     if is_quiet && ((uplink.wants_to_leave() && uplink.is_settled()?) || uplink.should_hang_up()) {
