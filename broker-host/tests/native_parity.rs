@@ -32,10 +32,12 @@ fn frames_and_states_are_the_same_bytes() {
             ["bounded", "exact", "raw", "bounded"][seed as usize % 4],
             ["packed", "packed", "plain"][seed as usize % 3],
         );
+        let share = [0.00001, 10.0, 25.0, 50.0, 0.00001][seed as usize % 5];
         let policy = format!(
-            "name = 's'\ntopic = 's/{{d}}'\nperiod = '10s'\ndetail = '{detail}'\nencoding = '{encoding}'\ntolerance = {{ a = 1.5, b = '2%' }}\nthresholds.a = [0]\ncounters.n = {{}}"
+            "name = 's'\ntopic = 's/{{d}}'\nperiod = '10s'\ndetail = '{detail}'\nencoding = '{encoding}'\ntolerance = {{ a = 1.5, b = '2%' }}\nthresholds.a = [0]\ncounters.n = {{}}\nresolution = '{share}%'"
         );
         let mut native = Relay::<BuiltIn>::open(&policy, &[], 9).unwrap();
+        native.allow_frame_version(host::FRAME_VERSION);
         let mut wasm = compiler.built_in().open(Limits::default(), &policy, &[], 9).unwrap();
         let (mut walk, mut start) = (0.0, 0);
         for cut in 1..=4 {
@@ -102,6 +104,8 @@ fn frames_and_states_are_the_same_bytes() {
                 })
                 .unwrap()
                 .unwrap();
+            let state = expected.state.as_deref().unwrap();
+            assert_eq!(wasm.inherit(state, 10).unwrap(), native.inherit(state, 10), "seed {seed}");
             assert_eq!((made.frame, made.state), (expected.frame, expected.state), "seed {seed}");
             start += length;
         }

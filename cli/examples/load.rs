@@ -93,6 +93,7 @@ fn module() -> Result<()> {
     let mut wasm =
         weir_gateway::simulation::compiler(None)?.built_in().open(host::Limits::default(), POLICY, &[], 1)?;
     let mut native = Relay::<BuiltIn>::open(POLICY, &[], 1).map_err(anyhow::Error::msg)?;
+    native.allow_frame_version(host::FRAME_VERSION);
     let (mut fleet, mut times, mut allocations) = (Fleet::new(), [Duration::ZERO; 2], 0);
     for slice in 0..SLICES {
         let watermark = (30_000_000 + slice + 1) * SECONDS * SECOND;

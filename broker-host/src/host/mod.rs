@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use wasmtime::component::{Component, Linker};
+use wasmtime::component::{self, Component, Linker};
 use wasmtime::{Config, Engine, Store, StoreLimits, StoreLimitsBuilder, Trap};
 use weir_cdm::control::Digest;
 
@@ -37,6 +37,9 @@ pub const BUILT_IN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/relay.wasm
 /// The address space that each instance reserves. With wasmtime's own 4 GiB, only 125 instances fit in
 /// the 39 bits that many Arm kernels give a process.
 const MEMORY_RESERVATION: u64 = 256 << 20;
+
+/// The latest version of the wire format that a module may write. The uplink recodes frames for an older central.
+pub const FRAME_VERSION: u32 = weir_cdm::frame::TIMED_VERSION;
 
 /// Returns the SHA-256 digest, by which a module is known.
 pub fn digest(bytes: &[u8]) -> Digest {
@@ -147,7 +150,7 @@ pub struct Module {
 
 impl Module {
     /// Returns a fresh instance, opened with a policy's text, the state that the last cut carried over,
-    /// and the generation of the stream's catalogue.
+    /// and the generation of the stream's catalogue. The module is allowed to make frames of [`FRAME_VERSION`].
     pub fn open(
         &self,
         limits: Limits,
@@ -166,20 +169,25 @@ impl Module {
         // Instantiating runs the module's start function, which may loop like any other.
         let running = self.ticker.keep_ticking();
         store.set_epoch_deadline(epochs::deadline(limits.time));
-        let relay = self.linked.instantiate(&mut store).map_err(|error| to_fault(&error, limits))?;
+        let fault = |error| to_fault(&error, limits);
+        let exports = self.linked.instance_pre().instantiate(&mut store).map_err(fault)?;
         drop(running);
-        let mut instance = Instance { store, relay, limits, ticker: self.ticker.clone() };
+        let relay = bindings::Relay::new(&mut store, &exports).map_err(fault)?;
+        let mut instance = Instance { store, relay, exports, limits, ticker: self.ticker.clone() };
         instance
             .call(|relay, store| relay.call_open(store, policy, state, generation))?
             .map_err(|refusal| Fault(format!("the module refused to start: {refusal}")))?;
+        instance.call_optional::<_, ()>("allow-frame-version", (FRAME_VERSION,))?;
         Ok(instance)
     }
 }
 
-/// A running relay module. Its methods are those of the `weir:relay` interface.
+/// A running relay module. Its methods are those of the `weir:relay` and `weir:relay-optional` interfaces.
 pub struct Instance {
     store: Store<StoreLimits>,
     relay: bindings::Relay,
+    /// All of the module's exports, among which the optional ones are looked up.
+    exports: component::Instance,
     limits: Limits,
     ticker: Arc<EpochTicker>,
 }
@@ -199,6 +207,25 @@ impl Instance {
     /// Returns, as JSON, how the module reads one message.
     pub fn describe(&mut self, message: Message<'_>) -> Result<String, Fault> {
         self.call(|relay, store| relay.call_describe(store, message))
+    }
+
+    /// Returns a carried state of the instance's generation as one of a new `generation`, with the same catalogue.
+    /// Returns `None` if the module cannot do that, or would rather begin an empty catalogue.
+    pub fn inherit(&mut self, state: &[u8], generation: u32) -> Result<Option<Vec<u8>>, Fault> {
+        let results = self.call_optional::<_, (Option<Vec<u8>>,)>("inherit", (state, generation))?;
+        Ok(results.and_then(|(state,)| state))
+    }
+
+    /// Calls an optional export. Returns `None` if the module has no function of this name and type.
+    fn call_optional<Params, Results>(&mut self, name: &str, params: Params) -> Result<Option<Results>, Fault>
+    where
+        Params: component::ComponentNamedList + component::Lower,
+        Results: component::ComponentNamedList + component::Lift + 'static,
+    {
+        let Ok(function) = self.exports.get_typed_func::<Params, Results>(&mut self.store, name) else {
+            return Ok(None);
+        };
+        self.call(|_, store| function.call(store, params)).map(Some)
     }
 
     fn call<T>(

@@ -271,14 +271,8 @@ impl SliceRun {
                 Err(Fault("the module gave no frame where one was due".into()))
             };
         };
-        let mut reading_times = None::<(Time, Time)>;
-        let header = frame::visit(&result.frame, catalogue, |group| {
-            for stamp in [group.clock.first(), group.clock.last()].into_iter().flatten() {
-                let (first, last) = reading_times.unwrap_or((stamp.time, stamp.time));
-                reading_times = Some((first.min(stamp.time), last.max(stamp.time)));
-            }
-        })
-        .map_err(|error| Fault(format!("the module's frame does not decode: {error}")))?;
+        let frame = read_frame(result.frame, periodic, catalogue)?;
+        let header = &frame.header;
         if header.slice != slice || header.generation != self.generation || header.watermark != watermark {
             return Err(Fault("the module's frame names another slice than it was made from".into()));
         }
@@ -294,10 +288,26 @@ impl SliceRun {
         self.start = self.position();
         self.counts = SliceCounts::default();
         self.earliest = result.earliest;
-        let (first_reading, last_reading) = reading_times.unwrap_or((watermark, watermark));
-        let frame = EncodedFrame { bytes: result.frame, header, periodic, first_reading, last_reading };
         Ok(Some(CutOutput { frame, state: result.state }))
     }
+}
+
+/// Decodes a module's frame, which has to stand alone, and adds its new entries to `catalogue`.
+fn read_frame(bytes: Vec<u8>, periodic: bool, catalogue: &mut Catalogue) -> Result<EncodedFrame, Fault> {
+    // A chain's first frame would decode, but central would take it for the start of the uplink's chain.
+    if frame::chain_link(&bytes).is_some() {
+        return Err(Fault("the module's frame is chained, and only the uplink may chain frames".into()));
+    }
+    let mut reading_times = None::<(Time, Time)>;
+    let header = frame::visit(&bytes, catalogue, |group| {
+        for stamp in [group.clock.first(), group.clock.last()].into_iter().flatten() {
+            let (first, last) = reading_times.unwrap_or((stamp.time, stamp.time));
+            reading_times = Some((first.min(stamp.time), last.max(stamp.time)));
+        }
+    })
+    .map_err(|error| Fault(format!("the module's frame does not decode: {error}")))?;
+    let (first_reading, last_reading) = reading_times.unwrap_or((header.watermark, header.watermark));
+    Ok(EncodedFrame { bytes, header, periodic, first_reading, last_reading })
 }
 
 /// Tells the module that a Sparkplug message is withheld from it, by having it describe an empty message on the

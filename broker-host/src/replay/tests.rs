@@ -62,3 +62,15 @@ fn a_withheld_birth_voids_aliases_and_withheld_data_does_not() {
     let not_told = ledger(&module, &[oversize(BIRTH)], 1, &BTreeSet::from([1]));
     assert_eq!([not_told.counted, not_told.rejected, not_told.quarantined], [2, 1, 0]);
 }
+
+#[test]
+fn a_chained_frame_is_a_fault() {
+    let timed = frame::TimedFrame::default();
+    let mut catalogue = Catalogue::default();
+    let alone = timed.encode(&catalogue, weir_cdm::policy::Encoding::Packed);
+    assert!(read_frame(alone, false, &mut catalogue).is_ok());
+    let first_of_chain = frame::Chain::default().encode(&timed, &catalogue, frame::Ack::Lazy);
+    assert!(
+        read_frame(first_of_chain, false, &mut catalogue).is_err_and(|fault| fault.0.contains("chained"))
+    );
+}

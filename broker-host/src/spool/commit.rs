@@ -14,7 +14,7 @@ use weir_cdm::time::Time;
 
 use super::checkpoints::{self, Checkpoint};
 use super::frames::{self, EncodedFrame, Form};
-use super::{Spool, catalogues, eviction, slices, tombstones};
+use super::{Spool, catalogues, eviction, inheritance, slices, tombstones};
 use crate::lock;
 
 /// How far a run, the part of a journal that one start of the gateway wrote, has been turned into frames.
@@ -108,6 +108,7 @@ impl Spool {
                 let form = if commit.is_verbatim { Form::Irreducible } else { Form::Original };
                 frames::insert(database, stream, frame, form)?;
                 catalogues::store_additions(database, stream, &frame.header)?;
+                inheritance::handle_frame(database, stream, frame.header.generation)?;
                 if let Some(state) = commit.state {
                     let next = Checkpoint {
                         module: checkpoint.module,
@@ -119,6 +120,9 @@ impl Spool {
             }
             if let Some(tombstone) = &commit.tombstone {
                 tombstones::insert(database, stream, tombstone)?;
+            }
+            if run.closed {
+                inheritance::handle_closed_run(database, stream, run.run)?;
             }
             eviction::shrink_to(database, self.capacity.load(Relaxed))
         })

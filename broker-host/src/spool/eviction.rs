@@ -9,7 +9,7 @@
 
 use anyhow::Result;
 use rusqlite::{Connection, OptionalExtension, params};
-use weir_cdm::frame::{self, Catalogue, Envelope, Frame, Tombstone};
+use weir_cdm::frame::{self, Catalogue, Envelope, TimedFrame, Tombstone};
 use weir_cdm::policy::Encoding;
 use weir_cdm::time::rfc3339;
 
@@ -93,9 +93,13 @@ fn coarsen_oldest(database: &Connection, cache: &mut Option<CachedCatalogue>, re
         _ => catalogues::read(database, &stream, generation)?,
     };
     // A frame that cannot be made smaller is marked all the same, so that eviction moves on.
-    if let Ok(mut frame) = Frame::decode(&bytes, &mut catalogue) {
-        frame.coarsen_to_totals();
-        let totals = frame.encode(&catalogue, Encoding::Packed);
+    if let Ok(mut timed) = TimedFrame::decode(&bytes, &mut catalogue) {
+        timed.coarsen_to_totals();
+        let totals = if frame::version(&bytes) == Some(frame::VERSION) {
+            timed.frame.encode(&catalogue, Encoding::Packed)
+        } else {
+            timed.encode(&catalogue, Encoding::Packed)
+        };
         if totals.len() < bytes.len() {
             bytes = totals;
         }

@@ -15,10 +15,12 @@ mod commit;
 mod delivery;
 mod eviction;
 mod frames;
+mod inheritance;
 mod owner;
 mod slices;
 mod tombstones;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
@@ -33,7 +35,7 @@ pub(crate) use alarms::PendingAlarm;
 pub use checkpoints::Checkpoint;
 pub(crate) use commit::{Commit, Run};
 pub use delivery::PendingFrame;
-pub(crate) use delivery::{AckedRange, Reconciled, RefusedFrame};
+pub(crate) use delivery::{AckedRange, ROW_BYTES, Reconciled, RefusedFrame, WaitingFrames};
 pub(crate) use frames::EncodedFrame;
 pub(crate) use slices::SliceRecord;
 
@@ -51,6 +53,8 @@ pub struct Spool {
     /// The bytes of frames beyond which a commit evicts some.
     capacity: AtomicU64,
     changes: AtomicU64,
+    /// The ids of the waiting frames that were sent without asking for an answer.
+    unconfirmed: Mutex<BTreeSet<i64>>,
 }
 
 impl Spool {
@@ -120,6 +124,7 @@ impl Spool {
             latest_checkpoints: Mutex::default(),
             capacity: capacity.into(),
             changes: 0.into(),
+            unconfirmed: Mutex::default(),
         })
     }
 
@@ -182,6 +187,11 @@ impl Spool {
     #[cfg(test)]
     pub(crate) fn refuse_writes(&self) {
         self.database().pragma_update(None, "query_only", true).unwrap();
+    }
+
+    #[cfg(test)]
+    pub(crate) fn count_rows(&self, table: &str) -> u32 {
+        self.database().query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get(0)).unwrap()
     }
 
     fn database(&self) -> MutexGuard<'_, Connection> {

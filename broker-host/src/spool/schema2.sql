@@ -52,3 +52,17 @@ END;
 CREATE TRIGGER slice_removed AFTER DELETE ON slice BEGIN
     UPDATE stream SET bytes = bytes - 60 WHERE name = old.stream;
 END;
+
+-- The generations of each stream's catalogue, oldest first. The last five columns are NULL for one that began empty.
+CREATE TABLE lineage (
+    id INTEGER PRIMARY KEY,
+    stream TEXT NOT NULL,
+    generation INTEGER NOT NULL,
+    has_frames INTEGER NOT NULL,    -- a frame of it has been committed
+    parent INTEGER,                 -- the generation under which `catalogue` has its first entries
+    parent_entries INTEGER,
+    ancestor INTEGER,               -- the generation that central is told to copy entries from
+    ancestor_entries INTEGER,
+    checksum INTEGER,               -- of those entries
+    UNIQUE (stream, generation)
+);

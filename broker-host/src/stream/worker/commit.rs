@@ -119,6 +119,7 @@ impl Worker {
         })?;
 
         self.runs[0] = run;
+        self.is_inheritance_unused = false;
         self.budget.pay(&self.stream.name, self.cost(&output));
         self.coarsening.handle_cut();
         if let Some(state) = output.state {

@@ -3,7 +3,8 @@
 //! It has no thread and no clock. Its driver calls [`Worker::step`] until it has caught up, and then
 //! again when the stream wakes it or its next deadline comes. This file decides when to cut and
 //! takes the stream's commands. `commit` makes a cut durable, `coarsen` keeps it within the budget,
-//! `events` handles what the module raises, and `recovery` deals with a module that fails.
+//! `events` handles what the module raises, `recovery` deals with a module that fails, and `inherit` keeps the
+//! catalogue over a restart.
 //!
 //! The *journal* is the log of raw messages, with one *run* for each start of the gateway; at a *cut*, a
 //! WebAssembly *module* merges the messages since the last cut, a *slice*, into a *frame* for central.
@@ -11,6 +12,7 @@
 mod coarsen;
 mod commit;
 mod events;
+mod inherit;
 mod lateness;
 mod recovery;
 
@@ -76,6 +78,8 @@ pub struct Worker {
     /// Names the catalogue in use. Each start of the gateway has a new generation, so that a gateway
     /// restored from a backup cannot give an id in the catalogue a second meaning.
     generation: u32,
+    /// Whether the generation began with an earlier one's entries, and has no frame yet.
+    is_inheritance_unused: bool,
     catalogue: Catalogue,
     /// The module's instance, part of the way through the open slice. Dropping it loses nothing,
     /// as the slice is then run again from the checkpoint.
@@ -125,7 +129,7 @@ impl Worker {
         stream.publish_status(&status);
         let state = spool.checkpoint(&stream.name)?.map(|checkpoint| checkpoint.state).unwrap_or_default();
         let checkpoint = Checkpoint { policy: status.policy.text.clone(), state, ..Checkpoint::default() };
-        Ok(Self {
+        let mut worker = Self {
             stream,
             spool,
             modules,
@@ -137,6 +141,7 @@ impl Worker {
             are_runs_stored: false,
             checkpoint,
             generation: live.run,
+            is_inheritance_unused: false,
             catalogue: Catalogue::default(),
             slice: None,
             pending_policy: None,
@@ -149,7 +154,10 @@ impl Worker {
             lateness: LatenessEstimator::default(),
             trimmed_to: None,
             log_lines: 0,
-        })
+        };
+        // This cannot wait for the first step, as the uplink's first report tells central of it.
+        worker.inherit_catalogue();
+        Ok(worker)
     }
 
     pub fn stream(&self) -> &Arc<Stream> {
@@ -347,7 +355,7 @@ impl Worker {
         }
         self.status.module = self.modules.unless_built_in(module);
         if self.refused_generation.take() == Some(self.generation) {
-            self.generation = self.random.u32(..);
+            self.begin_generation();
             *slot = None;
         }
         let position = slot.as_ref().map_or(run.position, SliceRun::position);
@@ -375,7 +383,10 @@ impl Worker {
             return Ok(false);
         }
         self.spool.set_setting(&running_policy_key(&self.stream.name), &policy.text)?;
-        self.checkpoint.policy = policy.text.clone();
+        if self.checkpoint.policy != policy.text {
+            self.checkpoint.policy = policy.text.clone();
+            self.review_inheritance();
+        }
         self.status.policy_error.take_if(|(version, _)| *version <= policy.version);
         self.status.policy = policy;
         Ok(true)

@@ -145,7 +145,7 @@ impl Worker {
         );
         self.stream.add_notice("", "the carried state was unusable and has been replaced", None);
         self.checkpoint.state = rebuilt.unwrap_or_default();
-        self.generation = self.random.u32(..);
+        self.begin_generation();
         Ok(())
     }
 
