@@ -34,7 +34,7 @@ pub struct Established {
     waiting_since: Option<Time>,
     /// The probes since central was last heard.
     unanswered_probes: u32,
-    /// The probes since data last moved, which set the backoff.
+    /// The probes since data last moved.
     fruitless_probes: u32,
     echoes: VecDeque<Echo>,
 }
@@ -114,7 +114,9 @@ impl Established {
         } else {
             (sender.timeout() + ACK_DELAY).max(MIN_PROBE_WAIT)
         };
-        (first * (1 << self.fruitless_probes)).min(MAX_PROBE_WAIT).max(first)
+        // Probes that are answered back off half as fast, because a lossy link often needs several of them.
+        let doublings = self.unanswered_probes.max(self.fruitless_probes / 2);
+        (first * (1 << doublings)).min(MAX_PROBE_WAIT).max(first)
     }
 
     /// Returns when the next probe or check-in is due.

@@ -2,7 +2,7 @@
 //!
 //! Radio links lose datagrams without being full, and slow links queue them for minutes before they lose any. So
 //! the round-trip time decides what a loss means, as in TCP Veno, and the window does not grow while there is a
-//! queue.
+//! long queue.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::time::{Time, after};
 /// Windows are counted in datagrams.
 const INITIAL_WINDOW: f64 = 4.0;
 const MIN_QUEUED_WINDOW: f64 = 2.0;
-/// What a loss leaves of the window, with and without a queue.
+/// What a loss leaves of the window, with a queue or in slow start, and otherwise.
 const QUEUED_LOSS_FACTOR: f64 = 0.5;
 const RANDOM_LOSS_FACTOR: f64 = 0.875;
 /// The pacer spreads this many windows over a round trip, so that it leaves the window room to grow.
@@ -58,9 +58,9 @@ impl Congestion {
     }
 
     /// Takes the acknowledgement of one of `in_flight` segments.
-    pub fn handle_acknowledged(&mut self, in_flight: usize, shows_queue: bool) {
+    pub fn handle_acknowledged(&mut self, in_flight: usize, shows_long_queue: bool) {
         let is_used = 2 * in_flight >= self.window();
-        if is_used && (!shows_queue || self.window < MIN_QUEUED_WINDOW) {
+        if is_used && (!shows_long_queue || self.window < MIN_QUEUED_WINDOW) {
             let growth = if self.window < self.slow_start_end { 1.0 } else { 1.0 / self.window };
             self.window = (self.window + growth).min(WINDOW as f64);
         }
@@ -71,7 +71,8 @@ impl Congestion {
             return;
         }
         self.recovery_end = next_packet;
-        let smaller = if shows_queue {
+        // Slow start overshoots by up to a whole window before the first loss shows.
+        let smaller = if shows_queue || self.window < self.slow_start_end {
             (self.window * QUEUED_LOSS_FACTOR).max(MIN_QUEUED_WINDOW)
         } else {
             (self.window * RANDOM_LOSS_FACTOR).max(INITIAL_WINDOW)

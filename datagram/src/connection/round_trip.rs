@@ -8,14 +8,17 @@ use crate::overhead::{EMPTY_DATAGRAM_BYTES, HANDSHAKE_BYTES, IPV4_UDP_BYTES};
 const MAX_SAMPLE: Duration = Duration::from_secs(300);
 /// The time that a byte takes at 1 kbit/s, which is the slowest link that timeouts allow for.
 const MAX_BYTE_TIME: Duration = Duration::from_millis(8);
-/// A round trip shows a queue if it takes this much more than twice the shortest.
-const QUEUE_MARGIN: Duration = Duration::from_millis(100);
+/// What a round trip can vary by without any queue, besides a share of the shortest.
+const QUEUE_MARGIN: Duration = Duration::from_millis(20);
+const LONG_QUEUE_MARGIN: Duration = Duration::from_millis(100);
 
 pub struct RoundTrip {
     latest: Duration,
     smoothed: Duration,
     variation: Duration,
+    /// The shortest sample since data last began to flow, and the shortest of the whole session.
     shortest: Option<Duration>,
+    shortest_ever: Duration,
     /// An upper bound on the time that the link takes to carry one byte.
     byte_time: Duration,
     /// Whether there has been a sample since the handshake, whose own includes the time to look up the key.
@@ -30,6 +33,7 @@ impl RoundTrip {
             smoothed: sample,
             variation: sample / 2,
             shortest: None,
+            shortest_ever: sample,
             byte_time: byte_time(sample, HANDSHAKE_BYTES).min(MAX_BYTE_TIME),
             is_measured: false,
         }
@@ -47,6 +51,7 @@ impl RoundTrip {
         }
         self.is_measured = true;
         self.latest = sample;
+        self.shortest_ever = self.shortest_ever.min(sample);
         self.shortest = Some(self.shortest.map_or(sample, |shortest| shortest.min(sample)));
         self.byte_time = self.byte_time.min(byte_time(sample, segment_bytes + 2 * EMPTY_DATAGRAM_BYTES));
     }
@@ -60,9 +65,20 @@ impl RoundTrip {
         self.smoothed
     }
 
-    /// Returns whether the latest round trip shows that datagrams wait in a queue.
+    /// Returns whether the latest round trip shows that datagrams wait in a queue. This is also true of a link
+    /// so slow that a few full datagrams fill it, since the shortest round trip is that of small ones.
     pub fn shows_queue(&self) -> bool {
-        self.shortest.is_some_and(|shortest| self.latest > shortest * 2 + QUEUE_MARGIN)
+        self.latest > self.shortest_ever * 5 / 4 + QUEUE_MARGIN
+    }
+
+    /// Returns whether datagrams wait for longer than they travel, so that a larger window would gain nothing.
+    pub fn shows_long_queue(&self) -> bool {
+        self.shortest.is_some_and(|shortest| self.latest > shortest * 2 + LONG_QUEUE_MARGIN)
+    }
+
+    /// Returns the round trip to pace by. The smoothed one is slow to forget a delayed acknowledgement.
+    pub fn for_pacing(&self) -> Duration {
+        self.smoothed.min(self.latest)
     }
 
     /// Returns the age at which a datagram that a later one has overtaken counts as lost rather than late.

@@ -171,7 +171,7 @@ impl Sender {
         segment.sent = Sent { packet, at: now };
         segment.has_asked |= asks;
         let share = (segment.packed.bytes.len() + EMPTY_DATAGRAM_BYTES) as f64 / self.datagram_bytes as f64;
-        self.congestion.handle_sent(now, share, self.round_trip.smoothed());
+        self.congestion.handle_sent(now, share, self.round_trip.for_pacing());
     }
 
     pub fn handle_empty_sent(&mut self, now: Time, packet: u64) {
@@ -206,7 +206,7 @@ impl Sender {
             let has_arrived = index < count || (index > count && held >> (index - count - 1) & 1 == 1);
             if has_arrived && segment.state != State::Held {
                 if segment.is_in_flight() {
-                    self.congestion.handle_acknowledged(in_flight, self.round_trip.shows_queue());
+                    self.congestion.handle_acknowledged(in_flight, self.round_trip.shows_long_queue());
                 }
                 segment.state = State::Held;
                 is_news = true;

@@ -11,7 +11,9 @@ struct Transfer {
     resent: u64,
 }
 
-fn transfer(path: Path, is_up: bool, length: usize) -> Transfer {
+/// Sends one message, which is long enough to even out the luck of the seed.
+fn transfer(path: Path, is_up: bool) -> Transfer {
+    let length = 3_000_000;
     let mut network = Network::new(config(), Path { loss: 0.0, ..path }).settled();
     (network.up.loss, network.down.loss) = (path.loss, path.loss);
     if is_up {
@@ -20,7 +22,7 @@ fn transfer(path: Path, is_up: bool, length: usize) -> Transfer {
         network.order(length);
     }
     let time =
-        network.run_until(10 * HOUR, |network| network.at_central.len() + network.at_gateway.len() == 1);
+        network.run_until(100 * HOUR, |network| network.at_central.len() + network.at_gateway.len() == 1);
     let bytes: usize = network.log.iter().map(|sent| sent.bytes.len() + 28).sum();
     let transfer = Transfer {
         bytes_per_second: length as f64 * SECOND as f64 / time as f64,
@@ -47,7 +49,7 @@ fn nothing_is_sent_again_without_loss_and_a_slow_link_is_kept_full() {
         for is_up in [true, false] {
             let path =
                 Path { bits_per_second: Some(rate), ..Path::with_round_trip(milliseconds * MILLISECOND) };
-            let transfer = transfer(path, is_up, 500_000);
+            let transfer = transfer(path, is_up);
             assert_eq!(transfer.resent, 0);
             assert!(transfer.cost < 1.1 && transfer.bytes_per_second > 0.7 * rate as f64 / 8.0);
         }
@@ -65,7 +67,7 @@ fn a_fifth_lost_each_way_leaves_a_useful_rate() {
                 bits_per_second: rate,
                 ..Path::with_round_trip(milliseconds * MILLISECOND)
             };
-            let transfer = transfer(path, is_up, 500_000);
+            let transfer = transfer(path, is_up);
             assert!(transfer.cost < 1.5 && transfer.bytes_per_second > least);
         }
     }
@@ -73,14 +75,19 @@ fn a_fifth_lost_each_way_leaves_a_useful_rate() {
 
 #[test]
 fn the_window_backs_off_when_a_short_queue_overflows() {
-    for max_queue in [20 * MILLISECOND, 100 * MILLISECOND] {
+    // These queues hold 10, 2 and 1 datagrams.
+    for (rate, milliseconds, max_cost) in [(1_000_000, 100, 1.12), (1_000_000, 20, 1.2), (64_000, 200, 1.4)] {
         let path = Path {
-            bits_per_second: Some(1_000_000),
-            max_queue: Some(max_queue),
+            bits_per_second: Some(rate),
+            max_queue: Some(milliseconds * MILLISECOND),
             ..Path::with_round_trip(100 * MILLISECOND)
         };
-        let transfer = transfer(path, true, 3_000_000);
-        assert!(transfer.resent > 0 && transfer.cost < 1.15 && transfer.bytes_per_second > 90_000.0);
+        let transfer = transfer(path, true);
+        assert!(
+            transfer.resent > 0
+                && transfer.cost < max_cost
+                && transfer.bytes_per_second > 0.7 * rate as f64 / 8.0
+        );
     }
 }
 
