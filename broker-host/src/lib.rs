@@ -46,5 +46,5 @@ mod wakeup;
 pub use clock::Clock;
 pub use gateway::{Gateway, Parts};
 pub use options::Options;
-pub use settings::{LinkTimers, Settings};
+pub use settings::{ConfiguredTimers, LinkTimers, Settings};
 use weir_service::lock;

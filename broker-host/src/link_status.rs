@@ -1,11 +1,12 @@
 //! What the uplink publishes about its link, for the health check, the metrics and the budgets to read.
 //!
-//! The *uplink* is the gateway's MQTT connection to central, the server, and a *budget* limits its bytes.
+//! The *uplink* is the gateway's connection to central, the server, and a *budget* limits its bytes.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
+use weir_cdm::billing::Transport;
 use weir_cdm::control::link::Condition;
 
 use crate::lock;
@@ -24,6 +25,10 @@ pub(crate) struct PublishedLink {
 pub(crate) struct LinkStatus {
     pub conditions: Vec<Condition>,
     pub keep_alive_ceiling: Option<Duration>,
+    /// `None` until the uplink has chosen one.
+    pub transport: Option<Transport>,
+    /// The highest frame version that central reads. `None` unless it has answered on this connection.
+    pub central_frame_version: Option<u32>,
 }
 
 impl PublishedLink {
@@ -32,9 +37,19 @@ impl PublishedLink {
         lock(&self.latest).conditions.clone()
     }
 
-    /// Returns the longest keep-alive that the broker is thought to accept, if it has refused a longer one.
+    /// Returns the longest keep-alive that is thought to work over MQTT, if a longer one has failed.
     pub fn keep_alive_ceiling(&self) -> Option<Duration> {
         lock(&self.latest).keep_alive_ceiling
+    }
+
+    /// Returns the transport of the connection, or of the next attempt.
+    pub fn transport(&self) -> Option<Transport> {
+        lock(&self.latest).transport
+    }
+
+    /// Returns the highest frame version that central reads, if it is connected.
+    pub fn central_frame_version(&self) -> Option<u32> {
+        lock(&self.latest).central_frame_version
     }
 
     /// Replaces the status, and returns the one before.

@@ -28,7 +28,13 @@ pub struct Settings {
     pub trusted_keys: Vec<TrustedKey>,
     /// The gateway's own limit on the uplink's bytes. A budget from central applies as well.
     pub budget: Option<Budget>,
-    pub link_timers: LinkTimers,
+    pub link_timers: ConfiguredTimers,
+    /// The transport to try first. A gateway whose datagrams do not get through falls back to MQTT.
+    pub transport: Transport,
+    /// If set, frames wait and go together this often. Alarms and critical streams never wait.
+    pub send_every: Option<Duration>,
+    /// The highest frame version to send, 1 or 2. The uplink also keeps to what central reads.
+    pub frame_version: u32,
     pub load_limits: LoadLimits,
 }
 
@@ -43,29 +49,55 @@ impl Default for Settings {
             module_limits: Limits::default(),
             trusted_keys: Vec::new(),
             budget: None,
-            link_timers: LinkTimers::default(),
+            link_timers: ConfiguredTimers::default(),
+            transport: Transport::default(),
+            send_every: None,
+            frame_version: 2,
             load_limits: LoadLimits::default(),
         }
     }
 }
 
-/// How often the uplink pings and connects. A budget may make these longer than they are configured.
+/// How often the uplink pings and connects, as the config file has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct LinkTimers {
-    /// MQTT's keep-alive: the silence after which the gateway sends a ping.
-    pub keep_alive: Duration,
+pub struct ConfiguredTimers {
+    /// The silence after which the gateway sends a ping. `None` starts with the transport's default, which the
+    /// uplink shortens if idle connections do not last that long.
+    pub keep_alive: Option<Duration>,
     /// The longest wait between two attempts to connect.
     pub max_backoff: Duration,
     /// If set, the gateway connects this often and hangs up in between. `None` stays connected.
     pub connect_every: Option<Duration>,
 }
 
+impl Default for ConfiguredTimers {
+    fn default() -> Self {
+        Self { keep_alive: None, max_backoff: Duration::from_secs(60), connect_every: None }
+    }
+}
+
+impl ConfiguredTimers {
+    /// Returns the timers with the transport's default for a keep-alive that is not set.
+    pub fn over(self, transport: Transport) -> LinkTimers {
+        let Self { keep_alive, max_backoff, connect_every } = self;
+        LinkTimers {
+            keep_alive: keep_alive.unwrap_or(transport.default_keep_alive()),
+            max_backoff,
+            connect_every,
+        }
+    }
+}
+
+/// The [`ConfiguredTimers`] on one transport. A budget may make them longer than they are configured.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LinkTimers {
+    pub keep_alive: Duration,
+    pub max_backoff: Duration,
+    pub connect_every: Option<Duration>,
+}
+
 impl Default for LinkTimers {
     fn default() -> Self {
-        Self {
-            keep_alive: Transport::default().default_keep_alive(),
-            max_backoff: Duration::from_secs(60),
-            connect_every: None,
-        }
+        ConfiguredTimers::default().over(Transport::default())
     }
 }

@@ -77,6 +77,11 @@ impl Hub {
         self.ingest.counts()
     }
 
+    /// Sets the most memory that gateways' chains of frames may take. Gateways beyond it send frames that stand alone.
+    pub fn set_max_chain_bytes(&mut self, max_bytes: usize) {
+        self.ingest.chains.set_max_bytes(max_bytes);
+    }
+
     /// Returns a token for [`Hub::lead`] while this central leads, as far as it knows.
     pub fn fencing_token(&self) -> Option<FencingToken> {
         self.membership.fencing_token()
@@ -119,6 +124,7 @@ impl Hub {
     /// each frame to one central only. Gateways may have been there all along, so they are asked to report.
     pub fn handle_connected(&mut self, has_shared_subscription: bool, now: Time) -> Result<()> {
         self.membership.handle_connected(has_shared_subscription);
+        self.ingest.chains.is_subscription_shared = has_shared_subscription;
         if self.store.is_on_postgres() { self.maintain_membership(now) } else { self.request_reports(now) }
     }
 

@@ -109,7 +109,7 @@ impl Site {
             self.uplink
                 .poll(Elapsed::from_start(origin.elapsed()), 0)?
                 .iter()
-                .for_each(|message| link.publish(message));
+                .for_each(|sent| link.publish(&sent.message));
             if enough(&self.uplink)? {
                 return Ok(());
             }

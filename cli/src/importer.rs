@@ -15,7 +15,7 @@ use std::fmt::{Display, Write};
 
 use anyhow::{Result, anyhow, bail};
 use weir_analysis::FILE_GATEWAY;
-use weir_cdm::frame::{self, Envelope, FrameError, Slice};
+use weir_cdm::frame::{self, ChainError, Envelope, FrameError, Slice};
 use weir_cdm::topic::check_name;
 use weir_central::database::{Store, Transaction};
 use weir_central::features::ingest::{Ingest, Outcome};
@@ -53,6 +53,8 @@ pub struct Importer<'a> {
     counts: FrameCounts,
     /// The slices that were new to the store, by stream and run number. Only these are checked for overlaps.
     added: BTreeMap<(String, u32), Vec<Slice>>,
+    /// The stream of the last frame, unless that could not be read.
+    last_stream: Option<String>,
 }
 
 /// How many frames changed the store, and how many it had already.
@@ -60,6 +62,8 @@ pub struct Importer<'a> {
 pub struct FrameCounts {
     pub stored: u64,
     pub known: u64,
+    /// Chained frames that could not be read, because one before them is missing or damaged.
+    pub unreadable: u64,
 }
 
 /// The error for a run number that the store already has with other contents. That can happen when a file is
@@ -95,9 +99,11 @@ impl Importer<'_> {
                 ingest: Ingest::default(),
                 counts: FrameCounts::default(),
                 added: BTreeMap::new(),
+                last_stream: None,
             };
             let outcome = import(&mut importer)?;
             importer.check_overlaps(target)?;
+            importer.ingest.save_chains(tx, gateway)?;
             Ok((outcome, importer.counts))
         })
     }
@@ -114,9 +120,30 @@ impl Importer<'_> {
         Ok(())
     }
 
+    /// Stores a frame from the middle of a chain, which names no stream and is told by the chain that it follows.
+    /// If it follows none, it is counted as unreadable.
+    pub fn add_following(&mut self, frame: &[u8]) -> Result<()> {
+        let mut stream = self.ingest.stream_followed_by(self.gateway, frame);
+        // The frames after an unreadable one are unreadable too, and one of many might match by chance.
+        if stream.is_none() && (self.last_stream.is_some() || self.counts.unreadable == 0) {
+            stream = self.ingest.resume_chain(self.tx, self.gateway, frame, weir_service::now())?;
+        }
+        if let Some(stream) = stream {
+            return self.add(&stream, frame);
+        }
+        if let Some(stream) = self.last_stream.take() {
+            // The missing frames may come in another file.
+            self.ingest.save_chains(self.tx, self.gateway)?;
+            self.ingest.drop_chain(self.gateway, &stream);
+        }
+        self.counts.unreadable += 1;
+        Ok(())
+    }
+
     /// Stores one frame of `stream`. Fails with a [`RunConflict`] if it contradicts the stored frames of its run.
     pub fn add(&mut self, stream: &str, frame: &[u8]) -> Result<()> {
         let conflict = |run| RunConflict { stream: stream.into(), run };
+        self.last_stream = Some(stream.into());
         let accepted = self.ingest.accept(self.tx, self.gateway, stream, frame, weir_service::now());
         let outcomes = match accepted {
             Err(error) if matches!(error.downcast_ref(), Some(FrameError::CatalogueConflict)) => {
@@ -139,6 +166,11 @@ impl Importer<'_> {
                 // The frame builds on names, or on a slice, that the store lacks. The store sets such a frame
                 // aside, and its outcome is counted if a later frame supplies what it needs.
                 Outcome::NeedsCatalogue { .. } | Outcome::NeedsSlice => {}
+                Outcome::BrokenChain {
+                    cause: ChainError::Frame(FrameError::CatalogueConflict),
+                    generation: Some(generation),
+                } => bail!(conflict(generation)),
+                Outcome::BrokenChain { cause, .. } => bail!(cause),
             }
         }
         Ok(())

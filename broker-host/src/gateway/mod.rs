@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
+use weir_cdm::billing::{Link, Transport};
 use weir_cdm::control::Steer;
 use weir_cdm::control::link::Condition;
 use weir_cdm::policy::Steering;
@@ -31,7 +32,7 @@ use crate::metering::MeteredBudget;
 use crate::modules::{Compiler, Deployer, Modules, TrialStream};
 use crate::policies::{PolicyStore, RemoteOutcome};
 use crate::policy_text::PolicyText;
-use crate::settings::{LinkTimers, Settings};
+use crate::settings::{ConfiguredTimers, LinkTimers, Settings};
 use crate::shedding::{LoadLimits, LoadMonitor, StreamLoad, Usage};
 use crate::spool::{Run, Spool};
 use crate::stream::{Command, Stream, Worker};
@@ -73,13 +74,17 @@ pub struct Gateway {
     streams: Mutex<Vec<Arc<Stream>>>,
     uplink_settings: Mutex<UplinkSettings>,
     has_local_queue: AtomicBool,
+    is_closing: AtomicBool,
 }
 
 /// The part of the [`Settings`] that the uplink reads as it goes.
 #[derive(Clone, Copy, Default)]
 struct UplinkSettings {
-    timers: LinkTimers,
+    timers: ConfiguredTimers,
     max_frame: usize,
+    transport: Transport,
+    send_every: Option<Duration>,
+    frame_version: u32,
 }
 
 /// Starting, reconfiguring and stopping.
@@ -114,6 +119,7 @@ impl Gateway {
             streams: Mutex::default(),
             uplink_settings: Mutex::default(),
             has_local_queue: AtomicBool::new(false),
+            is_closing: AtomicBool::new(false),
         };
         let mut workers = Vec::new();
         // A stream that has left the config file may still have messages to merge and frames to send.
@@ -136,8 +142,13 @@ impl Gateway {
         self.modules.set_limits(settings.module_limits);
         self.deployer.trust(settings.trusted_keys.clone());
         self.intake.set_max_payload(settings.max_payload);
-        *lock(&self.uplink_settings) =
-            UplinkSettings { timers: settings.link_timers, max_frame: settings.max_frame };
+        *lock(&self.uplink_settings) = UplinkSettings {
+            timers: settings.link_timers,
+            max_frame: settings.max_frame,
+            transport: settings.transport,
+            send_every: settings.send_every,
+            frame_version: settings.frame_version,
+        };
         self.load.set_limits(settings.load_limits);
         self.budget.set_own(settings.budget, clock.now());
         let workers = self.configure_streams(settings, clock);
@@ -223,7 +234,13 @@ impl Gateway {
 
     /// Ends every run. The workers then make their last frames and finish.
     pub fn close(&self) {
+        self.is_closing.store(true, Relaxed);
         self.intake.end_runs(|_| true);
+    }
+
+    /// Returns whether [`Gateway::close`] has been called.
+    pub(crate) fn is_closing(&self) -> bool {
+        self.is_closing.load(Relaxed)
     }
 }
 
@@ -413,7 +430,17 @@ impl Gateway {
     pub fn meter(&self, now: Time, link_bytes: u64, is_final: bool) -> Result<()> {
         let running: Vec<_> = self.streams().iter().map(|stream| stream.policy()).collect();
         let policies: Vec<_> = running.iter().map(|running| &running.policy).collect();
-        self.budget.meter(now, link_bytes, is_final, &policies, self.link_timers())
+        let connect_every = self.link_timers().connect_every;
+        self.budget.meter(now, link_bytes, is_final, &policies, self.billed_link(), connect_every)
+    }
+
+    /// Returns the settings in force that the link's bill depends on.
+    fn billed_link(&self) -> Link {
+        let mut link = Link::new(self.transport());
+        link.keep_alive = self.link_timers().keep_alive;
+        link.send_every = self.send_every();
+        link.frame_version = self.frame_version().min(self.link.central_frame_version().unwrap_or(u32::MAX));
+        link
     }
 
     /// Returns the size in bytes above which a frame is sent in pieces.
@@ -421,22 +448,57 @@ impl Gateway {
         lock(&self.uplink_settings).max_frame
     }
 
-    /// Returns the timers in the config file.
+    /// Returns how often frames are sent, if they wait for each other.
+    pub(crate) fn send_every(&self) -> Option<Duration> {
+        lock(&self.uplink_settings).send_every
+    }
+
+    /// Returns the highest frame version that the config file allows.
+    pub(crate) fn frame_version(&self) -> u32 {
+        lock(&self.uplink_settings).frame_version
+    }
+
+    /// Returns the transport in the config file.
+    pub(crate) fn configured_transport(&self) -> Transport {
+        lock(&self.uplink_settings).transport
+    }
+
+    /// Returns the transport in use, which is MQTT while datagrams do not get through.
+    pub(crate) fn transport(&self) -> Transport {
+        self.link.transport().unwrap_or_else(|| self.configured_transport())
+    }
+
+    /// Returns the keep-alive in the config file, if it sets one.
+    pub(crate) fn configured_keep_alive(&self) -> Option<Duration> {
+        lock(&self.uplink_settings).timers.keep_alive
+    }
+
+    /// Returns the timers in the config file, with the defaults of the transport in use.
     pub(crate) fn configured_link_timers(&self) -> LinkTimers {
-        lock(&self.uplink_settings).timers
+        let transport = self.transport();
+        lock(&self.uplink_settings).timers.over(transport)
+    }
+
+    /// Returns a keep-alive, lengthened as far as the budgets need.
+    pub(crate) fn affordable_keep_alive(&self, keep_alive: Duration) -> Duration {
+        self.budget
+            .affordable_timers(self.transport(), LinkTimers { keep_alive, ..self.configured_link_timers() })
+            .keep_alive
     }
 
     /// Returns the configured timers, lengthened as far as the budgets need.
     pub(crate) fn affordable_link_timers(&self) -> LinkTimers {
-        self.budget.affordable_timers(self.configured_link_timers())
+        self.budget.affordable_timers(self.transport(), self.configured_link_timers())
     }
 
     /// Returns the timers to use: the affordable ones, with a keep-alive no longer than the link bears.
-    /// It is never shorter than the configured one for that reason.
+    /// It is never shorter than one that the config file sets for that reason.
     pub(crate) fn link_timers(&self) -> LinkTimers {
         let mut timers = self.affordable_link_timers();
-        if let Some(ceiling) = self.link.keep_alive_ceiling() {
-            timers.keep_alive = timers.keep_alive.min(ceiling.max(self.configured_link_timers().keep_alive));
+        if let Some(ceiling) = self.link.keep_alive_ceiling().filter(|_| self.transport() == Transport::Mqtt)
+        {
+            timers.keep_alive =
+                timers.keep_alive.min(ceiling.max(self.configured_keep_alive().unwrap_or_default()));
         }
         timers
     }
@@ -488,5 +550,7 @@ impl Gateway {
     }
 }
 
+#[cfg(test)]
+mod restart_tests;
 #[cfg(test)]
 mod tests;

@@ -153,7 +153,9 @@ fn reported_watermark(gateway: &Arc<Gateway>) -> Time {
     uplink.handle_dialing(Elapsed::START, 0);
     uplink.handle_connected();
     let messages = uplink.poll(Elapsed::START, 0).unwrap();
-    let Ok(Status::Report(report)) = control::decode(&messages[0].payload) else { panic!("no report") };
+    let Ok(Status::Report(report)) = control::decode(&messages[0].message.payload) else {
+        panic!("no report")
+    };
     report.streams[0].watermark
 }
 

@@ -7,7 +7,9 @@
 //! The *spool* is the gateway's database, a *frame* is a message of merged readings, and *positions* number a
 //! stream's raw messages within a *run*, which lasts from one start of the gateway until it stops.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use rusqlite::{Connection, OptionalExtension, Row, params};
@@ -16,22 +18,38 @@ use weir_cdm::time::Time;
 
 use super::frames::{Form, Refusal, SETTLED, WAITING};
 use super::{Spool, tombstones};
+use crate::lock;
+
+/// What a frame counts toward the spool's capacity besides its bytes, as in the schema's triggers.
+pub(crate) const ROW_BYTES: u64 = 100;
 
 /// A frame or tombstone that waits to be sent or acknowledged.
 pub struct PendingFrame {
     pub(crate) id: i64,
     pub(crate) stream: String,
+    pub(crate) run: u32,
+    pub(crate) ends_run: bool,
     pub(crate) bytes: Vec<u8>,
+}
+
+/// Some of one stream's waiting frames.
+pub(crate) struct WaitingFrames {
+    pub stream: String,
+    /// What they count toward the spool's capacity.
+    pub spool_bytes: u64,
+    pub last_id: i64,
 }
 
 /// A summary of one stream's waiting frames.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Backlog {
+    /// How many are still to be paid for. That leaves out the *unconfirmed* ones, which were sent without asking
+    /// for an answer.
     pub frames: u64,
     pub bytes: u64,
-    /// The time of their earliest reading.
+    /// The time of the earliest reading of all that wait, as an unconfirmed frame may have been lost.
     pub from: Option<Time>,
-    /// The runs that they belong to.
+    /// The runs of all that wait.
     pub runs: Vec<u32>,
 }
 
@@ -62,9 +80,17 @@ impl Spool {
     /// Returns the first waiting frame whose id is above `after`.
     pub fn next_waiting(&self, after: i64) -> Result<Option<PendingFrame>> {
         let sql = format!(
-            "SELECT id, stream, bytes FROM frame WHERE delivered = {WAITING} AND id > ? ORDER BY id LIMIT 1"
+            "SELECT id, stream, run, last, bytes FROM frame WHERE delivered = {WAITING} AND id > ? ORDER BY id LIMIT 1"
         );
-        let read = |row: &Row| Ok(PendingFrame { id: row.get(0)?, stream: row.get(1)?, bytes: row.get(2)? });
+        let read = |row: &Row| {
+            Ok(PendingFrame {
+                id: row.get(0)?,
+                stream: row.get(1)?,
+                run: row.get(2)?,
+                ends_run: row.get(3)?,
+                bytes: row.get(4)?,
+            })
+        };
         Ok(self.database().prepare_cached(&sql)?.query_row([after], read).optional()?)
     }
 
@@ -86,6 +112,69 @@ impl Spool {
     /// Returns whether any frame waits.
     pub(crate) fn has_waiting(&self) -> Result<bool> {
         Ok(self.next_waiting_id(0, &[])?.is_some())
+    }
+
+    /// Returns whether a waiting frame with an id up to `last_id` passes a test of its id. A `stream` of `None`
+    /// selects every stream.
+    pub(crate) fn any_waiting(
+        &self,
+        stream: Option<&str>,
+        last_id: i64,
+        test: impl Fn(i64) -> bool,
+    ) -> Result<bool> {
+        let database = self.database();
+        let mut ids = database.prepare_cached(&format!(
+            "SELECT id FROM frame WHERE delivered = {WAITING} AND id <= ?2 AND (?1 IS NULL OR +stream = ?1) ORDER BY id"
+        ))?;
+        for id in ids.query_map(params![stream, last_id], |row| row.get(0))? {
+            if test(id?) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Returns whether more frames wait than this many, or more bytes.
+    pub(crate) fn has_more_waiting_than(&self, frames: usize, bytes: usize) -> Result<bool> {
+        let sql = format!(
+            "SELECT count(*) > ?1 OR coalesce(sum(size), 0) > ?2
+             FROM (SELECT length(bytes) AS size FROM frame WHERE delivered = {WAITING} LIMIT ?1 + 1)"
+        );
+        Ok(self.database().query_row(&sql, [frames, bytes], |row| row.get(0))?)
+    }
+
+    /// Sums up the waiting frames whose ids are above `after`, by stream.
+    pub(crate) fn waiting_after(&self, after: i64) -> Result<Vec<WaitingFrames>> {
+        let database = self.database();
+        let mut by_stream = database.prepare_cached(&format!(
+            "SELECT stream, sum({ROW_BYTES} + length(bytes)), max(id) FROM frame
+             WHERE delivered = {WAITING} AND id > ? GROUP BY +stream"
+        ))?;
+        let read = |row: &Row| {
+            Ok(WaitingFrames { stream: row.get(0)?, spool_bytes: row.get(1)?, last_id: row.get(2)? })
+        };
+        Ok(by_stream.query_map([after], read)?.collect::<Result<_, _>>()?)
+    }
+
+    /// Returns the bytes of frames beyond which a commit evicts some.
+    pub(crate) fn capacity(&self) -> u64 {
+        self.capacity.load(Relaxed)
+    }
+
+    /// Says which waiting frames were sent without asking for an answer, and are not known to be lost. This is
+    /// not written to the disk, so after a crash they count as a backlog until central has answered a report.
+    pub(crate) fn set_unconfirmed(&self, ids: BTreeSet<i64>) {
+        let mut unconfirmed = lock(&self.unconfirmed);
+        if *unconfirmed != ids {
+            *unconfirmed = ids;
+            self.changes.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Returns whether any frame with an id up to `last_id` waits and is not merely unconfirmed.
+    pub(crate) fn has_backlog(&self, last_id: i64) -> Result<bool> {
+        let unconfirmed = lock(&self.unconfirmed).clone();
+        self.any_waiting(None, last_id, |id| !unconfirmed.contains(&id))
     }
 
     /// Returns the frame with this id, if it waits.
@@ -116,20 +205,28 @@ impl Spool {
     }
 
     pub(crate) fn backlog(&self, stream: &str) -> Result<Backlog> {
+        self.backlog_up_to(stream, i64::MAX)
+    }
+
+    /// As [`Spool::backlog`], but frames with ids above `last_id` are left out as the unconfirmed ones are.
+    pub(crate) fn backlog_up_to(&self, stream: &str, last_id: i64) -> Result<Backlog> {
+        let unconfirmed = lock(&self.unconfirmed).clone();
         let database = self.database();
-        let mut by_run = database.prepare_cached(&format!(
-            "SELECT run, count(*) AS frames, sum(length(bytes)) AS size, min(earliest) AS oldest
-             FROM frame WHERE delivered = {WAITING} AND +stream = ? GROUP BY run"
+        let mut waiting = database.prepare_cached(&format!(
+            "SELECT id, run, length(bytes), earliest FROM frame WHERE delivered = {WAITING} AND +stream = ?"
         ))?;
-        let mut rows = by_run.query([stream])?;
         let mut backlog = Backlog::default();
-        while let Some(row) = rows.next()? {
-            let oldest: Time = row.get("oldest")?;
-            backlog.runs.push(row.get("run")?);
-            backlog.frames += row.get::<_, u64>("frames")?;
-            backlog.bytes += row.get::<_, u64>("size")?;
-            backlog.from = Some(backlog.from.map_or(oldest, |other| other.min(oldest)));
+        let mut runs = BTreeSet::new();
+        for row in waiting.query_map([stream], |row| row.try_into())? {
+            let (id, run, bytes, earliest): (i64, u32, u64, Time) = row?;
+            runs.insert(run);
+            backlog.from = Some(backlog.from.map_or(earliest, |other| other.min(earliest)));
+            if id <= last_id && !unconfirmed.contains(&id) {
+                backlog.frames += 1;
+                backlog.bytes += bytes;
+            }
         }
+        backlog.runs.extend(runs);
         Ok(backlog)
     }
 

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use weir_cdm::control::link::{self, Condition, Feedback, LinkAnswer};
+use weir_cdm::control::link::{self, Condition, Feedback, Gap, LinkAnswer};
 use weir_cdm::control::{self, Control, Holds, Report, RunReport};
 
 use super::report::policy_checksum;
@@ -26,13 +26,13 @@ const REFUSAL_SHOWN_FOR: Duration = Duration::from_secs(86_400);
 impl Uplink {
     /// Acts on one message from central. `clock` gives the wall-clock time, for orders that cut a stream.
     pub fn handle_control(&mut self, payload: &[u8], clock: impl Clock) -> Result<()> {
+        self.last_received = self.now;
         if let Ok(feedback) = control::decode(payload) {
             return self.handle_feedback(feedback);
         }
         match control::decode(payload)? {
             Control::Ack(ranges) => {
-                let to_range = |(stream, run, start, end)| AckedRange { stream, run, positions: start..end };
-                let ranges: Vec<_> = ranges.into_iter().map(to_range).collect();
+                let ranges = acked_ranges(ranges);
                 self.revisions.handle_ack(&ranges);
                 let delivered = self.gateway.spool.acknowledge(&ranges)?;
                 self.handle_delivered(&delivered);
@@ -98,8 +98,22 @@ impl Uplink {
                 }
             }
             Feedback::Refused { id, cause } => self.handle_refused(id, &cause)?,
+            Feedback::Stored(ranges) => {
+                let delivered = self.gateway.spool.acknowledge(&acked_ranges(ranges))?;
+                self.handle_delivered(&delivered);
+            }
+            Feedback::Gap(gap) => self.handle_gap(&gap)?,
             _ => {}
         }
+        Ok(())
+    }
+
+    fn handle_gap(&mut self, gap: &Gap) -> Result<()> {
+        let held = gap.held.iter().map(|&(run, start, end)| (gap.stream.clone(), run, start, end));
+        let delivered = self.gateway.spool.acknowledge(&acked_ranges(held))?;
+        self.coder.keeps_chains = gap.keeps_chains;
+        self.frames.handle_gap(gap, &delivered, &mut self.coder, self.now);
+        self.handle_delivered(&delivered);
         Ok(())
     }
 
@@ -121,6 +135,7 @@ impl Uplink {
                 self.catalogue_restarts.record(self.now, 0);
             }
             self.frames.handle_settled(&[id], &mut self.route, self.now);
+            self.coder.end_any_chain(&stream);
             let message =
                 format!("central refused a frame of {stream}, whose messages count as dropped: {cause}");
             tracing::error!("{}", message.replace(char::is_control, " "));
@@ -149,15 +164,19 @@ impl Uplink {
                 spool.offer_refused_again()?;
             }
         }
+        // Central keeps chains in memory.
+        if report.compared_with != Some(holds.epoch) {
+            self.coder.end_all_chains();
+        }
         self.gateway.listening.handle_told(&link.unobserved);
         self.handle_link_answer(link_answer);
         if !self.is_heard {
-            self.frames.handle_first_answer(&spool)?;
+            let last_id = self.frames.handle_first_answer(&spool)?;
+            self.release.handle_first_answer(last_id, self.now);
             self.is_heard = true;
         }
         self.handle_delivered(&reconciled.delivered);
-        // Any other frame that was overdue when the report left would have arrived before the report.
-        self.frames.handle_lost(sent_at, &mut self.route, self.now);
+        self.frames.handle_report_answered(sent_at, &mut self.route, self.now);
         Ok(())
     }
 
@@ -170,7 +189,20 @@ impl Uplink {
             self.frames.reset_backoffs();
         }
         self.route.takes_pieces = answer.is_some();
+        let version = answer.and_then(|answer| answer.frame_version).unwrap_or(1);
+        if std::mem::replace(&mut self.coder.central_version, version) != version {
+            self.frames.handle_other_version();
+        }
+        self.coder.keeps_chains = answer.is_some_and(|answer| answer.keeps_chains);
     }
+}
+
+/// Names the parts of ranges as they are sent: stream, run, start and end.
+fn acked_ranges(ranges: impl IntoIterator<Item = (String, u32, u64, u64)>) -> Vec<AckedRange> {
+    ranges
+        .into_iter()
+        .map(|(stream, run, start, end)| AckedRange { stream, run, positions: start..end })
+        .collect()
 }
 
 /// Brings the spool into line with what central holds of each run in `report`.

@@ -2,32 +2,40 @@
 //!
 //! The link may lose, repeat or reorder any message. Each connection starts with a *report* of what the
 //! gateway has, and central answers with what it holds. Frames go out only after that answer, and stay in
-//! the spool until central acknowledges them. If an acknowledgement is overdue the gateway sends another
-//! report, which is small, and resends only what the answer shows to be missing.
+//! the spool until central acknowledges them, which most frames leave to a later one to ask for. If an
+//! acknowledgement is overdue the gateway sends another report, which is small, and resends only what the
+//! answer shows to be missing.
 //!
 //! Every byte is paid for, so whatever is tried again has a backoff, and the state machine outlasts its
 //! connections. A driver does this, on a thread that may block on the spool:
 //!
 //! 1. It asks [`Uplink::is_due`] until that is true, calls [`Uplink::handle_dialing`], and connects.
 //! 2. After [`Uplink::handle_connected`], it passes central's messages to [`Uplink::handle_control`] and
-//!    publishes what [`Uplink::poll`] returns.
+//!    publishes what [`Uplink::poll`] returns, in one write.
 //! 3. When the attempt or the connection is over, it calls [`Uplink::handle_ended`] and starts again.
+//! 4. At a shutdown it calls [`Uplink::handle_stopping`] once the workers have finished, connected or not. When
+//!    [`Uplink::is_settled`], it calls [`Uplink::save_for_next_start`] and says goodbye.
 //!
 //! In between it sleeps until [`Uplink::next_deadline`], a message from central, or the gateway's wake-up.
 
+mod ack_policy;
 mod alarm_sender;
 mod backoff;
 mod chunk_requester;
+mod coder;
 mod comparison;
 mod elapsed;
+mod fallback;
 mod frame_sender;
 mod inbound;
 mod keep_alive;
 mod piece_size;
 mod redial;
+mod release;
 mod report;
 mod reporter;
 mod responder;
+mod resumption;
 mod revision_sender;
 mod route;
 mod schedule;
@@ -35,29 +43,56 @@ mod schedule;
 mod tests;
 mod transfer;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use weir_cdm::control::link::{self, Condition, LinkReport};
 use weir_cdm::control::{self, Status};
+use weir_datagram::Delivery;
 use weir_mqtt::Publication;
 
 pub use elapsed::Elapsed;
-pub use schedule::Ending;
+pub use schedule::{Dial, Ending};
 
 use crate::drill_down::Revision;
 use crate::gateway::Gateway;
+use crate::host::FRAME_VERSION;
 use crate::link_status::LinkStatus;
+use ack_policy::Patience;
 use alarm_sender::AlarmSender;
 use backoff::RateLimiter;
 use chunk_requester::ChunkRequester;
-use frame_sender::FrameSender;
+use coder::Coder;
+use frame_sender::{FrameSender, Sending};
+use release::Release;
+use report::StreamView;
 use reporter::Reporter;
 use responder::Responder;
+use resumption::Resumption;
 use revision_sender::RevisionSender;
 use route::Route;
 use schedule::ConnectionSchedule;
+
+/// After a clean restart, a stream that had messages before is not reported as idle for this long. Its devices
+/// are usually back by then, and one report does for the start and for their return.
+const RESTART_GRACE: Duration = Duration::from_secs(4);
+
+/// A message to publish.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outgoing {
+    pub message: Publication,
+    /// `Lazy` for a frame that expects no answer, `Urgent` for alarms, which may overtake the rest, and otherwise
+    /// `Normal`. MQTT sends all three alike.
+    pub delivery: Delivery,
+}
+
+impl Outgoing {
+    fn new(message: Publication) -> Self {
+        Self { message, delivery: Delivery::Normal }
+    }
+}
 
 /// The protocol's state. Wherever a method takes `link_bytes`, that is the reading of the link's meter:
 /// the bytes billed in both directions since the process started.
@@ -66,7 +101,9 @@ pub struct Uplink {
     schedule: ConnectionSchedule,
     route: Route,
     reporter: Reporter,
+    release: Release,
     frames: FrameSender,
+    coder: Coder,
     revisions: RevisionSender,
     responder: Responder,
     alarms: AlarmSender,
@@ -77,8 +114,12 @@ pub struct Uplink {
     is_heard: bool,
     /// Central is busy, and has asked for no frames before this time.
     paused_until: Elapsed,
-    /// When a poll last returned any message.
-    last_sent: Elapsed,
+    /// When the last message came from central.
+    last_received: Elapsed,
+    /// The mean size of each stream's messages before the last stop, if that was clean.
+    earlier_message_sizes: BTreeMap<String, u64>,
+    has_dialled: bool,
+    is_stopping: bool,
     /// Whether the latest poll returned any message. Sending can change the link's conditions, which only
     /// the next poll publishes and reports.
     needs_another_poll: bool,
@@ -96,12 +137,16 @@ struct ExpiringCondition {
 
 impl Uplink {
     pub fn new(gateway: Arc<Gateway>) -> Self {
+        let Resumption { chains, message_sizes } = Resumption::take(&gateway.spool);
+        gateway.spool.set_unconfirmed(BTreeSet::new());
         Self {
-            schedule: ConnectionSchedule::new(gateway.boot.into()),
+            schedule: ConnectionSchedule::new(&gateway),
             route: Route::new(&gateway.id, gateway.max_frame()),
             gateway,
             reporter: Reporter::default(),
+            release: Release::default(),
             frames: FrameSender::default(),
+            coder: Coder::resume(chains.iter().map(|(stream, bytes)| (stream, bytes.as_slice()))),
             revisions: RevisionSender::default(),
             responder: Responder::default(),
             alarms: AlarmSender::default(),
@@ -109,7 +154,10 @@ impl Uplink {
             now: Elapsed::START,
             is_heard: false,
             paused_until: Elapsed::START,
-            last_sent: Elapsed::START,
+            last_received: Elapsed::START,
+            earlier_message_sizes: message_sizes,
+            has_dialled: false,
+            is_stopping: false,
             needs_another_poll: false,
             catalogue_restarts: RateLimiter::default(),
             duplicate_until: Elapsed::START,
@@ -133,20 +181,41 @@ impl Uplink {
         self.schedule.is_affordable(&self.gateway, self.now)
     }
 
-    /// Notes that the gateway is shutting down, so that its last frames do not wait for a backoff.
-    pub(crate) fn handle_stopping(&mut self) {
-        self.schedule.cancel_waits();
+    /// Notes that the gateway is shutting down and has made its last frames. They then wait for no backoff and
+    /// no `send_every`, and central is asked to confirm everything. A second call changes nothing.
+    pub fn handle_stopping(&mut self) {
+        if !std::mem::replace(&mut self.is_stopping, true) {
+            self.schedule.cancel_waits();
+        }
     }
 
-    /// Notes that an attempt to connect begins. Returns the keep-alive to ask the broker for.
-    pub fn handle_dialing(&mut self, now: Elapsed, link_bytes: u64) -> Duration {
+    /// Keeps the chains in the spool, so that the next start can go on with them. Call it when the gateway is
+    /// stopping and [`Self::is_settled`], and send no frame afterwards. A failure costs only a few bytes.
+    pub fn save_for_next_start(&self) -> Result<()> {
+        let mut saved = Resumption::default();
+        let chains = self.coder.saved_chains().filter(|(stream, _)| self.gateway.is_configured(stream));
+        saved.chains.extend(chains.map(|(stream, bytes)| (stream.clone(), bytes.into())));
+        for stream in self.gateway.streams() {
+            let size = report::message_size(&self.gateway, &stream.name, &self.earlier_message_sizes);
+            saved.message_sizes.extend((size > 0).then(|| (stream.name.clone(), size)));
+        }
+        saved.save(&self.gateway.spool)
+    }
+
+    /// Notes that an attempt to connect begins. Returns its transport, and the keep-alive to ask for.
+    pub fn handle_dialing(&mut self, now: Elapsed, link_bytes: u64) -> Dial {
+        if !std::mem::replace(&mut self.has_dialled, true) {
+            for stream in self.earlier_message_sizes.keys() {
+                self.release.keep_busy(stream.clone(), now + RESTART_GRACE);
+            }
+        }
         self.advance(now);
         self.schedule.handle_dialing(&self.gateway, now, link_bytes)
     }
 
     /// Notes that the broker has accepted the connection.
     pub fn handle_connected(&mut self) {
-        self.schedule.handle_accepted();
+        self.schedule.handle_accepted(&self.gateway, self.now);
         self.reporter.start_over();
         self.alarms = AlarmSender::default();
         self.chunks = ChunkRequester::default();
@@ -159,17 +228,17 @@ impl Uplink {
         if largest_revision > self.frames.largest_in_flight() {
             self.route.handle_lost(largest_revision, now);
         }
-        self.frames.handle_lost(Elapsed::MAX, &mut self.route, now);
+        self.frames.handle_disconnected(&mut self.route, now);
         self.reporter.start_over();
         self.needs_another_poll = false;
         let was_heard = std::mem::take(&mut self.is_heard);
-        self.schedule.handle_ended(&self.gateway, ending, self.last_sent, was_heard, now, link_bytes);
+        self.schedule.handle_ended(&self.gateway, ending, was_heard, now, link_bytes);
         self.advance(now);
     }
 
     /// Brings the clock and the budget up to date. A driver that has slept calls this before it passes on
     /// central's messages, so that they are timed rightly and a new budget does not pay for earlier pings.
-    pub(crate) fn handle_woken(&mut self, now: Elapsed, link_bytes: u64) {
+    pub fn handle_woken(&mut self, now: Elapsed, link_bytes: u64) {
         self.now = now;
         self.gateway.budget.charge(link_bytes);
     }
@@ -189,10 +258,11 @@ impl Uplink {
     }
 
     /// Returns whether the gateway should hang up once it is settled: because it connects only now and
-    /// then, or in order to connect again with another keep-alive.
+    /// then, or in order to connect again with another keep-alive or transport.
     pub fn wants_to_leave(&self) -> bool {
         self.gateway.link_timers().connect_every.is_some()
             || self.schedule.needs_other_keep_alive(&self.gateway)
+            || self.schedule.needs_other_transport(&self.gateway, self.now)
     }
 
     /// Returns whether to hang up although frames may wait: the budget is spent, and there is no alarm,
@@ -202,30 +272,28 @@ impl Uplink {
     }
 
     /// Returns what to publish now, most urgent first. Call it only while connected.
-    pub fn poll(&mut self, now: Elapsed, link_bytes: u64) -> Result<Vec<Publication>> {
+    pub fn poll(&mut self, now: Elapsed, link_bytes: u64) -> Result<Vec<Outgoing>> {
         self.advance(now);
         let room = self.gateway.budget.charge(link_bytes);
         let is_paused = now < self.paused_until;
         let mut messages = Vec::new();
         if let Some(alarms) = self.alarms.poll(&self.gateway.spool, now, self.route.max_message_bytes())? {
-            messages.push(self.status(&alarms));
+            messages.push(Outgoing { message: self.status(&alarms), delivery: Delivery::Urgent });
         }
+        // Frames are chosen first, so that the report does not call them a backlog. They are sent after it, as
+        // it says how to read their watermarks.
+        let frames = if self.is_heard && !is_paused { self.poll_frames(room)? } else { Vec::new() };
         if self.frames.is_overdue(now) && !self.reporter.is_waiting() && !is_paused {
             self.reporter.request_report();
         }
-        messages.extend(self.poll_report(link_bytes)?);
+        let mut others = Vec::from_iter(self.poll_report(link_bytes)?);
         if let Some(request) = self.chunks.poll(self.gateway.deployer.wanted_chunk(), now) {
-            messages.push(self.status(&request));
+            others.push(self.status(&request));
         }
-        messages.extend(self.responder.poll(&self.gateway, &mut self.route, now)?);
-        messages.extend(self.poll_revisions());
-        if self.is_heard && !is_paused {
-            messages.extend(self.frames.poll(&self.gateway.spool, &self.route, now, room)?);
-        }
+        others.extend(self.responder.poll(&self.gateway, &mut self.route, now)?);
+        others.extend(self.poll_revisions());
+        messages.extend(others.into_iter().map(Outgoing::new).chain(frames));
         self.needs_another_poll = !messages.is_empty();
-        if !messages.is_empty() {
-            self.last_sent = now;
-        }
         Ok(messages)
     }
 
@@ -242,6 +310,7 @@ impl Uplink {
         deadlines.extend(self.last_refusal.as_ref().map(|refusal| refusal.until));
         deadlines.extend(self.schedule.deadlines());
         deadlines.extend(self.reporter.deadlines());
+        deadlines.extend(self.release.deadlines());
         deadlines.extend(self.frames.deadlines());
         deadlines.extend(self.revisions.deadlines());
         deadlines.extend(self.responder.deadlines());
@@ -252,10 +321,41 @@ impl Uplink {
         deadlines.into_iter().filter(|&deadline| deadline > self.now).min()
     }
 
+    fn poll_frames(&mut self, room: i64) -> Result<Vec<Outgoing>> {
+        let is_leaving = self.is_stopping || self.wants_to_leave();
+        self.release.poll(&self.gateway, is_leaving, self.now)?;
+        let patience = Patience {
+            keep_alive: self.schedule.keep_alive().unwrap_or_default(),
+            last_answer: self.last_received,
+            is_leaving,
+        };
+        let frames = self.frames.poll(Sending {
+            gateway: &self.gateway,
+            route: &self.route,
+            coder: &mut self.coder,
+            transport: self.gateway.transport(),
+            patience,
+            last_released: self.release.last_id(),
+            room,
+            now: self.now,
+        })?;
+        if is_leaving {
+            self.frames.hurry(self.now);
+        }
+        self.gateway.spool.set_unconfirmed(self.frames.unconfirmed());
+        Ok(frames)
+    }
+
     fn poll_report(&mut self, link_bytes: u64) -> Result<Option<Publication>> {
         let link = self.link_report();
         let max_bytes = self.route.max_message_bytes();
-        let Some(sent) = self.reporter.poll(&self.gateway, link, self.now, link_bytes, max_bytes)? else {
+        let view = StreamView {
+            last_released: if self.is_heard { self.release.last_id() } else { i64::MAX },
+            is_busy: &|stream: &str| self.release.is_busy(stream, self.now),
+            earlier_message_sizes: &self.earlier_message_sizes,
+        };
+        let Some(sent) = self.reporter.poll(&self.gateway, view, link, self.now, link_bytes, max_bytes)?
+        else {
             return Ok(None);
         };
         let payload = link::encode_report(&sent.report, &sent.link);
@@ -271,6 +371,10 @@ impl Uplink {
             }
         }
         if self.is_heard {
+            for fetch in self.revisions.recode(&self.gateway.spool, &mut self.coder) {
+                let cause = "central reads only frames of version 1; upgrade it".into();
+                messages.push(self.status(&Status::Unavailable(fetch, cause)));
+            }
             messages.extend(self.revisions.poll(&self.route, self.now));
         }
         messages
@@ -282,10 +386,16 @@ impl Uplink {
         self.now = now;
         self.route.max_frame = self.gateway.max_frame();
         self.last_refusal.take_if(|refusal| now >= refusal.until);
-        let keep_alive_ceiling = self.schedule.keep_alive_ceiling(now);
+        self.coder.configured_version = self.gateway.frame_version();
+        let keep_alive_ceiling = self.schedule.keep_alive_ceiling(&self.gateway, now);
+        let transport = Some(self.schedule.transport(&self.gateway, now));
         let conditions = self.conditions();
-        let before =
-            self.gateway.link.publish(LinkStatus { conditions: conditions.clone(), keep_alive_ceiling });
+        let before = self.gateway.link.publish(LinkStatus {
+            conditions: conditions.clone(),
+            keep_alive_ceiling,
+            transport,
+            central_frame_version: self.is_heard.then_some(self.coder.central_version),
+        });
         for condition in conditions {
             if before.conditions.iter().all(|known| known.kind != condition.kind) {
                 tracing::warn!("{}", condition.to_string().replace(char::is_control, " "));
@@ -307,7 +417,7 @@ impl Uplink {
         conditions
     }
 
-    /// Returns the part of a report that describes the link. The reporter adds the unobserved times.
+    /// Returns the part of a report that describes the link. The reporter adds the rest.
     fn link_report(&self) -> LinkReport {
         let configured = self.gateway.configured_link_timers().keep_alive;
         let actual = self.schedule.keep_alive().filter(|&actual| actual != configured);
@@ -322,7 +432,10 @@ impl Uplink {
             actual_keep_alive: actual.map(seconds),
             has_local_queue: self.gateway.has_local_queue(),
             conditions,
-            unobserved: Vec::new(),
+            transport: self.gateway.transport(),
+            send_every: self.gateway.send_every().map(seconds),
+            frame_version: Some(self.gateway.frame_version()).filter(|&version| version < FRAME_VERSION),
+            ..LinkReport::default()
         }
     }
 }

@@ -117,8 +117,10 @@ impl Redial {
     }
 
     /// Notes that the attempt has failed or its connection has broken, and sets the time of the next.
-    pub fn handle_failed(&mut self, now: Elapsed, link_bytes: u64, max_backoff: Duration) {
-        let Some(attempt) = self.attempt.take() else { return };
+    /// Returns whether the attempt was wasted.
+    pub fn handle_failed(&mut self, now: Elapsed, link_bytes: u64, max_backoff: Duration) -> bool {
+        let Some(attempt) = self.attempt.take() else { return false };
+        let mut was_wasted = false;
         let was_stable = now >= attempt.began + STABLE_AFTER;
         let doublings = if was_stable { 0 } else { self.failures };
         self.failures = self.failures.saturating_add(1);
@@ -129,6 +131,7 @@ impl Redial {
                 let wait = self.jitter(doubled(FIRST_WASTED_WAIT, self.wasted, MAX_WASTED_WAIT));
                 self.not_before = self.not_before.max(attempt.began + wait);
                 self.wasted = self.wasted.saturating_add(1);
+                was_wasted = true;
             }
         }
         // Connecting throws the other gateway off, and a delivery does not change that.
@@ -137,6 +140,7 @@ impl Redial {
             self.not_before = self.not_before.max(now + wait);
             self.duplicates = self.duplicates.saturating_add(1);
         }
+        was_wasted
     }
 
     /// Returns a warning while attempts keep being wasted.

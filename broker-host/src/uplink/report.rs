@@ -6,6 +6,8 @@
 //! A *run* is a stream's messages from one start of the gateway until it stops. The *backlog* is the frames of
 //! merged readings that wait in the *spool*, the gateway's database.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use weir_cdm::control::{Report, RunReport, Spending, StreamReport};
 use weir_cdm::time::to_nanos;
@@ -15,8 +17,22 @@ use crate::gateway::Gateway;
 use crate::policy_text::PolicyText;
 use crate::stream::Stream;
 
-/// Spending alone causes a report at each twentieth of a budget, but no more often than every this many bytes.
-const MIN_SPENDING_STEP_BYTES: u64 = 30_000;
+/// What the uplink knows that bears on a report's account of the streams.
+#[derive(Clone, Copy)]
+pub(super) struct StreamView<'a> {
+    /// Frames with higher ids are held back on purpose, and are no backlog.
+    pub last_released: i64,
+    /// Says whether a stream is not to be reported as idle, even if it is.
+    pub is_busy: &'a dyn Fn(&str) -> bool,
+    /// The mean size of each stream's messages before the last stop.
+    pub earlier_message_sizes: &'a BTreeMap<String, u64>,
+}
+
+/// Returns the mean size of a stream's messages: since the start if there have been any, or else before it.
+pub(super) fn message_size(gateway: &Gateway, stream: &str, earlier: &BTreeMap<String, u64>) -> u64 {
+    let received = gateway.intake().received(stream);
+    received.bytes.checked_div(received.messages).or(earlier.get(stream).copied()).unwrap_or_default()
+}
 
 /// Returns the checksum by which central knows whether it has the text of a stream's policy.
 pub(super) fn policy_checksum(policy: &PolicyText) -> u32 {
@@ -25,8 +41,9 @@ pub(super) fn policy_checksum(policy: &PolicyText) -> u32 {
 
 /// Returns the parts of a report that central has to hear of when they change. Figures that change all the
 /// time are left out or rounded, so an outline is only for comparing with another.
-pub(super) fn outline(gateway: &Gateway) -> Report {
-    let streams: Vec<_> = gateway.streams().iter().map(|stream| outline_stream(gateway, stream)).collect();
+pub(super) fn outline(gateway: &Gateway, view: StreamView<'_>) -> Report {
+    let streams: Vec<_> =
+        gateway.streams().iter().map(|stream| outline_stream(gateway, stream, view)).collect();
     let modules = &gateway.modules;
     let mut deployment = modules.deployment_status();
     // A deployment is not complete until every live stream has switched to its module.
@@ -53,7 +70,7 @@ pub(super) fn outline(gateway: &Gateway) -> Report {
     report
 }
 
-fn outline_stream(gateway: &Gateway, stream: &Stream) -> StreamReport {
+fn outline_stream(gateway: &Gateway, stream: &Stream, view: StreamView<'_>) -> StreamReport {
     let live = stream.journal.live();
     let status = stream.status();
     StreamReport {
@@ -63,18 +80,20 @@ fn outline_stream(gateway: &Gateway, stream: &Stream) -> StreamReport {
         policy_error: status.policy_error,
         module: status.module,
         runs: live.iter().map(|&(run, _)| RunReport(run, 0, false)).collect(),
-        idle: status.is_idle && live.is_some_and(|(_, next_position)| next_position == status.read_to),
+        idle: status.is_idle
+            && !(view.is_busy)(&stream.name)
+            && live.is_some_and(|(_, next_position)| next_position == status.read_to),
         lateness: to_nanos(status.lateness),
         lagging: gateway.is_lagging(&stream.name),
         // Only the first message is news: it gives central a size where it had none.
-        message_size: gateway.intake().received(&stream.name).messages.min(1),
+        message_size: message_size(gateway, &stream.name, view.earlier_message_sizes).min(1),
         ..StreamReport::default()
     }
 }
 
 /// Replaces the bytes spent by the number of whole steps in them.
 fn round_to_steps(spending: &mut Spending) {
-    spending.spent /= (spending.limit / 20).max(MIN_SPENDING_STEP_BYTES);
+    spending.spent /= Spending::report_step(spending.limit);
 }
 
 /// Sets the exact spending, and the version of central's orders under which it was counted.
@@ -91,6 +110,7 @@ pub(super) fn add_spending(report: &mut Report, gateway: &Gateway) {
 pub(super) fn add_stream_details(
     report: &mut StreamReport,
     gateway: &Gateway,
+    view: StreamView<'_>,
     to_compare: &[RunId],
 ) -> Result<()> {
     // The stream is read before the spool. A commit in between then makes the watermark too early for the
@@ -99,12 +119,11 @@ pub(super) fn add_stream_details(
     if let Some(stream) = gateway.stream(&report.name) {
         journal_runs = stream.journal.runs();
         report.watermark = gateway.watermark(&stream);
-        let received = gateway.intake().received(&report.name);
-        report.message_size = received.bytes.checked_div(received.messages).unwrap_or_default();
+        report.message_size = message_size(gateway, &report.name, view.earlier_message_sizes);
         report.notices = stream.take_notices();
     }
     let committed_runs = gateway.spool.runs(&report.name)?;
-    let backlog = gateway.spool.backlog(&report.name)?;
+    let backlog = gateway.spool.backlog_up_to(&report.name, view.last_released)?;
 
     // A run that the worker has not yet entered in the spool is listed as open at position 0.
     let mut uncommitted: Vec<u32> = report.runs.iter().map(|&RunReport(run, ..)| run).collect();

@@ -5,14 +5,16 @@
 //!
 //! A *report* is the gateway's status message to central, the server, over a link that is billed by the byte.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
 use weir_cdm::control::Report;
-use weir_cdm::control::link::{Condition, LinkReport};
+use weir_cdm::control::link::{Condition, Inheritance, LinkReport};
 
 use super::backoff::{RateLimiter, retry_timeout};
 use super::comparison::RunComparison;
+use super::report::StreamView;
 use super::{Elapsed, report};
 use crate::gateway::Gateway;
 
@@ -56,6 +58,10 @@ pub(super) struct Reporter {
     link_reports: RateLimiter,
     /// Before this time, notices alone cause no report.
     notices_due: Elapsed,
+    /// How many messages each stream had received before the last report.
+    last_received: BTreeMap<String, u64>,
+    /// Each stream's latest inheritance that was in a report which central has answered.
+    told_inheritances: Vec<Inheritance>,
 }
 
 impl Reporter {
@@ -101,7 +107,9 @@ impl Reporter {
     /// Notes that the central with this epoch has answered. `has_backlog_grown` says that it lacks frames
     /// which it once had. Returns whether this completes the comparison of every run with that central.
     pub fn handle_answered(&mut self, epoch: u32, has_backlog_grown: bool) -> bool {
-        let Some(SentReport { report, .. }) = self.awaited.take() else { return false };
+        let Some(SentReport { report, link, .. }) = self.awaited.take() else { return false };
+        self.told_inheritances.retain(|told| link.inheritances.iter().all(|new| new.stream != told.stream));
+        self.told_inheritances.extend(link.inheritances);
         self.timeouts = 0;
         let is_page_accepted =
             self.comparison.as_mut().is_some_and(|comparison| comparison.handle_answered(epoch));
@@ -120,11 +128,13 @@ impl Reporter {
         is_complete
     }
 
-    /// Returns the report to send now, if one is due. `link` lacks only its unobserved times. The report
+    /// Returns the report to send now, if one is due. `link` lacks its unobserved times and inheritances.
+    /// The report
     /// lists few enough runs for central's answer to fit in `max_bytes`.
     pub fn poll(
         &mut self,
         gateway: &Gateway,
+        view: StreamView<'_>,
         mut link: LinkReport,
         now: Elapsed,
         link_bytes: u64,
@@ -136,18 +146,22 @@ impl Reporter {
         if !is_forced && self.awaited.is_some() {
             return Ok(None);
         }
-        let outline = report::outline(gateway);
+        // This is read before the outline, so that it never counts a message which came after an idle outline.
+        let received = received_messages(gateway);
+        let outline = report::outline(gateway, view);
         let link_outline = LinkOutline {
             condition_kinds: link.conditions.iter().map(|condition| condition.kind.clone()).collect(),
             listening_changes: gateway.listening.changes(),
         };
         let has_link_news = link_outline != self.last_link_outline && self.link_reports.allows(now);
-        if !is_forced && !has_link_news && !self.has_gateway_news(gateway, &outline, now)? {
+        if !is_forced && !has_link_news && !self.has_gateway_news(gateway, view, &outline, now)? {
             return Ok(None);
         }
 
-        let report = self.build_report(gateway, &outline, link_bytes, max_bytes)?;
+        let report = self.build_report(gateway, view, &outline, link_bytes, max_bytes)?;
         link.unobserved = gateway.listening.report(report.full);
+        link.inheritances = gateway.spool.inheritances()?;
+        link.inheritances.retain(|inheritance| !self.told_inheritances.contains(inheritance));
         if report.streams.iter().any(|stream| !stream.notices.is_empty()) {
             self.notices_due = now + MIN_NOTICE_INTERVAL;
         }
@@ -160,25 +174,50 @@ impl Reporter {
         self.is_requested = false;
         self.last_had_backlog = report.streams.iter().any(|stream| stream.backlog_frames > 0);
         self.last_outline = outline;
+        self.last_received = received;
         self.last_link_outline = link_outline;
         Ok(Some(self.awaited.insert(SentReport { report, link, sent_at: now })))
     }
 
     /// Returns whether anything but the link has changed enough to call for a report.
-    fn has_gateway_news(&self, gateway: &Gateway, outline: &Report, now: Elapsed) -> Result<bool> {
-        if *outline != self.last_outline {
+    fn has_gateway_news(
+        &self,
+        gateway: &Gateway,
+        view: StreamView<'_>,
+        outline: &Report,
+        now: Elapsed,
+    ) -> Result<bool> {
+        let has_changed = if gateway.is_closing() {
+            self.without_ends_of_runs(gateway, outline.clone()) != self.last_outline
+        } else {
+            *outline != self.last_outline
+        };
+        if has_changed {
             return Ok(true);
         }
         if now >= self.notices_due && gateway.streams().iter().any(|stream| stream.has_notices()) {
             return Ok(true);
         }
-        Ok(self.last_had_backlog && !gateway.spool.has_waiting()?)
+        Ok(self.last_had_backlog && !gateway.spool.has_backlog(view.last_released)?)
+    }
+
+    /// Takes out of an outline what follows from the gateway's stopping. Central learns that from each run's
+    /// last frame and from the goodbye. It is still news that a stream which was idle has had messages.
+    fn without_ends_of_runs(&self, gateway: &Gateway, mut outline: Report) -> Report {
+        let received = received_messages(gateway);
+        for (stream, last) in outline.streams.iter_mut().zip(&self.last_outline.streams) {
+            stream.runs.clone_from(&last.runs);
+            stream.idle = last.idle && received.get(&stream.name) == self.last_received.get(&stream.name);
+            stream.lateness = stream.lateness.max(last.lateness);
+        }
+        outline
     }
 
     /// Fills in an outline, with the next page of runs if a comparison is in progress.
     fn build_report(
         &mut self,
         gateway: &Gateway,
+        view: StreamView<'_>,
         outline: &Report,
         link_bytes: u64,
         max_bytes: usize,
@@ -200,7 +239,7 @@ impl Reporter {
         };
         report::add_spending(&mut report, gateway);
         for stream in &mut report.streams {
-            report::add_stream_details(stream, gateway, page.runs)?;
+            report::add_stream_details(stream, gateway, view, page.runs)?;
             // The notices of an unanswered report are repeated, unless there are newer ones.
             if stream.notices.is_empty()
                 && let Some(unanswered) = &self.awaited
@@ -214,4 +253,10 @@ impl Reporter {
         report.streams.retain(|stream| !stream.runs.is_empty() || gateway.is_configured(&stream.name));
         Ok(report)
     }
+}
+
+/// Returns how many messages each stream has received since the start.
+fn received_messages(gateway: &Gateway) -> BTreeMap<String, u64> {
+    let names = gateway.streams().into_iter().map(|stream| stream.name.clone());
+    names.map(|name| (name.clone(), gateway.intake().received(&name).messages)).collect()
 }

@@ -12,8 +12,9 @@ use weir_cdm::control::Fetch;
 use weir_mqtt::Publication;
 
 use super::Elapsed;
+use super::coder::Coder;
 use super::route::Route;
-use crate::spool::AckedRange;
+use crate::spool::{AckedRange, Spool};
 
 /// Enough to halve the default `max_frame` down to a few kilobytes.
 const MAX_ATTEMPTS: u32 = 7;
@@ -42,7 +43,8 @@ impl RevisionSender {
         self.0.push(PendingRevision { fetch, frame, attempts: 0, sent: None });
     }
 
-    /// Forgets the revisions of the slices that start within acknowledged ranges.
+    /// Forgets the revisions of the slices that start within acknowledged ranges. A cumulative answer must not be
+    /// passed here, as it covers slices whose revisions central has not seen.
     pub fn handle_ack(&mut self, ranges: &[AckedRange]) {
         self.0.retain(|PendingRevision { fetch, .. }| {
             !ranges.iter().any(|range| {
@@ -65,6 +67,20 @@ impl RevisionSender {
     /// Returns when each revision that has been sent is forgotten.
     pub fn deadlines(&self) -> impl Iterator<Item = Elapsed> {
         self.0.iter().filter_map(|revision| Some(revision.sent?.kept_until))
+    }
+
+    /// Puts the revisions that are yet to be sent into a version that central reads. Removes those that have no
+    /// such form, and returns their fetches.
+    pub fn recode(&mut self, spool: &Spool, coder: &mut Coder) -> Vec<Fetch> {
+        let unreadable = self.0.extract_if(.., |revision| {
+            if revision.sent.is_some() {
+                return false;
+            }
+            let recoded =
+                coder.standing_alone(spool, &revision.fetch.stream, std::mem::take(&mut revision.frame));
+            recoded.map(|frame| revision.frame = frame).is_none()
+        });
+        unreadable.map(|revision| revision.fetch).collect()
     }
 
     /// Returns the messages of the revisions that have not been sent on this connection.

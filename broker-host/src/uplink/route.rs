@@ -93,7 +93,8 @@ impl Route {
         self.piece_size.condition(self.max_frame).into_iter().chain(topic)
     }
 
-    fn goes_whole(&self, stream: &str, message: &[u8]) -> bool {
+    /// Returns whether a message is published as it is, as opposed to in pieces.
+    pub fn goes_whole(&self, stream: &str, message: &[u8]) -> bool {
         let fits = message.len() <= self.max_message_bytes();
         !self.takes_pieces || (fits && !self.rerouted.contains(stream))
     }

@@ -1,6 +1,6 @@
-//! Decides when the uplink connects, and with which keep-alive.
+//! Decides when the uplink connects, over which transport, and with which keep-alive.
 //!
-//! The *uplink* is a gateway's MQTT connection to central, the server, and a *budget* limits its bytes in a day
+//! The *uplink* is a gateway's connection to central, the server, and a *budget* limits its bytes in a day
 //! or a month. A gateway connects when its backoffs are over, if its budget and `connect_every` (a pause between
 //! connections) allow; an alarm overrides those two. [`Redial`] keeps three backoffs, of which the longest counts:
 //! for any failure, for *wasted* attempts (which pay for a handshake and deliver nothing), and for sharing an id
@@ -8,19 +8,22 @@
 //!
 //! The link's timers, such as the keep-alive, come in three forms: `configured_link_timers` are the config
 //! file's, `affordable_link_timers` are those lengthened to suit the budget, and `link_timers` are the ones to
-//! use: the affordable ones, with the keep-alive capped at the *ceiling* that the broker is thought to accept.
+//! use: the affordable ones, with the keep-alive capped at the *ceiling* that is thought to work over MQTT.
 
 use std::time::Duration;
 
 use anyhow::Result;
-use weir_cdm::billing::CONNECTION_BYTES;
+use weir_cdm::billing::Transport;
 use weir_cdm::control::link::Condition;
 
 use super::Elapsed;
-use super::keep_alive::KeepAliveCeiling;
+use super::fallback::Fallback;
+use super::keep_alive::{Ceiling, IDLE_STEPS, KeepAliveCeiling, Trial};
 use super::redial::Redial;
 use crate::gateway::Gateway;
 
+/// The key of the spool's setting that holds the keep-alive's ceiling.
+const CEILING_KEY: &str = "keep-alive ceiling";
 /// How often a gateway whose budget is spent connects all the same, so that users' orders still reach it.
 const CALL_IN_INTERVAL: Duration = Duration::from_secs(86_400);
 
@@ -33,15 +36,33 @@ pub enum Ending {
     Refused,
     /// The connection broke.
     Lost,
+    /// The connection was found dead after a silence in both directions.
+    LostWhileIdle {
+        /// The length of that silence.
+        idle: Duration,
+        /// The longest silence that the connection had survived.
+        longest_survived: Duration,
+    },
     /// The gateway has hung up.
     HungUp,
+}
+
+/// How to make one attempt to connect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dial {
+    pub transport: Transport,
+    /// The keep-alive to ask for.
+    pub keep_alive: Duration,
 }
 
 pub(super) struct ConnectionSchedule {
     pub redial: Redial,
     ceiling: KeepAliveCeiling,
-    /// The keep-alive that the latest attempt asked for.
-    keep_alive: Option<Duration>,
+    /// The ceiling as the spool has it.
+    saved_ceiling: Option<Ceiling>,
+    fallback: Fallback,
+    /// The attempt or connection in progress.
+    dial: Option<Dial>,
     /// With `connect_every`, when the next connection is due.
     next_connection: Elapsed,
     /// Whether an alarm that waits has already cut a backoff short.
@@ -49,20 +70,36 @@ pub(super) struct ConnectionSchedule {
 }
 
 impl ConnectionSchedule {
-    /// The seed sets the jitter of the backoffs.
-    pub fn new(seed: u64) -> Self {
+    pub fn new(gateway: &Gateway) -> Self {
+        // A ceiling that cannot be read is found again.
+        let saved_ceiling =
+            gateway.spool.setting::<Option<Ceiling>>(CEILING_KEY).unwrap_or_default().flatten();
         Self {
-            redial: Redial::new(seed),
-            ceiling: KeepAliveCeiling::default(),
-            keep_alive: None,
+            redial: Redial::new(gateway.boot.into()),
+            ceiling: KeepAliveCeiling::resume(saved_ceiling),
+            saved_ceiling,
+            fallback: Fallback::default(),
+            dial: None,
             next_connection: Elapsed::START,
             has_hurried_for_alarm: false,
         }
     }
 
-    /// Returns the keep-alive that the latest attempt asked for.
+    /// Returns the keep-alive that the attempt in progress has asked for.
     pub fn keep_alive(&self) -> Option<Duration> {
-        self.keep_alive
+        self.dial.map(|dial| dial.keep_alive)
+    }
+
+    /// Returns the transport of the attempt in progress, or else that of the next.
+    pub fn transport(&self, gateway: &Gateway, now: Elapsed) -> Transport {
+        self.dial.map_or_else(|| self.next_transport(gateway, now), |dial| dial.transport)
+    }
+
+    fn next_transport(&self, gateway: &Gateway, now: Elapsed) -> Transport {
+        match gateway.configured_transport() {
+            Transport::Mqtt => Transport::Mqtt,
+            Transport::Udp => self.fallback.transport(now),
+        }
     }
 
     /// Returns whether to connect now. A new alarm cuts a backoff short, but further alarms do not until
@@ -81,7 +118,7 @@ impl ConnectionSchedule {
     /// `may_call_in` forbids the daily one only if it would overdraw the gateway's own budget, as opposed to one
     /// from central, and that is not overdrawn already.
     pub fn is_affordable(&self, gateway: &Gateway, now: Elapsed) -> bool {
-        gateway.budget.room() >= CONNECTION_BYTES as i64
+        gateway.budget.room() >= self.transport(gateway, now).connection() as i64
             || (gateway.budget.may_call_in() && now >= self.call_in_at())
     }
 
@@ -97,6 +134,7 @@ impl ConnectionSchedule {
             .into_iter()
             .chain(self.redial.deadlines())
             .chain(self.ceiling.deadline())
+            .chain(self.fallback.deadline())
     }
 
     /// Makes a connection due at once, if the budget allows one.
@@ -105,23 +143,40 @@ impl ConnectionSchedule {
         self.next_connection = Elapsed::START;
     }
 
-    /// Notes that an attempt begins. Returns the keep-alive to ask for. `link_bytes` is the total billed in both
+    /// Notes that an attempt begins, and returns how to make it. `link_bytes` is the total billed in both
     /// directions since the process started. Its growth until `handle_ended` is what the attempt cost.
-    pub fn handle_dialing(&mut self, gateway: &Gateway, now: Elapsed, link_bytes: u64) -> Duration {
+    pub fn handle_dialing(&mut self, gateway: &Gateway, now: Elapsed, link_bytes: u64) -> Dial {
         self.redial.handle_dialing(now, link_bytes);
-        let keep_alive = gateway.link_timers().keep_alive;
-        self.keep_alive = Some(keep_alive);
-        keep_alive
+        let transport = self.transport(gateway, now);
+        *self.dial.insert(Dial { transport, keep_alive: gateway.link_timers().keep_alive })
     }
 
-    pub fn handle_accepted(&mut self) {
-        self.ceiling.handle_accepted();
+    pub fn handle_accepted(&mut self, gateway: &Gateway, now: Elapsed) {
+        let transport = self.transport(gateway, now);
+        if transport == Transport::Mqtt {
+            self.ceiling.handle_accepted();
+        }
+        if gateway.configured_transport() == Transport::Udp {
+            self.fallback.handle_connected(transport, now);
+        }
     }
 
-    /// Returns the longest keep-alive that the broker is thought to accept, unless that has expired by `now`.
-    pub fn keep_alive_ceiling(&mut self, now: Elapsed) -> Option<Duration> {
+    /// Returns the longest keep-alive that is thought to work over MQTT at `now`, and keeps it in the spool.
+    pub fn keep_alive_ceiling(&mut self, gateway: &Gateway, now: Elapsed) -> Option<Duration> {
         self.ceiling.expire(now);
-        self.ceiling.get()
+        let ceiling = self.ceiling.get();
+        if std::mem::replace(&mut self.saved_ceiling, ceiling) != ceiling {
+            match ceiling {
+                Some(Ceiling { keep_alive, .. }) => {
+                    tracing::info!("the keep-alive is at most {} s for now", keep_alive.as_secs());
+                }
+                None => tracing::info!("the full keep-alive is tried again"),
+            }
+            if let Err(error) = gateway.spool.set_setting(CEILING_KEY, &ceiling) {
+                tracing::error!("cannot keep the keep-alive for the next start: {error:#}");
+            }
+        }
+        ceiling.map(|ceiling| ceiling.keep_alive)
     }
 
     /// Notes that central has acknowledged alarms.
@@ -130,38 +185,57 @@ impl ConnectionSchedule {
         self.has_hurried_for_alarm = false;
     }
 
-    /// Schedules the next attempt. `last_sent` is when the gateway last published, and `was_heard` says
-    /// whether central answered on the connection that has ended.
+    /// Schedules the next attempt. `was_heard` says whether central answered on the connection that has ended.
     pub fn handle_ended(
         &mut self,
         gateway: &Gateway,
         ending: Ending,
-        last_sent: Elapsed,
         was_heard: bool,
         now: Elapsed,
         link_bytes: u64,
     ) {
         let timers = gateway.link_timers();
-        let configured = gateway.configured_link_timers().keep_alive;
-        let tried = self.keep_alive.unwrap_or(configured);
-        match ending {
-            // No broker answered, so nothing was learnt about the keep-alive.
-            Ending::Unreachable => {}
-            Ending::Refused => self.ceiling.handle_refused(tried, configured, now),
-            Ending::Lost => self.ceiling.handle_lost(tried, configured, now - last_sent, now),
-            Ending::HungUp => self.next_connection = now + timers.connect_every.unwrap_or_default(),
+        if ending == Ending::HungUp {
+            self.next_connection = now + timers.connect_every.unwrap_or_default();
         }
-        if ending == Ending::HungUp && was_heard {
+        let has_worked = if ending == Ending::HungUp && was_heard {
             self.redial.handle_hung_up(now);
+            true
         } else {
-            self.redial.handle_failed(now, link_bytes, timers.max_backoff);
+            let was_wasted = self.redial.handle_failed(now, link_bytes, timers.max_backoff);
+            was_heard && !was_wasted
+        };
+        let Some(Dial { transport, keep_alive }) = self.dial.take() else { return };
+        self.fallback.handle_ended(transport, has_worked);
+        // A datagram session outlasts a router's memory, and central takes any keep-alive.
+        if transport == Transport::Udp {
+            return;
         }
+        let trial = Trial {
+            keep_alive,
+            configured: gateway.configured_keep_alive(),
+            shortest_affordable: gateway.affordable_keep_alive(IDLE_STEPS[IDLE_STEPS.len() - 1]),
+        };
+        match ending {
+            Ending::Unreachable | Ending::Lost => self.ceiling.handle_other_failure(),
+            Ending::Refused => self.ceiling.handle_refused(trial, now),
+            Ending::LostWhileIdle { idle, longest_survived } => {
+                self.ceiling.handle_idle_loss(trial, idle, longest_survived, now);
+            }
+            Ending::HungUp => {}
+        }
+    }
+
+    /// Returns whether it is time to try another transport than the one in use.
+    pub fn needs_other_transport(&self, gateway: &Gateway, now: Elapsed) -> bool {
+        self.dial.is_some_and(|dial| dial.transport == Transport::Mqtt)
+            && self.next_transport(gateway, now) == Transport::Udp
     }
 
     /// Returns whether the keep-alive in use is far enough from the right one to be worth a new connection,
     /// which is the only way to change it. A return to the configured keep-alive always is.
     pub fn needs_other_keep_alive(&self, gateway: &Gateway) -> bool {
-        let Some(actual) = self.keep_alive else { return false };
+        let Some(actual) = self.keep_alive() else { return false };
         let timers = gateway.link_timers();
         if timers.connect_every.is_some() {
             return false;
@@ -174,9 +248,12 @@ impl ConnectionSchedule {
         !(0.25..=1.5).contains(&ratio) || (is_configured_wanted && wanted != actual)
     }
 
-    /// Returns warnings about the keep-alive and about wasted connections.
+    /// Returns warnings about the keep-alive, the transport and wasted connections.
     pub fn conditions(&self, gateway: &Gateway, now: Elapsed) -> impl Iterator<Item = Condition> {
-        let keep_alive = self.ceiling.condition(gateway.affordable_link_timers().keep_alive);
-        keep_alive.into_iter().chain(self.redial.condition(now))
+        let wanted = gateway.affordable_link_timers().keep_alive;
+        let is_lengthened = wanted > gateway.configured_link_timers().keep_alive;
+        let is_capped = is_lengthened && self.transport(gateway, now) == Transport::Mqtt;
+        let keep_alive = self.ceiling.condition(wanted).filter(|_| is_capped);
+        keep_alive.into_iter().chain(self.fallback.condition()).chain(self.redial.condition(now))
     }
 }

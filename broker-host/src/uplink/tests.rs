@@ -54,7 +54,7 @@ fn connected_uplink(compiler: &Arc<Compiler>) -> Uplink {
 fn exchange(uplink: &mut Uplink, now: Elapsed) -> Vec<Publication> {
     let mut sent = Vec::new();
     loop {
-        let messages = uplink.poll(now, 0).unwrap();
+        let messages: Vec<_> = uplink.poll(now, 0).unwrap().into_iter().map(|sent| sent.message).collect();
         if messages.is_empty() {
             return sent;
         }

@@ -2,7 +2,7 @@
 //!
 //! A catalogue lists a stream's devices and measures, so that *frames* (the messages that carry readings) can name
 //! them by number. Each *source*, which is one stream at one gateway, has its own. It only grows, until the
-//! gateway starts again with an empty one under a new *generation* number. Each batch of additions is stored as
+//! gateway starts again and begins another, under a new *generation* number. Each batch of additions is stored as
 //! the message that would carry it.
 
 use anyhow::{Result, bail};
@@ -26,6 +26,11 @@ pub(crate) fn load_new_entries(
         catalogue.extend(&additions)?;
     }
     Ok(())
+}
+
+/// Returns whether any entry of a generation is stored.
+pub(crate) fn exists(db: &Reader, source: i64, generation: u32) -> Result<bool> {
+    db.exists("SELECT first FROM catalogue WHERE source = ? AND generation = ?", params![source, generation])
 }
 
 /// Stores entries that follow on from those that are stored.

@@ -37,6 +37,19 @@ impl FromRow for CoveredSpan {
     }
 }
 
+/// The columns `run, start, stop` of the table `span`.
+struct RunRange {
+    run: u32,
+    start: u64,
+    stop: u64,
+}
+
+impl FromRow for RunRange {
+    fn from_row(row: &Row<'_>) -> Result<Self> {
+        Ok(Self { run: row.get(0)?, start: row.get(1)?, stop: row.get(2)? })
+    }
+}
+
 impl FromRow for Loss {
     fn from_row(row: &Row<'_>) -> Result<Self> {
         // The query in `losses` numbers the kinds in this order.
@@ -82,6 +95,20 @@ pub(super) fn span_at(db: &Reader, source: i64, run: u32, position: u64) -> Resu
     let sql = "SELECT start, stop, watermark, closed FROM span
                WHERE source = ?1 AND run = ?2 AND start <= ?3 AND stop > ?3";
     db.first(sql, params![source, run, position])
+}
+
+/// Returns the unbroken range of covered positions around one, or `None` if that is not covered.
+pub(crate) fn range_around(db: &Reader, source: i64, run: u32, position: u64) -> Result<Option<Range<u64>>> {
+    Ok(span_at(db, source, run, position)?.map(|span| span.positions))
+}
+
+/// Returns the run, start and end of a source's last few spans, beginning with the last span of its newest run.
+pub(crate) fn latest_ranges(db: &Reader, source: i64) -> Result<Vec<(u32, u64, u64)>> {
+    let sql = "SELECT run, start, stop FROM span
+               JOIN (SELECT id, run FROM run WHERE source = ?1 ORDER BY id DESC LIMIT 2) AS newest USING (run)
+               WHERE source = ?1 ORDER BY newest.id DESC, start DESC LIMIT 8";
+    let ranges = db.all::<RunRange>(sql, [source])?;
+    Ok(ranges.into_iter().map(|RunRange { run, start, stop }| (run, start, stop)).collect())
 }
 
 /// Records when a run was first heard of. Runs have random numbers, so this is what puts them in order.

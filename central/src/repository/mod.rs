@@ -27,6 +27,7 @@ pub mod coverage;
 pub mod credentials;
 pub(crate) mod deployments;
 pub mod gateways;
+pub(crate) mod import_chains;
 pub(crate) mod notices;
 pub mod overlap;
 pub(crate) mod pages;

@@ -80,7 +80,7 @@ pub(crate) fn of_gateway(db: &Reader, gateway: &str) -> Result<Vec<SourceRow>> {
     select(db, "gateway = ?", [gateway])
 }
 
-pub(super) fn find_id(db: &Reader, gateway: &str, stream: &str) -> Result<Option<i64>> {
+pub(crate) fn find_id(db: &Reader, gateway: &str, stream: &str) -> Result<Option<i64>> {
     db.first(FIND_ID, [gateway, stream])
 }
 

@@ -45,10 +45,18 @@ enum OnOverlap {
     Keep,
 }
 
+/// Returns whether a frame is coded against the one before it, and cannot be read on its own.
+fn is_following(frame: &[u8]) -> bool {
+    frame::chain_link(frame).is_some_and(|link| !link.is_first)
+}
+
 /// Returns the stream's name for each generation whose catalogue starts in the file.
 fn find_streams(path: &Path) -> Result<HashMap<u32, String>> {
     let mut streams = HashMap::new();
     for_each_frame(path, "Reading", |bytes| {
+        if is_following(bytes) {
+            return Ok(());
+        }
         let envelope = frame::open(bytes)?;
         let mut catalogue = Catalogue::default();
         let generation = generation_of(&envelope);
@@ -81,6 +89,9 @@ pub fn run(options: &Options) -> Result<()> {
     };
     let imported = Importer::run(&store, target, |importer| {
         for_each_frame(&options.frames, "Storing", |bytes| {
+            if is_following(bytes) {
+                return importer.add_following(bytes);
+            }
             let generation = generation_of(&frame::open(bytes)?);
             let stored = if streams.contains_key(&generation) {
                 None
@@ -95,6 +106,12 @@ pub fn run(options: &Options) -> Result<()> {
         bail!(conflict.explain(&store, target.gateway_id())?);
     }
     let ((), counts) = imported?;
+    ensure!(
+        counts.unreadable == 0,
+        "{} frames are stored, but {} cannot be read, as a frame before them is missing or damaged; ingest the frames in their order, or make frames that stand alone with `weir simulate --frame-version 1`",
+        count(counts.stored),
+        count(counts.unreadable)
+    );
     let waiting = parked::count(&store)?.saturating_sub(parked_before);
     ensure!(
         waiting == 0,

@@ -26,3 +26,10 @@ CREATE TABLE piece (
     bytes BLOB NOT NULL,
     PRIMARY KEY (source, message, start)
 );
+
+-- The state of a chain of frames at the end of an import, for the import of the rest of the file.
+CREATE TABLE import_chain (
+    id INTEGER PRIMARY KEY,
+    source INTEGER NOT NULL,
+    state BLOB NOT NULL
+);

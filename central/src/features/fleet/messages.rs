@@ -10,8 +10,8 @@ use weir_cdm::control::{self, Control, Digest, MODULE_CHUNK_BYTES, Status};
 use weir_cdm::time::Time;
 
 use super::policies::record_running_policy;
-use super::reports::handle_report;
-use super::sessions::Sessions;
+use super::reports::{Reported, handle_report};
+use super::sessions::{ChainKeeper, Sessions};
 use crate::database::Transaction;
 use crate::features::alarms;
 use crate::features::effects::{Effects, Event};
@@ -30,6 +30,7 @@ pub(crate) fn admit(tx: &Transaction<'_>, gateway: &str, now: Time) -> Result<Ga
 pub(crate) fn handle_status(
     tx: &Transaction<'_>,
     sessions: &mut Sessions,
+    chains: &mut impl ChainKeeper,
     effects: &mut Effects,
     gateway: &str,
     payload: &[u8],
@@ -40,14 +41,19 @@ pub(crate) fn handle_status(
     match status {
         Status::Report(report) => {
             let link = control::link::decode_link(payload)?;
-            handle_report(tx, sessions, effects, gateway, report, link, now)?;
+            handle_report(tx, sessions, chains, effects, gateway, Reported { report, link }, now)?;
         }
         Status::Offline | Status::Stopped => {
             let state = if status == Status::Stopped { GatewayState::Stopped } else { GatewayState::Offline };
             gateways::set_state(tx, gateway, state, now)?;
-            // This may be the MQTT will of a connection that the gateway has since replaced.
             sessions.forget_requests_to(gateway);
-            sessions.request_report(effects, gateway, now);
+            if state == GatewayState::Stopped {
+                // A request now would cost the departing gateway bytes. The reminder finds one that is back.
+                sessions.expect_report(gateway, now);
+            } else {
+                // This may be the MQTT will of a connection that the gateway has since replaced.
+                sessions.request_report(effects, gateway, now);
+            }
         }
         Status::Policy { stream, text } => record_running_policy(tx, gateway, &stream, &text)?,
         Status::Want { digest, offset } => send_module_chunk(tx, effects, gateway, digest, offset)?,

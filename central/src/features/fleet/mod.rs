@@ -5,6 +5,7 @@
 //! gateway that was offline, and survives a lost message.
 
 mod duplicates;
+mod inheritance;
 mod messages;
 mod orders;
 mod policies;
@@ -15,5 +16,5 @@ mod unobserved;
 
 pub(crate) use messages::{admit, handle_status};
 pub use orders::{PreparedModule, add_module, deploy, roll_back, set_policy};
-pub(crate) use sessions::Sessions;
+pub(crate) use sessions::{ChainKeeper, Sessions};
 pub use status::{all_conditions, status};

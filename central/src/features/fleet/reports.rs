@@ -7,14 +7,14 @@
 //! gateways of the first release do not send, and a *notice* is a note of a problem, such as a rejected message.
 
 use anyhow::{Result, anyhow, ensure};
-use weir_cdm::control::link::{LinkAnswer, LinkReport, encode_holds};
+use weir_cdm::control::link::{Inheritance, LinkAnswer, LinkReport, encode_holds};
 use weir_cdm::control::{Control, Holds, Report, RunReport};
 use weir_cdm::time::{SECOND, Time};
 use weir_cdm::topic::check_name;
 
 use super::duplicates::Sighting;
-use super::sessions::Sessions;
-use super::unobserved;
+use super::sessions::{ChainKeeper, Sessions};
+use super::{inheritance, unobserved};
 use crate::database::Transaction;
 use crate::features::effects::Effects;
 use crate::model::{GatewayRow, GatewayState};
@@ -28,13 +28,22 @@ const MAX_LINK_ENTRIES: usize = 100;
 /// Versions stay below this, so that central can add to them and store them as signed numbers.
 const VERSION_LIMIT: u64 = 1 << 62;
 
+/// The highest frame version that this central reads.
+const FRAME_VERSION: u32 = 2;
+
+/// A report, with its link report if it has one.
+pub(super) struct Reported {
+    pub report: Report,
+    pub link: Option<LinkReport>,
+}
+
 pub(super) fn handle_report(
     tx: &Transaction<'_>,
     sessions: &mut Sessions,
+    chains: &mut impl ChainKeeper,
     effects: &mut Effects,
     gateway: &str,
-    mut report: Report,
-    link: Option<LinkReport>,
+    Reported { mut report, mut link }: Reported,
     now: Time,
 ) -> Result<()> {
     check_limits(&report, link.as_ref())?;
@@ -50,10 +59,20 @@ pub(super) fn handle_report(
         record_unobserved(tx, &known, &report, link.as_ref(), now)?;
     }
 
-    let holds = record_streams(tx, gateway, &mut report, sessions.epoch, now)?;
+    // The chains may be those of another box with this id.
+    if matches!(sighting, Sighting::Returned | Sighting::Duplicate { .. }) {
+        chains.forget_chains(gateway);
+    }
+
+    let inheritances = link.as_mut().map(|link| std::mem::take(&mut link.inheritances)).unwrap_or_default();
+    let holds = record_streams(tx, gateway, &mut report, &inheritances, sessions.epoch, now)?;
     if link.is_some() {
         let seconds_left = known.duplicate_until.map(|until| until.saturating_sub(now) / SECOND);
-        let answer = LinkAnswer { duplicate_for: seconds_left.and_then(|left| left.try_into().ok()) };
+        let answer = LinkAnswer {
+            duplicate_for: seconds_left.and_then(|left| left.try_into().ok()),
+            frame_version: Some(FRAME_VERSION),
+            keeps_chains: !known.is_duplicate(now) && chains.keeps_chains(gateway, now),
+        };
         effects.send_answer(gateway, encode_holds(&holds, &answer));
     } else {
         effects.send(gateway, &Control::Holds(holds));
@@ -91,15 +110,20 @@ fn check_limits(report: &Report, link: Option<&LinkReport>) -> Result<()> {
         link.is_none_or(|link| link.conditions.len().max(link.unobserved.len()) <= MAX_LINK_ENTRIES),
         "a report may list {MAX_LINK_ENTRIES} conditions, and as many times without listening"
     );
+    ensure!(
+        link.is_none_or(|link| link.inheritances.len() <= MAX_STREAMS),
+        "a report may list {MAX_STREAMS} inherited catalogues"
+    );
     Ok(())
 }
 
-/// Stores the streams and runs that a report lists, and moves its notices into the store.
+/// Stores the streams, runs and inherited catalogues that a report lists, and moves its notices into the store.
 /// Returns the positions that the store holds of those runs.
 fn record_streams(
     tx: &Transaction<'_>,
     gateway: &str,
     report: &mut Report,
+    inheritances: &[Inheritance],
     epoch: u32,
     now: Time,
 ) -> Result<Holds> {
@@ -107,6 +131,9 @@ fn record_streams(
     for stream in &mut report.streams {
         check_name("a stream's name", &stream.name).map_err(|error| anyhow!(error))?;
         let source = sources::find_or_add(tx, gateway, &stream.name)?;
+        if let Some(inherited) = inheritances.iter().find(|inherited| inherited.stream == stream.name) {
+            inheritance::inherit(tx, source, inherited)?;
+        }
         // No reading has changed, but the report may make a continuous query's window complete.
         changes::note(tx, &stream.name, 0..0)?;
         if report.full {

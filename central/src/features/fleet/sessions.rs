@@ -28,6 +28,17 @@ const MAX_REMINDER_DOUBLINGS: u32 = 8;
 /// How long gateways are asked to pause for each quarter of the inbox that is full.
 const PAUSE_MILLISECONDS_PER_QUARTER: u32 = 10_000;
 
+/// The wait between two requests for a stream's missing frames: at first, and how often it doubles.
+const FIRST_GAP_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_GAP_DOUBLINGS: u32 = 10;
+
+/// Holds the *chains*, the state against which gateways code their next frames.
+pub(crate) trait ChainKeeper {
+    /// Returns whether a gateway may count on central to keep its chains.
+    fn keeps_chains(&self, gateway: &str, now: Time) -> bool;
+    fn forget_chains(&mut self, gateway: &str);
+}
+
 /// The sessions with all gateways. Nothing here is stored, so a restart begins them afresh.
 pub(crate) struct Sessions {
     /// A random number that changes whenever the store may have lost data. A gateway that sees a new
@@ -44,6 +55,14 @@ struct Session {
     reminder: Option<Reminder>,
     /// The requests of the last [`MIN_REQUEST_INTERVAL`], and when each was sent.
     recent_requests: Vec<(Control, Time)>,
+    /// For each stream whose latest chained frame has shown a gap.
+    gap_requests: HashMap<String, GapRequests>,
+}
+
+#[derive(Clone, Copy)]
+struct GapRequests {
+    count: u32,
+    last_sent: Time,
 }
 
 /// A gateway numbers its reports, from the start again at each boot.
@@ -83,6 +102,7 @@ impl Sessions {
     pub fn forget_requests(&mut self) {
         for session in self.by_gateway.values_mut() {
             session.recent_requests.clear();
+            session.gap_requests.clear();
         }
     }
 
@@ -141,6 +161,29 @@ impl Sessions {
         if recent.iter().all(|(earlier, _)| *earlier != message) {
             effects.send(gateway, &message);
             recent.push((message, now));
+        }
+    }
+
+    /// Returns whether a stream's missing frames may be asked for now, and if so counts the request. Every frame
+    /// of a broken chain shows the same gap, so the wait doubles until a frame arrives in order.
+    pub fn allow_gap_request(&mut self, gateway: &str, stream: &str, now: Time) -> bool {
+        let requests = &mut self.session(gateway).gap_requests;
+        let earlier = requests.get(stream).copied();
+        let is_allowed = earlier.is_none_or(|GapRequests { count, last_sent }| {
+            let wait = FIRST_GAP_INTERVAL * (1 << (count - 1).min(MAX_GAP_DOUBLINGS));
+            now.abs_diff(last_sent) >= to_nanos(wait).unsigned_abs()
+        });
+        if is_allowed {
+            let count = earlier.map_or(1, |earlier| earlier.count.saturating_add(1));
+            requests.insert(stream.into(), GapRequests { count, last_sent: now });
+        }
+        is_allowed
+    }
+
+    /// Notes that a chained frame has arrived with nothing missing before it.
+    pub fn handle_frame_in_order(&mut self, gateway: &str, stream: &str) {
+        if let Some(session) = self.by_gateway.get_mut(gateway) {
+            session.gap_requests.remove(stream);
         }
     }
 

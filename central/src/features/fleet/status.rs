@@ -7,11 +7,11 @@
 //! what became of them.
 
 use anyhow::Result;
-use weir_cdm::billing::{self, Tariff};
+use weir_cdm::billing::{self, Cadence, Link, Tariff};
 use weir_cdm::control::link::Condition;
 use weir_cdm::control::{Report, Steer};
 use weir_cdm::ledger::Ledger;
-use weir_cdm::policy::Steering;
+use weir_cdm::policy::{Policy, Steering};
 use weir_cdm::time::{self, SECOND, Time, rfc3339};
 use weir_cdm::units::Budget;
 
@@ -32,9 +32,12 @@ pub fn status(store: &Store, now: Time) -> Result<Fleet> {
     for gateway in gateways::all(store)? {
         let gateway = snapshot.with_known_state(gateway);
         let steer = controller_states.remove(&gateway.id).unwrap_or_default().steer;
-        let streams = sources::of_gateway(store, &gateway.id)?
+        let sources = sources::of_gateway(store, &gateway.id)?;
+        let tariffs: Vec<_> = sources.iter().map(|source| tariff(&gateway, source, &sources)).collect();
+        let streams = sources
             .into_iter()
-            .map(|source| stream_status(store, &gateway, source, &steer, now))
+            .zip(tariffs)
+            .map(|(source, tariff)| stream_status(store, &gateway, source, &tariff, &steer, now))
             .collect::<Result<_>>()?;
         let conditions = conditions(&gateway, now);
         let report = gateway.report.unwrap_or_default();
@@ -110,10 +113,38 @@ fn steering_status(steering: Steering) -> SteeringStatus {
     }
 }
 
+/// Returns the tariff of one of `all` a gateway's streams, on the link that the gateway last reported.
+fn tariff(gateway: &GatewayRow, source: &SourceRow, all: &[SourceRow]) -> Tariff {
+    let link = match (&gateway.link, &gateway.report) {
+        (Some(link), _) => link.billed_link(),
+        // A gateway of the first release has no link in its reports.
+        (None, Some(_)) => return Tariff::new(&gateway.id, &source.stream),
+        (None, None) => Link::default(),
+    };
+    let cadence = |source: &SourceRow| {
+        let policy = source.running_policy.as_deref().and_then(|text| Policy::from_toml(text).ok());
+        // Steering or a budget may have changed the policy's period.
+        let mean_period = source.usage.mean_period();
+        match policy {
+            Some(policy) if policy.is_verbatim() => Cadence::of(&policy),
+            Some(policy) => Cadence::of(&policy).with_cuts_every(mean_period),
+            None => Cadence::every(mean_period),
+        }
+    };
+    // Only a stream that has had frames for about as long is taken to have shared their packets.
+    let is_sharing = |other: &&SourceRow| {
+        other.id != source.id && other.usage.covered_seconds > source.usage.covered_seconds / 2.0
+    };
+    let others = all.iter().filter(is_sharing);
+    let others: Vec<_> = others.map(|other| Cadence::every(other.usage.mean_period())).collect();
+    link.tariff(&gateway.id, &source.stream, cadence(source), &others)
+}
+
 fn stream_status(
     db: &Reader,
     gateway: &GatewayRow,
     source: SourceRow,
+    tariff: &Tariff,
     steer: &Steer,
     now: Time,
 ) -> Result<StreamStatus> {
@@ -131,7 +162,7 @@ fn stream_status(
     let raw_bytes = messages.saturating_mul(report.message_size);
     let spans = coverage::spans(db, source.id)?;
     Ok(StreamStatus {
-        billed_bytes: Tariff::new(&gateway.id, &source.stream).frames(source.frames, source.frame_bytes),
+        billed_bytes: tariff.frames(source.frames, source.frame_bytes),
         raw_bytes,
         raw_billed_bytes: if raw_bytes == 0 { 0 } else { billing::raw_messages(messages, raw_bytes) },
         pinned: source.pinned,

@@ -3,25 +3,27 @@
 //! A message on a `cdm/` topic is a *frame*, or a piece of a frame that is too large for the link. A frame has the
 //! merged readings of a *slice*: a range of positions in one *run* (from a start to its end) of the gateway's
 //! journal of messages. The gateway keeps the frame, and sends it again, until central acknowledges those
-//! positions. Messages on `status/` topics are passed to the `fleet` module.
+//! positions. A *chained* frame, which is coded against those before it, says whether it wants an answer, and that
+//! answer covers the earlier frames too. Messages on `status/` topics are passed to the `fleet` module.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::{Result, anyhow, bail};
-use weir_cdm::control::link::{Feedback, Piece, message_id};
+use weir_cdm::control::link::{Feedback, Gap, Piece, message_id};
 use weir_cdm::control::{self, Control};
-use weir_cdm::frame::{self, FrameError, MAX_FRAME_BYTES, Slice};
+use weir_cdm::frame::{self, ChainError, ChainLink, FrameError, MAX_FRAME_BYTES, Slice};
 use weir_cdm::time::Time;
 use weir_cdm::topic::check_name;
 use weir_mqtt::Publication;
 
-use super::frames::{Ingest, Outcome};
+use super::arrival::Outcome;
+use super::frames::Ingest;
 use crate::database::{Transaction, is_retryable};
 use crate::features::effects::{Effects, Event};
-use crate::features::fleet::{self, Sessions};
+use crate::features::fleet::{self, ChainKeeper, Sessions};
 use crate::model::{Assembly, GatewayState};
-use crate::repository::{gateways, pieces, sources};
+use crate::repository::{coverage, gateways, pieces, sources};
 
 /// The most that a gateway is told of why its frame was refused.
 const MAX_CAUSE_BYTES: usize = 200;
@@ -45,6 +47,8 @@ struct Batch<'a> {
     effects: &'a mut Effects,
     /// By gateway. Each gateway gets one message, when the whole batch is stored.
     acks: BTreeMap<&'a str, Vec<Ack>>,
+    /// The same for the chained frames that ask for an answer.
+    cumulative_acks: BTreeMap<&'a str, Vec<Ack>>,
     now: Time,
 }
 
@@ -59,7 +63,8 @@ pub(crate) fn handle_batch(
     now: Time,
 ) -> Result<()> {
     effects.changes.ingested = true;
-    let mut batch = Batch { tx, ingest, sessions, effects, acks: BTreeMap::new(), now };
+    let mut batch =
+        Batch { tx, ingest, sessions, effects, acks: BTreeMap::new(), cumulative_acks: BTreeMap::new(), now };
     for message in messages {
         match batch.handle_message(message) {
             Err(error) if is_retryable(&error) => return Err(error),
@@ -71,11 +76,16 @@ pub(crate) fn handle_batch(
         }
     }
     for (gateway, acks) in batch.acks {
-        let on_wire =
-            acks.into_iter().map(|ack| (ack.stream, ack.run, ack.positions.start, ack.positions.end));
-        batch.effects.send(gateway, &Control::Ack(on_wire.collect()));
+        batch.effects.send(gateway, &Control::Ack(on_wire(acks)));
+    }
+    for (gateway, acks) in batch.cumulative_acks {
+        batch.effects.send_answer(gateway, control::encode(&Feedback::Stored(on_wire(acks))));
     }
     Ok(())
+}
+
+fn on_wire(acks: Vec<Ack>) -> Vec<(String, u32, u64, u64)> {
+    acks.into_iter().map(|ack| (ack.stream, ack.run, ack.positions.start, ack.positions.end)).collect()
 }
 
 impl<'a> Batch<'a> {
@@ -98,7 +108,15 @@ impl<'a> Batch<'a> {
             Some(stream) => self.handle_frame_or_piece(gateway, stream, payload),
             // `attempt` runs under a savepoint, so a bad message undoes only its own writes.
             None => self.tx.attempt(|| {
-                fleet::handle_status(self.tx, self.sessions, self.effects, gateway, payload, self.now)
+                fleet::handle_status(
+                    self.tx,
+                    self.sessions,
+                    &mut self.ingest.chains,
+                    self.effects,
+                    gateway,
+                    payload,
+                    self.now,
+                )
             }),
         }
     }
@@ -146,8 +164,14 @@ impl<'a> Batch<'a> {
     }
 
     fn store(&mut self, gateway: &'a str, stream: &str, message: &[u8]) -> Result<()> {
-        // The envelope is checked first, so that garbage creates no gateway.
-        frame::open(message)?;
+        // Garbage must create no gateway, so the envelope is checked first. That cannot be done for a frame in the
+        // middle of a chain, but its gateway has reported the stream before.
+        let mut link = frame::chain_link(message);
+        if link.is_none_or(|link| link.is_first) {
+            frame::open(message)?;
+        } else if sources::find_id(self.tx, gateway, stream)?.is_none() {
+            return Ok(());
+        }
         // A gateway that sends frames but is not recorded as online is asked for its status.
         if fleet::admit(self.tx, gateway, self.now)? != GatewayState::Online {
             self.sessions.request_report(self.effects, gateway, self.now);
@@ -161,34 +185,101 @@ impl<'a> Batch<'a> {
         };
         // There may be several outcomes, as a message can release frames that were waiting for it.
         for outcome in self.ingest.accept(self.tx, gateway, stream, message, self.now)? {
-            match outcome {
+            // Only the first outcome is this message's own.
+            let link = link.take();
+            let held = match outcome {
                 // A new slice, or the gateway's notice that it had to give one up.
                 Outcome::Stored(slice) | Outcome::Lost(slice) => {
                     self.ingest.counts.frames += 1;
-                    self.acknowledge(gateway, stream, slice);
+                    slice
                 }
                 // The slice was stored already, and this frame gave its readings in finer detail.
                 Outcome::Refined(slice) => {
                     self.effects.events.push(resent(slice));
-                    self.acknowledge(gateway, stream, slice);
+                    slice
                 }
                 // The store has as much already, or has part of it under other slices and books the rest as lost.
                 // Sending it again would not help, so it is acknowledged.
                 Outcome::Known(slice) | Outcome::Overlaps(slice) => {
                     self.ingest.counts.duplicates += 1;
-                    self.effects.events.push(resent(slice));
-                    self.acknowledge(gateway, stream, slice);
+                    // A chained frame is never the answer to a fetch.
+                    self.effects.events.extend(link.is_none().then(|| resent(slice)));
+                    slice
                 }
                 // Frames name devices and measures by numbers from the gateway's catalogue, and central lacks
                 // some entries. It asks for them, and acknowledges nothing yet.
                 Outcome::NeedsCatalogue { generation, first_entry } => {
                     let request = Control::Catalogue(stream.into(), generation, first_entry);
                     self.sessions.request(self.effects, gateway, request, self.now);
+                    continue;
                 }
                 // The frame refines a slice that has not arrived. It waits in the store, and is acknowledged
                 // when that slice releases it.
-                Outcome::NeedsSlice => {}
+                Outcome::NeedsSlice => continue,
+                // This is no refusal, which would make the gateway give the readings up.
+                Outcome::BrokenChain { cause, generation } => {
+                    if let (ChainError::Frame(FrameError::MissingCatalogue { held, .. }), Some(generation)) =
+                        (cause, generation)
+                    {
+                        let request = Control::Catalogue(stream.into(), generation, held);
+                        self.sessions.request(self.effects, gateway, request, self.now);
+                    }
+                    self.request_missing(gateway, stream, message, true)?;
+                    continue;
+                }
+            };
+            match link {
+                Some(link) => self.answer_chained(gateway, stream, message, link, held)?,
+                None => self.acknowledge(gateway, stream, held),
             }
+        }
+        Ok(())
+    }
+
+    /// Answers a chained frame that the store holds, if it asks for that or if the frame before it is missing.
+    fn answer_chained(
+        &mut self,
+        gateway: &'a str,
+        stream: &str,
+        message: &[u8],
+        link: ChainLink,
+        slice: Slice,
+    ) -> Result<()> {
+        let source = sources::find_or_add(self.tx, gateway, stream)?;
+        let around = coverage::range_around(self.tx, source, slice.run, slice.start)?;
+        let positions = around.unwrap_or_else(|| slice.positions());
+        if slice.start > 0 && positions.start == slice.start {
+            self.request_missing(gateway, stream, message, false)?;
+        } else {
+            self.sessions.handle_frame_in_order(gateway, stream);
+        }
+        if link.ack == frame::Ack::AtOnce {
+            let acks = self.cumulative_acks.entry(gateway).or_default();
+            acks.retain(|ack| {
+                ack.stream != stream || ack.run != slice.run || !positions.contains(&ack.positions.start)
+            });
+            acks.push(Ack { stream: stream.into(), run: slice.run, positions });
+        }
+        Ok(())
+    }
+
+    /// Tells a gateway what the store holds of a stream, so that it sends what is missing up to a chained frame.
+    fn request_missing(
+        &mut self,
+        gateway: &str,
+        stream: &str,
+        message: &[u8],
+        is_chain_broken: bool,
+    ) -> Result<()> {
+        if self.sessions.allow_gap_request(gateway, stream, self.now) {
+            let gap = Gap {
+                stream: stream.into(),
+                id: message_id(message),
+                is_chain_broken,
+                held: coverage::latest_ranges(self.tx, sources::find_or_add(self.tx, gateway, stream)?)?,
+                keeps_chains: self.ingest.chains.keeps_chains(gateway, self.now),
+            };
+            self.effects.send_answer(gateway, control::encode(&Feedback::Gap(gap)));
         }
         Ok(())
     }

@@ -5,11 +5,15 @@
 //! sees to it that each reading is stored once. The frames are then acknowledged. `weir ingest` uses [`Ingest`]
 //! directly, for frames from a file.
 
+mod arrival;
 mod batch;
 mod catalogue_cache;
+mod chains;
 mod fetches;
 mod frames;
+mod imports;
 
+pub use arrival::Outcome;
 pub(crate) use batch::handle_batch;
 pub(crate) use fetches::{FetchPlan, plan_fetches};
-pub use frames::{Counts, Ingest, Outcome};
+pub use frames::{Counts, Ingest};

@@ -1,0 +1,56 @@
+//! Chains of frames that come from files.
+//!
+//! A chained frame can be read only after the one before it, and does not say which stream it belongs to. A file
+//! may be cut in two and imported by two commands, so a chain that is unfinished at the end of an import is kept
+//! in the store.
+
+use anyhow::Result;
+use weir_cdm::control::link::message_id;
+use weir_cdm::frame::Chain;
+use weir_cdm::time::Time;
+
+use super::frames::Ingest;
+use crate::database::Transaction;
+use crate::repository::{import_chains, sources};
+
+impl Ingest {
+    /// Returns the stream whose chain a frame follows, among those that this import has read.
+    pub fn stream_followed_by(&self, gateway: &str, frame: &[u8]) -> Option<String> {
+        let id = message_id(frame);
+        let mut chains = self.chains.of_gateway(gateway);
+        let followed =
+            chains.find(|(_, known)| known.recent_slice(id).is_some() || known.chain.open(frame).is_ok());
+        followed.map(|(stream, _)| stream.clone())
+    }
+
+    /// Takes up the chain of an earlier import that a frame follows, if there is one, and returns its stream.
+    pub fn resume_chain(
+        &mut self,
+        tx: &Transaction<'_>,
+        gateway: &str,
+        frame: &[u8],
+        now: Time,
+    ) -> Result<Option<String>> {
+        for (stream, state) in import_chains::of_gateway(tx, gateway)? {
+            if let Some(chain) = Chain::from_bytes(&state).filter(|chain| chain.open(frame).is_ok()) {
+                self.drop_chain(gateway, &stream);
+                self.chains.put(gateway, &stream, chain.into(), now);
+                return Ok(Some(stream));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Drops a stream's chain, so that no later frame is mistaken for its next.
+    pub fn drop_chain(&mut self, gateway: &str, stream: &str) {
+        self.chains.take(gateway, stream);
+    }
+
+    /// Stores the chains whose runs have not ended, for a later import to go on with.
+    pub fn save_chains(&self, tx: &Transaction<'_>, gateway: &str) -> Result<()> {
+        for (stream, known) in self.chains.of_gateway(gateway).filter(|(_, known)| !known.has_ended_run()) {
+            import_chains::add(tx, sources::find_or_add(tx, gateway, stream)?, &known.chain.to_bytes())?;
+        }
+        Ok(())
+    }
+}
