@@ -7,11 +7,11 @@ mod blob;
 
 use libfuzzer_sys::fuzz_target;
 use weir_cdm::decimal::Decimal;
-use weir_cdm::frame::{Counter, Item, Kind, MAX_VALUE, Period, Presence, Stamp, Total};
+use weir_cdm::frame::{Counter, Item, Jitter, Kind, MAX_VALUE, Period, Presence, Stamp, Total};
 use weir_cdm::policy::Detail;
 use weir_cdm::time::{MINUTE, SECOND};
 use weir_fuzz::{NOW, sow};
-use weir_query::source::{BlockSummary, StoredBlock};
+use weir_query::source::{BlockSummary, StoredBlock, Timing};
 
 const PERIOD: Period = Period { start: NOW, length: MINUTE };
 const SUMMARY: BlockSummary = BlockSummary {
@@ -23,11 +23,12 @@ const SUMMARY: BlockSummary = BlockSummary {
 
 fuzz_target!(init: sow("blobs", seeds()), |input: &[u8]| {
     // The encoders are given only what has passed a frame's checks.
-    if let Ok(clock) = blob::decode_clock(PERIOD, input)
-        && clock.is_sorted_by(|left, right| left.row < right.row && left.time <= right.time)
-        && clock.iter().all(|stamp| stamp.row < u32::MAX && (NOW..NOW + MINUTE).contains(&stamp.time))
-    {
-        assert_eq!(blob::decode_clock(PERIOD, &blob::encode_clock(PERIOD, &clock)).unwrap(), clock);
+    if let Ok((clock, timing)) = blob::decode_clock(PERIOD, input) {
+        assert!(clock.is_sorted_by(|left, right| left.row < right.row && left.time <= right.time));
+        if clock.iter().all(|stamp| (NOW..NOW + MINUTE).contains(&stamp.time)) {
+            let bytes = blob::encode_clock(PERIOD, &clock, &timing);
+            assert_eq!(blob::decode_clock(PERIOD, &bytes).unwrap(), (clock, timing));
+        }
     }
     if let Some(block) = blob::decode_items(1, SUMMARY, input).ok().filter(is_encodable) {
         assert_eq!(blob::decode_items(1, SUMMARY, &blob::encode_items(&block)).unwrap(), block);
@@ -42,9 +43,12 @@ fn is_encodable(block: &StoredBlock) -> bool {
 }
 
 fn seeds() -> Vec<Vec<u8>> {
-    let clock = [Stamp { row: 0, time: NOW }, Stamp { row: 4, time: NOW + SECOND }];
+    let clock = [0, 1, 4].map(|row| Stamp { row, time: NOW + i64::from(row) * SECOND });
     let counter = Counter { first: 0, last: 1, increase: 1, resets: 0, rollovers: 0, glitches: 0 };
-    let mut seeds = vec![blob::encode_clock(PERIOD, &clock)];
+    let mut refined = Timing::from(Jitter::at_least(1));
+    refined.reference = Some(vec![clock[0], clock[2]]);
+    let timings = [Jitter::UNKNOWN.into(), Jitter::NONE.into(), refined];
+    let mut seeds: Vec<_> = timings.iter().map(|timing| blob::encode_clock(PERIOD, &clock, timing)).collect();
     for kind in [Kind::Gauge, Kind::Flag, Kind::Counter(counter), Kind::State(vec!["a".into(), "é".into()])]
     {
         for detail in [Detail::Totals, Detail::Bounded, Detail::Exact, Detail::Raw] {

@@ -1,18 +1,19 @@
 //! The store's binary formats for a group's clock and for a block's items.
 //!
 //! A *group* is one device's readings in one period of time. Its *rows* are the instants at which the device
-//! reported, and its *clock* has the times of only some of them, as *stamps*. A *block* is the group's readings of
-//! one measure (a *series*), merged lossily into *items*: each is a count of successive readings and the *band* of
-//! values that they lie in. A blob begins with the version of its format, and the rest is mostly LEB128 numbers.
+//! reported, and its *clock* has the times of only some of them, as *stamps*. Its *jitter* bounds the times of the
+//! others. A *block* is the group's readings of one measure (a *series*), merged lossily into *items*: each is a
+//! count of successive readings and the *band* of values that they lie in. A blob begins with the version of its
+//! format, and the rest is mostly LEB128 numbers.
 //! Decoding a damaged blob may give an error or wrong values, but never panics.
 //!
 //! A fuzz target includes this file by its path, so it must import nothing from this crate.
 
 use anyhow::{Context, Result, bail, ensure};
 use weir_cdm::decimal::Decimal;
-use weir_cdm::frame::{Counter, Item, Kind, Period, Presence, Stamp, gcd};
+use weir_cdm::frame::{Counter, Item, Jitter, Kind, Period, Presence, Stamp, gcd};
 use weir_cdm::policy::Detail;
-use weir_query::source::{BlockSummary, StoredBlock};
+use weir_query::source::{BlockSummary, StoredBlock, Timing};
 
 const VERSION: u8 = 1;
 /// A level of detail is stored as its index here.
@@ -99,7 +100,10 @@ impl<'a> Decoder<'a> {
 /// Encodes a clock as a unit of time, a count, and its stamps. The unit is the largest that divides every
 /// step. A stamp is its step from the one before, in that unit, with a lowest bit that says whether rows
 /// were skipped. If they were, their number follows.
-pub fn encode_clock(period: Period, clock: &[Stamp]) -> Vec<u8> {
+///
+/// A known jitter comes after the stamps, where a release that knows no jitter does not look. If it refers to only
+/// some of the stamps, a list follows that gives for each of those how many were passed over before it.
+pub fn encode_clock(period: Period, clock: &[Stamp], timing: &Timing) -> Vec<u8> {
     let mut out = Encoder(vec![VERSION]);
     let unit = clock.iter().fold(0, |unit, stamp| gcd(stamp.time.abs_diff(period.start), unit)).max(1);
     out.natural(unit);
@@ -115,21 +119,41 @@ pub fn encode_clock(period: Period, clock: &[Stamp]) -> Vec<u8> {
         next_row = stamp.row + 1;
         time = stamp.time;
     }
+    if timing.jitter != Jitter::UNKNOWN {
+        out.natural(timing.jitter.number());
+        if let Some(reference) = &timing.reference {
+            out.count(reference.len());
+            let mut rest = clock.iter();
+            for stamp in reference {
+                out.count(rest.position(|own| own == stamp).expect("a jitter refers to stamps of its clock"));
+            }
+        }
+    }
     out.0
 }
 
-pub fn decode_clock(period: Period, blob: &[u8]) -> Result<Vec<Stamp>> {
+/// Decodes the result of [`encode_clock`]. Even from a damaged blob, the rows rise and the times do not fall.
+pub fn decode_clock(period: Period, blob: &[u8]) -> Result<(Vec<Stamp>, Timing)> {
     let mut blob = Decoder::open(blob)?;
     let unit: i64 = blob.natural()?;
     let mut next_row = 0_u32;
     let mut time = period.start;
-    blob.list(|blob| {
+    let clock = blob.list(|blob| {
         let step: i64 = blob.natural()?;
-        let row = next_row.wrapping_add(if step & 1 == 1 { blob.natural()? } else { 0 });
-        next_row = row.wrapping_add(1);
-        time = time.wrapping_add((step >> 1).wrapping_mul(unit));
+        let row = next_row.checked_add(if step & 1 == 1 { blob.natural()? } else { 0 }).context(DAMAGED)?;
+        next_row = row.checked_add(1).context(DAMAGED)?;
+        time = (step >> 1).checked_mul(unit).and_then(|nanos| time.checked_add(nanos)).context(DAMAGED)?;
         Ok(Stamp { row, time })
-    })
+    })?;
+    let mut timing = Timing::from(Jitter::UNKNOWN);
+    if !blob.0.is_empty() {
+        timing.jitter = Jitter::from_number(blob.natural()?).context(DAMAGED)?;
+    }
+    if timing.jitter != Jitter::UNKNOWN && !blob.0.is_empty() {
+        let mut rest = clock.iter().copied();
+        timing.reference = Some(blob.list(|blob| rest.nth(blob.natural()?).context(DAMAGED))?);
+    }
+    Ok((clock, timing))
 }
 
 /// Encodes all of a block but its series and its summary, which have columns of their own.
@@ -353,7 +377,27 @@ mod tests {
                     stamp
                 })
                 .collect();
-            assert_eq!(decode_clock(period, &encode_clock(period, &clock)).unwrap(), clock);
+            let mut timing = Timing::from(Jitter::from_number(random.u8(..16)).unwrap());
+            if timing.jitter != Jitter::UNKNOWN && random.bool() {
+                timing.reference = Some(clock.iter().copied().filter(|_| random.bool()).collect());
+            }
+            let mut bytes = encode_clock(period, &clock, &timing);
+            assert_eq!(decode_clock(period, &bytes).unwrap(), (clock, timing));
+            let position = random.usize(..bytes.len());
+            bytes[position] = random.u8(..);
+            if let Ok((clock, _)) = decode_clock(period, &bytes) {
+                assert!(clock.is_sorted_by(|left, right| left.row < right.row && left.time <= right.time));
+            }
         }
+    }
+
+    #[test]
+    fn a_jitter_only_adds_to_the_released_form_of_a_clock() {
+        let period = Period { start: 0, length: 100 };
+        let clock = vec![Stamp { row: 0, time: 10 }, Stamp { row: 4, time: 50 }];
+        let released = [1, 10, 2, 2, 9, 3];
+        assert_eq!(encode_clock(period, &clock, &Jitter::UNKNOWN.into()), released);
+        assert_eq!(encode_clock(period, &clock, &Jitter::NONE.into()), [&released[..], &[0]].concat());
+        assert_eq!(decode_clock(period, &released).unwrap(), (clock, Jitter::UNKNOWN.into()));
     }
 }

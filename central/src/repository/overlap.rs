@@ -11,7 +11,7 @@ use std::ops::{ControlFlow, Range, RangeInclusive};
 use anyhow::Result;
 use weir_cdm::frame::Slice;
 use weir_cdm::time::{self, DAY, Time, rfc3339};
-use weir_query::source::{Device, StoredBlock, StoredGroup};
+use weir_query::source::{Device, StoredBlock, StoredGroup, TimedGroup};
 
 use super::scans::Scanner;
 use super::{slices, sources};
@@ -189,7 +189,7 @@ fn time_of_rows(
     is_chosen: impl Fn(i64) -> bool,
 ) -> Result<Option<Stretch>> {
     let mut found = Vec::new();
-    scanner.groups(device.id, &[], window.clone(), &mut |group| {
+    scanner.groups(device.id, &[], window.clone(), &mut |TimedGroup { group, .. }| {
         if let (Some(first), Some(last)) = (group.clock.first(), group.clock.last())
             && is_chosen(group.slice)
         {
@@ -209,7 +209,7 @@ fn stretches(
 ) -> Result<Stretches> {
     let series: Vec<i64> = device.series.iter().map(|series| series.id).collect();
     let mut by_series = HashMap::<i64, Vec<Stretch>>::new();
-    scanner.groups(device.id, &series, window, &mut |group| {
+    scanner.groups(device.id, &series, window, &mut |TimedGroup { group, .. }| {
         if is_chosen(group.slice) {
             for block in &group.blocks {
                 by_series.entry(block.series).or_default().extend(stretch_of(&group, block));

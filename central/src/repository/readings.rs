@@ -11,9 +11,9 @@ use std::cmp::Reverse;
 use std::ops::ControlFlow;
 
 use anyhow::Result;
-use weir_cdm::frame::Stamp;
+use weir_cdm::frame::Jitter;
 use weir_cdm::time::MILLISECOND;
-use weir_query::source::{BlockSummary, StoredBlock, StoredGroup};
+use weir_query::source::{BlockSummary, StoredBlock, StoredGroup, TimedGroup, Timing};
 
 use super::blob;
 use super::scans::{SUMMARY_COLUMNS, read_summary};
@@ -36,10 +36,17 @@ fn fineness(block: &StoredBlock) -> impl Ord {
     (block.detail, Reverse(widest_item), block.items.len())
 }
 
-pub(crate) fn add_group(tx: &Transaction<'_>, source: i64, device: i64, group: &StoredGroup) -> Result<()> {
+/// Stores a group. Its `timing` may be the plain [`Jitter`] that its frame gives.
+pub(crate) fn add_group(
+    tx: &Transaction<'_>,
+    source: i64,
+    device: i64,
+    group: &StoredGroup,
+    timing: impl Into<Timing>,
+) -> Result<()> {
     let start_millis = group.period.start / MILLISECOND;
     let length_millis = group.period.length / MILLISECOND;
-    let clock = blob::encode_clock(group.period, &group.clock);
+    let clock = blob::encode_clock(group.period, &group.clock, &timing.into());
     let row = params![source, device, start_millis, group.slice, length_millis, group.rows, clock];
     tx.append("sequence", row.values()?)?;
     for (part, block) in numbered_parts(&group.blocks) {
@@ -71,13 +78,15 @@ pub(crate) fn note_period(tx: &Transaction<'_>, source: i64, length_nanos: i64) 
     tx.run(sql, params![source, length_nanos / MILLISECOND])
 }
 
-/// Replaces the stored blocks of a group with those of `group` that are finer and have the same totals.
-/// Returns whether any block was replaced. None is if the two versions' rows or clocks disagree.
+/// Replaces the stored blocks of a group with those of `group` that are finer and have the same totals, and the
+/// stored jitter with a smaller one. Returns whether it replaced anything. It does not if the two versions' rows
+/// or clocks disagree.
 pub(crate) fn refine_group(
     tx: &Transaction<'_>,
     source: i64,
     device: i64,
     group: &StoredGroup,
+    jitter: Jitter,
 ) -> Result<bool> {
     let start_millis = group.period.start / MILLISECOND;
     let length_millis = group.period.length / MILLISECOND;
@@ -86,16 +95,22 @@ pub(crate) fn refine_group(
         params![source, device, start_millis, group.slice, length_millis, group.rows],
     )?;
     let Some(stored_clock) = stored_clock else { return Ok(false) };
-    let Some(clock) = merge_clocks(blob::decode_clock(group.period, &stored_clock)?, &group.clock) else {
+    let (clock, timing) = blob::decode_clock(group.period, &stored_clock)?;
+    let has_smaller_jitter = jitter < timing.jitter && clock.len() < group.rows as usize;
+    let mut merged = TimedGroup::new(StoredGroup { clock, blocks: Vec::new(), ..*group }, timing);
+    if !merged.merge_clock(&group.clock, jitter) {
         return Ok(false);
-    };
+    }
     let mut refined = false;
     for (part, block) in numbered_parts(&group.blocks) {
         let mut is_finer = false;
         let key = params![source, block.series, start_millis, group.slice, part];
         tx.each(&format!("SELECT {SUMMARY_COLUMNS}, items FROM total WHERE {BLOCK_KEY}"), key, |row| {
             let stored = blob::decode_items(block.series, read_summary(row)?, &row.get::<Vec<u8>>(8)?)?;
-            is_finer = stored.summary == block.summary && fineness(block) > fineness(&stored);
+            if stored.summary == block.summary {
+                is_finer = fineness(block) > fineness(&stored);
+                refined |= is_finer || has_smaller_jitter;
+            }
             Ok(ControlFlow::Break(()))
         })?;
         if is_finer {
@@ -103,24 +118,16 @@ pub(crate) fn refine_group(
                 &format!("UPDATE total SET items = ?6 WHERE {BLOCK_KEY}"),
                 params![source, block.series, start_millis, group.slice, part, blob::encode_items(block)],
             )?;
-            refined = true;
         }
     }
     if refined {
+        let clock = blob::encode_clock(group.period, &merged.group.clock, &merged.timing);
         tx.run(
             &format!("UPDATE sequence SET clock = ?5 WHERE {GROUP_KEY}"),
-            params![source, device, start_millis, group.slice, blob::encode_clock(group.period, &clock)],
+            params![source, device, start_millis, group.slice, clock],
         )?;
     }
     Ok(refined)
-}
-
-/// Returns the stamps of both clocks, or `None` if they contradict each other.
-fn merge_clocks(mut clock: Vec<Stamp>, other: &[Stamp]) -> Option<Vec<Stamp>> {
-    clock.extend(other);
-    clock.sort_by_key(|stamp| stamp.row);
-    clock.dedup();
-    clock.windows(2).all(|pair| pair[0].row < pair[1].row && pair[0].time <= pair[1].time).then_some(clock)
 }
 
 /// Deletes the stored group that has the period and slice of `group`, if there is one.

@@ -15,7 +15,7 @@ use weir_cdm::frame::Period;
 use weir_cdm::policy::Detail;
 use weir_cdm::time::{self, DAY, HOUR, MILLISECOND, Time};
 use weir_cdm::units::Span;
-use weir_query::source::{Measure, StoredBlock, StoredGroup};
+use weir_query::source::{Measure, StoredBlock, TimedGroup};
 
 use super::scans::Scan;
 use super::slices::{FULL_DETAIL, ROLLED_UP, TOTALS_ONLY};
@@ -135,14 +135,14 @@ fn age_slice(tx: &Transaction<'_>, stored: &StoredSlice, level: u8) -> Result<()
     for device in tx.all::<i64>("SELECT id FROM device WHERE source = ?", [stored.source])? {
         let groups = groups_of(tx, stored.source, device, stored.id, earliest..=latest)?;
         let is_raw = |block: &StoredBlock| block.detail == Detail::Raw;
-        let has_raw_block = groups.iter().any(|group| group.blocks.iter().any(is_raw));
+        let has_raw_block = groups.iter().any(|timed| timed.group.blocks.iter().any(is_raw));
         let payloads = if has_raw_block { payload_series(tx, device)? } else { Vec::new() };
-        for mut group in groups {
-            if group.blocks.iter().all(|block| is_raw(block) && payloads.contains(&block.series)) {
+        for mut timed in groups {
+            if timed.group.blocks.iter().all(|block| is_raw(block) && payloads.contains(&block.series)) {
                 continue;
             }
-            weir_query::age(&mut group);
-            merge_into(tx, stored.source, device, &group, targets)?;
+            timed.age();
+            merge_into(tx, stored.source, device, &timed, targets)?;
         }
     }
     Ok(())
@@ -156,15 +156,16 @@ fn payload_series(db: &Reader, device: i64) -> Result<Vec<i64>> {
     db.all(sql, params![device, as_text, as_hex])
 }
 
-/// Moves a group into the first of the `targets` whose period holds it whole. If none does, `group`
+/// Moves a group into the first of the `targets` whose period holds it whole. If none does, the group
 /// replaces its stored version.
 fn merge_into(
     tx: &Transaction<'_>,
     source: i64,
     device: i64,
-    group: &StoredGroup,
+    timed: &TimedGroup,
     targets: &[RollUp],
 ) -> Result<()> {
+    let group = &timed.group;
     readings::remove_group(tx, source, device, group)?;
     for target in targets {
         let length = target.length_nanos;
@@ -174,15 +175,15 @@ fn merge_into(
             continue;
         }
         let mut groups = groups_of(tx, source, device, target.slice_id, period.start..=period.start)?;
-        groups.push(group.clone());
-        if let Some(merged) = weir_query::roll_up(&groups, period) {
-            let merged = StoredGroup { slice: target.slice_id, ..merged };
-            readings::remove_group(tx, source, device, &merged)?;
+        groups.push(timed.clone());
+        if let Some(mut merged) = TimedGroup::roll_up(&groups, period) {
+            merged.group.slice = target.slice_id;
+            readings::remove_group(tx, source, device, &merged.group)?;
             readings::note_period(tx, source, length)?;
-            return readings::add_group(tx, source, device, &merged);
+            return readings::add_group(tx, source, device, &merged.group, merged.timing);
         }
     }
-    readings::add_group(tx, source, device, group)
+    readings::add_group(tx, source, device, group, timed.timing.clone())
 }
 
 /// Returns a device's groups of one slice whose periods overlap `times`, with all their blocks.
@@ -192,7 +193,7 @@ fn groups_of(
     device: i64,
     slice_id: i64,
     times: RangeInclusive<Time>,
-) -> Result<Vec<StoredGroup>> {
+) -> Result<Vec<TimedGroup>> {
     let series: Vec<i64> = db.all("SELECT id FROM series WHERE device = ? ORDER BY id", [device])?;
     let longest_period_millis =
         db.first("SELECT longest_period FROM source WHERE id = ?", [source])?.unwrap_or(0);

@@ -14,7 +14,7 @@ use std::ops::{ControlFlow, Range};
 use anyhow::{Context, Result};
 use weir_cdm::frame::{Period, Total};
 use weir_cdm::time::{MILLISECOND, Time};
-use weir_query::source::{BlockSummary, Device, Series, StoredGroup, Visitor};
+use weir_query::source::{BlockSummary, Device, Series, StoredGroup, TimedGroup, Visitor};
 
 use super::blob;
 use crate::database::{FromRow, Reader, Row};
@@ -136,7 +136,7 @@ impl<'a> Scanner<'a> {
         device: i64,
         series: &[i64],
         window: Range<Time>,
-        visit: Visitor<'_, StoredGroup>,
+        visit: Visitor<'_, TimedGroup>,
     ) -> Result<()> {
         self.scan(&self.source_by_device, device, window)?.groups(device, series, None, visit)
     }
@@ -193,7 +193,7 @@ impl Scan<'_> {
         device: i64,
         series: &[i64],
         only_slice: Option<i64>,
-        visit: Visitor<'_, StoredGroup>,
+        visit: Visitor<'_, TimedGroup>,
     ) -> Result<()> {
         let sql = format!(
             "SELECT period, length, slice, rows, clock FROM sequence
@@ -225,7 +225,7 @@ impl Scan<'_> {
         &self,
         mut groups: Vec<EncodedGroup>,
         series: &[i64],
-        visit: Visitor<'_, StoredGroup>,
+        visit: Visitor<'_, TimedGroup>,
     ) -> Result<ControlFlow<()>> {
         let Some((first, last)) = groups.first().zip(groups.last()) else {
             return Ok(ControlFlow::Continue(()));
@@ -250,12 +250,12 @@ impl Scan<'_> {
             })?;
         }
         for EncodedGroup { period, slice, rows, clock, blocks } in groups {
-            let clock = blob::decode_clock(period, &clock)?;
+            let (clock, timing) = blob::decode_clock(period, &clock)?;
             let blocks = blocks
                 .into_iter()
                 .map(|block| blob::decode_items(block.series, block.summary, &block.items))
                 .collect::<Result<_>>()?;
-            if visit(StoredGroup { slice, period, rows, clock, blocks }).is_break() {
+            if visit(TimedGroup::new(StoredGroup { slice, period, rows, clock, blocks }, timing)).is_break() {
                 return Ok(ControlFlow::Break(()));
             }
         }

@@ -3,6 +3,7 @@
 
 mod ingest;
 mod isolation;
+mod jitter;
 mod retention;
 
 use weir_cdm::time::{SECOND, Time};

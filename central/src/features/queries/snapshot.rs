@@ -15,7 +15,8 @@ use weir_cdm::frame::Period;
 use weir_cdm::policy::Policy;
 use weir_cdm::time::Time;
 use weir_query::source::{
-    BlockSummary, CounterPolicy, DataSource, Device, Missing, SourceError, StoredGroup, Table, Visitor,
+    BlockSummary, CounterPolicy, DataSource, Device, Missing, SourceError, StoredGroup, Table, TimedGroup,
+    Visitor,
 };
 
 use super::completeness;
@@ -126,6 +127,16 @@ impl DataSource for Snapshot<'_> {
         series: &[i64],
         window: Range<Time>,
         visit: Visitor<'_, StoredGroup>,
+    ) -> Result<(), SourceError> {
+        self.timed_groups(device, series, window, &mut |timed| visit(timed.group))
+    }
+
+    fn timed_groups(
+        &self,
+        device: i64,
+        series: &[i64],
+        window: Range<Time>,
+        visit: Visitor<'_, TimedGroup>,
     ) -> Result<(), SourceError> {
         self.scanner.groups(device, series, window, visit).map_err(source_error)
     }
