@@ -105,7 +105,8 @@ def start_site(rig: Rig, weir: Path, case: Case, transport: str) -> None:
         + (f'datagram.listen = "{uplink}"\n' if transport == "udp" else "")
         + f'[broker]\nlisten = "{uplink}"\ncertificates = true\npublic_url = "mqtts://{uplink}"\n'
     )
-    printed = rig.run(str(weir), "gateway", "add", "site-1")
+    command = [str(weir), "gateway", "add", "site-1"]
+    printed = subprocess.run(command, cwd=rig.folder, check=True, capture_output=True, text=True).stdout
     settings = {"transport": transport, "budget": BUDGET} | case.link_settings()
     (rig.folder / "gateway.toml").write_text(
         f'id = "site-1"\ndata_dir = "gateway"\nhttp = "127.0.0.1:{rig.gateway_http}"\n'
@@ -149,7 +150,7 @@ def simulated_megabytes(rig: Rig, weir: Path, case: Case, transport: str, start:
     (rig.folder / "rows.csv").write_text("time,device,flow\n" + "".join(rows))
     (rig.folder / "policy.toml").write_text(policy(case))
     options = ["--policy", "policy.toml", "--gateway", "site-1", "--transport", transport, "--lag", "700ms"]
-    for key, value in case.link_settings().items():
+    for key, value in ({"budget": BUDGET} | case.link_settings()).items():
         options += ["--" + key.replace("_", "-"), value]
     report = json.loads(rig.run(str(weir), "simulate", "rows.csv", "--format", "json", *options))
     return float(report["megabytes_a_month"]["weir"])

@@ -16,8 +16,8 @@ pub(super) struct Uplink {
     link: Link,
     cadence: Cadence,
     budget: Option<Budget>,
-    /// The IP bytes of central's answer to a frame.
-    answer_bytes: u64,
+    /// The size of central's answer to a frame.
+    ack_bytes: usize,
     /// The IP bytes of a report and its answer.
     report_bytes: u64,
     traffic: Traffic,
@@ -26,7 +26,8 @@ pub(super) struct Uplink {
     /// When frames were last sent.
     last_sent: Option<Time>,
     unconfirmed: Unconfirmed,
-    answers: u64,
+    /// The IP bytes of the answers to frames so far.
+    answer_bytes: u64,
     /// What precedes each frame in its packet, summed over all frames.
     header_bytes: u64,
     reports: u64,
@@ -60,13 +61,13 @@ impl Uplink {
             link,
             cadence: Cadence::of(policy),
             budget,
-            answer_bytes: link.transport.answer(Tariff::new(gateway, &policy.name).ack_bytes()),
+            ack_bytes: Tariff::new(gateway, &policy.name).ack_bytes(),
             report_bytes: report_bytes(&policy.name, link, budget),
             traffic: Traffic::new(link),
             packet: None,
             last_sent: None,
             unconfirmed: Unconfirmed::default(),
-            answers: 0,
+            answer_bytes: 0,
             header_bytes: 0,
             reports: 0,
             idle_from: None,
@@ -122,7 +123,11 @@ impl Uplink {
             || unconfirmed.bytes >= MAX_UNCONFIRMED_BYTES
             || silence_by_next_packet > self.link.max_silence()
         {
-            self.answers += 1;
+            let transport = self.link.transport;
+            self.answer_bytes += match unconfirmed.packets {
+                1 => transport.answer(self.ack_bytes),
+                _ => transport.rare_answer(self.ack_bytes),
+            };
             self.unconfirmed = Unconfirmed { since: Some(packet.time), ..Unconfirmed::default() };
         }
     }
@@ -140,10 +145,11 @@ impl Uplink {
         let a_month = |count: f64, scaling: Scaling| count * MONTH as f64 / scaling.packets_cover;
         // The last frames pay their part of an answer that the file ends too soon for.
         let last_answer = self.unconfirmed.packets as f64 / self.link.sends_per_answer(self.cadence);
-        let answers = a_month(self.answers as f64 + last_answer.min(1.0), of_packets);
+        let last_answer_bytes = last_answer.min(1.0) * self.link.transport.rare_answer(self.ack_bytes) as f64;
+        let answers = a_month(self.answer_bytes as f64 + last_answer_bytes, of_packets);
 
         let mut monthly = self.traffic.monthly(of_packets);
-        monthly.data += a_month(self.header_bytes as f64, of_frames) + answers * self.answer_bytes as f64;
+        monthly.data += a_month(self.header_bytes as f64, of_frames) + answers;
         monthly.reports = a_month(self.reports as f64, of_frames) * self.report_bytes as f64;
         if let Some(budget) = self.budget {
             let windows = MONTH as f64 / budget.length() as f64;

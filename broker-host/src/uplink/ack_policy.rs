@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use weir_cdm::billing::{MAX_CUTS_PER_ANSWER, MAX_SILENT_KEEP_ALIVES, MAX_UNCONFIRMED_BYTES};
+use weir_cdm::billing::{CUT_JITTER, MAX_CUTS_PER_ANSWER, MAX_SILENT_KEEP_ALIVES, MAX_UNCONFIRMED_BYTES};
 
 use super::Elapsed;
 use super::release::is_critical;
@@ -18,8 +18,6 @@ use crate::spool::ROW_BYTES;
 const MAX_UNCONFIRMED_FRAMES: u64 = 512;
 /// Unconfirmed frames cannot be evicted without harm, so they take at most this fraction of the spool.
 const SPOOL_FRACTION: u64 = 8;
-/// Frames come a little earlier or later than their period says, which must not decide whether they ask.
-const CUT_JITTER: Duration = Duration::from_secs(5);
 
 /// A frame that is about to be sent, or that was sent lazily and has not been asked about.
 #[derive(Clone, Copy)]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::tariff::{SharedLink, Tariff};
-use super::{MAX_CUTS_PER_ANSWER, MAX_SILENT_KEEP_ALIVES, Transport};
+use super::{CUT_JITTER, MAX_CUTS_PER_ANSWER, MAX_SILENT_KEEP_ALIVES, Transport};
 use crate::math::gcd;
 use crate::policy::{Encoding, Policy, Priority};
 use crate::schedule::Schedule;
@@ -89,7 +89,7 @@ impl Link {
 
     /// Returns the nanoseconds that the gateway lets pass without an answer, while it sends frames.
     pub fn max_silence(&self) -> i64 {
-        to_nanos(self.keep_alive).saturating_mul(MAX_SILENT_KEEP_ALIVES.into())
+        to_nanos(self.keep_alive.saturating_mul(MAX_SILENT_KEEP_ALIVES).saturating_add(CUT_JITTER))
     }
 
     /// Returns how many packets with a stream's frames share one answer, if the frames are small.
@@ -152,8 +152,8 @@ mod tests {
     fn streams_share_a_packet_and_an_answer() {
         let [mqtt, udp] = Transport::ALL.map(Link::new);
         // TCP/IP both ways, TLS and one PUBLISH, or IP, UDP, a datagram and one message, and a 32nd of an answer.
-        assert!((134..=140).contains(&overhead(mqtt, 2 * SECOND, 1)));
-        assert!((158..=166).contains(&overhead(mqtt, 2 * SECOND, 4)));
+        assert!((134..=141).contains(&overhead(mqtt, 2 * SECOND, 1)));
+        assert!((158..=168).contains(&overhead(mqtt, 2 * SECOND, 4)));
         assert!((52..=57).contains(&overhead(udp, 2 * SECOND, 1)));
         assert!((58..=65).contains(&overhead(udp, 2 * SECOND, 4)));
     }

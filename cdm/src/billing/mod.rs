@@ -8,6 +8,8 @@ mod link;
 mod tariff;
 mod transport;
 
+use std::time::Duration;
+
 pub use link::{Cadence, Link};
 pub use tariff::Tariff;
 pub use transport::Transport;
@@ -24,6 +26,9 @@ pub const MAX_CUTS_PER_ANSWER: u32 = 32;
 pub const MAX_UNCONFIRMED_BYTES: u64 = 16 << 10;
 /// And it lets no more than this many keep-alives pass without an answer.
 pub const MAX_SILENT_KEEP_ALIVES: u32 = 2;
+/// Frames come a little earlier or later than their period says, which must not decide whether they ask. So this
+/// much is added to those keep-alives.
+pub const CUT_JITTER: Duration = Duration::from_secs(5);
 
 /// The headers of IPv4 and of TCP with timestamps, which is all that a bare acknowledgement has.
 const TCP_HEADERS: u64 = 52;

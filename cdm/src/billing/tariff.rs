@@ -1,6 +1,7 @@
 //! What one stream's frames cost, with their share of the headers and of central's acknowledgements.
 
 use super::{MAX_UNCONFIRMED_BYTES, Transport, billed, exchange, packet_size};
+use crate::control::link::Feedback;
 use crate::control::{self, Control};
 
 /// Prices one stream's frames in bytes.
@@ -9,7 +10,7 @@ pub struct Tariff {
     topic: String,
     /// The size of an acknowledgement's MQTT packet, with its topic in full.
     ack_packet: u64,
-    /// The size of an acknowledgement's payload.
+    /// The size of a cumulative acknowledgement's payload.
     ack_payload: usize,
     /// `None` for the link of the first release.
     link: Option<SharedLink>,
@@ -31,11 +32,12 @@ impl Tariff {
     /// [`Link::tariff`](super::Link::tariff) prices today's links.
     pub fn new(gateway: &str, stream: &str) -> Self {
         let ack = Control::Ack(vec![(stream.into(), u32::MAX, 100_000, 100_100)]);
-        let ack_payload = control::encode(&ack).len();
+        // A cumulative acknowledgement starts at its run's first position.
+        let stored = Feedback::Stored(vec![(stream.into(), u32::MAX, 0, 10_000)]);
         Self {
             topic: control::frame_topic(gateway, stream),
-            ack_packet: packet_size(&ack.topic(gateway), ack_payload),
-            ack_payload,
+            ack_packet: packet_size(&ack.topic(gateway), control::encode(&ack).len()),
+            ack_payload: control::encode(&stored).len(),
             link: None,
         }
     }
@@ -84,7 +86,8 @@ impl Tariff {
         let cut = transport.send(times_frames(transport.message(frame)));
         // An answer has one range for each stream, however many of its frames were in the cut.
         let ranges = self.ack_payload.saturating_sub(ACK_ENVELOPE) as f64 * streams_per_cut;
-        let answer = transport.answer(ACK_ENVELOPE + ranges as usize);
+        let ack = ACK_ENVELOPE + ranges as usize;
+        let answer = if cuts_per_answer > 1.0 { transport.rare_answer(ack) } else { transport.answer(ack) };
         (cut as f64 + answer as f64 / cuts_per_answer) / frames_per_cut
     }
 }

@@ -97,14 +97,19 @@ impl Transport {
         self.send(frames.into_iter().map(|frame| self.message(frame)).sum())
     }
 
-    /// Returns the IP bytes that an answer of `payload` bytes adds to the message that it answers.
+    /// Returns the IP bytes that an answer of `payload` bytes adds, where central answers every packet.
     pub fn answer(self, payload: usize) -> u64 {
-        let sent = self.send(self.message(payload));
         match self {
             // The answer carries TCP's acknowledgement of the request.
-            Self::Mqtt => sent - TCP_HEADERS,
-            Self::Udp => sent + 2 * DATAGRAM_ACK,
+            Self::Mqtt => self.rare_answer(payload) - TCP_HEADERS,
+            Self::Udp => self.rare_answer(payload),
         }
+    }
+
+    /// As [`Self::answer`], after packets that had no answer. TCP has then stopped holding its acknowledgement
+    /// back for one.
+    pub fn rare_answer(self, payload: usize) -> u64 {
+        self.send(self.message(payload))
     }
 
     /// Returns the IP bytes of a report and of central's answer, given their sizes.

@@ -24,10 +24,11 @@ use weir_cdm::units::Budget;
 /// The cost model takes the bytes of items to be proportional to `tolerance ^ -ELASTICITY`.
 /// Each new sample of a stream corrects what that gets wrong.
 pub(crate) const ELASTICITY: f64 = 0.6;
-/// Roughly the size of a packed frame without items or totals.
-pub(crate) const FRAME_BYTES: f64 = 25.0;
-/// Roughly the size of one series' total in a packed frame.
-pub(crate) const TOTAL_BYTES: f64 = 7.0;
+/// Roughly the size of a chained frame without items or totals. What a frame that stands alone has beyond
+/// this and its totals is measured as items.
+pub(crate) const FRAME_BYTES: f64 = 6.0;
+/// Roughly the size of one series' total in a chained frame.
+pub(crate) const TOTAL_BYTES: f64 = 5.0;
 
 /// Converts nanoseconds to seconds, for the cost model's arithmetic.
 pub(crate) fn seconds(nanos: i64) -> f64 {

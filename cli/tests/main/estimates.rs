@@ -79,18 +79,18 @@ fn keep_alives_are_billed_unless_frames_keep_the_link_busy() {
 
 #[test]
 fn a_period_costs_its_frame_one_packet_and_a_part_of_an_answer() {
-    let site = site(every(1, 3_600));
+    let site = site(every(1, 400));
     // The bytes beyond its frame that each of a month's periods is billed.
     let overhead = |options: &str| {
         let report = report(&site, "simulate", "2s", options);
         let billed = number(&report["weir_megabytes_a_month"]["frames"]) * 1e6 / (MONTH_SECONDS / 2.0);
-        billed - number(&report["frame_bytes"]) / 1_800.0
+        billed - number(&report["frame_bytes"]) / 200.0
     };
     for (options, expected) in [
-        ("", 135.0..140.0),
+        ("", 135.0..141.0),
         ("--transport udp", 53.0..57.0),
-        ("--frame-version 1", 235.0..250.0),
-        ("--send-every 20s", 20.0..26.0),
+        ("--frame-version 1", 230.0..245.0),
+        ("--send-every 20s", 20.0..27.0),
     ] {
         let overhead = overhead(options);
         assert!(expected.contains(&overhead), "{options}: {overhead}");
@@ -119,11 +119,11 @@ fn both_links_are_shown_whichever_is_chosen() {
 
 #[test]
 fn a_budget_that_covers_the_chained_frames_coarsens_none_and_a_smaller_one_is_nearly_spent() {
-    let site = site(every(1, 3 * 3_600));
+    let site = site(every(3, 2_400));
     for transport in ["mqtt", "udp"] {
         let simulate =
             |more: &str| report(&site, "simulate", "1m", &format!("--transport {transport} {more}"));
-        let needed_a_day = 8.0 * number(&simulate("")["bytes"]["weir_billed"]);
+        let needed_a_day = 12.0 * number(&simulate("")["bytes"]["weir_billed"]);
         let under = |share: f64| {
             simulate(&format!("--billed --budget {:.0}B/day", share * needed_a_day))["budget"].clone()
         };

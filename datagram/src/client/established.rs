@@ -126,7 +126,8 @@ impl Established {
             None if self.connection.cipher.next_packet() == 0 => {
                 after(self.connection.latest_sent_at(), PROOF_DELAY)
             }
-            None => after(self.connection.latest_sent_at(), self.keep_alive),
+            // A check-in is a little late, so that a frame whose period equals the keep-alive makes it needless.
+            None => after(self.connection.latest_sent_at(), self.keep_alive + self.keep_alive / 200),
         }
     }
 

@@ -77,7 +77,7 @@ fn an_idle_month_is_720_check_ins_whatever_the_address() {
     let mut network = Network::connected();
     for _ in 0..720 {
         network.change_address();
-        network.run(HOUR);
+        network.run(HOUR + HOUR / 200);
     }
     assert_eq!(network.take_sizes(), [23, -23].repeat(720));
     assert_eq!(overhead::CHECK_IN_BYTES, 46);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use weir_cdm::billing::{self, Cadence, Link, Tariff};
 use weir_cdm::control::{self, Report, Steer, StreamReport};
 use weir_cdm::decimal::Decimal;
-use weir_cdm::frame::{Catalogue, Frame};
+use weir_cdm::frame::{Catalogue, ChainWriter, Frame};
 use weir_cdm::policy::{Policy, Steering};
 use weir_cdm::time::{DAY, MILLISECOND, MINUTE, Time, from_nanos, rfc3339};
 use weir_central::features::controller::{GatewayInput, RunningPolicy, StreamInput};
@@ -49,6 +49,8 @@ fn tariff() -> Tariff {
 impl Plant {
     fn make(self, periods: i64, steering: &Steering) -> MeasuredFrame {
         let mut relay = Relay::<BuiltIn>::open(&steering.apply(POLICY).unwrap(), &[], 1).unwrap();
+        relay.allow_frame_version(2);
+        let mut chain = ChainWriter::default();
         let (mut random, mut values, mut catalogue) =
             (fastrand::Rng::with_seed(1), vec![0.0; self.series], Catalogue::default());
         // The first frame carries the catalogue.
@@ -83,7 +85,11 @@ impl Plant {
                 .flat_map(|group| &mut group.blocks)
                 .for_each(|block| block.items = Vec::new());
             let readings = (periods.end - periods.start) * self.rows_a_period * self.series as i64;
-            MeasuredFrame { frame, bytes: bytes.len(), width: widths / readings as f64 }
+            MeasuredFrame {
+                frame,
+                bytes: chain.write(&bytes, &catalogue).len(),
+                width: widths / readings as f64,
+            }
         });
         made
     }
