@@ -187,7 +187,7 @@ fn where_udp_is_blocked_the_gateway_falls_back_to_mqtt_and_says_so() {
     assert!(proxy.seen().lost > 0 && site.datagram_metric("sessions_total") == 0);
     until("central is told", || site.status()["conditions"][0]["kind"] == "udp_blocked");
     let (code, health) = http(site.gateway_http, "GET /healthz", "", "");
-    assert!(code == 200 && health.contains("udp_blocked"), "{health}");
+    assert!(code == 200 && health.contains("udp blocked"), "{health}");
 }
 
 #[test]
