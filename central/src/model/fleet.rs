@@ -106,7 +106,7 @@ pub(crate) struct StoredNotice {
     pub sample: Option<String>,
 }
 
-/// A client certificate that central has issued to a gateway.
+/// A client certificate or a datagram key that central has issued to a gateway.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Credential {
     pub gateway: String,
