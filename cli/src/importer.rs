@@ -121,15 +121,15 @@ impl Importer<'_> {
     }
 
     /// Stores a frame from the middle of a chain, which names no stream and is told by the chain that it follows.
-    /// If it follows none, it is counted as unreadable.
-    pub fn add_following(&mut self, frame: &[u8]) -> Result<()> {
+    /// If it follows none, it is counted as unreadable. Returns whether it could be read.
+    pub fn add_following(&mut self, frame: &[u8]) -> Result<bool> {
         let mut stream = self.ingest.stream_followed_by(self.gateway, frame);
         // The frames after an unreadable one are unreadable too, and one of many might match by chance.
         if stream.is_none() && (self.last_stream.is_some() || self.counts.unreadable == 0) {
             stream = self.ingest.resume_chain(self.tx, self.gateway, frame, weir_service::now())?;
         }
         if let Some(stream) = stream {
-            return self.add(&stream, frame);
+            return self.add(&stream, frame).map(|()| true);
         }
         if let Some(stream) = self.last_stream.take() {
             // The missing frames may come in another file.
@@ -137,7 +137,7 @@ impl Importer<'_> {
             self.ingest.drop_chain(self.gateway, &stream);
         }
         self.counts.unreadable += 1;
-        Ok(())
+        Ok(false)
     }
 
     /// Stores one frame of `stream`. Fails with a [`RunConflict`] if it contradicts the stored frames of its run.

@@ -125,6 +125,10 @@ impl Uplink {
             Some((stream, generation)) => spool.waiting_of_generation(&stream, generation)?,
             None => Vec::from_iter(self.frames.find(message_id)),
         };
+        if frames.is_empty() {
+            // The message was damaged on its way, and may have been a lazy frame. A report finds out.
+            self.frames.hurry(self.now);
+        }
         for id in frames {
             let Some(RefusedFrame { stream, generation }) = spool.mark_refused(id)? else { continue };
             // Central may hold another catalogue under this generation, so later frames get a new one.
@@ -163,6 +167,9 @@ impl Uplink {
             if has_central_restarted {
                 spool.offer_refused_again()?;
             }
+        }
+        if reconciled.has_backlog_grown {
+            self.frames.handle_backlog_grown(&spool)?;
         }
         // Central keeps chains in memory.
         if report.compared_with != Some(holds.epoch) {

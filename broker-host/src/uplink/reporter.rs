@@ -24,6 +24,8 @@ pub(super) const COMPARED_WITH_KEY: &str = "compared with";
 const NOTABLE_TIMEOUTS: u32 = 2;
 /// Notices alone cause a report at most this often.
 const MIN_NOTICE_INTERVAL: Duration = Duration::from_secs(3_600);
+/// The longest that a comparison's next page waits for the frames that the last one has shown to be missing.
+const MAX_PAGE_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub(super) struct SentReport {
@@ -46,6 +48,9 @@ pub(super) struct Reporter {
     /// Whether central may lack runs that the gateway thinks are delivered, so that all have to be compared.
     needs_comparison: bool,
     comparison: Option<RunComparison>,
+    /// Set while the comparison's next page waits for the backlog to go. Every run with a backlog is listed in each
+    /// report, which would otherwise grow with every page.
+    next_page_by: Option<Elapsed>,
     /// The last report, while it is unanswered.
     awaited: Option<SentReport>,
     /// The number of reports in a row that have timed out.
@@ -78,12 +83,15 @@ impl Reporter {
 
     /// Returns whether a report is still to be sent or answered.
     pub fn is_waiting(&self) -> bool {
-        self.is_requested || self.awaited.is_some()
+        self.is_requested || self.awaited.is_some() || self.next_page_by.is_some()
     }
 
     /// Returns when the unanswered report times out, and when news that is held back may be reported.
     pub fn deadlines(&self) -> impl Iterator<Item = Elapsed> {
-        [self.link_reports.allowed_at(), self.notices_due].into_iter().chain(self.timeout_at())
+        [self.link_reports.allowed_at(), self.notices_due]
+            .into_iter()
+            .chain(self.timeout_at())
+            .chain(self.next_page_by)
     }
 
     fn timeout_at(&self) -> Option<Elapsed> {
@@ -107,7 +115,7 @@ impl Reporter {
     /// Notes that the central with this epoch has answered. `has_backlog_grown` says that it lacks frames
     /// which it once had. Returns whether this completes the comparison of every run with that central.
     pub fn handle_answered(&mut self, epoch: u32, has_backlog_grown: bool) -> bool {
-        let Some(SentReport { report, link, .. }) = self.awaited.take() else { return false };
+        let Some(SentReport { report, link, sent_at }) = self.awaited.take() else { return false };
         self.told_inheritances.retain(|told| link.inheritances.iter().all(|new| new.stream != told.stream));
         self.told_inheritances.extend(link.inheritances);
         self.timeouts = 0;
@@ -122,7 +130,9 @@ impl Reporter {
             // A comparison starts over if central has restarted, during the last one or since.
             self.needs_comparison = !is_complete && (report.full || report.compared_with != Some(epoch));
         }
-        if has_backlog_grown || self.needs_comparison {
+        if has_backlog_grown && self.comparison.is_some() {
+            self.next_page_by = Some(sent_at + MAX_PAGE_WAIT);
+        } else if has_backlog_grown || self.needs_comparison {
             self.is_requested = true;
         }
         is_complete
@@ -140,6 +150,11 @@ impl Reporter {
         link_bytes: u64,
         max_bytes: usize,
     ) -> Result<Option<&SentReport>> {
+        if let Some(deadline) = self.next_page_by
+            && (now >= deadline || !gateway.spool.has_backlog(view.last_released)?)
+        {
+            self.is_requested = true;
+        }
         let has_timed_out = self.timeout_at().is_some_and(|timeout_at| now >= timeout_at);
         let is_forced = self.is_requested || has_timed_out;
         // News waits for the last report's answer, so that reports to a silent central are few.
@@ -172,6 +187,7 @@ impl Reporter {
             self.link_reports.record(now, 0);
         }
         self.is_requested = false;
+        self.next_page_by = None;
         self.last_had_backlog = report.streams.iter().any(|stream| stream.backlog_frames > 0);
         self.last_outline = outline;
         self.last_received = received;

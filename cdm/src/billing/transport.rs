@@ -4,9 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::{CONNECTION_BYTES, PING_PACKET, TCP_HEADERS, billed, exchange, with_fixed_header};
+pub use crate::control::link::Transport;
 
 /// What an MQTT 5 PUBLISH at QoS 0 has in place of a topic: an empty name, and an alias as its only property.
 const ALIAS_BYTES: u64 = 6;
@@ -21,18 +20,6 @@ const DATAGRAM_ACK: u64 = 2;
 const DATAGRAM_CAPACITY: u64 = 1_200 - DATAGRAM_OVERHEAD;
 /// The IP bytes of a Noise handshake, and of exchanging a report after it.
 const SESSION_BYTES: u64 = 700;
-
-/// The kind of link between a gateway and central.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(rename_all = "lowercase")]
-pub enum Transport {
-    /// MQTT over TLS.
-    #[default]
-    Mqtt,
-    /// Encrypted UDP datagrams.
-    Udp,
-}
 
 impl Transport {
     /// Every transport, the default first.

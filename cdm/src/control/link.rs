@@ -23,6 +23,18 @@ use crate::time::Time;
 /// The most that a piece's encoding adds to the bytes that it carries.
 pub const MAX_PIECE_OVERHEAD: usize = 112;
 
+/// The kind of link between a gateway and central.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "lowercase")]
+pub enum Transport {
+    /// MQTT over TLS.
+    #[default]
+    Mqtt,
+    /// Encrypted UDP datagrams.
+    Udp,
+}
+
 /// What a gateway adds to its report.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

@@ -87,10 +87,16 @@ pub fn run(options: &Options) -> Result<()> {
         keeps_overlap: options.on_overlap == OnOverlap::Keep,
         remedy: REMEDY,
     };
+    let mut frames_read = 0;
+    let mut first_unreadable = None;
     let imported = Importer::run(&store, target, |importer| {
         for_each_frame(&options.frames, "Storing", |bytes| {
+            frames_read += 1;
             if is_following(bytes) {
-                return importer.add_following(bytes);
+                if !importer.add_following(bytes)? {
+                    first_unreadable.get_or_insert(frames_read);
+                }
+                return Ok(());
             }
             let generation = generation_of(&frame::open(bytes)?);
             let stored = if streams.contains_key(&generation) {
@@ -106,12 +112,13 @@ pub fn run(options: &Options) -> Result<()> {
         bail!(conflict.explain(&store, target.gateway_id())?);
     }
     let ((), counts) = imported?;
-    ensure!(
-        counts.unreadable == 0,
-        "{} frames are stored, but {} cannot be read, as a frame before them is missing or damaged; ingest the frames in their order, or make frames that stand alone with `weir simulate --frame-version 1`",
-        count(counts.stored),
-        count(counts.unreadable)
-    );
+    if let Some(first) = first_unreadable {
+        bail!(
+            "{} frames are stored, but {} cannot be read, as frame {first} is damaged or the one before it is missing; ingest the frames in their order, or make frames that stand alone with `weir simulate --frame-version 1`",
+            count(counts.stored),
+            count(counts.unreadable)
+        );
+    }
     let waiting = parked::count(&store)?.saturating_sub(parked_before);
     ensure!(
         waiting == 0,

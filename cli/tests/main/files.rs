@@ -79,6 +79,25 @@ fn chained_frames_are_smaller_and_hold_the_same_readings() {
 }
 
 #[test]
+fn chained_frames_can_be_ingested_twice_and_in_parts_and_a_missing_one_is_named() {
+    let (site, data) = simulated(2);
+    let frames = split_frames(&site);
+    site.write("start.cbor", frames[..12].concat());
+    site.write("end.cbor", frames[12..].concat());
+    site.write("gap.cbor", [&frames[..12], &frames[13..]].concat().concat());
+    for file in ["start", "end", "end", "frames", "start"] {
+        site.weir(&format!("ingest {file}.cbor --db parts.db"));
+    }
+    assert_exact(&site, &["--db", "parts.db"], "pump", &data);
+
+    let refusal = site.refusal("ingest gap.cbor --db gap.db");
+    assert!(refusal.contains("frame 13") && refusal.contains("weir simulate --frame-version 1"), "{refusal}");
+    assert_eq!(ask(&site, "gap.db", "SELECT count(*) FROM pump")["complete"], false);
+    site.weir("ingest end.cbor --db gap.db");
+    assert_exact(&site, &["--db", "gap.db"], "pump", &data);
+}
+
+#[test]
 fn a_missing_frame_makes_the_answer_incomplete_until_it_comes() {
     let (site, data) = simulated(1);
     let mut frames = split_frames(&site);

@@ -10,6 +10,7 @@ mod storage;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use serde_json::Value;
 use weir_cdm::control::{self, Control, Fetch};
@@ -25,7 +26,7 @@ use weir_gateway::disk::Memory;
 use weir_gateway::host::{BUILT_IN, Host};
 use weir_gateway::modules::Compiler;
 use weir_gateway::stream::PolicyText;
-use weir_gateway::{Gateway, Parts, Settings};
+use weir_gateway::{ConfiguredTimers, Gateway, Parts, Settings};
 use weir_mqtt::Publication;
 use weir_testkit::{central, postgres};
 
@@ -37,6 +38,9 @@ use link::Link;
 
 pub const POLICY: &str = "name = 's'\ntopic = 's/{device}'\nperiod = '10s'\ngrace = '2s'\ntolerance.v = 3\n";
 pub const START: Time = 1_780_000_000 * SECOND;
+/// A world's gateway has this keep-alive unless a test unsets it. It is the longest with which answers stay
+/// complete while the gateway is idle, which is what [`World::settle`] waits for.
+pub const KEEP_ALIVE: Duration = Duration::from_secs(120);
 
 /// Returns a compiler that has `module` as its built-in module.
 pub fn compile(module: &[u8]) -> Arc<Compiler> {
@@ -82,9 +86,15 @@ pub struct World {
     pub refused: Option<u64>,
     /// Everything that the gateway has sent.
     pub sent: Vec<Publication>,
+    /// How many times it has sent messages, which then share their packets.
+    pub writes: u64,
+    /// Every message of central's that the gateway has been given.
+    pub received: Vec<Vec<u8>>,
     /// The bytes that a carrier would have billed, in both directions.
     pub billed: u64,
-    /// Attempts to connect that have reached the broker.
+    /// The part of that which MQTT's pings have cost.
+    pub billed_for_pings: u64,
+    /// Attempts to connect that have reached the broker, and datagram sessions begun.
     pub connections: u64,
     /// When the controller's next round is due, if it has any.
     pub next_round: Option<Time>,
@@ -102,6 +112,7 @@ impl World {
             skew: 0,
             settings: Settings {
                 streams: vec![PolicyText::parse(POLICY, 0).unwrap()],
+                link_timers: ConfiguredTimers { keep_alive: Some(KEEP_ALIVE), ..ConfiguredTimers::default() },
                 ..Settings::default()
             },
             compiler: built_in(),
@@ -118,7 +129,10 @@ impl World {
             inconsistent: Vec::new(),
             refused: None,
             sent: Vec::new(),
+            writes: 0,
+            received: Vec::new(),
             billed: 0,
+            billed_for_pings: 0,
             connections: 0,
             next_round: None,
             alarms: Vec::new(),
@@ -133,7 +147,8 @@ impl World {
 
     /// Returns a started world with this policy, in which the controller runs.
     pub fn steered(policy: &str, settings: Settings) -> Self {
-        let settings = Settings { streams: vec![PolicyText::parse(policy, 0).unwrap()], ..settings };
+        let mut settings = Settings { streams: vec![PolicyText::parse(policy, 0).unwrap()], ..settings };
+        settings.link_timers.keep_alive.get_or_insert(KEEP_ALIVE);
         let mut world = Self { settings, next_round: Some(START), ..Self::new(1) };
         world.restart();
         world
@@ -154,7 +169,12 @@ impl World {
 
     /// Starts a second box from the same config file.
     pub fn start_twin(&mut self) {
-        let parts = self.parts(Some(&Storage::blank()));
+        self.start_twin_from(&Storage::blank());
+    }
+
+    /// As [`World::start_twin`], with a disk that may be a copy of the first box's.
+    pub fn start_twin_from(&mut self, storage: &Storage) {
+        let parts = self.parts(Some(storage));
         self.twin = Some(Node::start(parts, &self.settings, self.now + self.skew));
     }
 
@@ -172,7 +192,7 @@ impl World {
         }
     }
 
-    /// Starts central on this store. Its broker is the link's, so the gateway does not notice.
+    /// Starts central on this store. Its broker is the link's, so a gateway on MQTT does not notice.
     pub fn restart_central(&mut self, mut store: Store) {
         if let Some(url) = &self.database {
             self.hub = Hub::new(Store::in_memory().unwrap(), 0, self.now).unwrap();
@@ -182,6 +202,7 @@ impl World {
         }
         self.hub = Hub::new(store, self.random.u32(1..), self.now).unwrap();
         self.hub.handle_connected(false, self.now).unwrap();
+        self.link.restart_listener();
     }
 
     /// Gives messages from devices to the gateway, and returns whether it acknowledged them.

@@ -183,6 +183,7 @@ impl FrameSender {
             return Ok(false);
         };
         let is_to_be_chained = started.is_none()
+            && id > self.alone_up_to
             && route.goes_whole(&stream, &frame)
             && batch.sending.coder.can_chain(&frame)
             && self.is_next_in_order(&gateway.spool, &stream, id)?;

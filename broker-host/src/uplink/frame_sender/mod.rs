@@ -42,6 +42,8 @@ pub(super) struct FrameSender {
     fresh_after: i64,
     /// `None` if anything has happened since the last poll that may let more be sent.
     blocked: Option<Blocked>,
+    /// Frames with ids up to this are never chained.
+    alone_up_to: i64,
     ack_policy: AckPolicy,
     /// The number of messages sent, which gives each its place in the order.
     sequence: u64,
@@ -61,6 +63,13 @@ impl FrameSender {
         self.fresh_after = spool.last_frame_id()?;
         self.blocked = None;
         Ok(self.fresh_after)
+    }
+
+    /// Notes that central has lost frames. It may have lost their catalogues too, and only a frame that stands
+    /// alone can wait there for one.
+    pub fn handle_backlog_grown(&mut self, spool: &Spool) -> Result<()> {
+        self.alone_up_to = spool.last_frame_id()?;
+        Ok(())
     }
 
     /// Offers the frames again that central could not read, because it now reads another version.

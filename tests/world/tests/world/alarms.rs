@@ -26,8 +26,10 @@ fn told(world: &World) -> Vec<i64> {
 fn each_alarm_is_published_once_and_in_order_whatever_the_link_does() {
     for seed in 0..20 {
         let mut world = World::steered(&format!("{POLICY}{RULE}"), Settings::default());
-        (world.random, world.faults) =
-            (fastrand::Rng::with_seed(seed), Faults { loss: 0.4, duplication: 0.3, delay: 8 * SECOND });
+        (world.random, world.faults) = (
+            fastrand::Rng::with_seed(seed),
+            Faults { loss: 0.4, duplication: 0.3, delay: 8 * SECOND, ..Faults::default() },
+        );
         let values: Vec<i64> = (1..=11).map(|turn| if turn % 2 == 1 { 100 + turn } else { -turn }).collect();
         for value in &values {
             send(&mut world, 0, value.abs());

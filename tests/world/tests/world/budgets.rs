@@ -104,7 +104,7 @@ fn a_query_that_the_budget_cannot_pay_for_is_named_with_what_would_fit() {
     };
     register(&world, "patient", "2h");
     register(&world, "eager", "1m");
-    world.set_budget(None, "200kB/day".parse().ok()).unwrap();
+    world.set_budget(None, "100kB/day".parse().ok()).unwrap();
     run(&mut world, HOUR, &mut readings);
     let conflicts = repository::controller::conflicts(world.hub.store()).unwrap();
     let [conflict] = &conflicts[..] else { panic!("{conflicts:?}") };

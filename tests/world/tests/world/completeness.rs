@@ -1,7 +1,7 @@
 //! What `complete` and `missing` say of a gateway that is silent or was not listening.
 
 use weir_cdm::time::{HOUR, MINUTE, SECOND, Time, rfc3339};
-use weir_gateway::{LinkTimers, Settings};
+use weir_gateway::{ConfiguredTimers, Settings};
 use weir_query::source::{MissingKind, MissingState};
 use weir_world::{Storage, World, reading};
 
@@ -34,9 +34,9 @@ fn silence_counts_as_nothing_to_send_only_for_as_long_as_the_config_file_says() 
     ] {
         let mut world = World::new(1);
         world.settings = Settings {
-            link_timers: LinkTimers {
-                keep_alive: weir_cdm::time::from_nanos(keep_alive),
-                ..LinkTimers::default()
+            link_timers: ConfiguredTimers {
+                keep_alive: Some(weir_cdm::time::from_nanos(keep_alive)),
+                ..ConfiguredTimers::default()
             },
             budget: budget.map(|text| text.parse().unwrap()),
             ..world.settings

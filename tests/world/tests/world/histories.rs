@@ -3,7 +3,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use weir_cdm::billing::{CONNECTION_BYTES, Tariff};
+use weir_cdm::billing::{CONNECTION_BYTES, Tariff, Transport};
 use weir_cdm::time::{self, HOUR, MILLISECOND, MINUTE, SECOND, Time, rfc3339};
 use weir_central::database::Store;
 use weir_central::model::GatewayState;
@@ -19,6 +19,8 @@ use crate::uplink::HANDSHAKE;
 
 /// `WEIR_HISTORIES` asks for more. With fewer, too few of them meet the rarer cases.
 const DEFAULT_HISTORIES: u64 = 50;
+/// One history in this many runs over datagrams.
+const DATAGRAM_SHARE: u64 = 3;
 const STEPS: usize = 80;
 const DEVICES: usize = 3;
 const KEEP_ALIVE: i64 = 20 * SECOND;
@@ -72,6 +74,8 @@ struct Seen {
     complete_while_idle: u64,
     pieces: u64,
     duplicate_ids: u64,
+    chained_frames: u64,
+    steps_over_datagrams: u64,
 }
 
 impl History {
@@ -79,15 +83,27 @@ impl History {
         let mut world = World::new(seed);
         let random = &mut world.random;
         let mut chance = |most: f64| if random.u8(..3) == 0 { 0.0 } else { random.f64() * most };
-        world.faults = Faults { loss: chance(0.4), duplication: chance(0.3), delay: chance(20e9) as i64 };
+        world.faults = Faults {
+            loss: chance(0.4),
+            duplication: chance(0.3),
+            delay: chance(20e9) as i64,
+            address_change: 0.0,
+        };
+        if seed.is_multiple_of(DATAGRAM_SHARE) {
+            world.settings.transport = Transport::Udp;
+            world.faults = Faults { loss: 0.2, delay: 300 * MILLISECOND, address_change: 0.05, ..world.faults };
+        }
+        world.settings.send_every = (seed % 9 == 7).then(|| time::from_nanos(25 * SECOND));
         world.limits = Limits {
             bytes_a_second: (random.u8(..4) == 0).then(|| random.u64(30..300)),
             max_payload: (random.u8(..4) == 0).then(|| random.usize(1_000..1_500)),
             handshake: HANDSHAKE,
+            // Half of the gateways that use datagrams can fall back to MQTT.
+            blocks_mqtt: seed.is_multiple_of(DATAGRAM_SHARE) && seed % 4 < 2,
             ..Limits::default()
         };
         world.settings.budget = (random.u8(..5) == 0).then(|| "1MB/day".parse().unwrap());
-        world.settings.link_timers.keep_alive = time::from_nanos(KEEP_ALIVE);
+        world.settings.link_timers.keep_alive = Some(time::from_nanos(KEEP_ALIVE));
         world.settings.streams = vec![PolicyText::parse(&policy(), 0).unwrap()];
         world.restart();
         Self {
@@ -318,6 +334,9 @@ fn live_through(seed: u64) -> Seen {
         history.world.faults = faults;
         let pause = history.world.random.i64(0..if is_quiet { 10 * SECOND } else { 4 * SECOND });
         history.world.advance(pause);
+        let is_heard = history.world.node.as_ref().unwrap().uplink.is_heard();
+        history.seen.steps_over_datagrams +=
+            u64::from(is_heard && history.world.transport() == Some(Transport::Udp));
         if history.orderly {
             history.check_completeness();
         }
@@ -327,7 +346,15 @@ fn live_through(seed: u64) -> Seen {
     history.check_bytes();
     let is_piece =
         |message: &&Publication| weir_cdm::control::link::Piece::decode(&message.payload).is_some();
-    Seen { pieces: history.world.sent.iter().filter(is_piece).count() as u64, ..history.seen }
+    let is_chained = |message: &&Publication| {
+        weir_cdm::frame::chain_link(&message.payload).is_some_and(|link| !link.is_first)
+    };
+    let sent = &history.world.sent;
+    Seen {
+        pieces: sent.iter().filter(is_piece).count() as u64,
+        chained_frames: sent.iter().filter(is_chained).count() as u64,
+        ..history.seen
+    }
 }
 
 #[test]
@@ -348,7 +375,9 @@ fn every_reading_is_counted_once_and_paid_for_within_bounds_whatever_happens() {
         sum(|seen| seen.complete_while_idle),
         sum(|seen| seen.pieces),
         sum(|seen| seen.duplicate_ids),
+        sum(|seen| seen.chained_frames),
+        sum(|seen| seen.steps_over_datagrams),
     ];
-    let least = [5 * count, count / 10, count / 10, count / 50];
+    let least = [5 * count, count / 10, count / 10, count / 50, count, 5 * count];
     assert!(sums.iter().zip(least).all(|(sum, least)| *sum >= least), "{sums:?}");
 }

@@ -42,7 +42,7 @@ fn a_restored_gateway_gives_its_new_series_to_the_right_devices() {
     world.restart();
     round(&mut world, 4..6);
     for device in 0..6 {
-        assert_eq!(world.totals(&format!("WHERE device = 'd{device}'")), totals_of(vec![device * 100]));
+        assert_eq!(world.totals(&format!(" WHERE device = 'd{device}'")), totals_of(vec![device * 100]));
     }
 }
 

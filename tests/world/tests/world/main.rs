@@ -2,16 +2,22 @@
 
 mod alarms;
 mod budgets;
+mod chains;
 mod completeness;
 mod continuous;
 mod histories;
+mod inheritance;
+mod keep_alive;
+mod lazy_acks;
 mod mishaps;
 mod modules;
 mod pool;
 mod retention;
+mod send_every;
 mod shedding;
 mod steering;
 mod storage;
+mod transports;
 mod uplink;
 mod verbatim;
 mod window_sizes;

@@ -2,7 +2,7 @@
 
 use weir_cdm::control::link::Feedback;
 use weir_cdm::control::{self, Control, Status};
-use weir_cdm::frame::{self, Envelope};
+use weir_cdm::frame::{self, Chain, Envelope};
 use weir_cdm::time::{HOUR, SECOND, rfc3339};
 use weir_gateway::disk::Disk;
 use weir_gateway::stream::PolicyText;
@@ -28,25 +28,35 @@ pub fn lost(world: &World) -> Vec<Missing> {
     world.status().missing.into_iter().filter(is_lost).collect()
 }
 
-fn frame_starts(sent: &[Publication]) -> Vec<u64> {
-    let frames = sent
-        .iter()
-        .filter(|message| message.topic.starts_with("cdm/"))
-        .map(|message| frame::open(&message.payload).unwrap());
-    frames
-        .filter_map(
-            |envelope| if let Envelope::Frame { slice, .. } = envelope { Some(slice.start) } else { None },
-        )
-        .collect()
+/// Returns where the frames of `s` start that were sent after the first `skipped` messages.
+fn frame_starts(world: &World, skipped: usize) -> Vec<u64> {
+    let mut chain = Chain::default();
+    let mut starts = Vec::new();
+    for (index, message) in world.sent.iter().enumerate().filter(|(_, message)| message.topic == "cdm/g/s") {
+        let is_chained = frame::chain_link(&message.payload).is_some();
+        let envelope = if is_chained {
+            chain.open(&message.payload).unwrap()
+        } else {
+            frame::open(&message.payload).unwrap()
+        };
+        let Envelope::Frame { slice, generation } = envelope else { continue };
+        if is_chained {
+            chain
+                .decode(&message.payload, &mut world.storage.spool.catalogue("s", generation).unwrap())
+                .unwrap();
+        }
+        starts.extend((index >= skipped).then_some(slice.start));
+    }
+    starts
 }
 
 #[test]
 fn a_steady_gateway_sends_one_frame_a_period_and_an_idle_one_nothing() {
     let mut world = World::started(1);
     run_for(&mut world, 30);
-    world.sent.clear();
+    let before = world.sent.len();
     run_for(&mut world, 600);
-    assert_eq!((world.sent.len(), frame_starts(&world.sent).len()), (60, 60));
+    assert_eq!((world.sent.len() - before, frame_starts(&world, before).len()), (60, 60));
     world.settle();
     world.sent.clear();
     (0..1_000).for_each(|_| world.advance(HOUR));
@@ -69,12 +79,12 @@ fn an_outage_is_named_and_the_newest_frame_goes_before_the_backlog() {
         world.query(&format!("SELECT count(v) FROM s WHERE time < '{}'", rfc3339(START + 30 * SECOND)))["complete"],
         true
     );
-    world.sent.clear();
+    let before = world.sent.len();
     world.set_link(true);
     (0..4).for_each(|_| world.advance(0));
     assert_eq!(world.query("SELECT count(v) FROM s")["complete"], false);
     world.settle();
-    let starts = frame_starts(&world.sent);
+    let starts = frame_starts(&world, before);
     let backlog: Vec<_> = starts.iter().filter(|&&start| start < starts[0]).collect();
     assert!(backlog.len() == 199 && backlog.is_sorted_by(|a, b| a < b), "{starts:?}");
     assert_eq!(world.totals(""), totals_of(values));

@@ -14,7 +14,7 @@ use weir_world::{Faults, World, compile, reading};
 
 use crate::mishaps::run_for;
 
-fn component(name: &str) -> Vec<u8> {
+pub fn component(name: &str) -> Vec<u8> {
     let core = std::fs::read(module(name)).unwrap();
     wit_component::ComponentEncoder::default().module(&core).unwrap().encode().unwrap()
 }
@@ -156,7 +156,7 @@ fn a_transfer_resumes_over_losses_and_restarts_and_a_rollback_needs_none() {
     let mut world = trusting();
     world.settle();
     order(&mut world, &first, 1);
-    world.faults = Faults { loss: 0.2, duplication: 0.2, delay: SECOND };
+    world.faults = Faults { loss: 0.2, duplication: 0.2, delay: SECOND, ..Faults::default() };
     while chunks_asked_for(&world).last() < Some(&150_000) {
         world.advance(5 * SECOND);
     }

@@ -14,13 +14,21 @@ use weir_world::{START, World, reading};
 
 use crate::mishaps::run_for;
 
+/// Returns a world whose frames all stand alone, as those that are sent again do.
+fn unchained_world() -> World {
+    let mut world = World::new(1);
+    world.settings.frame_version = 1;
+    world.restart();
+    world
+}
+
 fn frames_sent(world: &World) -> Vec<Publication> {
     world.sent.iter().filter(|message| message.topic.starts_with("cdm/")).cloned().collect()
 }
 
 #[test]
 fn the_records_of_aged_frames_do_not_grow_with_their_number_and_resends_change_nothing() {
-    let (mut world, mut values) = (World::started(1), Vec::new());
+    let (mut world, mut values) = (unchained_world(), Vec::new());
     for frames in [700, 100] {
         for frame in 0..frames {
             // Some slices hold no reading, and so have no time to be aged by.
@@ -56,7 +64,7 @@ fn the_records_of_aged_frames_do_not_grow_with_their_number_and_resends_change_n
 
 #[test]
 fn a_tombstone_for_aged_frames_and_lost_ones_counts_just_the_lost() {
-    let mut world = World::started(1);
+    let mut world = unchained_world();
     run_for(&mut world, 1_500);
     world.settle();
     age_into_days(world.hub.store(), world.now);

@@ -95,7 +95,7 @@ fn results_that_miss_their_precision_sharpen_the_tolerance() {
 fn orders_outlast_a_bad_link_a_new_disk_and_a_restored_central() {
     let mut world = world("");
     let backup = world.hub.store().copy().unwrap();
-    world.faults = Faults { loss: 0.5, duplication: 0.2, delay: 3 * SECOND };
+    world.faults = Faults { loss: 0.5, duplication: 0.2, delay: 3 * SECOND, ..Faults::default() };
     world.register(json!({"sql": "SELECT median(v) FROM s", "precision": 100}));
     run_for(&mut world, 30);
     world.settle();

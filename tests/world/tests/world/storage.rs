@@ -77,6 +77,9 @@ fn what_a_period_adds_to_the_spool_follows_what_has_changed() {
 #[test]
 fn drill_down_reaches_as_far_as_the_journal_however_small_the_spool() {
     let mut world = world_with_many_series(40_000);
+    // The test reads a frame on its own.
+    world.settings.frame_version = 1;
+    world.gateway().configure(&world.settings, world.now).unwrap();
     world.sent.clear();
     run_for(&mut world, 3_000);
     let first = world.sent.iter().find(|message| message.topic.starts_with("cdm/")).unwrap();

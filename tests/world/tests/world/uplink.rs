@@ -82,9 +82,9 @@ fn a_frame_that_cannot_arrive_costs_little_and_holds_up_no_other() {
     assert_other_stream_flows(&mut world, 20);
     assert!(world.conditions().contains(&"frame_stuck".into()));
     (0..DAY / MINUTE).for_each(|_| world.advance(MINUTE));
-    world.billed = 0;
+    (world.billed, world.billed_for_pings) = (0, 0);
     (0..DAY / MINUTE).for_each(|_| world.advance(MINUTE));
-    assert!(world.billed < 300_000, "{}", world.billed);
+    assert!(world.billed - world.billed_for_pings < 300_000, "{}", world.billed);
 
     world.limits.has_old_central = false;
     world.restart_central(world.hub.store().copy().unwrap());

@@ -134,8 +134,9 @@ fn a_budget_delays_payloads_and_gives_none_up() {
 
 #[test]
 fn a_full_spool_gives_up_the_oldest_payloads_and_says_so() {
-    let (mut world, mut sent) =
-        (world(CRITICAL, Settings { spool_size: 60_000, ..Settings::default() }), Vec::new());
+    let mut settings = Settings { spool_size: 60_000, ..Settings::default() };
+    settings.link_timers.keep_alive = Some(weir_world::KEEP_ALIVE);
+    let (mut world, mut sent) = (world(CRITICAL, settings), Vec::new());
     world.set_link(false);
     for _ in 0..60 {
         // Totals would keep the texts of such a frame, and lose their order and their times.
