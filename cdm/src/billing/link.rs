@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::tariff::{SharedLink, Tariff};
 use super::{CUT_JITTER, MAX_CUTS_PER_ANSWER, MAX_SILENT_KEEP_ALIVES, Transport};
+use crate::control::link::LinkReport;
 use crate::math::gcd;
 use crate::policy::{Encoding, Policy, Priority};
 use crate::schedule::Schedule;
@@ -68,6 +69,18 @@ impl Cadence {
 impl Default for Link {
     fn default() -> Self {
         Self::new(Transport::default())
+    }
+}
+
+impl LinkReport {
+    /// Returns the settings that the gateway's bill depends on.
+    pub fn billed_link(&self) -> Link {
+        let seconds = |seconds: u32| Duration::from_secs(seconds.into());
+        let mut link = Link::new(self.transport);
+        link.keep_alive = seconds(self.actual_keep_alive.unwrap_or(self.keep_alive));
+        link.send_every = self.send_every.map(seconds);
+        link.frame_version = self.frame_version.unwrap_or(link.frame_version);
+        link
     }
 }
 

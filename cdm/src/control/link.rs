@@ -10,14 +10,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::{ControlError, Holds, Report, decode, encode, is_default};
-use crate::billing::{Link, Transport};
 use crate::time::Time;
 
 /// The most that a piece's encoding adds to the bytes that it carries.
@@ -67,18 +65,6 @@ pub struct LinkReport {
     /// Catalogues that begin with the entries of earlier ones, unless central has been told of them.
     #[serde(rename = "i", skip_serializing_if = "is_default")]
     pub inheritances: Vec<Inheritance>,
-}
-
-impl LinkReport {
-    /// Returns the settings that the gateway's bill depends on.
-    pub fn billed_link(&self) -> Link {
-        let seconds = |seconds: u32| Duration::from_secs(seconds.into());
-        let mut link = Link::new(self.transport);
-        link.keep_alive = seconds(self.actual_keep_alive.unwrap_or(self.keep_alive));
-        link.send_every = self.send_every.map(seconds);
-        link.frame_version = self.frame_version.unwrap_or(link.frame_version);
-        link
-    }
 }
 
 /// Says that a catalogue begins with the entries of an earlier generation, so that central can copy them and
