@@ -16,11 +16,22 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::{ControlError, Holds, Report, decode, encode, is_default};
-use crate::billing::Transport;
 use crate::time::Time;
 
 /// The most that a piece's encoding adds to the bytes that it carries.
 pub const MAX_PIECE_OVERHEAD: usize = 112;
+
+/// The kind of link between a gateway and central.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "lowercase")]
+pub enum Transport {
+    /// MQTT over TLS.
+    #[default]
+    Mqtt,
+    /// Encrypted UDP datagrams.
+    Udp,
+}
 
 /// What a gateway adds to its report.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +56,12 @@ pub struct LinkReport {
     /// The transport of this connection.
     #[serde(rename = "t", skip_serializing_if = "is_default")]
     pub transport: Transport,
+    /// The `uplink.send_every` in the gateway's config file, in seconds.
+    #[serde(rename = "e", skip_serializing_if = "is_default")]
+    pub send_every: Option<u32>,
+    /// The frame version in the gateway's config file, if that is not the latest.
+    #[serde(rename = "v", skip_serializing_if = "is_default")]
+    pub frame_version: Option<u32>,
     /// Catalogues that begin with the entries of earlier ones, unless central has been told of them.
     #[serde(rename = "i", skip_serializing_if = "is_default")]
     pub inheritances: Vec<Inheritance>,

@@ -24,10 +24,11 @@ use weir_cdm::units::Budget;
 /// The cost model takes the bytes of items to be proportional to `tolerance ^ -ELASTICITY`.
 /// Each new sample of a stream corrects what that gets wrong.
 pub(crate) const ELASTICITY: f64 = 0.6;
-/// Roughly the size of a packed frame without items or totals.
-pub(crate) const FRAME_BYTES: f64 = 25.0;
-/// Roughly the size of one series' total in a packed frame.
-pub(crate) const TOTAL_BYTES: f64 = 7.0;
+/// Roughly the size of a chained frame without items or totals. What a frame that stands alone has beyond
+/// this and its totals is measured as items.
+pub(crate) const FRAME_BYTES: f64 = 6.0;
+/// Roughly the size of one series' total in a chained frame.
+pub(crate) const TOTAL_BYTES: f64 = 5.0;
 
 /// Converts nanoseconds to seconds, for the cost model's arithmetic.
 pub(crate) fn seconds(nanos: i64) -> f64 {
@@ -38,7 +39,7 @@ pub(crate) fn seconds(nanos: i64) -> f64 {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Usage {
-    /// The bytes that a carrier would bill, with acknowledgements, TLS and TCP/IP.
+    /// The bytes that a carrier would bill if each frame were sent and acknowledged on its own, over TLS.
     pub billed: u64,
     pub(crate) frames: u64,
     /// The number of series in each frame, summed over the frames.
@@ -62,6 +63,13 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// Returns the mean of the frames' periods in nanoseconds, to the nearest second if it is longer than one.
+    pub(crate) fn mean_period(&self) -> i64 {
+        let mean_seconds = self.covered_seconds / self.frames.max(1) as f64;
+        let rounded = if mean_seconds > 1.0 { mean_seconds.round() } else { mean_seconds };
+        (rounded * SECOND as f64).round() as i64
+    }
+
     /// Adds a frame that took `bytes` on the wire.
     pub fn add(&mut self, frame: &Frame, bytes: usize, tariff: &Tariff, now: Time) {
         let Frame { header, groups } = frame;

@@ -45,10 +45,18 @@ enum OnOverlap {
     Keep,
 }
 
+/// Returns whether a frame is coded against the one before it, and cannot be read on its own.
+fn is_following(frame: &[u8]) -> bool {
+    frame::chain_link(frame).is_some_and(|link| !link.is_first)
+}
+
 /// Returns the stream's name for each generation whose catalogue starts in the file.
 fn find_streams(path: &Path) -> Result<HashMap<u32, String>> {
     let mut streams = HashMap::new();
     for_each_frame(path, "Reading", |bytes| {
+        if is_following(bytes) {
+            return Ok(());
+        }
         let envelope = frame::open(bytes)?;
         let mut catalogue = Catalogue::default();
         let generation = generation_of(&envelope);
@@ -79,8 +87,17 @@ pub fn run(options: &Options) -> Result<()> {
         keeps_overlap: options.on_overlap == OnOverlap::Keep,
         remedy: REMEDY,
     };
+    let mut frames_read = 0;
+    let mut first_unreadable = None;
     let imported = Importer::run(&store, target, |importer| {
         for_each_frame(&options.frames, "Storing", |bytes| {
+            frames_read += 1;
+            if is_following(bytes) {
+                if !importer.add_following(bytes)? {
+                    first_unreadable.get_or_insert(frames_read);
+                }
+                return Ok(());
+            }
             let generation = generation_of(&frame::open(bytes)?);
             let stored = if streams.contains_key(&generation) {
                 None
@@ -95,6 +112,13 @@ pub fn run(options: &Options) -> Result<()> {
         bail!(conflict.explain(&store, target.gateway_id())?);
     }
     let ((), counts) = imported?;
+    if let Some(first) = first_unreadable {
+        bail!(
+            "{} frames are stored, but {} cannot be read, as frame {first} is damaged or the one before it is missing; ingest the frames in their order, or make frames that stand alone with `weir simulate --frame-version 1`",
+            count(counts.stored),
+            count(counts.unreadable)
+        );
+    }
     let waiting = parked::count(&store)?.saturating_sub(parked_before);
     ensure!(
         waiting == 0,
