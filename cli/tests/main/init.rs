@@ -86,7 +86,8 @@ fn the_links_settings_are_written() {
     let report = site.weir("init capture.jsonl --out found.toml --transport udp --send-every 15m");
     assert!(report.contains("UDP/IP") && report.contains("every 15m"), "{report}");
     let uplink = &config(&site, "found.toml")["uplink"];
-    assert_eq!((uplink["transport"].as_str(), uplink["send_every"].as_str()), (Some("udp"), Some("15m")));
+    assert_eq!(uplink["send_every"].as_str(), Some("15m"));
+    assert!(site.read("found.toml").contains("# transport = \"udp\""));
     assert!(uplink.get("keep_alive").is_none());
 }
 

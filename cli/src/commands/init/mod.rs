@@ -136,7 +136,8 @@ fn preamble(options: &Options, id: &str, seen: u64) -> Result<String> {
     }
     let mut uplink = format!("url = {}\n", quoted(&options.uplink.to_string()));
     if options.link.transport == Transport::Udp {
-        uplink += "transport = \"udp\"   # needs the keys from `weir gateway add`; see docs/udp.md\n";
+        uplink += "# Turn this on once `weir gateway add` has issued a datagram key; see docs/udp.md.\n";
+        uplink += "# transport = \"udp\"\n";
     }
     for (key, length) in [("keep_alive", options.link.keep_alive), ("send_every", options.link.send_every)] {
         if let Some(length) = length {
