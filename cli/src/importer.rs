@@ -140,11 +140,6 @@ impl Importer<'_> {
         Ok(false)
     }
 
-    /// Returns whether any frame so far has followed no chain.
-    pub fn has_unreadable(&self) -> bool {
-        self.counts.unreadable > 0
-    }
-
     /// Stores one frame of `stream`. Fails with a [`RunConflict`] if it contradicts the stored frames of its run.
     pub fn add(&mut self, stream: &str, frame: &[u8]) -> Result<()> {
         let conflict = |run| RunConflict { stream: stream.into(), run };

@@ -89,8 +89,6 @@ pub fn run(options: &Options) -> Result<()> {
     };
     let mut frames_read = 0;
     let mut first_unreadable = None;
-    let mut number = 0;
-    let mut first_unreadable = None;
     let imported = Importer::run(&store, target, |importer| {
         for_each_frame(&options.frames, "Storing", |bytes| {
             frames_read += 1;
@@ -118,8 +116,7 @@ pub fn run(options: &Options) -> Result<()> {
         bail!(
             "{} frames are stored, but {} cannot be read, as frame {first} is damaged or the one before it is missing; ingest the frames in their order, or make frames that stand alone with `weir simulate --frame-version 1`",
             count(counts.stored),
-            count(counts.unreadable),
-        first_unreadable.unwrap_or(number)
+            count(counts.unreadable)
         );
     }
     let waiting = parked::count(&store)?.saturating_sub(parked_before);
