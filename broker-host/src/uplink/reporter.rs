@@ -77,8 +77,9 @@ impl Reporter {
         self.timeouts = 0;
     }
 
+    /// Has the next poll send a report, unless one is about to follow with the next page of a comparison.
     pub fn request_report(&mut self) {
-        self.is_requested = true;
+        self.is_requested |= self.next_page_by.is_none();
     }
 
     /// Returns whether a report is still to be sent or answered.

@@ -60,6 +60,8 @@ enum Which {
 #[derive(Default)]
 pub(super) struct Link {
     is_up: bool,
+    /// The gateway has said goodbye, and does not dial again.
+    is_closing: bool,
     connection: Option<Connection>,
     /// Messages that the broker has taken, each with the time that it arrives.
     in_flight: Vec<(Time, Publication)>,
@@ -182,9 +184,11 @@ impl World {
             Transport::Mqtt => self.leave_broker(goodbye),
             Transport::Udp => {
                 self.close_session(goodbye);
+                self.link.is_closing = true;
                 while self.link.connection.is_some() {
                     self.advance(TICK);
                 }
+                self.link.is_closing = false;
             }
         }
         self.node = None;
@@ -239,6 +243,7 @@ impl World {
             };
             let (is_free, now) = (!self.link.connection.as_ref().is_some_and(is_taken), self.elapsed());
             if self.link.is_up
+                && !self.link.is_closing
                 && is_free
                 && self.node_mut(which).is_some_and(|node| node.uplink.is_due(now).unwrap())
             {

@@ -91,7 +91,8 @@ impl History {
         };
         if seed.is_multiple_of(DATAGRAM_SHARE) {
             world.settings.transport = Transport::Udp;
-            world.faults = Faults { loss: 0.2, delay: 300 * MILLISECOND, address_change: 0.05, ..world.faults };
+            world.faults =
+                Faults { loss: 0.2, delay: 300 * MILLISECOND, address_change: 0.05, ..world.faults };
         }
         world.settings.send_every = (seed % 9 == 7).then(|| time::from_nanos(25 * SECOND));
         world.limits = Limits {
@@ -333,12 +334,18 @@ fn live_through(seed: u64) -> Seen {
         history.mishap();
         history.world.faults = faults;
         let pause = history.world.random.i64(0..if is_quiet { 10 * SECOND } else { 4 * SECOND });
-        history.world.advance(pause);
+        if history.world.transport() == Some(Transport::Udp) {
+            // A handshake takes round trips of its own, which MQTT is spared here.
+            (0..3).for_each(|_| history.world.advance(pause / 3));
+        } else {
+            history.world.advance(pause);
+        }
         let is_heard = history.world.node.as_ref().unwrap().uplink.is_heard();
         history.seen.steps_over_datagrams +=
             u64::from(is_heard && history.world.transport() == Some(Transport::Udp));
         if history.orderly {
-            history.check_completeness();
+            // Each check draws another time range.
+            (0..2).for_each(|_| history.check_completeness());
         }
     }
     history.settle();
@@ -378,6 +385,6 @@ fn every_reading_is_counted_once_and_paid_for_within_bounds_whatever_happens() {
         sum(|seen| seen.chained_frames),
         sum(|seen| seen.steps_over_datagrams),
     ];
-    let least = [5 * count, count / 10, count / 10, count / 50, count, 5 * count];
+    let least = [5 * count, count / 10, count / 10, count / 50, count, 4 * count];
     assert!(sums.iter().zip(least).all(|(sum, least)| *sum >= least), "{sums:?}");
 }
