@@ -1,7 +1,7 @@
 //! Follows one stream's frames over a gateway's uplink that loses nothing, to find which of them share a packet,
 //! which ask central for an answer, and when the gateway reports that the stream has fallen idle or woken.
 
-use weir_cdm::billing::{Cadence, Link, MAX_CUTS_PER_ANSWER, MAX_UNCONFIRMED_BYTES, Tariff};
+use weir_cdm::billing::{self, Cadence, Link, MAX_CUTS_PER_ANSWER, MAX_UNCONFIRMED_BYTES, Tariff};
 use weir_cdm::control::link::{self, LinkAnswer, LinkReport};
 use weir_cdm::control::{Holds, Report, RunReport, Spending, StreamReport};
 use weir_cdm::frame;
@@ -15,6 +15,8 @@ use super::{MONTH, Monthly};
 pub(super) struct Uplink {
     link: Link,
     cadence: Cadence,
+    /// How long after a frame the stream is not reported as idle.
+    idle_delay_nanos: i64,
     budget: Option<Budget>,
     /// The size of central's answer to a frame.
     ack_bytes: usize,
@@ -60,6 +62,7 @@ impl Uplink {
         Self {
             link,
             cadence: Cadence::of(policy),
+            idle_delay_nanos: time::to_nanos(billing::idle_report_delay(policy.period.duration())),
             budget,
             ack_bytes: Tariff::new(gateway, &policy.name).ack_bytes(),
             report_bytes: report_bytes(&policy.name, link, budget),
@@ -99,7 +102,8 @@ impl Uplink {
         packet.needs_answer |= frame::chain_link(frame).is_none();
         if let Some(quiet_from) = quiet_from {
             // A stream whose frames wait is not reported as idle before their next turn.
-            self.idle_from = Some(quiet_from.max(time.saturating_add(wait.unwrap_or(0))));
+            let delay = self.idle_delay_nanos.max(wait.unwrap_or(0));
+            self.idle_from = Some(quiet_from.max(time.saturating_add(delay)));
         }
     }
 

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use weir_cdm::billing::idle_report_delay;
 use weir_cdm::policy::Priority;
 
 use super::Elapsed;
@@ -73,9 +74,8 @@ impl Release {
         self.read_held(gateway)?;
         for frames in std::mem::take(&mut self.held) {
             self.last_id = self.last_id.max(frames.last_id);
-            if let Some(every) = gateway.send_every().filter(|_| !is_critical(gateway, &frames.stream)) {
-                self.keep_busy(frames.stream, now + every);
-            }
+            let pause = usual_pause(gateway, &frames.stream);
+            self.keep_busy(frames.stream, now + pause);
         }
         self.due = None;
         self.gathering = None;
@@ -139,6 +139,13 @@ impl Release {
         gathering.next_look = now + GATHERING_TICK;
         gathering.streams.is_empty() || now >= gathering.until
     }
+}
+
+/// Returns how long a stream may pause after it has sent a frame without being reported as idle.
+fn usual_pause(gateway: &Gateway, stream: &str) -> Duration {
+    let period = gateway.stream(stream).map(|stream| stream.policy().policy.period.duration());
+    let send_every = gateway.send_every().filter(|_| !is_critical(gateway, stream));
+    idle_report_delay(period.unwrap_or_default()).max(send_every.unwrap_or_default())
 }
 
 /// Returns whether a stream's frames never wait, and are acknowledged at once.

@@ -35,6 +35,16 @@ const TCP_HEADERS: u64 = 52;
 /// The size of an MQTT PINGREQ, and of a PINGRESP.
 const PING_PACKET: u64 = 2;
 
+/// Returns how long after a frame a gateway waits before it reports a stream with this period as idle.
+///
+/// Reporting a pause and its end costs as much as five frames, so a stream may miss a few periods first. Answers
+/// about the pause are incomplete meanwhile, which is why the wait has a limit.
+pub fn idle_report_delay(period: Duration) -> Duration {
+    const PERIODS: u32 = 3;
+    const MAX_DELAY: Duration = Duration::from_secs(120);
+    (period * PERIODS).min(MAX_DELAY)
+}
+
 /// Returns the size of an MQTT packet whose fixed header is followed by `body` bytes.
 fn with_fixed_header(body: u64) -> u64 {
     2 + u64::from(body.ilog2() / 7) + body
