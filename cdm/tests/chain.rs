@@ -160,6 +160,21 @@ fn a_frame_of_another_chain_is_refused_and_a_first_frame_is_the_way_back() {
     assert_eq!(TimedFrame::decode(&other[0], &mut Catalogue::default()).as_ref(), Ok(&other_frames[0]));
 }
 
+/// Two boxes with one id would offer these, each just after the other's first frame.
+#[test]
+fn frames_at_the_same_place_in_other_chains_hardly_ever_pass_the_checksum() {
+    const CHAINS: usize = 200;
+    let messages: Vec<_> = (0..CHAINS as u64).map(|seed| chained(&frames(seed, 2))).collect();
+    let mut passed = 0;
+    for ours in &messages {
+        let chain = after(&ours[..1]);
+        passed +=
+            messages.iter().filter(|other| other[0] != ours[0] && chain.open(&other[1]).is_ok()).count();
+    }
+    // One in 65,536 of these 39,800 is expected to pass, and with it the same pair the other way round.
+    assert!(passed <= 4, "{passed}");
+}
+
 #[test]
 fn no_flipped_bit_and_no_cut_gets_through() {
     let messages = chained(&frames(5, 4));

@@ -111,9 +111,9 @@ fn read(bytes: &[u8], catalogue: &mut Catalogue) {
 #[derive(Default)]
 struct Link {
     receiver: Chain,
-    /// The number and the CRC-32 of the frames in the receiver's chain.
-    frames: u32,
+    /// The CRC-32 of the frames in the receiver's chain, and the seed of the next one's checksum.
     digest: crc32fast::Hasher,
+    seed: u16,
     sender: Chain,
     copy: Chain,
 }
@@ -121,18 +121,19 @@ struct Link {
 impl Link {
     fn read(&mut self, content: &[u8], catalogue: &mut Catalogue) {
         let mut bytes = cbor(Bytes::new(&sealed(content, SEED)));
-        if frame::chain_link(&bytes).is_some_and(|link| !link.is_first) {
-            let seed = (self.digest.clone().finalize() << 6) | (self.frames % 64);
-            bytes = cbor(Bytes::new(&sealed(content, seed as u16)));
+        let is_following = frame::chain_link(&bytes).is_some_and(|link| !link.is_first);
+        if is_following {
+            bytes = cbor(Bytes::new(&sealed(content, self.seed)));
         } else {
-            (self.frames, self.digest) = Default::default();
+            self.digest.reset();
         }
         let (envelope, before) = (self.receiver.open(&bytes), catalogue.clone());
         let Ok(timed) = self.receiver.decode(&bytes, catalogue) else {
             return assert_eq!(*catalogue, before);
         };
-        self.frames += 1;
         self.digest.update(&bytes);
+        let low_bits = self.digest.clone().finalize() as u16;
+        self.seed = if is_following { self.seed.wrapping_add(1 + low_bits % 1024) } else { low_bits };
         let (slice, generation) = (timed.frame.header.slice, timed.frame.header.generation);
         assert_eq!(envelope, Ok(Envelope::Frame { slice, generation }));
         let again = self.sender.encode(&timed, catalogue, Ack::Lazy);

@@ -1,10 +1,9 @@
 //! Chains: frames of one stream that are each coded against all the frames before them.
 //!
 //! The sender and the receiver each keep a [`Chain`], as the two ends of a link with header compression do. It
-//! holds what the packed encoding has learned, such as each series' last values. A frame's checksum is seeded with
-//! its place in the chain and with a digest of the frames before it, so a receiver that has missed a frame refuses
-//! the next one instead of decoding it against the wrong state. A chain's first frame needs nothing earlier, so
-//! the way back is always to begin a new chain.
+//! holds what the packed encoding has learned, such as each series' last values. A frame's checksum is seeded from
+//! the frames before it, so a receiver that has missed a frame refuses the next one instead of decoding it against
+//! the wrong state. A chain's first frame needs nothing earlier, so the way back is always to begin a new chain.
 
 use serde::{Deserialize, Serialize};
 
@@ -19,10 +18,10 @@ use crate::policy::Encoding;
 
 /// The largest frame that is worth chaining. A larger one teaches the coder enough by itself.
 pub const MAX_CHAINED_BYTES: usize = 32 << 10;
-/// How many low bits of a checksum's seed are the frame's place in its chain. The others are from the digest.
-const PLACE_BITS: u32 = 6;
+/// The most by which a frame advances the seed of the checksum, which wraps around at 64 times this.
+const MAX_SEED_STEP: u16 = 1 << 10;
 /// The first byte of a saved chain. It changes whenever the layout of a [`Memory`] does.
-const SAVED_LAYOUT: u8 = 2;
+const SAVED_LAYOUT: u8 = 3;
 
 /// How a frame belongs to its chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,23 +77,24 @@ struct Begun {
 }
 
 /// Identifies the frames of a chain so far.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Position {
-    /// Their number, which wraps around.
-    frames: u32,
     /// The CRC-32 of their bytes.
     digest: u32,
+    /// The seed of the next frame's checksum. Two different seeds never give one content the same checksum.
+    seed: u16,
 }
 
 impl Position {
-    /// Returns the seed of the next frame's checksum. Two different seeds never give one content the same
-    /// checksum.
-    fn seed(self) -> u16 {
-        ((self.digest << PLACE_BITS) | (self.frames % (1 << PLACE_BITS))) as u16
-    }
-
-    fn after(self, frame: &[u8]) -> Self {
-        Self { frames: self.frames.wrapping_add(1), digest: checksum::crc32(self.digest, frame) }
+    /// Returns the position after a frame. `before` is `None` for a chain's first frame.
+    ///
+    /// The first frame chooses the whole seed, so that two chains seldom agree even at the same place. Each later
+    /// frame moves it forward by a step that is too small for 63 of them to bring it back.
+    fn after(before: Option<Self>, frame: &[u8]) -> Self {
+        let digest = checksum::crc32(before.map_or(0, |before| before.digest), frame);
+        let low_bits = digest as u16;
+        let seed = before.map_or(low_bits, |before| before.seed.wrapping_add(1 + low_bits % MAX_SEED_STEP));
+        Self { digest, seed }
     }
 }
 
@@ -103,20 +103,24 @@ impl Chain {
     /// in any order. Panics if the frame breaks the model's rules, or has a state of more than
     /// [`MAX_TEXT_BYTES`](super::MAX_TEXT_BYTES), which no frame that [`is_chainable`] has.
     pub fn encode(&mut self, timed: &TimedFrame, catalogue: &Catalogue, ack: Ack) -> Vec<u8> {
-        let (form, seed, Begun { position, memory }) = match self.0.take() {
-            Some(begun) => (Form::Following(ack), begun.position.seed(), *begun),
-            None => (Form::First(ack), checksum::SEED, Begun::new()),
+        let (form, position, memory) = match self.0.take() {
+            Some(begun) => (Form::Following(ack), Some(begun.position), begun.memory),
+            None => (Form::First(ack), None, Memory::new(Mode::Chained)),
         };
+        let seed = position.map_or(checksum::SEED, |position| position.seed);
         let mut writer = packed::Writer::in_form(form, memory, &timed.frame.header, catalogue);
         for (group, &jitter) in timed.frame.groups.iter().zip(&timed.jitters) {
             writer.group(group, jitter);
         }
         let (bytes, memory) = writer.finish_with_seed(seed);
-        self.0 = Some(Box::new(Begun { position: position.after(&bytes), memory }));
+        self.0 = Some(Box::new(Begun { position: Position::after(position, &bytes), memory }));
         bytes
     }
 
     /// Checks that a chained frame begins a chain or follows this one, and returns its slice and generation.
+    ///
+    /// About one in 65,536 frames of other chains passes too. So a caller must not try many frames against a chain
+    /// that has refused one, nor rely on this alone to choose among chains.
     pub fn open(&self, bytes: &[u8]) -> Result<Envelope, ChainError> {
         let (form, content) = self.check(bytes)?;
         let memory = match (form, &self.0) {
@@ -135,9 +139,9 @@ impl Chain {
         let checked = self.check(bytes);
         let earlier = self.0.take();
         let (form, content) = checked?;
-        let Begun { position, memory } = match (form, earlier) {
-            (Form::Following(_), Some(begun)) => *begun,
-            _ => Begun::new(),
+        let (position, memory) = match (form, earlier) {
+            (Form::Following(_), Some(begun)) => (Some(begun.position), begun.memory),
+            _ => (None, Memory::new(Mode::Chained)),
         };
         let mut timed = TimedFrame::default();
         let (header, memory) = catalogue.undo_on_error(|catalogue| {
@@ -146,7 +150,7 @@ impl Chain {
             reader.finish(catalogue, &mut |group, jitter| timed.push(group, jitter))
         })?;
         timed.frame.header = header;
-        self.0 = Some(Box::new(Begun { position: position.after(bytes), memory }));
+        self.0 = Some(Box::new(Begun { position: Position::after(position, bytes), memory }));
         Ok(timed)
     }
 
@@ -155,7 +159,7 @@ impl Chain {
         let sealed = sealed(bytes).ok_or(ChainError::Broken)?;
         let (form, seed) = match (sealed.form(), &self.0) {
             (Some(form @ Form::First(_)), _) => (form, checksum::SEED),
-            (Some(form @ Form::Following(_)), Some(begun)) => (form, begun.position.seed()),
+            (Some(form @ Form::Following(_)), Some(begun)) => (form, begun.position.seed),
             (Some(Form::Following(_)), None) => return Err(ChainError::Broken),
             _ => return Err(damaged("it is not part of a chain").into()),
         };
@@ -191,12 +195,6 @@ impl Chain {
     /// Returns about how many bytes of memory the chain takes.
     pub fn memory_bytes(&self) -> usize {
         size_of::<Self>() + self.0.as_ref().map_or(0, |begun| size_of::<Begun>() + begun.memory.heap_bytes())
-    }
-}
-
-impl Begun {
-    fn new() -> Self {
-        Self { position: Position::default(), memory: Memory::new(Mode::Chained) }
     }
 }
 

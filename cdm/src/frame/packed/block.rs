@@ -9,7 +9,7 @@
 
 use super::chained_total::in_usual_unit;
 use super::history::SeriesHistory;
-use super::memory::{MAX_REMEMBERED, OWN_MEASURES};
+use super::memory::{MAX_REMEMBERED, Mode, OWN_MEASURES};
 use super::numbers::{bits, bucket, out_of_range};
 use super::predictor::{Channel, Field, hash};
 use super::quantizer::Quantizer;
@@ -247,9 +247,12 @@ impl<C: Channel> GroupCoder<'_, C> {
         let hint = &expected.hint;
         let known = u32::from(expected.source != PredictionSource::Nowhere);
         let rounded = hash([known, hint.rounded.into()]);
-        // Rounding is usually to a millionth of the tolerance.
+        // Rounding is usually to a millionth of the tolerance. Version 2 prefers the unit of earlier rounded blocks,
+        // which is far coarser if the policy rounds to a share of the tolerance.
+        let hinted = (self.coder.memory.mode != Mode::Version1 && block.rounded && hint.rounded)
+            .then_some(hint.exponent);
         let resolution = block.tolerance.absolute.magnitude().filter(|_| block.rounded).map(|size| size - 7);
-        let guess = usual.or(resolution).unwrap_or(hint.exponent);
+        let guess = usual.or(hinted).or(resolution).unwrap_or(hint.exponent);
         let change = hash([rounded, block.rounded.into(), resolution.is_some().into()]);
         let fineness = block.tolerance.absolute.magnitude().map_or(20, |size| bucket(size - guess, 7));
         let contexts =

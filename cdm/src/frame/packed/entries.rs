@@ -2,8 +2,8 @@
 //!
 //! The *catalogue* is the list that maps a frame's ids to devices, measures and series (one measure of one
 //! device), and holds *hints* of their typical values and timing. Each entry is predicted from earlier entries
-//! of the same message, so that a catalogue message can be decoded by itself. A chain also uses older entries. `source` is the
-//! value to write when encoding, and `None` when decoding.
+//! of the same message, so that a catalogue message can be decoded by itself. A chain also uses older entries.
+//! `source` is the value to write when encoding, and `None` when decoding.
 
 use super::chained_hints::HintReferences;
 use super::numbers::{bits, checked_cast, out_of_range};
