@@ -36,6 +36,11 @@ impl Fallback {
         if self.udp_failures < MAX_UDP_FAILURES || is_retry_due { Transport::Udp } else { Transport::Mqtt }
     }
 
+    /// Returns whether the gateway has settled on MQTT, so that an attempt over datagrams is only a trial.
+    pub fn is_settled_on_mqtt(&self) -> bool {
+        self.is_blocked && self.retry_at.is_some()
+    }
+
     /// Returns when datagrams are to be tried again.
     pub fn deadline(&self) -> Option<Elapsed> {
         self.retry_at

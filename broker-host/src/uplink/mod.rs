@@ -10,6 +10,7 @@
 //! connections. A driver does this, on a thread that may block on the spool:
 //!
 //! 1. It asks [`Uplink::is_due`] until that is true, calls [`Uplink::handle_dialing`], and connects.
+//!    Meanwhile it asks [`Uplink::should_give_up_dialing`] whenever the gateway wakes it.
 //! 2. After [`Uplink::handle_connected`], it passes central's messages to [`Uplink::handle_control`] and
 //!    publishes what [`Uplink::poll`] returns, in one write.
 //! 3. When the attempt or the connection is over, it calls [`Uplink::handle_ended`] and starts again.
@@ -29,6 +30,8 @@ mod fallback;
 mod frame_sender;
 mod inbound;
 mod keep_alive;
+mod lifecycle;
+mod outbound;
 mod piece_size;
 mod redial;
 mod release;
@@ -45,10 +48,8 @@ mod transfer;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::Result;
-use weir_cdm::control::link::{self, Condition, LinkReport};
+use weir_cdm::control::link::Condition;
 use weir_cdm::control::{self, Status};
 use weir_datagram::Delivery;
 use weir_mqtt::Publication;
@@ -56,28 +57,20 @@ use weir_mqtt::Publication;
 pub use elapsed::Elapsed;
 pub use schedule::{Dial, Ending};
 
-use crate::drill_down::Revision;
 use crate::gateway::Gateway;
-use crate::host::FRAME_VERSION;
 use crate::link_status::LinkStatus;
-use ack_policy::Patience;
 use alarm_sender::AlarmSender;
 use backoff::RateLimiter;
 use chunk_requester::ChunkRequester;
 use coder::Coder;
-use frame_sender::{FrameSender, Sending};
+use frame_sender::FrameSender;
 use release::Release;
-use report::StreamView;
 use reporter::Reporter;
 use responder::Responder;
 use resumption::Resumption;
 use revision_sender::RevisionSender;
 use route::Route;
 use schedule::ConnectionSchedule;
-
-/// After a clean restart, a stream that had messages before is not reported as idle for this long. Its devices
-/// are usually back by then, and one report does for the start and for their return.
-const RESTART_GRACE: Duration = Duration::from_secs(4);
 
 /// A message to publish.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -170,131 +163,11 @@ impl Uplink {
         Publication::new(control::status_topic(&self.gateway.id), control::encode(status))
     }
 
-    /// Returns whether to connect now. While there is no connection, this takes the place of [`Self::poll`].
-    pub fn is_due(&mut self, now: Elapsed) -> Result<bool> {
-        self.advance(now);
-        self.schedule.is_due(&self.gateway, now)
-    }
-
-    /// Returns whether the budget allows a connection.
-    pub(crate) fn is_affordable(&self) -> bool {
-        self.schedule.is_affordable(&self.gateway, self.now)
-    }
-
-    /// Notes that the gateway is shutting down and has made its last frames. They then wait for no backoff and
-    /// no `send_every`, and central is asked to confirm everything. A second call changes nothing.
-    pub fn handle_stopping(&mut self) {
-        if !std::mem::replace(&mut self.is_stopping, true) {
-            self.schedule.cancel_waits();
-        }
-    }
-
-    /// Keeps the chains in the spool, so that the next start can go on with them. Call it when the gateway is
-    /// stopping and [`Self::is_settled`], and send no frame afterwards. A failure costs only a few bytes.
-    pub fn save_for_next_start(&self) -> Result<()> {
-        let mut saved = Resumption::default();
-        let chains = self.coder.saved_chains().filter(|(stream, _)| self.gateway.is_configured(stream));
-        saved.chains.extend(chains.map(|(stream, bytes)| (stream.clone(), bytes.into())));
-        for stream in self.gateway.streams() {
-            let size = report::message_size(&self.gateway, &stream.name, &self.earlier_message_sizes);
-            saved.message_sizes.extend((size > 0).then(|| (stream.name.clone(), size)));
-        }
-        saved.save(&self.gateway.spool)
-    }
-
-    /// Notes that an attempt to connect begins. Returns its transport, and the keep-alive to ask for.
-    pub fn handle_dialing(&mut self, now: Elapsed, link_bytes: u64) -> Dial {
-        if !std::mem::replace(&mut self.has_dialled, true) {
-            for stream in self.earlier_message_sizes.keys() {
-                self.release.keep_busy(stream.clone(), now + RESTART_GRACE);
-            }
-        }
-        self.advance(now);
-        self.schedule.handle_dialing(&self.gateway, now, link_bytes)
-    }
-
-    /// Notes that the broker has accepted the connection.
-    pub fn handle_connected(&mut self) {
-        self.schedule.handle_accepted(&self.gateway, self.now);
-        self.reporter.start_over();
-        self.alarms = AlarmSender::default();
-        self.chunks = ChunkRequester::default();
-    }
-
-    /// Notes that the attempt or the connection is over. Whatever was in flight is taken to be lost.
-    pub fn handle_ended(&mut self, ending: Ending, now: Elapsed, link_bytes: u64) {
-        // If the broker hung up on a message that it found too large, it was the largest one in flight.
-        let largest_revision = self.revisions.handle_lost(&self.route);
-        if largest_revision > self.frames.largest_in_flight() {
-            self.route.handle_lost(largest_revision, now);
-        }
-        self.frames.handle_disconnected(&mut self.route, now);
-        self.reporter.start_over();
-        self.needs_another_poll = false;
-        let was_heard = std::mem::take(&mut self.is_heard);
-        self.schedule.handle_ended(&self.gateway, ending, was_heard, now, link_bytes);
-        self.advance(now);
-    }
-
     /// Brings the clock and the budget up to date. A driver that has slept calls this before it passes on
     /// central's messages, so that they are timed rightly and a new budget does not pay for earlier pings.
     pub fn handle_woken(&mut self, now: Elapsed, link_bytes: u64) {
         self.now = now;
         self.gateway.budget.charge(link_bytes);
-    }
-
-    /// Returns whether central has answered on this connection.
-    pub fn is_heard(&self) -> bool {
-        self.is_heard
-    }
-
-    /// Returns whether central has everything, and no report, alarm or deployment is in progress.
-    pub fn is_settled(&self) -> Result<bool> {
-        Ok(self.is_heard
-            && !self.reporter.is_waiting()
-            && !self.alarms.is_waiting()
-            && !self.gateway.deployer.is_busy()
-            && !self.gateway.spool.has_waiting()?)
-    }
-
-    /// Returns whether the gateway should hang up once it is settled: because it connects only now and
-    /// then, or in order to connect again with another keep-alive or transport.
-    pub fn wants_to_leave(&self) -> bool {
-        self.gateway.link_timers().connect_every.is_some()
-            || self.schedule.needs_other_keep_alive(&self.gateway)
-            || self.schedule.needs_other_transport(&self.gateway, self.now)
-    }
-
-    /// Returns whether to hang up although frames may wait: the budget is spent, and there is no alarm,
-    /// drill-down or deployment, which a budget never holds back.
-    pub(crate) fn should_hang_up(&self) -> bool {
-        self.gateway.budget.room() <= 0 && !self.alarms.is_waiting() && !self.gateway.is_serving()
-    }
-
-    /// Returns what to publish now, most urgent first. Call it only while connected.
-    pub fn poll(&mut self, now: Elapsed, link_bytes: u64) -> Result<Vec<Outgoing>> {
-        self.advance(now);
-        let room = self.gateway.budget.charge(link_bytes);
-        let is_paused = now < self.paused_until;
-        let mut messages = Vec::new();
-        if let Some(alarms) = self.alarms.poll(&self.gateway.spool, now, self.route.max_message_bytes())? {
-            messages.push(Outgoing { message: self.status(&alarms), delivery: Delivery::Urgent });
-        }
-        // Frames are chosen first, so that the report does not call them a backlog. They are sent after it, as
-        // it says how to read their watermarks.
-        let frames = if self.is_heard && !is_paused { self.poll_frames(room)? } else { Vec::new() };
-        if self.frames.is_overdue(now) && !self.reporter.is_waiting() && !is_paused {
-            self.reporter.request_report();
-        }
-        let mut others = Vec::from_iter(self.poll_report(link_bytes)?);
-        if let Some(request) = self.chunks.poll(self.gateway.deployer.wanted_chunk(), now) {
-            others.push(self.status(&request));
-        }
-        others.extend(self.responder.poll(&self.gateway, &mut self.route, now)?);
-        others.extend(self.poll_revisions());
-        messages.extend(others.into_iter().map(Outgoing::new).chain(frames));
-        self.needs_another_poll = !messages.is_empty();
-        Ok(messages)
     }
 
     /// Returns when to call [`Self::poll`] or [`Self::is_due`] next if nothing else happens, or `None` if no
@@ -319,65 +192,6 @@ impl Uplink {
         // The latest call has seen the deadlines that are past. If it did not act on one, that waits for
         // something else, such as a connection or an answer, which leads to a call of its own.
         deadlines.into_iter().filter(|&deadline| deadline > self.now).min()
-    }
-
-    fn poll_frames(&mut self, room: i64) -> Result<Vec<Outgoing>> {
-        let is_leaving = self.is_stopping || self.wants_to_leave();
-        self.release.poll(&self.gateway, is_leaving, self.now)?;
-        let patience = Patience {
-            keep_alive: self.schedule.keep_alive().unwrap_or_default(),
-            last_answer: self.last_received,
-            is_leaving,
-        };
-        let frames = self.frames.poll(Sending {
-            gateway: &self.gateway,
-            route: &self.route,
-            coder: &mut self.coder,
-            transport: self.gateway.transport(),
-            patience,
-            last_released: self.release.last_id(),
-            room,
-            now: self.now,
-        })?;
-        if is_leaving {
-            self.frames.hurry(self.now);
-        }
-        self.gateway.spool.set_unconfirmed(self.frames.unconfirmed());
-        Ok(frames)
-    }
-
-    fn poll_report(&mut self, link_bytes: u64) -> Result<Option<Publication>> {
-        let link = self.link_report();
-        let max_bytes = self.route.max_message_bytes();
-        let view = StreamView {
-            last_released: if self.is_heard { self.release.last_id() } else { i64::MAX },
-            is_busy: &|stream: &str| self.release.is_busy(stream, self.now),
-            earlier_message_sizes: &self.earlier_message_sizes,
-        };
-        let Some(sent) = self.reporter.poll(&self.gateway, view, link, self.now, link_bytes, max_bytes)?
-        else {
-            return Ok(None);
-        };
-        let payload = link::encode_report(&sent.report, &sent.link);
-        Ok(Some(Publication::new(control::status_topic(&self.gateway.id), payload)))
-    }
-
-    fn poll_revisions(&mut self) -> Vec<Publication> {
-        let mut messages = Vec::new();
-        for Revision { fetch, outcome } in self.gateway.drill_downs.take_revisions() {
-            match outcome {
-                Ok(frame) => self.revisions.push(fetch, frame),
-                Err(cause) => messages.push(self.status(&Status::Unavailable(fetch, cause))),
-            }
-        }
-        if self.is_heard {
-            for fetch in self.revisions.recode(&self.gateway.spool, &mut self.coder) {
-                let cause = "central reads only frames of version 1; upgrade it".into();
-                messages.push(self.status(&Status::Unavailable(fetch, cause)));
-            }
-            messages.extend(self.revisions.poll(&self.route, self.now));
-        }
-        messages
     }
 
     /// Moves the clock on, and publishes the link's status to the rest of the gateway. Logs each condition
@@ -415,27 +229,5 @@ impl Uplink {
         conditions.extend(self.last_refusal.as_ref().map(|refusal| refusal.condition.clone()));
         conditions.extend(self.reporter.condition());
         conditions
-    }
-
-    /// Returns the part of a report that describes the link. The reporter adds the rest.
-    fn link_report(&self) -> LinkReport {
-        let configured = self.gateway.configured_link_timers().keep_alive;
-        let actual = self.schedule.keep_alive().filter(|&actual| actual != configured);
-        let seconds = |length: Duration| u32::try_from(length.as_secs()).unwrap_or(u32::MAX);
-        let mut conditions = self.gateway.conditions();
-        // Central itself finds a duplicate id, and a report that reaches it is no longer unanswered.
-        conditions.retain(|condition| {
-            ![Condition::DUPLICATE_ID, Condition::UNANSWERED].contains(&condition.kind.as_str())
-        });
-        LinkReport {
-            keep_alive: seconds(configured),
-            actual_keep_alive: actual.map(seconds),
-            has_local_queue: self.gateway.has_local_queue(),
-            conditions,
-            transport: self.gateway.transport(),
-            send_every: self.gateway.send_every().map(seconds),
-            frame_version: Some(self.gateway.frame_version()).filter(|&version| version < FRAME_VERSION),
-            ..LinkReport::default()
-        }
     }
 }

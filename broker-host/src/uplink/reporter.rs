@@ -26,6 +26,9 @@ const NOTABLE_TIMEOUTS: u32 = 2;
 const MIN_NOTICE_INTERVAL: Duration = Duration::from_secs(3_600);
 /// The longest that a comparison's next page waits for the frames that the last one has shown to be missing.
 const MAX_PAGE_WAIT: Duration = Duration::from_secs(30);
+/// A report lists one inheritance for each so many bytes that a message may have. One takes about 40, and they only
+/// save bytes, so they must not make a report too large to arrive.
+const MESSAGE_BYTES_PER_INHERITANCE: usize = 256;
 
 #[derive(Clone)]
 pub(super) struct SentReport {
@@ -65,7 +68,7 @@ pub(super) struct Reporter {
     notices_due: Elapsed,
     /// How many messages each stream had received before the last report.
     last_received: BTreeMap<String, u64>,
-    /// Each stream's latest inheritance that was in a report which central has answered.
+    /// The spool's inheritances that were in a report which central has answered.
     told_inheritances: Vec<Inheritance>,
 }
 
@@ -117,7 +120,6 @@ impl Reporter {
     /// which it once had. Returns whether this completes the comparison of every run with that central.
     pub fn handle_answered(&mut self, epoch: u32, has_backlog_grown: bool) -> bool {
         let Some(SentReport { report, link, sent_at }) = self.awaited.take() else { return false };
-        self.told_inheritances.retain(|told| link.inheritances.iter().all(|new| new.stream != told.stream));
         self.told_inheritances.extend(link.inheritances);
         self.timeouts = 0;
         let is_page_accepted =
@@ -140,8 +142,7 @@ impl Reporter {
     }
 
     /// Returns the report to send now, if one is due. `link` lacks its unobserved times and inheritances.
-    /// The report
-    /// lists few enough runs for central's answer to fit in `max_bytes`.
+    /// The report lists few enough runs for central's answer to fit in `max_bytes`.
     pub fn poll(
         &mut self,
         gateway: &Gateway,
@@ -176,8 +177,7 @@ impl Reporter {
 
         let report = self.build_report(gateway, view, &outline, link_bytes, max_bytes)?;
         link.unobserved = gateway.listening.report(report.full);
-        link.inheritances = gateway.spool.inheritances()?;
-        link.inheritances.retain(|inheritance| !self.told_inheritances.contains(inheritance));
+        link.inheritances = self.untold_inheritances(gateway, max_bytes)?;
         if report.streams.iter().any(|stream| !stream.notices.is_empty()) {
             self.notices_due = now + MIN_NOTICE_INTERVAL;
         }
@@ -194,6 +194,15 @@ impl Reporter {
         self.last_received = received;
         self.last_link_outline = link_outline;
         Ok(Some(self.awaited.insert(SentReport { report, link, sent_at: now })))
+    }
+
+    /// Returns the newest of the inheritances that central has not been told of, as many as `max_bytes` allows.
+    fn untold_inheritances(&mut self, gateway: &Gateway, max_bytes: usize) -> Result<Vec<Inheritance>> {
+        let mut inheritances = gateway.spool.inheritances()?;
+        self.told_inheritances.retain(|told| inheritances.contains(told));
+        inheritances.retain(|inheritance| !self.told_inheritances.contains(inheritance));
+        let left_out = inheritances.len().saturating_sub(max_bytes / MESSAGE_BYTES_PER_INHERITANCE);
+        Ok(inheritances.split_off(left_out))
     }
 
     /// Returns whether anything but the link has changed enough to call for a report.

@@ -226,6 +226,11 @@ impl ConnectionSchedule {
         }
     }
 
+    /// Returns whether an attempt is in progress that tries datagrams again while MQTT works.
+    pub fn is_retrying_datagrams(&self) -> bool {
+        self.dial.is_some_and(|dial| dial.transport == Transport::Udp) && self.fallback.is_settled_on_mqtt()
+    }
+
     /// Returns whether it is time to try another transport than the one in use.
     pub fn needs_other_transport(&self, gateway: &Gateway, now: Elapsed) -> bool {
         self.dial.is_some_and(|dial| dial.transport == Transport::Mqtt)

@@ -101,6 +101,11 @@ impl FrameSender {
         if self.blocked.is_some_and(|blocked| blocked.still_holds(spool_changes, &sending)) {
             return Ok(Vec::new());
         }
+        if !self.unreadable.is_empty() {
+            // The spool evicts its oldest frames.
+            let oldest = sending.gateway.spool.next_waiting_id(0, &[])?;
+            self.unreadable = self.unreadable.split_off(&oldest.unwrap_or(i64::MAX));
+        }
         let last_released = sending.last_released;
         let blocked = Blocked { spool_changes, last_released, min_cost: None, backoff_until: None };
         let mut batch = Batch { sending, blocked, chosen: Vec::new() };

@@ -24,6 +24,8 @@ const MAX_STREAMS: usize = 1_000;
 const MAX_RUNS_PER_STREAM: usize = 2_000;
 /// Further notices in one report are ignored.
 const MAX_NOTICES_PER_STREAM: usize = 3;
+/// Further inherited catalogues in one report are ignored.
+const MAX_INHERITANCES_PER_STREAM: usize = 16;
 const MAX_LINK_ENTRIES: usize = 100;
 /// Versions stay below this, so that central can add to them and store them as signed numbers.
 const VERSION_LIMIT: u64 = 1 << 62;
@@ -110,9 +112,10 @@ fn check_limits(report: &Report, link: Option<&LinkReport>) -> Result<()> {
         link.is_none_or(|link| link.conditions.len().max(link.unobserved.len()) <= MAX_LINK_ENTRIES),
         "a report may list {MAX_LINK_ENTRIES} conditions, and as many times without listening"
     );
+    let max_inheritances = MAX_STREAMS * MAX_INHERITANCES_PER_STREAM;
     ensure!(
-        link.is_none_or(|link| link.inheritances.len() <= MAX_STREAMS),
-        "a report may list {MAX_STREAMS} inherited catalogues"
+        link.is_none_or(|link| link.inheritances.len() <= max_inheritances),
+        "a report may list {max_inheritances} inherited catalogues"
     );
     Ok(())
 }
@@ -131,7 +134,8 @@ fn record_streams(
     for stream in &mut report.streams {
         check_name("a stream's name", &stream.name).map_err(|error| anyhow!(error))?;
         let source = sources::find_or_add(tx, gateway, &stream.name)?;
-        if let Some(inherited) = inheritances.iter().find(|inherited| inherited.stream == stream.name) {
+        let own_inheritances = inheritances.iter().filter(|inherited| inherited.stream == stream.name);
+        for inherited in own_inheritances.take(MAX_INHERITANCES_PER_STREAM) {
             inheritance::inherit(tx, source, inherited)?;
         }
         // No reading has changed, but the report may make a continuous query's window complete.

@@ -230,7 +230,9 @@ impl World {
         if let Some(Connection { of, medium, .. }) = &self.link.connection {
             let is_dead = matches!(medium, Medium::Mqtt(socket) if socket.is_dead());
             let uplink = &self.node_mut(*of).unwrap().uplink;
-            if !is_dead && uplink.wants_to_leave() && uplink.is_settled().unwrap() {
+            if uplink.should_give_up_dialing() {
+                self.disconnect(Ending::Unreachable);
+            } else if !is_dead && uplink.wants_to_leave() && uplink.is_settled().unwrap() {
                 self.disconnect(Ending::HungUp);
             }
         }

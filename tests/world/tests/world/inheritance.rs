@@ -1,5 +1,6 @@
 //! Keeping the catalogue over restarts, with restored disks and with modules that cannot inherit.
 
+use weir_cdm::control::{self, Control};
 use weir_cdm::time::SECOND;
 use weir_testkit::totals_of;
 use weir_world::{World, built_in, compile, reading};
@@ -27,6 +28,26 @@ fn central_is_not_sent_the_catalogue_again() {
     let frames = world.sent.iter().filter(|message| message.topic.starts_with("cdm/"));
     let bytes: usize = frames.map(|message| message.payload.len()).sum();
     assert!(bytes < 100, "{bytes}");
+    assert_eq!(world.totals(""), totals_of(values));
+}
+
+#[test]
+fn the_newest_generation_inherits_although_frames_of_an_earlier_one_wait() {
+    let mut world = World::started(1);
+    let mut values = round(&mut world, 0..300);
+    values.extend(round(&mut world, 0..300));
+    world.restart();
+    world.set_link(false);
+    assert!(world.publish(&[reading(0, world.now, 0, "")]));
+    values.push(0);
+    world.wait(20 * SECOND);
+    world.restart();
+    assert_eq!(world.storage.spool.inheritances().unwrap().len(), 2);
+    world.received.clear();
+    values.extend(round(&mut world, 0..1));
+    let asks_for_all =
+        |message: &Vec<u8>| matches!(control::decode(message), Ok(Control::Catalogue(_, _, 0)));
+    assert!(!world.received.iter().any(asks_for_all));
     assert_eq!(world.totals(""), totals_of(values));
 }
 

@@ -147,6 +147,26 @@ fn a_last_frame_that_is_lost_is_found_by_the_report_that_the_stream_is_idle() {
 }
 
 #[test]
+fn lazy_frames_that_a_broker_drops_silently_are_named_as_stuck_and_sent_ever_less_often() {
+    let mut world = world_over(Transport::Mqtt);
+    world.limits.tamper = Some(|message| {
+        if message.topic == "cdm/g/s" {
+            message.topic = "denied".into();
+        }
+    });
+    world.restart();
+    let mut values = run_for(&mut world, 1_200);
+    assert!(is_lazy(frames(&world.sent)[0]));
+    assert_eq!(world.conditions(), ["frame_stuck"]);
+    reset_counts(&mut world);
+    values.extend(run_for(&mut world, 1_200));
+    assert!(frames(&world.sent).len() < 20, "{}", frames(&world.sent).len());
+    world.limits.tamper = None;
+    world.settle();
+    assert_eq!(world.totals(""), totals_of(values));
+}
+
+#[test]
 fn a_small_spool_gives_up_nothing_for_unconfirmed_frames() {
     for send_every in [None, Some(Duration::from_secs(3_600))] {
         let mut world = world_over(Transport::Mqtt);

@@ -2,8 +2,10 @@
 
 use weir_cdm::billing::Transport;
 use weir_cdm::time::{DAY, MINUTE, SECOND};
+use weir_central::repository;
+use weir_gateway::stream::PolicyText;
 use weir_testkit::totals_of;
-use weir_world::{Faults, KEEP_ALIVE, Limits, World};
+use weir_world::{Faults, KEEP_ALIVE, Limits, POLICY, World, reading};
 
 use crate::lazy_acks::{frames, reset_counts, world_over};
 use crate::mishaps::run_for;
@@ -46,6 +48,24 @@ fn where_datagrams_do_not_get_through_the_gateway_uses_mqtt_says_so_and_comes_ba
     world.settle();
     assert_eq!((world.transport(), world.conditions()), (Some(Transport::Udp), vec![]));
     assert_eq!(world.totals(""), totals_of(values));
+}
+
+#[test]
+fn an_alarm_does_not_wait_while_datagrams_are_tried_again() {
+    let mut world = world(Limits { blocks_udp: true, ..Limits::default() });
+    let policy = format!("{POLICY}[[alarm]]\nname = 'high'\nmeasure = 'v'\nabove = 100");
+    world.settings.streams = vec![PolicyText::parse(&policy, 0).unwrap()];
+    world.restart();
+    for transport in [Transport::Mqtt, Transport::Udp] {
+        let deadline = world.now + 20 * MINUTE;
+        while world.transport() != Some(transport) {
+            assert!(world.now < deadline, "{transport} is never tried");
+            world.advance(SECOND);
+        }
+    }
+    assert!(world.publish(&[reading(0, world.now, 101, "")]));
+    (0..10).for_each(|_| world.advance(SECOND / 10));
+    assert_eq!(repository::alarms::raised(world.hub.store()).unwrap().len(), 1);
 }
 
 #[test]
