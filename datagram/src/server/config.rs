@@ -60,7 +60,7 @@ pub enum ServerEvent {
     Opened { session: SessionId, gateway: String, key: PublicKey, keep_alive: Duration, address: SocketAddr },
     /// A message from the gateway.
     Message { session: SessionId, channel: Channel, message: Vec<u8> },
-    /// Nothing has come for 1.5 keep-alives. The session remains.
+    /// For 1.5 keep-alives nothing has come, or nothing but what lies behind a gap. The session remains.
     Silent { session: SessionId },
     /// A silent gateway is back. This comes before its messages.
     Resumed { session: SessionId },

@@ -18,6 +18,9 @@ pub struct Session {
     /// `None` once the gateway has shown that it receives at the address.
     unproved: Option<Unproved>,
     heard_at: Time,
+    /// When a datagram last moved the gateway's data on, or showed that none is missing. The host takes contact to
+    /// mean that it has what the gateway sent, so probes that get through while data does not are no contact.
+    contact_at: Time,
     is_silent: bool,
     silent_after: Duration,
     forget_after: Duration,
@@ -54,6 +57,7 @@ impl Session {
             id,
             gateway,
             heard_at: connection.latest_sent_at(),
+            contact_at: connection.latest_sent_at(),
             connection,
             address,
             unproved: Some(Unproved::new(0)),
@@ -77,14 +81,18 @@ impl Session {
         events: &mut VecDeque<ServerEvent>,
     ) -> Result<(), SessionEnd> {
         self.heard_at = now;
-        if std::mem::take(&mut self.is_silent) {
-            events.push_back(ServerEvent::Resumed { session: self.id });
-        }
         if opened.is_newest && from != self.address {
             self.address = from;
             self.unproved = Some(Unproved::new(self.connection.cipher.next_packet()));
         }
+        let first_missing = self.connection.receiver.ack();
         let received = self.connection.handle(now, opened).map_err(|_| SessionEnd::Violation)?;
+        if self.connection.receiver.ack() != first_missing || !self.connection.receiver.has_gap() {
+            self.contact_at = now;
+            if std::mem::take(&mut self.is_silent) {
+                events.push_back(ServerEvent::Resumed { session: self.id });
+            }
+        }
         if let Some(unproved) = self.unproved.as_mut().filter(|_| from == self.address) {
             unproved.credit_bytes = unproved.credit_bytes.saturating_add(length);
             unproved.may_challenge |= received.asks || received.has_segment;
@@ -111,8 +119,11 @@ impl Session {
     }
 
     pub fn next_deadline(&self) -> Time {
-        let silence =
-            after(self.heard_at, if self.is_silent { self.forget_after } else { self.silent_after });
+        let silence = if self.is_silent {
+            after(self.heard_at, self.forget_after)
+        } else {
+            after(self.contact_at, self.silent_after)
+        };
         let is_blocked = self.unproved.as_ref().is_some_and(|unproved| unproved.is_blocked);
         earliest([Some(silence), self.connection.next_deadline().filter(|_| !is_blocked)]).unwrap_or(silence)
     }
@@ -124,7 +135,7 @@ impl Session {
         traffic: &mut Traffic,
         events: &mut VecDeque<ServerEvent>,
     ) -> Result<Option<Transmit>, SessionEnd> {
-        if !self.is_silent && now >= after(self.heard_at, self.silent_after) {
+        if !self.is_silent && now >= after(self.contact_at, self.silent_after) {
             self.is_silent = true;
             events.push_back(ServerEvent::Silent { session: self.id });
         }

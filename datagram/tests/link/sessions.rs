@@ -25,6 +25,23 @@ fn the_host_learns_who_has_opened_a_session() {
 }
 
 #[test]
+fn a_gateway_whose_probes_arrive_and_whose_data_does_not_counts_as_silent() {
+    let mut config = config();
+    config.keep_alive = Duration::from_secs(60);
+    let mut network = Network::new(config, Path::with_round_trip(100 * MILLISECOND)).settled();
+    let session = network.session.unwrap();
+    network.up.max_bytes = Some(500);
+    network.send("a", 1_000, Delivery::Normal);
+    network.run(90 * SECOND);
+    assert_eq!(network.events, [ServerEvent::Silent { session }]);
+    network.run(3 * MINUTE);
+    assert_eq!((network.events.len(), network.at_central.len()), (1, 0));
+    network.up.max_bytes = None;
+    network.run_until(2 * MINUTE, |network| !network.at_central.is_empty());
+    assert_eq!(network.events[1..], [ServerEvent::Resumed { session }]);
+}
+
+#[test]
 fn a_host_that_cannot_tell_is_asked_again() {
     let mut network = Network::unconnected();
     network.identifies = false;
