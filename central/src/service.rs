@@ -75,7 +75,10 @@ impl Service {
         let broker = mqtt::start(config, broker_listener, parts.mqtt_handles(), &mut tasks).await?;
         let broker_address = broker.as_ref().map(|broker| broker.address());
         let datagram_counts = match datagram_listener {
-            Some(listener) => Some(listener.start(config, broker, &parts.credentials, &mut tasks).await?),
+            Some(listener) => {
+                let health = parts.channels.health.clone();
+                Some(listener.start(config, broker, &parts.credentials, health, &mut tasks).await?)
+            }
             None => None,
         };
         parts.spawn_background_tasks(config, &mut tasks)?;

@@ -163,6 +163,11 @@ impl Health {
         self.0.send_modify(|state| state.broker_trouble = cause);
     }
 
+    /// Returns whether the link to the broker is up, or the broker is embedded.
+    pub fn has_broker(&self) -> bool {
+        self.0.borrow().broker_trouble.is_none()
+    }
+
     /// Returns whether a gateway may have sent something, such as its MQTT will, that the store lacks.
     pub fn may_have_missed_messages(&self) -> bool {
         self.0.borrow().may_have_missed_messages()

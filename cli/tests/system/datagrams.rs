@@ -64,6 +64,16 @@ fn a_broker_may_come_late_and_restart_and_a_stopping_central_leaves_the_will() {
 }
 
 #[test]
+fn a_central_without_a_broker_opens_no_session_that_would_hold_the_gateway() {
+    let site = site_without_certificates();
+    let _proxy = site.interpose_for_datagrams();
+    let (central, gateway) = (site.central(), site.gateway());
+    central.await_log("while central has no broker");
+    gateway.await_log("central did not answer over UDP");
+    assert_eq!(site.datagram_metric("sessions_total"), 0);
+}
+
+#[test]
 fn a_broker_that_drops_a_gateways_messages_is_logged_with_the_remedy() {
     let site = site_without_certificates();
     site.write("acl", "topic read cdm/#\ntopic read status/#\ntopic write control/#\n");

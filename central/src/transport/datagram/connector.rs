@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use weir_cdm::control::{self, Status};
@@ -12,7 +13,17 @@ use weir_mqtt::link::{Dialer, Link};
 
 use crate::config::Config;
 use crate::features::credentials::{self, Authority};
+use crate::runtime::health::Health;
 use crate::transport::mqtt;
+
+/// The gateway for which a connection is made.
+#[derive(Clone)]
+pub struct Gateway {
+    pub id: String,
+    /// Where it was when it opened its session, for the embedded broker's log.
+    pub address: SocketAddr,
+    pub keep_alive: Duration,
+}
 
 pub struct Connector {
     /// `None` if central uses an existing broker.
@@ -21,21 +32,32 @@ pub struct Connector {
     template: Dialer,
     /// `None` unless the broker knows gateways by the certificates of this authority.
     authority: Option<Authority>,
+    health: Health,
 }
 
 impl Connector {
     /// This reads central's password and certificates for an existing broker, so it blocks.
-    pub fn new(config: &Config, embedded: Option<Arc<Broker>>, authority: Authority) -> Result<Self> {
+    pub fn new(
+        config: &Config,
+        embedded: Option<Arc<Broker>>,
+        authority: Authority,
+        health: Health,
+    ) -> Result<Self> {
         let template = match embedded {
             Some(_) => Dialer::in_process(String::new()),
             None => mqtt::new_dialer(config, String::new())?,
         };
-        Ok(Self { embedded, template, authority: config.broker.certificates.then_some(authority) })
+        Ok(Self { embedded, template, authority: config.broker.certificates.then_some(authority), health })
     }
 
-    /// Connects with the gateway's client id and will, and subscribes to its control topics. `peer` is the
-    /// gateway's address, for the embedded broker's log.
-    pub async fn connect(&self, gateway: &str, peer: SocketAddr) -> Result<Link> {
+    /// Returns whether central itself is connected to the broker.
+    pub fn has_broker(&self) -> bool {
+        self.health.has_broker()
+    }
+
+    /// Connects with the gateway's client id and will, and subscribes to its control topics.
+    pub async fn connect(&self, gateway: &Gateway) -> Result<Link> {
+        let Gateway { id: gateway, address, keep_alive } = gateway;
         let mut dialer = self.template.clone();
         dialer.client_id = format!("weir-{gateway}");
         dialer.filters = vec![format!("{}/#", control::control_topic(gateway))];
@@ -45,8 +67,10 @@ impl Connector {
             // With the same access as the gateway's own MQTT connection, each of the two replaces the other.
             let access =
                 if self.authority.is_some() { credentials::access(gateway) } else { Access::Everything };
-            return Ok(dialer.connect_over(broker.open_in_process(access, peer)).await?);
+            return Ok(dialer.connect_over(broker.open_in_process(access, *address)).await?);
         }
+        // If this central dies, the others count on the will within one and a half of the gateway's keep-alives.
+        dialer.keep_alive = dialer.keep_alive.min(*keep_alive);
         if let Some(authority) = &self.authority {
             dialer.set_identity(&authority.proxy_identity(gateway)?);
         }

@@ -1,6 +1,5 @@
 //! The task that owns the UDP socket and drives central's end of every session.
 
-use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -8,21 +7,18 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokio::sync::{mpsc, watch};
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
-use weir_cdm::control;
 use weir_cdm::time::{from_nanos, to_nanos};
-use weir_cdm::topic::check_name;
-use weir_datagram::{Channel, Server, ServerEvent, SessionEnd, SessionId, Time, Traffic};
-use weir_mqtt::Publication;
+use weir_datagram::{Server, ServerEvent, SessionId, Time, Traffic};
 use weir_mqtt::tls::Fingerprint;
 
-use super::connector::Connector;
+use super::connector::{Connector, Gateway};
 use super::proxy::{FromGateway, Proxy, ToGateway};
 use super::quota::Quota;
+use super::sessions::{Session, Sessions};
 use super::socket::{Path, READ_BUFFER_BYTES, Socket};
 use crate::features::credentials::key_fingerprint;
-use crate::runtime::inbox::memory_bytes;
 use crate::transport::credential_cache::CredentialCache;
 
 /// A handshake that finds this many lookups under way is not answered, and its gateway repeats it.
@@ -49,17 +45,6 @@ pub struct Counts {
     pub dropped_messages: u64,
 }
 
-struct Session {
-    gateway: String,
-    fingerprint: Fingerprint,
-    /// The path of the gateway's latest message.
-    path: Path,
-    quota: Quota,
-    /// The quota bounds this queue.
-    to_proxy: mpsc::UnboundedSender<FromGateway>,
-    proxy: AbortHandle,
-}
-
 /// The answer to the question of who holds the key in a handshake.
 struct Lookup {
     session: SessionId,
@@ -74,8 +59,7 @@ pub struct Dispatcher {
     origin: Instant,
     connector: Arc<Connector>,
     credentials: Arc<CredentialCache>,
-    sessions: HashMap<SessionId, Session>,
-    sessions_by_peer: HashMap<SocketAddr, SessionId>,
+    sessions: Sessions,
     /// The bytes that wait for the broker, which the sessions' quotas share.
     waiting_bytes: Arc<AtomicUsize>,
     proxies: JoinSet<SessionId>,
@@ -101,8 +85,7 @@ impl Dispatcher {
             origin: Instant::now(),
             connector: Arc::new(connector),
             credentials,
-            sessions: HashMap::new(),
-            sessions_by_peer: HashMap::new(),
+            sessions: Sessions::default(),
             waiting_bytes: Arc::default(),
             proxies: JoinSet::new(),
             lookups: JoinSet::new(),
@@ -138,7 +121,7 @@ impl Dispatcher {
                 // Messages that are queued together share a datagram.
                 _ = self.from_proxies.recv_many(&mut messages, MAX_QUEUED_FOR_GATEWAYS) => {
                     for ToGateway { session, message } in messages.drain(..) {
-                        if self.sessions.contains_key(&session) && self.server.send(session, message).is_err() {
+                        if self.sessions.get(session).is_some() && self.server.send(session, message).is_err() {
                             self.counts.dropped_messages += 1;
                         }
                     }
@@ -164,12 +147,8 @@ impl Dispatcher {
         to_nanos(self.origin.elapsed())
     }
 
-    fn session_at(&self, peer: SocketAddr) -> Option<&Session> {
-        self.sessions.get(self.sessions_by_peer.get(&peer)?)
-    }
-
     fn handle_datagram(&mut self, path: Path, datagram: &[u8]) {
-        if self.session_at(path.peer).is_some_and(|session| session.quota.is_held_back()) {
+        if self.sessions.at(path.peer).is_some_and(|session| session.quota.is_held_back()) {
             self.counts.dropped_while_busy += 1;
             return;
         }
@@ -181,7 +160,7 @@ impl Dispatcher {
     fn flush(&mut self) {
         loop {
             while let Some(transmit) = self.server.poll_transmit(self.now()) {
-                let local_ip = self.session_at(transmit.to).and_then(|session| session.path.local_ip);
+                let local_ip = self.sessions.at(transmit.to).and_then(|session| session.path.local_ip);
                 if let Err(error) = self.socket.send(Path { peer: transmit.to, local_ip }, &transmit.bytes) {
                     tracing::debug!("cannot send a datagram to {}: {error}", transmit.to);
                     self.counts.unsent += 1;
@@ -205,20 +184,33 @@ impl Dispatcher {
                 ServerEvent::Identify { session, key, address } => {
                     self.identify(session, key_fingerprint(&key), address);
                 }
-                ServerEvent::Opened { session, gateway, key, address, .. } => {
+                ServerEvent::Opened { session, gateway, key, keep_alive, address } => {
                     let path = path.unwrap_or(Path { peer: address, local_ip: None });
+                    let gateway = Gateway { id: gateway, address, keep_alive };
                     self.open(session, gateway, key_fingerprint(&key), path);
                 }
                 ServerEvent::Message { session, channel, message } => {
-                    self.update_path(session, path);
-                    self.pass_on(session, channel, message);
+                    if let Some(session) = self.sessions.heard_by(session, path)
+                        && !session.pass_on(&channel, message)
+                    {
+                        self.counts.dropped_messages += 1;
+                    }
                 }
-                ServerEvent::Silent { session } => self.tell_proxy(session, FromGateway::Silent),
+                ServerEvent::Silent { session } => {
+                    if let Some(session) = self.sessions.get(session) {
+                        session.tell_proxy(FromGateway::Silent);
+                    }
+                }
                 ServerEvent::Resumed { session } => {
-                    self.update_path(session, path);
-                    self.tell_proxy(session, FromGateway::Resumed);
+                    if let Some(session) = self.sessions.heard_by(session, path) {
+                        session.tell_proxy(FromGateway::Resumed);
+                    }
                 }
-                ServerEvent::Ended { session, reason } => self.remove(session, reason),
+                ServerEvent::Ended { session, reason } => {
+                    if let Some(session) = self.sessions.remove(session) {
+                        session.end(reason);
+                    }
+                }
             }
         }
         had_events
@@ -238,6 +230,10 @@ impl Dispatcher {
 
     fn answer_handshake(&mut self, Lookup { session, address, holder }: Lookup) {
         let cause = match holder {
+            // With no answer, the gateway goes on to another central, or to the broker itself.
+            Ok(Some(gateway)) if !self.connector.has_broker() => {
+                format!("cannot pass on the datagrams of {gateway} while central has no broker")
+            }
             Ok(Some(gateway)) => return self.server.admit(session, &gateway),
             Ok(None) => {
                 self.server.refuse(session);
@@ -252,85 +248,22 @@ impl Dispatcher {
         }
     }
 
-    fn open(&mut self, id: SessionId, gateway: String, fingerprint: Fingerprint, path: Path) {
+    fn open(&mut self, id: SessionId, gateway: Gateway, fingerprint: Fingerprint, path: Path) {
         // The key may have been revoked since the handshake.
         if self.is_revoked(&fingerprint) {
             return self.server.end(id);
         }
-        tracing::debug!("{gateway} has opened a datagram session from {}", path.peer);
+        tracing::debug!("{} has opened a datagram session from {}", gateway.id, path.peer);
         self.counts.opened_sessions += 1;
         let (to_proxy, from_gateway) = mpsc::unbounded_channel();
-        let proxy = Proxy::new(
-            id,
-            gateway.clone(),
-            path.peer,
-            self.connector.clone(),
-            from_gateway,
-            self.to_gateways.clone(),
-        );
+        let proxy =
+            Proxy::new(id, gateway.clone(), self.connector.clone(), from_gateway, self.to_gateways.clone());
         let proxy = self.proxies.spawn(async move {
             proxy.run().await;
             id
         });
         let quota = Quota::new(self.waiting_bytes.clone());
-        self.sessions.insert(id, Session { gateway, fingerprint, path, quota, to_proxy, proxy });
-        self.sessions_by_peer.insert(path.peer, id);
-    }
-
-    fn update_path(&mut self, id: SessionId, path: Option<Path>) {
-        if let (Some(session), Some(path)) = (self.sessions.get_mut(&id), path) {
-            let earlier = std::mem::replace(&mut session.path, path);
-            self.forget_peer(earlier.peer, id);
-            self.sessions_by_peer.insert(path.peer, id);
-        }
-    }
-
-    /// A NAT may have given the address to another gateway since, and then it stays with that one.
-    fn forget_peer(&mut self, peer: SocketAddr, id: SessionId) {
-        if self.sessions_by_peer.get(&peer) == Some(&id) {
-            self.sessions_by_peer.remove(&peer);
-        }
-    }
-
-    fn pass_on(&mut self, id: SessionId, channel: Channel, message: Vec<u8>) {
-        let Some(session) = self.sessions.get(&id) else { return };
-        let reserved = topic(&session.gateway, &channel).and_then(|topic| {
-            let message = Publication::new(topic, message);
-            let reservation = session.quota.reserve(memory_bytes(&message))?;
-            Some(FromGateway::Message(message, reservation))
-        });
-        match reserved {
-            Some(message) => self.tell_proxy(id, message),
-            None => self.counts.dropped_messages += 1,
-        }
-    }
-
-    fn tell_proxy(&self, id: SessionId, news: FromGateway) {
-        if let Some(session) = self.sessions.get(&id) {
-            // This fails only if the proxy has ended, and then the session is about to.
-            let _ = session.to_proxy.send(news);
-        }
-    }
-
-    fn remove(&mut self, id: SessionId, reason: SessionEnd) {
-        let Some(session) = self.sessions.remove(&id) else { return };
-        self.forget_peer(session.path.peer, id);
-        let gateway = &session.gateway;
-        match reason {
-            SessionEnd::Violation => {
-                tracing::warn!("closed the datagram session of {gateway}: it broke the protocol")
-            }
-            SessionEnd::Overloaded => {
-                tracing::warn!(
-                    "closed the datagram session of {gateway}: memory is short, and it held the most"
-                );
-            }
-            _ => tracing::debug!("the datagram session of {gateway} has ended: {reason:?}"),
-        }
-        // After a goodbye the proxy writes what is left, and disconnects when it finds its queue closed.
-        if reason != SessionEnd::Closed {
-            session.proxy.abort();
-        }
+        self.sessions.insert(id, Session { gateway: gateway.id, fingerprint, path, quota, to_proxy, proxy });
     }
 
     fn is_revoked(&self, fingerprint: &Fingerprint) -> bool {
@@ -338,35 +271,11 @@ impl Dispatcher {
     }
 
     fn end_revoked_sessions(&mut self) {
-        for (id, session) in &self.sessions {
+        for (id, session) in self.sessions.iter() {
             if self.is_revoked(&session.fingerprint) {
                 tracing::warn!("closing the datagram session of {}: its key is revoked", session.gateway);
-                self.server.end(*id);
+                self.server.end(id);
             }
-        }
-    }
-}
-
-/// Returns the topic of a gateway's message, or `None` if the name of its stream is not one level of a topic.
-fn topic(gateway: &str, channel: &Channel) -> Option<String> {
-    match channel {
-        Channel::Status => Some(control::status_topic(gateway)),
-        Channel::Stream(name) => {
-            check_name("a stream's name", name).is_ok().then(|| control::frame_topic(gateway, name))
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_streams_name_stays_within_its_gateways_topics() {
-        let topic_of = |name: &str| topic("site-1", &Channel::Stream(name.into()));
-        assert_eq!(topic_of("pump").as_deref(), Some("cdm/site-1/pump"));
-        for name in ["", "a/b", "#", "+", "a\0", &"x".repeat(65)] {
-            assert_eq!(topic_of(name), None, "{name:?}");
         }
     }
 }

@@ -9,6 +9,7 @@ mod connector;
 mod dispatcher;
 mod proxy;
 mod quota;
+mod sessions;
 mod socket;
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ pub use dispatcher::Counts;
 use super::credential_cache::CredentialCache;
 use crate::config::Config;
 use crate::features::credentials::Authority;
+use crate::runtime::health::Health;
 use crate::runtime::run_blocking;
 use connector::Connector;
 use dispatcher::Dispatcher;
@@ -48,6 +50,7 @@ impl Listener {
         config: &Config,
         broker: Option<Arc<Broker>>,
         credentials: &Arc<CredentialCache>,
+        health: Health,
         tasks: &mut JoinSet<()>,
     ) -> Result<watch::Receiver<Counts>> {
         let config = config.clone();
@@ -55,7 +58,7 @@ impl Listener {
             let authority = Authority::open(&config.data_dir())?;
             let mut settings = ServerConfig::new(authority.datagram_key());
             settings.max_sessions = config.broker.max_connections;
-            Ok((settings, Connector::new(&config, broker, authority)?))
+            Ok((settings, Connector::new(&config, broker, authority, health)?))
         });
         let (settings, connector) = read_files.await?;
         tracing::info!("gateways can send datagrams to {}", self.0.address()?);

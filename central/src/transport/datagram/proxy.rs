@@ -5,7 +5,6 @@
 //! ends too: the gateway may have connected by another way, and connecting again would throw it off.
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +16,7 @@ use weir_datagram::SessionId;
 use weir_mqtt::Publication;
 use weir_mqtt::link::{Link, Received};
 
-use super::connector::Connector;
+use super::connector::{Connector, Gateway};
 use super::quota::Reservation;
 
 const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -31,7 +30,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 /// What the dispatcher tells a proxy. It closes the queue after the gateway's goodbye.
 pub enum FromGateway {
     Message(Publication, Reservation),
-    /// Nothing has come for one and a half keep-alives.
+    /// The gateway has been out of contact for one and a half keep-alives.
     Silent,
     Resumed,
 }
@@ -59,9 +58,7 @@ enum Answer {
 
 pub struct Proxy {
     session: SessionId,
-    gateway: String,
-    /// Where the gateway was when it opened the session.
-    peer: SocketAddr,
+    gateway: Gateway,
     connector: Arc<Connector>,
     from_gateway: mpsc::UnboundedReceiver<FromGateway>,
     to_gateway: mpsc::Sender<ToGateway>,
@@ -72,16 +69,15 @@ pub struct Proxy {
 impl Proxy {
     pub fn new(
         session: SessionId,
-        gateway: String,
-        peer: SocketAddr,
+        gateway: Gateway,
         connector: Arc<Connector>,
         from_gateway: mpsc::UnboundedReceiver<FromGateway>,
         to_gateway: mpsc::Sender<ToGateway>,
     ) -> Self {
-        Self { session, gateway, peer, connector, from_gateway, to_gateway, was_interrupted: false }
+        Self { session, gateway, connector, from_gateway, to_gateway, was_interrupted: false }
     }
 
-    /// Returns when the gateway has said goodbye, or the broker has ended the connection.
+    /// Returns when the gateway has said goodbye, or the broker has ended the connection or is lost.
     pub async fn run(mut self) {
         while let Some(mut link) = self.connect().await {
             // Each connection starts with a report, and the gateway knows only of its session's first.
@@ -94,7 +90,7 @@ impl Proxy {
                 Err(error) => {
                     return tracing::info!(
                         "the broker connection of {}'s datagram session ended: {error}",
-                        self.gateway
+                        self.gateway.id
                     );
                 }
             }
@@ -105,19 +101,23 @@ impl Proxy {
         }
     }
 
-    /// Tries until it has a connection. Returns `None` if the gateway says goodbye first.
+    /// Tries until it has a connection. Returns `None` if the gateway says goodbye first, or if central has lost
+    /// the broker, since a session would then keep the gateway from trying another central.
     async fn connect(&mut self) -> Option<Link> {
         let mut delay = FIRST_RETRY_DELAY;
         loop {
-            match self.connector.connect(&self.gateway, self.peer).await {
+            match self.connector.connect(&self.gateway).await {
                 Ok(link) => return Some(link),
+                Err(_) if !self.connector.has_broker() => return None,
                 Err(error) if delay == FIRST_RETRY_DELAY => {
                     tracing::warn!(
                         "cannot pass on the datagrams of {}: {error:#}; trying again",
-                        self.gateway
+                        self.gateway.id
                     );
                 }
-                Err(error) => tracing::debug!("cannot pass on the datagrams of {}: {error:#}", self.gateway),
+                Err(error) => {
+                    tracing::debug!("cannot pass on the datagrams of {}: {error:#}", self.gateway.id)
+                }
             }
             self.was_interrupted = true;
             self.discard_messages_until(Instant::now() + delay.mul_f64(0.5 + fastrand::f64() / 2.0)).await?;
@@ -140,7 +140,7 @@ impl Proxy {
     /// Moves messages both ways. The next message is taken only when the last is written, so that a slow
     /// broker holds the session back.
     async fn exchange(&mut self, link: &mut Link) -> io::Result<Departure> {
-        let status_topic = control::status_topic(&self.gateway);
+        let status_topic = control::status_topic(&self.gateway.id);
         let mut unwritten: Option<Reservation> = None;
         let mut answer = Answer::NotAsked;
         loop {
@@ -173,10 +173,10 @@ impl Proxy {
                 () = sleep(FULL_SOCKET_RETRY), if unwritten.is_some() => {}
                 () = sleep_until(answer_due_at.unwrap_or_else(Instant::now)), if answer_due_at.is_some() => {
                     answer = Answer::Settled;
-                    if let Some(remedy) = self.connector.access_remedy(&self.gateway) {
+                    if let Some(remedy) = self.connector.access_remedy(&self.gateway.id) {
                         tracing::warn!(
                             "the broker passes on no answer to the datagrams of {}, so it may be refusing them; {remedy}",
-                            self.gateway
+                            self.gateway.id
                         );
                     }
                 }
