@@ -75,7 +75,9 @@ pub enum ClientEnd {
     #[error("central stopped answering over UDP")]
     Lost,
     /// Central answers small datagrams, but data does not get through.
-    #[error("small datagrams reach central and return, but data does not; choose a smaller datagram size")]
+    #[error(
+        "small datagrams reach central and return, but data does not; the path may need a smaller datagram size"
+    )]
     Stalled,
     /// Central no longer knows the session, as after its restart. A new session can be opened at once.
     #[error("central no longer knows the datagram session, as after a restart")]

@@ -44,6 +44,13 @@ impl Connector {
 
     /// Makes one attempt. A failure is logged, and returned as the attempt's ending.
     pub(super) async fn connect(&mut self, dial: Dial) -> Result<Connection, Ending> {
+        // An outage of DNS says nothing about UDP. Failing this attempt makes the uplink try datagrams again.
+        if dial.transport == Transport::Mqtt
+            && let Some(dialer) = &mut self.datagrams
+            && dialer.has_regained_address().await
+        {
+            return Err(Ending::Unreachable);
+        }
         let (error, is_refusal) = match (dial.transport, &mut self.datagrams) {
             (Transport::Udp, Some(dialer)) => match dialer.connect(dial.keep_alive).await {
                 Ok(link) => return Ok(Connection::Datagrams(Box::new(link))),
@@ -69,6 +76,13 @@ impl Connector {
         };
         tracing::warn!("{error}; trying again");
         Err(if is_refusal { Ending::Refused } else { Ending::Unreachable })
+    }
+
+    /// Takes note of a connection that has failed, or is about to be closed.
+    pub(super) fn handle_ended(&mut self, connection: &Connection) {
+        if let (Some(dialer), Connection::Datagrams(link)) = (&mut self.datagrams, connection) {
+            dialer.handle_ended(link);
+        }
     }
 }
 

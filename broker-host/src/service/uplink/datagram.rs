@@ -11,7 +11,8 @@ use tokio::net::{UdpSocket, lookup_host};
 use tokio::time::{Instant, sleep_until, timeout};
 use weir_cdm::time::{from_nanos, to_nanos};
 use weir_datagram::{
-    Channel, Client, ClientConfig, ClientEnd, ClientEvent, Delivery, MAX_DATAGRAM_BYTES, Time,
+    Channel, Client, ClientConfig, ClientEnd, ClientEvent, Delivery, MAX_DATAGRAM_BYTES, MIN_DATAGRAM_BYTES,
+    Time,
 };
 use weir_mqtt::{Meter, Publication};
 use weir_service::{DatagramUrl, DatagramUrls};
@@ -23,6 +24,9 @@ const MAX_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(90);
 /// A handshake gets at least this many of the last session's round trips.
 const MIN_HANDSHAKE_ROUND_TRIPS: u32 = 4;
 const MAX_ADDRESSES_PER_HOST: usize = 4;
+/// The datagram sizes to try when data does not get through, largest first. The first fits the 576 bytes that
+/// every IPv4 host takes.
+const SMALLER_DATAGRAM_BYTES: [usize; 2] = [512, MIN_DATAGRAM_BYTES];
 /// How long a goodbye is repeated until central confirms it.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -31,47 +35,96 @@ pub(super) struct DatagramDialer {
     urls: DatagramUrls,
     settings: ClientConfig,
     meter: Arc<Meter>,
+    /// Whether the last attempt found no address for any URL, and so did not try UDP at all.
+    lacked_address: bool,
 }
 
 impl DatagramDialer {
     pub fn new(urls: DatagramUrls, mut settings: ClientConfig, meter: Arc<Meter>) -> Self {
         settings.handshake_timeout = FIRST_HANDSHAKE_TIMEOUT;
-        Self { urls, settings, meter }
+        Self { urls, settings, meter, lacked_address: false }
     }
 
     /// Makes a handshake, trying each address of each URL once.
     pub async fn connect(&mut self, keep_alive: Duration) -> io::Result<DatagramLink> {
         self.settings.keep_alive = keep_alive;
+        // The field is set only at the end, because the attempt may be given up halfway.
+        self.lacked_address = false;
+        let mut has_address = false;
+        let mut has_timed_out = false;
         let mut outcome = Err(ErrorKind::NotFound.into());
-        let mut urls = self.urls.iter().peekable();
+        let urls = self.urls.clone();
+        let mut urls = urls.iter().peekable();
         while let Some(url) = urls.next() {
-            outcome = self
-                .connect_to(url, urls.peek().is_some())
-                .await
-                .map_err(|error| io::Error::new(error.kind(), format!("cannot connect to {url}: {error}")));
+            outcome = match resolve(url).await {
+                Ok(addresses) => {
+                    has_address = true;
+                    self.connect_to(url, &addresses, urls.peek().is_some()).await
+                }
+                Err(error) => Err(error),
+            }
+            .map_err(|error| io::Error::new(error.kind(), format!("cannot connect to {url}: {error}")));
+            has_timed_out |= outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::TimedOut);
             match (&outcome, urls.peek()) {
                 (Err(error), Some(next)) => tracing::warn!("{error}; trying {next}"),
                 _ => break,
             }
         }
-        let timeout = match &outcome {
-            Ok(link) => {
-                self.settings.round_trip = link.client.round_trip();
-                self.settings.round_trip.unwrap_or_default() * MIN_HANDSHAKE_ROUND_TRIPS
-            }
-            Err(error) if error.kind() == ErrorKind::TimedOut => 2 * self.settings.handshake_timeout,
-            Err(_) => self.settings.handshake_timeout,
-        };
-        self.settings.handshake_timeout = timeout.clamp(FIRST_HANDSHAKE_TIMEOUT, MAX_HANDSHAKE_TIMEOUT);
+        self.lacked_address = !has_address;
+        match &outcome {
+            Ok(link) => self.learn_from(&link.client),
+            Err(_) if has_timed_out => self.set_handshake_timeout(2 * self.settings.handshake_timeout),
+            Err(_) => {}
+        }
         outcome
     }
 
-    async fn connect_to(&self, url: &DatagramUrl, has_next_url: bool) -> io::Result<DatagramLink> {
-        let addresses = lookup_host((url.host.as_str(), url.port)).await?;
-        let mut addresses = addresses.take(MAX_ADDRESSES_PER_HOST).peekable();
+    /// Returns whether the last attempt failed only for want of an address, and there is one now. It says so
+    /// once for each attempt.
+    pub async fn has_regained_address(&mut self) -> bool {
+        if std::mem::take(&mut self.lacked_address) {
+            for url in self.urls.iter() {
+                if resolve(url).await.is_ok() {
+                    return true;
+                }
+            }
+        }
+        false
+    }
+
+    /// Keeps for the next session what this one has shown about the path.
+    pub fn handle_ended(&mut self, link: &DatagramLink) {
+        self.learn_from(&link.client);
+        if link.end == Some(ClientEnd::Stalled)
+            && let Some(bytes) =
+                SMALLER_DATAGRAM_BYTES.into_iter().find(|&bytes| bytes < self.settings.datagram_bytes)
+        {
+            tracing::warn!(
+                "datagrams have at most {bytes} bytes from now on; set uplink.datagram.max_size to keep that after a restart"
+            );
+            self.settings.datagram_bytes = bytes;
+        }
+    }
+
+    fn learn_from(&mut self, client: &Client) {
+        self.settings.round_trip = client.round_trip();
+        self.set_handshake_timeout(client.round_trip().unwrap_or_default() * MIN_HANDSHAKE_ROUND_TRIPS);
+    }
+
+    fn set_handshake_timeout(&mut self, timeout: Duration) {
+        self.settings.handshake_timeout = timeout.clamp(FIRST_HANDSHAKE_TIMEOUT, MAX_HANDSHAKE_TIMEOUT);
+    }
+
+    async fn connect_to(
+        &self,
+        url: &DatagramUrl,
+        addresses: &[SocketAddr],
+        has_next_url: bool,
+    ) -> io::Result<DatagramLink> {
+        let mut addresses = addresses.iter().peekable();
         let mut outcome = Err(io::Error::new(ErrorKind::NotFound, "the host has no address"));
         while outcome.is_err()
-            && let Some(address) = addresses.next()
+            && let Some(&address) = addresses.next()
         {
             outcome = self.handshake(url, address, has_next_url || addresses.peek().is_some()).await;
         }
@@ -105,6 +158,10 @@ impl DatagramDialer {
         self.meter.connections.fetch_add(1, Relaxed);
         if link.heeds_errors { link.with_unconnected_socket().await } else { Ok(link) }
     }
+}
+
+async fn resolve(url: &DatagramUrl) -> io::Result<Vec<SocketAddr>> {
+    Ok(lookup_host((url.host.as_str(), url.port)).await?.take(MAX_ADDRESSES_PER_HOST).collect())
 }
 
 /// Opens a socket on all local addresses of the family of `central`.
@@ -245,4 +302,56 @@ fn end_as_error(end: ClientEnd) -> io::Error {
 /// Returns the channel for one of the gateway's topics, `cdm/<gateway>/<stream>` or `status/<gateway>`.
 fn channel(topic: &str) -> Channel {
     topic.split('/').nth(2).map_or(Channel::Status, |stream| Channel::Stream(stream.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use weir_datagram::PrivateKey;
+
+    use super::*;
+
+    fn url(host: &str) -> DatagramUrl {
+        DatagramUrl { host: host.into(), port: 1 }
+    }
+
+    fn dialer(url: DatagramUrl) -> DatagramDialer {
+        let key = PrivateKey::from_bytes([1; 32]);
+        DatagramDialer::new(url.into(), ClientConfig::new(key.clone(), key.public_key()), Arc::default())
+    }
+
+    #[tokio::test]
+    async fn only_a_name_that_resolves_again_earns_another_attempt() {
+        // A host with a NUL fails without a question to any name server.
+        let mut dialer = dialer(url("\0"));
+        for (host, expected) in [("\0", false), ("127.0.0.1", true)] {
+            assert!(dialer.connect(Duration::from_secs(60)).await.is_err());
+            dialer.urls = url(host).into();
+            assert_eq!(dialer.has_regained_address().await, expected);
+            assert!(!dialer.has_regained_address().await);
+        }
+    }
+
+    #[tokio::test]
+    async fn each_stalled_session_makes_the_next_ones_datagrams_smaller() {
+        let mut dialer = dialer(url("127.0.0.1"));
+        let socket = UdpSocket::bind("127.0.0.1:0").await.unwrap();
+        let mut link = DatagramLink {
+            url: url("127.0.0.1"),
+            central: socket.local_addr().unwrap(),
+            socket,
+            heeds_errors: false,
+            client: Client::new(&dialer.settings, 0).unwrap(),
+            origin: Instant::now(),
+            unsent: None,
+            end: None,
+            meter: Arc::default(),
+        };
+        let sizes =
+            [ClientEnd::Lost, ClientEnd::Stalled, ClientEnd::Stalled, ClientEnd::Stalled].map(|end| {
+                link.end = Some(end);
+                dialer.handle_ended(&link);
+                dialer.settings.datagram_bytes
+            });
+        assert_eq!(sizes, [1_200, 512, 256, 256]);
+    }
 }

@@ -81,7 +81,7 @@ impl UplinkTask {
 
 struct Driver {
     gateway: Arc<Gateway>,
-    /// Locked only in [`Driver::step`], one step at a time. The lock serves to lend it to another thread.
+    /// Locked only on the blocking pool, one step at a time. The lock serves to lend it to another thread.
     uplink: Arc<Mutex<Uplink>>,
     connector: Connector,
     heard: Arc<AtomicBool>,
@@ -170,11 +170,17 @@ impl Driver {
     async fn connect_once(&mut self) -> Option<Ending> {
         let dial =
             self.step(|uplink, readings| uplink.handle_dialing(readings.now, readings.link_bytes)).await;
-        let mut link = match self.connector.connect(dial).await {
+        let connected = tokio::select! {
+            connected = self.connector.connect(dial) => connected,
+            () = wait_to_give_up(&self.gateway, &self.uplink) => Err(Ending::Unreachable),
+        };
+        let mut link = match connected {
             Ok(link) => link,
             Err(ending) => return Some(ending),
         };
-        match self.serve(&mut link).await {
+        let outcome = self.serve(&mut link).await;
+        self.connector.handle_ended(&link);
+        match outcome {
             Ok(farewell) => {
                 let topic = control::status_topic(&self.gateway.id);
                 link.close(Publication::new(topic, control::encode(&farewell))).await;
@@ -266,6 +272,17 @@ impl Driver {
     fn wake_time(&self, deadline: Option<Elapsed>) -> Instant {
         let latest = self.origin.elapsed() + MAX_SLEEP;
         self.origin + deadline.map_or(latest, |deadline| deadline.since_start().min(latest))
+    }
+}
+
+/// Returns when the attempt to connect that is in progress should be given up.
+async fn wait_to_give_up(gateway: &Gateway, uplink: &Arc<Mutex<Uplink>>) {
+    loop {
+        let uplink = uplink.clone();
+        if blocking(move || lock(&uplink).should_give_up_dialing()).await {
+            return;
+        }
+        gateway.wakeups.uplink.notified().await;
     }
 }
 
