@@ -138,6 +138,29 @@ fn a_drill_down_fetches_nothing_for_times_that_are_known() {
 }
 
 #[test]
+fn rounded_readings_are_fetched_once_and_never_called_exact() {
+    let mut stream = regular();
+    for (index, row) in stream.rows.iter_mut().enumerate() {
+        row.cells = vec![Some(format!("2.{}", 1001 + index * index))];
+    }
+    let rounded = stream.store("resolution = '10%'");
+    let raw = stream.store("resolution = '10%'\ndetail = 'raw'");
+    let ask = |store: &MemoryStore, filter: &str| {
+        let options = Options { within: Some(Decimal::ZERO), ..Options::new(NOW) };
+        run(&format!("SELECT sum(v) FROM s WHERE {filter}"), store, &options).unwrap()
+    };
+    let before = ask(&rounded, WINDOW);
+    assert_eq!(before.too_wide.len(), 1);
+    let after = ask(&rounded.drilled_down(&before.too_wide, &raw), WINDOW);
+    // Each of the 30 readings is known to a unit of 0.1.
+    assert_eq!((after.widest(), after.too_wide.len()), (Some(Decimal::new(3, 0)), 0));
+
+    // Raw readings would not narrow a whole period's total.
+    let whole = ask(&rounded, "time >= '2024-05-01T00:00:00Z'");
+    assert_eq!((whole.widest(), whole.too_wide.len()), (Some(Decimal::new(9, 0)), 0));
+}
+
+#[test]
 fn the_work_does_not_grow_with_the_rows_of_an_item() {
     // The engine polls for cancellation after every so many steps of work.
     let polls = |store: &MemoryStore, sql: &str| {

@@ -3,10 +3,12 @@
 //! A block is one series' readings in one period, as integers in a unit that is a power of ten. A coarser unit takes
 //! digits off its minimum, maximum and sum. But it narrows the bands that readings are merged in, and it hides a
 //! lattice, the common step between a sensor's values. So a block is rounded only if that is expected to save bits.
+//! And no reading is rounded onto a threshold, since a query could then not tell on which side of it the reading is.
 //!
 //! The choice does not depend on the policy's `detail`, nor on a `coarseness` above 1, so a slice that is merged
 //! again has the same totals.
 
+use weir_cdm::decimal::Rounding;
 use weir_cdm::frame::{Total, WidthLimit};
 use weir_cdm::policy::Tolerance;
 
@@ -36,10 +38,14 @@ pub(super) fn cheaper_exponent(draft: &DraftBlock, tolerance: &Tolerance, coarse
     // The range of values that one band covers, in the block's present units.
     let reach = (width / block.lattice + 1) * block.lattice;
 
+    let clearance = distance_to_thresholds(draft);
     let mut best = None;
     let mut best_saved_bits = MIN_SAVED_BITS;
     for exponent in block.exponent + 1..=coarsest {
         let unit = 10_i128.checked_pow((exponent - block.exponent) as u32)?;
+        if unit.unsigned_abs() >= clearance {
+            break;
+        }
         let rounded_width = WidthLimit::new(tolerance, exponent, true).width(min / unit, max / unit);
         let rounded_reach = (rounded_width + 1) as f32 * unit as f32;
         let total_bits = figures * (log2(unit as f32) - log2(block.lattice as f32));
@@ -50,4 +56,14 @@ pub(super) fn cheaper_exponent(draft: &DraftBlock, tolerance: &Tolerance, coarse
         }
     }
     best
+}
+
+/// Returns the least distance of any reading from any threshold, in the block's units.
+fn distance_to_thresholds(draft: &DraftBlock) -> u128 {
+    let DraftBlock { block, points } = draft;
+    let thresholds =
+        block.thresholds.iter().filter_map(|threshold| threshold.to_units(block.exponent, Rounding::Nearest));
+    let distances =
+        thresholds.flat_map(|threshold| points.iter().map(move |point| point.units.abs_diff(threshold)));
+    distances.min().unwrap_or(u128::MAX)
 }

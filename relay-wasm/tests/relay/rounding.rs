@@ -31,6 +31,14 @@ fn the_share_follows_a_finer_tolerance_in_force_and_never_a_coarser() {
 }
 
 #[test]
+fn no_reading_is_rounded_onto_a_threshold() {
+    let exponent = |threshold: &str| {
+        scale(&format!("tolerance.a = 1\nresolution = '50%'\nthresholds.a = [{threshold}]"), &VALUES).0
+    };
+    assert_eq!(["30", "20", "20.1", "20.1234"].map(exponent), [0, -1, -2, -4]);
+}
+
+#[test]
 fn counters_and_lossless_measures_stay_exact() {
     assert_eq!(scale("resolution = '50%'", &VALUES), (-4, false, 608_354));
     assert_eq!(
