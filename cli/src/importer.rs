@@ -123,9 +123,13 @@ impl Importer<'_> {
     /// Stores a frame from the middle of a chain, which names no stream and is told by the chain that it follows.
     /// If it follows none, it is counted as unreadable. Returns whether it could be read.
     pub fn add_following(&mut self, frame: &[u8]) -> Result<bool> {
-        let mut stream = self.ingest.stream_followed_by(self.gateway, frame);
-        // The frames after an unreadable one are unreadable too, and one of many might match by chance.
-        if stream.is_none() && (self.last_stream.is_some() || self.counts.unreadable == 0) {
+        // The frames after an unreadable one are unreadable too, and one of many might match a chain by chance.
+        if self.last_stream.is_none() && self.counts.unreadable > 0 {
+            self.counts.unreadable += 1;
+            return Ok(false);
+        }
+        let mut stream = self.ingest.stream_followed_by(self.gateway, self.last_stream.as_deref(), frame);
+        if stream.is_none() {
             stream = self.ingest.resume_chain(self.tx, self.gateway, frame, weir_service::now())?;
         }
         if let Some(stream) = stream {

@@ -14,13 +14,14 @@ use crate::database::Transaction;
 use crate::repository::{import_chains, sources};
 
 impl Ingest {
-    /// Returns the stream whose chain a frame follows, among those that this import has read.
-    pub fn stream_followed_by(&self, gateway: &str, frame: &[u8]) -> Option<String> {
+    /// Returns the stream whose chain a frame follows, among those that this import has read. Now and then a frame
+    /// passes another chain's checksum too, so the stream of the frame before it, `previous`, is preferred.
+    pub fn stream_followed_by(&self, gateway: &str, previous: Option<&str>, frame: &[u8]) -> Option<String> {
         let id = message_id(frame);
-        let mut chains = self.chains.of_gateway(gateway);
+        let chains = self.chains.of_gateway(gateway);
         let followed =
-            chains.find(|(_, known)| known.recent_slice(id).is_some() || known.chain.open(frame).is_ok());
-        followed.map(|(stream, _)| stream.clone())
+            chains.filter(|(_, known)| known.recent_slice(id).is_some() || known.chain.open(frame).is_ok());
+        followed.map(|(stream, _)| stream).max_by_key(|stream| Some(stream.as_str()) == previous).cloned()
     }
 
     /// Takes up the chain of an earlier import that a frame follows, if there is one, and returns its stream.
@@ -52,5 +53,28 @@ impl Ingest {
             import_chains::add(tx, sources::find_or_add(tx, gateway, stream)?, &known.chain.to_bytes())?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use weir_cdm::frame::{Ack, Catalogue, TimedFrame};
+
+    use super::*;
+
+    #[test]
+    fn a_frame_that_passes_several_checksums_goes_to_the_stream_of_the_frame_before() {
+        let mut timed = TimedFrame::default();
+        timed.frame.header.slice.length = 1;
+        let mut chain = Chain::default();
+        chain.encode(&timed, &Catalogue::default(), Ack::Lazy);
+        let mut ingest = Ingest::default();
+        for stream in ["a", "b", "c"] {
+            ingest.chains.put("g", stream, chain.clone().into(), 0);
+        }
+        let next = chain.encode(&timed, &Catalogue::default(), Ack::Lazy);
+        for stream in ["a", "b", "c"] {
+            assert_eq!(ingest.stream_followed_by("g", Some(stream), &next).as_deref(), Some(stream));
+        }
     }
 }
