@@ -76,6 +76,11 @@ impl Uplink {
         self.chunks = ChunkRequester::default();
     }
 
+    /// Notes the terms of the connection that the broker has just accepted.
+    pub fn handle_terms(&mut self, terms: super::Terms) {
+        self.schedule.terms = Some(terms);
+    }
+
     /// Notes that the attempt or the connection is over. Whatever was in flight is taken to be lost.
     pub fn handle_ended(&mut self, ending: Ending, now: Elapsed, link_bytes: u64) {
         // If the broker hung up on a message that it found too large, it was the largest one in flight.

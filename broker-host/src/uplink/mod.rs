@@ -55,7 +55,7 @@ use weir_datagram::Delivery;
 use weir_mqtt::Publication;
 
 pub use elapsed::Elapsed;
-pub use schedule::{Dial, Ending};
+pub use schedule::{Dial, Ending, Terms};
 
 use crate::gateway::Gateway;
 use crate::link_status::LinkStatus;
@@ -198,7 +198,9 @@ impl Uplink {
     /// when it first appears.
     fn advance(&mut self, now: Elapsed) {
         self.now = now;
-        self.route.max_frame = self.gateway.max_frame();
+        let broker_limit = self.schedule.terms.and_then(|terms| terms.max_message_bytes);
+        let broker_limit = broker_limit.unwrap_or(usize::MAX).max(piece_size::MIN_LIMIT_BYTES);
+        self.route.max_frame = self.gateway.max_frame().min(broker_limit);
         self.last_refusal.take_if(|refusal| now >= refusal.until);
         self.coder.configured_version = self.gateway.frame_version();
         let keep_alive_ceiling = self.schedule.keep_alive_ceiling(&self.gateway, now);

@@ -105,7 +105,7 @@ impl Uplink {
     }
 
     /// Returns the part of a report that describes the link. The reporter adds the rest.
-    fn link_report(&self) -> LinkReport {
+    pub(super) fn link_report(&self) -> LinkReport {
         let configured = self.gateway.configured_link_timers().keep_alive;
         let actual = self.schedule.keep_alive().filter(|&actual| actual != configured);
         let seconds = |length: Duration| u32::try_from(length.as_secs()).unwrap_or(u32::MAX);

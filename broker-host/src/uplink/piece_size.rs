@@ -11,7 +11,7 @@ use weir_cdm::units::Size;
 use super::Elapsed;
 
 /// Every broker accepts a message of this size.
-const MIN_LIMIT_BYTES: usize = 900;
+pub(super) const MIN_LIMIT_BYTES: usize = 900;
 /// The losses in a row that lower the limit, if the size is over twice the largest that has arrived.
 const LOSSES_IF_UNTRIED: u32 = 2;
 /// The losses in a row that lower the limit, for any other size.

@@ -55,7 +55,18 @@ pub struct Dial {
     pub keep_alive: Duration,
 }
 
+/// What an MQTT broker has set for a connection that it accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Terms {
+    /// The keep-alive in force, which may be shorter than the one asked for.
+    pub keep_alive: Duration,
+    /// The largest message that it takes on any of the gateway's topics, if it has said.
+    pub max_message_bytes: Option<usize>,
+}
+
 pub(super) struct ConnectionSchedule {
+    /// `None` unless there is a connection, and the driver has passed on its terms.
+    pub terms: Option<Terms>,
     pub redial: Redial,
     ceiling: KeepAliveCeiling,
     /// The ceiling as the spool has it.
@@ -80,14 +91,15 @@ impl ConnectionSchedule {
             saved_ceiling,
             fallback: Fallback::default(),
             dial: None,
+            terms: None,
             next_connection: Elapsed::START,
             has_hurried_for_alarm: false,
         }
     }
 
-    /// Returns the keep-alive that the attempt in progress has asked for.
+    /// Returns the keep-alive that is in force, or that the attempt in progress has asked for.
     pub fn keep_alive(&self) -> Option<Duration> {
-        self.dial.map(|dial| dial.keep_alive)
+        self.terms.map(|terms| terms.keep_alive).or(self.dial.map(|dial| dial.keep_alive))
     }
 
     /// Returns the transport of the attempt in progress, or else that of the next.
@@ -205,6 +217,7 @@ impl ConnectionSchedule {
             let was_wasted = self.redial.handle_failed(now, link_bytes, timers.max_backoff);
             was_heard && !was_wasted
         };
+        self.terms = None;
         let Some(Dial { transport, keep_alive }) = self.dial.take() else { return };
         self.fallback.handle_ended(transport, has_worked);
         // A datagram session outlasts a router's memory, and central takes any keep-alive.
@@ -240,7 +253,8 @@ impl ConnectionSchedule {
     /// Returns whether the keep-alive in use is far enough from the right one to be worth a new connection,
     /// which is the only way to change it. A return to the configured keep-alive always is.
     pub fn needs_other_keep_alive(&self, gateway: &Gateway) -> bool {
-        let Some(actual) = self.keep_alive() else { return false };
+        // This goes by what was asked for, since a new connection would get the same terms.
+        let Some(Dial { keep_alive: actual, .. }) = self.dial else { return false };
         let timers = gateway.link_timers();
         if timers.connect_every.is_some() {
             return false;

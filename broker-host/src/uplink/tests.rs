@@ -97,6 +97,15 @@ fn run(mut uplink: Uplink, next: impl Fn(&Uplink, Elapsed) -> Elapsed) -> (Vec<(
 }
 
 #[test]
+fn a_brokers_terms_are_reported_and_kept_to_and_cause_no_new_connection() {
+    let mut uplink = connected_uplink(&Compiler::new(Host::new(None).unwrap(), BUILT_IN).unwrap());
+    uplink.handle_terms(super::Terms { keep_alive: Duration::from_secs(30), max_message_bytes: Some(8_000) });
+    uplink.poll(Elapsed::START, 0).unwrap();
+    assert_eq!((uplink.link_report().actual_keep_alive, uplink.route.max_message_bytes()), (Some(30), 8_000));
+    assert!(!uplink.wants_to_leave());
+}
+
+#[test]
 fn a_driver_that_sleeps_until_each_deadline_misses_nothing() {
     let compiler = Compiler::new(Host::new(None).unwrap(), BUILT_IN).unwrap();
 

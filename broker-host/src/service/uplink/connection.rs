@@ -15,10 +15,12 @@ use weir_mqtt::{Meter, Publication};
 use super::datagram::{DatagramDialer, DatagramLink};
 use super::key_file;
 use crate::config::{self, Config};
-use crate::uplink::{Dial, Ending, Outgoing};
+use crate::uplink::{Dial, Ending, Outgoing, Terms};
 
 /// The name in the certificate that central's own authority gives to its broker.
 const CENTRAL_NAME: &str = "weir-central";
+/// The longest name of a stream.
+const MAX_NAME_BYTES: usize = 64;
 
 /// Connects to central over either transport.
 pub(in crate::service) struct Connector {
@@ -126,6 +128,13 @@ impl Connection {
             Self::Mqtt(link) => link.url.to_string(),
             Self::Datagrams(link) => link.url.to_string(),
         }
+    }
+
+    /// Returns what the broker has set for this gateway. `None` for a datagram session, which gets what it asks for.
+    pub fn terms(&self, gateway: &str) -> Option<Terms> {
+        let Self::Mqtt(link) = self else { return None };
+        let longest_topic = control::frame_topic(gateway, &"x".repeat(MAX_NAME_BYTES));
+        Some(Terms { keep_alive: link.keep_alive(), max_message_bytes: link.max_payload(&longest_topic) })
     }
 
     /// Queues a message. All that is queued leaves in one write, during [`Self::receive`].

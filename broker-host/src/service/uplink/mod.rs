@@ -197,6 +197,9 @@ impl Driver {
     async fn serve(&self, link: &mut Connection) -> std::io::Result<Status> {
         tracing::info!("the uplink to {} is up", link.url());
         self.step(|uplink, _| uplink.handle_connected()).await;
+        if let Some(terms) = link.terms(&self.gateway.id) {
+            self.step(move |uplink, _| uplink.handle_terms(terms)).await;
+        }
         // This copy leaves the change unseen for `wait_until_due`, in case the connection breaks.
         let mut stopping = self.stopping.clone();
         let unheard_at = Instant::now() + UNHEARD_TIMEOUT;
