@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use weir_cdm::billing::{CUT_JITTER, MAX_CUTS_PER_ANSWER, MAX_SILENT_KEEP_ALIVES, MAX_UNCONFIRMED_BYTES};
+use weir_cdm::billing::{CUT_JITTER, MAX_CUTS_PER_ANSWER, MAX_UNCONFIRMED_BYTES, max_unanswered};
 
 use super::Elapsed;
 use super::release::is_critical;
@@ -40,7 +40,7 @@ pub(super) struct Patience {
 impl Patience {
     /// Returns how long a frame may stay unconfirmed.
     pub fn max_silence(&self) -> Duration {
-        self.keep_alive * MAX_SILENT_KEEP_ALIVES
+        max_unanswered(self.keep_alive)
     }
 }
 

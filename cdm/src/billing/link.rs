@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::tariff::{SharedLink, Tariff};
-use super::{CUT_JITTER, MAX_CUTS_PER_ANSWER, MAX_SILENT_KEEP_ALIVES, Transport};
+use super::{CUT_JITTER, MAX_CUTS_PER_ANSWER, Transport, max_unanswered};
 use crate::control::link::LinkReport;
 use crate::math::gcd;
 use crate::policy::{Encoding, Policy, Priority};
@@ -102,7 +102,7 @@ impl Link {
 
     /// Returns the nanoseconds that the gateway lets pass without an answer, while it sends frames.
     pub fn max_silence(&self) -> i64 {
-        to_nanos(self.keep_alive.saturating_mul(MAX_SILENT_KEEP_ALIVES).saturating_add(CUT_JITTER))
+        to_nanos(max_unanswered(self.keep_alive).saturating_add(CUT_JITTER))
     }
 
     /// Returns how many packets with a stream's frames share one answer, if the frames are small.
@@ -172,10 +172,12 @@ mod tests {
     }
 
     #[test]
-    fn an_answer_comes_before_two_keep_alives_have_passed() {
+    fn an_answer_comes_within_two_hours_or_two_short_keep_alives() {
         let link = Link::default();
         let sends = |period| link.sends_per_answer(Cadence::every(period));
-        assert_eq!([SECOND, MINUTE, 7 * MINUTE, 15 * MINUTE, HOUR].map(sends), [32.0, 30.0, 4.0, 2.0, 1.0]);
+        assert_eq!([SECOND, MINUTE, 7 * MINUTE, 15 * MINUTE, HOUR].map(sends), [32.0, 32.0, 17.0, 8.0, 2.0]);
+        let watchful = Link { keep_alive: Duration::from_mins(2), ..link };
+        assert_eq!(watchful.sends_per_answer(Cadence::every(MINUTE)), 4.0);
         assert_eq!(Link { frame_version: 1, ..link }.sends_per_answer(Cadence::every(SECOND)), 1.0);
     }
 

@@ -24,16 +24,25 @@ pub const PUBACK: u64 = 4;
 pub const MAX_CUTS_PER_ANSWER: u32 = 32;
 /// A gateway also asks once this many bytes of frames are unconfirmed, in all streams together.
 pub const MAX_UNCONFIRMED_BYTES: u64 = 16 << 10;
-/// And it lets no more than this many keep-alives pass without an answer.
-pub const MAX_SILENT_KEEP_ALIVES: u32 = 2;
 /// Frames come a little earlier or later than their period says, which must not decide whether they ask. So this
-/// much is added to those keep-alives.
+/// much is added to [`max_unanswered`].
 pub const CUT_JITTER: Duration = Duration::from_secs(5);
 
 /// The headers of IPv4 and of TCP with timestamps, which is all that a bare acknowledgement has.
 const TCP_HEADERS: u64 = 52;
 /// The size of an MQTT PINGREQ, and of a PINGRESP.
 const PING_PACKET: u64 = 2;
+
+/// Returns the longest that a gateway with this keep-alive sends frames without asking for an answer.
+///
+/// A short keep-alive is chosen to find faults soon, so it is two of those. A long one is chosen to save bytes, and
+/// an answer to every second frame would add half to what the frames of a long period cost.
+pub fn max_unanswered(keep_alive: Duration) -> Duration {
+    const MIN_LONG_KEEP_ALIVE: Duration = Duration::from_mins(5);
+    const MIN_LONG_WAIT: Duration = Duration::from_hours(2);
+    let two_keep_alives = keep_alive.saturating_mul(2);
+    if keep_alive < MIN_LONG_KEEP_ALIVE { two_keep_alives } else { two_keep_alives.max(MIN_LONG_WAIT) }
+}
 
 /// Returns how long after a frame a gateway waits before it reports a stream with this period as idle.
 ///

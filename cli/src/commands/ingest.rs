@@ -114,7 +114,7 @@ pub fn run(options: &Options) -> Result<()> {
     let ((), counts) = imported?;
     if let Some(first) = first_unreadable {
         bail!(
-            "{} frames are stored, but {} cannot be read, as frame {first} is damaged or the one before it is missing; ingest the frames in their order, or make frames that stand alone with `weir simulate --frame-version 1`",
+            "{} frames are stored, but {} cannot be read, as frame {first} is damaged or does not follow the last one that was ingested; ingest each frame once and in order, or all from the start, or make frames that stand alone with `weir simulate --frame-version 1`",
             count(counts.stored),
             count(counts.unreadable)
         );

@@ -12,8 +12,9 @@ use super::Cadence;
 
 /// A gap is a break if it differs from the usual spacing by more than the spacing divided by this.
 const BREAK_DIVISOR: u64 = 4;
-/// Rows with more breaks than this are not regular, and get no extra stamps.
-const MAX_BREAKS: usize = 2;
+/// Rows are not regular, and get no extra stamps, if they have more breaks than this and one for each so many rows.
+const BASE_BREAKS: usize = 2;
+const ROWS_PER_FURTHER_BREAK: usize = 32;
 /// Nor do those with fewer rows than this for each break, whose stamps would be much of their group's bytes.
 const MIN_ROWS_PER_BREAK: usize = 8;
 
@@ -35,7 +36,8 @@ pub(crate) fn bound_times(group: &mut Group, times: &[Time], cadence: &Cadence) 
     let is_break = |&row: &usize| {
         (times[row] - times[row - 1]).abs_diff(cadence.spacing_nanos) > spacing_nanos / BREAK_DIVISOR
     };
-    let max_breaks = MAX_BREAKS.min(times.len() / MIN_ROWS_PER_BREAK);
+    let max_breaks =
+        (BASE_BREAKS + times.len() / ROWS_PER_FURTHER_BREAK).min(times.len() / MIN_ROWS_PER_BREAK);
     let breaks: Vec<_> = (1..times.len()).filter(is_break).take(max_breaks + 1).collect();
     if !(1..=max_breaks).contains(&breaks.len()) {
         return jitter;

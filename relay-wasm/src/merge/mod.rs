@@ -109,7 +109,7 @@ impl Merger {
         Self {
             detail: policy.detail,
             max_gap_nanos: policy.max_gap.map(|gap| gap.nanos()),
-            silences: SilenceFinder::default(),
+            silences: SilenceFinder::new(policy.period.nanos()),
             planner: BandPlanner::default(),
             spare_bytes,
         }

@@ -2,7 +2,8 @@
 //!
 //! An item is successive readings that are sent as a count and a range, so it would hide a silence inside it. A gap
 //! is a silence if it is an outlier among the series' gaps in the period. The limit is several spacings for regular
-//! readings, and grows with their scatter, so that the long gaps of irregular readings end no items.
+//! readings, and grows with their scatter, so that the long gaps of irregular readings end no items. A gap that takes
+//! much of the period is a silence however scattered the others are, as a period has room for only a few of those.
 
 use weir_cdm::frame::{TICKS, TimingHint};
 use weir_cdm::time::Time;
@@ -13,6 +14,8 @@ const SPACINGS: i64 = 3;
 const SCATTERS: i64 = 6;
 /// With fewer gaps than this, they cannot show which of them is unusual.
 const MIN_GAPS: usize = 3;
+/// A gap of several median gaps is also a silence if it is longer than the period divided by this.
+const PERIOD_DIVISOR: i64 = 4;
 
 /// The range of a series' usual gaps, in nanoseconds.
 #[derive(Clone, Copy)]
@@ -48,12 +51,16 @@ impl UsualGaps {
 }
 
 /// Looks for silences in one list of times after another, and reuses its buffer.
-#[derive(Default)]
 pub(super) struct SilenceFinder {
+    period_nanos: i64,
     gaps: Vec<i64>,
 }
 
 impl SilenceFinder {
+    pub fn new(period_nanos: i64) -> Self {
+        Self { period_nanos, gaps: Vec::new() }
+    }
+
     /// Returns the longest gap that is no silence, or `None` if there is no silence between the rising `times`.
     /// `earlier` serves where there are too few times to judge by.
     pub fn limit_nanos(
@@ -66,14 +73,16 @@ impl SilenceFinder {
         // Readings with the same time say nothing about the spacing.
         self.gaps.extend(gaps.filter(|&gap| gap > 0));
         let longest = *self.gaps.iter().max()?;
-        let usual = if self.gaps.len() < MIN_GAPS {
-            earlier?
-        } else if self.gaps.iter().all(|gap| gap.saturating_mul(SPACINGS) >= longest) {
+        let has_enough_gaps = self.gaps.len() >= MIN_GAPS;
+        if has_enough_gaps && self.gaps.iter().all(|gap| gap.saturating_mul(SPACINGS) >= longest) {
             // This is the common case, and needs no selection.
             return None;
-        } else {
-            UsualGaps::from_gaps(&mut self.gaps)
-        };
-        Some(usual.limit_nanos()).filter(|&limit| limit < longest)
+        }
+        let middle = (self.gaps.len() - 1) / 2;
+        let median = *self.gaps.select_nth_unstable(middle).1;
+        let by_period = median.saturating_mul(SPACINGS).max(self.period_nanos / PERIOD_DIVISOR);
+        let usual = if has_enough_gaps { Some(UsualGaps::from_gaps(&mut self.gaps)) } else { earlier };
+        let limit = usual.map_or(by_period, |usual| usual.limit_nanos().min(by_period));
+        (limit < longest).then_some(limit)
     }
 }

@@ -58,6 +58,21 @@ fn a_silence_ends_an_item_unless_max_gap_allows_it() {
 }
 
 #[test]
+fn a_long_silence_ends_an_item_among_many_dropouts_and_among_few_readings() {
+    let dropouts = [30..90, 120..180, 210..270, 300..660, 690..750, 780..840];
+    let flaky = (0..900).step_by(10).filter(|second| !dropouts.iter().any(|gap| gap.contains(second)));
+    assert_eq!(counts(&steady(&mut Rig::timed(QUARTER_HOUR), 0, flaky), 0), [12, 12]);
+    assert_eq!(counts(&steady(&mut Rig::timed(QUARTER_HOUR), 0, [0, 10, 730]), 0), [2, 1]);
+}
+
+#[test]
+fn three_missed_readings_in_ninety_leave_no_jitter() {
+    let mut rig = Rig::timed(QUARTER_HOUR);
+    steady(&mut rig, 0, (0..900).step_by(10).filter(|second| ![100, 400, 700].contains(second)));
+    assert_eq!(rig.jitters, [Jitter::NONE]);
+}
+
+#[test]
 fn a_silence_is_more_than_three_spacings() {
     let with_gap = |gap: i64| {
         let seconds = (0..10).map(|row| row * 10).chain((0..10).map(|row| 90 + gap + row * 10));

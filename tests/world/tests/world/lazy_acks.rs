@@ -108,8 +108,8 @@ fn unconfirmed_frames_are_no_backlog() {
 fn a_critical_stream_and_a_slow_one_ask_in_time() {
     for (policy, step, lazy_share) in [
         (format!("{POLICY}priority = 'critical'"), 5 * SECOND, 0..=0),
-        (POLICY.replace("10s", "15m"), MINUTE, 5..=5),
-        (POLICY.replace("10s", "1h"), 5 * MINUTE, 0..=0),
+        (POLICY.replace("10s", "15m"), MINUTE, 8..=9),
+        (POLICY.replace("10s", "1h"), 5 * MINUTE, 5..=5),
     ] {
         let mut world = world_over(Transport::Mqtt);
         world.settings.streams = vec![PolicyText::parse(&policy, 0).unwrap()];
