@@ -106,7 +106,7 @@ impl Reporter {
     pub fn condition(&self) -> Option<Condition> {
         (self.timeouts >= NOTABLE_TIMEOUTS).then(|| {
             let message =
-                "central does not answer; check that it runs, and that the broker lets this gateway publish";
+                "central does not answer; check that it runs, that the link loses little, and that the broker lets this gateway publish";
             Condition::new(Condition::UNANSWERED, message)
         })
     }
