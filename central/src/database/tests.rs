@@ -32,9 +32,10 @@ fn a_failed_write_stores_nothing_and_a_failed_attempt_undoes_only_itself() {
 #[test]
 fn a_table_that_an_older_store_lacks_reads_as_empty_until_it_is_migrated() {
     let mut db = schema::in_memory().unwrap();
-    db.backend
-        .batch("DROP TABLE link; DROP TABLE unobserved; DROP TABLE piece; PRAGMA user_version = 1")
-        .unwrap();
+    for table in ["link", "unobserved", "piece", "import_chain"] {
+        db.backend.batch(&format!("DROP TABLE {table}")).unwrap();
+    }
+    db.backend.batch("PRAGMA user_version = 1").unwrap();
     schema::accept_without_migration(&mut db).unwrap();
     let count = |table: &str| db.first::<u64>(&format!("SELECT count(duplicate_until) FROM {table}"), []);
     assert_eq!(count(db.table_or_empty("link")).unwrap(), Some(0));

@@ -48,8 +48,12 @@ impl Store {
 
 /// Copies a table's rows and its id counter, and returns the number of rows.
 fn copy_table(from: &Reader, to: &Transaction<'_>, table: &Table, progress: &impl Fn()) -> Result<u64> {
+    // The store of an earlier release lacks some tables.
+    if from.empty_tables.contains_key(&table.name) {
+        return Ok(0);
+    }
     let mut rows = 0;
-    let select = format!("SELECT * FROM {}", from.table_or_empty(&table.name));
+    let select = format!("SELECT * FROM {}", table.name);
     from.backend.query_large(&select, &mut |row| {
         rows += 1;
         progress();

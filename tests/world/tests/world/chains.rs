@@ -217,7 +217,7 @@ fn a_gateway_that_stops_and_starts_is_never_called_complete_with_readings_outsta
         assert_eq!(world.query("SELECT count(v) FROM s")["complete"], true);
         assert_eq!(world.totals(""), totals_of(values.iter().copied()));
         world.restart();
-        for second in 0..40 {
+        for second in 0..50 {
             values.extend(if second == 2 { run_for(&mut world, 1) } else { Vec::new() });
             world.advance(SECOND);
             let answer = world.query("SELECT count(v) FROM s");
