@@ -226,7 +226,7 @@ impl Uplink {
             conditions.push(Condition::duplicate_id());
         }
         conditions.extend(self.schedule.conditions(&self.gateway, self.now));
-        conditions.extend(self.route.conditions());
+        conditions.extend(self.route.conditions(self.gateway.max_frame()));
         conditions.extend(self.frames.condition(&self.route));
         conditions.extend(self.last_refusal.as_ref().map(|refusal| refusal.condition.clone()));
         conditions.extend(self.reporter.condition());

@@ -10,6 +10,7 @@ use std::collections::BTreeSet;
 
 use weir_cdm::control;
 use weir_cdm::control::link::{Condition, MAX_PIECE_OVERHEAD, Piece, message_id, portable_level};
+use weir_cdm::units::Size;
 use weir_mqtt::Publication;
 
 use super::Elapsed;
@@ -18,7 +19,7 @@ use super::piece_size::PieceSize;
 pub(super) struct Route {
     /// The gateway's id, which is in every topic.
     gateway: String,
-    /// The config file's limit on the bytes of a message.
+    /// The limit on the bytes of a message: the config file's, or the broker's if it has stated a lower one.
     pub max_frame: usize,
     /// Whether central has said that it takes pieces. Otherwise every message goes whole.
     pub takes_pieces: bool,
@@ -82,7 +83,7 @@ impl Route {
     }
 
     /// Returns a warning for each way in which the route has had to adapt.
-    pub fn conditions(&self) -> impl Iterator<Item = Condition> {
+    pub fn conditions(&self, configured_max_frame: usize) -> impl Iterator<Item = Condition> {
         let topic = self.rerouted.first().map(|stream| {
             let message = format!(
                 "the broker seems to refuse a dot or a space in a topic, as NATS does, so the frames of {stream:?} go on {}",
@@ -90,7 +91,14 @@ impl Route {
             );
             Condition::new(Condition::TOPIC_REFUSED, message)
         });
-        self.piece_size.condition(self.max_frame).into_iter().chain(topic)
+        let stated_limit = (self.max_frame < configured_max_frame).then(|| {
+            let message = format!(
+                "the broker takes at most {}, so larger frames go in pieces; set uplink.max_frame below that",
+                Size(self.max_frame as u64)
+            );
+            Condition::new(Condition::PACKET_LIMIT, message)
+        });
+        self.piece_size.condition(self.max_frame).or(stated_limit).into_iter().chain(topic)
     }
 
     /// Returns whether a message is published as it is, as opposed to in pieces.
