@@ -20,10 +20,10 @@ describe.each(EACH_SCREEN)("on a %s", (screen) => {
     const atFirst = await messages();
     expect(atFirst).toBeGreaterThanOrEqual(2 * 3 * 7200);
     // The history costs what it would have live: each period's 90 messages of about 340 billed bytes
-    // become one frame of about 340.
+    // become one frame of about 180.
     const saving = page.locator(".stat", { hasText: "Saving" }).locator("dd").first();
-    await expect.poll(async () => parseFloat(await saving.innerText())).toBeGreaterThan(80);
-    expect(parseFloat(await saving.innerText())).toBeLessThan(100);
+    await expect.poll(async () => parseFloat(await saving.innerText())).toBeGreaterThan(150);
+    expect(parseFloat(await saving.innerText())).toBeLessThan(190);
     await expect
       .poll(() => colouredPixels(page.getByRole("img", { name: "Rows a minute" }).first()))
       .toBeGreaterThan(100);

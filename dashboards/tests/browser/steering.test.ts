@@ -1,5 +1,7 @@
 /** Budgets, pins, the controller and alarms, from the click to the gateway and back. */
 
+import { readFile, writeFile } from "node:fs/promises";
+
 import type { Locator, Page } from "playwright-core";
 import { describe, expect, test } from "vitest";
 
@@ -7,8 +9,11 @@ import { EACH_SCREEN, type Screen, open, screenshot } from "./harness";
 import { MARKUP, TOKENS, makeSite, signIn } from "./site";
 
 /** A site that has stored a reading, and a page of an admin who confirms everything. */
-async function begin(screen: Screen, expected?: RegExp) {
+async function begin(screen: Screen, expected?: RegExp, encoding = "packed") {
   const site = await makeSite();
+  const config = await readFile(site.file("gateway.toml"), "utf8");
+  const stream = `[[stream]]\nencoding = "${encoding}"`;
+  await writeFile(site.file("gateway.toml"), config.replace("[[stream]]", stream));
   await site.central();
   await site.gateway();
   const level = (value: string) => site.publish([{ topic: `sdm/${MARKUP}`, payload: `{"level": ${value}}` }]);
@@ -48,9 +53,9 @@ async function beginSaving(page: Page, name: string): Promise<Locator> {
 
 describe.each(EACH_SCREEN)("on a %s", (screen) => {
   test("the pool and a budget are set and removed, and a reader sees it happen", async () => {
-    const { visit, fleet } = await begin(screen, /status of 400/);
+    const { visit, fleet } = await begin(screen, /status of 400/, "plain");
     await fleet.getByRole("row", { name: /north.*No budget/ }).waitFor();
-    // One message costs more as a frame than as it was.
+    // One message costs more as a plain frame than as it was.
     await fleet.locator(".stat", { hasText: "for raw MQTT" }).getByText("None", { exact: true }).waitFor();
 
     const [page, reader] = [
