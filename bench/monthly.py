@@ -32,6 +32,8 @@ ISOLATED = "WEIR_BENCH_ISOLATED"
 # Large enough to change nothing. It is there to be charged.
 BUDGET = "100GB/day"
 WARM_UP_PERIODS = 2
+# Seconds into a cycle, for the shortest keep-alive of 5 s.
+BEFORE_FIRST_PING = 4
 # The simulated file has at least this many frames, so that its first weighs as little as in a month.
 SIMULATED_FRAMES = 100
 
@@ -128,8 +130,10 @@ def measure(rig: Rig, case: Case, start: int) -> Counts:
     """Publishes rows from `start`, and returns the bytes of `case.length` seconds after a warm-up."""
     connect, publish = 0x10, 0x30
     cycle = max(case.period, case.spacing)
-    # The counts are read in the middle of a cycle, when no frame is under way and the budget is charged.
-    first = start + WARM_UP_PERIODS * cycle + cycle // 2
+    # The counts are read between two frames. With a short keep-alive they are read before the first
+    # ping, because a budget is charged for a ping up to 30 s later.
+    offset = min(cycle // 2, BEFORE_FIRST_PING) if case.keep_alive else cycle // 2
+    first = start + WARM_UP_PERIODS * cycle + offset
     readings = []
     with socket.create_connection(("127.0.0.1", rig.local)) as device:
         device.sendall(mqtt_packet(connect, "MQTT", b"\x04\x02\x00\x00\x00\x01d"))
