@@ -13,9 +13,6 @@ use super::backoff::doubled;
 
 /// After this many failed attempts in a row over UDP, the next is over MQTT.
 const MAX_UDP_FAILURES: u32 = 2;
-/// Where datagrams are known to be blocked, MQTT fails this often in a row before they are tried again. An attempt
-/// over UDP takes long to fail, and would hold up a gateway whose central has only restarted.
-const MAX_MQTT_FAILURES: u32 = 10;
 /// How long the gateway stays on MQTT before it tries datagrams again: at first, and at most.
 const FIRST_STAY: Duration = Duration::from_secs(600);
 const MAX_STAY: Duration = Duration::from_secs(86_400);
@@ -24,8 +21,6 @@ const MAX_STAY: Duration = Duration::from_secs(86_400);
 #[derive(Debug, Default)]
 pub(super) struct Fallback {
     udp_failures: u32,
-    /// The failed attempts in a row over MQTT.
-    mqtt_failures: u32,
     /// How often the gateway has settled on MQTT since datagrams last worked.
     stays: u32,
     /// When datagrams are to be tried again, while the gateway has settled on MQTT.
@@ -69,14 +64,10 @@ impl Fallback {
                 self.udp_failures = self.udp_failures.saturating_add(1);
                 self.retry_at = None;
             }
-            (Transport::Mqtt, true) => self.mqtt_failures = 0,
-            (Transport::Mqtt, false) if self.is_blocked && self.mqtt_failures + 1 < MAX_MQTT_FAILURES => {
-                self.mqtt_failures += 1;
-            }
+            (Transport::Mqtt, true) => {}
             // This is an outage, or a network that carries nothing but datagrams.
             (Transport::Mqtt, false) => {
                 self.udp_failures = 0;
-                self.mqtt_failures = 0;
                 self.retry_at = None;
             }
         }
@@ -88,27 +79,5 @@ impl Fallback {
             let message = "datagrams do not get through, so the gateway uses MQTT, which costs more; check central's datagram.listen and the firewalls";
             Condition::new(Condition::UDP_BLOCKED, message)
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const NOW: Elapsed = Elapsed::START;
-
-    #[test]
-    fn a_gateway_on_mqtt_rides_out_a_restart_of_central_but_not_a_long_outage() {
-        let mut fallback = Fallback::default();
-        for _ in 0..MAX_UDP_FAILURES {
-            fallback.handle_ended(Transport::Udp, false);
-        }
-        fallback.handle_connected(Transport::Mqtt, NOW);
-        fallback.handle_ended(Transport::Mqtt, true);
-        for _ in 0..MAX_MQTT_FAILURES {
-            assert_eq!(fallback.transport(NOW), Transport::Mqtt);
-            fallback.handle_ended(Transport::Mqtt, false);
-        }
-        assert_eq!(fallback.transport(NOW), Transport::Udp);
     }
 }

@@ -135,6 +135,8 @@ fn a_pool_holds_whoever_is_cut_off_and_whenever() {
     for seed in 0..12 {
         let (plants, mut random) = (plants(6, seed), fastrand::Rng::with_seed(seed));
         let bytes = plants.iter().map(|plant| plant.need()).sum::<u64>() * (DAY / PERIOD) as u64 * 7 / 10;
+        // Each member is granted this much on joining, even if the pool is smaller.
+        let bytes = bytes.max(plants.len() as u64 * Budget::MIN_GATEWAY_BYTES);
         let mut fleet = Fleet::new(&plants, Some(Budget { bytes, renewal: Renewal::Daily }));
         for day in 0..4 {
             let before = fleet.billed();
