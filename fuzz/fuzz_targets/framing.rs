@@ -4,9 +4,15 @@
 
 #![no_main]
 
+#[allow(dead_code, reason = "the splitter needs it")]
+#[path = "../../mqtt/src/alias.rs"]
+mod alias;
 #[allow(dead_code, reason = "only the format is wanted")]
 #[path = "../../broker-host/src/journal/record.rs"]
 mod record;
+#[allow(dead_code, unfulfilled_lint_expectations, reason = "the splitter's file needs it")]
+#[path = "../../mqtt/src/tcp.rs"]
+mod tcp;
 #[allow(dead_code, reason = "only the splitter is wanted")]
 #[path = "../../mqtt/src/wire.rs"]
 mod wire;
@@ -73,7 +79,7 @@ fn packets(bytes: &[u8], limit: usize, read: usize) -> Vec<String> {
             seen.push(match outcome {
                 Ok(Inbound::Packet(packet)) => {
                     assert!(packet.len() <= limit);
-                    format!("{packet:?} {:?}", wire::publish_head(&packet))
+                    format!("{packet:?} {:?}", wire::publish_head(&packet).map(|head| head.receipt))
                 }
                 Ok(Inbound::Oversize(Publication { topic, retain, oversize }, receipt)) => {
                     assert!(oversize.is_some_and(|size| size > limit && topic.chars().count() < size));
