@@ -49,6 +49,7 @@ mod transfer;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use weir_cdm::billing::Transport;
 use weir_cdm::control::link::Condition;
 use weir_cdm::control::{self, Status};
 use weir_datagram::Delivery;
@@ -200,7 +201,7 @@ impl Uplink {
         self.now = now;
         let broker_limit = self.schedule.terms.and_then(|terms| terms.max_message_bytes);
         let broker_limit = broker_limit.unwrap_or(usize::MAX).max(piece_size::MIN_LIMIT_BYTES);
-        self.route.max_frame = self.gateway.max_frame().min(broker_limit);
+        self.route.max_frame = self.own_max_frame().min(broker_limit);
         self.last_refusal.take_if(|refusal| now >= refusal.until);
         self.coder.configured_version = self.gateway.frame_version();
         let keep_alive_ceiling = self.schedule.keep_alive_ceiling(&self.gateway, now);
@@ -219,6 +220,16 @@ impl Uplink {
         }
     }
 
+    /// Returns the size above which a frame goes in pieces, whatever the broker takes. A datagram session that
+    /// breaks loses the message under way, and lossy links resend parts of it too, so its pieces are small.
+    fn own_max_frame(&self) -> usize {
+        const MAX_DATAGRAM_FRAME_BYTES: usize = 16 << 10;
+        match self.schedule.transport(&self.gateway, self.now) {
+            Transport::Mqtt => self.gateway.max_frame(),
+            Transport::Udp => self.gateway.max_frame().min(MAX_DATAGRAM_FRAME_BYTES),
+        }
+    }
+
     /// Returns the link's problems that an operator should know of.
     fn conditions(&self) -> Vec<Condition> {
         let mut conditions = Vec::new();
@@ -226,7 +237,7 @@ impl Uplink {
             conditions.push(Condition::duplicate_id());
         }
         conditions.extend(self.schedule.conditions(&self.gateway, self.now));
-        conditions.extend(self.route.conditions(self.gateway.max_frame()));
+        conditions.extend(self.route.conditions(self.own_max_frame()));
         conditions.extend(self.frames.condition(&self.route));
         conditions.extend(self.last_refusal.as_ref().map(|refusal| refusal.condition.clone()));
         conditions.extend(self.reporter.condition());
