@@ -2,7 +2,7 @@
 
 #![no_main]
 
-#[path = "../../central/src/repository/blob.rs"]
+#[path = "../../central/src/repository/encoding/blob.rs"]
 mod blob;
 
 use libfuzzer_sys::fuzz_target;

@@ -44,6 +44,7 @@ pub mod sizing;
 pub mod source;
 mod sql;
 mod statics;
+mod subtotal;
 mod time_bounds;
 mod timestamp;
 mod timing;

@@ -12,6 +12,7 @@ use weir_cdm::time::Time;
 #[allow(deprecated, reason = "keeps the earlier paths")]
 pub use crate::deprecated::{Block, Group, Source, Summary};
 use crate::statics::StaticTable;
+pub use crate::subtotal::{Subject, Subtotal, SubtotalRequest};
 
 /// A failure to read the store, with a message for the user.
 #[derive(Debug, thiserror::Error)]
@@ -69,6 +70,24 @@ pub trait DataSource {
     ) -> Result<(), SourceError> {
         let timing = Timing { jitter: Jitter::UNKNOWN, reference: None };
         self.groups(device, series, window, &mut |group| visit(TimedGroup { group, timing: timing.clone() }))
+    }
+
+    /// Visits sums over the blocks and groups that overlap the request's window, in any order.
+    ///
+    /// Each block of a listed series, and each group of a listed device, is in exactly one [`Subtotal`]. A source may
+    /// add up those that lie wholly in the window and in the same bucket. Any other has a subtotal with its own
+    /// period. By default nothing is added up.
+    fn subtotals(&self, request: &SubtotalRequest<'_>, visit: Visitor<'_, Subtotal>) -> Result<(), SourceError> {
+        crate::subtotal::of_each_period(self, request, visit)
+    }
+
+    /// Returns a time by which every group of the subject has ended, of those that start before `before`. `None`
+    /// says that there is no such group.
+    ///
+    /// The engine looks for the latest readings from this time backwards, so a time later than necessary costs
+    /// only speed. By default it is the end of all time.
+    fn latest_end(&self, _subject: Subject, _before: Time) -> Result<Option<Time>, SourceError> {
+        Ok(Some(Time::MAX))
     }
 
     /// Returns the readings that a stream lacks within the window, from any gateway.

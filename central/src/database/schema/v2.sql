@@ -1,6 +1,103 @@
 -- Version 2 of the store's schema. Beside these tables, two columns of version 1 take a further value:
 --   slice.aged is 3 for a row that retention has merged with its neighbours.
 --   change.writer is -1 for a row that is kept for the continuous query "/<name>" in its stream.
+--
+-- A table that is PARTITIONED has a partition on PostgreSQL for each value of `aged` and each month of `period`.
+
+-- Version 1's readings are copied into segments when the store is opened, and these two tables are then dropped. With
+-- new names, they cannot be written by a program of the first release that is still running.
+ALTER TABLE sequence RENAME TO sequence_v1;
+ALTER TABLE total RENAME TO total_v1;
+
+-- The groups that are not compacted yet. A group is a device's readings in one period of one slice.
+CREATE TABLE recent (
+    source INTEGER NOT NULL,
+    device INTEGER NOT NULL,
+    period INTEGER NOT NULL,
+    slice INTEGER NOT NULL,
+    length INTEGER NOT NULL,
+    weight INTEGER NOT NULL,        -- roughly the bytes of memory that the group takes when decoded
+    content BLOB NOT NULL,
+    PRIMARY KEY (device, period, slice)
+) WITHOUT ROWID;
+CREATE INDEX recent_by_source ON recent (source, period, slice);
+
+-- The days, in milliseconds, that have recent groups to compact or segments to merge.
+CREATE TABLE unsettled (
+    source INTEGER NOT NULL,
+    day INTEGER NOT NULL,
+    due INTEGER NOT NULL,           -- when to do that
+    deadline INTEGER NOT NULL,      -- how far further arrivals can put it off
+    PRIMARY KEY (source, day)
+) WITHOUT ROWID;
+CREATE INDEX unsettled_by_due ON unsettled (due);
+
+-- Compacted groups of one source, whose periods start in one day. Retention's hours have the slice -1, its days -2.
+CREATE TABLE segment (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    source INTEGER NOT NULL,
+    day INTEGER NOT NULL,
+    start INTEGER NOT NULL,         -- of the earliest period, in milliseconds
+    stop INTEGER NOT NULL,          -- the latest end of a period
+    first_slice INTEGER NOT NULL,
+    last_slice INTEGER NOT NULL,
+    periods INTEGER NOT NULL,       -- the number of different pairs of a period and a slice
+    weight INTEGER NOT NULL,
+    aged INTEGER NOT NULL           -- how far retention has taken the whole day: 1 to totals, 2 hours, 3 days
+);
+CREATE INDEX segment_by_source ON segment (source, day);
+CREATE INDEX segment_by_age ON segment (aged, day);
+
+-- One column of a segment. Here and in the next two tables, `subject` is the id of a series, or else the id of a device
+-- with a minus sign. A series' chunk has its blocks, and a device's chunk has its groups' clocks.
+CREATE TABLE chunk (
+    subject INTEGER NOT NULL,
+    period INTEGER NOT NULL,        -- the segment's day
+    segment INTEGER NOT NULL,
+    aged INTEGER NOT NULL,
+    device INTEGER NOT NULL,
+    start INTEGER NOT NULL,         -- the period and the slice of its first group
+    slice INTEGER NOT NULL,
+    stop INTEGER NOT NULL,
+    content BLOB NOT NULL,
+    PRIMARY KEY (subject, period, segment, aged)
+) PARTITIONED;
+CREATE INDEX chunk_by_segment ON chunk (segment);
+
+-- A segment's totals by hour. A row's period is the shortest that holds those which it adds up. A period that does not
+-- fit in one hour has a row of its own. Values count units of 10^exponent, and are 0 for a device's rows.
+CREATE TABLE hour_total (
+    subject INTEGER NOT NULL,
+    period INTEGER NOT NULL,
+    segment INTEGER NOT NULL,
+    part INTEGER NOT NULL,          -- tells apart rows that have the same start
+    aged INTEGER NOT NULL,
+    length INTEGER NOT NULL,
+    exponent INTEGER NOT NULL,
+    rounded INTEGER NOT NULL,
+    count INTEGER NOT NULL,
+    sum WIDE NOT NULL,
+    min WIDE NOT NULL,
+    max WIDE NOT NULL,
+    PRIMARY KEY (subject, period, segment, part, aged)
+) WITHOUT ROWID PARTITIONED;
+
+-- The same by day.
+CREATE TABLE day_total (
+    subject INTEGER NOT NULL,
+    period INTEGER NOT NULL,
+    segment INTEGER NOT NULL,
+    part INTEGER NOT NULL,
+    aged INTEGER NOT NULL,
+    length INTEGER NOT NULL,
+    exponent INTEGER NOT NULL,
+    rounded INTEGER NOT NULL,
+    count INTEGER NOT NULL,
+    sum WIDE NOT NULL,
+    min WIDE NOT NULL,
+    max WIDE NOT NULL,
+    PRIMARY KEY (subject, period, segment, part)
+) WITHOUT ROWID;
 
 -- What is known of a gateway's link. A gateway of the first release has no report here.
 CREATE TABLE link (

@@ -6,8 +6,6 @@
 //! count of successive readings and the *band* of values that they lie in. A blob begins with the version of its
 //! format, and the rest is mostly LEB128 numbers.
 //! Decoding a damaged blob may give an error or wrong values, but never panics.
-//!
-//! A fuzz target includes this file by its path, so it must import nothing from this crate.
 
 use anyhow::{Context, Result, bail, ensure};
 use weir_cdm::decimal::Decimal;
@@ -31,11 +29,11 @@ const HAS_THRESHOLDS: usize = 1 << 5;
 /// It is not known in which of the group's rows the series has readings.
 const IS_UNPLACED: usize = 1 << 6;
 
-struct Encoder(Vec<u8>);
+pub(super) struct Encoder(pub Vec<u8>);
 
 impl Encoder {
     /// Writes an unsigned number as LEB128: seven bits to a byte, lowest first, the top bit set if more follow.
-    fn natural(&mut self, number: impl Into<u128>) {
+    pub fn natural(&mut self, number: impl Into<u128>) {
         let mut number = number.into();
         while number > 127 {
             self.0.push(number as u8 | 128);
@@ -44,28 +42,28 @@ impl Encoder {
         self.0.push(number as u8);
     }
 
-    fn count(&mut self, count: usize) {
+    pub fn count(&mut self, count: usize) {
         self.natural(count as u64);
     }
 
     /// Writes a signed number in zigzag form, so that small ones of either sign are short.
-    fn integer(&mut self, number: i128) {
+    pub fn integer(&mut self, number: i128) {
         self.natural(((number << 1) ^ (number >> 127)) as u128);
     }
 }
 
 /// The part of a blob that is yet to be read. Its methods mirror those of [`Encoder`].
-struct Decoder<'a>(&'a [u8]);
+pub(super) struct Decoder<'a>(pub &'a [u8]);
 
 impl<'a> Decoder<'a> {
-    fn open(blob: &'a [u8]) -> Result<Self> {
+    pub fn open(blob: &'a [u8]) -> Result<Self> {
         match blob {
             [VERSION, rest @ ..] => Ok(Self(rest)),
             _ => bail!("{DAMAGED}, or a newer Weir wrote it"),
         }
     }
 
-    fn natural<T: TryFrom<u128>>(&mut self) -> Result<T> {
+    pub fn natural<T: TryFrom<u128>>(&mut self) -> Result<T> {
         let length =
             self.0.iter().take(MAX_NUMBER_BYTES).position(|byte| byte & 128 == 0).context(DAMAGED)? + 1;
         let number = self
@@ -76,16 +74,16 @@ impl<'a> Decoder<'a> {
         number.try_into().ok().context(DAMAGED)
     }
 
-    fn integer(&mut self) -> Result<i128> {
+    pub fn integer(&mut self) -> Result<i128> {
         self.natural().map(|number: u128| (number >> 1) as i128 ^ -((number & 1) as i128))
     }
 
-    fn bytes(&mut self, length: usize) -> Result<&'a [u8]> {
+    pub fn bytes(&mut self, length: usize) -> Result<&'a [u8]> {
         self.0.split_off(..length).context(DAMAGED)
     }
 
     /// Reads a count, and then that many elements.
-    fn list<T>(&mut self, mut element: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+    pub fn list<T>(&mut self, mut element: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let count: usize = self.natural()?;
         // Each element takes at least a byte, so a damaged count cannot exhaust memory.
         ensure!(count <= self.0.len(), DAMAGED);
