@@ -23,7 +23,9 @@ use crate::runtime::inbox::Inbox;
 use crate::runtime::readers::{PoolFactory, QueryRunner, ReaderPool};
 use crate::runtime::status_feed::StatusFeed;
 use crate::runtime::writer::{self, Channels, Writer, WriterThread};
-use crate::runtime::{alarms, cluster, controller, external_writes, retention, run_blocking, webhooks};
+use crate::runtime::{
+    alarms, cluster, compaction, controller, external_writes, retention, run_blocking, webhooks,
+};
 use crate::transport::credential_cache::CredentialCache;
 use crate::transport::{datagram, http, mqtt};
 
@@ -181,6 +183,7 @@ impl Parts {
                 is_on_postgres,
             ));
         }
+        tasks.spawn(compaction::run(writer.clone(), readers.clone()));
         if config.retention != Retention::default() {
             tasks.spawn(retention::run(writer.clone(), config.retention));
         }

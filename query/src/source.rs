@@ -77,7 +77,11 @@ pub trait DataSource {
     /// Each block of a listed series, and each group of a listed device, is in exactly one [`Subtotal`]. A source may
     /// add up those that lie wholly in the window and in the same bucket. Any other has a subtotal with its own
     /// period. By default nothing is added up.
-    fn subtotals(&self, request: &SubtotalRequest<'_>, visit: Visitor<'_, Subtotal>) -> Result<(), SourceError> {
+    fn subtotals(
+        &self,
+        request: &SubtotalRequest<'_>,
+        visit: Visitor<'_, Subtotal>,
+    ) -> Result<(), SourceError> {
         crate::subtotal::of_each_period(self, request, visit)
     }
 

@@ -72,6 +72,9 @@ pub(super) trait Backend: Send {
     /// Returns whether [`Backend::query`] reads rows one by one, and not all into memory first.
     fn streams_rows(&self) -> bool;
 
+    /// Returns the operator and right side of a test for membership in the list that a parameter holds.
+    fn in_list_sql(&self, parameter: &str) -> String;
+
     /// Returns an SQL expression whose value differs between transactions that are open at once.
     fn transaction_id_sql(&self) -> &'static str;
 

@@ -51,7 +51,7 @@ pub(crate) use store::FILE_NAME;
 pub use store::Store;
 pub(crate) use transaction::ReadTransaction;
 pub use transaction::Transaction;
-pub(crate) use value::{Bind, Params, params};
+pub(crate) use value::{Bind, Integers, Params, params};
 
 /// "Weir" in ASCII. It marks an SQLite file as Weir's, and sets Weir's locks apart on PostgreSQL.
 const APPLICATION_ID: i32 = 0x5765_6972;

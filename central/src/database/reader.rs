@@ -18,6 +18,8 @@ pub struct Reader {
     pub(super) backend: Box<dyn Backend>,
     /// For each table that an earlier version's store lacks, a subquery that has its columns and no rows.
     pub(super) empty_tables: BTreeMap<String, String>,
+    /// See [`Reader::v1_suffix`].
+    pub(super) v1_suffix: Option<&'static str>,
     read_failure: Cell<Option<FailureKind>>,
     may_have_missed_messages: Cell<bool>,
 }
@@ -27,6 +29,7 @@ impl Reader {
         Self {
             backend,
             empty_tables: BTreeMap::new(),
+            v1_suffix: None,
             read_failure: Cell::new(None),
             may_have_missed_messages: Cell::new(false),
         }
@@ -74,6 +77,23 @@ impl Reader {
     /// of the schema only add tables, so a query names each of those tables through this method.
     pub(crate) fn table_or_empty<'a>(&'a self, table: &'a str) -> &'a str {
         self.empty_tables.get(table).map_or(table, String::as_str)
+    }
+
+    /// Returns what to write after a column to test whether its value is in a list. The `parameter`, such as `?1`, takes
+    /// an [`Integers`](super::Integers).
+    pub(crate) fn in_list(&self, parameter: &str) -> String {
+        self.backend.in_list_sql(parameter)
+    }
+
+    /// If the store has its readings in the tables of version 1, returns what the names of those end with: nothing
+    /// before its migration has begun, and `_v1` after that.
+    pub(crate) fn v1_suffix(&self) -> Option<&'static str> {
+        self.v1_suffix
+    }
+
+    /// Returns whether the store is PostgreSQL, the only kind that several centrals can share.
+    pub(crate) fn is_on_postgres(&self) -> bool {
+        self.backend.is_on_postgres()
     }
 
     /// Returns why the latest failed read failed, and forgets it. The query engine passes on only an

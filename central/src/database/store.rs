@@ -62,11 +62,6 @@ impl Store {
         Ok(Self { reader: schema::in_memory()? })
     }
 
-    /// Returns whether the store is PostgreSQL, the only kind that several centrals can share.
-    pub(crate) fn is_on_postgres(&self) -> bool {
-        self.backend.is_on_postgres()
-    }
-
     /// Shows other processes that a central is listening, until the lock is dropped. Returns `None` if a
     /// reader is testing the lock at this moment. On PostgreSQL the lock is empty, as a lease does its job.
     pub(crate) fn lock_presence(&self) -> Result<Option<PresenceLock>> {

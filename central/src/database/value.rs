@@ -12,6 +12,7 @@ pub(crate) enum ValueType {
     Real,
     Text,
     Blob,
+    Integers,
 }
 
 /// A statement's parameter, or a column of a row.
@@ -24,6 +25,8 @@ pub(crate) enum Value<'a> {
     Real(f64),
     Text(Cow<'a, str>),
     Blob(Cow<'a, [u8]>),
+    /// A list, which can only be a parameter.
+    Integers(Cow<'a, [i64]>),
 }
 
 impl Value<'_> {
@@ -35,6 +38,7 @@ impl Value<'_> {
             Self::Real(_) => ValueType::Real,
             Self::Text(_) => ValueType::Text,
             Self::Blob(_) => ValueType::Blob,
+            Self::Integers(_) => ValueType::Integers,
         }
     }
 
@@ -46,6 +50,7 @@ impl Value<'_> {
             Self::Real(number) => Value::Real(number),
             Self::Text(text) => Value::Text(text.into_owned().into()),
             Self::Blob(bytes) => Value::Blob(bytes.into_owned().into()),
+            Self::Integers(list) => Value::Integers(list.into_owned().into()),
         }
     }
 }
@@ -89,6 +94,10 @@ bind!(Wide: i128 => |number| *number);
 bind!(Real: f64 => |number| *number);
 bind!(Text: &str, String => |text| Cow::Borrowed(&text[..]));
 bind!(Blob: &[u8], Vec<u8>, [u8; 32] => |bytes| Cow::Borrowed(&bytes[..]));
+bind!(Integers: Integers<'_> => |list| Cow::Borrowed(list.0));
+
+/// The parameter of a condition that [`Reader::in_list`](super::Reader::in_list) has written.
+pub(crate) struct Integers<'a>(pub &'a [i64]);
 
 impl<T: Bind> Bind for &T {
     fn value(&self) -> Result<Value<'_>> {

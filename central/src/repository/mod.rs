@@ -16,16 +16,15 @@
 //!   of successive readings and the band of values that they lie in.
 
 pub mod alarms;
-mod blob;
 pub mod catalogues;
 pub(crate) mod changes;
 pub(crate) mod cluster;
-mod compaction;
 pub mod continuous;
 pub mod controller;
 pub mod coverage;
 pub mod credentials;
 pub(crate) mod deployments;
+mod encoding;
 pub mod gateways;
 pub(crate) mod import_chains;
 pub(crate) mod notices;
@@ -33,11 +32,11 @@ pub mod overlap;
 pub(crate) mod pages;
 pub mod parked;
 pub(crate) mod pieces;
-pub(crate) mod readings;
+pub mod readings;
 pub mod results;
 pub mod retention;
-pub(crate) mod scans;
 pub(crate) mod series;
+mod slice_records;
 pub mod slices;
 pub mod sources;
 pub(crate) mod static_tables;

@@ -13,7 +13,7 @@ use weir_cdm::frame::Slice;
 use weir_cdm::time::{self, DAY, Time, rfc3339};
 use weir_query::source::{Device, StoredBlock, StoredGroup, TimedGroup};
 
-use super::scans::Scanner;
+use super::readings::Scanner;
 use super::{slices, sources};
 use crate::database::{Reader, params};
 use crate::model::StoredSlice;
@@ -67,7 +67,7 @@ pub fn of_import(db: &Reader, gateway: &str, stream: &str, imported: &[Slice]) -
     let is_new = |slice| new_ids.contains(&slice);
     let is_of_other_run = |slice| !ids_of_run.contains(&slice);
 
-    let scanner = Scanner::new(db)?;
+    let scanner = Scanner::new(db);
     let mut overlaps = Vec::new();
     for alike in devices_by_dimensions(&scanner, stream)?.values() {
         let Some(own) = alike.iter().find(|device| device.gateway == gateway) else { continue };
@@ -90,7 +90,7 @@ pub fn of_run(db: &Reader, gateway: &str, stream: &str, run: u32) -> Result<Vec<
     let slices = slices_of_run(db, gateway, stream, run)?;
     let Some(window) = window_of(&slices) else { return Ok(Vec::new()) };
     let ids_of_run = ids(&slices);
-    let scanner = Scanner::new(db)?;
+    let scanner = Scanner::new(db);
     let mut overlaps = Vec::new();
     for device in scanner.devices(stream)?.iter().filter(|device| device.gateway == gateway) {
         let times = time_of_rows(&scanner, device, window.clone(), |slice| ids_of_run.contains(&slice))?;
@@ -101,7 +101,7 @@ pub fn of_run(db: &Reader, gateway: &str, stream: &str, run: u32) -> Result<Vec<
 
 /// Returns a look-up of the times that a stream's stored readings cover. `None` selects every gateway.
 pub fn stored_times<'a>(db: &'a Reader, stream: &str, gateway: Option<&str>) -> Result<StoredTimes<'a>> {
-    let scanner = Scanner::new(db)?;
+    let scanner = Scanner::new(db);
     let mut devices = devices_by_dimensions(&scanner, stream)?;
     for alike in devices.values_mut() {
         alike.retain(|device| gateway.is_none_or(|gateway| device.gateway == gateway));
@@ -111,7 +111,7 @@ pub fn stored_times<'a>(db: &'a Reader, stream: &str, gateway: Option<&str>) -> 
 
 /// Returns whether a stream has a device whose only dimension is its whole topic.
 pub fn has_device_named_by_topic(db: &Reader, stream: &str) -> Result<bool> {
-    let devices = devices_by_dimensions(&Scanner::new(db)?, stream)?;
+    let devices = devices_by_dimensions(&Scanner::new(db), stream)?;
     Ok(devices.keys().any(|dimensions| dimensions.len() == 1 && dimensions.contains_key("topic")))
 }
 

@@ -148,7 +148,7 @@ fn add_thinning(tx: &Transaction<'_>, slice_id: i64, new: &NewSlice<'_>) -> Resu
 
 /// Deletes a slice and its readings, so that a longer slice can take its place.
 pub(crate) fn remove(tx: &Transaction<'_>, stored: &StoredSlice) -> Result<()> {
-    readings::remove_of_slice(tx, stored)?;
+    readings::revisions::remove_of_slice(tx, stored)?;
     tx.run("DELETE FROM thinning WHERE source = ? AND slice = ?", [stored.source, stored.id])?;
     sources::update_sums(tx, stored.source, |sums| {
         let counts = sums.ledger.counts();

@@ -137,6 +137,18 @@ pub(super) fn update_sums(tx: &Transaction<'_>, source: i64, change: impl FnOnce
     )
 }
 
+/// Records that a source has a period of this length. A scan looks back by the longest such length for
+/// periods that reach into its window.
+pub(crate) fn note_period(tx: &Transaction<'_>, source: i64, length_nanos: i64) -> Result<()> {
+    let sql = "UPDATE source SET longest_period = ?2 WHERE id = ?1 AND longest_period < ?2";
+    tx.run(sql, params![source, length_nanos / weir_cdm::time::MILLISECOND])
+}
+
+/// Keeps ingest from a source's gateway until the transaction ends. The transaction must hold no other gateway's lock.
+pub(crate) fn lock(tx: &Transaction<'_>, source: i64) -> Result<()> {
+    find(tx, source)?.map_or(Ok(()), |source| tx.lock_gateway(&source.gateway))
+}
+
 /// Keeps ingest from a source's gateway until the transaction ends, if that takes no waiting. Returns
 /// whether the source may now be changed.
 pub(super) fn try_lock(tx: &Transaction<'_>, source: i64) -> Result<bool> {

@@ -4,14 +4,16 @@
 //!   [`inbox`], and puts what is to be published into the [`outbox`].
 //! - Everything else reads through the pools in [`readers`], on blocking threads.
 //! - Each background task has a file: [`continuous`], [`webhooks`], [`controller`], [`alarms`],
-//!   [`retention`], [`cluster`], [`external_writes`] and [`status_feed`]. A task sleeps until [`changes`]
-//!   wakes it or its deadline comes, reads whether it has work, and only then asks the writer to write.
+//!   [`compaction`], [`retention`], [`cluster`], [`external_writes`] and [`status_feed`]. A task sleeps until
+//!   [`changes`] wakes it or its deadline comes, reads whether it has work, and only then asks the writer to
+//!   write.
 //!
 //! Nothing here knows of MQTT sockets or HTTP routes. The transports use this layer.
 
 pub mod alarms;
 pub mod changes;
 pub mod cluster;
+pub mod compaction;
 pub mod continuous;
 pub mod controller;
 pub mod drill_down;

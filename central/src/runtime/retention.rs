@@ -4,7 +4,7 @@
 //! It works in short transactions, so that new readings are stored in between. Where several centrals share a
 //! store, only their leader does this.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::time::sleep;
@@ -18,7 +18,8 @@ use crate::repository;
 /// Readings come of age by the clock alone, so retention looks for them this often.
 const PASS_INTERVAL: Duration = Duration::from_secs(60);
 const PAUSE_BETWEEN_COMMITS: Duration = Duration::from_millis(10);
-const MAX_STEPS_PER_COMMIT: usize = 50;
+/// A transaction begins no further step after this long.
+const TIME_PER_COMMIT: Duration = Duration::from_millis(50);
 
 /// Makes a pass at once, and another after each [`PASS_INTERVAL`]. Never returns.
 pub async fn run(writer: Writer, retention: Retention) {
@@ -37,7 +38,8 @@ pub async fn run(writer: Writer, retention: Retention) {
 
 /// Does one transaction's worth of work, and returns whether more may be due.
 fn run_steps(tx: &Transaction<'_>, retention: &Retention) -> Result<bool> {
-    for _ in 0..MAX_STEPS_PER_COMMIT {
+    let began = Instant::now();
+    while began.elapsed() < TIME_PER_COMMIT {
         if !repository::retention::run_step(tx, retention, now())? {
             return Ok(false);
         }

@@ -1,7 +1,7 @@
 //! Translates the store's SQL, which is written in SQLite's dialect, into PostgreSQL's.
 
 /// Replacements in a schema file, applied in this order.
-const SCHEMA_REPLACEMENTS: [(&str, &str); 10] = [
+const SCHEMA_REPLACEMENTS: [(&str, &str); 11] = [
     (" AUTOINCREMENT", ""),
     (" id INTEGER PRIMARY KEY", " id BIGSERIAL PRIMARY KEY"),
     ("(id INTEGER PRIMARY KEY", "(id BIGSERIAL PRIMARY KEY"),
@@ -13,6 +13,7 @@ const SCHEMA_REPLACEMENTS: [(&str, &str); 10] = [
     (" BLOB", " BYTEA"),
     (" WITHOUT ROWID", ""),
     (" BY MONTH", " PARTITION BY RANGE (period)"),
+    (" PARTITIONED", " PARTITION BY RANGE (period)"),
 ];
 
 pub(super) fn translate_schema(sql: &str) -> String {

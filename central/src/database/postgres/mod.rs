@@ -82,6 +82,10 @@ impl Backend for Postgres {
         false
     }
 
+    fn in_list_sql(&self, parameter: &str) -> String {
+        format!("= ANY({parameter})")
+    }
+
     fn transaction_id_sql(&self) -> &'static str {
         "txid_current()"
     }

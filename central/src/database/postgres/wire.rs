@@ -24,6 +24,7 @@ impl ValueType {
             Self::Real => Type::FLOAT8,
             Self::Text => Type::TEXT,
             Self::Blob => Type::BYTEA,
+            Self::Integers => Type::INT8_ARRAY,
         }
     }
 }
@@ -96,6 +97,7 @@ impl ToSql for Value<'_> {
             (Self::Real(number), &Type::FLOAT8) => out.put_f64(*number),
             (Self::Text(text), &Type::TEXT) => out.put_slice(escape(text).as_bytes()),
             (Self::Blob(bytes), &Type::BYTEA) => out.put_slice(bytes),
+            (Self::Integers(list), &Type::INT8_ARRAY) => return (&list[..]).to_sql(wanted, out),
             _ => return Err(format!("{:?} cannot be stored as {wanted}", self.value_type()).into()),
         }
         Ok(IsNull::No)

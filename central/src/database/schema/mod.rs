@@ -81,6 +81,7 @@ pub(super) fn accept_without_migration(db: &mut Reader) -> Result<()> {
     if version == LATEST_VERSION {
         return Ok(());
     }
+    db.v1_suffix = Some("");
     let present = db.backend.table_names()?;
     for table in tables()?.into_iter().filter(|table| !present.contains(&table.name)) {
         let null = |column: &Column| {

@@ -52,10 +52,10 @@ impl Sqlite {
     }
 }
 
-/// Replaces the two words that the schema files have beyond SQLite's dialect.
+/// Replaces the words that the schema files have beyond SQLite's dialect.
 fn translate_schema(sql: &str) -> String {
     // With any type but BLOB, SQLite would make floats of the long numbers that it is given as text.
-    sql.replace(" WIDE", " BLOB").replace(" BY MONTH", " WITHOUT ROWID")
+    sql.replace(" WIDE", " BLOB").replace(" BY MONTH", " WITHOUT ROWID").replace(" PARTITIONED", "")
 }
 
 impl Backend for Sqlite {
@@ -90,6 +90,10 @@ impl Backend for Sqlite {
 
     fn streams_rows(&self) -> bool {
         true
+    }
+
+    fn in_list_sql(&self, parameter: &str) -> String {
+        format!("IN (SELECT value FROM json_each({parameter}))")
     }
 
     fn transaction_id_sql(&self) -> &'static str {

@@ -19,6 +19,7 @@ impl rusqlite::ToSql for Value<'_> {
             Self::Real(number) => number.to_sql(parameter),
             Self::Text(text) => text.to_sql(parameter),
             Self::Blob(bytes) => bytes.to_sql(parameter),
+            Self::Integers(list) => serde_json::Value::from(&list[..]).to_string().to_sql(parameter),
         }
     }
 }

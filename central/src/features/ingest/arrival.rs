@@ -9,11 +9,14 @@ use anyhow::{Result, ensure};
 use weir_cdm::billing::Tariff;
 use weir_cdm::frame::{Catalogue, ChainError, Frame, Period, Slice, TimedFrame, Tombstone};
 use weir_cdm::time::Time;
+use weir_query::source::TimedGroup;
 
 use super::catalogue_cache::{CachedCatalogue, OpenSource};
 use crate::model::StoredSlice;
+use crate::repository::readings::recent::{self, NewGroup};
+use crate::repository::readings::revisions::{self, Resent};
 use crate::repository::slices::NewSlice;
-use crate::repository::{catalogues, changes, parked, readings, slices};
+use crate::repository::{catalogues, changes, parked, slices, sources};
 
 /// What became of a frame.
 #[derive(Clone, Debug, PartialEq)]
@@ -107,7 +110,8 @@ impl Arrival<'_> {
         let mut outcome = Outcome::Known(frame.header.slice);
         for (group, jitter) in frame.groups.into_iter().zip(jitters) {
             let (device, group) = cached.translate(source, slice_id, group)?;
-            if readings::refine_group(source.tx, source.id, device, &group, jitter)? {
+            let resent = Resent { device, group: &group, jitter, is_revision: frame.header.revision };
+            if revisions::refine_group(source.tx, &resent)? {
                 outcome = Outcome::Refined(frame.header.slice);
                 changes::note(source.tx, source.stream, times_of(group.period))?;
             }
@@ -123,16 +127,17 @@ impl Arrival<'_> {
         let new_slice = NewSlice { source, frame: &frame, times, frame_bytes, tariff: self.tariff };
         let slice_id = slices::add(tx, &new_slice, self.now)?;
         let periods: BTreeSet<_> = frame.groups.iter().map(|group| group.period).collect();
-        readings::note_period(tx, source, periods.iter().map(|period| period.length).max().unwrap_or(0))?;
+        sources::note_period(tx, source, periods.iter().map(|period| period.length).max().unwrap_or(0))?;
         for period in periods {
             changes::note(tx, stream, times_of(period))?;
         }
         note_completeness_change(self.source)?;
+        let mut groups = Vec::new();
         for (group, jitter) in frame.groups.into_iter().zip(jitters) {
             let (device, group) = cached.translate(self.source, slice_id, group)?;
-            readings::add_group(tx, source, device, &group, jitter)?;
+            groups.push(NewGroup { source, device, timed: TimedGroup::new(group, jitter) });
         }
-        Ok(())
+        recent::add(tx, &groups, self.now)
     }
 
     /// Books as lost whatever an overlapping frame covers that is not stored, until the slice that was

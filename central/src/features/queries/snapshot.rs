@@ -15,14 +15,14 @@ use weir_cdm::frame::Period;
 use weir_cdm::policy::Policy;
 use weir_cdm::time::Time;
 use weir_query::source::{
-    BlockSummary, CounterPolicy, DataSource, Device, Missing, SourceError, StoredGroup, Table, TimedGroup,
-    Visitor,
+    BlockSummary, CounterPolicy, DataSource, Device, Missing, SourceError, StoredGroup, Subject, Subtotal,
+    SubtotalRequest, Table, TimedGroup, Visitor,
 };
 
 use super::completeness;
 use crate::database::{ReadTransaction, Reader, Store};
 use crate::model::{GatewayRow, GatewayState};
-use crate::repository::scans::Scanner;
+use crate::repository::readings::Scanner;
 use crate::repository::{coverage, gateways, series, sources, static_tables};
 
 /// The store at one instant. Ingest goes on meanwhile.
@@ -49,7 +49,7 @@ impl<'a> Snapshot<'a> {
     pub(crate) fn in_transaction(db: &'a Reader, now: Time) -> Result<Self> {
         Ok(Self {
             db,
-            scanner: Scanner::new(db)?,
+            scanner: Scanner::new(db),
             now,
             is_central_listening: db.is_central_listening()?,
             policies: RefCell::default(),
@@ -139,6 +139,18 @@ impl DataSource for Snapshot<'_> {
         visit: Visitor<'_, TimedGroup>,
     ) -> Result<(), SourceError> {
         self.scanner.groups(device, series, window, visit).map_err(source_error)
+    }
+
+    fn subtotals(
+        &self,
+        request: &SubtotalRequest<'_>,
+        visit: Visitor<'_, Subtotal>,
+    ) -> Result<(), SourceError> {
+        self.scanner.subtotals(request, visit).map_err(source_error)
+    }
+
+    fn latest_end(&self, subject: Subject, before: Time) -> Result<Option<Time>, SourceError> {
+        self.scanner.latest_end(subject, before).map_err(source_error)
     }
 
     fn counter_policy(&self, device: i64, measure: &str) -> Result<Option<CounterPolicy>, SourceError> {

@@ -36,7 +36,8 @@ pub fn encode(groups: &[TimedGroup]) -> Result<Chunks> {
         }
         out.0
     };
-    let ids: BTreeSet<_> = groups.iter().flat_map(|timed| &timed.group.blocks).map(|block| block.series).collect();
+    let ids: BTreeSet<_> =
+        groups.iter().flat_map(|timed| &timed.group.blocks).map(|block| block.series).collect();
     Ok(Chunks { clocks: column(None), series: ids.into_iter().map(|id| (id, column(Some(id)))).collect() })
 }
 
@@ -51,7 +52,11 @@ fn all(chunk: &[u8]) -> Result<Vec<TimedGroup>> {
 }
 
 /// Decodes the groups that overlap `window`, or all of them. Their blocks are in the order of `series`.
-pub fn decode_groups(clocks: &[u8], series: &[(i64, Vec<u8>)], window: Option<&Range<Time>>) -> Result<Vec<TimedGroup>> {
+pub fn decode_groups(
+    clocks: &[u8],
+    series: &[(i64, Vec<u8>)],
+    window: Option<&Range<Time>>,
+) -> Result<Vec<TimedGroup>> {
     let mut groups = all(clocks)?;
     for (_, chunk) in series {
         for (timed, column) in groups.iter_mut().zip(all(chunk)?) {
@@ -60,7 +65,8 @@ pub fn decode_groups(clocks: &[u8], series: &[(i64, Vec<u8>)], window: Option<&R
     }
     groups.retain(|TimedGroup { group, .. }| {
         window.is_none_or(|window| {
-            group.period.start < window.end && group.period.start.saturating_add(group.period.length) > window.start
+            group.period.start < window.end
+                && group.period.start.saturating_add(group.period.length) > window.start
         })
     });
     Ok(groups)

@@ -30,7 +30,12 @@ pub fn encode(timed: &TimedGroup) -> Vec<u8> {
 }
 
 /// Decodes a group with the blocks of the wanted series.
-pub fn decode(period: Period, slice: i64, content: &[u8], is_wanted: impl Fn(i64) -> bool) -> Result<TimedGroup> {
+pub fn decode(
+    period: Period,
+    slice: i64,
+    content: &[u8],
+    is_wanted: impl Fn(i64) -> bool,
+) -> Result<TimedGroup> {
     let mut blocks = Vec::new();
     let (rows, clock) = walk(period, content, |series, summary, items| {
         if is_wanted(series) {
@@ -43,7 +48,11 @@ pub fn decode(period: Period, slice: i64, content: &[u8], is_wanted: impl Fn(i64
 }
 
 /// Visits the series and the total of each block, and returns the group's number of rows.
-pub fn decode_totals(period: Period, content: &[u8], mut visit: impl FnMut(i64, BlockSummary)) -> Result<u32> {
+pub fn decode_totals(
+    period: Period,
+    content: &[u8],
+    mut visit: impl FnMut(i64, BlockSummary),
+) -> Result<u32> {
     let (rows, _) = walk(period, content, |series, summary, _| {
         visit(series, summary);
         Ok(())
@@ -63,8 +72,14 @@ fn walk<'a>(
     while !rest.0.is_empty() {
         let series = rest.integer()?.try_into()?;
         let scale = rest.integer()?;
-        let total = Total { count: rest.natural()?, sum: rest.integer()?, min: rest.integer()?, max: rest.integer()? };
-        let summary = BlockSummary { period, exponent: (scale >> 1).try_into()?, rounded: scale & 1 == 1, total };
+        let total = Total {
+            count: rest.natural()?,
+            sum: rest.integer()?,
+            min: rest.integer()?,
+            max: rest.integer()?,
+        };
+        let summary =
+            BlockSummary { period, exponent: (scale >> 1).try_into()?, rounded: scale & 1 == 1, total };
         let length = rest.natural()?;
         visit(series, summary, rest.bytes(length)?)?;
     }

@@ -1,0 +1,30 @@
+//! The readings themselves: storing, compacting and scanning them.
+//!
+//! Ingest appends each group to the table `recent`. [`compaction`] later moves the groups of a source and a UTC day
+//! into a *segment*. A segment has a *chunk* for each series, which holds the series' blocks column by column, a chunk
+//! for each device's clocks, and its own totals by hour and by day.
+//!
+//! Each group is either recent or in exactly one segment, and a segment is made or removed whole, in one
+//! transaction. Segments may overlap in time, as when readings come late, so a scan merges them with each other and
+//! with the recent groups. Whoever changes a source's readings must hold the lock of its gateway.
+//!
+//! The tables give periods in milliseconds, and so do the names here that end in `_millis`, and every `day`.
+
+mod chunks;
+pub mod compaction;
+mod keys;
+pub(crate) mod period_totals;
+mod pushdown;
+pub(crate) mod recent;
+pub(crate) mod revisions;
+pub(crate) mod roll_up;
+mod scan;
+mod scanner;
+pub(crate) mod segments;
+mod subtotals;
+mod totals;
+pub(crate) mod unsettled;
+pub(crate) mod v1;
+
+pub(crate) use keys::{DAY_MILLIS, Selection, day_of};
+pub(crate) use scanner::Scanner;

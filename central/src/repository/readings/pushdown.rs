@@ -1,0 +1,1 @@
+//! PLACEHOLDER: subtotals that PostgreSQL adds up.
