@@ -55,7 +55,7 @@ test-system: build $(VENV)/installed
 
 # Also needs postgresql. Each simulated history makes several databases, so there are always few of them.
 test-postgres: build
-	WEIR_TEST_STORE=postgres WEIR_HISTORIES=50 $(CARGO) test $(ALL) --test central --test world --test main
+	WEIR_TEST_STORE=postgres WEIR_HISTORIES=50 $(CARGO) test $(ALL) --test central --test differential --test world --test main
 
 # Also needs chromium.
 test-web: build $(NODE_MODULES)
@@ -101,15 +101,18 @@ lint-web: $(NODE_MODULES)
 # ONLY=billed takes the folder of CSV files in SETS. ONLY=monthly needs root, iproute2 and nftables.
 DATA ?= ../shared/data/skab-pump.csv
 SETS ?= $(dir $(DATA))
-# These two need nothing from npm.
-NEEDS_NODE_RED = $(filter-out billed monthly,$(or $(ONLY),all))
-bench: wasm-target
+# ONLY=store needs victoria-metrics. It and ONLY=fleet build the release, unless WEIR_RELEASED names a folder with
+# its `weir` and `fleet`.
+# These four need nothing from npm.
+NEEDS_NODE_RED = $(filter-out billed monthly store fleet,$(or $(ONLY),all))
+NEEDS_VENV = $(filter store all,$(or $(ONLY),all))
+bench: wasm-target $(if $(NEEDS_VENV),$(VENV)/installed)
 	$(CARGO) build --release --workspace --bins --examples
 ifneq ($(NEEDS_NODE_RED),)
 	mkdir -p $(TARGET)/node-red && cp bench/node-red/package.json $(TARGET)/node-red
 	npm install --silent --no-audit --no-fund --prefix $(TARGET)/node-red
 endif
-	python3 bench/run.py --data $(DATA) --sets $(SETS) $(ONLY)
+	$(WITH_PYTHON) python3 bench/run.py --data $(DATA) --sets $(SETS) $(ONLY)
 
 wasm-target:
 	@test -d "$$(rustc --print target-libdir --target wasm32-unknown-unknown)" || rustup target add wasm32-unknown-unknown
@@ -117,7 +120,7 @@ wasm-target:
 $(NODE_MODULES): dashboards/package-lock.json
 	npm ci --prefix dashboards --ignore-scripts --no-audit --no-fund
 
-$(VENV)/installed: requirements-dev.txt
+$(VENV)/installed: requirements-dev.txt bench/requirements.txt
 	python3 -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --requirement $<
 	touch $@

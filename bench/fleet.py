@@ -1,92 +1,155 @@
-"""Benchmarks a fleet that reconnects all at once over TLS, and what each gateway costs the servers."""
+"""Benchmarks a fleet that reconnects all at once over TLS, and what each gateway costs the servers.
+
+GATEWAYS is the fleet's size, and SETUPS names the setups to run.
+"""
 
 import json
 import os
 import pwd
 import resource
-import signal
-import sqlite3
+import shutil
 import subprocess
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from decimal import Decimal
+from functools import cache
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
-from rig import TARGET, WEIR, Process, Rig, cpu_seconds, fetch, free_port, megabytes, until
+import released
+from engines import Postgres, server_usage, sqlite_size
+from rig import TARGET, WEIR, Process, Rig, chosen, cpu_seconds, fetch, free_port, megabytes, until
 
 GATEWAYS = int(os.environ.get("GATEWAYS", "1000"))
 OUTAGE_MINUTES = 30
+FRAMES = GATEWAYS * (1 + OUTAGE_MINUTES)
+READINGS_A_FRAME = 200
 
 
-class Postgres:
-    """A PostgreSQL server with its default settings, so each commit is synced."""
+class Setup(NamedTuple):
+    has_postgres: bool = True
+    centrals: int = 1
+    has_released_central: bool = False
+    has_released_gateways: bool = False
 
-    def __init__(self, rig: Rig) -> None:
-        self.programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
-        folder, port = rig.folder / "postgres", free_port()
-        self.url = f"postgres://weir@127.0.0.1:{port}/postgres"
-        # The server refuses to run as root.
-        user = pwd.getpwnam("nobody").pw_uid if os.getuid() == 0 else os.getuid()
-        rig.folder.chmod(0o711)
-        folder.mkdir()
-        os.chown(folder, user, -1)
-        initdb = [str(self.programs / "initdb"), "-D", str(folder), "-U", "weir", "-A", "trust", "-E", "UTF8"]
-        subprocess.run(initdb, user=user, cwd=folder, check=True, capture_output=True)
-        options = ["-D", str(folder), "-h", "127.0.0.1", "-p", str(port), "-k", ""]
-        self.process = rig.start("ready to accept", str(self.programs / "postgres"), *options, user=user)
+    def weir(self) -> str:
+        return released.programs().weir if self.has_released_central else WEIR
 
-    def stop(self) -> None:
-        self.process.send_signal(signal.SIGQUIT)
-        self.process.wait()
+    def fleet(self) -> str:
+        return (
+            released.programs().fleet
+            if self.has_released_gateways
+            else str(TARGET / "release/examples/fleet")
+        )
 
-    def size(self) -> int:
-        sql = "SELECT pg_database_size(current_database())"
-        return int(subprocess.check_output([self.programs / "psql", "-XAtc", sql, self.url]))
+    def __str__(self) -> str:
+        gateways = f"gateways of {released.COMMIT}" if self.has_released_gateways else "gateways"
+        centrals = "one central" if self.centrals == 1 else f"{self.centrals} centrals"
+        centrals += f" of {released.COMMIT}" if self.has_released_central else ""
+        servers = "Mosquitto and PostgreSQL" if self.has_postgres else "with its own broker and SQLite"
+        return f"{GATEWAYS:,} {gateways}; {centrals}, {servers}"
 
 
-def family_cpu_seconds(process: Process) -> float:
-    """Returns the CPU time of a process and of its children, running or ended."""
-    ticks = 0
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        try:
-            fields = stat.read_text().rsplit(")", 1)[1].split()
-        except OSError:
-            continue
-        if str(process.pid) in (stat.parent.name, fields[1]):
-            ticks += sum(map(int, fields[11:15]))
-    return ticks / os.sysconf("SC_CLK_TCK")
+SETUPS = {
+    "sqlite": Setup(has_postgres=False),
+    "postgres": Setup(),
+    "released-central": Setup(has_released_central=True),
+    "released-gateways": Setup(has_released_gateways=True),
+    "released-both": Setup(has_released_central=True, has_released_gateways=True),
+    "two-centrals": Setup(centrals=2),
+}
 
 
-def start_centrals(rig: Rig, store: str, count: int) -> dict[str, list[Process]]:
-    """Issues credentials and starts the centrals. With PostgreSQL as the store, the broker is Mosquitto."""
+class Backlog(NamedTuple):
+    """What the storm after the outage took. The CPU time is that of central and the database."""
+
+    seconds: float
+    cpu_ms_a_frame: float
+
+
+def issue_credentials(rig: Rig, weir: str) -> Path:
+    """Issues the fleet's credentials into an SQLite store, which each setup then copies."""
+    config = f"data_dir = 'central'\n[broker]\ncertificates = true\nlisten = '127.0.0.1:{rig.broker}'\n"
+    (rig.folder / "central.toml").write_text(config)
+
+    def issue(number: int) -> None:
+        add = [weir, "gateway", "add", f"site-{number}"]
+        subprocess.run(add, cwd=rig.folder, check=True, capture_output=True)
+
+    # The first call creates the store and the certificate authority.
+    issue(0)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(issue, range(1, GATEWAYS)))
+    return rig.folder
+
+
+def start_servers(rig: Rig, setup: Setup, store: str, credentials: Path) -> dict[str, list[Process]]:
+    """Starts the centrals. With PostgreSQL as the store, the broker is Mosquitto."""
     place = f"url = 'mqtts://127.0.0.1:{rig.broker}'" if store else f"listen = '127.0.0.1:{rig.broker}'"
-    for index in range(count):
+    for index in range(setup.centrals):
         http = free_port() if index else rig.http
         config = f"store = '{store}'\n" if store else ""
-        config += f"data_dir = 'central{index}'\nhttp = '127.0.0.1:{http}'\n"
+        config += f"data_dir = 'central{index}'\nhttp = '127.0.0.1:{http}'\nquery.max_time = '10m'\n"
         (rig.folder / f"{index}.toml").write_text(f"{config}[broker]\ncertificates = true\n{place}\n")
-        (rig.folder / f"central{index}").mkdir()
-        if index:
-            (rig.folder / f"central{index}/authority").symlink_to("../central0/authority")
-    for number in range(GATEWAYS):
-        add = [WEIR, "gateway", "add", f"site-{number}", "--config", "0.toml"]
-        subprocess.run(add, cwd=rig.folder, check=True, capture_output=True)
+        shutil.copytree(credentials / "central/authority", rig.folder / f"central{index}/authority")
+    for folder in credentials.glob("site-*-credentials"):
+        (rig.folder / folder.name).symlink_to(folder)
+    rig.measure(setup.weir(), "restore", str(credentials / "central/weir.db"), "--config", "0.toml")
     servers = {}
     if store:
         files = {"cafile": "ca.pem", "certfile": "central.pem", "keyfile": "central.key"}
         tls = "".join(f"{key} central0/authority/{name}\n" for key, name in files.items())
         user = pwd.getpwuid(os.getuid()).pw_name
         servers["Mosquitto"] = [rig.mosquitto(rig.broker, f"{tls}require_certificate true\nuser {user}\n")]
-    ready = "connected to" if store else "serving http"
-    servers["central"] = [rig.start(ready, WEIR, "central", "--config", f"{n}.toml") for n in range(count)]
+    servers["central"] = [start_central(rig, setup, index) for index in range(setup.centrals)]
     return servers
 
 
-def storms(rig: Rig, postgres: Postgres | None, centrals: int) -> None:
-    servers = start_centrals(rig, postgres.url if postgres else "", centrals)
-    command = [str(TARGET / "release/examples/fleet"), str(rig.broker), str(GATEWAYS)]
+def start_central(rig: Rig, setup: Setup, index: int) -> Process:
+    ready = "connected to" if setup.has_postgres else "serving http"
+    return rig.start(ready, setup.weir(), "central", "--config", f"{index}.toml")
+
+
+def store_size(rig: Rig, postgres: Postgres | None) -> int:
+    return postgres.size() if postgres else sqlite_size(rig.folder / "central0/weir.db")
+
+
+def time_sum(rig: Rig, hundredths: int) -> None:
+    """Checks the sum of a measure over the fleet against what the gateways read, and prints a median time."""
+    runs = []
+    for _ in range(3):
+        began = time.perf_counter()
+        answer = fetch(rig.http, "/api/v1/query", {"sql": "SELECT sum(a) FROM load"})
+        runs.append(time.perf_counter() - began)
+        cell = json.loads(answer, parse_float=Decimal)["rows"][0][0]
+        if not cell["low"] * 100 == cell["high"] * 100 == hundredths:
+            raise RuntimeError(f"central has {cell}, and the gateways read {hundredths} hundredths")
+    print(f"    the sum of a measure over the fleet is exact, and takes {median(runs):.3f} s", flush=True)
+
+
+def compact(rig: Rig, postgres: Postgres | None) -> None:
+    """Compacts whatever the centrals, which have stopped, did not compact in the background."""
+    with server_usage(postgres) as server:
+        usage = rig.measure(WEIR, "compact", "--db", postgres.url if postgres else "central0/weir.db")
+    print(f"  weir compact: {usage.seconds:.1f} s, {usage.megabytes:,.0f} MB")
+    costs = {"weir": usage.cpu_seconds} | ({"PostgreSQL": server.cpu_seconds} if postgres else {})
+    show("CPU a frame", {name: seconds * 1e3 / FRAMES for name, seconds in costs.items()}, "ms")
+    if postgres:
+        postgres.vacuum()
+    size = store_size(rig, postgres) / FRAMES
+    print(f"    the whole store has {size:,.0f} bytes a frame, or {size / READINGS_A_FRAME:.2f} a reading")
+
+
+def show(label: str, figures: dict[str, float], unit: str) -> None:
+    print(f"    {label}: " + ", ".join(f"{name} {value:,.2f} {unit}" for name, value in figures.items()))
+
+
+def storms(rig: Rig, setup: Setup, postgres: Postgres | None, credentials: Path) -> Backlog:
+    servers = start_servers(rig, setup, postgres.url if postgres else "", credentials)
+    command = [setup.fleet(), str(rig.broker), str(GATEWAYS)]
     gateways = subprocess.Popen(command, cwd=rig.folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     rig.processes.append(gateways)
 
@@ -98,31 +161,19 @@ def storms(rig: Rig, postgres: Postgres | None, centrals: int) -> None:
 
     def cpu() -> dict[str, float]:
         used = {name: sum(map(cpu_seconds, processes)) for name, processes in servers.items()}
-        return used | ({"PostgreSQL": family_cpu_seconds(postgres.process)} if postgres else {})
+        used |= {"PostgreSQL": postgres.cpu_seconds()} if postgres else {}
+        return used | {"load generator": cpu_seconds(gateways)}
 
     def memory(field: str) -> dict[str, float]:
         return {
             name: sum(megabytes(each, field) for each in processes) for name, processes in servers.items()
         }
 
-    def size() -> int:
-        if postgres:
-            return postgres.size()
-        with closing(sqlite3.connect(rig.folder / "central0/weir.db")) as store:
-            return int(
-                store.execute(
-                    "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-                ).fetchone()[0]
-            )
-
-    def show(label: str, figures: dict[str, float], unit: str) -> None:
-        print(f"    {label}: " + ", ".join(f"{name} {value:,.2f} {unit}" for name, value in figures.items()))
-
     idle, costs = memory("VmRSS"), {}
     for name, minutes in [("first contact", 1), ("no backlog", 0), ("after an outage", OUTAGE_MINUTES)]:
         tell(minutes)
         until(lambda: '"online"' not in fetch(rig.http, "/api/v1/status"), pause=0.5)
-        before, stored = cpu(), size()
+        before, stored = cpu(), store_size(rig, postgres)
         outcome = json.loads(tell("go"))
         costs[name] = {server: (used - before[server]) * 1e3 / GATEWAYS for server, used in cpu().items()}
         seconds = outcome["seconds"]
@@ -139,29 +190,46 @@ def storms(rig: Rig, postgres: Postgres | None, centrals: int) -> None:
     }
     show("CPU a frame of 50 series", per_frame, "ms")
     show("peak memory", memory("VmHWM"), "MB")
-    print(f"    the store grew by {(size() - stored) / GATEWAYS / minutes:,.0f} bytes a frame")
+    growth = store_size(rig, postgres) - stored
+    print(f"    the store grew by {growth / GATEWAYS / minutes:,.0f} bytes a frame")
+    time_sum(rig, outcome["hundredths"])
 
-    began = time.perf_counter()
-    answer = fetch(rig.http, "/api/v1/query", {"sql": "SELECT sum(a) FROM load"})
-    cell = json.loads(answer, parse_float=Decimal)["rows"][0][0]
-    if not cell["low"] * 100 == cell["high"] * 100 == outcome["hundredths"]:
-        raise RuntimeError(f"central has {cell}, and the gateways read {outcome['hundredths']} hundredths")
-    print(f"  the sum of a measure over the fleet is exact, and takes {time.perf_counter() - began:.2f} s")
+    if not setup.has_released_central:
+        for process in [*servers["central"], gateways]:
+            process.terminate()
+            process.wait()
+        compact(rig, postgres)
+        start_central(rig, setup, 0)
+        time_sum(rig, outcome["hundredths"])
+    return Backlog(max(seconds), per_frame["central"] + per_frame.get("PostgreSQL", 0))
+
+
+def compare(new: Backlog, old: Backlog) -> None:
+    times = f"{new.seconds:.1f} s against {old.seconds:.1f} s"
+    print(
+        f"  {GATEWAYS * OUTAGE_MINUTES:,} frames: {times}, or {old.seconds / new.seconds:.1f} times as fast"
+    )
+    costs = f"{new.cpu_ms_a_frame:.2f} ms against {old.cpu_ms_a_frame:.2f} ms"
+    print(f"  CPU a frame, central and PostgreSQL together: {costs}")
 
 
 def fleet(new_rig: Callable[[], Rig]) -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 4 * GATEWAYS + 1024), most_files))
-    for name, centrals, shared in [
-        ("one central, with its own broker and SQLite", 1, False),
-        ("one central, Mosquitto and PostgreSQL", 1, True),
-        ("two centrals, Mosquitto and PostgreSQL", 2, True),
-    ]:
-        print(f"{GATEWAYS:,} gateways; {name}", flush=True)
+    credentials = cache(lambda weir: issue_credentials(new_rig(), weir))
+    backlogs = {}
+    for name in chosen("SETUPS", list(SETUPS)):
+        setup = SETUPS[name]
+        print(f"{name}: {setup}", flush=True)
         rig = new_rig()
         with ExitStack() as stack:
             stack.callback(rig.close)
-            postgres = Postgres(rig) if shared else None
+            postgres = Postgres(rig) if setup.has_postgres else None
             if postgres:
                 stack.callback(postgres.stop)
-            storms(rig, postgres, centrals)
+            backlogs[setup] = storms(rig, setup, postgres, credentials(setup.weir()))
+    for setup, new in backlogs.items():
+        old = backlogs.get(setup._replace(has_released_central=True))
+        if old and not setup.has_released_central:
+            print(f"{setup}, against a central of {released.COMMIT}")
+            compare(new, old)

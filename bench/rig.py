@@ -5,10 +5,14 @@ import json
 import os
 import socket
 import subprocess
+import sys
+import tempfile
 import time
 import urllib.error
 import urllib.request
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +24,31 @@ LOAD = str(TARGET / "release/examples/load")
 POLICY_FILE = HERE.parent / "cli/src/commands/eval/load.toml"
 POLICY = POLICY_FILE.read_text()
 Process = subprocess.Popen[bytes]
+
+
+@dataclass
+class Usage:
+    """What some work cost. `megabytes` is its peak memory."""
+
+    seconds: float = 0
+    cpu_seconds: float = 0
+    megabytes: float = 0
+
+    def __add__(self, later: "Usage") -> "Usage":
+        peak = max(self.megabytes, later.megabytes)
+        return Usage(self.seconds + later.seconds, self.cpu_seconds + later.cpu_seconds, peak)
+
+    def alongside(self, server: "Usage") -> "Usage":
+        """Adds what a server used for the same work, at the same time."""
+        return Usage(self.seconds, self.cpu_seconds + server.cpu_seconds, self.megabytes + server.megabytes)
+
+
+def chosen(variable: str, names: list[str]) -> list[str]:
+    """Returns the names that an environment variable lists, with commas or spaces, or else all of them."""
+    wanted = os.environ.get(variable, "").replace(",", " ").split()
+    if unknown := set(wanted) - set(names):
+        sys.exit(f"{variable} cannot have {unknown.pop()}; choose from {', '.join(names)}")
+    return [name for name in names if name in wanted or not wanted]
 
 
 def free_port() -> int:
@@ -79,23 +108,34 @@ class Rig:
             raise RuntimeError(f"{command[0]} did not start: {log.read_text()}")
         return process
 
+    def log(self, process: Process) -> Path:
+        return self.folder / f"{self.processes.index(process)}.log"
+
     def run(self, *command: str) -> str:
         return subprocess.run(command, cwd=self.folder, check=True, stdout=subprocess.PIPE, text=True).stdout
 
+    def measure(self, *command: str) -> Usage:
+        """Runs a command to its end, and shows its output only if it fails."""
+        with tempfile.TemporaryFile() as out:
+            began = time.perf_counter()
+            process = subprocess.Popen(command, cwd=self.folder, stdout=out, stderr=out)
+            # The peak that wait4 reports would include this process's memory, from before the exec.
+            peak = 0.0
+            with suppress(StopIteration):
+                while True:
+                    peak = megabytes(process, "VmHWM")
+                    time.sleep(0.005)
+            _, status, used = os.wait4(process.pid, 0)
+            process.returncode = os.waitstatus_to_exitcode(status)
+            if process.returncode:
+                out.seek(0)
+                raise RuntimeError(f"{command} failed: {out.read().decode()}")
+        return Usage(time.perf_counter() - began, used.ru_utime + used.ru_stime, peak)
+
     def timed(self, *command: str) -> tuple[float, float]:
         """Runs a command, and returns its duration in seconds and its peak memory in MB."""
-        began = time.perf_counter()
-        process = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL)
-        peak = 0.0
-        while process.poll() is None:
-            try:
-                peak = megabytes(process, "VmHWM")
-            except StopIteration:
-                break
-            time.sleep(0.005)
-        if process.wait():
-            raise RuntimeError(f"{command} failed")
-        return time.perf_counter() - began, peak
+        usage = self.measure(*command)
+        return usage.seconds, usage.megabytes
 
     def central(self, more: str = "") -> Process:
         config = f"data_dir = 'central'\nhttp = '127.0.0.1:{self.http}'\n"

@@ -31,6 +31,11 @@ def monthly(_: Callable[[], Rig]) -> None:
     subprocess.run([sys.executable, HERE / "monthly.py"], check=True)
 
 
+def store(_: Callable[[], Rig]) -> None:
+    """It has a process of its own, so that no other benchmark needs the packages in requirements.txt."""
+    subprocess.run([sys.executable, HERE / "store.py"], check=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="a CSV file, with its policy beside it")
@@ -51,6 +56,7 @@ def main() -> None:
         "alarms": urgency.alarms,
         "overload": urgency.overload,
         "fleet": fleet.fleet,
+        "store": store,
         "agility": agility.agility,
         "soak": gateway.soak,
     }
