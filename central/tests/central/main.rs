@@ -1,6 +1,7 @@
 //! Central's hub and store, fed with frames that the tests write out. No gateway, socket or clock takes part.
 //! `WEIR_TEST_STORE=postgres` runs them on PostgreSQL.
 
+mod compaction;
 mod ingest;
 mod isolation;
 mod jitter;

@@ -48,11 +48,11 @@ fn readings_that_cannot_be_aged_hold_up_no_others() {
     let to_hours = Retention { totals: Some(Span::from_nanos(DAY)), ..Retention::default() };
     while hub.store().write(|tx| repository::retention::run_step(tx, &to_hours, NOW + 4 * DAY)).unwrap() {}
     send(&mut hub, "second");
-    database.execute("UPDATE total SET items = x'ff'", []).unwrap();
+    database.execute_batch("UPDATE chunk SET content = x'ff'; UPDATE recent SET content = x'ff'").unwrap();
     send(&mut hub, "third");
 
     age_into_days(hub.store(), NOW);
-    let sql = "SELECT group_concat((length / 60000) || ':' || count, ' ' ORDER BY source) FROM total";
-    let minutes_and_counts: String = database.query_row(sql, [], |row| row.get(0)).unwrap();
-    assert_eq!(minutes_and_counts, "60:3 1:1 1:1 1:1 1440:3");
+    let sql = "SELECT (SELECT group_concat((stop - start) / 60000, ' ' ORDER BY source) FROM segment), count(*) FROM recent";
+    let minutes_and_recent: (String, i64) = database.query_row(sql, [], |row| row.try_into()).unwrap();
+    assert_eq!(minutes_and_recent, ("60 1440".into(), 3));
 }

@@ -7,9 +7,9 @@ use bigdecimal::{BigDecimal, Signed};
 use fastrand::Rng;
 use weir_cdm::decimal::Decimal;
 use weir_cdm::time::Time;
+use weir_query::source::DataSource;
 use weir_query::{Answer, Cell, Number, Options};
 
-use super::memory::MemoryStore;
 use super::oracle::{Groups, Oracle, TrueValue};
 use super::questions::{self, Function, Question, ROLLED_PERIODS};
 use super::stream::TestStream;
@@ -71,8 +71,8 @@ pub fn check(stream: &TestStream, queries: usize, random: &mut Rng, report: &mut
     ];
     for turn in 0..queries {
         let question = questions::generate(stream, random);
-        let mut trial =
-            Trial { sql: question.sql(&stream.name), truth: oracle.answer(&question), question, report };
+        let case = Case::new(question, stream, &oracle);
+        let mut trial = Trial { case: &case, report };
         trial.report.queries += 1;
         let answer = trial.ask("bounded", &bounded);
         let finer = trial.ask("fine", &fine);
@@ -86,7 +86,7 @@ pub fn check(stream: &TestStream, queries: usize, random: &mut Rng, report: &mut
         let totals_miss_growth = oracle.has_open_fall || stream.has_late_counter_readings();
         for (name, store) in &others {
             let answer = trial.ask(name, store);
-            if trial.question.whole && name.starts_with("lossless") {
+            if case.question.whole && name.starts_with("lossless") {
                 trial.expect_points(name, &answer, |aggregate| {
                     aggregate.is_totalled() && !(is_increase(aggregate) && totals_miss_growth)
                 });
@@ -104,10 +104,10 @@ pub fn check(stream: &TestStream, queries: usize, random: &mut Rng, report: &mut
             stores.map(|(name, store)| (*name, store)).chain([("bounded", &bounded)]).collect();
         for _ in 0..queries {
             let question = questions::generate_count(stream, random);
-            let mut trial =
-                Trial { sql: question.sql(&stream.name), truth: oracle.answer(&question), question, report };
+            let case = Case::new(question, stream, &oracle);
+            let mut trial = Trial { case: &case, report };
             trial.report.queries += 1;
-            for (name, store) in &stores {
+            for (name, store) in stores.iter().copied() {
                 let answer = trial.ask(name, store);
                 trial.expect_points(name, &answer, |_| true);
             }
@@ -115,11 +115,41 @@ pub fn check(stream: &TestStream, queries: usize, random: &mut Rng, report: &mut
     }
 }
 
+/// Random queries with their true answers, for a store that changes between one asking and the next.
+pub struct Examination(Vec<Case>);
+
+impl Examination {
+    pub fn new(stream: &TestStream, queries: usize, random: &mut Rng) -> Self {
+        let oracle = Oracle::new(stream);
+        Self((0..queries).map(|_| Case::new(questions::generate(stream, random), stream, &oracle)).collect())
+    }
+
+    /// Asks every query, and adds the outcome to the report. Returns each query with its answer's rows, as text.
+    pub fn ask(&self, name: &str, store: &dyn DataSource, report: &mut Report) -> Vec<String> {
+        let ask = |case| {
+            let Answer { rows, possible, .. } = Trial { case, report }.ask(name, store);
+            format!("{}: {}", case.sql, serde_json::json!({"rows": rows, "possible": possible}))
+        };
+        self.0.iter().map(ask).collect()
+    }
+}
+
 /// One query with its true answer.
-struct Trial<'a> {
+struct Case {
     question: Question,
     sql: String,
     truth: Groups<Vec<TrueValue>>,
+}
+
+impl Case {
+    fn new(question: Question, stream: &TestStream, oracle: &Oracle) -> Self {
+        Self { sql: question.sql(&stream.name), truth: oracle.answer(&question), question }
+    }
+}
+
+/// A case with the report that its answers go into.
+struct Trial<'a> {
+    case: &'a Case,
     report: &'a mut Report,
 }
 
@@ -163,31 +193,31 @@ fn holds(cell: &Cell, truth: &TrueValue, endless: bool) -> bool {
 
 impl Trial<'_> {
     fn fault(&mut self, store: &str, what: String) {
-        let window = self.question.continuous.then_some(&self.question.window);
-        self.report.faults.push(format!("{store}: {what:.600}\n  {} {window:?}", self.sql));
+        let window = self.case.question.continuous.then_some(&self.case.question.window);
+        self.report.faults.push(format!("{store}: {what:.600}\n  {} {window:?}", self.case.sql));
     }
 
     fn rows<'b>(&self, answer: &'b Answer) -> Groups<&'b [Cell]> {
-        let keys = self.question.keys.len();
+        let keys = self.case.question.keys.len();
         answer.rows.iter().map(|row| (key_of(row, keys), &row[keys..])).collect()
     }
 
     /// Runs the query on a store, and records a fault if the answer misses the truth.
-    fn ask(&mut self, name: &str, store: &MemoryStore) -> Answer {
-        let window = self.question.continuous.then(|| self.question.window.clone());
+    fn ask(&mut self, name: &str, store: &dyn DataSource) -> Answer {
+        let window = self.case.question.continuous.then(|| self.case.question.window.clone());
         let options = Options {
             window,
             within: (name == "bounded").then_some(Decimal::ZERO),
             ..Options::new(Time::MAX)
         };
-        let answer = weir_query::run(&self.sql, store, &options)
-            .unwrap_or_else(|error| panic!("{name}: {error}: {}", self.sql));
-        let keys = self.question.keys.len();
+        let answer = weir_query::run(&self.case.sql, store, &options)
+            .unwrap_or_else(|error| panic!("{name}: {error}: {}", self.case.sql));
+        let keys = self.case.question.keys.len();
         let mut faults = Vec::new();
         let mut seen = BTreeSet::new();
         for (index, row) in answer.rows.iter().enumerate() {
             let key = key_of(row, keys);
-            let Some(truths) = self.truth.get(&key).filter(|_| seen.insert(key.clone())) else {
+            let Some(truths) = self.case.truth.get(&key).filter(|_| seen.insert(key.clone())) else {
                 faults.extend(
                     answer
                         .is_certain(index)
@@ -195,7 +225,9 @@ impl Trial<'_> {
                 );
                 continue;
             };
-            for ((cell, truth), aggregate) in row[keys..].iter().zip(truths).zip(&self.question.aggregates) {
+            for ((cell, truth), aggregate) in
+                row[keys..].iter().zip(truths).zip(&self.case.question.aggregates)
+            {
                 self.report.cells += 1;
                 let endless = match aggregate.function {
                     Function::Plain(name) => {
@@ -211,7 +243,8 @@ impl Trial<'_> {
             }
         }
         faults.extend(
-            self.truth
+            self.case
+                .truth
                 .keys()
                 .filter(|key| !seen.contains(*key))
                 .map(|key| format!("the row {key:?} is missing")),
@@ -228,8 +261,10 @@ impl Trial<'_> {
         answer: &Answer,
         must_be: impl Fn(&questions::Aggregate) -> bool,
     ) {
-        let mut cells =
-            self.rows(answer).into_values().flat_map(|cells| cells.iter().zip(&self.question.aggregates));
+        let mut cells = self
+            .rows(answer)
+            .into_values()
+            .flat_map(|cells| cells.iter().zip(&self.case.question.aggregates));
         let wide = cells.find(|(cell, aggregate)| must_be(aggregate) && cell.width() != Some(Number::ZERO));
         if let Some(cell) = wide.map(|(cell, _)| serde_json::to_string(cell).unwrap()) {
             self.fault(name, format!("{cell} is not a point"));
@@ -242,7 +277,7 @@ impl Trial<'_> {
     fn widths(&self, one: &Answer, other: &Answer) -> Vec<[Option<Number>; 2]> {
         let one = self.rows(one);
         let other = self.rows(other);
-        let rows = self.truth.keys().filter_map(|key| Some((*one.get(key)?, *other.get(key)?)));
+        let rows = self.case.truth.keys().filter_map(|key| Some((*one.get(key)?, *other.get(key)?)));
         rows.flat_map(|(one, other)| one.iter().zip(other))
             .map(|(one, other)| [one.width(), other.width()])
             .collect()

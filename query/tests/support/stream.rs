@@ -107,15 +107,26 @@ impl TestStream {
         )
     }
 
-    /// Runs a relay for each gateway, cuts a frame as each period ends, and adds the frames to the store.
+    /// Adds the stream's frames to the store.
     pub fn send(&self, policy: &str, store: &mut MemoryStore) {
         store.policy.get_or_insert_with(|| Policy::from_toml(policy).unwrap());
+        self.cut_frames(policy, |gateway, catalogue, frame| store.add(gateway, catalogue, frame));
+    }
+
+    /// Runs a relay for each gateway, cuts a frame as each period ends, and passes it on with the gateway's name.
+    pub fn cut_frames(&self, policy: &str, mut deliver: impl FnMut(&str, &Catalogue, TimedFrame)) {
         let grace = floor(self.period / 6, MILLISECOND).min(10_000 * MILLISECOND);
         for name in self.rows.iter().map(|row| &row.gateway).collect::<BTreeSet<_>>() {
             let mut relay = Relay::<BuiltIn>::open(policy, &[], 1).unwrap();
             relay.allow_frame_version(2);
-            let mut gateway =
-                Gateway { name, relay, catalogue: Catalogue::default(), start: 0, length: 0, store };
+            let mut gateway = Gateway {
+                name,
+                relay,
+                catalogue: Catalogue::default(),
+                start: 0,
+                length: 0,
+                deliver: &mut deliver,
+            };
             let mut watermark = None;
             for row in self.rows.iter().filter(|row| row.gateway == *name) {
                 let due = floor(row.arrival - grace, self.period);
@@ -161,7 +172,7 @@ struct Gateway<'a> {
     start: u64,
     /// The number of messages since the last cut.
     length: u64,
-    store: &'a mut MemoryStore,
+    deliver: &'a mut dyn FnMut(&str, &Catalogue, TimedFrame),
 }
 
 impl Gateway<'_> {
@@ -174,6 +185,6 @@ impl Gateway<'_> {
             TimedFrame::decode(&self.relay.cut(&request).unwrap().frame, &mut self.catalogue).unwrap();
         self.start = start + length;
         self.length = 0;
-        self.store.add(self.name, &self.catalogue, frame);
+        (self.deliver)(self.name, &self.catalogue, frame);
     }
 }

@@ -9,6 +9,7 @@ use weir_central::features::continuous;
 use weir_central::features::queries::Snapshot;
 use weir_central::model::Retention;
 use weir_central::repository;
+use weir_central::repository::readings::compaction;
 
 use crate::postgres;
 
@@ -90,11 +91,19 @@ pub fn answer_due(store: &Store, now: Time) -> Vec<(Time, Value)> {
     }
 }
 
+/// Compacts all the store's readings, as `weir compact` does.
+pub fn compact(store: &Store) {
+    for day in compaction::unsettled_days(store).unwrap() {
+        while store.write_for([], |tx| compaction::settle_step(tx, day)).unwrap() {}
+    }
+}
+
 /// Applies, as of four days after `now`, a retention that leaves only daily totals.
 pub fn age_into_days(store: &Store, now: Time) {
     let age = |days| Some(Span::from_nanos(days * DAY));
     let retention = Retention { items: age(1), totals: age(2), hourly: age(3) };
     while store.write(|tx| repository::retention::run_step(tx, &retention, now + 4 * DAY)).unwrap() {}
+    while store.write_for([], |tx| compaction::run_step(tx, now + 5 * DAY)).unwrap() {}
 }
 
 /// Returns the number of rows in each of the tables, on either engine.

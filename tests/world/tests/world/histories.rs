@@ -324,7 +324,11 @@ impl History {
 fn live_through(seed: u64) -> Seen {
     let mut history = History::new(seed);
     let faults = history.world.faults;
-    for _ in 0..STEPS {
+    for step in 0..STEPS {
+        // In half of the histories, resends and restores meet readings that are compacted already.
+        if seed % 4 < 2 && step % 10 == 9 {
+            weir_testkit::central::compact(history.world.hub.store());
+        }
         history.quiet_steps = history.quiet_steps.saturating_sub(1);
         let is_quiet = history.quiet_steps > 0;
         if !is_quiet {

@@ -50,13 +50,13 @@ fn the_records_of_aged_frames_do_not_grow_with_their_number_and_resends_change_n
     assert_eq!((ledger["counted"], ledger["rejected"]), (values.len() as u64, 114));
     age_into_days(world.hub.store(), world.now);
     let kept =
-        row_counts(world.hub.store(), ["slice", "span", "catalogue", "total", "loss", "parked"], world.now);
-    assert_eq!(kept, [4, 2, 0, 1, 0, 0]);
+        row_counts(world.hub.store(), ["slice", "span", "catalogue", "chunk", "loss", "parked"], world.now);
+    assert_eq!(kept, [4, 2, 0, 2, 0, 0]);
 
     world.hub.handle_messages(&frames_sent(&world), world.now).unwrap();
     assert_eq!(
-        row_counts(world.hub.store(), ["slice", "span", "total", "loss", "parked"], world.now),
-        [4, 2, 1, 0, 0]
+        row_counts(world.hub.store(), ["slice", "span", "chunk", "loss", "parked"], world.now),
+        [4, 2, 2, 0, 0]
     );
     assert_eq!((world.status().ledger, world.status().missing), (ledger, missing));
     assert_eq!(world.totals(""), totals_of(values));
