@@ -114,6 +114,10 @@ pub(super) trait Backend: Send {
     /// Takes the schema to `version` from the one before. `sql` is that version's file in `schema/`.
     fn migrate_to(&self, version: usize, sql: &str) -> Result<()>;
 
+    /// Ends the migration to version 2, in the transaction that then drops the tables of version 1's readings. After this,
+    /// nothing of Weir's own depends on those tables.
+    fn finish_migration(&self) -> Result<()>;
+
     /// Lets reads go on while another connection writes. A transaction must not be open.
     fn enable_concurrent_reads(&self) -> Result<()>;
 

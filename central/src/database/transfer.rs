@@ -27,6 +27,7 @@ impl Store {
             for table in &tables {
                 rows += copy_table(other, tx, table, &progress)?;
             }
+            crate::repository::readings::period_totals::rebuild(tx)?;
             // No central hears the gateways on behalf of the copy, so its answers must not count as complete.
             tx.run("UPDATE gateway SET state = 'offline', since = ? WHERE state = 'online'", [now])?;
             Ok(rows)

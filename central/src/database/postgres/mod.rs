@@ -161,6 +161,11 @@ impl Backend for Postgres {
         self.batch(&format!("UPDATE weir_store SET version = {version}"))
     }
 
+    fn finish_migration(&self) -> Result<()> {
+        // TODO(pushdown): replace the view instead.
+        self.batch("DROP VIEW totals")
+    }
+
     /// PostgreSQL's readers never wait for its writers.
     fn enable_concurrent_reads(&self) -> Result<()> {
         Ok(())

@@ -68,8 +68,13 @@ pub(super) fn migrate(db: &Reader) -> Result<()> {
     let tx = Transaction::begin(db, Vec::new())?;
     tx.backend.prepare_migration()?;
     // Another central may have migrated the store while this one waited.
-    for next in version(db)? + 1..=LATEST_VERSION {
+    let found = version(db)?;
+    for next in found + 1..=LATEST_VERSION {
         tx.backend.migrate_to(next, MIGRATIONS[next - 1])?;
+    }
+    if found == 0 {
+        tx.backend.finish_migration()?;
+        tx.batch("DROP TABLE sequence_v1; DROP TABLE total_v1")?;
     }
     tx.commit()
 }

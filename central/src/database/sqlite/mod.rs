@@ -166,6 +166,11 @@ impl Backend for Sqlite {
         self.batch(&format!("PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version}"))
     }
 
+    /// An SQLite store has no views of Weir's.
+    fn finish_migration(&self) -> Result<()> {
+        Ok(())
+    }
+
     fn enable_concurrent_reads(&self) -> Result<()> {
         self.batch("PRAGMA journal_mode = WAL")
     }
