@@ -128,7 +128,7 @@ impl Examination {
     pub fn ask(&self, name: &str, store: &dyn DataSource, report: &mut Report) -> Vec<String> {
         let ask = |case| {
             let Answer { rows, possible, .. } = Trial { case, report }.ask(name, store);
-            format!("{}: {}", case.sql, serde_json::json!({"rows": rows, "possible": possible}))
+            format!("{}: {}", case.sql, serde_json::to_string(&(rows, possible)).unwrap())
         };
         self.0.iter().map(ask).collect()
     }
