@@ -1,108 +1,33 @@
 //! The store's binary formats for a group's clock and for a block's items.
 //!
 //! A *group* is one device's readings in one period of time. Its *rows* are the instants at which the device
-//! reported, and its *clock* has the times of only some of them, as *stamps*. Its *jitter* bounds the times of the
-//! others. A *block* is the group's readings of one measure (a *series*), merged lossily into *items*: each is a
-//! count of successive readings and the *band* of values that they lie in. A blob begins with the version of its
-//! format, and the rest is mostly LEB128 numbers.
-//! Decoding a damaged blob may give an error or wrong values, but never panics.
+//! reported, and its *clock* has the times of only some of them, as *stamps*. Its *jitter* bounds the times
+//! of the others. A *block* is the group's readings of one measure (a *series*), merged lossily into *items*:
+//! each is a count of successive readings and the *band* of values that they lie in. A blob begins with the
+//! version of its format, and the rest is mostly LEB128 numbers. Decoding a damaged blob may give an error or
+//! wrong values, but never panics.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use weir_cdm::decimal::Decimal;
 use weir_cdm::frame::{Counter, Item, Jitter, Kind, Period, Presence, Stamp, gcd};
 use weir_cdm::policy::Detail;
 use weir_query::source::{BlockSummary, StoredBlock, Timing};
 
+use super::block::{Header, spanning_item};
+use super::leb128::{DAMAGED, Decoder, Encoder};
+
 const VERSION: u8 = 1;
-/// A level of detail is stored as its index here.
-const DETAILS: [Detail; 4] = [Detail::Totals, Detail::Bounded, Detail::Exact, Detail::Raw];
-const DAMAGED: &str = "a blob in the store is damaged";
-/// The longest LEB128 form of a number of 128 bits.
-const MAX_NUMBER_BYTES: usize = 19;
-
-// The first number of a block's blob is a header. Its lowest two bits are the kind of the measure, the
-// next two are the level of detail, and the rest are these flags.
-/// The series has readings in only some of the group's rows, which are listed.
-const HAS_ROW_LIST: usize = 1 << 4;
-/// The block lists thresholds, which are values that none of its items straddles.
-const HAS_THRESHOLDS: usize = 1 << 5;
-/// It is not known in which of the group's rows the series has readings.
-const IS_UNPLACED: usize = 1 << 6;
-
-pub(super) struct Encoder(pub Vec<u8>);
-
-impl Encoder {
-    /// Writes an unsigned number as LEB128: seven bits to a byte, lowest first, the top bit set if more follow.
-    pub fn natural(&mut self, number: impl Into<u128>) {
-        let mut number = number.into();
-        while number > 127 {
-            self.0.push(number as u8 | 128);
-            number >>= 7;
-        }
-        self.0.push(number as u8);
-    }
-
-    pub fn count(&mut self, count: usize) {
-        self.natural(count as u64);
-    }
-
-    /// Writes a signed number in zigzag form, so that small ones of either sign are short.
-    pub fn integer(&mut self, number: i128) {
-        self.natural(((number << 1) ^ (number >> 127)) as u128);
-    }
-}
-
-/// The part of a blob that is yet to be read. Its methods mirror those of [`Encoder`].
-pub(super) struct Decoder<'a>(pub &'a [u8]);
-
-impl<'a> Decoder<'a> {
-    pub fn open(blob: &'a [u8]) -> Result<Self> {
-        match blob {
-            [VERSION, rest @ ..] => Ok(Self(rest)),
-            _ => bail!("{DAMAGED}, or a newer Weir wrote it"),
-        }
-    }
-
-    pub fn natural<T: TryFrom<u128>>(&mut self) -> Result<T> {
-        let length =
-            self.0.iter().take(MAX_NUMBER_BYTES).position(|byte| byte & 128 == 0).context(DAMAGED)? + 1;
-        let number = self
-            .bytes(length)?
-            .iter()
-            .rev()
-            .fold(0, |number: u128, byte| number << 7 | u128::from(byte & 127));
-        number.try_into().ok().context(DAMAGED)
-    }
-
-    pub fn integer(&mut self) -> Result<i128> {
-        self.natural().map(|number: u128| (number >> 1) as i128 ^ -((number & 1) as i128))
-    }
-
-    pub fn bytes(&mut self, length: usize) -> Result<&'a [u8]> {
-        self.0.split_off(..length).context(DAMAGED)
-    }
-
-    /// Reads a count, and then that many elements.
-    pub fn list<T>(&mut self, mut element: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
-        let count: usize = self.natural()?;
-        // Each element takes at least a byte, so a damaged count cannot exhaust memory.
-        ensure!(count <= self.0.len(), DAMAGED);
-        let mut list = Vec::with_capacity(count);
-        for _ in 0..count {
-            list.push(element(self)?);
-        }
-        Ok(list)
-    }
-}
+/// Most blobs are no longer than this.
+const USUAL_BYTES: usize = 32;
 
 /// Encodes a clock as a unit of time, a count, and its stamps. The unit is the largest that divides every
 /// step. A stamp is its step from the one before, in that unit, with a lowest bit that says whether rows
 /// were skipped. If they were, their number follows.
 ///
-/// A known jitter comes after the stamps, where a release that knows no jitter does not look. If it refers to only
-/// some of the stamps, a list follows that gives for each of those how many were passed over before it.
+/// A known jitter comes after the stamps, where a release that knows no jitter does not look. If it refers to
+/// only some of the stamps, a list follows that gives for each of those how many were passed over before it.
 pub fn encode_clock(period: Period, clock: &[Stamp], timing: &Timing) -> Vec<u8> {
-    let mut out = Encoder(vec![VERSION]);
+    let mut out = Encoder::new(VERSION, USUAL_BYTES);
     let unit = clock.iter().fold(0, |unit, stamp| gcd(stamp.time.abs_diff(period.start), unit)).max(1);
     out.natural(unit);
     out.count(clock.len());
@@ -132,7 +57,7 @@ pub fn encode_clock(period: Period, clock: &[Stamp], timing: &Timing) -> Vec<u8>
 
 /// Decodes the result of [`encode_clock`]. Even from a damaged blob, the rows rise and the times do not fall.
 pub fn decode_clock(period: Period, blob: &[u8]) -> Result<(Vec<Stamp>, Timing)> {
-    let mut blob = Decoder::open(blob)?;
+    let mut blob = Decoder::open(VERSION, blob)?;
     let unit: i64 = blob.natural()?;
     let mut next_row = 0_u32;
     let mut time = period.start;
@@ -154,27 +79,10 @@ pub fn decode_clock(period: Period, blob: &[u8]) -> Result<(Vec<Stamp>, Timing)>
     Ok((clock, timing))
 }
 
-/// Encodes all of a block but its series and its summary, which have columns of their own.
+/// Encodes all of a block but its series and its summary, which are stored beside it.
 pub fn encode_items(block: &StoredBlock) -> Vec<u8> {
-    let mut out = Encoder(vec![VERSION]);
-    let kind = match block.kind {
-        Kind::Gauge => 0,
-        Kind::Flag => 1,
-        Kind::Counter(_) => 2,
-        Kind::State(_) => 3,
-    };
-    let detail = DETAILS.iter().position(|detail| *detail == block.detail).expect("every detail is listed");
-    let mut header = detail << 2 | kind;
-    if block.rows != Presence::All {
-        header |= HAS_ROW_LIST;
-    }
-    if !block.thresholds.is_empty() {
-        header |= HAS_THRESHOLDS;
-    }
-    if !block.placed {
-        header |= IS_UNPLACED;
-    }
-    out.count(header);
+    let mut out = Encoder::new(VERSION, USUAL_BYTES);
+    out.natural(Header::of(block).0);
     match &block.kind {
         // These kinds carry no data beyond their number in the header.
         Kind::Gauge | Kind::Flag => {}
@@ -189,8 +97,7 @@ pub fn encode_items(block: &StoredBlock) -> Vec<u8> {
         Kind::State(words) => {
             out.count(words.len());
             for word in words {
-                out.count(word.len());
-                out.0.extend(word.as_bytes());
+                out.counted_bytes(word.as_bytes());
             }
         }
     }
@@ -246,12 +153,12 @@ fn encode_bands(block: &StoredBlock, out: &mut Encoder) {
 
 /// Decodes the result of [`encode_items`], given the parts of the block that it leaves out.
 pub fn decode_items(series: i64, summary: BlockSummary, blob: &[u8]) -> Result<StoredBlock> {
-    let mut blob = Decoder::open(blob)?;
-    let header: usize = blob.natural()?;
-    let kind = match header & 3 {
-        0 => Kind::Gauge,
-        1 => Kind::Flag,
-        2 => Kind::Counter(Counter {
+    let mut blob = Decoder::open(VERSION, blob)?;
+    let header = Header(blob.natural()?);
+    let kind = match header.kind() {
+        Header::GAUGE => Kind::Gauge,
+        Header::FLAG => Kind::Flag,
+        Header::COUNTER => Kind::Counter(Counter {
             first: blob.integer()?,
             last: blob.integer()?,
             increase: blob.integer()?,
@@ -259,26 +166,23 @@ pub fn decode_items(series: i64, summary: BlockSummary, blob: &[u8]) -> Result<S
             rollovers: blob.natural()?,
             glitches: blob.natural()?,
         }),
-        _ => Kind::State(blob.list(|blob| {
-            let length = blob.natural()?;
-            Ok(str::from_utf8(blob.bytes(length)?).context(DAMAGED)?.to_owned())
-        })?),
+        _ => Kind::State(blob.list(Decoder::text)?),
     };
     let mut row = 0_u32;
     let next_row = |blob: &mut Decoder<'_>| {
         row = row.wrapping_add(blob.natural()?);
         Ok(row)
     };
-    let rows = if header & HAS_ROW_LIST == 0 { Presence::All } else { Presence::Rows(blob.list(next_row)?) };
-    let thresholds = if header & HAS_THRESHOLDS == 0 {
-        Vec::new()
-    } else {
+    let rows = if header.has_row_list() { Presence::Rows(blob.list(next_row)?) } else { Presence::All };
+    let thresholds = if header.has_thresholds() {
         blob.list(|blob| Ok(Decimal::new(blob.integer()?, i16::try_from(blob.integer()?)?.into())))?
+    } else {
+        Vec::new()
     };
-    let detail = DETAILS[header >> 2 & 3];
+    let detail = header.detail();
     let total = summary.total;
     let items = if detail == Detail::Totals {
-        vec![Item { count: total.count, low: total.min, high: total.max }]
+        vec![spanning_item(&total)]
     } else {
         decode_bands(total.min, &mut blob)?
     };
@@ -288,7 +192,7 @@ pub fn decode_items(series: i64, summary: BlockSummary, blob: &[u8]) -> Result<S
             item_sums.push(blob.integer()?.wrapping_add(item.low.wrapping_mul(item.count.into())));
         }
     }
-    let placed = header & IS_UNPLACED == 0;
+    let placed = header.is_placed();
     Ok(StoredBlock { series, summary, kind, rows, placed, detail, items, item_sums, thresholds })
 }
 
@@ -314,6 +218,7 @@ fn decode_bands(min: i128, blob: &mut Decoder<'_>) -> Result<Vec<Item>> {
 mod tests {
     use weir_cdm::frame::Total;
 
+    use super::super::block::DETAILS;
     use super::*;
 
     #[test]
