@@ -160,18 +160,8 @@ export async function fetchExact(series: Series, range: Range): Promise<DrillDow
 
 /** Returns the range from a device's first reading to its last, or `undefined` if it has none. */
 export async function lifetime(source: Source, signal?: AbortSignal): Promise<Range | undefined> {
-  const { rows } = await ask(
-    `SELECT time_bucket('1d', time), count(*) ${fromWhereSql(source)} GROUP BY 1`,
-    signal,
-  );
-  if (rows.length === 0) return undefined;
-  const edge = async (pick: string, day: number) =>
-    timeOf(
-      (await ask(`SELECT ${pick}(time) ${fromWhereSql(source, [day, day + DAY])}`, signal)).rows[0]?.[0],
-    );
-  const [from, to] = await Promise.all([
-    edge("min", timeOf(rows[0]?.[0])),
-    edge("max", timeOf(rows.at(-1)?.[0])),
-  ]);
-  return [from, to + SECOND];
+  const { rows } = await ask(`SELECT min(time), max(time) ${fromWhereSql(source)}`, signal);
+  const from = timeOf(rows[0]?.[0]);
+  const to = timeOf(rows[0]?.[1]);
+  return Number.isNaN(from) ? undefined : [from, to + SECOND];
 }
