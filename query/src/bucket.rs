@@ -1,6 +1,8 @@
 //! The *buckets* of `time_bucket` and `date_trunc`: the successive ranges of time by which a query groups its
 //! rows. They have a fixed width or follow the calendar, on the clock of any time zone.
 
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use jiff::civil::Date;
@@ -70,6 +72,46 @@ impl Bucketing {
             end = local.end - offset(change);
         }
         stored(start.min(time))..stored(end.max(time + 1))
+    }
+}
+
+/// Remembers the buckets that it has found, as those of a zone or of months are slow to work out.
+pub struct BucketCache<'a> {
+    /// `None` puts all time in one bucket.
+    bucketing: Option<&'a Bucketing>,
+    /// The start and the end of the bucket that was returned last.
+    current: Cell<(Time, Time)>,
+    end_by_start: RefCell<BTreeMap<Time, Time>>,
+}
+
+impl<'a> BucketCache<'a> {
+    const MAX_BUCKETS: usize = 16_384;
+
+    pub fn new(bucketing: Option<&'a Bucketing>) -> Self {
+        Self { bucketing, current: Cell::new((0, 0)), end_by_start: RefCell::default() }
+    }
+
+    /// Returns what [`Bucketing::around`] does.
+    pub fn around(&self, time: Time) -> Range<Time> {
+        let Some(bucketing) = self.bucketing else { return Time::MIN..Time::MAX };
+        let (start, end) = self.current.get();
+        if (start..end).contains(&time) {
+            return start..end;
+        }
+        let mut known = self.end_by_start.borrow_mut();
+        let bucket = match known.range(..=time).next_back() {
+            Some((&start, &end)) if time < end => start..end,
+            _ => {
+                if known.len() == Self::MAX_BUCKETS {
+                    known.clear();
+                }
+                let bucket = bucketing.around(time);
+                known.insert(bucket.start, bucket.end);
+                bucket
+            }
+        };
+        self.current.set((bucket.start, bucket.end));
+        bucket
     }
 }
 

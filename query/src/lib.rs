@@ -44,7 +44,6 @@ pub mod sizing;
 pub mod source;
 mod sql;
 mod statics;
-mod subtotal;
 mod time_bounds;
 mod timestamp;
 mod timing;

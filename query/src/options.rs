@@ -87,6 +87,11 @@ impl<'a> ResourceMeter<'a> {
         Ok(())
     }
 
+    /// Returns how many more bytes may be held.
+    pub fn room(&self) -> usize {
+        self.options.limits.memory.saturating_sub(self.bytes.get())
+    }
+
     pub fn release(&self, bytes: usize) {
         self.bytes.set(self.bytes.get().saturating_sub(bytes));
     }

@@ -7,6 +7,9 @@
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
+use weir_cdm::decimal::Rounding;
+use weir_cdm::time::Time;
+
 use crate::answer::{Answer, Cell, WantedBlock};
 use crate::error::Result;
 use crate::expr::all_hold;
@@ -25,6 +28,8 @@ pub struct RowCollector<'a> {
     meter: &'a ResourceMeter<'a>,
     /// If set, it takes each row, and the answer stays empty.
     pub sink: Option<Sink<'a>>,
+    /// Where the rows that are pushed next come from.
+    pub origin: Origin,
     /// The widest interval that the caller wants in a cell, if it set a limit.
     within: Option<Number>,
     /// Whether each output's digits may never end.
@@ -32,13 +37,28 @@ pub struct RowCollector<'a> {
     rows: Vec<ResultRow>,
     /// The earliest value of the first ORDER BY term that any row dropped by LIMIT could have.
     earliest_dropped: Option<Scalar>,
-    /// Whether some row's place in the order is in doubt.
-    order_in_doubt: bool,
+    /// The same, of the dropped rows that have an inexact value of some term.
+    earliest_inexact_dropped: Option<Scalar>,
+    /// The latest value of the first term that a row within the limit could have, as of the last sort that had
+    /// enough rows.
+    latest_kept: Option<Scalar>,
+}
+
+/// The stored group of a listed row. Rows that ORDER BY does not tell apart are sorted by this, so the answer is
+/// the same in whichever order the groups are read.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Origin {
+    /// The device's place in the order of gateways and dimensions.
+    pub member: usize,
+    /// The start of the group's period.
+    pub start: Time,
+    pub slice: i64,
 }
 
 struct ResultRow {
     cells: Vec<Cell>,
     ranks: Vec<SortValue>,
+    origin: Origin,
     /// Whether the row is certainly in the true answer.
     certain: bool,
     /// The stored blocks whose raw readings could narrow the cells that are wider than `within`, or decide HAVING.
@@ -57,6 +77,13 @@ impl SortKey {
         let reversed =
             if *left == Scalar::Null || *right == Scalar::Null { self.nulls_first } else { self.descending };
         if reversed { right.cmp(left) } else { left.cmp(right) }
+    }
+
+    /// Replaces `earliest` with `value` if that sorts before it.
+    fn keep_earlier(&self, earliest: &mut Option<Scalar>, value: &Scalar) {
+        if earliest.as_ref().is_none_or(|known| self.compare(value, known).is_lt()) {
+            *earliest = Some(value.clone());
+        }
     }
 
     fn rank(&self, value: &Value) -> SortValue {
@@ -89,6 +116,11 @@ impl SortValue {
 }
 
 impl ResultRow {
+    /// Returns whether the row's value of some ORDER BY term is not known exactly.
+    fn is_inexact(&self) -> bool {
+        self.ranks.iter().any(|rank| rank.range.is_some())
+    }
+
     fn bytes(&self) -> usize {
         let cells: usize = self.cells.iter().map(Cell::bytes).sum();
         size_of::<Self>() + cells + size_of_val(&self.ranks[..]) + size_of_val(&self.too_wide[..])
@@ -106,11 +138,13 @@ impl<'a> RowCollector<'a> {
             plan,
             meter,
             sink: None,
+            origin: Origin::default(),
             within,
             divides,
             rows: Vec::new(),
             earliest_dropped: None,
-            order_in_doubt: false,
+            earliest_inexact_dropped: None,
+            latest_kept: None,
         }
     }
 
@@ -121,7 +155,22 @@ impl<'a> RowCollector<'a> {
 
     /// Returns whether further rows could not change the answer.
     pub fn is_full(&self) -> bool {
-        self.plan.order.is_empty() && self.rows.len() >= self.needed()
+        self.needed() == 0 || (self.plan.order.is_empty() && self.rows.len() >= self.needed())
+    }
+
+    /// For rows that are ordered by a time first, returns a time such that a row which certainly sorts after it
+    /// cannot change the answer. Returns `None` until there are enough rows for the limit.
+    ///
+    /// The time stays valid as more rows come. A later row may take a place with a wider interval, but the row
+    /// that it displaces then makes it only possible, as any row after this time would have.
+    pub fn horizon(&mut self) -> Option<Time> {
+        let surplus = self.rows.len().checked_sub(self.needed())?;
+        // Sorting for every few rows would make a large limit slow.
+        if self.latest_kept.is_none() || surplus > self.needed() / 8 {
+            self.sort_and_truncate();
+        }
+        let Some(Scalar::Number(time)) = &self.latest_kept else { return None };
+        Some(time.to_time(Rounding::Down))
     }
 
     /// Adds a row unless HAVING certainly rejects it. `exists` is false for a row that is only possible.
@@ -160,8 +209,8 @@ impl<'a> RowCollector<'a> {
             );
         }
         let ranks: Vec<_> = plan.order.iter().map(|sort| sort.rank(&sort.expr.eval(slots))).collect();
-        self.order_in_doubt |= ranks.iter().any(|rank| rank.range.is_some());
-        let row = ResultRow { cells, ranks, certain: exists && having.is_certain(), too_wide };
+        let row =
+            ResultRow { cells, ranks, origin: self.origin, certain: exists && having.is_certain(), too_wide };
         self.meter.hold(row.bytes())?;
         self.rows.push(row);
         if self.rows.len() > self.needed().saturating_mul(2).saturating_add(Self::SORT_BATCH) {
@@ -178,30 +227,42 @@ impl<'a> RowCollector<'a> {
             let differing = terms.find_map(|(sort, (left, right))| {
                 Some(sort.compare(&left.estimate, &right.estimate)).filter(|ordering| ordering.is_ne())
             });
-            differing.unwrap_or(Ordering::Equal)
+            differing.unwrap_or_else(|| left.origin.cmp(&right.origin))
         });
         for row in self.rows.split_off(self.needed().min(self.rows.len())) {
             self.meter.release(row.bytes());
-            if let Some((sort, rank)) = order.first().zip(row.ranks.first())
-                && self
-                    .earliest_dropped
-                    .as_ref()
-                    .is_none_or(|earliest_dropped| sort.compare(rank.earliest(), earliest_dropped).is_lt())
-            {
-                self.earliest_dropped = Some(rank.earliest().clone());
+            if let Some((sort, rank)) = order.first().zip(row.ranks.first()) {
+                sort.keep_earlier(&mut self.earliest_dropped, rank.earliest());
+                if row.is_inexact() {
+                    sort.keep_earlier(&mut self.earliest_inexact_dropped, rank.earliest());
+                }
             }
         }
+        if let Some(sort) = order.first().filter(|_| self.rows.len() == self.needed()) {
+            let latest = self.rows.iter().map(|row| row.ranks[0].latest());
+            self.latest_kept = latest.max_by(|left, right| sort.compare(left, right)).cloned();
+        }
+    }
+
+    /// Returns whether the true order of the sorted rows may differ, or a dropped row may belong among them.
+    fn is_order_in_doubt(&self) -> bool {
+        let may_belong = match (self.plan.order.first(), &self.earliest_inexact_dropped, &self.latest_kept) {
+            (Some(sort), Some(dropped), Some(kept)) => sort.compare(dropped, kept).is_le(),
+            _ => false,
+        };
+        may_belong || self.rows.iter().any(ResultRow::is_inexact)
     }
 
     /// Marks a row as only possible if a row that was dropped or skipped might truly have its place.
     fn mark_uncertain_rows(&mut self) {
-        if self.plan.offset > 0 && (self.order_in_doubt || self.rows.iter().any(|row| !row.certain)) {
+        let order_in_doubt = self.is_order_in_doubt();
+        if self.plan.offset > 0 && (order_in_doubt || self.rows.iter().any(|row| !row.certain)) {
             for row in &mut self.rows {
                 row.certain = false;
             }
         }
         if let Some((sort, earliest_dropped)) =
-            self.plan.order.first().zip(self.earliest_dropped.as_ref()).filter(|_| self.order_in_doubt)
+            self.plan.order.first().zip(self.earliest_dropped.as_ref()).filter(|_| order_in_doubt)
         {
             for row in &mut self.rows {
                 let lead = sort.compare(row.ranks[0].latest(), earliest_dropped);

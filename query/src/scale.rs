@@ -19,6 +19,21 @@ pub struct Scale {
     pub rounded: bool,
 }
 
+/// A total that may be of more readings than one block holds.
+#[derive(Clone, Copy, Debug)]
+pub struct WideTotal {
+    pub count: u64,
+    pub sum: i128,
+    pub min: i128,
+    pub max: i128,
+}
+
+impl From<Total> for WideTotal {
+    fn from(Total { count, sum, min, max }: Total) -> Self {
+        Self { count: count.into(), sum, min, max }
+    }
+}
+
 impl StoredBlock {
     pub(crate) fn scale(&self) -> Scale {
         Scale { exponent: self.summary.exponent, rounded: self.summary.rounded }
@@ -49,7 +64,7 @@ impl Scale {
     }
 
     /// Returns the bounds of any reading of a total. The estimate is the mean, to a millionth of a unit.
-    pub fn band_of_total(self, total: &Total) -> Interval {
+    pub fn band_of_total(self, total: WideTotal) -> Interval {
         let count = i128::from(total.count.max(1));
         let Enclosure { low, high } = self.widen(total.min, total.max, 1);
         let mean = match total.sum.checked_mul(1_000_000) {

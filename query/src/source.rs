@@ -1,9 +1,12 @@
 //! The interface between the engine and a store of readings: the [`DataSource`] trait and the records that it
 //! returns. The crate's documentation explains groups, blocks, totals and items.
 
+mod subtotal;
+
 use std::ops::{ControlFlow, Range};
 
 use serde::{Deserialize, Serialize};
+pub use subtotal::{Subject, Subtotal, SubtotalRequest};
 use weir_cdm::decimal::Decimal;
 use weir_cdm::frame::{self, Item, Jitter, Kind, Period, Presence, Stamp, Total};
 use weir_cdm::policy::{Detail, Policy, Resets};
@@ -12,7 +15,6 @@ use weir_cdm::time::Time;
 #[allow(deprecated, reason = "keeps the earlier paths")]
 pub use crate::deprecated::{Block, Group, Source, Summary};
 use crate::statics::StaticTable;
-pub use crate::subtotal::{Subject, Subtotal, SubtotalRequest};
 
 /// A failure to read the store, with a message for the user.
 #[derive(Debug, thiserror::Error)]
@@ -82,7 +84,7 @@ pub trait DataSource {
         request: &SubtotalRequest<'_>,
         visit: Visitor<'_, Subtotal>,
     ) -> Result<(), SourceError> {
-        crate::subtotal::of_each_period(self, request, visit)
+        subtotal::of_each_period(self, request, visit)
     }
 
     /// Returns a time by which every group of the subject has ended, of those that start before `before`. `None`

@@ -5,6 +5,9 @@
 //! *sure* if it certainly counts, and *optional* if it may. The estimates follow section 3.4 of "Processing
 //! Distributed Compound-Data Streams": merged readings that are partly selected count in proportion.
 
+use weir_cdm::decimal::Rounding;
+use weir_cdm::time::Time;
+
 use super::portion::{End, Portion, SumBound, Volume};
 use super::{Accumulator, Extent};
 use crate::interval::Interval;
@@ -189,5 +192,10 @@ impl Accumulator for Extreme {
     fn depends_on(&self, extent: &Extent, result: &Interval) -> bool {
         let end = self.end;
         self.at_most.is_none() || extent.value.interval().is_none_or(|band| end.near(band) < end.far(result))
+    }
+
+    fn horizon(&self) -> Option<Time> {
+        // The bounds of a time are whole nanoseconds, so nothing is rounded.
+        self.at_most.as_ref().map(|bound| self.end.signed(bound).to_time(Rounding::Down))
     }
 }

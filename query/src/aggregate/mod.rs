@@ -14,6 +14,7 @@ mod variance;
 use std::collections::BTreeMap;
 
 use portion::{End, Observation, Portion, Position, Volume};
+use weir_cdm::time::Time;
 
 use crate::answer::WantedBlock;
 use crate::error::Result;
@@ -40,6 +41,12 @@ trait Accumulator {
     /// Returns whether knowing the readings in this extent exactly could narrow the result.
     fn depends_on(&self, _: &Extent, _result: &Interval) -> bool {
         true
+    }
+
+    /// Returns a time beyond which no reading can change the result, if one is known: no later reading for `first`
+    /// and `min(time)`, and no earlier one for `last` and `max(time)`. It means nothing for other aggregates.
+    fn horizon(&self) -> Option<Time> {
+        None
     }
 }
 
@@ -120,6 +127,11 @@ impl<'a> Accumulators<'a> {
         }
         self.existence[group] =
             self.existence[group].max(if sure { Existence::Certain } else { Existence::Possible });
+    }
+
+    /// Returns what [`Accumulator::horizon`] does.
+    pub fn horizon(&self, group: usize, aggregate: usize) -> Option<Time> {
+        self.accumulators.get(self.index(group, aggregate))?.as_ref()?.horizon()
     }
 
     fn index(&self, group: usize, aggregate: usize) -> usize {

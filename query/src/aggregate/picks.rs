@@ -6,6 +6,8 @@
 
 use std::collections::BTreeMap;
 
+use weir_cdm::time::Time;
+
 use super::portion::{Observation, Position};
 use super::{Accumulator, Extent};
 use crate::interval::Interval;
@@ -66,6 +68,10 @@ impl Accumulator for First {
 
     fn depends_on(&self, extent: &Extent, _: &Interval) -> bool {
         self.may_be_first(self.oriented(extent.earliest, extent.latest).0)
+    }
+
+    fn horizon(&self) -> Option<Time> {
+        self.cutoff.map(|cutoff| if self.reversed { !cutoff.time } else { cutoff.time })
     }
 }
 

@@ -11,7 +11,7 @@ use weir_cdm::time::Time;
 
 use crate::interval::Interval;
 use crate::number::Number;
-use crate::scale::Scale;
+use crate::scale::{Scale, WideTotal};
 use crate::value::Value;
 
 /// An uncertain count, from `sure` to `sure + maybe`, of readings, pairs of readings or nanoseconds.
@@ -171,15 +171,29 @@ impl ParentTotal {
         holds: [bool; 2],
         bands: Vec<Interval>,
     ) -> Self {
+        let gaps = [band_sums[1].saturating_sub(total.sum), total.sum.saturating_sub(band_sums[0])];
+        Self::with_gaps(
+            scale,
+            (*total).into(),
+            gaps.map(|gap| Number::new(gap, scale.exponent)),
+            holds,
+            bands,
+        )
+    }
+
+    /// `gaps` has how far the sum is below that of the bands' high ends, and how far above that of their low ends.
+    fn with_gaps(
+        scale: Scale,
+        total: WideTotal,
+        gaps: [Number; 2],
+        holds: [bool; 2],
+        bands: Vec<Interval>,
+    ) -> Self {
         // Both the bands and the sum are out by up to half a unit for each reading.
-        let rounding = if scale.rounded { total.count.into() } else { 0 };
-        let slack = |gap: i128| &Number::new(gap, scale.exponent) + &Number::new(rounding, scale.exponent);
+        let rounding = Number::new(if scale.rounded { total.count.into() } else { 0 }, scale.exponent);
         Self {
             bands,
-            slack: [
-                slack(band_sums[1].saturating_sub(total.sum)),
-                slack(total.sum.saturating_sub(band_sums[0])),
-            ],
+            slack: gaps.map(|gap| &gap + &rounding),
             attained: [
                 holds[0].then(|| scale.widen(total.min, total.min, 1).high),
                 holds[1].then(|| -&scale.widen(total.max, total.max, 1).low),
@@ -194,11 +208,18 @@ impl Portion {
     }
 
     /// Returns a portion of `volume` readings out of those of which only the total is known.
-    pub fn of_total(scale: Scale, total: &Total, volume: Volume) -> Self {
+    pub fn of_total(scale: Scale, total: WideTotal, volume: Volume) -> Self {
         let band = scale.band_of_total(total);
         let count = i128::from(total.count);
-        let band_sums = [total.min, total.max].map(|extreme| extreme.saturating_mul(count));
-        let parent = ParentTotal::new(scale, total, band_sums, [volume.sure == count; 2], vec![band.clone()]);
+        let number = |units| Number::new(units, scale.exponent);
+        let above_sum =
+            |extreme: i128| match extreme.checked_mul(count).and_then(|all| all.checked_sub(total.sum)) {
+                Some(units) => number(units),
+                None => &(&number(extreme) * &count.into()) - &number(total.sum),
+            };
+        let gaps = [above_sum(total.max), -&above_sum(total.min)];
+        let parent =
+            ParentTotal::with_gaps(scale, total, gaps, [volume.sure == count; 2], vec![band.clone()]);
         Self { parent: Some(parent), ..Self::of(band, volume) }
     }
 

@@ -11,7 +11,7 @@ use weir_cdm::decimal::Decimal;
 use weir_cdm::time::{Time, rfc3339};
 use weir_cdm::units::Span;
 
-use super::{ALL_TIME, Field, Plan, Side};
+use super::{ALL_TIME, Field, Goal, Plan, Side};
 use crate::bucket::Width;
 use crate::expr::{Expr, Op};
 use crate::value::{Value, ValueSet};
@@ -58,17 +58,52 @@ impl Plan {
         let mut steps =
             vec![("tables", tables.join(", ")), ("filter devices", self.list(&side.device_filter, " AND "))];
         if side.stream.is_some() {
-            let measures: Vec<_> = side.measures.iter().map(|slot| Expr::Slot(*slot)).collect();
-            let what = if measures.is_empty() { "rows".into() } else { self.list(&measures, ", ") };
-            let read = if self.totals_suffice() {
-                format!("totals of {what}, and items only in periods that the window or a bucket cuts")
-            } else {
-                format!("items of {what}")
-            };
-            steps.extend([("window", show_window(&side.window)), ("read", read)]);
+            steps.push(("window", show_window(&side.window)));
+            steps.extend(self.explain_reads(side).into_iter().map(|read| ("read", read)));
         }
         steps.push(("filter items", self.list(&side.row_filter, " AND ")));
         steps
+    }
+
+    /// Returns a description of each way in which a side's stream is read.
+    fn explain_reads(&self, side: &Side) -> Vec<String> {
+        let names = |measures: &[usize]| {
+            let measures: Vec<_> = measures.iter().map(|slot| Expr::Slot(*slot)).collect();
+            if measures.is_empty() { "rows".into() } else { self.list(&measures, ", ") }
+        };
+        let items = format!("items of {}", names(&side.measures));
+        let mut reads = Vec::new();
+        match self.shortcuts() {
+            None => reads.push(items.clone()),
+            Some(shortcuts) => {
+                reads.extend(shortcuts.totals.map(|aggregates| {
+                    let what = names(&self.measures_of(&aggregates));
+                    format!("totals of {what}, and items only in periods that the window or a bucket cuts")
+                }));
+                let searches = [
+                    (shortcuts.earliest, "forwards from the earliest"),
+                    (shortcuts.latest, "backwards from the latest"),
+                ];
+                for (goals, direction) in searches.into_iter().filter(|(goals, _)| !goals.is_empty()) {
+                    let goals: Vec<_> = goals.into_iter().map(|goal| self.show_goal(goal)).collect();
+                    reads.push(format!("{items}, {direction}, as far as needed for {}", goals.join(", ")));
+                }
+            }
+        }
+        for (index, aggregate) in self.aggregates.iter().enumerate() {
+            if aggregate.function.has_own_scan() {
+                reads.push(format!("{items}, in and around the window, for {}", self.show_aggregate(index)));
+            }
+        }
+        reads
+    }
+
+    fn show_goal(&self, goal: Goal) -> String {
+        match goal {
+            Goal::Extreme(index) | Goal::AnyRow(index) => self.show_aggregate(index),
+            Goal::Group => "one row of each group".into(),
+            Goal::Limit => "the limit".into(),
+        }
     }
 
     fn list<'a>(&self, exprs: impl IntoIterator<Item = &'a Expr>, joint: &str) -> String {

@@ -8,9 +8,11 @@
 
 mod arrange;
 mod explain;
+mod shortcuts;
 
 use std::ops::{Range, RangeInclusive};
 
+pub use shortcuts::{Goal, Shortcuts};
 use weir_cdm::time::Time;
 
 use crate::bucket::Bucketing;
@@ -216,6 +218,12 @@ impl Function {
     pub fn is_totalled(&self) -> bool {
         matches!(self, Self::Count | Self::Sum | Self::Avg | Self::Min | Self::Max)
     }
+
+    /// Returns whether the function depends on the order of the readings and on some outside the window, and so
+    /// has a scan of its own.
+    pub fn has_own_scan(&self) -> bool {
+        matches!(self, Self::Counter(_) | Self::OverTime { .. })
+    }
 }
 
 impl Plan {
@@ -235,14 +243,15 @@ impl Plan {
         self.grouped
             && side.row_filter.is_empty()
             && !side.keys_vary
-            && self.aggregates.iter().all(|Aggregate { function, argument, .. }| {
-                match self.bare_measure(argument) {
-                    Some(_) => function.is_totalled(),
-                    None => {
-                        (function.is_totalled() || *function == Function::Distinct) && !self.varies(argument)
-                    }
-                }
-            })
+            && self.aggregates.iter().all(|aggregate| self.is_totalled(aggregate))
+    }
+
+    /// Returns whether a period's totals answer an aggregate of all its rows.
+    fn is_totalled(&self, Aggregate { function, argument, .. }: &Aggregate) -> bool {
+        match self.bare_measure(argument) {
+            Some(_) => function.is_totalled(),
+            None => (function.is_totalled() || *function == Function::Distinct) && !self.varies(argument),
+        }
     }
 
     /// Returns whether an output's digits may never end, because it or an aggregate in it divides or takes a

@@ -17,6 +17,7 @@ use crate::answer::WantedBlock;
 use crate::error::Result;
 use crate::interval::Interval;
 use crate::plan::{Field, Plan, Side};
+use crate::rows::Origin;
 use crate::time_bounds::TimeBounds;
 use crate::value::Value;
 
@@ -80,33 +81,42 @@ impl Context<'_> {
         let mut slots = vec![Value::ANY; self.plan.slots.len()];
         member.load(side, &mut slots);
         self.visit_groups(side, member, side.window.clone(), |view| {
-            let with_times = true;
-            let blocks: Rc<[WantedBlock]> = match self.options.within {
-                Some(_) => view.wanted(&side.measures, with_times).into(),
-                None => Rc::default(),
-            };
-            let mut runs = selector.runs(view, &mut slots, keys)?;
-            for (group, runs) in by_group(&mut runs) {
-                for runs in runs.chunk_by(|left, right| in_same_items(view, left, right)) {
-                    self.meter.step()?;
-                    let times = runs.iter().fold(runs[0].times, |all, run| all.hull(run.times));
-                    view.load_selected(side, runs[0].rows.start, times, self.plan.grouped, &mut slots);
-                    let values = side.slots.iter().map(|slot| slots[*slot].clone()).collect();
-                    let volume = runs.iter().map(|run| run.volume).sum();
-                    if !each(Compound {
-                        values,
-                        group,
-                        runs: runs.to_vec(),
-                        volume,
-                        times,
-                        blocks: blocks.clone(),
-                    })? {
-                        return Ok(false);
-                    }
+            self.compounds_of(side, view, &mut selector, &mut slots, keys, |compound, _| each(compound))
+        })
+    }
+
+    /// Visits the compound items of one stored group, each with the slots that hold its values. Returns false as
+    /// soon as `each` does.
+    fn compounds_of(
+        &self,
+        side: &Side,
+        view: &GroupView<'_>,
+        selector: &mut Selector<'_>,
+        slots: &mut [Value],
+        keys: &mut Keys,
+        mut each: impl FnMut(Compound, &mut [Value]) -> Result<bool>,
+    ) -> Result<bool> {
+        let with_times = true;
+        let blocks: Rc<[WantedBlock]> = match self.options.within {
+            Some(_) => view.wanted(&side.measures, with_times).into(),
+            None => Rc::default(),
+        };
+        let mut runs = selector.runs(view, slots, keys)?;
+        for (group, runs) in by_group(&mut runs) {
+            for runs in runs.chunk_by(|left, right| in_same_items(view, left, right)) {
+                self.meter.step()?;
+                let times = runs.iter().fold(runs[0].times, |all, run| all.hull(run.times));
+                view.load_selected(side, runs[0].rows.start, times, self.plan.grouped, slots);
+                let values = side.slots.iter().map(|slot| slots[*slot].clone()).collect();
+                let volume = runs.iter().map(|run| run.volume).sum();
+                let compound =
+                    Compound { values, group, runs: runs.to_vec(), volume, times, blocks: blocks.clone() };
+                if !each(compound, slots)? {
+                    return Ok(false);
                 }
             }
-            Ok(true)
-        })
+        }
+        Ok(true)
     }
 }
 
@@ -123,11 +133,29 @@ impl Scan<'_> {
     /// Adds a row to the answer for each of a member's compound items.
     pub(super) fn list(&mut self, side: &Side, member: &Member) -> Result<()> {
         let context = self.context;
-        context.compounds(side, member, &mut self.keys, |compound| {
-            compound.load(side, &mut self.slots);
-            compound.describe(context.plan, side, compound.volume, &mut self.slots);
-            self.rows.push(&self.slots, compound.volume.sure > 0, |_| compound.blocks.to_vec())?;
+        let mut selector = Selector::new(context, side);
+        context.visit_groups(side, member, side.window.clone(), |view| {
+            self.list_view(side, member, view, &mut selector)?;
             Ok(!self.rows.is_full())
         })
+    }
+
+    /// Adds a row to the answer for each compound item of one stored group, until the answer is full.
+    pub(super) fn list_view(
+        &mut self,
+        side: &Side,
+        member: &Member,
+        view: &GroupView<'_>,
+        selector: &mut Selector<'_>,
+    ) -> Result<()> {
+        let context = self.context;
+        self.rows.origin =
+            Origin { member: member.rank, start: view.group.period.start, slice: view.group.slice };
+        let each = |compound: Compound, slots: &mut [Value]| {
+            compound.describe(context.plan, side, compound.volume, slots);
+            self.rows.push(slots, compound.volume.sure > 0, |_| compound.blocks.to_vec())?;
+            Ok(!self.rows.is_full())
+        };
+        context.compounds_of(side, view, selector, &mut self.slots, &mut self.keys, each).map(drop)
     }
 }

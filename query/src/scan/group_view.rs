@@ -283,7 +283,7 @@ impl StoredBlock {
     pub(crate) fn band(&self, item: Option<usize>) -> Interval {
         let (low, high) = self.units(item);
         self.total_of(item)
-            .map_or_else(|| self.scale().band(low, high), |total| self.scale().band_of_total(&total))
+            .map_or_else(|| self.scale().band(low, high), |total| self.scale().band_of_total(total.into()))
     }
 
     fn value(&self, item: Option<usize>, for_comparison: bool) -> Value {

@@ -24,7 +24,7 @@ use crate::plan::{Function, Plan, Side};
 use crate::value::Value;
 
 /// An input of aggregates, which is worked out once for all that share it.
-enum Input {
+pub enum Input {
     /// A measure with no arithmetic on it, so that its blocks' totals apply.
     Measure { slot: usize, aggregates: Vec<usize> },
     /// The argument of one aggregate, which is evaluated for each run of rows.
@@ -39,12 +39,13 @@ pub struct Selection<'a> {
     pub runs: &'a [RowRun],
 }
 
-fn inputs(plan: &Plan) -> Vec<Input> {
+/// Returns the inputs of the aggregates at these indices.
+pub fn inputs(plan: &Plan, aggregates: impl IntoIterator<Item = usize>) -> Vec<Input> {
     let mut inputs = Vec::new();
-    for (index, aggregate) in plan.aggregates.iter().enumerate() {
+    for index in aggregates {
+        let aggregate = &plan.aggregates[index];
         match (&aggregate.function, plan.bare_measure(&aggregate.argument)) {
-            // These depend on the order of the readings, and have passes of their own.
-            (Function::OverTime { .. } | Function::Counter(_), _) => {}
+            (function, _) if function.has_own_scan() => {}
             (Function::First | Function::Last | Function::Distinct, _) | (_, None) => {
                 inputs.push(Input::Expression { aggregate: index });
             }
@@ -76,40 +77,54 @@ impl Scan<'_> {
         side: &Side,
         member: &Member,
         window: Range<Time>,
+        inputs: &[Input],
         mut wanted: impl FnMut(Period) -> bool,
     ) -> Result<()> {
         let context = self.context;
-        let inputs = inputs(context.plan);
         let mut selector = Selector::new(context, side);
         context.visit_groups(side, member, window, |view| {
-            if !wanted(view.group.period) {
-                return Ok(true);
-            }
-            let band_summaries: Vec<Vec<_>> = view
-                .columns
-                .iter()
-                .map(|column| column.blocks.iter().map(|block| BandSummary::new(block)).collect())
-                .collect();
-            let mut runs = selector.runs(view, &mut self.slots, &mut self.keys)?;
-            for (group, runs) in by_group(&mut runs) {
-                context.meter.step()?;
-                self.accumulators.note_rows(group, runs.iter().any(|run| run.volume.sure > 0));
-                let selection = Selection { side, view, group, runs };
-                let column = |slot: usize| {
-                    view.columns.iter().zip(&band_summaries).find(|(column, _)| column.slot == slot)
-                };
-                for input in &inputs {
-                    match input {
-                        Input::Expression { aggregate } => self.fold_expression(&selection, *aggregate)?,
-                        Input::Measure { slot, aggregates } => {
-                            let Some((column, band_summaries)) = column(*slot) else { continue };
-                            self.fold_measure(&selection, column, band_summaries, aggregates)?;
-                        }
-                    }
-                }
+            if wanted(view.group.period) {
+                self.fold_view(side, view, &mut selector, inputs)?;
             }
             Ok(true)
         })
+    }
+
+    /// Aggregates one stored group. Returns whether one of its rows is certainly selected.
+    pub(super) fn fold_view(
+        &mut self,
+        side: &Side,
+        view: &GroupView<'_>,
+        selector: &mut Selector<'_>,
+        inputs: &[Input],
+    ) -> Result<bool> {
+        let band_summaries: Vec<Vec<_>> = view
+            .columns
+            .iter()
+            .map(|column| column.blocks.iter().map(|block| BandSummary::new(block)).collect())
+            .collect();
+        let mut has_row = false;
+        let mut runs = selector.runs(view, &mut self.slots, &mut self.keys)?;
+        for (group, runs) in by_group(&mut runs) {
+            self.context.meter.step()?;
+            let sure = runs.iter().any(|run| run.volume.sure > 0);
+            has_row |= sure;
+            self.accumulators.note_rows(group, sure);
+            let selection = Selection { side, view, group, runs };
+            let column = |slot: usize| {
+                view.columns.iter().zip(&band_summaries).find(|(column, _)| column.slot == slot)
+            };
+            for input in inputs {
+                match input {
+                    Input::Expression { aggregate } => self.fold_expression(&selection, *aggregate)?,
+                    Input::Measure { slot, aggregates } => {
+                        let Some((column, band_summaries)) = column(*slot) else { continue };
+                        self.fold_measure(&selection, column, band_summaries, aggregates)?;
+                    }
+                }
+            }
+        }
+        Ok(has_row)
     }
 
     fn fold_measure(
@@ -176,6 +191,7 @@ impl Scan<'_> {
             let extent = Extent { value, earliest, latest };
             self.accumulators.feed(group, index, &extent, volume)?;
             let unordered = matches!(aggregate.function, Function::First | Function::Last)
+                && !extent.value.is_null()
                 && timed.times.first < timed.times.last;
             if unordered || is_doubtful(&aggregate.function, &extent.value, volume) {
                 self.record_doubt(selection, index, &extent, volume)?;

@@ -24,8 +24,8 @@ impl Keys {
 
     /// Returns the key's number. A new key counts towards the limits on rows and memory.
     pub fn intern(&mut self, key: Vec<Scalar>, meter: &ResourceMeter<'_>) -> Result<usize> {
-        if let Some(number) = self.numbers.get(&key[..]) {
-            return Ok(*number);
+        if let Some(number) = self.number(&key) {
+            return Ok(number);
         }
         meter.check_rows(self.keys.len() + 1)?;
         meter.hold(Self::BYTES_PER_ENTRY + size_of_val(&key[..]))?;
@@ -33,6 +33,11 @@ impl Keys {
         self.numbers.insert(key.clone(), self.keys.len());
         self.keys.push(key);
         Ok(self.keys.len() - 1)
+    }
+
+    /// Returns the key's number, if it has one yet.
+    pub fn number(&self, key: &[Scalar]) -> Option<usize> {
+        self.numbers.get(key).copied()
     }
 
     pub fn key(&self, number: usize) -> &[Scalar] {

@@ -5,8 +5,8 @@
 //! a device with the static rows joined to it. [`group_view`] lays out a *stored group*, a device's rows in one
 //! period, as a table, and the [`selector`] divides that into runs of rows that certainly count, possibly count
 //! or do not count. The runs are fed to aggregates ([`items`], [`over_time`], [`counter`]), or gathered into
-//! [`compound`] items to be listed or joined; whole periods skip all that where their [`totals`] suffice. All of
-//! them learn the times of single rows from [`timed_rows`].
+//! [`compound`] items to be listed or joined; whole periods skip all that where their [`totals`] suffice, and a
+//! [`search`] reads only the earliest or the latest stored groups. The times of single rows come from [`timed_rows`].
 //!
 //! A `group` number in this module is a group of GROUP BY, not a stored group.
 
@@ -20,8 +20,10 @@ mod keys;
 mod members;
 mod over_time;
 mod pairs;
+mod search;
 mod selector;
 mod shares;
+mod subtotals;
 mod timed_rows;
 mod totals;
 
@@ -32,6 +34,7 @@ use std::ops::{ControlFlow, Range};
 use group_view::GroupView;
 use keys::Keys;
 use members::Member;
+use weir_cdm::frame::Period;
 use weir_cdm::time::Time;
 
 use crate::aggregate::portion::{Position, Volume};
@@ -118,33 +121,59 @@ fn hull(one: &Range<Time>, other: &Range<Time>) -> Range<Time> {
     one.start.min(other.start)..one.end.max(other.end)
 }
 
+/// Returns the first instant after a period.
+fn end_of(period: Period) -> Time {
+    period.start.saturating_add(period.length)
+}
+
 impl Scan<'_> {
-    /// Scans a query that does not join two streams, device by device.
+    /// Scans a query that does not join two streams.
     fn single(&mut self, side: &Side) -> Result<()> {
         let plan = self.context.plan;
-        for member in self.context.members(side)? {
+        let members = self.context.members(side)?;
+        if self.rows.is_full() || (side.stream.is_some() && side.window.is_empty()) {
+            return Ok(());
+        }
+        match plan.shortcuts() {
+            None => self.scan_all_items(side, &members)?,
+            Some(shortcuts) => {
+                self.search(side, &members, &shortcuts)?;
+                if let Some(aggregates) = &shortcuts.totals {
+                    self.fold_totals(side, &members, aggregates)?;
+                }
+            }
+        }
+        for member in &members {
+            member.load(side, &mut self.slots);
+            for (index, aggregate) in plan.aggregates.iter().enumerate() {
+                match aggregate.function {
+                    Function::OverTime { measure, hold_nanos, .. } => {
+                        self.fold_over_time(side, member, index, measure, hold_nanos)?;
+                    }
+                    Function::Counter(metric) => self.fold_counter(side, member, index, metric)?,
+                    // The other aggregates were fed above.
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Lists or aggregates everything in the window, member by member.
+    fn scan_all_items(&mut self, side: &Side, members: &[Member]) -> Result<()> {
+        let plan = self.context.plan;
+        let inputs = items::inputs(plan, 0..plan.aggregates.len());
+        for member in members {
             if self.rows.is_full() {
                 break;
             }
             member.load(side, &mut self.slots);
             if member.device.is_none() {
-                self.static_row(side, &member)?;
-            } else if !plan.grouped {
-                self.list(side, &member)?;
-            } else if plan.totals_suffice() {
-                self.fold_totals(side, &member)?;
+                self.static_row(side, member)?;
+            } else if plan.grouped {
+                self.fold_items(side, member, side.window.clone(), &inputs, |_| true)?;
             } else {
-                self.fold_items(side, &member, side.window.clone(), |_| true)?;
-            }
-            for (index, aggregate) in plan.aggregates.iter().enumerate() {
-                match aggregate.function {
-                    Function::OverTime { measure, hold_nanos, .. } => {
-                        self.fold_over_time(side, &member, index, measure, hold_nanos)?;
-                    }
-                    Function::Counter(metric) => self.fold_counter(side, &member, index, metric)?,
-                    // The other aggregates were fed above.
-                    _ => {}
-                }
+                self.list(side, member)?;
             }
         }
         Ok(())

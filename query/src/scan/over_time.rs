@@ -18,6 +18,7 @@ use crate::aggregate::Extent;
 use crate::aggregate::portion::Volume;
 use crate::error::Result;
 use crate::plan::{ALL_TIME, Side};
+use crate::source::Subject;
 use crate::value::{Scalar, Value};
 
 impl Scan<'_> {
@@ -184,8 +185,13 @@ impl Context<'_> {
         loop {
             let from = start.saturating_sub(back.min(farthest));
             let mut found = None;
-            if back >= farthest || from == Time::MIN {
+            if from == Time::MIN {
                 return Ok(from);
+            }
+            if back >= farthest {
+                // The device may have gone on reporting after this measure stopped.
+                let end = self.source.latest_end(Subject::Series(series), start)?;
+                return Ok(if end.is_some_and(|end| end > from) { from } else { start });
             }
             self.visit(
                 |visit| self.source.totals(series, from..start, visit),

@@ -9,7 +9,7 @@
 
 use std::ops::Range;
 
-use weir_cdm::frame::{Kind, Period};
+use weir_cdm::frame::Kind;
 use weir_cdm::time::Time;
 
 use super::Context;
@@ -87,27 +87,43 @@ impl<'a> Selector<'a> {
         }
     }
 
-    /// Returns whether a period lies wholly in the window and in one bucket. The bucket of the period's start
-    /// becomes the current one.
-    pub fn holds_whole(&mut self, period: Period) -> bool {
-        let end = period.start.saturating_add(period.length);
-        self.enter_bucket(period.start);
-        self.window.start <= period.start && end <= self.window.end && end <= self.bucket.end
+    /// Makes a bucket the current one, and returns its group. No other key may vary between the member's rows.
+    pub fn group_of_bucket(
+        &mut self,
+        bucket: Range<Time>,
+        slots: &[Value],
+        keys: &mut Keys,
+    ) -> Result<usize> {
+        self.bucket = bucket;
+        self.group = None;
+        self.group(slots, keys)
+    }
+
+    /// Returns the group of all the member's rows, if it has a number yet. No key may vary between the rows.
+    pub fn known_group(&mut self, slots: &[Value], keys: &Keys) -> Option<usize> {
+        if self.group.is_none() {
+            self.group = keys.number(&self.key(slots).ok()?);
+        }
+        self.group
     }
 
     /// Returns the group of the current bucket. No other key may vary between the member's rows.
-    pub fn group(&mut self, slots: &[Value], keys: &mut Keys) -> Result<usize> {
+    fn group(&mut self, slots: &[Value], keys: &mut Keys) -> Result<usize> {
         if let Some(group) = self.group {
             return Ok(group);
         }
+        let group = keys.intern(self.key(slots)?, self.context.meter)?;
+        Ok(*self.group.insert(group))
+    }
+
+    fn key(&self, slots: &[Value]) -> Result<Vec<Scalar>> {
         let plan = self.context.plan;
         let scalars =
             self.side.keys.iter().enumerate().map(|(position, key)| match self.bucket_scalar(position) {
                 Some(scalar) => Ok(scalar),
                 None => keys::only_scalar(plan, &plan.keys[*key], slots),
             });
-        let group = keys.intern(scalars.collect::<Result<_>>()?, self.context.meter)?;
-        Ok(*self.group.insert(group))
+        scalars.collect()
     }
 
     fn bucket_scalar(&self, position: usize) -> Option<Scalar> {

@@ -68,7 +68,7 @@ pub fn portions(
         for &ItemShare { item, volume, .. } in shares {
             if let Some(total) = block.total_of(item) {
                 portions.push((
-                    Portion::of_total(block.scale(), &total, volume),
+                    Portion::of_total(block.scale(), total.into(), volume),
                     volume.sure == total.count.into(),
                 ));
                 continue;

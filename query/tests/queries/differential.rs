@@ -11,7 +11,7 @@ const STREAMS_PER_PACE: u64 = if cfg!(debug_assertions) { 1 } else { 5 };
 const QUERIES_PER_STREAM: usize = 100;
 
 /// Set `WEIR_SEED` to try other streams.
-fn first_seed() -> u64 {
+pub fn first_seed() -> u64 {
     std::env::var("WEIR_SEED").map_or(0, |seed| seed.parse().unwrap())
 }
 

@@ -14,6 +14,7 @@ mod language;
 mod live;
 mod needs;
 mod refusals;
+mod shortcuts;
 mod sizing;
 #[path = "../support/mod.rs"]
 mod support;

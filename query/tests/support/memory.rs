@@ -1,9 +1,13 @@
 //! A store in memory that the engine can query. It takes decoded frames, and imitates central's retention and
 //! drill-down.
 
+mod defaults;
+
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
+use defaults::WithDefaults;
 use weir_cdm::frame::{Catalogue, Jitter, Period, TimedFrame};
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{Time, floor};
@@ -25,6 +29,12 @@ pub struct MemoryStore {
     pub policy: Option<Policy>,
     /// How many groups have been handed out with their items.
     pub groups_read: Cell<usize>,
+    /// How many totals, subtotals and counts of rows have been handed out.
+    pub totals_read: Cell<usize>,
+    /// How many calls have asked about readings.
+    pub calls: Cell<usize>,
+    /// By how many nanoseconds `latest_end` is later than necessary.
+    pub end_slack_nanos: i64,
 }
 
 /// A device with its stored groups.
@@ -172,6 +182,50 @@ impl MemoryStore {
         drilled_down
     }
 
+    /// Returns the store as a source that leaves `subtotals` and `latest_end` to their defaults.
+    pub fn with_defaults(&self) -> WithDefaults<'_> {
+        WithDefaults(self)
+    }
+
+    /// Returns the groups of the subject's device that overlap the window.
+    fn around(&self, subject: Subject, window: Range<Time>) -> impl Iterator<Item = &StoredGroup> {
+        let device = match subject {
+            Subject::Series(series) => self.device_of_series[series as usize],
+            Subject::Device(device) => device as usize,
+        };
+        self.overlapping(device, window).map(|timed| &timed.group)
+    }
+
+    /// Returns a subject's subtotals. Those of whole periods are added up by bucket and unit, but apart for odd
+    /// and even slices, since a real store also has several for one bucket.
+    fn subtotals_of(&self, subject: Subject, request: &SubtotalRequest<'_>) -> Vec<Subtotal> {
+        let mut apart = Vec::new();
+        let mut sums = BTreeMap::<_, Subtotal>::new();
+        for group in self.around(subject, request.window.clone()) {
+            let Period { start, length } = group.period;
+            let bucket = (request.bucket_around)(start);
+            let is_whole =
+                request.window.start <= start && start + length <= request.window.end.min(bucket.end);
+            for own in own_subtotals(subject, group) {
+                let key = (group.slice % 2, bucket.start, own.exponent, own.rounded);
+                match sums.get(&key).map_or(Some(own), |known| known.plus(&own)).filter(|_| is_whole) {
+                    Some(sum) => drop(sums.insert(key, sum)),
+                    None => apart.push(own),
+                }
+            }
+        }
+        sums.into_values().chain(apart).collect()
+    }
+
+    fn visit_totals<T>(
+        &self,
+        all: impl Iterator<Item = T>,
+        visit: Visitor<'_, T>,
+    ) -> Result<(), SourceError> {
+        self.calls.set(self.calls.get() + 1);
+        visit_all(all.inspect(|_| self.totals_read.set(self.totals_read.get() + 1)), visit)
+    }
+
     fn overlapping(&self, device: usize, window: Range<Time>) -> impl Iterator<Item = &TimedGroup> {
         let StoredDevice { groups, longest_period, .. } = &self.devices[device];
         let first = groups.partition_point(|timed| {
@@ -180,6 +234,16 @@ impl MemoryStore {
         let early_enough =
             groups[first..].iter().take_while(move |timed| timed.group.period.start < window.end);
         early_enough.filter(move |timed| timed.group.period.start + timed.group.period.length > window.start)
+    }
+}
+
+/// Returns a subtotal for each of a group's blocks of a series, or one for its rows.
+fn own_subtotals(subject: Subject, group: &StoredGroup) -> Vec<Subtotal> {
+    match subject {
+        Subject::Device(device) => vec![Subtotal::of_rows(device, group.period, group.rows.into())],
+        Subject::Series(series) => (group.blocks.iter().filter(|block| block.series == series))
+            .map(|block| Subtotal::of_block(series, block.summary))
+            .collect(),
     }
 }
 
@@ -211,7 +275,7 @@ impl DataSource for MemoryStore {
         let blocks = self
             .overlapping(self.device_of_series[series as usize], window)
             .flat_map(|timed| &timed.group.blocks);
-        visit_all(blocks.filter(|block| block.series == series).map(|block| block.summary), visit)
+        self.visit_totals(blocks.filter(|block| block.series == series).map(|block| block.summary), visit)
     }
 
     fn row_counts(
@@ -220,7 +284,7 @@ impl DataSource for MemoryStore {
         window: Range<Time>,
         visit: Visitor<'_, (Period, u32)>,
     ) -> Result<(), SourceError> {
-        visit_all(
+        self.visit_totals(
             self.overlapping(device as usize, window).map(|timed| (timed.group.period, timed.group.rows)),
             visit,
         )
@@ -249,7 +313,30 @@ impl DataSource for MemoryStore {
                 group.blocks.iter().filter(|block| series.contains(&block.series)).cloned().collect();
             TimedGroup::new(StoredGroup { clock: group.clock.clone(), blocks, ..*group }, timing.clone())
         });
+        self.calls.set(self.calls.get() + 1);
         visit_all(groups, visit)
+    }
+
+    fn subtotals(
+        &self,
+        request: &SubtotalRequest<'_>,
+        visit: Visitor<'_, Subtotal>,
+    ) -> Result<(), SourceError> {
+        let mut subjects = request.subjects.to_vec();
+        subjects.sort();
+        assert!(subjects.windows(2).all(|pair| pair[0] != pair[1]), "a subject is listed twice");
+        let mut all: Vec<_> =
+            subjects.iter().flat_map(|subject| self.subtotals_of(*subject, request)).collect();
+        fastrand::Rng::with_seed(1).shuffle(&mut all);
+        self.visit_totals(all.into_iter(), visit)
+    }
+
+    fn latest_end(&self, subject: Subject, before: Time) -> Result<Option<Time>, SourceError> {
+        self.calls.set(self.calls.get() + 1);
+        let own =
+            self.around(subject, Time::MIN..before).filter(|group| !own_subtotals(subject, group).is_empty());
+        let end = own.map(|group| group.period.start + group.period.length).max();
+        Ok(end.map(|end| end.saturating_add(self.end_slack_nanos)))
     }
 
     fn missing(&self, table: &str, window: Range<Time>) -> Result<Vec<Missing>, SourceError> {

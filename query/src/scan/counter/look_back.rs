@@ -10,8 +10,9 @@ use weir_cdm::time::Time;
 use crate::counter::walk::{MAX_DIP_NANOS, MAX_DIP_READINGS};
 use crate::error::Result;
 use crate::number::Number;
-use crate::scan::Context;
-use crate::source::CounterPolicy;
+use crate::plan::ALL_TIME;
+use crate::scan::{Context, end_of};
+use crate::source::{CounterPolicy, Subject, Subtotal, SubtotalRequest};
 
 /// The extremes of a series' readings in one period.
 struct Extremes {
@@ -45,17 +46,46 @@ impl Context<'_> {
         }
         // The level of a counter that is never reset may have been reached at any time.
         let never_resets = policy.is_some_and(|policy| policy.resets == Resets::Never);
-        let mut back = if never_resets { i64::MAX } else { MAX_DIP_NANOS };
+        let mut back = MAX_DIP_NANOS;
+        let mut has_compared = false;
         loop {
             let from = if back == i64::MAX { Time::MIN } else { end.saturating_sub(back) };
             let (periods, readings) = self.extremes(series, from..end)?;
             // Until the counter has risen, the readings may all belong to one fall.
             let has_risen = periods.windows(2).any(|pair| pair[0].max < pair[1].max);
-            if from == Time::MIN || has_risen && readings > MAX_DIP_READINGS {
-                return Ok(Some(last_fresh_start(&periods).unwrap_or(end)));
+            if from == Time::MIN || !never_resets && has_risen && readings > MAX_DIP_READINGS {
+                let first = periods.first();
+                let fresh = first.and_then(|first| last_fresh_start(&periods[1..], &first.max));
+                return Ok(Some(fresh.or(first.map(|first| first.start)).unwrap_or(end)));
             }
-            back = back.saturating_mul(8);
+            // A counter that stands at its highest reading ever needs no more of its past than that reading.
+            let is_idle = !has_risen && back > MAX_DIP_NANOS;
+            if !has_compared && periods.len() > 1 && (never_resets || is_idle) {
+                has_compared = true;
+                let highest = self.highest_before(series, from, periods[0].max.clone())?;
+                if let Some(start) = last_fresh_start(&periods[1..], &highest) {
+                    return Ok(Some(start));
+                }
+            }
+            back = if never_resets && has_compared { i64::MAX } else { back.saturating_mul(8) };
         }
+    }
+
+    /// Returns the greatest of `highest` and the readings of the periods that have ended by `time`.
+    fn highest_before(&self, series: i64, time: Time, mut highest: Number) -> Result<Number> {
+        let subjects = [Subject::Series(series)];
+        let request = SubtotalRequest::new(&subjects, Time::MIN..time, &|_| ALL_TIME);
+        self.visit(
+            |visit| self.source.subtotals(&request, visit),
+            |subtotal: Subtotal| {
+                let max = Number::new(subtotal.max, subtotal.exponent);
+                if end_of(subtotal.period) <= time && max > highest {
+                    highest = max;
+                }
+                Ok(true)
+            },
+        )?;
+        Ok(highest)
     }
 
     /// Returns the extremes of each period that overlaps `times`, and the number of readings in all.
@@ -86,16 +116,15 @@ impl Context<'_> {
     }
 }
 
-/// Returns the start of the last period that lies wholly at or above all before it. The counter is at
-/// its level from that period's first reading on, whatever came earlier.
-fn last_fresh_start(periods: &[Extremes]) -> Option<Time> {
-    let mut start = periods.first()?.start;
-    let mut highest = &periods.first()?.max;
+/// Returns the start of the last period that lies wholly at or above all before it, and at or above `highest`. The
+/// counter is at its level from that period's first reading on, whatever came earlier.
+fn last_fresh_start<'a>(periods: &'a [Extremes], mut highest: &'a Number) -> Option<Time> {
+    let mut start = None;
     for period in periods {
         if period.min >= *highest {
-            start = period.start;
+            start = Some(period.start);
         }
         highest = highest.max(&period.max);
     }
-    Some(start)
+    start
 }

@@ -7,7 +7,7 @@ use std::ops::{ControlFlow, Range};
 use weir_cdm::frame::Period;
 use weir_cdm::time::Time;
 
-use crate::source::{BlockSummary, DataSource, SourceError, Visitor};
+use super::{BlockSummary, DataSource, SourceError, Visitor};
 
 /// What is counted, by the store's id for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -45,7 +45,8 @@ impl<'a> SubtotalRequest<'a> {
 pub struct Subtotal {
     /// The series of the blocks, or the device of the groups.
     pub subject: Subject,
-    /// A period that holds those of all the blocks or groups.
+    /// A period that holds those of all the blocks or groups. If there are several, it lies in the request's window
+    /// and in one bucket, as the shortest such period does.
     pub period: Period,
     /// The values are integers in units of `10^exponent`.
     pub exponent: i32,
