@@ -8,6 +8,7 @@ use weir_cdm::time::Time;
 use weir_query::source::{StoredGroup, Subject, TimedGroup};
 
 use super::keys::{day_of, start_millis, stop_millis, subject_key, subject_of};
+use super::pages::Pages;
 use crate::database::{FromRow, Integers, Params, Reader, Row, Transaction, params};
 use crate::repository::encoding::chunk::{self, Chunks};
 
@@ -89,20 +90,42 @@ fn by_subject(device: i64, chunks: &Chunks) -> impl Iterator<Item = (i64, &[u8])
     [(subject_key(Subject::Device(device)), &chunks.clocks[..])].into_iter().chain(series)
 }
 
-/// Returns a subject's chunks that overlap a window, sorted by their first groups.
-pub(super) fn list(
-    db: &Reader,
+/// Lists a subject's chunks that overlap a window, in the order of their first groups, a page at a time.
+pub(super) struct ChunkCursor<'a> {
+    db: &'a Reader,
     subject: Subject,
     window_millis: RangeInclusive<i64>,
-    longest_period_millis: i64,
-) -> Result<Vec<ChunkRef>> {
-    let (first, last) = window_millis.into_inner();
-    let sql = "SELECT segment, start, slice, stop FROM chunk
-               WHERE subject = ?1 AND period BETWEEN ?2 AND ?4 AND stop > ?3 AND start <= ?4";
-    let mut chunks: Vec<ChunkRef> =
-        db.all(sql, [subject_key(subject), day_of(first - longest_period_millis), first, last])?;
-    chunks.sort_by_key(|chunk| (chunk.extent.start_millis, chunk.extent.first_slice, chunk.segment));
-    Ok(chunks)
+    /// The start, the slice and the segment of the last chunk listed.
+    after: [i64; 3],
+    pages: Pages<ChunkRef>,
+}
+
+impl<'a> ChunkCursor<'a> {
+    pub fn new(
+        db: &'a Reader,
+        subject: Subject,
+        window_millis: RangeInclusive<i64>,
+        longest_period_millis: i64,
+    ) -> Self {
+        let after = [day_of(window_millis.start() - longest_period_millis), i64::MIN, i64::MIN];
+        Self { db, subject, window_millis, after, pages: Pages::new(8) }
+    }
+
+    pub fn next(&mut self) -> Result<Option<ChunkRef>> {
+        let sql = "SELECT segment, start, slice, stop FROM chunk
+                   WHERE subject = ?1 AND period BETWEEN ?2 AND ?4 AND stop > ?3 AND start <= ?4
+                   AND (start, slice, segment) > (?5, ?6, ?7) ORDER BY period, start, slice, segment LIMIT ?8";
+        let (first, last) = self.window_millis.clone().into_inner();
+        let [start, slice, segment] = self.after;
+        let key = subject_key(self.subject);
+        let chunk = self.pages.next(|limit| {
+            self.db.all(sql, [key, day_of(start), first, last, start, slice, segment, limit])
+        })?;
+        if let Some(ChunkRef { segment, extent }) = chunk {
+            self.after = [extent.start_millis, extent.first_slice, segment];
+        }
+        Ok(chunk)
+    }
 }
 
 pub(super) fn content(db: &Reader, subject: Subject, at: &ChunkRef) -> Result<Vec<u8>> {

@@ -8,7 +8,7 @@ use weir_cdm::frame::Period;
 use weir_cdm::time::Time;
 use weir_query::source::{BlockSummary, Subject, TimedGroup, Visitor};
 
-use super::chunks::{self, ChunkRef};
+use super::chunks::{self, ChunkCursor, ChunkRef};
 use super::keys::{millis_of, overlaps, start_millis};
 use super::recent::{Cursor, RecentRow};
 use crate::database::Reader;
@@ -116,17 +116,14 @@ impl Scan<'_> {
             return Ok(());
         }
         let window_millis = millis_of(&self.window);
-        let mut chunks = VecDeque::from(chunks::list(
-            self.db,
-            subject,
-            window_millis.clone(),
-            self.longest_period_millis,
-        )?);
+        let mut listed =
+            ChunkCursor::new(self.db, subject, window_millis.clone(), self.longest_period_millis);
+        let mut next_chunk = listed.next()?;
         let mut recent = Cursor::new(self.db, self.device, window_millis, self.longest_period_millis);
         let mut next_row = recent.next()?;
         let mut decoded = VecDeque::<T>::new();
         loop {
-            let chunk_key = chunks.front().map(|chunk| (chunk.extent.start_millis, chunk.extent.first_slice));
+            let chunk_key = next_chunk.map(|chunk| (chunk.extent.start_millis, chunk.extent.first_slice));
             let row_key = next_row.as_ref().map(|row| (start_millis(row.period), row.slice));
             let next_key = chunk_key.into_iter().chain(row_key).min();
             while let Some(record) =
@@ -136,7 +133,8 @@ impl Scan<'_> {
                     return Ok(());
                 }
             }
-            let records = if let Some(chunk) = chunks.pop_front_if(|_| chunk_key == next_key) {
+            let records = if let Some(chunk) = next_chunk.filter(|_| chunk_key == next_key) {
+                next_chunk = listed.next()?;
                 of_chunk(&chunk)?
             } else if let Some(row) = next_row {
                 next_row = recent.next()?;
