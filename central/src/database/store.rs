@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::backend::{Backend, Lock, PresenceLock};
 use super::location::Location;
@@ -29,19 +29,37 @@ impl Deref for Store {
 }
 
 impl Store {
-    /// Opens a store, creating it if there is none, and migrates it to this version's schema.
-    pub fn open(location: impl Into<Location>) -> Result<Self> {
-        let location = location.into();
+    /// Opens a store, creating it if there is none, and gives it this version's tables. If it has readings of version 1,
+    /// it takes no write but [`Store::write_migration`]. The repository's [`Store::open`] finishes the job.
+    pub(crate) fn open_for_migration(location: &Location) -> Result<Self> {
         let open = || -> Result<Self> {
-            let reader = connect(&location, true)?;
-            schema::migrate(&reader)?;
-            reader.backend.enable_concurrent_reads()?;
-            Ok(Self { reader })
+            let mut store = Self { reader: connect(location, true)? };
+            schema::migrate(&store)?;
+            store.backend.enable_concurrent_reads()?;
+            store.read_version()?;
+            Ok(store)
         };
         open().with_context(|| format!("cannot open the store {location}"))
     }
 
-    /// Opens a store that must exist, and leaves its schema at the version that it has.
+    /// Makes a store of version 1, and fills it.
+    #[cfg(test)]
+    pub(crate) fn create_v1(
+        location: &Location,
+        fill: impl FnOnce(&Transaction<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let store = Self { reader: connect(location, true)? };
+        store.backend.enable_concurrent_reads()?;
+        store.write(|tx| tx.backend.migrate_to(1, schema::MIGRATIONS[0]).and_then(|()| fill(tx)))
+    }
+
+    /// Looks again at which tables the store has its readings in.
+    pub(crate) fn read_version(&mut self) -> Result<()> {
+        schema::accept_without_migration(&mut self.reader)
+    }
+
+    /// Opens a store that must exist, and leaves it at the version that it has. Unless that is the latest, it
+    /// cannot be written.
     pub fn open_existing(location: impl Into<Location>) -> Result<Self> {
         let location = location.into();
         if matches!(&location, Location::File(path) if !path.is_file()) {
@@ -89,6 +107,15 @@ impl Store {
         self.write_holding(gateways.into_iter().map(Lock::gateway).collect(), change)
     }
 
+    /// Does what [`Store::write_for`] does for the import of a file, and keeps streams' columns from being deleted.
+    pub fn write_import<T>(
+        &self,
+        gateway: &str,
+        change: impl FnOnce(&Transaction<'_>) -> Result<T>,
+    ) -> Result<T> {
+        self.write_holding(vec![Lock::Import, Lock::gateway(gateway)], change)
+    }
+
     /// Does what [`Store::write_for`] does, and holds off every resynchronisation of the cluster, so no
     /// central joins or leaves until the transaction has ended.
     pub(crate) fn write_with_stable_membership<'a, T>(
@@ -106,10 +133,30 @@ impl Store {
         locks: Vec<Lock>,
         change: impl FnOnce(&Transaction<'_>) -> Result<T>,
     ) -> Result<T> {
+        ensure!(
+            self.v1_suffix().is_none(),
+            "the store is of an earlier release, and cannot be written until it is migrated; `weir compact` does that"
+        );
         let tx = Transaction::begin(&self.reader, locks)?;
         let outcome = change(&tx)?;
         tx.commit()?;
         Ok(outcome)
+    }
+
+    /// Runs one step of a migration from version 1, while no other program does. Returns `None` if another has ended the
+    /// migration.
+    pub(crate) fn write_migration<T>(
+        &self,
+        step: impl FnOnce(&Transaction<'_>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let tx = Transaction::begin(&self.reader, Vec::new())?;
+        tx.backend.prepare_migration()?;
+        if !tx.has_v1_tables()? {
+            return Ok(None);
+        }
+        let outcome = step(&tx)?;
+        tx.commit()?;
+        Ok(Some(outcome))
     }
 }
 

@@ -1,8 +1,8 @@
-//! Tests of transactions, of reading an older store, and of copying a store, all on SQLite in memory.
+//! Tests of transactions, of reading an older store, and of copying a store, all on SQLite.
 
 use anyhow::{Result, bail};
 
-use super::{Reader, Store, Transaction, schema};
+use super::{Location, Reader, Store, Transaction};
 
 fn add_page(tx: &Transaction<'_>, name: &str) -> Result<()> {
     tx.run("INSERT INTO page VALUES (?, '{}')", [name])
@@ -31,16 +31,14 @@ fn a_failed_write_stores_nothing_and_a_failed_attempt_undoes_only_itself() {
 
 #[test]
 fn a_table_that_an_older_store_lacks_reads_as_empty_until_it_is_migrated() {
-    let mut db = schema::in_memory().unwrap();
-    for table in ["link", "unobserved", "piece", "import_chain"] {
-        db.backend.batch(&format!("DROP TABLE {table}")).unwrap();
-    }
-    db.backend.batch("PRAGMA user_version = 1").unwrap();
-    schema::accept_without_migration(&mut db).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let location = Location::File(folder.path().join("weir.db"));
+    Store::create_v1(&location, |_| Ok(())).unwrap();
+    let db = Store::open_existing(&location).unwrap();
     let count = |table: &str| db.first::<u64>(&format!("SELECT count(duplicate_until) FROM {table}"), []);
     assert_eq!(count(db.table_or_empty("link")).unwrap(), Some(0));
     assert!(count("link").is_err());
-    schema::migrate(&db).unwrap();
+    Store::open(&location).unwrap();
     assert_eq!(count("link").unwrap(), Some(0));
 }
 

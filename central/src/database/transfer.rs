@@ -1,6 +1,7 @@
 //! Copying one store into another, on either backend: a backup, a restore or a move.
 //!
-//! The copy covers whichever tables the schema has, so a new table needs no change here.
+//! The copy covers whichever tables the schema has, so a new table needs no change here. The repository completes it, as
+//! `Store::fill_from`.
 
 use anyhow::{Result, ensure};
 use weir_cdm::time::Time;
@@ -11,40 +12,64 @@ use super::store::Store;
 use super::transaction::Transaction;
 
 impl Store {
-    /// Fills this store, which must be empty, with all of `other` as it is at one instant. A failure
-    /// leaves it empty. `other` may be in use. Calls `progress` for each row, and returns their number.
-    pub fn fill_from(&self, other: &Store, now: Time, progress: impl Fn()) -> Result<u64> {
-        let tables = schema::tables()?;
-        let _snapshot = other.begin_read()?;
-        self.write(|tx| {
-            for Table { name, .. } in &tables {
-                ensure!(
-                    !tx.exists(&format!("SELECT 1 FROM {name} LIMIT 1"), [])?,
-                    "it holds data already, and nothing is overwritten; choose an empty one"
-                );
-            }
-            let mut rows = 0;
-            for table in &tables {
-                rows += copy_table(other, tx, table, &progress)?;
-            }
-            crate::repository::readings::period_totals::rebuild(tx)?;
-            // No central hears the gateways on behalf of the copy, so its answers must not count as complete.
-            tx.run("UPDATE gateway SET state = 'offline', since = ? WHERE state = 'online'", [now])?;
-            Ok(rows)
-        })
-    }
-
     /// Closes an SQLite store and leaves it as one file, which can be read where it cannot be written.
     pub fn seal(self) -> Result<()> {
         self.backend.seal()
     }
+}
 
-    /// Returns a copy of the store in memory.
-    pub fn copy(&self) -> Result<Self> {
-        let copy = Self::in_memory()?;
-        copy.fill_from(self, 0, || {})?;
-        Ok(copy)
+impl Reader {
+    /// Fails if any table has a row.
+    pub fn ensure_empty(&self) -> Result<()> {
+        for Table { name, .. } in schema::tables()? {
+            ensure!(
+                !self.exists(&format!("SELECT 1 FROM {} LIMIT 1", self.table_or_empty(&name)), [])?,
+                "it holds data already, and nothing is overwritten; choose an empty one"
+            );
+        }
+        Ok(())
     }
+
+    /// Returns the number of rows in all the tables but those that are `skipped`.
+    pub(crate) fn count_rows(&self, skipped: &[&str]) -> Result<u64> {
+        let mut rows = 0;
+        for Table { name, .. } in tables_but(skipped)? {
+            rows += self
+                .first::<u64>(&format!("SELECT count(*) FROM {}", self.table_or_empty(&name)), [])?
+                .unwrap_or(0);
+        }
+        Ok(rows)
+    }
+
+    /// Gives the statements in the rest of this transaction the time to read a whole table.
+    pub(crate) fn allow_long_statements(&self) -> Result<()> {
+        self.backend.allow_long_statements()
+    }
+}
+
+impl Transaction<'_> {
+    /// Fills this store, which must be empty, with all the tables of another but those that are `skipped`. Calls
+    /// `progress` for each row, and returns their number.
+    pub(crate) fn copy_tables(
+        &self,
+        from: &Reader,
+        skipped: &[&str],
+        now: Time,
+        progress: &impl Fn(),
+    ) -> Result<u64> {
+        self.ensure_empty()?;
+        let mut rows = 0;
+        for table in tables_but(skipped)? {
+            rows += copy_table(from, self, &table, progress)?;
+        }
+        // No central hears the gateways on behalf of the copy, so its answers must not count as complete.
+        self.run("UPDATE gateway SET state = 'offline', since = ? WHERE state = 'online'", [now])?;
+        Ok(rows)
+    }
+}
+
+fn tables_but(skipped: &[&str]) -> Result<Vec<Table>> {
+    Ok(schema::tables()?.into_iter().filter(|table| !skipped.contains(&table.name.as_str())).collect())
 }
 
 /// Copies a table's rows and its id counter, and returns the number of rows.

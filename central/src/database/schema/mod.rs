@@ -3,6 +3,7 @@
 //! Each version is an SQL file in this folder, which takes the schema there from the version before.
 
 use anyhow::{Result, bail, ensure};
+use tokio_postgres::error::SqlState;
 
 use super::backend::Contents;
 use super::reader::Reader;
@@ -11,8 +12,12 @@ use super::sqlite::Sqlite;
 use super::transaction::Transaction;
 
 /// The files of versions 1, 2 and so on.
-const MIGRATIONS: [&str; 2] = [include_str!("v1.sql"), include_str!("v2.sql")];
+pub(super) const MIGRATIONS: [&str; 2] = [include_str!("v1.sql"), include_str!("v2.sql")];
 const LATEST_VERSION: usize = MIGRATIONS.len();
+/// How far version 1's readings are copied. A store has this table only while it has those, and it has at most one row.
+const CURSOR_TABLE: &str = "CREATE TABLE migration (
+    source BIGINT, period BIGINT, slice BIGINT, span BIGINT, copied_groups BIGINT, copied_blocks BIGINT, lost_readings BIGINT
+)";
 
 /// A table of the latest schema.
 pub(super) struct Table {
@@ -60,7 +65,8 @@ pub(super) fn in_memory() -> Result<Reader> {
     Ok(db)
 }
 
-/// Brings an empty database or an older store to the latest version, in one transaction.
+/// Brings the tables of an empty database or an older store to the latest version, in one transaction. A store of
+/// version 1 then still has its readings in the old tables, and the repository has to copy them.
 pub(super) fn migrate(db: &Reader) -> Result<()> {
     if version(db)? == LATEST_VERSION {
         return Ok(());
@@ -69,21 +75,57 @@ pub(super) fn migrate(db: &Reader) -> Result<()> {
     tx.backend.prepare_migration()?;
     // Another central may have migrated the store while this one waited.
     let found = version(db)?;
+    ensure!(
+        found != 1 || !db.is_central_running()?,
+        "a central of an earlier release is running on it, and could not go on once it is migrated; stop every central \
+         on this store, and try again"
+    );
     for next in found + 1..=LATEST_VERSION {
         tx.backend.migrate_to(next, MIGRATIONS[next - 1])?;
     }
-    if found == 0 {
-        tx.backend.finish_migration()?;
-        tx.batch("DROP TABLE sequence_v1; DROP TABLE total_v1")?;
+    match found {
+        0 => drop_v1_tables(&tx)?,
+        1 => tx.batch(CURSOR_TABLE)?,
+        _ => {}
     }
     tx.commit()
 }
 
-/// Checks that a store is Weir's, and has the tables that its version lacks read as empty.
+fn drop_v1_tables(tx: &Transaction<'_>) -> Result<()> {
+    tx.backend.finish_migration()?;
+    tx.batch("DROP TABLE sequence_v1; DROP TABLE total_v1")
+}
+
+impl Transaction<'_> {
+    /// Ends a migration from version 1, whose readings must all have been copied.
+    pub(crate) fn drop_v1_tables(&self) -> Result<()> {
+        drop_v1_tables(self).map_err(|error| {
+            let code = error.downcast_ref().and_then(tokio_postgres::Error::code);
+            if code != Some(&SqlState::DEPENDENT_OBJECTS_STILL_EXIST) {
+                return error;
+            }
+            error.context(
+                "its readings are copied, but objects that are not Weir's depend on the old tables; drop them or base \
+                 them on the view `totals`, and open the store again",
+            )
+        })?;
+        self.batch("DROP TABLE migration")
+    }
+}
+
+impl Reader {
+    /// Returns whether a migration from version 1 has begun and not ended, as of this moment.
+    pub(crate) fn has_v1_tables(&self) -> Result<bool> {
+        Ok(self.backend.table_names()?.iter().any(|name| name == "total_v1"))
+    }
+}
+
+/// Checks that a store is Weir's, finds where its readings are, and has the tables that its version lacks read as empty.
 pub(super) fn accept_without_migration(db: &mut Reader) -> Result<()> {
     let version = version(db)?;
     ensure!(version > 0, "Weir has stored nothing in this database");
     if version == LATEST_VERSION {
+        db.v1_suffix = db.has_v1_tables()?.then_some("_v1");
         return Ok(());
     }
     db.v1_suffix = Some("");

@@ -3,6 +3,8 @@
 //! The table `sequence` has a row for each group, and the table `total` one for each block. A migration gives both
 //! names a suffix, and drops the tables when it has copied them.
 
+mod tables;
+
 use std::ops::{ControlFlow, Range};
 
 use anyhow::Result;
@@ -10,8 +12,9 @@ use weir_cdm::frame::{Period, Total};
 use weir_cdm::time::{MILLISECOND, Time};
 use weir_query::source::{BlockSummary, StoredGroup, Subject, Subtotal, TimedGroup, Visitor};
 
+pub(crate) use self::tables::{Counts, Device, GroupKey, Tables};
 use super::keys::read_period;
-use crate::database::{Reader, Row};
+use crate::database::{FromRow, Reader, Row};
 use crate::repository::encoding::blob;
 
 /// The eight columns of the table `total` that [`read_summary`] reads.
@@ -35,19 +38,27 @@ pub(crate) struct Scan<'a> {
     pub window: Range<Time>,
 }
 
-/// A group whose blobs are not decoded yet, because the visitor may stop before it.
-struct EncodedGroup {
-    period: Period,
-    slice: i64,
-    rows: u32,
-    clock: Vec<u8>,
-    blocks: Vec<EncodedBlock>,
+/// A group whose blobs are not decoded yet.
+pub(crate) struct EncodedGroup {
+    pub period: Period,
+    pub slice: i64,
+    pub rows: u32,
+    pub clock: Vec<u8>,
+    pub blocks: Vec<EncodedBlock>,
 }
 
-struct EncodedBlock {
-    series: i64,
-    summary: BlockSummary,
-    items: Vec<u8>,
+/// Reads the columns `period, length, slice, rows, clock`, and leaves the group without blocks.
+impl FromRow for EncodedGroup {
+    fn from_row(row: &Row<'_>) -> Result<Self> {
+        let period = read_period(row)?;
+        Ok(Self { period, slice: row.get(2)?, rows: row.get(3)?, clock: row.get(4)?, blocks: Vec::new() })
+    }
+}
+
+pub(crate) struct EncodedBlock {
+    pub series: i64,
+    pub summary: BlockSummary,
+    pub items: Vec<u8>,
 }
 
 /// Reads a row that begins with [`SUMMARY_COLUMNS`].
@@ -106,13 +117,7 @@ impl Scan<'_> {
         );
         let mut batch = Vec::new();
         self.rows(&sql, device, |row| {
-            batch.push(EncodedGroup {
-                period: read_period(row)?,
-                slice: row.get(2)?,
-                rows: row.get(3)?,
-                clock: row.get(4)?,
-                blocks: Vec::new(),
-            });
+            batch.push(EncodedGroup::from_row(row)?);
             if batch.len() < GROUPS_PER_BATCH {
                 return Ok(ControlFlow::Continue(()));
             }
