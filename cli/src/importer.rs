@@ -18,14 +18,16 @@ use weir_analysis::FILE_GATEWAY;
 use weir_cdm::frame::{self, ChainError, Envelope, FrameError, Slice};
 use weir_cdm::topic::check_name;
 use weir_central::database::{Store, Transaction};
-use weir_central::features::ingest::{Ingest, Outcome};
-use weir_central::model::GatewayState;
-use weir_central::repository::{gateways, overlap, sources};
+use weir_central::features::ingest::{Ingest, Intake, Outcome};
+use weir_central::model::{GatewayState, StoredDeletion};
+use weir_central::repository::{deletion, gateways, overlap, sources};
 use weir_gateway::stream::PolicyText;
 
 use crate::output::{count, escape_controls};
 
 const MAX_OVERLAPS_LISTED: usize = 5;
+/// An import of this many frames is worth compacting.
+const LARGE_IMPORT_FRAMES: u64 = 5_000;
 
 /// Where a file's readings go, and what happens if the store has some of them.
 #[derive(Clone, Copy, Default)]
@@ -45,16 +47,21 @@ impl<'a> ImportTarget<'a> {
     }
 }
 
+/// The slices that were new to the store, by stream and run number.
+type AddedSlices = BTreeMap<(String, u32), Vec<Slice>>;
+
 /// Puts frames into a store in one transaction.
 pub struct Importer<'a> {
     pub tx: &'a Transaction<'a>,
     pub gateway: &'a str,
-    ingest: Ingest,
+    intake: Intake<'a>,
     counts: FrameCounts,
-    /// The slices that were new to the store, by stream and run number. Only these are checked for overlaps.
-    added: BTreeMap<(String, u32), Vec<Slice>>,
+    /// Only these are checked for overlaps.
+    added: AddedSlices,
     /// The stream of the last frame, unless that could not be read.
     last_stream: Option<String>,
+    /// By stream, the gateway's deletions, once a known frame has needed them.
+    deletions: BTreeMap<String, Vec<StoredDeletion>>,
 }
 
 /// How many frames changed the store, and how many it had already.
@@ -62,8 +69,31 @@ pub struct Importer<'a> {
 pub struct FrameCounts {
     pub stored: u64,
     pub known: u64,
+    /// Those of the known frames that `weir delete` has taken readings from.
+    pub deleted: u64,
     /// Chained frames that could not be read, because one before them is missing or damaged.
     pub unreadable: u64,
+}
+
+impl FrameCounts {
+    /// Tells the user if frames have changed nothing although their readings are no longer in the store.
+    pub fn note_deleted(&self, remedy: &str) {
+        if self.deleted > 0 {
+            eprintln!(
+                "note: `weir delete` has removed readings of {} of these frames, and a frame that comes again does not bring them back. {remedy}",
+                count(self.deleted)
+            );
+        }
+    }
+
+    /// Tells the user of `weir compact` if the import was large.
+    pub fn suggest_compaction(&self) {
+        if self.stored >= LARGE_IMPORT_FRAMES {
+            eprintln!(
+                "note: `weir compact` makes the store smaller and faster; a central does that by itself"
+            );
+        }
+    }
 }
 
 /// The error for a run number that the store already has with other contents. That can happen when a file is
@@ -91,20 +121,18 @@ impl Importer<'_> {
     ) -> Result<(T, FrameCounts)> {
         let gateway = target.gateway_id();
         check_name("a gateway's id", gateway).map_err(|error| anyhow!(error))?;
-        store.write_for([gateway], |tx| {
+        store.write_import(gateway, |tx| {
             gateways::add(tx, gateway, GatewayState::Imported)?;
-            let mut importer = Importer {
-                tx,
-                gateway,
-                ingest: Ingest::default(),
-                counts: FrameCounts::default(),
-                added: BTreeMap::new(),
-                last_stream: None,
-            };
-            let outcome = import(&mut importer)?;
-            importer.check_overlaps(target)?;
-            importer.ingest.save_chains(tx, gateway)?;
-            Ok((outcome, importer.counts))
+            let (outcome, counts, added) = Ingest::default().write(tx, weir_service::now(), |intake| {
+                let (counts, added, deletions) = Default::default();
+                let mut importer =
+                    Importer { tx, gateway, intake, counts, added, last_stream: None, deletions };
+                let outcome = import(&mut importer)?;
+                importer.intake.save_chains(gateway)?;
+                Ok((outcome, importer.counts, importer.added))
+            })?;
+            check_overlaps(tx, &added, target)?;
+            Ok((outcome, counts))
         })
     }
 
@@ -128,17 +156,17 @@ impl Importer<'_> {
             self.counts.unreadable += 1;
             return Ok(false);
         }
-        let mut stream = self.ingest.stream_followed_by(self.gateway, self.last_stream.as_deref(), frame);
+        let mut stream = self.intake.stream_followed_by(self.gateway, self.last_stream.as_deref(), frame);
         if stream.is_none() {
-            stream = self.ingest.resume_chain(self.tx, self.gateway, frame, weir_service::now())?;
+            stream = self.intake.resume_chain(self.gateway, frame)?;
         }
         if let Some(stream) = stream {
             return self.add(&stream, frame).map(|()| true);
         }
         if let Some(stream) = self.last_stream.take() {
             // The missing frames may come in another file.
-            self.ingest.save_chains(self.tx, self.gateway)?;
-            self.ingest.drop_chain(self.gateway, &stream);
+            self.intake.save_chains(self.gateway)?;
+            self.intake.drop_chain(self.gateway, &stream);
         }
         self.counts.unreadable += 1;
         Ok(false)
@@ -148,7 +176,7 @@ impl Importer<'_> {
     pub fn add(&mut self, stream: &str, frame: &[u8]) -> Result<()> {
         let conflict = |run| RunConflict { stream: stream.into(), run };
         self.last_stream = Some(stream.into());
-        let accepted = self.ingest.accept(self.tx, self.gateway, stream, frame, weir_service::now());
+        let accepted = self.intake.accept(self.gateway, stream, frame);
         let outcomes = match accepted {
             Err(error) if matches!(error.downcast_ref(), Some(FrameError::CatalogueConflict)) => {
                 bail!(conflict(generation_of(&frame::open(frame)?)))
@@ -164,7 +192,10 @@ impl Importer<'_> {
                 // The frame added detail to a stored slice, or reported a slice as lost. Either changes the
                 // store, but brings no new readings that could overlap.
                 Outcome::Refined(_) | Outcome::Lost(_) => self.counts.stored += 1,
-                Outcome::Known(_) => self.counts.known += 1,
+                Outcome::Known(slice) => {
+                    self.counts.known += 1;
+                    self.counts.deleted += u64::from(self.is_deleted(stream, slice)?);
+                }
                 // The store has the same messages of this run, but divided into other slices.
                 Outcome::Overlaps(slice) => bail!(conflict(slice.run)),
                 // The frame builds on names, or on a slice, that the store lacks. The store sets such a frame
@@ -180,36 +211,40 @@ impl Importer<'_> {
         Ok(())
     }
 
-    /// Fails if the new slices overlap stored readings. A user who names the gateway has said which site
-    /// the file is from, so an overlap with another site's devices of the same names is only noted.
-    fn check_overlaps(&self, target: ImportTarget<'_>) -> Result<()> {
-        let mut refused = Vec::new();
-        let mut noted = Vec::new();
-        for ((stream, _), slices) in &self.added {
-            for overlap in overlap::of_import(self.tx, self.gateway, stream, slices)? {
-                let is_other_site = target.gateway.is_some_and(|gateway| gateway != overlap.gateway);
-                if target.keeps_overlap || is_other_site {
-                    noted.push(overlap);
-                } else {
-                    refused.push(overlap);
-                }
+    fn is_deleted(&mut self, stream: &str, slice: Slice) -> Result<bool> {
+        if !self.deletions.contains_key(stream) {
+            self.deletions.insert(stream.into(), deletion::of_stream_at(self.tx, self.gateway, stream)?);
+        }
+        deletion::affects_slice(self.tx, &self.deletions[stream], slice)
+    }
+}
+
+/// Fails if the new slices overlap stored readings. A user who names the gateway has said which site
+/// the file is from, so an overlap with another site's devices of the same names is only noted.
+fn check_overlaps(tx: &Transaction<'_>, added: &AddedSlices, target: ImportTarget<'_>) -> Result<()> {
+    let mut refused = Vec::new();
+    let mut noted = Vec::new();
+    for ((stream, _), slices) in added {
+        for overlap in overlap::of_import(tx, target.gateway_id(), stream, slices)? {
+            let is_other_site = target.gateway.is_some_and(|gateway| gateway != overlap.gateway);
+            if target.keeps_overlap || is_other_site {
+                noted.push(overlap);
+            } else {
+                refused.push(overlap);
             }
         }
-        if !refused.is_empty() {
-            bail!(
-                "nothing was stored, as the file overlaps readings in the store:{}\n{}",
-                list(&refused),
-                target.remedy
-            );
-        }
-        if !noted.is_empty() {
-            eprintln!(
-                "note: the file overlaps these stored readings, and queries count both:{}",
-                list(&noted)
-            );
-        }
-        Ok(())
     }
+    if !refused.is_empty() {
+        bail!(
+            "nothing was stored, as the file overlaps readings in the store:{}\n{}",
+            list(&refused),
+            target.remedy
+        );
+    }
+    if !noted.is_empty() {
+        eprintln!("note: the file overlaps these stored readings, and queries count both:{}", list(&noted));
+    }
+    Ok(())
 }
 
 impl RunConflict {

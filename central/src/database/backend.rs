@@ -2,9 +2,11 @@
 
 use std::fs::File;
 use std::ops::ControlFlow;
+use std::time::Duration;
 
 use anyhow::Result;
 
+use super::given::Given;
 use super::row::Row;
 use super::value::Value;
 
@@ -23,8 +25,15 @@ pub(crate) enum Lock {
     ChangeMembership,
     /// The shared form of `ChangeMembership`: many may hold it, and the membership stays as it is.
     KeepMembership,
+    /// Held to delete what gateways share, which an import may be using.
+    NoImports,
+    /// The shared form of `NoImports`, which every import of a file holds.
+    Import,
     /// Covers everything that is stored of the gateways whose ids have this hash.
     Gateway(i32),
+    /// Held to add a dimension or a measure, or to change a unit. Gateways share those rows, so two centrals that wrote
+    /// them in different orders would otherwise wait for each other.
+    Columns,
     /// Held to migrate the schema or to add a partition.
     Schema,
 }
@@ -62,6 +71,17 @@ pub(super) trait Backend: Send {
 
     /// Runs a query. `visit` may run other statements on this connection.
     fn query(&self, sql: &str, values: &[Value<'_>], visit: RowVisitor<'_>) -> Result<()>;
+
+    /// Runs a statement that reads the table `given`, which has at least one row, and visits all its result.
+    fn query_for(
+        &self,
+        given: &Given,
+        sql: &str,
+        visit: &mut dyn FnMut(&Row<'_>) -> Result<()>,
+    ) -> Result<()>;
+
+    /// Returns rising ids, which `table` has never had, for `count` rows. They must be inserted before this is called again.
+    fn next_ids(&self, table: &str, count: usize) -> Result<Vec<i64>>;
 
     /// Runs an INSERT of one row, and returns the `id` that the row got.
     fn insert(&self, sql: &str, values: &[Value<'_>]) -> Result<i64>;
@@ -126,6 +146,9 @@ pub(super) trait Backend: Send {
     /// Inside a transaction: runs a query whose result may be too large for memory.
     fn query_large(&self, sql: &str, visit: &mut dyn FnMut(&Row<'_>) -> Result<()>) -> Result<()>;
 
+    /// Inside a transaction: gives its further statements as much time as those of a migration have.
+    fn allow_long_statements(&self) -> Result<()>;
+
     /// Returns a query for the state of the counter that numbers a table's rows.
     fn id_counter_sql(&self, table: &str) -> String;
 
@@ -134,6 +157,14 @@ pub(super) trait Backend: Send {
 
     /// Leaves the store in a form that can be read where it cannot be written.
     fn seal(&self) -> Result<()>;
+
+    // Free space. A transaction must not be open.
+
+    /// Returns false if some remain, because a lock was not to be had within `patience`.
+    fn drop_empty_partitions(&self, patience: Duration) -> Result<bool>;
+
+    /// Returns free space to the file system. Only if `is_exclusive` may it keep others out for long.
+    fn reclaim_space(&self, is_exclusive: bool) -> Result<()>;
 
     // Other users of the store.
 

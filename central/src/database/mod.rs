@@ -22,17 +22,22 @@
 //! | `CASE`, `coalesce(sum(a), 0)`, `ORDER BY id` | `min(a, b)`, `total(a)`, `rowid`, `LIMIT -1` |
 //! | Every selected column aggregated or grouped; an alias for each subquery in FROM | |
 //!
+//! A statement for many rows reads them from the table `given`; see [`Given`].
+//!
 //! **Concurrent writers.** Among all the centrals on a store, one [`Store::write`] runs at a time. On
 //! PostgreSQL, ingest goes on beside it under [`Store::write_for`], so neither may write a column
 //! that the other changes.
 
 mod backend;
+mod bulk;
 mod failure;
+mod given;
 mod location;
 mod postgres;
 mod reader;
 mod row;
 mod schema;
+mod space;
 mod sqlite;
 mod store;
 #[cfg(test)]
@@ -44,7 +49,9 @@ mod value;
 pub(crate) use backend::{Lock, PresenceLock};
 pub use failure::is_retryable;
 pub(crate) use failure::{FailureKind, StoreError};
+pub(crate) use given::Given;
 pub use location::Location;
+pub(crate) use reader::Freshness;
 pub use reader::Reader;
 pub(crate) use row::{FromRow, Row};
 pub(crate) use store::FILE_NAME;

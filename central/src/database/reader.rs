@@ -11,6 +11,18 @@ use super::failure::FailureKind;
 use super::row::{FromRow, Row};
 use super::value::Params;
 
+/// What a connection has been told of how its server compares with the primary.
+#[derive(Clone, Copy)]
+pub(crate) enum Freshness {
+    /// Nothing. The server may be the primary itself.
+    Unchecked,
+    /// It has all that the primary had a moment ago. Centrals' locks show only on the primary, so it was asked for them.
+    CaughtUp {
+        is_central_listening: bool,
+    },
+    MayLag,
+}
+
 /// The reading half of a connection. Both a store and a transaction dereference to it.
 ///
 /// Outside a transaction, each statement sees the store as it is at that moment.
@@ -20,8 +32,10 @@ pub struct Reader {
     pub(super) empty_tables: BTreeMap<String, String>,
     /// See [`Reader::v1_suffix`].
     pub(super) v1_suffix: Option<&'static str>,
-    read_failure: Cell<Option<FailureKind>>,
+    pub(super) read_failure: Cell<Option<FailureKind>>,
+    statements_run: Cell<u64>,
     may_have_missed_messages: Cell<bool>,
+    freshness: Cell<Freshness>,
 }
 
 impl Reader {
@@ -31,8 +45,22 @@ impl Reader {
             empty_tables: BTreeMap::new(),
             v1_suffix: None,
             read_failure: Cell::new(None),
+            statements_run: Cell::new(0),
             may_have_missed_messages: Cell::new(false),
+            freshness: Cell::new(Freshness::Unchecked),
         }
+    }
+
+    /// Returns how many statements have been run on this connection. One for many rows counts once. Appended rows do not
+    /// count, as they go with the next statement, and nor do the beginning and the end of a transaction.
+    pub fn statements_run(&self) -> u64 {
+        self.statements_run.get()
+    }
+
+    /// Counts a statement, and returns the backend to run it.
+    pub(super) fn for_statement(&self) -> &dyn Backend {
+        self.statements_run.set(self.statements_run.get() + 1);
+        &*self.backend
     }
 
     /// Gives `visit` each row of a query's result, until it breaks. `visit` may run other statements.
@@ -42,7 +70,7 @@ impl Reader {
         params: impl Params,
         mut visit: impl FnMut(&Row<'_>) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        let outcome = params.values().and_then(|values| self.backend.query(sql, &values, &mut visit));
+        let outcome = params.values().and_then(|values| self.for_statement().query(sql, &values, &mut visit));
         outcome.inspect_err(|error| self.read_failure.set(FailureKind::of(error)))
     }
 
@@ -118,12 +146,51 @@ impl Reader {
         self.may_have_missed_messages.set(may_have_missed_messages);
     }
 
+    pub(crate) fn set_freshness(&self, freshness: Freshness) {
+        self.freshness.set(freshness);
+    }
+
+    /// Returns whether the server is a replica that may lack what its primary has committed.
+    pub(crate) fn may_lag(&self) -> Result<bool> {
+        Ok(match self.freshness.get() {
+            Freshness::Unchecked => {
+                self.is_read_only() && self.first("SELECT pg_is_in_recovery()", [])? == Some(true)
+            }
+            Freshness::CaughtUp { .. } => false,
+            Freshness::MayLag => true,
+        })
+    }
+
+    /// Returns whether any central is at work on the store.
+    pub fn is_central_running(&self) -> Result<bool> {
+        if self.is_on_postgres() {
+            return self.exists("SELECT term FROM centrals WHERE alive LIMIT 1", []);
+        }
+        self.backend.is_central_present()
+    }
+
+    /// Returns the bytes that the store's tables and indexes take, with their free space.
+    pub fn size_in_bytes(&self) -> Result<u64> {
+        let sql = if self.is_on_postgres() {
+            "SELECT coalesce(sum(pg_total_relation_size(oid)), 0) FROM pg_class
+             WHERE relnamespace = CAST('weir' AS regnamespace) AND relkind = 'r'"
+        } else {
+            "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        };
+        Ok(self.first(sql, [])?.unwrap_or(0))
+    }
+
     /// Returns whether all that gateways say would reach a central. If not, a gateway that the store
     /// has as online may have gone offline unnoticed.
     pub(crate) fn is_central_listening(&self) -> Result<bool> {
         if self.may_have_missed_messages.get() {
             return Ok(false);
         }
-        self.backend.is_central_present().inspect_err(|error| self.read_failure.set(FailureKind::of(error)))
+        let is_listening = match self.freshness.get() {
+            Freshness::Unchecked => self.backend.is_central_present(),
+            Freshness::CaughtUp { is_central_listening } => Ok(is_central_listening),
+            Freshness::MayLag => Ok(false),
+        };
+        is_listening.inspect_err(|error| self.read_failure.set(FailureKind::of(error)))
     }
 }

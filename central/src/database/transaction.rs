@@ -68,15 +68,25 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
+    /// Waits for one more lock, which must come after those that are held in the order of [`Lock`].
+    pub(crate) fn lock(&self, lock: Lock) -> Result<()> {
+        self.for_statement().lock(lock)
+    }
+
     /// Keeps every central from ingesting this gateway's messages until the transaction ends.
     pub(crate) fn lock_gateway(&self, id: &str) -> Result<()> {
-        self.backend.lock(Lock::gateway(id))
+        self.lock(Lock::gateway(id))
     }
 
     /// Takes the lock of [`Transaction::lock_gateway`] if it is free, and returns whether it was. As this
     /// never waits, gateways may be locked in any order.
     pub(crate) fn try_lock_gateway(&self, id: &str) -> Result<bool> {
         self.backend.try_lock(Lock::gateway(id))
+    }
+
+    /// Keeps imports from beginning until the transaction ends, unless one is running. Returns whether none is.
+    pub(crate) fn try_lock_out_imports(&self) -> Result<bool> {
+        self.backend.try_lock(Lock::NoImports)
     }
 
     /// Runs `change` under a savepoint: if it fails, only its own writes are undone. A panic counts as a
@@ -96,7 +106,7 @@ impl<'a> Transaction<'a> {
 
     /// Runs statements that have no parameters.
     pub(crate) fn batch(&self, sql: &str) -> Result<()> {
-        self.backend.batch(sql)
+        self.for_statement().batch(sql)
     }
 
     /// Runs one statement.
@@ -106,7 +116,7 @@ impl<'a> Transaction<'a> {
 
     /// Runs one statement, and returns the number of rows that it changed.
     pub(crate) fn run_counted(&self, sql: &str, params: impl Params) -> Result<usize> {
-        self.backend.execute(sql, &params.values()?)
+        self.for_statement().execute(sql, &params.values()?)
     }
 
     /// Runs a statement that has a RETURNING clause, and returns its rows in no fixed order.
@@ -116,10 +126,15 @@ impl<'a> Transaction<'a> {
 
     /// Runs an INSERT of one row, and returns the id that the row got.
     pub(crate) fn insert(&self, sql: &str, params: impl Params) -> Result<i64> {
-        self.backend.insert(sql, &params.values()?)
+        self.for_statement().insert(sql, &params.values()?)
     }
 
-    /// Inserts a whole row. This is the fast way to insert many, and the only way into a table `BY MONTH`.
+    /// Returns rising ids for `count` rows of a table whose id is AUTOINCREMENT. Append them before asking for more.
+    pub(crate) fn next_ids(&self, table: &str, count: usize) -> Result<Vec<i64>> {
+        if count == 0 { Ok(Vec::new()) } else { self.for_statement().next_ids(table, count) }
+    }
+
+    /// Inserts a whole row. This is the fast way to insert many, and the only way into a `PARTITIONED` table.
     pub(crate) fn append(&self, table: &str, row: Vec<Value<'_>>) -> Result<()> {
         self.backend.append(table, row)
     }

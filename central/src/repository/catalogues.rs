@@ -5,27 +5,48 @@
 //! gateway starts again and begins another, under a new *generation* number. Each batch of additions is stored as
 //! the message that would carry it.
 
-use anyhow::{Result, bail};
-use weir_cdm::frame::{self, Additions, Catalogue, Envelope};
+use anyhow::{Error, Result, anyhow, bail};
+use weir_cdm::frame::{self, Additions, Catalogue, Envelope, FrameError};
 
-use crate::database::{Reader, Transaction, params};
+use crate::database::{Given, Params, Reader, Transaction, params};
 
-/// Adds to `catalogue` the stored entries that it lacks. Another central may have stored some.
-pub(crate) fn load_new_entries(
+/// A source's id, and one of its generations.
+pub(crate) type CatalogueKey = (i64, u32);
+
+/// Returns the stored additions that some catalogues lack, in order, given how many entries each holds. Another central
+/// may have stored some.
+pub(crate) fn new_entries(
     db: &Reader,
-    source: i64,
-    generation: u32,
-    catalogue: &mut Catalogue,
-) -> Result<()> {
-    let sql =
-        "SELECT additions FROM catalogue WHERE source = ? AND generation = ? AND first >= ? ORDER BY first";
-    for message in db.all::<Vec<u8>>(sql, params![source, generation, catalogue.len()])? {
-        let Envelope::Catalogue { additions, .. } = frame::open(&message)? else {
+    held: &[(CatalogueKey, u32)],
+) -> Result<Vec<(CatalogueKey, Additions)>> {
+    let mut given = Given::new("source, generation, held");
+    for ((source, generation), entries) in held {
+        given.push(params![source, generation, entries])?;
+    }
+    let sql = "SELECT place, additions FROM given JOIN catalogue USING (source, generation)
+               WHERE first >= held ORDER BY place, first";
+    let mut entries = Vec::new();
+    for (place, message) in db.all_for::<(usize, Vec<u8>)>(&given, sql)? {
+        let Envelope::Catalogue { additions, .. } = frame::open(&message).map_err(damaged)? else {
             bail!("a stored catalogue holds something else")
         };
-        catalogue.extend(&additions)?;
+        entries.push((held[place - 1].0, additions));
     }
-    Ok(())
+    Ok(entries)
+}
+
+/// Returns a catalogue with all its stored entries.
+pub(crate) fn load(db: &Reader, key: CatalogueKey) -> Result<Catalogue> {
+    let mut catalogue = Catalogue::default();
+    for (_, additions) in new_entries(db, &[(key, 0)])? {
+        catalogue.extend(&additions).map_err(damaged)?;
+    }
+    Ok(catalogue)
+}
+
+/// Returns the error for stored entries that cannot be read. It must not pass for the error of a frame that has arrived.
+pub(crate) fn damaged(cause: FrameError) -> Error {
+    anyhow!("a stored catalogue cannot be read: {cause}")
 }
 
 /// Returns whether any entry of a generation is stored.
@@ -41,7 +62,7 @@ pub(crate) fn extend(
     additions: &Additions,
 ) -> Result<()> {
     let message = frame::encode_catalogue(generation, additions);
-    tx.run("INSERT INTO catalogue VALUES (?, ?, ?, ?)", params![source, generation, additions.first, message])
+    tx.append("catalogue", params![source, generation, additions.first, message].values()?)
 }
 
 /// Returns the gateway's stream that has a catalogue generation or a run of this number. A frame in a

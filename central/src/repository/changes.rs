@@ -10,7 +10,7 @@ use std::ops::Range;
 use anyhow::Result;
 use weir_cdm::time::Time;
 
-use crate::database::{FromRow, Reader, Row, Transaction, params};
+use crate::database::{FromRow, Given, Reader, Row, Transaction, params};
 use crate::model::StreamChange;
 
 /// The value of the column `writer` in a deferred change. Otherwise that column tells concurrent transactions
@@ -28,16 +28,24 @@ impl FromRow for StreamChange {
     }
 }
 
-/// Notes that a stream's readings in `times` have changed. An empty range says that none has, but that fewer may
-/// still be on their way. Nothing is stored while there is no continuous query.
-pub(crate) fn note(tx: &Transaction<'_>, stream: &str, times: Range<Time>) -> Result<()> {
+/// Notes that the readings of some streams have changed, each in a range of times. An empty range says that none has, but
+/// that fewer may still be on their way. Nothing is stored while there is no continuous query.
+pub(crate) fn note_all<'a>(
+    tx: &Transaction<'_>,
+    changes: impl IntoIterator<Item = (&'a str, Range<Time>)>,
+) -> Result<()> {
+    let mut given = Given::new("stream, start, stop");
+    for (stream, times) in changes {
+        given.push(params![stream, times.start, times.end])?;
+    }
     // Each transaction writes rows of its own. If it relied on an equal row that another has committed,
     // the planner could take that row before this transaction's readings were visible.
     let writer = tx.id_sql();
     let sql = format!(
-        "INSERT INTO change SELECT ?, ?, ?, {writer} WHERE EXISTS (SELECT 1 FROM continuous) ON CONFLICT DO NOTHING"
+        "INSERT INTO change SELECT stream, start, stop, {writer} FROM given
+         WHERE EXISTS (SELECT 1 FROM continuous) ON CONFLICT DO NOTHING"
     );
-    tx.run(&sql, params![stream, times.start, times.end])
+    tx.run_for(&given, &sql)
 }
 
 /// Returns whether [`take`] would return any change.

@@ -58,30 +58,6 @@ impl FromRow for Loss {
     }
 }
 
-/// Marks a slice's positions as covered, by merging them with the spans that they touch.
-pub(super) fn extend(
-    tx: &Transaction<'_>,
-    source: i64,
-    slice: Slice,
-    watermark: Time,
-    now: Time,
-) -> Result<()> {
-    note_run(tx, source, slice.run, now)?;
-    let positions = slice.positions();
-    let touching = "DELETE FROM span WHERE source = ? AND run = ? AND stop >= ? AND start <= ?
-                    RETURNING start, stop, watermark, closed";
-    let mut spans: Vec<SpanRow> =
-        tx.run_returning(touching, params![source, slice.run, positions.start, positions.end])?;
-    spans.push(SpanRow { positions, watermark, closed: slice.last });
-    let start = spans.iter().map(|span| span.positions.start).min();
-    // On a tie this picks the new slice, as it comes last.
-    let furthest = spans.iter().max_by_key(|span| span.positions.end).expect("one was just added");
-    tx.run(
-        "INSERT INTO span VALUES (?, ?, ?, ?, ?, ?)",
-        params![source, slice.run, start, furthest.positions.end, furthest.watermark, furthest.closed],
-    )
-}
-
 /// Undoes the ending of a run by its `last` slice. The end of a run takes one position of its own.
 pub(super) fn reopen_run(tx: &Transaction<'_>, source: i64, last: Slice) -> Result<()> {
     tx.run(
@@ -95,11 +71,6 @@ pub(super) fn span_at(db: &Reader, source: i64, run: u32, position: u64) -> Resu
     let sql = "SELECT start, stop, watermark, closed FROM span
                WHERE source = ?1 AND run = ?2 AND start <= ?3 AND stop > ?3";
     db.first(sql, params![source, run, position])
-}
-
-/// Returns the unbroken range of covered positions around one, or `None` if that is not covered.
-pub(crate) fn range_around(db: &Reader, source: i64, run: u32, position: u64) -> Result<Option<Range<u64>>> {
-    Ok(span_at(db, source, run, position)?.map(|span| span.positions))
 }
 
 /// Returns the run, start and end of a source's last few spans, beginning with the last span of its newest run.

@@ -4,6 +4,7 @@
 //! central, the *link report*, is in the table `link`. An *unobserved* time is one in which the gateway was not
 //! listening to its devices. It is recorded so that answers over it can say that readings may have been missed.
 
+use std::collections::{BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result};
@@ -11,7 +12,7 @@ use weir_cdm::control::link::LinkReport;
 use weir_cdm::control::{self, Report};
 use weir_cdm::time::Time;
 
-use crate::database::{FromRow, Params, Reader, Row, Transaction, params};
+use crate::database::{FromRow, Given, Params, Reader, Row, Transaction, params};
 use crate::model::{GatewayRow, GatewayState, bad_request};
 
 /// Beyond this, the two unobserved times that are closest to each other are joined into one.
@@ -69,15 +70,22 @@ pub fn add(tx: &Transaction<'_>, id: &str, state: GatewayState) -> Result<()> {
     tx.run("INSERT INTO gateway (id, state) VALUES (?, ?) ON CONFLICT DO NOTHING", [id, state.as_str()])
 }
 
-/// Records that a gateway was heard from, unless it is revoked, and returns its state. A gateway that is
-/// new is added as offline.
-pub(crate) fn touch(tx: &Transaction<'_>, id: &str, now: Time) -> Result<GatewayState> {
-    let sql = "INSERT INTO gateway VALUES (?1, 'offline', ?2, ?2, NULL)
-               ON CONFLICT (id) DO UPDATE SET last_contact = ?2 WHERE gateway.state != 'revoked' RETURNING state";
-    match tx.run_returning::<String>(sql, params![id, now])?.pop() {
-        Some(word) => parse_state(&word),
-        None => Ok(GatewayState::Revoked),
-    }
+/// Records that gateways were heard from, except those that are revoked, and returns the state of each. A gateway that
+/// is new is added as offline.
+pub(crate) fn touch<'a>(
+    tx: &Transaction<'_>,
+    ids: BTreeSet<&'a str>,
+    now: Time,
+) -> Result<HashMap<&'a str, GatewayState>> {
+    let mut given = Given::new("id, heard");
+    ids.iter().try_for_each(|id| given.push(params![id, now]))?;
+    let sql = "INSERT INTO gateway SELECT id, 'offline', heard, heard, NULL FROM given WHERE true
+               ON CONFLICT (id) DO UPDATE SET last_contact = excluded.last_contact WHERE gateway.state != 'revoked'
+               RETURNING id, state";
+    let touched: HashMap<String, String> =
+        tx.run_returning_for::<(String, String)>(&given, sql)?.into_iter().collect();
+    let state = |id: &str| touched.get(id).map_or(Ok(GatewayState::Revoked), |word| parse_state(word));
+    ids.into_iter().map(|id| Ok((id, state(id)?))).collect()
 }
 
 /// Sets a gateway's state and, if that is a change, the time since which it has had it.

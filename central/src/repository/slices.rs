@@ -4,19 +4,18 @@
 //! from one start of the gateway to its end. A *slice* is a range of positions. A *frame* carries a slice's merged
 //! readings, a *ledger* that counts its messages by what became of them, and a *watermark*, the time that the
 //! gateway had reached. A *tombstone* stands for a slice whose messages the gateway has lost. Recording either
-//! keeps the source's sums, its losses and its [`coverage`] in step. A frame's readings are stored apart, by
-//! [`readings`].
+//! keeps the source's losses and its [`coverage`] in step. A frame's readings are stored apart, by [`readings`].
+//! Ingest records slices through a [`write_buffer`](super::write_buffer), which also keeps the source's sums.
 
 use std::ops::Range;
 
 use anyhow::Result;
-use weir_cdm::billing::Tariff;
-use weir_cdm::frame::{Frame, Header, Slice, Tombstone};
+use weir_cdm::frame::{Slice, Tombstone};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::ranges::Ranges;
-use weir_cdm::time::{MILLISECOND, Time};
+use weir_cdm::time::Time;
 
-use super::{coverage, readings, sources};
+use super::{coverage, readings, runs};
 use crate::database::{FromRow, Params, Reader, Row, Transaction, params};
 use crate::model::StoredSlice;
 
@@ -30,16 +29,16 @@ pub(super) const ROLLED_UP: u8 = 2;
 /// The slice is rolled up, and its row is merged with its neighbours' as far as it can be.
 pub(super) const COMPACTED: u8 = 3;
 
-/// A frame whose slice is to be recorded.
-pub(crate) struct NewSlice<'a> {
+/// A frame's slice that is to be recorded.
+pub(super) struct NewSlice {
     pub source: i64,
-    pub frame: &'a Frame,
+    pub slice: Slice,
+    pub generation: u32,
     /// The times of the first and the last reading, or `None` if there are no readings.
     pub times: Option<(Time, Time)>,
-    /// The size of the frame as it was sent.
-    pub frame_bytes: usize,
-    /// How the gateway's carrier bills those bytes.
-    pub tariff: &'a Tariff,
+    pub ledger: Ledger,
+    /// The result of [`shed_times`], if the ledger counts any shed messages.
+    pub shed_times: Option<(Time, Time)>,
 }
 
 impl FromRow for StoredSlice {
@@ -81,41 +80,26 @@ pub(crate) fn touching(db: &Reader, source: i64, slice: Slice) -> Result<Vec<Sto
     Ok(near)
 }
 
-/// Records a frame's slice, adds it to its source's sums, and returns its id.
-pub(crate) fn add(tx: &Transaction<'_>, new: &NewSlice<'_>, now: Time) -> Result<i64> {
-    let Header { slice, generation, watermark, ledger, .. } = new.frame.header;
-    let (earliest, latest) = new.times.unzip();
-    let id = tx.insert(
-        "INSERT INTO slice (source, run, start, length, last, generation, earliest, latest, ledger, aged)
-         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0)",
-        params![
-            new.source,
-            slice.run,
-            slice.start,
-            slice.length,
-            slice.last,
-            generation,
-            earliest,
-            latest,
-            serde_json::to_string(&ledger)?
-        ],
-    )?;
-    sources::update_sums(tx, new.source, |sums| {
-        sums.frames += 1;
-        sums.frame_bytes += new.frame_bytes as u64;
-        sums.ledger += ledger;
-        sums.usage.add(new.frame, new.frame_bytes, new.tariff, now);
-    })?;
-    if ledger.shed > 0 {
-        add_thinning(tx, id, new)?;
+/// Records slices, and returns their ids, which rise in the same order.
+pub(super) fn add_all(tx: &Transaction<'_>, slices: &[NewSlice]) -> Result<Vec<i64>> {
+    let ids = tx.next_ids("slice", slices.len())?;
+    for (id, new) in ids.iter().zip(slices) {
+        let NewSlice { source, slice, generation, times, ledger, shed_times } = *new;
+        let Slice { run, start, length, last } = slice;
+        let (earliest, latest) = times.unzip();
+        let counts = serde_json::to_string(&ledger)?;
+        let row =
+            params![id, source, run, start, length, last, generation, earliest, latest, counts, FULL_DETAIL];
+        tx.append("slice", row.values()?)?;
+        if let Some((from, to)) = shed_times {
+            tx.append("thinning", params![source, id, from, to, ledger.shed].values()?)?;
+        }
     }
-    coverage::extend(tx, new.source, slice, watermark, now)?;
-    reduce_losses(tx, new.source, slice, ledger.messages())?;
-    Ok(id)
+    Ok(ids)
 }
 
 /// Takes a slice that has arrived after all out of the tombstones that overlap it.
-fn reduce_losses(tx: &Transaction<'_>, source: i64, slice: Slice, messages: u64) -> Result<()> {
+pub(super) fn reduce_losses(tx: &Transaction<'_>, source: i64, slice: Slice, messages: u64) -> Result<()> {
     let reduce = "UPDATE loss SET messages = CASE WHEN messages > ?5 THEN messages - ?5 ELSE 0 END,
         positions = positions - (CASE WHEN stop < ?4 THEN stop ELSE ?4 END - CASE WHEN start > ?3 THEN start ELSE ?3 END)
         WHERE source = ?1 AND run = ?2 AND start < ?4 AND stop > ?3";
@@ -125,37 +109,26 @@ fn reduce_losses(tx: &Transaction<'_>, source: i64, slice: Slice, messages: u64)
     Ok(())
 }
 
-/// Records the times that a slice's *shed* messages may have had: those that an overloaded gateway discarded.
+/// Returns the first and last time that a slice's *shed* messages may have had: those that an overloaded gateway discarded.
 ///
 /// A shed message is never parsed, so its time is unknown. It arrived after the slice before, and within
 /// a period of this slice's watermark or of its readings.
-fn add_thinning(tx: &Transaction<'_>, slice_id: i64, new: &NewSlice<'_>) -> Result<()> {
-    let Header { slice, watermark, ledger, .. } = new.frame.header;
-    let sql = "SELECT longest_period, (SELECT max(watermark) FROM span WHERE source = ?1 AND run = ?2 AND stop <= ?3)
-               FROM source WHERE id = ?1";
-    let (longest_period_millis, previous_watermark): (i64, Option<Time>) =
-        tx.first(sql, params![new.source, slice.run, slice.start])?.unwrap_or_default();
-    let longest_in_frame = new.frame.groups.iter().map(|group| group.period.length).max();
-    let period_nanos = longest_in_frame.unwrap_or(longest_period_millis * MILLISECOND);
-    let (first, last) = new.times.unwrap_or((watermark, watermark));
+pub(super) fn shed_times(
+    readings: Option<(Time, Time)>,
+    watermark: Time,
+    previous_watermark: Option<Time>,
+    period_nanos: i64,
+) -> (Time, Time) {
+    let (first, last) = readings.unwrap_or((watermark, watermark));
     let from = first.min(watermark).min(previous_watermark.unwrap_or(watermark)).saturating_sub(period_nanos);
     let to = last.max(watermark.saturating_add(period_nanos)).saturating_add(period_nanos);
-    tx.run(
-        "INSERT INTO thinning VALUES (?, ?, ?, ?, ?)",
-        params![new.source, slice_id, from, to, ledger.shed],
-    )
+    (from, to)
 }
 
-/// Deletes a slice and its readings, so that a longer slice can take its place.
-pub(crate) fn remove(tx: &Transaction<'_>, stored: &StoredSlice) -> Result<()> {
+/// Deletes a slice and its readings. The caller takes its ledger out of the source's sums.
+pub(super) fn remove(tx: &Transaction<'_>, stored: &StoredSlice) -> Result<()> {
     readings::revisions::remove_of_slice(tx, stored)?;
     tx.run("DELETE FROM thinning WHERE source = ? AND slice = ?", [stored.source, stored.id])?;
-    sources::update_sums(tx, stored.source, |sums| {
-        let counts = sums.ledger.counts();
-        let removed = stored.ledger.counts();
-        sums.ledger =
-            Ledger::from_counts(std::array::from_fn(|index| counts[index].saturating_sub(removed[index])));
-    })?;
     // The slice may have been its run's last, and the longer one may not be.
     if stored.slice.last {
         coverage::reopen_run(tx, stored.source, stored.slice)?;
@@ -196,7 +169,9 @@ pub fn add_tombstone(tx: &Transaction<'_>, source: i64, tombstone: &Tombstone, n
             lost_messages
         ],
     )?;
-    coverage::extend(tx, source, slice, tombstone.from, now)
+    let mut run = runs::load(tx, &[(source, slice.run)])?.remove(0);
+    run.extend(tx, slice, tombstone.from, now)?;
+    runs::store(tx, [&mut run])
 }
 
 /// Returns how many of a stored slice's messages a tombstone for `positions` need not count as lost.

@@ -6,11 +6,11 @@
 //! tunes the merging to fit queries and byte budgets, so a change that bears on it requests a *round*, one pass of
 //! its work.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use weir_cdm::ledger::Ledger;
 
 use super::controller;
-use crate::database::{FromRow, Params, Reader, Row, Transaction, params};
+use crate::database::{FromRow, Given, Params, Reader, Row, Transaction, params};
 use crate::model::SourceRow;
 use crate::model::controller::Usage;
 
@@ -33,6 +33,33 @@ impl FromRow for Sums {
             ledger: serde_json::from_str(&row.get::<String>(2)?)?,
             usage: serde_json::from_str(&row.get::<String>(3)?)?,
         })
+    }
+}
+
+/// What ingest reads and changes of a source.
+pub(super) struct SourceState {
+    pub id: i64,
+    pub sums: Sums,
+    /// A scan looks back by this much for periods that reach into its window.
+    pub longest_period_millis: i64,
+    /// If this is false, the source has no parked frames.
+    pub may_have_parked: bool,
+}
+
+struct LoadedState {
+    state: SourceState,
+    place: usize,
+}
+
+impl FromRow for LoadedState {
+    fn from_row(row: &Row<'_>) -> Result<Self> {
+        let state = SourceState {
+            sums: Sums::from_row(row)?,
+            id: row.get(4)?,
+            longest_period_millis: row.get(5)?,
+            may_have_parked: row.get::<Option<i64>>(6)?.is_some(),
+        };
+        Ok(Self { state, place: row.get(7)? })
     }
 }
 
@@ -124,24 +151,48 @@ pub(crate) fn set_pinned(tx: &Transaction<'_>, source: i64, pinned: bool) -> Res
     controller::request_round(tx)
 }
 
-/// Reads a source's sums, changes them, and stores them. The transaction must have locked its gateway.
-pub(super) fn update_sums(tx: &Transaction<'_>, source: i64, change: impl FnOnce(&mut Sums)) -> Result<()> {
-    let sql = "SELECT frames, frame_bytes, ledger, sums FROM source WHERE id = ?";
-    let mut sums: Sums = tx.first(sql, [source])?.context("the store has no such source")?;
-    change(&mut sums);
-    let ledger = serde_json::to_string(&sums.ledger)?;
-    let usage = serde_json::to_string(&sums.usage)?;
-    tx.run(
-        "UPDATE source SET frames = ?, frame_bytes = ?, ledger = ?, sums = ? WHERE id = ?",
-        params![sums.frames, sums.frame_bytes, ledger, usage, source],
+/// Returns the id of the source of each gateway and stream, if there is one.
+pub(crate) fn find_ids(db: &Reader, names: &[(&str, &str)]) -> Result<Vec<Option<i64>>> {
+    db.find_for(
+        &given_names(names)?,
+        "SELECT id FROM source WHERE gateway = given.gateway AND stream = given.stream",
     )
 }
 
-/// Records that a source has a period of this length. A scan looks back by the longest such length for
-/// periods that reach into its window.
-pub(crate) fn note_period(tx: &Transaction<'_>, source: i64, length_nanos: i64) -> Result<()> {
-    let sql = "UPDATE source SET longest_period = ?2 WHERE id = ?1 AND longest_period < ?2";
-    tx.run(sql, params![source, length_nanos / weir_cdm::time::MILLISECOND])
+/// Returns the state of the source of each gateway and stream, if there is one.
+pub(super) fn load_states(db: &Reader, names: &[(&str, &str)]) -> Result<Vec<Option<SourceState>>> {
+    let sql = "SELECT frames, frame_bytes, ledger, sums, id, longest_period,
+                 (SELECT start FROM parked WHERE parked.source = source.id LIMIT 1), place
+               FROM given JOIN source USING (gateway, stream)";
+    let mut states: Vec<_> = names.iter().map(|_| None).collect();
+    for LoadedState { state, place } in db.all_for(&given_names(names)?, sql)? {
+        states[place - 1] = Some(state);
+    }
+    Ok(states)
+}
+
+fn given_names(names: &[(&str, &str)]) -> Result<Given> {
+    let mut given = Given::new("gateway, stream");
+    names.iter().try_for_each(|&(gateway, stream)| given.push([gateway, stream]))?;
+    Ok(given)
+}
+
+/// Stores the states of different sources, whose gateways have been locked since those were loaded.
+pub(super) fn store_states<'a>(
+    tx: &Transaction<'_>,
+    states: impl Iterator<Item = &'a SourceState>,
+) -> Result<()> {
+    let mut given = Given::new("id, frames, frame_bytes, ledger, sums, longest_period");
+    for SourceState { id, sums, longest_period_millis, .. } in states {
+        let ledger = serde_json::to_string(&sums.ledger)?;
+        let usage = serde_json::to_string(&sums.usage)?;
+        given.push(params![id, sums.frames, sums.frame_bytes, ledger, usage, longest_period_millis])?;
+    }
+    let sql =
+        "UPDATE source SET frames = given.frames, frame_bytes = given.frame_bytes, ledger = given.ledger,
+                 sums = given.sums, longest_period = given.longest_period
+               FROM given WHERE source.id = given.id";
+    tx.run_for(&given, sql)
 }
 
 /// Keeps ingest from a source's gateway until the transaction ends. The transaction must hold no other gateway's lock.

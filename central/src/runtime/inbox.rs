@@ -10,6 +10,8 @@ use tokio::sync::Notify;
 use weir_mqtt::Publication;
 use weir_service::lock;
 
+use crate::features::ingest::is_whole_frame;
+
 /// The size of the whole inbox. When it is full, senders are not read until the store has caught up.
 const MAX_INBOX_BYTES: usize = 32 << 20;
 /// One sender's share, not counting its largest message. This is far more than a gateway leaves
@@ -17,15 +19,27 @@ const MAX_INBOX_BYTES: usize = 32 << 20;
 const MAX_SENDER_BYTES: usize = 4 << 20;
 const MAX_BATCH_BYTES: usize = 1 << 20;
 const MAX_BATCH_MESSAGES: usize = 1_000;
-/// The batch limit on PostgreSQL, where each message takes a lock and a savepoint. Other centrals
-/// wait for the locks, and a transaction becomes slow with more than 64 savepoints.
-const MAX_POSTGRES_BATCH_MESSAGES: usize = 60;
+/// On PostgreSQL each sender takes one of the server's locks, of which it has some thousands in all.
+/// A transaction with more than 64 savepoints slows down every other. Each message that is no whole frame takes one, and
+/// may make the frames after it take another.
+const POSTGRES_LIMITS: BatchLimits = BatchLimits { turns: 250, other_messages: 30 };
+const SQLITE_LIMITS: BatchLimits =
+    BatchLimits { turns: MAX_BATCH_MESSAGES, other_messages: MAX_BATCH_MESSAGES };
 /// How many messages one sender adds to a batch in its turn. Frames that are stored together share
 /// one acknowledgement, so a turn is longer than one message.
 const MAX_TURN_MESSAGES: usize = 30;
 
+/// What a batch may hold, besides the limits on its bytes and messages.
+#[derive(Clone, Copy)]
+struct BatchLimits {
+    /// The number of senders' turns.
+    turns: usize,
+    /// The number of status messages and pieces.
+    other_messages: usize,
+}
+
 pub struct Inbox {
-    max_batch_messages: usize,
+    limits: BatchLimits,
     queues: Mutex<Queues>,
     has_messages: Notify,
     has_shrunk: Notify,
@@ -97,20 +111,24 @@ impl Queues {
         queue.messages.push_back(message);
     }
 
-    fn pop_batch(&mut self, max_messages: usize) -> Batch {
+    fn pop_batch(&mut self, mut left: BatchLimits) -> Batch {
         let mut messages = Vec::new();
         let mut bytes = 0;
-        while bytes < MAX_BATCH_BYTES
-            && messages.len() < max_messages
+        let has_room = |bytes: usize, left: BatchLimits| bytes < MAX_BATCH_BYTES && left.other_messages > 0;
+        while has_room(bytes, left)
+            && left.turns > 0
+            && messages.len() < MAX_BATCH_MESSAGES
             && let Some(sender) = self.turns.pop_front()
             && let Some(queue) = self.by_sender.get_mut(&sender)
         {
-            let turn_end = max_messages.min(messages.len() + MAX_TURN_MESSAGES);
+            left.turns -= 1;
+            let turn_end = MAX_BATCH_MESSAGES.min(messages.len() + MAX_TURN_MESSAGES);
             while let Some(message) =
-                queue.messages.pop_front_if(|_| bytes < MAX_BATCH_BYTES && messages.len() < turn_end)
+                queue.messages.pop_front_if(|_| has_room(bytes, left) && messages.len() < turn_end)
             {
                 queue.bytes -= memory_bytes(&message);
                 bytes += memory_bytes(&message);
+                left.other_messages -= usize::from(!is_whole_frame(&message));
                 messages.push(message);
             }
             if queue.messages.is_empty() {
@@ -126,10 +144,8 @@ impl Queues {
 
 impl Inbox {
     pub fn new(is_on_postgres: bool) -> Self {
-        let max_batch_messages =
-            if is_on_postgres { MAX_POSTGRES_BATCH_MESSAGES } else { MAX_BATCH_MESSAGES };
         Self {
-            max_batch_messages,
+            limits: if is_on_postgres { POSTGRES_LIMITS } else { SQLITE_LIMITS },
             queues: Mutex::default(),
             has_messages: Notify::new(),
             has_shrunk: Notify::new(),
@@ -186,7 +202,7 @@ impl Inbox {
 
     /// Removes and returns the next batch, which is empty if the inbox is. Each sender's messages keep their order.
     pub fn take_batch(&self) -> Batch {
-        let batch = lock(&self.queues).pop_batch(self.max_batch_messages);
+        let batch = lock(&self.queues).pop_batch(self.limits);
         if !batch.messages.is_empty() {
             self.has_shrunk.notify_one();
         }
@@ -207,6 +223,20 @@ impl Inbox {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_batch_on_postgres_is_limited_by_its_locks_and_savepoints() {
+        let first_batch = |topic: fn(usize) -> String| {
+            let inbox = Inbox::new(true);
+            (0..2_000).for_each(|index| {
+                assert_eq!(inbox.offer(&Publication::new(topic(index), "x")), Offer::Taken)
+            });
+            inbox.take_batch().messages.len()
+        };
+        assert_eq!(first_batch(|index| format!("cdm/g{}/s", index % 10)), 1_000);
+        assert_eq!(first_batch(|index| format!("cdm/g{index}/s")), 250);
+        assert_eq!(first_batch(|index| format!("status/g{index}")), 30);
+    }
 
     #[test]
     fn a_flood_keeps_no_other_gateway_out_of_the_inbox_or_the_next_batch() {

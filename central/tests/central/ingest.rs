@@ -1,20 +1,38 @@
 //! What the hub stores and acknowledges, and when it wants to be woken.
 
-use weir_cdm::control::{self, Control};
-use weir_cdm::time::{self, MINUTE};
+use std::collections::BTreeSet;
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+use weir_cdm::control::link::Feedback;
+use weir_cdm::control::{self, Control, Status};
+use weir_cdm::frame::{Ack, Catalogue, Chain, Slice, TimedFrame, Tombstone};
+use weir_cdm::ledger::Ledger;
+use weir_cdm::time::{self, MINUTE, Time};
 use weir_central::database::Store;
+use weir_central::features::fleet;
+use weir_central::features::ingest::Ingest;
 use weir_central::hub::{Changes, Hub};
+use weir_central::model::GatewayState;
+use weir_central::repository::{coverage, gateways, parked, sources};
 use weir_mqtt::Publication;
-use weir_testkit::central::totals;
+use weir_testkit::central::{new_store, open_store, query, totals};
 use weir_testkit::frames::{frame, message};
-use weir_testkit::totals_of;
+use weir_testkit::{postgres, totals_of};
 
 use crate::{NOW, new_hub};
 
+fn time_of(position: u64) -> Time {
+    time::floor(NOW, MINUTE) - 1_000 * MINUTE + position as i64 * MINUTE
+}
+
 /// Returns the frame that holds the one reading at this position of the run.
+fn reading_at(position: u64) -> Value {
+    frame(&["a"], position, time_of(position))
+}
+
 fn frame_at(position: u64) -> Publication {
-    let start = time::floor(NOW, MINUTE) - 100 * MINUTE + position as i64 * MINUTE;
-    message("g", &frame(&["a"], position, start))
+    message("g", &reading_at(position))
 }
 
 /// Returns the ranges of positions that the hub has acknowledged since the last call.
@@ -61,4 +79,236 @@ fn a_gap_is_not_acknowledged_until_its_frame_arrives() {
     assert_eq!(acknowledged(&mut hub), [(0, 1), (2, 3)]);
     hub.handle_messages(&[frame_at(1)], NOW).unwrap();
     assert_eq!(acknowledged(&mut hub), [(1, 2)]);
+}
+
+/// Returns the frames at these positions as one chain, each of which asks for an answer.
+fn chain(gateway: &str, generation: u32, positions: std::ops::Range<u64>) -> Vec<Publication> {
+    let (mut chain, mut catalogue) = (Chain::default(), Catalogue::default());
+    let encode = |position| {
+        let mut timed = TimedFrame::decode(&frame_at(position).payload, &mut catalogue).unwrap();
+        timed.frame.header.generation = generation;
+        Publication::new(format!("cdm/{gateway}/s"), chain.encode(&timed, &catalogue, Ack::AtOnce))
+    };
+    positions.map(encode).collect()
+}
+
+/// Returns a message about this position, which is as likely to be unusual as not.
+fn random_message(rng: &mut Rng, gateway: &str, position: u64) -> Publication {
+    let mut frame = reading_at(position);
+    let run = if rng.u8(..10) == 0 { 2 } else { 1 };
+    frame["slice"]["run"] = run.into();
+    match rng.u8(..22) {
+        0 | 1 => {
+            let length = rng.u64(1..4);
+            let slice = Slice { run, start: position, length, last: false };
+            let ledger = Ledger { dropped: length, ..Ledger::default() };
+            let tombstone =
+                Tombstone { slice, from: time_of(position), to: time_of(position + length), ledger };
+            return Publication::new(format!("cdm/{gateway}/s"), tombstone.encode());
+        }
+        2 | 3 => (frame["slice"]["length"], frame["ledger"]["duplicate"]) = (2.into(), 1.into()),
+        4 => (frame["slice"]["length"], frame["ledger"]["shed"]) = (2.into(), 1.into()),
+        5 => (frame["slice"]["length"], frame["ledger"], frame["groups"]) = (0.into(), json!({}), json!([])),
+        6 => frame["slice"]["last"] = true.into(),
+        7 => frame["revision"] = true.into(),
+        // This frame waits for the one that has its catalogue.
+        8 => (frame["generation"], frame["catalogue"]) = (2.into(), json!({"first": 4, "entries": []})),
+        9 => frame["generation"] = 2.into(),
+        10 => frame["groups"][0]["device"] = 9.into(),
+        // This frame is decoded, and fails only when it is written.
+        11 => frame["ledger"]["shed"] = u64::MAX.into(),
+        12 => return Publication::new(format!("cdm/{gateway}/s"), "garbage"),
+        13 => return Publication::new(control::status_topic(gateway), control::encode(&Status::Offline)),
+        _ => {}
+    }
+    message(gateway, &frame)
+}
+
+/// Returns all that a user or a gateway can see after the messages have been stored in batches of this size.
+fn outcome_of(messages: &[Publication], batch_size: usize) -> Value {
+    let mut hub = new_hub();
+    messages.chunks(batch_size).for_each(|batch| hub.handle_messages(batch, NOW).unwrap());
+    let mut acknowledged = BTreeSet::new();
+    for answer in hub.poll_outgoing() {
+        let ranges = match (control::decode(&answer.payload), control::decode(&answer.payload)) {
+            (Ok(Control::Ack(ranges)), _) | (_, Ok(Feedback::Stored(ranges))) => ranges,
+            _ => continue,
+        };
+        for (_, run, start, end) in ranges {
+            acknowledged.extend((start..end).map(|position| (answer.topic.clone(), run, position)));
+        }
+    }
+    let store = hub.store();
+    let spans = ["g", "h", "chained"].map(|gateway| {
+        let source = store.write(|tx| sources::find_or_add(tx, gateway, "s")).unwrap();
+        format!("{:?}", coverage::spans(store, source).unwrap())
+    });
+    let answer = query(store, "SELECT gateway, time, v FROM s ORDER BY gateway, time", NOW);
+    assert!(answer["rows"].as_array().unwrap().len() > 20 && hub.counts().refused > 0);
+    json!({
+        "status": fleet::status(store, NOW).unwrap(),
+        "rows": answer["rows"],
+        "missing": answer["missing"],
+        "spans": spans,
+        "parked": parked::count(store).unwrap(),
+        "counts": format!("{:?}", hub.counts()),
+        "acknowledged": acknowledged,
+    })
+}
+
+#[test]
+fn messages_have_the_same_effect_in_one_batch_in_many_and_one_by_one() {
+    for seed in 0..6 {
+        let mut rng = Rng::with_seed(seed);
+        let mut messages = Vec::new();
+        for (step, chained) in (0..).zip(chain("chained", 1, 0..50)) {
+            messages.push(chained);
+            for gateway in ["g", "h"] {
+                // Positions rise slowly and unevenly, which gives gaps, duplicates and frames out of order.
+                let position = step / 2 + rng.u64(..4);
+                messages.push(random_message(&mut rng, gateway, position));
+            }
+        }
+        let one_by_one = outcome_of(&messages, 1);
+        for batch_size in [rng.usize(5..40), messages.len()] {
+            assert_eq!(outcome_of(&messages, batch_size), one_by_one, "seed {seed}, batches of {batch_size}");
+        }
+    }
+}
+
+/// Stores a batch, and returns how many statements that took.
+fn statements_for(hub: &mut Hub, batch: &[Publication]) -> u64 {
+    let before = hub.store().statements_run();
+    hub.handle_messages(batch, NOW).unwrap();
+    assert_eq!(hub.counts().refused, 0);
+    hub.store().statements_run() - before
+}
+
+#[test]
+fn a_batch_of_200_frames_takes_no_more_statements_than_one_of_20() {
+    let mut hub = new_hub();
+    let fleet = |gateways, position| -> Vec<_> {
+        (0..gateways).map(|index| message(&format!("g{index}"), &reading_at(position))).collect()
+    };
+    let chained = chain("chained", 1, 0..221);
+    statements_for(&mut hub, &[fleet(200, 0), vec![frame_at(0), chained[0].clone()]].concat());
+
+    let few = statements_for(&mut hub, &Vec::from_iter((1..21).map(frame_at)));
+    assert!(few <= 16, "{few}");
+    assert_eq!(statements_for(&mut hub, &Vec::from_iter((21..221).map(frame_at))), few);
+    assert_eq!(statements_for(&mut hub, &fleet(20, 1)), few);
+    assert_eq!(statements_for(&mut hub, &fleet(200, 2)), few);
+    assert_eq!(statements_for(&mut hub, &chained[1..21]), statements_for(&mut hub, &chained[21..]));
+    // Each of two centrals may get every other frame. Filling the gaps also removes spans.
+    assert_eq!(statements_for(&mut hub, &Vec::from_iter((222..622).step_by(2).map(frame_at))), few);
+    assert_eq!(statements_for(&mut hub, &Vec::from_iter((221..621).step_by(2).map(frame_at))), few + 1);
+    assert!(statements_for(&mut hub, &Vec::from_iter((0..100).map(frame_at))) <= few + 3 * 100);
+    assert_eq!(totals(hub.store(), "", NOW), totals_of([5; 621 + 221 + 420]));
+}
+
+#[test]
+fn a_first_frame_with_50_devices_takes_no_more_statements_than_one_with_one() {
+    let names: Vec<_> = (0..50).map(|index| format!("d{index}")).collect();
+    let names: Vec<_> = names.iter().map(String::as_str).collect();
+    let first_frame = |count: usize| {
+        let mut hub = new_hub();
+        let statements = statements_for(&mut hub, &[message("g", &frame(&names[..count], 0, time_of(0)))]);
+        assert_eq!(totals(hub.store(), "", NOW), totals_of(vec![5; count]));
+        statements
+    };
+    assert_eq!(first_frame(50), first_frame(1));
+}
+
+#[test]
+fn a_frame_that_the_database_refuses_ends_its_own_chain_and_no_other() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let columns = "(source) WHERE generation = 13 AND start IN (3, 4)";
+    let store = if let (store, Some(url)) = new_store() {
+        postgres::sql(&url, &format!("CREATE UNIQUE INDEX refusal ON weir.slice {columns}"));
+        store
+    } else {
+        let store = Store::open(file.path()).unwrap();
+        let other = rusqlite::Connection::open(file.path()).unwrap();
+        other.execute_batch(&format!("CREATE UNIQUE INDEX refusal ON slice {columns}")).unwrap();
+        store
+    };
+    let mut hub = Hub::new(store, 0, NOW).unwrap();
+    let pairs = chain("good", 1, 0..12).into_iter().zip(chain("bad", 13, 0..12));
+    let messages: Vec<_> = pairs.flat_map(|(good, bad)| [good, bad]).collect();
+    for batch in [&messages[..2], &messages[2..20], &messages[20..]] {
+        hub.handle_messages(batch, NOW).unwrap();
+    }
+    assert_eq!(totals(hub.store(), " WHERE gateway = 'good'", NOW), totals_of([5; 12]));
+    assert_eq!(totals(hub.store(), " WHERE gateway = 'bad'", NOW), totals_of([5; 4]));
+    let counts = hub.counts();
+    assert_eq!((counts.frames, counts.items, counts.duplicates, counts.refused), (16, 16, 0, 1));
+    let stored =
+        hub.poll_outgoing().into_iter().filter_map(|answer| match control::decode(&answer.payload) {
+            Ok(Feedback::Stored(ranges)) => Some((answer.topic == control::ack_topic("good"), ranges[0].3)),
+            _ => None,
+        });
+    assert_eq!(Vec::from_iter(stored), [(false, 1), (true, 1), (false, 4), (true, 10), (true, 12)]);
+}
+
+#[test]
+fn a_write_that_fails_leaves_nothing_in_the_store_or_in_memory() {
+    let (store, _) = new_store();
+    let mut ingest = Ingest::default();
+    let frames = chain("g", 1, 0..3);
+    let written = store.write_for(["g"], |tx| {
+        let failure = ingest.write(tx, NOW, |mut intake| {
+            intake.accept("g", "s", &frames[0].payload)?;
+            // The caller overlooks a frame that fails after its source has been added.
+            assert!(intake.accept("g", "t", &frame_at(0).payload).is_err());
+            Ok(())
+        });
+        assert!(failure.is_err());
+        ingest.write(tx, NOW, |mut intake| {
+            frames.iter().try_for_each(|frame| intake.accept("g", "s", &frame.payload).map(drop))
+        })?;
+        gateways::add(tx, "g", GatewayState::Imported)
+    });
+    written.unwrap();
+    assert_eq!(totals(&store, "", NOW), totals_of([5; 3]));
+    assert!(query(&store, "SELECT count(*) FROM t", NOW).is_null());
+}
+
+#[test]
+fn two_writers_that_add_the_same_measures_in_opposite_orders_do_not_deadlock() {
+    // SQLite has one writer at a time.
+    let (store, Some(url)) = new_store() else { return };
+    // With the dimension in place, only the measures are new.
+    let seeded = store.write(|tx| {
+        gateways::add(tx, "f", GatewayState::Imported)?;
+        Ingest::default().write(tx, NOW, |mut intake| intake.accept("f", "s", &frame_at(0).payload))
+    });
+    seeded.unwrap();
+    let has_begun = std::sync::Barrier::new(2);
+    let write = |gateway: &str, measures: [&str; 2]| {
+        open_store(&url).write_for([gateway], |tx| {
+            gateways::add(tx, gateway, GatewayState::Imported)?;
+            Ingest::default().write(tx, NOW, |mut intake| {
+                for (position, measure) in (0..).zip(measures) {
+                    let mut frame = reading_at(position);
+                    frame["generation"] = (position + 1).into();
+                    frame["catalogue"]["entries"][1]["measure"]["name"] = measure.into();
+                    intake.accept(gateway, "s", &message(gateway, &frame).payload)?;
+                    // The first writer goes on once the second waits for it.
+                    let waiting = "SELECT pid FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()";
+                    if (gateway, position) == ("g", 0) {
+                        has_begun.wait();
+                        weir_testkit::eventually("the other waits", || postgres::sql(&url, waiting).pop());
+                    }
+                }
+                Ok(())
+            })
+        })
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| write("g", ["x", "y"]).unwrap());
+        has_begun.wait();
+        write("h", ["y", "x"]).unwrap();
+    });
+    let counts = &query(&store, "SELECT count(x), count(y) FROM s WHERE gateway != 'f'", NOW)["rows"][0];
+    assert_eq!([&counts[0]["value"], &counts[1]["value"]], [2, 2]);
 }

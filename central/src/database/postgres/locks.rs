@@ -11,16 +11,26 @@ pub(super) fn key(lock: Lock) -> (i32, i32) {
         Lock::Writer => (APPLICATION_ID, 0),
         Lock::Schema => (APPLICATION_ID, 1),
         Lock::ChangeMembership | Lock::KeepMembership => (APPLICATION_ID, 2),
+        Lock::Columns => (APPLICATION_ID, 3),
+        Lock::NoImports | Lock::Import => (APPLICATION_ID, 4),
         Lock::Gateway(hash) => (APPLICATION_ID + 1, hash),
     }
 }
 
-/// Returns the statement that waits for a lock, and holds it until the transaction ends.
-pub(super) fn statement(lock: Lock) -> String {
-    let function = match lock {
-        Lock::KeepMembership => "pg_advisory_xact_lock_shared",
-        _ => "pg_advisory_xact_lock",
+/// Returns statements that wait for the locks in their order, and hold them until the transaction ends. Gateways' locks
+/// share a statement, because the server takes far longer to plan one than to take a lock.
+pub(super) fn statements(locks: &[Lock]) -> String {
+    let statement = |alike: &[Lock]| {
+        let function = match alike[0] {
+            Lock::KeepMembership | Lock::Import => "pg_advisory_xact_lock_shared",
+            _ => "pg_advisory_xact_lock",
+        };
+        let class = key(alike[0]).0;
+        let ids: Vec<_> = alike.iter().map(|lock| key(*lock).1.to_string()).collect();
+        format!("SELECT count({function}({class}, id)) FROM unnest('{{{}}}'::int[]) AS id;", ids.join(","))
     };
-    let (class, id) = key(lock);
-    format!("SELECT {function}({class}, {id});")
+    locks
+        .chunk_by(|one, next| matches!((one, next), (Lock::Gateway(_), Lock::Gateway(_))))
+        .map(statement)
+        .collect()
 }

@@ -9,36 +9,43 @@ mod locks;
 mod partitions;
 mod server;
 mod session;
+mod space;
 mod wire;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use weir_mqtt::Secret;
 
-pub(super) use server::url_without_password;
+pub(super) use server::{Server, url_without_password};
 
-use self::server::Server;
 use self::session::Session;
+use self::space::GUARD_TABLE;
 use super::backend::{Backend, Contents, Lock, PresenceLock, RowVisitor};
+use super::given::Given;
 use super::row::Row;
 use super::value::{FromValue, Value};
 
 /// The tables and views that only PostgreSQL has. They belong to version 1 of the schema.
 const CLUSTER_SCHEMA: &str = include_str!("v1.sql");
+/// The same for version 2: a copy of the totals that SQL can read, and views of it.
+const TOTALS_SCHEMA: &str = include_str!("v2.sql");
 /// How many rows of a large result are fetched at a time.
 const CURSOR_BATCH_ROWS: usize = 500;
 
 pub(super) struct Postgres {
     session: RefCell<Session>,
+    /// Whether the store is known to have the [`GUARD_TABLE`], which version 1 lacks.
+    has_guard_table: Cell<bool>,
 }
 
 impl Postgres {
     /// Connects to a server. Relative paths of certificates in `url` start at `folder`.
     pub(super) fn open(url: &Secret, password: Option<&Secret>, folder: &Path) -> Result<Self> {
         let session = Session::open(Server::new(url, password, folder)?)?;
-        Ok(Self { session: RefCell::new(session) })
+        Ok(Self { session: RefCell::new(session), has_guard_table: Cell::new(false) })
     }
 
     /// Returns a query's whole result. The session is then free for other statements while it is read.
@@ -70,6 +77,27 @@ impl Backend for Postgres {
         Ok(())
     }
 
+    fn query_for(
+        &self,
+        given: &Given,
+        sql: &str,
+        visit: &mut dyn FnMut(&Row<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let array = |column: &Vec<Value<'_>>| format!("?::{}[]", column[0].value_type().in_postgres());
+        let arrays: Vec<_> = given.columns.iter().map(array).collect();
+        let sql = given.define(&format!("SELECT * FROM unnest({}) WITH ORDINALITY", arrays.join(", ")), sql);
+        let rows = self.session.borrow_mut().query_with_arrays(&sql, &given.columns)?;
+        rows.iter().try_for_each(|row| visit(&Row::Postgres(row)))
+    }
+
+    fn next_ids(&self, table: &str, count: usize) -> Result<Vec<i64>> {
+        let sql = format!("SELECT nextval('{table}_id_seq') FROM generate_series(1, ?) ORDER BY 1");
+        self.rows(&sql, &[Value::Integer(count as i64)])?
+            .iter()
+            .map(|row| Row::Postgres(row).get(0))
+            .collect()
+    }
+
     fn insert(&self, sql: &str, values: &[Value<'_>]) -> Result<i64> {
         self.first(&format!("{sql} RETURNING id"), values)?.context("nothing was inserted")
     }
@@ -91,16 +119,22 @@ impl Backend for Postgres {
     }
 
     fn begin_read(&self) -> Result<()> {
-        self.session.borrow_mut().begin("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        let mut sql = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY".to_owned();
+        if self.has_guard_table.get() || self.exists(GUARD_TABLE)? {
+            self.has_guard_table.set(true);
+            // LOCK takes no snapshot. The first query does.
+            sql += &format!("; LOCK TABLE ONLY {GUARD_TABLE} IN ACCESS SHARE MODE");
+        }
+        self.session.borrow_mut().begin(&sql)
     }
 
     fn begin_write(&self, locks: &[Lock]) -> Result<()> {
-        let statements: String = locks.iter().copied().map(locks::statement).collect();
+        let statements = locks::statements(locks);
         self.session.borrow_mut().begin(&format!("BEGIN ISOLATION LEVEL READ COMMITTED; {statements}"))
     }
 
     fn lock(&self, lock: Lock) -> Result<()> {
-        self.batch(&locks::statement(lock))
+        self.batch(&locks::statements(&[lock]))
     }
 
     fn try_lock(&self, lock: Lock) -> Result<bool> {
@@ -156,14 +190,16 @@ impl Backend for Postgres {
                 self.batch("CREATE SCHEMA weir")?;
             }
             sql += CLUSTER_SCHEMA;
+        } else if version == 2 {
+            sql += &dialect::translate_schema(TOTALS_SCHEMA);
         }
         self.batch(&sql)?;
         self.batch(&format!("UPDATE weir_store SET version = {version}"))
     }
 
     fn finish_migration(&self) -> Result<()> {
-        // TODO(pushdown): replace the view instead.
-        self.batch("DROP VIEW totals")
+        // Replacing the view keeps the rights that users have granted on it, and the views that they have built on it.
+        self.batch("CREATE OR REPLACE VIEW totals AS SELECT * FROM totals_v2")
     }
 
     /// PostgreSQL's readers never wait for its writers.
@@ -187,6 +223,10 @@ impl Backend for Postgres {
         }
     }
 
+    fn allow_long_statements(&self) -> Result<()> {
+        self.session.borrow_mut().allow_migration()
+    }
+
     fn id_counter_sql(&self, table: &str) -> String {
         format!("SELECT last_value - CAST(NOT is_called AS INT) FROM {table}_id_seq")
     }
@@ -198,6 +238,14 @@ impl Backend for Postgres {
     /// A server has no side files to fold in.
     fn seal(&self) -> Result<()> {
         Ok(())
+    }
+
+    fn drop_empty_partitions(&self, patience: Duration) -> Result<bool> {
+        self.drop_partitions(patience)
+    }
+
+    fn reclaim_space(&self, is_exclusive: bool) -> Result<()> {
+        self.vacuum(is_exclusive)
     }
 
     fn is_on_postgres(&self) -> bool {

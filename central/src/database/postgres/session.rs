@@ -23,8 +23,14 @@ use crate::database::value::Value;
 /// for an index, which the planner would pass over while a table is still small. A commit has to be
 /// durable, because a gateway may forget a frame once it is acknowledged.
 const SETTINGS: &str =
-    "SET search_path = weir; SET enable_seqscan = off; SET jit = off; SET client_min_messages = error;
+    "SET search_path = weir; SET enable_seqscan = off; SET jit = off; SET client_min_messages = warning;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+/// A transaction that has written nothing does not wait for a synchronous standby. Yet it may have found frames stored,
+/// by a commit that never reached the standby, and they are then acknowledged. Locking a row is a write that holds up
+/// nobody, and the standby confirms it only after all that came before.
+const COMMIT: &str = "SELECT FROM weir_store
+    WHERE txid_current_if_assigned() IS NULL AND current_setting('synchronous_standby_names') != '' FOR KEY SHARE;
+    COMMIT";
 /// Buffered rows are sent once they take this much memory.
 const MAX_APPENDED_BYTES: usize = 4 << 20;
 /// The limit on each statement of a migration, which may have to index a large table.
@@ -63,9 +69,9 @@ pub(super) struct Session {
 struct AppendTarget {
     /// Inserts many rows, given as one array for each column.
     insert: Statement,
-    /// The index of the column `period`, if the table is partitioned by it.
-    period_column: Option<usize>,
-    /// The partitions that are known to exist.
+    /// The indexes of the columns `aged` and `period`, if the table is partitioned.
+    partition_columns: Option<(usize, usize)>,
+    /// The partitions that this transaction has made sure of. Once it ends, any connection may drop them.
     partitions: Vec<Partition>,
 }
 
@@ -105,8 +111,25 @@ impl Session {
         })
     }
 
+    /// Runs a statement whose parameters are arrays, and which casts each to its type.
+    pub(super) fn query_with_arrays(
+        &mut self,
+        sql: &str,
+        arrays: &[Vec<Value<'_>>],
+    ) -> Result<Vec<tokio_postgres::Row>> {
+        self.call(false, |session| {
+            let statement = session.prepared(sql, &[])?;
+            session.client()?.query(&statement, &references(arrays))
+        })
+    }
+
     pub(super) fn batch(&mut self, sql: &str) -> Result<()> {
         self.call(false, |session| session.client()?.batch(sql))
+    }
+
+    /// Runs a query that is not worth preparing, and returns whether it gave a row.
+    pub(super) fn finds_row(&mut self, sql: &str) -> Result<bool> {
+        self.call(true, |session| session.client()?.finds_row(sql))
     }
 
     /// Returns a name that no cursor of this session has had.
@@ -129,9 +152,16 @@ impl Session {
         self.batch(&format!("SET LOCAL statement_timeout = {}", MIGRATION_TIMEOUT.as_millis()))
     }
 
+    /// Outside a transaction: gives statements the time that a migration needs, or their usual time again.
+    pub(super) fn set_long_statements(&mut self, are_long: bool) -> Result<()> {
+        self.statement_timeout = if are_long { MIGRATION_TIMEOUT } else { self.server.reply_timeout };
+        self.batch(&format!("SET statement_timeout = {}", self.statement_timeout.as_millis()))
+    }
+
+    /// After a failure, the transaction may have been committed all the same.
     pub(super) fn commit(&mut self) -> Result<()> {
         ensure!(self.state == State::InTransaction, "a statement failed, so nothing was committed");
-        self.batch("COMMIT")?;
+        self.call(false, |session| session.client()?.commit(COMMIT))?;
         self.end_transaction();
         Ok(())
     }
@@ -146,6 +176,11 @@ impl Session {
     fn end_transaction(&mut self) {
         self.state = State::Idle;
         self.statement_timeout = self.server.reply_timeout;
+        self.forget_partitions();
+    }
+
+    fn forget_partitions(&mut self) {
+        self.append_targets.values_mut().for_each(|table| table.partitions.clear());
     }
 
     /// Runs `sql`, which rolls back the transaction or a part of it, and forgets the buffered rows.
@@ -153,7 +188,7 @@ impl Session {
         self.appended.clear();
         self.appended_bytes = 0;
         // The rollback may remove partitions that the transaction created.
-        self.append_targets.values_mut().for_each(|table| table.partitions.clear());
+        self.forget_partitions();
         self.batch(sql)?;
         self.state = State::InTransaction;
         Ok(())
@@ -248,15 +283,7 @@ impl Session {
             let known = self.append_targets.remove(&table);
             let client = self.client()?;
             let mut target = known.map_or_else(|| AppendTarget::find(&client, &table), Ok)?;
-            for value in target.period_column.map_or(&[][..], |column| &columns[column]) {
-                if let Value::Integer(period) = value
-                    && !target.partitions.iter().any(|partition| partition.periods.contains(period))
-                {
-                    let partition = Partition::holding(*period)?;
-                    partition.ensure(&client, &table)?;
-                    target.partitions.push(partition);
-                }
-            }
+            target.ensure_partitions(&client, &table, &columns)?;
             client.execute(&target.insert, &references(&columns))?;
             self.append_targets.insert(table, target);
         }
@@ -281,12 +308,32 @@ impl AppendTarget {
             .collect();
         let kind = "SELECT relkind = 'p' FROM pg_class WHERE oid = to_regclass($1)";
         let partitioned = client.is_true(kind, &[&table])?;
+        let position = |name: &str| columns.iter().position(|column| partitioned && column.name() == name);
         Ok(Self {
             insert: client
                 .prepare(&format!("INSERT INTO {table} SELECT * FROM unnest({})", arrays.join(", ")), &[])?,
-            period_column: columns.iter().position(|column| partitioned && column.name() == "period"),
+            partition_columns: position("aged").zip(position("period")),
             partitions: Vec::new(),
         })
+    }
+
+    fn ensure_partitions(
+        &mut self,
+        client: &TimedClient<'_>,
+        table: &str,
+        columns: &[Vec<Value<'_>>],
+    ) -> Result<()> {
+        let Some((aged, period)) = self.partition_columns else { return Ok(()) };
+        for key in columns[aged].iter().zip(&columns[period]) {
+            if let (&Value::Integer(aged), &Value::Integer(period)) = key
+                && !self.partitions.iter().any(|partition| partition.holds(aged, period))
+            {
+                let partition = Partition::holding(aged, period)?;
+                partition.ensure(client, table)?;
+                self.partitions.push(partition);
+            }
+        }
+        Ok(())
     }
 }
 

@@ -14,12 +14,15 @@ use rusqlite::{Connection, OpenFlags};
 
 use super::APPLICATION_ID;
 use super::backend::{Backend, Contents, Lock, PresenceLock, RowVisitor};
+use super::given::Given;
 use super::row::Row;
 use super::value::Value;
 
 const MAX_CACHED_STATEMENTS: usize = 192;
 /// How long a statement waits for another connection's write to end.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long truncating the log waits for readers before it gives up. No other connection can write meanwhile.
+const CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Sqlite {
     connection: Connection,
@@ -76,6 +79,35 @@ impl Backend for Sqlite {
             }
         }
         Ok(())
+    }
+
+    fn query_for(
+        &self,
+        given: &Given,
+        sql: &str,
+        visit: &mut dyn FnMut(&Row<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let sql = given.define(&format!("VALUES (?{})", ", ?".repeat(given.columns.len())), sql);
+        let mut statement = self.connection.prepare_cached(&sql)?;
+        for index in 0..given.row_count() {
+            let place = Value::Integer(index as i64 + 1);
+            let values = given.columns.iter().map(|column| &column[index]).chain([&place]);
+            let mut rows = statement.query(rusqlite::params_from_iter(values))?;
+            while let Some(row) = rows.next()? {
+                visit(&Row::Sqlite(row))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn next_ids(&self, table: &str, count: usize) -> Result<Vec<i64>> {
+        // Inserting a row moves the counter past its id.
+        let mut last_id: i64 = 0;
+        self.query(&self.id_counter_sql(table), &[], &mut |row| {
+            last_id = row.get(0)?;
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok((last_id + 1..).take(count).collect())
     }
 
     fn insert(&self, sql: &str, values: &[Value<'_>]) -> Result<i64> {
@@ -179,6 +211,10 @@ impl Backend for Sqlite {
         self.query(sql, &[], &mut |row| visit(row).map(ControlFlow::Continue))
     }
 
+    fn allow_long_statements(&self) -> Result<()> {
+        Ok(())
+    }
+
     fn id_counter_sql(&self, table: &str) -> String {
         format!("SELECT seq FROM sqlite_sequence WHERE name = '{table}'")
     }
@@ -191,6 +227,23 @@ impl Backend for Sqlite {
 
     fn seal(&self) -> Result<()> {
         self.batch("PRAGMA journal_mode = DELETE")
+    }
+
+    fn drop_empty_partitions(&self, _patience: Duration) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn reclaim_space(&self, is_exclusive: bool) -> Result<()> {
+        // VACUUM copies the whole store, which is worth doing once a fiftieth of its pages are free.
+        let is_worthwhile =
+            "SELECT freelist_count * 50 >= page_count FROM pragma_freelist_count, pragma_page_count";
+        if is_exclusive && self.connection.query_row(is_worthwhile, [], |row| row.get(0))? {
+            self.batch("VACUUM")?;
+        }
+        self.connection.busy_timeout(CHECKPOINT_TIMEOUT)?;
+        let truncated = self.batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        self.connection.busy_timeout(BUSY_TIMEOUT)?;
+        truncated
     }
 
     fn is_on_postgres(&self) -> bool {

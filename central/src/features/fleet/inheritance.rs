@@ -6,7 +6,6 @@
 
 use anyhow::Result;
 use weir_cdm::control::link::Inheritance;
-use weir_cdm::frame::Catalogue;
 
 use crate::database::Transaction;
 use crate::repository::catalogues;
@@ -17,8 +16,7 @@ pub(super) fn inherit(tx: &Transaction<'_>, source: i64, inheritance: &Inheritan
     if entries == 0 || catalogues::exists(tx, source, generation)? {
         return Ok(());
     }
-    let mut earlier = Catalogue::default();
-    catalogues::load_new_entries(tx, source, from, &mut earlier)?;
+    let earlier = catalogues::load(tx, (source, from))?;
     if earlier.len() < entries || earlier.checksum(entries) != checksum {
         return Ok(());
     }

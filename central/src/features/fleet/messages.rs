@@ -20,7 +20,12 @@ use crate::repository::{deployments, gateways};
 
 /// Records that a gateway was heard from, adding it if it is new. Returns its state, or fails if it is revoked.
 pub(crate) fn admit(tx: &Transaction<'_>, gateway: &str, now: Time) -> Result<GatewayState> {
-    match gateways::touch(tx, gateway, now)? {
+    check_admitted(gateways::touch(tx, [gateway].into(), now)?[gateway])
+}
+
+/// Returns a gateway's state, or fails if central takes no messages from a gateway in that state.
+pub(crate) fn check_admitted(state: GatewayState) -> Result<GatewayState> {
+    match state {
         GatewayState::Revoked => bail!("the gateway is revoked; `weir gateway add` lets it back in"),
         state => Ok(state),
     }

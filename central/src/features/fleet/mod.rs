@@ -14,7 +14,7 @@ mod sessions;
 mod status;
 mod unobserved;
 
-pub(crate) use messages::{admit, handle_status};
+pub(crate) use messages::{admit, check_admitted, handle_status};
 pub use orders::{PreparedModule, add_module, deploy, roll_back, set_policy};
 pub(crate) use sessions::{ChainKeeper, Sessions};
 pub use status::{all_conditions, status};

@@ -6,7 +6,8 @@ use weir_cdm::policy::Policy;
 use weir_cdm::topic::check_name;
 
 use crate::database::Transaction;
-use crate::repository::{series, sources};
+use crate::repository::series::{self, NamedMeasure};
+use crate::repository::sources;
 
 /// Stores a stream's running policy, which also asks the controller for a round.
 /// The columns that the policy names are added too, so that they can be queried before the first frame.
@@ -21,12 +22,9 @@ pub(super) fn record_running_policy(
     sources::set_running_policy(tx, sources::find_or_add(tx, gateway, stream)?, text)?;
     // A newer gateway may know keys that this central does not.
     let Ok(policy) = Policy::from_toml(text) else { return Ok(()) };
-    for name in policy.dimension_names() {
-        series::add_dimension(tx, stream, name)?;
-    }
+    series::add_dimensions(tx, stream, policy.dimension_names())?;
     // A name with a wildcard is a pattern for measures, and is no column.
-    for (measure, _) in policy.tolerance.iter().filter(|(name, _)| !name.contains(['*', '?'])) {
-        series::measure_id(tx, stream, measure, false, None)?;
-    }
-    Ok(())
+    let names = policy.tolerance.iter().map(|(name, _)| name).filter(|name| !name.contains(['*', '?']));
+    let measures: Vec<_> = names.map(|name| NamedMeasure { name, is_text: false, unit: None }).collect();
+    series::measure_ids(tx, stream, &measures).map(drop)
 }

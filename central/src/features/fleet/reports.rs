@@ -88,8 +88,12 @@ pub(super) fn handle_report(
             controller::request_round(tx)?;
         }
         gateways::set_report(tx, gateway, &report)?;
-        gateways::set_link_report(tx, gateway, link.as_ref())?;
-        gateways::set_state(tx, gateway, GatewayState::Online, now)?;
+        if known.link != link {
+            gateways::set_link_report(tx, gateway, link.as_ref())?;
+        }
+        if known.state != GatewayState::Online {
+            gateways::set_state(tx, gateway, GatewayState::Online, now)?;
+        }
         sessions.reconcile(tx, effects, gateway, &report, now)?;
     }
     if is_boot_in_doubt || !is_trusted {
@@ -138,23 +142,24 @@ fn record_streams(
         for inherited in own_inheritances.take(MAX_INHERITANCES_PER_STREAM) {
             inheritance::inherit(tx, source, inherited)?;
         }
-        // No reading has changed, but the report may make a continuous query's window complete.
-        changes::note(tx, &stream.name, 0..0)?;
         if report.full {
             // This store may lack more than the backlog, and the gateway does not know that yet.
             stream.backlog_from = None;
         }
         for &RunReport(run, ..) in stream.runs.iter().rev() {
-            coverage::note_run(tx, source, run, now)?;
             let covered = coverage::covered_positions(tx, source, run)?;
             if covered.end() > 0 {
                 runs.push((stream.name.clone(), run, covered));
+            } else {
+                coverage::note_run(tx, source, run, now)?;
             }
         }
         for notice in stream.notices.drain(..).take(MAX_NOTICES_PER_STREAM) {
             notices::add(tx, source, &notice, now)?;
         }
     }
+    // No reading has changed, but the report may make a continuous query's window complete.
+    changes::note_all(tx, report.streams.iter().map(|stream| (stream.name.as_str(), 0..0)))?;
     Ok(Holds { boot: report.boot, number: report.number, epoch, runs })
 }
 

@@ -3,20 +3,20 @@
 //! `frames` explains the terms.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use weir_cdm::billing::Tariff;
-use weir_cdm::frame::{Catalogue, ChainError, Frame, Period, Slice, TimedFrame, Tombstone};
+use weir_cdm::frame::{Catalogue, ChainError, Frame, Slice, TimedFrame, Tombstone};
 use weir_cdm::time::Time;
 use weir_query::source::TimedGroup;
 
 use super::catalogue_cache::{CachedCatalogue, OpenSource};
+use crate::database::Transaction;
 use crate::model::StoredSlice;
-use crate::repository::readings::recent::{self, NewGroup};
+use crate::repository::readings::recent::NewGroup;
 use crate::repository::readings::revisions::{self, Resent};
-use crate::repository::slices::NewSlice;
-use crate::repository::{catalogues, changes, parked, slices, sources};
+use crate::repository::write_buffer::WriteBuffer;
+use crate::repository::{catalogues, deletion};
 
 /// What became of a frame.
 #[derive(Clone, Debug, PartialEq)]
@@ -40,16 +40,42 @@ pub enum Outcome {
     BrokenChain { cause: ChainError, generation: Option<u32> },
 }
 
-/// The arrival of one message, and of the parked frames that it releases.
-pub(super) struct Arrival<'a> {
-    pub source: OpenSource<'a>,
-    pub tariff: &'a Tariff,
-    pub now: Time,
-    /// The frames that have been taken out of the parked ones, and are yet to be stored.
-    pub unparked: VecDeque<Vec<u8>>,
+impl Outcome {
+    /// Returns the slice, if the gateway need not send it again.
+    pub(super) fn held_slice(&self) -> Option<Slice> {
+        match *self {
+            Self::Stored(slice)
+            | Self::Refined(slice)
+            | Self::Known(slice)
+            | Self::Overlaps(slice)
+            | Self::Lost(slice) => Some(slice),
+            Self::NeedsCatalogue { .. } | Self::NeedsSlice | Self::BrokenChain { .. } => None,
+        }
+    }
 }
 
-impl Arrival<'_> {
+/// The arrival of one message.
+pub(super) struct Arrival<'a> {
+    pub gateway: &'a str,
+    pub source: OpenSource<'a>,
+    pub buffer: &'a mut WriteBuffer,
+    /// The frames that have been taken out of the parked ones, and are yet to be stored.
+    pub unparked: &'a mut VecDeque<Vec<u8>>,
+}
+
+impl<'a> Arrival<'a> {
+    /// Begins the arrival of a stream's message, and adds its source if that is new.
+    pub fn open(
+        tx: &'a Transaction<'a>,
+        buffer: &'a mut WriteBuffer,
+        gateway: &'a str,
+        stream: &'a str,
+        unparked: &'a mut VecDeque<Vec<u8>>,
+    ) -> Result<Self> {
+        let source = OpenSource { tx, id: buffer.find_or_add_source(tx, gateway, stream)?, stream };
+        Ok(Self { gateway, source, buffer, unparked })
+    }
+
     /// Stores the catalogue's entries after the first `stored_entries`, and releases the frames that wait for them.
     pub fn store_new_entries(
         &mut self,
@@ -64,16 +90,23 @@ impl Arrival<'_> {
         let named = catalogue.stream().unwrap_or_default();
         ensure!(named == stream, "the frame belongs to the stream {named:?}, not to {stream:?}");
         catalogues::extend(tx, id, generation, &catalogue.since(stored_entries))?;
-        self.unparked.extend(parked::take(tx, id, generation, None)?);
+        self.unparked.extend(self.buffer.unpark(tx, id, generation, None)?);
         Ok(())
     }
 
     /// Compares a frame with the stored slices that share positions with it, and stores whatever is new.
-    pub fn merge(&self, cached: &mut CachedCatalogue, timed: TimedFrame, message: &[u8]) -> Result<Outcome> {
+    pub fn merge(
+        &mut self,
+        cached: &mut CachedCatalogue,
+        timed: TimedFrame,
+        message: &[u8],
+    ) -> Result<Outcome> {
         let OpenSource { tx, id: source_id, .. } = self.source;
         let frame = &timed.frame;
         let slice = frame.header.slice;
-        let (same_start, others): (Vec<_>, Vec<_>) = slices::touching(tx, source_id, slice)?
+        let (same_start, others): (Vec<_>, Vec<_>) = self
+            .buffer
+            .touching(tx, source_id, slice)?
             .into_iter()
             .partition(|other| other.slice.start == slice.start);
         if same_start.iter().chain(&others).any(|stored| is_aged_cover(stored, slice)) {
@@ -82,77 +115,82 @@ impl Arrival<'_> {
         // Of two slices with the same start, the longer has the higher rank.
         if let Some(stored) = same_start.first() {
             if stored.slice.rank() == slice.rank() && !stored.aged {
-                return self.refine(cached, stored.id, timed);
+                return self.refine(cached, stored, timed);
             }
             if stored.slice.rank() >= slice.rank() {
                 return Ok(Outcome::Known(slice));
             }
         }
         if frame.header.revision {
-            parked::add(tx, source_id, frame.header.generation, slice, message)?;
+            self.buffer.park(tx, source_id, frame.header.generation, slice, message)?;
             return Ok(Outcome::NeedsSlice);
         }
-        if !others.is_empty() || same_start.iter().any(|stored| stored.aged) {
+        let is_replaceable = match same_start.first() {
+            // A longer slice has the shorter one's readings too, and must not bring deleted ones back.
+            Some(shorter) => !shorter.aged && !deletion::affects(tx, shorter)?,
+            None => true,
+        };
+        if !others.is_empty() || !is_replaceable {
             self.book_as_lost(frame)?;
             return Ok(Outcome::Overlaps(slice));
         }
         if let Some(shorter) = same_start.first() {
-            slices::remove(tx, shorter)?;
+            self.buffer.remove_slice(tx, shorter)?;
         }
         self.insert(cached, timed, message.len())?;
         Ok(Outcome::Stored(slice))
     }
 
     /// Replaces the items of a stored slice wherever the frame has finer ones.
-    fn refine(&self, cached: &mut CachedCatalogue, slice_id: i64, timed: TimedFrame) -> Result<Outcome> {
-        let TimedFrame { frame, jitters, .. } = timed;
-        let source = self.source;
-        let mut outcome = Outcome::Known(frame.header.slice);
-        for (group, jitter) in frame.groups.into_iter().zip(jitters) {
-            let (device, group) = cached.translate(source, slice_id, group)?;
-            let resent = Resent { device, group: &group, jitter, is_revision: frame.header.revision };
-            if revisions::refine_group(source.tx, &resent)? {
-                outcome = Outcome::Refined(frame.header.slice);
-                changes::note(source.tx, source.stream, times_of(group.period))?;
-            }
+    fn refine(
+        &mut self,
+        cached: &mut CachedCatalogue,
+        stored: &StoredSlice,
+        timed: TimedFrame,
+    ) -> Result<Outcome> {
+        let TimedFrame { frame: Frame { header, groups }, jitters, .. } = timed;
+        // Translating the groups would add their deleted devices and measures again.
+        if deletion::has_cleared_slice(self.source.tx, stored)? {
+            return Ok(Outcome::Known(header.slice));
         }
-        Ok(outcome)
+        let groups = cached.translate(self.source, stored.id, groups)?;
+        let resent: Vec<_> = (groups.iter().zip(jitters))
+            .map(|((device, group), jitter)| Resent {
+                device: *device,
+                group,
+                jitter,
+                is_revision: header.revision,
+            })
+            .collect();
+        let refined = revisions::refine_groups(self.source.tx, stored, &resent)?;
+        refined.iter().for_each(|&period| self.buffer.note_change(self.source.stream, period));
+        Ok(if refined.is_empty() { Outcome::Known(header.slice) } else { Outcome::Refined(header.slice) })
     }
 
     /// Stores a frame whose slice shares no position with a stored one.
-    fn insert(&self, cached: &mut CachedCatalogue, timed: TimedFrame, frame_bytes: usize) -> Result<()> {
+    fn insert(&mut self, cached: &mut CachedCatalogue, timed: TimedFrame, frame_bytes: usize) -> Result<()> {
         let TimedFrame { frame, jitters, .. } = timed;
         let OpenSource { tx, id: source, stream } = self.source;
-        let times = first_and_last_time(&frame);
-        let new_slice = NewSlice { source, frame: &frame, times, frame_bytes, tariff: self.tariff };
-        let slice_id = slices::add(tx, &new_slice, self.now)?;
+        self.buffer.count_frame(source, &frame, frame_bytes, &Tariff::new(self.gateway, stream))?;
         let periods: BTreeSet<_> = frame.groups.iter().map(|group| group.period).collect();
-        sources::note_period(tx, source, periods.iter().map(|period| period.length).max().unwrap_or(0))?;
-        for period in periods {
-            changes::note(tx, stream, times_of(period))?;
-        }
-        note_completeness_change(self.source)?;
-        let mut groups = Vec::new();
-        for (group, jitter) in frame.groups.into_iter().zip(jitters) {
-            let (device, group) = cached.translate(self.source, slice_id, group)?;
-            groups.push(NewGroup { source, device, timed: TimedGroup::new(group, jitter) });
-        }
-        recent::add(tx, &groups, self.now)
+        periods.into_iter().for_each(|period| self.buffer.note_change(stream, period));
+        self.buffer.note_completeness_change(stream);
+        let times = first_and_last_time(&frame);
+        // The slice has no id yet. The buffer gives it one, and puts that in its groups.
+        let groups = (cached.translate(self.source, 0, frame.groups)?.into_iter().zip(jitters)).map(
+            |((device, group), jitter)| NewGroup { source, device, timed: TimedGroup::new(group, jitter) },
+        );
+        self.buffer.add_slice(tx, source, &frame.header, times, groups.collect())
     }
 
     /// Books as lost whatever an overlapping frame covers that is not stored, until the slice that was
     /// first cut from those positions arrives. A frame cannot be split, so storing it would count readings twice.
-    fn book_as_lost(&self, frame: &Frame) -> Result<()> {
+    fn book_as_lost(&mut self, frame: &Frame) -> Result<()> {
         let header = &frame.header;
         let (from, to) = first_and_last_time(frame).unwrap_or((header.watermark, header.watermark));
         let tombstone = Tombstone { slice: header.slice, from, to, ledger: header.ledger };
-        slices::add_tombstone(self.source.tx, self.source.id, &tombstone, self.now)
+        self.buffer.add_tombstone(self.source.tx, self.source.id, &tombstone)
     }
-}
-
-/// Tells continuous queries that less may be outstanding. An empty range says that no reading has changed.
-pub(super) fn note_completeness_change(source: OpenSource<'_>) -> Result<()> {
-    changes::note(source.tx, source.stream, 0..0)
 }
 
 /// Returns whether `stored` is aged and has all the positions of `slice`, so that a frame for `slice` can add
@@ -166,8 +204,4 @@ fn first_and_last_time(frame: &Frame) -> Option<(Time, Time)> {
     let ends = frame.groups.iter().flat_map(|group| [group.clock.first(), group.clock.last()]);
     let times = ends.flatten().map(|stamp| stamp.time);
     times.clone().min().zip(times.max())
-}
-
-fn times_of(period: Period) -> Range<Time> {
-    period.start..period.start.saturating_add(period.length)
 }

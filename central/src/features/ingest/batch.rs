@@ -5,52 +5,29 @@
 //! journal of messages. The gateway keeps the frame, and sends it again, until central acknowledges those
 //! positions. A *chained* frame, which is coded against those before it, says whether it wants an answer, and that
 //! answer covers the earlier frames too. Messages on `status/` topics are passed to the `fleet` module.
+//!
+//! The frames of a batch are stored as one write, which takes a fixed number of statements. If one of them spoils
+//! that write, it is undone, and each half of the frames is tried by itself, until the bad one is alone.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
+use std::collections::{BTreeSet, HashSet};
 
-use anyhow::{Result, anyhow, bail};
-use weir_cdm::control::link::{Feedback, Gap, Piece, message_id};
-use weir_cdm::control::{self, Control};
-use weir_cdm::frame::{self, ChainError, ChainLink, FrameError, MAX_FRAME_BYTES, Slice};
+use anyhow::{Error, Result, anyhow, bail};
+use weir_cdm::control;
+use weir_cdm::control::link::{Feedback, Piece};
+use weir_cdm::frame::{self, MAX_FRAME_BYTES};
 use weir_cdm::time::Time;
 use weir_cdm::topic::check_name;
 use weir_mqtt::Publication;
 
-use super::arrival::Outcome;
+use super::answers::{Batch, Incoming, Receipt};
 use super::frames::Ingest;
+use super::intake::{Expected, Intake};
 use crate::database::{Transaction, is_retryable};
-use crate::features::effects::{Effects, Event};
-use crate::features::fleet::{self, ChainKeeper, Sessions};
+use crate::features::effects::Effects;
+use crate::features::fleet::{self, Sessions};
+use crate::features::sender::Sender;
 use crate::model::{Assembly, GatewayState};
-use crate::repository::{coverage, gateways, pieces, sources};
-
-/// The most that a gateway is told of why its frame was refused.
-const MAX_CAUSE_BYTES: usize = 200;
-
-/// Consecutive positions in one run of a stream's journal, which the gateway need not send again.
-struct Ack {
-    stream: String,
-    run: u32,
-    positions: Range<u64>,
-}
-
-/// A batch while it is being stored.
-struct Batch<'a> {
-    tx: &'a Transaction<'a>,
-    ingest: &'a mut Ingest,
-    /// What central remembers, in memory only, of its exchange with each gateway. Requests go through it, so
-    /// that the same one is not repeated too often.
-    sessions: &'a mut Sessions,
-    /// The outbox of answers and events. It is rolled back with the transaction, so nothing is sent about a
-    /// write that was not committed.
-    effects: &'a mut Effects,
-    /// By gateway. Each gateway gets one message, when the whole batch is stored.
-    acks: BTreeMap<&'a str, Vec<Ack>>,
-    /// The same for the chained frames that ask for an answer.
-    cumulative_acks: BTreeMap<&'a str, Vec<Ack>>,
-    now: Time,
-}
+use crate::repository::{gateways, pieces, sources};
 
 /// Stores the messages, and queues the answers to them. A bad message is logged, counted and skipped.
 /// Fails only if the store does, in which case the caller must roll the transaction back.
@@ -63,38 +40,54 @@ pub(crate) fn handle_batch(
     now: Time,
 ) -> Result<()> {
     effects.changes.ingested = true;
-    let mut batch =
-        Batch { tx, ingest, sessions, effects, acks: BTreeMap::new(), cumulative_acks: BTreeMap::new(), now };
-    for message in messages {
-        match batch.handle_message(message) {
-            Err(error) if is_retryable(&error) => return Err(error),
-            Err(error) => {
-                batch.ingest.counts.refused += 1;
-                tracing::error!("refused a message on {:?}: {error:#}", message.topic);
-            }
-            Ok(()) => {}
-        }
+    let mut batch = Batch::new(tx, ingest, sessions, effects, now);
+    let mut waiting = messages.to_vec();
+    while !waiting.is_empty() {
+        waiting = batch.handle_pass(waiting)?;
     }
-    for (gateway, acks) in batch.acks {
-        batch.effects.send(gateway, &Control::Ack(on_wire(acks)));
-    }
-    for (gateway, acks) in batch.cumulative_acks {
-        batch.effects.send_answer(gateway, control::encode(&Feedback::Stored(on_wire(acks))));
-    }
+    batch.finish();
     Ok(())
 }
 
-fn on_wire(acks: Vec<Ack>) -> Vec<(String, u32, u64, u64)> {
-    acks.into_iter().map(|ack| (ack.stream, ack.run, ack.positions.start, ack.positions.end)).collect()
+/// Returns whether a message is stored together with others. Status messages and pieces each take statements and a
+/// savepoint of their own.
+pub(crate) fn is_whole_frame(message: &Publication) -> bool {
+    Sender::of(message).sent_frame && Piece::decode(&message.payload).is_none()
 }
 
-impl<'a> Batch<'a> {
-    fn handle_message(&mut self, message: &'a Publication) -> Result<()> {
+impl Batch<'_> {
+    /// Handles each gateway's messages up to the end of its first series of frames, and returns the rest. So each
+    /// gateway's messages keep their order, and one's status message does not part the frames of the others.
+    fn handle_pass<'m>(&mut self, messages: Vec<&'m Publication>) -> Result<Vec<&'m Publication>> {
+        let (mut frames, mut rest) = (Vec::new(), Vec::new());
+        let (mut with_frames, mut with_rest) = (HashSet::new(), HashSet::new());
+        for message in messages {
+            let gateway = Sender::of(message).gateway;
+            if with_rest.contains(gateway) || with_frames.contains(gateway) && !is_whole_frame(message) {
+                with_rest.insert(gateway);
+                rest.push(message);
+                continue;
+            }
+            match self.handle_message(message) {
+                Ok(Some(frame)) => {
+                    with_frames.insert(gateway);
+                    frames.push(frame);
+                }
+                Ok(None) => {}
+                Err(error) => self.count_refusal(&message.topic, error)?,
+            }
+        }
+        self.admit_and_store(frames)?;
+        Ok(rest)
+    }
+
+    /// Returns the message if it is a frame, which is left to the caller to store.
+    fn handle_message<'m>(&mut self, message: &'m Publication) -> Result<Option<Incoming<'m>>> {
         let (gateway, stream) = match message.topic.split('/').collect::<Vec<_>>()[..] {
             ["cdm", gateway, stream] => (gateway, Some(stream)),
             ["status", gateway] => (gateway, None),
             // No other topic carries anything from a gateway to central.
-            _ => return Ok(()),
+            _ => return Ok(None),
         };
         check_name("a gateway's id", gateway).map_err(|error| anyhow!(error))?;
         if let Some(stream) = stream {
@@ -104,8 +97,9 @@ impl<'a> Batch<'a> {
             bail!("it has {size} bytes, and a frame may have {MAX_FRAME_BYTES}");
         }
         let payload = &message.payload;
-        match stream {
-            Some(stream) => self.handle_frame_or_piece(gateway, stream, payload),
+        match stream.map(|stream| (stream, Piece::decode(payload))) {
+            Some((stream, None)) => return self.open(gateway, stream, payload),
+            Some((_, Some(piece))) => self.handle_piece(gateway, &piece?)?,
             // `attempt` runs under a savepoint, so a bad message undoes only its own writes.
             None => self.tx.attempt(|| {
                 fleet::handle_status(
@@ -117,23 +111,24 @@ impl<'a> Batch<'a> {
                     payload,
                     self.now,
                 )
-            }),
+            })?,
         }
+        Ok(None)
     }
 
-    fn handle_frame_or_piece(&mut self, gateway: &'a str, stream: &str, payload: &[u8]) -> Result<()> {
-        let Some(piece) = Piece::decode(payload).transpose()? else {
-            return self.store_or_refuse(gateway, stream, payload);
-        };
+    fn handle_piece(&mut self, gateway: &str, piece: &Piece) -> Result<()> {
         check_name("a stream's name", &piece.stream).map_err(|error| anyhow!(error))?;
         let assembly = self.tx.attempt(|| {
             // `admit` notes that the gateway was heard from, adds it if it is new, and fails if it is revoked.
             fleet::admit(self.tx, gateway, self.now)?;
             let source = sources::find_or_add(self.tx, gateway, &piece.stream)?;
-            pieces::add(self.tx, source, &piece, self.now)
+            pieces::add(self.tx, source, piece, self.now)
         })?;
         match assembly {
-            Assembly::Whole(message) => self.store_or_refuse(gateway, &piece.stream, &message),
+            Assembly::Whole(message) => {
+                let frame = self.open(gateway, &piece.stream, &message)?;
+                self.admit_and_store(Vec::from_iter(frame))
+            }
             Assembly::Partial(length) => {
                 let received = Feedback::Received { id: piece.id, offset: piece.offset, length };
                 self.effects.send_answer(gateway, control::encode(&received));
@@ -142,161 +137,116 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// Stores a frame. If it can never be stored, the gateway is told so, and stops sending it. A frame of a newer
-    /// version gets no answer, so that it stays outstanding until central has been upgraded.
-    fn store_or_refuse(&mut self, gateway: &'a str, stream: &str, message: &[u8]) -> Result<()> {
-        let outcome = self.store(gateway, stream, message);
-        // `link` is the part of a gateway's status report that is about its connection. A gateway of the first
-        // release sends no such part, and would not understand the refusal.
-        if let Err(error) = &outcome
-            && !is_retryable(error)
-            && !matches!(error.downcast_ref(), Some(FrameError::NewerVersion { .. }))
-            && let Some(known) = gateways::find(self.tx, gateway)?
-            && known.link.is_some()
-            && known.state != GatewayState::Revoked
-        {
-            let mut cause = format!("{error:#}");
-            cause.truncate(cause.floor_char_boundary(MAX_CAUSE_BYTES));
-            let refused = Feedback::Refused { id: message_id(message), cause };
-            self.effects.send_answer(gateway, control::encode(&refused));
-        }
-        outcome
-    }
-
-    fn store(&mut self, gateway: &'a str, stream: &str, message: &[u8]) -> Result<()> {
-        // Garbage must create no gateway, so the envelope is checked first. That cannot be done for a frame in the
-        // middle of a chain, but its gateway has reported the stream before.
-        let mut link = frame::chain_link(message);
+    /// Checks a frame's envelope, because garbage must create no gateway. Returns `None` if it has refused the frame.
+    fn open<'m>(
+        &mut self,
+        gateway: &'m str,
+        stream: &'m str,
+        message: &'m [u8],
+    ) -> Result<Option<Incoming<'m>>> {
+        let link = frame::chain_link(message);
+        let mut frame = Incoming { gateway, stream, message, link, envelope: None };
         if link.is_none_or(|link| link.is_first) {
-            frame::open(message)?;
-        } else if sources::find_id(self.tx, gateway, stream)?.is_none() {
-            return Ok(());
+            match frame::open(message) {
+                Ok(envelope) => frame.envelope = Some(envelope),
+                Err(error) => return self.refuse(&frame, error.into()).map(|()| None),
+            }
         }
-        // A gateway that sends frames but is not recorded as online is asked for its status.
-        if fleet::admit(self.tx, gateway, self.now)? != GatewayState::Online {
-            self.sessions.request_report(self.effects, gateway, self.now);
-        }
-        // This event tells whoever asked for a slice again, in finer detail, that the gateway has answered.
-        let resent = |slice| Event::Resent {
-            gateway: gateway.into(),
-            stream: stream.into(),
-            slice,
-            bytes: message.len(),
-        };
-        // There may be several outcomes, as a message can release frames that were waiting for it.
-        for outcome in self.ingest.accept(self.tx, gateway, stream, message, self.now)? {
-            // Only the first outcome is this message's own.
-            let link = link.take();
-            let held = match outcome {
-                // A new slice, or the gateway's notice that it had to give one up.
-                Outcome::Stored(slice) | Outcome::Lost(slice) => {
-                    self.ingest.counts.frames += 1;
-                    slice
-                }
-                // The slice was stored already, and this frame gave its readings in finer detail.
-                Outcome::Refined(slice) => {
-                    self.effects.events.push(resent(slice));
-                    slice
-                }
-                // The store has as much already, or has part of it under other slices and books the rest as lost.
-                // Sending it again would not help, so it is acknowledged.
-                Outcome::Known(slice) | Outcome::Overlaps(slice) => {
-                    self.ingest.counts.duplicates += 1;
-                    // A chained frame is never the answer to a fetch.
-                    self.effects.events.extend(link.is_none().then(|| resent(slice)));
-                    slice
-                }
-                // Frames name devices and measures by numbers from the gateway's catalogue, and central lacks
-                // some entries. It asks for them, and acknowledges nothing yet.
-                Outcome::NeedsCatalogue { generation, first_entry } => {
-                    let request = Control::Catalogue(stream.into(), generation, first_entry);
-                    self.sessions.request(self.effects, gateway, request, self.now);
-                    continue;
-                }
-                // The frame refines a slice that has not arrived. It waits in the store, and is acknowledged
-                // when that slice releases it.
-                Outcome::NeedsSlice => continue,
-                // This is no refusal, which would make the gateway give the readings up.
-                Outcome::BrokenChain { cause, generation } => {
-                    if let (ChainError::Frame(FrameError::MissingCatalogue { held, .. }), Some(generation)) =
-                        (cause, generation)
-                    {
-                        let request = Control::Catalogue(stream.into(), generation, held);
-                        self.sessions.request(self.effects, gateway, request, self.now);
+        Ok(Some(frame))
+    }
+
+    /// Notes that the frames' gateways were heard from, adds those that are new, and stores the frames of those that are
+    /// not revoked.
+    fn admit_and_store(&mut self, frames: Vec<Incoming<'_>>) -> Result<()> {
+        // A frame in the middle of a chain cannot be checked yet, but its gateway has reported the stream before.
+        let (checked, unchecked): (Vec<_>, Vec<_>) =
+            frames.iter().partition(|frame| frame.envelope.is_some());
+        let names =
+            Vec::from_iter(BTreeSet::from_iter(unchecked.iter().map(|frame| (frame.gateway, frame.stream))));
+        let reported = names.iter().zip(sources::find_ids(self.tx, &names)?).filter(|(_, id)| id.is_some());
+        let senders = checked.iter().map(|frame| frame.gateway).chain(reported.map(|(name, _)| name.0));
+        let states = gateways::touch(self.tx, senders.collect(), self.now)?;
+
+        let mut admitted = Vec::new();
+        for frame in frames {
+            match states.get(frame.gateway).copied().map(fleet::check_admitted) {
+                None => {}
+                Some(Err(error)) => self.refuse(&frame, error)?,
+                Some(Ok(state)) => {
+                    // A gateway that sends frames but is not recorded as online is asked for its status.
+                    if state != GatewayState::Online {
+                        self.sessions.request_report(self.effects, frame.gateway, self.now);
                     }
-                    self.request_missing(gateway, stream, message, true)?;
-                    continue;
+                    admitted.push(frame);
                 }
-            };
-            match link {
-                Some(link) => self.answer_chained(gateway, stream, message, link, held)?,
-                None => self.acknowledge(gateway, stream, held),
             }
         }
-        Ok(())
+        if admitted.is_empty() { Ok(()) } else { self.store(&admitted) }
     }
 
-    /// Answers a chained frame that the store holds, if it asks for that or if the frame before it is missing.
-    fn answer_chained(
-        &mut self,
-        gateway: &'a str,
-        stream: &str,
-        message: &[u8],
-        link: ChainLink,
-        slice: Slice,
-    ) -> Result<()> {
-        let source = sources::find_or_add(self.tx, gateway, stream)?;
-        let around = coverage::range_around(self.tx, source, slice.run, slice.start)?;
-        let positions = around.unwrap_or_else(|| slice.positions());
-        if slice.start > 0 && positions.start == slice.start {
-            self.request_missing(gateway, stream, message, false)?;
-        } else {
-            self.sessions.handle_frame_in_order(gateway, stream);
-        }
-        if link.ack == frame::Ack::AtOnce {
-            let acks = self.cumulative_acks.entry(gateway).or_default();
-            acks.retain(|ack| {
-                ack.stream != stream || ack.run != slice.run || !positions.contains(&ack.positions.start)
-            });
-            acks.push(Ack { stream: stream.into(), run: slice.run, positions });
-        }
-        Ok(())
-    }
-
-    /// Tells a gateway what the store holds of a stream, so that it sends what is missing up to a chained frame.
-    fn request_missing(
-        &mut self,
-        gateway: &str,
-        stream: &str,
-        message: &[u8],
-        is_chain_broken: bool,
-    ) -> Result<()> {
-        if self.sessions.allow_gap_request(gateway, stream, self.now) {
-            let gap = Gap {
-                stream: stream.into(),
-                id: message_id(message),
-                is_chain_broken,
-                held: coverage::latest_ranges(self.tx, sources::find_or_add(self.tx, gateway, stream)?)?,
-                keeps_chains: self.ingest.chains.keeps_chains(gateway, self.now),
-            };
-            self.effects.send_answer(gateway, control::encode(&Feedback::Gap(gap)));
-        }
-        Ok(())
-    }
-
-    /// Adds a slice to the gateway's acknowledgement, extending the last range if the slice follows it.
-    fn acknowledge(&mut self, gateway: &'a str, stream: &str, slice: Slice) {
-        let acks = self.acks.entry(gateway).or_default();
-        let positions = slice.positions();
-        match acks.last_mut() {
-            Some(last)
-                if last.stream == stream
-                    && last.run == slice.run
-                    && last.positions.end == positions.start =>
-            {
-                last.positions.end = positions.end;
+    /// Stores and answers the frames that are good, and refuses the others.
+    fn store(&mut self, frames: &[Incoming<'_>]) -> Result<()> {
+        match (self.ingest.write(self.tx, self.now, |intake| accept_all(intake, frames)), frames) {
+            (Ok(receipts), _) => frames.iter().zip(receipts).try_for_each(|(frame, receipt)| match receipt {
+                Ok(receipt) => self.answer(frame, receipt),
+                Err(error) => self.refuse(frame, error),
+            }),
+            (Err(error), _) if is_retryable(&error) => Err(error),
+            (Err(error), [frame]) => {
+                // The frames that follow were coded against this one.
+                if frame.link.is_some() {
+                    self.ingest.chains.take(frame.gateway, frame.stream);
+                }
+                self.refuse(frame, error)
             }
-            _ => acks.push(Ack { stream: stream.into(), run: slice.run, positions }),
+            (Err(_), _) => {
+                let (earlier, later) = frames.split_at(frames.len() / 2);
+                self.store(earlier)?;
+                self.store(later)
+            }
         }
     }
+
+    fn refuse(&mut self, frame: &Incoming<'_>, error: Error) -> Result<()> {
+        self.answer_refusal(frame.gateway, frame.message, &error)?;
+        self.count_refusal(&control::frame_topic(frame.gateway, frame.stream), error)
+    }
+
+    /// Counts and logs a message that has failed, unless that is the store's fault, in which case it returns the error.
+    fn count_refusal(&mut self, topic: &str, error: Error) -> Result<()> {
+        if is_retryable(&error) {
+            return Err(error);
+        }
+        self.ingest.counts.refused += 1;
+        tracing::error!("refused a message on {topic:?}: {error:#}");
+        Ok(())
+    }
+}
+
+/// Returns for each frame what has become of it, or why it was refused. Fails if a frame spoils the whole write.
+fn accept_all(mut intake: Intake<'_>, frames: &[Incoming<'_>]) -> Result<Vec<Result<Receipt>>> {
+    let expected = frames.iter().map(|frame| Expected {
+        gateway: frame.gateway,
+        stream: frame.stream,
+        envelope: frame.envelope.as_ref(),
+    });
+    intake.prepare_for(&expected.collect::<Vec<_>>())?;
+    let mut receipts = Vec::new();
+    for frame in frames {
+        let Incoming { gateway, stream, message, link, .. } = *frame;
+        if frame.envelope.is_none() && !intake.has_source(gateway, stream)? {
+            receipts.push(Ok(Receipt::default()));
+            continue;
+        }
+        receipts.push(match intake.accept(gateway, stream, message) {
+            Err(error) if intake.has_failed() => return Err(error),
+            Err(error) => Err(error),
+            Ok(outcomes) => {
+                let held = link.and(outcomes.first()).and_then(|outcome| outcome.held_slice());
+                let covered = held.map(|slice| intake.range_around(gateway, stream, slice)).transpose()?;
+                Ok(Receipt { outcomes, covered })
+            }
+        });
+    }
+    Ok(receipts)
 }

@@ -43,16 +43,18 @@ struct GatewayChains {
     crowded_at: Option<Time>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct StreamChain {
     pub chain: Chain,
     /// The latest frames that were stored, oldest first.
     recent: VecDeque<RecentFrame>,
 }
 
+#[derive(Clone)]
 struct RecentFrame {
     message_id: i64,
     slice: Slice,
+    generation: u32,
 }
 
 impl StreamChain {
@@ -66,11 +68,11 @@ impl StreamChain {
         self.recent.back().is_some_and(|frame| frame.slice.last)
     }
 
-    pub fn handle_stored(&mut self, message_id: i64, slice: Slice) {
+    pub fn handle_stored(&mut self, message_id: i64, slice: Slice, generation: u32) {
         if self.recent.len() == MAX_RECENT_FRAMES {
             self.recent.pop_front();
         }
-        self.recent.push_back(RecentFrame { message_id, slice });
+        self.recent.push_back(RecentFrame { message_id, slice, generation });
     }
 
     fn bytes(&self) -> usize {
@@ -125,6 +127,12 @@ impl Chains {
     /// Returns each of a gateway's streams with its chain.
     pub(super) fn of_gateway(&self, gateway: &str) -> impl Iterator<Item = (&String, &StreamChain)> {
         self.by_gateway.get(gateway).into_iter().flat_map(|chains| &chains.by_stream)
+    }
+
+    /// Returns the slice and the catalogue's generation of the latest frame of a stream's chain.
+    pub(super) fn latest_frame(&self, gateway: &str, stream: &str) -> Option<(Slice, u32)> {
+        let latest = self.by_gateway.get(gateway)?.by_stream.get(stream)?.recent.back()?;
+        Some((latest.slice, latest.generation))
     }
 
     /// Removes and returns a stream's chain, which is empty if there is none.

@@ -15,7 +15,7 @@ use super::catalogue_cache::OpenSource;
 use super::frames::Ingest;
 use crate::database::Transaction;
 use crate::model::{GatewayState, SourceRow};
-use crate::repository::{gateways, slices, sources};
+use crate::repository::{deletion, gateways, slices, sources};
 
 /// What can be fetched of the readings that a query wants, and why the rest cannot.
 #[derive(Default)]
@@ -37,11 +37,16 @@ pub(crate) fn plan_fetches(
         series_by_slice.entry(slice_id).or_default().push(series_id);
     }
     let mut plan = FetchPlan::default();
+    ingest.catalogues.begin(tx)?;
     for (slice_id, series_ids) in series_by_slice {
         let Some(stored) = slices::find(tx, slice_id)?.filter(|stored| !stored.aged) else {
             plan.obstacles.insert("retention has turned some of these readings into totals".into());
             continue;
         };
+        if deletion::has_cleared_slice(tx, &stored)? {
+            plan.obstacles.insert("some of these readings have been deleted".into());
+            continue;
+        }
         let SourceRow { gateway, stream, .. } =
             sources::find(tx, stored.source)?.context("a slice has no source")?;
         match gateways::require(tx, &gateway)?.state {

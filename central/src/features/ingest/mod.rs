@@ -5,6 +5,7 @@
 //! sees to it that each reading is stored once. The frames are then acknowledged. `weir ingest` uses [`Ingest`]
 //! directly, for frames from a file.
 
+mod answers;
 mod arrival;
 mod batch;
 mod catalogue_cache;
@@ -12,8 +13,10 @@ mod chains;
 mod fetches;
 mod frames;
 mod imports;
+mod intake;
 
 pub use arrival::Outcome;
-pub(crate) use batch::handle_batch;
+pub(crate) use batch::{handle_batch, is_whole_frame};
 pub(crate) use fetches::{FetchPlan, plan_fetches};
 pub use frames::{Counts, Ingest};
+pub use intake::Intake;

@@ -9,6 +9,7 @@ use weir_cdm::time::{MILLISECOND, Time};
 use weir_query::source::TimedGroup;
 
 use super::keys::{Selection, read_period, start_millis, weight};
+use super::pages::Pages;
 use super::period_totals::{self, PeriodTotals};
 use super::unsettled;
 use crate::database::{FromRow, Params, Reader, Row, Transaction, params};
@@ -69,8 +70,9 @@ pub(crate) fn add(tx: &Transaction<'_>, groups: &[NewGroup], now: Time) -> Resul
     unsettled::note_arrivals(tx, groups.iter().map(|new| (new.source, new.timed.group.period)), now)
 }
 
-pub(super) fn find(db: &Reader, device: i64, period: Period, slice: i64) -> Result<Option<RecentRow>> {
-    db.first(&format!("SELECT {COLUMNS} FROM recent WHERE {KEY}"), [device, start_millis(period), slice])
+/// Returns the selected groups in no fixed order.
+pub(super) fn select(db: &Reader, selection: &Selection) -> Result<Vec<RecentRow>> {
+    db.all(&format!("SELECT {COLUMNS} FROM recent WHERE {}", Selection::CONDITION), selection.values())
 }
 
 /// Replaces a group with a version that has the same totals.
@@ -106,16 +108,10 @@ pub(super) struct Cursor<'a> {
     window_millis: RangeInclusive<i64>,
     /// The period and the slice of the last row read.
     after: (i64, i64),
-    /// The size of the next page, or `None` after the last.
-    page_rows: Option<i64>,
-    page: std::vec::IntoIter<RecentRow>,
+    pages: Pages<RecentRow>,
 }
 
 impl<'a> Cursor<'a> {
-    /// The first page is small, because scans often end early.
-    const MIN_PAGE_ROWS: i64 = 128;
-    const MAX_PAGE_ROWS: i64 = 2_048;
-
     pub fn new(
         db: &'a Reader,
         device: i64,
@@ -123,32 +119,22 @@ impl<'a> Cursor<'a> {
         longest_period_millis: i64,
     ) -> Self {
         let after = (window_millis.start() - longest_period_millis, i64::MAX);
-        Self {
-            db,
-            device,
-            window_millis,
-            after,
-            page_rows: Some(Self::MIN_PAGE_ROWS),
-            page: Vec::new().into_iter(),
-        }
+        Self { db, device, window_millis, after, pages: Pages::new(16) }
     }
 
     pub fn next(&mut self) -> Result<Option<RecentRow>> {
-        if let Some(page_rows) = self.page_rows.filter(|_| self.page.len() == 0) {
+        let row = self.pages.next(|limit| {
             let sql = format!(
                 "SELECT {COLUMNS} FROM recent
                  WHERE device = ? AND (period, slice) > (?, ?) AND period <= ? AND period + length > ?
                  ORDER BY period, slice LIMIT ?"
             );
             let (first, last) = self.window_millis.clone().into_inner();
-            let values = [self.device, self.after.0, self.after.1, last, first, page_rows];
-            let page: Vec<RecentRow> = self.db.all(&sql, values)?;
-            if let Some(row) = page.last() {
-                self.after = (start_millis(row.period), row.slice);
-            }
-            self.page_rows = (page.len() as i64 == page_rows).then(|| Self::MAX_PAGE_ROWS.min(page_rows * 4));
-            self.page = page.into_iter();
+            self.db.all(&sql, [self.device, self.after.0, self.after.1, last, first, limit])
+        })?;
+        if let Some(row) = &row {
+            self.after = (start_millis(row.period), row.slice);
         }
-        Ok(self.page.next())
+        Ok(row)
     }
 }

@@ -2,13 +2,16 @@
 //! that a longer slice can take their place. Both work on recent groups and on compacted ones.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use anyhow::Result;
-use weir_cdm::frame::Jitter;
+use weir_cdm::frame::{Jitter, Period};
 use weir_query::source::{StoredBlock, StoredGroup, Subject, TimedGroup};
 
+use super::chunks::{self, ChunkCursor};
 use super::keys::{Selection, start_millis, weight};
-use super::{chunks, recent, segments};
+use super::recent::{self, RecentRow};
+use super::segments;
 use crate::database::Transaction;
 use crate::model::StoredSlice;
 
@@ -22,17 +25,38 @@ pub(crate) struct Resent<'a> {
     pub is_revision: bool,
 }
 
-/// Replaces the stored blocks of a group with those of the resent one that are finer and have the same totals, and the
-/// stored jitter with a smaller one. Returns whether it replaced anything.
-pub(crate) fn refine_group(tx: &Transaction<'_>, resent: &Resent<'_>) -> Result<bool> {
-    let Resent { device, group, .. } = *resent;
-    let Some(row) = recent::find(tx, device, group.period, group.slice)? else {
+/// Replaces the stored blocks of one slice's groups with those of the resent ones that are finer and have the same totals,
+/// and the stored jitters with smaller ones. Returns the period of each group in which it replaced anything.
+pub(crate) fn refine_groups(
+    tx: &Transaction<'_>,
+    stored: &StoredSlice,
+    groups: &[Resent<'_>],
+) -> Result<Vec<Period>> {
+    let starts = groups.iter().map(|resent| start_millis(resent.group.period));
+    let Some((first, last)) = starts.clone().min().zip(starts.max()) else { return Ok(Vec::new()) };
+    let selection =
+        Selection { source: stored.source, starts_millis: first..=last, slices: stored.id..=stored.id };
+    let rows = recent::select(tx, &selection)?.into_iter();
+    let mut rows: HashMap<_, _> = rows.map(|row| ((row.device, start_millis(row.period)), row)).collect();
+    let mut refined = Vec::new();
+    for resent in groups {
+        let period = resent.group.period;
+        if refine_group(tx, resent, rows.remove(&(resent.device, start_millis(period))))? {
+            refined.push(period);
+        }
+    }
+    Ok(refined)
+}
+
+/// Returns whether anything was replaced. `row` is the stored group, unless that is compacted.
+fn refine_group(tx: &Transaction<'_>, resent: &Resent<'_>, row: Option<RecentRow>) -> Result<bool> {
+    let Some(row) = row else {
         return if resent.is_revision { refine_compacted(tx, resent) } else { Ok(false) };
     };
     let mut stored = row.decode()?;
     let is_refined = refine(&mut stored, resent);
     if is_refined {
-        recent::replace(tx, device, &stored)?;
+        recent::replace(tx, resent.device, &stored)?;
     }
     Ok(is_refined)
 }
@@ -42,7 +66,8 @@ fn refine_compacted(tx: &Transaction<'_>, resent: &Resent<'_>) -> Result<bool> {
     let series: Vec<i64> = group.blocks.iter().map(|block| block.series).collect();
     let start = start_millis(group.period);
     // The group's segment is of the day in which its period starts, so there is no need to look back.
-    for chunk in chunks::list(tx, Subject::Device(device), start..=start, 0)? {
+    let mut listed = ChunkCursor::new(tx, Subject::Device(device), start..=start, 0);
+    while let Some(chunk) = listed.next()? {
         let mut groups = chunks::groups(tx, device, &series, &chunk, None)?;
         let is_same = |stored: &&mut TimedGroup| {
             (stored.group.period, stored.group.slice) == (group.period, group.slice)

@@ -10,7 +10,7 @@ use weir_cdm::frame::Period;
 use weir_cdm::time::{DAY, MINUTE, SECOND, Time};
 
 use super::keys::{day_of, start_millis};
-use crate::database::{FromRow, Reader, Row, Transaction, params};
+use crate::database::{FromRow, Given, Reader, Row, Transaction};
 
 const PERIODS_GATHERED: i64 = 60;
 const MIN_GATHERING: i64 = 10 * MINUTE;
@@ -54,24 +54,35 @@ pub(super) fn note_arrivals(
     groups: impl Iterator<Item = (i64, Period)>,
     now: Time,
 ) -> Result<()> {
-    let day = |source, period| SourceDay { source, day: day_of(start_millis(period)) };
-    let schedules: BTreeMap<_, _> =
-        groups.map(|(source, period)| (day(source, period), Schedule::of_arrival(period, now))).collect();
-    schedules.into_iter().try_for_each(|(day, schedule)| add(tx, day, schedule))
+    let mut schedules = BTreeMap::<SourceDay, Schedule>::new();
+    for (source, period) in groups {
+        let new = Schedule::of_arrival(period, now);
+        let schedule =
+            schedules.entry(SourceDay { source, day: day_of(start_millis(period)) }).or_insert(new);
+        // This is what `add` does with a day that is stored already.
+        *schedule =
+            Schedule { due: new.due.min(schedule.deadline), deadline: new.deadline.min(schedule.deadline) };
+    }
+    add(tx, schedules)
 }
 
 /// Has a day looked at again by `time` at the latest.
 pub(crate) fn note(tx: &Transaction<'_>, day: SourceDay, time: Time) -> Result<()> {
-    add(tx, day, Schedule { due: time, deadline: time })
+    add(tx, BTreeMap::from([(day, Schedule { due: time, deadline: time })]))
 }
 
-fn add(tx: &Transaction<'_>, day: SourceDay, schedule: Schedule) -> Result<()> {
+fn add(tx: &Transaction<'_>, schedules: BTreeMap<SourceDay, Schedule>) -> Result<()> {
+    let mut given = Given::new("source, day, due, deadline");
+    for (day, schedule) in schedules {
+        given.push([day.source, day.day, schedule.due, schedule.deadline])?;
+    }
     // The condition spares the usual frame a write.
-    let sql = "INSERT INTO unsettled VALUES (?, ?, ?, ?) ON CONFLICT (source, day) DO UPDATE SET
+    let sql = "INSERT INTO unsettled SELECT source, day, due, deadline FROM given WHERE true
+               ON CONFLICT (source, day) DO UPDATE SET
                  due = CASE WHEN excluded.due < unsettled.deadline THEN excluded.due ELSE unsettled.deadline END,
                  deadline = CASE WHEN excluded.deadline < unsettled.deadline THEN excluded.deadline ELSE unsettled.deadline END
                WHERE excluded.due < unsettled.deadline OR unsettled.due < unsettled.deadline";
-    tx.run(sql, params![day.source, day.day, schedule.due, schedule.deadline])
+    tx.run_for(&given, sql)
 }
 
 /// Puts the work on a day off until `time`, unless more groups arrive.
