@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use weir_cdm::settings;
 use weir_cdm::time::SECOND;
@@ -31,6 +31,10 @@ pub struct Config {
     /// A PostgreSQL URL. Without one, the store is a file in `data_dir`.
     #[serde(default, deserialize_with = "secret")]
     pub store: Option<Secret>,
+    /// The URL of a streaming replica of `store`, which then answers clients' queries.
+    #[serde(default, deserialize_with = "secret")]
+    pub store_replica: Option<Secret>,
+    /// The password of both.
     pub store_password: Option<SecretSource>,
     /// The address on which the HTTP API and the web apps are served.
     #[serde(default = "default_http")]
@@ -147,6 +151,18 @@ impl Config {
         let Some(url) = self.store.clone() else {
             return Ok(Location::File(self.data_dir().join(database::FILE_NAME)));
         };
+        self.postgres_location(url)
+    }
+
+    /// Returns where the read replica is. Central starts without connecting to it, so this checks all that it can.
+    pub(crate) fn store_replica(&self) -> Result<Option<Location>> {
+        let Some(url) = self.store_replica.clone() else { return Ok(None) };
+        let location = self.postgres_location(url)?;
+        location.check().context("cannot use store_replica")?;
+        Ok(Some(location))
+    }
+
+    fn postgres_location(&self, url: Secret) -> Result<Location> {
         let password = self.store_password.as_ref().map(|source| source.read(&self.folder)).transpose()?;
         Ok(Location::Postgres { url, password, folder: self.folder.clone() })
     }
@@ -157,6 +173,14 @@ impl Config {
             "store must begin with postgres://; leave it out for SQLite in data_dir"
         );
         ensure!(self.store.is_some() || self.store_password.is_none(), "store_password needs a store");
+        if let Some(url) = &self.store_replica {
+            ensure!(self.store.is_some(), "store_replica needs a store, which names the primary");
+            ensure!(Location::is_url(url.expose()), "store_replica must begin with postgres://");
+            ensure!(
+                !url.expose().contains("target_session_attrs=read-write"),
+                "a replica takes no writes; take target_session_attrs=read-write out of store_replica"
+            );
+        }
         let Retention { items, totals, hourly } = self.retention;
         ensure!(
             hourly.is_none() || totals.is_some(),

@@ -20,7 +20,9 @@ use crate::model::Retention;
 use crate::runtime::continuous::Scheduler;
 use crate::runtime::drill_down::DrillDownRunner;
 use crate::runtime::inbox::Inbox;
-use crate::runtime::readers::{PoolFactory, QueryRunner, ReaderPool};
+use crate::runtime::partitions::PartitionDropper;
+use crate::runtime::queries::QueryRunner;
+use crate::runtime::readers::{PoolFactory, ReaderPool};
 use crate::runtime::status_feed::StatusFeed;
 use crate::runtime::writer::{self, Channels, Writer, WriterThread};
 use crate::runtime::{
@@ -30,6 +32,9 @@ use crate::transport::credential_cache::CredentialCache;
 use crate::transport::{datagram, http, mqtt};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Opens the store as [`Store::open`] does, and shows the progress of a migration in the program's own way.
+pub type StoreOpener = fn(&Location) -> Result<Store>;
 
 /// A running central. Dropping it stops it.
 pub struct Service {
@@ -43,7 +48,7 @@ pub struct Service {
 
 impl Service {
     /// Starts central, and returns once it listens. `web_apps` finds the files of the dashboard and the playground.
-    pub async fn start(config: &Config, web_apps: WebApps) -> Result<Self> {
+    pub async fn start(config: &Config, web_apps: WebApps, open: StoreOpener) -> Result<Self> {
         // The ports come first, so that a central which cannot have them leaves the store alone.
         let http_server = http::Server::bind(config).await?;
         let broker_listener = match config.broker.listen {
@@ -52,15 +57,15 @@ impl Service {
         };
         let datagram_listener = datagram::Listener::bind(config).await?;
         let own_config = config.clone();
-        let OpenStore { data_dir_lock, location, hub } =
-            run_blocking(move || OpenStore::new(&own_config)).await?;
+        let OpenStore { data_dir_lock, location, replica, hub } =
+            run_blocking(move || OpenStore::new(&own_config, open)).await?;
 
         let central_name = hub.name();
         let is_on_postgres = hub.store().is_on_postgres();
         let is_clustered = is_on_postgres && broker_listener.is_none();
         let channels = Channels::new(Inbox::new(is_on_postgres));
         let (writer, writer_thread) = writer::start(hub, channels.clone(), is_clustered)?;
-        let pools = PoolFactory { location, health: channels.health.clone() };
+        let pools = PoolFactory::new(location, channels.health.clone());
         let anonymous_readers = pools.quick_pool(2)?;
         let parts = Parts {
             central_name,
@@ -71,6 +76,7 @@ impl Service {
             anonymous_readers,
             background_readers: pools.quick_pool(2)?,
             pools,
+            replica,
         };
 
         let mut tasks = JoinSet::new();
@@ -99,9 +105,14 @@ impl Service {
 }
 
 /// Runs central until SIGTERM or SIGINT.
-pub async fn run(config: &Config, web_apps: WebApps) -> Result<()> {
-    let termination = weir_service::termination()?;
-    let service = Service::start(config, web_apps).await?;
+pub async fn run(config: &Config, web_apps: WebApps, open: StoreOpener) -> Result<()> {
+    let mut termination = std::pin::pin!(weir_service::termination()?);
+    let service = tokio::select! {
+        biased;
+        started = Service::start(config, web_apps, open) => started?,
+        // Starting takes long only if the store is being migrated, which resumes however the process ends.
+        () = &mut termination => return Ok(()),
+    };
     termination.await;
     service.stop().await
 }
@@ -110,21 +121,23 @@ pub async fn run(config: &Config, web_apps: WebApps) -> Result<()> {
 struct OpenStore {
     data_dir_lock: File,
     location: Location,
+    replica: Option<Location>,
     hub: Hub,
 }
 
 impl OpenStore {
-    fn new(config: &Config) -> Result<Self> {
+    fn new(config: &Config, open: StoreOpener) -> Result<Self> {
         let data_dir_lock = lock_data_dir(&config.data_dir(), "central")?;
         let location = config.store()?;
-        let store = Store::open(location.clone())?;
+        let replica = config.store_replica()?;
+        let store = open(&location)?;
         let name = fastrand::u32(..);
         let hub = if config.broker.listen.is_some() {
             Hub::new(store, name, now())?
         } else {
             Hub::with_external_broker(store, name, now())?
         };
-        Ok(Self { data_dir_lock, location, hub })
+        Ok(Self { data_dir_lock, location, replica, hub })
     }
 }
 
@@ -137,6 +150,7 @@ struct Parts {
     writer: Writer,
     channels: Channels,
     pools: PoolFactory,
+    replica: Option<Location>,
     credentials: Arc<CredentialCache>,
     /// For the quick reads that anybody can cause, without a token or a valid certificate.
     anonymous_readers: ReaderPool,
@@ -183,9 +197,10 @@ impl Parts {
                 is_on_postgres,
             ));
         }
-        tasks.spawn(compaction::run(writer.clone(), readers.clone()));
+        let partitions = PartitionDropper::new(readers.clone());
+        tasks.spawn(compaction::run(writer.clone(), readers.clone(), partitions.clone()));
         if config.retention != Retention::default() {
-            tasks.spawn(retention::run(writer.clone(), config.retention));
+            tasks.spawn(retention::run(writer.clone(), config.retention, partitions));
         }
 
         if self.is_clustered {
@@ -198,7 +213,7 @@ impl Parts {
         Ok(())
     }
 
-    /// Also spawns the task that feeds the live status.
+    /// Also spawns the tasks that feed the live status and watch the replica.
     fn http_handles(
         &self,
         config: &Config,
@@ -207,10 +222,10 @@ impl Parts {
     ) -> Result<http::Handles> {
         let Channels { outbox, health, notifications, events, .. } = self.channels.clone();
         let readers = self.pools.quick_pool(4)?;
-        let max_time = config.query.max_time.duration();
-        let busy = "central is busy with other queries; try again, or raise query.max_concurrent";
-        let queries =
-            QueryRunner { pool: self.pools.pool(config.query.max_concurrent, max_time, busy)?, max_time };
+        let queries = QueryRunner::new(&self.pools, self.replica.clone(), &config.query)?;
+        if let Some(replica) = &queries.replica {
+            tasks.spawn(replica.clone().watch());
+        }
         let status_feed = Arc::new(StatusFeed::default());
         tasks.spawn(status_feed.clone().run(readers.clone(), health.clone(), notifications.store));
         Ok(http::Handles {

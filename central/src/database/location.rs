@@ -25,6 +25,12 @@ impl Location {
     pub fn is_url(text: &str) -> bool {
         text.starts_with("postgres://") || text.starts_with("postgresql://")
     }
+
+    /// Checks a URL and the certificates that it names, without connecting.
+    pub(crate) fn check(&self) -> anyhow::Result<()> {
+        let Self::Postgres { url, password, folder } = self else { return Ok(()) };
+        postgres::Server::new(url, password.as_ref(), folder).map(drop)
+    }
 }
 
 /// This conversion cannot fail, because a command line parser would print the URL that it refuses.

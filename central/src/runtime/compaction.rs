@@ -6,6 +6,7 @@ use anyhow::Result;
 use tokio::time::sleep;
 use weir_service::now;
 
+use super::partitions::PartitionDropper;
 use super::readers::ReaderPool;
 use super::writer::Writer;
 use crate::repository::readings::compaction;
@@ -14,11 +15,12 @@ use crate::repository::readings::compaction;
 const PASS_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Makes a pass after each [`PASS_INTERVAL`]. Never returns.
-pub async fn run(writer: Writer, readers: ReaderPool) {
+pub async fn run(writer: Writer, readers: ReaderPool, partitions: PartitionDropper) {
     loop {
         sleep(PASS_INTERVAL).await;
-        if let Err(error) = compact_what_is_due(&writer, &readers).await {
-            tracing::error!("compaction is held up: {error:#}");
+        match compact_what_is_due(&writer, &readers).await {
+            Ok(()) => partitions.drop_if_due().await,
+            Err(error) => tracing::error!("compaction is held up: {error:#}"),
         }
     }
 }

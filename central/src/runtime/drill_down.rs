@@ -19,7 +19,7 @@ use weir_mqtt::Publication;
 use weir_query::Answer;
 
 use super::outbox::Outbox;
-use super::readers::QueryRunner;
+use super::queries::QueryRunner;
 use super::writer::Writer;
 use crate::api::DrillDown;
 use crate::hub::Event;

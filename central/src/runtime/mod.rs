@@ -2,7 +2,8 @@
 //!
 //! - The [`writer`] is the one thread that changes the store. It takes the gateways' messages from the
 //!   [`inbox`], and puts what is to be published into the [`outbox`].
-//! - Everything else reads through the pools in [`readers`], on blocking threads.
+//! - Everything else reads through the pools in [`readers`], on blocking threads. Clients' [`queries`] may go
+//!   to a [`replica`].
 //! - Each background task has a file: [`continuous`], [`webhooks`], [`controller`], [`alarms`],
 //!   [`compaction`], [`retention`], [`cluster`], [`external_writes`] and [`status_feed`]. A task sleeps until
 //!   [`changes`] wakes it or its deadline comes, reads whether it has work, and only then asks the writer to
@@ -21,7 +22,10 @@ pub mod external_writes;
 pub mod health;
 pub mod inbox;
 pub mod outbox;
+pub mod partitions;
+pub mod queries;
 pub mod readers;
+pub mod replica;
 pub mod retention;
 pub mod status_feed;
 pub mod timers;

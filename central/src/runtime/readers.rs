@@ -11,7 +11,7 @@ use anyhow::Result;
 use deadpool::Runtime;
 use deadpool::managed::{Manager, Metrics, Pool, QueueMode, RecycleResult};
 use weir_query::source::DataSource;
-use weir_query::{Answer, Options, QueryError};
+use weir_query::{Options, QueryError};
 use weir_service::now;
 
 use super::health::Health;
@@ -29,10 +29,28 @@ const MAX_QUICK_READ_WAIT: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct PoolFactory {
     pub location: Location,
-    pub health: Health,
+    health: Health,
+    is_for_replica: bool,
 }
 
 impl PoolFactory {
+    pub fn new(location: Location, health: Health) -> Self {
+        Self { location, health, is_for_replica: false }
+    }
+
+    pub fn for_replica(&self, location: Location) -> Self {
+        Self { location, health: self.health.clone(), is_for_replica: true }
+    }
+
+    fn must_reopen(&self, Connection { store, opened }: &Connection) -> bool {
+        if self.is_for_replica {
+            // A connection keeps to the version of the store that it first found.
+            store.v1_suffix().is_some()
+        } else {
+            opened.elapsed() > MAX_READ_ONLY_AGE && store.is_read_only()
+        }
+    }
+
     /// Returns a pool in which a read waits at most `max_wait` for a connection, and then fails with `busy_message`.
     pub fn pool(
         &self,
@@ -106,8 +124,8 @@ impl ReaderPool {
         let mut slot = self.pool.get().await.map_err(|_| StoreError::transient(self.busy_message))?;
         let pool = self.pool.clone();
         run_blocking(move || {
-            let PoolFactory { location, health } = pool.manager();
-            slot.take_if(|old| old.opened.elapsed() > MAX_READ_ONLY_AGE && old.store.is_read_only());
+            let PoolFactory { location, health, .. } = pool.manager();
+            slot.take_if(|old| pool.manager().must_reopen(old));
             let connection = match &mut *slot {
                 Some(connection) => connection,
                 empty => empty
@@ -125,49 +143,51 @@ impl ReaderPool {
         max_time: Duration,
         work: impl FnOnce(&dyn DataSource, Options<'_>) -> Result<T, QueryError> + Send + 'static,
     ) -> Result<T> {
+        self.with_engine(max_time, move |engine| engine.run(|snapshot, options| work(snapshot, options)))
+            .await
+    }
+
+    /// As [`ReaderPool::run_engine`], for a caller that also uses the connection before or after the engine does.
+    pub async fn with_engine<T: Send + 'static>(
+        &self,
+        max_time: Duration,
+        read: impl FnOnce(&Engine<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let is_abandoned = Arc::new(AtomicBool::new(false));
         let _cancel = CancelOnDrop(is_abandoned.clone());
-        self.read(move |store| {
-            let began = Instant::now();
-            let cancelled = || is_abandoned.load(Relaxed) || began.elapsed() > max_time;
-            let options = Options { cancelled: &cancelled, ..Options::new(now()) };
-            // Forgets the failure of an earlier read on this connection.
-            store.take_read_failure();
-            work(&Snapshot::open(store, now())?, options).map_err(|error| {
-                if !error.is_users_fault() {
-                    let kind = store.take_read_failure().unwrap_or(FailureKind::Unreadable);
-                    StoreError { kind, message: error.to_string() }.into()
-                } else if cancelled() {
-                    let remedy = BadRequest("narrow its window or filter its dimensions".into());
-                    anyhow::Error::new(remedy).context(OutOfTime(max_time))
-                } else {
-                    BadRequest(error.to_string()).into()
-                }
-            })
-        })
-        .await
+        self.read(move |store| read(&Engine { store, max_time, is_abandoned })).await
     }
 }
 
-/// Runs the SQL queries that clients wait for, within the limits of `[query]` in the config.
-#[derive(Clone)]
-pub struct QueryRunner {
-    pub pool: ReaderPool,
-    pub max_time: Duration,
+/// A connection, and the limits within which the query engine may use it.
+pub struct Engine<'a> {
+    pub store: &'a Store,
+    max_time: Duration,
+    is_abandoned: Arc<AtomicBool>,
 }
 
-impl QueryRunner {
-    /// Answers a query, after `adjust` has set its options.
-    pub async fn answer(
+impl Engine<'_> {
+    /// Runs `work` on a snapshot of the store. A failure that is the query's own fault is a [`BadRequest`].
+    pub fn run<T>(
         &self,
-        sql: &str,
-        adjust: impl FnOnce(&mut Options<'_>) + Send + 'static,
-    ) -> Result<Answer> {
-        let sql = sql.to_owned();
-        let query = self.pool.run_engine(self.max_time, move |source, mut options| {
-            adjust(&mut options);
-            weir_query::run(&sql, source, &options)
-        });
-        query.await
+        work: impl FnOnce(&Snapshot<'_>, Options<'_>) -> Result<T, QueryError>,
+    ) -> Result<T> {
+        let Self { store, max_time, is_abandoned } = self;
+        let began = Instant::now();
+        let cancelled = || is_abandoned.load(Relaxed) || began.elapsed() > *max_time;
+        let options = Options { cancelled: &cancelled, ..Options::new(now()) };
+        // Forgets the failure of an earlier read on this connection.
+        store.take_read_failure();
+        work(&Snapshot::open(store, now())?, options).map_err(|error| {
+            if !error.is_users_fault() {
+                let kind = store.take_read_failure().unwrap_or(FailureKind::Unreadable);
+                StoreError { kind, message: error.to_string() }.into()
+            } else if cancelled() {
+                let remedy = BadRequest("narrow its window or filter its dimensions".into());
+                anyhow::Error::new(remedy).context(OutOfTime(*max_time))
+            } else {
+                BadRequest(error.to_string()).into()
+            }
+        })
     }
 }

@@ -10,6 +10,7 @@ use anyhow::Result;
 use tokio::time::sleep;
 use weir_service::now;
 
+use super::partitions::PartitionDropper;
 use super::writer::Writer;
 use crate::database::Transaction;
 use crate::model::Retention;
@@ -22,12 +23,21 @@ const PAUSE_BETWEEN_COMMITS: Duration = Duration::from_millis(10);
 const TIME_PER_COMMIT: Duration = Duration::from_millis(50);
 
 /// Makes a pass at once, and another after each [`PASS_INTERVAL`]. Never returns.
-pub async fn run(writer: Writer, retention: Retention) {
+pub async fn run(writer: Writer, retention: Retention, partitions: PartitionDropper) {
+    let mut has_aged = false;
     loop {
         let token = writer.wait_for_lead().await;
         match writer.write_as_leader(token, move |tx| run_steps(tx, &retention)).await {
-            Ok(true) => sleep(PAUSE_BETWEEN_COMMITS).await,
-            Ok(false) => sleep(PASS_INTERVAL).await,
+            Ok(Progress::Unfinished) => {
+                has_aged = true;
+                sleep(PAUSE_BETWEEN_COMMITS).await;
+            }
+            Ok(progress) => {
+                if std::mem::take(&mut has_aged) || progress == Progress::Finished {
+                    partitions.drop_now().await;
+                }
+                sleep(PASS_INTERVAL).await;
+            }
             Err(error) => {
                 tracing::error!("retention is held up: {error:#}");
                 sleep(PASS_INTERVAL).await;
@@ -36,13 +46,22 @@ pub async fn run(writer: Writer, retention: Retention) {
     }
 }
 
-/// Does one transaction's worth of work, and returns whether more may be due.
-fn run_steps(tx: &Transaction<'_>, retention: &Retention) -> Result<bool> {
+#[derive(PartialEq)]
+enum Progress {
+    NothingDue,
+    Unfinished,
+    Finished,
+}
+
+/// Does one transaction's worth of work.
+fn run_steps(tx: &Transaction<'_>, retention: &Retention) -> Result<Progress> {
     let began = Instant::now();
-    while began.elapsed() < TIME_PER_COMMIT {
-        if !repository::retention::run_step(tx, retention, now())? {
-            return Ok(false);
+    let mut progress = Progress::NothingDue;
+    while repository::retention::run_step(tx, retention, now())? {
+        if began.elapsed() >= TIME_PER_COMMIT {
+            return Ok(Progress::Unfinished);
         }
+        progress = Progress::Finished;
     }
-    Ok(true)
+    Ok(progress)
 }

@@ -71,8 +71,7 @@ pub fn run(options: &Options) -> Result<()> {
         Some(db) => {
             let store = Store::open_existing(db)?;
             let now = weir_service::now();
-            let answer =
-                weir_query::run(&options.sql, &Snapshot::open(&store, now)?, &weir_query::Options::new(now))?;
+            let answer = Snapshot::open(&store, now)?.answer(&options.sql, &weir_query::Options::new(now))?;
             let drill_down = options.within.map(|within| {
                 let mut report = DrillDown::default();
                 if !answer.is_within(within) {

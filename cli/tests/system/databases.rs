@@ -114,7 +114,7 @@ fn a_wait_for_a_lock_ends_at_the_server_too_and_is_no_internal_error() {
     send_reading(&site);
     site.await_value(COUNT, 1);
     let mut other = Client::connect(&url, NoTls).unwrap();
-    other.batch_execute("BEGIN; LOCK weir.total").unwrap();
+    other.batch_execute("BEGIN; LOCK weir.recent").unwrap();
     assert_eq!(http(site.http, "GET /api/v1/query?sql=SELECT+sum(flow)+FROM+pump", "", "").0, 503);
     until("nothing waits", || {
         sql(&url, &format!("SELECT count(*) {CENTRALS_BACKENDS} AND wait_event_type = 'Lock'")) == ["0"]

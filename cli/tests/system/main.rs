@@ -7,9 +7,12 @@ mod certificates;
 mod clients;
 mod databases;
 mod datagrams;
+mod failover;
 mod limits;
 mod manual;
 mod mosquitto;
+mod partitions;
+mod replicas;
 mod stores;
 #[path = "../support/mod.rs"]
 mod support;

@@ -117,9 +117,12 @@ fn any_time_and_any_text_can_be_stored() {
         site.attempt("weir", &["query", "--format", "json", "--db", db, "SELECT * FROM odd"]).unwrap()
     });
     assert_eq!(answers[0], answers[1]);
+    site.weir(&format!("compact --db {url}"));
+    let compacted = site.attempt("weir", &["query", "--format", "json", "--db", &url, "SELECT * FROM odd"]);
+    assert_eq!(compacted.unwrap(), answers[0]);
     assert_eq!(
-        sql(&url, "SELECT tablename FROM pg_tables WHERE tablename LIKE 'total\\_%' ORDER BY 1"),
-        ["total_2024_01", "total_2024_02", "total_early", "total_late"]
+        sql(&url, "SELECT tablename FROM pg_tables WHERE tablename LIKE 'chunk\\_%\\_%' ORDER BY 1"),
+        ["chunk_aged0_2024_01", "chunk_aged0_2024_02", "chunk_aged0_early", "chunk_aged0_late"]
     );
     let odd = r#"UPDATE weir.device SET dimensions = '{"a":"\u0000\\u0000"}'; SELECT DISTINCT dimensions->>'a' FROM weir.totals"#;
     assert_eq!(sql(&url, odd), ["\u{fffd}\\u0000"]);
@@ -155,9 +158,10 @@ fn every_table_survives_a_move_to_postgresql_a_backup_and_a_restore() {
         let cells =
             columns.query_map([&table], |row| <(String, String)>::try_from(row)).unwrap().map(|column| {
                 let (name, kind) = column.unwrap();
-                let is_wide = table == "total" && ["sum", "min", "max"].contains(&name.as_str());
+                let is_wide = table.ends_with("_total") && ["sum", "min", "max"].contains(&name.as_str());
                 match kind.as_str() {
                     _ if is_wide => "CASE n % 2 WHEN 0 THEN -n ELSE n || '00000000000000000000' END",
+                    _ if name == "aged" => "n % 4",
                     "INTEGER" => "n",
                     "REAL" => "n / 3.0",
                     "TEXT" => "'é' || char(0, 1) || n",

@@ -50,6 +50,19 @@ impl Server {
 
     /// `files` go into its data folder, where `server.crt` and `server.key` turn TLS on.
     pub fn start(files: &[(&str, String)]) -> Self {
+        let options = "-D data -U weir --pwfile password -A scram-sha-256 -E UTF8 --locale C --no-sync";
+        Self::start_with("initdb", options, files)
+    }
+
+    /// Starts a streaming replica of this server. It is asynchronous until `synchronous_standby_names` says otherwise.
+    pub fn start_standby(&self) -> Self {
+        let options =
+            format!("-D data -d {} --write-recovery-conf --checkpoint fast --no-sync", self.url("postgres"));
+        Self::start_with("pg_basebackup", &options, &[])
+    }
+
+    /// Has the program `maker` fill the data folder, and starts a server on it.
+    fn start_with(maker: &str, options: &str, files: &[(&str, String)]) -> Self {
         use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
         let (folder, port) = (tempfile::tempdir().unwrap().keep(), free_port());
         let is_root = folder.metadata().unwrap().uid() == 0;
@@ -69,10 +82,9 @@ impl Server {
         };
         hand_over(&folder);
         write("password", PASSWORD);
-        let options = "-D data -U weir --pwfile password -A scram-sha-256 -E UTF8 --locale C --no-sync";
-        let made = command(&program("initdb")).args(options.split(' ')).output();
+        let made = command(&program(maker)).args(options.split(' ')).output();
         let made = made.unwrap_or_else(|error| {
-            panic!("PostgreSQL is needed for this test, and initdb cannot be run: {error}")
+            panic!("PostgreSQL is needed for this test, and {maker} cannot be run: {error}")
         });
         assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
         files.iter().for_each(|(name, content)| write(&format!("data/{name}"), content));
@@ -103,6 +115,37 @@ impl Server {
     pub fn crash(&mut self) {
         self.toggle();
         until("PostgreSQL ends", || !self.folder.join("data/postmaster.pid").exists());
+    }
+
+    /// Ends all of the server's processes with SIGKILL.
+    pub fn kill(&mut self) {
+        let processes = "SELECT split_part(pg_read_file('postmaster.pid'), E'\\n', 1);
+                         SELECT pid FROM pg_stat_activity WHERE pid != pg_backend_pid()";
+        let processes = self.sql(processes).join(" ");
+        Command::new("sh").args(["-c", &format!("kill -KILL {processes}")]).output().unwrap();
+        self.toggle();
+    }
+
+    pub fn promote(&self) {
+        assert_eq!(self.sql("SELECT pg_promote()"), ["t"]);
+    }
+
+    /// Changes a setting of the whole server, and waits until new connections have it.
+    pub fn set(&self, name: &str, value: &str) {
+        self.sql(&format!("ALTER SYSTEM SET {name} = '{value}'"));
+        self.sql("SELECT pg_reload_conf()");
+        until("the setting is in force", || self.sql(&format!("SHOW {name}")) == [value]);
+    }
+
+    /// Runs statements that concern the whole server, and returns what [`sql`] does.
+    #[track_caller]
+    pub fn sql(&self, statements: &str) -> Vec<String> {
+        sql(&self.url("postgres"), statements)
+    }
+
+    /// Returns the URL of the database that has the same name here as the one at `url` has on another server.
+    pub fn same_database(&self, url: &str) -> String {
+        self.url(url.rsplit('/').next().unwrap())
     }
 
     pub fn restart(&mut self) {

@@ -2,14 +2,17 @@
 //!
 //! The limit is kept on this side, so it holds even if the server's process is frozen.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
+use tokio_postgres::error::DbError;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Row, Statement, ToStatement};
+use tokio_postgres::{Row, SimpleQueryMessage, Statement, ToStatement};
 
 use super::server::Server;
 use crate::database::failure::StoreError;
@@ -25,6 +28,8 @@ pub(super) struct Client {
     /// The task that moves bytes. It runs only during calls, and dropping the runtime closes its socket.
     connection: JoinHandle<()>,
     runtime: Runtime,
+    /// Set when the server warns that a commit has stopped waiting for the synchronous standby.
+    has_skipped_standby: Arc<AtomicBool>,
 }
 
 /// The server gave no answer in time. The connection cannot be used again.
@@ -42,9 +47,15 @@ impl Client {
     pub(super) fn connect(server: &Server) -> Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let limit = server.connect_timeout();
-        let connected = runtime.block_on(async { timeout(limit, server.connect()).await });
+        let has_skipped_standby = Arc::new(AtomicBool::new(false));
+        let flag = has_skipped_standby.clone();
+        // The warning has no code of its own, and its text is in the server's language.
+        let on_notice = move |notice: DbError| {
+            flag.fetch_or(notice.routine() == Some("SyncRepWaitForLSN"), Relaxed);
+        };
+        let connected = runtime.block_on(async { timeout(limit, server.connect(on_notice)).await });
         match connected.map_err(|_| TimedOut(limit).into()).and_then(|outcome| outcome) {
-            Ok((client, connection)) => Ok(Self { client, connection, runtime }),
+            Ok((client, connection)) => Ok(Self { client, connection, runtime, has_skipped_standby }),
             Err(error) => {
                 // A name lookup may still be under way, and dropping the runtime would wait for it.
                 runtime.shutdown_background();
@@ -58,7 +69,7 @@ impl Client {
     }
 
     pub(super) fn close(self) {
-        let Self { client, connection, runtime } = self;
+        let Self { client, connection, runtime, .. } = self;
         drop(client);
         let _ = runtime.block_on(async { timeout(CLOSE_TIMEOUT, connection).await });
     }
@@ -83,6 +94,22 @@ impl TimedClient<'_> {
         parameters: Parameters<'_>,
     ) -> Result<Vec<Row>> {
         self.wait(self.client.client.query(sql, parameters))
+    }
+
+    /// Runs statements that end with COMMIT. Fails if the commit may not be on the synchronous standby: when its wait for
+    /// the standby is cancelled, the server only warns, and reports success.
+    pub(super) fn commit(&self, sql: &str) -> Result<()> {
+        self.batch(sql)?;
+        if self.client.has_skipped_standby.swap(false, Relaxed) {
+            return Err(StoreError::transient("the synchronous standby has not confirmed a commit").into());
+        }
+        Ok(())
+    }
+
+    /// Runs statements without preparing them, and returns whether any gave a row.
+    pub(super) fn finds_row(&self, sql: &str) -> Result<bool> {
+        let messages = self.wait(self.client.client.simple_query(sql))?;
+        Ok(messages.iter().any(|message| matches!(message, SimpleQueryMessage::Row(_))))
     }
 
     /// Runs a query whose answer is one boolean.

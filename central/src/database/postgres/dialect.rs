@@ -13,7 +13,7 @@ const SCHEMA_REPLACEMENTS: [(&str, &str); 11] = [
     (" BLOB", " BYTEA"),
     (" WITHOUT ROWID", ""),
     (" BY MONTH", " PARTITION BY RANGE (period)"),
-    (" PARTITIONED", " PARTITION BY RANGE (period)"),
+    (" PARTITIONED", " PARTITION BY LIST (aged)"),
 ];
 
 pub(super) fn translate_schema(sql: &str) -> String {

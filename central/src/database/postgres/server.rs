@@ -1,13 +1,16 @@
 //! Reads a `postgres://` URL into the settings for a connection: hosts, password, TLS and time limits.
 
+use std::future::poll_fn;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinHandle;
 use tokio_postgres::config::{Host, SslMode};
-use tokio_postgres::{Client, Config, NoTls};
+use tokio_postgres::error::DbError;
+use tokio_postgres::{AsyncMessage, Client, Config, Connection, NoTls, Socket};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use weir_mqtt::Secret;
 use weir_mqtt::tls::TlsFiles;
@@ -35,7 +38,7 @@ pub(in crate::database) fn url_without_password(url: &Secret) -> String {
 }
 
 /// A PostgreSQL server, and how to connect to it.
-pub(super) struct Server {
+pub(in crate::database) struct Server {
     config: Config,
     tls: Option<MakeRustlsConnect>,
     /// How long one statement may take.
@@ -43,7 +46,7 @@ pub(super) struct Server {
 }
 
 impl Server {
-    pub(super) fn new(url: &Secret, password: Option<&Secret>, folder: &Path) -> Result<Self> {
+    pub(in crate::database) fn new(url: &Secret, password: Option<&Secret>, folder: &Path) -> Result<Self> {
         let ParsedUrl { mut config, files, reply_timeout } = parse(url.expose())?;
         ensure!(
             config.get_password().is_none() || password.is_none(),
@@ -71,17 +74,32 @@ impl Server {
     }
 
     /// Returns a client, and the task that drives its connection. The task's errors reach the client's calls.
-    pub(super) async fn connect(&self) -> Result<(Client, JoinHandle<()>)> {
+    pub(super) async fn connect(
+        &self,
+        on_notice: impl Fn(DbError) + Send + 'static,
+    ) -> Result<(Client, JoinHandle<()>)> {
         Ok(match &self.tls {
             Some(tls) => {
                 let (client, connection) = self.config.connect(tls.clone()).await?;
-                (client, tokio::spawn(async { drop(connection.await) }))
+                (client, tokio::spawn(drive(connection, on_notice)))
             }
             None => {
                 let (client, connection) = self.config.connect(NoTls).await?;
-                (client, tokio::spawn(async { drop(connection.await) }))
+                (client, tokio::spawn(drive(connection, on_notice)))
             }
         })
+    }
+}
+
+/// Moves a connection's bytes until it ends.
+async fn drive<T: AsyncRead + AsyncWrite + Unpin>(
+    mut connection: Connection<Socket, T>,
+    on_notice: impl Fn(DbError),
+) {
+    while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
+        if let AsyncMessage::Notice(notice) = message {
+            on_notice(notice);
+        }
     }
 }
 

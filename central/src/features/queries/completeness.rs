@@ -72,6 +72,19 @@ pub(crate) fn missing(
     waiting.into_iter().chain(lost).chain(dropped).filter(touches).map(named).collect()
 }
 
+/// Returns what a replica may lack if it cannot be compared with its primary, which is anything from any gateway.
+pub(crate) fn missing_from_replica() -> Missing {
+    Missing {
+        gateway: "*".into(),
+        stream: "*".into(),
+        state: MissingState::Outstanding,
+        kind: Kind::Backlog,
+        from: None,
+        to: None,
+        cause: "this answer is from a replica, which may lag behind its primary".into(),
+    }
+}
+
 fn hole_of_loss(&Loss { from, to, messages, kind }: &Loss) -> Hole {
     let (kind, cause) = match kind {
         LossKind::Unobserved => return unobserved(Some(from), Some(to)),

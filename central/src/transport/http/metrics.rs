@@ -3,6 +3,7 @@
 //! The counters are copies that the writer publishes, so a scrape never waits for a write.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use axum::extract::State;
@@ -19,6 +20,7 @@ use crate::features::fleet;
 use crate::hub::Counts;
 use crate::model::GatewayState;
 use crate::repository;
+use crate::runtime::queries::QueryRunner;
 use crate::transport::datagram;
 
 /// Prometheus waits 10 s by default, and an error from central says more than its own timeout would.
@@ -32,12 +34,14 @@ struct Sample {
     conflicts: u64,
     raised_alarms: u64,
     fleet: Fleet,
+    queries: QueryRunner,
 }
 
 pub async fn scrape(State(app): AppState) -> Reply<Response> {
     let counts = app.writer.counts();
     let unsent_messages = app.outbox.unsent();
     let datagrams = app.datagram_counts.as_ref().map(|counts| *counts.borrow());
+    let queries = app.queries.clone();
     let read = app.readers.read(move |store| {
         Ok(render(Sample {
             counts,
@@ -46,6 +50,7 @@ pub async fn scrape(State(app): AppState) -> Reply<Response> {
             conflicts: repository::controller::conflicts(store)?.len() as u64,
             raised_alarms: repository::alarms::raised(store)?.len() as u64,
             fleet: fleet::status(store, now())?,
+            queries,
         }))
     });
     let text = tokio::time::timeout(SCRAPE_TIMEOUT, read)
@@ -99,7 +104,25 @@ fn render_datagrams(out: &mut Metrics, counts: &datagram::Counts) {
     }
 }
 
-fn render(Sample { counts, unsent_messages, datagrams, conflicts, raised_alarms, fleet }: Sample) -> String {
+fn render_queries(out: &mut Metrics, QueryRunner { counts, replica, .. }: &QueryRunner) {
+    let mut servers = vec![("primary", &counts.primary)];
+    if let Some(replica) = replica {
+        out.gauge(
+            "replica_in_use",
+            "Whether queries go to the read replica.",
+            &[],
+            replica.is_in_use().into(),
+        );
+        servers.extend([("replica", &counts.replica), ("replica_alone", &counts.replica_alone)]);
+    }
+    for (server, count) in servers {
+        let help = "Clients' queries that were answered, by where they ran.";
+        out.counter("queries_total", help, &[("server", server)], count.load(Relaxed));
+    }
+}
+
+fn render(sample: Sample) -> String {
+    let Sample { counts, unsent_messages, datagrams, conflicts, raised_alarms, fleet, queries } = sample;
     let mut out = Metrics::new("weir_central");
     out.counter("frames_total", "Frames and tombstones stored.", &[], counts.frames);
     out.counter("duplicate_frames_total", "Frames that the store had already.", &[], counts.duplicates);
@@ -118,6 +141,7 @@ fn render(Sample { counts, unsent_messages, datagrams, conflicts, raised_alarms,
     out.counter("items_total", "Items stored.", &[], counts.items);
     out.gauge("conflicts", "Sets of demands that the controller cannot all meet.", &[], conflicts);
     out.gauge("alarms_raised", "Alarms that have not been cleared.", &[], raised_alarms);
+    render_queries(&mut out, &queries);
     if let Some(counts) = &datagrams {
         render_datagrams(&mut out, counts);
     }

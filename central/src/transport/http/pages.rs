@@ -26,7 +26,7 @@ use super::reply::{HttpError, JsonBody, Reply};
 use crate::api::Page;
 use crate::model::bad_request;
 use crate::repository;
-use crate::runtime::readers::QueryRunner;
+use crate::runtime::queries::QueryRunner;
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 const MAX_ANSWER_AGE: Duration = Duration::from_secs(10);
