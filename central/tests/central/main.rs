@@ -2,10 +2,14 @@
 //! `WEIR_TEST_STORE=postgres` runs them on PostgreSQL.
 
 mod compaction;
+mod deletion;
 mod ingest;
 mod isolation;
 mod jitter;
+mod random_frames;
 mod retention;
+mod subtotals;
+mod views;
 
 use weir_cdm::time::{SECOND, Time};
 use weir_central::api::StreamStatus;

@@ -10,21 +10,29 @@
 //!
 //! The tables give periods in milliseconds, and so do the names here that end in `_millis`, and every `day`.
 
+pub(crate) mod census;
 mod chunks;
 pub mod compaction;
 mod keys;
+mod pages;
+mod packing;
 pub(crate) mod period_totals;
+mod portions;
 mod pushdown;
+mod rebuild;
 pub(crate) mod recent;
+pub(crate) mod removal;
 pub(crate) mod revisions;
 pub(crate) mod roll_up;
 mod scan;
 mod scanner;
 pub(crate) mod segments;
+mod stretches;
 mod subtotals;
 mod totals;
 pub(crate) mod unsettled;
 pub(crate) mod v1;
 
-pub(crate) use keys::{DAY_MILLIS, Selection, day_of};
+pub(crate) use keys::{DAY_MILLIS, Selection, day_of, weight};
+pub(crate) use rebuild::rebuild_period_totals;
 pub(crate) use scanner::Scanner;

@@ -13,7 +13,7 @@ use weir_query::source::{
 
 use super::keys::{DAY_MILLIS, subject_key};
 use super::scan::Scan;
-use super::subtotals::Batch;
+use super::subtotals::{Batch, MAX_BATCH_SUBJECTS};
 use super::v1;
 use crate::database::{FromRow, Reader, Row};
 
@@ -142,8 +142,8 @@ impl<'a> Scanner<'a> {
         if request.window.is_empty() {
             return Ok(());
         }
-        let mut batches = BTreeMap::<i64, Batch>::new();
-        for &subject in request.subjects {
+        let mut batches = BTreeMap::<(i64, usize), Batch>::new();
+        for (index, &subject) in request.subjects.iter().enumerate() {
             if let AnyScan::V1(scan) = self.scan(subject, request.window.clone())? {
                 if scan.subtotals(subject, visit)?.is_break() {
                     return Ok(());
@@ -152,7 +152,7 @@ impl<'a> Scanner<'a> {
             }
             let Owner { source, device, longest_period_millis } = self.owner(subject)?;
             let batch = batches
-                .entry(longest_period_millis)
+                .entry((longest_period_millis, index / MAX_BATCH_SUBJECTS))
                 .or_insert_with(|| Batch { longest_period_millis, ..Batch::default() });
             batch.sources.insert(source);
             batch.subjects.entry(device).or_default().insert(subject);

@@ -133,7 +133,7 @@ pub(crate) fn rewrite(
 pub(crate) fn remove(tx: &Transaction<'_>, segment: &Segment) -> Result<()> {
     let subject_keys = chunks::remove(tx, segment.id, segment.day)?;
     totals::remove(tx, segment.id, segment.day, &subject_keys)?;
-    period_totals::remove_segment(tx, segment)?;
+    period_totals::remove_segment(tx, segment.source, segment.id, segment.start_millis..segment.stop_millis)?;
     tx.run("DELETE FROM segment WHERE id = ?", [segment.id])
 }
 
@@ -208,7 +208,6 @@ impl NewSegment {
         for totals in self.totals {
             totals.store(tx, id, aged)?;
         }
-        let segment = Segment { id, source, day, start_millis, stop_millis, periods, weight, aged };
-        self.period_totals.store_in_segment(tx, &segment)
+        self.period_totals.store_in_segment(tx, source, id, aged)
     }
 }

@@ -1,24 +1,37 @@
 //! Answers a query's request for subtotals, from the coarsest totals that its window and its buckets allow.
 //!
-//! The compacted time is divided into *stretches*. A stretch is read from the totals of days if each of its days lies in
-//! one bucket, or else from those of hours if each hour does, or else period by period. A group belongs to the stretch
-//! in which its period starts. Recent groups are in no total of an hour or a day, so they are added apart.
+//! Compacted time is read by [`Stretches`]. Recent groups are in no total of an hour or a day, so they are added apart.
+//! On PostgreSQL, the server adds up the totals of hours and days, and those of single periods where that pays.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::{ControlFlow, Range};
 
 use anyhow::Result;
-use weir_cdm::time::MILLISECOND;
 use weir_query::source::{Subject, Subtotal, SubtotalRequest, Visitor};
 
-use super::keys::{DAY_MILLIS, day_of, millis_of, overlaps, start_millis, subject_key, subject_of};
+use super::keys::{
+    DAY_MILLIS, HOUR_MILLIS, day_of, millis_of, overlaps, start_millis, subject_key, subject_of,
+};
+use super::pushdown::{Part, Pushdown};
 use super::recent::Cursor;
+use super::stretches::Stretches;
 use super::totals::{SUBTOTAL_COLUMNS, Unit};
 use crate::database::{FromRow, Integers, Reader, params};
 use crate::repository::encoding::{chunk, group};
 
+/// The most subjects in a [`Batch`]. It bounds the parameters of a statement, and the rows of one bucket.
+pub(super) const MAX_BATCH_SUBJECTS: usize = 20_000;
 /// The chunks of this many subjects are read with one statement.
 const SUBJECTS_PER_READ: usize = 64;
+
+/// PostgreSQL adds up single periods only for a batch of more devices than this. Central needs few statements to read
+/// the groups or chunks of so few, however many other series their sources have.
+const FEW_DEVICES: usize = 16;
+/// A compacted stretch must also be no longer than this. The server's cost grows with each period, whereas most of a
+/// chunk's cost is that of fetching it.
+const MAX_PUSHED_STRETCH_MILLIS: i64 = HOUR_MILLIS;
+/// And at least one in this many of the totals in the stretch must be wanted, because the server passes over them all.
+const MAX_TOTALS_PER_WANTED: u64 = 10;
 
 /// Subjects whose sources have the same longest period, so that no other source makes them look back further.
 #[derive(Default)]
@@ -27,46 +40,6 @@ pub(super) struct Batch {
     pub sources: BTreeSet<i64>,
     /// The subjects of each device.
     pub subjects: BTreeMap<i64, HashSet<Subject>>,
-}
-
-#[derive(Debug, PartialEq)]
-struct Stretch {
-    /// `None` for a stretch that is read period by period.
-    unit: Option<Unit>,
-    starts_millis: Range<i64>,
-}
-
-/// Divides the days that have segments, which must be sorted, into stretches.
-fn stretches(days: &[i64], request: &SubtotalRequest<'_>) -> Vec<Stretch> {
-    // Totals outside the window serve too. They have a row for each period that reaches from there into the window.
-    let serves = |start_millis: i64, unit: Unit| {
-        let start = start_millis.checked_mul(MILLISECOND);
-        let end = (start_millis + unit.millis()).checked_mul(MILLISECOND);
-        let Some((start, end)) = start.zip(end) else { return false };
-        let window = &request.window;
-        let is_outside = end <= window.start || window.end <= start;
-        is_outside
-            || (window.start <= start && end <= window.end && end <= (request.bucket_around)(start).end)
-    };
-    let mut stretches = Vec::<Stretch>::new();
-    let mut add = |unit: Option<Unit>, starts_millis: Range<i64>| match stretches.last_mut() {
-        Some(last)
-            if last.unit == unit && (unit.is_some() || last.starts_millis.end == starts_millis.start) =>
-        {
-            last.starts_millis.end = starts_millis.end;
-        }
-        _ => stretches.push(Stretch { unit, starts_millis }),
-    };
-    for &day in days {
-        if serves(day, Unit::Day) {
-            add(Some(Unit::Day), day..day + DAY_MILLIS);
-            continue;
-        }
-        for hour in (day..day + DAY_MILLIS).step_by(Unit::Hour.millis() as usize) {
-            add(serves(hour, Unit::Hour).then_some(Unit::Hour), hour..hour + Unit::Hour.millis());
-        }
-    }
-    stretches
 }
 
 impl Batch {
@@ -79,14 +52,10 @@ impl Batch {
     ) -> Result<ControlFlow<()>> {
         let (first, last) = millis_of(&request.window).into_inner();
         let sources: Vec<i64> = self.sources.iter().copied().collect();
-        let sql = format!(
-            "SELECT DISTINCT day FROM segment WHERE source {} AND day BETWEEN ?2 AND ?4 AND stop > ?3 ORDER BY day",
-            db.in_list("?1")
-        );
-        let first_day = day_of(first - self.longest_period_millis);
-        let days: Vec<i64> = db.all(&sql, params![Integers(&sources), first_day, first, last])?;
         let mut keys: Vec<i64> = self.subjects.values().flatten().copied().map(subject_key).collect();
         keys.sort_unstable();
+        let server =
+            db.is_on_postgres().then_some(Pushdown { db, request, sources: &sources, subject_keys: &keys });
         let visit: Visitor<'_, Subtotal> = &mut |subtotal| {
             if overlaps(subtotal.period, &request.window) {
                 visit(subtotal)
@@ -94,16 +63,36 @@ impl Batch {
                 ControlFlow::Continue(())
             }
         };
-        for Stretch { unit, starts_millis } in stretches(&days, request) {
-            let flow = match unit {
-                Some(unit) => visit_totals(db, &keys, unit, starts_millis, visit)?,
-                None => visit_chunks(db, &keys, starts_millis, visit)?,
+
+        let sql = format!(
+            "SELECT DISTINCT day FROM segment WHERE source {} AND day BETWEEN ?2 AND ?4 AND stop > ?3 ORDER BY day",
+            db.in_list("?1")
+        );
+        let earliest_start = first - self.longest_period_millis;
+        let days: Vec<i64> =
+            db.all(&sql, params![Integers(&sources), day_of(earliest_start), first, last])?;
+        let stretches = Stretches::new(&days, request, self.longest_period_millis);
+        for unit in Unit::ALL {
+            let flow = match &server {
+                Some(server) => server.visit_totals(unit, stretches.of_unit(unit), &days, visit)?,
+                None => visit_totals(db, &keys, unit, stretches.of_unit(unit), visit)?,
             };
             if flow.is_break() {
                 return Ok(flow);
             }
         }
-        self.visit_recent(db, request, visit)
+
+        let server = server.filter(|_| self.subjects.len() > FEW_DEVICES);
+        if visit_periods(db, &keys, server.as_ref(), stretches.periods, visit)?.is_break() {
+            return Ok(ControlFlow::Break(()));
+        }
+        match server {
+            Some(server) => {
+                let slots = server.slots(Part::Recent, &(earliest_start..last + 1))?;
+                server.visit_periods(Part::Recent, slots, last + 1, visit)
+            }
+            None => self.visit_recent(db, request, visit),
+        }
     }
 
     fn visit_recent(
@@ -134,7 +123,7 @@ fn visit_totals(
     db: &Reader,
     subject_keys: &[i64],
     unit: Unit,
-    starts_millis: Range<i64>,
+    stretches: &[Range<i64>],
     visit: Visitor<'_, Subtotal>,
 ) -> Result<ControlFlow<()>> {
     let sql = format!(
@@ -143,33 +132,74 @@ fn visit_totals(
         db.in_list("?1")
     );
     let mut flow = ControlFlow::Continue(());
-    db.each(&sql, params![Integers(subject_keys), starts_millis.start, starts_millis.end], |row| {
-        flow = visit(Subtotal::from_row(row)?);
-        Ok(flow)
-    })?;
+    for stretch in stretches {
+        db.each(&sql, params![Integers(subject_keys), stretch.start, stretch.end], |row| {
+            flow = visit(Subtotal::from_row(row)?);
+            Ok(flow)
+        })?;
+        if flow.is_break() {
+            break;
+        }
+    }
     Ok(flow)
 }
 
+/// Visits the stretches that are read period by period, from the server's copy where that pays and else from chunks.
+fn visit_periods(
+    db: &Reader,
+    subject_keys: &[i64],
+    server: Option<&Pushdown<'_>>,
+    stretches: Vec<Range<i64>>,
+    visit: Visitor<'_, Subtotal>,
+) -> Result<ControlFlow<()>> {
+    let mut by_day = BTreeMap::<i64, Vec<Range<i64>>>::new();
+    for stretch in stretches {
+        if let Some(server) = server.filter(|_| stretch.end - stretch.start <= MAX_PUSHED_STRETCH_MILLIS) {
+            let slots = server.slots(Part::Compacted, &stretch)?;
+            let wanted = (subject_keys.len() * slots.len()) as u64;
+            if slots.iter().map(|slot| slot.totals).sum::<u64>() <= wanted * MAX_TOTALS_PER_WANTED {
+                if server.visit_periods(Part::Compacted, slots, stretch.end, visit)?.is_break() {
+                    return Ok(ControlFlow::Break(()));
+                }
+                continue;
+            }
+        }
+        for day in (day_of(stretch.start)..stretch.end).step_by(DAY_MILLIS as usize) {
+            by_day.entry(day).or_default().push(stretch.clone());
+        }
+    }
+    for (day, stretches) in by_day {
+        if visit_chunks(db, subject_keys, day, &stretches, visit)?.is_break() {
+            return Ok(ControlFlow::Break(()));
+        }
+    }
+    Ok(ControlFlow::Continue(()))
+}
+
+/// Decodes a day's chunks once for all its stretches, which must be sorted.
 fn visit_chunks(
     db: &Reader,
     subject_keys: &[i64],
-    starts_millis: Range<i64>,
+    day: i64,
+    stretches: &[Range<i64>],
     visit: Visitor<'_, Subtotal>,
 ) -> Result<ControlFlow<()>> {
+    let Some((first, last)) = stretches.first().zip(stretches.last()) else {
+        return Ok(ControlFlow::Continue(()));
+    };
     let sql = format!(
         "SELECT subject, content FROM chunk WHERE subject {} AND period = ?2 AND stop > ?3 AND start < ?4",
         db.in_list("?1")
     );
-    let Range { start, end } = starts_millis;
-    for day in (day_of(start)..end).step_by(DAY_MILLIS as usize) {
-        for keys in subject_keys.chunks(SUBJECTS_PER_READ) {
-            for (key, content) in db.all::<(i64, Vec<u8>)>(&sql, params![Integers(keys), day, start, end])? {
-                let subtotals = decode_subtotals(subject_of(key), &content)?;
-                let mut wanted =
-                    subtotals.into_iter().filter(|one| (start..end).contains(&start_millis(one.period)));
-                if wanted.try_for_each(&mut *visit).is_break() {
-                    return Ok(ControlFlow::Break(()));
-                }
+    let is_wanted =
+        |one: &Subtotal| stretches.iter().any(|stretch| stretch.contains(&start_millis(one.period)));
+    for keys in subject_keys.chunks(SUBJECTS_PER_READ) {
+        for (key, content) in
+            db.all::<(i64, Vec<u8>)>(&sql, params![Integers(keys), day, first.start, last.end])?
+        {
+            let subtotals = decode_subtotals(subject_of(key), &content)?;
+            if subtotals.into_iter().filter(is_wanted).try_for_each(&mut *visit).is_break() {
+                return Ok(ControlFlow::Break(()));
             }
         }
     }
