@@ -10,6 +10,7 @@
 //! - [`output`] formats tables, reports and charts.
 //! - [`month`] holds the options and the wording of monthly figures.
 //! - [`signing`] holds the key that signs relay modules.
+//! - [`store`] opens a store for writing, and shows the progress of a migration.
 
 mod client;
 mod commands;
@@ -18,6 +19,7 @@ mod input;
 mod month;
 mod output;
 mod signing;
+mod store;
 mod web_apps;
 
 use std::process::ExitCode;

@@ -2,26 +2,16 @@
 //! SQLite or from PostgreSQL.
 //!
 //! A *store* is the database in which central, the server, keeps what gateways have sent. Both commands copy
-//! every row of one store into an empty one.
+//! every row of one store into an empty one, and convert the readings of an earlier release on the way.
 
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use weir_central::config::Config;
 use weir_central::database::{Location, Store};
 
-use crate::output::{count, print};
-
-#[derive(clap::Args)]
-#[group(required = true, multiple = false)]
-struct StoreOptions {
-    /// Use the store that this config file of central names
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Use this store, which is an SQLite file or a postgres:// URL
-    #[arg(long, value_name = "FILE|URL")]
-    db: Option<Location>,
-}
+use crate::output::{self, count, print};
+use crate::store::{self, StoreOptions};
 
 #[derive(clap::Args)]
 pub struct BackupOptions {
@@ -39,22 +29,12 @@ pub struct RestoreOptions {
     into: StoreOptions,
 }
 
-impl StoreOptions {
-    fn location(&self) -> Result<Location> {
-        match &self.config {
-            Some(path) => Config::load(path)?.store(),
-            None => self.db.clone().context("give --config or --db"),
-        }
-    }
-}
-
 /// Copies every row, and returns their number as text for the user.
 fn copy(from: &Store, to: &Store) -> Result<String> {
-    let progress = indicatif::ProgressBar::no_length();
-    progress.set_style(indicatif::ProgressStyle::with_template("Copying: {human_pos} rows")?);
-    let rows = to.fill_from(from, weir_service::now(), || progress.inc(1));
-    progress.finish_and_clear();
-    rows.map(count)
+    // Counting reads every table, so it is done only for a bar that is drawn.
+    let length = if std::io::stderr().is_terminal() { from.rows_to_copy()? } else { 0 };
+    let progress = output::progress("Copying", length);
+    to.fill_from(from, weir_service::now(), || progress.inc(1)).map(count)
 }
 
 pub fn backup(BackupOptions { backup, of }: &BackupOptions) -> Result<()> {
@@ -86,8 +66,14 @@ pub fn restore(RestoreOptions { backup, into }: &RestoreOptions) -> Result<()> {
     {
         std::fs::create_dir_all(data_dir).context("cannot create the data_dir")?;
     }
-    let rows =
-        copy(&from, &Store::open(&location)?).with_context(|| format!("cannot restore into {location}"))?;
+    let fill = || {
+        // Opening a store for writing migrates it, which must not happen to one that is then refused.
+        if let Ok(existing) = Store::open_existing(&location) {
+            existing.ensure_empty()?;
+        }
+        copy(&from, &store::open(&location)?)
+    };
+    let rows = fill().with_context(|| format!("cannot restore into {location}"))?;
     eprintln!("Repeat any `weir gateway add` or `weir gateway revoke` that came after the backup.");
     print(format!("{rows} rows are in {location}"))
 }

@@ -53,7 +53,7 @@ impl CentralFolder {
         let config = Config::load(&self.config)?;
         std::fs::create_dir_all(config.data_dir())
             .with_context(|| format!("cannot create {}", config.data_dir().display()))?;
-        let store = Store::open(config.store()?)?;
+        let store = crate::store::open(&config.store()?)?;
         Ok((config, store))
     }
 }

@@ -12,7 +12,7 @@ const GROUPS: [(&str, &[&str]); 8] = [
     ("Work with raw messages", &["record", "decode", "replay"]),
     ("Work with files of frames", &["inspect", "ingest"]),
     ("Deploy your own relay module", &["module", "keygen", "deploy", "rollback"]),
-    ("Back up central's store", &["backup", "restore"]),
+    ("Maintain central's store", &["backup", "restore", "delete", "compact"]),
 ];
 
 pub fn group_commands(root: clap::Command) -> clap::Command {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use weir_cdm::frame::{self, Catalogue, Envelope, FrameError};
-use weir_central::database::{Location, Store};
+use weir_central::database::Location;
 use weir_central::repository::parked;
 
 use crate::importer::{ImportTarget, Importer, RunConflict, generation_of};
@@ -79,7 +79,7 @@ fn find_streams(path: &Path) -> Result<HashMap<u32, String>> {
 
 pub fn run(options: &Options) -> Result<()> {
     let streams = find_streams(&options.frames)?;
-    let store = Store::open(&options.db)?;
+    let store = crate::store::open(&options.db)?;
     // The store sets a frame aside ("parks" it) until the catalogue entries that it needs have come.
     let parked_before = parked::count(&store)?;
     let target = ImportTarget {
@@ -112,6 +112,9 @@ pub fn run(options: &Options) -> Result<()> {
         bail!(conflict.explain(&store, target.gateway_id())?);
     }
     let ((), counts) = imported?;
+    counts.note_deleted(
+        "To store them anew, name another --gateway, or run `weir simulate --db --on-overlap skip` on the file that they were made from.",
+    );
     if let Some(first) = first_unreadable {
         bail!(
             "{} frames are stored, but {} cannot be read, as frame {first} is damaged or does not follow the last one that was ingested; ingest each frame once and in order, or all from the start, or make frames that stand alone with `weir simulate --frame-version 1`",
@@ -126,5 +129,6 @@ pub fn run(options: &Options) -> Result<()> {
         count(counts.stored),
         count(waiting)
     );
+    counts.suggest_compaction();
     print(format!("{} frames stored, {} known already", count(counts.stored), count(counts.known)))
 }

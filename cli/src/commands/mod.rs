@@ -7,9 +7,11 @@
 mod alarms;
 mod backup;
 mod budget;
+mod compact;
 mod continuous;
 mod controller;
 mod decode;
+mod delete;
 pub mod demo;
 mod deploy;
 mod eval;
@@ -116,6 +118,20 @@ pub enum Command {
     Backup(backup::BackupOptions),
     /// Fill an empty store from a backup or from another store
     Restore(backup::RestoreOptions),
+    /// Make a store smaller and faster now, even while central is using it
+    ///
+    /// Central compacts readings in the background, so this is for a store that `weir ingest` or
+    /// `weir simulate --db` has filled, and for freeing disk space. It also migrates the store of
+    /// an earlier release. No answer changes, and the command can be stopped at any moment.
+    #[command(verbatim_doc_comment)]
+    Compact(compact::Options),
+    /// Delete a stream, a gateway's readings or a range of time from the store
+    ///
+    /// Without --yes it says what would go, changes nothing, and exits with status 3.
+    /// Only periods that lie wholly in the range are deleted. Frames that are sent
+    /// again do not bring the readings back.
+    #[command(verbatim_doc_comment)]
+    Delete(delete::Options),
     /// Print a file of frames as lines of JSON
     Inspect(inspect::Options),
     /// Show which readings a gateway would find in each message of a capture
@@ -165,7 +181,8 @@ impl Command {
         match self {
             Self::Demo(options) => block_on(demo::run(options)),
             Self::Central { config } => {
-                block_on(weir_central::service::run(&Config::load(&config)?, crate::web_apps::file))
+                let config = Config::load(&config)?;
+                block_on(weir_central::service::run(&config, crate::web_apps::file, crate::store::open))
             }
             Self::Query(options) => query::run(&options),
             Self::Continuous(command) => continuous::run(command),
@@ -183,6 +200,8 @@ impl Command {
             Self::Ingest(options) => ingest::run(&options),
             Self::Backup(options) => backup::backup(&options),
             Self::Restore(options) => backup::restore(&options),
+            Self::Compact(options) => compact::run(&options),
+            Self::Delete(options) => delete::run(options),
             Self::Inspect(options) => inspect::run(&options),
             Self::Decode(options) => decode::run(&options),
             Self::Record(options) => block_on(record::run(options)),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use weir_central::api::TableRequest;
-use weir_central::database::{Location, Store};
+use weir_central::database::Location;
 use weir_central::features::queries::static_tables::{self, PreparedTable};
 use weir_relay::files::{FileError, Table, read_static_table};
 
@@ -64,7 +64,7 @@ pub fn run(command: Command) -> Result<()> {
             match db {
                 Some(db) => {
                     let table = PreparedTable::new(&named.name, &content)?;
-                    Store::open(&db)?.write(|tx| static_tables::import(tx, &table))?;
+                    crate::store::open(&db)?.write(|tx| static_tables::import(tx, &table))?;
                 }
                 None => named.put("tables", &content)?,
             }
@@ -76,7 +76,7 @@ pub fn run(command: Command) -> Result<()> {
             ))
         }
         Command::Drop { named, db: Some(db) } => {
-            Store::open_existing(&db)?.write(|tx| static_tables::remove(tx, &named.name))
+            crate::store::open_existing_for_writing(&db)?.write(|tx| static_tables::remove(tx, &named.name))
         }
         Command::Drop { named, db: None } => named.delete("tables"),
     }

@@ -102,7 +102,7 @@ pub async fn run(options: Options) -> Result<()> {
     set(&mut config, &["http"], options.http.to_string());
     set(&mut config, &["broker", "listen"], "127.0.0.1:0");
     let config = weir_central::config::Config::parse(&config.to_string(), &folder)?;
-    let central = Central::start(&config, crate::web_apps::file)
+    let central = Central::start(&config, crate::web_apps::file, crate::store::open)
         .await
         .context("central cannot start (--http sets its address)")?;
     let location = config.store()?;

@@ -21,7 +21,7 @@ use weir_analysis::links::Links;
 use weir_cdm::time::TimeExt;
 use weir_cdm::units::{Budget, Size, Span};
 use weir_central::database::{Location, Store};
-use weir_central::repository::overlap;
+use weir_central::repository::{deletion, overlap};
 use weir_gateway::budget::Counting;
 use weir_gateway::modules::Compiler;
 use weir_gateway::simulation::{Cut, Simulation};
@@ -124,7 +124,7 @@ pub fn run(options: &Options) -> Result<()> {
     };
     let mut job = Job { options, target, policy, compiler, messages, skipped: Skipped::default() };
     let outcome = match &options.db {
-        Some(db) => job.import(&Store::open(db)?)?,
+        Some(db) => job.import(&crate::store::open(db)?)?,
         None => job.simulate(job.messages.fingerprint.0, None)?,
     };
     job.report(outcome)
@@ -157,7 +157,12 @@ impl Job<'_> {
         }
         // The seed decides the run number, which is in every frame and by which the store knows a frame that it
         // has. It comes from a hash of the messages, so importing the same ones again changes nothing.
-        let seed = self.messages.fingerprint.0.wrapping_add(self.skipped.messages);
+        let mut seed = self.messages.fingerprint.0.wrapping_add(self.skipped.messages);
+        if self.options.on_overlap == OnOverlap::Skip {
+            // Whatever the store lacks is wanted, so the frames must not be taken for those that were deleted.
+            let deletions = deletion::of_stream_at(store, self.target.gateway_id(), &policy.name)?;
+            seed = seed.wrapping_add((deletions.len() as u64) << 32);
+        }
         let import = |seed| Importer::run(store, self.target, |importer| self.simulate(seed, Some(importer)));
         let imported = match import(seed) {
             // The store has this file under other settings, which may have taken other measures from it.
@@ -170,6 +175,8 @@ impl Job<'_> {
             imported => imported,
         };
         let (outcome, counts) = imported?;
+        counts.suggest_compaction();
+        counts.note_deleted("To store them anew, give --on-overlap skip.");
         if counts.known > 0 {
             eprintln!(
                 "note: the store has this file already, so {} of its {} frames change nothing",
