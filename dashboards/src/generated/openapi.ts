@@ -239,6 +239,50 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/deletions": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Delete a stream, a gateway's readings or a range of time. Without `confirm`, say what would go
+         * @description Needs the admin token if tokens are set.
+         */
+        post: {
+            parameters: {
+                query?: never;
+                header?: never;
+                path?: never;
+                cookie?: never;
+            };
+            requestBody: {
+                content: {
+                    "application/json": components["schemas"]["DeletionRequest"];
+                };
+            };
+            responses: {
+                /** @description Done. */
+                200: {
+                    headers: {
+                        [name: string]: unknown;
+                    };
+                    content: {
+                        "application/json": components["schemas"]["DeletionReport"];
+                    };
+                };
+                default: components["responses"]["Failure"];
+            };
+        };
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/follow": {
         parameters: {
             query?: never;
@@ -1666,6 +1710,64 @@ export interface components {
             /** Format: date-time */
             time: string;
         };
+        /** @description The readings that go from one stream at one gateway. */
+        DeletedSource: {
+            /**
+             * Format: uint64
+             * @description The number of devices that the readings are from.
+             */
+            devices: number;
+            /**
+             * Format: date-time
+             * @description The start of the first period that goes, or null if none does.
+             */
+            from: string | null;
+            gateway: string;
+            /** Format: uint64 */
+            readings: number;
+            /**
+             * Format: uint64
+             * @description A row is one device's readings at one time, which is what `count(*)` counts.
+             */
+            rows: number;
+            /** @description Whether the gateway ran the stream when it last reported, and so will go on sending it. */
+            still_running: boolean;
+            stream: string;
+            /**
+             * Format: date-time
+             * @description The end of the last period that goes, or null if none does.
+             */
+            to: string | null;
+        };
+        /** @description What has been deleted, or what would be. */
+        DeletionReport: {
+            /** @description False if the request was not confirmed, so that nothing has changed. */
+            deleted: boolean;
+            /** @description Null unless periods cross an end of the range. */
+            kept: components["schemas"]["KeptReadings"] | null;
+            /**
+             * Format: uint64
+             * @description The number of readings from all the sources.
+             */
+            readings: number;
+            sources: components["schemas"]["DeletedSource"][];
+        };
+        /** @description The readings to delete. It must name a stream, a gateway or both. */
+        DeletionRequest: {
+            /**
+             * @description Unless this is true nothing changes, and the answer says what would be deleted.
+             * @default false
+             */
+            confirm?: boolean;
+            /** @description The start of the range, which is included. It is written as a time in SQL is. */
+            from?: string;
+            /** @description Without it, every gateway that has the stream is meant. */
+            gateway?: string;
+            /** @description Without it, all of the gateway's streams are meant. */
+            stream?: string;
+            /** @description The end of the range, which is not included. */
+            to?: string;
+        };
         DeployRequest: {
             /** @description The SHA-256 of an uploaded module, in hexadecimal. */
             module: string;
@@ -1782,6 +1884,24 @@ export interface components {
             low: number | null;
             /** @description The best estimate. */
             value: number;
+        };
+        /** @description The readings that stay because their periods cross an end of the range, and a period cannot be split. */
+        KeptReadings: {
+            /**
+             * Format: date-time
+             * @description The start of the narrowest range that would take them too, or null if the request had no start.
+             */
+            from: string | null;
+            /**
+             * Format: uint64
+             * @description All the readings of those periods, on either side of the end.
+             */
+            readings: number;
+            /**
+             * Format: date-time
+             * @description The end of that range, or null if the request had no end.
+             */
+            to: string | null;
         };
         /** @description A column of readings. */
         Measure: {
@@ -2106,6 +2226,9 @@ export type ContinuousQuery = components['schemas']['ContinuousQuery'];
 export type ContinuousStatus = components['schemas']['ContinuousStatus'];
 export type Controller = components['schemas']['Controller'];
 export type Decision = components['schemas']['Decision'];
+export type DeletedSource = components['schemas']['DeletedSource'];
+export type DeletionReport = components['schemas']['DeletionReport'];
+export type DeletionRequest = components['schemas']['DeletionRequest'];
 export type DeployRequest = components['schemas']['DeployRequest'];
 export type Device = components['schemas']['Device'];
 export type Devices = components['schemas']['Devices'];
@@ -2117,6 +2240,7 @@ export type Gateway = components['schemas']['Gateway'];
 export type GatewayState = components['schemas']['GatewayState'];
 export type ImportedTable = components['schemas']['ImportedTable'];
 export type Interval = components['schemas']['Interval'];
+export type KeptReadings = components['schemas']['KeptReadings'];
 export type Measure = components['schemas']['Measure'];
 export type Missing = components['schemas']['Missing'];
 export type MissingKind = components['schemas']['MissingKind'];
