@@ -56,6 +56,7 @@ test-system: build $(VENV)/installed
 # Also needs postgresql. Each simulated history makes several databases, so there are always few of them.
 test-postgres: build
 	WEIR_TEST_STORE=postgres WEIR_HISTORIES=50 $(CARGO) test $(ALL) --test central --test differential --test world --test main
+	$(CARGO) test $(ALL) --test central -- --ignored
 
 # Also needs chromium.
 test-web: build $(NODE_MODULES)

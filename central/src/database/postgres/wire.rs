@@ -94,9 +94,15 @@ impl ToSql for Value<'_> {
             (Self::Integer(number), &Type::NUMERIC) => write_numeric((*number).into(), out),
             (Self::Text(text), &Type::NUMERIC) => write_numeric(text.parse()?, out),
             (Self::Integer(number), &Type::INT8) => out.put_i64(*number),
+            (Self::Integer(number), &Type::INT4) => out.put_i32((*number).try_into()?),
+            (Self::Integer(number), &Type::INT2) => out.put_i16((*number).try_into()?),
             (Self::Real(number), &Type::FLOAT8) => out.put_f64(*number),
             (Self::Text(text), &Type::TEXT) => out.put_slice(escape(text).as_bytes()),
             (Self::Blob(bytes), &Type::BYTEA) => out.put_slice(bytes),
+            (Self::Blob(bytes), &Type::VARBIT) => {
+                out.put_i32((bytes.len() * 8).try_into()?);
+                out.put_slice(bytes);
+            }
             (Self::Integers(list), &Type::INT8_ARRAY) => return (&list[..]).to_sql(wanted, out),
             _ => return Err(format!("{:?} cannot be stored as {wanted}", self.value_type()).into()),
         }
