@@ -48,7 +48,7 @@ impl Fixture {
     }
 
     fn partitions(&self, table: &str) -> Vec<String> {
-        let name = format!("substr(relid::text, length('weir.{table}_') + 1)");
+        let name = format!("split_part(relid::text, '{table}_', 2)");
         sql(
             &self.url,
             &format!("SELECT {name} FROM pg_partition_tree('weir.{table}') WHERE isleaf ORDER BY 1"),

@@ -151,9 +151,19 @@ fn content(database: &Connection) -> BTreeMap<String, Vec<Vec<Value>>> {
 #[test]
 fn every_table_survives_a_move_to_postgresql_a_backup_and_a_restore() {
     let (site, url) = (Site::new(POLICY), Server::shared().database());
-    drop(weir_central::database::Store::open(&site.path("first.db")).unwrap());
+    site.write("data.csv", csv(300));
+    site.weir("simulate data.csv --policy policy.toml --db first.db");
+    site.weir("compact --db first.db");
+    site.write("data.csv", csv(200).replace("2024-", "2025-"));
+    site.weir("simulate data.csv --policy policy.toml --db first.db");
     let first = Connection::open(site.path("first.db")).unwrap();
-    for table in tables(&first) {
+    for (table, rows) in content(&first) {
+        // A restore decodes these to rebuild PostgreSQL's copy of the totals, so they keep their real rows.
+        if ["recent", "segment", "chunk"].contains(&table.as_str()) {
+            assert!(!rows.is_empty(), "{table}");
+            continue;
+        }
+        first.execute_batch(&format!("DELETE FROM {table}")).unwrap();
         let mut columns = first.prepare("SELECT name, type FROM pragma_table_info(?)").unwrap();
         let cells =
             columns.query_map([&table], |row| <(String, String)>::try_from(row)).unwrap().map(|column| {
@@ -182,8 +192,10 @@ fn every_table_survives_a_move_to_postgresql_a_backup_and_a_restore() {
     assert!(content(&last) == content(&first));
     let counter = "SELECT seq FROM sqlite_sequence WHERE name = 'result'";
     assert_eq!(last.query_row(counter, [], |row| row.get(0)), Ok(1_001));
+    let rebuilt = "SELECT EXISTS (TABLE weir.period_total), EXISTS (TABLE weir.recent_period_total)";
+    assert_eq!(sql(&url, rebuilt), ["t t"]);
     let others = "SELECT relname FROM pg_class WHERE relnamespace = 'weir'::regnamespace AND relkind IN ('r', 'p') AND NOT relispartition
-                  AND relname NOT IN ('central', 'weir_store') ORDER BY 1";
+                  AND relname NOT IN ('central', 'weir_store', 'period_total', 'recent_period_total') ORDER BY 1";
     assert_eq!(sql(&url, others), tables(&first), "a table that only PostgreSQL has would be in no backup");
 
     assert!(site.refusal(&format!("restore backup.db --db {url}")).contains("holds data already"));
