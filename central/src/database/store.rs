@@ -53,6 +53,11 @@ impl Store {
         store.write(|tx| tx.backend.migrate_to(1, schema::MIGRATIONS[0]).and_then(|()| fill(tx)))
     }
 
+    /// Returns whether the store was of an earlier version, or partly migrated, when it was opened.
+    pub fn needs_migration(&self) -> bool {
+        self.v1_suffix().is_some()
+    }
+
     /// Looks again at which tables the store has its readings in.
     pub(crate) fn read_version(&mut self) -> Result<()> {
         schema::accept_without_migration(&mut self.reader)
@@ -134,7 +139,7 @@ impl Store {
         change: impl FnOnce(&Transaction<'_>) -> Result<T>,
     ) -> Result<T> {
         ensure!(
-            self.v1_suffix().is_none(),
+            !self.needs_migration(),
             "the store is of an earlier release, and cannot be written until it is migrated; `weir compact` does that"
         );
         let tx = Transaction::begin(&self.reader, locks)?;

@@ -26,7 +26,9 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let location = options.store.location()?;
-    let size_before = Store::open_existing(&location)?.size_in_bytes()?;
+    let as_found = Store::open_existing(&location)?;
+    let (size_before, needed_migration) = (as_found.size_in_bytes()?, as_found.needs_migration());
+    drop(as_found);
     let store = store::open(&location)?;
     let days = compaction::unsettled_days(&store)?;
     let mut compactor = Compactor {
@@ -44,13 +46,19 @@ pub fn run(options: &Options) -> Result<()> {
     let is_central_running = store.is_central_running()?;
     store.reclaim_space(!is_central_running)?;
 
-    let compacted = match (days.len() - failures.len()) as u64 {
-        0 => "No readings were compacted".to_owned(),
-        1 => "1 day of readings is compacted".to_owned(),
-        days => format!("{} days of readings are compacted, counting each stream and gateway", count(days)),
-    };
+    if needed_migration {
+        print("The store is migrated to this release's version.")?;
+    }
+    match (days.len() - failures.len()) as u64 {
+        0 if needed_migration => {}
+        0 => print("No readings were compacted.")?,
+        1 => print("1 day of readings is compacted.")?,
+        days => {
+            print(format!("{} days of readings are compacted, over all streams and gateways.", count(days)))?
+        }
+    }
     let (before, after) = (DecimalBytes(size_before), DecimalBytes(store.size_in_bytes()?));
-    print(format!("{compacted}. The store took {before}, and now takes {after}."))?;
+    print(format!("The store took {before}, and now takes {after}."))?;
     if is_central_running {
         eprintln!("note: a central is running, so the free space stays in the store for new readings");
     }

@@ -110,7 +110,7 @@ fn import_days(site: &Site, days: i64) -> String {
 fn the_released_store_answers_the_same_before_during_and_after_its_migration() {
     let site = released_site();
     let expected = answers(&site, &site.db);
-    assert_eq!(expected[3].as_array().unwrap().len(), 306);
+    assert_eq!(rows(&site, &site.db, "SELECT count(*) FROM pump")[0][0]["value"], 306);
     let location = match postgres::is_chosen() {
         true => OsString::from(&site.db).into(),
         false => Location::File(site.path(&site.db)),
@@ -127,7 +127,7 @@ fn the_released_store_answers_the_same_before_during_and_after_its_migration() {
         site.weir(&format!("backup {backup} --config central.toml"));
         assert_eq!(answers(&site, &backup), expected);
     }
-    assert!(site.weir("compact --config central.toml").contains("now takes"));
+    assert!(site.weir("compact --config central.toml").starts_with("The store is migrated"));
     assert_eq!(answers(&site, &site.db), expected);
 }
 

@@ -55,7 +55,7 @@ impl Store {
     ) -> Result<Self> {
         let location = location.into();
         let mut store = Self::open_for_migration(&location)?;
-        if store.v1_suffix().is_some() {
+        if store.needs_migration() {
             migrate(&store, report).with_context(|| format!("cannot migrate the store {location}"))?;
             store.read_version()?;
         }
