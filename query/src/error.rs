@@ -79,7 +79,7 @@ pub fn invalid<T>(message: impl Into<String>) -> Result<T> {
 }
 
 /// Returns the end of a message about an unknown name: the most similar known name, and a list of them all.
-fn choices(plural: &str, name: &str, known: &[String]) -> String {
+pub fn choices(plural: &str, name: &str, known: &[String]) -> String {
     const MAX_LISTED: usize = 40;
     const MIN_SIMILARITY: f64 = 0.5;
     if known.is_empty() {

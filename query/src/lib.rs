@@ -52,7 +52,7 @@ mod value;
 pub use answer::{Answer, Bounds, Cell, WantedBlock};
 #[allow(deprecated, reason = "keeps the earlier paths")]
 pub use deprecated::Wanted;
-pub use error::QueryError;
+pub use error::{QueryError, choices};
 pub use needs::{Needs, needs};
 pub use number::Number;
 pub use options::{Limits, Options};
@@ -60,6 +60,7 @@ pub use retention::{age, roll_up};
 use source::DataSource;
 use sql::Statement;
 pub use statics::{StaticColumn, StaticKind, StaticTable, StaticTableError};
+pub use timestamp::parse_timestamp;
 
 /// Parses and answers one statement: `SELECT`, `EXPLAIN SELECT`, `SHOW TABLES` or `DESCRIBE`.
 pub fn run(sql: &str, source: &dyn DataSource, options: &Options<'_>) -> Result<Answer, QueryError> {

@@ -99,6 +99,12 @@ pub trait DataSource {
     /// Returns the readings that a stream lacks within the window, from any gateway.
     fn missing(&self, table: &str, window: Range<Time>) -> Result<Vec<Missing>, SourceError>;
 
+    /// Returns the gaps that deletions have left in a stream within the window. They matter only to counters, whose
+    /// growth is reckoned across them.
+    fn deleted(&self, _table: &str, _window: Range<Time>) -> Result<Vec<Missing>, SourceError> {
+        Ok(Vec::new())
+    }
+
     /// Returns what the policy in force at a device's gateway says about a counter. Returns `None` if the
     /// store does not have the policy, or if the measure is not a counter in it.
     fn counter_policy(&self, _device: i64, _measure: &str) -> Result<Option<CounterPolicy>, SourceError> {

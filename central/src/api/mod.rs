@@ -7,6 +7,7 @@
 //! descriptions. Run `make api` after changing either.
 
 mod convert;
+mod deletion;
 mod steering;
 
 use std::collections::BTreeMap;
@@ -21,6 +22,7 @@ use weir_query::source::Missing;
 
 pub use crate::model::GatewayState;
 pub use crate::model::continuous::Window;
+pub use deletion::{DeletedSource, DeletionReport, DeletionRequest, KeptReadings};
 pub use steering::{
     AlarmEvent, Alarms, BudgetKind, BudgetRequest, BudgetStatus, Conflict, Controller, Decision,
     SteeringStatus,

@@ -11,6 +11,7 @@
 //! | [`fleet`] | Takes gateways' reports, and sends them their orders | `alarms`, `queries` |
 //! | [`ingest`] | Takes gateways' messages, and stores their frames | `fleet` |
 //! | [`controller`] | Decides what gateways should run, within their budgets | `queries` |
+//! | [`deletion`] | Deletes readings, or says which would go | |
 //! | `cluster` | Shares gateways among centrals, and elects a leader | |
 //! | [`credentials`] | Issues gateways' certificates | |
 
@@ -19,6 +20,7 @@ pub(crate) mod cluster;
 pub mod continuous;
 pub mod controller;
 pub mod credentials;
+pub mod deletion;
 pub(crate) mod effects;
 pub mod fleet;
 pub mod ingest;

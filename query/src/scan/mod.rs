@@ -301,6 +301,12 @@ impl Context<'_> {
             let mut slots = vec![Value::ANY; self.plan.slots.len()];
             let mut found = self.source.missing(stream, side.window.clone())?;
             let widest = counter_windows.values().fold(side.window.clone(), |all, one| hull(&all, one));
+            if !counter_windows.is_empty() {
+                let matters = |gap: &Missing| {
+                    counter_windows.get(&gap.gateway).is_some_and(|own| gap.lies_between(own))
+                };
+                found.extend(self.source.deleted(stream, widest.clone())?.into_iter().filter(matters));
+            }
             if widest != side.window {
                 for outside in self.source.missing(stream, widest)? {
                     let matters =

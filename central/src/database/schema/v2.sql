@@ -99,6 +99,24 @@ CREATE TABLE day_total (
     PRIMARY KEY (subject, period, segment, part)
 ) WITHOUT ROWID;
 
+-- Each deletion of readings from a source. It is kept for ever, as a record and to keep resent frames out.
+CREATE TABLE deletion (
+    id INTEGER PRIMARY KEY,
+    source INTEGER NOT NULL,
+    start INTEGER,                  -- the range that was asked for; null for an open end
+    stop INTEGER,
+    last_slice INTEGER NOT NULL,    -- slices with higher ids came later, and were left alone
+    began INTEGER NOT NULL,
+    earliest INTEGER,               -- the start of the first period that was deleted, and the end of the last
+    latest INTEGER,
+    readings INTEGER NOT NULL,
+    finished INTEGER NOT NULL
+);
+CREATE INDEX deletion_by_source ON deletion (source);
+
+-- How often devices, series or measures have been deleted, whose ids centrals keep in memory. It has one row at most.
+CREATE TABLE id_removal (id INTEGER PRIMARY KEY, count INTEGER NOT NULL);
+
 -- What is known of a gateway's link. A gateway of the first release has no report here.
 CREATE TABLE link (
     gateway TEXT PRIMARY KEY,

@@ -17,10 +17,10 @@ use weir_cdm::units::Budget;
 
 use crate::api::{BudgetKind, BudgetStatus, Fleet, GatewayStatus, SteeringStatus, StreamStatus};
 use crate::database::{Reader, Store};
-use crate::features::queries::{Snapshot, completeness};
+use crate::features::queries::{Snapshot, completeness, deletions};
 use crate::model::controller::Pool;
-use crate::model::{GatewayRow, LossKind, SourceRow};
-use crate::repository::{controller, coverage, deployments, gateways, notices, sources};
+use crate::model::{Cleared, GatewayRow, LossKind, SourceRow};
+use crate::repository::{controller, deletion, deployments, gateways, notices, sources};
 
 /// Returns the status of every gateway and stream, as of one instant.
 pub fn status(store: &Store, now: Time) -> Result<Fleet> {
@@ -28,16 +28,21 @@ pub fn status(store: &Store, now: Time) -> Result<Fleet> {
     let mut controller_states = controller::states(store)?;
     let budgets = controller::gateway_budgets(store)?;
     let pool = controller::pool(store)?;
+    let cleared = deletion::cleared_sources(store, None)?;
     let mut statuses = Vec::new();
     for gateway in gateways::all(store)? {
         let gateway = snapshot.with_known_state(gateway);
         let steer = controller_states.remove(&gateway.id).unwrap_or_default().steer;
-        let sources = sources::of_gateway(store, &gateway.id)?;
+        let mut sources = sources::of_gateway(store, &gateway.id)?;
+        sources.retain(|source| !deletions::is_gone(&gateway, &source.stream, cleared.get(&source.id)));
         let tariffs: Vec<_> = sources.iter().map(|source| tariff(&gateway, source, &sources)).collect();
         let streams = sources
             .into_iter()
             .zip(tariffs)
-            .map(|(source, tariff)| stream_status(store, &gateway, source, &tariff, &steer, now))
+            .map(|(source, tariff)| {
+                let cleared = cleared.get(&source.id);
+                stream_status(store, &gateway, source, cleared, &tariff, &steer, now)
+            })
             .collect::<Result<_>>()?;
         let conditions = conditions(&gateway, now);
         let report = gateway.report.unwrap_or_default();
@@ -144,6 +149,7 @@ fn stream_status(
     db: &Reader,
     gateway: &GatewayRow,
     source: SourceRow,
+    cleared: Option<&Cleared>,
     tariff: &Tariff,
     steer: &Steer,
     now: Time,
@@ -151,7 +157,7 @@ fn stream_status(
     let reported =
         gateway.report.iter().flat_map(|report| &report.streams).find(|stream| stream.name == source.stream);
     let report = reported.cloned().unwrap_or_default();
-    let losses = coverage::losses(db, source.id)?;
+    let (spans, losses) = deletions::spans_and_losses(db, gateway, &source, cleared)?;
     // The source's ledger counts only the messages that reached central in frames, so add those that were given
     // up.
     let mut ledger = source.ledger;
@@ -160,7 +166,6 @@ fn stream_status(
     }
     let messages = source.ledger.messages();
     let raw_bytes = messages.saturating_mul(report.message_size);
-    let spans = coverage::spans(db, source.id)?;
     Ok(StreamStatus {
         billed_bytes: tariff.frames(source.frames, source.frame_bytes),
         raw_bytes,

@@ -3,6 +3,7 @@
 //! The query engine itself is the `weir-query` crate.
 
 pub(crate) mod completeness;
+pub(crate) mod deletions;
 mod snapshot;
 pub mod static_tables;
 

@@ -18,12 +18,13 @@ use weir_query::source::{
     BlockSummary, CounterPolicy, DataSource, Device, Missing, SourceError, StoredGroup, Subject, Subtotal,
     SubtotalRequest, Table, TimedGroup, Visitor,
 };
+use weir_query::{Answer, Options, QueryError};
 
-use super::completeness;
+use super::{completeness, deletions};
 use crate::database::{ReadTransaction, Reader, Store};
 use crate::model::{GatewayRow, GatewayState};
 use crate::repository::readings::Scanner;
-use crate::repository::{coverage, gateways, series, sources, static_tables};
+use crate::repository::{deletion, gateways, series, sources, static_tables};
 
 /// The store at one instant. Ingest goes on meanwhile.
 pub struct Snapshot<'a> {
@@ -32,6 +33,8 @@ pub struct Snapshot<'a> {
     now: Time,
     /// Whether a central would hear a gateway go offline.
     is_central_listening: bool,
+    /// Whether the store is a replica that may lack what central has acknowledged.
+    may_lag: bool,
     /// By source id, the running policies that counters have needed so far. `None` if central cannot read it.
     policies: RefCell<HashMap<i64, Option<Policy>>>,
     /// `None` if the snapshot lives in its caller's transaction.
@@ -52,9 +55,21 @@ impl<'a> Snapshot<'a> {
             scanner: Scanner::new(db),
             now,
             is_central_listening: db.is_central_listening()?,
+            may_lag: db.may_lag()?,
             policies: RefCell::default(),
             _transaction: None,
         })
+    }
+
+    /// Answers a query. On a replica that may lag, no answer is complete: the replica may not even know of the gateway or
+    /// the import whose readings it lacks.
+    pub fn answer(&self, sql: &str, options: &Options<'_>) -> Result<Answer, QueryError> {
+        let mut answer = weir_query::run(sql, self, options)?;
+        if self.may_lag {
+            answer.complete = false;
+            answer.missing.push(completeness::missing_from_replica());
+        }
+        Ok(answer)
     }
 
     /// Returns the gateway as offline if it is stored as online, but no central would hear it go.
@@ -80,10 +95,14 @@ impl<'a> Snapshot<'a> {
 
     fn read_missing(&self, stream: &str, window: &Range<Time>) -> Result<Vec<Missing>> {
         let mut missing = Vec::new();
+        let cleared_sources = deletion::cleared_sources(self.db, Some(stream))?;
         for source in sources::of_stream(self.db, stream)? {
             let gateway = self.with_known_state(gateways::require(self.db, &source.gateway)?);
-            let spans = coverage::spans(self.db, source.id)?;
-            let losses = coverage::losses(self.db, source.id)?;
+            let cleared = cleared_sources.get(&source.id);
+            if deletions::is_gone(&gateway, stream, cleared) {
+                continue;
+            }
+            let (spans, losses) = deletions::spans_and_losses(self.db, &gateway, &source, cleared)?;
             missing.extend(completeness::missing(&gateway, stream, &spans, &losses, window, self.now));
         }
         Ok(missing)
@@ -163,6 +182,10 @@ impl DataSource for Snapshot<'_> {
 
     fn static_table(&self, name: &str) -> Result<weir_query::StaticTable, SourceError> {
         static_tables::content(self.db, name).map_err(source_error)
+    }
+
+    fn deleted(&self, table: &str, window: Range<Time>) -> Result<Vec<Missing>, SourceError> {
+        deletions::gaps(self.db, table, &window).map_err(source_error)
     }
 
     fn missing(&self, table: &str, window: Range<Time>) -> Result<Vec<Missing>, SourceError> {

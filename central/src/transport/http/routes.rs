@@ -18,8 +18,8 @@ use super::operation::Operation;
 use super::reply::HttpError;
 use super::route::Route;
 use super::{
-    Handles, catalogue, continuous, controller, fleet, health, live, metrics, openapi, pages, query, results,
-    static_tables, webhooks,
+    Handles, catalogue, continuous, controller, deletion, fleet, health, live, metrics, openapi, pages,
+    query, results, static_tables, webhooks,
 };
 use crate::api::{Answered, Fleet, PublishedResult};
 
@@ -229,6 +229,12 @@ fn admin_routes() -> Vec<Route> {
         )
         .max_body_bytes(MAX_TABLE_BYTES),
         Route::new(Method::DELETE, "/api/v1/tables/{name}", static_tables::remove, "Drop a static table"),
+        Route::new(
+            Method::POST,
+            "/api/v1/deletions",
+            deletion::delete,
+            "Delete a stream, a gateway's readings or a range of time. Without `confirm`, say what would go",
+        ),
         Route::new(
             Method::POST,
             "/api/v1/modules",
