@@ -1,14 +1,15 @@
 //! Retention of frames that are written out by hand. `tests/world` has the cases that need a gateway.
 
 use serde_json::json;
-use weir_cdm::time::{self, DAY, HOUR, MINUTE};
+use weir_cdm::time::{self, DAY, HOUR, MINUTE, SECOND, Time, rfc3339};
 use weir_cdm::units::Span;
 use weir_central::database::Store;
 use weir_central::hub::Hub;
 use weir_central::model::Retention;
 use weir_central::repository;
-use weir_testkit::central::{age_into_days, row_counts};
+use weir_testkit::central::{age_into_days, compact, query, row_counts, totals};
 use weir_testkit::frames::{frame, message};
+use weir_testkit::totals_of;
 
 use crate::{NOW, new_hub, stream_status};
 
@@ -55,4 +56,77 @@ fn readings_that_cannot_be_aged_hold_up_no_others() {
     let sql = "SELECT (SELECT group_concat((stop - start) / 60000, ' ' ORDER BY source) FROM segment), count(*) FROM recent";
     let minutes_and_recent: (String, i64) = database.query_row(sql, [], |row| row.try_into()).unwrap();
     assert_eq!(minutes_and_recent, ("60 1440".into(), 3));
+}
+
+/// Does all the retention that is due, and returns the number of steps that it took.
+fn apply(hub: &Hub, retention: &Retention, now: Time) -> usize {
+    let step = || hub.store().write(|tx| repository::retention::run_step(tx, retention, now)).unwrap();
+    (0..).take_while(|_| step()).count()
+}
+
+#[test]
+fn a_window_that_begins_within_a_merged_hour_or_day_has_its_readings() {
+    let (mut hub, midnight) = (new_hub(), time::floor(NOW, DAY));
+    for (position, minute) in [(0, 10), (1, 40), (2, 50)] {
+        let frame = frame(&["a"], position, midnight + 10 * HOUR + minute * MINUTE);
+        hub.handle_messages(&[message("g", &frame)], NOW).unwrap();
+    }
+    let age = Some(Span::from_nanos(DAY));
+    for hourly in [None, age] {
+        apply(&hub, &Retention { items: None, totals: age, hourly }, NOW + 4 * DAY);
+        for (minute, truth) in [(0, 3.0), (30, 2.0)] {
+            let from = rfc3339(midnight + 10 * HOUR + minute * MINUTE);
+            let answer = query(hub.store(), &format!("SELECT count(v) FROM s WHERE time >= '{from}'"), NOW);
+            let [low, high] = ["low", "high"].map(|end| answer["rows"][0][0][end].as_f64().unwrap());
+            assert!((low..=high).contains(&truth), "from {from}: {answer}");
+        }
+    }
+}
+
+#[test]
+fn a_late_frame_does_not_make_one_step_rewrite_all_the_segments_of_its_day() {
+    // Two such frames fill a segment.
+    const PERIODS: i64 = 1_024;
+    let (mut hub, midnight) = (new_hub(), time::floor(NOW, DAY));
+    for index in [0, 2, 3, 4, 5, 1] {
+        let starts = (index * PERIODS..(index + 1) * PERIODS).map(|second| midnight + second * SECOND);
+        let mut groups: Vec<_> = starts.map(|start| frame(&["a"], 0, start)["groups"][0].take()).collect();
+        groups.iter_mut().for_each(|group| group["length"] = SECOND.into());
+        let mut frame = frame(&["a"], (index * PERIODS) as u64, midnight + (index + 1) * PERIODS * SECOND);
+        frame["slice"]["length"] = PERIODS.into();
+        frame["ledger"]["counted"] = PERIODS.into();
+        frame["groups"] = groups.into();
+        hub.handle_messages(&[message("g", &frame)], NOW).unwrap();
+    }
+    compact(hub.store());
+    assert_eq!(row_counts(hub.store(), ["segment"], NOW), [3]);
+    let retention = Retention { items: Some(Span::from_nanos(HOUR)), ..Retention::default() };
+    assert_eq!(apply(&hub, &retention, midnight + 5 * HOUR), 3);
+    assert_eq!(totals(hub.store(), "", NOW), totals_of([5; 6 * PERIODS as usize]));
+}
+
+#[test]
+fn groups_that_cannot_be_merged_pass_through_every_stage() {
+    let (mut hub, noon) = (new_hub(), time::floor(NOW, DAY) - 12 * HOUR);
+    let mut across_midnight = frame(&["a"], 0, noon);
+    across_midnight["groups"][0]["length"] = DAY.into();
+    let mut verbatim = frame(&["a"], 0, noon);
+    verbatim["catalogue"]["entries"][1] = json!({"measure": {"name": "payload", "text": true, "unit": null}});
+    let block = &mut verbatim["groups"][0]["blocks"][0];
+    block["kind"] = json!({"state": ["kept"]});
+    block["total"] = json!({"count": 1, "sum": 0, "min": 0, "max": 0});
+    block["items"][0][1] = 0.into();
+    hub.handle_messages(&[message("g", &across_midnight), message("h", &verbatim)], NOW).unwrap();
+    assert_eq!(hub.counts().refused, 0);
+    age_into_days(hub.store(), NOW);
+
+    let copy = tempfile::NamedTempFile::new().unwrap();
+    Store::open(copy.path()).unwrap().fill_from(hub.store(), NOW, || {}).unwrap();
+    let sql = "SELECT count(*), min(aged) FROM chunk";
+    let chunks: (i64, i64) =
+        rusqlite::Connection::open(copy.path()).unwrap().query_row(sql, [], |row| row.try_into()).unwrap();
+    assert_eq!(chunks, (4, 3));
+    assert_eq!(totals(hub.store(), "", NOW), totals_of([5]));
+    let answer = query(hub.store(), "SELECT payload FROM s WHERE gateway = 'h'", NOW);
+    assert!(answer["rows"].to_string().contains("kept"), "{answer}");
 }
