@@ -405,7 +405,7 @@ mod tests {
     use crate::model::GatewayState;
     use crate::repository::gateways;
 
-    /// Starts a writer on a store in memory. Its inbox gives batches of 60 messages.
+    /// Starts a writer on a store in memory. Its inbox gives batches of 1,000 frames.
     fn start_in_memory() -> (Writer, WriterThread, Channels) {
         let hub = Hub::new(Store::in_memory().unwrap(), 1, now()).unwrap();
         let channels = Channels::new(Inbox::new(true));
@@ -435,14 +435,14 @@ mod tests {
         let release = occupy(&writer).await;
         let jobs = join_all((0..4).map(|_| writer.run(|hub| Ok(hub.counts().refused))));
         let flood = async {
-            for _ in 0..150 {
+            for _ in 0..2_500 {
                 channels.inbox.offer(&Publication::new("cdm/g/s", "not a frame"));
             }
             drop(release);
         };
         let (seen, ()) = tokio::join!(biased; jobs, flood);
-        assert_eq!(seen.into_iter().map(Result::unwrap).collect::<Vec<_>>(), [60, 120, 150, 150]);
-        assert_eq!(writer.counts().refused, 150);
+        assert_eq!(seen.into_iter().map(Result::unwrap).collect::<Vec<_>>(), [1000, 2000, 2500, 2500]);
+        assert_eq!(writer.counts().refused, 2_500);
     }
 
     #[tokio::test]
