@@ -35,6 +35,8 @@ pub struct Piece {
 pub struct Portion {
     pub pieces: Vec<Piece>,
     pub parent: Option<ParentTotal>,
+    /// The stored sum of exactly these readings, if it is to be the estimate of their sum.
+    stored_sum: Option<Number>,
 }
 
 /// What the total of a whole item or block says about a selected part of it. Each array is indexed by
@@ -204,7 +206,7 @@ impl ParentTotal {
 
 impl Portion {
     pub fn of(value: Interval, volume: Volume) -> Self {
-        Self { pieces: vec![Piece { value, volume }], parent: None }
+        Self { pieces: vec![Piece { value, volume }], ..Self::default() }
     }
 
     /// Returns a portion of `volume` readings out of those of which only the total is known.
@@ -221,6 +223,13 @@ impl Portion {
         let parent =
             ParentTotal::with_gaps(scale, total, gaps, [volume.sure == count; 2], vec![band.clone()]);
         Self { parent: Some(parent), ..Self::of(band, volume) }
+    }
+
+    /// Returns all the readings of a total. The estimates of such portions' sums add up to the same, however the
+    /// readings are divided among them, which those from a rounded mean would not.
+    pub fn of_whole_total(scale: Scale, total: WideTotal) -> Self {
+        let stored_sum = Some(Number::new(total.sum, scale.exponent));
+        Self { stored_sum, ..Self::of_total(scale, total, Volume::exactly(total.count)) }
     }
 
     pub fn volume(&self) -> Volume {
@@ -250,12 +259,15 @@ impl Portion {
     }
 
     /// Returns the sum, within the tightest of the bounds that [`Self::sum_bounds`] returned for each end.
-    /// The estimate adds up each piece's mean times its expected count.
+    /// Without a stored sum, the estimate adds up each piece's mean times its expected count.
     pub fn sum(&self, sum_bounds: &[(SumBound, Option<SumBound>); 2]) -> Interval {
         let [low, high] = sum_bounds
             .each_ref()
             .map(|(own, from_parent)| from_parent.iter().map(SumBound::least).fold(own.least(), Number::max));
         let high = -&high;
+        if let Some(stored_sum) = &self.stored_sum {
+            return Interval::new(low, stored_sum.clone(), high);
+        }
         let mut estimate = Number::ZERO;
         if low != high {
             for piece in &self.pieces {

@@ -1,7 +1,7 @@
 //! Collects the answer to one request for subtotals, which come in any order, by *subject* (a series or a device).
 //!
 //! Subtotals of one subject, bucket and unit are added as plain integers. That is faster than feeding each to the
-//! aggregates, and it makes the estimates independent of how much the source has added up itself.
+//! aggregates, and gives the same answer.
 
 use std::ops::Range;
 

@@ -188,18 +188,17 @@ impl<'a> Scan<'a> {
 
     fn fold_subtotal(&mut self, group: usize, aggregates: &[usize], subtotal: &Subtotal) -> Result<()> {
         let Subtotal { subject, exponent, rounded, count, sum, min, max, .. } = *subtotal;
-        let volume = Volume::exactly(count);
         let sure = true;
         self.accumulators.note_rows(group, sure);
         match subject {
             Subject::Series(_) => {
                 let total = WideTotal { count, sum, min, max };
-                let portion = Portion::of_total(Scale { exponent, rounded }, total, volume);
+                let portion = Portion::of_whole_total(Scale { exponent, rounded }, total);
                 aggregates.iter().try_for_each(|index| self.accumulators.add(group, *index, &portion))
             }
             Subject::Device(_) => aggregates.iter().try_for_each(|index| {
                 let value = self.context.plan.aggregates[*index].argument.eval(&self.slots).into_owned();
-                self.accumulators.feed(group, *index, &Extent::anytime(value), volume)
+                self.accumulators.feed(group, *index, &Extent::anytime(value), Volume::exactly(count))
             }),
         }
     }

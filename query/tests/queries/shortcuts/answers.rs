@@ -4,7 +4,7 @@ use fastrand::Rng;
 use weir_cdm::decimal::Decimal;
 use weir_cdm::time::{MILLISECOND, SECOND, rfc3339};
 use weir_query::source::DataSource;
-use weir_query::{Answer, Cell, Options, StaticTable};
+use weir_query::{Answer, Cell, Limits, Options, StaticTable};
 
 use crate::differential::first_seed;
 use crate::fixture::{NOW, gauge, plant, rows, stream};
@@ -230,6 +230,29 @@ fn sums_of_more_readings_than_a_block_can_hold_are_exact() {
         (summary.exponent, summary.rounded) = (0, false);
     }
     assert_eq!(rows(&store, "SELECT count(v), sum(v) FROM s"), ["32000000000 40"]);
+}
+
+#[test]
+fn estimates_from_rounded_totals_do_not_depend_on_how_the_totals_are_divided() {
+    let lines: Vec<_> =
+        (0..600).flat_map(|minute| ["p", "q"].map(|id| format!("{} {id} 1", minute * 60))).collect();
+    let mut store =
+        stream("s", vec![gauge("v", "1")], &Vec::from_iter(lines.iter().map(String::as_str))).store("");
+    for device in &mut store.devices {
+        for (timed, sum) in device.groups.iter_mut().zip([4, 4, 5].into_iter().cycle()) {
+            let summary = &mut timed.group.blocks[0].summary;
+            summary.total = weir_cdm::frame::Total { count: 3, sum, min: 1, max: 2 };
+            (summary.exponent, summary.rounded) = (0, true);
+        }
+    }
+    let sql = "SELECT time_bucket('3m', time), sum(v), avg(v), min(v), max(v) FROM s GROUP BY 1";
+    let roomy = rows(&store, sql);
+    assert!(roomy.iter().all(|row| row.contains(" 17<26<35 ")), "{}", roomy[0]);
+    // With this little memory, the subtotals of a bucket are used before all of them have come.
+    let limits = Limits { memory: 500_000, ..Limits::default() };
+    let tight = Options { limits, ..Options::new(NOW) };
+    assert_eq!(run(sql, &store, &tight), run(sql, &store, &Options::new(NOW)));
+    assert_eq!(run(sql, &store, &tight), run(sql, &store.with_defaults(), &tight));
 }
 
 #[test]
