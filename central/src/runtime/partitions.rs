@@ -42,7 +42,8 @@ impl Schedule {
     }
 }
 
-/// It does not use the writer, so ingest goes on while it waits. Clones share one schedule.
+/// It does not use the writer, so ingest goes on while it waits, unless the writer needs compacted readings. Clones share
+/// one schedule.
 #[derive(Clone)]
 pub struct PartitionDropper {
     connections: ReaderPool,

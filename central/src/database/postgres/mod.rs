@@ -7,6 +7,7 @@ mod client;
 mod dialect;
 mod locks;
 mod partitions;
+mod rights;
 mod server;
 mod session;
 mod space;
@@ -193,7 +194,7 @@ impl Backend for Postgres {
         } else if version == 2 {
             sql += &dialect::translate_schema(TOTALS_SCHEMA);
         }
-        self.batch(&sql)?;
+        self.batch_keeping_readers(&sql)?;
         self.batch(&format!("UPDATE weir_store SET version = {version}"))
     }
 
