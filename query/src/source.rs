@@ -77,8 +77,8 @@ pub trait DataSource {
     /// Visits sums over the blocks and groups that overlap the request's window, in any order.
     ///
     /// Each block of a listed series, and each group of a listed device, is in exactly one [`Subtotal`]. A source may
-    /// add up those that lie wholly in the window and in the same bucket. Any other has a subtotal with its own
-    /// period. By default nothing is added up.
+    /// add up those that lie wholly in the window and in the same bucket. It may also add up any that have the
+    /// same period. Every other has a subtotal of its own. By default nothing is added up.
     fn subtotals(
         &self,
         request: &SubtotalRequest<'_>,

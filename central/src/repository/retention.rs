@@ -116,17 +116,19 @@ impl Step<'_> {
     /// Returns a slice that is due together with those that are due too and share its segments.
     fn due_with(&self, first: StoredSlice, level: u8) -> Result<Vec<StoredSlice>> {
         let tx = self.tx;
-        let mut last_id = first.id;
+        // Both limits are needed. A late frame gives a segment a far higher id, and a stopped clock gives all the same end.
+        let (mut last_id, mut end) = (first.id, Time::MIN);
         if let Some(selection) = Selection::of_slices(tx, std::slice::from_ref(&first))? {
             for segment in segments::holding(tx, &selection)? {
                 last_id = last_id.max(*segments::slice_ids(tx, &segment)?.end());
+                end = end.max(segment.stop_millis.saturating_mul(MILLISECOND));
             }
         }
         // The inner limit keeps the statement short, however few of the slices are due.
         let condition = "id IN (SELECT id FROM slice WHERE source = ?1 AND run = ?2 AND start > ?3 ORDER BY start LIMIT ?4)
                          AND id <= ?5 AND aged < ?6 AND latest < ?7";
         let day_end = time::floor(first.times.map_or(0, |(_, latest)| latest), DAY).saturating_add(DAY);
-        let cutoff = self.cutoffs.of_stage(level).min(day_end);
+        let cutoff = self.cutoffs.of_stage(level).min(day_end).min(end);
         let values =
             params![first.source, first.slice.run, first.slice.start, MAX_PERIODS, last_id, level, cutoff];
         let mut due = slices::select(tx, condition, values)?;

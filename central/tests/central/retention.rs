@@ -107,16 +107,16 @@ fn a_late_frame_does_not_make_one_step_rewrite_all_the_segments_of_its_day() {
 
 #[test]
 fn groups_that_cannot_be_merged_pass_through_every_stage() {
-    let (mut hub, noon) = (new_hub(), time::floor(NOW, DAY) - 12 * HOUR);
-    let mut across_midnight = frame(&["a"], 0, noon);
-    across_midnight["groups"][0]["length"] = DAY.into();
-    let mut verbatim = frame(&["a"], 0, noon);
+    let (mut hub, start) = (new_hub(), time::floor(NOW, 2 * DAY) - 2 * DAY);
+    let mut two_days = frame(&["a"], 0, start);
+    two_days["groups"][0]["length"] = (2 * DAY).into();
+    let mut verbatim = frame(&["a"], 0, start);
     verbatim["catalogue"]["entries"][1] = json!({"measure": {"name": "payload", "text": true, "unit": null}});
     let block = &mut verbatim["groups"][0]["blocks"][0];
     block["kind"] = json!({"state": ["kept"]});
     block["total"] = json!({"count": 1, "sum": 0, "min": 0, "max": 0});
     block["items"][0][1] = 0.into();
-    hub.handle_messages(&[message("g", &across_midnight), message("h", &verbatim)], NOW).unwrap();
+    hub.handle_messages(&[message("g", &two_days), message("h", &verbatim)], NOW).unwrap();
     assert_eq!(hub.counts().refused, 0);
     age_into_days(hub.store(), NOW);
 

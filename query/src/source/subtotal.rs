@@ -45,8 +45,8 @@ impl<'a> SubtotalRequest<'a> {
 pub struct Subtotal {
     /// The series of the blocks, or the device of the groups.
     pub subject: Subject,
-    /// A period that holds those of all the blocks or groups. If there are several, it lies in the request's window
-    /// and in one bucket, as the shortest such period does.
+    /// A period that holds those of all the blocks or groups. Unless they all have this very period, it lies in the
+    /// request's window and in one bucket, as the shortest such period does.
     pub period: Period,
     /// The values are integers in units of `10^exponent`.
     pub exponent: i32,

@@ -95,26 +95,20 @@ fn advance(tx: &Transaction<'_>, day: SourceDay, is_over: bool) -> Result<Progre
     if !is_over && segments.len() <= MAX_UNMERGED_SEGMENTS {
         return Ok(Progress::Finished);
     }
-    let runs = mergeable_runs(&segments);
-    if let Some(run) = runs.first() {
-        let aged = run.iter().map(|segment| segment.aged).min().unwrap_or(0);
-        segments::rewrite(tx, run, aged, |_, groups| Ok(roll_up::merge_alike(groups)))?;
-    }
-    Ok(if runs.len() > 1 { Progress::Unfinished } else { Progress::Finished })
+    let Some(run) = first_mergeable_run(&segments) else { return Ok(Progress::Finished) };
+    let aged = run.iter().map(|segment| segment.aged).min().unwrap_or(0);
+    segments::rewrite(tx, run, aged, |_, groups| Ok(roll_up::merge_alike(groups)))?;
+    // Merging retention's hours makes a segment smaller, so it may now fit with any of the others.
+    Ok(if run.len() == segments.len() { Progress::Finished } else { Progress::Unfinished })
 }
 
-/// Returns the runs of two or more successive segments that fit in one.
-fn mergeable_runs(mut segments: &[Segment]) -> Vec<&[Segment]> {
-    let mut runs = Vec::new();
-    while !segments.is_empty() {
-        let sizes = segments.iter().map(|segment| (segment.weight, segment.periods));
-        let (run, rest) = segments.split_at(count_that_fit(sizes));
-        if run.len() > 1 {
-            runs.push(run);
-        }
-        segments = rest;
-    }
-    runs
+/// Returns the first run of two or more successive segments that fit in one.
+fn first_mergeable_run(segments: &[Segment]) -> Option<&[Segment]> {
+    (0..segments.len()).find_map(|start| {
+        let rest = &segments[start..];
+        let fitting = count_that_fit(rest.iter().map(|segment| (segment.weight, segment.periods)));
+        (fitting > 1).then(|| &rest[..fitting])
+    })
 }
 
 /// Returns how many of the first parts fit in a segment, given the weight and the periods of each. The first part always
@@ -149,8 +143,9 @@ pub(crate) fn compact_recent(tx: &Transaction<'_>, day: SourceDay) -> Result<Pro
     let sql = "SELECT period, slice, sum(weight) FROM (
                    SELECT period, slice, weight FROM recent WHERE source = ? AND period >= ? AND period < ?
                    ORDER BY period, slice LIMIT ?
-               ) AS earliest GROUP BY period, slice ORDER BY period, slice";
-    let parts: Vec<Part> = tx.all(sql, params![day.source, day.day, day.day + DAY_MILLIS, enough_groups])?;
+               ) AS earliest GROUP BY period, slice ORDER BY period, slice LIMIT ?";
+    let values = params![day.source, day.day, day.day + DAY_MILLIS, enough_groups, MAX_PERIODS + 1];
+    let parts: Vec<Part> = tx.all(sql, values)?;
     let Some(first) = parts.first() else { return Ok(Progress::Finished) };
     let fitting = count_that_fit(parts.iter().map(|part| (part.weight, 1)));
     let every_slice = i64::MIN..=i64::MAX;

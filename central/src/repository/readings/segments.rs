@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
 
 use anyhow::{Result, ensure};
-use weir_cdm::time::Time;
+use weir_cdm::time::{MILLISECOND, Time};
 use weir_query::source::TimedGroup;
 
 use super::chunks::{self, NewChunks};
@@ -155,6 +155,7 @@ pub(crate) struct NewSegment {
     period_totals: PeriodTotals,
     /// The different pairs of a period's start and a slice.
     keys: HashSet<(Time, i64)>,
+    longest_period_millis: i64,
     weight: u64,
 }
 
@@ -166,6 +167,7 @@ impl NewSegment {
             totals: Unit::ALL.map(NewTotals::new),
             period_totals: PeriodTotals::new(db),
             keys: HashSet::new(),
+            longest_period_millis: 0,
             weight: 0,
         }
     }
@@ -176,6 +178,7 @@ impl NewSegment {
         for TimedGroup { group, .. } in &groups {
             ensure!(day_of(start_millis(group.period)) == self.day.day, "a group is of another day");
             self.keys.insert((group.period.start, group.slice));
+            self.longest_period_millis = self.longest_period_millis.max(group.period.length / MILLISECOND);
             self.weight += weight(group);
             self.period_totals.add(device, group);
             for totals in &mut self.totals {
@@ -202,6 +205,9 @@ impl NewSegment {
              VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             params![source, day, start_millis, stop_millis, first_slice, last_slice, periods, weight, aged],
         )?;
+        // Queries look back by a source's longest period, and retention's hours and days may be longer than any frame's.
+        let sql = "UPDATE source SET longest_period = ?2 WHERE id = ?1 AND longest_period < ?2";
+        tx.run(sql, [source, self.longest_period_millis])?;
         for chunks in &self.chunks {
             chunks.store(tx, id, aged)?;
         }

@@ -193,17 +193,18 @@ fn visit_chunks(
     );
     let is_wanted =
         |one: &Subtotal| stretches.iter().any(|stretch| stretch.contains(&start_millis(one.period)));
+    let mut flow = ControlFlow::Continue(());
     for keys in subject_keys.chunks(SUBJECTS_PER_READ) {
-        for (key, content) in
-            db.all::<(i64, Vec<u8>)>(&sql, params![Integers(keys), day, first.start, last.end])?
-        {
-            let subtotals = decode_subtotals(subject_of(key), &content)?;
-            if subtotals.into_iter().filter(is_wanted).try_for_each(&mut *visit).is_break() {
-                return Ok(ControlFlow::Break(()));
-            }
+        db.each(&sql, params![Integers(keys), day, first.start, last.end], |row| {
+            let subtotals = decode_subtotals(subject_of(row.get(0)?), &row.get::<Vec<u8>>(1)?)?;
+            flow = subtotals.into_iter().filter(is_wanted).try_for_each(&mut *visit);
+            Ok(flow)
+        })?;
+        if flow.is_break() {
+            break;
         }
     }
-    Ok(ControlFlow::Continue(()))
+    Ok(flow)
 }
 
 fn decode_subtotals(subject: Subject, content: &[u8]) -> Result<Vec<Subtotal>> {

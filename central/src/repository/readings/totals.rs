@@ -1,7 +1,8 @@
 //! A segment's totals by hour and by day, in the tables `hour_total` and `day_total`.
 //!
 //! Each of the two tables covers every block and group of the segment. Those whose periods lie in the same hour or
-//! day are added up, as far as their units allow. A period that crosses the edge of one has a row of its own.
+//! day are added up, as far as their units allow. A period that crosses the edge of one is kept apart: only blocks or
+//! groups with that same period share its row.
 
 use std::collections::BTreeMap;
 
