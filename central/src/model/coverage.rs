@@ -62,6 +62,8 @@ pub(crate) enum LossKind {
     Thinned,
     /// The gateway was not listening, so nobody knows whether there were any messages.
     Unobserved,
+    /// A migration found stored readings damaged. What it counts is not messages, but the readings of text that are lost.
+    Damaged,
 }
 
 /// What has arrived of a message that a gateway sends in pieces.

@@ -33,11 +33,20 @@ pub struct StoredDeletion {
     /// From the start of the first period that was deleted to the end of the last.
     pub(crate) periods: Option<Range<Time>>,
     pub(crate) is_finished: bool,
+    /// The number of readings that were deleted.
+    pub(crate) readings: u64,
 }
 
 impl StoredDeletion {
     pub(crate) fn is_whole(&self) -> bool {
         self.times == ALL_TIME
+    }
+
+    /// Returns whether a reading with this time may be one that was deleted. A time that has come since the deletion is
+    /// taken to be that of a new reading, or else one deleted reading from a clock that was ahead would keep out all.
+    pub fn may_have_taken(&self, time: Time, now: Time) -> bool {
+        self.periods.as_ref().is_some_and(|periods| periods.contains(&time))
+            && !(self.began..=now).contains(&time)
     }
 
     /// Returns whether readings of a slice of this source may have been deleted, or may be about to be.

@@ -9,7 +9,7 @@ use weir_cdm::alarm::Alarm;
 use weir_cdm::control;
 use weir_cdm::time::Time;
 
-use crate::database::{FromRow, Reader, Row, Transaction, params};
+use crate::database::{FromRow, Integers, Reader, Row, Transaction, params};
 use crate::model::StoredAlarm;
 
 /// Older alarms of a source are deleted, unless they are active or unpublished.
@@ -30,7 +30,7 @@ impl FromRow for StoredAlarm {
 fn select(db: &Reader, condition: &str) -> Result<Vec<StoredAlarm>> {
     let sql = format!(
         "SELECT alarm.id, gateway, stream, content, received
-         FROM alarm JOIN source ON source.id = alarm.source WHERE {condition}"
+         FROM alarm JOIN source ON source.id = alarm.source WHERE length(content) > 0 AND {condition}"
     );
     db.all(&sql, [])
 }
@@ -67,8 +67,21 @@ pub fn raised(db: &Reader) -> Result<Vec<StoredAlarm>> {
 }
 
 /// Returns the latest hundred alarms, active or not, newest first.
-pub(crate) fn latest(db: &Reader) -> Result<Vec<StoredAlarm>> {
+pub fn latest(db: &Reader) -> Result<Vec<StoredAlarm>> {
     select(db, "true ORDER BY alarm.id DESC LIMIT 100")
+}
+
+/// Returns a source's inactive alarms, and with `includes_active` the active ones too.
+pub(super) fn of_source(db: &Reader, source: i64, includes_active: bool) -> Result<Vec<StoredAlarm>> {
+    select(db, &format!("alarm.source = {source} AND (active = 0 OR {includes_active})"))
+}
+
+/// Empties alarms, so that they are neither listed nor published. Their digests stay, because an alarm that was sent again
+/// would otherwise be stored as new, and supersede later ones on its subject.
+pub(super) fn erase(tx: &Transaction<'_>, ids: &[i64]) -> Result<()> {
+    let sql =
+        format!("UPDATE alarm SET content = ?1, active = 0, published = 1 WHERE id {}", tx.in_list("?2"));
+    tx.run(&sql, params![Vec::<u8>::new(), Integers(ids)])
 }
 
 pub fn has_unpublished(db: &Reader) -> Result<bool> {

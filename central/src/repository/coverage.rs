@@ -9,7 +9,7 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use weir_cdm::frame::Slice;
+use weir_cdm::frame::{Period, Slice};
 use weir_cdm::ranges::Ranges;
 use weir_cdm::time::Time;
 
@@ -53,7 +53,8 @@ impl FromRow for RunRange {
 impl FromRow for Loss {
     fn from_row(row: &Row<'_>) -> Result<Self> {
         // The query in `losses` numbers the kinds in this order.
-        let kind = [LossKind::Dropped, LossKind::Thinned, LossKind::Unobserved][row.get::<usize>(0)?];
+        let kinds = [LossKind::Dropped, LossKind::Thinned, LossKind::Unobserved, LossKind::Damaged];
+        let kind = kinds[row.get::<usize>(0)?];
         Ok(Self { kind, from: row.get(1)?, to: row.get(2)?, messages: row.get(3)? })
     }
 }
@@ -108,22 +109,47 @@ pub(crate) fn latest_watermark(db: &Reader, gateway: &str) -> Result<Option<Time
     Ok(db.first::<Option<Time>>(sql, [gateway])?.flatten())
 }
 
+/// Records that some of a source's readings in a period are damaged, of which `lost_readings` could not be kept at all.
+/// Such a row of `thinning` belongs to no slice, and has a negative number in place of a slice's id.
+pub(super) fn add_damage(
+    tx: &Transaction<'_>,
+    source: i64,
+    period: Period,
+    lost_readings: u64,
+) -> Result<()> {
+    let lowest = "SELECT slice FROM thinning WHERE source = ? AND slice < 0 ORDER BY slice LIMIT 1";
+    let key = tx.first::<i64>(lowest, [source])?.unwrap_or(0) - 1;
+    let latest = period.start.saturating_add(period.length - 1);
+    tx.run(
+        "INSERT INTO thinning VALUES (?, ?, ?, ?, ?)",
+        params![source, key, period.start, latest, lost_readings],
+    )
+}
+
+/// Deletes all that [`add_damage`] has recorded.
+pub(super) fn remove_damage(tx: &Transaction<'_>) -> Result<()> {
+    tx.run("DELETE FROM thinning WHERE slice < 0", [])
+}
+
 /// Returns a source's losses, sorted by kind and time. Times of thinning, in which an overloaded gateway discarded
-/// a share of the messages, are joined into one where they touch.
+/// a share of the messages, are joined into one where they touch, and so are damaged periods.
 pub(crate) fn losses(db: &Reader, source: i64) -> Result<Vec<Loss>> {
     let unobserved = db.table_or_empty("unobserved");
     let sql = format!(
         "SELECT CAST(0 AS BIGINT), earliest, latest, messages FROM loss WHERE source = ?1
-         UNION ALL SELECT 1, earliest, latest, messages FROM thinning WHERE source = ?1
+         UNION ALL SELECT CASE WHEN slice < 0 THEN 3 ELSE 1 END, earliest, latest, messages FROM thinning WHERE source = ?1
          UNION ALL SELECT 2, earliest, latest, 0 FROM {unobserved} JOIN source USING (gateway) WHERE id = ?1
          ORDER BY 1, 2"
     );
     let mut losses = Vec::<Loss>::new();
     for loss in db.all::<Loss>(&sql, [source])? {
+        let continues = |last: &Loss| match loss.kind {
+            LossKind::Thinned => last.to >= loss.from,
+            LossKind::Damaged => last.to.saturating_add(1) >= loss.from,
+            LossKind::Dropped | LossKind::Unobserved => false,
+        };
         match losses.last_mut() {
-            Some(last)
-                if loss.kind == LossKind::Thinned && last.kind == loss.kind && last.to >= loss.from =>
-            {
+            Some(last) if last.kind == loss.kind && continues(last) => {
                 last.to = last.to.max(loss.to);
                 last.messages = last.messages.saturating_add(loss.messages);
             }

@@ -9,12 +9,10 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use anyhow::Result;
-use weir_cdm::alarm::Alarm;
-use weir_cdm::control;
 use weir_cdm::frame::Slice;
 use weir_cdm::time::Time;
 
-use super::{slices, sources};
+use super::{alarms, slices, sources};
 use crate::database::{FromRow, Integers, Params, Reader, Row, Transaction, params};
 use crate::model::{Cleared, StoredDeletion, StoredSlice, Tally};
 
@@ -32,13 +30,15 @@ impl FromRow for StoredDeletion {
             began: row.get(5)?,
             periods: time(6)?.zip(time(7)?).map(|(start, end)| start..end),
             is_finished: row.get(8)?,
+            readings: row.get(9)?,
         })
     }
 }
 
 fn select(db: &Reader, condition: &str, values: impl Params) -> Result<Vec<StoredDeletion>> {
     let sql = format!(
-        "SELECT id, source, start, stop, last_slice, began, earliest, latest, finished FROM {} WHERE {condition} ORDER BY id",
+        "SELECT id, source, start, stop, last_slice, began, earliest, latest, finished, readings
+         FROM {} WHERE {condition} ORDER BY id",
         db.table_or_empty("deletion")
     );
     db.all(&sql, values)
@@ -47,6 +47,11 @@ fn select(db: &Reader, condition: &str, values: impl Params) -> Result<Vec<Store
 /// Returns the deletions from one stream at one gateway.
 pub fn of_stream_at(db: &Reader, gateway: &str, stream: &str) -> Result<Vec<StoredDeletion>> {
     sources::find_id(db, gateway, stream)?.map_or(Ok(Vec::new()), |source| select(db, "source = ?", [source]))
+}
+
+/// Returns the deletions from a stream at every gateway.
+pub fn of_stream(db: &Reader, stream: &str) -> Result<Vec<StoredDeletion>> {
+    select(db, "source IN (SELECT id FROM source WHERE stream = ?)", [stream])
 }
 
 /// Returns the deletions that have left a gap in a window of a stream. One whose range has no start leaves no gap.
@@ -92,7 +97,16 @@ pub(crate) fn begin(
         "INSERT INTO deletion (source, start, stop, last_slice, began, readings, finished) VALUES (?, ?, ?, ?, ?, 0, 0)",
         params![source, start, stop, last_slice, now],
     )?;
-    Ok(StoredDeletion { id, source, times, last_slice, began: now, periods: None, is_finished: false })
+    Ok(StoredDeletion {
+        id,
+        source,
+        times,
+        last_slice,
+        began: now,
+        periods: None,
+        is_finished: false,
+        readings: 0,
+    })
 }
 
 /// Records what a deletion has removed so far.
@@ -115,7 +129,7 @@ pub(crate) fn loss_keys(db: &Reader, source: i64) -> Result<Vec<LossKey>> {
 /// the deletion began. The transaction must hold the writer's lock and that of the source's gateway.
 pub(crate) fn finish(tx: &Transaction<'_>, deletion: &StoredDeletion, losses: &[LossKey]) -> Result<()> {
     let StoredDeletion { id, source, times, last_slice, began, .. } = deletion;
-    remove_alarms(tx, deletion)?;
+    erase_alarms(tx, deletion)?;
     let sql = "DELETE FROM notice WHERE source = ? AND time >= ? AND time < ? AND time <= ?";
     tx.run(sql, params![source, times.start, times.end, began])?;
     if deletion.is_whole() {
@@ -134,18 +148,12 @@ pub(crate) fn finish(tx: &Transaction<'_>, deletion: &StoredDeletion, losses: &[
     tx.run("UPDATE deletion SET finished = 1 WHERE id = ?", params![id])
 }
 
-/// Deletes the alarms of readings in the range. One that is still raised tells of the present, so it goes only with
+/// Erases the alarms of readings in the range. One that is still raised tells of the present, so it goes only with
 /// the whole source.
-fn remove_alarms(tx: &Transaction<'_>, deletion: &StoredDeletion) -> Result<()> {
-    let sql = "SELECT id, content FROM alarm WHERE source = ? AND received <= ? AND (active = 0 OR ? = 1)";
-    let mut ids = Vec::new();
-    let values = params![deletion.source, deletion.began, deletion.is_whole()];
-    for (id, content) in tx.all::<(i64, Vec<u8>)>(sql, values)? {
-        if deletion.times.contains(&control::decode::<Alarm>(&content)?.time) {
-            ids.push(id);
-        }
-    }
-    tx.run(&format!("DELETE FROM alarm WHERE id {}", tx.in_list("?1")), params![Integers(&ids)])
+fn erase_alarms(tx: &Transaction<'_>, deletion: &StoredDeletion) -> Result<()> {
+    let mut stored = alarms::of_source(tx, deletion.source, deletion.is_whole())?;
+    stored.retain(|stored| stored.received <= deletion.began && deletion.times.contains(&stored.alarm.time));
+    alarms::erase(tx, &stored.iter().map(|stored| stored.id).collect::<Vec<_>>())
 }
 
 /// Deletes a source's devices and series, except those that readings have come for since the deletion began.
@@ -202,6 +210,13 @@ fn is_cleared_sql(db: &Reader) -> String {
 /// Returns the SQL condition that a row of `source` has been cleared, and has had no reading since.
 pub(super) fn is_empty_sql(db: &Reader) -> String {
     format!("({} AND NOT EXISTS (SELECT 1 FROM device WHERE device.source = source.id))", is_cleared_sql(db))
+}
+
+/// Returns whether queries can still name a stream, which they do without regard to case.
+pub(crate) fn has_table(db: &Reader, stream: &str) -> Result<bool> {
+    let sql =
+        format!("SELECT id FROM source WHERE lower(stream) = lower(?) AND NOT {} LIMIT 1", is_empty_sql(db));
+    db.exists(&sql, [stream])
 }
 
 struct ClearedRow {

@@ -269,7 +269,7 @@ fn a_stream_vanishes_and_a_live_gateway_goes_on_with_the_same_catalogue() {
 }
 
 #[test]
-fn a_gateway_that_stays_away_is_forgotten_and_one_that_returns_counts_again() {
+fn a_gateway_that_is_offline_at_a_deletion_is_waited_for_until_it_returns_or_is_revoked() {
     let mut hub = new_hub();
     for gateway in ["g", "old"] {
         send(&mut hub, gateway, &minutes(0..3));
@@ -278,17 +278,31 @@ fn a_gateway_that_stays_away_is_forgotten_and_one_that_returns_counts_again() {
     send_status(&mut hub, "old", &Status::Offline, NOW);
     let count = "SELECT count(*) FROM s";
     let streams_of_old = |hub: &Hub| fleet::status(hub.store(), NOW).unwrap().gateways[1].streams.len();
-    assert_eq!(missing(hub.store(), count)[0]["gateway"], "old");
 
     delete(hub.store(), &of_gateway("old"));
     assert_eq!(totals(hub.store(), "", NOW), totals_of(0..3));
-    assert_eq!((missing(hub.store(), count), streams_of_old(&hub)), (Vec::new(), 0));
+    assert_eq!(query(hub.store(), count, NOW)["complete"], false);
+    assert_eq!((&missing(hub.store(), count)[0]["gateway"], streams_of_old(&hub)), (&json!("old"), 1));
 
     send_status(&mut hub, "old", &report(5, Vec::new()), NOW + SECOND);
-    assert_eq!((&missing(hub.store(), count)[0]["kind"], streams_of_old(&hub)), (&json!("backlog"), 1));
+    assert_eq!(missing(hub.store(), count)[0]["kind"], "backlog");
     send(&mut hub, "old", &minutes(3..5));
     assert_eq!(missing(hub.store(), count), Vec::<Value>::new());
     assert_eq!(totals(hub.store(), "", NOW), totals_of(0..5));
+
+    delete(hub.store(), &of_gateway("old"));
+    hub.store().write(|tx| repository::credentials::revoke(tx, "old", NOW)).unwrap();
+    assert_eq!((missing(hub.store(), count), streams_of_old(&hub)), (Vec::new(), 0));
+}
+
+#[test]
+fn times_that_have_come_since_a_deletion_are_not_taken_for_deleted_ones() {
+    let mut hub = new_hub();
+    send(&mut hub, "g", &[reading(0, 1, 1), reading(1, 100 * 1_440, 1)]);
+    delete(hub.store(), &whole_stream());
+    let deletion = repository::deletion::of_stream(hub.store(), "s").unwrap().remove(0);
+    let times = [at(0), at(1), NOW + HOUR, at(100 * 1_440)];
+    assert_eq!(times.map(|time| deletion.may_have_taken(time, NOW + DAY)), [false, true, false, true]);
 }
 
 #[test]
@@ -391,7 +405,7 @@ fn only_the_answered_windows_in_a_range_of_years_are_revised() {
 }
 
 #[test]
-fn alarms_go_with_their_readings_but_a_raised_one_only_with_its_source() {
+fn alarms_go_with_their_readings_but_a_raised_one_only_with_its_source_and_a_resend_adds_none() {
     let mut hub = new_hub();
     send(&mut hub, "g", &minutes(0..5));
     register(hub.store(), "high", json!({"sql": "SELECT v FROM s WHERE v > 1", "alarm": true}), NOW).unwrap();
@@ -408,14 +422,19 @@ fn alarms_go_with_their_readings_but_a_raised_one_only_with_its_source() {
         };
         (minute as u64, "s".to_owned(), alarm)
     };
-    send_status(&mut hub, "g", &Status::Alarms((0..3).map(alarm).collect()), NOW);
-    hub.write(alarms::publish).unwrap();
-    assert_eq!(row_counts(hub.store(), ["alarm", "result"], NOW), [3, 3]);
+    // Sends the same alarms each time, and returns how many are listed, raised and kept as results.
+    let send_alarms = |hub: &mut Hub| {
+        send_status(hub, "g", &Status::Alarms((0..3).map(alarm).collect()), NOW);
+        hub.write(alarms::publish).unwrap();
+        let listed = repository::alarms::latest(hub.store()).unwrap().len();
+        let raised = repository::alarms::raised(hub.store()).unwrap().len();
+        (listed, raised, row_counts(hub.store(), ["result"], NOW)[0])
+    };
+    assert_eq!(send_alarms(&mut hub), (3, 1, 3));
     delete(hub.store(), &between(at(1), at(5)));
-    assert_eq!(row_counts(hub.store(), ["alarm", "result"], NOW), [2, 1]);
-    assert_eq!(repository::alarms::raised(hub.store()).unwrap().len(), 1);
+    assert_eq!(send_alarms(&mut hub), (2, 1, 1));
     delete(hub.store(), &of_gateway("g"));
-    assert_eq!(row_counts(hub.store(), ["alarm", "result"], NOW), [0, 0]);
+    assert_eq!(send_alarms(&mut hub), (0, 0, 0));
 }
 
 #[test]
@@ -446,7 +465,10 @@ fn a_counter_that_spans_a_deleted_range_says_so_until_the_range_is_filled_again(
     for (aggregate, window) in [("increase(v)", 0..2), ("increase(v)", 6..8), ("sum(v)", 0..8)] {
         assert!(gaps(&hub, aggregate, window).is_empty());
     }
-    send(&mut hub, "g", &(2..5).map(|minute| counter(minute + 6, minute)).collect::<Vec<_>>());
+    // Other readings at the gap's two ends do not fill it.
+    send(&mut hub, "g", &[counter(8, 2), counter(9, 4)]);
+    assert_eq!(gaps(&hub, "increase(v)", 0..8).len(), 1);
+    send(&mut hub, "g", &[counter(10, 3)]);
     assert!(gaps(&hub, "increase(v)", 0..8).is_empty());
 }
 

@@ -45,7 +45,10 @@ fn imported_and_live_readings_go_only_when_confirmed_and_new_ones_are_stored() {
     let notes = import("");
     assert!(notes.contains("`weir delete`") && notes.contains("--on-overlap skip"), "{notes}");
     site.await_value(sum, 145 - 2 - 3 - 4);
-    import("--on-overlap skip");
+    let notes = import("--on-overlap skip");
+    assert!(notes.contains("3 of 10 messages are skipped, as `weir delete`"), "{notes}");
+    site.await_value(sum, 145 - 2 - 3 - 4);
+    import("--on-overlap skip --restore-deleted");
     site.await_value(sum, 145);
 
     // This process tells central nothing, which has the ids of the live device in memory.
@@ -56,5 +59,7 @@ fn imported_and_live_readings_go_only_when_confirmed_and_new_ones_are_stored() {
     send(7);
     site.await_value(sum, 7);
     import("--on-overlap skip");
+    site.await_value(sum, 7);
+    import("--on-overlap skip --restore-deleted");
     site.await_value(sum, 52);
 }

@@ -1,6 +1,7 @@
--- Version 2 of the store's schema. Beside these tables, two columns of version 1 take a further value:
+-- Version 2 of the store's schema. Beside these tables, three columns of version 1 take further values:
 --   slice.aged is 3 for a row that retention has merged with its neighbours.
 --   change.writer is -1 for a row that is kept for the continuous query "/<name>" in its stream.
+--   thinning.slice is negative for a period whose readings a migration has found damaged.
 --
 -- A table that is PARTITIONED has a partition on PostgreSQL for each value of `aged` and each month of `period`.
 

@@ -12,7 +12,7 @@ use weir_cdm::time::Time;
 use crate::api::AlarmEvent;
 use crate::database::Transaction;
 use crate::model::continuous::StoredContinuousQuery;
-use crate::repository::{changes, continuous, deletion, results, series};
+use crate::repository::{changes, continuous, deletion, results};
 
 /// The planner marks only so many windows for one change, and this is well below that.
 const MAX_WINDOWS_PER_CHANGE: usize = 1_000;
@@ -27,7 +27,7 @@ pub(super) struct Deleted<'a> {
 
 pub(super) fn revise(tx: &Transaction<'_>, deleted: &Deleted<'_>) -> Result<()> {
     let is_stream = |name: &str| name.to_lowercase() == deleted.stream.to_lowercase();
-    let has_table = series::streams(tx)?.iter().any(|table| is_stream(&table.name));
+    let has_table = deletion::has_table(tx, deleted.stream)?;
     for query in continuous::all(tx)? {
         let tables = weir_query::tables_of(&query.definition.sql).unwrap_or_default();
         if !tables.iter().any(|table| is_stream(table)) {

@@ -96,6 +96,15 @@ fn hole_of_loss(&Loss { from, to, messages, kind }: &Loss) -> Hole {
             (Kind::Dropped, "the journal's end did not survive, so messages may be lost".into())
         }
         LossKind::Dropped => (Kind::Dropped, format!("{messages} messages were dropped")),
+        LossKind::Damaged if messages == 0 => {
+            (Kind::Other, "the store was damaged, so some numbers have only their totals".into())
+        }
+        LossKind::Damaged => (
+            Kind::Other,
+            format!(
+                "the store was damaged, so {messages} readings of text are lost, and numbers may have only their totals"
+            ),
+        ),
     };
     Hole { state: MissingState::Lost, kind, from: Some(from), to: Some(to), cause }
 }

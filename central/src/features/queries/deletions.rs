@@ -15,19 +15,12 @@ use crate::repository::readings::census::{self, Scope};
 use crate::repository::{coverage, deletion, sources};
 
 /// Returns whether a source counts as if central had never heard of it: it is cleared and still empty, and its gateway
-/// shows no sign of sending more. It counts again as soon as the gateway is back with the stream.
+/// cannot send more of it. A gateway that is merely offline may hold readings that it has yet to deliver.
 pub(crate) fn is_gone(gateway: &GatewayRow, stream: &str, cleared: Option<&Cleared>) -> bool {
-    let Some(cleared) = cleared.filter(|cleared| cleared.is_empty) else { return false };
-    let is_before = |time: Time| time <= cleared.time;
-    let has_stayed_away = match gateway.state {
-        GatewayState::Online => false,
-        GatewayState::Revoked | GatewayState::Imported => true,
-        GatewayState::Offline | GatewayState::Stopped => gateway
-            .last_contact
-            .is_none_or(|contact| is_before(contact) && gateway.since.is_some_and(is_before)),
-    };
-    has_stayed_away
-        || gateway.report.as_ref().is_some_and(|report| report.streams.iter().all(|one| one.name != stream))
+    let has_dropped_stream =
+        gateway.report.as_ref().is_some_and(|report| report.streams.iter().all(|one| one.name != stream));
+    let cannot_send = matches!(gateway.state, GatewayState::Revoked | GatewayState::Imported);
+    cleared.is_some_and(|cleared| cleared.is_empty) && (cannot_send || has_dropped_stream)
 }
 
 /// Returns a source's spans and losses, without those that only tell of the time before it was cleared.
@@ -52,8 +45,8 @@ pub(crate) fn spans_and_losses(
     Ok((spans, losses))
 }
 
-/// Returns the gaps that deletions have left in a window of a stream. A gap is over once readings have been stored
-/// again from its first period to its last, as by the import of a corrected file.
+/// Returns the gaps that deletions have left in a window of a stream. A gap is over once it has as many readings
+/// as before, from its first period to its last. The times alone would also be matched by another device's late readings.
 pub(super) fn gaps(db: &Reader, stream: &str, window: &Range<Time>) -> Result<Vec<Missing>> {
     let mut gaps = Vec::new();
     for stored in deletion::gaps(db, stream, window)? {
@@ -61,7 +54,7 @@ pub(super) fn gaps(db: &Reader, stream: &str, window: &Range<Time>) -> Result<Ve
             continue;
         };
         let present = census::take(db, &Scope { source: source.id, times: periods.clone() })?.inside;
-        if present.periods.as_ref() != Some(&periods) {
+        if present.periods.as_ref() != Some(&periods) || present.readings < stored.readings {
             gaps.push(Missing {
                 gateway: source.gateway,
                 stream: source.stream,

@@ -18,6 +18,7 @@ use weir_cdm::time::Time;
 
 use self::copier::Copier;
 use self::cursor::Cursor;
+use super::coverage;
 use super::readings::{rebuild_period_totals, v1};
 use crate::database::{Location, Store, Transaction, is_retryable};
 
@@ -75,6 +76,8 @@ impl Store {
                 return Ok(rows);
             };
             let rows = tx.copy_tables(other, &CONVERTED_TABLES, now, &progress)?;
+            // The copier finds again whatever damage an unfinished migration has recorded.
+            coverage::remove_damage(tx)?;
             let mut copier = Copier::new(Cursor::START);
             while let Some(segment) = copier.copy_segment(&old, tx)? {
                 (0..segment.groups).for_each(|_| progress());

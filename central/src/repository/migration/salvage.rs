@@ -9,11 +9,11 @@ use weir_cdm::policy::Detail;
 use weir_cdm::time::rfc3339;
 use weir_query::source::{BlockSummary, StoredBlock, StoredGroup, TimedGroup};
 
-use crate::database::{Reader, Transaction, params};
+use crate::database::{Reader, Transaction};
 use crate::repository::encoding::blob;
 use crate::repository::readings::v1::{EncodedBlock, EncodedGroup, GroupKey};
 use crate::repository::readings::weight;
-use crate::repository::sources;
+use crate::repository::{coverage, sources};
 
 pub(super) struct OldGroup {
     pub device: i64,
@@ -23,6 +23,7 @@ pub(super) struct OldGroup {
     /// The number of its rows in the old table of blocks.
     pub blocks_read: u64,
     pub lost_readings: u64,
+    has_damaged_block: bool,
     /// What is damaged and what became of it, in words for the log.
     damage: Vec<String>,
 }
@@ -39,6 +40,7 @@ impl OldGroup {
         }
         let mut blocks = Vec::with_capacity(encoded_blocks.len());
         let mut lost_readings = 0;
+        let mut has_damaged_block = false;
         for encoded in &encoded_blocks {
             // A counter's increase cannot be placed in time without the clock.
             let is_usable = |block: &StoredBlock| clock.is_some() || !matches!(block.kind, Kind::Counter(_));
@@ -46,6 +48,7 @@ impl OldGroup {
                 blocks.push(block);
                 continue;
             }
+            has_damaged_block = true;
             let sql =
                 "SELECT name, text FROM series JOIN measure ON measure.id = measure WHERE series.id = ?";
             let (name, is_text): (String, bool) = db.first(sql, [encoded.series])?.unwrap_or_default();
@@ -67,17 +70,18 @@ impl OldGroup {
             timed: TimedGroup::new(group, timing),
             blocks_read: encoded_blocks.len() as u64,
             lost_readings,
+            has_damaged_block,
             damage,
         })
     }
 
-    /// Names any damage in the log. Lost readings are recorded as a thinning, which is the one kind of loss that leaves
-    /// the rest of a slice stored, so that answers about their time say that readings are missing.
+    /// Names any damage in the log, and has answers list the period of a damaged block as missing. That goes for numbers
+    /// too, as they may have been a counter's, whose growth up to the next reading is then unknown.
     pub fn report_damage(&self, tx: &Transaction<'_>, source: i64) -> Result<()> {
         if self.damage.is_empty() {
             return Ok(());
         }
-        let StoredGroup { period, slice, .. } = self.timed.group;
+        let period = self.timed.group.period;
         let names = sources::find(tx, source)?.context("the store is damaged: readings have no source")?;
         let device: Option<String> = tx.first("SELECT dimensions FROM device WHERE id = ?", [self.device])?;
         tracing::warn!(
@@ -88,14 +92,10 @@ impl OldGroup {
             rfc3339(period.start),
             self.damage.join(", and ")
         );
-        if self.lost_readings == 0 {
-            return Ok(());
+        if self.has_damaged_block {
+            coverage::add_damage(tx, source, period, self.lost_readings)?;
         }
-        let sql = "INSERT INTO thinning VALUES (?, ?, ?, ?, ?) ON CONFLICT (source, slice) DO UPDATE SET
-                     earliest = CASE WHEN excluded.earliest < thinning.earliest THEN excluded.earliest ELSE thinning.earliest END,
-                     latest = CASE WHEN excluded.latest > thinning.latest THEN excluded.latest ELSE thinning.latest END";
-        let latest = period.start.saturating_add(period.length - 1);
-        tx.run(sql, params![source, slice, period.start, latest, self.lost_readings])
+        Ok(())
     }
 }
 

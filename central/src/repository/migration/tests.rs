@@ -293,11 +293,30 @@ fn damaged_blobs_cost_only_what_they_held() {
 
     let modes = answer(&store, "SELECT count(mode) FROM s");
     assert_eq!(modes["rows"][0][0]["value"], 6);
-    assert_eq!(modes["missing"][0]["state"], "lost", "{modes}");
+    let [missing] = &modes["missing"].as_array().unwrap()[..] else { panic!("{modes}") };
+    assert_eq!([&missing["state"], &missing["kind"]], ["lost", "other"]);
+    assert!(
+        missing["cause"].as_str().unwrap().contains("damaged, so 2 readings of text are lost"),
+        "{missing}"
+    );
     let sql =
         "SELECT count(level) FROM s WHERE time >= '2024-05-01T00:00:10Z' AND time < '2024-05-01T00:02:10Z'";
     let count = answer(&store, sql)["rows"][0][0].take();
     assert!(count["low"].as_u64().unwrap() <= 4 && count["high"].as_u64().unwrap() >= 4, "{count}");
+}
+
+#[test]
+fn a_counter_names_a_damaged_block_before_its_window_also_in_a_copy_of_an_unfinished_migration() {
+    let place = old_store(|tx| {
+        (0..3).for_each(|at| add(tx, 1, &minute(1, START + at * MINUTE, 1 + at)));
+        tx.run("UPDATE total SET items = ? WHERE series = 12 AND slice = 2", [vec![1_u8, 255]]).unwrap();
+    });
+    assert!(open_within(&place, 1).is_none());
+    for store in [as_it_is(&place).copy().unwrap(), Store::open(&place.location).unwrap()] {
+        let increase = answer(&store, "SELECT increase(energy) FROM s WHERE time >= '2024-05-01T00:02:00Z'");
+        assert_eq!(increase["missing"][0]["from"], "2024-05-01T00:01:00Z", "{increase}");
+        assert_eq!(number(&store, "SELECT count(*) FROM thinning"), 1);
+    }
 }
 
 #[test]
@@ -354,4 +373,35 @@ fn a_users_view_of_the_old_tables_is_named_and_not_dropped() {
         as_it_is(&place).write_migration(|tx| tx.batch("DROP VIEW my_counts")).unwrap();
     }
     assert_eq!(groups(&Store::open(&place.location).unwrap()).len(), 1);
+}
+
+#[test]
+fn a_role_that_could_read_the_whole_store_still_can() {
+    let place = varied_store();
+    // SQLite has no roles.
+    let Location::Postgres { url, .. } = &place.location else { return };
+    let (url, password) = (url.expose(), postgres::PASSWORD);
+    postgres::sql(
+        url,
+        &format!(
+            r#"CREATE ROLE "Reader" LOGIN PASSWORD '{password}'; GRANT USAGE ON SCHEMA weir TO "Reader";
+               GRANT SELECT ON ALL TABLES IN SCHEMA weir TO "Reader";
+               GRANT SELECT ON ALL SEQUENCES IN SCHEMA weir TO "Reader";
+               CREATE ROLE viewer; GRANT SELECT ON weir.totals, weir.total TO viewer"#
+        ),
+    );
+    let as_reader = Location::from(OsString::from(url.replace("//weir:", "//Reader:")));
+    let expected = contents(&as_it_is(&place));
+    let check = || {
+        let store = Store::open_existing(&as_reader).unwrap();
+        assert_eq!(contents(&store), expected);
+        assert_eq!(contents(&store.copy().unwrap()), expected);
+    };
+    check();
+    assert!(open_within(&place, 1).is_none());
+    check();
+    Store::open(&place.location).unwrap();
+    check();
+    let of_viewer = "SELECT table_name FROM information_schema.table_privileges WHERE grantee = 'viewer'";
+    assert_eq!(postgres::sql(url, of_viewer), ["totals"]);
 }

@@ -14,7 +14,7 @@ use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use weir_analysis::accuracy::AccuracyMeter;
 use weir_analysis::cost::{Cost, CostMeter};
 use weir_analysis::links::Links;
@@ -77,6 +77,9 @@ pub struct Options {
     /// Choose what happens if the store already has readings of the same series and times
     #[arg(long, value_enum, default_value_t, requires = "db")]
     on_overlap: OnOverlap,
+    /// With --on-overlap skip, also store the readings of times that `weir delete` has removed
+    #[arg(long, requires = "db")]
+    restore_deleted: bool,
     #[command(flatten)]
     link: LinkOptions,
     /// Print the report in this format
@@ -113,6 +116,10 @@ struct Outcome {
 }
 
 pub fn run(options: &Options) -> Result<()> {
+    ensure!(
+        !options.restore_deleted || options.on_overlap == OnOverlap::Skip,
+        "--restore-deleted needs --on-overlap skip, which leaves out the readings that the store still has"
+    );
     let policy =
         input::surveyed_policy_for(&options.file, options.policy.as_deref(), options.stream.as_deref())?;
     let messages = SortedMessages::open(&options.file, &policy.policy)?;
@@ -152,14 +159,15 @@ impl Job<'_> {
                 policy: &self.policy,
                 compiler: &self.compiler,
                 lag: self.options.lag,
+                restores_deleted: self.options.restore_deleted,
             };
             self.skipped = Skipped::find(&input, store, self.target.gateway)?;
         }
         // The seed decides the run number, which is in every frame and by which the store knows a frame that it
         // has. It comes from a hash of the messages, so importing the same ones again changes nothing.
         let mut seed = self.messages.fingerprint.0.wrapping_add(self.skipped.messages);
-        if self.options.on_overlap == OnOverlap::Skip {
-            // Whatever the store lacks is wanted, so the frames must not be taken for those that were deleted.
+        if self.options.restore_deleted {
+            // The frames must not be taken for those that were deleted.
             let deletions = deletion::of_stream_at(store, self.target.gateway_id(), &policy.name)?;
             seed = seed.wrapping_add((deletions.len() as u64) << 32);
         }
@@ -176,7 +184,7 @@ impl Job<'_> {
         };
         let (outcome, counts) = imported?;
         counts.suggest_compaction();
-        counts.note_deleted("To store them anew, give --on-overlap skip.");
+        counts.note_deleted("To store them anew, give --on-overlap skip --restore-deleted.");
         if counts.known > 0 {
             eprintln!(
                 "note: the store has this file already, so {} of its {} frames change nothing",
@@ -270,9 +278,8 @@ impl Job<'_> {
                 output::escape_controls(&notice.cause)
             );
         }
-        if let Some(note) = self.skipped.note() {
-            eprintln!("note: {note}");
-        } else if ledger.counted == 0 {
+        self.skipped.notes().for_each(|note| eprintln!("note: {note}"));
+        if self.skipped.messages == 0 && ledger.counted == 0 {
             bail!("none of the file's messages gave a reading; `weir decode` shows how a capture is read");
         }
         let budget_use = self.options.budget.map(|budget| BudgetUse {

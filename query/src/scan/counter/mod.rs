@@ -129,6 +129,10 @@ impl Scan<'_> {
             let shares = shares(view, column, index, runs);
             let Kind::Counter(counter) = block.kind else {
                 if shares.is_empty() {
+                    // This may be what damage has left of the last reading before the window.
+                    if view.group.period.start < side.window.start {
+                        pass.depends_on.start = view.group.period.start;
+                    }
                     continue;
                 }
                 let function = &self.context.plan.aggregates[pass.aggregate].name;
