@@ -33,6 +33,9 @@ pub(crate) enum Lock {
     Gateway(i32),
     /// Held to add a dimension or a measure, or to change a unit. Gateways share those rows, so two centrals that wrote
     /// them in different orders would otherwise wait for each other.
+    ///
+    /// Nobody takes it while a file is being imported. The import, or a writer that waits for one of its rows, would
+    /// hold it for minutes, and stop every central that meets any new column.
     Columns,
     /// Held to migrate the schema or to add a partition.
     Schema,

@@ -41,7 +41,7 @@ impl Transaction<'_> {
     }
 
     /// Returns for each given row the id that the subquery `find` selects. The rows for which it selects none are first
-    /// inserted into `table`, which has columns of the same names, in their order and under `lock`.
+    /// inserted, in their order and under `lock`, into `table`, which has columns of the same names.
     pub(crate) fn find_or_insert_for(
         &self,
         given: &Given,

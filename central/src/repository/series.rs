@@ -2,8 +2,8 @@
 //!
 //! A device is a set of values for its stream's dimensions, such as `pump = 3`. A measure is a quantity
 //! that devices report, and a series is one measure of one device. Unlike the numbers in a gateway's
-//! catalogue, these ids last until their source is deleted. Each `_ids` function adds the rows that are new, and takes a few statements
-//! however many it is given.
+//! catalogue, these ids last until their source is deleted. Each `_ids` function adds the rows that are new, and takes a
+//! few statements however many it is given.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 

@@ -1,6 +1,7 @@
 //! What the hub stores and acknowledges, and when it wants to be woken.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -9,7 +10,7 @@ use weir_cdm::control::{self, Control, Status};
 use weir_cdm::frame::{Ack, Catalogue, Chain, Slice, TimedFrame, Tombstone};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::time::{self, MINUTE, Time};
-use weir_central::database::Store;
+use weir_central::database::{Store, Transaction};
 use weir_central::features::fleet;
 use weir_central::features::ingest::Ingest;
 use weir_central::hub::{Changes, Hub};
@@ -21,6 +22,9 @@ use weir_testkit::frames::{frame, message};
 use weir_testkit::{postgres, totals_of};
 
 use crate::{NOW, new_hub};
+
+const WAITING_WRITERS: &str =
+    "SELECT pid FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()";
 
 fn time_of(position: u64) -> Time {
     time::floor(NOW, MINUTE) - 1_000 * MINUTE + position as i64 * MINUTE
@@ -219,20 +223,35 @@ fn a_first_frame_with_50_devices_takes_no_more_statements_than_one_with_one() {
     assert_eq!(first_frame(50), first_frame(1));
 }
 
+/// Returns a hub whose store another program has then changed with `sql`. On SQLite the store is in `file`.
+fn hub_changed_by(sql: &str, file: &Path) -> Hub {
+    if let (store, Some(url)) = new_store() {
+        let hub = Hub::new(store, 0, NOW).unwrap();
+        postgres::sql(&url, &format!("SET search_path = weir; {sql}"));
+        return hub;
+    }
+    let hub = Hub::new(Store::open(file).unwrap(), 0, NOW).unwrap();
+    rusqlite::Connection::open(file).unwrap().execute_batch(sql).unwrap();
+    hub
+}
+
+#[test]
+fn a_refusal_that_cannot_be_answered_fails_no_other_frame() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let blob = if postgres::is_chosen() { "'\\xff'" } else { "x'ff'" };
+    let damage = format!("INSERT INTO gateway (id, state, report) VALUES ('bad', 'offline', {blob})");
+    let mut hub = hub_changed_by(&damage, file.path());
+    let mut undecodable = reading_at(0);
+    undecodable["groups"][0]["device"] = 9.into();
+    hub.handle_messages(&[message("bad", &undecodable), frame_at(0)], NOW).unwrap();
+    assert_eq!((acknowledged(&mut hub), hub.counts().refused), (vec![(0, 1)], 1));
+}
+
 #[test]
 fn a_frame_that_the_database_refuses_ends_its_own_chain_and_no_other() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let columns = "(source) WHERE generation = 13 AND start IN (3, 4)";
-    let store = if let (store, Some(url)) = new_store() {
-        postgres::sql(&url, &format!("CREATE UNIQUE INDEX refusal ON weir.slice {columns}"));
-        store
-    } else {
-        let store = Store::open(file.path()).unwrap();
-        let other = rusqlite::Connection::open(file.path()).unwrap();
-        other.execute_batch(&format!("CREATE UNIQUE INDEX refusal ON slice {columns}")).unwrap();
-        store
-    };
-    let mut hub = Hub::new(store, 0, NOW).unwrap();
+    let index = "CREATE UNIQUE INDEX refusal ON slice (source) WHERE generation = 13 AND start IN (3, 4)";
+    let mut hub = hub_changed_by(index, file.path());
     let pairs = chain("good", 1, 0..12).into_iter().zip(chain("bad", 13, 0..12));
     let messages: Vec<_> = pairs.flat_map(|(good, bad)| [good, bad]).collect();
     for batch in [&messages[..2], &messages[2..20], &messages[20..]] {
@@ -294,10 +313,11 @@ fn two_writers_that_add_the_same_measures_in_opposite_orders_do_not_deadlock() {
                     frame["catalogue"]["entries"][1]["measure"]["name"] = measure.into();
                     intake.accept(gateway, "s", &message(gateway, &frame).payload)?;
                     // The first writer goes on once the second waits for it.
-                    let waiting = "SELECT pid FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()";
                     if (gateway, position) == ("g", 0) {
                         has_begun.wait();
-                        weir_testkit::eventually("the other waits", || postgres::sql(&url, waiting).pop());
+                        weir_testkit::eventually("the other waits", || {
+                            postgres::sql(&url, WAITING_WRITERS).pop()
+                        });
                     }
                 }
                 Ok(())
@@ -311,4 +331,31 @@ fn two_writers_that_add_the_same_measures_in_opposite_orders_do_not_deadlock() {
     });
     let counts = &query(&store, "SELECT count(x), count(y) FROM s WHERE gateway != 'f'", NOW)["rows"][0];
     assert_eq!([&counts[0]["value"], &counts[1]["value"]], [2, 2]);
+}
+
+#[test]
+fn an_import_holds_up_only_a_writer_that_adds_the_same_measure() {
+    // SQLite has one writer at a time.
+    let (store, Some(url)) = new_store() else { return };
+    let add = |tx: &Transaction<'_>, gateway: &str, measure: &str| {
+        let mut frame = reading_at(0);
+        frame["catalogue"]["entries"][1]["measure"]["name"] = measure.into();
+        gateways::add(tx, gateway, GatewayState::Imported)?;
+        let payload = message(gateway, &frame).payload;
+        Ingest::default().write(tx, NOW, |mut intake| intake.accept(gateway, "s", &payload))
+    };
+    let write = |gateway, measure| open_store(&url).write_for([gateway], |tx| add(tx, gateway, measure));
+    // With the dimension in place, only the measures are new.
+    write("first", "v").unwrap();
+    std::thread::scope(|scope| {
+        let imported = store.write_import("file", |tx| {
+            add(tx, "file", "x")?;
+            scope.spawn(|| write("same", "x").unwrap());
+            weir_testkit::eventually("the writer waits", || postgres::sql(&url, WAITING_WRITERS).pop());
+            write("other", "y")
+        });
+        imported.unwrap();
+    });
+    let counts = &query(&store, "SELECT count(x), count(y) FROM s", NOW)["rows"][0];
+    assert_eq!([&counts[0]["value"], &counts[1]["value"]], [2, 1]);
 }

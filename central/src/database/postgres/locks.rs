@@ -27,10 +27,22 @@ pub(super) fn statements(locks: &[Lock]) -> String {
         };
         let class = key(alike[0]).0;
         let ids: Vec<_> = alike.iter().map(|lock| key(*lock).1.to_string()).collect();
-        format!("SELECT count({function}({class}, id)) FROM unnest('{{{}}}'::int[]) AS id;", ids.join(","))
+        let ids = ids.join(",");
+        let condition = if alike[0] == Lock::Columns { unless_importing() } else { String::new() };
+        format!("SELECT count({function}({class}, id)) FROM unnest('{{{ids}}}'::int[]) AS id {condition};")
     };
     locks
         .chunk_by(|one, next| matches!((one, next), (Lock::Gateway(_), Lock::Gateway(_))))
         .map(statement)
         .collect()
+}
+
+/// Returns a WHERE clause that holds while no transaction on this store, not even this one, has [`Lock::Import`].
+fn unless_importing() -> String {
+    let (class, id) = key(Lock::Import);
+    format!(
+        "WHERE NOT EXISTS (SELECT FROM pg_locks JOIN pg_database ON pg_database.oid = pg_locks.database
+           WHERE datname = current_database() AND locktype = 'advisory' AND mode = 'ShareLock'
+           AND classid = {class} AND objid = {id} AND objsubid = 2)"
+    )
 }

@@ -208,7 +208,8 @@ impl Batch<'_> {
     }
 
     fn refuse(&mut self, frame: &Incoming<'_>, error: Error) -> Result<()> {
-        self.answer_refusal(frame.gateway, frame.message, &error)?;
+        // The answer fails if the gateway's own record is damaged, which must not fail the others' frames.
+        let error = self.answer_refusal(frame.gateway, frame.message, &error).err().unwrap_or(error);
         self.count_refusal(&control::frame_topic(frame.gateway, frame.stream), error)
     }
 
