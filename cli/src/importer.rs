@@ -90,7 +90,7 @@ impl FrameCounts {
     pub fn suggest_compaction(&self) {
         if self.stored >= LARGE_IMPORT_FRAMES {
             eprintln!(
-                "note: `weir compact` makes the store smaller and faster; a central does that by itself"
+                "note: `weir compact` compresses the store and speeds up its queries; a central does that by itself"
             );
         }
     }

@@ -118,7 +118,7 @@ pub enum Command {
     Backup(backup::BackupOptions),
     /// Fill an empty store from a backup or from another store
     Restore(backup::RestoreOptions),
-    /// Make a store smaller and faster now, even while central is using it
+    /// Compact a store's readings now, even while central is using it
     ///
     /// Central compacts readings in the background, so this is for a store that `weir ingest` or
     /// `weir simulate --db` has filled, and for freeing disk space. It also migrates the store of

@@ -90,9 +90,10 @@ fn retention_empties_partitions_which_are_dropped_and_made_again_for_late_readin
 
     age_into_days(fixture.store(), NOW);
     until("autovacuum is out of the way", || fixture.try_drop());
-    for table in ["chunk", "hour_total", "period_total"] {
+    for table in ["chunk", "period_total"] {
         assert_eq!(fixture.partitions(table), ["aged3_2024_05", "aged3_2024_06"], "{table}");
     }
+    assert_eq!(fixture.partitions("hour_total"), [""; 0], "a day has no totals of hours");
     // This connection has written to the partition that another has dropped.
     fixture.send(MAY + DAY);
     compact(fixture.store());

@@ -71,6 +71,8 @@ CREATE INDEX period_total_by_source ON period_total (source, period);
 -- Only the view `totals` states this condition. Central's statements always name their sources, and without statistics
 -- the planner might otherwise read the whole fleet's rows for them.
 CREATE INDEX period_total_by_time ON period_total (period) WHERE blocks > 0;
+-- The view `hourly_totals` takes periods of an hour or more from here, as `hour_total` leaves them out.
+CREATE INDEX period_total_long ON period_total (source, period) WHERE length >= 3600000;
 
 CREATE VIEW packed_total AS
 SELECT *, max_at - min_at = 128 AS is_wide FROM (
@@ -172,6 +174,9 @@ FROM (
     UNION ALL
     SELECT numeric_series.*, period, length, exponent, rounded, count, sum, min, max
     FROM block_total JOIN numeric_series USING (source, subject) WHERE is_recent
+    UNION ALL
+    SELECT numeric_series.*, period, length, exponent, rounded, count, sum, min, max
+    FROM block_total JOIN numeric_series USING (source, subject) WHERE NOT is_recent AND length >= 3600000
 ) AS compacted_and_recent;
 
 CREATE VIEW daily_totals AS

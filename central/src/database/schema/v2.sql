@@ -40,6 +40,7 @@ CREATE TABLE segment (
     day INTEGER NOT NULL,
     start INTEGER NOT NULL,         -- of the earliest period, in milliseconds
     stop INTEGER NOT NULL,          -- the latest end of a period
+    longest_period INTEGER NOT NULL,
     first_slice INTEGER NOT NULL,
     last_slice INTEGER NOT NULL,
     periods INTEGER NOT NULL,       -- the number of different pairs of a period and a slice
@@ -65,8 +66,9 @@ CREATE TABLE chunk (
 ) PARTITIONED;
 CREATE INDEX chunk_by_segment ON chunk (segment);
 
--- A segment's totals by hour. A row's period is the shortest that holds those which it adds up. A period that does not
--- fit in one hour has a row of its own. Values count units of 10^exponent, and are 0 for a device's rows.
+-- A segment's totals by hour. A row's period is the shortest that holds those which it adds up. A period that crosses
+-- the edge of an hour has a row of its own, and one of an hour or more has none. Values count units of 10^exponent, and
+-- are 0 for a device's rows.
 CREATE TABLE hour_total (
     subject INTEGER NOT NULL,
     period INTEGER NOT NULL,
@@ -83,7 +85,7 @@ CREATE TABLE hour_total (
     PRIMARY KEY (subject, period, segment, part, aged)
 ) WITHOUT ROWID PARTITIONED;
 
--- The same by day.
+-- The same by day, for periods of every length.
 CREATE TABLE day_total (
     subject INTEGER NOT NULL,
     period INTEGER NOT NULL,

@@ -199,15 +199,15 @@ impl NewSegment {
         let slices = || self.keys.iter().map(|(_, slice)| *slice).filter(|slice| *slice > 0);
         let (first_slice, last_slice) = (slices().min().unwrap_or(0), slices().max().unwrap_or(0));
         let SourceDay { source, day } = self.day;
-        let (periods, weight) = (self.keys.len() as u64, self.weight);
+        let (periods, weight, longest) = (self.keys.len() as u64, self.weight, self.longest_period_millis);
         let id = tx.insert(
-            "INSERT INTO segment (source, day, start, stop, first_slice, last_slice, periods, weight, aged)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            params![source, day, start_millis, stop_millis, first_slice, last_slice, periods, weight, aged],
+            "INSERT INTO segment (source, day, start, stop, longest_period, first_slice, last_slice, periods, weight, aged)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            params![source, day, start_millis, stop_millis, longest, first_slice, last_slice, periods, weight, aged],
         )?;
         // Queries look back by a source's longest period, and retention's hours and days may be longer than any frame's.
         let sql = "UPDATE source SET longest_period = ?2 WHERE id = ?1 AND longest_period < ?2";
-        tx.run(sql, [source, self.longest_period_millis])?;
+        tx.run(sql, [source, longest])?;
         for chunks in &self.chunks {
             chunks.store(tx, id, aged)?;
         }

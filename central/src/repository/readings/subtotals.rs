@@ -15,7 +15,7 @@ use super::keys::{
 use super::pushdown::{Part, Pushdown};
 use super::recent::Cursor;
 use super::stretches::Stretches;
-use super::totals::{SUBTOTAL_COLUMNS, Unit};
+use super::totals::{SUBTOTAL_COLUMNS, Unit, is_long};
 use crate::database::{FromRow, Integers, Reader, params};
 use crate::repository::encoding::{chunk, group};
 
@@ -82,6 +82,12 @@ impl Batch {
             }
         }
 
+        if self.longest_period_millis >= HOUR_MILLIS
+            && visit_long_periods(db, &sources, &keys, &stretches.hours, visit)?.is_break()
+        {
+            return Ok(ControlFlow::Break(()));
+        }
+
         let server = server.filter(|_| self.subjects.len() > FEW_DEVICES);
         if visit_periods(db, &keys, server.as_ref(), stretches.periods, visit)?.is_break() {
             return Ok(ControlFlow::Break(()));
@@ -142,6 +148,33 @@ fn visit_totals(
         }
     }
     Ok(flow)
+}
+
+/// Visits the periods that the totals of hours leave out, in the stretches that are read from those totals.
+fn visit_long_periods(
+    db: &Reader,
+    sources: &[i64],
+    subject_keys: &[i64],
+    stretches: &[Range<i64>],
+    visit: Visitor<'_, Subtotal>,
+) -> Result<ControlFlow<()>> {
+    let Some((first, last)) = stretches.first().zip(stretches.last()) else {
+        return Ok(ControlFlow::Continue(()));
+    };
+    let sql = format!(
+        "SELECT DISTINCT day FROM segment WHERE source {} AND day >= ?2 AND day < ?3 AND longest_period >= ?4",
+        db.in_list("?1")
+    );
+    let visit: Visitor<'_, Subtotal> =
+        &mut |subtotal| if is_long(subtotal.period) { visit(subtotal) } else { ControlFlow::Continue(()) };
+    for day in db.all::<i64>(&sql, params![Integers(sources), day_of(first.start), last.end, HOUR_MILLIS])? {
+        let from = stretches.partition_point(|stretch| stretch.end <= day);
+        let to = stretches.partition_point(|stretch| stretch.start < day + DAY_MILLIS);
+        if visit_chunks(db, subject_keys, day, &stretches[from..to], visit)?.is_break() {
+            return Ok(ControlFlow::Break(()));
+        }
+    }
+    Ok(ControlFlow::Continue(()))
 }
 
 /// Visits the stretches that are read period by period, from the server's copy where that pays and else from chunks.

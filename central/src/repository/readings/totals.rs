@@ -1,13 +1,14 @@
 //! A segment's totals by hour and by day, in the tables `hour_total` and `day_total`.
 //!
-//! Each of the two tables covers every block and group of the segment. Those whose periods lie in the same hour or
-//! day are added up, as far as their units allow. A period that crosses the edge of one is kept apart: only blocks or
-//! groups with that same period share its row.
+//! Blocks and groups whose periods lie in the same hour or day are added up, as far as their units allow. A period that
+//! crosses the edge of one is added up only with those that are equal to it. The days cover all of a segment. The hours
+//! leave out its *long periods*, of an hour or more, whose rows would only repeat the chunks at several times their size.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use weir_cdm::time::MILLISECOND;
+use weir_cdm::frame::Period;
+use weir_cdm::time::{HOUR, MILLISECOND};
 use weir_query::source::{StoredGroup, Subject, Subtotal};
 
 use super::keys::{DAY_MILLIS, HOUR_MILLIS, read_period, start_millis, stop_millis, subject_key, subject_of};
@@ -41,6 +42,10 @@ impl Unit {
     }
 }
 
+pub(super) fn is_long(period: Period) -> bool {
+    period.length >= HOUR
+}
+
 impl FromRow for Subtotal {
     fn from_row(row: &Row<'_>) -> Result<Self> {
         Ok(Self {
@@ -69,6 +74,9 @@ impl NewTotals {
     }
 
     pub fn add(&mut self, device: i64, group: &StoredGroup) {
+        if self.unit == Unit::Hour && is_long(group.period) {
+            return;
+        }
         let (own_start, own_stop) = (start_millis(group.period), stop_millis(group.period));
         let unit_start = own_start - own_start.rem_euclid(self.unit.millis());
         let unit_stop = unit_start + self.unit.millis();
