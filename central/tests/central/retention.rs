@@ -3,10 +3,10 @@
 use serde_json::json;
 use weir_cdm::time::{self, DAY, HOUR, MINUTE, SECOND, Time, rfc3339};
 use weir_cdm::units::Span;
-use weir_central::database::Store;
+use weir_central::database::{Store, Transaction};
 use weir_central::hub::Hub;
 use weir_central::model::Retention;
-use weir_central::repository;
+use weir_central::repository::{self, sources};
 use weir_testkit::central::{age_into_days, compact, query, row_counts, totals};
 use weir_testkit::frames::{frame, message};
 use weir_testkit::totals_of;
@@ -129,4 +129,36 @@ fn groups_that_cannot_be_merged_pass_through_every_stage() {
     assert_eq!(totals(hub.store(), "", NOW), totals_of([5]));
     let answer = query(hub.store(), "SELECT payload FROM s WHERE gateway = 'h'", NOW);
     assert!(answer["rows"].to_string().contains("kept"), "{answer}");
+}
+
+#[test]
+fn periods_that_cross_the_edges_of_hours_leave_hours_and_a_counters_increase_exact() {
+    let (mut hub, midnight) = (new_hub(), time::floor(NOW, 7 * DAY) - 7 * DAY);
+    for index in 0..50 {
+        let value = if index < 20 { 1_000 + 5 * index } else { 5 * (index - 19) };
+        let mut frame = frame(&["a"], index as u64, midnight + index * 7 * MINUTE);
+        frame["groups"][0]["length"] = (7 * MINUTE).into();
+        let block = &mut frame["groups"][0]["blocks"][0];
+        let tally =
+            json!({"first": value, "last": value, "increase": 0, "resets": 0, "rollovers": 0, "glitches": 0});
+        block["kind"] = json!({"counter": tally});
+        block["total"] = json!({"count": 1, "sum": value, "min": value, "max": value});
+        block["items"][0][1] = value.into();
+        hub.handle_messages(&[message("g", &frame)], NOW).unwrap();
+    }
+    let policy = "name = 's'\ntopic = 's/{device}'\nperiod = '7m'\ncounters.v = {}";
+    let note_policy =
+        |tx: &Transaction<'_>| sources::set_running_policy(tx, sources::find_or_add(tx, "g", "s")?, policy);
+    hub.store().write(note_policy).unwrap();
+    let rows = |sql| query(hub.store(), sql, NOW)["rows"].clone();
+    let (increase, hours) =
+        ("SELECT increase(v) FROM s", "SELECT time_bucket('1h', time), count(v) FROM s GROUP BY 1");
+    let before = [increase, hours].map(rows);
+    assert_eq!(before[0][0][0], json!({"value": 245, "low": 245, "high": 245}));
+
+    let to_hours = Retention { totals: Some(Span::from_nanos(DAY)), ..Retention::default() };
+    while hub.store().write(|tx| repository::retention::run_step(tx, &to_hours, NOW)).unwrap() {}
+    assert_eq!([increase, hours].map(rows), before);
+    age_into_days(hub.store(), NOW);
+    assert_eq!(rows(increase), before[0]);
 }

@@ -91,6 +91,9 @@ fn run_on_store(location: &Location, request: &DeletionRequest) -> Result<Deleti
 
 fn describe(report: &DeletionReport) -> String {
     let mut text = match (report.readings, report.deleted) {
+        (0, _) if report.kept.is_some() => {
+            "No period lies wholly in the range, so nothing goes.\n".to_owned()
+        }
         (0, true) => "No readings were there to delete.\n".to_owned(),
         (0, false) => "No readings are there to delete.\n".to_owned(),
         (readings, true) => format!("Deleted {}:\n", count_readings(readings)),

@@ -18,8 +18,17 @@ pub(crate) const HOURLY: RollUp = RollUp { length_nanos: HOUR, slice_id: -1 };
 pub(crate) const DAILY: RollUp = RollUp { length_nanos: DAY, slice_id: -2 };
 
 impl RollUp {
-    /// Returns the hour or day that holds the whole of a period, if one does.
+    /// Returns the period that a group is rolled up into, or `None` if it does not fit.
+    ///
+    /// A short period that crosses the edge of an hour counts as an hour by itself. In a day, it would be merged with
+    /// others that have whole hours between them, and neither those hours nor a counter's increase would stay exact.
     fn holding(self, period: Period) -> Option<Period> {
+        let stays_apart = self == HOURLY && period.length < HOUR;
+        self.unit_around(period).or(stays_apart.then_some(period))
+    }
+
+    /// Returns the hour or day that holds the whole of a period, if one does.
+    fn unit_around(self, period: Period) -> Option<Period> {
         let length = self.length_nanos;
         let start = time::floor(period.start, length);
         // At either end of the range of `Time`, a whole hour or day cannot be represented.
