@@ -57,6 +57,7 @@ test-system: build $(VENV)/installed
 test-postgres: build
 	WEIR_TEST_STORE=postgres WEIR_HISTORIES=50 $(CARGO) test $(ALL) --test central --test differential --test world --test main
 	$(CARGO) test $(ALL) --test central -- --ignored
+	WEIR_TEST_STORE=postgres $(CARGO) test $(ALL) --lib migration::
 
 # Also needs chromium.
 test-web: build $(NODE_MODULES)

@@ -83,7 +83,7 @@ pub fn choices(plural: &str, name: &str, known: &[String]) -> String {
     const MAX_LISTED: usize = 40;
     const MIN_SIMILARITY: f64 = 0.5;
     if known.is_empty() {
-        return format!("there are no {plural} yet, as no readings have been stored");
+        return format!("there are no {plural} yet, as the store has no readings");
     }
     let name: String = name.to_lowercase().chars().take(100).collect();
     let guess = known

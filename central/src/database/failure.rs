@@ -89,6 +89,12 @@ impl FailureKind {
     }
 }
 
+/// Returns whether PostgreSQL has given up waiting for a lock, because of the setting `lock_timeout`.
+pub(super) fn is_lock_timeout(error: &anyhow::Error) -> bool {
+    let code = error.downcast_ref().and_then(tokio_postgres::Error::code);
+    code == Some(&tokio_postgres::error::SqlState::LOCK_NOT_AVAILABLE)
+}
+
 #[cfg(test)]
 mod tests {
     use super::FailureKind::{self, BadData, Full, Transient, Unreadable};

@@ -136,7 +136,7 @@ impl Reader {
     }
 
     /// Returns whether the connection leads to a PostgreSQL server that takes no writes.
-    pub(crate) fn is_read_only(&self) -> bool {
+    pub fn is_read_only(&self) -> bool {
         self.backend.is_read_only()
     }
 

@@ -152,16 +152,9 @@ impl Store {
     /// migration.
     pub(crate) fn write_migration<T>(
         &self,
-        step: impl FnOnce(&Transaction<'_>) -> Result<T>,
+        mut step: impl FnMut(&Transaction<'_>) -> Result<T>,
     ) -> Result<Option<T>> {
-        let tx = Transaction::begin(&self.reader, Vec::new())?;
-        tx.backend.prepare_migration()?;
-        if !tx.has_v1_tables()? {
-            return Ok(None);
-        }
-        let outcome = step(&tx)?;
-        tx.commit()?;
-        Ok(Some(outcome))
+        schema::in_migration(&self.reader, |tx| tx.has_v1_tables()?.then(|| step(tx)).transpose())
     }
 }
 

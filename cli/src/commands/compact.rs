@@ -27,6 +27,7 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     let location = options.store.location()?;
     let as_found = Store::open_existing(&location)?;
+    ensure!(!as_found.is_read_only(), "{location} takes no writes; if it is a replica, name its primary");
     let (size_before, needed_migration) = (as_found.size_in_bytes()?, as_found.needs_migration());
     drop(as_found);
     let store = store::open(&location)?;

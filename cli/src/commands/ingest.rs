@@ -113,7 +113,7 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let ((), counts) = imported?;
     counts.note_deleted(
-        "To store them anew, name another --gateway, or run `weir simulate --db --on-overlap skip --restore-deleted` on the file that they were made from.",
+        "To store them anew, run `weir simulate --db --on-overlap skip --restore-deleted` on the file that they were made from.",
     );
     if let Some(first) = first_unreadable {
         bail!(

@@ -197,6 +197,12 @@ fn reclaiming_returns_the_space_of_deleted_rows_on_both_engines() {
     fixture.store().reclaim_space(false).unwrap();
     assert_eq!(fixture.partitions("chunk"), ["aged3_2024_05"]);
     assert!(bytes() > 1_000_000);
+    // A reader keeps the table from being rewritten, and does not keep the command waiting.
+    let mut reader = postgres::Client::connect(&fixture.url, postgres::NoTls).unwrap();
+    reader.batch_execute("BEGIN; SELECT count(*) FROM weir.unobserved").unwrap();
+    fixture.store().reclaim_space(true).unwrap();
+    assert!(bytes() > 1_000_000);
+    reader.batch_execute("COMMIT").unwrap();
     fixture.store().reclaim_space(true).unwrap();
     assert!(bytes() < 100_000);
     assert_eq!(totals(fixture.store(), "", NOW), totals_of([5; 2]));

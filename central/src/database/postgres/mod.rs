@@ -180,7 +180,8 @@ impl Backend for Postgres {
     fn prepare_migration(&self) -> Result<()> {
         // The time limit is raised first, as another central holds the lock for all of its migration.
         self.session.borrow_mut().allow_migration()?;
-        self.lock(Lock::Schema)
+        self.lock(Lock::Schema)?;
+        self.batch(&format!("SET LOCAL lock_timeout = {}", space::TABLE_LOCK_TIMEOUT.as_millis()))
     }
 
     fn migrate_to(&self, version: usize, sql: &str) -> Result<()> {

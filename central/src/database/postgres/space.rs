@@ -11,6 +11,7 @@ use tokio_postgres::error::SqlState;
 
 use super::Postgres;
 use crate::database::backend::Backend;
+use crate::database::failure::is_lock_timeout;
 use crate::database::row::Row;
 use crate::database::value::Value;
 
@@ -20,6 +21,9 @@ pub(super) const GUARD_TABLE: &str = "chunk";
 const MAX_DROPS_PER_COMMIT: usize = 32;
 /// How long a command waits for the locks of a drop.
 const COMMAND_PATIENCE: Duration = Duration::from_secs(3);
+/// How long to wait for a table that somebody is reading, as every new reader queues behind that wait. It is longer than
+/// the second after which the server cancels an autovacuum that is in the way.
+pub(super) const TABLE_LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 /// A table is not rewritten to gain fewer bytes than this.
 const MIN_DEAD_BYTES: i64 = 64 << 10;
 
@@ -100,9 +104,10 @@ impl Postgres {
         self.drop_partitions(COMMAND_PATIENCE)?;
         let tables = self.tables()?;
         self.session.borrow_mut().set_long_statements(true)?;
+        let mut may_rewrite = is_exclusive;
         let vacuumed = tables.iter().try_for_each(|table| {
-            if is_exclusive && (table.name == "recent" || self.has_much_dead_space(table)?) {
-                self.batch(&format!("VACUUM FULL {}", table.name))?;
+            if may_rewrite && (table.name == "recent" || self.has_much_dead_space(table)?) {
+                may_rewrite = self.rewrite_unless_in_use(table)?;
             }
             // This passes over the pages that have not changed since the last time.
             match self.batch(&format!("VACUUM (ANALYZE) {}", table.name)) {
@@ -111,6 +116,23 @@ impl Postgres {
             }
         });
         vacuumed.and(self.session.borrow_mut().set_long_statements(false))
+    }
+
+    /// Returns whether it could rewrite the table without its dead space.
+    fn rewrite_unless_in_use(&self, table: &Table) -> Result<bool> {
+        self.batch(&format!("SET lock_timeout = {}", TABLE_LOCK_TIMEOUT.as_millis()))?;
+        let rewritten = self.batch(&format!("VACUUM FULL {}", table.name));
+        self.batch("RESET lock_timeout")?;
+        match rewritten {
+            Err(error) if is_lock_timeout(&error) => {
+                tracing::warn!(
+                    "another session is using the table {}, so free space stays in the store",
+                    table.name
+                );
+                Ok(false)
+            }
+            outcome => outcome.map(|()| true),
+        }
     }
 
     pub(super) fn exists(&self, table: &str) -> Result<bool> {

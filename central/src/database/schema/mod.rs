@@ -2,10 +2,13 @@
 //!
 //! Each version is an SQL file in this folder, which takes the schema there from the version before.
 
+use std::time::Duration;
+
 use anyhow::{Result, bail, ensure};
 use tokio_postgres::error::SqlState;
 
 use super::backend::Contents;
+use super::failure::is_lock_timeout;
 use super::reader::Reader;
 use super::row::{FromRow, Row};
 use super::sqlite::Sqlite;
@@ -14,6 +17,7 @@ use super::transaction::Transaction;
 /// The files of versions 1, 2 and so on.
 pub(super) const MIGRATIONS: [&str; 2] = [include_str!("v1.sql"), include_str!("v2.sql")];
 const LATEST_VERSION: usize = MIGRATIONS.len();
+const PAUSE_FOR_READERS: Duration = Duration::from_secs(5);
 /// How far version 1's readings are copied. A store has this table only while it has those, and it has at most one row.
 const CURSOR_TABLE: &str = "CREATE TABLE migration (
     source BIGINT, period BIGINT, slice BIGINT, span BIGINT, copied_groups BIGINT, copied_blocks BIGINT, lost_readings BIGINT
@@ -71,12 +75,29 @@ pub(super) fn migrate(db: &Reader) -> Result<()> {
     if version(db)? == LATEST_VERSION {
         return Ok(());
     }
-    let tx = Transaction::begin(db, Vec::new())?;
-    tx.backend.prepare_migration()?;
+    in_migration(db, add_tables)
+}
+
+/// Runs `step` in a transaction, while no other program migrates the store. If it needs a table that somebody is reading,
+/// it is tried again after a pause, so that other readers do not queue behind it all that time.
+pub(super) fn in_migration<T>(db: &Reader, mut step: impl FnMut(&Transaction<'_>) -> Result<T>) -> Result<T> {
+    loop {
+        let tx = Transaction::begin(db, Vec::new())?;
+        tx.backend.prepare_migration()?;
+        match step(&tx) {
+            Err(error) if is_lock_timeout(&error) => drop(tx),
+            outcome => return outcome.and_then(|outcome| tx.commit().map(|()| outcome)),
+        }
+        tracing::warn!("the migration waits for another session's transaction that is using Weir's tables");
+        std::thread::sleep(PAUSE_FOR_READERS);
+    }
+}
+
+fn add_tables(tx: &Transaction<'_>) -> Result<()> {
     // Another central may have migrated the store while this one waited.
-    let found = version(db)?;
+    let found = version(tx)?;
     ensure!(
-        found != 1 || !db.is_central_running()?,
+        found != 1 || !tx.is_central_running()?,
         "a central of an earlier release is running on it, and could not go on once it is migrated; stop every central \
          on this store, and try again"
     );
@@ -84,11 +105,10 @@ pub(super) fn migrate(db: &Reader) -> Result<()> {
         tx.backend.migrate_to(next, MIGRATIONS[next - 1])?;
     }
     match found {
-        0 => drop_v1_tables(&tx)?,
-        1 => tx.batch(CURSOR_TABLE)?,
-        _ => {}
+        0 => drop_v1_tables(tx),
+        1 => tx.batch(CURSOR_TABLE),
+        _ => Ok(()),
     }
-    tx.commit()
 }
 
 fn drop_v1_tables(tx: &Transaction<'_>) -> Result<()> {

@@ -376,6 +376,26 @@ fn a_users_view_of_the_old_tables_is_named_and_not_dropped() {
 }
 
 #[test]
+fn a_migration_that_waits_for_one_reader_lets_others_read() {
+    let place = old_store(|tx| add(tx, 1, &minute(1, START, 1)));
+    let (holder, other) = (as_it_is(&place), as_it_is(&place));
+    let snapshot = holder.begin_read().unwrap();
+    assert_eq!(number(&holder, "SELECT count(*) FROM sequence"), 1);
+    std::thread::scope(|scope| {
+        let migration = scope.spawn(|| groups(&Store::open(&place.location).unwrap()).len());
+        // SQLite's readers hold up no migration.
+        if postgres::is_chosen() {
+            let waiting =
+                "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = to_regclass('sequence')";
+            weir_testkit::until("the migration waits", || number(&other, waiting) > 0);
+            assert_eq!(number(&other, "SELECT count(*) FROM sequence"), 1);
+        }
+        drop(snapshot);
+        assert_eq!(migration.join().unwrap(), 1);
+    });
+}
+
+#[test]
 fn a_role_that_could_read_the_whole_store_still_can() {
     let place = varied_store();
     // SQLite has no roles.
