@@ -149,9 +149,11 @@ fn whole_buckets_stay_exact_and_other_intervals_true_as_data_ages() {
     let truth = |from, to| {
         totals_of(readings.iter().filter(|(time, _)| (from..to).contains(time)).map(|(_, value)| *value))
     };
-    for (bucket, earliest) in
-        [(DAY, START), (HOUR, world.now - 3 * DAY + DAY), (10 * SECOND, world.now - 2 * DAY + HOUR)]
-    {
+    for (bucket, earliest) in [
+        (DAY, START),
+        (HOUR, time::floor(world.now - 3 * DAY, DAY)),
+        (10 * SECOND, world.now - 2 * DAY + HOUR),
+    ] {
         for &(time, _) in readings.iter().filter(|(time, _)| *time >= earliest).step_by(17) {
             let from = time::floor(time, bucket);
             assert_eq!(world.totals(&between(from, from + bucket)), truth(from, from + bucket));
@@ -174,8 +176,10 @@ fn whole_buckets_stay_exact_and_other_intervals_true_as_data_ages() {
         let widest = &mut widest_by_day[((world.now - time) / DAY) as usize];
         *widest = (*widest).max((bounds[0][1] - bounds[0][0]) as i64);
     }
-    assert!(
-        widest_by_day[0] <= 3 && widest_by_day[1] <= 5 && widest_by_day[2] > 10 && widest_by_day[3] > 100,
-        "{widest_by_day:?}"
-    );
+    let [in_items, in_totals, in_hours, in_days] = widest_by_day;
+    assert!(in_items <= 3 && in_totals <= 5 && in_hours > 10 && in_days > in_hours, "{widest_by_day:?}");
+    // Only the first day is wholly old enough to have lost its hours.
+    let hour = time::floor(START + 2 * HOUR, HOUR);
+    let count = &world.query(&format!("SELECT count(v) FROM s{}", between(hour, hour + HOUR)))["rows"][0][0];
+    assert_ne!(count["low"], count["high"]);
 }
