@@ -77,6 +77,7 @@ def queries(new_rig: Callable[[], Rig], csv: Path) -> None:
     (rig.folder / "central").mkdir()
     storing, _ = rig.timed(WEIR, "ingest", "frames.cbor", "--db", "central/weir.db")
     print(f"{report['readings']:,} readings; ingest stores {report['items'] / storing:,.0f} items a second")
+    rig.run(WEIR, "compact", "--db", "central/weir.db")
 
     raw = sqlite3.connect(rig.folder / "raw.db")
     raw.execute(

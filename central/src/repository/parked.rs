@@ -5,6 +5,8 @@
 //! new *generation*, so it has to wait for the entries that it uses. A frame that sends a slice again in finer
 //! detail waits for the first version of that slice.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use weir_cdm::frame::Slice;
 
@@ -47,6 +49,11 @@ pub(crate) fn take(
     };
     frames.sort();
     Ok(frames.into_iter().map(|(_, frame)| frame).collect())
+}
+
+/// Returns the positions, in any run, at which a source's parked slices start.
+pub(crate) fn starts(db: &Reader, source: i64) -> Result<BTreeSet<u64>> {
+    Ok(db.all::<u64>("SELECT start FROM parked WHERE source = ?", [source])?.into_iter().collect())
 }
 
 /// Returns the number of parked frames of all sources.

@@ -40,6 +40,8 @@ pub(crate) struct WriteBuffer {
     /// The sources whose state, or whose slices, the store does not have yet.
     changed_sources: BTreeSet<i64>,
     runs: BTreeMap<RunKey, Run>,
+    /// For the sources that have been asked about, the starts of all their parked slices, and perhaps of some others.
+    parked_starts: BTreeMap<i64, BTreeSet<u64>>,
     /// Each slice with its groups, which are given its id when they are written.
     slices: Vec<(NewSlice, Vec<NewGroup>)>,
     /// The starts and ends of the times that have changed, by stream.
@@ -55,6 +57,7 @@ impl WriteBuffer {
             sources: HashMap::new(),
             changed_sources: BTreeSet::new(),
             runs: BTreeMap::new(),
+            parked_starts: BTreeMap::new(),
             slices: Vec::new(),
             changes: BTreeSet::new(),
             bytes: 0,
@@ -189,6 +192,7 @@ impl WriteBuffer {
         frame: &[u8],
     ) -> Result<()> {
         self.source(source)?.may_have_parked = true;
+        self.parked_starts.entry(source).and_modify(|starts| starts.extend([slice.start]));
         parked::add(tx, source, generation, slice, frame)
     }
 
@@ -200,11 +204,20 @@ impl WriteBuffer {
         generation: u32,
         only: Option<Slice>,
     ) -> Result<Vec<Vec<u8>>> {
-        if self.source(source)?.may_have_parked {
-            parked::take(tx, source, generation, only)
-        } else {
-            Ok(Vec::new())
+        if !self.source(source)?.may_have_parked {
+            return Ok(Vec::new());
         }
+        // A backlog often comes while its newest frame is parked, and must not take a statement for each frame.
+        if let Some(slice) = only {
+            let starts = match self.parked_starts.entry(source) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => entry.insert(parked::starts(tx, source)?),
+            };
+            if !starts.contains(&slice.start) {
+                return Ok(Vec::new());
+            }
+        }
+        parked::take(tx, source, generation, only)
     }
 
     /// Tells continuous queries that a stream's readings in a period have changed.

@@ -359,3 +359,17 @@ fn an_import_holds_up_only_a_writer_that_adds_the_same_measure() {
     let counts = &query(&store, "SELECT count(x), count(y) FROM s", NOW)["rows"][0];
     assert_eq!([&counts[0]["value"], &counts[1]["value"]], [2, 1]);
 }
+
+#[test]
+fn a_parked_frame_does_not_cost_the_others_of_its_source_a_statement_each() {
+    let mut hub = new_hub();
+    let mut revision = reading_at(500);
+    revision["revision"] = true.into();
+    statements_for(&mut hub, &[frame_at(0), message("g", &revision)]);
+    assert_eq!(weir_central::repository::parked::count(hub.store()).unwrap(), 1);
+
+    let few = statements_for(&mut hub, &Vec::from_iter((1..21).map(frame_at)));
+    assert_eq!(statements_for(&mut hub, &Vec::from_iter((21..221).map(frame_at))), few);
+    statements_for(&mut hub, &[frame_at(221), frame_at(500)]);
+    assert_eq!(weir_central::repository::parked::count(hub.store()).unwrap(), 0);
+}
