@@ -45,7 +45,8 @@ test: build
 
 test-all: test test-system test-postgres test-web
 
-# Also needs mosquitto, mosquitto-clients, nats-server, postgresql, openssl, iproute2, nftables and Python 3.11 or later.
+# Also needs mosquitto, mosquitto-clients, nats-server, postgresql, postgresql-client, influxdb, victoria-metrics,
+# default-jdk-headless, libpostgresql-jdbc-java, openssl, iproute2, nftables and Python 3.11 or later.
 test-system: build $(VENV)/installed
 	$(WITH_PYTHON) $(CARGO) test $(ALL) --test system
 	WEIR_TEST_BROKER=mosquitto $(CARGO) test $(ALL) --test broker conformance
@@ -57,6 +58,7 @@ test-system: build $(VENV)/installed
 test-postgres: build
 	WEIR_TEST_STORE=postgres WEIR_HISTORIES=50 $(CARGO) test $(ALL) --test central --test differential --test world --test main
 	$(CARGO) test $(ALL) --test central -- --ignored
+	$(CARGO) test $(ALL) --test postgres_oracle
 	WEIR_TEST_STORE=postgres $(CARGO) test $(ALL) --lib migration::
 
 # Also needs chromium.
@@ -78,7 +80,7 @@ lint-layers:
 lint-rust: wasm-target
 	cargo fmt --all --check
 	$(CARGO) clippy $(ALL) --all-targets -- -D warnings
-	$(CARGO) clippy $(ALL) --test system --test real_data -- -D warnings
+	$(CARGO) clippy $(ALL) --test system --test real_data --test postgres_oracle -- -D warnings
 	$(CARGO) clippy --profile $(PROFILE) --target wasm32-unknown-unknown -p weir-relay-component -p weir-relay-browser -p level-logger -p faulty-module -- -D warnings
 	cargo deny --locked check licenses bans sources
 
@@ -87,7 +89,7 @@ lint-fuzz:
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	$(CARGO) clippy --manifest-path fuzz/Cargo.toml --all-targets -- -D warnings
 
-# Also needs shellcheck.
+# Also needs shellcheck and a JDK.
 lint-scripts: $(VENV)/installed
 	shellcheck .ci/run packaging/*.sh
 	shellcheck --shell sh packaging/postinst packaging/prerm examples/*/*.sh
@@ -95,6 +97,7 @@ lint-scripts: $(VENV)/installed
 	$(WITH_PYTHON) ruff format --check
 	$(WITH_PYTHON) mypy --strict bench .ci/layers.py
 	python3 .ci/test_layers.py
+	javac -Xlint:all -Werror -d $(TARGET)/java cli/tests/system/sql_clients/*.java
 
 lint-web: $(NODE_MODULES)
 	npm --prefix dashboards run lint

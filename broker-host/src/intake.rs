@@ -62,6 +62,8 @@ pub struct IntakeCounts {
     pub bytes: u64,
     /// The messages that matched no stream.
     pub unmatched: u64,
+    /// The messages that matched a stream and were left out, because one of central's sinks had published them.
+    pub from_sinks: u64,
 }
 
 /// What one stream has been sent in its live run.
@@ -163,6 +165,12 @@ impl Intake {
         status.counts.messages += added.messages;
         status.counts.bytes += added.bytes;
         status.counts.unmatched += added.unmatched;
+        if status.counts.from_sinks == 0 && added.from_sinks > 0 {
+            tracing::warn!(
+                "a sink of central publishes on a stream's topics; its messages are not taken for readings"
+            );
+        }
+        status.counts.from_sinks += added.from_sinks;
         for StreamWriter { stream, batch, .. } in streams.iter().filter(|writer| writer.batch.messages > 0) {
             let Some(received) = received.get_mut(&stream.name) else { continue };
             // Central is told the size of a stream's messages as soon as there is one.
@@ -282,7 +290,11 @@ fn route(
     let highest = streams.iter().map(|writer| writer.priority).max().unwrap_or_default();
     streams.iter_mut().for_each(|writer| writer.begin_batch(highest));
     let mut counts = IntakeCounts::default();
-    for Publication { topic, payload, replay, oversize, .. } in messages {
+    for Publication { topic, payload, replay, oversize, is_from_sink, .. } in messages {
+        if *is_from_sink && streams.iter().any(|writer| writer.pattern.matches(topic)) {
+            counts.from_sinks += 1;
+            continue;
+        }
         // The broker has already dropped the payload of a message that was too large for it.
         let record = match *oversize {
             Some(size) => Record::Oversize { topic, size: size as u64, arrival },

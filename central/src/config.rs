@@ -1,5 +1,8 @@
 //! The settings of `central.toml`, and the checks that they must pass before central starts.
 
+mod sink;
+pub(crate) mod topic_template;
+
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
@@ -14,7 +17,11 @@ use weir_service::DatagramUrls;
 
 use crate::database::{self, Location};
 use crate::model::Retention;
+pub(crate) use sink::Endpoint;
+pub use sink::{Sink, SinkStart};
 
+/// The first levels of the topics on which central and its gateways talk, and which no setting may name.
+pub(crate) const RESERVED_TOPICS: [&str; 4] = ["cdm", "control", "status", "centrals"];
 /// The smallest `broker.max_packet`. It has room for an acknowledgement, or for the notice that
 /// replaces a result which is too large.
 const MIN_PACKET_LIMIT_BYTES: u64 = 1_000;
@@ -42,12 +49,16 @@ pub struct Config {
     pub http_tls: Option<TlsFiles>,
     pub broker: Broker,
     pub datagram: Option<Datagram>,
+    pub sql: Option<Sql>,
     #[serde(default)]
     pub tokens: Tokens,
     #[serde(default)]
     pub query: QueryLimits,
     #[serde(default)]
     pub retention: Retention,
+    /// The `[[sink]]` tables.
+    #[serde(default, rename = "sink")]
+    pub sinks: Vec<Sink>,
     /// The config file's folder, at which relative paths start.
     #[serde(skip)]
     pub folder: PathBuf,
@@ -106,7 +117,50 @@ pub struct Datagram {
     pub public_url: Option<DatagramUrls>,
 }
 
-/// The bearer tokens of the HTTP API. Without an admin token, every client is an admin.
+/// The port on which clients send SQL in PostgreSQL's protocol.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sql {
+    pub listen: SocketAddr,
+    /// The port's certificate, if it is not that of `http_tls`.
+    pub tls: Option<TlsFiles>,
+    /// The most clients that are logged in at once.
+    #[serde(default = "default_max_sql_connections")]
+    pub max_connections: usize,
+    /// How many queries may be open beyond `query.max_concurrent`, because they wait for clients to take rows.
+    #[serde(default = "default_max_waiting_queries")]
+    pub max_waiting_queries: usize,
+    /// How long one query may wait for its client in all.
+    #[serde(default = "default_max_client_wait")]
+    pub max_client_wait: Span,
+}
+
+fn default_max_sql_connections() -> usize {
+    500
+}
+
+fn default_max_waiting_queries() -> usize {
+    8
+}
+
+fn default_max_client_wait() -> Span {
+    Span::from_nanos(300 * SECOND)
+}
+
+impl Sql {
+    fn check(&self) -> Result<()> {
+        ensure!((1..=10_000).contains(&self.max_connections), "sql.max_connections must be from 1 to 10000");
+        // Each waiting query keeps one of the runtime's 512 blocking threads.
+        ensure!(
+            (1..=128).contains(&self.max_waiting_queries),
+            "sql.max_waiting_queries must be from 1 to 128"
+        );
+        ensure!(self.max_client_wait.nanos() > 0, "sql.max_client_wait must be above 0");
+        Ok(())
+    }
+}
+
+/// The tokens of the HTTP API and the SQL port. Without an admin token, every client is an admin.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Tokens {
@@ -137,8 +191,9 @@ impl Config {
 
     /// Parses and checks the text of a config file that is in `folder`.
     pub fn parse(text: &str, folder: &Path) -> Result<Self> {
-        let config = Self { folder: folder.into(), ..settings::parse(text)? };
+        let mut config = Self { folder: folder.into(), ..settings::parse(text)? };
         config.check()?;
+        sink::prepare(&mut config.sinks, &config.broker)?;
         Ok(config)
     }
 
@@ -165,6 +220,14 @@ impl Config {
     fn postgres_location(&self, url: Secret) -> Result<Location> {
         let password = self.store_password.as_ref().map(|source| source.read(&self.folder)).transpose()?;
         Ok(Location::Postgres { url, password, folder: self.folder.clone() })
+    }
+
+    fn check_has_credentials(&self, protocol: &str, address: SocketAddr) -> Result<()> {
+        ensure!(
+            address.ip().is_loopback() || self.tokens.admin.is_some(),
+            "{protocol} would listen on {address} with no credentials; set admin = {{ file = \"admin.token\" }} in [tokens]"
+        );
+        Ok(())
     }
 
     fn check(&self) -> Result<()> {
@@ -231,11 +294,11 @@ impl Config {
             (1..=100_000).contains(&broker.max_connections),
             "broker.max_connections must be from 1 to 100000"
         );
-        ensure!(
-            self.http.ip().is_loopback() || self.tokens.admin.is_some(),
-            "HTTP would listen on {} with no credentials; set admin = {{ file = \"admin.token\" }} in [tokens]",
-            self.http
-        );
+        self.check_has_credentials("HTTP", self.http)?;
+        if let Some(sql) = &self.sql {
+            self.check_has_credentials("SQL", sql.listen)?;
+            sql.check()?;
+        }
         ensure!(
             self.tokens.read.is_none() || self.tokens.admin.is_some(),
             "a read token needs an admin token beside it in [tokens]"

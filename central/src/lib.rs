@@ -45,3 +45,5 @@ pub mod repository;
 mod runtime;
 pub mod service;
 mod transport;
+
+pub use runtime::readers::QUERY_STACK_BYTES;

@@ -9,12 +9,14 @@ use anyhow::{Context, Result};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
+use weir_mqtt::broker::Broker;
 use weir_service::{lock_data_dir, now};
 
 pub use crate::transport::http::{WebApps, WebFile};
 
 use crate::config::Config;
 use crate::database::{Location, Store};
+use crate::features;
 use crate::hub::Hub;
 use crate::model::Retention;
 use crate::runtime::continuous::Scheduler;
@@ -23,13 +25,16 @@ use crate::runtime::inbox::Inbox;
 use crate::runtime::partitions::PartitionDropper;
 use crate::runtime::queries::QueryRunner;
 use crate::runtime::readers::{PoolFactory, ReaderPool};
+use crate::runtime::sinks::{self, Sender};
 use crate::runtime::status_feed::StatusFeed;
+use crate::runtime::streaming::StreamRunner;
 use crate::runtime::writer::{self, Channels, Writer, WriterThread};
 use crate::runtime::{
     alarms, cluster, compaction, controller, external_writes, retention, run_blocking, webhooks,
 };
 use crate::transport::credential_cache::CredentialCache;
-use crate::transport::{datagram, http, mqtt};
+use crate::transport::sinks::AnyTarget;
+use crate::transport::{datagram, http, mqtt, postgres};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -51,6 +56,7 @@ impl Service {
     pub async fn start(config: &Config, web_apps: WebApps, open: StoreOpener) -> Result<Self> {
         // The ports come first, so that a central which cannot have them leaves the store alone.
         let http_server = http::Server::bind(config).await?;
+        let sql_server = postgres::Server::bind(config).await?;
         let broker_listener = match config.broker.listen {
             Some(address) => Some(weir_mqtt::bind(address, "broker.listen").await?),
             None => None,
@@ -82,6 +88,7 @@ impl Service {
         let mut tasks = JoinSet::new();
         let broker = mqtt::start(config, broker_listener, parts.mqtt_handles(), &mut tasks).await?;
         let broker_address = broker.as_ref().map(|broker| broker.address());
+        parts.spawn_sinks(config, broker.clone(), &mut tasks).await?;
         let datagram_counts = match datagram_listener {
             Some(listener) => {
                 let health = parts.channels.health.clone();
@@ -90,7 +97,18 @@ impl Service {
             None => None,
         };
         parts.spawn_background_tasks(config, &mut tasks)?;
-        let http_handles = parts.http_handles(config, datagram_counts, &mut tasks)?;
+        let mut http_handles = parts.http_handles(config, datagram_counts, &mut tasks)?;
+        if let Some(server) = sql_server {
+            let queries = http_handles.queries.clone();
+            let runner = StreamRunner::new(
+                queries,
+                &parts.pools,
+                parts.replica.clone(),
+                &config.query,
+                server.config(),
+            )?;
+            http_handles.sql_port = Some(server.start(runner, &mut tasks)?);
+        }
         let http_address = http_server.start(http_handles, web_apps, &mut tasks)?;
         Ok(Self { http_address, broker_address, tasks, writer_thread, _data_dir_lock: data_dir_lock })
     }
@@ -131,6 +149,12 @@ impl OpenStore {
         let location = config.store()?;
         let replica = config.store_replica()?;
         let store = open(&location)?;
+        for sink in &config.sinks {
+            store.write(|tx| features::sinks::register(tx, sink))?;
+            for warning in features::sinks::warnings(&store, &sink.definition()?)? {
+                tracing::warn!("the sink {}: {warning}", sink.name);
+            }
+        }
         let name = fastrand::u32(..);
         let hub = if config.broker.listen.is_some() {
             Hub::new(store, name, now())?
@@ -167,6 +191,23 @@ impl Parts {
             channels: self.channels.clone(),
             credentials: self.credentials.clone(),
         }
+    }
+
+    async fn spawn_sinks(
+        &self,
+        config: &Config,
+        broker: Option<Arc<Broker>>,
+        tasks: &mut JoinSet<()>,
+    ) -> Result<()> {
+        let mut senders = Vec::new();
+        for sink in &config.sinks {
+            let (own_config, own_sink, broker) = (config.clone(), sink.clone(), broker.clone());
+            let target = run_blocking(move || AnyTarget::new(&own_config, &own_sink, broker)).await?;
+            senders.push(Sender::new(sink.clone(), target, self.writer.clone(), self.pools.quick_pool(1)?));
+        }
+        let store_changes = self.channels.notifications.store.clone();
+        tasks.spawn(sinks::run(senders, self.writer.clone(), self.background_readers.clone(), store_changes));
+        Ok(())
     }
 
     fn spawn_background_tasks(&self, config: &Config, tasks: &mut JoinSet<()>) -> Result<()> {
@@ -245,6 +286,7 @@ impl Parts {
             new_results: notifications.results,
             status_feed,
             datagram_counts,
+            sql_port: None,
         })
     }
 }

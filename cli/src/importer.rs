@@ -16,6 +16,7 @@ use std::fmt::{Display, Write};
 use anyhow::{Result, anyhow, bail};
 use weir_analysis::FILE_GATEWAY;
 use weir_cdm::frame::{self, ChainError, Envelope, FrameError, Slice};
+use weir_cdm::policy::Policy;
 use weir_cdm::topic::check_name;
 use weir_central::database::{Store, Transaction};
 use weir_central::features::ingest::{Ingest, Intake, Outcome};
@@ -136,13 +137,17 @@ impl Importer<'_> {
         })
     }
 
-    /// Stores the policy if it has counters, because queries need it to interpret a counter that falls.
-    /// The policy of a real gateway is left alone.
+    /// Stores the policy. Sinks take their topics from it, and queries need it to interpret a counter that falls, so
+    /// one with counters is never replaced by one without. The policy of a real gateway is left alone.
     pub fn set_policy(&self, text: &PolicyText) -> Result<()> {
-        let is_imported = gateways::require(self.tx, self.gateway)?.state == GatewayState::Imported;
-        if is_imported && !text.policy.counters.is_empty() {
-            // A source is the store's record of one stream at one gateway.
-            let source = sources::find_or_add(self.tx, self.gateway, &text.policy.name)?;
+        if gateways::require(self.tx, self.gateway)?.state != GatewayState::Imported {
+            return Ok(());
+        }
+        // A source is the store's record of one stream at one gateway.
+        let source = sources::find_or_add(self.tx, self.gateway, &text.policy.name)?;
+        let stored = sources::running_policy(self.tx, source)?.and_then(|text| Policy::from_toml(&text).ok());
+        let has_counters = |policy: &Policy| !policy.counters.is_empty();
+        if has_counters(&text.policy) || !stored.as_ref().is_some_and(has_counters) {
             sources::set_running_policy(self.tx, source, &text.text)?;
         }
         Ok(())

@@ -11,6 +11,7 @@ mod endpoint;
 pub mod link;
 mod meter;
 mod secret;
+mod sink_mark;
 mod tcp;
 pub mod tls;
 mod wire;
@@ -32,6 +33,8 @@ pub struct Publication {
     pub replay: bool,
     /// The packet's size in bytes if it was over the limit, in which case the payload is empty.
     pub oversize: Option<usize>,
+    /// One of central's sinks has published the message, and not a device. Only MQTT 5 carries this.
+    pub is_from_sink: bool,
 }
 
 impl Publication {

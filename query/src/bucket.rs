@@ -1,8 +1,6 @@
 //! The *buckets* of `time_bucket` and `date_trunc`: the successive ranges of time by which a query groups its
 //! rows. They have a fixed width or follow the calendar, on the clock of any time zone.
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use jiff::civil::Date;
@@ -23,12 +21,36 @@ pub struct Bucketing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Width {
     Nanoseconds(i64),
+    /// Buckets of `width` nanoseconds, one of which begins `origin` nanoseconds into 1970. The origin is above zero
+    /// and below the width.
+    Shifted {
+        width: i64,
+        origin: i64,
+    },
     /// A week that begins on Monday.
     Week,
     Months(i32),
 }
 
 impl Bucketing {
+    /// Like [`Self::around`], but also for times that cannot be stored. Returns `None` for such a time if there is a
+    /// zone, or if its bucket is not within the years of the calendar.
+    pub fn around_any(&self, time: i128) -> Option<Range<i128>> {
+        match Time::try_from(time) {
+            Ok(stored) if stored < Time::MAX => {
+                let bucket = self.around(stored);
+                Some(bucket.start.into()..bucket.end.into())
+            }
+            _ => {
+                let margin =
+                    if let Width::Months(_) = self.width { self.width.nominal_nanos().into() } else { 0 };
+                let years =
+                    Timestamp::MIN.as_nanosecond() + 2 * margin..=Timestamp::MAX.as_nanosecond() - margin;
+                (self.zone.is_none() && years.contains(&time)).then(|| self.width.around(time))
+            }
+        }
+    }
+
     /// Returns the bucket that holds `time`: the longest range around it in which the zone's clock stays in
     /// one bucket of local time. A change of the zone's offset may lengthen or shorten it.
     pub fn around(&self, time: Time) -> Range<Time> {
@@ -75,47 +97,41 @@ impl Bucketing {
     }
 }
 
-/// Remembers the buckets that it has found, as those of a zone or of months are slow to work out.
-pub struct BucketCache<'a> {
-    /// `None` puts all time in one bucket.
-    bucketing: Option<&'a Bucketing>,
-    /// The start and the end of the bucket that was returned last.
-    current: Cell<(Time, Time)>,
-    end_by_start: RefCell<BTreeMap<Time, Time>>,
-}
-
-impl<'a> BucketCache<'a> {
-    const MAX_BUCKETS: usize = 16_384;
-
-    pub fn new(bucketing: Option<&'a Bucketing>) -> Self {
-        Self { bucketing, current: Cell::new((0, 0)), end_by_start: RefCell::default() }
-    }
-
-    /// Returns what [`Bucketing::around`] does.
-    pub fn around(&self, time: Time) -> Range<Time> {
-        let Some(bucketing) = self.bucketing else { return Time::MIN..Time::MAX };
-        let (start, end) = self.current.get();
-        if (start..end).contains(&time) {
-            return start..end;
-        }
-        let mut known = self.end_by_start.borrow_mut();
-        let bucket = match known.range(..=time).next_back() {
-            Some((&start, &end)) if time < end => start..end,
-            _ => {
-                if known.len() == Self::MAX_BUCKETS {
-                    known.clear();
-                }
-                let bucket = bucketing.around(time);
-                known.insert(bucket.start, bucket.end);
-                bucket
-            }
-        };
-        self.current.set((bucket.start, bucket.end));
-        bucket
-    }
-}
-
 impl Width {
+    /// Returns a number of nanoseconds if it is allowed as a width.
+    pub fn checked_nanos(nanos: i128) -> Option<i64> {
+        i64::try_from(nanos).ok().filter(|width| (1..=36_525 * DAY).contains(width))
+    }
+
+    /// Returns buckets of `width` nanoseconds, one of which begins at `origin`.
+    pub fn from_origin(width: i64, origin: i128) -> Self {
+        match origin.rem_euclid(width.into()) as i64 {
+            0 => Self::Nanoseconds(width),
+            origin if (width, origin) == (7 * DAY, 4 * DAY) => Self::Week,
+            origin => Self::Shifted { width, origin },
+        }
+    }
+
+    /// Returns buckets whose edges include all the edges of these, moved later by `delay` nanoseconds.
+    pub fn delayed(self, delay: i128) -> Self {
+        match self {
+            _ if delay == 0 => self,
+            Self::Nanoseconds(width) => Self::from_origin(width, delay),
+            Self::Shifted { width, origin } => Self::from_origin(width, delay + i128::from(origin)),
+            Self::Week => Self::from_origin(7 * DAY, delay + i128::from(4 * DAY)),
+            Self::Months(_) => Self::from_origin(DAY, delay),
+        }
+    }
+
+    /// Returns the width, with months of 31 days.
+    pub fn nominal_nanos(self) -> i64 {
+        match self {
+            Self::Nanoseconds(width) | Self::Shifted { width, .. } => width,
+            Self::Week => 7 * DAY,
+            Self::Months(months) => i64::from(months) * 31 * DAY,
+        }
+    }
+
     /// Returns the bucket around a local time, in nanoseconds on the local clock.
     fn around(self, local: i128) -> Range<i128> {
         let fixed = |width: i64, origin: i64| {
@@ -124,6 +140,7 @@ impl Width {
         };
         match self {
             Self::Nanoseconds(width) => fixed(width, 0),
+            Self::Shifted { width, origin } => fixed(width, origin),
             // 1970 began on a Thursday.
             Self::Week => fixed(7 * DAY, 4 * DAY),
             Self::Months(months) => {

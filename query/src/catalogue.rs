@@ -3,7 +3,8 @@
 
 use crate::answer::{Answer, Cell};
 use crate::error::Result;
-use crate::plan::{Plan, Relation};
+use crate::options::Options;
+use crate::plan::{Plan, Relation, Steps, Subquery};
 use crate::source::DataSource;
 
 /// Returns an answer whose cells are all text, with `None` as NULL.
@@ -32,7 +33,8 @@ pub fn describe(relation: &Relation) -> Answer {
             .iter()
             .map(|column| row(column.name.as_str(), column.kind.sql_type().name(), "static", None))
             .collect(),
-        Relation::Stream(table) => {
+        Relation::Derived(_) => unreachable!("only stored tables can be named"),
+        Relation::Stream(table) | Relation::Items(table) => {
             [row("time", "time", "time", None), row("gateway", "text", "dimension", None)]
                 .into_iter()
                 .chain(table.dimensions.iter().map(|name| row(name, "text", "dimension", None)))
@@ -50,10 +52,18 @@ pub fn describe(relation: &Relation) -> Answer {
     listing(["column", "type", "role", "unit"], rows)
 }
 
-pub fn explain(plan: &Plan) -> Answer {
-    let steps = plan.explain();
-    listing(
-        ["step", "detail"],
-        steps.iter().map(|(step, detail)| [Some(*step), Some(detail.as_str())]).collect(),
-    )
+pub fn explain(plan: &Plan, subqueries: &[Subquery], options: &Options<'_>) -> Result<Answer> {
+    fn steps_of(plan: &Plan, options: &Options<'_>) -> Result<Steps> {
+        let mut plan = plan.clone();
+        plan.prepare(options.window.clone())?;
+        plan.explain(&|input| steps_of(input, options))
+    }
+    let mut steps = Vec::new();
+    for (index, subquery) in subqueries.iter().enumerate() {
+        steps.extend(steps_of(&subquery.plan, options)?);
+        steps.push(("take rows", format!("as subquery {}", index + 1)));
+    }
+    steps.extend(steps_of(plan, options)?);
+    let rows = steps.iter().map(|(step, detail)| [Some(*step), Some(detail.as_str())]);
+    Ok(listing(["step", "detail"], rows.collect()))
 }

@@ -46,6 +46,17 @@ impl Interval {
         self.low == self.high
     }
 
+    /// Returns the one number that is printed for the interval, if its bounds agree well beyond the printed digits.
+    /// They then differ only by having been cut off.
+    pub fn printed_point(&self) -> Option<Number> {
+        if self.is_point() {
+            return Some(self.low.clone());
+        }
+        let place = Number::last_printed_place(self.low.magnitude().unwrap_or(0));
+        let is_narrow = (&self.high - &self.low).magnitude().is_some_and(|width| width < place - 2);
+        (is_narrow && !self.holds_zero()).then(|| self.low.round(place, Rounding::Nearest))
+    }
+
     /// Returns the narrowest interval that holds both, with the estimate of `self`.
     pub fn hull(&self, other: &Self) -> Self {
         Self {

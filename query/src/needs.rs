@@ -15,9 +15,9 @@ use crate::bucket::{Bucketing, Width};
 use crate::error::{Result, invalid};
 use crate::expr::{Comparison, Expr, Op};
 use crate::options::Options;
-use crate::plan::{ALL_TIME, Field, Function, Plan, Side};
+use crate::plan::{ALL_TIME, DerivedRows, Field, Function, Plan, Side};
 use crate::source::DataSource;
-use crate::sql::{self, Statement};
+use crate::sql::{self, BoundStatement};
 use crate::value::ValueSet;
 
 /// What a statement needs of one stream.
@@ -63,9 +63,34 @@ impl Needs {
 /// Returns what a statement needs of each stream that it reads, or an empty list unless it is a `SELECT`.
 /// Names are looked up in the source, but no readings are read.
 pub fn needs(sql: &str, source: &dyn DataSource, options: &Options<'_>) -> Result<Vec<Needs>> {
-    let Statement::Select(query) = sql::parse(sql, &options.limits)? else { return Ok(Vec::new()) };
-    let plan = sql::plan(&query, source, options)?;
-    Ok(plan.sides.iter().filter_map(|side| plan.needs_of(side)).collect())
+    let Some(BoundStatement { plan, subqueries, is_simple, .. }) = sql::bind_select(sql, source, options)?
+    else {
+        return Ok(Vec::new());
+    };
+    let mut all = Vec::new();
+    let mut pending: Vec<_> = subqueries.into_iter().map(|subquery| subquery.plan).chain([plan]).collect();
+    while let Some(mut plan) = pending.pop() {
+        plan.prepare(options.window.clone())?;
+        let own = plan.sides.iter().filter_map(|side| plan.needs_of(side));
+        all.extend(own.map(|needs| Needs { limits: needs.limits.filter(|_| is_simple), ..needs }));
+        for input in plan.inputs.into_iter().rev() {
+            if let DerivedRows::Plans(plans) = input.rows {
+                pending.extend(plans.into_iter().rev());
+            }
+        }
+    }
+    Ok(all)
+}
+
+/// Returns a length on whose multiples all the buckets begin.
+fn alignment(Bucketing { width, zone }: &Bucketing) -> i64 {
+    let width = match *width {
+        Width::Nanoseconds(width) => width,
+        Width::Shifted { width, origin } => common_divisor(width, origin),
+        Width::Week | Width::Months(_) => DAY,
+    };
+    // Every zone in use is whole quarters of an hour from UTC.
+    if zone.is_some() { common_divisor(width, 15 * MINUTE) } else { width }
 }
 
 /// Returns the terms of a condition that are joined by OR, or else the condition alone.
@@ -86,7 +111,7 @@ struct SlotComparison<'a> {
 /// Returns the condition with its slot on the left, or `None` unless it compares a slot with a constant.
 fn slot_comparison(condition: &Expr) -> Option<SlotComparison<'_>> {
     let Expr::Call(Op::Compare(comparison), pair) = condition else { return None };
-    match &pair[..] {
+    match [pair[0].undeclared(), pair[1].undeclared()] {
         [Expr::Slot(slot), Expr::Constant(value)] => {
             Some(SlotComparison { slot: *slot, comparison: *comparison, constant: &value.known })
         }
@@ -118,20 +143,28 @@ impl Plan {
             }
         }
         let mut thresholds = Vec::new();
-        for condition in &side.row_filter {
+        let passes = self.passes();
+        let sides = passes.iter().flat_map(|pass| &pass.sides).filter(|own| own.relations == side.relations);
+        let mut conditions: Vec<&Expr> = Vec::new();
+        for condition in sides.clone().flat_map(|own| &own.row_filter) {
+            if !conditions.contains(&condition) {
+                conditions.push(condition);
+            }
+        }
+        for condition in conditions {
             self.find_thresholds(condition, &mut thresholds);
         }
         let measures = side.measures.iter().filter(|_| !self.totals_suffice());
-        is_plain &= self.relations.len() == 1 && side.window == ALL_TIME;
+        is_plain &= self.relations.len() == 1 && side.window == ALL_TIME && side.bucket_filter().is_empty();
         Some(Needs {
             stream: side.stream.clone()?,
             only,
             measures: measures.map(|slot| self.slots[*slot].name.clone()).collect(),
-            bucket: side.bucket.as_ref().map(|(_, Bucketing { width, zone })| {
-                let width = if let Width::Nanoseconds(width) = width { *width } else { DAY };
-                // Every zone in use is whole quarters of an hour from UTC.
-                if zone.is_some() { common_divisor(width, 15 * MINUTE) } else { width }
-            }),
+            bucket: sides
+                .flat_map(|own| &own.bucket)
+                .flat_map(|buckets| &buckets.bucketings)
+                .map(alignment)
+                .reduce(common_divisor),
             thresholds,
             limits: self.limits(side).filter(|_| is_plain),
         })
@@ -186,7 +219,10 @@ impl Plan {
             };
             let measure = match self.slots[slot].field {
                 Field::Measure => slot,
-                Field::Aggregate(index) if self.aggregates[index].function == extreme => {
+                Field::Aggregate(index)
+                    if self.aggregates[index].function == extreme
+                        && self.aggregates[index].filter.is_none() =>
+                {
                     self.bare_measure(&self.aggregates[index].argument)?
                 }
                 _ => return None,

@@ -165,6 +165,11 @@ impl Number {
         Decimal::new(mantissa, exponent)
     }
 
+    /// Returns the digits of a whole number, with no exponent.
+    pub(crate) fn whole_digits(&self) -> String {
+        self.big().with_scale(0).as_bigint_and_scale().0.to_string()
+    }
+
     /// Returns the nearest double.
     pub fn to_f64(&self) -> f64 {
         self.to_string().parse().expect("a printed number is a float")
@@ -200,6 +205,11 @@ impl Number {
             Sign::Plus => Enclosure { low: at(quotient.clone()), high: at(quotient + 1) },
             Sign::Minus => Enclosure { low: at(&quotient - 1), high: at(quotient) },
         }
+    }
+
+    /// Returns the remainder, which has the sign of `self`. Both must be finite, and the divisor must not be zero.
+    pub(crate) fn remainder(&self, divisor: &Self) -> Self {
+        Self::from_big(&*self.big() % &*divisor.big())
     }
 
     /// Returns a lower and an upper bound of the square root. A negative number counts as zero.

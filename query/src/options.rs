@@ -1,6 +1,7 @@
 //! The options and limits of a query, and the [`ResourceMeter`] that enforces them.
 
 use std::cell::Cell;
+use std::num::NonZeroU32;
 use std::ops::Range;
 
 use weir_cdm::decimal::Decimal;
@@ -20,7 +21,9 @@ pub struct Options<'a> {
     /// The greatest `high - low` that the caller wants in a cell. If it is set, [`crate::Answer::too_wide`]
     /// lists the blocks that make cells wider.
     pub within: Option<Decimal>,
-    /// Narrows the query's own time filter. In a join it applies to the later reading of each pair.
+    /// Narrows the query's own time filter. In an inner join it applies to the later reading of each pair. A subquery in an
+    /// expression with its own condition on time, and a stream that another join ties to an earlier one by time, may also
+    /// reach back before it.
     pub window: Option<Range<Time>>,
 }
 
@@ -55,13 +58,14 @@ pub struct ResourceMeter<'a> {
     options: &'a Options<'a>,
     steps: Cell<usize>,
     bytes: Cell<usize>,
+    last_number: Cell<u32>,
 }
 
 impl<'a> ResourceMeter<'a> {
     const STEPS_BETWEEN_POLLS: usize = 128;
 
     pub fn new(options: &'a Options<'a>) -> Self {
-        Self { options, steps: Cell::new(0), bytes: Cell::new(0) }
+        Self { options, steps: Cell::new(0), bytes: Cell::new(0), last_number: Cell::new(0) }
     }
 
     /// Counts a unit of work, and polls for cancellation every so often.
@@ -94,6 +98,21 @@ impl<'a> ResourceMeter<'a> {
 
     pub fn release(&self, bytes: usize) {
         self.bytes.set(self.bytes.get().saturating_sub(bytes));
+    }
+
+    /// Runs `work`, and then releases whatever it has held.
+    pub fn with_scratch_memory<T>(&self, work: impl FnOnce() -> T) -> T {
+        let held = self.bytes.get();
+        let result = work();
+        self.bytes.set(held);
+        result
+    }
+
+    /// Returns a number that the query has not had yet, or `None` once they have run out.
+    pub fn new_number(&self) -> Option<NonZeroU32> {
+        let number = self.last_number.get().checked_add(1)?;
+        self.last_number.set(number);
+        NonZeroU32::new(number)
     }
 
     pub fn check_rows(&self, rows: usize) -> Result<()> {

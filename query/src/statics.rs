@@ -124,7 +124,9 @@ fn parse_cell(text: &str, kind: Type) -> Value {
         Type::Number => text.parse::<Decimal>().ok().filter(|_| !padded).map(Value::number),
         Type::Boolean => text.to_lowercase().parse().ok().map(|holds| Truth::of(holds).into()),
         Type::Time => parse_timestamp(text).map(Value::number),
-        Type::Text | Type::Duration => Some(Value::text(text)),
+        Type::Text | Type::Duration | Type::LocalTime | Type::Date | Type::TimeOfDay => {
+            Some(Value::text(text))
+        }
     };
     value.unwrap_or(Value::NULL)
 }

@@ -2,6 +2,7 @@
 //! [`Value`] is therefore the set of values that an expression may have, and a [`Truth`] is the set of outcomes
 //! that a condition may have.
 
+use std::num::NonZeroU32;
 use std::rc::Rc;
 
 use crate::interval::Interval;
@@ -14,17 +15,31 @@ pub enum Type {
     Number,
     Text,
     Time,
+    /// What a wall clock shows, counted as if the clock were that of UTC.
+    LocalTime,
+    /// A local time that is a midnight.
+    Date,
+    /// The nanoseconds since midnight.
+    TimeOfDay,
     Duration,
     Boolean,
 }
 
 impl Type {
+    /// Returns whether the type is an instant, a local time or a date. These compare with each other as in UTC.
+    pub fn is_on_calendar(self) -> bool {
+        matches!(self, Self::Time | Self::LocalTime | Self::Date)
+    }
+
     /// Returns the name that error messages and `DESCRIBE` use.
     pub fn name(self) -> &'static str {
         match self {
             Self::Number => "number",
             Self::Text => "text",
             Self::Time => "time",
+            Self::LocalTime => "local time",
+            Self::Date => "date",
+            Self::TimeOfDay => "time of day",
             Self::Duration => "interval",
             Self::Boolean => "boolean",
         }
@@ -37,6 +52,16 @@ pub struct Value {
     pub known: ValueSet,
     /// Whether NULL is among the possible values.
     pub nullable: bool,
+    /// Set if the value is the time of one reading. It tells the order of readings whose times overlap.
+    pub place: Option<ReadingPlace>,
+}
+
+/// A reading's place among some whose times never fall.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ReadingPlace {
+    /// The number that the running query has given to those readings.
+    pub sequence: NonZeroU32,
+    pub row: u32,
 }
 
 /// The possible values other than NULL.
@@ -72,8 +97,8 @@ pub enum Scalar {
 }
 
 impl Value {
-    pub const NULL: Self = Self { known: ValueSet::Null, nullable: true };
-    pub const ANY: Self = Self { known: ValueSet::Any, nullable: true };
+    pub const NULL: Self = Self { known: ValueSet::Null, nullable: true, place: None };
+    pub const ANY: Self = Self { known: ValueSet::Any, nullable: true, place: None };
 
     pub fn number(number: impl Into<Number>) -> Self {
         Interval::point(number.into()).into()
@@ -90,7 +115,7 @@ impl Value {
         if words.is_empty() {
             Self::NULL
         } else {
-            Self { known: ValueSet::Text(words.into()), nullable: false }
+            Self { known: ValueSet::Text(words.into()), nullable: false, place: None }
         }
     }
 
@@ -119,6 +144,11 @@ impl Value {
         }
     }
 
+    /// Returns the value with an interval replaced by its estimate.
+    pub fn at_estimate(&self) -> Self {
+        self.interval().map_or_else(|| self.clone(), |interval| Self::number(interval.estimate.clone()))
+    }
+
     /// Returns the union of two sets of possible values. A number keeps the estimate of `self`.
     pub fn either(&self, other: &Self) -> Self {
         let known = match (&self.known, &other.known) {
@@ -132,7 +162,7 @@ impl Value {
             }
             _ => ValueSet::Any,
         };
-        Self { known, nullable: self.nullable || other.nullable }
+        Self { known, nullable: self.nullable || other.nullable, place: None }
     }
 
     /// Returns the outcomes that the value may have as a condition.
@@ -144,12 +174,25 @@ impl Value {
         }
     }
 
-    /// Lists every possible value. Returns `None` if they cannot be listed, as for a range of numbers.
+    /// Returns about how much memory the value takes.
+    pub fn bytes(&self) -> usize {
+        let texts = if let ValueSet::Text(words) = &self.known { &words[..] } else { &[] };
+        size_of::<Self>() + texts.iter().map(|text| text.len()).sum::<usize>()
+    }
+
+    /// Returns the only value that is possible, or `None` if there are several.
+    pub fn only_scalar(&self) -> Option<Scalar> {
+        let [only] = <[Scalar; 1]>::try_from(self.scalars()?).ok()?;
+        Some(only)
+    }
+
+    /// Lists every possible value. Returns `None` if they cannot be listed, as for a range of numbers. A quotient of exact
+    /// numbers counts as the one that is printed for it.
     pub fn scalars(&self) -> Option<Vec<Scalar>> {
         let mut scalars = match &self.known {
             ValueSet::Null => Vec::new(),
-            ValueSet::Number(interval) if interval.is_point() => vec![Scalar::Number(interval.low.clone())],
-            ValueSet::Any | ValueSet::Number(_) => return None,
+            ValueSet::Number(interval) => vec![Scalar::Number(interval.printed_point()?)],
+            ValueSet::Any => return None,
             ValueSet::Text(words) => words.iter().cloned().map(Scalar::Text).collect(),
             ValueSet::Truth { yes, no } => {
                 let mut scalars = Vec::new();
@@ -166,6 +209,13 @@ impl Value {
             scalars.push(Scalar::Null);
         }
         Some(scalars)
+    }
+}
+
+impl Scalar {
+    /// Returns about how much memory the value takes.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + if let Self::Text(text) = self { text.len() } else { 0 }
     }
 }
 
@@ -196,13 +246,17 @@ impl Truth {
 
 impl From<Truth> for Value {
     fn from(Truth { yes, no, null }: Truth) -> Self {
-        if yes || no { Self { known: ValueSet::Truth { yes, no }, nullable: null } } else { Self::NULL }
+        if yes || no {
+            Self { known: ValueSet::Truth { yes, no }, nullable: null, place: None }
+        } else {
+            Self::NULL
+        }
     }
 }
 
 impl From<Interval> for Value {
     fn from(interval: Interval) -> Self {
-        Self { known: ValueSet::Number(interval), nullable: false }
+        Self { known: ValueSet::Number(interval), nullable: false, place: None }
     }
 }
 

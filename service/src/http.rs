@@ -69,7 +69,7 @@ pub async fn serve(mut listener: TcpListener, tls: Option<TlsServer>, routes: Ro
 
 /// Returns half of the process's limit on open files. The other half is left to the store and the broker.
 /// The limit is read each time, because it can be changed while a process runs.
-fn half_of_open_files() -> usize {
+pub fn half_of_open_files() -> usize {
     let limit = rlimit::Resource::NOFILE.get_soft().ok();
     limit.and_then(|limit| usize::try_from(limit / 2).ok()).unwrap_or(usize::MAX)
 }

@@ -13,6 +13,7 @@ use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -81,7 +82,22 @@ pub fn main(level: &str, program: impl FnOnce() -> anyhow::Result<()>) -> ExitCo
 
 /// Runs a task on a new multi-threaded runtime, and does not wait for blocking calls that it leaves behind.
 pub fn block_on<T>(task: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    block_on_built(&mut Builder::new_multi_thread(), task)
+}
+
+/// As [`block_on`], with a stack of this size for each of the runtime's threads.
+pub fn block_on_with_stack<T>(
+    stack_bytes: usize,
+    task: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    block_on_built(Builder::new_multi_thread().thread_stack_size(stack_bytes), task)
+}
+
+fn block_on_built<T>(
+    builder: &mut Builder,
+    task: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    let runtime = builder.enable_all().build()?;
     let outcome = runtime.block_on(task);
     runtime.shutdown_background();
     outcome

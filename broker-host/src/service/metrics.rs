@@ -108,6 +108,12 @@ fn gather(Sources { gateway, meter, heard, .. }: &Sources) -> Result<String> {
     out.counter("messages_total", "Messages journalled.", &[], counts.messages);
     out.counter("message_bytes_total", "Their size as MQTT packets.", &[], counts.bytes);
     out.counter("unmatched_messages_total", "Messages on no stream's topic.", &[], counts.unmatched);
+    out.counter(
+        "sink_messages_total",
+        "Messages of central's sinks that were left out.",
+        &[],
+        counts.from_sinks,
+    );
     for (direction, bytes) in [("sent", meter.sent()), ("received", meter.received())] {
         out.counter(
             "uplink_bytes_total",

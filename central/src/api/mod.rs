@@ -8,6 +8,7 @@
 
 mod convert;
 mod deletion;
+mod sinks;
 mod steering;
 
 use std::collections::BTreeMap;
@@ -17,21 +18,25 @@ use serde::{Deserialize, Serialize};
 use weir_cdm::control::link::Condition;
 use weir_cdm::decimal::Decimal;
 use weir_cdm::units::Span;
-use weir_query::Answer;
 use weir_query::source::Missing;
+use weir_query::{Answer, Report};
 
 pub use crate::model::GatewayState;
 pub use crate::model::continuous::Window;
 pub use deletion::{DeletedSource, DeletionReport, DeletionRequest, KeptReadings};
+pub use sinks::SinkStatus;
 pub use steering::{
     AlarmEvent, Alarms, BudgetKind, BudgetRequest, BudgetStatus, Conflict, Controller, Decision,
     SteeringStatus,
 };
 
-/// The status of every gateway that central knows.
+/// The status of every gateway that central knows, and of every sink.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Fleet {
     pub gateways: Vec<GatewayStatus>,
+    /// Left out if there are none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sinks: Vec<SinkStatus>,
 }
 
 /// One gateway, as of its last report.
@@ -172,7 +177,7 @@ pub struct Failure {
 #[schemars(rename = "Answer")]
 pub struct Answered<'a> {
     #[serde(flatten)]
-    pub answer: &'a Answer,
+    pub report: &'a Report,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drill_down: Option<DrillDown>,
 }
@@ -288,7 +293,7 @@ pub struct PublishedResult<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sizing: Option<Sizing>,
     #[serde(flatten)]
-    pub answer: &'a Answer,
+    pub report: &'a Report,
 }
 
 /// A query whose answer anyone may see.

@@ -1,9 +1,11 @@
 //! Central's own certificate authority, and the credentials that it issues.
 //!
 //! A gateway's credentials are a TLS client certificate with the gateway's id as its name, and a key for
-//! the datagram link. The store keeps the fingerprint of each, by which it can be revoked. The authority's
-//! own keys are files in central's data folder, so this is the one feature that reads and writes files.
+//! the datagram link. The store keeps the fingerprint of each, by which it can be revoked. A subscriber
+//! has only a certificate. The authority's own keys are files in central's data folder, so this is the one
+//! feature that reads and writes files.
 
+use std::collections::BTreeSet;
 use std::fmt::Write as _;
 use std::fs;
 use std::io::Write;
@@ -23,15 +25,17 @@ use weir_datagram::{PrivateKey, PublicKey};
 use weir_mqtt::broker::Access;
 use weir_mqtt::tls::{Fingerprint, Identity, TlsFiles, fingerprint};
 
+use crate::config::Sink;
 use crate::database::{Reader, Store};
-use crate::repository::credentials;
+use crate::model::Holder;
+use crate::repository::{credentials, subscribers};
 
 /// The name in central's certificate. Gateways expect it whatever address they dial.
 pub const CENTRAL_NAME: &str = "weir-central";
 /// The name of the file with a gateway's datagram key. A gateway looks for it beside its certificate's key.
 pub const DATAGRAM_KEY_FILE: &str = "datagram.key";
 
-/// The certificate authority that signs central's and gateways' certificates.
+/// The certificate authority that signs the certificates of central, gateways and subscribers.
 pub struct Authority {
     folder: PathBuf,
     issuer: Issuer<'static, KeyPair>,
@@ -67,8 +71,14 @@ fn certificate_params(name: &str, hosts: Vec<String>) -> Result<CertificateParam
     Ok(params)
 }
 
-fn gateway_params(gateway: &str) -> Result<CertificateParams> {
-    let mut params = certificate_params(gateway, Vec::new())?;
+fn create_private_folder(path: &Path) -> Result<()> {
+    let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
+    created.with_context(|| format!("cannot create {}", path.display()))
+}
+
+/// Returns the parameters for a certificate that cannot serve as a server's.
+fn client_params(name: &str) -> Result<CertificateParams> {
+    let mut params = certificate_params(name, Vec::new())?;
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
     params.use_authority_key_identifier_extension = true;
     Ok(params)
@@ -165,27 +175,35 @@ impl Authority {
             "a gateway with a credential cannot be called {CENTRAL_NAME} or have % in its id"
         );
         let has_certificate = kinds == CredentialKinds::CertificateAndDatagramKey;
+        let holds = |file| out.join(file).exists();
         let is_taken =
-            out.join(DATAGRAM_KEY_FILE).exists() || (has_certificate && out.join("gateway.key").exists());
+            holds(DATAGRAM_KEY_FILE) || holds("subscriber.key") || (has_certificate && holds("gateway.key"));
         ensure!(!is_taken, "{} holds a credential already; choose another folder with --out", out.display());
-        fs::DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(out)
-            .with_context(|| format!("cannot create {}", out.display()))?;
+        create_private_folder(out)?;
         let mut fingerprints = vec![self.write_datagram_key(gateway, out)?];
         if has_certificate {
-            fingerprints.push(self.sign(gateway_params(gateway)?, out, "gateway")?);
+            fingerprints.push(self.sign(client_params(gateway)?, out, "gateway")?);
             fs::copy(self.folder.join("ca.pem"), out.join("ca.pem"))?;
         }
         store.write(|tx| fingerprints.iter().try_for_each(|each| credentials::add(tx, gateway, each)))
     }
 
-    /// Returns a certificate with which central connects to an existing broker as this gateway, so that the
-    /// broker applies the gateway's own rights. Its key is never written down.
-    pub(crate) fn proxy_identity(&self, gateway: &str) -> Result<Identity> {
+    /// Writes `ca.pem`, `subscriber.pem` and `subscriber.key` into `out`, and returns the certificate's fingerprint.
+    /// The folder is handed over whole, so it must hold nothing else.
+    pub(super) fn write_subscriber_files(&self, common_name: &str, out: &Path) -> Result<Fingerprint> {
+        create_private_folder(out)?;
+        let mut entries = fs::read_dir(out).with_context(|| format!("cannot read {}", out.display()))?;
+        ensure!(entries.next().is_none(), "{} is not empty; choose another folder with --out", out.display());
+        fs::copy(self.folder.join("ca.pem"), out.join("ca.pem"))
+            .with_context(|| format!("cannot copy ca.pem into {}", out.display()))?;
+        self.sign(client_params(common_name)?, out, "subscriber")
+    }
+
+    /// Returns a certificate with which central connects to an existing broker as a gateway or a sink, so that
+    /// the broker applies that user's own rights. Its key is never written down.
+    pub(crate) fn proxy_identity(&self, user: &str) -> Result<Identity> {
         let key = KeyPair::generate()?;
-        let certificate = gateway_params(gateway)?.signed_by(&key, &self.issuer)?;
+        let certificate = client_params(user)?.signed_by(&key, &self.issuer)?;
         Ok(Identity::from_der(certificate.der().to_vec(), key.serialize_der())?)
     }
 
@@ -220,14 +238,32 @@ pub(crate) fn access(gateway: &str) -> Access {
     Access::Within { owner: gateway.into(), publish, subscribe: vec![control::control_topic(gateway)] }
 }
 
-/// Returns the same rights as an ACL file for Mosquitto, where a certificate's name is its user name.
-pub fn mosquitto_acl(db: &Reader) -> Result<String> {
+/// Returns the name in the certificate of a sink without a `url`. No gateway can have it, because of the slash.
+pub(crate) fn sink_user(sink: &Sink) -> String {
+    format!("sink/{}", sink.name)
+}
+
+/// Returns the rights of central, sinks, gateways and subscribers as an ACL file for Mosquitto, where a certificate's
+/// name is its user name.
+pub fn mosquitto_acl(db: &Reader, sinks: &[Sink]) -> Result<String> {
     let mut acl = format!(
-        "# Written by `weir gateway acl`. Write it again after adding or revoking a gateway.\n\nuser {CENTRAL_NAME}\n"
+        "# Written by `weir gateway acl`. Write it again after adding or revoking a gateway or a subscriber,\n# and after changing the sinks without a url.\n\nuser {CENTRAL_NAME}\n"
     );
     acl.push_str("topic read cdm/#\ntopic read status/#\ntopic write control/#\ntopic readwrite results/#\ntopic readwrite centrals/#\n");
-    for own in credentials::all(db)?.chunk_by(|a, b| a.gateway == b.gateway) {
-        let gateway = &own[0].gateway;
+    let mut subscribers = subscribers::all(db)?;
+    subscribers.retain(|subscriber| !subscriber.revoked);
+    // A continuous query may publish its results on any topic that a subscriber reads.
+    let central_filters: BTreeSet<_> =
+        subscribers.iter().flat_map(|subscriber| &subscriber.filters).collect();
+    for filter in central_filters {
+        writeln!(acl, "topic write {filter}")?;
+    }
+    // A sink stops at the first topic that it may not publish on, and its topics depend on what gateways send.
+    for sink in sinks.iter().filter(|sink| sink.url.is_none()) {
+        writeln!(acl, "\nuser {}\ntopic write #", sink_user(sink))?;
+    }
+    for own in credentials::all(db)?.chunk_by(|a, b| a.holder == b.holder) {
+        let Holder::Gateway(gateway) = &own[0].holder else { continue };
         match own.iter().filter(|credential| credential.revoked).count() {
             0 => write!(
                 acl,
@@ -238,6 +274,12 @@ pub fn mosquitto_acl(db: &Reader) -> Result<String> {
             ),
             // All its certificates are revoked, so it gets no rights.
             _ => {}
+        }
+    }
+    for subscriber in &subscribers {
+        writeln!(acl, "\nuser {}", subscriber.common_name)?;
+        for filter in &subscriber.filters {
+            writeln!(acl, "topic read {filter}")?;
         }
     }
     Ok(acl)

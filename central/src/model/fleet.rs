@@ -1,4 +1,4 @@
-//! Records of gateways: their state, their streams, their credentials and what is deployed to them.
+//! Records of gateways: their state, their streams and what is deployed to them.
 //!
 //! A gateway runs beside the devices, and sends their readings to central in *frames*, each a lossy summary of
 //! some messages. A *stream* is the messages of one MQTT topic filter, and its *policy* says how they are read and
@@ -11,7 +11,6 @@ use weir_cdm::control::link::LinkReport;
 use weir_cdm::control::{ModuleOffer, Report};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::time::Time;
-use weir_mqtt::tls::Fingerprint;
 
 use super::controller::Usage;
 
@@ -104,14 +103,6 @@ pub(crate) struct StoredNotice {
     pub cause: String,
     /// The start of a rejected payload.
     pub sample: Option<String>,
-}
-
-/// A client certificate or a datagram key that central has issued to a gateway.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Credential {
-    pub gateway: String,
-    pub fingerprint: Fingerprint,
-    pub revoked: bool,
 }
 
 /// An order for a gateway to run a WebAssembly module.

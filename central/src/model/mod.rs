@@ -11,23 +11,32 @@ mod cluster;
 pub mod continuous;
 pub mod controller;
 mod coverage;
+mod credential;
 mod deletion;
 mod error;
 mod fleet;
 mod page;
 mod results;
 mod retention;
+mod sink;
 
 pub use alarm::StoredAlarm;
 pub(crate) use cluster::{ClusterView, Member, MembershipChange};
 pub(crate) use coverage::{Assembly, Loss, LossKind};
 pub use coverage::{CoveredSpan, StoredSlice};
+pub use credential::Subscriber;
+pub(crate) use credential::{Credential, Holder};
 pub use deletion::StoredDeletion;
 pub(crate) use deletion::{ALL_TIME, Cleared, Tally};
 pub(crate) use error::{BadRequest, bad_request};
-pub(crate) use fleet::{Credential, Deployment, StoredNotice};
+pub(crate) use fleet::{Deployment, StoredNotice};
 pub use fleet::{GatewayRow, GatewayState, SourceRow};
 pub(crate) use page::StoredPage;
 pub(crate) use results::{ResultRevision, StreamChange, WebhookCall};
 pub use results::{StoredResult, WebhookRow};
 pub use retention::Retention;
+pub(crate) use sink::{
+    CurrentValue, CurrentValues, JournalPlace, Moment, RowAddress, SinkCounts, SinkCursor, SinkDefinition,
+    SinkProgress, SinkTotals, SinkValue, StoredSink,
+};
+pub use sink::{SinkFormat, SinkMode};

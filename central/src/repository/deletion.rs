@@ -12,7 +12,7 @@ use anyhow::Result;
 use weir_cdm::frame::Slice;
 use weir_cdm::time::Time;
 
-use super::{alarms, slices, sources};
+use super::{alarms, sinks, slices, sources};
 use crate::database::{FromRow, Integers, Params, Reader, Row, Transaction, params};
 use crate::model::{Cleared, StoredDeletion, StoredSlice, Tally};
 
@@ -130,6 +130,7 @@ pub(crate) fn loss_keys(db: &Reader, source: i64) -> Result<Vec<LossKey>> {
 pub(crate) fn finish(tx: &Transaction<'_>, deletion: &StoredDeletion, losses: &[LossKey]) -> Result<()> {
     let StoredDeletion { id, source, times, last_slice, began, .. } = deletion;
     erase_alarms(tx, deletion)?;
+    sinks::forget_values(tx, *source, times)?;
     let sql = "DELETE FROM notice WHERE source = ? AND time >= ? AND time < ? AND time <= ?";
     tx.run(sql, params![source, times.start, times.end, began])?;
     if deletion.is_whole() {

@@ -122,7 +122,7 @@ pub(crate) fn has_stream_ignoring_case(db: &Reader, name: &str) -> Result<bool> 
 }
 
 /// Returns the TOML of the policy that the gateway last said it runs.
-pub(crate) fn running_policy(db: &Reader, source: i64) -> Result<Option<String>> {
+pub fn running_policy(db: &Reader, source: i64) -> Result<Option<String>> {
     Ok(db.first::<Option<String>>("SELECT running_policy FROM source WHERE id = ?", [source])?.flatten())
 }
 

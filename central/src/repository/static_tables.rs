@@ -3,7 +3,8 @@
 //! Each table is stored whole, as one JSON text.
 
 use anyhow::Result;
-use weir_query::StaticTable;
+use serde::Deserialize;
+use weir_query::{StaticColumn, StaticTable};
 
 use crate::database::{Reader, Transaction};
 
@@ -34,7 +35,18 @@ pub(crate) fn names(db: &Reader) -> Result<Vec<String>> {
 
 /// Returns a table, or an error if `name` is not among [`names`].
 pub(crate) fn content(db: &Reader, name: &str) -> Result<StaticTable> {
-    let json: String =
-        db.first("SELECT content FROM static_table WHERE name = ?", [name])?.unwrap_or_default();
-    Ok(serde_json::from_str(&json)?)
+    Ok(serde_json::from_str(&stored_json(db, name)?)?)
+}
+
+/// As [`content`], without building the rows.
+pub(crate) fn columns(db: &Reader, name: &str) -> Result<Vec<StaticColumn>> {
+    #[derive(Deserialize)]
+    struct Header {
+        columns: Vec<StaticColumn>,
+    }
+    Ok(serde_json::from_str::<Header>(&stored_json(db, name)?)?.columns)
+}
+
+fn stored_json(db: &Reader, name: &str) -> Result<String> {
+    Ok(db.first("SELECT content FROM static_table WHERE name = ?", [name])?.unwrap_or_default())
 }

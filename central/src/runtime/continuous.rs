@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use weir_cdm::time::Time;
 use weir_query::source::DataSource;
-use weir_query::{Options, QueryError};
+use weir_query::{Options, QueryError, Statement};
 use weir_service::now;
 
 use super::changes::Notifications;
@@ -263,7 +263,8 @@ impl Scheduler {
             let sql = job.query.definition.sql.clone();
             let window = job.window.clone();
             let answer = self.run_in_lane(&job.query, is_slow, move |source, options| {
-                weir_query::run(&sql, source, &Options { now: window.end, window: Some(window), ..options })
+                let options = Options { now: window.end, window: Some(window), ..options };
+                Statement::new(&sql).report(source, &options)
             });
             let answer = answer.await;
             let _turn = self.write_turn.lock().await;

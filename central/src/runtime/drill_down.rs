@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout_at};
 use weir_cdm::control::{self, Control, Fetch};
 use weir_cdm::decimal::Decimal;
 use weir_mqtt::Publication;
-use weir_query::Answer;
+use weir_query::Report;
 
 use super::outbox::Outbox;
 use super::queries::QueryRunner;
@@ -40,24 +40,23 @@ pub struct DrillDownRunner {
 
 impl DrillDownRunner {
     /// Fetches and answers again until no interval is wider than `within`, or nothing is left to fetch.
-    /// Returns the last answer, and a report of what was fetched.
-    pub async fn answer(&self, sql: &str, within: Decimal) -> Result<(Answer, DrillDown)> {
+    /// Returns the last answer, and an account of what was fetched.
+    pub async fn answer(&self, sql: &str, within: Decimal) -> Result<(Report, DrillDown)> {
         if within < Decimal::ZERO {
             bad_request!("within is a width, and cannot be negative");
         }
-        let mut report = DrillDown::default();
+        let mut outcome = DrillDown::default();
         let mut tried = BTreeSet::new();
         loop {
-            let answer = self.queries.answer(sql, move |options| options.within = Some(within)).await?;
-            let wanted: Vec<_> = answer
-                .too_wide
+            let report = self.queries.answer(sql, move |options| options.within = Some(within)).await?;
+            let wanted: Vec<_> = (report.answer.too_wide)
                 .iter()
                 .filter(|&&wanted| tried.insert(wanted))
                 .map(|wanted| (wanted.slice, wanted.series))
                 .collect();
             if wanted.is_empty() {
-                report.conclude(&answer, within);
-                return Ok((answer, report));
+                outcome.conclude(&report.answer, within);
+                return Ok((report, outcome));
             }
             let slices = tried.iter().map(|wanted| wanted.slice).collect::<BTreeSet<_>>().len();
             if slices > MAX_SLICES {
@@ -67,14 +66,14 @@ impl DrillDownRunner {
             }
             let plan = self.writer.run(|hub| hub.plan_fetches(wanted)).await?;
             for obstacle in plan.obstacles {
-                report.note(obstacle);
+                outcome.note(obstacle);
             }
-            self.fetch(plan.fetches.into(), &mut report).await;
+            self.fetch(plan.fetches.into(), &mut outcome).await;
         }
     }
 
     /// Sends each fetch to the gateway that is named with it, and waits until all are answered or time out.
-    async fn fetch(&self, mut unsent: VecDeque<(String, Fetch)>, report: &mut DrillDown) {
+    async fn fetch(&self, mut unsent: VecDeque<(String, Fetch)>, outcome: &mut DrillDown) {
         let mut events = self.events.subscribe();
         let mut in_flight = Vec::new();
         let mut deadline = Instant::now() + REPLY_TIMEOUT;
@@ -84,7 +83,7 @@ impl DrillDownRunner {
             {
                 let request = Control::Fetch(fetch.clone());
                 let request = Publication::new(request.topic(&gateway), control::encode(&request));
-                report.bytes += (request.topic.len() + request.payload.len()) as u64;
+                outcome.bytes += (request.topic.len() + request.payload.len()) as u64;
                 self.outbox.send(request);
                 in_flight.push((gateway, fetch));
             }
@@ -98,7 +97,7 @@ impl DrillDownRunner {
                 Ok(Err(RecvError::Lagged(_))) => continue,
                 Ok(Err(RecvError::Closed)) | Err(_) => {
                     for (gateway, _) in &in_flight {
-                        report.note(format!(
+                        outcome.note(format!(
                             "{gateway} did not answer in {REPLY_TIMEOUT:?}; what it sends later is stored"
                         ));
                     }
@@ -113,10 +112,10 @@ impl DrillDownRunner {
             deadline = Instant::now() + REPLY_TIMEOUT;
             match event {
                 Event::Resent { bytes, .. } => {
-                    report.slices += 1;
-                    report.bytes += bytes as u64;
+                    outcome.slices += 1;
+                    outcome.bytes += bytes as u64;
                 }
-                Event::Unavailable { gateway, cause, .. } => report.note(format!("{gateway}: {cause}")),
+                Event::Unavailable { gateway, cause, .. } => outcome.note(format!("{gateway}: {cause}")),
             }
         }
     }

@@ -3,8 +3,8 @@
 //! - The [`writer`] is the one thread that changes the store. It takes the gateways' messages from the
 //!   [`inbox`], and puts what is to be published into the [`outbox`].
 //! - Everything else reads through the pools in [`readers`], on blocking threads. Clients' [`queries`] may go
-//!   to a [`replica`].
-//! - Each background task has a file: [`continuous`], [`webhooks`], [`controller`], [`alarms`],
+//!   to a [`replica`], and [`streaming`] passes on their rows while they run.
+//! - Each background task has a file: [`continuous`], [`webhooks`], [`sinks`], [`controller`], [`alarms`],
 //!   [`compaction`], [`retention`], [`cluster`], [`external_writes`] and [`status_feed`]. A task sleeps until
 //!   [`changes`] wakes it or its deadline comes, reads whether it has work, and only then asks the writer to
 //!   write.
@@ -20,6 +20,7 @@ pub mod controller;
 pub mod drill_down;
 pub mod external_writes;
 pub mod health;
+pub mod http_client;
 pub mod inbox;
 pub mod outbox;
 pub mod partitions;
@@ -27,7 +28,9 @@ pub mod queries;
 pub mod readers;
 pub mod replica;
 pub mod retention;
+pub mod sinks;
 pub mod status_feed;
+pub mod streaming;
 pub mod timers;
 pub mod webhooks;
 pub mod writer;

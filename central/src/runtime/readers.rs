@@ -2,6 +2,7 @@
 //!
 //! Each kind of reader has a pool of its own, so that one kind cannot use up another's connections.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,7 +13,7 @@ use deadpool::Runtime;
 use deadpool::managed::{Manager, Metrics, Pool, QueueMode, RecycleResult};
 use weir_query::source::DataSource;
 use weir_query::{Options, QueryError};
-use weir_service::now;
+use weir_service::{catch_panic, now};
 
 use super::health::Health;
 use super::run_blocking;
@@ -20,6 +21,9 @@ use crate::database::{FailureKind, Location, Store, StoreError};
 use crate::features::queries::Snapshot;
 use crate::model::BadRequest;
 
+/// The stack that the runtime's threads need for the deepest statement that the engine accepts, with room to spare. The
+/// parser's frames are far larger without optimization. Only the pages that are touched take memory.
+pub const QUERY_STACK_BYTES: usize = if cfg!(debug_assertions) { 64 << 20 } else { 8 << 20 };
 /// After a failover a read-only connection may lead to a replica, so it is reopened at this age.
 const MAX_READ_ONLY_AGE: Duration = Duration::from_secs(5);
 /// How long a quick read waits for a connection.
@@ -106,6 +110,11 @@ pub struct ReaderPool {
 #[error("the query ran past query.max_time, {0:?}")]
 pub struct OutOfTime(Duration);
 
+/// The error of a query during which the engine has panicked. Central goes on, because the query has only read.
+#[derive(Debug, thiserror::Error)]
+#[error("the query has met a fault in Weir, which central has logged")]
+pub struct Panicked;
+
 /// Sets its flag when it is dropped, which tells a running query that its caller has gone.
 struct CancelOnDrop(Arc<AtomicBool>);
 
@@ -155,7 +164,11 @@ impl ReaderPool {
     ) -> Result<T> {
         let is_abandoned = Arc::new(AtomicBool::new(false));
         let _cancel = CancelOnDrop(is_abandoned.clone());
-        self.read(move |store| read(&Engine { store, max_time, is_abandoned })).await
+        self.read(move |store| {
+            let engine = Engine { store, max_time, is_abandoned, untimed: Cell::default() };
+            catch_panic(|| read(&engine)).unwrap_or_else(|| Err(Panicked.into()))
+        })
+        .await
     }
 }
 
@@ -164,6 +177,8 @@ pub struct Engine<'a> {
     pub store: &'a Store,
     max_time: Duration,
     is_abandoned: Arc<AtomicBool>,
+    /// The time that the current run has spent in [`Engine::untimed`].
+    untimed: Cell<Duration>,
 }
 
 impl Engine<'_> {
@@ -172,9 +187,10 @@ impl Engine<'_> {
         &self,
         work: impl FnOnce(&Snapshot<'_>, Options<'_>) -> Result<T, QueryError>,
     ) -> Result<T> {
-        let Self { store, max_time, is_abandoned } = self;
+        let Self { store, max_time, is_abandoned, untimed } = self;
         let began = Instant::now();
-        let cancelled = || is_abandoned.load(Relaxed) || began.elapsed() > *max_time;
+        untimed.take();
+        let cancelled = || is_abandoned.load(Relaxed) || began.elapsed() > *max_time + untimed.get();
         let options = Options { cancelled: &cancelled, ..Options::new(now()) };
         // Forgets the failure of an earlier read on this connection.
         store.take_read_failure();
@@ -183,11 +199,30 @@ impl Engine<'_> {
                 let kind = store.take_read_failure().unwrap_or(FailureKind::Unreadable);
                 StoreError { kind, message: error.to_string() }.into()
             } else if cancelled() {
-                let remedy = BadRequest("narrow its window or filter its dimensions".into());
-                anyhow::Error::new(remedy).context(OutOfTime(*max_time))
+                self.out_of_time()
             } else {
                 BadRequest(error.to_string()).into()
             }
         })
+    }
+
+    /// Calls `wait`, whose time does not count towards the query's limit.
+    pub fn untimed<T>(&self, wait: impl FnOnce() -> T) -> T {
+        let began = Instant::now();
+        let outcome = wait();
+        self.untimed.update(|untimed| untimed + began.elapsed());
+        outcome
+    }
+
+    /// For work outside [`Engine::run`] that begins now, returns a test of whether it has to stop.
+    pub fn cancellation(&self) -> impl Fn() -> bool + Sync + use<> {
+        let (began, max_time, is_abandoned) = (Instant::now(), self.max_time, self.is_abandoned.clone());
+        move || is_abandoned.load(Relaxed) || began.elapsed() > max_time
+    }
+
+    /// Returns the error of a query that has been stopped.
+    pub fn out_of_time(&self) -> anyhow::Error {
+        let remedy = BadRequest("narrow its window or filter its dimensions".into());
+        anyhow::Error::new(remedy).context(OutOfTime(self.max_time))
     }
 }

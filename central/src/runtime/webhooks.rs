@@ -10,11 +10,11 @@ use anyhow::Result;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use ureq::Agent;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use weir_cdm::time::Time;
 use weir_service::now;
 
 use super::changes::Signal;
+use super::http_client::{new_agent, root_certificates};
 use super::readers::ReaderPool;
 use super::run_blocking;
 use super::timers::{STORE_RETRY_DELAY, sleep_towards};
@@ -47,7 +47,9 @@ struct Calls {
 pub async fn run(writer: Writer, readers: ReaderPool, calls_added: Signal) {
     let mut new_calls = calls_added.subscribe();
     // Loading root certificates reads files. It fails only if the runtime is shutting down.
-    let Ok(agent) = run_blocking(|| Ok(http_agent())).await else { return };
+    let Ok(agent) = run_blocking(|| Ok(new_agent(CALL_TIMEOUT, root_certificates(), None))).await else {
+        return;
+    };
     let mut calls = Calls { agent, running: JoinSet::new(), busy: HashSet::new() };
     loop {
         let token = writer.fencing_token();
@@ -95,30 +97,6 @@ async fn record(writer: &Writer, Attempt { call, outcome }: Attempt) {
         tracing::error!("cannot record a webhook call: {error:#}");
         sleep(UNRECORDED_CALL_DELAY).await;
     }
-}
-
-/// Returns an HTTP client that follows no redirect and uses no proxy.
-fn http_agent() -> Agent {
-    let tls = TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(weir_mqtt::tls::provider())
-        .root_certs(root_certificates());
-    let config = Agent::config_builder()
-        .tls_config(tls.build())
-        .max_redirects(0)
-        .http_status_as_error(false)
-        .timeout_global(Some(CALL_TIMEOUT))
-        .proxy(None);
-    config.build().into()
-}
-
-/// Returns Mozilla's roots and the system's. `SSL_CERT_FILE` and `SSL_CERT_DIR` replace the system's.
-fn root_certificates() -> RootCerts {
-    let system = rustls_native_certs::load_native_certs();
-    for error in system.errors {
-        tracing::warn!("webhooks go without some of the system's root certificates: {error}");
-    }
-    let roots = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().chain(&system.certs);
-    roots.map(|root| Certificate::from_der(root).to_owned()).into()
 }
 
 /// Makes one call. The error leaves out the URL, which may hold a secret.

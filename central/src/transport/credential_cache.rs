@@ -1,6 +1,6 @@
-//! Tells the transports which gateway holds a certificate or a datagram key, and when one is revoked.
+//! Tells the transports who holds a certificate or a datagram key, and when one is revoked.
 //!
-//! `weir gateway add` stores credentials and `weir gateway revoke` revokes them, both in another process.
+//! `weir gateway` and `weir subscriber` store and revoke credentials, both in another process.
 //! They are cached here, so that a store which hangs costs no gateway its link.
 
 use std::collections::HashMap;
@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use weir_mqtt::tls::Fingerprint;
 use weir_service::lock;
 
-use crate::model::Credential;
+use crate::model::{Credential, Holder};
 use crate::repository;
 use crate::runtime::changes::{Signal, Subscription};
 use crate::runtime::readers::ReaderPool;
@@ -37,10 +37,10 @@ impl CredentialCache {
         Self { lookups, known: Mutex::default(), is_stale: Notify::new(), revocations: Signal::default() }
     }
 
-    /// Returns the gateway that holds a credential, or `None` if the credential is revoked or unknown.
-    pub async fn holder(&self, fingerprint: Fingerprint) -> Result<Option<String>> {
+    /// Returns who holds a credential, or `None` if the credential is revoked or unknown.
+    pub async fn holder(&self, fingerprint: Fingerprint) -> Result<Option<Holder>> {
         if let Some(credential) = self.cached(&fingerprint) {
-            return Ok((!credential.revoked).then_some(credential.gateway));
+            return Ok((!credential.revoked).then_some(credential.holder));
         }
         let lookup = self.lookups.read(move |store| repository::credentials::holder(store, &fingerprint));
         let holder = timeout(LOOKUP_TIMEOUT, lookup).await;

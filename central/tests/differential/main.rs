@@ -76,19 +76,6 @@ fn compact(store: &Store, now: Time, most: usize) {
     }
 }
 
-/// Returns the stream with its time stretched to a period of this length, and moved so that a day ends in its middle.
-fn stretched(mut stream: TestStream, period: i64) -> TestStream {
-    let factor = period / stream.period;
-    let middle = time::floor(streams::START + DAY, period);
-    let old_middle = streams::START + 4 * stream.period;
-    for row in &mut stream.rows {
-        for time in [&mut row.time, &mut row.arrival] {
-            *time = middle + (*time - old_middle) * factor;
-        }
-    }
-    TestStream { period: stream.period * factor, ..stream }
-}
-
 fn frames(stream: &TestStream, settings: &str, are_revisions: bool) -> Vec<Publication> {
     let mut frames = Vec::new();
     stream.cut_frames(
@@ -174,7 +161,9 @@ fn the_truth_is_inside_every_interval_before_during_and_after_compaction() {
         let mut random = Rng::with_seed(seed);
         let pace = Pace::ALL[seed as usize % Pace::ALL.len()];
         for stream in [streams::generate(&mut random), streams::calm(pace, &mut random)] {
-            check(&stretched(stream, period), &mut random, &mut report);
+            // A day ends in the middle of the stream.
+            let middle = time::floor(streams::START + DAY, period);
+            check(&streams::stretched(stream, period, middle), &mut random, &mut report);
         }
     }
     println!(

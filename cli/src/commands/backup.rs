@@ -74,6 +74,8 @@ pub fn restore(RestoreOptions { backup, into }: &RestoreOptions) -> Result<()> {
         copy(&from, &store::open(&location)?)
     };
     let rows = fill().with_context(|| format!("cannot restore into {location}"))?;
-    eprintln!("Repeat any `weir gateway add` or `weir gateway revoke` that came after the backup.");
+    eprintln!(
+        "Repeat any `add` or `revoke` of `weir gateway` or `weir subscriber` that came after the backup."
+    );
     print(format!("{rows} rows are in {location}"))
 }

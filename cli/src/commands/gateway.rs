@@ -37,7 +37,7 @@ pub enum Command {
         #[command(flatten)]
         central: CentralFolder,
     },
-    /// Print an access control list that gives Mosquitto the same rules as central's own broker
+    /// Print an access control list that gives Mosquitto the rules for gateways and subscribers
     Acl(CentralFolder),
 }
 
@@ -45,11 +45,11 @@ pub enum Command {
 pub struct CentralFolder {
     /// Read central's settings from this TOML file
     #[arg(long, value_name = "FILE", default_value = "central.toml")]
-    config: PathBuf,
+    pub(super) config: PathBuf,
 }
 
 impl CentralFolder {
-    fn open(&self) -> Result<(Config, Store)> {
+    pub(super) fn open(&self) -> Result<(Config, Store)> {
         let config = Config::load(&self.config)?;
         std::fs::create_dir_all(config.data_dir())
             .with_context(|| format!("cannot create {}", config.data_dir().display()))?;
@@ -74,7 +74,10 @@ pub fn run(command: Command) -> Result<()> {
             };
             print(format!("{id} is revoked.{more}"))
         }
-        Command::Acl(central) => print(mosquitto_acl(&central.open()?.1)?),
+        Command::Acl(central) => {
+            let (config, store) = central.open()?;
+            print(mosquitto_acl(&store, &config.sinks)?)
+        }
     }
 }
 
@@ -116,7 +119,7 @@ fn add(id: &str, out: &Path, datagram_only: bool, central: &CentralFolder) -> Re
 
 /// Returns where gateways reach central's broker: `public_url`, or else the external broker's URL, or else the
 /// address that the embedded broker listens on, unless that is a wildcard.
-fn public_url(config: &Config) -> Result<BrokerUrls> {
+pub(super) fn public_url(config: &Config) -> Result<BrokerUrls> {
     let listening = config.broker.listen.filter(|address| !address.ip().is_unspecified());
     let listening = listening.map(|address| BrokerUrl {
         host: address.ip().to_string(),
@@ -124,7 +127,7 @@ fn public_url(config: &Config) -> Result<BrokerUrls> {
         tls: config.broker.certificates,
     });
     let url = config.broker.public_url.clone().or(config.broker.url.clone()).or(listening.map(Into::into));
-    url.context("central cannot tell where gateways will find it; set public_url = \"mqtts://HOST:PORT\" under [broker]")
+    url.context("central cannot tell where other programs will find it; set public_url = \"mqtts://HOST:PORT\" under [broker]")
 }
 
 /// Returns where gateways send datagrams, or `None` if that is taken to be the host and port of the broker's URL.

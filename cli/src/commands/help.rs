@@ -6,7 +6,7 @@
 /// Each group's heading, and its commands in the order in which a user is likely to need them.
 const GROUPS: [(&str, &[&str]); 8] = [
     ("Get started", &["demo", "init", "central", "manual"]),
-    ("Ask questions", &["query", "continuous", "alarms", "webhook", "page", "table"]),
+    ("Ask questions", &["query", "continuous", "alarms", "webhook", "page", "table", "subscriber"]),
     ("Manage gateways", &["status", "gateway", "policy", "budget", "controller"]),
     ("Measure cost, error and load", &["simulate", "tune", "eval"]),
     ("Work with raw messages", &["record", "decode", "replay"]),

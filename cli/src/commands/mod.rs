@@ -30,6 +30,7 @@ mod record;
 mod replay;
 mod simulate;
 mod status;
+mod subscriber;
 mod table;
 mod tune;
 mod webhook;
@@ -38,8 +39,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser};
+use weir_central::QUERY_STACK_BYTES;
 use weir_central::config::Config;
-use weir_service::block_on;
+use weir_service::{block_on, block_on_with_stack};
 
 /// Weir sends sensor data over metered links, and answers SQL with intervals that hold the true value.
 ///
@@ -149,6 +151,9 @@ pub enum Command {
     /// Issue and revoke the certificates with which gateways connect
     #[command(subcommand)]
     Gateway(gateway::Command),
+    /// Issue and revoke certificates for programs that read central's broker
+    #[command(subcommand)]
+    Subscriber(subscriber::Command),
     /// Make a key for signing relay modules
     Keygen(keygen::Options),
     /// Sign a relay module and send it to gateways
@@ -179,10 +184,13 @@ impl Command {
 
     pub fn run(self) -> Result<()> {
         match self {
-            Self::Demo(options) => block_on(demo::run(options)),
+            Self::Demo(options) => block_on_with_stack(QUERY_STACK_BYTES, demo::run(options)),
             Self::Central { config } => {
                 let config = Config::load(&config)?;
-                block_on(weir_central::service::run(&config, crate::web_apps::file, crate::store::open))
+                block_on_with_stack(
+                    QUERY_STACK_BYTES,
+                    weir_central::service::run(&config, crate::web_apps::file, crate::store::open),
+                )
             }
             Self::Query(options) => query::run(&options),
             Self::Continuous(command) => continuous::run(command),
@@ -208,6 +216,7 @@ impl Command {
             Self::Init(options) => block_on(init::run(options)),
             Self::Policy(command) => policy::run(command),
             Self::Gateway(command) => gateway::run(command),
+            Self::Subscriber(command) => subscriber::run(command),
             Self::Keygen(options) => keygen::run(&options),
             Self::Deploy(options) => deploy::run(&options),
             Self::Rollback(options) => deploy::roll_back(&options),

@@ -15,7 +15,7 @@ use weir_cdm::units::Size;
 use weir_central::api::{Answered, DrillDown, QueryRequest, Sizing};
 use weir_central::database::{Location, Store};
 use weir_central::features::queries::Snapshot;
-use weir_query::Answer;
+use weir_query::Report;
 
 use super::continuous::WindowOptions;
 use crate::client::central::CentralOptions;
@@ -71,16 +71,16 @@ pub fn run(options: &Options) -> Result<()> {
         Some(db) => {
             let store = Store::open_existing(db)?;
             let now = weir_service::now();
-            let answer = Snapshot::open(&store, now)?.answer(&options.sql, &weir_query::Options::new(now))?;
+            let report = Snapshot::open(&store, now)?.answer(&options.sql, &weir_query::Options::new(now))?;
             let drill_down = options.within.map(|within| {
-                let mut report = DrillDown::default();
-                if !answer.is_within(within) {
-                    report.note("a store has no gateway to ask; use --url".into());
+                let mut outcome = DrillDown::default();
+                if !report.answer.is_within(within) {
+                    outcome.note("a store has no gateway to ask; use --url".into());
                 }
-                report.conclude(&answer, within);
-                report
+                outcome.conclude(&report.answer, within);
+                outcome
             });
-            serde_json::to_string(&Answered { answer: &answer, drill_down })?
+            serde_json::to_string(&Answered { report: &report, drill_down })?
         }
         None => {
             let request =
@@ -90,39 +90,43 @@ pub fn run(options: &Options) -> Result<()> {
     };
     show(&text, options.format)?;
     if options.within.is_some()
-        && let Some(report) = serde_json::from_str::<AnswerExtras>(&text)?.drill_down
+        && let Some(outcome) = serde_json::from_str::<AnswerExtras>(&text)?.drill_down
     {
-        let verdict = if report.met {
+        let verdict = if outcome.met {
             ""
         } else {
             " The answer is wider than was asked for, and is the best there is."
         };
-        eprintln!("Fetched {} slices for {}.{verdict}", count(report.slices), Size(report.bytes));
-        report.notes.iter().for_each(|note| eprintln!("note: {}", escape_controls(note)));
+        eprintln!("Fetched {} slices for {}.{verdict}", count(outcome.slices), Size(outcome.bytes));
+        outcome.notes.iter().for_each(|note| eprintln!("note: {}", escape_controls(note)));
     }
     Ok(())
 }
 
-/// Prints an answer that is given as JSON. CSV has no place for notes on missing data, so they go to stderr.
+/// Prints an answer that is given as JSON. CSV has no place for notices and for notes on missing data, so they go
+/// to stderr.
 fn show(text: &str, format: AnswerFormat) -> Result<()> {
     if format == AnswerFormat::Json {
         return print(text);
     }
-    let answer = Answer::from_json(text)?;
+    let report = Report::from_json(text)?;
     if format == AnswerFormat::Table {
-        return print(answer.to_table());
+        return print(report.to_table());
     }
-    for missing in &answer.missing {
+    for missing in &report.answer.missing {
         eprintln!("note: {}: {}", escape_controls(&missing.gateway), escape_controls(&missing.cause));
     }
-    print(answer.to_csv())
+    for notice in &report.notices {
+        eprintln!("note: {}", escape_controls(notice));
+    }
+    print(report.to_csv())
 }
 
 /// Returns whether the argument is a SELECT statement rather than the name of a continuous query.
 fn is_select(text: &str) -> bool {
-    let starts_with_select =
-        text.trim_start().get(..6).is_some_and(|start| start.eq_ignore_ascii_case("select"));
-    starts_with_select && text.contains(char::is_whitespace)
+    let lower_case = text.trim_start().to_ascii_lowercase();
+    let starts_as_sql = ["select", "with", "("].iter().any(|start| lower_case.starts_with(start));
+    starts_as_sql && lower_case.contains("select") && text.contains(char::is_whitespace)
 }
 
 /// Prints the results that central streams as server-sent events, until the connection ends.

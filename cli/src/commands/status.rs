@@ -1,4 +1,4 @@
-//! `weir status`: prints each gateway and each of its streams, as central or a store knows them.
+//! `weir status`: prints each gateway and each of its streams, and then each sink, as central or a store knows them.
 //!
 //! A *stream* is the messages of one topic filter, which a WebAssembly *module* merges into frames under the
 //! stream's settings, its *policy*. The *backlog* is the frames not yet delivered, and the *ledger* counts
@@ -9,7 +9,7 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use weir_cdm::units::Size;
-use weir_central::api::{GatewayStatus, SteeringStatus, StreamStatus};
+use weir_central::api::{GatewayStatus, SinkStatus, SteeringStatus, StreamStatus};
 use weir_central::database::{Location, Store};
 use weir_query::source::{MissingKind, MissingState};
 
@@ -41,6 +41,10 @@ pub fn run(options: &Options) -> Result<()> {
     let mut text =
         if fleet.gateways.is_empty() { "No gateway has connected yet.".into() } else { String::new() };
     fleet.gateways.iter().try_for_each(|gateway| describe_gateway(gateway, &mut text))?;
+    if fleet.gateways.is_empty() && !fleet.sinks.is_empty() {
+        text += "\n\n";
+    }
+    fleet.sinks.iter().try_for_each(|sink| describe_sink(sink, &mut text))?;
     print(text.lines().map(escape_controls).collect::<Vec<_>>().join("\n"))
 }
 
@@ -73,6 +77,40 @@ fn describe_gateway(gateway: &GatewayStatus, out: &mut String) -> std::fmt::Resu
     }
     for stream in &gateway.streams {
         describe_stream(stream, out)?;
+    }
+    writeln!(out)
+}
+
+fn describe_sink(sink: &SinkStatus, out: &mut String) -> std::fmt::Result {
+    let SinkStatus { name, send, format, .. } = sink;
+    let target = sink.target.as_deref().unwrap_or("central's own broker");
+    writeln!(out, "sink {name}: {send} of {} as {format} to {target}", sink.streams.join(", "))?;
+    let last = sink.last_sent.as_ref().map(|time| format!(", last at {time}")).unwrap_or_default();
+    writeln!(out, "  sent     {} readings{last}", count(sink.sent_readings))?;
+    match sink.pending_frames {
+        0 => writeln!(out, "  lag      none")?,
+        frames => writeln!(out, "  lag      {} frames, {} s", count(frames), count(sink.lag_seconds))?,
+    }
+    if !sink.waiting_for.is_empty() {
+        writeln!(out, "  waiting  for a backlog or a policy from {}", sink.waiting_for.join(", "))?;
+    }
+    if let Some((error, since)) = sink.error.as_ref().zip(sink.failing_since.as_ref()) {
+        writeln!(out, "  error    since {since}: {}", escape_controls(error))?;
+    }
+    let refusal = format!("readings, last because {}", sink.last_refusal.as_deref().unwrap_or_default());
+    for (label, number, text) in [
+        ("coarse ", sink.coarse_readings, "readings were not known to within their tolerance"),
+        ("late   ", sink.late_readings, "readings came after newer ones had been sent"),
+        ("refused", sink.refused_readings, &refusal),
+        ("expired", sink.expired_messages, "messages were reduced by retention before they were sent"),
+        ("deleted", sink.deleted_messages, "messages were deleted before they were sent"),
+    ] {
+        if number > 0 {
+            writeln!(out, "  {label}  {} {}", count(number), escape_controls(text))?;
+        }
+    }
+    for warning in &sink.warnings {
+        writeln!(out, "  warning  {warning}")?;
     }
     writeln!(out)
 }

@@ -19,7 +19,9 @@ mod migration;
 mod queries;
 mod scenarios;
 mod security;
+mod sql_protocol;
 mod steering;
+mod subscribers;
 #[path = "../support/mod.rs"]
 mod support;
 mod tuning;

@@ -1,5 +1,6 @@
-//! Weir with programs that we did not write: Mosquitto, NATS, PostgreSQL, and Python's cbor2, paho-mqtt
-//! and pysparkplug. A test fails if its program is missing.
+//! Weir with programs that we did not write: Mosquitto, NATS, PostgreSQL, InfluxDB, VictoriaMetrics, psql, the
+//! JDBC driver, and Python's cbor2, paho-mqtt, pysparkplug, psycopg and pandas. A test fails if its
+//! program is missing.
 
 mod bridges;
 mod centrals;
@@ -13,6 +14,9 @@ mod manual;
 mod mosquitto;
 mod partitions;
 mod replicas;
+mod sinks;
+mod sql_clients;
 mod stores;
+mod subscribers;
 #[path = "../support/mod.rs"]
 mod support;

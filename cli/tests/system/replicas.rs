@@ -1,8 +1,9 @@
 //! Queries on a read replica that lags, dies, is promoted or is the wrong server, and while the primary is down.
 
+use std::sync::mpsc::channel;
 use std::thread;
 
-use postgres::{Client, NoTls};
+use postgres::{Client, Config, NoTls};
 use serde_json::{Value, json};
 use weir_mqtt::Publication;
 use weir_testkit::http::metric;
@@ -20,7 +21,7 @@ fn site_with(store: &str, replica: &str) -> Site {
     site.edit(
         "central.toml",
         "data_dir",
-        &format!("store = '{store}'\nstore_replica = '{replica}'\ndata_dir"),
+        &format!("store = '{store}'\nstore_replica = '{replica}'\nsql.listen = '127.0.0.1:0'\ndata_dir"),
     );
     site
 }
@@ -154,6 +155,34 @@ fn without_its_primary_a_replica_answers_and_calls_nothing_complete() {
     });
     assert_eq!(answer["rows"][0][0]["value"], row_count(&csv(10)));
     assert!(pair.queries_on("replica_alone") >= 2);
+}
+
+#[test]
+fn the_sql_port_uses_the_replica_and_warns_when_it_may_lag() {
+    let mut pair = Pair::start();
+    let log = pair.central.log();
+    let url = log.split_whitespace().find(|word| word.starts_with("postgresql://127.0.0.1:")).unwrap();
+    let (sender, notices) = channel();
+    let mut config: Config = url.parse().unwrap();
+    config.user("anyone").notice_callback(move |notice| sender.send(notice.to_string()).unwrap());
+    let mut client = config.connect(NoTls).unwrap();
+    let mut count = || client.query_one(COUNT, &[]).unwrap().get::<_, i64>(0);
+
+    until("the replica answers", || {
+        let before = pair.queries_on("replica");
+        assert_eq!(count(), 1);
+        pair.queries_on("replica") == before + 1
+    });
+    assert!(!notices.try_iter().any(|notice| notice.contains("may lag")));
+
+    pair.pause_replay();
+    pair.store_reading(2);
+    assert_eq!(count(), 2, "the primary answers in the place of a replica that lags");
+
+    pair.primary.kill();
+    assert_eq!(count(), 1);
+    let warning = notices.try_iter().last().unwrap();
+    assert!(warning.starts_with("WARNING") && warning.contains("may lag behind its primary"), "{warning}");
 }
 
 #[test]

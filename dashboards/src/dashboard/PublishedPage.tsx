@@ -43,6 +43,7 @@ export function PublishedPage({ name }: { name: string }) {
                 {lost && " Some readings were lost, and are not included."}
                 {unobserved && " Nothing was recorded for a while, so some readings may have been missed."}
                 {answer.possible && " A row marked as possible may not belong in the answer."}
+                {answer.filled && " A row marked as filled has values that were not measured."}
                 {answer.rows.flat().some(isInexact) &&
                   " Where a range is given, the true value is certain to lie within it."}
               </p>

@@ -1581,8 +1581,12 @@ export interface components {
             /** @description Whether no readings that matter to the query are still outstanding. */
             complete: boolean;
             drill_down?: components["schemas"]["DrillDown"];
+            /** @description Rising indices of the rows that gap filling has added or completed. */
+            filled?: number[];
             /** @description The outstanding and the lost readings that could matter to the query. */
             missing?: components["schemas"]["Missing"][];
+            /** @description Sentences for people on how to read the rows. Their wording may change. */
+            notices?: string[];
             /** @description Rising indices of the rows that may not be in the true answer. The others certainly are. */
             possible?: number[];
             /** @description The rows, each with one cell for each column. */
@@ -1817,9 +1821,11 @@ export interface components {
         Failure: {
             error: string;
         };
-        /** @description The status of every gateway that central knows. */
+        /** @description The status of every gateway that central knows, and of every sink. */
         Fleet: {
             gateways: components["schemas"]["Gateway"][];
+            /** @description Left out if there are none. */
+            sinks?: components["schemas"]["Sink"][];
         };
         /** @enum {string} */
         Format: "json" | "csv";
@@ -1980,7 +1986,10 @@ export interface components {
             sql: string;
             title: string;
         };
-        /** @description What a visitor is sent. It leaves out the SQL and the answer's `missing`, which name tables and gateways. */
+        /**
+         * @description What a visitor is sent. It leaves out the SQL and the answer's `missing` and `notices`, which name tables and
+         *     gateways.
+         */
         PublicPage: {
             answer: components["schemas"]["Answer"];
             /**
@@ -2009,6 +2018,8 @@ export interface components {
             columns: string[];
             /** @description Whether no readings that matter to the query are still outstanding. */
             complete: boolean;
+            /** @description Rising indices of the rows that gap filling has added or completed. */
+            filled?: number[];
             /** Format: date-time */
             from: string;
             /**
@@ -2018,6 +2029,8 @@ export interface components {
             id: number;
             /** @description The outstanding and the lost readings that could matter to the query. */
             missing?: components["schemas"]["Missing"][];
+            /** @description Sentences for people on how to read the rows. Their wording may change. */
+            notices?: string[];
             /** @description Rising indices of the rows that may not be in the true answer. The others certainly are. */
             possible?: number[];
             /** @description Whether the intervals are as narrow as the query wants them. */
@@ -2043,6 +2056,69 @@ export interface components {
         /** @description What the caller's token may do. */
         Session: {
             role: components["schemas"]["Role"];
+        };
+        /** @description One `[[sink]]` of central's config. Its counts run from when it was added, through restarts and changes of leader. */
+        Sink: {
+            /**
+             * Format: uint64
+             * @description Readings that are not known to within their policy's tolerance, as a budget or a full spool has coarsened them.
+             */
+            coarse_readings: number;
+            /**
+             * Format: uint64
+             * @description Devices' messages that had been deleted before the sink came to them.
+             */
+            deleted_messages: number;
+            /** @description Why the last attempt failed, or null if it succeeded. The sink keeps trying. */
+            error: string | null;
+            /**
+             * Format: uint64
+             * @description Devices' messages that retention had reduced before the sink came to them.
+             */
+            expired_messages: number;
+            /** Format: date-time */
+            failing_since: string | null;
+            /** @description `json` or `influx`. */
+            format: string;
+            /**
+             * Format: uint64
+             * @description The age of the oldest reading that is next to be sent from any gateway, or 0 if none waits.
+             */
+            lag_seconds: number;
+            /** @description Why readings were last refused. */
+            last_refusal: string | null;
+            /** Format: date-time */
+            last_sent: string | null;
+            /**
+             * Format: uint64
+             * @description Readings that arrived after a newer one of their series had been sent.
+             */
+            late_readings: number;
+            name: string;
+            /**
+             * Format: uint64
+             * @description About how many stored frames are yet to be sent.
+             */
+            pending_frames: number;
+            /**
+             * Format: uint64
+             * @description Readings that the target refused for good, or whose topic is not allowed.
+             */
+            refused_readings: number;
+            /** @description `readings`, `changes`, `latest` or `totals`. */
+            send: string;
+            /**
+             * Format: uint64
+             * @description The readings that the target has taken. The totals of one series and period count as one.
+             */
+            sent_readings: number;
+            streams: string[];
+            /** @description The URL without credentials or a query, or null for central's own broker. */
+            target: string | null;
+            /** @description The gateways whose newer readings are held back until their backlog or their policy has arrived. */
+            waiting_for: string[];
+            /** @description What may be a mistake in the config, such as a stream that no gateway has. */
+            warnings: string[];
         };
         /** @description What an automatic window was last set to. */
         Sizing: {
@@ -2254,6 +2330,7 @@ export type QueryRequest = components['schemas']['QueryRequest'];
 export type Result = components['schemas']['Result'];
 export type Role = components['schemas']['Role'];
 export type Session = components['schemas']['Session'];
+export type Sink = components['schemas']['Sink'];
 export type Sizing = components['schemas']['Sizing'];
 export type StaticTable = components['schemas']['StaticTable'];
 export type Steering = components['schemas']['Steering'];

@@ -101,6 +101,30 @@ describe.each(EACH_SCREEN)("on a %s", (screen) => {
     await screenshot(page, `query-chart-${screen}`);
   });
 
+  test("Query shows an answer's notices, and marks the rows that were filled in", async () => {
+    const show = async (sql: string) => {
+      const page = await open(`${demo()}/#/query?${new URLSearchParams({ sql }).toString()}`, screen);
+      return page.getByRole("region", { name: "Answer" });
+    };
+    const items = await show("SELECT time, flow FROM pump LIMIT 500");
+    await items.getByRole("status").getByText("readings(pump)").waitFor();
+
+    // The demo's history begins two hours ago, so the first buckets have no readings.
+    const answer = await show(
+      "SELECT time_bucket_gapfill('1h', time), locf(avg(flow)), filled() FROM pump " +
+        "WHERE time >= now() - INTERVAL '5 hours' AND time < now() - INTERVAL '1 minute' GROUP BY 1 ORDER BY 1",
+    );
+    const notice = answer.getByRole("status").getByText("Some rows were filled in");
+    await notice.waitFor();
+    const rows = (await answer.getByRole("row").allInnerTexts()).slice(1);
+    const endings = rows.map((row) => row.trim().split(/\s+/).slice(-2).join(" "));
+    expect(new Set(endings)).toEqual(new Set(["true filled", "false measured"]));
+    await screenshot(answer.page(), `query-filled-${screen}`);
+    await answer.getByRole("button", { name: "Chart" }).click();
+    await answer.getByRole("img").waitFor();
+    expect(await notice.isVisible()).toBe(true);
+  });
+
   test("a query is saved as continuous, and published", async () => {
     const sql = `SELECT device AS "Pump", median(flow) AS "Litres a minute" FROM pump GROUP BY 1`;
     const page = await open(

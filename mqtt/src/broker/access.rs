@@ -54,13 +54,19 @@ pub enum Access {
         publish: Vec<String>,
         subscribe: Vec<String>,
     },
+    /// The client may publish nothing, and may subscribe only to what one of these valid filters matches.
+    /// `owner` is as in [`Access::Within`].
+    ReadOnly {
+        owner: String,
+        filters: Vec<String>,
+    },
 }
 
 impl Access {
     pub(super) fn owner(&self) -> &str {
         match self {
             Self::Everything => "",
-            Self::Within { owner, .. } => owner,
+            Self::Within { owner, .. } | Self::ReadOnly { owner, .. } => owner,
         }
     }
 
@@ -68,6 +74,7 @@ impl Access {
         match self {
             Self::Everything => true,
             Self::Within { publish, .. } => is_within(topic, publish),
+            Self::ReadOnly { .. } => false,
         }
     }
 
@@ -75,6 +82,7 @@ impl Access {
         match self {
             Self::Everything => true,
             Self::Within { subscribe, .. } => is_within(filter, subscribe),
+            Self::ReadOnly { filters, .. } => filters.iter().any(|granted| covers(granted, filter)),
         }
     }
 }
@@ -84,4 +92,52 @@ fn is_within(topic: &str, roots: &[String]) -> bool {
         .iter()
         .filter_map(|root| topic.strip_prefix(root))
         .any(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// Returns whether the filter `wanted` lies within `granted`, level by level. If so, `granted` matches every topic
+/// that `wanted` matches. Both must be valid filters.
+fn covers(granted: &str, wanted: &str) -> bool {
+    if wanted.starts_with('$') && granted.starts_with(['+', '#']) {
+        return false;
+    }
+    let mut wanted_levels = wanted.split('/');
+    for granted_level in granted.split('/') {
+        match (granted_level, wanted_levels.next()) {
+            ("#", _) => return true,
+            (_, None | Some("#")) => return false,
+            (_, Some(level)) if granted_level != "+" && granted_level != level => return false,
+            _ => {}
+        }
+    }
+    wanted_levels.next().is_none()
+}
+
+#[cfg(test)]
+mod tests {
+    use rumqttd::protocol::valid_filter;
+
+    use super::*;
+    use crate::broker::router::matches;
+
+    /// Returns every name of up to `depth` of these levels.
+    fn names(levels: &[&str], depth: usize) -> Vec<String> {
+        let shorter = if depth > 1 { names(levels, depth - 1) } else { Vec::new() };
+        let longer =
+            shorter.iter().flat_map(|name| levels.iter().map(move |level| format!("{name}/{level}")));
+        levels.iter().map(ToString::to_string).chain(longer).collect()
+    }
+
+    #[test]
+    fn a_filter_is_covered_exactly_if_it_matches_no_topic_outside_the_grant() {
+        let topics = names(&["a", "$b", "", "other"], 4);
+        let mut filters = names(&["a", "$b", "", "+", "#"], 3);
+        filters.retain(|filter| valid_filter(filter));
+        // `+/#` is another spelling of `#`, and `covers` does not take it for one.
+        for granted in filters.iter().filter(|granted| *granted != "+/#") {
+            for wanted in &filters {
+                let is_inside = topics.iter().all(|topic| !matches(wanted, topic) || matches(granted, topic));
+                assert_eq!(covers(granted, wanted), is_inside, "{granted} and {wanted}");
+            }
+        }
+    }
 }

@@ -9,6 +9,7 @@ use rumqttd::protocol::{Packet, Protocol, Publish, PublishProperties};
 
 use super::router::{Delivery, ReceiveLimits, packet_size};
 use crate::alias::{ALIAS_PROPERTY_BYTES, OutgoingAliases};
+use crate::sink_mark;
 use crate::wire::{ProtocolVersion, malformed, sizes};
 
 /// Mosquitto sets this bit of the protocol level for a bridge with `try_private`.
@@ -57,8 +58,11 @@ pub fn publish_packet(delivery: Delivery, aliases: &mut OutgoingAliases, limits:
     let mut publish = Publish::deserialize(vec![first_byte, high, low, 0, 0].into());
     publish.topic = Bytes::copy_from_slice(name.topic.as_bytes());
     publish.payload = message.payload.clone();
-    let properties =
-        name.alias.map(|alias| PublishProperties { topic_alias: Some(alias), ..Default::default() });
+    let properties = (name.alias.is_some() || message.is_from_sink).then(|| PublishProperties {
+        topic_alias: name.alias,
+        user_properties: sink_mark::properties(message.is_from_sink),
+        ..Default::default()
+    });
     Packet::Publish(publish, properties)
 }
 
@@ -82,9 +86,11 @@ impl ProtocolVersion {
 
     /// Appends a packet for a client to `out`.
     pub fn write(self, packet: Packet, out: &mut BytesMut) -> io::Result<()> {
-        match self {
-            Self::V311 => V4.write(packet, out),
-            Self::V5 => V5.write(packet, out),
+        match (self, packet) {
+            // MQTT 3.1.1 has no properties, and its codec panics if it is given any.
+            (Self::V311, Packet::Publish(publish, _)) => V4.write(Packet::Publish(publish, None), out),
+            (Self::V311, packet) => V4.write(packet, out),
+            (Self::V5, packet) => V5.write(packet, out),
         }
         .map(drop)
         .map_err(malformed)

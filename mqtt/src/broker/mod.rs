@@ -152,6 +152,16 @@ impl Broker {
         }
     }
 
+    /// Returns whether a connected client subscribes to the topic.
+    pub fn has_subscriber(&self, topic: &str) -> bool {
+        self.shared.router().has_subscriber(topic)
+    }
+
+    /// Returns whether a subscriber to the topic is falling behind, so that a publisher which can wait should do so.
+    pub fn is_congested(&self, topic: &str) -> bool {
+        self.shared.router().is_congested(topic)
+    }
+
     /// Opens a connection in memory, for [`Dialer::connect_over`](crate::link::Dialer::connect_over). It must be
     /// called within the runtime. `address` stands for the client in the log.
     ///

@@ -27,7 +27,8 @@ impl Backoff {
         self.next_delay = MIN_DELAY;
     }
 
-    pub(super) fn next_delay(&mut self) -> Duration {
+    /// Returns how long to wait before the next attempt, and doubles the delay after it.
+    pub fn next_delay(&mut self) -> Duration {
         let delay = self.next_delay.mul_f64(0.5 + fastrand::f64() / 2.0);
         self.next_delay = (self.next_delay * 2).max(MIN_DELAY).min(self.max_delay);
         delay

@@ -2,27 +2,31 @@
 
 use std::io;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use rumqttc::mqttbytes::v4;
 use rumqttc::v5::mqttbytes::v5;
 
 use super::dialer::Dialer;
 use super::version::Evidence;
-use crate::Publication;
 use crate::alias::{IncomingAliases, MAX_ALIASES, TopicName};
 use crate::wire::{ProtocolVersion, Receipt, malformed, sizes};
+use crate::{Publication, sink_mark};
 
-/// The first bytes of two kinds of packet.
+/// The first bytes of three kinds of packet.
 const CONNACK: u8 = 0x20;
+const PUBACK: u8 = 0x40;
 const DISCONNECT: u8 = 0xe0;
 /// The codes with which MQTT 3.1.1 and 5 refuse a version.
 const VERSION_REFUSALS: [u8; 2] = [0x01, 0x84];
+/// In MQTT 5, this reason code and all higher ones say that something has failed.
+const FIRST_FAILURE_CODE: u8 = 0x80;
 
 /// What a broker says on accepting a client. Only MQTT 5 can say any of it.
 #[derive(Default)]
 pub struct Terms {
     pub keep_alive: Option<u16>,
     pub max_packet: Option<u32>,
+    pub max_unconfirmed: Option<u16>,
     pub max_alias: u16,
     pub can_share: bool,
 }
@@ -38,6 +42,10 @@ pub enum Incoming {
     Subscribed(Vec<bool>),
     Message(Publication, Receipt),
     Confirmed(u16),
+    Rejected {
+        id: u16,
+        reason: u8,
+    },
     Other,
 }
 
@@ -70,9 +78,10 @@ pub fn decode(
     mut bytes: BytesMut,
     aliases: &mut IncomingAliases,
 ) -> io::Result<Incoming> {
-    let message = |topic, payload, retain, qos, id| {
-        let message = Publication { topic, payload, retain, replay: retain, oversize: None };
-        Incoming::Message(message, Receipt { qos, id })
+    let message = |topic: String, payload: Bytes, retain| Publication {
+        retain,
+        replay: retain,
+        ..Publication::new(topic, payload)
     };
     Ok(match version {
         ProtocolVersion::V311 => match v4::Packet::read(&mut bytes, usize::MAX).map_err(malformed)? {
@@ -86,12 +95,14 @@ pub fn decode(
                 ack.return_codes.iter().map(|code| *code != v4::SubscribeReasonCode::Failure).collect(),
             ),
             v4::Packet::Publish(sent) => {
-                message(sent.topic, sent.payload, sent.retain, sent.qos as u8, sent.pkid)
+                let receipt = Receipt { qos: sent.qos as u8, id: sent.pkid };
+                Incoming::Message(message(sent.topic, sent.payload, sent.retain), receipt)
             }
             v4::Packet::PubAck(ack) => Incoming::Confirmed(ack.pkid),
             _ => Incoming::Other,
         },
         ProtocolVersion::V5 if bytes[0] == CONNACK => decode_connack_v5(bytes)?,
+        ProtocolVersion::V5 if bytes[0] == PUBACK => decode_puback_v5(&bytes)?,
         // The broker hangs up next, which ends the link as it does with MQTT 3.1.1.
         ProtocolVersion::V5 if bytes[0] == DISCONNECT => {
             let reason = body(&bytes)?.first().copied().unwrap_or(0);
@@ -106,9 +117,16 @@ pub fn decode(
                     .collect(),
             ),
             v5::Packet::Publish(sent) => {
-                let alias = sent.properties.and_then(|properties| properties.topic_alias);
-                let topic = aliases.resolve(String::from_utf8_lossy(&sent.topic).into_owned(), alias)?;
-                message(topic, sent.payload, sent.retain, sent.qos as u8, sent.pkid)
+                let v5::PublishProperties { topic_alias, user_properties, .. } =
+                    sent.properties.unwrap_or_default();
+                let topic =
+                    aliases.resolve(String::from_utf8_lossy(&sent.topic).into_owned(), topic_alias)?;
+                let is_from_sink = sink_mark::is_among(&user_properties);
+                let receipt = Receipt { qos: sent.qos as u8, id: sent.pkid };
+                Incoming::Message(
+                    Publication { is_from_sink, ..message(topic, sent.payload, sent.retain) },
+                    receipt,
+                )
             }
             _ => Incoming::Other,
         },
@@ -118,6 +136,18 @@ pub fn decode(
 /// Returns what follows a packet's fixed header.
 fn body(packet: &[u8]) -> io::Result<&[u8]> {
     Ok(sizes(packet)?.map_or(&[], |(header, _)| &packet[header..]))
+}
+
+/// Decodes a PUBACK by hand, because rumqttc refuses some reason codes that brokers send, such as "packet too large".
+fn decode_puback_v5(packet: &[u8]) -> io::Result<Incoming> {
+    let [high, low, rest @ ..] = body(packet)? else {
+        return Err(io::Error::new(io::ErrorKind::InvalidData, "a PUBACK has no packet id"));
+    };
+    let id = u16::from_be_bytes([*high, *low]);
+    Ok(match rest.first() {
+        Some(&reason) if reason >= FIRST_FAILURE_CODE => Incoming::Rejected { id, reason },
+        _ => Incoming::Confirmed(id),
+    })
 }
 
 /// Decodes the answer to a CONNECT of MQTT 5. A broker without that version answers in the form of 3.1.1.
@@ -138,6 +168,7 @@ fn decode_connack_v5(mut bytes: BytesMut) -> io::Result<Incoming> {
         (Code::Success, Some(properties)) => Incoming::Accepted(Terms {
             keep_alive: properties.server_keep_alive,
             max_packet: properties.max_packet_size,
+            max_unconfirmed: properties.receive_max,
             max_alias: properties.topic_alias_max.unwrap_or(0),
             can_share: properties.shared_subscription_available != Some(0),
         }),
@@ -242,9 +273,11 @@ fn packet_v5(packet: Outgoing<'_>) -> v5::Packet {
             v5::Packet::Unsubscribe(v5::Unsubscribe { pkid: id, filters: filters.to_vec(), properties: None })
         }
         Outgoing::Publish { message, name, id } => {
-            let properties = name
-                .alias
-                .map(|alias| v5::PublishProperties { topic_alias: Some(alias), ..Default::default() });
+            let properties = (name.alias.is_some() || message.is_from_sink).then(|| v5::PublishProperties {
+                topic_alias: name.alias,
+                user_properties: sink_mark::properties(message.is_from_sink),
+                ..Default::default()
+            });
             v5::Packet::Publish(v5::Publish {
                 retain: message.retain,
                 pkid: id.unwrap_or(0),

@@ -28,7 +28,7 @@ use self::liveness::{Liveness, Verdict};
 use crate::alias::{ALIAS_PROPERTY_BYTES, IncomingAliases, OutgoingAliases};
 pub use crate::wire::Receipt;
 use crate::wire::{Inbound, ProtocolVersion, Wire};
-use crate::{BrokerUrl, Publication};
+use crate::{BrokerUrl, Publication, sink_mark};
 
 /// The most that a PUBLISH has beyond its topic and payload: the fixed header, the topic's length, the
 /// packet id, the length of the properties, and an alias.
@@ -44,13 +44,18 @@ pub enum Received {
     Message(Publication, Receipt),
     /// The broker has the message that [`Link::publish_confirmed`] gave this id.
     Confirmed(u16),
+    /// The broker does not take the message with this id, and gives this reason code. Only MQTT 5 can say so.
+    Rejected {
+        id: u16,
+        reason: u8,
+    },
 }
 
 impl Received {
     pub fn into_message(self) -> Option<(Publication, Receipt)> {
         match self {
             Self::Message(message, receipt) => Some((message, receipt)),
-            Self::Confirmed(_) => None,
+            Self::Confirmed(_) | Self::Rejected { .. } => None,
         }
     }
 }
@@ -66,6 +71,8 @@ pub struct Link {
     aliases: OutgoingAliases,
     /// The broker's Maximum Packet Size.
     max_packet: Option<usize>,
+    /// The broker's Receive Maximum.
+    max_unconfirmed: Option<u16>,
     idle_failure: Option<IdleFailure>,
     /// The filters of each SUBSCRIBE that has no answer yet, oldest first.
     unconfirmed_filters: VecDeque<Vec<String>>,
@@ -93,6 +100,7 @@ impl Link {
             liveness: Liveness::new(dialer.keep_alive, dialer.lazy_pings, dialer.may_be_slow),
             aliases: OutgoingAliases::default(),
             max_packet: None,
+            max_unconfirmed: None,
             idle_failure: None,
             last_id: subscribed.len() as u16,
             unconfirmed_filters: subscribed,
@@ -112,6 +120,7 @@ impl Link {
             self.aliases = OutgoingAliases::new(terms.max_alias);
         }
         self.max_packet = terms.max_packet.map(|bytes| bytes as usize);
+        self.max_unconfirmed = terms.max_unconfirmed;
         self.is_sharing = terms.can_share && dialer.share.is_some();
     }
 
@@ -125,9 +134,20 @@ impl Link {
         self.max_packet
     }
 
+    /// Returns how many messages may wait for the broker's confirmation at once, or `None` if it has not said.
+    pub fn max_unconfirmed(&self) -> Option<u16> {
+        self.max_unconfirmed
+    }
+
     /// Returns a size of payload that is sure to fit [`Link::max_packet`] on this topic.
     pub fn max_payload(&self, topic: &str) -> Option<usize> {
         self.max_packet.map(|bytes| bytes.saturating_sub(MAX_PUBLISH_OVERHEAD_BYTES + topic.len()))
+    }
+
+    /// Returns whether a message is sure to fit [`Link::max_packet`].
+    pub fn fits(&self, message: &Publication) -> bool {
+        let bytes = message.payload.len() + sink_mark::size(message.is_from_sink);
+        self.max_payload(&message.topic).is_none_or(|max| bytes <= max)
     }
 
     /// Queues a message at QoS 0. Queued packets are written during [`Link::receive`] or [`Link::flush`], all in
@@ -138,7 +158,6 @@ impl Link {
     }
 
     /// Queues a message at QoS 1, and returns its packet id. Keep fewer than 65,535 unconfirmed.
-    /// A link that may use MQTT 5, for its subscriptions or for aliases, reports no confirmations.
     pub fn publish_confirmed(&mut self, message: &Publication) -> u16 {
         let id = self.next_id();
         self.send_message(message, Some(id));
@@ -285,6 +304,7 @@ impl Link {
                 match codec::decode(self.version, bytes, &mut self.wire.splitter.aliases)? {
                     Incoming::Message(message, receipt) => Received::Message(message, receipt),
                     Incoming::Confirmed(id) => Received::Confirmed(id),
+                    Incoming::Rejected { id, reason } => Received::Rejected { id, reason },
                     Incoming::Subscribed(granted) => return self.confirm_filters(granted).map(|()| None),
                     other => return Ok(Some(other)),
                 }
@@ -300,7 +320,7 @@ impl Link {
     }
 
     fn send_message(&mut self, message: &Publication, id: Option<u16>) {
-        let may_grow = self.max_payload(&message.topic).is_none_or(|max| message.payload.len() <= max);
+        let may_grow = self.fits(message);
         let name = self.aliases.name(&message.topic, may_grow);
         self.send(Outgoing::Publish { message, name, id });
     }

@@ -6,6 +6,8 @@
 //! doubt, so that their raw readings can be fetched from the gateway to narrow it.
 
 mod basic;
+mod correlation;
+mod joined_text;
 mod percentile;
 mod picks;
 pub mod portion;
@@ -18,17 +20,21 @@ use weir_cdm::time::Time;
 
 use crate::answer::WantedBlock;
 use crate::error::Result;
+use crate::expr::all_hold;
 use crate::interval::Interval;
 use crate::options::ResourceMeter;
-use crate::plan::{Function, Plan};
-use crate::value::Value;
+use crate::plan::{Field, Function, Pass, Plan};
+use crate::value::{Scalar, Value};
 
-/// The state of one aggregate of one group. An implementation overrides either `add` or `observe`.
+/// The state of one aggregate of one group. An implementation overrides one of `add`, `add_pair` and `observe`.
 trait Accumulator {
     /// Takes numeric readings. Returns by how many bytes the state grew.
     fn add(&mut self, _: &Portion) -> usize {
         0
     }
+
+    /// Takes pairs of numeric readings.
+    fn add_pair(&mut self, _x: &Interval, _y: &Interval, _: Volume) {}
 
     /// Takes a value of any type. Returns by how many bytes the state grew.
     fn observe(&mut self, _: &Observation) -> usize {
@@ -77,11 +83,15 @@ pub struct Accumulators<'a> {
     accumulators: Vec<Option<Box<dyn Accumulator>>>,
     /// For the index of an accumulator, the blocks whose raw detail would tell it more.
     doubts: BTreeMap<usize, BTreeMap<WantedBlock, Extent>>,
+    /// During a pass, whether it feeds each aggregate. The rows that a pass feeds have passed its FILTER.
+    fed: Option<Vec<bool>>,
+    /// Whether the current pass has a FILTER, and so cannot tell which groups may exist.
+    is_filtered: bool,
 }
 
 fn new_accumulator(function: &Function) -> Box<dyn Accumulator> {
     match function {
-        Function::Count => Box::<basic::Count>::default(),
+        Function::Count | Function::Changes => Box::<basic::Count>::default(),
         Function::Distinct => Box::<picks::Distinct>::default(),
         Function::Sum | Function::Counter(_) | Function::OverTime { mean: false, .. } => {
             Box::<basic::Sum>::default()
@@ -89,6 +99,10 @@ fn new_accumulator(function: &Function) -> Box<dyn Accumulator> {
         Function::Avg | Function::OverTime { mean: true, .. } => Box::<basic::Mean>::default(),
         Function::Min => Box::new(basic::Extreme::new(End::Low)),
         Function::Max => Box::new(basic::Extreme::new(End::High)),
+        Function::MinText => Box::new(picks::TextExtreme::new(End::Low)),
+        Function::MaxText => Box::new(picks::TextExtreme::new(End::High)),
+        Function::JoinText(joining) => Box::new(joined_text::JoinedText::new(joining.clone())),
+        Function::Pair(statistic) => Box::new(correlation::Correlation::new(*statistic)),
         Function::Percentile { fraction, interpolate } => {
             Box::new(percentile::Percentile::new(fraction.clone(), *interpolate))
         }
@@ -113,7 +127,27 @@ impl Extent {
 
 impl<'a> Accumulators<'a> {
     pub fn new(plan: &'a Plan, meter: &'a ResourceMeter<'a>) -> Self {
-        Self { plan, meter, existence: Vec::new(), accumulators: Vec::new(), doubts: BTreeMap::new() }
+        Self {
+            plan,
+            meter,
+            existence: Vec::new(),
+            accumulators: Vec::new(),
+            doubts: BTreeMap::new(),
+            fed: None,
+            is_filtered: false,
+        }
+    }
+
+    /// Says that the rows which follow come from this pass.
+    pub fn start_pass(&mut self, pass: &Pass) {
+        self.fed =
+            Some((0..self.plan.aggregates.len()).map(|index| pass.aggregates.contains(&index)).collect());
+        self.is_filtered = pass.is_filtered;
+    }
+
+    /// Returns whether the current rows are meant for an aggregate. Without a pass, they are meant for all.
+    pub fn is_fed(&self, aggregate: usize) -> bool {
+        self.fed.as_ref().is_none_or(|fed| fed[aggregate])
     }
 
     pub fn existence(&self, group: usize) -> Existence {
@@ -122,6 +156,9 @@ impl<'a> Accumulators<'a> {
 
     /// Notes that the group has rows if `sure` is set, and otherwise that it may have.
     pub fn note_rows(&mut self, group: usize, sure: bool) {
+        if self.is_filtered && !sure {
+            return;
+        }
         if self.existence.len() <= group {
             self.existence.resize(group + 1, Existence::None);
         }
@@ -160,17 +197,54 @@ impl<'a> Accumulators<'a> {
         self.meter.hold(grown)
     }
 
+    /// Feeds an aggregate with `volume` rows that all have the values in `slots`, and lie from `earliest` to `latest`.
+    /// It evaluates the arguments, and the FILTER unless a pass has applied that. The aggregate must not have a scan
+    /// of its own.
+    pub fn feed_row(
+        &mut self,
+        group: usize,
+        aggregate: usize,
+        slots: &[Value],
+        volume: Volume,
+        earliest: Position,
+        latest: Position,
+    ) -> Result<()> {
+        let definition = &self.plan.aggregates[aggregate];
+        let truth = all_hold(definition.filter.iter().filter(|_| self.fed.is_none()), slots);
+        if !truth.yes {
+            return Ok(());
+        }
+        let volume = volume.doubted_if(!truth.is_certain());
+        let value = definition.argument.eval(slots);
+        let Some(second) = definition.second.as_ref().map(|second| second.eval(slots)) else {
+            return self.feed(
+                group,
+                aggregate,
+                &Extent { value: value.into_owned(), earliest, latest },
+                volume,
+            );
+        };
+        definition.check_known(&value)?;
+        definition.check_known(&second)?;
+        if let Some((y, x)) = value.interval().zip(second.interval()) {
+            self.accumulator(group, aggregate)?.add_pair(
+                x,
+                y,
+                volume.doubted_if(value.nullable || second.nullable),
+            );
+        }
+        Ok(())
+    }
+
     /// Feeds readings that share one value, in whichever form the aggregate takes.
     pub fn feed(&mut self, group: usize, aggregate: usize, extent: &Extent, volume: Volume) -> Result<()> {
         let Extent { value, earliest, latest } = extent;
         if value.is_null() {
             return Ok(());
         }
+        self.plan.aggregates[aggregate].check_known(value)?;
         let volume = volume.doubted_if(value.nullable);
-        if !matches!(
-            self.plan.aggregates[aggregate].function,
-            Function::First | Function::Last | Function::Distinct
-        ) {
+        if !self.plan.aggregates[aggregate].function.takes_any_type() {
             // Text is only ever counted.
             return self.add(
                 group,
@@ -178,10 +252,7 @@ impl<'a> Accumulators<'a> {
                 &Portion::of(value.interval().cloned().unwrap_or_default(), volume),
             );
         }
-        let sure = volume.sure > 0;
-        let most = volume.most();
-        let observation =
-            Observation { value: value.clone(), sure, most, earliest: *earliest, latest: *latest };
+        let observation = Observation { value: value.clone(), volume, earliest: *earliest, latest: *latest };
         let grown = self.accumulator(group, aggregate)?.observe(&observation);
         self.meter.hold(grown)
     }
@@ -195,19 +266,40 @@ impl<'a> Accumulators<'a> {
         extent: &Extent,
     ) -> Result<()> {
         for block in blocks {
+            // Only the bounds of a number can rule a block out, and texts could fill the memory.
+            let value = extent.value.interval().map_or(Value::ANY, |_| extent.value.clone());
             let doubts = self.doubts.entry(self.index(group, aggregate)).or_default();
             if let Some(known) = doubts.get_mut(block) {
-                known.value = known.value.either(&extent.value);
+                known.value = known.value.either(&value);
                 known.earliest = known.earliest.min(extent.earliest);
                 known.latest = known.latest.max(extent.latest);
             } else {
                 // The first entry of a B-tree allocates a whole node, which has room for 11.
                 self.meter
                     .hold(size_of::<(WantedBlock, Extent)>() * if doubts.is_empty() { 11 } else { 2 })?;
-                doubts.insert(*block, extent.clone());
+                doubts.insert(*block, Extent { value, ..*extent });
             }
         }
         Ok(())
+    }
+
+    /// Writes a group's keys and results into their slots. Returns, for each slot, the blocks that [`Self::finish`] does.
+    pub fn finish_into(
+        &mut self,
+        group: usize,
+        key: &[Scalar],
+        slots: &mut [Value],
+    ) -> Vec<Vec<WantedBlock>> {
+        let mut blocks = vec![Vec::new(); slots.len()];
+        for (index, slot) in self.plan.slots.iter().enumerate() {
+            match slot.field {
+                Field::Key(part) => slots[index] = (&key[part]).into(),
+                Field::Aggregate(aggregate) => (slots[index], blocks[index]) = self.finish(group, aggregate),
+                // After grouping, expressions read no column of a table.
+                _ => {}
+            }
+        }
+        blocks
     }
 
     /// Returns the aggregate's value, and the blocks whose raw detail could narrow it. Frees its state.

@@ -1,18 +1,20 @@
-//! Aggregates that take values of any type: first, last and COUNT(DISTINCT).
+//! Aggregates that take values of any type: first, last, COUNT(DISTINCT), and MIN and MAX of text.
 //!
 //! Readings are stored merged, so an [`Observation`] gives only the values that some readings may have, bounds
 //! on their [`Position`] (a time, with fields that break ties), and whether any of them surely passes the
 //! query's filter. Each result covers every outcome that the observations allow.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use weir_cdm::time::Time;
 
-use super::portion::{Observation, Position};
+use super::portion::{End, Observation, Position};
 use super::{Accumulator, Extent};
 use crate::interval::Interval;
 use crate::number::Number;
-use crate::value::{Scalar, Value};
+use crate::value::{Scalar, Value, ValueSet};
 
 /// Finds the first reading, or the last as the first in the reversed order.
 pub struct First {
@@ -52,12 +54,12 @@ impl Accumulator for First {
             return 0;
         }
         let room = self.candidates.capacity();
-        if observation.sure && self.may_be_first(latest) {
+        if observation.volume.sure > 0 && self.may_be_first(latest) {
             self.cutoff = Some(latest);
             self.candidates.retain(|(position, _)| *position <= latest);
         }
         self.candidates.push((earliest, observation.value.clone()));
-        (self.candidates.capacity() - room) * size_of::<(Position, Value)>()
+        (self.candidates.capacity() - room) * (size_of::<Position>() + observation.value.bytes())
     }
 
     fn finish(&mut self) -> Value {
@@ -75,6 +77,43 @@ impl Accumulator for First {
     }
 }
 
+/// MIN or MAX of text.
+pub struct TextExtreme {
+    end: End,
+    /// The texts that may be the extreme.
+    candidates: BTreeSet<Rc<str>>,
+    /// Some reading is surely at least this extreme.
+    cutoff: Option<Rc<str>>,
+}
+
+impl TextExtreme {
+    pub fn new(end: End) -> Self {
+        Self { end, candidates: BTreeSet::new(), cutoff: None }
+    }
+}
+
+impl Accumulator for TextExtreme {
+    fn observe(&mut self, observation: &Observation) -> usize {
+        let ValueSet::Text(words) = &observation.value.known else { return 0 };
+        let end = self.end;
+        let reaches = |word: &Rc<str>, cutoff: &Option<Rc<str>>| {
+            cutoff.as_ref().is_none_or(|cutoff| if end == End::Low { word <= cutoff } else { word >= cutoff })
+        };
+        let before = self.candidates.len();
+        let mildest = if end == End::Low { words.last() } else { words.first() };
+        if observation.volume.sure > 0 && mildest.is_some_and(|word| reaches(word, &self.cutoff)) {
+            self.cutoff = mildest.cloned();
+            self.candidates.retain(|word| reaches(word, &self.cutoff));
+        }
+        self.candidates.extend(words.iter().filter(|word| reaches(word, &self.cutoff)).cloned());
+        self.candidates.len().saturating_sub(before) * observation.value.bytes()
+    }
+
+    fn finish(&mut self) -> Value {
+        Value::one_of(self.candidates.iter().cloned().collect()).or_null(self.cutoff.is_none())
+    }
+}
+
 /// COUNT(DISTINCT).
 #[derive(Default)]
 pub struct Distinct {
@@ -87,17 +126,21 @@ pub struct Distinct {
 
 impl Accumulator for Distinct {
     fn observe(&mut self, observation: &Observation) -> usize {
-        self.any_sure |= observation.sure;
+        self.any_sure |= observation.volume.sure > 0;
         let Some(scalars) = observation.value.scalars() else {
-            self.unknown += observation.most;
+            self.unknown += observation.volume.most();
             return 0;
         };
-        let before = self.seen.len();
-        let sure = observation.sure && scalars.len() == 1;
+        let mut grown = 0;
+        let sure = observation.volume.sure > 0 && scalars.len() == 1;
         for scalar in scalars.into_iter().filter(|scalar| *scalar != Scalar::Null) {
-            *self.seen.entry(scalar).or_default() |= sure;
+            let entry = self.seen.entry(scalar);
+            if let Entry::Vacant(new) = &entry {
+                grown += size_of::<(Scalar, bool)>() + new.key().bytes();
+            }
+            *entry.or_default() |= sure;
         }
-        (self.seen.len() - before) * 2 * size_of::<(Scalar, bool)>()
+        grown
     }
 
     fn finish(&mut self) -> Value {

@@ -82,10 +82,8 @@ pub struct Position {
 /// A value of some readings, for the aggregates that take any type.
 pub struct Observation {
     pub value: Value,
-    /// Whether at least one of the readings certainly counts.
-    pub sure: bool,
-    /// The most readings that the value may stand for.
-    pub most: i128,
+    /// How many readings the value stands for.
+    pub volume: Volume,
     pub earliest: Position,
     pub latest: Position,
 }
@@ -108,6 +106,23 @@ impl Volume {
     /// If `doubt` is set, returns the volume under one more condition, which is taken to be as likely as not.
     pub fn doubted_if(self, doubt: bool) -> Self {
         if doubt { Self { sure: 0, maybe: self.most(), expected: self.mean() / 2.0 } } else { self }
+    }
+
+    /// Returns the volume of each of some groups, if a row may be in any one of them.
+    pub fn shared_among(self, groups: usize) -> Self {
+        if groups == 1 {
+            self
+        } else {
+            Self { sure: 0, maybe: self.most(), expected: self.mean() / groups as f64 }
+        }
+    }
+
+    /// Returns the number of pairs that two volumes of readings make.
+    pub fn times(self, other: Self) -> Self {
+        let sure = self.sure * other.sure;
+        let maybe = self.most() * other.most() - sure;
+        let expected = if maybe == 0 { 0.0 } else { (self.mean() * other.mean() - sure as f64).max(0.0) };
+        Self { sure, maybe, expected }
     }
 
     /// Returns the estimate of the count as a decimal, whose sure part is exact.

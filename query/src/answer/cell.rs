@@ -3,8 +3,11 @@
 use jiff::Timestamp;
 use weir_cdm::decimal::Rounding;
 
+use crate::civil::civil;
+use crate::format::parse_time_of_day;
 use crate::interval::Interval;
 use crate::number::Number;
+use crate::timestamp::parse_timestamp;
 use crate::value::{Type, Value, ValueSet};
 
 /// One value of an [`crate::Answer`].
@@ -18,7 +21,7 @@ pub enum Cell {
     Text(String),
     /// A number with its interval. A duration is given in seconds.
     Number(Bounds<Number>),
-    /// A time that is not known exactly, in RFC 3339.
+    /// A time that is not known exactly. An instant is in RFC 3339, and a local time or a date has no offset.
     Time(Bounds<String>),
     /// Several texts, or `false` and `true`, of which one is the true value.
     OneOf(Vec<String>),
@@ -54,7 +57,9 @@ impl Cell {
             (ValueSet::Text(words), _) => Self::OneOf(words.iter().map(|word| word.to_string()).collect()),
             (ValueSet::Truth { yes: true, no: true }, _) => Self::OneOf(vec!["false".into(), "true".into()]),
             (ValueSet::Truth { yes, .. }, _) => Self::Bool(*yes),
-            (ValueSet::Number(interval), Type::Time) => time(interval),
+            (ValueSet::Number(interval), Type::Time | Type::LocalTime | Type::Date | Type::TimeOfDay) => {
+                time(interval, kind)
+            }
             (ValueSet::Number(interval), Type::Duration) => {
                 Self::Number(printable(&interval.map(|end| end * &Number::new(1, -9)), divides))
             }
@@ -66,7 +71,8 @@ impl Cell {
     /// texts.
     pub fn width(&self) -> Option<Number> {
         let seconds = |text: &Option<String>| {
-            Some(Number::new(text.as_ref()?.parse::<Timestamp>().ok()?.as_nanosecond(), -9))
+            let text = text.as_ref()?;
+            Some(Number::new(parse_timestamp(text).or_else(|| parse_time_of_day(text))?, -9))
         };
         match self {
             Self::Null | Self::Bool(_) | Self::Text(_) => Some(Number::ZERO),
@@ -88,8 +94,17 @@ impl Cell {
     }
 }
 
-fn time(interval: &Interval) -> Cell {
-    let text = |time: &Number, way| Some(Timestamp::from_nanosecond(time.to_integer(way)).ok()?.to_string());
+fn time(interval: &Interval, kind: Type) -> Cell {
+    let text = |time: &Number, way| {
+        let nanos = time.to_integer(way);
+        let local = civil(nanos)?;
+        Some(match kind {
+            Type::LocalTime => local.to_string(),
+            Type::Date => local.date().to_string(),
+            Type::TimeOfDay => local.time().to_string(),
+            _ => Timestamp::from_nanosecond(nanos).ok()?.to_string(),
+        })
+    };
     match text(&interval.estimate, Rounding::Down) {
         None => Cell::Null,
         Some(value) if interval.is_point() => Cell::Text(value),
@@ -114,9 +129,8 @@ fn printable(interval: &Interval, divides: bool) -> Bounds<Number> {
     let width = (&high - &low).magnitude();
     let last_place = |number: &Number| Number::last_printed_place(number.magnitude().unwrap_or(0));
     if divides {
-        // Bounds that agree well beyond the printed digits differ only by having been cut off.
-        if width.is_some_and(|width| width < last_place(&low) - 2) && !interval.holds_zero() {
-            return point(low.round(last_place(&low), Rounding::Nearest));
+        if let Some(number) = interval.printed_point() {
+            return point(number);
         }
         low = low.round(last_place(&low), Rounding::Down);
         high = high.round(last_place(&high), Rounding::Up);

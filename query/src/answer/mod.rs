@@ -2,11 +2,13 @@
 
 mod cell;
 mod json;
+mod report;
 #[cfg(feature = "schema")]
 mod schema;
 mod text;
 
 pub use cell::{Bounds, Cell};
+pub use report::{Column, Report, Row, Summary};
 use serde::{Deserialize, Serialize};
 use weir_cdm::decimal::{Decimal, Rounding};
 

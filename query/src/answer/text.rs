@@ -5,16 +5,39 @@ use std::fmt::Display;
 
 use unicode_width::UnicodeWidthStr;
 
-use super::{Answer, Bounds, Cell};
+use super::{Answer, Bounds, Cell, Report};
 use crate::source::MissingState;
 
 /// A table's cells are padded to at most this width, or one long payload would make every line as long.
 const MAX_PADDED_WIDTH: usize = 160;
 
+impl Report {
+    /// Returns what [`Answer::to_csv`] does. If some rows were filled in, a last column `filled` tells which.
+    pub fn to_csv(&self) -> String {
+        self.answer.csv(&self.filled)
+    }
+
+    /// Returns what [`Answer::to_table`] does, with the filled rows marked and a line for each notice.
+    pub fn to_table(&self) -> String {
+        let notices = self.notices.iter().map(|notice| escape_controls(notice) + "\n");
+        self.answer.table(&self.filled) + &notices.collect::<String>()
+    }
+}
+
 impl Answer {
     /// Returns the answer as CSV. A column `x` with intervals is followed by `x_low` and `x_high`. If some
     /// rows are only possible, a last column `certain` tells which.
     pub fn to_csv(&self) -> String {
+        self.csv(&[])
+    }
+
+    /// Returns the answer as an aligned table, followed by a line for each range of missing readings. An
+    /// estimate that is not exact is followed by its interval.
+    pub fn to_table(&self) -> String {
+        self.table(&[])
+    }
+
+    fn csv(&self, filled: &[usize]) -> String {
         let has_bounds: Vec<_> = (0..self.columns.len())
             .map(|column| self.column(column).any(|cell| matches!(cell, Cell::Number(_) | Cell::Time(_))))
             .collect();
@@ -22,21 +45,23 @@ impl Answer {
         let header = (self.columns.iter().zip(&has_bounds)).flat_map(|(name, bounded)| {
             fields(*bounded, ["", "_low", "_high"].map(|end| escape_formulas(name) + end))
         });
-        let marked = !self.possible.is_empty();
+        let marks = |certain: String, is_filled: String| {
+            let certain = (!self.possible.is_empty()).then_some(certain);
+            certain.into_iter().chain((!filled.is_empty()).then_some(is_filled))
+        };
         let mut writer = csv::WriterBuilder::new().flexible(true).from_writer(Vec::new());
         let mut write = |record: Vec<String>| writer.write_record(record).expect("memory takes any record");
-        write(header.chain(marked.then(|| "certain".into())).collect());
+        write(header.chain(marks("certain".into(), "filled".into())).collect());
         for (index, row) in self.rows.iter().enumerate() {
             let cells =
                 row.iter().zip(&has_bounds).flat_map(|(cell, bounded)| fields(*bounded, csv_fields(cell)));
-            write(cells.chain(marked.then(|| self.is_certain(index).to_string())).collect());
+            let is_filled = filled.binary_search(&index).is_ok();
+            write(cells.chain(marks(self.is_certain(index).to_string(), is_filled.to_string())).collect());
         }
         String::from_utf8(writer.into_inner().expect("memory takes any record")).expect("every field is text")
     }
 
-    /// Returns the answer as an aligned table, followed by a line for each range of missing readings. An
-    /// estimate that is not exact is followed by its interval.
-    pub fn to_table(&self) -> String {
+    fn table(&self, filled: &[usize]) -> String {
         let header: Vec<_> = self.columns.iter().map(|name| escape_controls(name)).collect();
         let body: Vec<Vec<_>> = self
             .rows
@@ -63,7 +88,13 @@ impl Answer {
         let rule: Vec<_> = layout.iter().map(|(width, _)| "-".repeat(*width)).collect();
         let mut table = line(&header, "") + &line(&rule, "");
         for (index, row) in body.iter().enumerate() {
-            table += &line(row, if self.is_certain(index) { "" } else { "  (possible)" });
+            let note = match (self.is_certain(index), filled.binary_search(&index).is_ok()) {
+                (true, false) => "",
+                (true, true) => "  (filled)",
+                (false, false) => "  (possible)",
+                (false, true) => "  (possible, filled)",
+            };
+            table += &line(row, note);
         }
         if body.is_empty() {
             table += "(no rows)\n";

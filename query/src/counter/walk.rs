@@ -131,6 +131,12 @@ impl<T: Clone> Walk<T> {
         self.fall.iter().map(|fall| &fall.owner).chain(climbs)
     }
 
+    /// Returns whether the level is known, so that what was in doubt about the readings so far cannot widen later
+    /// contributions.
+    pub fn knows_level(&self) -> bool {
+        self.level.low == self.level.high
+    }
+
     /// Settles an open fall or dip with intervals that hold either outcome.
     pub fn finish(&mut self) {
         let certain = false;

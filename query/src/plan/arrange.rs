@@ -10,10 +10,12 @@ use std::ops::{Range, RangeInclusive};
 use weir_cdm::decimal::Rounding;
 use weir_cdm::time::Time;
 
-use super::{ALL_TIME, Field, Function, Join, MeasureBounds, Plan, Relation, Side};
+use super::time_range::times_that_may_pass;
+use super::{ALL_TIME, Field, Function, Join, JoinKind, MeasureBounds, Plan, Relation, Side, Slot};
 use crate::error::{Result, invalid, unsupported};
 use crate::expr::{Comparison, Expr, Op};
 use crate::number::Number;
+use crate::value::Value;
 
 /// Stands for an open end. It is beyond any difference of two times, and far from overflowing.
 const UNBOUNDED_NANOS: i128 = 1 << 70;
@@ -26,22 +28,25 @@ struct TimeSum {
 }
 
 impl Plan {
-    /// Completes a bound plan: forms its sides, and places the conditions of WHERE and ON and the keys in
-    /// them. `window` narrows the query's own time filter.
-    pub fn arrange(&mut self, conditions: Vec<Expr>, window: Option<Range<Time>>) -> Result<()> {
-        let conditions = split_conjunctions(conditions);
+    /// Forms the plan's sides, and places its conditions and keys in them. `window` narrows the query's own time filter.
+    pub(super) fn arrange(&mut self, window: Range<Time>) -> Result<()> {
+        let conditions = std::mem::take(&mut self.conditions);
         self.check_item_columns(&conditions)?;
         self.form_sides(&conditions)?;
-        let window = window.unwrap_or(ALL_TIME);
         let mut join = Join {
             lag_nanos: -UNBOUNDED_NANOS..=UNBOUNDED_NANOS,
             equal: Vec::new(),
             pair_filter: Vec::new(),
             window,
         };
+        let mut sides = self.sides.clone();
         for condition in conditions {
-            self.place(condition, &mut join);
+            for condition in self.solve_for_time(condition) {
+                self.place(condition, &mut sides, &mut join);
+            }
         }
+        sides.iter_mut().for_each(|side| self.narrow_by_inexact_times(side));
+        self.sides = sides;
         if let [side] = &mut self.sides[..] {
             narrow(&mut side.window, join.window.start.into()..=i128::from(join.window.end) - 1);
         } else {
@@ -49,12 +54,27 @@ impl Plan {
         }
         self.place_keys()?;
         self.collect_slots();
+        self.check_filters()?;
         self.check_over_time()
+    }
+
+    /// Narrows the window by the row filters that compare the time with one that is known only within bounds, as the
+    /// result of a subquery may be. They remain filters.
+    fn narrow_by_inexact_times(&self, side: &mut Side) {
+        let Some(relation) = side.stream.as_ref().map(|_| side.relations[0]) else { return };
+        let Some(time) = self.slots.iter().position(|slot| *slot == Slot::time(relation)) else { return };
+        let filters = side.row_filter.iter().filter(|filter| filter.slots() == [time] && filter.divides());
+        let filters: Vec<_> = filters.cloned().collect();
+        if !filters.is_empty() {
+            let Range { start, end } =
+                times_that_may_pass(&filters, time, vec![Value::ANY; self.slots.len()]);
+            side.window = side.window.start.max(start)..side.window.end.min(end);
+        }
     }
 
     /// Refuses `last_time` and `readings` in conditions, keys and aggregates.
     fn check_item_columns(&self, conditions: &[Expr]) -> Result<()> {
-        let arguments = self.aggregates.iter().map(|aggregate| &aggregate.argument);
+        let arguments = self.aggregates.iter().flat_map(|aggregate| aggregate.exprs());
         let mut slots = conditions.iter().chain(&self.keys).chain(arguments).flat_map(Expr::slots);
         match slots.find(|slot| self.slots[*slot].field.is_of_items()) {
             Some(slot) => invalid(format!(
@@ -65,7 +85,8 @@ impl Plan {
         }
     }
 
-    /// Makes a side for each stream. A static table joins the side that a condition ties it to, or the first.
+    /// Makes a side for each stream. A static table joins the side that a condition ties it to, or the first. Those
+    /// of left joins come last, in their order, as their conditions may read any table before them.
     fn form_sides(&mut self, conditions: &[Expr]) -> Result<()> {
         for (index, relation) in self.relations.iter().enumerate() {
             if let Relation::Stream(table) = relation {
@@ -82,9 +103,14 @@ impl Plan {
         let ties: Vec<Vec<usize>> = (conditions.iter().filter(|condition| !self.varies(condition)))
             .map(|condition| condition.slots().into_iter().map(|slot| self.slots[slot].relation).collect())
             .collect();
+        let (inner, left): (Vec<_>, Vec<_>) =
+            (0..self.relations.len()).partition(|relation| self.links[*relation].kind == JoinKind::Inner);
         loop {
-            let mut loose = (0..self.relations.len()).filter(|relation| self.side_of(*relation).is_none());
-            let Some(first) = loose.clone().next() else { return Ok(()) };
+            let mut loose = inner.iter().copied().filter(|relation| self.side_of(*relation).is_none());
+            let Some(first) = loose.clone().next() else {
+                self.sides[0].relations.extend(left);
+                return Ok(());
+            };
             let tied = loose.find_map(|relation| {
                 let mut partners = ties.iter().filter(|tie| tie.contains(&relation)).flatten();
                 Some((relation, partners.find_map(|partner| self.side_of(*partner))?))
@@ -109,17 +135,17 @@ impl Plan {
     }
 
     /// Adds one condition to a window, to the join or to a filter.
-    fn place(&mut self, condition: Expr, join: &mut Join) {
+    pub(super) fn place(&self, condition: Expr, sides: &mut [Side], join: &mut Join) {
         if let Some((factors, range)) = self.time_range(&condition) {
             let reversed = -range.end()..=-range.start();
             let meet = |lag_nanos: &RangeInclusive<i128>, range: RangeInclusive<i128>| {
                 *lag_nanos.start().max(range.start())..=*lag_nanos.end().min(range.end())
             };
             match factors {
-                [1, 0] => return narrow(&mut self.sides[0].window, range),
-                [-1, 0] => return narrow(&mut self.sides[0].window, reversed),
-                [0, 1] => return narrow(&mut self.sides[1].window, range),
-                [0, -1] => return narrow(&mut self.sides[1].window, reversed),
+                [1, 0] => return narrow(&mut sides[0].window, range),
+                [-1, 0] => return narrow(&mut sides[0].window, reversed),
+                [0, 1] => return narrow(&mut sides[1].window, range),
+                [0, -1] => return narrow(&mut sides[1].window, reversed),
                 [-1, 1] => return join.lag_nanos = meet(&join.lag_nanos, range),
                 [1, -1] => return join.lag_nanos = meet(&join.lag_nanos, reversed),
                 // Neither one side's time nor the difference of the two, so it is placed as a filter below.
@@ -128,11 +154,11 @@ impl Plan {
         }
         // A quotient is not known to its last digit, so it may leave even a device in doubt.
         match (self.only_side_of(&condition), self.varies(&condition) || condition.divides()) {
-            (Some(side), false) => self.sides[side].device_filter.push(condition),
+            (Some(side), false) => sides[side].device_filter.push(condition),
             (Some(side), true) => {
                 let bounds = self.measure_bounds(&condition);
-                self.sides[side].bounds.extend(bounds);
-                self.sides[side].row_filter.push(condition);
+                sides[side].bounds.extend(bounds);
+                sides[side].row_filter.push(condition);
             }
             (None, varies) => match &condition {
                 Expr::Call(Op::Compare(Comparison::EQUAL), pair)
@@ -214,10 +240,7 @@ impl Plan {
             );
         }
         let in_order = |function: &Function| {
-            matches!(
-                function,
-                Function::First | Function::Last | Function::Counter(_) | Function::OverTime { .. }
-            )
+            matches!(function, Function::First | Function::Last) || function.has_own_scan()
         };
         if let Some(aggregate) = self.aggregates.iter().find(|aggregate| in_order(&aggregate.function)) {
             return unsupported(format!("{} over a join of streams", aggregate.name), "ask it of one stream");
@@ -243,39 +266,27 @@ impl Plan {
                     "group by columns of each",
                 );
             };
-            let varies = self.varies(key);
-            let side = &mut self.sides[side_index];
-            match key {
-                Expr::Call(Op::Bucket(bucketing), time)
-                    if side.bucket.is_none() && matches!(time[0], Expr::Slot(_)) && varies =>
-                {
-                    side.bucket = Some((side.keys.len(), bucketing.clone()));
-                }
-                _ => side.keys_vary |= varies,
-            }
-            side.keys.push(index);
+            self.sides[side_index].keys.push(index);
         }
+        self.find_time_buckets();
         Ok(())
     }
 
     /// Lists in each side the slots that the query reads of it.
     fn collect_slots(&mut self) {
-        let mut read = vec![false; self.slots.len()];
+        let mut read = self.slots_read();
         let exprs = (self.sides.iter().flat_map(|side| side.device_filter.iter().chain(&side.row_filter)))
             .chain(self.join.iter().flat_map(|join| join.equal.iter().flatten().chain(&join.pair_filter)))
-            .chain(&self.keys)
-            .chain(self.aggregates.iter().map(|aggregate| &aggregate.argument))
-            .chain(self.outputs.iter().map(|output| &output.expr))
-            .chain(self.order.iter().map(|sort| &sort.expr));
-        for slot in exprs.flat_map(Expr::slots) {
-            read[slot] = true;
-        }
+            .chain(self.sides.iter().flat_map(Side::bucket_filter));
+        read.extend(exprs.flat_map(Expr::slots));
         for side in &mut self.sides {
             let keys = side.keys.iter().map(|key| &self.keys[*key]);
             let deciding: Vec<_> = side.row_filter.iter().chain(keys).flat_map(Expr::slots).collect();
             for (index, slot) in self.slots.iter().enumerate() {
-                let derived = matches!(slot.field, Field::Key(_) | Field::Aggregate(_));
-                if !read[index] || derived || !side.relations.contains(&slot.relation) {
+                if !read.contains(&index)
+                    || slot.field.is_computed()
+                    || !side.relations.contains(&slot.relation)
+                {
                     continue;
                 }
                 side.slots.push(index);
@@ -296,16 +307,19 @@ impl Plan {
     /// that is held over time has no single time to filter or group by.
     fn check_over_time(&self) -> Result<()> {
         let side = &self.sides[0];
-        let bucket = side.bucket.as_ref().map(|(position, _)| *position);
-        let keys =
-            self.keys.iter().enumerate().filter(|(index, _)| Some(*index) != bucket).map(|(_, key)| key);
+        let keys = self
+            .keys
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| !side.bucket_keys().contains(index))
+            .map(|(_, key)| key);
         let reads_time =
             side.row_filter.iter().chain(keys).any(|expr| expr.reads(&mut |slot| Some(slot) == side.time));
         match self.aggregates.iter().find(|aggregate| matches!(aggregate.function, Function::OverTime { .. }))
         {
             Some(aggregate) if reads_time => unsupported(
                 format!("{} with this use of time", aggregate.name),
-                "filter on one range of time, and group by one time_bucket",
+                "filter on one range of time, and group or filter by buckets or fields of the time",
             ),
             _ => Ok(()),
         }
@@ -313,7 +327,7 @@ impl Plan {
 }
 
 /// Replaces each AND with its terms, keeping their order.
-fn split_conjunctions(mut pending: Vec<Expr>) -> Vec<Expr> {
+pub(super) fn split_conjunctions(mut pending: Vec<Expr>) -> Vec<Expr> {
     let mut conditions = Vec::new();
     while let Some(condition) = pending.pop() {
         match condition {

@@ -11,17 +11,30 @@ use weir_cdm::decimal::Decimal;
 use weir_cdm::time::{Time, rfc3339};
 use weir_cdm::units::Span;
 
-use super::{ALL_TIME, Field, Goal, Plan, Side};
+use super::{ALL_TIME, DerivedRows, Field, Goal, JoinKind, Link, Pass, Plan, Side};
 use crate::bucket::Width;
+use crate::error::Result;
 use crate::expr::{Expr, Op};
 use crate::value::{Value, ValueSet};
 
+/// The name and the detail of each step.
+pub type Steps = Vec<(&'static str, String)>;
+
 impl Plan {
-    /// Returns the name and the detail of each step, in the order in which the steps are taken.
-    pub fn explain(&self) -> Vec<(&'static str, String)> {
+    /// Returns the name and the detail of each step of a prepared plan, in the order in which the steps are taken.
+    /// `explain_input` returns those of a plan that gives the rows of a table.
+    pub fn explain(&self, explain_input: &dyn Fn(&Self) -> Result<Steps>) -> Result<Steps> {
         let mut steps = Vec::new();
-        for side in &self.sides {
-            steps.extend(self.explain_side(side));
+        for (index, input) in self.inputs.iter().enumerate() {
+            let plans = if let DerivedRows::Plans(plans) = &input.rows { &plans[..] } else { &[] };
+            for plan in plans {
+                steps.extend(explain_input(plan)?);
+            }
+            steps.push(("take rows", format!("as the table {}", self.aliases[index])));
+            steps.push(self.explain_link(index));
+        }
+        for (index, side) in self.sides.iter().enumerate() {
+            steps.extend(self.explain_side(side, index));
         }
         if let Some(join) = &self.join {
             let equal =
@@ -42,38 +55,74 @@ impl Plan {
         let order =
             self.order.iter().map(|sort| self.show(&sort.expr) + if sort.descending { " DESC" } else { "" });
         steps.extend([
+            ("filter rows", self.list(&self.conditions, " AND ")),
             ("group by", self.list(&self.keys, ", ")),
             ("aggregate", aggregates.collect::<Vec<_>>().join(", ")),
             ("having", self.list(&self.having, "")),
+            (
+                "fill gaps",
+                self.gap_fill.as_ref().map(|gap_fill| show_window(&gap_fill.range)).unwrap_or_default(),
+            ),
+            (
+                "window functions",
+                self.windows.iter().map(|call| call.name.as_str()).collect::<Vec<_>>().join(", "),
+            ),
+            ("distinct on", self.list(&self.distinct_on, ", ")),
             ("order by", order.collect::<Vec<_>>().join(", ")),
             ("offset", if self.offset > 0 { self.offset.to_string() } else { String::new() }),
             ("limit", self.limit.map(|limit| limit.to_string()).unwrap_or_default()),
         ]);
         steps.retain(|(_, detail)| !detail.is_empty());
-        steps
+        Ok(steps)
     }
 
-    fn explain_side(&self, side: &Side) -> Vec<(&'static str, String)> {
+    fn explain_link(&self, index: usize) -> (&'static str, String) {
+        let Link { kind, on } = &self.inputs[index].link;
+        let (step, nearest) = match kind {
+            _ if index == 0 => return ("filter rows", self.list(on, " AND ")),
+            JoinKind::Inner => ("join", None),
+            JoinKind::Left => ("left join", None),
+            JoinKind::Right => ("right join", None),
+            JoinKind::Full => ("full join", None),
+            JoinKind::AsOf(nearest) => ("as-of join", Some(nearest)),
+        };
+        match self.list(on.iter().chain(nearest), " AND ") {
+            none if none.is_empty() => (step, "every row with every row".into()),
+            conditions => (step, conditions),
+        }
+    }
+
+    fn explain_side(&self, side: &Side, index: usize) -> Vec<(&'static str, String)> {
         let tables: Vec<_> = side.relations.iter().map(|relation| self.relations[*relation].name()).collect();
         let mut steps =
             vec![("tables", tables.join(", ")), ("filter devices", self.list(&side.device_filter, " AND "))];
+        let links = side.relations.iter().map(|relation| &self.links[*relation]);
+        steps.extend(links.map(|link| ("left join", self.list(&link.on, " AND "))));
         if side.stream.is_some() {
             steps.push(("window", show_window(&side.window)));
-            steps.extend(self.explain_reads(side).into_iter().map(|read| ("read", read)));
+            steps.push(("filter buckets", self.list(side.bucket_filter(), " AND ")));
+            for pass in self.passes() {
+                let filter =
+                    pass.aggregates.first().and_then(|first| self.aggregates[*first].filter.as_ref());
+                let prefix =
+                    filter.map(|filter| format!("where {}: ", self.show(filter))).unwrap_or_default();
+                let reads = self.explain_reads(&pass.sides[index], &pass);
+                steps.extend(reads.into_iter().map(|read| ("read", format!("{prefix}{read}"))));
+            }
         }
         steps.push(("filter items", self.list(&side.row_filter, " AND ")));
         steps
     }
 
     /// Returns a description of each way in which a side's stream is read.
-    fn explain_reads(&self, side: &Side) -> Vec<String> {
+    fn explain_reads(&self, side: &Side, pass: &Pass) -> Vec<String> {
         let names = |measures: &[usize]| {
             let measures: Vec<_> = measures.iter().map(|slot| Expr::Slot(*slot)).collect();
             if measures.is_empty() { "rows".into() } else { self.list(&measures, ", ") }
         };
         let items = format!("items of {}", names(&side.measures));
         let mut reads = Vec::new();
-        match self.shortcuts() {
+        match self.shortcuts(pass) {
             None => reads.push(items.clone()),
             Some(shortcuts) => {
                 reads.extend(shortcuts.totals.map(|aggregates| {
@@ -90,8 +139,8 @@ impl Plan {
                 }
             }
         }
-        for (index, aggregate) in self.aggregates.iter().enumerate() {
-            if aggregate.function.has_own_scan() {
+        for &index in &pass.aggregates {
+            if self.aggregates[index].function.has_own_scan() {
                 reads.push(format!("{items}, in and around the window, for {}", self.show_aggregate(index)));
             }
         }
@@ -102,7 +151,8 @@ impl Plan {
         match goal {
             Goal::Extreme(index) | Goal::AnyRow(index) => self.show_aggregate(index),
             Goal::Group => "one row of each group".into(),
-            Goal::Limit => "the limit".into(),
+            Goal::Limit if self.distinct_on.is_empty() => "the limit".into(),
+            Goal::Limit => "one row of each key".into(),
         }
     }
 
@@ -112,7 +162,13 @@ impl Plan {
 
     fn show_aggregate(&self, index: usize) -> String {
         let aggregate = &self.aggregates[index];
-        format!("{}({})", aggregate.name, self.show(&aggregate.argument))
+        let filter = aggregate.filter.as_ref().map(|filter| format!(" FILTER (WHERE {})", self.show(filter)));
+        format!(
+            "{}({}){}",
+            aggregate.name,
+            self.list(aggregate.arguments(), ", "),
+            filter.unwrap_or_default()
+        )
     }
 
     /// Returns an expression as SQL-like text, for EXPLAIN and for error messages.
@@ -124,7 +180,9 @@ impl Plan {
                 return match slot.field {
                     Field::Key(index) => self.show(&self.keys[index]),
                     Field::Aggregate(index) => self.show_aggregate(index),
-                    _ if self.aliases.len() > 1 => format!("{}.{}", self.aliases[slot.relation], slot.name),
+                    field if self.aliases.len() > 1 && !field.is_computed() => {
+                        format!("{}.{}", self.aliases[slot.relation], slot.name)
+                    }
                     _ => slot.name.clone(),
                 };
             }
@@ -146,12 +204,38 @@ impl Plan {
             Op::Abs => format!("abs({})", all()),
             Op::Root => format!("sqrt({})", all()),
             // `place` is the power of ten to round to, and SQL counts decimals: -2 is `round(x, 2)`.
-            Op::Round(place) => format!("round({}, {})", all(), -place),
+            Op::Round(place, direction) => format!("{}({}, {})", direction.function_name(), all(), -place),
+            Op::Remainder => infix("%"),
+            Op::Power => infix("^"),
+            Op::Sign => format!("sign({})", all()),
+            Op::Exp => format!("exp({})", all()),
+            Op::Ln => format!("ln({})", all()),
+            Op::Log => format!("log({})", all()),
+            Op::WidthBucket => format!("width_bucket({})", all()),
+            Op::Greatest => format!("greatest({})", all()),
+            Op::Least => format!("least({})", all()),
+            Op::Low => format!("low({})", all()),
+            Op::High => format!("high({})", all()),
+            Op::Declare(_) => all(),
+            Op::Extract(field) => format!("extract({} FROM {})", field.name(), all()),
+            Op::ToLocal(zone) | Op::FromLocal(zone) => {
+                format!("({} AT TIME ZONE '{}')", all(), zone.iana_name().unwrap_or("UTC"))
+            }
+            Op::AddMonths => format!("add_months({})", all()),
+            Op::Text(crate::expr::TextFunction::Matches { regex, .. }) => {
+                format!("regexp_like({}, {regex})", all())
+            }
+            Op::Text(function) => format!("{}({})", function.name(), all()),
+            Op::Subquery { index, .. } => format!("subquery {}", index + 1),
+            Op::Outer(_) => "a column of the enclosing query".into(),
             Op::Coalesce => format!("coalesce({})", all()),
             Op::Case => format!("case({})", all()),
             Op::Bucket(bucketing) => {
                 let width = match bucketing.width {
                     Width::Nanoseconds(width) => Span::from_nanos(width).to_string(),
+                    Width::Shifted { width, origin } => {
+                        format!("{} from {}", Span::from_nanos(width), rfc3339(origin))
+                    }
                     Width::Week => "week".into(),
                     Width::Months(months) => format!("{months} months"),
                 };

@@ -1,87 +1,98 @@
 //! The plan of a query: its names are resolved, and each condition is put where it is cheapest to test.
 //!
-//! `sql` builds a plan, [`Plan::arrange`] places its conditions, and `scan` runs it. Expressions refer to
+//! `sql` builds a plan, [`Plan::prepare`] decides how its tables are read, and `stage` runs it. Expressions refer to
 //! columns, group keys and aggregates by their index in [`Plan::slots`].
 //!
 //! A *stream* is a table of readings, whose *dimensions* tell devices apart and whose *measures* hold the values.
-//! Successive readings are stored merged into *items*, and a query that does not group lists those.
+//! Successive readings are stored merged into *items*.
 
 mod arrange;
+mod batches;
+mod columns;
+mod derived;
 mod explain;
+mod grid;
+mod implied;
+mod inputs;
+mod number_types;
+mod order;
+mod passes;
+mod prepare;
+mod pushdown;
+mod relation;
+mod rewrite;
 mod shortcuts;
+mod time_buckets;
+mod time_conditions;
+mod time_range;
+mod window;
 
 use std::ops::{Range, RangeInclusive};
 
+pub use batches::Batches;
+pub use derived::{Derived, DerivedColumn, DerivedRows, JoinKind, Link, Lookup, Subquery, SubqueryUsage};
+pub use explain::Steps;
+pub use inputs::Input;
+pub use order::{SortKey, compare_by};
+pub use passes::Pass;
+pub use relation::{Field, Relation, Slot};
 pub use shortcuts::{Goal, Shortcuts};
+pub use time_buckets::TimeBuckets;
 use weir_cdm::time::Time;
+pub use window::{Frame, GapFill, Window, WindowCall, WindowFunction};
 
-use crate::bucket::Bucketing;
 use crate::counter::CounterMetric;
 use crate::expr::Expr;
 use crate::number::Number;
-use crate::source::Table;
-use crate::statics::StaticTable;
 use crate::value::Type;
 
 pub const ALL_TIME: Range<Time> = Time::MIN..Time::MAX;
 
+/// One SELECT. Its fields are in the order in which they are applied.
+#[derive(Clone, Default)]
 pub struct Plan {
     /// The tables of FROM, in order.
     pub relations: Vec<Relation>,
     /// The name by which the query refers to each relation.
     pub aliases: Vec<String>,
+    /// How each relation is joined.
+    pub links: Vec<Link>,
+    /// Whether a listing has a row for each item of its streams, rather than one for each reading.
+    pub lists_items: bool,
+    /// Whether the query has chosen the times of its streams itself, so that they may lie before the caller's window.
+    pub reaches_back: bool,
     pub slots: Vec<Slot>,
-    /// One side, or two for a join of streams.
+    /// If the first stage reads the tables: one side, or two for a join of streams.
     pub sides: Vec<Side>,
     pub join: Option<Join>,
-    /// Whether rows are grouped. If so, the outputs, HAVING and ORDER BY read only keys and aggregates.
+    /// If the second stage reads the tables: one input for each.
+    pub inputs: Vec<Input>,
+    /// The correlated subqueries that conditions, keys and aggregates read.
+    pub row_lookups: Vec<Lookup>,
+    /// The conditions of WHERE, as far as they have not been placed in the sides or the inputs.
+    pub conditions: Vec<Expr>,
+    /// Whether rows are grouped. If so, nothing after the aggregates reads the tables' columns.
     pub grouped: bool,
     /// The expressions of GROUP BY.
     pub keys: Vec<Expr>,
     pub aggregates: Vec<Aggregate>,
+    /// The time by which `first` and `last` pick. In the first stage it can only be the stream's, and may be left out.
+    pub pick_time: Option<Expr>,
+    /// The correlated subqueries that the later steps read.
+    pub result_lookups: Vec<Lookup>,
     pub having: Option<Expr>,
+    pub gap_fill: Option<GapFill>,
+    pub windows: Vec<WindowCall>,
     pub outputs: Vec<Output>,
+    /// Of the rows with equal values of these, only the first is kept.
+    pub distinct_on: Vec<Expr>,
     pub order: Vec<SortKey>,
     pub limit: Option<usize>,
     pub offset: usize,
 }
 
-pub enum Relation {
-    Stream(Table),
-    Static(StaticTable),
-}
-
-/// A value that expressions read: a column of a relation, or a group's key or aggregate.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Slot {
-    /// The index of the column's relation. It is 0 for a key or an aggregate.
-    pub relation: usize,
-    pub name: String,
-    pub field: Field,
-    pub kind: Type,
-}
-
-/// Where a slot's value comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Field {
-    Time,
-    Gateway,
-    Dimension,
-    Measure,
-    /// The column `last_time` of a listed item: the time of its last reading.
-    LastTime,
-    /// The column `readings` of a listed item: how many readings it stands for.
-    Readings,
-    /// The column of a static table at this index.
-    Static(usize),
-    /// The value of the plan's key at this index.
-    Key(usize),
-    /// The result of the plan's aggregate at this index.
-    Aggregate(usize),
-}
-
 /// One input of the query: a stream with the static tables that are joined to it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Side {
     /// The stream's name, or `None` if the query has only static tables.
     pub stream: Option<String>,
@@ -105,13 +116,14 @@ pub struct Side {
     pub time: Option<usize>,
     /// The indices of the plan's keys that read this side.
     pub keys: Vec<usize>,
-    /// The position in `keys` of the key that is a bucket of time, and its buckets.
-    pub bucket: Option<(usize, Bucketing)>,
-    /// Whether some key other than the bucket differs between a device's rows.
+    /// The buckets of time, with the keys and the conditions that are constant within each.
+    pub bucket: Option<TimeBuckets>,
+    /// Whether some key other than those of the buckets differs between a device's rows.
     pub keys_vary: bool,
 }
 
 /// A closed range, perhaps infinite, that holds a measure in every row that passes the filter.
+#[derive(Clone)]
 pub struct MeasureBounds {
     pub slot: usize,
     pub low: Number,
@@ -119,6 +131,7 @@ pub struct MeasureBounds {
 }
 
 /// The conditions of a join of two streams.
+#[derive(Clone)]
 pub struct Join {
     /// The range allowed for the second side's time minus the first's.
     pub lag_nanos: RangeInclusive<i128>,
@@ -135,6 +148,10 @@ pub struct Aggregate {
     pub name: String,
     pub function: Function,
     pub argument: Expr,
+    /// The second argument, which only a [`Function::Pair`] has.
+    pub second: Option<Expr>,
+    /// The condition of FILTER.
+    pub filter: Option<Expr>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -145,6 +162,9 @@ pub enum Function {
     Avg,
     Min,
     Max,
+    MinText,
+    MaxText,
+    JoinText(Joining),
     /// The percentile at `fraction`, from 0 to 1. With `interpolate`, it lies between the two nearest
     /// readings.
     Percentile {
@@ -158,7 +178,11 @@ pub enum Function {
     },
     First,
     Last,
+    /// A statistic of pairs, of which the first argument is y and the second is x.
+    Pair(PairStatistic),
     Counter(CounterMetric),
+    /// The number of readings that differ from the previous reading of their series.
+    Changes,
     /// The sum or the mean over time. Each reading of the slot `measure` holds until the next, but for at
     /// most `hold_nanos`, or for one period if that is `None`.
     OverTime {
@@ -168,49 +192,33 @@ pub enum Function {
     },
 }
 
+/// How `string_agg` joins its texts.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Joining {
+    pub separator: String,
+    pub distinct: bool,
+    pub descending: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PairStatistic {
+    Correlation,
+    /// The covariance of a sample or else of a population.
+    Covariance {
+        sample: bool,
+    },
+    Slope,
+    Intercept,
+    /// The coefficient of determination, which is the square of the correlation.
+    Determination,
+}
+
 /// A column of the select list.
+#[derive(Clone)]
 pub struct Output {
     pub name: String,
     pub expr: Expr,
     pub kind: Type,
-}
-
-/// A term of ORDER BY.
-pub struct SortKey {
-    pub expr: Expr,
-    pub descending: bool,
-    pub nulls_first: bool,
-}
-
-impl Relation {
-    pub fn name(&self) -> &str {
-        match self {
-            Self::Stream(table) => &table.name,
-            Self::Static(table) => &table.name,
-        }
-    }
-}
-
-impl Field {
-    /// Returns whether the column describes a listed item rather than a row.
-    pub fn is_of_items(self) -> bool {
-        matches!(self, Self::LastTime | Self::Readings)
-    }
-}
-
-impl Slot {
-    pub fn is_measure(&self) -> bool {
-        self.field == Field::Measure
-    }
-
-    pub fn is_aggregate(&self) -> bool {
-        matches!(self.field, Field::Aggregate(_))
-    }
-
-    /// Returns whether the value differs between the rows of one device.
-    pub fn varies(&self) -> bool {
-        matches!(self.field, Field::Time | Field::Measure)
-    }
 }
 
 impl Function {
@@ -222,11 +230,40 @@ impl Function {
     /// Returns whether the function depends on the order of the readings and on some outside the window, and so
     /// has a scan of its own.
     pub fn has_own_scan(&self) -> bool {
-        matches!(self, Self::Counter(_) | Self::OverTime { .. })
+        matches!(self, Self::Counter(_) | Self::Changes | Self::OverTime { .. })
+    }
+
+    /// Returns whether the result is always a whole number.
+    pub fn is_count(&self) -> bool {
+        match self {
+            Self::Counter(metric) => *metric != CounterMetric::Increase,
+            other => matches!(other, Self::Count | Self::Distinct | Self::Changes),
+        }
+    }
+
+    /// Returns whether the function looks at values as they are, which need not be numbers.
+    pub fn takes_any_type(&self) -> bool {
+        matches!(self, Self::First | Self::Last | Self::JoinText(_)) || self.ignores_repeats()
+    }
+
+    /// Returns whether the function takes text, and depends only on which values occur.
+    fn ignores_repeats(&self) -> bool {
+        match self {
+            Self::JoinText(joining) => joining.distinct,
+            _ => matches!(self, Self::Distinct | Self::MinText | Self::MaxText),
+        }
     }
 }
 
 impl Plan {
+    /// Returns an expression that reads the slot, which is added if it is new.
+    pub fn read(&mut self, slot: Slot) -> Expr {
+        Expr::Slot(self.slots.iter().position(|known| *known == slot).unwrap_or_else(|| {
+            self.slots.push(slot);
+            self.slots.len() - 1
+        }))
+    }
+
     /// Returns whether the expression's value may differ between the rows of one device.
     pub fn varies(&self, expr: &Expr) -> bool {
         expr.reads(&mut |slot| self.slots[slot].varies())
@@ -241,7 +278,7 @@ impl Plan {
     pub fn totals_suffice(&self) -> bool {
         let [side] = &self.sides[..] else { return false };
         self.grouped
-            && side.row_filter.is_empty()
+            && self.passes().iter().all(|pass| pass.sides[0].row_filter.is_empty())
             && !side.keys_vary
             && self.aggregates.iter().all(|aggregate| self.is_totalled(aggregate))
     }
@@ -250,22 +287,7 @@ impl Plan {
     fn is_totalled(&self, Aggregate { function, argument, .. }: &Aggregate) -> bool {
         match self.bare_measure(argument) {
             Some(_) => function.is_totalled(),
-            None => (function.is_totalled() || *function == Function::Distinct) && !self.varies(argument),
+            None => (function.is_totalled() || function.ignores_repeats()) && !self.varies(argument),
         }
-    }
-
-    /// Returns whether an output's digits may never end, because it or an aggregate in it divides or takes a
-    /// root.
-    pub fn divides(&self, expr: &Expr) -> bool {
-        expr.divides()
-            || expr.reads(&mut |slot| {
-                let Field::Aggregate(index) = self.slots[slot].field else { return false };
-                let Aggregate { function, argument, .. } = &self.aggregates[index];
-                argument.divides()
-                    || matches!(
-                        function,
-                        Function::Avg | Function::Variance { .. } | Function::OverTime { mean: true, .. }
-                    )
-            })
     }
 }

@@ -4,7 +4,7 @@
 //! start of the window, or backwards from its end, answers whatever depends only on the earliest or the latest rows.
 //! A query may use all three, each for some of its aggregates.
 
-use super::{Aggregate, Field, Function, Plan, Side};
+use super::{Aggregate, Field, Function, Pass, Plan, Side};
 use crate::expr::Expr;
 
 /// What a search looks for. It ends once no further row can matter to any of its goals.
@@ -16,7 +16,7 @@ pub enum Goal {
     AnyRow(usize),
     /// One row of each group of GROUP BY, which shows that the group exists.
     Group,
-    /// The rows that LIMIT keeps of a listing in the order of time.
+    /// The rows that LIMIT or DISTINCT ON keeps of a listing in the order of time.
     Limit,
 }
 
@@ -42,17 +42,19 @@ impl Goal {
 }
 
 impl Plan {
-    /// Returns `None` if the query needs a scan of all its items, or reads no stream.
-    pub fn shortcuts(&self) -> Option<Shortcuts> {
-        match &self.sides[..] {
-            [side] if side.stream.is_some() && self.grouped => self.shortcuts_of_groups(side),
+    /// Returns `None` if the pass needs a scan of all its items, or reads no stream.
+    pub fn shortcuts(&self, pass: &Pass) -> Option<Shortcuts> {
+        match &pass.sides[..] {
+            [side] if side.stream.is_some() && self.grouped => self.shortcuts_of_groups(side, pass),
             [side] if side.stream.is_some() => self.shortcuts_of_listing(),
             _ => None,
         }
     }
 
     fn shortcuts_of_listing(&self) -> Option<Shortcuts> {
-        let sort = self.order.first().filter(|_| self.limit.is_some())?;
+        // A device's search can end early only if all its rows compete with one another.
+        let sort = &self.order
+            [self.deciding_term().filter(|_| self.distinct_on.iter().all(|key| self.is_of_device(key)))?];
         let Expr::Slot(slot) = sort.expr else { return None };
         let mut shortcuts = Shortcuts::default();
         let goals = if sort.descending { &mut shortcuts.latest } else { &mut shortcuts.earliest };
@@ -60,9 +62,9 @@ impl Plan {
         matches!(self.slots[slot].field, Field::Time | Field::LastTime).then_some(shortcuts)
     }
 
-    fn shortcuts_of_groups(&self, side: &Side) -> Option<Shortcuts> {
+    fn shortcuts_of_groups(&self, side: &Side, pass: &Pass) -> Option<Shortcuts> {
         // A search can end early only if all the rows of a device are in one group.
-        let can_search = side.bucket.is_none();
+        let can_search = side.bucket_keys().is_empty();
         let can_total = side.row_filter.is_empty();
         if side.keys_vary || !(can_search || can_total) {
             return None;
@@ -70,7 +72,8 @@ impl Plan {
         let mut shortcuts = Shortcuts::default();
         let mut totalled = Vec::new();
         let mut of_any_row = Vec::new();
-        for (index, aggregate) in self.aggregates.iter().enumerate() {
+        for &index in &pass.aggregates {
+            let aggregate = &self.aggregates[index];
             let Aggregate { function, argument, .. } = aggregate;
             let is_time = matches!(argument, Expr::Slot(slot) if Some(*slot) == side.time);
             match (function, is_time) {
@@ -81,14 +84,23 @@ impl Plan {
                 (Function::Last, _) | (Function::Max, true) if can_search => {
                     shortcuts.latest.push(Goal::Extreme(index));
                 }
-                (Function::Distinct | Function::Min | Function::Max, _)
-                    if can_search && !self.varies(argument) =>
-                {
+                (
+                    Function::Distinct
+                    | Function::Min
+                    | Function::Max
+                    | Function::MinText
+                    | Function::MaxText,
+                    _,
+                ) if can_search && !self.varies(argument) => {
                     of_any_row.push(index);
                 }
                 _ if can_total && self.is_totalled(aggregate) => totalled.push(index),
                 _ => return None,
             }
+        }
+        if pass.is_filtered && totalled.is_empty() && of_any_row.is_empty() {
+            // Nothing has to be read to show which groups exist.
+            return Some(shortcuts);
         }
         if !can_search || !totalled.is_empty() {
             shortcuts.totals = Some([totalled, of_any_row].concat());
@@ -96,7 +108,7 @@ impl Plan {
         }
         shortcuts.earliest.extend(of_any_row.into_iter().map(Goal::AnyRow));
         // Without GROUP BY, the only group always exists.
-        if !self.keys.is_empty() {
+        if !self.keys.is_empty() && !pass.is_filtered {
             let goals =
                 if shortcuts.latest.is_empty() { &mut shortcuts.earliest } else { &mut shortcuts.latest };
             goals.push(Goal::Group);

@@ -7,6 +7,8 @@
 
 use std::rc::Rc;
 
+use weir_cdm::time::Time;
+
 use super::group_view::{GroupView, Place};
 use super::keys::Keys;
 use super::members::Member;
@@ -17,7 +19,6 @@ use crate::answer::WantedBlock;
 use crate::error::Result;
 use crate::interval::Interval;
 use crate::plan::{Field, Plan, Side};
-use crate::rows::Origin;
 use crate::time_bounds::TimeBounds;
 use crate::value::Value;
 
@@ -32,6 +33,9 @@ pub struct Compound {
     /// How many rows certainly count, and how many more may.
     pub volume: Volume,
     pub times: TimeBounds,
+    /// The slice and the period's start, which identify the stored group among its device's. It is `None` if the
+    /// rows' numbers may depend on the query.
+    pub stored_group: Option<(i64, Time)>,
     /// The stored blocks whose raw readings, if fetched from the gateway, could narrow the answer.
     pub blocks: Rc<[WantedBlock]>,
 }
@@ -109,8 +113,16 @@ impl Context<'_> {
                 view.load_selected(side, runs[0].rows.start, times, self.plan.grouped, slots);
                 let values = side.slots.iter().map(|slot| slots[*slot].clone()).collect();
                 let volume = runs.iter().map(|run| run.volume).sum();
-                let compound =
-                    Compound { values, group, runs: runs.to_vec(), volume, times, blocks: blocks.clone() };
+                let stored_group = view.placed.then_some((view.group.slice, view.group.period.start));
+                let compound = Compound {
+                    values,
+                    group,
+                    runs: runs.to_vec(),
+                    volume,
+                    times,
+                    stored_group,
+                    blocks: blocks.clone(),
+                };
                 if !each(compound, slots)? {
                     return Ok(false);
                 }
@@ -130,29 +142,17 @@ fn in_same_items(view: &GroupView<'_>, left: &RowRun, right: &RowRun) -> bool {
 }
 
 impl Scan<'_> {
-    /// Adds a row to the answer for each of a member's compound items.
-    pub(super) fn list(&mut self, side: &Side, member: &Member) -> Result<()> {
-        let context = self.context;
-        let mut selector = Selector::new(context, side);
-        context.visit_groups(side, member, side.window.clone(), |view| {
-            self.list_view(side, member, view, &mut selector)?;
-            Ok(!self.rows.is_full())
-        })
-    }
-
-    /// Adds a row to the answer for each compound item of one stored group, until the answer is full.
-    pub(super) fn list_view(
+    /// Lists the compound items of one stored group, until the result is full.
+    pub(super) fn list_items(
         &mut self,
         side: &Side,
-        member: &Member,
         view: &GroupView<'_>,
         selector: &mut Selector<'_>,
     ) -> Result<()> {
         let context = self.context;
-        self.rows.origin =
-            Origin { member: member.rank, start: view.group.period.start, slice: view.group.slice };
         let each = |compound: Compound, slots: &mut [Value]| {
             compound.describe(context.plan, side, compound.volume, slots);
+            self.findings.has_merged_items |= compound.volume.most() > 1;
             self.rows.push(slots, compound.volume.sure > 0, |_| compound.blocks.to_vec())?;
             Ok(!self.rows.is_full())
         };

@@ -11,6 +11,7 @@ use std::ops::Range;
 use weir_cdm::decimal::{DIGITS, MAX_MAGNITUDE, Rounding};
 use weir_cdm::frame::{Jitter, Kind, Presence, Stamp, Total};
 use weir_cdm::policy::Detail;
+use weir_cdm::time::Time;
 
 use super::timed_rows::{Spacing, TimedRows};
 use crate::aggregate::portion::Position;
@@ -97,6 +98,19 @@ impl<'a> GroupView<'a> {
         self.columns.iter().find(|column| column.slot == slot)
     }
 
+    /// Returns whether the rows' times never fall from one number to the next.
+    pub fn is_in_order_of_time(&self) -> bool {
+        !self.shuffled
+    }
+
+    /// Returns whether some measure of a row, whose values are in `slots`, is inexact for want of an item.
+    pub fn has_only_total(&self, row: u32, slots: &[Value]) -> bool {
+        self.columns.iter().any(|column| {
+            matches!(column.place(row), Place::In { item: None, .. } | Place::Scattered)
+                && !slots[column.slot].is_settled()
+        })
+    }
+
     /// Returns whether the time of every row is known, from a stamp or from even spacing.
     pub fn has_exact_times(&self) -> bool {
         !self.shuffled && (self.jitter == Jitter::NONE || self.group.clock.len() == self.group.rows as usize)
@@ -131,6 +145,17 @@ impl<'a> GroupView<'a> {
             timed = timed.part(timed.rows.clone());
         }
         Stretch { timed, unstamped }
+    }
+
+    /// Returns the time that even spacing between the stamps around a row gives it, kept within its `bounds`.
+    pub fn estimated_time(&self, row: u32, bounds: TimeBounds) -> Time {
+        let Self { group: StoredGroup { clock, period, rows, .. }, .. } = self;
+        let next = clock.partition_point(|stamp| stamp.row <= row);
+        let before = next.checked_sub(1).map_or(Stamp { row: 0, time: period.start }, |index| clock[index]);
+        let after = clock.get(next).copied().unwrap_or(Stamp { row: *rows, time: super::end_of(*period) });
+        let span = i128::from(after.time) - i128::from(before.time);
+        let elapsed = span * i128::from(row - before.row) / i128::from(after.row - before.row);
+        before.time.saturating_add(elapsed as Time).clamp(bounds.first, bounds.last)
     }
 
     /// Returns the earliest and the latest position that these rows may have among all readings.
@@ -286,7 +311,7 @@ impl StoredBlock {
             .map_or_else(|| self.scale().band(low, high), |total| self.scale().band_of_total(total.into()))
     }
 
-    fn value(&self, item: Option<usize>, for_comparison: bool) -> Value {
+    pub(super) fn value(&self, item: Option<usize>, for_comparison: bool) -> Value {
         if let Kind::State(words) = &self.kind {
             let (low, high) = self.units(item);
             let words = words.get(low as usize..=high as usize).unwrap_or_default();

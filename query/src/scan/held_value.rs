@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use weir_cdm::time::Time;
 
+use super::held_total::HeldItem;
 use super::timed_rows::TimedRows;
 use crate::aggregate::portion::{Position, Volume};
 use crate::answer::WantedBlock;
@@ -34,6 +35,8 @@ pub struct HeldValue {
     pub selected: bool,
     /// The aggregate's argument for these rows.
     pub value: Value,
+    /// The rows' item, if the total of its block can narrow the aggregate.
+    pub item: Option<HeldItem>,
     /// The stored blocks whose raw readings, if fetched from the gateway, could narrow the answer.
     pub blocks: Vec<WantedBlock>,
 }
@@ -54,7 +57,8 @@ impl HeldValue {
         let goes_on = self.present
             && self.earliest.row == both.rows.start
             && self.latest == self.earliest
-            && (self.key, self.selected, &self.value) == (next.key, next.selected, &next.value);
+            && (self.key, self.selected, &self.value) == (next.key, next.selected, &next.value)
+            && self.item == next.item;
         if goes_on {
             self.latest = next.latest;
             self.spaced = Some(both);

@@ -29,6 +29,8 @@ pub enum Input {
     Measure { slot: usize, aggregates: Vec<usize> },
     /// The argument of one aggregate, which is evaluated for each run of rows.
     Expression { aggregate: usize },
+    /// The two arguments of one aggregate.
+    Pair { aggregate: usize },
 }
 
 /// The rows that one group of GROUP BY (`group`) selects from a device's stored rows of one period (`view`).
@@ -46,10 +48,8 @@ pub fn inputs(plan: &Plan, aggregates: impl IntoIterator<Item = usize>) -> Vec<I
         let aggregate = &plan.aggregates[index];
         match (&aggregate.function, plan.bare_measure(&aggregate.argument)) {
             (function, _) if function.has_own_scan() => {}
-            (Function::First | Function::Last | Function::Distinct, _) | (_, None) => {
-                inputs.push(Input::Expression { aggregate: index });
-            }
-            (_, Some(measure)) => {
+            (Function::Pair(_), _) => inputs.push(Input::Pair { aggregate: index }),
+            (function, Some(measure)) if !function.takes_any_type() => {
                 let shared = inputs.iter_mut().find_map(|input| match input {
                     Input::Measure { slot, aggregates } if *slot == measure => Some(aggregates),
                     _ => None,
@@ -59,6 +59,7 @@ pub fn inputs(plan: &Plan, aggregates: impl IntoIterator<Item = usize>) -> Vec<I
                     None => inputs.push(Input::Measure { slot: measure, aggregates: vec![index] }),
                 }
             }
+            _ => inputs.push(Input::Expression { aggregate: index }),
         }
     }
     inputs
@@ -117,6 +118,7 @@ impl Scan<'_> {
             for input in inputs {
                 match input {
                     Input::Expression { aggregate } => self.fold_expression(&selection, *aggregate)?,
+                    Input::Pair { aggregate } => self.fold_pairs(&selection, *aggregate)?,
                     Input::Measure { slot, aggregates } => {
                         let Some((column, band_summaries)) = column(*slot) else { continue };
                         self.fold_measure(&selection, column, band_summaries, aggregates)?;
@@ -200,6 +202,35 @@ impl Scan<'_> {
         Ok(())
     }
 
+    /// Feeds an aggregate of two arguments. If one reads the time, rows with times of their own are fed singly.
+    fn fold_pairs(&mut self, selection: &Selection<'_>, index: usize) -> Result<()> {
+        let Selection { side, view, group, runs } = *selection;
+        let aggregate = &self.context.plan.aggregates[index];
+        let reads_time = aggregate.arguments().any(|expr| expr.reads(&mut |slot| Some(slot) == side.time));
+        for run in runs {
+            let is_divided = reads_time && run.spacing.is_some();
+            let size = if is_divided { 1 } else { run.rows.len() };
+            for row in run.rows.clone().step_by(size) {
+                self.context.meter.step()?;
+                let (times, volume) = if is_divided {
+                    (run.timed().times_of(row), Volume::exactly(1).doubted_if(run.volume.sure == 0))
+                } else {
+                    (run.times, run.volume)
+                };
+                let for_comparison = true;
+                view.load_selected(side, row, times, for_comparison, &mut self.slots);
+                let (earliest, latest) = view.positions(&run.rows, times);
+                self.accumulators.feed_row(group, index, &self.slots, volume, earliest, latest)?;
+                let is_inexact =
+                    |expr: &Expr| is_doubtful(&aggregate.function, &expr.eval(&self.slots), volume);
+                if self.context.options.within.is_some() && aggregate.arguments().any(is_inexact) {
+                    self.record_doubt(selection, index, &Extent::anytime(Value::ANY), volume)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Notes the blocks whose raw detail would settle some readings of an aggregate.
     fn record_doubt(
         &mut self,
@@ -213,7 +244,7 @@ impl Scan<'_> {
         }
         let plan = self.context.plan;
         let argument = &plan.aggregates[aggregate].argument;
-        let mut slots = argument.slots();
+        let mut slots: Vec<_> = plan.aggregates[aggregate].arguments().flat_map(Expr::slots).collect();
         let reads_time = selection.side.time.is_some_and(|time| slots.contains(&time));
         if volume.maybe > 0 {
             slots.extend(&selection.side.deciding);

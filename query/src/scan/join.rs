@@ -15,11 +15,12 @@ use super::compound::Compound;
 use super::keys::{self, Keys};
 use super::members::Member;
 use super::selector::RowRun;
+use super::timed_rows::Progression;
 use super::{Scan, pairs};
 use crate::aggregate::portion::Volume;
 use crate::error::Result;
 use crate::expr::all_hold;
-use crate::plan::Join;
+use crate::plan::{Join, Pass, Side};
 use crate::time_bounds::TimeBounds;
 use crate::value::Scalar;
 
@@ -30,28 +31,35 @@ struct PairKeys {
     groups: HashMap<[usize; 2], usize>,
 }
 
+/// An item with the side and the device that it is of.
+struct Arrival {
+    side: usize,
+    device: Option<i64>,
+    compound: Compound,
+}
+
 impl Scan<'_> {
-    pub(super) fn join(&mut self, join: &Join) -> Result<()> {
+    pub(super) fn join(&mut self, pass: &Pass) -> Result<()> {
         let context = self.context;
+        let Some(join) = &pass.join else { return Ok(()) };
+        self.accumulators.start_pass(pass);
         let mut keys = PairKeys::default();
-        for bucket in
-            self.hash_members(join)?.into_iter().filter(|sides| sides.iter().all(|side| !side.is_empty()))
+        for bucket in self
+            .hash_members(join, &pass.sides)?
+            .into_iter()
+            .filter(|sides| sides.iter().all(|side| !side.is_empty()))
         {
             let mut arrivals = Vec::new();
             let mut held = 0;
             for (index, members) in bucket.iter().enumerate() {
                 for member in members {
-                    context.compounds(
-                        &context.plan.sides[index],
-                        member,
-                        &mut keys.sides[index],
-                        |compound| {
-                            held += compound.bytes();
-                            context.meter.hold(compound.bytes())?;
-                            arrivals.push((index, compound));
-                            Ok(true)
-                        },
-                    )?;
+                    context.compounds(&pass.sides[index], member, &mut keys.sides[index], |compound| {
+                        held += compound.bytes();
+                        context.meter.hold(compound.bytes())?;
+                        let device = member.device.as_ref().map(|device| device.id);
+                        arrivals.push(Arrival { side: index, device, compound });
+                        Ok(true)
+                    })?;
                 }
             }
             self.slide(join, &arrivals, &mut keys)?;
@@ -65,11 +73,11 @@ impl Scan<'_> {
 
     /// Returns both sides' members in a hash bucket for each value of the equal columns. With no such columns
     /// there is one bucket, and the join is a nested loop.
-    fn hash_members(&mut self, join: &Join) -> Result<Vec<[Vec<Member>; 2]>> {
+    fn hash_members(&mut self, join: &Join, sides: &[Side]) -> Result<Vec<[Vec<Member>; 2]>> {
         let context = self.context;
         let mut values = Keys::default();
         let mut buckets: Vec<[Vec<Member>; 2]> = Vec::new();
-        for (index, side) in context.plan.sides.iter().enumerate() {
+        for (index, side) in sides.iter().enumerate() {
             for member in context.members(side)? {
                 member.load(side, &mut self.slots);
                 let key =
@@ -86,9 +94,9 @@ impl Scan<'_> {
         Ok(buckets)
     }
 
-    /// Pairs the items, each given with the index of its side. In the order of time, each item evicts the
+    /// Pairs the items. In the order of time, each item evicts the
     /// expired items from the other side's window, is paired with the rest, and enters its own side's window.
-    fn slide(&mut self, join: &Join, arrivals: &[(usize, Compound)], keys: &mut PairKeys) -> Result<()> {
+    fn slide(&mut self, join: &Join, arrivals: &[Arrival], keys: &mut PairKeys) -> Result<()> {
         // With the second side's clock set back by the least lag, a long delay needs no long window.
         let shifted = |side: usize, time: Time| {
             if side == 0 { i128::from(time) } else { i128::from(time) - join.lag_nanos.start() }
@@ -96,13 +104,14 @@ impl Scan<'_> {
         // How long after its last reading an item of each side can still meet a partner.
         let lifetimes = [join.lag_nanos.end() - join.lag_nanos.start(), 0];
         let mut order: Vec<_> = arrivals.iter().collect();
-        order.sort_by_key(|(side, compound)| shifted(*side, compound.times.first));
-        let mut windows: [Vec<&Compound>; 2] = Default::default();
-        for (side, arrived) in order {
-            let now = shifted(*side, arrived.times.first);
+        order.sort_by_key(|arrival| shifted(arrival.side, arrival.compound.times.first));
+        let mut windows: [Vec<&Arrival>; 2] = Default::default();
+        for arrived in order {
+            let side = &arrived.side;
+            let now = shifted(*side, arrived.compound.times.first);
             let other = 1 - side;
-            windows[other].retain(|held| shifted(other, held.times.last) + lifetimes[other] >= now);
-            arrived.load(&self.context.plan.sides[*side], &mut self.slots);
+            windows[other].retain(|held| shifted(other, held.compound.times.last) + lifetimes[other] >= now);
+            arrived.compound.load(&self.context.plan.sides[*side], &mut self.slots);
             for held in &windows[other] {
                 if self.rows.is_full() {
                     return Ok(());
@@ -119,27 +128,36 @@ impl Scan<'_> {
     fn probe(
         &mut self,
         join: &Join,
-        pair: [&Compound; 2],
+        pair: [&Arrival; 2],
         unloaded: usize,
         keys: &mut PairKeys,
     ) -> Result<()> {
         let plan = self.context.plan;
         let meter = self.context.meter;
         meter.step()?;
+        let is_one_device = pair[0].device == pair[1].device;
+        let pair = pair.map(|arrival| &arrival.compound);
         let [first, second] = pair;
+        let is_one_group =
+            is_one_device && first.stored_group.is_some() && first.stored_group == second.stored_group;
         let mut volume = Volume::default();
         match overlap(join, first.times, second.times) {
             // The volume stays zero.
             Overlap::None => {}
-            Overlap::All => volume = product(first.volume, second.volume),
+            Overlap::All => volume = first.volume.times(second.volume),
             Overlap::Partial(_) => {
                 for one in &first.runs {
                     meter.step()?;
                     for other in &second.runs {
-                        let all = product(one.volume, other.volume);
+                        let all = one.volume.times(other.volume);
                         volume += match overlap(join, one.times, other.times) {
                             Overlap::None => continue,
                             Overlap::All => all,
+                            Overlap::Partial(_)
+                                if is_one_group && one.rows == other.rows && one.times == other.times =>
+                            {
+                                pairs_within_run(join, one, all)
+                            }
                             Overlap::Partial(_) if one.spacing.is_some() || other.spacing.is_some() => {
                                 spaced_pairs(join, one, other, all)
                             }
@@ -167,6 +185,7 @@ impl Scan<'_> {
             let rank = 0;
             return self.fold_slots(group, volume, rank, &blocks);
         }
+        self.findings.has_merged_items |= volume.most() > 1;
         let mut slots = self.slots.clone();
         for (compound, side) in pair.iter().zip(&plan.sides) {
             compound.describe(plan, side, volume, &mut slots);
@@ -232,13 +251,21 @@ fn spaced_pairs(join: &Join, one: &RowRun, other: &RowRun, all: Volume) -> Volum
     Volume { sure: 0, maybe: in_time.most(), expected: in_time.mean() * all.mean() / all.most() as f64 }
 }
 
-/// Returns the number of pairs that two volumes of readings make.
-fn product(left: Volume, right: Volume) -> Volume {
-    let sure = left.sure * right.sure;
-    let maybe = left.most() * right.most() - sure;
-    Volume {
-        sure,
-        maybe,
-        expected: if maybe == 0 { 0.0 } else { (left.mean() * right.mean() - sure as f64).max(0.0) },
+/// Does what [`spaced_pairs`] does for a run that is joined with itself. The lag between a row and itself is zero,
+/// however little is known of its time.
+fn pairs_within_run(join: &Join, run: &RowRun, all: Volume) -> Volume {
+    let mut volume = spaced_pairs(join, run, run, all);
+    let Progression { first, count, width, .. } = run.timed().progression();
+    let (least, most) = (*join.lag_nanos.start(), *join.lag_nanos.end());
+    let were_possible = least - width <= 0 && 0 <= most + width && first >= join.window.start.into();
+    let were_sure = least + width <= 0 && 0 <= most - width;
+    if all.maybe == 0 && were_possible && !were_sure {
+        volume.maybe -= count;
+        if join.lag_nanos.contains(&0) {
+            volume.sure += count;
+            volume.expected -= count as f64;
+        }
+        volume.expected = volume.expected.clamp(0.0, volume.maybe as f64);
     }
+    volume
 }

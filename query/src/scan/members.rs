@@ -92,33 +92,49 @@ impl Context<'_> {
         position: usize,
         table: &StaticTable,
     ) -> Result<Vec<Member>> {
-        let value = |slot: usize, row: usize| match &self.plan.slots[slot] {
+        // A `row` of `None` is the row of NULLs that a left join gives to a member without a partner.
+        let value = |slot: usize, row: Option<usize>| match &self.plan.slots[slot] {
             Slot { relation, field: Field::Static(column), kind, .. }
                 if *relation == side.relations[position] =>
             {
-                Some(table.value(row, *column, *kind))
+                Some(row.map_or(Value::NULL, |row| table.value(row, *column, *kind)))
             }
             _ => None,
         };
-        let equality = self.equality(side, position);
+        let link = &self.plan.links[side.relations[position]];
+        let keeps_unmatched = link.kind.keeps_left();
+        let equality =
+            self.equality(side, position, if keeps_unmatched { &link.on } else { &side.device_filter });
         let mut index: BTreeMap<Option<Vec<Scalar>>, Vec<usize>> = BTreeMap::new();
         for row in 0..table.rows.len() {
             self.meter.step()?;
-            index.entry(equality.and_then(|(slot, _)| value(slot, row)?.scalars())).or_default().push(row);
+            index
+                .entry(equality.and_then(|(slot, _)| value(slot, Some(row))?.scalars()))
+                .or_default()
+                .push(row);
         }
         let mut joined = Vec::new();
         let mut slots = vec![Value::ANY; self.plan.slots.len()];
         for member in members {
             member.load(side, &mut slots);
             let key = equality.and_then(|(_, known)| known.eval(&slots).scalars());
-            for row in index.get(&key).into_iter().flatten() {
+            let mut has_partner = false;
+            for row in index.get(&key).into_iter().flatten().map(|row| Some(*row)).chain([None]) {
+                if row.is_none() && (has_partner || !keeps_unmatched) {
+                    break;
+                }
                 self.meter.step()?;
                 let mut member = member.clone();
                 for (fixed_value, slot) in member.fixed_values.iter_mut().zip(&side.slots) {
-                    if let Some(value) = value(*slot, *row) {
+                    if let Some(value) = value(*slot, row) {
                         *fixed_value = value;
                     }
                 }
+                member.load(side, &mut slots);
+                if row.is_some() && !all_hold(&link.on, &slots).yes {
+                    continue;
+                }
+                has_partner = true;
                 if passes(side, &member, &mut slots) {
                     self.meter.hold(size_of::<Member>() + size_of_val(&member.fixed_values[..]))?;
                     joined.push(member);
@@ -128,11 +144,16 @@ impl Context<'_> {
         Ok(joined)
     }
 
-    /// Finds an equality to join on: a column of the relation at `position`, and an expression over earlier
+    /// Finds an equality to join on among the conditions: a column of the relation at `position`, and an expression over earlier
     /// relations that it must equal.
-    fn equality<'s>(&self, side: &'s Side, position: usize) -> Option<(usize, &'s Expr)> {
+    fn equality<'s>(
+        &self,
+        side: &Side,
+        position: usize,
+        conditions: &'s [Expr],
+    ) -> Option<(usize, &'s Expr)> {
         let relation_of = |slot: usize| self.plan.slots[slot].relation;
-        side.device_filter.iter().find_map(|condition| {
+        conditions.iter().find_map(|condition| {
             let Expr::Call(Op::Compare(Comparison::EQUAL), pair) = condition else { return None };
             [(&pair[0], &pair[1]), (&pair[1], &pair[0])].into_iter().find_map(|(own, known)| match own {
                 Expr::Slot(slot) if relation_of(*slot) == side.relations[position] => {
@@ -147,7 +168,7 @@ impl Context<'_> {
 }
 
 /// Returns whether some row of the member could pass the side's filters, whatever is still unknown.
-fn passes(side: &Side, member: &Member, slots: &mut [Value]) -> bool {
+pub(super) fn passes(side: &Side, member: &Member, slots: &mut [Value]) -> bool {
     member.load(side, slots);
     all_hold(side.device_filter.iter().chain(&side.row_filter), slots).yes
 }

@@ -1,25 +1,31 @@
-//! Runs a plan over stored readings, which are merged lossily: a row's values and time may be known only within
+//! The first stage of a query. It reads stored readings, which are merged lossily: a row's values and time may be known only within
 //! bounds, so it may be uncertain whether the row counts.
 //!
 //! Each *side* of the plan (a stream with its filters; a join has two) is read one *member* at a time, which is
 //! a device with the static rows joined to it. [`group_view`] lays out a *stored group*, a device's rows in one
 //! period, as a table, and the [`selector`] divides that into runs of rows that certainly count, possibly count
-//! or do not count. The runs are fed to aggregates ([`items`], [`over_time`], [`counter`]), or gathered into
-//! [`compound`] items to be listed or joined; whole periods skip all that where their [`totals`] suffice, and a
+//! or do not count. The runs are fed to aggregates ([`items`], [`over_time`], [`counter`]), made into a
+//! [`listing`], or gathered into [`compound`] items to be joined; whole periods skip all that where their [`totals`] suffice, and a
 //! [`search`] reads only the earliest or the latest stored groups. The times of single rows come from [`timed_rows`].
 //!
 //! A `group` number in this module is a group of GROUP BY, not a stored group.
 
+mod bucket_cache;
+mod changes;
 mod compound;
 mod counter;
 mod group_view;
+mod held_total;
 mod held_value;
 mod items;
 mod join;
 mod keys;
+mod listing;
 mod members;
+mod output;
 mod over_time;
 mod pairs;
+mod reading_rows;
 mod search;
 mod selector;
 mod shares;
@@ -27,24 +33,25 @@ mod subtotals;
 mod timed_rows;
 mod totals;
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
 
 use group_view::GroupView;
-use keys::Keys;
+pub use keys::{Keys, possible_keys};
 use members::Member;
+use output::Output;
+pub use output::{Findings, Origin, RowSink, ScannedRow};
+pub use reading_rows::ReadingRow;
 use weir_cdm::frame::Period;
 use weir_cdm::time::Time;
 
 use crate::aggregate::portion::{Position, Volume};
 use crate::aggregate::{Accumulators, Existence, Extent};
-use crate::answer::{Answer, WantedBlock};
+use crate::answer::WantedBlock;
 use crate::error::Result;
 use crate::expr::all_hold;
 use crate::options::{Options, ResourceMeter};
-use crate::plan::{Field, Function, Plan, Side};
-use crate::rows::{RowCollector, Sink};
+use crate::plan::{Field, Function, Pass, Plan, Side};
 use crate::source::{DataSource, Missing, SourceError, Visitor};
 use crate::value::Value;
 
@@ -65,55 +72,58 @@ struct Scan<'a> {
     /// The numbers given to the groups of GROUP BY so far.
     keys: Keys,
     accumulators: Accumulators<'a>,
-    rows: RowCollector<'a>,
+    rows: Output<'a>,
+    findings: Findings,
     /// For each gateway, the query's window widened to cover the readings outside it that were used to judge
     /// its counters. Readings that are missing there also make the answer incomplete.
     counter_windows: BTreeMap<String, Range<Time>>,
 }
 
-pub fn execute(plan: &Plan, source: &dyn DataSource, options: &Options<'_>) -> Result<Answer> {
-    run(plan, source, options, None)
-}
-
-/// Passes the slots of each row or group to `each`, without HAVING, ORDER BY or LIMIT, and keeps none.
+/// Passes the slots of each row or group of a prepared plan to `each`, without the steps that follow grouping.
 pub fn visit_rows(
     plan: &Plan,
     source: &dyn DataSource,
     options: &Options<'_>,
     each: impl FnMut(&[Value]) -> Result<()>,
 ) -> Result<()> {
-    let each = RefCell::new(each);
-    run(plan, source, options, Some(&|slots| each.borrow_mut()(slots))).map(drop)
+    struct Visit<F>(F);
+    impl<F: FnMut(&[Value]) -> Result<()>> RowSink for Visit<F> {
+        fn push(&mut self, row: ScannedRow<'_>) -> Result<()> {
+            self.0(row.slots)
+        }
+    }
+    run(plan, source, options, &ResourceMeter::new(options), &mut Visit(each)).map(drop)
 }
 
-fn run(
+/// Reads the sides of a prepared plan, and sends its rows or its groups to `sink`.
+pub fn run(
     plan: &Plan,
     source: &dyn DataSource,
     options: &Options<'_>,
-    sink: Option<Sink<'_>>,
-) -> Result<Answer> {
-    let meter = ResourceMeter::new(options);
+    meter: &ResourceMeter<'_>,
+    sink: &mut dyn RowSink,
+) -> Result<Findings> {
     let mut scan = Scan {
-        context: Context { plan, source, options, meter: &meter },
+        context: Context { plan, source, options, meter },
         slots: vec![Value::ANY; plan.slots.len()],
         keys: Keys::default(),
-        accumulators: Accumulators::new(plan, &meter),
-        rows: RowCollector::new(plan, options, &meter),
+        accumulators: Accumulators::new(plan, meter),
+        rows: Output { sink, origin: Origin::default() },
+        findings: Findings::default(),
         counter_windows: BTreeMap::new(),
     };
-    scan.rows.sink = sink;
     // Aggregates without GROUP BY return one row, even if there are no readings.
     if plan.grouped && plan.keys.is_empty() {
-        let only = scan.keys.intern(Vec::new(), &meter)?;
+        let only = scan.keys.intern(Vec::new(), meter)?;
         let sure = true;
         scan.accumulators.note_rows(only, sure);
     }
     match &plan.join {
-        Some(join) => scan.join(join)?,
+        Some(_) => plan.passes().iter().try_for_each(|pass| scan.join(pass))?,
         None => scan.single(&plan.sides[0])?,
     }
     scan.finish_groups()?;
-    Ok(scan.rows.into_answer(scan.context.missing(&scan.counter_windows)?))
+    Ok(Findings { missing: scan.context.missing(&scan.counter_windows)?, ..scan.findings })
 }
 
 /// Returns the shortest range that holds both.
@@ -131,10 +141,21 @@ impl Scan<'_> {
     fn single(&mut self, side: &Side) -> Result<()> {
         let plan = self.context.plan;
         let members = self.context.members(side)?;
+        // The pass without a FILTER comes last, so that it need not search for groups that the others have found.
+        plan.passes().iter().rev().try_for_each(|pass| self.single_pass(pass, &members))
+    }
+
+    /// Reads those of the members that the pass selects, and lists their rows or feeds its aggregates.
+    fn single_pass(&mut self, pass: &Pass, members: &[Member]) -> Result<()> {
+        let plan = self.context.plan;
+        let side = &pass.sides[0];
+        self.accumulators.start_pass(pass);
+        let selected = members.iter().filter(|member| members::passes(side, member, &mut self.slots));
+        let members: Vec<_> = selected.cloned().collect();
         if self.rows.is_full() || (side.stream.is_some() && side.window.is_empty()) {
             return Ok(());
         }
-        match plan.shortcuts() {
+        match plan.shortcuts(pass) {
             None => self.scan_all_items(side, &members)?,
             Some(shortcuts) => {
                 self.search(side, &members, &shortcuts)?;
@@ -145,12 +166,13 @@ impl Scan<'_> {
         }
         for member in &members {
             member.load(side, &mut self.slots);
-            for (index, aggregate) in plan.aggregates.iter().enumerate() {
-                match aggregate.function {
+            for &index in &pass.aggregates {
+                match plan.aggregates[index].function {
                     Function::OverTime { measure, hold_nanos, .. } => {
                         self.fold_over_time(side, member, index, measure, hold_nanos)?;
                     }
                     Function::Counter(metric) => self.fold_counter(side, member, index, metric)?,
+                    Function::Changes => self.fold_changes(side, member, index)?,
                     // The other aggregates were fed above.
                     _ => {}
                 }
@@ -162,7 +184,11 @@ impl Scan<'_> {
     /// Lists or aggregates everything in the window, member by member.
     fn scan_all_items(&mut self, side: &Side, members: &[Member]) -> Result<()> {
         let plan = self.context.plan;
-        let inputs = items::inputs(plan, 0..plan.aggregates.len());
+        if !plan.grouped && side.stream.is_some() {
+            return self.list(side, members);
+        }
+        let inputs =
+            items::inputs(plan, (0..plan.aggregates.len()).filter(|index| self.accumulators.is_fed(*index)));
         for member in members {
             if self.rows.is_full() {
                 break;
@@ -170,10 +196,8 @@ impl Scan<'_> {
             member.load(side, &mut self.slots);
             if member.device.is_none() {
                 self.static_row(side, member)?;
-            } else if plan.grouped {
-                self.fold_items(side, member, side.window.clone(), &inputs, |_| true)?;
             } else {
-                self.list(side, member)?;
+                self.fold_items(side, member, side.window.clone(), &inputs, |_| true)?;
             }
         }
         Ok(())
@@ -200,7 +224,7 @@ impl Scan<'_> {
         }
     }
 
-    /// Feeds every aggregate with `volume` rows that all have the slots' current values. `rank` orders the rows
+    /// Feeds the pass's aggregates with `volume` rows that all have the slots' current values. `rank` orders the rows
     /// for `first` and `last`, and `blocks` are those whose raw readings could narrow an inexact result.
     fn fold_slots(
         &mut self,
@@ -212,14 +236,15 @@ impl Scan<'_> {
         self.accumulators.note_rows(group, volume.sure > 0);
         for (index, aggregate) in self.context.plan.aggregates.iter().enumerate() {
             let position = Position { time: 0, device: rank, slice: 0, row: 0 };
-            let extent = Extent {
-                value: aggregate.argument.eval(&self.slots).into_owned(),
-                earliest: position,
-                latest: position,
-            };
-            self.accumulators.feed(group, index, &extent, volume)?;
-            if items::is_doubtful(&aggregate.function, &extent.value, volume) {
-                self.accumulators.record_doubt(group, index, blocks, &extent)?;
+            if !self.accumulators.is_fed(index) {
+                continue;
+            }
+            self.accumulators.feed_row(group, index, &self.slots, volume, position, position)?;
+            for argument in aggregate.arguments().filter(|_| !blocks.is_empty()) {
+                let extent = Extent::anytime(argument.eval(&self.slots).into_owned());
+                if items::is_doubtful(&aggregate.function, &extent.value, volume) {
+                    self.accumulators.record_doubt(group, index, blocks, &extent)?;
+                }
             }
         }
         Ok(())
@@ -228,25 +253,13 @@ impl Scan<'_> {
     /// Turns each group that may exist into a row, in the order of the keys.
     fn finish_groups(&mut self) -> Result<()> {
         let plan = self.context.plan;
-        let mut blocks = vec![Vec::new(); plan.slots.len()];
         for (key, group) in std::mem::take(&mut self.keys).into_sorted().filter(|_| plan.grouped) {
             self.context.meter.step()?;
             let existence = self.accumulators.existence(group);
             if existence == Existence::None || self.rows.is_full() {
                 continue;
             }
-            for (index, slot) in plan.slots.iter().enumerate() {
-                match slot.field {
-                    Field::Key(part) => self.slots[index] = (&key[part]).into(),
-                    Field::Aggregate(aggregate) => {
-                        let (value, wanted) = self.accumulators.finish(group, aggregate);
-                        self.slots[index] = value;
-                        blocks[index] = wanted;
-                    }
-                    // After grouping, expressions read only keys and aggregates.
-                    _ => {}
-                }
-            }
+            let blocks = self.accumulators.finish_into(group, &key, &mut self.slots);
             self.rows.push(&self.slots, existence == Existence::Certain, |slot| blocks[slot].clone())?;
         }
         Ok(())

@@ -1,5 +1,5 @@
-//! Feeds `time_weighted_avg` and `time_in_state`, which weight each reading by how long it is in force: until
-//! the next reading of its series (one measure of one device), but for no longer than its *hold*.
+//! Feeds `time_weighted_avg`, `integral` and `time_in_state`, which weight each reading by how long it is in force:
+//! until the next reading of its series (one measure of one device), but for no longer than its *hold*.
 //!
 //! Readings are stored merged, so their values and times may be known only within bounds, and several readings
 //! may be candidates for the one in force. Time is therefore cut into stretches with the same candidates, and
@@ -9,8 +9,9 @@
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{SECOND, Time};
 
+use super::held_total::{HeldItem, HeldPortions, HeldTotals};
 use super::held_value::{HeldValue, time_in_force};
-use super::keys::Keys;
+use super::keys::{self, Keys};
 use super::members::Member;
 use super::selector::Selector;
 use super::{Context, Scan};
@@ -62,7 +63,11 @@ impl Scan<'_> {
                 None => Vec::new(),
             };
             let first_of_group = held_values.len();
-            for run in selector.runs(view, &mut self.slots, &mut keys)? {
+            let runs = selector.runs(view, &mut self.slots, &mut keys)?;
+            let column =
+                view.column(measure).filter(|_| view.placed && context.plan.bare_measure(argument).is_some());
+            let totals = column.map(|column| (column, HeldTotals::new(column, &runs)));
+            for run in runs {
                 view.load(run.rows.start, for_comparison, &mut self.slots);
                 // The rows certainly lack a reading, certainly have one, or (if neither is set) may have one.
                 let absent = self.slots[measure].is_null();
@@ -73,7 +78,9 @@ impl Scan<'_> {
                 }
                 view.load_selected(side, run.rows.start, run.times, for_comparison, &mut self.slots);
                 let (earliest, latest) = view.positions(&run.rows, run.times);
-                let value = Value { nullable: false, ..argument.eval(&self.slots).into_owned() };
+                // Whether there is a reading at all is left to `present`.
+                self.slots[measure].nullable = false;
+                let value = argument.eval(&self.slots).into_owned();
                 let key = run.group;
                 let selected = run.volume.sure > 0;
                 let blocks = blocks.clone();
@@ -88,6 +95,7 @@ impl Scan<'_> {
                     key,
                     selected,
                     value,
+                    item: totals.as_ref().and_then(|(column, totals)| totals.item(column, run.rows.start)),
                     blocks,
                 };
                 if !held_values[first_of_group..].last_mut().is_some_and(|previous| previous.absorb(&held)) {
@@ -113,6 +121,9 @@ impl Scan<'_> {
         let mut expired = Vec::<&HeldValue>::new();
         let longest_hold = held_values.iter().map(|held| held.max_hold_nanos).max().unwrap_or(0);
         let mut bucket = 0..0;
+        let mut portions = HeldPortions::default();
+        // The values of the bucket's keys, or `None` if the filter rejects the bucket.
+        let mut bucket_keys = None;
         while time < end {
             self.context.meter.step()?;
             active.extend(std::iter::from_fn(|| waiting.next_if(|held| held.earliest.time <= time)));
@@ -128,34 +139,40 @@ impl Scan<'_> {
                 let holds = active.iter().chain(&expired).map(|held| held.min_hold_nanos);
                 let hold_nanos = holds.fold(longest_hold, i64::min);
                 if !bucket.contains(&time) {
-                    bucket = side.bucket.as_ref().map_or(ALL_TIME, |(_, bucketing)| bucketing.around(time));
+                    bucket = side.bucket.as_ref().map_or(ALL_TIME, |buckets| buckets.around(time));
+                    bucket_keys = (side.bucket.as_ref().is_none_or(|buckets| buckets.selects(time)))
+                        .then(|| keys::of_bucket(self.context.plan, side, bucket.start, &self.slots))
+                        .transpose()?;
                 }
                 let events = active.iter().flat_map(|held| [held.begun_by(), held.expiry()]);
                 next = events.chain([bucket.end]).filter(|event| *event > time).fold(next, Time::min);
                 let key_of = |key: usize| {
                     let mut key = keys.key(key).to_vec();
-                    if let Some((position, _)) = &side.bucket {
-                        key[*position] = Scalar::Number(bucket.start.into());
+                    for (position, scalar) in side.bucket_keys().iter().zip(bucket_keys.iter().flatten()) {
+                        key[*position] = scalar.clone();
                     }
                     key
                 };
                 let length = time_in_force(&active, time..next, hold_nanos, self.context.meter)?;
-                if length.most() > 0 {
-                    self.fold_stretch(aggregate, &active, length, key_of)?;
+                if length.most() > 0 && bucket_keys.is_some() {
+                    self.fold_stretch(aggregate, &active, length, next, &mut portions, key_of)?;
                 }
             }
             time = next;
         }
-        Ok(())
+        portions.flush(&mut self.accumulators, aggregate)
     }
 
     /// Feeds a stretch of `length` nanoseconds, in which any of the `active` values may be in force, to each
-    /// group of GROUP BY that it may belong to. `key_of` turns a held value's `key` into the full key.
+    /// group of GROUP BY that it may belong to. `key_of` turns a held value's `key` into the full key. The
+    /// stretch ends at `end`, and waits in `portions` if a block's total applies to it.
     fn fold_stretch(
         &mut self,
         aggregate: usize,
         active: &[&HeldValue],
         length: Volume,
+        end: Time,
+        portions: &mut HeldPortions,
         key_of: impl Fn(usize) -> Vec<Scalar>,
     ) -> Result<()> {
         let mut keys: Vec<_> = active.iter().filter_map(|held| held.key).collect();
@@ -163,11 +180,19 @@ impl Scan<'_> {
         keys.dedup();
         for key in keys {
             let own = active.iter().filter(|held| held.key == Some(key));
-            let value = own.map(|held| held.value.clone()).reduce(|any, value| any.either(&value));
+            let value = own.clone().map(|held| held.value.clone()).reduce(|any, value| any.either(&value));
             let extent = Extent::anytime(value.unwrap_or(Value::NULL));
             let length = length.doubted_if(!active.iter().all(|held| held.selected && held.key == Some(key)));
             let group = self.keys.intern(key_of(key), self.context.meter)?;
-            self.accumulators.feed(group, aggregate, &extent, length)?;
+            match HeldItem::common(own.map(|held| held.item.as_ref()), end).zip(extent.value.interval()) {
+                Some((item, value)) => {
+                    if portions.is_of_other_block(&item) {
+                        portions.flush(&mut self.accumulators, aggregate)?;
+                    }
+                    portions.add(group, item, value.clone(), length);
+                }
+                None => self.accumulators.feed(group, aggregate, &extent, length)?,
+            }
             for held in active.iter().filter(|_| length.maybe > 0 || !extent.value.is_settled()) {
                 self.accumulators.record_doubt(group, aggregate, &held.blocks, &extent)?;
             }
@@ -178,7 +203,12 @@ impl Scan<'_> {
 
 impl Context<'_> {
     /// Returns a time from which a scan meets the reading that is in force at `start`, if there is one.
-    fn start_with_reading_before(&self, series: i64, start: Time, hold_nanos: Option<i64>) -> Result<Time> {
+    pub(super) fn start_with_reading_before(
+        &self,
+        series: i64,
+        start: Time,
+        hold_nanos: Option<i64>,
+    ) -> Result<Time> {
         // A reading may come at the end of a period of the greatest length, and then be held for another.
         let farthest = hold_nanos.unwrap_or(2 * Policy::MAX_PERIOD.nanos());
         let mut back = SECOND;

@@ -17,11 +17,10 @@ use super::group_view::{GroupView, Stretch};
 use super::keys::{self, Keys};
 use super::timed_rows::{Spacing, TimedRows};
 use crate::aggregate::portion::Volume;
-use crate::bucket::Bucketing;
 use crate::error::Result;
 use crate::expr::{Expr, Op, all_hold};
 use crate::interval::Interval;
-use crate::plan::{ALL_TIME, Plan, Side};
+use crate::plan::{ALL_TIME, Plan, Side, TimeBuckets};
 use crate::time_bounds::TimeBounds;
 use crate::value::{Scalar, Value};
 
@@ -52,51 +51,79 @@ pub struct Selector<'a> {
     context: Context<'a>,
     side: &'a Side,
     window: Range<Time>,
-    bucketing: Option<&'a Bucketing>,
-    /// The comparisons and buckets in the filter and the keys that depend on time alone. Each has edges in time,
-    /// as the window and `bucketing` do, but those are found by trying.
+    buckets: Option<&'a TimeBuckets>,
+    /// The comparisons and steps in the filter and the keys that depend on time alone. Each has edges in time,
+    /// as the window and `buckets` do, but those are found by trying.
     time_terms: Vec<&'a Expr>,
     /// The current bucket of time.
     bucket: Range<Time>,
+    /// Whether the current bucket passes the conditions that are constant within it.
+    is_selected: bool,
+    /// The values of the keys that are constant within the current bucket, once they are known.
+    bucket_keys: Option<Vec<Scalar>>,
     /// The group of the current bucket, once it is known and if no other key varies.
     group: Option<usize>,
 }
 
 impl<'a> Selector<'a> {
     pub(super) fn new(context: Context<'a>, side: &'a Side) -> Self {
-        let bucketing = side.bucket.as_ref().map(|(_, bucketing)| bucketing);
         let mut time_terms = Vec::new();
-        let bucket_key = side.bucket.as_ref().map(|(position, _)| &side.keys[*position]);
         let keys =
-            side.keys.iter().filter(|key| Some(*key) != bucket_key).map(|key| &context.plan.keys[*key]);
-        for expr in side.row_filter.iter().chain(keys) {
+            side.keys.iter().enumerate().filter(|(position, _)| !side.bucket_keys().contains(position));
+        for expr in side.row_filter.iter().chain(keys.map(|(_, key)| &context.plan.keys[*key])) {
             find_time_terms(context.plan, expr, &mut time_terms);
         }
-        Self { context, side, window: side.window.clone(), bucketing, time_terms, bucket: 0..0, group: None }
-    }
-
-    /// Returns a selector that ignores the window, and puts all time in one bucket.
-    pub(super) fn timeless(context: Context<'a>, side: &'a Side) -> Self {
-        Self { window: ALL_TIME, bucketing: None, ..Self::new(context, side) }
-    }
-
-    fn enter_bucket(&mut self, time: Time) {
-        if !self.bucket.contains(&time) {
-            self.bucket = self.bucketing.map_or(ALL_TIME, |bucketing| bucketing.around(time));
-            self.group = None;
+        Self {
+            context,
+            side,
+            window: side.window.clone(),
+            buckets: side.bucket.as_ref(),
+            time_terms,
+            bucket: 0..0,
+            is_selected: true,
+            bucket_keys: None,
+            group: None,
         }
     }
 
-    /// Makes a bucket the current one, and returns its group. No other key may vary between the member's rows.
+    /// Returns a selector that ignores the window and the buckets. The keys of the buckets are NULL.
+    pub(super) fn timeless(context: Context<'a>, side: &'a Side) -> Self {
+        Self { window: ALL_TIME, buckets: None, ..Self::new(context, side) }
+    }
+
+    fn set_bucket(&mut self, bucket: Range<Time>) {
+        self.is_selected = self.buckets.is_none_or(|buckets| buckets.selects(bucket.start));
+        self.bucket = bucket;
+        self.bucket_keys = None;
+        self.group = None;
+    }
+
+    /// Makes the bucket of the first of the times the current one. It takes in the next buckets, up to the last of
+    /// the times, for as long as they are alike, so that a row near such an edge is not in doubt.
+    fn enter_bucket(&mut self, times: TimeBounds) -> Result<()> {
+        if !self.bucket.contains(&times.first) {
+            self.set_bucket(self.buckets.map_or(ALL_TIME, |buckets| buckets.around(times.first)));
+        }
+        while let Some(buckets) = self.buckets
+            && self.bucket.end <= times.last
+            && buckets.are_alike(times.first, self.bucket.end)
+        {
+            self.context.meter.step()?;
+            self.bucket.end = buckets.around(self.bucket.end).end;
+        }
+        Ok(())
+    }
+
+    /// Makes a bucket the current one, and returns its group, or `None` if the filter rejects it. No other key may
+    /// vary between the member's rows.
     pub fn group_of_bucket(
         &mut self,
         bucket: Range<Time>,
         slots: &[Value],
         keys: &mut Keys,
-    ) -> Result<usize> {
-        self.bucket = bucket;
-        self.group = None;
-        self.group(slots, keys)
+    ) -> Result<Option<usize>> {
+        self.set_bucket(bucket);
+        self.is_selected.then(|| self.group(slots, keys)).transpose()
     }
 
     /// Returns the group of all the member's rows, if it has a number yet. No key may vary between the rows.
@@ -116,39 +143,58 @@ impl<'a> Selector<'a> {
         Ok(*self.group.insert(group))
     }
 
-    fn key(&self, slots: &[Value]) -> Result<Vec<Scalar>> {
-        let plan = self.context.plan;
-        let scalars =
-            self.side.keys.iter().enumerate().map(|(position, key)| match self.bucket_scalar(position) {
+    fn key(&mut self, slots: &[Value]) -> Result<Vec<Scalar>> {
+        let (plan, side) = (self.context.plan, self.side);
+        let scalars = side.keys.iter().enumerate().map(|(position, key)| {
+            match self.bucket_scalar(position, slots)? {
                 Some(scalar) => Ok(scalar),
                 None => keys::only_scalar(plan, &plan.keys[*key], slots),
-            });
+            }
+        });
         scalars.collect()
     }
 
-    fn bucket_scalar(&self, position: usize) -> Option<Scalar> {
-        let is_bucket = self.side.bucket.as_ref().is_some_and(|(bucket, _)| *bucket == position);
-        is_bucket.then(|| Scalar::Number(self.bucket.start.into()))
+    /// Returns the value of the key at a position, if it is one that the bucket decides.
+    fn bucket_scalar(&mut self, position: usize, slots: &[Value]) -> Result<Option<Scalar>> {
+        let Some(index) = self.side.bucket_keys().iter().position(|own| *own == position) else {
+            return Ok(None);
+        };
+        if self.buckets.is_some() && self.bucket_keys.is_none() {
+            self.bucket_keys = Some(keys::of_bucket(self.context.plan, self.side, self.bucket.start, slots)?);
+        }
+        Ok(Some(self.bucket_keys.as_ref().map_or(Scalar::Null, |scalars| scalars[index].clone())))
     }
 
-    /// Returns every group that the row in `slots` may belong to.
-    fn groups(&self, view: &GroupView<'_>, slots: &[Value], keys: &mut Keys) -> Result<Vec<usize>> {
+    /// Returns every group that the row in `slots` may belong to, with the chance that it does.
+    fn groups(
+        &mut self,
+        view: &GroupView<'_>,
+        slots: &[Value],
+        keys: &mut Keys,
+    ) -> Result<Vec<(usize, f64)>> {
         let Context { plan, meter, .. } = self.context;
-        let mut combinations = vec![Vec::new()];
+        let mut combinations = vec![(Vec::new(), 1.0)];
         for (position, key) in self.side.keys.iter().map(|key| &plan.keys[*key]).enumerate() {
-            let scalars = match self.bucket_scalar(position) {
+            let scalars = match self.bucket_scalar(position, slots)? {
                 Some(scalar) => vec![scalar],
                 None => keys::scalars(plan, key, slots)
                     .or_else(|error| either_flag(view, key, slots).ok_or(error))?,
             };
             meter.check_rows(combinations.len().saturating_mul(scalars.len()))?;
+            if let [scalar] = &scalars[..] {
+                combinations.iter_mut().for_each(|(key, _)| key.push(scalar.clone()));
+                continue;
+            }
+            let shares = keys::shares(key, &scalars, slots);
             combinations = (combinations.iter())
-                .flat_map(|key| {
-                    scalars.iter().map(move |scalar| [&key[..], std::slice::from_ref(scalar)].concat())
+                .flat_map(|(key, chance)| {
+                    scalars.iter().zip(&shares).map(move |(scalar, share)| {
+                        ([&key[..], std::slice::from_ref(scalar)].concat(), chance * share)
+                    })
                 })
                 .collect();
         }
-        combinations.into_iter().map(|key| keys.intern(key, meter)).collect()
+        combinations.into_iter().map(|(key, chance)| Ok((keys.intern(key, meter)?, chance))).collect()
     }
 
     /// Divides the rows that may lie in the window into runs, in the order of the rows.
@@ -171,9 +217,12 @@ impl<'a> Selector<'a> {
                 view.load(row, for_comparison, slots);
             }
             row = timed.rows.end;
+            let first_run = runs.len();
+            let mut buckets_met = 0;
             while from <= last {
                 self.context.meter.step()?;
-                self.enter_bucket(from);
+                self.enter_bucket(TimeBounds { first: from, last })?;
+                buckets_met += 1;
                 let times = TimeBounds { first: from, last: last.min(self.bucket.end - 1) };
                 from = times.last + 1;
                 if timed.spacing.is_none() {
@@ -189,6 +238,10 @@ impl<'a> Selector<'a> {
                     // Buckets that lie between two rows are skipped.
                     from = timed.next_time(from).unwrap_or(Time::MAX);
                 }
+            }
+            if buckets_met > 1 && self.buckets.is_some_and(|buckets| !buckets.is_plain()) {
+                let of_stretch = runs.split_off(first_run);
+                runs.extend(without_repeats(of_stretch));
             }
             self.context.meter.check_room(size_of_val(&runs[..]))?;
         }
@@ -241,15 +294,20 @@ impl<'a> Selector<'a> {
         }
         let truth = all_hold(&self.side.row_filter, slots);
         let volume = run.volume.doubted_if(!truth.is_certain());
-        if !truth.yes {
+        if !truth.yes || !self.is_selected {
             runs.push(run);
         } else if self.side.keys_vary {
             let groups = self.groups(view, slots, keys)?;
-            let volume = match groups.len() {
+            let share = |chance: f64| match groups.len() {
                 1 => volume,
-                many => Volume { sure: 0, maybe: volume.most(), expected: volume.mean() / many as f64 },
+                _ => Volume { sure: 0, maybe: volume.most(), expected: volume.mean() * chance },
             };
-            runs.extend(groups.into_iter().map(|group| RowRun { group: Some(group), volume, ..run.clone() }));
+            runs.extend(groups.iter().map(|&(group, chance)| RowRun {
+                group: Some(group),
+                volume: share(chance),
+                ..run.clone()
+            }));
+            self.context.meter.check_room(size_of_val(&runs[..]))?;
         } else {
             runs.push(RowRun { group: Some(self.group(slots, keys)?), volume, ..run });
         }
@@ -264,11 +322,31 @@ pub fn by_group(runs: &mut Vec<RowRun>) -> impl Iterator<Item = (usize, &[RowRun
     runs.chunk_by(|left, right| left.group == right.group).filter_map(|runs| Some((runs[0].group?, runs)))
 }
 
-/// Adds the outermost comparisons and buckets in an expression that read the time and no measure.
+/// Joins the runs of one group that share rows. A row whose time is in doubt may lie in several buckets that have
+/// the same keys, and must count only once.
+fn without_repeats(mut runs: Vec<RowRun>) -> Vec<RowRun> {
+    runs.sort_by_key(|run| (run.group, run.rows.start));
+    runs.dedup_by(|next, run| {
+        let overlap = next.group == run.group && next.rows.start < run.rows.end;
+        if overlap {
+            run.rows.end = run.rows.end.max(next.rows.end);
+            run.times = run.times.hull(next.times);
+            let count = run.rows.len() as u32;
+            let expected = (run.volume.mean() + next.volume.mean()).min(count.into());
+            run.volume = Volume { sure: 0, maybe: count.into(), expected };
+        }
+        overlap
+    });
+    runs.sort_by_key(|run| run.rows.start);
+    runs
+}
+
+/// Adds the outermost comparisons and step functions in an expression that read the time and no measure.
 fn find_time_terms<'a>(plan: &Plan, expr: &'a Expr, found: &mut Vec<&'a Expr>) {
     let Expr::Call(op, arguments) = expr else { return };
-    if !matches!(op, Op::Compare(_) | Op::Bucket(_)) || expr.reads(&mut |slot| plan.slots[slot].is_measure())
-    {
+    // The ends of an interval are always settled, so they say nothing of whether halving would help.
+    let is_term = (matches!(op, Op::Compare(_)) || op.is_step()) && !expr.reads_bounds();
+    if !is_term || expr.reads(&mut |slot| plan.slots[slot].is_measure()) {
         arguments.iter().for_each(|argument| find_time_terms(plan, argument, found));
     } else if plan.varies(expr) {
         found.push(expr);
@@ -299,7 +377,7 @@ fn volume_of_unspaced(stretch: &Stretch, times: TimeBounds) -> Volume {
 /// Returns the keys 0 and 1, and NULL if that is possible, for a key that is a flag. A flag's band from 0 to
 /// 1 holds only those two values. Returns `None` for any other key.
 fn either_flag(view: &GroupView<'_>, key: &Expr, slots: &[Value]) -> Option<Vec<Scalar>> {
-    let Expr::Slot(slot) = key else { return None };
+    let Expr::Slot(slot) = key.undeclared() else { return None };
     let flags = [0_i64, 1].map(|flag| Scalar::Number(flag.into()));
     (view.column(*slot)?.blocks.iter().all(|block| block.kind == Kind::Flag))
         .then(|| flags.into_iter().chain(slots[*slot].nullable.then_some(Scalar::Null)).collect())

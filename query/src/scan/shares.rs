@@ -47,6 +47,12 @@ impl BandSummary {
         }
         band_summary
     }
+
+    /// Returns what the block's total says about the sum of any of its readings. It has no bands yet.
+    pub fn parent(&self, block: &StoredBlock) -> ParentTotal {
+        let holds_extremes = [false; 2];
+        ParentTotal::new(block.scale(), &block.summary.total, self.band_sums, holds_extremes, Vec::new())
+    }
 }
 
 /// Returns the portions that the runs select, each with whether it is a whole item or block whose total is

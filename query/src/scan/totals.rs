@@ -14,13 +14,13 @@ use weir_cdm::frame::Period;
 use weir_cdm::time::Time;
 
 use super::Scan;
+use super::bucket_cache::BucketCache;
 use super::items::inputs;
 use super::members::Member;
 use super::selector::Selector;
 use super::subtotals::{Gathered, InBucket, merged_ranges};
 use crate::aggregate::portion::{Portion, Volume};
 use crate::aggregate::{Existence, Extent};
-use crate::bucket::BucketCache;
 use crate::error::Result;
 use crate::plan::{Plan, Side};
 use crate::scale::{Scale, WideTotal};
@@ -50,7 +50,7 @@ impl<'a> Totalled<'a> {
         Self {
             plan,
             side,
-            buckets: BucketCache::new(side.bucket.as_ref().map(|(_, bucketing)| bucketing)),
+            buckets: BucketCache::new(side.bucket.as_ref()),
             of_measures: measures.map(|slot| (slot, of(Some(slot)))).collect(),
             of_rows: of(None),
         }
@@ -178,7 +178,9 @@ impl<'a> Scan<'a> {
                             &mut self.keys,
                         )?),
                     };
-                    self.fold_subtotal(group, aggregates, subtotal)?;
+                    if let Some(group) = group {
+                        self.fold_subtotal(group, aggregates, subtotal)?;
+                    }
                 }
             }
         }

@@ -5,6 +5,7 @@
 use crate::error::{Result, unsupported};
 use crate::expr::{Expr, Op};
 use crate::plan::{Aggregate, Field, Function, Plan};
+use crate::rounding::Direction;
 use crate::value::Value;
 
 /// The statistics of some readings, from which every supported aggregate follows.
@@ -86,7 +87,8 @@ impl Formula {
                 let Field::Aggregate(index) = plan.slots[*slot].field else {
                     return unsupported("sizing a column that mixes keys and aggregates", PLAIN);
                 };
-                let Aggregate { name, function, argument } = &plan.aggregates[index];
+                let Aggregate { name, function, .. } = &plan.aggregates[index];
+                let argument = &plan.aggregates[index].filtered_argument();
                 if !function.is_totalled() && !matches!(function, Function::Variance { .. }) {
                     let what = if *function == Function::Distinct { "count(DISTINCT)" } else { name };
                     return unsupported(
@@ -101,12 +103,19 @@ impl Formula {
                 Ok(Self::Aggregate(function.clone(), place))
             }
             Expr::Call(
-                op @ (Op::Add | Op::Subtract | Op::Multiply | Op::Divide | Op::Abs | Op::Root | Op::Round(_)),
+                op @ (Op::Add
+                | Op::Subtract
+                | Op::Multiply
+                | Op::Divide
+                | Op::Abs
+                | Op::Root
+                | Op::Round(_, Direction::Nearest)),
                 terms,
             ) => {
                 let terms = terms.iter().map(|term| Self::new(plan, term, arguments));
                 Ok(Self::Call(op.clone(), terms.collect::<Result<_>>()?))
             }
+            Expr::Call(Op::Declare(_), terms) => Self::new(plan, &terms[0], arguments),
             Expr::Call(..) => unsupported("sizing a column with this function of aggregates", PLAIN),
         }
     }
@@ -125,7 +134,7 @@ impl Formula {
                     Op::Multiply => left * right()?,
                     Op::Divide => left / right()?,
                     Op::Root => left.sqrt(),
-                    Op::Round(place) => (left * 10_f64.powi(-place)).round() / 10_f64.powi(-place),
+                    Op::Round(place, _) => (left * 10_f64.powi(-place)).round() / 10_f64.powi(-place),
                     _ => left.abs(),
                 }
             }

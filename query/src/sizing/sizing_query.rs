@@ -7,7 +7,7 @@ use crate::expr::Expr;
 use crate::options::Options;
 use crate::plan::{Aggregate, Field, Output, Plan, Relation, Slot};
 use crate::source::DataSource;
-use crate::sql::{self, Statement};
+use crate::sql::{self, BoundStatement};
 use crate::value::{Scalar, Type, Value};
 
 /// A column of the select list that has an aggregate in it.
@@ -20,7 +20,6 @@ pub struct ResultColumn {
 pub struct SizingQuery {
     /// The query's tables, with at first nothing to group by or to select.
     plan: Plan,
-    conditions: Vec<Expr>,
     /// The query's own GROUP BY expressions.
     pub keys: Vec<Expr>,
     pub columns: Vec<ResultColumn>,
@@ -35,8 +34,9 @@ impl SizingQuery {
     pub fn new(sql: &str, source: &dyn DataSource, options: &Options<'_>) -> Result<Self> {
         const WANTED: &str =
             "sizing needs a SELECT with an aggregate over one stream, as in SELECT avg(flow) FROM pump";
-        let Statement::Select(query) = sql::parse(sql, &options.limits)? else { return invalid(WANTED) };
-        let (mut plan, conditions) = sql::bind(&query, source, options)?;
+        let bound = sql::bind_select(sql, source, options)?
+            .filter(|bound| bound.is_simple && bound.plan.gap_fill.is_none());
+        let Some(BoundStatement { mut plan, .. }) = bound else { return invalid(WANTED) };
         let mut streams =
             plan.relations.iter().enumerate().filter(|(_, relation)| matches!(relation, Relation::Stream(_)));
         let (Some((index, stream)), None) = (streams.next(), streams.next()) else { return invalid(WANTED) };
@@ -74,20 +74,17 @@ impl SizingQuery {
         plan.aggregates.clear();
         plan.outputs.clear();
         plan.order.clear();
+        plan.distinct_on.clear();
         plan.grouped = false;
         plan.having = None;
         plan.limit = None;
         plan.offset = 0;
-        Ok(Self { plan, conditions, keys, columns, arguments, fields })
+        Ok(Self { plan, keys, columns, arguments, fields })
     }
 
     /// Returns an expression that reads the slot, which is added to the plan if it is new.
     pub fn read(&mut self, slot: Slot) -> Expr {
-        let slots = &mut self.plan.slots;
-        Expr::Slot(slots.iter().position(|known| *known == slot).unwrap_or_else(|| {
-            slots.push(slot);
-            slots.len() - 1
-        }))
+        self.plan.read(slot)
     }
 
     pub fn time(&mut self) -> Expr {
@@ -126,7 +123,7 @@ impl SizingQuery {
     ) -> Result<Vec<ResultColumn>> {
         let output = |expr: &Expr| Output { name: String::new(), expr: expr.clone(), kind: Type::Number };
         self.plan.outputs = wanted.into_iter().map(output).collect();
-        self.plan.arrange(self.conditions, options.window.clone())?;
+        self.plan.prepare(options.window.clone())?;
         crate::scan::visit_rows(&self.plan, source, options, each)?;
         Ok(self.columns)
     }

@@ -284,7 +284,7 @@ impl CurveWindows<'_> {
 }
 
 fn unnamed_aggregate(function: Function, argument: &Expr) -> Aggregate {
-    Aggregate { name: String::new(), function, argument: argument.clone() }
+    Aggregate::new("", function, argument.clone())
 }
 
 /// Returns, for each argument, expressions that read its count, sum, minimum, maximum and variance. Only

@@ -1,21 +1,26 @@
 //! Binds expressions: resolves the names in a syntax tree, and checks and infers types. A name becomes a *slot*,
 //! the index under which the running query keeps the current value of a column, group key or aggregate.
 
-use sqlparser::ast::{self, BinaryOperator, DataType, Ident, UnaryOperator};
-use weir_cdm::decimal::Decimal;
+use sqlparser::ast::{self, BinaryOperator, Ident, UnaryOperator};
 use weir_cdm::time::Time;
 
-use super::literals::{interval_text, like_pattern, literal, parse_duration, parse_time, quoted, type_of};
+use super::literals::{
+    comparison_of, interval_text, is_make_interval, is_name, literal, parse_duration, quoted,
+};
 use super::parse::too_deep;
 use super::scope::{Name, Scope};
+use super::state::{SelectState, StatementState};
 use super::typed::TypedExpr;
-use crate::error::{QueryError, Result, invalid, unsupported};
+use crate::error::{QueryError, Result, invalid};
 use crate::expr::{Comparison, Expr, Op};
-use crate::plan::Aggregate;
+use crate::number::Number;
+use crate::plan::{Aggregate, SubqueryUsage};
 use crate::value::{Truth, Type, Value};
 
-/// The state of binding one query.
+/// The state of binding a statement. Most fields are those of the query that is being bound at the moment.
 pub struct Binder {
+    pub statement: StatementState,
+    pub select: SelectState,
     pub scope: Scope,
     pub now: Time,
     /// The distinct aggregates met so far.
@@ -29,17 +34,26 @@ pub struct Binder {
 }
 
 /// The greatest depth of an expression, which is evaluated by recursion. A chain of AND or OR is one level.
-const MAX_DEPTH: usize = 64;
+pub const MAX_DEPTH: usize = 64;
 /// The most nodes in a query. BETWEEN, IN and aliases repeat an operand, which nesting would multiply.
 const MAX_NODES: usize = 100_000;
-/// Completes the message "... is not supported; ".
-pub const SEE_THE_MANUAL: &str = "docs/queries.md lists the SQL that is";
+/// Fixed text counts towards [`MAX_NODES`] by its length, as a few calls of `replace` can make a megabyte of it.
+const TEXT_BYTES_PER_NODE: usize = 1024;
 
 impl Binder {
-    pub fn new(now: Time) -> Self {
-        let aggregates = Vec::new();
-        let aliases = Vec::new();
-        Self { scope: Scope::default(), now, aggregates, aliases, no_aggregates_in: None, depth: 0, nodes: 0 }
+    pub fn new(now: Time, statement: StatementState) -> Self {
+        let (select, scope, aggregates, aliases) = Default::default();
+        Self {
+            statement,
+            select,
+            scope,
+            now,
+            aggregates,
+            aliases,
+            no_aggregates_in: None,
+            depth: 0,
+            nodes: 0,
+        }
     }
 
     /// Binds an expression. `wanted` is only a hint, for what could be read in two ways, such as a quoted
@@ -52,7 +66,15 @@ impl Binder {
         self.depth += 1;
         let typed = self.bind_node(expr, wanted);
         self.depth -= 1;
+        if let Ok(TypedExpr { expr: Expr::Constant(value), .. }) = &typed {
+            self.count_nodes(value.bytes() / TEXT_BYTES_PER_NODE)?;
+        }
         typed
+    }
+
+    /// Returns whether the expression that is being bound is not part of another.
+    pub fn is_outermost(&self) -> bool {
+        self.depth == 1
     }
 
     pub fn count_nodes(&mut self, nodes: usize) -> Result<()> {
@@ -69,6 +91,7 @@ impl Binder {
         let typed = self.bind(expr, Some(kind))?;
         match (typed.kind, kind) {
             (found, _) if found == kind => Ok(typed.expr),
+            (found, Type::Time | Type::LocalTime) if found.is_on_calendar() => Ok(typed.expr),
             (Type::Number, Type::Boolean) => Ok(Expr::call(
                 Op::Compare(Comparison::UNEQUAL),
                 vec![typed.expr, Expr::Constant(Value::number(0_i64))],
@@ -95,18 +118,22 @@ impl Binder {
             Sql::Nested(inner) => self.bind(inner, wanted),
             Sql::Identifier(name) => self.name(std::slice::from_ref(name), wanted),
             Sql::CompoundIdentifier(parts) => self.name(parts, wanted),
+            Sql::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), .. }) => {
+                self.placeholder(name, wanted)
+            }
             Sql::Value(value) => literal(&value.value, wanted),
-            Sql::TypedString(typed) => literal(&typed.value.value, Some(type_of(&typed.data_type)?)),
+            Sql::TypedString(typed) => self.cast(&Sql::Value(typed.value.clone()), &typed.data_type, wanted),
             Sql::Cast {
                 kind: ast::CastKind::Cast | ast::CastKind::DoubleColon,
                 expr,
                 data_type,
                 format: None,
-            } => self.cast(expr, data_type),
+            } => self.cast(expr, data_type, wanted),
             Sql::Interval(interval) => Ok(TypedExpr::constant(
                 Value::number(parse_duration(&interval_text(interval)?)?),
                 Type::Duration,
             )),
+            Sql::Function(function) if is_make_interval(function) => self.make_interval(function),
             Sql::Function(function) => self.function(function, wanted),
             Sql::UnaryOp { op: UnaryOperator::Not, expr } => {
                 Ok(negated_if(true, self.bind_as(expr, Type::Boolean)?))
@@ -117,7 +144,22 @@ impl Binder {
             Sql::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => {
                 self.chain(expr, op).map(truth)
             }
-            Sql::BinaryOp { left, op, right } => self.binary(left, op, right),
+            Sql::BinaryOp { left, op, right } => self.binary(left, op, right, wanted),
+            Sql::IsDistinctFrom(left, right) => Ok(negated_if(true, self.is_same(left, right)?)),
+            Sql::IsNotDistinctFrom(left, right) => self.is_same(left, right).map(truth),
+            Sql::AnyOp { left, compare_op, right, .. } if let Sql::Subquery(query) = &**right => {
+                self.subquery(query, SubqueryUsage::Any(comparison_of(compare_op)?), Some(left))
+            }
+            Sql::AllOp { left, compare_op, right } if let Sql::Subquery(query) = &**right => {
+                let fails = SubqueryUsage::Any(comparison_of(compare_op)?.negated());
+                Ok(negated_if(true, self.subquery(query, fails, Some(left))?.expr))
+            }
+            Sql::AnyOp { left, compare_op, right, .. } => {
+                self.compare_with_array(left, compare_op, right, Op::Or).map(truth)
+            }
+            Sql::AllOp { left, compare_op, right } => {
+                self.compare_with_array(left, compare_op, right, Op::And).map(truth)
+            }
             Sql::IsNull(inner) => self.is_null(inner).map(truth),
             Sql::IsNotNull(inner) => Ok(negated_if(true, self.is_null(inner)?)),
             Sql::IsTrue(inner) | Sql::IsNotTrue(inner) | Sql::IsFalse(inner) | Sql::IsNotFalse(inner) => {
@@ -142,23 +184,26 @@ impl Binder {
             }
             Sql::Like { negated, any: false, expr: text, pattern, escape_char }
             | Sql::ILike { negated, any: false, expr: text, pattern, escape_char } => {
-                let pattern = like_pattern(pattern, escape_char.as_ref(), matches!(expr, Sql::ILike { .. }))?;
-                Ok(negated_if(*negated, Expr::call(Op::Like(pattern), vec![self.bind_as(text, Type::Text)?])))
+                let ignore_case = matches!(expr, Sql::ILike { .. });
+                Ok(negated_if(*negated, self.like(text, pattern, escape_char.as_ref(), ignore_case)?))
             }
             Sql::Case { operand, conditions, else_result, .. } => {
                 self.case(operand.as_deref(), conditions, else_result.as_deref(), wanted)
             }
-            Sql::Subquery(_) | Sql::InSubquery { .. } | Sql::Exists { .. } => {
-                unsupported("a subquery", "run it first, or join a static table")
+            Sql::Subquery(query) => self.subquery(query, SubqueryUsage::Value, None),
+            Sql::Exists { subquery, negated } => {
+                Ok(negated_if(*negated, self.subquery(subquery, SubqueryUsage::Exists, None)?.expr))
             }
-            Sql::AtTimeZone { .. } => {
-                unsupported("AT TIME ZONE", "give time_bucket the zone as a third argument")
-            }
-            _ => unsupported(format!("the expression {expr}"), SEE_THE_MANUAL),
+            Sql::InSubquery { expr, subquery, negated } => Ok(negated_if(
+                *negated,
+                self.subquery(subquery, SubqueryUsage::Any(Comparison::EQUAL), Some(expr))?.expr,
+            )),
+            _ => self.special_form(expr),
         }
     }
 
-    /// Binds a name to an alias of the select list where those are allowed, or else to a column.
+    /// Binds a name to an alias of the select list where those are allowed, or else to a column of this query or of one
+    /// around it.
     fn name(&mut self, parts: &[Ident], wanted: Option<Type>) -> Result<TypedExpr> {
         if self.no_aggregates_in.is_none()
             && let Some((_, typed)) =
@@ -168,7 +213,29 @@ impl Binder {
             self.count_nodes(typed.expr.size())?;
             return Ok(typed);
         }
-        self.scope.column(parts, wanted)
+        if !self.statement.enclosing.is_empty()
+            && !self.scope.has_column(parts)
+            && let Some(outer) = self.outer_column(parts, wanted)?
+        {
+            return Ok(outer);
+        }
+        let column = self.scope.column(parts, wanted)?;
+        self.count_nodes(column.expr.size() - 1)?;
+        Ok(column)
+    }
+
+    /// Binds a parameter of a statement that is only described. It gets some value of its type.
+    fn placeholder(&mut self, name: &str, wanted: Option<Type>) -> Result<TypedExpr> {
+        let kind = self.statement.note_parameter(name, wanted)?;
+        let value = match kind {
+            Type::Text => Value::text("1"),
+            Type::Boolean => Truth::of(true).into(),
+            Type::Duration => Value::number(weir_cdm::time::DAY),
+            // A whole number would make a column that is worked out from it look whole too.
+            Type::Number => Value::number(Number::HALF),
+            _ => Value::number(0_i64),
+        };
+        Ok(TypedExpr::constant(value, kind))
     }
 
     /// Returns two expressions for a measure that has both numbers and text, and otherwise one.
@@ -184,17 +251,9 @@ impl Binder {
         Ok(forms)
     }
 
-    fn is_null(&mut self, expr: &ast::Expr) -> Result<Expr> {
+    pub fn is_null(&mut self, expr: &ast::Expr) -> Result<Expr> {
         let tests = self.bind_all_types(expr)?.into_iter().map(|form| Expr::call(Op::IsNull, vec![form]));
         Ok(Expr::call(Op::And, tests.collect()))
-    }
-
-    fn cast(&mut self, expr: &ast::Expr, to: &DataType) -> Result<TypedExpr> {
-        let kind = type_of(to)?;
-        if *to == DataType::Date && !matches!(expr, ast::Expr::Value(_)) {
-            return unsupported("a cast to DATE", "write date_trunc('day', time)");
-        }
-        Ok(TypedExpr { expr: self.bind_as(expr, kind)?, kind })
     }
 
     fn signed(&mut self, op: UnaryOperator, expr: &ast::Expr) -> Result<TypedExpr> {
@@ -221,116 +280,50 @@ impl Binder {
         Ok(Expr::call(if *joint == BinaryOperator::And { Op::And } else { Op::Or }, terms))
     }
 
-    fn binary(&mut self, left: &ast::Expr, op: &BinaryOperator, right: &ast::Expr) -> Result<TypedExpr> {
-        let comparison = match op {
-            BinaryOperator::Plus => return self.arithmetic(left, Op::Add, right),
-            BinaryOperator::Minus => return self.arithmetic(left, Op::Subtract, right),
-            BinaryOperator::Multiply => return self.arithmetic(left, Op::Multiply, right),
-            BinaryOperator::Divide => return self.arithmetic(left, Op::Divide, right),
-            BinaryOperator::Eq => Comparison::EQUAL,
-            BinaryOperator::NotEq => Comparison::UNEQUAL,
-            BinaryOperator::Lt => Comparison::LESS,
-            BinaryOperator::LtEq => Comparison::AT_MOST,
-            BinaryOperator::Gt => Comparison::GREATER,
-            BinaryOperator::GtEq => Comparison::AT_LEAST,
-            _ => return unsupported(format!("the operator {op}"), "use + - * / = <> < <= > >= AND OR NOT"),
-        };
-        Ok(TypedExpr { expr: self.compare(left, comparison, right)?, kind: Type::Boolean })
-    }
-
-    fn arithmetic(&mut self, left: &ast::Expr, op: Op, right: &ast::Expr) -> Result<TypedExpr> {
-        let first = self.bind(left, quoted(left).map(|_| Type::Time))?;
-        let moves_a_time =
-            first.kind == Type::Time && quoted(right).is_some_and(|text| parse_time(text).is_err());
-        let second = self.bind(
-            right,
-            Some(if moves_a_time { Type::Duration } else { first.kind }).filter(|_| quoted(right).is_some()),
-        )?;
-        let kind = match (first.kind, &op, second.kind) {
-            (Type::Number, _, Type::Number) | (Type::Duration, Op::Divide, Type::Duration) => Type::Number,
-            (Type::Time, Op::Add | Op::Subtract, Type::Duration) | (Type::Duration, Op::Add, Type::Time) => {
-                Type::Time
-            }
-            (Type::Time, Op::Subtract, Type::Time)
-            | (Type::Duration, Op::Add | Op::Subtract, Type::Duration)
-            | (Type::Duration, Op::Multiply | Op::Divide, Type::Number)
-            | (Type::Number, Op::Multiply, Type::Duration) => Type::Duration,
-            (one, _, other) => {
-                return invalid(format!(
-                    "there is no such arithmetic on {left} ({}) and {right} ({}); use numbers, or a time and an INTERVAL",
-                    one.name(),
-                    other.name()
-                ));
-            }
-        };
-        Ok(TypedExpr::call(op, vec![first.expr, second.expr], kind))
-    }
-
-    /// Binds a comparison. A literal takes the type of the other side, and so does a name that has two types.
-    pub fn compare(&mut self, left: &ast::Expr, comparison: Comparison, right: &ast::Expr) -> Result<Expr> {
-        if matches!(left, ast::Expr::Value(_)) && !matches!(right, ast::Expr::Value(_)) {
-            return self.compare(right, comparison.flipped(), left);
-        }
-        let mut first = self
-            .bind(left, quoted(right).filter(|text| text.parse::<Decimal>().is_err()).map(|_| Type::Text))?;
-        if first.kind == Type::Text
-            && quoted(right).is_some_and(|text| parse_time(text).is_ok())
-            && is_name(left)
-        {
-            first = Some(self.bind(left, None)?).filter(|own| own.kind == Type::Time).unwrap_or(first);
-        }
-        let second = self.bind(right, Some(first.kind))?;
-        if comparison.less != comparison.greater && [first.kind, second.kind].contains(&Type::Text) {
-            self.refuse_to_order_by_text(left, right)?;
-            self.refuse_to_order_by_text(right, left)?;
-        }
-        if first.kind != second.kind && is_name(left) {
-            first = self.bind(left, Some(second.kind))?;
-        }
-        if first.kind != second.kind {
-            return invalid(format!(
-                "{left} ({}) cannot be compared with {right} ({}); put text and times in single quotes",
-                first.kind.name(),
-                second.kind.name()
-            ));
-        }
-        Ok(Expr::call(Op::Compare(comparison), vec![first.expr, second.expr]))
-    }
-
-    /// Fails if `side` is a number by itself, unless the text that it is compared with is in quotes. A number may
-    /// stand for its text in a test of equality, as an id does, but the order of texts is not that of numbers.
-    fn refuse_to_order_by_text(&mut self, side: &ast::Expr, text: &ast::Expr) -> Result<()> {
-        if quoted(text).is_some() {
-            return Ok(());
-        }
-        let own = self.bind(side, None)?;
-        if own.kind != Type::Number || own.expr == Expr::Constant(Value::NULL) {
-            return Ok(());
-        }
-        invalid(format!(
-            "{text} (text) cannot be compared with {side} (number) by size, since as text 10 comes before 9; a static \
-             table's column is text if any cell is not a number, so correct those cells and import it again, or else \
-             compare as text, with a number in single quotes or ::text after a column"
-        ))
-    }
-
-    /// Binds expressions that must share a type, which is that of the first that is not NULL.
+    /// Binds expressions that must share a type, which is that of the first that is not NULL. As in PostgreSQL, a date
+    /// gives way to a local time, and both give way to an instant.
     pub fn bind_same_type(
         &mut self,
         exprs: &[&ast::Expr],
         wanted: Option<Type>,
     ) -> Result<(Vec<Expr>, Type)> {
+        // A literal number would be read as text, which must not decide the type of the others.
+        let is_number = |expr: &ast::Expr| matches!(expr, ast::Expr::Value(value) if matches!(value.value, ast::Value::Number(..)));
+        let wanted = match exprs.iter().find(|expr| !matches!(expr, ast::Expr::Value(_))) {
+            Some(other)
+                if wanted == Some(Type::Text)
+                    && exprs.iter().take_while(|expr| *expr != other).any(|expr| is_number(expr)) =>
+            {
+                Some(self.bind(other, wanted)?.kind)
+            }
+            _ => wanted,
+        };
         let mut bound = Vec::new();
-        let mut kind = None;
+        let mut kind: Option<Type> = None;
         for expr in exprs {
             bound.push(match kind {
+                Some(common) if common.is_on_calendar() && !matches!(expr, ast::Expr::Value(_)) => {
+                    let hint = if common == Type::Date { Type::LocalTime } else { common };
+                    let typed = self.bind_on_calendar(expr, hint)?;
+                    if common == Type::Date || typed.kind == Type::Time {
+                        kind = Some(typed.kind);
+                    }
+                    typed.expr
+                }
                 Some(kind) => self.bind_as(expr, kind)?,
                 None => {
                     let typed = self.bind(expr, wanted)?;
-                    kind = (typed.expr != Expr::Constant(Value::NULL)).then_some(typed.kind);
+                    let is_cast = typed.kind.is_on_calendar() && Some(typed.kind) != wanted;
+                    kind = (is_cast || typed.expr != Expr::Constant(Value::NULL)).then_some(typed.kind);
                     typed.expr
                 }
             });
+        }
+        // Text that was read as a local time has lost its offset.
+        for (expr, bound) in exprs.iter().zip(&mut bound) {
+            if kind == Some(Type::Time) && quoted(expr).is_some() {
+                *bound = self.bind_as(expr, Type::Time)?;
+            }
         }
         Ok((bound, kind.or(wanted).unwrap_or(Type::Number)))
     }
@@ -356,8 +349,4 @@ impl Binder {
         arguments.push(results.next().unwrap_or(Expr::Constant(Value::NULL)));
         Ok(TypedExpr::call(Op::Case, arguments, kind))
     }
-}
-
-fn is_name(expr: &ast::Expr) -> bool {
-    matches!(expr, ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_))
 }

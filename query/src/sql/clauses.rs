@@ -1,10 +1,14 @@
 //! Refuses the clauses that the parser accepts and the engine does not implement. The patterns name every
 //! field, so that a clause added by a newer parser cannot be ignored by accident.
 
-use sqlparser::ast::{self, SetExpr};
+use sqlparser::ast::{self, LimitClause};
 
-use super::bind::SEE_THE_MANUAL;
 use crate::error::{Result, unsupported};
+use crate::expr::Expr;
+use crate::plan::SortKey;
+
+/// Completes the message "... is not supported; ".
+pub const SEE_THE_MANUAL: &str = "docs/queries.md lists the SQL that is";
 
 /// Takes pairs of whether a clause is present and its name, and fails on the first that is present.
 pub fn refuse(clauses: &[(bool, &str)]) -> Result<()> {
@@ -14,13 +18,21 @@ pub fn refuse(clauses: &[(bool, &str)]) -> Result<()> {
     }
 }
 
-/// Returns the query's SELECT, if it has only supported clauses.
-pub fn plain_select(query: &ast::Query) -> Result<&ast::Select> {
+/// The clauses that order and limit a query's result.
+#[derive(Clone, Copy, Default)]
+pub struct ResultClauses<'a> {
+    pub order_by: Option<&'a ast::OrderBy>,
+    pub limit: Option<&'a ast::Expr>,
+    pub offset: Option<&'a ast::Expr>,
+}
+
+/// Returns what follows the query's body, if it has only supported clauses.
+pub fn result_clauses(query: &ast::Query) -> Result<ResultClauses<'_>> {
     let ast::Query {
-        with,
-        body,
-        order_by: _,
-        limit_clause: _,
+        with: _,
+        body: _,
+        order_by,
+        limit_clause,
         fetch,
         locks,
         for_clause,
@@ -28,17 +40,32 @@ pub fn plain_select(query: &ast::Query) -> Result<&ast::Select> {
         format_clause,
         pipe_operators,
     } = query;
-    if fetch.is_some() {
-        return unsupported("FETCH", "write LIMIT");
-    }
-    let select = match &**body {
-        SetExpr::Select(select) => select,
-        SetExpr::SetOperation { op, .. } => return unsupported(op.to_string(), "run the queries one by one"),
-        _ => return unsupported("a query that is not a plain SELECT", SEE_THE_MANUAL),
+    refuse(&[
+        (!locks.is_empty() || for_clause.is_some(), "FOR"),
+        (settings.is_some(), "SETTINGS"),
+        (format_clause.is_some(), "FORMAT"),
+        (!pipe_operators.is_empty(), "the pipe operator"),
+    ])?;
+    let (limit, offset) = match limit_clause {
+        None => (None, None),
+        Some(LimitClause::LimitOffset { limit, offset, limit_by }) if limit_by.is_empty() => {
+            (limit.as_ref(), offset.as_ref().map(|offset| &offset.value))
+        }
+        Some(other) => return unsupported(other.to_string().trim(), "write LIMIT and OFFSET"),
     };
+    let limit = match (fetch, limit) {
+        (None, limit) => limit,
+        (Some(ast::Fetch { with_ties: false, percent: false, quantity: Some(rows) }), None) => Some(rows),
+        (Some(other), _) => return unsupported(other.to_string(), "write LIMIT"),
+    };
+    Ok(ResultClauses { order_by: order_by.as_ref(), limit, offset })
+}
+
+/// Fails unless a SELECT has only supported clauses.
+pub fn check_select(select: &ast::Select) -> Result<()> {
     let ast::Select {
         select_token: _,
-        distinct,
+        distinct: _,
         top,
         top_before_distinct: _,
         projection: _,
@@ -53,20 +80,14 @@ pub fn plain_select(query: &ast::Query) -> Result<&ast::Select> {
         distribute_by,
         sort_by,
         having: _,
-        named_window,
+        named_window: _,
         qualify,
         window_before_qualify: _,
         value_table_mode,
         connect_by,
         flavor: _,
-    } = &**select;
+    } = select;
     refuse(&[
-        (with.is_some(), "WITH"),
-        (!locks.is_empty() || for_clause.is_some(), "FOR"),
-        (settings.is_some(), "SETTINGS"),
-        (format_clause.is_some(), "FORMAT"),
-        (!pipe_operators.is_empty(), "the pipe operator"),
-        (matches!(distinct, Some(ast::Distinct::On(_))), "DISTINCT ON"),
         (top.is_some(), "TOP"),
         (exclude.is_some(), "EXCLUDE"),
         (into.is_some(), "SELECT INTO"),
@@ -75,16 +96,16 @@ pub fn plain_select(query: &ast::Query) -> Result<&ast::Select> {
         (!cluster_by.is_empty(), "CLUSTER BY"),
         (!distribute_by.is_empty(), "DISTRIBUTE BY"),
         (!sort_by.is_empty(), "SORT BY"),
-        (!named_window.is_empty(), "WINDOW"),
         (qualify.is_some(), "QUALIFY"),
         (value_table_mode.is_some(), "SELECT AS"),
         (connect_by.is_some(), "CONNECT BY"),
-    ])?;
-    Ok(select)
+    ])
 }
 
-/// Returns the name and the alias of a table in FROM, if it has nothing else.
-pub fn plain_table(factor: &ast::TableFactor) -> Result<(&ast::ObjectName, Option<&ast::Ident>)> {
+type PlainTable<'a> = (&'a ast::ObjectName, Option<&'a [ast::FunctionArg]>, Option<&'a ast::TableAlias>);
+
+/// Returns the name of a table in FROM, its arguments if it is a function, and its alias, if it has nothing else.
+pub fn plain_table(factor: &ast::TableFactor) -> Result<PlainTable<'_>> {
     let ast::TableFactor::Table {
         name,
         alias,
@@ -98,22 +119,18 @@ pub fn plain_table(factor: &ast::TableFactor) -> Result<(&ast::ObjectName, Optio
         index_hints,
     } = factor
     else {
-        return match factor {
-            ast::TableFactor::Derived { .. } => unsupported("a subquery in FROM", "name a table"),
-            _ => unsupported(format!("FROM {factor}"), "name a table"),
-        };
+        return unsupported(format!("FROM {factor}"), "name a table, or write a subquery");
     };
     refuse(&[
-        (args.is_some(), "a table function"),
+        (args.as_ref().is_some_and(|call| call.settings.is_some()), "SETTINGS"),
         (!with_hints.is_empty() || !index_hints.is_empty(), "a table hint"),
         (version.is_some(), "AS OF"),
         (*with_ordinality, "WITH ORDINALITY"),
         (!partitions.is_empty(), "PARTITION"),
         (json_path.is_some(), "a JSON path"),
         (sample.is_some(), "TABLESAMPLE"),
-        (alias.as_ref().is_some_and(|alias| !alias.columns.is_empty()), "renaming a table's columns"),
     ])?;
-    Ok((name, alias.as_ref().map(|alias| &alias.name)))
+    Ok((name, args.as_ref().map(|call| &call.args[..]), alias.as_ref()))
 }
 
 /// Refuses a `*` that has modifiers.
@@ -133,4 +150,12 @@ pub fn plain_wildcard(options: &ast::WildcardAdditionalOptions) -> Result<()> {
         (opt_replace.is_some(), "* REPLACE"),
         (opt_rename.is_some(), "* RENAME"),
     ])
+}
+
+/// Returns a term of ORDER BY, given its bound expression.
+pub fn sort_key(term: &ast::OrderByExpr, expr: Expr) -> Result<SortKey> {
+    let ast::OrderByExpr { expr: _, options, with_fill } = term;
+    refuse(&[(with_fill.is_some(), "WITH FILL")])?;
+    let descending = options.asc == Some(false);
+    Ok(SortKey { expr, descending, nulls_first: options.nulls_first.unwrap_or(descending) })
 }

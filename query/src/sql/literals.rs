@@ -1,7 +1,7 @@
-//! Reads literals: numbers, times, lengths of time, patterns, bucket widths and zones.
+//! Reads literals: numbers, times, lengths of time, patterns, bucket widths, zones and the signs of comparisons.
 
 use jiff::tz::{TimeZone, TimeZoneDatabase};
-use sqlparser::ast::{self, DataType};
+use sqlparser::ast;
 use weir_cdm::decimal::Decimal;
 use weir_cdm::time::{DAY, HOUR, MILLISECOND, MINUTE, SECOND};
 use weir_cdm::units::Span;
@@ -9,6 +9,8 @@ use weir_cdm::units::Span;
 use super::typed::TypedExpr;
 use crate::bucket::Width;
 use crate::error::{QueryError, Result, invalid, unsupported};
+use crate::expr::{Comparison, parse_text};
+use crate::format::CalendarInterval;
 use crate::like::Pattern;
 use crate::timestamp::parse_timestamp;
 use crate::value::{Truth, Type, Value};
@@ -23,31 +25,41 @@ pub fn parse_time(text: &str) -> Result<i128> {
     }
 }
 
+/// Completes a message about an interval that has months, where a fixed length of time is needed.
+pub const MONTHS_STAND_ALONE: &str =
+    "has no fixed length, as months differ; add it directly to a time, or write it in days";
+
 /// Returns a duration in nanoseconds, which may be negative.
 pub fn parse_duration(text: &str) -> Result<i64> {
-    let (sign, size) = text.trim().strip_prefix('-').map_or((1, text), |size| (-1, size));
-    Ok(sign * size.parse::<Span>().map_err(QueryError::Invalid)?.nanos())
+    match CalendarInterval::parse(text) {
+        Some(interval) if interval.months != 0 => invalid(format!("'{text}' {MONTHS_STAND_ALONE}")),
+        interval => match interval.and_then(CalendarInterval::fixed_nanos) {
+            Some(nanos) => Ok(nanos),
+            None => Ok(text.parse::<Span>().map_err(QueryError::Invalid)?.nanos()),
+        },
+    }
 }
 
 /// Parses the first argument of `time_bucket`: a number of months or years, or a fixed duration.
 pub fn parse_width(text: &str) -> Result<Width> {
-    let lower = text.trim().to_lowercase();
-    let (count, unit) = lower.split_at(lower.find(|c: char| !c.is_ascii_digit()).unwrap_or(0));
-    let months = match unit.trim().trim_end_matches('s') {
-        "mo" | "mon" | "month" => 1,
-        "y" | "year" => 12,
-        _ => return fixed_width(parse_duration(text)?.into()),
-    };
-    match count.parse::<i32>().ok().and_then(|count| count.checked_mul(months)) {
-        Some(months @ 1..=1200) => Ok(Width::Months(months)),
-        _ => invalid(format!("a bucket of '{text}' is not from 1 month to 100 years wide")),
+    match CalendarInterval::parse(text) {
+        Some(CalendarInterval { months: months @ 1..=1200, days: 0, nanos: 0 }) => {
+            Ok(Width::Months(months as i32))
+        }
+        Some(interval) if interval.months != 0 => {
+            invalid(format!("a bucket of '{text}' is not whole months, from 1 month to 100 years wide"))
+        }
+        _ => fixed_width(parse_duration(text)?.into()),
     }
 }
 
+/// Returns buckets of a fixed width. Whole weeks are counted from Monday 3 January 2000, as in TimescaleDB.
 pub fn fixed_width(nanoseconds: i128) -> Result<Width> {
-    match i64::try_from(nanoseconds) {
-        Ok(width) if 0 < width && width <= 36_525 * DAY => Ok(Width::Nanoseconds(width)),
-        _ => invalid("a bucket must be wider than zero and at most 100 years; write its width as in '5m'"),
+    const FIRST_MONDAY_OF_2000: i64 = 10_959 * DAY;
+    match Width::checked_nanos(nanoseconds) {
+        Some(width) if width % (7 * DAY) == 0 => Ok(Width::from_origin(width, FIRST_MONDAY_OF_2000.into())),
+        Some(width) => Ok(Width::Nanoseconds(width)),
+        None => invalid("a bucket must be wider than zero and at most 100 years; write its width as in '5m'"),
     }
 }
 
@@ -79,10 +91,36 @@ pub fn parse_zone(name: &str) -> Result<TimeZone> {
     }
 }
 
+/// Returns whether the expression is a parameter, such as `$1`, of a statement that is only described.
+pub fn is_placeholder(expr: &ast::Expr) -> bool {
+    matches!(expr, ast::Expr::Value(value) if matches!(value.value, ast::Value::Placeholder(_)))
+}
+
 /// Returns the text of a literal in single quotes, or `None` for any other expression.
 pub fn quoted(expr: &ast::Expr) -> Option<&str> {
     let ast::Expr::Value(value) = expr else { return None };
     if let ast::Value::SingleQuotedString(text) = &value.value { Some(text) } else { None }
+}
+
+/// Returns the text of an argument that must be a literal, such as a unit or a zone. A parameter that has no value
+/// yet stands for `sample`.
+pub fn fixed_text<'a>(expr: &'a ast::Expr, what: &str, sample: &'a str) -> Result<&'a str> {
+    match (expr, quoted(expr)) {
+        (_, Some(text)) => Ok(text),
+        _ if is_placeholder(expr) => Ok(sample),
+        (
+            ast::Expr::Nested(inner)
+            | ast::Expr::Cast {
+                expr: inner,
+                data_type: ast::DataType::Text | ast::DataType::Varchar(None),
+                ..
+            },
+            _,
+        ) => fixed_text(inner, what, sample),
+        _ => invalid(format!(
+            "the {what} must be fixed text in single quotes, such as '{sample}', and not {expr}"
+        )),
+    }
 }
 
 /// Returns the amount and the unit of an INTERVAL as one text, such as `5 minutes`.
@@ -100,10 +138,7 @@ pub fn interval_text(interval: &ast::Interval) -> Result<String> {
     }
 }
 
-pub fn like_pattern(pattern: &ast::Expr, escape: Option<&ast::Value>, ignore_case: bool) -> Result<Pattern> {
-    let Some(text) = quoted(pattern) else {
-        return unsupported("a LIKE pattern that is not a literal", "write it in single quotes");
-    };
+pub fn like_pattern(text: &str, escape: Option<&ast::Value>, ignore_case: bool) -> Result<Pattern> {
     let escape = match escape {
         None => Some('\\'),
         Some(ast::Value::SingleQuotedString(sign)) if sign.chars().count() <= 1 => sign.chars().next(),
@@ -111,26 +146,6 @@ pub fn like_pattern(pattern: &ast::Expr, escape: Option<&ast::Value>, ignore_cas
     };
     Pattern::new(text, escape, ignore_case)
         .map_or_else(|| invalid(format!("the pattern '{text}' ends in its escape character; double it")), Ok)
-}
-
-pub fn type_of(data_type: &DataType) -> Result<Type> {
-    use ast::ExactNumberInfo::None as Unlimited;
-    Ok(match data_type {
-        DataType::Timestamp(None, _) | DataType::Date | DataType::Datetime(None) => Type::Time,
-        DataType::Interval { fields: None, precision: None } => Type::Duration,
-        DataType::Text | DataType::Varchar(None) => Type::Text,
-        DataType::Boolean | DataType::Bool => Type::Boolean,
-        DataType::Numeric(Unlimited) | DataType::Decimal(Unlimited) | DataType::Float(Unlimited) => {
-            Type::Number
-        }
-        DataType::DoublePrecision | DataType::Float8 | DataType::Real => Type::Number,
-        _ => {
-            return unsupported(
-                format!("the type {data_type}"),
-                "use NUMERIC, TEXT, TIMESTAMP, INTERVAL or BOOLEAN",
-            );
-        }
-    })
 }
 
 /// Binds a literal, as the `wanted` type if it can be read as that.
@@ -153,8 +168,40 @@ pub fn literal(value: &ast::Value, wanted: Option<Type>) -> Result<TypedExpr> {
         (ast::Value::SingleQuotedString(text), Some(Type::Duration)) => {
             (Value::number(parse_duration(text)?), Type::Duration)
         }
+        (
+            ast::Value::SingleQuotedString(text),
+            Some(kind @ (Type::LocalTime | Type::Date | Type::TimeOfDay)),
+        ) => {
+            let Some(value) = parse_text(text, kind) else {
+                let example = if kind == Type::TimeOfDay { "14:30" } else { "2024-05-01" };
+                return invalid(format!("'{text}' is not a {}; write it as in '{example}'", kind.name()));
+            };
+            (value, kind)
+        }
         (ast::Value::SingleQuotedString(text), _) => (Value::text(text), Type::Text),
         _ => return unsupported(format!("the literal {value}"), "write a number, or text in single quotes"),
     };
     Ok(TypedExpr::constant(value, kind))
+}
+
+pub fn is_make_interval(function: &ast::Function) -> bool {
+    function.name.to_string().eq_ignore_ascii_case("make_interval")
+}
+
+pub fn comparison_of(op: &ast::BinaryOperator) -> Result<Comparison> {
+    Ok(match op {
+        ast::BinaryOperator::Eq => Comparison::EQUAL,
+        ast::BinaryOperator::NotEq => Comparison::UNEQUAL,
+        ast::BinaryOperator::Lt => Comparison::LESS,
+        ast::BinaryOperator::LtEq => Comparison::AT_MOST,
+        ast::BinaryOperator::Gt => Comparison::GREATER,
+        ast::BinaryOperator::GtEq => Comparison::AT_LEAST,
+        _ => {
+            return unsupported(format!("the operator {op}"), "use + - * / % ^ || = <> < <= > >= AND OR NOT");
+        }
+    })
+}
+
+pub fn is_name(expr: &ast::Expr) -> bool {
+    matches!(expr, ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_))
 }

@@ -4,12 +4,14 @@ use std::cell::Cell;
 
 use sqlparser::ast::{Expr, ObjectName, Query};
 use sqlparser::dialect::Dialect;
-use sqlparser::keywords::Keyword;
+use sqlparser::keywords::{Keyword, RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_TABLE_ALIAS};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
+use super::tokens::{keyword_of, normalise};
 use crate::error::{QueryError, Result, unsupported};
 use crate::options::Limits;
+use crate::parameter::Parameter;
 
 pub enum Statement {
     Select(Box<Query>),
@@ -22,7 +24,10 @@ pub enum Statement {
 /// as deep as the chain is long, and drops and prints trees by recursion. Literals and commas add no depth
 /// and are not counted, so an IN list may be long.
 const MAX_WORDS: usize = 1000;
-const STATEMENTS: &str = "write SELECT, EXPLAIN SELECT, SHOW TABLES or DESCRIBE and a table";
+/// Likely aliases that the parser reserves for other dialects than PostgreSQL's.
+const UNRESERVED: [Keyword; 5] =
+    [Keyword::SAMPLE, Keyword::START, Keyword::TOP, Keyword::VALUE, Keyword::VIEW];
+const STATEMENTS: &str = "write SELECT, WITH, EXPLAIN SELECT, SHOW TABLES or DESCRIBE and a table";
 
 /// PostgreSQL's spelling, with a limit on attempts to parse an expression. The parser tries some forms twice
 /// at each level of brackets, which would otherwise take exponential time.
@@ -40,8 +45,45 @@ impl Dialect for BudgetedDialect {
         character.is_alphanumeric() || character == '_' || character == '$'
     }
 
+    fn is_column_alias(&self, word: &Keyword, _: &mut Parser<'_>) -> bool {
+        !RESERVED_FOR_COLUMN_ALIAS.contains(word) || UNRESERVED.contains(word)
+    }
+
+    fn is_table_alias(&self, word: &Keyword, _: &mut Parser<'_>) -> bool {
+        !RESERVED_FOR_TABLE_ALIAS.contains(word) || UNRESERVED.contains(word)
+    }
+
     fn supports_filter_during_aggregation(&self) -> bool {
         true
+    }
+
+    fn supports_string_escape_constant(&self) -> bool {
+        true
+    }
+
+    fn supports_array_typedef_with_brackets(&self) -> bool {
+        true
+    }
+
+    fn allow_extract_custom(&self) -> bool {
+        true
+    }
+
+    fn allow_extract_single_quotes(&self) -> bool {
+        true
+    }
+
+    fn get_next_precedence(&self, parser: &Parser<'_>) -> Option<Result<u8, ParserError>> {
+        super::precedence::of_next_token(parser).map(Ok)
+    }
+
+    fn parse_infix(
+        &self,
+        parser: &mut Parser<'_>,
+        left: &Expr,
+        precedence: u8,
+    ) -> Option<Result<Expr, ParserError>> {
+        super::precedence::parse_distinct_from(parser, left, precedence)
     }
 
     fn parse_prefix(&self, _: &mut Parser<'_>) -> Option<Result<Expr, ParserError>> {
@@ -50,8 +92,8 @@ impl Dialect for BudgetedDialect {
     }
 }
 
-/// Parses exactly one statement, which may end in semicolons.
-pub fn parse(sql: &str, limits: &Limits) -> Result<Statement> {
+/// Parses exactly one statement, which may end in semicolons. If `parameters` is `None`, it keeps its placeholders.
+pub fn parse(sql: &str, parameters: Option<&[Parameter]>, limits: &Limits) -> Result<Statement> {
     if sql.len() > limits.sql_bytes {
         return Err(QueryError::Limit {
             limit: limits.sql_bytes,
@@ -60,11 +102,19 @@ pub fn parse(sql: &str, limits: &Limits) -> Result<Statement> {
         });
     }
     let nesting = limits.nesting.min(Limits::default().nesting);
-    let dialect = BudgetedDialect { attempts_left: Cell::new(1000 + 4 * sql.len()) };
+    let dialect = BudgetedDialect { attempts_left: Cell::new(0) };
     let tokens = Tokenizer::new(&dialect, sql)
         .tokenize_with_location()
         .map_err(|error| QueryError::Syntax(error.to_string()))?;
+    let tokens = normalise(tokens, parameters)?;
+    dialect.attempts_left.set(1000 + 4 * sql.len().max(tokens.len()));
     check_size(&tokens, nesting)?;
+    if let [first, second, ..] = &tokens[..]
+        && keyword_of(&first.token) == Keyword::EXPLAIN
+        && matches!(keyword_of(&second.token), Keyword::ANALYZE | Keyword::VERBOSE)
+    {
+        return unsupported(format!("EXPLAIN {second}"), "write EXPLAIN alone");
+    }
     // The query, its first expression and a comparison are levels too.
     let mut parser =
         Parser::new(&dialect).with_recursion_limit(nesting + 6).with_tokens_with_locations(tokens);
@@ -120,7 +170,9 @@ fn statement(parser: &mut Parser<'_>) -> Result<Option<Statement>, ParserError> 
         return Ok(Some(Statement::Describe(parser.parse_object_name(in_table_clause)?)));
     }
     let explain = parser.parse_keyword(Keyword::EXPLAIN);
-    if !parser.peek_keyword(Keyword::SELECT) {
+    let is_query =
+        [Keyword::SELECT, Keyword::WITH, Keyword::VALUES].into_iter().any(|first| parser.peek_keyword(first));
+    if !is_query && parser.peek_token().token != Token::LParen {
         return Ok(None);
     }
     let query = parser.parse_query()?;
@@ -133,9 +185,8 @@ fn check_size(tokens: &[TokenWithSpan], nesting: usize) -> Result<()> {
     let mut words = 0;
     let mut previous = Keyword::NoKeyword;
     for TokenWithSpan { token, .. } in tokens {
-        let keyword = if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword };
+        let keyword = keyword_of(token);
         match token {
-            Token::Whitespace(_) => continue,
             // These add no depth, so a long list of literals does not count towards the limit.
             Token::Comma | Token::Number(..) | Token::SingleQuotedString(_) => {}
             Token::LParen | Token::LBracket | Token::LBrace => (depth, words) = (depth + 1, words + 1),

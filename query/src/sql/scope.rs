@@ -1,15 +1,22 @@
 //! Resolves the names of tables and columns, and gives each column that a query reads a *slot*: the index under
-//! which the running query keeps its current value. A *relation* is a table of FROM, either a stream of readings
-//! or a static table that a user imported.
+//! which the running query keeps its current value. A *relation* is a table of FROM: a stream of readings, a
+//! static table that a user imported, or the result of another query.
+
+use std::collections::BTreeMap;
 
 use sqlparser::ast::{Ident, ObjectName};
 
 use super::typed::TypedExpr;
 use crate::error::{QueryError, Result, invalid};
 use crate::expr::Expr;
-use crate::plan::{Field, Relation, Slot};
-use crate::source::DataSource;
+use crate::plan::{DerivedRows, Field, Plan, Relation, Slot};
 use crate::value::Type;
+
+/// The schema that PostgreSQL's clients see every table in.
+const SCHEMA: &str = "public";
+
+/// The most terms in a column of a subquery that is merged into the query around it. Each use repeats them.
+const MAX_MERGED_TERMS: usize = 32;
 
 /// The tables that a query can refer to, and the slots allotted so far.
 #[derive(Default)]
@@ -17,8 +24,14 @@ pub struct Scope {
     /// Each table of FROM under its alias, or else under its name.
     pub relations: Vec<(String, Relation)>,
     pub slots: Vec<Slot>,
-    /// Columns of `USING`, which need no qualifier though two tables have them.
-    pub shared: Vec<String>,
+    /// Whether a stream has the columns `last_time` and `readings`.
+    pub has_item_columns: bool,
+    /// The joined table and the name of each column of `USING`, which needs no qualifier though two tables have it.
+    pub shared: Vec<(usize, String)>,
+    /// What those columns stand for without a qualifier, if a RIGHT or FULL JOIN shares them.
+    pub merged: BTreeMap<String, TypedExpr>,
+    /// The plan of the only table, if the query is being bound as a part of that.
+    inner: Option<Plan>,
 }
 
 /// A name as it was written, its parts joined by dots.
@@ -34,7 +47,7 @@ impl Name {
     }
 
     pub fn of_object(name: &ObjectName) -> Self {
-        Self::new(&name.0.iter().filter_map(|part| part.as_ident().cloned()).collect::<Vec<_>>())
+        Self::new(&parts_of(name))
     }
 
     /// Returns the candidates with exactly this name. If there are none and the name was not quoted, returns
@@ -58,55 +71,65 @@ impl Name {
     }
 }
 
-/// Looks a table up in the source. A stream hides a static table of the same name.
-pub fn find_relation(name: &ObjectName, source: &dyn DataSource) -> Result<Relation> {
-    let name = Name::of_object(name);
-    let mut streams = source.tables()?;
-    let known: Vec<_> =
-        streams.iter().map(|table| table.name.clone()).chain(source.static_tables()?).collect();
-    let found = name.select(known.iter().enumerate().collect(), |(_, name)| name)?;
-    match found.first() {
-        Some(&(index, _)) if index < streams.len() => Ok(Relation::Stream(streams.swap_remove(index))),
-        Some((_, name)) => Ok(Relation::Static(source.static_table(name)?)),
-        None => Err(QueryError::UnknownTable { name: name.text, known }),
-    }
+/// Returns a name without the `public.` before it, and without a database before that.
+pub fn without_schema(parts: &[Ident]) -> &[Ident] {
+    let schema = parts.iter().take(2).position(|part| part.value.eq_ignore_ascii_case(SCHEMA));
+    schema.map(|schema| &parts[schema + 1..]).filter(|rest| !rest.is_empty()).unwrap_or(parts)
 }
 
-impl Relation {
-    /// Returns the columns in the order of `*`, as slots of the relation at index `relation`. A measure may
-    /// occur twice, as numbers and as text.
-    pub fn columns(&self, relation: usize) -> Vec<Slot> {
-        let slot = |name: &str, field, kind| Slot { relation, name: name.into(), field, kind };
-        match self {
-            Self::Static(table) => (table.columns.iter().enumerate())
-                .map(|(index, column)| slot(&column.name, Field::Static(index), column.kind.sql_type()))
-                .collect(),
-            Self::Stream(table) => {
-                let mut slots =
-                    vec![slot("time", Field::Time, Type::Time), slot("gateway", Field::Gateway, Type::Text)];
-                slots.extend(table.dimensions.iter().map(|name| slot(name, Field::Dimension, Type::Text)));
-                slots.extend(table.measures.iter().map(|measure| {
-                    slot(&measure.name, Field::Measure, if measure.text { Type::Text } else { Type::Number })
-                }));
-                let of_items = [
-                    slot("last_time", Field::LastTime, Type::Time),
-                    slot("readings", Field::Readings, Type::Number),
-                ];
-                for column in of_items {
-                    if slots.iter().all(|own| own.name != column.name) {
-                        slots.push(column);
-                    }
-                }
-                slots
-            }
-        }
-    }
+pub fn parts_of(name: &ObjectName) -> Vec<Ident> {
+    name.0.iter().filter_map(|part| part.as_ident().cloned()).collect()
+}
+
+/// Returns a name as it has to be written in SQL.
+pub fn quoted_name(name: &str) -> String {
+    let is_plain = name.starts_with(char::is_alphabetic)
+        && name.chars().all(|next| next.is_alphanumeric() || next == '_');
+    if is_plain { name.into() } else { Ident::with_quote('"', name).to_string() }
 }
 
 impl Scope {
+    /// If the only table is a subquery that just selects and filters, makes the query read that one's tables directly.
+    /// Its aggregates can then use totals, which are exact, and its conditions narrow what is read.
+    pub fn merge_only_table(&mut self) {
+        if let [(_, Relation::Derived(derived))] = &mut self.relations[..]
+            && let DerivedRows::Plans(plans) = &mut derived.rows
+            && let [plan] = &plans[..]
+            && plan.is_projection()
+            && plan.order.is_empty()
+            && plan.outputs.iter().all(|output| output.expr.size() <= MAX_MERGED_TERMS)
+        {
+            let mut inner = plans.remove(0);
+            self.slots = std::mem::take(&mut inner.slots);
+            self.inner = Some(inner);
+        }
+    }
+
+    /// Gives the plan its tables and slots.
+    pub fn into_plan(self, plan: Plan) -> Plan {
+        let slots = self.slots;
+        match self.inner {
+            Some(Plan { relations, aliases, links, conditions, .. }) => Plan {
+                relations,
+                aliases,
+                links,
+                slots,
+                conditions: [conditions, plan.conditions].concat(),
+                ..plan
+            },
+            None => {
+                let (aliases, relations) = self.relations.into_iter().unzip();
+                Plan { relations, aliases, slots, ..plan }
+            }
+        }
+    }
+
     /// Returns an expression that reads the slot, which is added if it is new.
     pub fn slot(&mut self, slot: Slot) -> TypedExpr {
         let kind = slot.kind;
+        if let (Some(inner), Field::Column(index)) = (&self.inner, slot.field) {
+            return TypedExpr { expr: inner.outputs[index].expr.clone(), kind };
+        }
         let index = self.slots.iter().position(|known| *known == slot).unwrap_or_else(|| {
             self.slots.push(slot);
             self.slots.len() - 1
@@ -121,7 +144,29 @@ impl Scope {
     }
 
     pub fn columns(&self, relation: usize) -> Vec<Slot> {
-        self.relations[relation].1.columns(relation)
+        let table = &self.relations[relation].1;
+        let mut columns = table.columns(relation);
+        columns.retain(|slot| {
+            self.has_item_columns || matches!(table, Relation::Items(_)) || !slot.field.is_of_items()
+        });
+        columns
+    }
+
+    /// Returns a relation's column as `*` selects it, which is once for all the tables that share it through `USING`.
+    pub fn once_for_using(
+        &self,
+        relation: usize,
+        name: String,
+        own: TypedExpr,
+    ) -> Option<(String, TypedExpr)> {
+        let is_repeated = self.shared.iter().any(|shared| shared.0 == relation && shared.1 == name);
+        let typed = self.merged.get(&name).cloned().unwrap_or(own);
+        (!is_repeated).then_some((name, typed))
+    }
+
+    /// Returns whether a name stands for any column here, even if ambiguously.
+    pub fn has_column(&self, parts: &[Ident]) -> bool {
+        !self.relations.is_empty() && !matches!(self.lookup(parts), Err(QueryError::UnknownColumn { .. }))
     }
 
     /// Returns the columns that a name, perhaps qualified, stands for. There is at least one, and all belong
@@ -129,9 +174,11 @@ impl Scope {
     pub fn lookup(&self, parts: &[Ident]) -> Result<Vec<Slot>> {
         let everything = || (0..self.relations.len()).flat_map(|relation| self.columns(relation));
         let mut searches = Vec::new();
-        for split in 1..parts.len() {
-            if let Some(relation) = self.relation(&Name::new(&parts[..split]))? {
-                searches.push((Name::new(&parts[split..]), self.columns(relation)));
+        for parts in [parts, without_schema(parts)] {
+            for split in 1..parts.len() {
+                if let Some(relation) = self.relation(&Name::new(&parts[..split]))? {
+                    searches.push((Name::new(&parts[split..]), self.columns(relation)));
+                }
             }
         }
         searches.push((Name::new(parts), everything().collect()));
@@ -141,9 +188,10 @@ impl Scope {
                 found.retain(|slot| !slot.field.is_of_items());
             }
             let Some(first) = found.first().cloned() else { continue };
+            // The listed pairs of two streams have one count of readings.
             if let Some(other) = found.iter().find(|slot| slot.relation != first.relation)
-                && !self.shared.contains(&first.name)
-                && first.field != Field::Readings
+                && self.shared.iter().all(|(_, name)| *name != first.name)
+                && !(first.field == Field::Readings && self.has_item_columns)
             {
                 let [one, other] = [first.relation, other.relation].map(|index| &self.relations[index].0);
                 return invalid(format!(
@@ -152,6 +200,14 @@ impl Scope {
                 ));
             }
             found.retain(|slot| slot.relation == first.relation);
+            if matches!(first.field, Field::Column(_))
+                && found[1..].iter().any(|slot| slot.kind == first.kind)
+            {
+                return invalid(format!(
+                    "a subquery has two columns named \"{}\"; give them aliases there",
+                    first.name
+                ));
+            }
             return Ok(found);
         }
         let (name, columns) = searches.swap_remove(0);
@@ -169,6 +225,9 @@ impl Scope {
         let mut found = self.lookup(parts)?;
         found.sort_by_key(|slot| (Some(slot.kind) != wanted, slot.is_measure(), slot.kind == Type::Text));
         let mut slot = found.swap_remove(0);
+        if let (Some(merged), [_]) = (self.merged.get(&slot.name), parts) {
+            return Ok(merged.clone());
+        }
         if matches!(slot.field, Field::Static(_)) && wanted == Some(Type::Text) {
             slot.kind = Type::Text;
         }

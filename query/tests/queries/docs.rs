@@ -1,11 +1,16 @@
-//! Runs every SQL example in docs/queries.md, so that the page stays true.
+//! Runs every SQL example in the pages on queries, so that the pages stay true.
 
 use crate::fixture::{answer, plant};
 
 const PAGE: &str = include_str!("../../../docs/queries.md");
+const FUNCTIONS: &str = include_str!("../../../docs/functions.md");
+const COMBINING_ROWS: &str = include_str!("../../../docs/combining-rows.md");
 
 pub fn examples() -> impl Iterator<Item = &'static str> {
-    let blocks = PAGE.split("```sql\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    let blocks = [PAGE, FUNCTIONS, COMBINING_ROWS]
+        .into_iter()
+        .flat_map(|page| page.split("```sql\n").skip(1))
+        .map(|rest| rest.split("```").next().unwrap());
     blocks.flat_map(|block| block.split(';')).map(str::trim).filter(|sql| !sql.is_empty())
 }
 

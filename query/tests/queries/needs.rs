@@ -63,3 +63,9 @@ fn an_alarm_is_pushed_down_only_if_a_gateway_would_ask_the_very_same() {
         assert_eq!(alarms(rest), None, "{rest}");
     }
 }
+
+#[test]
+fn a_cast_of_a_selected_extreme_is_still_an_alarm() {
+    let needs = &needs("SELECT CAST(max(flow) AS FLOAT) AS peak FROM pump HAVING peak > 130")[0];
+    assert_eq!(needs.alarm_rules("a").unwrap().len(), 1);
+}

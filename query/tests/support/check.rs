@@ -174,6 +174,7 @@ fn holds(cell: &Cell, truth: &TrueValue, endless: bool) -> bool {
         // Where there may be no readings, an interval holds provided there are any.
         (_, TrueValue::Null) => true,
         (Cell::Text(text), TrueValue::Text(word)) => text == word,
+        (Cell::Bool(holds), TrueValue::Text(word)) => holds.to_string() == *word,
         (Cell::OneOf(words), TrueValue::Text(word)) => words.contains(word),
         (Cell::Number(bounds), TrueValue::Number { top, bottom, root }) => {
             let (Some(low), Some(high)) = (&bounds.low, &bounds.high) else { return false };
@@ -233,10 +234,16 @@ impl Trial<'_> {
                     Function::Plain(name) => {
                         name == "avg" || name.starts_with("stddev") || name.starts_with("var")
                     }
-                    ref other => matches!(other, Function::OverTime { state: None, .. }),
+                    Function::OverTime { integral: true, hold, .. } => hold.is_some(),
+                    ref other => matches!(other, Function::Pair(_) | Function::OverTime { state: None, .. }),
                 };
+                // A line may have any slope unless its x certainly varies. Lossless cells are checked to be points.
+                let is_open_line = matches!(
+                    aggregate.function,
+                    Function::Pair("regr_slope" | "regr_intercept")
+                ) && matches!(cell, Cell::Number(bounds) if bounds.low.is_none() && bounds.high.is_none());
                 let invented = name == "lossless" && matches!(truth, TrueValue::Null) && *cell != Cell::Null;
-                if invented || !holds(cell, truth, endless) {
+                if invented || !(is_open_line || holds(cell, truth, endless)) {
                     faults
                         .push(format!("{key:?}: {} misses {truth:?}", serde_json::to_string(cell).unwrap()));
                 }

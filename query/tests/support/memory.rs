@@ -88,6 +88,12 @@ impl MemoryStore {
                 && stored.device.dimensions == dimensions
         });
         known.unwrap_or_else(|| {
+            let names = &mut self.table(table).dimensions;
+            for (name, _) in dimensions {
+                if !names.contains(name) {
+                    names.push(name.clone());
+                }
+            }
             let id = self.devices.len();
             let device = Device {
                 id: id as i64,

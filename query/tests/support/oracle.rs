@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bigdecimal::BigDecimal;
+use bigdecimal::{BigDecimal, Zero};
 use rusqlite::types::Value;
 use rusqlite::{Connection, params_from_iter};
 use weir_cdm::policy::Resets;
@@ -16,7 +16,7 @@ use super::questions::{Aggregate, Function, Question};
 use super::stream::{MeasureKind, Row, TestStream};
 
 /// A stream's raw rows in SQLite. Beside each measure are columns with its exact text, the time of the
-/// series' next reading, and for a counter the growth at that reading.
+/// series' next reading, whether the reading is a change, and for a counter the growth at that reading.
 pub struct Oracle {
     database: Connection,
     period: i64,
@@ -29,7 +29,7 @@ pub struct Oracle {
 pub enum TrueValue {
     Null,
     Text(String),
-    /// `top / bottom`, or with `root` its square root.
+    /// `top / bottom`, or with `root` the square root of its size, with its sign.
     Number {
         top: BigDecimal,
         bottom: BigDecimal,
@@ -56,7 +56,7 @@ impl Oracle {
             .map(|measure| {
                 let kind = if measure.kind == MeasureKind::State { "TEXT" } else { "NUMERIC" };
                 format!(
-                    ", \"{0}\" {kind}, \"{0} text\" TEXT, \"{0} next\" INTEGER, \"{0} growth\" TEXT",
+                    ", \"{0}\" {kind}, \"{0} text\" TEXT, \"{0} next\" INTEGER, \"{0} growth\" TEXT, \"{0} change\" INTEGER",
                     measure.name
                 )
             })
@@ -66,8 +66,10 @@ impl Oracle {
         // The rowid then gives the order of readings.
         let mut rows: Vec<_> = stream.rows.iter().collect();
         rows.sort_by_key(|row| (row.time, &row.gateway, &row.device));
-        let sql =
-            format!("INSERT INTO t VALUES (?, ?, ?{})", ", ?, ?, NULL, NULL".repeat(stream.measures.len()));
+        let sql = format!(
+            "INSERT INTO t VALUES (?, ?, ?{})",
+            ", ?, ?, NULL, NULL, NULL".repeat(stream.measures.len())
+        );
         let mut insert = database.prepare(&sql).unwrap();
         for row in &rows {
             let cells = row.cells.iter().flat_map(|cell| [cell.clone().into(), cell.clone().into()]);
@@ -78,8 +80,9 @@ impl Oracle {
         for name in stream.measures.iter().map(|measure| &measure.name) {
             database
                 .execute_batch(&format!(
-                    "UPDATE t SET \"{name} next\" = next
-                     FROM (SELECT rowid AS id, lead(time) OVER series AS next
+                    "UPDATE t SET \"{name} next\" = next, \"{name} change\" = nullif(change, 0)
+                     FROM (SELECT rowid AS id, lead(time) OVER series AS next,
+                                  \"{name}\" <> lag(\"{name}\") OVER series AS change
                            FROM t WHERE \"{name}\" IS NOT NULL WINDOW series AS (PARTITION BY gateway, device ORDER BY rowid))
                      WHERE t.rowid = id"
                 ))
@@ -94,7 +97,7 @@ impl Oracle {
     pub fn answer(&self, question: &Question) -> Groups<Vec<TrueValue>> {
         let having =
             question.more_rows_than.map(|rows| format!("HAVING count(*) > {rows}")).unwrap_or_default();
-        let lists: Vec<_> = question.aggregates.iter().map(list).collect();
+        let lists: Vec<_> = question.aggregates.iter().map(filtered_list).collect();
         let groups = self.select(question, question.keys.len(), &lists, &within_window(question), &having);
         let mut answer: Groups<Vec<_>> = groups.keys().map(|key| (key.clone(), Vec::new())).collect();
         for (index, aggregate) in question.aggregates.iter().enumerate() {
@@ -154,14 +157,15 @@ impl Oracle {
 
     /// Returns the true value of an aggregate over time for each group, or `None` for any other aggregate.
     fn over_time(&self, question: &Question, aggregate: &Aggregate) -> Option<Groups<TrueValue>> {
-        let Function::OverTime { state, hold } = &aggregate.function else { return None };
+        let Function::OverTime { state, hold, integral } = &aggregate.function else { return None };
         let column = &aggregate.columns[0];
         let hold = hold.unwrap_or(self.period);
-        let window = &question.window;
+        let window = question.window.start.max(aggregate.since.unwrap_or(Time::MIN))..question.window.end;
         let until =
             format!("min(coalesce({}, {}), a.time + {hold})", helper_column(column, "next"), Time::MAX);
         let list = format!("a.time || ' ' || {until} || ' ' || {}", helper_column(column, "text"));
-        let times = format!("a.time BETWEEN {} AND {}", window.start - hold, window.end);
+        let filter = aggregate.filter.as_ref().map_or("true", |filter| &filter.sqlite);
+        let times = format!("a.time BETWEEN {} AND {} AND {filter}", window.start - hold, window.end);
         // SQLite groups by every key but the bucket, which a held value may outlast.
         let keys = if question.bucket.is_some() { question.keys.len() - 1 } else { question.keys.len() };
         let mut sums: Groups<(BigDecimal, i64)> = Groups::new();
@@ -187,7 +191,8 @@ impl Oracle {
                 }
             }
         }
-        let truth = |(sum, length)| quotient(sum, if state.is_some() { 1_000_000_000 } else { length });
+        let truth =
+            |(sum, length)| quotient(sum, if state.is_some() || *integral { 1_000_000_000 } else { length });
         Some(sums.into_iter().map(|(key, sums)| (key, truth(sums))).collect())
     }
 }
@@ -230,11 +235,48 @@ fn within_window(question: &Question) -> String {
     }
 }
 
+/// Returns what [`list`] does, but NULL in the rows that the aggregate's FILTER rejects.
+fn filtered_list(aggregate: &Aggregate) -> String {
+    let filter = aggregate.filter.as_ref().map_or("true", |filter| &filter.sqlite);
+    let since = aggregate.since.unwrap_or(0);
+    format!("CASE WHEN {filter} AND a.time >= {since} THEN {} END", list(aggregate))
+}
+
 /// Returns SQL for the text of an aggregate's operands in one row, which is NULL if any operand is.
 fn list(aggregate: &Aggregate) -> String {
-    let suffix = if aggregate.function == Function::Plain("increase") { "growth" } else { "text" };
+    let suffix = match &aggregate.function {
+        Function::Quantifier { condition, .. } => return format!("({})", condition.sqlite),
+        Function::Plain("increase") => "growth",
+        Function::Plain("changes") => "change",
+        _ => "text",
+    };
     let columns: Vec<_> = aggregate.columns.iter().map(|column| helper_column(column, suffix)).collect();
     if columns.is_empty() { "1".into() } else { columns.join(" || ' ' || ") }
+}
+
+/// Returns a statistic of pairs, each written as `y x`.
+fn of_pairs(name: &str, entries: &[&str]) -> TrueValue {
+    let parse = |text: &str| text.parse::<BigDecimal>().unwrap();
+    let (ys, xs): (Vec<_>, Vec<_>) =
+        entries.iter().map(|entry| entry.split_once(' ').unwrap()).map(|(y, x)| (parse(y), parse(x))).unzip();
+    let count = BigDecimal::from(entries.len() as i64);
+    let sum = |values: &[BigDecimal]| values.iter().sum::<BigDecimal>();
+    // The count times the sum of the products of the deviations from the means.
+    let scaled = |left: &[BigDecimal], right: &[BigDecimal]| {
+        left.iter().zip(right).map(|(left, right)| left * right).sum::<BigDecimal>() * &count
+            - sum(left) * sum(right)
+    };
+    let (xx, xy, yy) = (scaled(&xs, &xs), scaled(&xs, &ys), scaled(&ys, &ys));
+    let (top, bottom) = match name {
+        "covar_pop" => (xy, &count * &count),
+        "covar_samp" => (xy, &count * &count - &count),
+        "regr_slope" => (xy, xx),
+        "regr_intercept" => (sum(&ys) * &xx - sum(&xs) * xy, count * xx),
+        "regr_r2" if yy.is_zero() => (xx.clone(), xx),
+        "regr_r2" => (&xy * &xy, xx * yy),
+        _ => (xy.abs() * xy, xx * yy),
+    };
+    if bottom.is_zero() { TrueValue::Null } else { TrueValue::Number { top, bottom, root: name == "corr" } }
 }
 
 /// Aggregates the operands of a group's rows exactly.
@@ -254,9 +296,14 @@ fn reduce(aggregate: &Aggregate, entries: Vec<&str>) -> TrueValue {
     };
     let numbers = || entries.iter().map(number);
     match &aggregate.function {
-        Function::Plain("count") => quotient(count.into(), 1),
+        Function::Plain("count" | "changes") => quotient(count.into(), 1),
         Function::Distinct => quotient((entries.iter().collect::<BTreeSet<_>>().len() as i64).into(), 1),
         _ if entries.is_empty() => TrueValue::Null,
+        Function::Pair(name) => of_pairs(name, &entries),
+        Function::TextExtreme { least: true } => one(entries.iter().min().unwrap()),
+        Function::TextExtreme { least: false } => one(entries.iter().max().unwrap()),
+        Function::Quantifier { any: true, .. } => TrueValue::Text(entries.contains(&"1").to_string()),
+        Function::Quantifier { any: false, .. } => TrueValue::Text((!entries.contains(&"0")).to_string()),
         Function::Plain("sum" | "increase") => quotient(numbers().sum(), 1),
         Function::Plain("avg") => quotient(numbers().sum(), count),
         Function::Plain("min") => quotient(numbers().min().unwrap(), 1),

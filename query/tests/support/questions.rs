@@ -36,7 +36,7 @@ pub struct Join {
 }
 
 /// SQL as the engine and as SQLite spell it.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct SqlText {
     pub engine: String,
     pub sqlite: String,
@@ -47,6 +47,10 @@ pub struct Aggregate {
     /// No column for `count(*)`, or one, or two with `operator` between them.
     pub columns: Vec<String>,
     pub operator: char,
+    /// A condition of FILTER.
+    pub filter: Option<SqlText>,
+    /// If set, FILTER also has `a.time >=` this.
+    pub since: Option<Time>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -58,10 +62,22 @@ pub enum Function {
         hundredths: u8,
         between: bool,
     },
-    /// The time in a state, or else the weighted mean.
+    /// An aggregate of this name whose arguments are the two columns.
+    Pair(&'static str),
+    /// `min` of a state, or else `max`.
+    TextExtreme {
+        least: bool,
+    },
+    /// `bool_or` of a condition, or else `bool_and`.
+    Quantifier {
+        any: bool,
+        condition: SqlText,
+    },
+    /// The time in a state, or else the integral or the weighted mean.
     OverTime {
         state: Option<String>,
         hold: Option<i64>,
+        integral: bool,
     },
 }
 
@@ -97,7 +113,21 @@ impl Question {
 }
 
 impl Aggregate {
+    fn new(function: Function, columns: Vec<String>) -> Self {
+        Self { function, columns, operator: '-', filter: None, since: None }
+    }
+
     fn sql(&self) -> String {
+        let since = self.since.map(|time| format!("a.time >= '{}'", rfc3339(time)));
+        let conditions: Vec<_> =
+            self.filter.iter().map(|filter| filter.engine.clone()).chain(since).collect();
+        if conditions.is_empty() {
+            return self.call();
+        }
+        format!("{} FILTER (WHERE {})", self.call(), conditions.join(" AND "))
+    }
+
+    fn call(&self) -> String {
         let argument = if self.columns.is_empty() {
             "*".into()
         } else {
@@ -110,7 +140,16 @@ impl Aggregate {
                 let name = if *between { "percentile_cont" } else { "percentile_disc" };
                 format!("{name}({hundredths}e-2) WITHIN GROUP (ORDER BY {argument})")
             }
-            Function::OverTime { state, hold } => {
+            Function::Pair(name) => format!("{name}({})", self.columns.join(", ")),
+            Function::TextExtreme { least } => format!("{}({argument})", if *least { "min" } else { "max" }),
+            Function::Quantifier { any, condition } => {
+                format!("{}({})", if *any { "bool_or" } else { "bool_and" }, condition.engine)
+            }
+            Function::OverTime { hold: None, integral: true, .. } => format!("integral({argument})"),
+            Function::OverTime { hold: Some(hold), integral: true, .. } => {
+                format!("integral({argument}, '1s', '{hold}ns')")
+            }
+            Function::OverTime { state, hold, .. } => {
                 let hold = hold.map(|hold| format!(", '{hold}ns'")).unwrap_or_default();
                 match state {
                     Some(state) => format!("time_in_state({argument}, '{state}'{hold})"),
@@ -123,6 +162,7 @@ impl Aggregate {
     /// Returns whether totals answer the aggregate exactly over whole periods.
     pub fn is_totalled(&self) -> bool {
         self.columns.len() < 2
+            && self.filter.is_none()
             && matches!(self.function, Function::Plain("count" | "sum" | "avg" | "min" | "max" | "increase"))
     }
 }
@@ -153,7 +193,7 @@ pub fn generate(stream: &TestStream, random: &mut Rng) -> Question {
 /// Returns a query that counts rows or pairs of rows by time alone.
 pub fn generate_count(stream: &TestStream, random: &mut Rng) -> Question {
     let mut question = generate(stream, random);
-    let count = Aggregate { function: Function::Plain("count"), columns: Vec::new(), operator: '-' };
+    let count = Aggregate::new(Function::Plain("count"), Vec::new());
     let keys = question.bucket.and(question.keys.pop()).into_iter().collect();
     Question { filter: None, keys, aggregates: vec![count], ..question }
 }
@@ -189,7 +229,13 @@ impl<'a> Generator<'a> {
             let same_device = self.random.bool();
             Join { same_device, min_lag_nanos: least, max_lag_nanos: least + self.random_nanos(period / 8) }
         });
-        let aggregates: Vec<_> = (0..self.random.usize(1..=4)).map(|_| self.aggregate()).collect();
+        let mut aggregates: Vec<_> = (0..self.random.usize(1..=4)).map(|_| self.aggregate()).collect();
+        for aggregate in &mut aggregates {
+            let timeless = matches!(aggregate.function, Function::OverTime { .. });
+            aggregate.filter = (self.random.u8(..6) == 0).then(|| self.condition(1, timeless));
+            let since = if whole { floor(time, long) + long } else { time + self.random_nanos(period) };
+            aggregate.since = (self.random.u8(..8) == 0).then_some(since);
+        }
         let timeless =
             aggregates.iter().any(|aggregate| matches!(aggregate.function, Function::OverTime { .. }));
         let filter = (!whole && self.random.bool()).then(|| self.condition(2, timeless));
@@ -237,9 +283,12 @@ impl<'a> Generator<'a> {
     }
 
     fn aggregate(&mut self) -> Aggregate {
-        let of = |function, columns| Aggregate { function, columns, operator: '-' };
+        let of = Aggregate::new;
         let hold = self.random.bool().then(|| MILLISECOND + self.random_nanos(2 * self.stream.period));
-        let choice = self.random.u8(..if self.aliases.len() == 1 { 20 } else { 14 });
+        if self.random.u8(..8) == 0 {
+            return self.unordered_aggregate();
+        }
+        let choice = self.random.u8(..if self.aliases.len() == 1 { 23 } else { 14 });
         let function = match choice {
             0 => return of(Function::Plain("count"), Vec::new()),
             1 => {
@@ -259,12 +308,22 @@ impl<'a> Generator<'a> {
                     vec![self.column(&[MeasureKind::Gauge, MeasureKind::State]).column],
                 );
             }
-            16 => return of(Function::OverTime { state: None, hold }, vec![self.number()]),
+            16 | 20 => {
+                return of(
+                    Function::OverTime { state: None, hold, integral: choice == 20 },
+                    vec![self.number()],
+                );
+            }
+            21 | 22 => {
+                let kinds = [MeasureKind::State, MeasureKind::Flag, MeasureKind::Gauge];
+                let kind = self.pick(&kinds);
+                return of(Function::Plain("changes"), vec![self.column(&[kind]).column]);
+            }
             _ => {
                 let ChosenColumn { column, measure, value } =
                     self.column(if choice == 17 { &[MeasureKind::State] } else { &[MeasureKind::Counter] });
                 let function = match measure.kind {
-                    MeasureKind::State => Function::OverTime { state: Some(value), hold },
+                    MeasureKind::State => Function::OverTime { state: Some(value), hold, integral: false },
                     MeasureKind::Counter => Function::Plain("increase"),
                     _ => Function::Plain("avg"),
                 };
@@ -272,7 +331,27 @@ impl<'a> Generator<'a> {
             }
         };
         let columns = (0..self.pick(&[1, 1, 1, 1, 2])).map(|_| self.number()).collect();
-        Aggregate { function, columns, operator: self.pick(&['-', '+', '*']) }
+        Aggregate { operator: self.pick(&['-', '+', '*']), ..of(function, columns) }
+    }
+
+    /// Returns an aggregate of pairs, of text or of a condition, none of which depends on the order of the rows.
+    fn unordered_aggregate(&mut self) -> Aggregate {
+        let state = self.column(&[MeasureKind::State]);
+        match self.random.u8(..5) {
+            0 if state.measure.kind == MeasureKind::State => {
+                Aggregate::new(Function::TextExtreme { least: self.random.bool() }, vec![state.column])
+            }
+            1 => {
+                let timeless = false;
+                let function =
+                    Function::Quantifier { any: self.random.bool(), condition: self.condition(1, timeless) };
+                Aggregate::new(function, Vec::new())
+            }
+            _ => {
+                let names = ["corr", "covar_pop", "covar_samp", "regr_slope", "regr_intercept", "regr_r2"];
+                Aggregate::new(Function::Pair(self.pick(&names)), vec![self.number(), self.number()])
+            }
+        }
     }
 
     fn key(&mut self, of_devices: bool) -> SqlText {

@@ -166,3 +166,16 @@ pub fn calm(pace: Pace, random: &mut Rng) -> TestStream {
     rows.sort_by_key(|row| row.arrival);
     TestStream { name: "plant".into(), period: PERIOD, measures, rows }
 }
+
+/// Returns the stream with its time stretched to a period of this length, and moved so that its fourth period ends at
+/// `middle`.
+pub fn stretched(mut stream: TestStream, period: i64, middle: Time) -> TestStream {
+    let factor = period / stream.period;
+    let old_middle = START + 4 * stream.period;
+    for row in &mut stream.rows {
+        for time in [&mut row.time, &mut row.arrival] {
+            *time = middle + (*time - old_middle) * factor;
+        }
+    }
+    TestStream { period: stream.period * factor, ..stream }
+}

@@ -76,10 +76,10 @@ pub fn answer_due(store: &Store, now: Time) -> Vec<(Time, Value)> {
                 window: Some(job.window.clone()),
                 ..weir_query::Options::new(job.window.end)
             };
-            let answer =
-                weir_query::run(&job.query.definition.sql, &Snapshot::open(store, now).unwrap(), &options)
-                    .unwrap();
-            for message in store.write(|tx| continuous::conclude(tx, job, Ok(answer), now)).unwrap() {
+            let snapshot = Snapshot::open(store, now).unwrap();
+            let report = snapshot.answer(&job.query.definition.sql, &options).unwrap();
+            drop(snapshot);
+            for message in store.write(|tx| continuous::conclude(tx, job, Ok(report), now)).unwrap() {
                 let result: Value = serde_json::from_slice(&message.payload).unwrap();
                 assert_eq!(
                     (message.topic.as_str(), &result["to"]),

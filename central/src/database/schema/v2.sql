@@ -127,6 +127,15 @@ CREATE TABLE link (
     duplicate_until INTEGER         -- until then, two gateways are taken to have this id
 );
 
+-- The certificates of programs that may only subscribe. They are apart from the table `credential`, which has gateways'.
+CREATE TABLE subscriber (
+    fingerprint BLOB PRIMARY KEY,   -- SHA-256 of the client certificate
+    name TEXT NOT NULL,
+    common_name TEXT NOT NULL,      -- as the certificate has it
+    filters TEXT NOT NULL,          -- the topic filters that it may read, one on each line
+    revoked INTEGER NOT NULL
+);
+
 -- Times in which a gateway was not listening to its devices. They do not overlap.
 CREATE TABLE unobserved (
     gateway TEXT NOT NULL,
@@ -151,3 +160,29 @@ CREATE TABLE import_chain (
     source INTEGER NOT NULL,
     state BLOB NOT NULL
 );
+
+-- The sinks of the leader's config, which pass readings on to other systems.
+CREATE TABLE sink (name TEXT PRIMARY KEY, definition TEXT NOT NULL, progress TEXT NOT NULL);
+
+-- How far a sink has come with a source. Without a row, it has sent nothing.
+CREATE TABLE sink_cursor (
+    sink TEXT NOT NULL,
+    source INTEGER NOT NULL,
+    frames INTEGER NOT NULL,        -- less than the source's number of frames while any is yet to be sent
+    content TEXT NOT NULL,
+    PRIMARY KEY (sink, source)
+);
+
+-- The newest value that a sink has sent of each of a device's measures.
+CREATE TABLE sink_device (
+    sink TEXT NOT NULL,
+    device INTEGER NOT NULL,
+    source INTEGER NOT NULL,
+    stream TEXT NOT NULL,
+    digest BLOB NOT NULL,           -- the device's, which is the same at every gateway
+    latest INTEGER NOT NULL,        -- the time of the newest of the values
+    content TEXT NOT NULL,
+    PRIMARY KEY (sink, device)
+);
+CREATE INDEX sink_device_by_source ON sink_device (source, sink, device);
+CREATE INDEX sink_device_by_digest ON sink_device (sink, stream, digest, latest);

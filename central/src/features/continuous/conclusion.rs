@@ -13,7 +13,7 @@ use anyhow::Result;
 use ring::digest::{SHA256, digest};
 use weir_cdm::time::{Time, TimeExt, from_nanos, rfc3339};
 use weir_mqtt::Publication;
-use weir_query::Answer;
+use weir_query::Report;
 
 use super::planning::Job;
 use super::sharpening;
@@ -33,7 +33,7 @@ const MIN_RETRY_DELAY: Duration = Duration::from_secs(60);
 pub fn conclude(
     tx: &Transaction<'_>,
     job: &Job,
-    answer: Result<Answer, String>,
+    outcome: Result<Report, String>,
     now: Time,
 ) -> Result<Vec<Publication>> {
     let Job { query, window } = job;
@@ -41,9 +41,9 @@ pub fn conclude(
     let Some(current) = continuous::all(tx)?.into_iter().find(|current| current.is_same_query(query)) else {
         return Ok(Vec::new());
     };
-    let answer = answer.and_then(|answer| Ok((content_digest(&answer)?, answer)));
-    continuous::set_error(tx, name, answer.as_ref().err().map(String::as_str))?;
-    let (digest, answer) = match answer {
+    let outcome = outcome.and_then(|report| Ok((content_digest(&report)?, report)));
+    continuous::set_error(tx, name, outcome.as_ref().err().map(String::as_str))?;
+    let (digest, report) = match outcome {
         Ok(answered) => answered,
         Err(error) => {
             retry_later(tx, name, window, &error, now)?;
@@ -51,11 +51,12 @@ pub fn conclude(
         }
     };
 
+    let answer = &report.answer;
     let last = results::last_revision(tx, name, window.end)?;
     let deadline = window.end.plus(max_delay(&query.definition));
     if answer.complete {
         windows::clear_due(tx, name, window.end)?;
-        sharpening::take_result(tx, &current, window.start, &answer, now)?;
+        sharpening::take_result(tx, &current, window.start, answer, now)?;
         windows::wake_oldest(tx, name)?;
     } else if last.is_none() && now < deadline {
         windows::set_due(tx, name, window.end, deadline)?;
@@ -73,7 +74,7 @@ pub fn conclude(
         digest,
         has_rows: !answer.rows.is_empty(),
     };
-    let result = store_result(tx, query, window, &answer, &revision)?;
+    let result = store_result(tx, query, window, &report, &revision)?;
     let mut messages = Vec::new();
     if !query.is_temporary() {
         messages.push(Publication::new(format!("results/{name}"), result.text.clone()));
@@ -99,8 +100,13 @@ pub(crate) fn trigger_actions(
 }
 
 /// Returns a hash of the parts of an answer in which a change calls for a new revision. Fails if they are too large.
-fn content_digest(answer: &Answer) -> Result<Vec<u8>, String> {
-    let content = serde_json::to_vec(&(&answer.rows, &answer.possible, answer.complete)).unwrap_or_default();
+fn content_digest(Report { answer, filled, .. }: &Report) -> Result<Vec<u8>, String> {
+    let mut content =
+        serde_json::to_vec(&(&answer.rows, &answer.possible, answer.complete)).unwrap_or_default();
+    // Without filled rows the hash is that of the first release, so that an upgrade revises no window.
+    if !filled.is_empty() {
+        content.extend(serde_json::to_vec(filled).unwrap_or_default());
+    }
     if content.len() > MAX_RESULT_BYTES {
         return Err(format!(
             "a result is over the limit of {MAX_RESULT_BYTES} bytes; aggregate more, or add a LIMIT"
@@ -128,7 +134,7 @@ fn store_result(
     tx: &Transaction<'_>,
     query: &StoredContinuousQuery,
     window: &Range<Time>,
-    answer: &Answer,
+    report: &Report,
     revision: &ResultRevision,
 ) -> Result<StoredResult> {
     // The latest sizing says nothing of an older window that has another length.
@@ -140,9 +146,9 @@ fn store_result(
             from: rfc3339(window.start),
             to: rfc3339(window.end),
             revision: revision.revision,
-            precise: query.definition.precision.map(|width| answer.is_within(width)),
+            precise: query.definition.precision.map(|width| report.answer.is_within(width)),
             sizing: sizing.map(Into::into),
-            answer,
+            report,
         })?)
     })
 }

@@ -10,6 +10,7 @@ use weir_cdm::topic::check_name;
 use weir_query::Options;
 
 use super::MAX_OVERLAPPING_WINDOWS;
+use crate::config::RESERVED_TOPICS;
 use crate::database::{Reader, Transaction};
 use crate::features::queries::Snapshot;
 use crate::model::continuous::{QueryDefinition, Sharpening, TEMPORARY_PREFIX, Window};
@@ -18,8 +19,6 @@ use crate::repository::{continuous, webhooks};
 
 const MAX_QUERIES: usize = 1_000;
 const MAX_TOPIC_BYTES: usize = 1_024;
-/// The first levels of the topics that Weir itself uses.
-const RESERVED_TOPICS: [&str; 4] = ["cdm", "control", "status", "centrals"];
 
 /// Stores a query in place of any with its name. Its first window is the one that is open at `now`.
 pub fn register(tx: &Transaction<'_>, name: &str, query: &QueryDefinition, now: Time) -> Result<()> {

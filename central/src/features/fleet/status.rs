@@ -18,6 +18,7 @@ use weir_cdm::units::Budget;
 use crate::api::{BudgetKind, BudgetStatus, Fleet, GatewayStatus, SteeringStatus, StreamStatus};
 use crate::database::{Reader, Store};
 use crate::features::queries::{Snapshot, completeness, deletions};
+use crate::features::sinks;
 use crate::model::controller::Pool;
 use crate::model::{Cleared, GatewayRow, LossKind, SourceRow};
 use crate::repository::{controller, deletion, deployments, gateways, notices, sources};
@@ -63,7 +64,7 @@ pub fn status(store: &Store, now: Time) -> Result<Fleet> {
             streams,
         });
     }
-    Ok(Fleet { gateways: statuses })
+    Ok(Fleet { gateways: statuses, sinks: sinks::statuses(store, now)? })
 }
 
 /// Returns every gateway's conditions, each with the gateway's id. A condition is a trouble that an operator should know of.

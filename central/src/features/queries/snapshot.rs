@@ -18,7 +18,7 @@ use weir_query::source::{
     BlockSummary, CounterPolicy, DataSource, Device, Missing, SourceError, StoredGroup, Subject, Subtotal,
     SubtotalRequest, Table, TimedGroup, Visitor,
 };
-use weir_query::{Answer, Options, QueryError};
+use weir_query::{Options, QueryError, Report, RowReceiver, Statement, Summary};
 
 use super::{completeness, deletions};
 use crate::database::{ReadTransaction, Reader, Store};
@@ -61,15 +61,37 @@ impl<'a> Snapshot<'a> {
         })
     }
 
-    /// Answers a query. On a replica that may lag, no answer is complete: the replica may not even know of the gateway or
-    /// the import whose readings it lacks.
-    pub fn answer(&self, sql: &str, options: &Options<'_>) -> Result<Answer, QueryError> {
-        let mut answer = weir_query::run(sql, self, options)?;
+    /// Answers a query.
+    pub fn answer(&self, sql: &str, options: &Options<'_>) -> Result<Report, QueryError> {
+        let mut report = Statement::new(sql).report(self, options)?;
+        self.allow_for_lag(&mut report.answer.complete, &mut report.answer.missing);
+        Ok(report)
+    }
+
+    /// Passes a statement's rows to `receiver` as they are produced.
+    pub fn stream(
+        &self,
+        statement: &Statement<'_>,
+        options: &Options<'_>,
+        receiver: &mut dyn RowReceiver,
+    ) -> Result<Summary, QueryError> {
+        let mut summary = statement.stream(self, options, receiver)?;
+        self.allow_for_lag(&mut summary.complete, &mut summary.missing);
+        Ok(summary)
+    }
+
+    /// Returns the columns of a static table, without building its rows.
+    pub(crate) fn static_columns(&self, name: &str) -> Result<Vec<weir_query::StaticColumn>, SourceError> {
+        static_tables::columns(self.db, name).map_err(source_error)
+    }
+
+    /// On a replica that may lag, no answer is complete: the replica may not even know of the gateway or the import whose
+    /// readings it lacks.
+    fn allow_for_lag(&self, is_complete: &mut bool, missing: &mut Vec<Missing>) {
         if self.may_lag {
-            answer.complete = false;
-            answer.missing.push(completeness::missing_from_replica());
+            *is_complete = false;
+            missing.push(completeness::missing_from_replica());
         }
-        Ok(answer)
     }
 
     /// Returns the gateway as offline if it is stored as online, but no central would hear it go.

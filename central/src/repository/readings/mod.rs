@@ -10,10 +10,12 @@
 //!
 //! The tables give periods in milliseconds, and so do the names here that end in `_millis`, and every `day`.
 
+pub(crate) mod by_source;
 pub(crate) mod census;
 mod chunks;
 pub mod compaction;
 mod keys;
+pub(crate) mod newest;
 mod packing;
 mod pages;
 pub(crate) mod period_totals;

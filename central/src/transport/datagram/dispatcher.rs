@@ -19,6 +19,7 @@ use super::quota::Quota;
 use super::sessions::{Session, Sessions};
 use super::socket::{Path, READ_BUFFER_BYTES, Socket};
 use crate::features::credentials::key_fingerprint;
+use crate::model::Holder;
 use crate::transport::credential_cache::CredentialCache;
 
 /// A handshake that finds this many lookups under way is not answered, and its gateway repeats it.
@@ -218,12 +219,14 @@ impl Dispatcher {
 
     fn identify(&mut self, session: SessionId, fingerprint: Fingerprint, address: SocketAddr) {
         if let Some(credential) = self.credentials.cached(&fingerprint) {
-            let holder = Ok((!credential.revoked).then_some(credential.gateway));
+            let holder =
+                Ok((!credential.revoked).then_some(credential.holder).and_then(Holder::into_gateway));
             self.answer_handshake(Lookup { session, address, holder });
         } else if self.lookups.len() < MAX_LOOKUPS {
             let credentials = self.credentials.clone();
             self.lookups.spawn(async move {
-                Lookup { session, address, holder: credentials.holder(fingerprint).await }
+                let holder = credentials.holder(fingerprint).await;
+                Lookup { session, address, holder: holder.map(|holder| holder?.into_gateway()) }
             });
         }
     }

@@ -52,7 +52,7 @@ pub async fn register(app: &Handles, name: String, query: ContinuousQuery) -> Re
     if definition.window == Window::Auto {
         // An automatic window needs a query whose history can be measured.
         let sql = definition.sql.clone();
-        let check = app.queries.pool.run_engine(app.queries.max_time, move |source, options| {
+        let check = app.queries.servers.primary.run_engine(app.queries.max_time, move |source, options| {
             History::extent(&sql, source, &Options { window: Some(0..0), ..options })
         });
         check.await?;

@@ -1,7 +1,6 @@
 //! Authorisation: finds each request's role from its bearer token, and refuses requests that lack the
 //! role for their route or that a browser sends on behalf of another site.
 
-use anyhow::{Result, ensure};
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
@@ -9,21 +8,9 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use schemars::JsonSchema;
 use serde::Serialize;
-use weir_mqtt::{Secret, SecretSource};
 
 use super::reply::HttpError;
-use crate::config::Config;
-
-const MIN_TOKEN_BYTES: usize = 16;
-
-/// What a client may do. Each role includes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Role {
-    Anyone,
-    Reader,
-    Admin,
-}
+use crate::transport::tokens::{Guard, Role};
 
 impl Role {
     /// Fails with 401 or 403 unless this role includes `needed`.
@@ -52,44 +39,9 @@ pub async fn session(Extension(role): Extension<Role>) -> Json<Session> {
     Json(Session { role })
 }
 
-/// The configured tokens. Without an admin token, every client is an admin.
-#[derive(Clone)]
-pub struct Guard {
-    read: Option<Secret>,
-    admin: Option<Secret>,
-}
-
-impl Guard {
-    /// Reads the tokens from the files or variables that the config names.
-    pub fn new(config: &Config) -> Result<Self> {
-        let read = |source: &Option<SecretSource>| -> Result<_> {
-            let token = source.as_ref().map(|source| source.read(&config.folder)).transpose()?;
-            ensure!(
-                token.as_ref().is_none_or(|token| token.expose().len() >= MIN_TOKEN_BYTES),
-                "a token needs at least {MIN_TOKEN_BYTES} characters; `openssl rand -hex 32` makes one"
-            );
-            Ok(token)
-        };
-        Ok(Self { read: read(&config.tokens.read)?, admin: read(&config.tokens.admin)? })
-    }
-
-    fn role(&self, headers: &HeaderMap) -> Role {
-        let offered = headers
-            .get(header::AUTHORIZATION)
-            .and_then(|value| value.to_str().ok()?.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let is_offered = |token: &Option<Secret>| match (token, offered) {
-            (Some(token), Some((_, offered))) => token.matches(offered.trim()),
-            _ => false,
-        };
-        if self.admin.is_none() || is_offered(&self.admin) {
-            Role::Admin
-        } else if is_offered(&self.read) {
-            Role::Reader
-        } else {
-            Role::Anyone
-        }
-    }
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token)
 }
 
 /// Middleware that refuses cross-site requests and roles below `needed`, and passes the [`Role`] to the handler.
@@ -98,11 +50,11 @@ pub async fn authorise(
     mut request: Request,
     next: Next,
 ) -> Response {
-    let role = guard.role(request.headers());
+    let role = guard.role(bearer_token(request.headers()));
     // An Origin header that names another site is always refused. Without an admin token, the Host header must
     // also name the loopback interface, or a foreign page could get in by pointing its own domain at this machine
     // (DNS rebinding). With one, such a page has no token to send, so any Host is allowed, as a proxy needs.
-    let same_site = weir_service::origin::check(request.headers(), guard.admin.is_none())
+    let same_site = weir_service::origin::check(request.headers(), guard.is_open())
         .map_err(|cause| HttpError::new(StatusCode::FORBIDDEN, cause));
     request.extensions_mut().insert(role);
     let mut response = match same_site.and_then(|()| role.require(needed)) {

@@ -8,10 +8,10 @@ use axum::http::StatusCode;
 use weir_service::now;
 
 use super::AppState;
-use super::guard::Role;
 use crate::features::fleet;
 use crate::runtime::health::Trouble;
 use crate::runtime::readers::ReaderPool;
+use crate::transport::tokens::Role;
 
 /// A health check must be quick, so it leaves out the gateways' conditions rather than wait longer.
 const CONDITIONS_TIMEOUT: Duration = Duration::from_millis(500);

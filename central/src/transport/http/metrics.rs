@@ -3,6 +3,7 @@
 //! The counters are copies that the writer publishes, so a scrape never waits for a write.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -15,13 +16,13 @@ use weir_service::now;
 
 use super::AppState;
 use super::reply::{HttpError, Reply};
-use crate::api::{BudgetKind, Fleet};
+use crate::api::{BudgetKind, Fleet, SinkStatus};
 use crate::features::fleet;
 use crate::hub::Counts;
 use crate::model::GatewayState;
 use crate::repository;
 use crate::runtime::queries::QueryRunner;
-use crate::transport::datagram;
+use crate::transport::{datagram, postgres};
 
 /// Prometheus waits 10 s by default, and an error from central says more than its own timeout would.
 const SCRAPE_TIMEOUT: Duration = Duration::from_secs(9);
@@ -35,6 +36,7 @@ struct Sample {
     raised_alarms: u64,
     fleet: Fleet,
     queries: QueryRunner,
+    sql_port: Option<Arc<postgres::Shared>>,
 }
 
 pub async fn scrape(State(app): AppState) -> Reply<Response> {
@@ -42,6 +44,7 @@ pub async fn scrape(State(app): AppState) -> Reply<Response> {
     let unsent_messages = app.outbox.unsent();
     let datagrams = app.datagram_counts.as_ref().map(|counts| *counts.borrow());
     let queries = app.queries.clone();
+    let sql_port = app.sql_port.clone();
     let read = app.readers.read(move |store| {
         Ok(render(Sample {
             counts,
@@ -51,6 +54,7 @@ pub async fn scrape(State(app): AppState) -> Reply<Response> {
             raised_alarms: repository::alarms::raised(store)?.len() as u64,
             fleet: fleet::status(store, now())?,
             queries,
+            sql_port,
         }))
     });
     let text = tokio::time::timeout(SCRAPE_TIMEOUT, read)
@@ -121,8 +125,46 @@ fn render_queries(out: &mut Metrics, QueryRunner { counts, replica, .. }: &Query
     }
 }
 
+fn render_sink(out: &mut Metrics, sink: &SinkStatus) {
+    let labels = [("sink", sink.name.as_str())];
+    for (name, help, value) in [
+        ("sink_failing", "Whether the sink's last attempt has failed.", sink.error.is_some().into()),
+        ("sink_pending_frames", "Stored frames that are yet to be sent.", sink.pending_frames),
+        ("sink_lag_seconds", "The age of the oldest reading that is next to be sent.", sink.lag_seconds),
+    ] {
+        out.gauge(name, help, &labels, value);
+    }
+    for (name, help, value) in [
+        ("sink_sent_readings_total", "Readings that the target has taken.", sink.sent_readings),
+        (
+            "sink_coarse_readings_total",
+            "Readings that were not known to within their tolerance.",
+            sink.coarse_readings,
+        ),
+        (
+            "sink_late_readings_total",
+            "Readings that came after a newer one had been sent.",
+            sink.late_readings,
+        ),
+        ("sink_refused_readings_total", "Readings that were refused for good.", sink.refused_readings),
+        (
+            "sink_expired_messages_total",
+            "Messages that retention took before they were sent.",
+            sink.expired_messages,
+        ),
+        (
+            "sink_deleted_messages_total",
+            "Messages that were deleted before they were sent.",
+            sink.deleted_messages,
+        ),
+    ] {
+        out.counter(name, help, &labels, value);
+    }
+}
+
 fn render(sample: Sample) -> String {
-    let Sample { counts, unsent_messages, datagrams, conflicts, raised_alarms, fleet, queries } = sample;
+    let Sample { counts, unsent_messages, datagrams, conflicts, raised_alarms, fleet, queries, sql_port } =
+        sample;
     let mut out = Metrics::new("weir_central");
     out.counter("frames_total", "Frames and tombstones stored.", &[], counts.frames);
     out.counter("duplicate_frames_total", "Frames that the store had already.", &[], counts.duplicates);
@@ -142,9 +184,13 @@ fn render(sample: Sample) -> String {
     out.gauge("conflicts", "Sets of demands that the controller cannot all meet.", &[], conflicts);
     out.gauge("alarms_raised", "Alarms that have not been cleared.", &[], raised_alarms);
     render_queries(&mut out, &queries);
+    if let Some(port) = &sql_port {
+        port.render_metrics(&mut out);
+    }
     if let Some(counts) = &datagrams {
         render_datagrams(&mut out, counts);
     }
+    fleet.sinks.iter().for_each(|sink| render_sink(&mut out, sink));
     for gateway in &fleet.gateways {
         let labels = [("gateway", gateway.id.as_str())];
         out.gauge(

@@ -38,7 +38,8 @@ use weir_service::http::{Limits, serve};
 
 pub use apps::{WebApps, WebFile};
 
-use super::datagram;
+use super::tokens::Guard;
+use super::{datagram, postgres};
 use crate::config::Config;
 use crate::runtime::changes::Signal;
 use crate::runtime::drill_down::DrillDownRunner;
@@ -49,7 +50,6 @@ use crate::runtime::readers::ReaderPool;
 use crate::runtime::run_blocking;
 use crate::runtime::status_feed::StatusFeed;
 use crate::runtime::writer::Writer;
-use guard::Guard;
 
 /// What the handlers use of the runtime.
 pub struct Handles {
@@ -69,6 +69,8 @@ pub struct Handles {
     pub status_feed: Arc<StatusFeed>,
     /// `None` unless central listens for datagrams.
     pub datagram_counts: Option<watch::Receiver<datagram::Counts>>,
+    /// `None` unless central has an SQL port.
+    pub sql_port: Option<Arc<postgres::Shared>>,
 }
 
 /// The extractor through which a handler gets the [`Handles`].

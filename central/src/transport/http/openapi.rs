@@ -5,10 +5,10 @@
 
 use serde_json::{Value, json};
 
-use super::guard::Role;
 use super::operation::{Operation, Schemas};
 use super::route::Route;
 use crate::api::Failure;
+use crate::transport::tokens::Role;
 
 const FAILURE_STATUSES: &str = "400 for a mistake in the request, 401 or 403 for want of a token or from a \
     foreign page, 503 if the store is busy or out of reach and the request may be repeated, 507 if the store is \

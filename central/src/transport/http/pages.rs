@@ -16,7 +16,7 @@ use axum::{Extension, Json};
 use schemars::JsonSchema;
 use serde::Serialize;
 use weir_cdm::time::{self, SECOND, rfc3339};
-use weir_query::Answer;
+use weir_query::Report;
 use weir_query::source::{MissingKind, MissingState};
 use weir_service::{lock, now};
 
@@ -71,7 +71,8 @@ pub struct NamedPage {
     page: Page,
 }
 
-/// What a visitor is sent. It leaves out the SQL and the answer's `missing`, which name tables and gateways.
+/// What a visitor is sent. It leaves out the SQL and the answer's `missing` and `notices`, which name tables and
+/// gateways.
 #[derive(Serialize, JsonSchema)]
 pub struct PublicPage<'a> {
     title: &'a str,
@@ -85,13 +86,14 @@ pub struct PublicPage<'a> {
     /// Whether the query covers a time in which a gateway was not listening to its devices.
     unobserved: bool,
     #[schemars(with = "crate::api::Answered<'static>")]
-    answer: Answer,
+    answer: Report,
 }
 
 /// Answers a page's query, and returns the JSON for its visitors.
 async fn render(queries: &QueryRunner, page: &Page) -> Result<Bytes> {
-    let mut answer = queries.answer(&page.sql, |_| {}).await?;
-    let missing = std::mem::take(&mut answer.missing);
+    let mut report = queries.answer(&page.sql, |_| {}).await?;
+    report.notices.clear();
+    let missing = std::mem::take(&mut report.answer.missing);
     let unobserved = missing.iter().any(|missing| missing.kind == MissingKind::Unobserved);
     let lost = missing
         .iter()
@@ -103,7 +105,7 @@ async fn render(queries: &QueryRunner, page: &Page) -> Result<Bytes> {
         answered: rfc3339(time::floor(now(), SECOND)),
         lost,
         unobserved,
-        answer,
+        answer: report,
     })?;
     if body.len() > MAX_ANSWER_BYTES {
         bad_request!("a page may hold {} MiB; ask for fewer rows or wider buckets", MAX_ANSWER_BYTES >> 20);

@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 use weir_cdm::control::MAX_MODULE_BYTES;
 
 use super::apps::{self, WebApps};
-use super::guard::{self, Guard, Role, authorise};
+use super::guard::{self, authorise};
 use super::operation::Operation;
 use super::reply::HttpError;
 use super::route::Route;
@@ -22,6 +22,7 @@ use super::{
     query, results, static_tables, webhooks,
 };
 use crate::api::{Answered, Fleet, PublishedResult};
+use crate::transport::tokens::{Guard, Role};
 
 const MAX_TABLE_BYTES: usize = 32 << 20;
 

@@ -10,7 +10,8 @@ use weir_mqtt::Publication;
 use weir_mqtt::broker::{self, Access, Broker, Peer};
 use weir_mqtt::tls::Fingerprint;
 
-use crate::features::credentials;
+use crate::features::{credentials, subscribers};
+use crate::model::Holder;
 use crate::runtime::changes::Subscription;
 use crate::runtime::inbox::{Inbox, Offer};
 use crate::runtime::outbox::Outbox;
@@ -36,7 +37,8 @@ impl broker::Host for BrokerHooks {
         let certificate = peer.certificate.ok_or("it has no certificate")?;
         // The broker admits clients on threads that may block.
         match self.runtime.block_on(self.credentials.holder(certificate)) {
-            Ok(Some(gateway)) => Ok(credentials::access(&gateway)),
+            Ok(Some(Holder::Gateway(gateway))) => Ok(credentials::access(&gateway)),
+            Ok(Some(Holder::Subscriber(subscriber))) => Ok(subscribers::access(subscriber)),
             Ok(None) => Err("its certificate is revoked or unknown".into()),
             Err(error) => Err(format!("{error:#}")),
         }

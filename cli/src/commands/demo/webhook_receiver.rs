@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use anyhow::Result;
 use axum::http::StatusCode;
 use serde::Deserialize;
-use weir_query::Answer;
+use weir_query::Report;
 
 use crate::output::{escape_controls, print};
 
@@ -32,11 +32,11 @@ pub async fn start() -> Result<String> {
 
 fn show(body: &str) -> Result<()> {
     let Call { query, to, revision } = serde_json::from_str(body)?;
-    let answer = Answer::from_json(body)?;
+    let report = Report::from_json(body)?;
     print(format!(
         "\nThe webhook is called for {}, up to {}, revision {revision}:\n{} ",
         escape_controls(&query),
         escape_controls(&to),
-        answer.to_table()
+        report.to_table()
     ))
 }

@@ -1,4 +1,4 @@
-/** Runs a query and shows its answer as a table or chart, with any readings that the answer may lack. */
+/** Runs a query and shows its answer as a table or chart, with its notices and any readings that it may lack. */
 
 import { request } from "../../shared/api";
 import type { QueryRequest } from "../../shared/apiTypes";
@@ -38,7 +38,7 @@ export function Result({ sql, chart }: { sql: string; chart: boolean }) {
     await navigator.clipboard.writeText(location.href);
     return "The link is copied. It restores this query and view.";
   };
-  const { rows, complete, missing = [] } = answer;
+  const { rows, complete, missing = [], notices = [] } = answer;
   const statuses = new Set(missing.map(missingStatusOf));
   const actions = (
     <>
@@ -64,7 +64,14 @@ export function Result({ sql, chart }: { sql: string; chart: boolean }) {
   );
   return (
     <Card title="Answer" actions={actions} flush>
-      {action.outcome && <div class="stack">{action.outcome}</div>}
+      {(action.outcome || notices.length > 0) && (
+        <div class="stack">
+          {action.outcome}
+          {notices.map((notice) => (
+            <Notice tone="info">{notice}</Notice>
+          ))}
+        </div>
+      )}
       {chart ? <ResultChart answer={answer} /> : <ResultTable answer={answer} step={50} />}
       {missing.length > 0 && (
         <details class="more">

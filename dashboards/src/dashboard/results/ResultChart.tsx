@@ -40,7 +40,9 @@ export function ResultChart({ answer }: { answer: Answer }) {
                   height={panels.length > 1 ? 200 : 300}
                   onSelect={setZoom}
                 />
-                {(panel.layers.length > 1 || answer.possible) && <Legend entries={panel.layers} />}
+                {(panel.layers.length > 1 || (answer.possible ?? answer.filled)) && (
+                  <Legend entries={panel.layers} />
+                )}
               </>
             )}
           </figure>

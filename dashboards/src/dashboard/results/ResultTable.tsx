@@ -3,6 +3,7 @@
 import { Badge, Empty } from "../../shared/ui";
 import { type Answer, type Cell, intervalOf, isBounds } from "../answer";
 import { type Column, Table } from "../Table";
+import { caveatsOf } from "./caveats";
 import { boundsText, estimateText, isInexact } from "./cells";
 
 export function CellView({ cell = null }: { cell: Cell | undefined }) {
@@ -21,11 +22,17 @@ export function ResultTable({ answer, step, folding }: { answer: Answer; step?: 
     numeric: answer.rows.some((row) => intervalOf(row[index])),
     cell: (row) => <CellView cell={row[index]} />,
   }));
-  const possible = new Set(answer.possible);
-  if (possible.size > 0) {
+  const caveats = caveatsOf(answer);
+  if (caveats.size > 0) {
+    const unmarked = answer.possible ? "certain" : "measured";
     columns.push({
       title: "Row",
-      cell: (_row, index) => (possible.has(index) ? <Badge tone="warn">possible</Badge> : "certain"),
+      cell: (_row, index) =>
+        caveats.get(index)?.map((caveat) => (
+          <>
+            <Badge tone="warn">{caveat}</Badge>{" "}
+          </>
+        )) ?? unmarked,
     });
   }
   return <Table label="Answer" columns={columns} rows={answer.rows} step={step} folding={folding} />;

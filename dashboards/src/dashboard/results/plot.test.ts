@@ -36,3 +36,20 @@ test("a row that is only possible is never drawn as a certain one", () => {
     { layers: [{ label: "a", marks: [{}, { joined: false }] }, { label: "a (possible)" }] },
   ]);
 });
+
+test("a row that was filled in is never drawn as a measured one", () => {
+  const draw = (rows: Cell[][], possible?: number[]) =>
+    panelsOf({ columns: ["a", "b", "c"], rows, complete: true, filled: [1, 2], possible });
+  expect(draw([0, 1, 2, 3].map((at) => [minute(at), "a", exactly(at)]))).toMatchObject([
+    {
+      layers: [
+        { label: "a", marks: [{ value: 0 }, { value: 3, joined: false }] },
+        { label: "a (filled)", marks: [{ value: 1 }, { value: 2, joined: true }] },
+      ],
+    },
+  ]);
+  const devices = ["a", "b", "c"].map((device) => [minute(0), device, exactly(1)]);
+  expect(draw(devices, [2])).toMatchObject([
+    { bars: [{ label: "a" }, { label: "b (filled)" }, { label: "c (possible, filled)" }] },
+  ]);
+});

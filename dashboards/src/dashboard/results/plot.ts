@@ -2,6 +2,7 @@
 
 import { type Layer, type Mark, type Range, seriesColour } from "../../shared/chart/model";
 import { type Answer, type Cell, type Interval, intervalOf, timeOf } from "../answer";
+import { caveatsOf } from "./caveats";
 import { estimateText } from "./cells";
 
 export const MAX_LINES = 8;
@@ -16,7 +17,7 @@ export interface Bar extends Interval {
 /** `total` counts the lines or bars before the limit. */
 export type Panel = { title: string; total: number } & ({ layers: Layer[]; range: Range } | { bars: Bar[] });
 
-export function panelsOf({ columns, rows, possible }: Answer): Panel[] {
+export function panelsOf({ columns, rows, possible, filled }: Answer): Panel[] {
   const indices = (fits: (cell: Cell | undefined) => unknown) =>
     [...columns.keys()].filter((index) => rows.some((row) => fits(row[index])));
   const numbers = indices(intervalOf);
@@ -28,7 +29,7 @@ export function panelsOf({ columns, rows, possible }: Answer): Panel[] {
   // If each key has only one row, its time (such as when it was last seen) is not a time axis.
   const isTimeline = start !== undefined && new Set(rows.map(labelOf)).size < rows.length;
   const drawn = end < 0 ? numbers : numbers.filter((index) => columns[index] !== "readings");
-  const doubtful = new Set(possible);
+  const caveats = caveatsOf({ possible, filled });
   // One width for all lines, as a sparse line has no two neighbouring buckets to show it.
   const bucket = isTimeline && end < 0 ? minStep(rows.map((row) => timeOf(row[start]))) : undefined;
 
@@ -36,7 +37,8 @@ export function panelsOf({ columns, rows, possible }: Answer): Panel[] {
     const title = columns[column] ?? "";
     const points = rows.flatMap((row, index) => {
       const interval = intervalOf(row[column]);
-      const label = (labelOf(row) || title) + (doubtful.has(index) ? " (possible)" : "");
+      const caveat = caveats.get(index)?.join(", ");
+      const label = (labelOf(row) || title) + (caveat === undefined ? "" : ` (${caveat})`);
       return interval ? [{ ...interval, row, label, cell: row[column] ?? null }] : [];
     });
     if (!isTimeline) return { title, total: points.length, bars: points.slice(0, MAX_BARS) };

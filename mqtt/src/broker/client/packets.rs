@@ -10,11 +10,11 @@ use rumqttd::protocol::{
 };
 
 use super::{Client, Ending};
-use crate::Publication;
 use crate::broker::backlog::Acknowledgement;
 use crate::broker::bridge::{self, CatchUp};
 use crate::broker::router::is_topic;
 use crate::wire::{Inbound, PUBLISH, ProtocolVersion, Receipt, malformed, publish_head};
+use crate::{Publication, sink_mark};
 
 impl Client<'_> {
     /// Returns the ending if this is the connection's last packet.
@@ -33,8 +33,14 @@ impl Client<'_> {
             let topic = str::from_utf8(&publish.topic).map_err(|_| malformed("a topic is not UTF-8"))?;
             let alias = properties.as_ref().and_then(|properties| properties.topic_alias);
             let topic = self.wire.splitter.aliases.resolve(topic.into(), alias)?;
-            let message =
-                Publication { retain: publish.retain, ..Publication::new(topic, publish.payload.clone()) };
+            let is_from_sink = properties
+                .as_ref()
+                .is_some_and(|properties| sink_mark::is_among(&properties.user_properties));
+            let message = Publication {
+                retain: publish.retain,
+                is_from_sink,
+                ..Publication::new(topic, publish.payload.clone())
+            };
             return self.handle_publish(message, receipt).map(|()| None);
         }
         // Earlier messages take effect first, unless the host holds them back.

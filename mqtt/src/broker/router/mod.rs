@@ -39,6 +39,7 @@ const OVERHEAD: usize = 100;
 pub struct Message {
     pub topic: Arc<str>,
     pub payload: Bytes,
+    pub is_from_sink: bool,
     qos: QoS,
     /// The size of all messages that exist. Each counts in it until it is dropped.
     total_bytes: Arc<AtomicUsize>,
@@ -48,7 +49,13 @@ impl Message {
     fn new(publication: &Publication, qos: QoS, total_bytes: Arc<AtomicUsize>) -> Arc<Self> {
         // The payload is copied, because it shares the whole buffer that it was read into.
         let payload = Bytes::copy_from_slice(&publication.payload);
-        let message = Self { topic: publication.topic.as_str().into(), payload, qos, total_bytes };
+        let message = Self {
+            topic: publication.topic.as_str().into(),
+            payload,
+            is_from_sink: publication.is_from_sink,
+            qos,
+            total_bytes,
+        };
         message.total_bytes.fetch_add(message.size(), Relaxed);
         Arc::new(message)
     }
@@ -267,6 +274,25 @@ impl Router {
                 );
             }
         }
+    }
+
+    /// Returns whether a connected subscriber to the topic has a queue that is half full. One that misses messages
+    /// already does not count.
+    pub fn is_congested(&self, topic: &str) -> bool {
+        self.has_connected_subscriber(topic, |session| {
+            !session.is_overflowing && session.outbox.live_bytes() >= MAX_QUEUE_BYTES / 2
+        })
+    }
+
+    pub fn has_subscriber(&self, topic: &str) -> bool {
+        self.has_connected_subscriber(topic, |_| true)
+    }
+
+    fn has_connected_subscriber(&self, topic: &str, is_wanted: impl Fn(&Session) -> bool) -> bool {
+        prefixes(topic).filter_map(|prefix| self.subscriptions.get(prefix)).flatten().any(|(key, filters)| {
+            self.sessions.get(key).is_some_and(|session| session.wake.is_some() && is_wanted(session))
+                && filters.iter().any(|filter| matches(&filter.path, topic))
+        })
     }
 
     /// Returns the client's next messages, up to the first that makes them `max_bytes` or more.

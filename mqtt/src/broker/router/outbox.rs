@@ -7,6 +7,7 @@ use rumqttd::protocol::QoS;
 
 use super::Message;
 use super::retained::MAX_RETAINED_BYTES;
+use crate::sink_mark;
 
 /// A queue always has room for this many messages, so that one large message does not shut out the next.
 const MIN_QUEUED_MESSAGES: usize = 16;
@@ -66,6 +67,11 @@ impl Outbox {
         *bytes += queued.message.size();
         self.queue.push_back(queued);
         true
+    }
+
+    /// Returns the size of the waiting messages, apart from the retained ones that answer a SUBSCRIBE.
+    pub fn live_bytes(&self) -> usize {
+        self.live_bytes
     }
 
     pub fn is_empty(&self) -> bool {
@@ -130,10 +136,11 @@ impl Outbox {
     }
 }
 
-/// Returns the size in bytes of the PUBLISH in MQTT 5, with no properties.
+/// Returns the size in bytes of the PUBLISH in MQTT 5, without a topic alias.
 pub fn packet_size(Delivery { message, id, .. }: &Delivery) -> usize {
     let id_size = if id.is_some() { 2 } else { 0 };
-    let body = 2 + message.topic.len() + id_size + 1 + message.payload.len();
+    let properties_size = 1 + sink_mark::size(message.is_from_sink);
+    let body = 2 + message.topic.len() + id_size + properties_size + message.payload.len();
     let length_size = body.ilog(128) as usize + 1;
     1 + length_size + body
 }

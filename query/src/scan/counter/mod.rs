@@ -23,6 +23,7 @@ use super::selector::{RowRun, Selector};
 use super::{Scan, hull};
 use crate::aggregate::Extent;
 use crate::aggregate::portion::{Portion, Volume};
+use crate::answer::WantedBlock;
 use crate::counter::CounterMetric;
 use crate::counter::segment::bounding_tally;
 use crate::counter::walk::{Contribution, Walk};
@@ -31,6 +32,10 @@ use crate::interval::Interval;
 use crate::number::Number;
 use crate::plan::Side;
 use crate::value::Value;
+
+/// The most blocks that a contribution blames for an unknown level. A counter whose level is never known would
+/// otherwise have each group name all the blocks before it.
+const MAX_LEVEL_BLOCKS: usize = 16;
 
 /// One aggregate's pass over one series.
 struct Pass {
@@ -41,6 +46,8 @@ struct Pass {
     /// The end of the latest period in `waiting`.
     waiting_until: Time,
     pending: Option<PendingAmount>,
+    /// The latest blocks since the level was last known. They may lie outside the window, or in another group.
+    level_blocks: Vec<WantedBlock>,
     /// The times that the result depends on: the window, widened to the last reading before it and to the
     /// reading that judges the last fall inside it.
     depends_on: Range<Time>,
@@ -89,6 +96,7 @@ impl Scan<'_> {
             waiting: Vec::new(),
             waiting_until: Time::MIN,
             pending: None,
+            level_blocks: Vec::new(),
             depends_on: side.window.clone(),
         };
         let mut selector = Selector::new(context, side);
@@ -168,7 +176,13 @@ impl Scan<'_> {
                 }
                 pass.walk.step(&section, segment);
             }
+            pass.level_blocks.extend(section.wanted());
+            pass.level_blocks.dedup();
+            pass.level_blocks.drain(..pass.level_blocks.len().saturating_sub(MAX_LEVEL_BLOCKS));
             self.fold_contributions(pass)?;
+            if pass.walk.knows_level() {
+                pass.level_blocks.clear();
+            }
         }
         self.context.meter.release(held);
         Ok(())
@@ -187,7 +201,7 @@ impl Scan<'_> {
                     self.accumulators.record_doubt(
                         part.group,
                         pass.aggregate,
-                        &section.wanted(),
+                        &[&section.wanted()[..], &pass.level_blocks].concat(),
                         &Extent::anytime(Value::ANY),
                     )?;
                 }

@@ -150,7 +150,7 @@ impl Scan<'_> {
             Goal::Group => reached_if(
                 group().is_some_and(|group| self.accumulators.existence(group) == Existence::Certain),
             ),
-            Goal::Limit => self.rows.horizon().map_or(Horizon::Open, Horizon::At),
+            Goal::Limit => self.rows.sink.horizon(&self.slots).map_or(Horizon::Open, Horizon::At),
         }
     }
 

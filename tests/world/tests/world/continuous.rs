@@ -68,11 +68,8 @@ fn a_change_that_comes_while_a_window_is_being_answered_revises_it() {
     let job = world.hub.store().write(|tx| continuous::plan(tx, world.now)).unwrap().remove(0);
     let options =
         weir_query::Options { window: Some(job.window.clone()), ..weir_query::Options::new(world.now) };
-    let stale = weir_query::run(
-        &job.query.definition.sql,
-        &Snapshot::open(world.hub.store(), world.now).unwrap(),
-        &options,
-    );
+    let stale =
+        Snapshot::open(world.hub.store(), world.now).unwrap().answer(&job.query.definition.sql, &options);
 
     world.publish(&[reading(0, START + SECOND, 1, "")]);
     world.settle();

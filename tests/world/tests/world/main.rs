@@ -15,6 +15,7 @@ mod pool;
 mod retention;
 mod send_every;
 mod shedding;
+mod sinks;
 mod steering;
 mod storage;
 mod transports;
