@@ -46,7 +46,7 @@ test: build
 test-all: test test-system test-postgres test-web
 
 # Also needs mosquitto, mosquitto-clients, nats-server, postgresql, postgresql-client, influxdb, victoria-metrics,
-# default-jdk-headless, libpostgresql-jdbc-java, openssl, iproute2, nftables and Python 3.11 or later.
+# prometheus-alertmanager, default-jdk-headless, libpostgresql-jdbc-java, openssl, iproute2, nftables and Python 3.11 or later.
 test-system: build $(VENV)/installed
 	$(WITH_PYTHON) $(CARGO) test $(ALL) --test system
 	WEIR_TEST_BROKER=mosquitto $(CARGO) test $(ALL) --test broker conformance

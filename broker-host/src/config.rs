@@ -10,11 +10,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 use weir_cdm::billing::Transport;
+use weir_cdm::control::site::Remote;
 use weir_cdm::frame::MAX_FRAME_BYTES;
 use weir_cdm::policy::Policy;
 use weir_cdm::settings;
 use weir_cdm::time::{HOUR, MILLISECOND, SECOND, to_nanos};
-use weir_cdm::topic::check_name;
+use weir_cdm::topic::{check_filter, check_name};
 use weir_cdm::units::{Budget, Cores, Size, Span};
 use weir_datagram::{DEFAULT_DATAGRAM_BYTES, MAX_DATAGRAM_BYTES, MIN_DATAGRAM_BYTES};
 use weir_mqtt::tls::TlsFiles;
@@ -24,16 +25,15 @@ use weir_service::DatagramUrls;
 use crate::host::Limits;
 use crate::modules::TrustedKey;
 use crate::policy_text::{PolicyText, check_live};
-use crate::settings::{ConfiguredTimers, Settings};
+use crate::settings::{ConfiguredTimers, MAX_STREAMS, Settings};
 use crate::shedding::LoadLimits;
 
-const MAX_STREAMS: usize = 256;
+/// The most filters in each list of `[remote]`, which every report repeats.
+const MAX_REMOTE_FILTERS: usize = 16;
 /// The highest `local.max_payload`.
 const MAX_PAYLOAD_BYTES: usize = 16 << 20;
 /// The lowest `uplink.max_frame`.
 const MIN_FRAME_LIMIT_BYTES: usize = 1_000;
-/// The least journal that each stream needs.
-const MIN_JOURNAL_BYTES: u64 = 1_000_000;
 const MIN_SPOOL_SIZE: Size = Size(10_000);
 /// The default `journal.max_size` for a journal in memory.
 const DEFAULT_MEMORY_JOURNAL_BYTES: u64 = 32_000_000;
@@ -56,6 +56,8 @@ pub struct Config {
     pub(crate) module: ModuleConfig,
     #[serde(default)]
     limits: LimitsConfig,
+    #[serde(default)]
+    remote: Remote,
     /// Modules are given each `[[stream]]` table as text. The tables are parsed here as well, so that a
     /// mistake is shown with its line in the config file.
     #[serde(default)]
@@ -234,16 +236,27 @@ impl Config {
                 memory: self.limits.memory.map(|size| size.0),
                 lag: self.limits.lag.map_or(defaults.load_limits.lag, Span::duration),
             },
+            remote: self.remote.clone(),
         })
     }
 
     fn check(&self) -> Result<()> {
         check_name("a gateway's id", &self.id).map_err(|error| anyhow!(error))?;
-        let Settings { streams, journal_size, spool_size, max_payload, module_limits, .. } = &self.settings;
+        let Settings { streams, spool_size, max_payload, module_limits, remote, .. } = &self.settings;
         ensure!(
-            (1..=MAX_STREAMS).contains(&streams.len()),
-            "a gateway needs 1 to {MAX_STREAMS} [[stream]] tables, each with a name and a topic"
+            streams.len() <= MAX_STREAMS && !(streams.is_empty() && remote.streams.is_empty()),
+            "a gateway needs 1 to {MAX_STREAMS} [[stream]] tables, each with a name and a topic, or else remote.streams"
         );
+        for (key, filters) in [("streams", &remote.streams), ("commands", &remote.commands)] {
+            ensure!(
+                filters.len() <= MAX_REMOTE_FILTERS,
+                "remote.{key} may have {MAX_REMOTE_FILTERS} filters"
+            );
+            filters
+                .iter()
+                .try_for_each(|filter| check_filter(filter))
+                .map_err(|error| anyhow!("remote.{key}: {error}"))?;
+        }
         for (index, stream) in streams.iter().enumerate() {
             let name = &stream.policy.name;
             ensure!(
@@ -277,11 +290,7 @@ impl Config {
             (1..=MAX_PAYLOAD_BYTES).contains(max_payload),
             "local.max_payload must be from 1 byte to 16 MiB"
         );
-        let min_journal_size = MIN_JOURNAL_BYTES.max(4 * *max_payload as u64) * streams.len() as u64;
-        ensure!(
-            *journal_size >= min_journal_size,
-            "journal.max_size must be at least {min_journal_size} bytes for these streams and this max_payload"
-        );
+        self.settings.check_room_for(streams.len())?;
         ensure!(*spool_size >= MIN_SPOOL_SIZE.0, "spool.max_size must be at least {MIN_SPOOL_SIZE}");
         ensure!(
             self.uplink.keep_alive.is_none_or(|span| (5 * SECOND..=18 * HOUR).contains(&span.nanos())),

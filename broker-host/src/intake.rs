@@ -11,6 +11,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use weir_cdm::billing::packet_size;
+use weir_cdm::control::site::SeenTopic;
 use weir_cdm::policy::Priority;
 use weir_cdm::time::Time;
 use weir_cdm::topic::TopicPattern;
@@ -22,6 +23,7 @@ use crate::lock;
 use crate::policy_text::PolicyText;
 use crate::shedding::{Decimator, ShedNotices};
 use crate::stream::{Command, Stream};
+use crate::topic_survey::TopicSurvey;
 use crate::wakeup::Wakeups;
 
 /// Writes to the journals of all live streams. Its methods may block on the disk.
@@ -37,6 +39,7 @@ pub struct Intake {
 struct Writers {
     streams: Vec<StreamWriter>,
     max_payload_bytes: usize,
+    survey: TopicSurvey,
 }
 
 #[derive(Default)]
@@ -127,10 +130,22 @@ impl Intake {
         lock(&self.writers).max_payload_bytes = bytes;
     }
 
+    /// Sets the filters under which topics that no stream takes are remembered.
+    pub(crate) fn set_survey_filters(&self, filters: &[String]) {
+        lock(&self.writers).survey.set_filters(filters);
+    }
+
+    /// Returns those topics, and whether there are more.
+    pub(crate) fn untaken_topics(&self) -> (Vec<SeenTopic>, bool) {
+        lock(&self.writers).survey.topics()
+    }
+
     /// Begins a run of the stream, for the messages that match `pattern`.
     pub(crate) fn begin_run(&self, stream: Arc<Stream>, pattern: TopicPattern, run: u32) {
         lock(&self.published).received.insert(stream.name.clone(), Received::default());
-        lock(&self.writers).streams.push(StreamWriter {
+        let Writers { streams, survey, .. } = &mut *lock(&self.writers);
+        survey.forget(|topic| pattern.matches(topic));
+        streams.push(StreamWriter {
             journal: Writer::begin(stream.journal.clone(), run),
             stream,
             pattern,
@@ -153,11 +168,11 @@ impl Intake {
 
     /// Journals all of the messages or none.
     pub(crate) fn append(&self, messages: &[Publication], clock: impl Clock) -> io::Result<()> {
-        let Writers { streams, max_payload_bytes } = &mut *lock(&self.writers);
+        let Writers { streams, max_payload_bytes, survey } = &mut *lock(&self.writers);
         let arrival = clock.now();
         let mut added = IntakeCounts::default();
         let written = self.write(streams, arrival, |streams| {
-            added = route(streams, messages, arrival, *max_payload_bytes);
+            added = route(streams, survey, messages, arrival, *max_payload_bytes);
         });
         let Published { status, received } = &mut *lock(&self.published);
         status.refusal = written.as_ref().err().map(io::Error::to_string);
@@ -283,6 +298,7 @@ impl Intake {
 /// Adds each message to the batch of every stream that it matches, and returns the counts.
 fn route(
     streams: &mut [StreamWriter],
+    survey: &mut TopicSurvey,
     messages: &[Publication],
     arrival: Time,
     max_payload_bytes: usize,
@@ -290,7 +306,8 @@ fn route(
     let highest = streams.iter().map(|writer| writer.priority).max().unwrap_or_default();
     streams.iter_mut().for_each(|writer| writer.begin_batch(highest));
     let mut counts = IntakeCounts::default();
-    for Publication { topic, payload, replay, oversize, is_from_sink, .. } in messages {
+    for message in messages {
+        let Publication { topic, payload, replay, oversize, is_from_sink, .. } = message;
         if *is_from_sink && streams.iter().any(|writer| writer.pattern.matches(topic)) {
             counts.from_sinks += 1;
             continue;
@@ -314,6 +331,7 @@ fn route(
             counts.bytes += packet_bytes;
         } else {
             counts.unmatched += 1;
+            survey.observe(message);
         }
     }
     // Shed messages are counted in the same write as the rest, so that no crash can leave them uncounted.

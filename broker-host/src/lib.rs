@@ -19,15 +19,18 @@
 
 pub mod budget;
 mod clock;
+pub mod commands;
 pub mod config;
 pub mod disk;
 mod drill_down;
+pub mod enroll;
 mod gateway;
 pub mod host;
 pub mod intake;
 pub mod journal;
 mod link_status;
 mod listening;
+mod machine;
 mod metering;
 pub mod modules;
 mod options;
@@ -40,11 +43,13 @@ pub mod shedding;
 pub mod simulation;
 pub mod spool;
 pub mod stream;
+mod topic_survey;
 pub mod uplink;
 mod wakeup;
 
 pub use clock::Clock;
 pub use gateway::{Gateway, Parts};
-pub use options::Options;
+pub use machine::Machine;
+pub use options::{Action, Options};
 pub use settings::{ConfiguredTimers, LinkTimers, Settings};
 use weir_service::lock;

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use weir_cdm::billing::{Cadence, Link, Transport};
+use weir_cdm::control::enrollment::Predecessor;
 use weir_cdm::control::{Spending, Steer};
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{DAY, Time, to_nanos};
@@ -24,6 +25,8 @@ use crate::spool::Spool;
 
 /// The key of the spool's setting that holds the budgets' accounts.
 const ACCOUNTS_KEY: &str = "accounts";
+/// The key of the spool's setting that holds what the box before this one had spent.
+const PREDECESSOR_KEY: &str = "predecessor's spending";
 /// MQTT cannot ask for a keep-alive much longer than this.
 const MAX_KEEP_ALIVE: Duration = Duration::from_secs(18 * 3_600);
 /// What an attempt to connect is taken to cost if it fails.
@@ -45,6 +48,8 @@ pub(crate) struct BudgetStatus {
 
 pub(crate) struct MeteredBudget {
     spool: Arc<Spool>,
+    /// What the box before this one had spent of its own budget and of central's.
+    predecessors_spending: [Option<Spending>; 2],
     state: Mutex<State>,
 }
 
@@ -61,6 +66,14 @@ struct BacklogCost {
     bytes: u64,
 }
 
+/// Has the gateway of this spool go on from what the box before it had spent.
+pub(crate) fn take_over(spool: &Spool, predecessor: &Predecessor) -> Result<()> {
+    spool.set_setting(
+        PREDECESSOR_KEY,
+        &[predecessor.own_budget.map(|(_, spending)| spending), predecessor.granted],
+    )
+}
+
 impl MeteredBudget {
     /// Resumes the accounts that the spool holds, under central's last orders.
     pub fn open(gateway: &str, spool: Arc<Spool>, steer: &Steer, now: Time) -> Result<Self> {
@@ -68,7 +81,8 @@ impl MeteredBudget {
             BudgetAllocator::new(gateway, spool.setting(ACCOUNTS_KEY)?.unwrap_or_default(), now);
         allocator.set_granted(steer.grant, now);
         let state = State { allocator, steering_version: steer.version, backlog: None };
-        Ok(Self { spool, state: Mutex::new(state) })
+        let predecessors_spending = spool.setting(PREDECESSOR_KEY)?.unwrap_or_default();
+        Ok(Self { spool, predecessors_spending, state: Mutex::new(state) })
     }
 
     /// Sets the budget from the config file.
@@ -76,6 +90,7 @@ impl MeteredBudget {
         let mut state = lock(&self.state);
         state.catch_up_if_unlimited(now);
         state.allocator.set_own(budget, now);
+        state.allocator.take_over(self.predecessors_spending);
     }
 
     /// Sets the budget that central's orders grant.
@@ -83,6 +98,7 @@ impl MeteredBudget {
         let mut state = lock(&self.state);
         state.catch_up_if_unlimited(now);
         state.allocator.set_granted(steer.grant, now);
+        state.allocator.take_over(self.predecessors_spending);
         state.steering_version = steer.version;
     }
 

@@ -1,13 +1,16 @@
 //! Works out which policy each stream should run.
 //!
-//! A stream's policy comes from the config file, unless central has set another. Over either lies
-//! *steering*: adjustments that central's controller orders, such as a coarser tolerance. What central
+//! A stream's policy comes from the config file, unless central has set another. Over either lie the alarms
+//! of central's *setup*, and *steering*: adjustments that central's controller orders, such as a coarser tolerance. A
+//! stream that the setup adds counts as one of the config file. What central
 //! sends is kept in the spool, so it outlasts a restart. The policy that actually runs is the worker's.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, anyhow, bail, ensure};
+use weir_cdm::alarm::Definition;
+use weir_cdm::control::site::{Refusal, Setup};
 use weir_cdm::control::{MAX_POLICY_BYTES, Steer};
 
 use crate::lock;
@@ -17,6 +20,7 @@ use crate::stream::{Stream, running_policy_key};
 
 /// The key of the spool's setting that holds the controller's last orders.
 const STEER_KEY: &str = "steer";
+const SETUP_KEY: &str = "setup";
 
 /// What central last set for a stream, as it is stored: a version, and a text. The text is `None` if
 /// central has told the stream to go back to the config file.
@@ -41,12 +45,80 @@ pub(crate) struct PolicyStore {
     /// The config file's policy for each stream that is in it.
     configured: Mutex<HashMap<String, Arc<PolicyText>>>,
     steer: Mutex<Steer>,
+    setup: Mutex<Setup>,
+    /// By the stream's name.
+    alarms: Mutex<BTreeMap<String, AddedAlarms>>,
+}
+
+/// The alarms that the setup adds to one stream.
+#[derive(Default)]
+struct AddedAlarms {
+    definitions: Vec<Definition>,
+    /// Those that the stream's policy cannot take.
+    refusals: Vec<Refusal>,
 }
 
 impl PolicyStore {
     pub fn open(spool: Arc<Spool>) -> Result<Self> {
         let steer = spool.setting(STEER_KEY)?.unwrap_or_default();
-        Ok(Self { spool, configured: Mutex::default(), steer: Mutex::new(steer) })
+        let setup = Mutex::new(spool.setting(SETUP_KEY)?.unwrap_or_default());
+        Ok(Self {
+            spool,
+            configured: Mutex::default(),
+            steer: Mutex::new(steer),
+            setup,
+            alarms: Mutex::default(),
+        })
+    }
+
+    pub fn setup(&self) -> Setup {
+        lock(&self.setup).clone()
+    }
+
+    /// Stores central's setup. Returns false, and changes nothing, if it is no newer than the last.
+    pub fn set_setup(&self, setup: Setup) -> Result<bool> {
+        let mut current = lock(&self.setup);
+        if setup.version <= current.version {
+            return Ok(false);
+        }
+        self.spool.set_setting(SETUP_KEY, &setup)?;
+        *current = setup;
+        Ok(true)
+    }
+
+    /// Takes a stream's alarms from a setup. Returns whether they have changed.
+    pub fn set_alarms(&self, stream: &str, setup: &Setup) -> bool {
+        let own = setup.alarms.iter().filter(|(name, _)| name == stream);
+        let definitions: Vec<_> = own.map(|(_, definition)| definition.clone()).collect();
+        let mut alarms = lock(&self.alarms);
+        let added = alarms.entry(stream.into()).or_default();
+        std::mem::replace(&mut added.definitions, definitions) != added.definitions
+    }
+
+    pub fn refused_alarms(&self) -> Vec<Refusal> {
+        lock(&self.alarms).values().flat_map(|added| added.refusals.clone()).collect()
+    }
+
+    /// Returns the policy with each of the setup's alarms that it can take.
+    fn add_alarms(&self, mut policy: Arc<PolicyText>) -> Arc<PolicyText> {
+        let stream = policy.policy.name.clone();
+        let mut alarms = lock(&self.alarms);
+        let Some(AddedAlarms { definitions, refusals }) = alarms.get_mut(&stream) else { return policy };
+        refusals.clear();
+        for definition in definitions.iter() {
+            match policy.with_alarm(definition) {
+                Ok(extended) => policy = extended,
+                Err(error) => {
+                    tracing::warn!("the alarm {} on {stream} is set aside: {error}", definition.name);
+                    refusals.push(Refusal {
+                        stream: stream.clone(),
+                        alarm: Some(definition.name.clone()),
+                        cause: error.0,
+                    });
+                }
+            }
+        }
+        policy
     }
 
     /// Returns the config file's policy for a stream, or `None` if the stream is not in the file.
@@ -62,6 +134,7 @@ impl PolicyStore {
 
     pub fn remove_configured(&self, stream: &str) {
         lock(&self.configured).remove(stream);
+        lock(&self.alarms).remove(stream);
     }
 
     /// Returns the controller's latest orders.
@@ -111,7 +184,7 @@ impl PolicyStore {
     }
 
     /// Returns the policy that a stream should run: central's if that fits the config file, or else
-    /// the file's, with steering applied. Steering that cannot be applied leaves a notice on `stream`.
+    /// the file's, with central's alarms and steering. Steering that cannot be applied leaves a notice on `stream`.
     pub fn effective(&self, configured: &PolicyText, stream: Option<&Stream>) -> Result<Arc<PolicyText>> {
         let name = &configured.policy.name;
         let (version, text) = self.remote(name)?;
@@ -120,10 +193,10 @@ impl PolicyStore {
                 .inspect_err(|error| tracing::warn!("central's policy for {name} is set aside: {error}"))
                 .ok()
         });
-        let unsteered = match remote {
+        let unsteered = self.add_alarms(match remote {
             Some(remote) => remote,
             None => PolicyText::parse(&configured.text, version)?,
-        };
+        });
         let steering = lock(&self.steer).streams.get(name).cloned().unwrap_or_default();
         match unsteered.steered(&steering) {
             Ok(steered) => Ok(steered),

@@ -6,7 +6,8 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use weir_cdm::policy::{Policy, Steering};
+use weir_cdm::alarm::Definition;
+use weir_cdm::policy::{self, Policy, Steering};
 use weir_cdm::schedule::Schedule;
 use weir_cdm::settings::SettingsError;
 
@@ -14,11 +15,11 @@ use weir_cdm::settings::SettingsError;
 #[derive(Debug, PartialEq)]
 pub struct PolicyText {
     pub policy: Policy,
-    /// The text that modules are given. It includes any steering.
+    /// The text that modules are given. It includes any steering, and central's alarms.
     pub text: String,
     /// Central's number for this policy. A policy that central has never replaced has version 0.
     pub version: u64,
-    /// The text before steering was applied, if any was.
+    /// The text before those were applied, if any were.
     unsteered: Option<String>,
 }
 
@@ -28,14 +29,21 @@ impl PolicyText {
     }
 
     /// Returns this policy with `steering`, the adjustments that central's controller has ordered.
-    /// They take the place of any earlier steering.
     pub fn steered(&self, steering: &Steering) -> Result<Arc<Self>, SettingsError> {
-        let text = steering.apply(self.own_text())?;
+        self.derive(steering.apply(&self.text)?)
+    }
+
+    /// Returns this policy with an alarm that central has added.
+    pub(crate) fn with_alarm(&self, alarm: &Definition) -> Result<Arc<Self>, SettingsError> {
+        self.derive(policy::with_alarm(&self.text, alarm)?)
+    }
+
+    fn derive(&self, text: String) -> Result<Arc<Self>, SettingsError> {
         let unsteered = Some(self.own_text().into());
         Ok(Arc::new(Self { policy: Policy::from_toml(&text)?, text, version: self.version, unsteered }))
     }
 
-    /// Returns the text as the user wrote it, without steering.
+    /// Returns the text as the user wrote it, without steering and central's alarms.
     pub fn own_text(&self) -> &str {
         self.unsteered.as_ref().unwrap_or(&self.text)
     }

@@ -3,13 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::{Result, ensure};
 use weir_cdm::billing::Transport;
+use weir_cdm::control::site::Remote;
 use weir_cdm::units::Budget;
 
 use crate::host::Limits;
 use crate::modules::TrustedKey;
 use crate::policy_text::PolicyText;
 use crate::shedding::LoadLimits;
+
+pub(crate) const MAX_STREAMS: usize = 256;
+/// The least journal that each stream needs.
+const MIN_JOURNAL_BYTES: u64 = 1_000_000;
 
 /// All sizes are in bytes.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,6 +42,20 @@ pub struct Settings {
     /// The highest frame version to send, 1 or 2. The uplink also keeps to what central reads.
     pub frame_version: u32,
     pub load_limits: LoadLimits,
+    pub remote: Remote,
+}
+
+impl Settings {
+    /// Fails unless the gateway can run this many streams.
+    pub(crate) fn check_room_for(&self, streams: usize) -> Result<()> {
+        ensure!(streams <= MAX_STREAMS, "a gateway may have {MAX_STREAMS} streams");
+        let min_journal_size = MIN_JOURNAL_BYTES.max(4 * self.max_payload as u64) * streams as u64;
+        ensure!(
+            self.journal_size >= min_journal_size,
+            "journal.max_size must be at least {min_journal_size} bytes for these streams and this max_payload"
+        );
+        Ok(())
+    }
 }
 
 impl Default for Settings {
@@ -54,6 +74,7 @@ impl Default for Settings {
             send_every: None,
             frame_version: 2,
             load_limits: LoadLimits::default(),
+            remote: Remote::default(),
         }
     }
 }

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use weir_cdm::billing::Link;
 use weir_cdm::cause::CauseCounts;
-use weir_cdm::control::{self, Notice, Status};
+use weir_cdm::control::site::SiteMessage;
+use weir_cdm::control::{self, Notice};
 use weir_cdm::frame::{self, Catalogue, ChainWriter, Envelope, Frame, Slice, TimedFrame};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::policy::raw_policy;
@@ -169,7 +170,7 @@ impl Simulation {
 
     /// Returns the latest rejections and warnings.
     pub fn notices(&self) -> Vec<Notice> {
-        self.worker.stream().notices()
+        self.worker.stream().notices.latest()
     }
 
     /// Gives the stream its bytes for the period that is ending, if that had messages.
@@ -209,7 +210,7 @@ impl Simulation {
         for alarm in spool.alarms(i32::MAX as usize)? {
             spool.remove_alarms(&[alarm.id])?;
             let stream = alarm.stream.clone();
-            let message = control::encode(&Status::Alarms(vec![alarm.into_wire()]));
+            let message = control::encode(&SiteMessage::Alarms(vec![alarm.into_wire()]));
             self.spent += self.gateway.budget.cost_alone(&stream, message.len());
             self.alarms += 1;
         }

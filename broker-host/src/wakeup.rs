@@ -74,9 +74,9 @@ pub(crate) struct Wakeups {
     pub meter: Wakeup,
     /// The workers have more to do, or the load limits have changed.
     pub shedder: Wakeup,
-    /// A drill-down or a deployment may be ready to run, or the module file to watch has changed.
+    /// A drill-down, a deployment or a setup may be ready to run, or the module file to watch has changed.
     pub jobs: Wakeup,
-    /// A module has messages for the devices.
+    /// A module or central has messages for the devices.
     pub devices: Wakeup,
 }
 

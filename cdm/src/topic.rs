@@ -4,6 +4,9 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 
+/// Columns that every table has, which no dimension may be named after.
+pub const RESERVED_COLUMNS: [&str; 2] = ["time", "gateway"];
+
 /// A topic filter whose levels may have names: `sdm/pump/{device}`, `plant/+/#`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
@@ -128,6 +131,22 @@ pub fn check_name(what: &str, name: &str) -> Result<(), String> {
         ));
     }
     Ok(())
+}
+
+/// Returns whether Weir may publish on a topic that a user or a module has given. MQTT forbids an empty topic and
+/// wildcards, and brokers may hang up on control characters. The limit on length is Weir's own.
+pub fn is_publishable(topic: &str) -> bool {
+    const MAX_BYTES: usize = 1_024;
+    (1..=MAX_BYTES).contains(&topic.len())
+        && !topic.contains(|c: char| c.is_control() || matches!(c, '+' | '#'))
+}
+
+/// Checks a topic filter, which unlike a [`TopicPattern`] has no named levels.
+pub fn check_filter(filter: &str) -> Result<(), String> {
+    match filter.parse::<TopicPattern>()?.names().next() {
+        Some(name) => Err(format!("the filter \"{filter}\" cannot name a level; write + for {{{name}}}")),
+        None => Ok(()),
+    }
 }
 
 #[cfg(test)]

@@ -12,8 +12,8 @@ use weir_cdm::settings;
 use weir_cdm::time::SECOND;
 use weir_cdm::units::{Size, Span};
 use weir_mqtt::tls::TlsFiles;
-use weir_mqtt::{BrokerUrls, Secret, SecretSource};
-use weir_service::DatagramUrls;
+use weir_mqtt::{BrokerUrl, BrokerUrls, Secret, SecretSource};
+use weir_service::{DatagramUrl, DatagramUrls};
 
 use crate::database::{self, Location};
 use crate::model::Retention;
@@ -22,6 +22,8 @@ pub use sink::{Sink, SinkStart};
 
 /// The first levels of the topics on which central and its gateways talk, and which no setting may name.
 pub(crate) const RESERVED_TOPICS: [&str; 4] = ["cdm", "control", "status", "centrals"];
+/// Where programs publish commands for devices, if `broker.commands` is set.
+pub const COMMANDS_TOPIC: &str = "commands/send";
 /// The smallest `broker.max_packet`. It has room for an acknowledgement, or for the notice that
 /// replaces a result which is too large.
 const MIN_PACKET_LIMIT_BYTES: u64 = 1_000;
@@ -85,6 +87,9 @@ pub struct Broker {
     /// Whether both sides use TLS with certificates from central's own authority.
     #[serde(default)]
     pub certificates: bool,
+    /// Whether central takes commands for devices on [`COMMANDS_TOPIC`].
+    #[serde(default)]
+    pub commands: bool,
     /// Where gateways reach the broker, for the config that `weir gateway add` prints.
     pub public_url: Option<BrokerUrls>,
     /// The most clients that the embedded broker admits at once, and the most datagram sessions.
@@ -199,6 +204,30 @@ impl Config {
 
     pub fn data_dir(&self) -> PathBuf {
         self.folder.join(&self.data_dir)
+    }
+
+    /// Returns where other programs reach the broker: `public_url`, or else the external broker's URL, or else the address
+    /// that the embedded broker listens on, unless that is a wildcard.
+    pub fn public_urls(&self) -> Result<BrokerUrls> {
+        let Broker { listen, url, public_url, certificates, .. } = &self.broker;
+        let listening = listen.filter(|address| !address.ip().is_unspecified());
+        let listening = listening.map(|address| BrokerUrl {
+            host: address.ip().to_string(),
+            port: address.port(),
+            tls: *certificates,
+        });
+        let urls = public_url.clone().or(url.clone()).or(listening.map(Into::into));
+        urls.context("central cannot tell where other programs will find it; set public_url = \"mqtts://HOST:PORT\" under [broker]")
+    }
+
+    /// Returns where gateways send datagrams, or `None` if that is taken to be the host and port of the broker's URL.
+    pub fn public_datagram_urls(&self, broker_urls: &BrokerUrls) -> Option<DatagramUrls> {
+        let datagram = self.datagram.as_ref()?;
+        let port = datagram.listen.port();
+        let shares_brokers_port = self.broker.listen.is_some_and(|address| address.port() == port)
+            || broker_urls.iter().any(|url| url.port == port);
+        let on_brokers_host = DatagramUrl { host: broker_urls.first.host.clone(), port };
+        datagram.public_url.clone().or((!shares_brokers_port).then(|| on_brokers_host.into()))
     }
 
     /// Returns where the store is. This reads PostgreSQL's password, if one is configured.

@@ -10,6 +10,10 @@
 //! controller's *rounds*, the passes that tune what gateways send. When messages may have been lost, a *resync*
 //! has every gateway count as offline until it reports again.
 
+mod sites;
+
+use std::sync::Arc;
+
 use anyhow::Result;
 use weir_cdm::time::Time;
 use weir_mqtt::Publication;
@@ -25,6 +29,7 @@ use crate::features::fleet::Sessions;
 pub use crate::features::ingest::Counts;
 use crate::features::ingest::{self, FetchPlan, Ingest};
 use crate::features::sender::Sender;
+use crate::features::sites::{CommandTopic, Registrar};
 
 /// How often a batch is tried again after a transient failure of PostgreSQL.
 const MAX_BATCH_RETRIES: usize = 2;
@@ -36,6 +41,10 @@ pub struct Hub {
     ingest: Ingest,
     sessions: Sessions,
     effects: Effects,
+    /// `None` unless this central admits boxes that enrol.
+    registrar: Option<Arc<Registrar>>,
+    /// `None` unless it takes commands over MQTT.
+    command_topic: Option<CommandTopic>,
 }
 
 impl Hub {
@@ -61,6 +70,8 @@ impl Hub {
             ingest: Ingest::default(),
             sessions: Sessions::new(id_and_epoch),
             effects: Effects::default(),
+            registrar: None,
+            command_topic: None,
         })
     }
 
@@ -142,6 +153,7 @@ impl Hub {
     /// Stores this central's share of the messages, in one transaction. A bad message is logged and
     /// skipped. If the store fails, nothing is acknowledged, and gateways send it all again.
     pub fn handle_messages(&mut self, messages: &[Publication], now: Time) -> Result<()> {
+        self.handle_site_messages(messages, now);
         let mut outcome = self.store_share(messages, now);
         // A rebalance, a broken connection or a deadlock between centrals is soon over.
         for _ in 0..MAX_BATCH_RETRIES {
@@ -176,10 +188,21 @@ impl Hub {
         now: Time,
         change: impl FnOnce(&Transaction<'_>) -> Result<T>,
     ) -> Result<T> {
+        self.write_and_reconcile(now, |tx| Ok((change(tx)?, vec![gateway.into()])))
+    }
+
+    /// Makes a change, and sends the gateways that it names whatever they then lack.
+    fn write_and_reconcile<T>(
+        &mut self,
+        now: Time,
+        change: impl FnOnce(&Transaction<'_>) -> Result<(T, Vec<String>)>,
+    ) -> Result<T> {
         self.undo_on_failure(|hub| {
             hub.store.write(|tx| {
-                let outcome = change(tx)?;
-                hub.sessions.reconcile_if_online(tx, &mut hub.effects, gateway, now)?;
+                let (outcome, gateways) = change(tx)?;
+                for gateway in gateways {
+                    hub.sessions.reconcile_if_online(tx, &mut hub.effects, &gateway, now)?;
+                }
                 Ok(outcome)
             })
         })
@@ -243,7 +266,10 @@ impl Hub {
     }
 
     fn store_share(&mut self, messages: &[Publication], now: Time) -> Result<()> {
-        let share: Vec<_> = messages.iter().filter(|message| self.membership.accepts(message)).collect();
+        let share: Vec<_> = messages
+            .iter()
+            .filter(|message| self.membership.accepts(message) && !self.is_site_message(message))
+            .collect();
         if share.is_empty() {
             return Ok(());
         }

@@ -17,11 +17,13 @@ pub use crate::transport::http::{WebApps, WebFile};
 use crate::config::Config;
 use crate::database::{Location, Store};
 use crate::features;
+use crate::features::sites::{CommandTopic, Registrar};
 use crate::hub::Hub;
 use crate::model::Retention;
 use crate::runtime::continuous::Scheduler;
 use crate::runtime::drill_down::DrillDownRunner;
 use crate::runtime::inbox::Inbox;
+use crate::runtime::monitor::Monitor;
 use crate::runtime::partitions::PartitionDropper;
 use crate::runtime::queries::QueryRunner;
 use crate::runtime::readers::{PoolFactory, ReaderPool};
@@ -63,7 +65,7 @@ impl Service {
         };
         let datagram_listener = datagram::Listener::bind(config).await?;
         let own_config = config.clone();
-        let OpenStore { data_dir_lock, location, replica, hub } =
+        let OpenStore { data_dir_lock, location, replica, hub, registrar } =
             run_blocking(move || OpenStore::new(&own_config, open)).await?;
 
         let central_name = hub.name();
@@ -83,6 +85,7 @@ impl Service {
             background_readers: pools.quick_pool(2)?,
             pools,
             replica,
+            registrar,
         };
 
         let mut tasks = JoinSet::new();
@@ -141,6 +144,7 @@ struct OpenStore {
     location: Location,
     replica: Option<Location>,
     hub: Hub,
+    registrar: Arc<Registrar>,
 }
 
 impl OpenStore {
@@ -156,12 +160,16 @@ impl OpenStore {
             }
         }
         let name = fastrand::u32(..);
-        let hub = if config.broker.listen.is_some() {
+        let mut hub = if config.broker.listen.is_some() {
             Hub::new(store, name, now())?
         } else {
             Hub::with_external_broker(store, name, now())?
         };
-        Ok(Self { data_dir_lock, location, replica, hub })
+        let registrar = Arc::new(Registrar::new(config)?);
+        let admin_token =
+            config.tokens.admin.as_ref().map(|source| source.read(&config.folder)).transpose()?;
+        hub.serve_sites(registrar.clone(), config.broker.commands.then_some(CommandTopic { admin_token }));
+        Ok(Self { data_dir_lock, location, replica, hub, registrar })
     }
 }
 
@@ -176,6 +184,7 @@ struct Parts {
     pools: PoolFactory,
     replica: Option<Location>,
     credentials: Arc<CredentialCache>,
+    registrar: Arc<Registrar>,
     /// For the quick reads that anybody can cause, without a token or a valid certificate.
     anonymous_readers: ReaderPool,
     /// For the quick reads of central's own tasks.
@@ -226,15 +235,22 @@ impl Parts {
         tasks.spawn(scheduler.run());
         tasks.spawn(webhooks::run(writer.clone(), readers.clone(), notifications.webhook_calls.clone()));
         tasks.spawn(alarms::run(writer.clone(), readers.clone(), outbox.clone(), notifications.clone()));
+        let monitor = Monitor {
+            writer: writer.clone(),
+            readers: readers.clone(),
+            outbox: outbox.clone(),
+            health: self.channels.health.clone(),
+            notifications: notifications.clone(),
+        };
+        tasks.spawn(monitor.run());
         // A round keeps its connection for a long time, so the controller has its own.
         tasks.spawn(controller::run(writer.clone(), pools.quick_pool(1)?, notifications.store.clone()));
         let admits_certificates = config.broker.certificates && config.broker.listen.is_some();
         if admits_certificates || config.datagram.is_some() {
             let is_on_postgres = config.store.is_some();
-            let external_writes = notifications.external.clone();
             tasks.spawn(self.credentials.clone().keep_current(
                 readers.clone(),
-                external_writes,
+                notifications.credentials.clone(),
                 is_on_postgres,
             ));
         }
@@ -287,6 +303,7 @@ impl Parts {
             status_feed,
             datagram_counts,
             sql_port: None,
+            registrar: self.registrar.clone(),
         })
     }
 }

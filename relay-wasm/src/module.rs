@@ -8,6 +8,9 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::thread::LocalKey;
 
+use weir_cdm::alarm::AlarmMessage;
+use weir_cdm::control::encode;
+
 use crate::{Decoder, Event, Message, Relay};
 
 /// The types and the export macro that are generated from `wit/relay.wit`.
@@ -53,9 +56,13 @@ fn borrow_message(message: &bindings::Message) -> Message<'_> {
     Message { topic, payload, arrival: *arrival, retain: *retain }
 }
 
-/// Converts an event to the world's form, in which a rejection is two events: its sample, then its cause.
-fn to_host_events(event: Event) -> Vec<bindings::Event> {
-    let host_event = |kind: &str, topic, body| bindings::Event { kind: kind.into(), topic, body };
+fn host_event(kind: &str, topic: String, body: Vec<u8>) -> bindings::Event {
+    bindings::Event { kind: kind.into(), topic, body }
+}
+
+/// Converts an event to the world's form, in which a rejection is two events: its sample, then its cause. An alarm gets
+/// its details if it is one of `alarms`, rather than a decoder's own.
+fn to_host_events(event: Event, alarms: &[AlarmMessage]) -> Vec<bindings::Event> {
     match event {
         Event::Rejected { topic, cause, sample } => {
             vec![
@@ -65,7 +72,10 @@ fn to_host_events(event: Event) -> Vec<bindings::Event> {
         }
         Event::Warning { topic, advice } => vec![host_event("warning", topic, advice.into_bytes())],
         Event::Publish { topic, payload } => vec![host_event("publish", topic, payload)],
-        Event::Alarm(alarm) => vec![host_event("alarm", String::new(), weir_cdm::control::encode(&alarm))],
+        Event::Alarm(alarm) => {
+            let detailed = alarms.iter().find(|message| message.alarm == *alarm);
+            vec![host_event("alarm", String::new(), detailed.map_or_else(|| encode(&alarm), encode))]
+        }
     }
 }
 
@@ -79,10 +89,14 @@ impl<H: Home> bindings::Guest for Exports<H> {
     fn push(messages: Vec<bindings::Message>) -> bindings::Progress {
         with_relay::<H, _>(|relay| {
             let progress = relay.push(messages.iter().map(borrow_message));
-            let mut events: Vec<_> = progress.events.into_iter().flat_map(to_host_events).collect();
+            let events = progress.events.into_iter();
+            let mut events: Vec<_> =
+                events.flat_map(|event| to_host_events(event, relay.alarm_messages())).collect();
+            if let Some(scheduled) = relay.poll_scheduled_alarms() {
+                events.push(host_event("scheduled", String::new(), encode(&scheduled)));
+            }
             if !relay.causes().is_empty() {
-                let body = weir_cdm::control::encode(relay.causes());
-                events.push(bindings::Event { kind: "causes".into(), topic: String::new(), body });
+                events.push(host_event("causes", String::new(), encode(relay.causes())));
             }
             bindings::Progress { taken: progress.taken, earliest: progress.earliest, events }
         })

@@ -7,6 +7,7 @@ mod folder_events;
 pub mod http;
 pub mod metrics;
 pub mod origin;
+mod recent_log;
 
 use std::cell::Cell;
 use std::process::ExitCode;
@@ -16,10 +17,12 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::fmt::writer::MakeWriterExt;
 
 pub use datagram_urls::{DatagramUrl, DatagramUrls};
 pub use files::{load_config, lock_data_dir};
 pub use folder_events::FolderEvents;
+pub use recent_log::recent_warnings;
 
 /// Locks a mutex. Under [`main`] a panic ends the process, so the lock is never poisoned.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -61,7 +64,7 @@ pub fn main(level: &str, program: impl FnOnce() -> anyhow::Result<()>) -> ExitCo
         .with_env_filter(EnvFilter::new(wanted))
         .with_ansi(false)
         .with_target(false)
-        .with_writer(std::io::stderr)
+        .with_writer(std::io::stderr.and((|| recent_log::RecentLog).with_max_level(tracing::Level::WARN)))
         .init();
     match program() {
         Ok(()) => ExitCode::SUCCESS,

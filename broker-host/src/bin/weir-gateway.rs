@@ -1,16 +1,22 @@
-//! The `weir-gateway` program. It runs the gateway, or else checks its config file, gives its data
+//! The `weir-gateway` program. It runs the gateway, or else enrols it, checks its config file, gives its data
 //! folder to a new id, or compiles a module on behalf of a running gateway.
 
 use std::io::Read;
 use std::process::ExitCode;
 
 use clap::Parser;
-use weir_gateway::Options;
 use weir_gateway::config::Config;
 use weir_gateway::host::Host;
+use weir_gateway::{Action, Options};
 
 fn main() -> ExitCode {
     let options = Options::parse();
+    if let Some(Action::Enroll(options)) = &options.action {
+        return weir_service::main("warn", || {
+            println!("{}", weir_service::block_on(weir_gateway::enroll::run(options))?);
+            Ok(())
+        });
+    }
     weir_service::main("info", || match options.config {
         Some(path) if options.check => {
             let summary = weir_gateway::service::check(&Config::load(&path)?)?;

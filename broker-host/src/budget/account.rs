@@ -94,6 +94,14 @@ impl Account {
         self.end = window.end;
     }
 
+    /// Counts what another box has spent under this id, if that was in the current window.
+    pub fn take_over(&mut self, spending: Spending) {
+        if spending.window == self.start {
+            self.spent = self.spent.max(spending.spent);
+            self.since = self.start;
+        }
+    }
+
     pub fn with_spent(self, spent: u64) -> Self {
         Self { spent, ..self }
     }

@@ -129,6 +129,15 @@ impl BudgetAllocator {
         }
     }
 
+    /// Counts what another box has spent of the config file's budget and of central's. A second call changes nothing.
+    pub(crate) fn take_over(&mut self, spending: [Option<Spending>; 2]) {
+        for (account, spending) in self.accounts.iter_mut().zip(spending) {
+            if let Some((account, spending)) = account.as_mut().zip(spending) {
+                account.take_over(spending);
+            }
+        }
+    }
+
     /// Returns whether there is any budget.
     pub(crate) fn is_limited(&self) -> bool {
         self.accounts.iter().any(Option::is_some)

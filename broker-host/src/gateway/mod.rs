@@ -4,23 +4,25 @@
 //! A [`Gateway`] does nothing by itself. Its driver steps the workers and calls the methods here, in
 //! real time or in virtual time. Any of them may block on the disk.
 //!
-//! Central is the server, and its *orders* change a stream's settings or its WebAssembly module. *Metering*
-//! counts the link's bytes against a budget, and *shedding* holds streams back under overload.
+//! Central is the server, and its *orders* change a stream's settings or its WebAssembly module.
+
+mod limits;
+mod setup;
 
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::Result;
-use weir_cdm::billing::{Link, Transport};
 use weir_cdm::control::Steer;
 use weir_cdm::control::link::Condition;
+use weir_cdm::control::site::{Refusal, SetupReport};
 use weir_cdm::policy::Steering;
-use weir_cdm::time::{self, MILLISECOND, Time, TimeExt};
+use weir_cdm::time::{self, MILLISECOND, Time};
 use weir_mqtt::Publication;
 
 use crate::clock::Clock;
+use crate::commands::Commands;
 use crate::disk::Disk;
 use crate::drill_down::DrillDowns;
 use crate::intake::Intake;
@@ -28,12 +30,13 @@ use crate::journal::Journal;
 use crate::link_status::PublishedLink;
 use crate::listening::Listening;
 use crate::lock;
+use crate::machine::Machine;
 use crate::metering::MeteredBudget;
 use crate::modules::{Compiler, Deployer, Modules, TrialStream};
 use crate::policies::{PolicyStore, RemoteOutcome};
 use crate::policy_text::PolicyText;
-use crate::settings::{ConfiguredTimers, LinkTimers, Settings};
-use crate::shedding::{LoadLimits, LoadMonitor, StreamLoad, Usage};
+use crate::settings::Settings;
+use crate::shedding::LoadMonitor;
 use crate::spool::{Run, Spool};
 use crate::stream::{Command, Stream, Worker};
 use crate::wakeup::Wakeups;
@@ -58,6 +61,7 @@ pub struct Gateway {
     /// A random number that tells this start of the gateway from every other.
     pub(crate) boot: u32,
     pub spool: Arc<Spool>,
+    pub commands: Commands,
     pub(crate) modules: Arc<Modules>,
     pub(crate) deployer: Deployer,
     pub(crate) budget: Arc<MeteredBudget>,
@@ -72,19 +76,13 @@ pub struct Gateway {
     are_journals_volatile: bool,
     random: Mutex<fastrand::Rng>,
     streams: Mutex<Vec<Arc<Stream>>>,
-    uplink_settings: Mutex<UplinkSettings>,
+    settings: Mutex<Settings>,
+    /// The version of central's setup that is in force, and the streams of it that are refused.
+    applied_setup: Mutex<SetupReport>,
+    has_new_setup: AtomicBool,
+    machine: OnceLock<Box<dyn Machine>>,
     has_local_queue: AtomicBool,
     is_closing: AtomicBool,
-}
-
-/// The part of the [`Settings`] that the uplink reads as it goes.
-#[derive(Clone, Copy, Default)]
-struct UplinkSettings {
-    timers: ConfiguredTimers,
-    max_frame: usize,
-    transport: Transport,
-    send_every: Option<Duration>,
-    frame_version: u32,
 }
 
 /// Starting, reconfiguring and stopping.
@@ -105,6 +103,7 @@ impl Gateway {
             deployer: Deployer::new(modules.clone()),
             budget: Arc::new(budget),
             drill_downs: DrillDowns::new(spool.clone(), modules.clone(), wakeups.clone()),
+            commands: Commands::open(spool.clone(), wakeups.clone())?,
             link: PublishedLink::default(),
             listening: Listening::new(spool.clone(), wakeups.clone()),
             load: LoadMonitor::default(),
@@ -117,14 +116,18 @@ impl Gateway {
             are_journals_volatile: parts.volatile,
             random: Mutex::new(parts.random),
             streams: Mutex::default(),
-            uplink_settings: Mutex::default(),
+            settings: Mutex::default(),
+            applied_setup: Mutex::default(),
+            has_new_setup: AtomicBool::new(false),
+            machine: OnceLock::new(),
             has_local_queue: AtomicBool::new(false),
             is_closing: AtomicBool::new(false),
         };
         let mut workers = Vec::new();
         // A stream that has left the config file may still have messages to merge and frames to send.
+        let (current, _) = setup::all_streams(settings, &gateway.policies.setup());
         for name in gateway.spool.streams()? {
-            if settings.streams.iter().all(|stream| stream.policy.name != name)
+            if current.iter().all(|stream| stream.policy.name != name)
                 && let Some(policy) = gateway.policies.last_running_policy(&name)?
             {
                 workers.push(gateway.begin_stream(policy, u64::MAX, now)?);
@@ -142,13 +145,8 @@ impl Gateway {
         self.modules.set_limits(settings.module_limits);
         self.deployer.trust(settings.trusted_keys.clone());
         self.intake.set_max_payload(settings.max_payload);
-        *lock(&self.uplink_settings) = UplinkSettings {
-            timers: settings.link_timers,
-            max_frame: settings.max_frame,
-            transport: settings.transport,
-            send_every: settings.send_every,
-            frame_version: settings.frame_version,
-        };
+        self.intake.set_survey_filters(&settings.remote.streams);
+        *lock(&self.settings) = settings.clone();
         self.load.set_limits(settings.load_limits);
         self.budget.set_own(settings.budget, clock.now());
         let workers = self.configure_streams(settings, clock);
@@ -159,9 +157,12 @@ impl Gateway {
     }
 
     fn configure_streams(&self, settings: &Settings, clock: impl Clock) -> Result<Vec<Worker>> {
-        let journal_capacity = settings.journal_size / settings.streams.len().max(1) as u64;
+        self.has_new_setup.store(false, SeqCst);
+        let setup = self.policies.setup();
+        let (streams, mut setup_report) = setup::all_streams(settings, &setup);
+        let journal_capacity = settings.journal_size / streams.len().max(1) as u64;
         let mut workers = Vec::new();
-        for configured in &settings.streams {
+        for configured in &streams {
             let name = &configured.policy.name;
             let stream = match self.stream(name) {
                 Some(stream) if stream.is_live() => stream,
@@ -170,7 +171,15 @@ impl Gateway {
                         Some(last) => last,
                         None => self.policies.effective(configured, ended.as_deref())?,
                     };
-                    let worker = self.begin_stream(policy, journal_capacity, clock.now())?;
+                    let worker = match self.begin_stream(policy, journal_capacity, clock.now()) {
+                        // The streams that have begun already need their workers.
+                        Err(error) if setup_report.streams.contains(name) => {
+                            let cause = format!("it cannot be started: {error:#}");
+                            setup_report.refusals.push(Refusal { stream: name.clone(), alarm: None, cause });
+                            continue;
+                        }
+                        begun => begun?,
+                    };
                     let stream = worker.stream().clone();
                     workers.push(worker);
                     stream
@@ -179,7 +188,8 @@ impl Gateway {
             stream.journal.set_capacity(journal_capacity);
             // The open slice may be too large for the new capacity.
             stream.wake_worker();
-            if self.policies.set_configured(configured) {
+            let has_new_alarms = self.policies.set_alarms(name, &setup);
+            if self.policies.set_configured(configured) || has_new_alarms {
                 let policy = self.policies.effective(configured, Some(&stream))?;
                 if policy.own_text() != configured.text {
                     tracing::warn!(
@@ -190,12 +200,13 @@ impl Gateway {
             }
         }
         self.intake.end_runs(|stream| {
-            let is_removed = settings.streams.iter().all(|configured| configured.policy.name != stream.name);
+            let is_removed = streams.iter().all(|configured| configured.policy.name != stream.name);
             if is_removed {
                 self.policies.remove_configured(&stream.name);
             }
             is_removed
         });
+        *lock(&self.applied_setup) = setup_report;
         Ok(workers)
     }
 
@@ -215,6 +226,7 @@ impl Gateway {
         let volatile = self.are_journals_volatile;
         let live = Run { run, began, volatile, position: 0, closed: false, watermark: began };
         let stream = Stream::new(journal, policy.clone(), self.wakeups.clone(), now);
+        stream.notices.load(&self.spool, name)?;
         let worker = Worker::new(
             stream.clone(),
             self.spool.clone(),
@@ -230,6 +242,19 @@ impl Gateway {
         streams.retain(|other| other.name != *name);
         streams.push(stream);
         Ok(worker)
+    }
+
+    /// Lets the gateway tell central of the machine's health and of its log. A second call changes nothing.
+    pub fn set_machine(&self, machine: Box<dyn Machine>) {
+        self.machine.get_or_init(|| machine);
+    }
+
+    pub(crate) fn machine(&self) -> Option<&dyn Machine> {
+        self.machine.get().map(Box::as_ref)
+    }
+
+    pub(crate) fn random_number(&self) -> u64 {
+        lock(&self.random).u64(..)
     }
 
     /// Ends every run. The workers then make their last frames and finish.
@@ -419,134 +444,6 @@ impl Gateway {
             journal: stream.journal.clone(),
         })
         .collect()
-    }
-}
-
-/// The limits on the uplink's bytes, and on the machine's time and memory.
-impl Gateway {
-    /// Charges the budgets with `link_bytes`, which is what the uplink has used since the process
-    /// started. Under a budget, call it about once a second while anything happens, and with
-    /// `is_final` once the uplink has closed for good.
-    pub fn meter(&self, now: Time, link_bytes: u64, is_final: bool) -> Result<()> {
-        let running: Vec<_> = self.streams().iter().map(|stream| stream.policy()).collect();
-        let policies: Vec<_> = running.iter().map(|running| &running.policy).collect();
-        let connect_every = self.link_timers().connect_every;
-        self.budget.meter(now, link_bytes, is_final, &policies, self.billed_link(), connect_every)
-    }
-
-    /// Returns the settings in force that the link's bill depends on.
-    fn billed_link(&self) -> Link {
-        let mut link = Link::new(self.transport());
-        link.keep_alive = self.link_timers().keep_alive;
-        link.send_every = self.send_every();
-        link.frame_version = self.frame_version().min(self.link.central_frame_version().unwrap_or(u32::MAX));
-        link
-    }
-
-    /// Returns the size in bytes above which a frame is sent in pieces.
-    pub(crate) fn max_frame(&self) -> usize {
-        lock(&self.uplink_settings).max_frame
-    }
-
-    /// Returns how often frames are sent, if they wait for each other.
-    pub(crate) fn send_every(&self) -> Option<Duration> {
-        lock(&self.uplink_settings).send_every
-    }
-
-    /// Returns the highest frame version that the config file allows.
-    pub(crate) fn frame_version(&self) -> u32 {
-        lock(&self.uplink_settings).frame_version
-    }
-
-    /// Returns the transport in the config file.
-    pub(crate) fn configured_transport(&self) -> Transport {
-        lock(&self.uplink_settings).transport
-    }
-
-    /// Returns the transport in use, which is MQTT while datagrams do not get through.
-    pub(crate) fn transport(&self) -> Transport {
-        self.link.transport().unwrap_or_else(|| self.configured_transport())
-    }
-
-    /// Returns the keep-alive in the config file, if it sets one.
-    pub(crate) fn configured_keep_alive(&self) -> Option<Duration> {
-        lock(&self.uplink_settings).timers.keep_alive
-    }
-
-    /// Returns the timers in the config file, with the defaults of the transport in use.
-    pub(crate) fn configured_link_timers(&self) -> LinkTimers {
-        let transport = self.transport();
-        lock(&self.uplink_settings).timers.over(transport)
-    }
-
-    /// Returns a keep-alive, lengthened as far as the budgets need.
-    pub(crate) fn affordable_keep_alive(&self, keep_alive: Duration) -> Duration {
-        self.budget
-            .affordable_timers(self.transport(), LinkTimers { keep_alive, ..self.configured_link_timers() })
-            .keep_alive
-    }
-
-    /// Returns the configured timers, lengthened as far as the budgets need.
-    pub(crate) fn affordable_link_timers(&self) -> LinkTimers {
-        self.budget.affordable_timers(self.transport(), self.configured_link_timers())
-    }
-
-    /// Returns the timers to use: the affordable ones, with a keep-alive no longer than the link bears.
-    /// It is never shorter than one that the config file sets for that reason.
-    pub(crate) fn link_timers(&self) -> LinkTimers {
-        let mut timers = self.affordable_link_timers();
-        if let Some(ceiling) = self.link.keep_alive_ceiling().filter(|_| self.transport() == Transport::Mqtt)
-        {
-            timers.keep_alive =
-                timers.keep_alive.min(ceiling.max(self.configured_keep_alive().unwrap_or_default()));
-        }
-        timers
-    }
-
-    /// Returns how long the oldest record that a stream's worker has not read may have waited.
-    pub(crate) fn lag(&self, stream: &Stream, now: Time) -> Duration {
-        let written = stream.journal.next_position();
-        let status = stream.status();
-        if status.read_to >= written {
-            return Duration::ZERO;
-        }
-        // The worker may have slept for long before there was anything to read, and a step that fails
-        // leaves `read_until` as it was before that sleep.
-        now.since(status.read_until.max(self.intake.received(&stream.name).unread_since))
-    }
-
-    /// Returns whether the shedder has found a stream to be too far behind its journal.
-    pub(crate) fn is_lagging(&self, stream: &str) -> bool {
-        self.load.decision(stream).is_lagging
-    }
-
-    /// Gives the shedder one measurement, and throttles each stream as it decides. Call it a few times
-    /// a second while there is load.
-    pub fn shed(&self, now: Time, limits: LoadLimits, usage: Usage) {
-        let streams = self.streams();
-        let mut loads = Vec::new();
-        for stream in &streams {
-            let priority = stream.policy().policy.priority;
-            let load = StreamLoad { priority, lag: self.lag(stream, now), fill: stream.journal.fill() };
-            loads.push((stream.name.as_str(), load));
-        }
-        for (name, decision) in self.load.handle_load(limits, usage, &loads) {
-            if let Some(stream) = self.stream(name) {
-                stream.send(Command::SetThrottle(decision));
-            }
-            // Central is told which streams lag.
-            self.wakeups.uplink.notify();
-        }
-    }
-
-    /// Returns whether the shedder has anything to watch: a worker with records to read, or a stream
-    /// that is throttled or lagging. While it has not, only `Wakeups::shedder` calls for a measurement.
-    pub(crate) fn has_load(&self) -> bool {
-        let has_work = |stream: &Arc<Stream>| {
-            let written = stream.journal.next_position();
-            stream.read_status(|status| !status.is_caught_up || status.read_to < written)
-        };
-        !self.load.is_at_rest() || self.streams().iter().any(has_work)
     }
 }
 

@@ -3,6 +3,7 @@
 //! and its time is virtual.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use weir_cdm::control::{self, Status};
 use weir_cdm::time::{DAY, HOUR, MINUTE, SECOND};

@@ -49,10 +49,36 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// The handles of a gateway's threads. Its methods block.
 pub(super) struct Background {
     gateway: Arc<Gateway>,
-    workers: Mutex<Vec<(Arc<Stream>, JoinHandle<()>)>>,
+    workers: Arc<WorkerThreads>,
     loops: Mutex<Vec<RunningLoop>>,
     is_stopping: Arc<AtomicBool>,
     module_file: Arc<Mutex<Option<PathBuf>>>,
+}
+
+/// The threads of the streams' workers, which both a reload and central's setup start.
+struct WorkerThreads {
+    /// Held while the streams change.
+    threads: Mutex<Vec<(Arc<Stream>, JoinHandle<()>)>>,
+    is_stopping: Arc<AtomicBool>,
+}
+
+impl WorkerThreads {
+    /// Waits until the workers of streams that take no more messages have made their last frames. Then it runs
+    /// `change`, and starts a thread for each worker that this returns.
+    fn change_streams(&self, change: impl FnOnce() -> Result<Vec<Worker>>) -> Result<()> {
+        let mut threads = lock(&self.threads);
+        for (_, thread) in threads.extract_if(.., |(stream, _)| !stream.is_live()) {
+            let _ = thread.join();
+        }
+        for worker in change()? {
+            let stream = worker.stream().clone();
+            let is_stopping = self.is_stopping.clone();
+            let thread =
+                thread::Builder::new().name("stream".into()).spawn(move || drive(worker, &is_stopping))?;
+            threads.push((stream, thread));
+        }
+        Ok(())
+    }
 }
 
 /// Picks the wake-up that a loop waits on.
@@ -70,11 +96,12 @@ impl Background {
         config: &Config,
         meter: Arc<Meter>,
     ) -> Result<Self> {
+        let is_stopping = Arc::<AtomicBool>::default();
         let background = Self {
             gateway: gateway.clone(),
-            workers: Mutex::default(),
+            workers: Arc::new(WorkerThreads { threads: Mutex::default(), is_stopping: is_stopping.clone() }),
             loops: Mutex::default(),
-            is_stopping: Arc::default(),
+            is_stopping,
             module_file: Arc::default(),
         };
         let mut watch = ModuleWatch::new();
@@ -83,7 +110,7 @@ impl Background {
             watch.install_at_start(gateway, &path).unwrap_or_else(|error| pause_after(&error));
         }
         gateway.meter(now(), meter.total(), false).unwrap_or_else(|error| tracing::error!("{error:#}"));
-        background.reconfigure(workers, config)?;
+        background.reconfigure(config, || Ok(workers))?;
 
         background.spawn_loop("cuts", |wakeups| &wakeups.cuts, MIN_MARK_INTERVAL, mark_cuts)?;
         background.spawn_loop(
@@ -101,7 +128,9 @@ impl Background {
         let shed_load = move |gateway: &Gateway| shed_load(gateway, &mut probe);
         background.spawn_loop("shedder", |wakeups| &wakeups.shedder, SHED_INTERVAL, shed_load)?;
         let module_file = background.module_file.clone();
+        let workers = background.workers.clone();
         let run_jobs = move |gateway: &Gateway| {
+            apply_setup(gateway, &workers);
             let path = lock(&module_file).clone();
             run_jobs(gateway, &mut watch, path)
         };
@@ -109,31 +138,30 @@ impl Background {
         Ok(background)
     }
 
-    /// Starts a thread for each of the new `workers`, and watches the module file that `config` names.
-    pub fn reconfigure(&self, workers: Vec<Worker>, config: &Config) -> Result<()> {
+    /// Starts a thread for each worker that `configure` returns, and watches the module file that `config` names.
+    pub fn reconfigure(
+        &self,
+        config: &Config,
+        configure: impl FnOnce() -> Result<Vec<Worker>>,
+    ) -> Result<()> {
+        self.workers.change_streams(configure)?;
         *lock(&self.module_file) = module_file(config);
         self.gateway.wakeups.jobs.notify();
-        for worker in workers {
-            let stream = worker.stream().clone();
-            let is_stopping = self.is_stopping.clone();
-            let thread =
-                thread::Builder::new().name("stream".into()).spawn(move || drive(worker, &is_stopping))?;
-            lock(&self.workers).push((stream, thread));
-        }
         Ok(())
     }
 
-    /// Waits until the workers of streams that take no more messages have made their last frames.
-    pub fn join_ended_workers(&self) {
-        for (_, thread) in lock(&self.workers).extract_if(.., |(stream, _)| !stream.is_live()) {
-            let _ = thread.join();
-        }
+    /// Closes the gateway, at a moment when no stream is being added.
+    pub fn close(&self) {
+        self.is_stopping.store(true, SeqCst);
+        let _threads = lock(&self.workers.threads);
+        self.gateway.close();
     }
 
     /// Waits for the workers' last frames, and ends every thread. The gateway has to be closed first.
     pub fn finish(&self) {
-        self.is_stopping.store(true, SeqCst);
-        self.join_ended_workers();
+        for (_, thread) in lock(&self.workers.threads).drain(..) {
+            let _ = thread.join();
+        }
         for RunningLoop { thread, wakeup } in lock(&self.loops).drain(..) {
             wakeup(&self.gateway.wakeups).notify();
             thread.thread().unpark();
@@ -170,7 +198,7 @@ fn module_file(config: &Config) -> Option<PathBuf> {
     config.module.file.as_ref().map(|file| config.folder.join(file))
 }
 
-/// Writes the cut marks that are due. Like the three functions after it, this is one round of a loop,
+/// Writes the cut marks that are due. Like `meter_budgets`, `shed_load` and `run_jobs`, this is one round of a loop,
 /// and returns the time until the next, or `None` to wait for a wake-up.
 fn mark_cuts(gateway: &Gateway) -> Option<Duration> {
     gateway.intake().tick(now);
@@ -201,6 +229,16 @@ fn shed_load(gateway: &Gateway, probe: &mut LoadProbe) -> Option<Duration> {
     let cgroup = probe.cgroup_limits();
     gateway.shed(now(), gateway.load.limits().within(cgroup.cores, cgroup.memory_bytes), probe.usage());
     gateway.has_load().then_some(SHED_INTERVAL)
+}
+
+fn apply_setup(gateway: &Gateway, workers: &WorkerThreads) {
+    // The gateway may have been closed by the time that the streams can change.
+    let apply = || if gateway.has_new_setup() { gateway.apply_setup(now) } else { Ok(Vec::new()) };
+    if gateway.has_new_setup()
+        && let Err(error) = workers.change_streams(apply)
+    {
+        tracing::error!("cannot carry out central's setup: {error:#}");
+    }
 }
 
 fn run_jobs(gateway: &Gateway, watch: &mut ModuleWatch, module_file: Option<PathBuf>) -> Option<Duration> {

@@ -66,9 +66,24 @@ pub(super) fn cpu_seconds() -> Option<f64> {
 }
 
 pub(super) fn resident_bytes() -> Option<u64> {
-    let status = read(Path::new("/proc/self/status"))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
-    Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
+    memory_figure("/proc/self/status", "VmRSS:")
+}
+
+/// Returns the memory that the machine's programs could still take.
+pub(super) fn available_bytes() -> Option<u64> {
+    memory_figure("/proc/meminfo", "MemAvailable:")
+}
+
+fn memory_figure(file: &str, label: &str) -> Option<u64> {
+    let text = read(Path::new(file))?;
+    let kibibytes = text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?;
+    Some(kibibytes.parse::<u64>().ok()? << 10)
+}
+
+/// Returns the machine's load average of five minutes, divided by its cores.
+pub(super) fn load_per_core() -> Option<f64> {
+    let load: f64 = read(Path::new("/proc/loadavg"))?.split_whitespace().nth(1)?.parse().ok()?;
+    Some(load / std::thread::available_parallelism().ok()?.get() as f64)
 }
 
 /// Finds the limits in the files of either version of cgroups. `read` returns a file's content.

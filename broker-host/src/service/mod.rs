@@ -7,6 +7,7 @@
 mod background;
 mod load;
 mod local;
+mod machine;
 mod metrics;
 mod module_watch;
 mod process;
@@ -16,6 +17,7 @@ use std::fs::File;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Result, anyhow, ensure};
 use ring::rand::SecureRandom;
@@ -30,11 +32,15 @@ use crate::disk::{Disk, Folder, Memory};
 use crate::gateway::{Gateway, Parts};
 use crate::host::BUILT_IN;
 use crate::modules::{Compiler, keep_for_later_versions};
-use crate::spool::Spool;
+use crate::spool::{self, Spool};
 use background::Background;
 use local::{Local, LocalPlan};
+use machine::LinuxMachine;
 use metrics::HttpServer;
 use uplink::{Connector, UplinkTask};
+
+/// The folder of the journals, within the data folder.
+pub(crate) const JOURNAL_FOLDER: &str = "journal";
 
 /// A running gateway.
 pub struct Service {
@@ -70,6 +76,10 @@ impl Service {
             move || {
                 let (gateway, workers) =
                     Gateway::open(open_parts(&config, compiler)?, &config.settings, now())?;
+                gateway.set_machine(Box::new(LinuxMachine {
+                    data_folder: data_folder(&config),
+                    started: Instant::now(),
+                }));
                 let background = Background::start(&gateway, workers, &config, meter)?;
                 anyhow::Ok((gateway, Arc::new(background)))
             }
@@ -110,11 +120,9 @@ impl Service {
             let config = config.clone();
             let link_bytes = self.meter.total();
             move || {
-                background.join_ended_workers();
                 // A new budget does not pay for the bytes from before it.
                 gateway.budget.charge(link_bytes);
-                let workers = gateway.configure(&config.settings, now)?;
-                background.reconfigure(workers, &config)
+                background.reconfigure(&config, || gateway.configure(&config.settings, now))
             }
         })
         .await?;
@@ -138,7 +146,7 @@ impl Service {
         self.local.stop().await;
         let gateway = self.gateway.clone();
         blocking(move || {
-            gateway.close();
+            self.background.close();
             gateway.sync();
             self.background.finish();
         })
@@ -207,7 +215,7 @@ fn is_volatile(config: &Config) -> bool {
 }
 
 fn open_spool(config: &Config) -> Result<Spool> {
-    Spool::open(&data_folder(config).join("spool.db"), config.settings.spool_size)
+    Spool::open(&data_folder(config).join(spool::FILE_NAME), config.settings.spool_size)
 }
 
 /// Opens or creates everything in the data folder.
@@ -224,7 +232,7 @@ fn open_parts(config: &Config, compiler: impl FnOnce(&Path) -> Result<Arc<Compil
         }
         Arc::new(Memory::default())
     } else {
-        Arc::new(Folder::create(folder.join("journal"))?)
+        Arc::new(Folder::create(folder.join(JOURNAL_FOLDER))?)
     };
     let module_files = Arc::new(Folder::create(folder.join("modules"))?);
     keep_for_later_versions(&*module_files, BUILT_IN);

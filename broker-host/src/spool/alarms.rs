@@ -5,7 +5,7 @@
 
 use anyhow::Result;
 use rusqlite::{Connection, params};
-use weir_cdm::alarm::Alarm;
+use weir_cdm::alarm::{Alarm, AlarmMessage};
 use weir_cdm::control;
 
 use super::Spool;
@@ -19,25 +19,26 @@ pub(crate) struct PendingAlarm {
     /// The number by which central acknowledges it. Later alarms have higher numbers.
     pub id: u64,
     pub stream: String,
-    pub alarm: Alarm,
+    pub message: AlarmMessage,
 }
 
 impl PendingAlarm {
     /// Returns the form in which an alarm is sent to central.
-    pub fn into_wire(self) -> (u64, String, Alarm) {
-        (self.id, self.stream, self.alarm)
+    pub fn into_wire(self) -> (u64, String, AlarmMessage) {
+        (self.id, self.stream, self.message)
     }
 }
 
 impl Spool {
     /// Queues alarms. One that is in the queue already, because its slice is being replayed, is not added twice.
-    pub(crate) fn add_alarms(&self, stream: &str, alarms: &[Alarm]) -> Result<()> {
+    pub(crate) fn add_alarms(&self, stream: &str, alarms: &[AlarmMessage]) -> Result<()> {
         self.write(|database| {
             let mut add = database.prepare_cached("INSERT OR IGNORE INTO alarm VALUES (NULL, ?, ?)")?;
-            for alarm in alarms {
-                let removed = remove_superseded(database, stream, alarm)?;
-                let alarm = Alarm { suppressed: alarm.suppressed.saturating_add(removed), ..alarm.clone() };
-                add.execute(params![stream, control::encode(&alarm)])?;
+            for message in alarms {
+                let mut message = message.clone();
+                let removed = remove_superseded(database, stream, &message.alarm)?;
+                message.alarm.suppressed = message.alarm.suppressed.saturating_add(removed);
+                add.execute(params![stream, control::encode(&message)])?;
             }
             Ok(())
         })
@@ -54,7 +55,7 @@ impl Spool {
             alarms.push(PendingAlarm {
                 id: row.get(0)?,
                 stream: row.get(1)?,
-                alarm: control::decode(&body)?,
+                message: control::decode(&body)?,
             });
         }
         Ok(alarms)
@@ -124,9 +125,10 @@ mod tests {
             value: Decimal::ONE,
             suppressed: 0,
         };
-        spool.add_alarms("s", &[alarm("calm", 0)]).unwrap();
-        (0..3_000).for_each(|time| spool.add_alarms("s", &[alarm("flapping", time)]).unwrap());
-        let kept: Vec<_> = spool.alarms(9_999).unwrap().into_iter().map(|pending| pending.alarm).collect();
+        spool.add_alarms("s", &[alarm("calm", 0).into()]).unwrap();
+        (0..3_000).for_each(|time| spool.add_alarms("s", &[alarm("flapping", time).into()]).unwrap());
+        let kept: Vec<_> =
+            spool.alarms(9_999).unwrap().into_iter().map(|pending| pending.message.alarm).collect();
         assert!(
             kept.len() <= MAX_PENDING_ALARMS
                 && kept[0].measure == "calm"

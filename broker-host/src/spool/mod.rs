@@ -41,6 +41,8 @@ pub(crate) use slices::SliceRecord;
 
 use crate::lock;
 
+/// The spool's name in the data folder.
+pub(crate) const FILE_NAME: &str = "spool.db";
 /// Each entry takes the schema from the version before it to the next.
 const MIGRATIONS: [&str; 2] = [include_str!("schema.sql"), include_str!("schema2.sql")];
 const MAX_QUARANTINED_MESSAGES: u32 = 100;

@@ -44,7 +44,7 @@ pub struct Stream {
     commands: CommandQueue,
     /// Only the worker writes this.
     status: Mutex<StreamStatus>,
-    notices: NoticeQueue,
+    pub(crate) notices: NoticeQueue,
     warnings: FirstWarnings,
     /// What the module wants published to devices.
     device_messages: Mutex<Vec<Publication>>,
@@ -121,19 +121,6 @@ impl Stream {
             self.wakeups.uplink.notify();
         }
         is_new
-    }
-
-    pub(crate) fn has_notices(&self) -> bool {
-        !self.notices.is_empty()
-    }
-
-    /// Returns the notices that central has not been told, and leaves them in place.
-    pub(crate) fn notices(&self) -> Vec<Notice> {
-        self.notices.to_vec()
-    }
-
-    pub(crate) fn take_notices(&self) -> Vec<Notice> {
-        self.notices.take()
     }
 
     /// Returns the first few different warnings that the stream's modules have given.

@@ -3,7 +3,8 @@
 //! The *spool* is the gateway's database, where alarms wait for central, the server.
 
 use anyhow::Result;
-use weir_cdm::control::{self, Status};
+use weir_cdm::control;
+use weir_cdm::control::site::SiteMessage;
 
 use super::Elapsed;
 use super::backoff::retry_timeout;
@@ -32,7 +33,7 @@ impl AlarmSender {
     ///
     /// Each message starts with the oldest unacknowledged alarm, so that a clearing never overtakes its
     /// raising. It holds as many as fit in `max_bytes`, and at least one.
-    pub fn poll(&mut self, spool: &Spool, now: Elapsed, max_bytes: usize) -> Result<Option<Status>> {
+    pub fn poll(&mut self, spool: &Spool, now: Elapsed, max_bytes: usize) -> Result<Option<SiteMessage>> {
         let spool_changes = spool.changes();
         let has_timed_out = self.in_flight.is_some_and(|sent| now >= sent.retry_at);
         if self.spool_changes == Some(spool_changes) && !has_timed_out {
@@ -40,7 +41,7 @@ impl AlarmSender {
         }
         let mut alarms: Vec<_> =
             spool.alarms(MAX_ALARMS_PER_MESSAGE)?.into_iter().map(PendingAlarm::into_wire).collect();
-        while alarms.len() > 1 && control::encode(&Status::Alarms(alarms.clone())).len() > max_bytes {
+        while alarms.len() > 1 && control::encode(&SiteMessage::Alarms(alarms.clone())).len() > max_bytes {
             alarms.truncate(alarms.len() / 2);
         }
         self.spool_changes = Some(spool_changes);
@@ -55,7 +56,7 @@ impl AlarmSender {
             Some(_) => return Ok(None),
         };
         self.in_flight = Some(SentAlarms { newest_id, timeouts, retry_at: now + retry_timeout(timeouts) });
-        Ok(Some(Status::Alarms(alarms)))
+        Ok(Some(SiteMessage::Alarms(alarms)))
     }
 
     /// Returns whether an alarm has been sent and not acknowledged.

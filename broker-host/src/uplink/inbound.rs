@@ -8,10 +8,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use weir_cdm::control::link::{self, Condition, Feedback, Gap, LinkAnswer};
+use weir_cdm::control::site::SiteOrder;
 use weir_cdm::control::{self, Control, Holds, Report, RunReport};
 
 use super::report::policy_checksum;
 use super::reporter::{COMPARED_WITH_KEY, SentReport};
+use super::requests::Received;
 use super::responder::Request;
 use super::{ExpiringCondition, Uplink};
 use crate::clock::Clock;
@@ -29,6 +31,9 @@ impl Uplink {
         self.last_received = self.now;
         if let Ok(feedback) = control::decode(payload) {
             return self.handle_feedback(feedback);
+        }
+        if let Ok(order) = control::decode(payload) {
+            return self.handle_site_order(order, clock);
         }
         match control::decode(payload)? {
             Control::Ack(ranges) => {
@@ -71,6 +76,18 @@ impl Uplink {
                 let pause = Duration::from_millis(milliseconds.into()).min(MAX_PAUSE).mul_f64(jitter);
                 self.paused_until = self.now + pause;
             }
+        }
+        Ok(())
+    }
+
+    fn handle_site_order(&mut self, order: SiteOrder, clock: impl Clock) -> Result<()> {
+        match order {
+            SiteOrder::Setup(setup) => self.gateway.set_setup(setup)?,
+            SiteOrder::Request(id, request) => {
+                self.requests.handle(Received::Request(id, request), clock.now())
+            }
+            SiteOrder::Release(release) => self.requests.handle(Received::Release(release), clock.now()),
+            _ => {}
         }
         Ok(())
     }
@@ -176,6 +193,12 @@ impl Uplink {
             self.coder.end_all_chains();
         }
         self.gateway.listening.handle_told(&link.unobserved);
+        for listed in report.streams.iter().filter(|listed| !listed.notices.is_empty()) {
+            if let Some(stream) = self.gateway.stream(&listed.name) {
+                stream.notices.remove(&listed.notices);
+                stream.notices.save(&spool, &stream.name);
+            }
+        }
         self.handle_link_answer(link_answer);
         if !self.is_heard {
             let last_id = self.frames.handle_first_answer(&spool)?;
@@ -196,6 +219,7 @@ impl Uplink {
             self.frames.reset_backoffs();
         }
         self.route.takes_pieces = answer.is_some();
+        self.reporter.notices.central_takes_many = answer.is_some();
         let version = answer.and_then(|answer| answer.frame_version).unwrap_or(1);
         if std::mem::replace(&mut self.coder.central_version, version) != version {
             self.frames.handle_other_version();

@@ -101,11 +101,13 @@ impl Uplink {
         self.is_heard
     }
 
-    /// Returns whether central has everything, and no report, alarm or deployment is in progress.
+    /// Returns whether central has everything, and no report, alarm, request or deployment is in progress.
     pub fn is_settled(&self) -> Result<bool> {
         Ok(self.is_heard
             && !self.reporter.is_waiting()
             && !self.alarms.is_waiting()
+            && !self.requests.is_busy()
+            && !self.gateway.has_new_setup()
             && !self.gateway.deployer.is_busy()
             && !self.gateway.spool.has_waiting()?)
     }
@@ -119,8 +121,10 @@ impl Uplink {
     }
 
     /// Returns whether to hang up although frames may wait: the budget is spent, and there is no alarm,
-    /// drill-down or deployment, which a budget never holds back.
+    /// drill-down, deployment or command, which a budget never holds back. A command may come at any time, so a gateway
+    /// that takes commands stays.
     pub(crate) fn should_hang_up(&self) -> bool {
-        self.gateway.budget.room() <= 0 && !self.alarms.is_waiting() && !self.gateway.is_serving()
+        let is_needed = self.alarms.is_waiting() || self.requests.is_busy() || self.gateway.is_serving();
+        self.gateway.budget.room() <= 0 && !is_needed && !self.gateway.takes_commands()
     }
 }

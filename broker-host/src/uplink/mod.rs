@@ -31,12 +31,14 @@ mod frame_sender;
 mod inbound;
 mod keep_alive;
 mod lifecycle;
+mod notice_pacer;
 mod outbound;
 mod piece_size;
 mod redial;
 mod release;
 mod report;
 mod reporter;
+mod requests;
 mod responder;
 mod resumption;
 mod revision_sender;
@@ -50,8 +52,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use weir_cdm::billing::Transport;
+use weir_cdm::control;
 use weir_cdm::control::link::Condition;
-use weir_cdm::control::{self, Status};
 use weir_datagram::Delivery;
 use weir_mqtt::Publication;
 
@@ -67,6 +69,7 @@ use coder::Coder;
 use frame_sender::FrameSender;
 use release::Release;
 use reporter::Reporter;
+use requests::RequestHandler;
 use responder::Responder;
 use resumption::Resumption;
 use revision_sender::RevisionSender;
@@ -100,6 +103,7 @@ pub struct Uplink {
     coder: Coder,
     revisions: RevisionSender,
     responder: Responder,
+    requests: RequestHandler,
     alarms: AlarmSender,
     chunks: ChunkRequester,
     /// The time of the latest call that gave one. Messages from central are taken to arrive then.
@@ -143,6 +147,7 @@ impl Uplink {
             coder: Coder::resume(chains.iter().map(|(stream, bytes)| (stream, bytes.as_slice()))),
             revisions: RevisionSender::default(),
             responder: Responder::default(),
+            requests: RequestHandler::default(),
             alarms: AlarmSender::default(),
             chunks: ChunkRequester::default(),
             now: Elapsed::START,
@@ -160,7 +165,7 @@ impl Uplink {
     }
 
     /// Returns `status` as a message on this gateway's status topic.
-    pub fn status(&self, status: &Status) -> Publication {
+    pub fn status(&self, status: &impl serde::Serialize) -> Publication {
         Publication::new(control::status_topic(&self.gateway.id), control::encode(status))
     }
 
@@ -189,6 +194,7 @@ impl Uplink {
         deadlines.extend(self.revisions.deadlines());
         deadlines.extend(self.responder.deadlines());
         deadlines.extend(self.alarms.deadline());
+        deadlines.extend(self.requests.deadline());
         deadlines.extend(self.chunks.deadline());
         // The latest call has seen the deadlines that are past. If it did not act on one, that waits for
         // something else, such as a connection or an answer, which leads to a call of its own.

@@ -28,6 +28,9 @@ impl Uplink {
         if let Some(alarms) = self.alarms.poll(&self.gateway.spool, now, self.route.max_message_bytes())? {
             messages.push(Outgoing { message: self.status(&alarms), delivery: Delivery::Urgent });
         }
+        for answer in self.requests.poll(&self.gateway, now, self.route.max_message_bytes()) {
+            messages.push(Outgoing::new(self.status(&answer)));
+        }
         // Frames are chosen first, so that the report does not call them a backlog. They are sent after it, as
         // it says how to read their watermarks.
         let frames = if self.is_heard && !is_paused { self.poll_frames(room)? } else { Vec::new() };
@@ -122,6 +125,9 @@ impl Uplink {
             transport: self.gateway.transport(),
             send_every: self.gateway.send_every().map(seconds),
             frame_version: Some(self.gateway.frame_version()).filter(|&version| version < FRAME_VERSION),
+            connect_every: self.gateway.link_timers().connect_every.map(seconds),
+            setup: self.gateway.setup_report(),
+            remote: self.gateway.remote(),
             ..LinkReport::default()
         }
     }

@@ -105,7 +105,7 @@ pub(super) fn add_spending(report: &mut Report, gateway: &Gateway) {
     report.upkeep = budget.upkeep;
 }
 
-/// Completes a stream's outline, and takes the stream's notices. The runs listed are those that are open,
+/// Completes a stream's outline, apart from its notices. The runs listed are those that are open,
 /// that have frames waiting, or that are in `to_compare`.
 pub(super) fn add_stream_details(
     report: &mut StreamReport,
@@ -120,7 +120,6 @@ pub(super) fn add_stream_details(
         journal_runs = stream.journal.runs();
         report.watermark = gateway.watermark(&stream);
         report.message_size = message_size(gateway, &report.name, view.earlier_message_sizes);
-        report.notices = stream.take_notices();
     }
     let committed_runs = gateway.spool.runs(&report.name)?;
     let backlog = gateway.spool.backlog_up_to(&report.name, view.last_released)?;

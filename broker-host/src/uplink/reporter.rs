@@ -11,9 +11,11 @@ use std::time::Duration;
 use anyhow::Result;
 use weir_cdm::control::Report;
 use weir_cdm::control::link::{Condition, Inheritance, LinkReport};
+use weir_cdm::control::site::{Remote, SetupReport};
 
 use super::backoff::{RateLimiter, retry_timeout};
 use super::comparison::RunComparison;
+use super::notice_pacer::NoticePacer;
 use super::report::StreamView;
 use super::{Elapsed, report};
 use crate::gateway::Gateway;
@@ -22,8 +24,8 @@ use crate::gateway::Gateway;
 pub(super) const COMPARED_WITH_KEY: &str = "compared with";
 /// From this many timeouts in a row on, the operator is told.
 const NOTABLE_TIMEOUTS: u32 = 2;
-/// Notices alone cause a report at most this often.
-const MIN_NOTICE_INTERVAL: Duration = Duration::from_secs(3_600);
+/// A connected gateway reports at least this often, so that the health which central shows is not stale.
+const HEALTH_INTERVAL: Duration = Duration::from_secs(12 * 3_600);
 /// The longest that a comparison's next page waits for the frames that the last one has shown to be missing.
 const MAX_PAGE_WAIT: Duration = Duration::from_secs(30);
 /// A report lists one inheritance for each so many bytes that a message may have. One takes about 40, and they only
@@ -64,8 +66,11 @@ pub(super) struct Reporter {
     last_had_backlog: bool,
     /// Keeps a condition, or a local broker, that comes and goes from causing report after report.
     link_reports: RateLimiter,
-    /// Before this time, notices alone cause no report.
-    notices_due: Elapsed,
+    pub notices: NoticePacer,
+    /// `None` until a report has had the machine's health.
+    health_due: Option<Elapsed>,
+    /// What the last report said of central's setup, and of `[remote]`.
+    last_setup: (SetupReport, Remote),
     /// How many messages each stream had received before the last report.
     last_received: BTreeMap<String, u64>,
     /// The spool's inheritances that were in a report which central has answered.
@@ -92,8 +97,9 @@ impl Reporter {
 
     /// Returns when the unanswered report times out, and when news that is held back may be reported.
     pub fn deadlines(&self) -> impl Iterator<Item = Elapsed> {
-        [self.link_reports.allowed_at(), self.notices_due]
-            .into_iter()
+        std::iter::once(self.link_reports.allowed_at())
+            .chain(self.notices.deadlines())
+            .chain(self.health_due)
             .chain(self.timeout_at())
             .chain(self.next_page_by)
     }
@@ -171,16 +177,22 @@ impl Reporter {
             listening_changes: gateway.listening.changes(),
         };
         let has_link_news = link_outline != self.last_link_outline && self.link_reports.allows(now);
-        if !is_forced && !has_link_news && !self.has_gateway_news(gateway, view, &outline, now)? {
+        let setup = (link.setup.clone(), link.remote.clone());
+        if !is_forced
+            && !has_link_news
+            && setup == self.last_setup
+            && !self.has_gateway_news(gateway, view, &outline, now)?
+        {
             return Ok(None);
         }
 
-        let report = self.build_report(gateway, view, &outline, link_bytes, max_bytes)?;
+        let mut report = self.build_report(gateway, view, &outline, link_bytes, max_bytes)?;
+        self.add_notices(gateway, &mut report, now, max_bytes);
+        link.health = gateway.machine().map(|machine| machine.health());
+        self.health_due = link.health.map(|_| now + HEALTH_INTERVAL);
+        self.last_setup = setup;
         link.unobserved = gateway.listening.report(report.full);
         link.inheritances = self.untold_inheritances(gateway, max_bytes)?;
-        if report.streams.iter().any(|stream| !stream.notices.is_empty()) {
-            self.notices_due = now + MIN_NOTICE_INTERVAL;
-        }
         if has_timed_out {
             self.timeouts += 1;
         }
@@ -194,6 +206,18 @@ impl Reporter {
         self.last_received = received;
         self.last_link_outline = link_outline;
         Ok(Some(self.awaited.insert(SentReport { report, link, sent_at: now })))
+    }
+
+    fn add_notices(&mut self, gateway: &Gateway, report: &mut Report, now: Elapsed, max_bytes: usize) {
+        let (for_each_stream, in_all) = self.notices.limits(now, max_bytes);
+        let mut count = 0;
+        for listed in &mut report.streams {
+            if let Some(stream) = gateway.stream(&listed.name) {
+                listed.notices = stream.notices.first(for_each_stream.min(in_all - count));
+                count += listed.notices.len();
+            }
+        }
+        self.notices.handle_sent(count, now);
     }
 
     /// Returns the newest of the inheritances that central has not been told of, as many as `max_bytes` allows.
@@ -221,7 +245,7 @@ impl Reporter {
         if has_changed {
             return Ok(true);
         }
-        if now >= self.notices_due && gateway.streams().iter().any(|stream| stream.has_notices()) {
+        if self.notices.is_due(gateway, now) || self.health_due.is_some_and(|due| now >= due) {
             return Ok(true);
         }
         Ok(self.last_had_backlog && !gateway.spool.has_backlog(view.last_released)?)
@@ -266,14 +290,6 @@ impl Reporter {
         report::add_spending(&mut report, gateway);
         for stream in &mut report.streams {
             report::add_stream_details(stream, gateway, view, page.runs)?;
-            // The notices of an unanswered report are repeated, unless there are newer ones.
-            if stream.notices.is_empty()
-                && let Some(unanswered) = &self.awaited
-                && let Some(earlier) =
-                    unanswered.report.streams.iter().find(|other| other.name == stream.name)
-            {
-                stream.notices = earlier.notices.clone();
-            }
         }
         // A stream that has left the config file is reported only while it has runs to list.
         report.streams.retain(|stream| !stream.runs.is_empty() || gateway.is_configured(&stream.name));

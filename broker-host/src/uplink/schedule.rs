@@ -127,10 +127,12 @@ impl ConnectionSchedule {
     }
 
     /// Returns whether the budget has room for a connection, or the daily one that needs no room is due.
+    /// A gateway that takes commands needs no room either, as a budget holds no command back.
     /// `may_call_in` forbids the daily one only if it would overdraw the gateway's own budget, as opposed to one
     /// from central, and that is not overdrawn already.
     pub fn is_affordable(&self, gateway: &Gateway, now: Elapsed) -> bool {
         gateway.budget.room() >= self.transport(gateway, now).connection() as i64
+            || gateway.takes_commands()
             || (gateway.budget.may_call_in() && now >= self.call_in_at())
     }
 

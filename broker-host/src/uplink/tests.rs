@@ -84,7 +84,7 @@ fn run(mut uplink: Uplink, next: impl Fn(&Uplink, Elapsed) -> Elapsed) -> (Vec<(
         value: Decimal::ONE,
         suppressed: 0,
     };
-    uplink.gateway.spool.add_alarms("s", &[alarm]).unwrap();
+    uplink.gateway.spool.add_alarms("s", &[alarm.into()]).unwrap();
     let mut sent = Vec::new();
     let mut wakeups = 0;
     let mut now = Elapsed::START;

@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::site::{Health, Remote, SetupReport};
 use super::{ControlError, Holds, Report, decode, encode, is_default};
 use crate::time::Time;
 
@@ -65,6 +66,18 @@ pub struct LinkReport {
     /// Catalogues that begin with the entries of earlier ones, unless central has been told of them.
     #[serde(rename = "i", skip_serializing_if = "is_default")]
     pub inheritances: Vec<Inheritance>,
+    /// The pause between connections in seconds, if the config file or a budget sets one.
+    #[serde(rename = "n", skip_serializing_if = "is_default")]
+    pub connect_every: Option<u32>,
+    /// How far central's setup is carried out.
+    #[serde(rename = "s", skip_serializing_if = "is_default")]
+    pub setup: SetupReport,
+    /// What the config file lets central do.
+    #[serde(rename = "r", skip_serializing_if = "is_default")]
+    pub remote: Remote,
+    /// The machine's state. It causes no report of its own, apart from two a day.
+    #[serde(rename = "h", skip_serializing_if = "is_default")]
+    pub health: Option<Health>,
 }
 
 /// Says that a catalogue begins with the entries of an earlier generation, so that central can copy them and

@@ -9,8 +9,10 @@
 //! positions, under ids that a *catalogue* maps to names. A *module* is the WebAssembly program that does the
 //! merging.
 
+pub mod enrollment;
 pub mod link;
 mod report;
+pub mod site;
 mod steer;
 
 use serde::de::{DeserializeOwned, IgnoredAny};

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 pub use by_measure::ByMeasure;
 pub use counters::{CounterRule, Resets, small_step};
 pub use csv::{CsvOptions, DateOrder, RepeatedHour, TotalRows};
-pub use derived::{raw_policy, stream_texts};
+pub use derived::{raw_policy, stream_tables, stream_texts, with_alarm};
 pub use format::{Format, PayloadFormat};
 pub use mapping::{DecimalMark, Instant, Literal, NamedPaths, TIME_KEYS, TimeSource, TimeUnit};
 pub use preset::Preset;
@@ -34,16 +34,15 @@ pub use resolution::Resolution;
 pub use steering::Steering;
 pub use tolerance::Tolerance;
 
-use crate::alarm::AlarmRule;
+use crate::alarm::{self, AlarmRule, Definition};
 use crate::decimal::Decimal;
 use crate::settings::{self, SettingsError};
 pub use crate::text_list::Texts;
 use crate::time::{DAY, MILLISECOND, MINUTE, SECOND};
+pub use crate::topic::RESERVED_COLUMNS;
 use crate::topic::{TopicPattern, check_name};
 use crate::units::Span;
 
-/// Columns that every table has, which no dimension may be named after.
-pub const RESERVED_COLUMNS: [&str; 2] = ["time", "gateway"];
 /// The payload field whose value, `sender:number`, lets a resent message be recognised.
 pub const MESSAGE_ID_FIELD: &str = "weir_id";
 /// The text measure in which a verbatim stream has the payloads that are text.
@@ -96,9 +95,11 @@ pub struct Policy {
     /// Values that no item straddles.
     #[serde(default)]
     pub thresholds: ByMeasure<Vec<Decimal>>,
-    /// The `[[alarm]]` tables.
-    #[serde(default, rename = "alarm")]
+    /// The limits of the `[[alarm]]` tables that have a `measure`. [`Policy::alarm_definitions`] returns all alarms.
+    #[serde(default, rename = "alarm", deserialize_with = "alarm::read_limit_rules")]
     pub alarms: Vec<AlarmRule>,
+    #[serde(skip)]
+    alarm_definitions: Vec<Definition>,
     /// The rate limit on the stream's alarms.
     #[serde(default = "default_max_alarms")]
     pub max_alarms_per_hour: u32,
@@ -226,6 +227,8 @@ struct WiderKeys {
     csv: csv::CsvTable,
     #[serde(default, deserialize_with = "resolution::read_all")]
     resolution: ByMeasure<Resolution>,
+    #[serde(default)]
+    alarm: Vec<Definition>,
 }
 
 /// How much a frame says about single readings, from coarsest to finest.
@@ -309,10 +312,11 @@ impl Policy {
     /// Parses and checks a policy.
     pub fn from_toml(text: &str) -> Result<Self, SettingsError> {
         let mut policy: Self = settings::parse(text)?;
-        let WiderKeys { format, csv, resolution } = settings::parse(text)?;
+        let WiderKeys { format, csv, resolution, alarm } = settings::parse(text)?;
         policy.other_format = format.filter(|_| policy.format.is_none());
         policy.csv_table = csv;
         policy.resolutions = resolution;
+        policy.alarm_definitions = alarm;
         if policy.is_verbatim() {
             policy.detail = Detail::Raw;
             policy.check_verbatim(&settings::parse(text)?).map_err(SettingsError)?;
@@ -339,13 +343,28 @@ impl Policy {
         }
     }
 
-    /// Returns the values that no item of a measure straddles, rising: its thresholds and its alarms'
-    /// limits.
+    /// Returns the `[[alarm]]` tables of a policy from [`Policy::from_toml`].
+    pub fn alarm_definitions(&self) -> &[Definition] {
+        &self.alarm_definitions
+    }
+
+    /// Returns each number that an alarm's condition compares with, and the name that it is compared to.
+    fn condition_constants(&self) -> impl Iterator<Item = (&str, Decimal)> {
+        self.alarm_definitions
+            .iter()
+            .flat_map(|definition| &definition.when)
+            .flat_map(alarm::Condition::constants)
+    }
+
+    /// Returns the values that no item of a measure straddles, rising: its thresholds, and the numbers that its
+    /// alarms compare it with.
     pub fn thresholds_of(&self, measure: &str) -> Vec<Decimal> {
         let limits =
             self.alarms.iter().filter(|rule| rule.watches_measure(measure)).flat_map(AlarmRule::limits);
         let mut values = self.thresholds.get(measure).cloned().unwrap_or_default();
         values.extend(limits.map(|limit| limit.1));
+        let constants = self.condition_constants().filter(|(name, _)| name.eq_ignore_ascii_case(measure));
+        values.extend(constants.map(|(_, constant)| constant));
         values.sort_unstable();
         values.dedup();
         values
@@ -392,15 +411,17 @@ impl Policy {
     }
 
     fn check_alarms(&self) -> Result<(), String> {
-        if self.alarms.len() > Self::MAX_ALARMS || !(1..=3_600).contains(&self.max_alarms_per_hour) {
+        if self.alarm_definitions.len() > Self::MAX_ALARMS || !(1..=3_600).contains(&self.max_alarms_per_hour)
+        {
             return Err(format!(
                 "a policy may have {} alarms, and max_alarms_per_hour from 1 to 3600",
                 Self::MAX_ALARMS
             ));
         }
-        self.alarms.iter().try_for_each(AlarmRule::check)?;
-        let mut measures =
-            self.thresholds.iter().map(|entry| entry.0).chain(self.alarms.iter().map(|rule| &*rule.measure));
+        self.alarm_definitions.iter().try_for_each(Definition::check)?;
+        let mut measures = (self.thresholds.iter().map(|entry| entry.0))
+            .chain(self.alarms.iter().map(|rule| &*rule.measure))
+            .chain(self.condition_constants().map(|(name, _)| name));
         match measures.find(|measure| self.thresholds_of(measure).len() > Self::MAX_THRESHOLDS) {
             Some(measure) => Err(format!(
                 "\"{measure}\" has more than {} thresholds and alarm limits",

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
 use super::{Detail, Policy, Tolerance};
-use crate::alarm::AlarmRule;
+use crate::alarm::{AlarmRule, Definition};
 use crate::decimal::Decimal;
 use crate::serde_util::is_default;
 use crate::settings::{self, SettingsError};
@@ -86,7 +86,11 @@ impl Steering {
             set("thresholds", Value::try_from(all));
         }
         if !self.alarms.is_empty() {
-            set("alarm", Value::try_from([&own.alarms[..], &self.alarms].concat()));
+            let added = self.alarms.iter().cloned().map(Definition::from);
+            set(
+                "alarm",
+                Value::try_from(Vec::from_iter(own.alarm_definitions().iter().cloned().chain(added))),
+            );
         }
         Ok(table.to_string())
     }

@@ -1,18 +1,16 @@
 //! Conversions between the stored records of `model` and the JSON of the HTTP API.
 
-use serde_json::value::RawValue;
-use weir_cdm::alarm::Alarm;
 use weir_cdm::control::Spending;
 use weir_cdm::time::{Time, rfc3339};
 use weir_cdm::units::Budget;
 
 use super::{
-    AlarmEvent, BudgetKind, BudgetStatus, Conflict, ContinuousQuery, ContinuousStatus, Decision, Notice,
-    Page, Sizing, WebhookStatus,
+    BudgetKind, BudgetStatus, Conflict, ContinuousQuery, ContinuousStatus, Decision, Notice, Page, Sizing,
+    WebhookStatus,
 };
 use crate::model::continuous::{QueryDefinition, StoredContinuousQuery, StoredSizing};
 use crate::model::controller::{StoredConflict, StoredDecision};
-use crate::model::{StoredAlarm, StoredNotice, StoredPage, WebhookRow};
+use crate::model::{StoredNotice, StoredPage, WebhookRow};
 
 impl BudgetStatus {
     /// Returns a budget's status in the window that contains `now`. Spending in another window is ignored.
@@ -44,17 +42,37 @@ impl From<StoredConflict> for Conflict {
 
 impl From<ContinuousQuery> for QueryDefinition {
     fn from(query: ContinuousQuery) -> Self {
-        let ContinuousQuery { sql, window, max_distance, slide, delay, precision, alarm, topic, webhook } =
-            query;
-        Self { sql, window, max_distance, slide, delay, precision, alarm, topic, webhook }
+        let ContinuousQuery {
+            sql,
+            window,
+            max_distance,
+            slide,
+            delay,
+            precision,
+            alarm,
+            latest,
+            topic,
+            webhook,
+        } = query;
+        Self { sql, window, max_distance, slide, delay, precision, alarm, latest, topic, webhook }
     }
 }
 
 impl From<QueryDefinition> for ContinuousQuery {
     fn from(query: QueryDefinition) -> Self {
-        let QueryDefinition { sql, window, max_distance, slide, delay, precision, alarm, topic, webhook } =
-            query;
-        Self { sql, window, max_distance, slide, delay, precision, alarm, topic, webhook }
+        let QueryDefinition {
+            sql,
+            window,
+            max_distance,
+            slide,
+            delay,
+            precision,
+            alarm,
+            latest,
+            topic,
+            webhook,
+        } = query;
+        Self { sql, window, max_distance, slide, delay, precision, alarm, latest, topic, webhook }
     }
 }
 
@@ -73,28 +91,6 @@ impl From<StoredContinuousQuery> for ContinuousStatus {
             sizing: query.sizes.latest.map(Into::into),
             error: query.error.or(query.sizes.error),
         }
-    }
-}
-
-impl TryFrom<StoredAlarm> for AlarmEvent {
-    type Error = serde_json::Error;
-
-    fn try_from(stored: StoredAlarm) -> Result<Self, Self::Error> {
-        let Alarm { name, measure, dimensions, limit, raised, time, value, suppressed } = stored.alarm;
-        Ok(Self {
-            alarm: name,
-            id: stored.id,
-            raised,
-            gateway: stored.gateway,
-            stream: stored.stream,
-            dimensions: dimensions.into_iter().collect(),
-            measure,
-            limit: limit.to_string(),
-            value: RawValue::from_string(value.to_string())?,
-            time: rfc3339(time),
-            received: rfc3339(stored.received),
-            suppressed,
-        })
     }
 }
 
@@ -117,7 +113,7 @@ impl From<Page> for StoredPage {
 }
 
 impl From<WebhookRow> for WebhookStatus {
-    fn from(WebhookRow { name, waiting, error }: WebhookRow) -> Self {
-        Self { name, waiting, error }
+    fn from(WebhookRow { name, format, waiting, error }: WebhookRow) -> Self {
+        Self { name, format, waiting, error }
     }
 }

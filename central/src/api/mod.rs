@@ -6,9 +6,11 @@
 //! The OpenAPI document and the web apps' types are generated from these types, with the doc comments as
 //! descriptions. Run `make api` after changing either.
 
+mod alarms;
 mod convert;
 mod deletion;
 mod sinks;
+mod sites;
 mod steering;
 
 use std::collections::BTreeMap;
@@ -16,19 +18,28 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_cdm::control::link::Condition;
+use weir_cdm::control::site::Refusal;
 use weir_cdm::decimal::Decimal;
 use weir_cdm::units::Span;
 use weir_query::source::Missing;
 use weir_query::{Answer, Report};
 
-pub use crate::model::GatewayState;
 pub use crate::model::continuous::Window;
+pub use crate::model::{AlarmKind, AlarmRule, AssignmentKind, GatewayState, WebhookFormat};
+pub use alarms::{
+    AcknowledgeRequest, Acknowledgement, AlarmEvent, AlarmRuleStatus, Alarms, MuteRequest, MuteStatus,
+    WebhookRequest, WebhookStatus,
+};
 pub use deletion::{DeletedSource, DeletionReport, DeletionRequest, KeptReadings};
 pub use sinks::SinkStatus;
-pub use steering::{
-    AlarmEvent, Alarms, BudgetKind, BudgetRequest, BudgetStatus, Conflict, Controller, Decision,
-    SteeringStatus,
+pub use sites::{
+    AssignmentRequest, AssignmentStatus, AuditEntry, AuditQuery, CommandRequest, HealthStatus,
+    InvitationRequest, IssuedInvitation, Payload, ProfileChange, RequestState, RequestStatus, UntakenTopic,
 };
+pub use steering::{BudgetKind, BudgetRequest, BudgetStatus, Conflict, Controller, Decision, SteeringStatus};
+
+/// The header in which a client may name its user for the audit log, with percent-encoding.
+pub const USER_HEADER: &str = "weir-user";
 
 /// The status of every gateway that central knows, and of every sink.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -44,6 +55,14 @@ pub struct Fleet {
 #[schemars(rename = "Gateway")]
 pub struct GatewayStatus {
     pub id: String,
+    /// The display name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// Display names, by the value of a device's dimension.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub device_names: BTreeMap<String, String>,
     pub state: GatewayState,
     #[schemars(extend("format" = "date-time"))]
     pub last_contact: Option<String>,
@@ -64,6 +83,24 @@ pub struct GatewayStatus {
     pub steering_version: u64,
     /// The version of the controller's latest orders.
     pub wanted_steering_version: u64,
+    /// The version of the streams and alarms from central that is in force.
+    #[serde(default)]
+    pub setup_version: u64,
+    /// The version of the latest ones.
+    #[serde(default)]
+    pub wanted_setup_version: u64,
+    /// The streams and alarms from central that the gateway does not run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<Refusal>,
+    /// The filters under which its config file lets central add streams.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub remote_streams: Vec<String>,
+    /// The filters under which its config file lets central publish to devices.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub remote_commands: Vec<String>,
+    /// Left out for a gateway of the first release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health: Option<HealthStatus>,
     /// The gateway keeps to all of these budgets at once.
     pub budgets: Vec<BudgetStatus>,
     pub streams: Vec<StreamStatus>,
@@ -239,6 +276,9 @@ pub struct ContinuousQuery {
     /// and its results are alarms.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub alarm: bool,
+    /// Whether only the latest window is answered, so that old readings cause no results.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub latest: bool,
     /// Where results with rows go besides `results/<name>`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub topic: Option<String>,
@@ -322,21 +362,4 @@ pub struct TableRequest {
 pub struct ImportedTable {
     /// How many rows the table has.
     pub rows: usize,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct WebhookRequest {
-    /// Begins with `http://` or `https://`.
-    pub url: String,
-}
-
-/// A registered webhook. Its URL is left out, as it may hold a secret.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct WebhookStatus {
-    pub name: String,
-    /// Calls that have not succeeded yet.
-    pub waiting: u64,
-    /// Why the last call failed.
-    pub error: Option<String>,
 }

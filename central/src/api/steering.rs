@@ -1,4 +1,4 @@
-//! The HTTP API's JSON for budgets, the controller and alarms.
+//! The HTTP API's JSON for budgets and the controller.
 //!
 //! The controller *steers* gateways: it lays periods and tolerances over their streams' policies, so
 //! that continuous queries are met within byte budgets.
@@ -7,7 +7,6 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use weir_cdm::decimal::Decimal;
 use weir_cdm::policy::Tolerance;
 use weir_cdm::units::{Budget, Span};
@@ -91,41 +90,4 @@ pub struct Decision {
     pub stream: Option<String>,
     pub change: String,
     pub reason: String,
-}
-
-/// A series has passed a limit, or has come back within it.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "Alarm")]
-pub struct AlarmEvent {
-    /// The name of the alarm's rule or query.
-    pub alarm: String,
-    /// Rises with every alarm.
-    pub id: i64,
-    /// False if the series has come back within the limit.
-    pub raised: bool,
-    pub gateway: String,
-    pub stream: String,
-    pub dimensions: BTreeMap<String, String>,
-    pub measure: String,
-    /// As in `> 130`.
-    pub limit: String,
-    /// The reading, with every digit.
-    #[schemars(with = "serde_json::Number")]
-    pub value: Box<RawValue>,
-    /// The reading's time.
-    #[schemars(extend("format" = "date-time"))]
-    pub time: String,
-    /// When central stored the alarm.
-    #[schemars(extend("format" = "date-time"))]
-    pub received: String,
-    /// Readings since the stream's last alarm that would have raised one, but for the rate limit.
-    pub suppressed: u64,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Alarms {
-    /// The alarms that are raised now, newest first.
-    pub raised: Vec<AlarmEvent>,
-    /// The latest hundred events of either kind, newest first.
-    pub latest: Vec<AlarmEvent>,
 }

@@ -5,8 +5,6 @@
 //! has only a certificate. The authority's own keys are files in central's data folder, so this is the one
 //! feature that reads and writes files.
 
-use std::collections::BTreeSet;
-use std::fmt::Write as _;
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -15,20 +13,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
-    KeyPair, KeyUsagePurpose,
+    KeyPair, KeyUsagePurpose, PublicKeyData, SignatureAlgorithm,
 };
 use ring::hkdf;
-use weir_cdm::control;
-use weir_cdm::settings::quoted;
+use weir_cdm::control::enrollment::{CHANNEL_PREFIX, InvitationTls, datagram_key_file};
+use weir_cdm::time::{Time, from_nanos};
 use weir_cdm::topic::check_name;
 use weir_datagram::{PrivateKey, PublicKey};
-use weir_mqtt::broker::Access;
 use weir_mqtt::tls::{Fingerprint, Identity, TlsFiles, fingerprint};
 
-use crate::config::Sink;
-use crate::database::{Reader, Store};
-use crate::model::Holder;
-use crate::repository::{credentials, subscribers};
+use crate::database::Store;
+use crate::repository::credentials;
 
 /// The name in central's certificate. Gateways expect it whatever address they dial.
 pub const CENTRAL_NAME: &str = "weir-central";
@@ -96,6 +91,34 @@ fn derive_datagram_key(authority_key_pem: &str) -> Result<PrivateKey> {
         .and_then(|output| output.fill(&mut key))
         .expect("one block of HKDF-SHA256 has 32 bytes");
     Ok(PrivateKey::from_bytes(key))
+}
+
+/// Checks the id of a gateway that is to have credentials.
+pub(crate) fn check_id(gateway: &str) -> Result<()> {
+    check_name("a gateway's id", gateway).map_err(|error| anyhow!(error))?;
+    ensure!(
+        gateway != CENTRAL_NAME && !gateway.contains('%'),
+        "a gateway with a credential cannot be called {CENTRAL_NAME} or have % in its id"
+    );
+    Ok(())
+}
+
+/// The public half of an ECDSA key on P-256, as an uncompressed point.
+struct GatewayKey<'a>(&'a [u8]);
+
+impl PublicKeyData for GatewayKey<'_> {
+    fn der_bytes(&self) -> &[u8] {
+        self.0
+    }
+
+    fn algorithm(&self) -> &'static SignatureAlgorithm {
+        &rcgen::PKCS_ECDSA_P256_SHA256
+    }
+}
+
+/// Returns the name in the certificate of the invitation with this channel. No gateway can have it, because of the slash.
+pub(crate) fn invitation_user(channel: &str) -> String {
+    channel.replace(CHANNEL_PREFIX, "invitation/")
 }
 
 /// Returns the fingerprint by which the store knows a gateway's datagram key.
@@ -169,11 +192,7 @@ impl Authority {
     /// Writes a gateway's credentials into `out`, and records them. A certificate is `ca.pem`, `gateway.pem`
     /// and `gateway.key`, and a datagram key is [`DATAGRAM_KEY_FILE`]. Earlier credentials stay as they are.
     pub fn issue(&self, store: &Store, gateway: &str, kinds: CredentialKinds, out: &Path) -> Result<()> {
-        check_name("a gateway's id", gateway).map_err(|error| anyhow!(error))?;
-        ensure!(
-            gateway != CENTRAL_NAME && !gateway.contains('%'),
-            "a gateway with a credential cannot be called {CENTRAL_NAME} or have % in its id"
-        );
+        check_id(gateway)?;
         let has_certificate = kinds == CredentialKinds::CertificateAndDatagramKey;
         let holds = |file| out.join(file).exists();
         let is_taken =
@@ -207,16 +226,30 @@ impl Authority {
         Ok(Identity::from_der(certificate.der().to_vec(), key.serialize_der())?)
     }
 
+    /// Returns, in DER, a gateway's certificate for a key that it has made itself.
+    pub(crate) fn certify(&self, user: &str, public_key: &[u8]) -> Result<Vec<u8>> {
+        const POINT_BYTES: usize = 65;
+        ensure!(public_key.len() == POINT_BYTES, "the gateway's public key is malformed");
+        Ok(client_params(user)?.signed_by(&GatewayKey(public_key), &self.issuer)?.der().to_vec())
+    }
+
+    /// Returns what a box needs to reach the broker with an invitation. Any broker refuses it once that has expired.
+    pub(crate) fn invitation_tls(&self, channel: &str, expires: Time) -> Result<InvitationTls> {
+        let key = KeyPair::generate()?;
+        let mut params = client_params(&invitation_user(channel))?;
+        params.not_after = params.not_before + from_nanos(expires);
+        Ok(InvitationTls {
+            authority: pem::parse(fs::read(self.folder.join("ca.pem"))?)?.into_contents().into(),
+            server_name: CENTRAL_NAME.into(),
+            certificate: params.signed_by(&key, &self.issuer)?.der().to_vec().into(),
+            key: key.serialize_der().into(),
+        })
+    }
+
     /// Writes a new datagram key into `folder`, with the gateway's id and central's public key.
     fn write_datagram_key(&self, gateway: &str, folder: &Path) -> Result<Fingerprint> {
         let key = PrivateKey::generate()?;
-        let text = format!(
-            "# A Weir gateway's key for the datagram link. Keep this file secret.\n\
-             gateway = {}\nprivate_key = \"{}\"\ncentral_public_key = \"{}\"\n",
-            quoted(gateway),
-            key.to_text(),
-            self.datagram_key.public_key()
-        );
+        let text = datagram_key_file(gateway, &key.to_text(), &self.datagram_key.public_key().to_string());
         write_private(&folder.join(DATAGRAM_KEY_FILE), &text)?;
         Ok(key_fingerprint(&key.public_key()))
     }
@@ -230,59 +263,6 @@ impl Authority {
         write_private(&folder.join(format!("{stem}.pem")), &certificate.pem())?;
         Ok(fingerprint(certificate.der()))
     }
-}
-
-/// Returns a gateway's rights at the embedded broker: to publish as itself, and to read its own control topics.
-pub(crate) fn access(gateway: &str) -> Access {
-    let publish = vec![format!("cdm/{gateway}"), control::status_topic(gateway)];
-    Access::Within { owner: gateway.into(), publish, subscribe: vec![control::control_topic(gateway)] }
-}
-
-/// Returns the name in the certificate of a sink without a `url`. No gateway can have it, because of the slash.
-pub(crate) fn sink_user(sink: &Sink) -> String {
-    format!("sink/{}", sink.name)
-}
-
-/// Returns the rights of central, sinks, gateways and subscribers as an ACL file for Mosquitto, where a certificate's
-/// name is its user name.
-pub fn mosquitto_acl(db: &Reader, sinks: &[Sink]) -> Result<String> {
-    let mut acl = format!(
-        "# Written by `weir gateway acl`. Write it again after adding or revoking a gateway or a subscriber,\n# and after changing the sinks without a url.\n\nuser {CENTRAL_NAME}\n"
-    );
-    acl.push_str("topic read cdm/#\ntopic read status/#\ntopic write control/#\ntopic readwrite results/#\ntopic readwrite centrals/#\n");
-    let mut subscribers = subscribers::all(db)?;
-    subscribers.retain(|subscriber| !subscriber.revoked);
-    // A continuous query may publish its results on any topic that a subscriber reads.
-    let central_filters: BTreeSet<_> =
-        subscribers.iter().flat_map(|subscriber| &subscriber.filters).collect();
-    for filter in central_filters {
-        writeln!(acl, "topic write {filter}")?;
-    }
-    // A sink stops at the first topic that it may not publish on, and its topics depend on what gateways send.
-    for sink in sinks.iter().filter(|sink| sink.url.is_none()) {
-        writeln!(acl, "\nuser {}\ntopic write #", sink_user(sink))?;
-    }
-    for own in credentials::all(db)?.chunk_by(|a, b| a.holder == b.holder) {
-        let Holder::Gateway(gateway) = &own[0].holder else { continue };
-        match own.iter().filter(|credential| credential.revoked).count() {
-            0 => write!(
-                acl,
-                "\nuser {gateway}\ntopic write cdm/{gateway}/+\ntopic write status/{gateway}\ntopic read control/{gateway}/#\n"
-            )?,
-            revoked if revoked < own.len() => tracing::warn!(
-                "{gateway} is left out: Mosquitto cannot tell its revoked certificate from its new one, so give the gateway a new id"
-            ),
-            // All its certificates are revoked, so it gets no rights.
-            _ => {}
-        }
-    }
-    for subscriber in &subscribers {
-        writeln!(acl, "\nuser {}", subscriber.common_name)?;
-        for filter in &subscriber.filters {
-            writeln!(acl, "topic read {filter}")?;
-        }
-    }
-    Ok(acl)
 }
 
 #[cfg(test)]

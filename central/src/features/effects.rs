@@ -27,6 +27,8 @@ pub struct Changes {
     pub ingested: bool,
     /// Alarms wait to be published.
     pub alarms_added: bool,
+    /// Credentials may have been revoked, so their connections have to be closed.
+    pub credentials_revoked: bool,
 }
 
 /// What the features have to tell the rest of central.

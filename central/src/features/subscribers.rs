@@ -6,10 +6,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use weir_cdm::topic::{Level, TopicPattern};
-use weir_mqtt::broker::Access;
+use weir_mqtt::broker::covers;
 
 use super::credentials::Authority;
-use crate::config::RESERVED_TOPICS;
+use crate::config::{COMMANDS_TOPIC, RESERVED_TOPICS};
 use crate::database::Store;
 use crate::model::Subscriber;
 use crate::repository::subscribers;
@@ -45,11 +45,6 @@ pub fn add(authority: &Authority, store: &Store, name: &str, filters: &[String],
     })
 }
 
-/// Returns a subscriber's rights at the embedded broker.
-pub(crate) fn access(subscriber: Subscriber) -> Access {
-    Access::ReadOnly { owner: subscriber.common_name, filters: subscriber.filters }
-}
-
 fn check_name(name: &str) -> Result<()> {
     let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || matches!(letter, '-' | '_' | '.');
     ensure!(
@@ -79,6 +74,7 @@ fn check_filter(filter: &str) -> Result<()> {
         "its first level must be a name, as in results/#, which does not begin with $ and is none of {}",
         RESERVED_TOPICS.join(", ")
     );
+    ensure!(!covers(filter, COMMANDS_TOPIC), "the messages on {COMMANDS_TOPIC} hold the admin token");
     Ok(())
 }
 

@@ -60,7 +60,7 @@ fn is_round_requested(hub: &Hub) -> bool {
 fn an_idle_hub_has_no_deadline_and_no_round_to_store() {
     let mut hub = new_hub();
     report(&mut hub, "g", 0);
-    assert_eq!(hub.poll_changes(), Changes { ingested: true, alarms_added: false });
+    assert_eq!(hub.poll_changes(), Changes { ingested: true, ..Changes::default() });
     assert!(is_round_requested(&hub));
     let round = decide_round(&hub);
     assert_eq!(apply(&mut hub, &round), RoundOutcome::Applied);

@@ -35,6 +35,9 @@ pub struct QueryDefinition {
     /// Whether gateways watch its condition and report each crossing at once. An alarm has no windows.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub alarm: bool,
+    /// Whether only the latest window is answered, so that old readings cause no results.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub latest: bool,
     /// An MQTT topic for the results that have rows, besides `results/<name>`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub topic: Option<String>,

@@ -16,19 +16,21 @@ pub(crate) enum Holder {
     /// The gateway with this id.
     Gateway(String),
     Subscriber(Subscriber),
+    /// The invitation with this channel.
+    Invitation(String),
 }
 
 impl Holder {
-    /// Returns the gateway's id, or `None` for a subscriber.
+    /// Returns the gateway's id, or `None` for any other holder.
     pub fn into_gateway(self) -> Option<String> {
         match self {
             Self::Gateway(id) => Some(id),
-            Self::Subscriber(_) => None,
+            Self::Subscriber(_) | Self::Invitation(_) => None,
         }
     }
 }
 
-/// A program that may read some topics of central's broker, and may publish nothing.
+/// A program that may read some topics of central's broker, and may publish nothing but commands.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Subscriber {
     /// Only one subscriber that is not revoked has this name.

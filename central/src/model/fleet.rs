@@ -8,7 +8,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_cdm::control::link::LinkReport;
-use weir_cdm::control::{ModuleOffer, Report};
+use weir_cdm::control::{ModuleOffer, Report, StreamReport};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::time::Time;
 
@@ -61,9 +61,20 @@ pub struct GatewayRow {
     pub link: Option<LinkReport>,
     /// Until this time, two gateways are taken to be using this id.
     pub duplicate_until: Option<Time>,
+    /// When the latest report came, unless that was before an upgrade.
+    pub reported: Option<Time>,
 }
 
 impl GatewayRow {
+    pub(crate) fn stream_report(&self, stream: &str) -> Option<&StreamReport> {
+        self.report.as_ref()?.streams.iter().find(|report| report.name == stream)
+    }
+
+    /// Returns whether the gateway's latest report lists a stream.
+    pub(crate) fn reports_stream(&self, stream: &str) -> bool {
+        self.stream_report(stream).is_some()
+    }
+
     /// Returns whether two gateways are taken to be using this id.
     pub(crate) fn is_duplicate(&self, now: Time) -> bool {
         self.duplicate_until.is_some_and(|until| now < until)

@@ -1,4 +1,4 @@
-//! What goes into and comes out of continuous queries: changed readings, results and webhook calls.
+//! What goes into and comes out of continuous queries: changed readings and results.
 //!
 //! A continuous query is SQL over streams (tables of readings that gateways send), which central answers for one
 //! window of time after another. Readings can arrive late, so an answer also says whether it is *complete*,
@@ -39,31 +39,4 @@ pub struct StoredResult {
     pub id: i64,
     /// The JSON that is published.
     pub text: String,
-}
-
-/// The state of a webhook. Its URL is left out, as that may hold a secret.
-#[derive(Clone, Debug, PartialEq)]
-pub struct WebhookRow {
-    pub name: String,
-    /// The number of calls that have not succeeded yet.
-    pub waiting: u64,
-    /// Why the last call failed, if it did.
-    pub error: Option<String>,
-}
-
-/// A webhook call that has not succeeded yet.
-#[derive(Clone, Debug)]
-pub(crate) struct WebhookCall {
-    /// The id of the [`StoredResult`] that the call delivers. A query has at most one webhook, and each revision
-    /// gets a new id, so no two calls share it. A webhook's calls are made in the order of this id.
-    pub result: i64,
-    pub webhook: String,
-    pub url: String,
-    /// The `Idempotency-Key` header. It is the same for every attempt, so the receiver can recognise a repeat.
-    pub key: String,
-    pub body: String,
-    /// The number of attempts that have failed.
-    pub attempts: u32,
-    /// The earliest time for the next attempt.
-    pub not_before: Time,
 }

@@ -54,6 +54,7 @@ pub(crate) fn add(
 pub fn remove(tx: &Transaction<'_>, name: &str) -> Result<bool> {
     controller::request_round(tx)?;
     changes::take_deferred(tx, name)?;
+    super::alarm_rules::remove(tx, name, true)?;
     tx.run("DELETE FROM due WHERE query = ?", [name])?;
     tx.run("DELETE FROM result WHERE query = ?", [name])?;
     Ok(tx.run_counted("DELETE FROM continuous WHERE name = ?", [name])? > 0)

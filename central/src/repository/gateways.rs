@@ -35,13 +35,14 @@ impl FromRow for GatewayRow {
             report: report.map(|bytes| control::decode(&bytes)).transpose()?,
             link: link.map(|bytes| control::decode(&bytes)).transpose()?,
             duplicate_until: row.get(6)?,
+            reported: row.get(7)?,
         })
     }
 }
 
 fn select(db: &Reader, condition: &str, values: impl Params) -> Result<Vec<GatewayRow>> {
     let sql = format!(
-        "SELECT id, state, since, last_contact, gateway.report, link.report, duplicate_until
+        "SELECT id, state, since, last_contact, gateway.report, link.report, duplicate_until, reported
          FROM gateway LEFT JOIN {} ON link.gateway = id WHERE {condition} ORDER BY id",
         db.table_or_empty("link")
     );
@@ -103,16 +104,20 @@ pub fn set_report(tx: &Transaction<'_>, id: &str, report: &Report) -> Result<()>
     tx.run("UPDATE gateway SET report = ? WHERE id = ?", params![control::encode(report), id])
 }
 
-/// Stores the part of a gateway's latest report that is about its link. `None` records that it had none.
-pub(crate) fn set_link_report(tx: &Transaction<'_>, id: &str, report: Option<&LinkReport>) -> Result<()> {
-    let sql = "INSERT INTO link VALUES (?1, ?2, NULL) ON CONFLICT (gateway) DO UPDATE SET report = ?2";
-    tx.run(sql, params![id, report.map(control::encode)])
+/// Stores the time of a gateway's latest report, and its part about the link. `None` records that it had none.
+pub(crate) fn set_link_report(
+    tx: &Transaction<'_>,
+    id: &str,
+    report: Option<&LinkReport>,
+    now: Time,
+) -> Result<()> {
+    let sql = "INSERT INTO link VALUES (?1, ?2, NULL, ?3) ON CONFLICT (gateway) DO UPDATE SET report = ?2, reported = ?3";
+    tx.run(sql, params![id, report.map(control::encode), now])
 }
 
 /// Records that two gateways are taken to be using this id until the given time.
 pub(crate) fn set_duplicate_until(tx: &Transaction<'_>, id: &str, until: Time) -> Result<()> {
-    let sql =
-        "INSERT INTO link VALUES (?1, NULL, ?2) ON CONFLICT (gateway) DO UPDATE SET duplicate_until = ?2";
+    let sql = "INSERT INTO link VALUES (?1, NULL, ?2, NULL) ON CONFLICT (gateway) DO UPDATE SET duplicate_until = ?2";
     tx.run(sql, params![id, until])
 }
 

@@ -15,7 +15,9 @@
 //!   series, which holds totals (count, sum, minimum and maximum) and **items**. An item is a number
 //!   of successive readings and the band of values that they lie in.
 
+pub(crate) mod alarm_rules;
 pub mod alarms;
+pub mod audit;
 pub mod catalogues;
 pub(crate) mod changes;
 pub(crate) mod cluster;
@@ -28,6 +30,8 @@ pub(crate) mod deployments;
 mod encoding;
 pub mod gateways;
 pub(crate) mod import_chains;
+pub(crate) mod incidents;
+pub(crate) mod invitations;
 pub mod migration;
 pub(crate) mod notices;
 pub mod overlap;
@@ -36,11 +40,13 @@ pub mod parked;
 pub(crate) mod pieces;
 pub mod readings;
 pub(crate) mod replication;
+pub(crate) mod requests;
 pub mod results;
 pub mod retention;
 mod runs;
 pub(crate) mod series;
 pub(crate) mod sinks;
+pub(crate) mod sites;
 mod slice_records;
 pub mod slices;
 pub mod sources;

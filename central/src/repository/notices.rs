@@ -1,7 +1,7 @@
 //! The latest notices of each source, which is one stream at one gateway.
 //!
 //! A notice is a gateway's note of a problem, such as a device's message that it had to reject. Notices are there
-//! for an operator to read in the fleet's status, so only a few are kept, and a repeat replaces the earlier one.
+//! for an operator to read in the fleet's status, so only the latest are kept, and a repeat replaces the earlier one.
 
 use anyhow::Result;
 use weir_cdm::control::Notice;
@@ -10,7 +10,7 @@ use weir_cdm::time::Time;
 use crate::database::{FromRow, Reader, Row, Transaction, params};
 use crate::model::StoredNotice;
 
-const MAX_NOTICES_PER_SOURCE: u32 = 10;
+const MAX_NOTICES_PER_SOURCE: u32 = 100;
 
 impl FromRow for StoredNotice {
     fn from_row(row: &Row<'_>) -> Result<Self> {

@@ -53,6 +53,11 @@ pub(crate) fn add(
     Ok(StoredResult { id, text })
 }
 
+/// Returns whether a window that ends after `end` has a result.
+pub(crate) fn has_later(db: &Reader, query: &str, end: Time) -> Result<bool> {
+    db.exists("SELECT 1 FROM result WHERE query = ? AND stop > ? LIMIT 1", params![query, end])
+}
+
 /// Returns up to `limit` of a query's results whose ids are above `id`, oldest first.
 pub fn after(db: &Reader, query: &str, id: i64, limit: usize) -> Result<Vec<StoredResult>> {
     db.all(

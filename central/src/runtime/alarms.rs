@@ -1,4 +1,4 @@
-//! The task that publishes the alarms which gateways have sent. Only the leading central does this.
+//! The task that publishes stored alarms. Only the leading central does this.
 //!
 //! It is separate from continuous queries, so that a slow query never delays an alarm.
 
@@ -49,7 +49,9 @@ async fn publish_some(
     if !readers.read(|store| repository::alarms::has_unpublished(store)).await? {
         return Ok(false);
     }
-    for message in writer.write_as_leader(token, features::alarms::publish).await? {
+    for message in
+        writer.write_as_leader(token, |tx| features::alarms::publish(tx, weir_service::now())).await?
+    {
         outbox.send(message);
     }
     Ok(true)

@@ -17,6 +17,8 @@ pub struct Notifications {
     pub webhook_calls: Signal,
     /// Another process may have written to the store.
     pub external: Signal,
+    /// A credential may have been revoked, here or by another process.
+    pub credentials: Signal,
 }
 
 impl Notifications {
@@ -29,6 +31,7 @@ impl Notifications {
     /// Wakes every task whose work another process can cause.
     pub fn notify_external_write(&self) {
         self.external.notify();
+        self.credentials.notify();
         self.store.notify();
         self.alarms.notify();
     }

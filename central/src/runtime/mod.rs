@@ -4,7 +4,7 @@
 //!   [`inbox`], and puts what is to be published into the [`outbox`].
 //! - Everything else reads through the pools in [`readers`], on blocking threads. Clients' [`queries`] may go
 //!   to a [`replica`], and [`streaming`] passes on their rows while they run.
-//! - Each background task has a file: [`continuous`], [`webhooks`], [`sinks`], [`controller`], [`alarms`],
+//! - Each background task has a file: [`continuous`], [`webhooks`], [`sinks`], [`controller`], [`alarms`], [`monitor`],
 //!   [`compaction`], [`retention`], [`cluster`], [`external_writes`] and [`status_feed`]. A task sleeps until
 //!   [`changes`] wakes it or its deadline comes, reads whether it has work, and only then asks the writer to
 //!   write.
@@ -22,6 +22,7 @@ pub mod external_writes;
 pub mod health;
 pub mod http_client;
 pub mod inbox;
+pub mod monitor;
 pub mod outbox;
 pub mod partitions;
 pub mod queries;

@@ -10,6 +10,8 @@ use anyhow::Result;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use ureq::Agent;
+use ureq::http::StatusCode;
+use ureq::tls::Certificate;
 use weir_cdm::time::Time;
 use weir_service::now;
 
@@ -19,8 +21,8 @@ use super::readers::ReaderPool;
 use super::run_blocking;
 use super::timers::{STORE_RETRY_DELAY, sleep_towards};
 use super::writer::Writer;
-use crate::features::continuous::webhooks;
-use crate::model::WebhookCall;
+use crate::features::webhooks::{self, CallFailure, Post};
+use crate::model::{WebhookCall, WebhookFormat};
 use crate::repository;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,7 +34,7 @@ const UNRECORDED_CALL_DELAY: Duration = Duration::from_secs(5);
 /// A call that has ended, with the cause if it failed.
 struct Attempt {
     call: WebhookCall,
-    outcome: Result<(), String>,
+    outcome: Result<(), CallFailure>,
 }
 
 /// The calls that are under way.
@@ -47,7 +49,7 @@ struct Calls {
 pub async fn run(writer: Writer, readers: ReaderPool, calls_added: Signal) {
     let mut new_calls = calls_added.subscribe();
     // Loading root certificates reads files. It fails only if the runtime is shutting down.
-    let Ok(agent) = run_blocking(|| Ok(new_agent(CALL_TIMEOUT, root_certificates(), None))).await else {
+    let Ok(agent) = run_blocking(|| Ok(default_agent())).await else {
         return;
     };
     let mut calls = Calls { agent, running: JoinSet::new(), busy: HashSet::new() };
@@ -99,12 +101,34 @@ async fn record(writer: &Writer, Attempt { call, outcome }: Attempt) {
     }
 }
 
+/// Returns the client for webhooks without a certificate authority of their own. This reads files.
+pub fn default_agent() -> Agent {
+    new_agent(CALL_TIMEOUT, root_certificates(), None)
+}
+
 /// Makes one call. The error leaves out the URL, which may hold a secret.
-fn post(agent: &Agent, call: &WebhookCall) -> Result<(), String> {
-    let request = agent.post(&call.url).content_type("application/json").header("idempotency-key", &call.key);
-    match request.send(&call.body) {
-        Ok(response) if response.status().is_success() => Ok(()),
-        Ok(response) => Err(format!("it answered {}", response.status())),
-        Err(error) => Err(error.to_string().replace(&call.url, "its URL")),
+pub fn post(default_agent: &Agent, call: &WebhookCall) -> Result<(), CallFailure> {
+    let Post { url, headers, body } = webhooks::prepare(&call.url, &call.settings, &call.body)
+        .map_err(|cause| CallFailure { cause, is_final: true })?;
+    let own_agent = call.settings.ca.as_ref().map(|ca| {
+        let blocks = pem::parse_many(ca).unwrap_or_default();
+        new_agent(
+            CALL_TIMEOUT,
+            blocks.iter().map(|block| Certificate::from_der(block.contents()).to_owned()).into(),
+            None,
+        )
+    });
+    let mut request =
+        own_agent.as_ref().unwrap_or(default_agent).post(&url).header("idempotency-key", &call.key);
+    for (name, value) in &headers {
+        request = request.header(name, value);
+    }
+    match request.send(&body).map(|response| response.status()) {
+        Ok(status) if status.is_success() => Ok(()),
+        Ok(status) => {
+            let is_final = status == StatusCode::BAD_REQUEST && call.settings.format != WebhookFormat::Json;
+            Err(CallFailure { cause: format!("it answered {status}"), is_final })
+        }
+        Err(error) => Err(CallFailure { cause: error.to_string().replace(&url, "its URL"), is_final: false }),
     }
 }

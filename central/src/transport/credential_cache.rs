@@ -1,6 +1,6 @@
 //! Tells the transports who holds a certificate or a datagram key, and when one is revoked.
 //!
-//! `weir gateway` and `weir subscriber` store and revoke credentials, both in another process.
+//! `weir gateway` and `weir subscriber` store and revoke credentials, also in another process.
 //! They are cached here, so that a store which hangs costs no gateway its link.
 
 use std::collections::HashMap;
@@ -65,10 +65,10 @@ impl CredentialCache {
     pub async fn keep_current(
         self: Arc<Self>,
         readers: ReaderPool,
-        external_writes: Signal,
+        may_have_changed: Signal,
         is_on_postgres: bool,
     ) {
-        let mut changes = external_writes.subscribe();
+        let mut changes = may_have_changed.subscribe();
         let mut known_revocations = None;
         let mut must_reload = true;
         loop {

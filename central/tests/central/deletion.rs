@@ -425,7 +425,7 @@ fn alarms_go_with_their_readings_but_a_raised_one_only_with_its_source_and_a_res
     // Sends the same alarms each time, and returns how many are listed, raised and kept as results.
     let send_alarms = |hub: &mut Hub| {
         send_status(hub, "g", &Status::Alarms((0..3).map(alarm).collect()), NOW);
-        hub.write(alarms::publish).unwrap();
+        hub.write(|tx| alarms::publish(tx, NOW)).unwrap();
         let listed = repository::alarms::latest(hub.store()).unwrap().len();
         let raised = repository::alarms::raised(hub.store()).unwrap().len();
         (listed, raised, row_counts(hub.store(), ["result"], NOW)[0])

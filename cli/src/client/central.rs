@@ -4,10 +4,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ureq::http::{Method, Request, Response};
 use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig};
-use weir_central::api::{Failure, Fleet, GatewayState, GatewayStatus};
+use weir_central::api::{
+    AssignmentKind, AssignmentRequest, Failure, Fleet, GatewayState, GatewayStatus, USER_HEADER,
+};
+use weir_central::model::{ALL_GATEWAYS, selects};
 use weir_mqtt::Secret;
 
 use super::{TlsOptions, read_secret};
@@ -39,7 +43,7 @@ pub struct NamedResource {
 
 impl NamedResource {
     /// Creates or replaces the resource. `collection` is its path in the API, such as `queries`.
-    pub fn put(&self, collection: &str, body: &impl serde::Serialize) -> Result<()> {
+    pub fn put(&self, collection: &str, body: &impl Serialize) -> Result<()> {
         self.central.connect()?.text(Method::PUT, &[collection, &self.name], &serde_json::to_vec(body)?)?;
         Ok(())
     }
@@ -117,13 +121,26 @@ pub fn percent_encode(segment: &str) -> String {
         .collect()
 }
 
+/// Returns the name under which this user's changes go into the audit log.
+pub fn user_name() -> Option<String> {
+    ["WEIR_USER", "SUDO_USER", "USER"].into_iter().find_map(|variable| std::env::var(variable).ok())
+}
+
 impl CentralClient {
     /// Sends a request, and returns the response with its body unread. `path` is the segments after
     /// `/api/v1`. Any status but success is an error, with central's own message if it sent one.
     pub fn request(&self, method: Method, path: &[&str], body: &[u8]) -> Result<Response<ureq::Body>> {
+        self.send(method, path, "", body)
+    }
+
+    /// As [`CentralClient::request`]. `query` is empty, or else begins with `?`.
+    fn send(&self, method: Method, path: &[&str], query: &str, body: &[u8]) -> Result<Response<ureq::Body>> {
         let path: Vec<_> = path.iter().map(|segment| percent_encode(segment)).collect();
         let mut request =
-            Request::builder().method(method).uri(format!("{}/api/v1/{}", self.url, path.join("/")));
+            Request::builder().method(method).uri(format!("{}/api/v1/{}{query}", self.url, path.join("/")));
+        if let Some(user) = user_name() {
+            request = request.header(USER_HEADER, percent_encode(&user));
+        }
         if let Some(token) = &self.token {
             request = request.header("authorization", format!("Bearer {}", token.expose()));
         }
@@ -156,30 +173,86 @@ impl CentralClient {
             .with_context(|| format!("{} does not answer as Weir's central does", self.url))
     }
 
+    /// Gets a resource with a query string, and parses it.
+    pub fn query<T: DeserializeOwned>(&self, path: &[&str], query: &str) -> Result<T> {
+        Ok(serde_json::from_reader(
+            self.send(Method::GET, path, &format!("?{query}"), &[])?.into_body().into_reader(),
+        )?)
+    }
+
+    /// Posts JSON, and parses the response's body.
+    pub fn post<T: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> Result<T> {
+        self.json(Method::POST, path, &serde_json::to_vec(body)?)
+    }
+
+    /// Posts JSON to a route that answers with no body.
+    pub fn post_only(&self, path: &[&str], body: &impl Serialize) -> Result<()> {
+        self.request(Method::POST, path, &serde_json::to_vec(body)?).map(drop)
+    }
+
     /// Returns the status of every gateway.
     pub fn fleet(&self) -> Result<Fleet> {
         self.json(Method::GET, &["status"], &[])
     }
 
-    /// Returns the gateways that a `--to` option stands for. `all` stands for every gateway that can take
-    /// orders and that `applies_to` accepts, with those that are online first.
+    /// Returns the gateways that a `--to` option stands for, of which there is at least one. `all` and labels stand for the
+    /// gateways that can take orders and that `applies_to` accepts, with those that are online first.
     pub fn resolve_gateways(
         &self,
-        names: &[String],
+        targets: &[String],
         applies_to: impl Fn(&GatewayStatus) -> bool,
     ) -> Result<Vec<String>> {
-        if names != ["all"] {
-            return Ok(names.to_vec());
-        }
+        let ids = self.select_gateways(targets, applies_to)?;
+        ensure!(
+            !ids.is_empty(),
+            "central knows no gateway that this applies to; `weir gateway list` shows them"
+        );
+        Ok(ids)
+    }
+
+    /// As [`CentralClient::resolve_gateways`], but there may be none.
+    pub fn select_gateways(
+        &self,
+        targets: &[String],
+        applies_to: impl Fn(&GatewayStatus) -> bool,
+    ) -> Result<Vec<String>> {
         let mut gateways = self.fleet()?.gateways;
+        let (groups, mut ids): (Vec<_>, Vec<_>) =
+            targets.iter().cloned().partition(|target| target == ALL_GATEWAYS || is_label(target, &gateways));
         gateways.retain(|gateway| {
-            !matches!(gateway.state, GatewayState::Revoked | GatewayState::Imported) && applies_to(gateway)
+            groups.iter().any(|group| selects(group, &gateway.id, &gateway.labels))
+                && !matches!(gateway.state, GatewayState::Revoked | GatewayState::Imported)
+                && !ids.contains(&gateway.id)
+                && applies_to(gateway)
         });
         gateways.sort_by_key(|gateway| gateway.state != GatewayState::Online);
-        ensure!(
-            !gateways.is_empty(),
-            "central knows no gateway that this applies to; `weir status` lists them"
-        );
-        Ok(gateways.into_iter().map(|gateway| gateway.id).collect())
+        ids.extend(gateways.into_iter().map(|gateway| gateway.id));
+        Ok(ids)
     }
+
+    /// Gives a policy or a budget to the labels among the targets, so that it also reaches gateways that get them later. A
+    /// `content` of `None` takes it back, which `all` does for every label. Returns the labels.
+    pub fn assign_to_labels(
+        &self,
+        targets: &[String],
+        kind: AssignmentKind,
+        name: &str,
+        content: Option<&str>,
+    ) -> Result<Vec<String>> {
+        let gateways = self.fleet()?.gateways;
+        let labels: Vec<_> = targets.iter().filter(|target| is_label(target, &gateways)).cloned().collect();
+        let takes_all_back = content.is_none() && targets.iter().any(|target| target == ALL_GATEWAYS);
+        let to = if takes_all_back { vec![ALL_GATEWAYS.into()] } else { labels.clone() };
+        if !to.is_empty() {
+            let request =
+                AssignmentRequest { kind, name: name.into(), to, content: content.map(String::from) };
+            self.post_only(&["assignments"], &request)?;
+        }
+        Ok(labels)
+    }
+}
+
+/// An id may have a `=` too, and then comes first.
+fn is_label(target: &str, gateways: &[GatewayStatus]) -> bool {
+    target.contains('=') && gateways.iter().all(|gateway| gateway.id != target)
 }

@@ -7,6 +7,7 @@ pub mod central;
 pub mod listener;
 pub mod orders;
 pub mod publisher;
+pub mod requests;
 
 use std::path::{Path, PathBuf};
 

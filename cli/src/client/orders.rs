@@ -16,10 +16,16 @@ const MIN_POLL_INTERVAL: Duration = Duration::from_millis(25);
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
-pub struct OrderOptions {
-    /// Apply the change to these gateways, separated by commas, or to `all`
-    #[arg(long, value_name = "GATEWAY|all", required = true, value_delimiter = ',')]
+pub struct Targets {
+    /// The gateways: ids or labels as KEY=VALUE, separated by commas, or `all`
+    #[arg(long, value_name = "TARGET", required = true, value_delimiter = ',')]
     pub to: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct OrderOptions {
+    #[command(flatten)]
+    pub targets: Targets,
     /// Wait this long for online gateways to confirm. The others get the change when they connect
     #[arg(long, default_value = "2m")]
     pub wait: Span,
@@ -59,7 +65,10 @@ pub fn await_orders(
     let mut unanswered = Vec::new();
     let bar = output::progress("Waiting for gateways", orders.len() as u64);
     while !orders.is_empty() {
-        for gateway in central.fleet()?.gateways {
+        let gateways = central.fleet()?.gateways;
+        // A gateway may be removed meanwhile.
+        orders.retain(|order| gateways.iter().any(|gateway| gateway.id == order.gateway));
+        for gateway in gateways {
             let Some(index) = orders.iter().position(|order| order.gateway == gateway.id) else { continue };
             let id = &gateway.id;
             match state_of(&gateway, orders[index].version) {
@@ -80,9 +89,14 @@ pub fn await_orders(
             bar.inc(1);
         }
         if !orders.is_empty() {
-            std::thread::sleep((began.elapsed() / 10).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL));
+            pause_before_poll(began);
         }
     }
     ensure!(refusals.is_empty(), "{}", refusals.join("\n"));
     Ok(unanswered)
+}
+
+/// Sleeps between two looks at central, for longer the longer the wait that `began` has lasted.
+pub fn pause_before_poll(began: Instant) {
+    std::thread::sleep((began.elapsed() / 10).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL));
 }

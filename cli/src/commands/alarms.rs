@@ -1,11 +1,8 @@
 //! `weir alarms`: lists the alarms that are raised now, and the latest times that any was raised or cleared.
-//!
-//! An alarm is a condition on readings that gateways watch themselves, and report to central as soon as it
-//! changes.
 
 use anyhow::Result;
 use ureq::http::Method;
-use weir_central::api::{AlarmEvent, Alarms};
+use weir_central::api::{AlarmEvent, Alarms, MuteStatus};
 
 use crate::client::central::CentralOptions;
 use crate::output::{Format, describe, print};
@@ -29,5 +26,8 @@ pub fn run(options: &Options) -> Result<()> {
     };
     let raised = if alarms.raised.is_empty() { "No alarm is raised." } else { "Raised now:" };
     let latest = if alarms.latest.is_empty() { "" } else { "\nLatest:" };
-    print(format!("{raised}{}{latest}{}", lines(&alarms.raised), lines(&alarms.latest)))
+    print(format!("{raised}{}{latest}{}", lines(&alarms.raised), lines(&alarms.latest)))?;
+    alarms.mutes.iter().try_for_each(|MuteStatus { alarm, target, until }| {
+        print(format!("Muted until {until}: {} at {target}", alarm.as_deref().unwrap_or("every alarm")))
+    })
 }

@@ -6,7 +6,7 @@
 use anyhow::Result;
 use ureq::http::Method;
 use weir_cdm::units::Budget;
-use weir_central::api::BudgetRequest;
+use weir_central::api::{AssignmentKind, BudgetRequest};
 
 use crate::client::central::CentralOptions;
 use crate::output::print;
@@ -26,8 +26,8 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct BudgetScope {
-    /// Change the budget of each of these gateways, separated by commas, or of `all`
-    #[arg(long, value_name = "GATEWAY|all", value_delimiter = ',', required_unless_present = "pool")]
+    /// Change the budget of each of these gateways: ids or labels as KEY=VALUE, separated by commas, or `all`
+    #[arg(long, value_name = "TARGET", value_delimiter = ',', required_unless_present = "pool")]
     to: Vec<String>,
     /// Change the pool, which is shared by all gateways that have no budget of their own
     #[arg(long, conflicts_with = "to")]
@@ -38,22 +38,31 @@ pub struct BudgetScope {
 
 pub fn run(command: Command) -> Result<()> {
     match command {
-        Command::Set { budget, scope } => {
-            send(&scope, Method::PUT, &serde_json::to_vec(&BudgetRequest { budget })?, &budget.rounded())
-        }
-        Command::Unset(scope) => send(&scope, Method::DELETE, &[], "no budget from central"),
+        Command::Set { budget, scope } => change(&scope, Some(budget)),
+        Command::Unset(scope) => change(&scope, None),
     }
 }
 
-/// Sends the request for the pool or for each gateway. `outcome` is what the user is told that each now has.
-fn send(scope: &BudgetScope, method: Method, body: &[u8], outcome: &str) -> Result<()> {
+/// Sets or removes the budget of the pool, or of each gateway.
+fn change(scope: &BudgetScope, budget: Option<Budget>) -> Result<()> {
     let central = scope.central.connect()?;
+    let (method, body, outcome) = match budget {
+        Some(budget) => (Method::PUT, serde_json::to_vec(&BudgetRequest { budget })?, budget.rounded()),
+        None => (Method::DELETE, Vec::new(), "no budget from central".into()),
+    };
     if scope.pool {
-        central.text(method, &["budget"], body)?;
+        central.text(method, &["budget"], &body)?;
         return print(format!("The pool has {outcome}. `weir controller` shows what comes of it."));
     }
-    central.resolve_gateways(&scope.to, |_| true)?.iter().try_for_each(|gateway| {
-        central.text(method.clone(), &["gateways", gateway, "budget"], body)?;
-        print(format!("{gateway} has {outcome}"))
-    })
+    let text = budget.map(|budget| budget.to_string());
+    let labels = central.assign_to_labels(&scope.to, AssignmentKind::Budget, "", text.as_deref())?;
+    let gateways = match labels.is_empty() {
+        true => central.resolve_gateways(&scope.to, |_| true)?,
+        false => central.select_gateways(&scope.to, |_| true)?,
+    };
+    for gateway in gateways {
+        central.text(method.clone(), &["gateways", &gateway, "budget"], &body)?;
+        print(format!("{gateway} has {outcome}"))?;
+    }
+    labels.iter().try_for_each(|label| print(format!("A gateway that gets the label {label} has {outcome}")))
 }

@@ -46,6 +46,7 @@ impl WindowOptions {
             delay: self.delay,
             precision: self.precision,
             alarm: false,
+            latest: false,
             topic: None,
             webhook: None,
         }
@@ -65,6 +66,9 @@ pub enum Command {
         /// Make the query an alarm: gateways watch its condition, and report each change at once
         #[arg(long, conflicts_with_all = ["window", "slide", "delay", "precision", "max_distance"])]
         alarm: bool,
+        /// Publish only the latest window, so that a backfill or a restart sends no old results
+        #[arg(long, conflicts_with = "alarm")]
+        latest: bool,
         /// Also publish each result that has rows on this MQTT topic
         #[arg(long)]
         topic: Option<String>,
@@ -80,8 +84,14 @@ pub enum Command {
 
 pub fn run(command: Command) -> Result<()> {
     match command {
-        Command::Add { named, sql, windows, alarm, topic, webhook } => {
-            named.put("queries", &ContinuousQuery { alarm, topic, webhook, ..windows.to_query(&sql) })?;
+        Command::Add { named, sql, windows, alarm, latest, topic, webhook } => {
+            named.put(
+                "queries",
+                &ContinuousQuery { alarm, latest, topic, webhook, ..windows.to_query(&sql) },
+            )?;
+            if alarm {
+                super::alarm::warn_of_unknown_names(&named)?;
+            }
             print(format!("Results go to results/{0}, and `weir query --follow {0}` shows them.", named.name))
         }
         Command::List(central) => {

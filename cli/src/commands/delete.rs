@@ -72,6 +72,7 @@ fn run_on_store(location: &Location, request: &DeletionRequest) -> Result<Deleti
         // Only now may the store of an earlier release be migrated.
         drop(store);
         store = crate::store::open(location)?;
+        super::audit::record_local(&store, format!("delete {}", serde_json::to_string(request)?))?;
     }
     let progress = ProgressBar::no_length()
         .with_style(ProgressStyle::with_template("{msg}: {human_pos} readings")?)

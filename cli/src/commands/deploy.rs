@@ -35,25 +35,25 @@ pub struct Options {
     #[arg(long, default_value = "1m", requires = "canary")]
     soak: Span,
     #[command(flatten)]
-    targets: OrderOptions,
+    order: OrderOptions,
 }
 
 #[derive(clap::Args)]
 pub struct RollbackOptions {
     #[command(flatten)]
-    targets: OrderOptions,
+    order: OrderOptions,
 }
 
 pub fn run(options: &Options) -> Result<()> {
     let bytes = input::module(&options.module)?;
     let key = SigningKey::read(&options.key)?;
     ensure!(bytes.starts_with(b"\0asm"), "{} is not WebAssembly", options.module.display());
-    let central = options.targets.central.connect()?;
-    let gateways = central.resolve_gateways(&options.targets.to, |_| true)?;
+    let central = options.order.central.connect()?;
+    let gateways = central.resolve_gateways(&options.order.targets.to, |_| true)?;
     let Uploaded { module, transfer_bytes } = central.json(Method::POST, &["modules"], &bytes)?;
     eprintln!("Module {} costs {} for each gateway that lacks it.", &module[..12], Size(transfer_bytes));
     let request = serde_json::to_vec(&DeployRequest { module, signature: key.sign(&bytes) })?;
-    let timeout = options.targets.wait.duration();
+    let timeout = options.order.wait.duration();
 
     let canary_count = options.canary.map_or(0, usize::from).min(gateways.len());
     let (canaries, others) = gateways.split_at(canary_count);
@@ -71,11 +71,11 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-pub fn roll_back(RollbackOptions { targets }: &RollbackOptions) -> Result<()> {
-    let central = targets.central.connect()?;
-    let gateways = central.resolve_gateways(&targets.to, |_| true)?;
+pub fn roll_back(RollbackOptions { order }: &RollbackOptions) -> Result<()> {
+    let central = order.central.connect()?;
+    let gateways = central.resolve_gateways(&order.targets.to, |_| true)?;
     let orders = send_orders(&central, &gateways, "rollback", &[])?;
-    await_orders(&central, orders, targets.wait.duration(), deployment_state)?;
+    await_orders(&central, orders, order.wait.duration(), deployment_state)?;
     Ok(())
 }
 

@@ -4,10 +4,12 @@
 //! subcommands themselves are untouched, and manual pages and completions are made from them as usual.
 
 /// Each group's heading, and its commands in the order in which a user is likely to need them.
-const GROUPS: [(&str, &[&str]); 8] = [
+const GROUPS: [(&str, &[&str]); 10] = [
     ("Get started", &["demo", "init", "central", "manual"]),
-    ("Ask questions", &["query", "continuous", "alarms", "webhook", "page", "table", "subscriber"]),
-    ("Manage gateways", &["status", "gateway", "policy", "budget", "controller"]),
+    ("Ask questions", &["query", "continuous", "page", "table", "subscriber"]),
+    ("Be told of trouble", &["alarm", "alarms", "webhook"]),
+    ("Manage gateways", &["status", "gateway", "stream", "policy", "budget", "controller", "audit"]),
+    ("Talk to devices", &["send", "commands"]),
     ("Measure cost, error and load", &["simulate", "tune", "eval"]),
     ("Work with raw messages", &["record", "decode", "replay"]),
     ("Work with files of frames", &["inspect", "ingest"]),

@@ -1,10 +1,12 @@
-//! The commands of `weir`, each in the module of its name. `restore` is in `backup`, and `rollback` is in
+//! The commands of `weir`, each in the module of its name. `restore` is in `backup`, `commands` is in `send`, and `rollback` is in
 //! `deploy`.
 //!
 //! The doc comments on commands and on their options are the text of `--help` and of the manual pages. A new
 //! command needs a variant of [`Command`], and a place in one of the groups in `help`.
 
+mod alarm;
 mod alarms;
+mod audit;
 mod backup;
 mod budget;
 mod compact;
@@ -28,8 +30,10 @@ mod policy;
 mod query;
 mod record;
 mod replay;
+mod send;
 mod simulate;
 mod status;
+mod stream;
 mod subscriber;
 mod table;
 mod tune;
@@ -69,7 +73,7 @@ pub enum Command {
     /// Manage queries that central answers again for each new window of time
     #[command(subcommand)]
     Continuous(continuous::Command),
-    /// Manage the URLs to which continuous queries may send their results
+    /// Manage the URLs to which alarms and the results of continuous queries are sent
     #[command(subcommand)]
     Webhook(webhook::Command),
     /// Manage public, read-only web pages that show a query's answer
@@ -96,6 +100,22 @@ pub enum Command {
     Controller(controller::Options),
     /// Show the alarms that are raised now, and those that changed last
     Alarms(alarms::Options),
+    /// Add alarms, and acknowledge or mute them
+    #[command(subcommand)]
+    Alarm(alarm::Command),
+    /// Add streams to gateways, and remove them again
+    #[command(subcommand)]
+    Stream(stream::Command),
+    /// Publish a message to the devices of some sites, at most once
+    ///
+    /// The exit status is 0 if every gateway has published the message, 1 if one has not or
+    /// cannot tell, and 3 if the message is still under way.
+    #[command(verbatim_doc_comment)]
+    Send(send::Options),
+    /// List the latest messages that were sent to devices, and what came of them
+    Commands(send::ListOptions),
+    /// List the changes that admins have made
+    Audit(audit::Options),
     /// Show what a file of readings would cost to send, and the error from merging
     ///
     /// The file runs through the same code as in a gateway, with the file's own times as the
@@ -148,7 +168,7 @@ pub enum Command {
     /// Show or change the policy that gateways apply to a stream
     #[command(subcommand)]
     Policy(policy::Command),
-    /// Issue and revoke the certificates with which gateways connect
+    /// Invite, list, label, question and remove gateways
     #[command(subcommand)]
     Gateway(gateway::Command),
     /// Issue and revoke certificates for programs that read central's broker
@@ -201,6 +221,11 @@ impl Command {
             Self::Budget(command) => budget::run(command),
             Self::Controller(options) => controller::run(&options),
             Self::Alarms(options) => alarms::run(&options),
+            Self::Alarm(command) => alarm::run(command),
+            Self::Stream(command) => stream::run(command),
+            Self::Send(options) => send::run(options),
+            Self::Commands(options) => send::list(&options),
+            Self::Audit(options) => audit::run(&options),
             Self::Simulate(options) => simulate::run(&options),
             Self::Tune(command) => tune::run(command),
             Self::Eval(options) => block_on(eval::run(options)),

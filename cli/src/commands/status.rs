@@ -66,6 +66,29 @@ fn describe_gateway(gateway: &GatewayStatus, out: &mut String) -> std::fmt::Resu
         )?;
     }
     writeln!(out)?;
+    if let Some(name) = &gateway.name {
+        writeln!(out, "  name   {name}")?;
+    }
+    if !gateway.labels.is_empty() {
+        writeln!(out, "  labels {}", describe::labels(&gateway.labels))?;
+    }
+    for (device, name) in &gateway.device_names {
+        writeln!(out, "  device {device} is {name}")?;
+    }
+    if let Some(health) = &gateway.health {
+        writeln!(out, "  health {}", describe::health(health))?;
+    }
+    if gateway.wanted_setup_version > gateway.setup_version {
+        writeln!(out, "  setup  {}", version(gateway.setup_version, gateway.wanted_setup_version))?;
+    }
+    for refusal in &gateway.refusals {
+        let alarm = refusal.alarm.as_ref().map(|alarm| format!("the alarm {alarm} on ")).unwrap_or_default();
+        writeln!(
+            out,
+            "  {}",
+            escape_controls(&format!("refuses {alarm}{}: {}", refusal.stream, refusal.cause))
+        )?;
+    }
     for condition in &gateway.conditions {
         writeln!(out, "  {}", escape_controls(&condition.to_string()))?;
     }
@@ -162,6 +185,9 @@ fn describe_stream(stream: &StreamStatus, out: &mut String) -> std::fmt::Result 
     }
     for notice in stream.notices.iter().take(MAX_NOTICES_SHOWN) {
         writeln!(out, "    notice   {}: {}", escape_controls(&notice.topic), escape_controls(&notice.cause))?;
+    }
+    if let Some(more @ 1..) = stream.notices.len().checked_sub(MAX_NOTICES_SHOWN) {
+        writeln!(out, "    notice   and {more} more, which `weir gateway rejections` shows")?;
     }
     Ok(())
 }

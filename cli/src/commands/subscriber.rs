@@ -11,7 +11,8 @@ use weir_central::features::subscribers;
 use weir_central::model::Subscriber;
 use weir_central::repository;
 
-use super::gateway::{CentralFolder, public_url};
+use super::audit::record_local;
+use super::gateway::credentials::CentralFolder;
 use crate::output::print;
 
 const RENEW_ACL: &str =
@@ -54,6 +55,7 @@ pub fn run(command: Command) -> Result<()> {
             let config = Config::load(&central.config)?;
             let store = crate::store::open_existing_for_writing(&config.store()?)?;
             store.write(|tx| repository::subscribers::revoke(tx, &name))?;
+            record_local(&store, format!("subscriber revoke {name}"))?;
             if config.broker.url.is_some() {
                 return print(format!("{name} is revoked, but it can still read until you {RENEW_ACL}."));
             }
@@ -69,8 +71,9 @@ fn add(name: &str, filters: &[String], out: &Path, central: &CentralFolder) -> R
         "central does not use certificates yet; set certificates = true under [broker] in {}",
         central.config.display()
     );
-    let url = public_url(&config)?.first;
+    let url = config.public_urls()?.first;
     subscribers::add(&Authority::open(&config.data_dir())?, &store, name, filters, out)?;
+    record_local(&store, format!("subscriber add {name} for {}", filters.join(", ")))?;
 
     eprintln!("The credential is in {}. Take that folder to the subscriber.", out.display());
     if config.broker.url.is_some() {

@@ -1,7 +1,12 @@
 //! One-line descriptions of those records of central's API that more than one command prints.
 
-use weir_cdm::units::Size;
-use weir_central::api::{AlarmEvent, BudgetKind, BudgetStatus, Sizing};
+use std::collections::BTreeMap;
+
+use weir_cdm::time::{DAY, SECOND};
+use weir_cdm::units::{Size, Span};
+use weir_central::api::{
+    Acknowledgement, AlarmEvent, BudgetKind, BudgetStatus, HealthStatus, Payload, Sizing,
+};
 
 use super::{count, escape_controls, figure};
 
@@ -35,15 +40,44 @@ pub fn spending(status: &BudgetStatus) -> String {
 }
 
 pub fn alarm_event(event: &AlarmEvent) -> String {
-    let AlarmEvent { alarm, time, gateway, stream, measure, value, limit, .. } = event;
-    let device: String = event.dimensions.iter().map(|(name, value)| format!(" {name}={value}")).collect();
-    let state = if event.raised { "raised" } else { "cleared" };
-    let missed = if event.suppressed > 0 {
-        format!("; the rate limit held {} back", event.suppressed)
-    } else {
-        String::new()
-    };
-    escape_controls(&format!(
-        "{time} {alarm} {state} at {gateway} {stream}{device}: {measure} is {value} (limit {limit}){missed}"
-    ))
+    let AlarmEvent { alarm, id, time, gateway, summary, suppressed, .. } = event;
+    // A central of the first release gives no summary.
+    let brief = || format!("{alarm} {} at {gateway}", if event.raised { "raised" } else { "cleared" });
+    let mut line = format!("{time} {} [id {id}]", if summary.is_empty() { brief() } else { summary.clone() });
+    if *suppressed > 0 {
+        line += &format!("; the rate limit held {suppressed} back");
+    }
+    if let Some(Acknowledgement { time, note }) = &event.acknowledged {
+        line += format!("; acknowledged at {time} {note}").trim_end();
+    }
+    if event.muted {
+        line += "; muted";
+    }
+    escape_controls(&line)
+}
+
+/// Returns labels in the form in which `--to` takes them.
+pub fn labels(labels: &BTreeMap<String, String>) -> String {
+    labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+}
+
+pub fn payload(payload: &Payload) -> String {
+    match payload {
+        Payload::Text(text) => text.clone(),
+        Payload::Hex(digits) => format!("0x{digits}"),
+    }
+}
+
+pub fn health(health: &HealthStatus) -> String {
+    let uptime = Span::from_nanos(
+        i64::try_from(health.uptime_seconds).unwrap_or(0).saturating_mul(SECOND).min(36_500 * DAY),
+    );
+    let parts = [
+        health.free_disk_bytes.map(|bytes| format!("free disk {}", Size(bytes))),
+        health.free_memory_bytes.map(|bytes| format!("free memory {}", Size(bytes))),
+        health.cpu_percent.map(|percent| format!("CPU {percent}%")),
+        Some(format!("clock offset {:+} s", health.clock_offset_seconds)),
+        Some(format!("uptime {uptime}")),
+    ];
+    format!("{}, at {}", parts.into_iter().flatten().collect::<Vec<_>>().join(", "), health.time)
 }

@@ -46,6 +46,15 @@ pub fn escape_controls(text: &str) -> String {
 
 /// Returns rows as lines of text, with the first column aligned to the left and the rest to the right.
 pub fn table(rows: &[Vec<String>]) -> String {
+    align(rows, 1)
+}
+
+/// As [`table`], with every column aligned to the left.
+pub fn text_table(rows: &[Vec<String>]) -> String {
+    align(rows, usize::MAX)
+}
+
+fn align(rows: &[Vec<String>], text_columns: usize) -> String {
     let rows: Vec<Vec<_>> =
         rows.iter().map(|row| row.iter().map(|cell| escape_controls(cell)).collect()).collect();
     let width = |column: usize| {
@@ -55,7 +64,7 @@ pub fn table(rows: &[Vec<String>]) -> String {
     let line = |row: &Vec<String>| {
         let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, width))| {
             let padding = " ".repeat(width - cell.width());
-            if column == 0 { format!("{cell}{padding}") } else { format!("{padding}{cell}") }
+            if column < text_columns { format!("{cell}{padding}") } else { format!("{padding}{cell}") }
         });
         cells.collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
     };

@@ -232,10 +232,10 @@ fn every_documented_route_exists_and_csv_is_exported() {
                 "",
                 "",
             );
-            assert!(
-                [200, 204, 400].contains(&status) || response.contains("no page is published"),
-                "{method} {path}: {response}"
-            );
+            // These two routes exist, and say that the thing which the path names does not.
+            let is_absent =
+                ["no page is published", "there is no request"].iter().any(|text| response.contains(text));
+            assert!([200, 204, 400].contains(&status) || is_absent, "{method} {path}: {response}");
         }
     }
     // Central generates what it serves from its table of routes, so no route is missing from the document.

@@ -1,4 +1,4 @@
-//! Weir with programs that we did not write: Mosquitto, NATS, PostgreSQL, InfluxDB, VictoriaMetrics, psql, the
+//! Weir with programs that we did not write: Mosquitto, NATS, PostgreSQL, InfluxDB, VictoriaMetrics, Alertmanager, psql, the
 //! JDBC driver, and Python's cbor2, paho-mqtt, pysparkplug, psycopg and pandas. A test fails if its
 //! program is missing.
 
@@ -9,9 +9,11 @@ mod clients;
 mod databases;
 mod datagrams;
 mod failover;
+mod fleet;
 mod limits;
 mod manual;
 mod mosquitto;
+mod paging;
 mod partitions;
 mod replicas;
 mod sinks;

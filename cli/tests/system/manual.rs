@@ -5,6 +5,7 @@ use std::path::Path;
 
 use weir_cdm::time::{SECOND, rfc3339};
 use weir_mqtt::Publication;
+use weir_service::http::Limits;
 use weir_testkit::mqtt::publish;
 use weir_testkit::until;
 
@@ -90,4 +91,30 @@ fn the_manuals_commands_work_on_a_running_site() {
     ] {
         blocks(page, "live").iter().for_each(|block| drop(run(&site, block)));
     }
+}
+
+#[test]
+fn the_how_tos_for_a_fleet_work_on_an_enrolled_site() {
+    let site = Site::new(POLICY);
+    site.edit("central.toml", "[broker]", "[broker]\ncertificates = true");
+    fs::remove_file(site.path("gateway.toml")).unwrap();
+    let _central = site.central();
+    let (_receiver, port) =
+        weir_testkit::http::serve(None, axum::Router::new().fallback(async || ()), Limits::default());
+    let enrol = |invitation: &str, options: &str| {
+        let lines = run(&site, invitation);
+        run(&site, &format!("{} --listen 127.0.0.1:1883 {options}", lines.lines().next().unwrap()))
+    };
+    let [invitation, replacement] = &blocks("docs/sites.md", "enrol")[..] else {
+        panic!("the page invites twice")
+    };
+    enrol(invitation, "");
+    let _gateway = site.spawn("weir-gateway", &["--config", "gateway.toml"]);
+    site.await_online();
+    for page in ["docs/sites.md", "docs/webhooks.md", "docs/alarms.md", "docs/commands.md"] {
+        for block in blocks(page, "fleet") {
+            run(&site, &block.replace(":9093", &format!(":{port}")));
+        }
+    }
+    assert!(enrol(replacement, "--config spare/gateway.toml").contains("in place of the box"));
 }

@@ -172,6 +172,8 @@ fn every_table_survives_a_move_to_postgresql_a_backup_and_a_restore() {
                 match kind.as_str() {
                     _ if is_wide => "CASE n % 2 WHEN 0 THEN -n ELSE n || '00000000000000000000' END",
                     _ if name == "aged" => "n % 4",
+                    // A restore closes the open requests, so that no command is published again.
+                    _ if name == "is_open" => "0",
                     "INTEGER" => "n",
                     "REAL" => "n / 3.0",
                     "TEXT" => "'é' || char(0, 1) || n",

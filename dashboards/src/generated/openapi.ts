@@ -4,6 +4,160 @@
  */
 
 export interface paths {
+    "/api/v1/acknowledgements": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Acknowledge raised alarms, and return them
+         * @description Needs the admin token if tokens are set.
+         */
+        post: {
+            parameters: {
+                query?: never;
+                header?: never;
+                path?: never;
+                cookie?: never;
+            };
+            requestBody: {
+                content: {
+                    "application/json": components["schemas"]["AcknowledgeRequest"];
+                };
+            };
+            responses: {
+                /** @description Done. */
+                200: {
+                    headers: {
+                        [name: string]: unknown;
+                    };
+                    content: {
+                        "application/json": components["schemas"]["Alarm"][];
+                    };
+                };
+                default: components["responses"]["Failure"];
+            };
+        };
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/alarm-rules": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * The alarm rules, and where each is in force
+         * @description Needs the read token if tokens are set.
+         */
+        get: {
+            parameters: {
+                query?: never;
+                header?: never;
+                path?: never;
+                cookie?: never;
+            };
+            requestBody?: never;
+            responses: {
+                /** @description Done. */
+                200: {
+                    headers: {
+                        [name: string]: unknown;
+                    };
+                    content: {
+                        "application/json": components["schemas"]["AlarmRuleStatus"][];
+                    };
+                };
+                default: components["responses"]["Failure"];
+            };
+        };
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/alarm-rules/{name}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        get?: never;
+        /**
+         * Add or replace an alarm rule
+         * @description Needs the admin token if tokens are set.
+         */
+        put: {
+            parameters: {
+                query?: never;
+                header?: never;
+                path: {
+                    name: string;
+                };
+                cookie?: never;
+            };
+            requestBody: {
+                content: {
+                    "application/json": components["schemas"]["AlarmRule"];
+                };
+            };
+            responses: {
+                /** @description Done. */
+                204: {
+                    headers: {
+                        [name: string]: unknown;
+                    };
+                    content?: never;
+                };
+                default: components["responses"]["Failure"];
+            };
+        };
+        post?: never;
+        /**
+         * Drop an alarm rule
+         * @description Needs the admin token if tokens are set.
+         */
+        delete: {
+            parameters: {
+                query?: never;
+                header?: never;
+                path: {
+                    name: string;
+                };
+                cookie?: never;
+            };
+            requestBody?: never;
+            responses: {
+                /** @description Done. */
+                204: {
+                    headers: {
+                        [name: string]: unknown;
+                    };
+                    content?: never;
+                };
+                default: components["responses"]["Failure"];
+            };
+        };
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/alarms": {
         parameters: {
             query?: never;
@@ -31,6 +185,119 @@ export interface paths {
                     };
                     content: {
                         "application/json": components["schemas"]["Alarms"];
+                    };
+                };
+                default: components["responses"]["Failure"];
+            };
+        };
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/assignments": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * The streams, policies and budgets that are given to targets
+         * @description Needs the read token if tokens are set.
+         */
+        get: {
+            parameters: {
+                query?: never;
+                header?: never;
+                path?: never;
+                cookie?: never;
+            };
+            requestBody?: never;
+            responses: {
+                /** @description Done. */
+                200: {
+                    headers: {
+                        [name: string]: unknown;
+                    };
+                    content: {
+                        "application/json": components["schemas"]["Assignment"][];
+                    };
+                };
+                default: components["responses"]["Failure"];
+            };
+        };
+        put?: never;
+        /**
+         * Give a stream, a policy or a budget to targets, or take it back. Returns the gateways that they select now
+         * @description Needs the admin token if tokens are set.
+         */
+        post: {
+            parameters: {
+                query?: never;
+                header?: never;
+                path?: never;
+                cookie?: never;
+            };
+            requestBody: {
+                content: {
+                    "application/json": components["schemas"]["AssignmentRequest"];
+                };
+            };
+            responses: {
+                /** @description Done. */
+                200: {
+                    headers: {
+                        [name: string]: unknown;
+                    };
+                    content: {
+                        "application/json": string[];
+                    };
+                };
+                default: components["responses"]["Failure"];
+            };
+        };
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/audit": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * The audit log, newest first
+         * @description Needs the admin token if tokens are set.
+         */
+        get: {
+            parameters: {
+                query?: {
+                    /** @description Only entries with lower ids. */
+                    before?: number;
+                    /** @description How many entries to give, from 1 to 10,000. The default is 100. */
+                    limit?: number;
+                };
+                header?: never;
+                path?: never;
+                cookie?: never;
+            };
+            requestBody?: never;
+            responses: {
+                /** @description Done. */
+                200: {
+                    headers: {
+                        [name: string]: unknown;
+                    };
+                    content: {
+                        "application/json": components["schemas"]["AuditEntry"][];
                     };
                 };
                 default: components["responses"]["Failure"];
@@ -199,6 +466,74 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/commands": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * The latest commands, newest first
+         * @description Needs the admin token if tokens are set.
+         */
+        get: {
+            parameters: {
+                query?: never;
+                header?: never;
+                path?: never;
+                cookie?: never;
+            };
+            requestBody?: never;
+            responses: {
+                /** @description Done. */
+                200: {
+                    headers: {
+                        [name: string]: unknown;
+                    };
+                    content: {
+                        "application/json": components["schemas"]["Request"][];
+                    };
+                };
+                default: components["responses"]["Failure"];
+            };
+        };
+        put?: never;
+        /**
+         * Publish a message to the devices of some sites
+         * @description Needs the admin token if tokens are set.
+         */
+        post: {
+            parameters: {
+                query?: never;
+                header?: never;
+                path?: never;
+                cookie?: never;
+            };
+            requestBody: {
+                content: {
+                    "application/json": components["schemas"]["CommandRequest"];
+                };
+            };
+            responses: {
+                /** @description Done. */
+                200: {
+                    headers: {
+                        [name: string]: unknown;
+                    };
+                    content: {
+                        "application/json": components["schemas"]["Request"][];
+                    };
+                };
+                default: components["responses"]["Failure"];
+            };
+        };
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/controller": {
         parameters: {
             query?: never;
@@ -322,6 +657,48 @@ export interface paths {
             };
         };
         delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/gateways/{gateway}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                gateway: string;
+            };
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /**
+         * Revoke a gateway and take it off the lists. Its readings stay
+         * @description Needs the admin token if tokens are set.
+         */
+        delete: {
+            parameters: {
+                query?: never;
+                header?: never;
+                path: {
+                    gateway: string;
+                };
+                cookie?: never;
+            };
+            requestBody?: never;
+            responses: {
+                /** @description Done. */
+                204: {
+                    headers: {
+                        [name: string]: unknown;
+                    };
+                    content?: never;
+                };
+                default: components["responses"]["Failure"];
+            };
+        };
         options?: never;
         head?: never;
         patch?: never;
@@ -478,6 +855,50 @@ export interface paths {
                     };
                     content: {
                         "application/json": components["schemas"]["Ordered"];
+                    };
+                };
+                default: components["responses"]["Failure"];
+            };
+        };
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/gateways/{gateway}/logs": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                gateway: string;
+            };
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Ask a gateway for its latest warnings
+         * @description Needs the admin token if tokens are set.
+         */
+        post: {
+            parameters: {
+                query?: never;
+                header?: never;
+                path: {
+                    gateway: string;
+                };
+                cookie?: never;
+            };
+            requestBody?: never;
+            responses: {
+                /** @description Done. */
+                200: {
+                    headers: {
+                        [name: string]: unknown;
+                    };
+                    content: {
+                        "application/json": components["schemas"]["Request"];
                     };
                 };
                 default: components["responses"]["Failure"];
@@ -662,6 +1083,52 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/gateways/{gateway}/profile": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                gateway: string;
+            };
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Change a gateway's labels and display names
+         * @description Needs the admin token if tokens are set.
+         */
+        post: {
+            parameters: {
+                query?: never;
+                header?: never;
+                path: {
+                    gateway: string;
+                };
+                cookie?: never;
+            };
+            requestBody: {
+                content: {
+                    "application/json": components["schemas"]["ProfileChange"];
+                };
+            };
+            responses: {
+                /** @description Done. */
+                204: {
+                    headers: {
+                        [name: string]: unknown;
+                    };
+                    content?: never;
+                };
+                default: components["responses"]["Failure"];
+            };
+        };
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/gateways/{gateway}/rollback": {
         parameters: {
             query?: never;
@@ -695,6 +1162,94 @@ export interface paths {
                     };
                     content: {
                         "application/json": components["schemas"]["Ordered"];
+                    };
+                };
+                default: components["responses"]["Failure"];
+            };
+        };
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/gateways/{gateway}/topics": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                gateway: string;
+            };
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Ask a gateway for the topics that no stream takes
+         * @description Needs the admin token if tokens are set.
+         */
+        post: {
+            parameters: {
+                query?: never;
+                header?: never;
+                path: {
+                    gateway: string;
+                };
+                cookie?: never;
+            };
+            requestBody?: never;
+            responses: {
+                /** @description Done. */
+                200: {
+                    headers: {
+                        [name: string]: unknown;
+                    };
+                    content: {
+                        "application/json": components["schemas"]["Request"];
+                    };
+                };
+                default: components["responses"]["Failure"];
+            };
+        };
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/invitations": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Invite boxes to enrol as gateways
+         * @description Needs the admin token if tokens are set.
+         */
+        post: {
+            parameters: {
+                query?: never;
+                header?: never;
+                path?: never;
+                cookie?: never;
+            };
+            requestBody: {
+                content: {
+                    "application/json": components["schemas"]["InvitationRequest"];
+                };
+            };
+            responses: {
+                /** @description Done. */
+                200: {
+                    headers: {
+                        [name: string]: unknown;
+                    };
+                    content: {
+                        "application/json": components["schemas"]["IssuedInvitation"][];
                     };
                 };
                 default: components["responses"]["Failure"];
@@ -780,6 +1335,48 @@ export interface paths {
                     content: {
                         "application/json": components["schemas"]["Uploaded"];
                     };
+                };
+                default: components["responses"]["Failure"];
+            };
+        };
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/mutes": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Keep alarms from their webhooks for a time, or end that
+         * @description Needs the admin token if tokens are set.
+         */
+        post: {
+            parameters: {
+                query?: never;
+                header?: never;
+                path?: never;
+                cookie?: never;
+            };
+            requestBody: {
+                content: {
+                    "application/json": components["schemas"]["MuteRequest"];
+                };
+            };
+            responses: {
+                /** @description Done. */
+                204: {
+                    headers: {
+                        [name: string]: unknown;
+                    };
+                    content?: never;
                 };
                 default: components["responses"]["Failure"];
             };
@@ -1191,6 +1788,50 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/requests/{number}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                number: string;
+            };
+            cookie?: never;
+        };
+        /**
+         * What has come of a command or a question
+         * @description Needs the admin token if tokens are set.
+         */
+        get: {
+            parameters: {
+                query?: never;
+                header?: never;
+                path: {
+                    number: string;
+                };
+                cookie?: never;
+            };
+            requestBody?: never;
+            responses: {
+                /** @description Done. */
+                200: {
+                    headers: {
+                        [name: string]: unknown;
+                    };
+                    content: {
+                        "application/json": components["schemas"]["Request"];
+                    };
+                };
+                default: components["responses"]["Failure"];
+            };
+        };
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/session": {
         parameters: {
             query?: never;
@@ -1450,6 +2091,48 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/webhooks/{name}/test": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Send a made-up alarm. The status is 502 if the webhook does not take it
+         * @description Needs the admin token if tokens are set.
+         */
+        post: {
+            parameters: {
+                query?: never;
+                header?: never;
+                path: {
+                    name: string;
+                };
+                cookie?: never;
+            };
+            requestBody?: never;
+            responses: {
+                /** @description Done. */
+                204: {
+                    headers: {
+                        [name: string]: unknown;
+                    };
+                    content?: never;
+                };
+                default: components["responses"]["Failure"];
+            };
+        };
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/healthz": {
         parameters: {
             query?: never;
@@ -1531,30 +2214,80 @@ export interface paths {
 export type webhooks = Record<string, never>;
 export interface components {
     schemas: {
-        /** @description A series has passed a limit, or has come back within it. */
+        AcknowledgeRequest: {
+            /** @description An alarm's name, or the id of one raised alarm. */
+            alarm: string;
+            /** @default  */
+            note?: string;
+            /**
+             * @description Ids, labels as `key=value`, or `all`, which is the default.
+             * @default []
+             */
+            to?: string[];
+        };
+        /** @description Somebody's word that they are dealing with a raised alarm. */
+        Acknowledgement: {
+            note: string;
+            /** Format: date-time */
+            time: string;
+        };
+        /** @description An alarm has been raised or cleared. */
         Alarm: {
+            acknowledged?: components["schemas"]["Acknowledgement"];
             /** @description The name of the alarm's rule or query. */
             alarm: string;
+            device_name?: string;
             dimensions: {
                 [key: string]: string;
             };
             gateway: string;
+            gateway_name?: string;
             /**
              * Format: int64
              * @description Rises with every alarm.
              */
             id: number;
-            /** @description As in `> 130`. */
+            /**
+             * @description The same for a raising and for the clearing that follows it.
+             * @default
+             */
+            key: string;
+            /** @default reading */
+            kind: components["schemas"]["AlarmKind"];
+            /** @description The gateway's labels. */
+            labels?: {
+                [key: string]: string;
+            };
+            /**
+             * @description Whether the alarm comes from old readings. Such an alarm goes to no webhook, unless its rule asks for that.
+             * @default false
+             */
+            late: boolean;
+            /** @description As in `> 130`. For a condition that is no limit, it is `> 0`. */
             limit: string;
+            /** @description The measure that has a limit. For any other condition, its text. */
             measure: string;
-            /** @description False if the series has come back within the limit. */
+            /** @description In the list of raised alarms: whether a mute covers it. */
+            muted?: boolean;
+            /** @description False if the alarm is cleared. */
             raised: boolean;
             /**
              * Format: date-time
              * @description When central stored the alarm.
              */
             received: string;
+            /**
+             * Format: date-time
+             * @description In a clearing that is sent: when central stored the raising.
+             */
+            since?: string;
+            /** @description Empty for an alarm about a whole gateway. */
             stream: string;
+            /**
+             * @description One sentence for people, whose wording may change.
+             * @default
+             */
+            summary: string;
             /**
              * Format: uint64
              * @description Readings since the stream's last alarm that would have raised one, but for the rate limit.
@@ -1565,12 +2298,81 @@ export interface components {
              * @description The reading's time.
              */
             time: string;
-            /** @description The reading, with every digit. */
+            /** @description The reading, with every digit. For a condition that is no limit, 1 while it holds and otherwise 0. */
             value: number;
+            /** @description What a condition that is no limit has read, by name. */
+            values?: {
+                [key: string]: unknown;
+            };
+        };
+        /** @description What an alarm watches. */
+        AlarmKind: "reading" | "silence" | "budget" | "module" | "duplicate_id";
+        /**
+         * @description An alarm that an admin has added. It has exactly one of `when`, `silent`, `budget_percent`, `module_failed` and
+         *     `duplicate_id`.
+         */
+        AlarmRule: {
+            /**
+             * Format: uint32
+             * @description The share of a budget that may be spent.
+             */
+            budget_percent?: number;
+            duplicate_id?: boolean;
+            /**
+             * @description How long the condition must hold.
+             * @example 5m
+             */
+            for?: string;
+            /**
+             * @description The least time for which the alarm stays raised. The default is a minute.
+             * @example 5m
+             */
+            hold?: string;
+            /** @description How far back from a limit a reading must be to clear the alarm. The default is the measure's tolerance. */
+            hysteresis?: number | string;
+            /**
+             * @description A reading that is older than this when it reaches the gateway is late. The default is 15 minutes.
+             * @example 5m
+             */
+            late_after?: string;
+            module_failed?: boolean;
+            /** @description Whether the webhooks also receive late alarms. */
+            send_late?: boolean;
+            /**
+             * @description How long a gateway, or the stream or one of its devices, may be overdue.
+             * @example 5m
+             */
+            silent?: string;
+            /** @description The stream, which `when` needs and `silent` may have. */
+            stream?: string;
+            /** @description Ids, labels as `key=value`, or `all`, which is the default. */
+            to?: string[];
+            /** @description The names of the webhooks that receive the alarm. */
+            webhooks?: string[];
+            /** @description A condition on a device's readings, such as `flow < 5 AND state = 'running'`. */
+            when?: string;
+        };
+        /** @description An alarm rule, and how far it is in force. */
+        AlarmRuleStatus: {
+            /** @description Whether central has the rule without being told. It then covers the gateways that no other rule of its kind does. */
+            built_in: boolean;
+            /** @description The gateways for which the rule is in force. */
+            gateways: string[];
+            name: string;
+            /** @description The gateways that have yet to confirm it. */
+            pending: string[];
+            /** @description By gateway, why it does not watch the alarm. */
+            refusals: {
+                [key: string]: string;
+            };
+            rule: components["schemas"]["AlarmRule"];
+            /** @description What may be a mistake, such as a measure that has never reported. */
+            warnings: string[];
         };
         Alarms: {
             /** @description The latest hundred events of either kind, newest first. */
             latest: components["schemas"]["Alarm"][];
+            mutes?: components["schemas"]["Mute"][];
             /** @description The alarms that are raised now, newest first. */
             raised: components["schemas"]["Alarm"][];
         };
@@ -1591,6 +2393,43 @@ export interface components {
             possible?: number[];
             /** @description The rows, each with one cell for each column. */
             rows: components["schemas"]["Cell"][][];
+        };
+        Assignment: {
+            content: string;
+            kind: components["schemas"]["AssignmentKind"];
+            name: string;
+            target: string;
+        };
+        /** @description What an assignment gives to gateways. */
+        AssignmentKind: "stream" | "policy" | "budget";
+        /** @description Gives something to the gateways that targets select, now and later, or takes it back. */
+        AssignmentRequest: {
+            /** @description The policy in TOML, or the budget. Without it, the assignment is taken back. */
+            content?: string;
+            kind: components["schemas"]["AssignmentKind"];
+            /**
+             * @description The stream's name. A budget has none.
+             * @default
+             */
+            name?: string;
+            /** @description Ids, labels as `key=value`, or `all`. */
+            to: string[];
+        };
+        /** @description A change that an admin has made or tried. */
+        AuditEntry: {
+            action: string;
+            /** @description The start of the request's body, unless that may hold a secret. */
+            details: string | null;
+            /** Format: int64 */
+            id: number;
+            /** @description Null if central stopped before it knew. */
+            outcome: string | null;
+            /** Format: date-time */
+            time: string;
+            /** @description The name that the client gave for its user. Nothing proves it. */
+            user: string | null;
+            /** @description `http`, `mqtt`, or `local` for a command on central's own machine. */
+            via: string;
         };
         /** @description A budget in its present window. */
         Budget: {
@@ -1634,6 +2473,25 @@ export interface components {
             /** @description The true text is one of these. */
             one_of: string[];
         };
+        /** @description A message for the devices of some sites. */
+        CommandRequest: {
+            /**
+             * @description How long the command may take to reach the devices' broker. The default is 5 minutes.
+             * @example 5m
+             */
+            expires?: string;
+            /**
+             * @description Whether `payload` is hexadecimal digits that stand for bytes.
+             * @default false
+             */
+            hex?: boolean;
+            /** @description The sender's own id. A gateway is sent only the first command with an id, so it is safe to repeat the request. */
+            id?: string;
+            payload: string;
+            /** @description Ids, labels as `key=value`, or `all`. */
+            to: string[];
+            topic: string;
+        };
         /** @description Something about a gateway that its operator should know. */
         Condition: {
             /**
@@ -1667,6 +2525,8 @@ export interface components {
              * @example 5m
              */
             delay?: string;
+            /** @description Whether only the latest window is answered, so that old readings cause no results. */
+            latest?: boolean;
             /** @description For an automatic window: the limit on its answers' average distance from the whole history's. */
             max_distance?: number | string;
             /** @description The width that intervals should stay within. */
@@ -1843,7 +2703,16 @@ export interface components {
              * @description The version of the last deployment of a relay module that the gateway has run or refused.
              */
             deployment: number;
+            /** @description Display names, by the value of a device's dimension. */
+            device_names?: {
+                [key: string]: string;
+            };
+            /** @description Left out for a gateway of the first release. */
+            health?: components["schemas"]["Health"];
             id: string;
+            labels?: {
+                [key: string]: string;
+            };
             /** Format: date-time */
             last_contact: string | null;
             /**
@@ -1853,6 +2722,20 @@ export interface components {
             link_bytes: number;
             /** @description Why the gateway does not run the deployed module. */
             module_error: string | null;
+            /** @description The display name. */
+            name?: string;
+            /** @description The streams and alarms from central that the gateway does not run. */
+            refusals?: components["schemas"]["Refusal"][];
+            /** @description The filters under which its config file lets central publish to devices. */
+            remote_commands?: string[];
+            /** @description The filters under which its config file lets central add streams. */
+            remote_streams?: string[];
+            /**
+             * Format: uint64
+             * @description The version of the streams and alarms from central that is in force.
+             * @default 0
+             */
+            setup_version: number;
             /** @description The version of Weir that the gateway runs. */
             software: string | null;
             state: components["schemas"]["GatewayState"];
@@ -1869,11 +2752,47 @@ export interface components {
             wanted_deployment: number;
             /**
              * Format: uint64
+             * @description The version of the latest ones.
+             * @default 0
+             */
+            wanted_setup_version: number;
+            /**
+             * Format: uint64
              * @description The version of the controller's latest orders.
              */
             wanted_steering_version: number;
         };
         GatewayState: ("online" | "offline") | "stopped" | "revoked" | "imported";
+        /** @description A gateway's machine at its last report. A figure that the gateway cannot read is null. */
+        Health: {
+            /**
+             * Format: int64
+             * @description How far the gateway's clock is ahead of central's. The report's time on the link is taken off it.
+             */
+            clock_offset_seconds: number;
+            /**
+             * Format: uint32
+             * @description The load average of five minutes, as a share of the cores.
+             */
+            cpu_percent: number | null;
+            /**
+             * Format: uint64
+             * @description The free space where the data folder is.
+             */
+            free_disk_bytes: number | null;
+            /** Format: uint64 */
+            free_memory_bytes: number | null;
+            /**
+             * Format: date-time
+             * @description When central received the report.
+             */
+            time: string;
+            /**
+             * Format: uint64
+             * @description How long the gateway's process had run.
+             */
+            uptime_seconds: number;
+        };
         /** @description The answer to the import of a static table. */
         ImportedTable: {
             /**
@@ -1890,6 +2809,45 @@ export interface components {
             low: number | null;
             /** @description The best estimate. */
             value: number;
+        };
+        InvitationRequest: {
+            /**
+             * @description How long the invitations are valid. The default is 7 days.
+             * @default null
+             * @example 5m
+             */
+            expires?: string;
+            /**
+             * @description The ids of the gateways.
+             * @default []
+             */
+            gateways?: string[];
+            /**
+             * @description The labels that each of them gets.
+             * @default {}
+             */
+            labels?: {
+                [key: string]: string;
+            };
+            /**
+             * @description The same for `remote.commands`.
+             * @default []
+             */
+            remote_commands?: string[];
+            /**
+             * @description The filters for `remote.streams`. A replacement has those of the old box by default.
+             * @default []
+             */
+            remote_streams?: string[];
+        };
+        /** @description An invitation for one box. */
+        IssuedInvitation: {
+            /** @description The words of the command to run on the box. They hold a secret. */
+            command: string[];
+            /** Format: date-time */
+            expires: string;
+            gateway: string;
+            warnings: string[];
         };
         /** @description The readings that stay because their periods cross an end of the range, and a period cannot be split. */
         KeptReadings: {
@@ -1945,6 +2903,28 @@ export interface components {
         MissingKind: "uncut" | "backlog" | "lagging" | "offline" | "thinned" | "dropped" | "unobserved" | "other";
         /** @description Whether missing readings may still arrive. */
         MissingState: "outstanding" | "lost";
+        /** @description A time in which alarms go to no webhook. */
+        Mute: {
+            /** @description Null for every alarm. */
+            alarm: string | null;
+            target: string;
+            /** Format: date-time */
+            until: string;
+        };
+        MuteRequest: {
+            /** @description Without it, every alarm is meant. */
+            alarm?: string;
+            /**
+             * @description How long the mute lasts. Without it, the mute is ended.
+             * @example 5m
+             */
+            for?: string;
+            /**
+             * @description Ids, labels as `key=value`, or `all`, which is the default.
+             * @default []
+             */
+            to?: string[];
+        };
         /** @description A published page, as an item of the list. */
         NamedPage: {
             /**
@@ -1986,6 +2966,31 @@ export interface components {
             sql: string;
             title: string;
         };
+        /** @description The bytes of a message. */
+        Payload: {
+            text: string;
+        } | {
+            hex: string;
+        };
+        /** @description A change to what is said of a gateway. A null value removes a label or a device's name. */
+        ProfileChange: {
+            /**
+             * @description Display names, by the value of a device's dimension.
+             * @default {}
+             */
+            device_names?: {
+                [key: string]: string | null;
+            };
+            /** @default {} */
+            labels?: {
+                [key: string]: string | null;
+            };
+            /**
+             * @description The gateway's display name. An empty one removes it.
+             * @default null
+             */
+            name?: string;
+        };
         /**
          * @description What a visitor is sent. It leaves out the SQL and the answer's `missing` and `notices`, which name tables and
          *     gateways.
@@ -2012,6 +3017,48 @@ export interface components {
             /** @description Fetch raw readings from the gateways until no interval is wider than this. */
             within?: number | string;
         };
+        /** @description A stream or an alarm of a [`Setup`] that does not run. */
+        Refusal: {
+            /** @description The alarm's name, unless the stream itself is refused. */
+            alarm?: string;
+            /** @description The reason, for people. */
+            cause: string;
+            /** @description The stream's name. */
+            stream: string;
+        };
+        /** @description A command or a question for one gateway, and what came of it. */
+        Request: {
+            /**
+             * Format: uint64
+             * @description For an answered question, an estimate of what a carrier bills for it and its answer.
+             */
+            billed_bytes?: number;
+            /** @description Why it was not delivered. */
+            cause: string | null;
+            /** Format: date-time */
+            created: string;
+            /** Format: date-time */
+            expires: string;
+            gateway: string;
+            /** @description Whether the gateway has seen more topics than it could send. */
+            has_more?: boolean;
+            /** @description The sender's own id. */
+            id: string | null;
+            /** @description The answer to a question about the log, oldest first. */
+            lines?: string[];
+            /**
+             * Format: int64
+             * @description Rises with every request.
+             */
+            number: number;
+            payload: components["schemas"]["Payload"] | null;
+            state: components["schemas"]["RequestState"];
+            /** @description Null for a question. */
+            topic: string | null;
+            /** @description The answer to a question about topics. */
+            topics?: components["schemas"]["UntakenTopic"][];
+        };
+        RequestState: "pending" | "published" | "answered" | "not_delivered" | "unknown";
         /** @description A continuous query's answer for one window, as sent to followers, topics and webhooks. */
         Result: {
             /** @description The names of the columns. */
@@ -2246,6 +3293,17 @@ export interface components {
             /** @description The best estimate. */
             value: string;
         };
+        /** @description A topic that a gateway sees, and that none of its streams takes. */
+        UntakenTopic: {
+            /**
+             * Format: uint64
+             * @description How many messages it has had since the gateway started.
+             */
+            messages: number;
+            /** @description Its latest payloads. */
+            samples: components["schemas"]["Payload"][];
+            topic: string;
+        };
         /** @description The answer to the upload of a relay module. */
         Uploaded: {
             /** @description The module's SHA-256, in hexadecimal. */
@@ -2256,14 +3314,28 @@ export interface components {
              */
             transfer_bytes: number;
         };
+        /** @description The form in which a webhook wants its calls. */
+        WebhookFormat: ("slack" | "teams" | "pagerduty" | "alertmanager") | "json" | "template";
         WebhookRequest: {
+            /** @description In PEM, the only certificate authorities to trust. */
+            ca?: string;
+            /** @description The default is `template` if there is one, and otherwise `json`. */
+            format?: components["schemas"]["WebhookFormat"];
+            /** @description Further headers, which are never listed or logged. */
+            headers?: {
+                [key: string]: string;
+            };
+            /** @description The body of each call, as a Jinja template over the keys of the alarm or the result. */
+            template?: string;
             /** @description Begins with `http://` or `https://`. */
             url: string;
         };
-        /** @description A registered webhook. Its URL is left out, as it may hold a secret. */
+        /** @description A registered webhook. Its URL and headers are left out, as they may hold secrets. */
         WebhookStatus: {
             /** @description Why the last call failed. */
             error: string | null;
+            /** @default json */
+            format: components["schemas"]["WebhookFormat"];
             name: string;
             /**
              * Format: uint64
@@ -2288,14 +3360,24 @@ export interface components {
     headers: never;
     pathItems: never;
 }
+export type AcknowledgeRequest = components['schemas']['AcknowledgeRequest'];
+export type Acknowledgement = components['schemas']['Acknowledgement'];
 export type Alarm = components['schemas']['Alarm'];
+export type AlarmKind = components['schemas']['AlarmKind'];
+export type AlarmRule = components['schemas']['AlarmRule'];
+export type AlarmRuleStatus = components['schemas']['AlarmRuleStatus'];
 export type Alarms = components['schemas']['Alarms'];
 export type Answer = components['schemas']['Answer'];
+export type Assignment = components['schemas']['Assignment'];
+export type AssignmentKind = components['schemas']['AssignmentKind'];
+export type AssignmentRequest = components['schemas']['AssignmentRequest'];
+export type AuditEntry = components['schemas']['AuditEntry'];
 export type Budget = components['schemas']['Budget'];
 export type BudgetKind = components['schemas']['BudgetKind'];
 export type BudgetRequest = components['schemas']['BudgetRequest'];
 export type Catalogue = components['schemas']['Catalogue'];
 export type Cell = components['schemas']['Cell'];
+export type CommandRequest = components['schemas']['CommandRequest'];
 export type Condition = components['schemas']['Condition'];
 export type Conflict = components['schemas']['Conflict'];
 export type ContinuousQuery = components['schemas']['ContinuousQuery'];
@@ -2314,19 +3396,29 @@ export type Fleet = components['schemas']['Fleet'];
 export type Format = components['schemas']['Format'];
 export type Gateway = components['schemas']['Gateway'];
 export type GatewayState = components['schemas']['GatewayState'];
+export type Health = components['schemas']['Health'];
 export type ImportedTable = components['schemas']['ImportedTable'];
 export type Interval = components['schemas']['Interval'];
+export type InvitationRequest = components['schemas']['InvitationRequest'];
+export type IssuedInvitation = components['schemas']['IssuedInvitation'];
 export type KeptReadings = components['schemas']['KeptReadings'];
 export type Measure = components['schemas']['Measure'];
 export type Missing = components['schemas']['Missing'];
 export type MissingKind = components['schemas']['MissingKind'];
 export type MissingState = components['schemas']['MissingState'];
+export type Mute = components['schemas']['Mute'];
+export type MuteRequest = components['schemas']['MuteRequest'];
 export type NamedPage = components['schemas']['NamedPage'];
 export type Notice = components['schemas']['Notice'];
 export type Ordered = components['schemas']['Ordered'];
 export type Page = components['schemas']['Page'];
+export type Payload = components['schemas']['Payload'];
+export type ProfileChange = components['schemas']['ProfileChange'];
 export type PublicPage = components['schemas']['PublicPage'];
 export type QueryRequest = components['schemas']['QueryRequest'];
+export type Refusal = components['schemas']['Refusal'];
+export type Request = components['schemas']['Request'];
+export type RequestState = components['schemas']['RequestState'];
 export type Result = components['schemas']['Result'];
 export type Role = components['schemas']['Role'];
 export type Session = components['schemas']['Session'];
@@ -2338,7 +3430,9 @@ export type Stream = components['schemas']['Stream'];
 export type Table = components['schemas']['Table'];
 export type TableRequest = components['schemas']['TableRequest'];
 export type TimeInterval = components['schemas']['TimeInterval'];
+export type UntakenTopic = components['schemas']['UntakenTopic'];
 export type Uploaded = components['schemas']['Uploaded'];
+export type WebhookFormat = components['schemas']['WebhookFormat'];
 export type WebhookRequest = components['schemas']['WebhookRequest'];
 export type WebhookStatus = components['schemas']['WebhookStatus'];
 export type ResponseFailure = components['responses']['Failure'];

@@ -54,11 +54,12 @@ pub enum Access {
         publish: Vec<String>,
         subscribe: Vec<String>,
     },
-    /// The client may publish nothing, and may subscribe only to what one of these valid filters matches.
-    /// `owner` is as in [`Access::Within`].
-    ReadOnly {
+    /// The client may subscribe only to what one of these valid filters matches, and may publish only on the topic of
+    /// `requests`, if there is one. `owner` is as in [`Access::Within`].
+    Subscriber {
         owner: String,
         filters: Vec<String>,
+        requests: Option<String>,
     },
 }
 
@@ -66,7 +67,7 @@ impl Access {
     pub(super) fn owner(&self) -> &str {
         match self {
             Self::Everything => "",
-            Self::Within { owner, .. } | Self::ReadOnly { owner, .. } => owner,
+            Self::Within { owner, .. } | Self::Subscriber { owner, .. } => owner,
         }
     }
 
@@ -74,7 +75,7 @@ impl Access {
         match self {
             Self::Everything => true,
             Self::Within { publish, .. } => is_within(topic, publish),
-            Self::ReadOnly { .. } => false,
+            Self::Subscriber { requests, .. } => requests.as_deref() == Some(topic),
         }
     }
 
@@ -82,7 +83,7 @@ impl Access {
         match self {
             Self::Everything => true,
             Self::Within { subscribe, .. } => is_within(filter, subscribe),
-            Self::ReadOnly { filters, .. } => filters.iter().any(|granted| covers(granted, filter)),
+            Self::Subscriber { filters, .. } => filters.iter().any(|granted| covers(granted, filter)),
         }
     }
 }
@@ -96,7 +97,7 @@ fn is_within(topic: &str, roots: &[String]) -> bool {
 
 /// Returns whether the filter `wanted` lies within `granted`, level by level. If so, `granted` matches every topic
 /// that `wanted` matches. Both must be valid filters.
-fn covers(granted: &str, wanted: &str) -> bool {
+pub fn covers(granted: &str, wanted: &str) -> bool {
     if wanted.starts_with('$') && granted.starts_with(['+', '#']) {
         return false;
     }

@@ -29,7 +29,7 @@ use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
-pub use access::{Access, Peer};
+pub use access::{Access, Peer, covers};
 
 use crate::tls::TlsServer;
 use crate::{Publication, SetupError};
@@ -142,6 +142,11 @@ impl Broker {
     /// Sends a message to subscribers, at QoS 1 to those that asked for it. The host is not given it.
     pub fn publish(&self, message: &Publication) {
         self.publish_together(std::slice::from_ref(message));
+    }
+
+    /// Sends a message at QoS 0 to the subscribers that are connected. No session keeps it, and it is never resent.
+    pub fn publish_at_most_once(&self, message: &Publication) {
+        self.shared.router().publish(message, QoS::AtMostOnce, None);
     }
 
     /// As [`Broker::publish`], but a subscriber gets its share of the messages in one write if they fit.

@@ -46,6 +46,8 @@ pub enum Incoming {
         id: u16,
         reason: u8,
     },
+    /// The answer to a ping.
+    Pong,
     Other,
 }
 
@@ -99,6 +101,7 @@ pub fn decode(
                 Incoming::Message(message(sent.topic, sent.payload, sent.retain), receipt)
             }
             v4::Packet::PubAck(ack) => Incoming::Confirmed(ack.pkid),
+            v4::Packet::PingResp => Incoming::Pong,
             _ => Incoming::Other,
         },
         ProtocolVersion::V5 if bytes[0] == CONNACK => decode_connack_v5(bytes)?,
@@ -128,6 +131,7 @@ pub fn decode(
                     receipt,
                 )
             }
+            v5::Packet::PingResp(_) => Incoming::Pong,
             _ => Incoming::Other,
         },
     })

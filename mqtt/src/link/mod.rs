@@ -77,6 +77,7 @@ pub struct Link {
     /// The filters of each SUBSCRIBE that has no answer yet, oldest first.
     unconfirmed_filters: VecDeque<Vec<String>>,
     last_id: u16,
+    unanswered_pings: u32,
     /// What has been read, and not yet returned by [`Link::receive`].
     received_queue: Vec<Received>,
 }
@@ -103,6 +104,7 @@ impl Link {
             max_unconfirmed: None,
             idle_failure: None,
             last_id: subscribed.len() as u16,
+            unanswered_pings: 0,
             unconfirmed_filters: subscribed,
             received_queue: Vec::new(),
         }
@@ -238,6 +240,22 @@ impl Link {
         self.wire.flush().await.inspect_err(|error| self.handle_failure(error))
     }
 
+    /// Writes what is queued, and waits until the broker has read it, which its answer to a ping shows. After an error
+    /// the link must be dropped, and the kernel then discards what it has not yet delivered.
+    pub async fn deliver_within(&mut self, limit: Duration) -> io::Result<()> {
+        self.send(Outgoing::Ping);
+        let answered = async {
+            while self.unanswered_pings > 0 {
+                let inbound = self.wire.next().await?;
+                self.liveness.handle_heard(Instant::now());
+                self.handle_packet(inbound)?;
+            }
+            Ok(())
+        };
+        let outcome = timeout_at(Instant::now() + limit, answered).await;
+        outcome.unwrap_or_else(|elapsed| Err(elapsed.into())).inspect_err(|_| self.wire.abandon())
+    }
+
     /// Sends what is queued and a DISCONNECT, so that the broker does not publish the will. Then it waits up
     /// to a second for the broker to hang up.
     pub async fn close(mut self) {
@@ -306,6 +324,10 @@ impl Link {
                     Incoming::Confirmed(id) => Received::Confirmed(id),
                     Incoming::Rejected { id, reason } => Received::Rejected { id, reason },
                     Incoming::Subscribed(granted) => return self.confirm_filters(granted).map(|()| None),
+                    Incoming::Pong => {
+                        self.unanswered_pings = self.unanswered_pings.saturating_sub(1);
+                        return Ok(None);
+                    }
                     other => return Ok(Some(other)),
                 }
             }
@@ -326,6 +348,7 @@ impl Link {
     }
 
     fn send(&mut self, packet: Outgoing<'_>) {
+        self.unanswered_pings += u32::from(matches!(packet, Outgoing::Ping));
         if self.wire.outgoing.is_empty() {
             let found_by = if matches!(packet, Outgoing::Ping) { FoundBy::Ping } else { FoundBy::Write };
             self.liveness.handle_writing(found_by, self.wire.activity(), Instant::now());

@@ -6,7 +6,7 @@
 //! (count, sum, minimum and maximum), and a frame is the message that carries blocks to the server. Before
 //! merging, a block's readings are rounded to a power of ten, which is called the resolution.
 
-use weir_cdm::alarm::AlarmRule;
+use weir_cdm::alarm::{Definition, Limit};
 use weir_cdm::decimal::Decimal;
 use weir_cdm::policy::{CounterRule, Policy, Resets, Resolution, Tolerance};
 
@@ -36,7 +36,10 @@ pub(crate) struct MeasureSettings {
     pub tolerance: Tolerance,
     /// The values that no item may straddle, so that comparisons with them have definite answers. Ascending.
     pub thresholds: Vec<Decimal>,
-    pub alarms: Vec<AlarmRule>,
+    /// Each limit on the measure, with the alarm that has it.
+    pub alarm_limits: Vec<(Definition, Limit)>,
+    /// Whether an alarm's condition reads the measure.
+    pub is_in_condition: bool,
     /// Set if the measure is a counter, which only rises until it is reset or rolls over.
     pub counter: Option<CounterRule>,
     /// Which of a counter's falls are new starts from zero.
@@ -53,13 +56,25 @@ pub(crate) struct MeasureSettings {
     finest_exponent: i32,
 }
 
+fn alarm_limits(policy: &Policy, measure: &str) -> Vec<(Definition, Limit)> {
+    let mut limits = Vec::new();
+    for alarm in policy.alarm_definitions() {
+        if let Some(rule) = alarm.limit_rule().filter(|rule| rule.watches_measure(measure)) {
+            limits.extend(rule.limits().map(|limit| (alarm.clone(), limit)));
+        }
+    }
+    limits
+}
+
 impl MeasureSettings {
     /// Looks up `measure` in the policy. `text` says that its values are text, to which only the unit applies.
     pub fn new(policy: &Policy, measure: &str, text: bool) -> Self {
+        let mut conditions = policy.alarm_definitions().iter().flat_map(|alarm| &alarm.when);
+        let is_in_condition = conditions.any(|when| when.reads(measure));
         let unit =
             policy.units.get(measure).map(|unit| unit[..unit.floor_char_boundary(MAX_NAME_BYTES)].into());
         if text {
-            return Self { unit, is_payload: policy.is_verbatim(), ..Self::default() };
+            return Self { unit, is_in_condition, is_payload: policy.is_verbatim(), ..Self::default() };
         }
         let configured = policy.tolerance.get(measure).copied().unwrap_or_default();
         let mut thresholds = policy.thresholds_of(measure);
@@ -78,7 +93,8 @@ impl MeasureSettings {
             announced: configured.under(ceiling),
             tolerance: policy.tolerance_in_force(measure),
             thresholds,
-            alarms: policy.alarms.iter().filter(|rule| rule.watches_measure(measure)).cloned().collect(),
+            alarm_limits: alarm_limits(policy, measure),
+            is_in_condition,
             counter,
             resets: policy.resets.get(measure).copied().unwrap_or_default(),
             unit,

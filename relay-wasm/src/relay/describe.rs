@@ -9,7 +9,8 @@ use weir_cdm::cause::CauseCounts;
 use weir_cdm::policy::Policy;
 use weir_cdm::time::rfc3339;
 
-use super::alarms::{AlarmChecker, AlarmRateLimiter};
+use super::alarm_rate::AlarmRateLimiter;
+use super::alarms::AlarmChecker;
 use super::duplicates::DuplicateFilter;
 use super::intake::{Findings, Intake, Verdict};
 use super::registry::Registry;
@@ -42,15 +43,12 @@ impl Preview {
         self.make_room(policy, message);
         let mut causes = CauseCounts::default();
         let mut relay_notes = Notes::default();
+        let mut alarm_limiter = AlarmRateLimiter::default();
         let mut intake = Intake {
             policy,
             registry: &mut self.registry,
             duplicates: &mut self.duplicates,
-            alarm_checker: AlarmChecker {
-                alarm_limiter: &mut AlarmRateLimiter::default(),
-                arrival: message.arrival,
-                alarms: Vec::new(),
-            },
+            alarm_checker: AlarmChecker::new(policy, &mut alarm_limiter, message.arrival),
             key: &mut Vec::new(),
             causes: &mut causes,
             notes: Some(&mut relay_notes),

@@ -15,7 +15,6 @@ use super::refusal::Refusal;
 use super::registry::{Registry, write_key};
 use super::retained::Delivery;
 use crate::decoded::{Decoded, Message, Rejection, Row, Value};
-use crate::merge::number_of;
 use crate::notes::{Note, Notes};
 use crate::quantity::power_of_ten_between;
 
@@ -181,8 +180,8 @@ impl Intake<'_> {
                 device = Some(series.device);
                 slot = series.slot + 1;
                 registry.add_field(&mut open, id, value)?;
-                if !policy.alarms.is_empty() {
-                    self.alarm_checker.observe(policy, registry, id, row.time, number_of(value));
+                if !policy.alarm_definitions().is_empty() {
+                    self.alarm_checker.observe(registry, id, row.time, value);
                 }
                 Ok(id)
             };
@@ -191,6 +190,9 @@ impl Intake<'_> {
                 (Ok(series), Some(unit)) => self.learn_unit(series, name, unit),
                 (Err(refusal), _) => self.refuse(refusal, row, name),
             }
+        }
+        if let Some(device) = device {
+            self.alarm_checker.end_row(&mut self.registry.devices[device as usize], row.time);
         }
         self.registry.close_row(open)
     }

@@ -7,6 +7,7 @@
 //! logs are merged into a frame, and what has to outlive the slice goes into the carried [`state`], which the
 //! host stores. Frames name devices and measures by ids from a catalogue, which [`announce`] keeps.
 
+mod alarm_rate;
 mod alarms;
 mod announce;
 mod cut;
@@ -28,6 +29,7 @@ mod state;
 
 use std::time::Duration;
 
+use weir_cdm::alarm::{AlarmMessage, ScheduledAlarm};
 use weir_cdm::cause::CauseCounts;
 use weir_cdm::frame;
 use weir_cdm::ledger::Ledger;
@@ -35,7 +37,8 @@ use weir_cdm::policy::Policy;
 use weir_cdm::time::{DAY, Time};
 
 use crate::decoded::{Decoded, Decoder, Event, Message, Rejection};
-use alarms::{AlarmChecker, AlarmRateLimiter};
+use alarm_rate::AlarmRateLimiter;
+use alarms::AlarmChecker;
 use announce::SentCatalogue;
 use describe::Preview;
 use duplicates::DuplicateFilter;
@@ -59,6 +62,10 @@ pub struct Relay<D> {
     duplicates: DuplicateFilter,
     sent_catalogue: SentCatalogue,
     alarm_limiter: AlarmRateLimiter,
+    /// The alarms of the last push.
+    alarm_messages: Vec<AlarmMessage>,
+    /// Whether the host's list of scheduled alarms may be out of date.
+    has_rescheduled: bool,
     /// The last frame's [`CutRequest::watermark`]. It is kept only if the policy has a `heartbeat`, which lets
     /// frames be deferred for that long while readings do not change.
     last_sent: Option<Time>,
@@ -135,6 +142,8 @@ impl<D: Decoder> Relay<D> {
         let carried = state::read(state, &policy, generation)?;
         Ok(Self {
             decoder: D::open(&policy, &carried.decoder)?,
+            alarm_messages: Vec::new(),
+            has_rescheduled: policy.alarm_definitions().iter().any(|alarm| alarm.duration.is_some()),
             policy,
             frame_version: frame::VERSION,
             decoded: Decoded::default(),
@@ -173,6 +182,7 @@ impl<D: Decoder> Relay<D> {
     pub fn push<'a>(&mut self, messages: impl IntoIterator<Item = Message<'a>>) -> Progress {
         let mut taken = 0;
         let mut events = Events::default();
+        self.alarm_messages.clear();
         for message in messages {
             if self.ledger.messages() > 0 && !self.registry.frame_budget.may_take(message.payload.len()) {
                 break;
@@ -181,6 +191,17 @@ impl<D: Decoder> Relay<D> {
             taken += 1;
         }
         Progress { taken, earliest: self.registry.earliest, events: events.into_list() }
+    }
+
+    /// Returns the alarms that the last push has raised or cleared. They are those of its events, with their details.
+    pub fn alarm_messages(&self) -> &[AlarmMessage] {
+        &self.alarm_messages
+    }
+
+    /// Returns all the alarms that wait for their `for` to pass, if they may have changed since the last call. The host
+    /// raises each when it is due, because a device that reports only changes sends no reading that would.
+    pub fn poll_scheduled_alarms(&mut self) -> Option<Vec<ScheduledAlarm>> {
+        std::mem::take(&mut self.has_rescheduled).then(|| alarms::scheduled(&self.registry))
     }
 
     /// Returns the current slice's values that were left out and rows that were retimed, by cause. These add up to
@@ -256,18 +277,18 @@ impl<D: Decoder> Relay<D> {
             policy: &self.policy,
             registry: &mut self.registry,
             duplicates: &mut self.duplicates,
-            alarm_checker: AlarmChecker {
-                alarm_limiter: &mut self.alarm_limiter,
-                arrival: message.arrival,
-                alarms: Vec::new(),
-            },
+            alarm_checker: AlarmChecker::new(&self.policy, &mut self.alarm_limiter, message.arrival),
             key: &mut self.key,
             causes: &mut self.causes,
             notes: None,
             findings: Findings::default(),
         };
         let verdict = intake.take(message, outcome, &self.decoded);
-        intake.alarm_checker.alarms.into_iter().for_each(|alarm| events.add(Event::Alarm(alarm.into())));
+        self.has_rescheduled |= intake.alarm_checker.has_rescheduled;
+        for message in intake.alarm_checker.messages {
+            events.add(Event::Alarm(message.alarm.clone().into()));
+            self.alarm_messages.push(message);
+        }
         match verdict {
             Verdict::Counted => self.ledger.counted += 1,
             Verdict::Empty => self.ledger.empty += 1,

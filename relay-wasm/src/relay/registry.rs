@@ -18,7 +18,7 @@ use super::frame_budget::{ENTRY_BYTES, FrameBudget, SizeEstimate};
 use super::hints::{DeviceStats, HintLearner, SeriesStats};
 use super::last_sent::LastSent;
 use super::log::Log;
-use super::raised::{self, RaisedAlarm};
+use super::raised::{self, LatestValue, TrackedAlarm};
 use super::refusal::Refusal;
 use crate::decoded::{MAX_NAME_BYTES, Row, Value};
 use crate::merge::{CounterMemory, MeasureSettings};
@@ -42,6 +42,11 @@ pub(super) struct Device {
     /// Learns when its rows usually come, so that their times compress better.
     #[serde(rename = "l", default)]
     pub hint_learner: HintLearner<DeviceStats>,
+    /// The alarms whose conditions hold for it.
+    #[serde(rename = "r", default, skip_serializing_if = "Vec::is_empty")]
+    pub raised: Vec<TrackedAlarm>,
+    #[serde(rename = "v", default, skip_serializing_if = "Vec::is_empty")]
+    pub latest_values: Vec<LatestValue>,
     /// The ids of its series in the order in which they first came, which is usually that of a message's
     /// fields.
     #[serde(skip)]
@@ -90,9 +95,9 @@ pub(super) struct Series {
     /// policy has a `heartbeat`, which lets frames be deferred while nothing changes.
     #[serde(rename = "s", default, skip_serializing_if = "Option::is_none")]
     pub last_sent: Option<Box<(Time, LastSent)>>,
-    /// The alarms that are raised on it.
+    /// The alarms whose limits it is past.
     #[serde(rename = "r", default, skip_serializing_if = "Vec::is_empty")]
-    pub raised: Vec<RaisedAlarm>,
+    pub raised: Vec<TrackedAlarm>,
     /// Its index in its device's list of series.
     #[serde(skip)]
     pub slot: u32,
@@ -265,7 +270,7 @@ impl Registry {
                     row.dimensions().map(|(name, value)| (name.into(), value.into())).collect();
                 dimensions.sort_unstable();
                 check_dimensions(&dimensions)?;
-                self.add_device(Device { dimensions, ..Device::default() })
+                self.add_device(policy, Device { dimensions, ..Device::default() })
             }
         };
         let measure = match self.measure_ids[usize::from(text)].get(name) {
@@ -275,7 +280,12 @@ impl Registry {
         Ok(self.add_series(Series { device, measure, ..Series::default() }))
     }
 
-    pub fn add_device(&mut self, device: Device) -> u32 {
+    pub fn add_device(&mut self, policy: &Policy, mut device: Device) -> u32 {
+        let alarms = policy.alarm_definitions();
+        raised::keep_current(&mut device.raised, alarms.iter(), &device.dimensions);
+        // A value that no condition reads is not kept up to date.
+        let conditions = alarms.iter().flat_map(|alarm| &alarm.when);
+        device.latest_values.retain(|latest| conditions.clone().any(|when| when.reads(&latest.measure)));
         let id = self.devices.len() as u32;
         let mut key = Vec::new();
         write_key(&mut key, device.dimensions.iter().map(|(name, value)| (name.as_str(), value.as_str())));
@@ -308,7 +318,7 @@ impl Registry {
     pub fn add_series(&mut self, mut series: Series) -> u32 {
         raised::keep_current(
             &mut series.raised,
-            &self.measures[series.measure as usize].settings.alarms,
+            self.measures[series.measure as usize].settings.alarm_limits.iter().map(|(alarm, _)| alarm),
             &self.devices[series.device as usize].dimensions,
         );
         let id = self.series.len() as u32;

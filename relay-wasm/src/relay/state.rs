@@ -13,7 +13,7 @@ use serde_bytes::{ByteBuf, Bytes};
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{self, Time};
 
-use super::alarms::AlarmRateLimiter;
+use super::alarm_rate::AlarmRateLimiter;
 use super::announce::SentCatalogue;
 use super::duplicates::DuplicateFilter;
 use super::intake::check_storable;
@@ -201,7 +201,7 @@ fn rebuild(state: &mut StoredState, policy: &Policy, renewed: bool) -> Option<(R
         let measure = series.measure as usize;
         if devices.get(device)?.is_none() {
             check_dimensions(&state.devices[device].dimensions).ok()?;
-            devices[device] = Some(registry.add_device(std::mem::take(&mut state.devices[device])));
+            devices[device] = Some(registry.add_device(policy, std::mem::take(&mut state.devices[device])));
         }
         if measures.get(measure)?.is_none() {
             let stored = Some(std::mem::take(&mut state.measures[measure])).filter(Measure::is_valid)?;

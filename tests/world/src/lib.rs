@@ -100,6 +100,8 @@ pub struct World {
     pub next_round: Option<Time>,
     /// What central has published of alarms.
     pub alarms: Vec<Value>,
+    /// The commands that the gateway has published to its devices, each with the true time.
+    pub commands: Vec<(Time, Publication)>,
 }
 
 impl World {
@@ -136,6 +138,7 @@ impl World {
             connections: 0,
             next_round: None,
             alarms: Vec::new(),
+            commands: Vec::new(),
         }
     }
 
@@ -219,6 +222,10 @@ impl World {
         }
         let from_central = self.hub.poll_outgoing();
         let mut arrived = self.carry(from_central);
+        for node in self.node.iter().chain(&self.twin) {
+            self.commands
+                .extend(node.publish_commands(now + self.skew).into_iter().map(|message| (now, message)));
+        }
         self.hub.handle_timeout(now).unwrap();
         self.hub.poll_resync();
         if !arrived.is_empty() {
@@ -238,7 +245,8 @@ impl World {
             self.next_round = Some(now + 30 * SECOND);
         }
         if self.next_round.is_some() && repository::alarms::has_unpublished(self.hub.store()).unwrap() {
-            let messages = self.hub.store().write(weir_central::features::alarms::publish).unwrap();
+            let messages =
+                self.hub.store().write(|tx| weir_central::features::alarms::publish(tx, now)).unwrap();
             self.alarms.extend(
                 messages.iter().map(|message| serde_json::from_slice::<Value>(&message.payload).unwrap()),
             );

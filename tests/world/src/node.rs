@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use weir_cdm::control::site::Outcome;
 use weir_cdm::time::Time;
 use weir_gateway::stream::{Step, Worker};
 use weir_gateway::uplink::Uplink;
 use weir_gateway::{Gateway, Parts, Settings};
+use weir_mqtt::Publication;
 
 pub struct Node {
     pub gateway: Arc<Gateway>,
@@ -28,8 +30,18 @@ impl Node {
         self.gateway.intake().tick(wall);
         if !is_stalled {
             self.merge(wall).unwrap();
+            if self.gateway.has_new_setup() {
+                self.workers.extend(self.gateway.apply_setup(wall).unwrap());
+            }
         }
         while self.gateway.run_background_job(|| wall).unwrap() {}
+    }
+
+    /// Does what the connection to the devices' broker would, and returns the commands that it has published.
+    pub(super) fn publish_commands(&self, wall: Time) -> Vec<Publication> {
+        let (ids, messages): (Vec<_>, _) = self.gateway.commands.take(wall).into_iter().unzip();
+        ids.into_iter().for_each(|id| self.gateway.commands.finish(id, Outcome::Published));
+        messages
     }
 
     /// Runs the workers until they have caught up.

@@ -12,6 +12,7 @@ use anyhow::{Result, anyhow, bail};
 use tokio::net::TcpListener;
 use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinHandle;
+use weir_cdm::control::site::Outcome;
 use weir_mqtt::broker::{self, Broker};
 use weir_mqtt::link::{Dialer, disjoint_cover};
 
@@ -61,8 +62,9 @@ impl LocalPlan {
             let url = config.url.clone().ok_or_else(|| anyhow!("[local] needs listen or url"))?;
             let client_id = config.client_id.clone().unwrap_or_else(|| format!("weir-local-{}", whole.id));
             let mut dialer = Dialer::new(url, client_id, config.tls.as_ref(), &whole.folder)?;
-            dialer.filters =
-                disjoint_cover(whole.settings.streams.iter().map(|stream| stream.policy.topic.filter()));
+            // With `remote.streams` among them, a stream that central adds needs no new subscription.
+            let own_filters = whole.settings.streams.iter().map(|stream| stream.policy.topic.filter());
+            dialer.filters = disjoint_cover(own_filters.chain(whole.settings.remote.streams.clone()));
             dialer.durable = true;
             dialer.login = login.clone();
             dialer.max_packet = max_packet;
@@ -120,11 +122,17 @@ fn record_filters(spool: &Spool, wanted: &[String]) -> Result<Vec<String>> {
     Ok(stale)
 }
 
-/// Publishes what modules have for the devices until told to stop, and then stops the broker.
+/// Publishes what modules and central have for the devices until told to stop, and then stops the broker.
 async fn run_embedded(broker: Arc<Broker>, sink: Arc<JournalSink>, mut stopped: oneshot::Receiver<()>) {
     loop {
         tokio::select! {
-            messages = sink.next_device_messages() => messages.iter().for_each(|message| broker.publish(message)),
+            messages = sink.next_device_messages() => {
+                messages.of_modules.iter().for_each(|message| broker.publish(message));
+                for (id, command) in messages.commands {
+                    broker.publish_at_most_once(&command);
+                    sink.finish_command(id, Outcome::Published).await;
+                }
+            }
             _ = &mut stopped => return broker.stop().await,
         }
     }

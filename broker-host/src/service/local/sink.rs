@@ -6,12 +6,14 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use weir_cdm::control::site::Outcome;
 use weir_mqtt::broker::{self, Access, Peer};
 use weir_mqtt::{Publication, Secret};
 use weir_service::now;
 
 use crate::gateway::Gateway;
 use crate::lock;
+use crate::service::blocking;
 
 /// Messages are journalled in parts of about this size, as a broker's backlog may exceed the journal.
 const PART_BYTES: usize = 64 << 10;
@@ -28,6 +30,12 @@ pub(super) struct SinkSettings {
     pub login: Option<(String, Secret)>,
     /// Whether messages are synced to disk before they are acknowledged.
     pub sync_always: bool,
+}
+
+pub(super) struct DeviceMessages {
+    pub of_modules: Vec<Publication>,
+    /// Central's commands with their ids. Each needs a call of [`JournalSink::finish_command`].
+    pub commands: Vec<(i64, Publication)>,
 }
 
 pub(super) struct JournalSink {
@@ -64,10 +72,17 @@ impl JournalSink {
         taken
     }
 
-    /// Waits until modules may have messages for the devices, and returns those. Cancelling this loses none.
-    pub async fn next_device_messages(&self) -> Vec<Publication> {
+    /// Waits until there may be messages for the devices, and returns those. Cancelling this loses none.
+    pub async fn next_device_messages(&self) -> DeviceMessages {
         self.gateway.wakeups.devices.notified().await;
-        self.gateway.streams().iter().flat_map(|stream| stream.take_device_messages()).collect()
+        let of_modules =
+            self.gateway.streams().iter().flat_map(|stream| stream.take_device_messages()).collect();
+        DeviceMessages { of_modules, commands: self.gateway.commands.take(now()) }
+    }
+
+    pub async fn finish_command(&self, id: i64, outcome: Outcome) {
+        let gateway = self.gateway.clone();
+        blocking(move || gateway.commands.finish(id, outcome)).await;
     }
 
     fn log_refusal(&self, error: &std::io::Error) {

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Notify, oneshot};
+use weir_cdm::control::site::Outcome;
 use weir_cdm::time::TimeExt;
+use weir_mqtt::Publication;
 use weir_mqtt::link::{Backoff, Dialer, Link, Received};
 use weir_service::now;
 
@@ -54,7 +56,7 @@ impl Subscriber {
         }
     }
 
-    /// Journals what the broker sends, and publishes what modules have for the devices.
+    /// Journals what the broker sends, and publishes what modules and central have for the devices.
     async fn follow(&mut self, link: &mut Link, backoff: &mut Backoff) -> Exit {
         loop {
             let received = tokio::select! {
@@ -63,8 +65,11 @@ impl Subscriber {
                     Err(error) => return Exit::Lost(error),
                 },
                 messages = self.sink.next_device_messages() => {
-                    messages.iter().for_each(|message| link.publish(message));
-                    continue;
+                    messages.of_modules.iter().for_each(|message| link.publish(message));
+                    match self.publish_commands(link, messages.commands).await {
+                        Ok(()) => continue,
+                        Err(error) => return Exit::Lost(error),
+                    }
                 }
                 _ = &mut self.stopped => return Exit::Stopped,
             };
@@ -73,6 +78,22 @@ impl Subscriber {
                 return exit;
             }
         }
+    }
+
+    /// Delivers commands to the broker. If that fails or stalls, the link has to go, or they might still arrive later.
+    async fn publish_commands(&self, link: &mut Link, commands: Vec<(i64, Publication)>) -> io::Result<()> {
+        if commands.is_empty() {
+            return Ok(());
+        }
+        commands.iter().for_each(|(_, command)| link.publish(command));
+        let time_left = self.sink.gateway.commands.time_left(weir_service::now());
+        let written = link.deliver_within(time_left.min(MAX_HOLD_BACK)).await;
+        for (id, _) in commands {
+            self.sink
+                .finish_command(id, if written.is_ok() { Outcome::Published } else { Outcome::Unknown })
+                .await;
+        }
+        written
     }
 
     /// Waits until the journal has taken all of the messages, and acknowledges each part as it goes in.

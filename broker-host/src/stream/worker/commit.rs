@@ -111,6 +111,7 @@ impl Worker {
         let run = Run { position, closed: end.last, watermark: end.watermark, ..self.runs[0] };
         // The journal is synced first, so that no committed frame comes from records that a power cut loses.
         self.stream.journal.sync();
+        self.scheduled_alarms.save(&self.spool, &self.stream.name)?;
         self.commit(&Commit {
             frame: Some((&output.frame, coarser.as_ref().unwrap_or(&self.checkpoint))),
             tombstone,

@@ -10,18 +10,19 @@
 //! | `rejected`, `warning` | The cause | A notice for central, and a line in the log |
 //! | `sample` | The start of a payload | Added to the notice of the event that follows it |
 //! | `alarm` | An encoded alarm | Stored in the spool for central |
+//! | `scheduled` | Alarms with due times | Raised when they are due |
 //! | `publish` | A payload | Published to the devices |
 //! | `causes` | The open slice's counts by cause | Kept until the slice is committed |
 
 use anyhow::Result;
 use weir_cdm::control;
+use weir_cdm::topic::is_publishable;
 use weir_mqtt::Publication;
 
 use super::Worker;
 use crate::host::Event;
 
 const MAX_ALARM_BYTES: usize = 20_000;
-const MAX_TOPIC_BYTES: usize = 1024;
 /// Keeps a flood of bad payloads from flooding the log too. A *slice* is the messages that are merged into one
 /// frame for central, normally a period's worth. The count restarts when that frame is committed.
 const MAX_LOG_LINES_PER_SLICE: u32 = 5;
@@ -48,6 +49,7 @@ impl Worker {
                     }
                 }
                 "alarm" => match control::decode(&body) {
+                    Ok(alarm) if self.scheduled_alarms.was_raised(&alarm) => {}
                     Ok(alarm) if body.len() <= MAX_ALARM_BYTES => alarms.push(alarm),
                     _ => {
                         // The alarm is malformed or too large. The notice has no topic and no sample of a
@@ -55,8 +57,9 @@ impl Worker {
                         self.stream.add_notice("", "the module raised an alarm that cannot be read", None);
                     }
                 },
+                "scheduled" => self.scheduled_alarms.replace(control::decode(&body).unwrap_or_default()),
                 "causes" => self.status.causes.handle_report(&body),
-                "publish" if is_valid_topic(&topic) => {
+                "publish" if is_publishable(&topic) => {
                     self.stream.add_device_message(Publication::new(topic, body));
                 }
                 // The module interface (`relay.wit`) has a host ignore kinds that it does not know, which lets a
@@ -69,12 +72,7 @@ impl Worker {
             self.spool.add_alarms(&self.stream.name, &alarms)?;
             self.stream.wakeups.uplink.notify();
         }
+        self.stream.notices.save(&self.spool, &self.stream.name);
         Ok(())
     }
-}
-
-/// Returns whether a module may publish to `topic`. MQTT forbids an empty topic, wildcards and NUL. The limit on
-/// length is the gateway's own.
-fn is_valid_topic(topic: &str) -> bool {
-    !topic.is_empty() && topic.len() <= MAX_TOPIC_BYTES && !topic.contains(['+', '#', '\0'])
 }

@@ -15,6 +15,7 @@ mod events;
 mod inherit;
 mod lateness;
 mod recovery;
+mod scheduled_alarms;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -34,6 +35,7 @@ use crate::shedding::LoadDecision;
 use crate::spool::{Checkpoint, Run, Spool, is_disk_full};
 use lateness::LatenessEstimator;
 use recovery::FailureCounter;
+use scheduled_alarms::ScheduledAlarms;
 
 /// How many delivered frames are removed from the spool at a time to make room on a full disk.
 const FRAMES_FORGOTTEN_WHEN_FULL: usize = 1_000;
@@ -97,6 +99,7 @@ pub struct Worker {
     failures: FailureCounter,
     coarsening: CoarseningSearch,
     lateness: LatenessEstimator,
+    scheduled_alarms: ScheduledAlarms,
     /// Where the journal's runs began when the spool's record of slices was last trimmed to match.
     trimmed_to: Option<Vec<(u32, u64)>>,
     /// The number of the module's events that have been logged since the last cut.
@@ -130,6 +133,7 @@ impl Worker {
         let state = spool.checkpoint(&stream.name)?.map(|checkpoint| checkpoint.state).unwrap_or_default();
         let checkpoint = Checkpoint { policy: status.policy.text.clone(), state, ..Checkpoint::default() };
         let mut worker = Self {
+            scheduled_alarms: ScheduledAlarms::load(&spool, &stream.name)?,
             stream,
             spool,
             modules,
@@ -180,9 +184,13 @@ impl Worker {
     }
 
     /// Returns when a worker that caught up at `now` needs another step, even if nothing wakes it:
-    /// to find that its stream has become idle, or to move an idle stream's watermark on. Returns
-    /// `None` if it waits for a cut, as the intake wakes it with the mark.
+    /// to raise a scheduled alarm, to find that its stream has become idle, or to move an idle stream's watermark on.
     pub(crate) fn next_deadline(&self, now: Time) -> Option<Time> {
+        self.idle_deadline(now).into_iter().chain(self.scheduled_alarms.next_deadline()).min()
+    }
+
+    /// Returns `None` if the worker waits for a cut, as the intake wakes it with the mark.
+    fn idle_deadline(&self, now: Time) -> Option<Time> {
         if self.status.needs_cut {
             return None;
         }
@@ -303,6 +311,9 @@ impl Worker {
         }
         let is_caught_up = pause == Pause::NothingYet;
         self.update_progress(slice, is_caught_up, now);
+        if is_caught_up && self.scheduled_alarms.raise_due(&self.spool, &self.status.policy.policy, now)? {
+            self.stream.wakeups.uplink.notify();
+        }
         if is_caught_up && open.is_too_large {
             // The cut has opened a new slice, before which pending changes can take effect.
             self.stream.wake_worker();

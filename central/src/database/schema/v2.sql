@@ -1,5 +1,6 @@
--- Version 2 of the store's schema. Beside these tables, three columns of version 1 take further values:
+-- Version 2 of the store's schema. Beside these tables, four columns of version 1 take further values:
 --   slice.aged is 3 for a row that retention has merged with its neighbours.
+--   alarm.source is 0 for an alarm that central has raised.
 --   change.writer is -1 for a row that is kept for the continuous query "/<name>" in its stream.
 --   thinning.slice is negative for a period whose readings a migration has found damaged.
 --
@@ -124,7 +125,8 @@ CREATE TABLE id_removal (id INTEGER PRIMARY KEY, count INTEGER NOT NULL);
 CREATE TABLE link (
     gateway TEXT PRIMARY KEY,
     report BLOB,                    -- the link's part of its latest report
-    duplicate_until INTEGER         -- until then, two gateways are taken to have this id
+    duplicate_until INTEGER,        -- until then, two gateways are taken to have this id
+    reported INTEGER                -- when its latest report came
 );
 
 -- The certificates of programs that may only subscribe. They are apart from the table `credential`, which has gateways'.
@@ -186,3 +188,49 @@ CREATE TABLE sink_device (
 );
 CREATE INDEX sink_device_by_source ON sink_device (source, sink, device);
 CREATE INDEX sink_device_by_digest ON sink_device (sink, stream, digest, latest);
+
+-- What admins have said of a gateway, such as its labels.
+CREATE TABLE profile (gateway TEXT PRIMARY KEY, content TEXT NOT NULL);
+
+-- Streams, policies and budgets that are given to a target, which is an id, a label or all gateways.
+CREATE TABLE assignment (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,             -- the stream's; empty for a budget
+    target TEXT NOT NULL,
+    content TEXT NOT NULL
+);
+
+-- What the assignments and the alarm rules last came to for a gateway.
+CREATE TABLE site_plan (gateway TEXT PRIMARY KEY, content BLOB NOT NULL);
+
+CREATE TABLE invitation (
+    channel TEXT PRIMARY KEY,
+    fingerprint BLOB,               -- of its client certificate
+    content TEXT NOT NULL
+);
+
+-- Commands to devices, and questions to gateways.
+CREATE TABLE request (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    gateway TEXT NOT NULL,
+    key TEXT,                       -- the sender's own id for it
+    is_open INTEGER NOT NULL,       -- the gateway may still be asked about it
+    is_owed INTEGER NOT NULL,       -- its outcome is yet to be published
+    content BLOB NOT NULL
+);
+CREATE INDEX request_by_key ON request (gateway, key);
+CREATE INDEX request_open ON request (gateway, id) WHERE is_open = 1;
+CREATE INDEX request_owed ON request (id) WHERE is_owed = 1;
+
+CREATE TABLE audit (id INTEGER PRIMARY KEY AUTOINCREMENT, content TEXT NOT NULL);
+
+CREATE TABLE alarm_rule (name TEXT PRIMARY KEY, is_of_query INTEGER NOT NULL, content TEXT NOT NULL);
+
+-- For each raised alarm that is published, who has been told of it.
+CREATE TABLE incident (key TEXT PRIMARY KEY, alarm INTEGER NOT NULL, content TEXT NOT NULL);
+
+CREATE TABLE mute (alarm TEXT NOT NULL, target TEXT NOT NULL, stop INTEGER NOT NULL, PRIMARY KEY (alarm, target));
+
+-- A webhook without a row gets plain JSON.
+CREATE TABLE webhook_settings (webhook TEXT PRIMARY KEY, content TEXT NOT NULL);

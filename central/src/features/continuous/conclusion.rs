@@ -18,10 +18,11 @@ use weir_query::Report;
 use super::planning::Job;
 use super::sharpening;
 use crate::api::PublishedResult;
-use crate::database::Transaction;
+use crate::database::{Reader, Transaction};
+use crate::features::webhooks;
 use crate::model::continuous::{QueryDefinition, StoredContinuousQuery};
 use crate::model::{ResultRevision, StoredResult};
-use crate::repository::{continuous, results, webhooks, windows};
+use crate::repository::{continuous, results, windows};
 
 const MAX_RESULT_BYTES: usize = 1 << 20;
 /// A query that names no delay waits this long, or one window if that is longer, for a window to be complete.
@@ -41,6 +42,11 @@ pub fn conclude(
     let Some(current) = continuous::all(tx)?.into_iter().find(|current| current.is_same_query(query)) else {
         return Ok(Vec::new());
     };
+    if query.definition.latest && is_outdated(tx, query, window, now)? {
+        windows::clear_due(tx, name, window.end)?;
+        windows::wake_oldest(tx, name)?;
+        return Ok(Vec::new());
+    }
     let outcome = outcome.and_then(|report| Ok((content_digest(&report)?, report)));
     continuous::set_error(tx, name, outcome.as_ref().err().map(String::as_str))?;
     let (digest, report) = match outcome {
@@ -86,15 +92,20 @@ pub fn conclude(
     Ok(messages)
 }
 
+/// Returns whether a later window has been published, or is past its own deadline.
+fn is_outdated(db: &Reader, query: &StoredContinuousQuery, window: &Range<Time>, now: Time) -> Result<bool> {
+    let next_end = window.end.saturating_add(query.definition.step_nanos());
+    Ok(now >= next_end.plus(max_delay(&query.definition)) || results::has_later(db, &query.name, window.end)?)
+}
+
 /// Queues a result for the query's webhook, and returns the message for the query's own topic, if it has either.
-pub(crate) fn trigger_actions(
+fn trigger_actions(
     tx: &Transaction<'_>,
     query: &QueryDefinition,
     result: &StoredResult,
 ) -> Result<Option<Publication>> {
     if let Some(webhook) = &query.webhook {
-        let idempotency_key = hex::encode(&digest(&SHA256, result.text.as_bytes()).as_ref()[..16]);
-        webhooks::add_call(tx, result.id, webhook, &idempotency_key, &result.text)?;
+        webhooks::queue(tx, webhook, &result.text)?;
     }
     Ok(query.topic.clone().map(|topic| Publication::new(topic, result.text.clone())))
 }

@@ -7,15 +7,14 @@
 //! expected, or else when the query's *delay* after the window's end has passed. Whenever the answer changes after
 //! that, it is published again under the next *revision* number.
 
+mod alarm_queries;
 mod conclusion;
 mod planning;
 mod registration;
 mod sharpening;
-pub(crate) mod webhooks;
 pub mod window_sizes;
 
 pub use conclusion::conclude;
-pub(crate) use conclusion::trigger_actions;
 pub use planning::next_deadline;
 pub use planning::{Job, plan, plan_except};
 pub use registration::register;

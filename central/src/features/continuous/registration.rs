@@ -7,15 +7,14 @@ use anyhow::Result;
 use weir_cdm::decimal::Decimal;
 use weir_cdm::time::{self, DAY, SECOND, Time};
 use weir_cdm::topic::check_name;
-use weir_query::Options;
 
-use super::MAX_OVERLAPPING_WINDOWS;
+use super::{MAX_OVERLAPPING_WINDOWS, alarm_queries};
 use crate::config::RESERVED_TOPICS;
 use crate::database::{Reader, Transaction};
-use crate::features::queries::Snapshot;
+use crate::features::webhooks;
 use crate::model::continuous::{QueryDefinition, Sharpening, TEMPORARY_PREFIX, Window};
 use crate::model::{BadRequest, bad_request};
-use crate::repository::{continuous, webhooks};
+use crate::repository::{alarm_rules, continuous};
 
 const MAX_QUERIES: usize = 1_000;
 const MAX_TOPIC_BYTES: usize = 1_024;
@@ -27,10 +26,11 @@ pub fn register(tx: &Transaction<'_>, name: &str, query: &QueryDefinition, now: 
     if let Some(topic) = &query.topic {
         check_topic(topic)?;
     }
-    if let Some(webhook) = &query.webhook
-        && webhooks::all(tx)?.iter().all(|known| known.name != *webhook)
-    {
-        bad_request!("there is no webhook {webhook:?}; an admin registers one with `weir webhook add`");
+    query.webhook.iter().try_for_each(|webhook| webhooks::require(tx, webhook))?;
+    if alarm_rules::all(tx)?.iter().any(|named| named.name == name && !named.is_of_query) {
+        bad_request!(
+            "an alarm is called {name}, and both would publish on results/{name}; choose another name"
+        );
     }
     if continuous::all(tx)?.iter().filter(|other| other.name != name).count() >= MAX_QUERIES {
         bad_request!("there are {MAX_QUERIES} continuous queries already; drop one");
@@ -38,11 +38,11 @@ pub fn register(tx: &Transaction<'_>, name: &str, query: &QueryDefinition, now: 
     if query.precision.is_some_and(|precision| !(Decimal::ZERO..=Decimal::new(1, 300)).contains(&precision)) {
         bad_request!("a precision is the width of an interval, from 0 to 1e300");
     }
-    if query.alarm {
-        check_alarm(tx, name, query, now)?;
-    }
     let first_end = time::next_multiple(now, query.step_nanos()).unwrap_or(Time::MAX);
     continuous::add(tx, name, query, first_end)?;
+    if query.alarm {
+        alarm_queries::register(tx, name, query, now)?;
+    }
     continuous::set_sharpening(tx, name, Sharpening::new(0, now))
 }
 
@@ -73,19 +73,6 @@ fn check_topic(topic: &str) -> Result<()> {
             "results cannot be published on {topic:?}; use no wildcard, and stay outside cdm/, control/, status/ and centrals/"
         );
     }
-    Ok(())
-}
-
-/// Fails unless the query can be turned into alarm rules that gateways watch.
-fn check_alarm(db: &Reader, name: &str, query: &QueryDefinition, now: Time) -> Result<()> {
-    if query.delay.is_some() || query.precision.is_some() || query.window == Window::Auto {
-        bad_request!(
-            "an alarm is told at once and exactly, so it takes no delay, precision or automatic window"
-        );
-    }
-    let needs = weir_query::needs(&query.sql, &Snapshot::in_transaction(db, now)?, &Options::new(now));
-    let rules = needs.and_then(|needs| needs.into_iter().next().unwrap_or_default().alarm_rules(name));
-    rules.map_err(|error| BadRequest(error.to_string()))?;
     Ok(())
 }
 

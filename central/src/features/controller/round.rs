@@ -26,6 +26,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use weir_cdm::control::Steer;
+use weir_cdm::control::site::Setup;
 use weir_cdm::policy::Policy;
 use weir_cdm::time::{Time, TimeExt, common_divisor};
 use weir_cdm::units::Budget;
@@ -39,7 +40,7 @@ use crate::features::queries::Snapshot;
 use crate::model::continuous::{QueryDefinition, StoredContinuousQuery};
 use crate::model::controller::{ControllerState, Pool, PoolShare, StoredConflict, StoredDecision};
 use crate::model::{GatewayRow, GatewayState, SourceRow, StoredAlarm};
-use crate::repository::{alarms, continuous, controller, gateways, series, sources};
+use crate::repository::{alarm_rules, alarms, continuous, controller, gateways, series, sites, sources};
 
 /// How long after a round the next is due, if none is requested sooner.
 pub(crate) const ROUND_INTERVAL: Duration = Duration::from_secs(30);
@@ -50,6 +51,8 @@ pub(crate) struct RoundInput {
     premises: Premises,
     conflicts: Vec<StoredConflict>,
     raised_alarms: Vec<StoredAlarm>,
+    /// For each gateway with a raised alarm, its setup. It is `None` while the gateway has yet to confirm that.
+    setups: HashMap<String, Option<Setup>>,
 }
 
 /// A round that has been decided, and is yet to be stored.
@@ -113,6 +116,9 @@ impl FleetRows {
         // A temporary query belongs to a client that only follows results, and may spend none of the gateways'
         // bytes.
         steering_queries.retain(|query| query.definition.steers() && !query.is_temporary());
+        // Gateways get such a query's alarm with their setup.
+        let rules = alarm_rules::all(db)?;
+        steering_queries.retain(|query| rules.iter().all(|rule| rule.name != query.name));
         Ok(Self { gateways: gateways::all(db)?, sources: sources::all(db)?, steering_queries })
     }
 }
@@ -153,6 +159,18 @@ impl RoundInput {
         let states = controller::states(db)?;
         let commitments = commitments(&states);
         let streams = stream_inputs(db, rows.sources)?;
+        let mut raised_alarms = alarms::raised(db)?;
+        raised_alarms.retain(|alarm| alarm.finding.is_none());
+        let mut setups = HashMap::new();
+        for gateway in rows
+            .gateways
+            .iter()
+            .filter(|gateway| raised_alarms.iter().any(|alarm| alarm.gateway == gateway.id))
+        {
+            let setup = sites::plan(db, &gateway.id)?.setup;
+            let is_confirmed = gateway.link.as_ref().is_none_or(|link| link.setup.version == setup.version);
+            setups.insert(gateway.id.clone(), is_confirmed.then_some(setup));
+        }
         let input = ControllerInput {
             now,
             pool: settings.pool,
@@ -163,17 +181,20 @@ impl RoundInput {
             input,
             premises: Premises { round_requests, settings, commitments },
             conflicts: controller::conflicts(db)?,
-            raised_alarms: alarms::raised(db)?,
+            raised_alarms,
+            setups,
         })
     }
 
     /// Decides the round. This does no I/O, and may take long for a large fleet.
     pub fn decide(self) -> Round {
-        let Self { mut input, premises, conflicts, raised_alarms } = self;
+        let Self { mut input, premises, conflicts, raised_alarms, setups } = self;
         let old_states: Vec<_> =
             input.gateways.iter().map(|gateway| gateway.controller_state.clone()).collect();
         let output = decide(&mut input);
-        let obsolete_alarms = raised_alarms.iter().filter(|alarm| is_obsolete(alarm, &input.gateways));
+        let obsolete_alarms = raised_alarms.iter().filter(|alarm| {
+            is_obsolete(alarm, &input.gateways, setups.get(&alarm.gateway).and_then(Option::as_ref))
+        });
         let obsolete_alarm_ids = obsolete_alarms.map(|alarm| alarm.id).collect();
         let has_budgets = input.pool.is_some() || input.gateways.iter().any(GatewayInput::has_budget);
         let mut new_states = Vec::new();

@@ -1,11 +1,12 @@
 //! Handles what a gateway publishes on `status/<gateway>`, which is everything but its frames of readings.
 //!
 //! That is its *report* of what it runs and has yet to send, word that it has gone, a stream's *policy*
-//! (settings), alarms, and word that it cannot supply raw readings that central asked for. It also asks here,
+//! (settings), alarms, answers to requests, and word that it cannot supply raw readings that central asked for. It also asks here,
 //! chunk by chunk, for a *relay module*: WebAssembly code for reading and merging payloads, which an admin has
 //! deployed to it.
 
 use anyhow::{Context, Result, bail};
+use weir_cdm::control::site::SiteMessage;
 use weir_cdm::control::{self, Control, Digest, MODULE_CHUNK_BYTES, Status};
 use weir_cdm::time::Time;
 
@@ -15,6 +16,7 @@ use super::sessions::{ChainKeeper, Sessions};
 use crate::database::Transaction;
 use crate::features::alarms;
 use crate::features::effects::{Effects, Event};
+use crate::features::sites::requests;
 use crate::model::GatewayState;
 use crate::repository::{deployments, gateways};
 
@@ -41,6 +43,10 @@ pub(crate) fn handle_status(
     payload: &[u8],
     now: Time,
 ) -> Result<()> {
+    if let Ok(message) = control::decode(payload) {
+        admit(tx, gateway, now)?;
+        return handle_site_message(tx, sessions, effects, gateway, message, now);
+    }
     let status = control::decode(payload)?;
     admit(tx, gateway, now)?;
     match status {
@@ -62,18 +68,34 @@ pub(crate) fn handle_status(
         }
         Status::Policy { stream, text } => record_running_policy(tx, gateway, &stream, &text)?,
         Status::Want { digest, offset } => send_module_chunk(tx, effects, gateway, digest, offset)?,
-        Status::Alarms(raised) => {
-            for (_, stream, alarm) in &raised {
-                alarms::record(tx, gateway, stream, alarm, now)?;
-            }
-            effects.changes.alarms_added = true;
-            effects.send(gateway, &Control::Heard(raised.iter().map(|(number, ..)| *number).collect()));
-        }
+        Status::Alarms(_) => bail!("the details of its alarms cannot be read"),
         Status::Unavailable(fetch, cause) => {
             effects.events.push(Event::Unavailable { gateway: gateway.into(), fetch, cause });
         }
     }
     Ok(())
+}
+
+fn handle_site_message(
+    tx: &Transaction<'_>,
+    sessions: &mut Sessions,
+    effects: &mut Effects,
+    gateway: &str,
+    message: SiteMessage,
+    now: Time,
+) -> Result<()> {
+    match message {
+        SiteMessage::Alarms(sent) => {
+            alarms::record(tx, gateway, &sent, now)?;
+            effects.changes.alarms_added = true;
+            effects.send(gateway, &Control::Heard(sent.iter().map(|(number, ..)| *number).collect()));
+            return Ok(());
+        }
+        SiteMessage::Ticket(id, ticket) => requests::handle_ticket(tx, gateway, id, ticket, now)?,
+        SiteMessage::Outcome(id, outcome) => requests::handle_outcome(tx, gateway, id, outcome)?,
+        _ => bail!("it is of a kind that this version does not know"),
+    }
+    sessions.advance_requests(tx, effects, gateway, now)
 }
 
 /// Sends the part of a relay module that starts at `offset`, if the module is in the gateway's latest deployment.

@@ -55,7 +55,7 @@ pub fn set_policy(tx: &Transaction<'_>, gateway: &str, stream: &str, text: Optio
     let Some(running) = report.streams.iter().find(|running| running.name == stream) else {
         let names: Vec<_> = report.streams.iter().map(|stream| stream.name.as_str()).collect();
         bad_request!(
-            "gateway {gateway} has reported no stream {stream:?}; it has {names:?}, and streams are added in its config file"
+            "gateway {gateway} has reported no stream {stream:?}; it has {names:?}, and `weir stream add` adds one"
         );
     };
     let source = sources::find_or_add(tx, gateway, stream)?;

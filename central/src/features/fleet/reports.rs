@@ -17,13 +17,14 @@ use super::sessions::{ChainKeeper, Sessions};
 use super::{inheritance, unobserved};
 use crate::database::Transaction;
 use crate::features::effects::Effects;
+use crate::features::sites;
 use crate::model::{GatewayRow, GatewayState};
 use crate::repository::{changes, controller, coverage, gateways, notices, sources};
 
 const MAX_STREAMS: usize = 1_000;
 const MAX_RUNS_PER_STREAM: usize = 2_000;
 /// Further notices in one report are ignored.
-const MAX_NOTICES_PER_STREAM: usize = 3;
+const MAX_NOTICES_PER_STREAM: usize = 20;
 /// Further inherited catalogues in one report are ignored.
 const MAX_INHERITANCES_PER_STREAM: usize = 16;
 const MAX_LINK_ENTRIES: usize = 100;
@@ -84,17 +85,21 @@ pub(super) fn handle_report(
     // lack. The epoch in the answer makes it send a full report.
     let is_trusted = report.full || report.compared_with == Some(sessions.epoch);
     if is_trusted {
-        if known.report.is_none_or(|before| before.steering != report.steering) {
+        // With new steering or a new setup in force, the controller may find that a raised alarm is no longer watched.
+        let setup_version = |link: &Option<LinkReport>| link.as_ref().map(|link| link.setup.version);
+        if known.report.as_ref().is_none_or(|before| before.steering != report.steering)
+            || setup_version(&known.link) != setup_version(&link)
+        {
             controller::request_round(tx)?;
         }
         gateways::set_report(tx, gateway, &report)?;
-        if known.link != link {
-            gateways::set_link_report(tx, gateway, link.as_ref())?;
-        }
+        gateways::set_link_report(tx, gateway, link.as_ref(), now)?;
         if known.state != GatewayState::Online {
             gateways::set_state(tx, gateway, GatewayState::Online, now)?;
         }
-        sessions.reconcile(tx, effects, gateway, &report, now)?;
+        let current = GatewayRow { report: Some(report), link, ..known };
+        sites::refresh(tx, &current, now)?;
+        sessions.reconcile(tx, effects, &current, now)?;
     }
     if is_boot_in_doubt || !is_trusted {
         sessions.expect_report(gateway, now);
@@ -109,7 +114,9 @@ fn check_limits(report: &Report, link: Option<&LinkReport>) -> Result<()> {
             .iter()
             .all(|stream| stream.runs.len() <= MAX_RUNS_PER_STREAM && stream.policy_version < VERSION_LIMIT);
     ensure!(
-        streams_fit && report.deployment.max(report.steering) < VERSION_LIMIT,
+        streams_fit
+            && report.deployment.max(report.steering).max(link.map_or(0, |link| link.setup.version))
+                < VERSION_LIMIT,
         "a report may list {MAX_STREAMS} streams of {MAX_RUNS_PER_STREAM} runs, with versions below 2^62"
     );
     ensure!(

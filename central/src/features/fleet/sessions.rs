@@ -10,16 +10,19 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use weir_cdm::control::{Control, Report};
+use weir_cdm::control::site::SiteOrder;
+use weir_cdm::control::{Control, Report, encode};
 use weir_cdm::time::{Time, TimeExt, to_nanos};
 use weir_cdm::topic::check_name;
+use weir_mqtt::Publication;
 
 use super::duplicates::{BootHistory, Sighting};
 use super::policies::record_running_policy;
 use crate::database::{Reader, Transaction};
 use crate::features::effects::Effects;
-use crate::model::GatewayState;
-use crate::repository::{controller, deployments, gateways, sources};
+use crate::features::sites::requests;
+use crate::model::{GatewayRow, GatewayState};
+use crate::repository::{controller, deployments, gateways, sites, sources};
 
 /// The same request is not sent to a gateway more often than this.
 const MIN_REQUEST_INTERVAL: Duration = Duration::from_secs(2);
@@ -54,7 +57,7 @@ struct Session {
     /// `None` unless a report is wanted.
     reminder: Option<Reminder>,
     /// The requests of the last [`MIN_REQUEST_INTERVAL`], and when each was sent.
-    recent_requests: Vec<(Control, Time)>,
+    recent_requests: Vec<(Publication, Time)>,
     /// For each stream whose latest chained frame has shown a gap.
     gap_requests: HashMap<String, GapRequests>,
 }
@@ -155,11 +158,15 @@ impl Sessions {
 
     /// Sends a message, unless the same was sent a moment ago.
     pub fn request(&mut self, effects: &mut Effects, gateway: &str, message: Control, now: Time) {
+        self.publish(effects, gateway, Publication::new(message.topic(gateway), encode(&message)), now);
+    }
+
+    fn publish(&mut self, effects: &mut Effects, gateway: &str, message: Publication, now: Time) {
         let recent = &mut self.session(gateway).recent_requests;
         // The distance counts both ways, as the clock may have been set back.
         recent.retain(|(_, sent)| now.abs_diff(*sent) < to_nanos(MIN_REQUEST_INTERVAL).unsigned_abs());
         if recent.iter().all(|(earlier, _)| *earlier != message) {
-            effects.send(gateway, &message);
+            effects.outgoing.push(message.clone());
             recent.push((message, now));
         }
     }
@@ -228,22 +235,52 @@ impl Sessions {
         now: Time,
     ) -> Result<bool> {
         tx.lock_gateway(gateway)?;
-        let online = gateways::find(tx, gateway)?.filter(|known| known.state == GatewayState::Online);
-        let Some(report) = online.and_then(|known| known.report) else { return Ok(false) };
-        self.reconcile(tx, effects, gateway, &report, now)?;
+        let Some(online) = find_online(tx, gateway)? else { return Ok(false) };
+        self.reconcile(tx, effects, &online, now)?;
         Ok(true)
     }
 
-    /// Sends each policy, deployment and steering that is newer than the report shows.
-    /// The gateway's reminder runs while there is any, and stops otherwise.
-    pub(super) fn reconcile(
+    /// Sends what follows from a gateway's answer about a request: a release, or the next command.
+    pub(super) fn advance_requests(
         &mut self,
         tx: &Transaction<'_>,
         effects: &mut Effects,
         gateway: &str,
-        report: &Report,
         now: Time,
     ) -> Result<()> {
+        let orders = requests::due_orders(tx, gateway, now)?;
+        if orders.is_empty() {
+            // This stops the reminder, unless something else is outstanding.
+            return self.reconcile_if_online(tx, effects, gateway, now).map(drop);
+        }
+        self.expect_report(gateway, now);
+        self.send_site_orders(effects, gateway, &orders, now);
+        Ok(())
+    }
+
+    fn send_site_orders(&mut self, effects: &mut Effects, gateway: &str, orders: &[SiteOrder], now: Time) {
+        for order in orders {
+            self.publish(effects, gateway, Publication::new(order.topic(gateway), encode(order)), now);
+        }
+    }
+
+    /// Sends each policy, deployment, steering and setup that is newer than the gateway's report shows, and its open
+    /// requests. The gateway's reminder runs while there is any, and stops otherwise.
+    pub(super) fn reconcile(
+        &mut self,
+        tx: &Transaction<'_>,
+        effects: &mut Effects,
+        known: &GatewayRow,
+        now: Time,
+    ) -> Result<()> {
+        let (gateway, Some(report)) = (known.id.as_str(), &known.report) else { return Ok(()) };
+        let mut site_orders = Vec::new();
+        // A gateway of the first release knows none of these.
+        if let Some(link) = &known.link {
+            let setup = sites::plan(tx, gateway)?.setup;
+            site_orders.extend((setup.version > link.setup.version).then_some(SiteOrder::Setup(setup)));
+            site_orders.extend(requests::due_orders(tx, gateway, now)?);
+        }
         let mut orders = reconcile_policies(tx, gateway, report)?;
         if let Some(deployment) = deployments::find(tx, gateway, None)?
             && deployment.version > report.deployment
@@ -254,7 +291,7 @@ impl Sessions {
         if steer.version > report.steering {
             orders.push(Control::Steer(steer));
         }
-        if orders.iter().any(|order| !matches!(order, Control::Describe(_))) {
+        if !site_orders.is_empty() || orders.iter().any(|order| !matches!(order, Control::Describe(_))) {
             self.expect_report(gateway, now);
         } else {
             self.session(gateway).reminder = None;
@@ -262,8 +299,14 @@ impl Sessions {
         for order in orders {
             self.request(effects, gateway, order, now);
         }
+        self.send_site_orders(effects, gateway, &site_orders, now);
         Ok(())
     }
+}
+
+fn find_online(db: &Reader, gateway: &str) -> Result<Option<GatewayRow>> {
+    Ok(gateways::find(db, gateway)?
+        .filter(|known| known.state == GatewayState::Online && known.report.is_some()))
 }
 
 /// Returns an order for each stream that lacks its wanted policy, and a request for the text of each

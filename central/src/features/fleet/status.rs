@@ -15,23 +15,30 @@ use weir_cdm::policy::{Policy, Steering};
 use weir_cdm::time::{self, SECOND, Time, rfc3339};
 use weir_cdm::units::Budget;
 
-use crate::api::{BudgetKind, BudgetStatus, Fleet, GatewayStatus, SteeringStatus, StreamStatus};
+use crate::api::{
+    BudgetKind, BudgetStatus, Fleet, GatewayStatus, HealthStatus, SteeringStatus, StreamStatus,
+};
 use crate::database::{Reader, Store};
 use crate::features::queries::{Snapshot, completeness, deletions};
 use crate::features::sinks;
 use crate::model::controller::Pool;
-use crate::model::{Cleared, GatewayRow, LossKind, SourceRow};
-use crate::repository::{controller, deletion, deployments, gateways, notices, sources};
+use crate::model::{Cleared, GatewayRow, GatewayState, LossKind, SourceRow};
+use crate::repository::{controller, deletion, deployments, gateways, notices, sites, sources};
 
-/// Returns the status of every gateway and stream, as of one instant.
+/// Returns the status of every gateway that is not removed and of its streams, as of one instant.
 pub fn status(store: &Store, now: Time) -> Result<Fleet> {
     let snapshot = Snapshot::open(store, now)?;
     let mut controller_states = controller::states(store)?;
     let budgets = controller::gateway_budgets(store)?;
     let pool = controller::pool(store)?;
     let cleared = deletion::cleared_sources(store, None)?;
+    let mut profiles = sites::profiles(store)?;
     let mut statuses = Vec::new();
     for gateway in gateways::all(store)? {
+        let profile = profiles.remove(&gateway.id).unwrap_or_default();
+        if profile.is_removed && gateway.state == GatewayState::Revoked {
+            continue;
+        }
         let gateway = snapshot.with_known_state(gateway);
         let steer = controller_states.remove(&gateway.id).unwrap_or_default().steer;
         let mut sources = sources::of_gateway(store, &gateway.id)?;
@@ -46,8 +53,18 @@ pub fn status(store: &Store, now: Time) -> Result<Fleet> {
             })
             .collect::<Result<_>>()?;
         let conditions = conditions(&gateway, now);
-        let report = gateway.report.unwrap_or_default();
+        let health = health(&gateway);
+        let (report, link) = (gateway.report.unwrap_or_default(), gateway.link.unwrap_or_default());
         statuses.push(GatewayStatus {
+            name: profile.name,
+            labels: profile.labels,
+            device_names: profile.device_names,
+            health,
+            setup_version: link.setup.version,
+            wanted_setup_version: sites::plan(store, &gateway.id)?.setup.version,
+            refusals: link.setup.refusals,
+            remote_streams: link.remote.streams,
+            remote_commands: link.remote.commands,
             steering_version: report.steering,
             wanted_steering_version: steer.version,
             budgets: budget_statuses(&report, budgets.get(&gateway.id).copied(), pool, &steer, now),
@@ -70,7 +87,7 @@ pub fn status(store: &Store, now: Time) -> Result<Fleet> {
 /// Returns every gateway's conditions, each with the gateway's id. A condition is a trouble that an operator should know of.
 pub fn all_conditions(db: &Reader, now: Time) -> Result<Vec<(String, Condition)>> {
     let mut all = Vec::new();
-    for gateway in gateways::all(db)? {
+    for gateway in gateways::all(db)?.into_iter().filter(|gateway| gateway.state != GatewayState::Revoked) {
         all.extend(conditions(&gateway, now).into_iter().map(|condition| (gateway.id.clone(), condition)));
     }
     Ok(all)
@@ -81,6 +98,21 @@ fn conditions(gateway: &GatewayRow, now: Time) -> Vec<Condition> {
     let duplicate = gateway.is_duplicate(now).then(Condition::duplicate_id);
     let reported = gateway.link.iter().flat_map(|link| link.conditions.iter().cloned());
     duplicate.into_iter().chain(reported).collect()
+}
+
+fn health(gateway: &GatewayRow) -> Option<HealthStatus> {
+    let (health, received) = gateway.link.as_ref()?.health.zip(gateway.reported)?;
+    let bytes = |megabytes: Option<u64>| megabytes.map(|megabytes| megabytes.saturating_mul(1_000_000));
+    // The gateway has rounded its time, so less than a second says nothing.
+    let offset_nanos = health.clock_seconds.saturating_mul(SECOND).saturating_sub(received);
+    Some(HealthStatus {
+        time: rfc3339(time::floor(received, SECOND)),
+        free_disk_bytes: bytes(health.free_disk_megabytes),
+        free_memory_bytes: bytes(health.free_memory_megabytes),
+        cpu_percent: health.cpu_percent,
+        clock_offset_seconds: offset_nanos / SECOND,
+        uptime_seconds: health.uptime_seconds,
+    })
 }
 
 /// Returns the budgets that a gateway keeps to: its budget at central or else its quota of the pool,

@@ -72,6 +72,18 @@ pub(crate) fn missing(
     waiting.into_iter().chain(lost).chain(dropped).filter(touches).map(named).collect()
 }
 
+/// Returns the time before which no reading is outstanding, or `None` if those of any time may be.
+pub(crate) fn known_until(
+    gateway: &GatewayRow,
+    stream: &str,
+    spans: &[CoveredSpan],
+    now: Time,
+) -> Option<Time> {
+    let holes =
+        holes(gateway, stream, spans, now).into_iter().filter(|hole| hole.state == MissingState::Outstanding);
+    holes.map(|hole| hole.from).fold(Some(now), Option::min)
+}
+
 /// Returns what a replica may lack if it cannot be compared with its primary, which is anything from any gateway.
 pub(crate) fn missing_from_replica() -> Missing {
     Missing {

@@ -73,6 +73,7 @@ impl Store {
             let Some(old) = v1::Tables::of(other) else {
                 let rows = tx.copy_tables(other, &[], now, &progress)?;
                 rebuild_period_totals(tx)?;
+                super::requests::close_after_restore(tx)?;
                 return Ok(rows);
             };
             let rows = tx.copy_tables(other, &CONVERTED_TABLES, now, &progress)?;

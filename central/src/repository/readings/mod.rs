@@ -36,5 +36,6 @@ pub(crate) mod unsettled;
 pub(crate) mod v1;
 
 pub(crate) use keys::{DAY_MILLIS, Selection, day_of, weight};
+pub(crate) use newest::last_periods;
 pub(crate) use rebuild::rebuild_period_totals;
 pub(crate) use scanner::Scanner;

@@ -1,5 +1,6 @@
-//! Finds the newest reading of a series without reading its history.
+//! Finds the newest reading of a series or a device without reading its history.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::Result;
@@ -12,6 +13,28 @@ use super::keys::{millis_of, stop_millis, subject_key};
 use super::recent::RecentRow;
 use crate::database::Reader;
 use crate::repository::encoding::group;
+
+/// A device's dimensions, and the end of the last period in which it has readings.
+pub(crate) type LastPeriod = (Vec<(String, String)>, Time);
+
+/// Returns the [`LastPeriod`] of each of a source's devices that has any readings.
+pub(crate) fn last_periods(db: &Reader, source: i64) -> Result<Vec<LastPeriod>> {
+    let sql = "SELECT dimensions, (SELECT max(stop) FROM (
+                   SELECT * FROM (SELECT period + length AS stop FROM recent WHERE recent.device = device.id
+                                  ORDER BY period DESC LIMIT 1) AS uncompacted
+                   UNION ALL
+                   SELECT * FROM (SELECT stop FROM chunk WHERE subject = -device.id
+                                  ORDER BY period DESC, stop DESC LIMIT 1) AS compacted
+               ) AS latest) FROM device WHERE source = ? ORDER BY id";
+    let mut devices = Vec::new();
+    for (dimensions, end_millis) in db.all::<(String, Option<i64>)>(sql, [source])? {
+        let dimensions: BTreeMap<String, String> = serde_json::from_str(&dimensions)?;
+        devices.extend(
+            end_millis.map(|end| (dimensions.into_iter().collect(), end.saturating_mul(MILLISECOND))),
+        );
+    }
+    Ok(devices)
+}
 
 /// Visits the groups of a series that overlap a window, roughly from the newest to the oldest. `visit` returns the
 /// time of the newest reading that it has taken so far, and groups that end by that time are left out.

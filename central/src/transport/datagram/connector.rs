@@ -12,7 +12,8 @@ use weir_mqtt::broker::{Access, Broker};
 use weir_mqtt::link::{Dialer, Link};
 
 use crate::config::Config;
-use crate::features::credentials::{self, Authority};
+use crate::features::access;
+use crate::features::credentials::Authority;
 use crate::runtime::health::Health;
 use crate::transport::mqtt;
 
@@ -66,7 +67,7 @@ impl Connector {
         if let Some(broker) = &self.embedded {
             // With the same access as the gateway's own MQTT connection, each of the two replaces the other.
             let access =
-                if self.authority.is_some() { credentials::access(gateway) } else { Access::Everything };
+                if self.authority.is_some() { access::of_gateway(gateway) } else { Access::Everything };
             return Ok(dialer.connect_over(broker.open_in_process(access, *address)).await?);
         }
         // If this central dies, the others count on the will within one and a half of the gateway's keep-alives.

@@ -11,6 +11,7 @@ use weir_service::now;
 use super::reply::{HttpError, JsonBody, Reply};
 use super::{AppState, Handles};
 use crate::api::{ContinuousQuery, ContinuousStatus};
+use crate::database::Transaction;
 use crate::features::continuous;
 use crate::model::BadRequest;
 use crate::model::continuous::{QueryDefinition, TEMPORARY_PREFIX, Window};
@@ -38,7 +39,7 @@ pub async fn add(
 }
 
 pub async fn remove(State(app): AppState, Path(name): Path<String>) -> Reply<StatusCode> {
-    let removal = app.writer.write(move |tx| {
+    let removal = app.writer.change_fleet(move |tx| {
         if repository::continuous::remove(tx, &name)? { Ok(()) } else { Err(unknown_query(&name)) }
     });
     removal.await?;
@@ -48,7 +49,10 @@ pub async fn remove(State(app): AppState, Path(name): Path<String>) -> Reply<Sta
 /// Stores a query, after trying it on an empty window so that the client sees any mistake in its SQL.
 pub async fn register(app: &Handles, name: String, query: ContinuousQuery) -> Result<()> {
     let definition = QueryDefinition::from(query);
-    app.queries.answer(&definition.sql, |options| options.window = Some(0..0)).await?;
+    // An alarm may be added before its measures have reported, and registering it checks the rest.
+    if !definition.alarm {
+        app.queries.answer(&definition.sql, |options| options.window = Some(0..0)).await?;
+    }
     if definition.window == Window::Auto {
         // An automatic window needs a query whose history can be measured.
         let sql = definition.sql.clone();
@@ -57,7 +61,9 @@ pub async fn register(app: &Handles, name: String, query: ContinuousQuery) -> Re
         });
         check.await?;
     }
-    app.writer.write(move |tx| continuous::register(tx, &name, &definition, now())).await
+    let is_temporary = name.starts_with(TEMPORARY_PREFIX);
+    let store = move |tx: &Transaction<'_>| continuous::register(tx, &name, &definition, now());
+    if is_temporary { app.writer.write(store).await } else { app.writer.change_fleet(store).await }
 }
 
 pub fn unknown_query(name: &str) -> anyhow::Error {

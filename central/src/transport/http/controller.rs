@@ -1,5 +1,5 @@
 //! Routes for the controller, which steers gateways within their byte budgets: its state and decisions,
-//! the budgets and pins that constrain it, and the alarms that gateways have raised.
+//! and the budgets and pins that constrain it.
 
 use axum::Json;
 use axum::extract::{Path, State};
@@ -9,8 +9,8 @@ use weir_service::now;
 
 use super::reply::{JsonBody, Reply};
 use super::{AppState, Handles};
-use crate::api::{Alarms, BudgetRequest, Controller, Decision};
-use crate::features::{alarms, controller};
+use crate::api::{BudgetRequest, Controller, Decision};
+use crate::features::controller;
 use crate::repository;
 
 pub async fn status(State(app): AppState) -> Reply<Json<Controller>> {
@@ -28,10 +28,6 @@ pub async fn decisions(State(app): AppState, Path(gateway): Path<String>) -> Rep
         repository::controller::decisions(store, Some(&gateway))
     });
     Ok(Json(read.await?.into_iter().map(Into::into).collect()))
-}
-
-pub async fn alarms(State(app): AppState) -> Reply<Json<Alarms>> {
-    Ok(Json(app.readers.read(|store| alarms::status(store)).await?))
 }
 
 /// Sets one gateway's budget. With no gateway in the path it sets the pool, which the gateways without a

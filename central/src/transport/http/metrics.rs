@@ -16,7 +16,7 @@ use weir_service::now;
 
 use super::AppState;
 use super::reply::{HttpError, Reply};
-use crate::api::{BudgetKind, Fleet, SinkStatus};
+use crate::api::{BudgetKind, Fleet, HealthStatus, SinkStatus};
 use crate::features::fleet;
 use crate::hub::Counts;
 use crate::model::GatewayState;
@@ -125,6 +125,37 @@ fn render_queries(out: &mut Metrics, QueryRunner { counts, replica, .. }: &Query
     }
 }
 
+fn render_health(out: &mut Metrics, gateway: &str, health: &HealthStatus) {
+    let clock_error = health.clock_offset_seconds.unsigned_abs();
+    for (name, help, value) in [
+        (
+            "gateway_free_disk_bytes",
+            "The free space for its data, as of its last report.",
+            health.free_disk_bytes,
+        ),
+        (
+            "gateway_free_memory_bytes",
+            "Its machine's free memory, as of its last report.",
+            health.free_memory_bytes,
+        ),
+        (
+            "gateway_cpu_percent",
+            "Its machine's load average per core, as of its last report.",
+            health.cpu_percent.map(u64::from),
+        ),
+        (
+            "gateway_clock_error_seconds",
+            "How far its clock was from central's at its last report.",
+            Some(clock_error),
+        ),
+        ("gateway_uptime_seconds", "How long it had run at its last report.", Some(health.uptime_seconds)),
+    ] {
+        if let Some(value) = value {
+            out.gauge(name, help, &[("gateway", gateway)], value);
+        }
+    }
+}
+
 fn render_sink(out: &mut Metrics, sink: &SinkStatus) {
     let labels = [("sink", sink.name.as_str())];
     for (name, help, value) in [
@@ -212,6 +243,9 @@ fn render(sample: Sample) -> String {
             &labels,
             gateway.module_error.is_some().into(),
         );
+        if let Some(health) = &gateway.health {
+            render_health(&mut out, &gateway.id, health);
+        }
         let kinds: BTreeSet<_> = gateway.conditions.iter().map(|condition| condition.kind.as_str()).collect();
         for kind in kinds {
             out.gauge(

@@ -4,7 +4,9 @@
 //! are in one file for each subject. They read through pools of connections, and write through the writer.
 //! [`openapi`] generates the API's document from the same list, and from the handlers' types.
 
+mod alarms;
 mod apps;
+mod audit;
 mod cache;
 mod catalogue;
 mod continuous;
@@ -23,6 +25,7 @@ mod reply;
 mod results;
 mod route;
 mod routes;
+mod sites;
 mod static_tables;
 mod webhooks;
 
@@ -41,6 +44,7 @@ pub use apps::{WebApps, WebFile};
 use super::tokens::Guard;
 use super::{datagram, postgres};
 use crate::config::Config;
+use crate::features::sites::Registrar;
 use crate::runtime::changes::Signal;
 use crate::runtime::drill_down::DrillDownRunner;
 use crate::runtime::health::Health;
@@ -63,6 +67,7 @@ pub struct Handles {
     pub queries: QueryRunner,
     pub drill_down: DrillDownRunner,
     pub health: Health,
+    pub registrar: Arc<Registrar>,
     pub outbox: Arc<Outbox>,
     /// Announces that a continuous query may have a new result.
     pub new_results: Signal,

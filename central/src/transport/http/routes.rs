@@ -18,8 +18,8 @@ use super::operation::Operation;
 use super::reply::HttpError;
 use super::route::Route;
 use super::{
-    Handles, catalogue, continuous, controller, deletion, fleet, health, live, metrics, openapi, pages,
-    query, results, static_tables, webhooks,
+    Handles, alarms, audit, catalogue, continuous, controller, deletion, fleet, health, live, metrics,
+    openapi, pages, query, results, sites, static_tables, webhooks,
 };
 use crate::api::{Answered, Fleet, PublishedResult};
 use crate::transport::tokens::{Guard, Role};
@@ -30,6 +30,7 @@ static DOCUMENT: LazyLock<String> = LazyLock::new(|| openapi::document(&table())
 
 /// Returns the router for the API and the web apps.
 pub fn all(handles: Handles, web_apps: WebApps, guard: Guard) -> Router {
+    let handles = Arc::new(handles);
     let only_for = |role: Role| from_fn_with_state((guard.clone(), role), authorise);
     // The web apps' files are not part of the API, so they are not in the table.
     let mut router = Router::new()
@@ -42,6 +43,9 @@ pub fn all(handles: Handles, web_apps: WebApps, guard: Guard) -> Router {
         for route in routes {
             group = group.route(route.path, route.handler);
         }
+        if role == Role::Admin {
+            group = group.route_layer(from_fn_with_state(handles.clone(), audit::record));
+        }
         router = router.merge(group.route_layer(only_for(role)));
     }
     router
@@ -49,12 +53,13 @@ pub fn all(handles: Handles, web_apps: WebApps, guard: Guard) -> Router {
         .layer(Extension(live::WatcherLimit::default()))
         .layer(Extension(results::FollowerLimit::default()))
         .layer(Extension(Arc::<pages::PageCache>::default()))
-        .with_state(Arc::new(handles))
+        .with_state(handles)
 }
 
 /// Returns every route of the API, grouped by the role that it needs.
 fn table() -> [(Role, Vec<Route>); 3] {
-    [(Role::Anyone, public_routes()), (Role::Reader, reader_routes()), (Role::Admin, admin_routes())]
+    let admin_routes = [admin_routes(), alarm_routes(), site_routes()].into_iter().flatten().collect();
+    [(Role::Anyone, public_routes()), (Role::Reader, reader_routes()), (Role::Admin, admin_routes)]
 }
 
 fn public_routes() -> Vec<Route> {
@@ -115,6 +120,18 @@ fn reader_routes() -> Vec<Route> {
             catalogue::devices,
             "A stream's first 200 devices that match, and how many do",
         ),
+        Route::new(
+            Method::GET,
+            "/api/v1/alarm-rules",
+            alarms::rules,
+            "The alarm rules, and where each is in force",
+        ),
+        Route::new(
+            Method::GET,
+            "/api/v1/assignments",
+            sites::assignments,
+            "The streams, policies and budgets that are given to targets",
+        ),
         Route::new(Method::GET, "/api/v1/pages", pages::list, "List published pages"),
         Route::new(Method::GET, "/api/v1/queries", continuous::list, "List continuous queries"),
         Route::new(
@@ -134,7 +151,7 @@ fn reader_routes() -> Vec<Route> {
         Route::new(
             Method::GET,
             "/api/v1/alarms",
-            controller::alarms,
+            alarms::status,
             "The alarms that are raised, and the latest hundred",
         ),
         Route::new(
@@ -214,14 +231,6 @@ fn admin_routes() -> Vec<Route> {
             "Publish a query's answer to anyone, at /#/page?name=NAME. It may be 1 MiB",
         ),
         Route::new(Method::DELETE, "/api/v1/pages/{name}", pages::withdraw, "Withdraw a page"),
-        Route::new(Method::GET, "/api/v1/webhooks", webhooks::list, "List webhooks, without their URLs"),
-        Route::new(Method::PUT, "/api/v1/webhooks/{name}", webhooks::add, "Register or replace a webhook"),
-        Route::new(
-            Method::DELETE,
-            "/api/v1/webhooks/{name}",
-            webhooks::remove,
-            "Drop a webhook and the calls that wait for it",
-        ),
         Route::new(
             Method::PUT,
             "/api/v1/tables/{name}",
@@ -256,6 +265,96 @@ fn admin_routes() -> Vec<Route> {
             fleet::roll_back,
             "Order the module before the last deployment",
         ),
+    ]
+}
+
+/// These need the admin token too.
+fn alarm_routes() -> Vec<Route> {
+    vec![
+        Route::new(
+            Method::PUT,
+            "/api/v1/alarm-rules/{name}",
+            alarms::add_rule,
+            "Add or replace an alarm rule",
+        ),
+        Route::new(Method::DELETE, "/api/v1/alarm-rules/{name}", alarms::drop_rule, "Drop an alarm rule"),
+        Route::new(
+            Method::POST,
+            "/api/v1/acknowledgements",
+            alarms::acknowledge,
+            "Acknowledge raised alarms, and return them",
+        ),
+        Route::new(
+            Method::POST,
+            "/api/v1/mutes",
+            alarms::mute,
+            "Keep alarms from their webhooks for a time, or end that",
+        ),
+        Route::new(Method::GET, "/api/v1/webhooks", webhooks::list, "List webhooks, without their URLs"),
+        Route::new(Method::PUT, "/api/v1/webhooks/{name}", webhooks::add, "Register or replace a webhook"),
+        Route::new(
+            Method::DELETE,
+            "/api/v1/webhooks/{name}",
+            webhooks::remove,
+            "Drop a webhook and the calls that wait for it",
+        ),
+        Route::new(
+            Method::POST,
+            "/api/v1/webhooks/{name}/test",
+            webhooks::test,
+            "Send a made-up alarm. The status is 502 if the webhook does not take it",
+        ),
+    ]
+}
+
+/// These need the admin token too.
+fn site_routes() -> Vec<Route> {
+    vec![
+        Route::new(Method::POST, "/api/v1/invitations", sites::invite, "Invite boxes to enrol as gateways"),
+        Route::new(
+            Method::POST,
+            "/api/v1/gateways/{gateway}/profile",
+            sites::change_profile,
+            "Change a gateway's labels and display names",
+        ),
+        Route::new(
+            Method::DELETE,
+            "/api/v1/gateways/{gateway}",
+            sites::remove,
+            "Revoke a gateway and take it off the lists. Its readings stay",
+        ),
+        Route::new(
+            Method::POST,
+            "/api/v1/assignments",
+            sites::assign,
+            "Give a stream, a policy or a budget to targets, or take it back. Returns the gateways that they select now",
+        ),
+        Route::new(
+            Method::POST,
+            "/api/v1/commands",
+            sites::send_command,
+            "Publish a message to the devices of some sites",
+        ),
+        Route::new(Method::GET, "/api/v1/commands", sites::commands, "The latest commands, newest first"),
+        Route::new(
+            Method::POST,
+            "/api/v1/gateways/{gateway}/logs",
+            sites::ask_for_logs,
+            "Ask a gateway for its latest warnings",
+        ),
+        Route::new(
+            Method::POST,
+            "/api/v1/gateways/{gateway}/topics",
+            sites::ask_for_topics,
+            "Ask a gateway for the topics that no stream takes",
+        ),
+        Route::new(
+            Method::GET,
+            "/api/v1/requests/{number}",
+            sites::request,
+            "What has come of a command or a question",
+        ),
+        Route::new(Method::GET, "/api/v1/audit", audit::list, "The audit log, newest first"),
     ]
 }
 

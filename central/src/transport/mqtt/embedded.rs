@@ -10,8 +10,7 @@ use weir_mqtt::Publication;
 use weir_mqtt::broker::{self, Access, Broker, Peer};
 use weir_mqtt::tls::Fingerprint;
 
-use crate::features::{credentials, subscribers};
-use crate::model::Holder;
+use crate::features::access;
 use crate::runtime::changes::Subscription;
 use crate::runtime::inbox::{Inbox, Offer};
 use crate::runtime::outbox::Outbox;
@@ -26,6 +25,7 @@ pub struct BrokerHooks {
     pub runtime: Handle,
     /// Central's own certificate. `None` if clients need no certificate.
     pub own_certificate: Option<Fingerprint>,
+    pub takes_commands: bool,
 }
 
 impl broker::Host for BrokerHooks {
@@ -37,8 +37,7 @@ impl broker::Host for BrokerHooks {
         let certificate = peer.certificate.ok_or("it has no certificate")?;
         // The broker admits clients on threads that may block.
         match self.runtime.block_on(self.credentials.holder(certificate)) {
-            Ok(Some(Holder::Gateway(gateway))) => Ok(credentials::access(&gateway)),
-            Ok(Some(Holder::Subscriber(subscriber))) => Ok(subscribers::access(subscriber)),
+            Ok(Some(holder)) => Ok(access::of_holder(holder, self.takes_commands)),
             Ok(None) => Err("its certificate is revoked or unknown".into()),
             Err(error) => Err(format!("{error:#}")),
         }

@@ -23,7 +23,7 @@ use weir_mqtt::link::Dialer;
 use weir_mqtt::tls::TlsFiles;
 
 use super::credential_cache::CredentialCache;
-use crate::config::Config;
+use crate::config::{COMMANDS_TOPIC, Config};
 use crate::features::credentials::{Authority, CENTRAL_NAME};
 use crate::runtime::run_blocking;
 use crate::runtime::writer::{Channels, EVENTS_TOPIC, Writer};
@@ -80,8 +80,13 @@ async fn start_embedded(
 
     let Channels { inbox, outbox, .. } = handles.channels;
     let revocations = handles.credentials.subscribe_to_revocations();
-    let hooks =
-        BrokerHooks { inbox, credentials: handles.credentials, runtime: Handle::current(), own_certificate };
+    let hooks = BrokerHooks {
+        inbox,
+        credentials: handles.credentials,
+        runtime: Handle::current(),
+        own_certificate,
+        takes_commands: config.broker.commands,
+    };
     let settings = broker::Settings {
         tls,
         max_connections: config.broker.max_connections,
@@ -104,6 +109,7 @@ async fn start_client(config: &Config, handles: Handles, tasks: &mut JoinSet<()>
         start_probes(&dialer, central_name, &writer, tasks);
     }
     dialer.filters = vec![FRAME_TOPICS.into(), STATUS_TOPICS.into()];
+    dialer.filters.extend(config.broker.commands.then(|| COMMANDS_TOPIC.into()));
     dialer.max_packet = MAX_PACKET_BYTES;
     if is_clustered {
         dialer.filters.push(EVENTS_TOPIC.into());

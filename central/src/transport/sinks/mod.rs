@@ -13,7 +13,8 @@ use weir_mqtt::{Publication, Secret};
 
 use super::mqtt::new_dialer;
 use crate::config::{Config, Endpoint, Sink};
-use crate::features::credentials::{Authority, sink_user};
+use crate::features::access::sink_user;
+use crate::features::credentials::Authority;
 use crate::features::sinks::{Message, Refusal};
 use crate::model::SinkMode;
 use crate::runtime::sinks::Target;

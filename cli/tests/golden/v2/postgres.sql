@@ -28,6 +28,36 @@ CREATE SEQUENCE weir.alarm_id_seq
     NO MAXVALUE
     CACHE 1;
 ALTER SEQUENCE weir.alarm_id_seq OWNED BY weir.alarm.id;
+CREATE TABLE weir.alarm_rule (
+    name text NOT NULL COLLATE pg_catalog."C",
+    is_of_query bigint NOT NULL,
+    content text NOT NULL COLLATE pg_catalog."C"
+);
+CREATE TABLE weir.assignment (
+    id bigint NOT NULL,
+    kind text NOT NULL COLLATE pg_catalog."C",
+    name text NOT NULL COLLATE pg_catalog."C",
+    target text NOT NULL COLLATE pg_catalog."C",
+    content text NOT NULL COLLATE pg_catalog."C"
+);
+CREATE SEQUENCE weir.assignment_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+ALTER SEQUENCE weir.assignment_id_seq OWNED BY weir.assignment.id;
+CREATE TABLE weir.audit (
+    id bigint NOT NULL,
+    content text NOT NULL COLLATE pg_catalog."C"
+);
+CREATE SEQUENCE weir.audit_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+ALTER SEQUENCE weir.audit_id_seq OWNED BY weir.audit.id;
 CREATE TABLE weir.period_total (
     source bigint NOT NULL,
     period bigint NOT NULL,
@@ -637,10 +667,21 @@ CREATE SEQUENCE weir.import_chain_id_seq
     NO MAXVALUE
     CACHE 1;
 ALTER SEQUENCE weir.import_chain_id_seq OWNED BY weir.import_chain.id;
+CREATE TABLE weir.incident (
+    key text NOT NULL COLLATE pg_catalog."C",
+    alarm bigint NOT NULL,
+    content text NOT NULL COLLATE pg_catalog."C"
+);
+CREATE TABLE weir.invitation (
+    channel text NOT NULL COLLATE pg_catalog."C",
+    fingerprint bytea,
+    content text NOT NULL COLLATE pg_catalog."C"
+);
 CREATE TABLE weir.link (
     gateway text NOT NULL COLLATE pg_catalog."C",
     report bytea,
-    duplicate_until bigint
+    duplicate_until bigint,
+    reported bigint
 );
 CREATE TABLE weir.loss (
     source bigint NOT NULL,
@@ -662,6 +703,11 @@ ALTER SEQUENCE weir.measure_id_seq OWNED BY weir.measure.id;
 CREATE TABLE weir.module (
     digest bytea NOT NULL,
     deflated bytea NOT NULL
+);
+CREATE TABLE weir.mute (
+    alarm text NOT NULL COLLATE pg_catalog."C",
+    target text NOT NULL COLLATE pg_catalog."C",
+    stop bigint NOT NULL
 );
 CREATE TABLE weir.notice (
     id bigint NOT NULL,
@@ -699,6 +745,10 @@ CREATE TABLE weir.piece (
     received bigint NOT NULL,
     bytes bytea NOT NULL
 );
+CREATE TABLE weir.profile (
+    gateway text NOT NULL COLLATE pg_catalog."C",
+    content text NOT NULL COLLATE pg_catalog."C"
+);
 CREATE TABLE weir.recent (
     source bigint NOT NULL,
     device bigint NOT NULL,
@@ -708,6 +758,21 @@ CREATE TABLE weir.recent (
     weight bigint NOT NULL,
     content bytea NOT NULL
 );
+CREATE TABLE weir.request (
+    id bigint NOT NULL,
+    gateway text NOT NULL COLLATE pg_catalog."C",
+    key text COLLATE pg_catalog."C",
+    is_open bigint NOT NULL,
+    is_owed bigint NOT NULL,
+    content bytea NOT NULL
+);
+CREATE SEQUENCE weir.request_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+ALTER SEQUENCE weir.request_id_seq OWNED BY weir.request.id;
 CREATE TABLE weir.result (
     id bigint NOT NULL,
     query text NOT NULL COLLATE pg_catalog."C",
@@ -783,6 +848,10 @@ CREATE TABLE weir.sink_device (
     digest bytea NOT NULL,
     latest bigint NOT NULL,
     content text NOT NULL COLLATE pg_catalog."C"
+);
+CREATE TABLE weir.site_plan (
+    gateway text NOT NULL COLLATE pg_catalog."C",
+    content bytea NOT NULL
 );
 CREATE TABLE weir.slice (
     id bigint NOT NULL,
@@ -939,12 +1008,18 @@ CREATE TABLE weir.webhook (
     url text NOT NULL COLLATE pg_catalog."C",
     error text COLLATE pg_catalog."C"
 );
+CREATE TABLE weir.webhook_settings (
+    webhook text NOT NULL COLLATE pg_catalog."C",
+    content text NOT NULL COLLATE pg_catalog."C"
+);
 CREATE TABLE weir.weir_store (
     version bigint NOT NULL,
     round bigint NOT NULL,
     epoch bigint NOT NULL
 );
 ALTER TABLE ONLY weir.alarm ALTER COLUMN id SET DEFAULT nextval('weir.alarm_id_seq'::regclass);
+ALTER TABLE ONLY weir.assignment ALTER COLUMN id SET DEFAULT nextval('weir.assignment_id_seq'::regclass);
+ALTER TABLE ONLY weir.audit ALTER COLUMN id SET DEFAULT nextval('weir.audit_id_seq'::regclass);
 ALTER TABLE ONLY weir.central ALTER COLUMN term SET DEFAULT nextval('weir.central_term_seq'::regclass);
 ALTER TABLE ONLY weir.decision ALTER COLUMN id SET DEFAULT nextval('weir.decision_id_seq'::regclass);
 ALTER TABLE ONLY weir.deletion ALTER COLUMN id SET DEFAULT nextval('weir.deletion_id_seq'::regclass);
@@ -954,28 +1029,33 @@ ALTER TABLE ONLY weir.id_removal ALTER COLUMN id SET DEFAULT nextval('weir.id_re
 ALTER TABLE ONLY weir.import_chain ALTER COLUMN id SET DEFAULT nextval('weir.import_chain_id_seq'::regclass);
 ALTER TABLE ONLY weir.measure ALTER COLUMN id SET DEFAULT nextval('weir.measure_id_seq'::regclass);
 ALTER TABLE ONLY weir.notice ALTER COLUMN id SET DEFAULT nextval('weir.notice_id_seq'::regclass);
+ALTER TABLE ONLY weir.request ALTER COLUMN id SET DEFAULT nextval('weir.request_id_seq'::regclass);
 ALTER TABLE ONLY weir.result ALTER COLUMN id SET DEFAULT nextval('weir.result_id_seq'::regclass);
 ALTER TABLE ONLY weir.run ALTER COLUMN id SET DEFAULT nextval('weir.run_id_seq'::regclass);
 ALTER TABLE ONLY weir.segment ALTER COLUMN id SET DEFAULT nextval('weir.segment_id_seq'::regclass);
 ALTER TABLE ONLY weir.series ALTER COLUMN id SET DEFAULT nextval('weir.series_id_seq'::regclass);
 ALTER TABLE ONLY weir.slice ALTER COLUMN id SET DEFAULT nextval('weir.slice_id_seq'::regclass);
 ALTER TABLE ONLY weir.source ALTER COLUMN id SET DEFAULT nextval('weir.source_id_seq'::regclass);
-INSERT INTO weir.alarm VALUES (1, 1, '\x05590a9208d5d7619febe0552ea0db5faa7a034265f1bba50ef0594911346c8b', '\x657b0cf7fd951c3af3f88d2a7844cd633e87b3f3dd4b42a2b52f35c81481bc56', '\x8201a8616e63616e79616d67766f6c746167656164818266646576696365627031616c826561626f766561306172f561741b17cb344fb05496806176653233312e39617300', 1798732229484195173, 1, 1);
-INSERT INTO weir.alarm VALUES (2, 1, '\x1fd20796f9906a81704c6d261cbf49bf0e9b73d8316db0d73949f99859936f75', '\x0a88340910dc97f71282bdd0558e0be4c92491761e2d915eeebb275f6a2565dc', '\x8201a8616e63616e79616d67766f6c746167656164818266646576696365627032616c826561626f766561306172f561741b17cb344fb0ed2d006176653233322e36617300', 1798732229484195173, 1, 1);
-INSERT INTO weir.alarm VALUES (3, 1, '\x6f40812f054b901431dc88415fbc608f7fff533bf92384761a395e20e1568a5c', '\xeda32d46ca6dbd30383ce91b86dfdec4b66761eef980d461eeed7ca2dd61e88f', '\x8201a8616e63616e79616d67766f6c746167656164818266646576696365627030616c826561626f766561306172f561741b17cb344fb185c380617663323236617300', 1798732229484195173, 1, 1);
-INSERT INTO weir.budget VALUES ('', '1GB/month', 1798732229278645778);
-INSERT INTO weir.catalogue VALUES (1, 3572468957, 0, '\x58333a9df19bbfccd2a7f94ad14882e051cad68062598b907784009bcfbaf0f2c2a70e1b76e63a3623a10595269a5b27f0646876be');
-INSERT INTO weir.change VALUES ('pump', 0, 0, 0);
-INSERT INTO weir.change VALUES ('pump', 1714521600000000000, 1714608000000000000, 0);
-INSERT INTO weir.continuous VALUES ('any', '{"sql":"SELECT * FROM pump WHERE voltage > 0","window":"1m","alarm":true}', 1798732260000000000, NULL, NULL, '{"halvings":0,"since":1798732231319698768,"narrow_results":0}');
-INSERT INTO weir.decision VALUES (1, 'site-1', '{"time":"2026-12-31T15:50:29Z","gateway":"site-1","stream":null,"change":"a quota of 100 MB until the pool renews, then 1.00 GB a month","reason":"it joins the pool"}');
-INSERT INTO weir.decision VALUES (2, 'site-1', '{"time":"2026-12-31T15:50:29Z","gateway":"site-1","stream":"pump","change":"alarms voltage > 0","reason":"any is an alarm"}');
+INSERT INTO weir.alarm VALUES (1, 1, '\x05590a9208d5d7619febe0552ea0db5faa7a034265f1bba50ef0594911346c8b', '\x657b0cf7fd951c3af3f88d2a7844cd633e87b3f3dd4b42a2b52f35c81481bc56', '\x8201bf616e63616e79616d67766f6c746167656164818266646576696365627031616c826561626f766561306172f561741b17cb344fb05496806176653233312e396173006178a1616cf5ff', 1798767706098476442, 1, 1);
+INSERT INTO weir.alarm VALUES (2, 1, '\x1fd20796f9906a81704c6d261cbf49bf0e9b73d8316db0d73949f99859936f75', '\x0a88340910dc97f71282bdd0558e0be4c92491761e2d915eeebb275f6a2565dc', '\x8201bf616e63616e79616d67766f6c746167656164818266646576696365627032616c826561626f766561306172f561741b17cb344fb0ed2d006176653233322e366173006178a1616cf5ff', 1798767706098476442, 1, 1);
+INSERT INTO weir.alarm VALUES (3, 1, '\x6f40812f054b901431dc88415fbc608f7fff533bf92384761a395e20e1568a5c', '\xeda32d46ca6dbd30383ce91b86dfdec4b66761eef980d461eeed7ca2dd61e88f', '\x8201bf616e63616e79616d67766f6c746167656164818266646576696365627030616c826561626f766561306172f561741b17cb344fb185c3806176633232366173006178a1616cf5ff', 1798767706098476442, 1, 1);
+INSERT INTO weir.audit VALUES (1, '{"time":1798767705816339098,"via":"http","user":null,"action":"PUT /api/v1/budget","details":"{\"budget\":\"1GB/month\"}","outcome":"done"}');
+INSERT INTO weir.audit VALUES (2, '{"time":1798767705845712413,"via":"http","user":null,"action":"PUT /api/v1/tables/limits","details":null,"outcome":"done"}');
+INSERT INTO weir.audit VALUES (3, '{"time":1798767705874255300,"via":"http","user":null,"action":"PUT /api/v1/queries/any","details":"{\"sql\":\"SELECT * FROM pump WHERE voltage > 0\",\"window\":\"1m\",\"alarm\":true}","outcome":"done"}');
+INSERT INTO weir.budget VALUES ('', '1GB/month', 1798767705817742539);
+INSERT INTO weir.catalogue VALUES (1, 1892922015, 0, '\x58332e1a7653ffccd2a7f94ad14882e051cad68062598b907784009bcfbaf0f2c2a70e1b76e63a3623a105952658f52f421b68ebd9');
+INSERT INTO weir.continuous VALUES ('any', '{"sql":"SELECT * FROM pump WHERE voltage > 0","window":"1m","alarm":true}', 1798767720000000000, NULL, NULL, '{"halvings":0,"since":1798767707874925569,"narrow_results":0}');
+INSERT INTO weir.decision VALUES (1, 'site-1', '{"time":"2027-01-01T01:41:45Z","gateway":"site-1","stream":null,"change":"a quota of 998 MB until the pool renews, then 1.00 GB a month","reason":"it joins the pool"}');
+INSERT INTO weir.decision VALUES (2, 'site-1', '{"time":"2027-01-01T01:41:45Z","gateway":"site-1","stream":"pump","change":"alarms voltage > 0","reason":"any is an alarm"}');
 INSERT INTO weir.device VALUES (1, 1, '{"device":"p0"}', '\xd38774dc50b70be6d4cf0d210f749d63');
 INSERT INTO weir.device VALUES (2, 1, '{"device":"p1"}', '\x46ea368ba4a720fe56da4e44fb6aecf4');
 INSERT INTO weir.device VALUES (3, 1, '{"device":"p2"}', '\x3c350d27d378e74b58cf4af2845ab33e');
 INSERT INTO weir.dimension VALUES (1, 'pump', 'device');
-INSERT INTO weir.gateway VALUES ('site-1', 'stopped', 1798732229596589648, 1798732229596589648, '\x8201a861621af69494ae616e0461631a1efdc496617665302e312e30616d190961616f016167a361771b18ecf827830c0000616c1a05f5e1006173190467617381a7616e6470756d7061631a6cd3bb46616d5820897edffded86364dcd00356f65d0331dbb1e07d2bb9310c90d72d56f715603dd617281831ad4ef8cdd00f461771b18f62d908a4e0000616c1b0175b79111368000617a1884');
-INSERT INTO weir.link VALUES ('site-1', '\x8201a1616b190384', NULL);
+INSERT INTO weir.gateway VALUES ('site-1', 'stopped', 1798767706201901549, 1798767706201901549, '\x8201a861621afc85e7c6616e0561631afbb8d213617665302e312e30616d190bc4616f026167a361771b18f67c251b9d0000616c1a3b78011c61731906dc617381a7616e6470756d7061631a6cd3bb46616d582016fb924bb69dc11b2efef310253939403e81d62f6346bfd9462c4d9b2a640a8c617281831a70d3b29f00f461771b18f67c251b9d0000616c1b017619cac6d94000617a1883');
+INSERT INTO weir.incident VALUES ('1-657b0cf7fd951c3af3f88d2a', 1, '{"is_of_query":true,"event":"{\"alarm\":\"any\",\"id\":1,\"raised\":true,\"gateway\":\"site-1\",\"stream\":\"pump\",\"dimensions\":{\"device\":\"p1\"},\"measure\":\"voltage\",\"limit\":\"> 0\",\"value\":231.9,\"time\":\"2024-05-01T00:00:00.01Z\",\"received\":\"2027-01-01T01:41:46.098476442Z\",\"suppressed\":0,\"kind\":\"reading\",\"key\":\"1-657b0cf7fd951c3af3f88d2a\",\"summary\":\"any raised, late, at site-1 pump device=p1: voltage is 231.9 (limit > 0)\",\"late\":true}","notified":[],"held_back":[],"acknowledged":null}');
+INSERT INTO weir.incident VALUES ('1-0a88340910dc97f71282bdd0', 2, '{"is_of_query":true,"event":"{\"alarm\":\"any\",\"id\":2,\"raised\":true,\"gateway\":\"site-1\",\"stream\":\"pump\",\"dimensions\":{\"device\":\"p2\"},\"measure\":\"voltage\",\"limit\":\"> 0\",\"value\":232.6,\"time\":\"2024-05-01T00:00:00.02Z\",\"received\":\"2027-01-01T01:41:46.098476442Z\",\"suppressed\":0,\"kind\":\"reading\",\"key\":\"1-0a88340910dc97f71282bdd0\",\"summary\":\"any raised, late, at site-1 pump device=p2: voltage is 232.6 (limit > 0)\",\"late\":true}","notified":[],"held_back":[],"acknowledged":null}');
+INSERT INTO weir.incident VALUES ('1-eda32d46ca6dbd30383ce91b', 3, '{"is_of_query":true,"event":"{\"alarm\":\"any\",\"id\":3,\"raised\":true,\"gateway\":\"site-1\",\"stream\":\"pump\",\"dimensions\":{\"device\":\"p0\"},\"measure\":\"voltage\",\"limit\":\"> 0\",\"value\":226,\"time\":\"2024-05-01T00:00:00.03Z\",\"received\":\"2027-01-01T01:41:46.098476442Z\",\"suppressed\":0,\"kind\":\"reading\",\"key\":\"1-eda32d46ca6dbd30383ce91b\",\"summary\":\"any raised, late, at site-1 pump device=p0: voltage is 226 (limit > 0)\",\"late\":true}","notified":[],"held_back":[],"acknowledged":null}');
+INSERT INTO weir.link VALUES ('site-1', '\x8201a2616b1903846168a5616419e89d616d195c6e616319010361751361741a6b37045a', NULL, 1798767706098476442);
 INSERT INTO weir.measure VALUES (1, 'pump', 'flow', 0, NULL);
 INSERT INTO weir.measure VALUES (2, 'pump', 'voltage', 0, NULL);
 INSERT INTO weir.measure VALUES (3, 'pump', 'starts', 0, NULL);
@@ -983,10 +1063,10 @@ INSERT INTO weir.recent VALUES (1, 1, 1714521600000, 1, 86400000, 13120, '\x0166
 INSERT INTO weir.recent VALUES (1, 2, 1714521600000, 1, 86400000, 13800, '\x01666c0180ade20466020606060606060606060606060606060606060606060606060606060606060606060006060606060606060606060606060606060606060606060606060606060606060606060606060606060606060606060606060006060606060606060606060606060606080766b9178e0ddf2153010409009003f202000000000000000000000000000300371a10110e04050f05040e0604050403161e0d1e040e060e0417040c040a02150b03040c020a2d010b0403160506040c05160c3a050d0e040203589423638a01b3010134580001020101010101020101010101020101010101020101010101020101010101010201010101010201010101010201010101010201010101010201010101010201010101010201010101010102010101010102010101010101000005002c280000000000050045080603040104010400040302010302040002010203040003020306020407000100040604060203050103010403090306020402050604070300090305020a030703010700080200668280808080808020a90266b602010464000006000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000064000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f20850122232425262728292a2b2c2d2e2f303132333435363738393a3b3c3d3e3f404142434445464748494a4b4c4d4e4f505152b7015455565758595a5b5c5d5e5f60616263');
 INSERT INTO weir.recent VALUES (1, 3, 1714521600000, 1, 86400000, 13656, '\x01666c0180ade204660406060606060606060606060606060606000606060606060606060606060606060606060606060606060606060606060606060606060606060606060606060606060606000606060606060606060606060606060606060606060606060606060606060606060e0766bf17ed0cb92a57010409009003ea020000000000000000000000000005003b1a071107050d180504320c041e0203050403040304060506170f05040304030a150415040c02013f010b0c0d1704030d05040316030405160516050203589423639203ac010134580001010102010101010102010101010101020101010101020101010101020101010101020101010101020101010101020101010101020101010101010201010101010201010101010201010101010201010101010201010101000005002c28000000000005003e0301020401090203000103050d0208010300020300020b020e000103040304030701090d0501040002050c030109050200070602040305040009010c01070200668480808080808020a90265b502010464000006000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000064000102030405060708090a0b0c0d0e0f741112131415161718191a1b1c1d1e1f202122232425262728292a2b2c2d2e2f303132333435363738393a3b3c3d3e3f4041a601434445464748494a4b4c4d4e4f505152535455565758595a5b5c5d5e5f60616263');
 INSERT INTO weir.recent_period_total VALUES (1, 1714521600000, 1, 86400000, 1, -1504, 1, -4, 86, 102, 9, 0, 3, 8, 62, 73, 90, 3, 0, 0, B'000100000000000000000000000000000000000000000000000000000100011100101001010011111011100101100100001000000000000000000000000000000000000000000101111000000010010100100011101010011000010000000000000000000000000000000000000000000000001110101010100000110001100001000111001001000100000000000000000000000000000000000000000000000000000000111101000111010100010111011010010000100000000000000000000000000000000000000000001110101010100000110001100001000101001001100100001000000000000000000000000000000000000000000101111000010010010100100011101101011110000100000000000000000000000000000000000000000000000000000000001100110110110011110100011010010000100000000000000000000000000000000000000000001110101010100000110001100001000111001101100100001000000000000000000000000000000000000000000101111000100010010100100011101011111000000000');
-INSERT INTO weir.result VALUES (1, 'any', -1, 0, '\x', 1, '{"alarm":"any","id":1,"raised":true,"gateway":"site-1","stream":"pump","dimensions":{"device":"p1"},"measure":"voltage","limit":"> 0","value":231.9,"time":"2024-05-01T00:00:00.01Z","received":"2026-12-31T15:50:29.484195173Z","suppressed":0}');
-INSERT INTO weir.result VALUES (2, 'any', -2, 0, '\x', 1, '{"alarm":"any","id":2,"raised":true,"gateway":"site-1","stream":"pump","dimensions":{"device":"p2"},"measure":"voltage","limit":"> 0","value":232.6,"time":"2024-05-01T00:00:00.02Z","received":"2026-12-31T15:50:29.484195173Z","suppressed":0}');
-INSERT INTO weir.result VALUES (3, 'any', -3, 0, '\x', 1, '{"alarm":"any","id":3,"raised":true,"gateway":"site-1","stream":"pump","dimensions":{"device":"p0"},"measure":"voltage","limit":"> 0","value":226,"time":"2024-05-01T00:00:00.03Z","received":"2026-12-31T15:50:29.484195173Z","suppressed":0}');
-INSERT INTO weir.run VALUES (1, 1, 3572468957, 1798732229223682927);
+INSERT INTO weir.result VALUES (1, 'any', -1, 0, '\x', 1, '{"alarm":"any","id":1,"raised":true,"gateway":"site-1","stream":"pump","dimensions":{"device":"p1"},"measure":"voltage","limit":"> 0","value":231.9,"time":"2024-05-01T00:00:00.01Z","received":"2027-01-01T01:41:46.098476442Z","suppressed":0,"kind":"reading","key":"1-657b0cf7fd951c3af3f88d2a","summary":"any raised, late, at site-1 pump device=p1: voltage is 231.9 (limit > 0)","late":true}');
+INSERT INTO weir.result VALUES (2, 'any', -2, 0, '\x', 1, '{"alarm":"any","id":2,"raised":true,"gateway":"site-1","stream":"pump","dimensions":{"device":"p2"},"measure":"voltage","limit":"> 0","value":232.6,"time":"2024-05-01T00:00:00.02Z","received":"2027-01-01T01:41:46.098476442Z","suppressed":0,"kind":"reading","key":"1-0a88340910dc97f71282bdd0","summary":"any raised, late, at site-1 pump device=p2: voltage is 232.6 (limit > 0)","late":true}');
+INSERT INTO weir.result VALUES (3, 'any', -3, 0, '\x', 1, '{"alarm":"any","id":3,"raised":true,"gateway":"site-1","stream":"pump","dimensions":{"device":"p0"},"measure":"voltage","limit":"> 0","value":226,"time":"2024-05-01T00:00:00.03Z","received":"2027-01-01T01:41:46.098476442Z","suppressed":0,"kind":"reading","key":"1-eda32d46ca6dbd30383ce91b","summary":"any raised, late, at site-1 pump device=p0: voltage is 226 (limit > 0)","late":true}');
+INSERT INTO weir.run VALUES (1, 1, 1892922015, 1798767705730814166);
 INSERT INTO weir.series VALUES (1, 1, 1);
 INSERT INTO weir.series VALUES (2, 1, 3);
 INSERT INTO weir.series VALUES (3, 1, 2);
@@ -996,20 +1076,22 @@ INSERT INTO weir.series VALUES (6, 2, 3);
 INSERT INTO weir.series VALUES (7, 3, 1);
 INSERT INTO weir.series VALUES (8, 3, 2);
 INSERT INTO weir.series VALUES (9, 3, 3);
-INSERT INTO weir.slice VALUES (1, 1, 3572468957, 0, 306, 1, 3572468957, 1714521600000000000, 1714521602990000000, '{"counted":306}', 0);
+INSERT INTO weir.slice VALUES (1, 1, 1892922015, 0, 306, 1, 1892922015, 1714521600000000000, 1714521602990000000, '{"counted":306}', 0);
 INSERT INTO weir.source VALUES (1, 'site-1', 'pump', 86400000, 1, 332, '{"counted":306}', 'name = "pump"
 period = "1d"
 topic = "sdm/pump/{device}"
 [tolerance]
 flow = 1
 voltage = "0.5%"
-', NULL, 0, 0, '{"billed":657,"frames":1,"series":9,"readings":874,"covered":86400.0,"item_bytes":0.0,"item_readings":0.0,"fineness":0.0,"since":1798645829483000000,"until":1798732229483000000}');
-INSERT INTO weir.span VALUES (1, 3572468957, 0, 307, 1798732229483000000, 1);
+', NULL, 0, 0, '{"billed":657,"frames":1,"series":9,"readings":874,"covered":86400.0,"item_bytes":0.0,"item_readings":0.0,"fineness":0.0,"since":1798681306090000000,"until":1798767706090000000}');
+INSERT INTO weir.span VALUES (1, 1892922015, 0, 307, 1798767706090000000, 1);
 INSERT INTO weir.static_table VALUES ('limits', '{"name":"limits","columns":[{"name":"device","kind":"text"},{"name":"most","kind":"number"}],"rows":[["p1","7"]]}');
-INSERT INTO weir.steering VALUES ('site-1', '\x8201a3657374656572a36176016167a26162693147422f6d6f6e74686171a361771b18ecf827830c0000616c1a05f5e1006173006173a16470756d70a1616181a3646e616d6563616e79676d65617375726567766f6c746167656561626f7665613067686f6c64696e67a66677696e646f771b18ecf827830c0000646d6f73741a05f5e1006a6d6f73745f6c617465721a3b9aca00687265706f72746564006b62696c6c65645f7468656e006969735f6d656d626572f56773747265616d73a16470756d70a2656761756765a4646c6f6164f66361676500647365656eaa6662696c6c656400666672616d65730066736572696573006872656164696e67730067636f7665726564f900006a6974656d5f6279746573f900006d6974656d5f72656164696e6773f900006866696e656e657373f900006573696e63650065756e74696c0064726561640065736c61636ba369707265636973696f6e006564656c617900686365696c696e6773f4');
-INSERT INTO weir.unsettled VALUES (1, 1714521600000, 1798732319574743985, 1798818629574743985);
+INSERT INTO weir.steering VALUES ('site-1', '\x8201a3657374656572a36176026167a26162693147422f6d6f6e74686171a361771b18f67c251b9d0000616c1a3b78011c6173006173a16470756d70a1616181a3646e616d6563616e79676d65617375726567766f6c746167656561626f7665613067686f6c64696e67a66677696e646f771b18f67c251b9d0000646d6f73741a3b78011c6a6d6f73745f6c617465721a3b9aca00687265706f7274656419028e6b62696c6c65645f7468656e006969735f6d656d626572f56773747265616d73a16470756d70a2656761756765a4646c6f6164f66361676500647365656eaa6662696c6c656400666672616d65730066736572696573006872656164696e67730067636f7665726564f900006a6974656d5f6279746573f900006d6974656d5f72656164696e6773f900006866696e656e657373f900006573696e63650065756e74696c0064726561640065736c61636ba369707265636973696f6e006564656c617900686365696c696e6773f4');
+INSERT INTO weir.unsettled VALUES (1, 1714521600000, 1798767796182038264, 1798854106182038264);
 INSERT INTO weir.weir_store VALUES (2, 0, 0);
 SELECT pg_catalog.setval('weir.alarm_id_seq', 4, false);
+SELECT pg_catalog.setval('weir.assignment_id_seq', 1, false);
+SELECT pg_catalog.setval('weir.audit_id_seq', 4, false);
 SELECT pg_catalog.setval('weir.central_term_seq', 1, false);
 SELECT pg_catalog.setval('weir.decision_id_seq', 3, false);
 SELECT pg_catalog.setval('weir.deletion_id_seq', 1, false);
@@ -1019,6 +1101,7 @@ SELECT pg_catalog.setval('weir.id_removal_id_seq', 1, false);
 SELECT pg_catalog.setval('weir.import_chain_id_seq', 1, false);
 SELECT pg_catalog.setval('weir.measure_id_seq', 4, false);
 SELECT pg_catalog.setval('weir.notice_id_seq', 1, false);
+SELECT pg_catalog.setval('weir.request_id_seq', 1, false);
 SELECT pg_catalog.setval('weir.result_id_seq', 4, false);
 SELECT pg_catalog.setval('weir.run_id_seq', 2, false);
 SELECT pg_catalog.setval('weir.segment_id_seq', 1, false);
@@ -1027,8 +1110,14 @@ SELECT pg_catalog.setval('weir.slice_id_seq', 2, false);
 SELECT pg_catalog.setval('weir.source_id_seq', 2, false);
 ALTER TABLE ONLY weir.alarm
     ADD CONSTRAINT alarm_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY weir.alarm_rule
+    ADD CONSTRAINT alarm_rule_pkey PRIMARY KEY (name);
 ALTER TABLE ONLY weir.alarm
     ADD CONSTRAINT alarm_source_digest_key UNIQUE (source, digest);
+ALTER TABLE ONLY weir.assignment
+    ADD CONSTRAINT assignment_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY weir.audit
+    ADD CONSTRAINT audit_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY weir.budget
     ADD CONSTRAINT budget_pkey PRIMARY KEY (gateway);
 ALTER TABLE ONLY weir.call
@@ -1071,6 +1160,10 @@ ALTER TABLE ONLY weir.id_removal
     ADD CONSTRAINT id_removal_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY weir.import_chain
     ADD CONSTRAINT import_chain_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY weir.incident
+    ADD CONSTRAINT incident_pkey PRIMARY KEY (key);
+ALTER TABLE ONLY weir.invitation
+    ADD CONSTRAINT invitation_pkey PRIMARY KEY (channel);
 ALTER TABLE ONLY weir.link
     ADD CONSTRAINT link_pkey PRIMARY KEY (gateway);
 ALTER TABLE ONLY weir.loss
@@ -1081,14 +1174,20 @@ ALTER TABLE ONLY weir.measure
     ADD CONSTRAINT measure_stream_name_text_key UNIQUE (stream, name, text);
 ALTER TABLE ONLY weir.module
     ADD CONSTRAINT module_pkey PRIMARY KEY (digest);
+ALTER TABLE ONLY weir.mute
+    ADD CONSTRAINT mute_pkey PRIMARY KEY (alarm, target);
 ALTER TABLE ONLY weir.notice
     ADD CONSTRAINT notice_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY weir.page
     ADD CONSTRAINT page_pkey PRIMARY KEY (name);
 ALTER TABLE ONLY weir.piece
     ADD CONSTRAINT piece_pkey PRIMARY KEY (source, message, start);
+ALTER TABLE ONLY weir.profile
+    ADD CONSTRAINT profile_pkey PRIMARY KEY (gateway);
 ALTER TABLE ONLY weir.recent
     ADD CONSTRAINT recent_pkey PRIMARY KEY (device, period, slice);
+ALTER TABLE ONLY weir.request
+    ADD CONSTRAINT request_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY weir.result
     ADD CONSTRAINT result_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY weir.result
@@ -1109,6 +1208,8 @@ ALTER TABLE ONLY weir.sink_device
     ADD CONSTRAINT sink_device_pkey PRIMARY KEY (sink, device);
 ALTER TABLE ONLY weir.sink
     ADD CONSTRAINT sink_pkey PRIMARY KEY (name);
+ALTER TABLE ONLY weir.site_plan
+    ADD CONSTRAINT site_plan_pkey PRIMARY KEY (gateway);
 ALTER TABLE ONLY weir.slice
     ADD CONSTRAINT slice_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY weir.slice
@@ -1133,6 +1234,8 @@ ALTER TABLE ONLY weir.unsettled
     ADD CONSTRAINT unsettled_pkey PRIMARY KEY (source, day);
 ALTER TABLE ONLY weir.webhook
     ADD CONSTRAINT webhook_pkey PRIMARY KEY (name);
+ALTER TABLE ONLY weir.webhook_settings
+    ADD CONSTRAINT webhook_settings_pkey PRIMARY KEY (webhook);
 CREATE INDEX alarm_active ON weir.alarm USING btree (source, subject) WHERE (active = 1);
 CREATE INDEX alarm_unpublished ON weir.alarm USING btree (id) WHERE (published = 0);
 CREATE INDEX call_by_webhook ON weir.call USING btree (webhook, result);
@@ -1146,6 +1249,9 @@ CREATE INDEX period_total_by_time ON ONLY weir.period_total USING btree (period)
 CREATE INDEX period_total_long ON ONLY weir.period_total USING btree (source, period) WHERE (length >= 3600000);
 CREATE INDEX recent_by_source ON weir.recent USING btree (source, period, slice);
 CREATE INDEX recent_period_total_by_source ON weir.recent_period_total USING btree (source, period);
+CREATE INDEX request_by_key ON weir.request USING btree (gateway, key);
+CREATE INDEX request_open ON weir.request USING btree (gateway, id) WHERE (is_open = 1);
+CREATE INDEX request_owed ON weir.request USING btree (id) WHERE (is_owed = 1);
 CREATE INDEX result_by_query ON weir.result USING btree (query, id);
 CREATE INDEX segment_by_age ON weir.segment USING btree (aged, day);
 CREATE INDEX segment_by_source ON weir.segment USING btree (source, day);

@@ -1,4 +1,4 @@
-/** Lists the alarms that gateways have raised. It shows nothing for a fleet that has never had one. */
+/** Lists the alarms that gateways and central have raised. It shows nothing for a fleet that has never had one. */
 
 import { useState } from "preact/hooks";
 
@@ -14,10 +14,13 @@ import { type Column, Table } from "../Table";
 type Alarm = KeepingDigits<Api.Alarm>;
 type Lists = KeepingDigits<Api.Alarms>;
 
-function Source({ gateway, stream, dimensions, measure }: Alarm) {
+function Source({ kind, gateway, stream, dimensions, measure, values }: Alarm) {
+  const place = [stream, ...Object.values(dimensions)].join(" ");
+  // Only an alarm on one measure has a series to show.
+  if (kind !== "reading" || values) return <>{stream ? `${place} at ${gateway}` : gateway}</>;
   return (
     <a href={href("explore", { stream, gateway, dimensions: JSON.stringify(dimensions), measure })}>
-      {[stream, ...Object.values(dimensions)].join(" ")} at {gateway}
+      {place} at {gateway}
     </a>
   );
 }
@@ -36,13 +39,13 @@ const COLUMNS: Column<Alarm>[] = [
     ),
   },
   { title: "Device", broad: true, cell: (alarm) => <Source {...alarm} /> },
-  { title: "Condition", cell: ({ measure, limit }) => `${measure} ${limit}` },
+  { title: "Condition", cell: ({ measure, limit, values }) => (values ? measure : `${measure} ${limit}`) },
   { title: "Reading", numeric: true, cell: ({ value }) => value },
   { title: "Time", cell: ({ time }) => dateTime(Math.floor(Date.parse(time) / SECOND) * SECOND) },
 ];
 
 export function Alarms() {
-  const [shown, setShown] = useState<keyof Lists>("raised");
+  const [shown, setShown] = useState<"raised" | "latest">("raised");
   const { value: lists, error } = useLoad(
     "alarms",
     async (signal) => parseKeepingDigits(await (await request("alarms", { signal })).text()) as Lists,

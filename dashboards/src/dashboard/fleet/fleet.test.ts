@@ -34,6 +34,8 @@ const WELL: Gateway = {
   module_error: null,
   steering_version: 0,
   wanted_steering_version: 0,
+  setup_version: 0,
+  wanted_setup_version: 0,
   budgets: [],
   streams: [],
 };

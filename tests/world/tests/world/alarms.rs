@@ -93,3 +93,23 @@ fn central_and_the_gateway_agree_on_what_is_raised_when_rules_come_and_go() {
     send(&mut world, 0, 62);
     assert_eq!((raised(&world), told(&world)), (1, vec![60, 62]));
 }
+
+#[test]
+fn a_device_that_reports_only_changes_raises_and_clears_its_alarm_on_time() {
+    let rule = "[[alarm]]\nname = 'high'\nwhen = 'v > 100'\nfor = '30s'\nhold = '2m'";
+    let mut world = World::steered(&format!("{POLICY}{rule}"), Settings::default());
+    for (value, seconds, expected) in [
+        (110, 10, &[][..]),
+        (1, 60, &[]),
+        (120, 40, &[120]),
+        (2, 10, &[120]),
+        (130, 10, &[120]),
+        (3, 120, &[120, -3]),
+        (4, 10, &[120, -3]),
+        (140, 40, &[120, -3, 140]),
+    ] {
+        send(&mut world, 0, value);
+        world.wait(seconds * SECOND);
+        assert_eq!(told(&world), expected, "after {value}");
+    }
+}

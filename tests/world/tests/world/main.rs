@@ -3,6 +3,7 @@
 mod alarms;
 mod budgets;
 mod chains;
+mod commands;
 mod completeness;
 mod continuous;
 mod histories;
@@ -15,6 +16,7 @@ mod pool;
 mod retention;
 mod send_every;
 mod shedding;
+mod silence;
 mod sinks;
 mod steering;
 mod storage;

@@ -1,6 +1,12 @@
-//! Alarms: a policy's limits on a measure, and the message that a gateway sends when one is crossed.
+//! Alarms: what a policy has a gateway watch, and the message that the gateway sends when that changes.
 //!
-//! An alarm is sent at once, without waiting for the period's frame.
+//! An alarm is sent at once, without waiting for the period's frame. A [`Definition`] describes any alarm, and an
+//! [`AlarmRule`] only one with limits on a measure.
+
+mod condition;
+mod definition;
+mod message;
+mod parser;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,13 +14,17 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
+pub use condition::{Condition, Scalar};
+pub use definition::Definition;
+pub(crate) use definition::read_limit_rules;
+pub use message::{AlarmMessage, Details, ScheduledAlarm};
+
 use crate::decimal::Decimal;
 use crate::text_list::Texts;
 use crate::time::{MINUTE, Time};
-use crate::topic::check_name;
 use crate::units::Span;
 
-/// An `[[alarm]]` of a policy. It is raised while a reading is past any of its limits.
+/// The limits of an `[[alarm]]` on a measure. It is raised while a reading is past any of its limits.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AlarmRule {
@@ -150,20 +160,12 @@ impl AlarmRule {
 
     /// Returns whether a device's dimensions satisfy [`AlarmRule::only`].
     pub fn watches_device(&self, dimensions: &[(String, String)]) -> bool {
-        self.only.iter().all(|(wanted, values)| {
-            dimensions.iter().any(|(name, value)| name == wanted && values.0.contains(value))
-        })
+        has_dimensions(dimensions, &self.only)
     }
+}
 
-    pub(crate) fn check(&self) -> Result<(), String> {
-        let name = &self.name;
-        check_name("an alarm's name", name)?;
-        if self.limits().next().is_none() {
-            return Err(format!("the alarm {name} needs a limit: above, at_least, below or at_most"));
-        }
-        if self.hysteresis.is_some_and(|hysteresis| hysteresis < Decimal::ZERO) {
-            return Err(format!("the hysteresis of the alarm {name} cannot be negative"));
-        }
-        Ok(())
-    }
+fn has_dimensions(dimensions: &[(String, String)], wanted: &BTreeMap<String, Texts>) -> bool {
+    wanted.iter().all(|(wanted, values)| {
+        dimensions.iter().any(|(name, value)| name == wanted && values.0.contains(value))
+    })
 }
