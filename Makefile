@@ -9,7 +9,7 @@ VENV := $(TARGET)/venv
 NODE_MODULES := dashboards/node_modules/.package-lock.json
 WITH_PYTHON := PATH="$(VENV)/bin:$(PATH)"
 
-.PHONY: build demo release playground dist dist-aarch64 test test-all test-system test-postgres test-web
+.PHONY: build demo release small playground dist dist-aarch64 dist-small test test-all test-system test-small test-postgres test-web
 .PHONY: api lint lint-rust lint-fuzz lint-layers lint-scripts lint-web bench wasm-target
 
 build: wasm-target
@@ -23,6 +23,26 @@ demo: wasm-target
 
 release: wasm-target
 	$(CARGO) build --release --workspace
+
+# The gateway without a compiler, as one static file in target/small. ARCH=aarch64 and ARCH=armv7 build for those
+# processors, into target/small/ARCH, and need gcc-aarch64-linux-gnu or gcc-arm-linux-gnueabihf.
+# FEATURES=pulley has a 64-bit build interpret its modules, as the armv7 one does.
+NATIVE_ARCH := $(shell uname -m)
+ARCH := $(NATIVE_ARCH)
+TRIPLE = $(if $(filter armv7,$(ARCH)),armv7-unknown-linux-gnueabihf,$(ARCH)-unknown-linux-gnu)
+GCC = $(if $(filter armv7,$(ARCH)),arm-linux-gnueabihf,$(ARCH)-linux-gnu)-gcc
+SMALL = $(abspath $(TARGET)/small/$(filter-out $(NATIVE_ARCH),$(ARCH))/$(FEATURES))
+SMALL_RUSTFLAGS = -C target-feature=+crt-static -C relocation-model=static -C force-unwind-tables=no -C linker=$(GCC)
+# These leave out the parts of SQLite and zstd that the gateway does not use, and have SQLite sync no timestamps.
+SMALL_SQLITE := $(addprefix -USQLITE_ENABLE_,FTS3 FTS5 RTREE DBSTAT_VTAB STAT4) \
+	$(addprefix -DSQLITE_OMIT_,JSON DATETIME_FUNCS LOAD_EXTENSION) -DHAVE_FDATASYNC
+SMALL_CFLAGS := -fno-asynchronous-unwind-tables -fno-unwind-tables -DZSTD_NO_INLINE -DDYNAMIC_BMI2=0 \
+	$(patsubst %,-DZSTD_EXCLUDE_%_BLOCK_COMPRESSOR,GREEDY LAZY LAZY2 BTLAZY2 BTOPT BTULTRA)
+small: wasm-target
+	@test -d "$$(rustc --print target-libdir --target $(TRIPLE))" || rustup target add $(TRIPLE)
+	RUSTFLAGS="$(SMALL_RUSTFLAGS)" LIBSQLITE3_FLAGS="$(SMALL_SQLITE)" CFLAGS="$(SMALL_CFLAGS)" \
+		$(CARGO) build --profile small --target $(TRIPLE) -p weir-gateway --no-default-features --features "$(FEATURES)"
+	install -D $(TARGET)/$(TRIPLE)/small/weir-gateway $(SMALL)/weir-gateway
 
 # A folder for any static file server. The build makes it.
 playground: release
@@ -40,19 +60,30 @@ dist-aarch64: release
 	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc $(CARGO) build --release -p weir-gateway --target $(ARM)
 	packaging/dist.sh $(RELEASE)/weir $(TARGET)/$(ARM)/release/weir-gateway arm64 $(TARGET)/dist
 
+# The small gateway for ARCH, as a tarball and an OpenWrt package. The router's /etc/openwrt_release names the
+# OPENWRT_ARCH that it takes.
+OPENWRT_ARCH = $(subst armv7,arm_cortex-a7_neon-vfpv4,$(ARCH:aarch64=aarch64_generic))
+dist-small: small
+	packaging/dist-small.sh $(SMALL)/weir-gateway $(ARCH) $(OPENWRT_ARCH) $(TARGET)/dist
+
 test: build
 	$(CARGO) test $(ALL)
 
-test-all: test test-system test-postgres test-web
+test-all: test test-system test-small test-postgres test-web
 
 # Also needs mosquitto, mosquitto-clients, nats-server, postgresql, postgresql-client, influxdb, victoria-metrics,
-# prometheus-alertmanager, default-jdk-headless, libpostgresql-jdbc-java, openssl, iproute2, nftables and Python 3.11 or later.
+# prometheus-alertmanager, default-jdk-headless, libpostgresql-jdbc-java, clang, lld, openssl, iproute2, nftables and Python 3.11 or later.
 test-system: build $(VENV)/installed
 	$(WITH_PYTHON) $(CARGO) test $(ALL) --test system
 	WEIR_TEST_BROKER=mosquitto $(CARGO) test $(ALL) --test broker conformance
 	$(CARGO) test $(ALL) --test broker -- --ignored
 	if unshare --map-root-user --net true; then $(CARGO) test $(ALL) --test meter -- --ignored; \
 	else echo "The meter is not compared with the kernel's count: that needs network namespaces." >&2; fi
+
+# Tests the small gateway for ARCH against the full one. Another processor's needs qemu-user. DATA=FILE.csv, with its
+# policy beside it, takes the place of the generated readings.
+test-small: build small
+	WEIR_SMALL_GATEWAY=$(SMALL)/weir-gateway WEIR_SMALL_ARCH=$(ARCH) $(CARGO) test $(ALL) --test small
 
 # Also needs postgresql. Each simulated history makes several databases, so there are always few of them.
 test-postgres: build
@@ -80,8 +111,8 @@ lint-layers:
 lint-rust: wasm-target
 	cargo fmt --all --check
 	$(CARGO) clippy $(ALL) --all-targets -- -D warnings
-	$(CARGO) clippy $(ALL) --test system --test real_data --test postgres_oracle -- -D warnings
-	$(CARGO) clippy --profile $(PROFILE) --target wasm32-unknown-unknown -p weir-relay-component -p weir-relay-browser -p level-logger -p faulty-module -- -D warnings
+	$(CARGO) clippy $(ALL) --test system --test small --test real_data --test postgres_oracle -- -D warnings
+	$(CARGO) clippy --profile $(PROFILE) --target wasm32-unknown-unknown -p weir-relay-component -p weir-relay-browser -p level-logger -p custom-relay -p faulty-module -p faulty-decoder -- -D warnings
 	cargo deny --locked check licenses bans sources
 
 # Also needs a C++ compiler.
@@ -92,7 +123,7 @@ lint-fuzz:
 # Also needs shellcheck and a JDK.
 lint-scripts: $(VENV)/installed
 	shellcheck .ci/run packaging/*.sh
-	shellcheck --shell sh packaging/postinst packaging/prerm examples/*/*.sh
+	shellcheck --shell sh packaging/postinst packaging/prerm $(wildcard packaging/openwrt/p* packaging/openwrt/*.init) examples/*/*.sh
 	$(WITH_PYTHON) ruff check
 	$(WITH_PYTHON) ruff format --check
 	$(WITH_PYTHON) mypy --strict bench .ci/layers.py

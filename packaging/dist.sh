@@ -20,12 +20,7 @@ gzip -9n "$tree"/usr/share/man/man1/*
 docs=$tree/usr/share/doc/$name
 mkdir -p "$docs"
 cp -r "$root/README.md" "$root/docs" "$docs"
-{
-    cat "$root/LICENSE-MIT" "$root/LICENSE-APACHE"
-    printf '\nIt is built from these crates, each under its own licence:\n\n'
-    cargo tree --locked --manifest-path "$root/Cargo.toml" -p "$name" -p weir-relay -e normal,no-proc-macro \
-        --prefix none --format '{p}: {l}' | grep -v -e '^weir' -e '(\*)$' -e '^$' | sort -u
-} >"$docs/copyright"
+"$root/packaging/licences.sh" "$name" >"$docs/copyright"
 
 mkdir -p "$out"
 tar --owner=0 --group=0 --sort=name -C "$stage" -czf "$out/$name-$version-$architecture.tar.gz" "$name-$version"

@@ -4,6 +4,7 @@
 #   prove.sh deb       installs those packages on this machine, and purges them; needs root
 #   prove.sh cargo     cargo install, from the last commit
 #   prove.sh aarch64   runs the gateway of `make dist-aarch64` under qemu-user
+#   prove.sh openwrt [ARCHITECTURE QEMU]   runs the gateway of `make dist-small` as its package's procd script would
 set -euo pipefail
 root=$(realpath "$(dirname "$0")/..")
 dist=$(realpath -m "${CARGO_TARGET_DIR:-$root/target}")/dist
@@ -42,7 +43,7 @@ export WEIR_URL=http://127.0.0.1:${ports[0]}
 # The sample config files as they are, but for their ports and where they keep their data.
 copy_samples() {
     sed "s|/var/lib/||; $own_ports" "$1" >central.toml
-    sed "s|/var/lib/||; $own_ports" "$2" >gateway.toml
+    sed "s|/var/lib/||; s|/srv/||; $own_ports" "$2" >gateway.toml
 }
 
 central=central.toml gateway=gateway.toml
@@ -57,6 +58,20 @@ tarball | aarch64)
     copy_samples etc/weir/central.toml etc/weir-gateway/gateway.toml
     bash -c 'source usr/share/bash-completion/completions/weir && complete -p weir' >/dev/null
     await tolerance zcat usr/share/man/man1/weir-tune-tolerance.1.gz
+    ;;
+openwrt)
+    tar -xf "$dist"/weir-[0-9]*-"$native".tar.gz --strip-components=1
+    tar -xf "$dist"/weir-gateway_*_"${2:-$(uname -m)}".ipk
+    tar -xf data.tar.gz
+    # These stand in for procd, and print the command that the script gives it.
+    procd_open_instance() { :; }
+    procd_close_instance() { :; }
+    procd_set_param() { [ "$1" != command ] || echo "${*:2}"; }
+    # shellcheck source=/dev/null
+    read -r program _ config < <(. etc/init.d/weir-gateway && start_service)
+    as_gateway=(${3:+"$3"})
+    bin=$scratch$(dirname "$program")
+    copy_samples etc/weir/central.toml "$scratch$config"
     ;;
 deb)
     ! ls -d /var/lib/weir* /etc/weir* 2>/dev/null || fail "Weir has been installed here; use another machine"
@@ -78,7 +93,7 @@ cargo)
     bin=$scratch/bin
     copy_samples "$root/packaging/central.toml" "$root/packaging/gateway.toml"
     ;;
-*) fail "usage: prove.sh tarball|deb|cargo|aarch64" ;;
+*) fail "usage: prove.sh tarball|deb|cargo|aarch64|openwrt" ;;
 esac
 
 "$bin/weir" demo --http "127.0.0.1:${ports[0]}" >demo.log 2>&1 &

@@ -3,6 +3,7 @@
 //! The structs mirror the file's tables. What a running gateway can change is gathered into [`Settings`].
 //! A struct's `expecting` attribute is how error messages name its table.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,6 +12,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 use weir_cdm::billing::Transport;
 use weir_cdm::control::site::Remote;
+use weir_cdm::decoder::{self, MAX_DECODERS};
 use weir_cdm::frame::MAX_FRAME_BYTES;
 use weir_cdm::policy::Policy;
 use weir_cdm::settings;
@@ -23,7 +25,7 @@ use weir_mqtt::{BrokerUrl, BrokerUrls, Secret, SecretSource};
 use weir_service::DatagramUrls;
 
 use crate::host::Limits;
-use crate::modules::TrustedKey;
+use crate::modules::{Slot, TrustedKey};
 use crate::policy_text::{PolicyText, check_live};
 use crate::settings::{ConfiguredTimers, MAX_STREAMS, Settings};
 use crate::shedding::LoadLimits;
@@ -51,7 +53,7 @@ pub struct Config {
     #[serde(default)]
     pub(crate) journal: JournalConfig,
     #[serde(default)]
-    spool: SpoolConfig,
+    pub(crate) spool: SpoolConfig,
     #[serde(default)]
     pub(crate) module: ModuleConfig,
     #[serde(default)]
@@ -148,7 +150,7 @@ struct LimitsConfig {
 pub(crate) struct JournalConfig {
     #[serde(default)]
     pub sync: Durability,
-    max_size: Option<Size>,
+    pub max_size: Option<Size>,
 }
 
 /// When the journal reaches the disk.
@@ -158,25 +160,37 @@ pub(crate) enum Durability {
     /// It is synced each second.
     #[default]
     Second,
+    /// It is synced each minute, which spares flash memory.
+    Minute,
     /// It is synced before every acknowledgement to a device.
     Always,
     /// It is never on disk.
     Memory,
 }
 
+impl Durability {
+    /// Returns the longest that a journalled message waits before a sync begins.
+    pub fn interval(self) -> Duration {
+        Duration::from_secs(if self == Self::Minute { 60 } else { 1 })
+    }
+}
+
 /// `[spool]`, the store of frames.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "struct Spool")]
-struct SpoolConfig {
-    max_size: Option<Size>,
+pub(crate) struct SpoolConfig {
+    pub max_size: Option<Size>,
 }
 
-/// `[module]`, where relay modules may come from and what they may use.
+/// `[module]`, where relays and decoders may come from and what they may use.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "struct Module")]
 pub(crate) struct ModuleConfig {
-    /// A module file to watch. When it changes, the new module is tried and swapped in.
-    pub file: Option<PathBuf>,
+    /// A relay's file to watch. When it changes, the new module is tried and swapped in.
+    file: Option<PathBuf>,
+    /// The file of each decoder, by its name. These are watched in the same way.
+    #[serde(default)]
+    decoders: BTreeMap<String, PathBuf>,
     /// The keys whose signature lets central deploy a module.
     #[serde(default)]
     trusted_keys: Vec<TrustedKey>,
@@ -198,6 +212,13 @@ impl Config {
         Ok(config)
     }
 
+    /// Returns the watched file of each slot that has one.
+    pub(crate) fn module_files(&self) -> BTreeMap<Slot, PathBuf> {
+        let relay = self.module.file.iter().map(|file| (Slot::Relay, file));
+        let decoders = self.module.decoders.iter().map(|(name, file)| (Slot::Decoder(name.clone()), file));
+        relay.chain(decoders).map(|(slot, file)| (slot, self.folder.join(file))).collect()
+    }
+
     fn read_settings(&self, text: &str) -> Result<Settings> {
         let mut streams = Vec::new();
         for (text, policy) in weir_cdm::policy::stream_texts(text)?.iter().zip(&self.stream) {
@@ -209,7 +230,7 @@ impl Config {
         let defaults = Settings::default();
         let default_journal_size = match self.journal.sync {
             Durability::Memory => DEFAULT_MEMORY_JOURNAL_BYTES,
-            Durability::Second | Durability::Always => defaults.journal_size,
+            Durability::Second | Durability::Minute | Durability::Always => defaults.journal_size,
         };
         Ok(Settings {
             streams,
@@ -315,6 +336,13 @@ impl Config {
         let LoadLimits { memory, lag, .. } = self.settings.load_limits;
         ensure!(memory.is_none_or(|bytes| bytes >= 48_000_000), "limits.memory must be at least 48MB");
         ensure!(lag >= Duration::from_millis(500), "limits.lag must be at least 500ms");
+        ensure!(
+            self.module.decoders.len() <= MAX_DECODERS,
+            "module.decoders may name {MAX_DECODERS} decoders"
+        );
+        for name in self.module.decoders.keys() {
+            decoder::check_name(name).map_err(|error| anyhow!("module.decoders: {error}"))?;
+        }
         ensure!(module_limits.memory >= 32 << 20, "module.max_memory must be at least 32MiB");
         ensure!(module_limits.time.as_millis() >= 500, "module.max_time must be at least 500ms");
         Ok(())

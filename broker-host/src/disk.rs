@@ -23,6 +23,11 @@ pub trait Disk: Send + Sync {
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>>;
     fn remove(&self, name: &str) -> io::Result<()>;
 
+    /// Returns where a file is in the file system, or `None` if this folder is not there.
+    fn path(&self, _name: &str) -> Option<PathBuf> {
+        None
+    }
+
     /// Returns a file's whole content.
     fn read(&self, name: &str) -> io::Result<Vec<u8>> {
         let file = self.open(name)?;
@@ -52,6 +57,39 @@ pub trait File: Send + Sync {
     /// Returns whether the file has been deleted while open, so that writes to it would be lost.
     fn is_removed(&self) -> bool {
         false
+    }
+}
+
+/// Reads or writes a file from its start, for content that is too large to hold in memory.
+pub(crate) struct Cursor {
+    file: Arc<dyn File>,
+    offset: u64,
+}
+
+impl Cursor {
+    pub fn new(file: Arc<dyn File>) -> Self {
+        Self { file, offset: 0 }
+    }
+}
+
+impl io::Read for Cursor {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.file.length()?.saturating_sub(self.offset).min(buffer.len() as u64);
+        self.file.read_at(self.offset, &mut buffer[..length as usize])?;
+        self.offset += length;
+        Ok(length as usize)
+    }
+}
+
+impl io::Write for Cursor {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write_at(self.offset, bytes)?;
+        self.offset += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.sync()
     }
 }
 
@@ -93,6 +131,10 @@ impl Disk for Folder {
 
     fn remove(&self, name: &str) -> io::Result<()> {
         fs::remove_file(self.0.join(name))
+    }
+
+    fn path(&self, name: &str) -> Option<PathBuf> {
+        Some(self.0.join(name))
     }
 }
 

@@ -86,11 +86,10 @@ impl DrillDowns {
             "the state that the slice starts from is damaged in the spool"
         );
         record.checkpoint.policy = raw_policy(&record.checkpoint.policy, Some(&fetch.series))?;
-        let module =
-            self.modules.get(&record.checkpoint.module).context("the module that made the frame is gone")?;
+        let pipeline =
+            self.modules.pipeline(&record.checkpoint).context("the module that made the frame is gone")?;
         let mut catalogue = self.spool.catalogue(&fetch.stream, record.generation)?;
-        let output = replay_slice(&module, self.modules.limits(), &journal, &record, &mut catalogue)?
-            .context(EVICTED)?;
+        let output = replay_slice(&pipeline, &journal, &record, &mut catalogue)?.context(EVICTED)?;
         ensure!(output.frame.header.revision, "the module cannot make revisions");
         Ok(output.frame.bytes)
     }

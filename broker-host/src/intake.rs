@@ -210,11 +210,14 @@ impl Intake {
         lock(&self.writers).streams.iter().filter_map(|writer| writer.next_mark(now)).min()
     }
 
-    /// Asks every stream for a cut now, as before a change of module.
-    pub fn cut_all(&self, clock: impl Clock) {
+    /// Asks the streams that `should_cut` selects for a cut now, as before a change of module.
+    pub fn cut(&self, should_cut: impl Fn(&Stream) -> bool, clock: impl Clock) {
         let streams = &mut lock(&self.writers).streams;
         let _ = self.write(streams, clock.now(), |streams| {
-            streams.iter_mut().for_each(|writer| writer.mark(false));
+            streams
+                .iter_mut()
+                .filter(|writer| should_cut(&writer.stream))
+                .for_each(|writer| writer.mark(false));
         });
     }
 

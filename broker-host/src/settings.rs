@@ -46,10 +46,15 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Returns the least `journal_size` with which the gateway can run this many streams.
+    pub(crate) fn min_journal_size(&self, streams: usize) -> u64 {
+        MIN_JOURNAL_BYTES.max(4 * self.max_payload as u64) * streams as u64
+    }
+
     /// Fails unless the gateway can run this many streams.
     pub(crate) fn check_room_for(&self, streams: usize) -> Result<()> {
         ensure!(streams <= MAX_STREAMS, "a gateway may have {MAX_STREAMS} streams");
-        let min_journal_size = MIN_JOURNAL_BYTES.max(4 * self.max_payload as u64) * streams as u64;
+        let min_journal_size = self.min_journal_size(streams);
         ensure!(
             self.journal_size >= min_journal_size,
             "journal.max_size must be at least {min_journal_size} bytes for these streams and this max_payload"

@@ -22,7 +22,7 @@ use weir_mqtt::Publication;
 use crate::budget::Counting;
 use crate::disk::Memory;
 use crate::gateway::{Gateway, Parts};
-use crate::host::{BUILT_IN, Host};
+use crate::host::Host;
 use crate::modules::Compiler;
 use crate::policy_text::{PolicyText, check_live};
 use crate::replay::replay_slice;
@@ -35,11 +35,16 @@ const BATCH_BYTES: usize = 64 << 10;
 /// A small journal has small segments, so merged messages leave memory soon. The playground assumes this size.
 const JOURNAL_BYTES: u64 = 128 << 20;
 
-/// Compiles `module`, or else the built-in one, and keeps the result in the user's cache folder.
-pub fn compiler(module: Option<&[u8]>) -> Result<Arc<Compiler>> {
+/// Returns a host that keeps compiled modules in the user's cache folder.
+pub fn host() -> Result<Host> {
     let folder = |variable| std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
     let cache = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")));
-    Compiler::new(Host::new(cache.map(|cache| cache.join("weir/compiled")))?, module.unwrap_or(BUILT_IN))
+    Host::new(cache.map(|cache| cache.join("weir/compiled")))
+}
+
+/// Returns the built-in relay on such a host.
+pub fn compiler() -> Result<Arc<Compiler>> {
+    Compiler::new(host()?)
 }
 
 /// What one cut has produced.
@@ -205,6 +210,9 @@ impl Simulation {
     /// Runs the worker until it has caught up, and takes its alarms and frames as central would.
     fn merge(&mut self) -> Result<Vec<Cut>> {
         while self.worker.step(self.now)? == Step::Worked {}
+        if let Some(failure) = self.worker.stream().read_status(|status| status.failure.clone()) {
+            bail!(failure);
+        }
         self.unmerged_bytes = 0;
         let spool = self.gateway.spool.clone();
         for alarm in spool.alarms(i32::MAX as usize)? {
@@ -267,8 +275,8 @@ impl Simulation {
         let mut record =
             spool.slice(&stream.name, slice.run, slice.start)?.context("the slice has left the spool")?;
         record.checkpoint.policy = raw_policy(&record.checkpoint.policy, None)?;
-        let module = modules.get(&record.checkpoint.module)?;
-        let output = replay_slice(&module, modules.limits(), &stream.journal, &record, &mut catalogue)?
+        let pipeline = modules.pipeline(&record.checkpoint)?;
+        let output = replay_slice(&pipeline, &stream.journal, &record, &mut catalogue)?
             .context("the slice has left the journal")?;
         Ok(Frame::decode(&output.frame.bytes, &mut catalogue)?)
     }

@@ -25,7 +25,7 @@ fn number(random: &mut fastrand::Rng, walk: &mut f64) -> String {
 #[test]
 fn frames_and_states_are_the_same_bytes() {
     let host = Host::new(Some(weir_testkit::compiled_modules())).unwrap();
-    let compiler = Compiler::new(host, host::BUILT_IN).unwrap();
+    let compiler = Compiler::new(host).unwrap();
     for seed in 0..120 {
         let mut random = fastrand::Rng::with_seed(seed);
         let (detail, encoding) = (

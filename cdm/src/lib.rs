@@ -14,6 +14,7 @@ pub mod billing;
 pub mod cause;
 pub mod control;
 pub mod decimal;
+pub mod decoder;
 mod deprecated;
 pub mod description;
 pub mod frame;

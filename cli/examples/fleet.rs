@@ -150,8 +150,7 @@ async fn read_line() -> Result<Option<String>> {
 async fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let [port, count] = &arguments[..] else { return Err(anyhow!("see the top of cli/examples/fleet.rs")) };
-    let (count, compiler, origin) =
-        (count.parse()?, weir_gateway::simulation::compiler(None)?, Instant::now());
+    let (count, compiler, origin) = (count.parse()?, weir_gateway::simulation::compiler()?, Instant::now());
     let mut sites =
         (0..count).map(|number| Site::new(number, port, &compiler)).collect::<Result<Vec<_>>>()?;
     let mut line = read_line().await?;

@@ -91,7 +91,7 @@ fn module() -> Result<()> {
     const SLICES: i64 = 12;
     const SECONDS: i64 = 60;
     let mut wasm =
-        weir_gateway::simulation::compiler(None)?.built_in().open(host::Limits::default(), POLICY, &[], 1)?;
+        weir_gateway::simulation::compiler()?.built_in().open(host::Limits::default(), POLICY, &[], 1)?;
     let mut native = Relay::<BuiltIn>::open(POLICY, &[], 1).map_err(anyhow::Error::msg)?;
     native.allow_frame_version(host::FRAME_VERSION);
     let (mut fleet, mut times, mut allocations) = (Fleet::new(), [Duration::ZERO; 2], 0);

@@ -1,6 +1,6 @@
-//! The Ed25519 key with which relay modules are signed, and the file that holds it.
+//! The Ed25519 key with which modules are signed, and the file that holds it.
 //!
-//! A relay module is the WebAssembly program that decodes and merges a gateway's messages. Gateways check the
+//! A module is a WebAssembly program that decodes or merges a gateway's messages. Gateways check the
 //! signature before they run one that central sends.
 
 use std::path::Path;
@@ -10,6 +10,7 @@ use ring::rand::SecureRandom;
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use weir_cdm::control::signed_text;
 use weir_central::features::credentials::write_private;
+use weir_engine::{Target, precompiled};
 use weir_gateway::host;
 use weir_mqtt::SecretSource;
 
@@ -41,6 +42,14 @@ impl SigningKey {
 
     pub fn public_key_hex(&self) -> String {
         hex::encode(self.0.public_key())
+    }
+
+    /// Compiles a component for small gateways of one target, and returns the signed file that they load.
+    pub fn precompile(&self, component: &[u8], target: Target) -> Result<Vec<u8>> {
+        let code = target
+            .precompile(component)
+            .with_context(|| format!("cannot compile the module for {target}"))?;
+        Ok(precompiled::sign(code, target, &self.0))
     }
 
     /// Returns the signature of a module's digest, in hex.

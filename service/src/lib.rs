@@ -16,8 +16,10 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::writer::MakeWriterExt;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
 
 pub use datagram_urls::{DatagramUrl, DatagramUrls};
 pub use files::{load_config, lock_data_dir};
@@ -60,11 +62,17 @@ pub fn main(level: &str, program: impl FnOnce() -> anyhow::Result<()>) -> ExitCo
         }
     }));
     let wanted = std::env::var("WEIR_LOG").unwrap_or_else(|_| level.into());
+    let filter = wanted.parse::<Targets>().unwrap_or_else(|error| {
+        eprintln!("WEIR_LOG is ignored: {error}");
+        level.parse().expect("the program's own level is valid")
+    });
     tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::new(wanted))
+        .with_max_level(tracing::Level::TRACE)
         .with_ansi(false)
         .with_target(false)
         .with_writer(std::io::stderr.and((|| recent_log::RecentLog).with_max_level(tracing::Level::WARN)))
+        .finish()
+        .with(filter)
         .init();
     match program() {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,12 +1,11 @@
 //! The `weir-gateway` program. It runs the gateway, or else enrols it, checks its config file, gives its data
 //! folder to a new id, or compiles a module on behalf of a running gateway.
 
-use std::io::Read;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
 use weir_gateway::config::Config;
-use weir_gateway::host::Host;
 use weir_gateway::{Action, Options};
 
 fn main() -> ExitCode {
@@ -26,10 +25,18 @@ fn main() -> ExitCode {
         Some(path) if options.adopt => weir_gateway::service::adopt(&Config::load(&path)?),
         Some(path) => weir_service::block_on(weir_gateway::service::run(&path)),
         // Without a config file, the options require `--compile`.
-        None => {
-            let mut module = Vec::new();
-            std::io::stdin().read_to_end(&mut module)?;
-            Host::new(options.compile)?.compile(&module).map(drop)
-        }
+        None => compile(options.compile),
     })
+}
+
+#[cfg(feature = "compiler")]
+fn compile(cache: Option<PathBuf>) -> anyhow::Result<()> {
+    let mut module = Vec::new();
+    std::io::copy(&mut std::io::stdin(), &mut module)?;
+    weir_gateway::host::Host::new(cache)?.compile(&module).map(drop)
+}
+
+#[cfg(not(feature = "compiler"))]
+fn compile(_cache: Option<PathBuf>) -> anyhow::Result<()> {
+    anyhow::bail!("the small build has no compiler")
 }

@@ -24,7 +24,25 @@ use crate::spool::{self, Spool};
 use credentials::Credentials;
 
 const SYSTEM_CONFIG: &str = "/etc/weir-gateway/gateway.toml";
-const SYSTEM_DATA_DIR: &str = "/var/lib/weir-gateway";
+
+/// What differs between the packages for Debian and for OpenWrt.
+struct Package {
+    data_dir: &'static str,
+    start_command: &'static str,
+}
+
+impl Package {
+    fn of_this_system() -> Self {
+        if Path::new("/etc/openwrt_release").exists() {
+            // OpenWrt keeps /var in memory.
+            let start_command = "service weir-gateway enable && service weir-gateway restart";
+            Self { data_dir: "/srv/weir-gateway", start_command }
+        } else {
+            let start_command = "systemctl enable weir-gateway && systemctl restart weir-gateway";
+            Self { data_dir: "/var/lib/weir-gateway", start_command }
+        }
+    }
+}
 
 /// The arguments of `weir-gateway enroll`.
 #[derive(clap::Args)]
@@ -44,10 +62,10 @@ pub struct EnrollOptions {
         long,
         value_name = "DIR",
         default_value = "gateway-data",
-        default_value_if("system", "true", SYSTEM_DATA_DIR)
+        default_value_if("system", "true", Package::of_this_system().data_dir)
     )]
     data_dir: PathBuf,
-    /// Use the paths of the Debian package, and replace its config file
+    /// Use the paths of the Debian or OpenWrt package, and replace its config file
     #[arg(long)]
     system: bool,
     /// Replace a config file that exists. The old one is kept with the ending .old
@@ -65,7 +83,7 @@ pub struct EnrollOptions {
     /// Let central publish to devices under this topic filter. It may be given several times
     #[arg(long, value_name = "FILTER")]
     remote_commands: Vec<String>,
-    /// Run relay modules that this key from `weir keygen` has signed. It may be given several times
+    /// Run modules that this key from `weir keygen` has signed. It may be given several times
     #[arg(long, value_name = "KEY")]
     trusted_key: Vec<String>,
 }
@@ -109,7 +127,7 @@ pub async fn run(options: &EnrollOptions) -> Result<String> {
     let takeover =
         if admission.predecessor.is_some() { ", in place of the box that had this id" } else { "" };
     let start = match options.system {
-        true => "systemctl enable weir-gateway && systemctl restart weir-gateway".into(),
+        true => Package::of_this_system().start_command.into(),
         false => format!("weir-gateway --config {}", path.display()),
     };
     Ok(format!("{id} is enrolled{takeover}, and its config is in {}. Start it with: {start}", path.display()))

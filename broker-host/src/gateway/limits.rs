@@ -119,7 +119,10 @@ impl Gateway {
         let mut loads = Vec::new();
         for stream in &streams {
             let priority = stream.policy().policy.priority;
-            let load = StreamLoad { priority, lag: self.lag(stream, now), fill: stream.journal.fill() };
+            // No time that other streams give up would help one that waits for its decoder.
+            let awaits_decoder = stream.read_status(|status| status.awaits_decoder);
+            let lag = if awaits_decoder { Duration::ZERO } else { self.lag(stream, now) };
+            let load = StreamLoad { priority, lag, fill: stream.journal.fill() };
             loads.push((stream.name.as_str(), load));
         }
         for (name, decision) in self.load.handle_load(limits, usage, &loads) {
@@ -136,7 +139,9 @@ impl Gateway {
     pub(crate) fn has_load(&self) -> bool {
         let has_work = |stream: &Arc<Stream>| {
             let written = stream.journal.next_position();
-            stream.read_status(|status| !status.is_caught_up || status.read_to < written)
+            stream.read_status(|status| {
+                !status.awaits_decoder && (!status.is_caught_up || status.read_to < written)
+            })
         };
         !self.load.is_at_rest() || self.streams().iter().any(has_work)
     }

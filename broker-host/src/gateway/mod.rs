@@ -6,6 +6,7 @@
 //!
 //! Central is the server, and its *orders* change a stream's settings or its WebAssembly module.
 
+mod jobs;
 mod limits;
 mod setup;
 
@@ -32,7 +33,7 @@ use crate::listening::Listening;
 use crate::lock;
 use crate::machine::Machine;
 use crate::metering::MeteredBudget;
-use crate::modules::{Compiler, Deployer, Modules, TrialStream};
+use crate::modules::{Compiler, Deployer, Modules};
 use crate::policies::{PolicyStore, RemoteOutcome};
 use crate::policy_text::PolicyText;
 use crate::settings::Settings;
@@ -92,8 +93,8 @@ impl Gateway {
     pub fn open(mut parts: Parts, settings: &Settings, now: Time) -> Result<(Arc<Self>, Vec<Worker>)> {
         let spool = parts.spool;
         spool.claim(&parts.id)?;
-        let modules =
-            Modules::open(parts.compiler, parts.module_files, spool.clone(), settings.module_limits)?;
+        let modules = Modules::open(parts.compiler, parts.module_files, spool.clone())?;
+        modules.configure(settings.module_limits, &settings.trusted_keys);
         let policies = PolicyStore::open(spool.clone())?;
         let budget = MeteredBudget::open(&parts.id, spool.clone(), &policies.steer(), now)?;
         let wakeups = Arc::new(Wakeups::default());
@@ -142,8 +143,7 @@ impl Gateway {
     /// removed must have finished before a stream of the same name is added again.
     pub fn configure(&self, settings: &Settings, clock: impl Clock) -> Result<Vec<Worker>> {
         self.spool.set_capacity(settings.spool_size);
-        self.modules.set_limits(settings.module_limits);
-        self.deployer.trust(settings.trusted_keys.clone());
+        self.modules.configure(settings.module_limits, &settings.trusted_keys);
         self.intake.set_max_payload(settings.max_payload);
         self.intake.set_survey_filters(&settings.remote.streams);
         *lock(&self.settings) = settings.clone();
@@ -354,7 +354,7 @@ impl Gateway {
     }
 }
 
-/// Central's orders, and the slow jobs that they lead to.
+/// Central's orders about policies.
 impl Gateway {
     /// Takes a stream's policy from central. A `text` of `None` goes back to the config file's. A
     /// refusal is no error: it goes into the stream's status, from where it is reported.
@@ -399,51 +399,6 @@ impl Gateway {
             }
         }
         Ok(())
-    }
-
-    /// Returns whether a user waits for a drill-down or a deployment.
-    pub(crate) fn is_serving(&self) -> bool {
-        self.drill_downs.is_busy() || self.deployer.is_busy()
-    }
-
-    /// Does one piece of slow work: answers a drill-down, or tries out and installs a module that has
-    /// arrived. Returns whether there was any. `now` is a function, as a trial may take seconds.
-    pub fn run_background_job(&self, now: impl Fn() -> Time) -> Result<bool> {
-        if self.drill_downs.answer_next(|name| Some(self.stream(name)?.journal.clone())) {
-            return Ok(true);
-        }
-        let outcome = self.deployer.install_ordered(&self.trial_streams());
-        self.switch_modules_after(outcome, now)
-    }
-
-    /// Tries out and installs the content of the watched module file, unless it has been dealt with before.
-    pub(crate) fn install_watched(&self, bytes: &[u8], now: impl Fn() -> Time) -> Result<()> {
-        let outcome = self.deployer.install_watched(bytes, &self.trial_streams());
-        self.switch_modules_after(outcome, now).map(drop)
-    }
-
-    /// Passes on the `outcome` of an installation, which says whether there was a module to deal with.
-    /// Workers change modules only between slices, so they are all cut.
-    fn switch_modules_after(&self, outcome: Result<bool>, now: impl Fn() -> Time) -> Result<bool> {
-        match outcome {
-            Ok(false) => return outcome,
-            Ok(true) => self.intake.cut_all(&now),
-            // A choice of module holds even if it could not be written to the spool.
-            Err(_) => {}
-        }
-        self.streams().iter().for_each(|stream| stream.wake_worker());
-        self.wakeups.uplink.notify();
-        outcome
-    }
-
-    fn trial_streams(&self) -> Vec<TrialStream> {
-        let live = self.streams().into_iter().filter(|stream| stream.is_live());
-        live.map(|stream| TrialStream {
-            name: stream.name.clone(),
-            policy: stream.policy().text.clone(),
-            journal: stream.journal.clone(),
-        })
-        .collect()
     }
 }
 

@@ -8,7 +8,7 @@ use weir_cdm::time::{DAY, MINUTE, SECOND, Time};
 use weir_mqtt::Publication;
 
 use crate::disk::Memory;
-use crate::host::{BUILT_IN, Host};
+use crate::host::Host;
 use crate::modules::Compiler;
 use crate::spool::{AckedRange, Spool};
 use crate::stream::{PolicyText, Step, Worker};
@@ -16,9 +16,8 @@ use crate::{Gateway, Parts, Settings};
 
 const POLICY: &str = "name = 's'\ntopic = 's/{device}'\nperiod = '1m'\ngrace = '0s'\ntolerance.v = 5\n";
 
-static COMPILER: LazyLock<Arc<Compiler>> = LazyLock::new(|| {
-    Compiler::new(Host::new(Some(weir_testkit::compiled_modules())).unwrap(), BUILT_IN).unwrap()
-});
+static COMPILER: LazyLock<Arc<Compiler>> =
+    LazyLock::new(|| Compiler::new(Host::new(Some(weir_testkit::compiled_modules())).unwrap()).unwrap());
 
 /// A gateway's storage and clock, which outlast its restarts.
 struct Site {

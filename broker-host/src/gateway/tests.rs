@@ -10,15 +10,14 @@ use weir_cdm::time::{DAY, HOUR, MINUTE, SECOND};
 
 use super::*;
 use crate::disk::Memory;
-use crate::host::{BUILT_IN, Host};
+use crate::host::Host;
 use crate::stream::Step;
 use crate::uplink::{Elapsed, Uplink};
 
 const START: Time = 20_000 * DAY;
 const POLICY: &str = "name = 's'\ntopic = 's'\nperiod = '1m'\ngrace = '10s'\n";
 
-static COMPILER: LazyLock<Arc<Compiler>> =
-    LazyLock::new(|| Compiler::new(Host::new(None).unwrap(), BUILT_IN).unwrap());
+static COMPILER: LazyLock<Arc<Compiler>> = LazyLock::new(|| Compiler::new(Host::new(None).unwrap()).unwrap());
 
 fn open() -> (Arc<Gateway>, Worker) {
     let parts = Parts {

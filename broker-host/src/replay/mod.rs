@@ -1,10 +1,12 @@
 //! Runs a relay module over a *slice*, which is the part of a journal between two cuts.
 //!
 //! A frame is a pure function of a slice and a [`Checkpoint`]: the module, its policy and the state
-//! that it carried over from the cut before. So this one operation makes live frames, recovers from
+//! that it carried over from the cut before, and likewise the stream's decoder if it has one. So this one operation makes live frames, recovers from
 //! a crash, tries out a new module and answers a drill-down.
 //!
 //! A module is not trusted. Whatever it returns is checked here, and a wrong answer is a [`Fault`].
+
+mod decoding;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,12 +15,20 @@ use weir_cdm::frame::{self, Catalogue, Slice};
 use weir_cdm::sparkplug::SparkplugTopic;
 use weir_cdm::time::Time;
 
-use crate::host::{CutRequest, Event, Fault, Instance, Limits, Message, Module};
+use crate::host::{CutRequest, Event, FailedCall, Fault, Instance, Limits, Message, Module};
 use crate::journal::{Ahead, Journal, Reader, Record};
 use crate::spool::{Checkpoint, EncodedFrame, SliceRecord};
+use decoding::Decoding;
 
 /// The most messages that a module is given in one call.
 const MAX_BATCH_MESSAGES: usize = 512;
+
+/// The modules that a checkpoint names, ready to run.
+pub(crate) struct Pipeline {
+    pub relay: Arc<Module>,
+    pub limits: Limits,
+    pub decoder: Option<Arc<Module>>,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ReplayError {
@@ -41,6 +51,9 @@ pub(crate) enum Pause {
     Mark { watermark: Time, periodic: bool },
     /// The module takes no more messages until the next cut.
     Full,
+    /// The decoder has failed on the next message, as [`SliceRun::decoder_failure`] says. The slice can go on
+    /// once that message is quarantined.
+    DecoderFailed,
     /// The journal has been read to its end, and is still being written.
     NothingYet,
     /// The records from here up to this position are damaged or gone.
@@ -85,11 +98,16 @@ pub(crate) struct CutOutput {
     pub frame: EncodedFrame,
     /// The state that the module carries into the next slice, or `None` if that has not changed.
     pub state: Option<Vec<u8>>,
+    /// The state that the decoder carries into the next slice, if the stream has one.
+    pub decoder_state: Option<Vec<u8>>,
 }
 
 /// An instance of a module that is being fed from a journal. After a cut it goes on with the next slice.
 pub(crate) struct SliceRun {
     instance: Instance,
+    decoding: Option<Decoding>,
+    /// Set at a [`Pause::DecoderFailed`].
+    pub decoder_failure: Option<FailedCall>,
     reader: Reader,
     run: u32,
     generation: u32,
@@ -110,17 +128,22 @@ pub(crate) struct SliceRun {
 
 impl SliceRun {
     pub fn begin(
-        module: &Module,
-        limits: Limits,
+        pipeline: &Pipeline,
         checkpoint: &Checkpoint,
         journal: &Arc<Journal>,
         SliceStart { run, position, generation }: SliceStart,
     ) -> Result<Self, Fault> {
-        let mut instance = module.open(limits, &checkpoint.policy, &checkpoint.state, generation)?;
+        let mut instance =
+            pipeline.relay.open(pipeline.limits, &checkpoint.policy, &checkpoint.state, generation)?;
         // An empty batch reveals whether the carried state holds readings.
         let earliest = instance.push(&[])?.earliest;
         Ok(Self {
             instance,
+            decoding: checkpoint
+                .decoder
+                .as_ref()
+                .map(|decoder| Decoding { module: pipeline.decoder.clone(), state: decoder.state.clone() }),
+            decoder_failure: None,
             reader: Reader::new(journal.clone(), run, position),
             run,
             generation,
@@ -202,11 +225,20 @@ impl SliceRun {
                 self.last_arrival = Some(arrival);
             }
             None => {
+                let (decoded, failure) =
+                    self.decoding.as_ref().map(|decoding| decoding.decode(&messages)).unwrap_or_default();
+                if self.decoding.is_some() {
+                    messages.truncate(decoded.len());
+                    for (message, decoded) in messages.iter_mut().zip(&decoded) {
+                        message.payload = &decoded.envelope;
+                    }
+                }
                 self.offered_to = position + messages.len() as u64;
                 let progress = self.instance.push(&messages)?;
                 let taken = progress.taken as usize;
                 // A module that takes nothing into an empty slice would never get on.
-                if taken > messages.len() || (taken == 0 && self.counts.messages == 0) {
+                if taken > messages.len() || (taken == 0 && self.counts.messages == 0 && !messages.is_empty())
+                {
                     let fault = Fault(format!("the module took {taken} of {} messages", messages.len()));
                     return Err(fault.into());
                 }
@@ -218,6 +250,12 @@ impl SliceRun {
                 records_read = taken;
                 if taken < messages.len() {
                     pause = Pause::Full;
+                } else if failure.is_some() {
+                    self.decoder_failure = failure;
+                    pause = Pause::DecoderFailed;
+                }
+                if let Some(decoding) = &mut self.decoding {
+                    decoding.handle_taken(decoded.into_iter().take(taken));
                 }
             }
         }
@@ -233,7 +271,7 @@ impl SliceRun {
         while matches!(self.advance(limit, quarantine)?, Pause::Batch | Pause::Mark { .. }) {
             self.events.clear();
         }
-        Ok(())
+        self.decoder_failure.take().map_or(Ok(()), |failure| Err(failure.fault.into()))
     }
 
     /// Ends the slice here even if the module would postpone a periodic cut.
@@ -288,7 +326,8 @@ impl SliceRun {
         self.start = self.position();
         self.counts = SliceCounts::default();
         self.earliest = result.earliest;
-        Ok(Some(CutOutput { frame, state: result.state }))
+        let decoder_state = self.decoding.as_ref().map(|decoding| decoding.state.clone());
+        Ok(Some(CutOutput { frame, state: result.state, decoder_state }))
     }
 }
 
@@ -320,18 +359,17 @@ fn report_withheld(instance: &mut Instance, topic: &str, arrival: Time) -> Resul
     Ok(())
 }
 
-/// Runs `module` over a slice that was committed earlier. Returns `None` if the journal no longer
+/// Runs `pipeline` over a slice that was committed earlier. Returns `None` if the journal no longer
 /// holds all of the slice, or the module does not take all of it.
 pub(crate) fn replay_slice(
-    module: &Module,
-    limits: Limits,
+    pipeline: &Pipeline,
     journal: &Arc<Journal>,
     record: &SliceRecord,
     catalogue: &mut Catalogue,
 ) -> Result<Option<CutOutput>, ReplayError> {
     let Slice { run, start, length, last } = record.slice;
     let slice_start = SliceStart { run, position: start, generation: record.generation };
-    let mut slice = SliceRun::begin(module, limits, &record.checkpoint, journal, slice_start)?;
+    let mut slice = SliceRun::begin(pipeline, &record.checkpoint, journal, slice_start)?;
     slice.run_to(start + length, &record.quarantined)?;
     if slice.position() != start + length {
         return Ok(None);

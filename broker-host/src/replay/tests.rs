@@ -5,7 +5,7 @@ use weir_cdm::time::SECOND;
 
 use super::*;
 use crate::disk::Memory;
-use crate::host::{BUILT_IN, Host};
+use crate::host::Host;
 use crate::journal::Writer;
 
 const NOW: Time = 1_773_133_200 * SECOND;
@@ -21,7 +21,7 @@ fn data_payload(seq: u8) -> [u8; 8] {
 
 /// Returns the ledger of a slice that has a birth, then `between`, and then data with the number `seq`. The slice
 /// is run twice, and must give the same frame and state.
-fn ledger(module: &Module, between: &[Record<'_>], seq: u8, quarantine: &BTreeSet<u64>) -> Ledger {
+fn ledger(module: &Arc<Module>, between: &[Record<'_>], seq: u8, quarantine: &BTreeSet<u64>) -> Ledger {
     let journal = Journal::open(Arc::new(Memory::default()), "s", 1 << 20).unwrap();
     let mut writer = Writer::begin(journal.clone(), 7);
     writer.add(&Record::Message { topic: BIRTH, payload: &BIRTH_PAYLOAD, arrival: NOW, retain: false });
@@ -31,9 +31,10 @@ fn ledger(module: &Module, between: &[Record<'_>], seq: u8, quarantine: &BTreeSe
     writer.publish();
 
     let checkpoint = Checkpoint { policy: "name = 's'\ntopic = 'spBv1.0/#'".into(), ..Checkpoint::default() };
+    let pipeline = Pipeline { relay: module.clone(), limits: Limits::default(), decoder: None };
     let [live, replayed] = [(); 2].map(|()| {
         let start = SliceStart { run: 7, position: 0, generation: 7 };
-        let mut slice = SliceRun::begin(module, Limits::default(), &checkpoint, &journal, start).unwrap();
+        let mut slice = SliceRun::begin(&pipeline, &checkpoint, &journal, start).unwrap();
         slice.run_to(journal.next_position(), quarantine).unwrap();
         let end = SliceEnd { watermark: NOW, periodic: false, last: false };
         slice.force_cut(end, &mut Catalogue::default()).unwrap()
@@ -45,7 +46,7 @@ fn ledger(module: &Module, between: &[Record<'_>], seq: u8, quarantine: &BTreeSe
 
 #[test]
 fn a_withheld_birth_voids_aliases_and_withheld_data_does_not() {
-    let module = Host::new(Some(weir_testkit::compiled_modules())).unwrap().compile(BUILT_IN).unwrap();
+    let module = Host::new(Some(weir_testkit::compiled_modules())).unwrap().built_in().unwrap();
     let outcomes = |between: &[Record<'_>], seq| {
         let ledger = ledger(&module, between, seq, &BTreeSet::new());
         assert_eq!(ledger.messages(), ledger.counted + ledger.rejected + ledger.shed);

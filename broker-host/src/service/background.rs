@@ -5,8 +5,9 @@
 //! minimum interval between two rounds of work. Under load that gathers the work into batches, and waking
 //! a thread costs almost nothing, as its wake-up is still pending.
 //!
-//! One thing is polled: if `module.file` is set, the thread for slow jobs looks at that file every 2 s.
+//! One thing is polled: the thread for slow jobs looks at the files of `module.file` and `module.decoders` every 2 s.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -23,6 +24,7 @@ use super::now;
 use crate::config::Config;
 use crate::gateway::Gateway;
 use crate::lock;
+use crate::modules::Slot;
 use crate::stream::{Step, Stream, Worker};
 use crate::wakeup::{Wakeup, Wakeups};
 
@@ -38,8 +40,8 @@ const WORK_QUANTUM: Duration = Duration::from_millis(2);
 const MIN_MARK_INTERVAL: Duration = Duration::from_millis(40);
 /// While a cut is pending, a step of the wall clock is noticed within this time.
 const MAX_MARK_SLEEP: Duration = Duration::from_secs(1);
-/// A journalled message waits this long at most before a sync begins.
-const SYNC_INTERVAL: Duration = Duration::from_secs(1);
+/// Two syncs of the journals begin at least this far apart, whatever `journal.sync` says.
+const MIN_SYNC_INTERVAL: Duration = Duration::from_secs(1);
 const METER_INTERVAL: Duration = Duration::from_secs(1);
 /// A budget's room grows and its window renews even while nothing happens.
 const IDLE_METER_INTERVAL: Duration = Duration::from_secs(10);
@@ -52,7 +54,8 @@ pub(super) struct Background {
     workers: Arc<WorkerThreads>,
     loops: Mutex<Vec<RunningLoop>>,
     is_stopping: Arc<AtomicBool>,
-    module_file: Arc<Mutex<Option<PathBuf>>>,
+    module_files: Arc<Mutex<BTreeMap<Slot, PathBuf>>>,
+    sync_interval: Arc<Mutex<Duration>>,
 }
 
 /// The threads of the streams' workers, which both a reload and central's setup start.
@@ -102,50 +105,53 @@ impl Background {
             workers: Arc::new(WorkerThreads { threads: Mutex::default(), is_stopping: is_stopping.clone() }),
             loops: Mutex::default(),
             is_stopping,
-            module_file: Arc::default(),
+            module_files: Arc::default(),
+            sync_interval: Arc::default(),
         };
-        let mut watch = ModuleWatch::new();
+        let mut watch = ModuleWatch::default();
         // This comes before the first message, which the built-in module might not understand.
-        if let Some(path) = module_file(config) {
-            watch.install_at_start(gateway, &path).unwrap_or_else(|error| pause_after(&error));
-        }
+        watch.install_at_start(gateway, &config.module_files());
         gateway.meter(now(), meter.total(), false).unwrap_or_else(|error| tracing::error!("{error:#}"));
         background.reconfigure(config, || Ok(workers))?;
 
         background.spawn_loop("cuts", |wakeups| &wakeups.cuts, MIN_MARK_INTERVAL, mark_cuts)?;
-        background.spawn_loop(
-            "sync",
-            |wakeups| &wakeups.sync,
-            SYNC_INTERVAL,
-            |gateway| {
-                gateway.sync();
-                None
-            },
-        )?;
+        let sync_interval = background.sync_interval.clone();
+        let mut last_sync = None::<Instant>;
+        let sync = move |gateway: &Gateway| {
+            let wait = last_sync.map(|last| lock(&sync_interval).saturating_sub(last.elapsed()));
+            if wait.is_some_and(|wait| wait >= MIN_SYNC_INTERVAL) {
+                return wait.map(|wait| wait - MIN_SYNC_INTERVAL);
+            }
+            last_sync = Some(Instant::now());
+            gateway.sync();
+            None
+        };
+        background.spawn_loop("sync", |wakeups| &wakeups.sync, MIN_SYNC_INTERVAL, sync)?;
         let meter_budgets = move |gateway: &Gateway| meter_budgets(gateway, meter.total());
         background.spawn_loop("meter", |wakeups| &wakeups.meter, METER_INTERVAL, meter_budgets)?;
         let mut probe = LoadProbe::new();
         let shed_load = move |gateway: &Gateway| shed_load(gateway, &mut probe);
         background.spawn_loop("shedder", |wakeups| &wakeups.shedder, SHED_INTERVAL, shed_load)?;
-        let module_file = background.module_file.clone();
+        let module_files = background.module_files.clone();
         let workers = background.workers.clone();
         let run_jobs = move |gateway: &Gateway| {
             apply_setup(gateway, &workers);
-            let path = lock(&module_file).clone();
-            run_jobs(gateway, &mut watch, path)
+            let files = lock(&module_files).clone();
+            run_jobs(gateway, &mut watch, &files)
         };
         background.spawn_loop("jobs", |wakeups| &wakeups.jobs, Duration::ZERO, run_jobs)?;
         Ok(background)
     }
 
-    /// Starts a thread for each worker that `configure` returns, and watches the module file that `config` names.
+    /// Starts a thread for each worker that `configure` returns, and follows what `config` says of module files and syncs.
     pub fn reconfigure(
         &self,
         config: &Config,
         configure: impl FnOnce() -> Result<Vec<Worker>>,
     ) -> Result<()> {
         self.workers.change_streams(configure)?;
-        *lock(&self.module_file) = module_file(config);
+        *lock(&self.module_files) = config.module_files();
+        *lock(&self.sync_interval) = config.journal.sync.interval();
         self.gateway.wakeups.jobs.notify();
         Ok(())
     }
@@ -194,10 +200,6 @@ impl Background {
     }
 }
 
-fn module_file(config: &Config) -> Option<PathBuf> {
-    config.module.file.as_ref().map(|file| config.folder.join(file))
-}
-
 /// Writes the cut marks that are due. Like `meter_budgets`, `shed_load` and `run_jobs`, this is one round of a loop,
 /// and returns the time until the next, or `None` to wait for a wake-up.
 fn mark_cuts(gateway: &Gateway) -> Option<Duration> {
@@ -241,12 +243,12 @@ fn apply_setup(gateway: &Gateway, workers: &WorkerThreads) {
     }
 }
 
-fn run_jobs(gateway: &Gateway, watch: &mut ModuleWatch, module_file: Option<PathBuf>) -> Option<Duration> {
+fn run_jobs(gateway: &Gateway, watch: &mut ModuleWatch, files: &BTreeMap<Slot, PathBuf>) -> Option<Duration> {
     let retry = |error| {
         pause_after(&error);
         Some(Duration::ZERO)
     };
-    let next_look = watch.poll(gateway, module_file.as_deref()).unwrap_or_else(retry);
+    let next_look = watch.poll(gateway, files).unwrap_or_else(retry);
     match gateway.run_background_job(now) {
         Ok(true) => Some(Duration::ZERO),
         Ok(false) => next_look,

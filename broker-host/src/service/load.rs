@@ -74,6 +74,10 @@ pub(super) fn available_bytes() -> Option<u64> {
     memory_figure("/proc/meminfo", "MemAvailable:")
 }
 
+pub(super) fn total_bytes() -> Option<u64> {
+    memory_figure("/proc/meminfo", "MemTotal:")
+}
+
 fn memory_figure(file: &str, label: &str) -> Option<u64> {
     let text = read(Path::new(file))?;
     let kibibytes = text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?;

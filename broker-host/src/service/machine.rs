@@ -6,7 +6,7 @@ use std::time::Instant;
 use weir_cdm::control::site::Health;
 use weir_cdm::time::SECOND;
 
-use super::load;
+use super::{load, sizing};
 use crate::machine::Machine;
 
 const MEGABYTE: u64 = 1_000_000;
@@ -18,9 +18,8 @@ pub(super) struct LinuxMachine {
 
 impl Machine for LinuxMachine {
     fn health(&self) -> Health {
-        let disk = rustix::fs::statvfs(&self.data_folder).ok();
         Health {
-            free_disk_megabytes: disk.map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) / MEGABYTE),
+            free_disk_megabytes: sizing::free_disk_bytes(&self.data_folder).map(|bytes| bytes / MEGABYTE),
             free_memory_megabytes: load::available_bytes().map(|bytes| bytes / MEGABYTE),
             cpu_percent: load::load_per_core().map(|load| (100.0 * load).round() as u32),
             uptime_seconds: self.started.elapsed().as_secs(),

@@ -136,7 +136,7 @@ fn gather(Sources { gateway, meter, heard, .. }: &Sources) -> Result<String> {
         "module_failed",
         "Whether the module last chosen is not running.",
         &[],
-        gateway.modules.deployment_status().error.is_some().into(),
+        gateway.modules.has_error().into(),
     );
     for condition in gateway.conditions() {
         out.gauge("condition", "Present while /healthz names it.", &[("kind", &condition.kind)], 1);

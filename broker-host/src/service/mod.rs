@@ -11,6 +11,7 @@ mod machine;
 mod metrics;
 mod module_watch;
 mod process;
+mod sizing;
 mod uplink;
 
 use std::fs::File;
@@ -30,8 +31,7 @@ pub use process::run;
 use crate::config::{Config, Durability, UplinkConfig};
 use crate::disk::{Disk, Folder, Memory};
 use crate::gateway::{Gateway, Parts};
-use crate::host::BUILT_IN;
-use crate::modules::{Compiler, keep_for_later_versions};
+use crate::modules::Compiler;
 use crate::spool::{self, Spool};
 use background::Background;
 use local::{Local, LocalPlan};
@@ -74,8 +74,9 @@ impl Service {
             let config = config.clone();
             let meter = meter.clone();
             move || {
-                let (gateway, workers) =
-                    Gateway::open(open_parts(&config, compiler)?, &config.settings, now())?;
+                let parts = open_parts(&config, compiler)?;
+                let settings = sizing::fitted_settings(&config, &parts.spool)?;
+                let (gateway, workers) = Gateway::open(parts, &settings, now())?;
                 gateway.set_machine(Box::new(LinuxMachine {
                     data_folder: data_folder(&config),
                     started: Instant::now(),
@@ -122,7 +123,8 @@ impl Service {
             move || {
                 // A new budget does not pay for the bytes from before it.
                 gateway.budget.charge(link_bytes);
-                background.reconfigure(&config, || gateway.configure(&config.settings, now))
+                let settings = sizing::fitted_settings(&config, &gateway.spool)?;
+                background.reconfigure(&config, || gateway.configure(&settings, now))
             }
         })
         .await?;
@@ -235,7 +237,8 @@ fn open_parts(config: &Config, compiler: impl FnOnce(&Path) -> Result<Arc<Compil
         Arc::new(Folder::create(folder.join(JOURNAL_FOLDER))?)
     };
     let module_files = Arc::new(Folder::create(folder.join("modules"))?);
-    keep_for_later_versions(&*module_files, BUILT_IN);
+    #[cfg(feature = "compiler")]
+    crate::modules::keep_for_later_versions(&*module_files);
     let mut seed = [0; 8];
     ring::rand::SystemRandom::new()
         .fill(&mut seed)

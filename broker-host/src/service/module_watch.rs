@@ -1,7 +1,9 @@
-//! Watches the file that `module.file` names, and installs its content whenever that changes.
+//! Watches the files that `module.file` and `module.decoders` name, and installs their content whenever it changes.
 //!
-//! The file holds a *module*: the WebAssembly code that merges the streams' readings.
+//! Each file holds a *module*: the WebAssembly code that merges the streams' readings, or that decodes payloads.
 
+use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -10,8 +12,9 @@ use weir_cdm::control::MAX_MODULE_BYTES;
 
 use super::now;
 use crate::gateway::Gateway;
+use crate::modules::Slot;
 
-/// How often the file is looked at while it stays the same.
+/// How often a file is looked at while it stays the same.
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 /// A changed file is read only once it has stayed the same for this long, as it may be half written.
 const SETTLING_TIME: Duration = Duration::from_millis(100);
@@ -31,8 +34,41 @@ impl FileVersion {
     }
 }
 
-/// What is known of the watched file. In `seen` and `handled`, `None` stands for a file that is missing.
-pub(super) struct ModuleWatch {
+/// What is known of the watched files.
+#[derive(Default)]
+pub(super) struct ModuleWatch(BTreeMap<Slot, FileWatch>);
+
+impl ModuleWatch {
+    /// Installs the files as they are at the gateway's start, without waiting for them to settle. An error is
+    /// logged, and that file is tried again by [`ModuleWatch::poll`].
+    pub fn install_at_start(&mut self, gateway: &Gateway, files: &BTreeMap<Slot, PathBuf>) {
+        for (slot, path) in files {
+            let watch = self.0.entry(slot.clone()).or_insert_with(|| FileWatch::new(slot, path));
+            watch.install_seen(gateway, slot).unwrap_or_else(|error| tracing::error!("{error:#}"));
+        }
+    }
+
+    /// Looks at the files, and installs the new versions that have settled. Returns how soon to look again,
+    /// or `None` if there is no file to watch.
+    pub fn poll(&mut self, gateway: &Gateway, files: &BTreeMap<Slot, PathBuf>) -> Result<Option<Duration>> {
+        self.0.retain(|slot, _| files.contains_key(slot));
+        gateway.modules.unwatch(|slot| files.contains_key(slot))?;
+        // An error with one file does not keep the others from being installed.
+        let outcomes: Vec<_> = files
+            .iter()
+            .map(|(slot, path)| {
+                self.0
+                    .entry(slot.clone())
+                    .or_insert_with(|| FileWatch::new(slot, path))
+                    .poll(gateway, slot, path)
+            })
+            .collect();
+        Ok(outcomes.into_iter().collect::<Result<Vec<_>>>()?.into_iter().min())
+    }
+}
+
+/// What is known of one file. In `seen` and `handled`, `None` stands for a file that is missing.
+struct FileWatch {
     /// What the last look found.
     seen: Option<FileVersion>,
     seen_since: Instant,
@@ -40,29 +76,16 @@ pub(super) struct ModuleWatch {
     handled: Option<FileVersion>,
 }
 
-impl ModuleWatch {
-    pub fn new() -> Self {
-        Self { seen: None, seen_since: Instant::now(), handled: None }
+impl FileWatch {
+    fn new(slot: &Slot, path: &Path) -> Self {
+        let seen = FileVersion::of(path).inspect_err(|error| {
+            tracing::warn!("cannot read {}, the file for {slot}: {error}; watching for it", path.display());
+        });
+        Self { seen: seen.ok(), seen_since: Instant::now(), handled: None }
     }
 
-    /// Installs the file as it is at the gateway's start, without waiting for it to settle.
-    pub fn install_at_start(&mut self, gateway: &Gateway, path: &Path) -> Result<()> {
-        self.seen = FileVersion::of(path)
-            .inspect_err(|error| {
-                tracing::warn!("cannot read module.file {}: {error}; watching for it", path.display());
-            })
-            .ok();
-        self.install_seen(gateway)
-    }
-
-    /// Looks at the file, and installs a new version that has settled. Returns how soon to look again,
-    /// or `None` if there is no file to watch.
-    pub fn poll(&mut self, gateway: &Gateway, path: Option<&Path>) -> Result<Option<Duration>> {
-        let Some(path) = path else {
-            self.handled = None;
-            gateway.modules.unwatch()?;
-            return Ok(None);
-        };
+    /// Returns how soon to look again.
+    fn poll(&mut self, gateway: &Gateway, slot: &Slot, path: &Path) -> Result<Duration> {
         let version = FileVersion::of(path).ok();
         if version != self.seen {
             self.seen = version;
@@ -70,22 +93,22 @@ impl ModuleWatch {
         }
         if self.seen != self.handled {
             if self.seen_since.elapsed() < SETTLING_TIME {
-                return Ok(Some(SETTLING_TIME));
+                return Ok(SETTLING_TIME);
             }
-            self.install_seen(gateway)?;
+            self.install_seen(gateway, slot)?;
         }
-        Ok(Some(WATCH_INTERVAL))
+        Ok(WATCH_INTERVAL)
     }
 
     /// After an error the version is not counted as handled, so it is tried again.
-    fn install_seen(&mut self, gateway: &Gateway) -> Result<()> {
+    fn install_seen(&mut self, gateway: &Gateway, slot: &Slot) -> Result<()> {
         match &self.seen {
             Some(FileVersion { path, bytes, .. }) if *bytes > MAX_MODULE_BYTES as u64 => {
                 tracing::error!("{} is over the limit of 16 MiB", path.display());
             }
             Some(FileVersion { path, .. }) => {
-                let install = || gateway.install_watched(&std::fs::read(path)?, now);
-                install().with_context(|| format!("module.file {}", path.display()))?;
+                let install = || gateway.install_watched(slot, File::open(path)?, now);
+                install().with_context(|| format!("{}, the file for {slot}", path.display()))?;
             }
             None => {}
         }

@@ -11,7 +11,7 @@ use weir_service::FolderEvents;
 
 use super::{Service, blocking};
 use crate::config::Config;
-use crate::host::{BUILT_IN, Host};
+use crate::host::Host;
 use crate::lock;
 use crate::modules::Compiler;
 use crate::wakeup::Wakeup;
@@ -30,7 +30,7 @@ pub async fn run(path: &Path) -> Result<()> {
     let file =
         Arc::new(ConfigFile { path: path.into(), loaded: Mutex::default(), changed: Wakeup::default() });
     let compiler = |cache: &Path| {
-        Compiler::new(Host::new(Some(cache.into()))?.compiling_with(std::env::current_exe().ok()), BUILT_IN)
+        Compiler::new(Host::new(Some(cache.into()))?.compiling_with(std::env::current_exe().ok()))
     };
     let mut service = Service::start(file.load().await?, compiler).await?;
     let watch = tokio::spawn(file.clone().watch());

@@ -14,6 +14,7 @@ use std::io::{Read, Write};
 
 use anyhow::Result;
 use rusqlite::{Connection, OptionalExtension, params};
+use serde::{Deserialize, Serialize};
 use weir_cdm::control::Digest;
 
 /// Bounds the work of reading a checkpoint.
@@ -34,6 +35,17 @@ pub struct Checkpoint {
     pub(crate) policy: String,
     /// What the module carried over from the slice before. The gateway does not interpret it.
     pub state: Vec<u8>,
+    /// `None` if the policy names no decoder.
+    pub(crate) decoder: Option<DecoderCheckpoint>,
+}
+
+/// What a slice's decoder starts from. A decoder is a module that reads the payloads for the one that merges them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct DecoderCheckpoint {
+    /// `None` if the gateway has no module of that name to run, so that the slice's messages are rejected.
+    pub module: Option<Digest>,
+    #[serde(with = "serde_bytes")]
+    pub state: Vec<u8>,
 }
 
 impl Checkpoint {
@@ -47,7 +59,7 @@ impl Checkpoint {
 struct Unpacked {
     id: i64,
     module: Digest,
-    /// The policy's length in four bytes, the policy and the state.
+    /// The policy and the decoder's checkpoint as CBOR, and then the state.
     content: Vec<u8>,
     /// The stored size of each checkpoint in the chain, up to this one. It is empty for a checkpoint that
     /// was stored under schema version 1, which had no chains.
@@ -61,7 +73,7 @@ pub(super) struct LatestCheckpoints(HashMap<String, Unpacked>);
 impl LatestCheckpoints {
     /// Makes a checkpoint the stream's latest, and returns its id. Writes nothing if it is that already.
     pub fn store(&mut self, database: &Connection, stream: &str, checkpoint: &Checkpoint) -> Result<i64> {
-        let content = join(&checkpoint.policy, &checkpoint.state);
+        let content = join(&checkpoint.policy, checkpoint.decoder.as_ref(), &checkpoint.state)?;
         let previous = match (self.0.remove(stream), latest_id(database, stream)?) {
             // The cache is stale if the transaction that filled it was rolled back.
             (Some(cached), Some(id)) if cached.id == id => Some(cached),
@@ -72,7 +84,7 @@ impl LatestCheckpoints {
             Some(previous) if previous.module == checkpoint.module && previous.content == content => previous,
             previous => {
                 let parent = previous.filter(Unpacked::can_extend_chain);
-                insert(database, stream, checkpoint.module, content, parent)?
+                insert(database, stream, checkpoint, content, parent)?
             }
         };
         let id = latest.id;
@@ -97,9 +109,9 @@ pub(super) fn latest_id(database: &Connection, stream: &str) -> Result<Option<i6
 /// worker rebuild the state from the journal.
 pub(super) fn read(database: &Connection, id: i64) -> Result<Checkpoint> {
     let checkpoint = unpack(database, id)?.and_then(|Unpacked { module, content, .. }| {
-        let (length, rest) = content.split_first_chunk()?;
-        let (policy, state) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-        Some(Checkpoint { module, policy: str::from_utf8(policy).ok()?.into(), state: state.into() })
+        let mut state = content.as_slice();
+        let (policy, decoder) = ciborium::from_reader(&mut state).ok()?;
+        Some(Checkpoint { module, policy, state: state.into(), decoder })
     });
     Ok(checkpoint.unwrap_or_else(|| Checkpoint { state: DAMAGED_STATE.into(), ..Checkpoint::default() }))
 }
@@ -117,8 +129,11 @@ pub(super) fn forget_unused(database: &Connection, stream: &str) -> Result<()> {
 }
 
 /// Returns the content of an [`Unpacked`].
-fn join(policy: &str, state: &[u8]) -> Vec<u8> {
-    [&(policy.len() as u32).to_le_bytes(), policy.as_bytes(), state].concat()
+fn join(policy: &str, decoder: Option<&DecoderCheckpoint>, state: &[u8]) -> Result<Vec<u8>> {
+    let mut content = Vec::new();
+    ciborium::into_writer(&(policy, decoder), &mut content)?;
+    content.extend(state);
+    Ok(content)
 }
 
 /// Stores a checkpoint as a difference from `parent`, or else as the start of a chain. A trigger makes it
@@ -126,14 +141,16 @@ fn join(policy: &str, state: &[u8]) -> Vec<u8> {
 fn insert(
     database: &Connection,
     stream: &str,
-    module: Digest,
+    checkpoint: &Checkpoint,
     content: Vec<u8>,
     parent: Option<Unpacked>,
 ) -> Result<Unpacked> {
     let packed = compress(&content, parent.as_ref().map_or(&[], |parent| &parent.content))?;
+    let module = checkpoint.module;
+    let decoder = checkpoint.decoder.as_ref().and_then(|decoder| decoder.module.as_deref());
     let id = database
-        .prepare_cached("INSERT INTO recipe VALUES (NULL, ?, '', x'', ?, ?, ?)")?
-        .insert(params![*module, stream, parent.as_ref().map(|parent| parent.id), packed])?;
+        .prepare_cached("INSERT INTO recipe VALUES (NULL, ?, '', x'', ?, ?, ?, ?)")?
+        .insert(params![*module, stream, parent.as_ref().map(|parent| parent.id), packed, decoder])?;
     let mut chain = parent.map(|parent| parent.chain).unwrap_or_default();
     chain.push(packed.len());
     Ok(Unpacked { id, module, content, chain })
@@ -152,7 +169,7 @@ fn unpack(database: &Connection, id: i64) -> Result<Option<Unpacked>> {
             // Schema version 1 stored the policy and the state uncompressed.
             let policy: String = row.get("policy")?;
             let state: Vec<u8> = row.get("state")?;
-            return Ok(Some(Unpacked { content: join(&policy, &state), ..unpacked }));
+            return Ok(Some(Unpacked { content: join(&policy, None, &state)?, ..unpacked }));
         };
         let Ok(content) = decompress(&packed, &unpacked.content) else { return Ok(None) };
         unpacked.content = content;

@@ -46,8 +46,8 @@ pub(crate) struct Commit<'a> {
     pub quarantined: &'a BTreeSet<u64>,
     /// Stands for positions whose messages are lost.
     pub tombstone: Option<Tombstone>,
-    /// The module's carried state after the frame, if it has changed.
-    pub state: Option<&'a [u8]>,
+    /// What the next slice starts from, if the frame has changed a carried state.
+    pub next: Option<&'a Checkpoint>,
 }
 
 impl Spool {
@@ -109,13 +109,8 @@ impl Spool {
                 frames::insert(database, stream, frame, form)?;
                 catalogues::store_additions(database, stream, &frame.header)?;
                 inheritance::handle_frame(database, stream, frame.header.generation)?;
-                if let Some(state) = commit.state {
-                    let next = Checkpoint {
-                        module: checkpoint.module,
-                        policy: checkpoint.policy.clone(),
-                        state: state.to_vec(),
-                    };
-                    latest.store(database, stream, &next)?;
+                if let Some(next) = commit.next {
+                    latest.store(database, stream, next)?;
                 }
             }
             if let Some(tombstone) = &commit.tombstone {

@@ -33,6 +33,7 @@ use weir_cdm::time::Time;
 
 pub(crate) use alarms::PendingAlarm;
 pub use checkpoints::Checkpoint;
+pub(crate) use checkpoints::DecoderCheckpoint;
 pub(crate) use commit::{Commit, Run};
 pub use delivery::PendingFrame;
 pub(crate) use delivery::{AckedRange, ROW_BYTES, Reconciled, RefusedFrame, WaitingFrames};
@@ -97,8 +98,8 @@ impl Spool {
         // A commit changes a dozen pages by a few bytes each, so small pages spare the flash. A spool keeps
         // the size that it was made with.
         database.execute_batch(
-            "PRAGMA page_size = 1024; PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
-             PRAGMA wal_autocheckpoint = 512; PRAGMA journal_size_limit = 2000000;",
+            "PRAGMA page_size = 512; PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+             PRAGMA wal_autocheckpoint = 1024; PRAGMA journal_size_limit = 2000000;",
         )?;
         database.set_prepared_statement_cache_capacity(64);
         let verdict: String = database.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;

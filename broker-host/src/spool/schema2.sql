@@ -6,6 +6,8 @@
 ALTER TABLE recipe ADD COLUMN stream TEXT;
 ALTER TABLE recipe ADD COLUMN parent INTEGER;
 ALTER TABLE recipe ADD COLUMN packed BLOB;
+-- The digest of the decoder that `packed` names, so that its file is kept.
+ALTER TABLE recipe ADD COLUMN decoder BLOB;
 CREATE INDEX recipe_by_stream ON recipe (stream, id);
 
 -- What is needed to run a slice again. It is kept for as long as the journal holds the slice,

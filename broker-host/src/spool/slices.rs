@@ -79,7 +79,9 @@ impl Spool {
     /// Returns the modules that the stored checkpoints name.
     pub(crate) fn modules_in_use(&self) -> Result<Vec<Digest>> {
         let database = self.database();
-        let mut modules = database.prepare("SELECT DISTINCT module FROM recipe")?;
+        let mut modules = database.prepare(
+            "SELECT module FROM recipe UNION SELECT decoder FROM recipe WHERE decoder IS NOT NULL",
+        )?;
         Ok(modules.query_map([], |row| row.get(0).map(Digest::new))?.collect::<Result<_, _>>()?)
     }
 }

@@ -24,6 +24,10 @@ pub struct StreamStatus {
     pub policy: Arc<PolicyText>,
     /// The deployed module that the worker runs, or `None` for the built-in one.
     pub module: Option<Digest>,
+    /// The module that the worker runs as the policy's decoder.
+    pub decoder: Option<Digest>,
+    /// The worker leaves its messages in the journal, because the policy's decoder is missing.
+    pub(crate) awaits_decoder: bool,
     /// What has become of the messages in committed slices.
     pub ledger: Ledger,
     pub(crate) causes: CauseTally,
@@ -63,6 +67,8 @@ impl StreamStatus {
         Self {
             policy,
             module: None,
+            decoder: None,
+            awaits_decoder: false,
             ledger: Ledger::default(),
             causes: CauseTally::default(),
             policy_error: None,
@@ -93,6 +99,7 @@ impl StreamStatus {
     pub(super) fn has_news_for_central(&self, before: &Self) -> bool {
         !Arc::ptr_eq(&self.policy, &before.policy)
             || self.module != before.module
+            || self.decoder != before.decoder
             || self.policy_error != before.policy_error
             || self.failure != before.failure
             || self.trap != before.trap

@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use weir_cdm::control::link::{self, Condition, Feedback, Gap, LinkAnswer};
+use weir_cdm::control::modules::DecoderOrder;
 use weir_cdm::control::site::SiteOrder;
-use weir_cdm::control::{self, Control, Holds, Report, RunReport};
+use weir_cdm::control::{self, Control, Holds, ModuleOffer, Report, RunReport};
 
 use super::report::policy_checksum;
 use super::reporter::{COMPARED_WITH_KEY, SentReport};
@@ -17,6 +18,7 @@ use super::requests::Received;
 use super::responder::Request;
 use super::{ExpiringCondition, Uplink};
 use crate::clock::Clock;
+use crate::modules::Slot;
 use crate::spool::{AckedRange, Reconciled, RefusedFrame, Spool};
 use crate::stream::Command;
 
@@ -56,10 +58,7 @@ impl Uplink {
             Control::Policy { stream, version, text } => {
                 self.gateway.set_policy(&stream, version, text.as_deref(), clock)?;
             }
-            Control::Deploy { version, module } => {
-                self.gateway.deployer.handle_order(version, module)?;
-                self.gateway.wakeups.jobs.notify();
-            }
+            Control::Deploy { version, module } => self.handle_deployment(Slot::Relay, version, module)?,
             Control::Chunk { digest, offset, bytes } => {
                 self.gateway.deployer.handle_chunk(digest, offset, &bytes)?;
                 self.gateway.wakeups.jobs.notify();
@@ -87,8 +86,17 @@ impl Uplink {
                 self.requests.handle(Received::Request(id, request), clock.now())
             }
             SiteOrder::Release(release) => self.requests.handle(Received::Release(release), clock.now()),
+            SiteOrder::Decoder(DecoderOrder { name, version, module }) => {
+                self.handle_deployment(Slot::Decoder(name), version, module)?;
+            }
             _ => {}
         }
+        Ok(())
+    }
+
+    fn handle_deployment(&self, slot: Slot, version: u64, module: Option<ModuleOffer>) -> Result<()> {
+        self.gateway.deployer.handle_order(slot, version, module)?;
+        self.gateway.wakeups.jobs.notify();
         Ok(())
     }
 

@@ -128,6 +128,7 @@ impl Uplink {
             connect_every: self.gateway.link_timers().connect_every.map(seconds),
             setup: self.gateway.setup_report(),
             remote: self.gateway.remote(),
+            modules: self.gateway.modules_report(),
             ..LinkReport::default()
         }
     }

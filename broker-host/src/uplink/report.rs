@@ -14,6 +14,7 @@ use weir_cdm::time::to_nanos;
 
 use super::comparison::{MAX_RUNS_PER_STREAM, RunId};
 use crate::gateway::Gateway;
+use crate::modules::Slot;
 use crate::policy_text::PolicyText;
 use crate::stream::Stream;
 
@@ -45,7 +46,7 @@ pub(super) fn outline(gateway: &Gateway, view: StreamView<'_>) -> Report {
     let streams: Vec<_> =
         gateway.streams().iter().map(|stream| outline_stream(gateway, stream, view)).collect();
     let modules = &gateway.modules;
-    let mut deployment = modules.deployment_status();
+    let mut deployment = modules.deployment_status(&Slot::Relay);
     // A deployment is not complete until every live stream has switched to its module.
     let is_switching = |stream: &StreamReport| {
         !stream.runs.is_empty() && stream.module != modules.unless_built_in(modules.current(&stream.name))

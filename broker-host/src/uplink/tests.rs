@@ -13,7 +13,7 @@ use weir_mqtt::Publication;
 use super::{Elapsed, Ending, Uplink};
 use crate::disk::Memory;
 use crate::gateway::{Gateway, Parts};
-use crate::host::{BUILT_IN, Host};
+use crate::host::Host;
 use crate::modules::Compiler;
 use crate::policy_text::PolicyText;
 use crate::settings::Settings;
@@ -98,7 +98,7 @@ fn run(mut uplink: Uplink, next: impl Fn(&Uplink, Elapsed) -> Elapsed) -> (Vec<(
 
 #[test]
 fn a_brokers_terms_are_reported_and_kept_to_and_cause_no_new_connection() {
-    let mut uplink = connected_uplink(&Compiler::new(Host::new(None).unwrap(), BUILT_IN).unwrap());
+    let mut uplink = connected_uplink(&Compiler::new(Host::new(None).unwrap()).unwrap());
     uplink.handle_terms(super::Terms { keep_alive: Duration::from_secs(30), max_message_bytes: Some(8_000) });
     uplink.poll(Elapsed::START, 0).unwrap();
     assert_eq!((uplink.link_report().actual_keep_alive, uplink.route.max_message_bytes()), (Some(30), 8_000));
@@ -107,7 +107,7 @@ fn a_brokers_terms_are_reported_and_kept_to_and_cause_no_new_connection() {
 
 #[test]
 fn a_driver_that_sleeps_until_each_deadline_misses_nothing() {
-    let compiler = Compiler::new(Host::new(None).unwrap(), BUILT_IN).unwrap();
+    let compiler = Compiler::new(Host::new(None).unwrap()).unwrap();
 
     let (when_polling, polls) = run(connected_uplink(&compiler), |_, now| now + TICK);
     let (when_sleeping, wakeups) =

@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::modules::ModulesReport;
 use super::site::{Health, Remote, SetupReport};
 use super::{ControlError, Holds, Report, decode, encode, is_default};
 use crate::time::Time;
@@ -78,6 +79,9 @@ pub struct LinkReport {
     /// The machine's state. It causes no report of its own, apart from two a day.
     #[serde(rename = "h", skip_serializing_if = "is_default")]
     pub health: Option<Health>,
+    /// The gateway's decoders, and the code that it loads.
+    #[serde(rename = "m", skip_serializing_if = "is_default")]
+    pub modules: ModulesReport,
 }
 
 /// Says that a catalogue begins with the entries of an earlier generation, so that central can copy them and

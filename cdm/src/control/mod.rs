@@ -11,6 +11,7 @@
 
 pub mod enrollment;
 pub mod link;
+pub mod modules;
 mod report;
 pub mod site;
 mod steer;

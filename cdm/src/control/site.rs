@@ -11,6 +11,7 @@
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::modules::DecoderOrder;
 use super::{control_topic, is_default};
 use crate::alarm::{AlarmMessage, Definition};
 
@@ -30,6 +31,8 @@ pub enum SiteOrder {
     Request(i64, Request),
     /// Lets the gateway publish a command.
     Release(Release),
+    /// Deploys a decoder.
+    Decoder(DecoderOrder),
 }
 
 /// What central adds to a gateway's config file.
@@ -183,7 +186,11 @@ impl SiteOrder {
     /// Returns the topic on which the message is sent to `gateway`. These are topics of the first release, so a broker's
     /// access rules need no change.
     pub fn topic(&self, gateway: &str) -> String {
-        let level = if matches!(self, Self::Setup(_)) { "policy" } else { "fetch" };
+        let level = match self {
+            Self::Setup(_) => "policy",
+            Self::Decoder(_) => "module",
+            Self::Request(..) | Self::Release(_) => "fetch",
+        };
         format!("{}/{level}", control_topic(gateway))
     }
 }

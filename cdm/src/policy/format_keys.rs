@@ -7,6 +7,7 @@ use super::{
     BinaryField, BinaryKind, Detail, Literal, PAYLOAD_HEX_MEASURE, PAYLOAD_MEASURE, PayloadFormat, Policy,
 };
 use crate::decimal::Decimal;
+use crate::decoder;
 
 /// The keys that have a meaning for a verbatim stream. Steering may add `coarseness` to any policy.
 const VERBATIM_KEYS: [&str; 14] = [
@@ -35,6 +36,9 @@ struct FormatKey {
 
 impl Policy {
     pub(super) fn check_format(&self) -> Result<(), String> {
+        if let Some(name) = &self.decoder {
+            return self.check_decoder(name);
+        }
         let format = self.payload_format().unwrap_or(PayloadFormat::Json);
         if let Some(key) =
             self.format_keys().iter().find(|key| key.is_given && !key.formats.contains(&format))
@@ -70,6 +74,23 @@ impl Policy {
                 self.check_record("fields", &fields.iter().map(|field| &*field.name).collect::<Vec<_>>())
             }
             _ => Ok(()),
+        }
+    }
+
+    /// A decoder finds a payload's rows, times, dimensions and id by itself, so no key may say where those are.
+    fn check_decoder(&self, name: &str) -> Result<(), String> {
+        decoder::check_name(name)?;
+        let of_formats = self.format_keys().map(|key| (key.name, key.is_given));
+        let others = [
+            ("format", self.payload_format().is_some()),
+            ("dedupe", self.dedupe.is_some()),
+            ("rebirth_interval", self.rebirth_interval.is_some()),
+        ];
+        match others.into_iter().chain(of_formats).find(|(_, is_given)| *is_given) {
+            Some((key, _)) => {
+                Err(format!("{key} has no meaning with a decoder, which reads the payload; remove one"))
+            }
+            None => Ok(()),
         }
     }
 

@@ -133,6 +133,8 @@ pub struct Policy {
     /// The payloads' format, unless the field `format` has it.
     #[serde(skip)]
     other_format: Option<PayloadFormat>,
+    /// The name of the decoder module that reads the payloads, in place of a format.
+    pub decoder: Option<String>,
     /// The text between the columns of a delimited payload. A space stands for any run of white space.
     pub delimiter: Option<String>,
     /// The names of a delimited payload's columns.

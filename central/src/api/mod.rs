@@ -76,6 +76,12 @@ pub struct GatewayStatus {
     pub wanted_deployment: u64,
     /// Why the gateway does not run the deployed module.
     pub module_error: Option<String>,
+    /// The name of the precompiled code that a small gateway loads. It is left out for one that compiles WebAssembly.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<String>,
+    /// The decoders that it has, or has been ordered to run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub decoders: Vec<DecoderStatus>,
     /// What its operator should know, such as a duplicate id. Later releases may add kinds.
     #[serde(default)]
     pub conditions: Vec<Condition>,
@@ -176,6 +182,29 @@ pub enum Format {
     Csv,
 }
 
+impl GatewayStatus {
+    /// Returns whether the relay or any decoder that was last chosen is not running.
+    pub fn has_module_error(&self) -> bool {
+        self.module_error.is_some() || self.decoders.iter().any(|decoder| decoder.error.is_some())
+    }
+}
+
+/// One of a gateway's decoders, the modules that read payloads for its relay.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Decoder")]
+pub struct DecoderStatus {
+    /// The name by which policies refer to it.
+    pub name: String,
+    /// The SHA-256 of the newest module that has passed its trial, or null if there is none.
+    pub module: Option<String>,
+    /// The version of its last deployment that the gateway has run or refused.
+    pub deployment: u64,
+    /// The version of its last deployment that was ordered.
+    pub wanted_deployment: u64,
+    /// Why the module last chosen is not running on every stream that names it.
+    pub error: Option<String>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DeployRequest {
@@ -185,7 +214,7 @@ pub struct DeployRequest {
     pub signature: String,
 }
 
-/// The answer to the upload of a relay module.
+/// The answer to the upload of a module.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Uploaded {
     /// The module's SHA-256, in hexadecimal.

@@ -120,10 +120,35 @@ pub(crate) struct StoredNotice {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Deployment {
     pub version: u64,
-    /// `None` orders the built-in module.
+    /// The name of the decoder that it is for, or `None` for the relay.
+    pub decoder: Option<String>,
+    /// `None` orders the gateway back to its own module: the one in its watched file, or the built-in relay.
     pub module: Option<ModuleOffer>,
     /// The version that a rollback returns to.
     pub previous: Option<u64>,
+}
+
+/// What a gateway has reported of its relay or of one decoder.
+#[derive(Default)]
+pub(crate) struct Deployed<'a> {
+    /// The version of the last deployment that it has run or refused.
+    pub version: u64,
+    /// Why the module last chosen is not running.
+    pub error: Option<&'a str>,
+}
+
+impl GatewayRow {
+    /// A `decoder` of `None` selects the relay.
+    pub(crate) fn deployed(&self, decoder: Option<&str>) -> Deployed<'_> {
+        let reported = match decoder {
+            None => self.report.as_ref().map(|report| (report.deployment, &report.module_error)),
+            Some(name) => {
+                let decoder = self.link.as_ref().and_then(|link| link.modules.decoders.get(name));
+                decoder.map(|decoder| (decoder.deployment, &decoder.error))
+            }
+        };
+        reported.map(|(version, error)| Deployed { version, error: error.as_deref() }).unwrap_or_default()
+    }
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Uploaded WebAssembly modules, and the deployments that order gateways to run them.
 //!
-//! A module is the code with which a gateway reads payloads and merges their values, in place of its built-in one.
+//! A module is either a relay, which merges a gateway's readings, or a decoder, which reads payloads for the relay.
 //! It is stored deflated, as it is sent, under its SHA-256 digest. A gateway's deployments are numbered by
 //! version, and the earlier ones are kept for rolling back.
 
@@ -15,14 +15,20 @@ impl FromRow for Deployment {
         let digest: Option<[u8; 32]> = row.get(2)?;
         let size: Option<u64> = row.get(3)?;
         let signature: Option<Vec<u8>> = row.get(4)?;
+        let decoder: String = row.get(5)?;
         let module = match (digest, size, signature) {
             (Some(digest), Some(size), Some(signature)) => {
                 Some(ModuleOffer { digest: digest.into(), size, signature: signature.into() })
             }
-            // The deployment names no module, and so orders the built-in one.
+            // The deployment names no module, and so orders the gateway back to its own.
             _ => None,
         };
-        Ok(Self { version: row.get(0)?, previous: row.get(1)?, module })
+        Ok(Self {
+            version: row.get(0)?,
+            previous: row.get(1)?,
+            module,
+            decoder: Some(decoder).filter(|name| !name.is_empty()),
+        })
     }
 }
 
@@ -45,19 +51,31 @@ pub(crate) fn module_chunk(db: &Reader, digest: &Digest, offset: u32) -> Result<
     )
 }
 
-/// Returns a gateway's deployment of this version. `None` for `version` selects its latest.
-pub(crate) fn find(db: &Reader, gateway: &str, version: Option<u64>) -> Result<Option<Deployment>> {
-    let sql = "SELECT version, previous, digest, length(deflated), signature
-               FROM deployment LEFT JOIN module ON digest = module
-               WHERE gateway = ?1 AND (?2 IS NULL OR version = ?2) ORDER BY version DESC LIMIT 1";
-    db.first(sql, params![gateway, version])
+const SELECT: &str = "SELECT version, previous, digest, length(deflated), signature, decoder
+                      FROM deployment LEFT JOIN module ON digest = module WHERE gateway = ?1";
+
+pub(crate) fn find(db: &Reader, gateway: &str, version: u64) -> Result<Option<Deployment>> {
+    db.first(&format!("{SELECT} AND version = ?2"), params![gateway, version])
+}
+
+/// Returns a gateway's latest deployment of its relay, and that of each decoder.
+pub(crate) fn latest(db: &Reader, gateway: &str) -> Result<Vec<Deployment>> {
+    let newest = "SELECT max(version) FROM deployment WHERE gateway = ?1 GROUP BY decoder";
+    db.all(&format!("{SELECT} AND version IN ({newest}) ORDER BY version"), params![gateway])
 }
 
 pub(crate) fn add(tx: &Transaction<'_>, gateway: &str, deployment: &Deployment) -> Result<()> {
     let digest = deployment.module.as_ref().map(|offer| *offer.digest);
     let signature = deployment.module.as_ref().map(|offer| offer.signature.as_slice());
     tx.run(
-        "INSERT INTO deployment VALUES (?, ?, ?, ?, ?)",
-        params![gateway, deployment.version, digest, signature, deployment.previous],
+        "INSERT INTO deployment VALUES (?, ?, ?, ?, ?, ?)",
+        params![
+            gateway,
+            deployment.version,
+            digest,
+            signature,
+            deployment.previous,
+            deployment.decoder.as_deref().unwrap_or_default()
+        ],
     )
 }

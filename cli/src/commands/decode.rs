@@ -10,11 +10,12 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use weir_cdm::cause::CauseCounts;
 use weir_cdm::description::Outcome;
-use weir_gateway::host::{Limits, Message};
+use weir_gateway::host::Message;
 use weir_gateway::stream::PolicyText;
 use weir_relay::files::capture::Lines;
 
 use crate::input;
+use crate::input::modules::{ModuleOptions, Reading};
 use crate::output::{self, count, escape_controls, print};
 
 /// The policy that is used if the user gives none.
@@ -29,25 +30,16 @@ pub struct Options {
     /// Decode under this policy. Without one, every topic is decoded with the default settings
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
-    /// Decode with this relay module rather than the built-in one
-    #[arg(long, value_name = "FILE")]
-    module: Option<PathBuf>,
+    #[command(flatten)]
+    modules: ModuleOptions,
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let policy = match &options.policy {
-        Some(path) => input::policy(path)?,
-        None => PolicyText::parse(ANY_TOPIC, 0)?,
-    };
+    let Reading { compiler, policy } =
+        options.modules.load(options.policy.as_deref(), "any", || Ok(PolicyText::parse(ANY_TOPIC, 0)?))?;
     let place = || format!("in {}", options.capture.display());
     let lines = Lines::open(input::open(&options.capture)?).with_context(place)?;
-    let compiler = input::compile_module(options.module.as_deref())?;
-    // An instance starts with no memory of earlier messages. It makes no frames, so the number that would
-    // identify their catalogue of names does not matter.
-    let carried_state = &[];
-    let generation = 0;
-    let open = || compiler.built_in().open(Limits::default(), &policy.text, carried_state, generation);
-    let mut instance = open()?;
+    let mut describer = compiler.describer(&policy)?;
     let mut summary = Summary::default();
     for line in lines {
         let captured = line.with_context(place)?;
@@ -63,14 +55,7 @@ pub fn run(options: &Options) -> Result<()> {
         let description = if options.policy.is_some() && !pattern.matches(topic) {
             rejected(format!("the topic does not match the policy's {}", pattern.filter()))
         } else {
-            match instance.describe(message) {
-                Ok(description) => description,
-                Err(fault) => {
-                    // An instance that has trapped cannot be used again.
-                    instance = open()?;
-                    rejected(fault.0)
-                }
-            }
+            describer.describe(message).unwrap_or_else(|fault| rejected(fault.0))
         };
         // A custom module may describe a message in a way of its own, which is printed all the same.
         summary.add(serde_json::from_str(&description).unwrap_or_default());

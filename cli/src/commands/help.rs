@@ -13,7 +13,7 @@ const GROUPS: [(&str, &[&str]); 10] = [
     ("Measure cost, error and load", &["simulate", "tune", "eval"]),
     ("Work with raw messages", &["record", "decode", "replay"]),
     ("Work with files of frames", &["inspect", "ingest"]),
-    ("Deploy your own relay module", &["module", "keygen", "deploy", "rollback"]),
+    ("Deploy your own decoder or relay", &["module", "keygen", "deploy", "rollback"]),
     ("Maintain central's store", &["backup", "restore", "delete", "compact"]),
 ];
 

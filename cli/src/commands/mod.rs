@@ -174,17 +174,17 @@ pub enum Command {
     /// Issue and revoke certificates for programs that read central's broker
     #[command(subcommand)]
     Subscriber(subscriber::Command),
-    /// Make a key for signing relay modules
+    /// Make a key for signing modules
     Keygen(keygen::Options),
-    /// Sign a relay module and send it to gateways
+    /// Sign a decoder or a relay and send it to gateways
     ///
-    /// A relay module is the WebAssembly program with which a gateway decodes and merges messages.
+    /// Both are WebAssembly modules. A decoder reads one vendor's payloads, and the relay merges readings.
     /// A gateway accepts a module only if its config file trusts the key that signed it.
     #[command(verbatim_doc_comment)]
     Deploy(deploy::Options),
-    /// Return gateways to the relay module that they ran before the last deployment
+    /// Return gateways to the relay or decoder that they ran before its last deployment
     Rollback(deploy::RollbackOptions),
-    /// Prepare a relay module, the WebAssembly program that decodes and merges messages
+    /// Begin a decoder for your own payloads, or prepare a module for a gateway
     #[command(subcommand)]
     Module(module::Command),
     /// Write manual pages, and completions for bash, zsh and fish

@@ -95,6 +95,19 @@ fn describe_gateway(gateway: &GatewayStatus, out: &mut String) -> std::fmt::Resu
     if let Some(error) = &gateway.module_error {
         writeln!(out, "  module {}", escape_controls(error))?;
     }
+    if let Some(runtime) = &gateway.runtime {
+        writeln!(out, "  small build, for modules compiled to {}", escape_controls(runtime))?;
+    }
+    for decoder in &gateway.decoders {
+        let name = escape_controls(&decoder.name);
+        let module = decoder.module.as_ref().map_or("none", |digest| digest.get(..12).unwrap_or(digest));
+        let pending =
+            if decoder.wanted_deployment > decoder.deployment { " (a deployment is pending)" } else { "" };
+        writeln!(out, "  decoder {name}: {module}{pending}")?;
+        if let Some(error) = &decoder.error {
+            writeln!(out, "    {}", escape_controls(error))?;
+        }
+    }
     for budget in &gateway.budgets {
         writeln!(out, "  spent {}", describe::spending(budget))?;
     }

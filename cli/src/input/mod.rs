@@ -1,11 +1,12 @@
-//! Reads the files that the user names: policies, relay modules, data and frames. Errors name the file.
+//! Reads the files that the user names: policies, modules, data and frames. Errors name the file.
 //!
-//! A *policy* is the TOML that says how a stream's messages are read and merged. A *relay module* is the
+//! A *policy* is the TOML that says how a stream's messages are read and merged. A *module* is the
 //! WebAssembly program that does so, and *frames* are the messages that it makes.
 
 mod capture_policy;
 pub mod external_sort;
 pub mod frame_file;
+pub mod modules;
 
 use std::fs::File;
 use std::path::Path;
@@ -13,12 +14,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use weir_cdm::settings::file_text;
-use weir_gateway::modules::Compiler;
 use weir_gateway::stream::PolicyText;
 use weir_relay::files::guess_policy;
-
-/// How a core WebAssembly module begins. A component has another version number there.
-const CORE_MODULE_HEADER: &[u8] = b"\0asm\x01\0\0\0";
 
 pub fn open(path: &Path) -> Result<File> {
     File::open(path).with_context(|| format!("cannot read {}", path.display()))
@@ -45,19 +42,13 @@ pub fn policy_for(data: &Path, given: Option<&Path>) -> Result<Arc<PolicyText>> 
     announced(&text)
 }
 
-/// As [`policy_for`], but a capture with no policy is read as `weir init` would read it, and not as one stream of
-/// plain JSON. `stream` chooses among the streams of such a capture.
-pub fn surveyed_policy_for(
-    data: &Path,
-    given: Option<&Path>,
-    stream: Option<&str>,
-) -> Result<Arc<PolicyText>> {
-    if given.is_none()
-        && let Some(text) = capture_policy::suggest(data, &stream_name(data), stream)?
-    {
-        return announced(&text);
+/// Works out a policy as [`policy_for`] does, but a capture is read as `weir init` would read it, and not as one
+/// stream of plain JSON. `stream` chooses among the streams of such a capture.
+fn surveyed_policy_for(data: &Path, stream: Option<&str>) -> Result<Arc<PolicyText>> {
+    match capture_policy::suggest(data, &stream_name(data), stream)? {
+        Some(text) => announced(&text),
+        None => policy_for(data, None),
     }
-    policy_for(data, given)
 }
 
 /// Returns the name of the stream, and so of the table, for a file that has no policy.
@@ -72,23 +63,4 @@ fn stream_name(data: &Path) -> String {
 fn announced(text: &str) -> Result<Arc<PolicyText>> {
     eprintln!("No --policy was given, so this one is used:\n\n{}\n", text.trim_end());
     Ok(PolicyText::parse(text, 0)?)
-}
-
-/// Compiles the relay module in a file, or the built-in module if no file is named.
-pub fn compile_module(path: Option<&Path>) -> Result<Arc<Compiler>> {
-    let component = path.map(module).transpose()?;
-    weir_gateway::simulation::compiler(component.as_deref())
-}
-
-/// Returns a relay module as a component. A core module, which is what `cargo build` makes, is wrapped.
-pub fn module(path: &Path) -> Result<Vec<u8>> {
-    let bytes = read(path)?;
-    if !bytes.starts_with(CORE_MODULE_HEADER) {
-        return Ok(bytes);
-    }
-    let component = wit_component::ComponentEncoder::default()
-        .validate(true)
-        .module(&bytes)
-        .and_then(|mut encoder| encoder.encode());
-    component.with_context(|| format!("{} is not a whole relay module; see docs/modules.md", path.display()))
 }

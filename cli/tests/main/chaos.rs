@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use weir_testkit::mqtt::publish;
-use weir_testkit::{module, until};
+use weir_testkit::until;
 
 use crate::live::flows;
 use crate::support::Site;
@@ -15,14 +15,7 @@ const SWAPS_PER_KILL: usize = 5;
 /// A site whose gateway trusts the key in `weir-deploy.key`, with the modules beside it.
 fn trusting_site() -> Site {
     let site = Site::new(POLICY);
-    site.edit(
-        "gateway.toml",
-        "[[stream]]",
-        &format!("{}max_time = '3s'\nmax_memory = '64MiB'\n[[stream]]", site.weir("keygen")),
-    );
-    for name in ["level_logger", "faulty_module"] {
-        std::fs::copy(module(name), site.path(&format!("{name}.wasm"))).unwrap();
-    }
+    site.trust("max_time = '3s'\nmax_memory = '64MiB'", &["custom_relay", "faulty_module"]);
     site
 }
 
@@ -45,7 +38,7 @@ fn twenty_kills_and_a_hundred_swaps_lose_and_double_nothing() {
                 proxy.cut();
             }
             site.await_online();
-            let order = format!("deploy {}.wasm --to site-1", ["level_logger", "faulty_module"][swap % 2]);
+            let order = format!("deploy {}.wasm --to site-1", ["custom_relay", "faulty_module"][swap % 2]);
             let before = site.status()["streams"][0]["module"].clone();
             site.weir(&order);
             until("the swap is made", || site.status()["streams"][0]["module"] != before);
@@ -83,8 +76,8 @@ fn looping_hungry_unsigned_and_truncated_modules_cost_no_reading() {
     site.await_online();
     let mut replay = site.replay("data.csv", "1");
     site.weir("keygen --out stranger.key");
-    assert!(site.refusal("deploy level_logger.wasm --to all --key stranger.key").contains("not signed"));
-    site.weir("module pack level_logger.wasm --out packed.wasm");
+    assert!(site.refusal("deploy custom_relay.wasm --to all --key stranger.key").contains("not signed"));
+    site.weir("module pack custom_relay.wasm --out packed.wasm");
     site.write("short.wasm", &std::fs::read(site.path("packed.wasm")).unwrap()[..90_000]);
     assert!(site.refusal("deploy short.wasm --to all").contains("not a whole"));
     for (fault, cause) in [("loop", "time limit"), ("memory", "memory limit")] {
@@ -130,11 +123,11 @@ fn a_failing_canary_keeps_the_module_from_the_rest_and_a_watched_file_is_taken_u
     until("the command ends", || deploy.has_ended());
     assert!(site.weir("status").contains("deployment 0") && built_ins() == 2);
 
-    site.weir("deploy level_logger.wasm --to all --canary 1 --soak 1s");
+    site.weir("deploy custom_relay.wasm --to all --canary 1 --soak 1s");
     assert_eq!(built_ins(), 0);
     site.weir("rollback --to all");
     assert_eq!(built_ins(), 2);
-    site.weir("module pack level_logger.wasm --out watched.wasm");
+    site.weir("module pack custom_relay.wasm --out watched.wasm");
     until("the watched file runs", || built_ins() == 1);
     site.weir("deploy faulty_module.wasm --to site-2");
     assert!(!site.weir("rollback --to site-2").contains("built-in"));

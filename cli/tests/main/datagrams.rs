@@ -114,9 +114,9 @@ fn alarms_orders_drill_downs_and_deployments_fit_the_smallest_datagrams() {
     publish(site.local, &[Publication::new("sdm/pump/a", r#"{"flow": 1000.5}"#)]);
     until("the alarm is listed", || site.weir("alarms").contains("high raised at site-1 pump device=a"));
 
-    std::fs::copy(module("level_logger"), site.path("level_logger.wasm")).unwrap();
+    std::fs::copy(module("custom_relay"), site.path("custom_relay.wasm")).unwrap();
     let built_in = site.status()["streams"][0]["module"].clone();
-    site.weir("deploy level_logger.wasm --to site-1 --wait 2m");
+    site.weir("deploy custom_relay.wasm --to site-1 --wait 2m");
     until("the module runs", || site.status()["streams"][0]["module"] != built_in);
     assert_eq!(proxy.seen().largest_bytes, 256);
     assert_eq!(site.datagram_metric("sessions_total"), 1);

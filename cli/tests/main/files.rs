@@ -274,12 +274,12 @@ fn every_payload_case_passes_through_the_module_in_wasmtime() {
 }
 
 #[test]
-fn the_example_module_reads_what_the_built_in_one_cannot() {
+fn a_custom_relay_reads_what_the_built_in_one_cannot() {
     let site = Site::new("");
     site.write("capture.jsonl", r#"{"topic": "wells/7", "payload_hex": "f54c69afd7b4003c058cff9c4c"}"#);
     assert!(site.weir("decode capture.jsonl").contains("rejected"));
     let printed = site
-        .attempt("weir", &["decode", "capture.jsonl", "--module", module("level_logger").to_str().unwrap()])
+        .attempt("weir", &["decode", "capture.jsonl", "--module", module("custom_relay").to_str().unwrap()])
         .unwrap();
     assert!(printed.contains("\"level\":1.42"), "{printed}");
 }

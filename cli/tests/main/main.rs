@@ -7,6 +7,7 @@ mod chaos;
 mod compatibility;
 mod counters;
 mod datagrams;
+mod decoders;
 mod deletion;
 mod estimates;
 mod eval;

@@ -7,6 +7,7 @@ mod datagrams;
 mod process;
 pub mod readings;
 mod site;
+pub mod wells;
 
 pub use datagram_proxy::DatagramProxy;
 pub use process::Process;

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use serde_json::Value;
-use weir_testkit::{await_port, compiled_modules, eventually, free_port, postgres, proxy, until};
+use weir_testkit::{await_port, compiled_modules, eventually, free_port, module, postgres, proxy, until};
 
 use super::process::Process;
 
@@ -21,6 +21,8 @@ pub struct Site {
     pub gateway_http: u16,
     /// Central's store, as `--db` takes it.
     pub db: String,
+    /// The command that runs another gateway than this build's, if it has any words.
+    pub other_gateway: Vec<String>,
 }
 
 impl Site {
@@ -37,6 +39,7 @@ impl Site {
             } else {
                 "central/weir.db".into()
             },
+            other_gateway: Vec::new(),
         };
         let Self { http, broker, local, gateway_http, db, .. } = &site;
         let store = if postgres::is_chosen() { format!("store = '{db}'\n") } else { String::new() };
@@ -76,6 +79,15 @@ impl Site {
         self.write(name, self.read(name).replacen(from, to, 1));
     }
 
+    /// Has the gateway trust a new key in `weir-deploy.key`, with `more` in its `[module]` table, and copies these
+    /// modules beside that.
+    pub fn trust(&self, more: &str, modules: &[&str]) {
+        self.edit("gateway.toml", "[[stream]]", &format!("{}{more}\n[[stream]]", self.weir("keygen")));
+        for name in modules {
+            fs::copy(module(name), self.path(&format!("{name}.wasm"))).unwrap();
+        }
+    }
+
     /// Sends the gateway's uplink through a proxy.
     pub fn interpose(&self) -> proxy::Proxy {
         let proxy = proxy::Proxy::start(self.broker);
@@ -85,6 +97,11 @@ impl Site {
 
     pub fn command(&self, program: &str, arguments: &[&str]) -> Command {
         let mut command = match program {
+            "weir-gateway" if !self.other_gateway.is_empty() => {
+                let mut command = Command::new(&self.other_gateway[0]);
+                command.args(&self.other_gateway[1..]);
+                command
+            }
             "weir" | "weir-gateway" => Command::new(Path::new(WEIR).with_file_name(program)),
             _ => Command::new(program),
         };
@@ -118,7 +135,10 @@ impl Site {
 
     pub fn gateway(&self) -> Process {
         let cache = compiled_modules();
-        if fs::create_dir_all(self.path("gateway")).is_ok() && fs::create_dir_all(&cache).is_ok() {
+        if self.other_gateway.is_empty()
+            && fs::create_dir_all(self.path("gateway")).is_ok()
+            && fs::create_dir_all(&cache).is_ok()
+        {
             let _ = std::os::unix::fs::symlink(cache, self.path("gateway/compiled"));
         }
         let process = self.spawn("weir-gateway", &["--config", "gateway.toml"]);

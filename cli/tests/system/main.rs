@@ -8,6 +8,7 @@ mod certificates;
 mod clients;
 mod databases;
 mod datagrams;
+mod decoder_projects;
 mod failover;
 mod fleet;
 mod limits;

@@ -79,8 +79,26 @@ pub(super) struct BandPlanner {
 }
 
 /// Returns the base 2 logarithm of a number from 1 up, to within 0.1, by reading its bits as an integer.
-pub(super) fn log2(number: f32) -> f32 {
+pub(super) const fn log2(number: f32) -> f32 {
     number.to_bits() as f32 / (1 << 23) as f32 - 127.0
+}
+
+/// Returns the charge for a change of this many levels. The search asks very often, so short ones are in a table.
+#[inline]
+fn distance_bits(distance: u64) -> f32 {
+    const fn compute(distance: u64) -> f32 {
+        DISTANCE_BITS * log2(distance as i64 as f32)
+    }
+    static SHORT: [f32; 64] = {
+        let mut table = [0.0; 64];
+        let mut distance = 1;
+        while distance < table.len() {
+            table[distance] = compute(distance as u64);
+            distance += 1;
+        }
+        table
+    };
+    if distance < SHORT.len() as u64 { SHORT[distance as usize] } else { compute(distance) }
 }
 
 impl BandPlanner {
@@ -149,6 +167,7 @@ impl BandPlanner {
 
     /// Returns the charge for the times that a boundary before `points[index]` would add to the frame: those of
     /// the rows on either side of it that are not stamped yet.
+    #[inline]
     fn boundary_bits(&self, points: &[Point], index: usize) -> f32 {
         let missing = |point: &Point| if self.stamped[point.row as usize] { 0.0 } else { 1.0 };
         (missing(&points[index - 1]) + missing(&points[index]))
@@ -191,19 +210,16 @@ impl BandPlanner {
             if index > 0 && (count > 1 || choices > 1) {
                 let change_cost = self.boundary_bits(points, index) + change_bits;
                 for (choice, level) in (lowest..).take(count).enumerate() {
-                    next[choice] = f32::MAX;
-                    for (from, last_level) in (last_lowest..).take(choices).enumerate() {
-                        let distance = level.abs_diff(last_level);
-                        let moving = if distance == 0 {
-                            0.0
-                        } else {
-                            change_cost + DISTANCE_BITS * log2(distance as i64 as f32)
-                        };
-                        if costs[from] + moving < next[choice] {
-                            next[choice] = costs[from] + moving;
-                            step.from[choice] = from as u8;
+                    let (mut cheapest, mut cheapest_from) = (f32::MAX, 0);
+                    for (from, cost) in (0..).zip(&costs[..choices]) {
+                        let distance = level.abs_diff(last_lowest + u64::from(from));
+                        let moving = if distance == 0 { 0.0 } else { change_cost + distance_bits(distance) };
+                        if cost + moving < cheapest {
+                            (cheapest, cheapest_from) = (cost + moving, from);
                         }
                     }
+                    next[choice] = cheapest;
+                    step.from[choice] = cheapest_from;
                 }
             }
             self.steps.push(step);

@@ -2,7 +2,8 @@
 //! device) and fields (its readings). It handles every format that a policy, a stream's settings, can name.
 //!
 //! JSON, CBOR, delimited text and binary records are scanned into a flat `Document`, in which `layout`, `senml` or
-//! `opcua` finds the rows. `influx`, `sparkplug` and `verbatim` read their payloads directly. All of them write to
+//! `opcua` finds the rows. `influx`, `sparkplug` and `verbatim` read their payloads directly, and `decoder_rows`
+//! takes what a decoder module has found. All of them write to
 //! a `Sink`, which applies the parts of the policy that every format shares: dimensions, names, sentinels (values
 //! that stand for no reading), units, scaling, defaults and the checks on devices' clocks.
 
@@ -10,6 +11,7 @@ mod batch;
 mod binary;
 pub(crate) mod cbor;
 mod clock;
+mod decoder_rows;
 mod delimited;
 mod dimensions;
 pub(crate) mod document;
@@ -55,6 +57,8 @@ pub use crate::limits::{MAX_CBOR_BYTES, MAX_DEPTH, MAX_FIELD_NAME_BYTES, MAX_PAY
 pub struct BuiltIn {
     /// `None` reads Sparkplug on Sparkplug's topics, and JSON on all others.
     format: Option<PayloadFormat>,
+    /// Whether the policy names a decoder module, whose rows then come in place of each payload.
+    has_decoder_module: bool,
     excluded_topics: Globs,
     /// The path of the field that holds a message's id, if the policy names one.
     id_field: Option<String>,
@@ -77,6 +81,7 @@ impl Decoder for BuiltIn {
         let mut memory = DecoderState::from_state(state);
         Ok(Self {
             format: policy.payload_format(),
+            has_decoder_module: policy.decoder.is_some(),
             excluded_topics: Globs::new(policy.exclude_topics.as_ref()),
             id_field: policy.dedupe.clone(),
             influx_tags: policy.dimensions.0.clone(),
@@ -105,11 +110,18 @@ impl Decoder for BuiltIn {
         if (payload.is_empty() && !reads_empty) || self.excluded_topics.matches(message.topic) {
             return Ok(());
         }
-        // The Sparkplug reader checks the length itself, since it has to know that it has missed a birth.
-        if payload.len() > MAX_PAYLOAD_BYTES && format != PayloadFormat::Sparkplug {
-            return Err(Rejection(format!("the payload is longer than {MAX_PAYLOAD_BYTES} bytes")));
+        if self.has_decoder_module {
+            let mut sink = Sink::new(&mut self.mapping, message, out);
+            sink.topic_dimensions();
+            decoder_rows::read(payload, &mut sink)?;
+            sink.finish();
+        } else {
+            // The Sparkplug reader checks the length itself, since it has to know that it has missed a birth.
+            if payload.len() > MAX_PAYLOAD_BYTES && format != PayloadFormat::Sparkplug {
+                return Err(Rejection(format!("the payload is longer than {MAX_PAYLOAD_BYTES} bytes")));
+            }
+            self.read(format, message, out)?;
         }
-        self.read(format, message, out)?;
         if let Some(meaning) = self.dedupe_by_time {
             self.memory.last_times.identify(meaning, message, out);
         }

@@ -94,7 +94,7 @@ pub(super) fn build_frame(
                 rows.push((time, log));
             }
             // Skips to the next row. The copy of the reader in `rows` reads these fields later.
-            while log.next_field().is_some() {}
+            while log.skip_field().is_some() {}
         }
         rows.sort_by_key(|row| row.0);
         let mut rest = &rows[..];
@@ -140,7 +140,7 @@ fn take_outgoing(
                     held += 1;
                 }
             } else {
-                while let Some((series, _)) = reader.next_field() {
+                while let Some(series) = reader.skip_field() {
                     is_sent[series as usize] = true;
                 }
             }

@@ -116,6 +116,24 @@ impl<'a> LogReader<'a> {
         field
     }
 
+    /// As [`LogReader::next_field`], but returns only the series. It is much faster for a number, which it does not
+    /// check, so use it only on a log that has been read whole before, or was written by this instance.
+    #[inline]
+    pub fn skip_field(&mut self) -> Option<u32> {
+        let mut ahead = *self;
+        match ahead.number().map(|head| head as u64) {
+            Some(head) if head != u64::from(END_OF_ROW) && head & 3 == NUMBER => {
+                // The exponent and the mantissa each end at a byte without the top bit.
+                for _ in 0..2 {
+                    while *ahead.rest.split_off_first()? >= 0x80 {}
+                }
+                *self = ahead;
+                Some((head >> 2) as u32 - 1)
+            }
+            _ => self.next_field().map(|(series, _)| series),
+        }
+    }
+
     #[inline]
     fn field(&mut self) -> Option<(u32, Value<'a>)> {
         let head = u64::try_from(self.number()?).ok()?;

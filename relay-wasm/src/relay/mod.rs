@@ -31,6 +31,7 @@ use std::time::Duration;
 
 use weir_cdm::alarm::{AlarmMessage, ScheduledAlarm};
 use weir_cdm::cause::CauseCounts;
+use weir_cdm::decoder::Envelope;
 use weir_cdm::frame;
 use weir_cdm::ledger::Ledger;
 use weir_cdm::policy::Policy;
@@ -252,7 +253,15 @@ impl<D: Decoder> Relay<D> {
     /// series are judged by the messages that were described before, and not by those that were pushed.
     pub fn describe(&mut self, message: &Message<'_>) -> String {
         let outcome = self.decode(message);
+        let message = &self.as_sent(message);
         self.preview.get_or_insert_default().describe(&self.policy, message, outcome, &self.decoded)
+    }
+
+    /// Returns the message with the payload that its device sent. If the policy names a decoder module, the host has
+    /// put that payload in an envelope with the decoder's rows.
+    fn as_sent<'a>(&self, message: &Message<'a>) -> Message<'a> {
+        let envelope = self.policy.decoder.as_ref().and_then(|_| Envelope::open(message.payload));
+        Message { payload: envelope.map_or(message.payload, |envelope| envelope.payload), ..*message }
     }
 
     /// Reads a message into `self.decoded`.
@@ -271,6 +280,7 @@ impl<D: Decoder> Relay<D> {
     /// Adds one message to the current slice, and counts it in the ledger.
     fn take_message(&mut self, message: &Message<'_>, events: &mut Events) {
         let outcome = self.decode(message);
+        let message = &self.as_sent(message);
         self.decoded.events.drain(..).for_each(|event| events.add(event));
         self.registry.today = message.arrival.div_euclid(DAY) as i32;
         let mut intake = Intake {

@@ -1,4 +1,5 @@
-//! The relay modules in this workspace that tests deploy: `level_logger` and `faulty_module`.
+//! The modules in this workspace that tests deploy: the relays `custom_relay` and `faulty_module`, and the decoders
+//! `level_logger` and `faulty_decoder`.
 
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -6,8 +7,12 @@ use std::sync::OnceLock;
 /// Builds the modules, once for each test program, and returns the path of the named one.
 pub fn module(name: &str) -> PathBuf {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
-    let folder = FOLDER
-        .get_or_init(|| weir_relay_builder::compile(&["faulty-module", "level-logger"], &profile_folder()));
+    let folder = FOLDER.get_or_init(|| {
+        weir_relay_builder::compile(
+            &["custom-relay", "faulty-module", "faulty-decoder", "level-logger"],
+            &profile_folder(),
+        )
+    });
     folder.join(name).with_extension("wasm")
 }
 

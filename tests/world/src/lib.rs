@@ -23,7 +23,7 @@ use weir_central::features::fleet;
 use weir_central::hub::Hub;
 use weir_central::repository;
 use weir_gateway::disk::Memory;
-use weir_gateway::host::{BUILT_IN, Host};
+use weir_gateway::host::Host;
 use weir_gateway::modules::Compiler;
 use weir_gateway::stream::PolicyText;
 use weir_gateway::{ConfiguredTimers, Gateway, Parts, Settings};
@@ -44,13 +44,19 @@ pub const KEEP_ALIVE: Duration = Duration::from_secs(120);
 
 /// Returns a compiler that has `module` as its built-in module.
 pub fn compile(module: &[u8]) -> Arc<Compiler> {
-    Compiler::new(Host::new(Some(weir_testkit::compiled_modules())).unwrap(), module).unwrap()
+    let host = host();
+    let module = host.compile(module).unwrap();
+    Compiler::with_modules(host, vec![module]).unwrap()
+}
+
+fn host() -> Host {
+    Host::new(Some(weir_testkit::compiled_modules())).unwrap()
 }
 
 /// Returns the compiler of the gateway's own module, which all tests share.
 pub fn built_in() -> Arc<Compiler> {
     static COMPILER: OnceLock<Arc<Compiler>> = OnceLock::new();
-    COMPILER.get_or_init(|| compile(BUILT_IN)).clone()
+    COMPILER.get_or_init(|| Compiler::new(host()).unwrap()).clone()
 }
 
 /// Returns a device's message with one reading of `v`. `more` is further JSON fields, each after a comma.

@@ -16,8 +16,8 @@ use weir_cdm::time::{Time, rfc3339};
 use super::Worker;
 use super::coarsen::BudgetedCut;
 use crate::host::Fault;
-use crate::replay::{ReplayError, SliceEnd, SliceRun};
-use crate::spool::{Checkpoint, Commit, Run};
+use crate::replay::{CutOutput, ReplayError, SliceEnd, SliceRun};
+use crate::spool::{Checkpoint, Commit, DecoderCheckpoint, Run};
 
 impl Worker {
     /// Gives each open run a row in the spool, so that central hears of it before its first frame.
@@ -109,13 +109,14 @@ impl Worker {
         let coarser = coarser_policy.map(|policy| Checkpoint { policy, ..self.checkpoint.clone() });
         let position = tombstone.map_or(header.slice, |tombstone| tombstone.slice).positions().end;
         let run = Run { position, closed: end.last, watermark: end.watermark, ..self.runs[0] };
+        let next = self.checkpoint_after(&output);
         // The journal is synced first, so that no committed frame comes from records that a power cut loses.
         self.stream.journal.sync();
         self.scheduled_alarms.save(&self.spool, &self.stream.name)?;
         self.commit(&Commit {
             frame: Some((&output.frame, coarser.as_ref().unwrap_or(&self.checkpoint))),
             tombstone,
-            state: output.state.as_deref(),
+            next: next.as_ref(),
             ..self.empty_commit(run)
         })?;
 
@@ -123,11 +124,13 @@ impl Worker {
         self.is_inheritance_unused = false;
         self.budget.pay(&self.stream.name, self.cost(&output));
         self.coarsening.handle_cut();
-        if let Some(state) = output.state {
-            self.checkpoint.state = state;
+        if let Some(next) = next {
+            self.checkpoint = next;
         }
         self.stream.journal.release(run.run, run.position);
-        self.failures.handle_commit(header.ledger.messages() - header.ledger.quarantined);
+        let taken = header.ledger.messages() - header.ledger.quarantined;
+        self.failures.handle_commit(taken);
+        self.decoder_failures.messages.handle_commit(taken);
         self.quarantine.clear();
         self.lateness.end_slice();
         self.must_flush = false;
@@ -155,6 +158,19 @@ impl Worker {
         Ok(())
     }
 
+    /// Returns what the next slice starts from, or `None` if the cut has changed no carried state.
+    fn checkpoint_after(&self, output: &CutOutput) -> Option<Checkpoint> {
+        let Checkpoint { module, policy, state, decoder } = &self.checkpoint;
+        let states = decoder.as_ref().zip(output.decoder_state.clone());
+        let next_decoder = states.map(|(decoder, state)| DecoderCheckpoint { module: decoder.module, state });
+        (output.state.is_some() || next_decoder != *decoder).then(|| Checkpoint {
+            module: *module,
+            policy: policy.clone(),
+            state: output.state.as_ref().unwrap_or(state).clone(),
+            decoder: next_decoder,
+        })
+    }
+
     fn commit(&self, commit: &Commit<'_>) -> Result<()> {
         self.spool.commit(commit)?;
         self.stream.wakeups.uplink.notify();
@@ -170,7 +186,7 @@ impl Worker {
             is_verbatim: self.status.policy.policy.is_verbatim(),
             quarantined: &self.quarantine,
             tombstone: None,
-            state: None,
+            next: None,
         }
     }
 

@@ -41,10 +41,9 @@ impl Worker {
             checkpoint: Checkpoint { state, ..checkpoint },
             ..SliceRecord::default()
         };
-        let module = self.modules.get(&trial.checkpoint.module)?;
+        let pipeline = self.modules.pipeline(&trial.checkpoint)?;
         let catalogue = self.spool.catalogue(name, from)?;
-        let limits = self.modules.limits();
-        let output = replay_slice(&module, limits, &self.stream.journal, &trial, &mut catalogue.clone())?;
+        let output = replay_slice(&pipeline, &self.stream.journal, &trial, &mut catalogue.clone())?;
         if output.is_none_or(|output| output.frame.header.additions.first != catalogue.len()) {
             return Err(
                 Fault("the module's inherited state has another catalogue than the spool".into()).into()

@@ -3,14 +3,15 @@
 //! It has no thread and no clock. Its driver calls [`Worker::step`] until it has caught up, and then
 //! again when the stream wakes it or its next deadline comes. This file decides when to cut and
 //! takes the stream's commands. `commit` makes a cut durable, `coarsen` keeps it within the budget,
-//! `events` handles what the module raises, `recovery` deals with a module that fails, and `inherit` keeps the
-//! catalogue over a restart.
+//! `events` handles what the module raises, `recovery` deals with a module that fails, `decoder` chooses the module
+//! that reads payloads, and `inherit` keeps the catalogue over a restart.
 //!
 //! The *journal* is the log of raw messages, with one *run* for each start of the gateway; at a *cut*, a
 //! WebAssembly *module* merges the messages since the last cut, a *slice*, into a *frame* for central.
 
 mod coarsen;
 mod commit;
+mod decoder;
 mod events;
 mod inherit;
 mod lateness;
@@ -32,7 +33,8 @@ use crate::modules::Modules;
 use crate::policy_text::PolicyText;
 use crate::replay::{Pause, ReplayError, SliceRun, SliceStart};
 use crate::shedding::LoadDecision;
-use crate::spool::{Checkpoint, Run, Spool, is_disk_full};
+use crate::spool::{Checkpoint, DecoderCheckpoint, Run, Spool, is_disk_full};
+use decoder::DecoderFailures;
 use lateness::LatenessEstimator;
 use recovery::FailureCounter;
 use scheduled_alarms::ScheduledAlarms;
@@ -97,6 +99,7 @@ pub struct Worker {
     /// The module has failed only at a periodic cut, so the next cut is a flush.
     must_flush: bool,
     failures: FailureCounter,
+    decoder_failures: DecoderFailures,
     coarsening: CoarseningSearch,
     lateness: LatenessEstimator,
     scheduled_alarms: ScheduledAlarms,
@@ -130,8 +133,11 @@ impl Worker {
         // What earlier runs have left in the journal is still to come.
         status.watermark = runs.iter().map(|run| run.watermark).fold(status.watermark, Time::min);
         stream.publish_status(&status);
-        let state = spool.checkpoint(&stream.name)?.map(|checkpoint| checkpoint.state).unwrap_or_default();
-        let checkpoint = Checkpoint { policy: status.policy.text.clone(), state, ..Checkpoint::default() };
+        let Checkpoint { state, decoder, .. } = spool.checkpoint(&stream.name)?.unwrap_or_default();
+        // The modules are chosen at the first step.
+        let decoder = decoder.map(|decoder| DecoderCheckpoint { module: None, ..decoder });
+        let checkpoint =
+            Checkpoint { policy: status.policy.text.clone(), state, decoder, ..Checkpoint::default() };
         let mut worker = Self {
             scheduled_alarms: ScheduledAlarms::load(&spool, &stream.name)?,
             stream,
@@ -154,6 +160,7 @@ impl Worker {
             quarantine: BTreeSet::new(),
             must_flush: false,
             failures: FailureCounter::default(),
+            decoder_failures: DecoderFailures::default(),
             coarsening: CoarseningSearch::default(),
             lateness: LatenessEstimator::default(),
             trimmed_to: None,
@@ -161,6 +168,7 @@ impl Worker {
         };
         // This cannot wait for the first step, as the uplink's first report tells central of it.
         worker.inherit_catalogue();
+        worker.switch_decoder();
         Ok(worker)
     }
 
@@ -173,10 +181,12 @@ impl Worker {
     pub fn step(&mut self, now: Time) -> Result<Step> {
         self.handle_commands();
         let outcome = self.try_step(now);
+        let reason_to_wait = self.reason_to_wait().filter(|_| !self.runs.is_empty());
+        self.status.awaits_decoder = reason_to_wait.is_some();
         self.status.is_caught_up = matches!(outcome, Ok(Step::CaughtUp | Step::Finished));
         match &outcome {
             Ok(Step::Worked) => {}
-            Ok(Step::CaughtUp | Step::Finished) => self.status.failure = None,
+            Ok(Step::CaughtUp | Step::Finished) => self.status.failure = reason_to_wait,
             Err(error) => self.status.failure = Some(format!("{error:#}")),
         }
         self.stream.publish_status(&self.status);
@@ -186,6 +196,10 @@ impl Worker {
     /// Returns when a worker that caught up at `now` needs another step, even if nothing wakes it:
     /// to raise a scheduled alarm, to find that its stream has become idle, or to move an idle stream's watermark on.
     pub(crate) fn next_deadline(&self, now: Time) -> Option<Time> {
+        if self.status.awaits_decoder {
+            // A message or a new module wakes the worker.
+            return None;
+        }
         self.idle_deadline(now).into_iter().chain(self.scheduled_alarms.next_deadline()).min()
     }
 
@@ -260,6 +274,11 @@ impl Worker {
     fn advance(&mut self, slot: &mut Option<SliceRun>, run: Run, now: Time) -> Result<Step, ReplayError> {
         if slot.as_ref().is_none_or(|slice| slice.counts.messages == 0) {
             self.apply_pending_changes(slot, run)?;
+            if self.reason_to_wait().is_some() {
+                *slot = None;
+                // The journal keeps the messages of a stream that has ended, for the next start.
+                return Ok(if self.stream.is_live() { Step::CaughtUp } else { Step::Finished });
+            }
         }
         let slice = match slot {
             Some(slice) => slice,
@@ -287,6 +306,14 @@ impl Worker {
                 MarkAction::PeriodicCut | MarkAction::Flush => self.flush(slice, watermark)?,
             },
             Pause::Full => self.flush(slice, reached)?,
+            Pause::DecoderFailed => {
+                if let Some(failure) = slice.decoder_failure.take()
+                    && !self.recover_decoder(&failure, slice.position(), now)?
+                {
+                    *slot = None;
+                    return Ok(Step::Worked);
+                }
+            }
             Pause::Batch | Pause::NothingYet if open.is_too_large => self.flush(slice, reached)?,
             // The writer may have moved on to a new segment, which lets the one before it go.
             Pause::NothingYet => self.stream.journal.release(run.run, run.position),
@@ -347,12 +374,12 @@ impl Worker {
 
     /// Starts an instance of the checkpoint's module at the position that `run` is committed to.
     fn begin_slice(&self, checkpoint: &Checkpoint, run: Run) -> Result<SliceRun, ReplayError> {
-        let module = self.modules.get(&checkpoint.module)?;
+        let pipeline = self.modules.pipeline(checkpoint)?;
         let start = SliceStart { run: run.run, position: run.position, generation: self.generation };
-        Ok(SliceRun::begin(&module, self.modules.limits(), checkpoint, &self.stream.journal, start)?)
+        Ok(SliceRun::begin(&pipeline, checkpoint, &self.stream.journal, start)?)
     }
 
-    /// Moves to the module, generation and policy that are wanted, and empties `slot` if any of them
+    /// Moves to the modules, generation and policy that are wanted, and empties `slot` if any of them
     /// changes. Call it only while the open slice has no messages.
     fn apply_pending_changes(&mut self, slot: &mut Option<SliceRun>, run: Run) -> Result<(), ReplayError> {
         let module = self.modules.current(&self.stream.name);
@@ -370,14 +397,17 @@ impl Worker {
             *slot = None;
         }
         let position = slot.as_ref().map_or(run.position, SliceRun::position);
+        // Messages that wait for a decoder cannot be read under their own policy, so they take the new one.
         if let Some(pending) = &self.pending_policy
-            && run.run == self.live_run
-            && position >= pending.from_position
+            && ((run.run == self.live_run && position >= pending.from_position) || self.status.awaits_decoder)
         {
             if self.switch_policy(pending.policy.clone())? {
                 *slot = None;
             }
             self.pending_policy = None;
+        }
+        if self.switch_decoder() {
+            *slot = None;
         }
         Ok(())
     }
@@ -397,6 +427,10 @@ impl Worker {
         if self.checkpoint.policy != policy.text {
             self.checkpoint.policy = policy.text.clone();
             self.review_inheritance();
+        }
+        if policy.policy.decoder != self.status.policy.policy.decoder {
+            // One decoder's state means nothing to another.
+            self.checkpoint.decoder = None;
         }
         self.status.policy_error.take_if(|(version, _)| *version <= policy.version);
         self.status.policy = policy;

@@ -15,6 +15,7 @@ use weir_cdm::frame::Catalogue;
 use super::Worker;
 use crate::host::Fault;
 use crate::journal::{Ahead, Reader, Record};
+use crate::modules::Slot;
 use crate::replay::{ReplayError, SliceEnd, replay_slice};
 use crate::spool::Checkpoint;
 
@@ -23,10 +24,11 @@ const MAX_FAILURES_IN_A_ROW: u32 = 3;
 /// It is also rolled back after more than this many in one slice, as finding each takes several replays.
 const MAX_FAILURES_PER_SLICE: usize = 20;
 
-/// Counts the messages in a row that a module has failed on, across slices.
+/// Counts the messages that a module has failed on: in a row, across slices, and in the open slice.
 #[derive(Default)]
 pub(super) struct FailureCounter {
     in_a_row: u32,
+    in_slice: usize,
     /// The messages of committed slices that were not quarantined.
     taken: u64,
     /// How many messages the module had taken, committed or not, when it last failed.
@@ -36,14 +38,17 @@ pub(super) struct FailureCounter {
 impl FailureCounter {
     pub fn handle_commit(&mut self, taken: u64) {
         self.taken += taken;
+        self.in_slice = 0;
     }
 
-    /// Counts a failure after `taken_of_slice` good messages of the open slice. Returns the failures in a row.
-    fn count(&mut self, taken_of_slice: u64) -> u32 {
+    /// Counts a failure after `taken_of_slice` good messages of the open slice. Returns whether the module is at
+    /// fault, rather than the messages.
+    pub fn count(&mut self, taken_of_slice: u64) -> bool {
         let taken = self.taken + taken_of_slice;
         self.in_a_row = if taken == self.taken_at_last_failure { self.in_a_row + 1 } else { 1 };
         self.taken_at_last_failure = taken;
-        self.in_a_row
+        self.in_slice += 1;
+        self.in_a_row >= MAX_FAILURES_IN_A_ROW || self.in_slice > MAX_FAILURES_PER_SLICE
     }
 }
 
@@ -64,11 +69,8 @@ impl Worker {
             return if is_built_in { Ok(()) } else { self.roll_back_module(fault) };
         }
         let culprit = self.bisect(run.position, offered_to)?;
-        let messages_before = self.stream.journal.messages_in(run.run, run.position..culprit);
-        let in_a_row = self.failures.count(messages_before.saturating_sub(self.quarantine.len() as u64));
-        let is_module_at_fault =
-            in_a_row >= MAX_FAILURES_IN_A_ROW || self.quarantine.len() >= MAX_FAILURES_PER_SLICE;
-        if is_module_at_fault && !is_built_in {
+        let taken = self.taken_before(culprit);
+        if self.failures.count(taken) && !is_built_in {
             return self.roll_back_module(fault);
         }
         if !is_built_in {
@@ -77,8 +79,15 @@ impl Worker {
         self.quarantine_message(culprit, fault)
     }
 
+    /// Returns the number of the open slice's messages before `position` that are not quarantined.
+    pub(super) fn taken_before(&self, position: u64) -> u64 {
+        let run = self.runs[0];
+        let messages = self.stream.journal.messages_in(run.run, run.position..position);
+        messages.saturating_sub(self.quarantine.range(..position).count() as u64)
+    }
+
     fn roll_back_module(&self, fault: &Fault) -> Result<()> {
-        self.modules.reject(self.checkpoint.module, &self.stream.name, fault)
+        self.modules.reject(&Slot::Relay, self.checkpoint.module, &self.stream.name, fault)
     }
 
     /// Returns the position of the record that the module fails on, given an end of the slice at
@@ -111,7 +120,7 @@ impl Worker {
         }
     }
 
-    fn quarantine_message(&mut self, position: u64, fault: &Fault) -> Result<()> {
+    pub(super) fn quarantine_message(&mut self, position: u64, fault: &Fault) -> Result<()> {
         let mut reader = Reader::new(self.stream.journal.clone(), self.runs[0].run, position);
         if reader.peek()? != Ahead::Records {
             return Ok(());
@@ -153,18 +162,20 @@ impl Worker {
     /// that it held over. Returns `None` if that slice cannot be replayed.
     fn replay_previous_slice(&mut self) -> Result<Option<Vec<u8>>> {
         let run = self.runs[0];
-        let module = self.modules.get(&self.checkpoint.module)?;
+        let pipeline = self.modules.pipeline(&self.checkpoint)?;
         let Some((mut previous, _)) = self.spool.newest_slice(&self.stream.name)? else { return Ok(None) };
         if previous.slice.run != run.run || previous.slice.positions().end != run.position {
             return Ok(None);
         }
         previous.generation = self.random.u32(..);
+        let mut checkpoint = self.checkpoint.clone();
+        if let (Some(decoder), Some(before)) = (&mut checkpoint.decoder, previous.checkpoint.decoder.take()) {
+            decoder.state = before.state;
+        }
         // The state that the previous slice started from may be unusable too.
         for state in [previous.checkpoint.state.clone(), Vec::new()] {
-            previous.checkpoint = Checkpoint { state, ..self.checkpoint.clone() };
-            let limits = self.modules.limits();
-            let outcome =
-                replay_slice(&module, limits, &self.stream.journal, &previous, &mut Catalogue::default());
+            previous.checkpoint = Checkpoint { state, ..checkpoint.clone() };
+            let outcome = replay_slice(&pipeline, &self.stream.journal, &previous, &mut Catalogue::default());
             if let Ok(Some(output)) = outcome
                 && output.state.is_some()
             {

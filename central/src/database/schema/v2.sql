@@ -234,3 +234,6 @@ CREATE TABLE mute (alarm TEXT NOT NULL, target TEXT NOT NULL, stop INTEGER NOT N
 
 -- A webhook without a row gets plain JSON.
 CREATE TABLE webhook_settings (webhook TEXT PRIMARY KEY, content TEXT NOT NULL);
+
+-- The decoder that a deployment is for, or '' for the relay. A gateway's deployments share one sequence of versions.
+ALTER TABLE deployment ADD COLUMN decoder TEXT NOT NULL DEFAULT '';

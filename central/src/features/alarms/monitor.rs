@@ -218,7 +218,13 @@ fn module_failure(gateway: &GatewayRow) -> Option<String> {
     let mut conditions = gateway.link.iter().flat_map(|link| &link.conditions);
     let trap = conditions.find(|condition| condition.kind == Condition::MODULE_TRAPPED);
     let error = gateway.report.as_ref().and_then(|report| report.module_error.as_ref());
-    error.map(|error| format!("the module was {error}")).or(trap.map(|trap| trap.message.clone()))
+    let mut decoders = gateway.link.iter().flat_map(|link| &link.modules.decoders);
+    let of_decoder =
+        decoders.find_map(|(name, decoder)| Some(format!("decoder {name} was {}", decoder.error.as_ref()?)));
+    error
+        .map(|error| format!("the module was {error}"))
+        .or(of_decoder)
+        .or(trap.map(|trap| trap.message.clone()))
 }
 
 fn observe_fault(measure: &'static str, fault: Option<String>, otherwise: &str) -> Observation {

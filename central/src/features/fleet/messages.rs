@@ -98,7 +98,7 @@ fn handle_site_message(
     sessions.advance_requests(tx, effects, gateway, now)
 }
 
-/// Sends the part of a relay module that starts at `offset`, if the module is in the gateway's latest deployment.
+/// Sends the part of a module that starts at `offset`, if the module is in one of the gateway's latest deployments.
 fn send_module_chunk(
     tx: &Transaction<'_>,
     effects: &mut Effects,
@@ -106,8 +106,8 @@ fn send_module_chunk(
     digest: Digest,
     offset: u64,
 ) -> Result<()> {
-    let offer = deployments::find(tx, gateway, None)?.and_then(|deployment| deployment.module);
-    if offer.is_some_and(|offer| offer.digest == digest && offset < offer.size) {
+    let mut offers = deployments::latest(tx, gateway)?.into_iter().filter_map(|deployment| deployment.module);
+    if offers.any(|offer| offer.digest == digest && offset < offer.size) {
         let bytes = deployments::module_chunk(tx, &digest, offset as u32)?
             .filter(|bytes| bytes.len() <= MODULE_CHUNK_BYTES)
             .context("the module is not in the store")?;

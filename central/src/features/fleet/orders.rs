@@ -1,19 +1,21 @@
 //! What an admin orders gateways to run: a stream's *policy*, the TOML that says how its messages are read and
-//! merged, and the *relay module*, the WebAssembly code that does so. An order for a module is a *deployment*.
+//! merged, and the *modules*, the WebAssembly code that does so: one *relay*, and any *decoders* that read payloads for
+//! it. An order for a module is a *deployment*.
 //!
 //! These functions only store the order, under a version that is higher than any before it. Call them
 //! through [`Hub::order`](crate::hub::Hub::order), which sends it to a gateway that is online.
 
 use anyhow::Result;
-use weir_cdm::control::{Digest, MAX_MODULE_BYTES, MAX_POLICY_BYTES, ModuleOffer, Report};
+use weir_cdm::control::{Digest, MAX_MODULE_BYTES, MAX_POLICY_BYTES, ModuleOffer};
+use weir_cdm::decoder::{self, MAX_DECODERS};
 use weir_cdm::policy::Policy;
 
 use crate::api::{Ordered, Uploaded};
 use crate::database::Transaction;
-use crate::model::{BadRequest, Deployment, GatewayState, bad_request};
+use crate::model::{BadRequest, Deployment, GatewayRow, GatewayState, bad_request};
 use crate::repository::{deployments, gateways, sources};
 
-/// A relay module in the form in which gateways are sent it.
+/// A module in the form in which gateways are sent it.
 pub struct PreparedModule {
     /// The SHA-256 of the module before it was deflated.
     digest: Digest,
@@ -42,16 +44,23 @@ pub fn add_module(tx: &Transaction<'_>, module: &PreparedModule) -> Result<Uploa
 
 /// Orders a stream to run a policy. With `None`, the stream goes back to the gateway's config file.
 pub fn set_policy(tx: &Transaction<'_>, gateway: &str, stream: &str, text: Option<&str>) -> Result<Ordered> {
+    let mut decoder = None;
     if let Some(text) = text {
         if text.len() > MAX_POLICY_BYTES {
             bad_request!("the policy is over the limit of {MAX_POLICY_BYTES} bytes");
         }
-        let name = Policy::from_toml(text).map_err(|error| BadRequest(error.0))?.name;
+        let policy = Policy::from_toml(text).map_err(|error| BadRequest(error.0))?;
+        let name = policy.name;
+        decoder = policy.decoder;
         if name != stream {
             bad_request!("the policy is named {name:?}, so it is not for the stream {stream:?}");
         }
     }
-    let report = lock_for_order(tx, gateway)?;
+    let known = lock_for_order(tx, gateway)?;
+    if let Some(name) = decoder {
+        check_has_decoder(tx, &known, &name)?;
+    }
+    let report = known.report.unwrap_or_default();
     let Some(running) = report.streams.iter().find(|running| running.name == stream) else {
         let names: Vec<_> = report.streams.iter().map(|stream| stream.name.as_str()).collect();
         bad_request!(
@@ -65,58 +74,101 @@ pub fn set_policy(tx: &Transaction<'_>, gateway: &str, stream: &str, text: Optio
     Ok(Ordered { version, module: None })
 }
 
-/// Orders a gateway to run an uploaded module. Central passes the signature on unchecked, because
-/// only the gateway knows whom it trusts.
-pub fn deploy(tx: &Transaction<'_>, gateway: &str, digest: Digest, signature: Vec<u8>) -> Result<Ordered> {
-    let report = lock_for_order(tx, gateway)?;
+/// Fails unless the gateway has the decoder or is to get it, because a stream waits while its decoder is missing.
+fn check_has_decoder(tx: &Transaction<'_>, known: &GatewayRow, name: &str) -> Result<()> {
+    let reported = known.link.as_ref().and_then(|link| link.modules.decoders.get(name));
+    let is_coming = latest(tx, &known.id, Some(name))?
+        .is_some_and(|latest| latest.module.is_some() && latest.version > known.deployed(Some(name)).version);
+    if !is_coming && reported.is_none_or(|decoder| decoder.module.is_none()) {
+        bad_request!("gateway {} has no decoder {name:?}; give it one with `weir deploy` first", known.id);
+    }
+    Ok(())
+}
+
+/// Orders a gateway to run an uploaded module as the named decoder, or with `None` as its relay. Central passes the
+/// signature on unchecked, because only the gateway knows whom it trusts.
+pub fn deploy(
+    tx: &Transaction<'_>,
+    gateway: &str,
+    decoder: Option<&str>,
+    digest: Digest,
+    signature: Vec<u8>,
+) -> Result<Ordered> {
+    let known = lock_for_order(tx, gateway)?;
+    if let Some(name) = decoder {
+        check_takes_decoder(tx, &known, name)?;
+    }
     let Some(size) = deployments::module_size(tx, &digest)? else {
         bad_request!("no module with that digest has been uploaded")
     };
     // A rollback must not return to a deployment that the gateway never ran.
-    let previous = deployments::find(tx, gateway, None)?.and_then(|latest| {
-        let is_running = report.deployment == latest.version && report.module_error.is_none();
+    let previous = latest(tx, gateway, decoder)?.and_then(|latest| {
+        let deployed = known.deployed(decoder);
+        let is_running = deployed.version == latest.version && deployed.error.is_none();
         if is_running { Some(latest.version) } else { latest.previous }
     });
     let offer = ModuleOffer { digest, size, signature: signature.into() };
-    add_deployment(tx, gateway, &report, Some(offer), previous)
+    add_deployment(tx, &known, decoder, Some(offer), previous)
 }
 
-/// Orders a gateway back to the module before its last deployment, and in the end to the built-in one.
-pub fn roll_back(tx: &Transaction<'_>, gateway: &str) -> Result<Ordered> {
-    let report = lock_for_order(tx, gateway)?;
-    let target = match deployments::find(tx, gateway, None)?.and_then(|latest| latest.previous) {
-        Some(version) => deployments::find(tx, gateway, Some(version))?,
-        None => None,
+fn check_takes_decoder(tx: &Transaction<'_>, known: &GatewayRow, name: &str) -> Result<()> {
+    let gateway = &known.id;
+    decoder::check_name(name).map_err(BadRequest)?;
+    if known.report.is_some() && known.link.is_none() {
+        bad_request!("gateway {gateway} is of a release that runs no decoders; upgrade it");
+    }
+    let names = deployments::latest(tx, gateway)?.into_iter().filter_map(|latest| latest.decoder);
+    if names.filter(|other| other != name).count() >= MAX_DECODERS {
+        bad_request!("gateway {gateway} has been sent decoders under {MAX_DECODERS} names; use one of those");
+    }
+    Ok(())
+}
+
+/// Orders a gateway back to the module before the last deployment of a decoder, or with `None` of its relay. In the
+/// end that is the gateway's own.
+pub fn roll_back(tx: &Transaction<'_>, gateway: &str, decoder: Option<&str>) -> Result<Ordered> {
+    let known = lock_for_order(tx, gateway)?;
+    let target = match (latest(tx, gateway, decoder)?, decoder) {
+        (Some(Deployment { previous: Some(version), .. }), _) => deployments::find(tx, gateway, version)?,
+        (None, Some(name)) if known.deployed(decoder).version == 0 => {
+            bad_request!("no decoder {name:?} has been deployed to gateway {gateway}")
+        }
+        _ => None,
     };
     match target {
-        Some(target) => add_deployment(tx, gateway, &report, target.module, target.previous),
-        None => add_deployment(tx, gateway, &report, None, None),
+        Some(target) => add_deployment(tx, &known, decoder, target.module, target.previous),
+        None => add_deployment(tx, &known, decoder, None, None),
     }
 }
 
-/// Keeps ingest from a gateway until the transaction ends, and returns its last report.
+fn latest(tx: &Transaction<'_>, gateway: &str, decoder: Option<&str>) -> Result<Option<Deployment>> {
+    Ok(deployments::latest(tx, gateway)?.into_iter().find(|latest| latest.decoder.as_deref() == decoder))
+}
+
+/// Keeps ingest from a gateway until the transaction ends, and returns what is known of it.
 /// Fails if the gateway takes no orders.
-fn lock_for_order(tx: &Transaction<'_>, gateway: &str) -> Result<Report> {
+fn lock_for_order(tx: &Transaction<'_>, gateway: &str) -> Result<GatewayRow> {
     tx.lock_gateway(gateway)?;
     let known = gateways::require(tx, gateway)?;
     if matches!(known.state, GatewayState::Revoked | GatewayState::Imported) {
         bad_request!("gateway {gateway} takes no orders: it is revoked, or its frames came from a file");
     }
-    Ok(known.report.unwrap_or_default())
+    Ok(known)
 }
 
-/// A `module` of `None` is the built-in one. `previous` is the version that a rollback returns to.
+/// A `module` of `None` is the gateway's own. `previous` is the version that a rollback returns to.
 fn add_deployment(
     tx: &Transaction<'_>,
-    gateway: &str,
-    report: &Report,
+    known: &GatewayRow,
+    decoder: Option<&str>,
     module: Option<ModuleOffer>,
     previous: Option<u64>,
 ) -> Result<Ordered> {
-    let latest_version = deployments::find(tx, gateway, None)?.map_or(0, |latest| latest.version);
+    let latest_version = deployments::latest(tx, &known.id)?.last().map_or(0, |latest| latest.version);
     // The gateway is ahead of a store that has come from a backup.
-    let version = latest_version.max(report.deployment) + 1;
+    let version = latest_version.max(known.deployed(decoder).version) + 1;
     let digest = module.as_ref().map(|offer| hex::encode(offer.digest.as_slice()));
-    deployments::add(tx, gateway, &Deployment { version, module, previous })?;
+    let deployment = Deployment { version, decoder: decoder.map(String::from), module, previous };
+    deployments::add(tx, &known.id, &deployment)?;
     Ok(Ordered { version, module: digest })
 }

@@ -30,6 +30,8 @@ const MAX_INHERITANCES_PER_STREAM: usize = 16;
 const MAX_LINK_ENTRIES: usize = 100;
 /// Versions stay below this, so that central can add to them and store them as signed numbers.
 const VERSION_LIMIT: u64 = 1 << 62;
+/// A gateway also reports decoders that were once in its config file, so this is well above what may be deployed.
+const MAX_REPORTED_DECODERS: usize = 1_000;
 
 /// The highest frame version that this central reads.
 const FRAME_VERSION: u32 = 2;
@@ -118,6 +120,12 @@ fn check_limits(report: &Report, link: Option<&LinkReport>) -> Result<()> {
             && report.deployment.max(report.steering).max(link.map_or(0, |link| link.setup.version))
                 < VERSION_LIMIT,
         "a report may list {MAX_STREAMS} streams of {MAX_RUNS_PER_STREAM} runs, with versions below 2^62"
+    );
+    let decoders = link.iter().flat_map(|link| &link.modules.decoders);
+    ensure!(
+        decoders.clone().count() <= MAX_REPORTED_DECODERS
+            && decoders.clone().all(|(_, decoder)| decoder.deployment < VERSION_LIMIT),
+        "a report may list {MAX_REPORTED_DECODERS} decoders, with versions below 2^62"
     );
     ensure!(
         link.is_none_or(|link| link.conditions.len().max(link.unobserved.len()) <= MAX_LINK_ENTRIES),

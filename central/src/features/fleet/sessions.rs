@@ -10,6 +10,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::Result;
+use weir_cdm::control::modules::DecoderOrder;
 use weir_cdm::control::site::SiteOrder;
 use weir_cdm::control::{Control, Report, encode};
 use weir_cdm::time::{Time, TimeExt, to_nanos};
@@ -21,7 +22,7 @@ use super::policies::record_running_policy;
 use crate::database::{Reader, Transaction};
 use crate::features::effects::Effects;
 use crate::features::sites::requests;
-use crate::model::{GatewayRow, GatewayState};
+use crate::model::{Deployment, GatewayRow, GatewayState};
 use crate::repository::{controller, deployments, gateways, sites, sources};
 
 /// The same request is not sent to a gateway more often than this.
@@ -282,10 +283,17 @@ impl Sessions {
             site_orders.extend(requests::due_orders(tx, gateway, now)?);
         }
         let mut orders = reconcile_policies(tx, gateway, report)?;
-        if let Some(deployment) = deployments::find(tx, gateway, None)?
-            && deployment.version > report.deployment
-        {
-            orders.push(Control::Deploy { version: deployment.version, module: deployment.module });
+        for Deployment { version, decoder, module, .. } in deployments::latest(tx, gateway)? {
+            if version <= known.deployed(decoder.as_deref()).version {
+                continue;
+            }
+            match decoder {
+                None => orders.push(Control::Deploy { version, module }),
+                Some(name) if known.link.is_some() => {
+                    site_orders.push(SiteOrder::Decoder(DecoderOrder { name, version, module }));
+                }
+                Some(_) => {}
+            }
         }
         let steer = controller::state(tx, gateway)?.steer;
         if steer.version > report.steering {

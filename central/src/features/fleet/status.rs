@@ -6,9 +6,12 @@
 //! the spending of *budgets*, which limit a link's bytes, and each stream's *ledger*, which counts messages by
 //! what became of them.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use weir_cdm::billing::{self, Cadence, Link, Tariff};
 use weir_cdm::control::link::Condition;
+use weir_cdm::control::modules::DecoderReport;
 use weir_cdm::control::{Report, Steer};
 use weir_cdm::ledger::Ledger;
 use weir_cdm::policy::{Policy, Steering};
@@ -16,13 +19,13 @@ use weir_cdm::time::{self, SECOND, Time, rfc3339};
 use weir_cdm::units::Budget;
 
 use crate::api::{
-    BudgetKind, BudgetStatus, Fleet, GatewayStatus, HealthStatus, SteeringStatus, StreamStatus,
+    BudgetKind, BudgetStatus, DecoderStatus, Fleet, GatewayStatus, HealthStatus, SteeringStatus, StreamStatus,
 };
 use crate::database::{Reader, Store};
 use crate::features::queries::{Snapshot, completeness, deletions};
 use crate::features::sinks;
 use crate::model::controller::Pool;
-use crate::model::{Cleared, GatewayRow, GatewayState, LossKind, SourceRow};
+use crate::model::{Cleared, Deployment, GatewayRow, GatewayState, LossKind, SourceRow};
 use crate::repository::{controller, deletion, deployments, gateways, notices, sites, sources};
 
 /// Returns the status of every gateway that is not removed and of its streams, as of one instant.
@@ -55,7 +58,10 @@ pub fn status(store: &Store, now: Time) -> Result<Fleet> {
         let conditions = conditions(&gateway, now);
         let health = health(&gateway);
         let (report, link) = (gateway.report.unwrap_or_default(), gateway.link.unwrap_or_default());
+        let latest = deployments::latest(store, &gateway.id)?;
         statuses.push(GatewayStatus {
+            decoders: decoder_statuses(link.modules.decoders, &latest),
+            runtime: link.modules.runtime,
             name: profile.name,
             labels: profile.labels,
             device_names: profile.device_names,
@@ -68,8 +74,7 @@ pub fn status(store: &Store, now: Time) -> Result<Fleet> {
             steering_version: report.steering,
             wanted_steering_version: steer.version,
             budgets: budget_statuses(&report, budgets.get(&gateway.id).copied(), pool, &steer, now),
-            wanted_deployment: deployments::find(store, &gateway.id, None)?
-                .map_or(0, |deployment| deployment.version),
+            wanted_deployment: wanted_deployment(&latest, None),
             id: gateway.id,
             state: gateway.state,
             last_contact: gateway.last_contact.map(|contact| rfc3339(time::floor(contact, SECOND))),
@@ -82,6 +87,29 @@ pub fn status(store: &Store, now: Time) -> Result<Fleet> {
         });
     }
     Ok(Fleet { gateways: statuses, sinks: sinks::statuses(store, now)? })
+}
+
+/// Returns the version of the last deployment that was ordered for a decoder, or with `None` for the relay.
+fn wanted_deployment(latest: &[Deployment], decoder: Option<&str>) -> u64 {
+    latest.iter().find(|latest| latest.decoder.as_deref() == decoder).map_or(0, |latest| latest.version)
+}
+
+/// Lists the decoders that a gateway has reported or been ordered to run.
+fn decoder_statuses(
+    mut reported: BTreeMap<String, DecoderReport>,
+    latest: &[Deployment],
+) -> Vec<DecoderStatus> {
+    for name in latest.iter().filter_map(|latest| latest.decoder.clone()) {
+        reported.entry(name).or_default();
+    }
+    let describe = |(name, report): (String, DecoderReport)| DecoderStatus {
+        wanted_deployment: wanted_deployment(latest, Some(&name)),
+        name,
+        deployment: report.deployment,
+        module: report.module.map(|digest| hex::encode(digest.as_slice())),
+        error: report.error,
+    };
+    reported.into_iter().map(describe).collect()
 }
 
 /// Returns every gateway's conditions, each with the gateway's id. A condition is a trouble that an operator should know of.

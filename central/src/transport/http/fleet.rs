@@ -64,20 +64,44 @@ pub async fn deploy(
     Path(gateway): Path<String>,
     body: JsonBody<DeployRequest>,
 ) -> Reply<Json<Ordered>> {
+    order_deployment(&app.writer, gateway, None, body).await
+}
+
+pub async fn deploy_decoder(
+    State(app): AppState,
+    Path((gateway, decoder)): Path<(String, String)>,
+    body: JsonBody<DeployRequest>,
+) -> Reply<Json<Ordered>> {
+    order_deployment(&app.writer, gateway, Some(decoder), body).await
+}
+
+async fn order_deployment(
+    writer: &Writer,
+    gateway: String,
+    decoder: Option<String>,
+    body: JsonBody<DeployRequest>,
+) -> Reply<Json<Ordered>> {
     let request = body.parse()?;
     let digest = <[u8; 32] as hex::FromHex>::from_hex(&request.module)
         .map_err(|_| HttpError::bad_request("module must be 64 hexadecimal digits"))?;
     let signature = <[u8; 64] as hex::FromHex>::from_hex(&request.signature)
         .map_err(|_| HttpError::bad_request("signature must be 128 hexadecimal digits"))?;
-    order(&app.writer, gateway, move |tx, gateway| {
-        fleet::deploy(tx, gateway, digest.into(), signature.into())
+    order(writer, gateway, move |tx, gateway| {
+        fleet::deploy(tx, gateway, decoder.as_deref(), digest.into(), signature.into())
     })
     .await
 }
 
 /// Returns a gateway to the module that it ran before its last deployment.
 pub async fn roll_back(State(app): AppState, Path(gateway): Path<String>) -> Reply<Json<Ordered>> {
-    order(&app.writer, gateway, fleet::roll_back).await
+    order(&app.writer, gateway, |tx, gateway| fleet::roll_back(tx, gateway, None)).await
+}
+
+pub async fn roll_back_decoder(
+    State(app): AppState,
+    Path((gateway, decoder)): Path<(String, String)>,
+) -> Reply<Json<Ordered>> {
+    order(&app.writer, gateway, move |tx, gateway| fleet::roll_back(tx, gateway, Some(&decoder))).await
 }
 
 /// Has the writer store an order with `store_order`, and send it to the gateway if that is online.

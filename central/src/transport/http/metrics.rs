@@ -241,7 +241,7 @@ fn render(sample: Sample) -> String {
             "gateway_module_failed",
             "Whether the module last chosen is not running.",
             &labels,
-            gateway.module_error.is_some().into(),
+            gateway.has_module_error().into(),
         );
         if let Some(health) = &gateway.health {
             render_health(&mut out, &gateway.id, health);

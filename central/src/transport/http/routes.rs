@@ -249,7 +249,7 @@ fn admin_routes() -> Vec<Route> {
             Method::POST,
             "/api/v1/modules",
             fleet::upload_module,
-            "Upload a relay module, as a component",
+            "Upload a relay or a decoder, as a component or precompiled",
         )
         .with(|operation| operation.takes_bytes("application/wasm"))
         .max_body_bytes(MAX_MODULE_BYTES),
@@ -264,6 +264,18 @@ fn admin_routes() -> Vec<Route> {
             "/api/v1/gateways/{gateway}/rollback",
             fleet::roll_back,
             "Order the module before the last deployment",
+        ),
+        Route::new(
+            Method::POST,
+            "/api/v1/gateways/{gateway}/decoders/{decoder}/deploy",
+            fleet::deploy_decoder,
+            "Order an uploaded module as the decoder of this name",
+        ),
+        Route::new(
+            Method::POST,
+            "/api/v1/gateways/{gateway}/decoders/{decoder}/rollback",
+            fleet::roll_back_decoder,
+            "Order the decoder before its last deployment",
         ),
     ]
 }

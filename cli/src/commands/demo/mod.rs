@@ -184,7 +184,7 @@ impl Demo {
         set(&mut config, &["local", "listen"], "127.0.0.1:0");
         set(&mut config, &["uplink", "url"], url(uplink, tls).to_string());
         let config = weir_gateway::config::Config::parse(&config.to_string(), &self.folder.join(id))?;
-        Gateway::start(config, |_| weir_gateway::simulation::compiler(None)).await
+        Gateway::start(config, |_| weir_gateway::simulation::compiler()).await
     }
 
     /// Sends the history and runs the scenario's setup script, which therefore sees the same data each time.
@@ -232,7 +232,7 @@ impl Demo {
                 || gateway.streams().iter().map(|stream| stream.status().ledger.messages()).sum::<u64>();
             // The spool is the gateway's queue of unacknowledged frames. Asking for one after id 0 finds any.
             while merged() < sent || gateway.spool.next_waiting(0)?.is_some() {
-                gateway.intake().cut_all(now);
+                gateway.intake().cut(|_| true, now);
                 sleep(Duration::from_millis(100)).await;
             }
         }
@@ -333,7 +333,7 @@ async fn send_history(
         let next = time + SECOND;
         if time::floor(next, period) > time || next >= times.end {
             publisher.replay(messages.drain(..), MAX_SPEED).await?;
-            gateway.gateway.intake().cut_all(now);
+            gateway.gateway.intake().cut(|_| true, now);
         }
     }
     Ok(file.flush()?)

@@ -93,7 +93,7 @@ fn row(gateway: &GatewayStatus) -> Vec<String> {
 fn problems(gateway: &GatewayStatus) -> Vec<&str> {
     let health = gateway.health.as_ref();
     let checks = [
-        ("module_failed", gateway.module_error.is_some()),
+        ("module_failed", gateway.has_module_error()),
         (
             "order_refused",
             !gateway.refusals.is_empty()

@@ -28,8 +28,8 @@ use weir_gateway::simulation::{Cut, Simulation};
 use weir_gateway::stream::PolicyText;
 
 use crate::importer::{ImportTarget, Importer, RunConflict};
-use crate::input;
 use crate::input::external_sort::SortedMessages;
+use crate::input::modules::{ModuleOptions, Reading};
 use crate::month::LinkOptions;
 use crate::output::{self, Format, count, print};
 use report::{BudgetUse, SimulationReport};
@@ -68,9 +68,8 @@ pub struct Options {
     /// Have each row reach the gateway this long after its own time
     #[arg(long, default_value = "0s")]
     lag: Span,
-    /// Decode and merge with this relay module rather than the built-in one
-    #[arg(long, value_name = "FILE")]
-    module: Option<PathBuf>,
+    #[command(flatten)]
+    modules: ModuleOptions,
     /// Store the frames under this gateway id [default: local]
     #[arg(long, value_name = "ID")]
     gateway: Option<String>,
@@ -120,10 +119,9 @@ pub fn run(options: &Options) -> Result<()> {
         !options.restore_deleted || options.on_overlap == OnOverlap::Skip,
         "--restore-deleted needs --on-overlap skip, which leaves out the readings that the store still has"
     );
-    let policy =
-        input::surveyed_policy_for(&options.file, options.policy.as_deref(), options.stream.as_deref())?;
+    let Reading { compiler, policy } =
+        options.modules.load_for(&options.file, options.policy.as_deref(), options.stream.as_deref())?;
     let messages = SortedMessages::open(&options.file, &policy.policy)?;
-    let compiler = input::compile_module(options.module.as_deref())?;
     let target = ImportTarget {
         gateway: options.gateway.as_deref(),
         keeps_overlap: options.on_overlap == OnOverlap::Keep,
@@ -176,7 +174,8 @@ impl Job<'_> {
             // The store has this file under other settings, which may have taken other measures from it.
             // Another seed makes it a run of its own, which is checked for overlaps like any other file.
             Err(error) if error.is::<RunConflict>() => {
-                let Options { lag, budget, billed, module, .. } = self.options;
+                let Options { lag, budget, billed, modules, .. } = self.options;
+                let module = modules.modules.last();
                 let settings = format!("{} {lag} {budget:?} {billed} {module:?}", self.policy.text);
                 import(seed ^ u64::from(crc32fast::hash(settings.as_bytes())))
             }

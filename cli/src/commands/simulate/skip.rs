@@ -13,7 +13,7 @@ use weir_cdm::time::{self, Time, TimeExt, rfc3339};
 use weir_cdm::units::Span;
 use weir_central::database::Reader;
 use weir_central::repository::{deletion, overlap};
-use weir_gateway::host::{Limits, Message};
+use weir_gateway::host::Message;
 use weir_gateway::modules::Compiler;
 use weir_gateway::stream::PolicyText;
 
@@ -58,13 +58,7 @@ impl Skipped {
             None => deletion::of_stream(db, &policy.name)?,
         };
         let now = weir_service::now();
-        // Each decoder starts with no memory of earlier messages. It makes no frames, so the number that would
-        // identify their catalogue of names does not matter.
-        let carried_state = &[];
-        let generation = 0;
-        let open = || {
-            input.compiler.built_in().open(Limits::default(), &input.policy.text, carried_state, generation)
-        };
+        let open = || input.compiler.describer(input.policy);
         // A decoder may learn from one message how to read the next, so skipping a message can change what later
         // ones mean. To detect that, one decoder sees the whole file and another sees only the messages that are
         // kept, as the import will. They must agree on every kept message.

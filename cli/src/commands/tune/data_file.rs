@@ -21,7 +21,8 @@ use weir_mqtt::Publication;
 
 use crate::importer::{ImportTarget, Importer};
 use crate::input::external_sort::SortedMessages;
-use crate::{input, output};
+use crate::input::modules::{ModuleOptions, Reading};
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct DataOptions {
@@ -30,9 +31,8 @@ pub struct DataOptions {
     /// Read the file under this policy. Without one, a lossless policy is worked out from the data
     #[arg(long, value_name = "FILE")]
     pub policy: Option<PathBuf>,
-    /// Decode and merge with this relay module rather than the built-in one
-    #[arg(long, value_name = "FILE")]
-    pub module: Option<PathBuf>,
+    #[command(flatten)]
+    pub modules: ModuleOptions,
 }
 
 pub struct DataFile {
@@ -49,9 +49,10 @@ enum RunEvent {
 
 impl DataFile {
     pub fn open(options: &DataOptions) -> Result<Self> {
-        let policy = input::surveyed_policy_for(&options.file, options.policy.as_deref(), None)?;
+        let Reading { compiler, policy } =
+            options.modules.load_for(&options.file, options.policy.as_deref(), None)?;
         let messages = SortedMessages::open(&options.file, &policy.policy)?;
-        Ok(Self { policy, messages, compiler: input::compile_module(options.module.as_deref())? })
+        Ok(Self { policy, messages, compiler })
     }
 
     /// Returns a store in memory that has every reading of the file with all its digits.
@@ -160,7 +161,12 @@ mod tests {
         let policy_file = folder.path().join("tank.toml");
         std::fs::write(&file, &csv).unwrap();
         std::fs::write(&policy_file, policy).unwrap();
-        let data = DataFile::open(&DataOptions { file, policy: Some(policy_file), module: None }).unwrap();
+        let data = DataFile::open(&DataOptions {
+            file,
+            policy: Some(policy_file),
+            modules: ModuleOptions { modules: Vec::new() },
+        })
+        .unwrap();
         let mut frames = Vec::new();
         let collect = |event| {
             if let RunEvent::Frame(cut) = event {

@@ -49,7 +49,7 @@ pub fn run(options: &Options) -> Result<()> {
     let now = weir_service::now();
     let store = if is_store(path) {
         ensure!(
-            options.data.policy.is_none() && options.data.module.is_none(),
+            options.data.policy.is_none() && options.data.modules.modules.is_empty(),
             "a store takes no --policy or --module"
         );
         Store::open_existing(Location::from(path.clone().into_os_string()))?

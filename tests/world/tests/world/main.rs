@@ -6,6 +6,7 @@ mod chains;
 mod commands;
 mod completeness;
 mod continuous;
+mod decoders;
 mod histories;
 mod inheritance;
 mod keep_alive;

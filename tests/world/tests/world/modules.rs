@@ -23,7 +23,7 @@ fn key(seed: u8) -> Ed25519KeyPair {
     Ed25519KeyPair::from_seed_unchecked(&[seed; 32]).unwrap()
 }
 
-fn trusting() -> World {
+pub fn trusting() -> World {
     let mut world = World::new(1);
     world.settings.trusted_keys = vec![hex::encode(key(1).public_key()).try_into().unwrap()];
     world.settings.module_limits = Limits { memory: 64 << 20, time: Duration::from_secs(2) };
@@ -32,9 +32,14 @@ fn trusting() -> World {
 }
 
 fn order(world: &mut World, bytes: &[u8], signer: u8) {
+    order_as(world, None, bytes, signer);
+}
+
+/// Deploys a module as the decoder of this name, or with `None` as the relay.
+pub fn order_as(world: &mut World, decoder: Option<&str>, bytes: &[u8], signer: u8) {
     world.hub.write(|tx| fleet::add_module(tx, &fleet::PreparedModule::new(bytes)?)).unwrap();
     let signature = key(signer).sign(&signed_text(&digest(bytes))).as_ref().to_vec();
-    world.hub.order("g", world.now, |tx| fleet::deploy(tx, "g", digest(bytes), signature)).unwrap();
+    world.hub.order("g", world.now, |tx| fleet::deploy(tx, "g", decoder, digest(bytes), signature)).unwrap();
 }
 
 fn module_error(world: &World) -> String {
@@ -48,7 +53,7 @@ fn cue(world: &mut World, fault: &str) -> i64 {
 
 #[test]
 fn a_module_that_fails_in_service_is_replaced_by_the_last_good_one() {
-    let (good, faulty) = (component("level_logger"), component("faulty_module"));
+    let (good, faulty) = (component("custom_relay"), component("faulty_module"));
     let mut world = trusting();
     let mut values = run_for(&mut world, 15);
     order(&mut world, &good, 1);
@@ -152,7 +157,7 @@ fn chunks_asked_for(world: &World) -> Vec<u64> {
 
 #[test]
 fn a_transfer_resumes_over_losses_and_restarts_and_a_rollback_needs_none() {
-    let (first, second) = (component("level_logger"), component("faulty_module"));
+    let (first, second) = (component("custom_relay"), component("faulty_module"));
     let mut world = trusting();
     world.settle();
     order(&mut world, &first, 1);
@@ -167,7 +172,7 @@ fn a_transfer_resumes_over_losses_and_restarts_and_a_rollback_needs_none() {
     world.settle();
     world.sent.clear();
     for expected in [Some(hex::encode(digest(&first).as_slice())), None] {
-        world.hub.order("g", world.now, |tx| fleet::roll_back(tx, "g")).unwrap();
+        world.hub.order("g", world.now, |tx| fleet::roll_back(tx, "g", None)).unwrap();
         world.settle();
         assert_eq!(world.status().module, expected);
     }
