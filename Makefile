@@ -139,11 +139,12 @@ DATA ?= ../shared/data/skab-pump.csv
 SETS ?= $(dir $(DATA))
 # ONLY=store needs victoria-metrics. It and ONLY=fleet build the release, unless WEIR_RELEASED names a folder with
 # its `weir` and `fleet`.
-# These four need nothing from npm.
-NEEDS_NODE_RED = $(filter-out billed monthly store fleet,$(or $(ONLY),all))
+# These need nothing from npm.
+NEEDS_NODE_RED = $(filter-out billed monthly store fleet footprint soak,$(or $(ONLY),all))
 NEEDS_VENV = $(filter store all,$(or $(ONLY),all))
-bench: wasm-target $(if $(NEEDS_VENV),$(VENV)/installed)
+bench: wasm-target $(if $(NEEDS_VENV),$(VENV)/installed) $(if $(filter throughput footprint soak all,$(or $(ONLY),all)),small)
 	$(CARGO) build --release --workspace --bins --examples
+	$(if $(filter throughput all,$(or $(ONLY),all)),$(MAKE) small FEATURES=pulley)
 ifneq ($(NEEDS_NODE_RED),)
 	mkdir -p $(TARGET)/node-red && cp bench/node-red/package.json $(TARGET)/node-red
 	npm install --silent --no-audit --no-fund --prefix $(TARGET)/node-red

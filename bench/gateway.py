@@ -1,11 +1,10 @@
-"""Benchmarks the gateway's speed, memory and idle cost against Mosquitto and Node-RED."""
+"""Benchmarks the gateway's speed and idle cost against Mosquitto and Node-RED."""
 
 import shutil
 import time
 from collections.abc import Callable
-from pathlib import Path
 
-from rig import GATEWAY, HERE, LOAD, WEIR, Process, Rig, cpu_seconds, megabytes, until
+from rig import HERE, LOAD, PULLEY_GATEWAY, SMALL_GATEWAY, Process, Rig, cpu_seconds, until
 
 # A system under test: the processes whose CPU counts, a wait for the last message, and a final check.
 Contender = tuple[list[Process], Callable[[], object], Callable[[], object]]
@@ -23,6 +22,17 @@ def weir(rig: Rig, messages: int) -> Contender:
         until(lambda: rig.query("SELECT count(*) FROM load")[0][0]["low"] == messages)
 
     return [gateway], lambda: until(lambda: rig.metric("lag_messages") == 0), nothing_is_lost
+
+
+def small(rig: Rig, messages: int) -> Contender:
+    rig.gateway_program = SMALL_GATEWAY
+    return weir(rig, messages)
+
+
+def pulley(rig: Rig, messages: int) -> Contender:
+    """The small build with its relay interpreted, as on a 32-bit machine."""
+    rig.gateway_program = PULLEY_GATEWAY
+    return weir(rig, messages)
 
 
 def mosquitto(rig: Rig, messages: int) -> Contender:
@@ -60,7 +70,8 @@ def race(
 
 def throughput(new_rig: Callable[[], Rig]) -> None:
     own = 0.0
-    for contender, messages in [(weir, 1_200_000), (mosquitto, 300_000), (node_red, 100_000)]:
+    rivals = [(mosquitto, 300_000), (node_red, 100_000)]
+    for contender, messages in [(weir, 1_200_000), *rivals, (small, 600_000), (pulley, 150_000)]:
         speed, cpu = sorted(race(new_rig, contender, messages) for _ in range(3))[1]
         own = own or speed
         print(f"{contender.__name__:10} {speed:9,.0f} a second ({own / speed:.1f}x), {cpu:.1f} us CPU each")
@@ -74,29 +85,13 @@ def single_writes(new_rig: Callable[[], Rig]) -> None:
 
 def module(new_rig: Callable[[], Rig]) -> None:
     print(new_rig().run(LOAD, "module"), end="")
-    print(f"weir-gateway is {Path(GATEWAY).stat().st_size / 1e6:.1f} MB")
-
-
-def soak(new_rig: Callable[[], Rig]) -> None:
-    """Runs the gateway under a steady load of 5,000 series, each with a reading a second."""
-    rig = new_rig()
-    rig.central()
-    gateway = rig.gateway()
-    rig.start("", LOAD, "publish", str(rig.local), "600000", "1000")
-    sizes = []
-    for _ in range(10):
-        time.sleep(60)
-        sizes.append(f"{megabytes(gateway, 'VmRSS'):.1f}")
-    print(f"MB resident after each minute: {', '.join(sizes)}; at most {megabytes(gateway, 'VmHWM'):.1f}")
 
 
 def idle(new_rig: Callable[[], Rig]) -> None:
     """Measures an idle link over TLS with client certificates. Pings are sped up, then scaled to a month."""
     rig, pings = new_rig(), 6
     central = rig.central("certificates = true")
-    rig.run(WEIR, "gateway", "add", "site-1", "--out", "keys")
-    tls = "tls = { ca = 'keys/ca.pem', cert = 'keys/gateway.pem', key = 'keys/gateway.key' }"
-    rig.gateway(f"url = 'mqtts://127.0.0.1:{rig.broker}'\nkeep_alive = '5s'\n{tls}")
+    rig.gateway(f"{rig.secure_uplink()}\nkeep_alive = '5s'")
     time.sleep(2.5)
     connecting = rig.metric("uplink_bytes_total")
     time.sleep(5 * pings)

@@ -20,6 +20,8 @@ HERE = Path(__file__).resolve().parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", HERE.parent / "target")).resolve()
 WEIR = str(TARGET / "release/weir")
 GATEWAY = str(TARGET / "release/weir-gateway")
+SMALL_GATEWAY = str(TARGET / "small/weir-gateway")
+PULLEY_GATEWAY = str(TARGET / "small/pulley/weir-gateway")
 LOAD = str(TARGET / "release/examples/load")
 POLICY_FILE = HERE.parent / "cli/src/commands/eval/load.toml"
 POLICY = POLICY_FILE.read_text()
@@ -86,6 +88,7 @@ class Rig:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.processes: list[Process] = []
+        self.gateway_program = GATEWAY
         self.http, self.broker, self.local, self.gateway_http = (free_port() for _ in range(4))
 
     def close(self) -> None:
@@ -143,14 +146,20 @@ class Rig:
         (self.folder / "central.toml").write_text(config + more)
         return self.start("serving http", WEIR, "central", "--config", "central.toml")
 
-    def gateway(self, uplink: str = "", streams: str = f"[[stream]]\n{POLICY}") -> Process:
+    def gateway(self, uplink: str = "", streams: str = f"[[stream]]\n{POLICY}", ready: str = "is up") -> Process:
         uplink = uplink or f"url = 'mqtt://127.0.0.1:{self.broker}'"
         (self.folder / "gateway.toml").write_text(
             f"id = 'site-1'\ndata_dir = 'gateway'\nhttp = '127.0.0.1:{self.gateway_http}'\n"
             f"[local]\nlisten = '127.0.0.1:{self.local}'\n"
             f"[uplink]\n{uplink}\n{streams}"
         )
-        return self.start("is up", GATEWAY, "--config", "gateway.toml")
+        return self.start(ready, self.gateway_program, "--config", "gateway.toml")
+
+    def secure_uplink(self) -> str:
+        """Gives the gateway a certificate, and returns its uplink's keys. Central needs `certificates = true`."""
+        self.run(WEIR, "gateway", "add", "site-1", "--out", "keys")
+        tls = "tls = { ca = 'keys/ca.pem', cert = 'keys/gateway.pem', key = 'keys/gateway.key' }"
+        return f"url = 'mqtts://127.0.0.1:{self.broker}'\n{tls}"
 
     def mosquitto(self, port: int | None = None, more: str = "") -> Process:
         """Starts Mosquitto with an unbounded queue, as it would otherwise drop messages at this pace."""

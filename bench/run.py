@@ -12,6 +12,7 @@ from pathlib import Path
 import agility
 import billed
 import fleet
+import footprint
 import gateway
 import urgency
 import wakeups
@@ -58,7 +59,8 @@ def main() -> None:
         "fleet": fleet.fleet,
         "store": store,
         "agility": agility.agility,
-        "soak": gateway.soak,
+        "footprint": footprint.footprint,
+        "soak": footprint.soak,
     }
     if unknown := set(options.names) - set(benchmarks):
         sys.exit(f"there is no benchmark {unknown.pop()}; choose from {', '.join(benchmarks)}")

@@ -1,7 +1,7 @@
 //! The moving parts of `make bench`.
 //!
-//! - `load publish PORT MESSAGES [RATE]`: 100-byte JSON from 1,000 devices at QoS 1, with a window
-//!   of 100. At a rate, each message is a write of its own.
+//! - `load publish PORT MESSAGES [RATE [DEVICES]]`: 100-byte JSON from 1,000 devices, or as many as given,
+//!   at QoS 1, with a window of 100. At a rate, each message is a write of its own.
 //! - `load subscribe PORT FILTER MESSAGES`: ends when that many have come.
 //! - `load module`: the relay in wasmtime beside the same code run natively.
 
@@ -51,8 +51,8 @@ fn dialer(port: &str, id: &str) -> Result<Dialer> {
     )?)
 }
 
-async fn publish(port: &str, messages: usize, rate: Option<f64>) -> Result<()> {
-    let (mut link, mut fleet) = (dialer(port, "publisher")?.connect().await?, Fleet::new());
+async fn publish(port: &str, messages: usize, rate: Option<f64>, devices: usize) -> Result<()> {
+    let (mut link, mut fleet) = (dialer(port, "publisher")?.connect().await?, Fleet::new(devices));
     let (began, mut sent, mut confirmed) = (Instant::now(), 0, 0);
     while confirmed < messages {
         while sent < messages && sent - confirmed < WINDOW {
@@ -94,7 +94,7 @@ fn module() -> Result<()> {
         weir_gateway::simulation::compiler()?.built_in().open(host::Limits::default(), POLICY, &[], 1)?;
     let mut native = Relay::<BuiltIn>::open(POLICY, &[], 1).map_err(anyhow::Error::msg)?;
     native.allow_frame_version(host::FRAME_VERSION);
-    let (mut fleet, mut times, mut allocations) = (Fleet::new(), [Duration::ZERO; 2], 0);
+    let (mut fleet, mut times, mut allocations) = (Fleet::new(DEVICES), [Duration::ZERO; 2], 0);
     for slice in 0..SLICES {
         let watermark = (30_000_000 + slice + 1) * SECONDS * SECOND;
         let seconds = (1..=SECONDS).rev().map(|back| watermark - back * SECOND);
@@ -169,8 +169,9 @@ fn module() -> Result<()> {
 async fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["publish", port, messages] => publish(port, messages.parse()?, None).await,
-        ["publish", port, messages, rate] => publish(port, messages.parse()?, Some(rate.parse()?)).await,
+        ["publish", port, messages] => publish(port, messages.parse()?, None, DEVICES).await,
+        ["publish", port, messages, rate] => publish(port, messages.parse()?, Some(rate.parse()?), DEVICES).await,
+        ["publish", port, messages, rate, devices] => publish(port, messages.parse()?, Some(rate.parse()?), devices.parse()?).await,
         ["subscribe", port, filter, messages] => subscribe(port, filter, messages.parse()?).await,
         ["module"] => module(),
         _ => bail!("see the top of cli/examples/load.rs"),

@@ -16,13 +16,13 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    pub fn new() -> Self {
-        Self { random: fastrand::Rng::with_seed(1), levels: vec![[5_000; 5]; DEVICES], next: 0 }
+    pub fn new(devices: usize) -> Self {
+        Self { random: fastrand::Rng::with_seed(1), levels: vec![[5_000; 5]; devices], next: 0 }
     }
 
     /// Returns the next device's message, stamped with `time`.
     pub fn message(&mut self, time: Time) -> Publication {
-        self.next = (self.next + 1) % DEVICES;
+        self.next = (self.next + 1) % self.levels.len();
         let levels = &mut self.levels[self.next];
         *levels = levels.map(|level| (level + self.random.i32(-20..=20)).clamp(1_000, 9_999));
         let [a, b, c, d, e] = levels.map(|level| format!("{}.{:02}", level / 100, level % 100));

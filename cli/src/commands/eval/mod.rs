@@ -116,7 +116,7 @@ pub async fn run(options: Options) -> Result<()> {
 async fn evaluate(options: &Options, evaluation: &mut Evaluation) -> Result<()> {
     let parent = options.scratch_dir.clone().unwrap_or_else(std::env::temp_dir);
     let rig = Rig::start(&options.program(), options.gateway_config()?, &parent).await?;
-    let mut driver = Driver { options, rig, fleet: Fleet::new(), sent: 0 };
+    let mut driver = Driver { options, rig, fleet: Fleet::new(fleet::DEVICES), sent: 0 };
     let rates = if options.rates.is_empty() { &DEFAULT_RATES } else { &options.rates[..] };
     for &rate in output::progress("Evaluating", rates.len() as u64).wrap_iter(rates.iter()) {
         let step = driver.hold(rate).await?;
