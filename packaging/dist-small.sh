@@ -18,8 +18,9 @@ mkdir -p "$stage/data/usr/share/doc/weir-gateway" "$stage/data/lib/upgrade/keep.
     "$here/licences.sh" weir-gateway --no-default-features
     printf '\nIt is linked statically with the GNU C Library, which is under the LGPL, version 2.1 or later.\n'
 } >"$stage/data/usr/share/doc/weir-gateway/copyright"
-# A firmware upgrade keeps these folders, which hold the keys and the undelivered frames.
-printf '/etc/weir-gateway/\n/srv/weir-gateway/\n' >"$stage/data/lib/upgrade/keep.d/weir-gateway"
+# A firmware upgrade keeps the keys, the deployed modules and all that is undelivered.
+printf '%s\n' /etc/weir-gateway/ /srv/weir-gateway/{journal/,modules/,spool.db,spool.db-wal} \
+    >"$stage/data/lib/upgrade/keep.d/weir-gateway"
 
 install -Dt "$stage/control" "$here/openwrt/postinst" "$here/openwrt/prerm"
 echo /etc/weir-gateway/gateway.toml >"$stage/control/conffiles"
@@ -39,4 +40,9 @@ pack "$stage/data.tar.gz" -C "$stage/data" .
 pack "$stage/control.tar.gz" -C "$stage/control" .
 echo 2.0 >"$stage/debian-binary"
 pack "$out/weir-gateway_${version}_$architecture.ipk" -C "$stage" ./debian-binary ./data.tar.gz ./control.tar.gz
-cp "$stage/data.tar.gz" "$out/weir-small-$version-$processor.tar.gz"
+
+folder=weir-small-$version
+mkdir "$stage/$folder"
+cp "$stage"/data/{usr/bin/weir-gateway,etc/weir-gateway/gateway.toml,usr/share/doc/weir-gateway/copyright} "$stage/$folder"
+cp "$stage/data/etc/init.d/weir-gateway" "$stage/$folder/weir-gateway.init"
+tar --owner=0 --group=0 --sort=name -C "$stage" -cJf "$out/$folder-$processor.tar.xz" "$folder"

@@ -36,6 +36,8 @@ const MAX_REMOTE_FILTERS: usize = 16;
 const MAX_PAYLOAD_BYTES: usize = 16 << 20;
 /// The lowest `uplink.max_frame`.
 const MIN_FRAME_LIMIT_BYTES: usize = 1_000;
+/// The lowest `limits.memory`.
+const MIN_MEMORY_MEGABYTES: u64 = if cfg!(feature = "compiler") { 48 } else { 16 };
 const MIN_SPOOL_SIZE: Size = Size(10_000);
 /// The default `journal.max_size` for a journal in memory.
 const DEFAULT_MEMORY_JOURNAL_BYTES: u64 = 32_000_000;
@@ -127,8 +129,13 @@ pub(crate) struct DatagramConfig {
 impl DatagramConfig {
     /// Returns the largest UDP payload in either direction.
     pub fn max_bytes(&self) -> usize {
-        self.max_size.map_or(DEFAULT_DATAGRAM_BYTES, |size| size.0 as usize)
+        self.max_size.map_or(DEFAULT_DATAGRAM_BYTES, to_usize)
     }
+}
+
+/// Converts a size without wrapping on a 32-bit machine.
+fn to_usize(size: Size) -> usize {
+    size.0.try_into().unwrap_or(usize::MAX)
 }
 
 fn default_max_backoff() -> Span {
@@ -235,11 +242,12 @@ impl Config {
         Ok(Settings {
             streams,
             journal_size: self.journal.max_size.map_or(default_journal_size, |size| size.0),
+            journal_room: None,
             spool_size: self.spool.max_size.map_or(defaults.spool_size, |size| size.0),
-            max_payload: self.local.max_payload.map_or(defaults.max_payload, |size| size.0 as usize),
-            max_frame: self.uplink.max_frame.map_or(defaults.max_frame, |size| size.0 as usize),
+            max_payload: self.local.max_payload.map_or(defaults.max_payload, to_usize),
+            max_frame: self.uplink.max_frame.map_or(defaults.max_frame, to_usize),
             module_limits: Limits {
-                memory: self.module.max_memory.map_or(defaults.module_limits.memory, |size| size.0 as usize),
+                memory: self.module.max_memory.map_or(defaults.module_limits.memory, to_usize),
                 time: self.module.max_time.map_or(defaults.module_limits.time, Span::duration),
             },
             trusted_keys: self.module.trusted_keys.clone(),
@@ -334,7 +342,10 @@ impl Config {
             budget.check_for_a_gateway().map_err(|error| anyhow!("uplink.budget: {error}"))?;
         }
         let LoadLimits { memory, lag, .. } = self.settings.load_limits;
-        ensure!(memory.is_none_or(|bytes| bytes >= 48_000_000), "limits.memory must be at least 48MB");
+        ensure!(
+            memory.is_none_or(|bytes| bytes >= MIN_MEMORY_MEGABYTES * 1_000_000),
+            "limits.memory must be at least {MIN_MEMORY_MEGABYTES}MB"
+        );
         ensure!(lag >= Duration::from_millis(500), "limits.lag must be at least 500ms");
         ensure!(
             self.module.decoders.len() <= MAX_DECODERS,

@@ -87,6 +87,7 @@ struct StreamWriter {
     journal: Writer,
     marks: MarkState,
     priority: Priority,
+    has_decoder: bool,
     decimator: Decimator,
     shed_notices: ShedNotices,
     batch: Batch,
@@ -151,6 +152,7 @@ impl Intake {
             pattern,
             marks: MarkState::default(),
             priority: Priority::default(),
+            has_decoder: false,
             decimator: Decimator::default(),
             shed_notices: ShedNotices::default(),
             batch: Batch::default(),
@@ -307,7 +309,8 @@ fn route(
     max_payload_bytes: usize,
 ) -> IntakeCounts {
     let highest = streams.iter().map(|writer| writer.priority).max().unwrap_or_default();
-    streams.iter_mut().for_each(|writer| writer.begin_batch(highest));
+    let has_several = streams.len() > 1;
+    streams.iter_mut().for_each(|writer| writer.begin_batch(highest, has_several));
     let mut counts = IntakeCounts::default();
     for message in messages {
         let Publication { topic, payload, replay, oversize, is_from_sink, .. } = message;
@@ -346,9 +349,11 @@ fn route(
 
 impl StreamWriter {
     /// Decides how far to thin the next batch. A full journal holds up every device, which loses
-    /// nothing. So a stream is thinned only if its priority is low, or below the `highest` of any stream.
-    fn begin_batch(&mut self, highest: Priority) {
-        let gives_way = self.priority == Priority::Low || self.priority < highest;
+    /// nothing. So a stream is thinned only if its priority is low, or below the `highest` of any stream, or if
+    /// it has a decoder, whose slowness must not hold up the other streams.
+    fn begin_batch(&mut self, highest: Priority, has_other_streams: bool) {
+        let may_be_slow = self.has_decoder && has_other_streams && self.priority != Priority::Critical;
+        let gives_way = self.priority == Priority::Low || self.priority < highest || may_be_slow;
         let keep_one_in = if gives_way { Decimator::keep_one_in(self.stream.journal.fill()) } else { 1 };
         self.batch = Batch { keep_one_in, ..Batch::default() };
     }
@@ -371,6 +376,7 @@ impl StreamWriter {
     fn mark_if_due(&mut self, now: Time) {
         let policy = self.stream.policy();
         self.priority = policy.policy.priority;
+        self.has_decoder = policy.policy.decoder.is_some();
         let watermark = policy.schedule().watermark_at(now);
         if watermark != self.marks.watermark {
             self.marks.watermark = watermark;

@@ -24,6 +24,9 @@ pub struct Settings {
     pub streams: Vec<Arc<PolicyText>>,
     /// The capacity of all journals, which the streams share equally.
     pub journal_size: u64,
+    /// What the machine has room for, if that is less and the config file sets no size. Each stream still gets the least
+    /// that it needs.
+    pub journal_room: Option<u64>,
     pub spool_size: u64,
     /// A message with a larger payload is counted as rejected.
     pub max_payload: usize,
@@ -46,8 +49,14 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Returns the least `journal_size` with which the gateway can run this many streams.
-    pub(crate) fn min_journal_size(&self, streams: usize) -> u64 {
+    /// Returns the capacity of each journal, if there are this many streams.
+    pub(crate) fn journal_capacity(&self, streams: usize) -> u64 {
+        let streams = streams.max(1);
+        let fitting = self.journal_room.map_or(u64::MAX, |room| room.max(self.min_journal_size(streams)));
+        self.journal_size.min(fitting) / streams as u64
+    }
+
+    fn min_journal_size(&self, streams: usize) -> u64 {
         MIN_JOURNAL_BYTES.max(4 * self.max_payload as u64) * streams as u64
     }
 
@@ -68,6 +77,7 @@ impl Default for Settings {
         Self {
             streams: Vec::new(),
             journal_size: 512_000_000,
+            journal_room: None,
             spool_size: 256_000_000,
             max_payload: 256 << 10,
             max_frame: 120_000,

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The most decoders that one gateway may have.
+/// The most decoders that central may deploy to one gateway, and also the most that its config file may name.
 pub const MAX_DECODERS: usize = 32;
 const MAX_NAME_BYTES: usize = 64;
 /// Begins every envelope, and ends in the format's version.

@@ -170,8 +170,12 @@ async fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["publish", port, messages] => publish(port, messages.parse()?, None, DEVICES).await,
-        ["publish", port, messages, rate] => publish(port, messages.parse()?, Some(rate.parse()?), DEVICES).await,
-        ["publish", port, messages, rate, devices] => publish(port, messages.parse()?, Some(rate.parse()?), devices.parse()?).await,
+        ["publish", port, messages, rate] => {
+            publish(port, messages.parse()?, Some(rate.parse()?), DEVICES).await
+        }
+        ["publish", port, messages, rate, devices] => {
+            publish(port, messages.parse()?, Some(rate.parse()?), devices.parse()?).await
+        }
         ["subscribe", port, filter, messages] => subscribe(port, filter, messages.parse()?).await,
         ["module"] => module(),
         _ => bail!("see the top of cli/examples/load.rs"),

@@ -146,4 +146,7 @@ fn unsigned_damaged_and_foreign_code_is_refused_and_a_withdrawn_key_no_longer_co
     site.edit("gateway.toml", "trusted_keys", "# trusted_keys");
     let _gateway = site.gateway();
     until("the stored code is checked again", || error().contains("not signed by any"));
+    send_levels(&site, &[500]);
+    site.edit("gateway.toml", "# trusted_keys", "trusted_keys");
+    site.await_value("SELECT sum(level) FROM wells", 2);
 }

@@ -10,6 +10,7 @@ mod target;
 use std::io::{self, Read};
 
 use ring::digest::{Context, SHA256};
+use ring::signature::{ED25519, UnparsedPublicKey};
 
 pub use target::{COMPACT_RESERVATION, Target};
 
@@ -23,6 +24,11 @@ pub fn sha256(mut source: impl Read) -> io::Result<[u8; 32]> {
             length => context.update(&buffer[..length]),
         }
     }
+}
+
+/// Returns whether one of these Ed25519 keys has made `signature` over `text`.
+pub fn is_signed_by_any(keys: &[[u8; 32]], text: &[u8], signature: &[u8]) -> bool {
+    keys.iter().any(|key| UnparsedPublicKey::new(&ED25519, key).verify(text, signature).is_ok())
 }
 
 /// Converts wasmtime's error, keeping the text of its causes.

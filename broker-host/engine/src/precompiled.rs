@@ -13,9 +13,9 @@
 use std::io::{Read, Seek, SeekFrom};
 
 use anyhow::{Context, Result, ensure};
-use ring::signature::{ED25519, Ed25519KeyPair, UnparsedPublicKey};
+use ring::signature::Ed25519KeyPair;
 
-use crate::{Target, sha256};
+use crate::{Target, is_signed_by_any, sha256};
 
 const MAGIC: &[u8; 18] = b"weir precompiled 1";
 const RUNTIME_BYTES: usize = 32;
@@ -53,10 +53,8 @@ pub fn verify(mut file: impl Read + Seek, target: Target, trusted: &[[u8; 32]]) 
 
     file.rewind()?;
     let text = signed_text(&sha256(file.take(code_bytes + RUNTIME_BYTES as u64))?);
-    let has_signed =
-        |key| UnparsedPublicKey::new(&ED25519, key).verify(&text, &rest[..SIGNATURE_BYTES]).is_ok();
     ensure!(
-        trusted.iter().any(has_signed),
+        is_signed_by_any(trusted, &text, &rest[..SIGNATURE_BYTES]),
         "it is damaged, or is not signed by any of the gateway's module.trusted_keys"
     );
     let runtime = String::from_utf8_lossy(runtime.trim_ascii_end());

@@ -160,7 +160,7 @@ impl Gateway {
         self.has_new_setup.store(false, SeqCst);
         let setup = self.policies.setup();
         let (streams, mut setup_report) = setup::all_streams(settings, &setup);
-        let journal_capacity = settings.journal_size / streams.len().max(1) as u64;
+        let journal_capacity = settings.journal_capacity(streams.len());
         let mut workers = Vec::new();
         for configured in &streams {
             let name = &configured.policy.name;
@@ -260,6 +260,12 @@ impl Gateway {
     /// Ends every run. The workers then make their last frames and finish.
     pub fn close(&self) {
         self.is_closing.store(true, Relaxed);
+        if !self.are_journals_volatile {
+            self.streams()
+                .iter()
+                .filter(|stream| stream.is_live())
+                .for_each(|stream| stream.expect_next_start());
+        }
         self.intake.end_runs(|_| true);
     }
 
@@ -349,6 +355,11 @@ impl Gateway {
             let message =
                 format!("the module failed on a message of {}, which is quarantined: {trap}", stream.name);
             Some(Condition::new(Condition::MODULE_TRAPPED, message))
+        }));
+        conditions.extend(streams.iter().find_map(|stream| {
+            let trap = stream.read_status(|status| status.decoder_trap.clone())?;
+            let message = format!("a message of {} is quarantined: {trap}", stream.name);
+            Some(Condition::new(Condition::DECODER_TRAPPED, message))
         }));
         conditions
     }

@@ -4,6 +4,7 @@
 //!
 //! A *module* is the WebAssembly code that merges a stream's readings.
 
+use std::cmp::Reverse;
 use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
@@ -21,13 +22,15 @@ use super::{Host, Module, create_private_folder, digest};
 /// The relay that is built with the gateway, as a component.
 pub static BUILT_IN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/relay.wasm"));
 
-/// The oldest files beyond this many are deleted.
-const MAX_FILES: usize = 6;
+/// How a core WebAssembly module begins. A component has another version number there.
+pub const CORE_MODULE_HEADER: &[u8] = b"\0asm\x01\0\0\0";
+/// Before a file is added, the oldest ones beyond this size are deleted. That leaves five relays, or many decoders.
+const MAX_CACHE_BYTES: u64 = 55_000_000;
 
 impl Host {
     /// Compiles a relay or a decoder, or loads it from the cache.
     pub fn compile(&self, bytes: &[u8]) -> Result<Arc<Module>> {
-        if bytes.starts_with(b"\0asm\x01\0\0\0") {
+        if bytes.starts_with(CORE_MODULE_HEADER) {
             bail!("the file is a core WebAssembly module; make it a component with `weir module pack`");
         }
         // A key that may deploy sandboxed code to this gateway must not gain the power to run any machine code.
@@ -98,11 +101,16 @@ fn try_store(component: &Component, folder: &Path, module: &Digest) -> io::Resul
     create_private_folder(folder)?;
     let mut files: Vec<_> = fs::read_dir(folder)?
         .flatten()
-        .filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path())))
+        .filter(|entry| hex::decode(entry.file_name().as_encoded_bytes()).is_ok())
+        .filter_map(|entry| Some((entry.metadata().ok()?, entry.path())))
         .collect();
-    files.sort();
-    for (_, old) in files.iter().rev().skip(MAX_FILES - 1) {
-        fs::remove_file(old)?;
+    files.sort_by_key(|(metadata, _)| Reverse(metadata.modified().ok()));
+    let mut bytes = 0;
+    for (metadata, path) in files {
+        bytes += metadata.len();
+        if bytes > MAX_CACHE_BYTES {
+            fs::remove_file(path)?;
+        }
     }
     let code = component.serialize().map_err(|error| io::Error::other(error.to_string()))?;
     fs::write(folder.join(hex::encode(module.as_slice())), [digest(&code).as_slice(), &code].concat())

@@ -31,7 +31,8 @@ pub(super) fn check_exports(linked: InstancePre<StoreLimits>) -> wasmtime::Resul
     bindings::DecoderPre::new(linked).map(drop)
 }
 
-/// What a decoder has made of one message.
+/// What a decoder has made of one message. The default holds no readings.
+#[derive(Default)]
 pub(crate) struct Decoded {
     /// What the relay is given in place of the payload.
     pub envelope: Vec<u8>,
@@ -54,7 +55,7 @@ impl Module {
         let Message { topic, payload, arrival, .. } = *message;
         // An empty payload clears a retained message, and holds no readings.
         if payload.is_empty() {
-            return Ok(Decoded { envelope: Vec::new(), state: None });
+            return Ok(Decoded::default());
         }
         let (mut sandbox, exports) = Sandbox::start(self, LIMITS)?;
         sandbox.store.set_hostcall_fuel(MAX_OUTPUT_BYTES);

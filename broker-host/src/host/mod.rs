@@ -25,7 +25,7 @@ use weir_cdm::control::Digest;
 use weir_engine::{COMPACT_RESERVATION, Target, precompiled, to_anyhow};
 
 #[cfg(feature = "compiler")]
-pub use compiling::BUILT_IN;
+pub use compiling::{BUILT_IN, CORE_MODULE_HEADER};
 pub(crate) use decoder::Decoded;
 pub use relay::{CutRequest, CutResult, Event, FRAME_VERSION, Instance, Message, Progress};
 pub(crate) use sandbox::FailedCall;

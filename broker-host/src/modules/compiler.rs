@@ -6,13 +6,14 @@ use anyhow::{Context, Result};
 
 use crate::host::{Fault, Host, Instance, Kind, Limits, Message, Module};
 use crate::policy_text::PolicyText;
+use crate::replay::Decoding;
 
 /// The engine, and the modules that every other falls back to. Gateways may share one.
 pub struct Compiler {
     pub(super) host: Host,
     pub(super) built_in: Arc<Module>,
     /// Stands for every decoder that is not installed. Only simulations have one.
-    pub(super) decoder: Option<Arc<Module>>,
+    pub(super) fallback_decoder: Option<Arc<Module>>,
 }
 
 impl Compiler {
@@ -27,7 +28,7 @@ impl Compiler {
             Some(relay) => relay,
             None => host.built_in().context("cannot load the built-in module")?,
         };
-        Ok(Arc::new(Self { host, built_in, decoder: of_kind(Kind::Decoder) }))
+        Ok(Arc::new(Self { host, built_in, fallback_decoder: of_kind(Kind::Decoder) }))
     }
 
     pub fn built_in(&self) -> &Arc<Module> {
@@ -36,19 +37,18 @@ impl Compiler {
 
     /// Returns what reads messages under a policy as a gateway would, beginning with no memory of earlier ones.
     pub fn describer(&self, policy: &PolicyText) -> Result<Describer> {
-        let decoder = match &policy.policy.decoder {
+        let decoding = match &policy.policy.decoder {
             Some(name) => {
-                Some(self.decoder.clone().with_context(|| format!("the decoder {name} is missing"))?)
+                let decoder = self
+                    .fallback_decoder
+                    .clone()
+                    .with_context(|| format!("the decoder {name} is missing"))?;
+                Some(Decoding::new(Some(decoder), &[], &policy.text))
             }
             None => None,
         };
-        let mut describer = Describer {
-            relay: self.built_in.clone(),
-            policy: policy.text.clone(),
-            instance: None,
-            decoder,
-            decoder_state: Vec::new(),
-        };
+        let mut describer =
+            Describer { relay: self.built_in.clone(), policy: policy.text.clone(), instance: None, decoding };
         describer.instance = Some(describer.open()?);
         Ok(describer)
     }
@@ -60,21 +60,23 @@ pub struct Describer {
     policy: String,
     /// `None` after a fault, because an instance that has trapped cannot be used again.
     instance: Option<Instance>,
-    decoder: Option<Arc<Module>>,
-    decoder_state: Vec<u8>,
+    decoding: Option<Decoding>,
 }
 
 impl Describer {
     /// Returns how a message is read, as the JSON that `weir decode` prints.
     pub fn describe(&mut self, message: Message<'_>) -> Result<String, Fault> {
-        let decoded = self.decoder.as_ref().map(|decoder| decoder.decode(&message, &self.decoder_state));
-        let decoded = decoded.transpose()?;
-        let payload = decoded.as_ref().map_or(message.payload, |decoded| &decoded.envelope);
+        let batch = self.decoding.as_ref().map(|decoding| decoding.decode(std::slice::from_ref(&message)));
+        let (decoded, failure) = batch.unwrap_or_default();
+        if let Some(failure) = failure {
+            return Err(failure.fault);
+        }
+        let payload = decoded.first().map_or(message.payload, |decoded| &decoded.envelope);
         let mut instance = self.instance.take().map_or_else(|| self.open(), Ok)?;
         let description = instance.describe(Message { payload, ..message })?;
         self.instance = Some(instance);
-        if let Some(state) = decoded.and_then(|decoded| decoded.state) {
-            self.decoder_state = state;
+        if let Some(decoding) = &mut self.decoding {
+            decoding.handle_taken(decoded.into_iter());
         }
         Ok(description)
     }

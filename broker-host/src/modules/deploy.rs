@@ -4,14 +4,14 @@
 //! chunks. Every new module has a [trial](super::trial) before it runs.
 
 use std::collections::BTreeMap;
-use std::io::{Read, Seek};
+use std::io::{self, Read, Seek};
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use flate2::read::DeflateDecoder;
-use ring::signature::{ED25519, UnparsedPublicKey};
 use weir_cdm::control::{Digest, MAX_MODULE_BYTES, ModuleOffer, signed_text};
 use weir_cdm::decoder::{self, MAX_DECODERS};
+use weir_engine::is_signed_by_any;
 
 use super::files::StoreError;
 use super::{Modules, Origin, Slot, TrialStream};
@@ -49,6 +49,14 @@ fn partial_name(digest: &Digest) -> String {
 /// Returns the modules that `orders` are for.
 fn awaited(orders: &Orders) -> Vec<Digest> {
     orders.values().filter_map(|order| Some(order.offer.as_ref()?.digest)).collect()
+}
+
+/// A full disk refuses the module, since trying again and again would wear the flash and crowd out the journal.
+fn storing_failed(error: io::Error) -> ReplayError {
+    match error.kind() {
+        io::ErrorKind::StorageFull => Fault("the gateway's disk has no room for it".into()).into(),
+        _ => anyhow::Error::from(error).context("cannot store the module").into(),
+    }
 }
 
 impl Deployer {
@@ -103,12 +111,7 @@ impl Deployer {
     }
 
     fn check_offer(&self, offer: &ModuleOffer) -> Result<(), Fault> {
-        let has_signed = |key| {
-            UnparsedPublicKey::new(&ED25519, key)
-                .verify(&signed_text(&offer.digest), &offer.signature)
-                .is_ok()
-        };
-        if !lock(&self.modules.trusted).iter().any(has_signed) {
+        if !is_signed_by_any(&lock(&self.modules.trusted), &signed_text(&offer.digest), &offer.signature) {
             return Err(Fault("it is not signed by any of the gateway's module.trusted_keys".into()));
         }
         if offer.size > MAX_MODULE_BYTES as u64 {
@@ -201,13 +204,16 @@ impl Deployer {
             return Ok(None);
         }
         file.rewind()?;
-        match self.modules.files.store(&digest, file) {
-            Ok(()) => {}
+        let stored = match self.modules.files.store(&digest, file) {
+            Ok(()) => Ok(()),
             Err(StoreError::WrongContent) => anyhow::bail!("it changed while it was being read"),
-            Err(StoreError::Disk(error)) => return Err(error).context("cannot store the module"),
-        }
-        let outcome = self.modules.run_trials(slot, digest, streams).map(|()| Some(digest));
-        self.conclude(slot, outcome, Origin::WatchedFile(digest))?;
+            Err(StoreError::Disk(error)) => Err(storing_failed(error)),
+        };
+        // Room on the disk, or a trusted key for precompiled code, may be there at the next start or reload.
+        let is_final = stored.is_ok() && (cfg!(feature = "compiler") || self.modules.get(&digest).is_ok());
+        let outcome =
+            stored.and_then(|()| self.modules.run_trials(slot, digest, streams)).map(|()| Some(digest));
+        self.conclude(slot, outcome, Origin::WatchedFile(is_final.then_some(digest)))?;
         Ok(Some(slot.clone()))
     }
 
@@ -228,7 +234,7 @@ impl Deployer {
                 tracing::info!("the deployment of {slot} is withdrawn");
                 Ok(None)
             }
-            Err(ReplayError::Fault(fault)) => {
+            Err(ReplayError::Fault(fault) | ReplayError::Decoder(fault)) => {
                 tracing::error!("refused a module for {slot}: {fault}");
                 Err(fault)
             }
@@ -252,9 +258,7 @@ impl Deployer {
                 Err(Fault("what arrived is not the module that was signed".into()))
             }
             // The download is kept for the next attempt.
-            Err(StoreError::Disk(error)) => {
-                return Err(anyhow::Error::from(error).context("cannot store the module").into());
-            }
+            Err(StoreError::Disk(error)) => return Err(storing_failed(error)),
         };
         files.0.remove(&name).map_err(anyhow::Error::from)?;
         Ok(outcome?)

@@ -70,6 +70,8 @@ pub(crate) struct Modules {
     trusted: Mutex<Vec<[u8; 32]>>,
     selections: Mutex<BTreeMap<Slot, Selection>>,
     loaded: Mutex<HashMap<Digest, Arc<Module>>>,
+    /// The modules that did not load, and why. The cause may pass, as when a key is trusted again, so this is not stored.
+    unloadable: Mutex<HashMap<Digest, Fault>>,
 }
 
 impl Modules {
@@ -87,6 +89,7 @@ impl Modules {
             trusted: Mutex::default(),
             selections: Mutex::new(selections),
             loaded: Mutex::default(),
+            unloadable: Mutex::default(),
         }))
     }
 
@@ -94,6 +97,7 @@ impl Modules {
     pub fn configure(&self, limits: Limits, trusted: &[TrustedKey]) {
         *lock(&self.limits) = limits;
         *lock(&self.trusted) = trusted.iter().map(|key| key.0).collect();
+        lock(&self.unloadable).clear();
     }
 
     pub fn limits(&self) -> Limits {
@@ -101,13 +105,13 @@ impl Modules {
     }
 
     pub fn deployment_status(&self, slot: &Slot) -> DeploymentStatus {
-        let Selection { deployment, error, .. } = self.selection(slot);
-        DeploymentStatus { version: deployment, error }
+        let selection = self.selection(slot);
+        DeploymentStatus { version: selection.deployment, error: self.error(&selection) }
     }
 
     /// Returns whether the module last chosen for any slot is not running.
     pub fn has_error(&self) -> bool {
-        lock(&self.selections).values().any(|selection| selection.error.is_some())
+        lock(&self.selections).values().any(|selection| self.error(selection).is_some())
     }
 
     /// Returns what central is told beyond the relay's deployment.
@@ -115,7 +119,7 @@ impl Modules {
         let describe = |selection: &Selection| DecoderReport {
             deployment: selection.deployment,
             module: selection.good.last().copied(),
-            error: selection.error.clone(),
+            error: self.error(selection),
         };
         let selections = lock(&self.selections);
         ModulesReport {
@@ -128,14 +132,14 @@ impl Modules {
 
     /// Returns the relay that a stream is to run.
     pub fn current(&self, stream: &str) -> Digest {
-        let newest = lock(&self.selections)[&Slot::Relay].usable(stream).next();
-        newest.unwrap_or(self.compiler.built_in.digest)
+        self.usable(&Slot::Relay, stream).first().copied().unwrap_or(self.compiler.built_in.digest)
     }
 
     /// Returns the modules that a stream may run as the decoder `name`: the one to run, and then those to fall back to.
     pub fn usable_decoders(&self, name: &str, stream: &str) -> Vec<Digest> {
-        let beneath = self.compiler.decoder.as_ref().map(|decoder| decoder.digest);
-        self.selection(&Slot::Decoder(name.into())).usable(stream).chain(beneath).collect()
+        let mut usable = self.usable(&Slot::Decoder(name.into()), stream);
+        usable.extend(self.compiler.fallback_decoder.as_ref().map(|decoder| decoder.digest));
+        usable
     }
 
     /// Returns whether `module` is one of the good modules of the decoder `name`, which can be rolled back.
@@ -166,12 +170,21 @@ impl Modules {
         if let Some(module) = self.find_loaded(digest) {
             return Ok(module);
         }
-        if !self.files.contains(digest) {
-            return Err(Fault("the module's file is missing or damaged".into()));
+        let outcome = match self.files.contains(digest) {
+            true => self.load(digest).map_err(|error| Fault(format!("{error:#}"))),
+            false => Err(Fault("the module's file is missing or damaged".into())),
+        };
+        match &outcome {
+            Ok(module) => {
+                lock(&self.loaded).insert(*digest, module.clone());
+                lock(&self.unloadable).remove(digest);
+            }
+            Err(fault) => {
+                tracing::error!("module {} does not load: {fault}", hex::encode(&digest[..6]));
+                lock(&self.unloadable).insert(*digest, fault.clone());
+            }
         }
-        let module = self.load(digest).map_err(|error| Fault(format!("{error:#}")))?;
-        lock(&self.loaded).insert(*digest, module.clone());
-        Ok(module)
+        outcome
     }
 
     /// Returns the modules that a checkpoint names.
@@ -186,6 +199,9 @@ impl Modules {
 
     /// Rolls one stream back to the module before `digest`. The other streams keep running `digest`.
     pub fn reject(&self, slot: &Slot, digest: Digest, stream: &str, fault: &Fault) -> Result<()> {
+        if lock(&self.unloadable).contains_key(&digest) {
+            return Ok(());
+        }
         tracing::error!("{slot} is going back to the last good module: on stream {stream}, {fault}");
         self.update_selection(slot, |selection| selection.handle_failure(digest, stream, fault))
     }
@@ -208,14 +224,27 @@ impl Modules {
         self.find_loaded(digest).is_some() || self.files.contains(digest)
     }
 
+    /// Returns the modules of a slot that a stream may run, newest first.
+    fn usable(&self, slot: &Slot, stream: &str) -> Vec<Digest> {
+        let selection = self.selection(slot);
+        let unloadable = lock(&self.unloadable);
+        selection.usable(stream).filter(|module| !unloadable.contains_key(module)).collect()
+    }
+
+    /// Returns why the module last chosen is not running.
+    fn error(&self, selection: &Selection) -> Option<String> {
+        let fault = selection.good.last().and_then(|newest| lock(&self.unloadable).get(newest).cloned());
+        selection.error.clone().or(fault.map(|fault| format!("not loaded: {fault}")))
+    }
+
     fn selection(&self, slot: &Slot) -> Selection {
         lock(&self.selections).get(slot).cloned().unwrap_or_default()
     }
 
     fn find_loaded(&self, digest: &Digest) -> Option<Arc<Module>> {
-        let Compiler { built_in, decoder, .. } = &*self.compiler;
-        let beneath = decoder.iter().chain([built_in]).find(|module| module.digest == *digest);
-        beneath.cloned().or_else(|| lock(&self.loaded).get(digest).cloned())
+        let Compiler { built_in, fallback_decoder, .. } = &*self.compiler;
+        let fallback = fallback_decoder.iter().chain([built_in]).find(|module| module.digest == *digest);
+        fallback.cloned().or_else(|| lock(&self.loaded).get(digest).cloned())
     }
 
     /// Records how an installation has ended: with a module to run, with none, or with the reason for refusing it.
@@ -237,6 +266,7 @@ impl Modules {
         }
         keep.push(self.compiler.built_in.digest);
         lock(&self.loaded).retain(|digest, _| keep.contains(digest));
+        lock(&self.unloadable).retain(|digest, _| keep.contains(digest));
         keep.extend(self.spool.modules_in_use()?);
         Ok(self.files.retain(&keep)?)
     }

@@ -38,8 +38,8 @@ impl fmt::Display for Slot {
 pub(super) enum Origin {
     /// Central's deployment with this version.
     Deployment(u64),
-    /// The watched file, whose content has this digest.
-    WatchedFile(Digest),
+    /// The watched file, whose content has this digest. With `None`, the same content is to be tried again.
+    WatchedFile(Option<Digest>),
 }
 
 /// The spool stores this by its field names, so that it survives a restart.
@@ -84,7 +84,7 @@ impl Selection {
         match origin {
             Origin::Deployment(version) => self.deployment = version,
             Origin::WatchedFile(digest) => {
-                self.watched = Some(digest);
+                self.watched = digest;
                 if let Ok(module) = outcome {
                     self.watched_good = module;
                 }

@@ -31,7 +31,7 @@ impl Modules {
         self.get(&module)?.expect_kind(slot.kind())?;
         for stream in streams {
             self.run_trial(slot, module, stream).map_err(|error| match error {
-                ReplayError::Fault(fault) => {
+                ReplayError::Fault(fault) | ReplayError::Decoder(fault) => {
                     Fault(format!("in its trial on stream {}, {fault}", stream.name)).into()
                 }
                 storage => storage,

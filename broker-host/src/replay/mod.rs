@@ -1,8 +1,8 @@
 //! Runs a relay module over a *slice*, which is the part of a journal between two cuts.
 //!
 //! A frame is a pure function of a slice and a [`Checkpoint`]: the module, its policy and the state
-//! that it carried over from the cut before, and likewise the stream's decoder if it has one. So this one operation makes live frames, recovers from
-//! a crash, tries out a new module and answers a drill-down.
+//! that it carried over from the cut before, and likewise the stream's decoder if it has one. So this one
+//! operation makes live frames, recovers from a crash, tries out a new module and answers a drill-down.
 //!
 //! A module is not trusted. Whatever it returns is checked here, and a wrong answer is a [`Fault`].
 
@@ -18,7 +18,7 @@ use weir_cdm::time::Time;
 use crate::host::{CutRequest, Event, FailedCall, Fault, Instance, Limits, Message, Module};
 use crate::journal::{Ahead, Journal, Reader, Record};
 use crate::spool::{Checkpoint, EncodedFrame, SliceRecord};
-use decoding::Decoding;
+pub(crate) use decoding::Decoding;
 
 /// The most messages that a module is given in one call.
 const MAX_BATCH_MESSAGES: usize = 512;
@@ -35,6 +35,9 @@ pub(crate) enum ReplayError {
     /// The module trapped, passed a limit or gave a wrong answer.
     #[error(transparent)]
     Fault(#[from] Fault),
+    /// The decoder failed on a message that is not quarantined, which says nothing about the relay.
+    #[error(transparent)]
+    Decoder(Fault),
     /// The journal or the spool failed, which says nothing about the module.
     #[error(transparent)]
     Storage(#[from] anyhow::Error),
@@ -142,7 +145,7 @@ impl SliceRun {
             decoding: checkpoint
                 .decoder
                 .as_ref()
-                .map(|decoder| Decoding { module: pipeline.decoder.clone(), state: decoder.state.clone() }),
+                .map(|decoder| Decoding::new(pipeline.decoder.clone(), &decoder.state, &checkpoint.policy)),
             decoder_failure: None,
             reader: Reader::new(journal.clone(), run, position),
             run,
@@ -271,7 +274,7 @@ impl SliceRun {
         while matches!(self.advance(limit, quarantine)?, Pause::Batch | Pause::Mark { .. }) {
             self.events.clear();
         }
-        self.decoder_failure.take().map_or(Ok(()), |failure| Err(failure.fault.into()))
+        self.decoder_failure.take().map_or(Ok(()), |failure| Err(ReplayError::Decoder(failure.fault)))
     }
 
     /// Ends the slice here even if the module would postpone a periodic cut.

@@ -7,8 +7,6 @@
 //!
 //! One thing is polled: the thread for slow jobs looks at the files of `module.file` and `module.decoders` every 2 s.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
@@ -24,7 +22,6 @@ use super::now;
 use crate::config::Config;
 use crate::gateway::Gateway;
 use crate::lock;
-use crate::modules::Slot;
 use crate::stream::{Step, Stream, Worker};
 use crate::wakeup::{Wakeup, Wakeups};
 
@@ -54,7 +51,8 @@ pub(super) struct Background {
     workers: Arc<WorkerThreads>,
     loops: Mutex<Vec<RunningLoop>>,
     is_stopping: Arc<AtomicBool>,
-    module_files: Arc<Mutex<BTreeMap<Slot, PathBuf>>>,
+    /// Takes the place of the watch that the thread for slow jobs has.
+    next_watch: Arc<Mutex<Option<ModuleWatch>>>,
     sync_interval: Arc<Mutex<Duration>>,
 }
 
@@ -105,14 +103,14 @@ impl Background {
             workers: Arc::new(WorkerThreads { threads: Mutex::default(), is_stopping: is_stopping.clone() }),
             loops: Mutex::default(),
             is_stopping,
-            module_files: Arc::default(),
-            sync_interval: Arc::default(),
+            next_watch: Arc::default(),
+            sync_interval: Arc::new(Mutex::new(config.journal.sync.interval())),
         };
-        let mut watch = ModuleWatch::default();
+        let mut watch = ModuleWatch::new(config.module_files());
         // This comes before the first message, which the built-in module might not understand.
-        watch.install_at_start(gateway, &config.module_files());
+        watch.install_at_start(gateway);
         gateway.meter(now(), meter.total(), false).unwrap_or_else(|error| tracing::error!("{error:#}"));
-        background.reconfigure(config, || Ok(workers))?;
+        background.workers.change_streams(|| Ok(workers))?;
 
         background.spawn_loop("cuts", |wakeups| &wakeups.cuts, MIN_MARK_INTERVAL, mark_cuts)?;
         let sync_interval = background.sync_interval.clone();
@@ -132,12 +130,14 @@ impl Background {
         let mut probe = LoadProbe::new();
         let shed_load = move |gateway: &Gateway| shed_load(gateway, &mut probe);
         background.spawn_loop("shedder", |wakeups| &wakeups.shedder, SHED_INTERVAL, shed_load)?;
-        let module_files = background.module_files.clone();
+        let next_watch = background.next_watch.clone();
         let workers = background.workers.clone();
         let run_jobs = move |gateway: &Gateway| {
             apply_setup(gateway, &workers);
-            let files = lock(&module_files).clone();
-            run_jobs(gateway, &mut watch, &files)
+            if let Some(next) = lock(&next_watch).take() {
+                watch = next;
+            }
+            run_jobs(gateway, &mut watch)
         };
         background.spawn_loop("jobs", |wakeups| &wakeups.jobs, Duration::ZERO, run_jobs)?;
         Ok(background)
@@ -150,7 +150,7 @@ impl Background {
         configure: impl FnOnce() -> Result<Vec<Worker>>,
     ) -> Result<()> {
         self.workers.change_streams(configure)?;
-        *lock(&self.module_files) = config.module_files();
+        *lock(&self.next_watch) = Some(ModuleWatch::new(config.module_files()));
         *lock(&self.sync_interval) = config.journal.sync.interval();
         self.gateway.wakeups.jobs.notify();
         Ok(())
@@ -243,12 +243,12 @@ fn apply_setup(gateway: &Gateway, workers: &WorkerThreads) {
     }
 }
 
-fn run_jobs(gateway: &Gateway, watch: &mut ModuleWatch, files: &BTreeMap<Slot, PathBuf>) -> Option<Duration> {
+fn run_jobs(gateway: &Gateway, watch: &mut ModuleWatch) -> Option<Duration> {
     let retry = |error| {
         pause_after(&error);
         Some(Duration::ZERO)
     };
-    let next_look = watch.poll(gateway, files).unwrap_or_else(retry);
+    let next_look = watch.poll(gateway).unwrap_or_else(retry);
     match gateway.run_background_job(now) {
         Ok(true) => Some(Duration::ZERO),
         Ok(false) => next_look,

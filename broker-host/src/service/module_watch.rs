@@ -22,7 +22,6 @@ const SETTLING_TIME: Duration = Duration::from_millis(100);
 /// Tells one version of a file from another without reading it.
 #[derive(Clone, PartialEq)]
 struct FileVersion {
-    path: PathBuf,
     modified: SystemTime,
     bytes: u64,
 }
@@ -30,45 +29,39 @@ struct FileVersion {
 impl FileVersion {
     fn of(path: &Path) -> std::io::Result<Self> {
         let metadata = std::fs::metadata(path)?;
-        Ok(Self { path: path.into(), modified: metadata.modified()?, bytes: metadata.len() })
+        Ok(Self { modified: metadata.modified()?, bytes: metadata.len() })
     }
 }
 
 /// What is known of the watched files.
-#[derive(Default)]
 pub(super) struct ModuleWatch(BTreeMap<Slot, FileWatch>);
 
 impl ModuleWatch {
+    pub fn new(files: BTreeMap<Slot, PathBuf>) -> Self {
+        Self(files.into_iter().map(|(slot, path)| (slot.clone(), FileWatch::new(&slot, path))).collect())
+    }
+
     /// Installs the files as they are at the gateway's start, without waiting for them to settle. An error is
     /// logged, and that file is tried again by [`ModuleWatch::poll`].
-    pub fn install_at_start(&mut self, gateway: &Gateway, files: &BTreeMap<Slot, PathBuf>) {
-        for (slot, path) in files {
-            let watch = self.0.entry(slot.clone()).or_insert_with(|| FileWatch::new(slot, path));
+    pub fn install_at_start(&mut self, gateway: &Gateway) {
+        for (slot, watch) in &mut self.0 {
             watch.install_seen(gateway, slot).unwrap_or_else(|error| tracing::error!("{error:#}"));
         }
     }
 
     /// Looks at the files, and installs the new versions that have settled. Returns how soon to look again,
     /// or `None` if there is no file to watch.
-    pub fn poll(&mut self, gateway: &Gateway, files: &BTreeMap<Slot, PathBuf>) -> Result<Option<Duration>> {
-        self.0.retain(|slot, _| files.contains_key(slot));
-        gateway.modules.unwatch(|slot| files.contains_key(slot))?;
+    pub fn poll(&mut self, gateway: &Gateway) -> Result<Option<Duration>> {
+        gateway.modules.unwatch(|slot| self.0.contains_key(slot))?;
         // An error with one file does not keep the others from being installed.
-        let outcomes: Vec<_> = files
-            .iter()
-            .map(|(slot, path)| {
-                self.0
-                    .entry(slot.clone())
-                    .or_insert_with(|| FileWatch::new(slot, path))
-                    .poll(gateway, slot, path)
-            })
-            .collect();
+        let outcomes: Vec<_> = self.0.iter_mut().map(|(slot, watch)| watch.poll(gateway, slot)).collect();
         Ok(outcomes.into_iter().collect::<Result<Vec<_>>>()?.into_iter().min())
     }
 }
 
 /// What is known of one file. In `seen` and `handled`, `None` stands for a file that is missing.
 struct FileWatch {
+    path: PathBuf,
     /// What the last look found.
     seen: Option<FileVersion>,
     seen_since: Instant,
@@ -77,16 +70,16 @@ struct FileWatch {
 }
 
 impl FileWatch {
-    fn new(slot: &Slot, path: &Path) -> Self {
-        let seen = FileVersion::of(path).inspect_err(|error| {
+    fn new(slot: &Slot, path: PathBuf) -> Self {
+        let seen = FileVersion::of(&path).inspect_err(|error| {
             tracing::warn!("cannot read {}, the file for {slot}: {error}; watching for it", path.display());
         });
-        Self { seen: seen.ok(), seen_since: Instant::now(), handled: None }
+        Self { seen: seen.ok(), path, seen_since: Instant::now(), handled: None }
     }
 
     /// Returns how soon to look again.
-    fn poll(&mut self, gateway: &Gateway, slot: &Slot, path: &Path) -> Result<Duration> {
-        let version = FileVersion::of(path).ok();
+    fn poll(&mut self, gateway: &Gateway, slot: &Slot) -> Result<Duration> {
+        let version = FileVersion::of(&self.path).ok();
         if version != self.seen {
             self.seen = version;
             self.seen_since = Instant::now();
@@ -102,11 +95,12 @@ impl FileWatch {
 
     /// After an error the version is not counted as handled, so it is tried again.
     fn install_seen(&mut self, gateway: &Gateway, slot: &Slot) -> Result<()> {
+        let path = &self.path;
         match &self.seen {
-            Some(FileVersion { path, bytes, .. }) if *bytes > MAX_MODULE_BYTES as u64 => {
-                tracing::error!("{} is over the limit of 16 MiB", path.display());
+            Some(FileVersion { bytes, .. }) if *bytes > MAX_MODULE_BYTES as u64 => {
+                tracing::error!("{} is over the limit of {} MiB", path.display(), MAX_MODULE_BYTES >> 20);
             }
-            Some(FileVersion { path, .. }) => {
+            Some(_) => {
                 let install = || gateway.install_watched(slot, File::open(path)?, now);
                 install().with_context(|| format!("{}, the file for {slot}", path.display()))?;
             }

@@ -26,7 +26,8 @@ struct Room {
     /// The disk's free space, and what the journal and the spool have already.
     disk: Option<u64>,
     memory: Option<u64>,
-    spooled: u64,
+    /// The frames that central has not had.
+    backlog: u64,
 }
 
 /// Returns the config's settings, with each size that the file leaves out fitted to this machine.
@@ -36,11 +37,11 @@ pub(super) fn fitted_settings(config: &Config, spool: &Spool) -> Result<Settings
     let journalled: u64 = journal_files.filter_map(|file| Some(file.metadata().ok()?.len())).sum();
     let spooled = spool.size()?;
     let disk = free_disk_bytes(&folder).map(|free| free + journalled + spooled);
-    let settings = fit(config, Room { disk, memory: load::total_bytes(), spooled });
+    let settings = fit(config, Room { disk, memory: load::total_bytes(), backlog: spool.waiting_bytes()? });
     if settings != config.settings {
         tracing::info!(
             "to fit this machine, the journal takes up to {} and the spool up to {}",
-            Size(settings.journal_size),
+            Size(settings.journal_capacity(1)),
             Size(settings.spool_size)
         );
     }
@@ -60,12 +61,11 @@ fn fit(config: &Config, room: Room) -> Settings {
             true => share(room.memory, JOURNAL_MEMORY_SHARE),
             false => share(room.disk, JOURNAL_DISK_SHARE),
         };
-        let needed = settings.min_journal_size(settings.streams.len().max(1));
-        settings.journal_size = settings.journal_size.min(fitting.max(needed));
+        settings.journal_room = Some(fitting).filter(|room| *room < settings.journal_size);
     }
     if config.spool.max_size.is_none() {
         // A spool over its capacity would give up frames that central has not had.
-        let fitting = share(room.disk, SPOOL_DISK_SHARE).max(room.spooled).max(MIN_SPOOL_BYTES);
+        let fitting = share(room.disk, SPOOL_DISK_SHARE).max(MIN_SPOOL_BYTES).saturating_add(room.backlog);
         settings.spool_size = settings.spool_size.min(fitting);
     }
     settings
@@ -78,14 +78,14 @@ mod tests {
     const MB: u64 = 1_000_000;
 
     /// Returns the sizes of the journal and the spool on a machine with 128 MB of memory.
-    fn sizes(tables: &str, disk: u64, spooled: u64) -> [u64; 2] {
+    fn sizes(tables: &str, disk: u64, backlog: u64) -> [u64; 2] {
         let text = format!(
             "id = 'g'\ndata_dir = 'd'\nlocal.listen = '127.0.0.1:1'\nuplink.url = 'mqtt://127.0.0.1:2'\n{tables}\n\
              [[stream]]\nname = 's'\ntopic = 's'"
         );
         let config = Config::parse(&text, Path::new("")).unwrap();
-        let settings = fit(&config, Room { disk: Some(disk), memory: Some(128 * MB), spooled });
-        [settings.journal_size, settings.spool_size]
+        let settings = fit(&config, Room { disk: Some(disk), memory: Some(128 * MB), backlog });
+        [settings.journal_capacity(1), settings.spool_size]
     }
 
     #[test]
@@ -102,6 +102,13 @@ mod tests {
 
     #[test]
     fn a_backlog_is_never_cut_to_fit() {
-        assert_eq!(sizes("", 50 * MB, 35 * MB), [20 * MB, 35 * MB]);
+        assert_eq!(sizes("", 50 * MB, 35 * MB), [20 * MB, 45 * MB]);
+    }
+
+    #[test]
+    fn a_lack_of_room_refuses_no_stream() {
+        let settings = Settings { journal_room: Some(4 * MB), ..Settings::default() };
+        settings.check_room_for(10).unwrap();
+        assert_eq!([2, 10].map(|streams| settings.journal_capacity(streams)), [2 * MB, 1 << 20]);
     }
 }

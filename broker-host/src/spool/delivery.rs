@@ -77,6 +77,14 @@ pub(crate) struct RefusedFrame {
 }
 
 impl Spool {
+    /// Returns the bytes that the frames which central has not had count toward the capacity.
+    pub(crate) fn waiting_bytes(&self) -> Result<u64> {
+        let sql = format!(
+            "SELECT coalesce(sum({ROW_BYTES} + length(bytes)), 0) FROM frame WHERE delivered = {WAITING}"
+        );
+        Ok(self.database().query_row(&sql, [], |row| row.get(0))?)
+    }
+
     /// Returns the first waiting frame whose id is above `after`.
     pub fn next_waiting(&self, after: i64) -> Result<Option<PendingFrame>> {
         let sql = format!(

@@ -11,6 +11,7 @@ mod notices;
 mod status;
 mod worker;
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -48,6 +49,8 @@ pub struct Stream {
     warnings: FirstWarnings,
     /// What the module wants published to devices.
     device_messages: Mutex<Vec<Publication>>,
+    /// The gateway is closing, and its next start will find the stream's journal.
+    expects_next_start: AtomicBool,
     worker_wakeup: Wakeup,
     wakeups: Arc<Wakeups>,
 }
@@ -68,6 +71,7 @@ impl Stream {
             notices: NoticeQueue::default(),
             warnings: FirstWarnings::default(),
             device_messages: Mutex::default(),
+            expects_next_start: AtomicBool::new(false),
             worker_wakeup: Wakeup::default(),
             wakeups,
         })
@@ -91,6 +95,16 @@ impl Stream {
     /// Returns whether the stream still takes messages. It stops when it is removed or the gateway closes.
     pub(crate) fn is_live(&self) -> bool {
         self.journal.live().is_some()
+    }
+
+    /// Lets the worker leave messages that it cannot merge yet to the gateway's next start. Call it before the run ends.
+    pub(crate) fn expect_next_start(&self) {
+        self.expects_next_start.store(true, SeqCst);
+    }
+
+    /// Returns whether messages that stay in the journal can still be merged: by this worker, or after a restart.
+    fn can_merge_later(&self) -> bool {
+        self.is_live() || self.expects_next_start.load(SeqCst)
     }
 
     /// Queues a command for the worker's next step.

@@ -37,6 +37,8 @@ pub struct StreamStatus {
     pub(crate) failure: Option<String>,
     /// How the deployed module that runs last failed on a message.
     pub(crate) trap: Option<String>,
+    /// The same for the decoder that runs.
+    pub(crate) decoder_trap: Option<String>,
     /// The worker holds messages or readings that are in no frame yet.
     pub(crate) needs_cut: bool,
     /// The worker's last step found nothing more to read in the journal.
@@ -74,6 +76,7 @@ impl StreamStatus {
             policy_error: None,
             failure: None,
             trap: None,
+            decoder_trap: None,
             needs_cut: false,
             is_caught_up: false,
             is_idle: false,
@@ -103,6 +106,7 @@ impl StreamStatus {
             || self.policy_error != before.policy_error
             || self.failure != before.failure
             || self.trap != before.trap
+            || self.decoder_trap != before.decoder_trap
             || self.lateness != before.lateness
             || self.is_idle != before.is_idle
             // A stream is reported as idle only once it has read all of its journal.

@@ -151,6 +151,8 @@ impl Condition {
     pub const STREAM_FAILED: &str = "stream_failed";
     /// A deployed module has failed on a message, which is quarantined.
     pub const MODULE_TRAPPED: &str = "module_trapped";
+    /// A decoder has failed on a message, which is quarantined.
+    pub const DECODER_TRAPPED: &str = "decoder_trapped";
     /// The gateway is not subscribed at the devices' broker.
     pub const NOT_LISTENING: &str = "not_listening";
 

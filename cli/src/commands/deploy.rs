@@ -108,8 +108,11 @@ fn upload(
     let fleet = central.fleet()?.gateways;
     let mut by_target = BTreeMap::<_, Vec<_>>::new();
     for id in gateways {
-        let runtime =
-            fleet.iter().find(|gateway| gateway.id == *id).and_then(|gateway| gateway.runtime.as_ref());
+        let known = fleet.iter().find(|gateway| gateway.id == *id);
+        if known.is_some_and(|gateway| gateway.software.is_none()) {
+            eprintln!("note: {id} has never connected; if it is a small gateway, deploy again once it has");
+        }
+        let runtime = known.and_then(|gateway| gateway.runtime.as_ref());
         let target = runtime.map(|runtime| {
             Target::of_runtime(runtime).with_context(|| {
                 format!(
@@ -202,7 +205,9 @@ impl Deployment {
 
     /// A gateway keeps a module that traps on a message now and then, but for a canary any trap is a failure.
     fn canary_state(&self, gateway: &GatewayStatus, version: u64) -> OrderState {
-        let trap = gateway.conditions.iter().find(|condition| condition.kind == Condition::MODULE_TRAPPED);
+        let kind =
+            if self.decoder.is_some() { Condition::DECODER_TRAPPED } else { Condition::MODULE_TRAPPED };
+        let trap = gateway.conditions.iter().find(|condition| condition.kind == kind);
         match (self.state(gateway, version), trap) {
             (OrderState::Done(_), Some(trap)) => OrderState::Refused(trap.message.clone()),
             (state, _) => state,

@@ -6,15 +6,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use weir_cdm::decoder::check_name;
-use weir_gateway::host::{Host, Kind, Module};
+use weir_gateway::host::{CORE_MODULE_HEADER, Host, Kind, Module};
 use weir_gateway::modules::Compiler;
 use weir_gateway::simulation;
 use weir_gateway::stream::PolicyText;
 
 /// The interface that a decoder implements.
 pub const DECODER_WIT: &str = include_str!("../../../relay-wasm/wit/decoder/decoder.wit");
-/// How a core WebAssembly module begins. A component has another version number there.
-const CORE_MODULE_HEADER: &[u8] = b"\0asm\x01\0\0\0";
 
 /// A module that a gateway could load.
 pub struct ModuleFile {

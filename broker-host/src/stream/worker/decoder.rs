@@ -6,11 +6,11 @@
 //!
 //! A stream without a decoder leaves its messages in the *journal*, the log of raw messages, until one is installed.
 //! A full journal would hold up every device, so the stream rejects its oldest messages before it comes to that.
+//! It rejects them all if it is removed, or if the gateway stops with the journal in memory.
 
 use std::time::Duration;
 
 use anyhow::Result;
-use weir_cdm::control::Digest;
 use weir_cdm::time::{Time, TimeExt};
 
 use super::Worker;
@@ -51,41 +51,35 @@ impl Worker {
     /// Moves to the decoder that the policy names, and returns whether that changes the checkpoint. Call it only
     /// while the open slice has no messages.
     pub(super) fn switch_decoder(&mut self) -> bool {
-        let module = self.status.policy.policy.decoder.clone().map(|name| self.loadable_decoder(&name));
-        self.status.decoder = module.flatten();
-        if module == self.checkpoint.decoder.as_ref().map(|decoder| decoder.module) {
+        let name = self.status.policy.policy.decoder.as_deref();
+        let usable =
+            name.map(|name| self.modules.usable_decoders(name, &self.stream.name)).unwrap_or_default();
+        let module = usable.into_iter().find(|digest| self.modules.get(digest).is_ok());
+        self.status.decoder = module;
+        let is_unchanged = match &self.checkpoint.decoder {
+            Some(running) => name.is_some() && running.module == module,
+            None => name.is_none(),
+        };
+        if is_unchanged {
             return false;
         }
         let state = self.checkpoint.decoder.take().map(|decoder| decoder.state).unwrap_or_default();
-        self.checkpoint.decoder = module.map(|module| DecoderCheckpoint { module, state });
+        self.checkpoint.decoder = name.map(|_| DecoderCheckpoint { module, state });
         // This decoder may well read what the other failed on.
         self.quarantine.clear();
         self.decoder_failures = DecoderFailures::default();
-        self.status.trap = None;
+        self.status.decoder_trap = None;
         true
     }
 
-    /// Returns the newest module of this name that loads, and rolls back those above it.
-    fn loadable_decoder(&self, name: &str) -> Option<Digest> {
-        self.modules.usable_decoders(name, &self.stream.name).into_iter().find(|digest| {
-            let Err(fault) = self.modules.get(digest) else { return true };
-            // The choice holds even if it cannot be written.
-            let _ = self.modules.reject(&Slot::Decoder(name.into()), *digest, &self.stream.name, &fault);
-            self.stream.wakeups.uplink.notify();
-            false
-        })
-    }
-
-    /// Returns whether the policy names a decoder, and the gateway has none that the stream can run.
-    pub(super) fn lacks_decoder(&self) -> bool {
-        self.checkpoint.decoder.as_ref().is_some_and(|decoder| decoder.module.is_none())
-    }
-
-    /// Returns why the stream waits, if it lacks its decoder and its journal has room.
+    /// Returns why the stream waits, if it has no module for its decoder and can keep its messages.
     pub(super) fn reason_to_wait(&self) -> Option<String> {
         let name = self.status.policy.policy.decoder.as_ref()?;
-        (self.lacks_decoder() && self.stream.journal.fill() < MAX_WAITING_FILL).then(|| {
-            format!("it has no decoder {name} to run, and keeps its messages until `weir deploy` or module.decoders gives it one")
+        let can_keep = self.stream.can_merge_later() && self.stream.journal.fill() < MAX_WAITING_FILL;
+        (self.status.decoder.is_none() && can_keep).then(|| {
+            format!(
+                "it has no decoder {name} to run, and keeps its messages until `weir deploy` or module.decoders gives it one"
+            )
         })
     }
 
@@ -106,7 +100,7 @@ impl Worker {
             self.stream.wakeups.uplink.notify();
             return rolled_back.map(|()| false);
         }
-        self.status.trap = Some(failure.fault.to_string());
+        self.status.decoder_trap = Some(failure.fault.to_string());
         if self.quarantine.len() < MAX_SET_ASIDE_PER_SLICE {
             self.quarantine_message(position, &failure.fault)?;
         }

@@ -20,9 +20,11 @@ mod scheduled_alarms;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::Result;
 use weir_cdm::frame::Catalogue;
+use weir_cdm::policy::Policy;
 use weir_cdm::schedule::{self, MarkAction, OpenSlice, Schedule};
 use weir_cdm::time::{Time, TimeExt};
 
@@ -133,9 +135,13 @@ impl Worker {
         // What earlier runs have left in the journal is still to come.
         status.watermark = runs.iter().map(|run| run.watermark).fold(status.watermark, Time::min);
         stream.publish_status(&status);
-        let Checkpoint { state, decoder, .. } = spool.checkpoint(&stream.name)?.unwrap_or_default();
-        // The modules are chosen at the first step.
-        let decoder = decoder.map(|decoder| DecoderCheckpoint { module: None, ..decoder });
+        let Checkpoint { policy, state, decoder, .. } = spool.checkpoint(&stream.name)?.unwrap_or_default();
+        // The policy may have changed since the last frame, and one decoder's state means nothing to another.
+        let is_same_decoder =
+            Policy::from_toml(&policy).is_ok_and(|last| last.decoder == status.policy.policy.decoder);
+        // The modules are chosen below.
+        let decoder =
+            decoder.filter(|_| is_same_decoder).map(|last| DecoderCheckpoint { module: None, ..last });
         let checkpoint =
             Checkpoint { policy: status.policy.text.clone(), state, decoder, ..Checkpoint::default() };
         let mut worker = Self {
@@ -260,6 +266,8 @@ impl Worker {
                 self.stream.wakeups.uplink.notify();
                 recovered.map(|()| Step::Worked)
             }
+            // Run again from its start, the slice comes to this message by itself.
+            Err(ReplayError::Decoder(fault)) => Err(fault.into()),
             Err(ReplayError::Storage(error)) => {
                 // Merged segments of the journal can be spared first, and then delivered frames.
                 if is_disk_full(&error) && !self.stream.journal.evict() {
@@ -274,17 +282,21 @@ impl Worker {
     fn advance(&mut self, slot: &mut Option<SliceRun>, run: Run, now: Time) -> Result<Step, ReplayError> {
         if slot.as_ref().is_none_or(|slice| slice.counts.messages == 0) {
             self.apply_pending_changes(slot, run)?;
+            // What is kept only for drill-downs must not count as the journal's fill.
+            self.stream.journal.release(run.run, run.position);
             if self.reason_to_wait().is_some() {
                 *slot = None;
-                // The journal keeps the messages of a stream that has ended, for the next start.
-                return Ok(if self.stream.is_live() { Step::CaughtUp } else { Step::Finished });
+                return Ok(if self.stream.expects_next_start.load(SeqCst) {
+                    Step::Finished
+                } else {
+                    Step::CaughtUp
+                });
             }
         }
         let slice = match slot {
             Some(slice) => slice,
             None => {
                 self.catalogue = self.spool.catalogue(&self.stream.name, self.generation)?;
-                self.stream.journal.release(run.run, run.position);
                 slot.insert(self.begin_slice(&self.checkpoint, run)?)
             }
         };

@@ -116,6 +116,7 @@ impl Worker {
         match outcome {
             Ok(()) => Ok(false),
             Err(ReplayError::Fault(_)) => Ok(true),
+            Err(ReplayError::Decoder(fault)) => Err(fault.into()),
             Err(ReplayError::Storage(error)) => Err(error),
         }
     }

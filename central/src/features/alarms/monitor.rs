@@ -216,7 +216,9 @@ fn observe_spending(measure: &'static str, percent: u32, spent: u64, limit: u64)
 
 fn module_failure(gateway: &GatewayRow) -> Option<String> {
     let mut conditions = gateway.link.iter().flat_map(|link| &link.conditions);
-    let trap = conditions.find(|condition| condition.kind == Condition::MODULE_TRAPPED);
+    let trap = conditions.find(|condition| {
+        [Condition::MODULE_TRAPPED, Condition::DECODER_TRAPPED].contains(&&*condition.kind)
+    });
     let error = gateway.report.as_ref().and_then(|report| report.module_error.as_ref());
     let mut decoders = gateway.link.iter().flat_map(|link| &link.modules.decoders);
     let of_decoder =

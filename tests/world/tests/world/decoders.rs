@@ -175,7 +175,7 @@ fn the_only_decoder_is_kept_through_traps_and_withdrawn_for_looping() {
     send(&mut world, "fault:trap", 40);
     send(&mut world, "x", 5);
     assert_numbered(&mut world, 10);
-    assert_eq!((ledger(&world, "quarantined"), world.conditions()), (40, vec!["module_trapped".into()]));
+    assert_eq!((ledger(&world, "quarantined"), world.conditions()), (40, vec!["decoder_trapped".into()]));
 
     send(&mut world, "fault:loop", 200);
     let values = run_for(&mut world, 15);
@@ -224,4 +224,67 @@ fn a_new_relay_is_tried_with_the_streams_decoder_and_keeps_its_state() {
     assert_eq!(world.status().module, Some(hex::encode(digest(&relay).as_slice())));
     send(&mut world, "x", 25);
     assert_numbered(&mut world, 50);
+}
+
+fn withdraw(world: &mut World) {
+    world.hub.order("g", world.now, |tx| fleet::roll_back(tx, "g", Some(NAME))).unwrap();
+    world.settle();
+    assert_eq!(running(world), None);
+}
+
+#[test]
+fn a_journal_full_of_history_still_has_room_to_wait_after_a_restart() {
+    let mut world = with_decoded_stream();
+    world.settings.journal_size = 2_200_000;
+    world.restart();
+    deploy(&mut world, &decoder(1));
+    send(&mut world, &"x".repeat(10_000), 200);
+    withdraw(&mut world);
+    send(&mut world, "x", 5);
+    world.restart();
+    send(&mut world, "x", 25);
+    deploy(&mut world, &decoder(1));
+    assert_numbered(&mut world, 230);
+}
+
+#[test]
+fn another_decoder_never_gets_the_state_even_after_a_restart() {
+    let mut world = with_decoded_stream();
+    deploy(&mut world, &decoder(1));
+    send(&mut world, "x", 15);
+    assert_numbered(&mut world, 15);
+    world.settings.streams[1] = PolicyText::parse(&POLICY.replace(NAME, "other"), 0).unwrap();
+    for _ in 0..2 {
+        world.restart();
+        world.settle();
+    }
+    order_as(&mut world, Some("other"), &decoder(2), 1);
+    send(&mut world, "x", 3);
+    world.wait(30 * SECOND);
+    assert_eq!(world.query("SELECT sum(number) FROM d")["rows"][0][0]["high"], 15 * 16 / 2 + 1 + 2 + 3);
+}
+
+#[test]
+fn a_stream_that_is_removed_while_it_waits_counts_its_messages_and_ends() {
+    let mut world = with_decoded_stream();
+    send(&mut world, "x", 15);
+    world.settings.streams.pop();
+    world.restart();
+    world.settle();
+    assert_eq!((ledger(&world, "rejected"), world.conditions()), (15, Vec::new()));
+    assert_eq!(world.query("SELECT count(*) FROM d")["complete"], true);
+}
+
+#[test]
+fn excluded_topics_never_reach_the_decoder() {
+    let mut world = with_decoded_stream();
+    world.settings.streams[1] = PolicyText::parse(&format!("{POLICY}exclude_topics = 'd/log'"), 0).unwrap();
+    world.restart();
+    deploy(&mut world, &decoder(1));
+    for payload in ["x", "fault:trap"] {
+        assert!(world.publish(&[Publication::new("d/log", payload)]));
+    }
+    send(&mut world, "x", 3);
+    assert_numbered(&mut world, 3);
+    assert_eq!([ledger(&world, "empty"), ledger(&world, "quarantined")], [2, 0]);
 }
