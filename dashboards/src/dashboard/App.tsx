@@ -3,7 +3,7 @@
 import { useCallback, useEffect, useState } from "preact/hooks";
 
 import { hasToken, json, setToken } from "../shared/api";
-import type { Session } from "../shared/apiTypes";
+import type { Fleet, Session } from "../shared/apiTypes";
 import { Badge, Empty, Notice, TopBar } from "../shared/ui";
 import { Control } from "./control/Control";
 import { Explore } from "./explore/Explore";
@@ -21,6 +21,8 @@ const VIEWS = [
   { id: "query", title: "Query", View: Query },
   { id: "control", title: "Control", View: Control },
 ];
+
+const parseFleet = (data: string) => JSON.parse(data) as Fleet;
 
 export function App() {
   const place = usePlace();
@@ -48,7 +50,8 @@ function SignInGate(place: Place) {
   }, []);
   const signOut = useCallback(() => signIn(null), [signIn]);
 
-  const role = session.value?.role;
+  // The role of an earlier token counts for nothing, so signing out does not wait for central.
+  const role = (session.busy ? undefined : session.value?.role) ?? (tokenChanges > 0 ? "anyone" : undefined);
   if (role === "reader" || role === "admin")
     return <Shell {...place} admin={role === "admin"} signOut={signOut} />;
   return (
@@ -56,14 +59,16 @@ function SignInGate(place: Place) {
       <TopBar />
       <main>
         {session.error !== undefined && <Notice tone="bad">{session.error}</Notice>}
-        {role === "anyone" && <Login refused={hasToken() && !session.busy} onToken={signIn} />}
+        {role === "anyone" && (
+          <Login refused={hasToken() && !session.busy && session.error === undefined} onToken={signIn} />
+        )}
       </main>
     </>
   );
 }
 
 function Shell({ view, params, admin, signOut }: Place & { admin: boolean; signOut: () => void }) {
-  const { fleet, trouble } = useLive(signOut);
+  const { value: fleet, trouble } = useLive("live", parseFleet, signOut);
   const shown = VIEWS.find(({ id }) => id === (view || "fleet"));
   useEffect(() => {
     document.title = `${shown?.title ?? "Not found"} · Weir`;

@@ -1,7 +1,8 @@
 /** Meters that show how much of a byte budget is spent. */
 
 import type { Budget } from "../shared/apiTypes";
-import { bytes, count, dateTime } from "../shared/format";
+import { bytes, count } from "../shared/format";
+import { Time } from "../shared/zone";
 import { toneOf, spentShare } from "./budgets";
 
 const SOURCES = { config: "In its config file", central: "Set at central", pool: "Its quota of the pool" };
@@ -27,10 +28,6 @@ export function BudgetMeter({ label, budget }: { label: string; budget: Budget }
   );
 }
 
-export function renewal({ to }: Budget): string {
-  return `renews ${dateTime(Date.parse(to)).slice(0, -":00".length)}`;
-}
-
 /** Lists a gateway's budgets, each with where it is set. */
 export function BudgetList({ budgets }: { budgets: readonly Budget[] }) {
   if (budgets.length === 0) return <span class="muted">No budget</span>;
@@ -41,7 +38,7 @@ export function BudgetList({ budgets }: { budgets: readonly Budget[] }) {
           <BudgetMeter label={SOURCES[budget.kind]} budget={budget} />
           <span class="muted small">
             {SOURCES[budget.kind]}
-            {budget.kind !== "pool" && `: ${budget.budget}`} · {renewal(budget)}
+            {budget.kind !== "pool" && `: ${budget.budget}`} · renews <Time at={budget.to} />
           </span>
         </div>
       ))}

@@ -1,9 +1,9 @@
 /** Lists the time ranges whose readings are outstanding or lost, each with its cause. */
 
 import type { Missing } from "../shared/apiTypes";
-import { dateTime } from "../shared/format";
 import { type MissingStatus, missingStatusOf } from "../shared/status";
 import { Badge, type Tone } from "../shared/ui";
+import { Sentence, Time } from "../shared/zone";
 
 const MAX_LISTED = 50;
 
@@ -16,7 +16,12 @@ const TONES: Record<MissingStatus, Tone> = {
 
 export function MissingList({ missing }: { missing: readonly Missing[] }) {
   const at = (word: string, time: string | null) =>
-    time === null ? "" : ` ${word} ${dateTime(Date.parse(time))}`;
+    time !== null && (
+      <>
+        {" "}
+        {word} <Time at={time} />
+      </>
+    );
   return (
     <ul class="notes small">
       {missing.slice(0, MAX_LISTED).map((each) => (
@@ -24,7 +29,7 @@ export function MissingList({ missing }: { missing: readonly Missing[] }) {
           <Badge tone={TONES[missingStatusOf(each)]}>{missingStatusOf(each)}</Badge> {each.stream} at{" "}
           {each.gateway}
           {at("from", each.from)}
-          {at("to", each.to)}: {each.cause}
+          {at("to", each.to)}: <Sentence text={each.cause} />
         </li>
       ))}
       {missing.length > MAX_LISTED && <li>and {missing.length - MAX_LISTED} more</li>}

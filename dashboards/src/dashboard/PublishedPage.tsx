@@ -4,10 +4,12 @@ import { useEffect } from "preact/hooks";
 
 import { request, route } from "../shared/api";
 import type { PublicPage } from "../shared/apiTypes";
-import { SECOND, dateTime } from "../shared/format";
+import { SECOND } from "../shared/format";
 import { TopBar } from "../shared/ui";
+import { Time } from "../shared/zone";
 import { type KeepingDigits, parseKeepingDigits } from "./answer";
 import { Loaded, useLoad, useNow } from "./hooks";
+import { plainHeading } from "./results/buckets";
 import { isInexact } from "./results/cells";
 import { ResultChart } from "./results/ResultChart";
 import { ResultTable } from "./results/ResultTable";
@@ -38,8 +40,7 @@ export function PublishedPage({ name }: { name: string }) {
               </header>
               <Content answer={answer} chart={chart} />
               <p class="muted small">
-                Updated {dateTime(Date.parse(answered))}.
-                {!answer.complete && " Some readings have yet to arrive."}
+                Updated <Time at={answered} />.{!answer.complete && " Some readings have yet to arrive."}
                 {lost && " Some readings were lost, and are not included."}
                 {unobserved && " Nothing was recorded for a while, so some readings may have been missed."}
                 {answer.possible && " A row marked as possible may not belong in the answer."}
@@ -56,7 +57,13 @@ export function PublishedPage({ name }: { name: string }) {
 }
 
 function Content({ answer, chart }: Pick<Page, "answer" | "chart">) {
-  const table = <ResultTable answer={answer} step={25} folding={answer.columns.length > 3} />;
+  const table = (
+    <ResultTable
+      answer={{ ...answer, columns: answer.columns.map(plainHeading) }}
+      step={25}
+      folding={answer.columns.length > 2}
+    />
+  );
   if (!chart || answer.rows.length === 0) return <div class="card">{table}</div>;
   return (
     <div class="card">

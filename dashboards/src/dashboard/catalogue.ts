@@ -1,7 +1,7 @@
 /** Loads the catalogue: the streams and static tables that SQL can read, with their columns. */
 
 import { json } from "../shared/api";
-import type { Catalogue, Fleet } from "../shared/apiTypes";
+import type { Catalogue, Fleet, StreamTable } from "../shared/apiTypes";
 import { storedBytesOf } from "../shared/status";
 import { type Loading, useLoad } from "./hooks";
 
@@ -12,4 +12,9 @@ export function useCatalogue(fleet: Fleet): Loading<Catalogue> {
     (signal) => json<Catalogue>("catalogue", { signal }),
     storedBytesOf(fleet.gateways),
   );
+}
+
+/** Returns the stream to open on: the first that has readings, or failing that the first. */
+export function firstStream(streams: readonly StreamTable[]): StreamTable | undefined {
+  return streams.find(({ measures }) => measures.length > 0) ?? streams[0];
 }

@@ -3,7 +3,7 @@
 import type { ComponentChildren as Children } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
 
-import { messageOf } from "../shared/api";
+import { isGone, messageOf } from "../shared/api";
 import { Empty, Notice } from "../shared/ui";
 
 export interface Loading<T> {
@@ -37,10 +37,10 @@ export function useLoad<T>(
         const asked = wanted;
         const outcome = await latest.current.load(abandon.signal).then(
           (value) => ({ value, error: undefined }),
-          (error: unknown) => ({ error: messageOf(error) }),
+          (error: unknown) => ({ error: messageOf(error), ...(isGone(error) && { value: undefined }) }),
         );
         if (abandon.signal.aborted) return;
-        // A failed refresh keeps the value. A failure for a new key must not show the old key's value.
+        // A failed refresh keeps the value, unless that is gone. A failure for a new key never shows the old key's.
         setState((before) => ({ ...(before.key === key && before), key, ...outcome }));
         done = asked;
       }
@@ -86,17 +86,27 @@ export interface Action {
   run: (work: () => Promise<Children>) => void;
 }
 
-/** Tracks work that the user starts, such as saving a form. */
-export function useAction(): Action {
-  const [state, setState] = useState<Omit<Action, "run">>({ busy: false, outcome: null });
+/**
+ * Tracks work that the user starts, such as saving a form. `subject` names what the work is about, such as a range
+ * or a text. The outcome is dropped when the subject changes, so that it is never read as being about another.
+ */
+export function useAction(subject?: string): Action {
+  const [busy, setBusy] = useState(false);
+  const [ended, setEnded] = useState<{ subject?: string; outcome: Children }>();
+  if (ended && ended.subject !== subject) setEnded(undefined);
   const run: Action["run"] = (work) => {
-    setState({ busy: true, outcome: null });
+    const end = (outcome: Children) => {
+      setBusy(false);
+      setEnded({ subject, outcome });
+    };
+    setBusy(true);
+    setEnded(undefined);
     work().then(
-      (said) => setState({ busy: false, outcome: said && <Notice tone="good">{said}</Notice> }),
-      (error: unknown) => setState({ busy: false, outcome: <Notice tone="bad">{messageOf(error)}</Notice> }),
+      (said) => end(said && <Notice tone="good">{said}</Notice>),
+      (error: unknown) => end(<Notice tone="bad">{messageOf(error)}</Notice>),
     );
   };
-  return { ...state, run };
+  return { busy, outcome: ended?.subject === subject && ended?.outcome, run };
 }
 
 /** Returns the current time, and renders again every `interval` milliseconds. */

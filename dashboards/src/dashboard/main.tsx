@@ -2,7 +2,13 @@
 
 import { render } from "preact";
 
+import { ZoneProvider } from "../shared/zone";
 import { App } from "./App";
 import "./dashboard.css";
 
-render(<App />, document.body);
+render(
+  <ZoneProvider>
+    <App />
+  </ZoneProvider>,
+  document.body,
+);

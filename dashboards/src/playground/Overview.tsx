@@ -3,7 +3,7 @@
 import { useCallback, useRef } from "preact/hooks";
 
 import { type Mark, type Range, extent } from "../shared/chart/model";
-import { dateTime } from "../shared/format";
+import { Time } from "../shared/zone";
 import { marksOf } from "./marks";
 import type { Relay } from "./relay/client";
 import type { Series } from "./relay/module";
@@ -87,9 +87,9 @@ export function Overview({ relay, series, range: [from, to], onChange }: Props) 
         <div class="window" style={{ left: share(from - first), right: share(last - to) }} />
       </div>
       <div class="row spread muted small">
-        <span>{dateTime(Math.floor(first / 1000) * 1000)}</span>
+        <Time at={first} />
         <span class="wide-only">Drag the window, or drag out a new one</span>
-        <span>{dateTime(Math.floor(last / 1000) * 1000)}</span>
+        <Time at={last} />
       </div>
     </div>
   );

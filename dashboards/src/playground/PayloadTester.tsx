@@ -3,7 +3,9 @@
 import { useCallback, useMemo, useState } from "preact/hooks";
 
 import { plural } from "../shared/format";
+import { dateTime } from "../shared/time";
 import { Badge, Card, Choice, Field, Notice, Select } from "../shared/ui";
+import { useZone } from "../shared/zone";
 import { type Draft, FORMATS, bytesOf, draftOf } from "./payloads";
 import type { Outcome, Relay } from "./relay/client";
 import type { Description, Reading } from "./relay/module";
@@ -97,7 +99,13 @@ function Read({ description }: { description: Description }) {
 }
 
 function Row({ reading: { time, dimensions, values, states } }: { reading: Reading }) {
-  const roles = { time: { time }, dimension: dimensions, measure: values, state: states };
+  const zone = useZone();
+  const roles = {
+    time: { time: dateTime(Date.parse(time), zone) },
+    dimension: dimensions,
+    measure: values,
+    state: states,
+  };
   return (
     <table>
       <tbody>

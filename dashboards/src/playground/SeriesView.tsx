@@ -2,7 +2,8 @@
 
 import { useCallback, useMemo, useState } from "preact/hooks";
 
-import { BandChart, Legend } from "../shared/chart/BandChart";
+import { BandChart } from "../shared/chart/BandChart";
+import { Legend } from "../shared/chart/Legend";
 import { type Layer, type Range, moved } from "../shared/chart/model";
 import { Card } from "../shared/ui";
 import { Overview } from "./Overview";

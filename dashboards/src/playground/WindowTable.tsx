@@ -3,8 +3,9 @@
 import { useCallback } from "preact/hooks";
 
 import type { Range } from "../shared/chart/model";
-import { timeSpan } from "../shared/format";
+import { timeSpan } from "../shared/time";
 import { Badge, Card, Notice } from "../shared/ui";
+import { useZone } from "../shared/zone";
 import { show } from "./intervals";
 import type { Relay } from "./relay/client";
 import type { Aggregate, Series } from "./relay/module";
@@ -18,6 +19,7 @@ interface Props {
 }
 
 export function WindowTable({ relay, series, range, onWholePeriods }: Props) {
+  const zone = useZone();
   const { value, error, busy } = useLatest(
     useCallback(
       async () => ({ ...(await relay.call("aggregates", series.id, range)), range }),
@@ -57,7 +59,7 @@ export function WindowTable({ relay, series, range, onWholePeriods }: Props) {
       </div>
       {value && (
         <details class="sql">
-          <summary class="muted small">SQL for the window, {timeSpan(...value.range)}</summary>
+          <summary class="muted small">SQL for the window, {timeSpan(...value.range, zone)}</summary>
           <pre>{value.sql}</pre>
         </details>
       )}

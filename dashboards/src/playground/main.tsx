@@ -2,7 +2,13 @@
 
 import { render } from "preact";
 
+import { ZoneProvider } from "../shared/zone";
 import { App } from "./App";
 import "./playground.css";
 
-render(<App />, document.body);
+render(
+  <ZoneProvider>
+    <App />
+  </ZoneProvider>,
+  document.body,
+);

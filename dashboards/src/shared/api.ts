@@ -1,6 +1,7 @@
 /** Calls central's HTTP API, with the token of the user who has signed in. */
 
 import type { Failure } from "./apiTypes";
+import { failureText } from "./failures";
 
 const TOKEN_STORAGE_KEY = "weir.token";
 
@@ -14,6 +15,11 @@ export class ApiError extends Error {
   }
 }
 
+/** Returns whether central says that something no longer exists, or may no longer be seen. */
+export function isGone(error: unknown): boolean {
+  return error instanceof ApiError && [401, 403, 404].includes(error.status);
+}
+
 export function hasToken(): boolean {
   return sessionStorage.getItem(TOKEN_STORAGE_KEY) !== null;
 }
@@ -24,8 +30,13 @@ export function setToken(token: string | null): void {
   else sessionStorage.setItem(TOKEN_STORAGE_KEY, token);
 }
 
-/** Builds a route under /api/v1, escaping each inserted name: route`gateways/${id}/deploy`. */
+/**
+ * Builds a route under /api/v1, escaping each inserted name: route`gateways/${id}/deploy`. Throws for a name that
+ * a URL cannot hold, and that would lead to another route.
+ */
 export function route(parts: TemplateStringsArray, ...names: (string | number)[]): string {
+  if (names.some((name) => /^\.{0,2}$/.test(String(name))))
+    throw new Error("A name cannot be blank, “.” or “..”.");
   return String.raw(parts, ...names.map(encodeURIComponent));
 }
 
@@ -49,7 +60,7 @@ export async function request(path: string, { method = "GET", body, signal }: Ca
   });
   if (response.ok) return response;
   const failure = (await response.json().catch(() => ({}))) as Partial<Failure>;
-  throw new ApiError(failure.error ?? `Central answered with status ${response.status}.`, response.status);
+  throw new ApiError(failureText(response.status, failure.error), response.status);
 }
 
 export async function json<T>(path: string, call?: Call): Promise<T> {

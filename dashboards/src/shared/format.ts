@@ -1,4 +1,4 @@
-/** Formats numbers and times for display. Times are milliseconds since 1970, shown in the browser's zone. */
+/** Formats numbers and lengths of time for display. time.ts formats points in time. */
 
 export const SECOND = 1000;
 export const MINUTE = 60 * SECOND;
@@ -50,21 +50,4 @@ export function duration(milliseconds: number): string {
 
 export function ago(time: number, now: number): string {
   return now - time < SECOND ? "just now" : `${duration(Math.floor((now - time) / SECOND) * SECOND)} ago`;
-}
-
-/** Formats a time as `2026-03-10 08:00:17`, with milliseconds if there are any. */
-export function dateTime(time: number): string {
-  const shifted = new Date(time - new Date(time).getTimezoneOffset() * MINUTE);
-  return shifted
-    .toISOString()
-    .replace("T", " ")
-    .replace(/(\.000)?Z$/, "");
-}
-
-/** Formats a range of time. The end's date is left out if it is the same as the start's. */
-export function timeSpan(from: number, to: number): string {
-  const start = dateTime(from);
-  const end = dateTime(to);
-  if (start === end) return start;
-  return `${start} – ${start.slice(0, 10) === end.slice(0, 10) ? end.slice(11) : end}`;
 }

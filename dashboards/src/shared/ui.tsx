@@ -5,6 +5,7 @@ import type { ComponentChildren as Children } from "preact";
 import "./base.css";
 import logo from "./logo.svg";
 import { setTheme, useTheme } from "./theme";
+import { ZonePicker } from "./zone";
 
 export type Tone = "good" | "warn" | "bad" | "info";
 
@@ -19,6 +20,7 @@ export function TopBar({ links, children }: { links?: Children; children?: Child
       {links && <nav aria-label="Views">{links}</nav>}
       <div class="row">
         {children}
+        <ZonePicker />
         <button
           class="quiet"
           aria-label={`Use the ${other} theme`}

@@ -20,7 +20,7 @@ export function BudgetForm({ subject, path, current = "", onChange }: BudgetForm
   const [draft, setDraft] = useState<{ of: string; text: string }>();
   if (draft && draft.of !== current) setDraft(undefined);
   const text = draft?.text ?? current;
-  const action = useAction();
+  const action = useAction(text);
   const send = (budget: string | undefined) =>
     action.run(async () => {
       await request(

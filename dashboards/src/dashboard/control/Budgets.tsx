@@ -5,8 +5,9 @@ import type { Gateway } from "../../shared/apiTypes";
 import { SECOND } from "../../shared/format";
 import type { ViewProps } from "../../shared/status";
 import { Card, Empty } from "../../shared/ui";
+import { Time } from "../../shared/zone";
 import { OrdersBadge, StateBadge } from "../badges";
-import { BudgetList, BudgetMeter, renewal } from "../BudgetMeter";
+import { BudgetList, BudgetMeter } from "../BudgetMeter";
 import { Loaded } from "../hooks";
 import { useController } from "../steering";
 import { type Column, Table } from "../Table";
@@ -68,8 +69,8 @@ export function Budgets({ fleet: { gateways }, admin }: ViewProps) {
                   <div>
                     <BudgetMeter label="The pool" budget={pool} />
                     <p class="muted small">
-                      {pool.budget} · {renewal(pool)}. Its first day or month is cut to the time that was
-                      left.
+                      {pool.budget} · renews <Time at={pool.to} />. Its first day or month is cut to the time
+                      that was left.
                     </p>
                   </div>
                 )}

@@ -3,6 +3,7 @@
 import type { Conflict } from "../../shared/apiTypes";
 import { count } from "../../shared/format";
 import { Badge, Card } from "../../shared/ui";
+import { Sentence } from "../../shared/zone";
 import { type Column, Table } from "../Table";
 
 const MAX_NAMES = 5;
@@ -16,16 +17,11 @@ function names(all: readonly string[]) {
   );
 }
 
-/** Renders the text between backticks as code, which is how central marks commands. */
-function withCode(text: string) {
-  return text.split("`").map((part, index) => (index % 2 === 1 ? <code>{part}</code> : part));
-}
-
 const COLUMNS: Column<Conflict>[] = [
   { title: "Queries", cell: ({ queries }) => names(queries) },
   { title: "Gateways", cell: ({ gateways }) => names(gateways) },
-  { title: "Cause", broad: true, cell: ({ cause }) => withCode(cause) },
-  { title: "Remedy", broad: true, cell: ({ remedy }) => withCode(remedy) },
+  { title: "Cause", broad: true, cell: ({ cause }) => <Sentence text={cause} /> },
+  { title: "Remedy", broad: true, cell: ({ remedy }) => <Sentence text={remedy} /> },
 ];
 
 export function Conflicts({ conflicts }: { conflicts: readonly Conflict[] }) {

@@ -2,9 +2,10 @@
 
 import { json, route } from "../../shared/api";
 import type { Decision } from "../../shared/apiTypes";
-import { SECOND, dateTime } from "../../shared/format";
+import { SECOND } from "../../shared/format";
 import type { ViewProps } from "../../shared/status";
 import { Card, Empty } from "../../shared/ui";
+import { Sentence, Time } from "../../shared/zone";
 import { Loaded, useLoad, useNow } from "../hooks";
 import { change } from "../location";
 import { useController } from "../steering";
@@ -17,7 +18,11 @@ const COLUMNS: Column<Decision>[] = [
   {
     title: "Time",
     broad: true,
-    cell: ({ time }) => <span class="unbroken">{dateTime(Date.parse(time))}</span>,
+    cell: ({ time }) => (
+      <span class="unbroken">
+        <Time at={time} />
+      </span>
+    ),
   },
   {
     title: "For",
@@ -25,7 +30,7 @@ const COLUMNS: Column<Decision>[] = [
     cell: ({ gateway, stream }) => (stream === null ? gateway : `${stream} at ${gateway}`),
   },
   { title: "Change", broad: true, cell: ({ change }) => change },
-  { title: "Reason", broad: true, cell: ({ reason }) => reason },
+  { title: "Reason", broad: true, cell: ({ reason }) => <Sentence text={reason} /> },
 ];
 
 export function Decisions({ fleet: { gateways }, params }: ViewProps) {

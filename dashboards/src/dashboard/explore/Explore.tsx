@@ -5,10 +5,12 @@ import { useState } from "preact/hooks";
 import { json, route } from "../../shared/api";
 import type { Device, Devices, Measure, StreamTable } from "../../shared/apiTypes";
 import { type Range, moved, seriesColour } from "../../shared/chart/model";
-import { HOUR, SECOND, count, timeSpan } from "../../shared/format";
+import { HOUR, SECOND, count } from "../../shared/format";
 import { type ViewProps, storedBytesOf } from "../../shared/status";
+import { timeSpan } from "../../shared/time";
 import { Choice, Empty, Field, Select } from "../../shared/ui";
-import { useCatalogue } from "../catalogue";
+import { useZone } from "../../shared/zone";
+import { firstStream, useCatalogue } from "../catalogue";
 import { Loaded, useLoad, useNow } from "../hooks";
 import { change, href } from "../location";
 import { PRESETS, bounded, fixedRange, rangeParams } from "./range";
@@ -22,9 +24,7 @@ export function Explore(props: ViewProps) {
     <Loaded from={useCatalogue(props.fleet)}>
       {({ streams }) => {
         const wanted = props.params.get("stream");
-        const stream = streams.find(({ name, measures }) =>
-          wanted === null ? measures.length > 0 : name === wanted,
-        );
+        const stream = wanted === null ? firstStream(streams) : streams.find(({ name }) => name === wanted);
         if (stream) return <StreamView key={stream.name} {...props} stream={stream} streams={streams} />;
         return (
           <Empty title={wanted === null ? "No readings yet" : `There is no stream “${wanted}”`}>
@@ -116,6 +116,7 @@ function idOf({ name, text }: Measure): string {
 
 function DeviceView({ stream, device, fleet, params, admin }: ViewProps & Source) {
   const now = useNow(2 * SECOND);
+  const zone = useZone();
   const fixed = fixedRange(params);
   const last = params.get("last");
   const asked = fixed ?? PRESETS.get(last ?? "");
@@ -155,7 +156,8 @@ function DeviceView({ stream, device, fleet, params, admin }: ViewProps & Source
           <h1>{nameOf(device, stream)}</h1>
           <p class="muted small">
             <a href={href("fleet", { gateway: device.gateway })}>{device.gateway}</a> ·{" "}
-            {typeof window === "object" ? timeSpan(...window) : "Following live"} · Drag over a chart to zoom
+            {typeof window === "object" ? timeSpan(...window, zone) : "Following live"} · Drag over a chart to
+            zoom
           </p>
         </div>
         <div class="row">

@@ -1,11 +1,13 @@
 /** The chart of one measure of one device, with its gaps shaded, from which exact readings can be fetched. */
 
 import type { Gateway } from "../../shared/apiTypes";
-import { BandChart, Legend } from "../../shared/chart/BandChart";
+import { BandChart } from "../../shared/chart/BandChart";
+import { Legend } from "../../shared/chart/Legend";
 import type { Layer, Range } from "../../shared/chart/model";
 import { bytes, count, duration, plural } from "../../shared/format";
 import { storedBytesOf } from "../../shared/status";
 import { Card } from "../../shared/ui";
+import { useZone } from "../../shared/zone";
 import { Loaded, useAction, useLoad } from "../hooks";
 import { change } from "../location";
 import { type Delay, longestWait, shadesOf } from "./gaps";
@@ -48,12 +50,13 @@ function meaning({ marks, bucket, levels }: View): string {
 export function SeriesCard({ series, gateway, colour, window, now, height, admin }: SeriesCardProps) {
   const { stream, device, measure } = series;
   const range: Range = typeof window === "number" ? [now - window, now] : window;
+  const zone = useZone();
   const view = useLoad(
-    JSON.stringify(window),
-    (signal) => loadView(series, range, signal),
+    JSON.stringify([window, zone]),
+    (signal) => loadView(series, range, zone, signal),
     `${gateway?.state ?? ""} ${storedBytesOf(gateway ? [gateway] : [], stream.name)} ${gateway?.last_contact ?? ""}`,
   );
-  const fetching = useAction();
+  const fetching = useAction(JSON.stringify(window));
   const title = measure.unit === null ? measure.name : `${measure.name} (${measure.unit})`;
   const status = gateway?.streams.find(({ name }) => name === stream.name);
   const wait = longestWait(device, Boolean(gateway?.budgets.length), status);

@@ -7,8 +7,10 @@ import type { Device, DrillDown, Measure, Missing, StreamTable } from "../../sha
 import type { Mark, Range } from "../../shared/chart/model";
 import { DAY, HOUR, MINUTE, SECOND } from "../../shared/format";
 import { instant, literal, quoted } from "../../shared/sql";
+import { fromWallClock, offsetAt, toWallClock } from "../../shared/time";
 import { type Answer, type Cell, ask, intervalOf, timeOf } from "../answer";
-import { estimateText } from "../results/cells";
+import { type Buckets, bucketEnd } from "../results/buckets";
+import { estimateText, exactText } from "../results/cells";
 import { type Piece, longestPause } from "./gaps";
 
 export interface Source {
@@ -52,6 +54,23 @@ function bucketWidth([from, to]: Range, period: number): number {
   return width * 8 >= period ? Math.ceil(width / period) * period : width;
 }
 
+/**
+ * Returns the buckets for a range. They follow the zone's clock, unless that would cut the stream's periods, or
+ * they are under an hour long, when an hour that the clock repeats would be drawn over itself.
+ */
+function bucketsFor(range: Range, period: number, zone: string): Buckets {
+  const milliseconds = bucketWidth(range, period);
+  const followsZone = milliseconds >= HOUR && range.every((time) => offsetAt(time, zone) % period === 0);
+  return { months: 0, milliseconds, zone: followsZone ? zone : "UTC" };
+}
+
+/** Widens a range to whole buckets. */
+function wholeBuckets([from, to]: Range, { milliseconds, zone }: Buckets): Range {
+  const edge = (time: number, round: (value: number) => number) =>
+    fromWallClock(round(toWallClock(time, zone) / milliseconds) * milliseconds, zone);
+  return [edge(from, Math.floor), edge(to, Math.ceil)];
+}
+
 /** Returns the FROM and WHERE clauses that select a device's rows. */
 function fromWhereSql({ stream, device }: Source, range?: Range): string {
   const values = new Map(Object.entries(device.dimensions));
@@ -73,7 +92,8 @@ function scale(measure: Measure) {
   const place = (cell: Cell | undefined) => {
     if (!measure.text) return intervalOf(cell);
     if (cell === null) return undefined;
-    const text = estimateText(cell);
+    // A state that looks like a time is shown as the device sent it.
+    const text = typeof cell === "string" ? cell : estimateText(cell, "UTC");
     const value = levels.get(text) ?? levels.set(text, levels.size).size - 1;
     return { value, low: value - 0.3, high: value + 0.3, text };
   };
@@ -87,13 +107,21 @@ function itemsOf(answer: Answer, measure: Measure) {
   const pieces = answer.rows.flatMap(([first, last, readings, cell]): Unjoined[] => {
     const band = place(cell);
     return band
-      ? [{ ...band, from: timeOf(first), to: timeOf(last), readings: intervalOf(readings)?.value ?? 1 }]
+      ? [
+          {
+            text: exactText(cell),
+            ...band,
+            from: timeOf(first),
+            to: timeOf(last),
+            readings: intervalOf(readings)?.value ?? 1,
+          },
+        ]
       : [];
   });
   return { pieces, levels: levels() };
 }
 
-function bucketsOf(answer: Answer, measure: Measure, bucket: number) {
+function bucketsOf(answer: Answer, measure: Measure, buckets: Buckets) {
   const { place, levels } = scale(measure);
   const pieces = answer.rows.flatMap(([start, readings, cell, min, max]): Unjoined[] => {
     const band = place(cell);
@@ -101,9 +129,11 @@ function bucketsOf(answer: Answer, measure: Measure, bucket: number) {
     if (!band) return [];
     const low = intervalOf(min)?.low ?? band.low;
     const high = intervalOf(max)?.high ?? band.high;
-    return [{ ...band, low, high, from, to: from + bucket, readings: intervalOf(readings)?.value ?? 1 }];
+    return [
+      { ...band, low, high, from, to: bucketEnd(from, buckets), readings: intervalOf(readings)?.value ?? 1 },
+    ];
   });
-  return { pieces, levels: levels(), bucket };
+  return { pieces, levels: levels(), bucket: buckets.milliseconds };
 }
 
 /** Returns false if the stream has its own `last_time` or `readings`, which hide the columns that describe an item. */
@@ -112,20 +142,26 @@ function canListItems({ dimensions, measures }: StreamTable): boolean {
   return !names.includes("last_time") && !names.includes("readings");
 }
 
-export async function loadView(series: Series, range: Range, signal: AbortSignal): Promise<View> {
+export async function loadView(
+  series: Series,
+  range: Range,
+  zone: string,
+  signal: AbortSignal,
+): Promise<View> {
   const { measure, device } = series;
   const column = columnOf(measure);
-  const bucket = bucketWidth(range, device.period_ms ?? MINUTE);
-  const whole: Range = [Math.floor(range[0] / bucket) * bucket, Math.ceil(range[1] / bucket) * bucket];
+  const buckets = bucketsFor(range, device.period_ms ?? MINUTE, zone);
+  const whole = wholeBuckets(range, buckets);
+  const bucketSql = `time_bucket('${buckets.milliseconds}ms', time, ${literal(buckets.zone)})`;
   const [values, keys] = measure.text
     ? [column, "1, 3"]
     : [`avg(${column}), min(${column}), max(${column})`, "1"];
   const totals = await ask(
-    `SELECT time_bucket('${bucket}ms', time), count(${column}), ${values} ${fromWhereSql(series, whole)} GROUP BY ${keys}`,
+    `SELECT ${bucketSql}, count(${column}), ${values} ${fromWhereSql(series, whole)} GROUP BY ${keys}`,
     signal,
   );
   const readingsIn = (pieces: Piece[]) => pieces.reduce((sum, piece) => sum + piece.readings, 0);
-  let found: { pieces: Unjoined[]; levels?: string[]; bucket?: number } = bucketsOf(totals, measure, bucket);
+  let found: { pieces: Unjoined[]; levels?: string[]; bucket?: number } = bucketsOf(totals, measure, buckets);
 
   const readings = readingsIn(found.pieces);
   if (readings > 0 && readings <= MANY_READINGS && canListItems(series.stream)) {

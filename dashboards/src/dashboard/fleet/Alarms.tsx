@@ -4,8 +4,9 @@ import { useState } from "preact/hooks";
 
 import { request } from "../../shared/api";
 import type * as Api from "../../shared/apiTypes";
-import { SECOND, count, dateTime } from "../../shared/format";
+import { SECOND, count } from "../../shared/format";
 import { Badge, Card, Choice, Notice } from "../../shared/ui";
+import { Time } from "../../shared/zone";
 import { type KeepingDigits, parseKeepingDigits } from "../answer";
 import { useLoad, useNow } from "../hooks";
 import { href } from "../location";
@@ -41,7 +42,7 @@ const COLUMNS: Column<Alarm>[] = [
   { title: "Device", broad: true, cell: (alarm) => <Source {...alarm} /> },
   { title: "Condition", cell: ({ measure, limit, values }) => (values ? measure : `${measure} ${limit}`) },
   { title: "Reading", numeric: true, cell: ({ value }) => value },
-  { title: "Time", cell: ({ time }) => dateTime(Math.floor(Date.parse(time) / SECOND) * SECOND) },
+  { title: "Time", cell: ({ time }) => <Time at={time} /> },
 ];
 
 export function Alarms() {

@@ -3,9 +3,11 @@
 import { useState } from "preact/hooks";
 
 import type { Gateway } from "../../shared/apiTypes";
-import { SECOND, ago, bytes, count, dateTime, plural } from "../../shared/format";
+import { SECOND, ago, bytes, count, plural } from "../../shared/format";
 import { type ViewProps, moduleOf, total } from "../../shared/status";
+import { dateTime } from "../../shared/time";
 import { Badge, Card, Empty, Notice, Stat } from "../../shared/ui";
+import { useZone } from "../../shared/zone";
 import { LaggingBadge, PolicyVersion, RolloutBadge, StateBadge, rolloutOf } from "../badges";
 import { BudgetMeter } from "../BudgetMeter";
 import { tightest } from "../budgets";
@@ -24,8 +26,9 @@ const countedOf = (gateways: Gateway[]) => total(gateways, ({ ledger }) => ledge
 
 function LastContact({ last_contact }: Gateway) {
   const now = useNow(SECOND);
+  const zone = useZone();
   const time = Date.parse(last_contact ?? "");
-  return last_contact === null ? <>never</> : <span title={dateTime(time)}>{ago(time, now)}</span>;
+  return last_contact === null ? <>never</> : <span title={dateTime(time, zone)}>{ago(time, now)}</span>;
 }
 
 function Policies({ streams }: Gateway) {

@@ -5,9 +5,10 @@ import { useLayoutEffect, useRef } from "preact/hooks";
 import type { Gateway, StreamStatus } from "../../shared/apiTypes";
 import { BandChart } from "../../shared/chart/BandChart";
 import { type Layer, type Mark, type Range, seriesColour } from "../../shared/chart/model";
-import { HOUR, MINUTE, bytes, count, dateTime, plural } from "../../shared/format";
+import { HOUR, MINUTE, bytes, count, plural } from "../../shared/format";
 import { instant, literal, quoted } from "../../shared/sql";
 import { Badge, Card, Empty, Notice } from "../../shared/ui";
+import { Sentence, Time } from "../../shared/zone";
 import { ask, intervalOf, timeOf } from "../answer";
 import { LaggingBadge, OrdersBadge, PolicyVersion, StateBadge } from "../badges";
 import { BudgetList } from "../BudgetMeter";
@@ -43,7 +44,9 @@ export function GatewayDetail({ gateway }: { gateway: Gateway }) {
         )}
       </div>
       {gateway.conditions?.map(({ message }) => (
-        <Notice tone="warn">{message}</Notice>
+        <Notice tone="warn">
+          <Sentence text={message} />
+        </Notice>
       ))}
       {gateway.module_error !== null && <Notice tone="bad">The module was {gateway.module_error}</Notice>}
       {gateway.budgets.length > 0 && (
@@ -112,7 +115,7 @@ function StreamCard({
           step={5}
           folding
           columns={[
-            { title: "Rejected or warned of", broad: true, cell: ({ time }) => dateTime(Date.parse(time)) },
+            { title: "Rejected or warned of", broad: true, cell: ({ time }) => <Time at={time} /> },
             { title: "Topic", broad: true, cell: ({ topic }) => <code>{topic}</code> },
             { title: "Cause", broad: true, cell: ({ cause }) => cause },
             {

@@ -1,11 +1,10 @@
 /** A form in which the user picks aggregates, conditions and groups. build.ts turns the choices into SQL. */
 
 import type { ComponentChildren as Children } from "preact";
-import { useState } from "preact/hooks";
 
 import type { StreamTable } from "../../shared/apiTypes";
 import { Card, Select } from "../../shared/ui";
-import { AGGREGATES, COMPARISONS, type Choices, firstChoices, sqlOf } from "./build";
+import { AGGREGATES, COMPARISONS, type Choices, firstChoices } from "./build";
 
 const LOOKBACKS = [
   ["", "All time"] as const,
@@ -47,22 +46,18 @@ function List<T>({ title, noun, entries, fresh, onChange, children }: ListProps<
   );
 }
 
-export function Builder({
-  streams,
-  first,
-  onSql,
-}: {
+interface BuilderProps {
   streams: StreamTable[];
-  first: StreamTable;
-  onSql: (sql: string) => void;
-}) {
-  const [{ name, choices }, setState] = useState({ name: first.name, choices: firstChoices(first) });
-  const named = (wanted: string) => streams.find((each) => each.name === wanted) ?? first;
-  const stream = named(name);
-  const choose = (changes: Partial<Choices>, table = stream) => {
-    setState({ name: table.name, choices: { ...choices, ...changes } });
-    onSql(sqlOf({ ...choices, ...changes }, table));
-  };
+  /** The stream that `choices` names. */
+  stream: StreamTable;
+  choices: Choices;
+  /** Whether the editor holds the SQL that these choices write. */
+  matchesEditor: boolean;
+  onChange: (choices: Choices) => void;
+}
+
+export function Builder({ streams, stream, choices, matchesEditor, onChange }: BuilderProps) {
+  const choose = (changes: Partial<Choices>) => onChange({ ...choices, ...changes });
   const measures = [...new Set(stream.measures.map((measure) => measure.name))];
   const dimensions = ["gateway", ...stream.dimensions];
   const { groups } = choices;
@@ -73,7 +68,7 @@ export function Builder({
         label="Stream"
         options={streams.map((each) => each.name)}
         value={stream.name}
-        onChange={(next) => choose(firstChoices(named(next)), named(next))}
+        onChange={(next) => onChange(firstChoices(streams.find(({ name }) => name === next) ?? stream))}
       />
       <List
         title="Show"
@@ -155,6 +150,7 @@ export function Builder({
           onChange={(bucket) => choose({ bucket })}
         />
       </div>
+      {!matchesEditor && <p class="muted small">The editor holds other SQL, which a change here replaces.</p>}
     </Card>
   );
 }

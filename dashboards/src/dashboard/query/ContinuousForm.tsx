@@ -7,7 +7,7 @@ import { Choice, Field } from "../../shared/ui";
 import { Form } from "../Form";
 
 /** The settings of a continuous query other than its SQL. */
-export type Terms = Omit<ContinuousQuery, "sql">;
+type Terms = Omit<ContinuousQuery, "sql">;
 
 const KINDS = [
   ["windows", "Answer each window"],

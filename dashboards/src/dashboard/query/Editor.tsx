@@ -4,26 +4,24 @@ import type { EditorView } from "@codemirror/view";
 import { useLayoutEffect, useRef } from "preact/hooks";
 
 import { Loaded, useLoad } from "../hooks";
-import type { EditorProps, mount as Mount } from "./codemirror";
+import type * as CodeMirror from "./codemirror";
 
-export function Editor(props: EditorProps) {
+export function Editor(props: CodeMirror.EditorProps) {
   const library = useLoad("editor", () => import("./codemirror"));
-  return <Loaded from={library}>{({ mount }) => <Mounted {...props} mount={mount} />}</Loaded>;
+  return <Loaded from={library}>{(loaded) => <Mounted {...props} library={loaded} />}</Loaded>;
 }
 
-function Mounted({ mount, ...props }: EditorProps & { mount: typeof Mount }) {
+function Mounted({ library, ...props }: CodeMirror.EditorProps & { library: typeof CodeMirror }) {
   const host = useRef<HTMLDivElement>(null);
   const view = useRef<EditorView | undefined>(undefined);
   const latest = useRef(props);
   latest.current = props;
   useLayoutEffect(() => {
-    if (host.current) view.current = mount(host.current, latest);
+    if (host.current) view.current = library.mount(host.current, latest);
     return () => view.current?.destroy();
-  }, [mount]);
+  }, [library]);
   useLayoutEffect(() => {
-    const text = view.current?.state.doc;
-    if (text && text.toString() !== props.sql)
-      view.current?.dispatch({ changes: { from: 0, to: text.length, insert: props.sql } });
-  }, [props.sql]);
+    if (view.current) library.setText(view.current, props.sql);
+  }, [library, props.sql]);
   return <div class="editor" ref={host} />;
 }

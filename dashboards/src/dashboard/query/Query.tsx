@@ -1,18 +1,33 @@
-/** The Query view: an SQL editor, a form that builds SQL, the answer, and the saved queries. */
+/**
+ * The Query view: an SQL editor, a form that builds SQL, the answer, and the saved queries. The URL describes the
+ * answer on screen. The editor and the builder hold a draft, which reaches the URL when it is run.
+ */
 
-import { useEffect, useState } from "preact/hooks";
+import { useState } from "preact/hooks";
 
 import type { Catalogue } from "../../shared/apiTypes";
 import type { ViewProps } from "../../shared/status";
-import { Card, Empty } from "../../shared/ui";
-import { useCatalogue } from "../catalogue";
+import { Card, Empty, Notice } from "../../shared/ui";
+import { useZone } from "../../shared/zone";
+import { firstStream, useCatalogue } from "../catalogue";
 import { Loaded } from "../hooks";
 import { change } from "../location";
-import { firstChoices, sqlOf } from "./build";
+import { type Choices, firstChoices, sqlOf } from "./build";
 import { Builder } from "./Builder";
+import { ContinuousResult } from "./ContinuousResult";
 import { Editor } from "./Editor";
+import { choicesIn, paramsOf } from "./link";
 import { Result } from "./Result";
 import { Saved } from "./Saved";
+import { useSaved } from "./savedQueries";
+
+interface Draft {
+  /** The answer that was on screen when the draft began. Opening another answer discards the draft. */
+  over: string;
+  choices?: Choices;
+  /** Typed SQL. Without it, the editor shows what the builder writes. */
+  typed?: string;
+}
 
 export function Query(props: ViewProps) {
   return (
@@ -23,19 +38,34 @@ export function Query(props: ViewProps) {
 }
 
 function Workbench({ catalogue, params, admin }: ViewProps & { catalogue: Catalogue }) {
-  const { streams } = catalogue;
+  const zone = useZone();
+  const saved = useSaved();
   const asked = params.get("sql");
-  const first = streams[0];
-  const [sql, setSql] = useState(asked ?? (first ? sqlOf(firstChoices(first), first) : ""));
-  const [runs, setRuns] = useState(0);
-  useEffect(() => {
-    if (asked !== null) setSql(asked);
-  }, [asked]);
-  const run = (text: string) => {
-    if (text === asked) setRuns(runs + 1);
-    else if (text.trim() !== "") change({ sql: text });
-  };
+  const followed = params.get("continuous");
+  const continuous = saved.value?.queries.find(({ name }) => name === followed);
+  const answeredSql = followed === null ? (asked ?? undefined) : continuous?.definition.sql;
   const chart = params.get("show") === "chart";
+
+  const over = JSON.stringify([asked, followed]);
+  const [edited, setEdited] = useState<Draft>();
+  if (edited && edited.over !== over) setEdited(undefined);
+  const draft = edited?.over === over ? edited : { over, choices: choicesIn(params), typed: answeredSql };
+
+  const { streams } = catalogue;
+  const chosen = streams.find(({ name }) => name === draft.choices?.stream);
+  const stream = chosen ?? firstStream(streams);
+  const choices = chosen ? draft.choices : stream && firstChoices(stream);
+  const built = stream && choices ? sqlOf(choices, stream, zone) : "";
+  const sql = draft.typed ?? built;
+  const isUnrun = answeredSql !== undefined && sql !== answeredSql;
+
+  const [runs, setRuns] = useState(0);
+  const run = (text: string) => {
+    if (text === asked && followed === null) setRuns(runs + 1);
+    else if (text.trim() !== "")
+      change({ sql: text, continuous: undefined, ...paramsOf(text === built ? choices : undefined) });
+  };
+  const type = (text: string) => setEdited({ over, choices, typed: text });
 
   return (
     <div class="sided wide">
@@ -52,9 +82,28 @@ function Workbench({ catalogue, params, admin }: ViewProps & { catalogue: Catalo
             </>
           }
         >
-          <Editor sql={sql} catalogue={catalogue} onChange={setSql} onRun={run} />
+          <Editor sql={sql} catalogue={catalogue} onChange={type} onRun={run} />
         </Card>
-        {asked === null ? (
+        {isUnrun && (
+          <Notice tone="warn">
+            The query above has not been run. The answer, its link and its CSV are of the one before.
+          </Notice>
+        )}
+        {followed !== null ? (
+          <Loaded from={saved}>
+            {() =>
+              continuous ? (
+                <ContinuousResult
+                  key={JSON.stringify([followed, continuous.definition])}
+                  query={continuous}
+                  chart={chart}
+                />
+              ) : (
+                <Notice tone="bad">No continuous query is saved as “{followed}”.</Notice>
+              )
+            }
+          </Loaded>
+        ) : asked === null ? (
           <div class="card">
             <Empty title="Run a query to see its answer">
               Every number comes with an interval that holds the true answer.
@@ -64,10 +113,25 @@ function Workbench({ catalogue, params, admin }: ViewProps & { catalogue: Catalo
           <Result key={`${runs} ${asked}`} sql={asked} chart={chart} />
         )}
         <div class="last">
-          <Saved sql={sql} chart={chart} admin={admin} />
+          <Saved
+            saved={saved}
+            sql={followed === null && !isUnrun ? answeredSql : undefined}
+            chart={chart}
+            admin={admin}
+          />
         </div>
       </div>
-      <aside>{first && <Builder streams={streams} first={first} onSql={setSql} />}</aside>
+      <aside>
+        {stream && choices && (
+          <Builder
+            streams={streams}
+            stream={stream}
+            choices={choices}
+            matchesEditor={sql === built}
+            onChange={(next) => setEdited({ over, choices: next })}
+          />
+        )}
+      </aside>
     </div>
   );
 }

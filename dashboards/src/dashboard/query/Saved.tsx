@@ -3,16 +3,17 @@
 import type { ComponentChildren as Children } from "preact";
 import { useState } from "preact/hooks";
 
-import { json, request, route } from "../../shared/api";
-import type { ContinuousQuery, ContinuousStatus, NamedPage, Page } from "../../shared/apiTypes";
+import { request, route } from "../../shared/api";
+import type { ContinuousQuery, ContinuousStatus, Page } from "../../shared/apiTypes";
 import { Badge, Card, Empty, Field } from "../../shared/ui";
 import { Form } from "../Form";
-import { Loaded, useAction, useLoad } from "../hooks";
+import { Loaded, type Loading, useAction } from "../hooks";
 import { href, pageLink } from "../location";
 import { Table } from "../Table";
-import { ContinuousForm, type Terms } from "./ContinuousForm";
+import { ContinuousForm } from "./ContinuousForm";
+import { type SavedQueries, loadSaved } from "./savedQueries";
 
-/** A row of the list. `path` is its route in the API, and `link` opens its SQL in the editor. */
+/** A row of the list. `path` is its route in the API, and `link` opens its answer. */
 interface Entry {
   name: string;
   path: string;
@@ -29,16 +30,12 @@ function kindOf({ definition: { window = "", delay, precision, alarm }, sizing }
   ].join(", ");
 }
 
-async function loadEntries(signal: AbortSignal): Promise<Entry[]> {
-  const [queries, pages] = await Promise.all([
-    json<ContinuousStatus[]>("queries", { signal }),
-    json<NamedPage[]>("pages", { signal }),
-  ]);
+function entriesOf({ queries, pages }: SavedQueries): Entry[] {
   return [
     ...queries.map((query) => ({
       name: query.name,
       path: route`queries/${query.name}`,
-      link: href("query", { sql: query.definition.sql }),
+      link: href("query", { continuous: query.name }),
       kind: (
         <>
           {kindOf(query)} {query.error !== null && <Badge tone="bad">failing</Badge>} {query.error}
@@ -58,31 +55,47 @@ async function loadEntries(signal: AbortSignal): Promise<Entry[]> {
   ];
 }
 
-export function Saved({ sql, chart, admin }: { sql: string; chart: boolean; admin: boolean }) {
-  const entries = useLoad("saved", loadEntries);
+interface SavedProps {
+  saved: Loading<SavedQueries>;
+  /** The query whose answer is on screen. Nothing can be saved without one, or while the editor holds another. */
+  sql: string | undefined;
+  chart: boolean;
+  admin: boolean;
+}
+
+export function Saved({ saved, sql, chart, admin }: SavedProps) {
   const [form, setForm] = useState<"continuous" | "page">();
-  const action = useAction();
-  /** Stores `body` at a route or, with no body, removes what is there. `message` is shown on success. */
-  const send = (path: string, body: ContinuousQuery | Page | undefined, message: Children) => {
-    const taken = entries.value?.find((entry) => entry.path === path);
-    if (taken && !confirm(`${body ? "Replace" : "Remove"} “${taken.name}”?`)) return;
+  const action = useAction(sql);
+  /** `message` is shown on success. */
+  const save = (list: keyof SavedQueries, name: string, body: ContinuousQuery | Page, message: Children) =>
     action.run(async () => {
-      await request(path, { method: body ? "PUT" : "DELETE", body });
-      entries.reload();
+      const path = route`${list}/${name}`;
+      // The list on screen may be some seconds old.
+      const isTaken = (await loadSaved())[list].some((entry) => entry.name === name);
+      if (isTaken && !confirm(`“${name}” is saved already. Replace it?`)) return null;
+      await request(path, { method: "PUT", body });
+      saved.reload();
       setForm(undefined);
       return message;
     });
+  const remove = ({ name, path }: Entry) => {
+    if (!confirm(`Remove “${name}”?`)) return;
+    action.run(async () => {
+      await request(path, { method: "DELETE" });
+      saved.reload();
+      return null;
+    });
   };
-  const saveContinuous = (name: string, terms: Terms) => {
-    const where = terms.alarm ? "Its alarms show under Fleet, and go" : "Its results go";
-    send(route`queries/${name}`, { sql, ...terms }, `Saved. ${where} to the topic results/${name}.`);
+  const saveContinuous = (name: string, query: ContinuousQuery) => {
+    const where = query.alarm ? "Its alarms show under Fleet, and go" : "Its results go";
+    save("queries", name, query, `Saved. ${where} to the topic results/${name}.`);
   };
-  const publish = (text: (name: string) => string) => {
-    const link = pageLink(text("name"));
-    const body = { sql, chart, title: text("title"), description: text("description") };
-    send(
-      route`pages/${text("name")}`,
-      body,
+  const publish = (name: string, page: Page) => {
+    const link = pageLink(name);
+    save(
+      "pages",
+      name,
+      page,
       <>
         Published at <a href={link}>{link}</a>
       </>,
@@ -90,8 +103,9 @@ export function Saved({ sql, chart, admin }: { sql: string; chart: boolean; admi
   };
   const opener = (which: typeof form, label: string) => (
     <button
-      aria-expanded={form === which}
-      disabled={sql.trim() === ""}
+      aria-expanded={form === which && sql !== undefined}
+      disabled={sql === undefined}
+      title={sql === undefined ? "Run the query first" : undefined}
       onClick={() => setForm(form === which ? undefined : which)}
     >
       {label}
@@ -104,9 +118,18 @@ export function Saved({ sql, chart, admin }: { sql: string; chart: boolean; admi
       flush
       actions={admin && [opener("continuous", "Save as continuous…"), opener("page", "Publish as a page…")]}
     >
-      {form === "continuous" && <ContinuousForm busy={action.busy} onSave={saveContinuous} />}
-      {form === "page" && (
-        <Form onSubmit={publish}>
+      {form === "continuous" && sql !== undefined && (
+        <ContinuousForm
+          busy={action.busy}
+          onSave={(name, terms) => saveContinuous(name, { sql, ...terms })}
+        />
+      )}
+      {form === "page" && sql !== undefined && (
+        <Form
+          onSubmit={(text) =>
+            publish(text("name"), { sql, chart, title: text("title"), description: text("description") })
+          }
+        >
           <p class="muted">
             Anyone who can reach central will see the answer to the query above, as a{" "}
             {chart ? "chart and a table" : "table"}, with no token.
@@ -128,27 +151,23 @@ export function Saved({ sql, chart, admin }: { sql: string; chart: boolean; admi
         </Form>
       )}
       {action.outcome && <div class="stack">{action.outcome}</div>}
-      <Loaded from={entries}>
-        {(rows) =>
-          rows.length === 0 ? (
+      <Loaded from={saved}>
+        {(lists) =>
+          lists.queries.length + lists.pages.length === 0 ? (
             <Empty title="Nothing is saved yet" />
           ) : (
             <Table
               label="Saved queries"
-              rows={rows}
+              rows={entriesOf(lists)}
               columns={[
                 { title: "Query", cell: ({ name, link }) => <a href={link}>{name}</a> },
                 { title: "Kind", cell: ({ kind }) => kind },
                 {
                   title: "",
                   numeric: true,
-                  cell: ({ name, path }) =>
+                  cell: (entry) =>
                     admin && (
-                      <button
-                        class="quiet"
-                        aria-label={`Remove ${name}`}
-                        onClick={() => send(path, undefined, null)}
-                      >
+                      <button class="quiet" aria-label={`Remove ${entry.name}`} onClick={() => remove(entry)}>
                         Remove
                       </button>
                     ),

@@ -11,6 +11,7 @@ test("names and values cannot change the SQL around them", () => {
     measures: [{ name: 'a"b', text: false, unit: null }],
   };
   const choices: Choices = {
+    stream: "Tank",
     outputs: [{ aggregate: "max", measure: 'a"b' }],
     conditions: [
       { column: "order", comparison: "=", value: "007" },
@@ -21,7 +22,7 @@ test("names and values cannot change the SQL around them", () => {
     bucket: "",
     last: "",
   };
-  expect(sqlOf(choices, stream).replace(/\s+/g, " ")).toBe(
+  expect(sqlOf(choices, stream, "UTC").replace(/\s+/g, " ")).toBe(
     `SELECT "order", max("a""b") FROM "Tank" WHERE "order" = '007' AND "a""b" > 1.5 AND "a""b" < '1'' OR true' GROUP BY "order"`,
   );
 });

@@ -18,6 +18,7 @@ export interface Condition {
 }
 
 export interface Choices {
+  stream: string;
   outputs: Output[];
   conditions: Condition[];
   groups: string[];
@@ -31,6 +32,7 @@ export function firstChoices(stream: StreamTable): Choices {
     .filter(({ text }) => !text)
     .map(({ name }): Output => ({ aggregate: "avg", measure: name }));
   return {
+    stream: stream.name,
     outputs: outputs.slice(0, 1),
     conditions: [],
     groups: ["gateway", ...stream.dimensions],
@@ -47,8 +49,17 @@ function conditionSql({ column, comparison, value }: Condition, stream: StreamTa
   return `${identifier(column)} ${comparison} ${isNumber ? value.trim() : literal(value)}`;
 }
 
-export function sqlOf({ outputs, conditions, groups, bucket, last }: Choices, stream: StreamTable): string {
-  const keys = [...(bucket ? [`time_bucket(${literal(bucket)}, time)`] : []), ...groups.map(identifier)];
+/** Buckets follow the clock of `zone`. */
+export function sqlOf(
+  { outputs, conditions, groups, bucket, last }: Choices,
+  stream: StreamTable,
+  zone: string,
+): string {
+  const zoneArgument = zone === "UTC" ? "" : `, ${literal(zone)}`;
+  const keys = [
+    ...(bucket ? [`time_bucket(${literal(bucket)}, time${zoneArgument})`] : []),
+    ...groups.map(identifier),
+  ];
   const values = outputs.map(({ aggregate, measure }) => `${aggregate}(${identifier(measure)})`);
   const filters = [
     ...(last ? [`time >= now() - INTERVAL ${literal(last)}`] : []),

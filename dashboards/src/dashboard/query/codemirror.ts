@@ -4,6 +4,7 @@ import { autocompletion } from "@codemirror/autocomplete";
 import { defaultKeymap, history, historyKeymap } from "@codemirror/commands";
 import { SQLDialect } from "@codemirror/lang-sql";
 import { HighlightStyle, syntaxHighlighting } from "@codemirror/language";
+import { Annotation } from "@codemirror/state";
 import { EditorView, keymap, placeholder } from "@codemirror/view";
 import { tags } from "@lezer/highlight";
 
@@ -58,6 +59,15 @@ function typeOverSelection({ inputType, data }: InputEvent, view: EditorView): b
   return true;
 }
 
+/** Marks a change that the page has made, which is not reported as the user's. */
+const given = Annotation.define<true>();
+
+export function setText(view: EditorView, text: string): void {
+  const { doc } = view.state;
+  if (doc.toString() === text) return;
+  view.dispatch({ changes: { from: 0, to: doc.length, insert: text }, annotations: given.of(true) });
+}
+
 export function mount(host: HTMLElement, latest: { current: EditorProps }): EditorView {
   // In a shadow root CodeMirror styles itself without the inline <style> that our security policy forbids.
   const root = host.attachShadow({ mode: "open" });
@@ -81,7 +91,8 @@ export function mount(host: HTMLElement, latest: { current: EditorProps }): Edit
       EditorView.lineWrapping,
       EditorView.contentAttributes.of({ "aria-label": "SQL" }),
       EditorView.updateListener.of((update) => {
-        if (update.docChanged) latest.current.onChange(update.state.doc.toString());
+        const isGiven = update.transactions.some((transaction) => transaction.annotation(given));
+        if (update.docChanged && !isGiven) latest.current.onChange(update.state.doc.toString());
       }),
     ],
   });

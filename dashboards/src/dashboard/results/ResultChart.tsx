@@ -2,16 +2,19 @@
 
 import { useMemo, useState } from "preact/hooks";
 
-import { BandChart, Legend } from "../../shared/chart/BandChart";
+import { BandChart } from "../../shared/chart/BandChart";
+import { Legend } from "../../shared/chart/Legend";
 import type { Range } from "../../shared/chart/model";
 import { count } from "../../shared/format";
 import { Empty } from "../../shared/ui";
+import { useZone } from "../../shared/zone";
 import type { Answer } from "../answer";
 import { type Bar, MAX_BARS, MAX_LINES, panelsOf } from "./plot";
 import { CellView } from "./ResultTable";
 
-export function ResultChart({ answer }: { answer: Answer }) {
-  const panels = useMemo(() => panelsOf(answer), [answer]);
+export function ResultChart({ answer, sql }: { answer: Answer; sql?: string }) {
+  const zone = useZone();
+  const panels = useMemo(() => panelsOf(answer, zone, sql), [answer, zone, sql]);
   const [zoom, setZoom] = useState<Range>();
   if (panels.length === 0) return <Empty title="Nothing to draw">The answer has no numbers.</Empty>;
   return (
@@ -40,9 +43,7 @@ export function ResultChart({ answer }: { answer: Answer }) {
                   height={panels.length > 1 ? 200 : 300}
                   onSelect={setZoom}
                 />
-                {(panel.layers.length > 1 || (answer.possible ?? answer.filled)) && (
-                  <Legend entries={panel.layers} />
-                )}
+                {panel.layers.some(({ label }) => label !== panel.title) && <Legend entries={panel.layers} />}
               </>
             )}
           </figure>

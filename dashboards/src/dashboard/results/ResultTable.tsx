@@ -1,16 +1,18 @@
 /** Shows an answer as a table, with the interval of each value that is not exact. */
 
 import { Badge, Empty } from "../../shared/ui";
+import { useZone } from "../../shared/zone";
 import { type Answer, type Cell, intervalOf, isBounds } from "../answer";
 import { type Column, Table } from "../Table";
 import { caveatsOf } from "./caveats";
 import { boundsText, estimateText, isInexact } from "./cells";
 
 export function CellView({ cell = null }: { cell: Cell | undefined }) {
+  const zone = useZone();
   return (
     <span class="cell" title={isBounds(cell) ? cell.value : undefined}>
-      <span>{estimateText(cell)}</span>{" "}
-      {isInexact(cell) && <span class="muted small">{boundsText(cell)}</span>}
+      <span>{estimateText(cell, zone)}</span>{" "}
+      {isInexact(cell) && <span class="muted small">{boundsText(cell, zone)}</span>}
     </span>
   );
 }

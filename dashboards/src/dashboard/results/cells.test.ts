@@ -9,7 +9,7 @@ import { boundsText, estimateText, shortened } from "./cells";
 test("a 64-bit number keeps its digits, and text that looks like a number's JSON is left alone", () => {
   const awkward = '{"value":1,"low":2}';
   const text = `{"rows":[[{"value":18446744073709551615,"low":-1e-7,"high":null},${JSON.stringify(awkward)}]]}`;
-  expect((parseKeepingDigits(text) as Answer).rows[0]?.map(estimateText)).toEqual([
+  expect((parseKeepingDigits(text) as Answer).rows[0]?.map((cell) => estimateText(cell, "UTC"))).toEqual([
     "18446744073709551615",
     awkward,
   ]);
@@ -28,7 +28,7 @@ test.each([
 });
 
 test("bounds round outward, and an open end is infinite", () => {
-  expect(boundsText({ value: "1", low: null, high: "1.0000001" })).toBe("-∞ to 1.00001");
+  expect(boundsText({ value: "1", low: null, high: "1.0000001" }, "UTC")).toBe("-∞ to 1.00001");
   expect(interval(-1.2345649, 1234564.9)).toBe("[-1.23457, 1,234,570]");
   expect(interval(0, Infinity)).toBe("[0, ∞]");
 });
@@ -36,5 +36,5 @@ test("bounds round outward, and an open end is infinite", () => {
 test("only a number that has an interval beside it is shortened", () => {
   const value = "48.85836712";
   const cells = [value, "49"].map((high) => ({ value, low: value, high }));
-  expect(cells.map(estimateText)).toEqual([value, "48.8584"]);
+  expect(cells.map((cell) => estimateText(cell, "UTC"))).toEqual([value, "48.8584"]);
 });

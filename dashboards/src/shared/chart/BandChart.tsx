@@ -4,11 +4,13 @@ import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import uPlot from "uplot";
 import "uplot/dist/uPlot.min.css";
 
-import { dateTime, figure, interval, timeSpan } from "../format";
+import { figure } from "../format";
 import { palette, useTheme } from "../theme";
+import { useZone } from "../zone";
 import "./chart.css";
-import { type Layer, type Range, type Shade, extent, markAt, moved } from "./model";
+import { type Layer, type Range, type Shade, extent, moved, nextMarkTime } from "./model";
 import { paint } from "./paint";
+import { Tooltip } from "./Tooltip";
 
 export interface BandChartProps {
   /** The chart's name for a screen reader. */
@@ -34,6 +36,7 @@ const KEYS: Record<string, [scale: number, shift: number] | undefined> = {
   "=": [0.5, 0],
   "-": [2, 0],
 };
+const DIRECTIONS: Record<string, -1 | 1 | undefined> = { ArrowLeft: -1, ArrowRight: 1 };
 const MIN_DRAG_PIXELS = 6;
 const HOVER_REACH_PIXELS = 12;
 const FONT = '11px Inter, system-ui, "Liberation Sans", sans-serif';
@@ -61,7 +64,7 @@ function tickLabel({ layers, range, levels }: BandChartProps, tick: number): str
   return isEmpty ? "" : figure(tick, 10);
 }
 
-function options(latest: { current: BandChartProps }, width: number): uPlot.Options {
+function options(latest: { current: BandChartProps }, width: number, zone: string): uPlot.Options {
   const colour = palette();
   const axis = {
     font: FONT,
@@ -73,7 +76,9 @@ function options(latest: { current: BandChartProps }, width: number): uPlot.Opti
     width,
     height: latest.current.height,
     ms: 1,
-    padding: [8, 16, 0, 0],
+    tzDate: (time) => uPlot.tzDate(new Date(time), zone),
+    // The right side has room for half of a time label.
+    padding: [8, 30, 0, 0],
     legend: { show: false },
     cursor: { show: false },
     series: [{}, {}],
@@ -99,18 +104,21 @@ function options(latest: { current: BandChartProps }, width: number): uPlot.Opti
 export function BandChart(props: BandChartProps) {
   const { label, layers, shades, range, height, onSelect, onMove } = props;
   const theme = useTheme();
+  const zone = useZone();
   const holder = useRef<HTMLDivElement>(null);
   const plot = useRef<uPlot | undefined>(undefined);
   const latest = useRef(props);
   latest.current = props;
   /** The pointer's position, in pixels from the left edge of the chart's container. */
   const [pointer, setPointer] = useState<{ at: number; dragFrom?: number }>();
+  /** The time of the mark that the keyboard has stepped to. */
+  const [stepped, setStepped] = useState<number>();
 
   useLayoutEffect(() => {
     const element = holder.current;
     if (!element) return undefined;
     const made = new uPlot(
-      options(latest, element.clientWidth),
+      options(latest, element.clientWidth, zone),
       [
         [0, 1],
         [null, null],
@@ -124,7 +132,7 @@ export function BandChart(props: BandChartProps) {
       observer.disconnect();
       made.destroy();
     };
-  }, [theme, height]);
+  }, [theme, height, zone]);
 
   const [from, to] = range;
   useLayoutEffect(
@@ -133,7 +141,7 @@ export function BandChart(props: BandChartProps) {
         [from, to],
         [null, null],
       ]),
-    [layers, shades, from, to, theme, height],
+    [layers, shades, from, to, theme, height, zone],
   );
 
   const area = plot.current?.over;
@@ -150,91 +158,70 @@ export function BandChart(props: BandChartProps) {
       ? ([Math.min(pointer.at, pointer.dragFrom), Math.max(pointer.at, pointer.dragFrom)] as const)
       : undefined;
 
+  const cursor = pointer
+    ? { at: pointer.at, time: timeAt(pointer.at), reach: (HOVER_REACH_PIXELS / width) * (to - from) }
+    : stepped !== undefined && {
+        at: left + ((stepped - from) / (to - from)) * width,
+        time: stepped,
+        reach: 0,
+      };
+  const keys = `Shift and the arrow keys read its values.${onMove ? " The arrow keys move it, and plus and minus zoom." : ""}`;
+
+  const onKeyDown = (event: KeyboardEvent) => {
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    const direction = DIRECTIONS[event.key];
+    const move = KEYS[event.key];
+    if (direction && event.shiftKey) {
+      event.preventDefault();
+      setPointer(undefined);
+      setStepped((time) => nextMarkTime(layers, range, time, direction) ?? time);
+    } else if (move && onMove) {
+      event.preventDefault();
+      setStepped(undefined);
+      onMove(moved(range, ...move));
+    }
+  };
+
   return (
-    <div
-      class="chart"
-      role="img"
-      aria-label={onMove ? `${label}. The arrow keys move it, and plus and minus zoom.` : label}
-      tabIndex={onMove && 0}
-      onKeyDown={(event) => {
-        const step = KEYS[event.key];
-        if (!step || !onMove || event.ctrlKey || event.metaKey || event.altKey) return;
-        event.preventDefault();
-        onMove(moved(range, ...step));
-      }}
-      onDblClick={() => onMove?.(moved(range, 4, 0))}
-      onPointerDown={(event) => {
-        if (event.button !== 0) return;
-        event.currentTarget.setPointerCapture(event.pointerId);
-        setPointer({ at: positionOf(event), dragFrom: onSelect && positionOf(event) });
-      }}
-      onPointerMove={(event) => setPointer((before) => ({ ...before, at: positionOf(event) }))}
-      onPointerUp={(event) => {
-        if (drag) onSelect?.([timeAt(drag[0]), timeAt(drag[1])]);
-        setPointer(drag ? undefined : { at: positionOf(event) });
-      }}
-      onPointerCancel={() => setPointer(undefined)}
-      onPointerLeave={(event) => event.pointerType === "mouse" && setPointer(undefined)}
-    >
-      <div ref={holder} style={{ height: `${height}px` }} />
-      {drag && <div class="chart-drag" style={{ left: `${drag[0]}px`, width: `${drag[1] - drag[0]}px` }} />}
-      {pointer && !drag && (
-        <div
-          class={`chart-cursor ${pointer.at > left + width / 2 ? "flipped" : ""}`}
-          style={{ left: `${pointer.at}px` }}
-        >
-          <Tooltip {...props} time={timeAt(pointer.at)} reach={(HOVER_REACH_PIXELS / width) * (to - from)} />
-        </div>
-      )}
-    </div>
-  );
-}
-
-function Tooltip({ layers, shades = [], time, reach }: BandChartProps & { time: number; reach: number }) {
-  const found = layers.flatMap((layer) => {
-    const mark = markAt(layer.marks, time, reach);
-    return mark ? [{ layer, mark }] : [];
-  });
-  const first = found[0]?.mark;
-  return (
-    <div class="chart-tooltip">
-      <p class="muted">{first ? timeSpan(first.from, first.to) : dateTime(Math.round(time / 1000) * 1000)}</p>
-      {found.map(({ layer, mark }) => (
-        <p key={layer.label}>
-          <Swatch colour={layer.colour} /> {layer.label} <strong>{mark.text ?? figure(mark.value, 6)}</strong>
-          {mark.text === undefined && mark.low < mark.high && ` ${interval(mark.low, mark.high)}`}
-        </p>
-      ))}
-      {shades
-        .filter((shade) => shade.from <= time && time <= shade.to)
-        .map((shade) => (
-          <p key={shade.label}>
-            <Swatch {...shade} /> {shade.label}
-          </p>
-        ))}
-    </div>
-  );
-}
-
-interface Key {
-  label: string;
-  colour: string;
-  pattern?: Shade["pattern"];
-}
-
-function Swatch({ colour, pattern }: Omit<Key, "label">) {
-  return <i class={`swatch ${pattern ?? ""}`} style={{ color: `var(${colour})` }} />;
-}
-
-/** Shows a legend, whose entries may be layers or shades. */
-export function Legend({ entries }: { entries: readonly Key[] }) {
-  return (
-    <ul class="legend" aria-label="Legend">
-      {entries.map((entry) => (
-        <li key={entry.label}>
-          <Swatch {...entry} /> {entry.label}
-        </li>
-      ))}
-    </ul>
+    <>
+      <div
+        class="chart"
+        role="img"
+        aria-label={`${label}. ${keys}`}
+        tabIndex={0}
+        onKeyDown={onKeyDown}
+        onBlur={() => setStepped(undefined)}
+        onDblClick={() => onMove?.(moved(range, 4, 0))}
+        onPointerDown={(event) => {
+          if (event.button !== 0) return;
+          event.currentTarget.setPointerCapture(event.pointerId);
+          setPointer({ at: positionOf(event), dragFrom: onSelect && positionOf(event) });
+        }}
+        onPointerMove={(event) => setPointer((before) => ({ ...before, at: positionOf(event) }))}
+        onPointerUp={(event) => {
+          if (drag) onSelect?.([timeAt(drag[0]), timeAt(drag[1])]);
+          setPointer(drag ? undefined : { at: positionOf(event) });
+        }}
+        onPointerCancel={() => setPointer(undefined)}
+        onPointerLeave={(event) => event.pointerType === "mouse" && setPointer(undefined)}
+      >
+        <div ref={holder} style={{ height: `${height}px` }} />
+        {drag && <div class="chart-drag" style={{ left: `${drag[0]}px`, width: `${drag[1] - drag[0]}px` }} />}
+        {cursor && !drag && (
+          <div
+            class={`chart-cursor ${cursor.at > left + width / 2 ? "flipped" : ""}`}
+            style={{ left: `${cursor.at}px` }}
+          >
+            <div class="chart-tooltip">
+              <Tooltip layers={layers} shades={shades} time={cursor.time} reach={cursor.reach} />
+            </div>
+          </div>
+        )}
+      </div>
+      {/* A screen reader ignores what is inside an image. */}
+      <div class="unseen" aria-live="polite">
+        {cursor && !pointer && <Tooltip layers={layers} time={cursor.time} reach={0} />}
+      </div>
+    </>
   );
 }

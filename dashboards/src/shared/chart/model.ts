@@ -61,6 +61,21 @@ export function markAt(marks: readonly Mark[], time: number, reach: number): Mar
   return nearest;
 }
 
+/** Returns the middle of the next visible mark after or before `time`. With no time, it starts from an end. */
+export function nextMarkTime(
+  layers: readonly Layer[],
+  [from, to]: Range,
+  time: number | undefined,
+  direction: -1 | 1,
+): number | undefined {
+  const middles = layers
+    .flatMap(({ marks }) => marks)
+    .filter((mark) => mark.to >= from && mark.from <= to)
+    .map((mark) => (Math.max(mark.from, from) + Math.min(mark.to, to)) / 2)
+    .sort((a, b) => (a - b) * direction);
+  return middles.find((middle) => time === undefined || (middle - time) * direction > 0);
+}
+
 /** Splits marks into runs that no gap interrupts. */
 export function runs(marks: readonly Mark[]): Mark[][] {
   const found: Mark[][] = [];

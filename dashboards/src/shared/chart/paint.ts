@@ -97,6 +97,23 @@ function paintBoxes(frame: Frame, marks: readonly Mark[]) {
   const line = new Path2D();
   for (const mark of marks) addBox(frame, mark, band, line, mark.joined);
   fillAndStroke(frame, band, line);
+  paintLoneMarks(frame, marks);
+}
+
+/** Puts a dot on each mark that is too narrow to see and has no line to a neighbour. */
+function paintLoneMarks({ canvas, x, y, pixel }: Frame, marks: readonly Mark[]) {
+  const radius = 3 * pixel;
+  canvas.beginPath();
+  marks.forEach((mark, index) => {
+    const [left, right] = [x(mark.from), x(mark.to)];
+    const [before, after] = [marks[index - 1], marks[index + 1]];
+    const touchesBefore = before && (mark.joined || left - x(before.to) < 2 * radius);
+    const touchesAfter = after && (after.joined || x(after.from) - right < 2 * radius);
+    if (touchesBefore || touchesAfter || right - left > 2 * radius) return;
+    canvas.moveTo((left + right) / 2, y(mark.value));
+    canvas.arc((left + right) / 2, y(mark.value), radius, 0, 2 * Math.PI);
+  });
+  canvas.fill();
 }
 
 function paintLine(frame: Frame, marks: readonly Mark[]) {
@@ -124,6 +141,7 @@ function paintLine(frame: Frame, marks: readonly Mark[]) {
     line.addPath(path);
   }
   fillAndStroke(frame, band, line);
+  paintLoneMarks(frame, marks);
 }
 
 function paintDots({ canvas, x, y, pixel }: Frame, marks: readonly Mark[]) {
