@@ -2,11 +2,18 @@
 
 import type { Gateway, StreamStatus } from "../shared/apiTypes";
 import { Badge, type Tone } from "../shared/ui";
+import { spentBudget } from "./budgets";
 
 const TONES: Partial<Record<Gateway["state"], Tone>> = { online: "good", offline: "bad", stopped: "warn" };
 
-export function StateBadge({ state }: Pick<Gateway, "state">) {
-  return <Badge tone={TONES[state]}>{state}</Badge>;
+export function StateBadge(gateway: Pick<Gateway, "state" | "budgets">) {
+  const { state } = gateway;
+  return (
+    <>
+      <Badge tone={TONES[state]}>{state}</Badge>{" "}
+      {spentBudget(gateway, Date.now()) && <Badge tone="bad">budget spent</Badge>}
+    </>
+  );
 }
 
 export function LaggingBadge({ streams }: { streams: readonly StreamStatus[] }) {
@@ -40,9 +47,14 @@ export function rolloutOf({ deployment, wanted_deployment, module_error }: Gatew
   return deployment < wanted_deployment ? "pending" : module_error === null ? "running" : "failed";
 }
 
+/** The badge stands beside the module that runs, so it says when it is about another. */
+const ROLLOUTS: Record<Rollout, { tone: Tone; text: string }> = {
+  running: { tone: "good", text: "running" },
+  pending: { tone: "info", text: "new module pending" },
+  failed: { tone: "bad", text: "new module failed" },
+};
+
 export function RolloutBadge({ gateway }: { gateway: Gateway }) {
   const rollout = rolloutOf(gateway);
-  return (
-    <Badge tone={({ running: "good", pending: "info", failed: "bad" } as const)[rollout]}>{rollout}</Badge>
-  );
+  return <Badge tone={ROLLOUTS[rollout].tone}>{ROLLOUTS[rollout].text}</Badge>;
 }

@@ -4,6 +4,8 @@ import type { Budget, Gateway } from "../shared/apiTypes";
 import type { Tone } from "../shared/ui";
 
 const WARNING_SHARE = 0.9;
+/** A gateway plans to spend this share of a budget, and may hang up from there on. */
+const PLANNED_SHARE = 0.96;
 
 /** Returns the share of a budget that is spent, where 1 is all of it. */
 export function spentShare({ spent, limit }: Budget): number {
@@ -22,4 +24,15 @@ export function toneOf(budget: Budget, now: number): Tone | undefined {
   const used = spentShare(budget);
   if (used >= 1) return "bad";
   return used >= WARNING_SHARE && used > (now - from) / (to - from) ? "warn" : undefined;
+}
+
+/** Returns the spent budget that keeps an offline gateway away the longest, or `undefined` if none does. */
+export function spentBudget(
+  { state, budgets }: Pick<Gateway, "state" | "budgets">,
+  now: number,
+): Budget | undefined {
+  if (state !== "offline") return undefined;
+  return budgets
+    .filter((budget) => spentShare(budget) >= PLANNED_SHARE && Date.parse(budget.to) > now)
+    .toSorted((a, b) => Date.parse(b.to) - Date.parse(a.to))[0];
 }

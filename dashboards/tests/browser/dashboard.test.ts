@@ -177,6 +177,7 @@ describe.each(EACH_SCREEN)("on a %s", (screen) => {
     await page.getByRole("button", { name: "Apply" }).click();
     await page.getByRole("row", { name: gateway }).getByText("version 1", { exact: true }).waitFor();
     await screenshot(page, `policies-${screen}`);
+    page.once("dialog", (dialog) => void dialog.accept());
     await page.getByRole("button", { name: "Return to the config file" }).click();
     await expect.poll(() => editor.inputValue()).toBe(before);
   });

@@ -12,10 +12,12 @@ interface BudgetFormProps {
   subject: string;
   path: string;
   current: string | undefined;
+  /** What the user should know before removing it. */
+  caution?: string;
   onChange?: () => void;
 }
 
-export function BudgetForm({ subject, path, current = "", onChange }: BudgetFormProps) {
+export function BudgetForm({ subject, path, current = "", caution = "", onChange }: BudgetFormProps) {
   // A draft is an edit of the value `of`. It is discarded when central reports another value.
   const [draft, setDraft] = useState<{ of: string; text: string }>();
   if (draft && draft.of !== current) setDraft(undefined);
@@ -52,7 +54,7 @@ export function BudgetForm({ subject, path, current = "", onChange }: BudgetForm
           class="quiet"
           aria-label={`Remove ${subject}`}
           disabled={action.busy || current === ""}
-          onClick={() => confirm(`Remove ${subject}?`) && send(undefined)}
+          onClick={() => confirm(`Remove ${subject}? ${caution}`.trim()) && send(undefined)}
         >
           Remove
         </button>

@@ -8,6 +8,7 @@ import { Card, Empty } from "../../shared/ui";
 import { Time } from "../../shared/zone";
 import { OrdersBadge, StateBadge } from "../badges";
 import { BudgetList, BudgetMeter } from "../BudgetMeter";
+import { spentBudget } from "../budgets";
 import { Loaded } from "../hooks";
 import { useController } from "../steering";
 import { type Column, Table } from "../Table";
@@ -15,7 +16,7 @@ import { BudgetForm } from "./BudgetForm";
 import { Conflicts } from "./Conflicts";
 
 const COLUMNS: Column<Gateway>[] = [
-  { title: "Gateway", cell: ({ id }) => id },
+  { title: "Gateway", cell: ({ id }) => <span class="breakable">{id}</span> },
   {
     title: "State",
     cell: (gateway) => (
@@ -29,12 +30,16 @@ const COLUMNS: Column<Gateway>[] = [
 
 const OWN: Column<Gateway> = {
   title: "A budget of its own",
-  cell: ({ id, budgets }) => (
+  cell: ({ id, state, budgets }) => (
     <BudgetForm
       key={id}
       subject={`the budget of ${id}`}
       path={route`gateways/${id}/budget`}
       current={budgets.find(({ kind }) => kind === "central")?.budget}
+      caution={
+        spentBudget({ state, budgets }, Date.now()) &&
+        "The gateway has hung up, and learns of this at its next daily connection."
+      }
     />
   ),
 };

@@ -27,7 +27,9 @@ const COLUMNS: Column<Decision>[] = [
   {
     title: "For",
     broad: true,
-    cell: ({ gateway, stream }) => (stream === null ? gateway : `${stream} at ${gateway}`),
+    cell: ({ gateway, stream }) => (
+      <span class="breakable">{stream === null ? gateway : `${stream} at ${gateway}`}</span>
+    ),
   },
   { title: "Change", broad: true, cell: ({ change }) => change },
   { title: "Reason", broad: true, cell: ({ reason }) => <Sentence text={reason} /> },

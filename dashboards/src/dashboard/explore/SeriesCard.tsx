@@ -34,6 +34,11 @@ function delayAt(gateway: Gateway | undefined, { missing }: View): Delay {
   return isRoutine ? "uncut" : "backlog";
 }
 
+function lastContactOf(gateway: Gateway | undefined, now: number): number {
+  if (gateway?.state === "online" || gateway?.state === "imported") return now;
+  return gateway?.last_contact ? Date.parse(gateway.last_contact) : -Infinity;
+}
+
 function summary({ marks, bucket, readings, range }: View): string {
   const items = marks.filter((mark) => mark.to >= range[0] && mark.from < range[1]).length;
   return `${plural(readings, "reading")} in ${bucket === undefined ? plural(items, "item") : `buckets of ${duration(bucket)}`}`;
@@ -105,6 +110,7 @@ export function SeriesCard({ series, gateway, colour, window, now, height, admin
             range: view.busy ? shown.range : range,
             delay: delayAt(gateway, shown),
             longestWait: wait,
+            lastContact: lastContactOf(gateway, now),
             now,
           });
           const kinds = new Map(shades.map((shade) => [shade.label, shade]));

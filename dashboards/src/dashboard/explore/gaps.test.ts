@@ -1,9 +1,10 @@
-/** Tests how gaps in a series are found, and which cause each is given. */
+/** Tests which cause each gap in a series is given. */
 
 import { expect, test } from "vitest";
 
 import type { Missing } from "../../shared/apiTypes";
-import { type Delay, longestPause, longestWait, shadesOf } from "./gaps";
+import { type Delay, longestWait, shadesOf } from "./gaps";
+import { pausesOf } from "./pauses";
 
 function missing(state: Missing["state"], from: number, to?: number): Missing {
   const text = (time: number) => new Date(time).toISOString();
@@ -21,14 +22,14 @@ function missing(state: Missing["state"], from: number, to?: number): Missing {
 /** Readings from 0 to 20 and from 50 to 70, seen at the time 100. */
 function shades(delay: Delay, ...lacking: Missing[]) {
   const marks = [
-    { from: 0, to: 10 },
-    { from: 11, to: 20 },
-    { from: 50, to: 70 },
+    { from: 0, to: 10, readings: 11 },
+    { from: 11, to: 20, readings: 10 },
+    { from: 50, to: 70, readings: 21 },
   ];
   return shadesOf({
     range: [0, 200],
-    marks,
-    pause: 3,
+    pauses: pausesOf(marks, 3),
+    lastContact: delay === "offline" ? 80 : 100,
     missing: lacking,
     delay,
     longestWait: 20,
@@ -62,8 +63,8 @@ test("where periods may have been lengthened, waiting readings are not called si
   for (const wait of waits) {
     const found = shadesOf({
       range: [0, 200],
-      marks: [{ from: 0, to: 20 }],
-      pause: 3,
+      pauses: pausesOf([{ from: 0, to: 20, readings: 21 }], 3),
+      lastContact: 100,
       missing: [missing("outstanding", 0)],
       delay: "uncut",
       longestWait: wait,
@@ -106,11 +107,26 @@ test("time in which the gateway was not listening is neither lost nor silent", (
   ]);
 });
 
-test("the pause comes from the usual spacing, whatever the gaps", () => {
-  const merged = [
-    { from: 0, to: 90, readings: 10 },
-    { from: 5000, to: 5090, readings: 10 },
-  ];
-  const single = [0, 60, 120, 9000].map((time) => ({ from: time, to: time, readings: 1 }));
-  expect([merged, single, []].map(longestPause)).toEqual([30, 180, 0]);
+test("the time that a device takes to connect after an outage is not its silence", () => {
+  expect(shades("uncut", { ...missing("lost", 21, 40), kind: "unobserved" })).toEqual([
+    "Gateway not listening 21-40",
+    "No readings 40-50",
+    "Sensor silent 70-100",
+  ]);
+});
+
+test("today's outage does not explain an old gap, and a gap that runs out of view has no cause", () => {
+  const found = shadesOf({
+    range: [0, 100],
+    pauses: pausesOf([{ from: 30, to: 50, readings: 21 }], null),
+    missing: [missing("outstanding", 0)],
+    delay: "offline",
+    longestWait: 20,
+    lastContact: 900,
+    now: 1000,
+  });
+  expect(found).toMatchObject([
+    { label: "No readings", from: 0, to: 30 },
+    { label: "No readings", from: 50, to: 100 },
+  ]);
 });

@@ -11,7 +11,7 @@ import { fromWallClock, offsetAt, toWallClock } from "../../shared/time";
 import { type Answer, type Cell, ask, intervalOf, timeOf } from "../answer";
 import { type Buckets, bucketEnd } from "../results/buckets";
 import { estimateText, exactText } from "../results/cells";
-import { type Piece, longestPause } from "./gaps";
+import { type Pause, type Piece, isOrdinary, pausesOf } from "./pauses";
 
 export interface Source {
   stream: StreamTable;
@@ -30,8 +30,7 @@ export interface View {
   /** The width of a bucket in milliseconds, unless the marks are items. */
   bucket?: number;
   readings: number;
-  /** A longer time without readings is a gap. */
-  pause: number;
+  pauses: Pause[];
   missing: Missing[];
 }
 
@@ -174,15 +173,13 @@ export async function loadView(
   }
 
   const pieces = found.pieces.sort((a, b) => a.from - b.from);
-  const pause = device.max_gap_ms ?? longestPause(pieces);
-  let reached = -Infinity;
-  const marks = pieces.map((piece) => {
-    const joined = !measure.text && piece.from - reached <= pause;
-    reached = Math.max(reached, piece.to);
-    return { ...piece, joined };
+  const pauses = pausesOf(pieces, device.max_gap_ms);
+  const marks = pieces.map((piece, index) => {
+    const before = pauses[index];
+    return { ...piece, joined: !measure.text && before !== undefined && isOrdinary(before) };
   });
   const visible = marks.filter((mark) => mark.to >= range[0] && mark.from < range[1]);
-  return { ...found, range, marks, pause, readings: readingsIn(visible), missing: totals.missing ?? [] };
+  return { ...found, range, marks, pauses, readings: readingsIn(visible), missing: totals.missing ?? [] };
 }
 
 /**

@@ -65,6 +65,27 @@ function SavingStat({ gateways }: { gateways: Gateway[] }) {
   );
 }
 
+/** An offline gateway goes on making frames, of which central hears nothing. */
+function backlogText(gateway: Gateway): string {
+  if (gateway.state === "offline") return "unknown";
+  const frames = backlogOf([gateway]);
+  return frames > 0 ? `${plural(frames, "frame")}, ${bytes(backlogBytesOf([gateway]))}` : "none";
+}
+
+function BacklogStat({ gateways }: { gateways: Gateway[] }) {
+  const frames = plural(backlogOf(gateways), "frame");
+  const offline = gateways.filter(({ state }) => state === "offline").length;
+  return offline === 0 ? (
+    <Stat label="Backlog" value={frames} note={`${bytes(backlogBytesOf(gateways))} at last report`} />
+  ) : (
+    <Stat
+      label="Backlog"
+      value="Unknown"
+      note={`${frames} at last report, and ${plural(offline, "gateway")} offline`}
+    />
+  );
+}
+
 function ConflictNotice() {
   const conflicts = useController(10 * SECOND).value?.conflicts.length ?? 0;
   return conflicts === 0 ? null : (
@@ -100,14 +121,7 @@ const COLUMNS: Column<Gateway>[] = [
       <span class={uncounted([gateway]) > 0 ? "toned warn" : ""}>{count(uncounted([gateway]))}</span>
     ),
   },
-  {
-    title: "Backlog",
-    numeric: true,
-    cell: (gateway) =>
-      backlogOf([gateway]) > 0
-        ? `${plural(backlogOf([gateway]), "frame")}, ${bytes(backlogBytesOf([gateway]))}`
-        : "none",
-  },
+  { title: "Backlog", numeric: true, cell: backlogText },
   { title: "Saving", numeric: true, cell: ({ streams }) => savingText(savingOf(streams)) },
   { title: "Budget", cell: (gateway) => <Spending {...gateway} /> },
   {
@@ -157,11 +171,7 @@ export function FleetView({ fleet: { gateways }, params }: ViewProps) {
           note={missed > 0 ? `${count(missed)} not counted` : "None rejected or lost"}
         />
         <SavingStat gateways={gateways} />
-        <Stat
-          label="Backlog"
-          value={plural(backlogOf(gateways), "frame")}
-          note={`${bytes(backlogBytesOf(gateways))} at last report`}
-        />
+        <BacklogStat gateways={gateways} />
       </div>
       <ConflictNotice />
       <Alarms />

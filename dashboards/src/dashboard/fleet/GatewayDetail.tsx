@@ -7,11 +7,13 @@ import { BandChart } from "../../shared/chart/BandChart";
 import { type Layer, type Mark, type Range, seriesColour } from "../../shared/chart/model";
 import { HOUR, MINUTE, bytes, count, plural } from "../../shared/format";
 import { instant, literal, quoted } from "../../shared/sql";
+import { moduleOf } from "../../shared/status";
 import { Badge, Card, Empty, Notice } from "../../shared/ui";
 import { Sentence, Time } from "../../shared/zone";
 import { ask, intervalOf, timeOf } from "../answer";
 import { LaggingBadge, OrdersBadge, PolicyVersion, StateBadge } from "../badges";
 import { BudgetList } from "../BudgetMeter";
+import { spentBudget } from "../budgets";
 import { Loaded, useLoad } from "../hooks";
 import { href } from "../location";
 import { MissingList } from "../MissingList";
@@ -30,6 +32,7 @@ export function GatewayDetail({ gateway }: { gateway: Gateway }) {
   useLayoutEffect(() => {
     if (location.hash.includes("gateway=")) heading.current?.scrollIntoView({ block: "nearest" });
   }, []);
+  const spent = spentBudget(gateway, Date.now());
   return (
     <>
       <div class="row heading" ref={heading}>
@@ -48,7 +51,18 @@ export function GatewayDetail({ gateway }: { gateway: Gateway }) {
           <Sentence text={message} />
         </Notice>
       ))}
-      {gateway.module_error !== null && <Notice tone="bad">The module was {gateway.module_error}</Notice>}
+      {gateway.module_error !== null && (
+        <Notice tone="bad">
+          The gateway runs the module {moduleOf(gateway)}. The one last deployed was {gateway.module_error}
+        </Notice>
+      )}
+      {spent && (
+        <Notice tone="warn">
+          Its budget is spent, so it hangs up until <Time at={spent.to} />, and its frames wait.
+          {spent.kind !== "config" &&
+            " It connects once a day, and only then learns of a change to the budget."}
+        </Notice>
+      )}
       {gateway.budgets.length > 0 && (
         <Card title="Budget" actions={<span class="muted small">As last reported</span>}>
           <BudgetList budgets={gateway.budgets} />
@@ -116,7 +130,7 @@ function StreamCard({
           folding
           columns={[
             { title: "Rejected or warned of", broad: true, cell: ({ time }) => <Time at={time} /> },
-            { title: "Topic", broad: true, cell: ({ topic }) => <code>{topic}</code> },
+            { title: "Topic", broad: true, cell: ({ topic }) => <code class="topic">{topic}</code> },
             { title: "Cause", broad: true, cell: ({ cause }) => cause },
             {
               title: "Payload",
