@@ -6,6 +6,7 @@ import { messageOf } from "../shared/api";
 import { Notice, TopBar } from "../shared/ui";
 import { HAS_CENTRAL } from "./ApplyPolicy";
 import { Workbench } from "./Workbench";
+import { keep, kept } from "./kept";
 import { MAX_POLICY_BYTES, type Source, isPolicy, sourceOf } from "./opening";
 import { sample } from "./sample";
 
@@ -18,6 +19,11 @@ interface Opened {
 }
 
 const sampleSource = () => sourceOf(new File([sample()], "pump.csv"), true);
+
+function firstOpened(): Opened {
+  const before = kept();
+  return { source: before ? sourceOf(before.file) : sampleSource(), given: before?.given, turn: 0 };
+}
 
 /** Calls `onDrop` with dropped files, and returns whether files are being dragged over the page. */
 function useDrop(onDrop: (files: File[]) => void): boolean {
@@ -37,7 +43,8 @@ function useDrop(onDrop: (files: File[]) => void): boolean {
 }
 
 export function App() {
-  const [{ source, given, turn }, setOpened] = useState<Opened>(() => ({ source: sampleSource(), turn: 0 }));
+  const [{ source, given, turn }, setOpened] = useState(firstOpened);
+  useEffect(() => keep(source.isSample ? undefined : { file: source.file, given }), [source, given]);
   const [refusal, setRefusal] = useState<string>();
   const picker = useRef<HTMLInputElement>(null);
   useEffect(() => () => source.relay.close(), [source]);
@@ -53,8 +60,8 @@ export function App() {
           throw new Error(`${policies[0].name} is too large to be a policy.`);
         const text = policies[0] && new Uint8Array(await policies[0].arrayBuffer());
         // A policy that was opened over the sample is meant for the data that follows it.
-        const kept = source.isSample ? given : undefined;
-        const policy = text ? { policy: await source.relay.call("policyText", text) } : kept;
+        const waiting = source.isSample ? given : undefined;
+        const policy = text ? { policy: await source.relay.call("policyText", text) } : waiting;
         return data[0]
           ? { source: sourceOf(data[0]), given: policy, turn: turn + 1 }
           : { source, given: policy, turn };

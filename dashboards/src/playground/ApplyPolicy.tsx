@@ -4,7 +4,7 @@ import { useCallback, useEffect, useRef, useState } from "preact/hooks";
 
 import { ApiError, messageOf, setToken } from "../shared/api";
 import { Choice, Empty, Field, Notice, Select, type Tone } from "../shared/ui";
-import { type Target, mergeWithRunningPolicy, isRunning, order, targets } from "./central";
+import { type Target, mergeWithRunningPolicy, order, progressOf, targets } from "./central";
 import type { Outcome, Relay } from "./relay/client";
 import { useLatest } from "./useLatest";
 
@@ -12,6 +12,11 @@ import { useLatest } from "./useLatest";
 export const HAS_CENTRAL = !("standalone" in document.documentElement.dataset);
 
 const POLL_INTERVAL_MS = 1000;
+
+interface Verdict {
+  tone: Tone;
+  text: string;
+}
 
 export function ApplyPolicy({
   relay,
@@ -52,15 +57,29 @@ export function ApplyPolicy({
   );
   const policy = preview.busy || preview.error ? undefined : preview.value?.policy;
 
-  const [verdict, setVerdict] = useState<{ tone: Tone; text: string }>();
-  const apply = async (to: Target, text: string) => {
-    setVerdict({ tone: "info", text: "Sending…" });
-    const version = await guarded(order(to, text));
-    const when = to.state === "online" ? "at its next cut" : "when it connects";
-    setVerdict({ tone: "info", text: `Ordered. ${to.gateway} takes it up ${when}; you may close this.` });
-    while (dialog.current?.open && !(await isRunning(to, version)))
-      await new Promise((go) => setTimeout(go, POLL_INTERVAL_MS));
-    setVerdict({ tone: "good", text: `${to.gateway} runs version ${version} of ${to.stream}.` });
+  // A verdict is about one stream and one choice of what to send, and is shown only beside those.
+  const subject = target && `${key(target)} ${scope}`;
+  const [verdicts, setVerdicts] = useState<Record<string, Verdict | undefined>>({});
+  const verdict = subject === undefined ? undefined : verdicts[subject];
+  const apply = async (to: Target, text: string, about: string) => {
+    const say = (said: Verdict) => setVerdicts((before) => ({ ...before, [about]: said }));
+    setVerdicts({ [about]: { tone: "info", text: "Sending…" } });
+    try {
+      const version = await guarded(order(to, text));
+      const when = to.state === "online" ? "at its next cut" : "when it connects";
+      say({ tone: "info", text: `Ordered. ${to.gateway} takes it up ${when}; you may close this.` });
+      let progress = await progressOf(to, version);
+      while (progress === "pending" && dialog.current?.open) {
+        await new Promise((go) => setTimeout(go, POLL_INTERVAL_MS));
+        progress = await progressOf(to, version);
+      }
+      if (progress === "running")
+        say({ tone: "good", text: `${to.gateway} runs version ${version} of ${to.stream}.` });
+      if (progress === "replaced")
+        say({ tone: "warn", text: `Replaced: a later order has taken the place of version ${version}.` });
+    } catch (failure) {
+      say({ tone: "bad", text: messageOf(failure) });
+    }
   };
   const error = fleet.error ?? preview.error;
 
@@ -116,7 +135,7 @@ export function ApplyPolicy({
             onToken={(token) => {
               setToken(token);
               setNeedsToken(false);
-              setVerdict(undefined);
+              setVerdicts({});
               setListTargets(() => () => guarded(targets()));
             }}
           />
@@ -126,10 +145,7 @@ export function ApplyPolicy({
             class="primary"
             disabled={!target || !policy || verdict?.tone === "info"}
             onClick={() => {
-              if (!target || !policy) return;
-              apply(target, policy).catch((failure: unknown) =>
-                setVerdict({ tone: "bad", text: messageOf(failure) }),
-              );
+              if (target && policy && subject) void apply(target, policy, subject);
             }}
           >
             Apply

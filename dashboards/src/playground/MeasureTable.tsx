@@ -5,6 +5,7 @@ import { useState } from "preact/hooks";
 import { count, figure } from "../shared/format";
 import { Card } from "../shared/ui";
 import type { Changes, Measure, Report } from "./relay/module";
+import { usesTolerances } from "./scales";
 
 /** More rows would slow every move of a slider. The other measures can be edited in the policy's text. */
 const MAX_ROWS = 200;
@@ -16,7 +17,7 @@ interface Props {
   onChange: (changes: Changes) => void;
 }
 
-export function MeasureTable({ report: { measures, series }, shown, onChoose, onChange }: Props) {
+export function MeasureTable({ report: { measures, series, detail }, shown, onChoose, onChange }: Props) {
   const drawable = new Set(series.map(({ measure }) => measure));
   const cut = measures.length > MAX_ROWS && `the first ${MAX_ROWS} of ${count(measures.length)}`;
   return (
@@ -46,7 +47,11 @@ export function MeasureTable({ report: { measures, series }, shown, onChoose, on
                   <span class="muted small wide-only">{measure.unit}</span>
                 </td>
                 <td class="number">
-                  {measure.numeric ? <ToleranceField measure={measure} onChange={onChange} /> : "–"}
+                  {measure.numeric && usesTolerances(detail) ? (
+                    <ToleranceField measure={measure} onChange={onChange} />
+                  ) : (
+                    "–"
+                  )}
                 </td>
                 <td class="number">{figure(measure.worstError, 3)}</td>
                 <td class="number wide-only">{count(measure.readings)}</td>

@@ -1,16 +1,14 @@
 /** A small chart of the whole series, on which the user drags the window that the main chart shows. */
 
-import { useCallback, useRef } from "preact/hooks";
+import { useMemo, useRef } from "preact/hooks";
 
 import { type Mark, type Range, extent } from "../shared/chart/model";
 import { Time } from "../shared/zone";
-import { marksOf } from "./marks";
-import type { Relay } from "./relay/client";
 import type { Series } from "./relay/module";
-import { useLatest } from "./useLatest";
 import { wholeOf } from "./windows";
 
-const WIDTH = 1000;
+export const OVERVIEW_COLUMNS = 1000;
+const WIDTH = OVERVIEW_COLUMNS;
 const HEIGHT = 100;
 /** A press this near the window counts as on it. */
 const GRAB_MARGIN_PIXELS = 10;
@@ -28,20 +26,16 @@ function outline(marks: Mark[], [first, last]: Range): string {
 }
 
 interface Props {
-  relay: Relay;
   series: Series;
+  /** The series' readings, in `OVERVIEW_COLUMNS` columns. */
+  marks: Mark[];
   range: Range;
   onChange: (range: Range) => void;
 }
 
-export function Overview({ relay, series, range: [from, to], onChange }: Props) {
+export function Overview({ series, marks, range: [from, to], onChange }: Props) {
   const [first, last] = wholeOf(series);
-  const path = useLatest(
-    useCallback(async () => {
-      const whole = wholeOf(series);
-      return outline(marksOf(await relay.call("readings", series.id, whole, WIDTH)), whole);
-    }, [relay, series]),
-  );
+  const path = useMemo(() => outline(marks, [first, last]), [marks, first, last]);
   /** `held` is the window, if the press was on it. */
   const press = useRef<{ time: number; held?: Range; dragged?: boolean } | undefined>(undefined);
   const locate = (event: PointerEvent) => {
@@ -82,7 +76,7 @@ export function Overview({ relay, series, range: [from, to], onChange }: Props) 
         onPointerCancel={() => (press.current = undefined)}
       >
         <svg viewBox={`0 0 ${WIDTH} ${HEIGHT}`} preserveAspectRatio="none">
-          <path d={path.value} />
+          <path d={path} />
         </svg>
         <div class="window" style={{ left: share(from - first), right: share(last - to) }} />
       </div>

@@ -8,7 +8,7 @@ import { Badge, Card, Choice, Field, Notice, Select } from "../shared/ui";
 import { useZone } from "../shared/zone";
 import { type Draft, FORMATS, bytesOf, draftOf } from "./payloads";
 import type { Outcome, Relay } from "./relay/client";
-import type { Description, Reading } from "./relay/module";
+import type { Description, Note, Reading } from "./relay/module";
 import { useLatest } from "./useLatest";
 
 type Reader = "policy" | keyof typeof FORMATS;
@@ -74,16 +74,37 @@ export function PayloadTester({ relay, outcome }: { relay: Relay; outcome: Outco
         value={draft.payload}
         onInput={(event) => edit({ payload: event.currentTarget.value })}
       />
-      <div aria-busy={busy}>
+      <div class="stack" aria-busy={busy}>
         {error ? <Read description={{ rejected: error }} /> : value && <Read description={value} />}
       </div>
     </Card>
   );
 }
 
-function Read({ description }: { description: Description }) {
-  if ("rejected" in description) return <Notice tone="warn">Rejected: {description.rejected}</Notice>;
-  const { readings } = description;
+function noteText({ field, effect, detail, reason }: Note): string {
+  const subject = [field, detail && `(${detail})`].filter(Boolean).join(" ") || "A row";
+  return `${subject}: ${effect.replaceAll("_", " ")}. ${reason}`;
+}
+
+function Read({
+  description: { readings = [], rejected, notes = [], warnings = [] },
+}: {
+  description: Description;
+}) {
+  const remarks = [...new Set([...notes.map(noteText), ...warnings])];
+  return (
+    <>
+      {remarks.length > 0 && <Notice tone="warn">{remarks.join("\n")}</Notice>}
+      {rejected === undefined ? (
+        <Rows readings={readings} />
+      ) : (
+        <Notice tone="warn">Rejected: {rejected}</Notice>
+      )}
+    </>
+  );
+}
+
+function Rows({ readings }: { readings: Reading[] }) {
   if (readings.length === 0)
     return <Notice tone="info">The message is understood, and holds no readings.</Notice>;
   return (

@@ -6,7 +6,7 @@ import { BandChart } from "../shared/chart/BandChart";
 import { Legend } from "../shared/chart/Legend";
 import { type Layer, type Range, moved } from "../shared/chart/model";
 import { Card } from "../shared/ui";
-import { Overview } from "./Overview";
+import { OVERVIEW_COLUMNS, Overview } from "./Overview";
 import { WindowTable } from "./WindowTable";
 import { dotsOf, marksOf } from "./marks";
 import type { Relay } from "./relay/client";
@@ -29,7 +29,15 @@ interface Props {
 export function SeriesView({ relay, report, series, measure, onChoose }: Props) {
   const [chosen, setChosen] = useState<Range>();
   const whole = wholeOf(series);
-  const [from, to] = chosen && chosen[0] < whole[1] && chosen[1] > whole[0] ? chosen : firstWindow(series);
+  const overview = useLatest(
+    useCallback(
+      async () => marksOf(await relay.call("readings", series.id, wholeOf(series), OVERVIEW_COLUMNS)),
+      [relay, series],
+    ),
+  );
+  const marks = overview.value ?? [];
+  const [from, to] =
+    chosen && chosen[0] < whole[1] && chosen[1] > whole[0] ? chosen : firstWindow(series, marks);
   const range = useMemo(() => [from, to] as const, [from, to]);
   const choose = (wanted: Range) => setChosen(fitted(wanted, whole));
 
@@ -63,7 +71,7 @@ export function SeriesView({ relay, report, series, measure, onChoose }: Props) 
             {zoom("Zoom in", "+", 0.5)}
           </div>
         </div>
-        <div aria-busy={drawn.busy}>
+        <div aria-busy={drawn.busy || overview.busy}>
           <BandChart
             label={`Readings and items of ${measure.name}`}
             layers={drawn.value?.layers ?? []}
@@ -73,7 +81,7 @@ export function SeriesView({ relay, report, series, measure, onChoose }: Props) 
             onMove={choose}
           />
         </div>
-        <Overview relay={relay} series={series} range={range} onChange={choose} />
+        <Overview series={series} marks={marks} range={range} onChange={choose} />
       </Card>
       <WindowTable
         relay={relay}

@@ -3,11 +3,11 @@
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 
-import { duration } from "../shared/format";
-import { Badge, Card } from "../shared/ui";
+import { bytes, duration, figure } from "../shared/format";
+import { Card } from "../shared/ui";
 import { saving, withUnit } from "./Figures";
 import type { Changes, Measure, Report } from "./relay/module";
-import { DETAILS, PERIODS, TOLERANCE_STEPS, positionOf, tolerancesAt } from "./scales";
+import { DETAILS, PERIODS, TOLERANCE_STEPS, positionOf, tolerancesAt, usesTolerances } from "./scales";
 
 interface Props {
   report: Report;
@@ -26,20 +26,21 @@ export function Sliders({ report, measure: charted, changes, onChange }: Props) 
     new Map(Object.entries(changes.tolerance ?? {})).get(measure?.name ?? "") ?? measure?.tolerance;
   const period = PERIODS.find(({ text }) => text === changes.period)?.length ?? report.period;
   const detail = DETAILS.findIndex(({ name }) => name === (changes.detail ?? report.detail));
+  const applies = usesTolerances(changes.detail ?? report.detail);
 
   return (
-    <Card
-      title="Merging"
-      actions={
-        <span class="narrow-only">
-          <Badge>{saving(report.monthly)}</Badge>
-        </span>
-      }
-    >
+    <Card title="Merging">
+      <p class="narrow-only outcome">
+        <strong>{saving(report.monthly)}</strong> · {bytes(report.monthly.weir)} a month
+        {charted && ` · worst error ${withUnit(figure(charted.worstError, 3), charted)}`}
+      </p>
       {measure && tolerance !== undefined && (
         <Slider
           label="Tolerance"
-          shown={tolerance === "0" ? "lossless" : `± ${withUnit(tolerance, measure)}`}
+          disabled={!applies}
+          shown={
+            !applies ? "does not apply" : tolerance === "0" ? "lossless" : `± ${withUnit(tolerance, measure)}`
+          }
           last={TOLERANCE_STEPS}
           position={positionOf(tolerance, measure)}
           onMove={(position) =>
@@ -83,13 +84,14 @@ export function Sliders({ report, measure: charted, changes, onChange }: Props) 
 interface SliderProps {
   label: string;
   shown: string;
+  disabled?: boolean;
   last: number;
   position: number;
   onMove: (position: number) => void;
   children: ComponentChildren;
 }
 
-function Slider({ label, shown, last, position, onMove, children }: SliderProps) {
+function Slider({ label, shown, disabled, last, position, onMove, children }: SliderProps) {
   return (
     <div class="slider">
       <div class="row spread">
@@ -100,6 +102,7 @@ function Slider({ label, shown, last, position, onMove, children }: SliderProps)
         type="range"
         aria-label={label}
         aria-valuetext={shown}
+        disabled={disabled}
         max={last}
         value={position}
         onInput={(event) => onMove(event.currentTarget.valueAsNumber)}

@@ -4,11 +4,13 @@ import { useCallback, useEffect, useState } from "preact/hooks";
 
 import { bytes, count, plural } from "../shared/format";
 import { Badge, Empty, Notice, Select } from "../shared/ui";
+import { Failure } from "./Failure";
 import { PayloadTester } from "./PayloadTester";
 import { PolicyEditor } from "./PolicyEditor";
 import { Results } from "./Results";
 import { type Source, type PolicyRequest, firstRequest, suggestions } from "./opening";
 import type { Changes, Report } from "./relay/module";
+import { type Remedy, withRemedy } from "./remedies";
 import { useLatest } from "./useLatest";
 
 export function Workbench({ source, given }: { source: Source; given?: { policy: string } }) {
@@ -48,6 +50,8 @@ export function Workbench({ source, given }: { source: Source; given?: { policy:
         changes: { ...changes, ...more, tolerance: { ...changes.tolerance, ...more.tolerance } },
       };
     });
+  const settle = (remedy: Remedy) =>
+    void firstRequest(relay, withRemedy(requested?.policy ?? "", remedy)).then(setRequested);
 
   return (
     <div class="stack workbench" aria-busy={busy}>
@@ -66,14 +70,7 @@ export function Workbench({ source, given }: { source: Source; given?: { policy:
           />
         )}
       </div>
-      {run.error && (
-        <div class="failure">
-          <Notice tone="bad">
-            {run.error}
-            {outcome && "\nThe figures are still those of the last policy that ran."}
-          </Notice>
-        </div>
-      )}
+      {run.error && <Failure error={run.error} hasOlderFigures={outcome !== undefined} onRemedy={settle} />}
       {outcome && <Remarks report={outcome.report} />}
       {outcome && (
         <Results relay={relay} report={outcome.report} changes={requested?.changes ?? {}} onChange={change} />

@@ -4,6 +4,7 @@ import { json, request, route } from "../shared/api";
 import type { Answer, Fleet, Ordered, QueryRequest } from "../shared/apiTypes";
 import { quoted } from "../shared/sql";
 import { takesOrders } from "../shared/status";
+import { loadStream } from "../shared/streams";
 import type { Outcome, Relay } from "./relay/client";
 import { PERIODS } from "./scales";
 
@@ -54,13 +55,15 @@ export async function order(target: Target, policy: string): Promise<number> {
   return (await json<Ordered>(policyRoute(target), { method: "PUT", body: policy })).version;
 }
 
-/** Returns whether the gateway runs that version yet. Throws the gateway's reason if it has refused. */
-export async function isRunning(target: Target, version: number): Promise<boolean> {
-  const { gateways } = await json<Fleet>("status");
-  const stream = gateways
-    .find(({ id }) => id === target.gateway)
-    ?.streams.find(({ name }) => name === target.stream);
-  if (stream && stream.policy_version >= version) return true;
-  if (stream?.policy_error) throw new Error(`${target.gateway} refused the policy: ${stream.policy_error}`);
-  return false;
+/** Returns what has become of an order. Throws the gateway's reason if it has refused. */
+export async function progressOf(
+  target: Target,
+  version: number,
+): Promise<"pending" | "running" | "replaced"> {
+  const stream = await loadStream(target.gateway, target.stream);
+  if (!stream) throw new Error(`${target.gateway} no longer has the stream ${target.stream}.`);
+  if (Math.max(stream.policy_version, stream.wanted_policy_version) > version) return "replaced";
+  if (stream.policy_version === version) return "running";
+  if (stream.policy_error) throw new Error(`${target.gateway} refused the policy: ${stream.policy_error}`);
+  return "pending";
 }

@@ -6,6 +6,7 @@ import { show } from "./intervals";
 import { streamName } from "./opening";
 import { bytesOf, draftOf } from "./payloads";
 import type { Digits } from "./relay/module";
+import { splitRemedies, withRemedy } from "./remedies";
 import { TOLERANCE_STEPS, positionOf, toleranceAt } from "./scales";
 import { fitted, wholePeriods } from "./windows";
 
@@ -62,4 +63,14 @@ test("hex is read as tools print it, and a payload that is not text is shown as 
   }
   expect(() => read("a1f")).toThrow("pairs");
   expect(draftOf("", [0xa1, 0xff, 0])).toMatchObject({ payload: "a1ff00", spelling: "hex" });
+});
+
+test("a remedy replaces the keys that it sets, outside tables only, or else the whole policy", () => {
+  const error =
+    'it is unclear\nTo settle it…\n\n  # This.\n  time = "a"\n\n  # That.\n  name = "b"\n  time = "b"';
+  const { problem, remedies } = splitRemedies(error);
+  expect(problem).toBe("it is unclear");
+  expect(
+    remedies.map((remedy) => withRemedy('name = "x"\ntime = "t"\n[units]\ntime = "s"\n', remedy)),
+  ).toEqual(['time = "a"\nname = "x"\n[units]\ntime = "s"\n', 'name = "b"\ntime = "b"\n']);
 });

@@ -44,3 +44,7 @@ export const DETAILS: readonly { name: Detail; meaning: string }[] = [
   { name: "exact", meaning: "A device's measures are cut together, and each item keeps its exact mean." },
   { name: "raw", meaning: "Nothing is merged: every reading is sent, tightly packed." },
 ];
+
+export function usesTolerances(detail: Detail): boolean {
+  return detail !== "totals";
+}

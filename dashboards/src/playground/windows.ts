@@ -1,6 +1,6 @@
 /** Calculates the window of time that the playground draws and queries. It is whole milliseconds, with the end excluded. */
 
-import type { Range } from "../shared/chart/model";
+import type { Mark, Range } from "../shared/chart/model";
 import type { Series } from "./relay/module";
 
 const FIRST_READINGS = 220;
@@ -20,10 +20,13 @@ export function fitted([from, to]: Range, [first, last]: Range): Range {
   return [Math.floor(start / step) * step, roundEnd((start + length) / step) * step];
 }
 
-/** Returns a window in the middle of the series, with few enough readings to tell apart. */
-export function firstWindow(series: Series): Range {
+/**
+ * Returns a window with few enough readings to tell apart. It lies around the middle one of `marks`, which are the
+ * times that have readings, as the middle of the series may be a gap.
+ */
+export function firstWindow(series: Series, marks: readonly Pick<Mark, "from">[]): Range {
   const [first, last] = wholeOf(series);
-  const middle = (first + last) / 2;
+  const middle = marks[marks.length >> 1]?.from ?? (first + last) / 2;
   const half = ((last - first) * FIRST_READINGS) / series.readings / 2;
   return fitted([middle - half, middle + half], [first, last]);
 }

@@ -99,4 +99,19 @@ export interface Reading {
   states: Record<string, string>;
 }
 
-export type Description = { readings: Reading[] } | { rejected: string };
+/** What became of a value or a row that was not taken as it came. */
+export interface Note {
+  field?: string;
+  effect: string;
+  /** What the payload had. */
+  detail?: string;
+  reason: string;
+}
+
+/** Each key is left out if it has nothing to say. A message may be decoded, and yet rejected. */
+export interface Description {
+  readings?: Reading[];
+  rejected?: string;
+  notes?: Note[];
+  warnings?: string[];
+}
