@@ -6,7 +6,7 @@ import { spentBudget } from "./budgets";
 
 const TONES: Partial<Record<Gateway["state"], Tone>> = { online: "good", offline: "bad", stopped: "warn" };
 
-export function StateBadge(gateway: Pick<Gateway, "state" | "budgets">) {
+export function StateBadge(gateway: Gateway) {
   const { state } = gateway;
   return (
     <>

@@ -28,10 +28,11 @@ export function toneOf(budget: Budget, now: number): Tone | undefined {
 
 /** Returns the spent budget that keeps an offline gateway away the longest, or `undefined` if none does. */
 export function spentBudget(
-  { state, budgets }: Pick<Gateway, "state" | "budgets">,
+  { state, budgets, remote_commands = [] }: Gateway,
   now: number,
 ): Budget | undefined {
-  if (state !== "offline") return undefined;
+  // A gateway that takes commands stays connected whatever it has spent.
+  if (state !== "offline" || remote_commands.length > 0) return undefined;
   return budgets
     .filter((budget) => spentShare(budget) >= PLANNED_SHARE && Date.parse(budget.to) > now)
     .toSorted((a, b) => Date.parse(b.to) - Date.parse(a.to))[0];

@@ -32,7 +32,12 @@ export function Sliders({ report, measure: charted, changes, onChange }: Props) 
     <Card title="Merging">
       <p class="narrow-only outcome">
         <strong>{saving(report.monthly)}</strong> · {bytes(report.monthly.weir)} a month
-        {charted && ` · worst error ${withUnit(figure(charted.worstError, 3), charted)}`}
+        {charted && (
+          <>
+            <br />
+            Worst error {withUnit(figure(charted.worstError, 3), charted)}
+          </>
+        )}
       </p>
       {measure && tolerance !== undefined && (
         <Slider

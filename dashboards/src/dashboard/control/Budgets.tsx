@@ -30,14 +30,14 @@ const COLUMNS: Column<Gateway>[] = [
 
 const OWN: Column<Gateway> = {
   title: "A budget of its own",
-  cell: ({ id, state, budgets }) => (
+  cell: (gateway) => (
     <BudgetForm
-      key={id}
-      subject={`the budget of ${id}`}
-      path={route`gateways/${id}/budget`}
-      current={budgets.find(({ kind }) => kind === "central")?.budget}
+      key={gateway.id}
+      subject={`the budget of ${gateway.id}`}
+      path={route`gateways/${gateway.id}/budget`}
+      current={gateway.budgets.find(({ kind }) => kind === "central")?.budget}
       caution={
-        spentBudget({ state, budgets }, Date.now()) &&
+        spentBudget(gateway, Date.now()) &&
         "The gateway has hung up, and learns of this at its next daily connection."
       }
     />

@@ -24,7 +24,8 @@ export function Explore(props: ViewProps) {
     <Loaded from={useCatalogue(props.fleet)}>
       {({ streams }) => {
         const wanted = props.params.get("stream");
-        const stream = wanted === null ? firstStream(streams) : streams.find(({ name }) => name === wanted);
+        const stream =
+          wanted === null ? firstStream(streams, props.fleet) : streams.find(({ name }) => name === wanted);
         if (stream) return <StreamView key={stream.name} {...props} stream={stream} streams={streams} />;
         return (
           <Empty title={wanted === null ? "No readings yet" : `There is no stream “${wanted}”`}>

@@ -40,7 +40,11 @@ const COLUMNS: Column<Alarm>[] = [
     ),
   },
   { title: "Device", broad: true, cell: (alarm) => <Source {...alarm} /> },
-  { title: "Condition", cell: ({ measure, limit, values }) => (values ? measure : `${measure} ${limit}`) },
+  {
+    title: "Condition",
+    broad: true,
+    cell: ({ measure, limit, values }) => (values ? measure : `${measure} ${limit}`),
+  },
   { title: "Reading", numeric: true, cell: ({ value }) => value },
   { title: "Time", cell: ({ time }) => <Time at={time} /> },
 ];

@@ -126,6 +126,7 @@ const COLUMNS: Column<Gateway>[] = [
   { title: "Budget", cell: (gateway) => <Spending {...gateway} /> },
   {
     title: "Module",
+    broad: true,
     cell: (gateway) => (
       <>
         {moduleOf(gateway)} {rolloutOf(gateway) !== "running" && <RolloutBadge gateway={gateway} />}

@@ -37,7 +37,7 @@ export function Query(props: ViewProps) {
   );
 }
 
-function Workbench({ catalogue, params, admin }: ViewProps & { catalogue: Catalogue }) {
+function Workbench({ catalogue, fleet, params, admin }: ViewProps & { catalogue: Catalogue }) {
   const zone = useZone();
   const saved = useSaved();
   const asked = params.get("sql");
@@ -53,7 +53,7 @@ function Workbench({ catalogue, params, admin }: ViewProps & { catalogue: Catalo
 
   const { streams } = catalogue;
   const chosen = streams.find(({ name }) => name === draft.choices?.stream);
-  const stream = chosen ?? firstStream(streams);
+  const stream = chosen ?? firstStream(streams, fleet) ?? streams[0];
   const choices = chosen ? draft.choices : stream && firstChoices(stream);
   const built = stream && choices ? sqlOf(choices, stream, zone) : "";
   const sql = draft.typed ?? built;
