@@ -25,6 +25,8 @@ export interface Running {
   /** What the first group of `ready` matched. */
   address: string;
   stop: (signal?: NodeJS.Signals) => Promise<void>;
+  /** Suspends the program, so that its connections stay open and get no answer. */
+  freeze: () => void;
 }
 
 /** Runs a program until it prints something that matches `ready`. */
@@ -46,7 +48,7 @@ export async function start(command: string, args: string[], ready: RegExp): Pro
     child.kill(signal);
     await closed;
   };
-  return { address, stop };
+  return { address, stop, freeze: () => child.kill("SIGSTOP") };
 }
 
 /** A demo for the tests of this file. The function gives its URL. */

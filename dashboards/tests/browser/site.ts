@@ -21,7 +21,7 @@ export async function signIn(page: Page, token: string) {
   await page.getByRole("button", { name: "Sign in" }).click();
 }
 
-const POLICY = `name = "tank"
+export const POLICY = `name = "tank"
 topic = "sdm/{place}"
 period = "2s"
 tolerance = { level = 0.5 }
@@ -37,7 +37,7 @@ async function freePort(): Promise<number> {
 }
 
 /** Everything that it starts ends with the test. */
-export async function makeSite() {
+export async function makeSite({ id = "north", policy = POLICY } = {}) {
   const folder = await mkdtemp(path.join(tmpdir(), "weir-"));
   const started: Running[] = [];
   onTestFinished(async () => {
@@ -57,32 +57,48 @@ export async function makeSite() {
   const files = {
     "read.token": TOKENS.read,
     "admin.token": TOKENS.admin,
-    "policy.toml": POLICY,
+    "policy.toml": policy,
     "central.toml": `data_dir = "central"
 http = "127.0.0.1:${http}"
 broker.listen = "127.0.0.1:${broker}"
 tokens = { read.file = "read.token", admin.file = "admin.token" }
 `,
-    "gateway.toml": `id = "north"
+    "gateway.toml": `id = "${id}"
 data_dir = "gateway"
 local.listen = "127.0.0.1:${local}"
 uplink = { url = "mqtt://127.0.0.1:${broker}", max_backoff = "300ms" }
 ${await weir("keygen")}
 [[stream]]
-${POLICY}`,
+${policy}`,
   };
   for (const [name, text] of Object.entries(files)) await writeFile(file(name), text);
   const twin = files["gateway.toml"].replace('"gateway"', '"twin"').replace(`:${local}"`, ':0"');
   await writeFile(file("twin.toml"), twin);
+  await writeFile(file("east.toml"), twin.replace(`"${id}"`, '"east"').replace('"twin"', '"east"'));
+  const url = `http://127.0.0.1:${http}`;
+
+  /** Calls central as another admin would, and returns the response's text. */
+  const api = async (method: string, route: string, body?: string | object) => {
+    const response = await fetch(`${url}/api/v1/${route}`, {
+      method,
+      headers: { authorization: `Bearer ${TOKENS.admin}` },
+      body: typeof body === "object" ? JSON.stringify(body) : body,
+    });
+    if (!response.ok) throw new Error(`${method} ${route}: ${await response.text()}`);
+    return response.text();
+  };
 
   return {
-    url: `http://127.0.0.1:${http}`,
+    url,
+    api,
     file,
     weir,
     central: () => run(program("weir"), ["central", "--config", file("central.toml")], /serving http/),
     gateway: () => run(program("weir-gateway"), ["--config", file("gateway.toml")], /devices can publish/),
     /** A second box with the gateway's id. */
     twin: () => run(program("weir-gateway"), ["--config", file("twin.toml")], /devices can publish/),
+    /** Another gateway, whose id sorts first. */
+    east: () => run(program("weir-gateway"), ["--config", file("east.toml")], /devices can publish/),
     publish: async (messages: { topic: string; payload: string }[]) => {
       const arrival = new Date().toISOString();
       await writeFile(

@@ -6,6 +6,7 @@ import type { Locator, Page } from "playwright-core";
 import { describe, expect, test } from "vitest";
 
 import { EACH_SCREEN, type Screen, open, screenshot } from "./harness";
+import { queryPlace, region } from "./scene";
 import { MARKUP, TOKENS, makeSite, signIn } from "./site";
 
 /** A site that has stored a reading, and a page of an admin who confirms everything. */
@@ -28,9 +29,6 @@ async function begin(screen: Screen, expected?: RegExp, encoding = "packed") {
   await fleet.locator(".stat", { hasText: "Messages counted" }).getByText("1", { exact: true }).waitFor();
   return { level, visit, fleet };
 }
-
-const region = (page: Page, name: string) => page.getByRole("region", { name, exact: true });
-const queryPlace = (sql: string) => `query?${new URLSearchParams({ sql }).toString()}`;
 
 /** A click returns before the view changes, and the old view may have rows like the new one's. */
 async function switchView(page: Page, name: string) {
