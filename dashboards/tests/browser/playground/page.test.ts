@@ -115,7 +115,7 @@ test("a tolerance can be typed, and a wrong one is named while the figures stay"
 test("a file that could be read in two ways is settled in the policy", async () => {
   const page = await playground("desktop");
   await load(page, { "level.csv": "time,level\n01/02/2026 08:00,1\n01/02/2026 08:01,2\n" });
-  await page.getByRole("alert").getByText("date_order").waitFor();
+  await page.getByRole("alert").getByText('csv.date_order = "dmy"').waitFor();
   await screenshot(page, "playground-failure");
   const editor = page.getByLabel("Policy as TOML");
   await editor.fill(`${await editor.inputValue()}[csv]\ndate_order = "dmy" # as saved here\n`);
