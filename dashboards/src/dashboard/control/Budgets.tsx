@@ -5,8 +5,10 @@ import type { Gateway } from "../../shared/apiTypes";
 import { SECOND } from "../../shared/format";
 import type { ViewProps } from "../../shared/status";
 import { Card, Empty } from "../../shared/ui";
+import { Time } from "../../shared/zone";
 import { OrdersBadge, StateBadge } from "../badges";
-import { BudgetList, BudgetMeter, renewal } from "../BudgetMeter";
+import { BudgetList, BudgetMeter } from "../BudgetMeter";
+import { spentBudget } from "../budgets";
 import { Loaded } from "../hooks";
 import { useController } from "../steering";
 import { type Column, Table } from "../Table";
@@ -14,7 +16,7 @@ import { BudgetForm } from "./BudgetForm";
 import { Conflicts } from "./Conflicts";
 
 const COLUMNS: Column<Gateway>[] = [
-  { title: "Gateway", cell: ({ id }) => id },
+  { title: "Gateway", cell: ({ id }) => <span class="breakable">{id}</span> },
   {
     title: "State",
     cell: (gateway) => (
@@ -28,12 +30,16 @@ const COLUMNS: Column<Gateway>[] = [
 
 const OWN: Column<Gateway> = {
   title: "A budget of its own",
-  cell: ({ id, budgets }) => (
+  cell: (gateway) => (
     <BudgetForm
-      key={id}
-      subject={`the budget of ${id}`}
-      path={route`gateways/${id}/budget`}
-      current={budgets.find(({ kind }) => kind === "central")?.budget}
+      key={gateway.id}
+      subject={`the budget of ${gateway.id}`}
+      path={route`gateways/${gateway.id}/budget`}
+      current={gateway.budgets.find(({ kind }) => kind === "central")?.budget}
+      caution={
+        spentBudget(gateway, Date.now()) &&
+        "The gateway has hung up, and learns of this at its next daily connection."
+      }
     />
   ),
 };
@@ -68,8 +74,8 @@ export function Budgets({ fleet: { gateways }, admin }: ViewProps) {
                   <div>
                     <BudgetMeter label="The pool" budget={pool} />
                     <p class="muted small">
-                      {pool.budget} · {renewal(pool)}. Its first day or month is cut to the time that was
-                      left.
+                      {pool.budget} · renews <Time at={pool.to} />. Its first day or month is cut to the time
+                      that was left.
                     </p>
                   </div>
                 )}

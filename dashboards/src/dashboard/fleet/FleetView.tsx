@@ -3,9 +3,11 @@
 import { useState } from "preact/hooks";
 
 import type { Gateway } from "../../shared/apiTypes";
-import { SECOND, ago, bytes, count, dateTime, plural } from "../../shared/format";
+import { SECOND, ago, bytes, count, plural } from "../../shared/format";
 import { type ViewProps, moduleOf, total } from "../../shared/status";
+import { dateTime } from "../../shared/time";
 import { Badge, Card, Empty, Notice, Stat } from "../../shared/ui";
+import { useZone } from "../../shared/zone";
 import { LaggingBadge, PolicyVersion, RolloutBadge, StateBadge, rolloutOf } from "../badges";
 import { BudgetMeter } from "../BudgetMeter";
 import { tightest } from "../budgets";
@@ -24,8 +26,9 @@ const countedOf = (gateways: Gateway[]) => total(gateways, ({ ledger }) => ledge
 
 function LastContact({ last_contact }: Gateway) {
   const now = useNow(SECOND);
+  const zone = useZone();
   const time = Date.parse(last_contact ?? "");
-  return last_contact === null ? <>never</> : <span title={dateTime(time)}>{ago(time, now)}</span>;
+  return last_contact === null ? <>never</> : <span title={dateTime(time, zone)}>{ago(time, now)}</span>;
 }
 
 function Policies({ streams }: Gateway) {
@@ -59,6 +62,27 @@ function SavingStat({ gateways }: { gateways: Gateway[] }) {
     <Stat label="Saving" value={savingText(saving)} note={note} />
   ) : (
     <Stat label="Saving" value="None" note={note} tone="warn" />
+  );
+}
+
+/** An offline gateway goes on making frames, of which central hears nothing. */
+function backlogText(gateway: Gateway): string {
+  if (gateway.state === "offline") return "unknown";
+  const frames = backlogOf([gateway]);
+  return frames > 0 ? `${plural(frames, "frame")}, ${bytes(backlogBytesOf([gateway]))}` : "none";
+}
+
+function BacklogStat({ gateways }: { gateways: Gateway[] }) {
+  const frames = plural(backlogOf(gateways), "frame");
+  const offline = gateways.filter(({ state }) => state === "offline").length;
+  return offline === 0 ? (
+    <Stat label="Backlog" value={frames} note={`${bytes(backlogBytesOf(gateways))} at last report`} />
+  ) : (
+    <Stat
+      label="Backlog"
+      value="Unknown"
+      note={`${frames} at last report, and ${plural(offline, "gateway")} offline`}
+    />
   );
 }
 
@@ -97,18 +121,12 @@ const COLUMNS: Column<Gateway>[] = [
       <span class={uncounted([gateway]) > 0 ? "toned warn" : ""}>{count(uncounted([gateway]))}</span>
     ),
   },
-  {
-    title: "Backlog",
-    numeric: true,
-    cell: (gateway) =>
-      backlogOf([gateway]) > 0
-        ? `${plural(backlogOf([gateway]), "frame")}, ${bytes(backlogBytesOf([gateway]))}`
-        : "none",
-  },
+  { title: "Backlog", numeric: true, cell: backlogText },
   { title: "Saving", numeric: true, cell: ({ streams }) => savingText(savingOf(streams)) },
   { title: "Budget", cell: (gateway) => <Spending {...gateway} /> },
   {
     title: "Module",
+    broad: true,
     cell: (gateway) => (
       <>
         {moduleOf(gateway)} {rolloutOf(gateway) !== "running" && <RolloutBadge gateway={gateway} />}
@@ -154,11 +172,7 @@ export function FleetView({ fleet: { gateways }, params }: ViewProps) {
           note={missed > 0 ? `${count(missed)} not counted` : "None rejected or lost"}
         />
         <SavingStat gateways={gateways} />
-        <Stat
-          label="Backlog"
-          value={plural(backlogOf(gateways), "frame")}
-          note={`${bytes(backlogBytesOf(gateways))} at last report`}
-        />
+        <BacklogStat gateways={gateways} />
       </div>
       <ConflictNotice />
       <Alarms />
