@@ -38,11 +38,14 @@ SMALL_SQLITE := $(addprefix -USQLITE_ENABLE_,FTS3 FTS5 RTREE DBSTAT_VTAB STAT4) 
 	$(addprefix -DSQLITE_OMIT_,JSON DATETIME_FUNCS LOAD_EXTENSION) -DHAVE_FDATASYNC
 SMALL_CFLAGS := -fno-asynchronous-unwind-tables -fno-unwind-tables -DZSTD_NO_INLINE -DDYNAMIC_BMI2=0 \
 	$(patsubst %,-DZSTD_EXCLUDE_%_BLOCK_COMPRESSOR,GREEDY LAZY LAZY2 BTLAZY2 BTOPT BTULTRA)
+# A panic ends the program, so nothing reads these.
+UNWIND_TABLES := .eh_frame .eh_frame_hdr
 small: wasm-target
 	@test -d "$$(rustc --print target-libdir --target $(TRIPLE))" || rustup target add $(TRIPLE)
 	RUSTFLAGS="$(SMALL_RUSTFLAGS)" LIBSQLITE3_FLAGS="$(SMALL_SQLITE)" CFLAGS="$(SMALL_CFLAGS)" \
 		$(CARGO) build --profile small --target $(TRIPLE) -p weir-gateway --no-default-features --features "$(FEATURES)"
-	install -D $(TARGET)/$(TRIPLE)/small/weir-gateway $(SMALL)/weir-gateway
+	mkdir -p $(SMALL)
+	$(GCC:gcc=objcopy) $(UNWIND_TABLES:%=-R %) $(TARGET)/$(TRIPLE)/small/weir-gateway $(SMALL)/weir-gateway
 
 # A folder for any static file server. The build makes it.
 playground: release

@@ -1,4 +1,4 @@
-/** Deploys a relay module to gateways, or rolls it back. Signing stays on the command line, so no page sees the key. */
+/** Deploys a module to gateways, or rolls their relay back. Signing stays on the command line, so no page sees the key. */
 
 import { useState } from "preact/hooks";
 
@@ -13,21 +13,24 @@ import { useAction } from "../hooks";
 import { Table } from "../Table";
 import { orderEach } from "./orders";
 
-/** Returns whether a file begins as a WebAssembly component: its layer field, after the version, is 0 in a core module. */
-function isComponent(start: string): boolean {
-  return start.startsWith("\0asm") && start.endsWith("\x01\0");
+/**
+ * Returns whether a file begins as a WebAssembly component, whose layer field after the version is 0 in a core module,
+ * or as precompiled code for a small gateway.
+ */
+function isPrepared(start: string): boolean {
+  return (start.startsWith("\0asm") && start.endsWith("\x01\0")) || start.startsWith("\x7fELF");
 }
 
 export function Modules({ fleet: { gateways }, admin }: ViewProps) {
   const [picked, setPicked] = useState<readonly string[]>([]);
-  const action = useAction();
+  const action = useAction(picked.join("/"));
   const chosen = plural(picked.length, "gateway");
   const idle = admin && picked.length > 0 && !action.busy;
 
   const deploy = (text: (name: string) => string, data: FormData) =>
     action.run(async () => {
       const file = data.get("module") as File;
-      if (!isComponent(await file.slice(0, 8).text()))
+      if (!isPrepared(await file.slice(0, 8).text()))
         throw new Error(`${file.name} is not a component. Choose the file that weir module sign wrote.`);
       const { module, transfer_bytes } = await json<Uploaded>("modules", {
         method: "POST",
@@ -39,8 +42,9 @@ export function Modules({ fleet: { gateways }, admin }: ViewProps) {
         )
       )
         return null;
+      const decoder = text("decoder");
       await orderEach(picked, (id) =>
-        request(route`gateways/${id}/deploy`, {
+        request(decoder ? route`gateways/${id}/decoders/${decoder}/deploy` : route`gateways/${id}/deploy`, {
           method: "POST",
           body: { module, signature: text("signature") } satisfies DeployRequest,
         }),
@@ -122,6 +126,9 @@ export function Modules({ fleet: { gateways }, admin }: ViewProps) {
         <Form onSubmit={deploy}>
           <Field label="Module">
             <input name="module" type="file" accept=".wasm" required disabled={!admin} />
+          </Field>
+          <Field label="Name, if it is a decoder">
+            <input name="decoder" autocomplete="off" disabled={!admin} />
           </Field>
           <Field label="Signature">
             <input
