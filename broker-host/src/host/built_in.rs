@@ -12,16 +12,18 @@ use wasmtime::Engine;
 use wasmtime::component::Component;
 use weir_engine::{sha256, to_anyhow};
 
+use super::{Code, pages};
+
 /// The SHA-256 of the code, and then the code compressed. It is empty in a debug build that has a compiler.
 static EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/relay.code"));
 const FILE_PREFIX: &str = "built-in.";
 
 /// Returns the code's digest, and the relay. If `folder` cannot be used, all of the code is kept in memory.
-pub(super) fn load(engine: &Engine, folder: Option<&Path>) -> Result<([u8; 32], Component)> {
+pub(super) fn load(engine: &Engine, folder: Option<&Path>) -> Result<([u8; 32], Code)> {
     let (digest, compressed) = EMBEDDED.split_first_chunk().context("this build has no precompiled relay")?;
     if let Some(folder) = folder {
         match load_from_folder(engine, folder, digest, compressed) {
-            Ok(component) => return Ok((*digest, component)),
+            Ok(component) => return Ok((*digest, Code::Mapped(component))),
             Err(error) => {
                 tracing::debug!("cannot run the built-in relay from {}: {error:#}", folder.display())
             }
@@ -31,7 +33,7 @@ pub(super) fn load(engine: &Engine, folder: Option<&Path>) -> Result<([u8; 32], 
     #[expect(unsafe_code, reason = "wasmtime cannot check compiled code")]
     // SAFETY: the code is part of this program.
     let component = unsafe { Component::deserialize(engine, code) };
-    Ok((*digest, component.map_err(to_anyhow)?))
+    Ok((*digest, Code::InMemory(component.map_err(to_anyhow)?)))
 }
 
 fn load_from_folder(
@@ -44,6 +46,11 @@ fn load_from_folder(
     let is_whole = || File::open(&path).and_then(sha256).is_ok_and(|found| found == *digest);
     if !is_whole() {
         unpack(compressed, folder, &path)?;
+        #[expect(unsafe_code, reason = "madvise cannot check what the pages hold")]
+        // SAFETY: the bytes are a constant in the program's file.
+        unsafe {
+            pages::release(compressed);
+        }
         ensure!(is_whole(), "{} is not as it was written", path.display());
     }
     #[expect(unsafe_code, reason = "wasmtime cannot check compiled code")]

@@ -17,7 +17,7 @@ use wasmtime::component::Component;
 use weir_cdm::control::Digest;
 use weir_engine::to_anyhow;
 
-use super::{Host, Module, create_private_folder, digest};
+use super::{Code, Host, Module, create_private_folder, digest};
 
 /// The relay that is built with the gateway, as a component.
 pub static BUILT_IN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/relay.wasm"));
@@ -55,7 +55,7 @@ impl Host {
                 component
             }
         };
-        self.link(digest, &component)
+        self.link(digest, Code::InMemory(component))
     }
 
     /// Compiles into the cache in a child process. Returns `None` on any failure: the caller then compiles

@@ -9,6 +9,7 @@ mod built_in;
 mod compiling;
 mod decoder;
 mod epochs;
+mod pages;
 mod relay;
 mod sandbox;
 
@@ -81,7 +82,7 @@ impl Host {
     #[cfg(feature = "compiler")]
     pub fn built_in(&self) -> Result<Arc<Module>> {
         match built_in::load(&self.engine, self.cache.as_deref()) {
-            Ok((_, component)) => self.link(digest(BUILT_IN), &component),
+            Ok((_, code)) => self.link(digest(BUILT_IN), code),
             Err(error) => {
                 tracing::debug!("compiling the built-in relay: {error:#}");
                 self.compile(BUILT_IN)
@@ -92,8 +93,8 @@ impl Host {
     /// Returns the relay that is built into the program. It is known by the digest of its code.
     #[cfg(not(feature = "compiler"))]
     pub fn built_in(&self) -> Result<Arc<Module>> {
-        let (digest, component) = built_in::load(&self.engine, self.cache.as_deref())?;
-        self.link(Digest::new(digest), &component)
+        let (digest, code) = built_in::load(&self.engine, self.cache.as_deref())?;
+        self.link(Digest::new(digest), code)
     }
 
     /// Loads the precompiled module in a file, whose digest is `digest`, if one of the `trusted` keys has signed it
@@ -103,11 +104,12 @@ impl Host {
         #[expect(unsafe_code, reason = "wasmtime cannot check compiled code")]
         // SAFETY: a trusted key vouches for the code, and only the gateway's user can write to the file.
         let component = unsafe { Component::deserialize_file(&self.engine, path) };
-        self.link(digest, &component.map_err(to_anyhow).context("its code cannot be loaded")?)
+        self.link(digest, Code::Mapped(component.map_err(to_anyhow).context("its code cannot be loaded")?))
     }
 
     /// Checks that a component has the interface of a relay or of a decoder.
-    fn link(&self, digest: Digest, component: &Component) -> Result<Arc<Module>> {
+    fn link(&self, digest: Digest, code: Code) -> Result<Arc<Module>> {
+        let (Code::Mapped(component) | Code::InMemory(component)) = &code;
         let kind =
             if component.get_export_index(None, "decode").is_some() { Kind::Decoder } else { Kind::Relay };
         let checked = Linker::new(&self.engine).instantiate_pre(component).and_then(|linked| {
@@ -120,7 +122,7 @@ impl Host {
         let linked = checked
             .map_err(to_anyhow)
             .with_context(|| format!("the component is not a weir:{kind}@1 module that imports nothing"))?;
-        Ok(Arc::new(Module { digest, kind, linked, ticker: self.ticker.clone() }))
+        Ok(Arc::new(Module { digest, kind, code, linked, ticker: self.ticker.clone() }))
     }
 }
 
@@ -137,15 +139,34 @@ impl fmt::Display for Kind {
     }
 }
 
+/// A module's compiled code.
+enum Code {
+    /// It is mapped from a file, and read as it runs.
+    Mapped(Component),
+    InMemory(Component),
+}
+
 /// A module that is ready to run.
 pub struct Module {
     pub(crate) digest: Digest,
     pub kind: Kind,
+    code: Code,
     linked: InstancePre<StoreLimits>,
     ticker: Arc<EpochTicker>,
 }
 
 impl Module {
+    /// Frees the memory of code that is mapped from a file. What runs again is read again.
+    pub(crate) fn release_code(&self) {
+        if let Code::Mapped(component) = &self.code {
+            #[expect(unsafe_code, reason = "madvise cannot check what the pages hold")]
+            // SAFETY: wasmtime maps the code as the file has it, and relocates nothing.
+            unsafe {
+                pages::release(component.text());
+            }
+        }
+    }
+
     pub(crate) fn expect_kind(&self, needed: Kind) -> Result<(), Fault> {
         if self.kind == needed {
             return Ok(());
