@@ -1,5 +1,5 @@
-"""Benchmarks what the full and the small gateway take of a box: flash, memory, time to start, and the link's bytes
-for a new decoder."""
+"""Benchmarks what the full and the small gateway take of a box: flash, memory, time to start, and the
+link's bytes for a new decoder."""
 
 import gzip
 import lzma
@@ -77,7 +77,9 @@ def footprint(new_rig: Callable[[], Rig]) -> None:
     decoder = build_decoder(new_rig())
     for build, program in BUILDS.items():
         content = Path(program).read_bytes()
-        plain, gz, xz = (len(form) / 1e6 for form in (content, gzip.compress(content), lzma.compress(content)))
+        plain, gz, xz = (
+            len(form) / 1e6 for form in (content, gzip.compress(content), lzma.compress(content))
+        )
         start = statistics.median(first_start_seconds(rig_for(new_rig, build)) for _ in range(5))
         billed = deployment_bytes(rig_for(new_rig, build), decoder)
         print(f"{build}: {plain:.1f} MB, {gz:.2f} MB with gzip, {xz:.2f} MB with xz")
@@ -86,11 +88,11 @@ def footprint(new_rig: Callable[[], Rig]) -> None:
 
 
 def memory(rig: Rig, name: str, series: int) -> str:
-    """Runs a new gateway with a reading a second for each series, and swaps its relay after half of the time."""
+    """Runs a new gateway with a reading a second for each series, and swaps its relay half way."""
     rig.central()
     gateway = rig.gateway(streams=f"{rig.run(WEIR, 'keygen')}[[stream]]\n{POLICY}")
     rig.run(WEIR, "module", "built-in", "--out", "relay.wasm")
-    # An empty custom section gives the module a digest of its own, so that the full gateway has to fetch it too.
+    # An empty custom section gives the module a digest of its own, so the full gateway fetches it too.
     with (rig.folder / "relay.wasm").open("ab") as relay:
         relay.write(b"\x00\x02\x01x")
     devices, messages = series // 5, series // 5 * 60 * MINUTES
@@ -114,7 +116,7 @@ def written_bytes(process: Process) -> int:
 
 
 def flash(rig: Rig, sync: str, period: str) -> str:
-    """Runs the small gateway with a message a second, and scales what it writes after its first cut to a day."""
+    """Runs a gateway with a message a second, and scales what it writes after its first cut to a day."""
     rig.central()
     policy = POLICY.replace('"1m"', f'"{period}"')
     gateway = rig.gateway(streams=f"[journal]\nsync = '{sync}'\n[[stream]]\n{policy}")

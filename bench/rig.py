@@ -146,7 +146,9 @@ class Rig:
         (self.folder / "central.toml").write_text(config + more)
         return self.start("serving http", WEIR, "central", "--config", "central.toml")
 
-    def gateway(self, uplink: str = "", streams: str = f"[[stream]]\n{POLICY}", ready: str = "is up") -> Process:
+    def gateway(
+        self, uplink: str = "", streams: str = f"[[stream]]\n{POLICY}", ready: str = "is up"
+    ) -> Process:
         uplink = uplink or f"url = 'mqtt://127.0.0.1:{self.broker}'"
         (self.folder / "gateway.toml").write_text(
             f"id = 'site-1'\ndata_dir = 'gateway'\nhttp = '127.0.0.1:{self.gateway_http}'\n"
@@ -156,7 +158,7 @@ class Rig:
         return self.start(ready, self.gateway_program, "--config", "gateway.toml")
 
     def secure_uplink(self) -> str:
-        """Gives the gateway a certificate, and returns its uplink's keys. Central needs `certificates = true`."""
+        """Gives the gateway a certificate, and returns its uplink's keys. Central must issue certificates."""
         self.run(WEIR, "gateway", "add", "site-1", "--out", "keys")
         tls = "tls = { ca = 'keys/ca.pem', cert = 'keys/gateway.pem', key = 'keys/gateway.key' }"
         return f"url = 'mqtts://127.0.0.1:{self.broker}'\n{tls}"

@@ -78,7 +78,7 @@ fn totals_stay_exact_over_swaps_of_a_relay_and_a_decoder_and_a_kill() {
 }
 
 /// Has the site's gateway merge a journal that it has no spool for. Returns the frames, in which the generation of
-/// the catalogue is blanked, because each start draws that at random.
+/// the catalogue is blanked, because each start draws that at random. The checksum over it is left out.
 fn frames_of_journal(site: &Site) -> Vec<Vec<u8>> {
     for file in ["gateway/spool.db", "gateway/spool.db-wal"] {
         let _ = fs::remove_file(site.path(file));
@@ -90,6 +90,7 @@ fn frames_of_journal(site: &Site) -> Vec<Vec<u8>> {
         let Ok(Envelope::Frame { generation, .. }) = frame::open(&bytes) else { panic!("messages are lost") };
         let at = bytes.windows(4).position(|window| window == generation.to_be_bytes()).unwrap();
         bytes[at..at + 4].fill(0);
+        bytes.truncate(bytes.len() - 2);
         bytes
     };
     statement.query_map([], |row| row.get(0)).unwrap().map(|bytes| blank(bytes.unwrap())).collect()

@@ -180,8 +180,12 @@ impl Modules {
                 lock(&self.unloadable).remove(digest);
             }
             Err(fault) => {
-                tracing::error!("module {} does not load: {fault}", hex::encode(&digest[..6]));
-                lock(&self.unloadable).insert(*digest, fault.clone());
+                // A new module's fault is logged when it is refused.
+                let is_good =
+                    lock(&self.selections).values().any(|selection| selection.good.contains(digest));
+                if lock(&self.unloadable).insert(*digest, fault.clone()).is_none() && is_good {
+                    tracing::error!("module {} does not load: {fault}", hex::encode(&digest[..6]));
+                }
             }
         }
         outcome

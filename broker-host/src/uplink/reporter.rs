@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::Result;
 use weir_cdm::control::Report;
 use weir_cdm::control::link::{Condition, Inheritance, LinkReport};
+use weir_cdm::control::modules::ModulesReport;
 use weir_cdm::control::site::{Remote, SetupReport};
 
 use super::backoff::{RateLimiter, retry_timeout};
@@ -69,8 +70,8 @@ pub(super) struct Reporter {
     pub notices: NoticePacer,
     /// `None` until a report has had the machine's health.
     health_due: Option<Elapsed>,
-    /// What the last report said of central's setup, and of `[remote]`.
-    last_setup: (SetupReport, Remote),
+    /// What the last report said of central's setup, of `[remote]` and of the decoders.
+    last_setup: (SetupReport, Remote, ModulesReport),
     /// How many messages each stream had received before the last report.
     last_received: BTreeMap<String, u64>,
     /// The spool's inheritances that were in a report which central has answered.
@@ -177,7 +178,7 @@ impl Reporter {
             listening_changes: gateway.listening.changes(),
         };
         let has_link_news = link_outline != self.last_link_outline && self.link_reports.allows(now);
-        let setup = (link.setup.clone(), link.remote.clone());
+        let setup = (link.setup.clone(), link.remote.clone(), link.modules.clone());
         if !is_forced
             && !has_link_news
             && setup == self.last_setup

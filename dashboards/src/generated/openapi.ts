@@ -818,6 +818,102 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/gateways/{gateway}/decoders/{decoder}/deploy": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                gateway: string;
+                decoder: string;
+            };
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Order an uploaded module as the decoder of this name
+         * @description Needs the admin token if tokens are set.
+         */
+        post: {
+            parameters: {
+                query?: never;
+                header?: never;
+                path: {
+                    gateway: string;
+                    decoder: string;
+                };
+                cookie?: never;
+            };
+            requestBody: {
+                content: {
+                    "application/json": components["schemas"]["DeployRequest"];
+                };
+            };
+            responses: {
+                /** @description Done. */
+                200: {
+                    headers: {
+                        [name: string]: unknown;
+                    };
+                    content: {
+                        "application/json": components["schemas"]["Ordered"];
+                    };
+                };
+                default: components["responses"]["Failure"];
+            };
+        };
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/gateways/{gateway}/decoders/{decoder}/rollback": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                gateway: string;
+                decoder: string;
+            };
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Order the decoder before its last deployment
+         * @description Needs the admin token if tokens are set.
+         */
+        post: {
+            parameters: {
+                query?: never;
+                header?: never;
+                path: {
+                    gateway: string;
+                    decoder: string;
+                };
+                cookie?: never;
+            };
+            requestBody?: never;
+            responses: {
+                /** @description Done. */
+                200: {
+                    headers: {
+                        [name: string]: unknown;
+                    };
+                    content: {
+                        "application/json": components["schemas"]["Ordered"];
+                    };
+                };
+                default: components["responses"]["Failure"];
+            };
+        };
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/gateways/{gateway}/deploy": {
         parameters: {
             query?: never;
@@ -1311,7 +1407,7 @@ export interface paths {
         get?: never;
         put?: never;
         /**
-         * Upload a relay module, as a component
+         * Upload a relay or a decoder, as a component or precompiled
          * @description Needs the admin token if tokens are set.
          */
         post: {
@@ -2574,6 +2670,25 @@ export interface components {
             /** Format: date-time */
             time: string;
         };
+        /** @description One of a gateway's decoders, the modules that read payloads for its relay. */
+        Decoder: {
+            /**
+             * Format: uint64
+             * @description The version of its last deployment that the gateway has run or refused.
+             */
+            deployment: number;
+            /** @description Why the module last chosen is not running on every stream that names it. */
+            error: string | null;
+            /** @description The SHA-256 of the newest module that has passed its trial, or null if there is none. */
+            module: string | null;
+            /** @description The name by which policies refer to it. */
+            name: string;
+            /**
+             * Format: uint64
+             * @description The version of its last deployment that was ordered.
+             */
+            wanted_deployment: number;
+        };
         /** @description The readings that go from one stream at one gateway. */
         DeletedSource: {
             /**
@@ -2698,6 +2813,8 @@ export interface components {
              * @default []
              */
             conditions: components["schemas"]["Condition"][];
+            /** @description The decoders that it has, or has been ordered to run. */
+            decoders?: components["schemas"]["Decoder"][];
             /**
              * Format: uint64
              * @description The version of the last deployment of a relay module that the gateway has run or refused.
@@ -2730,6 +2847,8 @@ export interface components {
             remote_commands?: string[];
             /** @description The filters under which its config file lets central add streams. */
             remote_streams?: string[];
+            /** @description The name of the precompiled code that a small gateway loads. It is left out for one that compiles WebAssembly. */
+            runtime?: string;
             /**
              * Format: uint64
              * @description The version of the streams and alarms from central that is in force.
@@ -3304,7 +3423,7 @@ export interface components {
             samples: components["schemas"]["Payload"][];
             topic: string;
         };
-        /** @description The answer to the upload of a relay module. */
+        /** @description The answer to the upload of a module. */
         Uploaded: {
             /** @description The module's SHA-256, in hexadecimal. */
             module: string;
@@ -3384,6 +3503,7 @@ export type ContinuousQuery = components['schemas']['ContinuousQuery'];
 export type ContinuousStatus = components['schemas']['ContinuousStatus'];
 export type Controller = components['schemas']['Controller'];
 export type Decision = components['schemas']['Decision'];
+export type Decoder = components['schemas']['Decoder'];
 export type DeletedSource = components['schemas']['DeletedSource'];
 export type DeletionReport = components['schemas']['DeletionReport'];
 export type DeletionRequest = components['schemas']['DeletionRequest'];

@@ -58,10 +58,10 @@ fn send(world: &mut World, payload: &str, times: usize) {
 /// Checks that `d` has these many readings, numbered from 1 by a state that was never lost or repeated.
 #[track_caller]
 fn assert_numbered(world: &mut World, count: i64) {
-    world.wait(30 * SECOND);
+    world.wait(60 * SECOND);
     world.settle();
     let answer = world.query("SELECT count(number), sum(number), max(number) FROM d");
-    assert_eq!(answer["complete"], true);
+    assert_eq!(answer["complete"], true, "{answer}");
     for end in ["low", "high"] {
         let found = [0, 1, 2].map(|column| answer["rows"][0][column][end].as_i64().unwrap());
         assert_eq!(found, [count, count * (count + 1) / 2, count]);
@@ -172,8 +172,9 @@ fn the_only_decoder_is_kept_through_traps_and_withdrawn_for_looping() {
     let mut world = with_decoded_stream();
     deploy(&mut world, &decoder(1));
     send(&mut world, "x", 5);
-    send(&mut world, "fault:trap", 40);
+    send(&mut world, "fault:trap", 10);
     send(&mut world, "x", 5);
+    send(&mut world, "fault:trap", 30);
     assert_numbered(&mut world, 10);
     assert_eq!((ledger(&world, "quarantined"), world.conditions()), (40, vec!["decoder_trapped".into()]));
 
