@@ -4,14 +4,15 @@
 mod support;
 
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use weir_cdm::frame::{self, Envelope};
 use weir_testkit::until;
 
-use support::Site;
 use support::readings::{POLICY, assert_exact, csv, row_count};
 use support::wells::{add_wells, send_levels};
+use support::{Process, Site};
 
 fn processor() -> String {
     env::var("WEIR_SMALL_ARCH").expect("`make test-small` sets WEIR_SMALL_ARCH")
@@ -19,11 +20,23 @@ fn processor() -> String {
 
 fn small_gateway() -> Vec<String> {
     let program = env::var("WEIR_SMALL_GATEWAY").expect("`make test-small` sets WEIR_SMALL_GATEWAY");
-    match processor().as_str() {
-        env::consts::ARCH => vec![program],
-        "armv7" => vec!["qemu-arm".into(), program],
-        other => vec![format!("qemu-{other}"), program],
+    let emulator = match processor().as_str() {
+        env::consts::ARCH => None,
+        "armv7" => Some("qemu-arm".into()),
+        other => Some(format!("qemu-{other}")),
+    };
+    // The program has no unwind tables, and must not try to use them even when this asks for backtraces.
+    ["env".into(), "RUST_BACKTRACE=1".into()].into_iter().chain(emulator).chain([program]).collect()
+}
+
+/// Stops a gateway, which first merges all that it has. An interpreter under an emulator takes minutes for that.
+fn stop(mut gateway: Process) {
+    gateway.signal("TERM");
+    let began = Instant::now();
+    while !gateway.has_ended() && began.elapsed() < Duration::from_secs(1_200) {
+        std::thread::sleep(Duration::from_millis(100));
     }
+    gateway.finish();
 }
 
 /// Returns a site with the small gateway, whose stream `pump` is for the readings in `data.csv`.
@@ -70,7 +83,7 @@ fn totals_stay_exact_over_swaps_of_a_relay_and_a_decoder_and_a_kill() {
     site.weir("deploy faulty_decoder.wasm --decoder level-logger --to all --wait 10m");
     send_levels(&site, &[9]);
     assert!(site.weir("rollback --to all --wait 10m").contains("built-in"));
-    gateway.stop();
+    stop(gateway);
     site.await_value("SELECT count(*) FROM pump", row_count(&data));
     assert_exact(&site, &[], "pump", &data);
     site.await_value("SELECT sum(level) FROM wells", 2.75);
@@ -83,7 +96,7 @@ fn frames_of_journal(site: &Site) -> Vec<Vec<u8>> {
     for file in ["gateway/spool.db", "gateway/spool.db-wal"] {
         let _ = fs::remove_file(site.path(file));
     }
-    site.gateway().stop();
+    stop(site.gateway());
     let spool = rusqlite::Connection::open(site.path("gateway/spool.db")).unwrap();
     let mut statement = spool.prepare("SELECT bytes FROM frame WHERE messages > 0 ORDER BY id").unwrap();
     let blank = |mut bytes: Vec<u8>| {
@@ -102,7 +115,7 @@ fn one_journal_gives_the_same_frames_as_in_the_full_gateway() {
     site.other_gateway.clear();
     let gateway = site.gateway();
     site.replay("data.csv", "max").finish();
-    gateway.stop();
+    stop(gateway);
     let full = frames_of_journal(&site);
     fs::remove_file(site.path("gateway/compiled")).unwrap();
     site.other_gateway = small_gateway();
@@ -143,7 +156,7 @@ fn unsigned_damaged_and_foreign_code_is_refused_and_a_withdrawn_key_no_longer_co
     site.write("watched.wasm", good);
     site.await_value("SELECT sum(level) FROM wells", 1.5);
 
-    gateway.stop();
+    stop(gateway);
     site.edit("gateway.toml", "trusted_keys", "# trusted_keys");
     let _gateway = site.gateway();
     until("the stored code is checked again", || error().contains("not signed by any"));

@@ -60,8 +60,8 @@ pub fn verify(mut file: impl Read + Seek, target: Target, trusted: &[[u8; 32]]) 
     let runtime = String::from_utf8_lossy(runtime.trim_ascii_end());
     ensure!(
         runtime == target.runtime(),
-        "it is compiled for {runtime}, and this gateway runs {}; compile it again with the `weir` of the \
-         gateway's release",
+        "it is compiled for {runtime}, and this gateway runs {}; compile it again with `--target {target}`, \
+         by the `weir` of the gateway's release",
         target.runtime()
     );
     Ok(())

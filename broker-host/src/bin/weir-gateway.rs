@@ -9,6 +9,15 @@ use weir_gateway::config::Config;
 use weir_gateway::{Action, Options};
 
 fn main() -> ExitCode {
+    // `make small` removes the unwind tables, and without them taking a backtrace aborts the program.
+    #[cfg(not(feature = "compiler"))]
+    for variable in ["RUST_BACKTRACE", "RUST_LIB_BACKTRACE"] {
+        #[expect(unsafe_code, reason = "another thread could be reading the environment")]
+        // SAFETY: no other thread has been started.
+        unsafe {
+            std::env::remove_var(variable);
+        }
+    }
     let options = Options::parse();
     if let Some(Action::Enroll(options)) = &options.action {
         return weir_service::main("warn", || {
@@ -18,7 +27,11 @@ fn main() -> ExitCode {
     }
     weir_service::main("info", || match options.config {
         Some(path) if options.check => {
-            let summary = weir_gateway::service::check(&Config::load(&path)?)?;
+            let config = Config::load(&path)?;
+            let summary = weir_gateway::service::check(&config)?;
+            for warning in weir_gateway::service::check_module_files(&config)? {
+                eprintln!("warning: {warning}");
+            }
             println!("{} is valid: {summary}", path.display());
             Ok(())
         }

@@ -58,6 +58,11 @@ impl Host {
         self.link(digest, Code::InMemory(component))
     }
 
+    /// Fails unless these bytes are a whole core module.
+    pub fn validate_core_module(&self, bytes: &[u8]) -> Result<()> {
+        wasmtime::Module::validate(&self.engine, bytes).map_err(to_anyhow)
+    }
+
     /// Compiles into the cache in a child process. Returns `None` on any failure: the caller then compiles
     /// in this process, which shows the cause.
     fn compile_in_child(&self, bytes: &[u8]) -> Option<()> {

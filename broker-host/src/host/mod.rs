@@ -23,7 +23,7 @@ use rustix::process::{Resource, getrlimit};
 use wasmtime::component::{Component, InstancePre, Linker};
 use wasmtime::{Engine, StoreLimits};
 use weir_cdm::control::Digest;
-use weir_engine::{COMPACT_RESERVATION, Target, precompiled, to_anyhow};
+use weir_engine::{COMPACT_RESERVATION, Target, to_anyhow};
 
 #[cfg(feature = "compiler")]
 pub use compiling::{BUILT_IN, CORE_MODULE_HEADER};
@@ -97,10 +97,22 @@ impl Host {
         self.link(Digest::new(digest), code)
     }
 
+    /// Compiles the module in a file.
+    #[cfg(feature = "compiler")]
+    pub(crate) fn load_file(
+        &self,
+        path: &Path,
+        _digest: Digest,
+        _trusted: &[[u8; 32]],
+    ) -> Result<Arc<Module>> {
+        self.compile(&fs::read(path)?)
+    }
+
     /// Loads the precompiled module in a file, whose digest is `digest`, if one of the `trusted` keys has signed it
     /// for this build's target. Nothing may write to the file while the module is in use.
-    pub fn load_precompiled(&self, path: &Path, digest: Digest, trusted: &[[u8; 32]]) -> Result<Arc<Module>> {
-        precompiled::verify(fs::File::open(path)?, target(), trusted)?;
+    #[cfg(not(feature = "compiler"))]
+    pub(crate) fn load_file(&self, path: &Path, digest: Digest, trusted: &[[u8; 32]]) -> Result<Arc<Module>> {
+        weir_engine::precompiled::verify(fs::File::open(path)?, target(), trusted)?;
         #[expect(unsafe_code, reason = "wasmtime cannot check compiled code")]
         // SAFETY: a trusted key vouches for the code, and only the gateway's user can write to the file.
         let component = unsafe { Component::deserialize_file(&self.engine, path) };

@@ -42,7 +42,7 @@ const DECODERS_KEY: &str = "decoders";
 /// An Ed25519 public key, written as 64 hexadecimal digits.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize)]
 #[serde(try_from = "String")]
-pub struct TrustedKey([u8; 32]);
+pub struct TrustedKey(pub(crate) [u8; 32]);
 
 impl TryFrom<String> for TrustedKey {
     type Error = &'static str;
@@ -220,7 +220,7 @@ impl Modules {
         let path =
             anyhow::Context::context(self.files.0.path(&file_name(digest)), "the module is not on disk")?;
         let trusted = lock(&self.trusted).clone();
-        self.compiler.host.load_precompiled(&path, *digest, &trusted)
+        self.compiler.host.load_file(&path, *digest, &trusted)
     }
 
     /// Returns whether a module is loaded or stored here, and so needs no download.

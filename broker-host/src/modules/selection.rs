@@ -76,7 +76,10 @@ impl Selection {
         if self.watched_good == Some(module) {
             self.watched_good = None;
         }
-        self.error = Some(format!("rolled back: on stream {stream}, {fault}"));
+        let fallback =
+            self.usable(stream).next().map(|module| format!(" to module {}", hex::encode(&module[..6])));
+        self.error =
+            Some(format!("rolled back{}: on stream {stream}, {fault}", fallback.unwrap_or_default()));
     }
 
     /// Records how an installation has ended. `Ok(None)` leaves the slot to the built-in relay, or without a decoder.
@@ -95,7 +98,11 @@ impl Selection {
             Ok(None) => self.good.clear(),
             Ok(Some(digest)) => {
                 self.failed.retain(|(_, failed)| *failed != digest);
-                self.good.retain(|good| *good != digest);
+                // A return to an earlier module withdraws those that came after it, so no stream falls back to them.
+                let earlier = self.good.iter().position(|good| *good == digest);
+                let is_withdrawal =
+                    matches!(origin, Origin::Deployment(_)) && self.watched_good == Some(digest);
+                self.good.truncate(earlier.unwrap_or(if is_withdrawal { 0 } else { usize::MAX }));
                 self.good.push(digest);
                 self.good.drain(..self.good.len().saturating_sub(MAX_GOOD_MODULES));
             }

@@ -31,7 +31,8 @@ pub use process::run;
 use crate::config::{Config, Durability, UplinkConfig};
 use crate::disk::{Disk, Folder, Memory};
 use crate::gateway::{Gateway, Parts};
-use crate::modules::Compiler;
+use crate::host::{self, Host};
+use crate::modules::{Compiler, Slot};
 use crate::spool::{self, Spool};
 use background::Background;
 use local::{Local, LocalPlan};
@@ -199,6 +200,20 @@ pub fn check(config: &Config) -> Result<String> {
     LocalPlan::new(config)?;
     Connector::new(config, Arc::default())?;
     Ok(format!("gateway {} with {} streams", config.id, config.settings.streams.len()))
+}
+
+/// Returns why each of the config's module files would not be loaded. That is no error, as a file may come later.
+pub fn check_module_files(config: &Config) -> Result<Vec<String>> {
+    let host = Host::new(None)?;
+    let trusted: Vec<_> = config.settings.trusted_keys.iter().map(|key| key.0).collect();
+    let warning = |(slot, path): (Slot, PathBuf)| {
+        let checked = || -> Result<()> {
+            let digest = host::digest(&std::fs::read(&path)?);
+            Ok(host.load_file(&path, digest, &trusted)?.expect_kind(slot.kind())?)
+        };
+        Some(format!("{} cannot be {slot}: {:#}", path.display(), checked().err()?))
+    };
+    Ok(config.module_files().into_iter().filter_map(warning).collect())
 }
 
 /// Gives the data folder to the config file's id, whatever an earlier id has left in it.

@@ -30,7 +30,7 @@ use crate::signing::{DEFAULT_KEY_FILE, SigningKey};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The .wasm file of a decoder or a relay, as the compiler or `weir module pack` made it
+    /// The .wasm file of a decoder or a relay, as the compiler made it
     module: PathBuf,
     /// Deploy a decoder under this name [default: the file's name, with - for _]
     #[arg(long, value_name = "NAME", visible_alias = "name")]
@@ -95,6 +95,12 @@ pub fn roll_back(RollbackOptions { decoder, order }: &RollbackOptions) -> Result
             gateway.decoders.iter().filter(|known| known.wanted_deployment.max(known.deployment) > 0);
         decoder.as_ref().is_none_or(|name| deployed.clone().any(|known| known.name == *name))
     };
+    if let Some(name) = decoder {
+        ensure!(
+            deployment.central.fleet()?.gateways.iter().any(has_it),
+            "no decoder {name:?} has been deployed; `weir status` lists each gateway's decoders"
+        );
+    }
     deployment.roll_back(&deployment.central.resolve_gateways(&order.targets.to, has_it)?)
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use weir_cdm::decoder::check_name;
+use weir_engine::precompiled::is_precompiled;
 use weir_gateway::host::{CORE_MODULE_HEADER, Host, Kind, Module};
 use weir_gateway::modules::Compiler;
 use weir_gateway::simulation;
@@ -26,10 +27,18 @@ impl ModuleFile {
         let bytes = super::read(path)?;
         let name = path.display();
         ensure!(
+            !is_precompiled(&bytes),
+            "{name} is precompiled for a gateway; give the .wasm file that it was made from"
+        );
+        ensure!(
             bytes.starts_with(b"\0asm"),
             "{name} is not WebAssembly; give the .wasm file that the compiler made"
         );
-        let component = if bytes.starts_with(CORE_MODULE_HEADER) { wrap(bytes) } else { Ok(bytes) };
+        let component = if bytes.starts_with(CORE_MODULE_HEADER) {
+            host.validate_core_module(&bytes).and_then(|()| wrap(bytes))
+        } else {
+            Ok(bytes)
+        };
         let compiled =
             component.and_then(|component| Ok(Self { module: host.compile(&component)?, component }));
         compiled.with_context(|| format!("{name} is not a whole relay or decoder; see docs/modules.md"))

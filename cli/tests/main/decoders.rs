@@ -57,7 +57,11 @@ fn a_policy_and_modules_that_do_not_go_together_are_refused() {
     site.write("capture.jsonl", capture(&[b"x"]));
     site.write("both.toml", format!("{WELLS}format = 'cbor'"));
     site.write("name.toml", WELLS.replace("level-logger", "../x"));
+    site.write("cut.wasm", &std::fs::read(site.path("level_logger.wasm")).unwrap()[..900]);
+    site.weir("module pack level_logger.wasm --target armv7 --out arm.wasm");
     for (line, cause) in [
+        ("deploy cut.wasm --to all", "cut.wasm is not a whole relay or decoder"),
+        ("deploy arm.wasm --to all", "arm.wasm is precompiled"),
         ("simulate capture.jsonl --policy wells.toml", "names the decoder level-logger; give"),
         ("decode capture.jsonl --policy policy.toml --module level_logger.wasm", "the policy names none"),
         ("decode capture.jsonl --module level_logger.wasm --module faulty_decoder.wasm", "only one decoder"),
@@ -120,4 +124,6 @@ fn a_full_gateway_takes_no_machine_code_even_from_a_trusted_key() {
         std::env::consts::ARCH
     ));
     site.gateway().await_log("this one takes only WebAssembly");
+    site.spawn("weir-gateway", &["--config", "gateway.toml", "--check"])
+        .await_log("cannot be decoder level-logger");
 }

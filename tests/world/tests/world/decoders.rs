@@ -289,3 +289,15 @@ fn excluded_topics_never_reach_the_decoder() {
     assert_numbered(&mut world, 3);
     assert_eq!([ledger(&world, "empty"), ledger(&world, "quarantined")], [2, 0]);
 }
+
+#[test]
+fn a_decoder_that_was_rolled_back_is_never_fallen_back_to() {
+    let mut world = with_decoded_stream();
+    deploy(&mut world, &decoder(1));
+    deploy(&mut world, &decoder(2));
+    world.hub.order("g", world.now, |tx| fleet::roll_back(tx, "g", Some(NAME))).unwrap();
+    world.settle();
+    send(&mut world, "fault:trap", 5);
+    world.settle();
+    assert_eq!(running(&world), Some(*digest(&decoder(1))));
+}
