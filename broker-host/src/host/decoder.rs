@@ -19,7 +19,7 @@ mod bindings {
     });
 }
 
-const LIMITS: Limits = Limits { memory: 16 << 20, time: Duration::from_secs(1) };
+const MAX_MEMORY_BYTES: usize = 16 << 20;
 const MAX_STATE_BYTES: usize = 64 << 10;
 /// Bounds the memory that one message's rows take in the gateway.
 const MAX_OUTPUT_BYTES: usize = 4 << 20;
@@ -57,7 +57,8 @@ impl Module {
         if payload.is_empty() {
             return Ok(Decoded::default());
         }
-        let (mut sandbox, exports) = Sandbox::start(self, LIMITS)?;
+        let time = Duration::from_secs(if super::is_interpreted() { 10 } else { 1 });
+        let (mut sandbox, exports) = Sandbox::start(self, Limits { memory: MAX_MEMORY_BYTES, time })?;
         sandbox.store.set_hostcall_fuel(MAX_OUTPUT_BYTES);
         let outcome = sandbox.call(|store| {
             let decoder = bindings::Decoder::new(&mut *store, &exports)?;

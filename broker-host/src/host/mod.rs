@@ -44,6 +44,11 @@ pub fn target() -> Target {
     env!("WEIR_TARGET").parse().expect("the build script names a target")
 }
 
+/// Returns whether this build interprets modules, which is many times slower than running machine code.
+fn is_interpreted() -> bool {
+    matches!(target(), Target::Pulley32 | Target::Pulley64)
+}
+
 /// The wasmtime engine, which makes modules ready to run.
 pub struct Host {
     engine: Engine,

@@ -45,7 +45,9 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { memory: 256 << 20, time: Duration::from_secs(10) }
+        // A limit that the largest slice could reach would have a sound message quarantined.
+        let seconds = if super::is_interpreted() { 600 } else { 10 };
+        Self { memory: 256 << 20, time: Duration::from_secs(seconds) }
     }
 }
 
