@@ -9,15 +9,8 @@ use weir_gateway::config::Config;
 use weir_gateway::{Action, Options};
 
 fn main() -> ExitCode {
-    // `make small` removes the unwind tables, and without them taking a backtrace aborts the program.
     #[cfg(not(feature = "compiler"))]
-    for variable in ["RUST_BACKTRACE", "RUST_LIB_BACKTRACE"] {
-        #[expect(unsafe_code, reason = "another thread could be reading the environment")]
-        // SAFETY: no other thread has been started.
-        unsafe {
-            std::env::remove_var(variable);
-        }
-    }
+    prepare_small_build();
     let options = Options::parse();
     if let Some(Action::Enroll(options)) = &options.action {
         return weir_service::main("warn", || {
@@ -40,6 +33,23 @@ fn main() -> ExitCode {
         // Without a config file, the options require `--compile`.
         None => compile(options.compile),
     })
+}
+
+/// Call this before any other thread is started.
+#[cfg(not(feature = "compiler"))]
+#[expect(unsafe_code, reason = "the environment and the allocator's settings are shared by all threads")]
+fn prepare_small_build() {
+    // `make small` removes the unwind tables, and without them taking a backtrace aborts the program.
+    for variable in ["RUST_BACKTRACE", "RUST_LIB_BACKTRACE"] {
+        // SAFETY: this is the only thread.
+        unsafe { std::env::remove_var(variable) };
+    }
+    // By default glibc keeps a heap for each thread, and each stays as large as its busiest cut has made it.
+    #[cfg(target_env = "gnu")]
+    for (setting, value) in [(libc::M_ARENA_MAX, 1), (libc::M_MMAP_THRESHOLD, 128 << 10)] {
+        // SAFETY: this is the only thread.
+        unsafe { libc::mallopt(setting, value) };
+    }
 }
 
 #[cfg(feature = "compiler")]

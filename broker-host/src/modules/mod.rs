@@ -191,6 +191,13 @@ impl Modules {
         outcome
     }
 
+    /// Frees the memory of all mapped code. Call it around a change of module, so that the code of two relays is never
+    /// resident together.
+    pub fn release_code(&self) {
+        self.compiler.built_in.release_code();
+        lock(&self.loaded).values().for_each(|module| module.release_code());
+    }
+
     /// Returns the modules that a checkpoint names.
     pub fn pipeline(&self, checkpoint: &Checkpoint) -> Result<Pipeline, Fault> {
         let decoder = checkpoint.decoder.as_ref().and_then(|decoder| decoder.module.as_ref());

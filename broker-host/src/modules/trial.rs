@@ -9,7 +9,6 @@ use weir_cdm::policy::Policy;
 use super::{Modules, Slot};
 use crate::host::Fault;
 use crate::journal::Journal;
-use crate::lock;
 use crate::replay::{ReplayError, replay_slice};
 use crate::spool::{Checkpoint, SliceRecord};
 
@@ -29,9 +28,7 @@ impl Modules {
         module: Digest,
         streams: &[TrialStream],
     ) -> Result<(), ReplayError> {
-        // Most of a running module's code ran only when it was opened, and the trial is the peak of the gateway's memory.
-        self.compiler.built_in.release_code();
-        lock(&self.loaded).values().for_each(|module| module.release_code());
+        self.release_code();
         self.get(&module)?.expect_kind(slot.kind())?;
         for stream in streams {
             self.run_trial(slot, module, stream).map_err(|error| match error {
@@ -41,6 +38,7 @@ impl Modules {
                 storage => storage,
             })?;
         }
+        self.release_code();
         Ok(())
     }
 

@@ -398,6 +398,7 @@ impl Worker {
         if module != self.checkpoint.module {
             self.checkpoint.module = module;
             *slot = None;
+            self.modules.release_code();
             // This module may well read what the other failed on.
             self.quarantine.clear();
             self.failures = FailureCounter::default();
