@@ -28,6 +28,8 @@ use weir_engine::{COMPACT_RESERVATION, Target, to_anyhow};
 #[cfg(feature = "compiler")]
 pub use compiling::{BUILT_IN, CORE_MODULE_HEADER};
 pub(crate) use decoder::Decoded;
+#[cfg(not(feature = "compiler"))]
+pub(crate) use pages::release_program;
 pub use relay::{CutRequest, CutResult, Event, FRAME_VERSION, Instance, Message, Progress};
 pub(crate) use sandbox::FailedCall;
 pub use sandbox::{Fault, Limits};

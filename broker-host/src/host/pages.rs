@@ -19,3 +19,16 @@ pub(super) unsafe fn release(bytes: &[u8]) {
         madvise(aligned.as_ptr().cast_mut().cast(), aligned.len() / page * page, Advice::LinuxDontNeed)
     };
 }
+
+/// Unmaps the program's own code, much of which ran only at its start.
+#[cfg(not(feature = "compiler"))]
+#[expect(unsafe_code, reason = "only the linker knows where the code is")]
+pub(crate) fn release_program() {
+    unsafe extern "C" {
+        static _start: u8;
+        static etext: u8;
+    }
+    let (start, end) = (&raw const _start, &raw const etext);
+    // SAFETY: the entry point and the end of the code lie in one read-only mapping of the program's file.
+    unsafe { release(std::slice::from_raw_parts(start, end.addr() - start.addr())) };
+}

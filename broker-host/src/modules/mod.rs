@@ -196,6 +196,8 @@ impl Modules {
     pub fn release_code(&self) {
         self.compiler.built_in.release_code();
         lock(&self.loaded).values().for_each(|module| module.release_code());
+        #[cfg(not(feature = "compiler"))]
+        host::release_program();
     }
 
     /// Returns the modules that a checkpoint names.

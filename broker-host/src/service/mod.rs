@@ -247,6 +247,8 @@ fn open_parts(config: &Config, compiler: impl FnOnce(&Path) -> Result<Arc<Compil
                 "the journal on disk still has messages of {stream}; start and stop the gateway once before you set journal.sync = \"memory\""
             );
         }
+        // A journal is kept in memory to spare the flash, on which the spool's commits are then the only writes.
+        spool.preallocate_log();
         Arc::new(Memory::default())
     } else {
         Arc::new(Folder::create(folder.join(JOURNAL_FOLDER))?)

@@ -131,6 +131,19 @@ impl Spool {
         })
     }
 
+    /// Grows the write-ahead log to the size at which it begins again. Otherwise each sync until then also writes the
+    /// file system's records of a longer file. A failure, as on a full disk, costs only that.
+    pub(crate) fn preallocate_log(&self) {
+        let grown = self.database().execute_batch(
+            "INSERT OR REPLACE INTO setting VALUES ('filler', zeroblob(550000));
+             DELETE FROM setting WHERE key = 'filler';
+             PRAGMA wal_checkpoint(RESTART);",
+        );
+        if let Err(error) = grown {
+            tracing::debug!("cannot preallocate the spool's log: {error}");
+        }
+    }
+
     pub(crate) fn set_capacity(&self, capacity: u64) {
         self.capacity.store(capacity, Relaxed);
     }
