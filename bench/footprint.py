@@ -15,6 +15,11 @@ from pathlib import Path
 from rig import GATEWAY, HERE, LOAD, POLICY, SMALL_GATEWAY, TARGET, WEIR, Process, Rig, megabytes, until
 
 BUILDS = {"full": GATEWAY, "small": SMALL_GATEWAY}
+# The built-in relay's WebAssembly as each build leaves it, by the profile that it is compiled with.
+RELAYS = {
+    profile: TARGET / folder / "modules/wasm32-unknown-unknown" / profile / "weir_relay_component.wasm"
+    for folder, profile in [("release", "module"), ("small", "module-small")]
+}
 MINUTES = 10
 # MQTT 3.1.1: a connection with a clean session, and then a reading at QoS 1.
 CONNECT = b"\x10\x0d\x00\x04MQTT\x04\x02\x00\x3c\x00\x01p"
@@ -87,11 +92,11 @@ def footprint(new_rig: Callable[[], Rig]) -> None:
         print(f"{build}: {billed / 1e3:.1f} kB billed for deploying the level logger's decoder")
 
 
-def memory(rig: Rig, name: str, series: int) -> str:
+def memory(rig: Rig, name: str, series: int, profile: str) -> str:
     """Runs a new gateway with a reading a second for each series, and swaps its relay half way."""
     rig.central()
     gateway = rig.gateway(streams=f"{rig.run(WEIR, 'keygen')}[[stream]]\n{POLICY}")
-    rig.run(WEIR, "module", "built-in", "--out", "relay.wasm")
+    rig.run(WEIR, "module", "pack", str(RELAYS[profile]), "--out", "relay.wasm")
     # An empty custom section gives the module a digest of its own, so the full gateway fetches it too.
     with (rig.folder / "relay.wasm").open("ab") as relay:
         relay.write(b"\x00\x02\x01x")
@@ -106,7 +111,8 @@ def memory(rig: Rig, name: str, series: int) -> str:
     publisher.wait()
     until(lambda: rig.query("SELECT count(*) FROM load")[0][0]["low"] == messages, pause=1)
     peak = megabytes(gateway, "VmHWM")
-    return f"{name}, {series} series: at most {peak:.1f} MB resident; after each minute {', '.join(sizes)}"
+    run = f"{name}, {series} series, swapping to a relay of the profile {profile}"
+    return f"{run}: at most {peak:.1f} MB resident; after each minute {', '.join(sizes)}"
 
 
 def written_bytes(process: Process) -> int:
@@ -132,10 +138,13 @@ def flash(rig: Rig, sync: str, period: str) -> str:
 
 def soak(new_rig: Callable[[], Rig]) -> None:
     """The runs load the machine little, so they share their ten minutes."""
-    runs: list[Callable[[], str]] = [
-        partial(memory, rig_for(new_rig, build), build, series)
-        for build, series in [("small", 500), ("small", 5_000), ("full", 5_000)]
+    loads = [
+        ("small", 500, "module-small"),
+        ("small", 500, "module"),
+        ("small", 5_000, "module-small"),
+        ("full", 5_000, "module"),
     ]
+    runs: list[Callable[[], str]] = [partial(memory, rig_for(new_rig, load[0]), *load) for load in loads]
     settings = [("second", "1m"), ("minute", "1m"), ("minute", "10m"), ("memory", "1m")]
     runs += [partial(flash, rig_for(new_rig, "small"), sync, period) for sync, period in settings]
     with ThreadPoolExecutor(len(runs)) as pool:

@@ -71,7 +71,7 @@ def race(
 def throughput(new_rig: Callable[[], Rig]) -> None:
     own = 0.0
     rivals = [(mosquitto, 300_000), (node_red, 100_000)]
-    for contender, messages in [(weir, 1_200_000), *rivals, (small, 600_000), (pulley, 150_000)]:
+    for contender, messages in [(weir, 1_200_000), *rivals, (small, 600_000), (pulley, 60_000)]:
         speed, cpu = sorted(race(new_rig, contender, messages) for _ in range(3))[1]
         own = own or speed
         print(f"{contender.__name__:10} {speed:9,.0f} a second ({own / speed:.1f}x), {cpu:.1f} us CPU each")
