@@ -86,7 +86,8 @@ test-system: build $(VENV)/installed
 # Tests the small gateway for ARCH against the full one. Another processor's needs qemu-user. DATA=FILE.csv, with its
 # policy beside it, takes the place of the generated readings.
 test-small: build small
-	WEIR_SMALL_GATEWAY=$(SMALL)/weir-gateway WEIR_SMALL_ARCH=$(ARCH) $(CARGO) test $(ALL) --test small
+	$(if $(filter file,$(origin DATA)),,DATA=$(abspath $(DATA))) WEIR_SMALL_GATEWAY=$(SMALL)/weir-gateway WEIR_SMALL_ARCH=$(ARCH) \
+		$(CARGO) test $(ALL) --test small
 
 # Also needs postgresql. Each simulated history makes several databases, so there are always few of them.
 test-postgres: build

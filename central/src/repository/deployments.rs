@@ -15,7 +15,6 @@ impl FromRow for Deployment {
         let digest: Option<[u8; 32]> = row.get(2)?;
         let size: Option<u64> = row.get(3)?;
         let signature: Option<Vec<u8>> = row.get(4)?;
-        let decoder: String = row.get(5)?;
         let module = match (digest, size, signature) {
             (Some(digest), Some(size), Some(signature)) => {
                 Some(ModuleOffer { digest: digest.into(), size, signature: signature.into() })
@@ -23,12 +22,7 @@ impl FromRow for Deployment {
             // The deployment names no module, and so orders the gateway back to its own.
             _ => None,
         };
-        Ok(Self {
-            version: row.get(0)?,
-            previous: row.get(1)?,
-            module,
-            decoder: Some(decoder).filter(|name| !name.is_empty()),
-        })
+        Ok(Self { version: row.get(0)?, previous: row.get(1)?, module, decoder: row.get(5)? })
     }
 }
 
@@ -51,31 +45,42 @@ pub(crate) fn module_chunk(db: &Reader, digest: &Digest, offset: u32) -> Result<
     )
 }
 
-const SELECT: &str = "SELECT version, previous, digest, length(deflated), signature, decoder
-                      FROM deployment LEFT JOIN module ON digest = module WHERE gateway = ?1";
-
-pub(crate) fn find(db: &Reader, gateway: &str, version: u64) -> Result<Option<Deployment>> {
-    db.first(&format!("{SELECT} AND version = ?2"), params![gateway, version])
+/// Returns the end of a query, from FROM on, over the deployments of the gateway `?1`.
+fn of_gateway(db: &Reader) -> String {
+    let decoders = db.table_or_empty("decoder_deployment");
+    format!(
+        "FROM deployment LEFT JOIN {decoders} USING (gateway, version) LEFT JOIN module ON digest = module
+         WHERE gateway = ?1"
+    )
 }
 
-/// Returns a gateway's latest deployment of its relay, and that of each decoder.
+const SELECT: &str = "SELECT version, previous, digest, length(deflated), signature, decoder";
+
+pub(crate) fn find(db: &Reader, gateway: &str, version: u64) -> Result<Option<Deployment>> {
+    db.first(&format!("{SELECT} {} AND version = ?2", of_gateway(db)), params![gateway, version])
+}
+
+/// Returns a gateway's latest deployment of its relay, and that of each decoder, by version.
 pub(crate) fn latest(db: &Reader, gateway: &str) -> Result<Vec<Deployment>> {
-    let newest = "SELECT max(version) FROM deployment WHERE gateway = ?1 GROUP BY decoder";
-    db.all(&format!("{SELECT} AND version IN ({newest}) ORDER BY version"), params![gateway])
+    let from = of_gateway(db);
+    let sql = format!(
+        "{SELECT} {from} AND version IN (SELECT max(version) {from} GROUP BY decoder) ORDER BY version"
+    );
+    db.all(&sql, params![gateway])
 }
 
 pub(crate) fn add(tx: &Transaction<'_>, gateway: &str, deployment: &Deployment) -> Result<()> {
     let digest = deployment.module.as_ref().map(|offer| *offer.digest);
     let signature = deployment.module.as_ref().map(|offer| offer.signature.as_slice());
     tx.run(
-        "INSERT INTO deployment VALUES (?, ?, ?, ?, ?, ?)",
-        params![
-            gateway,
-            deployment.version,
-            digest,
-            signature,
-            deployment.previous,
-            deployment.decoder.as_deref().unwrap_or_default()
-        ],
-    )
+        "INSERT INTO deployment VALUES (?, ?, ?, ?, ?)",
+        params![gateway, deployment.version, digest, signature, deployment.previous],
+    )?;
+    match &deployment.decoder {
+        Some(name) => tx.run(
+            "INSERT INTO decoder_deployment VALUES (?, ?, ?)",
+            params![gateway, deployment.version, name],
+        ),
+        None => Ok(()),
+    }
 }

@@ -235,5 +235,10 @@ CREATE TABLE mute (alarm TEXT NOT NULL, target TEXT NOT NULL, stop INTEGER NOT N
 -- A webhook without a row gets plain JSON.
 CREATE TABLE webhook_settings (webhook TEXT PRIMARY KEY, content TEXT NOT NULL);
 
--- The decoder that a deployment is for, or '' for the relay. A gateway's deployments share one sequence of versions.
-ALTER TABLE deployment ADD COLUMN decoder TEXT NOT NULL DEFAULT '';
+-- The deployments that are for a decoder rather than the relay. All of a gateway's share one sequence of versions.
+CREATE TABLE decoder_deployment (
+    gateway TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    decoder TEXT NOT NULL,
+    PRIMARY KEY (gateway, version)
+);
