@@ -502,6 +502,11 @@ CREATE SEQUENCE weir.decision_id_seq
     NO MAXVALUE
     CACHE 1;
 ALTER SEQUENCE weir.decision_id_seq OWNED BY weir.decision.id;
+CREATE TABLE weir.decoder_deployment (
+    gateway text NOT NULL COLLATE pg_catalog."C",
+    version bigint NOT NULL,
+    decoder text NOT NULL COLLATE pg_catalog."C"
+);
 CREATE TABLE weir.deletion (
     id bigint NOT NULL,
     source bigint NOT NULL,
@@ -526,8 +531,7 @@ CREATE TABLE weir.deployment (
     version bigint NOT NULL,
     module bytea,
     signature bytea,
-    previous bigint,
-    decoder text DEFAULT ''::text NOT NULL COLLATE pg_catalog."C"
+    previous bigint
 );
 CREATE SEQUENCE weir.device_id_seq
     START WITH 1
@@ -1037,28 +1041,26 @@ ALTER TABLE ONLY weir.segment ALTER COLUMN id SET DEFAULT nextval('weir.segment_
 ALTER TABLE ONLY weir.series ALTER COLUMN id SET DEFAULT nextval('weir.series_id_seq'::regclass);
 ALTER TABLE ONLY weir.slice ALTER COLUMN id SET DEFAULT nextval('weir.slice_id_seq'::regclass);
 ALTER TABLE ONLY weir.source ALTER COLUMN id SET DEFAULT nextval('weir.source_id_seq'::regclass);
-INSERT INTO weir.alarm VALUES (1, 1, '\x05590a9208d5d7619febe0552ea0db5faa7a034265f1bba50ef0594911346c8b', '\x657b0cf7fd951c3af3f88d2a7844cd633e87b3f3dd4b42a2b52f35c81481bc56', '\x8201bf616e63616e79616d67766f6c746167656164818266646576696365627031616c826561626f766561306172f561741b17cb344fb05496806176653233312e396173006178a1616cf5ff', 1798778562638997172, 1, 1);
-INSERT INTO weir.alarm VALUES (2, 1, '\x1fd20796f9906a81704c6d261cbf49bf0e9b73d8316db0d73949f99859936f75', '\x0a88340910dc97f71282bdd0558e0be4c92491761e2d915eeebb275f6a2565dc', '\x8201bf616e63616e79616d67766f6c746167656164818266646576696365627032616c826561626f766561306172f561741b17cb344fb0ed2d006176653233322e366173006178a1616cf5ff', 1798778562638997172, 1, 1);
-INSERT INTO weir.alarm VALUES (3, 1, '\x6f40812f054b901431dc88415fbc608f7fff533bf92384761a395e20e1568a5c', '\xeda32d46ca6dbd30383ce91b86dfdec4b66761eef980d461eeed7ca2dd61e88f', '\x8201bf616e63616e79616d67766f6c746167656164818266646576696365627030616c826561626f766561306172f561741b17cb344fb185c3806176633232366173006178a1616cf5ff', 1798778562638997172, 1, 1);
-INSERT INTO weir.audit VALUES (1, '{"time":1798778562494818224,"via":"http","user":null,"action":"PUT /api/v1/budget","details":"{\"budget\":\"1GB/month\"}","outcome":"done"}');
-INSERT INTO weir.audit VALUES (2, '{"time":1798778562513310596,"via":"http","user":null,"action":"PUT /api/v1/tables/limits","details":null,"outcome":"done"}');
-INSERT INTO weir.audit VALUES (3, '{"time":1798778562526631704,"via":"http","user":null,"action":"PUT /api/v1/queries/any","details":"{\"sql\":\"SELECT * FROM pump WHERE voltage > 0\",\"window\":\"1m\",\"alarm\":true}","outcome":"done"}');
-INSERT INTO weir.budget VALUES ('', '1GB/month', 1798778562495556944);
-INSERT INTO weir.catalogue VALUES (1, 1337731401, 0, '\x583329f785293fccd2a7f94ad14882e051cad68062598b907784009bcfbaf0f2c2a70e1b76e63a3623a105952658f52f421b6898f9');
-INSERT INTO weir.change VALUES ('pump', 0, 0, 0);
-INSERT INTO weir.change VALUES ('pump', 1714521600000000000, 1714608000000000000, 0);
-INSERT INTO weir.continuous VALUES ('any', '{"sql":"SELECT * FROM pump WHERE voltage > 0","window":"1m","alarm":true}', 1798778580000000000, NULL, NULL, '{"halvings":0,"since":1798778564527536072,"narrow_results":0}');
-INSERT INTO weir.decision VALUES (1, 'site-1', '{"time":"2027-01-01T04:42:42Z","gateway":"site-1","stream":null,"change":"a quota of 994 MB until the pool renews, then 1.00 GB a month","reason":"it joins the pool"}');
-INSERT INTO weir.decision VALUES (2, 'site-1', '{"time":"2027-01-01T04:42:42Z","gateway":"site-1","stream":"pump","change":"alarms voltage > 0","reason":"any is an alarm"}');
+INSERT INTO weir.alarm VALUES (1, 1, '\x05590a9208d5d7619febe0552ea0db5faa7a034265f1bba50ef0594911346c8b', '\x657b0cf7fd951c3af3f88d2a7844cd633e87b3f3dd4b42a2b52f35c81481bc56', '\x8201bf616e63616e79616d67766f6c746167656164818266646576696365627031616c826561626f766561306172f561741b17cb344fb05496806176653233312e396173006178a1616cf5ff', 1798781759019499589, 1, 1);
+INSERT INTO weir.alarm VALUES (2, 1, '\x1fd20796f9906a81704c6d261cbf49bf0e9b73d8316db0d73949f99859936f75', '\x0a88340910dc97f71282bdd0558e0be4c92491761e2d915eeebb275f6a2565dc', '\x8201bf616e63616e79616d67766f6c746167656164818266646576696365627032616c826561626f766561306172f561741b17cb344fb0ed2d006176653233322e366173006178a1616cf5ff', 1798781759019499589, 1, 1);
+INSERT INTO weir.alarm VALUES (3, 1, '\x6f40812f054b901431dc88415fbc608f7fff533bf92384761a395e20e1568a5c', '\xeda32d46ca6dbd30383ce91b86dfdec4b66761eef980d461eeed7ca2dd61e88f', '\x8201bf616e63616e79616d67766f6c746167656164818266646576696365627030616c826561626f766561306172f561741b17cb344fb185c3806176633232366173006178a1616cf5ff', 1798781759019499589, 1, 1);
+INSERT INTO weir.audit VALUES (1, '{"time":1798781758925672741,"via":"http","user":null,"action":"PUT /api/v1/budget","details":"{\"budget\":\"1GB/month\"}","outcome":"done"}');
+INSERT INTO weir.audit VALUES (2, '{"time":1798781758933137043,"via":"http","user":null,"action":"PUT /api/v1/tables/limits","details":null,"outcome":"done"}');
+INSERT INTO weir.audit VALUES (3, '{"time":1798781758939377111,"via":"http","user":null,"action":"PUT /api/v1/queries/any","details":"{\"sql\":\"SELECT * FROM pump WHERE voltage > 0\",\"window\":\"1m\",\"alarm\":true}","outcome":"done"}');
+INSERT INTO weir.budget VALUES ('', '1GB/month', 1798781758926342971);
+INSERT INTO weir.catalogue VALUES (1, 3150209275, 0, '\x583337788c1f7fccd2a7f94ad14882e051cad68062598b907784009bcfbaf0f2c2a70e1b76e63a3623a105952658f52f421b682bcd');
+INSERT INTO weir.continuous VALUES ('any', '{"sql":"SELECT * FROM pump WHERE voltage > 0","window":"1m","alarm":true}', 1798781760000000000, NULL, NULL, '{"halvings":0,"since":1798781760939939889,"narrow_results":0}');
+INSERT INTO weir.decision VALUES (1, 'site-1', '{"time":"2027-01-01T05:35:58Z","gateway":"site-1","stream":null,"change":"a quota of 992 MB until the pool renews, then 1.00 GB a month","reason":"it joins the pool"}');
+INSERT INTO weir.decision VALUES (2, 'site-1', '{"time":"2027-01-01T05:35:58Z","gateway":"site-1","stream":"pump","change":"alarms voltage > 0","reason":"any is an alarm"}');
 INSERT INTO weir.device VALUES (1, 1, '{"device":"p0"}', '\xd38774dc50b70be6d4cf0d210f749d63');
 INSERT INTO weir.device VALUES (2, 1, '{"device":"p1"}', '\x46ea368ba4a720fe56da4e44fb6aecf4');
 INSERT INTO weir.device VALUES (3, 1, '{"device":"p2"}', '\x3c350d27d378e74b58cf4af2845ab33e');
 INSERT INTO weir.dimension VALUES (1, 'pump', 'device');
-INSERT INTO weir.gateway VALUES ('site-1', 'stopped', 1798778562718895666, 1798778562718895666, '\x8201a861621adcd0f2aa616e0461631a16607780617665302e312e30616d1907f2616f016167a361771b18f67c251b9d0000616c1a3b3a277161731902dd617381a7616e6470756d7061631a6cd3bb46616d58201bba467914f3f7d08e2b6f49d5835109bc0bd1db4d8f80382a1db4ea9f9b17f6617281831a4fbc294900f461771b18f67c251b9d0000616c1b017619cac6d94000617a1884');
-INSERT INTO weir.incident VALUES ('1-657b0cf7fd951c3af3f88d2a', 1, '{"is_of_query":true,"event":"{\"alarm\":\"any\",\"id\":1,\"raised\":true,\"gateway\":\"site-1\",\"stream\":\"pump\",\"dimensions\":{\"device\":\"p1\"},\"measure\":\"voltage\",\"limit\":\"> 0\",\"value\":231.9,\"time\":\"2024-05-01T00:00:00.01Z\",\"received\":\"2027-01-01T04:42:42.638997172Z\",\"suppressed\":0,\"kind\":\"reading\",\"key\":\"1-657b0cf7fd951c3af3f88d2a\",\"summary\":\"any raised, late, at site-1 pump device=p1: voltage is 231.9 (limit > 0)\",\"late\":true}","notified":[],"held_back":[],"acknowledged":null}');
-INSERT INTO weir.incident VALUES ('1-0a88340910dc97f71282bdd0', 2, '{"is_of_query":true,"event":"{\"alarm\":\"any\",\"id\":2,\"raised\":true,\"gateway\":\"site-1\",\"stream\":\"pump\",\"dimensions\":{\"device\":\"p2\"},\"measure\":\"voltage\",\"limit\":\"> 0\",\"value\":232.6,\"time\":\"2024-05-01T00:00:00.02Z\",\"received\":\"2027-01-01T04:42:42.638997172Z\",\"suppressed\":0,\"kind\":\"reading\",\"key\":\"1-0a88340910dc97f71282bdd0\",\"summary\":\"any raised, late, at site-1 pump device=p2: voltage is 232.6 (limit > 0)\",\"late\":true}","notified":[],"held_back":[],"acknowledged":null}');
-INSERT INTO weir.incident VALUES ('1-eda32d46ca6dbd30383ce91b', 3, '{"is_of_query":true,"event":"{\"alarm\":\"any\",\"id\":3,\"raised\":true,\"gateway\":\"site-1\",\"stream\":\"pump\",\"dimensions\":{\"device\":\"p0\"},\"measure\":\"voltage\",\"limit\":\"> 0\",\"value\":226,\"time\":\"2024-05-01T00:00:00.03Z\",\"received\":\"2027-01-01T04:42:42.638997172Z\",\"suppressed\":0,\"kind\":\"reading\",\"key\":\"1-eda32d46ca6dbd30383ce91b\",\"summary\":\"any raised, late, at site-1 pump device=p0: voltage is 226 (limit > 0)\",\"late\":true}","notified":[],"held_back":[],"acknowledged":null}');
-INSERT INTO weir.link VALUES ('site-1', '\x8201a2616b1903846168a5616419bda1616d195dd4616318a361750861741a6b372ec3', NULL, 1798778562638997172);
+INSERT INTO weir.gateway VALUES ('site-1', 'stopped', 1798781759092873578, 1798781759092873578, '\x8201a861621a58e956f7616e0461631aa7120990617665302e312e30616d19092b616f016167a361771b18f67c251b9d0000616c1a3b27f1af6173190416617381a7616e6470756d7061631a6cd3bb46616d58201bba467914f3f7d08e2b6f49d5835109bc0bd1db4d8f80382a1db4ea9f9b17f6617281831abbc460fb00f461771b18f67c251b9d0000616c1b017619cac6d94000617a1884');
+INSERT INTO weir.incident VALUES ('1-657b0cf7fd951c3af3f88d2a', 1, '{"is_of_query":true,"event":"{\"alarm\":\"any\",\"id\":1,\"raised\":true,\"gateway\":\"site-1\",\"stream\":\"pump\",\"dimensions\":{\"device\":\"p1\"},\"measure\":\"voltage\",\"limit\":\"> 0\",\"value\":231.9,\"time\":\"2024-05-01T00:00:00.01Z\",\"received\":\"2027-01-01T05:35:59.019499589Z\",\"suppressed\":0,\"kind\":\"reading\",\"key\":\"1-657b0cf7fd951c3af3f88d2a\",\"summary\":\"any raised, late, at site-1 pump device=p1: voltage is 231.9 (limit > 0)\",\"late\":true}","notified":[],"held_back":[],"acknowledged":null}');
+INSERT INTO weir.incident VALUES ('1-0a88340910dc97f71282bdd0', 2, '{"is_of_query":true,"event":"{\"alarm\":\"any\",\"id\":2,\"raised\":true,\"gateway\":\"site-1\",\"stream\":\"pump\",\"dimensions\":{\"device\":\"p2\"},\"measure\":\"voltage\",\"limit\":\"> 0\",\"value\":232.6,\"time\":\"2024-05-01T00:00:00.02Z\",\"received\":\"2027-01-01T05:35:59.019499589Z\",\"suppressed\":0,\"kind\":\"reading\",\"key\":\"1-0a88340910dc97f71282bdd0\",\"summary\":\"any raised, late, at site-1 pump device=p2: voltage is 232.6 (limit > 0)\",\"late\":true}","notified":[],"held_back":[],"acknowledged":null}');
+INSERT INTO weir.incident VALUES ('1-eda32d46ca6dbd30383ce91b', 3, '{"is_of_query":true,"event":"{\"alarm\":\"any\",\"id\":3,\"raised\":true,\"gateway\":\"site-1\",\"stream\":\"pump\",\"dimensions\":{\"device\":\"p0\"},\"measure\":\"voltage\",\"limit\":\"> 0\",\"value\":226,\"time\":\"2024-05-01T00:00:00.03Z\",\"received\":\"2027-01-01T05:35:59.019499589Z\",\"suppressed\":0,\"kind\":\"reading\",\"key\":\"1-eda32d46ca6dbd30383ce91b\",\"summary\":\"any raised, late, at site-1 pump device=p0: voltage is 226 (limit > 0)\",\"late\":true}","notified":[],"held_back":[],"acknowledged":null}');
+INSERT INTO weir.link VALUES ('site-1', '\x8201a2616b1903846168a5616419b69d616d1960796163186e61750061741a6b373b3f', NULL, 1798781759019499589);
 INSERT INTO weir.measure VALUES (1, 'pump', 'flow', 0, NULL);
 INSERT INTO weir.measure VALUES (2, 'pump', 'voltage', 0, NULL);
 INSERT INTO weir.measure VALUES (3, 'pump', 'starts', 0, NULL);
@@ -1066,10 +1068,10 @@ INSERT INTO weir.recent VALUES (1, 1, 1714521600000, 1, 86400000, 13120, '\x0166
 INSERT INTO weir.recent VALUES (1, 2, 1714521600000, 1, 86400000, 13800, '\x01666c0180ade20466020606060606060606060606060606060606060606060606060606060606060606060006060606060606060606060606060606060606060606060606060606060606060606060606060606060606060606060606060006060606060606060606060606060606080766b9178e0ddf2153010409009003f202000000000000000000000000000300371a10110e04050f05040e0604050403161e0d1e040e060e0417040c040a02150b03040c020a2d010b0403160506040c05160c3a050d0e040203589423638a01b3010134580001020101010101020101010101020101010101020101010101020101010101010201010101010201010101010201010101010201010101010201010101010201010101010201010101010102010101010102010101010101000005002c280000000000050045080603040104010400040302010302040002010203040003020306020407000100040604060203050103010403090306020402050604070300090305020a030703010700080200668280808080808020a90266b602010464000006000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000064000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f20850122232425262728292a2b2c2d2e2f303132333435363738393a3b3c3d3e3f404142434445464748494a4b4c4d4e4f505152b7015455565758595a5b5c5d5e5f60616263');
 INSERT INTO weir.recent VALUES (1, 3, 1714521600000, 1, 86400000, 13656, '\x01666c0180ade204660406060606060606060606060606060606000606060606060606060606060606060606060606060606060606060606060606060606060606060606060606060606060606000606060606060606060606060606060606060606060606060606060606060606060e0766bf17ed0cb92a57010409009003ea020000000000000000000000000005003b1a071107050d180504320c041e0203050403040304060506170f05040304030a150415040c02013f010b0c0d1704030d05040316030405160516050203589423639203ac010134580001010102010101010102010101010101020101010101020101010101020101010101020101010101020101010101020101010101020101010101010201010101010201010101010201010101010201010101010201010101000005002c28000000000005003e0301020401090203000103050d0208010300020300020b020e000103040304030701090d0501040002050c030109050200070602040305040009010c01070200668480808080808020a90265b502010464000006000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000000064000102030405060708090a0b0c0d0e0f741112131415161718191a1b1c1d1e1f202122232425262728292a2b2c2d2e2f303132333435363738393a3b3c3d3e3f4041a601434445464748494a4b4c4d4e4f505152535455565758595a5b5c5d5e5f60616263');
 INSERT INTO weir.recent_period_total VALUES (1, 1714521600000, 1, 86400000, 1, -1504, 1, -4, 86, 102, 9, 0, 3, 8, 62, 73, 90, 3, 0, 0, B'000100000000000000000000000000000000000000000000000000000100011100101001010011111011100101100100001000000000000000000000000000000000000000000101111000000010010100100011101010011000010000000000000000000000000000000000000000000000001110101010100000110001100001000111001001000100000000000000000000000000000000000000000000000000000000111101000111010100010111011010010000100000000000000000000000000000000000000000001110101010100000110001100001000101001001100100001000000000000000000000000000000000000000000101111000010010010100100011101101011110000100000000000000000000000000000000000000000000000000000000001100110110110011110100011010010000100000000000000000000000000000000000000000001110101010100000110001100001000111001101100100001000000000000000000000000000000000000000000101111000100010010100100011101011111000000000');
-INSERT INTO weir.result VALUES (1, 'any', -1, 0, '\x', 1, '{"alarm":"any","id":1,"raised":true,"gateway":"site-1","stream":"pump","dimensions":{"device":"p1"},"measure":"voltage","limit":"> 0","value":231.9,"time":"2024-05-01T00:00:00.01Z","received":"2027-01-01T04:42:42.638997172Z","suppressed":0,"kind":"reading","key":"1-657b0cf7fd951c3af3f88d2a","summary":"any raised, late, at site-1 pump device=p1: voltage is 231.9 (limit > 0)","late":true}');
-INSERT INTO weir.result VALUES (2, 'any', -2, 0, '\x', 1, '{"alarm":"any","id":2,"raised":true,"gateway":"site-1","stream":"pump","dimensions":{"device":"p2"},"measure":"voltage","limit":"> 0","value":232.6,"time":"2024-05-01T00:00:00.02Z","received":"2027-01-01T04:42:42.638997172Z","suppressed":0,"kind":"reading","key":"1-0a88340910dc97f71282bdd0","summary":"any raised, late, at site-1 pump device=p2: voltage is 232.6 (limit > 0)","late":true}');
-INSERT INTO weir.result VALUES (3, 'any', -3, 0, '\x', 1, '{"alarm":"any","id":3,"raised":true,"gateway":"site-1","stream":"pump","dimensions":{"device":"p0"},"measure":"voltage","limit":"> 0","value":226,"time":"2024-05-01T00:00:00.03Z","received":"2027-01-01T04:42:42.638997172Z","suppressed":0,"kind":"reading","key":"1-eda32d46ca6dbd30383ce91b","summary":"any raised, late, at site-1 pump device=p0: voltage is 226 (limit > 0)","late":true}');
-INSERT INTO weir.run VALUES (1, 1, 1337731401, 1798778562467570947);
+INSERT INTO weir.result VALUES (1, 'any', -1, 0, '\x', 1, '{"alarm":"any","id":1,"raised":true,"gateway":"site-1","stream":"pump","dimensions":{"device":"p1"},"measure":"voltage","limit":"> 0","value":231.9,"time":"2024-05-01T00:00:00.01Z","received":"2027-01-01T05:35:59.019499589Z","suppressed":0,"kind":"reading","key":"1-657b0cf7fd951c3af3f88d2a","summary":"any raised, late, at site-1 pump device=p1: voltage is 231.9 (limit > 0)","late":true}');
+INSERT INTO weir.result VALUES (2, 'any', -2, 0, '\x', 1, '{"alarm":"any","id":2,"raised":true,"gateway":"site-1","stream":"pump","dimensions":{"device":"p2"},"measure":"voltage","limit":"> 0","value":232.6,"time":"2024-05-01T00:00:00.02Z","received":"2027-01-01T05:35:59.019499589Z","suppressed":0,"kind":"reading","key":"1-0a88340910dc97f71282bdd0","summary":"any raised, late, at site-1 pump device=p2: voltage is 232.6 (limit > 0)","late":true}');
+INSERT INTO weir.result VALUES (3, 'any', -3, 0, '\x', 1, '{"alarm":"any","id":3,"raised":true,"gateway":"site-1","stream":"pump","dimensions":{"device":"p0"},"measure":"voltage","limit":"> 0","value":226,"time":"2024-05-01T00:00:00.03Z","received":"2027-01-01T05:35:59.019499589Z","suppressed":0,"kind":"reading","key":"1-eda32d46ca6dbd30383ce91b","summary":"any raised, late, at site-1 pump device=p0: voltage is 226 (limit > 0)","late":true}');
+INSERT INTO weir.run VALUES (1, 1, 3150209275, 1798781758880392778);
 INSERT INTO weir.series VALUES (1, 1, 1);
 INSERT INTO weir.series VALUES (2, 1, 3);
 INSERT INTO weir.series VALUES (3, 1, 2);
@@ -1079,18 +1081,18 @@ INSERT INTO weir.series VALUES (6, 2, 3);
 INSERT INTO weir.series VALUES (7, 3, 1);
 INSERT INTO weir.series VALUES (8, 3, 2);
 INSERT INTO weir.series VALUES (9, 3, 3);
-INSERT INTO weir.slice VALUES (1, 1, 1337731401, 0, 306, 1, 1337731401, 1714521600000000000, 1714521602990000000, '{"counted":306}', 0);
+INSERT INTO weir.slice VALUES (1, 1, 3150209275, 0, 306, 1, 3150209275, 1714521600000000000, 1714521602990000000, '{"counted":306}', 0);
 INSERT INTO weir.source VALUES (1, 'site-1', 'pump', 86400000, 1, 332, '{"counted":306}', 'name = "pump"
 period = "1d"
 topic = "sdm/pump/{device}"
 [tolerance]
 flow = 1
 voltage = "0.5%"
-', NULL, 0, 0, '{"billed":657,"frames":1,"series":9,"readings":874,"covered":86400.0,"item_bytes":0.0,"item_readings":0.0,"fineness":0.0,"since":1798692162640000000,"until":1798778562640000000}');
-INSERT INTO weir.span VALUES (1, 1337731401, 0, 307, 1798778562640000000, 1);
+', NULL, 0, 0, '{"billed":657,"frames":1,"series":9,"readings":874,"covered":86400.0,"item_bytes":0.0,"item_readings":0.0,"fineness":0.0,"since":1798695359020000000,"until":1798781759020000000}');
+INSERT INTO weir.span VALUES (1, 3150209275, 0, 307, 1798781759020000000, 1);
 INSERT INTO weir.static_table VALUES ('limits', '{"name":"limits","columns":[{"name":"device","kind":"text"},{"name":"most","kind":"number"}],"rows":[["p1","7"]]}');
-INSERT INTO weir.steering VALUES ('site-1', '\x8201a3657374656572a36176016167a26162693147422f6d6f6e74686171a361771b18f67c251b9d0000616c1a3b3a27716173006173a16470756d70a1616181a3646e616d6563616e79676d65617375726567766f6c746167656561626f7665613067686f6c64696e67a66677696e646f771b18f67c251b9d0000646d6f73741a3b3a27716a6d6f73745f6c617465721a3b9aca00687265706f727465641902dd6b62696c6c65645f7468656e006969735f6d656d626572f56773747265616d73a16470756d70a2656761756765a4646c6f6164f66361676500647365656eaa6662696c6c656400666672616d65730066736572696573006872656164696e67730067636f7665726564f900006a6974656d5f6279746573f900006d6974656d5f72656164696e6773f900006866696e656e657373f900006573696e63650065756e74696c0064726561640065736c61636ba369707265636973696f6e006564656c617900686365696c696e6773f4');
-INSERT INTO weir.unsettled VALUES (1, 1714521600000, 1798778652710345617, 1798864962710345617);
+INSERT INTO weir.steering VALUES ('site-1', '\x8201a3657374656572a36176016167a26162693147422f6d6f6e74686171a361771b18f67c251b9d0000616c1a3b27f1af6173006173a16470756d70a1616181a3646e616d6563616e79676d65617375726567766f6c746167656561626f7665613067686f6c64696e67a66677696e646f771b18f67c251b9d0000646d6f73741a3b27f1af6a6d6f73745f6c617465721a3b9aca00687265706f727465641904166b62696c6c65645f7468656e1902916969735f6d656d626572f56773747265616d73a16470756d70a2656761756765a4646c6f6164a566736572696573f948806872656164696e6773fb3f84b78fbd4018466a6974656d5f6279746573f938006d7370617273655f6672616d6573f66969735f737465616479f4636167651b00004e94914f0000647365656eaa6662696c6c6564190291666672616d65730166736572696573096872656164696e677319036a67636f7665726564fa47a8c0006a6974656d5f6279746573f900006d6974656d5f72656164696e6773f900006866696e656e657373f900006573696e63651b18f63fe62d87e30065756e74696c1b18f68e7abed6e30064726561641b18f68e7ac350f75765736c61636ba369707265636973696f6e006564656c617900686365696c696e6773f4');
+INSERT INTO weir.unsettled VALUES (1, 1714521600000, 1798781849087013637, 1798868159087013637);
 INSERT INTO weir.weir_store VALUES (2, 0, 0);
 SELECT pg_catalog.setval('weir.alarm_id_seq', 4, false);
 SELECT pg_catalog.setval('weir.assignment_id_seq', 1, false);
@@ -1141,6 +1143,8 @@ ALTER TABLE ONLY weir.day_total
     ADD CONSTRAINT day_total_pkey PRIMARY KEY (subject, period, segment, part);
 ALTER TABLE ONLY weir.decision
     ADD CONSTRAINT decision_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY weir.decoder_deployment
+    ADD CONSTRAINT decoder_deployment_pkey PRIMARY KEY (gateway, version);
 ALTER TABLE ONLY weir.deletion
     ADD CONSTRAINT deletion_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY weir.deployment
